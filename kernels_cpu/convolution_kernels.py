@@ -1,0 +1,185 @@
+"""Convolution as an implicit matrix product. `convolution_plan` explains the terms."""
+
+from kernels_cpu.convolution_plan import Sweep
+from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, multiply, pack_panel
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.simd import LANES, load, splat, store
+
+
+@helper
+def _panel_count(s: Sweep) -> int:
+    return s.groups * -(-s.group_columns // s.panel_width)
+
+
+@helper
+def _locate_panel(s: Sweep, panel: int) -> tuple[int, int, int]:
+    """A panel's first source channel, its first output column, and how many columns it has."""
+    group, position = divmod(panel, _panel_count(s) // s.groups)
+    left = position * s.panel_width
+    channel = left if s.lanewise else group * s.group_channels
+    return channel, group * s.group_columns + left, min(s.panel_width, s.group_columns - left)
+
+
+@helper
+def _frame_row(s: Sweep, line: int) -> int:
+    """The top row of a line's windows, counting through the frames of the whole batch."""
+    return line // s.lines_per_image * s.frame_height + line % s.lines_per_image * s.stride_y
+
+
+@helper
+def _fill_frame(source: Floats, s: Sweep, first: int, last: int, frame: Floats) -> None:
+    top, row_size = _frame_row(s, first), s.frame_width * s.frame_channels
+    left = min(max(s.left, 0), s.frame_width)
+    right = max(min(s.left + s.width, s.frame_width), left)
+    for row in range(_frame_row(s, last - 1) + s.window_height - top):
+        image, y = divmod(top + row, s.frame_height)
+        y -= s.top
+        pixels = right - left if 0 <= y < s.height else 0
+        start = row * row_size + left * s.frame_channels
+        stop = start + pixels * s.frame_channels
+        for i in range(row * row_size, start, LANES):
+            store(frame, i, start - i, splat(frame, 0))
+        corner = ((image * s.height + y) * s.width + left - s.left) * s.channels
+        if s.frame_channels == s.channels:
+            for i in range(0, stop - start, LANES):
+                store(
+                    frame, start + i, stop - start - i, load(source, corner + i, stop - start - i)
+                )
+        else:
+            for x in range(pixels):
+                for c in range(0, s.channels, LANES):
+                    value = load(source, corner + x * s.channels + c, s.channels - c)
+                    store(frame, start + x * s.frame_channels + c, LANES, value)
+        for i in range(stop, (row + 1) * row_size, LANES):
+            store(frame, i, (row + 1) * row_size - i, splat(frame, 0))
+
+
+@helper
+def _prepare_band(
+    source: Floats, s: Sweep, first: int, last: int, frame: Floats, windows: Offsets
+) -> None:
+    """Fill the frame if there is one, and note where in it, or in `source`, each window starts."""
+    if s.copies:
+        _fill_frame(source, s, first, last, frame)
+    origin = _frame_row(s, first) * s.frame_width if s.copies else s.top * s.width + s.left
+    for line in range(first, last):
+        corner = _frame_row(s, line) * s.frame_width - origin
+        row = windows[(line - first) * s.line_length :]
+        for x in range(s.line_length):
+            row[x] = (corner + x * s.stride_x) * s.frame_channels
+
+
+@kernel
+def pack_weight(
+    part: int,
+    parts: int,
+    weight: Floats,
+    panels: Floats,
+    taps: Offsets,
+    s: Sweep,
+    tap_stride: int,
+    group_stride: int,
+    depth_stride: int,
+    column_stride: int,
+) -> None:
+    """Copy the filters into panels, in the order of the plan's steps."""
+    depth = 1 if s.lanewise else s.group_channels
+    first, last = share(_panel_count(s) * len(taps), part, parts)
+    for task in range(first, last):
+        _, column, columns = _locate_panel(s, task // len(taps))
+        group, left = divmod(column, s.group_columns)
+        corner = taps[task % len(taps)] * tap_stride + group * group_stride + left * column_stride
+        rows = panels[task * depth * s.panel_width :]
+        pack_panel(weight, corner, depth_stride, column_stride, depth, columns, rows, s.panel_width)
+
+
+@kernel
+def convolve(
+    part: int,
+    parts: int,
+    source: Floats,
+    panels: Floats,
+    bias: Floats,
+    out: Floats,
+    steps: Offsets,
+    s: Sweep,
+    epilogue: Epilogue,
+    scratch: Floats,
+    tables: Offsets,
+) -> None:
+    """out[pixel, column] = sum over k of window(pixel)[k] * panels[k, column].
+
+    Each output belongs to one part and is summed in one order, whatever the number of parts.
+    """
+    scratch, tables = own(scratch, part, parts), own(tables, part, parts)
+    frame, sums = scratch[: s.frame_size], scratch[s.frame_size :]
+    windows, targets = tables, tables[s.band_lines * s.line_length :]
+    a = frame if s.copies else source
+    first_line, last_line = share(s.lines, part // s.panel_parts, parts // s.panel_parts)
+    first_panel, last_panel = share(_panel_count(s), part % s.panel_parts, s.panel_parts)
+    for first in range(first_line, last_line, s.band_lines):
+        last = min(first + s.band_lines, last_line)
+        _prepare_band(source, s, first, last, frame, windows)
+        for line in range(first, last):
+            image, y = divmod(line, s.lines_per_image)
+            start = s.out_start + image * s.out_image_stride + y * s.out_line_stride
+            row = targets[(line - first) * s.line_length :]
+            for x in range(s.line_length):
+                row[x] = start + x * s.out_pixel_stride
+        for panel in range(first_panel, last_panel):
+            channel, column, columns = _locate_panel(s, panel)
+            for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero
+                multiply(
+                    a[channel:], windows[: (last - first) * s.line_length], steps[k : k + DEPTH],
+                    panels[(panel * len(steps) + k) * s.panel_width :], s.panel_width,
+                    s.lanewise != 0, sums, k > 0, k + DEPTH >= len(steps),
+                    out[column:], targets, columns, bias[column:], epilogue,
+                )  # fmt: skip
+
+
+@kernel
+def correlate(
+    part: int,
+    parts: int,
+    source: Floats,
+    dout: Floats,
+    out: Floats,
+    steps: Offsets,
+    targets: Offsets,
+    s: Sweep,
+    epilogue: Epilogue,
+    scratch: Floats,
+    tables: Offsets,
+) -> None:
+    """out[k, column] = sum over pixels of window(pixel)[k] * dout[pixel, column].
+
+    This is `convolve` with its two tables swapped. Parts that have different lines write to
+    consecutive copies of the result in `out`, for the caller to add up.
+    """
+    scratch, windows = own(scratch, part, parts), own(tables, part, parts)
+    frame, packed = scratch[: s.frame_size], scratch[s.frame_size :]
+    sums, panel_sums = (
+        packed[DEPTH * s.panel_width :],
+        -(-len(steps) // ROWS) * ROWS * s.panel_width,
+    )
+    a, filters = frame if s.copies else source, s.out_pixel_stride
+    out = own(out, part // s.panel_parts, parts // s.panel_parts)
+    first_line, last_line = share(s.lines, part // s.panel_parts, parts // s.panel_parts)
+    first_panel, last_panel = share(_panel_count(s), part % s.panel_parts, s.panel_parts)
+    for first in range(first_line, last_line, s.band_lines):
+        last = min(first + s.band_lines, last_line)
+        _prepare_band(source, s, first, last, frame, windows)
+        pixels = (last - first) * s.line_length
+        even_depth = -(-pixels // -(-pixels // DEPTH))
+        for panel in range(first_panel, last_panel):
+            channel, column, columns = _locate_panel(s, panel)
+            for k in range(0, pixels, even_depth):
+                depth = min(even_depth, pixels - k)
+                corner = (first * s.line_length + k) * filters + column
+                pack_panel(dout, corner, filters, 1, depth, columns, packed, s.panel_width)
+                multiply(
+                    a[channel:], steps, windows[k : k + depth], packed, s.panel_width,
+                    s.lanewise != 0, sums[(panel - first_panel) * panel_sums :],
+                    first > first_line or k > 0, last == last_line and k + depth == pixels,
+                    out[column:], targets, columns, packed, epilogue,
+                )  # fmt: skip

@@ -1,0 +1,165 @@
+"""Elementwise kernels. Operands have one dtype and broadcast; the result takes over their layout.
+
+NumPy is the quickest to call on small arrays, and has vectorised transcendental functions. Large
+sums, products and ReLUs, which a network does at every layer, are spread over the threads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernels_cpu import layout
+from kernels_cpu.layout import Order, arrange
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
+from kernels_cpu.runtime.numpy_calls import quietly
+from kernels_cpu.runtime.simd import LANES, load, splat, store, where
+
+_SMALL = 4096
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _GATE = range(5)
+_BOOL = np.dtype(bool)
+
+
+@kernel
+def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operation: int) -> None:
+    """out = x (operation) y. An operand is as long as `out`, or is one element."""
+    first, last = share_vectors(len(out), part, parts)
+    x_repeated, y_repeated = splat(x, x[0]), splat(y, y[0])
+    for i in range(first, last, LANES):
+        a = x_repeated if len(x) == 1 else load(x, i, last - i)
+        b = y_repeated if len(y) == 1 else load(y, i, last - i)
+        if operation == _ADD:
+            value = a + b
+        elif operation == _SUBTRACT:
+            value = a - b
+        elif operation == _MULTIPLY:
+            value = a * b
+        elif operation == _DIVIDE:
+            value = a / b
+        else:
+            value = where(b <= 0, 0, a)  # this way round, NaN passes
+        store(out, i, last - i, value)
+
+
+def _result(dtype: np.dtype[Any], *operands: Array) -> tuple[Array, Order]:
+    """An empty result and its order. A layout other than C's wins, so images stay channels-last."""
+    shape = np.broadcast(*operands).shape
+    order = tuple(range(len(shape)))
+    for x in operands:
+        if x.shape == shape and not x.flags.c_contiguous and 0 not in x.strides:
+            order = layout.memory_order(x)
+            break
+    return layout.empty(shape, dtype, order), order
+
+
+def _with_numpy(function: Callable[..., Any], dtype: np.dtype[Any], *operands: Array) -> Array:
+    out, order = _result(dtype, *operands)
+    # NumPy is slow on operands whose layouts differ.
+    aligned = [
+        layout.restore(arrange(x, order), order)
+        if x.shape == out.shape and 0 not in x.strides and layout.memory_order(x) != order
+        else x
+        for x in operands
+    ]
+    quietly(lambda: function(*aligned, out=out))
+    return out
+
+
+def _with_threads(operation: int, x: Array, y: Array) -> Array:
+    if x.flags.carray and y.flags.carray and x.shape == y.shape:
+        out, operands = pool.empty(x.shape, x.dtype), [x.ravel(), y.ravel()]
+    else:
+        out, order = _result(x.dtype, x, y)
+        operands = [a.flatten() if a.size == 1 else arrange(a, order).ravel() for a in (x, y)]
+    if out.size:
+        _arithmetic(threads.parts_for(2 * out.size), *operands, layout.flat(out), operation)
+    return out
+
+
+def _unary(
+    function: Callable[..., Any], dtype: np.dtype[Any] | None = None
+) -> Callable[[Array], Array]:
+    def run(x: Array) -> Array:
+        if x.size < _SMALL:
+            return np.asarray(quietly(function, x))
+        return _with_numpy(function, dtype or x.dtype, x)
+
+    return run
+
+
+def _binary(
+    function: Callable[..., Any], operation: int | None = None, dtype: np.dtype[Any] | None = None
+) -> Callable[[Array, Array], Array]:
+    def run(x: Array, y: Array) -> Array:
+        if x.size < _SMALL and y.size < _SMALL:
+            return np.asarray(quietly(function, x, y))
+        simple = x.shape == y.shape or x.size == 1 or y.size == 1
+        if operation is not None and simple and x.dtype.kind == "f":
+            return _with_threads(operation, x, y)
+        return _with_numpy(function, dtype or x.dtype, x, y)
+
+    return run
+
+
+def _division(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
+    divide = _binary(function)
+
+    def run(x: Array, y: Array) -> Array:
+        if y.dtype.kind != "f" and not y.all():
+            raise ZeroDivisionError("an integer divisor is 0; cast to float to get inf or NaN")
+        return divide(x, y)
+
+    return run
+
+
+def _sigmoid(x: Array, out: Array | None = None) -> Any:
+    return np.reciprocal(1 + np.exp(-x), out=out)
+
+
+def relu(x: Array) -> Array:
+    if x.size < _SMALL or x.dtype.kind != "f":
+        return np.asarray(np.maximum(x, 0))
+    return _with_threads(_GATE, x, x)
+
+
+def relu_grad(dout: Array, out: Array) -> Array:
+    """`dout` where the ReLU's output is not zero."""
+    return _with_threads(_GATE, dout, out)
+
+
+def select(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
+
+
+add = _binary(np.add, _ADD)
+subtract = _binary(np.subtract, _SUBTRACT)
+multiply = _binary(np.multiply, _MULTIPLY)
+divide = _binary(np.divide, _DIVIDE)
+floor_divide = _division(np.floor_divide)
+remainder = _division(np.remainder)
+power = _binary(np.power)
+maximum = _binary(np.maximum)
+minimum = _binary(np.minimum)
+bitwise_and = _binary(np.bitwise_and)
+bitwise_or = _binary(np.bitwise_or)
+bitwise_xor = _binary(np.bitwise_xor)
+equal = _binary(np.equal, dtype=_BOOL)
+not_equal = _binary(np.not_equal, dtype=_BOOL)
+less_than = _binary(np.less, dtype=_BOOL)
+less_equal = _binary(np.less_equal, dtype=_BOOL)
+
+negative = _unary(np.negative)
+absolute = _unary(np.absolute)
+sign = _unary(np.sign)
+floor = _unary(np.floor)
+ceil = _unary(np.ceil)
+rint = _unary(np.rint)
+exp = _unary(np.exp)
+log = _unary(np.log)
+sqrt = _unary(np.sqrt)
+sin = _unary(np.sin)
+cos = _unary(np.cos)
+tanh = _unary(np.tanh)
+sigmoid = _unary(_sigmoid)
+bitwise_not = _unary(np.bitwise_not)

@@ -1,0 +1,136 @@
+"""Batched matrix multiplication on the microkernel."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu import microkernel
+from kernels_cpu.layout import arrange, flat, is_dense, memory_order, restore
+from kernels_cpu.microkernel import DEPTH, Epilogue, multiply, pack_panel, panel_width, whole_tiles
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own, share
+
+# Rows that share one packing of a panel. Their running sums must fit the second-level cache.
+_TALLEST_BLOCK = 528
+
+
+class _Product(NamedTuple):
+    """out[rows, columns] = a[rows, depth] @ b[depth, columns]; strides count elements."""
+
+    rows: int
+    columns: int
+    depth: int
+    a_row_stride: int
+    a_depth_stride: int
+    b_depth_stride: int
+    b_column_stride: int
+    block_rows: int
+    width: int
+
+
+@kernel
+def _matmul(
+    part: int,
+    parts: int,
+    a: Floats,
+    b: Floats,
+    bias: Floats,
+    out: Floats,
+    starts: Offsets,
+    p: _Product,
+    epilogue: Epilogue,
+    scratch: Floats,
+    tables: Offsets,
+) -> None:
+    """A task is one block of rows times one panel, which is packed DEPTH rows at a time.
+
+    Matrix i of the batch starts at starts[2 * i] in `a`, and at starts[2 * i + 1] in `b`.
+    """
+    scratch, tables = own(scratch, part, parts), own(tables, part, parts)
+    panel, sums = scratch[: DEPTH * p.width], scratch[DEPTH * p.width :]
+    steps, rows, targets = tables[:DEPTH], tables[DEPTH:], tables[DEPTH + p.block_rows :]
+    for k in range(min(DEPTH, p.depth)):
+        steps[k] = k * p.a_depth_stride
+    blocks, panels = -(-p.rows // p.block_rows), -(-p.columns // p.width)
+    first, last = share(len(starts) // 2 * blocks * panels, part, parts)
+    for task in range(first, last):
+        matrix = task // (blocks * panels)
+        top, left = task // panels % blocks * p.block_rows, task % panels * p.width
+        height, columns = min(p.block_rows, p.rows - top), min(p.width, p.columns - left)
+        for m in range(height):
+            rows[m] = starts[2 * matrix] + (top + m) * p.a_row_stride
+            targets[m] = (matrix * p.rows + top + m) * p.columns + left
+        for k in range(0, p.depth, DEPTH):
+            depth = min(DEPTH, p.depth - k)
+            corner = starts[2 * matrix + 1] + k * p.b_depth_stride + left * p.b_column_stride
+            pack_panel(
+                b, corner, p.b_depth_stride, p.b_column_stride, depth, columns, panel, p.width
+            )
+            multiply(
+                a[k * p.a_depth_stride :], rows[:height], steps[:depth], panel, p.width, False,
+                sums, k > 0, k + depth == p.depth, out, targets, columns, bias[left:], epilogue,
+            )  # fmt: skip
+
+
+def _block_rows(rows: int, other_tasks: int, parts: int) -> int:
+    """Blocks as tall as fit the cache, in a number that shares out evenly over the parts."""
+    blocks = -(-rows // _TALLEST_BLOCK)
+    if blocks * other_tasks < 8 * parts:
+        multiple = parts // math.gcd(parts, other_tasks)
+        blocks = -(-blocks // multiple) * multiple
+    return whole_tiles(-(-rows // blocks))
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    a_shape: tuple[int, ...],
+    a_strides: tuple[int, ...],
+    b_shape: tuple[int, ...],
+    b_strides: tuple[int, ...],
+    itemsize: int,
+    parts: int,
+) -> tuple[_Product, Array]:
+    batch = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
+    starts = np.zeros((*batch, 2), np.int64)
+    for side, (shape, strides) in enumerate([(a_shape, a_strides), (b_shape, b_strides)]):
+        for index, stride in zip(np.indices(shape[:-2], sparse=True), strides, strict=False):
+            starts[..., side] += index * stride // itemsize
+    (rows, depth), columns = a_shape[-2:], b_shape[-1]
+    width = panel_width(columns)
+    block_rows = _block_rows(rows, math.prod(batch) * -(-columns // width), parts)
+    steps = [stride // itemsize for stride in (*a_strides[-2:], *b_strides[-2:])]
+    return _Product._make([rows, columns, depth, *steps, block_rows, width]), starts.ravel()
+
+
+def _dense(x: Array) -> Array:
+    """Any order of axes will do, so a transposed operand costs no copy."""
+    order = memory_order(x)
+    return x if is_dense(x, order) else restore(arrange(x, order), order)
+
+
+def matmul(x: Array, y: Array, bias: Array | None) -> Array:
+    """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
+    batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    out = pool.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype)
+    if x.dtype.kind != "f" or x.size == 0 or y.size == 0:
+        np.matmul(x, y, out=out)
+        return out if bias is None else np.add(out, bias, out=out)
+    x, y = _dense(x), _dense(y)
+    multiplications = out.size * x.shape[-1]
+    parts = threads.parts_for(multiplications // microkernel.MULTIPLICATIONS_PER_MOVE + y.size)
+    product, starts = _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)
+    _matmul(
+        parts,
+        flat(x),
+        flat(y),
+        np.empty(0, x.dtype) if bias is None else arrange(bias, (0,)),
+        flat(out),
+        starts,
+        product,
+        Epilogue(add_bias=bias is not None, relu=False, accumulate=False),
+        pool.scratch(parts, (DEPTH + product.block_rows) * product.width, x.dtype),
+        pool.scratch(parts, DEPTH + 2 * product.block_rows, starts.dtype),
+    )
+    return out

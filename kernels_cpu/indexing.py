@@ -1,0 +1,95 @@
+"""Slices, index arrays and class labels. A bad index raises IndexError before anything is written.
+
+An `index` attribute has an entry for each axis, in order: an integer, which removes the axis, or
+(start, stop, step) as for a slice. An entry of None adds an axis. Index arrays broadcast together
+and address the leading axes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kernels_cpu import layout
+from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.numpy_calls import quietly
+
+Index = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
+
+
+def subscript(x: Array, *, index: Index) -> Array:
+    """A view."""
+    key: Any = [slice(*entry) if isinstance(entry, tuple) else entry for entry in index]
+    return x[(*key, ...)]
+
+
+def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
+    """A copy of `x` with `value` in place of the slice."""
+    out = layout.copy(x, order=None)
+    subscript(out, index=index)[...] = value
+    return out
+
+
+def _checked(indices: tuple[Array, ...], shape: tuple[int, ...]) -> tuple[Array, ...]:
+    for index, size in zip(indices, shape, strict=False):
+        for extreme in (index.min(), index.max()) if index.size else ():
+            if not -size <= extreme < size:
+                raise IndexError(
+                    f"index {extreme} is out of range for an axis of size {size}; "
+                    f"expected {-size} <= index < {size}"
+                )
+    return indices
+
+
+def take(x: Array, *indices: Array) -> Array:
+    return np.asarray(x[_checked(indices, x.shape)])
+
+
+def put(x: Array, value: Array, *indices: Array) -> Array:
+    """Write in place. Of several values for one position, the last stays."""
+    x[_checked(indices, x.shape)] = value
+    return x
+
+
+def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
+    """Zeros of `shape`, with each value added at its position."""
+    out = layout.full(shape=shape, value=0, dtype=value.dtype)
+    quietly(np.add.at, out, _checked(indices, shape), value)
+    return out
+
+
+def nonzero(x: Array) -> Array:
+    """A row of coordinates for each element that is not zero."""
+    return np.ascontiguousarray(np.argwhere(x), np.int64)
+
+
+def arange(*, start: float, step: float, count: int, dtype: np.dtype[Any]) -> Array:
+    return (start + step * np.arange(count)).astype(dtype, copy=False)
+
+
+def _counted(label: Array, classes: int, ignore_index: int | None) -> Array:
+    """The numbers of the rows that are not ignored."""
+    rows = np.arange(len(label)) if ignore_index is None else np.flatnonzero(label != ignore_index)
+    counted = label[rows]
+    if counted.size and (counted.min() < 0 or counted.max() >= classes):
+        row = rows[((counted < 0) | (counted >= classes)).argmax()]
+        or_ignored = "" if ignore_index is None else f", or ignore_index ({ignore_index})"
+        raise IndexError(
+            f"label {label[row]} at position {row} is out of range for {classes} classes; "
+            f"expected 0 <= label < {classes}{or_ignored}"
+        )
+    return rows
+
+
+def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
+    """out[i] = x[i, label[i]], or 0 where the label is ignored."""
+    out, rows = np.zeros(len(x), x.dtype), _counted(label, x.shape[1], ignore_index)
+    out[rows] = x[rows, label[rows]]
+    return out
+
+
+def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
+    """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
+    rows = _counted(label, classes, ignore_index)
+    out = layout.full(shape=(len(value), classes), value=0, dtype=value.dtype)
+    out[rows, label[rows]] = value[rows]
+    return out

@@ -1,0 +1,181 @@
+"""The register-tiled microkernel under matmul and all three passes of convolution.
+
+It multiplies a matrix A by a *panel*: some columns of B, copied so that each row of `width`
+elements follows the one before. A is never copied. It is described by two tables of offsets,
+
+    A[m, k] = a[rows[m] + steps[k]]
+
+which cover any stride, and any window of an image: for a convolution, `rows` says where each output
+pixel's window starts and `steps` walks over a window. Swapping the tables transposes A.
+"""
+
+from typing import NamedTuple
+
+from kernels_cpu.layout import copy_matrix
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper
+from kernels_cpu.runtime.simd import (
+    LANES,
+    REGISTERS,
+    Strip,
+    fma_strip,
+    load,
+    load_strip,
+    peek,
+    splat,
+    store,
+    store_strip,
+    where,
+    zero_strip,
+)
+
+# A tile of the result stays in registers: ROWS times up to WIDEST of them. One row of the panel
+# and one element of A take the rest.
+ROWS = 6
+WIDEST = 4 if REGISTERS == 32 else 2
+# Callers pass at most this many steps at a time, so that the panel stays in cache for all the
+# tiles. It also makes a long sum a sum of short ones, which rounds less.
+DEPTH = 256
+# The microkernel does about this many multiplications in the time it takes to move one element.
+MULTIPLICATIONS_PER_MOVE = LANES
+
+
+class Epilogue(NamedTuple):
+    """What happens to a finished sum, in this order."""
+
+    add_bias: bool
+    relu: bool
+    accumulate: bool
+
+
+def panel_width(columns: int) -> int:
+    """The width that covers `columns` with the fewest panels and the least padding."""
+    vectors = -(-columns // LANES)
+    panels = -(-vectors // WIDEST)
+    return -(-vectors // panels) * LANES
+
+
+def whole_tiles(rows: int) -> int:
+    return -(-rows // ROWS) * ROWS
+
+
+@helper
+def _tile_rows(rows: Offsets, m: int) -> tuple[int, int, int, int, int, int]:
+    """A tile that hangs over the edge repeats the last row."""
+    last = len(rows) - 1
+    return (
+        peek(rows, m),
+        peek(rows, min(m + 1, last)),
+        peek(rows, min(m + 2, last)),
+        peek(rows, min(m + 3, last)),
+        peek(rows, min(m + 4, last)),
+        peek(rows, min(m + 5, last)),
+    )
+
+
+@helper
+def _tile(
+    zero: Strip,
+    a: Floats,
+    rows: tuple[int, ...],
+    steps: Offsets,
+    panel: Floats,
+    lanewise: bool,
+    sums: Floats,
+    start: int,
+    resume: bool,
+) -> None:
+    """One tile, as wide as `zero`: each step is an outer product of 6 elements and a panel row."""
+    width = len(zero) * LANES
+    r0, r1, r2, r3, r4, r5 = rows
+    c0 = c1 = c2 = c3 = c4 = c5 = zero
+    if lanewise and len(zero) == 1:
+        for k in range(len(steps)):
+            step, b = peek(steps, k), load_strip(zero, panel, k * width)
+            c0 = fma_strip(load(a, r0 + step, LANES), b, c0)
+            c1 = fma_strip(load(a, r1 + step, LANES), b, c1)
+            c2 = fma_strip(load(a, r2 + step, LANES), b, c2)
+            c3 = fma_strip(load(a, r3 + step, LANES), b, c3)
+            c4 = fma_strip(load(a, r4 + step, LANES), b, c4)
+            c5 = fma_strip(load(a, r5 + step, LANES), b, c5)
+    else:
+        for k in range(len(steps)):
+            step, b = peek(steps, k), load_strip(zero, panel, k * width)
+            c0 = fma_strip(peek(a, r0 + step), b, c0)
+            c1 = fma_strip(peek(a, r1 + step), b, c1)
+            c2 = fma_strip(peek(a, r2 + step), b, c2)
+            c3 = fma_strip(peek(a, r3 + step), b, c3)
+            c4 = fma_strip(peek(a, r4 + step), b, c4)
+            c5 = fma_strip(peek(a, r5 + step), b, c5)
+    for row in (c0, c1, c2, c3, c4, c5):
+        store_strip(sums, start, fma_strip(1, load_strip(row, sums, start), row) if resume else row)
+        start += width
+
+
+@helper
+def pack_panel(
+    b: Floats,
+    start: int,
+    row_stride: int,
+    column_stride: int,
+    rows: int,
+    columns: int,
+    panel: Floats,
+    width: int,
+) -> None:
+    """Unused columns are zeroed: leftover bits can be subnormal numbers, which are very slow."""
+    for j in range(columns // LANES * LANES, width, LANES):
+        for i in range(rows):
+            store(panel, i * width + j, LANES, splat(panel, 0))
+    copy_matrix(b, start, row_stride, column_stride, rows, columns, panel, 0, width)
+
+
+@helper
+def multiply(
+    a: Floats,
+    rows: Offsets,
+    steps: Offsets,
+    panel: Floats,
+    width: int,
+    lanewise: bool,
+    sums: Floats,
+    resume: bool,
+    finish: bool,
+    out: Floats,
+    targets: Offsets,
+    columns: int,
+    bias: Floats,
+    epilogue: Epilogue,
+) -> None:
+    """One stretch of the product A @ panel, which may take several calls over its depth.
+
+    `sums` carries the total between calls, and holds `whole_tiles(len(rows)) * width` elements.
+    `resume` says that there was an earlier call. On the call with `finish`, the first `columns` of
+    row m go through the epilogue to `out[targets[m]:]`.
+
+    `width` comes from `panel_width`. With `lanewise` it is LANES, and each column has an A of its
+    own, one element further on in `a`: the product of a depthwise convolution.
+    """
+    for m in range(0, len(rows), ROWS):
+        tile = _tile_rows(rows, m)
+        start = m * width if resume or not finish else 0  # one call: stay on the same cache lines
+        if width == LANES:
+            _tile(zero_strip(a, 1), a, tile, steps, panel, lanewise, sums, start, resume)
+        elif width == 2 * LANES:
+            _tile(zero_strip(a, 2), a, tile, steps, panel, lanewise, sums, start, resume)
+        elif width == 3 * LANES:
+            _tile(zero_strip(a, 3), a, tile, steps, panel, lanewise, sums, start, resume)
+        else:
+            _tile(zero_strip(a, 4), a, tile, steps, panel, lanewise, sums, start, resume)
+        if not finish:
+            continue
+        for i in range(min(ROWS, len(rows) - m)):
+            target = peek(targets, m + i)
+            for j in range(0, columns, LANES):
+                value = load(sums, start + i * width + j, LANES)
+                if epilogue.add_bias:
+                    value += load(bias, j, columns - j)
+                if epilogue.relu:
+                    value = where(value < 0, 0, value)
+                if epilogue.accumulate:
+                    value += load(out, target + j, columns - j)
+                store(out, target + j, columns - j, value)

@@ -1,0 +1,152 @@
+"""Optimizer updates: one pass over a parameter, its gradient and its state, in place.
+
+`rate` is an array of one element. `l2` times the parameter is added to the gradient. The state
+should have the parameter's layout; arrays that do not are copied, and copied back.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from kernels_cpu import layout
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Real, helper, kernel, share_vectors
+from kernels_cpu.runtime.simd import LANES, Vector, fma, load, magnitude, sqrt, store, where
+
+# Just above float32's subnormal numbers.
+_NEGLIGIBLE = 1e-36
+
+
+@helper
+def _flushed(state: Vector) -> Vector:
+    """With no gradient, state decays into subnormal numbers and stays there. They are very slow."""
+    return where(magnitude(state) < _NEGLIGIBLE, 0, state)
+
+
+@kernel
+def _sgd(part: int, parts: int, weight: Floats, grad: Floats, rate: Real, l2: Real) -> None:
+    first, last = share_vectors(len(weight), part, parts)
+    for i in range(first, last, LANES):
+        w = load(weight, i, last - i)
+        store(weight, i, last - i, w - rate * fma(l2, w, load(grad, i, last - i)))
+
+
+@kernel
+def _momentum(
+    part: int,
+    parts: int,
+    weight: Floats,
+    velocity: Floats,
+    grad: Floats,
+    rate: Real,
+    l2: Real,
+    momentum: Real,
+    nesterov: bool,
+) -> None:
+    first, last = share_vectors(len(weight), part, parts)
+    for i in range(first, last, LANES):
+        count = last - i
+        w = load(weight, i, count)
+        g = fma(l2, w, load(grad, i, count))
+        v = _flushed(fma(momentum, load(velocity, i, count), g))
+        store(velocity, i, count, v)
+        store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
+
+
+class _AdamStep(NamedTuple):
+    """Adam's constants, with the bias corrections folded into the rate and epsilon."""
+
+    rate: float
+    epsilon: float
+    beta1: float
+    beta2: float
+    l2: float
+    shrink: float
+
+
+@kernel
+def _adam(
+    part: int,
+    parts: int,
+    weight: Floats,
+    moment1: Floats,
+    moment2: Floats,
+    peak: Floats,
+    grad: Floats,
+    step: _AdamStep,
+    amsgrad: bool,
+) -> None:
+    first, last = share_vectors(len(weight), part, parts)
+    for i in range(first, last, LANES):
+        count = last - i
+        w = load(weight, i, count)
+        g = fma(step.l2, w, load(grad, i, count))
+        m = _flushed(fma(step.beta1, load(moment1, i, count), (1 - step.beta1) * g))
+        v = _flushed(fma(step.beta2, load(moment2, i, count), (1 - step.beta2) * g * g))
+        store(moment1, i, count, m)
+        store(moment2, i, count, v)
+        if amsgrad:
+            highest = load(peak, i, count)
+            v = where(highest > v, highest, v)
+            store(peak, i, count, v)
+        store(weight, i, count, step.shrink * w - step.rate * m / (sqrt(v) + step.epsilon))
+
+
+def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: Any) -> None:
+    """Run a kernel over arrays of one shape, in the memory order of the first."""
+    parts = threads.parts_for(2 * len(written) * grad.size)
+    order = layout.memory_order(written[0])
+    arranged = [layout.arrange(x, order) for x in written]
+    update(parts, *[x.ravel() for x in arranged], layout.arrange(grad, order).ravel(), *settings)
+    for x, result in zip(written, arranged, strict=True):
+        if not layout.is_dense(x, order):
+            x.transpose(order)[...] = result
+
+
+def sgd(weight: Array, grad: Array, rate: Array, *, l2: float) -> Array:
+    _update(_sgd, (weight,), grad, rate.item(), l2)
+    return weight
+
+
+def momentum(
+    weight: Array,
+    velocity: Array,
+    grad: Array,
+    rate: Array,
+    *,
+    l2: float,
+    momentum: float,
+    nesterov: bool,
+) -> Array:
+    _update(_momentum, (weight, velocity), grad, rate.item(), l2, momentum, nesterov)
+    return weight
+
+
+def adam(
+    weight: Array,
+    moment1: Array,
+    moment2: Array,
+    moment2_max: Array | None,
+    beta1_power: Array,
+    beta2_power: Array,
+    grad: Array,
+    rate: Array,
+    *,
+    l2: float,
+    decay: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+) -> Array:
+    """The powers are those of this step, and are advanced. `decay` is AdamW's."""
+    # Rounded as the powers are, or 1 - beta2 and its correction would differ in the fifth digit.
+    beta1, beta2 = float(weight.dtype.type(beta1)), float(weight.dtype.type(beta2))
+    power1, power2, base_rate = beta1_power.item(), beta2_power.item(), rate.item()
+    root = math.sqrt(1 - power2)
+    step = _AdamStep(
+        base_rate * root / (1 - power1), epsilon * root, beta1, beta2, l2, 1 - base_rate * decay
+    )
+    peak = moment2 if moment2_max is None else moment2_max
+    _update(_adam, (weight, moment1, moment2, peak), grad, step, moment2_max is not None)
+    beta1_power.fill(power1 * beta1)
+    beta2_power.fill(power2 * beta2)
+    return weight

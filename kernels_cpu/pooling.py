@@ -1,0 +1,227 @@
+"""2-D pooling, vectorised over the channels of channels-last images.
+
+`window` is (size, stride, padding), with padding as (top, bottom, left, right), or None to divide
+the image evenly among the outputs. Either becomes a table of *spans*: for each output row, then
+each output column, the range of the input that it covers. Gradients use the inverse table, so that
+each element is written once, by one thread, and nothing needs clearing first.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu.layout import CHANNELS_LAST, arrange, empty, flat
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Doubles,
+    Floats,
+    Offsets,
+    Positions,
+    Real,
+    helper,
+    kernel,
+    share,
+)
+from kernels_cpu.runtime.simd import LANES, fma, load, peek, splat, store, where
+
+Pair = tuple[int, int]
+Window = tuple[Pair, Pair, tuple[int, int, int, int]] | None
+
+
+class _Sizes(NamedTuple):
+    """Of the array that a kernel reads, and of the one that it writes."""
+
+    images: int
+    channels: int
+    height: int
+    width: int
+    out_height: int
+    out_width: int
+
+
+@helper
+def _span(spans: Offsets, index: int) -> tuple[int, int]:
+    return peek(spans, 2 * index), peek(spans, 2 * index + 1)
+
+
+@kernel
+def _max_pool(
+    part: int,
+    parts: int,
+    x: Floats,
+    out: Floats,
+    mask: Positions,
+    spans: Offsets,
+    s: _Sizes,
+    lowest: Real,
+) -> None:
+    """Each window's first maximum, or a NaN, and its position. No pixels give `lowest` and -1."""
+    first, last = share(s.images * s.out_height, part, parts)
+    for line in range(first, last):
+        image = line // s.out_height * s.height * s.width
+        top, bottom = _span(spans, line % s.out_height)
+        for column in range(s.out_width):
+            left, right = _span(spans, s.out_height + column)
+            has_pixels = top < bottom and left < right
+            for c in range(0, s.channels, LANES):
+                count = s.channels - c
+                best = splat(x, -np.inf if has_pixels else lowest)
+                place = splat(mask, top * s.width + left if has_pixels else -1)
+                for y in range(top, bottom):
+                    for position in range(y * s.width + left, y * s.width + right):
+                        value = load(x, (image + position) * s.channels + c, count)
+                        better = (value > best) | (value != value)
+                        best, place = where(better, value, best), where(better, position, place)
+                target = (line * s.out_width + column) * s.channels + c
+                store(out, target, count, best)
+                store(mask, target, count, place)
+
+
+@kernel
+def _max_pool_grad(
+    part: int, parts: int, dout: Floats, out: Floats, mask: Positions, spans: Offsets, s: _Sizes
+) -> None:
+    """Each pixel collects from those of the windows over it whose mask points at it."""
+    first, last = share(s.images * s.out_height, part, parts)
+    for line in range(first, last):
+        image, row = line // s.out_height * s.height * s.width, line % s.out_height
+        top, bottom = _span(spans, row)
+        for column in range(s.out_width):
+            left, right = _span(spans, s.out_height + column)
+            for c in range(0, s.channels, LANES):
+                count, total = s.channels - c, splat(dout, 0)
+                for y in range(top, bottom):
+                    for window in range(y * s.width + left, y * s.width + right):
+                        i = (image + window) * s.channels + c
+                        chosen = load(mask, i, count) == row * s.out_width + column
+                        total += where(chosen, load(dout, i, count), 0)
+                store(out, (line * s.out_width + column) * s.channels + c, count, total)
+
+
+@kernel
+def _window_sum(
+    part: int,
+    parts: int,
+    x: Floats,
+    out: Floats,
+    weights: Doubles,
+    spans: Offsets,
+    s: _Sizes,
+    weigh_inputs: bool,
+) -> None:
+    """Sums over windows, with a weight for each output pixel, or for each input pixel.
+
+    The first is average pooling and the second its gradient. Rows are summed apart to round less.
+    """
+    first, last = share(s.images * s.out_height, part, parts)
+    for line in range(first, last):
+        image, row = line // s.out_height * s.height * s.width, line % s.out_height
+        top, bottom = _span(spans, row)
+        for column in range(s.out_width):
+            left, right = _span(spans, s.out_height + column)
+            for c in range(0, s.channels, LANES):
+                count, total = s.channels - c, splat(x, 0)
+                for y in range(top, bottom):
+                    row_total = splat(x, 0)
+                    for position in range(y * s.width + left, y * s.width + right):
+                        value = load(x, (image + position) * s.channels + c, count)
+                        weight = peek(weights, position) if weigh_inputs else 1.0
+                        row_total = fma(value, weight, row_total)
+                    total += row_total
+                if not weigh_inputs:
+                    total = total * peek(weights, row * s.out_width + column)
+                store(out, (line * s.out_width + column) * s.channels + c, count, total)
+
+
+def _extents(size: int, outputs: int, window: Window, axis: int) -> Array:
+    """The start and stop of each window along one axis, as far as the padding reaches."""
+    index = np.arange(outputs)
+    if window is None:
+        return np.stack([index * size // outputs, -(-(index + 1) * size // outputs)], 1)
+    length, stride, padding = window
+    starts = index * stride[axis] - padding[2 * axis]
+    return np.minimum(np.stack([starts, starts + length[axis]], 1), size + padding[2 * axis + 1])
+
+
+def _covered(size: Pair, output_size: Pair, window: Window) -> list[Array]:
+    return [_extents(size[i], output_size[i], window, i).clip(0, size[i]) for i in (0, 1)]
+
+
+@functools.lru_cache(maxsize=256)
+def _spans(size: Pair, output_size: Pair, window: Window) -> Array:
+    return np.concatenate(_covered(size, output_size, window)).ravel()
+
+
+@functools.lru_cache(maxsize=256)
+def _inverse_spans(size: Pair, output_size: Pair, window: Window) -> Array:
+    """For each input row and column, the range of windows over it."""
+    inverse = [
+        np.stack([np.searchsorted(ends, np.arange(count), "right") for ends in spans.T[::-1]], 1)
+        for count, spans in zip(size, _covered(size, output_size, window), strict=True)
+    ]
+    return np.concatenate(inverse).ravel()
+
+
+@functools.lru_cache(maxsize=256)
+def _weights(size: Pair, output_size: Pair, window: Window, divisor: str | float) -> Array:
+    """One over the divisor of each output pixel."""
+    if not isinstance(divisor, str):
+        return np.full(output_size[0] * output_size[1], 1 / divisor)
+    if divisor == "pixels":
+        spans = _covered(size, output_size, window)
+    else:
+        spans = [_extents(size[i], output_size[i], window, i) for i in (0, 1)]
+    areas: Array = np.outer(*(np.diff(span) for span in spans)).clip(1)
+    return 1 / areas.ravel()
+
+
+def _prepare(x: Array, size: Pair) -> tuple[Array, _Sizes, int]:
+    out = empty((*x.shape[:2], *size), x.dtype, CHANNELS_LAST)
+    return out, _Sizes._make(x.shape + size), threads.parts_for(x.size + out.size)
+
+
+def _pixels(x: Array) -> Array:
+    return arrange(x, CHANNELS_LAST).ravel()
+
+
+def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, Array]:
+    """The maxima, and a mask of where they are: `row * width + column`."""
+    out, sizes, parts = _prepare(x, output_size)
+    mask = empty(out.shape, np.dtype(np.int32), CHANNELS_LAST)
+    spans, lowest = _spans(x.shape[2:], output_size, window), float(np.finfo(x.dtype).min)
+    _max_pool(parts, _pixels(x), flat(out), flat(mask), spans, sizes, lowest)
+    return out, mask
+
+
+def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Window) -> Array:
+    out, sizes, parts = _prepare(dout, input_size)
+    spans = _inverse_spans(input_size, dout.shape[2:], window)
+    _max_pool_grad(parts, _pixels(dout), flat(out), _pixels(mask), spans, sizes)
+    return out
+
+
+def take_pooled(x: Array, mask: Array, *, window: Window) -> Array:
+    """The pixels of `x` that a mask from max_pool2d points at, and 0 where it is -1."""
+    planes = x.reshape(*x.shape[:2], 1, x.shape[2] * x.shape[3])
+    return np.where(mask < 0, 0, np.take_along_axis(planes, mask, 3))
+
+
+def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | float) -> Array:
+    """`divisor` is a number, "pixels", or "padded" to count a window's padding as well."""
+    out, sizes, parts = _prepare(x, output_size)
+    geometry = x.shape[2:], output_size, window
+    weights, spans = _weights(*geometry, divisor), _spans(*geometry)
+    _window_sum(parts, _pixels(x), flat(out), weights, spans, sizes, False)
+    return out
+
+
+def avg_pool2d_grad(
+    dout: Array, *, input_size: Pair, window: Window, divisor: str | float
+) -> Array:
+    out, sizes, parts = _prepare(dout, input_size)
+    geometry = input_size, dout.shape[2:], window
+    weights, spans = _weights(*geometry, divisor), _inverse_spans(*geometry)
+    _window_sum(parts, _pixels(dout), flat(out), weights, spans, sizes, True)
+    return out

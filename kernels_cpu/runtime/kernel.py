@@ -1,0 +1,95 @@
+"""The two decorators that kernels are written with.
+
+A kernel is a serial function `(part, parts, ...)` that does its share of a job and writes into
+arrays that its caller allocated. Its annotations are its signature, so it is compiled once for each
+dtype, never for a shape or layout, and arguments of any other type are refused.
+"""
+
+import typing
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+import numba
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.compilation import OPTIONS, compile_cached
+
+Array = NDArray[Any]
+
+# Arrays are flat and contiguous. Floats and Real have the dtype of the kernel's first array.
+Floats = Annotated[Array, lambda real: real[::1]]
+Real = Annotated[float, lambda real: real]
+Doubles = Annotated[Array, lambda _: types.float64[::1]]
+Offsets = Annotated[Array, lambda _: types.int64[::1]]
+Positions = Annotated[Array, lambda _: types.int32[::1]]
+
+_SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _numba_types(annotated: Any, real: Any) -> list[Any]:
+    """The types of a function's parameters, or of a NamedTuple's fields."""
+    hints = typing.get_type_hints(annotated, include_extras=True)
+    hints.pop("return", None)
+    return [
+        hint.__metadata__[0](real)
+        if typing.get_origin(hint) is Annotated
+        else _SCALARS.get(hint) or types.BaseTuple.from_types(_numba_types(hint, real), hint)
+        for hint in hints.values()
+    ]
+
+
+class Kernel:
+    """`kernel(parts, *args)` runs all the parts, compiling on first use."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        self.name = function.__name__.lstrip("_")
+        self._launchers: dict[np.dtype[Any], Callable[[int, tuple[Any, ...]], None]] = {}
+
+    def __call__(self, parts: int, *args: Any) -> None:
+        dtype = args[0].dtype
+        (self._launchers.get(dtype) or self._compile(dtype))(parts, args)
+
+    def _compile(self, dtype: np.dtype[Any]) -> Callable[[int, tuple[Any, ...]], None]:
+        kinds = _numba_types(self.function, numba.from_dtype(dtype))
+        compiled = compile_cached(self.function, types.void(*kinds), f"{self.name} for {dtype}")
+        return self._launchers.setdefault(dtype, threads.spread(compiled, kinds[2:]))
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    return Kernel(function)
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels call. It is compiled into them, and cached with them."""
+    options = {**OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+    return typing.cast(Function, numba.njit(**options)(function))
+
+
+@helper
+def share(count: int, part: int, parts: int) -> tuple[int, int]:
+    """The range of `count` items that falls to one part."""
+    return count * part // parts, count * (part + 1) // parts
+
+
+@helper
+def share_vectors(count: int, part: int, parts: int) -> tuple[int, int]:
+    """As `share`, for the elements of an array: ranges start on cache lines."""
+    first, last = share((count + 15) // 16, part, parts)
+    return 16 * first, min(16 * last, count)
+
+
+def _inlined(function: Function) -> Function:
+    return typing.cast(Function, numba.njit(inline="always")(function))
+
+
+@_inlined  # a helper proper cannot return a slice
+def own(scratch: Array, part: int, parts: int) -> Array:
+    """One part's equal share of a scratch array."""
+    size = len(scratch) // parts
+    return scratch[part * size : (part + 1) * size]

@@ -1,0 +1,101 @@
+"""A caching allocator for large arrays.
+
+Fresh memory costs a page fault for every 4 KB, more than most kernels spend on it. A block comes
+back here when the last array that views it is gone, and the most recent one is lent first, since
+it may still be in the CPU's cache.
+"""
+
+import math
+import os
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 64
+SMALLEST_POOLED = 16 * 1024
+# Idle blocks may add up to the most that was ever in use at once, within these bounds.
+LEAST_IDLE_LIMIT = 64 << 20
+GREATEST_IDLE_LIMIT = 4 << 30
+
+
+def _block_size(size: int) -> int:
+    """Round up by at most an eighth, so that a few block sizes serve shapes that keep changing."""
+    step = 1 << (size.bit_length() - 4)
+    return -(-size // step) * step
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.used_bytes = self.idle_bytes = self.peak_bytes = 0
+        self._idle: dict[int, list[memoryview]] = {}  # by size; the size returned last is last
+        self._lent: dict[int, tuple[weakref.ref[Any], memoryview]] = {}
+        # The weak references' callback is deque.append: Python code there would swallow a Ctrl-C.
+        self._returned: deque[weakref.ref[Any]] = deque()
+        self._lock = threading.Lock()
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Like numpy.empty."""
+        count = math.prod(shape)
+        if count * dtype.itemsize < SMALLEST_POOLED:
+            return np.empty(shape, dtype)
+        size = _block_size(count * dtype.itemsize)
+        with self._lock:
+            if self._returned:
+                self._collect()
+            block = self._take(size) if size in self._idle else self._allocate(size)
+            self.used_bytes += size
+            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+            # NumPy makes this array the base of all its views, so it lives as long as any of them.
+            lease = np.frombuffer(block, dtype, count)
+            watcher = weakref.ref(lease, self._returned.append)
+            self._lent[id(watcher)] = watcher, block
+        return lease.reshape(shape)
+
+    def after_fork(self) -> None:
+        """The lock may be held by a thread that the child does not have."""
+        self._lock = threading.Lock()
+
+    def _collect(self) -> None:
+        while self._returned:
+            _, block = self._lent.pop(id(self._returned.popleft()))
+            size = len(block)
+            blocks = self._idle.pop(size, [])
+            blocks.append(block)
+            self._idle[size] = blocks
+            self.used_bytes -= size
+            self.idle_bytes += size
+        self._trim(min(max(self.peak_bytes, LEAST_IDLE_LIMIT), GREATEST_IDLE_LIMIT))
+
+    def _trim(self, limit: int) -> None:
+        while self.idle_bytes > limit and self._idle:
+            self._take(next(iter(self._idle)))
+
+    def _take(self, size: int) -> memoryview:
+        blocks = self._idle[size]
+        self.idle_bytes -= size
+        return (blocks if len(blocks) > 1 else self._idle.pop(size)).pop()
+
+    def _allocate(self, size: int) -> memoryview:
+        try:
+            raw = np.empty(size + ALIGNMENT, np.uint8)
+        except MemoryError:
+            self._trim(0)
+            raw = np.empty(size + ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % ALIGNMENT
+        return raw.data[start : start + size]
+
+
+POOL = Pool()
+empty = POOL.empty
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.after_fork)
+
+
+def scratch(parts: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """At least `count` elements for each part, on cache lines that no two parts share."""
+    return empty((parts * (count // ALIGNMENT + 1) * ALIGNMENT,), dtype)

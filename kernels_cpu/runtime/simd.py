@@ -1,0 +1,345 @@
+"""A SIMD vector as a Numba value, so that kernels stay ordinary Python loops.
+
+Vectors support `+ - * /` and `< <= > >= == !=`, with each other and with scalars. A scalar takes
+the vector's element type, so a Python literal never widens float32. A comparison gives a vector
+of booleans, for `where`, `&` and `|`.
+
+A vector has LANES elements: one register of float32, or two of float64. A *strip* is a tuple of
+vectors that lie side by side in memory, such as a row of the microkernel's tile.
+
+Offsets count elements from the start of a flat array, and negative ones do not wrap around.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils, codegen, config
+
+TARGET_FEATURES: str = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+_AVX512 = "+avx512f" in TARGET_FEATURES.split(",")
+LANES = 16 if _AVX512 else 8 if "+avx" in TARGET_FEATURES.split(",") else 4
+REGISTERS = 32 if _AVX512 or "+neon" in TARGET_FEATURES.split(",") else 16
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+# These exist only inside compiled code, where Python's type checkers cannot follow.
+Vector: TypeAlias = Any
+Strip: TypeAlias = Any
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"{dtype}x{LANES}")
+
+
+@extending.register_model(VectorType)
+class _VectorModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def _constant(element: Any, values: Any) -> Any:
+    return ir.Constant(ir.VectorType(element, len(values)), list(values))
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+    first = builder.insert_element(blank, scalar, _INT32(0))
+    return builder.shuffle_vector(first, first, _constant(_INT32, [0] * LANES))
+
+
+def _operands(context: Any, builder: Any, vector: VectorType, kinds: Any, values: Any) -> list[Any]:
+    """The values as vectors of one type; scalars are cast and repeated."""
+    return [
+        value
+        if isinstance(kind, VectorType)
+        else _repeat(builder, context.cast(builder, value, kind, vector.dtype))
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _common(*kinds: Any) -> VectorType | None:
+    """The one vector type among some vectors and scalars, if there is exactly one."""
+    vectors = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
+    only = vectors.pop() if len(vectors) == 1 else None
+    return only if isinstance(only, VectorType) else None
+
+
+def _call_llvm(builder: Any, name: str, vector: Any, result: Any, args: list[Any]) -> Any:
+    name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Where `count` elements start. They are checked under NUMBA_BOUNDSCHECK=1."""
+    fields = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK:
+        for index in (offset, builder.sub(builder.add(offset, count), _INT64(1))):
+            cgutils.do_boundscheck(context, builder, index, fields.nitems)
+    return builder.gep(fields.data, [offset])
+
+
+def _read(builder: Any, address: Any, vector: Any) -> Any:
+    return builder.load(builder.bitcast(address, vector.as_pointer()), align=4)
+
+
+def _write(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+
+
+def _at_most_lanes(builder: Any, count: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", count, _INT64(LANES)), count, _INT64(LANES))
+
+
+def _whole_or_masked(
+    builder: Any, count: Any, whole: Callable[[], Any], masked: Callable[[Any], Any]
+) -> None:
+    """Masks are free on AVX-512 and slow elsewhere, where a full vector branches around them."""
+    limit = _repeat(builder, builder.trunc(count, _INT32))
+    mask = builder.icmp_signed("<", _constant(_INT32, range(LANES)), limit)
+    if _AVX512:
+        masked(mask)
+        return
+    with builder.if_else(builder.icmp_signed("==", count, _INT64(LANES)), likely=True) as branches:
+        with branches[0]:
+            whole()
+        with branches[1]:
+            masked(mask)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """array[offset : offset + min(count, LANES)], then zeros. `count` is at least 1."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        used = _at_most_lanes(builder, args[2])
+        address = _address(context, builder, array, args[0], args[1], used)
+        result = cgutils.alloca_once(builder, vector)
+
+        def masked(mask: Any) -> None:
+            operands = [address, _INT32(4), mask, ir.Constant(vector, None)]
+            builder.store(_call_llvm(builder, "masked.load", vector, vector, operands), result)
+
+        _whole_or_masked(
+            builder, used, lambda: builder.store(_read(builder, address, vector), result), masked
+        )
+        return builder.load(result)
+
+    return VectorType(array.dtype)(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
+    """Write the first min(count, LANES) lanes of `value`. `count` is at least 1."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        used = _at_most_lanes(builder, args[2])
+        address = _address(context, builder, array, args[0], args[1], used)
+
+        def masked(mask: Any) -> None:
+            operands = [args[3], address, _INT32(4), mask]
+            _call_llvm(builder, "masked.store", args[3].type, ir.VoidType(), operands)
+
+        _whole_or_masked(builder, used, lambda: _write(builder, address, args[3]), masked)
+
+    return types.void(array, types.intp, types.intp, VectorType(array.dtype)), emit
+
+
+@intrinsic
+def peek(_: Any, array: Any, offset: Any) -> Any:
+    """array[offset], without the instructions that wrap a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, args[0], args[1], _INT64(1)))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def splat(_: Any, array: Any, value: Any) -> Any:
+    """`value` in every lane, in the array's dtype."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _repeat(builder, args[1])
+
+    return VectorType(array.dtype)(array, array.dtype), emit
+
+
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """The same values in float64."""
+    wide = VectorType(types.float64)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[0] if vector == wide else builder.fpext(args[0], context.get_value_type(wide))
+
+    return wide(vector), emit
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    vector = _common(chosen, otherwise)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        assert vector is not None
+        options = _operands(context, builder, vector, (chosen, otherwise), args[1:])
+        return builder.select(args[0], *options)
+
+    return vector and (vector(mask, chosen, otherwise), emit)
+
+
+def _lanewise(name: str, *kinds: Any) -> Any:
+    vector = _common(*kinds)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        assert vector is not None
+        operands = _operands(context, builder, vector, kinds, args)
+        return _call_llvm(builder, name, operands[0].type, operands[0].type, operands)
+
+    return vector and (vector(*kinds), emit)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the CPU has it."""
+    return _lanewise("fmuladd", a, b, c)
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    return _lanewise("sqrt", vector)
+
+
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Any:
+    return _lanewise("fabs", vector)
+
+
+@intrinsic(prefer_literal=True)
+def zero_strip(_: Any, array: Any, vectors: Any) -> Any:
+    """A strip of zeros in the array's dtype. `vectors` must be a constant."""
+    strip = types.UniTuple(VectorType(array.dtype), vectors.literal_value)
+    return strip(array, vectors), lambda context, *_: context.get_constant_null(strip)
+
+
+def _strip_addresses(context: Any, builder: Any, strip: Any, kind: Any, place: Any) -> list[Any]:
+    first = _address(context, builder, kind, place[0], place[1], _INT64(len(strip) * LANES))
+    return [builder.gep(first, [_INT64(i * LANES)]) for i in range(len(strip))]
+
+
+@intrinsic
+def load_strip(_: Any, model: Any, array: Any, offset: Any) -> Any:
+    """A strip as long as `model`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = _strip_addresses(context, builder, model, array, args[1:])
+        vectors = [_read(builder, address, args[0].type.element) for address in addresses]
+        return cgutils.pack_array(builder, vectors)
+
+    return model(model, array, types.intp), emit
+
+
+@intrinsic
+def store_strip(_: Any, array: Any, offset: Any, strip: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for i, address in enumerate(_strip_addresses(context, builder, strip, array, args[:2])):
+            _write(builder, address, builder.extract_value(args[2], i))
+
+    return types.void(array, types.intp, strip), emit
+
+
+@intrinsic
+def fma_strip(_: Any, factor: Any, strip: Any, total: Any) -> Any:
+    """factor * strip + total, for a scalar or vector `factor`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (left,) = _operands(context, builder, strip.dtype, [factor], args[:1])
+        pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args[1:]), strict=True)
+        sums = [_call_llvm(builder, "fmuladd", left.type, left.type, [left, *two]) for two in pairs]
+        return cgutils.pack_array(builder, sums)
+
+    return strip(factor, strip, strip), emit
+
+
+@intrinsic
+def transpose_square(
+    _: Any, source: Any, start: Any, stride: Any, out: Any, out_start: Any, out_stride: Any
+) -> Any:
+    """Copy LANES rows of LANES elements, transposed in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(kind: Any, matrix: Any, index: int) -> Any:
+            array, first, step = matrix
+            offset = builder.add(first, builder.mul(step, _INT64(index)))
+            return _address(context, builder, kind, array, offset, _INT64(LANES))
+
+        vector, half = context.get_value_type(VectorType(source.dtype)), LANES // 2
+        rows = [_read(builder, row(source, args[:3], i), vector) for i in range(LANES)]
+        zips = [
+            _constant(_INT32, [first + i // 2 + i % 2 * LANES for i in range(LANES)])
+            for first in (0, half)
+        ]
+        # log2(LANES) perfect shuffles of the rows amount to a transposition.
+        for _round in range(LANES.bit_length() - 1):
+            rows = [
+                builder.shuffle_vector(rows[i], rows[i + half], order)
+                for i in range(half)
+                for order in zips
+            ]
+        for i, value in enumerate(rows):
+            _write(builder, row(out, args[3:], i), value)
+
+    return types.void(source, types.intp, types.intp, out, types.intp, types.intp), emit
+
+
+def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any], dtype: Any = None) -> None:
+    """Give vectors a binary operator. `dtype` is that of the result, if not the operands' own."""
+
+    def result(left: Any, right: Any) -> VectorType | None:
+        vector = _common(left, right)
+        return vector and VectorType(dtype or vector.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = _common(*signature.args)
+        assert vector is not None
+        return emit(builder, *_operands(context, builder, vector, signature.args, args))
+
+    extending.type_callable(symbol)(lambda _: result)
+    for pair in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+        extending.lower_builtin(symbol, *pair)(lower)
+
+
+def _comparison(relation: str) -> Callable[[Any, Any, Any], Any]:
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if isinstance(left.type.element, ir.IntType):
+            return builder.icmp_signed(relation, left, right)
+        # As in Python, NaN is unequal to everything and fails every other comparison.
+        compare = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        return compare(relation, left, right)
+
+    return emit
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.iadd, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.or_, ir.IRBuilder.or_)
+_define(operator.lt, _comparison("<"), types.boolean)
+_define(operator.le, _comparison("<="), types.boolean)
+_define(operator.gt, _comparison(">"), types.boolean)
+_define(operator.ge, _comparison(">="), types.boolean)
+_define(operator.eq, _comparison("=="), types.boolean)
+_define(operator.ne, _comparison("!="), types.boolean)

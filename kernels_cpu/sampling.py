@@ -1,0 +1,157 @@
+"""Counter-based random numbers: element i is a hash of the seed, the draw's number and i.
+
+So the values do not depend on the number of threads. `state` is int64 [seed, draws so far], and
+each function advances it. The hash is SplitMix64 (Steele, Lea and Flood, 2014).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Offsets, helper, kernel, share
+
+Shape = tuple[int, ...]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+@helper
+def _hash(stream: Any, index: int) -> Any:
+    z = np.uint64(stream) + np.uint64(index + 1) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * _MIX_1
+    z = (z ^ (z >> np.uint64(27))) * _MIX_2
+    return z ^ (z >> np.uint64(31))
+
+
+@helper
+def _stream(state: Offsets) -> Any:
+    return _hash(_hash(state[0], state[1]), state[0])
+
+
+@helper
+def _unit(stream: Any, index: int) -> float:
+    """Uniform on [0, 1)."""
+    return float(np.int64(_hash(stream, index) >> np.uint64(11))) * 2.0**-53
+
+
+@kernel
+def _uniform(
+    part: int, parts: int, out: Floats, state: Offsets, low: float, high: float, highest: float
+) -> None:
+    """`highest` is the number below `high` in the dtype of `out`, which rounding must not pass."""
+    stream, (first, last) = _stream(state), share(len(out), part, parts)
+    for i in range(first, last):
+        out[np.uint64(i)] = min(low + (high - low) * _unit(stream, i), highest)
+
+
+@kernel
+def _dropout_mask(
+    part: int, parts: int, out: Floats, state: Offsets, p: float, kept: float
+) -> None:
+    stream, (first, last) = _stream(state), share(len(out), part, parts)
+    for i in range(first, last):
+        out[np.uint64(i)] = 0.0 if _unit(stream, i) < p else kept
+
+
+@kernel
+def _normal(part: int, parts: int, out: Floats, state: Offsets, mean: float, std: float) -> None:
+    """The Box-Muller transform, which makes a pair at a time."""
+    stream, (first, last) = _stream(state), share((len(out) + 1) // 2, part, parts)
+    for i in range(2 * first, 2 * last, 2):
+        radius = std * math.sqrt(-2 * math.log(1 - _unit(stream, i)))
+        angle = math.tau * _unit(stream, i + 1)
+        out[i] = mean + radius * math.cos(angle)
+        if i + 1 < len(out):
+            out[i + 1] = mean + radius * math.sin(angle)
+
+
+@helper
+def _normal_cdf(x: float) -> float:
+    return 0.5 * math.erfc(-x / math.sqrt(2))
+
+
+@helper
+def _normal_quantile(p: float) -> float:
+    """Abramowitz and Stegun's formula 26.2.22, then two of Halley's steps."""
+    tail = max(min(p, 1 - p), 1e-300)
+    t = math.sqrt(-2 * math.log(tail))
+    x = (2.30753 + 0.27061 * t) / (1 + (0.99229 + 0.04481 * t) * t) - t
+    for _ in range(2):
+        error = (_normal_cdf(x) - tail) * math.sqrt(math.tau) * math.exp(x * x / 2)
+        x -= error / (1 + x * error / 2)
+    return x if p < 0.5 else -x
+
+
+@kernel
+def _truncated_normal(
+    part: int,
+    parts: int,
+    out: Floats,
+    state: Offsets,
+    mean: float,
+    std: float,
+    low: float,
+    high: float,
+) -> None:
+    """Inverts the distribution function, so a narrow interval costs no more than a wide one."""
+    stream, (first, last) = _stream(state), share(len(out), part, parts)
+    scale = -std if low > mean else std  # mirror into the lower tail, where floats are dense
+    start, stop = _normal_cdf((low - mean) / scale), _normal_cdf((high - mean) / scale)
+    for i in range(first, last):
+        value = mean + scale * _normal_quantile(start + (stop - start) * _unit(stream, i))
+        out[i] = min(max(value, low), high)
+
+
+def _draw(
+    fill: Kernel, state: Array, shape: Shape, dtype: np.dtype[Any], *settings: float
+) -> Array:
+    out = pool.empty(shape, dtype)
+    fill(threads.parts_for(8 * out.size), out.ravel(), state, *settings)
+    state[1] += 1
+    return out
+
+
+def uniform(state: Array, *, shape: Shape, dtype: np.dtype[Any], low: float, high: float) -> Array:
+    highest = float(np.nextafter(dtype.type(high), dtype.type(low)))
+    return _draw(_uniform, state, shape, dtype, low, high, highest)
+
+
+def dropout_mask(
+    state: Array, *, shape: Shape, dtype: np.dtype[Any], p: float, kept: float
+) -> Array:
+    """0 with probability `p`, and otherwise `kept`."""
+    return _draw(_dropout_mask, state, shape, dtype, p, kept)
+
+
+def normal(state: Array, *, shape: Shape, dtype: np.dtype[Any], mean: float, std: float) -> Array:
+    return _draw(_normal, state, shape, dtype, mean, std)
+
+
+def truncated_normal(
+    state: Array,
+    *,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    mean: float,
+    std: float,
+    low: float,
+    high: float,
+) -> Array:
+    return _draw(_truncated_normal, state, shape, dtype, mean, std, low, high)
+
+
+def _numpy_generator(state: Array) -> np.random.Generator:
+    generator = np.random.Generator(np.random.Philox(key=state.view(np.uint64)))
+    state[1] += 1
+    return generator
+
+
+def randint(state: Array, *, shape: Shape, dtype: np.dtype[Any], low: int, high: int) -> Array:
+    return _numpy_generator(state).integers(low, high, shape, dtype)
+
+
+def randperm(state: Array, *, count: int) -> Array:
+    return _numpy_generator(state).permutation(count)
