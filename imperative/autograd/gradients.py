@@ -1,0 +1,68 @@
+"""Gradients of several outputs, and with respect to chosen inputs."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from imperative.core.backward import Seed, Walk, accumulate
+from imperative.core.tensor import Tensor
+
+Tensors = Tensor | Iterable[Tensor]
+Weights = Tensor | Sequence[Tensor | None] | None
+
+
+def _listed(value: Any, name: str) -> list[Tensor]:
+    is_many = isinstance(value, Iterable) and not hasattr(value, "shape")
+    items = list(value) if is_many else [value]
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise TypeError(f"{name} must be a Tensor or a list of them, got {type(item).__name__}")
+    return items
+
+
+def _seeds(outputs: Tensors, weights: Weights) -> list[Seed]:
+    tensors = _listed(outputs, "outputs")
+    if weights is None:
+        return [(output, None) for output in tensors]
+    given: list[Any] = list(weights) if isinstance(weights, list | tuple) else [weights]
+    if len(given) != len(tensors):
+        raise ValueError(f"{len(tensors)} outputs need as many gradients, got {len(given)}")
+    return list(zip(tensors, given, strict=True))
+
+
+def backward(tensors: Tensors, grad_tensors: Weights = None, retain_graph: bool = False) -> None:
+    """`Tensor.backward` for several tensors, in one pass."""
+    accumulate(_seeds(tensors, grad_tensors), retain_graph)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Weights = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensors | None = None,
+) -> list[Any]:
+    """The gradient of the outputs' sum, weighted by `grad_outputs`, for each input.
+
+    It computes only the paths to `inputs`, and changes no tensor's `grad`. With `create_graph`
+    the results can be differentiated in turn, and the graph is retained unless `retain_graph` is
+    False. `no_grad_vars` count as constants. With `allow_unused`, an input that the outputs do not
+    depend on gets None.
+    """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs=False is not supported; call backward() instead")
+    nodes = [x._source() for x in _listed(inputs, "inputs")]
+    constants = [] if no_grad_vars is None else _listed(no_grad_vars, "no_grad_vars")
+    walk = Walk(
+        _seeds(outputs, grad_outputs),
+        targets={node for node in nodes if node is not None},
+        blocked={node for x in constants if (node := x._source())},
+    )
+    for position, node in enumerate(nodes):
+        if node not in walk.reached and not allow_unused:
+            why = "has stop_gradient=True" if node is None else "does not affect the outputs"
+            raise ValueError(f"grad: input {position} {why}; allow_unused=True gives None for it")
+    results = walk.run(create_graph if retain_graph is None else retain_graph, create_graph)
+    return [node and results.get(node) for node in nodes]

@@ -1,0 +1,84 @@
+"""Train a convolutional network on Fashion-MNIST: what `imperative demo` runs."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+import imperative as paddle
+import imperative.nn.functional as F
+from imperative import nn
+from imperative.io import DataLoader, Dataset
+from imperative.vision.datasets import FashionMNIST
+
+SAMPLE = Path(__file__).with_name("fashion_mnist")
+BATCH_SIZE = 64
+
+
+class ConvNet(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            nn.Conv2D(1, 32, 3, padding=1, bias_attr=False),  # BatchNorm has the bias
+            nn.BatchNorm(32, act="relu"),
+            nn.MaxPool2D(2),
+            nn.Conv2D(32, 64, 3, padding=1, bias_attr=False),
+            nn.BatchNorm(64, act="relu"),
+            nn.MaxPool2D(2),
+        )
+        self.hidden = nn.FC(128, act="relu")  # FC finds its input's width by itself
+        self.scores = nn.FC(10)
+
+    def forward(self, images: paddle.Tensor) -> paddle.Tensor:
+        scores: paddle.Tensor = self.scores(self.hidden(self.features(images)))
+        return scores
+
+
+def prepare(image: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """One channel, with the training set's mean and spread taken out."""
+    return (image[None].astype(np.float32) - 73) / 90
+
+
+def load(folder: Path) -> tuple[Dataset, Dataset]:
+    train_set = FashionMNIST(root=folder, mode="train", transform=prepare)
+    test_set = FashionMNIST(root=folder, mode="test", transform=prepare)
+    return train_set, test_set
+
+
+def train(model: nn.Layer, dataset: Dataset, epochs: int) -> None:
+    loader = DataLoader(dataset, batch_size=BATCH_SIZE, shuffle=True)
+    schedule = paddle.optimizer.lr.CosineAnnealingDecay(1e-3, T_max=epochs * len(loader))
+    optimizer = paddle.optimizer.Adam(schedule, parameters=model.parameters())
+    model.train()
+    for epoch in range(1, epochs + 1):
+        started, total_loss = time.perf_counter(), 0.0
+        progress = tqdm(total=len(dataset), desc=f"epoch {epoch}", unit=" images", leave=False)
+        with progress:
+            for images, labels in loader:
+                loss = F.cross_entropy(model(images), labels)
+                loss.backward()
+                optimizer.step()
+                optimizer.clear_grad()
+                schedule.step()
+                total_loss += loss.item() * len(images)
+                progress.update(len(images))
+        speed = len(dataset) / (time.perf_counter() - started)
+        print(f"epoch {epoch}: loss {total_loss / len(dataset):.4f}, {speed:.0f} images/s")
+
+
+@paddle.no_grad()
+def accuracy(model: nn.Layer, dataset: Dataset) -> float:
+    model.eval()
+    correct = 0
+    for images, labels in DataLoader(dataset, batch_size=BATCH_SIZE):
+        correct += (model(images).argmax(axis=1, keepdim=True) == labels).sum().item()
+    return correct / len(dataset)
+
+
+def main(train_set: Dataset, test_set: Dataset, epochs: int) -> None:
+    paddle.seed(0)
+    model = ConvNet()
+    train(model, train_set, epochs)
+    print(f"test accuracy: {accuracy(model, test_set):.4f}")

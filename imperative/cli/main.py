@@ -1,0 +1,68 @@
+"""Reading the command line."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from imperative._version import __version__
+from imperative.cli import demo
+from imperative.cli.run import run_script
+
+_INTERRUPTED = 130
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="imperative", description="Deep learning in Python, with Paddle's API."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    about = "train a small convolutional network on Fashion-MNIST"
+    train = commands.add_parser("demo", help=about, description=about)
+    train.add_argument(
+        "--data",
+        type=Path,
+        default=demo.SAMPLE,
+        metavar="DIR",
+        help="a folder with the four IDX files (default: 5,000 images that come with the package)",
+    )
+    train.add_argument("--epochs", type=_positive, default=3, metavar="N", help="default: 3")
+
+    about = "run a script as `python SCRIPT` would, with `paddle` meaning this package"
+    run = commands.add_parser("run", help=about, description=about)
+    run.add_argument("script", metavar="SCRIPT")
+    run.add_argument("args", nargs=argparse.REMAINDER, default=[], metavar="ARGS")
+    return parser
+
+
+def _demo(folder: Path, epochs: int) -> int:
+    os.environ.setdefault("IMPERATIVE_SHOW_COMPILATION", "1")
+    try:
+        train_set, test_set = demo.load(folder)
+    except (OSError, ValueError) as error:
+        sys.exit(f"imperative demo: {error}")
+    try:
+        demo.main(train_set, test_set, epochs)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # All that follows a script is the script's own, even a "--" that argparse would drop.
+    if words[:1] == ["run"] and words[1:] and not words[1].startswith("-"):
+        return run_script(words[1], words[2:])
+    options = _parser().parse_args(words)
+    if options.command == "run":
+        return run_script(options.script, options.args)
+    return _demo(options.data, options.epochs)

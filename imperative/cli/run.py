@@ -1,0 +1,55 @@
+"""`imperative run`: running a Paddle script unchanged."""
+
+import builtins
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+
+from imperative.cli import aliasing
+
+_CANNOT_OPEN = 2  # as Python's own exit status
+
+
+def _execute(path: str, source: bytes) -> None:
+    """Unlike runpy, leave the script as `__main__` for the threads and exit handlers after it."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    loader = importlib.machinery.SourceFileLoader("__main__", path)
+    vars(module).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+
+def _without_runner(traceback: types.TracebackType | None) -> types.TracebackType | None:
+    while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        traceback = traceback.tb_next
+    return traceback
+
+
+def run_script(script: str, args: Sequence[str]) -> int:
+    """Returns the exit status, unless the script raises SystemExit or KeyboardInterrupt."""
+    path = str(Path(script).absolute())
+    is_package = pkgutil.get_importer(path) is not None  # a folder or zip with a __main__.py
+    try:
+        source = b"" if is_package else Path(path).read_bytes()
+    except OSError as error:
+        print(f"imperative run: cannot open {path}: {error.strerror}", file=sys.stderr)
+        return _CANNOT_OPEN
+    sys.argv = [script, *args]
+    if not sys.flags.safe_path:  # the first entry is ours, and becomes the script's
+        sys.path[0] = path if is_package else str(Path(os.path.realpath(path)).parent)
+    aliasing.install()
+    aliasing.extend_to_child_processes()
+    try:
+        if is_package:
+            runpy.run_path(script, run_name="__main__")
+        else:
+            _execute(path, source)
+    except Exception as error:
+        error.with_traceback(_without_runner(error.__traceback__))
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0

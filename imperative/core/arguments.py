@@ -1,0 +1,110 @@
+"""Turning what users pass into plain, checked values."""
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from imperative.core.errors import refusal
+
+Shape: TypeAlias = tuple[int, ...]
+Pair: TypeAlias = tuple[int, int]
+Padding: TypeAlias = tuple[int, int, int, int]  # top, bottom, left, right
+Ints: TypeAlias = int | Sequence[int]
+PaddingLike: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
+
+Choice = TypeVar("Choice")
+
+
+def integer(value: Any, name: str, minimum: int | None = None) -> int:
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise refusal(TypeError, f"{name} must be an integer, got {value!r}") from None
+    if minimum is not None and result < minimum:
+        raise refusal(ValueError, f"{name} must be at least {minimum}, got {result}")
+    return result
+
+
+def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
+    """From one integer, or from a sequence, array or tensor of them."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    items = value if isinstance(value, list | tuple | range) else [value]
+    return tuple([integer(item, name, minimum) for item in items])
+
+
+def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    if not hasattr(value, "__float__"):
+        raise refusal(TypeError, f"{name} must be a number, got {value!r}")
+    if not low <= float(value) <= high:
+        raise refusal(ValueError, f"{name} must be between {low} and {high}, got {value}")
+    return float(value)
+
+
+def one_of(value: Choice, name: str, choices: Collection[Choice]) -> Choice:
+    if value not in choices:
+        expected = ", ".join(map(repr, choices))
+        raise refusal(ValueError, f"{name} must be one of {expected}, got {value!r}")
+    return value
+
+
+def pair(value: Any, name: str) -> Pair:
+    """A positive height and width, from one number or two."""
+    items = integers(value, name, minimum=1)
+    if len(items) not in (1, 2):
+        raise refusal(ValueError, f"{name} must be one integer or two, got {value!r}")
+    return items[0], items[-1]
+
+
+def axis_of(value: Any, rank: int, name: str = "axis") -> int:
+    """Counted from the front. As in Paddle, a 0-D tensor accepts 0 and -1."""
+    axis, count = integer(value, name), max(rank, 1)
+    if not -count <= axis < count:
+        raise refusal(
+            ValueError,
+            f"{name} {axis} is out of range for {rank} axes; expected {-count} to {count - 1}",
+        )
+    return axis % count
+
+
+def axes_of(value: Any, rank: int) -> tuple[int, ...]:
+    """Sorted. None, or an empty list, means all of them."""
+    axes = [] if value is None else [axis_of(axis, rank) for axis in integers(value, "axis")]
+    if len(set(axes)) < len(axes):
+        raise refusal(ValueError, f"axis {value} names an axis twice; give each once")
+    return tuple(sorted(axes)) if axes and rank else tuple(range(rank))
+
+
+def is_channels_last(data_format: str) -> bool:
+    return one_of(data_format, "data_format", ("NCHW", "NHWC")) == "NHWC"
+
+
+def padding_of(
+    value: Any, size: Shape, window: Shape, stride: Pair, channels_last: bool
+) -> Padding:
+    """From any of Paddle's spellings, for an image of `size` under a window of that extent."""
+    if isinstance(value, str):
+        if one_of(value.upper(), "padding", ("SAME", "VALID")) == "VALID":
+            return 0, 0, 0, 0
+        down, across = (max(window[i] - 1 - (size[i] - 1) % stride[i], 0) for i in (0, 1))
+        return down // 2, down - down // 2, across // 2, across - across // 2
+    sides = value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], list | tuple):
+        spatial = (1, 2) if channels_last else (2, 3)
+        pairs = [integers(item, "padding") for item in value]
+        if [len(item) for item in pairs] != [2] * 4 or any(
+            any(item) for axis, item in enumerate(pairs) if axis not in spatial
+        ):
+            raise refusal(
+                ValueError, f"padding {value} must be four pairs, zero for batch and channels"
+            )
+        sides = pairs[spatial[0]] + pairs[spatial[1]]
+    match integers(sides, "padding", minimum=0):
+        case (every,):
+            return every, every, every, every
+        case (down, across):
+            return down, down, across, across
+        case (top, bottom, left, right):
+            return top, bottom, left, right
+    raise refusal(ValueError, f"padding must have 1, 2 or 4 integers, got {value}")

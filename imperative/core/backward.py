@@ -1,0 +1,162 @@
+"""The backward walk: gradient ops come into being here, and only on paths that were asked for."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any
+
+from imperative.core.dispatch import dtype_of, shape_of, wrap
+from imperative.core.errors import refusal
+from imperative.core.graph import Node
+from imperative.core.modes import GradMode, modes
+from imperative.ops.creation import ones_like
+from imperative.ops.reduction import sum_to
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+Seed = tuple["Tensor", "Tensor | None"]  # an output, and its gradient if that is not all ones
+
+
+def _ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
+    """The roots and all that they depend on, oldest first."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent is not None and parent not in found and parent not in blocked:
+                found.add(parent)
+                stack.append(parent)
+    return sorted(found, key=operator.attrgetter("time"))
+
+
+def _check_saved(node: Node, wanted: tuple[bool, ...]) -> None:
+    assert node.call is not None
+    name = node.call.op.kernel
+    if node.saved is None:
+        raise refusal(
+            RuntimeError,
+            f"an earlier backward pass released the values that the gradient of {name} needs. "
+            "Pass retain_graph=True to that one, or detach() tensors kept from an earlier step.",
+        )
+    for slot, (array, storage, version) in node.saved.items():
+        if storage.version != version and slot in node.call.plan(wanted).slots:
+            raise refusal(
+                RuntimeError,
+                f"the gradient of {name} needs its {node.call.name_of(slot)!r} "
+                f"({array.dtype}{list(array.shape)}), which has since been changed in place. "
+                "Change a clone() instead, or call backward before the write or optimizer step.",
+            )
+
+
+def _saved_value(node: Node, slot: int) -> Tensor | None:
+    assert node.saved is not None
+    if slot not in node.saved:
+        return None  # an optional input that was absent
+    array, storage, _ = node.saved[slot]
+    value = wrap(array, storage)
+    value._logical = array  # it may be a view of any kind
+    if modes.grad:  # for higher derivatives, it takes its old place in the graph
+        inputs = len(node.parents)
+        source = node.parents[slot] if slot < inputs else node if slot == inputs else None
+        value._node, value._stop_gradient = source, source is None
+    return value
+
+
+def _pass_on(node: Node, wanted: tuple[bool, ...], dout: Tensor, grads: dict[Node, Tensor]) -> None:
+    """Run the rules for the wanted inputs, and add their results to the parents' gradients."""
+    call: Any = node.call
+    for rule in call.plan(wanted).rules:
+        arguments = rule.constants.copy()
+        for name, slot in rule.values:
+            arguments[name] = (
+                _saved_value(node, slot)
+                if type(slot) is int
+                else tuple([_saved_value(node, each) for each in slot])
+            )
+        result = rule.function(dout, **arguments)
+        for i, grad in enumerate(result) if rule.position is None else [(rule.position, result)]:
+            if wanted[i] and grad is not None:
+                parent: Any = node.parents[i]
+                if grad._data.shape != call.inputs[i].shape:
+                    grad = sum_to(grad, call.inputs[i].shape)
+                grads[parent] = grads[parent] + grad if parent in grads else grad
+
+
+def conforming(grad: Tensor, like: Tensor, origin: str) -> Tensor:
+    """A gradient that comes from the user, checked."""
+    if shape_of(grad) != shape_of(like):
+        raise refusal(ValueError, f"{origin} must have shape {like.shape}, got {grad.shape}")
+    return grad.astype(dtype_of(like))
+
+
+def _run_hooks(node: Node, grad: Tensor) -> Tensor:
+    for hook in list(node.hooks.values() if node.hooks else ()):
+        own = grad.clone()  # gradients are shared between nodes, and a hook may write to this one
+        result = hook(own)
+        grad = own if result is None else conforming(result, grad, "a hook's result").clone()
+    return grad
+
+
+def _unshared(grad: Tensor, taken: set[object]) -> Tensor:
+    """A gradient for the user to keep, and to change in place without affecting another."""
+    if grad._logical is not None or grad._storage in taken:
+        grad = grad.clone()
+    taken.add(grad._storage)
+    return grad
+
+
+class Walk:
+    """A backward pass from `seeds` to `targets`, or else to every node that keeps a gradient.
+
+    Making one runs no op, and raises if the pass could not be completed.
+    """
+
+    def __init__(
+        self,
+        seeds: Iterable[Seed],
+        targets: Collection[Node] | None = None,
+        blocked: Collection[Node] = (),
+    ) -> None:
+        self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
+        self._steps: list[tuple[Node, tuple[bool, ...], bool]] = []
+        self.reached: set[Node] = set()
+        for node in _ancestry([node for node, _, _ in self._seeds], blocked):
+            wanted = tuple([parent in self.reached for parent in node.parents])
+            is_target = node.keeps_grad if targets is None else node in targets
+            if True in wanted:
+                _check_saved(node, wanted)
+            elif not is_target:
+                continue
+            self.reached.add(node)
+            self._steps.append((node, wanted, is_target))
+
+    def run(self, retain_graph: bool, create_graph: bool = False) -> dict[Node, Tensor]:
+        """The gradient of each target that the walk reaches. Nodes go in reverse order of time."""
+        results: dict[Node, Tensor] = {}
+        with GradMode(create_graph):
+            grads: dict[Node, Tensor] = {}
+            for node, out, given in self._seeds:
+                seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
+                grads[node] = grads[node] + seed if node in grads else seed
+            taken: set[object] = {given._storage for *_, given in self._seeds if given is not None}
+            for node, wanted, is_target in reversed(self._steps):
+                if node not in grads:
+                    continue
+                grad = _run_hooks(node, grads.pop(node)) if node.hooks else grads.pop(node)
+                if is_target:
+                    results[node] = _unshared(grad, taken)
+                if True in wanted:
+                    _pass_on(node, wanted, grad, grads)
+                    if node.releases and not retain_graph:
+                        node.saved = None
+        return results
+
+
+def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
+    """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
+    results = Walk(seeds).run(retain_graph)
+    with GradMode(False):
+        for node, grad in results.items():
+            node.grad = grad if node.grad is None else node.grad + grad

@@ -1,0 +1,37 @@
+"""Errors that name the function which the user called."""
+
+import inspect
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+Error = TypeVar("Error", bound=Exception)
+
+_OP_MODULES = ("imperative.core", "imperative.ops", "imperative.nn.functional")
+
+
+def _entry_point() -> str | None:
+    """The outermost op function on the stack: `linear`, not the `matmul` that it is made of."""
+    frame, name = inspect.currentframe(), None
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OP_MODULES):
+        is_plumbing = frame.f_globals["__name__"].endswith((".errors", ".arguments", ".dtypes"))
+        if not is_plumbing and not frame.f_code.co_name.startswith(("_", "<")):
+            name = frame.f_code.co_name
+        frame = frame.f_back
+    return name
+
+
+def refusal(kind: type[Error], message: str) -> Error:
+    name = _entry_point()
+    return kind(f"{name}: {message}" if name else message)
+
+
+def not_offered(module: str) -> Callable[[str], NoReturn]:
+    """A module's `__getattr__`, which tells a missing feature from a broken installation."""
+
+    def report(name: str) -> NoReturn:
+        raise AttributeError(
+            f"{module} has no attribute {name!r}. If Paddle has it, imperative does not offer it "
+            "yet; docs/api.md lists what there is."
+        )
+
+    return report

@@ -1,0 +1,72 @@
+"""The lazy gradient graph: what the forward pass leaves behind.
+
+A node stands for one value. It refers to its parents and to saved arrays, never to a Tensor, so
+the graph has no cycles and is freed as soon as its last tensor is.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from imperative.core.call import Call
+    from imperative.core.storage import Storage
+    from imperative.core.tensor import Tensor
+    from kernels_cpu import Array
+
+_clock = itertools.count()
+
+
+class Node:
+    """A leaf, or the result of `call`. `parents` has an entry for each input of the call."""
+
+    call: Call | None = None
+    parents: Sequence[Node | None] = ()
+    # By slot: the array, its storage, and the version that the op saw. None once released.
+    saved: dict[int, tuple[Array, Storage, int]] | None = None
+    releases = False
+
+    hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
+    keeps_grad = False  # whether backward() leaves a gradient here
+    grad: Tensor | None = None
+    is_cleared = False  # the gradient is zero, and nobody has needed the zeros yet
+
+    def __init__(self) -> None:
+        self.time = next(_clock)  # parents are always older
+
+
+def link(
+    call: Call, sources: Sequence[Node | None], values: Sequence[Tensor | None] = ()
+) -> Node | None:
+    """The node for a call on values with these nodes, or None if no gradient can flow through it.
+
+    `values` are the call's inputs, then its outputs. Those that its rules will read are saved.
+    """
+    parents = [node if flows else None for node, flows in zip(sources, call.differentiable)]  # noqa: B905 - strict is slow
+    wanted = tuple([parent is not None for parent in parents])
+    if True not in wanted:
+        return None
+    plan, saved = call.plan(wanted), {}
+    for slot in plan.slots:
+        value: Any = values[slot]
+        saved[slot] = value._data, value._storage, value._storage.version
+    node = Node()
+    node.call, node.parents, node.saved = call, parents, saved
+    node.releases = not plan.holds_only_constants
+    return node
+
+
+class RemovableHandle:
+    """Registers a hook, and can take it out again."""
+
+    def __init__(self, hooks: dict[object, Any], hook: Callable[..., Any]) -> None:
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, got {hook!r}")
+        self._hooks, self._key = hooks, object()
+        hooks[self._key] = hook
+
+    def remove(self) -> bool:
+        """Returns whether the hook was still there."""
+        return self._hooks.pop(self._key, None) is not None

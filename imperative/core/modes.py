@@ -1,0 +1,87 @@
+"""Whether ops record the gradient graph. Each thread has its own setting."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast, overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Modes(threading.local):
+    grad = True
+
+
+modes = _Modes()
+
+
+class GradMode:
+    """A context manager, and a decorator for functions and generators."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._outer: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(modes.grad)
+        modes.grad = self._enabled
+
+    def __exit__(self, *_: object) -> None:
+        modes.grad = self._outer.pop()
+
+    def __call__(self, function: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with GradMode(self._enabled):
+                return function(*args, **kwargs)
+
+        def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            generator, sent = function(*args, **kwargs), None
+            while True:
+                try:
+                    with GradMode(self._enabled):  # and the caller's mode between items
+                        item = generator.send(sent)
+                except StopIteration as stop:
+                    return stop.value
+                sent = yield item
+
+        wrapper = iterate if inspect.isgeneratorfunction(function) else call
+        return cast(Function, functools.wraps(function)(wrapper))
+
+
+@overload
+def no_grad() -> GradMode: ...
+@overload
+def no_grad(func: Function) -> Function: ...
+def no_grad(func: Callable[..., Any] | None = None) -> Any:
+    """Record no gradient graph, in a `with` block or in a decorated function."""
+    return GradMode(False) if func is None else GradMode(False)(func)
+
+
+@overload
+def enable_grad() -> GradMode: ...
+@overload
+def enable_grad(func: Function) -> Function: ...
+def enable_grad(func: Callable[..., Any] | None = None) -> Any:
+    """Record the gradient graph, even inside `no_grad`."""
+    return GradMode(True) if func is None else GradMode(True)(func)
+
+
+class set_grad_enabled(GradMode):  # noqa: N801 - Paddle's name
+    """Set the mode at once. In a `with` block, the old one returns at the end."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._outer:
+            super().__enter__()
+
+    def __call__(self, function: Function) -> Function:
+        self.__exit__()
+        return super().__call__(function)
+
+
+def is_grad_enabled() -> bool:
+    return modes.grad

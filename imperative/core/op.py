@@ -1,0 +1,106 @@
+"""What an op is: a shape rule, gradient rules and the name of a kernel."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from imperative.core.arguments import Shape
+from imperative.core.dtypes import NumpyDType
+from imperative.core.errors import refusal
+
+
+class Spec(NamedTuple):
+    """All of a tensor but its values."""
+
+    shape: Shape
+    dtype: NumpyDType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Op:
+    """A primitive. Subclasses are never instantiated; they hold static methods.
+
+    `infer(*inputs, **attributes)` gets a Spec for each input (None for an absent one), refuses
+    whatever the kernel must not see, and returns the Spec of each output.
+
+    `grad_NAME(...)` gives the gradient of input NAME, written in ops. The engine sums it over any
+    broadcast axes. A rule asks for what it needs by the names of its parameters, and the forward
+    pass saves just the values that the rules for the wanted inputs ask for:
+
+        dout                        the gradient of the first output; others have no gradient
+        an input's or output's name its value, or a tuple of them for a starred input
+        NAME_spec                   the Spec of an input, or a tuple of them; saves nothing
+        an attribute's name         its value; `**attributes` takes all that remain
+
+    Where gradients share work, one rule called `grad` returns a tuple with an entry for each input.
+    It may ask for `wanted`, which says for each input whether its entry will be read.
+    """
+
+    kernel: ClassVar[str]  # by default the class's name in snake case
+    outputs: ClassVar[tuple[str, ...]] = ("out",)
+    writes: ClassVar[tuple[str, ...]] = ()  # inputs that the kernel changes in place
+    caches: ClassVar[str | None] = None  # the input for which the kernel takes a `cache`
+    infer: ClassVar[Callable[..., Any]]
+
+    inputs: ClassVar[tuple[str, ...]]
+    starred: ClassVar[str | None]
+
+    def __init_subclass__(cls) -> None:
+        if "kernel" not in vars(cls):
+            cls.kernel = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+        signature = inspect.getfullargspec(cls.infer)
+        cls.inputs, cls.starred = tuple(signature.args), signature.varargs
+
+
+def common_dtype(*specs: Spec | None) -> NumpyDType:
+    present = [spec for spec in specs if spec is not None]
+    if any(spec.dtype != present[0].dtype for spec in present):
+        raise refusal(
+            TypeError,
+            f"the inputs must have one dtype, got {', '.join(map(str, present))}; "
+            "convert with astype",
+        )
+    return present[0].dtype
+
+
+def common_float(*specs: Spec | None) -> NumpyDType:
+    dtype = common_dtype(*specs)
+    if dtype.kind != "f":
+        raise refusal(TypeError, f"expected float32 or float64, got {dtype}; convert with astype")
+    return dtype
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise refusal(
+            ValueError,
+            f"shapes {listed} do not broadcast; from the last axis on, sizes must be equal or 1",
+        ) from None
+
+
+def expect_shape(spec: Spec | None, name: str, shape: Shape) -> None:
+    if spec is not None and spec.shape != shape:
+        raise refusal(ValueError, f"{name} must have shape {list(shape)}, got {list(spec.shape)}")
+
+
+def expect_to_fit(value: Spec, shape: Shape) -> None:
+    """`value` must broadcast to `shape` without enlarging it."""
+    sizes = zip(reversed(value.shape), reversed(shape), strict=False)
+    if value.ndim > len(shape) or any(size not in (1, target) for size, target in sizes):
+        raise refusal(
+            ValueError,
+            f"shape {list(value.shape)} does not broadcast to {list(shape)}; "
+            "from the last axis on, sizes must be equal or 1",
+        )

@@ -1,0 +1,54 @@
+"""The state that a tensor shares with its views."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import kernels_cpu as kernels
+from kernels_cpu import Array
+
+
+class _Origin(NamedTuple):
+    storage: "Storage"
+    source: Array
+    copy: Array
+
+
+class Storage:
+    """Counts the writes to some memory, and keeps what depends on that memory up to date.
+
+    A reshape is a view in Paddle, but may need a copy here, where images are secretly
+    channels-last. The copy's storage is then a *mirror*: a write to either side goes to both.
+    """
+
+    # Defaults live on the class, since nearly every op makes a Storage and few ever change one.
+    version = 0
+    _cache: tuple[Array, dict[Any, Array]] | None = None
+    _origin: _Origin | None = None
+    _mirrors: "weakref.WeakSet[Storage] | None" = None
+
+    def cache_for(self, array: Array) -> dict[Any, Array]:
+        """Where a kernel may keep what it derives from `array`, until the next write."""
+        cache = self._cache
+        if cache is None or cache[0] is not array:
+            cache = self._cache = array, {}
+        return cache[1]
+
+    def mirror(self, source: Array, copy: Array) -> "Storage":
+        """The storage for a copy of `source`, which is part of this one."""
+        mirror = Storage()
+        mirror._origin = _Origin(self, source, copy)
+        if self._mirrors is None:
+            self._mirrors = weakref.WeakSet()
+        self._mirrors.add(mirror)
+        return mirror
+
+    def written(self, by: "Storage | None" = None) -> None:
+        self.version += 1
+        self._cache = None
+        if self._origin is not None and self._origin.storage is not by:
+            kernels.assign(self._origin.source, self._origin.copy)
+            self._origin.storage.written(by=self)
+        for mirror in list(self._mirrors or ()):
+            if mirror is not by and mirror._origin is not None:
+                kernels.assign(mirror._origin.copy, mirror._origin.source)
+                mirror.written(by=self)

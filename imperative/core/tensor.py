@@ -1,0 +1,380 @@
+"""Tensor: an array, its place in the gradient graph, and the ops as methods."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+import kernels_cpu as kernels
+from imperative.core import backward, dtypes, views
+from imperative.core.errors import refusal
+from imperative.core.graph import Node, RemovableHandle
+from imperative.core.names import unique_name
+from imperative.core.place import CPUPlace
+from imperative.core.storage import Storage
+from imperative.ops import (
+    arithmetic,
+    creation,
+    indexing,
+    inplace,
+    joining,
+    linalg,
+    logic,
+    manipulation,
+    reduction,
+    unary,
+)
+
+
+def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+    return lambda self, other: function(other, self)
+
+
+class Tensor:
+    """An n-dimensional array that remembers how it was computed. Make one with `to_tensor`."""
+
+    _data: kernels.Array
+    _storage: Storage
+    # Defaults live on the class, since every op makes a tensor and most never change them.
+    _stop_gradient = True
+    _node: Node | None = None
+    _view: views.View | None = None
+    _logical: kernels.Array | None = None  # views only: see `views.logical_layout`
+    _name: str | None = None
+    persistable = False
+
+    __array_priority__ = 100  # array + tensor is a tensor
+
+    def __init__(self, value: Any, place: CPUPlace | str | None = None) -> None:
+        self._data, self._storage = creation.to_tensor(value, place=place)._data, Storage()
+
+    # What it is
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._data.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self._data.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._data.size
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        return dtypes.PUBLIC[self._data.dtype]
+
+    @property
+    def place(self) -> CPUPlace:
+        return CPUPlace()
+
+    @property
+    def name(self) -> str:
+        self._name = self._name or unique_name("generated_tensor")
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def cpu(self) -> Self:
+        return self
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-D tensor has no length; read its value with item()")
+        return len(self._data)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        indent = " " * len("Tensor(")
+        values = np.array2string(self.numpy(), separator=", ", prefix=indent)
+        return (
+            f"Tensor(shape={self.shape}, dtype={self._data.dtype}, place={self.place}, "
+            f"stop_gradient={self.stop_gradient},\n{indent}{values})"
+        )
+
+    # Reading its values
+
+    def numpy(self) -> kernels.Array:
+        """A copy of the values."""
+        return kernels.to_host(self._data)
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def item(self, *index: int) -> Any:
+        """The only element, or the one at `index`, as a Python number."""
+        if not index and self.size != 1:
+            raise ValueError(
+                f"a tensor of shape {self.shape} is not one number; "
+                "index it, or reduce it with sum(), any() or all()"
+            )
+        return self.numpy().item(*index)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> kernels.Array:
+        if copy is False:
+            raise ValueError("a tensor's values can only be read as a copy; leave out copy=False")
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if self.size != 1:
+            raise TypeError(f"a tensor of shape {self.shape} is not one integer")
+        return operator.index(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec or not self.ndim else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles keep the values and settings, and leave the graph behind."""
+        rebuilt = "_data", "_storage", "_stop_gradient", "_node", "_view", "_logical"
+        settings = {key: value for key, value in vars(self).items() if key not in rebuilt}
+        return _rebuild, (type(self), self._data, self.stop_gradient), settings
+
+    # Its place in the gradient graph
+
+    def _source(self) -> Node | None:
+        """The node that this tensor's gradient goes to, if it needs one."""
+        if self._view is not None and self._view.version != self._storage.version:
+            views.refresh(self)
+        return None if self._stop_gradient else self._node
+
+    def _source_for(self, purpose: str) -> Node:
+        node = self._source()
+        if node is None:
+            raise refusal(
+                RuntimeError, f"a tensor with stop_gradient=True has no gradient to {purpose}"
+            )
+        return node
+
+    @property
+    def stop_gradient(self) -> bool:
+        """False if gradients are computed for this tensor, or through it."""
+        return self._source() is None
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if bool(stop) == self.stop_gradient:
+            return
+        self._stop_gradient, self._view = bool(stop), None
+        self._node = self._node or Node()
+        if self.is_leaf:
+            self._node.keeps_grad = not stop
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
+        self._source()
+        return self._node is None or self._node.call is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients since the last `clear_grad`, for a leaf or `retain_grads`."""
+        node = self._node
+        if node is not None and node.grad is None and node.is_cleared:
+            node.grad = creation.zeros_like(self)
+        return None if node is None else node.grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None:
+            grad = backward.conforming(grad, self, "grad").detach().clone()
+        self._node = self._node or Node()
+        self._node.grad, self._node.is_cleared = grad, False
+
+    def gradient(self) -> kernels.Array | None:
+        """`grad` as a NumPy array."""
+        return None if self.grad is None else self.grad.numpy()
+
+    def clear_gradient(self, set_to_zero: bool = True) -> None:
+        """Make an existing gradient zero, or None."""
+        node = self._node
+        if node is not None:
+            node.is_cleared = set_to_zero and (node.is_cleared or node.grad is not None)
+            node.grad = None
+
+    clear_grad = clear_gradient
+
+    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+        """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the leaves."""
+        backward.accumulate([(self, grad_tensor)], retain_graph)
+
+    def retain_grads(self) -> None:
+        """Have `backward` fill this tensor's `grad` although it is not a leaf."""
+        self._source_for("retain").keeps_grad = True
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Call `hook` with this tensor's gradient. A tensor that it returns replaces that."""
+        node = self._source_for("hook")
+        if node.hooks is None:
+            node.hooks = {}
+        return RemovableHandle(node.hooks, hook)
+
+    detach = views.detach
+
+    # Ops
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return logic.equal(self, other) if arithmetic.is_operand(other) else NotImplemented
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return logic.not_equal(self, other) if arithmetic.is_operand(other) else NotImplemented
+
+    @property
+    def T(self) -> Tensor:  # noqa: N802 - Paddle's name
+        """A view with the axes reversed."""
+        return self.transpose(range(self.ndim)[::-1])
+
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+
+    add = arithmetic.add
+    __add__ = arithmetic.add
+    __radd__ = _reflected(arithmetic.add)
+    subtract = arithmetic.subtract
+    __sub__ = arithmetic.subtract
+    __rsub__ = _reflected(arithmetic.subtract)
+    multiply = arithmetic.multiply
+    __mul__ = arithmetic.multiply
+    __rmul__ = _reflected(arithmetic.multiply)
+    divide = arithmetic.divide
+    __truediv__ = arithmetic.divide
+    __rtruediv__ = _reflected(arithmetic.divide)
+    floor_divide = arithmetic.floor_divide
+    __floordiv__ = arithmetic.floor_divide
+    __rfloordiv__ = _reflected(arithmetic.floor_divide)
+    remainder = arithmetic.remainder
+    __mod__ = arithmetic.remainder
+    mod = arithmetic.remainder
+    __rmod__ = _reflected(arithmetic.remainder)
+    pow = arithmetic.pow
+    __pow__ = arithmetic.pow
+    __rpow__ = _reflected(arithmetic.pow)
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    clip = arithmetic.clip
+    scale = arithmetic.scale
+
+    matmul = linalg.matmul
+    __matmul__ = linalg.matmul
+    __rmatmul__ = _reflected(linalg.matmul)
+    mm = linalg.mm
+    bmm = linalg.bmm
+    t = linalg.t
+
+    bitwise_and = logic.bitwise_and
+    __and__ = logic.bitwise_and
+    __rand__ = _reflected(logic.bitwise_and)
+    bitwise_or = logic.bitwise_or
+    __or__ = logic.bitwise_or
+    __ror__ = _reflected(logic.bitwise_or)
+    bitwise_xor = logic.bitwise_xor
+    __xor__ = logic.bitwise_xor
+    __rxor__ = _reflected(logic.bitwise_xor)
+    bitwise_not = logic.bitwise_not
+    __invert__ = logic.bitwise_not
+    equal = logic.equal
+    not_equal = logic.not_equal
+    less_than = logic.less_than
+    __lt__ = logic.less_than
+    less_equal = logic.less_equal
+    __le__ = logic.less_equal
+    greater_than = logic.greater_than
+    __gt__ = logic.greater_than
+    greater_equal = logic.greater_equal
+    __ge__ = logic.greater_equal
+    logical_and = logic.logical_and
+    logical_or = logic.logical_or
+    logical_not = logic.logical_not
+    isnan = logic.isnan
+    isinf = logic.isinf
+    isfinite = logic.isfinite
+    allclose = logic.allclose
+    equal_all = logic.equal_all
+
+    neg = unary.neg
+    __neg__ = unary.neg
+    abs = unary.abs
+    __abs__ = unary.abs
+    sign = unary.sign
+    floor = unary.floor
+    ceil = unary.ceil
+    round = unary.round
+    exp = unary.exp
+    log = unary.log
+    sqrt = unary.sqrt
+    rsqrt = unary.rsqrt
+    square = unary.square
+    sin = unary.sin
+    cos = unary.cos
+    tanh = unary.tanh
+    sigmoid = unary.sigmoid
+
+    sum = reduction.sum
+    mean = reduction.mean
+    var = reduction.var
+    std = reduction.std
+    max = reduction.max
+    min = reduction.min
+    argmax = reduction.argmax
+    argmin = reduction.argmin
+    any = reduction.any
+    all = reduction.all
+
+    cast = manipulation.cast
+    astype = manipulation.cast
+    clone = manipulation.clone
+    reshape = manipulation.reshape
+    flatten = manipulation.flatten
+    squeeze = manipulation.squeeze
+    unsqueeze = manipulation.unsqueeze
+    transpose = manipulation.transpose
+    expand = manipulation.expand
+    expand_as = manipulation.expand_as
+
+    split = joining.split
+    chunk = joining.chunk
+
+    gather = indexing.gather
+    index_select = indexing.index_select
+    nonzero = indexing.nonzero
+    where = indexing.where
+
+    set_value = inplace.set_value
+    fill_ = inplace.fill_
+    zero_ = inplace.zero_
+    add_ = inplace.add_
+    subtract_ = inplace.subtract_
+    multiply_ = inplace.multiply_
+    divide_ = inplace.divide_
+    scale_ = inplace.scale_
+    clip_ = inplace.clip_
+
+
+def _rebuild(kind: type[Tensor], data: kernels.Array, stop_gradient: bool) -> Tensor:
+    result = object.__new__(kind)
+    result._data, result._storage = kernels.copy(data, order=None), Storage()
+    result.stop_gradient = stop_gradient
+    return result

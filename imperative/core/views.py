@@ -1,0 +1,129 @@
+"""Views, and writes in place.
+
+Memory is shared at once; the gradient graph follows on demand. A write through a view gives the
+*root* tensor a new node, and each view derives its own from that when it is next used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import kernels_cpu as kernels
+from imperative.core.dispatch import apply_all, describe, shape_of, wrap
+from imperative.core.errors import refusal
+from imperative.core.graph import Node, link
+from imperative.core.modes import modes
+from imperative.core.op import Op
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class ViewOp(Op):
+    """An op with one input, whose memory the result shares. Its gradient rule reads no values.
+
+    `write_back(parent, view, **attributes)` returns the op, inputs and attributes that would make
+    the parent's new value from a changed view. That op is put in the graph, but is not run.
+    """
+
+    write_back: ClassVar[Callable[..., tuple[type[Op], tuple[Tensor, ...], dict[str, Any]]]]
+
+    @staticmethod
+    def infer(*_: Any, **__: Any) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class View:
+    """How a tensor was made from its parent, and the state of things when its node was."""
+
+    op: type[ViewOp]
+    attributes: dict[str, Any]
+    parent: Tensor
+    parent_node: Node | None
+    version: int
+
+
+def logical_layout(x: Tensor) -> kernels.Array:
+    """An array with the strides that `x` would have in Paddle, where nothing is channels-last."""
+    return kernels.row_major_alias(x._data) if x._logical is None else x._logical
+
+
+def make_view(op: type[ViewOp], x: Tensor, *, copied: bool = False, **attributes: Any) -> Tensor:
+    """Apply a view op. `copied` says that the hidden layout forces its kernel to make a copy."""
+    (out,) = apply_all(op, (x,), attributes)
+    if copied:
+        out._storage = x._storage.mirror(x._data, kernels.reshape(out._data, shape=shape_of(x)))
+    else:
+        out._storage = x._storage
+    logical = logical_layout(x)
+    out._logical = (
+        out._data if logical is x._data else getattr(kernels, op.kernel)(logical, **attributes)
+    )
+    if modes.grad:  # a view made under no_grad is detached
+        out._view = View(op, attributes, x, x._source(), out._storage.version)
+    return out
+
+
+def as_root(view: Tensor) -> Tensor:
+    """Let a view of a whole tensor that nothing else refers to count as a tensor of its own."""
+    view._logical = view._view = None
+    return view
+
+
+def detach(x: Tensor) -> Tensor:
+    """The same memory, outside the gradient graph."""
+    out = wrap(x._data, x._storage)
+    out._logical = x._logical
+    return out
+
+
+def _lineage(x: Tensor) -> tuple[list[tuple[Tensor, View]], Tensor]:
+    """The views from `x` up, and their root."""
+    views = []
+    while x._view is not None:
+        views.append((x, x._view))
+        x = x._view.parent
+    return views, x
+
+
+def _set_node(x: Tensor, node: Node | None) -> None:
+    if node is not None and x._node is not None:
+        node.keeps_grad = x._node.keeps_grad and x._node.call is not None
+    x._node, x._stop_gradient = node, node is None
+
+
+def refresh(x: Tensor) -> None:
+    """Bring a view's node up to date with the writes to its memory."""
+    for tensor, view in reversed(_lineage(x)[0]):
+        if view.version == tensor._storage.version:
+            continue
+        view.version, source = tensor._storage.version, view.parent._source()
+        if source is not view.parent_node:
+            view.parent_node = source
+            _set_node(tensor, link(describe(view.op, [view.parent], view.attributes), [source]))
+
+
+def write(op: type[Op], target: Tensor, *inputs: Tensor, **attributes: Any) -> None:
+    """Apply an op that overwrites its first input, and carry the change into the graph."""
+    views, root = _lineage(target)
+    if modes.grad and not root._stop_gradient and root.is_leaf:
+        raise refusal(
+            ValueError,
+            f"cannot change leaf tensor {root.name} in place, because it needs a gradient. "
+            "Use set_value, write under no_grad(), or change a clone().",
+        )
+    target._source()  # so that all the views above it are up to date before the write
+    old_nodes = [view.parent._source() for _, view in views]
+    node = apply_all(op, (target, *inputs), attributes)[0]._node
+    if not modes.grad:
+        return
+    for (tensor, view), old_node in zip(views, old_nodes, strict=True):
+        if node is not None or old_node is not None:
+            inverse, operands, settings = view.op.write_back(view.parent, tensor, **view.attributes)
+            sources = [node if operand is tensor else old_node for operand in operands]
+            node = link(describe(inverse, operands, settings), sources)
+    if node is not None or not root._stop_gradient:
+        _set_node(root, node)

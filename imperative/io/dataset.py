@@ -1,0 +1,73 @@
+"""Data sets: things that give samples."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from imperative.core.arguments import integers
+from imperative.ops.sampling import randperm
+
+
+class Dataset:
+    """Subclass it and define `__getitem__` and `__len__`."""
+
+    def __getitem__(self, idx: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define __len__")
+
+
+class IterableDataset(Dataset):
+    """Subclass it and define `__iter__`. Each worker iterates a copy: see `get_worker_info`."""
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+    def __len__(self) -> int:
+        raise TypeError(f"{type(self).__name__} is a stream, and has no length")
+
+
+class TensorDataset(Dataset):
+    """Sample i is row i of each of some tensors or arrays."""
+
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        lengths = [len(tensor) for tensor in tensors]
+        if len(set(lengths)) != 1:
+            raise ValueError(f"TensorDataset needs tensors of one length, got lengths {lengths}")
+        self.tensors = tensors
+
+    def __getitem__(self, idx: int) -> tuple[Any, ...]:
+        return tuple(tensor[idx] for tensor in self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+class Subset(Dataset):
+    """The samples of `dataset` at `indices`."""
+
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        self.dataset, self.indices = dataset, indices
+
+    def __getitem__(self, idx: int) -> Any:
+        return self.dataset[self.indices[idx]]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:
+    """Random subsets that do not overlap. `lengths` are counts, or fractions that add up to 1."""
+    total = len(dataset)
+    if math.isclose(sum(lengths), 1):
+        counts = [math.floor(total * fraction) for fraction in lengths]
+        spare = total - sum(counts)
+        lengths = [count + (i < spare) for i, count in enumerate(counts)]
+    sizes = integers(lengths, "a length", minimum=0)
+    if sum(sizes) != total:
+        raise ValueError(f"lengths {list(sizes)} must add up to the data set's {total} samples")
+    order = randperm(total).tolist()
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [Subset(dataset, order[start:stop]) for start, stop in bounds]

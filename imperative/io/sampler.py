@@ -1,0 +1,88 @@
+"""Samplers: the order in which a loader visits a data set."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+from imperative.core.arguments import integer
+from imperative.ops.sampling import randint, randperm
+
+
+def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
+    iterator = iter(items)
+    while batch := list(itertools.islice(iterator, size)):
+        if len(batch) == size or not drop_last:
+            yield batch
+
+
+class Sampler:
+    """Subclass it and define `__iter__`, which yields indices."""
+
+    def __init__(self, data_source: Any = None) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define __iter__")
+
+
+class SequenceSampler(Sampler):
+    """Every index, in order."""
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler):
+    """Indices in a new random order each time. `seed` makes the orders repeatable."""
+
+    def __init__(
+        self, data_source: Sized, replacement: bool = False, num_samples: int | None = None
+    ) -> None:
+        super().__init__(data_source)
+        self.replacement = replacement
+        self._count = None if num_samples is None else integer(num_samples, "num_samples", 1)
+        if not replacement and len(self) > len(data_source):
+            raise ValueError(
+                f"{num_samples} samples out of {len(data_source)} need replacement=True"
+            )
+
+    def __iter__(self) -> Iterator[int]:
+        total = len(self.data_source)
+        order = randint(0, total, [len(self)]) if self.replacement else randperm(total)
+        indices: list[int] = order.tolist()
+        return iter(indices[: len(self)])
+
+    def __len__(self) -> int:
+        return self._count or len(self.data_source)
+
+
+class BatchSampler(Sampler):
+    """Lists of indices, into `dataset` or from `sampler`."""
+
+    def __init__(
+        self,
+        dataset: Any = None,
+        sampler: Any = None,
+        shuffle: bool = False,
+        batch_size: int = 1,
+        drop_last: bool = False,
+    ) -> None:
+        super().__init__(dataset)
+        if (dataset is None) == (sampler is None):
+            raise ValueError("BatchSampler needs either a dataset or a sampler, and not both")
+        if sampler is None:
+            sampler = RandomSampler(dataset) if shuffle else SequenceSampler(dataset)
+        elif shuffle:
+            raise ValueError("shuffle=True has no meaning beside a sampler; use a RandomSampler")
+        self.sampler, self.drop_last = sampler, drop_last
+        self.batch_size = integer(batch_size, "batch_size", minimum=1)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return batched(self.sampler, self.batch_size, self.drop_last)
+
+    def __len__(self) -> int:
+        batches, rest = divmod(len(self.sampler), self.batch_size)
+        return batches + (rest > 0 and not self.drop_last)

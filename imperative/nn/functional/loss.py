@@ -1,0 +1,161 @@
+"""Losses. `reduction` is "mean", "sum" or "none"."""
+
+import math
+
+from imperative.core.arguments import axis_of, integer, number, one_of
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.tensor import Tensor
+from imperative.ops.arithmetic import subtract
+from imperative.ops.classification import PickClass, log_softmax
+from imperative.ops.manipulation import broadcast, permute, with_shape
+
+REDUCTIONS = "mean", "sum", "none"
+
+
+def _reduce(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+    """`weights` says how much each term counts in a mean. If none counts, the mean is 0."""
+    if one_of(reduction, "reduction", REDUCTIONS) != "mean":
+        return loss if reduction == "none" else loss.sum()
+    if weights is None:
+        return loss.mean()
+    total = weights.sum()
+    return loss.sum() / (total + (total == 0))
+
+
+def mse_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """Squared differences. The two shapes broadcast."""
+    return _reduce(subtract(input, label).square(), reduction)
+
+
+def l1_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """Absolute differences. The two shapes broadcast."""
+    return _reduce(subtract(input, label).abs(), reduction)
+
+
+def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
+    if shape_of(weight) != (scores.shape[axis],):
+        raise refusal(
+            ValueError, f"weight must have shape {[scores.shape[axis]]}, got {weight.shape}"
+        )
+    return weight.astype(dtype_of(scores))
+
+
+def _soft_loss(
+    log_p: Tensor, target: Tensor, weight: Tensor | None, axis: int
+) -> tuple[Tensor, Tensor | None]:
+    """Each sample's loss, and its weight: that of its classes, mixed as in the target."""
+    masked = (log_p == -math.inf) & (target == 0)  # 0 * log(0) is 0 here
+    loss = -(target * masked.where(0, log_p)).sum(axis, keepdim=True)
+    if weight is None:
+        return loss, None
+    per_class = _class_weights(weight, log_p, axis)
+    aligned = per_class.unsqueeze([-1] * (log_p.ndim - 1 - axis))
+    weights = (target * aligned).sum(axis, keepdim=True)
+    return loss * weights, weights
+
+
+def _hard_loss(
+    scores: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    axis: int,
+    smoothing: float = 0.0,
+    take_log: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Each sample's loss and its weight, both in the label's shape."""
+    shape = shape_of(scores)
+    before, after = shape[:axis], shape[axis + 1 :]
+    if shape_of(label) not in (before + after, (*before, 1, *after)):
+        raise refusal(
+            ValueError,
+            f"for input {scores.shape} the labels must have shape {[*before, *after]} or "
+            f"{[*before, 1, *after]}, got {label.shape}; pass soft_label=True for probabilities",
+        )
+    rows, labels = scores, label if label.ndim == 1 else label.flatten()
+    if (len(shape), axis) != (2, 1):
+        order = *range(axis), *range(axis + 1, len(shape)), axis
+        rows = with_shape(permute(scores, order), (label.size, shape[axis]))
+
+    def at_label(values: Tensor) -> Tensor:
+        return apply(PickClass, values, labels, ignore_index=integer(ignore_index, "ignore_index"))
+
+    def smoothed(picked: Tensor, every_class: Tensor) -> Tensor:
+        return (1 - smoothing) * picked + smoothing * is_counted.where(every_class.mean(-1), 0)
+
+    log_p = at_label(rows)
+    is_counted = labels != ignore_index
+    if take_log:  # after picking, since other classes may have probability 0
+        log_p = is_counted.where(log_p, 1).log()
+    if smoothing:
+        log_p = smoothed(log_p, rows.log() if take_log else rows)
+    loss, weights = 0 - log_p, is_counted.astype(dtype_of(rows))
+    if weight is not None:
+        per_class = _class_weights(weight, scores, axis)
+        weights = at_label(broadcast(per_class, shape_of(rows)))
+        weights = smoothed(weights, per_class) if smoothing else weights
+        loss = loss * weights
+    return loss if label.ndim == 1 else with_shape(loss, shape_of(label)), weights
+
+
+def cross_entropy(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """The loss of scores for classes along `axis`; of probabilities, without `use_softmax`.
+
+    `label` holds class numbers, with or without a size of 1 at `axis`, or with `soft_label` a
+    probability for each class. The mean is over samples that are not ignored, by their `weight`.
+    """
+    if not shape_of(input):
+        raise refusal(ValueError, "the input needs an axis of classes, got a 0-D tensor")
+    axis = axis_of(axis, input.ndim)
+    smoothing = number(label_smoothing, "label_smoothing", 0, 1)
+    scores = log_softmax(input, axis) if use_softmax else input
+    weights: Tensor | None
+    if soft_label or (smoothing and dtype_of(label).kind == "f" and label.shape == input.shape):
+        if shape_of(label) != shape_of(input) or ignore_index != -100:
+            raise refusal(
+                ValueError,
+                f"soft labels need the input's shape {input.shape} and no ignore_index, "
+                f"got {label.shape} and {ignore_index}",
+            )
+        target = label.astype(dtype_of(input))
+        target = (1 - smoothing) * target + smoothing / input.shape[axis] if smoothing else target
+        log_p = scores if use_softmax else ((scores == 0) & (target == 0)).where(1, scores).log()
+        loss, weights = _soft_loss(log_p, target, weight, axis)
+    else:
+        loss, weights = _hard_loss(
+            scores, label, weight, ignore_index, axis, smoothing, take_log=not use_softmax
+        )
+        if smoothing and label.ndim < input.ndim:
+            loss = loss.unsqueeze(axis)  # as Paddle, for which smoothed labels are soft ones
+    return _reduce(loss, reduction, weights)
+
+
+def nll_loss(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """The loss of log-probabilities for classes along axis 1."""
+    if len(shape_of(input)) < 2:
+        raise refusal(ValueError, f"the input must be [N, classes, ...], got {input.shape}")
+    loss, weights = _hard_loss(input, label, weight, ignore_index, axis=1)
+    return _reduce(loss.squeeze(1) if loss.ndim == input.ndim else loss, reduction, weights)

@@ -1,0 +1,48 @@
+"""Dropout."""
+
+from imperative.core.arguments import Ints, axes_of, is_channels_last, number, one_of
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.tensor import Tensor
+from imperative.ops.sampling import DropoutMask, draw
+
+
+def dropout(
+    x: Tensor,
+    p: float = 0.5,
+    axis: Ints | None = None,
+    training: bool = True,
+    inplace: bool = False,
+    mode: str = "upscale_in_train",
+    name: str | None = None,
+) -> Tensor:
+    """Zero each element with probability `p`, or each slice along `axis` if that is given.
+
+    "upscale_in_train" divides the rest by `1 - p`. "downscale_in_infer" instead multiplies by
+    `1 - p` when not training.
+    """
+    p, shape = number(p, "p", 0, 1), shape_of(x)
+    upscale = one_of(mode, "mode", ("upscale_in_train", "downscale_in_infer")) == "upscale_in_train"
+    axes = axes_of(axis, len(shape))
+    if p == 0 or (upscale and not training):
+        return x
+    factor: Tensor | float = 1 - p
+    if training:
+        sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
+        kept = 1 / (1 - p) if upscale and p < 1 else 1.0
+        factor = draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
+    return x.multiply_(factor) if inplace else x * factor
+
+
+def dropout2d(
+    x: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Zero whole channels of a batch of images."""
+    channels = 3 if is_channels_last(data_format) else 1
+    if len(shape_of(x)) != 4:
+        raise refusal(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
+    return dropout(x, p, [0, channels], training)

@@ -1,0 +1,174 @@
+"""Initial values for parameters. Pass one to a layer, or call it on a tensor to refill that."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from imperative.core.arguments import Shape, number, one_of
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import NumpyDType
+from imperative.core.errors import not_offered
+from imperative.core.tensor import Tensor
+from imperative.ops import sampling
+from imperative.ops.creation import full, to_tensor
+
+__all__ = [
+    "Assign",
+    "Constant",
+    "Initializer",
+    "KaimingNormal",
+    "KaimingUniform",
+    "Normal",
+    "TruncatedNormal",
+    "Uniform",
+    "XavierNormal",
+    "XavierUniform",
+    "calculate_gain",
+]
+__getattr__ = not_offered(__name__)
+
+
+class Initializer:
+    """A subclass defines `forward(param, block=None)`, which fills `param` with `set_value`."""
+
+    def __call__(self, param: Tensor, block: None = None) -> None:
+        self.forward(param, block)
+
+    def forward(self, param: Tensor, block: None = None) -> None:
+        param.set_value(self._sample(shape_of(param), dtype_of(param)))
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(param, block=None)")
+
+
+class Constant(Initializer):
+    def __init__(self, value: float = 0.0) -> None:
+        self._value = value
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        return full(shape, self._value, dtype)
+
+
+class Assign(Initializer):
+    """A copy of an array, list or tensor."""
+
+    def __init__(self, value: Any, name: str | None = None) -> None:
+        self._value = np.array(value)
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        return to_tensor(self._value, dtype)
+
+
+class Uniform(Initializer):
+    def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
+        self._low = number(low, "low")
+        self._high = number(high, "high", low=self._low)
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        return sampling.uniform(shape, dtype, self._low, self._high)
+
+
+class Normal(Initializer):
+    def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
+        self._mean, self._std = number(mean, "mean"), number(std, "std", low=0)
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        return sampling.draw(sampling.Normal, shape, dtype, mean=self._mean, std=self._std)
+
+
+class TruncatedNormal(Initializer):
+    """Normal values that lie between `a` and `b`, which are not scaled by `std`."""
+
+    def __init__(
+        self,
+        mean: float = 0.0,
+        std: float = 1.0,
+        a: float = -2.0,
+        b: float = 2.0,
+        name: str | None = None,
+    ) -> None:
+        self._mean, self._std = number(mean, "mean"), number(std, "std", low=0)
+        self._bounds = number(a, "a"), number(b, "b", low=a)
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        (low, high), op = self._bounds, sampling.TruncatedNormal
+        if self._std == 0:
+            return full(shape, min(max(self._mean, low), high), dtype)
+        return sampling.draw(op, shape, dtype, mean=self._mean, std=self._std, low=low, high=high)
+
+
+def _fans(shape: Shape) -> tuple[int, int]:
+    """Inputs and outputs per unit. Matrices are [in, out], and filters [out, in, ...]."""
+    if len(shape) > 2:
+        return math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
+    return (shape[0], shape[-1]) if shape else (1, 1)
+
+
+def _with_std(is_uniform: bool, std: float, shape: Shape, dtype: NumpyDType) -> Tensor:
+    limit = math.sqrt(3) * std
+    return (Uniform(-limit, limit) if is_uniform else Normal(0, std))._sample(shape, dtype)
+
+
+class XavierNormal(Initializer):
+    """Normal, with variance `gain ** 2 * 2 / (fan_in + fan_out)`."""
+
+    _is_uniform = False
+
+    def __init__(
+        self,
+        fan_in: float | None = None,
+        fan_out: float | None = None,
+        gain: float = 1.0,
+        name: str | None = None,
+    ) -> None:
+        self._given, self._gain = (fan_in, fan_out), number(gain, "gain", low=0)
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        fans = zip(_fans(shape), self._given, strict=True)
+        total = sum(own if given is None else given for own, given in fans)
+        return _with_std(self._is_uniform, self._gain * math.sqrt(2 / (total or 1)), shape, dtype)
+
+
+class XavierUniform(XavierNormal):
+    """Uniform, with variance `gain ** 2 * 2 / (fan_in + fan_out)`."""
+
+    _is_uniform = True
+
+
+class KaimingNormal(Initializer):
+    """Normal, with variance `calculate_gain(nonlinearity, negative_slope) ** 2 / fan`."""
+
+    _is_uniform = False
+
+    def __init__(
+        self,
+        fan_in: float | None = None,
+        negative_slope: float = 0.0,
+        nonlinearity: str = "relu",
+        mode: str = "fan_in",
+    ) -> None:
+        self._fan, self._gain = fan_in, calculate_gain(nonlinearity, negative_slope)
+        self._by_outputs = one_of(mode, "mode", ("fan_in", "fan_out")) == "fan_out"
+        if self._by_outputs and fan_in is not None:
+            raise ValueError(f"fan_in={fan_in} has no meaning with mode='fan_out'; leave one out")
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        fan = _fans(shape)[self._by_outputs] if self._fan is None else self._fan
+        return _with_std(self._is_uniform, self._gain / math.sqrt(fan or 1), shape, dtype)
+
+
+class KaimingUniform(KaimingNormal):
+    """Uniform, with variance `calculate_gain(nonlinearity, negative_slope) ** 2 / fan`."""
+
+    _is_uniform = True
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The scale that keeps variance steady through an activation. `param` is a leaky slope."""
+    slope = 0.01 if param is None else number(param, "param")
+    convolutions = [f"conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
+    gains = dict.fromkeys(["linear", "sigmoid", *convolutions], 1.0)
+    gains |= {"tanh": 5 / 3, "selu": 3 / 4, "relu": math.sqrt(2)}
+    gains["leaky_relu"] = math.sqrt(2 / (1 + slope**2))
+    return gains[one_of(nonlinearity, "nonlinearity", gains)]

@@ -1,0 +1,152 @@
+"""Fully connected layers, dropout, and layers that only reshape."""
+
+import math
+from typing import Any
+
+from imperative.core.arguments import Ints, integer, number
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.tensor import Tensor
+from imperative.nn import functional as F
+from imperative.nn.functional.activation import activation_named
+from imperative.nn.initializer import XavierUniform
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import AttrLike, as_attr, new_parameter
+from imperative.ops.creation import zeros
+from imperative.ops.manipulation import flatten
+
+
+class Linear(Layer):
+    """`x @ weight + bias`, with `weight` as [in_features, out_features]."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        shape = integer(in_features, "in_features", 0), integer(out_features, "out_features", 0)
+        self.weight = self.create_parameter(shape, as_attr(weight_attr))
+        self.bias = self.create_parameter(shape[1:], bias_attr, is_bias=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return "in_features={}, out_features={}".format(*self.weight.shape)
+
+
+class FC(Layer):
+    """A fully connected layer that learns its input width from its first input.
+
+    The first `num_flatten_dims` axes are kept, and the rest are flattened into features. The weight
+    exists from the start, with shape [0, size], so an optimizer that is made early trains it. It
+    takes its real shape at the first call, or from `set_state_dict` or `set_value`.
+    """
+
+    def __init__(
+        self,
+        size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        num_flatten_dims: int = 1,
+        act: str | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, dtype)
+        size, attr = integer(size, "size", minimum=1), as_attr(param_attr)
+        self._kept_axes = integer(num_flatten_dims, "num_flatten_dims")
+        self._act, self._activation = act, activation_named(act)
+        self.weight = new_parameter([0, size], self._dtype, attr, f"{self.full_name()}.w")
+        self.weight._deferred = attr.initializer or XavierUniform()
+        self.bias = self.create_parameter([size], bias_attr, is_bias=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        shape, weight = shape_of(input), self.weight
+        if not 0 < abs(self._kept_axes) < len(shape):
+            raise ValueError(
+                f"FC: num_flatten_dims={self._kept_axes} must split the input {input.shape} into "
+                "some axes to keep and some to flatten"
+            )
+        if dtype_of(input) != dtype_of(weight):
+            raise TypeError(
+                f"FC: the input is {dtype_of(input)} but the weight is {dtype_of(weight)}; "
+                "convert with astype"
+            )
+        features = math.prod(shape[self._kept_axes :])
+        if weight._deferred:
+            values = zeros([features, weight.shape[1]], weight.dtype)
+            weight._deferred(values)
+            weight.set_value(values)
+        if features != weight.shape[0]:
+            raise ValueError(
+                f"FC: the input {input.shape} flattens to {features} features, but the weight "
+                f"{weight.shape} was shaped for {weight.shape[0]}"
+            )
+        return self._activation(F.linear(input.flatten(self._kept_axes), weight, self.bias))
+
+    def extra_repr(self) -> str:
+        return f"size={self.weight.shape[1]}, act={self._act}"
+
+
+class Dropout(Layer):
+    """`functional.dropout`, which follows `train` and `eval`."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        inplace: bool = False,
+        axis: Ints | None = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(inplace, bool):
+            raise TypeError(f"inplace must be True or False, got {inplace!r}; pass axis by keyword")
+        self.p, self.inplace, self.axis, self.mode = number(p, "p", 0, 1), inplace, axis, mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.axis, self.training, self.inplace, self.mode)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class Dropout2D(Layer):
+    """`functional.dropout2d`, which follows `train` and `eval`."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__()
+        self.p, self.data_format = number(p, "p", 0, 1), data_format
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training, self.data_format)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class Flatten(Layer):
+    """Merges the axes from `start_axis` to `stop_axis`, inclusive."""
+
+    def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
+        super().__init__()
+        self.start_axis, self.stop_axis = start_axis, stop_axis
+
+    def forward(self, input: Tensor) -> Tensor:
+        return flatten(input, self.start_axis, self.stop_axis)
+
+
+class Identity(Layer):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input

@@ -1,0 +1,125 @@
+"""Layers that hold a sequence of layers or parameters."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import Parameter
+
+
+class _Series(Layer):
+    """Members in order, reached by position, slice or name."""
+
+    _registry = "_sub_layers"
+    _kind: type = Layer
+
+    @property
+    def _items(self) -> dict[str, Any]:
+        items: dict[str, Any] = vars(self)[self._registry]
+        return items
+
+    def _key(self, index: int | str) -> str:
+        if isinstance(index, str):
+            return index
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"index {index} is out of range for {len(self)} items")
+        return list(self._items)[index]
+
+    def _renumber(self, members: list[Any]) -> None:
+        self._items.clear()
+        self.extend(members)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items.values())
+
+    def __getitem__(self, index: int | str | slice) -> Any:
+        if isinstance(index, slice):
+            return self._like().extend(list(self)[index])
+        return self._items[self._key(index)]
+
+    def __setitem__(self, index: int | str, member: Any) -> None:
+        self._register(self._registry, self._key(index), member, self._kind)
+
+    def __delitem__(self, index: int | str | slice) -> None:
+        numbered = all(name.isdecimal() for name in self._items)
+        for name in list(self._items)[index] if isinstance(index, slice) else [self._key(index)]:
+            del self._items[name]
+        if numbered:
+            self._renumber(list(self))
+
+    def _like(self) -> _Series:
+        """An empty container for a slice. A user's subclass may need other arguments."""
+        return next(kind for kind in type(self).__mro__ if _Series in kind.__bases__)()  # type: ignore[no-any-return]
+
+    def append(self, member: Any) -> Self:
+        number = len(self)
+        while str(number) in self._items:
+            number += 1
+        self[str(number)] = member
+        return self
+
+    def extend(self, members: Iterable[Any]) -> Self:
+        for member in list(members):
+            self.append(member)
+        return self
+
+    def insert(self, index: int, member: Any) -> None:
+        """Members are numbered anew, unless some have names."""
+        position = operator.index(index)
+        items = list(self.append(member)._items.items())
+        items.insert(position, items.pop())
+        self._items.clear()
+        if all(name.isdecimal() for name, _ in items):
+            self.extend(member for _, member in items)
+        else:
+            self._items.update(items)
+
+
+class Sequential(_Series):
+    """Calls its layers in turn. Give it layers, (name, layer) pairs, or one dict of them."""
+
+    def __init__(self, *layers: Layer | tuple[str, Layer] | Mapping[str, Layer]) -> None:
+        super().__init__()
+        items: Any = layers
+        if len(layers) == 1 and isinstance(layers[0], Mapping):
+            items = layers[0].items()
+        for item in items:
+            if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+                self.add_sublayer(*item)
+            elif isinstance(item, Layer):
+                self.append(item)
+            else:
+                raise TypeError(
+                    f"Sequential takes layers or (name, layer) pairs, got {item!r:.80}; "
+                    "unpack a list with *"
+                )
+
+    def forward(self, input: Any) -> Any:
+        for layer in self:
+            input = layer(input)
+        return input
+
+
+class LayerList(_Series):
+    """A list whose layers belong to the model."""
+
+    def __init__(self, sublayers: Iterable[Layer | None] | None = None) -> None:
+        super().__init__()
+        self.extend(() if sublayers is None else sublayers)
+
+
+class ParameterList(_Series):
+    """A list whose parameters belong to the model."""
+
+    _registry = "_parameters"
+    _kind = Parameter
+
+    def __init__(self, parameters: Iterable[Parameter] | None = None) -> None:
+        super().__init__()
+        self.extend(() if parameters is None else parameters)

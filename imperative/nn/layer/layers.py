@@ -1,0 +1,327 @@
+"""Layer: the base class that owns parameters, buffers and other layers."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from imperative.core import dtypes, place
+from imperative.core.arguments import Ints
+from imperative.core.dispatch import dtype_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.graph import RemovableHandle
+from imperative.core.names import unique_name
+from imperative.core.tensor import Tensor
+from imperative.nn.initializer import Initializer
+from imperative.nn.parameter import AttrLike, Parameter, accepts_shape, create_parameter, take_over
+from imperative.ops.inplace import storable
+
+Member = TypeVar("Member")
+Sublayer = TypeVar("Sublayer", bound="Layer | None")
+
+_REGISTRIES = "_parameters", "_sub_layers", "_buffers"
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _distinct(members: Iterable[tuple[str, Member]]) -> Iterator[tuple[str, Member]]:
+    seen: set[int] = set()
+    for name, member in members:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member
+
+
+class Layer:
+    """Subclass it: call `super().__init__()`, assign layers and parameters, and define `forward`.
+
+    A plain tensor that is assigned as an attribute becomes a buffer that `state_dict` leaves out.
+    """
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
+        self._parameters: dict[str, Parameter | None] = {}
+        self._sub_layers: dict[str, Layer | None] = {}
+        self._buffers: dict[str, Tensor | None] = {}
+        self._saved_buffers: set[str] = set()
+        self._forward_pre_hooks: dict[object, Callable[..., Any]] = {}
+        self._forward_post_hooks: dict[object, Callable[..., Any]] = {}
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__)
+        self._full_name = unique_name(name_scope or words.lower())
+        self._dtype = dtypes.resolve(dtype).name
+        self.training = True
+
+    def full_name(self) -> str:
+        """Such as `linear_0`: the stem of its parameters' names."""
+        return self._full_name
+
+    # Calling
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        for hook in list(self._forward_pre_hooks.values()):
+            if (changed := hook(self, inputs)) is not None:
+                inputs = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*inputs, **kwargs)
+        for hook in list(self._forward_post_hooks.values()):
+            if (changed := hook(self, inputs, output)) is not None:
+                output = changed
+        return output
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs."""
+        return RemovableHandle(self._forward_pre_hooks, hook)
+
+    def register_forward_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(layer, inputs, output)` after `forward`. A result replaces the output."""
+        return RemovableHandle(self._forward_post_hooks, hook)
+
+    def train(self) -> Self:
+        """Put this layer and those in it into training mode."""
+        for layer in self.sublayers(include_self=True):
+            layer.training = True
+        return self
+
+    def eval(self) -> Self:
+        """Switch off dropout and use running statistics. Gradients are still recorded."""
+        for layer in self.sublayers(include_self=True):
+            layer.training = False
+        return self
+
+    # Adding members
+
+    def create_parameter(
+        self,
+        shape: Ints,
+        attr: AttrLike = None,
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Any:
+        """A parameter to assign to an attribute, or None if `attr` is False."""
+        if attr is False:
+            return None
+        dtype = self._dtype if dtype is None else dtype
+        return create_parameter(shape, dtype, self._full_name, attr, is_bias, default_initializer)
+
+    def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
+        self._register("_parameters", name, parameter, Parameter)
+        return parameter
+
+    def add_sublayer(self, name: str, sublayer: Sublayer) -> Sublayer:
+        self._register("_sub_layers", name, sublayer, Layer)
+        return sublayer
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
+        """Keep a tensor that is not trained. If `persistable`, it is part of `state_dict`."""
+        self._register("_buffers", name, tensor, Tensor)
+        (self._saved_buffers.add if persistable else self._saved_buffers.discard)(name)
+
+    def _register(self, registry: str, name: str, member: object, kind: type) -> None:
+        if registry not in vars(self):
+            raise ValueError(
+                f"{type(self).__name__}.__init__ must call super().__init__() to set {name!r}"
+            )
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a member's name must be a string that is not empty, got {name!r}")
+        if member is not None and not isinstance(member, kind):
+            raise TypeError(
+                f"{name!r} must be a {kind.__name__} or None, got {type(member).__name__}"
+                + ("; change a parameter's values with set_value" if kind is Parameter else "")
+            )
+        if name not in vars(self)[registry]:
+            self._forget(name)
+        vars(self)[registry][name] = member
+
+    def _forget(self, name: str) -> None:
+        for members in vars(self), self._parameters, self._sub_layers, self._buffers:
+            members.pop(name, None)
+        self._saved_buffers.discard(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = vars(self)
+        if isinstance(getattr(type(self), name, None), property):
+            object.__setattr__(self, name, value)
+        elif isinstance(value, Parameter) or name in own.get("_parameters", ()):
+            self.add_parameter(name, value)
+        elif isinstance(value, Layer) or name in own.get("_sub_layers", ()):
+            self.add_sublayer(name, value)
+        elif isinstance(value, Tensor) or name in own.get("_saved_buffers", ()):
+            self._register("_buffers", name, value, Tensor)
+        else:
+            own.get("_buffers", {}).pop(name, None)
+            object.__setattr__(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        own = vars(self)
+        for registry in _REGISTRIES:
+            if name in own.get(registry, ()):
+                return own[registry][name]
+        if "_parameters" not in own:
+            raise AttributeError(
+                f"{type(self).__name__} has no {name!r}; its __init__ must call super().__init__()"
+            )
+        return object.__getattribute__(self, name)  # for Python's message, or a property's own
+
+    def __delattr__(self, name: str) -> None:
+        getattr(self, name)
+        self._forget(name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._parameters, *self._sub_layers, *self._buffers]
+
+    # Listing members
+
+    def _walk(self, prefix: str, above: tuple[Layer, ...] = ()) -> Iterator[tuple[str, Layer]]:
+        """Every path to a layer, so a shared one comes more than once. Cycles are cut."""
+        yield prefix, self
+        above = (*above, self)
+        for name, layer in self._sub_layers.items():
+            if layer is not None and not any(layer is ancestor for ancestor in above):
+                yield from layer._walk(_join(prefix, name), above)
+
+    def _members(
+        self, registry: str, prefix: str, include_sublayers: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        members = (
+            (_join(path, name), member)
+            for path, layer in (self._walk(prefix) if include_sublayers else [(prefix, self)])
+            for name, member in vars(layer)[registry].items()
+            if member is not None
+        )
+        return _distinct(members) if remove_duplicate else members
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._members("_parameters", prefix, include_sublayers, remove_duplicate)
+
+    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._members("_buffers", prefix, include_sublayers, remove_duplicate)
+
+    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        return self._members("_sub_layers", "", include_sublayers=False, remove_duplicate=True)
+
+    def children(self) -> Iterator[Layer]:
+        return (layer for _, layer in self.named_children())
+
+    def named_sublayers(
+        self, prefix: str = "", include_self: bool = False, *, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Layer]]:
+        layers = (item for item in self._walk(prefix) if include_self or item[1] is not self)
+        return _distinct(layers) if remove_duplicate else layers
+
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """The layers in this one, at any depth."""
+        return [layer for _, layer in self.named_sublayers("", include_self)]
+
+    def apply(self, fn: Callable[[Layer], object]) -> Self:
+        """Call `fn` on each layer in this one, innermost first, and then on this one."""
+        for layer in self.children():
+            layer.apply(fn)
+        fn(self)
+        return self
+
+    # State
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        for parameter in self.parameters():
+            parameter.clear_gradient(set_to_zero)
+
+    def to(
+        self,
+        device: place.CPUPlace | str | None = None,
+        dtype: DTypeLike | None = None,
+        blocking: bool | None = None,
+    ) -> Self:
+        """Convert the floating-point parameters and buffers, in place."""
+        place.resolve(device)
+        if dtype is not None:
+            target = dtypes.resolve_float(dtype)
+            for tensor in *self.parameters(), *self.buffers():
+                if dtype_of(tensor).kind == "f" and dtype_of(tensor) != target:
+                    take_over(tensor, tensor.detach().astype(target))
+            for layer in self.sublayers(include_self=True):
+                layer._dtype = target.name
+        return self
+
+    def state_dict(
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+    ) -> dict[str, Tensor]:
+        """The parameters and persistable buffers by path. These are the tensors, not copies."""
+        state = {} if destination is None else destination
+        for path, layer in self._walk("") if include_sublayers else [("", self)]:
+            saved = [item for item in layer._buffers.items() if item[0] in layer._saved_buffers]
+            for name, tensor in *layer._parameters.items(), *saved:
+                if tensor is not None:
+                    state[structured_name_prefix + _join(path, name)] = tensor
+        return state
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Copy in tensors or arrays, keyed by path or else by parameter name.
+
+        Returns the missing and the unexpected keys, and warns of them. If a value does not fit,
+        nothing is changed.
+        """
+        own = self.state_dict()
+        if not use_structured_name:
+            own = {tensor.name: tensor for tensor in own.values()}
+        values = {}
+        for key in own.keys() & state_dict.keys():
+            if not accepts_shape(own[key], tuple(np.shape(state_dict[key]))):
+                raise ValueError(
+                    f"set_state_dict: {key!r} must have shape {own[key].shape}, got "
+                    f"{list(np.shape(state_dict[key]))}; nothing was loaded"
+                )
+            try:
+                values[key] = storable(state_dict[key], own[key])
+            except TypeError as error:
+                raise TypeError(f"set_state_dict: {key!r}: {error}; nothing was loaded") from None
+        for key, value in values.items():
+            own[key].set_value(value)
+        missing = [key for key in own if key not in state_dict]
+        unexpected = [key for key in state_dict if key not in own]
+        if missing or unexpected:
+            warnings.warn(
+                f"set_state_dict: missing keys {missing}, unexpected keys {unexpected}",
+                stacklevel=2,
+            )
+        return missing, unexpected
+
+    set_dict = load_dict = set_state_dict
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings to show between the brackets when the layer is printed."""
+        return ""
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        lines = [f"({name}): {layer!r}" for name, layer in self._sub_layers.items()]
+        inside = self.extra_repr()
+        if lines:
+            inside = "\n" + textwrap.indent("\n".join(filter(None, [inside, *lines])), "  ") + "\n"
+        return f"{type(self).__name__}({inside})"

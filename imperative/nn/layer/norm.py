@@ -1,0 +1,133 @@
+"""Batch normalization layers."""
+
+from imperative.core.arguments import integer, number, one_of
+from imperative.core.dispatch import shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.tensor import Tensor
+from imperative.nn.functional.activation import activation_named
+from imperative.nn.initializer import Constant
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import AttrLike, ParamAttr
+from imperative.ops.normalization import normalize_batch
+
+
+class _BatchNormBase(Layer):
+    """As in Paddle, the running `_mean` and `_variance` are parameters that are not trained."""
+
+    _ranks: tuple[int, ...] = (2, 3, 4, 5)
+    _formats: tuple[str, ...] = ("NCHW", "NHWC")
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._num_features = integer(num_features, "the number of channels", minimum=1)
+        self._momentum = number(momentum, "momentum", 0, 1)
+        self._epsilon = number(epsilon, "epsilon", low=0)
+        self._data_format = one_of(data_format, "data_format", self._formats)
+        self._use_global_stats = use_global_stats
+        self._act: str | None = None
+        shape, one = [num_features], Constant(1.0)
+        self.weight = self.create_parameter(shape, weight_attr, default_initializer=one)
+        self.bias = self.create_parameter(shape, bias_attr, is_bias=True)
+        self._mean, self._variance = (
+            self.create_parameter(shape, ParamAttr(initializer=Constant(start), trainable=False))
+            for start in (0.0, 1.0)
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(shape_of(input)) not in self._ranks:
+            raise ValueError(
+                f"{type(self).__name__}: the input must have "
+                f"{' or '.join(map(str, self._ranks))} axes, got {input.shape}"
+            )
+        frozen = not self.training if self._use_global_stats is None else self._use_global_stats
+        is_fused = self._act == "relu"
+        out = normalize_batch(
+            input,
+            (self._mean, self._variance),
+            self.weight,
+            self.bias,
+            own_moments=not frozen,
+            momentum=self._momentum,
+            epsilon=self._epsilon,
+            data_format=self._data_format,
+            relu=is_fused,
+        )
+        return out if is_fused else activation_named(self._act)(out)
+
+    def extra_repr(self) -> str:
+        settings = f"{self._num_features}, momentum={self._momentum}, epsilon={self._epsilon}"
+        return f"{settings}, act={self._act}" if self._act else settings
+
+
+class BatchNorm2D(_BatchNormBase):
+    """`functional.batch_norm` for images, which follows `train` and `eval`."""
+
+    _ranks = (4,)
+
+
+class BatchNorm1D(_BatchNormBase):
+    """`functional.batch_norm` for [N, C] or [N, C, L], which follows `train` and `eval`."""
+
+    _ranks = 2, 3
+    _formats = "NC", "NCL", "NLC"
+
+    def __init__(
+        self,
+        num_features: int,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCL",
+        use_global_stats: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            num_features, momentum, epsilon, weight_attr, bias_attr, data_format, use_global_stats
+        )
+
+
+class BatchNorm(_BatchNormBase):
+    """Batch normalization for 2 to 5 axes, then the activation `act`. "relu" costs no extra pass.
+
+    `is_test` starts the layer in evaluation mode. `use_global_stats` always uses the running
+    statistics, and `trainable_statistics` always the batch's.
+    """
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        dtype: DTypeLike | None = None,
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        activation_named(act)
+        frozen = True if use_global_stats else False if trainable_statistics else None
+        super().__init__(
+            num_channels, momentum, epsilon, param_attr, bias_attr, data_layout, frozen
+        )
+        self._act, self.training = act, not is_test
+        self._mean.name = moving_mean_name or self._mean.name
+        self._variance.name = moving_variance_name or self._variance.name
+        self.to(dtype=dtype)

@@ -1,0 +1,138 @@
+"""Parameters, and the attributes that say how to make and train one."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from imperative.core import dtypes
+from imperative.core.arguments import Ints, Shape, number
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.names import unique_name
+from imperative.core.storage import Storage
+from imperative.core.tensor import Tensor
+from imperative.nn.initializer import Constant, Initializer, XavierUniform
+from imperative.ops.creation import zeros
+from imperative.regularizer import L1Decay, L2Decay
+
+
+@dataclass
+class ParamAttr:
+    """How a layer makes one parameter.
+
+    `learning_rate` multiplies the optimizer's, and `regularizer` replaces its `weight_decay`.
+    Without `need_clip`, gradient clipping leaves the parameter out.
+    """
+
+    name: str | None = None
+    initializer: Initializer | None = None
+    learning_rate: float = 1.0
+    regularizer: L1Decay | L2Decay | None = None
+    trainable: bool = True
+    do_model_average: bool = True
+    need_clip: bool = True
+
+    def __post_init__(self) -> None:
+        self.learning_rate = number(self.learning_rate, "learning_rate")
+        if not isinstance(self.name, str | None):
+            raise TypeError(f"name must be a string, got {self.name!r}; try initializer=...")
+        if self.initializer is not None and not callable(self.initializer):
+            raise TypeError(f"initializer must be from nn.initializer, got {self.initializer!r}")
+        if not isinstance(self.regularizer, L1Decay | L2Decay | None):
+            raise TypeError(f"regularizer must be L1Decay or L2Decay, got {self.regularizer!r}")
+
+
+# False means no parameter at all; None and True mean the default.
+AttrLike: TypeAlias = ParamAttr | Initializer | L1Decay | L2Decay | str | bool | None
+
+
+def as_attr(attr: AttrLike) -> ParamAttr:
+    match attr:
+        case ParamAttr():
+            return attr
+        case None | True:
+            return ParamAttr()
+        case str():
+            return ParamAttr(name=attr)
+        case Initializer():
+            return ParamAttr(initializer=attr)
+        case L1Decay() | L2Decay():
+            return ParamAttr(regularizer=attr)
+    raise TypeError(f"expected a ParamAttr, an initializer or a name, got {attr!r}")
+
+
+class Parameter(Tensor):
+    """A tensor that a layer owns and an optimizer trains."""
+
+    persistable = True
+    # Set while the first size is unknown, and shown as 0: see `FC`.
+    _deferred: Initializer | None = None
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        super().__init__(data)
+        self.trainable = requires_grad
+        self.optimize_attr = {"learning_rate": 1.0}
+        self.regularizer: L1Decay | L2Decay | None = None
+        self.need_clip = True
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self.stop_gradient = not trainable
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+    def set_value(self, value: Any) -> None:
+        """Overwrite the values with a copy of `value`, outside the gradient graph."""
+        shape = tuple(np.shape(value))
+        if self._deferred and shape != shape_of(self) and accepts_shape(self, shape):
+            shaped = zeros(shape, dtype_of(self))
+            shaped.set_value(value)
+            take_over(self, shaped)
+            self._deferred = None
+        else:
+            super().set_value(value)
+
+
+def take_over(tensor: Tensor, fresh: Tensor) -> None:
+    """Give a tensor the memory of a fresh one, so that all who hold it see the change."""
+    tensor._data, tensor._storage, tensor._logical = fresh._data, Storage(), None
+    tensor.clear_gradient(set_to_zero=False)
+
+
+def accepts_shape(tensor: Tensor, shape: Shape) -> bool:
+    if isinstance(tensor, Parameter) and tensor._deferred:
+        return shape[1:] == shape_of(tensor)[1:]
+    return shape == shape_of(tensor)
+
+
+def new_parameter(shape: Ints, dtype: DTypeLike | None, attr: ParamAttr, stem: str) -> Parameter:
+    """Zeros, with all of `attr` applied but its initializer."""
+    parameter = Parameter(zeros(shape, dtype), attr.trainable)
+    parameter.name = attr.name or unique_name(stem)
+    parameter.optimize_attr["learning_rate"] = attr.learning_rate
+    parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
+    return parameter
+
+
+def create_parameter(
+    shape: Ints,
+    dtype: DTypeLike | None,
+    name: str | None = None,
+    attr: AttrLike = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    """Filled by the initializer in `attr`, or the default one, or else Xavier (0 for a bias)."""
+    settings = as_attr(attr)
+    stem = f"{name or unique_name('create_parameter')}.{'b' if is_bias else 'w'}"
+    parameter = new_parameter(shape, dtype, settings, stem)
+    starts_at_zero = is_bias or dtypes.resolve(dtype).kind != "f"
+    fallback = Constant(0) if starts_at_zero else XavierUniform()
+    (settings.initializer or default_initializer or fallback)(parameter)
+    return parameter

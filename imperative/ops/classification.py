@@ -1,0 +1,91 @@
+"""Softmax, and looking up class labels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from imperative.core.arguments import axis_of, integer
+from imperative.core.dispatch import apply, shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.ops.creation import ones
+from imperative.ops.manipulation import cast, with_shape
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class Softmax(Op):
+    @staticmethod
+    def infer(x: Spec, *, axis: int) -> Spec:
+        return Spec(x.shape, common_float(x))
+
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
+        return out * (dout - (dout * out).sum(axis, keepdim=True))
+
+
+class LogSoftmax(Softmax):
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
+        return dout - out.exp() * dout.sum(axis, keepdim=True)
+
+
+def _check_labels(label: Spec, rows: Spec) -> None:
+    if label.dtype.kind not in "iu":
+        raise refusal(TypeError, f"class labels must be integers, got {label.dtype}; use astype")
+    expect_shape(label, "the labels", rows.shape[:1])
+
+
+class PickClass(Op):
+    """out[i] = x[i, label[i]], or 0 where the label is ignored."""
+
+    @staticmethod
+    def infer(x: Spec, label: Spec, *, ignore_index: int | None) -> Spec:
+        _check_labels(label, x)
+        return Spec(label.shape, x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, label: Tensor, x_spec: Spec, ignore_index: int | None) -> Tensor:
+        return apply(PlaceClass, dout, label, classes=x_spec.shape[1], ignore_index=ignore_index)
+
+
+class PlaceClass(Op):
+    """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
+
+    @staticmethod
+    def infer(value: Spec, label: Spec, *, classes: int, ignore_index: int | None) -> Spec:
+        _check_labels(label, value)
+        return Spec((*label.shape, classes), value.dtype)
+
+    @staticmethod
+    def grad_value(dout: Tensor, label: Tensor, ignore_index: int | None) -> Tensor:
+        return apply(PickClass, dout, label, ignore_index=ignore_index)
+
+
+def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
+    axis = axis_of(axis, len(shape_of(x)))
+    x = x if dtype is None else cast(x, dtype)
+    return apply(op, x, axis=axis) if x.ndim else apply(op, x[None], axis=0)[0]
+
+
+def softmax(
+    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    return _along(Softmax, x, axis, dtype)
+
+
+def log_softmax(
+    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    return _along(LogSoftmax, x, axis, dtype)
+
+
+def one_hot(x: Tensor, num_classes: int, name: str | None = None) -> Tensor:
+    """float32, with a new last axis that is 1 at each label."""
+    shape, classes = shape_of(x), integer(num_classes, "num_classes", minimum=1)
+    rows = apply(
+        PlaceClass, ones([x.size], "float32"), x.flatten(), classes=classes, ignore_index=None
+    )
+    return with_shape(rows, (*shape, classes))

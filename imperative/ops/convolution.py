@@ -1,0 +1,197 @@
+"""2-D convolution. Its three passes are each other's gradients, to any order."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import kernels_cpu as kernels
+from imperative.core.arguments import (
+    Ints,
+    Padding,
+    PaddingLike,
+    Pair,
+    Shape,
+    integer,
+    is_channels_last,
+    padding_of,
+    pair,
+)
+from imperative.core.dispatch import apply, shape_of
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.views import as_root
+from imperative.ops.creation import arange
+from imperative.ops.indexing import index_select
+from imperative.ops.manipulation import Copy, permute
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+PADDING_MODES = "zeros", "reflect", "replicate", "circular"
+
+
+def _extent(weight_shape: Shape, dilation: Pair) -> Pair:
+    return (weight_shape[2] - 1) * dilation[0] + 1, (weight_shape[3] - 1) * dilation[1] + 1
+
+
+def _output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Shape:
+    if 0 in x[1:] or 0 in weight or x[1] % weight[1] or weight[0] % (x[1] // weight[1]):
+        raise refusal(
+            ValueError,
+            f"input {list(x)} and weight {list(weight)} do not fit: only the batch may be empty, "
+            "and the number of groups must divide both the channels and the filters",
+        )
+    extent = _extent(weight, dilation)
+    padded = x[2] + padding[0] + padding[1], x[3] + padding[2] + padding[3]
+    if extent[0] > padded[0] or extent[1] > padded[1]:
+        raise refusal(
+            ValueError,
+            f"the kernel spans {list(extent)}, more than the padded image's {list(padded)}; "
+            "use a larger image or more padding",
+        )
+    return x[0], weight[0], *((padded[i] - extent[i]) // stride[i] + 1 for i in (0, 1))
+
+
+class Conv2d(Op):
+    """The number of groups is the ratio of the channels of x and of weight."""
+
+    caches = "weight"
+
+    @staticmethod
+    def infer(x: Spec, weight: Spec, bias: Spec | None, **geometry: Any) -> Spec:
+        expect_shape(bias, "bias", weight.shape[:1])
+        return Spec(_output_shape(x.shape, weight.shape, **geometry), common_float(x, weight, bias))
+
+    @staticmethod
+    def grad_x(dout: Tensor, weight: Tensor, x_spec: Spec, **geometry: Any) -> Tensor:
+        return apply(Conv2dInputGrad, dout, weight, None, x_shape=x_spec.shape, **geometry)
+
+    @staticmethod
+    def grad_weight(dout: Tensor, x: Tensor, weight_spec: Spec, **geometry: Any) -> Tensor:
+        return apply(Conv2dWeightGrad, x, dout, weight_shape=weight_spec.shape, **geometry)
+
+    @staticmethod
+    def grad_bias(dout: Tensor) -> Tensor:
+        return dout.sum([0, 2, 3])
+
+
+class Conv2dInputGrad(Op):
+    """y has the shape of the convolution's output. This is also a transposed convolution."""
+
+    @staticmethod
+    def infer(y: Spec, weight: Spec, bias: Spec | None, *, x_shape: Shape, **geometry: Any) -> Spec:
+        expect_shape(y, "the output's gradient", _output_shape(x_shape, weight.shape, **geometry))
+        expect_shape(bias, "bias", x_shape[1:2])
+        return Spec(x_shape, common_float(y, weight, bias))
+
+    @staticmethod
+    def grad_y(dout: Tensor, weight: Tensor, x_shape: Shape, **geometry: Any) -> Tensor:
+        return apply(Conv2d, dout, weight, None, **geometry)
+
+    @staticmethod
+    def grad_weight(
+        dout: Tensor, y: Tensor, weight_spec: Spec, x_shape: Shape, **geometry: Any
+    ) -> Tensor:
+        return apply(Conv2dWeightGrad, dout, y, weight_shape=weight_spec.shape, **geometry)
+
+    grad_bias = Conv2d.grad_bias
+
+
+class Conv2dWeightGrad(Op):
+    """y has the shape of the convolution's output."""
+
+    @staticmethod
+    def infer(x: Spec, y: Spec, *, weight_shape: Shape, **geometry: Any) -> Spec:
+        expect_shape(y, "the output's gradient", _output_shape(x.shape, weight_shape, **geometry))
+        return Spec(weight_shape, common_float(x, y))
+
+    @staticmethod
+    def grad_x(
+        dout: Tensor, y: Tensor, x_spec: Spec, weight_shape: Shape, **geometry: Any
+    ) -> Tensor:
+        return apply(Conv2dInputGrad, y, dout, None, x_shape=x_spec.shape, **geometry)
+
+    @staticmethod
+    def grad_y(dout: Tensor, x: Tensor, weight_shape: Shape, **geometry: Any) -> Tensor:
+        return apply(Conv2d, x, dout, None, **geometry)
+
+
+def as_images(x: Tensor, data_format: str) -> Tensor:
+    """A batch of images as [N, C, H, W]."""
+    channels_last = is_channels_last(data_format)
+    if len(shape_of(x)) != 4:
+        raise refusal(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
+    return permute(x, (0, 3, 1, 2)) if channels_last else x
+
+
+def in_format(images: Tensor, data_format: str) -> Tensor:
+    """Undo `as_images`, for the fresh result of an op."""
+    return as_root(permute(images, (0, 2, 3, 1))) if is_channels_last(data_format) else images
+
+
+def in_weight_layout(weight: Tensor) -> Tensor:
+    """A copy that the kernels read, and write gradients for, without rearranging it."""
+    return apply(Copy, weight, order=kernels.WEIGHT_ORDER)
+
+
+def _pad_with_pixels(x: Tensor, padding: Padding, mode: str) -> Tensor:
+    for axis, (before, after) in (2, padding[:2]), (3, padding[2:]):
+        size = shape_of(x)[axis]
+        if mode == "reflect" and max(before, after) >= size:
+            raise refusal(ValueError, f"reflected padding {padding} must be under the size {size}")
+        position = arange(-before, size + after)
+        if mode == "reflect":
+            position = size - 1 - (size - 1 - position.abs()).abs()
+        x = index_select(
+            x, position % size if mode == "circular" else position.clip(0, size - 1), axis
+        )
+    return x
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: PaddingLike,
+    dilation: Ints,
+    groups: int,
+    data_format: str,
+    padding_mode: str,
+) -> Tensor:
+    """`conv2d` with one of the PADDING_MODES."""
+    images, weight_shape = as_images(x, data_format), shape_of(weight)
+    groups, shape = integer(groups, "groups", minimum=1), shape_of(images)
+    if len(weight_shape) != 4:
+        raise refusal(ValueError, f"weight must be [filters, C / groups, h, w], got {weight.shape}")
+    if weight_shape[1] * groups != shape[1]:
+        raise refusal(
+            ValueError,
+            f"the input {x.shape} has {shape[1]} channels, but weight {weight.shape} "
+            f"with groups={groups} expects {weight_shape[1] * groups}",
+        )
+    steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
+    sides = padding_of(padding, shape[2:], _extent(weight_shape, gaps), steps, images is not x)
+    if padding_mode != "zeros":
+        images, sides = _pad_with_pixels(images, sides, padding_mode), (0, 0, 0, 0)
+    out = apply(Conv2d, images, weight, bias, stride=steps, padding=sides, dilation=gaps)
+    return in_format(out, data_format)
+
+
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Correlate images with `weight`, which is [filters, channels / groups, height, width].
+
+    `padding` is "SAME", "VALID", one number, [down, across], [top, bottom, left, right], or a pair
+    for each axis of `x`.
+    """
+    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, "zeros")

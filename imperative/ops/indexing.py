@@ -1,0 +1,320 @@
+"""Reading and writing parts of a tensor, by NumPy's rules.
+
+Integers and slices make a view. Index tensors and masks then act on that view, with the axes that
+they address moved to the front, so the primitives need to know only that one case.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from imperative.core import dtypes, tensor
+from imperative.core.arguments import Shape, axis_of, integer
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit
+from imperative.core.views import ViewOp, as_root, make_view, write
+from imperative.ops.arithmetic import Operand, promote
+from imperative.ops.creation import arange, full, to_tensor, zeros
+from imperative.ops.manipulation import broadcast, permute, with_shape
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+# For each axis an integer or (start, stop, step); None adds an axis. Trailing axes may be left out.
+Index = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
+
+_ALL: Any = (None, None, None)
+
+
+class Subscript(ViewOp):
+    @staticmethod
+    def infer(x: Spec, *, index: Index) -> Spec:
+        shape, axis = [], 0
+        for entry in index:
+            if entry is None:
+                shape.append(1)
+                continue
+            size = x.shape[axis]
+            if isinstance(entry, tuple):
+                shape.append(len(range(size)[slice(*entry)]))
+            elif not -size <= entry < size:
+                raise refusal(
+                    IndexError,
+                    f"index {entry} is out of range for axis {axis} of {x}; "
+                    f"expected {-size} <= index < {size}",
+                )
+            axis += 1
+        return Spec((*shape, *x.shape[axis:]), x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x_spec: Spec, index: Index) -> Tensor:
+        nothing = broadcast(zeros([], x_spec.dtype), x_spec.shape)
+        return apply(ReplaceSlice, nothing, dout, index=index)
+
+    @staticmethod
+    def write_back(parent: Tensor, view: Tensor, index: Index) -> Any:
+        return ReplaceSlice, (parent, view), {"index": index}
+
+
+class ReplaceSlice(Op):
+    """A copy of x, with value in place of x[index]."""
+
+    @staticmethod
+    def infer(x: Spec, value: Spec, *, index: Index) -> Spec:
+        expect_to_fit(value, Subscript.infer(x, index=index).shape)
+        return Spec(x.shape, common_dtype(x, value))
+
+    @staticmethod
+    def grad_x(dout: Tensor, index: Index) -> Tensor:
+        return apply(ReplaceSlice, dout, zeros([], dtype_of(dout)), index=index)
+
+    @staticmethod
+    def grad_value(dout: Tensor, index: Index) -> Tensor:
+        return make_view(Subscript, dout, index=index)
+
+
+class Assign(Op):
+    writes = ("target",)
+
+    @staticmethod
+    def infer(target: Spec, value: Spec) -> Spec:
+        expect_to_fit(value, target.shape)
+        return Spec(target.shape, common_dtype(target, value))
+
+    @staticmethod
+    def grad_value(dout: Tensor) -> Tensor:
+        return dout
+
+
+class Take(Op):
+    """x[indices], where the indices address the leading axes."""
+
+    @staticmethod
+    def infer(x: Spec, *indices: Spec) -> Spec:
+        for index in indices:
+            if index.dtype.kind not in "iu":
+                raise refusal(IndexError, f"an index must hold integers, got {index}; use astype")
+        selected = broadcast_shape(*[index.shape for index in indices])
+        return Spec(selected + x.shape[len(indices) :], x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x_spec: Spec, indices: tuple[Tensor, ...]) -> Tensor:
+        return apply(ScatterAdd, dout, *indices, shape=x_spec.shape)
+
+
+class ScatterAdd(Op):
+    @staticmethod
+    def infer(value: Spec, *indices: Spec, shape: Shape) -> Spec:
+        expect_to_fit(value, Take.infer(Spec(shape, value.dtype), *indices).shape)
+        return Spec(shape, value.dtype)
+
+    @staticmethod
+    def grad_value(dout: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
+        return apply(Take, dout, *indices)
+
+
+class Put(Op):
+    """x[indices] = value. Of several values for one position, the last stays."""
+
+    writes = ("x",)
+
+    @staticmethod
+    def infer(x: Spec, value: Spec, *indices: Spec) -> Spec:
+        expect_to_fit(value, Take.infer(x, *indices).shape)
+        return Spec(x.shape, common_dtype(x, value))
+
+    @staticmethod
+    def grad_x(dout: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
+        return apply(Put, dout.clone(), zeros([], dtype_of(dout)), *indices)
+
+    @staticmethod
+    def grad_value(dout: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
+        # Repeat the write with numbered values, to see which of them were not overwritten.
+        selected = broadcast_shape(*map(shape_of, indices))
+        numbers = with_shape(arange(math.prod(selected)), selected)
+        owners = apply(Put, full(shape_of(dout)[: len(indices)], -1, "int64"), numbers, *indices)
+        stayed = apply(Take, owners, *indices) == numbers
+        stayed = with_shape(stayed, selected + (1,) * (dout.ndim - len(indices)))
+        return where(stayed, apply(Take, dout, *indices), 0)
+
+
+class Nonzero(Op):
+    @staticmethod
+    def infer(x: Spec) -> Spec:
+        return Spec((-1, x.ndim), dtypes.INT64)
+
+
+class Select(Op):
+    @staticmethod
+    def infer(condition: Spec, x: Spec, y: Spec) -> Spec:
+        if condition.dtype.kind != "b":
+            raise refusal(TypeError, f"the condition must be bool, got {condition}; use astype")
+        return Spec(broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y))
+
+    @staticmethod
+    def grad_x(dout: Tensor, condition: Tensor) -> Tensor:
+        return where(condition, dout, 0)
+
+    @staticmethod
+    def grad_y(dout: Tensor, condition: Tensor) -> Tensor:
+        return where(condition, 0, dout)
+
+
+def _plain(entry: Any) -> Any:
+    """One entry of a key as None, Ellipsis, a slice, an int or a Tensor."""
+    if entry is None or entry is ... or type(entry) in (int, slice):
+        return entry
+    if isinstance(entry, list | tuple | range | np.ndarray | np.generic | bool):
+        array = np.asarray(entry)
+        entry = to_tensor(array, None if array.size or array.dtype == bool else "int64")
+    if not isinstance(entry, tensor.Tensor) or dtype_of(entry).kind == "f":
+        shown = f"a tensor of {dtype_of(entry)}" if hasattr(entry, "_data") else repr(entry)
+        raise refusal(IndexError, f"cannot index with {shown}; use integers, slices or booleans")
+    return entry if entry.ndim or _is_mask(entry) else int(entry)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, tensor.Tensor) and dtype_of(entry).kind == "b"
+
+
+def _axes_used(entry: Any) -> int:
+    return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
+
+
+def _bounds(entry: slice) -> tuple[int | None, int | None, int | None]:
+    start, stop, step = (
+        None if bound is None else integer(bound, "a slice's bound")
+        for bound in (entry.start, entry.stop, entry.step)
+    )
+    if step == 0:
+        raise refusal(ValueError, "a slice's step must not be 0")
+    return start, stop, step
+
+
+class _Selection(NamedTuple):
+    view: Tensor  # what the slices leave, with the axes that `indices` address first
+    indices: list[Tensor]
+    position: int  # how many of the view's other axes precede the selected ones in the result
+
+    def orders(self) -> tuple[Shape, Shape]:
+        """From the axes that Take gives to those that the user expects, and back."""
+        count = max(index.ndim for index in self.indices)
+        rank, moved = self.view.ndim - len(self.indices) + count, self.position + count
+        return (
+            (*range(count, moved), *range(count), *range(moved, rank)),
+            (*range(self.position, moved), *range(self.position), *range(moved, rank)),
+        )
+
+
+def _select(x: Tensor, key: Any) -> _Selection:
+    shape = shape_of(x)
+    entries = [_plain(entry) for entry in (key if isinstance(key, tuple) else [key])]
+    used = sum(map(_axes_used, entries))
+    if used > len(shape):
+        raise refusal(IndexError, f"{used} indices are too many for shape {list(shape)}")
+    if sum(entry is ... for entry in entries) > 1:
+        raise refusal(IndexError, "an index may hold only one '...'")
+    index: list[Any] = []
+    by_axis: dict[int, Tensor] = {}  # for axes of the view
+    pointing: list[int] = []  # the entries that are integers or tensors
+    axis = rank = position = 0  # the next axis of x, and of the view
+    for number, entry in enumerate(entries):
+        if isinstance(entry, int | tensor.Tensor):
+            position = position if pointing else rank
+            pointing.append(number)
+        if _is_mask(entry):
+            if shape_of(entry) != shape[axis : axis + entry.ndim]:
+                raise refusal(
+                    IndexError,
+                    f"a mask of shape {entry.shape} does not fit {x.shape} at axis {axis}",
+                )
+            by_axis |= enumerate(nonzero(entry if entry.ndim else entry[None]).T, rank)
+            added = [_ALL] * entry.ndim or [None]
+        elif isinstance(entry, tensor.Tensor):
+            by_axis[rank], added = entry, [_ALL]
+        elif entry is ...:
+            added = [_ALL] * (len(shape) - used)
+        else:
+            added = [_bounds(entry) if isinstance(entry, slice) else entry]
+        index += added
+        axis += len(added) - added.count(None)
+        rank += 0 if isinstance(entry, int) else len(added)
+    view = make_view(Subscript, x, index=tuple(index))
+    if not by_axis:
+        return _Selection(view, [], 0)
+    view = permute(view, (*by_axis, *(i for i in range(view.ndim) if i not in by_axis)))
+    are_adjacent = pointing[-1] - pointing[0] < len(pointing)
+    return _Selection(view, list(by_axis.values()), position if are_adjacent else 0)
+
+
+def getitem(x: Tensor, key: Any) -> Tensor:
+    """`x[key]`: a view, or a copy if the key holds a list, an index tensor or a mask."""
+    selection = _select(x, key)
+    if not selection.indices:
+        return selection.view
+    taken = apply(Take, selection.view, *selection.indices)
+    return as_root(permute(taken, selection.orders()[0])) if selection.position else taken
+
+
+def _with_rank(value: Tensor, rank: int) -> Tensor:
+    """Add or remove leading axes of size 1, as far as that is possible."""
+    shape = (1,) * (rank - value.ndim) + shape_of(value)
+    while len(shape) > rank and shape[0] == 1:
+        shape = shape[1:]
+    return value if len(shape) == value.ndim else with_shape(value, shape)
+
+
+def setitem(x: Tensor, key: Any, value: Any) -> None:
+    """`x[key] = value`, converted to the dtype of `x`."""
+    selection, dtype = _select(x, key), dtype_of(x)
+    if isinstance(value, tensor.Tensor):
+        value = value.astype(dtype)
+    elif isinstance(value, int | float):
+        value = full([], value, dtype)
+    else:
+        value = to_tensor(value, dtype)
+    if not selection.indices:
+        write(Assign, selection.view, _with_rank(value, min(value.ndim, selection.view.ndim)))
+        return
+    order = selection.orders()[1]
+    value = _with_rank(value, len(order))
+    if value.ndim == len(order):
+        value = permute(value, order)
+    # The gradient needs the indices, and they may be x itself.
+    indices = [i.clone() if i._storage is x._storage else i for i in selection.indices]
+    write(Put, selection.view, value, *indices)
+
+
+def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    return make_view(Subscript, x, index=(*[_ALL] * axis, (start, stop, None)))
+
+
+def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
+    """A copy of the entries at `index` along one axis."""
+    if len(shape_of(index)) > 1 or dtype_of(index).kind not in "iu":
+        raise refusal(
+            ValueError, f"index must be a vector of integers, got {dtype_of(index)}{index.shape}"
+        )
+    selected = getitem(x, (*[slice(None)] * axis_of(axis, len(shape_of(x))), index))
+    return selected if index.ndim else selected.clone()
+
+
+def gather(x: Tensor, index: Tensor, axis: int | None = None, name: str | None = None) -> Tensor:
+    """As `index_select`, but `index` may also be a column."""
+    is_column = shape_of(index)[1:] == (1,)
+    return index_select(x, index.flatten() if is_column else index, axis or 0)
+
+
+def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
+    """A row of coordinates for each element that is not zero, or a vector for each axis."""
+    coordinates = apply(Nonzero, x)
+    return tuple(column.clone() for column in coordinates.T) if as_tuple else coordinates
+
+
+def where(condition: Tensor, x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere."""
+    return apply(Select, condition, *promote(x, y))

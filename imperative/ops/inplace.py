@@ -1,0 +1,92 @@
+"""Methods that change a tensor in place, and return it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imperative.core import tensor
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.modes import modes
+from imperative.core.views import write
+from imperative.ops import arithmetic
+from imperative.ops.arithmetic import Operand
+from imperative.ops.creation import to_tensor
+from imperative.ops.indexing import Assign
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+def storable(value: Any, x: Tensor) -> Tensor:
+    """`value` in the dtype of `x`, unless that would drop fractions."""
+    if not isinstance(value, tensor.Tensor):
+        value = to_tensor(np.asarray(value))
+    if dtype_of(value).kind == "f" and dtype_of(x).kind != "f":
+        raise refusal(
+            TypeError, f"cannot store {dtype_of(value)} in {dtype_of(x)}; convert with astype"
+        )
+    converted: Tensor = value.astype(dtype_of(x))
+    return converted
+
+
+def _expect_same_shape(value: Tensor, x: Tensor) -> Tensor:
+    if shape_of(value) != shape_of(x):
+        raise refusal(ValueError, f"the new value must have shape {x.shape}, got {value.shape}")
+    return value
+
+
+def set_value(x: Tensor, value: Any) -> None:
+    """Overwrite the values with a copy of `value`, outside the gradient graph."""
+    apply(Assign, x.detach(), _expect_same_shape(storable(value, x), x).detach())
+
+
+def _update(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
+    def before(value: Any) -> Any:
+        """The gradient may need a value that is about to be overwritten."""
+        overlaps = isinstance(value, tensor.Tensor) and value._storage is x._storage
+        return value.clone() if overlaps and modes.grad else value
+
+    result = function(before(x), *map(before, args))
+    write(Assign, x, _expect_same_shape(storable(result, x), x))
+    return x
+
+
+def fill_(x: Tensor, value: float) -> Tensor:
+    x[...] = value
+    return x
+
+
+def zero_(x: Tensor) -> Tensor:
+    return fill_(x, 0)
+
+
+def add_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return _update(arithmetic.add, x, y)
+
+
+def subtract_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return _update(arithmetic.subtract, x, y)
+
+
+def multiply_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return _update(arithmetic.multiply, x, y)
+
+
+def divide_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return _update(arithmetic.divide, x, y)
+
+
+def scale_(
+    x: Tensor, scale: Operand = 1.0, bias: float = 0.0, bias_after_scale: bool = True
+) -> Tensor:
+    return _update(arithmetic.scale, x, scale, bias, bias_after_scale)
+
+
+def clip_(
+    x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None
+) -> Tensor:
+    return _update(arithmetic.clip, x, min, max)

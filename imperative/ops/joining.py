@@ -1,0 +1,87 @@
+"""Joining tensors along an axis, and cutting them apart."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from imperative.core.arguments import Ints, axis_of, integer, integers
+from imperative.core.dispatch import apply, shape_of
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, common_dtype
+from imperative.ops.arithmetic import promoted_dtype
+from imperative.ops.indexing import narrow
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+def _pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [narrow(x, axis, start, stop) for start, stop in bounds]
+
+
+class Concat(Op):
+    @staticmethod
+    def infer(*parts: Spec, axis: int) -> Spec:
+        others = {(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
+        if len(others) > 1 or not parts[0].ndim:
+            shapes = ", ".join(str(list(part.shape)) for part in parts)
+            raise refusal(ValueError, f"shapes {shapes} must have axis {axis} and agree elsewhere")
+        ((_, before, after),) = others
+        return Spec(
+            (*before, sum(part.shape[axis] for part in parts), *after), common_dtype(*parts)
+        )
+
+    @staticmethod
+    def grad(dout: Tensor, parts_spec: tuple[Spec, ...], axis: int) -> list[Tensor]:
+        return _pieces(dout, axis, [part.shape[axis] for part in parts_spec])
+
+
+def _first_rank(x: Sequence[Tensor]) -> int:
+    if len(x) == 0:
+        raise refusal(ValueError, "needs at least one tensor, got none")
+    return len(shape_of(x[0]))
+
+
+def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """Join along an existing axis."""
+    axis = axis_of(axis, _first_rank(x))
+    dtype = promoted_dtype(list(x))
+    return apply(Concat, *[part.astype(dtype) for part in x], axis=axis)
+
+
+def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+    """Join along a new axis."""
+    axis = axis_of(axis, _first_rank(x) + 1)
+    if len(set(map(shape_of, x))) > 1:
+        raise refusal(ValueError, f"shapes must be equal, got {[part.shape for part in x]}")
+    return concat([part.unsqueeze(axis) for part in x], axis)
+
+
+def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """Copies of some equal parts, or of parts with the given sizes, one of which may be -1."""
+    shape = shape_of(x)
+    if not shape:
+        raise refusal(ValueError, "cannot split a 0-D tensor; give it an axis first")
+    axis = axis_of(axis, len(shape))
+    if isinstance(num_or_sections, list | tuple):
+        given = integers(num_or_sections, "a section", minimum=-1)
+        rest = shape[axis] - sum(given) - 1
+        sizes = [rest if size == -1 else size for size in given]
+        is_valid = given.count(-1) <= 1 and min(sizes, default=0) >= 0
+    else:
+        count = integer(num_or_sections, "the number of parts", minimum=1)
+        sizes, is_valid = [shape[axis] // count] * count, True
+    if not is_valid or sum(sizes) != shape[axis]:
+        raise refusal(
+            ValueError,
+            f"cannot split size {shape[axis]} into {num_or_sections}; give a number that "
+            "divides it, or sizes that add up to it",
+        )
+    return [piece.clone() for piece in _pieces(x, axis, sizes)]
+
+
+def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    return split(x, chunks, axis)

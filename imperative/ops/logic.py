@@ -1,0 +1,146 @@
+"""Comparisons and boolean logic. None has a gradient."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from imperative.core.dispatch import apply, shape_of
+from imperative.core.dtypes import BOOL
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec
+from imperative.ops.arithmetic import Binary, Operand, promote
+from imperative.ops.creation import full
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class Comparison(Op):
+    @staticmethod
+    def infer(x: Spec, y: Spec) -> Spec:
+        return Spec(Binary.infer(x, y).shape, BOOL)
+
+
+class Equal(Comparison):
+    pass
+
+
+class NotEqual(Comparison):
+    pass
+
+
+class LessThan(Comparison):
+    pass
+
+
+class LessEqual(Comparison):
+    pass
+
+
+class BitwiseNot(Op):
+    @staticmethod
+    def infer(x: Spec) -> Spec:
+        if x.dtype.kind == "f":
+            raise refusal(TypeError, f"expected booleans or integers, got {x}; convert with astype")
+        return x
+
+
+class Bitwise(Op):
+    @staticmethod
+    def infer(x: Spec, y: Spec) -> Spec:
+        return BitwiseNot.infer(Binary.infer(x, y))
+
+
+class BitwiseAnd(Bitwise):
+    pass
+
+
+class BitwiseOr(Bitwise):
+    pass
+
+
+class BitwiseXor(Bitwise):
+    pass
+
+
+def equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(Equal, *promote(x, y))
+
+
+def not_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(NotEqual, *promote(x, y))
+
+
+def less_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(LessThan, *promote(x, y))
+
+
+def less_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(LessEqual, *promote(x, y))
+
+
+def greater_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(LessThan, *promote(y, x))
+
+
+def greater_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(LessEqual, *promote(y, x))
+
+
+def bitwise_and(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(BitwiseAnd, *promote(x, y))
+
+
+def bitwise_or(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(BitwiseOr, *promote(x, y))
+
+
+def bitwise_xor(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    return apply(BitwiseXor, *promote(x, y))
+
+
+def bitwise_not(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(BitwiseNot, x)
+
+
+def logical_and(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+    return not_equal(x, 0) & not_equal(y, 0)
+
+
+def logical_or(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+    return not_equal(x, 0) | not_equal(y, 0)
+
+
+def logical_not(x: Tensor, *, name: str | None = None) -> Tensor:
+    return equal(x, 0)
+
+
+def isnan(x: Tensor, name: str | None = None) -> Tensor:
+    return not_equal(x, x)
+
+
+def isinf(x: Tensor, name: str | None = None) -> Tensor:
+    return equal(x, math.inf) | equal(x, -math.inf)
+
+
+def isfinite(x: Tensor, name: str | None = None) -> Tensor:
+    return less_than(x, math.inf) & greater_than(x, -math.inf)
+
+
+def allclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Whether `|x - y| <= atol + rtol * |y|` everywhere."""
+    close = equal(x, y) | (isfinite(y) & ((x - y).abs() <= atol + rtol * y.abs()))
+    return (close | (isnan(x) & isnan(y)) if equal_nan else close).all()
+
+
+def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Whether the shapes and all the values are the same."""
+    return equal(x, y).all() if shape_of(x) == shape_of(y) else full([], False)

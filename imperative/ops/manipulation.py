@@ -1,0 +1,184 @@
+"""Changing the shape, dtype or layout of a tensor, but not its values."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import kernels_cpu as kernels
+from imperative.core import dtypes
+from imperative.core.arguments import Ints, Shape, axes_of, axis_of, integers
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike, NumpyDType
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, expect_to_fit
+from imperative.core.views import ViewOp, logical_layout, make_view
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class Copy(Op):
+    """`order` lists the axes from outermost to innermost in memory; None keeps the layout."""
+
+    @staticmethod
+    def infer(x: Spec, *, order: Shape | None) -> Spec:
+        return x
+
+    @staticmethod
+    def grad_x(dout: Tensor) -> Tensor:
+        return dout
+
+
+class Cast(Op):
+    @staticmethod
+    def infer(x: Spec, *, dtype: NumpyDType) -> Spec:
+        return Spec(x.shape, dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
+        return cast(dout, x_spec.dtype)
+
+
+class Reshape(ViewOp):
+    @staticmethod
+    def infer(x: Spec, *, shape: Shape) -> Spec:
+        return Spec(shape, x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
+        return with_shape(dout, x_spec.shape)
+
+    @staticmethod
+    def write_back(parent: Tensor, view: Tensor, shape: Shape) -> Any:
+        return Reshape, (view,), {"shape": shape_of(parent)}
+
+
+def _inverse(order: Shape) -> Shape:
+    return tuple(map(order.index, range(len(order))))
+
+
+class Transpose(ViewOp):
+    @staticmethod
+    def infer(x: Spec, *, order: Shape) -> Spec:
+        if sorted(order) != list(range(x.ndim)):
+            raise refusal(ValueError, f"perm {list(order)} must name each axis of {x} once")
+        return Spec(tuple(x.shape[axis] for axis in order), x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, order: Shape) -> Tensor:
+        return permute(dout, _inverse(order))
+
+    @staticmethod
+    def write_back(parent: Tensor, view: Tensor, order: Shape) -> Any:
+        return Transpose, (view,), {"order": _inverse(order)}
+
+
+class Broadcast(ViewOp):
+    """A view whose elements overlap. It cannot be written, so users only ever get a copy."""
+
+    @staticmethod
+    def infer(x: Spec, *, shape: Shape) -> Spec:
+        expect_to_fit(x, shape)
+        return Spec(shape, x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor) -> Tensor:
+        return dout
+
+
+def with_shape(x: Tensor, shape: Shape) -> Tensor:
+    """`reshape`, where each size means itself."""
+    if math.prod(shape) != math.prod(shape_of(x)):
+        raise refusal(
+            ValueError,
+            f"cannot give {x.shape} ({x.size} elements) the shape {list(shape)}; "
+            "the number of elements must stay the same",
+        )
+    if x._logical is not None and not kernels.can_view(logical_layout(x), shape):
+        x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
+    return make_view(Reshape, x, copied=not kernels.can_view(x._data, shape), shape=shape)
+
+
+def permute(x: Tensor, order: Shape) -> Tensor:
+    """`transpose`, for axes that are known to be plain integers from 0."""
+    return make_view(Transpose, x, order=order)
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    return x if shape_of(x) == shape else make_view(Broadcast, x, shape=shape)
+
+
+def clone(x: Tensor, name: str | None = None) -> Tensor:
+    """A copy, through which gradients flow."""
+    return apply(Copy, x, order=None)
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """A copy with another dtype, or `x` itself if it has that one."""
+    resolved = dtypes.resolve(dtype)
+    return x if resolved == dtype_of(x) else apply(Cast, x, dtype=resolved)
+
+
+def reshape(x: Tensor, shape: Ints, name: str | None = None) -> Tensor:
+    """A view where Paddle gives one. A size of 0 is copied from `x`, and one -1 is worked out."""
+    old, sizes = shape_of(x), integers(shape, "a size in shape", minimum=-1)
+    if 0 in sizes and (0 not in old or -1 in sizes):
+        sizes = tuple(old[i] if not n and i < len(old) else n for i, n in enumerate(sizes))
+    if -1 in sizes:
+        known = -math.prod(sizes)
+        if sizes.count(-1) > 1 or known == 0 or x.size % known:
+            raise refusal(
+                ValueError,
+                f"cannot give {x.shape} ({x.size} elements) the shape {list(sizes)}; one size "
+                "may be -1, and the others must divide the number of elements",
+            )
+        sizes = tuple([x.size // known if n == -1 else n for n in sizes])
+    return with_shape(x, sizes)
+
+
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+    """Merge the axes from `start_axis` to `stop_axis`, inclusive."""
+    shape = shape_of(x)
+    start = axis_of(start_axis, len(shape), "start_axis")
+    stop = axis_of(stop_axis, len(shape), "stop_axis") + 1
+    if start >= stop:
+        raise refusal(ValueError, f"start_axis {start_axis} must not follow stop_axis {stop_axis}")
+    return with_shape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+
+
+def squeeze(x: Tensor, axis: Ints | None = None, name: str | None = None) -> Tensor:
+    """Remove those of the given axes, or of all axes, that have size 1."""
+    shape = shape_of(x)
+    axes = axes_of(axis, len(shape))
+    return with_shape(x, tuple([n for i, n in enumerate(shape) if n != 1 or i not in axes]))
+
+
+def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+    """Insert axes of size 1, one after another."""
+    shape = list(shape_of(x))
+    for position in integers(axis, "axis"):
+        shape.insert(axis_of(position, len(shape) + 1), 1)
+    return with_shape(x, tuple(shape))
+
+
+def transpose(x: Tensor, perm: Ints, name: str | None = None) -> Tensor:
+    """A view whose axis i is axis `perm[i]` of `x`."""
+    rank = len(shape_of(x))
+    return permute(x, tuple([axis_of(axis, rank) for axis in integers(perm, "perm")]))
+
+
+def expand(x: Tensor, shape: Ints, name: str | None = None) -> Tensor:
+    """A copy broadcast to `shape`, in which -1 keeps a size."""
+    old, sizes = shape_of(x), integers(shape, "a size in shape", minimum=-1)
+    added = len(sizes) - len(old)
+    if added < 0 or -1 in sizes[:added]:
+        raise refusal(
+            ValueError, f"shape {list(sizes)} must cover each axis of {x.shape}, and size new ones"
+        )
+    target = tuple([old[i - added] if n == -1 else n for i, n in enumerate(sizes)])
+    return clone(broadcast(x, target))
+
+
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    return expand(x, shape_of(y))

@@ -1,0 +1,220 @@
+"""Batch normalization. The ops take channels on axis 1."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from imperative.core.arguments import number, one_of
+from imperative.core.dispatch import apply, apply_all, describe, shape_of
+from imperative.core.errors import refusal
+from imperative.core.modes import modes
+from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.views import as_root
+from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.unary import ReluGrad
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+Grads = tuple["Tensor | None", ...]
+
+_CHANNELS_FIRST = "NC", "NCL", "NCHW", "NCDHW"
+_CHANNELS_LAST = "NLC", "NHWC", "NDHWC"
+
+
+def _per_channel(x: Spec, **vectors: Spec | None) -> Spec:
+    for name, vector in vectors.items():
+        if vector is not None and vector.shape != x.shape[1:2]:
+            raise refusal(
+                ValueError,
+                f"the input has {x.shape[1]} channels, but {name} has shape {list(vector.shape)}",
+            )
+    return Spec(x.shape[1:2], common_float(x, *vectors.values()))
+
+
+class Moments(Op):
+    """The mean and biased variance of each channel. BatchNormOwnMoments has their gradient."""
+
+    outputs = "mean", "variance"
+
+    @staticmethod
+    def infer(x: Spec) -> tuple[Spec, Spec]:
+        if 0 in x.shape:
+            raise refusal(ValueError, f"{x} is empty, so it has no mean")
+        return _per_channel(x), _per_channel(x)
+
+
+class MovingAverage(Op):
+    writes = ("average",)
+
+    @staticmethod
+    def infer(average: Spec, value: Spec, *, momentum: float) -> Spec:
+        expect_shape(value, "the batch's statistic", average.shape)
+        return Spec(average.shape, common_float(average, value))
+
+
+def _composed_grads(
+    dout: Tensor, inputs: tuple[Any, ...], own_moments: bool, epsilon: float, relu: bool
+) -> Grads:
+    """The gradients in ordinary ops, which can be differentiated again."""
+    x, axes = inputs[0], [0, *range(2, inputs[0].ndim)]
+    mean, variance, weight, bias = (
+        default if vector is None else with_shape(vector, shape_of(vector) + (1,) * (x.ndim - 2))
+        for vector, default in zip(inputs[1:], (0, 1, 1, 0), strict=True)
+    )
+    if own_moments:
+        mean, variance = x.mean(axes, keepdim=True), x.var(axes, unbiased=False, keepdim=True)
+    inverse = (variance + epsilon) ** -0.5
+    normal = (x - mean) * inverse
+    grad = centred = apply(ReluGrad, dout, normal * weight + bias) if relu else dout
+    if own_moments:
+        centred = grad - grad.mean(axes, True) - normal * (grad * normal).mean(axes, True)
+    return centred * (inverse * weight), None, None, (grad * normal).sum(axes), grad.sum(axes)
+
+
+def _grads(
+    dout: Tensor, inputs: tuple[Any, ...], wanted: tuple[bool, ...], own_moments: bool, **how: Any
+) -> Grads:
+    if modes.grad:
+        return _composed_grads(dout, inputs, own_moments, **how)
+    none: Grads = None, None
+    sums, x_grad = none, None
+    if own_moments or wanted[3] or wanted[4]:
+        sums = apply_all(BatchNormParameterGrads, (dout, *inputs), how)
+    if wanted[0]:
+        x_grad = apply(BatchNormInputGrad, dout, *inputs, *(sums if own_moments else none), **how)
+    return x_grad, *none, *sums
+
+
+class BatchNorm(Op):
+    """(x - mean) / sqrt(variance + epsilon) * weight + bias, through a ReLU if asked."""
+
+    @staticmethod
+    def infer(
+        x: Spec, mean: Spec, variance: Spec, weight: Spec | None, bias: Spec | None, **_: Any
+    ) -> Spec:
+        _per_channel(x, mean=mean, variance=variance, weight=weight, bias=bias)
+        return x
+
+    @staticmethod
+    def grad(
+        dout: Tensor,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        wanted: tuple[bool, ...],
+        **how: Any,
+    ) -> Grads:
+        return _grads(dout, (x, mean, variance, weight, bias), wanted, own_moments=False, **how)
+
+
+class BatchNormOwnMoments(BatchNorm):
+    """For a mean and variance that are the Moments of x: the gradient of x includes theirs."""
+
+    kernel = "batch_norm"
+
+    @staticmethod
+    def grad(
+        dout: Tensor,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        wanted: tuple[bool, ...],
+        **how: Any,
+    ) -> Grads:
+        return _grads(dout, (x, mean, variance, weight, bias), wanted, own_moments=True, **how)
+
+
+class BatchNormInputGrad(Op):
+    """Takes the output's gradient, BatchNorm's inputs, and the two parameter gradients or None."""
+
+    @staticmethod
+    def infer(y: Spec, x: Spec, *vectors: Spec | None, **_: Any) -> Spec:
+        expect_shape(y, "the output's gradient", x.shape)
+        _per_channel(x, **{f"input {i}": vector for i, vector in enumerate(vectors, 2)})
+        return Spec(x.shape, common_float(y, x))
+
+
+class BatchNormParameterGrads(Op):
+    """Takes the output's gradient and BatchNorm's inputs."""
+
+    outputs = "weight_grad", "bias_grad"
+
+    @staticmethod
+    def infer(y: Spec, x: Spec, *vectors: Spec | None, **_: Any) -> tuple[Spec, Spec]:
+        vector = _per_channel(BatchNormInputGrad.infer(y, x, *vectors))
+        return vector, vector
+
+
+def normalize_batch(
+    x: Tensor,
+    running: tuple[Tensor, Tensor],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    *,
+    own_moments: bool,
+    momentum: float,
+    epsilon: float,
+    data_format: str,
+    relu: bool,
+) -> Tensor:
+    """With `own_moments`, use the batch's statistics and move the running ones towards them."""
+    rank = len(shape_of(x))
+    if rank < 2:
+        raise refusal(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
+    channels_last = one_of(data_format, "data_format", _CHANNELS_FIRST + _CHANNELS_LAST)[1] != "C"
+    if channels_last:
+        x = permute(x, (0, rank - 1, *range(1, rank - 1)))
+    how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
+    if own_moments and x.size:
+        momentum = number(momentum, "momentum", 0, 1)
+        if any(
+            shape_of(vector) != shape_of(x)[1:2] or vector.dtype != x.dtype for vector in running
+        ):
+            describe(
+                BatchNorm, (x, *running, weight, bias), how
+            )  # raises before anything is written
+        moments = apply_all(Moments, (x,), {})
+        out = apply(BatchNormOwnMoments, x, *moments, weight, bias, **how)
+        for average, value in zip(running, moments, strict=True):
+            apply(MovingAverage, average, value, momentum=momentum)
+    else:
+        # Training may change the running statistics before this call's gradient reads them.
+        fixed = [vector.detach().clone() for vector in running] if modes.grad else running
+        out = apply(BatchNorm, x, *fixed, weight, bias, **how)
+    return as_root(permute(out, (0, *range(2, rank), 1))) if channels_last else out
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normalize each channel, by the batch's statistics in training and the running ones otherwise.
+
+    `use_global_stats`, if given, decides that instead. Using the batch's statistics also sets each
+    running one to `momentum * running + (1 - momentum) * batch`, with the biased variance.
+    """
+    return normalize_batch(
+        x,
+        (running_mean, running_var),
+        weight,
+        bias,
+        own_moments=training if use_global_stats is None else not use_global_stats,
+        momentum=momentum,
+        epsilon=epsilon,
+        data_format=data_format,
+        relu=False,
+    )

@@ -1,0 +1,188 @@
+"""Reductions. An `axis` of None means all of them."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import TYPE_CHECKING
+
+from imperative.core import dtypes
+from imperative.core.arguments import Ints, Shape, axes_of, axis_of, one_of
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec
+from imperative.ops.arithmetic import as_float
+from imperative.ops.manipulation import broadcast, cast, with_shape
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+def _reduced(shape: Shape, axes: Shape, keepdim: bool) -> Shape:
+    return tuple([1 if i in axes else n for i, n in enumerate(shape) if keepdim or i not in axes])
+
+
+def _with_axes(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
+    """Make a result broadcast against the tensor that it came from."""
+    if reduced.ndim in (0, len(shape)):
+        return reduced
+    return with_shape(reduced, _reduced(shape, axes, keepdim=True))
+
+
+class ReduceSum(Op):
+    @staticmethod
+    def infer(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
+        return Spec(_reduced(x.shape, axes, keepdim), x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x_spec: Spec, axes: Shape) -> Tensor:
+        return broadcast(_with_axes(dout, x_spec.shape, axes), x_spec.shape)
+
+
+class Extreme(Op):
+    @staticmethod
+    def infer(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
+        if 0 in [x.shape[axis] for axis in axes]:
+            raise refusal(ValueError, f"axes {list(axes)} of {x} must hold at least one element")
+        return Spec(_reduced(x.shape, axes, keepdim), x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
+        shape = shape_of(x)
+        chosen = cast(x == _with_axes(out, shape, axes), dtype_of(x))
+        ties = apply(ReduceSum, chosen, axes=axes, keepdim=True)
+        return chosen * (_with_axes(dout, shape, axes) / ties)
+
+
+class ReduceMax(Extreme):
+    pass
+
+
+class ReduceMin(Extreme):
+    pass
+
+
+class ArgExtreme(Op):
+    @staticmethod
+    def infer(x: Spec, *, axis: int, keepdim: bool, largest: bool) -> Spec:
+        return Spec(Extreme.infer(x, axes=(axis,), keepdim=keepdim).shape, dtypes.INT64)
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo a broadcast from `shape`."""
+    added = x.ndim - len(shape)
+    stretched = [added + i for i, size in enumerate(shape) if size == 1]
+    if not stretched:
+        return apply(ReduceSum, x, axes=tuple(range(added)), keepdim=False)
+    total = apply(ReduceSum, x, axes=(*range(added), *stretched), keepdim=True)
+    return with_shape(total, shape) if added else total
+
+
+def _reduce(op: type[Op], x: Tensor, axis: Ints | None, keepdim: bool) -> Tensor:
+    return apply(op, x, axes=axes_of(axis, len(shape_of(x))), keepdim=bool(keepdim))
+
+
+def _count(x: Tensor, axis: Ints | None) -> int:
+    shape = shape_of(x)
+    return math.prod([shape[i] for i in axes_of(axis, len(shape))])
+
+
+def sum(
+    x: Tensor,
+    axis: Ints | None = None,
+    dtype: DTypeLike | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Booleans and integers add up as int64, unless `dtype` says otherwise."""
+    if dtype is not None or dtype_of(x).kind != "f":
+        x = cast(x, dtypes.resolve(dtype, dtypes.INT64))
+    return _reduce(ReduceSum, x, axis, keepdim)
+
+
+def mean(
+    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    return _reduce(ReduceSum, as_float(x), axis, keepdim) / _count(x, axis)
+
+
+def var(
+    x: Tensor,
+    axis: Ints | None = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    squares = (x - mean(x, axis, keepdim=True)).square()
+    return sum(squares, axis, keepdim=keepdim) / builtins.max(_count(x, axis) - bool(unbiased), 0)
+
+
+def std(
+    x: Tensor,
+    axis: Ints | None = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    return var(x, axis, unbiased, keepdim).sqrt()
+
+
+def max(
+    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """NaN wins. Equal maxima share the gradient."""
+    return _reduce(ReduceMax, x, axis, keepdim)
+
+
+def min(
+    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """NaN wins. Equal minima share the gradient."""
+    return _reduce(ReduceMin, x, axis, keepdim)
+
+
+def any(
+    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    return sum(cast(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
+
+
+def all(
+    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    return ~any(~cast(x, dtypes.BOOL), axis, keepdim)
+
+
+def _position(
+    x: Tensor, axis: int | None, keepdim: bool, dtype: DTypeLike, largest: bool
+) -> Tensor:
+    rank = len(shape_of(x))
+    one_of(dtypes.resolve(dtype).name, "dtype", ("int32", "int64"))
+    along = 0 if axis is None else axis_of(axis, rank)
+    if axis is None or not rank:
+        found = apply(ArgExtreme, x.flatten(), axis=0, keepdim=False, largest=largest)
+        return cast(with_shape(found, (1,) * rank) if keepdim else found, dtype)
+    return cast(apply(ArgExtreme, x, axis=along, keepdim=bool(keepdim), largest=largest), dtype)
+
+
+def argmax(
+    x: Tensor,
+    axis: int | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
+) -> Tensor:
+    """The position of the first maximum, in the flattened tensor if `axis` is None."""
+    return _position(x, axis, keepdim, dtype, largest=True)
+
+
+def argmin(
+    x: Tensor,
+    axis: int | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
+) -> Tensor:
+    """The position of the first minimum, in the flattened tensor if `axis` is None."""
+    return _position(x, axis, keepdim, dtype, largest=False)

@@ -1,0 +1,144 @@
+"""Random tensors. A draw is an op that advances a generator's state."""
+
+from __future__ import annotations
+
+import functools
+import math
+import secrets
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imperative.core import dtypes, tensor
+from imperative.core.arguments import Ints, Shape, integer, integers, number
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike, NumpyDType
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, broadcast_shape
+from imperative.ops.arithmetic import promote
+from imperative.ops.creation import to_tensor
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class Draw(Op):
+    """`state` is int64 [seed, draws so far]."""
+
+    writes = ("state",)
+
+    @staticmethod
+    def infer(state: Spec, *, shape: Shape, dtype: NumpyDType, **_: Any) -> Spec:
+        return Spec(shape, dtype)
+
+
+class Uniform(Draw):
+    pass
+
+
+class Normal(Draw):
+    pass
+
+
+class TruncatedNormal(Draw):
+    pass
+
+
+class DropoutMask(Draw):
+    pass
+
+
+class Randint(Draw):
+    pass
+
+
+class Randperm(Op):
+    writes = ("state",)
+
+    @staticmethod
+    def infer(state: Spec, *, count: int) -> Spec:
+        return Spec((count,), dtypes.INT64)
+
+
+def _new_state(seed: int) -> Tensor:
+    return to_tensor(np.array([integer(seed, "seed") % 2**64, 0], np.uint64).view(np.int64))
+
+
+@functools.cache
+def _state() -> Tensor:
+    return _new_state(secrets.randbits(64))
+
+
+def seed(seed: int) -> None:
+    """Make initial weights, dropout, shuffling and random tensors repeatable."""
+    _state().set_value(_new_state(seed))
+
+
+def draw(
+    op: type[Draw], shape: Ints, dtype: DTypeLike | None, state: Tensor | None = None, **how: float
+) -> Tensor:
+    sizes, state = integers(shape, "shape", minimum=0), _state() if state is None else state
+    return apply(op, state, shape=sizes, dtype=dtypes.resolve_float(dtype), **how)
+
+
+def uniform(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    min: float = 0.0,
+    max: float = 1.0,
+    seed: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """From [min, max). A `seed` other than 0 gives the same values every time."""
+    low, high = number(min, "min"), number(max, "max")
+    if not 0 <= high - low < math.inf:
+        raise refusal(ValueError, f"needs finite bounds with min <= max, got {min} and {max}")
+    return draw(Uniform, shape, dtype, _new_state(seed) if seed else None, low=low, high=high)
+
+
+def rand(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Uniform on [0, 1)."""
+    return uniform(shape, dtype, 0.0, 1.0)
+
+
+def randn(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Standard normal."""
+    return draw(Normal, shape, dtype, mean=0.0, std=1.0)
+
+
+def normal(
+    mean: float | Tensor = 0.0,
+    std: float | Tensor = 1.0,
+    shape: Ints | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """If `mean` or `std` is a tensor, the result has their shape."""
+    if isinstance(mean, tensor.Tensor) or isinstance(std, tensor.Tensor):
+        centre, spread = promote(mean, std)
+        sizes = broadcast_shape(shape_of(centre), shape_of(spread))
+        return centre + spread * randn(sizes, dtype_of(centre))
+    if shape is None:
+        raise refusal(ValueError, "needs a shape, unless mean or std is a tensor")
+    return draw(Normal, shape, None, mean=number(mean, "mean"), std=number(std, "std", low=0))
+
+
+def randint(
+    low: int = 0,
+    high: int | None = None,
+    shape: Ints = (1,),
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Integers from [low, high), or from [0, low) if there is no `high`."""
+    low, high = integers([0, low] if high is None else [low, high], "a bound")
+    resolved, sizes = dtypes.resolve(dtype, dtypes.INT64), integers(shape, "shape", minimum=0)
+    if resolved.kind not in "iu":
+        raise refusal(TypeError, f"dtype must be an integer type, got {resolved}")
+    if not np.iinfo(resolved).min <= low < high <= np.iinfo(resolved).max + 1:
+        raise refusal(ValueError, f"needs low < high within {resolved}, got {low} and {high}")
+    return apply(Randint, _state(), shape=sizes, dtype=resolved, low=low, high=high)
+
+
+def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
+    """0 to n - 1 in a random order."""
+    return apply(Randperm, _state(), count=integer(n, "n", minimum=0)).astype(dtype)

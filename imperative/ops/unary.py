@@ -1,0 +1,188 @@
+"""Functions of one operand. Those that need floats convert integers to the default dtype."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from imperative.core.arguments import integer
+from imperative.core.dispatch import apply, dtype_of
+from imperative.core.errors import refusal
+from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.ops.arithmetic import as_float
+from imperative.ops.creation import zeros_like
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class Unary(Op):
+    @staticmethod
+    def infer(x: Spec) -> Spec:
+        if x.dtype.kind == "b":
+            raise refusal(TypeError, f"expected numbers, got {x}; convert with astype")
+        return x
+
+
+class Step(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor) -> Tensor:
+        return zeros_like(dout)
+
+
+class Sign(Step):
+    pass
+
+
+class Floor(Step):
+    pass
+
+
+class Ceil(Step):
+    pass
+
+
+class Rint(Step):
+    pass
+
+
+class Negative(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor) -> Tensor:
+        return -dout
+
+
+class Absolute(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return dout * x.sign()
+
+
+class Exp(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor) -> Tensor:
+        return dout * out
+
+
+class Log(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return dout / x
+
+
+class Sqrt(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor) -> Tensor:
+        return dout * 0.5 / out
+
+
+class Sin(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return dout * x.cos()
+
+
+class Cos(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return -dout * x.sin()
+
+
+class Tanh(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor) -> Tensor:
+        return dout * (1 - out * out)
+
+
+class Sigmoid(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor) -> Tensor:
+        return dout * out * (1 - out)
+
+
+class Relu(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor) -> Tensor:
+        return apply(ReluGrad, dout, out)
+
+
+class ReluGrad(Op):
+    """x where gate is positive, and otherwise 0."""
+
+    @staticmethod
+    def infer(x: Spec, gate: Spec) -> Spec:
+        expect_shape(gate, "gate", x.shape)
+        return Spec(x.shape, common_float(x, gate))
+
+    @staticmethod
+    def grad_x(dout: Tensor, gate: Tensor) -> Tensor:
+        return apply(ReluGrad, dout, gate)
+
+
+def neg(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Negative, x)
+
+
+def abs(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Absolute, x)
+
+
+def sign(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Sign, x)
+
+
+def floor(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Floor, x)
+
+
+def ceil(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Ceil, x)
+
+
+def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
+    """Halves go to the even neighbour."""
+    if integer(decimals, "decimals") < 0:
+        return (apply(Rint, x / 10.0**-decimals) * 10.0**-decimals).astype(dtype_of(x))
+    if dtype_of(x).kind != "f":
+        return x.clone()
+    return apply(Rint, x * 10.0**decimals) / 10.0**decimals if decimals else apply(Rint, x)
+
+
+def exp(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Exp, as_float(x))
+
+
+def log(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Log, as_float(x))
+
+
+def sqrt(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Sqrt, as_float(x))
+
+
+def sin(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Sin, as_float(x))
+
+
+def cos(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Cos, as_float(x))
+
+
+def tanh(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Tanh, as_float(x))
+
+
+def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Sigmoid, as_float(x))
+
+
+def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
+    return 1 / sqrt(x)
+
+
+def square(x: Tensor, name: str | None = None) -> Tensor:
+    return x * x
+
+
+def relu(x: Tensor, name: str | None = None) -> Tensor:
+    """max(x, 0). NaN stays NaN."""
+    return apply(Relu, x)

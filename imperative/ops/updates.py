@@ -1,0 +1,49 @@
+"""Optimizer updates. Each overwrites a weight and its state; `rate` is a 0-D tensor."""
+
+from typing import Any
+
+from imperative.core.op import Op, Spec, common_float, expect_shape
+
+
+def _like_weight(weight: Spec, rate: Spec, **others: Spec | None) -> Spec:
+    expect_shape(rate, "the learning rate", ())
+    for name, other in others.items():
+        expect_shape(other, name, weight.shape)
+    return Spec(weight.shape, common_float(weight, *others.values()))
+
+
+class Sgd(Op):
+    writes = ("weight",)
+
+    @staticmethod
+    def infer(weight: Spec, gradient: Spec, rate: Spec, **_: Any) -> Spec:
+        return _like_weight(weight, rate, gradient=gradient)
+
+
+class Momentum(Op):
+    writes = "weight", "velocity"
+
+    @staticmethod
+    def infer(weight: Spec, velocity: Spec, gradient: Spec, rate: Spec, **_: Any) -> Spec:
+        return _like_weight(weight, rate, velocity=velocity, gradient=gradient)
+
+
+class Adam(Op):
+    writes = "weight", "moment1", "moment2", "moment2_max", "beta1_power", "beta2_power"
+
+    @staticmethod
+    def infer(
+        weight: Spec,
+        moment1: Spec,
+        moment2: Spec,
+        moment2_max: Spec | None,
+        beta1_power: Spec,
+        beta2_power: Spec,
+        gradient: Spec,
+        rate: Spec,
+        **_: Any,
+    ) -> Spec:
+        expect_shape(beta1_power, "beta1_power", (1,))
+        expect_shape(beta2_power, "beta2_power", (1,))
+        state = {"moment1": moment1, "moment2": moment2, "moment2_max": moment2_max}
+        return _like_weight(weight, rate, gradient=gradient, **state)

@@ -1,0 +1,194 @@
+"""The update rules. `multi_precision`, `use_multi_tensor` and `lazy_mode` change nothing for dense
+float32 or float64 parameters, and are accepted for Paddle's sake."""
+
+from collections.abc import Callable
+
+from imperative.core.arguments import number
+from imperative.core.dispatch import apply
+from imperative.core.tensor import Tensor
+from imperative.ops import updates
+from imperative.ops.creation import full, zeros_like
+from imperative.optimizer.lr import LRScheduler
+from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
+
+
+class SGD(Optimizer):
+    """`weight -= rate * grad`."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        apply(updates.Sgd, parameter, grad, rate, l2=l2)
+
+
+class Momentum(Optimizer):
+    """`velocity = momentum * velocity + grad`, then `weight -= rate * velocity`.
+
+    With `use_nesterov`, the step is `grad + momentum * velocity` instead.
+    """
+
+    _state_names = ("velocity",)
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        momentum: float = 0.9,
+        parameters: Parameters = None,
+        use_nesterov: bool = False,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        rescale_grad: float = 1.0,
+        use_multi_tensor: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            parameters,
+            momentum=momentum,
+            use_nesterov=use_nesterov,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+            rescale_grad=rescale_grad,
+        )
+
+    def _check(self, settings: Settings) -> None:
+        super()._check(settings)
+        settings["momentum"] = number(settings["momentum"], "momentum", low=0)
+        settings["rescale_grad"] = number(settings["rescale_grad"], "rescale_grad")
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        return {"velocity": zeros_like(parameter)}
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        velocity = self._state_of(parameter)["velocity"]
+        how = {"momentum": settings["momentum"], "nesterov": bool(settings["use_nesterov"])}
+        apply(updates.Momentum, parameter, velocity, grad, rate, l2=l2, **how)
+
+
+class Adam(Optimizer):
+    """`weight -= rate * m / (sqrt(v) + epsilon)`, for bias-corrected averages m and v of the
+    gradient and its square. With `amsgrad`, v is the largest so far."""
+
+    _state_names = "moment1", "moment2", "moment2_max", "beta1_pow_acc", "beta2_pow_acc"
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        use_multi_tensor: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            parameters,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            weight_decay=weight_decay,
+            grad_clip=grad_clip,
+            amsgrad=amsgrad,
+        )
+
+    def _check(self, settings: Settings) -> None:
+        super()._check(settings)
+        settings["epsilon"] = number(settings["epsilon"], "epsilon", low=0)
+        for name in "beta1", "beta2":
+            settings[name] = number(settings[name], name, low=0)
+            if settings[name] > 1 - 1e-7:  # any closer rounds to 1 in float32
+                raise ValueError(f"{name} must be less than 1, got {settings[name]}")
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        moments = self._state_names[: 3 if settings["amsgrad"] else 2]
+        state = {name: zeros_like(parameter) for name in moments}
+        for beta in "beta1", "beta2":
+            state[f"{beta}_pow_acc"] = full([1], settings[beta], parameter.dtype)
+        return state
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        apply(
+            updates.Adam,
+            parameter,
+            *map(self._state_of(parameter).get, self._state_names),
+            grad,
+            rate,
+            l2=l2,
+            decay=settings.get("decoupled_decay", 0.0),
+            beta1=settings["beta1"],
+            beta2=settings["beta2"],
+            epsilon=settings["epsilon"],
+        )
+
+
+class AdamW(Adam):
+    """Adam that also multiplies each weight by `1 - rate * weight_decay`.
+
+    `apply_decay_param_fun(name)` says whether a parameter decays, and `lr_ratio(parameter)`
+    multiplies its rate.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: float = 0.01,
+        *,
+        lr_ratio: Callable[[Tensor], float] | None = None,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        grad_clip: Clip = None,
+        lazy_mode: bool = False,
+        multi_precision: bool = False,
+        amsgrad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            beta1,
+            beta2,
+            epsilon,
+            parameters,
+            weight_decay,
+            grad_clip,
+            amsgrad=amsgrad,
+        )
+        self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
+
+    def _check(self, settings: Settings) -> None:
+        settings["decoupled_decay"] = number(settings["weight_decay"], "weight_decay")
+        settings["weight_decay"] = None
+        super()._check(settings)
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        if self._lr_ratio is not None:
+            rate = rate * self._lr_ratio(parameter)
+        if self._decays is not None and not self._decays(parameter.name):
+            settings = {**settings, "decoupled_decay": 0.0}
+        super()._update(parameter, grad, rate, l2, settings)

@@ -1,0 +1,345 @@
+"""Learning-rate schedules. Pass one as an optimizer's `learning_rate`, and call its `step`.
+
+An *epoch* here is one call of `step`, whether that comes after each batch or each pass.
+"""
+
+import bisect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from imperative.core.arguments import integer, integers, number, one_of
+from imperative.core.errors import not_offered
+
+__all__ = [
+    "CosineAnnealingDecay",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "LRScheduler",
+    "LambdaDecay",
+    "LinearWarmup",
+    "MultiStepDecay",
+    "NaturalExpDecay",
+    "NoamDecay",
+    "PiecewiseDecay",
+    "PolynomialDecay",
+    "ReduceOnPlateau",
+    "StepDecay",
+]
+__getattr__ = not_offered(__name__)
+
+
+class LRScheduler:
+    """A subclass sets its attributes, calls this constructor, and defines `get_lr`."""
+
+    def __init__(
+        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.base_lr = self.last_lr = number(learning_rate, "learning_rate", low=0)
+        self.last_epoch, self.verbose = integer(last_epoch, "last_epoch", minimum=-1), verbose
+        self.step()
+
+    def __call__(self) -> float:
+        """The current rate."""
+        return self.last_lr
+
+    def get_lr(self) -> float:
+        """The rate for epoch `self.last_epoch`, given the initial one in `self.base_lr`."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_lr")
+
+    def step(self, epoch: int | None = None) -> None:
+        """Move to the next epoch, or to `epoch`."""
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self.last_lr = self.get_lr()
+        self._report()
+
+    def _report(self) -> None:
+        if self.verbose:
+            print(f"epoch {self.last_epoch}: {type(self).__name__} gives rate {self.last_lr}")
+
+    def state_keys(self) -> None:
+        """Set `self.keys` to the attributes that `state_dict` holds."""
+        self.keys = ["last_epoch", "last_lr"]
+
+    def state_dict(self) -> dict[str, Any]:
+        self.state_keys()
+        return {key: getattr(self, key) for key in self.keys}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.state_keys()
+        if missing := [key for key in self.keys if key not in state_dict]:
+            raise ValueError(f"the state of a {type(self).__name__} lacks {missing}")
+        for key in self.keys:
+            setattr(self, key, state_dict[key])
+
+
+def _ascending(values: Sequence[int], name: str) -> list[int]:
+    epochs = list(integers(values, name))
+    if epochs != sorted(epochs):
+        raise ValueError(f"{name} must be in ascending order, got {epochs}")
+    return epochs
+
+
+class StepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        step_size: int,
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.step_size = integer(step_size, "step_size", minimum=1)
+        self.gamma = number(gamma, "gamma", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+class MultiStepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` at each of the `milestones`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.milestones = _ascending(milestones, "milestones")
+        self.gamma = number(gamma, "gamma", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** bisect.bisect_right(self.milestones, self.last_epoch)
+
+
+class PiecewiseDecay(LRScheduler):
+    """`values[i]` until epoch `boundaries[i]`, and the last value after the last boundary."""
+
+    def __init__(
+        self,
+        boundaries: Sequence[int],
+        values: Sequence[float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.boundaries = _ascending(boundaries, "boundaries")
+        self.values = [number(value, "a rate in values", low=0) for value in values]
+        if len(values) <= len(boundaries):
+            raise ValueError(
+                f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, got {len(values)}"
+            )
+        super().__init__(self.values[0], last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        passed = bisect.bisect_right(self.boundaries, self.last_epoch)
+        return self.values[passed if passed < len(self.boundaries) else -1]
+
+
+class _GammaDecay(LRScheduler):
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.gamma = number(gamma, "gamma", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+
+class ExponentialDecay(_GammaDecay):
+    """`learning_rate * gamma ** epoch`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+class NaturalExpDecay(_GammaDecay):
+    """`learning_rate * exp(-gamma * epoch)`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr * math.exp(-self.gamma * self.last_epoch)
+
+
+class InverseTimeDecay(_GammaDecay):
+    """`learning_rate / (1 + gamma * epoch)`."""
+
+    def get_lr(self) -> float:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
+
+
+class PolynomialDecay(LRScheduler):
+    """Reaches `end_lr` after `decay_steps`. With `cycle`, it then aims for each multiple."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        end_lr: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.decay_steps, self.cycle = integer(decay_steps, "decay_steps", minimum=1), cycle
+        self.end_lr, self.power = number(end_lr, "end_lr", low=0), number(power, "power", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        rounds = max(math.ceil(self.last_epoch / self.decay_steps), 1) if self.cycle else 1
+        remaining = max(1 - self.last_epoch / (rounds * self.decay_steps), 0)
+        return self.end_lr + (self.base_lr - self.end_lr) * math.pow(remaining, self.power)
+
+
+class CosineAnnealingDecay(LRScheduler):
+    """Follows a cosine down to `eta_min` at epoch `T_max`, and on from there."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_max: int,  # noqa: N803 - Paddle's name
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.T_max, self.eta_min = integer(T_max, "T_max", 1), number(eta_min, "eta_min", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        height = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
+        return self.eta_min + (self.base_lr - self.eta_min) * height
+
+
+class NoamDecay(LRScheduler):
+    """Rises linearly for `warmup_steps`, then falls as `1 / sqrt(d_model * epoch)`."""
+
+    def __init__(
+        self,
+        d_model: float,
+        warmup_steps: int,
+        learning_rate: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.d_model = number(d_model, "d_model", low=math.ulp(0))
+        self.warmup_steps = integer(warmup_steps, "warmup_steps", minimum=1)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        height = self.last_epoch / math.pow(max(self.last_epoch, self.warmup_steps), 1.5)
+        return self.base_lr * height / math.sqrt(self.d_model)
+
+
+class LinearWarmup(LRScheduler):
+    """Goes from `start_lr` to `end_lr` in `warmup_steps`, then starts on `learning_rate`."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        warmup_steps: int,
+        start_lr: float,
+        end_lr: float,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if not isinstance(learning_rate, LRScheduler):
+            learning_rate = number(learning_rate, "learning_rate", low=0)
+        self.learning_rate = learning_rate
+        self.warmup_steps = integer(warmup_steps, "warmup_steps", minimum=0)
+        self.start_lr, self.end_lr = number(start_lr, "start_lr"), number(end_lr, "end_lr", low=0)
+        super().__init__(start_lr, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        if self.last_epoch < self.warmup_steps:
+            done = self.last_epoch / self.warmup_steps
+            return self.start_lr + (self.end_lr - self.start_lr) * done
+        if not isinstance(self.learning_rate, LRScheduler):
+            return self.learning_rate
+        if self.learning_rate.last_epoch != self.last_epoch - self.warmup_steps:
+            self.learning_rate.step(self.last_epoch - self.warmup_steps)
+        return self.learning_rate()
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if isinstance(self.learning_rate, LRScheduler):
+            state["LinearWarmup_LR"] = self.learning_rate.state_dict()
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if isinstance(self.learning_rate, LRScheduler):
+            self.learning_rate.set_state_dict(state_dict.get("LinearWarmup_LR", {}))
+        super().set_state_dict(state_dict)
+
+
+class LambdaDecay(LRScheduler):
+    """`learning_rate * lr_lambda(epoch)`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` when a metric has not improved for over `patience` epochs."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        self.base_lr = self.last_lr = number(learning_rate, "learning_rate", low=0)
+        self.mode = one_of(mode.lower(), "mode", ("min", "max"))
+        self.threshold_mode = one_of(threshold_mode.lower(), "threshold_mode", ("rel", "abs"))
+        self.factor, self.threshold = number(factor, "factor", 0, 1), number(threshold, "threshold")
+        self.patience, self.cooldown = integer(patience, "patience"), integer(cooldown, "cooldown")
+        self.min_lr, self.epsilon, self.verbose = min_lr, epsilon, verbose
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self.best: float | None = None
+
+    def state_keys(self) -> None:
+        self.keys = ["cooldown_counter", "best", "num_bad_epochs", "last_epoch", "last_lr"]
+
+    def get_lr(self) -> float:
+        return self.last_lr
+
+    def _improves(self, value: float) -> bool:
+        if self.best is None:
+            return not math.isnan(value)
+        margin = self.threshold * (abs(self.best) if self.threshold_mode == "rel" else 1)
+        return value < self.best - margin if self.mode == "min" else value > self.best + margin
+
+    def step(self, metrics: float, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Take this epoch's value of the metric."""
+        value = float(metrics.item() if hasattr(metrics, "item") else metrics)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        if self.cooldown_counter > 0:
+            self.cooldown_counter -= 1
+        elif self._improves(value):
+            self.best, self.num_bad_epochs = value, 0
+        elif self.num_bad_epochs < self.patience:
+            self.num_bad_epochs += 1
+        else:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            reduced = max(self.last_lr * self.factor, self.min_lr)
+            if self.last_lr - reduced > self.epsilon:
+                self.last_lr = reduced
+                self._report()

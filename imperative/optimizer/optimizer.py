@@ -1,0 +1,206 @@
+"""What all optimizers share: parameter groups, rates, decay, clipping and state."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from imperative.core.arguments import number
+from imperative.core.modes import no_grad
+from imperative.core.tensor import Tensor
+from imperative.nn.clip import Pairs
+from imperative.ops.creation import to_tensor
+from imperative.optimizer.lr import LRScheduler
+from imperative.regularizer import L1Decay, L2Decay
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
+Decay: TypeAlias = float | L1Decay | L2Decay | None
+Clip: TypeAlias = Callable[[Pairs], Pairs] | None
+Settings: TypeAlias = dict[str, Any]
+State: TypeAlias = dict[str, Tensor]
+
+_SCHEDULE_KEY = "LR_Scheduler"
+
+
+def _tensors(parameters: Any) -> list[Any]:
+    if isinstance(parameters, Tensor | Mapping) or not isinstance(parameters, Iterable):
+        raise TypeError(
+            f"parameters must be a list like model.parameters(), got {type(parameters).__name__}"
+        )
+    return list(parameters)
+
+
+class Optimizer:
+    """The base of the optimizers.
+
+    `learning_rate` is a number or a schedule. `parameters` lists tensors, or groups: dicts that
+    hold tensors under "params" and may override the other settings. A group's "learning_rate"
+    multiplies the optimizer's. `weight_decay` is a regularizer, or a number for L2Decay.
+    """
+
+    _state_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(
+        self, learning_rate: float | LRScheduler, parameters: Parameters, **settings: Any
+    ) -> None:
+        if not isinstance(learning_rate, LRScheduler):
+            learning_rate = number(learning_rate, "learning_rate", low=0)
+        self._learning_rate = learning_rate
+        self._state: dict[Tensor, State] = {}
+        self._settings_of: dict[Tensor, Settings] = {}
+        groups = _tensors(parameters)
+        if not all(isinstance(group, Mapping) for group in groups):
+            groups = [{"params": groups}]
+        for group in groups:
+            self._add_group(group, settings)
+        if not self._settings_of:
+            raise ValueError("parameters is empty; are the model's layers in a LayerList?")
+
+    def _add_group(self, group: Mapping[str, Any], defaults: Settings) -> None:
+        allowed = ["params", "learning_rate", *defaults]
+        if "params" not in group or not group.keys() <= set(allowed):
+            raise ValueError(f"a group needs 'params' and may hold {allowed}, got {list(group)}")
+        settings = {**defaults, **group}
+        members = settings.pop("params")
+        self._check(settings)
+        for parameter in [members] if isinstance(members, Tensor) else _tensors(members):
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"parameters must be tensors, got {type(parameter).__name__}")
+            if not parameter.is_leaf:
+                raise ValueError(f"{parameter.name} is the result of an op; train a leaf instead")
+            if self._settings_of.setdefault(parameter, settings) is not settings:
+                raise ValueError(f"{parameter.name} is in two groups; keep it in one")
+
+    def _check(self, settings: Settings) -> None:
+        """Refuse bad settings, and bring good ones into the form that `_update` reads."""
+        if "learning_rate" in settings:
+            settings["learning_rate"] = number(settings["learning_rate"], "learning_rate", low=0)
+        if not isinstance(settings["weight_decay"], L1Decay | L2Decay | None):
+            settings["weight_decay"] = L2Decay(number(settings["weight_decay"], "weight_decay"))
+        if settings["grad_clip"] is not None and not callable(settings["grad_clip"]):
+            raise TypeError(f"grad_clip must be an nn.ClipGradBy..., got {settings['grad_clip']!r}")
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        return {}
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        raise NotImplementedError
+
+    @property
+    def _parameter_list(self) -> list[Tensor]:
+        return list(self._settings_of)
+
+    def _state_of(self, parameter: Tensor) -> State:
+        if parameter not in self._state:
+            self._state[parameter] = self._new_state(parameter, self._settings_of[parameter])
+        return self._state[parameter]
+
+    def get_lr(self) -> float:
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("the learning rate follows a schedule; use set_lr_scheduler")
+        self._learning_rate = number(value, "the learning rate", low=0)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"expected an LRScheduler, got {scheduler!r}; use set_lr for a number")
+        self._learning_rate = scheduler
+
+    def _gradients(self) -> Pairs:
+        """Of the parameters that are not frozen and have one, clipped within each group."""
+        groups: dict[int, tuple[Clip, list[tuple[Tensor, Tensor]]]] = {}
+        for parameter, settings in self._settings_of.items():
+            if not parameter.stop_gradient and (grad := parameter.grad) is not None:
+                _, pairs = groups.setdefault(id(settings), (settings["grad_clip"], []))
+                pairs.append((parameter, grad))
+        return [
+            pair for clip, pairs in groups.values() for pair in (clip(pairs) if clip else pairs)
+        ]
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient."""
+        rates: dict[float, Tensor] = {}
+        with no_grad():
+            for parameter, grad in self._gradients():
+                settings = self._settings_of[parameter]
+                own = getattr(parameter, "optimize_attr", {})
+                factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
+                if factor not in rates:
+                    rates[factor] = to_tensor(factor * self.get_lr(), "float64")
+                if settings.get("rescale_grad", 1) != 1:
+                    grad = grad * settings["rescale_grad"]
+                decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
+                if isinstance(decay, L1Decay):
+                    grad = grad + decay.coeff * parameter.sign()
+                l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
+                self._update(parameter, grad, rates[factor], l2, settings)
+
+    def minimize(self, loss: Tensor) -> None:
+        """The older name of `step`. As in Paddle, `loss.backward()` must come first."""
+        self.step()
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Make the gradients zero. Without `set_to_zero` they become None, which `step` skips."""
+        for parameter in self._settings_of:
+            parameter.clear_gradient(set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def _with_state(self) -> list[Tensor]:
+        return [
+            p for p in self._settings_of if p in self._state or (p.size and not p.stop_gradient)
+        ]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state under Paddle's keys, and the schedule's. These are the tensors, not copies."""
+        state: dict[str, Any] = {
+            f"{parameter.name}_{name}_0": tensor
+            for parameter in self._with_state()
+            for name, tensor in self._state_of(parameter).items()
+        }
+        if isinstance(self._learning_rate, LRScheduler):
+            state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
+        return state
+
+    def _by_parameter(self, state_dict: Mapping[str, Any]) -> dict[Tensor, dict[str, Any]]:
+        saved: dict[str, dict[str, Any]] = {}
+        for key, value in state_dict.items():
+            name = next((name for name in self._state_names if key.endswith(f"_{name}_0")), None)
+            if name is not None:
+                saved.setdefault(key.removesuffix(f"_{name}_0"), {})[name] = value
+            elif key != _SCHEDULE_KEY:
+                raise ValueError(f"set_state_dict: {key!r} is not state of {type(self).__name__}")
+        named = {parameter.name: parameter for parameter in self._settings_of}
+        if saved.keys() <= named.keys():
+            return {named[name]: values for name, values in saved.items()}
+        # A model that is built again in the same process numbers its layers further on.
+        own = self._with_state()
+        if len(own) != len(saved):
+            raise ValueError(
+                f"set_state_dict: the state is for {len(saved)} parameters with other names, and "
+                f"this optimizer trains {len(own)}. Load the model's own state first."
+            )
+        return dict(zip(own, saved.values(), strict=True))
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy in state, matched by name or else by order. If it does not fit, nothing changes."""
+        loaded = {}
+        for parameter, values in self._by_parameter(state_dict).items():
+            state = loaded[parameter] = self._new_state(parameter, self._settings_of[parameter])
+            expected = {name: tensor.shape for name, tensor in state.items()}
+            given = {name: list(np.shape(value)) for name, value in values.items()}
+            if given != expected:
+                raise ValueError(
+                    f"set_state_dict: {parameter.name} needs {expected}, got {given}. "
+                    "Nothing was loaded; load the model's own state first."
+                )
+            for name, value in values.items():
+                state[name].set_value(value)
+        if isinstance(self._learning_rate, LRScheduler) and _SCHEDULE_KEY in state_dict:
+            self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
+        self._state = loaded
