@@ -3,7 +3,8 @@
 from kernels_cpu.convolution_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, multiply, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, share
-from kernels_cpu.runtime.simd import LANES, load, splat, store
+from kernels_cpu.runtime.simd import LANES, splat, store
+from kernels_cpu.runtime.streaming import read
 
 
 @helper
@@ -43,12 +44,12 @@ def _fill_frame(source: Floats, s: Sweep, first: int, last: int, frame: Floats) 
         if s.frame_channels == s.channels:
             for i in range(0, stop - start, LANES):
                 store(
-                    frame, start + i, stop - start - i, load(source, corner + i, stop - start - i)
+                    frame, start + i, stop - start - i, read(source, corner + i, stop - start - i)
                 )
         else:
             for x in range(pixels):
                 for c in range(0, s.channels, LANES):
-                    value = load(source, corner + x * s.channels + c, s.channels - c)
+                    value = read(source, corner + x * s.channels + c, s.channels - c)
                     store(frame, start + x * s.frame_channels + c, LANES, value)
         for i in range(stop, (row + 1) * row_size, LANES):
             store(frame, i, (row + 1) * row_size - i, splat(frame, 0))

@@ -14,7 +14,8 @@ from kernels_cpu.layout import Order, arrange
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quietly
-from kernels_cpu.runtime.simd import LANES, load, splat, store, where
+from kernels_cpu.runtime.simd import LANES, splat, where
+from kernels_cpu.runtime.streaming import read, write
 
 _SMALL = 4096
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _GATE = range(5)
@@ -27,8 +28,8 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
     first, last = share_vectors(len(out), part, parts)
     x_repeated, y_repeated = splat(x, x[0]), splat(y, y[0])
     for i in range(first, last, LANES):
-        a = x_repeated if len(x) == 1 else load(x, i, last - i)
-        b = y_repeated if len(y) == 1 else load(y, i, last - i)
+        a = x_repeated if len(x) == 1 else read(x, i, last - i)
+        b = y_repeated if len(y) == 1 else read(y, i, last - i)
         if operation == _ADD:
             value = a + b
         elif operation == _SUBTRACT:
@@ -39,7 +40,7 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
             value = a / b
         else:
             value = where(b <= 0, 0, a)  # this way round, NaN passes
-        store(out, i, last - i, value)
+        write(out, i, last - i, value)
 
 
 def _result(dtype: np.dtype[Any], *operands: Array) -> tuple[Array, Order]:

@@ -11,7 +11,13 @@ import numpy as np
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share
 from kernels_cpu.runtime.numpy_calls import quietly
-from kernels_cpu.runtime.simd import LANES, load, peek, store, transpose_square
+from kernels_cpu.runtime.simd import (
+    LANES,
+    peek,
+    store,
+    transpose_square,
+)
+from kernels_cpu.runtime.streaming import read
 
 Order = tuple[int, ...]
 
@@ -34,7 +40,7 @@ def copy_matrix(
     if column_stride == 1:
         for i in range(rows):
             for j in range(0, columns, LANES):
-                value = load(source, start + i * row_stride + j, columns - j)
+                value = read(source, start + i * row_stride + j, columns - j)
                 store(out, out_start + i * out_stride + j, columns - j, value)
         return
     for j in range(0, columns, LANES):

@@ -27,6 +27,7 @@ from kernels_cpu.runtime.simd import (
     where,
     zero_strip,
 )
+from kernels_cpu.runtime.streaming import write
 
 # A tile of the result stays in registers: ROWS times up to WIDEST of them. One row of the panel
 # and one element of A take the rest.
@@ -178,4 +179,4 @@ def multiply(
                     value = where(value < 0, 0, value)
                 if epilogue.accumulate:
                     value += load(out, target + j, columns - j)
-                store(out, target + j, columns - j, value)
+                write(out, target + j, columns - j, value)

@@ -12,7 +12,16 @@ from kernels_cpu.reduction import add_to, block_rows, zero_totals
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
 from kernels_cpu.runtime.numpy_calls import quiet
-from kernels_cpu.runtime.simd import LANES, Vector, fma, load, splat, store, where, widen
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Vector,
+    fma,
+    load,
+    splat,
+    where,
+    widen,
+)
+from kernels_cpu.runtime.streaming import read, write
 
 # The rows of a table of per-channel values.
 _MEAN, _SCALE, _BIAS, _GRAD_MEAN, _GRAD_SLOPE = range(5)
@@ -34,7 +43,7 @@ def _moments(part: int, parts: int, x: Floats, totals: Doubles, channels: int) -
             origin = load(x, top * channels + c, count)
             total = squares = splat(x, 0)
             for row in range(top + 1, top + rows):
-                distance = load(x, row * channels + c, count) - origin
+                distance = read(x, row * channels + c, count) - origin
                 total += distance
                 squares = fma(distance, distance, squares)
             shift = widen(origin) - widen(load(x, c, count))
@@ -62,9 +71,9 @@ def _normalize(
     for row in range(first, last):
         for c in range(0, channels, LANES):
             i, count = row * channels + c, channels - c
-            centred = load(x, i, count) - _entry(table, _MEAN, channels, c)
+            centred = read(x, i, count) - _entry(table, _MEAN, channels, c)
             value = _normalized(centred, table, channels, c)
-            store(out, i, count, where(value < 0, 0, value) if relu else value)
+            write(out, i, count, where(value < 0, 0, value) if relu else value)
 
 
 @kernel
@@ -87,7 +96,7 @@ def _normalize_grad_sums(
             products = total = splat(x, 0)
             for row in range(top, min(top + block, last)):
                 i = row * channels + c
-                centred, grad = load(x, i, count) - mean, load(dout, i, count)
+                centred, grad = read(x, i, count) - mean, read(dout, i, count)
                 if relu:
                     grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
                 products = fma(grad, centred, products)
@@ -112,13 +121,13 @@ def _normalize_input_grad(
     for row in range(first, last):
         for c in range(0, channels, LANES):
             i, count = row * channels + c, channels - c
-            centred = load(x, i, count) - _entry(table, _MEAN, channels, c)
-            grad = load(dout, i, count)
+            centred = read(x, i, count) - _entry(table, _MEAN, channels, c)
+            grad = read(dout, i, count)
             if relu:
                 grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
             slope = _entry(table, _GRAD_SLOPE, channels, c)
             trend = fma(centred, slope, _entry(table, _GRAD_MEAN, channels, c))
-            store(out, i, count, (grad - trend) * _entry(table, _SCALE, channels, c))
+            write(out, i, count, (grad - trend) * _entry(table, _SCALE, channels, c))
 
 
 def _channels_last(x: Array) -> Order:

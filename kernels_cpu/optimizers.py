@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 from kernels_cpu import layout
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Real, helper, kernel, share_vectors
-from kernels_cpu.runtime.simd import LANES, Vector, fma, load, magnitude, sqrt, store, where
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Vector,
+    fma,
+    magnitude,
+    sqrt,
+    store,
+    where,
+)
+from kernels_cpu.runtime.streaming import read
 
 # Just above float32's subnormal numbers.
 _NEGLIGIBLE = 1e-36
@@ -26,8 +35,8 @@ def _flushed(state: Vector) -> Vector:
 def _sgd(part: int, parts: int, weight: Floats, grad: Floats, rate: Real, l2: Real) -> None:
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
-        w = load(weight, i, last - i)
-        store(weight, i, last - i, w - rate * fma(l2, w, load(grad, i, last - i)))
+        w = read(weight, i, last - i)
+        store(weight, i, last - i, w - rate * fma(l2, w, read(grad, i, last - i)))
 
 
 @kernel
@@ -45,9 +54,9 @@ def _momentum(
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         count = last - i
-        w = load(weight, i, count)
-        g = fma(l2, w, load(grad, i, count))
-        v = _flushed(fma(momentum, load(velocity, i, count), g))
+        w = read(weight, i, count)
+        g = fma(l2, w, read(grad, i, count))
+        v = _flushed(fma(momentum, read(velocity, i, count), g))
         store(velocity, i, count, v)
         store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
 
@@ -78,14 +87,14 @@ def _adam(
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         count = last - i
-        w = load(weight, i, count)
-        g = fma(step.l2, w, load(grad, i, count))
-        m = _flushed(fma(step.beta1, load(moment1, i, count), (1 - step.beta1) * g))
-        v = _flushed(fma(step.beta2, load(moment2, i, count), (1 - step.beta2) * g * g))
+        w = read(weight, i, count)
+        g = fma(step.l2, w, read(grad, i, count))
+        m = _flushed(fma(step.beta1, read(moment1, i, count), (1 - step.beta1) * g))
+        v = _flushed(fma(step.beta2, read(moment2, i, count), (1 - step.beta2) * g * g))
         store(moment1, i, count, m)
         store(moment2, i, count, v)
         if amsgrad:
-            highest = load(peak, i, count)
+            highest = read(peak, i, count)
             v = where(highest > v, highest, v)
             store(peak, i, count, v)
         store(weight, i, count, step.shrink * w - step.rate * m / (sqrt(v) + step.epsilon))

@@ -24,7 +24,15 @@ from kernels_cpu.runtime.kernel import (
     kernel,
     share,
 )
-from kernels_cpu.runtime.simd import LANES, fma, load, peek, splat, store, where
+from kernels_cpu.runtime.simd import (
+    LANES,
+    fma,
+    keep_loops_rolled,
+    peek,
+    splat,
+    where,
+)
+from kernels_cpu.runtime.streaming import read, write
 
 Pair = tuple[int, int]
 Window = tuple[Pair, Pair, tuple[int, int, int, int]] | None
@@ -58,6 +66,7 @@ def _max_pool(
     lowest: Real,
 ) -> None:
     """Each window's first maximum, or a NaN, and its position. No pixels give `lowest` and -1."""
+    keep_loops_rolled()
     first, last = share(s.images * s.out_height, part, parts)
     for line in range(first, last):
         image = line // s.out_height * s.height * s.width
@@ -71,12 +80,12 @@ def _max_pool(
                 place = splat(mask, top * s.width + left if has_pixels else -1)
                 for y in range(top, bottom):
                     for position in range(y * s.width + left, y * s.width + right):
-                        value = load(x, (image + position) * s.channels + c, count)
+                        value = read(x, (image + position) * s.channels + c, count)
                         better = (value > best) | (value != value)
                         best, place = where(better, value, best), where(better, position, place)
                 target = (line * s.out_width + column) * s.channels + c
-                store(out, target, count, best)
-                store(mask, target, count, place)
+                write(out, target, count, best)
+                write(mask, target, count, place)
 
 
 @kernel
@@ -84,6 +93,7 @@ def _max_pool_grad(
     part: int, parts: int, dout: Floats, out: Floats, mask: Positions, spans: Offsets, s: _Sizes
 ) -> None:
     """Each pixel collects from those of the windows over it whose mask points at it."""
+    keep_loops_rolled()
     first, last = share(s.images * s.out_height, part, parts)
     for line in range(first, last):
         image, row = line // s.out_height * s.height * s.width, line % s.out_height
@@ -95,9 +105,9 @@ def _max_pool_grad(
                 for y in range(top, bottom):
                     for window in range(y * s.width + left, y * s.width + right):
                         i = (image + window) * s.channels + c
-                        chosen = load(mask, i, count) == row * s.out_width + column
-                        total += where(chosen, load(dout, i, count), 0)
-                store(out, (line * s.out_width + column) * s.channels + c, count, total)
+                        chosen = read(mask, i, count) == row * s.out_width + column
+                        total += where(chosen, read(dout, i, count), 0)
+                write(out, (line * s.out_width + column) * s.channels + c, count, total)
 
 
 @kernel
@@ -115,6 +125,7 @@ def _window_sum(
 
     The first is average pooling and the second its gradient. Rows are summed apart to round less.
     """
+    keep_loops_rolled()
     first, last = share(s.images * s.out_height, part, parts)
     for line in range(first, last):
         image, row = line // s.out_height * s.height * s.width, line % s.out_height
@@ -126,13 +137,13 @@ def _window_sum(
                 for y in range(top, bottom):
                     row_total = splat(x, 0)
                     for position in range(y * s.width + left, y * s.width + right):
-                        value = load(x, (image + position) * s.channels + c, count)
+                        value = read(x, (image + position) * s.channels + c, count)
                         weight = peek(weights, position) if weigh_inputs else 1.0
                         row_total = fma(value, weight, row_total)
                     total += row_total
                 if not weigh_inputs:
                     total = total * peek(weights, row * s.out_width + column)
-                store(out, (line * s.out_width + column) * s.channels + c, count, total)
+                write(out, (line * s.out_width + column) * s.channels + c, count, total)
 
 
 def _extents(size: int, outputs: int, window: Window, axis: int) -> Array:

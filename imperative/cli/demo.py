@@ -36,9 +36,9 @@ class ConvNet(nn.Layer):
         return scores
 
 
-def prepare(image: NDArray[np.uint8]) -> NDArray[np.float32]:
+def prepare(image: NDArray[np.uint8]) -> NDArray[np.floating]:
     """One channel, with the training set's mean and spread taken out."""
-    return (image[None].astype(np.float32) - 73) / 90
+    return (image[None].astype("float32") - 73) / 90
 
 
 def load(folder: Path) -> tuple[Dataset, Dataset]:

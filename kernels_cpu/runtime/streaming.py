@@ -1,0 +1,22 @@
+"""Loads and stores for kernels that pass through memory in order.
+
+They also prefetch what comes a little later. The hardware does that poorly for masked loads and
+across pages, and a copy that misses the cache can take twice as long without it.
+"""
+
+from kernels_cpu.runtime.kernel import Array, helper
+from kernels_cpu.runtime.simd import Vector, load, prefetch, store
+
+AHEAD = 512  # elements
+
+
+@helper
+def read(array: Array, offset: int, count: int) -> Vector:
+    prefetch(array, offset + AHEAD)
+    return load(array, offset, count)
+
+
+@helper
+def write(array: Array, offset: int, count: int, value: Vector) -> None:
+    prefetch(array, offset + AHEAD)
+    store(array, offset, count, value)
