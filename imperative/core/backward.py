@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from imperative.core.dispatch import dtype_of, shape_of, wrap
 from imperative.core.errors import refusal
 from imperative.core.graph import Node
-from imperative.core.modes import GradMode, modes
+from imperative.core.modes import call_with_grad, modes
 from imperative.ops.creation import ones_like
 from imperative.ops.reduction import sum_to
 
@@ -134,29 +134,30 @@ class Walk:
 
     def run(self, retain_graph: bool, create_graph: bool = False) -> dict[Node, Tensor]:
         """The gradient of each target that the walk reaches. Nodes go in reverse order of time."""
+        results: dict[Node, Tensor] = call_with_grad(create_graph, self._run, retain_graph)
+        return results
+
+    def _run(self, retain_graph: bool) -> dict[Node, Tensor]:
         results: dict[Node, Tensor] = {}
-        with GradMode(create_graph):
-            grads: dict[Node, Tensor] = {}
-            for node, out, given in self._seeds:
-                seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
-                grads[node] = grads[node] + seed if node in grads else seed
-            taken: set[object] = {given._storage for *_, given in self._seeds if given is not None}
-            for node, wanted, is_target in reversed(self._steps):
-                if node not in grads:
-                    continue
-                grad = _run_hooks(node, grads.pop(node)) if node.hooks else grads.pop(node)
-                if is_target:
-                    results[node] = _unshared(grad, taken)
-                if True in wanted:
-                    _pass_on(node, wanted, grad, grads)
-                    if node.releases and not retain_graph:
-                        node.saved = None
+        grads: dict[Node, Tensor] = {}
+        for node, out, given in self._seeds:
+            seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
+            grads[node] = grads[node] + seed if node in grads else seed
+        taken: set[object] = {given._storage for *_, given in self._seeds if given is not None}
+        for node, wanted, is_target in reversed(self._steps):
+            if node not in grads:
+                continue
+            grad = _run_hooks(node, grads.pop(node)) if node.hooks else grads.pop(node)
+            if is_target:
+                results[node] = _unshared(grad, taken)
+            if True in wanted:
+                _pass_on(node, wanted, grad, grads)
+                if node.releases and not retain_graph:
+                    node.saved = None
         return results
 
 
 def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
     """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
-    results = Walk(seeds).run(retain_graph)
-    with GradMode(False):
-        for node, grad in results.items():
-            node.grad = grad if node.grad is None else node.grad + grad
+    for node, grad in Walk(seeds).run(retain_graph).items():
+        node.grad = grad if node.grad is None else node.grad.detach() + grad

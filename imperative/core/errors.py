@@ -10,10 +10,13 @@ _OP_MODULES = ("imperative.core", "imperative.ops", "imperative.nn.functional")
 
 
 def _entry_point() -> str | None:
-    """The outermost op function on the stack: `linear`, not the `matmul` that it is made of."""
+    """The layer or outermost op function on the stack: `linear`, not the `matmul` inside it."""
     frame, name = inspect.currentframe(), None
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OP_MODULES):
-        is_plumbing = frame.f_globals["__name__"].endswith((".errors", ".arguments", ".dtypes"))
+    while frame is not None and (module := frame.f_globals.get("__name__", "")):
+        if not module.startswith(_OP_MODULES):
+            is_own_method = module.startswith("imperative.") and "self" in frame.f_locals
+            return type(frame.f_locals["self"]).__name__ if is_own_method else name
+        is_plumbing = module.endswith((".errors", ".arguments", ".dtypes"))
         if not is_plumbing and not frame.f_code.co_name.startswith(("_", "<")):
             name = frame.f_code.co_name
         frame = frame.f_back

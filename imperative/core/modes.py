@@ -16,6 +16,18 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
+def call_with_grad(
+    enabled: bool, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Unlike a `with` block, this restores the mode wherever a Ctrl-C lands."""
+    outer = modes.grad
+    try:
+        modes.grad = enabled
+        return function(*args, **kwargs)
+    finally:
+        modes.grad = outer
+
+
 class GradMode:
     """A context manager, and a decorator for functions and generators."""
 
@@ -32,15 +44,13 @@ class GradMode:
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
-            with GradMode(self._enabled):
-                return function(*args, **kwargs)
+            return call_with_grad(self._enabled, function, *args, **kwargs)
 
         def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             generator, sent = function(*args, **kwargs), None
             while True:
                 try:
-                    with GradMode(self._enabled):  # and the caller's mode between items
-                        item = generator.send(sent)
+                    item = call_with_grad(self._enabled, generator.send, sent)
                 except StopIteration as stop:
                     return stop.value
                 sent = yield item

@@ -122,23 +122,23 @@ class Optimizer:
             pair for clip, pairs in groups.values() for pair in (clip(pairs) if clip else pairs)
         ]
 
+    @no_grad
     def step(self) -> None:
         """Update each parameter that has a gradient."""
         rates: dict[float, Tensor] = {}
-        with no_grad():
-            for parameter, grad in self._gradients():
-                settings = self._settings_of[parameter]
-                own = getattr(parameter, "optimize_attr", {})
-                factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
-                if factor not in rates:
-                    rates[factor] = to_tensor(factor * self.get_lr(), "float64")
-                if settings.get("rescale_grad", 1) != 1:
-                    grad = grad * settings["rescale_grad"]
-                decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
-                if isinstance(decay, L1Decay):
-                    grad = grad + decay.coeff * parameter.sign()
-                l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
-                self._update(parameter, grad, rates[factor], l2, settings)
+        for parameter, grad in self._gradients():
+            settings = self._settings_of[parameter]
+            own = getattr(parameter, "optimize_attr", {})
+            factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
+            if factor not in rates:
+                rates[factor] = to_tensor(factor * self.get_lr(), "float64")
+            if settings.get("rescale_grad", 1) != 1:
+                grad = grad * settings["rescale_grad"]
+            decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
+            if isinstance(decay, L1Decay):
+                grad = grad + decay.coeff * parameter.sign()
+            l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
+            self._update(parameter, grad, rates[factor], l2, settings)
 
     def minimize(self, loss: Tensor) -> None:
         """The older name of `step`. As in Paddle, `loss.backward()` must come first."""

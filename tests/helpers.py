@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import imperative as paddle
+
+ROOT = Path(__file__).parents[1]
+
+
+def normal(*shape, seed=0, dtype="float32"):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def leaf(values, dtype=None):
+    return paddle.to_tensor(values, dtype, stop_gradient=False)
+
+
+def assert_close(got, want, tolerance=1e-5):
+    """Same shape, and no element further off than `tolerance` times the largest expected one."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert got.shape == want.shape
+    scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1e-2)
+    np.testing.assert_allclose(got.astype(float), want.astype(float), 0, tolerance * scale)
+
+
+def python(*args, cwd=None, status=0, stdin=None, **environment):
+    """Run Python on this checkout, and check how it exits."""
+    result = subprocess.run(
+        [sys.executable, *map(str, args)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in environment.items()},
+        cwd=cwd,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
+    return result
+
+
+def script(folder, source, name="script.py"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source))
+    return path

@@ -1,0 +1,104 @@
+"""What the ops should compute, in plain NumPy that shares no code with them."""
+
+import math
+
+import numpy as np
+
+
+def conv2d(
+    x, weight, bias=None, stride=(1, 1), padding=(0, 0, 0, 0), dilation=(1, 1), mode="constant"
+):
+    x = np.pad(x, [(0, 0), (0, 0), padding[:2], padding[2:]], mode)
+    extent = [(weight.shape[2 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
+    windows = np.lib.stride_tricks.sliding_window_view(x, extent, (2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    groups = x.shape[1] // weight.shape[1]
+    parts = [
+        np.tensordot(part, filters, ([1, 4, 5], [1, 2, 3]))
+        for part, filters in zip(
+            np.split(windows, groups, 1), np.split(weight, groups), strict=True
+        )
+    ]
+    return (np.concatenate(parts, 3) + (0 if bias is None else bias)).transpose(0, 3, 1, 2)
+
+
+def sliding(size, window, stride, before, after, ceil_mode=False):
+    """The positions that each window covers, padding included but not what hangs beyond it."""
+    count = (math.ceil if ceil_mode else math.floor)((size + before + after - window) / stride) + 1
+    starts = [i * stride - before for i in range(count)]
+    return [range(start, min(start + window, size + after)) for start in starts]
+
+
+def adaptive(size, count):
+    return [range(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
+
+
+def pool(x, rows, columns, how):
+    """`how` is "max", "mask", "pixels", "padded" or a divisor."""
+    height, width = x.shape[2:]
+    out = np.zeros((*x.shape[:2], len(rows), len(columns)), np.int32 if how == "mask" else x.dtype)
+    planes = x.reshape(*x.shape[:2], height * width)
+    for i, j in np.ndindex(out.shape[2:]):
+        inside = [
+            y * width + z for y in rows[i] for z in columns[j] if 0 <= y < height and 0 <= z < width
+        ]
+        values = planes[..., inside]
+        if how == "max":
+            out[..., i, j] = values.max(-1) if inside else np.finfo(np.float32).min
+        elif how == "mask":
+            out[..., i, j] = np.array(inside)[values.argmax(-1)] if inside else -1
+        elif inside:
+            divisors = {"pixels": len(inside), "padded": len(rows[i]) * len(columns[j])}
+            out[..., i, j] = values.sum(-1) / divisors.get(how, how)
+    return out
+
+
+def pool2d(x, how, window, stride, padding=0, ceil_mode=False):
+    spans = [sliding(size, window, stride, padding, padding, ceil_mode) for size in x.shape[2:]]
+    return pool(x, *spans, how)
+
+
+def adaptive_pool2d(x, how, size):
+    return pool(x, adaptive(x.shape[2], size[0]), adaptive(x.shape[3], size[1]), how)
+
+
+def batch_norm(x, weight=1.0, bias=0.0, mean=None, variance=None, axis=1):
+    x = np.moveaxis(x, axis, -1)
+    if mean is None:
+        rows = x.reshape(-1, x.shape[-1])
+        mean, variance = rows.mean(0), rows.var(0)
+    return np.moveaxis((x - mean) / np.sqrt(variance + 1e-5) * weight + bias, -1, axis)
+
+
+def log_softmax(x, axis=-1):
+    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def cross_entropy(x, label, weight=None, ignore=None, smoothing=0.0):
+    """The mean loss of rows of scores."""
+    classes = x.shape[1]
+    x, label = x[label != ignore], label[label != ignore]
+    target = np.eye(classes)[label] * (1 - smoothing) + smoothing / classes
+    weights = np.ones(len(x)) if weight is None else target @ weight
+    return np.average(-(target * log_softmax(x)).sum(1), weights=weights)
+
+
+def train(weight, grads, kind, rate=0.1, decay=0.0, nesterov=False, amsgrad=False, epsilon=1e-3):
+    """A weight after one step for each gradient."""
+    first = second = peak = 0
+    for step, grad in enumerate(grads, 1):
+        if kind == "adamw":
+            weight = weight * (1 - rate * decay)
+        else:
+            grad = grad + decay * weight
+        if kind == "sgd":
+            change = grad
+        elif kind == "momentum":
+            first = 0.9 * first + grad
+            change = grad + 0.9 * first if nesterov else first
+        else:
+            first, second = 0.9 * first + 0.1 * grad, 0.999 * second + 0.001 * grad**2
+            peak = np.maximum(peak, second) if amsgrad else second
+            change = first / (1 - 0.9**step) / (np.sqrt(peak / (1 - 0.999**step)) + epsilon)
+        weight = weight - rate * change
+    return weight
