@@ -11,10 +11,12 @@ import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
 from imperative.io import DataLoader, Dataset
+from imperative.optimizer.lr import CosineAnnealingDecay, LinearWarmup
 from imperative.vision.datasets import FashionMNIST
 
 SAMPLE = Path(__file__).with_name("fashion_mnist")
 BATCH_SIZE = 64
+PEAK_RATE = 4e-3
 
 
 class ConvNet(nn.Layer):
@@ -44,12 +46,17 @@ def prepare(image: NDArray[np.uint8]) -> NDArray[np.floating]:
 def load(folder: Path) -> tuple[Dataset, Dataset]:
     train_set = FashionMNIST(root=folder, mode="train", transform=prepare)
     test_set = FashionMNIST(root=folder, mode="test", transform=prepare)
+    if train_set.images.shape[1:] != test_set.images.shape[1:] or not (train_set and test_set):
+        shapes = f"{train_set.images.shape} and {test_set.images.shape}"
+        raise ValueError(f"{folder} must hold training and test images of one size, not {shapes}")
     return train_set, test_set
 
 
 def train(model: nn.Layer, dataset: Dataset, epochs: int) -> None:
     loader = DataLoader(dataset, batch_size=BATCH_SIZE, shuffle=True)
-    schedule = paddle.optimizer.lr.CosineAnnealingDecay(1e-3, T_max=epochs * len(loader))
+    steps = epochs * len(loader)
+    decay = CosineAnnealingDecay(PEAK_RATE, T_max=steps - steps // 4)
+    schedule = LinearWarmup(decay, warmup_steps=steps // 4, start_lr=0, end_lr=PEAK_RATE)
     optimizer = paddle.optimizer.Adam(schedule, parameters=model.parameters())
     model.train()
     for epoch in range(1, epochs + 1):

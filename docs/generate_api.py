@@ -1,0 +1,69 @@
+"""Write docs/api.md from the code: python docs/generate_api.py"""
+
+import inspect
+from pathlib import Path
+
+import imperative
+
+INTRODUCTION = """# API
+
+Everything that is public. A name that is not here is internal, and may change. `help()` has the
+whole of each description. `name` arguments are accepted for Paddle's sake and change nothing.
+
+This page is written by `python docs/generate_api.py`.
+"""
+
+
+def call(name, function):
+    parameters = [
+        parameter.replace(annotation=inspect.Parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
+    ]
+    return f"{name}{inspect.Signature(parameters)}"
+
+
+def row(name, member):
+    is_described = callable(member) or isinstance(member, property)
+    summary = inspect.cleandoc(member.__doc__ or "").split("\n\n")[0] if is_described else ""
+    spelling = call(name, member) if callable(member) else name
+    cells = [f"`{spelling}`", " ".join(summary.split())]
+    return "| {} | {} |".format(*(cell.replace("|", r"\|") for cell in cells))
+
+
+def table(title, members):
+    rows = [row(name, member) for name, member in members.items()]
+    return "\n".join([f"## {title}", "", "| Name | |", "|---|---|", *rows, ""])
+
+
+def own_methods(kind):
+    return {
+        name: getattr(kind, name)
+        for name, member in vars(kind).items()
+        if not name.startswith("_") and (callable(member) or isinstance(member, property))
+    }
+
+
+def sections(module, seen):
+    members = {name: getattr(module, name) for name in module.__all__}
+    yield table(module.__name__, {k: v for k, v in members.items() if not inspect.ismodule(v)})
+    for name, kind in members.items():
+        if inspect.isclass(kind) and kind not in seen:
+            seen.add(kind)
+            methods = own_methods(kind)
+            functions = [key for key, value in methods.items() if value in members.values()]
+            methods = {key: value for key, value in methods.items() if key not in functions}
+            if methods.keys() - {"forward", "extra_repr", "get_lr"}:
+                yield table(f"{module.__name__}.{name}", methods)
+            if functions:
+                yield f"These functions are methods too: {', '.join(f'`{f}`' for f in functions)}.\n"
+    for member in filter(inspect.ismodule, members.values()):
+        yield from sections(member, seen)
+
+
+def page():
+    return "\n".join([INTRODUCTION, *sections(imperative, set())])
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(page())

@@ -1,0 +1,30 @@
+"""The docs' examples print what the docs say, their links resolve, and the API page is current."""
+
+import re
+import runpy
+
+import pytest
+from helpers import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_examples(page, tmp_path):
+    (tmp_path / "example.py").write_text(blocks(page, "python"))
+    assert python("example.py", cwd=tmp_path).stdout == blocks(page, "text")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_is_current():
+    current = runpy.run_path(str(ROOT / "docs" / "generate_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text() == current, "run python docs/generate_api.py"
