@@ -56,7 +56,7 @@ def sections(module, seen):
             if methods.keys() - {"forward", "extra_repr", "get_lr"}:
                 yield table(f"{module.__name__}.{name}", methods)
             if functions:
-                yield f"These functions are methods too: {', '.join(f'`{f}`' for f in functions)}.\n"
+                yield f"Functions that are methods too: `{'`, `'.join(functions)}`.\n"
     for member in filter(inspect.ismodule, members.values()):
         yield from sections(member, seen)
 

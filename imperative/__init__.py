@@ -1,6 +1,6 @@
 """Deep learning in Python, on Numba kernels, with Paddle's API: `import imperative as paddle`."""
 
-from imperative import autograd, device, io, nn, optimizer, regularizer, vision
+from imperative import autograd, device, io, jit, nn, optimizer, regularizer, static, vision
 from imperative._version import __version__
 from imperative.autograd import grad
 from imperative.core.dtypes import DType as dtype  # noqa: N813 - Paddle's name
@@ -17,9 +17,11 @@ from imperative.core.dtypes import (
     uint8,
 )
 from imperative.core.errors import not_offered as _not_offered
+from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from imperative.core.place import CPUPlace, get_device, is_compiled_with_cuda, set_device
 from imperative.core.tensor import Tensor
+from imperative.core.variable import disable_static, enable_static, in_dynamic_mode
 from imperative.nn.parameter import ParamAttr, create_parameter
 from imperative.ops.arithmetic import (
     add,
@@ -40,6 +42,7 @@ from imperative.ops.creation import (
     eye,
     full,
     full_like,
+    is_tensor,
     linspace,
     ones,
     ones_like,
@@ -48,6 +51,7 @@ from imperative.ops.creation import (
     zeros_like,
 )
 from imperative.ops.indexing import gather, index_select, nonzero, where
+from imperative.ops.inplace import assign
 from imperative.ops.joining import chunk, concat, split, stack
 from imperative.ops.linalg import bmm, matmul, mm, t
 from imperative.ops.logic import (
@@ -100,11 +104,15 @@ from imperative.ops.unary import (
     square,
     tanh,
 )
+from imperative.verify.check import check_trace
+from imperative.verify.numeric import gradcheck
+from imperative.verify.report import TraceMismatch
 
 __all__ = [
     "CPUPlace",
     "ParamAttr",
     "Tensor",
+    "TraceMismatch",
     "__version__",
     "abs",
     "add",
@@ -114,6 +122,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "assign",
     "autograd",
     "bitwise_and",
     "bitwise_not",
@@ -123,6 +132,7 @@ __all__ = [
     "bool",
     "cast",
     "ceil",
+    "check_trace",
     "chunk",
     "clip",
     "clone",
@@ -130,9 +140,11 @@ __all__ = [
     "cos",
     "create_parameter",
     "device",
+    "disable_static",
     "divide",
     "dtype",
     "enable_grad",
+    "enable_static",
     "equal",
     "equal_all",
     "exp",
@@ -149,9 +161,12 @@ __all__ = [
     "gather",
     "get_default_dtype",
     "get_device",
+    "get_flags",
     "grad",
+    "gradcheck",
     "greater_equal",
     "greater_than",
+    "in_dynamic_mode",
     "index_select",
     "int8",
     "int16",
@@ -160,9 +175,11 @@ __all__ = [
     "io",
     "is_compiled_with_cuda",
     "is_grad_enabled",
+    "is_tensor",
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "less_equal",
     "less_than",
     "linspace",
@@ -202,6 +219,7 @@ __all__ = [
     "seed",
     "set_default_dtype",
     "set_device",
+    "set_flags",
     "set_grad_enabled",
     "sigmoid",
     "sign",
@@ -211,6 +229,7 @@ __all__ = [
     "square",
     "squeeze",
     "stack",
+    "static",
     "std",
     "subtract",
     "sum",

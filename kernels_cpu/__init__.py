@@ -60,9 +60,11 @@ from kernels_cpu.layout import (
     cast,
     concat,
     copy,
+    detach,
     from_host,
     full,
     full_like,
+    replace_values,
     reshape,
     row_major_alias,
     scalar,
@@ -91,6 +93,7 @@ from kernels_cpu.reduction import (
     reduce_min,
     reduce_sum,
     softmax,
+    sum_to,
 )
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.sampling import dropout_mask, normal, randint, randperm, truncated_normal, uniform
@@ -123,6 +126,7 @@ __all__ = [
     "conv2d_weight_grad",
     "copy",
     "cos",
+    "detach",
     "divide",
     "dropout_mask",
     "equal",
@@ -162,6 +166,7 @@ __all__ = [
     "relu_grad",
     "remainder",
     "replace_slice",
+    "replace_values",
     "reshape",
     "rint",
     "row_major_alias",
@@ -176,6 +181,7 @@ __all__ = [
     "sqrt",
     "subscript",
     "subtract",
+    "sum_to",
     "take",
     "take_pooled",
     "tanh",

@@ -5,7 +5,8 @@ which their gradients also have. `padding` is (top, bottom, left, right). The nu
 follows from the shapes.
 
 `accumulate` is an array of the result's shape. If given, the finished result is added to it, once,
-so that it rounds as a separate sum would, and it is returned. `cache` is a dict in which packed
+so that it rounds as a separate sum would. Only the returned array is sure to hold the total.
+ `cache` is a dict in which packed
 weights are kept; its owner empties it when the weight changes.
 """
 
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import convolution_kernels as kernels
-from kernels_cpu import layout, microkernel
+from kernels_cpu import elementwise, layout, microkernel
 from kernels_cpu.convolution_plan import Geometry, Pair, Plan, Shape, forward_plan, input_grad_plans
 from kernels_cpu.layout import CHANNELS_LAST, Order, arrange, flat
 from kernels_cpu.microkernel import DEPTH, Epilogue, whole_tiles
@@ -43,10 +44,9 @@ def _destination(shape: Shape, like: Array, order: Order, accumulate: Array | No
 
 
 def _deliver(result: Array, accumulate: Array | None) -> Array:
-    if accumulate is not None and accumulate is not result:
-        quietly(np.add, accumulate, result, accumulate)
-        return accumulate
-    return result
+    if accumulate is None or accumulate is result:
+        return result
+    return elementwise.add(accumulate, result, into=accumulate)
 
 
 def _packed(weight: Array, plan: Plan, backward: bool, cache: Cache) -> Array:

@@ -2,6 +2,9 @@
 
 NumPy is the quickest to call on small arrays, and has vectorised transcendental functions. Large
 sums, products and ReLUs, which a network does at every layer, are spread over the threads.
+
+`into` is an operand that is not needed afterwards. The result may take its memory, if that has the
+layout that the result would have had anyway.
 """
 
 from collections.abc import Callable
@@ -11,7 +14,7 @@ import numpy as np
 
 from kernels_cpu import layout
 from kernels_cpu.layout import Order, arrange
-from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import LANES, splat, where
@@ -43,19 +46,18 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
         write(out, i, last - i, value)
 
 
-def _result(dtype: np.dtype[Any], *operands: Array) -> tuple[Array, Order]:
-    """An empty result and its order. A layout other than C's wins, so images stay channels-last."""
+def _plan(*operands: Array) -> tuple[tuple[int, ...], Order]:
+    """The result's shape and order. A layout other than C's wins, so images stay channels-last."""
     shape = np.broadcast(*operands).shape
-    order = tuple(range(len(shape)))
     for x in operands:
         if x.shape == shape and not x.flags.c_contiguous and 0 not in x.strides:
-            order = layout.memory_order(x)
-            break
-    return layout.empty(shape, dtype, order), order
+            return shape, layout.memory_order(x)
+    return shape, tuple(range(len(shape)))
 
 
 def _with_numpy(function: Callable[..., Any], dtype: np.dtype[Any], *operands: Array) -> Array:
-    out, order = _result(dtype, *operands)
+    shape, order = _plan(*operands)
+    out = layout.empty(shape, dtype, order)
     # NumPy is slow on operands whose layouts differ.
     aligned = [
         layout.restore(arrange(x, order), order)
@@ -67,13 +69,15 @@ def _with_numpy(function: Callable[..., Any], dtype: np.dtype[Any], *operands: A
     return out
 
 
-def _with_threads(operation: int, x: Array, y: Array) -> Array:
+def _with_threads(operation: int, x: Array, y: Array, into: Array | None) -> Array:
     if x.flags.carray and y.flags.carray and x.shape == y.shape:
-        out, operands = pool.empty(x.shape, x.dtype), [x.ravel(), y.ravel()]
+        shape, order = x.shape, tuple(range(x.ndim))
     else:
-        out, order = _result(x.dtype, x, y)
-        operands = [a.flatten() if a.size == 1 else arrange(a, order).ravel() for a in (x, y)]
+        shape, order = _plan(x, y)
+    out = into if into is not None and layout.is_dense(into, order) else None
+    out = layout.empty(shape, x.dtype, order) if out is None else out
     if out.size:
+        operands = [a.flatten() if a.size == 1 else arrange(a, order).ravel() for a in (x, y)]
         _arithmetic(threads.parts_for(2 * out.size), *operands, layout.flat(out), operation)
     return out
 
@@ -91,13 +95,13 @@ def _unary(
 
 def _binary(
     function: Callable[..., Any], operation: int | None = None, dtype: np.dtype[Any] | None = None
-) -> Callable[[Array, Array], Array]:
-    def run(x: Array, y: Array) -> Array:
+) -> Callable[..., Array]:
+    def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
         if x.size < _SMALL and y.size < _SMALL:
             return np.asarray(quietly(function, x, y))
         simple = x.shape == y.shape or x.size == 1 or y.size == 1
         if operation is not None and simple and x.dtype.kind == "f":
-            return _with_threads(operation, x, y)
+            return _with_threads(operation, x, y, into)
         return _with_numpy(function, dtype or x.dtype, x, y)
 
     return run
@@ -118,15 +122,21 @@ def _sigmoid(x: Array, out: Array | None = None) -> Any:
     return np.reciprocal(1 + np.exp(-x), out=out)
 
 
-def relu(x: Array) -> Array:
+def relu(x: Array, *, into: Array | None = None) -> Array:
     if x.size < _SMALL or x.dtype.kind != "f":
         return np.asarray(np.maximum(x, 0))
-    return _with_threads(_GATE, x, x)
+    return _with_threads(_GATE, x, x, into)
 
 
-def relu_grad(dout: Array, out: Array) -> Array:
+def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
-    return _with_threads(_GATE, dout, out)
+    return _with_threads(_GATE, dout, out, into)
+
+
+def power(x: Array, y: Array) -> Array:
+    if y.dtype.kind == "i" and y.min(initial=0) < 0:
+        raise ZeroDivisionError(f"an integer to the power {y.min()} is no integer; cast to float")
+    return _power(x, y)
 
 
 def select(condition: Array, x: Array, y: Array) -> Array:
@@ -139,7 +149,7 @@ multiply = _binary(np.multiply, _MULTIPLY)
 divide = _binary(np.divide, _DIVIDE)
 floor_divide = _division(np.floor_divide)
 remainder = _division(np.remainder)
-power = _binary(np.power)
+_power = _binary(np.power)
 maximum = _binary(np.maximum)
 minimum = _binary(np.minimum)
 bitwise_and = _binary(np.bitwise_and)

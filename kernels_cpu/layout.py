@@ -203,6 +203,14 @@ def transpose(x: Array, *, order: Order) -> Array:
     return x.transpose(order)
 
 
+def detach(x: Array) -> Array:
+    return x
+
+
+def replace_values(x: Array, new: Array) -> Array:
+    return new
+
+
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(x, shape)
 

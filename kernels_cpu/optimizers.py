@@ -107,7 +107,7 @@ def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: 
     arranged = [layout.arrange(x, order) for x in written]
     update(parts, *[x.ravel() for x in arranged], layout.arrange(grad, order).ravel(), *settings)
     for x, result in zip(written, arranged, strict=True):
-        if not layout.is_dense(x, order):
+        if x is not grad and not layout.is_dense(x, order):
             x.transpose(order)[...] = result
 
 
@@ -154,7 +154,7 @@ def adam(
     step = _AdamStep(
         base_rate * root / (1 - power1), epsilon * root, beta1, beta2, l2, 1 - base_rate * decay
     )
-    peak = moment2 if moment2_max is None else moment2_max
+    peak = grad if moment2_max is None else moment2_max  # without amsgrad, it is not touched
     _update(_adam, (weight, moment1, moment2, peak), grad, step, moment2_max is not None)
     beta1_power.fill(power1 * beta1)
     beta2_power.fill(power2 * beta2)

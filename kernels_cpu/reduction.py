@@ -76,6 +76,15 @@ def reduce_sum(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     return _without(kept, axes, keepdim).astype(x.dtype, copy=False)
 
 
+def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
+    """Undo a broadcast from `shape`. If there was none, the result is `x` itself."""
+    if x.shape == shape:
+        return x
+    added = x.ndim - len(shape)
+    axes = *range(added), *(added + i for i, size in enumerate(shape) if size == 1)
+    return reduce_sum(x, axes=axes, keepdim=True).squeeze(tuple(range(added)))
+
+
 def reduce_max(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     return _without(np.maximum.reduce(x, axes, keepdims=True), axes, keepdim)
 

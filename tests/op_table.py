@@ -125,6 +125,8 @@ ELEMENTWISE = [
     ),
     Case("relu", F.relu, lambda x: np.maximum(x, 0), [(3, 5)]),
     Case("relu-large", F.relu, lambda x: np.maximum(x, 0), [Last(LARGE)]),
+    Case("relu6", lambda x: F.relu6(5 * x), lambda x: np.clip(5 * x, 0, 6), [(6, 5)]),
+    Case("swish", F.swish, lambda x: x / (1 + np.exp(-x)), [(3, 5)]),
     Case("leaky_relu", F.leaky_relu, lambda x: np.maximum(x, x / 100), [(3, 5)]),
     *(
         alike(function.__name__, function, labels(3, 4, 5), labels(3, 5), differentiable=False)
@@ -382,18 +384,16 @@ def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW"
     axis = 1 if data_format == "NCHW" else -1
     running = np.linspace(-1, 1, shape[axis]), np.linspace(0.5, 2, shape[axis])
 
-    def op(x, mean, variance, weight=None, bias=None):
+    def op(x, weight=None, bias=None):
         how = {"momentum": 0.9, "epsilon": 1e-5, "data_format": data_format, "relu": relu}
-        fresh = mean.clone(), variance.clone()
+        fresh = [paddle.to_tensor(vector, x.dtype) for vector in running]
         return normalize_batch(x, fresh, weight, bias, own_moments=training, **how)
 
-    def reference(x, mean, variance, weight=1.0, bias=0.0):
-        out = ref.batch_norm(x, weight, bias, *([] if training else [mean, variance]), axis=axis)
+    def reference(x, weight=1.0, bias=0.0):
+        out = ref.batch_norm(x, weight, bias, *([] if training else running), axis=axis)
         return np.maximum(out, 0) if relu else out
 
-    return Case(
-        f"batch_norm-{name}", op, reference, [shape, *running, *[(shape[axis],)] * 2 * affine]
-    )
+    return Case(f"batch_norm-{name}", op, reference, [shape, *[(shape[axis],)] * 2 * affine])
 
 
 NORMS = [
@@ -458,7 +458,7 @@ LOSSES = [
 
 def update(name, kind, settings, **options):
     def op(weight, first, second):
-        weight = weight.clone()
+        weight = weight.detach().clone()
         weight.stop_gradient = False
         optimizer = getattr(paddle.optimizer, kind)(0.1, parameters=[weight], **settings)
         for grad in first, second, first * 0:

@@ -90,6 +90,7 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path)
     assert "compiling" not in warm.stderr
     assert re.search(r"epoch 3: +\d+%", warm.stderr)
     assert re.search(r"\d+ images/s", warm.stdout)
+    assert warm.stdout.splitlines()[-2].startswith("trace check passed")
     last = warm.stdout.splitlines()[-1]
     assert last == cold.stdout.splitlines()[-1]
     assert float(re.fullmatch(r"test accuracy: (0\.\d{4})", last)[1]) >= 0.84

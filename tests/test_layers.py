@@ -175,6 +175,12 @@ def test_an_optimizer_made_before_the_first_call_trains_fc(kind):
     assert_close(weight, before - 0.1)
 
 
+def test_an_initializer_applied_to_an_unshaped_fc_is_used():
+    layer = nn.FC(1)
+    Constant(7)(layer.weight)
+    assert layer(paddle.ones([1, 2])).item() == 14
+
+
 def test_fc_flattens_activates_and_keeps_its_width():
     x, weight = normal(2, 3, 4, 5), normal(20, 6)
     layer = nn.FC(6, Assign(weight), Constant(0.5), 2, "tanh")

@@ -160,3 +160,33 @@ def test_packed_weights_are_reused_until_the_weight_changes(monkeypatch):
     paddle.optimizer.SGD(1, layer.parameters()).step()
     with paddle.no_grad():
         assert layer(x).item() == 2
+
+
+def test_a_grad_graph_computes_each_part_when_it_is_first_needed(net, kernel_calls):
+    loss, unused = loss_of(net), leaf([1.0])
+    first, second, last = net[0].weight, net[4].weight, net[-1].weight
+    want = paddle.grad(loss, [first, second, last], retain_graph=True)
+    kernel_calls.clear()
+    graph = paddle.autograd.grad_graph(loss, [first, second, last, unused])
+    assert "computed" not in str(graph)
+    assert graph.to_dot().count("->") == len(str(graph).splitlines()) - 3
+    assert not kernel_calls
+
+    def cost(x):
+        kernel_calls.clear()
+        graph[x]
+        return heavy(kernel_calls)
+
+    assert cost(last) == {"matmul": 1}
+    assert f"{last.name}@GRAD, float32[4, 5] computed" in str(graph)
+    assert f"{first.name}@GRAD, float32[3, 2, 3, 3] pending" in str(graph)
+    norm = {"relu_grad": 1, "batch_norm_parameter_grads": 1, "batch_norm_input_grad": 1}
+    assert cost(second) == norm | {"matmul": 1, "avg_pool2d_grad": 1, "conv2d_weight_grad": 1}
+    rest = {"conv2d_input_grad": 1, "max_pool2d_grad": 1, "conv2d_weight_grad": 1}
+    assert cost(first) == norm | rest
+    cost(first)
+    assert not kernel_calls
+    assert [graph[x].tolist() for x in (first, second, last)] == [grad.tolist() for grad in want]
+    assert (graph[unused], first.grad) == (None, None)
+    with pytest.raises(KeyError, match="not one of the inputs"):
+        graph[net[-1].bias]

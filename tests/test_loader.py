@@ -61,6 +61,8 @@ def test_shuffling_changes_each_epoch_and_follows_the_seed():
     first, second = order(loader), order(loader)
     paddle.seed(0)
     assert first != second
+    assert order(io.DataLoader(Records(), batch_size=7, shuffle=True, num_workers=1)) == first
+    paddle.seed(0)
     assert (order(loader), sorted(first[0])) == (first, list(range(7)))
 
 

@@ -120,6 +120,12 @@ def test_float32_gradients_match_float64(case):
         assert_close(got, want, 2e-5)
 
 
+@every_case
+def test_the_trace_agrees_with_eager_code(case):
+    tensors = case.tensors(case.sample(), "float32")
+    assert "passed" in paddle.check_trace(case.op, tensors, numeric=case.differentiable).summary
+
+
 def run_table(dtype, create_graph=False):
     for case in CASES:
         if not case.differentiable:

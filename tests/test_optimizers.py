@@ -1,5 +1,7 @@
 """The formulas are in the op table and the recordings. This is the bookkeeping around them."""
 
+import copy
+
 import pytest
 from helpers import leaf, normal
 
@@ -39,6 +41,15 @@ def test_state_of_another_shape_is_refused_whole():
     with pytest.raises(ValueError, match=r"\[2, 2\].*\[2, 3\]"):
         ours.set_state_dict(theirs.state_dict())
     assert all(tensor is before[key] for key, tensor in ours.state_dict().items())
+
+
+def test_copied_layers_keep_their_state_apart():
+    layer = nn.Linear(2, 2)
+    copies = nn.Sequential(*[copy.deepcopy(layer) for _ in range(3)])
+    assert len(Momentum(parameters=copies.parameters()).state_dict()) == 6
+    namesakes = [nn.Linear(1, 1, "same").weight for _ in range(2)]
+    with pytest.raises(ValueError, match="several parameters are called.*same"):
+        Momentum(parameters=namesakes).state_dict()
 
 
 def test_which_parameters_move():

@@ -23,7 +23,7 @@ def of(dtype, shape=(2,)):
         (lambda: paddle.to_tensor([1.5]), "float32"),
         (lambda: paddle.to_tensor(np.ones(1)), "float64"),
         (lambda: paddle.to_tensor(np.ones(1, ">i4")), "int32"),
-        (lambda: paddle.to_tensor([of("int64"), of("int64")]), "int64"),
+        (lambda: paddle.to_tensor([of("float64"), of("float64")]), "float64"),
         (lambda: paddle.to_tensor(np.ones(1, "float16"), "float32"), "float32"),
         (lambda: paddle.Tensor([True]), "bool"),
         (lambda: of("float32") + of("float64"), "float64"),
@@ -44,6 +44,22 @@ def test_dtypes(make, dtype):
     tensor = make()
     assert isinstance(tensor, paddle.Tensor)
     assert tensor.dtype == getattr(paddle, dtype) == dtype == tensor.numpy().dtype.name
+
+
+def test_sizes_and_axes_may_be_given_one_by_one():
+    x = paddle.ones([6, 1])
+    assert (x.reshape(-1, 3).shape, x.expand(6, 2).shape) == ([2, 3], [6, 2])
+    assert x[None].transpose(0, 1).shape == [6, 1, 1]
+    with pytest.raises(TypeError):
+        x.unsqueeze(0, 1)
+
+
+def test_assign_copy_and_data():
+    weight, target = leaf([1.0, 2.0]), paddle.zeros([2])
+    weight.data = weight.data * 2
+    paddle.assign(weight * weight, target).sum().backward()
+    assert (weight.grad.tolist(), weight.numel().item()) == ([4, 8], 2)
+    assert paddle.assign([0, 1], weight).tolist() == target.copy_(weight).tolist() == [0, 1]
 
 
 def test_default_dtype():

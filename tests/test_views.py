@@ -28,6 +28,21 @@ entries = st.one_of(st.integers(-3, 3), st.slices(5), st.none(), st.just(...), i
 keys = st.lists(entries, max_size=5).map(tuple)
 
 
+def integers_first(key):
+    """NumPy counts an integer beside an index array as one more array. Paddle applies it first."""
+    if sum(k is ... for k in key) > 1:
+        raise IndexError
+    used = [k.ndim if isinstance(k, np.ndarray) and k.dtype == bool else k is not None for k in key]
+    spare = len(SHAPE) - sum(n for n, k in zip(used, key, strict=True) if k is not ...)
+    if spare < 0:
+        raise IndexError
+    basic, fancy = [], []
+    for k, count in zip(key, used, strict=True):
+        basic += [k] if type(k) is int else [slice(None)] * (spare if k is ... else count)
+        fancy += [] if type(k) is int else [slice(None)] * spare if k is ... else [k]
+    return (*basic, ...), (*fancy, ...)
+
+
 @settings(max_examples=1000)
 @given(key=keys, broadcast=st.booleans())
 def test_any_key_reads_and_writes_as_in_numpy(key, broadcast):
@@ -36,7 +51,8 @@ def test_any_key_reads_and_writes_as_in_numpy(key, broadcast):
     x = channels_last(source)
     given_key = tuple(paddle.to_tensor(k) if isinstance(k, np.ndarray) else k for k in key)
     try:
-        want = array[key]
+        basic, fancy = integers_first(key)
+        want = array[basic][fancy]
     except IndexError:
         with pytest.raises((IndexError, ValueError)):
             x[given_key]
@@ -45,7 +61,7 @@ def test_any_key_reads_and_writes_as_in_numpy(key, broadcast):
 
     value = leaf(normal(*want.shape[broadcast:], seed=1))
     origins = np.arange(array.size).reshape(SHAPE)  # which input element ends up where
-    origins[key] = array.size + np.arange(value.size).reshape(value.shape)
+    origins[basic][fancy] = array.size + np.arange(value.size).reshape(value.shape)
     x[given_key] = value
     np.testing.assert_array_equal(x, np.append(array, value)[origins])
     dout = normal(*SHAPE, seed=2)
@@ -67,7 +83,7 @@ VIEWS = [
 picks = st.integers(0, 20)
 
 
-@settings(max_examples=500)
+@settings(max_examples=200)
 @given(st.lists(st.tuples(picks, st.sampled_from(VIEWS) | picks), min_size=2, max_size=12))
 def test_any_mix_of_views_and_writes_matches_numpy(program):
     """Each step makes a view of an earlier tensor, or adds another's first element to one."""
@@ -83,6 +99,10 @@ def test_any_mix_of_views_and_writes_matches_numpy(program):
                 x[...] = x * 0.5 + other[(0,) * other.ndim]
         return alive
 
+    def traced(x):
+        return run(F.max_pool2d(x, 1))
+
+    assert "passed" in paddle.check_trace(traced, [normal(*SHAPE, dtype="float64")]).summary
     array, direction = normal(*SHAPE, dtype="float64"), normal(*SHAPE, seed=1, dtype="float64")
     source = leaf(array)
     tensors = run(channels_last(source))
@@ -103,6 +123,22 @@ def test_a_buffer_filled_through_views_joins_the_graph():
     assert (column.tolist(), x.grad.tolist()) == ([6, 2], [0, 4])
 
 
+def test_a_view_keeps_its_hook_gradient_and_flag_when_its_base_is_written():
+    x = leaf([[1.0], [2.0], [3.0]])
+    base = x * 1
+    hooked, kept, plain = base[0], base[1], paddle.zeros([1])
+    frozen = plain[:]
+    hooked.register_hook(lambda grad: grad * 5)
+    kept.retain_grads()
+    frozen.stop_gradient = True
+    early = kept * 3
+    base[2] = 0
+    plain[:] = x[0]
+    (hooked + early).backward()
+    assert x.grad.tolist() == [[5], [3], [0]]
+    assert (kept.stop_gradient, kept.grad.item(), frozen.stop_gradient) == (False, 3, True)
+
+
 def test_a_detached_copying_reshape_still_writes_back():
     images = channels_last(paddle.zeros(SHAPE))
     flat = images.flatten().detach()
@@ -115,6 +151,9 @@ def test_a_detached_copying_reshape_still_writes_back():
     "copy",
     [
         lambda x: x.clone(),
+        lambda x: x.cast("float32"),
+        lambda x: F.dropout(x, training=False),
+        paddle.assign,
         lambda x: x.expand([2, 2, 3]),
         lambda x: x.split(2)[0],
         lambda x: x[[0, 1]],

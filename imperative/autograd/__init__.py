@@ -1,8 +1,25 @@
-"""Asking for gradients."""
+"""Asking for gradients, and defining them."""
 
+from imperative.autograd.custom_op import CustomOp
 from imperative.autograd.gradients import backward, grad
-from imperative.core.errors import not_offered
+from imperative.autograd.lazy import GradGraph, grad_graph
+from imperative.autograd.py_layer import PyLayer, PyLayerContext
+from imperative.core.errors import not_offered as _not_offered
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from imperative.core.op import Spec
 
-__all__ = ["backward", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
-__getattr__ = not_offered(__name__)
+__all__ = [
+    "CustomOp",
+    "GradGraph",
+    "PyLayer",
+    "PyLayerContext",
+    "Spec",
+    "backward",
+    "enable_grad",
+    "grad",
+    "grad_graph",
+    "is_grad_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
+__getattr__ = _not_offered(__name__)

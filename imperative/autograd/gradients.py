@@ -1,37 +1,16 @@
 """Gradients of several outputs, and with respect to chosen inputs."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
-from imperative.core.backward import Seed, Walk, accumulate
-from imperative.core.tensor import Tensor
-
-Tensors = Tensor | Iterable[Tensor]
-Weights = Tensor | Sequence[Tensor | None] | None
-
-
-def _listed(value: Any, name: str) -> list[Tensor]:
-    is_many = isinstance(value, Iterable) and not hasattr(value, "shape")
-    items = list(value) if is_many else [value]
-    for item in items:
-        if not isinstance(item, Tensor):
-            raise TypeError(f"{name} must be a Tensor or a list of them, got {type(item).__name__}")
-    return items
-
-
-def _seeds(outputs: Tensors, weights: Weights) -> list[Seed]:
-    tensors = _listed(outputs, "outputs")
-    if weights is None:
-        return [(output, None) for output in tensors]
-    given: list[Any] = list(weights) if isinstance(weights, list | tuple) else [weights]
-    if len(given) != len(tensors):
-        raise ValueError(f"{len(tensors)} outputs need as many gradients, got {len(given)}")
-    return list(zip(tensors, given, strict=True))
+from imperative.autograd.arguments import Tensors, Weights, listed, seeds_of
+from imperative.autograd.symbolic import gradients
+from imperative.core.backward import Walk, accumulate
+from imperative.core.variable import Variable
 
 
 def backward(tensors: Tensors, grad_tensors: Weights = None, retain_graph: bool = False) -> None:
     """`Tensor.backward` for several tensors, in one pass."""
-    accumulate(_seeds(tensors, grad_tensors), retain_graph)
+    accumulate(seeds_of(tensors, grad_tensors), retain_graph)
 
 
 def grad(
@@ -53,10 +32,13 @@ def grad(
     """
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported; call backward() instead")
-    nodes = [x._source() for x in _listed(inputs, "inputs")]
-    constants = [] if no_grad_vars is None else _listed(no_grad_vars, "no_grad_vars")
+    outputs, inputs = listed(outputs, "outputs"), listed(inputs, "inputs")
+    constants = [] if no_grad_vars is None else listed(no_grad_vars, "no_grad_vars")
+    if any(isinstance(out, Variable) for out in outputs):
+        return gradients(outputs, inputs, grad_outputs, constants)
+    nodes = [x._source() for x in inputs]
     walk = Walk(
-        _seeds(outputs, grad_outputs),
+        seeds_of(outputs, grad_outputs),
         targets={node for node in nodes if node is not None},
         blocked={node for x in constants if (node := x._source())},
     )

@@ -38,9 +38,9 @@ class ConvNet(nn.Layer):
         return scores
 
 
-def prepare(image: NDArray[np.uint8]) -> NDArray[np.floating]:
+def prepare(image: NDArray[np.uint8]) -> NDArray[np.float32]:
     """One channel, with the training set's mean and spread taken out."""
-    return (image[None].astype("float32") - 73) / 90
+    return np.array((image[None] - 73.0) / 90, np.float32)
 
 
 def load(folder: Path) -> tuple[Dataset, Dataset]:
@@ -88,4 +88,6 @@ def main(train_set: Dataset, test_set: Dataset, epochs: int) -> None:
     paddle.seed(0)
     model = ConvNet()
     train(model, train_set, epochs)
+    images, _ = next(iter(DataLoader(test_set, batch_size=8)))
+    print(paddle.check_trace(model, [images]).summary)  # a static trace would compute the same
     print(f"test accuracy: {accuracy(model, test_set):.4f}")

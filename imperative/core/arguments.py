@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from imperative.core.errors import refusal
+from imperative.core.symbols import Dim, Unknown, maximum
 
 Shape: TypeAlias = tuple[int, ...]
 Pair: TypeAlias = tuple[int, int]
@@ -17,13 +18,15 @@ Choice = TypeVar("Choice")
 
 
 def integer(value: Any, name: str, minimum: int | None = None) -> int:
+    if type(value) is Unknown:
+        value = value.dim
     try:
-        result = operator.index(value)
+        result: Any = value if type(value) is Dim else operator.index(value)
     except TypeError:
         raise refusal(TypeError, f"{name} must be an integer, got {value!r}") from None
     if minimum is not None and result < minimum:
         raise refusal(ValueError, f"{name} must be at least {minimum}, got {result}")
-    return result
+    return result  # type: ignore[no-any-return]
 
 
 def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
@@ -35,7 +38,7 @@ def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ..
 
 
 def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
-    if not hasattr(value, "__float__"):
+    if not hasattr(value, "__float__") and not hasattr(value, "__index__"):
         raise refusal(TypeError, f"{name} must be a number, got {value!r}")
     if not low <= float(value) <= high:
         raise refusal(ValueError, f"{name} must be between {low} and {high}, got {value}")
@@ -59,7 +62,7 @@ def pair(value: Any, name: str) -> Pair:
 
 def axis_of(value: Any, rank: int, name: str = "axis") -> int:
     """Counted from the front. As in Paddle, a 0-D tensor accepts 0 and -1."""
-    axis, count = integer(value, name), max(rank, 1)
+    axis, count = int(integer(value, name)), max(rank, 1)
     if not -count <= axis < count:
         raise refusal(
             ValueError,
@@ -87,7 +90,7 @@ def padding_of(
     if isinstance(value, str):
         if one_of(value.upper(), "padding", ("SAME", "VALID")) == "VALID":
             return 0, 0, 0, 0
-        down, across = (max(window[i] - 1 - (size[i] - 1) % stride[i], 0) for i in (0, 1))
+        down, across = (maximum(window[i] - 1 - (size[i] - 1) % stride[i], 0) for i in (0, 1))
         return down // 2, down - down // 2, across // 2, across - across // 2
     sides = value
     if isinstance(value, list | tuple) and value and isinstance(value[0], list | tuple):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from imperative.core.call import Call, Wanted
 from imperative.core.dispatch import dtype_of, shape_of, wrap
 from imperative.core.errors import refusal
 from imperative.core.graph import Node
-from imperative.core.modes import call_with_grad, modes
+from imperative.core.modes import call_with_grad, eagerly, modes
+from imperative.core.op import Spec
 from imperative.ops.creation import ones_like
 from imperative.ops.reduction import sum_to
 
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 Seed = tuple["Tensor", "Tensor | None"]  # an output, and its gradient if that is not all ones
 
 
-def _ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
+def ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
     """The roots and all that they depend on, oldest first."""
     found = set(roots)
     stack = list(found)
@@ -31,8 +34,9 @@ def _ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
     return sorted(found, key=operator.attrgetter("time"))
 
 
-def _check_saved(node: Node, wanted: tuple[bool, ...]) -> None:
-    assert node.call is not None
+def _check_saved(node: Node, wanted: Wanted) -> None:
+    if node.call is None:
+        return
     name = node.call.op.kernel
     if node.saved is None:
         raise refusal(
@@ -64,35 +68,44 @@ def _saved_value(node: Node, slot: int) -> Tensor | None:
     return value
 
 
-def _pass_on(node: Node, wanted: tuple[bool, ...], dout: Tensor, grads: dict[Node, Tensor]) -> None:
-    """Run the rules for the wanted inputs, and add their results to the parents' gradients."""
-    call: Any = node.call
+def contributions(
+    call: Call, wanted: Wanted, dout: Any, saved: Callable[[int], Tensor | None]
+) -> Iterator[tuple[int, Tensor]]:
+    """Run the rules for the wanted inputs, in any mode. `saved` gives a slot's value."""
     for rule in call.plan(wanted).rules:
         arguments = rule.constants.copy()
         for name, slot in rule.values:
-            arguments[name] = (
-                _saved_value(node, slot)
-                if type(slot) is int
-                else tuple([_saved_value(node, each) for each in slot])
-            )
+            arguments[name] = saved(slot) if isinstance(slot, int) else tuple(map(saved, slot))
         result = rule.function(dout, **arguments)
         for i, grad in enumerate(result) if rule.position is None else [(rule.position, result)]:
             if wanted[i] and grad is not None:
-                parent: Any = node.parents[i]
-                if grad._data.shape != call.inputs[i].shape:
-                    grad = sum_to(grad, call.inputs[i].shape)
-                grads[parent] = grads[parent] + grad if parent in grads else grad
+                spec: Any = call.inputs[i]
+                yield i, sum_to(grad, spec.shape)
 
 
-def conforming(grad: Tensor, like: Tensor, origin: str) -> Tensor:
+def _pass_on(node: Node, wanted: Wanted, dout: Any, grads: dict[Any, Any]) -> None:
+    """Add a node's contributions to its parents' gradients."""
+    if node.call is None:
+        douts = grads.setdefault(node.parents[0], {})
+        douts[node.port] = douts[node.port] + dout if node.port in douts else dout
+        return
+    if node.call.op.is_joint:
+        dout = [dout.get(i) for i in range(len(node.call.outputs))]
+    for i, grad in contributions(node.call, wanted, dout, functools.partial(_saved_value, node)):
+        parent = node.parents[i]
+        grads[parent] = grads[parent] + grad if parent in grads else grad
+
+
+def conforming(grad: Tensor, like: Tensor | Spec, origin: str) -> Tensor:
     """A gradient that comes from the user, checked."""
-    if shape_of(grad) != shape_of(like):
-        raise refusal(ValueError, f"{origin} must have shape {like.shape}, got {grad.shape}")
-    return grad.astype(dtype_of(like))
+    shape, dtype = like if isinstance(like, Spec) else (shape_of(like), dtype_of(like))
+    if shape_of(grad) != shape:
+        raise refusal(ValueError, f"{origin} must have shape {list(shape)}, got {grad.shape}")
+    return grad.astype(dtype)
 
 
-def _run_hooks(node: Node, grad: Tensor) -> Tensor:
-    for hook in list(node.hooks.values() if node.hooks else ()):
+def run_hooks(hooks: Iterable[Callable[[Tensor], Tensor | None]], grad: Tensor) -> Tensor:
+    for hook in list(hooks):
         own = grad.clone()  # gradients are shared between nodes, and a hook may write to this one
         result = hook(own)
         grad = own if result is None else conforming(result, grad, "a hook's result").clone()
@@ -110,7 +123,8 @@ def _unshared(grad: Tensor, taken: set[object]) -> Tensor:
 class Walk:
     """A backward pass from `seeds` to `targets`, or else to every node that keeps a gradient.
 
-    Making one runs no op, and raises if the pass could not be completed.
+    Making one runs no op, and raises if the pass could not be completed. `known` holds whole
+    gradients that earlier walks from the same seeds found. This one uses them, and adds its own.
     """
 
     def __init__(
@@ -118,38 +132,55 @@ class Walk:
         seeds: Iterable[Seed],
         targets: Collection[Node] | None = None,
         blocked: Collection[Node] = (),
+        known: dict[Node, Any] | None = None,
     ) -> None:
+        if modes.builder is not None:
+            modes.builder.escape("computes a gradient")
         self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
-        self._steps: list[tuple[Node, tuple[bool, ...], bool]] = []
+        self._steps: list[tuple[Node, Wanted, bool]] = []
+        self._known = known
         self.reached: set[Node] = set()
-        for node in _ancestry([node for node, _, _ in self._seeds], blocked):
-            wanted = tuple([parent in self.reached for parent in node.parents])
+        missing = set() if known else self.reached
+        for node in ancestry([node for node, _, _ in self._seeds], blocked):
+            wanted = tuple([parent in missing for parent in node.parents])
             is_target = node.keeps_grad if targets is None else node in targets
             if True in wanted:
                 _check_saved(node, wanted)
             elif not is_target:
                 continue
             self.reached.add(node)
+            if known and node not in known:
+                missing.add(node)
             self._steps.append((node, wanted, is_target))
 
     def run(self, retain_graph: bool, create_graph: bool = False) -> dict[Node, Tensor]:
         """The gradient of each target that the walk reaches. Nodes go in reverse order of time."""
-        results: dict[Node, Tensor] = call_with_grad(create_graph, self._run, retain_graph)
-        return results
+        return eagerly(call_with_grad, create_graph, self._run, retain_graph)  # type: ignore[no-any-return]
 
     def _run(self, retain_graph: bool) -> dict[Node, Tensor]:
         results: dict[Node, Tensor] = {}
-        grads: dict[Node, Tensor] = {}
+        grads: dict[Node, Any] = {}
+        known = self._known
         for node, out, given in self._seeds:
-            seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
-            grads[node] = grads[node] + seed if node in grads else seed
+            if node in self.reached and not (known and node in known):
+                seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
+                grads[node] = grads[node] + seed if node in grads else seed
         taken: set[object] = {given._storage for *_, given in self._seeds if given is not None}
         for node, wanted, is_target in reversed(self._steps):
-            if node not in grads:
+            if known and node in known:
+                grad = known[node]
+            elif node not in grads:
                 continue
-            grad = _run_hooks(node, grads.pop(node)) if node.hooks else grads.pop(node)
+            else:
+                grad = (
+                    run_hooks(node.hooks.values(), grads.pop(node))
+                    if node.hooks
+                    else grads.pop(node)
+                )
+                if known is not None:
+                    known[node] = grad
             if is_target:
-                results[node] = _unshared(grad, taken)
+                results[node] = _unshared(grad, taken) if known is None else grad.clone()
             if True in wanted:
                 _pass_on(node, wanted, grad, grads)
                 if node.releases and not retain_graph:
@@ -160,4 +191,8 @@ class Walk:
 def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
     """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
     for node, grad in Walk(seeds).run(retain_graph).items():
-        node.grad = grad if node.grad is None else node.grad.detach() + grad
+        node.grad = grad if node.grad is None else eagerly(_total, node.grad, grad)
+
+
+def _total(old: Tensor, new: Tensor) -> Tensor:
+    return old.detach() + new

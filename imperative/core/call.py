@@ -32,7 +32,9 @@ class Call:
     ) -> None:
         self.op, self.inputs, self.attributes = op, tuple(inputs), attributes
         outputs = op.infer(*inputs, **attributes)
-        self.outputs: tuple[Spec, ...] = (outputs,) if len(op.outputs) == 1 else outputs
+        self.outputs: tuple[Spec, ...] = (outputs,) if type(outputs) is Spec else outputs
+        candidates = range(1, len(self.outputs)) if op.is_joint else [0]
+        self.carriers = [i for i in candidates if self.outputs[i].dtype.kind == "f"]  # of gradients
         self.written = [op.inputs.index(name) for name in op.writes]
         self.differentiable = [self._has_gradient(i) for i in range(len(inputs))]
         self._plans: dict[Wanted, Plan] = {}
@@ -48,9 +50,7 @@ class Call:
     def _has_gradient(self, position: int) -> bool:
         spec = self.inputs[position]
         has_rule = hasattr(self.op, "grad") or hasattr(self.op, f"grad_{self.name_of(position)}")
-        return (
-            has_rule and spec is not None and spec.dtype.kind == self.outputs[0].dtype.kind == "f"
-        )
+        return has_rule and spec is not None and spec.dtype.kind == "f" and bool(self.carriers)
 
     def _make_plan(self, wanted: Wanted) -> Plan:
         positions: list[int | None] = [i for i, is_wanted in enumerate(wanted) if is_wanted]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import kernels_cpu as kernels
@@ -10,8 +12,10 @@ from imperative.core import tensor
 from imperative.core.call import Call
 from imperative.core.errors import refusal
 from imperative.core.graph import link
-from imperative.core.modes import modes
+from imperative.core.modes import building, modes
 from imperative.core.op import Op, Spec
+from imperative.core.placeholder import Placeholder
+from imperative.core.scope import global_scope
 from imperative.core.storage import Storage
 
 if TYPE_CHECKING:
@@ -37,10 +41,15 @@ def _not_a_tensor(value: object) -> TypeError:
 
 
 def shape_of(x: Tensor) -> Shape:
+    """In a program or trace, sizes may be symbolic."""
     try:
-        return x._data.shape
+        return x._shape or x._data.shape
     except AttributeError:
         raise _not_a_tensor(x) from None
+
+
+def size_of(x: Tensor) -> int:
+    return math.prod(shape_of(x))
 
 
 def dtype_of(x: Tensor) -> NumpyDType:
@@ -50,13 +59,45 @@ def dtype_of(x: Tensor) -> NumpyDType:
         raise _not_a_tensor(x) from None
 
 
+def spec_of(x: Tensor) -> Spec:
+    """With the real sizes, even in a trace."""
+    return Spec(x._data.shape, x._data.dtype)
+
+
 def describe(op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str, Any]) -> Call:
     """Check a call by the op's shape rule, without running it."""
-    specs = [None if x is None else Spec(shape_of(x), dtype_of(x)) for x in inputs]
-    for name, spec in zip(op.inputs, specs, strict=False):
-        if spec is None and "None" not in str(op.infer.__annotations__.get(name, None)):
+    for name, x in zip(op.inputs, inputs, strict=False):
+        if x is None and "None" not in str(op.infer.__annotations__.get(name, None)):
             raise refusal(TypeError, f"{name} must be a Tensor, got None")
-    return Call(op, specs, attributes)
+    return Call(op, [None if x is None else spec_of(x) for x in inputs], attributes)
+
+
+def builder_for(*inputs: Tensor | None) -> Any:
+    """The builder that a call on these inputs goes to, or None if it runs eagerly."""
+    builder = modes.builder
+    for x in inputs:
+        if x is None:
+            continue
+        data: Any = getattr(x, "_data", None)
+        if data is None:
+            raise _not_a_tensor(x)
+        if type(data) is Placeholder and not (builder and builder.is_static):
+            if data.builder is not None:
+                return data.builder
+            # A static layer is being used eagerly. From here on it shares the scope's memory.
+            stored = global_scope()._resolve(x)
+            x._data, x._storage = stored._data, stored._storage
+    return builder
+
+
+def train_or_test(
+    x: Tensor, training: Callable[[], Tensor], testing: Callable[[], Tensor]
+) -> Tensor:
+    """`training()`. A static program also notes `testing()`, for `clone(for_test=True)`."""
+    if (builder := builder_for(x)) is None:
+        return training()
+    with building(builder):
+        return builder.train_or_test(training, testing)  # type: ignore[no-any-return]
 
 
 def apply(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> Tensor:
@@ -71,6 +112,8 @@ def apply_all(
 
     Attributes must be hashable: the checks are remembered for each combination of shapes.
     """
+    if modes.builder is not None:
+        return _build(op, inputs, attributes)
     arrays: list[kernels.Array | None] = []
     key: list[Any] = [op, *attributes.items()]
     may_need_grad = False
@@ -80,9 +123,11 @@ def apply_all(
             key.append(None)
             continue
         try:
-            data = x._data
+            data: Any = x._data
         except AttributeError:
             raise _not_a_tensor(x) from None
+        if type(data) is Placeholder:
+            return _build(op, inputs, attributes)
         arrays.append(data)
         key += data.shape, data.dtype
         if not x._stop_gradient or x._view is not None:
@@ -99,7 +144,7 @@ def apply_all(
         attributes = {**attributes, "cache": _cache_slot(inputs[op.inputs.index(op.caches)])}
 
     try:
-        result = getattr(kernels, op.kernel)(*arrays, **attributes)
+        result = (op.compute or getattr(kernels, op.kernel))(*arrays, **attributes)
     except (IndexError, ZeroDivisionError) as error:  # what only the values can show
         raise refusal(type(error), str(error)) from None
 
@@ -112,6 +157,14 @@ def apply_all(
     if sources is not None and (node := link(call, sources, inputs + outputs)):
         outputs[0]._node, outputs[0]._stop_gradient = node, False
     return outputs
+
+
+def _build(
+    op: type[Op], inputs: tuple[Tensor | None, ...], attributes: dict[str, Any]
+) -> tuple[Tensor, ...]:
+    run = functools.partial(apply_all, op, inputs)
+    builder = builder_for(*inputs)
+    return run(attributes) if builder is None else builder.call(op, inputs, attributes, run)
 
 
 def _cache_slot(weight: Tensor | None) -> dict[Any, kernels.Array] | None:

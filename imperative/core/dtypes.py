@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from imperative.core.errors import refusal
+from imperative.core.modes import modes
 
 NumpyDType: TypeAlias = np.dtype[Any]
 
@@ -46,14 +47,16 @@ _default = FLOAT32
 def resolve(dtype: DTypeLike | None, default: NumpyDType | None = None) -> NumpyDType:
     """The NumPy dtype that a user means. None means `default`, or else the default float type."""
     if dtype is None:
-        return _default if default is None else default
+        dtype = _default if default is None else default
+    if isinstance(dtype, int):
+        raise refusal(TypeError, f"got {dtype} for dtype; put sizes in a list, and name keepdim")
     try:
         resolved = np.dtype(dtype)
     except TypeError:
         resolved = None
     if resolved is None or resolved not in PUBLIC:
         raise refusal(TypeError, f"dtype {dtype} is not supported; use one of {', '.join(_NAMES)}")
-    return resolved
+    return FLOAT64 if modes.widened and resolved == FLOAT32 else resolved
 
 
 def resolve_float(dtype: DTypeLike | None) -> NumpyDType:

@@ -23,7 +23,9 @@ class Node:
     """A leaf, or the result of `call`. `parents` has an entry for each input of the call."""
 
     call: Call | None = None
+    name = ""  # of a leaf's tensor, if it has one
     parents: Sequence[Node | None] = ()
+    port: int | None = None  # for an output of a joint op, whose node is the only parent
     # By slot: the array, its storage, and the version that the op saw. None once released.
     saved: dict[int, tuple[Array, Storage, int]] | None = None
     releases = False
@@ -58,15 +60,28 @@ def link(
     return node
 
 
+def port_of(hub: Node, position: int) -> Node:
+    node = Node()
+    node.parents, node.port = (hub,), position
+    return node
+
+
 class RemovableHandle:
     """Registers a hook, and can take it out again."""
 
-    def __init__(self, hooks: dict[object, Any], hook: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        hooks: dict[object, Any],
+        hook: Callable[..., Any],
+        also: dict[object, Any] | None = None,
+    ) -> None:
         if not callable(hook):
             raise TypeError(f"a hook must be callable, got {hook!r}")
-        self._hooks, self._key = hooks, object()
-        hooks[self._key] = hook
+        self._registries, self._key = [hooks] if also is None else [hooks, also], object()
+        for registry in self._registries:
+            registry[self._key] = hook
 
     def remove(self) -> bool:
         """Returns whether the hook was still there."""
-        return self._hooks.pop(self._key, None) is not None
+        removed = [registry.pop(self._key, None) for registry in self._registries]
+        return removed[0] is not None

@@ -1,19 +1,45 @@
-"""Whether ops record the gradient graph. Each thread has its own setting."""
+"""What ops do besides computing. Each thread has its own settings."""
 
+import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar, cast, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 
 class _Modes(threading.local):
     grad = True
+    builder: Any = None  # the `Builder` that ops are appended to, if any
+    programs: Any = None  # main and startup, under `program_guard`
+    scope: Any = None  # under `scope_guard`
+    widened = False  # asking for float32 gives float64, as finite differences need
 
 
 modes = _Modes()
+
+
+@contextlib.contextmanager
+def building(builder: Any) -> Iterator[None]:
+    outer = modes.builder
+    try:
+        modes.builder = builder
+        yield
+    finally:
+        modes.builder = outer
+
+
+def eagerly(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    """Call a function outside any program or trace that is being built."""
+    outer = modes.builder
+    try:
+        modes.builder = None
+        return function(*args, **kwargs)
+    finally:
+        modes.builder = outer
 
 
 def call_with_grad(

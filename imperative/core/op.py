@@ -5,15 +5,14 @@ import re
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from imperative.core.arguments import Shape
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import refusal
+from imperative.core.symbols import broadcast_size
 
 
 class Spec(NamedTuple):
-    """All of a tensor but its values."""
+    """All of a tensor but its values: a tuple of sizes and a NumPy dtype."""
 
     shape: Shape
     dtype: NumpyDType
@@ -49,6 +48,13 @@ class Op:
     outputs: ClassVar[tuple[str, ...]] = ("out",)
     writes: ClassVar[tuple[str, ...]] = ()  # inputs that the kernel changes in place
     caches: ClassVar[str | None] = None  # the input for which the kernel takes a `cache`
+    returns_written: ClassVar[bool] = True  # the output is the first of those inputs
+    shares: ClassVar[int | None] = None  # the input whose memory the output may be
+    buffer: ClassVar[str | None] = None  # the kernel's keyword for an array to put the result in
+    # If set, the first output is a token for the rule to read, all the others carry gradients,
+    # and `dout` is a list with an entry for each output.
+    is_joint: ClassVar[bool] = False
+    compute: ClassVar[Callable[..., Any] | None] = None  # a kernel from outside the interface
     infer: ClassVar[Callable[..., Any]]
 
     inputs: ClassVar[tuple[str, ...]]
@@ -57,8 +63,15 @@ class Op:
     def __init_subclass__(cls) -> None:
         if "kernel" not in vars(cls):
             cls.kernel = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
-        signature = inspect.getfullargspec(cls.infer)
+        signature = inspect.getfullargspec(inspect.unwrap(cls.infer))
         cls.inputs, cls.starred = tuple(signature.args), signature.varargs
+
+    @classmethod
+    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
+        """Do with tensors what a program's op stands for."""
+        from imperative.core.dispatch import apply_all  # which imports this module
+
+        return apply_all(cls, inputs, attributes)
 
 
 def common_dtype(*specs: Spec | None) -> NumpyDType:
@@ -80,14 +93,18 @@ def common_float(*specs: Spec | None) -> NumpyDType:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise refusal(
-            ValueError,
-            f"shapes {listed} do not broadcast; from the last axis on, sizes must be equal or 1",
-        ) from None
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size != 1 and result[axis] not in (1, size):
+                listed = " and ".join(str(list(shape)) for shape in shapes)
+                raise refusal(
+                    ValueError,
+                    f"shapes {listed} do not broadcast; from the last axis on, sizes must be "
+                    "equal or 1",
+                )
+            result[axis] = broadcast_size(result[axis], size)
+    return tuple(result)
 
 
 def expect_shape(spec: Spec | None, name: str, shape: Shape) -> None:

@@ -42,6 +42,9 @@ class Storage:
         self._mirrors.add(mirror)
         return mirror
 
+    def has_mirrors(self) -> bool:
+        return self._origin is not None or bool(self._mirrors)
+
     def written(self, by: "Storage | None" = None) -> None:
         self.version += 1
         self._cache = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -10,11 +12,16 @@ import numpy as np
 
 import kernels_cpu as kernels
 from imperative.core import backward, dtypes, views
+from imperative.core.dispatch import shape_of, size_of, spec_of
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, RemovableHandle
+from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
 from imperative.core.place import CPUPlace
+from imperative.core.placeholder import has_no_values
+from imperative.core.scope import global_scope
 from imperative.core.storage import Storage
+from imperative.core.symbols import shown
 from imperative.ops import (
     arithmetic,
     creation,
@@ -27,6 +34,11 @@ from imperative.ops import (
     reduction,
     unary,
 )
+
+
+def _escape(what: str) -> None:
+    if modes.builder is not None:
+        modes.builder.escape(what)
 
 
 def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
@@ -43,19 +55,24 @@ class Tensor:
     _node: Node | None = None
     _view: views.View | None = None
     _logical: kernels.Array | None = None  # views only: see `views.logical_layout`
+    _shape: tuple[int, ...] | None = None  # while it is traced with symbolic sizes
     _name: str | None = None
     persistable = False
 
     __array_priority__ = 100  # array + tensor is a tensor
 
     def __init__(self, value: Any, place: CPUPlace | str | None = None) -> None:
-        self._data, self._storage = creation.to_tensor(value, place=place)._data, Storage()
+        if isinstance(value, Tensor) and modes.builder is not None:
+            modes.builder.escape("makes a Tensor of a tensor; to_tensor can be traced")
+        self._data = eagerly(creation.to_tensor, value, place=place)._data
+        self._storage = Storage()
 
     # What it is
 
     @property
     def shape(self) -> list[int]:
-        return list(self._data.shape)
+        """In a static program, a size that may vary is -1."""
+        return [shown(size) for size in shape_of(self)]
 
     @property
     def ndim(self) -> int:
@@ -64,7 +81,7 @@ class Tensor:
     @property
     def size(self) -> int:
         """The number of elements."""
-        return self._data.size
+        return shown(size_of(self))  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> dtypes.DType:
@@ -82,22 +99,45 @@ class Tensor:
     @name.setter
     def name(self, name: str) -> None:
         self._name = name
+        if self._node is not None:
+            self._node.name = name
 
     def dim(self) -> int:
         return self.ndim
 
+    def numel(self) -> Tensor:
+        """`size` as a tensor."""
+        return creation.full([], size_of(self), "int64")
+
     def cpu(self) -> Self:
         return self
+
+    def contiguous(self) -> Self:
+        """The tensor itself, since every op takes any layout."""
+        return self
+
+    __pos__ = contiguous
+
+    @property
+    def data(self) -> Tensor:
+        """`detach()`. Assigning to it is `set_value`."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.set_value(value)
 
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a 0-D tensor has no length; read its value with item()")
-        return len(self._data)
+        return operator.index(shape_of(self)[0])
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
+        if has_no_values(self):
+            return f"Variable({self.name}: {spec_of(self)}, stop_gradient={self.stop_gradient})"
         indent = " " * len("Tensor(")
         values = np.array2string(self.numpy(), separator=", ", prefix=indent)
         return (
@@ -109,14 +149,17 @@ class Tensor:
 
     def numpy(self) -> kernels.Array:
         """A copy of the values."""
-        return kernels.to_host(self._data)
+        array = kernels.to_host(global_scope()._resolve(self)._data)
+        if modes.builder is not None:
+            modes.builder.escape("reads a tensor's value", array)
+        return array
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at `index`, as a Python number."""
-        if not index and self.size != 1:
+        if not index and math.prod(self._data.shape) != 1:
             raise ValueError(
                 f"a tensor of shape {self.shape} is not one number; "
                 "index it, or reduce it with sum(), any() or all()"
@@ -138,7 +181,7 @@ class Tensor:
         return float(self.item())
 
     def __index__(self) -> int:
-        if self.size != 1:
+        if math.prod(self._data.shape) != 1:
             raise TypeError(f"a tensor of shape {self.shape} is not one integer")
         return operator.index(self.item())
 
@@ -147,9 +190,21 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles keep the values and settings, and leave the graph behind."""
-        rebuilt = "_data", "_storage", "_stop_gradient", "_node", "_view", "_logical"
+        rebuilt = "_data", "_storage", "_stop_gradient", "_node", "_view", "_logical", "_shape"
         settings = {key: value for key, value in vars(self).items() if key not in rebuilt}
-        return _rebuild, (type(self), self._data, self.stop_gradient), settings
+        if modes.builder is not None:
+            modes.builder.escape("copies or pickles a tensor; clone() can be traced")
+        data = global_scope()._resolve(self)._data
+        return _rebuild, (type(self), data, self.stop_gradient), settings
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        """Unlike a pickle, a copy lives beside its original, so it needs a name of its own."""
+        rebuild, arguments, settings = self.__reduce__()
+        twin: Tensor = memo.setdefault(id(self), eagerly(rebuild, *arguments))
+        vars(twin).update(copy.deepcopy(settings, memo))
+        if self._name is not None:
+            twin.name = unique_name(f"{self._name}_deepcopy")
+        return twin
 
     # Its place in the gradient graph
 
@@ -174,29 +229,34 @@ class Tensor:
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
+        if modes.builder is not None:
+            modes.builder.on_stop_gradient(self, bool(stop))
         if bool(stop) == self.stop_gradient:
+            self._view = None if stop else self._view  # or a write to its base could revive it
             return
         self._stop_gradient, self._view = bool(stop), None
         self._node = self._node or Node()
         if self.is_leaf:
-            self._node.keeps_grad = not stop
+            self._node.keeps_grad, self._node.name = not stop, self._name or ""
 
     @property
     def is_leaf(self) -> bool:
         """Whether no recorded op made this tensor."""
         self._source()
-        return self._node is None or self._node.call is None
+        return self._node is None or not self._node.parents
 
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients since the last `clear_grad`, for a leaf or `retain_grads`."""
+        _escape("reads a gradient")
         node = self._node
         if node is not None and node.grad is None and node.is_cleared:
-            node.grad = creation.zeros_like(self)
+            node.grad = eagerly(creation.zeros_like, self)
         return None if node is None else node.grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
+        _escape("sets a gradient")
         if grad is not None:
             grad = backward.conforming(grad, self, "grad").detach().clone()
         self._node = self._node or Node()
@@ -208,6 +268,7 @@ class Tensor:
 
     def clear_gradient(self, set_to_zero: bool = True) -> None:
         """Make an existing gradient zero, or None."""
+        _escape("clears a gradient")
         node = self._node
         if node is not None:
             node.is_cleared = set_to_zero and (node.is_cleared or node.grad is not None)
@@ -221,6 +282,7 @@ class Tensor:
 
     def retain_grads(self) -> None:
         """Have `backward` fill this tensor's `grad` although it is not a leaf."""
+        _escape("calls retain_grads")
         self._source_for("retain").keeps_grad = True
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
@@ -228,7 +290,8 @@ class Tensor:
         node = self._source_for("hook")
         if node.hooks is None:
             node.hooks = {}
-        return RemovableHandle(node.hooks, hook)
+        in_program = None if modes.builder is None else modes.builder.on_hook(self, hook)
+        return RemovableHandle(node.hooks, hook, in_program)
 
     detach = views.detach
 
@@ -344,7 +407,7 @@ class Tensor:
     all = reduction.all
 
     cast = manipulation.cast
-    astype = manipulation.cast
+    astype = manipulation.astype
     clone = manipulation.clone
     reshape = manipulation.reshape
     flatten = manipulation.flatten
@@ -363,6 +426,7 @@ class Tensor:
     where = indexing.where
 
     set_value = inplace.set_value
+    copy_ = inplace.copy_
     fill_ = inplace.fill_
     zero_ = inplace.zero_
     add_ = inplace.add_

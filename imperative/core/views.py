@@ -6,16 +6,17 @@ Memory is shared at once; the gradient graph follows on demand. A write through 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import kernels_cpu as kernels
-from imperative.core.dispatch import apply_all, describe, shape_of, wrap
+from imperative.core.dispatch import apply_all, builder_for, describe, spec_of, wrap
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, link
 from imperative.core.modes import modes
-from imperative.core.op import Op
+from imperative.core.op import Op, Spec
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -24,15 +25,51 @@ if TYPE_CHECKING:
 class ViewOp(Op):
     """An op with one input, whose memory the result shares. Its gradient rule reads no values.
 
-    `write_back(parent, view, **attributes)` returns the op, inputs and attributes that would make
-    the parent's new value from a changed view. That op is put in the graph, but is not run.
+    `write_back(parent_spec, **attributes)` says how a changed view makes its parent's new value:
+    by which op, whether that takes the old parent before the view, and with which attributes.
     """
 
-    write_back: ClassVar[Callable[..., tuple[type[Op], tuple[Tensor, ...], dict[str, Any]]]]
+    shares = 0
+    write_back: ClassVar[Callable[..., tuple[type[Op], bool, dict[str, Any]]]]
 
     @staticmethod
     def infer(*_: Any, **__: Any) -> Any:
         raise NotImplementedError
+
+    @staticmethod
+    def must_copy(array: kernels.Array, **_: Any) -> bool:
+        """Whether the hidden layout forces the kernel to make a copy after all."""
+        return False
+
+    @classmethod
+    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
+        return (make_view(cls, *inputs, **attributes),)
+
+
+class Detach(ViewOp):
+    """Only programs need this op."""
+
+    @staticmethod
+    def infer(x: Spec) -> Spec:
+        return x
+
+    @classmethod
+    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
+        return (detach(*inputs),)
+
+
+class ReplaceValues(Op):
+    """The values of `new` in the place of x: a program's form of a write that has no gradient."""
+
+    shares = 1
+
+    @staticmethod
+    def infer(x: Spec, new: Spec) -> Spec:
+        return x
+
+    @staticmethod
+    def grad_x(dout: Tensor) -> Tensor:
+        return dout
 
 
 @dataclass(slots=True)
@@ -51,11 +88,12 @@ def logical_layout(x: Tensor) -> kernels.Array:
     return kernels.row_major_alias(x._data) if x._logical is None else x._logical
 
 
-def make_view(op: type[ViewOp], x: Tensor, *, copied: bool = False, **attributes: Any) -> Tensor:
-    """Apply a view op. `copied` says that the hidden layout forces its kernel to make a copy."""
+def make_view(op: type[ViewOp], x: Tensor, **attributes: Any) -> Tensor:
+    if builder := builder_for(x):
+        return builder.call(op, (x,), attributes, functools.partial(op.rerun, (x,)))[0]  # type: ignore[no-any-return]
     (out,) = apply_all(op, (x,), attributes)
-    if copied:
-        out._storage = x._storage.mirror(x._data, kernels.reshape(out._data, shape=shape_of(x)))
+    if op.must_copy(x._data, **attributes):
+        out._storage = x._storage.mirror(x._data, kernels.reshape(out._data, shape=x._data.shape))
     else:
         out._storage = x._storage
     logical = logical_layout(x)
@@ -75,6 +113,8 @@ def as_root(view: Tensor) -> Tensor:
 
 def detach(x: Tensor) -> Tensor:
     """The same memory, outside the gradient graph."""
+    if builder := builder_for(x):
+        return builder.call(Detach, (x,), {}, functools.partial(Detach.rerun, (x,)))[0]  # type: ignore[no-any-return]
     out = wrap(x._data, x._storage)
     out._logical = x._logical
     return out
@@ -91,7 +131,9 @@ def _lineage(x: Tensor) -> tuple[list[tuple[Tensor, View]], Tensor]:
 
 def _set_node(x: Tensor, node: Node | None) -> None:
     if node is not None and x._node is not None:
-        node.keeps_grad = x._node.keeps_grad and x._node.call is not None
+        node.keeps_grad = x._node.keeps_grad and bool(x._node.parents)
+        if x._view is not None:  # a view's hooks and gradient outlast writes to its base
+            node.hooks, node.grad = x._node.hooks, x._node.grad
     x._node, x._stop_gradient = node, node is None
 
 
@@ -122,8 +164,11 @@ def write(op: type[Op], target: Tensor, *inputs: Tensor, **attributes: Any) -> N
         return
     for (tensor, view), old_node in zip(views, old_nodes, strict=True):
         if node is not None or old_node is not None:
-            inverse, operands, settings = view.op.write_back(view.parent, tensor, **view.attributes)
-            sources = [node if operand is tensor else old_node for operand in operands]
+            inverse, takes_parent, settings = view.op.write_back(
+                spec_of(view.parent), **view.attributes
+            )
+            operands = [view.parent, tensor] if takes_parent else [tensor]
+            sources = [old_node, node] if takes_parent else [node]
             node = link(describe(inverse, operands, settings), sources)
     if node is not None or not root._stop_gradient:
         _set_node(root, node)

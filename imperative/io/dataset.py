@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from imperative.core.arguments import integers
+from imperative.core.modes import eagerly
 from imperative.ops.sampling import randperm
 
 
@@ -68,6 +69,6 @@ def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:
     sizes = integers(lengths, "a length", minimum=0)
     if sum(sizes) != total:
         raise ValueError(f"lengths {list(sizes)} must add up to the data set's {total} samples")
-    order = randperm(total).tolist()
+    order = eagerly(lambda: randperm(total).tolist())
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [Subset(dataset, order[start:stop]) for start, stop in bounds]

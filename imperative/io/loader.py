@@ -1,15 +1,18 @@
 """DataLoader: batches of tensors from a data set."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from imperative.core.arguments import integer, number
+from imperative.core.modes import eagerly
+from imperative.core.tensor import Tensor
 from imperative.io.collate import as_tensors, default_collate_fn
 from imperative.io.dataset import IterableDataset
 from imperative.io.sampler import BatchSampler, batched
 from imperative.io.workers import in_workers
+from imperative.ops.sampling import randint
 
 
 @dataclass
@@ -39,7 +42,8 @@ class DataLoader:
 
     `collate_fn` turns a list of samples into a batch; by default it stacks them. A `batch_sampler`
     yields lists of indices, in place of `batch_size`, `shuffle` and `drop_last`. A `batch_size` of
-    None gives single samples.
+    None gives single samples. With `return_list=False`, a batch is a feed for the variables in
+    `feed_list`.
 
     With `num_workers`, that many processes start for each pass. Each seeds `random`, NumPy and
     this package differently, calls `worker_init_fn(id)`, and works `prefetch_factor` batches
@@ -49,7 +53,7 @@ class DataLoader:
     def __init__(
         self,
         dataset: Any,
-        feed_list: None = None,
+        feed_list: Sequence[Tensor] | None = None,
         places: Any = None,
         return_list: bool = True,
         batch_sampler: Any = None,
@@ -66,8 +70,9 @@ class DataLoader:
         worker_init_fn: Callable[[int], object] | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        if feed_list is not None or not return_list:
-            raise ValueError("feed_list and return_list=False are for static programs; omit them")
+        if not return_list and not feed_list:
+            raise ValueError("return_list=False needs the program's inputs as feed_list")
+        self._feed_names = None if return_list else [variable.name for variable in feed_list or ()]
         if batch_size is not None:
             batch_size = integer(batch_size, "batch_size", minimum=1)
             collate_fn = collate_fn or default_collate_fn
@@ -81,7 +86,8 @@ class DataLoader:
                 "a batch_sampler replaces batch_size, shuffle and drop_last; omit them"
             )
         self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
-        self.batch_size, self.drop_last = batch_size, drop_last
+        self.batch_size = getattr(batch_sampler, "batch_size", batch_size) if batch_size else None
+        self.drop_last = drop_last
         self.num_workers = integer(num_workers, "num_workers", minimum=0)
         self.prefetch_factor = integer(prefetch_factor, "prefetch_factor", minimum=1)
         self.timeout, self.worker_init_fn = number(timeout, "timeout", low=0), worker_init_fn
@@ -92,12 +98,26 @@ class DataLoader:
             raise TypeError("a loader over an IterableDataset has no length")
         return len(self.batch_sampler)
 
-    def __iter__(self) -> Iterator[Any]:
+    def _batches(self) -> Iterator[Any]:
         reader = _Reader(self.dataset, self.collate_fn, self.batch_size, self.drop_last)
         requests = itertools.repeat(None) if self.batch_sampler is None else self.batch_sampler
-        if not self.num_workers:
-            return map(as_tensors, reader(requests))
-        settings = self.num_workers, self.prefetch_factor, self.timeout, self.worker_init_fn
-        return map(as_tensors, in_workers(reader, requests, self.dataset, *settings))
+        seed = int(randint(2**31))  # drawn without workers too, so that they change no order
+        settings = self.num_workers, self.prefetch_factor, self.timeout, self.worker_init_fn, seed
+        workers = self.num_workers
+        batches = (
+            in_workers(reader, requests, self.dataset, *settings) if workers else reader(requests)
+        )
+        for batch in map(as_tensors, batches):
+            if self._feed_names is None:
+                yield batch
+            else:
+                fields = batch if isinstance(batch, list) else [batch]
+                yield dict(zip(self._feed_names, fields, strict=True))
+
+    def __iter__(self) -> Iterator[Any]:
+        """Data is loaded eagerly, also in static mode."""
+        batches, end = self._batches(), object()
+        while (batch := eagerly(next, batches, end)) is not end:
+            yield batch
 
     __call__ = __iter__

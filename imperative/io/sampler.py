@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 from imperative.core.arguments import integer
+from imperative.core.modes import building
 from imperative.ops.sampling import randint, randperm
 
 
@@ -51,8 +52,9 @@ class RandomSampler(Sampler):
 
     def __iter__(self) -> Iterator[int]:
         total = len(self.data_source)
-        order = randint(0, total, [len(self)]) if self.replacement else randperm(total)
-        indices: list[int] = order.tolist()
+        with building(None):
+            order = randint(0, total, [len(self)]) if self.replacement else randperm(total)
+            indices: list[int] = order.tolist()
         return iter(indices[: len(self)])
 
     def __len__(self) -> int:

@@ -126,9 +126,9 @@ def in_workers(
     ahead: int,
     timeout: float,
     initialize: Callable[[int], object] | None,
+    first_seed: int,
 ) -> Iterator[Any]:
     """`source(requests)`, spread over `count` processes that each have `ahead` requests waiting."""
-    first_seed = int(sampling.randint(2**31))
     workers: list[_Worker] = []
     due: collections.deque[_Worker] = collections.deque()
     remaining = iter(requests)

@@ -1,5 +1,6 @@
 """Initial values for parameters. Pass one to a layer, or call it on a tensor to refill that."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
+from imperative.core.variable import in_static_mode, initializing
 from imperative.ops import sampling
 from imperative.ops.creation import full, to_tensor
 
@@ -33,7 +35,11 @@ class Initializer:
     """A subclass defines `forward(param, block=None)`, which fills `param` with `set_value`."""
 
     def __call__(self, param: Tensor, block: None = None) -> None:
-        self.forward(param, block)
+        if getattr(param, "_deferred", None):  # an FC's weight, which has no shape to fill yet
+            vars(param)["_deferred"] = self
+            return
+        with initializing(param) if in_static_mode() else contextlib.nullcontext():
+            self.forward(param, block)
 
     def forward(self, param: Tensor, block: None = None) -> None:
         param.set_value(self._sample(shape_of(param), dtype_of(param)))

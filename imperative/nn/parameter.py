@@ -1,6 +1,6 @@
 """Parameters, and the attributes that say how to make and train one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,11 +9,12 @@ from imperative.core import dtypes
 from imperative.core.arguments import Ints, Shape, number
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import eagerly
 from imperative.core.names import unique_name
-from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor
+from imperative.core.variable import blank_tensor, initializing, take_over
 from imperative.nn.initializer import Constant, Initializer, XavierUniform
-from imperative.ops.creation import zeros
+from imperative.ops.creation import to_tensor, zeros
 from imperative.regularizer import L1Decay, L2Decay
 
 
@@ -70,8 +71,12 @@ class Parameter(Tensor):
     _deferred: Initializer | None = None
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
-        super().__init__(data)
-        self.trainable = requires_grad
+        with initializing():
+            take_over(self, to_tensor(data))
+        self._set_up(requires_grad)
+
+    def _set_up(self, trainable: bool) -> None:
+        eagerly(setattr, self, "trainable", trainable)
         self.optimize_attr = {"learning_rate": 1.0}
         self.regularizer: L1Decay | L2Decay | None = None
         self.need_clip = True
@@ -89,20 +94,15 @@ class Parameter(Tensor):
 
     def set_value(self, value: Any) -> None:
         """Overwrite the values with a copy of `value`, outside the gradient graph."""
-        shape = tuple(np.shape(value))
+        shape = shape_of(value) if isinstance(value, Tensor) else np.shape(value)
         if self._deferred and shape != shape_of(self) and accepts_shape(self, shape):
-            shaped = zeros(shape, dtype_of(self))
-            shaped.set_value(value)
-            take_over(self, shaped)
+            with initializing(self):
+                shaped = zeros(shape, dtype_of(self))
+                shaped.set_value(value)
+                take_over(self, shaped)
             self._deferred = None
         else:
             super().set_value(value)
-
-
-def take_over(tensor: Tensor, fresh: Tensor) -> None:
-    """Give a tensor the memory of a fresh one, so that all who hold it see the change."""
-    tensor._data, tensor._storage, tensor._logical = fresh._data, Storage(), None
-    tensor.clear_gradient(set_to_zero=False)
 
 
 def accepts_shape(tensor: Tensor, shape: Shape) -> bool:
@@ -113,8 +113,10 @@ def accepts_shape(tensor: Tensor, shape: Shape) -> bool:
 
 def new_parameter(shape: Ints, dtype: DTypeLike | None, attr: ParamAttr, stem: str) -> Parameter:
     """Zeros, with all of `attr` applied but its initializer."""
-    parameter = Parameter(zeros(shape, dtype), attr.trainable)
-    parameter.name = attr.name or unique_name(stem)
+    parameter: Parameter = blank_tensor(attr.name or unique_name(stem), Parameter)
+    with initializing():
+        take_over(parameter, zeros(shape, dtype))
+    parameter._set_up(attr.trainable)
     parameter.optimize_attr["learning_rate"] = attr.learning_rate
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     return parameter
@@ -130,9 +132,22 @@ def create_parameter(
 ) -> Parameter:
     """Filled by the initializer in `attr`, or the default one, or else Xavier (0 for a bias)."""
     settings = as_attr(attr)
-    stem = f"{name or unique_name('create_parameter')}.{'b' if is_bias else 'w'}"
-    parameter = new_parameter(shape, dtype, settings, stem)
+    settings = replace(settings, name=settings.name or name)
+    owner = unique_name("create_parameter")
+    return initialized_parameter(shape, dtype, owner, settings, is_bias, default_initializer)
+
+
+def initialized_parameter(
+    shape: Ints,
+    dtype: DTypeLike | None,
+    owner: str,
+    settings: ParamAttr,
+    is_bias: bool,
+    default_initializer: Initializer | None,
+) -> Parameter:
+    parameter = new_parameter(shape, dtype, settings, f"{owner}.{'b' if is_bias else 'w'}")
     starts_at_zero = is_bias or dtypes.resolve(dtype).kind != "f"
     fallback = Constant(0) if starts_at_zero else XavierUniform()
-    (settings.initializer or default_initializer or fallback)(parameter)
+    with initializing(parameter):
+        (settings.initializer or default_initializer or fallback)(parameter)
     return parameter

@@ -9,11 +9,13 @@ import numpy as np
 
 import kernels_cpu as kernels
 from imperative.core import dtypes, tensor
-from imperative.core.dispatch import apply, dtype_of, shape_of, wrap
+from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of, wrap
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import refusal
+from imperative.core.modes import building
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype
-from imperative.ops.creation import to_tensor
+from imperative.core.symbols import Dim, Unknown
+from imperative.ops.creation import full, to_tensor
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -41,6 +43,9 @@ def _with_scalar(x: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
         elif dtype.kind == "b" or not np.iinfo(dtype).min <= scalar <= np.iinfo(dtype).max:
             dtype = dtypes.INT64
         x = x.astype(dtype)
+    if builder := builder_for(x):
+        with building(builder):
+            return x, full([], scalar, dtype)
     return x, wrap(kernels.scalar(scalar, dtype))
 
 
@@ -52,7 +57,7 @@ def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
                 return x, y
             dtype = promoted_dtype([x, y])
             return x.astype(dtype), y.astype(dtype)
-        if type(y) in (int, float, bool):
+        if type(y) in (int, float, bool, Dim, Unknown):
             return _with_scalar(x, y)
         if not is_operand(y):
             raise refusal(TypeError, f"expected a Tensor, array or number, got {y!r:.80}")
@@ -81,6 +86,8 @@ class NumericBinary(Op):
 
 
 class Add(Binary):
+    buffer = "into"
+
     @staticmethod
     def grad_x(dout: Tensor) -> Tensor:
         return dout
@@ -91,6 +98,8 @@ class Add(Binary):
 
 
 class Subtract(NumericBinary):
+    buffer = "into"
+
     @staticmethod
     def grad_x(dout: Tensor) -> Tensor:
         return dout
@@ -101,6 +110,8 @@ class Subtract(NumericBinary):
 
 
 class Multiply(Binary):
+    buffer = "into"
+
     @staticmethod
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
         return dout * y
@@ -111,6 +122,8 @@ class Multiply(Binary):
 
 
 class Divide(NumericBinary):
+    buffer = "into"
+
     @staticmethod
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
         return dout / y

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from imperative.core.arguments import axis_of, integer
-from imperative.core.dispatch import apply, shape_of
+from imperative.core.dispatch import apply, shape_of, size_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.ops.creation import ones
-from imperative.ops.manipulation import cast, with_shape
+from imperative.ops.manipulation import astype, with_shape
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -66,7 +66,7 @@ class PlaceClass(Op):
 
 def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
     axis = axis_of(axis, len(shape_of(x)))
-    x = x if dtype is None else cast(x, dtype)
+    x = x if dtype is None else astype(x, dtype)
     return apply(op, x, axis=axis) if x.ndim else apply(op, x[None], axis=0)[0]
 
 
@@ -86,6 +86,6 @@ def one_hot(x: Tensor, num_classes: int, name: str | None = None) -> Tensor:
     """float32, with a new last axis that is 1 at each label."""
     shape, classes = shape_of(x), integer(num_classes, "num_classes", minimum=1)
     rows = apply(
-        PlaceClass, ones([x.size], "float32"), x.flatten(), classes=classes, ignore_index=None
+        PlaceClass, ones([size_of(x)], "float32"), x.flatten(), classes=classes, ignore_index=None
     )
     return with_shape(rows, (*shape, classes))

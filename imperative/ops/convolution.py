@@ -56,6 +56,7 @@ class Conv2d(Op):
     """The number of groups is the ratio of the channels of x and of weight."""
 
     caches = "weight"
+    buffer = "accumulate"
 
     @staticmethod
     def infer(x: Spec, weight: Spec, bias: Spec | None, **geometry: Any) -> Spec:
@@ -78,6 +79,8 @@ class Conv2d(Op):
 class Conv2dInputGrad(Op):
     """y has the shape of the convolution's output. This is also a transposed convolution."""
 
+    buffer = "accumulate"
+
     @staticmethod
     def infer(y: Spec, weight: Spec, bias: Spec | None, *, x_shape: Shape, **geometry: Any) -> Spec:
         expect_shape(y, "the output's gradient", _output_shape(x_shape, weight.shape, **geometry))
@@ -99,6 +102,8 @@ class Conv2dInputGrad(Op):
 
 class Conv2dWeightGrad(Op):
     """y has the shape of the convolution's output."""
+
+    buffer = "accumulate"
 
     @staticmethod
     def infer(x: Spec, y: Spec, *, weight_shape: Shape, **geometry: Any) -> Spec:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,9 @@ from imperative.core.arguments import Ints, Shape, integer, integers, number
 from imperative.core.dispatch import apply, dtype_of, shape_of, wrap
 from imperative.core.dtypes import DTypeLike, NumpyDType
 from imperative.core.errors import refusal
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec
+from imperative.core.symbols import Dim, Unknown, maximum
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -40,6 +43,47 @@ class Arange(Op):
         return Spec((count,), dtype)
 
 
+class Literal:
+    """An array as an op's attribute."""
+
+    def __init__(self, array: kernels.Array) -> None:
+        self.array = array.copy()
+
+    def __repr__(self) -> str:
+        flat = np.array2string(self.array.ravel(), threshold=4, edgeitems=2, precision=4)
+        return " ".join(flat.split())
+
+
+class Constant(Op):
+    """What `to_tensor` leaves in a program."""
+
+    @staticmethod
+    def infer(*, value: Literal, dtype: NumpyDType) -> Spec:
+        return Spec(value.array.shape, dtype)
+
+    @staticmethod
+    def compute(*, value: Literal, dtype: NumpyDType) -> kernels.Array:
+        return kernels.from_host(value.array, dtype)
+
+    @classmethod
+    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
+        return (to_tensor(attributes["value"].array, attributes["dtype"]),)
+
+
+def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
+    array = _as_array(data)
+    if dtype is None:
+        is_typed = isinstance(data, np.ndarray | np.generic) or (
+            isinstance(data, list | tuple) and any(isinstance(x, tensor.Tensor) for x in data[:1])
+        )
+        dtype = array.dtype if is_typed or array.dtype.kind != "f" else None
+    resolved = dtypes.resolve(dtype)
+    if modes.builder is None:
+        return wrap(kernels.from_host(array, resolved))
+    attributes = {"value": Literal(array), "dtype": resolved}
+    return modes.builder.call(Constant, (), attributes, functools.partial(Constant.rerun, ()))[0]  # type: ignore[no-any-return]
+
+
 def _as_array(data: Any) -> kernels.Array:
     try:
         array = np.asarray(data)
@@ -59,17 +103,22 @@ def to_tensor(
     """A copy of a number, nested list, array or tensor. Python floats get the default dtype."""
     if place is not None:
         places.resolve(place)
-    array = _as_array(data)
-    if dtype is None:
-        is_typed = isinstance(data, np.ndarray | np.generic | tensor.Tensor)
-        dtype = array.dtype if is_typed or array.dtype.kind != "f" else None
-    result = wrap(kernels.from_host(array, dtypes.resolve(dtype)))
+    if isinstance(data, tensor.Tensor):
+        result = data.detach().astype(dtypes.resolve(dtype, dtype_of(data))).clone()
+    else:
+        result = _from_array(data, dtype)
     if not stop_gradient:
         result.stop_gradient = False
     return result
 
 
+def is_tensor(x: object) -> bool:
+    return isinstance(x, tensor.Tensor)
+
+
 def _fill_value(value: Any, dtype: NumpyDType) -> float:
+    if type(value) in (Dim, Unknown):
+        return integer(value, "a size")
     plain = value.item() if hasattr(value, "item") else value
     if not isinstance(plain, int | float):
         raise refusal(TypeError, f"the fill value must be a number, got {value!r}")
@@ -83,6 +132,8 @@ def full(
 ) -> Tensor:
     resolved = dtypes.resolve(dtype, dtypes.BOOL if isinstance(fill_value, bool) else None)
     sizes = integers(shape, "shape", minimum=0)
+    if isinstance(fill_value, tensor.Tensor) and fill_value.size == 1:
+        return fill_value.detach().astype(resolved).reshape([]).expand(sizes)
     return apply(Full, shape=sizes, value=_fill_value(fill_value, resolved), dtype=resolved)
 
 
@@ -97,8 +148,8 @@ def ones(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -
 def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    if dtype is not None:
-        return full(shape_of(x), fill_value, dtype)
+    if dtype is not None or isinstance(fill_value, tensor.Tensor):
+        return full(shape_of(x), fill_value, dtype or dtype_of(x))
     return apply(FullLike, x, value=_fill_value(fill_value, dtype_of(x)))
 
 
@@ -120,12 +171,12 @@ def arange(
     """From `start` up to but not including `end`; int64 if all three numbers are integers."""
     bounds = (0, start, step) if end is None else (start, end, step)
     first, last, stride = values = [_fill_value(value, dtypes.FLOAT64) for value in bounds]
-    if stride == 0 or not all(map(math.isfinite, values)):
+    if stride == 0 or not all(-math.inf < value < math.inf for value in values):
         raise refusal(ValueError, f"needs finite numbers and a step other than 0, got {values}")
     whole = all(isinstance(value, int) for value in values)
     count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
     resolved = dtypes.resolve(dtype, dtypes.INT64 if whole else None)
-    return apply(Arange, start=first, step=stride, count=max(count, 0), dtype=resolved)
+    return apply(Arange, start=first, step=stride, count=maximum(count, 0), dtype=resolved)
 
 
 def linspace(

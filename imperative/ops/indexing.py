@@ -1,4 +1,4 @@
-"""Reading and writing parts of a tensor, by NumPy's rules.
+"""Reading and writing parts of a tensor.
 
 Integers and slices make a view. Index tensors and masks then act on that view, with the axes that
 they address moved to the front, so the primitives need to know only that one case.
@@ -13,9 +13,10 @@ import numpy as np
 
 from imperative.core import dtypes, tensor
 from imperative.core.arguments import Shape, axis_of, integer
-from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit
+from imperative.core.symbols import Dim, sliced
 from imperative.core.views import ViewOp, as_root, make_view, write
 from imperative.ops.arithmetic import Operand, promote
 from imperative.ops.creation import arange, full, to_tensor, zeros
@@ -40,7 +41,7 @@ class Subscript(ViewOp):
                 continue
             size = x.shape[axis]
             if isinstance(entry, tuple):
-                shape.append(len(range(size)[slice(*entry)]))
+                shape.append(sliced(size, entry))
             elif not -size <= entry < size:
                 raise refusal(
                     IndexError,
@@ -56,8 +57,8 @@ class Subscript(ViewOp):
         return apply(ReplaceSlice, nothing, dout, index=index)
 
     @staticmethod
-    def write_back(parent: Tensor, view: Tensor, index: Index) -> Any:
-        return ReplaceSlice, (parent, view), {"index": index}
+    def write_back(parent: Spec, index: Index) -> Any:
+        return ReplaceSlice, True, {"index": index}
 
 
 class ReplaceSlice(Op):
@@ -166,15 +167,18 @@ class Select(Op):
 
 def _plain(entry: Any) -> Any:
     """One entry of a key as None, Ellipsis, a slice, an int or a Tensor."""
-    if entry is None or entry is ... or type(entry) in (int, slice):
+    if entry is None or entry is ... or type(entry) in (int, slice, Dim):
         return entry
+    if isinstance(entry, np.integer):
+        return int(entry)
     if isinstance(entry, list | tuple | range | np.ndarray | np.generic | bool):
         array = np.asarray(entry)
         entry = to_tensor(array, None if array.size or array.dtype == bool else "int64")
     if not isinstance(entry, tensor.Tensor) or dtype_of(entry).kind == "f":
         shown = f"a tensor of {dtype_of(entry)}" if hasattr(entry, "_data") else repr(entry)
         raise refusal(IndexError, f"cannot index with {shown}; use integers, slices or booleans")
-    return entry if entry.ndim or _is_mask(entry) else int(entry)
+    is_unreadable = (builder := builder_for(entry)) is not None and builder.is_static
+    return entry if entry.ndim or _is_mask(entry) or is_unreadable else int(entry)
 
 
 def _is_mask(entry: Any) -> bool:
@@ -193,6 +197,10 @@ def _bounds(entry: slice) -> tuple[int | None, int | None, int | None]:
     if step == 0:
         raise refusal(ValueError, "a slice's step must not be 0")
     return start, stop, step
+
+
+def _columns(matrix: Tensor) -> list[Tensor]:
+    return [make_view(Subscript, matrix, index=(_ALL, i)) for i in range(shape_of(matrix)[1])]
 
 
 class _Selection(NamedTuple):
@@ -220,19 +228,16 @@ def _select(x: Tensor, key: Any) -> _Selection:
         raise refusal(IndexError, "an index may hold only one '...'")
     index: list[Any] = []
     by_axis: dict[int, Tensor] = {}  # for axes of the view
-    pointing: list[int] = []  # the entries that are integers or tensors
-    axis = rank = position = 0  # the next axis of x, and of the view
-    for number, entry in enumerate(entries):
-        if isinstance(entry, int | tensor.Tensor):
-            position = position if pointing else rank
-            pointing.append(number)
+    axis = rank = 0  # the next axis of x, and of the view
+    for entry in entries:
         if _is_mask(entry):
             if shape_of(entry) != shape[axis : axis + entry.ndim]:
                 raise refusal(
                     IndexError,
                     f"a mask of shape {entry.shape} does not fit {x.shape} at axis {axis}",
                 )
-            by_axis |= enumerate(nonzero(entry if entry.ndim else entry[None]).T, rank)
+            coordinates = nonzero(entry if entry.ndim else entry[None])
+            by_axis |= enumerate(_columns(coordinates), rank)
             added = [_ALL] * entry.ndim or [None]
         elif isinstance(entry, tensor.Tensor):
             by_axis[rank], added = entry, [_ALL]
@@ -247,8 +252,8 @@ def _select(x: Tensor, key: Any) -> _Selection:
     if not by_axis:
         return _Selection(view, [], 0)
     view = permute(view, (*by_axis, *(i for i in range(view.ndim) if i not in by_axis)))
-    are_adjacent = pointing[-1] - pointing[0] < len(pointing)
-    return _Selection(view, list(by_axis.values()), position if are_adjacent else 0)
+    are_adjacent = max(by_axis) - min(by_axis) < len(by_axis)
+    return _Selection(view, list(by_axis.values()), min(by_axis) if are_adjacent else 0)
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
@@ -312,7 +317,7 @@ def gather(x: Tensor, index: Tensor, axis: int | None = None, name: str | None =
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """A row of coordinates for each element that is not zero, or a vector for each axis."""
     coordinates = apply(Nonzero, x)
-    return tuple(column.clone() for column in coordinates.T) if as_tuple else coordinates
+    return tuple(column.clone() for column in _columns(coordinates)) if as_tuple else coordinates
 
 
 def where(condition: Tensor, x: Operand, y: Operand, name: str | None = None) -> Tensor:

@@ -41,7 +41,11 @@ def _expect_same_shape(value: Tensor, x: Tensor) -> Tensor:
 
 def set_value(x: Tensor, value: Any) -> None:
     """Overwrite the values with a copy of `value`, outside the gradient graph."""
-    apply(Assign, x.detach(), _expect_same_shape(storable(value, x), x).detach())
+    from imperative.core.variable import setting  # which needs Tensor, as this module cannot
+
+    where, target = setting(x)
+    with where:
+        apply(Assign, target.detach(), _expect_same_shape(storable(value, x), x).detach())
 
 
 def _update(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
@@ -53,6 +57,22 @@ def _update(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
     result = function(before(x), *map(before, args))
     write(Assign, x, _expect_same_shape(storable(result, x), x))
     return x
+
+
+def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
+    x[...] = src
+    return x
+
+
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor, array or list, written into `output` if that is given."""
+    value = x if isinstance(x, tensor.Tensor) else to_tensor(x)
+    if output is None:
+        return value.clone()
+    value = _expect_same_shape(storable(value, output), output)
+    is_trained_leaf = output.is_leaf and not output._stop_gradient
+    write(Assign, output.detach() if is_trained_leaf else output, value)
+    return output
 
 
 def fill_(x: Tensor, value: float) -> Tensor:

@@ -25,14 +25,17 @@ def _pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
 class Concat(Op):
     @staticmethod
     def infer(*parts: Spec, axis: int) -> Spec:
-        others = {(part.ndim, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
-        if len(others) > 1 or not parts[0].ndim:
-            shapes = ", ".join(str(list(part.shape)) for part in parts)
-            raise refusal(ValueError, f"shapes {shapes} must have axis {axis} and agree elsewhere")
-        ((_, before, after),) = others
-        return Spec(
-            (*before, sum(part.shape[axis] for part in parts), *after), common_dtype(*parts)
-        )
+        first = parts[0]
+        before, after = first.shape[:axis], first.shape[axis + 1 :]
+        for part in parts:
+            others = part.ndim, part.shape[:axis], part.shape[axis + 1 :]
+            if not part.ndim or others != (first.ndim, before, after):
+                shapes = ", ".join(str(list(part.shape)) for part in parts)
+                raise refusal(
+                    ValueError, f"shapes {shapes} must have axis {axis} and agree elsewhere"
+                )
+        length = sum(part.shape[axis] for part in parts)
+        return Spec((*before, length, *after), common_dtype(*parts))
 
     @staticmethod
     def grad(dout: Tensor, parts_spec: tuple[Spec, ...], axis: int) -> list[Tensor]:
@@ -55,7 +58,7 @@ def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tenso
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along a new axis."""
     axis = axis_of(axis, _first_rank(x) + 1)
-    if len(set(map(shape_of, x))) > 1:
+    if any(shape_of(part) != shape_of(x[0]) for part in x):
         raise refusal(ValueError, f"shapes must be equal, got {[part.shape for part in x]}")
     return concat([part.unsqueeze(axis) for part in x], axis)
 

@@ -12,6 +12,7 @@ from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike, NumpyDType
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, expect_to_fit
+from imperative.core.symbols import hints, is_same
 from imperative.core.views import ViewOp, logical_layout, make_view
 
 if TYPE_CHECKING:
@@ -37,12 +38,18 @@ class Cast(Op):
 
     @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
-        return cast(dout, x_spec.dtype)
+        return astype(dout, x_spec.dtype)
 
 
 class Reshape(ViewOp):
     @staticmethod
     def infer(x: Spec, *, shape: Shape) -> Spec:
+        if math.prod(shape) != math.prod(x.shape) or any(size < 0 for size in shape):
+            raise refusal(
+                ValueError,
+                f"cannot give {list(x.shape)} ({math.prod(x.shape)} elements) the shape "
+                f"{list(shape)}; the number of elements must stay the same",
+            )
         return Spec(shape, x.dtype)
 
     @staticmethod
@@ -50,8 +57,12 @@ class Reshape(ViewOp):
         return with_shape(dout, x_spec.shape)
 
     @staticmethod
-    def write_back(parent: Tensor, view: Tensor, shape: Shape) -> Any:
-        return Reshape, (view,), {"shape": shape_of(parent)}
+    def must_copy(array: kernels.Array, **attributes: Any) -> bool:
+        return not kernels.can_view(array, attributes["shape"])
+
+    @staticmethod
+    def write_back(parent: Spec, shape: Shape) -> Any:
+        return Reshape, False, {"shape": parent.shape}
 
 
 def _inverse(order: Shape) -> Shape:
@@ -70,8 +81,8 @@ class Transpose(ViewOp):
         return permute(dout, _inverse(order))
 
     @staticmethod
-    def write_back(parent: Tensor, view: Tensor, order: Shape) -> Any:
-        return Transpose, (view,), {"order": _inverse(order)}
+    def write_back(parent: Spec, order: Shape) -> Any:
+        return Transpose, False, {"order": _inverse(order)}
 
 
 class Broadcast(ViewOp):
@@ -89,15 +100,9 @@ class Broadcast(ViewOp):
 
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, where each size means itself."""
-    if math.prod(shape) != math.prod(shape_of(x)):
-        raise refusal(
-            ValueError,
-            f"cannot give {x.shape} ({x.size} elements) the shape {list(shape)}; "
-            "the number of elements must stay the same",
-        )
-    if x._logical is not None and not kernels.can_view(logical_layout(x), shape):
+    if x._logical is not None and not kernels.can_view(logical_layout(x), hints(shape)):
         x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
-    return make_view(Reshape, x, copied=not kernels.can_view(x._data, shape), shape=shape)
+    return make_view(Reshape, x, shape=shape)
 
 
 def permute(x: Tensor, order: Shape) -> Tensor:
@@ -106,7 +111,7 @@ def permute(x: Tensor, order: Shape) -> Tensor:
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    return x if shape_of(x) == shape else make_view(Broadcast, x, shape=shape)
+    return x if is_same(shape_of(x), shape) else make_view(Broadcast, x, shape=shape)
 
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:
@@ -114,26 +119,36 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Copy, x, order=None)
 
 
-def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """A copy with another dtype, or `x` itself if it has that one."""
     resolved = dtypes.resolve(dtype)
     return x if resolved == dtype_of(x) else apply(Cast, x, dtype=resolved)
 
 
-def reshape(x: Tensor, shape: Ints, name: str | None = None) -> Tensor:
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """A copy with this dtype."""
+    converted = astype(x, dtype)
+    return clone(x) if converted is x else converted
+
+
+def _sizes(first: Ints, more: tuple[int, ...]) -> Shape:
+    return integers((first, *more) if more else first, "a size in shape", minimum=-1)
+
+
+def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
     """A view where Paddle gives one. A size of 0 is copied from `x`, and one -1 is worked out."""
-    old, sizes = shape_of(x), integers(shape, "a size in shape", minimum=-1)
+    old, sizes = shape_of(x), _sizes(shape, more)
     if 0 in sizes and (0 not in old or -1 in sizes):
         sizes = tuple(old[i] if not n and i < len(old) else n for i, n in enumerate(sizes))
     if -1 in sizes:
-        known = -math.prod(sizes)
-        if sizes.count(-1) > 1 or known == 0 or x.size % known:
+        known, size = -math.prod(sizes), math.prod(old)
+        if sizes.count(-1) > 1 or known == 0 or (type(size) is type(known) is int and size % known):
             raise refusal(
                 ValueError,
-                f"cannot give {x.shape} ({x.size} elements) the shape {list(sizes)}; one size "
+                f"cannot give {x.shape} ({size} elements) the shape {list(sizes)}; one size "
                 "may be -1, and the others must divide the number of elements",
             )
-        sizes = tuple([x.size // known if n == -1 else n for n in sizes])
+        sizes = tuple([size // known if n == -1 else n for n in sizes])
     return with_shape(x, sizes)
 
 
@@ -147,14 +162,14 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return with_shape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
-def squeeze(x: Tensor, axis: Ints | None = None, name: str | None = None) -> Tensor:
+def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> Tensor:
     """Remove those of the given axes, or of all axes, that have size 1."""
     shape = shape_of(x)
     axes = axes_of(axis, len(shape))
     return with_shape(x, tuple([n for i, n in enumerate(shape) if n != 1 or i not in axes]))
 
 
-def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
     """Insert axes of size 1, one after another."""
     shape = list(shape_of(x))
     for position in integers(axis, "axis"):
@@ -162,15 +177,20 @@ def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     return with_shape(x, tuple(shape))
 
 
-def transpose(x: Tensor, perm: Ints, name: str | None = None) -> Tensor:
-    """A view whose axis i is axis `perm[i]` of `x`."""
+def transpose(
+    x: Tensor, perm: Ints, other: int | None = None, *, name: str | None = None
+) -> Tensor:
+    """A view whose axis i is axis `perm[i]` of `x`. Given two axes, it swaps them."""
     rank = len(shape_of(x))
+    if other is not None:
+        a, b = axis_of(perm, rank), axis_of(other, rank)
+        perm = [b if axis == a else a if axis == b else axis for axis in range(rank)]
     return permute(x, tuple([axis_of(axis, rank) for axis in integers(perm, "perm")]))
 
 
-def expand(x: Tensor, shape: Ints, name: str | None = None) -> Tensor:
+def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
     """A copy broadcast to `shape`, in which -1 keeps a size."""
-    old, sizes = shape_of(x), integers(shape, "a size in shape", minimum=-1)
+    old, sizes = shape_of(x), _sizes(shape, more)
     added = len(sizes) - len(old)
     if added < 0 or -1 in sizes[:added]:
         raise refusal(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from imperative.core.arguments import number, one_of
-from imperative.core.dispatch import apply, apply_all, describe, shape_of
+from imperative.core.dispatch import apply, apply_all, dtype_of, shape_of, size_of, train_or_test
 from imperative.core.errors import refusal
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
@@ -170,22 +170,26 @@ def normalize_batch(
     if channels_last:
         x = permute(x, (0, rank - 1, *range(1, rank - 1)))
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
-    if own_moments and x.size:
-        momentum = number(momentum, "momentum", 0, 1)
-        if any(
-            shape_of(vector) != shape_of(x)[1:2] or vector.dtype != x.dtype for vector in running
-        ):
-            describe(
-                BatchNorm, (x, *running, weight, bias), how
-            )  # raises before anything is written
+
+    def with_running_moments() -> Tensor:
+        # Training may change them before this call's gradient reads them.
+        fixed = [vector.detach().clone() for vector in running] if modes.grad else running
+        return apply(BatchNorm, x, *fixed, weight, bias, **how)
+
+    def with_own_moments() -> Tensor:
+        vector = Spec(shape_of(x)[1:2], dtype_of(x))
+        if any((shape_of(average), dtype_of(average)) != vector for average in running):
+            with_running_moments()  # raises, before either is written
         moments = apply_all(Moments, (x,), {})
         out = apply(BatchNormOwnMoments, x, *moments, weight, bias, **how)
         for average, value in zip(running, moments, strict=True):
-            apply(MovingAverage, average, value, momentum=momentum)
+            apply(MovingAverage, average, value, momentum=number(momentum, "momentum", 0, 1))
+        return out
+
+    if own_moments and size_of(x):
+        out = train_or_test(x, with_own_moments, with_running_moments)
     else:
-        # Training may change the running statistics before this call's gradient reads them.
-        fixed = [vector.detach().clone() for vector in running] if modes.grad else running
-        out = apply(BatchNorm, x, *fixed, weight, bias, **how)
+        out = with_running_moments()
     return as_root(permute(out, (0, *range(2, rank), 1))) if channels_last else out
 
 

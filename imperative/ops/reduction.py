@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from typing import TYPE_CHECKING
 
@@ -11,9 +10,10 @@ from imperative.core.arguments import Ints, Shape, axes_of, axis_of, one_of
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
-from imperative.core.op import Op, Spec
+from imperative.core.op import Op, Spec, expect_to_fit
+from imperative.core.symbols import is_same, maximum
 from imperative.ops.arithmetic import as_float
-from imperative.ops.manipulation import broadcast, cast, with_shape
+from imperative.ops.manipulation import astype, broadcast, with_shape
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -50,7 +50,7 @@ class Extreme(Op):
     @staticmethod
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
         shape = shape_of(x)
-        chosen = cast(x == _with_axes(out, shape, axes), dtype_of(x))
+        chosen = astype(x == _with_axes(out, shape, axes), dtype_of(x))
         ties = apply(ReduceSum, chosen, axes=axes, keepdim=True)
         return chosen * (_with_axes(dout, shape, axes) / ties)
 
@@ -69,14 +69,24 @@ class ArgExtreme(Op):
         return Spec(Extreme.infer(x, axes=(axis,), keepdim=keepdim).shape, dtypes.INT64)
 
 
+class SumTo(Op):
+    """Undoes a broadcast from `shape`, which in a program may turn out to be no broadcast."""
+
+    shares = 0
+
+    @staticmethod
+    def infer(x: Spec, *, shape: Shape) -> Spec:
+        expect_to_fit(Spec(shape, x.dtype), x.shape)
+        return Spec(shape, x.dtype)
+
+    @staticmethod
+    def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
+        return broadcast(dout, x_spec.shape)
+
+
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
-    """Undo a broadcast from `shape`."""
-    added = x.ndim - len(shape)
-    stretched = [added + i for i, size in enumerate(shape) if size == 1]
-    if not stretched:
-        return apply(ReduceSum, x, axes=tuple(range(added)), keepdim=False)
-    total = apply(ReduceSum, x, axes=(*range(added), *stretched), keepdim=True)
-    return with_shape(total, shape) if added else total
+    own = shape_of(x)
+    return x if own is shape or is_same(own, shape) else apply(SumTo, x, shape=shape)
 
 
 def _reduce(op: type[Op], x: Tensor, axis: Ints | None, keepdim: bool) -> Tensor:
@@ -97,7 +107,7 @@ def sum(
 ) -> Tensor:
     """Booleans and integers add up as int64, unless `dtype` says otherwise."""
     if dtype is not None or dtype_of(x).kind != "f":
-        x = cast(x, dtypes.resolve(dtype, dtypes.INT64))
+        x = astype(x, dtypes.resolve(dtype, dtypes.INT64))
     return _reduce(ReduceSum, x, axis, keepdim)
 
 
@@ -115,7 +125,8 @@ def var(
     name: str | None = None,
 ) -> Tensor:
     squares = (x - mean(x, axis, keepdim=True)).square()
-    return sum(squares, axis, keepdim=keepdim) / builtins.max(_count(x, axis) - bool(unbiased), 0)
+    divisor: int = maximum(_count(x, axis) - bool(unbiased), 0)
+    return sum(squares, axis, keepdim=keepdim) / divisor
 
 
 def std(
@@ -145,13 +156,13 @@ def min(
 def any(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    return sum(cast(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
+    return sum(astype(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
 
 
 def all(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    return ~any(~cast(x, dtypes.BOOL), axis, keepdim)
+    return ~any(~astype(x, dtypes.BOOL), axis, keepdim)
 
 
 def _position(
@@ -162,8 +173,8 @@ def _position(
     along = 0 if axis is None else axis_of(axis, rank)
     if axis is None or not rank:
         found = apply(ArgExtreme, x.flatten(), axis=0, keepdim=False, largest=largest)
-        return cast(with_shape(found, (1,) * rank) if keepdim else found, dtype)
-    return cast(apply(ArgExtreme, x, axis=along, keepdim=bool(keepdim), largest=largest), dtype)
+        return astype(with_shape(found, (1,) * rank) if keepdim else found, dtype)
+    return astype(apply(ArgExtreme, x, axis=along, keepdim=bool(keepdim), largest=largest), dtype)
 
 
 def argmax(

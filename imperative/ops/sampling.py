@@ -14,6 +14,7 @@ from imperative.core.arguments import Ints, Shape, integer, integers, number
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike, NumpyDType
 from imperative.core.errors import refusal
+from imperative.core.modes import eagerly
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.ops.arithmetic import promote
 from imperative.ops.creation import to_tensor
@@ -26,6 +27,7 @@ class Draw(Op):
     """`state` is int64 [seed, draws so far]."""
 
     writes = ("state",)
+    returns_written = False
 
     @staticmethod
     def infer(state: Spec, *, shape: Shape, dtype: NumpyDType, **_: Any) -> Spec:
@@ -54,30 +56,37 @@ class Randint(Draw):
 
 class Randperm(Op):
     writes = ("state",)
+    returns_written = False
 
     @staticmethod
     def infer(state: Spec, *, count: int) -> Spec:
         return Spec((count,), dtypes.INT64)
 
 
+def _seed_words(seed: int) -> Any:
+    return np.array([integer(seed, "seed") % 2**64, 0], np.uint64).view(np.int64)
+
+
 def _new_state(seed: int) -> Tensor:
-    return to_tensor(np.array([integer(seed, "seed") % 2**64, 0], np.uint64).view(np.int64))
+    return to_tensor(_seed_words(seed))
 
 
 @functools.cache
-def _state() -> Tensor:
-    return _new_state(secrets.randbits(64))
+def random_state() -> Tensor:
+    state = eagerly(_new_state, secrets.randbits(64))
+    state.name = "random_state"
+    return state
 
 
 def seed(seed: int) -> None:
     """Make initial weights, dropout, shuffling and random tensors repeatable."""
-    _state().set_value(_new_state(seed))
+    random_state().set_value(_seed_words(seed))
 
 
 def draw(
     op: type[Draw], shape: Ints, dtype: DTypeLike | None, state: Tensor | None = None, **how: float
 ) -> Tensor:
-    sizes, state = integers(shape, "shape", minimum=0), _state() if state is None else state
+    sizes, state = integers(shape, "shape", minimum=0), random_state() if state is None else state
     return apply(op, state, shape=sizes, dtype=dtypes.resolve_float(dtype), **how)
 
 
@@ -136,9 +145,9 @@ def randint(
         raise refusal(TypeError, f"dtype must be an integer type, got {resolved}")
     if not np.iinfo(resolved).min <= low < high <= np.iinfo(resolved).max + 1:
         raise refusal(ValueError, f"needs low < high within {resolved}, got {low} and {high}")
-    return apply(Randint, _state(), shape=sizes, dtype=resolved, low=low, high=high)
+    return apply(Randint, random_state(), shape=sizes, dtype=resolved, low=low, high=high)
 
 
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """0 to n - 1 in a random order."""
-    return apply(Randperm, _state(), count=integer(n, "n", minimum=0)).astype(dtype)
+    return apply(Randperm, random_state(), count=integer(n, "n", minimum=0)).astype(dtype)

@@ -100,6 +100,8 @@ class Sigmoid(Unary):
 
 
 class Relu(Unary):
+    buffer = "into"
+
     @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return apply(ReluGrad, dout, out)
@@ -107,6 +109,8 @@ class Relu(Unary):
 
 class ReluGrad(Op):
     """x where gate is positive, and otherwise 0."""
+
+    buffer = "into"
 
     @staticmethod
     def infer(x: Spec, gate: Spec) -> Spec:

@@ -1,13 +1,20 @@
 """What all optimizers share: parameter groups, rates, decay, clipping and state."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from imperative.autograd.symbolic import Named, append_backward, appending, program_of
 from imperative.core.arguments import number
-from imperative.core.modes import no_grad
+from imperative.core.dispatch import dtype_of
+from imperative.core.dtypes import FLOAT64
+from imperative.core.modes import eagerly, no_grad
+from imperative.core.op import Spec
+from imperative.core.program import OPTIMIZE, Operation, Program
 from imperative.core.tensor import Tensor
+from imperative.core.variable import Variable, blank_tensor, in_static_mode, initializing, take_over
 from imperative.nn.clip import Pairs
 from imperative.ops.creation import to_tensor
 from imperative.optimizer.lr import LRScheduler
@@ -30,6 +37,12 @@ def _tensors(parameters: Any) -> list[Any]:
     return list(parameters)
 
 
+def _is_in(parameter: Tensor, items: Iterable[Named]) -> bool:
+    return any(
+        item == parameter.name if isinstance(item, str) else item is parameter for item in items
+    )
+
+
 class Optimizer:
     """The base of the optimizers.
 
@@ -48,6 +61,10 @@ class Optimizer:
         self._learning_rate = learning_rate
         self._state: dict[Tensor, State] = {}
         self._settings_of: dict[Tensor, Settings] = {}
+        self._defaults, self._has_list = settings, parameters is not None
+        if parameters is None and in_static_mode():
+            self._check(dict(settings))
+            return  # `minimize` will find them
         groups = _tensors(parameters)
         if not all(isinstance(group, Mapping) for group in groups):
             groups = [{"params": groups}]
@@ -94,7 +111,15 @@ class Optimizer:
 
     def _state_of(self, parameter: Tensor) -> State:
         if parameter not in self._state:
-            self._state[parameter] = self._new_state(parameter, self._settings_of[parameter])
+            with initializing(parameter):
+                values, state = self._new_state(parameter, self._settings_of[parameter]), {}
+                for name, value in values.items():
+                    state[name] = blank_tensor(f"{parameter.name}_{name}_0")
+                    take_over(state[name], value)
+            self._state[parameter] = state
+        for tensor in self._state[parameter].values():
+            if dtype_of(tensor) != dtype_of(parameter):  # after `Layer.to`
+                take_over(tensor, tensor.astype(parameter.dtype))
         return self._state[parameter]
 
     def get_lr(self) -> float:
@@ -111,27 +136,24 @@ class Optimizer:
             raise TypeError(f"expected an LRScheduler, got {scheduler!r}; use set_lr for a number")
         self._learning_rate = scheduler
 
-    def _gradients(self) -> Pairs:
-        """Of the parameters that are not frozen and have one, clipped within each group."""
+    def _clipped(self, pairs: Pairs) -> Pairs:
         groups: dict[int, tuple[Clip, list[tuple[Tensor, Tensor]]]] = {}
-        for parameter, settings in self._settings_of.items():
-            if not parameter.stop_gradient and (grad := parameter.grad) is not None:
-                _, pairs = groups.setdefault(id(settings), (settings["grad_clip"], []))
-                pairs.append((parameter, grad))
-        return [
-            pair for clip, pairs in groups.values() for pair in (clip(pairs) if clip else pairs)
-        ]
+        for parameter, grad in pairs:
+            settings = self._settings_of[parameter]
+            groups.setdefault(id(settings), (settings["grad_clip"], []))[1].append(
+                (parameter, grad)
+            )
+        return [pair for clip, own in groups.values() for pair in (clip(own) if clip else own)]
 
     @no_grad
-    def step(self) -> None:
-        """Update each parameter that has a gradient."""
-        rates: dict[float, Tensor] = {}
-        for parameter, grad in self._gradients():
+    def _apply(self, pairs: Pairs, base_rate: Tensor) -> None:
+        rates = {1.0: base_rate}
+        for parameter, grad in self._clipped(pairs):
             settings = self._settings_of[parameter]
             own = getattr(parameter, "optimize_attr", {})
             factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
             if factor not in rates:
-                rates[factor] = to_tensor(factor * self.get_lr(), "float64")
+                rates[factor] = base_rate * factor
             if settings.get("rescale_grad", 1) != 1:
                 grad = grad * settings["rescale_grad"]
             decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
@@ -140,9 +162,53 @@ class Optimizer:
             l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
             self._update(parameter, grad, rates[factor], l2, settings)
 
-    def minimize(self, loss: Tensor) -> None:
-        """The older name of `step`. As in Paddle, `loss.backward()` must come first."""
-        self.step()
+    def _step(self, parameters: Iterable[Tensor]) -> Pairs:
+        if in_static_mode():
+            raise RuntimeError("step() is for eager code; in a static program, use minimize(loss)")
+        pairs = [
+            (p, grad) for p in parameters if not p.stop_gradient and (grad := p.grad) is not None
+        ]
+        self._apply(pairs, to_tensor(self.get_lr(), "float64"))
+        return pairs
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient."""
+        self._step(self._settings_of)
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: Program | None = None,
+        parameters: Sequence[Named] | None = None,
+        no_grad_set: Iterable[Named] | None = None,
+    ) -> tuple[list[Operation], Pairs]:
+        """In a static program, append the backward pass and the updates.
+
+        Eagerly it is `step`, so as in Paddle `loss.backward()` must come first. Returns the update
+        ops, and the parameters with their gradients.
+        """
+        if not isinstance(loss, Variable):
+            chosen = [p for p in self._settings_of if parameters is None or _is_in(p, parameters)]
+            return [], self._step([p for p in chosen if not _is_in(p, no_grad_set or ())])
+        program = program_of(loss, "loss")
+        if parameters is None:  # those of the optimizer that this program uses, or else all
+            used = {p.name for p in program.all_parameters()}
+            own = [p for p in self._settings_of if p.name in used] if self._has_list else None
+            parameters = [
+                p for p in (program.all_parameters() if own is None else own) if not p.stop_gradient
+            ]
+        pairs = append_backward(loss, parameters, no_grad_set)
+        if not pairs or any(isinstance(parameter, Variable) for parameter, _ in pairs):
+            raise ValueError(f"minimize needs trainable parameters that {loss.name} depends on")
+        by_name = {p.name: settings for p, settings in self._settings_of.items()}
+        self._settings_of |= {p: by_name[p.name] for p, _ in pairs if p.name in by_name}
+        self._add_group({"params": [p for p, _ in pairs if p.name not in by_name]}, self._defaults)
+        first = len(program.ops)
+        with appending(program, OPTIMIZE, startup_program or loss._builder.startup) as builder:
+            rate = program._add(program._fresh_name("learning_rate"), Spec((), FLOAT64))
+            program._rates[rate] = self
+            self._apply(pairs, builder.variable(rate))
+        return program.ops[first:], pairs
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Make the gradients zero. Without `set_to_zero` they become None, which `step` skips."""
@@ -158,6 +224,11 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state under Paddle's keys, and the schedule's. These are the tensors, not copies."""
+        names = Counter(parameter.name for parameter in self._with_state())
+        if self._state_names and (repeated := [name for name in names if names[name] > 1]):
+            raise ValueError(
+                f"state is saved by name, and several parameters are called {repeated}"
+            )
         state: dict[str, Any] = {
             f"{parameter.name}_{name}_0": tensor
             for parameter in self._with_state()
@@ -180,15 +251,20 @@ class Optimizer:
             return {named[name]: values for name, values in saved.items()}
         # A model that is built again in the same process numbers its layers further on.
         own = self._with_state()
+        own = self._parameter_list if len(saved) == len(self._settings_of) else own
         if len(own) != len(saved):
             raise ValueError(
                 f"set_state_dict: the state is for {len(saved)} parameters with other names, and "
-                f"this optimizer trains {len(own)}. Load the model's own state first."
+                f"this optimizer trains {len(own)}. Load the model's own state first, "
+                "and freeze parameters only afterwards."
             )
         return dict(zip(own, saved.values(), strict=True))
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in state, matched by name or else by order. If it does not fit, nothing changes."""
+        eagerly(self._load, state_dict)
+
+    def _load(self, state_dict: Mapping[str, Any]) -> None:
         loaded = {}
         for parameter, values in self._by_parameter(state_dict).items():
             state = loaded[parameter] = self._new_state(parameter, self._settings_of[parameter])
@@ -203,4 +279,8 @@ class Optimizer:
                 state[name].set_value(value)
         if isinstance(self._learning_rate, LRScheduler) and _SCHEDULE_KEY in state_dict:
             self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
-        self._state = loaded
+        for parameter in self._state.keys() - loaded.keys():
+            loaded[parameter] = self._new_state(parameter, self._settings_of[parameter])
+        for parameter, values in loaded.items():  # in place, since programs hold these tensors
+            for name, tensor in self._state_of(parameter).items():
+                tensor.set_value(values[name])

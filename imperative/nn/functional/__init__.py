@@ -1,7 +1,7 @@
 """What the layers compute, as functions that hold no parameters."""
 
 from imperative.core.errors import not_offered as _not_offered
-from imperative.nn.functional.activation import leaky_relu
+from imperative.nn.functional.activation import leaky_relu, relu6, swish
 from imperative.nn.functional.loss import cross_entropy, l1_loss, mse_loss, nll_loss
 from imperative.nn.functional.regularization import dropout, dropout2d
 from imperative.ops.classification import log_softmax, one_hot, softmax
@@ -29,8 +29,10 @@ __all__ = [
     "nll_loss",
     "one_hot",
     "relu",
+    "relu6",
     "sigmoid",
     "softmax",
+    "swish",
     "tanh",
 ]
 __getattr__ = _not_offered(__name__)

@@ -12,6 +12,16 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return (x > 0).where(x, x * negative_slope)
 
 
+def relu6(x: Tensor, name: str | None = None) -> Tensor:
+    """x limited to [0, 6]."""
+    return (x >= 6).where(6, relu(x))
+
+
+def swish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * sigmoid(x)."""
+    return x * sigmoid(x)
+
+
 def _unchanged(x: Tensor) -> Tensor:
     return x
 
@@ -19,6 +29,8 @@ def _unchanged(x: Tensor) -> Tensor:
 _BY_NAME: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: _unchanged,
     "relu": relu,
+    "relu6": relu6,
+    "swish": swish,
     "sigmoid": sigmoid,
     "tanh": tanh,
     "softmax": softmax,

@@ -3,7 +3,7 @@
 import math
 
 from imperative.core.arguments import axis_of, integer, number, one_of
-from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.dispatch import apply, dtype_of, shape_of, size_of
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
 from imperative.ops.arithmetic import subtract
@@ -38,7 +38,7 @@ def l1_loss(
 
 
 def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
-    if shape_of(weight) != (scores.shape[axis],):
+    if shape_of(weight) != (shape_of(scores)[axis],):
         raise refusal(
             ValueError, f"weight must have shape {[scores.shape[axis]]}, got {weight.shape}"
         )
@@ -80,7 +80,7 @@ def _hard_loss(
     rows, labels = scores, label if label.ndim == 1 else label.flatten()
     if (len(shape), axis) != (2, 1):
         order = *range(axis), *range(axis + 1, len(shape)), axis
-        rows = with_shape(permute(scores, order), (label.size, shape[axis]))
+        rows = with_shape(permute(scores, order), (size_of(label), shape[axis]))
 
     def at_label(values: Tensor) -> Tensor:
         return apply(PickClass, values, labels, ignore_index=integer(ignore_index, "ignore_index"))
@@ -126,7 +126,7 @@ def cross_entropy(
     smoothing = number(label_smoothing, "label_smoothing", 0, 1)
     scores = log_softmax(input, axis) if use_softmax else input
     weights: Tensor | None
-    if soft_label or (smoothing and dtype_of(label).kind == "f" and label.shape == input.shape):
+    if soft_label or (smoothing and dtype_of(label).kind == "f" and label.ndim == input.ndim):
         if shape_of(label) != shape_of(input) or ignore_index != -100:
             raise refusal(
                 ValueError,
@@ -134,7 +134,9 @@ def cross_entropy(
                 f"got {label.shape} and {ignore_index}",
             )
         target = label.astype(dtype_of(input))
-        target = (1 - smoothing) * target + smoothing / input.shape[axis] if smoothing else target
+        target = (
+            (1 - smoothing) * target + smoothing / shape_of(input)[axis] if smoothing else target
+        )
         log_p = scores if use_softmax else ((scores == 0) & (target == 0)).where(1, scores).log()
         loss, weights = _soft_loss(log_p, target, weight, axis)
     else:

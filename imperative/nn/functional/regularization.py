@@ -1,7 +1,7 @@
 """Dropout."""
 
 from imperative.core.arguments import Ints, axes_of, is_channels_last, number, one_of
-from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dispatch import dtype_of, shape_of, train_or_test
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
 from imperative.ops.sampling import DropoutMask, draw
@@ -24,14 +24,19 @@ def dropout(
     p, shape = number(p, "p", 0, 1), shape_of(x)
     upscale = one_of(mode, "mode", ("upscale_in_train", "downscale_in_infer")) == "upscale_in_train"
     axes = axes_of(axis, len(shape))
-    if p == 0 or (upscale and not training):
-        return x
-    factor: Tensor | float = 1 - p
-    if training:
+
+    def masked() -> Tensor:
         sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
-        factor = draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
-    return x.multiply_(factor) if inplace else x * factor
+        return x * draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
+
+    def steady() -> Tensor:
+        return x.clone() if upscale else x * (1 - p)
+
+    if p == 0:
+        return x
+    out = train_or_test(x, masked, steady) if training else steady()
+    return x.copy_(out) if inplace else out
 
 
 def dropout2d(

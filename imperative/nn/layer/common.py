@@ -7,6 +7,7 @@ from imperative.core.arguments import Ints, integer, number
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
+from imperative.core.variable import initializing
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import XavierUniform
@@ -80,9 +81,11 @@ class FC(Layer):
             )
         features = math.prod(shape[self._kept_axes :])
         if weight._deferred:
-            values = zeros([features, weight.shape[1]], weight.dtype)
-            weight._deferred(values)
-            weight.set_value(values)
+            width = int(features)
+            with initializing(weight):
+                values = zeros([width, weight.shape[1]], weight.dtype)
+                weight._deferred(values)
+                weight.set_value(values)
         if features != weight.shape[0]:
             raise ValueError(
                 f"FC: the input {input.shape} flattens to {features} features, but the weight "

@@ -69,6 +69,8 @@ class _Series(Layer):
             self.append(member)
         return self
 
+    __iadd__ = extend
+
     def insert(self, index: int, member: Any) -> None:
         """Members are numbered anew, unless some have names."""
         position = operator.index(index)

@@ -13,9 +13,10 @@ from imperative.core.arguments import (
 )
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
+from imperative.core.variable import initializing, take_over
 from imperative.nn.initializer import Normal
 from imperative.nn.layer.layers import Layer
-from imperative.nn.parameter import AttrLike, as_attr, take_over
+from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.convolution import PADDING_MODES, convolve, in_weight_layout
 
 
@@ -64,7 +65,8 @@ class Conv2D(Layer):
                 0, math.sqrt(2 / in_channels / math.prod(self._kernel_size))
             ),
         )
-        take_over(self.weight, in_weight_layout(self.weight.detach()))
+        with initializing(self.weight):
+            take_over(self.weight, in_weight_layout(self.weight.detach()))
         self.bias = self.create_parameter([out_channels], bias and bias_attr, is_bias=True)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -16,10 +16,18 @@ from imperative.core.arguments import Ints
 from imperative.core.dispatch import dtype_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.graph import RemovableHandle
+from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor
+from imperative.core.variable import initializing, take_over
 from imperative.nn.initializer import Initializer
-from imperative.nn.parameter import AttrLike, Parameter, accepts_shape, create_parameter, take_over
+from imperative.nn.parameter import (
+    AttrLike,
+    Parameter,
+    accepts_shape,
+    as_attr,
+    initialized_parameter,
+)
 from imperative.ops.inplace import storable
 
 Member = TypeVar("Member")
@@ -68,6 +76,12 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if modes.builder is None:
+            return self._call(inputs, kwargs)
+        with modes.builder.inside(self):
+            return self._call(inputs, kwargs)
+
+    def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
             if (changed := hook(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
@@ -111,7 +125,9 @@ class Layer:
         if attr is False:
             return None
         dtype = self._dtype if dtype is None else dtype
-        return create_parameter(shape, dtype, self._full_name, attr, is_bias, default_initializer)
+        return initialized_parameter(
+            shape, dtype, self._full_name, as_attr(attr), is_bias, default_initializer
+        )
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
         self._register("_parameters", name, parameter, Parameter)
@@ -138,6 +154,8 @@ class Layer:
                 f"{name!r} must be a {kind.__name__} or None, got {type(member).__name__}"
                 + ("; change a parameter's values with set_value" if kind is Parameter else "")
             )
+        if modes.builder is not None and registry == "_buffers" and member is not None:
+            member = modes.builder.on_attribute(self, name, member)
         if name not in vars(self)[registry]:
             self._forget(name)
         vars(self)[registry][name] = member
@@ -257,7 +275,10 @@ class Layer:
             target = dtypes.resolve_float(dtype)
             for tensor in *self.parameters(), *self.buffers():
                 if dtype_of(tensor).kind == "f" and dtype_of(tensor) != target:
-                    take_over(tensor, tensor.detach().astype(target))
+                    with initializing(tensor):
+                        grad = tensor.grad
+                        take_over(tensor, tensor.detach().astype(target))
+                        tensor.grad = grad
             for layer in self.sublayers(include_self=True):
                 layer._dtype = target.name
         return self
@@ -296,7 +317,7 @@ class Layer:
                     f"{list(np.shape(state_dict[key]))}; nothing was loaded"
                 )
             try:
-                values[key] = storable(state_dict[key], own[key])
+                values[key] = eagerly(storable, state_dict[key], own[key])
             except TypeError as error:
                 raise TypeError(f"set_state_dict: {key!r}: {error}; nothing was loaded") from None
         for key, value in values.items():

@@ -16,6 +16,7 @@ class _BatchNormBase(Layer):
 
     _ranks: tuple[int, ...] = (2, 3, 4, 5)
     _formats: tuple[str, ...] = ("NCHW", "NHWC")
+    _statistic_names: tuple[str | None, str | None] = (None, None)
 
     def __init__(
         self,
@@ -39,8 +40,8 @@ class _BatchNormBase(Layer):
         self.weight = self.create_parameter(shape, weight_attr, default_initializer=one)
         self.bias = self.create_parameter(shape, bias_attr, is_bias=True)
         self._mean, self._variance = (
-            self.create_parameter(shape, ParamAttr(initializer=Constant(start), trainable=False))
-            for start in (0.0, 1.0)
+            self.create_parameter(shape, ParamAttr(given, Constant(start), trainable=False))
+            for given, start in zip(self._statistic_names, (0.0, 1.0), strict=True)
         )
 
     def forward(self, input: Tensor) -> Tensor:
@@ -123,11 +124,10 @@ class BatchNorm(_BatchNormBase):
         trainable_statistics: bool = False,
     ) -> None:
         activation_named(act)
+        self._statistic_names = moving_mean_name, moving_variance_name
         frozen = True if use_global_stats else False if trainable_statistics else None
         super().__init__(
             num_channels, momentum, epsilon, param_attr, bias_attr, data_layout, frozen
         )
         self._act, self.training = act, not is_test
-        self._mean.name = moving_mean_name or self._mean.name
-        self._variance.name = moving_variance_name or self._variance.name
         self.to(dtype=dtype)

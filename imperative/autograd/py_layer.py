@@ -1,0 +1,303 @@
+"""PyLayer: a function whose forward and backward passes are both the user's Python.
+
+In a program each pass is one opaque op. The first hands its context to the second in a *token*,
+an array that holds one Python object.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imperative.core.backward import conforming
+from imperative.core.dispatch import (
+    apply_all,
+    builder_for,
+    describe,
+    dtype_of,
+    shape_of,
+    spec_of,
+    wrap,
+)
+from imperative.core.graph import Node, link, port_of
+from imperative.core.modes import call_with_grad, eagerly, modes
+from imperative.core.op import Op, Spec
+from imperative.core.plan import BrokenAssumptionError
+from imperative.core.symbols import hints, is_symbolic
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves, map_leaves, replace_leaves
+from imperative.core.variable import Variable
+from imperative.ops.creation import ones, zeros
+
+_TOKEN = Spec((), np.dtype(object))
+
+
+class PyLayerContext:
+    """What `forward` leaves for `backward`. It takes any attribute."""
+
+    def __init__(self) -> None:
+        self._saved: list[tuple[Any, int]] = []
+        self._constant: list[Tensor] = []
+        self._materializes = True
+        self._in_graph: dict[int, Tensor] = {}
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        self._saved = [(x, x._storage.version if isinstance(x, Tensor) else 0) for x in tensors]
+
+    def saved_tensor(self) -> tuple[Any, ...]:
+        for x, version in self._saved:
+            if isinstance(x, Tensor) and x._storage.version != version:
+                raise RuntimeError(
+                    f"a PyLayer saved a tensor of shape {x.shape} that has since been changed in "
+                    "place; change a clone() instead"
+                )
+        return tuple(self._in_graph.get(id(x), x) for x, _ in self._saved)
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self._constant = list(outputs)
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """If False, `backward` gets None in place of zeros for an output that was not used."""
+        self._materializes = value
+
+
+class _Slot:
+    """Where a tensor goes among the arguments or results."""
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _blanked(tree: Any) -> Any:
+    return map_leaves(lambda leaf: _Slot() if isinstance(leaf, Tensor) else leaf, tree)
+
+
+class _Arguments:
+    """The arguments that are not tensors. They are not compared or printed."""
+
+    def __init__(self, tree: Any) -> None:
+        self.tree = tree
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+class _Forward(NamedTuple):
+    """One call of a user's `forward`."""
+
+    layer: type[PyLayer]
+    context: PyLayerContext
+    inputs: list[Spec]
+    results: list[Tensor]
+    tree: Any
+
+    @classmethod
+    def run(cls, layer: type[PyLayer], tree: Any, inputs: Sequence[Tensor]) -> _Forward:
+        context, (args, kwargs) = PyLayerContext(), replace_leaves(tree, _Slot, inputs)
+        returned = eagerly(call_with_grad, False, layer.forward, context, *args, **kwargs)
+        if not (results := _tensors_in(returned)):
+            raise TypeError(f"{layer.__name__}.forward must return tensors, got {returned!r:.80}")
+        return cls(layer, context, list(map(spec_of, inputs)), results, _blanked(returned))
+
+    def token(self) -> Any:
+        token = np.empty((), object)
+        token[()] = self
+        return token
+
+    def backward(self, douts: Sequence[Tensor | None]) -> list[Tensor | None]:
+        name = self.layer.__name__
+        if self.context._materializes:
+            douts = [
+                zeros(*spec_of(out)) if d is None else d
+                for d, out in zip(douts, self.results, strict=True)
+            ]
+        # Gradients are shared between nodes, and `backward` may write to its own.
+        returned = self.layer.backward(
+            self.context, *[d if d is None else d.clone() for d in douts]
+        )
+        grads = list(leaves(returned))
+        if len(grads) != len(self.inputs):
+            raise ValueError(
+                f"{name}.backward must return a gradient or None for each of the "
+                f"{len(self.inputs)} tensors that forward was given, got {len(grads)}"
+            )
+        return [
+            None if grad is None else conforming(grad, spec, f"gradient {i} of {name}").clone()
+            for i, (grad, spec) in enumerate(zip(grads, self.inputs, strict=True))
+        ]
+
+
+class PyForward(Op):
+    """`results` are the Specs that `forward` gave when the op was made; -1 may be any size."""
+
+    is_joint = True
+    outputs = ("token",)
+
+    @staticmethod
+    def infer(*inputs: Spec, results: tuple[Spec, ...], **_: Any) -> tuple[Spec, ...]:
+        return _TOKEN, *results
+
+    @staticmethod
+    def compute(
+        *arrays: Any, layer: type[PyLayer], arguments: _Arguments, results: tuple[Spec, ...]
+    ) -> Any:
+        inputs = [eagerly(Tensor.clone, wrap(array)) for array in arrays]
+        for x in inputs:
+            x.stop_gradient = dtype_of(x).kind != "f"
+        forward = _Forward.run(layer, arguments.tree, inputs)
+        _expect_results(forward, results)
+        return forward.token(), *[eagerly(Tensor.clone, out)._data for out in forward.results]
+
+    @classmethod
+    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
+        forward = _Forward.run(attributes["layer"], attributes["arguments"].tree, inputs)
+        _expect_results(forward, attributes["results"])
+        return _attached(forward, inputs, attributes)
+
+    @staticmethod
+    def grad(
+        dout: list[Tensor | None],
+        token: Tensor,
+        inputs_spec: tuple[Spec, ...],
+        layer: type[PyLayer],
+    ) -> Sequence[Tensor | None]:
+        if isinstance(token, Variable):
+            attributes = {"layer": layer, "specs": inputs_spec}
+            return call_with_grad(False, apply_all, PyBackward, (token, *dout[1:]), attributes)  # type: ignore[no-any-return]
+        forward: _Forward = token._data.item()
+        if token._node is not None:  # for higher derivatives, saved outputs are in the graph
+            forward.context._in_graph = {
+                id(out): _output(out, token._node, i) for i, out in enumerate(forward.results, 1)
+            }
+        try:
+            return forward.backward(dout[1:])
+        finally:
+            forward.context._in_graph = {}
+
+
+class PyBackward(Op):
+    @staticmethod
+    def infer(
+        token: Spec, *douts: Spec | None, specs: tuple[Spec, ...], **_: Any
+    ) -> tuple[Spec, ...]:
+        return specs
+
+    @staticmethod
+    def compute(token: Any, *douts: Any, layer: type[PyLayer], specs: tuple[Spec, ...]) -> Any:
+        def run() -> tuple[Any, ...]:
+            grads = token[()].backward([None if dout is None else wrap(dout) for dout in douts])
+            return tuple(
+                (zeros(*spec) if g is None else g)._data
+                for g, spec in zip(grads, specs, strict=True)
+            )
+
+        return eagerly(call_with_grad, False, run)
+
+
+def _expect_results(forward: _Forward, promised: tuple[Spec, ...]) -> None:
+    real = [spec_of(out) for out in forward.results]
+    if [(spec.ndim, spec.dtype) for spec in real] != [
+        (spec.ndim, spec.dtype) for spec in promised
+    ] or any(
+        size not in (-1, got)
+        for spec, own in zip(promised, real, strict=True)
+        for size, got in zip(spec.shape, own.shape, strict=True)
+    ):
+        raise BrokenAssumptionError(
+            f"{forward.layer.__name__} returned {real}, and the program expects {list(promised)}"
+        )
+
+
+def _output(result: Tensor, hub: Node | None, position: int) -> Tensor:
+    out = result.detach()
+    if hub is not None and dtype_of(out).kind == "f":
+        out._node, out._stop_gradient = port_of(hub, position), False
+    return out
+
+
+def _attached(
+    forward: _Forward, inputs: Sequence[Tensor], attributes: dict[str, Any]
+) -> tuple[Tensor, ...]:
+    """The token and the results, in the gradient graph."""
+    token, hub = wrap(forward.token()), None
+    if modes.grad:
+        sources = [x._source() for x in inputs]
+        hub = link(describe(PyForward, inputs, attributes), sources, [*inputs, token])
+    given = {x._storage for x in inputs}
+    own = [out.detach().clone() if out._storage in given else out for out in forward.results]
+    return token, *[_output(out, hub, i) for i, out in enumerate(own, 1)]
+
+
+def _symbolic_results(
+    forward: _Forward, inputs: Sequence[Tensor], other: _Forward | None
+) -> tuple[Spec, ...]:
+    """A size that equals an input's symbolic one is taken to be that one. Each run checks this.
+
+    `other` is a second call with other sizes, which shows what else varies.
+    """
+
+    def size_at(result: int, axis: int) -> Any:
+        size = forward.results[result]._data.shape[axis]
+        if other is not None and other.results[result]._data.shape[axis] == size:
+            return size
+        for x, spec in zip(inputs, forward.inputs, strict=True):
+            for i in sorted(range(x.ndim), key=lambda i: i != axis):
+                if spec.shape[i] == size and (i == axis or is_symbolic(shape_of(x)[i])):
+                    return shape_of(x)[i]
+        return size if other is None else -1
+
+    return tuple(
+        Spec(tuple(size_at(i, axis) for axis in range(out.ndim)), dtype_of(out))
+        for i, out in enumerate(forward.results)
+    )
+
+
+def _trial(layer: type[PyLayer], tree: Any, inputs: Sequence[Tensor], size: int) -> _Forward:
+    """A static program has no values, so `forward` is tried on ones to see what it returns."""
+    shapes = [[size if is_symbolic(n) else n for n in shape_of(x)] for x in inputs]
+    samples = [eagerly(ones, shape, dtype_of(x)) for shape, x in zip(shapes, inputs, strict=True)]
+    return _Forward.run(layer, tree, samples)
+
+
+class PyLayer:
+    """Subclass it with static methods `forward` and `backward`, and call `apply`."""
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
+        """Compute one or more tensors. No gradient graph is recorded here."""
+        raise NotImplementedError("a PyLayer must define forward(ctx, ...)")
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, *args: Any) -> Any:
+        """From a gradient for each result, give one or None for each tensor argument."""
+        raise NotImplementedError("a PyLayer must define backward(ctx, ...) to be differentiated")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Call `forward`, with `backward` as its gradient rule."""
+        inputs, tree = _tensors_in((args, kwargs)), _blanked((args, kwargs))
+        builder, other = builder_for(*inputs), None
+        if builder is not None:  # sizes among the arguments are fixed as they are now
+            tree = map_leaves(lambda leaf: int(leaf) if is_symbolic(leaf) else leaf, tree)
+        if builder is not None and builder.is_static:
+            forward, other = _trial(cls, tree, inputs, 11), _trial(cls, tree, inputs, 13)
+        else:
+            versions = [x._storage.version for x in inputs]
+            forward = _Forward.run(cls, tree, inputs)
+            if builder is not None and versions != [x._storage.version for x in inputs]:
+                builder.escape(f"calls {cls.__name__}, which changes an argument in place")
+        results = _symbolic_results(forward, inputs, other)
+        attributes = {"layer": cls, "arguments": _Arguments(tree), "results": results}
+        if builder is None:
+            _, *outputs = _attached(forward, inputs, hints(attributes))
+        else:
+            _, *outputs = builder.call(
+                PyForward, inputs, attributes, lambda plain: _attached(forward, inputs, plain)
+            )
+        for i, result in enumerate(forward.results):
+            if any(result is constant for constant in forward.context._constant):
+                outputs[i] = outputs[i].detach()
+        return replace_leaves(forward.tree, _Slot, outputs)

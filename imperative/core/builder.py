@@ -1,0 +1,240 @@
+"""Appending ops to a program. `apply` hands its calls to a builder when one is active.
+
+A tensor is *bound* to the value that it has at this point in the program. Since values never
+change, a write binds the target to a new one. If the target is a view, more ops make the new value
+of its parent, and so on up to the root; other views catch up when they are next used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from imperative.core.call import Call
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.modes import eagerly
+from imperative.core.op import Op, Spec
+from imperative.core.program import FORWARD, Operation, Program, Value
+from imperative.core.source import Location, user_location
+from imperative.core.symbols import Dim, Guard, symbol
+from imperative.core.views import Detach, ReplaceValues, ViewOp
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+# Runs an op eagerly, given its attributes with plain integers for sizes.
+Run = Callable[[dict[str, Any]], tuple["Tensor", ...]]
+
+
+@dataclass(eq=False)
+class Binding:
+    value: Value
+    parent: Binding | None = None
+    view: Operation | None = None  # which made `value` from the parent's, as that then was
+    has_own_graph: bool = False  # it is detached, and has been written since
+
+
+class Builder:
+    """The part that static programs and traces share."""
+
+    is_static = False  # tensors have no values
+    is_eager = False  # what `in_dynamic_mode` says
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.role = FORWARD
+        self.origin: Operation | None = None  # while its gradient rule runs
+        self._layers: list[tuple[Any, str]] = []  # being called, with their paths
+        self._assumed: set[tuple[Any, ...]] = set()
+
+    # What the two kinds do differently
+
+    def call(
+        self, op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str, Any], run: Run
+    ) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def binding_of(self, tensor: Tensor) -> Binding:
+        raise NotImplementedError
+
+    def escape(self, what: str, seen: Any = None) -> None:
+        """Python does something that the program cannot repeat."""
+
+    def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        """Called before the flag of a tensor with values, or of a parameter, is set."""
+
+    def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
+        """A layer is given a buffer. Returns the tensor for it to keep."""
+        return tensor
+
+    def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> dict[object, Any] | None:
+        """Where the program keeps a gradient hook on `tensor`, if it needs to and can."""
+        return None
+
+    def train_or_test(
+        self, training: Callable[[], Tensor], testing: Callable[[], Tensor]
+    ) -> Tensor:
+        return training()
+
+    # Where we are
+
+    def location(self) -> Location | None:
+        return user_location() if self.origin is None else self.origin.location
+
+    def layer_path(self) -> str:
+        return self.origin.layer if self.origin else self._layers[-1][1] if self._layers else ""
+
+    @contextlib.contextmanager
+    def inside(self, layer: Any) -> Iterator[None]:
+        path = type(layer).__name__
+        if self._layers:
+            caller, above = self._layers[-1]
+            names = (name for name, member in caller.named_sublayers() if member is layer)
+            path = above if caller is layer else f"{above}.{next(names, path)}"
+        self._layers.append((layer, path))
+        try:
+            yield
+        finally:
+            self._layers.pop()
+
+    def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
+        key = id(left), relation, (id(right),) if type(right) is Dim else right
+        symbols = left.symbols | (right.symbols if type(right) is Dim else set())
+        if key not in self._assumed and symbols <= self.program._definers.keys():
+            self._assumed.add(key)
+            self.program._guards.append(Guard(left, relation, right, answer, self.location()))
+
+    # Values
+
+    def declare(self, name: str, spec: Spec, hints: Sequence[int] | None, is_input: bool) -> Value:
+        """A new value. Each size of -1 becomes a symbol, which the value's real shape will set."""
+        value, shape = self.program._add(name, spec), list(spec.shape)
+        for axis, size in enumerate(shape):
+            if type(size) is int and size == -1:
+                label = f"{name}.shape[{axis}]"
+                shape[axis] = symbol(label, None if hints is None else hints[axis], not is_input)  # type: ignore[call-overload]
+                self.program._definers[label] = value
+        value.spec = Spec(tuple(shape), spec.dtype)
+        if is_input:
+            self.program._inputs.append(value)
+        return value
+
+    def captured(self, tensor: Tensor) -> Value | None:
+        """The state that stands for a tensor from outside the program, if it uses that one."""
+        state, named = self.program._state, self.program._values.get(tensor.name)
+        if named in state and self.is_same_state(state[named], tensor):
+            return named
+        return next((value for value in state if state[value] is tensor), None) if named else None
+
+    def capture(self, tensor: Tensor) -> Value:
+        if (value := self.captured(tensor)) is not None:
+            return value
+        program, name = self.program, tensor.name
+        spec = Spec(shape_of(tensor), dtype_of(tensor))
+        value = program._add(program._fresh_name(name) if name in program._values else name, spec)
+        value.needs_grad, program._state[value] = not tensor.stop_gradient, tensor
+        return value
+
+    def is_same_state(self, first: Tensor, second: Tensor) -> bool:
+        """For two tensors of one name."""
+        return first is second
+
+    def current(self, binding: Binding) -> Value:
+        chain = [binding]
+        while chain[-1].parent is not None:
+            chain.append(chain[-1].parent)
+        value = self.program._latest(chain.pop().value)
+        for view in reversed(chain):
+            assert view.view is not None
+            if view.view.inputs[0] is not value:
+                self.check_shares_memory(view)
+                old = view.view
+                view.view = self.emit(old.op, [value], old.attributes, old.is_differentiable)
+                (fresh,) = view.view.outputs
+                view.value = self._replace(view.value, fresh) if view.has_own_graph else fresh
+            value = view.value
+        return value
+
+    def check_shares_memory(self, view: Binding) -> None:
+        """Called before a write is carried between a view and its parent."""
+
+    def value_of(self, tensor: Tensor) -> Value:
+        return self.current(self.binding_of(tensor))
+
+    # Ops
+
+    def emit(
+        self,
+        op: type[Op],
+        inputs: Sequence[Value | None],
+        attributes: dict[str, Any],
+        is_differentiable: bool,
+        hints: Sequence[Sequence[int]] | None = None,
+    ) -> Operation:
+        """Append an op. `hints` are the real shapes of its outputs, if it has been run."""
+        program = self.program
+        call = eagerly(Call, op, [value and value.spec for value in inputs], attributes)
+        flows = zip(inputs, call.differentiable, strict=True)
+        needs_grad = any(x and has and x.needs_grad and not x.is_stopped for x, has in flows)
+        outputs = tuple(
+            self.declare(
+                program._fresh_name(op.kernel), spec, hints[i] if hints else None, is_input=False
+            )
+            for i, spec in enumerate(call.outputs)
+        )
+        for position in call.carriers:
+            outputs[position].needs_grad = needs_grad and is_differentiable
+        updated = {}
+        for position in call.written:
+            if (old := inputs[position]) is not None:
+                is_result = position == call.written[0] and op.returns_written
+                name = program._fresh_name(op.inputs[position])
+                updated[position] = outputs[0] if is_result else program._add(name, old.spec)
+        where = self.location(), self.layer_path()
+        operation = Operation(
+            op, tuple(inputs), attributes, outputs, updated, self.role, is_differentiable, *where
+        )
+        program.ops.append(operation)
+        return operation
+
+    def bind(self, operation: Operation, inputs: Sequence[Tensor | None]) -> list[Binding]:
+        """Carry out an op's writes, and return the bindings for its outputs."""
+        given = [None if x is None else self.binding_of(x) for x in inputs]
+        if issubclass(operation.op, ViewOp):
+            return [Binding(operation.outputs[0], given[0], operation)]
+        for position, new in operation.updated.items():
+            target = given[position]
+            assert target is not None
+            is_hidden = not operation.is_differentiable and hasattr(operation.op, "grad_value")
+            self._write(
+                target, self._replace(operation.inputs[position], new) if is_hidden else new
+            )
+        return [Binding(value) for value in operation.outputs]
+
+    def _replace(self, old: Value | None, new: Value) -> Value:
+        """A write that the gradient graph does not see."""
+        return self.emit(ReplaceValues, [old, new], {}, True).outputs[0]
+
+    def _write(self, binding: Binding, new: Value) -> None:
+        while binding.parent is not None:
+            view = binding.view
+            assert view is not None
+            assert issubclass(view.op, ViewOp)
+            self.check_shares_memory(binding)
+            old, is_cut = (
+                self.current(binding.parent),
+                view.op is Detach or not view.is_differentiable,
+            )
+            if is_cut:
+                binding.value, binding.has_own_graph = new, True
+            if view.op is not Detach:
+                op, takes_parent, attributes = view.op.write_back(old.spec, **view.attributes)
+                operands = [old, new] if takes_parent else [new]
+                new = self.emit(op, operands, attributes, True).outputs[0]
+            binding, new = binding.parent, self._replace(old, new) if is_cut else new
+        if binding.value in self.program._state or binding.value in self.program._inputs:
+            self.program._updates[binding.value] = new
+        else:
+            binding.value = new

@@ -1,0 +1,218 @@
+"""A program: named values, and the ops that make them, in order.
+
+Each value is made once. An op that writes in place gives the written input a new value, and
+`updates` says which value each input or piece of state ends on.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from imperative.core.drawing import Box, Drawable
+from imperative.core.op import Op, Spec
+from imperative.core.source import Location
+from imperative.core.symbols import Dim, Guard, dims_in, substitute
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+FORWARD, BACKWARD, OPTIMIZE = "forward", "backward", "optimize"
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    spec: Spec
+    needs_grad: bool = False  # as things stood when it was made
+    is_stopped: bool = False  # by `stop_gradient = True`, on the line below
+    stopped_at: Location | None = None
+    hooks: dict[object, Callable[..., Any]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.spec}"
+
+
+@dataclass(eq=False)
+class Operation:
+    """One step of a program."""
+
+    op: type[Op]
+    inputs: tuple[Value | None, ...]
+    attributes: dict[str, Any]
+    outputs: tuple[Value, ...]
+    updated: dict[int, Value]  # the new value of each written input, by position
+    role: str
+    is_differentiable: bool  # False under no_grad
+    location: Location | None
+    layer: str
+    consumers: int = 0  # if it adds up gradients: how many contributions that makes
+    # What passes decide.
+    frees: tuple[Value, ...] = ()  # not needed after this step
+    in_place: tuple[int, ...] = ()  # written inputs that need no copy first
+    buffer: Value | None = None  # given to the kernel under the op's `buffer` keyword
+
+    @property
+    def type(self) -> str:
+        return self.op.kernel
+
+    def reads(self) -> list[Value]:
+        return [value for value in (*self.inputs, self.buffer) if value is not None]
+
+    def makes(self) -> list[Value]:
+        return list(dict.fromkeys([*self.outputs, *self.updated.values()]))
+
+    def call_text(self, attributes: dict[str, Any] | None = None) -> str:
+        shown = substitute(attributes or self.attributes, _printable)
+        arguments = [value.name for value in self.inputs if value is not None]
+        arguments += [f"{name}={value}" for name, value in shown.items()]
+        if self.buffer is not None:
+            arguments.append(f"{self.op.buffer}={self.buffer.name}")
+        return f"{self.type}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
+        return f"{', '.join(map(repr, self.makes()))} = {self.call_text()}"
+
+
+class _Text(str):
+    __repr__ = str.__str__
+
+
+def _printable(value: Any) -> Any:
+    if type(value) is Dim:
+        return _Text(value.formula())
+    return _Text(value.__name__) if callable(value) and hasattr(value, "__name__") else value
+
+
+class Alternative(NamedTuple):
+    """The ops of dropout or batch norm, and those that replace them in a clone for testing."""
+
+    training: list[Operation]
+    testing: list[Operation]
+
+
+class Program(Drawable):
+    """A list of ops, built under `program_guard` or by tracing, for an `Executor` to run."""
+
+    def __init__(self) -> None:
+        self.ops: list[Operation] = []
+        self._values: dict[str, Value] = {}  # by name; `x@GRAD` may be a second name
+        self._inputs: list[Value] = []
+        self._state: dict[Value, Tensor] = {}  # parameters, and other tensors from outside
+        self._rates: dict[Value, Any] = {}  # inputs that an optimizer's `get_lr` feeds
+        self._updates: dict[Value, Value] = {}
+        self._definers: dict[str, Value] = {}  # the value whose shape gives each symbol
+        self._guards: list[Guard] = []
+        self._alternatives: list[Alternative] = []
+
+    def _add(self, name: str, spec: Spec) -> Value:
+        value = self._values[name] = Value(name, spec)
+        return value
+
+    def _fresh_name(self, stem: str) -> str:
+        number = len(self._values)
+        while f"{stem}_{number}" in self._values:
+            number += 1
+        return f"{stem}_{number}"
+
+    def _owns(self, value: Value) -> bool:
+        return self._values.get(value.name) is value
+
+    def _latest(self, value: Value) -> Value:
+        return self._updates.get(value, value)
+
+    def _sources(self) -> list[Value]:
+        return [*self._inputs, *self._state, *self._rates]
+
+    def _sizers(self, holder: Any) -> Iterator[Value]:
+        """The values whose shapes some attributes or guards depend on."""
+        return (self._definers[name] for dim in dims_in(holder) for name in dim.symbols)
+
+    def _ancestry(self, results: Iterable[Value]) -> tuple[list[Operation], set[Value]]:
+        """The ops that some values need, in order, and all the values that those need."""
+        needed, ops = set(results), []
+        for operation in reversed(self.ops):
+            if not needed.isdisjoint(operation.makes()):
+                ops.append(operation)
+                needed.update(operation.reads(), self._sizers(operation.attributes))
+        return ops[::-1], needed
+
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that shares its variables and parameters with this one.
+
+        For testing, it has no gradients or updates, no dropout, and uses running statistics.
+        """
+        twin = Program()
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
+        twin.ops = [dataclasses.replace(operation) for operation in self.ops]
+        copies = dict(zip(self.ops, twin.ops, strict=True))
+        twin._alternatives = [
+            Alternative([copies[op] for op in training if op in copies], testing)
+            for training, testing in self._alternatives
+        ]
+        if for_test:
+            twin._keep_only_forward(
+                {
+                    op: testing if op is training[-1] else []
+                    for training, testing in twin._alternatives
+                    for op in training
+                }
+            )
+        return twin
+
+    def _keep_only_forward(self, replacements: dict[Operation, list[Operation]]) -> None:
+        ops, present = [], set(self._sources())
+        earlier: dict[Value | None, Value | None] = {}  # state as it is without a dropped write
+        for original in self.ops:
+            kept = replacements.get(original, [original] if original.role == FORWARD else [])
+            for operation in kept:
+                inputs = tuple(earlier.get(value, value) for value in operation.inputs)
+                if present.issuperset(filter(None, inputs)):
+                    ops.append(dataclasses.replace(operation, inputs=inputs))
+                    present.update(operation.makes())
+            for position, new in original.updated.items():
+                if new not in present:
+                    earlier[new] = earlier.get(original.inputs[position], original.inputs[position])
+        ends = {source: earlier.get(end, end) for source, end in self._updates.items()}
+        self._updates = {key: end for key, end in ends.items() if end in present and end is not key}
+        self.ops, self._alternatives, self._rates = ops, [], {}
+        read = {value for operation in ops for value in operation.reads()} | self._updates.keys()
+        self._state = {value: x for value, x in self._state.items() if value in read}
+        known = {*self._sources(), *(value for operation in ops for value in operation.makes())}
+        self._values = {name: value for name, value in self._values.items() if value in known}
+        self._guards = [
+            g for g in self._guards if all(v in known for v in self._sizers((g.left, g.right)))
+        ]
+
+    def all_parameters(self) -> list[Tensor]:
+        """Those that the program uses, trainable or not."""
+        return [tensor for tensor in self._state.values() if hasattr(tensor, "trainable")]
+
+    def global_block(self) -> Program:
+        """The program itself, since it has no nested blocks."""
+        return self
+
+    def __repr__(self) -> str:
+        lines = [f"input {value}" for value in self._inputs]
+        lines += [f"state {value}" for value in (*self._state, *self._rates)]
+        role = None
+        for operation in self.ops:
+            if operation.role != role:
+                role = operation.role
+                lines.append(f"# {role}")
+            origin = " ".join(map(str, filter(None, [operation.location, operation.layer])))
+            lines.append(f"{operation}  # {origin}" if role == FORWARD else repr(operation))
+        lines += [f"store {source.name} = {end.name}" for source, end in self._updates.items()]
+        return "\n".join(["Program(", *(f"  {line}" for line in lines), ")"])
+
+    def _boxes(self) -> list[Box]:
+        boxes = [Box(value.name, str(value.spec), "source", ()) for value in self._sources()]
+        makers = {value: i for i, value in enumerate(self._sources())}
+        for operation in self.ops:
+            inputs = [makers[value] for value in operation.reads()]
+            makers |= dict.fromkeys(operation.makes(), len(boxes))
+            boxes.append(Box(operation.type, repr(operation.outputs[0]), operation.role, inputs))
+        return boxes

@@ -1,0 +1,37 @@
+"""Static programs: build the ops once, then run them with an executor."""
+
+from imperative.autograd.symbolic import append_backward, gradients
+from imperative.core.errors import not_offered as _not_offered
+from imperative.core.program import Program
+from imperative.core.scope import Scope, global_scope, scope_guard
+from imperative.core.variable import (
+    Variable,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
+from imperative.nn.parameter import create_parameter
+from imperative.static.executor import CompiledProgram, Executor
+from imperative.static.inputs import InputSpec, data
+from imperative.static.passes import BuildStrategy, Pass
+
+__all__ = [
+    "BuildStrategy",
+    "CompiledProgram",
+    "Executor",
+    "InputSpec",
+    "Pass",
+    "Program",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "create_parameter",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "global_scope",
+    "gradients",
+    "program_guard",
+    "scope_guard",
+]
+__getattr__ = _not_offered(__name__)

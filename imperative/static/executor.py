@@ -1,0 +1,169 @@
+"""Running programs."""
+
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative.autograd.symbolic import Named, find
+from imperative.core import place as places
+from imperative.core.dispatch import dtype_of, shape_of, spec_of
+from imperative.core.flags import FLAGS
+from imperative.core.interpreter import interpret, store
+from imperative.core.modes import call_with_grad, eagerly
+from imperative.core.plan import BrokenAssumptionError, Plans
+from imperative.core.program import Program, Value
+from imperative.core.scope import Scope, global_scope
+from imperative.core.symbols import declared_shape
+from imperative.core.tensor import Tensor
+from imperative.core.variable import default_main_program, is_state
+from imperative.ops.creation import to_tensor
+from imperative.static.inputs import fits
+from imperative.static.passes import BuildStrategy, Pass, optimized
+
+_MOST_VARIANTS = 16  # of one program, by fetch list and strategy
+
+Fetches = Sequence[Named] | Named | None
+
+
+def _fetched(program: Program, fetch_list: Fetches) -> list[Value]:
+    items = [fetch_list] if isinstance(fetch_list, Tensor | str) else fetch_list or []
+    return [program._latest(find(program, item, "fetch")) for item in items]
+
+
+class CompiledProgram:
+    """A program with a choice of passes."""
+
+    def __init__(self, program: Program, build_strategy: BuildStrategy | None = None) -> None:
+        if not isinstance(program, Program):
+            raise TypeError(f"expected a Program, got {type(program).__name__}")
+        if not isinstance(build_strategy, BuildStrategy | None):
+            raise TypeError(f"expected a BuildStrategy, got {type(build_strategy).__name__}")
+        self._program, self._strategy = program, build_strategy or BuildStrategy()
+
+    def optimized(self, fetch_list: Fetches = None) -> Program:
+        """The program as it runs for these fetches, to print or draw."""
+        keep = _fetched(self._program, fetch_list)
+        return optimized(self._program, keep, self._strategy._pipeline())
+
+
+class _Variant:
+    def __init__(self, program: Program, keep: list[Value], passes: list[Pass]) -> None:
+        self.program = optimized(program, keep, passes)
+        self.plans = Plans(self.program)
+        read = {*keep, *program._updates.values()}
+        for operation in self.program.ops:
+            read.update(operation.reads(), program._sizers(operation.attributes))
+        self.sources = [value for value in program._sources() if value in read]
+
+
+def _fed(value: Value, given: Any) -> Tensor:
+    is_typed = isinstance(given, Tensor) or hasattr(given, "dtype")
+    try:
+        tensor = given if isinstance(given, Tensor) else to_tensor(np.asarray(given))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"the feed for {value.name!r}: {error}") from None
+    if not is_typed and (value.spec.dtype.kind == "f" or dtype_of(tensor).kind != "f"):
+        tensor = tensor.astype(value.spec.dtype)  # Python numbers have no dtype of their own
+    declared = declared_shape(value.spec.shape)
+    if dtype_of(tensor) != value.spec.dtype or not fits(declared, shape_of(tensor)):
+        raise ValueError(f"the feed for {value.name!r} must be {value.spec}, got {spec_of(tensor)}")
+    return tensor
+
+
+class Executor:
+    """Runs a program's ops. It calls none of the Python that built them."""
+
+    def __init__(self, place: places.CPUPlace | str | None = None) -> None:
+        self.place = places.resolve(place)
+        self._variants: weakref.WeakKeyDictionary[Program, dict[Any, _Variant]]
+        self._variants = weakref.WeakKeyDictionary()
+
+    def close(self) -> None:
+        """Forget what was worked out for earlier runs."""
+        self._variants.clear()
+
+    def run(
+        self,
+        program: Program | CompiledProgram | None = None,
+        feed: Mapping[Any, Any] | None = None,
+        fetch_list: Fetches = None,
+        *,
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+    ) -> list[Any]:
+        """Run a program, by default the main one, and return what `fetch_list` names.
+
+        `feed` maps the names of inputs to arrays or tensors. Updates always run, and a parameter
+        is fetched as it is afterwards. If the run fails, no parameter has changed.
+        """
+        if not isinstance(program, CompiledProgram):
+            program = CompiledProgram(default_main_program() if program is None else program)
+        if not isinstance(feed, Mapping | None):
+            raise TypeError(f"feed must be a dict of names and arrays, got {type(feed).__name__}")
+        keep = _fetched(program._program, fetch_list)
+        variant = self._variant(program, keep)
+        arguments = variant, feed or {}, keep, scope or global_scope()
+        results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)
+        return [eagerly(x.numpy) for x in results] if return_numpy else results
+
+    def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
+        program, passes = compiled._program, compiled._strategy._pipeline()
+        version = len(program.ops), len(program._values), *program._updates.values()
+        key = version, tuple(keep), tuple(passes), FLAGS["FLAGS_max_inplace_grad_add"]
+        variants = self._variants.setdefault(program, {})
+        if key not in variants:
+            if len(variants) >= _MOST_VARIANTS:
+                variants.clear()
+            variants[key] = _Variant(program, keep, passes)
+        return variants[key]
+
+    def _sources(
+        self, variant: _Variant, feed: Mapping[Any, Any], scope: Scope
+    ) -> dict[Value, Tensor]:
+        program, inputs = variant.program, {value.name: value for value in variant.program._inputs}
+        given = {}
+        for key, array in feed.items():
+            if isinstance(key, Tensor) or key in program._values:
+                value = find(program, key, "feed")
+                if value not in program._inputs:
+                    raise ValueError(f"cannot feed {value.name!r}: only inputs from data() are fed")
+                given[value] = _fed(value, array)
+        sources = {}
+        for value in variant.sources:
+            if value in program._state:
+                sources[value] = scope._resolve(program._state[value])
+            elif value in program._rates:
+                sources[value] = to_tensor(program._rates[value].get_lr(), "float64")
+            elif value not in given:
+                raise ValueError(
+                    f"the feed lacks {value.name!r} ({value.spec}); it has {list(feed)}"
+                )
+        if unknown := [key for key in feed if isinstance(key, str) and key not in program._values]:
+            warnings.warn(f"the program has no inputs {unknown}, only {list(inputs)}", stacklevel=6)
+        return {value: given[value] for value in inputs.values() if value in given} | sources
+
+    def _run(
+        self, variant: _Variant, feed: Mapping[Any, Any], keep: list[Value], scope: Scope
+    ) -> list[Tensor]:
+        program, sources = variant.program, self._sources(variant, feed, scope)
+        try:
+            plan = variant.plans.get({value: spec_of(x) for value, x in sources.items()})
+            values = interpret(plan, sources)
+        except BrokenAssumptionError as error:
+            fed = [f"{v.name!r} {sources[v].shape}" for v in program._inputs if v in sources]
+            raise ValueError(f"with the feeds {', '.join(fed)}: {error}") from None
+        results = [values[value].clone() for value in keep]
+        for source, state in program._state.items():
+            if source in program._updates:
+                end = values[program._updates[source]]
+                if source in sources or not is_state(state):
+                    store(sources.get(source, state), end)
+                else:  # a startup program gives it its first value, and its layout
+                    scope._tensors[state.name] = end.clone()
+            if not is_state(state):
+                scope._tensors.setdefault(state.name, state)
+        return results

@@ -1,0 +1,73 @@
+"""Declaring what a program or a trace takes."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from imperative.core import dtypes
+from imperative.core.arguments import Shape, integers
+from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import modes
+from imperative.core.op import Spec
+from imperative.core.tensor import Tensor
+from imperative.core.variable import StaticBuilder
+
+
+def _sizes(shape: Sequence[int | None]) -> Shape:
+    """The -1 of another variable's shape is an ordinary -1 here."""
+    plain = [-1 if size is None else int(size) if isinstance(size, int) else size for size in shape]
+    return integers(plain, "a size in shape", minimum=-1)
+
+
+def fits(declared: Shape, shape: Shape) -> bool:
+    return len(declared) == len(shape) and all(
+        a in (-1, b) for a, b in zip(declared, shape, strict=True)
+    )
+
+
+class InputSpec:
+    """The shape and dtype of an input to a trace. A size of None or -1 may vary."""
+
+    def __init__(
+        self,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        name: str | None = None,
+        stop_gradient: bool = False,
+    ) -> None:
+        self.shape, self.dtype = _sizes(shape), dtypes.PUBLIC[dtypes.resolve(dtype)]
+        self.name, self.stop_gradient = name, stop_gradient
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, name: str | None = None) -> Self:
+        return cls(tensor.shape, tensor.dtype, name)
+
+    @classmethod
+    def from_numpy(cls, ndarray: Any, name: str | None = None) -> Self:
+        return cls(ndarray.shape, ndarray.dtype, name)
+
+    def __repr__(self) -> str:
+        return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name})"
+
+
+def data(
+    name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
+) -> Tensor:
+    """An input of the program, to be fed by name. A size of None or -1 may vary from run to run."""
+    builder = modes.builder
+    if not isinstance(builder, StaticBuilder):
+        raise RuntimeError(
+            f"data({name!r}) needs static mode: call enable_static, or use program_guard"
+        )
+    if lod_level:
+        raise ValueError(
+            f"data({name!r}): lod_level={lod_level} is not supported; pad the sequences"
+        )
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"data: the name must be a string that is not empty, got {name!r}")
+    if name in builder.program._values:
+        raise ValueError(
+            f"the program already has a variable called {name!r}; choose another name, or build "
+            "a new Program under program_guard"
+        )
+    spec = Spec(_sizes(shape), dtypes.resolve(dtype))
+    return builder.variable(builder.declare(name, spec, None, is_input=True))

@@ -1,0 +1,139 @@
+"""Passes: changes to a program that make it cheaper to run."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from imperative.core.flags import FLAGS
+from imperative.core.program import OPTIMIZE, Operation, Program, Value
+from imperative.core.symbols import is_same
+
+
+class Pass(NamedTuple):
+    """`run(program, keep)` changes `program.ops`, so that the values in `keep` stay the same.
+
+    If `is_exact` they stay the same bit for bit, and otherwise up to rounding.
+    """
+
+    name: str
+    run: Callable[[Program, Collection[Value]], None]
+    is_exact: bool = True
+
+
+class _Liveness:
+    """Which values share memory, and the last op that reads each piece of it."""
+
+    def __init__(self, program: Program, keep: Collection[Value]) -> None:
+        self.roots: dict[Value, Value] = {}
+        self.last_read: dict[Value, int] = {}
+        self.sources = set(program._sources())
+        for i, operation in enumerate(program.ops):
+            self.last_read |= {self.root(value): i for value in operation.reads()}
+            if operation.op.shares is not None and (
+                shared := operation.inputs[operation.op.shares]
+            ):
+                self.roots[operation.outputs[0]] = self.root(shared)
+        self.last_read |= {self.root(value): len(program.ops) for value in keep}
+
+    def root(self, value: Value) -> Value:
+        return self.roots.get(value, value)
+
+    def ends_at(self, value: Value, position: int) -> bool:
+        return value not in self.roots and self.last_read[value] == position
+
+    def is_spare(self, value: Value, position: int, others: Sequence[Value | None]) -> bool:
+        """Whether an op that also reads `others` may overwrite the value."""
+        is_read_too = any(other and self.root(other) is value for other in others)
+        return self.ends_at(value, position) and value not in self.sources and not is_read_too
+
+
+def _remove_dead_ops(program: Program, keep: Collection[Value]) -> None:
+    # A guard on a size that depends on values can only be checked if that is computed.
+    sized = program._sizers(tuple((guard.left, guard.right) for guard in program._guards))
+    program.ops, _ = program._ancestry([*keep, *(set(sized) - set(program._inputs))])
+
+
+def _addto(program: Program, keep: Collection[Value]) -> None:
+    """Each fusion moves an op later, which can only lengthen lives, so liveness is found anew."""
+    limit = FLAGS["FLAGS_max_inplace_grad_add"]
+    makers = {op.outputs[0]: op for op in program.ops if op.op.buffer == "accumulate"}
+    readers = Counter([*keep, *(value for op in program.ops for value in op.reads())])
+    for total in [op for op in program.ops if 1 < op.consumers <= limit]:
+        for fresh, existing in total.reads()[::-1], total.reads():
+            maker, position = makers.get(fresh), program.ops.index(total)
+            if maker is None or maker.buffer is not None or readers[fresh] > 1:
+                continue
+            if _Liveness(program, keep).is_spare(existing, position, maker.inputs):
+                program.ops[position] = dataclasses.replace(
+                    maker, outputs=total.outputs, buffer=existing
+                )
+                program.ops.remove(maker)
+                break
+
+
+def _spare_operand(operation: Operation, position: int, life: _Liveness) -> Value | None:
+    shape = operation.outputs[0].spec.shape
+    for value in operation.reads():
+        others = [other for other in operation.inputs if other is not value]
+        if is_same(value.spec.shape, shape) and life.is_spare(value, position, others):
+            return value
+    return None
+
+
+def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
+    life = _Liveness(program, keep)
+    last_use = {v: i for i, op in enumerate(program.ops) for v in (*op.makes(), *op.reads())}
+    for i, operation in enumerate(program.ops):
+        used = dict.fromkeys([*operation.reads(), *operation.makes()])
+        operation.frees = tuple(v for v in used if last_use[v] == i and v not in keep)
+        if operation.op.buffer == "into":
+            operation.buffer = _spare_operand(operation, i, life)
+        in_place = []
+        for position in operation.updated:
+            others = list(operation.inputs)
+            old = others.pop(position)
+            assert old is not None
+            # Other state is stored when the run is over, so that a failed run changes none.
+            is_trained = operation.role == OPTIMIZE and old in program._state and old not in others
+            if life.is_spare(old, i, others) or (is_trained and life.ends_at(old, i)):
+                in_place.append(position)
+        operation.in_place = tuple(in_place)
+
+
+REMOVE_DEAD_OPS = Pass("remove_dead_ops", _remove_dead_ops)
+ADDTO = Pass("enable_addto", _addto)
+REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
+
+
+@dataclasses.dataclass(slots=True)
+class BuildStrategy:
+    """Which passes run. None of the three changes a bit of any result.
+
+    `remove_dead_ops` drops what no fetch or update needs. `enable_addto` has a convolution's
+    gradient kernel add into the gradient that a value already has, in place of a separate sum.
+    `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
+    `passes` are more of them, which run after `enable_addto`.
+    """
+
+    remove_dead_ops: bool = True
+    enable_addto: bool = False
+    memory_optimize: bool = True
+    passes: list[Pass] = dataclasses.field(default_factory=list)
+
+    def _pipeline(self) -> list[Pass]:
+        return [
+            *[REMOVE_DEAD_OPS] * bool(self.remove_dead_ops),
+            *[ADDTO] * bool(self.enable_addto),
+            *self.passes,
+            *[REUSE_BUFFERS] * bool(self.memory_optimize),
+        ]
+
+
+def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass]) -> Program:
+    """A copy after some passes. What it stores is always kept."""
+    result = program.clone()
+    kept = {*keep, *program._updates.values()}
+    for each in passes:
+        each.run(result, kept)
+    return result

@@ -1,0 +1,1 @@
+"""Checking eager code against its trace, and gradients against finite differences."""

@@ -1,0 +1,78 @@
+"""The likely reason why a program and the eager code have parted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from imperative.core.program import FORWARD, Program
+from imperative.core.recorder import Escape
+from imperative.core.source import Location
+from imperative.core.symbols import Sizes
+from imperative.core.views import Detach
+
+
+class Cause(NamedTuple):
+    cause: str
+    fix: str
+
+
+def _quoted(location: Location | None) -> str:
+    return location.quoted() if location else "the code"
+
+
+def _saw_the_same(then: Escape, now: Escape | None) -> bool:
+    if now is None or then.location != now.location:
+        return False
+    return then.seen is None or np.array_equal(then.seen, now.seen, equal_nan=True)
+
+
+def forward_cause(
+    program: Program,
+    sizes: Sizes,
+    traced: list[Escape],
+    eager: list[Escape],
+    position: int,
+    on_traced_inputs: bool,
+) -> Cause:
+    """For a difference at the eager run's op `position`."""
+    earlier = [escape for escape in eager if escape.position <= position]
+    pairs = zip(earlier, [*traced, *[None] * len(earlier)], strict=False)
+    # The last read that saw something new is the nearest to the damage.
+    changed = [now for now, then in pairs if not _saw_the_same(now, then)]
+    blind = [] if on_traced_inputs else [escape for escape in earlier if escape.seen is None]
+    for culprit in (changed or blind)[-1:]:
+        return Cause(
+            f"Python {culprit.what}, so the program holds a constant or one side of a branch, "
+            f"at {_quoted(culprit.location)}",
+            "keep the value in a tensor, and choose with `where` in place of `if`",
+        )
+    for guard in program._guards:
+        if sizes.knows(guard.left) and sizes.knows(guard.right) and not guard.holds(sizes):
+            return Cause(
+                f"the program only holds if {guard}, a size that was baked in at "
+                f"{_quoted(guard.location)}",
+                "pass x.shape[i] on as it is, without int(), len(), range() or a comparison",
+            )
+    if on_traced_inputs:
+        return Cause(
+            "the code does something else each time or in each mode: a Python counter or flag, "
+            "or random numbers from NumPy or `random`",
+            "keep state in a buffer that is changed in place, and draw with paddle.rand",
+        )
+    return Cause(
+        "the code depends on its inputs, or on Python state, in a way that was not recorded",
+        "compute everything from the tensors that are passed in",
+    )
+
+
+def cuts(program: Program) -> list[tuple[Location | None, str]]:
+    """Where a gradient is kept from a value that could have one, last first."""
+    found: list[tuple[Location | None, str]] = []
+    for operation in reversed(program.ops):
+        if operation.role == FORWARD and any(value.needs_grad for value in operation.reads()):
+            if operation.op is Detach:
+                found.append((operation.location, "detaches a tensor"))
+            elif not operation.is_differentiable:
+                found.append((operation.location, "runs under no_grad"))
+    stopped = [value for value in program._values.values() if value.is_stopped]
+    return found + [(value.stopped_at, "sets stop_gradient") for value in stopped]

@@ -1,0 +1,132 @@
+"""Running the user's code under observation, and leaving no trace of that."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative.core.backward import Walk
+from imperative.core.dispatch import dtype_of, wrap
+from imperative.core.modes import building, enable_grad, modes
+from imperative.core.program import Value
+from imperative.core.recorder import Observer
+from imperative.core.storage import Storage
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
+from imperative.ops import sampling
+from imperative.ops.creation import to_tensor
+from imperative.verify.samples import Axes
+
+
+def is_float(x: Tensor) -> bool:
+    return dtype_of(x).kind == "f"
+
+
+@contextlib.contextmanager
+def same_draws() -> Iterator[None]:
+    state = sampling.random_state()
+    before = state.numpy()
+    try:
+        yield
+    finally:
+        state.set_value(before)
+
+
+@contextlib.contextmanager
+def checking() -> Iterator[None]:
+    """Eager, with gradients, whatever the caller's modes; and NumPy's random state is put back."""
+    numpy_state = np.random.get_state()
+    try:
+        with building(None), enable_grad():
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def widened(state: Sequence[Tensor] = ()) -> Iterator[None]:
+    """Everything that would be float32 is float64, including these tensors."""
+    floats = [x for x in state if is_float(x)]
+    fields = [dict(vars(x)) for x in floats]
+    try:
+        modes.widened = True
+        for x in floats:
+            lend(x, x.numpy())
+        yield
+    finally:
+        modes.widened = False
+        for x, own in zip(floats, fields, strict=True):
+            vars(x).clear()
+            vars(x).update(own)
+
+
+def lend(x: Tensor, values: Any) -> None:
+    """Within `widened`, give a tensor other values without touching its own memory."""
+    x._data, x._storage = to_tensor(values, "float64")._data, Storage()
+    x._view = x._logical = None
+
+
+def weights_for(outputs: Sequence[Tensor]) -> list[Tensor | None]:
+    """A plain sum would hide errors: the gradient of a softmax's sum is zero."""
+    random = np.random.default_rng(1)
+    return [
+        to_tensor(random.standard_normal(out.shape), out.dtype) if is_float(out) else None
+        for out in outputs
+    ]
+
+
+class Run:
+    """One call of the code, as a trace would see it or as eager code does."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[Tensor],
+        *,
+        is_eager: bool,
+        axes: Axes | None = None,
+        with_gradients: bool = True,
+        keeps_values: bool = True,
+    ) -> None:
+        observer = self.observer = Observer(is_eager, keeps_values)
+        self.program = observer.program
+        leaf_inputs = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
+        copies = [x.clone() for x in leaf_inputs]  # which the code may write to
+        try:
+            with same_draws():
+                with observer.recording():
+                    free = axes or [()] * len(inputs)
+                    result = function(
+                        *[observer.input(x, f"input_{i}", free[i]) for i, x in enumerate(copies)]
+                    )
+                    self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
+                    self.output_values = [observer.value_of(x) for x in self.outputs]
+                state = self.program._state
+                after = dict(zip(self.program._inputs, copies, strict=True)) | state
+                self.stored = {value: to_tensor(after[value]) for value in self.program._updates}
+                self.outputs, live = [to_tensor(x) for x in self.outputs], self.outputs
+                self.weights = weights_for(self.outputs)
+                self.sources = dict(zip(self.program._inputs, leaf_inputs, strict=True)) | state
+                self.grads = self._gradients(live) if with_gradients else {}
+        finally:
+            observer.undo()
+
+    def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Tensor]:
+        """Of every value on the way, by the lazy graph."""
+        nodes = {value: seen.node for value, seen in self.observer.seen.items()}
+        targets = {
+            value: x._source() for value, x in self.sources.items() if self.is_trained(value)
+        }
+        seeds = [(out, w) for out, w in zip(outputs, self.weights, strict=True) if w is not None]
+        known: dict[Any, Tensor] = {}
+        Walk(seeds, set(filter(None, targets.values())), known=known).run(retain_graph=True)
+        return {value: known[node] for value, node in (nodes | targets).items() if node in known}
+
+    def is_trained(self, source: Value) -> bool:
+        return source.needs_grad and source.spec.dtype.kind == "f"
+
+    def value(self, value: Value) -> Tensor | None:
+        """None for the ops that only a program has, which carry writes between views."""
+        seen = self.observer.seen.get(value)
+        return self.sources.get(value) if seen is None else wrap(seen.array)

@@ -1,0 +1,192 @@
+"""Finite differences in float64: the only leg that can catch a wrong gradient rule."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative.core.arguments import number
+from imperative.core.program import Operation, Value
+from imperative.core.symbols import hints
+from imperative.core.tensor import Tensor
+from imperative.ops.creation import to_tensor
+from imperative.ops.normalization import BatchNormOwnMoments
+from imperative.verify.causes import cuts
+from imperative.verify.eager import Run, checking, lend, widened
+from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
+from imperative.verify.samples import as_tensors
+
+# Relative to the size of each element. A step that crosses a kink gives a wrong slope and a smaller
+# one does not, whereas a wrong rule is wrong at every step. The last is for a noisy function.
+_STEPS = 1e-6, 1e-7, 1e-8, 1e-9, 1e-4
+_NUDGE = 1e-3
+_ROUNDING = 100 * np.finfo(float).eps
+
+
+def _scales(values: Any) -> Any:
+    """Each element's own size, so that no step takes it out of a function's domain."""
+    finite = np.abs(np.where(np.isfinite(values), values, 0))
+    return np.where(finite > 0, finite, _NUDGE * (finite.max(initial=0) or 1))
+
+
+class _Slopes:
+    """Compares gradients with central differences, along a random direction for each tensor."""
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
+    ) -> None:
+        self._function, self._inputs, self._tolerance = function, list(inputs), tolerance
+        self._random = np.random.default_rng(2)
+        self.run = Run(function, inputs, is_eager=True)
+        program = self.run.program
+        tensors = dict(zip(program._inputs, inputs, strict=True)) | program._state
+        self.tensors = {value: x for value, x in tensors.items() if self.run.is_trained(value)}
+        self._base = self._terms(self.run.outputs)
+        self._counts = np.isfinite(self._base)
+
+    def _terms(self, outputs: Sequence[Tensor]) -> Any:
+        pairs = zip(outputs, self.run.weights, strict=True)
+        return np.concatenate([[], *[(x * w).numpy().ravel() for x, w in pairs if w is not None]])
+
+    def _evaluate(self) -> Any:
+        """None if the shapes are no longer the same, as when a mask has changed."""
+        run = Run(
+            self._function, self._inputs, is_eager=True, with_gradients=False, keeps_values=False
+        )
+        same = [x.shape for x in run.outputs] == [x.shape for x in self.run.outputs]
+        return self._terms(run.outputs)[self._counts] if same else None
+
+    def is_repeatable(self) -> bool:
+        return np.array_equal(self._evaluate(), self._base[self._counts])
+
+    def has_terms(self) -> bool:
+        return bool(self._counts.any())
+
+    def disagreement(self, source: Value) -> str | None:
+        x, grad = self.tensors[source], self.run.grads.get(source)
+        start = x.numpy()
+        scales = _scales(start)
+        direction = scales * self._random.standard_normal(start.shape)
+        gradient = np.zeros(start.shape) if grad is None else grad.numpy()
+        with np.errstate(all="ignore"):
+            claimed, size = (
+                float(np.sum(gradient * direction)),
+                float(np.linalg.norm(gradient * scales)),
+            )
+        noise, found = _ROUNDING * float(np.linalg.norm(self._base[self._counts])), []
+        try:
+            for step in _STEPS:
+                ends = []
+                for signed in step, -step:
+                    lend(x, start + signed * direction)
+                    ends.append(self._evaluate())
+                if ends[0] is not None and ends[1] is not None:
+                    with np.errstate(all="ignore"):
+                        found.append(float(np.sum(ends[0] - ends[1])) / (2 * step))
+                    allowed = self._tolerance.atol + self._tolerance.rtol * size + noise / _STEPS[0]
+                    if abs(found[-1] - claimed) <= allowed + min(noise / step, 1e-3 * size):
+                        return None
+        finally:
+            lend(x, start)
+        measured = f"{found[0]:.8g}" if found else "nothing, as every step changes a shape"
+        return f"the gradient gives a slope of {claimed:.8g}, finite differences {measured}"
+
+
+def _is_wrong(operation: Operation, run: Run, tolerance: Tolerance) -> bool:
+    """Whether an op's own rule fails, on the inputs that it had."""
+    operands = [None if value is None else run.value(value) for value in operation.inputs]
+    pairs = list(zip(operation.inputs, operands, strict=True))
+    is_alone = operation.op is not BatchNormOwnMoments and operation.is_differentiable
+    is_used = any(value in run.grads for value in operation.outputs)
+    if not is_alone or not is_used or any(value and x is None for value, x in pairs):
+        return False
+    varied = [i for i, value in enumerate(operation.inputs) if value in run.grads]
+
+    def alone(*given: Tensor) -> Any:
+        inputs = [x if x is None else x.detach().clone() for x in operands]
+        for i, x in zip(varied, given, strict=True):
+            inputs[i] = x
+        outputs = operation.op.rerun(tuple(inputs), hints(operation.attributes))
+        return [
+            x for x, value in zip(outputs, operation.outputs, strict=True) if value in run.grads
+        ]
+
+    slopes = _Slopes(alone, [to_tensor(operands[i]) for i in varied], tolerance)
+    return any(slopes.disagreement(value) for value in slopes.run.program._inputs)
+
+
+def _mismatch(name: str, difference: str, run: Run, tolerance: Tolerance) -> TraceMismatch:
+    value = f"along a random direction in {name}, {difference}"
+    for position, operation in reversed(list(enumerate(run.program.ops))):
+        if _is_wrong(operation, run, tolerance):
+            return TraceMismatch(
+                f"the gradient rule of op {position} ({op_name(operation)}) disagrees with "
+                "finite differences.",
+                operation.location,
+                layer=operation.layer,
+                value=value,
+                cause=f"the gradient of {op_name(operation)} is not the derivative of its result",
+                fix="correct its backward rule",
+            )
+    suspects = [(escape.location, str(escape)) for escape in run.observer.escapes]
+    suspects += [(where, f"{where} {what}") for where, what in cuts(run.program)]
+    location, cause = (
+        suspects[0] if suspects else (None, "a hook changes it, or the function jumps here")
+    )
+    return TraceMismatch(
+        "a gradient disagrees with finite differences, although each op's own rule is right.",
+        location,
+        value=value,
+        cause=cause,
+        fix="keep it in the graph; this check is not for gradients that are cut on purpose",
+    )
+
+
+def compare_with_slopes(
+    function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
+) -> int:
+    """Returns how many tensors' gradients were checked."""
+    first = Run(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
+    own = [to_tensor(x) for x in inputs]
+    tensors = dict(zip(first.program._inputs, own, strict=True)) | first.program._state
+    with widened(list(tensors.values())):
+        # Zeros and ties sit exactly on kinks, where no slope exists. Move a little way off them.
+        random = np.random.default_rng(3)
+        for value, x in tensors.items():
+            if first.is_trained(value):
+                values = x.numpy()
+                shift = np.where(values == 0, 1, -_NUDGE * np.sign(values)) * _scales(values)
+                lend(x, values + shift * random.uniform(0.1, 1, values.shape))
+        slopes = _Slopes(function, own, tolerance)
+        if not slopes.is_repeatable():
+            raise TraceMismatch(
+                "two calls on the same inputs differ, so there is no slope to measure.",
+                cause="Python state, or random numbers from NumPy",
+                fix="check_trace finds the line",
+            )
+        checked = slopes.tensors if slopes.has_terms() else {}
+        for source in checked:
+            if difference := slopes.disagreement(source):
+                raise _mismatch(source.name, difference, slopes.run, tolerance)
+        return len(checked)
+
+
+def gradcheck(
+    layer_or_function: Callable[..., Any],
+    inputs: Sequence[Any],
+    *,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> Report:
+    """Compare the gradient of each float input and parameter with finite differences in float64.
+
+    Raises `TraceMismatch` at the op whose rule is wrong. Nothing is left changed.
+    """
+    tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
+    with checking():
+        count = compare_with_slopes(layer_or_function, as_tensors(inputs, "inputs"), tolerance)
+    if not count:
+        raise ValueError(
+            "gradcheck: nothing to check; it needs a float input and a finite float output"
+        )
+    return Report(f"gradient check passed: finite differences agree for {counted(count, 'tensor')}")

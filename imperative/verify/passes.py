@@ -1,0 +1,86 @@
+"""Checking that passes keep their word."""
+
+from collections.abc import Sequence
+
+from imperative.core.program import Program, Value
+from imperative.core.tensor import Tensor
+from imperative.ops.creation import to_tensor
+from imperative.static.passes import Pass, optimized
+from imperative.verify.comparison import StaticRun, run_program
+from imperative.verify.eager import is_float, widened
+from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
+
+_SIDES = "without the pass", "with it"
+
+
+class PassCheck:
+    """Compares the program after each pass with the program before it.
+
+    An exact pass must leave every bit. One that rounds is compared in float64: in float32 a change
+    of 1e-6 flips ReLUs, and moves a deep network's gradients by several per cent.
+    """
+
+    def __init__(self, program: Program, keep: list[Value], passes: Sequence[Pass]) -> None:
+        self._keep, self._passes = [*keep, *program._updates.values()], passes
+        self._stages = [program]
+        for each in passes:
+            self._stages.append(optimized(self._stages[-1], keep, [each]))
+
+    def run(
+        self, sources: dict[Value, Tensor], plain: StaticRun, label: str, tolerance: Tolerance
+    ) -> None:
+        before = plain
+        for i, each in enumerate(self._passes):
+            after = run_program(self._stages[i + 1], sources)
+            if each.is_exact:
+                self._compare(i, before, after, label, EXACT)
+            else:
+                with widened():
+                    wide = {
+                        v: to_tensor(x, "float64") if is_float(x) else x for v, x in sources.items()
+                    }
+                    old, new = (run_program(stage, wide) for stage in self._stages[i : i + 2])
+                self._compare(i, old, new, label, tolerance)
+            before = after
+
+    def _compare(
+        self, i: int, before: StaticRun, after: StaticRun, label: str, tolerance: Tolerance
+    ) -> None:
+        each, ops = self._passes[i], self._stages[i + 1].ops
+        found = [
+            (
+                position,
+                tolerance.difference(value.name, before.values[value], after.values[value], _SIDES),
+            )
+            for position, (operation, _) in enumerate(after.steps)
+            for value in operation.outputs
+            if value in before.values
+        ]
+        if after.error is not None:
+            found.append(
+                (min(len(after.steps), len(ops) - 1), f"the run fails with {after.error!r}")
+            )
+        else:  # a result can be overwritten after it was made
+            for value in self._keep:
+                takers = [n for n, op in enumerate(ops) if value is op.buffer or value in op.frees]
+                difference: str | None = f"{value.name} is no longer computed"
+                if value in after.ends:
+                    difference = tolerance.difference(
+                        value.name, before.ends[value], after.ends[value], _SIDES
+                    )
+                found.append((takers[0] if takers else len(ops) - 1, difference))
+        for position, difference in found:
+            if difference:
+                operation = ops[position]
+                promise = "to be exact" if each.is_exact else "only to round differently"
+                raise TraceMismatch(
+                    f"the pass {each.name} first changes a result at op {position} "
+                    f"({op_name(operation)}, {operation.role}).",
+                    operation.location,
+                    layer=operation.layer,
+                    on=label,
+                    value=difference,
+                    cause=f"{each.name} is declared {promise}, but changes an op or overwrites a "
+                    "buffer that is still needed",
+                    fix=f"correct {each.name}, or leave it out of the BuildStrategy",
+                )

@@ -1,0 +1,85 @@
+"""What a check says when it passes, and when it does not."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from imperative.core.program import Operation
+from imperative.core.source import Location
+from imperative.core.tensor import Tensor
+
+
+class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than a fault
+    """Two ways of computing the same thing disagree. `file` and `line` say where that starts."""
+
+    def __init__(self, headline: str, location: Location | None = None, **fields: str) -> None:
+        self.file = location.file if location else None
+        self.line = location.line if location else None
+        fields = {"from": location.quoted() if location else "", **fields}
+        rows = [f"  {label:<7} {text}" for label, text in fields.items() if text]
+        super().__init__("\n".join([headline, *rows]))
+
+
+@dataclass
+class Report:
+    """A check that passed. `summary` is one line; printing the report adds the rest."""
+
+    summary: str
+    reads: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        rows = [
+            *(f"  read    {read}" for read in self.reads),
+            *(f"  note    {n}" for n in self.notes),
+        ]
+        return "\n".join([self.summary, *rows])
+
+
+def op_name(operation: Operation) -> str:
+    layer = operation.attributes.get("layer")
+    return layer.__name__ if isinstance(layer, type) else operation.type
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Elements may differ by `atol + rtol * the largest finite magnitude in the tensor`."""
+
+    rtol: float
+    atol: float
+
+    def difference(
+        self, name: str, left: Tensor, right: Tensor, sides: tuple[str, str]
+    ) -> str | None:
+        """The worst disagreement in words, if there is one. NaN equals NaN."""
+        if (left.shape, left._data.dtype) != (right.shape, right._data.dtype):
+            specs = [
+                f"{side} {x._data.dtype}{x.shape}"
+                for side, x in zip(sides, (left, right), strict=True)
+            ]
+            return f"{name}: {', '.join(specs)}"
+        if left._data.dtype.kind == "O":  # a PyLayer's token
+            return None
+        a, b = left.numpy(), right.numpy()
+        differs = (a != b) & ((a == a) | (b == b))
+        if not differs.any():
+            return None
+        allowed = 0.0
+        if a.dtype.kind == "f":
+            allowed = self.atol + self.rtol * float(np.abs(a[np.isfinite(a)]).max(initial=0))
+        with np.errstate(all="ignore"):
+            gap = np.nan_to_num(np.abs(a.astype(float) - b), nan=np.inf, posinf=np.inf)
+        gap = np.where(differs, np.maximum(gap, np.finfo(float).tiny), 0)
+        if gap.max() <= allowed:
+            return None
+        index = np.unravel_index(gap.argmax(), a.shape)
+        position = str([int(i) for i in index]) if index else ""
+        values = f"{sides[0]} {a[index]!s}, {sides[1]} {b[index]!s}"
+        return f"{name}{position}: {values} (allowed difference {allowed:.2g})"
+
+
+EXACT = Tolerance(0, 0)

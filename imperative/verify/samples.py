@@ -1,0 +1,86 @@
+"""The inputs that a check runs on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imperative.core.tensor import Tensor
+from imperative.ops.creation import to_tensor
+
+Axes = Sequence[Sequence[int]]  # for each input, those whose size may vary
+
+
+class Sample(NamedTuple):
+    label: str
+    tensors: list[Tensor]
+    is_invented: bool = False  # so the code is entitled to refuse it
+
+
+def as_tensors(inputs: Any, name: str) -> list[Tensor]:
+    items = inputs if isinstance(inputs, list | tuple) else [inputs]
+    for item in items:
+        if not isinstance(item, Tensor | np.ndarray | np.generic):
+            raise TypeError(
+                f"{name} must be a list of tensors or arrays, got a {type(item).__name__} in it; "
+                "bind other arguments with a lambda"
+            )
+    return [to_tensor(item) for item in items]
+
+
+def given_samples(inputs: list[Tensor], check_inputs: Sequence[Any]) -> list[Sample]:
+    is_one_set = len(inputs) > 1 and not any(isinstance(x, list | tuple) for x in check_inputs)
+    sets = [check_inputs] if is_one_set and len(check_inputs) else check_inputs
+    samples = [
+        Sample(f"check_inputs[{i}]", as_tensors(each, "each of check_inputs"))
+        for i, each in enumerate(sets)
+    ]
+    for label, tensors, _ in samples:
+        got, expected = ([f"{x.ndim}-D {x.dtype.dtype}" for x in xs] for xs in (tensors, inputs))
+        if got != expected:
+            raise ValueError(f"{label} must be like the inputs, {expected}, got {got}")
+    return samples
+
+
+# Between them, these take most tests of a sign, a sum or a size to both sides.
+_CHANGES: dict[str, Callable[[Any], Any]] = {
+    "other values": lambda x: x,
+    "large positive values": lambda x: 100 * np.abs(x),
+    "large negative values": lambda x: -100 * np.abs(x),
+    "small values": lambda x: x / 100,
+}
+
+
+def _resampled(x: Tensor, shape: Sequence[int], random: np.random.Generator) -> Any:
+    """Values like those of `x`. Integers may be indices, so they are only ones that occur in it."""
+    values = x.numpy().ravel()
+    drawn = np.asarray(
+        random.choice(values, shape) if values.size else np.zeros(shape, values.dtype)
+    )
+    if values.dtype.kind != "f":
+        return drawn
+    sizes = np.where(drawn == 0, 0.1 * (np.abs(values).max(initial=0) or 1), drawn)
+    return sizes * random.uniform(0.5, 1, shape)
+
+
+def invented_samples(inputs: list[Tensor], axes: Axes) -> Iterator[Sample]:
+    random = np.random.default_rng(0)
+
+    def sample(label: str, change: Callable[[Any], Any], growth: int) -> Sample:
+        tensors = []
+        for x, free in zip(inputs, axes, strict=True):
+            shape = [size + growth * (axis in free) for axis, size in enumerate(x.shape)]
+            values = _resampled(x, shape, random)
+            tensors.append(
+                to_tensor(change(values) if values.dtype.kind == "f" else values, x.dtype)
+            )
+        return Sample(f"fresh inputs ({label})", tensors, is_invented=True)
+
+    negated = [-x if x.dtype.dtype.kind == "f" else x for x in inputs]
+    yield Sample("fresh inputs (the given ones, negated)", negated, is_invented=True)
+    for label, change in _CHANGES.items():
+        yield sample(label, change, 0)
+    # The second step keeps a size even, or a multiple of anything else that it must be.
+    sizes = [x.shape[axis] for x, free in zip(inputs, axes, strict=True) for axis in free]
+    for growth in dict.fromkeys([1, max(sizes) or 1]) if sizes else ():
+        yield sample(f"sizes larger by {growth}", lambda x: x, growth)
