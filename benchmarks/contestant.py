@@ -20,8 +20,8 @@ class Imperative:
         self.paddle, self.nn, self.Module = paddle, paddle.nn, paddle.nn.Layer
         self.relu, self.max_pool = paddle.nn.ReLU, paddle.nn.MaxPool2D
 
-    def conv(self, channels, filters, size, stride, groups):
-        return self.nn.Conv2D(channels, filters, size, stride, size // 2, groups=groups, bias=False)
+    def conv(self, channels, filters, size, stride, groups, bias=False):
+        return self.nn.Conv2D(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
 
     def norm(self, channels, relu):
         return [self.nn.BatchNorm(channels, act="relu" if relu else None)]
@@ -54,8 +54,8 @@ class Torch:
     def relu(self):
         return self.nn.ReLU(inplace=True)
 
-    def conv(self, channels, filters, size, stride, groups):
-        return self.nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=False)
+    def conv(self, channels, filters, size, stride, groups, bias=False):
+        return self.nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
 
     def norm(self, channels, relu):
         return [self.nn.BatchNorm2d(channels), *([self.relu()] if relu else [])]

@@ -35,17 +35,27 @@ def residual_stages(kit, channels, widths, depth):
     return blocks
 
 
-def demo(kit):
+def demo(kit, block=conv_block):
     return [
-        *conv_block(kit, 1, 32),
+        *block(kit, 1, 32),
         kit.max_pool(2, 2, 0),
-        *conv_block(kit, 32, 64),
+        *block(kit, 32, 64),
         kit.max_pool(2, 2, 0),
         kit.nn.Flatten(),
         kit.nn.Linear(64 * 7 * 7, 128),
         kit.relu(),
         kit.nn.Linear(128, 10),
     ]
+
+
+def plain_demo(kit):
+    """As most scripts write it: convolutions with a bias, and ReLU as a layer of its own."""
+
+    def block(kit, channels, filters):
+        conv = kit.conv(channels, filters, 3, 1, 1, bias=True)
+        return [conv, *kit.norm(filters, relu=False), kit.relu()]
+
+    return demo(kit, block)
 
 
 def mlp(kit):
@@ -90,7 +100,7 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "demo": Workload(demo, (64, 1, 28, 28), adam=True),
-    "demo-momentum": Workload(demo, (64, 1, 28, 28)),
+    "demo-plain": Workload(plain_demo, (64, 1, 28, 28)),
     "mlp": Workload(mlp, (128, 784)),
     "resnet20": Workload(resnet20, (64, 3, 32, 32)),
     "resnet18": Workload(resnet18, (8, 3, 224, 224)),

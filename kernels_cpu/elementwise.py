@@ -130,6 +130,8 @@ def relu(x: Array, *, into: Array | None = None) -> Array:
 
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
+    if dout.size < _SMALL:
+        return np.where(out <= 0, 0, dout)
     return _with_threads(_GATE, dout, out, into)
 
 

@@ -104,6 +104,9 @@ def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: 
     """Run a kernel over arrays of one shape, in the memory order of the first."""
     parts = threads.parts_for(2 * len(written) * grad.size)
     order = layout.memory_order(written[0])
+    if layout.is_dense(written[0], order) and len({x.strides for x in (*written, grad)}) == 1:
+        update(parts, *map(layout.flat, (*written, grad)), *settings)
+        return
     arranged = [layout.arrange(x, order) for x in written]
     update(parts, *[x.ravel() for x in arranged], layout.arrange(grad, order).ravel(), *settings)
     for x, result in zip(written, arranged, strict=True):

@@ -179,6 +179,39 @@ def test_input_spec_declares_the_batch():
         check_trace(paddle.jit.to_static(BakedBatch(), [static.InputSpec([None, 3])]), [X])
 
 
+@pytest.mark.parametrize(
+    ("function", "extra", "message"),
+    [
+        (lambda x, n: x / n.item(), [np.array([3])], "integers moved by 1"),
+        (lambda x, flag: x * 2 if flag else x, [np.array(True)], "integers moved by 1"),
+        (lambda x: (x * 2, x.sum().item()), [], "results that are not tensors differ"),
+        (lambda x: paddle.grad((x * x).sum(), x, create_graph=True)[0], [], "computes a gradient"),
+        (
+            paddle.jit.to_static(lambda x: x.reshape([4, 3]), [static.InputSpec([None, 3])]),
+            [],
+            r"declared open.*\n.*x.reshape\(\[4, 3\]\)",
+        ),
+    ],
+)
+def test_other_faults(function, extra, message):
+    with pytest.raises(TraceMismatch, match=message):
+        check_trace(function, [X, *extra])
+
+
+def test_a_models_own_trace_passes_and_an_inner_backward_is_undone():
+    layer = paddle.jit.to_static(nn.Linear(3, 4))
+    layer(paddle.to_tensor(X))
+    assert "passed" in check_trace(layer, [X], program=layer.forward.main_program).summary
+
+    def with_backward(x):
+        loss = layer(x).sum()
+        loss.backward(retain_graph=True)
+        return loss
+
+    check_trace(with_backward, [X])
+    assert layer.weight.grad is None
+
+
 def test_harmless_reads_and_refused_inputs_are_reported():
     def careful(x):
         assert x.abs().max() < 50, "too large"

@@ -304,6 +304,8 @@ def test_printing_and_drawing(monkeypatch, tmp_path, has_graphviz):
     assert 'input x": float32[-1, 2]' in text
     assert "w@GRAD: float32[2, 3] = matmul(" in text
     assert "# test_static.py:" in text
+    assert main.global_block().var("w@GRAD").shape == [2, 3]
+    assert "w" in [variable.name for variable in main.list_vars()]
     assert main.to_dot().count("->") == sum(len(op.reads()) for op in main.ops)
     assert r'label="x\"\n' in main.to_dot()
     stand_in = tmp_path / "dot"

@@ -142,6 +142,60 @@ def test_a_buffer_that_is_given_new_tensors_keeps_it_eager():
         assert [layer(paddle.ones([1])).item() for _ in range(5)] == [1, 2, 3, 4, 5]
 
 
+GAIN = 1.0
+
+
+def test_it_follows_layers_settings_and_globals_however_they_are_reached(monkeypatch):
+    class Settings(nn.Layer):
+        shift = 0.0
+
+        def __init__(self):
+            super().__init__()
+            self.options, self.table = {"factor": 1.0}, np.ones(1, "float32")
+
+        def encode(self, x):
+            return x * self.options["factor"] * self.table * GAIN + self.shift + self.training
+
+    layer, x = Settings(), paddle.ones([1])
+    static = to_static(lambda x: layer.encode(x), full_graph=True)
+    for change in (
+        layer.eval,
+        lambda: layer.options.update(factor=2.0),
+        lambda: layer.table.fill(3),
+        lambda: setattr(layer, "shift", 5.0),
+        lambda: monkeypatch.setitem(globals(), "GAIN", 7.0),
+    ):
+        before = static(x).item()
+        change()
+        assert static(x).item() == layer.encode(x).item() != before
+
+
+def test_what_only_the_first_call_does_is_not_replayed():
+    class Centring(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.bias, self.is_ready = self.create_parameter([1]), False
+
+        def forward(self, x):
+            if not self.is_ready:
+                self.bias.set_value(-x)
+                self.is_ready = True
+            return x + self.bias
+
+    layer = to_static(Centring(), full_graph=True)
+    assert [layer(paddle.full([1], value)).item() for value in (1, 5, 9)] == [0, 4, 8]
+
+
+def test_a_hook_that_collects_features_keeps_it_eager():
+    model, features = nn.Sequential(nn.ReLU()), []
+    model[0].register_forward_post_hook(lambda layer, inputs, out: features.append(out))
+    to_static(model)
+    with pytest.warns(UserWarning, match="keeps a tensor"):
+        for value in range(4):
+            model(paddle.full([1], value))
+    assert [feature.item() for feature in features] == [0, 1, 2, 3]
+
+
 def test_writes_to_arguments_reach_the_caller_and_its_graph():
     def function(a, b):
         a[0] = b[1] * 3
@@ -157,6 +211,26 @@ def test_writes_to_arguments_reach_the_caller_and_its_graph():
     for _ in range(2):
         both = paddle.to_tensor([1.0, 2.0])
         assert static(both, both).tolist() == [6, 6]
+
+
+def closing_layer(x):
+    shifted = x + 1
+
+    class Scale(paddle.autograd.PyLayer):
+        forward = staticmethod(lambda ctx, x: x * shifted)
+
+    return Scale.apply(x)
+
+
+def view_of_written(x):
+    x[0] = 3
+    return x[1:]
+
+
+@pytest.mark.parametrize("function", [closing_layer, view_of_written])
+def test_more_that_a_program_cannot_repeat(function):
+    with pytest.raises(RuntimeError, match="not an argument|view of an argument"):
+        to_static(function, full_graph=True)(paddle.ones([2]))
 
 
 def test_masks_hooks_and_second_derivatives_in_a_replay():

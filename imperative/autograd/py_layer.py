@@ -25,7 +25,7 @@ from imperative.core.graph import Node, link, port_of
 from imperative.core.modes import call_with_grad, eagerly, modes
 from imperative.core.op import Op, Spec
 from imperative.core.plan import BrokenAssumptionError
-from imperative.core.symbols import hints, is_symbolic
+from imperative.core.symbols import Unknown, hints, is_symbolic
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.core.variable import Variable
@@ -100,6 +100,8 @@ class _Forward(NamedTuple):
         returned = eagerly(call_with_grad, False, layer.forward, context, *args, **kwargs)
         if not (results := _tensors_in(returned)):
             raise TypeError(f"{layer.__name__}.forward must return tensors, got {returned!r:.80}")
+        if any(isinstance(out, Variable) for out in results):
+            raise ValueError(f"{layer.__name__}.forward uses a variable that is not its argument")
         return cls(layer, context, list(map(spec_of, inputs)), results, _blanked(returned))
 
     def token(self) -> Any:
@@ -255,6 +257,12 @@ def _symbolic_results(
     )
 
 
+def _fixed(argument: Any) -> Any:
+    """A size among the arguments must keep the value that it has now."""
+    size = argument.dim if type(argument) is Unknown else argument
+    return int(size) if is_symbolic(size) else argument
+
+
 def _trial(layer: type[PyLayer], tree: Any, inputs: Sequence[Tensor], size: int) -> _Forward:
     """A static program has no values, so `forward` is tried on ones to see what it returns."""
     shapes = [[size if is_symbolic(n) else n for n in shape_of(x)] for x in inputs]
@@ -280,8 +288,10 @@ class PyLayer:
         """Call `forward`, with `backward` as its gradient rule."""
         inputs, tree = _tensors_in((args, kwargs)), _blanked((args, kwargs))
         builder, other = builder_for(*inputs), None
-        if builder is not None:  # sizes among the arguments are fixed as they are now
-            tree = map_leaves(lambda leaf: int(leaf) if is_symbolic(leaf) else leaf, tree)
+        if builder is not None:
+            tree = map_leaves(_fixed, tree)
+            if builder.closes_over_trace(cls.forward) or builder.closes_over_trace(cls.backward):
+                builder.escape(f"calls {cls.__name__}, which uses a tensor that is not an argument")
         if builder is not None and builder.is_static:
             forward, other = _trial(cls, tree, inputs, 11), _trial(cls, tree, inputs, 13)
         else:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 Seed = tuple["Tensor", "Tensor | None"]  # an output, and its gradient if that is not all ones
 
+TAKES_GRADIENT = "computes a gradient"
+
 
 def ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
     """The roots and all that they depend on, oldest first."""
@@ -135,14 +137,14 @@ class Walk:
         known: dict[Node, Any] | None = None,
     ) -> None:
         if modes.builder is not None:
-            modes.builder.escape("computes a gradient")
+            modes.builder.escape(TAKES_GRADIENT)
         self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
         self._steps: list[tuple[Node, Wanted, bool]] = []
         self._known = known
         self.reached: set[Node] = set()
         missing = set() if known else self.reached
         for node in ancestry([node for node, _, _ in self._seeds], blocked):
-            wanted = tuple([parent in missing for parent in node.parents])
+            wanted = tuple(map(missing.__contains__, node.parents))
             is_target = node.keeps_grad if targets is None else node in targets
             if True in wanted:
                 _check_saved(node, wanted)

@@ -69,6 +69,10 @@ class Builder:
         """A layer is given a buffer. Returns the tensor for it to keep."""
         return tensor
 
+    def closes_over_trace(self, function: Callable[..., Any]) -> bool:
+        """Whether a function holds on to a tensor or size of the call that is being traced."""
+        return False
+
     def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> dict[object, Any] | None:
         """Where the program keeps a gradient hook on `tensor`, if it needs to and can."""
         return None

@@ -11,7 +11,7 @@ import kernels_cpu as kernels
 from imperative.core import tensor
 from imperative.core.call import Call
 from imperative.core.errors import refusal
-from imperative.core.graph import link
+from imperative.core.graph import Node, link
 from imperative.core.modes import building, modes
 from imperative.core.op import Op, Spec
 from imperative.core.placeholder import Placeholder
@@ -116,11 +116,12 @@ def apply_all(
         return _build(op, inputs, attributes)
     arrays: list[kernels.Array | None] = []
     key: list[Any] = [op, *attributes.items()]
-    may_need_grad = False
+    sources: list[Node | None] = []
     for x in inputs:
         if x is None:
             arrays.append(None)
             key.append(None)
+            sources.append(None)
             continue
         try:
             data: Any = x._data
@@ -130,16 +131,12 @@ def apply_all(
             return _build(op, inputs, attributes)
         arrays.append(data)
         key += data.shape, data.dtype
-        if not x._stop_gradient or x._view is not None:
-            may_need_grad = True
+        sources.append(x._source() if x._view else None if x._stop_gradient else x._node)
     call = _calls.get(tuple(key))
     if call is None:
         if len(_calls) >= _MOST_CALLS:
             _calls.clear()
         call = _calls[tuple(key)] = describe(op, inputs, attributes)
-    sources = None
-    if may_need_grad and modes.grad:
-        sources = [None if x is None else x._source() for x in inputs]
     if op.caches:
         attributes = {**attributes, "cache": _cache_slot(inputs[op.inputs.index(op.caches)])}
 
@@ -154,7 +151,7 @@ def apply_all(
             x._storage.written()
             if x._data is result:
                 outputs[0]._storage = x._storage
-    if sources is not None and (node := link(call, sources, inputs + outputs)):
+    if modes.grad and any(sources) and (node := link(call, sources, inputs + outputs)):
         outputs[0]._node, outputs[0]._stop_gradient = node, False
     return outputs
 

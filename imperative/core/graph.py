@@ -46,8 +46,11 @@ def link(
 
     `values` are the call's inputs, then its outputs. Those that its rules will read are saved.
     """
-    parents = [node if flows else None for node, flows in zip(sources, call.differentiable)]  # noqa: B905 - strict is slow
-    wanted = tuple([parent is not None for parent in parents])
+    parents = sources
+    if False in call.differentiable:
+        pairs = zip(sources, call.differentiable, strict=True)
+        parents = [node if flows else None for node, flows in pairs]
+    wanted = tuple(map(bool, parents))
     if True not in wanted:
         return None
     plan, saved = call.plan(wanted), {}

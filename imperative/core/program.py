@@ -16,6 +16,7 @@ from imperative.core.drawing import Box, Drawable
 from imperative.core.op import Op, Spec
 from imperative.core.source import Location
 from imperative.core.symbols import Dim, Guard, dims_in, substitute
+from imperative.ops import sampling
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -107,6 +108,7 @@ class Program(Drawable):
         self._definers: dict[str, Value] = {}  # the value whose shape gives each symbol
         self._guards: list[Guard] = []
         self._alternatives: list[Alternative] = []
+        self._seed = 0
 
     def _add(self, name: str, spec: Spec) -> Value:
         value = self._values[name] = Value(name, spec)
@@ -171,7 +173,8 @@ class Program(Drawable):
             for operation in kept:
                 inputs = tuple(earlier.get(value, value) for value in operation.inputs)
                 if present.issuperset(filter(None, inputs)):
-                    ops.append(dataclasses.replace(operation, inputs=inputs))
+                    undone: Any = {"frees": (), "in_place": (), "buffer": None}  # by passes
+                    ops.append(dataclasses.replace(operation, inputs=inputs, **undone))
                     present.update(operation.makes())
             for position, new in original.updated.items():
                 if new not in present:
@@ -194,6 +197,29 @@ class Program(Drawable):
     def global_block(self) -> Program:
         """The program itself, since it has no nested blocks."""
         return self
+
+    def var(self, name: str) -> Tensor:
+        """The variable or parameter of this name."""
+        from imperative.core.variable import StaticBuilder  # which imports this module
+
+        if name not in self._values:
+            raise ValueError(f"the program has no variable {name!r}; print it to see those it has")
+        value = self._values[name]
+        return self._state[value] if value in self._state else StaticBuilder(self).variable(value)
+
+    def list_vars(self) -> list[Tensor]:
+        return [self.var(value.name) for value in dict.fromkeys(self._values.values())]
+
+    @property
+    def random_seed(self) -> int:
+        """All programs draw from one generator, so setting this is `seed`. 0 means no seed."""
+        return self._seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        if seed:
+            sampling.seed(seed)
+        self._seed = seed
 
     def __repr__(self) -> str:
         lines = [f"input {value}" for value in self._inputs]

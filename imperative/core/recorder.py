@@ -14,11 +14,12 @@ from imperative.core.modes import building, eagerly, modes
 from imperative.core.op import Op, Spec
 from imperative.core.program import Operation, Program, Value
 from imperative.core.source import Location
-from imperative.core.symbols import dims_in, hints
+from imperative.core.symbols import dims_in, hints, is_symbolic
 from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
 from imperative.core.views import Detach
 
-ASSIGNS = "keeps a tensor in a layer's attribute"
+ASSIGNS = "keeps a tensor for later, in an attribute or container"
 
 
 class Escape(NamedTuple):
@@ -116,14 +117,16 @@ class Recorder(Builder):
         self.escape(ASSIGNS)
         return tensor
 
-    def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> dict[object, Any] | None:
-        cells = getattr(hook, "__closure__", None) or ()
-        held = list(getattr(hook, "__defaults__", None) or ())
-        for cell in cells:
+    def closes_over_trace(self, function: Callable[..., Any]) -> bool:
+        held = list(getattr(function, "__defaults__", None) or ())
+        for cell in getattr(function, "__closure__", None) or ():
             with contextlib.suppress(ValueError):  # a variable that is not assigned yet
                 held.append(cell.cell_contents)
+        return any(self.is_traced(leaf) or is_symbolic(leaf) for leaf in leaves(held))
+
+    def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> dict[object, Any] | None:
         is_made_here = self.is_traced(tensor) and self.value_of(tensor) not in self.program._inputs
-        if not is_made_here or any(map(self.is_traced, held)):
+        if not is_made_here or self.closes_over_trace(hook):
             self.escape("registers a hook that belongs to this one call")
             return None
         return self.value_of(tensor).hooks
@@ -137,7 +140,13 @@ class Observer(Recorder):
         self.is_eager, self._keeps_values = is_eager, keeps_values
         self.seen: dict[Value, Observation] = {}
         self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
+        self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
         self._originals: dict[Tensor, tuple[kernels.Array, dict[str, Any], int]] = {}
+
+    def capture(self, tensor: Tensor) -> Value:
+        if (node := tensor._node) is not None:
+            self._grads.setdefault(node, (node.grad, node.is_cleared))
+        return super().capture(tensor)
 
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
         written = [inputs[op.inputs.index(name)] for name in op.writes]
@@ -168,4 +177,6 @@ class Observer(Recorder):
             )
         for layer, name, old, _ in reversed(self.replaced):
             layer._buffers[name] = old
+        for node, (grad, is_cleared) in self._grads.items():
+            node.grad, node.is_cleared = grad, is_cleared
         self._originals.clear()

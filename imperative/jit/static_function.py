@@ -18,7 +18,8 @@ from imperative.core.recorder import ASSIGNS, Escape
 from imperative.core.source import user_location
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, outline, replace_leaves
-from imperative.jit.trace import PLAIN, Trace
+from imperative.jit.surroundings import PLAIN
+from imperative.jit.trace import SETS_FLAG, Trace
 from imperative.nn import Layer
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec, fits
@@ -27,11 +28,16 @@ from imperative.static.passes import BuildStrategy
 Model = TypeVar("Model", bound=Layer)
 
 _MOST_SIGNATURES, _MOST_TRACES = 64, 8  # the second is for each signature
+_SETTING_UP = {ASSIGNS, SETS_FLAG}  # what code may do on a first call only
 _KEYABLE = *PLAIN, np.generic, DType, Layer, type, types.FunctionType
 
 
 def _describe(leaf: Any) -> Any:
-    return Tensor if isinstance(leaf, Tensor) else (type(leaf), leaf)
+    if isinstance(leaf, Tensor):
+        return Tensor
+    return type(leaf), repr(leaf) if isinstance(
+        leaf, float
+    ) else leaf  # 0.0 == -0.0, and NaN != NaN
 
 
 class StaticFunction:
@@ -52,7 +58,7 @@ class StaticFunction:
         self._traces: dict[Any, list[Trace]] = {}
         self._latest: Trace | None = None
         self._warned: set[str] = set()
-        self._has_retried = False
+        self._unsettled = 0  # how many traces in a row have changed their surroundings
         self._signature = inspect.signature(function)
         self.__doc__, self.__name__ = function.__doc__, getattr(function, "__name__", "function")
 
@@ -104,7 +110,7 @@ class StaticFunction:
             warnings.warn_explicit(f"{problem}. It runs eagerly instead.", UserWarning, file, line)
 
     def _on_escape(self, escape: Escape) -> None:
-        if self._settings[2] and (escape.what != ASSIGNS or self._has_retried):
+        if self._settings[2] and (escape.what not in _SETTING_UP or self._unsettled):
             self._give_up(escape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -128,8 +134,11 @@ class StaticFunction:
             (x.stop_gradient, dtype_of(x), *[n for i, n in enumerate(shape_of(x)) if i not in free])
             for x, free in zip(inputs, axes, strict=True)
         ]
-        key = outline(arguments, _describe), tuple(shapes), modes.grad
-        for trace in filter(Trace.holds, self._traces.get(key, ())):
+        is_training = getattr(getattr(self.dygraph_function, "__self__", None), "training", None)
+        key = outline(arguments, _describe), tuple(shapes), modes.grad, is_training
+        for trace in self._traces.get(key, ()):
+            if not trace.escapes and not trace.holds():
+                continue
             if trace.escapes or not trace.can_replay(inputs):
                 return eager()
             try:
@@ -149,12 +158,13 @@ class StaticFunction:
 
         owner = getattr(self.dygraph_function, "__self__", None)
         passes = (self._settings[1] or BuildStrategy())._pipeline()
-        trace = Trace(
-            call, inputs, axes, owner if isinstance(owner, Layer) else None, passes, self._on_escape
-        )
+        layer = owner if isinstance(owner, Layer) else None
+        roots = self.dygraph_function, tuple(leaves(arguments))
+        trace = Trace(call, inputs, axes, layer, roots, passes, self._on_escape)
         result, trace.result = trace.result, None
-        if {escape.what for escape in trace.escapes} == {ASSIGNS} and not self._has_retried:
-            self._has_retried = True  # the layer may only have been setting itself up
+        is_unsettled = bool(trace.escapes) and {e.what for e in trace.escapes} <= _SETTING_UP
+        self._unsettled = self._unsettled + 1 if is_unsettled else 0
+        if self._unsettled == 1:  # the code may only have been setting itself up
             return result
         if trace.escapes:
             self._give_up(trace.escapes[0])
@@ -176,6 +186,7 @@ def to_static(
     function: Model,
     input_spec: Sequence[Any] | None = None,
     build_strategy: BuildStrategy | None = None,
+    backend: str | None = None,
     *,
     full_graph: bool = False,
 ) -> Model: ...
@@ -184,6 +195,7 @@ def to_static(
     function: Callable[..., Any] | None = None,
     input_spec: Sequence[Any] | None = None,
     build_strategy: BuildStrategy | None = None,
+    backend: str | None = None,
     *,
     full_graph: bool = False,
 ) -> Any: ...
@@ -191,6 +203,7 @@ def to_static(
     function: Callable[..., Any] | None = None,
     input_spec: Sequence[Any] | None = None,
     build_strategy: BuildStrategy | None = None,
+    backend: str | None = None,
     *,
     full_graph: bool = False,
 ) -> Any:
@@ -198,7 +211,8 @@ def to_static(
 
     It is also a decorator. A layer is changed in place and returned. `input_spec` has an
     `InputSpec` for each tensor argument; sizes that it leaves open share one trace. Code that reads
-    a tensor's value runs eagerly, with a warning, or with `full_graph` raises an error.
+    a tensor's value runs eagerly, with a warning, or with `full_graph` raises an error. `backend`
+    is only a hint.
     """
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list of InputSpec, got {input_spec!r}")

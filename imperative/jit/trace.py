@@ -8,45 +8,52 @@ from imperative.core.dispatch import spec_of
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.plan import Plans
 from imperative.core.program import Value
-from imperative.core.recorder import Recorder
-from imperative.core.symbols import Dim, hints
+from imperative.core.recorder import ASSIGNS, Recorder
+from imperative.core.symbols import hints
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.core.views import write
+from imperative.jit.surroundings import PLAIN, Surroundings
 from imperative.nn import Layer
 from imperative.ops.indexing import Assign
 from imperative.static.passes import Pass, optimized
 
-PLAIN = bool, int, float, str, bytes, type(None)
-
-_ABSENT = object()
-_REGISTRIES = "_parameters", "_sub_layers", "_buffers", "_forward_pre_hooks", "_forward_post_hooks"
-
-
-def _settings(layer: Layer) -> list[tuple[dict[Any, Any], Any, Any]]:
-    """Each attribute, member and hook, as (the dict that holds it, its key, itself)."""
-    holders = vars(layer), *(vars(layer)[name] for name in _REGISTRIES)
-    return [(holder, key, item) for holder in holders for key, item in holder.items()]
+SETS_FLAG = "calls code that changes Python state each time"
 
 
 class _Watcher(Recorder):
-    """Notes how each layer was set up when the trace first called it."""
+    """Also watches each layer that the traced code calls."""
 
-    def __init__(self, on_escape: Any) -> None:
+    def __init__(self, on_escape: Any, surroundings: Surroundings) -> None:
         super().__init__(on_escape)
-        self.settings: dict[int, list[tuple[dict[Any, Any], Any, Any]]] = {}
-
-    def watch(self, layer: Layer) -> None:
-        for each in layer.sublayers(include_self=True) if id(layer) not in self.settings else ():
-            self.settings.setdefault(id(each), _settings(each))
+        self._surroundings = surroundings
 
     def inside(self, layer: Layer) -> Any:
-        self.watch(layer)
+        self._surroundings.watch(layer)
         return super().inside(layer)
+
+    def _is_view_of_written_source(self, tensor: Tensor) -> bool:
+        root = own = self.binding_of(tensor)
+        while root.parent is not None:
+            root = root.parent
+        return root is not own and root.value in self.program._updates
+
+    def check_result(self, result: Any) -> None:
+        for leaf in leaves(result):
+            if not isinstance(leaf, (Tensor, *PLAIN)):
+                self.escape(f"gets a {type(leaf).__name__} back, which is not a tensor")
+            elif isinstance(leaf, Tensor) and self._is_view_of_written_source(leaf):
+                self.escape("gets back a view of an argument or buffer that was written")
+        keeps_tensor, sets_flag = self._surroundings.settle()
+        if keeps_tensor or sets_flag:
+            self.escape(ASSIGNS if keeps_tensor else SETS_FLAG)
 
 
 class Trace:
-    """Making one calls the function, and leaves what that returned in `result`."""
+    """Making one calls the function, and leaves what that returned in `result`.
+
+    `roots` are the function and its other arguments, from which Python state can be reached.
+    """
 
     def __init__(
         self,
@@ -54,45 +61,27 @@ class Trace:
         inputs: Sequence[Tensor],
         dynamic_axes: Sequence[Sequence[int]],
         owner: Layer | None,
+        roots: Any,
         passes: Sequence[Pass],
         on_escape: Any,
     ) -> None:
-        recorder = _Watcher(on_escape)
+        self._surroundings = Surroundings()
+        self._surroundings.watch(roots)
+        recorder = _Watcher(on_escape, self._surroundings)
         inside = contextlib.nullcontext() if owner is None else recorder.inside(owner)
         with recorder.recording(), inside:
             pairs = enumerate(zip(inputs, dynamic_axes, strict=True))
             result = call([recorder.input(x, f"input_{i}", axes) for i, (x, axes) in pairs])
-            for leaf in leaves(result):
-                if not isinstance(leaf, (Tensor, *PLAIN)):
-                    recorder.escape(f"gets a {type(leaf).__name__} back, which is not a tensor")
-            tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
-            self._outputs = [recorder.value_of(x) for x in tensors]
+            recorder.check_result(result)
+            outputs = [recorder.value_of(x) for x in leaves(result) if isinstance(x, Tensor)]
         self.result, self.escapes = map_leaves(hints, result), recorder.escapes
-        self._tree = replace_leaves(result, Tensor, self._outputs)
+        self._tree = replace_leaves(result, Tensor, outputs)
         sizes = recorder.program._sizers(tuple(leaves(self._tree)))
-        self.program = optimized(recorder.program, [*self._outputs, *sizes], passes)
+        self.program = optimized(recorder.program, [*outputs, *sizes], passes)
         self._plans = Plans(self.program)
-        # What `forward` itself changes, such as a count of calls, is left out.
-        settings = [setting for own in recorder.settings.values() for setting in own]
-        self._settings = [
-            (d, key, item) for d, key, item in settings if d.get(key, _ABSENT) is item
-        ]
-        registries = [item for _, key, item in settings if key in _REGISTRIES]
-        self._lengths = [(registry, len(registry)) for registry in registries]
-        self._lists = [(item, item.copy()) for _, _, item in self._settings if type(item) is list]
 
     def holds(self) -> bool:
-        """Whether the layers are still as they were: in mode, attributes, members and hooks."""
-        for holder, key, item in self._settings:
-            now = holder.get(key, _ABSENT)
-            if now is not item and not (
-                type(item) in PLAIN and type(now) is type(item) and now == item
-            ):
-                return False
-        return all(len(registry) == length for registry, length in self._lengths) and all(
-            len(now) == len(then) and all(a is b for a, b in zip(now, then, strict=True))
-            for now, then in self._lists
-        )
+        return self._surroundings.are_unchanged()
 
     def can_replay(self, inputs: Sequence[Tensor]) -> bool:
         """A program would miss that a write to one source also changes another."""
@@ -135,16 +124,10 @@ class Trace:
             _store(sources[source], tensors[end])
             tensors[end] = sources[source]
 
-        def filled(leaf: Any) -> Any:
-            return (
-                plan.sizes.of(leaf)
-                if type(leaf) is Dim
-                else tensors[leaf]
-                if isinstance(leaf, Value)
-                else leaf
-            )
-
-        return map_leaves(filled, self._tree)
+        return map_leaves(
+            lambda leaf: tensors[leaf] if isinstance(leaf, Value) else plan.sizes.of(leaf),
+            self._tree,
+        )
 
 
 def _store(target: Tensor, value: Tensor) -> None:

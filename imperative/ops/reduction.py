@@ -10,6 +10,7 @@ from imperative.core.arguments import Ints, Shape, axes_of, axis_of, one_of
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, expect_to_fit
 from imperative.core.symbols import is_same, maximum
 from imperative.ops.arithmetic import as_float
@@ -85,8 +86,8 @@ class SumTo(Op):
 
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
-    own = shape_of(x)
-    return x if own is shape or is_same(own, shape) else apply(SumTo, x, shape=shape)
+    is_whole = x._data.shape == shape if modes.builder is None else is_same(shape_of(x), shape)
+    return x if is_whole else apply(SumTo, x, shape=shape)
 
 
 def _reduce(op: type[Op], x: Tensor, axis: Ints | None, keepdim: bool) -> Tensor:

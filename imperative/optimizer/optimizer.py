@@ -32,7 +32,8 @@ _SCHEDULE_KEY = "LR_Scheduler"
 def _tensors(parameters: Any) -> list[Any]:
     if isinstance(parameters, Tensor | Mapping) or not isinstance(parameters, Iterable):
         raise TypeError(
-            f"parameters must be a list like model.parameters(), got {type(parameters).__name__}"
+            f"parameters must be a list like model.parameters(), got {type(parameters).__name__}; "
+            "only an optimizer that is made in static mode finds them by itself"
         )
     return list(parameters)
 

@@ -94,12 +94,15 @@ class Executor:
         scope: Scope | None = None,
         return_numpy: bool = True,
         use_program_cache: bool = False,
+        use_prune: bool = False,
     ) -> list[Any]:
         """Run a program, by default the main one, and return what `fetch_list` names.
 
         `feed` maps the names of inputs to arrays or tensors. Updates always run, and a parameter
         is fetched as it is afterwards. If the run fails, no parameter has changed.
         """
+        if use_prune:
+            raise ValueError("use_prune is not offered; clone(for_test=True) has no updates")
         if not isinstance(program, CompiledProgram):
             program = CompiledProgram(default_main_program() if program is None else program)
         if not isinstance(feed, Mapping | None):

@@ -106,27 +106,35 @@ ADDTO = Pass("enable_addto", _addto)
 REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass
 class BuildStrategy:
     """Which passes run. None of the three changes a bit of any result.
 
     `remove_dead_ops` drops what no fetch or update needs. `enable_addto` has a convolution's
     gradient kernel add into the gradient that a value already has, in place of a separate sum.
     `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
-    `passes` are more of them, which run after `enable_addto`.
+    `passes` are more of them, which run after `enable_addto`. Of Paddle's other settings,
+    `enable_inplace` also turns on `memory_optimize`, and the `fuse_` ones are only hints.
     """
 
     remove_dead_ops: bool = True
     enable_addto: bool = False
     memory_optimize: bool = True
     passes: list[Pass] = dataclasses.field(default_factory=list)
+    enable_inplace: bool = False
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in self.__dataclass_fields__ and not name.startswith("fuse_"):
+            known = ", ".join(self.__dataclass_fields__)
+            raise AttributeError(f"BuildStrategy has no setting {name!r}; it has {known}")
+        super().__setattr__(name, value)
 
     def _pipeline(self) -> list[Pass]:
         return [
             *[REMOVE_DEAD_OPS] * bool(self.remove_dead_ops),
             *[ADDTO] * bool(self.enable_addto),
             *self.passes,
-            *[REUSE_BUFFERS] * bool(self.memory_optimize),
+            *[REUSE_BUFFERS] * bool(self.memory_optimize or self.enable_inplace),
         ]
 
 

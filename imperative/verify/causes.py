@@ -1,9 +1,11 @@
 """The likely reason why a program and the eager code have parted."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from imperative.core.backward import TAKES_GRADIENT
 from imperative.core.program import FORWARD, Program
 from imperative.core.recorder import Escape
 from imperative.core.source import Location
@@ -29,14 +31,13 @@ def _saw_the_same(then: Escape, now: Escape | None) -> bool:
 def forward_cause(
     program: Program,
     sizes: Sizes,
-    traced: list[Escape],
-    eager: list[Escape],
-    position: int,
+    traced: Sequence[Escape] | None,
+    earlier: Sequence[Escape],
     on_traced_inputs: bool,
 ) -> Cause:
-    """For a difference at the eager run's op `position`."""
-    earlier = [escape for escape in eager if escape.position <= position]
-    pairs = zip(earlier, [*traced, *[None] * len(earlier)], strict=False)
+    """`earlier` is what Python did in the eager run before the difference, and `traced` what it
+    did in the trace, or None for a program that the user gave."""
+    pairs = zip(earlier, [*(traced or ()), *[None] * len(earlier)], strict=False)
     # The last read that saw something new is the nearest to the damage.
     changed = [now for now, then in pairs if not _saw_the_same(now, then)]
     blind = [] if on_traced_inputs else [escape for escape in earlier if escape.seen is None]
@@ -53,6 +54,12 @@ def forward_cause(
                 f"{_quoted(guard.location)}",
                 "pass x.shape[i] on as it is, without int(), len(), range() or a comparison",
             )
+    if traced is None:
+        return Cause(
+            "the program was built from other code, weights or train/eval mode, or with arithmetic "
+            "on a size of -1",
+            "build it from this very layer, in the mode that it is in now",
+        )
     if on_traced_inputs:
         return Cause(
             "the code does something else each time or in each mode: a Python counter or flag, "
@@ -76,3 +83,21 @@ def cuts(program: Program) -> list[tuple[Location | None, str]]:
                 found.append((operation.location, "runs under no_grad"))
     stopped = [value for value in program._values.values() if value.is_stopped]
     return found + [(value.stopped_at, "sets stop_gradient") for value in stopped]
+
+
+def backward_cause(
+    eager: Program, static: Program, escapes: Sequence[Escape]
+) -> tuple[Location | None, Cause]:
+    for escape in escapes:
+        if escape.what == TAKES_GRADIENT:
+            fix = "check the forward part alone, or build a program with static.gradients"
+            return escape.location, Cause(f"{escape}, which a trace keeps as a constant", fix)
+    for own, other, side in (eager, static, "eagerly"), (static, eager, "in the program"):
+        for location, what in cuts(own):
+            if location not in dict(cuts(other)):
+                fix = "cut the gradient in both modes, or in neither"
+                return location, Cause(f"{location} {what}, but only {side}", fix)
+    return None, Cause(
+        "a hook or PyLayer changes from call to call, or one side has a frozen parameter",
+        "keep Python state out of backward code",
+    )

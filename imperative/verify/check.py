@@ -6,18 +6,27 @@ from typing import Any
 from imperative.core.arguments import number
 from imperative.core.dispatch import shape_of, spec_of
 from imperative.core.program import BACKWARD, FORWARD, Program
+from imperative.core.source import raising_location
 from imperative.core.symbols import declared_shape
 from imperative.core.tensor import Tensor
 from imperative.jit.static_function import StaticFunction
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
-from imperative.static.passes import BuildStrategy
+from imperative.static.passes import BuildStrategy, Pass
 from imperative.verify.comparison import Comparison
 from imperative.verify.eager import Run, checking
 from imperative.verify.numeric import compare_with_slopes
 from imperative.verify.passes import PassCheck
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
-from imperative.verify.samples import Axes, Sample, as_tensors, given_samples, invented_samples
+from imperative.verify.samples import (
+    GIVEN,
+    Axes,
+    Sample,
+    as_tensors,
+    given_samples,
+    invented_samples,
+)
+from imperative.verify.subject import Subject
 
 
 def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
@@ -63,6 +72,80 @@ def _refuse_rebinding(trace: Run) -> None:
             )
 
 
+def _subject_of(
+    function: Callable[..., Any], given: list[Sample], program: Program | None
+) -> tuple[Subject, Axes]:
+    if program is not None:
+        forward, axes = _forward_part(program, given)
+        return Subject(forward), axes
+    inputs = given[0].tensors
+    axes = _declared_axes(function, inputs, given)
+    trace = Run(
+        function, inputs, is_eager=False, axes=axes, with_gradients=False, keeps_values=False
+    )
+    _refuse_rebinding(trace)
+    return Subject(trace.program, trace), axes
+
+
+def _refuse_fixed_sizes(
+    samples: Sequence[Sample], refusals: Sequence[tuple[Sample, Exception]]
+) -> None:
+    def is_resized(sample: Sample) -> bool:
+        return [x.shape for x in sample.tensors] != [x.shape for x in samples[0].tensors]
+
+    refused = [(sample, error) for sample, error in refusals if is_resized(sample)]
+    if refused and len(refused) == sum(map(is_resized, samples)):
+        sample, error = refused[0]
+        raise TraceMismatch(
+            "a size is declared open, but the code takes no other that was tried.",
+            raising_location(error),
+            on=sample.label,
+            value=str(error),
+            cause="the size is written into the code",
+            fix="use x.shape[i] or -1 for it, or pass a size that works in check_inputs",
+        ) from error
+
+
+def _compare_on(
+    samples: Sequence[Sample],
+    function: Callable[..., Any],
+    subject: Subject,
+    passes: Sequence[Pass],
+    tolerance: Tolerance,
+) -> Report:
+    reads, notes, pass_check, count = {}, [], None, 0
+    refusals: list[tuple[Sample, Exception]] = []
+    for sample in samples:
+        try:
+            eager = Run(function, sample.tensors, is_eager=True)
+        except Exception as error:
+            if not sample.is_invented:
+                raise
+            notes.append(f"the eager code refuses {sample.label}: {error}")
+            refusals.append((sample, error))
+            continue
+        if not eager.outputs:
+            raise ValueError(
+                "check_trace: the code returns no tensor, so there is nothing to check"
+            )
+        plain = Comparison(subject, sample, eager, tolerance).run()
+        pass_check = pass_check or PassCheck(subject.whole, subject.results(), passes)
+        pass_check.run(
+            subject.sources(sample.tensors, eager.weights), plain, sample.label, tolerance
+        )
+        for escape in eager.observer.escapes:
+            if escape.location and escape.seen is not None:
+                reads[escape.location] = escape.location.quoted()
+        count += 1
+    _refuse_fixed_sizes(samples, refusals)
+    roles = [operation.role for operation in subject.whole.ops]
+    summary = (
+        f"trace check passed: {roles.count(FORWARD)} forward and {roles.count(BACKWARD)} backward "
+        f"ops agree on {counted(count, 'input set')}, and after {counted(len(passes), 'pass')}"
+    )
+    return Report(summary, list(reads.values()), notes)
+
+
 def check_trace(
     layer_or_function: Callable[..., Any],
     inputs: Sequence[Any],
@@ -86,66 +169,20 @@ def check_trace(
             f"check_trace needs a layer or function, got {type(layer_or_function).__name__}"
         )
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
-    if program is not None:
-        compiled = (
-            program
-            if isinstance(program, CompiledProgram)
-            else CompiledProgram(program, BuildStrategy(enable_addto=True))
-        )
-        program, build_strategy = compiled._program, build_strategy or compiled._strategy
+    if isinstance(program, CompiledProgram):
+        build_strategy = build_strategy or program._strategy
+        program = program._program
+    if not isinstance(program, Program | None):
+        raise TypeError(f"check_trace: program must be a Program, got {type(program).__name__}")
     passes = (build_strategy or BuildStrategy(enable_addto=True))._pipeline()
     with checking():
         tensors = as_tensors(inputs, "inputs")
-        given = [Sample("the given inputs", tensors), *given_samples(tensors, check_inputs)]
-        if program is None:
-            axes = _declared_axes(layer_or_function, tensors, given)
-            trace = Run(
-                layer_or_function,
-                tensors,
-                is_eager=False,
-                axes=axes,
-                with_gradients=False,
-                keeps_values=False,
-            )
-            _refuse_rebinding(trace)
-            comparison = Comparison(
-                trace.program, trace.output_values, trace.observer.escapes, tolerance
-            )
-        else:
-            forward, axes = _forward_part(program, given)
-            comparison = Comparison(forward, None, [], tolerance)
-
-        report, pass_check, count = Report(""), None, 0
-        for sample in *given, *invented_samples(tensors, axes):
-            try:
-                eager = Run(layer_or_function, sample.tensors, is_eager=True)
-            except Exception as error:
-                if not sample.is_invented:
-                    raise
-                report.notes.append(f"the eager code refuses {sample.label}: {error}")
-                continue
-            if not eager.outputs:
-                raise ValueError(
-                    "check_trace: the code returns no tensor, so there is nothing to check"
-                )
-            plain = comparison.compare(sample, eager, is_first=count == 0)
-            assert comparison.whole is not None
-            pass_check = pass_check or PassCheck(comparison.whole, comparison.results(), passes)
-            pass_check.run(comparison.sources(sample, eager), plain, sample.label, tolerance)
-            report.reads += [
-                f"{e.location.quoted()}"
-                for e in eager.observer.escapes
-                if e.location and e.seen is not None
-            ]
-            count += 1
-        sloped = compare_with_slopes(layer_or_function, tensors, tolerance) if numeric else 0
-
-    assert comparison.whole is not None
-    roles = [operation.role for operation in comparison.whole.ops]
-    report.reads = list(dict.fromkeys(report.reads))
-    report.summary = (
-        f"trace check passed: {roles.count(FORWARD)} forward and {roles.count(BACKWARD)} backward "
-        f"ops agree on {counted(count, 'input set')}, and after {counted(len(passes), 'pass')}"
-        + (f"; finite differences agree for {counted(sloped, 'tensor')}" if numeric else "")
-    )
+        given = [Sample(GIVEN, tensors), *given_samples(tensors, check_inputs)]
+        subject, axes = _subject_of(layer_or_function, given, program)
+        has_reads = subject.trace is not None and bool(subject.trace.observer.escapes)
+        samples = *given, *invented_samples(tensors, axes, with_other_integers=has_reads)
+        report = _compare_on(samples, layer_or_function, subject, passes, tolerance)
+        if numeric:
+            count = max(compare_with_slopes(layer_or_function, s.tensors, tolerance) for s in given)
+            report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
     return report

@@ -101,6 +101,7 @@ class Run:
                         *[observer.input(x, f"input_{i}", free[i]) for i, x in enumerate(copies)]
                     )
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
+                    self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
                 state = self.program._state
                 after = dict(zip(self.program._inputs, copies, strict=True)) | state

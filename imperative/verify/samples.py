@@ -10,6 +10,8 @@ from imperative.ops.creation import to_tensor
 
 Axes = Sequence[Sequence[int]]  # for each input, those whose size may vary
 
+GIVEN = "the given inputs"
+
 
 class Sample(NamedTuple):
     label: str
@@ -63,7 +65,9 @@ def _resampled(x: Tensor, shape: Sequence[int], random: np.random.Generator) -> 
     return sizes * random.uniform(0.5, 1, shape)
 
 
-def invented_samples(inputs: list[Tensor], axes: Axes) -> Iterator[Sample]:
+def invented_samples(
+    inputs: list[Tensor], axes: Axes, with_other_integers: bool
+) -> Iterator[Sample]:
     random = np.random.default_rng(0)
 
     def sample(label: str, change: Callable[[Any], Any], growth: int) -> Sample:
@@ -80,6 +84,13 @@ def invented_samples(inputs: list[Tensor], axes: Axes) -> Iterator[Sample]:
     yield Sample("fresh inputs (the given ones, negated)", negated, is_invented=True)
     for label, change in _CHANGES.items():
         yield sample(label, change, 0)
+    others = [x for x in inputs if x.dtype.dtype.kind != "f"]
+    for shift in (1, -1) if others and with_other_integers else ():
+        moved = [
+            x if x.dtype.dtype.kind == "f" else ~x if x.dtype == "bool" else x + shift
+            for x in inputs
+        ]
+        yield Sample(f"fresh inputs (integers moved by {shift})", moved, is_invented=True)
     # The second step keeps a size even, or a multiple of anything else that it must be.
     sizes = [x.shape[axis] for x, free in zip(inputs, axes, strict=True) for axis in free]
     for growth in dict.fromkeys([1, max(sizes) or 1]) if sizes else ():

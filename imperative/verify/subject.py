@@ -1,0 +1,79 @@
+"""The static side of a check: a program, its backward pass, and runs that keep every value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from imperative.autograd.symbolic import differentiate
+from imperative.core.dispatch import spec_of
+from imperative.core.interpreter import interpret
+from imperative.core.modes import no_grad
+from imperative.core.plan import Plan, Step
+from imperative.core.program import Program, Value
+from imperative.core.scope import global_scope
+from imperative.core.symbols import Sizes
+from imperative.core.tensor import Tensor
+from imperative.core.variable import StaticBuilder
+from imperative.verify.eager import Run, same_draws
+
+
+@dataclass
+class StaticRun:
+    sizes: Sizes
+    steps: list[Step] = field(default_factory=list)
+    values: dict[Value, Tensor] = field(default_factory=dict)  # as they were when they were made
+    ends: dict[Value, Tensor] = field(default_factory=dict)  # as they are when the run is over
+    error: Exception | None = None
+
+
+def run_program(program: Program, sources: dict[Value, Tensor]) -> StaticRun:
+    """Gets as far as it can, on copies of the sources."""
+    plan = Plan(program, {value: spec_of(x) for value, x in sources.items()}, is_lenient=True)
+    run = StaticRun(plan.sizes)
+
+    def watch(step: Step, results: list[Tensor]) -> None:
+        run.steps.append(step)
+        run.values.update(zip(step[0].outputs, map(Tensor.clone, results), strict=True))
+
+    try:
+        with same_draws(), no_grad():
+            run.ends = interpret(plan, {value: x.clone() for value, x in sources.items()}, watch)
+    except Exception as error:
+        run.error = error
+    run.values = run.ends | run.values
+    return run
+
+
+class Subject:
+    """The program under test. One that the user gave has no `trace`, and no `outputs` as yet."""
+
+    def __init__(self, forward: Program, trace: Run | None = None) -> None:
+        self.forward, self.trace = forward, trace
+        self.outputs = trace.output_values if trace else None
+        self.whole = forward  # until the backward pass is appended
+        self.grads: dict[Value, Value] = {}
+        self._weights: dict[int, Value] = {}  # the input that weights each float output
+
+    def append_backward(self) -> None:
+        whole, outputs = self.forward.clone(), self.outputs or []
+        targets = [value for value in whole._inputs if value.spec.dtype.kind == "f"]
+        targets += [value for value, x in whole._state.items() if not x.stop_gradient]
+        for i, out in enumerate(outputs):
+            if out.spec.dtype.kind == "f":
+                self._weights[i] = whole._add(whole._fresh_name("weights"), out.spec)
+        whole._inputs += self._weights.values()
+        builder = StaticBuilder(whole)
+        seeds = [(outputs[i], builder.variable(value)) for i, value in self._weights.items()]
+        grads = differentiate(whole, seeds, targets)
+        self.whole, self.grads = whole, {v: builder.value_of(grad) for v, grad in grads.items()}
+
+    def sources(
+        self, inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ()
+    ) -> dict[Value, Tensor]:
+        sources = dict(zip(self.forward._inputs, inputs, strict=True))
+        sources |= {value: global_scope()._resolve(x) for value, x in self.forward._state.items()}
+        return sources | {self._weights[i]: w for i, w in enumerate(weights) if w is not None}
+
+    def results(self) -> list[Value]:
+        """What a user would fetch."""
+        trained = [value for value in self.forward._sources() if value in self.grads]
+        return [*(self.outputs or ()), *[self.grads[value] for value in trained]]
