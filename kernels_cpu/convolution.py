@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import convolution_kernels as kernels
-from kernels_cpu import elementwise, layout, microkernel
+from kernels_cpu import elementwise, layout, microkernel, winograd
 from kernels_cpu.convolution_plan import Geometry, Pair, Plan, Shape, forward_plan, input_grad_plans
 from kernels_cpu.layout import CHANNELS_LAST, Order, arrange, flat
 from kernels_cpu.microkernel import DEPTH, Epilogue, whole_tiles
@@ -49,9 +49,9 @@ def _deliver(result: Array, accumulate: Array | None) -> Array:
     return elementwise.add(accumulate, result, into=accumulate)
 
 
-def _packed(weight: Array, plan: Plan, backward: bool, cache: Cache) -> Array:
+def _packed(weight: Array, plan: Plan, backward: bool, is_winograd: bool, cache: Cache) -> Array:
     s = plan.sweep
-    key = backward, s.groups, s.lanewise, plan.taps.tobytes()
+    key = backward, is_winograd, s.groups, s.lanewise, plan.taps.tobytes()
     if cache is not None and key in cache:
         return cache[key]
     filters, group_channels = weight.shape[:2]
@@ -67,26 +67,40 @@ def _packed(weight: Array, plan: Plan, backward: bool, cache: Cache) -> Array:
         filters // s.groups,
         *strides,
     )
+    if is_winograd:
+        panels = winograd.transformed(panels, plan, flip=backward)
     if cache is not None:
         cache[key] = panels
     return panels
 
 
 def _sweep(
-    source: Array, panels: Array, bias: Array | None, out: Array, plan: Plan, epilogue: Epilogue
+    source: Array,
+    panels: Array,
+    bias: Array | None,
+    out: Array,
+    plan: Plan,
+    epilogue: Epilogue,
+    is_winograd: bool,
 ) -> None:
+    arrays = flat(source), panels, panels if bias is None else arrange(bias, (0,)), flat(out)
+    if is_winograd:
+        winograd.convolve(*arrays, plan, epilogue)
+        return
     sums = whole_tiles(plan.band_pixels) * plan.sweep.panel_width
-    kernels.convolve(
-        plan.parts,
-        flat(source),
-        panels,
-        panels if bias is None else arrange(bias, (0,)),
-        flat(out),
-        plan.steps,
-        plan.sweep,
-        epilogue,
-        pool.scratch(plan.parts, plan.sweep.frame_size + sums, out.dtype),
-        pool.scratch(plan.parts, 2 * plan.band_pixels, plan.steps.dtype),
+    scratch = pool.scratch(plan.parts, plan.sweep.frame_size + sums, out.dtype)
+    tables = pool.scratch(plan.parts, 2 * plan.band_pixels, plan.steps.dtype)
+    kernels.convolve(plan.parts, *arrays, plan.steps, plan.sweep, epilogue, scratch, tables)
+
+
+def _correlate(source: Array, dout: Array, out: Array, plan: Plan, epilogue: Epilogue) -> None:
+    s = plan.sweep
+    sums = plan.panels // s.panel_parts * whole_tiles(len(plan.steps))
+    targets = np.arange(len(plan.steps)) * s.out_pixel_stride
+    scratch = pool.scratch(plan.parts, s.frame_size + (DEPTH + sums) * s.panel_width, out.dtype)
+    tables = pool.scratch(plan.parts, plan.band_pixels, plan.steps.dtype)
+    kernels.correlate(
+        plan.parts, source, dout, out, plan.steps, targets, s, epilogue, scratch, tables
     )
 
 
@@ -111,8 +125,9 @@ def conv2d(
         geometry = Geometry(x.shape, weight.shape, out.shape, stride, padding[::2], dilation)
         plan = forward_plan(geometry, _parts(geometry))
         epilogue = Epilogue(bias is not None, relu, out is accumulate)
-        panels = _packed(weight, plan, False, cache)
-        _sweep(arrange(x, CHANNELS_LAST), panels, bias, out, plan, epilogue)
+        is_winograd = winograd.pays(geometry, x.dtype)
+        panels = _packed(weight, plan, False, is_winograd, cache)
+        _sweep(arrange(x, CHANNELS_LAST), panels, bias, out, plan, epilogue, is_winograd)
     return _deliver(out, accumulate)
 
 
@@ -135,8 +150,10 @@ def conv2d_input_grad(
         geometry = Geometry(x_shape, weight.shape, dout.shape, stride, padding[::2], dilation)
         source = arrange(dout, CHANNELS_LAST)
         epilogue = Epilogue(bias is not None, relu, out is accumulate)
+        is_winograd = winograd.pays(geometry, dout.dtype)
         for plan in input_grad_plans(geometry, _parts(geometry)):
-            _sweep(source, _packed(weight, plan, True, cache), bias, out, plan, epilogue)
+            panels = _packed(weight, plan, True, is_winograd, cache)
+            _sweep(source, panels, bias, out, plan, epilogue, is_winograd)
     return _deliver(out, accumulate)
 
 
@@ -157,22 +174,16 @@ def conv2d_weight_grad(
         return _deliver(zeros, accumulate)
     geometry = Geometry(x.shape, weight_shape, dout.shape, stride, padding[::2], dilation)
     plan = forward_plan(geometry, _parts(geometry))
-    s, size = plan.sweep, math.prod(weight_shape)
-    copies = plan.parts // s.panel_parts
+    is_winograd = winograd.pays(geometry, x.dtype)
+    copies = winograd.copies(plan) if is_winograd else plan.parts // plan.sweep.panel_parts
     out = _destination(weight_shape, x, WEIGHT_ORDER, accumulate if copies == 1 else None)
-    partial = out if copies == 1 else pool.empty((copies, size), x.dtype)
-    sums = plan.panels // s.panel_parts * whole_tiles(len(plan.steps))
-    kernels.correlate(
-        plan.parts,
+    partial = out if copies == 1 else pool.empty((copies, out.size), x.dtype)
+    (winograd.correlate if is_winograd else _correlate)(
         flat(arrange(x, CHANNELS_LAST)),
         flat(arrange(dout, CHANNELS_LAST)),
         flat(partial),
-        plan.steps,
-        np.arange(0, size, weight_shape[0]),
-        s,
+        plan,
         Epilogue(add_bias=False, relu=False, accumulate=out is accumulate),
-        pool.scratch(plan.parts, s.frame_size + (DEPTH + sums) * s.panel_width, x.dtype),
-        pool.scratch(plan.parts, plan.band_pixels, plan.steps.dtype),
     )
     if copies > 1:
         quietly(np.add.reduce, partial, 0, None, flat(out))

@@ -17,6 +17,7 @@ from kernels_cpu.runtime.simd import (
     LANES,
     REGISTERS,
     Strip,
+    Vector,
     fma_strip,
     load,
     load_strip,
@@ -131,6 +132,26 @@ def pack_panel(
 
 
 @helper
+def deliver(
+    value: Vector,
+    out: Floats,
+    offset: int,
+    count: int,
+    bias: Floats,
+    column: int,
+    epilogue: Epilogue,
+) -> None:
+    """Write a finished vector of sums, the first of which is for `column`."""
+    if epilogue.add_bias:
+        value += load(bias, column, count)
+    if epilogue.relu:
+        value = where(value < 0, 0, value)
+    if epilogue.accumulate:
+        value += load(out, offset, count)
+    write(out, offset, count, value)
+
+
+@helper
 def multiply(
     a: Floats,
     rows: Offsets,
@@ -173,10 +194,4 @@ def multiply(
             target = peek(targets, m + i)
             for j in range(0, columns, LANES):
                 value = load(sums, start + i * width + j, LANES)
-                if epilogue.add_bias:
-                    value += load(bias, j, columns - j)
-                if epilogue.relu:
-                    value = where(value < 0, 0, value)
-                if epilogue.accumulate:
-                    value += load(out, target + j, columns - j)
-                write(out, target + j, columns - j, value)
+                deliver(value, out, target + j, columns - j, bias, j, epilogue)

@@ -310,6 +310,8 @@ CONVOLUTIONS = [
     conv("narrow", Last((4, 5, 23, 21)), (LANES - 1, 5, 3, 3), padding=SAME),
     conv("three-vectors", (3, 20, 13, 13), (2 * LANES + 3, 20, 5, 5), padding=(2, 2, 2, 2)),
     conv("heavy-weights", Last((2, 70, 5, 5)), (128, 70, 3, 3), padding=SAME),
+    conv("winograd", Last((5, 32, 14, 14)), (64, 32, 3, 3), padding=SAME),
+    conv("winograd-ragged", (7, 19, 13, 12), (83, 19, 3, 3), padding=(0, 1, 3, 2)),
     conv("pointwise", Last((3, 24, 15, 15)), (40, 24, 1, 1)),
     conv("strided", (2, 6, 17, 16), (10, 6, 3, 4), stride=(2, 3), padding=(1, 0, 2, 1)),
     conv("stride-over-kernel", (2, 2, 8, 9), (3, 2, 2, 1), stride=(4, 3)),

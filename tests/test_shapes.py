@@ -6,14 +6,14 @@ from unittest import mock
 import numpy as np
 import pytest
 import references as ref
-from helpers import assert_close, leaf, normal
+from helpers import assert_close, leaf, normal, python
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
-from kernels_cpu import convolution_plan, layout
+from kernels_cpu import convolution_plan, layout, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.simd import LANES
@@ -86,6 +86,43 @@ def test_convolution(images, grouping, size, taps, stride, padding, dilation, pa
     x_shape = images, groups * channels, *map(max, size, least)
     with divided(parts, band_pixels):
         check_conv(x_shape, (groups * filters, channels, *taps), stride, padding, dilation)
+
+
+@contextlib.contextmanager
+def winograd_for_any_size():
+    limits = {"LEAST_CHANNELS": 1, "LEAST_TILES": 1, "_LEAST_SAVING": 0}
+    with (
+        mock.patch.multiple(winograd, **limits),
+        mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as spy,
+    ):
+        yield spy
+
+
+@settings(max_examples=200)
+@given(
+    images=st.integers(1, 9),
+    channels=channel_counts,
+    filters=channel_counts,
+    size=pairs(3, 14),
+    padding=paddings(4),
+    parts=part_counts,
+)
+@example(2, DEPTH + 3, 5, (4, 5), (1, 1, 1, 1), 2)
+def test_winograd(images, channels, filters, size, padding, parts):
+    with divided(parts), winograd_for_any_size() as spy:
+        check_conv((images, channels, *size), (filters, channels, 3, 3), (1, 1), padding, (1, 1))
+    assert spy.call_count == 2
+
+
+def test_winograd_can_be_turned_off():
+    source = """if True:
+        import imperative as paddle
+        x, weight = paddle.randn([8, 16, 16, 16]).round(), paddle.randn([16, 16, 3, 3]).round()
+        out = paddle.nn.functional.conv2d(x, weight, padding=1)
+        print((out == out.round()).all().item())
+    """
+    exact = [python("-c", source, IMPERATIVE_WINOGRAD=setting).stdout for setting in "01"]
+    assert exact == ["True\n", "False\n"]
 
 
 @pytest.mark.parametrize("columns", [1, *COLUMNS])
@@ -195,9 +232,10 @@ def test_layouts(shape, source, target, parts):
 
 @pytest.mark.parametrize("parts", [1, 2])
 @pytest.mark.parametrize("order", [None, layout.CHANNELS_LAST, kernels_cpu.WEIGHT_ORDER])
-def test_convolution_accumulates_as_a_sum_would(parts, order):
-    x, weight, bias = normal(8, 40, 6, 6), normal(7, 40, 3, 3), normal(7)
-    geometry = {"stride": (2, 1), "padding": (1, 1, 1, 1), "dilation": (1, 1)}
+@pytest.mark.parametrize("stride", [(2, 1), (1, 1)])  # the second is Winograd's
+def test_convolution_accumulates_as_a_sum_would(parts, order, stride):
+    x, weight, bias = normal(16, 40, 8, 8), normal(17, 40, 3, 3), normal(17)
+    geometry = {"stride": stride, "padding": (1, 1, 1, 1), "dilation": (1, 1)}
     y = kernels_cpu.conv2d(x, weight, bias, **geometry)
     for kernel, args, options in [
         (kernels_cpu.conv2d, (x, weight, bias), {"relu": True}),
