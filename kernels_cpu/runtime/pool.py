@@ -61,7 +61,10 @@ class Pool:
 
     def _collect(self) -> None:
         while self._returned:
-            _, block = self._lent.pop(id(self._returned.popleft()))
+            loan = self._lent.pop(id(self._returned.popleft()), None)
+            if loan is None:  # a Ctrl-C came before it was noted
+                continue
+            block = loan[1]
             size = len(block)
             blocks = self._idle.pop(size, [])
             blocks.append(block)
