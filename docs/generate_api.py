@@ -13,6 +13,9 @@ whole of each description. `name` arguments are accepted for Paddle's sake and c
 This page is written by `python docs/generate_api.py`.
 """
 
+# Classes that functions return. Their constructors are internal.
+RETURNED_ONLY = {"GradGraph", "Optimizer", "StaticFunction", "Variable", "dtype"}
+
 
 def call(name, function):
     parameters = [
@@ -26,7 +29,8 @@ def call(name, function):
 def row(name, member):
     is_described = callable(member) or isinstance(member, property)
     summary = inspect.cleandoc(member.__doc__ or "").split("\n\n")[0] if is_described else ""
-    spelling = call(name, member) if callable(member) else name
+    is_made_by_users = callable(member) and name not in RETURNED_ONLY
+    spelling = call(name, member) if is_made_by_users else name
     cells = [f"`{spelling}`", " ".join(summary.split())]
     return "| {} | {} |".format(*(cell.replace("|", r"\|") for cell in cells))
 

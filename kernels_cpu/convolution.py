@@ -6,8 +6,7 @@ follows from the shapes.
 
 `accumulate` is an array of the result's shape. If given, the finished result is added to it, once,
 so that it rounds as a separate sum would. Only the returned array is sure to hold the total.
- `cache` is a dict in which packed
-weights are kept; its owner empties it when the weight changes.
+`cache` is a dict in which packed weights are kept; its owner empties it when the weight changes.
 """
 
 import math

@@ -5,7 +5,7 @@ import inspect
 import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
@@ -35,26 +35,23 @@ _KEYABLE = *PLAIN, np.generic, DType, Layer, type, types.FunctionType
 def _describe(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return Tensor
-    return type(leaf), repr(leaf) if isinstance(
-        leaf, float
-    ) else leaf  # 0.0 == -0.0, and NaN != NaN
+    # Floats go by their spelling, since 0.0 == -0.0 and NaN != NaN.
+    return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
+
+
+class _Options(NamedTuple):
+    input_spec: Sequence[Any] | None
+    build_strategy: BuildStrategy | None
+    full_graph: bool
 
 
 class StaticFunction:
     """What `to_static` makes of a function, or of a layer's `forward`."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        input_spec: Sequence[Any] | None,
-        build_strategy: BuildStrategy | None,
-        full_graph: bool,
-    ) -> None:
-        self.dygraph_function = function
-        self._settings = input_spec, build_strategy, full_graph
-        self._specs = [
-            spec for spec in leaves(input_spec or []) if isinstance(spec, InputSpec | Tensor)
-        ]
+    def __init__(self, function: Callable[..., Any], options: _Options) -> None:
+        self.dygraph_function, self._options = function, options
+        given = leaves(options.input_spec or [])
+        self._specs = [spec for spec in given if isinstance(spec, InputSpec | Tensor)]
         self._traces: dict[Any, list[Trace]] = {}
         self._latest: Trace | None = None
         self._warned: set[str] = set()
@@ -66,8 +63,8 @@ class StaticFunction:
         """A copy traces anew, since it has parameters of its own."""
         function = self.dygraph_function
         if isinstance(function, types.MethodType) and isinstance(function.__self__, Layer):
-            return _of_method, (function.__self__, self.__name__, self._settings)
-        return StaticFunction, (function, *self._settings)
+            return _of_method, (function.__self__, self.__name__, self._options)
+        return StaticFunction, (function, self._options)
 
     def __get__(self, instance: Any, kind: type | None = None) -> Any:
         """As a method, each object gets its own."""
@@ -76,7 +73,7 @@ class StaticFunction:
         key = f"_static_{self.dygraph_function.__qualname__}"
         if key not in vars(instance):
             vars(instance)[key] = StaticFunction(
-                self.dygraph_function.__get__(instance), *self._settings
+                self.dygraph_function.__get__(instance), self._options
             )
         return vars(instance)[key]
 
@@ -102,7 +99,7 @@ class StaticFunction:
 
     def _give_up(self, escape: Escape) -> None:
         problem = f"{self.__name__} cannot be a static program, because {escape}"
-        if self._settings[2]:
+        if self._options.full_graph:
             raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.")
         if problem not in self._warned:
             self._warned.add(problem)
@@ -110,7 +107,7 @@ class StaticFunction:
             warnings.warn_explicit(f"{problem}. It runs eagerly instead.", UserWarning, file, line)
 
     def _on_escape(self, escape: Escape) -> None:
-        if self._settings[2] and (escape.what not in _SETTING_UP or self._unsettled):
+        if self._options.full_graph and (escape.what not in _SETTING_UP or self._unsettled):
             self._give_up(escape)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -157,7 +154,7 @@ class StaticFunction:
             return self.dygraph_function(*args, **kwargs)
 
         owner = getattr(self.dygraph_function, "__self__", None)
-        passes = (self._settings[1] or BuildStrategy())._pipeline()
+        passes = (self._options.build_strategy or BuildStrategy())._pipeline()
         layer = owner if isinstance(owner, Layer) else None
         roots = self.dygraph_function, tuple(leaves(arguments))
         trace = Trace(call, inputs, axes, layer, roots, passes, self._on_escape)
@@ -175,10 +172,10 @@ class StaticFunction:
         return result
 
 
-def _of_method(layer: Layer, name: str, settings: tuple[Any, ...]) -> StaticFunction:
+def _of_method(layer: Layer, name: str, options: _Options) -> StaticFunction:
     function = getattr(type(layer), name)
     function = getattr(function, "dygraph_function", function)
-    return StaticFunction(function.__get__(layer), *settings)
+    return StaticFunction(function.__get__(layer), options)
 
 
 @overload
@@ -216,7 +213,7 @@ def to_static(
     """
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list of InputSpec, got {input_spec!r}")
-    settings = input_spec, build_strategy, bool(full_graph)
+    options = _Options(input_spec, build_strategy, bool(full_graph))
     if function is None:
         return lambda decorated: to_static(
             decorated, input_spec, build_strategy, full_graph=full_graph
@@ -224,7 +221,7 @@ def to_static(
     if not callable(function):
         raise TypeError(f"to_static needs a function or a layer, got {type(function).__name__}")
     target = function.forward if isinstance(function, Layer) else function
-    static = StaticFunction(getattr(target, "dygraph_function", target), *settings)
+    static = StaticFunction(getattr(target, "dygraph_function", target), options)
     if not isinstance(function, Layer):
         return static
     vars(function)["forward"] = static

@@ -25,7 +25,10 @@ def fits(declared: Shape, shape: Shape) -> bool:
 
 
 class InputSpec:
-    """The shape and dtype of an input to a trace. A size of None or -1 may vary."""
+    """The shape and dtype of an input to a trace. A size of None or -1 may vary.
+
+    Whether an input gets a gradient is up to the tensor that is passed, not to `stop_gradient`.
+    """
 
     def __init__(
         self,
