@@ -129,6 +129,10 @@ class Program(Drawable):
     def _sources(self) -> list[Value]:
         return [*self._inputs, *self._state, *self._rates]
 
+    def _tensors_for(self, inputs: Iterable[Tensor]) -> dict[Value, Tensor]:
+        """The tensor behind each input, given in order, and behind each piece of state."""
+        return dict(zip(self._inputs, inputs, strict=True)) | self._state
+
     def _sizers(self, holder: Any) -> Iterator[Value]:
         """The values whose shapes some attributes or guards depend on."""
         return (self._definers[name] for dim in dims_in(holder) for name in dim.symbols)

@@ -87,7 +87,7 @@ class Trace:
         """A program would miss that a write to one source also changes another."""
         if not self.program._updates:
             return True
-        sources = self._sources(inputs)
+        sources = self.program._tensors_for(inputs)
         storages = [x._storage for x in sources.values()]
         return all(
             storages.count(sources[value]._storage) == 1
@@ -95,15 +95,12 @@ class Trace:
             for value in self.program._updates
         )
 
-    def _sources(self, inputs: Sequence[Tensor]) -> dict[Value, Tensor]:
-        return dict(zip(self.program._inputs, inputs, strict=True)) | self.program._state
-
     def replay(self, inputs: Sequence[Tensor]) -> Any:
         """Run the ops eagerly, so that they join the gradient graph like any others.
 
         Raises BrokenAssumptionError, having changed nothing, if the trace is not for these sizes.
         """
-        sources = self._sources(inputs)
+        sources = self.program._tensors_for(inputs)
         plan = self._plans.get({value: spec_of(x) for value, x in sources.items()})
         tensors: dict[Any, Any] = {None: None, **sources}
         shapes: list[tuple[int, ...]] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from imperative.core.arguments import number, one_of
@@ -72,18 +73,30 @@ def _composed_grads(
     return centred * (inverse * weight), None, None, (grad * normal).sum(axes), grad.sum(axes)
 
 
-def _grads(
-    dout: Tensor, inputs: tuple[Any, ...], wanted: tuple[bool, ...], own_moments: bool, **how: Any
-) -> Grads:
-    if modes.grad:
-        return _composed_grads(dout, inputs, own_moments, **how)
-    none: Grads = None, None
-    sums, x_grad = none, None
-    if own_moments or wanted[3] or wanted[4]:
-        sums = apply_all(BatchNormParameterGrads, (dout, *inputs), how)
-    if wanted[0]:
-        x_grad = apply(BatchNormInputGrad, dout, *inputs, *(sums if own_moments else none), **how)
-    return x_grad, *none, *sums
+def _gradient_rule(own_moments: bool) -> Callable[..., Grads]:
+    def grad(
+        dout: Tensor,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        wanted: tuple[bool, ...],
+        **how: Any,
+    ) -> Grads:
+        inputs = x, mean, variance, weight, bias
+        if modes.grad:
+            return _composed_grads(dout, inputs, own_moments, **how)
+        none: Grads = None, None
+        sums, x_grad = none, None
+        if own_moments or wanted[3] or wanted[4]:
+            sums = apply_all(BatchNormParameterGrads, (dout, *inputs), how)
+        if wanted[0]:
+            through_moments = sums if own_moments else none
+            x_grad = apply(BatchNormInputGrad, dout, *inputs, *through_moments, **how)
+        return x_grad, *none, *sums
+
+    return grad
 
 
 class BatchNorm(Op):
@@ -96,37 +109,14 @@ class BatchNorm(Op):
         _per_channel(x, mean=mean, variance=variance, weight=weight, bias=bias)
         return x
 
-    @staticmethod
-    def grad(
-        dout: Tensor,
-        x: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        wanted: tuple[bool, ...],
-        **how: Any,
-    ) -> Grads:
-        return _grads(dout, (x, mean, variance, weight, bias), wanted, own_moments=False, **how)
+    grad = staticmethod(_gradient_rule(own_moments=False))
 
 
 class BatchNormOwnMoments(BatchNorm):
     """For a mean and variance that are the Moments of x: the gradient of x includes theirs."""
 
     kernel = "batch_norm"
-
-    @staticmethod
-    def grad(
-        dout: Tensor,
-        x: Tensor,
-        mean: Tensor,
-        variance: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        wanted: tuple[bool, ...],
-        **how: Any,
-    ) -> Grads:
-        return _grads(dout, (x, mean, variance, weight, bias), wanted, own_moments=True, **how)
+    grad = staticmethod(_gradient_rule(own_moments=True))
 
 
 class BatchNormInputGrad(Op):

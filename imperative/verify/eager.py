@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core.backward import Walk
-from imperative.core.dispatch import dtype_of, wrap
+from imperative.core.dispatch import wrap
 from imperative.core.modes import building, enable_grad, modes
 from imperative.core.program import Value
 from imperative.core.recorder import Observer
@@ -16,11 +16,7 @@ from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.ops import sampling
 from imperative.ops.creation import to_tensor
-from imperative.verify.samples import Axes
-
-
-def is_float(x: Tensor) -> bool:
-    return dtype_of(x).kind == "f"
+from imperative.verify.samples import Axes, is_float
 
 
 @contextlib.contextmanager
@@ -103,12 +99,11 @@ class Run:
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
-                state = self.program._state
-                after = dict(zip(self.program._inputs, copies, strict=True)) | state
+                after = self.program._tensors_for(copies)
                 self.stored = {value: to_tensor(after[value]) for value in self.program._updates}
                 self.outputs, live = [to_tensor(x) for x in self.outputs], self.outputs
                 self.weights = weights_for(self.outputs)
-                self.sources = dict(zip(self.program._inputs, leaf_inputs, strict=True)) | state
+                self.sources = self.program._tensors_for(leaf_inputs)
                 self.grads = self._gradients(live) if with_gradients else {}
         finally:
             observer.undo()

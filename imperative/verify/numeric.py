@@ -38,8 +38,7 @@ class _Slopes:
         self._function, self._inputs, self._tolerance = function, list(inputs), tolerance
         self._random = np.random.default_rng(2)
         self.run = Run(function, inputs, is_eager=True)
-        program = self.run.program
-        tensors = dict(zip(program._inputs, inputs, strict=True)) | program._state
+        tensors = self.run.program._tensors_for(inputs)
         self.tensors = {value: x for value, x in tensors.items() if self.run.is_trained(value)}
         self._base = self._terms(self.run.outputs)
         self._counts = np.isfinite(self._base)
@@ -148,7 +147,7 @@ def compare_with_slopes(
     """Returns how many tensors' gradients were checked."""
     first = Run(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
     own = [to_tensor(x) for x in inputs]
-    tensors = dict(zip(first.program._inputs, own, strict=True)) | first.program._state
+    tensors = first.program._tensors_for(own)
     with widened(list(tensors.values())):
         # Zeros and ties sit exactly on kinks, where no slope exists. Move a little way off them.
         random = np.random.default_rng(3)

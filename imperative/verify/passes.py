@@ -6,8 +6,9 @@ from imperative.core.program import Program, Value
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import to_tensor
 from imperative.static.passes import Pass, optimized
-from imperative.verify.eager import is_float, widened
+from imperative.verify.eager import widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
+from imperative.verify.samples import is_float
 from imperative.verify.subject import StaticRun, run_program
 
 _SIDES = "without the pass", "with it"

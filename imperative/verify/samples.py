@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imperative.core.dispatch import dtype_of
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import to_tensor
 
@@ -17,6 +18,10 @@ class Sample(NamedTuple):
     label: str
     tensors: list[Tensor]
     is_invented: bool = False  # so the code is entitled to refuse it
+
+
+def is_float(x: Tensor) -> bool:
+    return dtype_of(x).kind == "f"
 
 
 def as_tensors(inputs: Any, name: str) -> list[Tensor]:
@@ -80,16 +85,13 @@ def invented_samples(
             )
         return Sample(f"fresh inputs ({label})", tensors, is_invented=True)
 
-    negated = [-x if x.dtype.dtype.kind == "f" else x for x in inputs]
+    negated = [-x if is_float(x) else x for x in inputs]
     yield Sample("fresh inputs (the given ones, negated)", negated, is_invented=True)
     for label, change in _CHANGES.items():
         yield sample(label, change, 0)
-    others = [x for x in inputs if x.dtype.dtype.kind != "f"]
+    others = [x for x in inputs if not is_float(x)]
     for shift in (1, -1) if others and with_other_integers else ():
-        moved = [
-            x if x.dtype.dtype.kind == "f" else ~x if x.dtype == "bool" else x + shift
-            for x in inputs
-        ]
+        moved = [x if is_float(x) else ~x if x.dtype == "bool" else x + shift for x in inputs]
         yield Sample(f"fresh inputs (integers moved by {shift})", moved, is_invented=True)
     # The second step keeps a size even, or a multiple of anything else that it must be.
     sizes = [x.shape[axis] for x, free in zip(inputs, axes, strict=True) for axis in free]
