@@ -30,6 +30,13 @@ Padding = tuple[int, int, int, int]
 Cache = dict[Any, Array] | None
 
 
+def output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Shape:
+    reach = [(taps - 1) * step + 1 for taps, step in zip(weight[2:], dilation, strict=True)]
+    height = (x[2] + padding[0] + padding[1] - reach[0]) // stride[0] + 1
+    width = (x[3] + padding[2] + padding[3] - reach[1]) // stride[1] + 1
+    return x[0], weight[0], height, width
+
+
 def _parts(geometry: Geometry) -> int:
     outputs = math.prod(geometry.out_shape)
     multiplications = outputs * math.prod(geometry.weight_shape[1:])
@@ -116,10 +123,8 @@ def conv2d(
     cache: Cache = None,
 ) -> Array:
     """x correlated with each filter, plus bias, through a ReLU if asked."""
-    reach = [(taps - 1) * step + 1 for taps, step in zip(weight.shape[2:], dilation, strict=True)]
-    height = (x.shape[2] + padding[0] + padding[1] - reach[0]) // stride[0] + 1
-    width = (x.shape[3] + padding[2] + padding[3] - reach[1]) // stride[1] + 1
-    out = _destination((len(x), len(weight), height, width), x, CHANNELS_LAST, accumulate)
+    shape = output_shape(x.shape, weight.shape, stride, padding, dilation)
+    out = _destination(shape, x, CHANNELS_LAST, accumulate)
     if out.size:
         geometry = Geometry(x.shape, weight.shape, out.shape, stride, padding[::2], dilation)
         plan = forward_plan(geometry, _parts(geometry))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cpu import layout
+from kernels_cpu import faults, layout
 from kernels_cpu.layout import Order, arrange
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
@@ -112,7 +112,7 @@ def _division(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
 
     def run(x: Array, y: Array) -> Array:
         if y.dtype.kind != "f" and not y.all():
-            raise ZeroDivisionError("an integer divisor is 0; cast to float to get inf or NaN")
+            raise faults.zero_divisor()
         return divide(x, y)
 
     return run
@@ -137,7 +137,7 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
 
 def power(x: Array, y: Array) -> Array:
     if y.dtype.kind == "i" and y.min(initial=0) < 0:
-        raise ZeroDivisionError(f"an integer to the power {y.min()} is no integer; cast to float")
+        raise faults.negative_power(y.min())
     return _power(x, y)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cpu import layout
+from kernels_cpu import faults, layout
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quietly
 
@@ -33,10 +33,7 @@ def _checked(indices: tuple[Array, ...], shape: tuple[int, ...]) -> tuple[Array,
     for index, size in zip(indices, shape, strict=False):
         for extreme in (index.min(), index.max()) if index.size else ():
             if not -size <= extreme < size:
-                raise IndexError(
-                    f"index {extreme} is out of range for an axis of size {size}; "
-                    f"expected {-size} <= index < {size}"
-                )
+                raise faults.bad_index(extreme, 0, size)
     return indices
 
 
@@ -72,11 +69,7 @@ def _counted(label: Array, classes: int, ignore_index: int | None) -> Array:
     counted = label[rows]
     if counted.size and (counted.min() < 0 or counted.max() >= classes):
         row = rows[((counted < 0) | (counted >= classes)).argmax()]
-        or_ignored = "" if ignore_index is None else f", or ignore_index ({ignore_index})"
-        raise IndexError(
-            f"label {label[row]} at position {row} is out of range for {classes} classes; "
-            f"expected 0 <= label < {classes}{or_ignored}"
-        )
+        raise faults.bad_label(label[row], row, classes, ignore_index)
     return rows
 
 

@@ -1,17 +1,12 @@
-"""2-D pooling, vectorised over the channels of channels-last images.
+"""2-D pooling, vectorised over the channels of channels-last images."""
 
-`window` is (size, stride, padding), with padding as (top, bottom, left, right), or None to divide
-the image evenly among the outputs. Either becomes a table of *spans*: for each output row, then
-each output column, the range of the input that it covers. Gradients use the inverse table, so that
-each element is written once, by one thread, and nothing needs clearing first.
-"""
-
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
+from kernels_cpu import pooling_windows as windows
 from kernels_cpu.layout import CHANNELS_LAST, arrange, empty, flat
+from kernels_cpu.pooling_windows import Pair, Window
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -33,9 +28,6 @@ from kernels_cpu.runtime.simd import (
     where,
 )
 from kernels_cpu.runtime.streaming import read, write
-
-Pair = tuple[int, int]
-Window = tuple[Pair, Pair, tuple[int, int, int, int]] | None
 
 
 class _Sizes(NamedTuple):
@@ -146,48 +138,6 @@ def _window_sum(
                 write(out, (line * s.out_width + column) * s.channels + c, count, total)
 
 
-def _extents(size: int, outputs: int, window: Window, axis: int) -> Array:
-    """The start and stop of each window along one axis, as far as the padding reaches."""
-    index = np.arange(outputs)
-    if window is None:
-        return np.stack([index * size // outputs, -(-(index + 1) * size // outputs)], 1)
-    length, stride, padding = window
-    starts = index * stride[axis] - padding[2 * axis]
-    return np.minimum(np.stack([starts, starts + length[axis]], 1), size + padding[2 * axis + 1])
-
-
-def _covered(size: Pair, output_size: Pair, window: Window) -> list[Array]:
-    return [_extents(size[i], output_size[i], window, i).clip(0, size[i]) for i in (0, 1)]
-
-
-@functools.lru_cache(maxsize=256)
-def _spans(size: Pair, output_size: Pair, window: Window) -> Array:
-    return np.concatenate(_covered(size, output_size, window)).ravel()
-
-
-@functools.lru_cache(maxsize=256)
-def _inverse_spans(size: Pair, output_size: Pair, window: Window) -> Array:
-    """For each input row and column, the range of windows over it."""
-    inverse = [
-        np.stack([np.searchsorted(ends, np.arange(count), "right") for ends in spans.T[::-1]], 1)
-        for count, spans in zip(size, _covered(size, output_size, window), strict=True)
-    ]
-    return np.concatenate(inverse).ravel()
-
-
-@functools.lru_cache(maxsize=256)
-def _weights(size: Pair, output_size: Pair, window: Window, divisor: str | float) -> Array:
-    """One over the divisor of each output pixel."""
-    if not isinstance(divisor, str):
-        return np.full(output_size[0] * output_size[1], 1 / divisor)
-    if divisor == "pixels":
-        spans = _covered(size, output_size, window)
-    else:
-        spans = [_extents(size[i], output_size[i], window, i) for i in (0, 1)]
-    areas: Array = np.outer(*(np.diff(span) for span in spans)).clip(1)
-    return 1 / areas.ravel()
-
-
 def _prepare(x: Array, size: Pair) -> tuple[Array, _Sizes, int]:
     out = empty((*x.shape[:2], *size), x.dtype, CHANNELS_LAST)
     return out, _Sizes._make(x.shape + size), threads.parts_for(x.size + out.size)
@@ -201,14 +151,14 @@ def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, A
     """The maxima, and a mask of where they are: `row * width + column`."""
     out, sizes, parts = _prepare(x, output_size)
     mask = empty(out.shape, np.dtype(np.int32), CHANNELS_LAST)
-    spans, lowest = _spans(x.shape[2:], output_size, window), float(np.finfo(x.dtype).min)
+    spans, lowest = windows.spans(x.shape[2:], output_size, window), float(np.finfo(x.dtype).min)
     _max_pool(parts, _pixels(x), flat(out), flat(mask), spans, sizes, lowest)
     return out, mask
 
 
 def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Window) -> Array:
     out, sizes, parts = _prepare(dout, input_size)
-    spans = _inverse_spans(input_size, dout.shape[2:], window)
+    spans = windows.inverse_spans(input_size, dout.shape[2:], window)
     _max_pool_grad(parts, _pixels(dout), flat(out), _pixels(mask), spans, sizes)
     return out
 
@@ -223,7 +173,7 @@ def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | fl
     """`divisor` is a number, "pixels", or "padded" to count a window's padding as well."""
     out, sizes, parts = _prepare(x, output_size)
     geometry = x.shape[2:], output_size, window
-    weights, spans = _weights(*geometry, divisor), _spans(*geometry)
+    weights, spans = windows.weights(*geometry, divisor), windows.spans(*geometry)
     _window_sum(parts, _pixels(x), flat(out), weights, spans, sizes, False)
     return out
 
@@ -233,6 +183,6 @@ def avg_pool2d_grad(
 ) -> Array:
     out, sizes, parts = _prepare(dout, input_size)
     geometry = input_size, dout.shape[2:], window
-    weights, spans = _weights(*geometry, divisor), _inverse_spans(*geometry)
+    weights, spans = windows.weights(*geometry, divisor), windows.inverse_spans(*geometry)
     _window_sum(parts, _pixels(dout), flat(out), weights, spans, sizes, True)
     return out

@@ -27,14 +27,20 @@ def _hash(stream: Any, index: int) -> Any:
 
 
 @helper
-def _stream(state: Offsets) -> Any:
+def stream_of(state: Any) -> Any:
     return _hash(_hash(state[0], state[1]), state[0])
 
 
 @helper
-def _unit(stream: Any, index: int) -> float:
+def fraction_bits(stream: Any, index: int) -> Any:
+    """Uniform on [0, 2 ** 53)."""
+    return np.int64(_hash(stream, index) >> np.uint64(11))
+
+
+@helper
+def unit(stream: Any, index: int) -> float:
     """Uniform on [0, 1)."""
-    return float(np.int64(_hash(stream, index) >> np.uint64(11))) * 2.0**-53
+    return float(fraction_bits(stream, index)) * 2.0**-53
 
 
 @kernel
@@ -42,27 +48,27 @@ def _uniform(
     part: int, parts: int, out: Floats, state: Offsets, low: float, high: float, highest: float
 ) -> None:
     """`highest` is the number below `high` in the dtype of `out`, which rounding must not pass."""
-    stream, (first, last) = _stream(state), share(len(out), part, parts)
+    stream, (first, last) = stream_of(state), share(len(out), part, parts)
     for i in range(first, last):
-        out[np.uint64(i)] = min(low + (high - low) * _unit(stream, i), highest)
+        out[np.uint64(i)] = min(low + (high - low) * unit(stream, i), highest)
 
 
 @kernel
 def _dropout_mask(
     part: int, parts: int, out: Floats, state: Offsets, p: float, kept: float
 ) -> None:
-    stream, (first, last) = _stream(state), share(len(out), part, parts)
+    stream, (first, last) = stream_of(state), share(len(out), part, parts)
     for i in range(first, last):
-        out[np.uint64(i)] = 0.0 if _unit(stream, i) < p else kept
+        out[np.uint64(i)] = 0.0 if unit(stream, i) < p else kept
 
 
 @kernel
 def _normal(part: int, parts: int, out: Floats, state: Offsets, mean: float, std: float) -> None:
     """The Box-Muller transform, which makes a pair at a time."""
-    stream, (first, last) = _stream(state), share((len(out) + 1) // 2, part, parts)
+    stream, (first, last) = stream_of(state), share((len(out) + 1) // 2, part, parts)
     for i in range(2 * first, 2 * last, 2):
-        radius = std * math.sqrt(-2 * math.log(1 - _unit(stream, i)))
-        angle = math.tau * _unit(stream, i + 1)
+        radius = std * math.sqrt(-2 * math.log(1 - unit(stream, i)))
+        angle = math.tau * unit(stream, i + 1)
         out[i] = mean + radius * math.cos(angle)
         if i + 1 < len(out):
             out[i + 1] = mean + radius * math.sin(angle)
@@ -85,6 +91,21 @@ def _normal_quantile(p: float) -> float:
     return x if p < 0.5 else -x
 
 
+@helper
+def tails_of(mean: float, std: float, low: float, high: float) -> tuple[float, float, float]:
+    scale = -std if low > mean else std  # mirror into the lower tail, where floats are dense
+    return scale, _normal_cdf((low - mean) / scale), _normal_cdf((high - mean) / scale)
+
+
+@helper
+def between_tails(
+    tails: tuple[float, float, float], fraction: float, mean: float, low: float, high: float
+) -> float:
+    """Inverts the distribution function, so a narrow interval costs no more than a wide one."""
+    scale, start, stop = tails
+    return min(max(mean + scale * _normal_quantile(start + (stop - start) * fraction), low), high)
+
+
 @kernel
 def _truncated_normal(
     part: int,
@@ -96,13 +117,10 @@ def _truncated_normal(
     low: float,
     high: float,
 ) -> None:
-    """Inverts the distribution function, so a narrow interval costs no more than a wide one."""
-    stream, (first, last) = _stream(state), share(len(out), part, parts)
-    scale = -std if low > mean else std  # mirror into the lower tail, where floats are dense
-    start, stop = _normal_cdf((low - mean) / scale), _normal_cdf((high - mean) / scale)
+    stream, (first, last) = stream_of(state), share(len(out), part, parts)
+    tails = tails_of(mean, std, low, high)
     for i in range(first, last):
-        value = mean + scale * _normal_quantile(start + (stop - start) * _unit(stream, i))
-        out[i] = min(max(value, low), high)
+        out[i] = between_tails(tails, unit(stream, i), mean, low, high)
 
 
 def _draw(
@@ -114,9 +132,12 @@ def _draw(
     return out
 
 
+def just_below(high: float, low: float, dtype: np.dtype[Any]) -> float:
+    return float(np.nextafter(dtype.type(high), dtype.type(low)))
+
+
 def uniform(state: Array, *, shape: Shape, dtype: np.dtype[Any], low: float, high: float) -> Array:
-    highest = float(np.nextafter(dtype.type(high), dtype.type(low)))
-    return _draw(_uniform, state, shape, dtype, low, high, highest)
+    return _draw(_uniform, state, shape, dtype, low, high, just_below(high, low, dtype))
 
 
 def dropout_mask(

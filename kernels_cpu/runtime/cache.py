@@ -27,15 +27,15 @@ from numba.core import caching, compiler, config, registry, serialize
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-def _fingerprint_sources() -> bytes:
+def fingerprint(package: Path) -> bytes:
+    """Take it at import: a file edited later must not lend its name to code from the old text."""
     digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for source in sorted(package.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()
 
 
-# Taken at import: a file edited later must not lend its name to code compiled from the old text.
-_SOURCES = _fingerprint_sources()
+_SOURCES = fingerprint(Path(__file__).parents[1])
 
 
 @functools.cache
@@ -59,36 +59,50 @@ def _warn_unwritable(reason: str | None) -> None:
     )
 
 
+def _path(name: str, key: str) -> Path:
+    return folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+
+
+def load(name: str, key: str) -> bytes | None:
+    try:
+        content = _path(name, key).read_bytes()
+    except OSError:
+        return None
+    checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return payload if hashlib.sha256(payload).digest() == checksum else None
+
+
+def save(name: str, key: str, payload: bytes) -> None:
+    draft = folder() / f"{uuid.uuid4().hex}.tmp"
+    try:
+        folder().mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+        draft.replace(_path(name, key))
+    except OSError as error:
+        _warn_unwritable(error.strerror)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
 class DiskCache(caching.NullCache):
-    """Takes the place of a Numba dispatcher's cache. `on_miss` is called before a compilation."""
+    """Takes the place of a Numba dispatcher's cache. `on_miss` is called before a compilation.
 
-    def __init__(self, function: Callable[..., Any], on_miss: Callable[[], None]) -> None:
+    `version` stands for the sources of a function from outside this package.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], version: str, on_miss: Callable[[], None]
+    ) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
-        self._on_miss = on_miss
-
-    def _path(self, signature: Any) -> Path:
-        return folder() / f"{self._name}-{hashlib.sha256(str(signature).encode()).hexdigest()[:16]}"
+        self._version, self._on_miss = version, on_miss
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            content = self._path(sig).read_bytes()
-        except OSError:
-            content = b""
-        checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
-        if hashlib.sha256(payload).digest() != checksum:
+        payload = load(self._name, f"{self._version}{sig}")
+        if payload is None:
             self._on_miss()
             return None
         target_context.refresh()
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        payload = serialize.dumps(cres._reduce())
-        draft = folder() / f"{uuid.uuid4().hex}.tmp"
-        try:
-            folder().mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-            draft.replace(self._path(sig))
-        except OSError as error:
-            _warn_unwritable(error.strerror)
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        save(self._name, f"{self._version}{sig}", serialize.dumps(cres._reduce()))

@@ -14,7 +14,7 @@ from kernels_cpu.runtime.cache import DiskCache
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def _announce(label: str | None) -> None:
+def announce(label: str | None) -> None:
     """Explain the pause, by default only to someone at a terminal."""
     if label is None or sys.stderr is None:
         return
@@ -26,11 +26,15 @@ def _announce(label: str | None) -> None:
 
 
 def compile_cached(
-    function: Callable[..., Any], signature: Any, label: str | None = None, **options: Any
+    function: Callable[..., Any],
+    signature: Any,
+    label: str | None = None,
+    version: str = "",
+    **options: Any,
 ) -> Any:
     """A dispatcher that accepts exactly `signature`, and raises TypeError for anything else."""
     dispatcher: Any = numba.njit(**{**OPTIONS, "nogil": True, **options})(function)
-    dispatcher._cache = DiskCache(function, lambda: _announce(label))
+    dispatcher._cache = DiskCache(function, version, lambda: announce(label))
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher

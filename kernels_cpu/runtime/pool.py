@@ -22,7 +22,7 @@ LEAST_IDLE_LIMIT = 64 << 20
 GREATEST_IDLE_LIMIT = 4 << 30
 
 
-def _block_size(size: int) -> int:
+def block_size(size: int) -> int:
     """Round up by at most an eighth, so that a few block sizes serve shapes that keep changing."""
     step = 1 << (size.bit_length() - 4)
     return -(-size // step) * step
@@ -42,7 +42,7 @@ class Pool:
         count = math.prod(shape)
         if count * dtype.itemsize < SMALLEST_POOLED:
             return np.empty(shape, dtype)
-        size = _block_size(count * dtype.itemsize)
+        size = block_size(count * dtype.itemsize)
         with self._lock:
             if self._returned:
                 self._collect()

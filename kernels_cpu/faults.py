@@ -1,0 +1,24 @@
+"""The errors that only values can show, for both devices. Each takes a value and its position."""
+
+
+def zero_divisor(value: int = 0, position: int = 0) -> Exception:
+    return ZeroDivisionError("an integer divisor is 0; cast to float to get inf or NaN")
+
+
+def negative_power(value: int, position: int = 0) -> Exception:
+    return ZeroDivisionError(f"an integer to the power {value} is no integer; cast to float")
+
+
+def bad_index(value: int, position: int, size: int) -> Exception:
+    return IndexError(
+        f"index {value} is out of range for an axis of size {size}; "
+        f"expected {-size} <= index < {size}"
+    )
+
+
+def bad_label(value: int, position: int, classes: int, ignore_index: int | None) -> Exception:
+    or_ignored = "" if ignore_index is None else f", or ignore_index ({ignore_index})"
+    return IndexError(
+        f"label {value} at position {position} is out of range for {classes} classes; "
+        f"expected 0 <= label < {classes}{or_ignored}"
+    )
