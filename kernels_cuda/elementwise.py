@@ -1,0 +1,134 @@
+"""Elementwise kernels. Operands have one dtype and broadcast; the result takes over their layout.
+
+`into` is an operand that is not needed afterwards. The result may take its memory.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernels_cpu import faults
+from kernels_cuda import formulas, layout
+from kernels_cuda.complaints import complain_of
+from kernels_cuda.runtime.array import Array
+from kernels_cuda.runtime.language import helper
+from kernels_cuda.walk import evaluate
+
+Formula = Callable[..., Any]
+
+_BOOL = np.dtype(bool)
+_common_shape = functools.lru_cache(maxsize=4096)(np.broadcast_shapes)
+
+
+def compute(
+    formula: Formula, dtype: np.dtype[Any], *operands: Array, into: Array | None = None
+) -> Array:
+    """A layout other than C's wins, so images stay channels-last."""
+    shape = _common_shape(*[x.shape for x in operands])
+    orders = (x.order for x in operands if x.shape == shape and 0 not in x.strides)
+    order = next((order for order in orders if order != tuple(range(len(shape)))), None)
+    if (
+        into is None
+        or into.shape != shape
+        or not into.is_dense(order)
+        or any(x is not into and layout.overlap(x, into) for x in operands)
+    ):
+        into = None
+    return evaluate(formula, into or operands[0].device.empty(shape, dtype, order), *operands)
+
+
+def _unary(formula: Formula, for_float32: Formula | None = None) -> Callable[[Array], Array]:
+    def run(x: Array) -> Array:
+        return compute(
+            for_float32 if for_float32 and x.dtype == np.float32 else formula, x.dtype, x
+        )
+
+    return run
+
+
+def _rounding(formula: Formula) -> Callable[[Array], Array]:
+    def run(x: Array) -> Array:
+        return compute(formula, x.dtype, x) if x.dtype.kind == "f" else layout.copy(x, order=None)
+
+    return run
+
+
+def _binary(formula: Formula, dtype: np.dtype[Any] | None = None) -> Callable[..., Array]:
+    def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
+        return compute(formula, dtype or x.dtype, x, y, into=None if dtype else into)
+
+    return run
+
+
+def _partial(
+    for_floats: Formula, for_integers: Formula, is_bad: Formula, fault: Callable[..., Exception]
+) -> Callable[[Array, Array], Array]:
+    """For a function that has no value for some integers `y`."""
+
+    def run(x: Array, y: Array) -> Array:
+        if y.dtype.kind != "f":
+            complain_of(y, is_bad, fault)
+        return compute(for_floats if y.dtype.kind == "f" else for_integers, x.dtype, x, y)
+
+    return run
+
+
+@helper
+def _is_zero(y: int) -> bool:
+    return y == 0
+
+
+@helper
+def _is_negative(y: int) -> bool:
+    return y < 0
+
+
+def relu(x: Array, *, into: Array | None = None) -> Array:
+    return compute(formulas.gated, x.dtype, x, x, into=into)
+
+
+def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
+    return compute(formulas.gated, dout.dtype, dout, out, into=into)
+
+
+def select(condition: Array, x: Array, y: Array) -> Array:
+    return compute(formulas.select, x.dtype, condition, x, y)
+
+
+add = _binary(formulas.add)
+subtract = _binary(formulas.subtract)
+multiply = _binary(formulas.multiply)
+divide = _binary(formulas.divide)
+floor_divide = _partial(
+    formulas.float_floor_divide, formulas.integer_floor_divide, _is_zero, faults.zero_divisor
+)
+remainder = _partial(
+    formulas.float_remainder, formulas.integer_remainder, _is_zero, faults.zero_divisor
+)
+power = _partial(formulas.float_power, formulas.integer_power, _is_negative, faults.negative_power)
+maximum = _binary(formulas.maximum)
+minimum = _binary(formulas.minimum)
+bitwise_and = _binary(formulas.bitwise_and)
+bitwise_or = _binary(formulas.bitwise_or)
+bitwise_xor = _binary(formulas.bitwise_xor)
+equal = _binary(formulas.equal, _BOOL)
+not_equal = _binary(formulas.not_equal, _BOOL)
+less_than = _binary(formulas.less_than, _BOOL)
+less_equal = _binary(formulas.less_equal, _BOOL)
+
+negative = _unary(formulas.negative)
+absolute = _unary(formulas.absolute)
+sign = _unary(formulas.sign)
+floor = _rounding(formulas.floor)
+ceil = _rounding(formulas.ceil)
+rint = _rounding(formulas.round_half_even)
+exp = _unary(formulas.exp)
+log = _unary(formulas.log)
+sqrt = _unary(formulas.sqrt)
+sin = _unary(formulas.sin, formulas.single_sin)
+cos = _unary(formulas.cos, formulas.single_cos)
+tanh = _unary(formulas.tanh)
+sigmoid = _unary(formulas.sigmoid)
+bitwise_not = _unary(formulas.bitwise_not)

@@ -1,0 +1,92 @@
+"""The check that comes before each load and store.
+
+Races are found by rule, not by luck. Two accesses to one element conflict if one of them writes,
+unless both are atomic, one thread made both, or a barrier of their block came between them.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+from kernels_cpu.runtime.kernel import helper
+from kernels_cuda.emulator.machine import (
+    ATOMIC,
+    INPUT,
+    OUTPUT,
+    READ,
+    SHADOW_WORDS,
+    SHARED,
+    Fault,
+)
+
+_SEVERAL, _ATOMICS = -1, -2  # in place of a thread's number
+
+
+@intrinsic
+def _words_at(_: Any, address: Any) -> Any:
+    pointer = types.CPointer(types.int64)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(pointer))
+
+    return pointer(types.int64), generate
+
+
+@helper
+def report(m: Any, fault: Fault, thread: int, site: int) -> None:
+    if not m.fault:
+        m.fault, m.faulty_thread, m.faulty_site = fault.value, thread, site
+
+
+@helper
+def _is_concurrent(m: Any, kind: int, who: int, when: int) -> bool:
+    by_another_block = kind == OUTPUT and 0 < when < m.block_began
+    return by_another_block or (when == m.clock and who != m.thread)
+
+
+@helper
+def _note(m: Any, cell: Any, kind: int, mode: int) -> Fault:
+    """Compare an access with the last ones to the same element, and remember it."""
+    writer, written, reader, read = cell[0], cell[1], cell[2], cell[3]
+    are_atomic = mode == ATOMIC and writer == _ATOMICS
+    if (_is_concurrent(m, kind, writer, written) and not are_atomic) or (
+        mode != READ and _is_concurrent(m, kind, reader, read)
+    ):
+        return Fault.SHARED_RACE if kind == SHARED else Fault.GLOBAL_RACE
+    if kind == SHARED and written < m.block_began and mode in (READ, ATOMIC):
+        return Fault.UNWRITTEN_SHARED
+    # An earlier block's access is never forgotten, since no barrier puts it in order.
+    if mode != READ:
+        if not (are_atomic and kind == OUTPUT and written < m.block_began):
+            cell[0], cell[1] = _ATOMICS if mode == ATOMIC else m.thread, m.clock
+    elif kind == SHARED or not 0 < read < m.block_began:
+        cell[2], cell[3] = _SEVERAL if read == m.clock and reader != m.thread else m.thread, m.clock
+    return Fault.NONE
+
+
+@helper
+def _fault_of(m: Any, address: int, size: int, alignment: int, mode: int) -> Fault:
+    for r in range(m.regions):
+        if m.start[r] <= address and address + size <= m.end[r]:
+            kind, grain = m.kind[r], m.grain[r]
+            if address & (alignment - 1):
+                return Fault.MISALIGNED
+            if kind == INPUT:
+                return Fault.NONE if mode == READ else Fault.WRITE_TO_INPUT
+            first = (address - m.start[r]) >> grain
+            for element in range(first, first + max(size >> grain, 1)):
+                fault = _note(m, _words_at(m.shadow[r] + 8 * SHADOW_WORDS * element), kind, mode)
+                if fault != Fault.NONE:
+                    return fault
+            return Fault.NONE
+    return Fault.STRAY_READ if mode == READ else Fault.STRAY_WRITE
+
+
+def is_allowed(m: Any, address: int, size: int, alignment: int, mode: int, site: int) -> int:
+    """0 if the access must go to the scratch memory instead."""
+    fault = _fault_of(m, address, size, alignment, mode)
+    if fault == Fault.NONE:
+        return 1
+    report(m, fault, m.thread, site)
+    return 0

@@ -1,0 +1,193 @@
+"""A device whose memory is the host's, and whose launches run at once, with checks."""
+
+import ctypes
+import functools
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from kernels_cpu.runtime.compilation import compile_cached
+from kernels_cuda.emulator import checks, machine, scheduler
+from kernels_cuda.emulator.translation import GAP, Program, translate
+from kernels_cuda.runtime.array import DeviceArray, Order, Shape
+from kernels_cuda.runtime.compilation import OLDEST, VERSION, Variant
+from kernels_cuda.runtime.device import Device, Triple
+
+_ALIGNMENT = 256
+_MARGIN = 4096  # bytes around an allocation, so that a stray access does not land in another
+_UNWRITTEN = 0xFF  # bytes that make a NaN, or -1
+_BLOCKS_AT_ONCE = 64  # between chances for a Ctrl-C
+
+
+class KernelError(RuntimeError):
+    """A kernel did something whose result on a card would be undefined."""
+
+
+def _aligned(size: int, margin: int = 0) -> NDArray[np.uint8]:
+    raw = np.empty(size + 2 * margin + _ALIGNMENT, np.uint8)
+    return raw[margin + -(raw.ctypes.data + margin) % _ALIGNMENT :][:size]
+
+
+class _Core:
+    """The one machine of this process. Translated code knows its addresses by name."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._memory = np.zeros(1, machine.MACHINE)
+        self.state = self._memory[0]
+        self.shared = _aligned(2 * machine.MOST_REGIONS * GAP)
+        record, word = numba.from_dtype(machine.MACHINE), numba.int64
+        self.run = compile_cached(scheduler.run, numba.void(record, *[word] * 5), None, VERSION)
+        self._check = compile_cached(
+            checks.is_allowed, word(record, *[word] * 5), None, VERSION, no_cfunc_wrapper=False
+        )
+        (check,) = self._check.overloads.values()
+        address = check.library.get_pointer_to_function(check.fndesc.llvm_cfunc_wrapper_name)
+        llvm.add_symbol("emulated.check", address)
+        llvm.add_symbol("emulated.machine", self._memory.ctypes.data)
+        llvm.add_symbol("emulated.shared", self.shared.ctypes.data)
+
+
+_core = functools.cache(_Core)
+
+
+class _Function:
+    def __init__(self, name: str, program: Program) -> None:
+        self.name, self.program, core = name, program, _core()
+        target = llvm.Target.from_default_triple().create_target_machine(jit=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(program.code))
+        self._engine.finalize_object()
+        self.start, self.resume = map(self._engine.get_function_address, ("start", "resume"))
+        frame = _aligned(1 << 20)
+        with core.lock:
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.start)(
+                frame.ctypes.data, None
+            )
+            self.frame_size = (int(core.state["frame_size"]) // 64 + 1) * 64
+
+
+class _Region(NamedTuple):
+    start: int
+    end: int
+    kind: int
+    itemsize: int
+
+
+def _regions_of(arrays: Sequence[tuple[DeviceArray, bool]]) -> list[_Region]:
+    """Arrays that overlap become one region, so that a race between them is seen."""
+    regions: list[_Region] = []
+    for region in sorted(
+        _Region(*x.extent(), machine.OUTPUT if is_written else machine.INPUT, x.dtype.itemsize)
+        for x, is_written in arrays
+    ):
+        if regions and region.start < regions[-1].end:
+            last = regions.pop()
+            end, kind = max(last.end, region.end), max(last.kind, region.kind)
+            region = _Region(last.start, end, kind, min(last.itemsize, region.itemsize))
+        regions.append(region)
+    return regions
+
+
+class Emulator(Device):
+    """It claims few processors, so that small problems take the paths of large ones."""
+
+    name = "emulator"
+
+    def __init__(self, index: int = 0, processors: int = 2, capacity: int = 8 << 30) -> None:
+        super().__init__(index)
+        self.processors, self.capacity = processors, capacity
+        self._blocks: dict[int, NDArray[np.uint8]] = {}
+        self._allocated = 0
+
+    def description(self) -> str:
+        return "the emulator, which runs CUDA kernels on the CPU"
+
+    def allocate(self, size: int) -> int | None:
+        self.expect_own_process()
+        if self._allocated + size > self.capacity:
+            return None
+        block = _aligned(size, _MARGIN)
+        self._blocks[block.ctypes.data] = block
+        self._allocated += size
+        return int(block.ctypes.data)
+
+    def free(self, address: int) -> None:
+        self._allocated -= self._blocks.pop(address).size
+
+    def free_and_total(self) -> tuple[int, int]:
+        return self.capacity - self._allocated, self.capacity
+
+    def owns(self, address: int) -> bool:
+        return any(0 <= address - start < block.size for start, block in self._blocks.items())
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> DeviceArray:
+        """An element that no kernel writes cannot be right by luck."""
+        out = super().empty(shape, dtype, order)
+        self._blocks[out.address].fill(_UNWRITTEN)
+        return out
+
+    def upload(self, address: int, host: NDArray[Any]) -> None:
+        self.expect_own_process()
+        ctypes.memmove(address, host.ctypes.data, host.nbytes)
+
+    def download(self, host: NDArray[Any], address: int) -> None:
+        self.expect_own_process()
+        ctypes.memmove(host.ctypes.data, address, host.nbytes)
+
+    def wait(self) -> None:
+        self.expect_own_process()
+
+    def load(self, variant: Variant) -> _Function:
+        program = variant.cached("emulator", lambda: translate(variant.lower(OLDEST, True)))
+        return _Function(variant.label, program)
+
+    def launch(
+        self,
+        function: _Function,
+        grid: Triple,
+        block: Triple,
+        parameters: int,
+        arrays: Sequence[tuple[DeviceArray, bool]],
+    ) -> None:
+        self.expect_own_process()
+        core, blocks = _core(), math.prod(grid)
+        state, base = core.state, core.shared.ctypes.data
+        regions = [
+            _Region(base + offset, base + offset + size, machine.SHARED, itemsize)
+            for offset, size, itemsize in function.program.shared
+        ] + _regions_of(arrays)
+        shadows = [
+            np.zeros((0 if kind == machine.INPUT else (end - start) // size, machine.SHADOW_WORDS))
+            for start, end, kind, size in regions
+        ]
+        frames = _aligned(math.prod(block) * function.frame_size)
+        with core.lock:
+            count = state["regions"] = len(regions)
+            state["start"][:count], state["end"][:count], state["kind"][:count], sizes = zip(
+                *regions, strict=True
+            )
+            state["grain"][:count] = [size.bit_length() - 1 for size in sizes]
+            state["shadow"][:count] = [shadow.ctypes.data for shadow in shadows]
+            state["nctaid"], state["ntid"], state["frame_size"] = grid, block, function.frame_size
+            state["block"] = state["clock"] = state["fault"] = 0
+            entries = function.start, function.resume, parameters, frames.ctypes.data
+            for first in range(0, blocks, _BLOCKS_AT_ONCE):
+                core.run(state, *entries, min(_BLOCKS_AT_ONCE, blocks - first))
+                if state["fault"]:
+                    raise KernelError(_describe(function, state))
+
+
+def _describe(function: _Function, state: Any) -> str:
+    line = function.program.lines[state["faulty_site"]]
+    return (
+        f"{function.name}{f', at {line}' if line else ''}: "
+        f"{machine.DESCRIPTIONS[machine.Fault(state['fault'])]}, "
+        f"by thread {state['faulty_thread']} of block {state['block']}"
+    )

@@ -1,0 +1,65 @@
+"""The state of a launch: one record, which kernels, the scheduler and the checks all see."""
+
+import enum
+
+import numpy as np
+
+MOST_THREADS, MOST_REGIONS, WARP = 1024, 64, 32
+
+
+class Fault(enum.IntEnum):
+    NONE = 0
+    STRAY_READ = 1
+    STRAY_WRITE = 2
+    MISALIGNED = 3
+    WRITE_TO_INPUT = 4
+    GLOBAL_RACE = 5
+    SHARED_RACE = 6
+    UNWRITTEN_SHARED = 7
+    SPLIT_BARRIER = 8
+    SPLIT_SHUFFLE = 9
+
+
+DESCRIPTIONS = {
+    Fault.STRAY_READ: "out-of-bounds read",
+    Fault.STRAY_WRITE: "out-of-bounds write",
+    Fault.MISALIGNED: "misaligned access",
+    Fault.WRITE_TO_INPUT: "write to an input",
+    Fault.GLOBAL_RACE: "race in global memory (is an atomic or a barrier missing?)",
+    Fault.SHARED_RACE: "race in shared memory (is a barrier missing?)",
+    Fault.UNWRITTEN_SHARED: "read of unwritten shared memory (is a barrier missing?)",
+    Fault.SPLIT_BARRIER: "threads wait at different barriers",
+    Fault.SPLIT_SHUFFLE: "a shuffle waits for a thread that is at a barrier",
+}
+
+READ, WRITE, ATOMIC = range(3)  # kinds of access
+INPUT, OUTPUT, SHARED = range(3)  # kinds of region
+NEW, AT_BARRIER, AT_SHUFFLE, DONE = range(4)  # why a thread is not running
+
+SHADOW_WORDS = 4  # for each element: who wrote it last and when, who read it last and when
+
+
+def _words(*names: str, count: int | tuple[()] = ()) -> list[tuple[str, type, int | tuple[()]]]:
+    return [(name, np.int64, count) for name in names]
+
+
+MACHINE = np.dtype(
+    [
+        *_words("tid", "ctaid", "ntid", "nctaid", count=3),  # PTX's special registers
+        *_words("thread", "block", "frame_size"),  # the first two are flat numbers
+        # The clock ticks at each barrier and each new block.
+        *_words("clock", "block_began"),
+        # A site numbers an instruction, for the line that an error names.
+        *_words("fault", "faulty_thread", "faulty_site"),
+        *_words("stop", "site", count=MOST_THREADS),
+        *_words("shuffle_mask", "shuffle_lane", "offered", "received", count=MOST_THREADS),
+        # The memory that the launch may touch. A shadow has an entry for each 2 ** grain bytes.
+        *_words("regions"),
+        *_words("start", "end", "kind", "grain", "shadow", count=MOST_REGIONS),
+    ]
+)
+
+
+def offset_of(field: str) -> int:
+    assert MACHINE.fields is not None
+    return int(MACHINE.fields[field][1])

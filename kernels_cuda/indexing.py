@@ -1,0 +1,289 @@
+"""Slices, index arrays and class labels.
+
+Index arrays are first turned into *places*: offsets into the array that they address. A bad index
+gets no place, so it reads as 0 and writes nothing, and the device notes a complaint.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import kernels_cpu
+from kernels_cpu import faults
+from kernels_cpu.indexing import Index
+from kernels_cuda import elementwise, layout
+from kernels_cuda.complaints import complain
+from kernels_cuda.runtime.array import Array, Shape, dense_strides
+from kernels_cuda.runtime.device import Device, selected
+from kernels_cuda.runtime.kernel import kernel
+from kernels_cuda.runtime.language import (
+    Divisor,
+    In,
+    Long,
+    Out,
+    blocks_for,
+    divisor,
+    helper,
+    int64,
+    split,
+    thread_number,
+)
+from kernels_cuda.runtime.pointers import atomic_add, atomic_max
+from kernels_cuda.walk import Walk, offsets_of, walks
+
+_INT32, _INT64, _FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
+_NO_PLACE = -(2**31)
+_LOW_HALF = 2**32 - 1
+
+
+@kernel
+def _count(out: Out, start: Long, step: Long, count: int) -> None:
+    if thread_number() < count:
+        out[thread_number()] = start + step * thread_number()
+
+
+@kernel
+def _locate(
+    places: Out, index: In, walk: Walk, size: int, stride: int, record: Out, number: int, adds: bool
+) -> None:
+    """Set the places, or add to them, for the index array of one axis."""
+    element = thread_number()
+    if element < walk.elements:
+        target, source, _, _ = offsets_of(walk, element)
+        value, place = int64(index[source]), places[target] if adds else 0
+        if not -size <= value < size:
+            complain(record, number, value, element)
+            place = _NO_PLACE
+        if place != _NO_PLACE:
+            place += (value + size if value < 0 else value) * stride
+        places[target] = place
+
+
+@kernel
+def _take(out: Out, x: In, places: In, walk: Walk) -> None:
+    if thread_number() < walk.elements:
+        target, within, entry, _ = offsets_of(walk, thread_number())
+        out[target] = out.dtype(0) if places[entry] == _NO_PLACE else x[places[entry] + within]
+
+
+@kernel
+def _claim(owners: Out, cells: In, count: int) -> None:
+    """A cell goes to the last entry that names it."""
+    entry = thread_number()
+    if entry < count and cells[entry] != _NO_PLACE:
+        atomic_max(owners, cells[entry], entry)
+
+
+@kernel
+def _yield_to_owners(places: Out, cells: In, owners: In, count: int) -> None:
+    entry = thread_number()
+    if entry < count and cells[entry] != _NO_PLACE and owners[cells[entry]] != entry:
+        places[entry] = _NO_PLACE
+
+
+@kernel
+def _put(x: Out, value: In, places: In, walk: Walk) -> None:
+    if thread_number() < walk.elements:
+        within, source, entry, _ = offsets_of(walk, thread_number())
+        if places[entry] != _NO_PLACE:
+            x[places[entry] + within] = value[source]
+
+
+@kernel
+def _add_in_any_order(out: Out, value: In, places: In, row: Divisor, count: int) -> None:
+    entry, within = split(thread_number(), row)
+    if thread_number() < count and places[entry] != _NO_PLACE:
+        atomic_add(out, places[entry] + within, value[thread_number()])
+
+
+@kernel
+def _order_pairs(keys: Out, flipped: int, count: int) -> None:
+    """One step of a bitonic sort. The smaller key always goes first, so any count will do."""
+    own = thread_number()
+    other = own ^ flipped
+    if own < other < count and keys[other] < keys[own]:
+        keys[own], keys[other] = keys[other], keys[own]
+
+
+@kernel
+def _add_in_order(out: Out, value: In, keys: In, row: Divisor, entries: int) -> None:
+    """`keys` are sorted (place, entry) pairs. The first thread of a place adds all its entries."""
+    rank, within = split(thread_number(), row)
+    if rank < entries:
+        place, total = keys[rank] >> 32, out.dtype(0)
+        if place != _NO_PLACE and (rank == 0 or keys[rank - 1] >> 32 != place):
+            while rank < entries and keys[rank] >> 32 == place:
+                total = out.dtype(total + value[(keys[rank] & _LOW_HALF) * row.size + within])
+                rank += 1
+            out[place + within] = total
+
+
+@helper
+def _key(place: int, entry: int) -> int:
+    return int64(place) << 32 | entry
+
+
+@helper
+def _class_of(label: In, row: int, classes: int, ignored: Any, record: Out, number: int) -> int:
+    """-1 if the label is ignored or bad."""
+    value = int64(label[row])
+    if ignored[0] and value == ignored[1]:
+        return -1
+    if not 0 <= value < classes:
+        complain(record, number, value, row)
+        return -1
+    return value
+
+
+@kernel
+def _pick_class(
+    out: Out,
+    x: In,
+    label: In,
+    shape: tuple[int, int],
+    strides: tuple[int, int],
+    ignored: tuple[bool, Long],
+    record: Out,
+    number: int,
+) -> None:
+    row = thread_number()
+    if row < shape[0]:
+        column = _class_of(label, row, shape[1], ignored, record, number)
+        out[row] = out.dtype(0) if column < 0 else x[row * strides[0] + column * strides[1]]
+
+
+@kernel
+def _place_class(
+    out: Out,
+    value: In,
+    label: In,
+    rows: int,
+    classes: Divisor,
+    ignored: tuple[bool, Long],
+    record: Out,
+    number: int,
+) -> None:
+    row, column = split(thread_number(), classes)
+    if row < rows:
+        is_chosen = column == _class_of(label, row, classes.size, ignored, record, number)
+        out[thread_number()] = value[row] if is_chosen else out.dtype(0)
+
+
+def subscript(x: Array, *, index: Index) -> Array:
+    return x.at(*[slice(*entry) if isinstance(entry, tuple) else entry for entry in index])
+
+
+def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
+    out = layout.copy(x, order=None)
+    layout.assign(subscript(out, index=index), value)
+    return out
+
+
+def _places(indices: tuple[Array, ...], shape: Shape, strides: Shape) -> Array:
+    device = indices[0].device
+    places = device.empty(np.broadcast_shapes(*[index.shape for index in indices]), _INT32)
+    for axis, index in enumerate(indices):
+        for walk, arrays in walks(places, index.broadcast(places.shape)):
+            watch = device.record, device.watch(faults.bad_index, shape[axis])
+            blocks = blocks_for(walk.elements)
+            _locate(blocks, *arrays, walk, shape[axis], strides[axis], *watch, axis > 0)
+    return places
+
+
+def _spread(x: Array, places: Array, addressed: int) -> tuple[Array, Array]:
+    """Both in the shape of the selection. The view of `x` lacks what the places will add."""
+    shape = places.shape + x.shape[addressed:]
+    within = x.view(shape, (0,) * places.ndim + x.strides[addressed:])
+    return within, places.view(shape, places.strides + (0,) * (x.ndim - addressed))
+
+
+def _reaching(x: Array, part: Array, addressed: int) -> Array:
+    """`part` of `_spread`'s view, with the addressed axes, so that it spans what is touched."""
+    return part.view(x.shape[:addressed] + part.shape, x.strides[:addressed] + part.strides)
+
+
+def take(x: Array, *indices: Array) -> Array:
+    within, places = _spread(x, _places(indices, x.shape, x.strides), len(indices))
+    out = x.device.empty(within.shape, x.dtype)
+    for walk, (target, source, entries) in walks(out, within, places):
+        _take(blocks_for(walk.elements), target, _reaching(x, source, len(indices)), entries, walk)
+    return out
+
+
+def put(x: Array, value: Array, *indices: Array) -> Array:
+    """Write in place. Of several values for one position, the last stays."""
+    addressed = x.shape[: len(indices)]
+    places = _places(indices, x.shape, x.strides)
+    cells = _places(indices, addressed, dense_strides(addressed))
+    owners = layout.filled(x.device.empty(addressed, _INT32), -1)
+    _claim(blocks_for(cells.size), owners, cells, cells.size)
+    _yield_to_owners(blocks_for(cells.size), places, cells, owners, cells.size)
+    within, places = _spread(x, places, len(indices))
+    value = layout.copy(value, order=None) if layout.overlap(x, value) else value
+    for walk, (target, *others) in walks(within, value.broadcast(within.shape), places):
+        _put(blocks_for(walk.elements), _reaching(x, target, len(indices)), *others, walk)
+    return x
+
+
+def _sorted_keys(places: Array) -> Array:
+    count = places.size
+    entries = positions(places.device, count)
+    keys = elementwise.compute(_key, _INT64, places.reshape(count), entries, into=entries)
+    for bits in range(1, (count - 1).bit_length() + 1):
+        for flipped in [2**bits - 1, *(2**bit for bit in reversed(range(bits - 1)))]:
+            _order_pairs(blocks_for(count), keys, flipped, count)
+    return keys
+
+
+def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
+    """Zeros of `shape`, with each value added at its position."""
+    out = layout.filled(value.device.empty(shape, value.dtype), 0)
+    places, rest = _places(indices, shape, out.strides), shape[len(indices) :]
+    value, row = layout.dense(value.broadcast(places.shape + rest)), divisor(math.prod(rest))
+    if value.dtype.kind == "f" and not value.device.is_deterministic:
+        _add_in_any_order(blocks_for(value.size), out, value, places, row, value.size)
+    else:
+        _add_in_order(blocks_for(value.size), out, value, _sorted_keys(places), row, places.size)
+    return out
+
+
+def nonzero(x: Array) -> Array:
+    """The host must learn the result's size anyway, so it finds the coordinates too."""
+    return x.device.write(kernels_cpu.nonzero(layout.to_host(x)))
+
+
+def positions(device: Device, count: int, start: int = 0, step: int = 1) -> Array:
+    out = device.empty((count,), _INT64)
+    _count(blocks_for(count), out, start, step, count)
+    return out
+
+
+def arange(*, start: float, step: float, count: int, dtype: np.dtype[Any]) -> Array:
+    if isinstance(start, int) and isinstance(step, int):
+        return layout.as_dtype(positions(selected.device, count, start, step), dtype)
+    steps = layout.cast(positions(selected.device, count), dtype=_FLOAT64)
+    distances = elementwise.multiply(steps, layout.scalar(step, _FLOAT64))
+    return layout.as_dtype(elementwise.add(distances, layout.scalar(start, _FLOAT64)), dtype)
+
+
+def _label_checks(device: Device, classes: int, ignore_index: int | None) -> tuple[Any, ...]:
+    number = device.watch(faults.bad_label, classes, ignore_index)
+    return (ignore_index is not None, ignore_index or 0), device.record, number
+
+
+def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
+    """out[i] = x[i, label[i]], or 0 where the label is ignored."""
+    out = x.device.empty(label.shape, x.dtype)
+    checks = _label_checks(x.device, x.shape[1], ignore_index)
+    _pick_class(blocks_for(out.size), out, x, layout.dense(label), x.shape, x.strides, *checks)
+    return out
+
+
+def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
+    """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
+    out = value.device.empty((value.size, classes), value.dtype)
+    arrays = out, layout.dense(value), layout.dense(label)
+    checks = _label_checks(value.device, classes, ignore_index)
+    _place_class(blocks_for(out.size), *arrays, value.size, divisor(classes), *checks)
+    return out

@@ -1,0 +1,199 @@
+"""Memory layouts: views, and copies between orders of axes and between host and device."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import kernels_cpu
+from kernels_cuda.runtime.array import Array, Order, reshaped_strides
+from kernels_cuda.runtime.device import Device, selected
+from kernels_cuda.runtime.kernel import kernel
+from kernels_cuda.runtime.language import (
+    BLOCK,
+    WARP,
+    Divisor,
+    In,
+    Out,
+    Real,
+    blocks_for,
+    cuda,
+    divisor,
+    helper,
+    int64,
+    split,
+    thread_number,
+    unrolled,
+)
+from kernels_cuda.walk import evaluate, runs_of
+
+_PASSES = WARP * WARP // BLOCK  # in which a block moves a square of WARP by WARP
+_PADDED = WARP + 1  # so that a column of the square lies in different banks
+
+
+class _Squares(NamedTuple):
+    """A batch of matrices. The source's rows are adjacent in memory, and the target's columns."""
+
+    rows: int
+    columns: int
+    down: Divisor
+    across: Divisor
+    source_column: int
+    source_matrix: int
+    target_row: int
+    target_matrix: int
+
+
+@kernel
+def _transpose(out: Out, x: In, s: _Squares) -> None:
+    """A block copies a square through shared memory, so both sides see adjacent addresses."""
+    square = cuda.shared.array((WARP, _PADDED), out.dtype)
+    rest, left = split(cuda.blockIdx.x, s.across)
+    matrix, top = split(rest, s.down)
+    top, left, lane = top * WARP, left * WARP, cuda.threadIdx.x % WARP
+    for n in unrolled(_PASSES):
+        line = cuda.threadIdx.x // WARP + n * (BLOCK // WARP)
+        if top + lane < s.rows and left + line < s.columns:
+            source = matrix * s.source_matrix + (left + line) * s.source_column + top + lane
+            square[line, lane] = x[source]
+    cuda.syncthreads()
+    for n in unrolled(_PASSES):
+        line = cuda.threadIdx.x // WARP + n * (BLOCK // WARP)
+        if top + line < s.rows and left + lane < s.columns:
+            target = matrix * s.target_matrix + (top + line) * s.target_row + left + lane
+            out[target] = square[lane, line]
+
+
+@kernel
+def _fill(out: Out, value: Real, count: int) -> None:
+    if thread_number() < count:
+        out[thread_number()] = value
+
+
+@helper
+def _same(x: Any) -> Any:
+    return x
+
+
+@helper
+def _truncated(x: Any) -> Any:
+    """A card would saturate a narrow integer, where a CPU wraps round."""
+    return int64(x)
+
+
+def _copy_into(out: Array, x: Array) -> Array:
+    match runs_of(out.shape, out.strides, x.broadcast(out.shape).strides):
+        case (columns, (1, source_column)), (rows, (target_row, 1)), *batch if (
+            len(batch) <= 1 and min(rows, columns) >= WARP // 2
+        ):
+            matrices, (target_matrix, source_matrix) = batch[0] if batch else (1, (0, 0))
+            down, across = blocks_for(rows, WARP), blocks_for(columns, WARP)
+            steps = source_column, source_matrix, target_row, target_matrix
+            squares = _Squares(rows, columns, divisor(down), divisor(across), *steps)
+            _transpose(matrices * down * across, out, x, squares)
+            return out
+    return evaluate(_same, out, x)
+
+
+def overlap(x: Array, y: Array) -> bool:
+    """Whether they may have memory in common."""
+    (x_start, x_end), (y_start, y_end) = x.extent(), y.extent()
+    return x_start < y_end and y_start < x_end
+
+
+def copy(x: Array, *, order: Order | None) -> Array:
+    """A dense copy, by default in the layout of `x`."""
+    return _copy_into(x.device.empty(x.shape, x.dtype, x.order if order is None else order), x)
+
+
+def dense(x: Array, order: Order | None = None) -> Array:
+    """`x` in this order, by default C's. Copies only if it has another layout."""
+    return x if x.is_dense(order) else _copy_into(x.device.empty(x.shape, x.dtype, order), x)
+
+
+def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    formula = _truncated if x.dtype.kind == "f" and dtype.kind in "iu" else _same
+    return evaluate(formula, x.device.empty(x.shape, dtype, x.order), x)
+
+
+def as_dtype(x: Array, dtype: np.dtype[Any]) -> Array:
+    return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+def assign(target: Array, value: Array) -> Array:
+    """Overwrite `target` with `value`, which may broadcast and may overlap it."""
+    return _copy_into(target, copy(value, order=None) if overlap(target, value) else value)
+
+
+def from_host(x: kernels_cpu.Array, dtype: np.dtype[Any]) -> Array:
+    return selected.device.write(x if x.dtype == dtype else kernels_cpu.from_host(x, dtype))
+
+
+def to_host(x: Array) -> kernels_cpu.Array:
+    """A C-contiguous NumPy copy. This waits for the device."""
+    return x.device.read(dense(x))
+
+
+@functools.lru_cache(maxsize=1024)
+def _constant(device: Device, content: bytes, dtype: np.dtype[Any]) -> Array:
+    return filled(device.empty((), dtype), np.frombuffer(content, dtype).item())
+
+
+def scalar(value: float, dtype: np.dtype[Any]) -> Array:
+    """It is shared between calls, and must not be written."""
+    return _constant(selected.device, kernels_cpu.scalar(value, dtype).tobytes(), dtype)
+
+
+def filled(out: Array, value: float) -> Array:
+    """Set every element of a dense array."""
+    plain = value if out.dtype.kind in "fb" else int(value)
+    _fill(blocks_for(out.size), out, plain, out.size)
+    return out
+
+
+def full(*, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Array:
+    return filled(selected.device.empty(shape, dtype), value)
+
+
+def full_like(x: Array, *, value: float) -> Array:
+    return filled(x.device.empty(x.shape, x.dtype, x.order), value)
+
+
+def concat(*arrays: Array, axis: int) -> Array:
+    largest, start = max(arrays, key=lambda x: x.size), 0
+    shape = *largest.shape[:axis], sum(x.shape[axis] for x in arrays), *largest.shape[axis + 1 :]
+    out = largest.device.empty(shape, largest.dtype, largest.order)
+    for x in arrays:
+        _copy_into(out.view(x.shape, out.strides, start * out.strides[axis]), x)
+        start += x.shape[axis]
+    return out
+
+
+def can_view(x: Array, shape: tuple[int, ...]) -> bool:
+    return x.size == math.prod(shape) and reshaped_strides(x.shape, x.strides, shape) is not None
+
+
+def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
+    """A view if there is one, or else a C-contiguous copy."""
+    return (x if can_view(x, shape) else dense(x)).reshape(*shape)
+
+
+def transpose(x: Array, *, order: Order) -> Array:
+    return x.transpose(order)
+
+
+def detach(x: Array) -> Array:
+    return x
+
+
+def replace_values(x: Array, new: Array) -> Array:
+    return new
+
+
+def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
+    return x.broadcast(shape)
+
+
+def row_major_alias(x: Array) -> Array:
+    return x if x.is_dense() else x.as_dense(x.shape)

@@ -1,0 +1,1 @@
+"""What CUDA kernels are written with, and what runs them: memory, compilation and launches."""

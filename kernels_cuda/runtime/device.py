@@ -1,0 +1,163 @@
+"""What a card and the emulator have in common: all but the calls that a driver answers."""
+
+import abc
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernels_cuda.runtime.array import MOST_ELEMENTS, DeviceArray, Order, Shape, dense_strides
+from kernels_cuda.runtime.compilation import Variant
+from kernels_cuda.runtime.memory import Pool
+
+Triple = tuple[int, int, int]
+# Makes the exception for a bad value that a kernel found, from (value, position, *details).
+Complaint = Callable[..., Exception]
+
+_RECORD = np.dtype(np.int64)
+
+
+class Device(abc.ABC):
+    """Work is queued in order and runs later. Only `read` and `synchronize` wait for it."""
+
+    name: str
+    processors: int  # multiprocessors, which plans try to fill
+
+    def __init__(self, index: int) -> None:
+        self.index, self.pool = index, Pool(self)
+        self.is_deterministic = False  # no result may depend on the order of float atomics
+        self.functions: dict[Any, Any] = {}  # the loaded kernels
+        self.lock = threading.RLock()
+        self._process = os.getpid()
+        self._complaints: dict[tuple[Any, ...], int] = {}
+        self._record: DeviceArray | None = None
+        self._may_have_complaint = False
+
+    def __repr__(self) -> str:
+        return f"gpu:{self.index}"
+
+    @abc.abstractmethod
+    def description(self) -> str: ...
+
+    @abc.abstractmethod
+    def allocate(self, size: int) -> int | None:
+        """The address of new memory, aligned to 256 bytes, or None if there is not enough."""
+
+    @abc.abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abc.abstractmethod
+    def free_and_total(self) -> tuple[int, int]: ...
+
+    @abc.abstractmethod
+    def owns(self, address: int) -> bool:
+        """Whether this is an address in the device's memory, whoever allocated it."""
+
+    @abc.abstractmethod
+    def upload(self, address: int, host: NDArray[Any]) -> None:
+        """Queue a copy of a contiguous array, which may be changed as soon as this returns."""
+
+    @abc.abstractmethod
+    def download(self, host: NDArray[Any], address: int) -> None: ...
+
+    @abc.abstractmethod
+    def load(self, variant: Variant) -> Any:
+        """A function for `launch`."""
+
+    @abc.abstractmethod
+    def launch(
+        self,
+        function: Any,
+        grid: Triple,
+        block: Triple,
+        parameters: int,
+        arrays: Sequence[tuple[DeviceArray, bool]],
+    ) -> None:
+        """`parameters` is the address of a pointer to each of the kernel's parameters.
+
+        `arrays` are those that the parameters point into, each with whether it may be written.
+        """
+
+    @abc.abstractmethod
+    def wait(self) -> None: ...
+
+    def expect_own_process(self) -> None:
+        if os.getpid() != self._process:
+            raise RuntimeError(
+                f"a forked process cannot use {self}, which its parent opened. Give it NumPy "
+                "arrays or tensors from cpu(), or start it with multiprocessing's 'spawn'."
+            )
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> DeviceArray:
+        size = math.prod(shape)
+        if size > MOST_ELEMENTS:
+            raise MemoryError(
+                f"{dtype}{list(shape)} has {size:,} elements, and a tensor on a GPU can have "
+                f"{MOST_ELEMENTS:,}. Split it, or keep it on the CPU."
+            )
+        lease = self.pool.lend(size * dtype.itemsize)
+        return DeviceArray(self, lease, lease.address, dtype, shape, dense_strides(shape, order))
+
+    def write(self, host: NDArray[Any]) -> DeviceArray:
+        """A C-contiguous copy of a NumPy array."""
+        out = self.empty(host.shape, host.dtype)
+        if host.size:
+            self.upload(out.address, np.ascontiguousarray(host))
+        return out
+
+    def read(self, x: DeviceArray) -> NDArray[Any]:
+        """A NumPy copy of a C-contiguous array."""
+        self.raise_complaint()
+        host = np.empty(x.shape, x.dtype)
+        if host.size:
+            self.download(host, x.address)
+        return host
+
+    def synchronize(self) -> None:
+        self.wait()
+        self.raise_complaint()
+
+    @property
+    def record(self) -> DeviceArray:
+        """Where kernels note the first bad value: see `complaints.py`."""
+        if self._record is None:
+            self._record = self.write(np.zeros(4, _RECORD))
+        return self._record
+
+    def watch(self, complaint: Complaint, *details: Any) -> int:
+        """The number under which a kernel that is about to be launched may complain."""
+        with self.lock:
+            self._may_have_complaint = True
+            return self._complaints.setdefault((complaint, *details), len(self._complaints))
+
+    def raise_complaint(self) -> None:
+        if not self._may_have_complaint:
+            return
+        with self.lock:
+            self.download(record := np.empty(4, _RECORD), self.record.address)
+            is_set, number, value, position = record.tolist()
+            complaints = list(self._complaints)
+            self._may_have_complaint = False
+            self._complaints.clear()
+            if is_set:
+                self.upload(self.record.address, np.zeros(4, _RECORD))
+        if is_set:
+            complaint, *details = complaints[number]
+            error = complaint(value, position, *details)
+            error.add_note(
+                f"An earlier op found this on {self}, which reports when a value is next read. "
+                "No optimizer has changed a weight since. Run on the CPU to see the op's line."
+            )
+            raise error
+
+
+class _Selection(threading.local):
+    device: Device
+
+
+# The device on which the functions that take no device array make their results.
+selected = _Selection()

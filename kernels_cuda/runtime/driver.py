@@ -1,0 +1,103 @@
+"""The only module that calls NVIDIA's driver.
+
+It uses each card's primary context and default stream, as numba-cuda and most other libraries do.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cuda.bindings import driver
+from numpy.typing import NDArray
+
+from kernels_cuda.runtime.compilation import Variant, binary_of
+from kernels_cuda.runtime.device import Device, Triple
+from kernels_cuda.runtime.memory import in_units
+
+_DEFAULT_STREAM = 0
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    """A call gives its status, then its results."""
+    if result[0] != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"the CUDA driver reported {result[0].name}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+def card_count() -> int:
+    _checked(driver.cuInit(0))
+    return int(_checked(driver.cuDeviceGetCount()))
+
+
+def version() -> str:
+    """The newest CUDA that the driver supports."""
+    number = _checked(driver.cuDriverGetVersion())
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+class Card(Device):
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._handle = _checked(driver.cuDeviceGet(index))
+        self._context: Any = None  # made on first use, since it takes hundreds of megabytes
+        self.name = _checked(driver.cuDeviceGetName(128, self._handle)).split(b"\0")[0].decode()
+        self.processors = self._attribute("MULTIPROCESSOR_COUNT")
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        self.capability = major, minor
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(driver.cuDeviceGetAttribute(attribute, self._handle)))
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        """The context is set every time: each thread has its own, and other libraries set it."""
+        self.expect_own_process()
+        if self._context is None:
+            self._context = _checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+        _checked(driver.cuCtxSetCurrent(self._context))
+        return function(*arguments)
+
+    def description(self) -> str:
+        memory = in_units(_checked(driver.cuDeviceTotalMem(self._handle)))
+        return "{}, compute capability {}.{}, {}, driver for CUDA {}".format(
+            self.name, *self.capability, memory, version()
+        )
+
+    def allocate(self, size: int) -> int | None:
+        result = self._call(driver.cuMemAlloc, size)
+        is_full = result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        return None if is_full else int(_checked(result))
+
+    def free(self, address: int) -> None:
+        self.wait()  # for kernels that still use it
+        _checked(self._call(driver.cuMemFree, address))
+
+    def free_and_total(self) -> tuple[int, int]:
+        free, total = _checked(self._call(driver.cuMemGetInfo))
+        return free, total
+
+    def owns(self, address: int) -> bool:
+        ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, index = driver.cuPointerGetAttribute(ordinal, address)
+        return bool(status == driver.CUresult.CUDA_SUCCESS and index == self.index)
+
+    def upload(self, address: int, host: NDArray[Any]) -> None:
+        # From pageable memory, the driver takes a copy before it returns.
+        arguments = address, host.ctypes.data, host.nbytes, _DEFAULT_STREAM
+        _checked(self._call(driver.cuMemcpyHtoDAsync, *arguments))
+
+    def download(self, host: NDArray[Any], address: int) -> None:
+        _checked(self._call(driver.cuMemcpyDtoH, host.ctypes.data, address, host.nbytes))
+
+    def load(self, variant: Variant) -> Any:
+        entry, cubin = binary_of(variant, self.capability)
+        module = _checked(self._call(driver.cuModuleLoadData, cubin))
+        return _checked(self._call(driver.cuModuleGetFunction, module, entry.encode()))
+
+    def launch(
+        self, function: Any, grid: Triple, block: Triple, parameters: int, arrays: Sequence[Any]
+    ) -> None:
+        arguments = function, *grid, *block, 0, _DEFAULT_STREAM, parameters, 0
+        _checked(self._call(driver.cuLaunchKernel, *arguments))
+
+    def wait(self) -> None:
+        _checked(self._call(driver.cuCtxSynchronize))

@@ -1,0 +1,29 @@
+"""Arithmetic that keeps its operand's type, where Numba's own would not."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.extending import intrinsic
+
+
+@intrinsic
+def like(_: Any, example: Any, value: Any) -> Any:
+    """`value` in the type of `example`. A bare constant would turn float32 work into float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[1]
+
+    return example(example, example), generate
+
+
+@intrinsic
+def rint(_: Any, x: Any) -> Any:
+    """The nearest whole float. Halves go to the even one."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = "__nv_rintf" if x == types.float32 else "__nv_rint"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return x(x), generate

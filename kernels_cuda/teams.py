@@ -1,0 +1,126 @@
+"""Sharing the middle axis of [outer, length, inner] among threads, and combining their results.
+
+A *team* is the threads of a block that work on one (outer, inner) pair. Adjacent threads take
+adjacent elements, whether those are in different teams or in one. A long axis is also cut into
+*parts*, each with teams of its own, whose results a second launch combines. The order of all
+additions follows from the shape and the device, so results repeat bit for bit.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kernels_cuda.runtime.language import (
+    BLOCK,
+    WARP,
+    Divisor,
+    blocks_for,
+    cuda,
+    divisor,
+    helper,
+    int32,
+    split,
+)
+
+LONGEST_SHARE = 128  # elements that a thread adds one after another, which bounds rounding
+_SHORTEST_SHARE = 8
+_BLOCKS_PER_PROCESSOR = 8
+_ALL_LANES = 0xFFFFFFFF
+
+
+class Teams(NamedTuple):
+    outer: int
+    length: int
+    inner: int
+    parts: int
+    part_length: int
+    column_bits: int  # a thread's number is [outer, member, column], in bits
+    member_bits: int
+    across: Divisor  # blocks along the inner axis
+    down: Divisor  # and along the outer
+
+    @property
+    def blocks(self) -> int:
+        return self.parts * self.down.size * self.across.size
+
+
+class Seat(NamedTuple):
+    """One thread's work: the rows `range(first, stop, step)` of its column."""
+
+    outer: int
+    column: int
+    first: int
+    stop: int
+    step: int
+    start: int  # of the column, in a dense array
+    result: int  # its place in [outer, parts, inner], or -1 if another member reports it
+
+
+@functools.lru_cache(maxsize=4096)
+def teams_for(outer: int, length: int, inner: int, processors: int | None) -> Teams:
+    """With `processors` None, there is one part."""
+    is_cramped = processors is None and outer * inner < BLOCK * WARP and length > BLOCK
+    column_bits = (min(max(inner, 1), 8 if is_cramped else WARP) - 1).bit_length()
+    members = min(BLOCK >> column_bits, blocks_for(length, 4) or 1)
+    member_bits = (members - 1).bit_length()
+    across = blocks_for(inner, 1 << column_bits)
+    down = blocks_for(outer, BLOCK >> column_bits + member_bits)
+    part_length = max(length, 1)
+    if processors is not None:
+        wanted = blocks_for(_BLOCKS_PER_PROCESSOR * processors, max(across * down, 1))
+        share = blocks_for(length, wanted << member_bits)
+        part_length = min(max(share, _SHORTEST_SHARE), LONGEST_SHARE) << member_bits
+    parts = blocks_for(length, part_length) or 1
+    bits = column_bits, member_bits
+    return Teams(outer, length, inner, parts, part_length, *bits, divisor(across), divisor(down))
+
+
+@helper
+def seat_in(t: Teams) -> Seat:
+    """Threads past the edges get no rows, but must still take part in `across_team`."""
+    rest, block_column = split(cuda.blockIdx.x, t.across)
+    part, block_row = split(rest, t.down)
+    thread, bits = cuda.threadIdx.x, t.column_bits + t.member_bits
+    column = (block_column << t.column_bits) + (thread & (1 << t.column_bits) - 1)
+    member = (thread & (1 << bits) - 1) >> t.column_bits
+    outer = block_row * (BLOCK >> bits) + (thread >> bits)
+    is_inside, top = outer < t.outer and column < t.inner, part * t.part_length
+    return Seat(
+        int32(outer if is_inside else 0),
+        int32(column if is_inside else 0),
+        int32(top + member),
+        int32(min(top + t.part_length, t.length) if is_inside else 0),
+        int32(1 << t.member_bits),
+        int32(outer * t.length * t.inner + column if is_inside else 0),
+        int32((outer * t.parts + part) * t.inner + column if is_inside and member == 0 else -1),
+    )
+
+
+@helper
+def rows_of(seat: Seat) -> range:
+    return range(seat.first, seat.stop, seat.step)
+
+
+@functools.cache
+def across_team(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Teams, Any], Any]:
+    """A helper that gives every member the team's result. `board` is BLOCK shared elements."""
+
+    @helper
+    def combined(value: Any, t: Teams, board: Any) -> Any:
+        columns, span = 1 << t.column_bits, 1 << t.column_bits + t.member_bits
+        distance = columns
+        while distance < min(span, WARP):
+            value = combine(value, cuda.shfl_xor_sync(_ALL_LANES, value, int32(distance)))
+            distance *= 2
+        if span > WARP:
+            thread = cuda.threadIdx.x
+            board[thread] = value
+            cuda.syncthreads()
+            leader = (thread & -span) + (thread & columns - 1)
+            value = board[leader]
+            for other in range(leader + WARP, leader + span, WARP):
+                value = combine(value, board[other])
+            cuda.syncthreads()
+        return value
+
+    return combined
