@@ -19,7 +19,7 @@ from imperative.core.dtypes import (
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from imperative.core.place import CPUPlace, get_device, is_compiled_with_cuda, set_device
+from imperative.core.place import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
 from imperative.core.tensor import Tensor
 from imperative.core.variable import disable_static, enable_static, in_dynamic_mode
 from imperative.nn.parameter import ParamAttr, create_parameter
@@ -110,6 +110,7 @@ from imperative.verify.report import TraceMismatch
 
 __all__ = [
     "CPUPlace",
+    "CUDAPlace",
     "ParamAttr",
     "Tensor",
     "TraceMismatch",

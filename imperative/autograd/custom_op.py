@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from imperative.core import dtypes
+from imperative.core import devices, dtypes
 from imperative.core.arguments import integers
 from imperative.core.dispatch import apply_all
 from imperative.core.op import Op, Spec
@@ -42,11 +42,18 @@ class CustomOp(Op):
 
     `cpu_kernel(*inputs, out, **attributes)` gets C-contiguous arrays, and fills `out`.
 
+    `cuda_kernel(*inputs, out, *attributes)` is optional, and a `cuda.jit` kernel. It gets
+    C-contiguous device arrays, with `out` zeroed. `cuda_launch(*inputs, out, **attributes)` gets
+    their `Spec`s and returns its (grid, block); by default there is at least a thread for each
+    element of `out`, along x. Without it, tensors on a GPU go to `cpu_kernel` and back.
+
     `grad_NAME(dout, ...)` gives the gradient of input NAME, computed with tensors. Its other
     parameters are filled by name: an input, `out`, an attribute, or `NAME_spec`.
     """
 
     cpu_kernel: ClassVar[Callable[..., object]]
+    cuda_kernel: ClassVar[Any] = None
+    cuda_launch: ClassVar[Callable[..., Any] | None] = None
 
     @staticmethod
     def infer(*inputs: Spec, **attributes: Any) -> Spec:
@@ -61,15 +68,22 @@ class CustomOp(Op):
         for name in () if hasattr(cls, "grad") else filter(None, (*cls.inputs, cls.starred)):
             if not hasattr(cls, f"grad_{name}"):
                 setattr(cls, f"grad_{name}", staticmethod(_missing_rule(cls.__name__, name)))
-        cls.compute = cls._compute
+        cls.compute, cls.follows_inputs = cls._compute, False
 
     @classmethod
     def _compute(cls, *arrays: Any, **attributes: Any) -> Any:
         specs = [None if x is None else Spec(x.shape, x.dtype) for x in arrays]
-        out = np.empty(*cls.infer(*specs, **attributes))  # type: ignore[arg-type]
-        inputs = [None if x is None else np.require(x, requirements=["C", "W"]) for x in arrays]
+        result, device = cls.infer(*specs, **attributes), devices.current()  # type: ignore[arg-type]
+        if device != devices.CPU and cls.cuda_kernel is not None:
+            sizes = cls.cuda_launch and cls.cuda_launch(*specs, result, **attributes)
+            return devices.run_users_kernel(cls.cuda_kernel, sizes, arrays, result, attributes)
+        out, hosted = (
+            np.empty(*result),
+            (x if x is None else devices.moved(x, devices.CPU) for x in arrays),
+        )
+        inputs = [None if x is None else np.require(x, requirements=["C", "W"]) for x in hosted]
         cls.cpu_kernel(*inputs, out, **attributes)
-        return out
+        return devices.moved(out, device)
 
     @classmethod
     def apply(cls, *inputs: Tensor | None, **attributes: Any) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative._version import __version__
-from imperative.cli import demo
+from imperative.cli import demo, doctor
 from imperative.cli.run import run_script
 
 _INTERRUPTED = 130
@@ -41,6 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help=about, description=about)
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", nargs=argparse.REMAINDER, default=[], metavar="ARGS")
+
+    about = "show versions and devices, and compare some GPU kernels with the CPU's"
+    commands.add_parser("doctor", help=about, description=about)
     return parser
 
 
@@ -65,4 +68,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(words)
     if options.command == "run":
         return run_script(options.script, options.args)
+    if options.command == "doctor":
+        return doctor.main()
     return _demo(options.data, options.epochs)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from imperative.core import devices
 from imperative.core.call import Call, Wanted
 from imperative.core.dispatch import dtype_of, shape_of, wrap
 from imperative.core.errors import refusal
@@ -15,6 +16,7 @@ from imperative.core.modes import call_with_grad, eagerly, modes
 from imperative.core.op import Spec
 from imperative.ops.creation import ones_like
 from imperative.ops.reduction import sum_to
+from imperative.ops.transfer import on_device
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -90,12 +92,16 @@ def _pass_on(node: Node, wanted: Wanted, dout: Any, grads: dict[Any, Any]) -> No
     if node.call is None:
         douts = grads.setdefault(node.parents[0], {})
         douts[node.port] = douts[node.port] + dout if node.port in douts else dout
-        return
+        return None
     if node.call.op.is_joint:
         dout = [dout.get(i) for i in range(len(node.call.outputs))]
+    elif dout._data.device != devices.current():
+        with devices.on(dout._data.device):  # for the tensors that the rules make
+            return _pass_on(node, wanted, dout, grads)
     for i, grad in contributions(node.call, wanted, dout, functools.partial(_saved_value, node)):
-        parent = node.parents[i]
+        parent, grad = node.parents[i], on_device(grad, node.homes[i]) if node.homes else grad
         grads[parent] = grads[parent] + grad if parent in grads else grad
+    return None
 
 
 def conforming(grad: Tensor, like: Tensor | Spec, origin: str) -> Tensor:
@@ -103,7 +109,10 @@ def conforming(grad: Tensor, like: Tensor | Spec, origin: str) -> Tensor:
     shape, dtype = like if isinstance(like, Spec) else (shape_of(like), dtype_of(like))
     if shape_of(grad) != shape:
         raise refusal(ValueError, f"{origin} must have shape {list(shape)}, got {grad.shape}")
-    return grad.astype(dtype)
+    converted = grad.astype(dtype)
+    if isinstance(like, Spec) or modes.builder is not None:
+        return converted
+    return on_device(converted, like._data.device)
 
 
 def run_hooks(hooks: Iterable[Callable[[Tensor], Tensor | None]], grad: Tensor) -> Tensor:

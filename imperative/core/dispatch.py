@@ -7,8 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import kernels_cpu as kernels
-from imperative.core import tensor
+from imperative.core import placement, tensor
 from imperative.core.call import Call
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, link
@@ -117,6 +119,7 @@ def apply_all(
     arrays: list[kernels.Array | None] = []
     key: list[Any] = [op, *attributes.items()]
     sources: list[Node | None] = []
+    is_on_cpu = op.follows_inputs
     for x in inputs:
         if x is None:
             arrays.append(None)
@@ -127,8 +130,10 @@ def apply_all(
             data: Any = x._data
         except AttributeError:
             raise _not_a_tensor(x) from None
-        if type(data) is Placeholder:
-            return _build(op, inputs, attributes)
+        if type(data) is not np.ndarray:
+            if type(data) is Placeholder:
+                return _build(op, inputs, attributes)
+            is_on_cpu = False
         arrays.append(data)
         key += data.shape, data.dtype
         sources.append(x._source() if x._view else None if x._stop_gradient else x._node)
@@ -141,7 +146,10 @@ def apply_all(
         attributes = {**attributes, "cache": _cache_slot(inputs[op.inputs.index(op.caches)])}
 
     try:
-        result = (op.compute or getattr(kernels, op.kernel))(*arrays, **attributes)
+        if is_on_cpu:
+            result = getattr(kernels, op.kernel)(*arrays, **attributes)
+        else:
+            result = placement.run(op, arrays, attributes)
     except (IndexError, ZeroDivisionError) as error:  # what only the values can show
         raise refusal(type(error), str(error)) from None
 
@@ -153,6 +161,8 @@ def apply_all(
                 outputs[0]._storage = x._storage
     if modes.grad and any(sources) and (node := link(call, sources, inputs + outputs)):
         outputs[0]._node, outputs[0]._stop_gradient = node, False
+        if not is_on_cpu:
+            node.homes = [getattr(array, "device", None) for array in arrays]
     return outputs
 
 

@@ -1,6 +1,7 @@
 """Errors that name the function which the user called."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
@@ -26,6 +27,14 @@ def _entry_point() -> str | None:
 def refusal(kind: type[Error], message: str) -> Error:
     name = _entry_point()
     return kind(f"{name}: {message}" if name else message)
+
+
+def warn_at_caller(message: str) -> None:
+    """Warn, naming the first line outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("imperative."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def not_offered(module: str) -> Callable[[str], NoReturn]:

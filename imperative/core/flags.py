@@ -8,7 +8,7 @@ from imperative.core.arguments import integer, one_of
 FLAGS: dict[str, Any] = {
     # How many of a value's consumers may add their gradients in place, with `enable_addto`.
     "FLAGS_max_inplace_grad_add": 8,
-    # The CPU's kernels are deterministic either way.
+    # On a GPU, add scattered gradients in a fixed order. The CPU always does.
     "FLAGS_cudnn_deterministic": False,
 }
 

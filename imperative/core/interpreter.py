@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 import kernels_cpu as kernels
+from imperative.core import devices, placement
 from imperative.core.dispatch import wrap
 from imperative.core.plan import Plan, Step
 from imperative.core.program import Value
 from imperative.core.tensor import Tensor
 
 Watcher = Callable[[Step, list[Tensor]], None]
+
+_ON_THE_CPU = frozenset([np.ndarray, type(None)])
 
 
 def interpret(
@@ -26,7 +31,7 @@ def interpret(
         op, inputs = operation.op, [arrays[value] for value in operation.inputs]
         for position in operation.updated:
             if position not in operation.in_place:
-                inputs[position] = kernels.copy(inputs[position], order=None)
+                inputs[position] = devices.copied(inputs[position])
             elif (old := operation.inputs[position]) and old in sources:
                 sources[old]._storage.written()
         if operation.buffer is not None:
@@ -36,7 +41,10 @@ def interpret(
             cache = sources[weight]._storage.cache_for(arrays[weight])
             attributes = {**attributes, "cache": cache}
         try:
-            result = (op.compute or getattr(kernels, op.kernel))(*inputs, **attributes)
+            if op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs)):
+                result = getattr(kernels, op.kernel)(*inputs, **attributes)
+            else:
+                result = placement.run(op, inputs, attributes)
         except (IndexError, ZeroDivisionError) as error:  # what only the values can show
             call = f"{operation.call_text()}, from {operation.location}"
             raise type(error)(f"{call}: {error}") from None
@@ -55,5 +63,5 @@ def interpret(
 def store(state: Tensor, end: Tensor) -> None:
     """Leave a run's final value in the tensor that it began from."""
     if end._data is not state._data:
-        kernels.assign(state._data, end._data)
+        devices.assign(state._data, end._data)
     state._storage.written()

@@ -16,6 +16,7 @@ class _Modes(threading.local):
     builder: Any = None  # the `Builder` that ops are appended to, if any
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`
+    device: Any = None  # in place of the process's current one
     widened = False  # asking for float32 gives float64, as finite differences need
 
 

@@ -49,6 +49,7 @@ class Op:
     writes: ClassVar[tuple[str, ...]] = ()  # inputs that the kernel changes in place
     caches: ClassVar[str | None] = None  # the input for which the kernel takes a `cache`
     returns_written: ClassVar[bool] = True  # the output is the first of those inputs
+    host_input: ClassVar[str | None] = None  # an input that every device's kernel reads on the host
     shares: ClassVar[int | None] = None  # the input whose memory the output may be
     buffer: ClassVar[str | None] = None  # the kernel's keyword for an array to put the result in
     # If set, the first output is a token for the rule to read, all the others carry gradients,
@@ -59,12 +60,15 @@ class Op:
 
     inputs: ClassVar[tuple[str, ...]]
     starred: ClassVar[str | None]
+    follows_inputs: ClassVar[bool]  # with all of them on the CPU, it runs there
 
     def __init_subclass__(cls) -> None:
         if "kernel" not in vars(cls):
             cls.kernel = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
         signature = inspect.getfullargspec(inspect.unwrap(cls.infer))
         cls.inputs, cls.starred = tuple(signature.args), signature.varargs
+        has_data = bool(cls.starred or set(cls.inputs) - {cls.host_input})
+        cls.follows_inputs = has_data and cls.compute is None
 
     @classmethod
     def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:

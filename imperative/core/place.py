@@ -1,51 +1,83 @@
-"""Devices. There is one: the CPU."""
+"""Devices as users name them."""
 
-import functools
-import warnings
+from __future__ import annotations
 
+import re
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from imperative.core import devices
+from imperative.core.arguments import integer
+from imperative.core.devices import CPU, Device
 from imperative.core.errors import refusal
 
 
-class CPUPlace:
+class _Place:
+    def is_cpu_place(self) -> bool:
+        return isinstance(self, CPUPlace)
+
+    def is_gpu_place(self) -> bool:
+        return isinstance(self, CUDAPlace)
+
+
+@dataclass(frozen=True)
+class CPUPlace(_Place):
     """The CPU."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CPUPlace)
-
-    def __hash__(self) -> int:
-        return hash("cpu")
 
     def __repr__(self) -> str:
         return "Place(cpu)"
 
-    def is_cpu_place(self) -> bool:
-        return True
 
-    def is_gpu_place(self) -> bool:
-        return False
+@dataclass(frozen=True)
+class CUDAPlace(_Place):
+    """A GPU. If it is not there, what is sent to it goes to the CPU, with one warning."""
+
+    device_id: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "device_id", integer(self.device_id, "a GPU's number", minimum=0))
+
+    def __repr__(self) -> str:
+        return f"Place(gpu:{self.device_id})"
+
+    def get_device_id(self) -> int:
+        return self.device_id
+
+    gpu_device_id = get_device_id
 
 
-@functools.cache
-def _warn_of_no_gpu() -> None:
-    warnings.warn("imperative has no GPU back end yet, so this runs on the CPU", stacklevel=4)
+Place: TypeAlias = CPUPlace | CUDAPlace
+PlaceLike: TypeAlias = Place | str | None
 
 
-def resolve(device: CPUPlace | str | None) -> CPUPlace:
-    if isinstance(device, str) and device.lower().partition(":")[0] in ("gpu", "cuda"):
-        _warn_of_no_gpu()
-    elif device not in (None, "cpu", CPUPlace()):
-        raise refusal(ValueError, f"unknown device {device!r}; use 'cpu' or 'gpu'")
-    return CPUPlace()
+def resolve(place: PlaceLike) -> Device:
+    """None is the current device."""
+    if place is None:
+        return devices.current()
+    if isinstance(place, CUDAPlace):
+        return devices.gpu(place.device_id)
+    if isinstance(place, CPUPlace) or (isinstance(place, str) and place.lower() == CPU):
+        return CPU
+    if isinstance(place, str) and (name := re.fullmatch(r"(?:gpu|cuda)(?::(\d+))?", place.lower())):
+        return devices.gpu(None if name[1] is None else int(name[1]))
+    raise refusal(ValueError, f"unknown device {place!r}; use 'cpu', 'gpu' or 'gpu:N'")
 
 
-def set_device(device: CPUPlace | str) -> CPUPlace:
-    """Choose the device. Asking for a GPU gives the CPU, with one warning."""
-    return resolve(device)
+def place_of(device: Device) -> Place:
+    return CPUPlace() if device == CPU else CUDAPlace(device.index)
+
+
+def set_device(device: Place | str) -> Place:
+    """Choose where new tensors go. Asking for a GPU that is absent gives the CPU, and a warning."""
+    devices.make_current(chosen := resolve(device))
+    return place_of(chosen)
 
 
 def get_device() -> str:
-    return "cpu"
+    """The current device: "cpu" or "gpu:N"."""
+    return str(devices.current())
 
 
 def is_compiled_with_cuda() -> bool:
-    return False
+    """Whether a GPU can be used."""
+    return any(devices.survey().gpus)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from imperative.core import devices
+
 if TYPE_CHECKING:
     from imperative.core.builder import Builder
     from imperative.core.op import Spec
@@ -19,6 +21,11 @@ class Placeholder:
     ) -> None:
         self.shape, self.dtype, self.ndim = spec.shape, spec.dtype, spec.ndim
         self.builder, self.startup = builder, startup
+
+    @property
+    def device(self) -> devices.Device:
+        """Only a guess, since it is up to the executor."""
+        return devices.current()
 
 
 def has_no_values(tensor: Any) -> bool:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import kernels_cpu as kernels
+from imperative.core import devices
 from imperative.core.builder import Binding, Builder, Run
 from imperative.core.dispatch import dtype_of
 from imperative.core.graph import Node
@@ -18,6 +18,7 @@ from imperative.core.symbols import dims_in, hints, is_symbolic
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.core.views import Detach
+from kernels_cpu import Array
 
 ASSIGNS = "keeps a tensor for later, in an attribute or container"
 
@@ -35,7 +36,7 @@ class Escape(NamedTuple):
 
 
 class Observation(NamedTuple):
-    array: kernels.Array
+    array: Array
     node: Node | None
 
 
@@ -141,7 +142,7 @@ class Observer(Recorder):
         self.seen: dict[Value, Observation] = {}
         self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
         self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
-        self._originals: dict[Tensor, tuple[kernels.Array, dict[str, Any], int]] = {}
+        self._originals: dict[Tensor, tuple[Array, dict[str, Any], int]] = {}
 
     def capture(self, tensor: Tensor) -> Value:
         if (node := tensor._node) is not None:
@@ -154,13 +155,13 @@ class Observer(Recorder):
         for state in self.program._state.values() if storages else ():
             is_hit = state._storage in storages or state._storage.has_mirrors()
             if is_hit and state not in self._originals:
-                array = kernels.copy(state._data, order=None)
+                array = devices.copied(state._data)
                 self._originals[state] = array, dict(vars(state)), state._storage.version
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         for value, out in zip(operation.outputs, outputs, strict=True):
             if self._keeps_values:
-                self.seen[value] = Observation(kernels.copy(out._data, order=None), out._source())
+                self.seen[value] = Observation(devices.copied(out._data), out._source())
 
     def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
         self.replaced.append((layer, name, layer._buffers.get(name), self.location()))
@@ -168,7 +169,7 @@ class Observer(Recorder):
 
     def undo(self) -> None:
         for state, (array, fields, version) in reversed(self._originals.items()):
-            kernels.assign(state._data, array)
+            devices.assign(state._data, array)
             state._storage.written()
             state._storage.version = version  # so that the user's own graphs stay valid
             state._node, state._stop_gradient = (

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any, NamedTuple
 
-import kernels_cpu as kernels
+from imperative.core import devices
 from kernels_cpu import Array
 
 
@@ -49,9 +49,9 @@ class Storage:
         self.version += 1
         self._cache = None
         if self._origin is not None and self._origin.storage is not by:
-            kernels.assign(self._origin.source, self._origin.copy)
+            devices.assign(self._origin.source, self._origin.copy)
             self._origin.storage.written(by=self)
         for mirror in list(self._mirrors or ()):
             if mirror is not by and mirror._origin is not None:
-                kernels.assign(mirror._origin.copy, mirror._origin.source)
+                devices.assign(mirror._origin.copy, mirror._origin.source)
                 mirror.written(by=self)

@@ -11,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 
 import kernels_cpu as kernels
-from imperative.core import backward, dtypes, views
+from imperative.core import backward, devices, dtypes, views
 from imperative.core.dispatch import shape_of, size_of, spec_of
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, RemovableHandle
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
-from imperative.core.place import CPUPlace
+from imperative.core.place import Place, PlaceLike, place_of, resolve
 from imperative.core.placeholder import has_no_values
 from imperative.core.scope import global_scope
 from imperative.core.storage import Storage
@@ -32,6 +32,7 @@ from imperative.ops import (
     logic,
     manipulation,
     reduction,
+    transfer,
     unary,
 )
 
@@ -61,7 +62,7 @@ class Tensor:
 
     __array_priority__ = 100  # array + tensor is a tensor
 
-    def __init__(self, value: Any, place: CPUPlace | str | None = None) -> None:
+    def __init__(self, value: Any, place: PlaceLike = None) -> None:
         if isinstance(value, Tensor) and modes.builder is not None:
             modes.builder.escape("makes a Tensor of a tensor; to_tensor can be traced")
         self._data = eagerly(creation.to_tensor, value, place=place)._data
@@ -88,8 +89,8 @@ class Tensor:
         return dtypes.PUBLIC[self._data.dtype]
 
     @property
-    def place(self) -> CPUPlace:
-        return CPUPlace()
+    def place(self) -> Place:
+        return place_of(self._data.device)
 
     @property
     def name(self) -> str:
@@ -108,9 +109,6 @@ class Tensor:
     def numel(self) -> Tensor:
         """`size` as a tensor."""
         return creation.full([], size_of(self), "int64")
-
-    def cpu(self) -> Self:
-        return self
 
     def contiguous(self) -> Self:
         """The tensor itself, since every op takes any layout."""
@@ -149,7 +147,8 @@ class Tensor:
 
     def numpy(self) -> kernels.Array:
         """A copy of the values."""
-        array = kernels.to_host(global_scope()._resolve(self)._data)
+        data = global_scope()._resolve(self)._data
+        array: kernels.Array = devices.kernels_of(data).to_host(data)
         if modes.builder is not None:
             modes.builder.escape("reads a tensor's value", array)
         return array
@@ -170,6 +169,15 @@ class Tensor:
         if copy is False:
             raise ValueError("a tensor's values can only be read as a copy; leave out copy=False")
         return np.asarray(self.numpy(), dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Lets CuPy, Numba or PyTorch use the memory of a tensor that is on a GPU."""
+        interface = getattr(self._data, "__cuda_array_interface__", None)
+        if interface is None:
+            raise AttributeError("only a tensor on a GPU has __cuda_array_interface__; use cuda()")
+        _escape("shares a tensor's memory with another library")
+        return interface  # type: ignore[no-any-return]
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -195,7 +203,12 @@ class Tensor:
         if modes.builder is not None:
             modes.builder.escape("copies or pickles a tensor; clone() can be traced")
         data = global_scope()._resolve(self)._data
-        return _rebuild, (type(self), data, self.stop_gradient), settings
+        arguments = type(self), devices.moved(data, devices.CPU), self.stop_gradient
+        return (
+            _rebuild,
+            arguments if data.device == devices.CPU else (*arguments, str(data.device)),
+            settings,
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         """Unlike a pickle, a copy lives beside its original, so it needs a name of its own."""
@@ -406,6 +419,10 @@ class Tensor:
     any = reduction.any
     all = reduction.all
 
+    cpu = transfer.cpu
+    cuda = transfer.cuda
+    to = transfer.to
+
     cast = manipulation.cast
     astype = manipulation.astype
     clone = manipulation.clone
@@ -437,8 +454,10 @@ class Tensor:
     clip_ = inplace.clip_
 
 
-def _rebuild(kind: type[Tensor], data: kernels.Array, stop_gradient: bool) -> Tensor:
+def _rebuild(
+    kind: type[Tensor], data: kernels.Array, stop_gradient: bool, place: str = "cpu"
+) -> Tensor:
     result = object.__new__(kind)
-    result._data, result._storage = kernels.copy(data, order=None), Storage()
+    result._data, result._storage = devices.moved(devices.copied(data), resolve(place)), Storage()
     result.stop_gradient = stop_gradient
     return result

@@ -12,6 +12,7 @@ from imperative.core.errors import refusal
 from imperative.core.graph import RemovableHandle
 from imperative.core.modes import building, modes
 from imperative.core.op import Op, Spec
+from imperative.core.place import PlaceLike, set_device
 from imperative.core.placeholder import Placeholder, has_no_values
 from imperative.core.program import OPTIMIZE, Alternative, Operation, Program, Value
 from imperative.core.scope import global_scope
@@ -206,8 +207,10 @@ def enable_static() -> None:
     modes.builder = StaticBuilder(default_main_program(), default_startup_program())
 
 
-def disable_static(place: object = None) -> None:
-    """Run ops eagerly again."""
+def disable_static(place: PlaceLike = None) -> None:
+    """Run ops eagerly again, and if `place` is given, make that the current device."""
+    if place is not None:
+        set_device(place)
     modes.builder = None
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import kernels_cpu as kernels
+from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply_all, builder_for, describe, spec_of, wrap
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, link
@@ -20,6 +20,7 @@ from imperative.core.op import Op, Spec
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
+    from kernels_cpu import Array
 
 
 class ViewOp(Op):
@@ -37,7 +38,7 @@ class ViewOp(Op):
         raise NotImplementedError
 
     @staticmethod
-    def must_copy(array: kernels.Array, **_: Any) -> bool:
+    def must_copy(array: Array, **_: Any) -> bool:
         """Whether the hidden layout forces the kernel to make a copy after all."""
         return False
 
@@ -83,15 +84,16 @@ class View:
     version: int
 
 
-def logical_layout(x: Tensor) -> kernels.Array:
+def logical_layout(x: Tensor) -> Array:
     """An array with the strides that `x` would have in Paddle, where nothing is channels-last."""
-    return kernels.row_major_alias(x._data) if x._logical is None else x._logical
+    return kernels_of(x._data).row_major_alias(x._data) if x._logical is None else x._logical
 
 
 def make_view(op: type[ViewOp], x: Tensor, **attributes: Any) -> Tensor:
     if builder := builder_for(x):
         return builder.call(op, (x,), attributes, functools.partial(op.rerun, (x,)))[0]  # type: ignore[no-any-return]
     (out,) = apply_all(op, (x,), attributes)
+    kernels = kernels_of(x._data)
     if op.must_copy(x._data, **attributes):
         out._storage = x._storage.mirror(x._data, kernels.reshape(out._data, shape=x._data.shape))
     else:

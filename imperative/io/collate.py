@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from imperative.core import devices
+from imperative.core.tensor import Tensor
 from imperative.ops.creation import to_tensor
+from imperative.ops.transfer import on_device
 
 
 def _expect_alike(values: list[Any], what: str) -> None:
@@ -36,7 +39,9 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
 
 def as_tensors(batch: Any) -> Any:
-    """Turn the arrays of numbers in a batch into tensors."""
+    """Turn the arrays of numbers in a batch into tensors, all on the current device."""
+    if isinstance(batch, Tensor):
+        return on_device(batch, devices.current())
     if isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biuf":
         return to_tensor(batch)
     if isinstance(batch, Mapping):

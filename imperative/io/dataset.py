@@ -7,6 +7,7 @@ from typing import Any
 
 from imperative.core.arguments import integers
 from imperative.core.modes import eagerly
+from imperative.core.tensor import Tensor
 from imperative.ops.sampling import randperm
 
 
@@ -38,9 +39,22 @@ class TensorDataset(Dataset):
         if len(set(lengths)) != 1:
             raise ValueError(f"TensorDataset needs tensors of one length, got lengths {lengths}")
         self.tensors = tensors
+        self._copies: dict[int, tuple[Any, int, Tensor]] = {}
+        self._on_host()  # now, since a worker process cannot use the GPU
+
+    def _on_host(self) -> list[Any]:
+        """Tensors on a GPU are copied, and copied again once they have changed."""
+        tensors = list(self.tensors)
+        for i, x in enumerate(tensors):
+            if isinstance(x, Tensor) and x.place.is_gpu_place():
+                state = x._storage, x._storage.version
+                if self._copies.get(i, ())[:2] != state:
+                    self._copies[i] = *state, eagerly(x.cpu)
+                tensors[i] = self._copies[i][2]
+        return tensors
 
     def __getitem__(self, idx: int) -> tuple[Any, ...]:
-        return tuple(tensor[idx] for tensor in self.tensors)
+        return tuple(tensor[idx] for tensor in self._on_host())
 
     def __len__(self) -> int:
         return len(self.tensors[0])

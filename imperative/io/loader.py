@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from imperative.core import devices
 from imperative.core.arguments import integer, number
 from imperative.core.modes import eagerly
+from imperative.core.place import resolve
 from imperative.core.tensor import Tensor
 from imperative.io.collate import as_tensors, default_collate_fn
 from imperative.io.dataset import IterableDataset
@@ -47,7 +49,10 @@ class DataLoader:
 
     With `num_workers`, that many processes start for each pass. Each seeds `random`, NumPy and
     this package differently, calls `worker_init_fn(id)`, and works `prefetch_factor` batches
-    ahead. `places`, `persistent_workers` and the buffer and memory settings are only hints.
+    ahead. `persistent_workers` and the buffer and memory settings are only hints.
+
+    The data set's code runs with the CPU as its current device. Batches then go to `places`, or
+    to the first of a list, by default the current device.
     """
 
     def __init__(
@@ -73,6 +78,7 @@ class DataLoader:
         if not return_list and not feed_list:
             raise ValueError("return_list=False needs the program's inputs as feed_list")
         self._feed_names = None if return_list else [variable.name for variable in feed_list or ()]
+        self._place = next(iter(places), None) if isinstance(places, list | tuple) else places
         if batch_size is not None:
             batch_size = integer(batch_size, "batch_size", minimum=1)
             collate_fn = collate_fn or default_collate_fn
@@ -107,17 +113,24 @@ class DataLoader:
         batches = (
             in_workers(reader, requests, self.dataset, *settings) if workers else reader(requests)
         )
-        for batch in map(as_tensors, batches):
-            if self._feed_names is None:
-                yield batch
-            else:
-                fields = batch if isinstance(batch, list) else [batch]
-                yield dict(zip(self._feed_names, fields, strict=True))
+        yield from batches
+
+    def _delivered(self, batch: Any) -> Any:
+        with devices.on(resolve(self._place)):
+            batch = as_tensors(batch)
+        if self._feed_names is None:
+            return batch
+        fields = batch if isinstance(batch, list) else [batch]
+        return dict(zip(self._feed_names, fields, strict=True))
 
     def __iter__(self) -> Iterator[Any]:
         """Data is loaded eagerly, also in static mode."""
         batches, end = self._batches(), object()
-        while (batch := eagerly(next, batches, end)) is not end:
-            yield batch
+        while True:
+            with devices.on(devices.CPU):
+                batch = eagerly(next, batches, end)
+            if batch is end:
+                return
+            yield eagerly(self._delivered, batch)
 
     __call__ = __iter__

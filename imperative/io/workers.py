@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from imperative.core import devices
 from imperative.ops import sampling
 
 # Turns a stream of requests into a stream of batches. It may end first.
@@ -71,6 +72,7 @@ def _serve(
 ) -> None:
     global _info
     _info = info
+    devices.make_current(devices.CPU)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and ends us
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     for seed in random.seed, np.random.seed, sampling.seed:

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from imperative.core import dtypes
+from imperative.core import devices, dtypes
 from imperative.core.arguments import Ints, Shape, number
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
@@ -96,7 +96,7 @@ class Parameter(Tensor):
         """Overwrite the values with a copy of `value`, outside the gradient graph."""
         shape = shape_of(value) if isinstance(value, Tensor) else np.shape(value)
         if self._deferred and shape != shape_of(self) and accepts_shape(self, shape):
-            with initializing(self):
+            with initializing(self), devices.on(self._data.device):
                 shaped = zeros(shape, dtype_of(self))
                 shaped.set_value(value)
                 take_over(self, shaped)

@@ -9,13 +9,14 @@ import numpy as np
 
 import kernels_cpu as kernels
 from imperative.core import dtypes, tensor
+from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of, wrap
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import refusal
 from imperative.core.modes import building
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype
 from imperative.core.symbols import Dim, Unknown
-from imperative.ops.creation import full, to_tensor
+from imperative.ops.creation import full, tensor_beside, to_tensor
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -46,7 +47,7 @@ def _with_scalar(x: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
     if builder := builder_for(x):
         with building(builder):
             return x, full([], scalar, dtype)
-    return x, wrap(kernels.scalar(scalar, dtype))
+    return x, wrap(kernels_of(x._data).scalar(scalar, dtype))
 
 
 def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
@@ -61,7 +62,9 @@ def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
             return _with_scalar(x, y)
         if not is_operand(y):
             raise refusal(TypeError, f"expected a Tensor, array or number, got {y!r:.80}")
-        return promote(x, to_tensor(y) if isinstance(y, np.ndarray) else np.asarray(y).item())
+        return promote(
+            x, tensor_beside(x, y) if isinstance(y, np.ndarray) else np.asarray(y).item()
+        )
     if isinstance(y, tensor.Tensor):
         return promote(y, x)[::-1]
     return promote(to_tensor(x), y)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from imperative.core.arguments import axis_of, integer
-from imperative.core.dispatch import apply, shape_of, size_of
+from imperative.core.dispatch import apply, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_float, expect_shape
-from imperative.ops.creation import ones
+from imperative.ops.creation import ones_like
 from imperative.ops.manipulation import astype, with_shape
 
 if TYPE_CHECKING:
@@ -85,7 +85,8 @@ def log_softmax(
 def one_hot(x: Tensor, num_classes: int, name: str | None = None) -> Tensor:
     """float32, with a new last axis that is 1 at each label."""
     shape, classes = shape_of(x), integer(num_classes, "num_classes", minimum=1)
+    labels = x.flatten()
     rows = apply(
-        PlaceClass, ones([size_of(x)], "float32"), x.flatten(), classes=classes, ignore_index=None
+        PlaceClass, ones_like(labels, "float32"), labels, classes=classes, ignore_index=None
     )
     return with_shape(rows, (*shape, classes))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import kernels_cpu as kernels
+from imperative.core import devices
 from imperative.core.arguments import (
     Ints,
     Padding,
@@ -144,7 +145,8 @@ def _pad_with_pixels(x: Tensor, padding: Padding, mode: str) -> Tensor:
         size = shape_of(x)[axis]
         if mode == "reflect" and max(before, after) >= size:
             raise refusal(ValueError, f"reflected padding {padding} must be under the size {size}")
-        position = arange(-before, size + after)
+        with devices.on(x._data.device):
+            position = arange(-before, size + after)
         if mode == "reflect":
             position = size - 1 - (size - 1 - position.abs()).abs()
         x = index_select(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import kernels_cpu as kernels
-from imperative.core import dtypes, tensor
+from imperative.core import devices, dtypes, tensor
 from imperative.core import place as places
 from imperative.core.arguments import Ints, Shape, integer, integers, number
 from imperative.core.dispatch import apply, dtype_of, shape_of, wrap
@@ -18,6 +18,7 @@ from imperative.core.errors import refusal
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec
 from imperative.core.symbols import Dim, Unknown, maximum
+from imperative.ops.transfer import on_device
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -62,8 +63,8 @@ class Constant(Op):
         return Spec(value.array.shape, dtype)
 
     @staticmethod
-    def compute(*, value: Literal, dtype: NumpyDType) -> kernels.Array:
-        return kernels.from_host(value.array, dtype)
+    def compute(*, value: Literal, dtype: NumpyDType) -> Any:
+        return devices.kernels_on(devices.current()).from_host(value.array, dtype)
 
     @classmethod
     def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
@@ -79,7 +80,7 @@ def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
         dtype = array.dtype if is_typed or array.dtype.kind != "f" else None
     resolved = dtypes.resolve(dtype)
     if modes.builder is None:
-        return wrap(kernels.from_host(array, resolved))
+        return wrap(devices.kernels_on(devices.current()).from_host(array, resolved))
     attributes = {"value": Literal(array), "dtype": resolved}
     return modes.builder.call(Constant, (), attributes, functools.partial(Constant.rerun, ()))[0]  # type: ignore[no-any-return]
 
@@ -94,22 +95,44 @@ def _as_array(data: Any) -> kernels.Array:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
+def _from_foreign_gpu_array(data: Any) -> Tensor:
+    dtypes.resolve(np.dtype(data.__cuda_array_interface__["typestr"]))
+    if modes.builder is not None:
+        modes.builder.escape("reads another library's array")
+    return wrap(devices.foreign_array(data))
+
+
 def to_tensor(
     data: Any,
     dtype: DTypeLike | None = None,
-    place: places.CPUPlace | str | None = None,
+    place: places.PlaceLike = None,
     stop_gradient: bool = True,
 ) -> Tensor:
-    """A copy of a number, nested list, array or tensor. Python floats get the default dtype."""
-    if place is not None:
-        places.resolve(place)
+    """A copy of a number, nested list, array or tensor. Python floats get the default dtype.
+
+    It goes to `place`. By default, a copy of a tensor or of another library's GPU array stays on
+    that device, and anything else goes to the current one.
+    """
+    if not isinstance(data, tensor.Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = _from_foreign_gpu_array(data)
     if isinstance(data, tensor.Tensor):
         result = data.detach().astype(dtypes.resolve(dtype, dtype_of(data))).clone()
-    else:
+    elif place is None:
         result = _from_array(data, dtype)
+    else:
+        with devices.on(places.resolve(place)):
+            result = _from_array(data, dtype)
+    if place is not None:
+        result = on_device(result, places.resolve(place))
     if not stop_gradient:
         result.stop_gradient = False
     return result
+
+
+def tensor_beside(x: Tensor, data: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """`to_tensor`, for an operand of an op on `x`, which should not draw that to another device."""
+    with devices.on(x._data.device):
+        return to_tensor(data, dtype)
 
 
 def is_tensor(x: object) -> bool:
@@ -149,7 +172,9 @@ def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     if dtype is not None or isinstance(fill_value, tensor.Tensor):
-        return full(shape_of(x), fill_value, dtype or dtype_of(x))
+        shape = shape_of(x)
+        with devices.on(x._data.device):
+            return full(shape, fill_value, dtype or dtype_of(x))
     return apply(FullLike, x, value=_fill_value(fill_value, dtype_of(x)))
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from imperative.core import dtypes, tensor
+from imperative.core import devices, dtypes, tensor
 from imperative.core.arguments import Shape, axis_of, integer
 from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of
 from imperative.core.errors import refusal
@@ -19,7 +19,7 @@ from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_t
 from imperative.core.symbols import Dim, sliced
 from imperative.core.views import ViewOp, as_root, make_view, write
 from imperative.ops.arithmetic import Operand, promote
-from imperative.ops.creation import arange, full, to_tensor, zeros
+from imperative.ops.creation import arange, full, tensor_beside, zeros
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ class Select(Op):
         return where(condition, 0, dout)
 
 
-def _plain(entry: Any) -> Any:
+def _plain(x: Tensor, entry: Any) -> Any:
     """One entry of a key as None, Ellipsis, a slice, an int or a Tensor."""
     if entry is None or entry is ... or type(entry) in (int, slice, Dim):
         return entry
@@ -173,7 +173,7 @@ def _plain(entry: Any) -> Any:
         return int(entry)
     if isinstance(entry, list | tuple | range | np.ndarray | np.generic | bool):
         array = np.asarray(entry)
-        entry = to_tensor(array, None if array.size or array.dtype == bool else "int64")
+        entry = tensor_beside(x, array, None if array.size or array.dtype == bool else "int64")
     if not isinstance(entry, tensor.Tensor) or dtype_of(entry).kind == "f":
         shown = f"a tensor of {dtype_of(entry)}" if hasattr(entry, "_data") else repr(entry)
         raise refusal(IndexError, f"cannot index with {shown}; use integers, slices or booleans")
@@ -220,7 +220,7 @@ class _Selection(NamedTuple):
 
 def _select(x: Tensor, key: Any) -> _Selection:
     shape = shape_of(x)
-    entries = [_plain(entry) for entry in (key if isinstance(key, tuple) else [key])]
+    entries = [_plain(x, entry) for entry in (key if isinstance(key, tuple) else [key])]
     used = sum(map(_axes_used, entries))
     if used > len(shape):
         raise refusal(IndexError, f"{used} indices are too many for shape {list(shape)}")
@@ -279,9 +279,10 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, tensor.Tensor):
         value = value.astype(dtype)
     elif isinstance(value, int | float):
-        value = full([], value, dtype)
+        with devices.on(x._data.device):
+            value = full([], value, dtype)
     else:
-        value = to_tensor(value, dtype)
+        value = tensor_beside(x, value, dtype)
     if not selection.indices:
         write(Assign, selection.view, _with_rank(value, min(value.ndim, selection.view.ndim)))
         return

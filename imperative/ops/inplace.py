@@ -14,7 +14,7 @@ from imperative.core.modes import modes
 from imperative.core.views import write
 from imperative.ops import arithmetic
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import to_tensor
+from imperative.ops.creation import tensor_beside, to_tensor
 from imperative.ops.indexing import Assign
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def storable(value: Any, x: Tensor) -> Tensor:
     """`value` in the dtype of `x`, unless that would drop fractions."""
     if not isinstance(value, tensor.Tensor):
-        value = to_tensor(np.asarray(value))
+        value = tensor_beside(x, np.asarray(value))
     if dtype_of(value).kind == "f" and dtype_of(x).kind != "f":
         raise refusal(
             TypeError, f"cannot store {dtype_of(value)} in {dtype_of(x)}; convert with astype"

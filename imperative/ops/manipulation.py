@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-import kernels_cpu as kernels
 from imperative.core import dtypes
 from imperative.core.arguments import Ints, Shape, axes_of, axis_of, integers
+from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike, NumpyDType
 from imperative.core.errors import refusal
@@ -17,6 +17,7 @@ from imperative.core.views import ViewOp, logical_layout, make_view
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
+    from kernels_cpu import Array
 
 
 class Copy(Op):
@@ -57,8 +58,8 @@ class Reshape(ViewOp):
         return with_shape(dout, x_spec.shape)
 
     @staticmethod
-    def must_copy(array: kernels.Array, **attributes: Any) -> bool:
-        return not kernels.can_view(array, attributes["shape"])
+    def must_copy(array: Array, **attributes: Any) -> bool:
+        return not kernels_of(array).can_view(array, attributes["shape"])
 
     @staticmethod
     def write_back(parent: Spec, shape: Shape) -> Any:
@@ -100,7 +101,7 @@ class Broadcast(ViewOp):
 
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, where each size means itself."""
-    if x._logical is not None and not kernels.can_view(logical_layout(x), hints(shape)):
+    if x._logical is not None and not kernels_of(x._data).can_view(logical_layout(x), hints(shape)):
         x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
     return make_view(Reshape, x, shape=shape)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from imperative.core import dtypes, tensor
+from imperative.core import devices, dtypes, tensor
 from imperative.core.arguments import Ints, Shape, integer, integers, number
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike, NumpyDType
@@ -27,6 +27,7 @@ class Draw(Op):
     """`state` is int64 [seed, draws so far]."""
 
     writes = ("state",)
+    host_input = "state"
     returns_written = False
 
     @staticmethod
@@ -56,6 +57,7 @@ class Randint(Draw):
 
 class Randperm(Op):
     writes = ("state",)
+    host_input = "state"
     returns_written = False
 
     @staticmethod
@@ -68,7 +70,8 @@ def _seed_words(seed: int) -> Any:
 
 
 def _new_state(seed: int) -> Tensor:
-    return to_tensor(_seed_words(seed))
+    with devices.on(devices.CPU):
+        return to_tensor(_seed_words(seed))
 
 
 @functools.cache

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from imperative.autograd.symbolic import Named, append_backward, appending, program_of
+from imperative.core import devices
 from imperative.core.arguments import number
-from imperative.core.dispatch import dtype_of
 from imperative.core.dtypes import FLOAT64
 from imperative.core.modes import eagerly, no_grad
 from imperative.core.op import Spec
@@ -16,7 +16,7 @@ from imperative.core.program import OPTIMIZE, Operation, Program
 from imperative.core.tensor import Tensor
 from imperative.core.variable import Variable, blank_tensor, in_static_mode, initializing, take_over
 from imperative.nn.clip import Pairs
-from imperative.ops.creation import to_tensor
+from imperative.ops.creation import tensor_beside
 from imperative.optimizer.lr import LRScheduler
 from imperative.regularizer import L1Decay, L2Decay
 
@@ -112,15 +112,16 @@ class Optimizer:
 
     def _state_of(self, parameter: Tensor) -> State:
         if parameter not in self._state:
-            with initializing(parameter):
+            with initializing(parameter), devices.on(parameter._data.device):
                 values, state = self._new_state(parameter, self._settings_of[parameter]), {}
                 for name, value in values.items():
                     state[name] = blank_tensor(f"{parameter.name}_{name}_0")
                     take_over(state[name], value)
             self._state[parameter] = state
         for tensor in self._state[parameter].values():
-            if dtype_of(tensor) != dtype_of(parameter):  # after `Layer.to`
-                take_over(tensor, tensor.astype(parameter.dtype))
+            own, wanted = tensor._data, parameter._data
+            if own.dtype != wanted.dtype or own.device != wanted.device:  # after `Layer.to`
+                take_over(tensor, tensor.to(parameter))
         return self._state[parameter]
 
     def get_lr(self) -> float:
@@ -169,7 +170,8 @@ class Optimizer:
         pairs = [
             (p, grad) for p in parameters if not p.stop_gradient and (grad := p.grad) is not None
         ]
-        self._apply(pairs, to_tensor(self.get_lr(), "float64"))
+        if pairs:
+            self._apply(pairs, tensor_beside(pairs[0][0], self.get_lr(), "float64"))
         return pairs
 
     def step(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from imperative.autograd.symbolic import Named, find
+from imperative.core import devices
 from imperative.core import place as places
 from imperative.core.dispatch import dtype_of, shape_of, spec_of
 from imperative.core.flags import FLAGS
@@ -74,10 +75,10 @@ def _fed(value: Value, given: Any) -> Tensor:
 
 
 class Executor:
-    """Runs a program's ops. It calls none of the Python that built them."""
+    """Runs a program's ops on `place`. It calls none of the Python that built them."""
 
-    def __init__(self, place: places.CPUPlace | str | None = None) -> None:
-        self.place = places.resolve(place)
+    def __init__(self, place: places.PlaceLike = None) -> None:
+        self.place = places.place_of(places.resolve(place))
         self._variants: weakref.WeakKeyDictionary[Program, dict[Any, _Variant]]
         self._variants = weakref.WeakKeyDictionary()
 
@@ -109,8 +110,9 @@ class Executor:
             raise TypeError(f"feed must be a dict of names and arrays, got {type(feed).__name__}")
         keep = _fetched(program._program, fetch_list)
         variant = self._variant(program, keep)
-        arguments = variant, feed or {}, keep, scope or global_scope()
-        results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)
+        arguments = variant, feed or {}, keep, scope or global_scope(), bool(return_numpy and keep)
+        with devices.on(places.resolve(self.place)):
+            results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)
         return [eagerly(x.numpy) for x in results] if return_numpy else results
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
@@ -150,7 +152,12 @@ class Executor:
         return {value: given[value] for value in inputs.values() if value in given} | sources
 
     def _run(
-        self, variant: _Variant, feed: Mapping[Any, Any], keep: list[Value], scope: Scope
+        self,
+        variant: _Variant,
+        feed: Mapping[Any, Any],
+        keep: list[Value],
+        scope: Scope,
+        waits: bool,
     ) -> list[Tensor]:
         program, sources = variant.program, self._sources(variant, feed, scope)
         try:
@@ -159,6 +166,8 @@ class Executor:
         except BrokenAssumptionError as error:
             fed = [f"{v.name!r} {sources[v].shape}" for v in program._inputs if v in sources]
             raise ValueError(f"with the feeds {', '.join(fed)}: {error}") from None
+        if waits:  # for a GPU to find a bad index before any state is stored
+            devices.synchronize(devices.current())
         results = [values[value].clone() for value in keep]
         for source, state in program._state.items():
             if source in program._updates:

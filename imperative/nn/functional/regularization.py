@@ -1,5 +1,6 @@
 """Dropout."""
 
+from imperative.core import devices
 from imperative.core.arguments import Ints, axes_of, is_channels_last, number, one_of
 from imperative.core.dispatch import dtype_of, shape_of, train_or_test
 from imperative.core.errors import refusal
@@ -28,7 +29,8 @@ def dropout(
     def masked() -> Tensor:
         sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
-        return x * draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
+        with devices.on(x._data.device):
+            return x * draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
 
     def steady() -> Tensor:
         return x.clone() if upscale else x * (1 - p)

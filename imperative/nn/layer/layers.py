@@ -18,6 +18,7 @@ from imperative.core.dtypes import DTypeLike
 from imperative.core.graph import RemovableHandle
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
+from imperative.core.placeholder import has_no_values
 from imperative.core.tensor import Tensor
 from imperative.core.variable import initializing, take_over
 from imperative.nn.initializer import Initializer
@@ -29,6 +30,7 @@ from imperative.nn.parameter import (
     initialized_parameter,
 )
 from imperative.ops.inplace import storable
+from imperative.ops.transfer import on_device
 
 Member = TypeVar("Member")
 Sublayer = TypeVar("Sublayer", bound="Layer | None")
@@ -265,22 +267,24 @@ class Layer:
 
     def to(
         self,
-        device: place.CPUPlace | str | None = None,
+        device: place.PlaceLike = None,
         dtype: DTypeLike | None = None,
         blocking: bool | None = None,
     ) -> Self:
-        """Convert the floating-point parameters and buffers, in place."""
-        place.resolve(device)
-        if dtype is not None:
-            target = dtypes.resolve_float(dtype)
-            for tensor in *self.parameters(), *self.buffers():
-                if dtype_of(tensor).kind == "f" and dtype_of(tensor) != target:
-                    with initializing(tensor):
-                        grad = tensor.grad
-                        take_over(tensor, tensor.detach().astype(target))
-                        tensor.grad = grad
-            for layer in self.sublayers(include_self=True):
-                layer._dtype = target.name
+        """Move the parameters and buffers, and convert the floating-point ones, in place."""
+        home = None if device is None else place.resolve(device)
+        target = None if dtype is None else dtypes.resolve_float(dtype)
+        for tensor in *self.parameters(), *self.buffers():
+            own = dtype_of(tensor)
+            converted = target if target is not None and own.kind == "f" else own
+            moves = home not in (None, tensor._data.device) and not has_no_values(tensor)
+            if moves or converted != own:
+                with initializing(tensor):
+                    grad, fresh = tensor.grad, tensor.detach().astype(converted)
+                    take_over(tensor, on_device(fresh, home) if moves else fresh)
+                    tensor.grad = grad
+        for layer in self.sublayers(include_self=True) if target is not None else ():
+            layer._dtype = np.dtype(target).name
         return self
 
     def state_dict(

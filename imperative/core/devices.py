@@ -1,0 +1,173 @@
+"""Which devices there are, which is current, and each one's kernels.
+
+A device is what an array's `device` gives: "cpu", or a `kernels_cuda` Device. That package is
+imported only once a driver has been found, so a CPU-only user never loads numba-cuda.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import kernels_cpu
+from imperative.core.errors import warn_at_caller
+from imperative.core.flags import FLAGS
+from imperative.core.modes import modes
+from kernels_cpu import Array, layout
+
+Device: TypeAlias = Any
+
+CPU = "cpu"
+_SETTINGS = CPU, "gpu", "emulator"
+
+_default: Device = None
+_fallbacks: list[str] = []  # the reason that the user has been warned of, if any
+
+
+class Survey(NamedTuple):
+    gpus: list[Device]  # by the driver's index, with None for one that cannot be used
+    problem: str  # why there is none, or why one of them is None
+    is_broken: bool = False  # the user has a card and the extra, so expects them to work
+
+
+def setting() -> str | None:
+    value = os.environ.get("IMPERATIVE_DEVICE") or None
+    if value not in (None, *_SETTINGS):
+        raise ValueError(f"IMPERATIVE_DEVICE must be cpu, gpu or emulator, or unset; got {value!r}")
+    return value
+
+
+def _missing_extra() -> str:
+    if importlib.util.find_spec("numba_cuda") is None:
+        return 'numba-cuda is not installed; in the checkout, run pip install ".[cuda]"'
+    return ""
+
+
+def look_for_cards() -> Survey:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return Survey([], "there is no NVIDIA driver")
+    if problem := _missing_extra():
+        return Survey([], problem)
+    try:
+        return Survey(*importlib.import_module("kernels_cuda.discovery").cards())
+    except Exception as error:  # whatever is wrong with the installation, the CPU still works
+        return Survey([], f"CUDA failed to start ({type(error).__name__}: {error})", True)
+
+
+@functools.cache
+def survey() -> Survey:
+    if setting() == CPU:
+        return Survey([], "IMPERATIVE_DEVICE is cpu")
+    if setting() != "emulator":
+        return look_for_cards()
+    if problem := _missing_extra():
+        raise RuntimeError(f"IMPERATIVE_DEVICE is emulator, but {problem}")
+    return Survey([importlib.import_module("kernels_cuda.emulator.device").Emulator()], "")
+
+
+def _fall_back(reason: str) -> Device:
+    if setting() == "gpu":
+        raise RuntimeError(f"IMPERATIVE_DEVICE is gpu, but {reason}. See `imperative doctor`.")
+    if not _fallbacks:
+        _fallbacks.append(reason)
+        warn_at_caller(f"this runs on the CPU, since {reason}. See `imperative doctor`.")
+    return CPU
+
+
+def gpu(index: int | None = None) -> Device:
+    """That GPU, by default the current or first one, or else the CPU."""
+    gpus, problem, _ = survey()
+    if index is None:
+        chosen = modes.device or _default
+        usable = chosen if chosen not in (None, CPU) else next(filter(None, gpus), None)
+    else:
+        usable = gpus[index] if index < len(gpus) else None
+    return usable or _fall_back(problem or f"there is no gpu:{index}")
+
+
+def current() -> Device:
+    """Where new tensors go."""
+    global _default
+    if modes.device or _default:
+        return modes.device or _default
+    found = survey()
+    _default = gpu() if any(found.gpus) or found.is_broken or setting() == "gpu" else CPU
+    return _default
+
+
+def make_current(device: Device) -> None:
+    global _default
+    _default = device
+
+
+@contextlib.contextmanager
+def on(device: Device) -> Iterator[None]:
+    """Make a device current for a while, in this thread."""
+    outer = modes.device
+    try:
+        modes.device = device
+        yield
+    finally:
+        modes.device = outer
+
+
+def kernels_on(device: Device) -> Any:
+    """The kernel package, set up for a call on this device."""
+    if device == CPU:
+        return kernels_cpu
+    kernels = sys.modules["kernels_cuda"]
+    kernels.runtime.device.selected.device = device
+    device.is_deterministic = FLAGS["FLAGS_cudnn_deterministic"]
+    return kernels
+
+
+def kernels_of(array: Array) -> Any:
+    return kernels_on(array.device)
+
+
+def copied(array: Array) -> Array:
+    return kernels_of(array).copy(array, order=None)  # type: ignore[no-any-return]
+
+
+def moved(array: Any, device: Device) -> Any:
+    """The array itself if it is there, or else a copy with the same layout."""
+    if array.device == device:
+        return array
+    order = layout.memory_order(array) if array.device == CPU else array.order
+    arranged = array.transpose(order)
+    host = arranged if array.device == CPU else kernels_of(array).to_host(arranged)
+    there = host if device == CPU else kernels_on(device).from_host(host, host.dtype)
+    return there.transpose(tuple(map(order.index, range(len(order)))))
+
+
+def assign(target: Array, value: Array) -> None:
+    kernels_of(target).assign(target, moved(value, target.device))
+
+
+def synchronize(device: Device) -> None:
+    """Wait for queued work, and raise what it found wrong."""
+    if device != CPU:
+        device.synchronize()
+
+
+def foreign_array(owner: Any) -> Array:
+    """A copy of what another library offers through `__cuda_array_interface__`."""
+    gpus, problem, _ = survey()
+    if not any(gpus):
+        raise RuntimeError(f"cannot read a {type(owner).__name__} on a GPU, since {problem}")
+    exchange = importlib.import_module("kernels_cuda.exchange")
+    return exchange.imported(owner, list(filter(None, gpus)))  # type: ignore[no-any-return]
+
+
+def run_users_kernel(*arguments: Any) -> Any:
+    """See `kernels_cuda.custom.run`. It runs on the current GPU."""
+    return importlib.import_module("kernels_cuda.custom").run(current(), *arguments)

@@ -1,0 +1,74 @@
+"""Moving tensors between devices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from imperative.core import devices, place, tensor
+from imperative.core.dispatch import apply, builder_for, dtype_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.op import Op, Spec
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+class Transfer(Op):
+    """The engine takes a gradient back to its input's device."""
+
+    @staticmethod
+    def infer(x: Spec, *, device: str) -> Spec:
+        return x
+
+    @staticmethod
+    def compute(x: Any, *, device: str) -> Any:
+        there = devices.moved(x, place.resolve(device))
+        return devices.copied(x) if there is x else there
+
+    @staticmethod
+    def grad_x(dout: Tensor) -> Tensor:
+        return dout
+
+
+def on_device(x: Tensor, device: devices.Device) -> Tensor:
+    """`x` itself if it is there. A static program cannot know, unless there is only the CPU."""
+    builder = builder_for(x)
+    is_unknown = builder is not None and builder.is_static and place.is_compiled_with_cuda()
+    return apply(Transfer, x, device=str(device)) if is_unknown or x._data.device != device else x
+
+
+def cpu(x: Tensor) -> Tensor:
+    """A copy on the CPU, or the tensor itself if it is there. Gradients flow back."""
+    return on_device(x, devices.CPU)
+
+
+def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> Tensor:
+    """A copy on a GPU, or the tensor itself if it is there. Gradients flow back."""
+    return on_device(x, place.resolve("gpu" if device_id is None else place.CUDAPlace(device_id)))
+
+
+def _is_place(value: object) -> bool:
+    names = "cpu", "gpu", "cuda"
+    return isinstance(value, place.Place) or (
+        isinstance(value, str) and value.lower().startswith(names)
+    )
+
+
+def to(
+    x: Tensor,
+    *args: Any,
+    device: place.PlaceLike = None,
+    dtype: DTypeLike | None = None,
+    other: Tensor | None = None,
+    blocking: bool | None = None,
+) -> Tensor:
+    """On another device or in another dtype, given in any order, or in those of a tensor."""
+    for value in *args, other:
+        if isinstance(value, tensor.Tensor):
+            device, dtype = value.place, dtype_of(value)
+        elif _is_place(value):
+            device = value
+        elif not isinstance(value, bool | None):  # `blocking`, which changes no result
+            dtype = value
+    converted = x if dtype is None else x.astype(dtype)
+    return converted if device is None else on_device(converted, place.resolve(device))
