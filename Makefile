@@ -12,7 +12,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 $(ARGS)
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -m "not slow and not emulated" $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import collections
+import functools
 import os
 
 import numpy as np
@@ -7,15 +8,59 @@ from hypothesis import HealthCheck, settings
 
 import imperative as paddle
 import kernels_cpu
+from imperative.core import devices
 from kernels_cpu.runtime import pool
 
 # Tests run side by side, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Only the tests that ask for a device run on another one.
+os.environ.setdefault("IMPERATIVE_DEVICE", "cpu")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+CARDS = devices.look_for_cards()
+NO_CARD = pytest.param(None, id="card", marks=pytest.mark.skip(f"no card: {CARDS.problem}"))
+GPUS = [
+    pytest.param("emulator", marks=pytest.mark.emulated),
+    *([pytest.param(card, id=f"card{card.index}") for card in CARDS.gpus if card] or [NO_CARD]),
+]
+
+
+@functools.cache
+def _emulator():
+    from kernels_cuda.emulator.device import Emulator
+
+    return Emulator()
+
+
+def _made_current(device, monkeypatch):
+    device = _emulator() if device == "emulator" else device
+    if device != "cpu":
+        gpus = CARDS.gpus if device in CARDS.gpus else [device]
+        monkeypatch.setattr(devices, "survey", lambda: devices.Survey(gpus, ""))
+    monkeypatch.setattr(devices, "_default", device)
+    yield device
+    devices.synchronize(device)
+
+
+@pytest.fixture(params=["cpu", *GPUS])
+def device(request, monkeypatch):
+    """Runs a test on the CPU, on the emulator and on each card."""
+    yield from _made_current(request.param, monkeypatch)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request, monkeypatch):
+    yield from _made_current(request.param, monkeypatch)
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    yield from _made_current("emulator", monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -69,18 +69,19 @@ def check_slopes(function, case, arrays, grads, step=1e-7):
 
 @every_case
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-12)])
-def test_values(case, dtype, tolerance):
+def test_values(case, dtype, tolerance, device):
     arrays = case.sample()
     tensors = case.tensors(arrays, dtype)
     got, want = case.op(*tensors), np.asarray(case.reference(*arrays))
     assert got.dtype == (dtype if want.dtype == np.float64 else want.dtype)
+    assert str(got.place) == f"Place({device})"
     assert_close(got, want, tolerance)
     for tensor, array in zip(tensors, arrays, strict=True):
         np.testing.assert_array_equal(tensor, array.astype(tensor.dtype), "an input was changed")
 
 
 @every_differentiable_case
-def test_gradients_match_finite_differences(case):
+def test_gradients_match_finite_differences(case, device):
     def terms(arrays):
         out = np.asarray(case.reference(*arrays))
         return [out * weights_for(out, 1)]
@@ -90,7 +91,7 @@ def test_gradients_match_finite_differences(case):
 
 
 @every_differentiable_case
-def test_second_derivatives_match_finite_differences(case):
+def test_second_derivatives_match_finite_differences(case, device):
     def terms(arrays):
         grads = gradients(case, arrays, "float64", create_graph=True)[1]
         return [grad.numpy() * weights_for(grad, 4) for grad in grads]
@@ -102,7 +103,7 @@ def test_second_derivatives_match_finite_differences(case):
 
 
 @every_differentiable_case
-def test_gradients_are_the_same_when_their_graph_is_recorded(case):
+def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
     tensors = case.tensors(case.sample(), "float64")
     out, inputs = case.op(*tensors), [x for x in tensors if not x.stop_gradient]
     seed = paddle.to_tensor(weights_for(out, 1))
@@ -112,7 +113,7 @@ def test_gradients_are_the_same_when_their_graph_is_recorded(case):
 
 
 @every_differentiable_case
-def test_float32_gradients_match_float64(case):
+def test_float32_gradients_match_float64(case, device):
     arrays = case.sample()
     single, double = (gradients(case, arrays, dtype)[1] for dtype in ("float32", "float64"))
     for got, want in zip(single, double, strict=True):
@@ -121,13 +122,13 @@ def test_float32_gradients_match_float64(case):
 
 
 @every_case
-def test_the_trace_agrees_with_eager_code(case):
+def test_the_trace_agrees_with_eager_code(case, device):
     tensors = case.tensors(case.sample(), "float32")
     assert "passed" in paddle.check_trace(case.op, tensors, numeric=case.differentiable).summary
 
 
-def run_table(dtype, create_graph=False):
-    for case in CASES:
+def run_table(dtype, create_graph=False, only=""):
+    for case in [case for case in CASES if case.id.startswith(only)]:
         if not case.differentiable:
             case.op(*case.tensors(case.sample(), dtype))
             continue

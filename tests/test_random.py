@@ -42,7 +42,7 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_distribution(name):
+def test_distribution(name, device):
     draw, probability = DRAWS[name]
     values = draw(200_000).numpy()
     for x in np.quantile(values, [0.001, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999], method="lower"):

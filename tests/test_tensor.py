@@ -8,7 +8,7 @@ from helpers import assert_close, leaf, normal
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
-from imperative.core import place
+from imperative.core import devices
 
 NAN, INF = float("nan"), float("inf")
 
@@ -128,25 +128,25 @@ def test_nan_is_never_hidden(size):
         assert out.isnan().all()
 
 
-def test_a_window_of_minus_infinity_keeps_its_own_position():
+def test_a_window_of_minus_infinity_keeps_its_own_position(device):
     out, mask = F.max_pool2d(paddle.to_tensor([[[[3, 8, -INF, -INF]]]]), (1, 2), return_mask=True)
     assert (out.tolist(), mask.tolist()) == ([[[[8, -INF]]]], [[[[1, 2]]]])
 
 
-def test_long_float32_sums_stay_accurate():
+def test_long_float32_sums_stay_accurate(device):
     x, tenth = paddle.full([3, 500_000, 2], 0.1), float(np.float32(0.1))
     for axes, count in (None, 3e6), ([0, 1], 1.5e6), (1, 5e5), ([1, 2], 1e6):
         np.testing.assert_allclose(x.sum(axes), count * tenth, 2e-6)
 
 
 @pytest.mark.parametrize("spoil", [lambda x: x + 1e4, lambda x: np.vstack([x[:1] + 1e3, x[1:]])])
-def test_batch_variance_survives_a_large_mean_or_a_first_outlier(spoil):
+def test_batch_variance_survives_a_large_mean_or_a_first_outlier(spoil, device):
     x, layer = spoil(normal(200_000, 3)), nn.BatchNorm1D(3, momentum=0)
     layer(paddle.to_tensor(x))
     assert_close(layer._variance, x.astype(float).var(0), 1e-4)
 
 
-def test_cross_entropy_of_extreme_scores():
+def test_cross_entropy_of_extreme_scores(device):
     scores = leaf([[3e8, 3e8], [500, -500], [-INF, 1]])
     loss = F.cross_entropy(scores, paddle.to_tensor([0, 1, 1]), reduction="none")
     loss.backward()
@@ -156,8 +156,8 @@ def test_cross_entropy_of_extreme_scores():
     assert F.cross_entropy(scores, paddle.to_tensor([-100] * 3)) == 0
 
 
-def test_asking_for_a_gpu_warns_once():
-    place._warn_of_no_gpu.cache_clear()
+def test_asking_for_a_gpu_warns_once(monkeypatch):
+    monkeypatch.setattr(devices, "_fallbacks", [])
     with pytest.warns(UserWarning, match="runs on the CPU"):
         assert paddle.set_device("gpu:0") == paddle.CPUPlace()
     paddle.set_device("gpu")

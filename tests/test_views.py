@@ -10,13 +10,14 @@ from hypothesis.extra import numpy as arrays
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
+from imperative.core import devices
 
 SHAPE = 2, 3, 4, 5
 
 
 def channels_last(x):
     out = F.max_pool2d(x, 1)
-    assert not out._data.flags.c_contiguous
+    assert not devices.kernels_of(out._data).can_view(out._data, (out.size,))
     return out
 
 
@@ -45,7 +46,7 @@ def integers_first(key):
 
 @settings(max_examples=1000)
 @given(key=keys, broadcast=st.booleans())
-def test_any_key_reads_and_writes_as_in_numpy(key, broadcast):
+def test_any_key_reads_and_writes_as_in_numpy(device, key, broadcast):
     array = normal(*SHAPE)
     source = leaf(array)
     x = channels_last(source)
@@ -139,7 +140,7 @@ def test_a_view_keeps_its_hook_gradient_and_flag_when_its_base_is_written():
     assert (kept.stop_gradient, kept.grad.item(), frozen.stop_gradient) == (False, 3, True)
 
 
-def test_a_detached_copying_reshape_still_writes_back():
+def test_a_detached_copying_reshape_still_writes_back(device):
     images = channels_last(paddle.zeros(SHAPE))
     flat = images.flatten().detach()
     flat[1] = 7
@@ -217,7 +218,7 @@ def test_an_optimizer_step_before_backward_is_caught():
         loss.backward()
 
 
-def test_overlapping_assignment_reads_the_old_values():
+def test_overlapping_assignment_reads_the_old_values(device):
     x = paddle.arange(5)
     x[1:] = x[:-1]
     assert x.tolist() == [0, 0, 1, 2, 3]
