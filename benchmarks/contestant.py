@@ -19,6 +19,18 @@ class Imperative:
 
         self.paddle, self.nn, self.Module = paddle, paddle.nn, paddle.nn.Layer
         self.relu, self.max_pool = paddle.nn.ReLU, paddle.nn.MaxPool2D
+        self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
+
+    def tensor(self, array, needs_grad=False):
+        """An image that needs a gradient comes from a layer, and so is channels-last."""
+        if needs_grad:
+            x = self.paddle.to_tensor(array.transpose(0, 2, 3, 1)).transpose([0, 3, 1, 2]).clone()
+            x.stop_gradient = False
+            return x
+        return self.paddle.to_tensor(array)
+
+    def placed(self, model):
+        return model
 
     def conv(self, channels, filters, size, stride, groups, bias=False):
         return self.nn.Conv2D(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
@@ -35,8 +47,7 @@ class Imperative:
         optimizer = kind(1e-3, parameters=model.parameters())
 
         def step(inputs, labels):
-            scores = model(paddle.to_tensor(inputs))
-            paddle.nn.functional.cross_entropy(scores, paddle.to_tensor(labels)).backward()
+            paddle.nn.functional.cross_entropy(model(inputs), labels).backward()
             optimizer.step()
             optimizer.clear_grad()
 
@@ -44,12 +55,21 @@ class Imperative:
 
 
 class Torch:
-    def __init__(self, channels_last):
+    def __init__(self, channels_last, device="cpu"):
         import torch
 
         self.torch, self.nn, self.Module = torch, torch.nn, torch.nn.Module
         self.max_pool = torch.nn.MaxPool2d
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.device, self.grad = device, torch.autograd.grad
+        self.synchronize = getattr(torch, device).synchronize
+
+    def tensor(self, array, needs_grad=False):
+        x = self.torch.from_numpy(array).to(self.device)
+        return (x.to(memory_format=self.layout) if x.ndim == 4 else x).requires_grad_(needs_grad)
+
+    def placed(self, model):
+        return model.to(self.device, memory_format=self.layout)
 
     def relu(self):
         return self.nn.ReLU(inplace=True)
@@ -65,16 +85,14 @@ class Torch:
 
     def trainer(self, model, adam):
         torch = self.torch
-        model = model.to(memory_format=self.layout)
+        model = self.placed(model)
         if adam:
             optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
         else:
             optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
 
         def step(inputs, labels):
-            batch = torch.from_numpy(inputs)
-            scores = model(batch.to(memory_format=self.layout) if batch.ndim == 4 else batch)
-            torch.nn.functional.cross_entropy(scores, torch.from_numpy(labels)).backward()
+            torch.nn.functional.cross_entropy(model(inputs), labels).backward()
             optimizer.step()
             optimizer.zero_grad()
 
@@ -87,7 +105,7 @@ def make_step(framework, name):
     train = kit.trainer(kit.nn.Sequential(*workload.layers(kit)), workload.adam)
     # Labels keep changing, or the loss would vanish and the gradients become subnormal.
     inputs = random.standard_normal(workload.input_shape, np.float32)
-    return lambda: train(inputs, random.integers(0, 10, len(inputs)))
+    return lambda: train(kit.tensor(inputs), kit.tensor(random.integers(0, 10, len(inputs))))
 
 
 def main(framework, name, seconds):

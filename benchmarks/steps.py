@@ -35,7 +35,7 @@ def measure(contestant, workload, options):
     script = Path(__file__).with_name("contestant.py")
     result = subprocess.run(
         [sys.executable, script, framework, workload, str(options.seconds)],
-        env=inherited | counts | settings,
+        env=inherited | counts | settings | {"IMPERATIVE_DEVICE": "cpu"},
         stdout=subprocess.PIPE,
         check=True,
     )
