@@ -18,11 +18,13 @@ from kernels_cpu.elementwise import (
     divide,
     equal,
     exp,
+    expm1,
     floor,
     floor_divide,
     less_equal,
     less_than,
     log,
+    log1p,
     maximum,
     minimum,
     multiply,
@@ -52,6 +54,7 @@ from kernels_cpu.indexing import (
     scatter_add,
     subscript,
     take,
+    within_range,
 )
 from kernels_cpu.layout import (
     assign,
@@ -84,8 +87,10 @@ from kernels_cpu.pooling import (
     avg_pool2d_grad,
     max_pool2d,
     max_pool2d_grad,
+    max_unpool2d,
     take_pooled,
 )
+from kernels_cpu.rare import argsort, cumsum, inverse, singular_values
 from kernels_cpu.reduction import (
     arg_extreme,
     log_softmax,
@@ -95,8 +100,16 @@ from kernels_cpu.reduction import (
     softmax,
     sum_to,
 )
+from kernels_cpu.resampling import (
+    grid_sample,
+    grid_sample_grid_grad,
+    grid_sample_image_grad,
+    resample,
+)
 from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.sample_norm import group_norm, group_norm_grads
 from kernels_cpu.sampling import dropout_mask, normal, randint, randperm, truncated_normal, uniform
+from kernels_cpu.special import erf, leak
 
 __all__ = [
     "WEIGHT_ORDER",
@@ -106,6 +119,7 @@ __all__ = [
     "add",
     "arange",
     "arg_extreme",
+    "argsort",
     "assign",
     "avg_pool2d",
     "avg_pool2d_grad",
@@ -126,23 +140,35 @@ __all__ = [
     "conv2d_weight_grad",
     "copy",
     "cos",
+    "cumsum",
     "detach",
     "divide",
     "dropout_mask",
     "equal",
+    "erf",
     "exp",
+    "expm1",
     "floor",
     "floor_divide",
     "from_host",
     "full",
     "full_like",
+    "grid_sample",
+    "grid_sample_grid_grad",
+    "grid_sample_image_grad",
+    "group_norm",
+    "group_norm_grads",
+    "inverse",
+    "leak",
     "less_equal",
     "less_than",
     "log",
+    "log1p",
     "log_softmax",
     "matmul",
     "max_pool2d",
     "max_pool2d_grad",
+    "max_unpool2d",
     "maximum",
     "minimum",
     "moments",
@@ -167,6 +193,7 @@ __all__ = [
     "remainder",
     "replace_slice",
     "replace_values",
+    "resample",
     "reshape",
     "rint",
     "row_major_alias",
@@ -177,6 +204,7 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "singular_values",
     "softmax",
     "sqrt",
     "subscript",
@@ -189,4 +217,5 @@ __all__ = [
     "transpose",
     "truncated_normal",
     "uniform",
+    "within_range",
 ]

@@ -22,3 +22,9 @@ def bad_label(value: int, position: int, classes: int, ignore_index: int | None)
         f"label {value} at position {position} is out of range for {classes} classes; "
         f"expected 0 <= label < {classes}{or_ignored}"
     )
+
+
+def out_of_range(value: int, position: int, size: int, noun: str) -> Exception:
+    return IndexError(
+        f"{noun} {value} at position {position} is out of range; expected 0 <= {noun} < {size}"
+    )

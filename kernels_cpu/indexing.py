@@ -5,13 +5,16 @@ An `index` attribute has an entry for each axis, in order: an integer, which rem
 and address the leading axes.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from kernels_cpu import faults, layout
-from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quietly
+from kernels_cpu.runtime.simd import LANES, load, store
 
 Index = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
 
@@ -37,6 +40,14 @@ def _checked(indices: tuple[Array, ...], shape: tuple[int, ...]) -> tuple[Array,
     return indices
 
 
+def within_range(x: Array, *, size: int, noun: str) -> Array:
+    """`x` itself, if all its integers are from 0 up to `size`."""
+    if x.size and (x.min() < 0 or x.max() >= size):
+        position = int(((x < 0) | (x >= size)).argmax())
+        raise faults.out_of_range(x.flat[position], position, size, noun)
+    return x
+
+
 def take(x: Array, *indices: Array) -> Array:
     return np.asarray(x[_checked(indices, x.shape)])
 
@@ -47,10 +58,28 @@ def put(x: Array, value: Array, *indices: Array) -> Array:
     return x
 
 
+@kernel
+def _add_rows(
+    part: int, parts: int, value: Floats, places: Offsets, out: Floats, width: int
+) -> None:
+    """A part has some of the columns, so rows add in order however many parts there are."""
+    first, last = share_vectors(width, part, parts)
+    for row, place in enumerate(places):
+        for c in range(first, last, LANES):
+            total = load(out, place + c, last - c) + load(value, row * width + c, last - c)
+            store(out, place + c, last - c, total)
+
+
 def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
     """Zeros of `shape`, with each value added at its position."""
     out = layout.full(shape=shape, value=0, dtype=value.dtype)
-    quietly(np.add.at, out, _checked(indices, shape), value)
+    rows, width = _checked(indices, shape)[0], math.prod(shape[1:])
+    if len(indices) == 1 and value.dtype.kind == "f" and value.size == rows.size * width > 0:
+        places = (rows.astype(np.int64) % shape[0] * width).ravel()
+        values = layout.arrange(value, tuple(range(value.ndim))).ravel()
+        _add_rows(threads.parts_for(value.size), values, places, out.ravel(), width)
+    else:
+        quietly(np.add.at, out, indices, value)
     return out
 
 

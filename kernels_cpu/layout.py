@@ -70,6 +70,10 @@ def _transpose(part: int, parts: int, x: Floats, out: Floats, rows: int, columns
         copy_matrix(x, start + i, 1, rows, height, columns, out, start + i * columns, columns)
 
 
+def channels_last(rank: int) -> Order:
+    return 0, *range(2, rank), 1
+
+
 def memory_order(x: Array) -> Order:
     """The order that `x` has, or is nearest to."""
     if x.flags.c_contiguous or 0 in x.strides:

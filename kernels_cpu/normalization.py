@@ -7,7 +7,7 @@ which is cheaper than reading a saved output.
 
 import numpy as np
 
-from kernels_cpu.layout import Order, arrange, empty, flat
+from kernels_cpu.layout import arrange, channels_last, empty, flat
 from kernels_cpu.reduction import add_to, block_rows, zero_totals
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
@@ -130,12 +130,8 @@ def _normalize_input_grad(
             write(out, i, count, (grad - trend) * _entry(table, _SCALE, channels, c))
 
 
-def _channels_last(x: Array) -> Order:
-    return 0, *range(2, x.ndim), 1
-
-
 def _matrix(x: Array) -> Array:
-    return arrange(x, _channels_last(x)).ravel()
+    return arrange(x, channels_last(x.ndim)).ravel()
 
 
 def _table(mean: Array, deviation: Array, weight: Array | None, bias: Array | None) -> Array:
@@ -170,7 +166,7 @@ def batch_norm(
     epsilon: float,
     relu: bool,
 ) -> Array:
-    out = empty(x.shape, x.dtype, _channels_last(x))
+    out = empty(x.shape, x.dtype, channels_last(x.ndim))
     if x.size:
         table = _table(mean, np.sqrt(variance + epsilon), weight, bias).ravel()
         _normalize(threads.parts_for(2 * x.size), _matrix(x), table, flat(out), len(mean), relu)
@@ -216,7 +212,7 @@ def batch_norm_input_grad(
     relu: bool,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
-    out = empty(x.shape, x.dtype, _channels_last(x))
+    out = empty(x.shape, x.dtype, channels_last(x.ndim))
     if x.size:
         deviation, rows = np.sqrt(variance + epsilon), x.size // len(mean)
         table = _table(mean, deviation, weight, bias)

@@ -103,6 +103,32 @@ def _max_pool_grad(
 
 
 @kernel
+def _follow_mask(
+    part: int, parts: int, x: Floats, out: Floats, mask: Positions, s: _Sizes, unpools: bool
+) -> None:
+    """Scatter or gather. Each channel has its own position, so there is nothing to vectorise."""
+    inputs, outputs = s.height * s.width, s.out_height * s.out_width
+    pooled, whole = (inputs, outputs) if unpools else (outputs, inputs)
+    first, last = share(s.images, part, parts)
+    for image in range(first, last):
+        if unpools:
+            out[image * whole * s.channels : (image + 1) * whole * s.channels] = 0
+        for row in range(
+            image * pooled * s.channels, (image + 1) * pooled * s.channels, s.channels
+        ):
+            for c in range(s.channels):
+                position = peek(mask, row + c)
+                place, is_inside = (
+                    (image * whole + position) * s.channels + c,
+                    0 <= position < whole,
+                )
+                if not unpools:
+                    out[np.uint64(row + c)] = peek(x, place) if is_inside else 0
+                elif is_inside:
+                    out[np.uint64(place)] = peek(x, row + c)
+
+
+@kernel
 def _window_sum(
     part: int,
     parts: int,
@@ -163,10 +189,23 @@ def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Windo
     return out
 
 
-def take_pooled(x: Array, mask: Array, *, window: Window) -> Array:
-    """The pixels of `x` that a mask from max_pool2d points at, and 0 where it is -1."""
-    planes = x.reshape(*x.shape[:2], 1, x.shape[2] * x.shape[3])
-    return np.where(mask < 0, 0, np.take_along_axis(planes, mask, 3))
+def _by_mask(x: Array, mask: Array, size: Pair, unpools: bool) -> Array:
+    out, sizes, parts = _prepare(x, size)
+    positions = _pixels(mask).astype(np.int32, copy=False)
+    if out.size:
+        _follow_mask(parts, _pixels(x), flat(out), positions, sizes, unpools)
+    return out
+
+
+def take_pooled(x: Array, mask: Array) -> Array:
+    """The pixels of `x` that a mask points at, and 0 where it points outside."""
+    return _by_mask(x, mask, mask.shape[2:], unpools=False)
+
+
+def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
+    """Zeros, with each pixel of `x` where the mask points. Of several for one place, the last
+    stays."""
+    return _by_mask(x, mask, output_size, unpools=True)
 
 
 def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | float) -> Array:

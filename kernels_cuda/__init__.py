@@ -1,7 +1,7 @@
 """The kernel interface on a GPU. Internal to `imperative`; `kernels_cpu` describes each function.
 
 A function queues kernels on the device of its arrays and returns at once. One that takes no array
-uses `runtime.device.selected`. Only `to_host` and `nonzero` wait.
+uses `runtime.device.selected`. Only `to_host` and those in `rare.py` wait.
 """
 
 from kernels_cpu.convolution import WEIGHT_ORDER
@@ -17,12 +17,16 @@ from kernels_cuda.elementwise import (
     cos,
     divide,
     equal,
+    erf,
     exp,
+    expm1,
     floor,
     floor_divide,
+    leak,
     less_equal,
     less_than,
     log,
+    log1p,
     maximum,
     minimum,
     multiply,
@@ -44,7 +48,6 @@ from kernels_cuda.elementwise import (
 from kernels_cuda.gemm import matmul
 from kernels_cuda.indexing import (
     arange,
-    nonzero,
     pick_class,
     place_class,
     put,
@@ -52,6 +55,7 @@ from kernels_cuda.indexing import (
     scatter_add,
     subscript,
     take,
+    within_range,
 )
 from kernels_cuda.layout import (
     assign,
@@ -84,8 +88,10 @@ from kernels_cuda.pooling import (
     avg_pool2d_grad,
     max_pool2d,
     max_pool2d_grad,
+    max_unpool2d,
     take_pooled,
 )
+from kernels_cuda.rare import argsort, cumsum, inverse, nonzero, singular_values
 from kernels_cuda.reduction import (
     arg_extreme,
     log_softmax,
@@ -95,7 +101,14 @@ from kernels_cuda.reduction import (
     softmax,
     sum_to,
 )
+from kernels_cuda.resampling import (
+    grid_sample,
+    grid_sample_grid_grad,
+    grid_sample_image_grad,
+    resample,
+)
 from kernels_cuda.runtime.array import Array
+from kernels_cuda.sample_norm import group_norm, group_norm_grads
 from kernels_cuda.sampling import dropout_mask, normal, randint, randperm, truncated_normal, uniform
 
 __all__ = [
@@ -106,6 +119,7 @@ __all__ = [
     "add",
     "arange",
     "arg_extreme",
+    "argsort",
     "assign",
     "avg_pool2d",
     "avg_pool2d_grad",
@@ -126,23 +140,35 @@ __all__ = [
     "conv2d_weight_grad",
     "copy",
     "cos",
+    "cumsum",
     "detach",
     "divide",
     "dropout_mask",
     "equal",
+    "erf",
     "exp",
+    "expm1",
     "floor",
     "floor_divide",
     "from_host",
     "full",
     "full_like",
+    "grid_sample",
+    "grid_sample_grid_grad",
+    "grid_sample_image_grad",
+    "group_norm",
+    "group_norm_grads",
+    "inverse",
+    "leak",
     "less_equal",
     "less_than",
     "log",
+    "log1p",
     "log_softmax",
     "matmul",
     "max_pool2d",
     "max_pool2d_grad",
+    "max_unpool2d",
     "maximum",
     "minimum",
     "moments",
@@ -167,6 +193,7 @@ __all__ = [
     "remainder",
     "replace_slice",
     "replace_values",
+    "resample",
     "reshape",
     "rint",
     "row_major_alias",
@@ -177,6 +204,7 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "singular_values",
     "softmax",
     "sqrt",
     "subscript",
@@ -189,4 +217,5 @@ __all__ = [
     "transpose",
     "truncated_normal",
     "uniform",
+    "within_range",
 ]

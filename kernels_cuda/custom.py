@@ -50,11 +50,15 @@ def run(
     """`sizes` is (grid, block), or None for a thread per element of the result."""
     if not hasattr(kernel, "py_func") or "launch_bounds" not in kernel.targetoptions:
         raise TypeError(f"cuda_kernel must be decorated with numba.cuda.jit, got {kernel!r}")
+    if kernel.targetoptions.get("link"):
+        raise NotImplementedError("cuda_kernel cannot link other files; write it all in Python")
+    bounds = kernel.targetoptions["launch_bounds"] or _MOST_THREADS
+    most = min(bounds[0] if isinstance(bounds, tuple) else bounds, _MOST_THREADS)
     out = layout.filled(device.empty(*result), 0)
-    grid, block = sizes or (blocks_for(out.size), BLOCK)
+    grid, block = sizes or (blocks_for(out.size, min(most, BLOCK)), min(most, BLOCK))
     grid, block = _triple(grid, "grid", _LARGEST_GRID), _triple(block, "block", _LARGEST_BLOCK)
-    if not 0 < math.prod(block) <= _MOST_THREADS:
-        raise ValueError(f"a block has 1 to {_MOST_THREADS} threads, got {block}")
+    if not 0 < math.prod(block) <= most:
+        raise ValueError(f"a block has 1 to {most} threads, got {block}")
     arrays = [x and layout.dense(x).as_dense(x.shape) for x in inputs]
     bound = inspect.signature(kernel.py_func).bind(*arrays, out, **attributes)
     bound.apply_defaults()

@@ -93,6 +93,10 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated, dout.dtype, dout, out, into=into)
 
 
+def leak(x: Array, gate: Array, slope: Array) -> Array:
+    return compute(formulas.leak, x.dtype, x, gate, slope)
+
+
 def select(condition: Array, x: Array, y: Array) -> Array:
     return compute(formulas.select, x.dtype, condition, x, y)
 
@@ -126,6 +130,9 @@ ceil = _rounding(formulas.ceil)
 rint = _rounding(formulas.round_half_even)
 exp = _unary(formulas.exp)
 log = _unary(formulas.log)
+log1p = _unary(formulas.log1p)
+expm1 = _unary(formulas.expm1)
+erf = _unary(formulas.erf)
 sqrt = _unary(formulas.sqrt)
 sin = _unary(formulas.sin, formulas.single_sin)
 cos = _unary(formulas.cos, formulas.single_cos)

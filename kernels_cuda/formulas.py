@@ -137,6 +137,11 @@ def gated(x: Any, gate: Any) -> Any:
 
 
 @helper
+def leak(x: Any, gate: Any, slope: Any) -> Any:
+    return x if gate > like(gate, 0) else x * slope
+
+
+@helper
 def negative(x: Any) -> Any:
     return -x
 
@@ -174,6 +179,21 @@ def exp(x: Any) -> Any:
 @helper
 def log(x: Any) -> Any:
     return math.log(x)
+
+
+@helper
+def log1p(x: Any) -> Any:
+    return math.log1p(x)
+
+
+@helper
+def expm1(x: Any) -> Any:
+    return math.expm1(x)
+
+
+@helper
+def erf(x: Any) -> Any:
+    return math.erf(x)
 
 
 @helper

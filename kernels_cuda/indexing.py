@@ -4,12 +4,10 @@ Index arrays are first turned into *places*: offsets into the array that they ad
 gets no place, so it reads as 0 and writes nothing, and the device notes a complaint.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
-import kernels_cpu
 from kernels_cpu import faults
 from kernels_cpu.indexing import Index
 from kernels_cuda import elementwise, layout
@@ -33,7 +31,7 @@ from kernels_cuda.runtime.pointers import atomic_add, atomic_max
 from kernels_cuda.walk import Walk, offsets_of, walks
 
 _INT32, _INT64, _FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
-_NO_PLACE = -(2**31)
+NO_PLACE = -(2**31)
 _LOW_HALF = 2**32 - 1
 
 
@@ -54,46 +52,52 @@ def _locate(
         value, place = int64(index[source]), places[target] if adds else 0
         if not -size <= value < size:
             complain(record, number, value, element)
-            place = _NO_PLACE
-        if place != _NO_PLACE:
+            place = NO_PLACE
+        if place != NO_PLACE:
             place += (value + size if value < 0 else value) * stride
         places[target] = place
+
+
+@kernel
+def _check_range(x: In, count: int, size: Long, record: Out, number: int) -> None:
+    if thread_number() < count and not 0 <= x[thread_number()] < size:
+        complain(record, number, x[thread_number()], thread_number())
 
 
 @kernel
 def _take(out: Out, x: In, places: In, walk: Walk) -> None:
     if thread_number() < walk.elements:
         target, within, entry, _ = offsets_of(walk, thread_number())
-        out[target] = out.dtype(0) if places[entry] == _NO_PLACE else x[places[entry] + within]
+        out[target] = out.dtype(0) if places[entry] == NO_PLACE else x[places[entry] + within]
 
 
 @kernel
 def _claim(owners: Out, cells: In, count: int) -> None:
     """A cell goes to the last entry that names it."""
     entry = thread_number()
-    if entry < count and cells[entry] != _NO_PLACE:
+    if entry < count and cells[entry] != NO_PLACE:
         atomic_max(owners, cells[entry], entry)
 
 
 @kernel
 def _yield_to_owners(places: Out, cells: In, owners: In, count: int) -> None:
     entry = thread_number()
-    if entry < count and cells[entry] != _NO_PLACE and owners[cells[entry]] != entry:
-        places[entry] = _NO_PLACE
+    if entry < count and cells[entry] != NO_PLACE and owners[cells[entry]] != entry:
+        places[entry] = NO_PLACE
 
 
 @kernel
 def _put(x: Out, value: In, places: In, walk: Walk) -> None:
     if thread_number() < walk.elements:
         within, source, entry, _ = offsets_of(walk, thread_number())
-        if places[entry] != _NO_PLACE:
+        if places[entry] != NO_PLACE:
             x[places[entry] + within] = value[source]
 
 
 @kernel
 def _add_in_any_order(out: Out, value: In, places: In, row: Divisor, count: int) -> None:
     entry, within = split(thread_number(), row)
-    if thread_number() < count and places[entry] != _NO_PLACE:
+    if thread_number() < count and places[entry] != NO_PLACE:
         atomic_add(out, places[entry] + within, value[thread_number()])
 
 
@@ -112,7 +116,7 @@ def _add_in_order(out: Out, value: In, keys: In, row: Divisor, entries: int) -> 
     rank, within = split(thread_number(), row)
     if rank < entries:
         place, total = keys[rank] >> 32, out.dtype(0)
-        if place != _NO_PLACE and (rank == 0 or keys[rank - 1] >> 32 != place):
+        if place != NO_PLACE and (rank == 0 or keys[rank - 1] >> 32 != place):
             while rank < entries and keys[rank] >> 32 == place:
                 total = out.dtype(total + value[(keys[rank] & _LOW_HALF) * row.size + within])
                 rank += 1
@@ -236,11 +240,9 @@ def _sorted_keys(places: Array) -> Array:
     return keys
 
 
-def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
-    """Zeros of `shape`, with each value added at its position."""
-    out = layout.filled(value.device.empty(shape, value.dtype), 0)
-    places, rest = _places(indices, shape, out.strides), shape[len(indices) :]
-    value, row = layout.dense(value.broadcast(places.shape + rest)), divisor(math.prod(rest))
+def add_rows(out: Array, value: Array, places: Array) -> Array:
+    """Add each row of a dense `value` to the zeros that start at its place."""
+    row = divisor(value.size // max(places.size, 1))
     if value.dtype.kind == "f" and not value.device.is_deterministic:
         _add_in_any_order(blocks_for(value.size), out, value, places, row, value.size)
     else:
@@ -248,9 +250,20 @@ def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
     return out
 
 
-def nonzero(x: Array) -> Array:
-    """The host must learn the result's size anyway, so it finds the coordinates too."""
-    return x.device.write(kernels_cpu.nonzero(layout.to_host(x)))
+def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
+    """Zeros of `shape`, with each value added at its position."""
+    out = layout.filled(value.device.empty(shape, value.dtype), 0)
+    places = _places(indices, shape, out.strides)
+    return add_rows(
+        out, layout.dense(value.broadcast(places.shape + shape[len(indices) :])), places
+    )
+
+
+def within_range(x: Array, *, size: int, noun: str) -> Array:
+    """`x` itself. Those that use it must still check, since the complaint comes later."""
+    watch = x.device.record, x.device.watch(faults.out_of_range, size, noun)
+    _check_range(blocks_for(x.size), layout.dense(x), x.size, size, *watch)
+    return x
 
 
 def positions(device: Device, count: int, start: int = 0, step: int = 1) -> Array:

@@ -7,9 +7,10 @@ channel's constants in registers. The backward ones find the ReLU's mask by norm
 import math
 from typing import Any, NamedTuple
 
+from kernels_cpu.layout import channels_last
 from kernels_cuda import layout
 from kernels_cuda.reduction import reduce_middle, team_sum
-from kernels_cuda.runtime.array import Array, Order
+from kernels_cuda.runtime.array import Array
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
     BLOCK,
@@ -179,12 +180,8 @@ def _moving_average(
         average[i * step] = average[i * step] * kept + taken * value[i]
 
 
-def _channels_last(x: Array) -> Order:
-    return 0, *range(2, x.ndim), 1
-
-
 def _matrix(x: Array) -> Array:
-    return layout.dense(x, _channels_last(x))
+    return layout.dense(x, channels_last(x.ndim))
 
 
 def _vectors(*vectors: Array | None) -> list[Array | None]:
@@ -216,7 +213,7 @@ def batch_norm(
     epsilon: float,
     relu: bool,
 ) -> Array:
-    out, teams = x.device.empty(x.shape, x.dtype, _channels_last(x)), _teams(x)
+    out, teams = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _teams(x)
     if x.size:
         vectors = _vectors(mean, variance, weight, bias)
         _normalize(teams.blocks, out, _matrix(x), *vectors, epsilon, relu, teams)
@@ -258,7 +255,7 @@ def batch_norm_input_grad(
     relu: bool,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
-    out, teams = x.device.empty(x.shape, x.dtype, _channels_last(x)), _teams(x)
+    out, teams = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _teams(x)
     if x.size:
         vectors = _vectors(mean, variance, weight, bias, weight_grad, bias_grad)
         _normalize_input_grad(

@@ -30,6 +30,7 @@ from kernels_cuda.runtime.language import (
     split,
     thread_number,
 )
+from kernels_cuda.runtime.pointers import atomic_max
 
 _INT32 = np.dtype(np.int32)
 
@@ -102,7 +103,18 @@ def _take_pooled(out: Out, s: _Sizes, x: In, mask: In) -> None:
     if thread_number() < s.elements:
         position = mask[thread_number()]
         source = _own_place(s)[0] + position * s.channels.size
-        out[thread_number()] = out.dtype(0) if position < 0 else x[source]
+        out[thread_number()] = x[source] if 0 <= position < s.height * s.width else out.dtype(0)
+
+
+@kernel
+def _claim_pixels(
+    owners: Out, mask: In, pooled: Divisor, channels: Divisor, whole: int, count: int
+) -> None:
+    """A pixel goes to the last entry of the mask that points at it."""
+    if thread_number() < count and 0 <= mask[thread_number()] < whole:
+        rest, channel = split(thread_number(), channels)
+        image, entry = split(rest, pooled)
+        atomic_max(owners, (image * whole + mask[thread_number()]) * channels.size + channel, entry)
 
 
 @kernel
@@ -148,10 +160,17 @@ def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Windo
     return _pool(_max_pool_grad, dout, input_size, spans, layout.dense(mask, CHANNELS_LAST))
 
 
-def take_pooled(x: Array, mask: Array, *, window: Window) -> Array:
-    """The pixels of `x` that a mask from max_pool2d points at, and 0 where it is -1."""
+def take_pooled(x: Array, mask: Array) -> Array:
+    """The pixels of `x` that a mask points at, and 0 where it points outside."""
     size = mask.shape[2], mask.shape[3]
     return _pool(_take_pooled, x, size, layout.dense(mask, CHANNELS_LAST))
+
+
+def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
+    owners = layout.filled(x.device.empty((*x.shape[:2], *output_size), _INT32, CHANNELS_LAST), -1)
+    sizes = divisor(math.prod(x.shape[2:])), divisor(x.shape[1]), math.prod(output_size), x.size
+    _claim_pixels(blocks_for(x.size), owners, layout.dense(mask, CHANNELS_LAST), *sizes)
+    return take_pooled(x, owners)
 
 
 def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | float) -> Array:

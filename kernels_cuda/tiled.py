@@ -48,6 +48,7 @@ DEPTH = 8
 LARGE, SMALL = 128, 64  # the sides of a tile, whose blocks have twice as many threads
 _RESIDENT = {LARGE: 2, SMALL: 4}  # blocks that a processor should hold at once
 _SHALLOWEST_SPLIT, _DEEPEST_SUM = 256, 8192
+_MOST_SCRATCH = 2**26  # elements, past which a long sum is not worth splitting
 
 
 class Operand(NamedTuple):
@@ -154,6 +155,12 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
         own_row = 4 * ((warp >> 1) * 4 + (lane >> 4) * 2 + (lane & 1))
         own_column = 4 * ((warp & 1) * 8 + (lane >> 1 & 7))
 
+        # What only the end needs waits in shared memory, or the loop would spill registers.
+        later = cuda.shared.array(4, int32)
+        if cuda.threadIdx.x == 0:
+            later[0], later[1] = out_start + part * grid.split_step, bias_start
+            later[2], later[3] = top, left
+
         k, stage = int32(part * grid.split_depth), int32(0)
         stop = int32(min(k + grid.split_depth, grid.depth))
         a_quad, b_quad = fetch_a(a, a_start, a_form, top, k), fetch_b(b, b_start, b_form, left, k)
@@ -170,8 +177,9 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
             for n in unrolled(DEPTH):
                 multiply(sums, a_buffer + own_row + n * pitch, b_buffer + own_column + n * pitch)
 
-        out = out + (out_start + part * grid.split_step)
-        bias = bias + (bias_start if is_given(bias) else 0)
+        cuda.syncthreads()
+        out, bias = out + later[0], bias + (later[1] if is_given(bias) else 0)
+        top, left = later[2], later[3]
         for n in unrolled(8):
             row = top + own_row + n // 4 * half + n % 4
             finish(out, bias, t, sums + 4 * n, row, left + own_column)
@@ -215,7 +223,8 @@ def _plan(
     most_splits = max(depth // _SHALLOWEST_SPLIT, 1)
     side = _side_for((batch, rows, columns), most_splits, processors) if is_single else SMALL
     filling = _RESIDENT[side] * processors // _tiles(side, batch, rows, columns)
-    splits = max(min(filling, most_splits), blocks_for(depth, _DEEPEST_SUM), 1)
+    rounding = min(blocks_for(depth, _DEEPEST_SUM), _MOST_SCRATCH // (batch * rows * columns))
+    splits = max(min(filling, most_splits), rounding, 1)
     split_depth = DEPTH * max(blocks_for(depth, DEPTH * splits), 1)
     counts = map(divisor, (blocks_for(columns, side), blocks_for(rows, side), batch))
     return side, _Grid._make([*counts, depth, split_depth, batch * rows * in_fours(columns)])

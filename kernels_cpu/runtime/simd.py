@@ -211,6 +211,20 @@ def widen(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = args[0]
+        while (half := total.type.count // 2) > 0:
+            halves = [_constant(_INT32, range(start, start + half)) for start in (0, half)]
+            total = builder.fadd(*[builder.shuffle_vector(total, total, each) for each in halves])
+        return builder.extract_element(total, _INT32(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     vector = _common(chosen, otherwise)
 

@@ -16,7 +16,7 @@ from kernels_cpu.runtime.compilation import compile_cached
 from kernels_cuda.emulator import checks, machine, scheduler
 from kernels_cuda.emulator.translation import GAP, Program, translate
 from kernels_cuda.runtime.array import DeviceArray, Order, Shape
-from kernels_cuda.runtime.compilation import OLDEST, VERSION, Variant
+from kernels_cuda.runtime.compilation import VERSION, Variant
 from kernels_cuda.runtime.device import Device, Triple
 
 _ALIGNMENT = 256
@@ -145,7 +145,7 @@ class Emulator(Device):
         self.expect_own_process()
 
     def load(self, variant: Variant) -> _Function:
-        program = variant.cached("emulator", lambda: translate(variant.lower(OLDEST, True)))
+        program = variant.cached("emulator", lambda: translate(variant.lower(lineinfo=True)))
         return _Function(variant.label, program)
 
     def launch(

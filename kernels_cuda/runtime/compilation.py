@@ -35,10 +35,10 @@ class Variant(NamedTuple):
     label: str
     key: str | None
 
-    def lower(self, capability: Capability, lineinfo: bool = False) -> Any:
-        """numba-cuda's code library, which holds LLVM IR."""
+    def lower(self, lineinfo: bool = False) -> Any:
+        """numba-cuda's code library, whose LLVM IR serves every card and the emulator."""
         # A call to a device function would ask the driver for the card's capability.
-        card = types.SimpleNamespace(compute_capability=capability)
+        card = types.SimpleNamespace(compute_capability=OLDEST)
         options = self.kernel.targetoptions
         with (
             global_compiler_lock,
@@ -52,7 +52,7 @@ class Variant(NamedTuple):
                 lineinfo=lineinfo,
                 device=False,
                 abi="numba",
-                cc=capability,
+                cc=OLDEST,
                 fastmath=options["fastmath"],
                 launch_bounds=options["launch_bounds"],
             )[0]
@@ -80,7 +80,7 @@ def assemble(library: Any, capability: Capability) -> Binary:
 
 def binary_of(variant: Variant, capability: Capability) -> Binary:
     target = "sm_{}{}".format(*capability)
-    return variant.cached(target, lambda: assemble(variant.lower(capability), capability))
+    return variant.cached(target, lambda: assemble(variant.lower(), capability))
 
 
 def describe(value: Any) -> str:

@@ -35,7 +35,7 @@ class Device(abc.ABC):
         self._process = os.getpid()
         self._complaints: dict[tuple[Any, ...], int] = {}
         self._record: DeviceArray | None = None
-        self._may_have_complaint = False
+        self.may_have_complaint = False  # set with each launch that may write the record
 
     def __repr__(self) -> str:
         return f"gpu:{self.index}"
@@ -59,7 +59,8 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def upload(self, address: int, host: NDArray[Any]) -> None:
-        """Queue a copy of a contiguous array, which may be changed as soon as this returns."""
+        """Queue a copy of a contiguous, pageable array, which may be changed as soon as this
+        returns."""
 
     @abc.abstractmethod
     def download(self, host: NDArray[Any], address: int) -> None: ...
@@ -85,6 +86,10 @@ class Device(abc.ABC):
     @abc.abstractmethod
     def wait(self) -> None: ...
 
+    def open(self) -> None:
+        """Get ready for work, or raise RuntimeError."""
+        self.expect_own_process()
+
     def expect_own_process(self) -> None:
         if os.getpid() != self._process:
             raise RuntimeError(
@@ -106,7 +111,8 @@ class Device(abc.ABC):
         """A C-contiguous copy of a NumPy array."""
         out = self.empty(host.shape, host.dtype)
         if host.size:
-            self.upload(out.address, np.ascontiguousarray(host))
+            # The caller's memory may be pinned, and the driver would then read it later.
+            self.upload(out.address, np.array(host, order="C"))
         return out
 
     def read(self, x: DeviceArray) -> NDArray[Any]:
@@ -124,25 +130,23 @@ class Device(abc.ABC):
     @property
     def record(self) -> DeviceArray:
         """Where kernels note the first bad value: see `complaints.py`."""
-        if self._record is None:
-            self._record = self.write(np.zeros(4, _RECORD))
+        with self.lock:
+            self._record = self._record or self.write(np.zeros(4, _RECORD))
         return self._record
 
     def watch(self, complaint: Complaint, *details: Any) -> int:
         """The number under which a kernel that is about to be launched may complain."""
         with self.lock:
-            self._may_have_complaint = True
             return self._complaints.setdefault((complaint, *details), len(self._complaints))
 
     def raise_complaint(self) -> None:
-        if not self._may_have_complaint:
+        if not self.may_have_complaint:
             return
         with self.lock:
             self.download(record := np.empty(4, _RECORD), self.record.address)
             is_set, number, value, position = record.tolist()
             complaints = list(self._complaints)
-            self._may_have_complaint = False
-            self._complaints.clear()
+            self.may_have_complaint = False
             if is_set:
                 self.upload(self.record.address, np.zeros(4, _RECORD))
         if is_set:

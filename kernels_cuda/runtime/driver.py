@@ -23,8 +23,14 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) == 2 else result[1:]
 
 
+def _is_full(result: tuple[Any, ...]) -> bool:
+    return result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+
+
 def card_count() -> int:
-    _checked(driver.cuInit(0))
+    if (started := driver.cuInit(0))[0] == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        return 0
+    _checked(started)
     return int(_checked(driver.cuDeviceGetCount()))
 
 
@@ -48,11 +54,14 @@ class Card(Device):
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_checked(driver.cuDeviceGetAttribute(attribute, self._handle)))
 
-    def _call(self, function: Any, *arguments: Any) -> Any:
-        """The context is set every time: each thread has its own, and other libraries set it."""
+    def open(self) -> None:
         self.expect_own_process()
         if self._context is None:
             self._context = _checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        """The context is set every time: each thread has its own, and other libraries set it."""
+        self.open()
         _checked(driver.cuCtxSetCurrent(self._context))
         return function(*arguments)
 
@@ -62,10 +71,18 @@ class Card(Device):
             self.name, *self.capability, memory, version()
         )
 
+    def _with_room(self, function: Any, *arguments: Any) -> Any:
+        """For calls that take memory of their own, which the pool may be holding."""
+        if _is_full(result := self._call(function, *arguments)):
+            self.pool.release()
+            result = self._call(function, *arguments)
+        if _is_full(result):
+            raise self.pool.shortage("loading a kernel needs more")
+        return _checked(result)
+
     def allocate(self, size: int) -> int | None:
         result = self._call(driver.cuMemAlloc, size)
-        is_full = result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-        return None if is_full else int(_checked(result))
+        return None if _is_full(result) else int(_checked(result))
 
     def free(self, address: int) -> None:
         self.wait()  # for kernels that still use it
@@ -90,8 +107,8 @@ class Card(Device):
 
     def load(self, variant: Variant) -> Any:
         entry, cubin = binary_of(variant, self.capability)
-        module = _checked(self._call(driver.cuModuleLoadData, cubin))
-        return _checked(self._call(driver.cuModuleGetFunction, module, entry.encode()))
+        module = self._with_room(driver.cuModuleLoadData, cubin)
+        return self._with_room(driver.cuModuleGetFunction, module, entry.encode())
 
     def launch(
         self, function: Any, grid: Triple, block: Triple, parameters: int, arrays: Sequence[Any]

@@ -115,6 +115,7 @@ class Kernel:
         self.description = function.__doc__ or ""
         self._block, self._bounds = (threads, 1, 1), (threads, resident)
         self._hints = _hints(function)
+        self._may_complain = function.__annotations__.get("record") == Out
         self._arrays = [(i, hint == Out) for i, hint in enumerate(self._hints) if hint in (In, Out)]
 
     def standing_for(self, formula: Callable[..., Any]) -> Self:
@@ -133,7 +134,9 @@ class Kernel:
         if blocks:
             if (self, dtypes) not in device.functions:
                 device.functions[self, dtypes] = Loaded(self.variant(dtypes), device)
-            device.functions[self, dtypes].launch((blocks, 1, 1), self._block, args, arrays)
+            with device.lock:
+                device.may_have_complaint |= self._may_complain
+                device.functions[self, dtypes].launch((blocks, 1, 1), self._block, args, arrays)
 
     def variant(self, dtypes: tuple[np.dtype[Any], ...]) -> Variant:
         elements = [numba.from_dtype(dtype) for dtype in dtypes]

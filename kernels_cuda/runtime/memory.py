@@ -71,6 +71,14 @@ class Pool:
                     self._memory.free(idle.pop())
                     self.reserved -= size
 
+    def shortage(self, need: str) -> MemoryError:
+        free, total = map(in_units, self._memory.free_and_total())
+        return MemoryError(
+            f"{self._memory} is out of memory: {need}, tensors hold {in_units(self._used)}, and "
+            f"{free} of {total} is free. Use a smaller batch, or no_grad() where no gradient is "
+            "needed."
+        )
+
     def _collect(self) -> None:
         while self._returned:
             if loan := self._lent.pop(id(self._returned.popleft()), None):
@@ -85,12 +93,7 @@ class Pool:
             self.release()
             address = self._memory.allocate(size)
         if address is None:
-            free, total = map(in_units, self._memory.free_and_total())
-            raise MemoryError(
-                f"{self._memory} is out of memory: {in_units(size)} more is needed, tensors hold "
-                f"{in_units(self._used)}, and {free} of {total} is free. Use a smaller batch, or "
-                "no_grad() where no gradient is needed."
-            )
+            raise self.shortage(f"{in_units(size)} more is needed")
         self.reserved += size
         self.peak_reserved = max(self.peak_reserved, self.reserved)
         return address

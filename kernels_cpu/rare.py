@@ -1,0 +1,38 @@
+"""Ops that are left to NumPy. A GPU sends them to the host."""
+
+import numpy as np
+
+from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.numpy_calls import quiet
+
+
+def argsort(x: Array, *, axis: int, descending: bool) -> Array:
+    """Equal values keep their order, and NaN is the largest."""
+    if not descending:
+        return np.argsort(x, axis, stable=True)
+    return np.asarray(
+        x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+    )
+
+
+@quiet
+def cumsum(x: Array, *, axis: int) -> Array:
+    return np.cumsum(x, axis, np.float64 if x.dtype.kind == "f" else None).astype(x.dtype)
+
+
+@quiet
+def inverse(x: Array) -> Array:
+    try:
+        return np.linalg.inv(x)
+    except np.linalg.LinAlgError:
+        raise ZeroDivisionError(
+            f"a matrix of {x.dtype}{list(x.shape)} is singular, so it has no inverse"
+        ) from None
+
+
+@quiet
+def singular_values(x: Array) -> tuple[Array, Array, Array]:
+    """The values, largest first, and the left and right vectors, both as columns."""
+    is_finite = np.asarray(np.isfinite(x).all((-2, -1), keepdims=True))
+    left, values, right = np.linalg.svd(np.where(is_finite, x, 0), full_matrices=False)
+    return np.where(is_finite[..., 0], values, np.nan), left, right.mT
