@@ -1,5 +1,6 @@
 """Asking for gradients, and defining them."""
 
+from imperative.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from imperative.autograd.custom_op import CustomOp
 from imperative.autograd.gradients import backward, grad
 from imperative.autograd.lazy import GradGraph, grad_graph
@@ -15,11 +16,13 @@ __all__ = [
     "PyLayerContext",
     "Spec",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "grad",
     "grad_graph",
     "is_grad_enabled",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 __getattr__ = _not_offered(__name__)

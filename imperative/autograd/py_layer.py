@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imperative.core import watching
 from imperative.core.backward import conforming
 from imperative.core.dispatch import (
     apply_all,
@@ -228,6 +229,9 @@ def _attached(
     if modes.grad:
         sources = [x._source() for x in inputs]
         hub = link(describe(PyForward, inputs, attributes), sources, [*inputs, token])
+    if hub is not None:
+        hub.homes = [x._data.device for x in inputs]
+        hub.origin = watching.origin() if watching.watchers else None
     given = {x._storage for x in inputs}
     own = [out.detach().clone() if out._storage in given else out for out in forward.results]
     return token, *[_output(out, hub, i) for i, out in enumerate(own, 1)]

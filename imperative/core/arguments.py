@@ -1,9 +1,10 @@
 """Turning what users pass into plain, checked values."""
 
+import functools
 import math
 import operator
-from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 from imperative.core.errors import refusal
 from imperative.core.symbols import Dim, Unknown, maximum
@@ -15,11 +16,41 @@ Ints: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 
 Choice = TypeVar("Choice")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def also_spelled(**spellings: str) -> Callable[[Function], Function]:
+    """Let a function take other names for its keywords, as Paddle's do for PyTorch's."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            for other in spellings.keys() & kwargs.keys() if kwargs else ():
+                if spellings[other] in kwargs:
+                    raise TypeError(
+                        f"{function.__name__}: give {spellings[other]} or {other}, not both"
+                    )
+                kwargs[spellings[other]] = kwargs.pop(other)
+            return function(*args, **kwargs)
+
+        return cast(Function, call)
+
+    return decorate
+
+
+def takes_dim(function: Function) -> Function:
+    return also_spelled(dim="axis")(function)
+
+
+def known_sizes(value: Any) -> Any:
+    """What a tensor from `shape` stands for, even in a program. Anything else stays as it is."""
+    sizes = getattr(value, "_sizes", None)
+    return value if sizes is None or value._storage.version else sizes
 
 
 def integer(value: Any, name: str, minimum: int | None = None) -> int:
-    if type(value) is Unknown:
-        value = value.dim
+    if type(value) is not int:
+        value = value.dim if type(value) is Unknown else known_sizes(value)
     try:
         result: Any = value if type(value) is Dim else operator.index(value)
     except TypeError:
@@ -31,7 +62,7 @@ def integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
     """From one integer, or from a sequence, array or tensor of them."""
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and hasattr(value := known_sizes(value), "tolist"):
         value = value.tolist()
     items = value if isinstance(value, list | tuple | range) else [value]
     return tuple([integer(item, name, minimum) for item in items])
@@ -52,9 +83,9 @@ def one_of(value: Choice, name: str, choices: Collection[Choice]) -> Choice:
     return value
 
 
-def pair(value: Any, name: str) -> Pair:
-    """A positive height and width, from one number or two."""
-    items = integers(value, name, minimum=1)
+def pair(value: Any, name: str, minimum: int = 1) -> Pair:
+    """A height and a width, from one number or two."""
+    items = integers(value, name, minimum)
     if len(items) not in (1, 2):
         raise refusal(ValueError, f"{name} must be one integer or two, got {value!r}")
     return items[0], items[-1]

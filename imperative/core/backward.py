@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from imperative.core import devices
+from imperative.core import devices, watching
 from imperative.core.call import Call, Wanted
 from imperative.core.dispatch import dtype_of, shape_of, wrap
 from imperative.core.errors import refusal
@@ -193,7 +193,11 @@ class Walk:
             if is_target:
                 results[node] = _unshared(grad, taken) if known is None else grad.clone()
             if True in wanted:
-                _pass_on(node, wanted, grad, grads)
+                if watching.watchers and node.call is not None:
+                    with watching.differentiating(node.call.op, node.origin):
+                        _pass_on(node, wanted, grad, grads)
+                else:
+                    _pass_on(node, wanted, grad, grads)
                 if node.releases and not retain_graph:
                     node.saved = None
         return results

@@ -20,6 +20,7 @@ from imperative.core.program import FORWARD, Operation, Program, Value
 from imperative.core.source import Location, user_location
 from imperative.core.symbols import Dim, Guard, symbol
 from imperative.core.views import Detach, ReplaceValues, ViewOp
+from imperative.core.watching import path_of
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -92,12 +93,7 @@ class Builder:
 
     @contextlib.contextmanager
     def inside(self, layer: Any) -> Iterator[None]:
-        path = type(layer).__name__
-        if self._layers:
-            caller, above = self._layers[-1]
-            names = (name for name, member in caller.named_sublayers() if member is layer)
-            path = above if caller is layer else f"{above}.{next(names, path)}"
-        self._layers.append((layer, path))
+        self._layers.append((layer, path_of(layer, self._layers)))
         try:
             yield
         finally:

@@ -13,6 +13,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,6 +28,7 @@ Device: TypeAlias = Any
 CPU = "cpu"
 _SETTINGS = CPU, "gpu", "emulator"
 
+_surveying = threading.RLock()
 _default: Device = None
 _fallbacks: list[str] = []  # the reason that the user has been warned of, if any
 
@@ -63,8 +65,13 @@ def look_for_cards() -> Survey:
         return Survey([], f"CUDA failed to start ({type(error).__name__}: {error})", True)
 
 
-@functools.cache
 def survey() -> Survey:
+    with _surveying:  # two threads must not each make their own devices
+        return _survey()
+
+
+@functools.cache
+def _survey() -> Survey:
     if setting() == CPU:
         return Survey([], "IMPERATIVE_DEVICE is cpu")
     if setting() != "emulator":
@@ -84,14 +91,18 @@ def _fall_back(reason: str) -> Device:
 
 
 def gpu(index: int | None = None) -> Device:
-    """That GPU, by default the current or first one, or else the CPU."""
+    """That GPU, by default the current one or the first that opens, or else the CPU."""
+    if index is None and (chosen := modes.device or _default) not in (None, CPU):
+        return chosen
     gpus, problem, _ = survey()
-    if index is None:
-        chosen = modes.device or _default
-        usable = chosen if chosen not in (None, CPU) else next(filter(None, gpus), None)
-    else:
-        usable = gpus[index] if index < len(gpus) else None
-    return usable or _fall_back(problem or f"there is no gpu:{index}")
+    for candidate in filter(None, gpus if index is None else gpus[index : index + 1]):
+        try:
+            candidate.open()
+        except RuntimeError as error:  # another process may have it to itself
+            problem = f"{candidate} cannot be opened ({error})"
+        else:
+            return candidate
+    return _fall_back(problem or f"there is no gpu:{index}")
 
 
 def current() -> Device:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import kernels_cpu as kernels
-from imperative.core import placement, tensor
+from imperative.core import placement, tensor, watching
 from imperative.core.call import Call
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, link
@@ -19,6 +19,7 @@ from imperative.core.op import Op, Spec
 from imperative.core.placeholder import Placeholder
 from imperative.core.scope import global_scope
 from imperative.core.storage import Storage
+from imperative.core.watching import watchers
 
 if TYPE_CHECKING:
     from imperative.core.arguments import Shape
@@ -146,7 +147,9 @@ def apply_all(
         attributes = {**attributes, "cache": _cache_slot(inputs[op.inputs.index(op.caches)])}
 
     try:
-        if is_on_cpu:
+        if watchers:
+            result = watching.run(op, arrays, attributes, watching.origin())
+        elif is_on_cpu:
             result = getattr(kernels, op.kernel)(*arrays, **attributes)
         else:
             result = placement.run(op, arrays, attributes)
@@ -161,6 +164,8 @@ def apply_all(
                 outputs[0]._storage = x._storage
     if modes.grad and any(sources) and (node := link(call, sources, inputs + outputs)):
         outputs[0]._node, outputs[0]._stop_gradient = node, False
+        if watchers:
+            node.origin = watching.origin()
         if not is_on_cpu:
             node.homes = [getattr(array, "device", None) for array in arrays]
     return outputs

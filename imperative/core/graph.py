@@ -29,6 +29,7 @@ class Node:
     # By slot: the array, its storage, and the version that the op saw. None once released.
     saved: dict[int, tuple[Array, Storage, int]] | None = None
     releases = False
+    origin: Any = None  # if it was made while ops were watched
     homes: Sequence[Any] = ()  # the inputs' devices, unless all are known to be the CPU
 
     hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None

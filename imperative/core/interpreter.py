@@ -8,15 +8,20 @@ from typing import Any
 import numpy as np
 
 import kernels_cpu as kernels
-from imperative.core import devices, placement
+from imperative.core import devices, placement, watching
 from imperative.core.dispatch import wrap
 from imperative.core.plan import Plan, Step
-from imperative.core.program import Value
+from imperative.core.program import BACKWARD, Operation, Value
 from imperative.core.tensor import Tensor
 
 Watcher = Callable[[Step, list[Tensor]], None]
 
 _ON_THE_CPU = frozenset([np.ndarray, type(None)])
+
+
+def _origin_of(operation: Operation) -> watching.Origin:
+    gradient_of = "an op" if operation.role == BACKWARD else None
+    return watching.Origin(operation.location, operation.layer, gradient_of)
 
 
 def interpret(
@@ -41,7 +46,9 @@ def interpret(
             cache = sources[weight]._storage.cache_for(arrays[weight])
             attributes = {**attributes, "cache": cache}
         try:
-            if op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs)):
+            if watching.watchers:
+                result = watching.run(op, inputs, attributes, _origin_of(operation))
+            elif op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs)):
                 result = getattr(kernels, op.kernel)(*inputs, **attributes)
             else:
                 result = placement.run(op, inputs, attributes)

@@ -47,18 +47,21 @@ class CUDAPlace(_Place):
 
 
 Place: TypeAlias = CPUPlace | CUDAPlace
-PlaceLike: TypeAlias = Place | str | None
+PlaceLike: TypeAlias = Place | str | int | None  # a number is a GPU's
 
 
 def resolve(place: PlaceLike) -> Device:
     """None is the current device."""
     if place is None:
         return devices.current()
+    place = CUDAPlace(place) if isinstance(place, int) else place
     if isinstance(place, CUDAPlace):
         return devices.gpu(place.device_id)
     if isinstance(place, CPUPlace) or (isinstance(place, str) and place.lower() == CPU):
         return CPU
-    if isinstance(place, str) and (name := re.fullmatch(r"(?:gpu|cuda)(?::(\d+))?", place.lower())):
+    if isinstance(place, str) and (
+        name := re.fullmatch(r"(?:gpu|cuda)(?::(\d+)?.*)?", place.lower())
+    ):
         return devices.gpu(None if name[1] is None else int(name[1]))
     raise refusal(ValueError, f"unknown device {place!r}; use 'cpu', 'gpu' or 'gpu:N'")
 
@@ -67,7 +70,7 @@ def place_of(device: Device) -> Place:
     return CPUPlace() if device == CPU else CUDAPlace(device.index)
 
 
-def set_device(device: Place | str) -> Place:
+def set_device(device: Place | str | int) -> Place:
     """Choose where new tensors go. Asking for a GPU that is absent gives the CPU, and a warning."""
     devices.make_current(chosen := resolve(device))
     return place_of(chosen)

@@ -51,6 +51,7 @@ class Operation:
     location: Location | None
     layer: str
     consumers: int = 0  # if it adds up gradients: how many contributions that makes
+    device: str | None = None  # in a trace: what was current, if the op had it changed
     # What passes decide.
     frees: tuple[Value, ...] = ()  # not needed after this step
     in_place: tuple[int, ...] = ()  # written inputs that need no copy first

@@ -44,7 +44,7 @@ class Recorder(Builder):
     def __init__(self, on_escape: Callable[[Escape], None] | None = None) -> None:
         super().__init__(Program())
         self.escapes: list[Escape] = []
-        self._on_escape = on_escape
+        self._on_escape, self._device = on_escape, devices.current()
         self._bindings: dict[int, tuple[Tensor, Binding]] = {}  # holding the tensor keeps its id
 
     @contextlib.contextmanager
@@ -89,6 +89,8 @@ class Recorder(Builder):
         outputs: tuple[Tensor, ...] = eagerly(run, hints(attributes))
         shapes = [out._data.shape for out in outputs]
         operation = self.emit(op, values, attributes, modes.grad, shapes)
+        if devices.current() != self._device:
+            operation.device = str(devices.current())
         self.after(operation, outputs)
         for out, binding in zip(outputs, self.bind(operation, inputs), strict=True):
             self._attach(out, binding)

@@ -15,6 +15,7 @@ from imperative.core import backward, devices, dtypes, views
 from imperative.core.dispatch import shape_of, size_of, spec_of
 from imperative.core.errors import refusal
 from imperative.core.graph import Node, RemovableHandle
+from imperative.core.methods import OpMethods
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
 from imperative.core.place import Place, PlaceLike, place_of, resolve
@@ -25,15 +26,7 @@ from imperative.core.symbols import shown
 from imperative.ops import (
     arithmetic,
     creation,
-    indexing,
-    inplace,
-    joining,
-    linalg,
     logic,
-    manipulation,
-    reduction,
-    transfer,
-    unary,
 )
 
 
@@ -42,11 +35,7 @@ def _escape(what: str) -> None:
         modes.builder.escape(what)
 
 
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: function(other, self)
-
-
-class Tensor:
+class Tensor(OpMethods):
     """An n-dimensional array that remembers how it was computed. Make one with `to_tensor`."""
 
     _data: kernels.Array
@@ -57,6 +46,7 @@ class Tensor:
     _view: views.View | None = None
     _logical: kernels.Array | None = None  # views only: see `views.logical_layout`
     _shape: tuple[int, ...] | None = None  # while it is traced with symbolic sizes
+    _sizes: Any = None  # for a result of `shape`, or a part of one: what it stands for
     _name: str | None = None
     persistable = False
 
@@ -105,10 +95,6 @@ class Tensor:
 
     def dim(self) -> int:
         return self.ndim
-
-    def numel(self) -> Tensor:
-        """`size` as a tensor."""
-        return creation.full([], size_of(self), "int64")
 
     def contiguous(self) -> Self:
         """The tensor itself, since every op takes any layout."""
@@ -198,7 +184,16 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles keep the values and settings, and leave the graph behind."""
-        rebuilt = "_data", "_storage", "_stop_gradient", "_node", "_view", "_logical", "_shape"
+        rebuilt = (
+            "_data",
+            "_storage",
+            "_stop_gradient",
+            "_node",
+            "_view",
+            "_logical",
+            "_shape",
+            "_sizes",
+        )
         settings = {key: value for key, value in vars(self).items() if key not in rebuilt}
         if modes.builder is not None:
             modes.builder.escape("copies or pickles a tensor; clone() can be traced")
@@ -322,136 +317,6 @@ class Tensor:
     def T(self) -> Tensor:  # noqa: N802 - Paddle's name
         """A view with the axes reversed."""
         return self.transpose(range(self.ndim)[::-1])
-
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-
-    add = arithmetic.add
-    __add__ = arithmetic.add
-    __radd__ = _reflected(arithmetic.add)
-    subtract = arithmetic.subtract
-    __sub__ = arithmetic.subtract
-    __rsub__ = _reflected(arithmetic.subtract)
-    multiply = arithmetic.multiply
-    __mul__ = arithmetic.multiply
-    __rmul__ = _reflected(arithmetic.multiply)
-    divide = arithmetic.divide
-    __truediv__ = arithmetic.divide
-    __rtruediv__ = _reflected(arithmetic.divide)
-    floor_divide = arithmetic.floor_divide
-    __floordiv__ = arithmetic.floor_divide
-    __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    remainder = arithmetic.remainder
-    __mod__ = arithmetic.remainder
-    mod = arithmetic.remainder
-    __rmod__ = _reflected(arithmetic.remainder)
-    pow = arithmetic.pow
-    __pow__ = arithmetic.pow
-    __rpow__ = _reflected(arithmetic.pow)
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    clip = arithmetic.clip
-    scale = arithmetic.scale
-
-    matmul = linalg.matmul
-    __matmul__ = linalg.matmul
-    __rmatmul__ = _reflected(linalg.matmul)
-    mm = linalg.mm
-    bmm = linalg.bmm
-    t = linalg.t
-
-    bitwise_and = logic.bitwise_and
-    __and__ = logic.bitwise_and
-    __rand__ = _reflected(logic.bitwise_and)
-    bitwise_or = logic.bitwise_or
-    __or__ = logic.bitwise_or
-    __ror__ = _reflected(logic.bitwise_or)
-    bitwise_xor = logic.bitwise_xor
-    __xor__ = logic.bitwise_xor
-    __rxor__ = _reflected(logic.bitwise_xor)
-    bitwise_not = logic.bitwise_not
-    __invert__ = logic.bitwise_not
-    equal = logic.equal
-    not_equal = logic.not_equal
-    less_than = logic.less_than
-    __lt__ = logic.less_than
-    less_equal = logic.less_equal
-    __le__ = logic.less_equal
-    greater_than = logic.greater_than
-    __gt__ = logic.greater_than
-    greater_equal = logic.greater_equal
-    __ge__ = logic.greater_equal
-    logical_and = logic.logical_and
-    logical_or = logic.logical_or
-    logical_not = logic.logical_not
-    isnan = logic.isnan
-    isinf = logic.isinf
-    isfinite = logic.isfinite
-    allclose = logic.allclose
-    equal_all = logic.equal_all
-
-    neg = unary.neg
-    __neg__ = unary.neg
-    abs = unary.abs
-    __abs__ = unary.abs
-    sign = unary.sign
-    floor = unary.floor
-    ceil = unary.ceil
-    round = unary.round
-    exp = unary.exp
-    log = unary.log
-    sqrt = unary.sqrt
-    rsqrt = unary.rsqrt
-    square = unary.square
-    sin = unary.sin
-    cos = unary.cos
-    tanh = unary.tanh
-    sigmoid = unary.sigmoid
-
-    sum = reduction.sum
-    mean = reduction.mean
-    var = reduction.var
-    std = reduction.std
-    max = reduction.max
-    min = reduction.min
-    argmax = reduction.argmax
-    argmin = reduction.argmin
-    any = reduction.any
-    all = reduction.all
-
-    cpu = transfer.cpu
-    cuda = transfer.cuda
-    to = transfer.to
-
-    cast = manipulation.cast
-    astype = manipulation.astype
-    clone = manipulation.clone
-    reshape = manipulation.reshape
-    flatten = manipulation.flatten
-    squeeze = manipulation.squeeze
-    unsqueeze = manipulation.unsqueeze
-    transpose = manipulation.transpose
-    expand = manipulation.expand
-    expand_as = manipulation.expand_as
-
-    split = joining.split
-    chunk = joining.chunk
-
-    gather = indexing.gather
-    index_select = indexing.index_select
-    nonzero = indexing.nonzero
-    where = indexing.where
-
-    set_value = inplace.set_value
-    copy_ = inplace.copy_
-    fill_ = inplace.fill_
-    zero_ = inplace.zero_
-    add_ = inplace.add_
-    subtract_ = inplace.subtract_
-    multiply_ = inplace.multiply_
-    divide_ = inplace.divide_
-    scale_ = inplace.scale_
-    clip_ = inplace.clip_
 
 
 def _rebuild(

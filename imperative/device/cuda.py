@@ -3,10 +3,9 @@
 Sizes are in bytes, and are 0 where there is no GPU.
 """
 
-from typing import TypeAlias
-
-from imperative.core import devices, place
+from imperative.core import devices
 from imperative.core.errors import not_offered
+from imperative.core.place import PlaceLike, resolve
 
 __all__ = [
     "device_count",
@@ -20,16 +19,12 @@ __all__ = [
 ]
 __getattr__ = not_offered(__name__)
 
-Which: TypeAlias = place.PlaceLike | int
+
+def _resolve(device: PlaceLike) -> devices.Device:
+    return devices.gpu() if device is None else resolve(device)
 
 
-def _resolve(device: Which) -> devices.Device:
-    if device is None:
-        return devices.gpu()
-    return place.resolve(place.CUDAPlace(device) if isinstance(device, int) else device)
-
-
-def _figure(device: Which, name: str) -> int:
+def _figure(device: PlaceLike, name: str) -> int:
     found = _resolve(device)
     return 0 if found == devices.CPU else getattr(found.pool, name)
 
@@ -39,11 +34,11 @@ def device_count() -> int:
     return sum(map(bool, devices.survey().gpus))
 
 
-def get_device_name(device: Which = None) -> str:
+def get_device_name(device: PlaceLike = None) -> str:
     return getattr(_resolve(device), "name", devices.CPU)
 
 
-def synchronize(device: Which = None) -> None:
+def synchronize(device: PlaceLike = None) -> None:
     """Wait until a GPU has done all its work. This raises any bad index that it found."""
     devices.synchronize(_resolve(device))
 
@@ -54,19 +49,19 @@ def empty_cache() -> None:
         gpu.pool.release()
 
 
-def memory_allocated(device: Which = None) -> int:
+def memory_allocated(device: PlaceLike = None) -> int:
     """What tensors hold."""
     return _figure(device, "used")
 
 
-def max_memory_allocated(device: Which = None) -> int:
+def max_memory_allocated(device: PlaceLike = None) -> int:
     return _figure(device, "peak_used")
 
 
-def memory_reserved(device: Which = None) -> int:
+def memory_reserved(device: PlaceLike = None) -> int:
     """What tensors hold, and what is kept for later ones."""
     return _figure(device, "reserved")
 
 
-def max_memory_reserved(device: Which = None) -> int:
+def max_memory_reserved(device: PlaceLike = None) -> int:
     return _figure(device, "peak_reserved")

@@ -4,19 +4,28 @@ from imperative.core.errors import not_offered as _not_offered
 from imperative.io.collate import default_collate_fn
 from imperative.io.dataset import Dataset, IterableDataset, Subset, TensorDataset, random_split
 from imperative.io.loader import DataLoader
-from imperative.io.sampler import BatchSampler, RandomSampler, Sampler, SequenceSampler
+from imperative.io.sampler import (
+    BatchSampler,
+    DistributedBatchSampler,
+    RandomSampler,
+    Sampler,
+    SequenceSampler,
+    WeightedRandomSampler,
+)
 from imperative.io.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
     "DataLoader",
     "Dataset",
+    "DistributedBatchSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",
     "SequenceSampler",
     "Subset",
     "TensorDataset",
+    "WeightedRandomSampler",
     "default_collate_fn",
     "get_worker_info",
     "random_split",

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from imperative.core.arguments import integers
 from imperative.core.modes import eagerly
 from imperative.core.tensor import Tensor
 from imperative.ops.sampling import randperm
+
+_TENSOR_DATASETS: "weakref.WeakSet[TensorDataset]" = weakref.WeakSet()
 
 
 class Dataset:
@@ -40,7 +43,7 @@ class TensorDataset(Dataset):
             raise ValueError(f"TensorDataset needs tensors of one length, got lengths {lengths}")
         self.tensors = tensors
         self._copies: dict[int, tuple[Any, int, Tensor]] = {}
-        self._on_host()  # now, since a worker process cannot use the GPU
+        _TENSOR_DATASETS.add(self)
 
     def _on_host(self) -> list[Any]:
         """Tensors on a GPU are copied, and copied again once they have changed."""
@@ -58,6 +61,12 @@ class TensorDataset(Dataset):
 
     def __len__(self) -> int:
         return len(self.tensors[0])
+
+
+def prepare_for_workers() -> None:
+    """A worker process cannot use the GPU, so it needs copies that are up to date."""
+    for dataset in list(_TENSOR_DATASETS):
+        dataset._on_host()
 
 
 class Subset(Dataset):

@@ -11,7 +11,7 @@ from imperative.core.modes import eagerly
 from imperative.core.place import resolve
 from imperative.core.tensor import Tensor
 from imperative.io.collate import as_tensors, default_collate_fn
-from imperative.io.dataset import IterableDataset
+from imperative.io.dataset import IterableDataset, prepare_for_workers
 from imperative.io.sampler import BatchSampler, batched
 from imperative.io.workers import in_workers
 from imperative.ops.sampling import randint
@@ -109,7 +109,8 @@ class DataLoader:
         requests = itertools.repeat(None) if self.batch_sampler is None else self.batch_sampler
         seed = int(randint(2**31))  # drawn without workers too, so that they change no order
         settings = self.num_workers, self.prefetch_factor, self.timeout, self.worker_init_fn, seed
-        workers = self.num_workers
+        if workers := self.num_workers:
+            prepare_for_workers()
         batches = (
             in_workers(reader, requests, self.dataset, *settings) if workers else reader(requests)
         )

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
+import numpy as np
+
 from imperative.core.arguments import integer
 from imperative.core.modes import building
 from imperative.ops.sampling import randint, randperm
@@ -87,4 +89,74 @@ class BatchSampler(Sampler):
 
     def __len__(self) -> int:
         batches, rest = divmod(len(self.sampler), self.batch_size)
+        return batches + (rest > 0 and not self.drop_last)
+
+
+class WeightedRandomSampler(Sampler):
+    """Indices drawn in proportion to their `weights`."""
+
+    def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
+        super().__init__()
+        self.weights, self.replacement = np.array(weights, np.float64), replacement
+        self.num_samples = integer(num_samples, "num_samples", minimum=1)
+        if (
+            self.weights.ndim != 1
+            or not (self.weights >= 0).all()
+            or not 0 < self.weights.sum() < np.inf
+        ):
+            raise ValueError(
+                f"weights must be a list of numbers from 0 up, not all 0; got {self.weights}"
+            )
+
+    def __iter__(self) -> Iterator[int]:
+        with building(None):
+            random = np.random.default_rng(int(randint(2**62)))
+        shares = self.weights / self.weights.sum()
+        return map(int, random.choice(len(shares), len(self), self.replacement, shares))
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class DistributedBatchSampler(BatchSampler):
+    """Deals batches to `num_replicas` processes, by default one, and gives those of `rank`.
+
+    Samples are repeated so that all get as many. A shuffled order depends only on the epoch.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+    ) -> None:
+        super().__init__(dataset, batch_size=batch_size, drop_last=drop_last)
+        self.nranks = integer(
+            1 if num_replicas is None else num_replicas, "num_replicas", minimum=1
+        )
+        self.local_rank, self.shuffle, self.epoch = (
+            integer(rank or 0, "rank", minimum=0),
+            shuffle,
+            0,
+        )
+        if self.local_rank >= self.nranks:
+            raise ValueError(f"rank {rank} must be under num_replicas, which is {self.nranks}")
+        self.num_samples = -(-len(dataset) // self.nranks)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[list[int]]:
+        order = np.resize(np.arange(len(self.data_source)), self.num_samples * self.nranks)
+        if self.shuffle:
+            np.random.RandomState(self.epoch).shuffle(order)
+            self.epoch += 1
+        rounds = batched(order.tolist(), self.batch_size * self.nranks, self.drop_last)
+        return (np.split(np.array(each), self.nranks)[self.local_rank].tolist() for each in rounds)
+
+    def __len__(self) -> int:
+        batches, rest = divmod(self.num_samples, self.batch_size)
         return batches + (rest > 0 and not self.drop_last)

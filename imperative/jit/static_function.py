@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
 
+from imperative.core import devices
 from imperative.core.dispatch import builder_for, dtype_of, shape_of, spec_of
 from imperative.core.dtypes import DType
 from imperative.core.modes import modes
@@ -128,11 +129,22 @@ class StaticFunction:
                 return eager()
         axes = self._dynamic_axes(inputs)
         shapes = [
-            (x.stop_gradient, dtype_of(x), *[n for i, n in enumerate(shape_of(x)) if i not in free])
+            (
+                x.stop_gradient,
+                dtype_of(x),
+                x._data.device,
+                *[n for i, n in enumerate(shape_of(x)) if i not in free],
+            )
             for x, free in zip(inputs, axes, strict=True)
         ]
         is_training = getattr(getattr(self.dygraph_function, "__self__", None), "training", None)
-        key = outline(arguments, _describe), tuple(shapes), modes.grad, is_training
+        key = (
+            outline(arguments, _describe),
+            tuple(shapes),
+            modes.grad,
+            is_training,
+            devices.current(),
+        )
         for trace in self._traces.get(key, ()):
             if not trace.escapes and not trace.holds():
                 continue

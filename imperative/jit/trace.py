@@ -4,10 +4,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core import devices, watching
 from imperative.core.dispatch import spec_of
 from imperative.core.modes import call_with_grad, modes
+from imperative.core.place import resolve
 from imperative.core.plan import Plans
-from imperative.core.program import Value
+from imperative.core.program import Operation, Value
 from imperative.core.recorder import ASSIGNS, Recorder
 from imperative.core.symbols import hints
 from imperative.core.tensor import Tensor
@@ -78,10 +80,13 @@ class Trace:
         self._tree = replace_leaves(result, Tensor, outputs)
         sizes = recorder.program._sizers(tuple(leaves(self._tree)))
         self.program = optimized(recorder.program, [*outputs, *sizes], passes)
-        self._plans = Plans(self.program)
+        self._plans, self._homes = Plans(self.program), self._state_devices()
+
+    def _state_devices(self) -> list[Any]:
+        return [x._data.device for x in self.program._state.values()]
 
     def holds(self) -> bool:
-        return self._surroundings.are_unchanged()
+        return self._surroundings.are_unchanged() and self._state_devices() == self._homes
 
     def can_replay(self, inputs: Sequence[Tensor]) -> bool:
         """A program would miss that a write to one source also changes another."""
@@ -108,8 +113,7 @@ class Trace:
             operands = [tensors[value] for value in operation.inputs]
             for position, new in operation.updated.items():
                 operands[position] = tensors[new] = operands[position].clone()
-            rerun, records = operation.op.rerun, operation.is_differentiable
-            results = call_with_grad(records, rerun, tuple(operands), attributes)
+            results = _rerun(operation, tuple(operands), attributes)
             shapes[:] = [x._data.shape for x in results]
             for value, result in zip(operation.outputs, results, strict=True):
                 tensors[value] = result
@@ -125,6 +129,15 @@ class Trace:
             lambda leaf: tensors[leaf] if isinstance(leaf, Value) else plan.sizes.of(leaf),
             self._tree,
         )
+
+
+def _rerun(operation: Operation, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    call = operation.is_differentiable, operation.op.rerun, operands, attributes
+    if operation.device is None and not watching.watchers:
+        return call_with_grad(*call)
+    origin = watching.Origin(operation.location, operation.layer)
+    with devices.on(resolve(operation.device)), watching.coming_from(origin):
+        return call_with_grad(*call)
 
 
 def _store(target: Tensor, value: Tensor) -> None:

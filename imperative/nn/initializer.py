@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import Shape, number, one_of
+from imperative.core.arguments import Shape, also_spelled, number, one_of
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import not_offered
@@ -76,6 +76,7 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
+    @also_spelled(loc="mean", scale="std")
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
         self._mean, self._std = number(mean, "mean"), number(std, "std", low=0)
 

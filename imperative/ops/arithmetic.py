@@ -9,6 +9,7 @@ import numpy as np
 
 import kernels_cpu as kernels
 from imperative.core import dtypes, tensor
+from imperative.core.arguments import one_of
 from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of, wrap
 from imperative.core.dtypes import NumpyDType
@@ -16,7 +17,7 @@ from imperative.core.errors import refusal
 from imperative.core.modes import building
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype
 from imperative.core.symbols import Dim, Unknown
-from imperative.ops.creation import full, tensor_beside, to_tensor
+from imperative.ops.creation import beside, full, tensor_beside, to_tensor
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -45,7 +46,7 @@ def _with_scalar(x: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
             dtype = dtypes.INT64
         x = x.astype(dtype)
     if builder := builder_for(x):
-        with building(builder):
+        with building(builder), beside(x):
             return x, full([], scalar, dtype)
     return x, wrap(kernels_of(x._data).scalar(scalar, dtype))
 
@@ -196,8 +197,14 @@ def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return apply(Multiply, *promote(x, y))
 
 
-def divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The true quotient, also of integers."""
+def divide(
+    x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
+) -> Tensor:
+    """The true quotient, also of integers, unless `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode is not None:
+        x, y = promote(x, y)
+        rounds_up = one_of(rounding_mode, "rounding_mode", ("floor", "trunc")) == "trunc"
+        return x // y + (((x < 0) != (y < 0)) & (x % y != 0)) if rounds_up else x // y
     return apply(Divide, *map(as_float, promote(x, y)))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from imperative.core.arguments import axis_of, integer
+from imperative.core.arguments import axis_of, integer, takes_dim
 from imperative.core.dispatch import apply, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
@@ -70,12 +70,14 @@ def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tenso
     return apply(op, x, axis=axis) if x.ndim else apply(op, x[None], axis=0)[0]
 
 
+@takes_dim
 def softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     return _along(Softmax, x, axis, dtype)
 
 
+@takes_dim
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import kernels_cpu as kernels
-from imperative.core import devices
 from imperative.core.arguments import (
     Ints,
     Padding,
@@ -17,13 +17,12 @@ from imperative.core.arguments import (
     padding_of,
     pair,
 )
-from imperative.core.dispatch import apply, shape_of
+from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.views import as_root
-from imperative.ops.creation import arange
-from imperative.ops.indexing import index_select
 from imperative.ops.manipulation import Copy, permute
+from imperative.ops.resampling import Resample
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 PADDING_MODES = "zeros", "reflect", "replicate", "circular"
 
 
-def _extent(weight_shape: Shape, dilation: Pair) -> Pair:
+def extent_of(weight_shape: Shape, dilation: Pair) -> Pair:
     return (weight_shape[2] - 1) * dilation[0] + 1, (weight_shape[3] - 1) * dilation[1] + 1
 
 
@@ -42,7 +41,7 @@ def _output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilat
             f"input {list(x)} and weight {list(weight)} do not fit: only the batch may be empty, "
             "and the number of groups must divide both the channels and the filters",
         )
-    extent = _extent(weight, dilation)
+    extent = extent_of(weight, dilation)
     padded = x[2] + padding[0] + padding[1], x[3] + padding[2] + padding[3]
     if extent[0] > padded[0] or extent[1] > padded[1]:
         raise refusal(
@@ -137,22 +136,17 @@ def in_format(images: Tensor, data_format: str) -> Tensor:
 
 def in_weight_layout(weight: Tensor) -> Tensor:
     """A copy that the kernels read, and write gradients for, without rearranging it."""
-    return apply(Copy, weight, order=kernels.WEIGHT_ORDER)
+    return apply(Copy, weight, order=kernels.WEIGHT_ORDER if weight.ndim == 4 else (2, 1, 0))
 
 
-def _pad_with_pixels(x: Tensor, padding: Padding, mode: str) -> Tensor:
-    for axis, (before, after) in (2, padding[:2]), (3, padding[2:]):
+def pad_with_pixels(x: Tensor, sides: Sequence[Pair], mode: str) -> Tensor:
+    """`sides` is (before, after) for each axis after the channels."""
+    out = x if dtype_of(x).kind == "f" else x.astype("float64")
+    for axis, (before, after) in reversed(list(enumerate(sides, 2))):
         size = shape_of(x)[axis]
-        if mode == "reflect" and max(before, after) >= size:
-            raise refusal(ValueError, f"reflected padding {padding} must be under the size {size}")
-        with devices.on(x._data.device):
-            position = arange(-before, size + after)
-        if mode == "reflect":
-            position = size - 1 - (size - 1 - position.abs()).abs()
-        x = index_select(
-            x, position % size if mode == "circular" else position.clip(0, size - 1), axis
-        )
-    return x
+        how = {"size": before + size + after, "rule": (mode, before, after), "transposed": False}
+        out = apply(Resample, out, axis=axis, **how)
+    return out.astype(dtype_of(x))
 
 
 def convolve(
@@ -178,9 +172,9 @@ def convolve(
             f"with groups={groups} expects {weight_shape[1] * groups}",
         )
     steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
-    sides = padding_of(padding, shape[2:], _extent(weight_shape, gaps), steps, images is not x)
+    sides = padding_of(padding, shape[2:], extent_of(weight_shape, gaps), steps, images is not x)
     if padding_mode != "zeros":
-        images, sides = _pad_with_pixels(images, sides, padding_mode), (0, 0, 0, 0)
+        images, sides = pad_with_pixels(images, [sides[:2], sides[2:]], padding_mode), (0, 0, 0, 0)
     out = apply(Conv2d, images, weight, bias, stride=steps, padding=sides, dilation=gaps)
     return in_format(out, data_format)
 

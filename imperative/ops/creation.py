@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 import kernels_cpu as kernels
 from imperative.core import devices, dtypes, tensor
 from imperative.core import place as places
-from imperative.core.arguments import Ints, Shape, integer, integers, number
-from imperative.core.dispatch import apply, dtype_of, shape_of, wrap
+from imperative.core.arguments import (
+    Function,
+    Ints,
+    Shape,
+    also_spelled,
+    integer,
+    integers,
+    known_sizes,
+    number,
+)
+from imperative.core.dispatch import apply, dtype_of, shape_of, size_of, wrap
 from imperative.core.dtypes import DTypeLike, NumpyDType
 from imperative.core.errors import refusal
 from imperative.core.modes import modes
@@ -71,6 +81,27 @@ class Constant(Op):
         return (to_tensor(attributes["value"].array, attributes["dtype"]),)
 
 
+def placeable(function: Function) -> Function:
+    """Give a function that makes a tensor the keywords `device` and `requires_grad`, and `size` for
+    `shape`."""
+
+    @also_spelled(size="shape")
+    @functools.wraps(function)
+    def call(
+        *args: Any, device: places.PlaceLike = None, requires_grad: bool = False, **kwargs: Any
+    ) -> Any:
+        if device is None:
+            result = function(*args, **kwargs)
+        else:
+            with devices.on(places.resolve(device)):
+                result = function(*args, **kwargs)
+        if requires_grad:
+            result.stop_gradient = False
+        return result
+
+    return cast(Function, call)
+
+
 def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
     array = _as_array(data)
     if dtype is None:
@@ -102,6 +133,7 @@ def _from_foreign_gpu_array(data: Any) -> Tensor:
     return wrap(devices.foreign_array(data))
 
 
+@also_spelled(device="place")
 def to_tensor(
     data: Any,
     dtype: DTypeLike | None = None,
@@ -129,9 +161,13 @@ def to_tensor(
     return result
 
 
+def beside(x: Tensor) -> AbstractContextManager[None]:
+    """For making the operands of an op on `x`, which should not draw that to another device."""
+    return devices.on(x._data.device)
+
+
 def tensor_beside(x: Tensor, data: Any, dtype: DTypeLike | None = None) -> Tensor:
-    """`to_tensor`, for an operand of an op on `x`, which should not draw that to another device."""
-    with devices.on(x._data.device):
+    with beside(x):
         return to_tensor(data, dtype)
 
 
@@ -139,9 +175,32 @@ def is_tensor(x: object) -> bool:
     return isinstance(x, tensor.Tensor)
 
 
+def is_floating_point(x: Tensor) -> bool:
+    return dtype_of(x).kind == "f"
+
+
+def shape(input: Tensor) -> Tensor:
+    """The sizes as an int64 tensor. As sizes, it and its entries work in a program too."""
+    with devices.on(devices.CPU):  # where reading it does not wait for a GPU
+        entries = [full([], size, "int64") for size in shape_of(input)]
+        out = zeros([len(entries)], "int64")
+        for i, entry in enumerate(entries):
+            out[i] = entry
+    out = out.clone()  # which has not been written
+    out._sizes = shape_of(input)
+    return out
+
+
+def numel(x: Tensor, name: str | None = None) -> Tensor:
+    """`size` as a tensor."""
+    return full([], size_of(x), "int64")
+
+
 def _fill_value(value: Any, dtype: NumpyDType) -> float:
     if type(value) in (Dim, Unknown):
         return integer(value, "a size")
+    if type(sizes := known_sizes(value)) is Dim:
+        return sizes  # type: ignore[return-value]
     plain = value.item() if hasattr(value, "item") else value
     if not isinstance(plain, int | float):
         raise refusal(TypeError, f"the fill value must be a number, got {value!r}")
@@ -150,6 +209,7 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
     return plain
 
 
+@placeable
 def full(
     shape: Ints, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -160,21 +220,29 @@ def full(
     return apply(Full, shape=sizes, value=_fill_value(fill_value, resolved), dtype=resolved)
 
 
+@placeable
 def zeros(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return full(shape, 0, dtype)
 
 
+@placeable
 def ones(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return full(shape, 1, dtype)
+
+
+@placeable
+def empty(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Zeros, so that nothing depends on what the memory held."""
+    return zeros(shape, dtype)
 
 
 def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     if dtype is not None or isinstance(fill_value, tensor.Tensor):
-        shape = shape_of(x)
-        with devices.on(x._data.device):
-            return full(shape, fill_value, dtype or dtype_of(x))
+        sizes = shape_of(x)
+        with beside(x):
+            return full(sizes, fill_value, dtype or dtype_of(x))
     return apply(FullLike, x, value=_fill_value(fill_value, dtype_of(x)))
 
 
@@ -186,6 +254,7 @@ def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None
     return full_like(x, 1, dtype)
 
 
+@placeable
 def arange(
     start: float | Tensor = 0,
     end: float | Tensor | None = None,
@@ -204,6 +273,7 @@ def arange(
     return apply(Arange, start=first, step=stride, count=maximum(count, 0), dtype=resolved)
 
 
+@placeable
 def linspace(
     start: float | Tensor,
     stop: float | Tensor,
@@ -218,6 +288,7 @@ def linspace(
     return (first + (last - first) * steps / gaps).astype(dtypes.resolve(dtype))
 
 
+@placeable
 def eye(
     num_rows: int,
     num_columns: int | None = None,

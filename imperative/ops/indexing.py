@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from imperative.core import devices, dtypes, tensor
-from imperative.core.arguments import Shape, axis_of, integer
+from imperative.core import dtypes, tensor
+from imperative.core.arguments import Shape, axis_of, integer, known_sizes
 from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit
 from imperative.core.symbols import Dim, sliced
 from imperative.core.views import ViewOp, as_root, make_view, write
 from imperative.ops.arithmetic import Operand, promote
-from imperative.ops.creation import arange, full, tensor_beside, zeros
+from imperative.ops.creation import arange, beside, full, tensor_beside, zeros
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 if TYPE_CHECKING:
@@ -169,6 +169,8 @@ def _plain(x: Tensor, entry: Any) -> Any:
     """One entry of a key as None, Ellipsis, a slice, an int or a Tensor."""
     if entry is None or entry is ... or type(entry) in (int, slice, Dim):
         return entry
+    if isinstance(entry, tensor.Tensor) and isinstance(size := known_sizes(entry), int):
+        return size
     if isinstance(entry, np.integer):
         return int(entry)
     if isinstance(entry, list | tuple | range | np.ndarray | np.generic | bool):
@@ -260,6 +262,8 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view, or a copy if the key holds a list, an index tensor or a mask."""
     selection = _select(x, key)
     if not selection.indices:
+        if x._sizes is not None and isinstance(key, int | slice):
+            selection.view._sizes = x._sizes[key]
         return selection.view
     taken = apply(Take, selection.view, *selection.indices)
     return as_root(permute(taken, selection.orders()[0])) if selection.position else taken
@@ -279,7 +283,7 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, tensor.Tensor):
         value = value.astype(dtype)
     elif isinstance(value, int | float):
-        with devices.on(x._data.device):
+        with beside(x):
             value = full([], value, dtype)
     else:
         value = tensor_beside(x, value, dtype)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from imperative.core.arguments import Ints, axis_of, integer, integers
+from imperative.core.arguments import Ints, axis_of, integer, integers, takes_dim
 from imperative.core.dispatch import apply, shape_of
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_dtype
@@ -48,6 +48,7 @@ def _first_rank(x: Sequence[Tensor]) -> int:
     return len(shape_of(x[0]))
 
 
+@takes_dim
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along an existing axis."""
     axis = axis_of(axis, _first_rank(x))
@@ -55,6 +56,7 @@ def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tenso
     return apply(Concat, *[part.astype(dtype) for part in x], axis=axis)
 
 
+@takes_dim
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along a new axis."""
     axis = axis_of(axis, _first_rank(x) + 1)
@@ -86,5 +88,12 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
     return [piece.clone() for piece in _pieces(x, axis, sizes)]
 
 
+@takes_dim
 def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
     return split(x, chunks, axis)
+
+
+def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
+    """The sum of tensors of one shape."""
+    stacked = stack(inputs if isinstance(inputs, list | tuple) else [inputs])  # type: ignore[list-item]
+    return stacked.sum(0, stacked.dtype)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from imperative.core.dispatch import apply, shape_of
 from imperative.core.errors import refusal
-from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_shape
+from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, common_float, expect_shape
 from imperative.ops.arithmetic import promote
 from imperative.ops.manipulation import permute, with_shape
 
@@ -42,6 +42,18 @@ class Matmul(Op):
     @staticmethod
     def grad_bias(dout: Tensor) -> Tensor:
         return dout
+
+
+class Inverse(Op):
+    @staticmethod
+    def infer(x: Spec) -> Spec:
+        if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+            raise refusal(ValueError, f"needs square matrices, [..., n, n], got {x}")
+        return Spec(x.shape, common_float(x))
+
+    @staticmethod
+    def grad_x(dout: Tensor, out: Tensor) -> Tensor:
+        return -(_flipped(out) @ dout @ _flipped(out))
 
 
 def _product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -80,6 +92,39 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     if len(shape_of(x)) != 3 or len(shape_of(y)) != 3:
         raise refusal(ValueError, f"needs [b, m, k] and [b, k, n], got {x.shape} and {y.shape}")
     return matmul(x, y)
+
+
+def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
+    if len(shape_of(x)) != 2 or len(shape_of(vec)) != 1:
+        raise refusal(ValueError, f"needs [m, k] and [k], got {x.shape} and {vec.shape}")
+    return matmul(x, vec)
+
+
+def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Of two vectors, or of the rows of two matrices."""
+    if shape_of(x) != shape_of(y) or x.ndim not in (1, 2):
+        raise refusal(
+            ValueError, f"needs vectors or rows of one shape, got {x.shape} and {y.shape}"
+        )
+    products = x * y
+    return products.sum(-1, products.dtype)
+
+
+def addmm(
+    input: Tensor,
+    x: Tensor,
+    y: Tensor,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    name: str | None = None,
+) -> Tensor:
+    """`beta * input + alpha * (x @ y)`."""
+    return beta * input + alpha * matmul(x, y)
+
+
+def inverse(x: Tensor, name: str | None = None) -> Tensor:
+    """Of each matrix. A singular one raises ZeroDivisionError."""
+    return apply(Inverse, x)
 
 
 def t(input: Tensor, name: str | None = None) -> Tensor:

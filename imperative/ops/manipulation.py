@@ -6,7 +6,16 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, Shape, axes_of, axis_of, integers
+from imperative.core.arguments import (
+    Function,
+    Ints,
+    Shape,
+    also_spelled,
+    axes_of,
+    axis_of,
+    integers,
+    takes_dim,
+)
 from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike, NumpyDType
@@ -153,6 +162,11 @@ def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tens
     return with_shape(x, sizes)
 
 
+def _takes_dims(function: Function) -> Function:
+    return also_spelled(start_dim="start_axis", end_dim="stop_axis")(function)
+
+
+@_takes_dims
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """Merge the axes from `start_axis` to `stop_axis`, inclusive."""
     shape = shape_of(x)
@@ -163,6 +177,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return with_shape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
+@takes_dim
 def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> Tensor:
     """Remove those of the given axes, or of all axes, that have size 1."""
     shape = shape_of(x)
@@ -170,6 +185,7 @@ def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> 
     return with_shape(x, tuple([n for i, n in enumerate(shape) if n != 1 or i not in axes]))
 
 
+@takes_dim
 def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
     """Insert axes of size 1, one after another."""
     shape = list(shape_of(x))
@@ -203,3 +219,13 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return expand(x, shape_of(y))
+
+
+def reorder(x: Tensor, dims: Ints, *more: int) -> Tensor:
+    """`transpose`, with the order as a list or as separate arguments."""
+    return transpose(x, integers((dims, *more) if more else dims, "dims"))
+
+
+def view(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
+    """`reshape`."""
+    return reshape(x, shape, *more)

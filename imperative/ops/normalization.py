@@ -23,7 +23,30 @@ _CHANNELS_FIRST = "NC", "NCL", "NCHW", "NCDHW"
 _CHANNELS_LAST = "NLC", "NHWC", "NDHWC"
 
 
-def _per_channel(x: Spec, **vectors: Spec | None) -> Spec:
+def is_channels_last_format(data_format: str) -> bool:
+    return one_of(data_format, "data_format", _CHANNELS_FIRST + _CHANNELS_LAST)[1] != "C"
+
+
+def channels_first(x: Tensor, data_format: str) -> Tensor:
+    """With the channels on axis 1, for any number of axes after them."""
+    rank = len(shape_of(x))
+    if rank < 2:
+        raise refusal(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
+    return (
+        permute(x, (0, rank - 1, *range(1, rank - 1)))
+        if is_channels_last_format(data_format)
+        else x
+    )
+
+
+def in_own_format(out: Tensor, data_format: str) -> Tensor:
+    """Undo `channels_first`, for the fresh result of an op."""
+    if not is_channels_last_format(data_format):
+        return out
+    return as_root(permute(out, (0, *range(2, out.ndim), 1)))
+
+
+def per_channel(x: Spec, **vectors: Spec | None) -> Spec:
     for name, vector in vectors.items():
         if vector is not None and vector.shape != x.shape[1:2]:
             raise refusal(
@@ -42,7 +65,7 @@ class Moments(Op):
     def infer(x: Spec) -> tuple[Spec, Spec]:
         if 0 in x.shape:
             raise refusal(ValueError, f"{x} is empty, so it has no mean")
-        return _per_channel(x), _per_channel(x)
+        return per_channel(x), per_channel(x)
 
 
 class MovingAverage(Op):
@@ -106,7 +129,7 @@ class BatchNorm(Op):
     def infer(
         x: Spec, mean: Spec, variance: Spec, weight: Spec | None, bias: Spec | None, **_: Any
     ) -> Spec:
-        _per_channel(x, mean=mean, variance=variance, weight=weight, bias=bias)
+        per_channel(x, mean=mean, variance=variance, weight=weight, bias=bias)
         return x
 
     grad = staticmethod(_gradient_rule(own_moments=False))
@@ -125,7 +148,7 @@ class BatchNormInputGrad(Op):
     @staticmethod
     def infer(y: Spec, x: Spec, *vectors: Spec | None, **_: Any) -> Spec:
         expect_shape(y, "the output's gradient", x.shape)
-        _per_channel(x, **{f"input {i}": vector for i, vector in enumerate(vectors, 2)})
+        per_channel(x, **{f"input {i}": vector for i, vector in enumerate(vectors, 2)})
         return Spec(x.shape, common_float(y, x))
 
 
@@ -136,7 +159,7 @@ class BatchNormParameterGrads(Op):
 
     @staticmethod
     def infer(y: Spec, x: Spec, *vectors: Spec | None, **_: Any) -> tuple[Spec, Spec]:
-        vector = _per_channel(BatchNormInputGrad.infer(y, x, *vectors))
+        vector = per_channel(BatchNormInputGrad.infer(y, x, *vectors))
         return vector, vector
 
 
@@ -153,12 +176,7 @@ def normalize_batch(
     relu: bool,
 ) -> Tensor:
     """With `own_moments`, use the batch's statistics and move the running ones towards them."""
-    rank = len(shape_of(x))
-    if rank < 2:
-        raise refusal(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
-    channels_last = one_of(data_format, "data_format", _CHANNELS_FIRST + _CHANNELS_LAST)[1] != "C"
-    if channels_last:
-        x = permute(x, (0, rank - 1, *range(1, rank - 1)))
+    x = channels_first(x, data_format)
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
 
     def with_running_moments() -> Tensor:
@@ -180,7 +198,7 @@ def normalize_batch(
         out = train_or_test(x, with_own_moments, with_running_moments)
     else:
         out = with_running_moments()
-    return as_root(permute(out, (0, *range(2, rank), 1))) if channels_last else out
+    return in_own_format(out, data_format)
 
 
 def batch_norm(

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, Padding, PaddingLike, Pair, number, padding_of, pair
+from imperative.core.arguments import (
+    Ints,
+    Padding,
+    PaddingLike,
+    Pair,
+    integers,
+    number,
+    padding_of,
+    pair,
+)
 from imperative.core.dispatch import apply, apply_all, shape_of
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.ops.convolution import as_images, in_format
+from imperative.ops.creation import zeros
+from imperative.ops.gathering import put_along_axis, within_range
+from imperative.ops.manipulation import with_shape
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -44,19 +57,41 @@ class MaxPool2dGrad(Op):
         return _resized(y, input_size)
 
     @staticmethod
-    def grad_y(dout: Tensor, mask: Tensor, window: Window) -> Tensor:
-        return apply(TakePooled, dout, mask, window=window)
+    def grad_y(dout: Tensor, mask: Tensor) -> Tensor:
+        return apply(TakePooled, dout, mask)
 
 
 class TakePooled(Op):
-    """The pixels of x that a mask points at."""
+    """The pixels of x that a mask points at, or 0."""
 
     @staticmethod
-    def infer(x: Spec, mask: Spec, *, window: Window) -> Spec:
+    def infer(x: Spec, mask: Spec) -> Spec:
         expect_shape(mask, "the mask", x.shape[:2] + mask.shape[2:])
         return _resized(x, mask.shape[2:])
 
-    grad_x = MaxPool2d.grad_x
+    @staticmethod
+    def grad_x(dout: Tensor, mask: Tensor, x_spec: Spec) -> Tensor:
+        planes = zeros([*x_spec.shape[:2], math.prod(x_spec.shape[2:])], x_spec.dtype)
+        values = (mask < 0).where(0, dout).flatten(2)
+        return with_shape(put_along_axis(planes, mask.flatten(2), values, 2, "add"), x_spec.shape)
+
+
+class MaxUnpool2d(Op):
+    """As in Paddle, all entries that point at one pixel get its gradient, though only one is
+    kept."""
+
+    @staticmethod
+    def infer(x: Spec, mask: Spec, *, output_size: Pair) -> Spec:
+        expect_shape(mask, "indices", x.shape)
+        if min(output_size) < 1:
+            raise refusal(
+                ValueError, f"the output would have size {list(output_size)}; use less padding"
+            )
+        return _resized(x, output_size)
+
+    @staticmethod
+    def grad_x(dout: Tensor, mask: Tensor) -> Tensor:
+        return apply(TakePooled, dout, mask)
 
 
 class AvgPool2d(Op):
@@ -133,6 +168,37 @@ def max_pool2d(
     images = as_images(x, data_format)
     windows = _sliding(images, kernel_size, stride, padding, ceil_mode, data_format)
     return _max_pool(images, windows, return_mask, data_format)
+
+
+def max_unpool2d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    data_format: str = "NCHW",
+    output_size: Ints | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Zeros, with each maximum back at the position that `max_pool2d` gave for it.
+
+    `output_size` is a height and width, or a whole shape. It may differ from the default by less
+    than the stride. Positions are flat, so a width other than the pooled image's shears the result.
+    """
+    images, extent = as_images(x, data_format), pair(kernel_size, "kernel_size")
+    steps, sides = extent if stride is None else pair(stride, "stride"), pair(padding, "padding", 0)
+    usual = [(shape_of(images)[2 + i] - 1) * steps[i] + extent[i] - 2 * sides[i] for i in (0, 1)]
+    size = tuple(usual) if output_size is None else integers(output_size, "output_size")
+    size = size if len(size) != 4 else size[1:3] if images is not x else size[2:]
+    is_known = all(type(n) is int for n in (*size, *usual))
+    if len(size) != 2 or (is_known and any(abs(size[i] - usual[i]) >= steps[i] for i in (0, 1))):
+        raise refusal(
+            ValueError,
+            f"output_size {list(size)} must differ from {usual} by less than the stride "
+            f"{list(steps)}",
+        )
+    mask = as_images(within_range(indices, size[0] * size[1], "index"), data_format)
+    return in_format(apply(MaxUnpool2d, images, mask, output_size=size), data_format)
 
 
 def adaptive_max_pool2d(

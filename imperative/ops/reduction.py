@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, Shape, axes_of, axis_of, one_of
+from imperative.core.arguments import Ints, Shape, axes_of, axis_of, one_of, takes_dim
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
@@ -99,6 +99,7 @@ def _count(x: Tensor, axis: Ints | None) -> int:
     return math.prod([shape[i] for i in axes_of(axis, len(shape))])
 
 
+@takes_dim
 def sum(
     x: Tensor,
     axis: Ints | None = None,
@@ -112,12 +113,14 @@ def sum(
     return _reduce(ReduceSum, x, axis, keepdim)
 
 
+@takes_dim
 def mean(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     return _reduce(ReduceSum, as_float(x), axis, keepdim) / _count(x, axis)
 
 
+@takes_dim
 def var(
     x: Tensor,
     axis: Ints | None = None,
@@ -130,6 +133,7 @@ def var(
     return sum(squares, axis, keepdim=keepdim) / divisor
 
 
+@takes_dim
 def std(
     x: Tensor,
     axis: Ints | None = None,
@@ -154,12 +158,14 @@ def min(
     return _reduce(ReduceMin, x, axis, keepdim)
 
 
+@takes_dim
 def any(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     return sum(astype(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
 
 
+@takes_dim
 def all(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -178,6 +184,7 @@ def _position(
     return astype(apply(ArgExtreme, x, axis=along, keepdim=bool(keepdim), largest=largest), dtype)
 
 
+@takes_dim
 def argmax(
     x: Tensor,
     axis: int | None = None,
@@ -189,6 +196,7 @@ def argmax(
     return _position(x, axis, keepdim, dtype, largest=True)
 
 
+@takes_dim
 def argmin(
     x: Tensor,
     axis: int | None = None,

@@ -17,7 +17,7 @@ from imperative.core.errors import refusal
 from imperative.core.modes import eagerly
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.ops.arithmetic import promote
-from imperative.ops.creation import to_tensor
+from imperative.ops.creation import beside, placeable, to_tensor
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -93,6 +93,7 @@ def draw(
     return apply(op, state, shape=sizes, dtype=dtypes.resolve_float(dtype), **how)
 
 
+@placeable
 def uniform(
     shape: Ints,
     dtype: DTypeLike | None = None,
@@ -108,11 +109,13 @@ def uniform(
     return draw(Uniform, shape, dtype, _new_state(seed) if seed else None, low=low, high=high)
 
 
+@placeable
 def rand(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Uniform on [0, 1)."""
     return uniform(shape, dtype, 0.0, 1.0)
 
 
+@placeable
 def randn(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Standard normal."""
     return draw(Normal, shape, dtype, mean=0.0, std=1.0)
@@ -134,6 +137,7 @@ def normal(
     return draw(Normal, shape, None, mean=number(mean, "mean"), std=number(std, "std", low=0))
 
 
+@placeable
 def randint(
     low: int = 0,
     high: int | None = None,
@@ -151,6 +155,37 @@ def randint(
     return apply(Randint, random_state(), shape=sizes, dtype=resolved, low=low, high=high)
 
 
+@placeable
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """0 to n - 1 in a random order."""
     return apply(Randperm, random_state(), count=integer(n, "n", minimum=0)).astype(dtype)
+
+
+def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
+    """1 with the probability in `x`, or with `p`, and otherwise 0."""
+    with beside(x):
+        return (rand(shape_of(x), dtype_of(x)) < (x if p is None else p)).astype(dtype_of(x))
+
+
+def multinomial(
+    x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None
+) -> Tensor:
+    """Positions along the last axis, drawn in proportion to the weights there, which it reads."""
+    count, shape = integer(num_samples, "num_samples", minimum=1), shape_of(x)
+    needed = 1 if replacement else count
+    if (
+        len(shape) not in (1, 2)
+        or not ((x >= 0) & x.isfinite()).all()
+        or ((x > 0).sum(-1) < needed).any()
+    ):
+        raise refusal(
+            ValueError,
+            f"needs a vector or rows of finite weights, none negative and at least {needed} "
+            f"positive; got {x.numpy()}",
+        )
+    # Each position runs a clock at the rate of its weight, and the first to ring are drawn.
+    with beside(x):
+        clocks = rand((*shape[:-1], count, shape[-1]) if replacement else shape, "float64")
+    rates = x.unsqueeze(-2) if replacement else x
+    times = (rates > 0).where(-(-clocks).log1p() / rates.detach().astype("float64"), math.inf)
+    return times.argmin(-1) if replacement else times.topk(count, largest=False)[1]

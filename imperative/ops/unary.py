@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from imperative.core.arguments import integer
 from imperative.core.dispatch import apply, dtype_of
 from imperative.core.errors import refusal
-from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
 from imperative.ops.arithmetic import as_float
 from imperative.ops.creation import zeros_like
 
@@ -69,6 +70,24 @@ class Log(Unary):
         return dout / x
 
 
+class Log1p(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return dout / (1 + x)
+
+
+class Expm1(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return dout * x.exp()
+
+
+class Erf(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return dout * (-x * x).exp() * (2 / math.sqrt(math.pi))
+
+
 class Sqrt(Unary):
     @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
@@ -122,6 +141,24 @@ class ReluGrad(Op):
         return apply(ReluGrad, dout, gate)
 
 
+class Leak(Op):
+    """x where gate is positive, and otherwise x * slope."""
+
+    @staticmethod
+    def infer(x: Spec, gate: Spec, slope: Spec) -> Spec:
+        expect_shape(gate, "gate", x.shape)
+        expect_to_fit(slope, x.shape)
+        return Spec(x.shape, common_float(x, gate, slope))
+
+    @staticmethod
+    def grad_x(dout: Tensor, gate: Tensor, slope: Tensor) -> Tensor:
+        return apply(Leak, dout, gate, slope)
+
+    @staticmethod
+    def grad_slope(dout: Tensor, x: Tensor, gate: Tensor) -> Tensor:
+        return dout * (x - apply(ReluGrad, x, gate))
+
+
 def neg(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Negative, x)
 
@@ -157,6 +194,32 @@ def exp(x: Tensor, name: str | None = None) -> Tensor:
 
 def log(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Log, as_float(x))
+
+
+def log1p(x: Tensor, name: str | None = None) -> Tensor:
+    """log(1 + x), accurate near 0."""
+    return apply(Log1p, as_float(x))
+
+
+def expm1(x: Tensor, name: str | None = None) -> Tensor:
+    """exp(x) - 1, accurate near 0."""
+    return apply(Expm1, as_float(x))
+
+
+def log2(x: Tensor, name: str | None = None) -> Tensor:
+    return (log(x.astype("float64")) / math.log(2)).astype(dtype_of(as_float(x)))
+
+
+def log10(x: Tensor, name: str | None = None) -> Tensor:
+    return (log(x.astype("float64")) / math.log(10)).astype(dtype_of(as_float(x)))
+
+
+def erf(x: Tensor, name: str | None = None) -> Tensor:
+    return apply(Erf, as_float(x))
+
+
+def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
+    return 1 / as_float(x)
 
 
 def sqrt(x: Tensor, name: str | None = None) -> Tensor:

@@ -16,7 +16,7 @@ from imperative.core.program import OPTIMIZE, Operation, Program
 from imperative.core.tensor import Tensor
 from imperative.core.variable import Variable, blank_tensor, in_static_mode, initializing, take_over
 from imperative.nn.clip import Pairs
-from imperative.ops.creation import tensor_beside
+from imperative.ops.creation import beside, full
 from imperative.optimizer.lr import LRScheduler
 from imperative.regularizer import L1Decay, L2Decay
 
@@ -171,7 +171,9 @@ class Optimizer:
             (p, grad) for p in parameters if not p.stop_gradient and (grad := p.grad) is not None
         ]
         if pairs:
-            self._apply(pairs, tensor_beside(pairs[0][0], self.get_lr(), "float64"))
+            with beside(pairs[0][0]):
+                rate = full([], float(self.get_lr()), "float64")
+            self._apply(pairs, rate)
         return pairs
 
     def step(self) -> None:

@@ -20,7 +20,8 @@ from imperative.core.scope import Scope, global_scope
 from imperative.core.symbols import declared_shape
 from imperative.core.tensor import Tensor
 from imperative.core.variable import default_main_program, is_state
-from imperative.ops.creation import to_tensor
+from imperative.ops.creation import full, to_tensor
+from imperative.ops.transfer import on_device
 from imperative.static.inputs import fits
 from imperative.static.passes import BuildStrategy, Pass, optimized
 
@@ -71,7 +72,7 @@ def _fed(value: Value, given: Any) -> Tensor:
     declared = declared_shape(value.spec.shape)
     if dtype_of(tensor) != value.spec.dtype or not fits(declared, shape_of(tensor)):
         raise ValueError(f"the feed for {value.name!r} must be {value.spec}, got {spec_of(tensor)}")
-    return tensor
+    return on_device(tensor, devices.current())
 
 
 class Executor:
@@ -142,7 +143,7 @@ class Executor:
             if value in program._state:
                 sources[value] = scope._resolve(program._state[value])
             elif value in program._rates:
-                sources[value] = to_tensor(program._rates[value].get_lr(), "float64")
+                sources[value] = full([], float(program._rates[value].get_lr()), "float64")
             elif value not in given:
                 raise ValueError(
                     f"the feed lacks {value.name!r} ({value.spec}); it has {list(feed)}"

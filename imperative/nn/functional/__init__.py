@@ -1,38 +1,140 @@
 """What the layers compute, as functions that hold no parameters."""
 
 from imperative.core.errors import not_offered as _not_offered
-from imperative.nn.functional.activation import leaky_relu, relu6, swish
-from imperative.nn.functional.loss import cross_entropy, l1_loss, mse_loss, nll_loss
+from imperative.nn.functional.activation import (
+    elu,
+    gelu,
+    glu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_sigmoid,
+    mish,
+    prelu,
+    relu6,
+    selu,
+    softplus,
+    swish,
+)
+from imperative.nn.functional.activation import swish as silu
+from imperative.nn.functional.elementwise_loss import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    kl_div,
+    l1_loss,
+    margin_ranking_loss,
+    mse_loss,
+    sigmoid_focal_loss,
+    smooth_l1_loss,
+    square_error_cost,
+)
+from imperative.nn.functional.features import (
+    cosine_similarity,
+    embedding,
+    label_smooth,
+    normalize,
+    scaled_dot_product_attention,
+)
+from imperative.nn.functional.loss import cross_entropy, nll_loss, softmax_with_cross_entropy
+from imperative.nn.functional.padding import pad
 from imperative.nn.functional.regularization import dropout, dropout2d
+from imperative.nn.functional.sequences import (
+    adaptive_avg_pool1d,
+    adaptive_max_pool1d,
+    avg_pool1d,
+    conv1d,
+    conv1d_transpose,
+    max_pool1d,
+)
+from imperative.nn.functional.vision import (
+    affine_grid,
+    grid_sample,
+    interpolate,
+    pixel_shuffle,
+    unfold,
+    upsample,
+)
 from imperative.ops.classification import log_softmax, one_hot, softmax
 from imperative.ops.convolution import conv2d
 from imperative.ops.linalg import linear
 from imperative.ops.normalization import batch_norm
-from imperative.ops.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
+from imperative.ops.pooling import (
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    avg_pool2d,
+    max_pool2d,
+    max_unpool2d,
+)
+from imperative.ops.sample_norm import group_norm, instance_norm, layer_norm
+from imperative.ops.transposed_convolution import conv2d_transpose
 from imperative.ops.unary import relu, sigmoid, tanh
 
 __all__ = [
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "affine_grid",
+    "avg_pool1d",
     "avg_pool2d",
     "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv1d_transpose",
     "conv2d",
+    "conv2d_transpose",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
     "dropout2d",
+    "elu",
+    "embedding",
+    "gelu",
+    "glu",
+    "grid_sample",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "instance_norm",
+    "interpolate",
+    "kl_div",
     "l1_loss",
+    "label_smooth",
+    "layer_norm",
     "leaky_relu",
     "linear",
+    "log_sigmoid",
     "log_softmax",
+    "margin_ranking_loss",
+    "max_pool1d",
     "max_pool2d",
+    "max_unpool2d",
+    "mish",
     "mse_loss",
     "nll_loss",
+    "normalize",
     "one_hot",
+    "pad",
+    "pixel_shuffle",
+    "prelu",
     "relu",
     "relu6",
+    "scaled_dot_product_attention",
+    "selu",
     "sigmoid",
+    "sigmoid_focal_loss",
+    "silu",
+    "smooth_l1_loss",
     "softmax",
+    "softmax_with_cross_entropy",
+    "softplus",
+    "square_error_cost",
     "swish",
     "tanh",
+    "unfold",
+    "upsample",
 ]
 __getattr__ = _not_offered(__name__)

@@ -1,15 +1,102 @@
 """Activations that are made of other ops, and activations by name."""
 
+import math
 from collections.abc import Callable
 
-from imperative.core.arguments import one_of
+from imperative.core.arguments import one_of, takes_dim
+from imperative.core.dispatch import apply, shape_of, size_of
+from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
+from imperative.ops.arithmetic import promote
 from imperative.ops.classification import log_softmax, softmax
-from imperative.ops.unary import relu, sigmoid, tanh
+from imperative.ops.manipulation import with_shape
+from imperative.ops.normalization import is_channels_last_format
+from imperative.ops.unary import Leak, relu, sigmoid, tanh
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
-    return (x > 0).where(x, x * negative_slope)
+    x, slope = promote(x, negative_slope)
+    if not x.is_floating_point() or slope.ndim:
+        return (x > 0).where(x, x * slope)
+    return apply(Leak, x, x.detach(), slope)
+
+
+def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """`leaky_relu` with learned slopes: one, one for each channel, or one for each element of a
+    sample."""
+    shape, own = shape_of(x), shape_of(weight)
+    axis = len(shape) - 1 if is_channels_last_format(data_format) else 1
+    if size_of(weight) == 1:
+        weight = with_shape(weight, ())
+    elif len(shape) > 1 and own == (shape[axis],):
+        weight = with_shape(weight, own + (1,) * (len(shape) - 1 - axis))
+    elif own not in (shape[1:], (1, *shape[1:])):
+        raise refusal(
+            ValueError,
+            f"weight {weight.shape} must have one slope, or one for each channel or element of "
+            f"{x.shape}",
+        )
+    return apply(Leak, x, x.detach(), weight)
+
+
+def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """x if it is positive, and otherwise `alpha * (exp(x) - 1)`."""
+    positive = relu(x)
+    return positive + alpha * (x - positive).expm1()
+
+
+def selu(
+    x: Tensor,
+    scale: float = 1.0507009873554805,
+    alpha: float = 1.6732632423543772,
+    name: str | None = None,
+) -> Tensor:
+    return scale * elu(x, alpha)
+
+
+def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
+    """x times the normal distribution function at x, or an approximation of that by tanh."""
+    if one_of(approximate, "approximate", (False, True, "none", "tanh")) in (True, "tanh"):
+        return x * (0.5 + 0.5 * tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+    return x * (0.5 + 0.5 * (x * math.sqrt(0.5)).erf())
+
+
+def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    return x.minimum(0) - (-x.abs()).exp().log1p()
+
+
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or x where `beta * x` is over the threshold."""
+    return (beta * x > threshold).where(x, log_sigmoid(-beta * x) / -beta)
+
+
+def mish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * tanh(softplus(x))."""
+    return x * tanh(softplus(x))
+
+
+def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
+    """x limited to [min, max], with no gradient at the bounds."""
+    return (x <= min).where(min, (x >= max).where(max, x))
+
+
+def hardsigmoid(
+    x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
+) -> Tensor:
+    """`slope * x + offset`, limited to [0, 1]."""
+    return 1 - relu(1 - relu(slope * x + offset))
+
+
+def hardswish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * relu6(x + 3) / 6."""
+    return x * hardsigmoid(x, 1 / 6)
+
+
+@takes_dim
+def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
+    """The first half along `axis`, times the sigmoid of the second."""
+    values, gates = x.chunk(2, axis)
+    return values * sigmoid(gates)
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
@@ -36,6 +123,16 @@ _BY_NAME: dict[str | None, Callable[[Tensor], Tensor]] = {
     "softmax": softmax,
     "log_softmax": log_softmax,
     "leaky_relu": leaky_relu,
+    "elu": elu,
+    "selu": selu,
+    "gelu": gelu,
+    "silu": swish,
+    "mish": mish,
+    "softplus": softplus,
+    "hardsigmoid": hardsigmoid,
+    "hard_sigmoid": hardsigmoid,
+    "hardswish": hardswish,
+    "hard_swish": hardswish,
 }
 
 

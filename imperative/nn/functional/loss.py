@@ -1,4 +1,4 @@
-"""Losses. `reduction` is "mean", "sum" or "none"."""
+"""Losses over classes. `reduction` is "mean", "sum" or "none"."""
 
 import math
 
@@ -6,14 +6,13 @@ from imperative.core.arguments import axis_of, integer, number, one_of
 from imperative.core.dispatch import apply, dtype_of, shape_of, size_of
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
-from imperative.ops.arithmetic import subtract
-from imperative.ops.classification import PickClass, log_softmax
+from imperative.ops.classification import PickClass, log_softmax, softmax
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 REDUCTIONS = "mean", "sum", "none"
 
 
-def _reduce(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+def reduced(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
     """`weights` says how much each term counts in a mean. If none counts, the mean is 0."""
     if one_of(reduction, "reduction", REDUCTIONS) != "mean":
         return loss if reduction == "none" else loss.sum()
@@ -21,20 +20,6 @@ def _reduce(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tens
         return loss.mean()
     total = weights.sum()
     return loss.sum() / (total + (total == 0))
-
-
-def mse_loss(
-    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
-) -> Tensor:
-    """Squared differences. The two shapes broadcast."""
-    return _reduce(subtract(input, label).square(), reduction)
-
-
-def l1_loss(
-    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
-) -> Tensor:
-    """Absolute differences. The two shapes broadcast."""
-    return _reduce(subtract(input, label).abs(), reduction)
 
 
 def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
@@ -145,7 +130,7 @@ def cross_entropy(
         )
         if smoothing and label.ndim < input.ndim:
             loss = loss.unsqueeze(axis)  # as Paddle, for which smoothed labels are soft ones
-    return _reduce(loss, reduction, weights)
+    return reduced(loss, reduction, weights)
 
 
 def nll_loss(
@@ -160,4 +145,19 @@ def nll_loss(
     if len(shape_of(input)) < 2:
         raise refusal(ValueError, f"the input must be [N, classes, ...], got {input.shape}")
     loss, weights = _hard_loss(input, label, weight, ignore_index, axis=1)
-    return _reduce(loss.squeeze(1) if loss.ndim == input.ndim else loss, reduction, weights)
+    return reduced(loss.squeeze(1) if loss.ndim == input.ndim else loss, reduction, weights)
+
+
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Each sample's `cross_entropy`, with a size of 1 at `axis`, and the softmax if asked."""
+    loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
+    loss = loss if loss.ndim == logits.ndim else loss.unsqueeze(axis)
+    return (loss, softmax(logits, axis)) if return_softmax else loss

@@ -1,10 +1,10 @@
 """Dropout."""
 
-from imperative.core import devices
 from imperative.core.arguments import Ints, axes_of, is_channels_last, number, one_of
 from imperative.core.dispatch import dtype_of, shape_of, train_or_test
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
+from imperative.ops.creation import beside
 from imperative.ops.sampling import DropoutMask, draw
 
 
@@ -29,7 +29,7 @@ def dropout(
     def masked() -> Tensor:
         sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
-        with devices.on(x._data.device):
+        with beside(x):
             return x * draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
 
     def steady() -> Tensor:

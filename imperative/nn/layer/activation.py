@@ -1,18 +1,25 @@
 """Activations as layers."""
 
+from imperative.core.arguments import integer, takes_dim
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
+from imperative.nn.initializer import Constant
+from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import AttrLike, as_attr
 
 
 class ReLU(Layer):
     """max(x, 0)."""
 
-    def __init__(self, name: str | None = None) -> None:
+    inplace = False
+
+    def __init__(self, name: str | None = None, *, inplace: bool = False) -> None:
         super().__init__()
+        self.inplace = inplace
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(x)
+        return x.copy_(F.relu(x)) if self.inplace else F.relu(x)
 
 
 class LeakyReLU(Layer):
@@ -52,6 +59,7 @@ class Tanh(Layer):
 class Softmax(Layer):
     """exp(x), scaled to add up to 1 along `axis`."""
 
+    @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
         self.axis = axis
@@ -66,6 +74,7 @@ class Softmax(Layer):
 class LogSoftmax(Layer):
     """The logarithm of `Softmax`, without its underflow."""
 
+    @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
         self.axis = axis
@@ -75,3 +84,90 @@ class LogSoftmax(Layer):
 
     def extra_repr(self) -> str:
         return f"axis={self.axis}"
+
+
+class PReLU(Layer):
+    """`functional.prelu`, with one slope or one for each channel. As in Paddle, it is `_weight`."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        weight_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        shape, self._data_format = (
+            [integer(num_parameters, "num_parameters", minimum=1)],
+            data_format,
+        )
+        self._weight = self.create_parameter(
+            shape, as_attr(weight_attr), default_initializer=Constant(init)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.prelu(x, self._weight, self._data_format)
+
+    def extra_repr(self) -> str:
+        return f"num_parameters={self._weight.size}"
+
+
+class ReLU6(FunctionLayer, function=F.relu6):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class Swish(FunctionLayer, function=F.swish):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class Silu(FunctionLayer, function=F.swish):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class ELU(FunctionLayer, function=F.elu):
+    def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
+        super().__init__(alpha=alpha)
+
+
+class SELU(FunctionLayer, function=F.selu):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class GELU(FunctionLayer, function=F.gelu):
+    def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
+        super().__init__(approximate=approximate)
+
+
+class Softplus(FunctionLayer, function=F.softplus):
+    def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
+        super().__init__(beta=beta, threshold=threshold)
+
+
+class LogSigmoid(FunctionLayer, function=F.log_sigmoid):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class Mish(FunctionLayer, function=F.mish):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class Hardtanh(FunctionLayer, function=F.hardtanh):
+    def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
+        super().__init__(min=min, max=max)
+
+
+class Hardsigmoid(FunctionLayer, function=F.hardsigmoid):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class Hardswish(FunctionLayer, function=F.hardswish):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()

@@ -1,16 +1,18 @@
-"""Fully connected layers, dropout, and layers that only reshape."""
+"""Fully connected layers, embeddings, dropout, and layers that only reshape."""
 
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, integer, number
+from imperative.core.arguments import Ints, also_spelled, integer, number
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
 from imperative.core.variable import initializing
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
+from imperative.nn.functional.features import padding_row
 from imperative.nn.initializer import XavierUniform
+from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr, new_parameter
 from imperative.ops.creation import zeros
@@ -18,8 +20,12 @@ from imperative.ops.manipulation import flatten
 
 
 class Linear(Layer):
-    """`x @ weight + bias`, with `weight` as [in_features, out_features]."""
+    """`x @ weight + bias`, with `weight` as [in_features, out_features], then the activation
+    `act`."""
 
+    _act: str | None = None
+
+    @also_spelled(param_attr="weight_attr")
     def __init__(
         self,
         in_features: int,
@@ -27,14 +33,18 @@ class Linear(Layer):
         weight_attr: AttrLike = None,
         bias_attr: AttrLike = None,
         name: str | None = None,
+        *,
+        act: str | None = None,
     ) -> None:
         super().__init__()
+        self._act, _ = act, activation_named(act)
         shape = integer(in_features, "in_features", 0), integer(out_features, "out_features", 0)
         self.weight = self.create_parameter(shape, as_attr(weight_attr))
         self.bias = self.create_parameter(shape[1:], bias_attr, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input, self.weight, self.bias)
+        out = F.linear(input, self.weight, self.bias)
+        return out if self._act is None else activation_named(self._act)(out)
 
     def extra_repr(self) -> str:
         return "in_features={}, out_features={}".format(*self.weight.shape)
@@ -97,6 +107,45 @@ class FC(Layer):
         return f"size={self.weight.shape[1]}, act={self._act}"
 
 
+class Embedding(Layer):
+    """`functional.embedding`, with a weight of [num_embeddings, embedding_dim]."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        *,
+        sparse: bool = False,
+        dtype: DTypeLike | None = None,
+        weight_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        if isinstance(max_norm, bool):
+            raise TypeError(f"max_norm must be a number, got {max_norm}; pass sparse by keyword")
+        shape = (
+            integer(num_embeddings, "num_embeddings", 1),
+            integer(embedding_dim, "embedding_dim", 1),
+        )
+        self._padding_idx = padding_row(padding_idx, num_embeddings)
+        self._max_norm, self._norm_type = max_norm, norm_type
+        self.weight = self.create_parameter(shape, as_attr(weight_attr))
+        if self._padding_idx is not None:
+            with initializing(self.weight):
+                values = self.weight.detach().clone()
+                values[self._padding_idx] = 0
+                self.weight.set_value(values)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.embedding(x, self.weight, self._padding_idx, self._max_norm, self._norm_type)
+
+    def extra_repr(self) -> str:
+        return "{}, {}, padding_idx={}".format(*self.weight.shape, self._padding_idx)
+
+
 class Dropout(Layer):
     """`functional.dropout`, which follows `train` and `eval`."""
 
@@ -153,3 +202,8 @@ class Identity(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return input
+
+
+class CosineSimilarity(FunctionLayer, function=F.cosine_similarity):
+    def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
+        super().__init__(axis=axis, eps=eps)

@@ -116,6 +116,47 @@ class LayerList(_Series):
         self.extend(() if sublayers is None else sublayers)
 
 
+class LayerDict(Layer):
+    """A dict whose layers belong to the model."""
+
+    def __init__(
+        self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(sublayers or {})
+
+    def __getitem__(self, key: str) -> Any:
+        return self._sub_layers[key]
+
+    def __setitem__(self, key: str, sublayer: Layer) -> None:
+        self.add_sublayer(key, sublayer)
+
+    def __delitem__(self, key: str) -> None:
+        del self._sub_layers[key]
+
+    def __len__(self) -> int:
+        return len(self._sub_layers)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._sub_layers)
+
+    def keys(self) -> Iterable[str]:
+        return self._sub_layers.keys()
+
+    def values(self) -> Iterable[Any]:
+        return self._sub_layers.values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._sub_layers.items()
+
+    def pop(self, key: str) -> Any:
+        return self._sub_layers.pop(key)
+
+    def update(self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
+        for key, sublayer in dict(sublayers).items():
+            self[key] = sublayer
+
+
 class ParameterList(_Series):
     """A list whose parameters belong to the model."""
 

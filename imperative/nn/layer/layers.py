@@ -7,11 +7,11 @@ import reprlib
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from imperative.core import dtypes, place
+from imperative.core import dtypes, place, watching
 from imperative.core.arguments import Ints
 from imperative.core.dispatch import dtype_of
 from imperative.core.dtypes import DTypeLike
@@ -36,6 +36,11 @@ Member = TypeVar("Member")
 Sublayer = TypeVar("Sublayer", bound="Layer | None")
 
 _REGISTRIES = "_parameters", "_sub_layers", "_buffers"
+
+
+class _Keys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 def _join(prefix: str, name: str) -> str:
@@ -78,9 +83,9 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if modes.builder is None:
+        if modes.builder is None and not watching.watchers:
             return self._call(inputs, kwargs)
-        with modes.builder.inside(self):
+        with (modes.builder or watching).inside(self):
             return self._call(inputs, kwargs)
 
     def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -336,6 +341,23 @@ class Layer:
         return missing, unexpected
 
     set_dict = load_dict = set_state_dict
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """`set_state_dict`, but missing or unexpected keys are an error, or without `strict` are
+        only returned."""
+        own = self.state_dict()
+        keys = _Keys(
+            [k for k in own if k not in state_dict], [k for k in state_dict if k not in own]
+        )
+        if strict and any(keys):
+            raise RuntimeError(
+                f"load_state_dict: {keys}; nothing was loaded. Pass strict=False to load the rest."
+            )
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            self.set_state_dict(state_dict)
+        return keys
 
     # Printing
 

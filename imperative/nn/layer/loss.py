@@ -2,7 +2,20 @@
 
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
+from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.layers import Layer
+
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "NLLLoss",
+    "SmoothL1Loss",
+]
 
 
 class CrossEntropyLoss(Layer):
@@ -81,3 +94,44 @@ class L1Loss(Layer):
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return F.l1_loss(input, label, self.reduction)
+
+
+class BCELoss(FunctionLayer, function=F.binary_cross_entropy):
+    def __init__(
+        self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(weight=weight, reduction=reduction)
+
+
+class BCEWithLogitsLoss(FunctionLayer, function=F.binary_cross_entropy_with_logits):
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        pos_weight: Tensor | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(weight=weight, reduction=reduction, pos_weight=pos_weight)
+
+
+class SmoothL1Loss(FunctionLayer, function=F.smooth_l1_loss):
+    def __init__(
+        self,
+        reduction: str = "mean",
+        delta: float = 1.0,
+        is_huber: bool = True,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(reduction=reduction, delta=delta, is_huber=is_huber)
+
+
+class KLDivLoss(FunctionLayer, function=F.kl_div):
+    def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction=reduction, log_target=log_target)
+
+
+class MarginRankingLoss(FunctionLayer, function=F.margin_ranking_loss):
+    def __init__(
+        self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(margin=margin, reduction=reduction)

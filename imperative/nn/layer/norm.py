@@ -76,6 +76,24 @@ class BatchNorm2D(_BatchNormBase):
     _ranks = (4,)
 
 
+class BatchNorm3D(_BatchNormBase):
+    """`functional.batch_norm` for volumes, which follows `train` and `eval`."""
+
+    _ranks = (5,)
+    _formats = "NCHW", "NCDHW", "NDHWC"
+
+
+class SyncBatchNorm(_BatchNormBase):
+    """Batch normalization for 2 to 5 axes. There is one process, so there is nothing to share."""
+
+    _formats = "NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"
+
+    @classmethod
+    def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
+        """The layer itself, whose batch norms already see the whole batch."""
+        return layer
+
+
 class BatchNorm1D(_BatchNormBase):
     """`functional.batch_norm` for [N, C] or [N, C, L], which follows `train` and `eval`."""
 

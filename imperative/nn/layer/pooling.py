@@ -6,6 +6,7 @@ from typing import Any
 from imperative.core.arguments import Ints, PaddingLike
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
+from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.layers import Layer
 
 
@@ -122,3 +123,77 @@ class AdaptiveMaxPool2D(Layer):
 
     def extra_repr(self) -> str:
         return f"output_size={self.output_size}"
+
+
+class MaxUnPool2D(FunctionLayer, function=F.max_unpool2d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCHW",
+        output_size: Ints | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+        )
+
+    def forward(self, x: Tensor, indices: Tensor, output_size: Ints | None = None) -> Any:
+        return super().forward(
+            x, indices, **({} if output_size is None else {"output_size": output_size})
+        )
+
+
+class MaxPool1D(FunctionLayer, function=F.max_pool1d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            return_mask=return_mask,
+            ceil_mode=ceil_mode,
+        )
+
+
+class AvgPool1D(FunctionLayer, function=F.avg_pool1d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        exclusive: bool = True,
+        ceil_mode: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            exclusive=exclusive,
+            ceil_mode=ceil_mode,
+        )
+
+
+class AdaptiveAvgPool1D(FunctionLayer, function=F.adaptive_avg_pool1d):
+    def __init__(self, output_size: Ints, name: str | None = None) -> None:
+        super().__init__(output_size=output_size)
+
+
+class AdaptiveMaxPool1D(FunctionLayer, function=F.adaptive_max_pool1d):
+    def __init__(
+        self, output_size: Ints, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(output_size=output_size, return_mask=return_mask)

@@ -1,0 +1,223 @@
+"""What `Model` calls as it goes."""
+
+import math
+import os
+import sys
+import time
+import warnings
+from typing import Any
+
+from tqdm import tqdm
+
+from imperative.core.arguments import integer, one_of
+from imperative.core.errors import not_offered
+from imperative.optimizer import lr
+
+__all__ = ["Callback", "EarlyStopping", "LRScheduler", "ProgBarLogger", "TensorBoard", "VisualDL"]
+__getattr__ = not_offered(__name__)
+
+Logs = dict[str, Any]
+
+
+def _figures(logs: Logs) -> dict[str, float]:
+    """The losses and metrics as plain numbers."""
+    figures = {}
+    for name, value in logs.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        for i, each in enumerate(values if name not in ("step", "batch_size") else []):
+            figures[f"{name}_{i}" if len(values) > 1 else name] = float(each)
+    return figures
+
+
+class Callback:
+    """Subclass it and define any of the `on_` methods. It has `model`, and `params` for the run.
+
+    `logs` holds "loss", a list with the last batch's losses, and each metric so far in the pass.
+    """
+
+    model: Any = None
+    params: dict[str, Any]
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        self.params = params
+
+    def set_model(self, model: Any) -> None:
+        self.model = model
+
+    def on_train_begin(self, logs: Logs) -> None: ...
+    def on_train_end(self, logs: Logs) -> None: ...
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
+    def on_train_batch_begin(self, step: int, logs: Logs) -> None: ...
+    def on_train_batch_end(self, step: int, logs: Logs) -> None: ...
+    def on_eval_begin(self, logs: Logs) -> None: ...
+    def on_eval_end(self, logs: Logs) -> None: ...
+    def on_eval_batch_begin(self, step: int, logs: Logs) -> None: ...
+    def on_eval_batch_end(self, step: int, logs: Logs) -> None: ...
+    def on_predict_begin(self, logs: Logs) -> None: ...
+    def on_predict_end(self, logs: Logs) -> None: ...
+    def on_predict_batch_begin(self, step: int, logs: Logs) -> None: ...
+    def on_predict_batch_end(self, step: int, logs: Logs) -> None: ...
+
+
+class ProgBarLogger(Callback):
+    """Prints a line after each pass. Meanwhile it shows a bar at a terminal or in a notebook, or
+    else, with `verbose=2`, a line every `log_freq` steps. `verbose=0` is silent."""
+
+    def __init__(self, log_freq: int = 1, verbose: int = 2) -> None:
+        self.log_freq, self.verbose = integer(log_freq, "log_freq", minimum=1), verbose
+
+    def _begin(self, title: str, steps: int | None) -> None:
+        self._title, self._steps, self._done, self._start = title, steps, 0, time.perf_counter()
+        is_live = self.verbose and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._bar = tqdm(total=steps, desc=title, unit=" steps", leave=False) if is_live else None
+
+    def _text(self, logs: Logs) -> str:
+        return ", ".join(f"{name} {value:.4f}" for name, value in _figures(logs).items())
+
+    def _advance(self, step: int, logs: Logs) -> None:
+        self._done = step + 1
+        if self._bar is not None:
+            self._bar.set_postfix_str(self._text(logs), refresh=False)
+            self._bar.update()
+        elif self.verbose == 2 and self._done % self.log_freq == 0 and self._done != self._steps:
+            print(f"{self._title}, step {self._done}/{self._steps or '?'}: {self._text(logs)}")
+
+    def _end(self, logs: Logs) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if self.verbose:
+            pace = f"{1000 * (time.perf_counter() - self._start) / max(self._done, 1):.1f} ms/step"
+            print(f"{self._title}: {', '.join(filter(None, [self._text(logs), pace]))}")
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        self._begin(f"epoch {epoch + 1}/{self.params['epochs']}", self.params["steps"])
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self._end(logs)
+
+    def on_eval_begin(self, logs: Logs) -> None:
+        self._begin("evaluation", logs["steps"])
+
+    def on_predict_begin(self, logs: Logs) -> None:
+        self._begin("prediction", logs["steps"])
+
+    on_train_batch_end = on_eval_batch_end = on_predict_batch_end = _advance
+    on_eval_end = on_predict_end = _end
+
+
+class LRScheduler(Callback):
+    """Steps the optimizer's schedule, after each batch or each epoch. `fit` has one by default."""
+
+    def __init__(self, by_step: bool = True, by_epoch: bool = False) -> None:
+        if by_step and by_epoch:
+            raise ValueError("by_step and by_epoch exclude each other; pass by_step=False")
+        self.by_step, self.by_epoch = by_step, by_epoch
+
+    def _step(self) -> None:
+        schedule = self.model._optimizer._learning_rate
+        if isinstance(schedule, lr.LRScheduler) and not isinstance(schedule, lr.ReduceOnPlateau):
+            schedule.step()
+
+    def on_train_batch_end(self, step: int, logs: Logs) -> None:
+        if self.by_step:
+            self._step()
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if self.by_epoch:
+            self._step()
+
+
+class EarlyStopping(Callback):
+    """Ends `fit` once `monitor` has not improved by `min_delta` in `patience` evaluations.
+
+    `mode` is "min", "max", or "auto" for "max" if the name holds "acc". As in Paddle, the loss is
+    that of the last batch, and `save_best_model` acts only with a `save_dir`.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "loss",
+        mode: str = "auto",
+        patience: int = 0,
+        verbose: int = 1,
+        min_delta: float = 0,
+        baseline: float | None = None,
+        save_best_model: bool = True,
+    ) -> None:
+        mode = one_of(mode, "mode", ("auto", "min", "max"))
+        self._sign = -1 if mode == "max" or (mode == "auto" and "acc" in monitor) else 1
+        self.monitor, self.patience, self.verbose = (
+            monitor,
+            integer(patience, "patience", 0),
+            verbose,
+        )
+        self.min_delta, self.baseline, self.stopped_epoch = abs(min_delta), baseline, 0
+        self._is_training = False
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self.wait_epoch, self._is_training = 0, True
+        self.best_value = self._sign * math.inf if self.baseline is None else self.baseline
+        if not self.params["evaluates"]:
+            warnings.warn(
+                "EarlyStopping needs eval_data, so it will not stop this run", stacklevel=4
+            )
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        self._epoch = epoch
+
+    def on_eval_end(self, logs: Logs) -> None:
+        if not self._is_training:
+            return
+        if (value := _figures(logs).get(self.monitor)) is None:
+            raise ValueError(f"cannot monitor {self.monitor!r}; there are {list(_figures(logs))}")
+        if self._sign * (value - self.best_value) < -self.min_delta:
+            self.best_value, self.wait_epoch = value, 0
+            return
+        self.wait_epoch += 1
+        if self.wait_epoch >= self.patience:
+            self.model.stop_training, self.stopped_epoch = True, self._epoch
+            if self.verbose:
+                print(f"stopping early: the best {self.monitor} was {self.best_value:.4f}")
+
+
+class TensorBoard(Callback):
+    """Logs `train/...` at each step and `eval/...` at each evaluation. It needs the `tensorboard`
+    extra."""
+
+    def __init__(self, log_dir: str | os.PathLike[str]) -> None:
+        try:
+            from tensorboardX import SummaryWriter
+        except ImportError:
+            raise ImportError(
+                "this callback needs tensorboardX: install it, or the extra 'tensorboard'"
+            ) from None
+        self.log_dir, self._open, self._steps = os.fspath(log_dir), SummaryWriter, 0
+        self._writer: Any = None
+
+    def _write(self, stage: str, logs: Logs) -> None:
+        # The suffix keeps writers that open within one second from sharing a file.
+        self._writer = self._writer or self._open(
+            self.log_dir, filename_suffix=f".{time.time_ns()}"
+        )
+        for name, value in _figures(logs).items():
+            self._writer.add_scalar(f"{stage}/{name}", value, self._steps)
+
+    def _close(self, logs: Logs) -> None:
+        if self._writer is not None:
+            self._writer.close()
+        self._writer = None
+
+    def on_train_batch_end(self, step: int, logs: Logs) -> None:
+        self._steps += 1
+        self._write("train", logs | {"learning_rate": self.model._optimizer.get_lr()})
+
+    def on_eval_end(self, logs: Logs) -> None:
+        self._write("eval", logs)
+        self._close(logs)
+
+    on_train_end = _close
+
+
+class VisualDL(TensorBoard):
+    """`TensorBoard`, under the name that Paddle scripts use. Its files are TensorBoard's."""

@@ -1,0 +1,19 @@
+"""Other spellings of some top-level names."""
+
+from imperative.core.dtypes import get_default_dtype, set_default_dtype
+from imperative.core.errors import not_offered as _not_offered
+from imperative.core.modes import no_grad
+from imperative.core.place import CPUPlace, CUDAPlace
+from imperative.core.variable import in_dynamic_mode
+from imperative.nn.parameter import ParamAttr
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "ParamAttr",
+    "get_default_dtype",
+    "in_dynamic_mode",
+    "no_grad",
+    "set_default_dtype",
+]
+__getattr__ = _not_offered(__name__)

@@ -1,0 +1,306 @@
+"""Model: a network with its optimizer, loss and metrics."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative import amp
+from imperative.autograd import backward
+from imperative.callbacks import Callback, Logs, LRScheduler, ProgBarLogger
+from imperative.core.arguments import integer
+from imperative.core.modes import no_grad
+from imperative.core.tensor import Tensor
+from imperative.core.variable import in_static_mode
+from imperative.hapi.summary import summary
+from imperative.io import DataLoader, Dataset
+from imperative.metric import Metric
+from imperative.nn import Layer
+from imperative.ops.creation import to_tensor
+from imperative.optimizer import Optimizer
+
+Callbacks = Callback | Sequence[Callback] | None
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _tensors(values: Any) -> list[Any]:
+    return [to_tensor(x) if isinstance(x, np.ndarray) else x for x in _listed(values)]
+
+
+def _length(batches: Any, most: int | None = None) -> int | None:
+    try:
+        return min(len(batches), len(batches) if most is None else most)
+    except TypeError:
+        return most
+
+
+def _loader(data: Any, batch_size: int, workers: int, **order: bool) -> Iterable[Any]:
+    if data is None:
+        raise ValueError("needs a Dataset, or a DataLoader or other iterable of batches; got None")
+    if not isinstance(data, Dataset):
+        return data  # type: ignore[no-any-return]
+    order = {**order, "shuffle": False} if hasattr(data, "__iter__") else order
+    return DataLoader(data, batch_size=batch_size, num_workers=workers, **order)  # type: ignore[arg-type]
+
+
+class _Listeners:
+    def __init__(self, model: "Model", given: Callbacks, log_freq: int, **params: Any) -> None:
+        self._callbacks = _listed(given)
+        if wrong := [each for each in self._callbacks if not isinstance(each, Callback)]:
+            raise TypeError(f"callbacks must be instances of callbacks.Callback, got {wrong[0]!r}")
+        if not any(isinstance(each, ProgBarLogger) for each in self._callbacks):
+            self._callbacks.insert(0, ProgBarLogger(log_freq, params["verbose"]))
+        if not any(isinstance(each, LRScheduler) for each in self._callbacks):
+            self._callbacks.append(LRScheduler())
+        for callback in self._callbacks:
+            callback.set_model(model)
+            callback.set_params({**params, "metrics": model._figure_names()})
+
+    def tell(self, event: str, *arguments: Any) -> None:
+        for callback in self._callbacks:
+            getattr(callback, f"on_{event}")(*arguments)
+
+
+class Model:
+    """Trains, evaluates and runs a network.
+
+    A batch holds the network's inputs, then the labels. `inputs`, a list of `InputSpec`s, says how
+    many the inputs are; by default, as many as `forward` requires. Data is a `Dataset`, or any
+    iterable of batches, for which `batch_size` and the like are not used.
+    """
+
+    def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
+        if not isinstance(network, Layer):
+            raise TypeError(f"Model needs a Layer, got {type(network).__name__}")
+        if in_static_mode():
+            raise RuntimeError("Model runs eagerly; leave out enable_static, or use jit.to_static")
+        self.network, self.stop_training = network, False
+        self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
+        self.prepare()
+
+    def prepare(
+        self,
+        optimizer: Optimizer | None = None,
+        loss: Callable[..., Any] | None = None,
+        metrics: Metric | Sequence[Metric] | None = None,
+        amp_configs: Any = None,
+    ) -> None:
+        """`loss(*outputs, *labels)` gives a tensor, or a list whose sum is minimized."""
+        if loss is not None and not callable(loss):
+            raise TypeError(f"loss must be a layer or a function, got {loss!r}")
+        if wrong := [each for each in _listed(metrics) if not isinstance(each, Metric)]:
+            raise TypeError(f"metrics must be instances of metric.Metric, got {wrong[0]!r}")
+        amp.auto_cast(enable=amp_configs not in (None, "O0"))
+        self._optimizer, self._loss, self._metrics = optimizer, loss, _listed(metrics)
+
+    def parameters(self, include_sublayers: bool = True) -> list[Any]:
+        return self.network.parameters(include_sublayers)
+
+    def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:
+        """`imperative.summary`, by default for the model's `inputs`."""
+        return summary(self.network, self._inputs if input_size is None else input_size, dtype)
+
+    # One batch
+
+    def _figure_names(self) -> list[str]:
+        names = [name for metric in self._metrics for name in _listed(metric.name())]
+        return ["loss"] * (self._loss is not None) + names
+
+    def _assess(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
+        """The losses, and each metric for this batch."""
+        arguments = [*_listed(self.network(*_tensors(inputs))), *_tensors(labels)]
+        losses = [] if self._loss is None else _listed(self._loss(*arguments))
+        with no_grad():
+            computed = [_listed(metric.compute(*arguments)) for metric in self._metrics]
+        pairs = zip(self._metrics, computed, strict=True)
+        return losses, [metric.update(*map(np.asarray, values)) for metric, values in pairs]
+
+    def _result(self, losses: list[Tensor], figures: list[Any]) -> Any:
+        arrays = [loss.numpy() for loss in losses]
+        return (arrays, figures) if losses and figures else arrays or figures
+
+    def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
+        """The losses, or with metrics a pair of the two lists. Without `update`, gradients add
+        up."""
+        if self._optimizer is None or self._loss is None:
+            raise RuntimeError("to train, first call prepare with an optimizer and a loss")
+        self.network.train()
+        losses, figures = self._assess(inputs, labels)
+        backward(losses)
+        if update:
+            self._optimizer.step()
+            self._optimizer.clear_grad()
+        return self._result(losses, figures)
+
+    @no_grad
+    def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
+        """As `train_batch`, in evaluation mode and with no update."""
+        self.network.eval()
+        return self._result(*self._assess(inputs, labels))
+
+    @no_grad
+    def predict_batch(self, inputs: Any) -> list[Any]:
+        """The outputs as arrays."""
+        self.network.eval()
+        return [out.numpy() for out in _listed(self.network(*_tensors(inputs)))]
+
+    # Passes over data
+
+    def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
+        fields = list(batch.values()) if isinstance(batch, dict) else _listed(batch)
+        function = getattr(self.network.forward, "dygraph_function", self.network.forward)
+        parameters = inspect.signature(function).parameters.values()
+        required = [
+            p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
+        ]
+        count = len(self._inputs) or len(required) or 1
+        return fields[:count], fields[count:]
+
+    def _pass(
+        self, stage: str, batches: Iterable[Any], run: Callable[..., Any], listeners: _Listeners
+    ) -> Logs:
+        logs: Logs = {}
+        for metric in self._metrics:
+            metric.reset()
+        for step, batch in enumerate(batches):
+            listeners.tell(f"{stage}_batch_begin", step, logs)
+            inputs, labels = self._split(batch)
+            result = run(step, inputs, labels)
+            if stage != "predict":
+                losses = result[0] if self._metrics else result
+                figures = (
+                    [[float(np.mean(loss)) for loss in losses]] if self._loss is not None else []
+                )
+                figures += [
+                    each for metric in self._metrics for each in _listed(metric.accumulate())
+                ]
+                logs = dict(zip(self._figure_names(), figures, strict=True))
+            logs |= {"step": step, "batch_size": (np.shape(inputs[0]) or (1,))[0]}
+            listeners.tell(f"{stage}_batch_end", step, logs)
+            if stage == "train" and self.stop_training:
+                break
+        return logs
+
+    def _evaluate(self, batches: Any, most: int | None, listeners: _Listeners) -> Logs:
+        listeners.tell(
+            "eval_begin", {"steps": _length(batches, most), "metrics": self._figure_names()}
+        )
+        some = itertools.islice(batches, most)
+        logs = self._pass("eval", some, lambda _, *batch: self.eval_batch(*batch), listeners)
+        listeners.tell("eval_end", logs)
+        return {name: logs[name] for name in self._figure_names() if name in logs}
+
+    def fit(
+        self,
+        train_data: Any = None,
+        eval_data: Any = None,
+        batch_size: int = 1,
+        epochs: int = 1,
+        eval_freq: int = 1,
+        log_freq: int = 10,
+        save_dir: str | None = None,
+        save_freq: int = 1,
+        verbose: int = 2,
+        drop_last: bool = False,
+        shuffle: bool = True,
+        num_workers: int = 0,
+        callbacks: Callbacks = None,
+        accumulate_grad_batches: int = 1,
+        num_iters: int | None = None,
+    ) -> None:
+        """Train, evaluating after the first epoch and every `eval_freq` from there.
+
+        The gradients of `accumulate_grad_batches` add up for each update. `num_iters`, a number of
+        batches, takes the place of `epochs`.
+        """
+        if save_dir is not None:
+            raise ValueError(
+                f"save_dir={save_dir!r} is not offered yet, since nothing can be saved"
+            )
+        batches = _loader(train_data, batch_size, num_workers, shuffle=shuffle, drop_last=drop_last)
+        held_out = None if eval_data is None else _loader(eval_data, batch_size, num_workers)
+        steps, together = (
+            _length(batches),
+            integer(accumulate_grad_batches, "accumulate_grad_batches", 1),
+        )
+        left = None if num_iters is None else integer(num_iters, "num_iters", minimum=0)
+        epochs = (
+            math.ceil(left / steps) if left is not None and steps else integer(epochs, "epochs", 0)
+        )
+        params = {
+            "epochs": epochs,
+            "steps": steps,
+            "verbose": verbose,
+            "evaluates": held_out is not None,
+        }
+        listeners, eval_freq = (
+            _Listeners(self, callbacks, log_freq, **params),
+            integer(eval_freq, "eval_freq", 1),
+        )
+
+        def train(step: int, inputs: Any, labels: Any) -> Any:
+            return self.train_batch(inputs, labels, (step + 1) % together == 0 or step + 1 == steps)
+
+        self.stop_training, logs = False, Logs()
+        listeners.tell("train_begin", logs)
+        try:
+            for epoch in range(epochs):
+                listeners.tell("epoch_begin", epoch, {})
+                logs = self._pass("train", itertools.islice(batches, left), train, listeners)
+                if not logs:
+                    raise ValueError(
+                        f"train_data gave no batch in epoch {epoch + 1}. A generator lasts one "
+                        "epoch, and "
+                        "drop_last needs at least batch_size samples."
+                    )
+                left = None if left is None else left - logs["step"] - 1
+                listeners.tell("epoch_end", epoch, logs)
+                if held_out is not None and epoch % eval_freq == 0:
+                    self._evaluate(held_out, None, listeners)
+                if self.stop_training or left == 0:
+                    break
+        finally:  # so that logs are written out after a Ctrl-C too
+            listeners.tell("train_end", logs)
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        batch_size: int = 1,
+        log_freq: int = 10,
+        verbose: int = 2,
+        num_workers: int = 0,
+        callbacks: Callbacks = None,
+        num_iters: int | None = None,
+    ) -> Logs:
+        """Each metric over all the data. As in Paddle, "loss" is a list of the last batch's."""
+        listeners = _Listeners(self, callbacks, log_freq, verbose=verbose)
+        return self._evaluate(_loader(eval_data, batch_size, num_workers), num_iters, listeners)
+
+    def predict(
+        self,
+        test_data: Any,
+        batch_size: int = 1,
+        num_workers: int = 0,
+        stack_outputs: bool = False,
+        verbose: int = 1,
+        callbacks: Callbacks = None,
+    ) -> list[Any]:
+        """For each output, its arrays batch by batch, or with `stack_outputs` joined into one."""
+        batches, results = _loader(test_data, batch_size, num_workers), []
+        listeners = _Listeners(self, callbacks, 10, verbose=verbose)
+        listeners.tell("predict_begin", {"steps": _length(batches)})
+        logs = self._pass(
+            "predict",
+            batches,
+            lambda _, inputs, __: results.append(self.predict_batch(inputs)),
+            listeners,
+        )
+        listeners.tell("predict_end", logs)
+        outputs = list(zip(*results, strict=True))
+        return [np.concatenate(each) for each in outputs] if stack_outputs else outputs

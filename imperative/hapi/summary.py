@@ -1,0 +1,78 @@
+"""A table of a network's layers."""
+
+from typing import Any
+
+from imperative.core.modes import no_grad
+from imperative.core.tables import table
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
+from imperative.nn import Layer
+from imperative.ops.creation import ones, zeros
+from imperative.static import InputSpec
+
+
+def _samples(sizes: Any, dtypes: Any) -> list[Tensor]:
+    """Integers are 0, which is an id in every embedding."""
+    is_one = isinstance(sizes, InputSpec | int) or (sizes and isinstance(sizes[0], int | None))
+    listed = [sizes] if is_one else list(sizes or ())
+    kinds = dtypes if isinstance(dtypes, list | tuple) else [dtypes] * len(listed)
+    if not listed or len(kinds) != len(listed):
+        raise ValueError(
+            f"summary needs input, or input_size and as many dtypes; got {sizes} and {dtypes}"
+        )
+    specs = [
+        size
+        if isinstance(size, InputSpec)
+        else InputSpec([size] if isinstance(size, int) else size, kind or "float32")
+        for size, kind in zip(listed, kinds, strict=True)
+    ]
+    return [
+        (ones if spec.dtype.dtype.kind == "f" else zeros)([abs(n) for n in spec.shape], spec.dtype)
+        for spec in specs
+    ]
+
+
+def _shapes(values: Any) -> str:
+    return " ".join(str(x.shape) for x in leaves(values) if isinstance(x, Tensor))
+
+
+def summary(
+    net: Layer, input_size: Any = None, dtypes: Any = None, input: Any = None
+) -> dict[str, int]:
+    """Run a network once in evaluation mode, and print each layer's shapes and parameters.
+
+    `input_size` is a shape or an `InputSpec`, or a list of them; None and -1 count as 1.
+    """
+    inputs = _samples(input_size, dtypes) if input is None else input
+    paths = {layer: path or "(all)" for path, layer in net.named_sublayers(include_self=True)}
+    modes = {layer: layer.training for layer in paths}
+    calls: list[tuple[Layer, str, str]] = []
+    hooks = [
+        layer.register_forward_post_hook(
+            lambda own, x, out: calls.append((own, _shapes(x), _shapes(out)))
+        )
+        for layer in paths
+        if not layer.sublayers() or layer.parameters(include_sublayers=False)
+    ]
+    try:
+        with no_grad():
+            net.eval()(*inputs) if isinstance(inputs, list | tuple) else net.eval()(inputs)
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for layer, mode in modes.items():
+            layer.training = mode
+    rows = [
+        (
+            paths[layer],
+            type(layer).__name__,
+            *shapes,
+            f"{sum(p.size for p in layer.parameters(False)):,}",
+        )
+        for layer, *shapes in calls
+    ]
+    total = sum(p.size for p in net.parameters())
+    trainable = sum(p.size for p in net.parameters() if not p.stop_gradient)
+    print(table(("Layer", "Type", "Input", "Output", "Parameters"), rows, texts=4))
+    print(f"{total:,} parameters, of which {trainable:,} are trained")
+    return {"total_params": total, "trainable_params": trainable}

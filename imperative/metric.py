@@ -1,0 +1,126 @@
+"""Metrics that add up over batches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative.core.arguments import integer, integers
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.errors import not_offered
+from imperative.core.tensor import Tensor
+from imperative.ops.gathering import coordinates
+
+__all__ = ["Accuracy", "Metric", "Precision", "Recall", "accuracy"]
+__getattr__ = not_offered(__name__)
+
+
+def _places(scores: Tensor, label: Tensor) -> Tensor:
+    """How many classes come before each sample's own, as [..., 1]. Ties go to the lower class."""
+    shape = shape_of(scores)
+    if label.ndim == len(shape) and shape_of(label)[-1:] == shape[-1:] != (1,):
+        label = label.argmax(-1)  # one-hot
+    label = label.unsqueeze(-1) if label.ndim < len(shape) else label
+    if not shape or shape_of(label) != (*shape[:-1], 1):
+        raise ValueError(f"scores {scores.shape} need a label for each row, got {label.shape}")
+    label = label.astype("int64") if dtype_of(label).kind == "f" else label
+    is_class = (label >= 0) & (label < shape[-1])
+    own = scores.take_along_axis(is_class.where(label, 0), -1)
+    is_earlier = coordinates(scores, shape[-1], 0, 1) < label
+    ahead = (~(scores <= own) | ((scores == own) & is_earlier)).sum(-1, keepdim=True)
+    return (is_class & ~own.isnan()).where(ahead, 2**62)
+
+
+def accuracy(input: Tensor, label: Tensor, k: int = 1, *, name: str | None = None) -> Tensor:
+    """The share of rows whose label is among their `k` highest scores."""
+    return (_places(input.detach(), label) < integer(k, "k", minimum=1)).astype("float32").mean()
+
+
+class Metric:
+    """A subclass defines `name`, `reset`, `update` and `accumulate`.
+
+    `Model` calls `update(*compute(*outputs, *labels))`, with arrays in place of tensors.
+    """
+
+    def name(self) -> str | list[str]:
+        raise NotImplementedError(f"{type(self).__name__} must define name")
+
+    def reset(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define reset")
+
+    def compute(self, *args: Any) -> Any:
+        return args
+
+    def update(self, *args: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define update")
+
+    def accumulate(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define accumulate")
+
+
+def _one_or_all(values: Any) -> Any:
+    return values.tolist() if len(values) > 1 else float(values[0])
+
+
+class Accuracy(Metric):
+    """Top-k accuracy, for each of `topk`."""
+
+    def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
+        self.topk, self._name = integers(topk, "topk", minimum=1), name or "acc"
+        self.reset()
+
+    def name(self) -> list[str]:
+        return [self._name] if self.topk == (1,) else [f"{self._name}_top{k}" for k in self.topk]
+
+    def reset(self) -> None:
+        self._hits, self._count = np.zeros(len(self.topk)), 0
+
+    def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:
+        """[..., largest k], with a 1 at the place where each label ranks."""
+        ranks = coordinates(pred, max(self.topk), 0, 1)
+        return (_places(pred.detach(), label) == ranks).astype("float32")
+
+    def update(self, correct: Any, *args: Any) -> Any:
+        """Returns this batch's accuracy."""
+        rows = np.asarray(correct).reshape(-1, np.shape(correct)[-1])
+        hits = np.array([rows[:, :k].sum(dtype=float) for k in self.topk])
+        self._hits, self._count = self._hits + hits, self._count + len(rows)
+        return _one_or_all(hits / max(len(rows), 1))
+
+    def accumulate(self) -> Any:
+        return _one_or_all(self._hits / max(self._count, 1))
+
+
+class _Binary(Metric):
+    def __init__(self, name: str | None = None) -> None:
+        self._name = name or type(self).__name__.lower()
+        self.reset()
+
+    def name(self) -> str:
+        return self._name
+
+    def reset(self) -> None:
+        self.tp = self.fp = self.fn = 0
+
+    def update(self, preds: Any, labels: Any) -> None:
+        """Probabilities of 0.5 and more count as 1."""
+        said, truth = np.asarray(preds).ravel() >= 0.5, np.asarray(labels).ravel() == 1
+        if said.shape != truth.shape:
+            raise ValueError(f"{said.size} predictions need as many labels, got {truth.size}")
+        self.tp += int((said & truth).sum())
+        self.fp += int((said & ~truth).sum())
+        self.fn += int((~said & truth).sum())
+
+
+class Precision(_Binary):
+    """The share of predicted positives that are right."""
+
+    def accumulate(self) -> float:
+        return self.tp / max(self.tp + self.fp, 1)
+
+
+class Recall(_Binary):
+    """The share of positives that were found."""
+
+    def accumulate(self) -> float:
+        return self.tp / max(self.tp + self.fn, 1)

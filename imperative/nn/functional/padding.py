@@ -1,0 +1,84 @@
+"""Padding."""
+
+from imperative.core.arguments import Ints, integers, one_of
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.symbols import is_same, maximum
+from imperative.core.tensor import Tensor
+from imperative.core.views import as_root
+from imperative.ops.convolution import pad_with_pixels
+from imperative.ops.creation import beside, full
+from imperative.ops.indexing import ReplaceSlice
+from imperative.ops.manipulation import broadcast, permute
+from imperative.ops.normalization import channels_first, in_own_format, is_channels_last_format
+
+Sides = list[tuple[int, int]]  # before and after, for each axis
+
+
+def _sides(
+    amounts: Ints, rank: int, is_constant: bool, channels_last: bool, from_left: bool
+) -> Sides:
+    numbers = integers(amounts, "pad")
+    if len(numbers) % 2 or len(numbers) > 2 * (rank if is_constant else rank - 2):
+        raise refusal(
+            ValueError,
+            f"pad must have a pair for each of some axes, got {list(numbers)} for {rank} axes; "
+            "only "
+            "mode 'constant' pads the batch and the channels",
+        )
+    pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
+    if len(pairs) == rank and from_left:
+        return pairs
+    last = [(0, 0)] * (channels_last and (len(pairs) == rank - 2 or not is_constant))
+    return [(0, 0)] * (rank - len(pairs) - len(last)) + pairs[::-1] + last
+
+
+def _framed(x: Tensor, sides: Sides, value: float | Tensor) -> Tensor:
+    """In the layout of images if it has their axes, since a convolution is likely to follow."""
+    order = (0, 2, 3, 1) if x.ndim == 4 and is_same(sides[1], (0, 0)) else tuple(range(x.ndim))
+    inner = permute(x, order)
+    frames = list(zip(shape_of(inner), (sides[axis] for axis in order), strict=True))
+    shape = tuple(before + size + after for size, (before, after) in frames)
+    index = tuple((before, before + size, None) for size, (before, _) in frames)
+    with beside(x):
+        out = apply(
+            ReplaceSlice, broadcast(full([], value, dtype_of(x)), shape), inner, index=index
+        )
+    return as_root(permute(out, tuple(map(order.index, range(x.ndim)))))
+
+
+def pad(
+    x: Tensor,
+    pad: Ints,
+    mode: str = "constant",
+    value: float | Tensor = 0.0,
+    data_format: str | None = None,
+    pad_from_left_axis: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`pad` holds (before, after) for each axis, from the last spatial one backwards.
+
+    A list that covers every axis starts at the first instead, unless `pad_from_left_axis` is off.
+    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount cuts.
+    """
+    is_constant = (
+        one_of(mode, "mode", ("constant", "reflect", "replicate", "circular")) == "constant"
+    )
+    data_format, shape = (data_format or "NCHW").upper(), shape_of(x)
+    channels_last = is_channels_last_format(data_format)
+    sides = _sides(pad, len(shape), is_constant, channels_last, pad_from_left_axis)
+    if any(type(n) is int and n < 0 for pair in sides for n in pair):
+        cuts = [
+            (maximum(-before, 0), size - maximum(-after, 0))
+            for size, (before, after) in zip(shape, sides, strict=True)
+        ]
+        if any(start > stop for start, stop in cuts):
+            raise refusal(ValueError, f"pad {pad} cuts more than {x.shape} has")
+        x = x[tuple(slice(*cut) for cut in cuts)]
+        sides = [(maximum(before, 0), maximum(after, 0)) for before, after in sides]
+    if is_constant:
+        return _framed(x, sides, value)
+    spatial = sides[1:-1] if channels_last else sides[2:]
+    return in_own_format(
+        pad_with_pixels(channels_first(x, data_format), spatial, mode), data_format
+    )

@@ -1,0 +1,214 @@
+"""Resizing, warping and regrouping the pixels of images."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from imperative.core.arguments import Ints, Shape, integer, integers, number, one_of, pair
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.symbols import is_same, maximum
+from imperative.core.tensor import Tensor
+from imperative.nn.functional.padding import pad
+from imperative.ops.convolution import as_images, in_format
+from imperative.ops.creation import arange, beside, ones
+from imperative.ops.joining import stack
+from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.normalization import channels_first, in_own_format
+from imperative.ops.resampling import GridSample, Resample
+
+Factors = float | Sequence[float] | Tensor | None
+
+# The kind of each mode's rule, and how many axes it resizes, if that is fixed.
+_MODES = {"nearest": ("nearest", None), "area": ("area", None), "linear": ("linear", 1)}
+_MODES |= {"bilinear": ("linear", 2), "trilinear": ("linear", 3), "bicubic": ("cubic", 2)}
+
+
+def _each_axis(values: Sequence[Any], count: int, name: str) -> list[Any]:
+    if len(values) not in (1, count):
+        raise refusal(ValueError, f"{name} must have {count} numbers, or one, got {list(values)}")
+    return list(values) * (count // len(values))
+
+
+def _new_sizes(old: Shape, size: Ints | None, factors: Any) -> tuple[list[int], list[Any]]:
+    """And the scale of each axis, or None where it follows from the sizes."""
+    if (size is None) == (factors is None):
+        raise refusal(ValueError, f"give either size or scale_factor, got {size} and {factors}")
+    if size is not None:
+        return _each_axis(integers(size, "size", minimum=1), len(old), "size"), [None] * len(old)
+    factors = factors.tolist() if hasattr(factors, "tolist") else factors
+    listed = factors if isinstance(factors, list | tuple) else [factors]
+    scales = [
+        number(f, "scale_factor", 1e-6, 1e6) for f in _each_axis(listed, len(old), "scale_factor")
+    ]
+    ratios = [Fraction(scale).limit_denominator(10_000) for scale in scales]  # 0.7 * 10 is 7
+    return [n * r.numerator // r.denominator for n, r in zip(old, ratios, strict=True)], scales
+
+
+def interpolate(
+    x: Tensor,
+    size: Ints | None = None,
+    scale_factor: Factors = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Resize sequences, images or volumes, to `size` or by `scale_factor`.
+
+    `mode` is "nearest", "linear", "bilinear", "trilinear", "bicubic" or "area". The edges of input
+    and output coincide; with `align_corners`, the centres of their corner pixels do. In the linear
+    modes, `align_mode=1` puts output j at input j / scale. `antialias` smooths when shrinking.
+    """
+    kind, count = _MODES[one_of(str(mode).lower(), "mode", _MODES)]
+    data_format = (data_format or "NCHW").upper().replace("NCW", "NCL").replace("NWC", "NLC")
+    images, rank = channels_first(x, data_format), len(shape_of(x))
+    if rank - 2 not in ((count,) if count else (1, 2, 3)):
+        raise refusal(
+            ValueError,
+            f"mode {mode!r} needs {count + 2 if count else '3 to 5'} axes, got {x.shape}",
+        )
+    placing = (
+        "origins" if one_of(align_mode, "align_mode", (0, 1)) and kind == "linear" else "centres"
+    )
+    placing = "corners" if align_corners else placing
+    if (align_corners or antialias) and kind in ("nearest", "area"):
+        raise refusal(ValueError, f"mode {mode!r} takes neither align_corners nor antialias")
+    if antialias and placing != "centres":
+        raise refusal(ValueError, "antialias takes neither align_corners nor align_mode=1")
+    old = shape_of(images)[2:]
+    sizes, scales = _new_sizes(old, size, scale_factor)
+    if is_same(tuple(sizes), old):
+        return x.clone()
+    out = images if dtype_of(x).kind == "f" or kind != "nearest" else images.astype("float64")
+    for axis in reversed(
+        range(len(old))
+    ):  # the last is the dearest, so it goes while the rest is small
+        scale = None if recompute_scale_factor else scales[axis]
+        rule = (f"smooth {kind}", scale) if antialias else (kind, scale, placing)
+        out = apply(Resample, out, axis=2 + axis, size=sizes[axis], rule=rule, transposed=False)
+    return in_own_format(out.astype(dtype_of(x)), data_format)
+
+
+def upsample(
+    x: Tensor,
+    size: Ints | None = None,
+    scale_factor: Factors = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`interpolate`."""
+    return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
+
+
+def affine_grid(
+    theta: Tensor, out_shape: Ints, align_corners: bool = True, name: str | None = None
+) -> Tensor:
+    """The grid for `grid_sample` that maps each output point (x, y, 1) through a [2, 3] matrix."""
+    shape = integers(out_shape, "out_shape", minimum=0)
+    if len(shape) not in (4, 5) or shape_of(theta) != (shape[0], len(shape) - 2, len(shape) - 1):
+        raise refusal(
+            ValueError,
+            f"needs theta [N, 2, 3] and out_shape [N, C, H, W], got {theta.shape} and "
+            f"{list(shape)}",
+        )
+    sizes, dtype = shape[2:], dtype_of(theta)
+    with beside(theta):
+        lines = [  # a lone aligned pixel is at -1
+            2 * arange(n, dtype=dtype) / maximum(n - 1, 1) - 1
+            if align_corners
+            else (2 * arange(n, dtype=dtype) + 1) / n - 1
+            for n in sizes
+        ]
+        planes = [line.unsqueeze([-1] * i) if i else line for i, line in enumerate(reversed(lines))]
+        points = stack([broadcast(plane, sizes) for plane in (*planes, ones([], dtype))], axis=-1)
+    moved = points.flatten(0, -2).matmul(theta, transpose_y=True)
+    return with_shape(moved, (shape[0], *sizes, len(sizes)))
+
+
+def _folded(line: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
+    """One coordinate as a pixel within the image."""
+    if padding_mode == "reflection":  # about -1 and 1
+        line = (line.abs() <= 1).where(line, 1 - ((line + 1) % 4 - 2).abs())
+    pixel = (line + 1) * (size - 1) / 2 if align_corners else ((line + 1) * size - 1) / 2
+    return (pixel <= 0).where(0, (pixel >= size - 1).where(size - 1, pixel))
+
+
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Read images at the points (x, y) of a grid [N, h, w, 2], in which the image spans -1 to 1.
+
+    `mode` is "bilinear" or "nearest". `padding_mode` is "zeros", "border" or "reflection". A point
+    that is NaN reads 0.
+    """
+    nearest = one_of(mode, "mode", ("bilinear", "nearest")) == "nearest"
+    placing = "corners" if align_corners else "edges"
+    one_of(padding_mode, "padding_mode", ("zeros", "border", "reflection"))
+    if padding_mode != "zeros" and len(shape_of(x)) == 4 and shape_of(grid)[3:] == (2,):
+        lines = [
+            _folded(grid[..., i], shape_of(x)[3 - i], padding_mode, align_corners) for i in (0, 1)
+        ]
+        grid, placing = stack(lines, axis=-1), "pixels"
+    return apply(GridSample, x, grid, placing=placing, nearest=nearest, slopes=(False, False))
+
+
+def pixel_shuffle(
+    x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """From [N, C * r * r, H, W] to [N, C, H * r, W * r]."""
+    images, r = as_images(x, data_format), integer(upscale_factor, "upscale_factor", minimum=1)
+    count, channels, height, width = shape_of(images)
+    if channels % (r * r):
+        raise refusal(ValueError, f"{r} squared must divide the {channels} channels of {x.shape}")
+    cells = permute(
+        with_shape(images, (count, channels // r**2, r, r, height, width)), (0, 4, 2, 5, 3, 1)
+    )
+    pixels = with_shape(cells.clone(), (count, height * r, width * r, channels // r**2))
+    return in_format(permute(pixels, (0, 3, 1, 2)).clone(), data_format)
+
+
+def unfold(
+    x: Tensor,
+    kernel_sizes: Ints,
+    strides: Ints = 1,
+    paddings: Ints = 0,
+    dilations: Ints = 1,
+    name: str | None = None,
+) -> Tensor:
+    """The windows of a convolution as columns: [N, C * kernel height * kernel width, windows].
+
+    Four `paddings` are top, left, bottom, right.
+    """
+    taps, steps, gaps = (
+        pair(kernel_sizes, "kernel_sizes"),
+        pair(strides, "strides"),
+        pair(dilations, "dilations"),
+    )
+    sides = integers(paddings, "paddings", minimum=0)
+    if len(sides) not in (1, 2, 4):
+        raise refusal(ValueError, f"paddings must have 1, 2 or 4 integers, got {paddings}")
+    top, left, bottom, right = sides * (4 // len(sides))
+    padded = pad(as_images(x, "NCHW"), [left, right, top, bottom])
+    count, channels, *size = shape_of(padded)
+    room = [size[i] - (taps[i] - 1) * gaps[i] for i in (0, 1)]
+    if min(room) < 1:
+        raise refusal(ValueError, f"the kernel {list(taps)} does not fit the padded image {size}")
+    rows, columns = (
+        [slice(k * gaps[i], k * gaps[i] + room[i], steps[i]) for k in range(taps[i])]
+        for i in (0, 1)
+    )
+    windows = stack([padded[:, :, row, column] for row in rows for column in columns], axis=2)
+    shape = shape_of(windows)
+    return with_shape(windows, (count, channels * shape[2], shape[3] * shape[4]))

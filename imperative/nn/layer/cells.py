@@ -1,0 +1,136 @@
+"""Recurrent cells: `output, new_states = cell(inputs, states)` for one step of a batch."""
+
+from typing import Any
+
+from imperative.core.arguments import integer, one_of
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.tensor import Tensor
+from imperative.nn import functional as F
+from imperative.nn.functional.activation import activation_named
+from imperative.nn.initializer import Uniform
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import AttrLike, as_attr
+from imperative.ops.creation import beside, full
+from imperative.ops.manipulation import with_shape
+
+
+class RNNCellBase(Layer):
+    """A subclass defines `forward(inputs, states=None)`, and `state_shape` without the batch."""
+
+    def get_initial_states(
+        self,
+        batch_ref: Tensor,
+        shape: Any = None,
+        dtype: DTypeLike | None = None,
+        init_value: float = 0.0,
+        batch_dim_idx: int = 0,
+    ) -> Any:
+        """A tensor for each shape within `shape`, by default `state_shape`."""
+        shape = self.state_shape if shape is None else shape
+        if not isinstance(shape[0], int):
+            return tuple(
+                self.get_initial_states(batch_ref, each, dtype, init_value, batch_dim_idx)
+                for each in shape
+            )
+        own = dtype_of(batch_ref) if dtype_of(batch_ref).kind == "f" else None
+        with beside(batch_ref):
+            return full([shape_of(batch_ref)[batch_dim_idx], *shape], init_value, dtype or own)
+
+
+class GatedCell(RNNCellBase):
+    """Its inputs' share of a step is separate, so that a whole sequence can take it at once."""
+
+    _gates: int
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        weight_ih_attr: AttrLike = None,
+        weight_hh_attr: AttrLike = None,
+        bias_ih_attr: AttrLike = None,
+        bias_hh_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.input_size = integer(input_size, "input_size", minimum=1)
+        self.hidden_size = integer(hidden_size, "hidden_size", minimum=1)
+        rows, start = self._gates * hidden_size, Uniform(-(hidden_size**-0.5), hidden_size**-0.5)
+        self.weight_ih, self.weight_hh = (
+            self.create_parameter([rows, width], as_attr(attr), default_initializer=start)
+            for width, attr in [(input_size, weight_ih_attr), (hidden_size, weight_hh_attr)]
+        )
+        self.bias_ih, self.bias_hh = (
+            self.create_parameter([rows], attr, is_bias=True, default_initializer=start)
+            for attr in (bias_ih_attr, bias_hh_attr)
+        )
+
+    @property
+    def state_shape(self) -> Any:
+        return (self.hidden_size,)
+
+    def _project(self, inputs: Tensor) -> Tensor:
+        return F.linear(inputs, self.weight_ih.T, self.bias_ih)
+
+    def _recur(self, hidden: Tensor) -> Tensor:
+        return F.linear(hidden, self.weight_hh.T, self.bias_hh)
+
+    def _split(self, gates: Tensor) -> list[Tensor]:
+        return with_shape(gates, (shape_of(gates)[0], self._gates, self.hidden_size)).unbind(1)
+
+    def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, Any]:
+        states = self.get_initial_states(inputs) if states is None else states
+        return self._advance(self._project(inputs), states)
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}"
+
+
+class LSTMCell(GatedCell):
+    """Its states are (hidden, memory). The gates' order is input, forget, candidate, output."""
+
+    _gates = 4
+
+    @property
+    def state_shape(self) -> Any:
+        return (self.hidden_size,), (self.hidden_size,)
+
+    def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
+        hidden, memory = states
+        admit, keep, candidate, show = self._split(projected + self._recur(hidden))
+        memory = keep.sigmoid() * memory + admit.sigmoid() * candidate.tanh()
+        hidden = show.sigmoid() * memory.tanh()
+        return hidden, (hidden, memory)
+
+
+class GRUCell(GatedCell):
+    """The gates' order is reset, update, candidate."""
+
+    _gates = 3
+
+    def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
+        new, old = self._split(projected), self._split(self._recur(states))
+        reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
+        candidate = (new[2] + reset * old[2]).tanh()
+        hidden = (states - candidate) * keep + candidate
+        return hidden, hidden
+
+
+class SimpleRNNCell(GatedCell):
+    """Elman's cell, with "tanh" or "relu"."""
+
+    _gates = 1
+
+    def __init__(
+        self, input_size: int, hidden_size: int, activation: str = "tanh", *attrs: Any, **named: Any
+    ) -> None:
+        super().__init__(input_size, hidden_size, *attrs, **named)
+        self.activation = one_of(activation, "activation", ("tanh", "relu"))
+
+    def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
+        hidden = activation_named(self.activation)(projected + self._recur(states))
+        return hidden, hidden

@@ -1,0 +1,222 @@
+"""Running cells along sequences, which are [batch, time, ...] unless `time_major`.
+
+Each takes `(inputs, initial_states=None, sequence_length=None)` and gives the outputs and the final
+states. Past a sequence's length, its states stay as they are.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from imperative.core.arguments import integer, number, one_of
+from imperative.core.dispatch import shape_of
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves, replace_leaves
+from imperative.nn import functional as F
+from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
+from imperative.nn.layer.container import LayerList
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import AttrLike
+from imperative.ops.gathering import coordinates
+from imperative.ops.joining import concat, stack
+
+
+def _across(function: Callable[..., Tensor], *trees: Any) -> Any:
+    """Apply a function to the corresponding tensors of some equally nested states."""
+    return replace_leaves(trees[0], Tensor, map(function, *map(leaves, trees)))
+
+
+def _stacked(trees: list[Any], axis: int = 0) -> Any:
+    return _across(lambda *tensors: stack(tensors, axis), *trees)
+
+
+def _where_running(is_running: Tensor, new: Any, old: Any) -> Any:
+    def chosen(new: Tensor, old: Tensor) -> Tensor:
+        return is_running.unsqueeze([-1] * (new.ndim - 1)).where(new, old)
+
+    return _across(chosen, new, old)
+
+
+class RNN(Layer):
+    """Runs any cell along a sequence."""
+
+    def __init__(self, cell: Layer, is_reverse: bool = False, time_major: bool = False) -> None:
+        super().__init__()
+        self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
+
+    def forward(
+        self,
+        inputs: Tensor,
+        initial_states: Any = None,
+        sequence_length: Tensor | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, Any]:
+        cell, time, states = self.cell, 0 if self.time_major else 1, initial_states
+        if len(shape_of(inputs)) < 2 or not shape_of(inputs)[time]:
+            raise ValueError(
+                f"a sequence needs a batch axis and at least one step, got {inputs.shape}"
+            )
+        if sequence_length is not None and shape_of(sequence_length) != (
+            shape_of(inputs)[1 - time],
+        ):
+            raise ValueError(
+                f"sequence_length {sequence_length.shape} must have an entry for each of "
+                f"{inputs.shape}"
+            )
+        if states is None:
+            states = cell.get_initial_states(inputs, batch_dim_idx=1 - time)
+        is_plain = type(cell).forward is GatedCell.forward and not (
+            cell._forward_pre_hooks or cell._forward_post_hooks
+        )
+        advance, steps = (cell._advance, cell._project(inputs)) if is_plain else (cell, inputs)
+        direction, outputs = -1 if self.is_reverse else 1, []
+        for t, step in list(enumerate(steps.unbind(time)))[::direction]:
+            output, new = advance(step, states, **kwargs)
+            states = (
+                new if sequence_length is None else _where_running(t < sequence_length, new, states)
+            )
+            outputs.append(output)
+        return _stacked(outputs[::direction], time), states
+
+
+class BiRNN(Layer):
+    """Runs one cell forwards and one backwards, and joins their outputs along the last axis."""
+
+    def __init__(self, cell_fw: Layer, cell_bw: Layer, time_major: bool = False) -> None:
+        super().__init__()
+        self.cell_fw, self.cell_bw, self.time_major = cell_fw, cell_bw, time_major
+
+    def forward(
+        self,
+        inputs: Tensor,
+        initial_states: Any = None,
+        sequence_length: Tensor | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, Any]:
+        runs = [
+            RNN(cell, bool(i), self.time_major)(inputs, states, sequence_length, **kwargs)
+            for i, (cell, states) in enumerate(
+                zip((self.cell_fw, self.cell_bw), initial_states or (None, None), strict=True)
+            )
+        ]
+        outputs, states = zip(*runs, strict=True)
+        return _across(lambda *both: concat(both, -1), *outputs), states
+
+
+class _Deep(LayerList):
+    """States are [layers * directions, batch, hidden_size]. Past a sequence's length, outputs are
+    0."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        direction: str = "forward",
+        time_major: bool = False,
+        dropout: float = 0.0,
+        weight_ih_attr: AttrLike = None,
+        weight_hh_attr: AttrLike = None,
+        bias_ih_attr: AttrLike = None,
+        bias_hh_attr: AttrLike = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        ways = one_of(direction, "direction", ("forward", "bidirect", "bidirectional"))
+        self.input_size, self.hidden_size, self.time_major = input_size, hidden_size, time_major
+        self.num_layers, self.num_directions = (
+            integer(num_layers, "num_layers", 1),
+            1 + (ways != "forward"),
+        )
+        self.dropout = number(dropout, "dropout", 0, 1)
+        attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+        for depth in range(num_layers):
+            width = self.num_directions * hidden_size if depth else input_size
+            cells = [self._cell(width, hidden_size, *attrs) for _ in range(self.num_directions)]
+            self.append(
+                RNN(cells[0], False, time_major)
+                if ways == "forward"
+                else BiRNN(cells[0], cells[1], time_major)
+            )
+            for cell, suffix in zip(cells, ("", "_reverse"), strict=False):
+                for key, parameter in cell.named_parameters():  # Paddle lists each under both names
+                    self.add_parameter(f"{key}_l{depth}{suffix}", parameter)
+
+    def _cell(self, *arguments: Any) -> GatedCell:
+        raise NotImplementedError
+
+    def flatten_parameters(self) -> None:
+        """Does nothing. It is for cuDNN."""
+
+    def _by_layer(self, states: Any, batch: int) -> list[Any]:
+        count, ways = self.num_layers * self.num_directions, self.num_directions
+        tensors, shape = list(leaves(states)), (count, batch, self.hidden_size)
+        if len(tensors) != 1 + isinstance(self, LSTM) or any(shape_of(x) != shape for x in tensors):
+            raise ValueError(
+                f"{type(self).__name__}: each initial state must be {list(shape)}, and an LSTM has "
+                f"two; got {[x.shape for x in tensors]}"
+            )
+        each = [replace_leaves(states, Tensor, [x[i] for x in tensors]) for i in range(count)]
+        return each if ways == 1 else [each[i : i + 2] for i in range(0, count, 2)]
+
+    def forward(
+        self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
+        time, shape = 0 if self.time_major else 1, shape_of(inputs)
+        if len(shape) != 3 or shape[2] != self.input_size:
+            raise ValueError(
+                f"{type(self).__name__}: the input must have 3 axes and end in {self.input_size}, "
+                f"got {inputs.shape}"
+            )
+        starts = (
+            [None] * self.num_layers
+            if initial_states is None
+            else self._by_layer(initial_states, shape[1 - time])
+        )
+        out, finals = inputs, list[Any]()
+        for depth, (layer, start) in enumerate(zip(self, starts, strict=True)):
+            out = F.dropout(out, self.dropout, training=self.training) if depth else out
+            out, final = layer(out, start, sequence_length)
+            finals += final if self.num_directions == 2 else [final]
+        if sequence_length is not None:
+            lengths = sequence_length.unsqueeze([time, 2])
+            out = (coordinates(out, shape[time], time, 3) < lengths).where(out, 0)
+        return out, _stacked(finals)
+
+
+class LSTM(_Deep):
+    """Layers of `LSTMCell`s. It gives `outputs, (hidden, memory)`.
+
+    `direction` is "forward" or "bidirectional". `dropout` acts between layers.
+    """
+
+    _cell = LSTMCell
+
+
+class GRU(_Deep):
+    """Layers of `GRUCell`s, as in `LSTM`. It gives `outputs, hidden`."""
+
+    _cell = GRUCell
+
+
+class SimpleRNN(_Deep):
+    """Layers of `SimpleRNNCell`s, as in `LSTM`. It gives `outputs, hidden`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        direction: str = "forward",
+        time_major: bool = False,
+        dropout: float = 0.0,
+        activation: str = "tanh",
+        **attrs: Any,
+    ) -> None:
+        self.activation = activation
+        super().__init__(
+            input_size, hidden_size, num_layers, direction, time_major, dropout, **attrs
+        )
+
+    def _cell(self, *arguments: Any) -> GatedCell:
+        return SimpleRNNCell(arguments[0], arguments[1], self.activation, *arguments[2:])

@@ -1,0 +1,141 @@
+"""Layers that normalize each sample by itself, and so act alike in training and evaluation."""
+
+import math
+from typing import Any
+
+from imperative.core.arguments import Ints, also_spelled, integer, integers, number
+from imperative.core.dispatch import shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.tensor import Tensor
+from imperative.nn import functional as F
+from imperative.nn.initializer import Constant
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import AttrLike
+from imperative.ops.normalization import is_channels_last_format
+
+
+def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: AttrLike) -> Any:
+    scale = layer.create_parameter([size], weight_attr, default_initializer=Constant(1.0))
+    return scale, layer.create_parameter([size], bias_attr, is_bias=True)
+
+
+class LayerNorm(Layer):
+    """`functional.layer_norm`. As in Paddle, the weight and the bias are flat."""
+
+    @also_spelled(eps="epsilon")
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        epsilon: float = 1e-5,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+        *,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        self._normalized_shape = list(integers(normalized_shape, "normalized_shape", minimum=1))
+        self._epsilon = number(epsilon, "epsilon", low=0)
+        attrs = (weight_attr, bias and bias_attr) if elementwise_affine else (False, False)
+        self.weight, self.bias = _scale_and_shift(self, math.prod(self._normalized_shape), *attrs)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
+
+    def extra_repr(self) -> str:
+        return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
+
+
+class GroupNorm(Layer):
+    """See `functional.group_norm`."""
+
+    @also_spelled(eps="epsilon")
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+        *,
+        affine: bool = True,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(dtype=dtype)
+        if integer(num_channels, "num_channels", 1) % integer(num_groups, "num_groups", 1):
+            raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}")
+        is_channels_last_format(data_format)  # to fail early
+        self._num_groups, self._num_channels, self._data_format = (
+            num_groups,
+            num_channels,
+            data_format,
+        )
+        self._epsilon = number(epsilon, "epsilon", low=0)
+        attrs = (weight_attr, bias_attr) if affine else (False, False)
+        self.weight, self.bias = _scale_and_shift(self, num_channels, *attrs)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(
+            input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format
+        )
+
+    def extra_repr(self) -> str:
+        return f"num_groups={self._num_groups}, num_channels={self._num_channels}"
+
+
+class _InstanceNorm(Layer):
+    _ranks: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        epsilon: float = 1e-5,
+        momentum: float = 0.9,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        is_channels_last_format(data_format)  # to fail early
+        self._num_features = integer(num_features, "num_features", minimum=1)
+        self._epsilon, self._data_format = number(epsilon, "epsilon", low=0), data_format
+        self.scale, self.bias = _scale_and_shift(self, num_features, weight_attr, bias_attr)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(shape_of(input)) not in self._ranks:
+            raise ValueError(
+                f"{type(self).__name__}: the input needs {self._ranks[-1]} axes, got {input.shape}"
+            )
+        return F.instance_norm(
+            input,
+            weight=self.scale,
+            bias=self.bias,
+            eps=self._epsilon,
+            data_format=self._data_format,
+        )
+
+    def extra_repr(self) -> str:
+        return f"num_features={self._num_features}, epsilon={self._epsilon}"
+
+
+class InstanceNorm1D(_InstanceNorm):
+    """`functional.instance_norm` for sequences. Its parameters are `scale` and `bias`."""
+
+    _ranks = 2, 3
+
+
+class InstanceNorm2D(_InstanceNorm):
+    """`functional.instance_norm` for images. Its parameters are `scale` and `bias`."""
+
+    _ranks = (4,)
+
+
+class InstanceNorm3D(_InstanceNorm):
+    """`functional.instance_norm` for volumes. Its parameters are `scale` and `bias`."""
+
+    _ranks = (5,)

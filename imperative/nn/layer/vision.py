@@ -1,0 +1,123 @@
+"""Layers that resize, pad and regroup pixels."""
+
+from typing import Any
+
+from imperative.core.arguments import Ints, integers
+from imperative.nn import functional as F
+from imperative.nn.functional.vision import Factors
+from imperative.nn.layer.function import FunctionLayer
+
+
+class Upsample(FunctionLayer, function=F.interpolate):
+    def __init__(
+        self,
+        size: Ints | None = None,
+        scale_factor: Factors = None,
+        mode: str = "nearest",
+        align_corners: bool = False,
+        align_mode: int = 0,
+        data_format: str | None = None,
+        recompute_scale_factor: bool | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            align_mode=align_mode,
+            data_format=data_format,
+            recompute_scale_factor=recompute_scale_factor,
+        )
+
+
+class UpsamplingBilinear2D(Upsample):
+    """`Upsample` in mode "bilinear", with the corners aligned."""
+
+    def __init__(
+        self,
+        size: Ints | None = None,
+        scale_factor: Factors = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(size, scale_factor, "bilinear", True, data_format=data_format)
+
+
+class UpsamplingNearest2D(Upsample):
+    """`Upsample` in mode "nearest"."""
+
+    def __init__(
+        self,
+        size: Ints | None = None,
+        scale_factor: Factors = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(size, scale_factor, "nearest", False, data_format=data_format)
+
+
+class _Padding(FunctionLayer, function=F.pad):
+    def __init__(self, padding: Ints, sides: int, **settings: Any) -> None:
+        amounts = integers(padding, "padding")
+        if len(amounts) not in (1, sides):
+            raise ValueError(
+                f"{type(self).__name__}: padding must be 1 or {sides} integers, got {padding}"
+            )
+        super().__init__(pad=list(amounts) * (sides // len(amounts)), **settings)
+
+
+class Pad1D(_Padding):
+    """`functional.pad` of sequences, by [before, after], or by one number on each side."""
+
+    def __init__(
+        self,
+        padding: Ints,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(padding, 2, mode=mode, value=value, data_format=data_format)
+
+
+class Pad2D(_Padding):
+    """`functional.pad` of images, by [left, right, top, bottom], or by one number on each side."""
+
+    def __init__(
+        self,
+        padding: Ints,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(padding, 4, mode=mode, value=value, data_format=data_format)
+
+
+class ZeroPad2D(Pad2D):
+    """`Pad2D` with zeros."""
+
+    def __init__(self, padding: Ints, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(padding, data_format=data_format)
+
+
+class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
+    def __init__(
+        self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(upscale_factor=upscale_factor, data_format=data_format)
+
+
+class Unfold(FunctionLayer, function=F.unfold):
+    def __init__(
+        self,
+        kernel_sizes: Ints,
+        dilations: Ints = 1,
+        paddings: Ints = 0,
+        strides: Ints = 1,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_sizes=kernel_sizes, dilations=dilations, paddings=paddings, strides=strides
+        )

@@ -1,0 +1,115 @@
+"""Einstein summation, as a chain of batched matrix products."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
+
+from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.core.symbols import broadcast_size
+from imperative.ops.arithmetic import promoted_dtype
+from imperative.ops.linalg import Matmul
+from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.rearranging import diagonal
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+Label = str | int  # a letter, or an axis under "...", counted from its end
+
+
+class _Term(NamedTuple):
+    tensor: Tensor
+    labels: list[Label]
+
+    def arranged(self, *groups: list[Label]) -> Tensor:
+        """With one axis for each group of labels."""
+        sizes = dict(zip(self.labels, shape_of(self.tensor), strict=True))
+        order = tuple(self.labels.index(label) for group in groups for label in group)
+        shape = tuple(math.prod(sizes[label] for label in group) for group in groups)
+        return with_shape(permute(self.tensor, order), shape)
+
+    def keeping(self, wanted: set[Label]) -> _Term:
+        """Summed over its other labels."""
+        axes = [i for i, label in enumerate(self.labels) if label not in wanted]
+        kept = [label for label in self.labels if label in wanted]
+        return _Term(self.tensor.sum(axes, dtype_of(self.tensor)), kept) if axes else self
+
+
+def _labels(spelling: str, dots: int) -> list[Label]:
+    before, has_dots, after = spelling.partition("...")
+    return [*before, *range(-dots if has_dots else 0, 0), *after]
+
+
+def _read(equation: str, operands: tuple[Tensor, ...]) -> tuple[list[_Term], list[Label]]:
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    spellings = left.split(",")
+    if not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", each) for each in (*spellings, right)):
+        raise refusal(ValueError, f"cannot read {equation!r}; write it like 'bij,bjk->bik'")
+    terms = [
+        _Term(x, _labels(spelling, len(shape_of(x)) - len(spelling) + len("...")))
+        for spelling, x in zip(spellings, operands, strict=False)
+    ]
+    if len(spellings) != len(operands) or any(len(own) != x.ndim for x, own in terms):
+        raise refusal(ValueError, f"{equation!r} does not fit {[x.shape for x in operands]}")
+    counts = Counter(label for term in terms for label in term.labels)
+    if not arrow:
+        right = "..." + "".join(
+            sorted(k for k, n in counts.items() if isinstance(k, str) and n == 1)
+        )
+    result = _labels(right, sum(isinstance(label, int) for label in counts))
+    if len(set(result)) < len(result) or not counts.keys() >= set(result):
+        raise refusal(
+            ValueError, f"the result of {equation!r} must name labels of its inputs, once"
+        )
+    return terms, result
+
+
+def _sizes(terms: list[_Term]) -> dict[Label, int]:
+    sizes: dict[Label, int] = {}
+    for x, labels in terms:
+        for label, size in zip(labels, shape_of(x), strict=True):
+            if size != 1 and sizes.get(label, 1) not in (1, size):
+                name = label if isinstance(label, str) else "..."
+                raise refusal(ValueError, f"{name!r} has both size {sizes[label]} and size {size}")
+            sizes[label] = broadcast_size(sizes.get(label, 1), size)
+    return sizes
+
+
+def _without_repeats(x: Tensor, labels: list[Label]) -> _Term:
+    for first, label in enumerate(labels):
+        if label in labels[first + 1 :]:
+            second = labels.index(label, first + 1)
+            rest = [each for i, each in enumerate(labels) if i not in (first, second)]
+            return _without_repeats(diagonal(x, 0, first, second), [*rest, label])
+    return _Term(x, labels)
+
+
+def _product(a: _Term, b: _Term, wanted: set[Label], sizes: dict[Label, int]) -> _Term:
+    a, b = a.keeping(wanted | set(b.labels)), b.keeping(wanted | set(a.labels))
+    batch = [label for label in a.labels if label in b.labels and label in wanted]
+    depth = [label for label in a.labels if label in b.labels and label not in wanted]
+    rows, columns = ([k for k in own.labels if k not in batch + depth] for own in (a, b))
+    out = apply(Matmul, a.arranged(batch, rows, depth), b.arranged(batch, depth, columns), None)
+    labels = batch + rows + columns
+    return _Term(with_shape(out, tuple(sizes[label] for label in labels)), labels)
+
+
+def einsum(equation: str, *operands: Tensor) -> Tensor:
+    """As in NumPy. Operands are multiplied from left to right, so put the small ones first."""
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
+    terms, result = _read(equation, operands)
+    sizes, dtype = _sizes(terms), promoted_dtype(operands)
+    total, *others = (
+        _without_repeats(broadcast(x.astype(dtype), tuple(sizes[k] for k in labels)), labels)
+        for x, labels in terms
+    )
+    for i, term in enumerate(others, 1):
+        later = [label for each in others[i:] for label in each.labels]
+        total = _product(total, term, {*result, *later}, sizes)
+    out = total.keeping(set(result)).arranged(*[[label] for label in result])
+    return out if others else out.clone()

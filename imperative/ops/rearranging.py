@@ -1,0 +1,160 @@
+"""Copies with the elements repeated, turned round or left out."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of, takes_dim
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.errors import refusal
+from imperative.ops.creation import arange, beside, full
+from imperative.ops.gathering import coordinates
+from imperative.ops.indexing import index_select, narrow, where
+from imperative.ops.joining import concat
+from imperative.ops.manipulation import broadcast, permute, with_shape
+
+if TYPE_CHECKING:
+    from imperative.core.tensor import Tensor
+
+
+def tile(x: Tensor, repeat_times: Ints, *more: int, name: str | None = None) -> Tensor:
+    """Whole copies side by side. The shorter of the two shapes gets leading ones."""
+    counts = integers((repeat_times, *more) if more else repeat_times, "repeat_times", minimum=0)
+    shape = (1,) * (len(counts) - len(shape_of(x))) + shape_of(x)
+    pairs = list(zip((1,) * (len(shape) - len(counts)) + counts, shape, strict=True))
+    spaced = with_shape(x, tuple(n for size in shape for n in (1, size)))
+    copies = broadcast(spaced, tuple(n for pair in pairs for n in pair)).clone()
+    return with_shape(copies, tuple(count * size for count, size in pairs))
+
+
+@takes_dim
+def repeat_interleave(
+    x: Tensor, repeats: int | Tensor, axis: int | None = None, name: str | None = None
+) -> Tensor:
+    """Each entry several times in a row, of the flattened tensor if `axis` is None."""
+    x = x.flatten() if axis is None or not shape_of(x) else x
+    along, counts = axis_of(axis or 0, x.ndim), integers(repeats, "repeats", minimum=0)
+    size = shape_of(x)[along]
+    if len(counts) != 1 and len(counts) != size:
+        raise refusal(ValueError, f"repeats must be one number or {size}, got {len(counts)}")
+    if len(counts) != 1:
+        return x[
+            (*[builtins.slice(None)] * along, [i for i, n in enumerate(counts) for _ in range(n)])
+        ]
+    with beside(x):
+        return index_select(x, arange(size * counts[0]) // max(counts[0], 1), along)
+
+
+def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+    axes = axes_of(axis, len(shape_of(x))) if integers(axis, "axis") else ()
+    return x[
+        tuple(builtins.slice(None, None, -1 if i in axes else None) for i in range(x.ndim))
+    ].clone()
+
+
+@takes_dim
+def roll(x: Tensor, shifts: Ints, axis: Ints | None = None, name: str | None = None) -> Tensor:
+    """Move entries to higher positions, and round. With no `axis`, as if flattened."""
+    if axis is None:
+        return with_shape(roll(x.flatten(), shifts, 0), shape_of(x))
+    distances, axes = integers(shifts, "shifts"), integers(axis, "axis")
+    if len(distances) != len(axes):
+        raise refusal(ValueError, f"shifts {shifts} and axis {axis} must be equally long")
+    out = x
+    for distance, along in zip(
+        distances, (axis_of(i, len(shape_of(x))) for i in axes), strict=True
+    ):
+        if x.ndim and (size := shape_of(x)[along]):
+            cut = -distance % size
+            out = concat([narrow(out, along, cut, size), narrow(out, along, 0, cut)], along)
+    return x.clone() if out is x else out
+
+
+def _diagonal_numbers(x: Tensor) -> Tensor:
+    """For each element of the last two axes, how far it is above the main diagonal."""
+    if len(shape_of(x)) < 2:
+        raise refusal(ValueError, f"needs at least 2 axes, got {x.shape}")
+    rows, columns = shape_of(x)[-2:]
+    return coordinates(x, columns, 1, 2) - coordinates(x, rows, 0, 2)
+
+
+def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
+    """Zero below a diagonal, which is counted upwards from the main one."""
+    return where(_diagonal_numbers(x) >= integer(diagonal, "diagonal"), x, False)
+
+
+def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
+    """Zero above a diagonal, which is counted upwards from the main one."""
+    return where(_diagonal_numbers(x) <= integer(diagonal, "diagonal"), x, False)
+
+
+def _on_diagonal(x: Tensor, rows: int, columns: int, offset: int) -> tuple[Tensor, Tensor]:
+    top, left = max(-offset, 0), max(offset, 0)
+    steps = coordinates(x, max(min(rows - top, columns - left), 0), 0, 1)
+    return steps + top, steps + left
+
+
+def diagonal(
+    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+) -> Tensor:
+    """The diagonal of two axes, as a new last one."""
+    rank = len(shape_of(x))
+    pair = axis_of(axis1, rank, "axis1"), axis_of(axis2, rank, "axis2")
+    if pair[0] == pair[1]:
+        raise refusal(ValueError, f"needs two different axes of {x.shape}, got {axis1} and {axis2}")
+    matrices = permute(x, (*(i for i in range(rank) if i not in pair), *pair))
+    return matrices[(..., *_on_diagonal(x, *shape_of(matrices)[-2:], integer(offset, "offset")))]  # type: ignore[call-arg]
+
+
+def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
+    """The diagonal of a matrix, or a matrix with a vector as its diagonal."""
+    if len(shape_of(x)) not in (1, 2):
+        raise refusal(ValueError, f"needs a vector or a matrix, got {x.shape}")
+    if x.ndim == 2:
+        return diagonal(x, offset)
+    size = shape_of(x)[0] + abs(integer(offset, "offset"))
+    with beside(x):
+        out = full([size, size], padding_value, dtype_of(x))
+    out[_on_diagonal(x, size, size, offset)] = x
+    return out
+
+
+def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[Tensor]:
+    """Each vector, repeated along the axes of the others. "xy" swaps the first two axes."""
+    vectors = list(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)
+    if any(len(shape_of(vector)) > 1 for vector in vectors):
+        raise refusal(ValueError, f"needs vectors, got {[vector.shape for vector in vectors]}")
+    if one_of(indexing, "indexing", ("ij", "xy")) == "xy" and len(vectors) > 1:
+        second, first, *rest = meshgrid(vectors[1], vectors[0], *vectors[2:])
+        return [first, second, *rest]
+    shape = tuple(shape_of(vector.flatten())[0] for vector in vectors)
+    return [
+        broadcast(with_shape(vector, (shape[i],) + (1,) * (len(shape) - i - 1)), shape).clone()
+        for i, vector in enumerate(vectors)
+    ]
+
+
+@takes_dim
+def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
+    """Views of the entries along an axis."""
+    if not shape_of(input):
+        raise refusal(ValueError, "cannot unbind a 0-D tensor; give it an axis first")
+    along = axis_of(axis, input.ndim)
+    size = int(shape_of(input)[along])
+    if size <= 2:
+        return [input[(*[builtins.slice(None)] * along, i)] for i in range(size)]
+    # By halves, or each entry's gradient would be as large as the whole input.
+    halves = narrow(input, along, 0, size // 2), narrow(input, along, size // 2, size)
+    return [entry for half in halves for entry in unbind(half, along)]
+
+
+def slice(input: Tensor, axes: Sequence[int], starts: Ints, ends: Ints) -> Tensor:
+    """A view of `start:end` along each of `axes`."""
+    bounds = integers(axes, "axes"), integers(starts, "starts"), integers(ends, "ends")
+    if len(set(map(len, bounds))) > 1:
+        raise refusal(ValueError, f"axes, starts and ends must be equally long, got {bounds}")
+    for axis, start, end in zip(*bounds, strict=True):
+        input = narrow(input, axis_of(axis, len(shape_of(input))), start, end)
+    return input

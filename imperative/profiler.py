@@ -1,0 +1,141 @@
+"""Where the time goes, by op and by layer."""
+
+import enum
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from imperative.core import devices, watching
+from imperative.core.arguments import integers, one_of
+from imperative.core.errors import not_offered
+from imperative.core.op import Op
+from imperative.core.tables import table
+
+__all__ = ["Profiler", "ProfilerTarget"]
+__getattr__ = not_offered(__name__)
+
+_UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+class ProfilerTarget(enum.Enum):
+    """For Paddle's sake. Ops are timed on whichever device runs them."""
+
+    CPU = 0
+    GPU = 1
+
+
+@dataclass
+class _Times:
+    calls: int = 0
+    forward: float = 0.0
+    backward: float = 0.0
+
+    @property
+    def total(self) -> float:
+        return self.forward + self.backward
+
+
+class Profiler:
+    """Times every op in a `with` block, or between `start` and `stop`.
+
+    With `scheduler=(first, stop)`, it times only that range of the calls to `step`, which leaves
+    out the first steps' compilation. `on_trace_ready(profiler)` is called by `stop`. On a GPU it
+    waits for each op, so the run is slower than its ops.
+    """
+
+    def __init__(
+        self,
+        *,
+        targets: Iterable[ProfilerTarget] | None = None,
+        scheduler: Sequence[int] | None = None,
+        on_trace_ready: Callable[["Profiler"], object] | None = None,
+    ) -> None:
+        self._steps = None if scheduler is None else integers(scheduler, "scheduler", minimum=0)
+        if self._steps is not None and len(self._steps) != 2:
+            raise ValueError(f"scheduler must be (first step, stop), got {scheduler}")
+        self._on_trace_ready, self._step = on_trace_ready, 0
+        self._by_op: defaultdict[str, _Times] = defaultdict(_Times)
+        self._by_layer: defaultdict[str, _Times] = defaultdict(_Times)
+        self._is_started, self._elapsed, self._since = False, 0.0, 0.0
+        self._nesting = threading.local()
+
+    def _time(
+        self, op: type[Op], arrays: Sequence[Any], origin: watching.Origin, run: Callable[[], Any]
+    ) -> Any:
+        outer, self._nesting.inner = getattr(self._nesting, "inner", 0.0), 0.0
+        start = time.perf_counter()
+        result = run()
+        devices.synchronize((result[-1] if isinstance(result, tuple) else result).device)
+        whole = time.perf_counter() - start
+        own, self._nesting.inner = whole - self._nesting.inner, outer + whole  # a PyLayer runs ops
+        for times in self._by_op[op.kernel], self._by_layer[origin.layer or "(no layer)"]:
+            times.calls += 1
+            times.forward += own * (origin.gradient_of is None)
+            times.backward += own * (origin.gradient_of is not None)
+        return result
+
+    def _follow_schedule(self) -> None:
+        is_due = self._is_started and (self._steps is None or self._step in range(*self._steps))
+        if self._time in watching.watchers:
+            watching.watchers.remove(self._time)
+            self._elapsed += time.perf_counter() - self._since
+        if is_due:
+            watching.watchers.insert(0, self._time)  # innermost, so as not to time other watchers
+            self._since = time.perf_counter()
+
+    def start(self) -> None:
+        self._is_started = True
+        self._follow_schedule()
+
+    def step(self, num_samples: int | None = None) -> None:
+        """Mark the end of a training step."""
+        self._step += 1
+        self._follow_schedule()
+
+    def stop(self) -> None:
+        self._is_started = False
+        self._follow_schedule()
+        if self._on_trace_ready is not None:
+            self._on_trace_ready(self)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def summary(
+        self, *, time_unit: str = "ms", op_detail: bool = True, thread_sep: bool = False
+    ) -> None:
+        """Print the ops, unless `op_detail` is off, and then the layers, the slowest first.
+
+        A layer's time is that of its own ops, without those of the layers that it calls.
+        """
+        one_of(thread_sep, "thread_sep", [False])
+        scale = _UNITS[one_of(time_unit, "time_unit", _UNITS)]
+        self._follow_schedule()
+        whole = sum(times.total for times in self._by_op.values())
+        for title, rows in [("Op", self._by_op)] * bool(op_detail) + [("Layer", self._by_layer)]:
+            cells = [
+                (
+                    name,
+                    str(t.calls),
+                    *(f"{scale * n:.2f}" for n in (t.forward, t.backward, t.total)),
+                    f"{t.total / (whole or 1):.1%}",
+                )
+                for name, t in sorted(rows.items(), key=lambda row: -row[1].total)
+            ]
+            print(
+                table(
+                    (title, "Calls", "Forward", "Backward", f"Total, {time_unit}", "Share"), cells
+                ),
+                end="\n\n",
+            )
+        print(
+            f"{scale * whole:.2f} {time_unit} in ops, of {scale * self._elapsed:.2f} {time_unit} "
+            "in all"
+        )

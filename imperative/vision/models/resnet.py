@@ -1,0 +1,172 @@
+"""ResNet, after He, Zhang, Ren and Sun, 2015."""
+
+from collections.abc import Callable
+from typing import Any
+
+from imperative import nn
+from imperative.core.arguments import one_of
+from imperative.core.errors import not_offered
+from imperative.core.tensor import Tensor
+
+__all__ = [
+    "BasicBlock",
+    "BottleneckBlock",
+    "ResNet",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+]
+__getattr__ = not_offered(__name__)
+
+_STAGES = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+}
+
+
+def _conv(
+    channels: int, filters: int, size: int, stride: int = 1, groups: int = 1, dilation: int = 1
+) -> nn.Conv2D:
+    return nn.Conv2D(
+        channels, filters, size, stride, size // 2 * dilation, dilation, groups, bias=False
+    )
+
+
+class _Block(nn.Layer):
+    """Convolutions `conv1`, ... with norms `bn1`, ..., added to the input or to `downsample` of
+    it."""
+
+    expansion = 1
+
+    def __init__(
+        self,
+        inplanes: int,
+        planes: int,
+        stride: int = 1,
+        downsample: nn.Layer | None = None,
+        groups: int = 1,
+        base_width: int = 64,
+        dilation: int = 1,
+        norm_layer: Callable[[int], nn.Layer] | None = None,
+    ) -> None:
+        super().__init__()
+        steps = self._steps(
+            inplanes, planes, planes * base_width // 64 * groups, stride, groups, dilation
+        )
+        for i, step in enumerate(steps, 1):
+            self.add_sublayer(f"conv{i}", _conv(*step))
+            self.add_sublayer(f"bn{i}", (norm_layer or nn.BatchNorm2D)(step[1]))
+        self.relu, self.downsample, self.stride, self._depth = (
+            nn.ReLU(),
+            downsample,
+            stride,
+            len(steps),
+        )
+
+    def _steps(self, inplanes: int, planes: int, width: int, *middle: int) -> list[tuple[int, ...]]:
+        """The arguments of each convolution. `middle` is the stride, groups and dilation."""
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Any:
+        out = x
+        for i in range(1, self._depth + 1):
+            out = getattr(self, f"bn{i}")(
+                getattr(self, f"conv{i}")(self.relu(out) if i > 1 else out)
+            )
+        return self.relu(out + (x if self.downsample is None else self.downsample(x)))
+
+
+class BasicBlock(_Block):
+    """Two 3x3 convolutions."""
+
+    def _steps(self, inplanes: int, planes: int, width: int, *middle: int) -> list[tuple[int, ...]]:
+        if (width, *middle[1:]) != (planes, 1, 1):
+            raise ValueError("a BasicBlock has no groups, width or dilation; use a BottleneckBlock")
+        return [(inplanes, planes, 3, middle[0]), (planes, planes, 3)]
+
+
+class BottleneckBlock(_Block):
+    """A 3x3 convolution between two of 1x1. It gives four times `planes` channels."""
+
+    expansion = 4
+
+    def _steps(self, inplanes: int, planes: int, width: int, *middle: int) -> list[tuple[int, ...]]:
+        return [
+            (inplanes, width, 1),
+            (width, width, 3, *middle),
+            (width, planes * self.expansion, 1),
+        ]
+
+
+class ResNet(nn.Layer):
+    """With `num_classes=0` it gives the features, which without `with_pool` are still images."""
+
+    def __init__(
+        self,
+        block: type[_Block],
+        depth: int = 50,
+        width: int = 64,
+        num_classes: int = 1000,
+        with_pool: bool = True,
+        groups: int = 1,
+    ) -> None:
+        super().__init__()
+        self.num_classes, self.with_pool, channels = num_classes, with_pool, 64
+        self.conv1, self.bn1 = _conv(3, channels, 7, 2), nn.BatchNorm2D(channels)
+        self.relu, self.maxpool = nn.ReLU(), nn.MaxPool2D(3, 2, 1)
+        for stage, count in enumerate(_STAGES[one_of(depth, "depth", _STAGES)]):
+            blocks, planes = nn.Sequential(), 64 << stage
+            for i in range(count):
+                stride, filters, shortcut = (
+                    2 if stage and not i else 1,
+                    planes * block.expansion,
+                    None,
+                )
+                if (stride, channels) != (1, filters):
+                    shortcut = nn.Sequential(
+                        _conv(channels, filters, 1, stride), nn.BatchNorm2D(filters)
+                    )
+                blocks.append(block(channels, planes, stride, shortcut, groups, width))
+                channels = filters
+            self.add_sublayer(f"layer{stage + 1}", blocks)
+        if with_pool:
+            self.avgpool = nn.AdaptiveAvgPool2D(1)
+        if num_classes > 0:
+            self.fc = nn.Linear(channels, num_classes)
+
+    def forward(self, x: Tensor) -> Any:
+        x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
+        x = self.avgpool(x) if self.with_pool else x
+        return self.fc(x.flatten(1)) if self.num_classes > 0 else x
+
+
+def _resnet(depth: int, pretrained: bool, options: dict[str, Any]) -> ResNet:
+    if pretrained:
+        raise ValueError("pretrained=True is not offered yet; load weights with set_state_dict")
+    return ResNet(BasicBlock if depth < 50 else BottleneckBlock, depth, **options)
+
+
+def resnet18(pretrained: bool = False, **kwargs: Any) -> ResNet:
+    return _resnet(18, pretrained, kwargs)
+
+
+def resnet34(pretrained: bool = False, **kwargs: Any) -> ResNet:
+    return _resnet(34, pretrained, kwargs)
+
+
+def resnet50(pretrained: bool = False, **kwargs: Any) -> ResNet:
+    return _resnet(50, pretrained, kwargs)
+
+
+def resnet101(pretrained: bool = False, **kwargs: Any) -> ResNet:
+    return _resnet(101, pretrained, kwargs)
+
+
+def resnet152(pretrained: bool = False, **kwargs: Any) -> ResNet:
+    return _resnet(152, pretrained, kwargs)

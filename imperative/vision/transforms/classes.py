@@ -1,0 +1,218 @@
+"""Transforms as objects, for a data set. The random ones draw from Python's `random`, as in
+Paddle."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative.core.arguments import Ints, number, pair
+from imperative.core.tensor import Tensor
+from imperative.vision.transforms import functional as F
+from imperative.vision.transforms.functional import Floats
+
+Keys = Sequence[str] | None
+
+
+class Compose:
+    """Applies transforms in turn."""
+
+    def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
+        self.transforms = list(transforms)
+
+    def __call__(self, data: Any) -> Any:
+        for transform in self.transforms:
+            data = transform(data)
+        return data
+
+
+class BaseTransform:
+    """A subclass defines `_apply_image(image)`.
+
+    Given a tuple, it passes the entries that `keys` names to `_apply_KEY`, if there is one, and
+    leaves the rest. Before that it sets `params = _get_params(inputs)`, for what they share.
+    """
+
+    def __init__(self, keys: Keys = None) -> None:
+        self.keys = ("image",) if keys is None else tuple(keys)
+
+    def _get_params(self, inputs: tuple[Any, ...]) -> Any:
+        return None
+
+    def _apply_image(self, image: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define _apply_image")
+
+    def __call__(self, inputs: Any) -> Any:
+        entries = list(inputs) if isinstance(inputs, tuple) else [inputs]
+        self.params = self._get_params(tuple(entries))
+        for i, key in enumerate(self.keys[: len(entries)]):
+            entries[i] = getattr(self, f"_apply_{key}", lambda same: same)(entries[i])
+        return tuple(entries) if len(entries) > 1 else entries[0]
+
+
+class _Fixed(BaseTransform):
+    def __init__(self, keys: Keys, function: Callable[..., Any], *settings: Any) -> None:
+        super().__init__(keys)
+        self._function, self._settings = function, settings
+
+    def _apply_image(self, image: Any) -> Any:
+        return self._function(image, *self._settings)
+
+
+class ToTensor(_Fixed):
+    """See `to_tensor`."""
+
+    def __init__(self, data_format: str = "CHW", keys: Keys = None) -> None:
+        super().__init__(keys, F.to_tensor, data_format)
+
+
+class Normalize(_Fixed):
+    """See `normalize`."""
+
+    def __init__(
+        self,
+        mean: Floats = 0.0,
+        std: Floats = 1.0,
+        data_format: str = "CHW",
+        to_rgb: bool = False,
+        keys: Keys = None,
+    ) -> None:
+        super().__init__(keys, F.normalize, mean, std, data_format, to_rgb)
+
+
+class Resize(_Fixed):
+    """See `resize`."""
+
+    def __init__(self, size: Ints, interpolation: str = "bilinear", keys: Keys = None) -> None:
+        super().__init__(keys, F.resize, size, interpolation)
+
+
+class CenterCrop(_Fixed):
+    """See `center_crop`."""
+
+    def __init__(self, size: Ints, keys: Keys = None) -> None:
+        super().__init__(keys, F.center_crop, size)
+
+
+class Pad(_Fixed):
+    """See `pad`."""
+
+    def __init__(
+        self, padding: Ints, fill: Floats = 0, padding_mode: str = "constant", keys: Keys = None
+    ) -> None:
+        super().__init__(keys, F.pad, padding, fill, padding_mode)
+
+
+class Grayscale(_Fixed):
+    """See `to_grayscale`."""
+
+    def __init__(self, num_output_channels: int = 1, keys: Keys = None) -> None:
+        super().__init__(keys, F.to_grayscale, num_output_channels)
+
+
+class Transpose(BaseTransform):
+    """Reorders the axes, by default from [H, W, C] to [C, H, W]. A Pillow image becomes an
+    array."""
+
+    def __init__(self, order: Sequence[int] = (2, 0, 1), keys: Keys = None) -> None:
+        super().__init__(keys)
+        self.order = order
+
+    def _apply_image(self, image: Any) -> Any:
+        values = image if isinstance(image, Tensor) else np.asarray(image)
+        return (values[..., None] if values.ndim == 2 else values).transpose(self.order)
+
+
+class RandomHorizontalFlip(BaseTransform):
+    """Swaps left and right, with probability `prob`."""
+
+    _flip = staticmethod(F.hflip)
+
+    def __init__(self, prob: float = 0.5, keys: Keys = None) -> None:
+        super().__init__(keys)
+        self.prob = number(prob, "prob", 0, 1)
+
+    def _apply_image(self, image: Any) -> Any:
+        return self._flip(image) if random.random() < self.prob else image
+
+
+class RandomVerticalFlip(RandomHorizontalFlip):
+    """Swaps top and bottom, with probability `prob`."""
+
+    _flip = staticmethod(F.vflip)
+
+
+class RandomCrop(BaseTransform):
+    """A random part, after `padding`. `pad_if_needed` also pads an image that is too small."""
+
+    def __init__(
+        self,
+        size: Ints,
+        padding: Ints | None = None,
+        pad_if_needed: bool = False,
+        fill: Floats = 0,
+        padding_mode: str = "constant",
+        keys: Keys = None,
+    ) -> None:
+        super().__init__(keys)
+        self.size, self.padding, self.pad_if_needed = pair(size, "size"), padding, pad_if_needed
+        self.fill, self.padding_mode = fill, padding_mode
+
+    def _apply_image(self, image: Any) -> Any:
+        if self.padding is not None:
+            image = F.pad(image, self.padding, self.fill, self.padding_mode)
+        if self.pad_if_needed:
+            lacking = [
+                max(new - old, 0) for new, old in zip(self.size, F.size_of(image), strict=True)
+            ]
+            image = F.pad(image, lacking[::-1], self.fill, self.padding_mode)
+        room = [max(old - new, 0) for new, old in zip(self.size, F.size_of(image), strict=True)]
+        top, left = (random.randint(0, each) for each in room) if any(room) else (0, 0)
+        return F.crop(image, top, left, *self.size)
+
+
+class RandomResizedCrop(BaseTransform):
+    """A random part, with a share `scale` of the area and a `ratio` of width to height, resized."""
+
+    def __init__(
+        self,
+        size: Ints,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: str = "bilinear",
+        keys: Keys = None,
+    ) -> None:
+        super().__init__(keys)
+        if not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
+            raise ValueError(
+                f"scale and ratio must be (least, most) above 0, got {scale} and {ratio}"
+            )
+        self.size, self.scale, self.ratio, self.interpolation = (
+            pair(size, "size"),
+            scale,
+            ratio,
+            interpolation,
+        )
+
+    def _box(self, rows: int, columns: int) -> tuple[int, int, int, int]:
+        for _ in range(10):
+            area = random.uniform(*self.scale) * rows * columns
+            aspect = math.exp(random.uniform(*map(math.log, self.ratio)))
+            height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < height <= rows and 0 < width <= columns:
+                return (
+                    random.randint(0, rows - height),
+                    random.randint(0, columns - width),
+                    height,
+                    width,
+                )
+        height = max(
+            min(rows, round(columns / self.ratio[0])), 1
+        )  # the middle, as large as allowed
+        width = max(min(columns, round(rows * self.ratio[1])), 1)
+        return (rows - height) // 2, (columns - width) // 2, height, width
+
+    def _apply_image(self, image: Any) -> Any:
+        return F.resize(F.crop(image, *self._box(*F.size_of(image))), self.size, self.interpolation)
