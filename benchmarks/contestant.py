@@ -23,11 +23,12 @@ class Imperative:
 
     def tensor(self, array, needs_grad=False):
         """An image that needs a gradient comes from a layer, and so is channels-last."""
-        if needs_grad:
+        if needs_grad and array.ndim == 4:
             x = self.paddle.to_tensor(array.transpose(0, 2, 3, 1)).transpose([0, 3, 1, 2]).clone()
-            x.stop_gradient = False
-            return x
-        return self.paddle.to_tensor(array)
+        else:
+            x = self.paddle.to_tensor(array)
+        x.stop_gradient = not needs_grad
+        return x
 
     def placed(self, model):
         return model

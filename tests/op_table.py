@@ -1,5 +1,7 @@
 """The op table. `test_ops.py` puts every row through the same checks."""
 
+import functools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -113,6 +115,9 @@ ELEMENTWISE = [
             ("round", np.round, tuple),
             ("exp", np.exp, tuple),
             ("log", np.log, Positive),
+            ("log1p", np.log1p, Positive),
+            ("expm1", np.expm1, tuple),
+            ("erf", np.vectorize(math.erf), tuple),
             ("sqrt", np.sqrt, Positive),
             ("rsqrt", lambda x: x**-0.5, Positive),
             ("square", np.square, tuple),
@@ -123,6 +128,7 @@ ELEMENTWISE = [
         ]
         for shape in [(), (70, 61)]
     ),
+    Case("erf-large", lambda x: (3 * x).erf(), lambda x: np.vectorize(math.erf)(3 * x), [LARGE]),
     Case("relu", F.relu, lambda x: np.maximum(x, 0), [(3, 5)]),
     Case("relu-large", F.relu, lambda x: np.maximum(x, 0), [Last(LARGE)]),
     Case("relu6", lambda x: F.relu6(5 * x), lambda x: np.clip(5 * x, 0, 6), [(6, 5)]),
@@ -489,7 +495,262 @@ UPDATES = [
     update("adamw", "AdamW", {"epsilon": 1e-3, "weight_decay": 0.3}, decay=0.3),
 ]
 
+
+def transposed(name, x, weight, groups, stride, padding=(0, 0), extra=(0, 0), dilation=(1, 1)):
+    return Case(
+        f"conv_transpose-{name}",
+        lambda *inputs: F.conv2d_transpose(*inputs, stride, padding, extra, dilation, groups),
+        lambda *inputs: ref.conv2d_transpose(*inputs, stride, padding, extra, dilation),
+        [x, weight, (weight[1] * groups,)],
+    )
+
+
+def sampled(shape, size, mode="bilinear", padding="zeros", aligned=True):
+    return Case(
+        f"grid_sample-{shape[1]}-{mode}-{padding}-{aligned}",
+        lambda x, grid: F.grid_sample(x, grid, mode, padding, aligned),
+        lambda x, grid: ref.grid_sample(x, grid, mode, padding, aligned),
+        [shape, (shape[0], *size, 2)],
+    )
+
+
+def unpooled(name, shape, size):
+    order = np.random.default_rng(0).random((*shape[:2], size[0] * size[1])).argsort(-1)
+    mask = order[..., : shape[2] * shape[3]]
+
+    def reference(x, mask):
+        out = np.zeros(order.shape)
+        np.put_along_axis(out, mask.reshape(*shape[:2], -1), x.reshape(*shape[:2], -1), 2)
+        return out.reshape(*shape[:2], *size)
+
+    def op(x, mask):
+        return F.max_unpool2d(x, mask, 2, output_size=size)
+
+    return Case(f"max_unpool-{name}", op, reference, [shape, mask.reshape(shape)])
+
+
+def prelu(name, shape, slopes, aligned):
+    return Case(
+        f"prelu-{name}",
+        F.prelu,
+        lambda x, w: np.where(x > 0, x, x * w.reshape(aligned)),
+        [shape, slopes],
+    )
+
+
+def grouped(name, shape, groups):
+    return Case(
+        f"group_norm-{name}",
+        lambda x, weight, bias: F.group_norm(x, groups, 1e-5, weight, bias),
+        lambda x, weight, bias: ref.group_norm(x, groups, weight, bias),
+        [shape, shape[1:2], shape[1:2]],
+    )
+
+
+VISION = [
+    transposed("doubling", Last((3, 20, 6, 7)), (20, 2 * LANES + 1, 4, 4), 1, (2, 2), (1, 1)),
+    transposed("every-option", (2, 4, 3, 4), (4, 3, 3, 2), 2, (3, 2), (2, 1), (2, 1), (2, 3)),
+    transposed("padding-over-kernel", (2, 3, 5, 6), (3, 2, 2, 1), 1, (3, 2), (4, 2)),
+    transposed("depthwise", (2, 9, 4, 4), (9, 1, 3, 3), 9, (2, 2), extra=(1, 0)),
+    *(
+        sampled((2, 3, 4, 5), (3, 6), mode, padding, aligned)
+        for mode in ("bilinear", "nearest")
+        for padding in ("zeros", "border", "reflection")
+        for aligned in (True, False)
+    ),
+    sampled(Last((4, 37, 9, 8)), (19, 13)),
+    Case(
+        "affine_grid",
+        lambda theta: F.affine_grid(theta, [2, 1, 3, 5]),
+        lambda theta: (
+            np.stack(np.broadcast_arrays(np.linspace(-1, 1, 5), np.c_[-1:2], 1), -1)
+            @ theta.mT[:, None]
+        ),
+        [(2, 2, 3)],
+    ),
+    unpooled("small", (2, 3, 2, 3), (5, 6)),
+    unpooled("large", Last((4, 37, 9, 11)), (18, 22)),
+    *(
+        Case(
+            f"interpolate-{size}",
+            lambda x, size=size: F.interpolate(x, size, mode="bilinear"),
+            lambda x, size=size: ref.bilinear(x, size),
+            [shape],
+        )
+        for shape, size in [((2, 3, 4, 5), (9, 3)), ((1, 2, 3, 1), (1, 4)), (Last(LARGE), (11, 30))]
+    ),
+    Case(
+        "interpolate-nearest",
+        lambda x: F.interpolate(x, scale_factor=2),
+        lambda x: x.repeat(2, 2).repeat(2, 3),
+        [(2, 3, 4, 5)],
+    ),
+    *(
+        Case(
+            f"pad-{mode}",
+            lambda x, mode=mode: F.pad(x, [1, 3, 2, 0], mode),
+            lambda x, own=own: np.pad(x, [(0, 0), (0, 0), (2, 0), (1, 3)], own),
+            [(2, 3, 4, 5)],
+        )
+        for mode, own in [
+            ("constant",) * 2,
+            ("reflect",) * 2,
+            ("replicate", "edge"),
+            ("circular", "wrap"),
+        ]
+    ),
+    Case(
+        "pixel_shuffle",
+        lambda x: F.pixel_shuffle(x, 2),
+        lambda x: x.reshape(2, 3, 2, 2, 4, 5).transpose(0, 1, 4, 2, 5, 3).reshape(2, 3, 8, 10),
+        [(2, 12, 4, 5)],
+    ),
+    Case(
+        "unfold",
+        lambda x: F.unfold(x, 2),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, (3, 4), (2, 3)).reshape(2, 12, 12),
+        [(2, 3, 4, 5)],
+    ),
+    Case(
+        "conv1d",
+        lambda x, w: F.conv1d(x, w, stride=2, padding=[1, 2]),
+        lambda x, w: ref.conv2d(x[:, :, None], w[:, :, None], None, (1, 2), (0, 0, 1, 2))[:, :, 0],
+        [(2, 3, 9), (4, 3, 3)],
+    ),
+    prelu("shared", (3, 4), (1,), ()),
+    prelu("channels", (2, 3, 4, 5), (3,), (3, 1, 1)),
+    prelu("channels-last", Last(LARGE), (37,), (37, 1, 1)),
+    prelu("elements", Last((2, 3, 4, 5)), (3, 4, 5), (3, 4, 5)),
+    grouped("pairs", (3, 6, 4, 5), 3),
+    grouped("instances", Last(LARGE), 37),
+    grouped("wide", (4, 2 * (2 * LANES + 1), 30), 2),
+    Case("instance_norm", F.instance_norm, lambda x: ref.group_norm(x, 3), [(2, 3, 4, 5)]),
+    Case(
+        "layer_norm",
+        lambda x, w, b: F.layer_norm(x, 301, w, b),
+        lambda x, w, b: ref.group_norm(x.reshape(-1, 301), 1, w, b).reshape(x.shape),
+        [(5, 20, 301), (301,), (301,)],
+    ),
+]
+
+
+def lstm(x, w_ih, w_hh):
+    cell = paddle.nn.LSTMCell(3, 2, bias_ih_attr=False, bias_hh_attr=False)
+    del cell.weight_ih, cell.weight_hh
+    cell.weight_ih, cell.weight_hh = w_ih, w_hh
+    return paddle.nn.RNN(cell)(x)[0]
+
+
+def logistic(x):
+    return 1 / (1 + np.exp(-x))
+
+
+BOX, BITS = (3, 4, 5), labels(2, 3, 4, 5).astype(float)
+
+BREADTH = [
+    *(
+        Case(name, op, reference, [BOX])
+        for name, op, reference in [
+            ("tile", lambda x: x.tile([2, 1, 1, 3]), lambda x: np.tile(x, [2, 1, 1, 3])),
+            ("flip", lambda x: x.flip([0, 2]), lambda x: x[::-1, :, ::-1]),
+            ("roll", lambda x: x.roll([7, -1], [2, 0]), lambda x: np.roll(x, [7, -1], [2, 0])),
+            (
+                "triu",
+                lambda x: x.triu(-1) + 2 * x.tril(1),
+                lambda x: np.triu(x, -1) + 2 * np.tril(x, 1),
+            ),
+            ("diagonal", lambda x: x.diagonal(1, 2, 0), lambda x: x.diagonal(1, 2, 0)),
+            ("unbind", lambda x: x.unbind(2)[3], lambda x: x[..., 3]),
+            ("repeat", lambda x: x.repeat_interleave(2, 1), lambda x: x.repeat(2, 1)),
+            ("sort", lambda x: x.sort(1, True), lambda x: -np.sort(-x, 1)),
+            ("topk", lambda x: x.topk(2, 0, False)[0], lambda x: np.sort(x, 0)[:2]),
+            ("cumsum", lambda x: x.cumsum(1), lambda x: x.cumsum(1)),
+            ("prod", lambda x: x.prod(2), lambda x: x.prod(2)),
+            ("logsumexp", lambda x: x.logsumexp(1), lambda x: np.logaddexp.reduce(x, 1)),
+            ("norm", lambda x: x.norm(3, 1), lambda x: np.linalg.norm(x, 3, 1)),
+            ("norm-matrix", lambda x: x.norm(1, [2, 0]), lambda x: np.linalg.norm(x, 1, (2, 0))),
+            ("normalize", F.normalize, lambda x: x / np.linalg.norm(x, axis=1, keepdims=True)),
+            ("masked_fill", lambda x: x.masked_fill(x > 0, 2), lambda x: np.where(x > 0, 2, x)),
+            ("gelu", F.gelu, lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2),
+            ("elu", F.elu, lambda x: np.where(x > 0, x, np.expm1(x))),
+            ("softplus", F.softplus, lambda x: np.logaddexp(x, 0)),
+            (
+                "hardswish",
+                lambda x: F.hardswish(3 * x),
+                lambda x: 3 * x * (3 * x + 3).clip(0, 6) / 6,
+            ),
+        ]
+    ),
+    step(
+        "norm-nuclear",
+        lambda x: x.norm("nuc", [0, 2]),
+        lambda x: np.linalg.norm(x, "nuc", (0, 2)),
+        BOX,
+    ),
+    Case(
+        "inverse",
+        lambda x: (x + 4 * paddle.eye(3)).inverse(),
+        lambda x: np.linalg.inv(x + 4 * np.eye(3)),
+        [(2, 3, 3)],
+    ),
+    *(
+        Case(
+            f"einsum-{equation}",
+            functools.partial(paddle.einsum, equation),
+            functools.partial(np.einsum, equation),
+            shapes,
+        )
+        for equation, *shapes in [
+            ("bij,bkj->kbi", BOX, (3, 2, 5)),
+            ("...j,ij,...i", BOX, (2, 5), (3, 1, 2)),
+            ("iji->j", (3, 4, 3)),
+        ]
+    ),
+    Case("gather_nd", paddle.gather_nd, lambda x, i: x[i[:, 0], i[:, 1]], [BOX, labels(3, 7, 2)]),
+    Case(
+        "take_along_axis",
+        lambda x, i: x.take_along_axis(i, 1),
+        lambda x, i: np.take_along_axis(x, i, 1),
+        [BOX, labels(4, 3, 6, 1)],
+    ),
+    Case(
+        "embedding",
+        lambda w, i: F.embedding(i, w, 2),
+        lambda w, i: w[i] * (i != 2)[..., None],
+        [(50, 300), labels(50, 9, 31)],
+    ),
+    Case("lstm", lstm, ref.lstm, [(2, 5, 3), (8, 3), (8, 2)]),
+    Case(
+        "attention",
+        F.scaled_dot_product_attention,
+        lambda q, k, v: np.einsum(
+            "bhij,bjhd->bihd", np.exp(ref.log_softmax(np.einsum("bihd,bjhd->bhij", q, k) / 2)), v
+        ),
+        [(2, 3, 2, 4), (2, 5, 2, 4), (2, 5, 2, 4)],
+    ),
+    *(
+        Case(
+            name,
+            op,
+            lambda x, y: -np.mean(y * np.log(logistic(x)) + (1 - y) * np.log(logistic(-x))),
+            [BOX, BITS],
+        )
+        for name, op in [
+            ("bce", lambda x, y: F.binary_cross_entropy(x.sigmoid(), y)),
+            ("bce-logits", F.binary_cross_entropy_with_logits),
+        ]
+    ),
+    Case("kl_div", F.kl_div, lambda x, y: np.mean(y * (np.log(y) - x)), [BOX, Positive(BOX)]),
+    Case(
+        "smooth_l1",
+        F.smooth_l1_loss,
+        lambda x, y: np.where(abs(x - y) < 1, (x - y) ** 2 / 2, abs(x - y) - 0.5).mean(),
+        [BOX, BOX],
+    ),
+]
+
 CASES = [
+    *(*VISION, *BREADTH),
     *(*ELEMENTWISE, *REDUCTIONS, *SHAPES, *MATRICES),
     *(*CONVOLUTIONS, *POOLS, *NORMS, *LOSSES, *UPDATES),
 ]

@@ -70,6 +70,77 @@ def batch_norm(x, weight=1.0, bias=0.0, mean=None, variance=None, axis=1):
     return np.moveaxis((x - mean) / np.sqrt(variance + 1e-5) * weight + bias, -1, axis)
 
 
+def conv2d_transpose(x, weight, bias, stride, padding, extra, dilation):
+    """Stamp the kernel once for each pixel, then cut."""
+    groups = len(bias) // weight.shape[1]
+    size = [
+        (x.shape[2 + i] - 1) * stride[i] + (weight.shape[2 + i] - 1) * dilation[i] + 1 + extra[i]
+        for i in (0, 1)
+    ]
+    out = np.zeros((len(x), groups, weight.shape[1], *size))
+    x, weight = (
+        x.reshape(len(x), groups, -1, *x.shape[2:]),
+        weight.reshape(groups, -1, *weight.shape[1:]),
+    )
+    for i, j in np.ndindex(weight.shape[3:]):
+        stamped = out[..., i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]]
+        stamped[..., : x.shape[3], : x.shape[4]] += np.einsum(
+            "ngchw,gcf->ngfhw", x, weight[..., i, j], optimize=True
+        )
+    out = out.reshape(len(x), -1, *size) + bias[:, None, None]
+    return out[..., padding[0] : size[0] - padding[0], padding[1] : size[1] - padding[1]]
+
+
+def sample(x, columns, rows, nearest=False):
+    """Each pixel counts by a tent around it. The points are [image, y, x], in pixels."""
+    tents = [
+        np.maximum(1 - np.abs((np.round(at) if nearest else at)[..., None] - np.arange(size)), 0)
+        for at, size in [(rows, x.shape[2]), (columns, x.shape[3])]
+    ]
+    return np.einsum("nchw,nijh,nijw->ncij", x, *tents, optimize=True)
+
+
+def grid_sample(x, grid, mode, padding, aligned):
+    def pixels(line, size):
+        if padding == "reflection":
+            line = np.arcsin(np.sin(line * np.pi / 2)) * 2 / np.pi
+        at = (line + 1) / 2 * (size - 1) if aligned else (line + 1) / 2 * size - 0.5
+        return at if padding == "zeros" else at.clip(0, size - 1)
+
+    return sample(
+        x, pixels(grid[..., 0], x.shape[3]), pixels(grid[..., 1], x.shape[2]), mode == "nearest"
+    )
+
+
+def bilinear(x, size):
+    lines = [
+        ((np.arange(n) + 0.5) * old / n - 0.5).clip(0, old - 1)
+        for n, old in zip(size, x.shape[2:], strict=True)
+    ]
+    rows, columns = (
+        np.broadcast_to(each, (len(x), *size)) for each in np.meshgrid(*lines, indexing="ij")
+    )
+    return sample(x, columns, rows)
+
+
+def group_norm(x, groups, weight=1.0, bias=0.0):
+    grouped = x.reshape(len(x), groups, -1)
+    normal = (grouped - grouped.mean(2, keepdims=True)) / np.sqrt(
+        grouped.var(2, keepdims=True) + 1e-5
+    )
+    return np.moveaxis(np.moveaxis(normal.reshape(x.shape), 1, -1) * weight + bias, -1, 1)
+
+
+def lstm(x, w_ih, w_hh):
+    hidden, memory, outputs = np.zeros((len(x), w_hh.shape[1])), 0, []
+    for step in x.swapaxes(0, 1):
+        gates = np.split(step @ w_ih.T + hidden @ w_hh.T, 4, 1)
+        admit, keep, _, show = (1 / (1 + np.exp(-gate)) for gate in gates)
+        memory = keep * memory + admit * np.tanh(gates[2])
+        outputs.append(hidden := show * np.tanh(memory))
+    return np.stack(outputs, 1)
+
+
 def log_softmax(x, axis=-1):
     return x - np.logaddexp.reduce(x, axis, keepdims=True)
 

@@ -23,7 +23,7 @@ from kernels_cuda.runtime.kernel import Kernel, parameter_codes
 pytestmark = pytest.mark.slow
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
-CAPABILITIES = pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0)], ids=str)
+CAPABILITIES = (7, 5), (8, 0), (9, 0)
 PRODUCTS = {
     **{f"matmul-{a}-{b}": (Matrix, a, b) for a, b in itertools.product([True, False], repeat=2)},
     "convolution": (Windows, True, False),
@@ -32,16 +32,26 @@ PRODUCTS = {
 BYTES = {"?": 1, "i": 4, "I": 4, "f": 4, "q": 8, "Q": 8, "d": 8}
 
 
+@functools.cache
+def program(name):
+    return next(
+        file for file in metadata.files(f"nvidia-cuda-{name}") if file.stem == name
+    ).locate()
+
+
 def tool(name, *args):
-    files = metadata.files(f"nvidia-cuda-{name}")
-    program = next(file for file in files if file.stem == name).locate()
-    return subprocess.run([program, *args], capture_output=True, text=True, check=True).stdout
+    return subprocess.run([program(name), *args], capture_output=True, text=True, check=True).stdout
+
+
+def builds(kernel, dtypes, folder):
+    variant = kernel.variant(dtypes)
+    library = variant.lower()
+    return [Build(kernel, variant, library, capability, folder) for capability in CAPABILITIES]
 
 
 class Build:
-    def __init__(self, kernel, dtypes, capability, folder):
-        self.kernel, self.variant = kernel, kernel.variant(dtypes)
-        library = self.variant.lower(capability)
+    def __init__(self, kernel, variant, library, capability, folder):
+        self.kernel, self.variant, self.capability = kernel, variant, capability
         (path := folder / "kernel.cubin").write_bytes(assemble(library, capability).cubin)
         self.ptx, self.usage = (
             library.get_asm_str(capability),
@@ -63,7 +73,9 @@ class Build:
             "has f64": has_f64 and "float64" not in self.kernel.description,
             "takes other parameters than a launch gives": taken != given,
         }
-        return [f"{self.kernel.name} {fault}" for fault, holds in checks.items() if holds]
+        return [
+            (self.kernel.name, self.capability, fault) for fault, holds in checks.items() if holds
+        ]
 
     def main_loop(self):
         """The opcodes of the loop with the most multiplications."""
@@ -104,27 +116,26 @@ def test_the_op_table_launches_every_kernel():
     assert [kernel.name for kernel in own if kernel.function.__code__ not in reached] == []
 
 
-@CAPABILITIES
-def test_kernels_build_cleanly(capability, tmp_path):
+def test_kernels_build_cleanly(tmp_path):
     others = [each for each in launched() if each[0].name != "product" and each[1][0] != FLOAT64]
-    assert [fault for each in others for fault in Build(*each, capability, tmp_path).faults()] == []
+    found = [build.faults() for each in others for build in builds(*each, tmp_path)]
+    assert list(itertools.chain(*found)) == []
 
 
-@CAPABILITIES
 @pytest.mark.parametrize("side", [tiled.SMALL, tiled.LARGE])
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_products_build_cleanly_and_mostly_multiply(name, side, capability, tmp_path):
-    build = Build(tiled._product(side, *PRODUCTS[name]), (FLOAT32,) * 4, capability, tmp_path)
-    assert build.faults() == []
-    loop = build.main_loop()
-    assert loop["FFMA"] == 4 * side
-    assert loop["FFMA"] / loop.total() >= 0.75
-    loads = [opcode for opcode in loop if opcode.startswith(("LDG", "LDS", "LD."))]
-    assert {opcode[:3] for opcode in loads} == {"LDG", "LDS"}
-    assert all(".128" in opcode for opcode in loads)
-    assert sum(count for opcode, count in loop.items() if opcode.startswith("BAR")) == 1
+def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
+    for build in builds(tiled._product(side, *PRODUCTS[name]), (FLOAT32,) * 4, tmp_path):
+        assert build.faults() == []
+        loop = build.main_loop()
+        assert loop["FFMA"] == 4 * side
+        assert loop["FFMA"] / loop.total() >= 0.75
+        loads = [opcode for opcode in loop if opcode.startswith(("LDG", "LDS", "LD."))]
+        assert {opcode[:3] for opcode in loads} == {"LDG", "LDS"}
+        assert all(".128" in opcode for opcode in loads)
+        assert sum(count for opcode, count in loop.items() if opcode.startswith("BAR")) == 1
 
 
 def test_the_inspection_sees_a_stack_and_f64(tmp_path):
-    build = Build(walk._mapping(formulas.sin, 1), (FLOAT32,) * 4, (8, 0), tmp_path)
-    assert {"elementwise sin has a stack", "elementwise sin has f64"} <= set(build.faults())
+    for build in builds(walk._mapping(formulas.sin, 1), (FLOAT32,) * 4, tmp_path):
+        assert {"has a stack", "has f64"} <= {fault for _, _, fault in build.faults()}

@@ -3,11 +3,12 @@
 import copy
 import inspect
 import pickle
+import threading
 import types
 
 import numpy as np
 import pytest
-from helpers import assert_close, leaf, normal, python
+from helpers import ROOT, assert_close, leaf, normal, python
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -73,17 +74,14 @@ def test_training_matches_the_cpu_and_its_trace(kind, gpu):
     assert got[-1] < 0.8 * got[0]
 
 
-def test_a_training_step_neither_reads_nor_waits_nor_allocates(gpu, monkeypatch):
+def test_a_training_step_neither_copies_nor_waits_nor_allocates(gpu, monkeypatch):
     (model, optimizer), data = classifier(), batch()
     for _ in range(3):
         step(model, optimizer, *data)
-    uploads, upload = [], gpu.upload
     with monkeypatch.context() as patch:
-        for name in "download", "wait", "allocate", "free":
+        for name in "upload", "download", "wait", "allocate", "free":
             patch.setattr(gpu, name, lambda *_, name=name: pytest.fail(f"a step called {name}"))
-        patch.setattr(gpu, "upload", lambda at, host: (uploads.append(host.size), upload(at, host)))
         loss = step(model, optimizer, *data)
-    assert uploads == [1]  # the learning rate
     assert np.isfinite(loss.item())
 
 
@@ -142,6 +140,52 @@ def test_a_write_stays_where_its_target_is(gpu):
     assert own.tolist() == [[1, 1, 5], [1, 1, 5]]
 
 
+def test_a_trace_places_its_results_as_eager_code_does(gpu):
+    def function(x):
+        return x.cpu().mean() * 2, F.dropout(x + 1), x + x if x.place.is_cpu_place() else x - x
+
+    traced = paddle.jit.to_static(function)
+    for x in [paddle.ones([2]).cpu(), paddle.ones([2])] * 2:
+        got, want = traced(x), function(x)
+        assert [out.place for out in got] == [out.place for out in want]
+        assert got[2].tolist() == want[2].tolist()
+
+
+def test_a_py_layers_gradients_come_home(gpu):
+    class Sum(paddle.autograd.PyLayer):
+        forward = staticmethod(lambda ctx, x, y: x + y)
+        backward = staticmethod(lambda ctx, dout: (dout, dout))
+
+    host = paddle.to_tensor([1.0], place="cpu", stop_gradient=False)
+    Sum.apply(host, leaf([2.0])).backward()
+    assert host.grad.place == CPU
+
+
+def test_a_read_between_watching_and_launching_loses_no_complaint(gpu, monkeypatch):
+    x, rows, watch = paddle.zeros([3]), paddle.to_tensor([7]), gpu.watch
+
+    def watch_then_read_elsewhere(*details):
+        number = watch(*details)
+        (reader := threading.Thread(target=x.numpy)).start()
+        reader.join()
+        return number
+
+    monkeypatch.setattr(gpu, "watch", watch_then_read_elsewhere)
+    with pytest.raises(IndexError, match="index 7"):
+        x[rows].numpy()
+
+
+def test_a_busy_gpu_is_passed_over(monkeypatch):
+    def refuse():
+        raise RuntimeError("CUDA_ERROR_DEVICE_UNAVAILABLE")
+
+    found = devices.Survey([Emulator(0), Emulator(1)], "")
+    monkeypatch.setattr(found.gpus[0], "open", refuse)
+    monkeypatch.setattr(devices, "survey", lambda: found)
+    monkeypatch.setattr(devices, "_default", None)
+    assert paddle.get_device() == "gpu:1"
+
+
 def test_two_gpus(monkeypatch):
     found = devices.Survey([Emulator(0), Emulator(1)], "")
     monkeypatch.setattr(devices, "survey", lambda: found)
@@ -172,7 +216,7 @@ def test_loaders_deliver_to_the_device(workers, gpu):
     )
     assert [(x.place, x.tolist()) for (x,) in loader][1] == (rows.place, [3, 4, 5])
     rows[0] = 9
-    assert next(iter(paddle.io.DataLoader(loader.dataset)))[0].tolist() == [9]
+    assert next(iter(loader))[0].tolist() == [9, 1, 2]
 
 
 BAD_VALUES = {
@@ -223,9 +267,18 @@ def test_deterministic_gradients_add_in_the_order_of_the_indices(count, gpu, mon
     np.testing.assert_array_equal(x.grad, want)
 
 
-def test_no_other_kernel_has_float_atomics():
-    sources = [inspect.getsource(m) for _, m in inspect.getmembers(kernels_cuda, inspect.ismodule)]
-    assert "".join(sources).count("atomic_add(") == 1
+def test_deterministic_sampling_gradients_need_no_atomics(gpu, monkeypatch):
+    x, grid, grads = leaf(normal(2, 3, 4, 5)), paddle.to_tensor(normal(2, 9, 9, 2)), []
+    for is_deterministic in False, True:
+        monkeypatch.setitem(devices.FLAGS, "FLAGS_cudnn_deterministic", is_deterministic)
+        grads += paddle.grad(F.grid_sample(x, grid).square(), x)
+        monkeypatch.setattr(kernels_cuda.indexing, "_add_in_any_order", None)
+    assert_close(*grads)
+
+
+def test_only_those_two_kernels_have_float_atomics():
+    sources = [path.read_text() for path in (ROOT / "kernels_cuda").glob("*.py")]
+    assert "".join(sources).count("atomic_add(") == 2
 
 
 def test_the_pool_reuses_then_empties_itself_then_reports_sizes(monkeypatch):
