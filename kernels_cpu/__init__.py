@@ -49,6 +49,7 @@ from kernels_cpu.indexing import (
     nonzero,
     pick_class,
     place_class,
+    place_slice,
     put,
     replace_slice,
     scatter_add,
@@ -109,7 +110,7 @@ from kernels_cpu.resampling import (
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.sample_norm import group_norm, group_norm_grads
 from kernels_cpu.sampling import dropout_mask, normal, randint, randperm, truncated_normal, uniform
-from kernels_cpu.special import erf, leak
+from kernels_cpu.special import erf, gelu, gelu_grad, leak
 
 __all__ = [
     "WEIGHT_ORDER",
@@ -153,6 +154,8 @@ __all__ = [
     "from_host",
     "full",
     "full_like",
+    "gelu",
+    "gelu_grad",
     "grid_sample",
     "grid_sample_grid_grad",
     "grid_sample_image_grad",
@@ -181,6 +184,7 @@ __all__ = [
     "not_equal",
     "pick_class",
     "place_class",
+    "place_slice",
     "power",
     "put",
     "randint",

@@ -20,7 +20,7 @@ from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import LANES, splat, where
 from kernels_cpu.runtime.streaming import read, write
 
-_SMALL = 4096
+_SMALL = 16384
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _GATE = range(5)
 _BOOL = np.dtype(bool)
 

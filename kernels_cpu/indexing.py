@@ -32,6 +32,15 @@ def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
     return out
 
 
+def place_slice(value: Array, *, shape: tuple[int, ...], index: Index) -> Array:
+    """Zeros of `shape` with `value` as the slice, in its layout if they have the same axes."""
+    order = layout.memory_order(value) if value.ndim == len(shape) else tuple(range(len(shape)))
+    out = layout.empty(shape, value.dtype, order)
+    out.fill(0)
+    subscript(out, index=index)[...] = value
+    return out
+
+
 def _checked(indices: tuple[Array, ...], shape: tuple[int, ...]) -> tuple[Array, ...]:
     for index, size in zip(indices, shape, strict=False):
         for extreme in (index.min(), index.max()) if index.size else ():

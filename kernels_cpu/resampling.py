@@ -15,13 +15,13 @@ from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Offsets, helper, 
 from kernels_cpu.runtime.simd import (
     LANES,
     fma,
-    keep_loops_rolled,
     lane_sum,
     load,
     peek,
     splat,
     store,
 )
+from kernels_cpu.runtime.streaming import read, write
 
 Pair = tuple[int, int]
 Slopes = tuple[bool, bool]
@@ -40,17 +40,27 @@ def _resample(
     inner: int,
 ) -> None:
     """From [outer, size, inner]. A task is one output along the middle axis."""
-    keep_loops_rolled()
     outputs = len(starts) - 1
     first, last = share(len(out) // inner, part, parts)
     outer, j = divmod(first, outputs)
     for task in range(first, last):
-        for c in range(0, inner, LANES):
-            total = splat(x, 0)
-            for tap in range(peek(starts, j), peek(starts, j + 1)):
-                source = (outer * size + peek(sources, tap)) * inner + c
-                total = fma(load(x, source, inner - c), peek(weights, tap), total)
-            store(out, task * inner + c, inner - c, total)
+        tap, stop, target = peek(starts, j), peek(starts, j + 1), task * inner
+        if tap == stop:
+            out[target : target + inner] = 0
+        for one in range(tap, stop, 2):  # two taps at a time, which for most rules is all
+            other = min(one + 1, stop - 1)
+            a, b = (
+                (outer * size + peek(sources, one)) * inner,
+                (outer * size + peek(sources, other)) * inner,
+            )
+            a_weight, b_weight = splat(x, peek(weights, one)), splat(x, peek(weights, other))
+            for c in range(0, inner, LANES):
+                total = read(x, a + c, inner - c) * a_weight
+                if other != one:
+                    total = fma(load(x, b + c, inner - c), b_weight, total)
+                if one != tap:
+                    total += load(out, target + c, inner - c)
+                write(out, target + c, inner - c, total)
         outer, j = (outer + 1, 0) if j + 1 == outputs else (outer, j + 1)
 
 

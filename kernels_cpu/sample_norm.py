@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cpu import layout
+from kernels_cpu import layer_norm_kernels, layout
 from kernels_cpu.layout import arrange, channels_last, empty, flat
 from kernels_cpu.reduction import add_to, block_rows, zero_totals
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
 from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import LANES, Vector, fma, lane_sum, load, splat, store, widen
+from kernels_cpu.runtime.streaming import read, write
 
 # The rows of the table.
 _MEAN, _INVERSE, _SUM, _PRODUCTS = range(4)
@@ -59,7 +60,7 @@ def _sum_distances(x: Floats, start: int, table: Floats, squared: bool, s: _Size
         for c in range(0, s.channels, LANES):
             mean, total = _row(table, _MEAN, c, s), splat(x, 0)
             for pixel in range(top, min(top + block, s.pixels)):
-                distance = load(x, start + pixel * s.channels + c, s.channels - c) - mean
+                distance = read(x, start + pixel * s.channels + c, s.channels - c) - mean
                 total = fma(distance, distance, total) if squared else total + distance
             total = total + _row(table, _SUM, c, s) if top else total
             store(table, _SUM * s.channels + c, s.channels - c, total)
@@ -99,12 +100,12 @@ def _group_norm(
                 count = s.channels - c
                 centred = load(x, row + c, count) - _row(table, _MEAN, c, s)
                 scale = _row(table, _INVERSE, c, s) * load(weight, c, count)
-                store(out, row + c, count, fma(centred, scale, load(bias, c, count)))
+                write(out, row + c, count, fma(centred, scale, load(bias, c, count)))
 
 
 @helper
 def _normal(x: Floats, i: int, table: Floats, c: int, s: _Sizes) -> Vector:
-    return (load(x, i, s.channels - c) - _row(table, _MEAN, c, s)) * _row(table, _INVERSE, c, s)
+    return (read(x, i, s.channels - c) - _row(table, _MEAN, c, s)) * _row(table, _INVERSE, c, s)
 
 
 @kernel
@@ -134,7 +135,7 @@ def _group_norm_grads(
                 count, total, products = s.channels - c, splat(x, 0), splat(x, 0)
                 for pixel in range(top, min(top + block, s.pixels)):
                     i = start + pixel * s.channels + c
-                    grad = load(dout, i, count)
+                    grad = read(dout, i, count)
                     total, products = total + grad, fma(grad, _normal(x, i, table, c, s), products)
                 add_to(totals, c, count, products)
                 add_to(totals, s.channels + c, count, total)
@@ -154,7 +155,7 @@ def _group_norm_grads(
                 count, normal = s.channels - c, _normal(x, row + c, table, c, s)
                 trend = fma(normal, _row(table, _PRODUCTS, c, s), _row(table, _SUM, c, s))
                 grad = load(dout, row + c, count) * load(weight, c, count)
-                store(out, row + c, count, (grad - trend) * _row(table, _INVERSE, c, s))
+                write(out, row + c, count, (grad - trend) * _row(table, _INVERSE, c, s))
 
 
 def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, _Sizes]:
@@ -181,7 +182,11 @@ def group_norm(
     parts, out, scratch, sizes = _prepare(x, groups)
     mean, inverse = (pool.empty((len(x), groups), x.dtype) for _ in range(2))
     inputs = _matrices(x), _vector(weight, x, 1), _vector(bias, x, 0)
-    _group_norm(parts, *inputs, flat(out), flat(mean), flat(inverse), scratch, sizes, epsilon)
+    arrays = *inputs, flat(out), flat(mean), flat(inverse)
+    if sizes.pixels == groups == 1:
+        layer_norm_kernels.layer_norm(parts, *arrays, epsilon)
+    else:
+        _group_norm(parts, *arrays, scratch, sizes, epsilon)
     return out, mean, inverse
 
 
@@ -198,7 +203,11 @@ def group_norm_grads(
         _matrices(mean),
         _matrices(inverse),
     )
-    _group_norm_grads(parts, *inputs, flat(out), totals.ravel(), scratch, sizes)
+    arrays = *inputs, flat(out), totals.ravel(), scratch
+    if sizes.pixels == sizes.groups == 1:
+        layer_norm_kernels.layer_norm_grads(parts, *arrays)
+    else:
+        _group_norm_grads(parts, *arrays, sizes)
     sums = quietly(np.add.reduce, totals)
     sums = layout.cast(sums, dtype=x.dtype)
     return out, sums[:channels].copy(), sums[channels : 2 * channels].copy()

@@ -7,31 +7,68 @@ import numpy as np
 from kernels_cpu import layout
 from kernels_cpu.layout import arrange, flat
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Floats, kernel, share, share_vectors
-from kernels_cpu.runtime.simd import LANES, fma, load, splat, where
+from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
+from kernels_cpu.runtime.simd import LANES, Vector, fma, load, where
 from kernels_cpu.runtime.streaming import read, write
 
 # erf(x) / x as a ratio of polynomials in x * x, fitted on [-4, 4] to a relative error of 2.5e-8.
 _ABOVE = 1.98677739e-6, 2.84567521e-4, 3.88340011e-3, 0.053101921, 0.193546315, 1.12837914
 _BELOW = 3.74202086e-5, 1.18558541e-3, 0.0152073636, 0.115350526, 0.504858511, 1.0
 _SATURATED = 3.9  # from here on, erf is 1 in float32
+_ROOT_HALF, _BELL_HEIGHT = math.sqrt(0.5), 1 / math.sqrt(math.tau)
+_ERF, _GELU, _GELU_GRAD = range(3)
+
+
+@helper
+def _single_erf(value: Vector) -> Vector:
+    square = value * value
+    above, below = fma(square, _ABOVE[0], _ABOVE[1]), fma(square, _BELOW[0], _BELOW[1])
+    for n in range(2, len(_ABOVE)):
+        above, below = fma(above, square, _ABOVE[n]), fma(below, square, _BELOW[n])
+    ratio = value * above / below
+    ratio = where((value > _SATURATED) | (ratio > 1), 1, ratio)
+    return where((value < -_SATURATED) | (ratio < -1), -1, ratio)
+
+
+@helper
+def _single_bell(value: Vector) -> Vector:
+    """exp(-value ** 2 / 2) to within 1e-7: Taylor's series for a 64th of it, squared six times."""
+    small = value * value * (-1 / 128)
+    less_one = small * fma(
+        fma(fma(fma(small, 1 / 120, 1 / 24), small, 1 / 6), small, 1 / 2), small, 1
+    )
+    for _ in range(6):
+        less_one = less_one * (less_one + 2)
+    return where(small < -0.3, 0, less_one + 1)
+
+
+@helper
+def _double(x: float, dout: float, function: int) -> float:
+    if function == _ERF:
+        return math.erf(x)
+    below = math.erfc(-x * _ROOT_HALF) / 2
+    if function == _GELU:
+        return x * below
+    return dout * (below + x * math.exp(-x * x / 2) * _BELL_HEIGHT)
 
 
 @kernel
-def _erf(part: int, parts: int, x: Floats, out: Floats) -> None:
+def _erf(part: int, parts: int, x: Floats, dout: Floats, out: Floats, function: int) -> None:
+    """erf, or GELU or its gradient, which are made of it. float64 goes through the C library."""
     first, last = share_vectors(len(x), part, parts)
     if x.itemsize == 8:
         for i in range(first, last):
-            out[i] = math.erf(x[i])
+            out[i] = _double(float(x[i]), float(dout[i]), function)
         return
     for i in range(first, last, LANES):
         value = read(x, i, last - i)
-        square, above, below = value * value, splat(x, _ABOVE[0]), splat(x, _BELOW[0])
-        for n in range(1, len(_ABOVE)):
-            above, below = fma(above, square, _ABOVE[n]), fma(below, square, _BELOW[n])
-        ratio = value * above / below
-        ratio = where((value > _SATURATED) | (ratio > 1), 1, ratio)
-        write(out, i, last - i, where((value < -_SATURATED) | (ratio < -1), -1, ratio))
+        result = _single_erf(value if function == _ERF else value * _ROOT_HALF)
+        if function == _GELU:
+            result = value * fma(result, 0.5, 0.5)
+        elif function == _GELU_GRAD:
+            slopes = fma(value * _BELL_HEIGHT, _single_bell(value), fma(result, 0.5, 0.5))
+            result = read(dout, i, last - i) * slopes
+        write(out, i, last - i, result)
 
 
 @kernel
@@ -47,11 +84,24 @@ def _leak(part: int, parts: int, x: Floats, gate: Floats, slopes: Floats, out: F
             write(out, start + j, count, where(read(gate, start + j, count) > 0, value, leaked))
 
 
-def erf(x: Array) -> Array:
+def _with_erf(function: int, x: Array, dout: Array | None = None) -> Array:
     order = layout.memory_order(x)
-    out = layout.empty(x.shape, x.dtype, order)
-    _erf(threads.parts_for(4 * x.size), arrange(x, order).ravel(), flat(out))
+    out, values = layout.empty(x.shape, x.dtype, order), arrange(x, order).ravel()
+    grads = values if dout is None else arrange(dout, order).ravel()
+    _erf(threads.parts_for(4 * x.size), values, grads, flat(out), function)
     return out
+
+
+def erf(x: Array) -> Array:
+    return _with_erf(_ERF, x)
+
+
+def gelu(x: Array) -> Array:
+    return _with_erf(_GELU, x)
+
+
+def gelu_grad(dout: Array, x: Array) -> Array:
+    return _with_erf(_GELU_GRAD, x, dout)
 
 
 def leak(x: Array, gate: Array, slope: Array) -> Array:

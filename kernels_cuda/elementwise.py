@@ -93,6 +93,10 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated, dout.dtype, dout, out, into=into)
 
 
+def gelu_grad(dout: Array, x: Array) -> Array:
+    return compute(formulas.gelu_grad, x.dtype, dout, x)
+
+
 def leak(x: Array, gate: Array, slope: Array) -> Array:
     return compute(formulas.leak, x.dtype, x, gate, slope)
 
@@ -133,6 +137,7 @@ log = _unary(formulas.log)
 log1p = _unary(formulas.log1p)
 expm1 = _unary(formulas.expm1)
 erf = _unary(formulas.erf)
+gelu = _unary(formulas.gelu)
 sqrt = _unary(formulas.sqrt)
 sin = _unary(formulas.sin, formulas.single_sin)
 cos = _unary(formulas.cos, formulas.single_cos)

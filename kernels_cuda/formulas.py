@@ -6,6 +6,7 @@ from typing import Any
 from kernels_cuda.runtime.language import cuda, float32, float64, helper, int64, unrolled
 from kernels_cuda.runtime.numbers import like, rint
 
+_BELL_HEIGHT = 1 / math.sqrt(math.tau)
 # 1 / pi in pieces of 28 bits, each of which times a float32 is exact in float64.
 _INVERSE_PI = 0x517CC1B_727220A_94FE13A_BE8FA9A_6EE06DB_14ACC9E_21C820F
 _PIECES = tuple(
@@ -194,6 +195,22 @@ def expm1(x: Any) -> Any:
 @helper
 def erf(x: Any) -> Any:
     return math.erf(x)
+
+
+@helper
+def _normal_below(x: Any) -> Any:
+    return math.erfc(x * like(x, -(0.5**0.5))) * like(x, 0.5)
+
+
+@helper
+def gelu(x: Any) -> Any:
+    return x * _normal_below(x)
+
+
+@helper
+def gelu_grad(dout: Any, x: Any) -> Any:
+    bell = math.exp(x * x * like(x, -0.5)) * like(x, _BELL_HEIGHT)
+    return dout * (_normal_below(x) + x * bell)
 
 
 @helper

@@ -184,6 +184,13 @@ def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
     return out
 
 
+def place_slice(value: Array, *, shape: tuple[int, ...], index: Index) -> Array:
+    order = value.order if value.ndim == len(shape) else None
+    out = layout.filled(value.device.empty(shape, value.dtype, order), 0)
+    layout.assign(subscript(out, index=index), value)
+    return out
+
+
 def _places(indices: tuple[Array, ...], shape: Shape, strides: Shape) -> Array:
     device = indices[0].device
     places = device.empty(np.broadcast_shapes(*[index.shape for index in indices]), _INT32)

@@ -129,6 +129,12 @@ ELEMENTWISE = [
         for shape in [(), (70, 61)]
     ),
     Case("erf-large", lambda x: (3 * x).erf(), lambda x: np.vectorize(math.erf)(3 * x), [LARGE]),
+    Case(
+        "gelu-large",
+        lambda x: F.gelu(3 * x),
+        lambda x: 1.5 * x * np.vectorize(math.erfc)(-3 * x / 2**0.5),
+        [LARGE],
+    ),
     Case("relu", F.relu, lambda x: np.maximum(x, 0), [(3, 5)]),
     Case("relu-large", F.relu, lambda x: np.maximum(x, 0), [Last(LARGE)]),
     Case("relu6", lambda x: F.relu6(5 * x), lambda x: np.clip(5 * x, 0, 6), [(6, 5)]),

@@ -20,7 +20,7 @@ from imperative.core.symbols import Dim, sliced
 from imperative.core.views import ViewOp, as_root, make_view, write
 from imperative.ops.arithmetic import Operand, promote
 from imperative.ops.creation import arange, beside, full, tensor_beside, zeros
-from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.manipulation import permute, with_shape
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -53,8 +53,7 @@ class Subscript(ViewOp):
 
     @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec, index: Index) -> Tensor:
-        nothing = broadcast(zeros([], x_spec.dtype), x_spec.shape)
-        return apply(ReplaceSlice, nothing, dout, index=index)
+        return apply(PlaceSlice, dout, shape=x_spec.shape, index=index)
 
     @staticmethod
     def write_back(parent: Spec, index: Index) -> Any:
@@ -76,6 +75,16 @@ class ReplaceSlice(Op):
     @staticmethod
     def grad_value(dout: Tensor, index: Index) -> Tensor:
         return make_view(Subscript, dout, index=index)
+
+
+class PlaceSlice(Op):
+    """Zeros of `shape`, with value as out[index]."""
+
+    @staticmethod
+    def infer(value: Spec, *, shape: Shape, index: Index) -> Spec:
+        return ReplaceSlice.infer(Spec(shape, value.dtype), value, index=index)
+
+    grad_value = ReplaceSlice.grad_value
 
 
 class Assign(Op):

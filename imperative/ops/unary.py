@@ -141,6 +141,29 @@ class ReluGrad(Op):
         return apply(ReluGrad, dout, gate)
 
 
+class Gelu(Unary):
+    @staticmethod
+    def grad_x(dout: Tensor, x: Tensor) -> Tensor:
+        return apply(GeluGrad, dout, x)
+
+
+class GeluGrad(Op):
+    """y times the slope of GELU at x."""
+
+    @staticmethod
+    def infer(y: Spec, x: Spec) -> Spec:
+        expect_shape(y, "the output's gradient", x.shape)
+        return Spec(x.shape, common_float(y, x))
+
+    @staticmethod
+    def grad_y(dout: Tensor, x: Tensor) -> Tensor:
+        return apply(GeluGrad, dout, x)
+
+    @staticmethod
+    def grad_x(dout: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return dout * y * (2 - x * x) * (x * x / -2).exp() / math.sqrt(math.tau)
+
+
 class Leak(Op):
     """x where gate is positive, and otherwise x * slope."""
 

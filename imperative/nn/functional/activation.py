@@ -7,11 +7,11 @@ from imperative.core.arguments import one_of, takes_dim
 from imperative.core.dispatch import apply, shape_of, size_of
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
-from imperative.ops.arithmetic import promote
+from imperative.ops.arithmetic import as_float, promote
 from imperative.ops.classification import log_softmax, softmax
 from imperative.ops.manipulation import with_shape
 from imperative.ops.normalization import is_channels_last_format
-from imperative.ops.unary import Leak, relu, sigmoid, tanh
+from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
@@ -58,7 +58,7 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     """x times the normal distribution function at x, or an approximation of that by tanh."""
     if one_of(approximate, "approximate", (False, True, "none", "tanh")) in (True, "tanh"):
         return x * (0.5 + 0.5 * tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-    return x * (0.5 + 0.5 * (x * math.sqrt(0.5)).erf())
+    return apply(Gelu, as_float(x))
 
 
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:

@@ -3,13 +3,12 @@
 from imperative.core.arguments import Ints, integers, one_of
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.errors import refusal
-from imperative.core.symbols import is_same, maximum
+from imperative.core.symbols import maximum
 from imperative.core.tensor import Tensor
-from imperative.core.views import as_root
 from imperative.ops.convolution import pad_with_pixels
 from imperative.ops.creation import beside, full
-from imperative.ops.indexing import ReplaceSlice
-from imperative.ops.manipulation import broadcast, permute
+from imperative.ops.indexing import PlaceSlice, ReplaceSlice
+from imperative.ops.manipulation import broadcast
 from imperative.ops.normalization import channels_first, in_own_format, is_channels_last_format
 
 Sides = list[tuple[int, int]]  # before and after, for each axis
@@ -34,17 +33,13 @@ def _sides(
 
 
 def _framed(x: Tensor, sides: Sides, value: float | Tensor) -> Tensor:
-    """In the layout of images if it has their axes, since a convolution is likely to follow."""
-    order = (0, 2, 3, 1) if x.ndim == 4 and is_same(sides[1], (0, 0)) else tuple(range(x.ndim))
-    inner = permute(x, order)
-    frames = list(zip(shape_of(inner), (sides[axis] for axis in order), strict=True))
+    frames = list(zip(shape_of(x), sides, strict=True))
     shape = tuple(before + size + after for size, (before, after) in frames)
     index = tuple((before, before + size, None) for size, (before, _) in frames)
+    if not isinstance(value, Tensor) and value == 0:
+        return apply(PlaceSlice, x, shape=shape, index=index)
     with beside(x):
-        out = apply(
-            ReplaceSlice, broadcast(full([], value, dtype_of(x)), shape), inner, index=index
-        )
-    return as_root(permute(out, tuple(map(order.index, range(x.ndim)))))
+        return apply(ReplaceSlice, broadcast(full([], value, dtype_of(x)), shape), x, index=index)
 
 
 def pad(

@@ -12,7 +12,7 @@ from imperative.nn.initializer import Uniform
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import beside, full
-from imperative.ops.manipulation import with_shape
+from imperative.ops.indexing import narrow
 
 
 class RNNCellBase(Layer):
@@ -77,7 +77,8 @@ class GatedCell(RNNCellBase):
         return F.linear(hidden, self.weight_hh.T, self.bias_hh)
 
     def _split(self, gates: Tensor) -> list[Tensor]:
-        return with_shape(gates, (shape_of(gates)[0], self._gates, self.hidden_size)).unbind(1)
+        size = self.hidden_size
+        return [narrow(gates, gates.ndim - 1, i * size, (i + 1) * size) for i in range(self._gates)]
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         raise NotImplementedError
