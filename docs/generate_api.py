@@ -1,6 +1,7 @@
 """Write docs/api.md from the code: python docs/generate_api.py"""
 
 import inspect
+import itertools
 from pathlib import Path
 
 import imperative
@@ -9,12 +10,25 @@ INTRODUCTION = """# API
 
 Everything that is public. A name that is not here is internal, and may change. `help()` has the
 whole of each description. `name` arguments are accepted for Paddle's sake and change nothing.
+As in Paddle, functions that make a tensor also take `device`, `requires_grad` and `size`, and many
+take `dim` for `axis`.
 
 This page is written by `python docs/generate_api.py`.
 """
 
 # Classes that functions return. Their constructors are internal.
 RETURNED_ONLY = {"GradGraph", "Optimizer", "StaticFunction", "Variable", "dtype"}
+
+
+def public_classes(module):
+    for member in (getattr(module, name) for name in module.__all__):
+        if inspect.ismodule(member):
+            yield from public_classes(member)
+        elif inspect.isclass(member):
+            yield member
+
+
+PUBLIC = set(public_classes(imperative))
 
 
 def call(name, function):
@@ -41,9 +55,13 @@ def table(title, members):
 
 
 def own_methods(kind):
+    """Its own, and those of the internal classes that it is built on."""
+    hidden = itertools.takewhile(lambda base: base not in PUBLIC, kind.__mro__[1:])
     return {
         name: getattr(kind, name)
-        for name, member in vars(kind).items()
+        for owner in (kind, *hidden)
+        if owner.__module__.startswith("imperative")
+        for name, member in vars(owner).items()
         if not name.startswith("_") and (callable(member) or isinstance(member, property))
     }
 

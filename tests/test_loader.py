@@ -117,3 +117,14 @@ def test_a_lost_worker_is_an_error_and_none_is_left(fault, timeout, message):
     with pytest.raises(RuntimeError, match=message):
         list(io.DataLoader(Records(fault), num_workers=2, timeout=timeout))
     assert not multiprocessing.active_children()
+
+
+def test_weighted_sampling():
+    drawn = list(io.WeightedRandomSampler([1, 0, 3], 4000))
+    np.testing.assert_allclose(np.bincount(drawn) / 4000, [0.25, 0, 0.75], atol=0.03)
+    assert sorted(io.WeightedRandomSampler([1, 0, 3], 2, replacement=False)) == [0, 2]
+
+
+def test_ranks_share_the_samples_evenly():
+    shares = [list(io.DistributedBatchSampler(range(7), 3, 2, rank)) for rank in (0, 1)]
+    assert shares == [[[0, 1, 2], [6]], [[3, 4, 5], [0]]]

@@ -113,6 +113,16 @@ def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
 
 
 @every_differentiable_case
+def test_a_gradient_is_the_same_when_no_other_is_wanted(case):
+    tensors = case.tensors(case.sample(), "float32")
+    inputs = [x for x in tensors if not x.stop_gradient]
+    seed = paddle.to_tensor(weights_for(out := case.op(*tensors), 1), "float32")
+    for wanted, want in zip(inputs, paddle.grad(out, inputs, seed), strict=True):
+        alone = [x if x is wanted else x.detach() for x in tensors]
+        assert_close(paddle.grad(case.op(*alone), wanted, seed)[0], want)
+
+
+@every_differentiable_case
 def test_float32_gradients_match_float64(case, device):
     arrays = case.sample()
     single, double = (gradients(case, arrays, dtype)[1] for dtype in ("float32", "float64"))

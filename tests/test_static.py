@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import assert_close, normal
+from helpers import assert_close, leaf, normal
 from networks import small_resnet
 
 import imperative as paddle
@@ -57,6 +57,9 @@ def weights(model):
         lambda rate, **kw: Momentum(rate, grad_clip=nn.ClipGradByGlobalNorm(0.5), **kw),
         lambda rate, **kw: Adam(rate, amsgrad=True, **kw),
         lambda rate, **kw: AdamW(rate, **kw),
+        lambda rate, **kw: paddle.optimizer.RMSProp(rate, momentum=0.5, centered=True, **kw),
+        lambda rate, **kw: paddle.optimizer.Adagrad(rate, **kw),
+        lambda rate, **kw: paddle.optimizer.Adadelta(rate, **kw),
     ],
 )
 def test_one_layer_class_trains_to_the_same_bits_in_both_modes(make):
@@ -84,6 +87,47 @@ def test_one_layer_class_trains_to_the_same_bits_in_both_modes(make):
         (got,) = run(main.clone(for_test=True), {"x": feeds[0]["x"]}, [scores])
         np.testing.assert_array_equal(got, predicted)
     assert weights(twin) == weights(model)
+
+
+def unpooled(x):
+    return F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2, output_size=paddle.shape(x))
+
+
+def warped(x):
+    theta = x.mean([2, 3])[:, :2].unsqueeze(2) * paddle.ones([3])
+    return F.grid_sample(x, F.affine_grid(theta, paddle.shape(x)), padding_mode="reflection")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2DTranspose(3, 2, (3, 4), 2, 1, (1, 0)),
+        lambda: unpooled,
+        lambda: warped,
+        lambda: lambda x: F.interpolate(F.avg_pool2d(x, 2), paddle.shape(x)[2:], mode="bilinear"),
+        lambda: nn.Upsample(scale_factor=1.5, mode="bicubic"),
+        lambda: nn.Sequential(nn.Pad2D(2, "reflect"), nn.PReLU(3), nn.InstanceNorm2D(3)),
+        lambda: nn.Sequential(nn.GroupNorm(1, 3), nn.Conv2D(3, 4, 1), nn.PixelShuffle(2)),
+        lambda: (
+            lambda x, block=nn.TransformerEncoderLayer(3, 1, 5, 0): block(  # noqa: B008
+                x.flatten(2).transpose([0, 2, 1])
+            )
+        ),
+    ],
+)
+def test_vision_layers_take_any_batch_and_image_size(make):
+    with building() as main:
+        x = static.data("x", [None, 3, None, None])
+        x.stop_gradient = False
+        out = make()(x)
+        (grad,) = static.gradients(out.sin(), x)
+    paddle.seed(0)
+    layer = make()
+    for images in normal(2, 3, 6, 8), normal(1, 3, 9, 5):
+        want = layer(given := leaf(images))
+        got = run(main, {"x": images}, [out, grad])
+        assert_close(got[0], want)
+        assert_close(got[1], paddle.grad(want.sin(), given)[0])
 
 
 def test_default_programs_and_the_mode_belong_to_the_thread():

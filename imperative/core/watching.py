@@ -17,7 +17,7 @@ class Origin(NamedTuple):
     """Where an op comes from. For one in a backward pass, that is the forward op's origin."""
 
     location: Location | None
-    layer: str  # a path such as Net.features.0, or ""
+    layer: str  # such as "Net.features.0 (Conv2D)", or ""
     gradient_of: str | None = None  # the forward op
 
 
@@ -69,7 +69,11 @@ def coming_from(origin: Origin) -> contextlib.AbstractContextManager[None]:
 
 
 def origin() -> Origin:
-    return _now.origin or Origin(user_location(), _now.layers[-1][1] if _now.layers else "")
+    if _now.origin is not None or not _now.layers:
+        return _now.origin or Origin(user_location(), "")
+    layer, path = _now.layers[-1]
+    kind = type(layer).__name__
+    return Origin(user_location(), path if path.endswith(kind) else f"{path} ({kind})")
 
 
 def run(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any], origin: Origin) -> Any:

@@ -87,7 +87,7 @@ def placeable(function: Function) -> Function:
 
     @also_spelled(size="shape")
     @functools.wraps(function)
-    def call(
+    def _call(
         *args: Any, device: places.PlaceLike = None, requires_grad: bool = False, **kwargs: Any
     ) -> Any:
         if device is None:
@@ -99,7 +99,7 @@ def placeable(function: Function) -> Function:
             result.stop_gradient = False
         return result
 
-    return cast(Function, call)
+    return cast(Function, _call)
 
 
 def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:

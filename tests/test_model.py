@@ -1,0 +1,171 @@
+"""`Model` against the loop that it stands for, with its callbacks and metrics."""
+
+import copy
+import io
+import struct
+import sys
+
+import numpy as np
+import pytest
+from helpers import assert_close, normal, python
+from tensorboardX.proto.event_pb2 import Event
+
+import imperative as paddle
+import imperative.nn.functional as F
+from imperative import callbacks, metric, nn
+from imperative.optimizer import SGD, lr
+
+X = normal(10, 4)
+Y = X[:, :3].argmax(1)[:, None]
+DATA = paddle.io.TensorDataset([paddle.to_tensor(X), paddle.to_tensor(Y)])
+
+
+def prepared(rate=0.1, metrics=None):
+    model = paddle.Model(nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1D(5), nn.Linear(5, 3)))
+    model.prepare(SGD(rate, model.parameters()), nn.CrossEntropyLoss(), metrics)
+    return model
+
+
+@pytest.mark.parametrize("together", [1, 2])
+def test_fit_is_the_plain_loop(together):
+    model = prepared(lr.ExponentialDecay(0.1, 0.5))
+    network = copy.deepcopy(model.network)
+    model.fit(DATA, DATA, 4, 2, shuffle=False, verbose=0, accumulate_grad_batches=together)
+    optimizer = SGD(0.1, network.parameters())
+    for step in range(6):
+        x, y = (paddle.to_tensor(each[4 * (step % 3) :][:4]) for each in (X, Y))
+        optimizer.set_lr(0.1 * 0.5**step)
+        F.cross_entropy(network(x), y).backward()
+        if together == 1 or step % 3:
+            optimizer.step()
+            optimizer.clear_grad()
+    for key, value in network.state_dict().items():
+        assert_close(model.network.state_dict()[key], value)
+
+
+def test_evaluate_and_predict():
+    model = prepared(metrics=metric.Accuracy((1, 2)))
+    scores = model.network.eval()(paddle.to_tensor(X)).numpy()
+    model.network.train()
+    assert_close(model.predict(DATA, 4, stack_outputs=True, verbose=0)[0], scores)
+    assert [len(batch) for batch in model.predict(DATA, 4, verbose=0)[0]] == [4, 4, 2]
+    places = (scores > np.take_along_axis(scores, Y, 1)).sum(1)
+    losses = np.log(np.exp(scores).sum(1)) - np.take_along_axis(scores, Y, 1).ravel()
+    assert model.evaluate(DATA, batch_size=4, verbose=0) == {
+        "loss": [pytest.approx(losses[8:].mean(), 1e-5)],
+        "acc_top1": (places < 1).mean(),
+        "acc_top2": (places < 2).mean(),
+    }
+
+
+def test_the_order_of_events():
+    events, listener = [], callbacks.Callback()
+    for name in filter(lambda name: name.startswith("on_"), dir(listener)):
+        setattr(listener, name, lambda *_, name=name: events.append(name[3:]))
+    prepared().fit(DATA, DATA, batch_size=10, verbose=0, callbacks=listener)
+    assert " ".join(events) == (
+        "train_begin epoch_begin train_batch_begin train_batch_end epoch_end "
+        "eval_begin eval_batch_begin eval_batch_end eval_end train_end"
+    )
+    prepared().fit(DATA, batch_size=5, num_iters=3, verbose=0, callbacks=listener)
+    assert (events.count("epoch_end"), events.count("train_batch_end")) == (1 + 2, 1 + 3)
+
+
+class Scripted(metric.Metric):
+    """One value for each epoch's evaluation."""
+
+    def __init__(self, values):
+        self.values, self.passes = values, 0
+
+    def name(self):
+        return "acc"
+
+    def reset(self):
+        self.passes += 1
+
+    def update(self, *_):
+        pass
+
+    def accumulate(self):
+        return self.values[(self.passes - 1) // 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "epochs"),
+    [
+        ({"patience": 1}, 3),
+        ({"patience": 2}, 6),
+        ({"patience": 1, "min_delta": 1.5}, 2),
+        ({"patience": 1, "mode": "min"}, 2),
+        ({"patience": 2, "baseline": 9}, 2),
+    ],
+)
+def test_early_stopping(options, epochs):
+    script = Scripted([1, 2, 2, 3, 1, 1, 9, 9])
+    stopper = callbacks.EarlyStopping("acc", verbose=0, **options)
+    prepared(metrics=script).fit(DATA, DATA, 10, 8, verbose=0, callbacks=[stopper])
+    assert script.passes == 2 * epochs
+
+
+def test_tensorboard(tmp_path):
+    model = prepared(metrics=metric.Accuracy())
+    model.fit(DATA, DATA, 5, 2, verbose=0, callbacks=callbacks.TensorBoard(tmp_path))
+    logged = {}
+    for path in tmp_path.iterdir():
+        records = io.BytesIO(path.read_bytes())
+        while head := records.read(12):
+            event = Event.FromString(records.read(struct.unpack("<QI", head)[0] + 4)[:-4])
+            logged |= {(each.tag, event.step): each.simple_value for each in event.summary.value}
+    assert sorted(step for tag, step in logged if tag == "train/loss") == [1, 2, 3, 4]
+    assert logged["eval/acc", 4] == pytest.approx(model.evaluate(DATA, 5, verbose=0)["acc"])
+
+
+def test_progress(capsys, monkeypatch):
+    prepared().fit(DATA, DATA, batch_size=2, log_freq=4)
+    titles = [line.partition(":")[0] for line in capsys.readouterr().out.splitlines()]
+    assert titles == ["epoch 1/1, step 4/5", "epoch 1/1", "evaluation, step 4/5", "evaluation"]
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    prepared().fit(DATA, batch_size=2, log_freq=4)
+    printed = capsys.readouterr()
+    assert ("0/5" in printed.err, len(printed.out.splitlines())) == (True, 1)
+
+
+def test_mistakes():
+    with pytest.raises(RuntimeError, match="prepare"):
+        paddle.Model(nn.Linear(4, 3)).fit(DATA, verbose=0)
+    with pytest.raises(ValueError, match="no batch in epoch 2"):
+        prepared().fit(iter([(X, Y)]), epochs=2, verbose=0)
+    with pytest.raises(ValueError, match="cannot monitor 'acc'.*loss"):
+        prepared().fit(DATA, DATA, 5, verbose=0, callbacks=callbacks.EarlyStopping("acc"))
+
+
+def test_summary(capsys):
+    network = prepared().network
+    network[1].eval()
+    assert paddle.summary(network, (None, 4)) == {"total_params": 63, "trainable_params": 53}
+    assert "2 Linear [1, 5] [1, 3] 18" in " ".join(capsys.readouterr().out.split())
+    assert [layer.training for layer in network] == [True, False, True]
+
+
+def test_precision_and_recall():
+    precision, recall = metric.Precision(), metric.Recall()
+    for each in precision, recall:
+        each.update(np.array([0.9, 0.6, 0.1]), np.array([1, 0, 1]))
+        each.update(np.array([[0.2]]), np.array([[1]]))
+    assert (precision.accumulate(), recall.accumulate()) == (1 / 2, 1 / 3)
+
+
+def test_amp_runs_in_float32_and_says_so_once():
+    source = """
+import imperative as paddle
+x = paddle.to_tensor(1.0, stop_gradient=False)
+scaler, optimizer = paddle.amp.GradScaler(), paddle.optimizer.SGD(0.25, [x])
+for _ in range(2):
+    with paddle.amp.auto_cast():
+        loss = x * x
+    scaler.scale(loss).backward()
+    scaler.step(optimizer), scaler.update(), optimizer.clear_grad()
+print(x.item(), loss.dtype == paddle.float32)
+"""
+    result = python("-W", "always", "-c", source)
+    assert (result.stdout, result.stderr.count("in float32")) == ("0.25 True\n", 1)
