@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	$(BIN)/imperative demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 quick: $(VENV)/.dev
 	$(BIN)/pytest -m "not slow and not emulated" $(ARGS)

@@ -44,20 +44,20 @@ class Callback:
     def set_model(self, model: Any) -> None:
         self.model = model
 
-    def on_train_begin(self, logs: Logs) -> None: ...
-    def on_train_end(self, logs: Logs) -> None: ...
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
-    def on_train_batch_begin(self, step: int, logs: Logs) -> None: ...
-    def on_train_batch_end(self, step: int, logs: Logs) -> None: ...
-    def on_eval_begin(self, logs: Logs) -> None: ...
-    def on_eval_end(self, logs: Logs) -> None: ...
-    def on_eval_batch_begin(self, step: int, logs: Logs) -> None: ...
-    def on_eval_batch_end(self, step: int, logs: Logs) -> None: ...
-    def on_predict_begin(self, logs: Logs) -> None: ...
-    def on_predict_end(self, logs: Logs) -> None: ...
-    def on_predict_batch_begin(self, step: int, logs: Logs) -> None: ...
-    def on_predict_batch_end(self, step: int, logs: Logs) -> None: ...
+    def on_train_begin(self, logs: Any = None) -> None: ...
+    def on_train_end(self, logs: Any = None) -> None: ...
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None: ...
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None: ...
+    def on_train_batch_begin(self, step: int, logs: Any = None) -> None: ...
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None: ...
+    def on_eval_begin(self, logs: Any = None) -> None: ...
+    def on_eval_end(self, logs: Any = None) -> None: ...
+    def on_eval_batch_begin(self, step: int, logs: Any = None) -> None: ...
+    def on_eval_batch_end(self, step: int, logs: Any = None) -> None: ...
+    def on_predict_begin(self, logs: Any = None) -> None: ...
+    def on_predict_end(self, logs: Any = None) -> None: ...
+    def on_predict_batch_begin(self, step: int, logs: Any = None) -> None: ...
+    def on_predict_batch_end(self, step: int, logs: Any = None) -> None: ...
 
 
 class ProgBarLogger(Callback):
@@ -75,7 +75,7 @@ class ProgBarLogger(Callback):
     def _text(self, logs: Logs) -> str:
         return ", ".join(f"{name} {value:.4f}" for name, value in _figures(logs).items())
 
-    def _advance(self, step: int, logs: Logs) -> None:
+    def _advance(self, step: int, logs: Any = None) -> None:
         self._done = step + 1
         if self._bar is not None:
             self._bar.set_postfix_str(self._text(logs), refresh=False)
@@ -83,23 +83,23 @@ class ProgBarLogger(Callback):
         elif self.verbose == 2 and self._done % self.log_freq == 0 and self._done != self._steps:
             print(f"{self._title}, step {self._done}/{self._steps or '?'}: {self._text(logs)}")
 
-    def _end(self, logs: Logs) -> None:
+    def _end(self, logs: Any = None) -> None:
         if self._bar is not None:
             self._bar.close()
         if self.verbose:
             pace = f"{1000 * (time.perf_counter() - self._start) / max(self._done, 1):.1f} ms/step"
             print(f"{self._title}: {', '.join(filter(None, [self._text(logs), pace]))}")
 
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._begin(f"epoch {epoch + 1}/{self.params['epochs']}", self.params["steps"])
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._end(logs)
 
-    def on_eval_begin(self, logs: Logs) -> None:
+    def on_eval_begin(self, logs: Any = None) -> None:
         self._begin("evaluation", logs["steps"])
 
-    def on_predict_begin(self, logs: Logs) -> None:
+    def on_predict_begin(self, logs: Any = None) -> None:
         self._begin("prediction", logs["steps"])
 
     on_train_batch_end = on_eval_batch_end = on_predict_batch_end = _advance
@@ -119,11 +119,11 @@ class LRScheduler(Callback):
         if isinstance(schedule, lr.LRScheduler) and not isinstance(schedule, lr.ReduceOnPlateau):
             schedule.step()
 
-    def on_train_batch_end(self, step: int, logs: Logs) -> None:
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
         if self.by_step:
             self._step()
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.by_epoch:
             self._step()
 
@@ -155,7 +155,7 @@ class EarlyStopping(Callback):
         self.min_delta, self.baseline, self.stopped_epoch = abs(min_delta), baseline, 0
         self._is_training = False
 
-    def on_train_begin(self, logs: Logs) -> None:
+    def on_train_begin(self, logs: Any = None) -> None:
         self.wait_epoch, self._is_training = 0, True
         self.best_value = self._sign * math.inf if self.baseline is None else self.baseline
         if not self.params["evaluates"]:
@@ -163,10 +163,10 @@ class EarlyStopping(Callback):
                 "EarlyStopping needs eval_data, so it will not stop this run", stacklevel=4
             )
 
-    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
 
-    def on_eval_end(self, logs: Logs) -> None:
+    def on_eval_end(self, logs: Any = None) -> None:
         if not self._is_training:
             return
         if (value := _figures(logs).get(self.monitor)) is None:
@@ -176,7 +176,7 @@ class EarlyStopping(Callback):
             return
         self.wait_epoch += 1
         if self.wait_epoch >= self.patience:
-            self.model.stop_training, self.stopped_epoch = True, self._epoch
+            self.model.stop_training, self.stopped_epoch = True, self._epoch + 1
             if self.verbose:
                 print(f"stopping early: the best {self.monitor} was {self.best_value:.4f}")
 
@@ -203,16 +203,16 @@ class TensorBoard(Callback):
         for name, value in _figures(logs).items():
             self._writer.add_scalar(f"{stage}/{name}", value, self._steps)
 
-    def _close(self, logs: Logs) -> None:
+    def _close(self, logs: Any = None) -> None:
         if self._writer is not None:
             self._writer.close()
         self._writer = None
 
-    def on_train_batch_end(self, step: int, logs: Logs) -> None:
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
         self._steps += 1
         self._write("train", logs | {"learning_rate": self.model._optimizer.get_lr()})
 
-    def on_eval_end(self, logs: Logs) -> None:
+    def on_eval_end(self, logs: Any = None) -> None:
         self._write("eval", logs)
         self._close(logs)
 

@@ -75,9 +75,10 @@ def resample(x: Array, *, axis: int, size: int, rule: Rule, transposed: bool) ->
 
 
 class _Ruler(NamedTuple):
-    """One axis of the image: pixel = coordinate * scale + shift."""
+    """One axis of the image: pixel = (coordinate + start) * scale + shift."""
 
     size: int
+    start: float
     scale: float
     shift: float
     is_slope: bool
@@ -92,16 +93,24 @@ class _Sampling(NamedTuple):
     nearest: bool
 
 
-def ruler(size: int, placing: str, is_slope: bool) -> tuple[int, float, float, bool]:
+def ruler(size: int, placing: str, is_slope: bool) -> tuple[int, float, float, float, bool]:
     if placing == "pixels":
-        return size, 1.0, 0.0, is_slope
-    return size, (size - (placing == "corners")) / 2, (size - 1) / 2, is_slope
+        return size, 0.0, 1.0, 0.0, is_slope
+    if placing == "corners":
+        return size, 1.0, (size - 1) / 2, 0.0, is_slope
+    return size, 1.0, size / 2, -0.5, is_slope
 
 
 @helper
-def _between(coordinate: float, r: _Ruler, nearest: bool) -> tuple[int, float]:
-    """The pixel before a point, and how far past it the point is. NaN is far outside."""
-    position = coordinate * r.scale + r.shift
+def _between(grid: Floats, entry: int, r: _Ruler, nearest: bool) -> tuple[int, float]:
+    """The pixel before a point, and how far past it the point is. NaN is far outside.
+
+    It rounds as Paddle does, since an identity grid lies on the kinks between pixels, where the
+    last
+    bit chooses the slope.
+    """
+    real = grid.dtype.type
+    position = float((peek(grid, entry) + real(r.start)) * real(r.scale) + real(r.shift))
     position = position if -2 < position < r.size + 1 else -2.0
     before = round(position) if nearest else math.floor(position)
     return before, 0.0 if nearest else position - before
@@ -117,8 +126,8 @@ def _weight(fraction: float, step: int, r: _Ruler, is_slope: bool) -> float:
 @helper
 def _corner(grid: Floats, point: int, corner: int, s: _Sampling) -> tuple[int, float, Any]:
     """One of the four pixels round a point: its number or -1, its weight, and that one's slopes."""
-    left, x = _between(peek(grid, 2 * point), s.across, s.nearest)
-    top, y = _between(peek(grid, 2 * point + 1), s.down, s.nearest)
+    left, x = _between(grid, 2 * point, s.across, s.nearest)
+    top, y = _between(grid, 2 * point + 1, s.down, s.nearest)
     right, below = corner & 1, corner >> 1
     across, down = (
         _weight(x, right, s.across, s.across.is_slope),

@@ -72,7 +72,9 @@ def _erf(part: int, parts: int, x: Floats, dout: Floats, out: Floats, function: 
 
 
 @kernel
-def _leak(part: int, parts: int, x: Floats, gate: Floats, slopes: Floats, out: Floats) -> None:
+def _leak(
+    part: int, parts: int, x: Floats, gate: Floats, slopes: Floats, out: Floats, at_zero: bool
+) -> None:
     """`slopes` repeats along `x`. A task is one repeat, or what there is of the last."""
     period = len(slopes)
     first, last = share(-(-len(x) // period), part, parts)
@@ -80,8 +82,9 @@ def _leak(part: int, parts: int, x: Floats, gate: Floats, slopes: Floats, out: F
         length = min(period, len(x) - start)
         for j in range(0, length, LANES):
             value, count = read(x, start + j, length - j), length - j
-            leaked = value * load(slopes, j, count)
-            write(out, start + j, count, where(read(gate, start + j, count) > 0, value, leaked))
+            leaked, level = value * load(slopes, j, count), read(gate, start + j, count)
+            kept = where(level < 0, leaked, value) if at_zero else where(level > 0, value, leaked)
+            write(out, start + j, count, kept)
 
 
 def _with_erf(function: int, x: Array, dout: Array | None = None) -> Array:
@@ -104,8 +107,9 @@ def gelu_grad(dout: Array, x: Array) -> Array:
     return _with_erf(_GELU_GRAD, x, dout)
 
 
-def leak(x: Array, gate: Array, slope: Array) -> Array:
-    """`x` where the gate is positive, and elsewhere `x * slope`, which broadcasts."""
+def leak(x: Array, gate: Array, slope: Array, *, at_zero: bool) -> Array:
+    """`x` where the gate is positive, or with `at_zero` 0, and elsewhere `x * slope`, which
+    broadcasts."""
     order = layout.memory_order(gate)
     out = layout.empty(x.shape, x.dtype, order)
     if out.size:
@@ -114,5 +118,5 @@ def leak(x: Array, gate: Array, slope: Array) -> Array:
             slopes = slopes[0, ...]
         repeated = np.tile(slopes.ravel(), max(256 // slopes.size, 1))  # to fill whole vectors
         operands = arrange(x, order).ravel(), arrange(gate, order).ravel(), repeated
-        _leak(threads.parts_for(2 * x.size), *operands, flat(out))
+        _leak(threads.parts_for(2 * x.size), *operands, flat(out), at_zero)
     return out

@@ -97,8 +97,8 @@ def gelu_grad(dout: Array, x: Array) -> Array:
     return compute(formulas.gelu_grad, x.dtype, dout, x)
 
 
-def leak(x: Array, gate: Array, slope: Array) -> Array:
-    return compute(formulas.leak, x.dtype, x, gate, slope)
+def leak(x: Array, gate: Array, slope: Array, *, at_zero: bool) -> Array:
+    return compute(formulas.leak_below_zero if at_zero else formulas.leak, x.dtype, x, gate, slope)
 
 
 def select(condition: Array, x: Array, y: Array) -> Array:

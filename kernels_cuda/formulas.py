@@ -138,6 +138,11 @@ def gated(x: Any, gate: Any) -> Any:
 
 
 @helper
+def leak_below_zero(x: Any, gate: Any, slope: Any) -> Any:
+    return x * slope if gate < like(gate, 0) else x
+
+
+@helper
 def leak(x: Any, gate: Any, slope: Any) -> Any:
     return x if gate > like(gate, 0) else x * slope
 

@@ -75,9 +75,10 @@ def resample(x: Array, *, axis: int, size: int, rule: Rule, transposed: bool) ->
 
 
 class _Ruler(NamedTuple):
-    """One axis of the image: pixel = coordinate * scale + shift."""
+    """One axis of the image: pixel = (coordinate + start) * scale + shift."""
 
     size: int
+    start: Real
     scale: Real
     shift: Real
     is_slope: bool
@@ -96,7 +97,7 @@ class _Sampling(NamedTuple):
 def _along(coordinate: Any, step: int, r: _Ruler, nearest: bool) -> tuple[int, Any, Any]:
     """The pixel before a point or the one after, its weight and that one's slope. NaN is
     outside."""
-    position, one = coordinate * r.scale + r.shift, like(coordinate, 1)
+    position, one = (coordinate + r.start) * r.scale + r.shift, like(coordinate, 1)
     position = position if -one - one < position < like(one, r.size + 1) else -one - one
     before = rint(position) if nearest else math.floor(position)
     fraction, slope = one - one if nearest else position - before, r.scale if step else -r.scale

@@ -323,7 +323,7 @@ def test_a_pass_that_corrupts_a_buffer():
         return positive + h  # here
 
     with pytest.raises(TraceMismatch, match="pass planted first changes") as caught:
-        check_trace(residual, [normal(100, 100)], build_strategy=with_pass(reuse_too_early))
+        check_trace(residual, [normal(200, 200)], build_strategy=with_pass(reuse_too_early))
     assert caught.value.line == marked_line(residual)
 
 

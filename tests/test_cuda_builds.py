@@ -52,25 +52,20 @@ def builds(kernel, dtypes, folder):
 class Build:
     def __init__(self, kernel, variant, library, capability, folder):
         self.kernel, self.variant, self.capability = kernel, variant, capability
-        (path := folder / "kernel.cubin").write_bytes(assemble(library, capability).cubin)
-        self.ptx, self.usage = (
-            library.get_asm_str(capability),
-            tool("cuobjdump", "-res-usage", path),
-        )
-        pattern = r"(?m)^(\.L\w+):|\*/\s+(?:@!?U?P\w+ )?([A-Z][\w.]*)(.*?);"
-        self.lines = re.findall(pattern, tool("nvdisasm", "-c", path))  # label, opcode, operands
-        self.opcodes = [opcode for _, opcode, _ in self.lines if opcode]
+        self.path = folder / f"sm_{capability[0]}{capability[1]}.cubin"
+        self.path.write_bytes(assemble(library, capability).cubin)
+        self.ptx = library.get_asm_str(capability)
+        self.usage = tool("cuobjdump", "-res-usage", self.path)
 
     def faults(self):
         entry = re.search(r"(?s)\.entry [^(]*\((.*?)\)", self.ptx)[1]
         taken = [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", entry)]
         given = [BYTES[code] for kind in self.variant.signature for code in parameter_codes(kind)]
-        has_f64 = any(re.match(r"D(ADD|MUL|FMA|SETP|MNMX)|.*F64", code) for code in self.opcodes)
+        # Disassembling takes a second. Spills go to the stack, and all f64 comes from the PTX.
         checks = {
-            "is no code": "EXIT" not in self.opcodes,
+            "is no code": not re.search(r"REG:[1-9]", self.usage),
             "has a stack": set(re.findall(r"(?:STACK|LOCAL):(\d+)", self.usage)) != {"0"},
-            "spills": any(opcode.startswith(("LDL", "STL")) for opcode in self.opcodes),
-            "has f64": has_f64 and "float64" not in self.kernel.description,
+            "has f64": ".f64" in self.ptx and "float64" not in self.kernel.description,
             "takes other parameters than a launch gives": taken != given,
         }
         return [
@@ -79,10 +74,12 @@ class Build:
 
     def main_loop(self):
         """The opcodes of the loop with the most multiplications."""
-        labels = {label: i for i, (label, _, _) in enumerate(self.lines) if label}
+        pattern = r"(?m)^(\.L\w+):|\*/\s+(?:@!?U?P\w+ )?([A-Z][\w.]*)(.*?);"
+        lines = re.findall(pattern, tool("nvdisasm", "-c", self.path))  # label, opcode, operands
+        labels = {label: i for i, (label, _, _) in enumerate(lines) if label}
         loops = [
-            collections.Counter(opcode for _, opcode, _ in self.lines[start : end + 1] if opcode)
-            for end, (_, opcode, operands) in enumerate(self.lines)
+            collections.Counter(opcode for _, opcode, _ in lines[start : end + 1] if opcode)
+            for end, (_, opcode, operands) in enumerate(lines)
             if opcode.startswith("BRA")
             and (start := labels[re.search(r"\.L\w+", operands)[0]]) < end
         ]

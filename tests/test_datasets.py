@@ -79,7 +79,11 @@ def archive(**changes):
 
 @pytest.mark.parametrize(
     ("kind", "image", "files"),
-    [(MNIST, PIXELS[1], 2), (FashionMNIST, PIXELS[1], 2), (Cifar10, PHOTOS[1].transpose(1, 2, 0), 1)],
+    [
+        (MNIST, PIXELS[1], 2),
+        (FashionMNIST, PIXELS[1], 2),
+        (Cifar10, PHOTOS[1].transpose(1, 2, 0), 1),
+    ],
 )
 def test_a_data_set_is_downloaded_once(server, kind, image, files):
     with pytest.raises(FileNotFoundError, match="download=True"):

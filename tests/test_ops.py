@@ -134,7 +134,8 @@ def test_float32_gradients_match_float64(case, device):
 @every_case
 def test_the_trace_agrees_with_eager_code(case, device):
     tensors = case.tensors(case.sample(), "float32")
-    assert "passed" in paddle.check_trace(case.op, tensors, numeric=case.differentiable).summary
+    numeric = case.differentiable and device == "cpu"  # the tests above have a GPU's differences
+    assert "passed" in paddle.check_trace(case.op, tensors, numeric=numeric).summary
 
 
 def run_table(dtype, create_graph=False, only=""):

@@ -16,6 +16,8 @@ def _entry_point() -> str | None:
     while frame is not None and (module := frame.f_globals.get("__name__", "")):
         if not module.startswith(_OP_MODULES):
             is_own_method = module.startswith("imperative.") and "self" in frame.f_locals
+            if module.startswith(("imperative.static.executor", "imperative.jit")):
+                return None  # they name the op themselves
             return type(frame.f_locals["self"]).__name__ if is_own_method else name
         is_plumbing = module.endswith((".errors", ".arguments", ".dtypes"))
         if not is_plumbing and not frame.f_code.co_name.startswith(("_", "<")):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from imperative.ops import (
     arithmetic,
     creation,
+    derived,
     gathering,
     indexing,
     inplace,
@@ -217,3 +218,24 @@ class OpMethods:
     broadcast_to = manipulation.expand
     permute = manipulation.reorder
     view = manipulation.view
+    masked_fill_ = inplace.masked_fill_
+    floor_ = inplace.floor_
+    uniform_ = inplace.uniform_
+    normal_ = inplace.normal_
+
+    tan = derived.tan
+    lerp = derived.lerp
+    outer = derived.outer
+    isclose = derived.isclose
+    unstack = derived.unstack
+    strided_slice = derived.strided_slice
+    rot90 = derived.rot90
+    median = derived.median
+    unique = derived.unique
+    repeat = rearranging.tile
+
+    def float(self: Any) -> Tensor:
+        return manipulation.astype(self, "float32")
+
+    def long(self: Any) -> Tensor:
+        return manipulation.astype(self, "int64")

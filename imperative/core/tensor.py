@@ -21,6 +21,7 @@ from imperative.core.names import unique_name
 from imperative.core.place import Place, PlaceLike, place_of, resolve
 from imperative.core.placeholder import has_no_values
 from imperative.core.scope import global_scope
+from imperative.core.size import Size
 from imperative.core.storage import Storage
 from imperative.core.symbols import shown
 from imperative.ops import (
@@ -61,9 +62,9 @@ class Tensor(OpMethods):
     # What it is
 
     @property
-    def shape(self) -> list[int]:
-        """In a static program, a size that may vary is -1."""
-        return [shown(size) for size in shape_of(self)]
+    def shape(self) -> Size:
+        """A list. In a static program, a size that may vary is -1."""
+        return Size(map(shown, shape_of(self)))
 
     @property
     def ndim(self) -> int:

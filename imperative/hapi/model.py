@@ -14,6 +14,7 @@ from imperative.callbacks import Callback, Logs, LRScheduler, ProgBarLogger
 from imperative.core.arguments import integer
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
 from imperative.core.variable import in_static_mode
 from imperative.hapi.summary import summary
 from imperative.io import DataLoader, Dataset
@@ -30,7 +31,12 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _tensors(values: Any) -> list[Any]:
-    return [to_tensor(x) if isinstance(x, np.ndarray) else x for x in _listed(values)]
+    def is_data(x: Any) -> bool:
+        return isinstance(x, np.ndarray) or (
+            isinstance(x, list) and all(isinstance(leaf, int | float) for leaf in leaves(x))
+        )
+
+    return [to_tensor(x) if is_data(x) else x for x in _listed(values)]
 
 
 def _length(batches: Any, most: int | None = None) -> int | None:

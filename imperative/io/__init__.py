@@ -2,7 +2,14 @@
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.io.collate import default_collate_fn
-from imperative.io.dataset import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from imperative.io.dataset import (
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
 from imperative.io.loader import DataLoader
 from imperative.io.sampler import (
     BatchSampler,
@@ -16,6 +23,7 @@ from imperative.io.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
+    "ConcatDataset",
     "DataLoader",
     "Dataset",
     "DistributedBatchSampler",

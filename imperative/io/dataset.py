@@ -1,9 +1,10 @@
 """Data sets: things that give samples."""
 
+import bisect
 import itertools
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from imperative.core.arguments import integers
@@ -80,6 +81,22 @@ class Subset(Dataset):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+
+class ConcatDataset(Dataset):
+    """The samples of several data sets, one set after another."""
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        self._starts = list(itertools.accumulate(map(len, self.datasets), initial=0))
+
+    def __getitem__(self, idx: int) -> Any:
+        position = range(len(self))[idx]
+        which = bisect.bisect_right(self._starts, position) - 1
+        return self.datasets[which][position - self._starts[which]]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
 
 
 def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:

@@ -1,7 +1,7 @@
 """Layers."""
 
 from imperative.core.errors import not_offered as _not_offered
-from imperative.nn import functional, initializer
+from imperative.nn import functional, initializer, utils
 from imperative.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from imperative.nn.layer import loss
 from imperative.nn.layer.activation import (
@@ -185,5 +185,6 @@ __all__ = [
     "functional",
     "initializer",
     "loss",
+    "utils",
 ]
 __getattr__ = _not_offered(__name__)

@@ -10,6 +10,7 @@ from imperative.core.arguments import Shape, also_spelled, number, one_of
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import not_offered
+from imperative.core.modes import eagerly
 from imperative.core.tensor import Tensor
 from imperative.core.variable import in_static_mode, initializing
 from imperative.ops import sampling
@@ -22,6 +23,7 @@ __all__ = [
     "KaimingNormal",
     "KaimingUniform",
     "Normal",
+    "Orthogonal",
     "TruncatedNormal",
     "Uniform",
     "XavierNormal",
@@ -169,6 +171,22 @@ class KaimingUniform(KaimingNormal):
     """Uniform, with variance `calculate_gain(nonlinearity, negative_slope) ** 2 / fan`."""
 
     _is_uniform = True
+
+
+class Orthogonal(Initializer):
+    """Orthonormal rows, or columns if those are fewer, times `gain`. The first axis has the
+    rows."""
+
+    def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
+        self._gain = number(gain, "gain")
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        if len(shape) < 2:
+            raise ValueError(f"Orthogonal needs at least 2 axes, got {list(shape)}")
+        sides = shape[0], math.prod(shape[1:])
+        q, r = np.linalg.qr(eagerly(lambda: sampling.randn([max(sides), min(sides)]).numpy()))
+        q = self._gain * q * np.sign(np.diag(r))  # the signs make it uniform
+        return to_tensor((q if q.shape == sides else q.T).reshape(shape), dtype)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

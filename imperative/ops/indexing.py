@@ -334,6 +334,12 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     return tuple(column.clone() for column in _columns(coordinates)) if as_tuple else coordinates
 
 
-def where(condition: Tensor, x: Operand, y: Operand, name: str | None = None) -> Tensor:
-    """`x` where the condition holds, and `y` elsewhere."""
+def where(
+    condition: Tensor, x: Operand | None = None, y: Operand | None = None, name: str | None = None
+) -> Tensor:
+    """`x` where the condition holds, and `y` elsewhere. With neither, a tuple as from `nonzero`."""
+    if x is None and y is None:
+        return nonzero(condition, as_tuple=True)  # type: ignore[no-any-return]
+    if x is None or y is None:
+        raise refusal(ValueError, "needs both x and y, or neither")
     return apply(Select, condition, *promote(x, y))

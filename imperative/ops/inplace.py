@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imperative.core import tensor
+from imperative.core.arguments import number
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.errors import refusal
 from imperative.core.modes import modes
 from imperative.core.views import write
-from imperative.ops import arithmetic
+from imperative.ops import arithmetic, gathering, sampling, unary
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import tensor_beside, to_tensor
+from imperative.ops.creation import beside, tensor_beside, to_tensor
 from imperative.ops.indexing import Assign
 
 if TYPE_CHECKING:
@@ -110,3 +111,25 @@ def clip_(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None
 ) -> Tensor:
     return _update(arithmetic.clip, x, min, max)
+
+
+def masked_fill_(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
+    return _update(gathering.masked_fill, x, mask, value)
+
+
+def floor_(x: Tensor, name: str | None = None) -> Tensor:
+    return _update(unary.floor, x)
+
+
+def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0) -> Tensor:
+    """Refill it, outside the gradient graph."""
+    with beside(x):
+        x.set_value(sampling.uniform(shape_of(x), dtype_of(x), min, max, seed))
+    return x
+
+
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Refill it, outside the gradient graph."""
+    with beside(x):
+        x.set_value(sampling.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)
+    return x

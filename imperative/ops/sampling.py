@@ -189,3 +189,13 @@ def multinomial(
     rates = x.unsqueeze(-2) if replacement else x
     times = (rates > 0).where(-(-clocks).log1p() / rates.detach().astype("float64"), math.inf)
     return times.argmin(-1) if replacement else times.topk(count, largest=False)[1]
+
+
+def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    with beside(x):
+        return randn(shape_of(x), dtype or dtype_of(x))
+
+
+def rand_like(x: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+    with beside(x):
+        return rand(shape_of(x), dtype or dtype_of(x))

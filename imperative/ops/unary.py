@@ -165,21 +165,23 @@ class GeluGrad(Op):
 
 
 class Leak(Op):
-    """x where gate is positive, and otherwise x * slope."""
+    """x where gate is positive, or with `at_zero` also 0, and otherwise x * slope."""
 
     @staticmethod
-    def infer(x: Spec, gate: Spec, slope: Spec) -> Spec:
+    def infer(x: Spec, gate: Spec, slope: Spec, *, at_zero: bool) -> Spec:
         expect_shape(gate, "gate", x.shape)
         expect_to_fit(slope, x.shape)
         return Spec(x.shape, common_float(x, gate, slope))
 
     @staticmethod
-    def grad_x(dout: Tensor, gate: Tensor, slope: Tensor) -> Tensor:
-        return apply(Leak, dout, gate, slope)
+    def grad_x(dout: Tensor, gate: Tensor, slope: Tensor, at_zero: bool) -> Tensor:
+        return apply(Leak, dout, gate, slope, at_zero=at_zero)
 
     @staticmethod
-    def grad_slope(dout: Tensor, x: Tensor, gate: Tensor) -> Tensor:
-        return dout * (x - apply(ReluGrad, x, gate))
+    def grad_slope(dout: Tensor, x: Tensor, gate: Tensor, at_zero: bool) -> Tensor:
+        return (
+            dout * apply(ReluGrad, x, -gate) if at_zero else dout * (x - apply(ReluGrad, x, gate))
+        )
 
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:

@@ -1,7 +1,15 @@
-"""Images."""
+"""Images. As in Paddle, the names in these modules can also be imported from here."""
+
+from typing import Any as _Any
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.vision import datasets, models, transforms
 
 __all__ = ["datasets", "models", "transforms"]
-__getattr__ = _not_offered(__name__)
+
+
+def __getattr__(name: str) -> _Any:
+    for module in datasets, models, transforms:
+        if name in module.__all__:
+            return getattr(module, name)
+    return _not_offered(__name__)(name)

@@ -51,7 +51,8 @@ def record(name, function, *shapes):
         floats = [out for out in outputs if out.dtype == paddle.float32]
         sum((out * tensor(*out.shape)).sum() for out in floats).backward()
         for key, x in [*enumerate(inputs), *weights.items()]:
-            if not x.stop_gradient:
+            # Softmax cancels the keys' bias, so its gradient is only rounding.
+            if not x.stop_gradient and not str(key).endswith("k_proj.bias"):
                 results[f"{name}.grad.{key}"] = x.grad.numpy()
 
 
@@ -544,6 +545,77 @@ record_all(
         "dealt": (dealt,),
         "pillow": (lambda: transformed("pillow"),),
         "tensor_transforms": (lambda: transformed("tensor"),),
+    }
+)
+
+
+def on_the_kinks(align):
+    """A spatial transformer starts at the identity, where each point is on a pixel."""
+    theta = paddle.to_tensor([[[1.0, 0, 0], [0, 1, 0]]], stop_gradient=False)
+    images = paddle.to_tensor(normal(1, 2, 28, 32), stop_gradient=False)
+    out = F.grid_sample(images, F.affine_grid(theta, images.shape, align), align_corners=align)
+    return paddle.grad((out * tensor(*out.shape)).sum(), [theta, images])[0]
+
+
+def clipped(norm_type):
+    layer = nn.Linear(3, 2, nn.initializer.Assign(normal(3, 2)))
+    layer(tensor(4, 3)).square().sum().backward()
+    norm = nn.utils.clip_grad_norm_(layer.parameters(), 0.5, norm_type)
+    return norm, layer.weight.grad, layer.bias.grad
+
+
+def without_weight_norm():
+    layer = nn.utils.weight_norm(nn.Linear(3, 2, nn.initializer.Assign(normal(3, 2))), dim=1)
+    layer.weight_g.set_value(layer.weight_g * 2)
+    return nn.utils.remove_weight_norm(layer).weight
+
+
+def recoloured():
+    image = Image.fromarray(rng.randint(0, 256, (9, 12, 3)).astype("uint8"))
+    steps = [T.RandomRotation(40), T.RandomRotation((10, 90), "bilinear", True, fill=(1, 2, 3))]
+    steps += [T.ColorJitter(0.4, 0.4, 0.4, 0.4), T.ContrastTransform(0.5), T.HueTransform(0.2)]
+    return [step(image) for step in steps]
+
+
+record_all(
+    {
+        "kinks": (lambda: [on_the_kinks(True), on_the_kinks(False)],),
+        "slopes_at_zero": (
+            lambda x: [F.leaky_relu(x - x.detach(), 0.2), F.prelu(x - x.detach(), tensor(1))],
+            (2, 3),
+        ),
+        "tan_lerp_outer": (
+            lambda x, y: [paddle.tan(x / 3), x.lerp(y, 0.3), x.outer(y)],
+            (2, 3),
+            (3,),
+        ),
+        "parts": (
+            lambda x: [
+                *paddle.unstack(x, 1),
+                paddle.strided_slice(x, [0, 2], [1, -1], [9, 0], [1, -2]),
+                *[x.rot90(k, [2, 0]) for k in (1, 2, -1)],
+            ],
+            (3, 2, 5),
+        ),
+        "median": (lambda x: [x.median(), x.median(1, True), x.median(0)], (3, 4)),
+        "distinct": (
+            lambda: [
+                paddle.unique(ids(4, 3, 4), True, True, True),
+                paddle.unique(ids(2, 6, 2), return_counts=True, axis=0),
+                paddle.where(ids(2, 3, 4) > 0),
+                paddle.isclose(tensor(9), tensor(9), 0.5, 0.3),
+                tensor(2, 3).floor_().masked_fill_(ids(2, 3) > 0, 7).repeat(2, 1).long(),
+            ],
+        ),
+        "weight_norm": (nn.utils.weight_norm(nn.Conv2D(2, 3, 2)), (1, 2, 4, 4)),
+        "weight_norm_removed": (without_weight_norm,),
+        "spectral_norm": (nn.utils.spectral_norm(nn.Conv2D(2, 3, 2)), (1, 2, 4, 4)),
+        "spectral_norm_transposed": (
+            nn.utils.spectral_norm(nn.Conv2DTranspose(2, 3, 2), n_power_iterations=2),
+            (1, 2, 4, 4),
+        ),
+        "clip_grad_norm": (lambda: [clipped(2), clipped(float("inf"))],),
+        "recoloured": (recoloured,),
     }
 )
 

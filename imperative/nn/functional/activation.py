@@ -15,10 +15,11 @@ from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
+    """As in Paddle, its slope at 0 is 1, whereas that of `prelu` is the weight."""
     x, slope = promote(x, negative_slope)
     if not x.is_floating_point() or slope.ndim:
-        return (x > 0).where(x, x * slope)
-    return apply(Leak, x, x.detach(), slope)
+        return (x >= 0).where(x, x * slope)
+    return apply(Leak, x, x.detach(), slope, at_zero=True)
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
@@ -36,7 +37,7 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
             f"weight {weight.shape} must have one slope, or one for each channel or element of "
             f"{x.shape}",
         )
-    return apply(Leak, x, x.detach(), weight)
+    return apply(Leak, x, x.detach(), weight, at_zero=False)
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:

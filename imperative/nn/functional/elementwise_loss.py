@@ -1,7 +1,7 @@
 """Losses that compare each element with its own target. `reduction` is "mean", "sum" or "none"."""
 
 from imperative.core.arguments import number
-from imperative.core.dispatch import shape_of
+from imperative.core.dispatch import builder_for, shape_of
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
 from imperative.nn.functional.activation import log_sigmoid
@@ -68,8 +68,16 @@ def binary_cross_entropy(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """The loss of probabilities, each term at most 100. An input outside [0, 1] gives NaN."""
+    """The loss of probabilities, each term at most 100."""
     _expect_same_shape(input, label)
+    if builder_for(input) is None and input.place.is_cpu_place():  # elsewhere the loss is NaN
+        values = input.numpy()
+        if (wrong := values[(values < 0) | (values > 1)]).size:
+            raise refusal(
+                ValueError,
+                f"{wrong[0]} is no probability; apply sigmoid, or use "
+                "binary_cross_entropy_with_logits",
+            )
     loss = (label - 1) * _bounded_log(1 - input) - label * _bounded_log(input)
     return reduced(loss if weight is None else loss * weight, reduction)
 

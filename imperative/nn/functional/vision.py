@@ -6,12 +6,13 @@ from typing import Any
 
 from imperative.core.arguments import Ints, Shape, integer, integers, number, one_of, pair
 from imperative.core.dispatch import apply, dtype_of, shape_of
+from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import refusal
 from imperative.core.symbols import is_same, maximum
 from imperative.core.tensor import Tensor
 from imperative.nn.functional.padding import pad
 from imperative.ops.convolution import as_images, in_format
-from imperative.ops.creation import arange, beside, ones
+from imperative.ops.creation import arange, beside, full, ones
 from imperative.ops.joining import stack
 from imperative.ops.manipulation import broadcast, permute, with_shape
 from imperative.ops.normalization import channels_first, in_own_format
@@ -107,6 +108,12 @@ def upsample(
     return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
 
 
+def _coordinates(count: int, dtype: NumpyDType, align_corners: bool) -> Tensor:
+    """Of a line of pixels, with Paddle's rounding. A lone aligned pixel is at -1."""
+    gaps = full([], maximum(count - 1, 1) if align_corners else count, dtype)
+    return arange(count, dtype=dtype) * (2 / gaps) + (-1 if align_corners else (1 - gaps) / gaps)
+
+
 def affine_grid(
     theta: Tensor, out_shape: Ints, align_corners: bool = True, name: str | None = None
 ) -> Tensor:
@@ -120,12 +127,7 @@ def affine_grid(
         )
     sizes, dtype = shape[2:], dtype_of(theta)
     with beside(theta):
-        lines = [  # a lone aligned pixel is at -1
-            2 * arange(n, dtype=dtype) / maximum(n - 1, 1) - 1
-            if align_corners
-            else (2 * arange(n, dtype=dtype) + 1) / n - 1
-            for n in sizes
-        ]
+        lines = [_coordinates(n, dtype, align_corners) for n in sizes]
         planes = [line.unsqueeze([-1] * i) if i else line for i, line in enumerate(reversed(lines))]
         points = stack([broadcast(plane, sizes) for plane in (*planes, ones([], dtype))], axis=-1)
     moved = points.flatten(0, -2).matmul(theta, transpose_y=True)

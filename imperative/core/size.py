@@ -1,0 +1,29 @@
+"""What `Tensor.shape` gives."""
+
+import math
+from typing import Any
+
+
+class Size(list[int]):
+    """A list of sizes that also equals, and adds to, a tuple of them."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(list(other) if isinstance(other, tuple) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return super().__ne__(list(other) if isinstance(other, tuple) else other)
+
+    def __getitem__(self, index: Any) -> Any:
+        part = list.__getitem__(self, index)
+        return Size(part) if type(index) is slice else part
+
+    def __add__(self, other: Any) -> Any:
+        return Size([*self, *other]) if isinstance(other, list | tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return Size([*other, *self]) if isinstance(other, tuple) else NotImplemented
+
+    def numel(self) -> int:
+        return math.prod(self)

@@ -1,0 +1,156 @@
+"""Changing how a layer's weight is made, and clipping gradients in place."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from imperative.core.arguments import axis_of, integer, number
+from imperative.core.errors import not_offered
+from imperative.core.modes import no_grad
+from imperative.core.tensor import Tensor
+from imperative.core.variable import initializing
+from imperative.nn import functional as F
+from imperative.nn.initializer import Normal
+from imperative.nn.layer.common import Linear
+from imperative.nn.layer.conv import Conv1DTranspose, Conv2DTranspose
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import Parameter
+from imperative.ops.creation import zeros
+from imperative.ops.joining import stack
+
+__all__ = ["clip_grad_norm_", "remove_weight_norm", "spectral_norm", "weight_norm"]
+__getattr__ = not_offered(__name__)
+
+Model = TypeVar("Model", bound=Layer)
+
+
+def _weight_of(layer: Layer, name: str) -> Parameter:
+    if (weight := layer._parameters.get(name)) is None:
+        raise ValueError(
+            f"{type(layer).__name__} has no parameter {name!r}, only {list(layer._parameters)}"
+        )
+    return weight
+
+
+@dataclass
+class _Derived:
+    """A hook that makes a weight anew for each call. It is a plain attribute, and so not state."""
+
+    name: str
+    dim: int | None
+
+    def weight(self, layer: Layer) -> Tensor:
+        raise NotImplementedError
+
+    def __call__(self, layer: Layer, inputs: Any) -> None:
+        vars(layer)[self.name] = self.weight(layer)
+
+    def install(self, layer: Model) -> Model:
+        delattr(layer, self.name)
+        layer.register_forward_pre_hook(self)
+        return layer
+
+
+class _WeightNorm(_Derived):
+    def length(self, direction: Tensor) -> Tensor:
+        others = [axis for axis in range(direction.ndim) if axis != self.dim]
+        squares = direction.square()
+        return ((squares.sum(others, keepdim=True) if others else squares) + 1e-12).sqrt()
+
+    def weight(self, layer: Layer) -> Tensor:
+        direction, gain = (getattr(layer, f"{self.name}_{part}") for part in "vg")
+        length = self.length(direction)
+        return direction * (gain.reshape(length.shape) / length)  # type: ignore[no-any-return]
+
+
+def weight_norm(layer: Model, name: str = "weight", dim: int | None = 0) -> Model:
+    """Train a weight as a direction, `NAME_v`, and a length for each entry of `dim`, `NAME_g`."""
+    weight = _weight_of(layer, name)
+    hook = _WeightNorm(name, None if dim in (None, -1) else axis_of(dim or 0, weight.ndim, "dim"))
+    layer.add_parameter(f"{name}_v", weight)
+    with initializing(weight):
+        length = hook.length(weight.detach()).reshape([] if hook.dim is None else [-1])
+    layer.add_parameter(f"{name}_g", Parameter(length))
+    hook(hook.install(layer), ())
+    return layer
+
+
+def remove_weight_norm(layer: Model, name: str = "weight") -> Model:
+    """Make the weight a plain parameter again."""
+    for key, hook in layer._forward_pre_hooks.items():
+        if isinstance(hook, _WeightNorm) and hook.name == name:
+            weight = getattr(layer, f"{name}_v")
+            weight.set_value(hook.weight(layer))
+            del layer._forward_pre_hooks[key]
+            for part in "vg":
+                delattr(layer, f"{name}_{part}")
+            layer.add_parameter(name, weight)
+            return layer
+    raise ValueError(f"{name!r} of this {type(layer).__name__} has no weight_norm")
+
+
+@dataclass
+class _SpectralNorm(_Derived):
+    dim: int
+    iterations: int
+    eps: float
+
+    def weight(self, layer: Layer) -> Tensor:
+        weight, u, v = (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
+        matrix = weight.transpose(self.dim, 0) if self.dim else weight
+        matrix = matrix.reshape([len(u), len(v)])
+        with no_grad():
+            for _ in range(self.iterations * layer.training):
+                v.set_value(F.normalize(u @ matrix, axis=0, epsilon=self.eps))
+                u.set_value(F.normalize(matrix @ v, axis=0, epsilon=self.eps))
+        return weight / (u.clone() @ (matrix @ v.clone()))  # type: ignore[no-any-return]
+
+
+def spectral_norm(
+    layer: Model,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> Model:
+    """Divide a weight, now `NAME_orig`, by its largest singular value.
+
+    That is estimated by power iteration, at each call in training mode. `dim` is the outputs' axis.
+    """
+    weight = _weight_of(layer, name)
+    usual = int(isinstance(layer, Linear | Conv1DTranspose | Conv2DTranspose))
+    axis = axis_of(usual if dim is None else dim, weight.ndim, "dim")
+    if axis > 1:
+        raise ValueError(f"spectral_norm: dim must be 0 or 1, got {dim}")
+    count = integer(n_power_iterations, "n_power_iterations", minimum=1)
+    layer.add_parameter(f"{name}_orig", weight)
+    for part, size in ("u", weight.shape[axis]), ("v", weight.size // weight.shape[axis]):
+        vector = layer.create_parameter([size], None, weight.dtype, False, Normal())
+        vector.stop_gradient = True
+        with initializing(vector):
+            vector.set_value(F.normalize(vector, axis=0, epsilon=eps))
+        layer.register_buffer(f"{name}_{part}", vector)
+    vars(_SpectralNorm(name, axis, count, eps).install(layer))[name] = weight.detach()
+    return layer
+
+
+@no_grad
+def clip_grad_norm_(
+    parameters: Iterable[Tensor] | Tensor,
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scale the gradients down to a joint norm of at most `max_norm`. Returns the norm before."""
+    listed = [parameters] if isinstance(parameters, Tensor) else parameters
+    grads, limit = [p.grad for p in listed if p.grad is not None], number(max_norm, "max_norm", 0)
+    if not grads:
+        return zeros([])
+    norm = stack([grad.flatten().norm(norm_type) for grad in grads]).norm(norm_type)
+    if error_if_nonfinite and not math.isfinite(norm):
+        raise RuntimeError(f"the gradients' norm is {norm.item()}, so they cannot be clipped")
+    factor = (limit / (norm + 1e-6)).clip(max=1)
+    for grad in grads:
+        grad.multiply_(factor)
+    return norm
