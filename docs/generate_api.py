@@ -17,7 +17,7 @@ This page is written by `python docs/generate_api.py`.
 """
 
 # Classes that functions return. Their constructors are internal.
-RETURNED_ONLY = {"GradGraph", "Optimizer", "StaticFunction", "Variable", "dtype"}
+RETURNED_ONLY = {"GradGraph", "Optimizer", "StaticFunction", "TranslatedLayer", "Variable", "dtype"}
 
 
 def public_classes(module):

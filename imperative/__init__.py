@@ -13,6 +13,7 @@ from imperative import (
     linalg,
     metric,
     nn,
+    onnx,
     optimizer,
     profiler,
     regularizer,
@@ -158,6 +159,7 @@ from imperative.ops.rearranging import (
 from imperative.ops.reduction import all, any, argmax, argmin, max, mean, min, std, sum, var
 from imperative.ops.sampling import (
     bernoulli,
+    get_rng_state,
     multinomial,
     normal,
     rand,
@@ -167,9 +169,13 @@ from imperative.ops.sampling import (
     randn_like,
     randperm,
     seed,
+    set_rng_state,
     uniform,
 )
+from imperative.ops.sampling import get_rng_state as get_cuda_rng_state
 from imperative.ops.sampling import randn as standard_normal
+from imperative.ops.sampling import set_rng_state as set_cuda_rng_state
+from imperative.ops.sharing import from_dlpack, to_dlpack
 from imperative.ops.unary import (
     abs,
     ceil,
@@ -193,6 +199,7 @@ from imperative.ops.unary import (
     square,
     tanh,
 )
+from imperative.serialization.checkpoints import load, save
 from imperative.verify.check import check_trace
 from imperative.verify.numeric import gradcheck
 from imperative.verify.report import TraceMismatch
@@ -268,13 +275,16 @@ __all__ = [
     "floor",
     "floor_divide",
     "framework",
+    "from_dlpack",
     "full",
     "full_like",
     "gather",
     "gather_nd",
+    "get_cuda_rng_state",
     "get_default_dtype",
     "get_device",
     "get_flags",
+    "get_rng_state",
     "grad",
     "gradcheck",
     "greater_equal",
@@ -304,6 +314,7 @@ __all__ = [
     "less_than",
     "linalg",
     "linspace",
+    "load",
     "log",
     "log1p",
     "log2",
@@ -339,6 +350,7 @@ __all__ = [
     "numel",
     "ones",
     "ones_like",
+    "onnx",
     "optimizer",
     "outer",
     "permute",
@@ -362,14 +374,17 @@ __all__ = [
     "rot90",
     "round",
     "rsqrt",
+    "save",
     "scale",
     "scatter",
     "scatter_nd_add",
     "seed",
+    "set_cuda_rng_state",
     "set_default_dtype",
     "set_device",
     "set_flags",
     "set_grad_enabled",
+    "set_rng_state",
     "shape",
     "sigmoid",
     "sign",
@@ -394,6 +409,7 @@ __all__ = [
     "tanh",
     "tensor",
     "tile",
+    "to_dlpack",
     "to_tensor",
     "topk",
     "transpose",

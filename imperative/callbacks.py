@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -12,8 +13,17 @@ from tqdm import tqdm
 from imperative.core.arguments import integer, one_of
 from imperative.core.errors import not_offered
 from imperative.optimizer import lr
+from imperative.serialization.files import PathLike
 
-__all__ = ["Callback", "EarlyStopping", "LRScheduler", "ProgBarLogger", "TensorBoard", "VisualDL"]
+__all__ = [
+    "Callback",
+    "EarlyStopping",
+    "LRScheduler",
+    "ModelCheckpoint",
+    "ProgBarLogger",
+    "TensorBoard",
+    "VisualDL",
+]
 __getattr__ = not_offered(__name__)
 
 Logs = dict[str, Any]
@@ -43,6 +53,14 @@ class Callback:
 
     def set_model(self, model: Any) -> None:
         self.model = model
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed `fit` should give to `set_state_dict`, after `on_train_begin`."""
+        return {}
+
+    def set_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """By default, each entry becomes an attribute."""
+        vars(self).update(state_dict)
 
     def on_train_begin(self, logs: Any = None) -> None: ...
     def on_train_end(self, logs: Any = None) -> None: ...
@@ -128,11 +146,23 @@ class LRScheduler(Callback):
             self._step()
 
 
+class ModelCheckpoint(Callback):
+    """Has `fit` save the model as `save_dir/EPOCH` every `save_freq` epochs, and at the end as
+    `final`.
+
+    `save_dir/resume.ckpt` then also has all that `fit(resume=True)` needs.
+    """
+
+    def __init__(self, save_freq: int = 1, save_dir: PathLike | None = None) -> None:
+        self.save_freq = integer(save_freq, "save_freq", minimum=1)
+        self.save_dir: Any = save_dir
+
+
 class EarlyStopping(Callback):
     """Ends `fit` once `monitor` has not improved by `min_delta` in `patience` evaluations.
 
     `mode` is "min", "max", or "auto" for "max" if the name holds "acc". As in Paddle, the loss is
-    that of the last batch, and `save_best_model` acts only with a `save_dir`.
+    that of the last batch, and `save_best_model` writes `best_model` only if there is a `save_dir`.
     """
 
     def __init__(
@@ -153,10 +183,17 @@ class EarlyStopping(Callback):
             verbose,
         )
         self.min_delta, self.baseline, self.stopped_epoch = abs(min_delta), baseline, 0
-        self._is_training = False
+        self.save_best_model, self._is_training = save_best_model, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("best_value", "wait_epoch", "stopped_epoch")}
+
+    def set_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().set_state_dict(state_dict)
+        self.model.stop_training |= bool(self.stopped_epoch)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.wait_epoch, self._is_training = 0, True
+        self.wait_epoch, self.stopped_epoch, self._is_training = 0, 0, True
         self.best_value = self._sign * math.inf if self.baseline is None else self.baseline
         if not self.params["evaluates"]:
             warnings.warn(
@@ -173,6 +210,8 @@ class EarlyStopping(Callback):
             raise ValueError(f"cannot monitor {self.monitor!r}; there are {list(_figures(logs))}")
         if self._sign * (value - self.best_value) < -self.min_delta:
             self.best_value, self.wait_epoch = value, 0
+            if self.save_best_model and self.params.get("save_dir") is not None:
+                self.model.save(Path(self.params["save_dir"], "best_model"))
             return
         self.wait_epoch += 1
         if self.wait_epoch >= self.patience:
@@ -194,6 +233,9 @@ class TensorBoard(Callback):
             ) from None
         self.log_dir, self._open, self._steps = os.fspath(log_dir), SummaryWriter, 0
         self._writer: Any = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"_steps": self._steps}
 
     def _write(self, stage: str, logs: Logs) -> None:
         # The suffix keeps writers that open within one second from sharing a file.

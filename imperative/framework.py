@@ -6,6 +6,7 @@ from imperative.core.modes import no_grad
 from imperative.core.place import CPUPlace, CUDAPlace
 from imperative.core.variable import in_dynamic_mode
 from imperative.nn.parameter import ParamAttr
+from imperative.serialization.checkpoints import load, save
 
 __all__ = [
     "CPUPlace",
@@ -13,7 +14,9 @@ __all__ = [
     "ParamAttr",
     "get_default_dtype",
     "in_dynamic_mode",
+    "load",
     "no_grad",
+    "save",
     "set_default_dtype",
 ]
 __getattr__ = _not_offered(__name__)

@@ -1,7 +1,9 @@
 """`Model` against the loop that it stands for, with its callbacks and metrics."""
 
+import contextlib
 import copy
 import io
+import random
 import struct
 import sys
 
@@ -13,7 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import callbacks, metric, nn
-from imperative.optimizer import SGD, lr
+from imperative.optimizer import SGD, AdamW, lr
 
 X = normal(10, 4)
 Y = X[:, :3].argmax(1)[:, None]
@@ -169,3 +171,86 @@ print(x.item(), loss.dtype == paddle.float32)
 """
     result = python("-W", "always", "-c", source)
     assert (result.stdout, result.stderr.count("in float32")) == ("0.25 True\n", 1)
+
+
+class Augmented(paddle.io.Dataset):
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, index):
+        return X[index] + np.float32(random.random() + np.random.rand()), Y[index]
+
+
+class Skips(nn.Layer):
+    """In some steps a parameter gets no gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.main = nn.Sequential(nn.FC(5), nn.BatchNorm(5), nn.Dropout(), nn.Linear(5, 3))
+        self.rare = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.rare(self.main(x)) if random.random() < 0.3 else self.main(x)
+
+
+class Interrupts(callbacks.Callback):
+    def __init__(self, steps, politely):
+        self.steps, self.politely = steps, politely
+
+    def on_train_batch_end(self, step, logs):
+        self.steps -= 1
+        if not (self.steps or self.politely):
+            raise KeyboardInterrupt
+        self.model.stop_training = not self.steps
+
+
+@pytest.mark.parametrize(("workers", "politely"), [(0, False), (0, True), (2, False)])
+def test_a_resumed_fit_gives_the_same_bits(tmp_path, workers, politely):
+    def run(seed, folder, *more):
+        for seeder in paddle.seed, random.seed, np.random.seed:
+            seeder(seed)
+        model, stopper = paddle.Model(Skips()), callbacks.EarlyStopping(patience=9)
+        schedule = lr.LinearWarmup(lr.CosineAnnealingDecay(0.1, 9), 4, 0.01, 0.1)
+        model.prepare(AdamW(schedule, parameters=model.parameters()), nn.CrossEntropyLoss())
+        options = {"num_workers": workers, "verbose": 0, "callbacks": [stopper, *more]}
+        model.fit(Augmented(), DATA, 4, 5, save_dir=tmp_path / folder, resume=True, **options)
+        return stopper.state_dict(), [x.tolist() for x in model.network.state_dict().values()]
+
+    with contextlib.suppress(KeyboardInterrupt):
+        run(0, "cut", Interrupts(8, politely))
+    assert paddle.load(tmp_path / "cut" / "resume.ckpt")["done"] == (2, 6)
+    assert run(1, "cut") == run(0, "whole")
+    stems = {path.stem for path in (tmp_path / "whole").iterdir()}
+    assert stems == {*"01234", "final", "best_model", "resume"}
+
+
+def test_save_and_load(tmp_path):
+    first, second = prepared(), prepared()
+    first.fit(DATA, batch_size=5, verbose=0, callbacks=callbacks.ModelCheckpoint(1, tmp_path))
+    first.save(tmp_path / "served", training=False)
+    second.load(tmp_path / "final")
+    want = first.predict_batch(X)[0].tolist()
+    assert (
+        second.predict_batch(X)[0].tolist()
+        == want
+        == paddle.jit.load(tmp_path / "served")(X).tolist()
+    )
+
+    other = paddle.Model(nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1D(5), nn.Linear(5, 2)))
+    with pytest.raises(ValueError, match="2.weight.*skip_mismatch"):
+        other.load(tmp_path / "final")
+    with pytest.warns(UserWarning, match="2.weight"):
+        other.load(tmp_path / "final", skip_mismatch=True)
+    assert other.network[0].weight.tolist() == first.network[0].weight.tolist()
+
+
+def test_an_optimizer_that_does_not_fit_leaves_the_weights_too(tmp_path):
+    first, second = prepared(), prepared()
+    first.prepare(AdamW(parameters=first.parameters()))
+    first.save(tmp_path / "model")
+    before = second.network[0].weight.tolist()
+    with pytest.raises(ValueError, match="not state of SGD.*reset_optimizer"):
+        second.load(tmp_path / "model")
+    assert second.network[0].weight.tolist() == before
+    second.load(tmp_path / "model", reset_optimizer=True)
+    assert second.network[0].weight.tolist() == first.network[0].weight.tolist()

@@ -57,7 +57,6 @@ def difference(got, want):
 def test_hard_cases():
     """In a process of their own, since one measures its peak memory."""
     cases = re.findall(r"(?m)^def (case_\w+)", HARD_CASES.read_text())
-    cases.remove("case_resume_into_new_model")  # it needs `save`, which is not offered yet
     assert f"{len(cases)} passed" in python("-m", "imperative", "run", HARD_CASES, *cases).stdout
 
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from imperative.core import devices
 from imperative.core.op import Op, Spec
 
 Wanted = tuple[bool, ...]
@@ -38,6 +39,12 @@ class Call:
         self.written = [op.inputs.index(name) for name in op.writes]
         self.differentiable = [self._has_gradient(i) for i in range(len(inputs))]
         self._plans: dict[Wanted, Plan] = {}
+
+    def expect_room(self) -> None:
+        """Before a kernel builds tables or temporaries that are as large. A GPU's pool checks."""
+        if self.op.shares is None and devices.current() == devices.CPU:
+            for spec in self.outputs:
+                devices.expect_room(*spec)
 
     def name_of(self, slot: int) -> str:
         if slot >= len(self.inputs):

@@ -22,6 +22,7 @@ from imperative.core.errors import warn_at_caller
 from imperative.core.flags import FLAGS
 from imperative.core.modes import modes
 from kernels_cpu import Array, layout
+from kernels_cpu.runtime.pool import expect_room as expect_room
 
 Device: TypeAlias = Any
 

@@ -142,7 +142,10 @@ def apply_all(
     if call is None:
         if len(_calls) >= _MOST_CALLS:
             _calls.clear()
-        call = _calls[tuple(key)] = describe(op, inputs, attributes)
+        call = describe(op, inputs, attributes)
+        if is_on_cpu or not op.follows_inputs:
+            call.expect_room()
+        _calls[tuple(key)] = call
     if op.caches:
         attributes = {**attributes, "cache": _cache_slot(inputs[op.inputs.index(op.caches)])}
 

@@ -21,6 +21,7 @@ from imperative.ops import (
     rearranging,
     reduction,
     sampling,
+    sharing,
     transfer,
     unary,
 )
@@ -131,6 +132,9 @@ class OpMethods:
     argmin = reduction.argmin
     any = reduction.any
     all = reduction.all
+
+    __dlpack__ = sharing.dlpack
+    __dlpack_device__ = sharing.dlpack_device
 
     cpu = transfer.cpu
     cuda = transfer.cuda

@@ -36,6 +36,7 @@ class Plan:
     ) -> None:
         self.sizes, self.updated = Sizes(), program._updates.keys()
         self._ops, self._is_lenient = program.ops, is_lenient
+        self._check_op = program._check_op
         self._guards = [] if is_lenient else program._guards
         self._specs: dict[Value, Spec] = {}
         self._steps: list[Step] = []
@@ -74,7 +75,10 @@ class Plan:
         try:
             attributes = substitute(operation.attributes, self._concrete)
             inputs = [self._specs[value] if value else None for value in operation.inputs]
-            return (operation, attributes), Call(operation.op, inputs, attributes).outputs
+            self._check_op(operation.op, inputs, attributes)
+            call = Call(operation.op, inputs, attributes)
+            call.expect_room()
+            return (operation, attributes), call.outputs
         except (ValueError, IndexError, ZeroDivisionError) as error:
             raise BrokenAssumptionError(
                 f"{operation.call_text()}, from {operation.location}, cannot run: {error}"

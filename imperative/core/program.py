@@ -89,6 +89,10 @@ def _printable(value: Any) -> Any:
     return _Text(value.__name__) if callable(value) and hasattr(value, "__name__") else value
 
 
+def _trust(*_: Any) -> None:
+    pass
+
+
 class Alternative(NamedTuple):
     """The ops of dropout or batch norm, and those that replace them in a clone for testing."""
 
@@ -110,6 +114,8 @@ class Program(Drawable):
         self._guards: list[Guard] = []
         self._alternatives: list[Alternative] = []
         self._seed = 0
+        # Given an op, its inputs' specs and its attributes. One from a file gets more checks.
+        self._check_op: Callable[..., None] = _trust
 
     def _add(self, name: str, spec: Spec) -> Value:
         value = self._values[name] = Value(name, spec)

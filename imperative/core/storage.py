@@ -22,12 +22,15 @@ class Storage:
 
     # Defaults live on the class, since nearly every op makes a Storage and few ever change one.
     version = 0
+    is_shared = False  # with another library, whose writes are not counted
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
     _mirrors: "weakref.WeakSet[Storage] | None" = None
 
     def cache_for(self, array: Array) -> dict[Any, Array]:
         """Where a kernel may keep what it derives from `array`, until the next write."""
+        if self.is_shared or (self._origin is not None and self._origin.storage.is_shared):
+            return {}
         cache = self._cache
         if cache is None or cache[0] is not array:
             cache = self._cache = array, {}

@@ -56,8 +56,18 @@ class Sizes(dict[str, int]):
         if dim.function is None:
             return self[dim.operands[0]]
         if id(dim) not in self._worked_out:
-            self._worked_out[id(dim)] = dim, _FUNCTIONS[dim.function](*map(self.of, dim.operands))
+            self._worked_out[id(dim)] = dim, self._apply(dim.function, *map(self.of, dim.operands))
         return self._worked_out[id(dim)][1]
+
+    def _apply(self, function: str, *operands: Any) -> Any:
+        return _FUNCTIONS[function](*operands)
+
+
+class SymbolicSizes(Sizes):
+    """The values are the sizes of another program, so they may be symbolic themselves."""
+
+    def _apply(self, function: str, *operands: Any) -> Any:
+        return _expression(function, *operands)
 
 
 class Guard(NamedTuple):
@@ -241,6 +251,15 @@ def _expression(function: str, *operands: Any) -> Any:
         return hint
     key = function, *[(id(operand),) if type(operand) is Dim else operand for operand in operands]
     return _expressions.setdefault(key, Dim(function, operands, hint))
+
+
+def rebuilt(function: str | None, operands: list[Any]) -> Any:
+    """A size as a file describes it."""
+    if function is None:
+        return symbol(str(operands[0]), None)
+    if not {int, Dim, type(None)}.issuperset(map(type, operands)):
+        raise ValueError(f"{operands} are not sizes")
+    return _expression(function, *operands)
 
 
 def _split(value: Any, function: str, neutral: int) -> tuple[Any, int]:

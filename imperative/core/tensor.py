@@ -28,6 +28,7 @@ from imperative.ops import (
     arithmetic,
     creation,
     logic,
+    sharing,
 )
 
 
@@ -153,9 +154,12 @@ class Tensor(OpMethods):
         return self.numpy().item(*index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> kernels.Array:
-        if copy is False:
-            raise ValueError("a tensor's values can only be read as a copy; leave out copy=False")
-        return np.asarray(self.numpy(), dtype)
+        """A copy, as from `numpy()`, except that `copy=False` shares the memory."""
+        if copy is not False:
+            return np.asarray(self.numpy(), dtype)
+        if self.place.is_gpu_place():
+            raise ValueError("a tensor on a GPU can only be read as a copy; leave out copy=False")
+        return np.asarray(sharing.shared_array(self).view(), dtype, copy=False)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -163,7 +167,7 @@ class Tensor(OpMethods):
         interface = getattr(self._data, "__cuda_array_interface__", None)
         if interface is None:
             raise AttributeError("only a tensor on a GPU has __cuda_array_interface__; use cuda()")
-        _escape("shares a tensor's memory with another library")
+        sharing.shared_array(self)
         return interface  # type: ignore[no-any-return]
 
     def __bool__(self) -> bool:

@@ -4,24 +4,31 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from imperative import amp
+from imperative import amp, jit
 from imperative.autograd import backward
-from imperative.callbacks import Callback, Logs, LRScheduler, ProgBarLogger
+from imperative.callbacks import Callback, Logs, LRScheduler, ModelCheckpoint, ProgBarLogger
 from imperative.core.arguments import integer
+from imperative.core.errors import warn_at_caller
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.core.variable import in_static_mode
+from imperative.hapi.resuming import Run, restore
 from imperative.hapi.summary import summary
 from imperative.io import DataLoader, Dataset
 from imperative.metric import Metric
 from imperative.nn import Layer
+from imperative.nn.parameter import accepts_shape
 from imperative.ops.creation import to_tensor
 from imperative.optimizer import Optimizer
+from imperative.serialization import checkpoints
+from imperative.serialization.files import PathLike, as_path
+from imperative.static import InputSpec
 
 Callbacks = Callback | Sequence[Callback] | None
 
@@ -57,19 +64,19 @@ def _loader(data: Any, batch_size: int, workers: int, **order: bool) -> Iterable
 
 class _Listeners:
     def __init__(self, model: "Model", given: Callbacks, log_freq: int, **params: Any) -> None:
-        self._callbacks = _listed(given)
-        if wrong := [each for each in self._callbacks if not isinstance(each, Callback)]:
+        self.callbacks = _listed(given)
+        if wrong := [each for each in self.callbacks if not isinstance(each, Callback)]:
             raise TypeError(f"callbacks must be instances of callbacks.Callback, got {wrong[0]!r}")
-        if not any(isinstance(each, ProgBarLogger) for each in self._callbacks):
-            self._callbacks.insert(0, ProgBarLogger(log_freq, params["verbose"]))
-        if not any(isinstance(each, LRScheduler) for each in self._callbacks):
-            self._callbacks.append(LRScheduler())
-        for callback in self._callbacks:
+        if not any(isinstance(each, ProgBarLogger) for each in self.callbacks):
+            self.callbacks.insert(0, ProgBarLogger(log_freq, params["verbose"]))
+        if not any(isinstance(each, LRScheduler) for each in self.callbacks):
+            self.callbacks.append(LRScheduler())
+        for callback in self.callbacks:
             callback.set_model(model)
             callback.set_params({**params, "metrics": model._figure_names()})
 
     def tell(self, event: str, *arguments: Any) -> None:
-        for callback in self._callbacks:
+        for callback in self.callbacks:
             getattr(callback, f"on_{event}")(*arguments)
 
 
@@ -88,6 +95,7 @@ class Model:
             raise RuntimeError("Model runs eagerly; leave out enable_static, or use jit.to_static")
         self.network, self.stop_training = network, False
         self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
+        self._seen: list[Any] | None = None  # specs for the last batch
         self.prepare()
 
     def prepare(
@@ -112,7 +120,53 @@ class Model:
         """`imperative.summary`, by default for the model's `inputs`."""
         return summary(self.network, self._inputs if input_size is None else input_size, dtype)
 
+    def save(self, path: PathLike, training: bool = True) -> None:
+        """Write PATH.pdparams, and PATH.pdopt if there is an optimizer.
+
+        Without `training` it is `jit.save`, for `inputs`, or else for batches like the last one.
+        """
+        if not training:
+            return jit.save(self.network, path, self._inputs or self._seen)
+        states = {as_path(path, ".pdparams"): self.network.state_dict()}
+        if self._optimizer is not None:
+            states[as_path(path, ".pdopt")] = self._optimizer.state_dict()
+        return checkpoints.save_together(states)
+
+    def load(
+        self, path: PathLike, skip_mismatch: bool = False, reset_optimizer: bool = False
+    ) -> None:
+        """Read what `save` wrote, here or in Paddle. If it does not fit, nothing changes.
+
+        `skip_mismatch` keeps the network's own values where the file has none of their shape, and
+        then leaves the optimizer as it is, as `reset_optimizer` does.
+        """
+        prefix = str(as_path(path)).removesuffix(".pdparams")
+        uses_optimizer = self._optimizer is not None and not reset_optimizer
+        weights, moments = checkpoints.read_pair(prefix, with_second=uses_optimizer)
+        own = self.network.state_dict()
+        unfit = [
+            k
+            for k, x in own.items()
+            if k not in weights or not accepts_shape(x, tuple(np.shape(weights[k])))
+        ]
+        if unfit and not skip_mismatch:
+            raise ValueError(
+                f"{prefix}.pdparams has no values of the right shape for {unfit}. Nothing was "
+                "loaded; pass skip_mismatch=True to load the rest."
+            )
+        if unfit:
+            warn_at_caller(f"{unfit} and the optimizer were not loaded, since they do not fit")
+        restore(self, weights | {key: own[key] for key in unfit}, None if unfit else moments)
+
     # One batch
+
+    def _run(self, inputs: Any) -> list[Any]:
+        tensors = _tensors(inputs)
+        self._seen = [
+            InputSpec([None, *x.shape[1:]][: x.ndim], x.dtype) if isinstance(x, Tensor) else x
+            for x in tensors
+        ]
+        return _listed(self.network(*tensors))
 
     def _figure_names(self) -> list[str]:
         names = [name for metric in self._metrics for name in _listed(metric.name())]
@@ -120,7 +174,7 @@ class Model:
 
     def _assess(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
         """The losses, and each metric for this batch."""
-        arguments = [*_listed(self.network(*_tensors(inputs))), *_tensors(labels)]
+        arguments = [*self._run(inputs), *_tensors(labels)]
         losses = [] if self._loss is None else _listed(self._loss(*arguments))
         with no_grad():
             computed = [_listed(metric.compute(*arguments)) for metric in self._metrics]
@@ -154,7 +208,7 @@ class Model:
     def predict_batch(self, inputs: Any) -> list[Any]:
         """The outputs as arrays."""
         self.network.eval()
-        return [out.numpy() for out in _listed(self.network(*_tensors(inputs)))]
+        return [out.numpy() for out in self._run(inputs)]
 
     # Passes over data
 
@@ -210,7 +264,7 @@ class Model:
         epochs: int = 1,
         eval_freq: int = 1,
         log_freq: int = 10,
-        save_dir: str | None = None,
+        save_dir: PathLike | None = None,
         save_freq: int = 1,
         verbose: int = 2,
         drop_last: bool = False,
@@ -219,16 +273,23 @@ class Model:
         callbacks: Callbacks = None,
         accumulate_grad_batches: int = 1,
         num_iters: int | None = None,
+        *,
+        resume: bool = False,
     ) -> None:
         """Train, evaluating after the first epoch and every `eval_freq` from there.
 
         The gradients of `accumulate_grad_batches` add up for each update. `num_iters`, a number of
-        batches, takes the place of `epochs`.
+        batches, takes the place of `epochs`. `save_dir` and `save_freq` make a `ModelCheckpoint`.
+        With `resume`, training goes on from its latest checkpoint, if there is one yet.
         """
-        if save_dir is not None:
-            raise ValueError(
-                f"save_dir={save_dir!r} is not offered yet, since nothing can be saved"
-            )
+        callbacks = _listed(callbacks)
+        keepers = [
+            x for x in callbacks if isinstance(x, ModelCheckpoint) and x.save_dir is not None
+        ]
+        if save_dir is not None and all(Path(x.save_dir) != Path(save_dir) for x in keepers):
+            keepers.insert(0, ModelCheckpoint(save_freq, save_dir))
+        if resume and not keepers:
+            raise ValueError("resume=True needs a save_dir, or a ModelCheckpoint that has one")
         batches = _loader(train_data, batch_size, num_workers, shuffle=shuffle, drop_last=drop_last)
         held_out = None if eval_data is None else _loader(eval_data, batch_size, num_workers)
         steps, together = (
@@ -244,6 +305,7 @@ class Model:
             "steps": steps,
             "verbose": verbose,
             "evaluates": held_out is not None,
+            "save_dir": next((x.save_dir for x in keepers), None),
         }
         listeners, eval_freq = (
             _Listeners(self, callbacks, log_freq, **params),
@@ -256,7 +318,13 @@ class Model:
         self.stop_training, logs = False, Logs()
         listeners.tell("train_begin", logs)
         try:
-            for epoch in range(epochs):
+            run = Run(self, listeners.callbacks, batches)
+            if resume:
+                run.resume(keepers[0].save_dir)
+            left = None if left is None else max(left - run.steps, 0)
+            for epoch in range(run.epochs, epochs):
+                if self.stop_training or left == 0:
+                    break
                 listeners.tell("epoch_begin", epoch, {})
                 logs = self._pass("train", itertools.islice(batches, left), train, listeners)
                 if not logs:
@@ -266,11 +334,17 @@ class Model:
                         "drop_last needs at least batch_size samples."
                     )
                 left = None if left is None else left - logs["step"] - 1
+                stopped_within = self.stop_training
                 listeners.tell("epoch_end", epoch, logs)
                 if held_out is not None and epoch % eval_freq == 0:
                     self._evaluate(held_out, None, listeners)
-                if self.stop_training or left == 0:
-                    break
+                is_cut_short = (stopped_within or left == 0) and logs["step"] + 1 != steps
+                run.advance(logs["step"] + 1, is_cut_short)
+                for keeper in keepers:
+                    if epoch % keeper.save_freq == 0:
+                        run.save(keeper.save_dir, str(epoch))
+            for keeper in keepers:
+                run.save(keeper.save_dir, "final")
         finally:  # so that logs are written out after a Ctrl-C too
             listeners.tell("train_end", logs)
 

@@ -55,6 +55,7 @@ class StaticFunction:
         self._specs = [spec for spec in given if isinstance(spec, InputSpec | Tensor)]
         self._traces: dict[Any, list[Trace]] = {}
         self._latest: Trace | None = None
+        self._latest_arguments: tuple[Any, Any] | None = None  # with specs for tensors
         self._warned: set[str] = set()
         self._unsettled = 0  # how many traces in a row have changed their surroundings
         self._signature = inspect.signature(function)
@@ -170,6 +171,8 @@ class StaticFunction:
         layer = owner if isinstance(owner, Layer) else None
         roots = self.dygraph_function, tuple(leaves(arguments))
         trace = Trace(call, inputs, axes, layer, roots, passes, self._on_escape)
+        specs = [*self._specs, *map(InputSpec.from_tensor, inputs[len(self._specs) :])]
+        self._latest_arguments = replace_leaves(arguments, Tensor, specs)
         result, trace.result = trace.result, None
         is_unsettled = bool(trace.escapes) and {e.what for e in trace.escapes} <= _SETTING_UP
         self._unsettled = self._unsettled + 1 if is_unsettled else 0

@@ -4,20 +4,13 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from imperative.core import devices, watching
-from imperative.core.dispatch import spec_of
-from imperative.core.modes import call_with_grad, modes
-from imperative.core.place import resolve
-from imperative.core.plan import Plans
-from imperative.core.program import Operation, Value
 from imperative.core.recorder import ASSIGNS, Recorder
 from imperative.core.symbols import hints
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
-from imperative.core.views import write
+from imperative.jit.replay import Replay
 from imperative.jit.surroundings import PLAIN, Surroundings
 from imperative.nn import Layer
-from imperative.ops.indexing import Assign
 from imperative.static.passes import Pass, optimized
 
 SETS_FLAG = "calls code that changes Python state each time"
@@ -77,10 +70,10 @@ class Trace:
             recorder.check_result(result)
             outputs = [recorder.value_of(x) for x in leaves(result) if isinstance(x, Tensor)]
         self.result, self.escapes = map_leaves(hints, result), recorder.escapes
-        self._tree = replace_leaves(result, Tensor, outputs)
-        sizes = recorder.program._sizers(tuple(leaves(self._tree)))
+        tree = replace_leaves(result, Tensor, outputs)
+        sizes = recorder.program._sizers(tuple(leaves(tree)))
         self.program = optimized(recorder.program, [*outputs, *sizes], passes)
-        self._plans, self._homes = Plans(self.program), self._state_devices()
+        self.replay, self._homes = Replay(self.program, tree), self._state_devices()
 
     def _state_devices(self) -> list[Any]:
         return [x._data.device for x in self.program._state.values()]
@@ -99,50 +92,3 @@ class Trace:
             and not sources[value]._storage.has_mirrors()
             for value in self.program._updates
         )
-
-    def replay(self, inputs: Sequence[Tensor]) -> Any:
-        """Run the ops eagerly, so that they join the gradient graph like any others.
-
-        Raises BrokenAssumptionError, having changed nothing, if the trace is not for these sizes.
-        """
-        sources = self.program._tensors_for(inputs)
-        plan = self._plans.get({value: spec_of(x) for value, x in sources.items()})
-        tensors: dict[Any, Any] = {None: None, **sources}
-        shapes: list[tuple[int, ...]] = []
-        for operation, attributes in plan.steps(shapes):
-            operands = [tensors[value] for value in operation.inputs]
-            for position, new in operation.updated.items():
-                operands[position] = tensors[new] = operands[position].clone()
-            results = _rerun(operation, tuple(operands), attributes)
-            shapes[:] = [x._data.shape for x in results]
-            for value, result in zip(operation.outputs, results, strict=True):
-                tensors[value] = result
-                for hook in () if result.stop_gradient else value.hooks.values():
-                    result.register_hook(hook)
-            for value in operation.frees:
-                del tensors[value]
-        for source, end in self.program._updates.items():
-            _store(sources[source], tensors[end])
-            tensors[end] = sources[source]
-
-        return map_leaves(
-            lambda leaf: tensors[leaf] if isinstance(leaf, Value) else plan.sizes.of(leaf),
-            self._tree,
-        )
-
-
-def _rerun(operation: Operation, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-    call = operation.is_differentiable, operation.op.rerun, operands, attributes
-    if operation.device is None and not watching.watchers:
-        return call_with_grad(*call)
-    origin = watching.Origin(operation.location, operation.layer)
-    with devices.on(resolve(operation.device)), watching.coming_from(origin):
-        return call_with_grad(*call)
-
-
-def _store(target: Tensor, value: Tensor) -> None:
-    is_trained_leaf = target.is_leaf and not target.stop_gradient
-    if modes.grad and not is_trained_leaf and not (target.stop_gradient and value.stop_gradient):
-        write(Assign, target, value)
-    else:
-        target.set_value(value)

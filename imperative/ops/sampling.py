@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import secrets
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,6 +85,19 @@ def random_state() -> Tensor:
 def seed(seed: int) -> None:
     """Make initial weights, dropout, shuffling and random tensors repeatable."""
     random_state().set_value(_seed_words(seed))
+
+
+def get_rng_state(device: str | None = None) -> list[Any]:
+    """The generator's state, which `save` can write. All devices share one generator."""
+    return [eagerly(random_state().numpy)]
+
+
+def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
+    """Go on drawing from where `get_rng_state` was called."""
+    state = np.asarray(state_list)
+    if (state.shape, state.dtype) != ((1, 2), dtypes.INT64):
+        raise refusal(ValueError, f"expected what get_rng_state gave, got {state_list!r:.80}")
+    random_state().set_value(state[0])
 
 
 def draw(

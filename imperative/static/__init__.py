@@ -14,6 +14,7 @@ from imperative.nn.parameter import create_parameter
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.inputs import InputSpec, data
 from imperative.static.passes import BuildStrategy, Pass
+from imperative.static.saving import load, load_inference_model, save, save_inference_model
 
 __all__ = [
     "BuildStrategy",
@@ -31,7 +32,11 @@ __all__ = [
     "default_startup_program",
     "global_scope",
     "gradients",
+    "load",
+    "load_inference_model",
     "program_guard",
+    "save",
+    "save_inference_model",
     "scope_guard",
 ]
 __getattr__ = _not_offered(__name__)

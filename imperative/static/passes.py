@@ -145,3 +145,11 @@ def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass])
     for each in passes:
         each.run(result, kept)
     return result
+
+
+def pruned(program: Program, keep: Collection[Value]) -> Program:
+    """A copy with only the ops and the state that some values need."""
+    result = optimized(program, keep, [REMOVE_DEAD_OPS])
+    read = {*keep, *result._updates, *(value for step in result.ops for value in step.reads())}
+    result._state = {value: x for value, x in result._state.items() if value in read}
+    return result

@@ -1,8 +1,11 @@
 """Compiling one function for one signature, through the disk cache."""
 
+import contextlib
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -25,6 +28,27 @@ def announce(label: str | None) -> None:
         print(f"{clear}compiling {label}, once for this machine", file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def holding_ctrl_c() -> Iterator[None]:
+    """Let a Ctrl-C wait until the block ends, unless a second comes.
+
+    Inside Numba and LLVM it can be swallowed by a callback, or leave them unable to compile.
+    """
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *event: usual(*held.pop()) if held else held.append(event))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+        if held:
+            usual(*held.pop())
+
+
+@holding_ctrl_c()
 def compile_cached(
     function: Callable[..., Any],
     signature: Any,
@@ -40,6 +64,7 @@ def compile_cached(
     return dispatcher
 
 
+@holding_ctrl_c()
 def address_of(dispatcher: Any) -> int:
     """Where the machine code of a function from `compile_cached` starts."""
     (compiled,) = dispatcher.overloads.values()

@@ -15,6 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernels_cpu.runtime import limits
+
+MEMORY = limits.memory()
 ALIGNMENT = 64
 SMALLEST_POOLED = 16 * 1024
 # Idle blocks may add up to the most that was ever in use at once, within these bounds.
@@ -26,6 +29,18 @@ def block_size(size: int) -> int:
     """Round up by at most an eighth, so that a few block sizes serve shapes that keep changing."""
     step = 1 << (size.bit_length() - 4)
     return -(-size // step) * step
+
+
+def expect_room(shape: tuple[int, ...], dtype: np.dtype[Any], taken: int = 0) -> None:
+    """The system may grant more than it has, and kill the process when that is written."""
+    if (size := math.prod(shape) * dtype.itemsize) > MEMORY - taken:
+        raise MemoryError(
+            f"{dtype}{list(shape)} needs {size:,} bytes ({size / 2**30:,.1f} GiB), and this "
+            "process "
+            f"may have {MEMORY / 2**30:,.1f} "
+            f"GiB{f', with {taken / 2**30:,.1f} in use' * bool(taken)}. "
+            "Check the shapes, or use a smaller batch."
+        )
 
 
 class Pool:
@@ -46,6 +61,9 @@ class Pool:
         with self._lock:
             if self._returned:
                 self._collect()
+            if size not in self._idle:
+                expect_room(shape, dtype, self.used_bytes)
+                self._trim(MEMORY // 2 - self.used_bytes - size)
             block = self._take(size) if size in self._idle else self._allocate(size)
             self.used_bytes += size
             self.peak_bytes = max(self.peak_bytes, self.used_bytes)

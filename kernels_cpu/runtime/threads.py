@@ -8,7 +8,6 @@ When threads cannot be used, the same parts run one after another, so the bits a
 
 import contextlib
 import functools
-import math
 import os
 import threading
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 
+from kernels_cpu.runtime import limits
 from kernels_cpu.runtime.compilation import address_of, compile_cached
 from kernels_cpu.runtime.simd import intrinsic
 
@@ -30,35 +30,13 @@ _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(ir.VoidType(), [_WORD] * 3)
 
 
-def _quotas(cgroups: Path, membership: Path) -> list[int]:
-    """The CPU limits on this process and on the control groups above it, in whole CPUs."""
-    groups = [Path()]
-    with contextlib.suppress(OSError):
-        for line in membership.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                group = Path(path.lstrip("/"))
-                groups += [group, *group.parents]
-    limits = []
-    for group in groups:
-        version_1 = [cgroups / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
-        for files in ([cgroups / group / "cpu.max"], version_1):
-            with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max" or -1
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                if quota > 0:
-                    limits.append(math.ceil(quota / period))
-    return limits
-
-
-def usable_cpus(
-    cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> int:
+def usable_cpus(cgroups: Path = limits.CGROUPS, membership: Path = limits.MEMBERSHIP) -> int:
     """The least of Numba's count (which follows affinity), the quota and OMP_NUM_THREADS."""
-    limits = [config.NUMBA_NUM_THREADS, *_quotas(cgroups, membership)]
+    counts = [config.NUMBA_NUM_THREADS, *limits.cpu_quotas(cgroups, membership)]
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
-        limits.append(int(requested))
-    return int(min(limits))
+        counts.append(int(requested))
+    return int(min(counts))
 
 
 COUNT = usable_cpus()

@@ -17,7 +17,7 @@ from numba.cuda import compiler, dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from kernels_cpu.runtime import cache
-from kernels_cpu.runtime.compilation import announce
+from kernels_cpu.runtime.compilation import announce, holding_ctrl_c
 
 VERSION = cache.fingerprint(Path(__file__).parents[1]).hex() + metadata.version("numba-cuda")
 
@@ -57,6 +57,7 @@ class Variant(NamedTuple):
                 launch_bounds=options["launch_bounds"],
             )[0]
 
+    @holding_ctrl_c()
     def cached(self, target: str, build: Callable[[], Built]) -> Built:
         name, key = f"kernels_cuda.{self.kernel.__name__}", f"{VERSION}{self.key}{target}"
         if self.key is not None and (payload := cache.load(name, key)) is not None:

@@ -13,6 +13,7 @@ from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import beside, full
 from imperative.ops.indexing import narrow
+from imperative.ops.linalg import t
 
 
 class RNNCellBase(Layer):
@@ -71,10 +72,10 @@ class GatedCell(RNNCellBase):
         return (self.hidden_size,)
 
     def _project(self, inputs: Tensor) -> Tensor:
-        return F.linear(inputs, self.weight_ih.T, self.bias_ih)
+        return F.linear(inputs, t(self.weight_ih), self.bias_ih)
 
     def _recur(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, self.weight_hh.T, self.bias_hh)
+        return F.linear(hidden, t(self.weight_hh), self.bias_hh)
 
     def _split(self, gates: Tensor) -> list[Tensor]:
         size = self.hidden_size

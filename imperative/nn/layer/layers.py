@@ -15,6 +15,7 @@ from imperative.core import dtypes, place, watching
 from imperative.core.arguments import Ints
 from imperative.core.dispatch import dtype_of
 from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import warn_at_caller
 from imperative.core.graph import RemovableHandle
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
@@ -53,6 +54,16 @@ def _distinct(members: Iterable[tuple[str, Member]]) -> Iterator[tuple[str, Memb
         if id(member) not in seen:
             seen.add(id(member))
             yield name, member
+
+
+def _check_ties(own: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    first_keys: dict[int, str] = {}
+    for key, value in values.items():
+        first = first_keys.setdefault(id(own[key]), key)
+        if first != key and not np.array_equal(values[first], value, equal_nan=True):
+            warn_at_caller(
+                f"{first!r} and {key!r} are tied here but differ there; the second is kept"
+            )
 
 
 class Layer:
@@ -315,11 +326,15 @@ class Layer:
         Returns the missing and the unexpected keys, and warns of them. If a value does not fit,
         nothing is changed.
         """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"set_state_dict needs a dict, such as load(path) gives; got {state_dict!r:.80}"
+            )
         own = self.state_dict()
         if not use_structured_name:
             own = {tensor.name: tensor for tensor in own.values()}
         values = {}
-        for key in own.keys() & state_dict.keys():
+        for key in filter(state_dict.__contains__, own):
             if not accepts_shape(own[key], tuple(np.shape(state_dict[key]))):
                 raise ValueError(
                     f"set_state_dict: {key!r} must have shape {own[key].shape}, got "
@@ -329,6 +344,7 @@ class Layer:
                 values[key] = eagerly(storable, state_dict[key], own[key])
             except TypeError as error:
                 raise TypeError(f"set_state_dict: {key!r}: {error}; nothing was loaded") from None
+        eagerly(_check_ties, own, values)
         for key, value in values.items():
             own[key].set_value(value)
         missing = [key for key in own if key not in state_dict]

@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from imperative.serialization.pickles import load_plain
 from imperative.utils.download import fetch
-from imperative.utils.pickles import load_plain
 from imperative.vision.datasets.arrays import ImageArrays, PathLike, Transform, download_folder
 
 _CLASSES = 10

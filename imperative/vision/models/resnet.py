@@ -7,6 +7,8 @@ from imperative import nn
 from imperative.core.arguments import one_of
 from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
+from imperative.serialization.files import PathLike
+from imperative.vision.models.pretrained import load_pretrained
 
 __all__ = [
     "BasicBlock",
@@ -146,27 +148,29 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _resnet(depth: int, pretrained: bool, options: dict[str, Any]) -> ResNet:
+def _resnet(depth: int, pretrained: bool | PathLike, options: dict[str, Any]) -> ResNet:
+    model = ResNet(BasicBlock if depth < 50 else BottleneckBlock, depth, **options)
     if pretrained:
-        raise ValueError("pretrained=True is not offered yet; load weights with set_state_dict")
-    return ResNet(BasicBlock if depth < 50 else BottleneckBlock, depth, **options)
+        load_pretrained(model, f"resnet{depth}", pretrained)
+    return model
 
 
-def resnet18(pretrained: bool = False, **kwargs: Any) -> ResNet:
+def resnet18(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
+    """`pretrained` is True for timm's ImageNet weights, or a folder or file that has them."""
     return _resnet(18, pretrained, kwargs)
 
 
-def resnet34(pretrained: bool = False, **kwargs: Any) -> ResNet:
+def resnet34(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
     return _resnet(34, pretrained, kwargs)
 
 
-def resnet50(pretrained: bool = False, **kwargs: Any) -> ResNet:
+def resnet50(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
     return _resnet(50, pretrained, kwargs)
 
 
-def resnet101(pretrained: bool = False, **kwargs: Any) -> ResNet:
+def resnet101(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
     return _resnet(101, pretrained, kwargs)
 
 
-def resnet152(pretrained: bool = False, **kwargs: Any) -> ResNet:
+def resnet152(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
     return _resnet(152, pretrained, kwargs)

@@ -1,0 +1,107 @@
+"""All that a run of `fit` depends on, in one file, so that it goes on to the same bits."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from imperative.callbacks import Callback
+from imperative.ops.creation import zeros_like
+from imperative.ops.sampling import get_rng_state, set_rng_state
+from imperative.serialization import checkpoints
+from imperative.serialization.files import PathLike
+
+if TYPE_CHECKING:
+    from imperative.hapi.model import Model
+
+_FILE = "resume.ckpt"
+
+
+def restore(model: Model, weights: Any, moments: Any) -> None:
+    """The weights go first, since they may give layers their shapes."""
+    own = model.network.state_dict()
+    before = {key: x.detach().clone() for key, x in own.items()}
+    model.network.set_state_dict(weights)
+    try:
+        if moments is not None and model._optimizer is not None:
+            model._optimizer.set_state_dict(moments)
+    except ValueError as error:
+        for key in filter(lambda key: own[key].size == before[key].size, own):
+            own[key].set_value(before[key])
+        raise ValueError(
+            f"{error} To leave the optimizer out, load with reset_optimizer."
+        ) from None
+
+
+class Run:
+    """A run between two epochs."""
+
+    def __init__(self, model: Model, callbacks: Sequence[Callback], batches: Any) -> None:
+        self._model, self._callbacks = model, callbacks
+        self._sampler = getattr(batches, "batch_sampler", None)
+        self.epochs = self.steps = 0  # done so far
+        self._is_within_epoch = False
+
+    def advance(self, steps: int, is_cut_short: bool) -> None:
+        self.epochs, self.steps, self._is_within_epoch = (
+            self.epochs + 1,
+            self.steps + steps,
+            is_cut_short,
+        )
+
+    def _by_kind(self) -> dict[str, Callback]:
+        kinds = [type(callback).__name__ for callback in self._callbacks]
+        return {
+            f"{kind} {kinds[:i].count(kind)}": self._callbacks[i] for i, kind in enumerate(kinds)
+        }
+
+    def save(self, folder: PathLike, name: str) -> None:
+        model: Any = self._model
+        model.save(Path(folder, name))
+        if self._is_within_epoch:  # a resumed run repeats this epoch
+            return
+        # A gradient of zeros still lets momentum move its parameter, and None does not.
+        grads = {key: p.grad for key, p in model.network.named_parameters() if p.grad is not None}
+        state = {
+            "network": model.network.state_dict(),
+            "optimizer": model._optimizer.state_dict(),
+            "rate": model._optimizer.get_lr(),
+            "gradients": {key: grad if (grad != 0).any() else None for key, grad in grads.items()},
+            "random": (get_rng_state(), random.getstate(), np.random.get_state()),
+            "sampler_epoch": getattr(self._sampler, "epoch", None),
+            "callbacks": {key: callback.state_dict() for key, callback in self._by_kind().items()},
+            "done": (self.epochs, self.steps),
+        }
+        checkpoints.save(state, Path(folder, _FILE))
+
+    def resume(self, folder: PathLike) -> None:
+        if not (path := Path(folder, _FILE).expanduser()).exists():
+            return
+        model: Any = self._model
+        state, parameters = checkpoints.load(path), dict(model.network.named_parameters())
+        if differing := state["network"].keys() ^ model.network.state_dict().keys():
+            raise ValueError(
+                f"{path} is for another network: only one of them has {sorted(differing)}. Use "
+                "another save_dir."
+            )
+        restore(model, state["network"], state["optimizer"])
+        if isinstance(model._optimizer._learning_rate, int | float):  # a callback may have set it
+            model._optimizer.set_lr(state["rate"])
+        for key, parameter in parameters.items():
+            grad = state["gradients"].get(key)
+            parameter.grad = (
+                zeros_like(parameter) if grad is None and key in state["gradients"] else grad
+            )
+        set_rng_state(state["random"][0])
+        random.setstate(state["random"][1])
+        np.random.set_state(state["random"][2])
+        if state["sampler_epoch"] is not None and hasattr(self._sampler, "set_epoch"):
+            self._sampler.set_epoch(state["sampler_epoch"])  # type: ignore[union-attr]
+        for key, callback in self._by_kind().items():
+            if key in state["callbacks"]:
+                callback.set_state_dict(state["callbacks"][key])
+        self.epochs, self.steps = state["done"]

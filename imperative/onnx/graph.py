@@ -1,0 +1,169 @@
+"""Adding ONNX nodes. A symbolic size becomes nodes that compute it, as int64 of shape [1]."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from imperative.core.dtypes import INT64, NumpyDType
+from imperative.core.op import Spec
+from imperative.core.program import Program, Value
+from imperative.core.symbols import is_symbolic
+from imperative.ops.sampling import random_state
+
+END = 2**63 - 1
+
+
+class NoFormError(Exception):
+    """Why an op cannot be written."""
+
+
+class Wire(str):
+    """An op's input: the name of an ONNX value, with its shape and dtype."""
+
+    shape: tuple[Any, ...]
+    dtype: NumpyDType
+
+    def __new__(cls, name: str, spec: Spec) -> "Wire":
+        wire = super().__new__(cls, name)
+        wire.shape, wire.dtype = spec
+        return wire
+
+
+def element_type(dtype: NumpyDType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def are_fixed(sizes: Iterable[Any]) -> bool:
+    return not any(map(is_symbolic, sizes))
+
+
+def fixed(*sizes: Any) -> list[int]:
+    if not are_fixed(sizes):
+        raise NoFormError("it needs sizes that input_spec leaves open")
+    return list(sizes)
+
+
+class GraphBuilder:
+    results: list[Spec]  # of the op that is being written
+    are_wanted: list[bool]
+
+    def __init__(self, program: Program, opset: int) -> None:
+        self.opset, self._definers = opset, program._definers
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        self._numbers = itertools.count()
+        self._sizes: dict[int, tuple[Any, str]] = {}
+        self._constants: dict[tuple[Any, ...], str] = {}
+        self.names: dict[Value, str] = {value: value.name for value in program._inputs}
+        for value, x in program._state.items():
+            self.names[value] = "" if x is random_state() else self._store(x.numpy(), value.name)
+
+    def _store(self, array: Any, name: str) -> str:
+        self.initializers.append(numpy_helper.from_array(array, name))
+        return name
+
+    def needs(self, opset: int) -> None:
+        if self.opset < opset:
+            raise NoFormError(f"it needs opset_version={opset} or later, not {self.opset}")
+
+    def several(self, kind: str, count: int, *inputs: str | None, **attributes: Any) -> list[str]:
+        outputs = [f"/{kind}_{next(self._numbers)}" for _ in range(count)]
+        names = [str(name or "") for name in inputs]
+        while names and not names[-1]:
+            names.pop()
+        self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs
+
+    def __call__(self, kind: str, *inputs: str | None, **attributes: Any) -> str:
+        return self.several(kind, 1, *inputs, **attributes)[0]
+
+    def output(self, value: Value, name: str) -> str:
+        while name in self.names.values():
+            name += "_"
+        self.nodes.append(helper.make_node("Identity", [str(self.names[value])], [name]))
+        return name
+
+    def constant(self, value: Any, dtype: NumpyDType = INT64) -> str:
+        if is_symbolic(value):
+            return self.cast(self.reshape(self.size(value), ()), dtype)
+        array = np.asarray(value).astype(dtype)
+        key = array.dtype, array.shape, array.tobytes()
+        if key not in self._constants:
+            self._constants[key] = self._store(array, f"/constant_{next(self._numbers)}")
+        return self._constants[key]
+
+    def cast(self, x: str, dtype: NumpyDType) -> str:
+        return self("Cast", x, to=element_type(dtype))
+
+    def reshape(self, x: str, shape: Sequence[Any]) -> str:
+        zeros = {"allowzero": 1} if self.opset >= 14 else {}
+        return self("Reshape", x, self.sizes(shape), **zeros)
+
+    def expand(self, x: str, shape: Sequence[Any]) -> str:
+        return self("Expand", x, self.sizes(shape))
+
+    def full(self, shape: Sequence[Any], value: Any, dtype: NumpyDType) -> str:
+        return (
+            self.expand(self.constant(value, dtype), shape)
+            if shape
+            else self.constant(value, dtype)
+        )
+
+    def arange(self, count: Any) -> str:
+        return self("Range", self.constant(0), self.constant(count), self.constant(1))
+
+    def along(self, kind: str, x: str, axes: Sequence[int], **attributes: Any) -> str:
+        """For the ops whose axes became an input in opset 13."""
+        if self.opset >= 13 and kind in ("ReduceSum", "Squeeze", "Unsqueeze"):
+            return self(kind, x, self.constant(axes), **attributes)
+        return self(kind, x, axes=list(axes), **attributes)
+
+    def floor_divide(self, x: str, y: str) -> str:
+        """Of integers. ONNX's Div truncates, but its Mod has Python's sign."""
+        return self("Div", self("Sub", x, self("Mod", x, y)), y)
+
+    def pad(
+        self, x: str, sides: Sequence[tuple[Any, Any]], value: str | None = None, **how: Any
+    ) -> str:
+        """`sides` is (before, after) for each axis. A negative one crops."""
+        return self("Pad", x, self.sizes([side[i] for i in (0, 1) for side in sides]), value, **how)
+
+    def slice(self, x: str, axis: int, start: Any, stop: Any, step: Any) -> str:
+        (step,) = fixed(1 if step is None else step)
+        first, last = (0, END) if step > 0 else (-1, -END)
+        bounds = first if start is None else start, last if stop is None else stop
+        return self("Slice", x, *map(self.size, (*bounds, axis, step)))
+
+    def sizes(self, shape: Sequence[Any]) -> str:
+        return (
+            self.constant(shape)
+            if are_fixed(shape)
+            else self("Concat", *map(self.size, shape), axis=0)
+        )
+
+    def size(self, dim: Any) -> str:
+        if not is_symbolic(dim):
+            return self.constant([max(-END, min(dim, END))])
+        if id(dim) not in self._sizes:
+            self._sizes[id(dim)] = dim, self._computed(dim)
+        return self._sizes[id(dim)][1]
+
+    def _computed(self, dim: Any) -> str:
+        if dim.function is None:
+            value = self._definers[dim.operands[0]]
+            axis = next(i for i, size in enumerate(value.spec.shape) if size is dim)
+            return self("Gather", self("Shape", self.names[value]), self.size(axis))
+        if dim.function == "sliced":
+            return self("Shape", self.slice(self.arange(dim.operands[0]), 0, *dim.operands[1:]))
+        a, b = map(self.size, dim.operands)
+        if dim.function in ("max", "broadcast"):
+            takes_b = (
+                self("Less", a, b) if dim.function == "max" else self("Equal", a, self.size(1))
+            )
+            return self("Where", takes_b, b, a)
+        if dim.function == "//":
+            return self.floor_divide(a, b)
+        return self({"+": "Add", "*": "Mul", "%": "Mod"}[dim.function], a, b)

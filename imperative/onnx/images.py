@@ -1,0 +1,256 @@
+"""Rules for convolution, pooling, normalization and resampling."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from imperative.core.arguments import Padding, Pair, Shape
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import FLOAT32, INT32, INT64
+from imperative.core.op import Spec
+from imperative.core.symbols import is_same, maximum
+from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, are_fixed, fixed
+from imperative.ops.convolution import extent_of
+from imperative.ops.creation import ones, to_tensor
+from imperative.ops.pooling import AvgPool2d, Window
+from imperative.ops.resampling import Resample
+
+_PLACINGS = {"centres": "half_pixel", "corners": "align_corners", "origins": "asymmetric"}
+
+
+def _pads(padding: Padding) -> list[int]:
+    return [padding[0], padding[2], padding[1], padding[3]]
+
+
+def _padded(g: GraphBuilder, x: str, padding: tuple[Any, ...], value: str | None = None) -> str:
+    return g.pad(x, [(0, 0), (0, 0), padding[:2], padding[2:]], value)
+
+
+def _per_channel(g: GraphBuilder, vector: Wire, rank: int) -> str:
+    return g.reshape(vector, vector.shape + (1,) * (rank - 2))
+
+
+def _conv2d(
+    g: GraphBuilder,
+    x: Wire,
+    weight: Wire,
+    bias: Wire | None,
+    *,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+) -> str:
+    channels, each = fixed(x.shape[1], weight.shape[1])
+    how = {"strides": stride, "dilations": dilation, "group": channels // each}
+    if are_fixed(padding):
+        return g("Conv", x, weight, bias, pads=_pads(padding), **how)
+    return g("Conv", _padded(g, x, padding), weight, bias, **how)
+
+
+def _conv2d_transpose(
+    g: GraphBuilder,
+    y: Wire,
+    weight: Wire,
+    bias: Wire | None,
+    *,
+    x_shape: Shape,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+) -> str:
+    channels, each = fixed(x_shape[1], weight.shape[1])
+    how = {"strides": stride, "dilations": dilation, "group": channels // each}
+    extent = extent_of(weight.shape, dilation)
+    whole = [(y.shape[2 + i] - 1) * stride[i] + extent[i] for i in (0, 1)]
+    after = [x_shape[2 + i] + padding[2 * i] - whole[i] for i in (0, 1)]
+    if are_fixed([*padding, *after]):
+        extra = [after[i] + padding[2 * i + 1] for i in (0, 1)]
+        return g("ConvTranspose", y, weight, bias, pads=_pads(padding), output_padding=extra, **how)
+    out = _padded(
+        g, g("ConvTranspose", y, weight, **how), (-padding[0], after[0], -padding[2], after[1])
+    )
+    return out if bias is None else g("Add", out, _per_channel(g, bias, 4))
+
+
+def _even_window(x: Wire, output_size: Pair) -> Any:
+    """Adaptive pooling is plain pooling if the sizes divide."""
+    sizes = list(zip(fixed(*x.shape[2:]), fixed(*output_size), strict=True))
+    extent = tuple(size // count for size, count in sizes)
+    return None if any(size % count for size, count in sizes) else (extent, extent, (0, 0, 0, 0))
+
+
+def _reach(x: Wire, output_size: Pair, window: Any) -> tuple[tuple[Any, ...], bool]:
+    """The padding that gives `output_size` with no rounding up, and whether a node can take it."""
+    extent, stride, padding = window
+    sides = list(padding)
+    for i in 0, 1:
+        padded = x.shape[2 + i] + padding[2 * i] + padding[2 * i + 1]
+        if not is_same((padded - extent[i]) // stride[i] + 1, output_size[i]):
+            sides[2 * i + 1] += maximum((output_size[i] - 1) * stride[i] + extent[i] - padded, 0)
+    return tuple(sides), are_fixed(sides) and all(n < extent[i // 2] for i, n in enumerate(sides))
+
+
+def _max_pool2d(g: GraphBuilder, x: Wire, *, output_size: Pair, window: Window) -> Any:
+    if window is None and is_same(output_size, (1, 1)) and not g.are_wanted[1]:
+        return g("GlobalMaxPool", x)
+    if (window := window or _even_window(x, output_size)) is None:
+        raise NoFormError("its output size must divide the input's")
+    how = {"kernel_shape": fixed(*window[0]), "strides": fixed(*window[1])}
+    sides, is_plain = _reach(x, output_size, window)
+    if not g.are_wanted[1]:
+        if is_plain:
+            return g("MaxPool", x, pads=_pads(sides), **how)
+        return g("MaxPool", _padded(g, x, sides, g.constant(-np.inf, x.dtype)), **how)
+    if not is_plain:
+        raise NoFormError("a mask needs padding that is fixed, and less than the window")
+    out, places = g.several("MaxPool", 2, x, pads=_pads(sides), **how)
+    return [out, g.cast(g("Mod", places, g.constant(x.shape[2] * x.shape[3])), INT32)]
+
+
+def _avg_pool2d(
+    g: GraphBuilder, x: Wire, *, output_size: Pair, window: Window, divisor: Any
+) -> str:
+    if window is None and is_same(output_size, (1, 1)):
+        return g("GlobalAveragePool", x)
+    if (window := window or _even_window(x, output_size)) is None:
+        for axis, size in enumerate(output_size, 2):
+            shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+            x = Wire(
+                _by_matrix(g, x, axis=axis, size=size, rule=("area",), transposed=False),
+                Spec(shape, x.dtype),
+            )
+        return x
+    how = {"kernel_shape": fixed(*window[0]), "strides": fixed(*window[1])}
+    sides, is_plain = _reach(x, output_size, window)
+    if is_plain and (divisor == "pixels" or (divisor == "padded" and sides == window[2])):
+        return g(
+            "AveragePool", x, pads=_pads(sides), count_include_pad=int(divisor == "padded"), **how
+        )
+    # Each divisor follows from what the op makes of an image of ones.
+    image = ones([1, 1, *fixed(*x.shape[2:])], "float64")
+    wanted, sums = (
+        apply(AvgPool2d, image, output_size=output_size, window=window, divisor=each).numpy()
+        for each in (divisor, 1.0)
+    )
+    factors = g.constant(math.prod(window[0]) * wanted / sums.clip(1), x.dtype)
+    return g("Mul", g("AveragePool", _padded(g, x, sides), **how), factors)
+
+
+def _max_unpool2d(g: GraphBuilder, x: Wire, mask: Wire, *, output_size: Pair) -> str:
+    flat = [
+        g.reshape(each, (*x.shape[:2], math.prod(x.shape[2:]))) for each in (g.cast(mask, INT64), x)
+    ]
+    zeros = g.full((*x.shape[:2], math.prod(output_size)), 0, x.dtype)
+    return g.reshape(g("ScatterElements", zeros, *flat, axis=2), x.shape[:2] + output_size)
+
+
+def _batch_norm(
+    g: GraphBuilder,
+    x: Wire,
+    mean: Wire,
+    variance: Wire,
+    weight: Wire | None,
+    bias: Wire | None,
+    *,
+    epsilon: float,
+    relu: bool,
+) -> str:
+    scale, shift = weight or g.full(mean.shape, 1, x.dtype), bias or g.full(mean.shape, 0, x.dtype)
+    out = g("BatchNormalization", x, scale, shift, mean, variance, epsilon=float(epsilon))
+    return g("Relu", out) if relu else out
+
+
+def _moments(g: GraphBuilder, x: str, axes: list[int], keepdims: int) -> list[str]:
+    centred = g("Sub", x, g("ReduceMean", x, axes=axes))
+    return [
+        g("ReduceMean", y, axes=axes, keepdims=keepdims) for y in (x, g("Mul", centred, centred))
+    ]
+
+
+def _group_norm(
+    g: GraphBuilder, x: Wire, weight: Wire | None, bias: Wire | None, *, groups: int, epsilon: float
+) -> str:
+    rows = g.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    mean, variance = _moments(g, rows, [2], keepdims=1)
+    spread = g("Sqrt", g("Add", variance, g.constant(epsilon, x.dtype)))
+    out = g.reshape(g("Div", g("Sub", rows, mean), spread), x.shape)
+    for kind, vector in ("Mul", weight), ("Add", bias):
+        out = out if vector is None else g(kind, out, _per_channel(g, vector, len(x.shape)))
+    return out
+
+
+def _by_matrix(g: GraphBuilder, x: Wire, *, axis: int, size: int, **how: Any) -> str:
+    """Any resampling is linear, and its matrix is what it makes of the identity."""
+    old, new = fixed(x.shape[axis], size)
+    matrix = apply(Resample, to_tensor(np.eye(old)[None]), axis=2, size=new, **how).numpy()[0]
+    order = list(range(len(x.shape)))
+    order[axis], order[-1] = order[-1], axis
+    return g(
+        "Transpose",
+        g("MatMul", g("Transpose", x, perm=order), g.constant(matrix, x.dtype)),
+        perm=order,
+    )
+
+
+def _resample(
+    g: GraphBuilder, x: Wire, *, axis: int, size: int, rule: tuple[Any, ...], transposed: bool
+) -> str:
+    kind, old, rank = None if transposed else rule[0], x.shape[axis], len(x.shape)
+    if kind in ("reflect", "replicate"):
+        sides: Any = [rule[1:] if i == axis else (0, 0) for i in range(rank)]
+        return g.pad(x, sides, mode="reflect" if kind == "reflect" else "edge")
+    if kind == "circular":
+        return g(
+            "Gather",
+            x,
+            g("Mod", g("Sub", g.arange(size), g.constant(rule[1])), g.constant(old)),
+            axis=axis,
+        )
+    if kind == "nearest":  # in float32, as the kernel decides between two pixels
+        ratio = g("Div", *(g.constant(n, FLOAT32) for n in (old, size)))
+        step = ratio if rule[1] is None else g.constant(1 / rule[1], FLOAT32)
+        sources = g.cast(g("Mul", g.cast(g.arange(size), FLOAT32), step), INT64)
+        return g("Gather", x, sources, axis=axis)
+    is_resize = kind in ("linear", "cubic") and rank == 4 and x.dtype == FLOAT32
+    # Runtimes differ over a fractional scale, so that goes by the matrix if it can.
+    if is_resize and ((rule[1] or 1) % 1 == 0 or rule[2] == "corners" or not are_fixed([old])):
+        return _resize(g, x, axis, rule)
+    return _by_matrix(g, x, axis=axis, size=size, rule=rule, transposed=transposed)
+
+
+def _resize(g: GraphBuilder, x: Wire, axis: int, rule: tuple[Any, ...]) -> str:
+    how = {"mode": rule[0], "coordinate_transformation_mode": _PLACINGS[rule[2]]}
+    unused = g.constant([], FLOAT32) if g.opset < 13 else None
+    if rule[1] is None or rule[2] == "corners":
+        return g("Resize", x, unused, unused, g.sizes(g.results[0].shape), **how)
+    scales = [rule[1] if i == axis else 1 for i in range(4)]
+    return g("Resize", x, unused, g.constant(scales, FLOAT32), **how)
+
+
+def _grid_sample(
+    g: GraphBuilder, x: Wire, grid: Wire, *, placing: str, nearest: bool, slopes: Any
+) -> str:
+    g.needs(16)
+    points: str = grid
+    if placing == "pixels":
+        sizes, one = g.cast(g.sizes(x.shape[:1:-1]), x.dtype), g.constant(1, x.dtype)
+        points = g("Sub", g("Div", g("Add", g("Add", grid, grid), one), sizes), one)
+    mode = "nearest" if nearest else "bilinear"
+    return g("GridSample", x, points, mode=mode, align_corners=int(placing == "corners"))
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "conv2d": _conv2d,
+    "conv2d_transpose": _conv2d_transpose,
+    "max_pool2d": _max_pool2d,
+    "avg_pool2d": _avg_pool2d,
+    "max_unpool2d": _max_unpool2d,
+    "batch_norm": _batch_norm,
+    "batch_norm_own_moments": _batch_norm,
+    "moments": lambda g, x: _moments(g, x, [0, *range(2, len(x.shape))], keepdims=0),
+    "group_norm": _group_norm,
+    "resample": _resample,
+    "grid_sample": _grid_sample,
+}

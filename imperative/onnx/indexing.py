@@ -1,0 +1,104 @@
+"""Rules for the ops that move elements."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from imperative.core.arguments import Shape
+from imperative.core.dtypes import BOOL, INT64
+from imperative.core.op import Spec, broadcast_shape
+from imperative.core.symbols import is_same
+from imperative.onnx.graph import GraphBuilder, Wire
+from imperative.ops.indexing import Index, Subscript
+
+
+def _subscript(g: GraphBuilder, x: str, *, index: Index) -> str:
+    axis = 0
+    for entry in index:
+        if entry is None:
+            x = g.along("Unsqueeze", x, [axis])
+        elif not isinstance(entry, tuple):
+            x = g("Gather", x, g.constant(entry), axis=axis)
+            continue
+        elif any(bound is not None for bound in entry):
+            x = g.slice(x, axis, *entry)
+        axis += 1
+    return x
+
+
+def _replace_slice(g: GraphBuilder, x: Wire, value: Wire, *, index: Index) -> str:
+    """Slicing the elements' numbers tells where the values go."""
+    size, part = math.prod(x.shape), Subscript.infer(Spec(x.shape, x.dtype), index=index).shape
+    places = _subscript(g, g.reshape(g.arange(size), x.shape), index=index)
+    flat = [g.reshape(each, [math.prod(part)]) for each in (places, g.expand(value, part))]
+    return g.reshape(g("ScatterElements", g.reshape(x, [size]), *flat), x.shape)
+
+
+def _place_slice(g: GraphBuilder, value: Wire, *, shape: Shape, index: Index) -> str:
+    starts = [
+        (entry[0] or 0) if isinstance(entry, tuple) and entry[2] in (None, 1) else -1
+        for entry in index
+    ]
+    part = Subscript.infer(Spec(shape, value.dtype), index=index).shape
+    if all(type(start) is int and start >= 0 for start in starts) and value.dtype.kind == "f":
+        starts += [0] * (len(shape) - len(starts))
+        sides = [(n, whole - n - size) for n, whole, size in zip(starts, shape, part, strict=True)]
+        return g.pad(value if is_same(value.shape, part) else g.expand(value, part), sides)
+    zeros = Wire(g.full(shape, 0, value.dtype), Spec(shape, value.dtype))
+    return _replace_slice(g, zeros, value, index=index)
+
+
+def _coordinates(g: GraphBuilder, indices: tuple[Wire, ...]) -> tuple[str, Shape]:
+    shape = broadcast_shape(*[index.shape for index in indices])
+    columns = [g.along("Unsqueeze", g.expand(g.cast(x, INT64), shape), [-1]) for x in indices]
+    return g("Concat", *columns, axis=-1), shape
+
+
+def _take(g: GraphBuilder, x: Wire, *indices: Wire) -> str:
+    if len(indices) == 1:
+        return g("Gather", x, g.cast(indices[0], INT64))
+    return g("GatherND", x, _coordinates(g, indices)[0])
+
+
+def _put(g: GraphBuilder, x: Wire, value: Wire, *indices: Wire, **how: str) -> str:
+    coordinates, shape = _coordinates(g, indices)
+    return g("ScatterND", x, coordinates, g.expand(value, shape + x.shape[len(indices) :]), **how)
+
+
+def _scatter_add(g: GraphBuilder, value: Wire, *indices: Wire, shape: Shape) -> str:
+    g.needs(16)
+    zeros = Wire(g.full(shape, 0, value.dtype), Spec(shape, value.dtype))
+    return _put(g, zeros, value, *indices, reduction="add")
+
+
+def _place_class(
+    g: GraphBuilder, value: Wire, label: Wire, *, classes: int, ignore_index: Any
+) -> str:
+    labels, values = (g.along("Unsqueeze", x, [1]) for x in (g.cast(label, INT64), value))
+    chosen = g("Equal", labels, g.arange(classes))
+    if ignore_index is not None:
+        chosen = g("And", chosen, g("Not", g("Equal", labels, g.constant(ignore_index))))
+    return g("Where", chosen, values, g.constant(0, value.dtype))
+
+
+def _first(g: GraphBuilder, x: Wire, **_: Any) -> str:
+    return x
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(["copy", "detach", "transfer", "within_range"], _first),
+    "replace_values": lambda g, x, new: new,
+    "assign": lambda g, target, value: g.expand(value, target.shape),
+    "broadcast": lambda g, x, *, shape: g.expand(x, shape),
+    "reshape": lambda g, x, *, shape: g.reshape(x, shape),
+    "transpose": lambda g, x, *, order: g("Transpose", x, perm=order) if order else x,
+    "concat": lambda g, *parts, axis: g("Concat", *parts, axis=axis),
+    "subscript": _subscript,
+    "replace_slice": _replace_slice,
+    "place_slice": _place_slice,
+    "take": _take,
+    "put": _put,
+    "scatter_add": _scatter_add,
+    "place_class": _place_class,
+    "nonzero": lambda g, x: g("Transpose", g("NonZero", g.cast(x, BOOL))),
+}

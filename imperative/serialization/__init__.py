@@ -1,0 +1,1 @@
+"""File formats, which docs/saving.md describes. The public names are elsewhere."""

@@ -1,0 +1,125 @@
+"""`save` and `load`."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from imperative.core import devices, place
+from imperative.core.arguments import one_of
+from imperative.core.modes import building
+from imperative.serialization import archive, files, paddle_files
+from imperative.serialization.files import FormatError, PathLike
+from imperative.serialization.values import Decoder, Encoder, as_tensor
+
+# How some files start that are mistaken for checkpoints.
+_OTHERS = {
+    b"PK\x03\x04": "is a zip archive, such as PyTorch or numpy.savez writes",
+    b"\x93NUMPY": "is for numpy.load",
+    b"version https://git-lfs": "is a Git LFS pointer, not the file itself",
+    b"\x1f\x8b": "is gzipped",
+    b"<": "is a web page, perhaps from a failed download",
+    b"{": "is JSON; if it is a program, give its path without .json to jit.load",
+    bytes(8): "is zeros at the start: damaged, or the weights of one of Paddle's programs",
+}
+
+
+class Checkpoint(NamedTuple):
+    value: Any  # what `load` gives
+    notes: dict[str, Any]  # for other readers
+
+
+def writer(value: Any, **notes: Any) -> files.Writer:
+    """It has copied the values already, and has refused what it cannot save."""
+    encoder = Encoder()
+    with building(None):
+        content = {"value": encoder.encode(value), "notes": encoder.encode(notes, ("@",))}
+    return functools.partial(archive.write, archive.Archive(content, encoder.arrays))
+
+
+def save_together(values: Mapping[Path, Any], **notes: Any) -> None:
+    stamp = files.new_stamp()
+    files.replace({path: writer(x, stamp=stamp, **notes) for path, x in values.items()}, stamp)
+
+
+def _is_safetensors(start: bytes) -> bool:
+    return start[8:9] == b"{" and start[5:8] == bytes(3)
+
+
+def _parse(file: IO[bytes], return_numpy: bool) -> Checkpoint:
+    start = file.read(32)
+    file.seek(-len(start), io.SEEK_CUR)
+    if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04") and not _is_safetensors(start):
+        return Checkpoint(paddle_files.read(file, return_numpy), {})
+    if len(start) < 10:
+        raise FormatError(f"is truncated: it has {len(start)} bytes. Use another copy.")
+    if start[8:10] not in (b'{"', b"{}"):
+        guesses = [guess for magic, guess in _OTHERS.items() if start.startswith(magic)]
+        guess = guesses[0] if guesses else "is damaged, or of another kind"
+        raise FormatError(f"{guess}. Only safetensors files and Paddle's checkpoints are read.")
+    content, arrays = archive.read(file)
+    if content is None:
+        return Checkpoint({k: x if return_numpy else as_tensor(x) for k, x in arrays.items()}, {})
+    decoder = Decoder(arrays, return_numpy)
+    return Checkpoint(decoder.decode(content["value"]), dict(decoder.decode(content["notes"])))
+
+
+@contextlib.contextmanager
+def _seekable(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    with source.open("rb") if isinstance(source, Path) else contextlib.nullcontext(source) as file:
+        yield file if file.seekable() else io.BytesIO(file.read())
+
+
+def read(source: Path | IO[bytes], return_numpy: bool = False) -> Checkpoint:
+    with _seekable(source) as file, files.blaming(source), building(None):
+        return _parse(file, return_numpy)
+
+
+def read_pair(prefix: PathLike, with_second: bool = True) -> tuple[Any, Any]:
+    """PATH.pdparams and PATH.pdopt, or None if that is not wanted or not there."""
+    first = read(files.as_path(prefix, ".pdparams"))
+    path = files.companion(files.as_path(prefix, ".pdopt"), first.notes.get("stamp"))
+    return first.value, read(path).value if with_second and path.exists() else None
+
+
+def save(
+    obj: Any,
+    path: PathLike | IO[bytes],
+    protocol: int = 4,
+    *,
+    format: str = "safetensors",
+    safetensors: bool = False,
+) -> None:
+    """Write tensors, arrays and plain values, within lists, tuples and dicts, to one file.
+
+    An earlier file stays whole until the new one is. `format="paddle"` writes a pickle of that
+    `protocol`, which the real Paddle loads. `safetensors=True` is Paddle's spelling of the default.
+    """
+    one_of(protocol, "protocol", (2, 3, 4))
+    if one_of(format, "format", ["safetensors", *["paddle"] * (not safetensors)]) == "safetensors":
+        return files.write_to(path, writer(obj))
+    with building(None):
+        return files.write_to(path, paddle_files.writer(obj, protocol))
+
+
+def load(
+    path: PathLike | IO[bytes],
+    *,
+    return_numpy: bool = False,
+    map_location: place.PlaceLike = None,
+    safetensors: bool = False,
+) -> Any:
+    """Read a file from `save`, any other safetensors file, or one of Paddle's. No code is run.
+
+    The content tells which, so `safetensors` is only a hint. Tensors go to `map_location`, by
+    default
+    the current device, and have `stop_gradient`. The path of a `jit.save` gives its state.
+    """
+    source: Any = path if hasattr(path, "read") else files.as_path(path)
+    if source is not path and not source.is_file():
+        weights = files.as_path(source, ".pdiparams")
+        source = weights if weights.is_file() else source
+    with devices.on(place.resolve(map_location)):
+        return read(source, return_numpy).value

@@ -1,0 +1,159 @@
+"""Replacing files so that a kill or a full disk leaves the old ones whole, and reading with blame.
+
+A new file is written in a hidden folder beside its target, and renamed over that when it is on the
+disk. The writer holds a lock on the folder, so a later save can tell that one was abandoned.
+"""
+
+import contextlib
+import errno
+import glob
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+if sys.platform != "win32":
+    import fcntl
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Writer: TypeAlias = Callable[[Path], object]
+
+
+class FormatError(ValueError):
+    """What is wrong with a file, in words that follow its name."""
+
+
+def as_path(path: PathLike, suffix: str = "") -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"expected a path, got {type(path).__name__}")
+    if os.fspath(path).rpartition(os.sep)[2] in ("", ".", ".."):
+        raise ValueError(f"{os.fspath(path)!r} is a folder; add the name of a file")
+    return Path(os.fspath(path) + suffix).expanduser()
+
+
+def new_stamp() -> str:
+    return uuid.uuid4().hex
+
+
+def _drafts(target: Path, stamp: str) -> Path:
+    return target.with_name(f".{target.name[:48]}.{stamp}.part")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, waits: bool) -> Iterator[bool]:
+    """Gives False if another process has it, or if this system has no locks."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if is_ours := sys.platform != "win32":
+                how = fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB)
+                fcntl.flock(stack.enter_context(_opened(folder)), how)
+        except OSError:
+            is_ours = False
+        yield is_ours
+
+
+def _remove_abandoned(target: Path) -> None:
+    pattern = glob.escape(f".{target.name[:48]}.") + "[0-9a-f]" * 32 + ".part"
+    for folder in target.parent.glob(pattern):
+        with _locked(folder, waits=False) as is_abandoned:
+            if is_abandoned and {path.name for path in folder.glob("[!.]*")} <= {target.name}:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_draft(target: Path, folder: Path, write: Writer) -> None:
+    write(draft := folder / target.name)
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        draft.chmod(target.stat().st_mode if target.exists() else folder.stat().st_mode & 0o666)
+
+
+def _publish(target: Path, folder: Path) -> None:
+    (folder / target.name).replace(target)
+    with contextlib.suppress(OSError), _opened(target.parent) as parent:  # not all folders sync
+        os.fsync(parent)
+
+
+def replace(writers: Mapping[Path, Writer], stamp: str | None = None) -> None:
+    """Write all the files, and only then put them in place, in order.
+
+    If the first holds `stamp`, `companion` finds the others even after a kill between renames.
+    """
+    stamp, targets = stamp or new_stamp(), [path.resolve() for path in writers]
+    first_draft, is_written = _drafts(targets[0], stamp) / targets[0].name, False
+    target = targets[0]
+    try:
+        with contextlib.ExitStack() as locks:
+            for target, write in zip(targets, writers.values(), strict=True):
+                if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+                    code = errno.EISDIR if target.is_dir() else errno.EACCES
+                    raise OSError(code, "It is not a file that may be replaced")
+                folder = _drafts(target, stamp)
+                while not folder.exists():  # until it is locked, another save may remove it
+                    folder.mkdir(parents=True)
+                    locks.enter_context(_locked(folder, waits=True))
+                _write_draft(target, folder, write)
+            is_written = True
+            for target in targets:
+                _publish(target, _drafts(target, stamp))
+    except OSError as error:
+        problem = f"Cannot save ({error.strerror or error}); any earlier file is unchanged"
+        raise OSError(error.errno, problem, str(target)) from None
+    finally:
+        is_committed = is_written and not first_draft.exists()
+        for folder in (_drafts(target, stamp) for target in targets):
+            with contextlib.suppress(OSError):  # what was not renamed is still needed
+                folder.rmdir() if is_committed else shutil.rmtree(folder)
+    for target in targets:
+        _remove_abandoned(target)
+
+
+def companion(path: Path, stamp: object) -> Path:
+    """Where the file is that was saved together with one that holds `stamp`."""
+    target = path.resolve()
+    if not (isinstance(stamp, str) and stamp.isalnum()):
+        return path
+    return draft if (draft := _drafts(target, stamp) / target.name).is_file() else path
+
+
+def write_to(destination: Any, write: Writer) -> None:
+    """Replace a file. An open file, a pipe or a device gets a copy instead."""
+    with contextlib.ExitStack() as stack:
+        if not hasattr(destination, "write"):
+            path = as_path(destination)
+            if not (path.is_char_device() or path.is_fifo()):
+                return replace({path: write})
+            destination = stack.enter_context(path.open("wb"))
+        write(draft := Path(stack.enter_context(tempfile.TemporaryDirectory()), "draft"))
+        return shutil.copyfileobj(stack.enter_context(draft.open("rb")), destination)
+
+
+@contextlib.contextmanager
+def blaming(source: Any) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file becomes an error that names it."""
+    name = source if isinstance(source, Path) else getattr(source, "name", "the open file")
+    try:
+        yield
+    except FormatError as error:
+        raise ValueError(f"{name} {error}") from None
+    except MemoryError as error:
+        raise MemoryError(f"{name} does not fit in memory: {error}") from None
+    except OSError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"{name} is damaged ({type(error).__name__}: {error!s:.300}). Use another copy."
+        ) from error

@@ -1,0 +1,87 @@
+"""Paddle's own checkpoints, which are pickles.
+
+In a state dict a tensor is an array, and a table gives the tensors' names. Anywhere else it is a
+pair of its name and an array.
+"""
+
+import pickle
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from imperative.core import dtypes
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
+from imperative.serialization.archive import widened
+from imperative.serialization.pickles import load_plain
+from imperative.serialization.values import as_tensor, refuse
+
+_NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
+
+
+def _is_pair(value: Any) -> bool:
+    return type(value) is tuple and tuple(map(type, value)) == (str, np.ndarray)
+
+
+def _has_pairs(value: Any) -> bool:
+    if _is_pair(value) or not isinstance(value, dict | list | tuple):
+        return _is_pair(value)
+    return any(map(_has_pairs, value.values() if isinstance(value, dict) else value))
+
+
+def _converted(value: Any, is_tensor: Callable[[Any], bool], return_numpy: bool) -> Any:
+    if is_tensor(value):
+        name, array = value if _is_pair(value) else (None, value)
+        array = widened(array) if array.dtype == np.uint16 else array  # as Paddle keeps bfloat16
+        fits = array.dtype in dtypes.PUBLIC or array.dtype == np.float16
+        return as_tensor(array, name) if fits and not return_numpy else array
+    if isinstance(value, dict):
+        return type(value)((k, _converted(x, is_tensor, return_numpy)) for k, x in value.items())
+    if isinstance(value, list | tuple):
+        return type(value)(_converted(x, is_tensor, return_numpy) for x in value)
+    return value
+
+
+def read(file: IO[bytes], return_numpy: bool) -> Any:
+    content = load_plain(file)
+    if isinstance(content, dict):
+        for key, whole in content.pop(_PIECES, {}).items():  # old protocols split large arrays
+            pieces = [content.pop(piece) for piece in whole["slices"]]
+            content[key] = np.concatenate(pieces).reshape(whole["OriginShape"])
+        for key, name in content.pop(_NAMES, {}).items():
+            if isinstance(content.get(key), np.ndarray):
+                content[key] = str(name), content[key]
+    is_tensor = _is_pair if _has_pairs(content) else lambda x: isinstance(x, np.ndarray)
+    return _converted(content, is_tensor, return_numpy)
+
+
+def _plain(value: Any, path: tuple[Any, ...]) -> Any:
+    match value:
+        case Tensor():
+            return value.name, value.numpy()
+        case Mapping():
+            return {key: _plain(item, (*path, key)) for key, item in value.items()}
+        case list() | tuple():
+            items = [_plain(item, (*path, i)) for i, item in enumerate(value)]
+            return items if isinstance(value, list) else tuple(items)
+        case np.ndarray() | np.generic() if value.dtype.kind in "biufcSU":
+            return value
+        case _ if type(value) in (type(None), bool, int, float, str, bytes):
+            return value
+    raise refuse(value, path)
+
+
+def writer(obj: Any, protocol: int) -> Callable[[Path], None]:
+    content = _plain(obj, ())
+    if isinstance(obj, Mapping):
+        names = {key: value.name for key, value in obj.items() if isinstance(value, Tensor)}
+        if names and len(names) == sum(isinstance(leaf, Tensor) for leaf in leaves(dict(obj))):
+            content |= {key: content[key][1] for key in names} | {_NAMES: names}
+
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            pickle.dump(content, file, protocol)
+
+    return write

@@ -1,0 +1,254 @@
+"""A model that runs without its source: programs in PATH.json, and their state in
+PATH.pdiparams."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imperative.core import symbols
+from imperative.core.dispatch import spec_of
+from imperative.core.op import Spec
+from imperative.core.program import FORWARD, Operation, Program, Value
+from imperative.core.source import Location
+from imperative.core.symbols import Dim, Guard
+from imperative.core.tensor import Tensor
+from imperative.ops.creation import Literal
+from imperative.ops.manipulation import Copy
+from imperative.ops.sampling import random_state
+from imperative.ops.transfer import Transfer
+from imperative.serialization import checkpoints, files, op_forms
+from imperative.serialization.archive import check_version
+from imperative.serialization.files import FormatError, PathLike
+from imperative.serialization.values import Decoder, Encoder
+
+VERSION = 1
+
+_KIND = "imperative program"
+
+
+class Graph(NamedTuple):
+    program: Program
+    outputs: Any  # its values, sizes and plain values, within lists, tuples and dicts
+
+
+class SavedModel(NamedTuple):
+    graphs: dict[str, Graph]  # for "eval", and for "train" if there is one
+    state: dict[str, Tensor]  # as from a layer's `state_dict`
+
+
+def _checksum(content: Any) -> str:
+    return f"{zlib.crc32(json.dumps(content, sort_keys=True).encode()):08x}"
+
+
+def _place(location: Location | None) -> Any:
+    return location and [Path(location.file).name, location.line, location.function]
+
+
+def unsavable(program: Program) -> str | None:
+    """The first thing in a program that a file cannot hold."""
+    for operation in program.ops:
+        if operation.op not in op_forms.NAMES and operation.op is not Transfer:
+            return f"{operation.call_text()!s:.200}, from {operation.location}"
+        if any(value.hooks for value in operation.outputs):
+            return f"the gradient hook on {operation.type}, from {operation.location}"
+    return None
+
+
+class _GraphWriter(Encoder):
+    def __init__(self, hold: Callable[[Any], int]) -> None:
+        super().__init__()
+        self._hold = hold  # puts a tensor or array in the other file, and gives its number
+        self._sizes: list[Any] = []  # a table, since an expression may use a part many times
+        self._numbers: dict[int, int] = {}
+
+    def encode(self, value: Any, path: tuple[Any, ...] = ()) -> Any:
+        if type(value) is Dim:
+            if id(value) not in self._numbers:
+                self._sizes.append([value.function, *self.encode(list(value.operands))])
+                self._numbers[id(value)] = len(self._sizes) - 1
+            return {"size": self._numbers[id(value)]}
+        match value:
+            case Value():
+                return {"value": value.name}
+            case np.dtype():
+                return {"dtype": value.name}
+            case np.generic():
+                return self.encode(value.item())
+            case Literal():
+                return {"literal": self._hold(value.array)}
+        return super().encode(value, path)
+
+    def _declared(self, value: Value) -> list[Any]:
+        return [value.name, value.spec.dtype.name, self.encode(list(value.spec.shape))]
+
+    def _operation(self, operation: Operation) -> dict[str, Any]:
+        op, attributes = operation.op, operation.attributes
+        if op is Transfer:  # the machine that loads it chooses the device
+            op, attributes = Copy, {"order": None}
+        return {
+            "op": op_forms.NAMES[op],
+            "inputs": [value and value.name for value in operation.inputs],
+            "attributes": {name: self.encode(value) for name, value in attributes.items()},
+            "outputs": [self._declared(value) for value in operation.outputs],
+            "written": [value.name for value in operation.updated.values()],
+            "differentiable": operation.is_differentiable,
+            "from": _place(operation.location),
+            "layer": operation.layer,
+        }
+
+    def write(self, graph: Graph) -> dict[str, Any]:
+        program = graph.program
+        return {
+            "inputs": [self._declared(value) for value in program._inputs],
+            "state": [
+                [*self._declared(value), None if x is random_state() else self._hold(x)]
+                for value, x in program._state.items()
+            ],
+            "ops": [self._operation(operation) for operation in program.ops],
+            "outputs": self.encode(graph.outputs),
+            "stores": [[source.name, end.name] for source, end in program._updates.items()],
+            "guards": [[*self.encode(list(g[:4])), _place(g.location)] for g in program._guards],
+            "sizes": self._sizes,
+        }
+
+
+class _GraphReader(Decoder):
+    def __init__(self, held: list[Any]) -> None:
+        super().__init__({})
+        self._held, self._program, self._sizes = held, Program(), list[Dim]()
+        self.kinds |= {
+            "size": self._sizes.__getitem__,
+            "value": self._program._values.__getitem__,
+            "dtype": lambda name: np.dtype(str(name)),
+            "literal": lambda number: Literal(held[number]),
+        }
+
+    def _new(self, name: str, spec: Spec) -> Value:
+        if not isinstance(name, str) or name in self._program._values:
+            raise ValueError(f"{name!r} is made twice")
+        return self._program._add(name, spec)
+
+    def _declare(self, name: str, dtype: str, shape: list[Any]) -> Value:
+        value = self._new(name, Spec(tuple(self.decode(shape)), np.dtype(str(dtype))))
+        for size in value.spec.shape:
+            if symbols.is_symbolic(size) and size.function is None:
+                self._program._definers.setdefault(size.operands[0], value)
+            elif type(size) not in (int, Dim):
+                raise ValueError(f"{name} cannot have the size {size!r}")
+        return value
+
+    def _operation(self, data: dict[str, Any]) -> Operation:
+        if data["op"] not in op_forms.FORMS:
+            raise FormatError(f"has the op {data['op']!r}, so it needs a newer imperative")
+        op = op_forms.FORMS[data["op"]].op
+        inputs = tuple(None if x is None else self._program._values[x] for x in data["inputs"])
+        attributes = {name: self.decode(value) for name, value in data["attributes"].items()}
+        op_forms.check(op, [value.spec if value else None for value in inputs], attributes)
+        outputs = tuple(self._declare(*declared) for declared in data["outputs"])
+        updated = {}
+        for position, name in zip(map(op.inputs.index, op.writes), data["written"], strict=True):
+            old: Any = inputs[position]
+            updated[position] = outputs[0] if name == outputs[0].name else self._new(name, old.spec)
+        where = data["from"] and Location(*data["from"]), str(data["layer"])
+        is_differentiable = bool(data["differentiable"])
+        return Operation(
+            op, inputs, attributes, outputs, updated, FORWARD, is_differentiable, *where
+        )
+
+    def read(self, data: dict[str, Any]) -> Graph:
+        program = self._program
+        program._check_op = op_forms.check
+        for function, *operands in data["sizes"]:
+            self._sizes.append(symbols.rebuilt(function, self.decode(operands)))
+        program._inputs = [self._declare(*declared) for declared in data["inputs"]]
+        for *declared, number in data["state"]:
+            value, tensor = (
+                self._declare(*declared),
+                random_state() if number is None else self._held[number],
+            )
+            if spec_of(tensor) != value.spec:
+                raise ValueError(f"{value} does not describe its tensor, {spec_of(tensor)}")
+            program._state[value] = tensor
+        program.ops = [self._operation(operation) for operation in data["ops"]]
+        program._updates = {program._values[a]: program._values[b] for a, b in data["stores"]}
+        for left, relation, right, answer, place in self.decode(data["guards"]):
+            program._guards.append(Guard(left, relation, right, answer, place and Location(*place)))
+        outputs = self.decode(data["outputs"])
+        if unknown := {name for size in self._sizes for name in size.symbols} - {
+            *program._definers
+        }:
+            raise ValueError(f"nothing gives the sizes {unknown}")
+        return Graph(program, outputs)
+
+
+def encoded(graphs: dict[str, Graph]) -> tuple[Any, list[Any]]:
+    """JSON, and the tensors and arrays that it refers to by number."""
+    held: dict[int, tuple[int, Any]] = {}
+
+    def hold(value: Any) -> int:
+        return held.setdefault(id(value), (len(held), value))[0]
+
+    data = {mode: _GraphWriter(hold).write(graph) for mode, graph in graphs.items()}
+    return data, [value for _, value in held.values()]
+
+
+def decoded(data: Any, held: list[Any]) -> dict[str, Graph]:
+    return {mode: _GraphReader(held).read(graph) for mode, graph in data.items()}
+
+
+def write(model: SavedModel, prefix: PathLike) -> None:
+    paths = files.as_path(prefix, ".pdiparams"), files.as_path(prefix, ".json")
+    if problem := unsavable(model.graphs["eval"].program):
+        raise ValueError(
+            f"cannot save {problem}. A file holds no Python and no gradient ops, so write that "
+            "part "
+            "with the framework's own functions, or save the state_dict()."
+        )
+    stamp, (graphs, values) = files.new_stamp(), encoded(model.graphs)
+    content = {"stamp": stamp, "graphs": graphs}
+    text = json.dumps({"kind": _KIND, "version": VERSION, "crc32": _checksum(content), **content})
+    decoded(json.loads(text)["graphs"], values)  # so that no file is written that cannot be read
+    roles = {key: getattr(x, "trainable", None) for key, x in model.state.items()}
+    weights = checkpoints.writer(model.state, stamp=stamp, held=values, trainable=roles)
+    files.replace({paths[0]: weights, paths[1]: lambda path: path.write_text(text)}, stamp)
+
+
+def _content(path: Path) -> Any:
+    content = json.loads(path.read_bytes())
+    if content.pop("kind", None) != _KIND:
+        raise FormatError(
+            "is not a program of this framework. Paddle's own cannot be read: build the model from "
+            "its source, and load its .pdparams."
+        )
+    check_version(content.pop("version"), VERSION)
+    if content.pop("crc32") != _checksum(content):
+        raise FormatError("is damaged: its content does not match its checksum. Use another copy.")
+    return content
+
+
+def read(prefix: PathLike, as_parameter: Callable[[Tensor, bool], Tensor]) -> SavedModel:
+    """`as_parameter(tensor, trainable)` makes a parameter again of each tensor that was one."""
+    weights, text = files.as_path(prefix, ".pdiparams"), files.as_path(prefix, ".json")
+    if not weights.exists():
+        raise FileNotFoundError(f"there is no {weights}; give the path as it was given for saving")
+    state, notes = checkpoints.read(weights)
+    text = files.companion(text, notes.get("stamp"))
+    with files.blaming(text):
+        content = _content(text)
+        if content["stamp"] != notes.get("stamp"):
+            raise FormatError(f"was not saved together with {weights}; copy the two as a pair")
+        parameters = {
+            id(state[key]): as_parameter(state[key], trainable)
+            for key, trainable in notes["trainable"].items()
+            if trainable is not None
+        }
+        held = [parameters.get(id(x), x) for x in notes["held"]]
+        graphs = decoded(content["graphs"], held)
+        state = {key: parameters.get(id(x), x) for key, x in state.items()}
+        return SavedModel({"eval": graphs["eval"]} | graphs, state)
