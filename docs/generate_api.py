@@ -5,6 +5,7 @@ import itertools
 from pathlib import Path
 
 import imperative
+from imperative import fluid
 
 INTRODUCTION = """# API
 
@@ -17,7 +18,15 @@ This page is written by `python docs/generate_api.py`.
 """
 
 # Classes that functions return. Their constructors are internal.
-RETURNED_ONLY = {"GradGraph", "Optimizer", "StaticFunction", "TranslatedLayer", "Variable", "dtype"}
+RETURNED_ONLY = {
+    "EOFException",
+    "GradGraph",
+    "Optimizer",
+    "StaticFunction",
+    "TranslatedLayer",
+    "Variable",
+    "dtype",
+}
 
 
 def public_classes(module):
@@ -28,7 +37,7 @@ def public_classes(module):
             yield member
 
 
-PUBLIC = set(public_classes(imperative))
+PUBLIC = {*public_classes(imperative), *public_classes(fluid)}
 
 
 def call(name, function):
@@ -84,7 +93,7 @@ def sections(module, seen):
 
 
 def page():
-    return "\n".join([INTRODUCTION, *sections(imperative, set())])
+    return "\n".join([INTRODUCTION, *sections(imperative, seen := set()), *sections(fluid, seen)])
 
 
 if __name__ == "__main__":

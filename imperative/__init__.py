@@ -1,11 +1,14 @@
 """Deep learning in Python, on Numba kernels, with Paddle's API: `import imperative as paddle`."""
 
+from importlib import import_module as _import_module
 from math import inf, nan, pi
+from typing import Any as _Any
 
 from imperative import (
     amp,
     autograd,
     callbacks,
+    dataset,
     device,
     framework,
     io,
@@ -16,6 +19,7 @@ from imperative import (
     onnx,
     optimizer,
     profiler,
+    reader,
     regularizer,
     static,
     tensor,
@@ -174,6 +178,7 @@ from imperative.ops.sampling import (
 )
 from imperative.ops.sampling import get_rng_state as get_cuda_rng_state
 from imperative.ops.sampling import randn as standard_normal
+from imperative.ops.sampling import seed as manual_seed
 from imperative.ops.sampling import set_rng_state as set_cuda_rng_state
 from imperative.ops.sharing import from_dlpack, to_dlpack
 from imperative.ops.unary import (
@@ -199,6 +204,7 @@ from imperative.ops.unary import (
     square,
     tanh,
 )
+from imperative.reader import batch
 from imperative.serialization.checkpoints import load, save
 from imperative.verify.check import check_trace
 from imperative.verify.numeric import gradcheck
@@ -226,6 +232,7 @@ __all__ = [
     "argsort",
     "assign",
     "autograd",
+    "batch",
     "bernoulli",
     "bitwise_and",
     "bitwise_not",
@@ -247,6 +254,7 @@ __all__ = [
     "cos",
     "create_parameter",
     "cumsum",
+    "dataset",
     "device",
     "diag",
     "diagonal",
@@ -323,6 +331,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logsumexp",
+    "manual_seed",
     "masked_fill",
     "masked_select",
     "matmul",
@@ -365,6 +374,7 @@ __all__ = [
     "randn",
     "randn_like",
     "randperm",
+    "reader",
     "reciprocal",
     "regularizer",
     "remainder",
@@ -428,4 +438,10 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-__getattr__ = _not_offered(__name__)
+
+
+def __getattr__(name: str) -> _Any:
+    """`fluid` is imported when it is first used."""
+    if name == "fluid":
+        return _import_module(f"{__name__}.fluid")
+    return _not_offered(__name__)(name)

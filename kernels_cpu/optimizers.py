@@ -148,14 +148,23 @@ def adam(
     beta1: float,
     beta2: float,
     epsilon: float,
+    corrects_first: bool,
 ) -> Array:
-    """The powers are those of this step, and are advanced. `decay` is AdamW's."""
+    """The powers are those of this step, and are advanced. `decay` is AdamW's.
+
+    Without `corrects_first`, epsilon is added before the second moment's bias is corrected.
+    """
     # Rounded as the powers are, or 1 - beta2 and its correction would differ in the fifth digit.
     beta1, beta2 = float(weight.dtype.type(beta1)), float(weight.dtype.type(beta2))
     power1, power2, base_rate = beta1_power.item(), beta2_power.item(), rate.item()
     root = math.sqrt(1 - power2)
     step = _AdamStep(
-        base_rate * root / (1 - power1), epsilon * root, beta1, beta2, l2, 1 - base_rate * decay
+        base_rate * root / (1 - power1),
+        epsilon * (root if corrects_first else 1),
+        beta1,
+        beta2,
+        l2,
+        1 - base_rate * decay,
     )
     peak = grad if moment2_max is None else moment2_max  # without amsgrad, it is not touched
     _update(_adam, (weight, moment1, moment2, peak), grad, step, moment2_max is not None)

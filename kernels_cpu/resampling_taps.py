@@ -2,8 +2,7 @@
 
 Along one axis, each output is a weighted sum of a few inputs, its *taps*. A `rule` says which:
 
-    ("nearest", scale)
-    ("linear" or "cubic", scale, placing)     placing is "centres", "corners" or "origins"
+    ("nearest", "linear" or "cubic", scale, placing)    placing is "centres", "corners" or "origins"
     ("smooth linear" or "smooth cubic", scale)    widened when shrinking, against aliasing
     ("area",)
     ("reflect", "replicate" or "circular", padding before, padding after)
@@ -76,6 +75,9 @@ def _by_output(size: int, outputs: int, rule: Rule) -> tuple[Array, Array]:
         return _padded(j - rule[1], size, kind), np.ones(j.shape)
     step = size / outputs if rule[1] is None else 1 / rule[1]
     if kind == "nearest":  # in float32, as Paddle decides between two pixels
+        if rule[2] == "corners":
+            step = np.float32((size - 1) / max(outputs - 1, 1))
+            return (step * j.astype(np.float32) + 0.5).astype(int), np.ones(j.shape)
         return (np.float32(step) * j.astype(np.float32)).astype(int), np.ones(j.shape)
     if kind.startswith("smooth"):
         return _smoothed(j, size, kind, step)

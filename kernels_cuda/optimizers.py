@@ -62,6 +62,7 @@ def _adam_step(
     beta1: Real,
     beta2: Real,
     epsilon: float,
+    corrects_first: bool,
 ) -> None:
     """Folds the bias corrections into the rate and epsilon, and advances the powers.
 
@@ -70,7 +71,10 @@ def _adam_step(
     if _is_due(1, record):
         root = math.sqrt(1 - float64(power2[0]))
         step[_RATE] = rate[0] * root / (1 - float64(power1[0]))
-        step[_EPSILON], step[_SHRINK] = epsilon * root, 1 - rate[0] * decay
+        step[_EPSILON], step[_SHRINK] = (
+            epsilon * (root if corrects_first else 1),
+            1 - rate[0] * decay,
+        )
         power1[0], power2[0] = power1[0] * beta1, power2[0] * beta2
 
 
@@ -143,8 +147,24 @@ def adam(
     beta1: float,
     beta2: float,
     epsilon: float,
+    corrects_first: bool,
 ) -> Array:
-    """The powers are those of this step, and are advanced. `decay` is AdamW's."""
+    """The powers are those of this step, and are advanced. `decay` is AdamW's.
+
+    Without `corrects_first`, epsilon is added before the second moment's bias is corrected.
+    """
     step, record = weight.device.empty((3,), weight.dtype), weight.device.record
-    _adam_step(1, step, beta1_power, beta2_power, record, rate, decay, beta1, beta2, epsilon)
+    _adam_step(
+        1,
+        step,
+        beta1_power,
+        beta2_power,
+        record,
+        rate,
+        decay,
+        beta1,
+        beta2,
+        epsilon,
+        corrects_first,
+    )
     return _update(_adam, [weight, moment1, moment2, moment2_max], grad, step, l2, beta1, beta2)

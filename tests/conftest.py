@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, settings
 
 import imperative as paddle
 import kernels_cpu
-from imperative.core import devices
+from imperative.core import devices, variable
+from imperative.core.modes import modes
 from kernels_cpu.runtime import pool
 
 # Tests run side by side, and threads that spin while they wait would starve each other.
@@ -61,6 +62,15 @@ def gpu(request, monkeypatch):
 @pytest.fixture
 def emulator(monkeypatch):
     yield from _made_current("emulator", monkeypatch)
+
+
+@pytest.fixture
+def fresh_programs(monkeypatch):
+    """The default programs and the scope, as a new process has them."""
+    monkeypatch.setattr(variable, "_DEFAULTS", (paddle.static.Program(), paddle.static.Program()))
+    monkeypatch.setattr(modes, "has_left_static", False)
+    with paddle.static.scope_guard(paddle.static.Scope()):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -249,8 +249,11 @@ def test_an_optimizer_that_does_not_fit_leaves_the_weights_too(tmp_path):
     first.prepare(AdamW(parameters=first.parameters()))
     first.save(tmp_path / "model")
     before = second.network[0].weight.tolist()
-    with pytest.raises(ValueError, match="not state of SGD.*reset_optimizer"):
+    with pytest.raises(ValueError, match="(?s)not state of SGD.*reset_optimizer"):
         second.load(tmp_path / "model")
     assert second.network[0].weight.tolist() == before
+    paddle.Model(first.network).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="model.pdopt is from another save"):
+        second.load(tmp_path / "model")
     second.load(tmp_path / "model", reset_optimizer=True)
     assert second.network[0].weight.tolist() == first.network[0].weight.tolist()

@@ -35,6 +35,17 @@ def test_a_rebuilt_model_resumes_bit_for_bit(kind):
         assert a.tolist() == b.tolist()
 
 
+def test_state_finds_its_parameters_whichever_are_frozen():
+    first, second = (nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)) for _ in range(2))
+    first[0].weight.stop_gradient = second[1].weight.stop_gradient = True
+    saved, loaded = (Momentum(parameters=model.parameters()) for model in (first, second))
+    first(paddle.ones([1])).backward()
+    saved.step()
+    loaded.set_state_dict(saved.state_dict())
+    velocities = [loaded.state_dict()[f"{p.name}_velocity_0"].item() for p in second.parameters()]
+    assert velocities == [0, *(p.grad.item() for p in first.parameters()[1:])]
+
+
 def test_state_of_another_shape_is_refused_whole():
     ours, theirs = (Momentum(parameters=nn.Linear(2, n).parameters()) for n in (2, 3))
     before = ours.state_dict()

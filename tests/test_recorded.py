@@ -1,7 +1,5 @@
 """Paddle programs, run unchanged, against what the real Paddle computed."""
 
-import collections
-import itertools
 import re
 import runpy
 import sys
@@ -10,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, assert_close, python
 
-from imperative.cli import aliasing
+from imperative.cli import aliasing, old_python
 from imperative.core import names
 
 PROGRAMS = sorted((ROOT / "tests" / "recorded").glob("*.py"))
@@ -18,10 +16,11 @@ HARD_CASES = ROOT / "tests" / "hard_cases.py"
 
 
 @pytest.fixture
-def run(device, monkeypatch):
+def run(device, fresh_programs, monkeypatch):
     """In this process, where kernels are loaded already, with `paddle` meaning this package."""
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.setattr(names, "_counters", collections.defaultdict(itertools.count))
+    monkeypatch.setattr(names, "_namer", names.Namer())
+    monkeypatch.setattr(old_python, "supply", lambda: None)
     aliasing.install()
     yield (
         lambda path, *args: (

@@ -35,6 +35,44 @@ def test_every_op(case, tmp_path):
     np.testing.assert_array_equal(got.numpy(), case.op(*inputs).numpy(), strict=True)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(nn.Flatten(2), nn.Conv1D(3, 3, 3), nn.MaxPool1D(2)),
+        lambda: nn.Sequential(nn.MaxPool2D(2), nn.Conv2DTranspose(3, 2, 2), nn.AvgPool2D(2)),
+        lambda: lambda x: F.unfold(x, 2).topk(2, 1)[0].logsumexp(1),
+        lambda: lambda x: paddle.einsum("nchw,ndhw->ncd", x, x).sort().norm(axis=1),
+        lambda: lambda x: F.cosine_similarity(x, x.flip(2)).diagonal(0, 1, 2),
+        lambda: (
+            lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2, output_size=x.shape)
+        ),
+    ],
+)
+def test_open_sizes_are_open(make, tmp_path):
+    loaded = reloaded(layer := make(), tmp_path, IMAGES)
+    for x in paddle.randn([1, 3, 9, 4]), paddle.randn([3, 3, 4, 9]):
+        assert loaded(x).tolist() == layer(x).tolist()
+
+
+def test_arguments_go_by_their_keys(tmp_path):
+    spec = [{"a": InputSpec([1]), "b": InputSpec([1])}, True]
+    loaded = reloaded(lambda pair, flag: pair["a"] - pair["b"], tmp_path, spec)
+    a, b = paddle.zeros([1]), paddle.ones([1])
+    assert loaded({"b": b, "a": a}) == loaded({"a": a, "b": b}, True) == loaded(a, b) == -1
+    with pytest.raises(TypeError, match="argument True, got False"):
+        loaded({"a": a, "b": b}, False)
+    with pytest.raises(TypeError, match="pair_1.*got nothing"):
+        loaded({"a": a})
+
+
+def test_two_loaded_models_train_together(tmp_path):
+    twins = [reloaded(layer, tmp_path, [InputSpec([1, 2])]) for layer in [nn.Linear(2, 2)] * 2]
+    assert (
+        len(paddle.optimizer.Momentum(0.1, 0.9, nn.Sequential(*twins).parameters()).state_dict())
+        == 4
+    )
+
+
 def test_a_model_of_version_1():
     stem = ROOT / "tests" / "saved" / "model-1"
     model, text = jit.load(stem), stem.with_suffix(".json").read_text()
@@ -134,7 +172,8 @@ def test_to_static_supplies_the_spec(tmp_path):
 
 
 def test_a_branch_on_a_size_is_checked_when_it_runs(tmp_path):
-    loaded = reloaded(lambda x: x * 2 if x.shape[0] < 9 else x, tmp_path, [InputSpec([None])])
+    with pytest.warns(UserWarning, match="runs only while"):
+        loaded = reloaded(lambda x: x * 2 if x.shape[0] < 9 else x, tmp_path, [InputSpec([None])])
     assert loaded(paddle.ones([8])).sum() == 16
     with pytest.raises(ValueError, match=r"test_saved_models.py.*relies on x.shape\[0\] < 9"):
         loaded(paddle.ones([9]))
@@ -195,6 +234,9 @@ def test_bad_files(tmp_path):
         (tmp_path / "a.json").write_text(content)
         with pytest.raises(ValueError, match=f"a.json .*{cause}"):
             jit.load(tmp_path / "a")
+    (tmp_path / "settings.json").write_text("{}")
+    with pytest.raises(FileExistsError, match="settings.json"):
+        jit.save(nn.Linear(2, 2), tmp_path / "settings", [InputSpec([1, 2])])
     (tmp_path / "a.json").write_text(json.dumps(json.loads(text), indent=2, sort_keys=True))
     assert jit.load(tmp_path / "a")(paddle.ones([1, 2])).shape == [1, 2]
 
@@ -202,18 +244,18 @@ def test_bad_files(tmp_path):
 def test_static_programs_resume_and_serve(tmp_path):
     executor, feed = static.Executor(), batch(4)
     with static.scope_guard(static.Scope()):
-        main, _, scores, loss = classifier(lambda: paddle.optimizer.Adam(0.1))
+        main, _, scores, loss = classifier(
+            lambda: paddle.optimizer.Adam(paddle.optimizer.lr.StepDecay(0.1, 1))
+        )
         executor.run(main, feed)
         static.save(main, tmp_path / "run")
         static.save_inference_model(tmp_path / "serve", main.var("x"), [scores], executor)
         with pytest.raises(ValueError, match=r"lacks \['label'\]"):
             static.save_inference_model(tmp_path / "serve", main.var("x"), loss, executor)
         (predicted,) = executor.run(main.clone(for_test=True), {"x": feed["x"][:1]}, [scores])
-        paddle.seed(1)
         losses = [executor.run(main, feed, [loss]) for _ in range(2)]
     with static.scope_guard(static.Scope()):
         static.load(main, tmp_path / "run", executor)
-        paddle.seed(1)
         assert [executor.run(main, feed, [loss]) for _ in range(2)] == losses
     with static.scope_guard(static.Scope()):
         program, names, targets = static.load_inference_model(tmp_path / "serve", executor)

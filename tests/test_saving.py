@@ -7,7 +7,8 @@ import json
 import os
 import pickle
 import struct
-from collections import OrderedDict
+import types
+from collections import OrderedDict, deque
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ def everything():
         "arrays": (np.arange(3, dtype=">u4"), np.array(["é", "bc"]), np.ones((), "float16")),
         "scalars": [np.float32(0.1), np.int8(-3), 2**70, -0.0, float("-inf"), 1j, None, True],
         (1, "key"): OrderedDict({2: {"é\ud800"}, None: frozenset([b"\0\xff"])}),
+        "others": [range(1, 9, 2), deque([1], 3), np.dtype("<f4"), types.SimpleNamespace(a=1)],
         "__metadata__": paddle.ones([1], "float64"),
         "args": argparse.Namespace(data=Path("a/b"), dtype=paddle.int32, sizes=[], more={}),
     }
@@ -145,6 +147,11 @@ def test_nested_tensors_as_paddle_pickles_them():
     assert (nested["model"]["w"].tolist(), nested["half"].tolist()) == ([[1, 2], [3, 4]], [1.5])
     assert (nested["brain"].tolist(), nested["epoch"], nested["best"]) == ([-2.5], 3, 0.25)
     assert type(nested["array"]) is np.ndarray
+
+
+def test_arguments_in_a_pickle():
+    pickled = pickle.dumps({"args": argparse.Namespace(rate=0.1)}, 2)
+    assert paddle.load(io.BytesIO(pickled)) == {"args": argparse.Namespace(rate=0.1)}
 
 
 class Opens:

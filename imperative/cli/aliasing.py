@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from imperative.cli import old_python
+
 _PACKAGE, _ALIAS = "imperative", "paddle"
 
 
@@ -21,6 +23,8 @@ class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, fullname: str, path: Any = None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
+        if fullname in (f"{_PACKAGE}.fluid", f"{_ALIAS}.fluid"):
+            old_python.supply()
         if fullname.partition(".")[0] != _ALIAS:
             return None
         if importlib.util.find_spec(_real_name(fullname)) is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from imperative._version import __version__
 from imperative.cli import demo, doctor
+from imperative.cli.check import check_script
 from imperative.cli.run import run_script
 
 _INTERRUPTED = 130
@@ -39,6 +40,11 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "run a script as `python SCRIPT` would, with `paddle` meaning this package"
     run = commands.add_parser("run", help=about, description=about)
+    run.add_argument(
+        "--check",
+        action="store_true",
+        help="run nothing, and list Python 2 syntax and Paddle names that are not offered",
+    )
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", nargs=argparse.REMAINDER, default=[], metavar="ARGS")
 
@@ -67,7 +73,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return run_script(words[1], words[2:])
     options = _parser().parse_args(words)
     if options.command == "run":
-        return run_script(options.script, options.args)
+        return (
+            check_script(options.script)
+            if options.check
+            else run_script(options.script, options.args)
+        )
     if options.command == "doctor":
         return doctor.main()
     return _demo(options.data, options.epochs)

@@ -10,7 +10,7 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 
-from imperative.cli import aliasing
+from imperative.cli import aliasing, old_python
 
 _CANNOT_OPEN = 2  # as Python's own exit status
 
@@ -42,6 +42,8 @@ def run_script(script: str, args: Sequence[str]) -> int:
     if not sys.flags.safe_path:  # the first entry is ours, and becomes the script's
         sys.path[0] = path if is_package else str(Path(os.path.realpath(path)).parent)
     aliasing.install()
+    if old_python.imports_fluid(source):  # an earlier import may need it already
+        old_python.supply()
     aliasing.extend_to_child_processes()
     try:
         if is_package:

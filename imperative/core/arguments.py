@@ -43,14 +43,16 @@ def takes_dim(function: Function) -> Function:
 
 
 def known_sizes(value: Any) -> Any:
-    """What a tensor from `shape` stands for, even in a program. Anything else stays as it is."""
-    sizes = getattr(value, "_sizes", None)
+    """What a tensor of sizes stands for, even in a program. Anything else stays as it is."""
+    sizes = value._folded() if hasattr(value, "_folded") else getattr(value, "_sizes", None)
     return value if sizes is None or value._storage.version else sizes
 
 
 def integer(value: Any, name: str, minimum: int | None = None) -> int:
     if type(value) is not int:
+        is_tensor = hasattr(value, "_sizes")
         value = value.dim if type(value) is Unknown else known_sizes(value)
+        value = value[0] if is_tensor and type(value) is tuple and len(value) == 1 else value
     try:
         result: Any = value if type(value) is Dim else operator.index(value)
     except TypeError:
@@ -81,6 +83,12 @@ def one_of(value: Choice, name: str, choices: Collection[Choice]) -> Choice:
         expected = ", ".join(map(repr, choices))
         raise refusal(ValueError, f"{name} must be one of {expected}, got {value!r}")
     return value
+
+
+def expect_hints(given: Collection[str], *hints: str) -> None:
+    """Of a function's further keywords, it takes only those that change no result."""
+    if others := [name for name in given if name not in hints]:
+        raise refusal(TypeError, f"{others} is not offered; leave it out")
 
 
 def pair(value: Any, name: str, minimum: int = 1) -> Pair:

@@ -155,6 +155,9 @@ class Walk:
         for node in ancestry([node for node, _, _ in self._seeds], blocked):
             wanted = tuple(map(missing.__contains__, node.parents))
             is_target = node.keeps_grad if targets is None else node in targets
+            if node.holder is not None:  # Paddle 1.8 also stopped at a part that had been used up
+                is_target |= targets is None and node.holder() is not None
+                wanted, is_target = ((), False) if node.saved is None else (wanted, is_target)
             if True in wanted:
                 _check_saved(node, wanted)
             elif not is_target:
@@ -206,7 +209,7 @@ class Walk:
 def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
     """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
     for node, grad in Walk(seeds).run(retain_graph).items():
-        node.grad = grad if node.grad is None else eagerly(_total, node.grad, grad)
+        node.grad = grad if node.grad is None or modes.fluid else eagerly(_total, node.grad, grad)
 
 
 def _total(old: Tensor, new: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,12 @@ def describe(op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str
     return Call(op, [None if x is None else spec_of(x) for x in inputs], attributes)
 
 
+def _default_builder() -> Any:
+    from imperative.core.variable import default_builder  # which imports this module
+
+    return default_builder()
+
+
 def builder_for(*inputs: Tensor | None) -> Any:
     """The builder that a call on these inputs goes to, or None if it runs eagerly."""
     builder = modes.builder
@@ -87,6 +94,8 @@ def builder_for(*inputs: Tensor | None) -> Any:
         if type(data) is Placeholder and not (builder and builder.is_static):
             if data.builder is not None:
                 return data.builder
+            if data.startup is not None and data.startup._is_fluid and not (builder or modes.fluid):
+                return _default_builder()  # as in `2 * parameter`, which no fluid function wraps
             # A static layer is being used eagerly. From here on it shares the scope's memory.
             stored = global_scope()._resolve(x)
             x._data, x._storage = stored._data, stored._storage
@@ -167,6 +176,8 @@ def apply_all(
                 outputs[0]._storage = x._storage
     if modes.grad and any(sources) and (node := link(call, sources, inputs + outputs)):
         outputs[0]._node, outputs[0]._stop_gradient = node, False
+        if modes.fluid:
+            node.holder = weakref.ref(outputs[0])
         if watchers:
             node.origin = watching.origin()
         if not is_on_cpu:

@@ -1,13 +1,22 @@
 """Errors that name the function which the user called."""
 
+import dis
 import inspect
+import sys
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import NoReturn, TypeVar
 
 Error = TypeVar("Error", bound=Exception)
 
-_OP_MODULES = ("imperative.core", "imperative.ops", "imperative.nn.functional")
+_OP_MODULES = (
+    "imperative.core",
+    "imperative.ops",
+    "imperative.nn.functional",
+    "imperative.fluid.layers",
+    "imperative.fluid.mode",
+)
 
 
 def _entry_point() -> str | None:
@@ -39,13 +48,25 @@ def warn_at_caller(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def not_offered(module: str) -> Callable[[str], NoReturn]:
+def _is_importing(frame: FrameType) -> bool:
+    while frame.f_code.co_name == "__getattr__" and frame.f_back is not None:
+        frame = frame.f_back
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
+
+
+def not_offered(
+    module: str, why: Callable[[str], str | None] | None = None
+) -> Callable[[str], NoReturn]:
     """A module's `__getattr__`, which tells a missing feature from a broken installation."""
 
     def report(name: str) -> NoReturn:
-        raise AttributeError(
-            f"{module} has no attribute {name!r}. If Paddle has it, imperative does not offer it "
-            "yet; docs/api.md lists what there is."
+        reason = (why and why(name)) or (
+            "If Paddle has it, imperative does not offer it yet; docs/api.md lists what there is"
+        )
+        # `from ... import` would replace an AttributeError, and its message.
+        is_import = _is_importing(sys._getframe(1)) and f"{module}.{name}" not in sys.modules
+        raise (ImportError if is_import else AttributeError)(
+            f"{module} has no attribute {name!r}. {reason}."
         )
 
     return report

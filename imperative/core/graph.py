@@ -34,6 +34,7 @@ class Node:
 
     hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
     keeps_grad = False  # whether backward() leaves a gradient here
+    holder: Callable[[], Tensor | None] | None = None  # in fluid: its tensor, while that lives
     grad: Tensor | None = None
     is_cleared = False  # the gradient is zero, and nobody has needed the zeros yet
 

@@ -17,6 +17,9 @@ class _Modes(threading.local):
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`
     device: Any = None  # in place of the process's current one
+    fluid = False  # under `dygraph.guard`, where tensors behave as in Paddle 1.8
+    has_left_static = False  # by `disable_static`, so that fluid builds no program
+    last_switched: Any = None  # a weak reference to the layer of the last `train` or `eval`
     widened = False  # asking for float32 gives float64, as finite differences need
 
 

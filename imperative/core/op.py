@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from imperative.core.arguments import Shape
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import refusal
+from imperative.core.modes import eagerly
 from imperative.core.symbols import broadcast_size
 
 
@@ -97,6 +98,12 @@ def common_float(*specs: Spec | None) -> NumpyDType:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
+    """It leaves no guard in a trace, since the op that broadcasts is checked with each run's
+    sizes."""
+    return eagerly(_broadcast_shape, shapes)
+
+
+def _broadcast_shape(shapes: tuple[Shape, ...]) -> Shape:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):

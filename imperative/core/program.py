@@ -30,6 +30,7 @@ class Value:
     spec: Spec
     needs_grad: bool = False  # as things stood when it was made
     is_stopped: bool = False  # by `stop_gradient = True`, on the line below
+    is_checked: bool = True  # of an input: its feeds must fit as they are
     stopped_at: Location | None = None
     hooks: dict[object, Callable[..., Any]] = field(default_factory=dict)
 
@@ -114,6 +115,8 @@ class Program(Drawable):
         self._guards: list[Guard] = []
         self._alternatives: list[Alternative] = []
         self._seed = 0
+        self._is_fluid = False  # a fluid function has added to it
+        self._spared: frozenset[Value] = frozenset()  # whose buffers are not to be reused
         # Given an op, its inputs' specs and its attributes. One from a file gets more checks.
         self._check_op: Callable[..., None] = _trust
 
@@ -205,9 +208,33 @@ class Program(Drawable):
         """Those that the program uses, trainable or not."""
         return [tensor for tensor in self._state.values() if hasattr(tensor, "trainable")]
 
+    def state_dict(self) -> dict[str, Tensor]:
+        """Its parameters and other state by name, for `save` and `static.set_program_state`."""
+        generator = sampling.random_state()
+        return {value.name: x for value, x in self._state.items() if x is not generator}
+
     def global_block(self) -> Program:
         """The program itself, since it has no nested blocks."""
         return self
+
+    current_block = global_block
+
+    def block(self, index: int) -> Program:
+        return self.blocks[index]
+
+    @property
+    def blocks(self) -> list[Program]:
+        return [self]
+
+    @property
+    def vars(self) -> dict[str, Tensor]:
+        return {name: self.var(name) for name in self._values}
+
+    def has_var(self, name: str) -> bool:
+        return name in self._values
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        return repr(self)
 
     def var(self, name: str) -> Tensor:
         """The variable or parameter of this name."""

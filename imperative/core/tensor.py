@@ -18,6 +18,7 @@ from imperative.core.graph import Node, RemovableHandle
 from imperative.core.methods import OpMethods
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
+from imperative.core.one_element import convertible
 from imperative.core.place import Place, PlaceLike, place_of, resolve
 from imperative.core.placeholder import has_no_values
 from imperative.core.scope import global_scope
@@ -139,7 +140,7 @@ class Tensor(OpMethods):
         array: kernels.Array = devices.kernels_of(data).to_host(data)
         if modes.builder is not None:
             modes.builder.escape("reads a tensor's value", array)
-        return array
+        return convertible(array) if modes.fluid else array
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
@@ -291,6 +292,8 @@ class Tensor(OpMethods):
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the leaves."""
+        if modes.fluid and not isinstance(grad_tensor, Tensor):  # a BackwardStrategy
+            grad_tensor = None
         backward.accumulate([(self, grad_tensor)], retain_graph)
 
     def retain_grads(self) -> None:
@@ -307,6 +310,7 @@ class Tensor(OpMethods):
         return RemovableHandle(node.hooks, hook, in_program)
 
     detach = views.detach
+    _numpy, _gradient, _backward = numpy, gradient, backward  # as Paddle 1.2 spelled them
 
     # Ops
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from imperative.core.builder import Binding, Builder, Run
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.errors import refusal
+from imperative.core.folding import folded
 from imperative.core.graph import RemovableHandle
 from imperative.core.modes import building, modes
 from imperative.core.op import Op, Spec
@@ -55,6 +56,9 @@ class Variable(Tensor):
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         return RemovableHandle(self._binding.value.hooks, hook)
+
+    def _folded(self) -> Any:
+        return folded(self._builder.program, self._builder.value_of(self))
 
     def numpy(self) -> Array:
         for operation in self._builder.program.ops:
@@ -202,16 +206,20 @@ def default_startup_program() -> Program:
     return (modes.programs or _DEFAULTS)[1]
 
 
+def default_builder() -> StaticBuilder:
+    return StaticBuilder(default_main_program(), default_startup_program())
+
+
 def enable_static() -> None:
     """From now on, in this thread, ops are appended to the default main program and not run."""
-    modes.builder = StaticBuilder(default_main_program(), default_startup_program())
+    modes.builder = default_builder()
 
 
 def disable_static(place: PlaceLike = None) -> None:
     """Run ops eagerly again, and if `place` is given, make that the current device."""
     if place is not None:
         set_device(place)
-    modes.builder = None
+    modes.builder, modes.has_left_static = None, True
 
 
 def in_dynamic_mode() -> bool:
@@ -271,7 +279,7 @@ def take_over(tensor: Tensor, fresh: Tensor) -> None:
     if isinstance(fresh, Variable):
         builder, spec = fresh._builder, Spec(shape_of(fresh), dtype_of(fresh))
         placeholder: Any = Placeholder(spec, startup=builder.program)
-        tensor._data = placeholder
+        tensor._data, tensor.persistable = placeholder, True
         source = builder.capture(tensor)
         source.spec, builder.program._updates[source] = spec, builder.value_of(fresh)
 

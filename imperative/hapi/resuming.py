@@ -32,9 +32,8 @@ def restore(model: Model, weights: Any, moments: Any) -> None:
     except ValueError as error:
         for key in filter(lambda key: own[key].size == before[key].size, own):
             own[key].set_value(before[key])
-        raise ValueError(
-            f"{error} To leave the optimizer out, load with reset_optimizer."
-        ) from None
+        error.add_note("To leave the optimizer out, use Model.load with reset_optimizer=True.")
+        raise
 
 
 class Run:

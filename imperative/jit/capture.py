@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building, call_with_grad
-from imperative.core.program import Program
+from imperative.core.program import Program, Value
 from imperative.core.recorder import ASSIGNS, Observer
 from imperative.core.symbols import Guard, Sizes, hints
 from imperative.core.tensor import Tensor
@@ -80,6 +81,10 @@ def _check_is_whole(observer: Observer, result: Any) -> None:
         )
 
 
+def _plain(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, (Value, *PLAIN)) else repr(leaf)
+
+
 def _trace(model: Model, arguments: Any, length: int) -> Graph:
     observer, names = Observer(is_eager=False, keeps_values=False), _names(model, arguments)
     try:
@@ -92,6 +97,7 @@ def _trace(model: Model, arguments: Any, length: int) -> Graph:
                 ),
                 arguments,
             )
+            inputs = replace_leaves((args, kwargs), Tensor, observer.program._inputs)
             result = model(*args, **kwargs)
             values = [observer.value_of(x) for x in leaves(result) if isinstance(x, Tensor)]
     finally:
@@ -99,7 +105,7 @@ def _trace(model: Model, arguments: Any, length: int) -> Graph:
     _check_is_whole(observer, result)
     outputs = replace_leaves(result, Tensor, values)
     sizers = observer.program._sizers(tuple(leaves(outputs)))
-    return Graph(pruned(observer.program, [*values, *sizers]), outputs)
+    return Graph(pruned(observer.program, [*values, *sizers]), outputs, map_leaves(_plain, inputs))
 
 
 def _at_some_length(model: Model, arguments: Any) -> Graph:
@@ -114,7 +120,7 @@ def _at_some_length(model: Model, arguments: Any) -> Graph:
     raise errors[0]
 
 
-def broken_guards(program: Program, batch: int, stretch: Callable[[int], int]) -> list[Guard]:
+def _broken_guards(program: Program, batch: int, stretch: Callable[[int], int]) -> list[Guard]:
     """Those that fail for another batch, with the other open sizes changed too."""
     sizes = Sizes()
     for value in program._inputs:
@@ -125,9 +131,15 @@ def broken_guards(program: Program, batch: int, stretch: Callable[[int], int]) -
     return [guard for guard in decided if not guard.holds(sizes)]
 
 
+def warn_of_branches(program: Program, consequence: str) -> None:
+    probes = (1, lambda n: n), (1000, lambda n: n), (2, lambda n: 8 * n), (2, lambda n: n + 1)
+    if guards := [guard for probe in probes for guard in _broken_guards(program, *probe)]:
+        warn_at_caller(f"{consequence} only while {guards[0]}, as {guards[0].location} assumes")
+
+
 def _check_sizes_are_open(program: Program) -> None:
-    larger_batch = broken_guards(program, 2 * _BATCH, lambda size: size)
-    for guard in larger_batch + broken_guards(program, _BATCH, lambda size: 2 * size):
+    larger_batch = _broken_guards(program, 2 * _BATCH, lambda size: size)
+    for guard in larger_batch + _broken_guards(program, _BATCH, lambda size: 2 * size):
         if (guard.relation, guard.answer, type(guard.right)) == ("==", True, int):
             raise ValueError(
                 f"{guard.location} needs {guard.left.formula()} as a plain number, as a loop, "

@@ -1,18 +1,22 @@
 """Saving a model with its ops, so that it runs without its source."""
 
 import contextlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from imperative.core.arguments import expect_hints
 from imperative.core.dispatch import dtype_of, shape_of, spec_of
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
+from imperative.core.names import unique_name
 from imperative.core.program import Value
 from imperative.core.symbols import declared_shape
+from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
-from imperative.jit.capture import Model, capture
+from imperative.jit.capture import Model, capture, warn_of_branches
 from imperative.jit.replay import Replay
 from imperative.nn import Layer, Parameter
 from imperative.ops.creation import to_tensor
@@ -20,21 +24,27 @@ from imperative.serialization import programs
 from imperative.serialization.files import PathLike
 from imperative.static.inputs import InputSpec, fits
 from imperative.static.passes import REUSE_BUFFERS, optimized
-from imperative.static.saving import read_model, state_of
+from imperative.static.saving import read_model
+
+_ABSENT = object()
 
 
-def save(layer: Model, path: PathLike, input_spec: Sequence[Any] | None = None) -> None:
+def save(
+    layer: Model, path: PathLike, input_spec: Sequence[Any] | None = None, **hints: Any
+) -> None:
     """Trace a layer or function, and write PATH.json and PATH.pdiparams.
 
     `input_spec` has an `InputSpec`, a tensor or a plain value for each argument. After `to_static`
     it may be left out. A layer is traced for evaluation, and if that can be done for training too.
     """
+    expect_hints(hints, "combine_params", "skip_prune_program", "clip_extra")
     graphs = {"eval": capture(layer, input_spec, is_training=False, with_grad=True)}
+    warn_of_branches(graphs["eval"].program, "the saved model runs")
     if isinstance(layer, Layer):
         with contextlib.suppress(Exception):  # it may need labels, say; loading will tell
             graph = capture(layer, input_spec, is_training=True, with_grad=True)
             graphs |= {} if programs.unsavable(graph.program) else {"train": graph}
-    state = layer.state_dict() if isinstance(layer, Layer) else state_of(graphs["eval"].program)
+    state = layer.state_dict() if isinstance(layer, Layer) else graphs["eval"].program.state_dict()
     with building(None):
         programs.write(programs.SavedModel(graphs, state), path)
 
@@ -44,10 +54,32 @@ def _replay(graph: programs.Graph) -> Replay:
     return Replay(optimized(graph.program, keep, [REUSE_BUFFERS]), graph.outputs)
 
 
+def _matched(saved: Any, given: Any) -> Iterator[Any]:
+    """The tensors within arguments, in the order of those that were traced. Plain values, which the
+    trace has fixed, may be left out."""
+    if given is _ABSENT and not any(isinstance(leaf, Value) for leaf in leaves(saved)):
+        return
+    if isinstance(saved, Value) and isinstance(given, Tensor | np.ndarray):
+        yield given
+    elif isinstance(saved, dict) and isinstance(given, dict) and given.keys() <= saved.keys():
+        for key, part in saved.items():
+            yield from _matched(part, given.get(key, _ABSENT))
+    elif (
+        isinstance(saved, list | tuple)
+        and isinstance(given, list | tuple)
+        and len(given) <= len(saved)
+    ):
+        for part, item in itertools.zip_longest(saved, given, fillvalue=_ABSENT):
+            yield from _matched(part, item)
+    elif type(saved) is not type(given) or isinstance(saved, dict | list | tuple) or saved != given:
+        shown = "nothing" if given is _ABSENT else f"{given!r:.80}"
+        raise TypeError(f"the model was saved for the argument {saved!r}, got {shown}")
+
+
 class TranslatedLayer(Layer):
     """What `load` gives. It has the saved layer's state keys, and can be trained further.
 
-    It takes the tensors that `input_spec` described, in order or by name.
+    It takes the arguments that `input_spec` described, or just their tensors, in order or by name.
     """
 
     def __init__(self, model: programs.SavedModel) -> None:
@@ -62,25 +94,32 @@ class TranslatedLayer(Layer):
                 self.add_parameter(key, tensor)
             else:
                 self.register_buffer(key, tensor)
+        for parameter in self.parameters():  # optimizers go by name, and others may have these
+            parameter.name = unique_name(parameter.name)
         self.training = False
 
     def _take(self, graphs: dict[str, programs.Graph]) -> None:
+        self._graphs = graphs
         self._replays = {mode: _replay(graph) for mode, graph in graphs.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        graphs = {mode: programs.Graph(x.program, x.outputs) for mode, x in self._replays.items()}
-        return vars(self) | {"_replays": programs.encoded(graphs)}
+        return vars(self) | {"_graphs": programs.encoded(self._graphs), "_replays": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._take(programs.decoded(*state["_replays"]))
+        self._take(programs.decoded(*state["_graphs"]))
+
+    def _in_order(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        names, given = [str(spec.name) for spec in self._input_spec], [*inputs, *named.values()]
+        is_flat = all(isinstance(x, Tensor | np.ndarray) for x in given)
+        if is_flat and len(given) == len(names) and set(named) == set(names[len(inputs) :]):
+            return [*inputs, *(named[name] for name in names[len(inputs) :])]
+        if is_flat or self._graphs["eval"].arguments is None:
+            raise TypeError(f"the model takes {names}, got {len(inputs)} inputs and {list(named)}")
+        return list(_matched(self._graphs["eval"].arguments, (inputs, named)))
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
-        given = [leaf for leaf in leaves(inputs) if leaf is not None]
-        names = [spec.name for spec in self._input_spec]
-        if len(given) > len(names) or set(named) != set(names[len(given) :]):
-            raise TypeError(f"the model takes {names}, got {len(given)} inputs and {list(named)}")
-        given += [named[str(name)] for name in names[len(given) :]]
+        given = self._in_order(inputs, named)
         tensors = [to_tensor(x) if isinstance(x, np.ndarray) else x for x in given]
         for x, spec in zip(tensors, self._input_spec, strict=True):
             if spec.dtype != dtype_of(x) or not fits(spec.shape, shape_of(x)):

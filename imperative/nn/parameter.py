@@ -67,7 +67,7 @@ class Parameter(Tensor):
     """A tensor that a layer owns and an optimizer trains."""
 
     persistable = True
-    # Set while the first size is unknown, and shown as 0: see `FC`.
+    # Set while a size is unknown, and shown as 0: see `FC`.
     _deferred: Initializer | None = None
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
@@ -107,7 +107,8 @@ class Parameter(Tensor):
 
 def accepts_shape(tensor: Tensor, shape: Shape) -> bool:
     if isinstance(tensor, Parameter) and tensor._deferred:
-        return shape[1:] == shape_of(tensor)[1:]
+        own = shape_of(tensor)
+        return len(shape) == len(own) and all(n in (0, m) for n, m in zip(own, shape, strict=True))
     return shape == shape_of(tensor)
 
 

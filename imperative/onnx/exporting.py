@@ -5,20 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import integer
-from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
-from imperative.core.program import Program
-from imperative.jit.capture import Model, broken_guards, capture
+from imperative.jit.capture import Model, capture, warn_of_branches
 from imperative.serialization import files
 from imperative.serialization.files import PathLike
-
-
-def _warn_of_branches(program: Program) -> None:
-    """A saved program checks its guards when it runs, but an ONNX graph has nowhere to put them."""
-    probes = (1, lambda n: n), (1000, lambda n: n), (2, lambda n: 8 * n), (2, lambda n: n + 1)
-    for guard in (guard for probe in probes for guard in broken_guards(program, *probe)):
-        warn_at_caller(f"the ONNX model is right only while {guard}, as {guard.location} assumes")
-        return
 
 
 def export(
@@ -41,5 +31,5 @@ def export(
     graph = capture(layer, input_spec, is_training=False, with_grad=False)
     with building(None):
         content = converted(graph, integer(opset_version, "opset_version")).SerializeToString()
-    _warn_of_branches(graph.program)
+    warn_of_branches(graph.program, "the ONNX model is right")
     files.write_to(target, lambda draft: draft.write_bytes(content))

@@ -208,7 +208,9 @@ def _resample(
             g("Mod", g("Sub", g.arange(size), g.constant(rule[1])), g.constant(old)),
             axis=axis,
         )
-    if kind == "nearest":  # in float32, as the kernel decides between two pixels
+    if (
+        kind == "nearest" and rule[2] != "corners"
+    ):  # in float32, as the kernel decides between two pixels
         ratio = g("Div", *(g.constant(n, FLOAT32) for n in (old, size)))
         step = ratio if rule[1] is None else g.constant(1 / rule[1], FLOAT32)
         sources = g.cast(g("Mul", g.cast(g.arange(size), FLOAT32), step), INT64)

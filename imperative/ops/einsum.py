@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from imperative.core.dispatch import apply, dtype_of, shape_of
 from imperative.core.errors import refusal
+from imperative.core.modes import eagerly
 from imperative.core.symbols import broadcast_size
 from imperative.ops.arithmetic import promoted_dtype
 from imperative.ops.linalg import Matmul
@@ -103,7 +104,7 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     terms, result = _read(equation, operands)
-    sizes, dtype = _sizes(terms), promoted_dtype(operands)
+    sizes, dtype = eagerly(_sizes, terms), promoted_dtype(operands)
     total, *others = (
         _without_repeats(broadcast(x.astype(dtype), tuple(sizes[k] for k in labels)), labels)
         for x, labels in terms

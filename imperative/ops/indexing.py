@@ -15,6 +15,7 @@ from imperative.core import dtypes, tensor
 from imperative.core.arguments import Shape, axis_of, integer, known_sizes
 from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of
 from imperative.core.errors import refusal
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit
 from imperative.core.symbols import Dim, sliced
 from imperative.core.views import ViewOp, as_root, make_view, write
@@ -267,13 +268,20 @@ def _select(x: Tensor, key: Any) -> _Selection:
     return _Selection(view, list(by_axis.values()), min(by_axis) if are_adjacent else 0)
 
 
+def _is_in_fluid(x: Tensor) -> bool:
+    return modes.fluid or bool((builder := builder_for(x)) and builder.program._is_fluid)
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view, or a copy if the key holds a list, an index tensor or a mask."""
     selection = _select(x, key)
     if not selection.indices:
+        view = selection.view
+        if not view.ndim and x.ndim and _is_in_fluid(view):
+            view = with_shape(view, (1,))
         if x._sizes is not None and isinstance(key, int | slice):
-            selection.view._sizes = x._sizes[key]
-        return selection.view
+            view._sizes = x._sizes[key]
+        return view
     taken = apply(Take, selection.view, *selection.indices)
     return as_root(permute(taken, selection.orders()[0])) if selection.position else taken
 

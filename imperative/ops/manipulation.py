@@ -182,7 +182,7 @@ def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> 
     """Remove those of the given axes, or of all axes, that have size 1."""
     shape = shape_of(x)
     axes = axes_of(axis, len(shape))
-    return with_shape(x, tuple([n for i, n in enumerate(shape) if n != 1 or i not in axes]))
+    return with_shape(x, tuple([n for i, n in enumerate(shape) if i not in axes or n != 1]))
 
 
 @takes_dim

@@ -83,7 +83,7 @@ class MaxUnpool2d(Op):
     @staticmethod
     def infer(x: Spec, mask: Spec, *, output_size: Pair) -> Spec:
         expect_shape(mask, "indices", x.shape)
-        if min(output_size) < 1:
+        if any(n < 1 for n in output_size):
             raise refusal(
                 ValueError, f"the output would have size {list(output_size)}; use less padding"
             )
@@ -132,7 +132,7 @@ def _sliding(
     if isinstance(padding, str) and padding.upper() == "SAME":
         overhang = [0, 0]  # the padding has rounded up already
     output_size = tuple([(padded[i] + overhang[i] - extent[i]) // steps[i] + 1 for i in (0, 1)])
-    if min(output_size) < 1:
+    if any(n < 1 for n in output_size):
         raise refusal(
             ValueError,
             f"the window {list(extent)} is larger than the padded image {padded}; "

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of, takes_dim
 from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.errors import refusal
+from imperative.core.symbols import maximum
 from imperative.ops.creation import arange, beside, full
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import index_select, narrow, where
@@ -92,7 +93,7 @@ def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
 
 def _on_diagonal(x: Tensor, rows: int, columns: int, offset: int) -> tuple[Tensor, Tensor]:
     top, left = max(-offset, 0), max(offset, 0)
-    steps = coordinates(x, max(min(rows - top, columns - left), 0), 0, 1)
+    steps = coordinates(x, maximum(-maximum(top - rows, left - columns), 0), 0, 1)
     return steps + top, steps + left
 
 

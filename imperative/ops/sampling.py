@@ -75,6 +75,11 @@ def _new_state(seed: int) -> Tensor:
         return to_tensor(_seed_words(seed))
 
 
+def state_for(seed: int | None) -> Tensor | None:
+    """A generator of its own for a seed other than 0, which gives the same values every time."""
+    return _new_state(seed) if seed else None
+
+
 @functools.cache
 def random_state() -> Tensor:
     state = eagerly(_new_state, secrets.randbits(64))
@@ -120,7 +125,7 @@ def uniform(
     low, high = number(min, "min"), number(max, "max")
     if not 0 <= high - low < math.inf:
         raise refusal(ValueError, f"needs finite bounds with min <= max, got {min} and {max}")
-    return draw(Uniform, shape, dtype, _new_state(seed) if seed else None, low=low, high=high)
+    return draw(Uniform, shape, dtype, state_for(seed), low=low, high=high)
 
 
 @placeable

@@ -51,7 +51,7 @@ def conv2d_transpose(
         if any(extra):
             raise refusal(ValueError, f"give output_padding ({extra}) or output_size, not both")
         size = pair(integers(output_size, "output_size"), "output_size")
-    if min(size) < 1:
+    if any(n < 1 for n in size):
         raise refusal(ValueError, f"padding {padding} leaves a size of {list(size)}; use less")
     is_guess = any(type(n) is not int for n in least)  # the op checks it again with real sizes
     if not all(

@@ -84,6 +84,7 @@ class Adam(Optimizer):
     gradient and its square. With `amsgrad`, v is the largest so far."""
 
     _state_names = "moment1", "moment2", "moment2_max", "beta1_pow_acc", "beta2_pow_acc"
+    _corrects_first = True
 
     def __init__(
         self,
@@ -140,6 +141,7 @@ class Adam(Optimizer):
             beta1=settings["beta1"],
             beta2=settings["beta2"],
             epsilon=settings["epsilon"],
+            corrects_first=self._corrects_first,
         )
 
 

@@ -1,5 +1,6 @@
 """What all optimizers share: parameter groups, rates, decay, clipping and state."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -14,9 +15,16 @@ from imperative.core.modes import eagerly, no_grad
 from imperative.core.op import Spec
 from imperative.core.program import OPTIMIZE, Operation, Program
 from imperative.core.tensor import Tensor
-from imperative.core.variable import Variable, blank_tensor, in_static_mode, initializing, take_over
+from imperative.core.variable import (
+    StaticBuilder,
+    Variable,
+    blank_tensor,
+    in_static_mode,
+    initializing,
+    take_over,
+)
 from imperative.nn.clip import Pairs
-from imperative.ops.creation import beside, full
+from imperative.ops.creation import beside, full, to_tensor
 from imperative.optimizer.lr import LRScheduler
 from imperative.regularizer import L1Decay, L2Decay
 
@@ -26,7 +34,7 @@ Clip: TypeAlias = Callable[[Pairs], Pairs] | None
 Settings: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Tensor]
 
-_SCHEDULE_KEY = "LR_Scheduler"
+_SCHEDULE_KEY, _MASK_KEY = "LR_Scheduler", "parameters_with_state"
 
 
 def _tensors(parameters: Any) -> list[Any]:
@@ -205,15 +213,24 @@ class Optimizer:
         pairs = append_backward(loss, parameters, no_grad_set)
         if not pairs or any(isinstance(parameter, Variable) for parameter, _ in pairs):
             raise ValueError(f"minimize needs trainable parameters that {loss.name} depends on")
+        return self._append_updates(program, pairs, startup_program or loss._builder.startup), pairs
+
+    def _static_rate(self, builder: StaticBuilder) -> Tensor:
+        program = builder.program
+        rate = program._add(program._fresh_name("learning_rate"), Spec((), FLOAT64))
+        program._rates[rate] = self
+        return builder.variable(rate)
+
+    def _append_updates(
+        self, program: Program, pairs: Pairs, startup: Program | None
+    ) -> list[Operation]:
         by_name = {p.name: settings for p, settings in self._settings_of.items()}
         self._settings_of |= {p: by_name[p.name] for p, _ in pairs if p.name in by_name}
         self._add_group({"params": [p for p, _ in pairs if p.name not in by_name]}, self._defaults)
         first = len(program.ops)
-        with appending(program, OPTIMIZE, startup_program or loss._builder.startup) as builder:
-            rate = program._add(program._fresh_name("learning_rate"), Spec((), FLOAT64))
-            program._rates[rate] = self
-            self._apply(pairs, builder.variable(rate))
-        return program.ops[first:], pairs
+        with appending(program, OPTIMIZE, startup) as builder:
+            self._apply(pairs, self._static_rate(builder))
+        return program.ops[first:]
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Make the gradients zero. Without `set_to_zero` they become None, which `step` skips."""
@@ -227,8 +244,14 @@ class Optimizer:
             p for p in self._settings_of if p in self._state or (p.size and not p.stop_gradient)
         ]
 
+    def _candidates(self) -> list[Tensor]:
+        return [p for p in self._settings_of if not getattr(p, "_is_statistic", False)]
+
     def state_dict(self) -> dict[str, Any]:
-        """The state under Paddle's keys, and the schedule's. These are the tensors, not copies."""
+        """The state under Paddle's keys, and the schedule's. These are the tensors, not copies.
+
+        If some parameters are frozen and have none, one more entry says which.
+        """
         names = Counter(parameter.name for parameter in self._with_state())
         if self._state_names and (repeated := [name for name in names if names[name] > 1]):
             raise ValueError(
@@ -239,6 +262,9 @@ class Optimizer:
             for parameter in self._with_state()
             for name, tensor in self._state_of(parameter).items()
         }
+        having = set(self._with_state())
+        if state and not having.issuperset(self._candidates()):
+            state[_MASK_KEY] = eagerly(to_tensor, [p in having for p in self._candidates()])
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
         return state
@@ -249,19 +275,24 @@ class Optimizer:
             name = next((name for name in self._state_names if key.endswith(f"_{name}_0")), None)
             if name is not None:
                 saved.setdefault(key.removesuffix(f"_{name}_0"), {})[name] = value
-            elif key != _SCHEDULE_KEY:
+            elif key not in (_SCHEDULE_KEY, _MASK_KEY):
                 raise ValueError(f"set_state_dict: {key!r} is not state of {type(self).__name__}")
         named = {parameter.name: parameter for parameter in self._settings_of}
         if saved.keys() <= named.keys():
             return {named[name]: values for name, values in saved.items()}
         # A model that is built again in the same process numbers its layers further on.
-        own = self._with_state()
-        own = self._parameter_list if len(saved) == len(self._settings_of) else own
+        own, mask = self._candidates(), np.asarray(state_dict.get(_MASK_KEY, ()))
+        if mask.shape == (len(own),):
+            own = list(itertools.compress(own, mask))
+        elif len(own) != len(saved):  # it is Paddle's, or its parameters were chosen otherwise
+            own = (
+                self._parameter_list if len(saved) == len(self._settings_of) else self._with_state()
+            )
         if len(own) != len(saved):
             raise ValueError(
                 f"set_state_dict: the state is for {len(saved)} parameters with other names, and "
                 f"this optimizer trains {len(own)}. Load the model's own state first, "
-                "and freeze parameters only afterwards."
+                "and give it the same parameters."
             )
         return dict(zip(own, saved.values(), strict=True))
 

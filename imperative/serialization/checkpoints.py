@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from imperative.core import devices, place
-from imperative.core.arguments import one_of
+from imperative.core.arguments import expect_hints, one_of
+from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
 from imperative.serialization import archive, files, paddle_files
 from imperative.serialization.files import FormatError, PathLike
@@ -19,6 +20,7 @@ _OTHERS = {
     b"PK\x03\x04": "is a zip archive, such as PyTorch or numpy.savez writes",
     b"\x93NUMPY": "is for numpy.load",
     b"version https://git-lfs": "is a Git LFS pointer, not the file itself",
+    b"\x80\x05": "is a pickle of protocol 5, which Paddle does not write",
     b"\x1f\x8b": "is gzipped",
     b"<": "is a web page, perhaps from a failed download",
     b"{": "is JSON; if it is a program, give its path without .json to jit.load",
@@ -81,7 +83,13 @@ def read_pair(prefix: PathLike, with_second: bool = True) -> tuple[Any, Any]:
     """PATH.pdparams and PATH.pdopt, or None if that is not wanted or not there."""
     first = read(files.as_path(prefix, ".pdparams"))
     path = files.companion(files.as_path(prefix, ".pdopt"), first.notes.get("stamp"))
-    return first.value, read(path).value if with_second and path.exists() else None
+    if not (with_second and path.exists()):
+        return first.value, None
+    second = read(path)
+    if len({first.notes.get("stamp"), second.notes.get("stamp")} - {None}) > 1:
+        warn_at_caller(f"{path} is from another save than the weights, so it is left out")
+        return first.value, None
+    return first.value, second.value
 
 
 def save(
@@ -91,12 +99,14 @@ def save(
     *,
     format: str = "safetensors",
     safetensors: bool = False,
+    **hints: Any,
 ) -> None:
     """Write tensors, arrays and plain values, within lists, tuples and dicts, to one file.
 
     An earlier file stays whole until the new one is. `format="paddle"` writes a pickle of that
     `protocol`, which the real Paddle loads. `safetensors=True` is Paddle's spelling of the default.
     """
+    expect_hints(hints, "pickle_protocol", "use_binary_format")
     one_of(protocol, "protocol", (2, 3, 4))
     if one_of(format, "format", ["safetensors", *["paddle"] * (not safetensors)]) == "safetensors":
         return files.write_to(path, writer(obj))

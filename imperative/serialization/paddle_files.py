@@ -11,7 +11,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from imperative.core import dtypes
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.serialization.archive import widened
@@ -35,8 +34,7 @@ def _converted(value: Any, is_tensor: Callable[[Any], bool], return_numpy: bool)
     if is_tensor(value):
         name, array = value if _is_pair(value) else (None, value)
         array = widened(array) if array.dtype == np.uint16 else array  # as Paddle keeps bfloat16
-        fits = array.dtype in dtypes.PUBLIC or array.dtype == np.float16
-        return as_tensor(array, name) if fits and not return_numpy else array
+        return array if return_numpy else as_tensor(array, name)
     if isinstance(value, dict):
         return type(value)((k, _converted(x, is_tensor, return_numpy)) for k, x in value.items())
     if isinstance(value, list | tuple):

@@ -4,6 +4,7 @@ Not even NumPy's own unpickling runs, since that trusts what it is given. Stand-
 array is described, and the array is made from that afterwards.
 """
 
+import argparse
 import io
 import math
 import pickle
@@ -61,6 +62,8 @@ _ALLOWED: dict[str, Callable[..., Any]] = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
+        if path == "argparse.Namespace":  # a class of its own, since a pickle can change it
+            return type("Namespace", (argparse.Namespace,), {})
         if path not in _ALLOWED:
             raise FormatError(
                 f"holds a {module}.{name}, and only arrays and plain containers are read, since "
@@ -77,6 +80,8 @@ def _with_arrays(value: Any, done: dict[int, Any]) -> Any:
             made = type(value)(_with_arrays(x, done) for x in value)
         elif isinstance(value, _Array | _DType):
             made = value.array if isinstance(value, _Array) else value.dtype
+        elif isinstance(value, argparse.Namespace):
+            made = argparse.Namespace(**_with_arrays(vars(value), done))
         elif callable(value):
             raise ValueError("it holds a class")
         else:

@@ -35,6 +35,7 @@ _KIND = "imperative program"
 class Graph(NamedTuple):
     program: Program
     outputs: Any  # its values, sizes and plain values, within lists, tuples and dicts
+    arguments: Any = None  # of a trace: those by position and by keyword, with its inputs in them
 
 
 class SavedModel(NamedTuple):
@@ -111,6 +112,7 @@ class _GraphWriter(Encoder):
                 for value, x in program._state.items()
             ],
             "ops": [self._operation(operation) for operation in program.ops],
+            "arguments": self.encode(graph.arguments),
             "outputs": self.encode(graph.outputs),
             "stores": [[source.name, end.name] for source, end in program._updates.items()],
             "guards": [[*self.encode(list(g[:4])), _place(g.location)] for g in program._guards],
@@ -184,7 +186,7 @@ class _GraphReader(Decoder):
             *program._definers
         }:
             raise ValueError(f"nothing gives the sizes {unknown}")
-        return Graph(program, outputs)
+        return Graph(program, outputs, self.decode(data["arguments"]))
 
 
 def encoded(graphs: dict[str, Graph]) -> tuple[Any, list[Any]]:
@@ -202,8 +204,19 @@ def decoded(data: Any, held: list[Any]) -> dict[str, Graph]:
     return {mode: _GraphReader(held).read(graph) for mode, graph in data.items()}
 
 
+def _expect_no_other_json(path: Path) -> None:
+    """A model's settings are often kept under its name."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return
+    if not (isinstance(content, dict) and content.keys() & {"graphs", "base_code"}):
+        raise FileExistsError(f"{path} is not a program, and would be lost; choose another path")
+
+
 def write(model: SavedModel, prefix: PathLike) -> None:
     paths = files.as_path(prefix, ".pdiparams"), files.as_path(prefix, ".json")
+    _expect_no_other_json(paths[1])
     if problem := unsavable(model.graphs["eval"].program):
         raise ValueError(
             f"cannot save {problem}. A file holds no Python and no gradient ops, so write that "

@@ -7,7 +7,7 @@ import argparse
 import base64
 import math
 import types
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
 from typing import Any
@@ -91,6 +91,12 @@ class Encoder:
                 return {"path": str(value)}
             case dtypes.DType():
                 return {"dtype": value.dtype.name}
+            case np.dtype() if value.kind != "V":
+                return {"numpy_dtype": value.str}
+            case range():
+                return {"range": [value.start, value.stop, value.step]}
+            case deque():
+                return {"deque": [self._each(value, path), value.maxlen]}
             case list():
                 return self._each(value, path)
             case Mapping():
@@ -114,8 +120,10 @@ class Encoder:
         ]
 
 
-def as_tensor(array: NDArray[Any], name: str | None = None) -> Tensor:
-    """float16 becomes float32, which holds it exactly."""
+def as_tensor(array: NDArray[Any], name: str | None = None) -> Any:
+    """float16 becomes float32, which holds it exactly. What no tensor can hold stays an array."""
+    if array.dtype not in dtypes.PUBLIC and array.dtype != np.float16:
+        return array
     tensor = to_tensor(array, "float32" if array.dtype == np.float16 else None)
     tensor._name = name
     return tensor
@@ -133,6 +141,9 @@ class Decoder:
             "bytes": base64.b64decode,
             "path": Path,
             "dtype": lambda name: dtypes.PUBLIC[np.dtype(str(name))],
+            "numpy_dtype": lambda code: np.dtype(str(code)),
+            "range": lambda bounds: range(*bounds),
+            "deque": lambda parts: deque(*self.decode(parts)),
             "dict": lambda pairs: dict(self.decode(pairs)),
             "ordered_dict": lambda pairs: OrderedDict(self.decode(pairs)),
         }

@@ -14,7 +14,14 @@ from imperative.nn.parameter import create_parameter
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.inputs import InputSpec, data
 from imperative.static.passes import BuildStrategy, Pass
-from imperative.static.saving import load, load_inference_model, save, save_inference_model
+from imperative.static.saving import (
+    load,
+    load_inference_model,
+    load_program_state,
+    save,
+    save_inference_model,
+    set_program_state,
+)
 
 __all__ = [
     "BuildStrategy",
@@ -34,9 +41,11 @@ __all__ = [
     "gradients",
     "load",
     "load_inference_model",
+    "load_program_state",
     "program_guard",
     "save",
     "save_inference_model",
     "scope_guard",
+    "set_program_state",
 ]
 __getattr__ = _not_offered(__name__)

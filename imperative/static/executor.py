@@ -118,7 +118,12 @@ class Executor:
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
         program, passes = compiled._program, compiled._strategy._pipeline()
-        version = len(program.ops), len(program._values), *program._updates.values()
+        version = (
+            len(program.ops),
+            len(program._values),
+            program._spared,
+            *program._updates.values(),
+        )
         key = version, tuple(keep), tuple(passes), FLAGS["FLAGS_max_inplace_grad_add"]
         variants = self._variants.setdefault(program, {})
         if key not in variants:

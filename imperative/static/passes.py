@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from imperative.core.flags import FLAGS
 from imperative.core.program import OPTIMIZE, Operation, Program, Value
@@ -82,6 +82,7 @@ def _spare_operand(operation: Operation, position: int, life: _Liveness) -> Valu
 
 
 def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
+    keep = {*keep, *program._spared}
     life = _Liveness(program, keep)
     last_use = {v: i for i, op in enumerate(program.ops) for v in (*op.makes(), *op.reads())}
     for i, operation in enumerate(program.ops):
@@ -122,10 +123,11 @@ class BuildStrategy:
     memory_optimize: bool = True
     passes: list[Pass] = dataclasses.field(default_factory=list)
     enable_inplace: bool = False
+    _HINTS: ClassVar[tuple[str, ...]] = ()
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name not in self.__dataclass_fields__ and not name.startswith("fuse_"):
-            known = ", ".join(self.__dataclass_fields__)
+        if name not in self.__dataclass_fields__ and not name.startswith(("fuse_", *self._HINTS)):
+            known = ", ".join(field.name for field in dataclasses.fields(self))
             raise AttributeError(f"BuildStrategy has no setting {name!r}; it has {known}")
         super().__setattr__(name, value)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from imperative.autograd.symbolic import Named, find
 from imperative.core import devices, place
+from imperative.core.arguments import expect_hints
 from imperative.core.dispatch import spec_of
 from imperative.core.modes import building
 from imperative.core.program import Program, Value
@@ -20,38 +21,46 @@ from imperative.core.variable import (
 )
 from imperative.nn import Parameter
 from imperative.ops.convolution import in_weight_layout
-from imperative.ops.sampling import random_state
+from imperative.ops.sampling import get_rng_state, random_state, set_rng_state
+from imperative.optimizer.lr import LRScheduler
 from imperative.serialization import checkpoints, files, programs
 from imperative.serialization.files import PathLike
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.passes import pruned
 
+_RANDOM, _SCHEDULES = "@random_state", "@schedules"
 
-def _program(program: Program | CompiledProgram | None) -> Program:
+
+def program_in(program: Program | CompiledProgram | None) -> Program:
     program = program._program if isinstance(program, CompiledProgram) else program
     if not isinstance(program, Program | None):
         raise TypeError(f"expected a Program, got {type(program).__name__}")
     return program or default_main_program()
 
 
-def _on(executor: Executor | None) -> Any:
+def on_place_of(executor: Executor | None) -> Any:
     return devices.on(place.resolve(executor.place if executor else None))
 
 
-def state_of(program: Program) -> dict[str, Tensor]:
-    return {value.name: x for value, x in program._state.items() if x is not random_state()}
+def _schedules(program: Program) -> list[LRScheduler]:
+    rates = [optimizer._learning_rate for optimizer in program._rates.values()]
+    return [rate for rate in rates if isinstance(rate, LRScheduler)]
 
 
 def save(program: Program, model_path: PathLike, protocol: int = 4) -> None:
-    """Write the parameters to PATH.pdparams, and the optimizer's and other state to PATH.pdopt."""
-    state = state_of(_program(program))
+    """Write the parameters to PATH.pdparams, and the optimizer's, schedule's and random state to
+    PATH.pdopt."""
+    state = program_in(program).state_dict()
     parameters = {name: x for name, x in state.items() if isinstance(x, Parameter)}
-    others = {name: x for name, x in state.items() if name not in parameters}
+    others: Any = {name: x for name, x in state.items() if name not in parameters}
+    if any(x is random_state() for x in program_in(program)._state.values()):
+        others[_RANDOM] = get_rng_state()
+    others[_SCHEDULES] = [schedule.state_dict() for schedule in _schedules(program_in(program))]
     paths = [files.as_path(model_path, suffix) for suffix in (".pdparams", ".pdopt")]
     checkpoints.save_together(dict(zip(paths, (parameters, others), strict=True)))
 
 
-def _set_state(state: Mapping[str, Tensor], saved: Mapping[str, Any], source: PathLike) -> None:
+def set_state(state: Mapping[str, Tensor], saved: Mapping[str, Any], source: PathLike) -> None:
     for name, x in state.items():
         found = spec_of(saved[name]) if isinstance(saved.get(name), Tensor) else "nothing"
         if found != spec_of(x):
@@ -73,11 +82,36 @@ def load(
     var_list: Sequence[Tensor] | None = None,
 ) -> None:
     """Set the program's state, or that in `var_list`, by name. If any is missing, none is set."""
-    state = state_of(_program(program)) if var_list is None else {x.name: x for x in var_list}
+    state = program_in(program).state_dict() if var_list is None else {x.name: x for x in var_list}
     prefix = str(files.as_path(model_path)).removesuffix(".pdparams")
-    with _on(executor), building(None):
+    with on_place_of(executor), building(None):
         parameters, others = checkpoints.read_pair(prefix)
-        _set_state(state, {**(others or {}), **parameters}, prefix)
+        set_state(state, {**(others or {}), **parameters}, prefix)
+        if var_list is None and others and program_in(program)._updates:  # it trains on
+            if _RANDOM in others:
+                set_rng_state(others[_RANDOM])
+            for schedule, saved in zip(
+                _schedules(program_in(program)), others.get(_SCHEDULES, ()), strict=False
+            ):
+                schedule.set_state_dict(saved)
+
+
+def load_program_state(model_path: PathLike) -> dict[str, Any]:
+    """What `save` wrote, as arrays by name."""
+    parameters, others = checkpoints.read_pair(str(model_path).removesuffix(".pdparams"))
+    with building(None):
+        return {
+            name: x.numpy()
+            for name, x in ((others or {}) | parameters).items()
+            if isinstance(x, Tensor)
+        }
+
+
+def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
+    """Set the program's state that is named there, and leave the rest."""
+    state = {name: x for name, x in program_in(program).state_dict().items() if name in state_dict}
+    with building(None):
+        set_state(state, {name: Tensor(state_dict[name]) for name in state}, "state_dict")
 
 
 def save_inference_model(
@@ -87,14 +121,16 @@ def save_inference_model(
     executor: Executor | None = None,
     *,
     program: Program | None = None,
+    **hints: Any,
 ) -> None:
     """Write the ops from some inputs to some results, as in `clone(for_test=True)`, and their
     state.
 
     The files are those of `jit.save`.
     """
+    expect_hints(hints, "clip_extra", "legacy_format")
     builders = [x._builder for x in leaves(fetch_vars) if hasattr(x, "_builder")]
-    source = builders[0].program if program is None and builders else _program(program)
+    source = builders[0].program if program is None and builders else program_in(program)
     forward = source.clone(for_test=True)
     feeds = [find(forward, item, "feed") for item in leaves(feed_vars)]
     fetches = [forward._latest(find(forward, item, "fetch")) for item in leaves(fetch_vars)]
@@ -111,7 +147,9 @@ def save_inference_model(
     forward._guards = [g for g in forward._guards if known >= {*forward._sizers((g.left, g.right))}]
     graph = programs.Graph(pruned(forward, fetches), fetches[0] if len(fetches) == 1 else fetches)
     with building(None):
-        programs.write(programs.SavedModel({"eval": graph}, state_of(graph.program)), path_prefix)
+        programs.write(
+            programs.SavedModel({"eval": graph}, graph.program.state_dict()), path_prefix
+        )
 
 
 def _as_parameter(tensor: Tensor, trainable: bool) -> Tensor:
@@ -132,7 +170,7 @@ def read_model(prefix: PathLike) -> programs.SavedModel:
 
 def load_inference_model(path_prefix: PathLike, executor: Executor | None = None) -> list[Any]:
     """`[program, feed names, fetch targets]`, from `save_inference_model` or `jit.save`."""
-    with _on(executor), building(None):
-        program, outputs = read_model(path_prefix).graphs["eval"]
+    with on_place_of(executor), building(None):
+        program, outputs, _ = read_model(path_prefix).graphs["eval"]
     targets = [StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)]
     return [program, [value.name for value in program._inputs], targets]

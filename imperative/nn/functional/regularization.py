@@ -5,7 +5,7 @@ from imperative.core.dispatch import dtype_of, shape_of, train_or_test
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import beside
-from imperative.ops.sampling import DropoutMask, draw
+from imperative.ops.sampling import DropoutMask, draw, state_for
 
 
 def dropout(
@@ -22,6 +22,13 @@ def dropout(
     "upscale_in_train" divides the rest by `1 - p`. "downscale_in_infer" instead multiplies by
     `1 - p` when not training.
     """
+    out = seeded_dropout(x, p, axis, training, mode, None)
+    return x.copy_(out) if inplace and out is not x else out
+
+
+def seeded_dropout(
+    x: Tensor, p: float, axis: Ints | None, training: bool, mode: str, seed: int | None
+) -> Tensor:
     p, shape = number(p, "p", 0, 1), shape_of(x)
     upscale = one_of(mode, "mode", ("upscale_in_train", "downscale_in_infer")) == "upscale_in_train"
     axes = axes_of(axis, len(shape))
@@ -30,15 +37,14 @@ def dropout(
         sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
         with beside(x):
-            return x * draw(DropoutMask, sizes, dtype_of(x), p=p, kept=kept)
+            return x * draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
 
     def steady() -> Tensor:
         return x.clone() if upscale else x * (1 - p)
 
     if p == 0:
         return x
-    out = train_or_test(x, masked, steady) if training else steady()
-    return x.copy_(out) if inplace else out
+    return train_or_test(x, masked, steady) if training else steady()
 
 
 def dropout2d(

@@ -31,7 +31,7 @@ def _each_axis(values: Sequence[Any], count: int, name: str) -> list[Any]:
     return list(values) * (count // len(values))
 
 
-def _new_sizes(old: Shape, size: Ints | None, factors: Any) -> tuple[list[int], list[Any]]:
+def new_sizes(old: Shape, size: Ints | None, factors: Any) -> tuple[list[int], list[Any]]:
     """And the scale of each axis, or None where it follows from the sizes."""
     if (size is None) == (factors is None):
         raise refusal(ValueError, f"give either size or scale_factor, got {size} and {factors}")
@@ -81,7 +81,7 @@ def interpolate(
     if antialias and placing != "centres":
         raise refusal(ValueError, "antialias takes neither align_corners nor align_mode=1")
     old = shape_of(images)[2:]
-    sizes, scales = _new_sizes(old, size, scale_factor)
+    sizes, scales = new_sizes(old, size, scale_factor)
     if is_same(tuple(sizes), old):
         return x.clone()
     out = images if dtype_of(x).kind == "f" or kind != "nearest" else images.astype("float64")
@@ -205,7 +205,7 @@ def unfold(
     padded = pad(as_images(x, "NCHW"), [left, right, top, bottom])
     count, channels, *size = shape_of(padded)
     room = [size[i] - (taps[i] - 1) * gaps[i] for i in (0, 1)]
-    if min(room) < 1:
+    if any(n < 1 for n in room):
         raise refusal(ValueError, f"the kernel {list(taps)} does not fit the padded image {size}")
     rows, columns = (
         [slice(k * gaps[i], k * gaps[i] + room[i], steps[i]) for k in range(taps[i])]

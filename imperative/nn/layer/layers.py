@@ -6,6 +6,7 @@ import re
 import reprlib
 import textwrap
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -121,12 +122,14 @@ class Layer:
         """Put this layer and those in it into training mode."""
         for layer in self.sublayers(include_self=True):
             layer.training = True
+        modes.last_switched = weakref.ref(self)
         return self
 
     def eval(self) -> Self:
         """Switch off dropout and use running statistics. Gradients are still recorded."""
         for layer in self.sublayers(include_self=True):
             layer.training = False
+        modes.last_switched = weakref.ref(self)
         return self
 
     # Adding members

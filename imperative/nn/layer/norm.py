@@ -43,6 +43,7 @@ class _BatchNormBase(Layer):
             self.create_parameter(shape, ParamAttr(given, Constant(start), trainable=False))
             for given, start in zip(self._statistic_names, (0.0, 1.0), strict=True)
         )
+        self._mean._is_statistic = self._variance._is_statistic = True
 
     def forward(self, input: Tensor) -> Tensor:
         if len(shape_of(input)) not in self._ranks:

@@ -1,0 +1,31 @@
+"""A sample is 3 x 32 x 32 float32 pixels in a row, from 0 to 1, and an int."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from imperative.reader import Reader
+from imperative.vision.datasets import Cifar10
+
+__all__ = ["test10", "train10"]
+
+
+def _reader(mode: str, cycle: bool) -> Reader:
+    data = Cifar10(mode=mode)
+
+    def samples() -> Iterator[Any]:
+        for _ in itertools.repeat(None) if cycle else [None]:
+            for image, label in zip(data.images, data.labels.tolist(), strict=True):
+                yield image.transpose(2, 0, 1).ravel() / np.float32(255), label
+
+    return samples
+
+
+def train10(cycle: bool = False) -> Reader:
+    return _reader("train", cycle)
+
+
+def test10(cycle: bool = False) -> Reader:
+    return _reader("test", cycle)

@@ -1,0 +1,81 @@
+"""What scripts took from Paddle's C++ side."""
+
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from imperative.core import devices, dtypes
+from imperative.core.one_element import convertible
+from imperative.core.place import CPUPlace, CUDAPlace
+from imperative.core.scope import Scope
+from imperative.core.tensor import Tensor as VarBase
+from imperative.fluid.namespaces import LOD, missing
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPlace",
+    "EOFException",
+    "Layer",
+    "LoDTensor",
+    "Scope",
+    "VarBase",
+    "VarDesc",
+    "get_cuda_device_count",
+    "is_compiled_with_cuda",
+]
+__getattr__ = missing(__name__)
+
+VarDesc = SimpleNamespace(
+    VarType=SimpleNamespace(
+        FP16="float16",  # scripts compare with it
+        FP32=dtypes.float32,
+        FP64=dtypes.float64,
+        **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind != "f"},
+    )
+)
+
+
+class EOFException(Exception):  # noqa: N818 - Paddle's name
+    """A run needs a batch, and the loader that was started has no more."""
+
+
+class Layer:
+    """Paddle 1.2's base of layers, which does nothing."""
+
+    def forward(self, inputs: Any) -> list[Any]:
+        return []
+
+
+class LoDTensor:
+    """An array to feed. It has no levels of detail."""
+
+    def __init__(self, array: Any = ()) -> None:
+        self._array = np.asarray(array)
+
+    def set(self, array: Any, place: object = None) -> None:
+        self._array = np.array(array)
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def lod(self) -> list[Any]:
+        return []
+
+    def set_lod(self, lod: Any) -> NoReturn:
+        raise NotImplementedError(f"{LOD}.")
+
+    set_recursive_sequence_lengths = set_lod
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return convertible(np.array(self._array, dtype, copy=copy))
+
+
+def is_compiled_with_cuda() -> bool:
+    """True, since a script may ask for CUDA anywhere: with no GPU, it runs on the CPU."""
+    return True
+
+
+def get_cuda_device_count() -> int:
+    """At least 1, for the CPU that stands in, since scripts divide by it."""
+    return max(sum(map(bool, devices.survey().gpus)), 1)

@@ -1,0 +1,58 @@
+"""Entering eager mode, and its tensors and checkpoints."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from imperative.core.modes import no_grad
+from imperative.core.tensor import Tensor
+from imperative.fluid.mode import guard
+from imperative.fluid.namespaces import missing
+from imperative.nn import Parameter
+from imperative.ops.creation import to_tensor
+from imperative.serialization import checkpoints
+from imperative.serialization.files import PathLike, as_path
+
+__all__ = ["BackwardStrategy", "guard", "load_dygraph", "no_grad", "save_dygraph", "to_variable"]
+__getattr__ = missing(__name__)
+
+
+@dataclasses.dataclass
+class BackwardStrategy:
+    """For `backward`, whose sums always have one order."""
+
+    sort_sum_gradient: bool = False
+
+
+def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Tensor:
+    """A copy of an array, or a tensor itself."""
+    if isinstance(value, Tensor):
+        return value
+    x = to_tensor(value if isinstance(value, list | tuple | float) else np.asarray(value))
+    x = x if x.ndim else x.reshape([1]).clone()
+    if name is not None:
+        x.name = name
+    return x
+
+
+def save_dygraph(state_dict: Mapping[str, Any], model_path: PathLike) -> None:
+    """To PATH.pdparams if it holds parameters, and otherwise to PATH.pdopt."""
+    has_weights = any(isinstance(x, Parameter) for x in state_dict.values())
+    is_optimizers = not has_weights and all(
+        key.endswith(("_0", "global_step", "_with_state")) for key in state_dict
+    )
+    checkpoints.save(state_dict, as_path(model_path, ".pdopt" if is_optimizers else ".pdparams"))
+
+
+def load_dygraph(model_path: PathLike) -> tuple[Any, Any]:
+    """The arrays in PATH.pdparams and in PATH.pdopt, or None for one that is not there."""
+    prefix = str(as_path(model_path)).removesuffix(".pdparams").removesuffix(".pdopt")
+    paths = [as_path(prefix, suffix) for suffix in (".pdparams", ".pdopt")]
+    if not any(path.exists() for path in paths):
+        raise FileNotFoundError(f"there is neither {paths[0]} nor {paths[1]}")
+    weights, moments = (
+        checkpoints.load(x, return_numpy=True) if x.exists() else None for x in paths
+    )
+    return weights, moments

@@ -1,0 +1,183 @@
+"""Running programs. There is one process and one device, so a parallel run is a plain one."""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from imperative import static
+from imperative.autograd.symbolic import Named, find
+from imperative.core.one_element import convertible
+from imperative.core.place import CPUPlace, CUDAPlace
+from imperative.core.program import Program, Value
+from imperative.core.scope import Scope, global_scope, scope_guard
+from imperative.core.symbols import declared_shape
+from imperative.core.trees import leaves
+from imperative.core.variable import default_main_program
+from imperative.fluid.namespaces import missing
+from imperative.fluid.reader import next_feeds
+from imperative.static.executor import Fetches
+from imperative.static.inputs import fits
+
+__all__ = [
+    "BuildStrategy",
+    "CompiledProgram",
+    "ExecutionStrategy",
+    "Executor",
+    "ParallelExecutor",
+    "Scope",
+    "global_scope",
+    "memory_optimize",
+    "scope_guard",
+]
+__getattr__ = missing(__name__)
+
+
+class BuildStrategy(static.BuildStrategy):
+    """It also takes the settings for several devices, which change nothing on one."""
+
+    ReduceStrategy = enum.Enum("ReduceStrategy", "AllReduce Reduce")
+    _HINTS = (
+        "reduce_strategy",
+        "sync_batch_norm",
+        "num_trainers",
+        "trainer_id",
+        "trainers_endpoints",
+        "nccl_comm_num",
+        "remove_unnecessary_lock",
+        "enable_sequential_execution",
+        "enable_auto_fusion",
+        "cache_runtime_context",
+        "debug_graphviz_path",
+    )
+
+
+@dataclasses.dataclass
+class ExecutionStrategy:
+    """Hints for Paddle's scheduler, which change nothing."""
+
+    num_threads: int = 0
+    num_iteration_per_drop_scope: int = 100
+    use_experimental_executor: bool = False
+    allow_op_delay: bool = False
+    use_cuda: bool = True
+
+
+class CompiledProgram(static.CompiledProgram):
+    def __init__(
+        self, program_or_graph: Program, build_strategy: static.BuildStrategy | None = None
+    ) -> None:
+        super().__init__(program_or_graph, build_strategy)
+
+    def with_data_parallel(
+        self,
+        loss_name: str | None = None,
+        build_strategy: static.BuildStrategy | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        share_vars_from: Any = None,
+        places: Any = None,
+    ) -> Self:
+        """The program itself, since the whole batch runs on one device."""
+        super().__init__(self._program, build_strategy or self._strategy)
+        return self
+
+
+def _joined(feed: Any) -> dict[Any, Any]:
+    """A list has a feed for each place."""
+    if not (feed and isinstance(feed, list | tuple)):
+        return dict(feed or {})
+    return {name: np.concatenate([each[name] for each in feed]) for name in feed[0]}
+
+
+def _conforming(given: Any, value: Value) -> Any:
+    """`layers.data` did not check its feeds, so labels come as [N], and images as rows."""
+    array, shape = np.asarray(given), declared_shape(value.spec.shape)
+    if np.can_cast(array.dtype, value.spec.dtype, "same_kind"):
+        array = array.astype(value.spec.dtype, copy=False)
+    has_rows = array.ndim and shape[:1] == (-1,) and array.size == len(array) * math.prod(shape[1:])
+    is_other_rank = array.ndim != len(shape)
+    return (
+        array.reshape(shape)
+        if has_rows and is_other_rank and not fits(shape, array.shape)
+        else array
+    )
+
+
+class Executor(static.Executor):
+    def run(
+        self,
+        program: Program | static.CompiledProgram | None = None,
+        feed: Mapping[Any, Any] | list[Any] | None = None,
+        fetch_list: Fetches = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        return_merged: bool = True,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """As `static.Executor`'s. Inputs that `feed` lacks come from a loader that was started."""
+        plain = getattr(program, "_program", program) or default_main_program()
+        inputs = {value.name: value for value in getattr(plain, "_inputs", ())}
+        feeds = _joined(feed)
+        feeds |= _joined(next_feeds([value for name, value in inputs.items() if name not in feeds]))
+        for name in inputs.keys() & feeds.keys():
+            is_checked = inputs[name].is_checked and isinstance(feeds[name], np.ndarray)
+            feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])
+        fetches = [] if fetch_list is None else list(leaves(fetch_list))
+        options = {"scope": scope, "return_numpy": return_numpy, "use_prune": use_prune}
+        results = super().run(program, feeds, fetches, **options)  # type: ignore[arg-type]
+        results = [convertible(np.atleast_1d(x)) for x in results] if return_numpy else results
+        return results if return_merged else [[x] for x in results]
+
+
+class ParallelExecutor:
+    """An executor that is bound to one program."""
+
+    device_count = 1
+
+    def __init__(
+        self,
+        use_cuda: bool,
+        loss_name: str | None = None,
+        main_program: Program | None = None,
+        share_vars_from: Any = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        build_strategy: static.BuildStrategy | None = None,
+        num_trainers: int = 1,
+        trainer_id: int = 0,
+        scope: Scope | None = None,
+    ) -> None:
+        if num_trainers != 1:
+            raise ValueError(f"num_trainers={num_trainers} is not offered yet; run one process")
+        self._program = CompiledProgram(main_program or default_main_program(), build_strategy)
+        self._executor = Executor(CUDAPlace(0) if use_cuda else CPUPlace())
+        self._scope: Scope = scope or getattr(share_vars_from, "_scope", None) or global_scope()
+
+    def run(
+        self,
+        fetch_list: Fetches,
+        feed: Any = None,
+        feed_dict: Any = None,
+        return_numpy: bool = True,
+    ) -> list[Any]:
+        feed = feed_dict if feed is None else feed
+        return self._executor.run(
+            self._program, feed, fetch_list, scope=self._scope, return_numpy=return_numpy
+        )
+
+
+def memory_optimize(
+    input_program: Program,
+    skip_opt_set: Iterable[Named] | None = None,
+    print_log: bool = False,
+    level: int = 0,
+    skip_grads: bool = True,
+) -> None:
+    """Keep the buffers in `skip_opt_set` from being reused. All others are, unless they are
+    fetched."""
+    input_program._spared |= {find(input_program, item, "skip") for item in skip_opt_set or ()}

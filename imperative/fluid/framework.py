@@ -1,0 +1,75 @@
+"""Programs, places and versions."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from imperative.core import flags
+from imperative.core.flags import get_flags
+from imperative.core.place import CPUPlace, CUDAPlace
+from imperative.core.program import Program
+from imperative.core.tensor import Tensor as Variable
+from imperative.core.variable import default_main_program, default_startup_program, program_guard
+from imperative.fluid.core import get_cuda_device_count, is_compiled_with_cuda
+from imperative.fluid.mode import in_dygraph_mode
+from imperative.fluid.namespaces import missing
+from imperative.nn import Parameter
+
+__all__ = [
+    "Parameter",
+    "Program",
+    "Variable",
+    "cpu_places",
+    "cuda_places",
+    "default_main_program",
+    "default_startup_program",
+    "get_flags",
+    "in_dygraph_mode",
+    "is_compiled_with_cuda",
+    "name_scope",
+    "program_guard",
+    "require_version",
+    "set_flags",
+]
+__getattr__ = missing(__name__)
+
+# Flags that tune Paddle's memory and cuDNN.
+_HINTS = (
+    "eager_delete",
+    "fraction_of",
+    "allocator",
+    "conv_workspace",
+    "cudnn_exhaustive",
+    "memory_fraction",
+    "fast_eager",
+    "cudnn_batchnorm",
+    "sync_nccl",
+)
+
+
+def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
+    """As many as `CPU_NUM` says, or one. Their batches are joined, and run as one."""
+    return [CPUPlace()] * (device_count or int(os.environ.get("CPU_NUM") or 1))
+
+
+def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace]:
+    """At least one. Their batches are joined, and run as one."""
+    ids = range(get_cuda_device_count()) if device_ids is None else device_ids
+    return [CUDAPlace(i) for i in ([ids] if isinstance(ids, int) else ids)]
+
+
+@contextlib.contextmanager
+def name_scope(prefix: str | None = None) -> Iterator[None]:
+    """Changes nothing. It grouped ops in Paddle's drawings."""
+    yield
+
+
+def require_version(min_version: str, max_version: str | None = None) -> None:
+    """Accepts any, since the spellings of 1.2 to 2.0 are all here."""
+
+
+def set_flags(flags_dict: Mapping[str, Any]) -> None:
+    """`imperative.set_flags`, which here also takes those that only tuned Paddle's memory."""
+    hints = tuple(f"FLAGS_{start}" for start in _HINTS)
+    flags.set_flags({name: x for name, x in flags_dict.items() if not name.startswith(hints)})

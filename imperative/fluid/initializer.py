@@ -1,0 +1,97 @@
+"""Initializers under their old names and arguments. A `seed` other than 0 fixes the values."""
+
+import math
+
+from imperative.core.arguments import Shape, number
+from imperative.core.dtypes import NumpyDType
+from imperative.core.tensor import Tensor
+from imperative.fluid.namespaces import missing
+from imperative.nn import initializer as modern
+from imperative.nn.initializer import Assign as NumpyArrayInitializer
+from imperative.nn.initializer import Initializer
+from imperative.ops import sampling
+
+__all__ = [
+    "MSRA",
+    "Constant",
+    "ConstantInitializer",
+    "Initializer",
+    "MSRAInitializer",
+    "Normal",
+    "NormalInitializer",
+    "NumpyArrayInitializer",
+    "TruncatedNormal",
+    "TruncatedNormalInitializer",
+    "Uniform",
+    "UniformInitializer",
+    "Xavier",
+    "XavierInitializer",
+]
+__getattr__ = missing(__name__)
+
+
+class Constant(modern.Constant):
+    def __init__(self, value: float = 0.0, force_cpu: bool = False) -> None:
+        super().__init__(value)
+
+
+class _Random(Initializer):
+    def __init__(self, op: type[sampling.Draw], seed: int | None, **how: float) -> None:
+        self._op, self._seed = op, seed
+        self._how = {name: number(value, name) for name, value in how.items()}
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        return sampling.draw(self._op, shape, dtype, sampling.state_for(self._seed), **self._how)
+
+
+class Uniform(_Random):
+    def __init__(self, low: float = -1.0, high: float = 1.0, seed: int = 0) -> None:
+        super().__init__(sampling.Uniform, seed, low=low, high=number(high, "high", low))
+
+
+class Normal(_Random):
+    def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
+        super().__init__(sampling.Normal, seed, mean=loc, std=number(scale, "scale", 0))
+
+
+class TruncatedNormal(_Random):
+    """Within two standard deviations."""
+
+    def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
+        bounds = {"low": loc - 2 * scale, "high": loc + 2 * scale}
+        super().__init__(
+            sampling.TruncatedNormal, seed, mean=loc, std=number(scale, "scale", 1e-30), **bounds
+        )
+
+
+class Xavier(Initializer):
+    """With variance `2 / (fan_in + fan_out)`."""
+
+    def __init__(
+        self,
+        uniform: bool = True,
+        fan_in: float | None = None,
+        fan_out: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._is_uniform, self._given, self._seed = uniform, (fan_in, fan_out), seed
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        fans = zip(modern._fans(shape), self._given, strict=True)
+        std = math.sqrt(2 / sum(own if given is None else given for own, given in fans))
+        limit = math.sqrt(3) * std
+        chosen = (
+            Uniform(-limit, limit, self._seed) if self._is_uniform else Normal(0, std, self._seed)
+        )
+        return chosen._sample(shape, dtype)
+
+
+class MSRA(Xavier):
+    """With variance `2 / fan_in`."""
+
+    def __init__(self, uniform: bool = True, fan_in: float | None = None, seed: int = 0) -> None:
+        super().__init__(uniform, fan_in, 0, seed)
+
+
+ConstantInitializer, UniformInitializer, NormalInitializer = Constant, Uniform, Normal
+TruncatedNormalInitializer, XavierInitializer, MSRAInitializer = TruncatedNormal, Xavier, MSRA

@@ -1,0 +1,116 @@
+"""The base of fluid's layers, which make their parameters in whichever mode fluid is in."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+from imperative import nn
+from imperative.core.arguments import Ints, integers
+from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import modes
+from imperative.core.names import unique_name
+from imperative.core.tensor import Tensor
+from imperative.fluid.mode import Function, in_fluid_mode
+from imperative.nn.initializer import Initializer
+from imperative.nn.parameter import AttrLike, as_attr
+
+_living: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
+
+
+def living_parameters() -> list[Tensor]:
+    """In the order in which they were made."""
+    return list(_living.values())
+
+
+class Owner(str):
+    """A `name_scope` that is used as it is, with no number."""
+
+
+class Layer(nn.Layer):
+    """As `nn.Layer`. In a program, parameters that have one name are one, as the first was made."""
+
+    _is_built = _is_early = False
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
+        super().__init__(name_scope, dtype)
+        if isinstance(name_scope, Owner):
+            self._full_name = str(name_scope)
+
+    def _build_once(self, *inputs: Any, **kwargs: Any) -> None:
+        """Called before the first `forward`, with its arguments."""
+
+    @in_fluid_mode
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if not self._is_built:
+            self._build_once(*inputs, **kwargs)
+            self._is_built = True
+        return super().__call__(*inputs, **kwargs)
+
+    @in_fluid_mode
+    def create_parameter(
+        self,
+        shape: Ints,
+        attr: AttrLike = None,
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Any:
+        if attr is False:
+            return None
+        settings, startup = as_attr(attr), getattr(modes.builder, "startup", None)
+        name = settings.name or unique_name(f"{self._full_name}.{'b' if is_bias else 'w'}")
+        if (
+            startup is not None
+            and (shared := startup._state.get(startup._values.get(name))) is not None
+        ):
+            if shared.shape != integers(shape, "shape"):
+                raise ValueError(
+                    f"two parameters are called {name}, with shapes {shared.shape} and {shape}; "
+                    "give them different names"
+                )
+            return shared
+        parameter = super().create_parameter(
+            shape, replace(settings, name=name), dtype, is_bias, default_initializer
+        )
+        return enrolled(parameter)
+
+    def set_dict(  # type: ignore[override]
+        self,
+        stat_dict: Mapping[str, Any],
+        include_sublayers: bool = True,
+        use_structured_name: bool = True,
+    ) -> Any:
+        own = self.state_dict(include_sublayers=include_sublayers)
+        rest = {key: x for key, x in self.state_dict().items() if key not in own}
+        return self.set_state_dict({**stat_dict, **rest}, use_structured_name)
+
+    load_dict = set_dict  # type: ignore[assignment]
+
+
+def enrolled(parameter: Tensor) -> Any:
+    return _living.setdefault(id(parameter), parameter)
+
+
+def scoped(stem: str, has_lazy_channels: bool = False) -> Callable[[Function], Function]:
+    """For a constructor. It may then get a `name_scope` first, as up to Paddle 1.6.
+
+    In that spelling a convolution is not told its input's channels.
+    """
+
+    def decorate(constructor: Function) -> Function:
+        @in_fluid_mode
+        @functools.wraps(constructor)
+        def _call(self: Layer, *args: Any, **kwargs: Any) -> None:
+            scope = kwargs.pop("name_scope", None)
+            if args and isinstance(args[0], str) and args[0] not in ("all", "channel", "element"):
+                scope, args = args[0], args[1:]
+            Layer.__init__(self, scope or stem, kwargs.get("dtype"))
+            self._is_early = scope is not None and not isinstance(scope, Owner)
+            is_lazy = has_lazy_channels and self._is_early and "num_channels" not in kwargs
+            constructor(self, *[0] * is_lazy, *args, **kwargs)
+
+        return cast(Function, _call)
+
+    return decorate

@@ -1,0 +1,410 @@
+"""Fluid's layers. `layers.conv2d` and the like each make one of these and call it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from imperative.core.arguments import Ints, PaddingLike, integer, integers, number, one_of, pair
+from imperative.core.dispatch import shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.tensor import Tensor
+from imperative.core.variable import initializing, take_over
+from imperative.fluid.layers import images
+from imperative.fluid.layers.base import Layer, enrolled, scoped
+from imperative.fluid.layers.elementwise import activated
+from imperative.fluid.layers.shaping import without_last_axis
+from imperative.nn import functional as F
+from imperative.nn.initializer import Constant, Initializer, Normal, XavierUniform
+from imperative.nn.parameter import AttrLike, ParamAttr, as_attr, new_parameter
+from imperative.ops.convolution import in_weight_layout
+from imperative.ops.creation import zeros
+from imperative.ops.normalization import normalize_batch
+
+
+class _Weighted(Layer):
+    """A size of 0 in the weight's shape is found at the first call, or by `set_dict`."""
+
+    def _create(
+        self,
+        shape: Sequence[int],
+        attr: AttrLike,
+        biases: int,
+        bias_attr: AttrLike,
+        act: str | None,
+    ) -> None:
+        self._attr, self._act = as_attr(attr), act
+        if 0 in shape:
+            self.weight = enrolled(
+                new_parameter(shape, self._dtype, self._attr, f"{self.full_name()}.w")
+            )
+            self.weight._deferred = self._attr.initializer or Initializer()
+        else:
+            self.weight = self.create_parameter(shape, attr, None, False, self._default(shape))
+        self.bias = self.create_parameter([biases], bias_attr, is_bias=True)
+
+    def _default(self, shape: Sequence[int]) -> Initializer:
+        return XavierUniform()
+
+    def _complete(self, size: int) -> None:
+        if (weight := self.weight)._deferred:
+            shape = [n or int(size) for n in weight.shape]
+            with initializing(weight):
+                values = zeros(shape, weight.dtype)
+                (
+                    self._default(shape)
+                    if type(weight._deferred) is Initializer
+                    else weight._deferred
+                )(values)
+                weight.set_value(values)
+
+    @property
+    def _w(self) -> Any:
+        return self.weight
+
+    @property
+    def _b(self) -> Any:
+        return self.bias
+
+
+class Linear(_Weighted):
+    @scoped("linear")
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        act: str | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        shape = integer(input_dim, "input_dim", 1), integer(output_dim, "output_dim", 1)
+        self._create(shape, param_attr, shape[1], bias_attr, act)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activated(F.linear(input, self.weight, self.bias), self._act)
+
+
+class FC(_Weighted):
+    """It keeps the first `num_flatten_dims` axes, and learns from its first input how wide the rest
+    is."""
+
+    @scoped("fc")
+    def __init__(
+        self,
+        size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        *,
+        num_flatten_dims: int = 1,
+        act: str | None = None,
+        dtype: DTypeLike = "float32",
+        name: str | None = None,
+    ) -> None:
+        self._kept_axes = num_flatten_dims
+        self._create((0, integer(size, "size", 1)), param_attr, size, bias_attr, act)
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.flatten(self._kept_axes)
+        self._complete(shape_of(rows)[-1])
+        return activated(F.linear(rows, self.weight, self.bias), self._act)
+
+
+class _Convolution(_Weighted):
+    _data_format, _channels_per_row = "NCHW", 1
+
+    def _build_once(self, input: Tensor) -> None:
+        channels = shape_of(input)[-1 if self._data_format == "NHWC" else min(1, input.ndim - 1)]
+        self._complete(channels // self._channels_per_row)
+        with initializing(self.weight):
+            take_over(self.weight, in_weight_layout(self.weight.detach()))
+
+
+class Conv2D(_Convolution):
+    @scoped("conv2d", has_lazy_channels=True)
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: Ints,
+        stride: Ints = 1,
+        padding: PaddingLike = 0,
+        dilation: Ints = 1,
+        groups: int | None = None,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self._channels_per_row = count = integer(groups or 1, "groups", minimum=1)
+        self._geometry = stride, padding, dilation, count
+        if integer(num_channels, "num_channels", 0) % count:
+            raise ValueError(f"groups={groups} must divide num_channels={num_channels}")
+        shape = integer(num_filters, "num_filters", 1), num_channels // count
+        self._create(
+            shape + pair(filter_size, "filter_size"), param_attr, num_filters, bias_attr, act
+        )
+
+    def _default(self, shape: Sequence[int]) -> Initializer:
+        return Normal(0, math.sqrt(2 / math.prod(shape[1:]) / self._channels_per_row))
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = F.conv2d(input, self.weight, self.bias, *self._geometry, self._data_format)
+        return activated(out, self._act)
+
+
+class Conv2DTranspose(_Convolution):
+    @scoped("conv2d_transpose", has_lazy_channels=True)
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: Ints,
+        output_size: Ints | None = None,
+        padding: PaddingLike = 0,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        groups: int | None = None,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        count = integer(groups or 1, "groups", minimum=1)
+        self._geometry = stride, padding, 0, dilation, count, output_size
+        shape = (
+            integer(num_channels, "num_channels", 0),
+            integer(num_filters, "num_filters", 1) // count,
+        )
+        self._create(
+            shape + pair(filter_size, "filter_size"), param_attr, num_filters, bias_attr, act
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = F.conv2d_transpose(input, self.weight, self.bias, *self._geometry, self._data_format)
+        return activated(out, self._act)
+
+
+class Pool2D(Layer):
+    """See `layers.pool2d`."""
+
+    @scoped("pool2d")
+    def __init__(
+        self,
+        pool_size: Ints = -1,
+        pool_type: str = "max",
+        pool_stride: Ints = 1,
+        pool_padding: PaddingLike = 0,
+        global_pooling: bool = False,
+        use_cudnn: bool = True,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+    ) -> None:
+        self._window = pool_size, pool_type, pool_stride, pool_padding, global_pooling
+        self._ceil_mode, self._exclusive = ceil_mode, exclusive
+
+    def forward(self, input: Tensor) -> Tensor:
+        return images.pool2d(
+            input, *self._window, ceil_mode=self._ceil_mode, exclusive=self._exclusive
+        )
+
+
+class _Normalization(Layer):
+    weight: Any
+    bias: Any
+
+    def _create(
+        self, size: int, epsilon: float, param_attr: AttrLike, bias_attr: AttrLike, act: str | None
+    ) -> None:
+        self._epsilon, self._act = number(epsilon, "epsilon", low=0), act
+        self.weight = self.create_parameter([size], param_attr, default_initializer=Constant(1))
+        self.bias = self.create_parameter([size], bias_attr, is_bias=True)
+
+
+class BatchNorm(_Normalization):
+    """As `nn.BatchNorm`."""
+
+    @scoped("batch_norm")
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        dtype: DTypeLike = "float32",
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        self._create(num_channels, epsilon, param_attr, bias_attr, act)
+        self._mean, self._variance = (
+            self.create_parameter([num_channels], ParamAttr(name, Constant(start), trainable=False))
+            for name, start in [(moving_mean_name, 0), (moving_variance_name, 1)]
+        )
+        self._mean._is_statistic = self._variance._is_statistic = True
+        self._how: Any = {"momentum": momentum, "epsilon": epsilon, "data_format": data_layout}
+        self._use_global_stats, self._always_own = use_global_stats, trainable_statistics
+        self.training = not is_test
+
+    def forward(self, input: Tensor) -> Tensor:
+        is_own, is_fused = (
+            (self.training or self._always_own) and not self._use_global_stats,
+            self._act == "relu",
+        )
+        state = (self._mean, self._variance), self.weight, self.bias
+        out = normalize_batch(input, *state, own_moments=is_own, relu=is_fused, **self._how)
+        return out if is_fused else activated(out, self._act)
+
+
+class LayerNorm(_Normalization):
+    """Its parameters are flat."""
+
+    @scoped("layer_norm")
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        scale: bool = True,
+        shift: bool = True,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        act: str | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self._shape = integers(normalized_shape, "normalized_shape", minimum=1)
+        self._create(
+            math.prod(self._shape), epsilon, scale and param_attr, shift and bias_attr, act
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias = (
+            p if p is None else p.reshape(self._shape) for p in (self.weight, self.bias)
+        )
+        return activated(F.layer_norm(input, self._shape, weight, bias, self._epsilon), self._act)
+
+
+class GroupNorm(_Normalization):
+    """As in Paddle 1.8, it has a weight or a bias only if that has an attr."""
+
+    @scoped("group_norm")
+    def __init__(
+        self,
+        channels: int,
+        groups: int,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        act: str | None = None,
+        data_layout: str = "NCHW",
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self._groups, self._data_layout = groups, data_layout
+        self._create(channels, epsilon, param_attr or False, bias_attr or False, act)
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = F.group_norm(
+            input, self._groups, self._epsilon, self.weight, self.bias, self._data_layout
+        )
+        return activated(out, self._act)
+
+
+class InstanceNorm(Layer):
+    @scoped("instance_norm")
+    def __init__(
+        self,
+        num_channels: int,
+        epsilon: float = 1e-5,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self._epsilon = epsilon
+        self.scale = self.create_parameter(
+            [num_channels], param_attr, default_initializer=Constant(1)
+        )
+        self.bias = self.create_parameter([num_channels], bias_attr, is_bias=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.instance_norm(input, weight=self.scale, bias=self.bias, eps=self._epsilon)
+
+
+class PRelu(Layer):
+    """`mode` is "all", "channel" or "element". Its slopes start at 1, and `layers.prelu`'s at
+    0.25."""
+
+    @scoped("prelu")
+    def __init__(
+        self,
+        mode: str,
+        channel: int | None = None,
+        input_shape: Sequence[int] | None = None,
+        param_attr: AttrLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        shape = [1]
+        if one_of(mode, "mode", ("all", "channel", "element")) == "channel":
+            shape = [1, integer(channel, "channel", minimum=1), 1, 1]
+        elif mode == "element":
+            shape = [1, *integers(input_shape, "input_shape")[1:]]
+        self._is_flat = mode != "element"
+        self.weight = self.create_parameter(
+            shape, as_attr(param_attr), default_initializer=Constant(1)
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight.flatten() if self._is_flat else self.weight)
+
+
+class Embedding(Layer):
+    """`size` is [rows, width]. With a `name_scope`, as up to Paddle 1.6, ids come as a column."""
+
+    @scoped("embedding")
+    def __init__(
+        self,
+        size: Sequence[int],
+        is_sparse: bool = False,
+        is_distributed: bool = False,
+        padding_idx: int | None = None,
+        param_attr: AttrLike = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        if is_distributed:
+            raise ValueError(
+                "is_distributed needs parameter servers, which are out of scope; leave it out"
+            )
+        self._padding_idx = padding_idx
+        self.weight = self.create_parameter(pair(size, "size"), as_attr(param_attr))
+
+    @property
+    def _w(self) -> Any:
+        return self.weight
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(
+            without_last_axis(input) if self._is_early else input, self.weight, self._padding_idx
+        )
+
+
+class Dropout(Layer):
+    """See `layers.dropout`."""
+
+    @scoped("dropout")
+    def __init__(
+        self,
+        p: float = 0.5,
+        seed: int | None = None,
+        dropout_implementation: str = "downgrade_in_infer",
+        is_test: bool = False,
+    ) -> None:
+        self._p, self._how, self.training = p, (seed, dropout_implementation), not is_test
+
+    def forward(self, input: Tensor) -> Tensor:
+        return images.dropped(input, self._p, self.training, *self._how)

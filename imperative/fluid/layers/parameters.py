@@ -1,0 +1,297 @@
+"""The functions that make parameters. Those of `name="x"` are called x.w_0, x.b_0 and so on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from imperative.core.arguments import Ints, PaddingLike, integer, padding_of, pair
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import refusal
+from imperative.core.names import unique_name
+from imperative.core.tensor import Tensor
+from imperative.fluid.layers import classes, elementwise
+from imperative.fluid.layers.base import Layer, Owner
+from imperative.fluid.layers.shaping import without_last_axis
+from imperative.fluid.mode import operator
+from imperative.nn import functional as F
+from imperative.nn.initializer import Constant, Initializer
+from imperative.nn.parameter import AttrLike, as_attr
+from imperative.ops.convolution import as_images
+
+
+def _owner(name: str | None, stem: str) -> Any:
+    return Owner(name or unique_name(stem))
+
+
+def _channels(x: Tensor, data_format: str = "NCHW") -> int:
+    if len(shape_of(x)) < 2:
+        raise refusal(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
+    return int(shape_of(x)[1 if data_format == "NCHW" else -1])
+
+
+def _make(kind: Any, name: str | None, stem: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return kind(_owner(name, stem), *args, **kwargs, dtype=dtype_of(x))
+
+
+@operator
+def create_parameter(
+    shape: Ints,
+    dtype: DTypeLike,
+    name: str | None = None,
+    attr: AttrLike = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Any:
+    settings = replace(as_attr(attr), name=name) if attr is None else attr
+    return Layer("create_parameter").create_parameter(
+        shape, settings, dtype, is_bias, default_initializer
+    )
+
+
+@operator
+def fc(
+    input: Tensor | Sequence[Tensor],
+    size: int,
+    num_flatten_dims: int = 1,
+    param_attr: Any = None,
+    bias_attr: AttrLike = None,
+    act: str | None = None,
+    name: str | None = None,
+    *,
+    is_test: bool = False,
+) -> Tensor:
+    """Flattens all but the first `num_flatten_dims` axes. Several inputs each get a weight."""
+    inputs = [
+        x.flatten(num_flatten_dims) for x in ([input] if isinstance(input, Tensor) else input)
+    ]
+    attrs = param_attr if isinstance(param_attr, list) else [param_attr] * len(inputs)
+    layer, size = Layer(_owner(name, "fc"), dtype_of(inputs[0])), integer(size, "size", minimum=1)
+    weights = [
+        layer.create_parameter([int(shape_of(x)[-1]), size], as_attr(attr))
+        for x, attr in zip(inputs, attrs, strict=True)
+    ]
+    biases = [layer.create_parameter([size], bias_attr, is_bias=True)] + [None] * (len(inputs) - 1)
+    return elementwise.activated(elementwise.sum(list(map(F.linear, inputs, weights, biases))), act)
+
+
+@operator
+def conv2d(
+    input: Tensor,
+    num_filters: int,
+    filter_size: Ints,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    dilation: Ints = 1,
+    groups: int | None = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    sizes = (
+        _channels(input, data_format),
+        num_filters,
+        filter_size,
+        stride,
+        padding,
+        dilation,
+        groups,
+    )
+    layer = _make(classes.Conv2D, name, "conv2d", input, *sizes, param_attr, bias_attr, act=act)
+    layer._data_format = data_format
+    return layer(input)  # type: ignore[no-any-return]
+
+
+@operator
+def conv2d_transpose(
+    input: Tensor,
+    num_filters: int,
+    output_size: Ints | None = None,
+    filter_size: Ints | None = None,
+    padding: PaddingLike = 0,
+    stride: Ints = 1,
+    dilation: Ints = 1,
+    groups: int | None = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    use_cudnn: bool = True,
+    act: str | None = None,
+    name: str | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """With no `filter_size`, it has the one that gives `output_size`."""
+    if filter_size is None:
+        old, new = shape_of(as_images(input, data_format))[2:], pair(output_size, "output_size")
+        steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
+        sides = padding_of(padding, old, (1, 1), steps, data_format == "NHWC")
+        filter_size = [
+            (new[i] - (int(old[i]) - 1) * steps[i] + sum(sides[2 * i : 2 * i + 2]) - 1) // gaps[i]
+            + 1
+            for i in (0, 1)
+        ]
+    sizes = (
+        _channels(input, data_format),
+        num_filters,
+        filter_size,
+        output_size,
+        padding,
+        stride,
+        dilation,
+        groups,
+    )
+    layer = _make(
+        classes.Conv2DTranspose,
+        name,
+        "conv2d_transpose",
+        input,
+        *sizes,
+        param_attr,
+        bias_attr,
+        act=act,
+    )
+    layer._data_format = data_format
+    return layer(input)  # type: ignore[no-any-return]
+
+
+@operator
+def batch_norm(
+    input: Tensor,
+    act: str | None = None,
+    is_test: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    data_layout: str = "NCHW",
+    in_place: bool = False,
+    name: str | None = None,
+    moving_mean_name: str | None = None,
+    moving_variance_name: str | None = None,
+    do_model_average_for_mean_and_var: bool = True,
+    use_global_stats: bool = False,
+) -> Any:
+    settings = _channels(input, data_layout), act, is_test, momentum, epsilon, param_attr, bias_attr
+    names = {"moving_mean_name": moving_mean_name, "moving_variance_name": moving_variance_name}
+    how = {"data_layout": data_layout, "use_global_stats": use_global_stats}
+    return _make(classes.BatchNorm, name, "batch_norm", input, *settings, **names, **how)(input)
+
+
+@operator
+def layer_norm(
+    input: Tensor,
+    scale: bool = True,
+    shift: bool = True,
+    begin_norm_axis: int = 1,
+    epsilon: float = 1e-5,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Any:
+    shape = [int(size) for size in shape_of(input)[begin_norm_axis:]]
+    return _make(
+        classes.LayerNorm,
+        name,
+        "layer_norm",
+        input,
+        shape,
+        scale,
+        shift,
+        epsilon,
+        param_attr,
+        bias_attr,
+        act,
+    )(input)
+
+
+@operator
+def group_norm(
+    input: Tensor,
+    groups: int,
+    epsilon: float = 1e-5,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    act: str | None = None,
+    data_layout: str = "NCHW",
+    name: str | None = None,
+) -> Any:
+    settings = (
+        _channels(input, data_layout),
+        groups,
+        epsilon,
+        param_attr,
+        bias_attr,
+        act,
+        data_layout,
+    )
+    return _make(classes.GroupNorm, name, "group_norm", input, *settings)(input)
+
+
+@operator
+def instance_norm(
+    input: Tensor,
+    epsilon: float = 1e-5,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    name: str | None = None,
+) -> Any:
+    return _make(
+        classes.InstanceNorm,
+        name,
+        "instance_norm",
+        input,
+        _channels(input),
+        epsilon,
+        param_attr,
+        bias_attr,
+    )(input)
+
+
+@operator
+def prelu(x: Tensor, mode: str, param_attr: AttrLike = None, name: str | None = None) -> Any:
+    attr = as_attr(param_attr)
+    attr = replace(attr, initializer=attr.initializer or Constant(0.25))
+    return _make(
+        classes.PRelu,
+        name,
+        "prelu",
+        x,
+        mode,
+        _channels(x) if mode == "channel" else None,
+        shape_of(x),
+        attr,
+    )(x)
+
+
+@operator
+def appended_embedding(
+    input: Tensor,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: AttrLike = None,
+    dtype: DTypeLike = "float32",
+) -> Any:
+    """The vectors go along a new last axis. Gradients are dense, whatever `is_sparse` is."""
+    return classes.Embedding(size, is_sparse, is_distributed, padding_idx, param_attr, dtype=dtype)(
+        input
+    )
+
+
+@operator
+def embedding(
+    input: Tensor,
+    size: Sequence[int],
+    is_sparse: bool = False,
+    is_distributed: bool = False,
+    padding_idx: int | None = None,
+    param_attr: AttrLike = None,
+    dtype: DTypeLike = "float32",
+) -> Any:
+    """The vectors take the place of the last axis, which must be 1."""
+    settings = size, is_sparse, is_distributed, padding_idx, param_attr, dtype
+    return appended_embedding(without_last_axis(input), *settings)

@@ -1,0 +1,264 @@
+"""Learning rates that change with each step.
+
+A function here gives a variable of the program, or eagerly a decay. Both use one formula on
+tensors.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from imperative.autograd.symbolic import appending
+from imperative.core import devices
+from imperative.core.modes import building, modes
+from imperative.core.program import OPTIMIZE
+from imperative.core.tensor import Tensor
+from imperative.fluid.layers.variables import create_global_var, increment
+from imperative.fluid.mode import in_dygraph_mode, in_fluid_mode
+from imperative.ops.creation import full, full_like
+
+
+@in_fluid_mode
+def autoincreased_step_counter(
+    counter_name: str | None = None, begin: int = 1, step: int = 1
+) -> Tensor:
+    """int64 state that each run advances first. A clone for testing leaves it as it is."""
+    name, program = counter_name or "@STEP_COUNTER@", modes.builder.program
+    if name not in program._values:
+        counter = create_global_var([1], begin - step, "int64", name=name)
+        with appending(program, OPTIMIZE, modes.builder.startup):
+            increment(counter, step)
+    return program.var(name)  # type: ignore[no-any-return]
+
+
+@in_fluid_mode
+def _decay_step_counter(begin: int = 0) -> Tensor:
+    return autoincreased_step_counter("@LR_DECAY_COUNTER@", begin).astype("float32")
+
+
+class LearningRateDecay:
+    """A subclass defines `step()`, which gives the rate at `self.step_num`. A call advances
+    that."""
+
+    def __init__(self, begin: int = 0, step: int = 1, dtype: str = "float32") -> None:
+        self.step_num, self.step_size, self.dtype = begin, step, dtype
+
+    def __call__(self) -> Any:
+        rate = self.step()
+        self.step_num += self.step_size
+        return self.create_lr_var(rate) if isinstance(rate, int | float) else rate
+
+    def create_lr_var(self, lr: float) -> Tensor:
+        with building(None), devices.on(devices.CPU):
+            return full([1], lr, self.dtype)
+
+    def step(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+
+class _Formula(LearningRateDecay):
+    def __init__(
+        self, rate_at: Callable[[Tensor], Tensor], begin: int, step: int, dtype: str
+    ) -> None:
+        super().__init__(begin, step, dtype)
+        self._rate_at = rate_at
+
+    def step(self) -> Tensor:
+        with building(None):
+            return self._rate_at(self.create_lr_var(self.step_num))
+
+    @in_fluid_mode
+    def _in_this_mode(self) -> Any:
+        return self if in_dygraph_mode() else self._rate_at(_decay_step_counter(self.step_num))
+
+
+class PiecewiseDecay(_Formula):
+    """`values[i]` until step `boundaries[i]`, and then the last."""
+
+    def __init__(
+        self,
+        boundaries: Sequence[int],
+        values: Sequence[float],
+        begin: int = 0,
+        step: int = 1,
+        dtype: str = "float32",
+    ) -> None:
+        if len(values) != len(boundaries) + 1:
+            raise ValueError(f"{len(boundaries)} boundaries need one more value, got {len(values)}")
+
+        def rate_at(count: Tensor) -> Tensor:
+            rate = full_like(count, values[-1])
+            for boundary, value in reversed(list(zip(boundaries, values, strict=False))):
+                rate = (count < boundary).where(value, rate)
+            return rate
+
+        super().__init__(rate_at, begin, step, dtype)
+
+
+class ExponentialDecay(_Formula):
+    """`learning_rate * decay_rate ** n`, where n is the step over `decay_steps`, whole if
+    `staircase`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        decay_rate: float,
+        staircase: bool = False,
+        begin: int = 0,
+        step: int = 1,
+        dtype: str = "float32",
+    ) -> None:
+        def rate_at(count: Tensor) -> Tensor:
+            periods = count / decay_steps
+            return learning_rate * self._factor(
+                decay_rate, periods.floor() if staircase else periods
+            )
+
+        super().__init__(rate_at, begin, step, dtype)
+
+    def _factor(self, rate: float, periods: Tensor) -> Tensor:
+        return rate**periods
+
+
+class NaturalExpDecay(ExponentialDecay):
+    """`learning_rate * exp(-decay_rate * n)`."""
+
+    def _factor(self, rate: float, periods: Tensor) -> Tensor:
+        return (-rate * periods).exp()
+
+
+class InverseTimeDecay(ExponentialDecay):
+    """`learning_rate / (1 + decay_rate * n)`."""
+
+    def _factor(self, rate: float, periods: Tensor) -> Tensor:
+        return 1 / (1 + rate * periods)
+
+
+class PolynomialDecay(_Formula):
+    """Down to `end_learning_rate` at `decay_steps`, or with `cycle` at each multiple of that."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        end_learning_rate: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        begin: int = 0,
+        step: int = 1,
+        dtype: str = "float32",
+    ) -> None:
+        def rate_at(count: Tensor) -> Tensor:
+            done = count / decay_steps
+            done = done / done.ceil().clip(1) if cycle else done.clip(max=1)
+            return (learning_rate - end_learning_rate) * (1 - done) ** power + end_learning_rate
+
+        super().__init__(rate_at, begin, step, dtype)
+
+
+class CosineDecay(_Formula):
+    """Half a cosine, in a step for each epoch."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        step_each_epoch: int,
+        epochs: int,
+        begin: int = 0,
+        step: int = 1,
+        dtype: str = "float32",
+    ) -> None:
+        def rate_at(count: Tensor) -> Tensor:
+            return (
+                learning_rate
+                / 2
+                * (((count / step_each_epoch).floor() * (math.pi / epochs)).cos() + 1)
+            )
+
+        super().__init__(rate_at, begin, step, dtype)
+
+
+class NoamDecay(_Formula):
+    """Up in a line for `warmup_steps`, and then down as one over the step's root."""
+
+    def __init__(
+        self,
+        d_model: int,
+        warmup_steps: int,
+        begin: int = 1,
+        step: int = 1,
+        dtype: str = "float32",
+        learning_rate: float = 1.0,
+    ) -> None:
+        def rate_at(count: Tensor) -> Tensor:
+            return learning_rate * d_model**-0.5 * (count**-0.5).minimum(count * warmup_steps**-1.5)  # type: ignore[no-any-return]
+
+        super().__init__(rate_at, begin, step, dtype)
+
+
+class LinearLrWarmup(_Formula):
+    """From `start_lr` to `end_lr`, and then `learning_rate`, which has been advancing meanwhile."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        warmup_steps: int,
+        start_lr: float,
+        end_lr: float,
+        begin: int = 1,
+        step: int = 1,
+        dtype: str = "float32",
+    ) -> None:
+        def rate_at(count: Tensor) -> Tensor:
+            later = learning_rate
+            if isinstance(later, LearningRateDecay):
+                later.step_num = offset + self.step_num
+                later = later.step()
+            rising = start_lr + (end_lr - start_lr) * count / max(warmup_steps, 1)
+            return (count < warmup_steps).where(rising, later)
+
+        offset = getattr(learning_rate, "step_num", 0) - begin
+        super().__init__(rate_at, begin, step, dtype)
+
+
+def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
+    return PiecewiseDecay(boundaries, values)._in_this_mode()
+
+
+def _periodic(kind: type[ExponentialDecay]) -> Callable[..., Any]:
+    def decay(
+        learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
+    ) -> Any:
+        return kind(learning_rate, decay_steps, decay_rate, staircase)._in_this_mode()
+
+    return decay
+
+
+exponential_decay, natural_exp_decay = _periodic(ExponentialDecay), _periodic(NaturalExpDecay)
+inverse_time_decay = _periodic(InverseTimeDecay)
+
+
+def polynomial_decay(
+    learning_rate: float,
+    decay_steps: int,
+    end_learning_rate: float = 0.0001,
+    power: float = 1.0,
+    cycle: bool = False,
+) -> Any:
+    return PolynomialDecay(
+        learning_rate, decay_steps, end_learning_rate, power, cycle
+    )._in_this_mode()
+
+
+def cosine_decay(learning_rate: float, step_each_epoch: int, epochs: int) -> Any:
+    return CosineDecay(learning_rate, step_each_epoch, epochs)._in_this_mode()
+
+
+def noam_decay(d_model: int, warmup_steps: int, learning_rate: float = 1.0) -> Any:
+    return NoamDecay(d_model, warmup_steps, learning_rate=learning_rate)._in_this_mode()
+
+
+def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
+    begin = int(in_dygraph_mode())
+    return LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr, begin)._in_this_mode()

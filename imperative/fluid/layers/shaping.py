@@ -1,0 +1,179 @@
+"""Moving elements about."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from imperative.core.arguments import Ints, integer, integers, one_of
+from imperative.core.dispatch import shape_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import refusal
+from imperative.core.placeholder import has_no_values
+from imperative.core.tensor import Tensor
+from imperative.fluid.layers.elementwise import activated
+from imperative.fluid.mode import operator
+from imperative.nn import functional as F
+from imperative.ops import (
+    creation,
+    derived,
+    gathering,
+    indexing,
+    joining,
+    manipulation,
+    rearranging,
+)
+
+cast, slice = operator(manipulation.cast), operator(rearranging.slice)
+unstack = operator(derived.unstack)
+strided_slice, reverse = operator(derived.strided_slice), operator(rearranging.flip)
+
+
+@operator
+def shape(input: Tensor) -> Tensor:
+    """As int32."""
+    sizes = creation.shape(input).astype("int32")
+    sizes._sizes = shape_of(input)
+    return sizes
+
+
+@operator
+def reshape(
+    x: Tensor,
+    shape: Ints,
+    actual_shape: Ints | None = None,
+    act: str | None = None,
+    inplace: bool = False,
+) -> Tensor:
+    """`actual_shape` takes the place of `shape`. `inplace` is only a hint."""
+    return activated(manipulation.reshape(x, shape if actual_shape is None else actual_shape), act)
+
+
+@operator
+def flatten(x: Tensor, axis: int = 1) -> Tensor:
+    """To a matrix, with the axes before `axis` as rows."""
+    sizes = shape_of(x)
+    axis = one_of(axis, "axis", range(len(sizes) + 1))
+    return manipulation.with_shape(x, (math.prod(sizes[:axis]), math.prod(sizes[axis:])))
+
+
+@operator
+def transpose(x: Tensor, perm: Ints) -> Tensor:
+    return manipulation.transpose(x, perm)
+
+
+@operator
+def squeeze(input: Tensor, axes: Ints) -> Tensor:
+    return manipulation.squeeze(input, integers(axes, "axes") or None)
+
+
+@operator
+def unsqueeze(input: Tensor, axes: Ints) -> Tensor:
+    return manipulation.unsqueeze(input, axes)
+
+
+@operator
+def concat(input: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return joining.concat([input] if isinstance(input, Tensor) else input, axis)
+
+
+@operator
+def stack(x: Tensor | Sequence[Tensor], axis: int = 0) -> Tensor:
+    return joining.stack([x] if isinstance(x, Tensor) else x, axis)
+
+
+@operator
+def split(input: Tensor, num_or_sections: Ints, dim: int = -1) -> list[Tensor]:
+    return joining.split(input, num_or_sections, dim)
+
+
+@operator
+def expand(x: Tensor, expand_times: Ints) -> Tensor:
+    """Today's `tile`."""
+    return rearranging.tile(x, expand_times)
+
+
+@operator
+def expand_as(x: Tensor, target_tensor: Tensor) -> Tensor:
+    """Tiled to the other's shape."""
+    sizes = zip(shape_of(x), shape_of(target_tensor), strict=True)
+    return rearranging.tile(x, [new // old for old, new in sizes]).reshape(shape_of(target_tensor))
+
+
+@operator
+def gather(input: Tensor, index: Tensor, overwrite: bool = True) -> Tensor:
+    """The gradients of a row that is taken twice always add up."""
+    return indexing.gather(input, index)
+
+
+@operator
+def gather_nd(input: Tensor, index: Tensor) -> Tensor:
+    return gathering.gather_nd(input, index)
+
+
+@operator
+def scatter(
+    input: Tensor, index: Tensor, updates: Tensor, name: str | None = None, overwrite: bool = True
+) -> Tensor:
+    return gathering.scatter(input, index, updates, overwrite)
+
+
+@operator
+def where(condition: Tensor) -> Any:
+    """Today's `nonzero`."""
+    return indexing.nonzero(condition)
+
+
+@operator
+def pad(x: Tensor, paddings: Sequence[int], pad_value: float = 0.0) -> Tensor:
+    """`paddings` has a before and an after for each axis."""
+    if len(paddings) != 2 * len(shape_of(x)):
+        raise refusal(ValueError, f"paddings {paddings} needs two numbers for each of {x.shape}")
+    return F.pad(x, paddings, value=pad_value)
+
+
+@operator
+def pad2d(
+    input: Tensor,
+    paddings: Ints = (0, 0, 0, 0),
+    mode: str = "constant",
+    pad_value: float = 0.0,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """`paddings` is top, bottom, left, right. `mode` is "constant", "reflect" or "edge"."""
+    sides = integers(paddings, "paddings")
+    mode = one_of(mode, "mode", ("constant", "reflect", "edge")).replace("edge", "replicate")
+    return F.pad(input, sides[2:] + sides[:2], mode, pad_value, data_format)
+
+
+def without_last_axis(ids: Tensor) -> Tensor:
+    """The older functions take ids as a column."""
+    if shape_of(ids)[-1:] != (1,):
+        raise refusal(
+            ValueError, f"the ids must end in an axis of 1, got {ids.shape}; use fluid's own"
+        )
+    return ids.squeeze(-1)
+
+
+@operator
+def appended_one_hot(input: Tensor, depth: int, allow_out_of_range: bool = False) -> Tensor:
+    """With a new last axis. With `allow_out_of_range`, a bad id gives zeros."""
+    if not allow_out_of_range:
+        return F.one_hot(input, depth)
+    classes = gathering.coordinates(input, integer(depth, "depth", 1), 0, 1)
+    return (input.unsqueeze(-1) == classes).astype("float32")
+
+
+@operator
+def one_hot(input: Tensor, depth: int, allow_out_of_range: bool = False) -> Tensor:
+    """In the place of the last axis, which must be 1."""
+    return appended_one_hot(without_last_axis(input), depth, allow_out_of_range)
+
+
+@operator
+def sequence_mask(x: Tensor, maxlen: Any = None, dtype: DTypeLike = "int64") -> Tensor:
+    """1 at the positions below each length. Eagerly, `maxlen` is by default the longest."""
+    if maxlen is None and has_no_values(x):
+        raise refusal(ValueError, "a program needs maxlen, such as layers.shape(padded)[1]")
+    length = integer(x.max() if maxlen is None else maxlen, "maxlen", minimum=0)
+    positions = gathering.coordinates(x, length, 0, 1)
+    return (positions < x.unsqueeze(-1)).astype(dtype)

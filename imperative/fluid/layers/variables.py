@@ -1,0 +1,194 @@
+"""Inputs, constants, and variables that keep their values between runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative import static
+from imperative.core.arguments import Ints, integers
+from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import DTypeLike, resolve
+from imperative.core.modes import modes
+from imperative.core.names import unique_name
+from imperative.core.symbols import declared_shape, is_same
+from imperative.core.tensor import Tensor
+from imperative.core.variable import Variable, blank_tensor, initializing, take_over
+from imperative.fluid.mode import in_fluid_mode, operator
+from imperative.fluid.namespaces import LOD
+from imperative.fluid.reader import GeneratorLoader
+from imperative.ops import creation, inplace, sampling
+
+
+@in_fluid_mode
+def checked_data(
+    name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32", lod_level: int = 0
+) -> Tensor:
+    """An input of the program. A size of None or -1 may vary, and feeds must fit."""
+    if lod_level:
+        raise NotImplementedError(f"data({name!r}) has lod_level={lod_level}. {LOD}.")
+    declared = tuple(-1 if size is None else size for size in shape), resolve(dtype)
+    for value in getattr(getattr(modes.builder, "program", None), "_inputs", ()):
+        if (value.name, (declared_shape(value.spec.shape), value.spec.dtype)) == (name, declared):
+            return modes.builder.variable(value)  # type: ignore[no-any-return]
+    return static.data(name, shape, dtype)
+
+
+@in_fluid_mode
+def data(
+    name: str,
+    shape: Sequence[int | None],
+    append_batch_size: bool = True,
+    dtype: DTypeLike = "float32",
+    lod_level: int = 0,
+    *,
+    stop_gradient: bool = True,
+) -> Tensor:
+    """An input with a batch axis in front, unless a size is open already. Feeds are made to fit."""
+    is_open = any(size is None or size < 0 for size in shape)
+    x: Any = checked_data(
+        name, [-1] * (append_batch_size and not is_open) + list(shape), dtype, lod_level
+    )
+    x._binding.value.is_checked = False
+    if not stop_gradient:
+        x.stop_gradient = False
+    return x  # type: ignore[no-any-return]
+
+
+@in_fluid_mode
+def py_reader(
+    capacity: int,
+    shapes: Sequence[Sequence[int]],
+    dtypes: Sequence[DTypeLike],
+    lod_levels: Sequence[int] | None = None,
+    name: str | None = None,
+    use_double_buffer: bool = True,
+) -> GeneratorLoader:
+    """A loader with inputs of its own, which `read_file` gives."""
+    specs = zip(shapes, dtypes, lod_levels or [0] * len(shapes), strict=True)
+    inputs = [data(unique_name(name or "py_reader"), shape, False, *rest) for shape, *rest in specs]  # type: ignore[arg-type]
+    return GeneratorLoader(inputs, iterable=False)
+
+
+def read_file(reader: GeneratorLoader) -> Any:
+    return reader._variables[0] if len(reader._variables) == 1 else list(reader._variables)
+
+
+@in_fluid_mode
+def create_global_var(
+    shape: Ints,
+    value: float,
+    dtype: DTypeLike,
+    persistable: bool = False,
+    force_cpu: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """State that the startup program fills with `value`, and that `assign` can change."""
+    variable: Tensor = blank_tensor(name or unique_name("global_var"))
+    with initializing():
+        take_over(variable, creation.full(shape, value, dtype))
+    return variable
+
+
+@in_fluid_mode
+def create_tensor(dtype: DTypeLike, name: str | None = None, persistable: bool = False) -> Tensor:
+    """A variable for an op's `out` or the like. It takes the shape of what is first put in it."""
+    variable = creation.zeros([0], dtype)
+    variable.name = name or variable.name
+    return variable
+
+
+def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
+    if out is None:
+        return value
+    if not is_same(shape_of(out), (0,)):
+        return inplace.assign(value.reshape([1]) if not value.ndim else value, out)
+    name, fresh = (
+        out.name,
+        (value.reshape([1]) if not value.ndim else value).astype(dtype_of(out)).clone(),
+    )
+    vars(out).update(vars(fresh))
+    if isinstance(out, Variable):
+        del out._builder.program._values[name]
+        out.name = name
+    return out
+
+
+@operator
+def assign(input: Any, output: Tensor | None = None) -> Tensor:
+    value = input if isinstance(input, Tensor) else creation.to_tensor(np.asarray(input))
+    return value.clone() if output is None else stored_in(output, value)
+
+
+@operator
+def increment(x: Tensor, value: float = 1.0, in_place: bool = True) -> Tensor:
+    return stored_in(
+        x if in_place else None,
+        (x + value).astype(dtype_of(x)) if dtype_of(x).kind == "f" else x + int(value),
+    )
+
+
+@operator
+def fill_constant(
+    shape: Ints, dtype: DTypeLike, value: float, force_cpu: bool = False, out: Tensor | None = None
+) -> Tensor:
+    return stored_in(out, creation.full(shape, value, dtype))
+
+
+def _with_batch(x: Tensor, shape: Ints, own_axis: int, axis: int) -> list[int]:
+    sizes = list(integers(shape, "shape"))
+    sizes[axis] = shape_of(x)[own_axis]
+    return sizes
+
+
+@operator
+def fill_constant_batch_size_like(
+    input: Tensor,
+    shape: Ints,
+    dtype: DTypeLike,
+    value: float,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    force_cpu: bool = False,
+) -> Tensor:
+    """`fill_constant`, with one size taken from `input`."""
+    return creation.full(_with_batch(input, shape, input_dim_idx, output_dim_idx), value, dtype)
+
+
+@operator
+def zeros(shape: Ints, dtype: DTypeLike, force_cpu: bool = False) -> Tensor:
+    return creation.zeros(shape, dtype)
+
+
+@operator
+def ones(shape: Ints, dtype: DTypeLike, force_cpu: bool = False) -> Tensor:
+    return creation.ones(shape, dtype)
+
+
+@operator
+def zeros_like(x: Tensor, out: Tensor | None = None) -> Tensor:
+    return stored_in(out, creation.zeros_like(x))
+
+
+@operator
+def ones_like(x: Tensor, out: Tensor | None = None) -> Tensor:
+    return stored_in(out, creation.ones_like(x))
+
+
+range, linspace = operator(creation.arange), operator(creation.linspace)
+
+
+@operator
+def uniform_random(
+    shape: Ints, dtype: DTypeLike = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
+) -> Tensor:
+    return sampling.uniform(shape, dtype, min, max, seed)
+
+
+@operator
+def gaussian_random(
+    shape: Ints, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
+) -> Tensor:
+    return sampling.draw(
+        sampling.Normal, shape, dtype, sampling.state_for(seed), mean=float(mean), std=float(std)
+    )

@@ -1,0 +1,95 @@
+"""Fluid's choice of mode: outside `dygraph.guard`, its functions build the default program."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from imperative.core import devices
+from imperative.core import place as places
+from imperative.core.modes import building, modes
+from imperative.core.placeholder import has_no_values
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
+from imperative.core.variable import Variable, default_builder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def in_dygraph_mode() -> bool:
+    """Whether fluid's functions run at once."""
+    if modes.builder is not None:
+        return not modes.builder.is_static
+    return modes.fluid or modes.has_left_static
+
+
+def _builder_for(arguments: Any) -> Any:
+    if modes.builder is not None or in_dygraph_mode():
+        return modes.builder
+    tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
+    if tensors and not any(map(has_no_values, tensors)):  # a later script, eager by default
+        return None
+    own = [x._builder for x in tensors if isinstance(x, Variable)]
+    default = default_builder()
+    return (
+        default
+        if all(default.program._owns(x._binding.value) for x in tensors if isinstance(x, Variable))
+        else own[0]
+    )
+
+
+def in_fluid_mode(function: Function) -> Function:
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        builder = _builder_for((args, kwargs))
+        if builder is None or not builder.is_static:
+            return function(*args, **kwargs)
+        for program in filter(None, [builder.program, builder.startup]):
+            program._is_fluid = True
+        with building(builder):
+            return function(*args, **kwargs)
+
+    return cast(Function, _call)
+
+
+def operator(function: Function) -> Function:
+    """For the functions in `layers`. They take a `name`, and give [1] in place of a 0-D tensor."""
+    takes_name = "name" in inspect.signature(function).parameters
+
+    @in_fluid_mode
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        if not takes_name:
+            kwargs.pop("name", None)
+        out = function(*args, **kwargs)
+        return out.reshape([1]) if isinstance(out, Tensor) and not out.ndim else out
+
+    return cast(Function, _call)
+
+
+@contextlib.contextmanager
+def guard(place: places.PlaceLike = None) -> Iterator[None]:
+    """Run eagerly, with tensors that behave as in Paddle 1.8.
+
+    `backward` overwrites gradients, a result that is still in use keeps its gradient, and one
+    indexed element has shape [1].
+    """
+    outer = modes.fluid
+    try:
+        modes.fluid, modes.last_switched = True, modes.last_switched if outer else None
+        with building(None), devices.on(places.resolve(place)):
+            yield
+    finally:
+        modes.fluid = outer
+
+
+def enable_dygraph(place: places.PlaceLike = None) -> None:
+    """`guard`, for the rest of this thread."""
+    if place is not None:
+        places.set_device(place)
+    modes.builder, modes.fluid = None, True
+
+
+def disable_dygraph() -> None:
+    modes.fluid = modes.has_left_static = False

@@ -1,0 +1,69 @@
+"""Common runs of layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from imperative.core.arguments import Ints
+from imperative.core.tensor import Tensor
+from imperative.fluid import layers
+from imperative.fluid.namespaces import missing
+from imperative.nn.parameter import AttrLike
+
+__all__ = ["img_conv_group", "simple_img_conv_pool"]
+__getattr__ = missing(__name__)
+
+
+def simple_img_conv_pool(
+    input: Tensor,
+    num_filters: int,
+    filter_size: Ints,
+    pool_size: Ints,
+    pool_stride: Ints,
+    pool_padding: Ints = 0,
+    pool_type: str = "max",
+    global_pooling: bool = False,
+    conv_stride: Ints = 1,
+    conv_padding: Ints = 0,
+    conv_dilation: Ints = 1,
+    conv_groups: int = 1,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    act: str | None = None,
+    use_cudnn: bool = True,
+) -> Tensor:
+    geometry = conv_stride, conv_padding, conv_dilation, conv_groups
+    out = layers.conv2d(input, num_filters, filter_size, *geometry, param_attr, bias_attr, act=act)
+    return layers.pool2d(out, pool_size, pool_type, pool_stride, pool_padding, global_pooling)
+
+
+def img_conv_group(
+    input: Tensor,
+    conv_num_filter: Sequence[int],
+    pool_size: Ints,
+    conv_padding: Any = 1,
+    conv_filter_size: Any = 3,
+    conv_act: str | None = None,
+    param_attr: Any = None,
+    conv_with_batchnorm: Any = False,
+    conv_batchnorm_drop_rate: Any = 0.0,
+    pool_stride: Ints = 1,
+    pool_type: str = "max",
+    use_cudnn: bool = True,
+) -> Tensor:
+    """A block of VGG. A setting of the convolutions is one for all, or a list with one for each."""
+    settings = (
+        conv_padding,
+        conv_filter_size,
+        param_attr,
+        conv_with_batchnorm,
+        conv_batchnorm_drop_rate,
+    )
+    lists = [x if isinstance(x, list | tuple) else [x] * len(conv_num_filter) for x in settings]
+    out = input
+    for filters, padding, size, attr, has_norm, rate in zip(conv_num_filter, *lists, strict=True):
+        out = layers.conv2d(
+            out, filters, size, 1, padding, param_attr=attr, act=None if has_norm else conv_act
+        )
+        if has_norm:
+            out = layers.dropout(layers.batch_norm(out, conv_act), rate)
+    return layers.pool2d(out, pool_size, pool_type, pool_stride)

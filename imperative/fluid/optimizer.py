@@ -1,0 +1,236 @@
+"""The optimizers with their old arguments.
+
+`learning_rate` is a number, a variable of the program, or eagerly a decay, which each `minimize`
+advances. Eagerly with no `parameter_list`, they train every fluid parameter that has a gradient.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative import optimizer as modern
+from imperative.autograd.symbolic import Named, append_backward, program_of
+from imperative.core.modes import building
+from imperative.core.program import Program
+from imperative.core.tensor import Tensor
+from imperative.core.variable import StaticBuilder, Variable, default_builder
+from imperative.fluid.clip import clipped_as_set
+from imperative.fluid.layers.base import living_parameters
+from imperative.fluid.layers.schedules import LearningRateDecay
+from imperative.fluid.layers.variables import create_global_var
+from imperative.fluid.namespaces import missing
+from imperative.fluid.unique_name import generate
+from imperative.nn.clip import Pairs
+from imperative.optimizer.optimizer import Clip, Decay
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "AdagradOptimizer",
+    "Adam",
+    "AdamOptimizer",
+    "Momentum",
+    "MomentumOptimizer",
+    "Optimizer",
+    "RMSProp",
+    "RMSPropOptimizer",
+    "SGDOptimizer",
+]
+__getattr__ = missing(__name__)
+
+Rate = float | Tensor | LearningRateDecay
+Listed = Iterable[Tensor] | None
+
+
+class Optimizer(modern.Optimizer):
+    """Comes before a modern optimizer among the bases of each of these."""
+
+    _rate_variable: Tensor | None = None
+    _waiting: Mapping[str, Any] | None = None  # state for parameters that are not known yet
+
+    def _set_up(self, rate: Rate, parameters: Listed, decay: Decay, clip: Clip, **own: Any) -> None:
+        self._rate = rate
+        plain = 0.0 if isinstance(rate, Tensor | LearningRateDecay) else rate
+        settings = {"weight_decay": decay, "grad_clip": clip, **own}
+        with building(default_builder()):  # where a modern one needs no parameters either
+            super().__init__(plain, parameters=parameters, **settings)
+
+    def get_lr(self) -> float:
+        """The rate of the latest eager update."""
+        return float(self._rate) if isinstance(self._rate, Tensor) else super().get_lr()
+
+    def current_step_lr(self) -> float:
+        """The rate of the next eager update."""
+        return (
+            float(self._rate.step()) if isinstance(self._rate, LearningRateDecay) else self.get_lr()
+        )
+
+    def _global_learning_rate(self, program: Program | None = None) -> Any:
+        return self._rate if isinstance(self._rate, Tensor) else self._rate_variable
+
+    def _static_rate(self, builder: StaticBuilder) -> Tensor:
+        if isinstance(self._rate, LearningRateDecay):
+            raise TypeError("a program needs a decay from fluid.layers, made outside dygraph.guard")
+        if self._global_learning_rate() is None:
+            name = generate("learning_rate")
+            self._rate_variable = create_global_var([1], self.get_lr(), "float32", name=name)
+        return self._global_learning_rate().astype("float64").reshape([])  # type: ignore[no-any-return]
+
+    def _clipped(self, pairs: Pairs) -> Pairs:
+        if isinstance(pairs[0][1], Variable) and self._defaults["grad_clip"] is None:
+            return clipped_as_set(pairs[0][1]._builder.program, pairs)
+        return super()._clipped(pairs)
+
+    def backward(
+        self,
+        loss: Tensor,
+        startup_program: Program | None = None,
+        parameter_list: Sequence[Named] | None = None,
+        no_grad_set: Iterable[Named] | None = None,
+    ) -> Pairs:
+        """The first half of a static `minimize`."""
+        listed = (
+            self._parameter_list if parameter_list is None and self._has_list else parameter_list
+        )
+        names = None if listed is None else {getattr(p, "name", p) for p in listed}
+        trained = [p for p in program_of(loss, "loss").all_parameters() if not p.stop_gradient]
+        chosen = [p for p in trained if names is None or p.name in names]
+        return append_backward(loss, chosen, no_grad_set)
+
+    def apply_gradients(self, params_grads: Pairs) -> Any:
+        """The second half."""
+        return self._append_updates(
+            program_of(params_grads[0][1], "a gradient"), params_grads, None
+        )
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: Program | None = None,
+        parameter_list: Sequence[Named] | None = None,
+        no_grad_set: Iterable[Named] | None = None,
+        grad_clip: Clip = None,
+    ) -> Any:
+        """In a program, append the backward pass and the updates. Eagerly, update."""
+        if isinstance(loss, Variable):
+            pairs = self.backward(loss, None, parameter_list, no_grad_set)
+            if not pairs:
+                raise ValueError(f"minimize needs trainable parameters that {loss.name} depends on")
+            pairs = grad_clip(pairs) if grad_clip else pairs
+            return self._append_updates(
+                program_of(loss, "loss"), pairs, startup_program or loss._builder.startup
+            ), pairs
+        if not self._has_list or parameter_list is not None:
+            found = [p for p in parameter_list or living_parameters() if isinstance(p, Tensor)]
+            new = [p for p in found if p not in self._settings_of and p.grad is not None]
+            self._add_group({"params": new}, self._defaults)
+        if self._waiting is not None:
+            self.set_dict(self._waiting)
+        if isinstance(self._rate, LearningRateDecay):
+            self.set_lr(float(self._rate()))
+        if grad_clip is not None:
+            for parameter, grad in grad_clip(
+                [(p, p.grad) for p in self._settings_of if p.grad is not None]
+            ):
+                parameter.grad = grad
+        return super().minimize(loss, None, parameter_list, no_grad_set)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if isinstance(self._rate, LearningRateDecay):
+            state["global_step"] = np.array([self._rate.step_num])
+        return state
+
+    def set_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """With no `parameter_list`, it takes effect in the next `minimize`, which finds them."""
+        self._waiting = None if self._settings_of else state_dict
+        if self._waiting is None:
+            super().set_state_dict({k: x for k, x in state_dict.items() if k != "global_step"})
+        if isinstance(self._rate, LearningRateDecay) and "global_step" in state_dict:
+            self._rate.step_num = np.asarray(state_dict["global_step"]).item()
+
+    set_state_dict = set_dict
+
+
+class SGD(Optimizer, modern.SGD):
+    def __init__(
+        self,
+        learning_rate: Rate,
+        parameter_list: Listed = None,
+        regularization: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        self._set_up(learning_rate, parameter_list, regularization, grad_clip)
+
+
+class Momentum(Optimizer, modern.Momentum):
+    def __init__(
+        self,
+        learning_rate: Rate,
+        momentum: float,
+        parameter_list: Listed = None,
+        use_nesterov: bool = False,
+        regularization: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"momentum": momentum, "use_nesterov": use_nesterov}
+        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
+
+
+class Adam(Optimizer, modern.Adam):
+    """Unlike today's, it adds epsilon before it corrects the second moment's bias."""
+
+    _corrects_first = False
+
+    def __init__(
+        self,
+        learning_rate: Rate = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameter_list: Listed = None,
+        regularization: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
+
+
+class Adagrad(Optimizer, modern.Adagrad):
+    def __init__(
+        self,
+        learning_rate: Rate,
+        epsilon: float = 1e-6,
+        parameter_list: Listed = None,
+        regularization: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+        initial_accumulator_value: float = 0.0,
+    ) -> None:
+        own = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value}
+        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
+
+
+class RMSProp(Optimizer, modern.RMSProp):
+    def __init__(
+        self,
+        learning_rate: Rate,
+        rho: float = 0.95,
+        epsilon: float = 1e-6,
+        momentum: float = 0.0,
+        centered: bool = False,
+        parameter_list: Listed = None,
+        regularization: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
+        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
+
+
+SGDOptimizer, MomentumOptimizer, AdamOptimizer = SGD, Momentum, Adam
+AdagradOptimizer, RMSPropOptimizer = Adagrad, RMSProp

@@ -1,0 +1,158 @@
+"""Feeding programs from readers, which are functions that give an iterator of samples."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from imperative.core.dispatch import dtype_of
+from imperative.core.modes import eagerly
+from imperative.core.program import Program, Value
+from imperative.core.tensor import Tensor
+from imperative.core.variable import Variable, default_main_program
+from imperative.fluid.core import EOFException, LoDTensor
+from imperative.fluid.mode import in_dygraph_mode
+from imperative.fluid.namespaces import LOD, missing
+from imperative.io.sampler import batched
+from imperative.ops.creation import to_tensor
+from imperative.reader import Reader, batch
+
+__all__ = ["DataFeeder", "DataLoader", "GeneratorLoader", "PyReader"]
+__getattr__ = missing(__name__)
+
+_started: "weakref.WeakSet[GeneratorLoader]" = weakref.WeakSet()
+
+
+def _column(samples: Sequence[Any], variable: Tensor) -> Any:
+    try:
+        array = np.array(samples, dtype_of(variable))
+    except ValueError:
+        raise ValueError(
+            f"the samples for {variable.name} are not numbers of one shape. {LOD}."
+        ) from None
+    shape = [int(size) for size in variable.shape]
+    if array.ndim == len(shape):
+        return array
+    try:
+        return array.reshape(shape)
+    except ValueError:
+        raise ValueError(
+            f"{variable.name} is {shape}, and cannot take {list(array.shape)}"
+        ) from None
+
+
+class DataFeeder:
+    """Turns a list of samples, each with an entry for each variable, into a feed."""
+
+    def __init__(
+        self, feed_list: Sequence[Any], place: Any = None, program: Program | None = None
+    ) -> None:
+        named = (program or default_main_program()).var
+        self._variables = [named(x) if isinstance(x, str) else x for x in feed_list]
+
+    def feed(self, iterable: Iterable[Any]) -> dict[str, Any]:
+        samples = list(iterable)
+        if wrong := [len(sample) for sample in samples if len(sample) != len(self._variables)]:
+            raise ValueError(
+                f"a sample has {wrong[0]} entries, for {len(self._variables)} variables"
+            )
+        return {
+            x.name: _column([each[i] for each in samples], x) for i, x in enumerate(self._variables)
+        }
+
+    def feed_parallel(self, iterable: Iterable[Any], num_places: int | None = None) -> list[Any]:
+        return [self.feed(each) for each in iterable]
+
+
+class GeneratorLoader:
+    """What `DataLoader.from_generator` gives. Set one of the three kinds of generator.
+
+    Eagerly, it gives lists of tensors. For a program it gives a feed for each place; or, after
+    `start()`, it feeds each run by itself, until that raises `core.EOFException`.
+    """
+
+    def __init__(
+        self,
+        feed_list: Sequence[Tensor] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+        use_multiprocess: bool = False,
+        drop_last: bool = True,
+    ) -> None:
+        self._variables, self._is_eager = list(feed_list or ()), in_dygraph_mode() or not feed_list
+        self.iterable, self._return_list, self._drop_last = iterable, return_list, drop_last
+        self._reader: Reader | None = None
+        self._running: Iterator[Any] = iter(())
+
+    def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
+        """Each item has an array for each variable."""
+        self._reader, self._places = reader, len(places) if isinstance(places, list | tuple) else 1
+        return self
+
+    def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:
+        """Each item is a list of samples, as from `batch`."""
+
+        def arrays(samples: Any) -> list[Any]:
+            if self._variables:
+                return list(DataFeeder(self._variables).feed(samples).values())
+            return [np.array(column) for column in zip(*samples, strict=True)]
+
+        return self.set_batch_generator(lambda: map(arrays, reader()), places)
+
+    def set_sample_generator(
+        self, reader: Reader, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> Self:
+        return self.set_sample_list_generator(batch(reader, batch_size, drop_last), places)
+
+    decorate_batch_generator = decorate_tensor_provider = set_batch_generator
+    decorate_sample_list_generator = decorate_paddle_reader = set_sample_list_generator
+    decorate_sample_generator = set_sample_generator
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._reader is None:
+            raise RuntimeError("the loader has no data; call set_sample_list_generator or the like")
+        rows = ([each] if isinstance(each, np.ndarray) else each for each in self._reader())
+        if self._is_eager:
+            return ([eagerly(to_tensor, array) for array in row] for row in rows)
+        names = [x.name for x in self._variables]
+        feeds = (dict(zip(names, map(LoDTensor, row), strict=True)) for row in rows)
+        steps = batched(feeds, self._places, self._drop_last)
+        is_listed = self._return_list and self.iterable
+        return ([list(feed.values()) for feed in step] for step in steps) if is_listed else steps
+
+    __call__ = __iter__
+
+    def start(self) -> None:
+        self._running = iter(self)
+        _started.add(self)
+
+    def reset(self) -> None:
+        self._running = iter(())
+        _started.discard(self)
+
+
+def next_feeds(inputs: Sequence[Value]) -> list[Any]:
+    """From the loaders that have been started for any of these inputs."""
+    feeds = []
+    for loader in list(_started):
+        if any(isinstance(x, Variable) and x._binding.value in inputs for x in loader._variables):
+            if (step := next(loader._running, None)) is None:
+                raise EOFException("the loader has no more batches; call its reset()")
+            feeds.append(step)
+    return [
+        dict(itertools.chain(*(feed.items() for feed in place)))
+        for place in zip(*feeds, strict=True)
+    ]
+
+
+PyReader = GeneratorLoader
+
+
+class DataLoader:
+    """Only `from_generator`. For a data set, use `paddle.io.DataLoader`."""
+
+    from_generator: Callable[..., GeneratorLoader] = GeneratorLoader

@@ -1,0 +1,20 @@
+"""Weight decay, for an optimizer's `regularization` or a `ParamAttr`."""
+
+from imperative import regularizer as modern
+from imperative.fluid.namespaces import missing
+
+__all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
+__getattr__ = missing(__name__)
+
+
+class L1Decay(modern.L1Decay):
+    def __init__(self, regularization_coeff: float = 0.0) -> None:
+        super().__init__(regularization_coeff)
+
+
+class L2Decay(modern.L2Decay):
+    def __init__(self, regularization_coeff: float = 0.0) -> None:
+        super().__init__(regularization_coeff)
+
+
+L1DecayRegularizer, L2DecayRegularizer = L1Decay, L2Decay
