@@ -1,5 +1,4 @@
-"""Compare the pretrained ResNets' logits with a forward pass written in PyTorch. It downloads
-them."""
+"""Download the pretrained ResNets, and compare their logits with a PyTorch forward pass."""
 
 import sys
 

@@ -8,8 +8,7 @@ from imperative.cli.demo import SAMPLE
 
 
 def load(mode, root=None):
-    """Images of [N, 1, 28, 28] from 0 to 1, and their labels. By default, the slice in the
-    package."""
+    """Images of [N, 1, 28, 28] from 0 to 1, and labels. By default, the package's slice."""
     dataset = paddle.vision.datasets.FashionMNIST(mode=mode, root=root or SAMPLE)
     return paddle.to_tensor(dataset.images[:, None] / 255, "float32"), paddle.to_tensor(
         dataset.labels

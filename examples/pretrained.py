@@ -1,5 +1,4 @@
-"""Classify a photo with a ResNet-18 trained on ImageNet, and then train a new head for other
-classes.
+"""Classify a photo with a ResNet-18 trained on ImageNet, and train a new head.
 
 It needs the extras `vision` and `hub`, and downloads 47 MB once.
 """

@@ -53,8 +53,7 @@ def decorate(
 
 
 class GradScaler:
-    """float32 gradients need no scaling, so this only steps the optimizer, as Paddle's does on a
-    CPU."""
+    """float32 gradients need no scaling, so this only steps the optimizer."""
 
     def __init__(
         self,

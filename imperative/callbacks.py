@@ -177,11 +177,9 @@ class EarlyStopping(Callback):
     ) -> None:
         mode = one_of(mode, "mode", ("auto", "min", "max"))
         self._sign = -1 if mode == "max" or (mode == "auto" and "acc" in monitor) else 1
-        self.monitor, self.patience, self.verbose = (
-            monitor,
-            integer(patience, "patience", 0),
-            verbose,
-        )
+        self.monitor = monitor
+        self.patience = integer(patience, "patience", 0)
+        self.verbose = verbose
         self.min_delta, self.baseline, self.stopped_epoch = abs(min_delta), baseline, 0
         self.save_best_model, self._is_training = save_best_model, False
 
@@ -221,8 +219,7 @@ class EarlyStopping(Callback):
 
 
 class TensorBoard(Callback):
-    """Logs `train/...` at each step and `eval/...` at each evaluation. It needs the `tensorboard`
-    extra."""
+    """Logs `train/...` at each step, and `eval/...`. It needs the `tensorboard` extra."""
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         try:

@@ -77,17 +77,13 @@ def layer_norm_grads(
     width, (first, last) = len(weight), share(len(means), part, parts)
     for sample in range(first, last):
         start, mean, inverse = sample * width, splat(x, means[sample]), splat(x, inverses[sample])
-        is_first, is_last = (
-            (sample - first) % 64 == 0,
-            (sample - first) % 64 == 63 or sample == last - 1,
-        )
+        is_first = (sample - first) % 64 == 0
+        is_last = (sample - first) % 64 == 63 or sample == last - 1
         total = products = splat(x, 0)
         for c in range(0, width, LANES):
             count = width - c
-            grad, normal = (
-                read(dout, start + c, count),
-                (read(x, start + c, count) - mean) * inverse,
-            )
+            grad = read(dout, start + c, count)
+            normal = (read(x, start + c, count) - mean) * inverse
             scaled = grad * load(weight, c, count)
             total, products = total + scaled, fma(scaled, normal, products)
             _gather(table, totals, c, count, grad * normal, is_first, is_last)

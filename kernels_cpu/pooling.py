@@ -118,10 +118,8 @@ def _follow_mask(
         ):
             for c in range(s.channels):
                 position = peek(mask, row + c)
-                place, is_inside = (
-                    (image * whole + position) * s.channels + c,
-                    0 <= position < whole,
-                )
+                place = (image * whole + position) * s.channels + c
+                is_inside = 0 <= position < whole
                 if not unpools:
                     out[np.uint64(row + c)] = peek(x, place) if is_inside else 0
                 elif is_inside:
@@ -203,8 +201,7 @@ def take_pooled(x: Array, mask: Array) -> Array:
 
 
 def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
-    """Zeros, with each pixel of `x` where the mask points. Of several for one place, the last
-    stays."""
+    """Zeros, with each pixel of `x` where the mask points. The last for one place stays."""
     return _by_mask(x, mask, output_size, unpools=True)
 
 

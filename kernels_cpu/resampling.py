@@ -49,10 +49,8 @@ def _resample(
             out[target : target + inner] = 0
         for one in range(tap, stop, 2):  # two taps at a time, which for most rules is all
             other = min(one + 1, stop - 1)
-            a, b = (
-                (outer * size + peek(sources, one)) * inner,
-                (outer * size + peek(sources, other)) * inner,
-            )
+            a = (outer * size + peek(sources, one)) * inner
+            b = (outer * size + peek(sources, other)) * inner
             a_weight, b_weight = splat(x, peek(weights, one)), splat(x, peek(weights, other))
             for c in range(0, inner, LANES):
                 total = read(x, a + c, inner - c) * a_weight
@@ -129,10 +127,8 @@ def _corner(grid: Floats, point: int, corner: int, s: _Sampling) -> tuple[int, f
     left, x = _between(grid, 2 * point, s.across, s.nearest)
     top, y = _between(grid, 2 * point + 1, s.down, s.nearest)
     right, below = corner & 1, corner >> 1
-    across, down = (
-        _weight(x, right, s.across, s.across.is_slope),
-        _weight(y, below, s.down, s.down.is_slope),
-    )
+    across = _weight(x, right, s.across, s.across.is_slope)
+    down = _weight(y, below, s.down, s.down.is_slope)
     slopes = _weight(x, right, s.across, True) * down, across * _weight(y, below, s.down, True)
     is_inside = (0 <= left + right < s.across.size) & (0 <= top + below < s.down.size)
     pixel = (top + below) * s.across.size + left + right

@@ -159,10 +159,8 @@ def _group_norm_grads(
 
 
 def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, _Sizes]:
-    sizes, parts = (
-        _Sizes(len(x), math.prod(x.shape[2:]), x.shape[1], groups),
-        threads.parts_for(3 * x.size),
-    )
+    sizes = _Sizes(len(x), math.prod(x.shape[2:]), x.shape[1], groups)
+    parts = threads.parts_for(3 * x.size)
     scratch = pool.scratch(parts, _ROWS * sizes.channels, x.dtype)
     return parts, empty(x.shape, x.dtype, channels_last(x.ndim)), scratch, sizes
 

@@ -108,8 +108,7 @@ def gelu_grad(dout: Array, x: Array) -> Array:
 
 
 def leak(x: Array, gate: Array, slope: Array, *, at_zero: bool) -> Array:
-    """`x` where the gate is positive, or with `at_zero` 0, and elsewhere `x * slope`, which
-    broadcasts."""
+    """`x` where the gate is positive, or with `at_zero` 0, and elsewhere `x * slope`."""
     order = layout.memory_order(gate)
     out = layout.empty(x.shape, x.dtype, order)
     if out.size:

@@ -173,10 +173,8 @@ def conv2d_input_grad(
     accumulate: Array | None = None,
     cache: Cache = None,
 ) -> Array:
-    out, groups = (
-        _destination(x_shape, dout, CHANNELS_LAST, accumulate),
-        x_shape[1] // weight.shape[1],
-    )
+    out = _destination(x_shape, dout, CHANNELS_LAST, accumulate)
+    groups = x_shape[1] // weight.shape[1]
     if _is_depthwise(x_shape[1], weight.shape):
         pixels, source, taps = _pixels(out), _pixels(dout), _filters(weight)
     else:

@@ -71,10 +71,8 @@ def _adam_step(
     if _is_due(1, record):
         root = math.sqrt(1 - float64(power2[0]))
         step[_RATE] = rate[0] * root / (1 - float64(power1[0]))
-        step[_EPSILON], step[_SHRINK] = (
-            epsilon * (root if corrects_first else 1),
-            1 - rate[0] * decay,
-        )
+        step[_EPSILON] = epsilon * (root if corrects_first else 1)
+        step[_SHRINK] = 1 - rate[0] * decay
         power1[0], power2[0] = power1[0] * beta1, power2[0] * beta2
 
 

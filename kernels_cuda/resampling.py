@@ -95,8 +95,7 @@ class _Sampling(NamedTuple):
 
 @helper
 def _along(coordinate: Any, step: int, r: _Ruler, nearest: bool) -> tuple[int, Any, Any]:
-    """The pixel before a point or the one after, its weight and that one's slope. NaN is
-    outside."""
+    """A pixel beside a point, its weight, and that one's slope. NaN is outside."""
     position, one = (coordinate + r.start) * r.scale + r.shift, like(coordinate, 1)
     position = position if -one - one < position < like(one, r.size + 1) else -one - one
     before = rint(position) if nearest else math.floor(position)
@@ -134,8 +133,7 @@ def _grid_sample(out: Out, x: In, grid: In, s: _Sampling) -> None:
 
 @kernel
 def _grid_sample_image_grad(out: Out, dout: In, grid: In, places: Out, s: _Sampling) -> None:
-    """Adds to the image, or, given `places`, lists as [point, corner, channel] what it would
-    add."""
+    """Adds to the image, or with `places` lists the terms as [point, corner, channel]."""
     if thread_number() < s.elements:
         point, channel = split(thread_number(), s.channels)
         for corner in unrolled(4):

@@ -170,10 +170,8 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
             put_b(b_buffer, b_quad)
             cuda.syncthreads()
             k, stage = int32(k + DEPTH), int32(stage_size - stage)
-            a_quad, b_quad = (
-                fetch_a(a, a_start, a_form, top, k),
-                fetch_b(b, b_start, b_form, left, k),
-            )
+            a_quad = fetch_a(a, a_start, a_form, top, k)
+            b_quad = fetch_b(b, b_start, b_form, left, k)
             for n in unrolled(DEPTH):
                 multiply(sums, a_buffer + own_row + n * pitch, b_buffer + own_column + n * pitch)
 

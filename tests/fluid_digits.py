@@ -1,5 +1,4 @@
-"""A script as it was written in 2019. It trains, saves, reloads and predicts, static and
-dygraph."""
+"""A script of 2019, which trains, saves, reloads and predicts, static and dygraph."""
 
 from __future__ import print_function
 

@@ -77,10 +77,8 @@ class CustomOp(Op):
         if device != devices.CPU and cls.cuda_kernel is not None:
             sizes = cls.cuda_launch and cls.cuda_launch(*specs, result, **attributes)
             return devices.run_users_kernel(cls.cuda_kernel, sizes, arrays, result, attributes)
-        out, hosted = (
-            np.empty(*result),
-            (x if x is None else devices.moved(x, devices.CPU) for x in arrays),
-        )
+        out = np.empty(*result)
+        hosted = (x if x is None else devices.moved(x, devices.CPU) for x in arrays)
         inputs = [None if x is None else np.require(x, requirements=["C", "W"]) for x in hosted]
         cls.cpu_kernel(*inputs, out, **attributes)
         return devices.moved(out, device)

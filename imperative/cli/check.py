@@ -90,8 +90,7 @@ def _lack(path: str) -> str | None:
 
 
 def _imports(tree: ast.AST) -> Iterator[tuple[ast.alias, str, str, str]]:
-    """Each with the dotted name that it imports, the name that it binds, and what that stands
-    for."""
+    """Each with the dotted name that it imports, the name that it binds, and its meaning."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:

@@ -223,10 +223,8 @@ class Builder:
             assert view is not None
             assert issubclass(view.op, ViewOp)
             self.check_shares_memory(binding)
-            old, is_cut = (
-                self.current(binding.parent),
-                view.op is Detach or not view.is_differentiable,
-            )
+            old = self.current(binding.parent)
+            is_cut = view.op is Detach or not view.is_differentiable
             if is_cut:
                 binding.value, binding.has_own_graph = new, True
             if view.op is not Detach:

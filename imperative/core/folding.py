@@ -1,5 +1,4 @@
-"""Working out the sizes that a program computes as small integer tensors, as in `shape(x)[2:] *
-2`."""
+"""Working out sizes that a program holds in small tensors, as in `shape(x)[2:] * 2`."""
 
 from collections.abc import Callable
 from typing import Any

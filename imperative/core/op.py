@@ -98,8 +98,7 @@ def common_float(*specs: Spec | None) -> NumpyDType:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """It leaves no guard in a trace, since the op that broadcasts is checked with each run's
-    sizes."""
+    """It leaves no guard in a trace, since the op that broadcasts is checked in each run."""
     return eagerly(_broadcast_shape, shapes)
 
 

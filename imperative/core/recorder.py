@@ -174,10 +174,8 @@ class Observer(Recorder):
             devices.assign(state._data, array)
             state._storage.written()
             state._storage.version = version  # so that the user's own graphs stay valid
-            state._node, state._stop_gradient = (
-                fields.get("_node"),
-                fields.get("_stop_gradient", True),
-            )
+            state._node = fields.get("_node")
+            state._stop_gradient = fields.get("_stop_gradient", True)
         for layer, name, old, _ in reversed(self.replaced):
             layer._buffers[name] = old
         for node, (grad, is_cleared) in self._grads.items():

@@ -178,6 +178,5 @@ def memory_optimize(
     level: int = 0,
     skip_grads: bool = True,
 ) -> None:
-    """Keep the buffers in `skip_opt_set` from being reused. All others are, unless they are
-    fetched."""
+    """Keep the buffers in `skip_opt_set` from being reused, as all others are by default."""
     input_program._spared |= {find(input_program, item, "skip") for item in skip_opt_set or ()}

@@ -30,13 +30,10 @@ def _builder_for(arguments: Any) -> Any:
     tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
     if tensors and not any(map(has_no_values, tensors)):  # a later script, eager by default
         return None
-    own = [x._builder for x in tensors if isinstance(x, Variable)]
     default = default_builder()
-    return (
-        default
-        if all(default.program._owns(x._binding.value) for x in tensors if isinstance(x, Variable))
-        else own[0]
-    )
+    variables = [x for x in tensors if isinstance(x, Variable)]
+    strangers = [x for x in variables if not default.program._owns(x._binding.value)]
+    return strangers[0]._builder if strangers else default
 
 
 def in_fluid_mode(function: Function) -> Function:

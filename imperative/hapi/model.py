@@ -186,8 +186,7 @@ class Model:
         return (arrays, figures) if losses and figures else arrays or figures
 
     def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
-        """The losses, or with metrics a pair of the two lists. Without `update`, gradients add
-        up."""
+        """The losses, or those and the metrics. Without `update`, gradients add up."""
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("to train, first call prepare with an optimizer and a loss")
         self.network.train()
@@ -292,10 +291,8 @@ class Model:
             raise ValueError("resume=True needs a save_dir, or a ModelCheckpoint that has one")
         batches = _loader(train_data, batch_size, num_workers, shuffle=shuffle, drop_last=drop_last)
         held_out = None if eval_data is None else _loader(eval_data, batch_size, num_workers)
-        steps, together = (
-            _length(batches),
-            integer(accumulate_grad_batches, "accumulate_grad_batches", 1),
-        )
+        steps = _length(batches)
+        together = integer(accumulate_grad_batches, "accumulate_grad_batches", 1)
         left = None if num_iters is None else integer(num_iters, "num_iters", minimum=0)
         epochs = (
             math.ceil(left / steps) if left is not None and steps else integer(epochs, "epochs", 0)
@@ -307,10 +304,8 @@ class Model:
             "evaluates": held_out is not None,
             "save_dir": next((x.save_dir for x in keepers), None),
         }
-        listeners, eval_freq = (
-            _Listeners(self, callbacks, log_freq, **params),
-            integer(eval_freq, "eval_freq", 1),
-        )
+        listeners = _Listeners(self, callbacks, log_freq, **params)
+        eval_freq = integer(eval_freq, "eval_freq", 1)
 
         def train(step: int, inputs: Any, labels: Any) -> Any:
             return self.train_batch(inputs, labels, (step + 1) % together == 0 or step + 1 == steps)
@@ -330,8 +325,7 @@ class Model:
                 if not logs:
                     raise ValueError(
                         f"train_data gave no batch in epoch {epoch + 1}. A generator lasts one "
-                        "epoch, and "
-                        "drop_last needs at least batch_size samples."
+                        "epoch, and drop_last needs at least batch_size samples."
                     )
                 left = None if left is None else left - logs["step"] - 1
                 stopped_within = self.stop_training

@@ -46,11 +46,9 @@ class Run:
         self._is_within_epoch = False
 
     def advance(self, steps: int, is_cut_short: bool) -> None:
-        self.epochs, self.steps, self._is_within_epoch = (
-            self.epochs + 1,
-            self.steps + steps,
-            is_cut_short,
-        )
+        self.epochs = self.epochs + 1
+        self.steps = self.steps + steps
+        self._is_within_epoch = is_cut_short
 
     def _by_kind(self) -> dict[str, Callback]:
         kinds = [type(callback).__name__ for callback in self._callbacks]

@@ -137,11 +137,9 @@ class DistributedBatchSampler(BatchSampler):
         self.nranks = integer(
             1 if num_replicas is None else num_replicas, "num_replicas", minimum=1
         )
-        self.local_rank, self.shuffle, self.epoch = (
-            integer(rank or 0, "rank", minimum=0),
-            shuffle,
-            0,
-        )
+        self.local_rank = integer(rank or 0, "rank", minimum=0)
+        self.shuffle = shuffle
+        self.epoch = 0
         if self.local_rank >= self.nranks:
             raise ValueError(f"rank {rank} must be under num_replicas, which is {self.nranks}")
         self.num_samples = -(-len(dataset) // self.nranks)

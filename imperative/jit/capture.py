@@ -143,9 +143,8 @@ def _check_sizes_are_open(program: Program) -> None:
         if (guard.relation, guard.answer, type(guard.right)) == ("==", True, int):
             raise ValueError(
                 f"{guard.location} needs {guard.left.formula()} as a plain number, as a loop, "
-                "len() "
-                "or a recurrent layer does, so a trace holds for only one size. Give that size in "
-                "input_spec."
+                "len() or a recurrent layer does, so a trace holds for only one size. Give that "
+                "size in input_spec."
             )
 
 

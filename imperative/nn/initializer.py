@@ -174,8 +174,7 @@ class KaimingUniform(KaimingNormal):
 
 
 class Orthogonal(Initializer):
-    """Orthonormal rows, or columns if those are fewer, times `gain`. The first axis has the
-    rows."""
+    """Orthonormal rows along the first axis, or columns if those are fewer, times `gain`."""
 
     def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
         self._gain = number(gain, "gain")

@@ -82,8 +82,7 @@ class Constant(Op):
 
 
 def placeable(function: Function) -> Function:
-    """Give a function that makes a tensor the keywords `device` and `requires_grad`, and `size` for
-    `shape`."""
+    """Give a function that makes a tensor the keywords `device`, `requires_grad` and `size`."""
 
     @also_spelled(size="shape")
     @functools.wraps(function)

@@ -1,5 +1,4 @@
-"""Reading and writing by index tensors and masks, in Paddle's spellings. Each gives a new
-tensor."""
+"""Reading and writing by index tensors and masks. Each function gives a new tensor."""
 
 from __future__ import annotations
 
@@ -116,8 +115,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
 def scatter(
     x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True, name: str | None = None
 ) -> Tensor:
-    """A copy with rows replaced: by the last of their updates, or without `overwrite` by the
-    sum."""
+    """A copy with rows replaced by their last update, or without `overwrite` by the sum."""
     if not shape_of(x) or shape_of(index)[1:] not in ((), (1,)):
         raise refusal(
             ValueError, f"needs rows and a vector of indices, got {x.shape}, {index.shape}"

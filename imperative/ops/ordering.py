@@ -71,8 +71,7 @@ def topk(
     sorted: bool = True,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest values along an axis, by default the last, and their
-    positions."""
+    """The `k` largest or smallest along an axis, by default the last, and their positions."""
     shape, count = shape_of(x), integer(k, "k", minimum=0)
     along = axis_of(-1 if axis is None else axis, len(shape))
     if count > (shape[along] if shape else 1):

@@ -77,8 +77,7 @@ class TakePooled(Op):
 
 
 class MaxUnpool2d(Op):
-    """As in Paddle, all entries that point at one pixel get its gradient, though only one is
-    kept."""
+    """As in Paddle, all entries that point at one pixel get its gradient."""
 
     @staticmethod
     def infer(x: Spec, mask: Spec, *, output_size: Pair) -> Spec:

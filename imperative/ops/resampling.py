@@ -19,8 +19,7 @@ Slopes = tuple[bool, bool]
 
 
 class Resample(Op):
-    """A linear map along an axis after the channels. `kernels_cpu/resampling_taps.py` has the
-    rules.
+    """A linear map along an axis after the channels, by a rule of `resampling_taps.py`.
 
     With `transposed` it is the gradient of the map from `size`.
     """

@@ -37,8 +37,7 @@ def conv2d_transpose(
         raise refusal(
             ValueError,
             f"the input {x.shape} has {shape[1]} channels, so weight must be [{shape[1]}, filters "
-            "/ "
-            f"groups, h, w], and groups must divide them; got {weight.shape} and groups={groups}",
+            f"/ groups, h, w], and groups must divide them; got {weight.shape} and groups={groups}",
         )
     steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
     extent, extra = extent_of(weight_shape, gaps), pair(output_padding, "output_padding", minimum=0)

@@ -73,8 +73,7 @@ class RMSProp(_Adaptive):
 
 
 class Adagrad(_Adaptive):
-    """`weight -= rate * grad / (sqrt(v) + epsilon)`, where v is the sum of all squared
-    gradients."""
+    """`weight -= rate * grad / (sqrt(v) + epsilon)`, where v sums all squared gradients."""
 
     _state_names = ("moment",)
 
@@ -99,8 +98,7 @@ class Adagrad(_Adaptive):
 
 
 class Adadelta(_Adaptive):
-    """Scales the gradient by the root of the ratio of recent squared updates to squared
-    gradients."""
+    """Scales the gradient by the size of recent updates over that of recent gradients."""
 
     _state_names = "_avg_squared_grad", "_avg_squared_update"
 

@@ -1,5 +1,4 @@
-"""A model that runs without its source: programs in PATH.json, and their state in
-PATH.pdiparams."""
+"""Models without their source: programs in PATH.json, and state in PATH.pdiparams."""
 
 from __future__ import annotations
 
@@ -170,10 +169,8 @@ class _GraphReader(Decoder):
             self._sizes.append(symbols.rebuilt(function, self.decode(operands)))
         program._inputs = [self._declare(*declared) for declared in data["inputs"]]
         for *declared, number in data["state"]:
-            value, tensor = (
-                self._declare(*declared),
-                random_state() if number is None else self._held[number],
-            )
+            value = self._declare(*declared)
+            tensor = random_state() if number is None else self._held[number]
             if spec_of(tensor) != value.spec:
                 raise ValueError(f"{value} does not describe its tensor, {spec_of(tensor)}")
             program._state[value] = tensor
@@ -220,8 +217,7 @@ def write(model: SavedModel, prefix: PathLike) -> None:
     if problem := unsavable(model.graphs["eval"].program):
         raise ValueError(
             f"cannot save {problem}. A file holds no Python and no gradient ops, so write that "
-            "part "
-            "with the framework's own functions, or save the state_dict()."
+            "part with the framework's own functions, or save the state_dict()."
         )
     stamp, (graphs, values) = files.new_stamp(), encoded(model.graphs)
     content = {"stamp": stamp, "graphs": graphs}

@@ -48,8 +48,7 @@ def _schedules(program: Program) -> list[LRScheduler]:
 
 
 def save(program: Program, model_path: PathLike, protocol: int = 4) -> None:
-    """Write the parameters to PATH.pdparams, and the optimizer's, schedule's and random state to
-    PATH.pdopt."""
+    """Write the parameters to PATH.pdparams, and all other state to PATH.pdopt."""
     state = program_in(program).state_dict()
     parameters = {name: x for name, x in state.items() if isinstance(x, Parameter)}
     others: Any = {name: x for name, x in state.items() if name not in parameters}
@@ -123,8 +122,7 @@ def save_inference_model(
     program: Program | None = None,
     **hints: Any,
 ) -> None:
-    """Write the ops from some inputs to some results, as in `clone(for_test=True)`, and their
-    state.
+    """Write the ops from some inputs to some results, as for testing, with their state.
 
     The files are those of `jit.save`.
     """

@@ -36,8 +36,7 @@ def _copy(url: str, target: Path, label: str) -> None:
 
 
 def fetch(url: str, folder: Path, md5: str | None) -> Path:
-    """The file in `folder`, downloaded unless it is there and whole. It appears only when it is
-    whole."""
+    """The file in `folder`, downloaded unless it is there. It appears only when it is whole."""
     parts = urllib.parse.urlsplit(url)
     name = PurePosixPath(parts.path).name
     if parts.scheme not in ("http", "https") or name in ("", ".."):

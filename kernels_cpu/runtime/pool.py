@@ -34,12 +34,10 @@ def block_size(size: int) -> int:
 def expect_room(shape: tuple[int, ...], dtype: np.dtype[Any], taken: int = 0) -> None:
     """The system may grant more than it has, and kill the process when that is written."""
     if (size := math.prod(shape) * dtype.itemsize) > MEMORY - taken:
+        in_use = f", with {taken / 2**30:,.1f} in use" if taken else ""
         raise MemoryError(
-            f"{dtype}{list(shape)} needs {size:,} bytes ({size / 2**30:,.1f} GiB), and this "
-            "process "
-            f"may have {MEMORY / 2**30:,.1f} "
-            f"GiB{f', with {taken / 2**30:,.1f} in use' * bool(taken)}. "
-            "Check the shapes, or use a smaller batch."
+            f"{dtype}{list(shape)} needs {size:,} bytes ({size / 2**30:,.1f} GiB), and there are "
+            f"{MEMORY / 2**30:,.1f} GiB{in_use}. Check the shapes, or use a smaller batch."
         )
 
 

@@ -59,8 +59,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def upload(self, address: int, host: NDArray[Any]) -> None:
-        """Queue a copy of a contiguous, pageable array, which may be changed as soon as this
-        returns."""
+        """Queue a copy of a contiguous, pageable array, which is free to change on return."""
 
     @abc.abstractmethod
     def download(self, host: NDArray[Any], address: int) -> None: ...

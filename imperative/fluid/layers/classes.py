@@ -85,8 +85,7 @@ class Linear(_Weighted):
 
 
 class FC(_Weighted):
-    """It keeps the first `num_flatten_dims` axes, and learns from its first input how wide the rest
-    is."""
+    """It flattens all but the first `num_flatten_dims` axes, and finds their width by itself."""
 
     @scoped("fc")
     def __init__(
@@ -255,10 +254,8 @@ class BatchNorm(_Normalization):
         self.training = not is_test
 
     def forward(self, input: Tensor) -> Tensor:
-        is_own, is_fused = (
-            (self.training or self._always_own) and not self._use_global_stats,
-            self._act == "relu",
-        )
+        is_own = (self.training or self._always_own) and not self._use_global_stats
+        is_fused = self._act == "relu"
         state = (self._mean, self._variance), self.weight, self.bias
         out = normalize_batch(input, *state, own_moments=is_own, relu=is_fused, **self._how)
         return out if is_fused else activated(out, self._act)
@@ -337,8 +334,7 @@ class InstanceNorm(Layer):
 
 
 class PRelu(Layer):
-    """`mode` is "all", "channel" or "element". Its slopes start at 1, and `layers.prelu`'s at
-    0.25."""
+    """`mode` is "all", "channel" or "element". Unlike `layers.prelu`'s, its slopes start at 1."""
 
     @scoped("prelu")
     def __init__(

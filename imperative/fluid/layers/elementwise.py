@@ -71,12 +71,10 @@ exp, log, sqrt, rsqrt = map(operator, (unary.exp, unary.log, unary.sqrt, unary.r
 sin, cos, square, erf = map(operator, (unary.sin, unary.cos, unary.square, unary.erf))
 relu, sigmoid, tanh = map(operator, (unary.relu, unary.sigmoid, unary.tanh))
 reciprocal, logsigmoid = operator(unary.reciprocal), operator(F.log_sigmoid)
-elu, gelu, softplus, clip = (
-    operator(F.elu),
-    operator(F.gelu),
-    operator(F.softplus),
-    operator(arithmetic.clip),
-)
+elu = operator(F.elu)
+gelu = operator(F.gelu)
+softplus = operator(F.softplus)
+clip = operator(arithmetic.clip)
 
 
 @operator

@@ -74,10 +74,8 @@ def image_resize(
 ) -> Tensor:
     """To `actual_shape`, or else `out_shape`, or else by `scale`."""
     mode = one_of(resample, "resample", ("BILINEAR", "NEAREST", "BICUBIC")).lower()
-    given, images = (
-        out_shape if actual_shape is None else actual_shape,
-        as_images(input, data_format),
-    )
+    given = out_shape if actual_shape is None else actual_shape
+    images = as_images(input, data_format)
     sizes, _ = new_sizes(shape_of(images)[2:], given, scale if given is None else None)
     if mode != "nearest" or not align_corners:
         return F.interpolate(input, sizes, None, mode, align_corners, align_mode, data_format)
@@ -176,8 +174,7 @@ def dropout(
     name: str | None = None,
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Tensor:
-    """By default it scales by `1 - dropout_prob` in testing. A `seed` gives one mask at every
-    call."""
+    """By default it scales by `1 - dropout_prob` in testing. A `seed` fixes the mask."""
     switched = modes.last_switched and modes.last_switched()  # as in Paddle, any layer's `eval`
     is_in_eval = modes.fluid and not getattr(switched, "training", True)
     return dropped(x, dropout_prob, not (is_test or is_in_eval), seed, dropout_implementation)

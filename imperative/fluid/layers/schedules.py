@@ -37,8 +37,7 @@ def _decay_step_counter(begin: int = 0) -> Tensor:
 
 
 class LearningRateDecay:
-    """A subclass defines `step()`, which gives the rate at `self.step_num`. A call advances
-    that."""
+    """A subclass defines `step()`: the rate at `self.step_num`, which each call advances."""
 
     def __init__(self, begin: int = 0, step: int = 1, dtype: str = "float32") -> None:
         self.step_num, self.step_size, self.dtype = begin, step, dtype
@@ -96,8 +95,7 @@ class PiecewiseDecay(_Formula):
 
 
 class ExponentialDecay(_Formula):
-    """`learning_rate * decay_rate ** n`, where n is the step over `decay_steps`, whole if
-    `staircase`."""
+    """`learning_rate * decay_rate ** n` for n = step / `decay_steps`, whole if `staircase`."""
 
     def __init__(
         self,

@@ -103,10 +103,8 @@ def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
         return value
     if not is_same(shape_of(out), (0,)):
         return inplace.assign(value.reshape([1]) if not value.ndim else value, out)
-    name, fresh = (
-        out.name,
-        (value.reshape([1]) if not value.ndim else value).astype(dtype_of(out)).clone(),
-    )
+    name = out.name
+    fresh = (value.reshape([1]) if not value.ndim else value).astype(dtype_of(out)).clone()
     vars(out).update(vars(fresh))
     if isinstance(out, Variable):
         del out._builder.program._values[name]

@@ -23,8 +23,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
-    """`leaky_relu` with learned slopes: one, one for each channel, or one for each element of a
-    sample."""
+    """`leaky_relu` with a learned slope: one for all, for each channel or for each element."""
     shape, own = shape_of(x), shape_of(weight)
     axis = len(shape) - 1 if is_channels_last_format(data_format) else 1
     if size_of(weight) == 1:

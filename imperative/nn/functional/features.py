@@ -43,10 +43,8 @@ def embedding(
     if len(shape_of(weight)) != 2:
         raise refusal(ValueError, f"weight must be [rows, width], got {weight.shape}")
     one_of(scale_grad_by_freq, "scale_grad_by_freq", [False])
-    ids, skipped = (
-        within_range(x, shape_of(weight)[0], "id"),
-        padding_row(padding_idx, shape_of(weight)[0]),
-    )
+    ids = within_range(x, shape_of(weight)[0], "id")
+    skipped = padding_row(padding_idx, shape_of(weight)[0])
     if max_norm is not None:
         with no_grad():
             rows, read = apply(Take, weight, ids.flatten()), ids.flatten()

@@ -61,8 +61,7 @@ def _hard_loss(
             ValueError,
             f"for input {scores.shape} the labels must have shape {[*before, *after]} or "
             f"{[*before, 1, *after]}, got {label.shape}. The classes are along `axis`, which is "
-            f"{axis}; "
-            "pass soft_label=True for probabilities",
+            f"{axis}; pass soft_label=True for probabilities",
         )
     rows, labels = scores, label if label.ndim == 1 else label.flatten()
     if (len(shape), axis) != (2, 1):

@@ -22,8 +22,7 @@ def _sides(
         raise refusal(
             ValueError,
             f"pad must have a pair for each of some axes, got {list(numbers)} for {rank} axes; "
-            "only "
-            "mode 'constant' pads the batch and the channels",
+            "only mode 'constant' pads the batch and the channels",
         )
     pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
     if len(pairs) == rank and from_left:

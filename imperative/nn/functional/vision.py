@@ -193,11 +193,9 @@ def unfold(
 
     Four `paddings` are top, left, bottom, right.
     """
-    taps, steps, gaps = (
-        pair(kernel_sizes, "kernel_sizes"),
-        pair(strides, "strides"),
-        pair(dilations, "dilations"),
-    )
+    taps = pair(kernel_sizes, "kernel_sizes")
+    steps = pair(strides, "strides")
+    gaps = pair(dilations, "dilations")
     sides = integers(paddings, "paddings", minimum=0)
     if len(sides) not in (1, 2, 4):
         raise refusal(ValueError, f"paddings must have 1, 2 or 4 integers, got {paddings}")

@@ -98,10 +98,8 @@ class PReLU(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        shape, self._data_format = (
-            [integer(num_parameters, "num_parameters", minimum=1)],
-            data_format,
-        )
+        shape = [integer(num_parameters, "num_parameters", minimum=1)]
+        self._data_format = data_format
         self._weight = self.create_parameter(
             shape, as_attr(weight_attr), default_initializer=Constant(init)
         )

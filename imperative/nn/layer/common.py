@@ -20,8 +20,7 @@ from imperative.ops.manipulation import flatten
 
 
 class Linear(Layer):
-    """`x @ weight + bias`, with `weight` as [in_features, out_features], then the activation
-    `act`."""
+    """`act(x @ weight + bias)`, with `weight` as [in_features, out_features]."""
 
     _act: str | None = None
 

@@ -50,14 +50,11 @@ class _Convolution(Layer):
         if in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"{type(self).__name__}: groups={groups} must divide both "
-                f"in_channels={in_channels} "
-                f"and out_channels={out_channels}"
+                f"in_channels={in_channels} and out_channels={out_channels}"
             )
         self._kernel_size = self._sizes(kernel_size, "kernel_size")
-        self._stride, self._dilation = (
-            self._sizes(stride, "stride"),
-            self._sizes(dilation, "dilation"),
-        )
+        self._stride = self._sizes(stride, "stride")
+        self._dilation = self._sizes(dilation, "dilation")
         if self._rank == 2:  # to fail early
             padding_of(padding, (1, 1), (1, 1), (1, 1), is_channels_last(data_format))
         self._padding, self._data_format = padding, data_format
@@ -113,8 +110,7 @@ class Conv1D(_Convolution):
 
 
 class Conv2DTranspose(_Convolution):
-    """`functional.conv2d_transpose`, with a weight of [in_channels, out_channels / groups, height,
-    width]."""
+    """`functional.conv2d_transpose`, with a weight of [in, out / groups, height, width]."""
 
     _is_transposed = True
 

@@ -103,8 +103,7 @@ class BiRNN(Layer):
 
 
 class _Deep(LayerList):
-    """States are [layers * directions, batch, hidden_size]. Past a sequence's length, outputs are
-    0."""
+    """States are [layers * directions, batch, hidden_size]. Outputs are 0 past a length."""
 
     def __init__(
         self,
@@ -124,10 +123,8 @@ class _Deep(LayerList):
         super().__init__()
         ways = one_of(direction, "direction", ("forward", "bidirect", "bidirectional"))
         self.input_size, self.hidden_size, self.time_major = input_size, hidden_size, time_major
-        self.num_layers, self.num_directions = (
-            integer(num_layers, "num_layers", 1),
-            1 + (ways != "forward"),
-        )
+        self.num_layers = integer(num_layers, "num_layers", 1)
+        self.num_directions = 1 + (ways != "forward")
         self.dropout = number(dropout, "dropout", 0, 1)
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         for depth in range(num_layers):

@@ -69,11 +69,9 @@ class GroupNorm(Layer):
         if integer(num_channels, "num_channels", 1) % integer(num_groups, "num_groups", 1):
             raise ValueError(f"num_groups={num_groups} must divide num_channels={num_channels}")
         is_channels_last_format(data_format)  # to fail early
-        self._num_groups, self._num_channels, self._data_format = (
-            num_groups,
-            num_channels,
-            data_format,
-        )
+        self._num_groups = num_groups
+        self._num_channels = num_channels
+        self._data_format = data_format
         self._epsilon = number(epsilon, "epsilon", low=0)
         attrs = (weight_attr, bias_attr) if affine else (False, False)
         self.weight, self.bias = _scale_and_shift(self, num_channels, *attrs)

@@ -68,8 +68,7 @@ class MultiHeadAttention(Layer):
         return self._heads(self.k_proj(key)), self._heads(self.v_proj(value))
 
     def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
-        """A `StaticCache` of the projections, or a `Cache`: an empty one, unless `value` is
-        given."""
+        """A `StaticCache` of the projections, or a `Cache`, which is empty without `value`."""
         if type is self.StaticCache:
             return self.StaticCache(*self.compute_kv(key, key if value is None else value))
         if value is None:
@@ -109,8 +108,7 @@ def _each(attrs: Attrs, count: int) -> list[AttrLike]:
 
 
 class _Block(Layer):
-    """Attention, once or twice, and then two linear layers, each part with a residual
-    connection."""
+    """Attention, once or twice, and two linear layers, each with a residual connection."""
 
     _attentions: tuple[str, ...]
 

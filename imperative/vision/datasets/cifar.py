@@ -78,8 +78,7 @@ class Cifar10(ImageArrays):
         except Exception as error:  # a damaged archive or pickle can raise nearly anything
             raise ValueError(
                 f"{source} is not CIFAR-10's Python version, or is damaged "
-                f"({type(error).__name__}: "
-                f"{error}). Download or copy it again."
+                f"({type(error).__name__}: {error}). Download or copy it again."
             ) from None
         if not batches:
             raise ValueError(f"{source} has no {self.mode} batch; give CIFAR-10's Python version")

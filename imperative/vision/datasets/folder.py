@@ -71,8 +71,8 @@ class _Files(Dataset):
         if not self.samples:
             raise RuntimeError(
                 f"{type(self).__name__} found no file in {folder} that ends in "
-                f"{', '.join(endings)} and is "
-                "valid. DatasetFolder needs a folder for each class, and ImageFolder takes any."
+                f"{', '.join(endings)} and is valid. DatasetFolder needs a folder for each class, "
+                "and ImageFolder takes any."
             )
 
     def _find(self, folder: Path, files: Callable[[Path], list[str]]) -> list[Any]:

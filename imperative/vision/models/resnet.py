@@ -40,8 +40,7 @@ def _conv(
 
 
 class _Block(nn.Layer):
-    """Convolutions `conv1`, ... with norms `bn1`, ..., added to the input or to `downsample` of
-    it."""
+    """Convolutions `conv1`, ... with norms `bn1`, ..., added to the input or its `downsample`."""
 
     expansion = 1
 
@@ -63,12 +62,10 @@ class _Block(nn.Layer):
         for i, step in enumerate(steps, 1):
             self.add_sublayer(f"conv{i}", _conv(*step))
             self.add_sublayer(f"bn{i}", (norm_layer or nn.BatchNorm2D)(step[1]))
-        self.relu, self.downsample, self.stride, self._depth = (
-            nn.ReLU(),
-            downsample,
-            stride,
-            len(steps),
-        )
+        self.relu = nn.ReLU()
+        self.downsample = downsample
+        self.stride = stride
+        self._depth = len(steps)
 
     def _steps(self, inplanes: int, planes: int, width: int, *middle: int) -> list[tuple[int, ...]]:
         """The arguments of each convolution. `middle` is the stride, groups and dilation."""
@@ -124,11 +121,9 @@ class ResNet(nn.Layer):
         for stage, count in enumerate(_STAGES[one_of(depth, "depth", _STAGES)]):
             blocks, planes = nn.Sequential(), 64 << stage
             for i in range(count):
-                stride, filters, shortcut = (
-                    2 if stage and not i else 1,
-                    planes * block.expansion,
-                    None,
-                )
+                stride = 2 if stage and not i else 1
+                filters = planes * block.expansion
+                shortcut = None
                 if (stride, channels) != (1, filters):
                     shortcut = nn.Sequential(
                         _conv(channels, filters, 1, stride), nn.BatchNorm2D(filters)

@@ -1,5 +1,4 @@
-"""Transforms as objects, for a data set. The random ones draw from Python's `random`, as in
-Paddle."""
+"""Transforms as objects. As in Paddle, the random ones draw from Python's `random`."""
 
 import math
 import random
@@ -113,8 +112,7 @@ class Grayscale(_Fixed):
 
 
 class Transpose(BaseTransform):
-    """Reorders the axes, by default from [H, W, C] to [C, H, W]. A Pillow image becomes an
-    array."""
+    """By default from [H, W, C] to [C, H, W]. A Pillow image becomes an array."""
 
     def __init__(self, order: Sequence[int] = (2, 0, 1), keys: Keys = None) -> None:
         super().__init__(keys)
@@ -189,12 +187,10 @@ class RandomResizedCrop(BaseTransform):
             raise ValueError(
                 f"scale and ratio must be (least, most) above 0, got {scale} and {ratio}"
             )
-        self.size, self.scale, self.ratio, self.interpolation = (
-            pair(size, "size"),
-            scale,
-            ratio,
-            interpolation,
-        )
+        self.size = pair(size, "size")
+        self.scale = scale
+        self.ratio = ratio
+        self.interpolation = interpolation
 
     def _box(self, rows: int, columns: int) -> tuple[int, int, int, int]:
         for _ in range(10):

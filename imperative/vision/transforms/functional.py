@@ -97,9 +97,8 @@ def normalize(
     channels = values.shape[-len(shape)] if values.ndim > 2 else 1
     if not {len(centre), len(spread)} <= {1, channels} or not spread.all():
         raise ValueError(
-            f"an image of {list(values.shape)} in {data_format} has {channels} channels, and needs "
-            "a mean "
-            f"and a std other than 0 for each or for all; got {mean} and {std}"
+            f"an image of {list(values.shape)} in {data_format} has {channels} channels, and "
+            f"needs a mean and a std other than 0 for each or for all; got {mean} and {std}"
         )
     if to_rgb:
         values = values[..., ::-1] if isinstance(values, np.ndarray) else values.flip(-len(shape))
@@ -175,8 +174,7 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
     if not (0 <= top <= rows - height and 0 <= left <= columns - width and height > 0 < width):
         raise ValueError(
             f"a crop of {height}x{width} at ({top}, {left}) does not fit an image of "
-            f"{rows}x{columns}; "
-            "resize or pad it first"
+            f"{rows}x{columns}; resize or pad it first"
         )
     return _part(img, slice(top, top + height), slice(left, left + width))
 
