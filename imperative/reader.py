@@ -17,6 +17,7 @@ __all__ = [
     "compose",
     "firstn",
     "map_readers",
+    "multiprocess_reader",
     "shuffle",
     "xmap_readers",
 ]
@@ -64,6 +65,13 @@ def buffered(reader: Reader, size: int) -> Reader:
 
 def chain(*readers: Reader) -> Reader:
     return lambda: itertools.chain.from_iterable(reader() for reader in readers)
+
+
+def multiprocess_reader(
+    readers: Iterable[Reader], use_pipe: bool = True, queue_size: int = 1000
+) -> Reader:
+    """`chain`, in this process."""
+    return chain(*readers)
 
 
 def compose(*readers: Reader, check_alignment: bool = True) -> Reader:

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import imperative as paddle
 import kernels_cpu
-from imperative.core import devices, variable
+from imperative.core import devices, names, variable
 from imperative.core.modes import modes
 from kernels_cpu.runtime import pool
 
@@ -66,8 +66,9 @@ def emulator(monkeypatch):
 
 @pytest.fixture
 def fresh_programs(monkeypatch):
-    """The default programs and the scope, as a new process has them."""
+    """The default programs, the scope and the names, as a new process has them."""
     monkeypatch.setattr(variable, "_DEFAULTS", (paddle.static.Program(), paddle.static.Program()))
+    monkeypatch.setattr(names, "_namer", names.Namer())
     monkeypatch.setattr(modes, "has_left_static", False)
     with paddle.static.scope_guard(paddle.static.Scope()):
         yield

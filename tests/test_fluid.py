@@ -51,6 +51,16 @@ def test_only_a_fluid_script_under_run_gets_the_old_names(tmp_path):
     assert python(*RUN, script(tmp_path, f"import helper; {report}")).stdout == "True True\n"
 
 
+def test_under_run_an_array_of_one_element_is_a_number(tmp_path):
+    source = """
+        import numpy as np, paddle.fluid
+        print("%.1f %d" % (np.mean([[1], [2]], 0), np.array([[7]])), float(np.ma.array([2])))
+        float(np.ones(2))
+    """
+    result = python(*RUN, script(tmp_path, source), status=1)
+    assert (result.stdout, "TypeError" in result.stderr) == ("1.5 7 2.0\n", True)
+
+
 def test_a_full_size_spatial_transformer_under_parallel_executor():
     rows, columns = np.mgrid[:224, :224]
     picture = np.broadcast_to(np.sin(rows / 30) * np.cos(columns / 40), (2, 3, 224, 224))
@@ -156,6 +166,13 @@ def test_the_batches_of_several_places_run_as_one(monkeypatch):
     ]
 
 
+def test_a_global_variable_can_be_fed():
+    rate = layers.create_global_var([1], 1, "float32", name="rate")
+    doubled = rate * 2
+    exe.run(fluid.default_startup_program())
+    assert exe.run(feed={"rate": 4.0}, fetch_list=[doubled])[0] == 8
+
+
 def test_memory_optimize_spares_what_it_is_told_to():
     hidden = layers.data("x", [1]) * 2
     out, compiled = layers.relu(hidden), fluid.CompiledProgram(fluid.default_main_program())
@@ -164,11 +181,15 @@ def test_memory_optimize_spares_what_it_is_told_to():
     assert compiled.optimized(out).ops[-1].buffer is None
 
 
-def test_loading_the_variables_that_a_folder_has(tmp_path):
+@pytest.mark.parametrize("for_inference", [False, True])
+def test_loading_the_variables_that_a_folder_has(tmp_path, for_inference):
     x = layers.data("x", [2])
-    layers.fc(x, 2, name="old")
+    out = layers.fc(x, 2, name="old")
     exe.run(fluid.default_startup_program())
-    fluid.io.save_params(exe, tmp_path)
+    if for_inference:
+        fluid.io.save_inference_model(tmp_path, ["x"], out, exe)
+    else:
+        fluid.io.save_params(exe, tmp_path)
     want = fluid.load_program_state(tmp_path)["old.w_0"]
     layers.fc(x, 2, name="new")
     exe.run(fluid.default_startup_program())
@@ -305,4 +326,17 @@ def test_check_lists_what_would_stop_a_script(tmp_path, monkeypatch, capsys):
         ("nets/deep.py:2", "paddle.fluid.layers.nn.conv9d"),
     ]
     assert ("out of scope" in printed, (tmp_path / "ran").exists()) == (True, False)
+    source = """\
+        import sys; sys.path.append("lib"); from tools import fluid
+        from paddle.fluid.layers import *
+        try:
+            from paddle import nothing
+        except ImportError:
+            ops = fluid.layers
+        relu(dynamic_gru(data("x", [1], lod_level=1)))
+        ops.While({}.iteritems())
+    """
+    script(tmp_path, "unicode", "lib/tools.py")
+    assert main(["run", "--check", str(script(tmp_path, source))]) == 1
+    assert re.findall(r"(?m)^\S+:(\d)", capsys.readouterr().out) == [*"77881"]
     assert main(["run", "--check", str(ROOT / "tests" / "fluid_digits.py")]) == 0

@@ -9,7 +9,6 @@ import pytest
 from helpers import ROOT, assert_close, python
 
 from imperative.cli import aliasing, old_python
-from imperative.core import names
 
 PROGRAMS = sorted((ROOT / "tests" / "recorded").glob("*.py"))
 HARD_CASES = ROOT / "tests" / "hard_cases.py"
@@ -19,7 +18,6 @@ HARD_CASES = ROOT / "tests" / "hard_cases.py"
 def run(device, fresh_programs, monkeypatch):
     """In this process, where kernels are loaded already, with `paddle` meaning this package."""
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.setattr(names, "_namer", names.Namer())
     monkeypatch.setattr(old_python, "supply", lambda: None)
     aliasing.install()
     yield (

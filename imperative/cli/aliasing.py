@@ -28,11 +28,13 @@ class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if fullname.partition(".")[0] != _ALIAS:
             return None
         if importlib.util.find_spec(_real_name(fullname)) is None:
-            raise ModuleNotFoundError(
-                f"No module named {fullname!r}: imperative does not offer it yet; "
-                "docs/api.md lists what there is.",
-                name=fullname,
-            )
+            parent, _, name = _real_name(fullname).rpartition(".")
+            reason = "imperative does not offer it yet; docs/api.md lists what there is."
+            try:
+                getattr(sys.modules[parent], name)
+            except AttributeError as error:
+                reason = str(error).partition(". ")[2] or reason
+            raise ModuleNotFoundError(f"No module named {fullname!r}. {reason}", name=fullname)
         return importlib.machinery.ModuleSpec(fullname, self)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -1,6 +1,7 @@
 """`imperative run --check`: what would stop a script, found without running any of it."""
 
 import ast
+import builtins
 import importlib
 import importlib.util
 import re
@@ -23,6 +24,8 @@ _PYTHON_2_MODULES = {
     "commands",
     "__builtin__",
 }
+_PYTHON_2_METHODS = {"iteritems", "iterkeys", "itervalues"}
+_PYTHON_2_NAMES = {"basestring", "raw_input", "reduce", "unichr", "unicode"}
 _CANNOT_OPEN = 2
 
 
@@ -116,9 +119,11 @@ def _uses(node: ast.AST, bound: dict[str, str]) -> Iterator[tuple[int, str]]:
             yield from _uses(child, bound)
 
 
-def _local_files(path: str, importer: Path, root: Path) -> Iterator[Path]:
+def _local_files(path: str, importer: Path, roots: list[Path]) -> Iterator[Path]:
     names, level = path.lstrip(".").split("."), len(path) - len(path.lstrip("."))
-    for folder in importer.parents[level - 1 : level] if level else {root, importer.parent}:
+    for folder in (
+        importer.parents[level - 1 : level] if level else dict.fromkeys([*roots, importer.parent])
+    ):
         for count in range(len(names) + 1):
             stem = folder.joinpath(*names[:count])
             candidates = [stem / "__init__.py"] * bool(count or level) + [
@@ -127,35 +132,75 @@ def _local_files(path: str, importer: Path, root: Path) -> Iterator[Path]:
             yield from filter(Path.is_file, candidates)
 
 
-def _examined(file: Path, root: Path) -> tuple[list[Finding], list[Path]]:
+def _added_to_path(nodes: list[ast.AST], root: Path) -> Iterator[Path]:
+    for call in (node for node in nodes if isinstance(node, ast.Call) and node.args):
+        if ast.unparse(call.func).startswith("sys.path.") and isinstance(
+            call.args[-1], ast.Constant
+        ):
+            yield (root / str(call.args[-1].value)).resolve()
+
+
+def _leftovers(nodes: list[ast.AST], starred: list[str]) -> Iterator[Finding]:
+    """What parses, and still belongs to Python 2 or to the parts of fluid that are out of scope."""
+    fields = [getattr(node, field, None) for node in nodes for field in ("name", "asname", "arg")]
+    stored = [x.id for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)]
+    defined = {*vars(builtins), "xrange", *fields, *stored}
+    is_all_paddle = bool(starred) and all(path.partition(".")[0] in _PACKAGES for path in starred)
+    for node in nodes:
+        match node:
+            case ast.Call(func=ast.Attribute(attr=method), args=[]) if method in _PYTHON_2_METHODS:
+                yield Finding(node.lineno, f"{method} is a method of Python 2")
+            case ast.BinOp(left=ast.Name(id="print"), op=ast.RShift()):
+                yield Finding(node.lineno, "Python 2 syntax: print >>")
+            case ast.keyword(arg="lod_level", value=ast.Constant(value=level)) if level:
+                yield Finding(node.lineno, "LoD tensors are out of scope; pad the sequences")
+            case ast.Name(id=name) if name not in defined and not name.startswith("__"):
+                lacks = [_lack(f"{path}.{name}") for path in starred] if is_all_paddle else [None]
+                if name in _PYTHON_2_NAMES:
+                    yield Finding(node.lineno, f"{name} is a name of Python 2")
+                elif all(lacks):
+                    yield Finding(node.lineno, str(lacks[0]))
+
+
+def _examined(file: Path, roots: list[Path]) -> tuple[list[Finding], list[Path]]:
     try:
         with tokenize.open(file) as opened:
             tree, findings = _parsed(opened.read())
     except (SyntaxError, UnicodeError) as error:
         return [Finding(1, f"Python 3 cannot read it ({error}); save it as UTF-8")], []
-    branches = [node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.If)]
-    guarded = {alias for node in branches for alias, *_ in _imports(node)}
-    bound, imported = {}, list[Path]()
+    nodes = list(ast.walk(tree))
+    attempts = [x for x in nodes if isinstance(x, ast.Try) and x.handlers]
+    optional = {alias for node in attempts for alias, *_ in _imports(node)}
+    conditional = {alias for x in nodes if isinstance(x, ast.If) for alias, *_ in _imports(x)}
+    roots += [folder for folder in _added_to_path(nodes, roots[0]) if folder not in roots]
+    bound, imported, starred = {"fluid": "paddle.fluid"}, list[Path](), list[str]()
     for alias, path, name, meaning in _imports(tree):
+        starred += [path] * (name == "*")
         if (top := path.partition(".")[0]) not in _PACKAGES:
-            imported += _local_files(path, file, root)
-            if top in _PYTHON_2_MODULES and alias not in guarded:
+            imported += _local_files(path, file, roots)
+            if top in _PYTHON_2_MODULES and alias not in optional | conditional:
                 findings.append(Finding(alias.lineno, f"{top} is a module of Python 2"))
-        elif lack := _lack(path):
-            findings.append(Finding(alias.lineno, lack))
-        else:
+        elif not (lack := _lack(path)):
             bound[name] = meaning
+        elif alias not in optional:
+            findings.append(Finding(alias.lineno, lack))
+    for node in nodes:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            top, dot, rest = ast.unparse(node.value).partition(".")
+            if top in bound and re.fullmatch(r"[\w.]*", rest):
+                bound[node.targets[0].id] = bound[top] + dot + rest
     findings += [Finding(line, lack) for line, path in _uses(tree, bound) if (lack := _lack(path))]
+    findings += _leftovers(nodes, starred)
     return sorted(set(findings)), imported
 
 
 def check_script(script: str) -> int:
     """Returns 1 if anything was found."""
     main = Path(script) / "__main__.py" if Path(script).is_dir() else Path(script)
-    files, count = [main.resolve()], 0
+    files, roots, count = [main.resolve()], [main.resolve().parent], 0
     for file in files:  # which grows
         try:
-            findings, imported = _examined(file, files[0].parent)
+            findings, imported = _examined(file, roots)
         except OSError as error:
             print(f"imperative run: cannot open {file}: {error.strerror}", file=sys.stderr)
             return _CANNOT_OPEN

@@ -3,14 +3,16 @@
 import builtins
 import collections
 import collections.abc
+import ctypes
 import functools
+import gc
 import re
 from typing import Any
 
 import numpy as np
 
-from imperative.core.one_element import OneElement
-
+# The positions of tp_as_number in CPython's PyTypeObject, and of two entries in that table.
+_TABLE, _ENTRIES = 10, {"__int__": 16, "__float__": 18}
 _IMPORT = re.compile(rb"(?m)^\s*(import|from)\b.*\b(paddle|imperative)\b.*\bfluid\b")
 
 
@@ -18,20 +20,45 @@ def imports_fluid(source: bytes) -> bool:
     return _IMPORT.search(source) is not None
 
 
+class _Lenient:
+    def __float__(self: Any, strict: Any = np.ndarray.__float__) -> Any:
+        return strict(np.asarray(self).reshape(()) if self.size == 1 else self)
+
+    def __int__(self: Any, strict: Any = np.ndarray.__int__) -> Any:
+        return strict(np.asarray(self).reshape(()) if self.size == 1 else self)
+
+
+def _convert_one_element_arrays() -> None:
+    """Scripts write `"%f" % np.array(loss)` for a loss of shape [1], which NumPy now refuses.
+
+    Python does not let a C type be changed, so this replaces two entries of its table of numeric
+    methods by those of a Python class, which look the method up by name.
+    """
+    word = ctypes.sizeof(ctypes.c_void_p)
+    own, lenient = (
+        ctypes.POINTER(ctypes.c_void_p).from_address(
+            id(kind) + object.__basicsize__ + _TABLE * word
+        )
+        for kind in (np.ndarray, _Lenient)
+    )
+    (methods,) = gc.get_referents(vars(np.ndarray))
+    methods.setdefault("tostring", methods["tobytes"])
+    for name, entry in _ENTRIES.items():
+        methods[name], own[entry] = vars(_Lenient)[name], lenient[entry]
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(np.ndarray))
+
+
 @functools.cache
 def supply() -> None:
     vars(builtins).setdefault("xrange", range)
-    for kind in float, int, object, str, complex:
-        vars(np).setdefault(kind.__name__, kind)
+    for name, kind in {
+        "float": float,
+        "int": int,
+        "object": object,
+        "str": str,
+        "unicode": str,
+    }.items():
+        vars(np).setdefault(name, kind)
     for name in collections.abc.__all__:
         vars(collections).setdefault(name, vars(collections.abc)[name])
-
-    plain = np.array
-
-    @functools.wraps(plain)
-    def array(*args: Any, **kwargs: Any) -> Any:
-        """Scripts write `"%f" % np.array(loss)`."""
-        result = plain(*args, **kwargs)
-        return result.view(OneElement) if args and type(args[0]) is OneElement else result
-
-    vars(np)["array"] = array
+    _convert_one_element_arrays()

@@ -217,7 +217,7 @@ class Program(Drawable):
         """The program itself, since it has no nested blocks."""
         return self
 
-    current_block = global_block
+    current_block, num_blocks = global_block, 1
 
     def block(self, index: int) -> Program:
         return self.blocks[index]

@@ -43,6 +43,8 @@ class Scope:
         """`.get_tensor()` of the result converts to an array, and has `set(array)`."""
         return Slot(self._tensors[name]) if name in self._tensors else None
 
+    var = find_var
+
     def _resolve(self, state: Tensor) -> Tensor:
         """The tensor with the values. One that was made eagerly has its own, in every scope."""
         if not has_no_values(state):

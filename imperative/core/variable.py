@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -17,14 +18,36 @@ from imperative.core.place import PlaceLike, set_device
 from imperative.core.placeholder import Placeholder, has_no_values
 from imperative.core.program import OPTIMIZE, Alternative, Operation, Program, Value
 from imperative.core.scope import global_scope
-from imperative.core.source import user_location
+from imperative.core.source import is_users, user_location
 from imperative.core.storage import Storage
-from imperative.core.symbols import is_same
+from imperative.core.symbols import is_same, is_symbolic
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import Constant
 from imperative.ops.indexing import Assign
 from imperative.ops.manipulation import Reshape
 from kernels_cpu import Array
+
+
+def _by_batch(operator: Callable[[Any, Any], Any]) -> Any:
+    """In a fluid script's own lines, a right operand with an open batch lines up from axis 0."""
+
+    def _call(x: Variable, y: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_fluid = x._builder.program._is_fluid and is_users(caller)
+        if not (
+            is_fluid
+            and isinstance(y, Variable)
+            and x.ndim
+            and y.ndim
+            and is_symbolic(shape_of(y)[0])
+        ):
+            return operator(x, y)
+        rank = max(x.ndim, y.ndim)
+        return operator(
+            *(z.unsqueeze([-1] * (rank - z.ndim)) if z.ndim < rank else z for z in (x, y))
+        )
+
+    return _call
 
 
 class Variable(Tensor):
@@ -56,6 +79,13 @@ class Variable(Tensor):
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         return RemovableHandle(self._binding.value.hooks, hook)
+
+    __add__, __sub__ = _by_batch(Tensor.__add__), _by_batch(Tensor.__sub__)
+    __mul__, __truediv__ = _by_batch(Tensor.__mul__), _by_batch(Tensor.__truediv__)
+    __lt__, __le__ = _by_batch(Tensor.__lt__), _by_batch(Tensor.__le__)
+    __gt__, __ge__ = _by_batch(Tensor.__gt__), _by_batch(Tensor.__ge__)
+    __pow__, __eq__, __ne__ = map(_by_batch, (Tensor.__pow__, Tensor.__eq__, Tensor.__ne__))
+    __hash__ = Tensor.__hash__
 
     def _folded(self) -> Any:
         return folded(self._builder.program, self._builder.value_of(self))

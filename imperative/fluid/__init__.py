@@ -19,7 +19,8 @@ from imperative.fluid import (
     unique_name,
 )
 from imperative.fluid.backward import gradients
-from imperative.fluid.core import CPUPlace, CUDAPlace, LoDTensor
+from imperative.fluid.core import CPUPlace, CUDAPlace, LoDTensor, create_lod_tensor
+from imperative.fluid.core import LoDTensor as Tensor
 from imperative.fluid.dygraph import (
     BatchNorm,
     Conv2D,
@@ -94,11 +95,13 @@ __all__ = [
     "Pool2D",
     "Program",
     "Scope",
+    "Tensor",
     "Variable",
     "backward",
     "clip",
     "core",
     "cpu_places",
+    "create_lod_tensor",
     "cuda_places",
     "data",
     "default_main_program",

@@ -71,6 +71,13 @@ class LoDTensor:
         return convertible(np.array(self._array, dtype, copy=copy))
 
 
+def create_lod_tensor(data: Any, recursive_seq_lens: Any, place: object = None) -> LoDTensor:
+    """Only for sequences of one element each, which are a plain batch."""
+    if any(length != 1 for level in recursive_seq_lens for length in level):
+        raise NotImplementedError(f"{LOD}.")
+    return LoDTensor(data)
+
+
 def is_compiled_with_cuda() -> bool:
     """True, since a script may ask for CUDA anywhere: with no GPU, it runs on the CPU."""
     return True

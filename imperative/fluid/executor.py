@@ -121,10 +121,15 @@ class Executor(static.Executor):
         use_prune: bool = False,
     ) -> list[Any]:
         """As `static.Executor`'s. Inputs that `feed` lacks come from a loader that was started."""
-        plain = getattr(program, "_program", program) or default_main_program()
+        plain: Any = getattr(program, "_program", program) or default_main_program()
         inputs = {value.name: value for value in getattr(plain, "_inputs", ())}
         feeds = _joined(feed)
         feeds |= _joined(next_feeds([value for name, value in inputs.items() if name not in feeds]))
+        state = plain.state_dict() if feeds.keys() - inputs.keys() else {}
+        for name in state.keys() & feeds.keys():  # a learning rate, say
+            (scope or global_scope())._resolve(state[name]).set_value(
+                np.reshape(feeds.pop(name), state[name].shape)
+            )
         for name in inputs.keys() & feeds.keys():
             is_checked = inputs[name].is_checked and isinstance(feeds[name], np.ndarray)
             feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])

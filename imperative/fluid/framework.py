@@ -66,7 +66,7 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
 
 
 def require_version(min_version: str, max_version: str | None = None) -> None:
-    """Accepts any, since the spellings of 1.2 to 2.0 are all here."""
+    """Accepts any. `imperative run --check` tells whether a script's names are offered."""
 
 
 def set_flags(flags_dict: Mapping[str, Any]) -> None:

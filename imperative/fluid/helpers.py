@@ -27,7 +27,7 @@ __getattr__ = missing(__name__)
 class LayerHelper:
     """Only `append_activation`. For an op of your own, see `autograd.CustomOp`."""
 
-    def __init__(self, layer_type: str, act: str | None = None) -> None:
+    def __init__(self, layer_type: str, act: str | None = None, **others: Any) -> None:
         self._act = act
 
     def append_activation(self, input_var: Tensor) -> Tensor:

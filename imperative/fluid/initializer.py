@@ -1,5 +1,6 @@
 """Initializers under their old names and arguments. A `seed` other than 0 fixes the values."""
 
+import contextlib
 import math
 
 from imperative.core.arguments import Shape, number
@@ -26,8 +27,14 @@ __all__ = [
     "UniformInitializer",
     "Xavier",
     "XavierInitializer",
+    "init_on_cpu",
 ]
 __getattr__ = missing(__name__)
+
+
+def init_on_cpu() -> contextlib.AbstractContextManager[None]:
+    """Only a hint."""
+    return contextlib.nullcontext()
 
 
 class Constant(modern.Constant):

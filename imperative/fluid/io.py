@@ -1,6 +1,6 @@
 """Saving and loading under the old names, in this package's own formats."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from imperative.reader import (
 from imperative.serialization import checkpoints
 from imperative.serialization.files import PathLike
 from imperative.static import Executor, saving
-from imperative.static.saving import load, save, set_program_state
+from imperative.static.saving import save, set_program_state
 
 __all__ = [
     "DataLoader",
@@ -78,6 +78,13 @@ def _chosen(
     }
 
 
+def _mark(folder: PathLike, names: Iterable[str]) -> None:
+    """Scripts look for the files that Paddle wrote, so each gets an empty one."""
+    for name in names:
+        if Path(name).name == name:
+            Path(folder, name).touch()
+
+
 def save_vars(
     executor: Executor,
     dirname: PathLike,
@@ -88,15 +95,12 @@ def save_vars(
 ) -> None:
     """Write `vars`, or the program's state that `predicate` accepts, to one file in a folder.
 
-    With no `filename`, they join those that are there. Each also gets an empty file of its name,
-    since scripts look for that.
+    With no `filename`, they join those that are there. Each also gets an empty file of its name.
     """
     state, path = _chosen(main_program, vars, predicate), Path(dirname, filename or _VARIABLES)
     earlier = checkpoints.load(path, map_location="cpu") if path.exists() and not filename else {}
     checkpoints.save(earlier | state, path)
-    for name in () if filename else state:
-        if Path(name).name == name:
-            Path(dirname, name).touch()
+    _mark(dirname, () if filename else state)
 
 
 def load_vars(
@@ -118,7 +122,7 @@ def _read(folder: Path, filename: str | None) -> Any:
     """Scripts also take parameters from the folder of an inference model."""
     names = [filename] if filename else [_VARIABLES]
     for path in (folder / name for name in (*names, f"{_MODEL}.pdiparams")):
-        if path.is_file():
+        if path.is_file() and path.stat().st_size:
             return checkpoints.load(path)
     raise FileNotFoundError(
         f"there is no {folder / names[0]}. A folder that Paddle itself wrote cannot be read: save "
@@ -149,9 +153,26 @@ save_persistables, load_persistables = (
 )
 
 
+def load(
+    program: Program,
+    model_path: PathLike,
+    executor: Any = None,
+    var_list: Sequence[Tensor] | None = None,
+) -> None:
+    """From `save`, or as much as a folder of `save_vars` has."""
+    if not _is_folder(model_path):
+        return saving.load(program, model_path, executor, var_list)
+    saved = _read(Path(model_path), None)
+    return load_vars(executor, model_path, program, var_list, lambda var: var.name in saved)
+
+
+def _is_folder(path: PathLike) -> bool:
+    return Path(path).is_dir() and not Path(f"{path}.pdparams").exists()
+
+
 def load_program_state(model_path: PathLike) -> dict[str, Any]:
     """Arrays by name, from `save` or from a folder of `save_vars`."""
-    if not Path(model_path).is_dir() or Path(f"{model_path}.pdparams").exists():
+    if not _is_folder(model_path):
         return saving.load_program_state(model_path)
     with building(None):
         return {name: x.numpy() for name, x in _read(Path(model_path), None).items()}
@@ -171,6 +192,8 @@ def save_inference_model(
     targets = [target_vars] if isinstance(target_vars, Tensor) else list(target_vars)
     path = Path(dirname, model_filename or _MODEL)
     saving.save_inference_model(path, feeded_var_names, targets, executor, program=main_program)
+    saved = checkpoints.load(f"{path}.pdiparams", return_numpy=True)
+    _mark(dirname, [path.name, *([params_filename] if params_filename else saved)])
     return [x.name for x in targets]
 
 
@@ -181,4 +204,7 @@ def load_inference_model(
     params_filename: str | None = None,
 ) -> list[Any]:
     """`[program, feed names, fetch targets]`."""
-    return saving.load_inference_model(Path(dirname, model_filename or _MODEL), executor)
+    loaded = saving.load_inference_model(Path(dirname, model_filename or _MODEL), executor)
+    for value in loaded[0]._inputs:
+        value.is_checked = False
+    return loaded

@@ -11,6 +11,7 @@ import numpy as np
 
 from imperative import optimizer as modern
 from imperative.autograd.symbolic import Named, append_backward, program_of
+from imperative.core.arguments import one_of
 from imperative.core.modes import building
 from imperative.core.program import Program
 from imperative.core.tensor import Tensor
@@ -19,10 +20,13 @@ from imperative.fluid.clip import clipped_as_set
 from imperative.fluid.layers.base import living_parameters
 from imperative.fluid.layers.schedules import LearningRateDecay
 from imperative.fluid.layers.variables import create_global_var
+from imperative.fluid.mode import in_dygraph_mode
 from imperative.fluid.namespaces import missing
 from imperative.fluid.unique_name import generate
 from imperative.nn.clip import Pairs
+from imperative.ops.creation import full
 from imperative.optimizer.optimizer import Clip, Decay
+from imperative.regularizer import L1Decay, L2Decay
 
 __all__ = [
     "SGD",
@@ -46,33 +50,36 @@ Listed = Iterable[Tensor] | None
 class Optimizer(modern.Optimizer):
     """Comes before a modern optimizer among the bases of each of these."""
 
+    _latest: Any = None  # what a decay gave
     _rate_variable: Tensor | None = None
     _waiting: Mapping[str, Any] | None = None  # state for parameters that are not known yet
 
     def _set_up(self, rate: Rate, parameters: Listed, decay: Decay, clip: Clip, **own: Any) -> None:
-        self._rate = rate
+        if isinstance(parameters, L1Decay | L2Decay):  # which had this position up to Paddle 1.6
+            parameters, decay = None, parameters
         plain = 0.0 if isinstance(rate, Tensor | LearningRateDecay) else rate
         settings = {"weight_decay": decay, "grad_clip": clip, **own}
         with building(default_builder()):  # where a modern one needs no parameters either
             super().__init__(plain, parameters=parameters, **settings)
+        self._learning_rate: Any = rate
 
     def get_lr(self) -> float:
-        """The rate of the latest eager update."""
-        return float(self._rate) if isinstance(self._rate, Tensor) else super().get_lr()
+        """The rate of the latest eager update, or else of the first."""
+        if not isinstance(self._learning_rate, LearningRateDecay):
+            return float(self._learning_rate)
+        return float(self._learning_rate.step() if self._latest is None else self._latest)
 
-    def current_step_lr(self) -> float:
-        """The rate of the next eager update."""
-        return (
-            float(self._rate.step()) if isinstance(self._rate, LearningRateDecay) else self.get_lr()
-        )
+    current_step_lr = get_lr
 
     def _global_learning_rate(self, program: Program | None = None) -> Any:
-        return self._rate if isinstance(self._rate, Tensor) else self._rate_variable
+        if isinstance(self._learning_rate, Tensor):
+            return self._learning_rate
+        return full([1], self.get_lr()) if in_dygraph_mode() else self._rate_variable
 
     def _static_rate(self, builder: StaticBuilder) -> Tensor:
-        if isinstance(self._rate, LearningRateDecay):
+        if isinstance(self._learning_rate, LearningRateDecay):
             raise TypeError("a program needs a decay from fluid.layers, made outside dygraph.guard")
-        if self._global_learning_rate() is None:
+        if not isinstance(self._learning_rate, Tensor) and self._rate_variable is None:
             name = generate("learning_rate")
             self._rate_variable = create_global_var([1], self.get_lr(), "float32", name=name)
         return self._global_learning_rate().astype("float64").reshape([])  # type: ignore[no-any-return]
@@ -121,14 +128,16 @@ class Optimizer(modern.Optimizer):
             return self._append_updates(
                 program_of(loss, "loss"), pairs, startup_program or loss._builder.startup
             ), pairs
+        if parameter_list is not None and not parameter_list:
+            raise ValueError("parameter_list is empty; take it from a layer's parameters()")
         if not self._has_list or parameter_list is not None:
             found = [p for p in parameter_list or living_parameters() if isinstance(p, Tensor)]
             new = [p for p in found if p not in self._settings_of and p.grad is not None]
             self._add_group({"params": new}, self._defaults)
         if self._waiting is not None:
             self.set_dict(self._waiting)
-        if isinstance(self._rate, LearningRateDecay):
-            self.set_lr(float(self._rate()))
+        if isinstance(self._learning_rate, LearningRateDecay):
+            self._latest = self._learning_rate()
         if grad_clip is not None:
             for parameter, grad in grad_clip(
                 [(p, p.grad) for p in self._settings_of if p.grad is not None]
@@ -138,8 +147,8 @@ class Optimizer(modern.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        if isinstance(self._rate, LearningRateDecay):
-            state["global_step"] = np.array([self._rate.step_num])
+        if isinstance(self._learning_rate, LearningRateDecay):
+            state["global_step"] = np.array([self._learning_rate.step_num])
         return state
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -147,8 +156,8 @@ class Optimizer(modern.Optimizer):
         self._waiting = None if self._settings_of else state_dict
         if self._waiting is None:
             super().set_state_dict({k: x for k, x in state_dict.items() if k != "global_step"})
-        if isinstance(self._rate, LearningRateDecay) and "global_step" in state_dict:
-            self._rate.step_num = np.asarray(state_dict["global_step"]).item()
+        if isinstance(self._learning_rate, LearningRateDecay) and "global_step" in state_dict:
+            self._learning_rate.step_num = np.asarray(state_dict["global_step"]).item()
 
     set_state_dict = set_dict
 
@@ -195,7 +204,9 @@ class Adam(Optimizer, modern.Adam):
         regularization: Decay = None,
         grad_clip: Clip = None,
         name: str | None = None,
+        lazy_mode: bool = False,
     ) -> None:
+        one_of(lazy_mode, "lazy_mode", [False])
         own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
         self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
 

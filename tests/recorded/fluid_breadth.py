@@ -208,6 +208,7 @@ CASES = {
             L.one_hot(ids(3, 4, 1), 3),
             fluid.one_hot(ids(5, 4, 1), 3, True),
             L.sequence_mask(ids(5, 3), 5, "float32"),
+            L.sequence_mask(ids(5, 3)),
             L.range(1, 7, 2, "int32"),
         ],
         ROWS,
@@ -233,6 +234,17 @@ CASES = {
         ROWS,
         ROWS,
     ),
+    "by_batch": (
+        lambda x, y: [
+            x * L.reduce_sum(y, 1),
+            L.reduce_sum(y, 1) - x,
+            y / L.reduce_max(y, 1),
+            x > y,
+        ],
+        (3, 3, 3),
+        (3, 3),
+    ),
+    "saturated": (lambda x: L.cross_entropy(L.softmax(x * 300), ids(4, 3, 1)) / 64, ROWS),
     "accuracy": (counted, ROWS),
     "nets": (
         lambda x: fluid.nets.img_conv_group(
@@ -273,7 +285,7 @@ for name, make in SCHEDULES.items():
             loss = layer(dygraph.to_variable(np.ones((1, 1), "float32")))
             loss.backward()
             sgd.minimize(loss)
-            history.append(layer.weight.numpy())
+            history.append([layer.weight.numpy().item(), sgd.current_step_lr()])
         results["eager." + name] = np.array(history)
 
 with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.scope_guard(fluid.Scope()):

@@ -5,8 +5,10 @@ from imperative.fluid.dygraph.base import (
     BackwardStrategy,
     guard,
     load_dygraph,
+    load_persistables,
     no_grad,
     save_dygraph,
+    save_persistables,
     to_variable,
 )
 from imperative.fluid.dygraph.jit import TracedLayer, declarative
@@ -80,9 +82,11 @@ __all__ = [
     "grad",
     "guard",
     "load_dygraph",
+    "load_persistables",
     "no_grad",
     "prepare_context",
     "save_dygraph",
+    "save_persistables",
     "to_variable",
 ]
 __getattr__ = _missing(__name__)

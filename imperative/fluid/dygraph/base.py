@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,15 @@ def save_dygraph(state_dict: Mapping[str, Any], model_path: PathLike) -> None:
         key.endswith(("_0", "global_step", "_with_state")) for key in state_dict
     )
     checkpoints.save(state_dict, as_path(model_path, ".pdopt" if is_optimizers else ".pdparams"))
+
+
+def save_persistables(model_dict: Mapping[str, Any], dirname: PathLike = "save_dir") -> None:
+    """Paddle 1.5's `save_dygraph`, to a folder."""
+    save_dygraph(model_dict, Path(dirname, "model"))
+
+
+def load_persistables(dirname: PathLike = "save_dir") -> tuple[Any, Any]:
+    return load_dygraph(Path(dirname, "model"))
 
 
 def load_dygraph(model_path: PathLike) -> tuple[Any, Any]:

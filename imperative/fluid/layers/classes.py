@@ -65,6 +65,8 @@ class _Weighted(Layer):
     def _b(self) -> Any:
         return self.bias
 
+    _filter_param, _bias_param = _w, _b
+
 
 class Linear(_Weighted):
     @scoped("linear")
@@ -99,6 +101,8 @@ class FC(_Weighted):
         dtype: DTypeLike = "float32",
         name: str | None = None,
     ) -> None:
+        if type(param_attr) is int:  # Paddle 1.6 has num_flatten_dims there
+            num_flatten_dims, param_attr, bias_attr = param_attr, bias_attr, None
         self._kept_axes = num_flatten_dims
         self._create((0, integer(size, "size", 1)), param_attr, size, bias_attr, act)
 

@@ -137,7 +137,11 @@ def hard_swish(
 def softmax(
     input: Tensor, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Tensor:
-    return F.softmax(input, axis)
+    """No logit counts as more than 64 below the largest, so no probability has an infinite loss."""
+    finite = input.clip(-1e30)
+    fixed = finite.detach()
+    floor = fixed.max(axis, keepdim=True) - 64
+    return F.softmax(fixed.maximum(floor) + (finite - fixed), axis)
 
 
 _ACTIVATIONS: dict[str, Any] = {
@@ -216,6 +220,11 @@ def argmin(x: Tensor, axis: int = 0) -> Tensor:
 def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
     """The sorted values, and their positions."""
     return input.sort(axis, descending), input.argsort(axis, descending)
+
+
+@operator
+def cumsum(x: Tensor, axis: int = -1) -> Tensor:
+    return x.cumsum(axis)
 
 
 @operator

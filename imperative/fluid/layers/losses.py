@@ -17,7 +17,8 @@ def cross_entropy(
     input: Tensor, label: Tensor, soft_label: bool = False, ignore_index: int = -100
 ) -> Tensor:
     """Of probabilities, not of logits."""
-    return F.cross_entropy(input, label, None, ignore_index, "none", soft_label, use_softmax=False)
+    loss = F.cross_entropy(input, label, None, ignore_index, "none", soft_label, use_softmax=False)
+    return loss.clip(max=1e20)
 
 
 @operator

@@ -8,7 +8,6 @@ from imperative.core.arguments import Ints, integer, integers, one_of
 from imperative.core.dispatch import shape_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
-from imperative.core.placeholder import has_no_values
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
@@ -25,7 +24,14 @@ from imperative.ops import (
 
 cast, slice = operator(manipulation.cast), operator(rearranging.slice)
 unstack = operator(derived.unstack)
-strided_slice, reverse = operator(derived.strided_slice), operator(rearranging.flip)
+reverse = operator(rearranging.flip)
+
+_LONGEST = 65_536
+
+
+@operator
+def strided_slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
+    return derived.strided_slice(input, axes, starts, ends, strides)
 
 
 @operator
@@ -149,7 +155,9 @@ def without_last_axis(ids: Tensor) -> Tensor:
     """The older functions take ids as a column."""
     if shape_of(ids)[-1:] != (1,):
         raise refusal(
-            ValueError, f"the ids must end in an axis of 1, got {ids.shape}; use fluid's own"
+            ValueError,
+            f"the ids must end in an axis of 1, got {ids.shape}; fluid.one_hot and fluid.embedding "
+            "take any",
         )
     return ids.squeeze(-1)
 
@@ -171,9 +179,11 @@ def one_hot(input: Tensor, depth: int, allow_out_of_range: bool = False) -> Tens
 
 @operator
 def sequence_mask(x: Tensor, maxlen: Any = None, dtype: DTypeLike = "int64") -> Tensor:
-    """1 at the positions below each length. Eagerly, `maxlen` is by default the longest."""
-    if maxlen is None and has_no_values(x):
-        raise refusal(ValueError, "a program needs maxlen, such as layers.shape(padded)[1]")
-    length = integer(x.max() if maxlen is None else maxlen, "maxlen", minimum=0)
-    positions = gathering.coordinates(x, length, 0, 1)
+    """1 at the positions below each length, up to `maxlen` or else the longest, at most 65,536."""
+    positions: Tensor
+    if maxlen is None:
+        longest = gathering.within_range(x.astype("int64"), _LONGEST + 1, "length").max()
+        positions = indexing.nonzero(gathering.coordinates(x, _LONGEST, 0, 1) < longest).flatten()
+    else:
+        positions = gathering.coordinates(x, integer(maxlen, "maxlen", minimum=0), 0, 1)
     return (positions < x.unsqueeze(-1)).astype(dtype)

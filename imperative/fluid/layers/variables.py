@@ -154,6 +154,38 @@ def fill_constant_batch_size_like(
 
 
 @operator
+def uniform_random_batch_size_like(
+    input: Tensor,
+    shape: Ints,
+    dtype: DTypeLike = "float32",
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    min: float = -1.0,
+    max: float = 1.0,
+    seed: int = 0,
+) -> Tensor:
+    return uniform_random(
+        _with_batch(input, shape, input_dim_idx, output_dim_idx), dtype, min, max, seed
+    )
+
+
+@operator
+def gaussian_random_batch_size_like(
+    input: Tensor,
+    shape: Ints,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: int = 0,
+    dtype: DTypeLike = "float32",
+) -> Tensor:
+    return gaussian_random(
+        _with_batch(input, shape, input_dim_idx, output_dim_idx), mean, std, seed, dtype
+    )
+
+
+@operator
 def zeros(shape: Ints, dtype: DTypeLike, force_cpu: bool = False) -> Tensor:
     return creation.zeros(shape, dtype)
 
