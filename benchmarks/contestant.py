@@ -1,127 +1,81 @@
-"""Time one framework on one workload, alone in this process. `steps.py` runs this.
+"""One framework on one workload, alone in this process. `rounds.py` runs this.
 
-python benchmarks/contestant.py imperative|torch|torch-channels-last WORKLOAD SECONDS
+For each number of seconds that it reads, it takes steps for that long and prints their median.
 """
 
+import argparse
 import json
+import os
 import resource
 import statistics
 import sys
 import time
 
 import numpy as np
+from kits import Imperative, Torch, onnx_predictor
 from workloads import WORKLOADS
 
 
-class Imperative:
-    def __init__(self):
-        import imperative as paddle
-
-        self.paddle, self.nn, self.Module = paddle, paddle.nn, paddle.nn.Layer
-        self.relu, self.max_pool = paddle.nn.ReLU, paddle.nn.MaxPool2D
-        self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
-
-    def tensor(self, array, needs_grad=False):
-        """An image that needs a gradient comes from a layer, and so is channels-last."""
-        if needs_grad and array.ndim == 4:
-            x = self.paddle.to_tensor(array.transpose(0, 2, 3, 1)).transpose([0, 3, 1, 2]).clone()
-        else:
-            x = self.paddle.to_tensor(array)
-        x.stop_gradient = not needs_grad
-        return x
-
-    def placed(self, model):
-        return model
-
-    def conv(self, channels, filters, size, stride, groups, bias=False):
-        return self.nn.Conv2D(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
-
-    def norm(self, channels, relu):
-        return [self.nn.BatchNorm(channels, act="relu" if relu else None)]
-
-    def global_pool(self):
-        return self.nn.AdaptiveAvgPool2D(1)
-
-    def trainer(self, model, adam):
-        paddle = self.paddle
-        kind = paddle.optimizer.Adam if adam else paddle.optimizer.Momentum
-        optimizer = kind(1e-3, parameters=model.parameters())
-
-        def step(inputs, labels):
-            paddle.nn.functional.cross_entropy(model(inputs), labels).backward()
-            optimizer.step()
-            optimizer.clear_grad()
-
-        return step
+def tiny_ops(kit, array):
+    x = y = kit.tensor(array, needs_grad=True)
+    for _ in range(100):
+        y = kit.functional.relu(y * x + x)
+    y.sum().backward()
 
 
-class Torch:
-    def __init__(self, channels_last, device="cpu"):
-        import torch
-
-        self.torch, self.nn, self.Module = torch, torch.nn, torch.nn.Module
-        self.max_pool = torch.nn.MaxPool2d
-        self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.device, self.grad = device, torch.autograd.grad
-        self.synchronize = getattr(torch, device).synchronize
-
-    def tensor(self, array, needs_grad=False):
-        x = self.torch.from_numpy(array).to(self.device)
-        return (x.to(memory_format=self.layout) if x.ndim == 4 else x).requires_grad_(needs_grad)
-
-    def placed(self, model):
-        return model.to(self.device, memory_format=self.layout)
-
-    def relu(self):
-        return self.nn.ReLU(inplace=True)
-
-    def conv(self, channels, filters, size, stride, groups, bias=False):
-        return self.nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
-
-    def norm(self, channels, relu):
-        return [self.nn.BatchNorm2d(channels), *([self.relu()] if relu else [])]
-
-    def global_pool(self):
-        return self.nn.AdaptiveAvgPool2d(1)
-
-    def trainer(self, model, adam):
-        torch = self.torch
-        model = self.placed(model)
-        if adam:
-            optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-        else:
-            optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
-
-        def step(inputs, labels):
-            torch.nn.functional.cross_entropy(model(inputs), labels).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-
-        return step
-
-
-def make_step(framework, name):
-    kit = Imperative() if framework == "imperative" else Torch(framework == "torch-channels-last")
+def make_step(framework, name, static=False, batches=1):
+    kit = Torch(framework.endswith("last")) if framework.startswith("torch") else Imperative()
     workload, random = WORKLOADS[name], np.random.default_rng(0)
-    train = kit.trainer(kit.nn.Sequential(*workload.layers(kit)), workload.adam)
+    shape = batches * workload.input_shape[0], *workload.input_shape[1:]
+    inputs = random.standard_normal(shape, np.float32)
+    if workload.layers is None:
+        small = np.abs(inputs) / 8
+        return lambda: tiny_ops(kit, small)
+    model = kit.placed(kit.nn.Sequential(*workload.layers(kit)))
+    if framework == "onnxruntime":
+        predict = onnx_predictor(model, shape, int(os.environ["OMP_NUM_THREADS"]))
+        return lambda: predict(inputs)
+    _, classes, *pixels = model(kit.tensor(inputs[:2])).shape
+    model = kit.compiled(model) if static else model
+    if not workload.trains:
+        predict = kit.predictor(model)
+        return lambda: predict(kit.tensor(inputs))
     # Labels keep changing, or the loss would vanish and the gradients become subnormal.
-    inputs = random.standard_normal(workload.input_shape, np.float32)
-    return lambda: train(kit.tensor(inputs), kit.tensor(random.integers(0, 10, len(inputs))))
+    labels = random.integers(0, classes, (shape[0] + 1000, *pixels))
+    train = kit.trainer(model)
+    return lambda: train(kit.tensor(inputs), kit.tensor(labels[random.integers(1000) :][: shape[0]]))
 
 
-def main(framework, name, seconds):
-    step = make_step(framework, name)
-    for _ in range(3):
-        step()
-    times = []
-    while len(times) < 5 or sum(times) < float(seconds):
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else KB
-    megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps({"ms": 1000 * statistics.median(times), "mb": megabytes}))
+def make_product(framework, size):
+    x, y = np.random.default_rng(0).standard_normal((2, size, size), np.float32)
+    if framework != "numpy":
+        x, y = map(Imperative().tensor, (x, y))
+    return lambda: x @ y
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    frameworks = "imperative", "torch", "torch-channels-last", "onnxruntime", "numpy"
+    parser.add_argument("framework", choices=frameworks)
+    parser.add_argument("workload", choices=[*WORKLOADS, "matmul"])
+    parser.add_argument("--static", action="store_true", help="to_static or torch.compile")
+    parser.add_argument("--batches", type=int, default=1, help="multiplies the batch size")
+    options = parser.parse_args()
+    if options.workload == "matmul":
+        step = make_product(options.framework, 1024)
+    else:
+        step = make_step(options.framework, options.workload, options.static, options.batches)
+    for seconds in sys.stdin:
+        step()  # to fill the caches again
+        times = []
+        while len(times) < 2 or sum(times) < float(seconds):
+            start = time.perf_counter()
+            step()
+            times.append(time.perf_counter() - start)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else KB
+        megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
+        print(json.dumps([1000 * statistics.median(times), megabytes]), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -15,7 +15,7 @@ import time
 
 import numpy as np
 import torch
-from contestant import Imperative, Torch
+from kits import Imperative, Torch
 from workloads import WORKLOADS
 
 import imperative as paddle
@@ -51,7 +51,7 @@ def convolution(shape, filters, size, stride, groups, kit):
 
 def training(name, batch, kit):
     workload = WORKLOADS[name]
-    train = kit.trainer(kit.nn.Sequential(*workload.layers(kit)), workload.adam)
+    train = kit.trainer(kit.nn.Sequential(*workload.layers(kit)))
     inputs = kit.tensor(normal(batch, *workload.input_shape[1:]))
     labels = kit.tensor(np.random.default_rng(0).integers(0, 10, batch))
     return lambda: train(inputs, labels)

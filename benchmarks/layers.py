@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 import torch
-from contestant import Imperative, Torch
+from kits import Imperative, Torch
 
 import imperative as paddle
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 
 def conv_block(kit, channels, filters, size=3, stride=1, groups=1, relu=True):
-    return [kit.conv(channels, filters, size, stride, groups), *kit.norm(filters, relu)]
+    conv = kit.conv(channels, filters, size, stride, groups)
+    return [conv, kit.norm(filters), *([kit.relu()] if relu else [])]
 
 
 def head(kit, channels, classes):
@@ -35,27 +36,17 @@ def residual_stages(kit, channels, widths, depth):
     return blocks
 
 
-def demo(kit, block=conv_block):
+def demo(kit):
     return [
-        *block(kit, 1, 32),
+        *conv_block(kit, 1, 32),
         kit.max_pool(2, 2, 0),
-        *block(kit, 32, 64),
+        *conv_block(kit, 32, 64),
         kit.max_pool(2, 2, 0),
         kit.nn.Flatten(),
         kit.nn.Linear(64 * 7 * 7, 128),
         kit.relu(),
         kit.nn.Linear(128, 10),
     ]
-
-
-def plain_demo(kit):
-    """As most scripts write it: convolutions with a bias, and ReLU as a layer of its own."""
-
-    def block(kit, channels, filters):
-        conv = kit.conv(channels, filters, 3, 1, 1, bias=True)
-        return [conv, *kit.norm(filters, relu=False), kit.relu()]
-
-    return demo(kit, block)
 
 
 def mlp(kit):
@@ -81,6 +72,12 @@ def separable(kit):
     return [*layers, *head(kit, channels, 10)]
 
 
+def decoder(kit):
+    """It gives each pixel one of three classes."""
+    up = kit.conv_transpose
+    return [up(128, 64, 4, 2, 1), kit.relu(), up(64, 32, 4, 2, 1), kit.relu(), up(32, 3, 4, 2, 1)]
+
+
 def irregular(kit):
     return [
         *conv_block(kit, 3, 20, size=5),
@@ -92,18 +89,47 @@ def irregular(kit):
     ]
 
 
+def grouped(kit):
+    """Inverted bottlenecks with 5x5 depthwise filters, then groups of 4 and of 9 channels."""
+    layers, channels = conv_block(kit, 3, 20, stride=2), 20
+    for filters, stride in (20, 1), (36, 2):
+        wide = 3 * channels
+        layers += conv_block(kit, channels, wide, size=1)
+        layers += conv_block(kit, wide, wide, size=5, stride=stride, groups=wide)
+        layers += conv_block(kit, wide, filters, size=1, relu=False)
+        channels = filters
+    layers += conv_block(kit, 36, 36, groups=9)
+    return [*layers, *conv_block(kit, 36, 72, groups=4), *head(kit, 72, 10)]
+
+
+def lenet(kit):
+    """Few channels, biases, and no batch norm."""
+    layers = []
+    for channels, filters in (1, 6), (6, 16):
+        layers += kit.conv(channels, filters, 5, 1, 1, bias=True), kit.relu(), kit.max_pool(2, 2, 0)
+    linear = kit.nn.Linear
+    return [*layers, kit.nn.Flatten(), linear(16 * 7 * 7, 120), kit.relu(), linear(120, 10)]
+
+
 class Workload(NamedTuple):
-    layers: Callable
+    layers: Callable | None  # None stands for the chain of tiny ops
     input_shape: tuple[int, ...]
-    adam: bool = False  # otherwise Momentum
+    trains: bool = True
 
 
-WORKLOADS = {
-    "demo": Workload(demo, (64, 1, 28, 28), adam=True),
-    "demo-plain": Workload(plain_demo, (64, 1, 28, 28)),
+# The headline is the geometric mean of these.
+MODELS = {
     "mlp": Workload(mlp, (128, 784)),
+    "demo": Workload(demo, (64, 1, 28, 28)),
     "resnet20": Workload(resnet20, (64, 3, 32, 32)),
     "resnet18": Workload(resnet18, (8, 3, 224, 224)),
+    "resnet18-inference": Workload(resnet18, (1, 3, 224, 224), trains=False),
     "separable": Workload(separable, (16, 3, 96, 96)),
+    "decoder": Workload(decoder, (32, 128, 8, 8)),
+}
+WORKLOADS = MODELS | {
     "irregular": Workload(irregular, (32, 3, 37, 37)),
+    "grouped": Workload(grouped, (24, 3, 57, 57)),
+    "lenet": Workload(lenet, (100, 1, 28, 28)),
+    "tiny-ops": Workload(None, (16,)),
 }

@@ -5,6 +5,7 @@ and trusts the shapes and dtypes, which the op has checked. It returns new dense
 is described as giving a view or as working in place.
 """
 
+from kernels_cpu.classification import log_softmax, log_softmax_grad, mean_class_loss, pick_class, place_class, softmax
 from kernels_cpu.convolution import WEIGHT_ORDER, conv2d, conv2d_input_grad, conv2d_weight_grad
 from kernels_cpu.elementwise import (
     absolute,
@@ -47,8 +48,6 @@ from kernels_cpu.gemm import matmul
 from kernels_cpu.indexing import (
     arange,
     nonzero,
-    pick_class,
-    place_class,
     place_slice,
     put,
     replace_slice,
@@ -94,11 +93,9 @@ from kernels_cpu.pooling import (
 from kernels_cpu.rare import argsort, cumsum, inverse, singular_values
 from kernels_cpu.reduction import (
     arg_extreme,
-    log_softmax,
     reduce_max,
     reduce_min,
     reduce_sum,
-    softmax,
     sum_to,
 )
 from kernels_cpu.resampling import (
@@ -168,11 +165,13 @@ __all__ = [
     "log",
     "log1p",
     "log_softmax",
+    "log_softmax_grad",
     "matmul",
     "max_pool2d",
     "max_pool2d_grad",
     "max_unpool2d",
     "maximum",
+    "mean_class_loss",
     "minimum",
     "moments",
     "momentum",

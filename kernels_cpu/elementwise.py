@@ -7,13 +7,14 @@ sums, products and ReLUs, which a network does at every layer, are spread over t
 layout that the result would have had anyway.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kernels_cpu import faults, layout
-from kernels_cpu.layout import Order, arrange
+from kernels_cpu.layout import Order, arrange, elements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quietly
@@ -70,15 +71,15 @@ def _with_numpy(function: Callable[..., Any], dtype: np.dtype[Any], *operands: A
 
 
 def _with_threads(operation: int, x: Array, y: Array, into: Array | None) -> Array:
-    if x.flags.carray and y.flags.carray and x.shape == y.shape:
-        shape, order = x.shape, tuple(range(x.ndim))
-    else:
+    shape, order = x.shape, layout.memory_order(x)
+    if x.strides != y.strides or shape != y.shape:
         shape, order = _plan(x, y)
     out = into if into is not None and layout.is_dense(into, order) else None
     out = layout.empty(shape, x.dtype, order) if out is None else out
     if out.size:
-        operands = [a.flatten() if a.size == 1 else arrange(a, order).ravel() for a in (x, y)]
-        _arithmetic(threads.parts_for(2 * out.size), *operands, layout.flat(out), operation)
+        a = x.flatten() if x.size == 1 else elements(x, order)
+        b = a if y is x else y.flatten() if y.size == 1 else elements(y, order)
+        _arithmetic(threads.parts_for(2 * out.size), a, b, out.ravel("K"), operation)
     return out
 
 
@@ -122,16 +123,22 @@ def _sigmoid(x: Array, out: Array | None = None) -> Any:
     return np.reciprocal(1 + np.exp(-x), out=out)
 
 
+@functools.cache
+def _zero(dtype: np.dtype[Any]) -> Array:
+    """NumPy is slow to convert a Python number."""
+    return np.zeros((), dtype)
+
+
 def relu(x: Array, *, into: Array | None = None) -> Array:
     if x.size < _SMALL or x.dtype.kind != "f":
-        return np.asarray(np.maximum(x, 0))
+        return np.asarray(np.maximum(x, _zero(x.dtype)))
     return _with_threads(_GATE, x, x, into)
 
 
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
     if dout.size < _SMALL:
-        return np.where(out <= 0, 0, dout)
+        return np.where(out <= _zero(out.dtype), _zero(out.dtype), dout)
     return _with_threads(_GATE, dout, out, into)
 
 

@@ -69,7 +69,7 @@ def _matmul(
                 b, corner, p.b_depth_stride, p.b_column_stride, depth, columns, panel, p.width
             )
             multiply(
-                a[k * p.a_depth_stride :], rows[:height], steps[:depth], panel, p.width, False,
+                a[k * p.a_depth_stride :], rows[:height], steps[:depth], panel, p.width,
                 sums, k > 0, k + depth == p.depth, out, targets, columns, bias[left:], epilogue,
             )  # fmt: skip
 
@@ -106,6 +106,8 @@ def _plan(
 
 def _dense(x: Array) -> Array:
     """Any order of axes will do, so a transposed operand costs no copy."""
+    if x.flags.forc and x.flags.writeable:
+        return x
     order = memory_order(x)
     return x if is_dense(x, order) else restore(arrange(x, order), order)
 
@@ -129,7 +131,7 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         flat(out),
         starts,
         product,
-        Epilogue(add_bias=bias is not None, relu=False, accumulate=False),
+        Epilogue(bias is not None, False, False),
         pool.scratch(parts, (DEPTH + product.block_rows) * product.width, x.dtype),
         pool.scratch(parts, DEPTH + 2 * product.block_rows, starts.dtype),
     )

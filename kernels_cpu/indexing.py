@@ -99,28 +99,3 @@ def nonzero(x: Array) -> Array:
 
 def arange(*, start: float, step: float, count: int, dtype: np.dtype[Any]) -> Array:
     return (start + step * np.arange(count)).astype(dtype, copy=False)
-
-
-def _counted(label: Array, classes: int, ignore_index: int | None) -> Array:
-    """The numbers of the rows that are not ignored."""
-    rows = np.arange(len(label)) if ignore_index is None else np.flatnonzero(label != ignore_index)
-    counted = label[rows]
-    if counted.size and (counted.min() < 0 or counted.max() >= classes):
-        row = rows[((counted < 0) | (counted >= classes)).argmax()]
-        raise faults.bad_label(label[row], row, classes, ignore_index)
-    return rows
-
-
-def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
-    """out[i] = x[i, label[i]], or 0 where the label is ignored."""
-    out, rows = np.zeros(len(x), x.dtype), _counted(label, x.shape[1], ignore_index)
-    out[rows] = x[rows, label[rows]]
-    return out
-
-
-def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
-    """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
-    rows = _counted(label, classes, ignore_index)
-    out = layout.full(shape=(len(value), classes), value=0, dtype=value.dtype)
-    out[rows, label[rows]] = value[rows]
-    return out

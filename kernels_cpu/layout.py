@@ -3,25 +3,29 @@
 An order lists the axes from outermost to innermost in memory. Shapes never change with it.
 """
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share
+from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
 from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import (
     LANES,
+    load,
     peek,
+    prefetch,
     store,
     transpose_square,
 )
-from kernels_cpu.runtime.streaming import read
+from kernels_cpu.runtime.streaming import read, write
 
 Order = tuple[int, ...]
 
 CHANNELS_LAST = (0, 2, 3, 1)
+_ROWS_AHEAD = 12
 
 
 @helper
@@ -40,7 +44,8 @@ def copy_matrix(
     if column_stride == 1:
         for i in range(rows):
             for j in range(0, columns, LANES):
-                value = read(source, start + i * row_stride + j, columns - j)
+                prefetch(source, start + (i + _ROWS_AHEAD) * row_stride + j)
+                value = load(source, start + i * row_stride + j, columns - j)
                 store(out, out_start + i * out_stride + j, columns - j, value)
         return
     for j in range(0, columns, LANES):
@@ -48,6 +53,8 @@ def copy_matrix(
             corner = start + i * row_stride + j * column_stride
             out_corner = out_start + i * out_stride + j
             if row_stride == 1 and i + LANES <= rows and j + LANES <= columns:
+                for right in range(LANES):
+                    prefetch(source, corner + right * column_stride + 2 * LANES)
                 transpose_square(source, corner, column_stride, out, out_corner, out_stride)
                 continue
             for right in range(min(LANES, columns - j)):
@@ -70,16 +77,29 @@ def _transpose(part: int, parts: int, x: Floats, out: Floats, rows: int, columns
         copy_matrix(x, start + i, 1, rows, height, columns, out, start + i * columns, columns)
 
 
+@kernel
+def _copy(part: int, parts: int, x: Floats, out: Floats) -> None:
+    first, last = share_vectors(len(x), part, parts)
+    for i in range(first, last, LANES):
+        write(out, i, last - i, read(x, i, last - i))
+
+
+@functools.cache
 def channels_last(rank: int) -> Order:
     return 0, *range(2, rank), 1
 
 
 def memory_order(x: Array) -> Order:
     """The order that `x` has, or is nearest to."""
-    if x.flags.c_contiguous or 0 in x.strides:
-        return tuple(range(x.ndim))
-    strides = x.strides
-    return tuple(sorted(range(x.ndim), key=lambda axis: -abs(strides[axis])))
+    return _order_of(x.strides, x.flags.c_contiguous)
+
+
+@functools.lru_cache(maxsize=1024)
+def _order_of(strides: tuple[int, ...], is_row_major: bool) -> Order:
+    axes = range(len(strides))
+    if is_row_major or 0 in strides:
+        return tuple(axes)
+    return tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))
 
 
 def is_dense(x: Array, order: Order) -> bool:
@@ -93,8 +113,17 @@ def restore(arranged: Array, order: Order) -> Array:
     return arranged.transpose([order.index(axis) for axis in range(len(order))])
 
 
+@functools.lru_cache(maxsize=1024)
+def dense_strides(shape: tuple[int, ...], itemsize: int, order: Order) -> tuple[int, ...]:
+    strides = [0] * len(shape)
+    for axis in reversed(order):
+        strides[axis] = itemsize
+        itemsize *= shape[axis] or 1
+    return tuple(strides)
+
+
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], order: Order) -> Array:
-    return restore(pool.empty(tuple([shape[axis] for axis in order]), dtype), order)
+    return pool.empty(shape, dtype, dense_strides(shape, dtype.itemsize, order))
 
 
 def flat(x: Array) -> Array:
@@ -115,6 +144,8 @@ def _copy_to_contiguous(source: Array, out: Array) -> None:
     worth_a_kernel = source.size >= 4096 and source.dtype.kind == "f"
     if worth_a_kernel and not source.flags.c_contiguous and (matrix := _as_transposition(source)):
         _transpose(threads.parts_for(2 * out.size), flat(source), flat(out), *matrix)
+    elif worth_a_kernel and source.flags.carray and (parts := threads.parts_for(out.size)) > 1:
+        _copy(parts, source.ravel(), out.ravel())
     else:
         out[...] = source
 
@@ -128,6 +159,12 @@ def arrange(x: Array, order: Order) -> Array:
     out = pool.empty(view.shape, x.dtype)
     _copy_to_contiguous(view, out)
     return out
+
+
+def elements(x: Array, order: Order) -> Array:
+    """`x` in this order, flat, as a kernel takes it."""
+    view = x.transpose(order)
+    return view.ravel() if view.flags.carray else arrange(x, order).ravel()
 
 
 def copy(x: Array, *, order: Order | None) -> Array:
@@ -153,7 +190,10 @@ def assign(target: Array, value: Array) -> Array:
 def from_host(x: Array, dtype: np.dtype[Any]) -> Array:
     """A copy of a NumPy array that a user owns."""
     out = pool.empty(x.shape, dtype)
-    quietly(np.copyto, out, x, "unsafe")
+    if x.dtype == dtype and x.flags.carray:
+        _copy_to_contiguous(x, out)
+    else:
+        quietly(np.copyto, out, x, "unsafe")
     return out
 
 
@@ -216,7 +256,11 @@ def replace_values(x: Array, new: Array) -> Array:
 
 
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
-    return np.broadcast_to(x, shape)
+    if x.ndim or not x.flags.carray:
+        return np.broadcast_to(x, shape)
+    out: Array = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))  # several times as fast
+    out.flags.writeable = False
+    return out
 
 
 def row_major_alias(x: Array) -> Array:

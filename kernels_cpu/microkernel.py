@@ -28,7 +28,6 @@ from kernels_cpu.runtime.simd import (
     where,
     zero_strip,
 )
-from kernels_cpu.runtime.streaming import write
 
 # A tile of the result stays in registers: ROWS times up to WIDEST of them. One row of the panel
 # and one element of A take the rest.
@@ -47,6 +46,11 @@ class Epilogue(NamedTuple):
     add_bias: bool
     relu: bool
     accumulate: bool
+
+
+@helper
+def is_plain(epilogue: Epilogue) -> bool:
+    return not (epilogue.add_bias or epilogue.relu or epilogue.accumulate)
 
 
 def panel_width(columns: int) -> int:
@@ -75,42 +79,77 @@ def _tile_rows(rows: Offsets, m: int) -> tuple[int, int, int, int, int, int]:
 
 
 @helper
+def _evenly(start: int, step: int) -> tuple[int, int, int, int, int, int]:
+    third = start + 3 * step
+    return start, start + step, start + 2 * step, third, third + step, third + 2 * step
+
+
+@helper
 def _tile(
     zero: Strip,
     a: Floats,
     rows: tuple[int, ...],
     steps: Offsets,
     panel: Floats,
-    lanewise: bool,
     sums: Floats,
     start: int,
     resume: bool,
+    out: Floats,
+    targets: tuple[int, ...],
 ) -> None:
-    """One tile, as wide as `zero`: each step is an outer product of 6 elements and a panel row."""
+    """One tile, as wide as `zero`: each step is an outer product of 6 elements and a panel row.
+
+    With `resume`, it is added to the tile at `sums[start]`. Row i goes to `out[targets[i]]`.
+    """
     width = len(zero) * LANES
     r0, r1, r2, r3, r4, r5 = rows
     c0 = c1 = c2 = c3 = c4 = c5 = zero
-    if lanewise and len(zero) == 1:
-        for k in range(len(steps)):
-            step, b = peek(steps, k), load_strip(zero, panel, k * width)
-            c0 = fma_strip(load(a, r0 + step, LANES), b, c0)
-            c1 = fma_strip(load(a, r1 + step, LANES), b, c1)
-            c2 = fma_strip(load(a, r2 + step, LANES), b, c2)
-            c3 = fma_strip(load(a, r3 + step, LANES), b, c3)
-            c4 = fma_strip(load(a, r4 + step, LANES), b, c4)
-            c5 = fma_strip(load(a, r5 + step, LANES), b, c5)
+    for k in range(len(steps)):
+        step, b = peek(steps, k), load_strip(zero, panel, k * width)
+        c0 = fma_strip(peek(a, r0 + step), b, c0)
+        c1 = fma_strip(peek(a, r1 + step), b, c1)
+        c2 = fma_strip(peek(a, r2 + step), b, c2)
+        c3 = fma_strip(peek(a, r3 + step), b, c3)
+        c4 = fma_strip(peek(a, r4 + step), b, c4)
+        c5 = fma_strip(peek(a, r5 + step), b, c5)
+    for i, row in enumerate((c0, c1, c2, c3, c4, c5)):
+        total = fma_strip(1, load_strip(row, sums, start + i * width), row) if resume else row
+        store_strip(out, targets[i], total)
+
+
+@helper
+def _any_tile(
+    a: Floats,
+    rows: Offsets,
+    m: int,
+    steps: Offsets,
+    panel: Floats,
+    width: int,
+    sums: Floats,
+    start: int,
+    resume: bool,
+    out: Floats,
+    targets: tuple[int, ...],
+) -> None:
+    tile = _tile_rows(rows, m)
+    if width == LANES:
+        _tile(zero_strip(a, 1), a, tile, steps, panel, sums, start, resume, out, targets)
+    elif width == 2 * LANES or WIDEST == 2:
+        _tile(zero_strip(a, 2), a, tile, steps, panel, sums, start, resume, out, targets)
+    elif width == 3 * LANES:
+        _tile(zero_strip(a, 3), a, tile, steps, panel, sums, start, resume, out, targets)
     else:
-        for k in range(len(steps)):
-            step, b = peek(steps, k), load_strip(zero, panel, k * width)
-            c0 = fma_strip(peek(a, r0 + step), b, c0)
-            c1 = fma_strip(peek(a, r1 + step), b, c1)
-            c2 = fma_strip(peek(a, r2 + step), b, c2)
-            c3 = fma_strip(peek(a, r3 + step), b, c3)
-            c4 = fma_strip(peek(a, r4 + step), b, c4)
-            c5 = fma_strip(peek(a, r5 + step), b, c5)
-    for row in (c0, c1, c2, c3, c4, c5):
-        store_strip(sums, start, fma_strip(1, load_strip(row, sums, start), row) if resume else row)
-        start += width
+        _tile(zero_strip(a, 4), a, tile, steps, panel, sums, start, resume, out, targets)
+
+
+@helper
+def multiply_into(
+    a: Floats, rows: Offsets, steps: Offsets, panel: Floats, width: int, sums: Floats, resume: bool
+) -> None:
+    """`multiply`, for a product that stays in `sums`."""
+    for m in range(0, len(rows), ROWS):
+        start = m * width
+        _any_tile(a, rows, m, steps, panel, width, sums, start, resume, sums, _evenly(start, width))
 
 
 @helper
@@ -148,7 +187,7 @@ def deliver(
         value = where(value < 0, 0, value)
     if epilogue.accumulate:
         value += load(out, offset, count)
-    write(out, offset, count, value)
+    store(out, offset, count, value)
 
 
 @helper
@@ -158,7 +197,6 @@ def multiply(
     steps: Offsets,
     panel: Floats,
     width: int,
-    lanewise: bool,
     sums: Floats,
     resume: bool,
     finish: bool,
@@ -174,23 +212,17 @@ def multiply(
     `resume` says that there was an earlier call. On the call with `finish`, the first `columns` of
     row m go through the epilogue to `out[targets[m]:]`.
 
-    `width` comes from `panel_width`. With `lanewise` it is LANES, and each column has an A of its
-    own, one element further on in `a`: the product of a depthwise convolution.
+    `width` comes from `panel_width`.
     """
+    goes_straight = finish and columns == width and is_plain(epilogue)
     for m in range(0, len(rows), ROWS):
-        tile = _tile_rows(rows, m)
         start = m * width if resume or not finish else 0  # one call: stay on the same cache lines
-        if width == LANES:
-            _tile(zero_strip(a, 1), a, tile, steps, panel, lanewise, sums, start, resume)
-        elif width == 2 * LANES:
-            _tile(zero_strip(a, 2), a, tile, steps, panel, lanewise, sums, start, resume)
-        elif width == 3 * LANES:
-            _tile(zero_strip(a, 3), a, tile, steps, panel, lanewise, sums, start, resume)
+        if goes_straight:
+            home, places = out, _tile_rows(targets[: len(rows)], m)
         else:
-            _tile(zero_strip(a, 4), a, tile, steps, panel, lanewise, sums, start, resume)
-        if not finish:
-            continue
-        for i in range(min(ROWS, len(rows) - m)):
+            home, places = sums, _evenly(start, width)
+        _any_tile(a, rows, m, steps, panel, width, sums, start, resume, home, places)
+        for i in range(min(ROWS, len(rows) - m) if finish and not goes_straight else 0):
             target = peek(targets, m + i)
             for j in range(0, columns, LANES):
                 value = load(sums, start + i * width + j, LANES)

@@ -7,24 +7,27 @@ which is cheaper than reading a saved output.
 
 import numpy as np
 
-from kernels_cpu.layout import arrange, channels_last, empty, flat
-from kernels_cpu.reduction import add_to, block_rows, zero_totals
-from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
-from kernels_cpu.runtime.numpy_calls import quiet
-from kernels_cpu.runtime.simd import (
-    LANES,
-    Vector,
-    fma,
-    load,
-    splat,
-    where,
-    widen,
+from kernels_cpu.layout import channels_last, elements, empty, flat
+from kernels_cpu.reduction import add_to, block_rows, in_next_block
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Doubles,
+    Floats,
+    Real,
+    helper,
+    kernel,
+    own,
+    share,
+    share_vectors,
 )
+from kernels_cpu.runtime.simd import LANES, Vector, fma, load, prefetch, splat, sqrt, store, where, widen
 from kernels_cpu.runtime.streaming import read, write
 
-# The rows of a table of per-channel values.
-_MEAN, _SCALE, _BIAS, _GRAD_MEAN, _GRAD_SLOPE = range(5)
+# The rows of a part's table of per-channel values. Each repeats its start, so that a vector may
+# run from one pixel's last channels into the next one's first.
+_MEAN, _SCALE, _BIAS, _GRAD_MEAN, _GRAD_SLOPE, _TABLE_ROWS = range(6)
+_SPARE = 8  # doubles between two parts' totals: a cache line
 
 
 @kernel
@@ -43,7 +46,8 @@ def _moments(part: int, parts: int, x: Floats, totals: Doubles, channels: int) -
             origin = load(x, top * channels + c, count)
             total = squares = splat(x, 0)
             for row in range(top + 1, top + rows):
-                distance = read(x, row * channels + c, count) - origin
+                distance = load(x, row * channels + c, count) - origin
+                prefetch(x, in_next_block(top, block, channels, row, c))
                 total += distance
                 squares = fma(distance, distance, squares)
             shift = widen(origin) - widen(load(x, c, count))
@@ -53,8 +57,63 @@ def _moments(part: int, parts: int, x: Floats, totals: Doubles, channels: int) -
 
 
 @helper
+def _both_totals(totals: Doubles, channels: int, c: int) -> tuple[float, float]:
+    first = second = 0.0
+    for i in range(c, len(totals), 2 * channels + _SPARE):
+        first, second = first + totals[i], second + totals[i + channels]
+    return first, second
+
+
+@kernel
+def _finish_moments(
+    part: int, parts: int, x: Floats, totals: Doubles, mean: Floats, variance: Floats
+) -> None:
+    rows = len(x) // len(mean)
+    for c in range(len(mean)):
+        total, squares = _both_totals(totals, len(mean), c)
+        spread = squares / rows - (total / rows) ** 2
+        mean[c], variance[c] = x[c] + total / rows, 0 if spread < 0 else spread
+
+
+@helper
+def _row_size(channels: int) -> int:
+    return (channels // LANES + 2) * LANES
+
+
+@helper
 def _entry(table: Floats, row: int, channels: int, c: int) -> Vector:
-    return load(table, row * channels + c, channels - c)
+    return load(table, row * _row_size(channels) + c, LANES)
+
+
+@helper
+def _or(vector: Floats, c: int, default: int) -> Vector:
+    """An empty array stands for a parameter that is absent."""
+    return load(vector, c, len(vector) - c) if len(vector) else splat(vector, default)
+
+
+@helper
+def _fill_table(
+    table: Floats,
+    mean: Floats,
+    variance: Floats,
+    weight: Floats,
+    bias: Floats,
+    weight_grad: Floats,
+    bias_grad: Floats,
+    epsilon: float,
+    rows: int,
+) -> None:
+    channels, size = len(mean), _row_size(len(mean))
+    for c in range(0, channels, LANES):
+        deviation = sqrt(_or(variance, c, 1) + epsilon)
+        store(table, _MEAN * size + c, LANES, _or(mean, c, 0))
+        store(table, _SCALE * size + c, LANES, _or(weight, c, 1) / deviation)
+        store(table, _BIAS * size + c, LANES, _or(bias, c, 0))
+        store(table, _GRAD_MEAN * size + c, LANES, _or(bias_grad, c, 0) / rows)
+        store(table, _GRAD_SLOPE * size + c, LANES, _or(weight_grad, c, 0) / (deviation * rows))
+    for start in range(0, _TABLE_ROWS * size, size):
+        for c in range(start, start + LANES):
+            table[c + channels] = table[c]
 
 
 @helper
@@ -62,18 +121,36 @@ def _normalized(centred: Vector, table: Floats, channels: int, c: int) -> Vector
     return fma(centred, _entry(table, _SCALE, channels, c), _entry(table, _BIAS, channels, c))
 
 
+@helper
+def _next_channel(c: int, channels: int) -> int:
+    c += LANES % channels
+    return c - channels if c >= channels else c
+
+
 @kernel
 def _normalize(
-    part: int, parts: int, x: Floats, table: Floats, out: Floats, channels: int, relu: bool
+    part: int,
+    parts: int,
+    x: Floats,
+    mean: Floats,
+    variance: Floats,
+    weight: Floats,
+    bias: Floats,
+    out: Floats,
+    epsilon: Real,
+    relu: bool,
+    scratch: Floats,
 ) -> None:
     """out = (x - mean) * scale + bias."""
-    first, last = share(len(x) // channels, part, parts)
-    for row in range(first, last):
-        for c in range(0, channels, LANES):
-            i, count = row * channels + c, channels - c
-            centred = read(x, i, count) - _entry(table, _MEAN, channels, c)
-            value = _normalized(centred, table, channels, c)
-            write(out, i, count, where(value < 0, 0, value) if relu else value)
+    table, channels = own(scratch, part, parts), len(mean)
+    _fill_table(table, mean, variance, weight, bias, mean[:0], mean[:0], epsilon, 1)
+    first, last = share_vectors(len(x), part, parts)
+    c = first % channels
+    for i in range(first, last, LANES):
+        centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
+        value = _normalized(centred, table, channels, c)
+        write(out, i, last - i, where(value < 0, 0, value) if relu else value)
+        c = _next_channel(c, channels)
 
 
 @kernel
@@ -82,21 +159,30 @@ def _normalize_grad_sums(
     parts: int,
     dout: Floats,
     x: Floats,
-    table: Floats,
+    mean: Floats,
+    variance: Floats,
+    weight: Floats,
+    bias: Floats,
     totals: Doubles,
-    channels: int,
+    epsilon: Real,
     relu: bool,
+    scratch: Floats,
 ) -> None:
     """Sums of dout * (x - mean) and of dout, for each channel, in this part's row of `totals`."""
-    totals, block = own(totals, part, parts), block_rows(channels)
+    table, channels = own(scratch, part, parts), len(mean)
+    _fill_table(table, mean, variance, weight, bias, mean[:0], mean[:0], epsilon, 1)
+    totals, block = own(totals, part, parts), block_rows(2 * channels)
     first, last = share(len(x) // channels, part, parts)
     for top in range(first, last, block):
         for c in range(0, channels, LANES):
-            count, mean = channels - c, _entry(table, _MEAN, channels, c)
+            count, centre = channels - c, _entry(table, _MEAN, channels, c)
             products = total = splat(x, 0)
             for row in range(top, min(top + block, last)):
                 i = row * channels + c
-                centred, grad = read(x, i, count) - mean, read(dout, i, count)
+                centred, grad = load(x, i, count) - centre, load(dout, i, count)
+                ahead = in_next_block(top, block, channels, row, c)
+                prefetch(x, ahead)
+                prefetch(dout, ahead)
                 if relu:
                     grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
                 products = fma(grad, centred, products)
@@ -106,56 +192,84 @@ def _normalize_grad_sums(
 
 
 @kernel
+def _finish_grad_sums(
+    part: int,
+    parts: int,
+    variance: Floats,
+    totals: Doubles,
+    weight_grad: Floats,
+    bias_grad: Floats,
+    epsilon: Real,
+) -> None:
+    for c in range(len(variance)):
+        products, bias_grad[c] = _both_totals(totals, len(variance), c)
+        weight_grad[c] = products / np.sqrt(variance[c] + epsilon)
+
+
+@kernel
 def _normalize_input_grad(
     part: int,
     parts: int,
     dout: Floats,
     x: Floats,
-    table: Floats,
+    mean: Floats,
+    variance: Floats,
+    weight: Floats,
+    bias: Floats,
+    weight_grad: Floats,
+    bias_grad: Floats,
     out: Floats,
-    channels: int,
+    epsilon: Real,
     relu: bool,
+    scratch: Floats,
 ) -> None:
     """out = scale * (dout - grad_mean - grad_slope * (x - mean))."""
-    first, last = share(len(x) // channels, part, parts)
-    for row in range(first, last):
-        for c in range(0, channels, LANES):
-            i, count = row * channels + c, channels - c
-            centred = read(x, i, count) - _entry(table, _MEAN, channels, c)
-            grad = read(dout, i, count)
-            if relu:
-                grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
-            slope = _entry(table, _GRAD_SLOPE, channels, c)
-            trend = fma(centred, slope, _entry(table, _GRAD_MEAN, channels, c))
-            write(out, i, count, (grad - trend) * _entry(table, _SCALE, channels, c))
+    table, channels = own(scratch, part, parts), len(mean)
+    rows = len(x) // channels
+    _fill_table(table, mean, variance, weight, bias, weight_grad, bias_grad, epsilon, rows)
+    first, last = share_vectors(len(x), part, parts)
+    c = first % channels
+    for i in range(first, last, LANES):
+        centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
+        grad = read(dout, i, last - i)
+        if relu:
+            grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
+        slope = _entry(table, _GRAD_SLOPE, channels, c)
+        trend = fma(centred, slope, _entry(table, _GRAD_MEAN, channels, c))
+        write(out, i, last - i, (grad - trend) * _entry(table, _SCALE, channels, c))
+        c = _next_channel(c, channels)
 
 
-def _matrix(x: Array) -> Array:
-    return arrange(x, channels_last(x.ndim)).ravel()
+@kernel
+def _move_average(
+    part: int, parts: int, average: Floats, value: Floats, kept: Real, taken: Real
+) -> None:
+    for c in range(len(average)):
+        average[c] = average[c] * kept + taken * value[c]
 
 
-def _table(mean: Array, deviation: Array, weight: Array | None, bias: Array | None) -> Array:
-    table = np.zeros((5, len(mean)), mean.dtype)
-    table[_MEAN] = mean
-    np.divide(1 if weight is None else weight, deviation, out=table[_SCALE])
-    if bias is not None:
-        table[_BIAS] = bias
-    return table
+def _vectors(*vectors: Array | None) -> list[Array]:
+    """As the kernels take them. The first is never absent."""
+    return [
+        vectors[0][:0].copy() if v is None else v if v.flags.carray else v.copy()  # type: ignore[index]
+        for v in vectors
+    ]
 
 
-@quiet
+def _tables(parts: int, x: Array) -> Array:
+    return pool.scratch(parts, _TABLE_ROWS * (x.shape[1] + 2 * LANES), x.dtype)
+
+
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and biased variance of each channel. `x` is not empty."""
-    channels, parts, matrix = x.shape[1], threads.parts_for(x.size), _matrix(x)
-    totals = zero_totals(parts, 2 * channels)
-    _moments(parts, matrix, totals.ravel(), channels)
-    means = np.add.reduce(totals) / (x.size // channels)
-    shift = means[:channels]
-    variance = np.maximum(means[channels : 2 * channels] - shift * shift, 0)
-    return (shift + matrix[:channels]).astype(x.dtype), variance.astype(x.dtype)
+    channels, parts = x.shape[1], threads.parts_for(x.size)
+    matrix, totals = elements(x, channels_last(x.ndim)), np.zeros(parts * (2 * channels + _SPARE))
+    mean, variance = np.empty(channels, x.dtype), np.empty(channels, x.dtype)
+    _moments(parts, matrix, totals, channels)
+    _finish_moments(1, matrix, totals, mean, variance)
+    return mean, variance
 
 
-@quiet
 def batch_norm(
     x: Array,
     mean: Array,
@@ -166,14 +280,14 @@ def batch_norm(
     epsilon: float,
     relu: bool,
 ) -> Array:
-    out = empty(x.shape, x.dtype, channels_last(x.ndim))
+    order, parts = channels_last(x.ndim), threads.parts_for(2 * x.size)
+    out = empty(x.shape, x.dtype, order)
     if x.size:
-        table = _table(mean, np.sqrt(variance + epsilon), weight, bias).ravel()
-        _normalize(threads.parts_for(2 * x.size), _matrix(x), table, flat(out), len(mean), relu)
+        vectors = _vectors(mean, variance, weight, bias)
+        _normalize(parts, elements(x, order), *vectors, flat(out), epsilon, relu, _tables(parts, x))
     return out
 
 
-@quiet
 def batch_norm_parameter_grads(
     dout: Array,
     x: Array,
@@ -186,18 +300,16 @@ def batch_norm_parameter_grads(
     relu: bool,
 ) -> tuple[Array, Array]:
     """The gradients of the weight and the bias."""
-    channels, parts = len(mean), threads.parts_for(2 * x.size)
-    totals, deviation = zero_totals(parts, 2 * channels), np.sqrt(variance + epsilon)
+    channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
+    grads = np.zeros(channels, x.dtype), np.zeros(channels, x.dtype)
     if x.size:
-        table = _table(mean, deviation, weight, bias).ravel()
-        _normalize_grad_sums(
-            parts, _matrix(dout), _matrix(x), table, totals.ravel(), channels, relu
-        )
-    sums = np.add.reduce(totals).astype(x.dtype)
-    return sums[:channels] / deviation, sums[channels : 2 * channels].copy()
+        totals = np.zeros(parts * (2 * channels + _SPARE))
+        inputs = elements(dout, order), elements(x, order), *_vectors(mean, variance, weight, bias)
+        _normalize_grad_sums(parts, *inputs, totals, epsilon, relu, _tables(parts, x))
+        _finish_grad_sums(1, inputs[3], totals, *grads, epsilon)
+    return grads
 
 
-@quiet
 def batch_norm_input_grad(
     dout: Array,
     x: Array,
@@ -212,23 +324,19 @@ def batch_norm_input_grad(
     relu: bool,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
-    out = empty(x.shape, x.dtype, channels_last(x.ndim))
+    order, parts = channels_last(x.ndim), threads.parts_for(3 * x.size)
+    out = empty(x.shape, x.dtype, order)
     if x.size:
-        deviation, rows = np.sqrt(variance + epsilon), x.size // len(mean)
-        table = _table(mean, deviation, weight, bias)
-        if weight_grad is not None and bias_grad is not None:
-            table[_GRAD_MEAN] = bias_grad / rows
-            table[_GRAD_SLOPE] = weight_grad / (deviation * rows)
-        parts = threads.parts_for(3 * x.size)
-        _normalize_input_grad(
-            parts, _matrix(dout), _matrix(x), table.ravel(), flat(out), len(mean), relu
-        )
+        vectors = _vectors(mean, variance, weight, bias, weight_grad, bias_grad)
+        inputs = elements(dout, order), elements(x, order), *vectors
+        _normalize_input_grad(parts, *inputs, flat(out), epsilon, relu, _tables(parts, x))
     return out
 
 
-@quiet
 def moving_average(average: Array, value: Array, *, momentum: float) -> Array:
-    """Move `average` towards `value`, in place."""
-    average *= momentum
-    average += (1 - momentum) * value
+    """Move the vector `average` towards `value`, in place."""
+    moved, value = _vectors(average, value)
+    _move_average(1, moved, value, momentum, 1 - momentum)
+    if moved is not average:
+        average[:] = moved
     return average

@@ -104,8 +104,10 @@ def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: 
     """Run a kernel over arrays of one shape, in the memory order of the first."""
     parts = threads.parts_for(2 * len(written) * grad.size)
     order = layout.memory_order(written[0])
-    if layout.is_dense(written[0], order) and len({x.strides for x in (*written, grad)}) == 1:
-        update(parts, *map(layout.flat, (*written, grad)), *settings)
+    views = [x.transpose(order) for x in (*written, grad)]
+    flats = [view.ravel() for view in views if view.flags.carray]
+    if len(flats) == len(views):
+        update(parts, *flats, *settings)
         return
     arranged = [layout.arrange(x, order) for x in written]
     update(parts, *[x.ravel() for x in arranged], layout.arrange(grad, order).ravel(), *settings)

@@ -1,5 +1,6 @@
-"""Reductions over a sorted tuple of axes, and softmax."""
+"""Reductions over a sorted tuple of axes."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from kernels_cpu import layout
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
+from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet
-from kernels_cpu.runtime.simd import LANES, Vector, load, splat, store, widen
+from kernels_cpu.runtime.simd import LANES, Vector, load, prefetch, splat, store, widen
 
 Axes = tuple[int, ...]
+
+_SPARE = 8  # doubles between two parts' totals: a cache line
 
 
 @helper
@@ -22,13 +25,19 @@ def block_rows(columns: int) -> int:
 
 
 @helper
+def in_next_block(top: int, block: int, columns: int, row: int, c: int) -> int:
+    """What to prefetch: while a block is read down its columns, the next is fetched in order."""
+    return (top + block) * columns + c * block + (row - top) * LANES
+
+
+@helper
 def add_to(totals: Doubles, offset: int, count: int, value: Vector) -> None:
     store(totals, offset, count, load(totals, offset, count) + widen(value))
 
 
 def zero_totals(parts: int, count: int) -> Array:
     """A row of float64 totals for each part, with a cache line to spare between them."""
-    return np.zeros((parts, count + 8))
+    return np.zeros((parts, count + _SPARE))
 
 
 @kernel
@@ -41,26 +50,61 @@ def _column_sums(part: int, parts: int, x: Floats, totals: Doubles, columns: int
             total = splat(x, 0)
             for row in range(top, min(top + block, last)):
                 total += load(x, row * columns + c, columns - c)
+                prefetch(x, in_next_block(top, block, columns, row, c))
             add_to(totals, c, columns - c, total)
 
 
-def _sum_outer_axes(x: Array, axes: Axes, order: layout.Order) -> Array:
-    """The gradient of a bias: the summed axes are outermost in memory."""
-    shape = [1 if axis in axes else x.shape[axis] for axis in order]
-    columns, parts = math.prod(shape), threads.parts_for(x.size)
-    totals = zero_totals(parts, columns)
-    _column_sums(parts, layout.arrange(x, order).ravel(), totals.ravel(), columns)
-    return layout.restore(np.add.reduce(totals)[:columns].reshape(shape), order)
+@kernel
+def _finish_sums(part: int, parts: int, out: Floats, totals: Doubles, columns: int) -> None:
+    for c in range(len(out)):
+        total = 0.0
+        for start in range(c, len(totals), columns + _SPARE):
+            for i in range(start, start - c + columns, len(out)):
+                total += totals[i]
+        out[c] = total
 
 
-def _sum_floats(x: Array, axes: Axes) -> Array:
-    if x.size >= 4096:
+@kernel
+def _add_copies(part: int, parts: int, copies: Floats, out: Floats) -> None:
+    first, last = share_vectors(len(out), part, parts)
+    for i in range(first, last, LANES):
+        total = load(copies, i, last - i)
+        for other in range(i + len(out), len(copies), len(out)):
+            total += load(copies, other, last - i)
+        store(out, i, last - i, total)
+
+
+def add_copies(copies: Array, out: Array) -> None:
+    """Add up the partial results that parts left, one after another, in a flat array."""
+    _add_copies(threads.parts_for(len(copies)), copies, out)
+
+
+@functools.lru_cache(maxsize=512)
+def _placing(shape: Axes, axes: Axes, order: layout.Order) -> tuple[bool, Axes | None]:
+    """Whether the summed axes are innermost in memory; and if outermost, the result's shape."""
+    summed = [axis in axes for axis in order if shape[axis] > 1]
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return summed == sorted(summed), kept if summed == sorted(summed, reverse=True) else None
+
+
+def _sum_outer_axes(x: Array, shape: Axes, order: layout.Order) -> Array:
+    """The gradient of a bias. Short rows are taken several at a time, to fill the vectors."""
+    out, parts = layout.empty(shape, x.dtype, order), threads.parts_for(x.size)
+    columns = out.size * (math.gcd(x.size // out.size, LANES) if out.size < LANES else 1)
+    totals = np.zeros(parts * (columns + _SPARE))
+    _column_sums(parts, layout.elements(x, order), totals, columns)
+    _finish_sums(1, layout.flat(out), totals, columns)
+    return out
+
+
+def sum_floats(x: Array, axes: Axes) -> Array:
+    if x.size >= 1024:
         order = layout.memory_order(x)
-        summed = [axis in axes for axis in order if x.shape[axis] > 1]
-        if summed == sorted(summed) and layout.is_dense(x, order):
+        is_inner, shape = _placing(x.shape, axes, order)
+        if is_inner and layout.is_dense(x, order):
             return np.add.reduce(x, axes, keepdims=True)  # NumPy sums contiguous runs pairwise
-        if summed == sorted(summed, reverse=True):
-            return _sum_outer_axes(x, axes, order)
+        if shape is not None:
+            return _sum_outer_axes(x, shape, order)
     return np.add.reduce(x, axes, np.float64, keepdims=True)
 
 
@@ -72,7 +116,7 @@ def _without(kept: Any, axes: Axes, keepdim: bool) -> Array:
 @quiet
 def reduce_sum(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     """Long sums of floats do not lose accuracy with their length."""
-    kept = _sum_floats(x, axes) if x.dtype.kind == "f" else np.add.reduce(x, axes, keepdims=True)
+    kept = sum_floats(x, axes) if x.dtype.kind == "f" else np.add.reduce(x, axes, keepdims=True)
     return _without(kept, axes, keepdim).astype(x.dtype, copy=False)
 
 
@@ -96,24 +140,3 @@ def reduce_min(x: Array, *, axes: Axes, keepdim: bool) -> Array:
 def arg_extreme(x: Array, *, axis: int, keepdim: bool, largest: bool) -> Array:
     """The position of the first maximum or minimum; NaN counts as both."""
     return np.asarray((x.argmax if largest else x.argmin)(axis, keepdims=keepdim), np.int64)
-
-
-def _below_maximum(x: Array, axis: int) -> Array:
-    """Softmax does not change with a shift, and this one keeps exp from overflowing."""
-    out = layout.empty(x.shape, x.dtype, layout.memory_order(x))
-    return np.subtract(x, np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf), out=out)
-
-
-@quiet
-def softmax(x: Array, *, axis: int) -> Array:
-    out = _below_maximum(x, axis)
-    np.exp(out, out=out)
-    out /= _sum_floats(out, (axis,)).astype(x.dtype)
-    return out
-
-
-@quiet
-def log_softmax(x: Array, *, axis: int) -> Array:
-    out = _below_maximum(x, axis)
-    out -= np.log(_sum_floats(np.exp(out), (axis,))).astype(x.dtype)
-    return out

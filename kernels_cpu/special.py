@@ -8,7 +8,7 @@ from kernels_cpu import layout
 from kernels_cpu.layout import arrange, flat
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
-from kernels_cpu.runtime.simd import LANES, Vector, fma, load, where
+from kernels_cpu.runtime.simd import LANES, Vector, fma, load, low_bits_as_exponent, where
 from kernels_cpu.runtime.streaming import read, write
 
 # erf(x) / x as a ratio of polynomials in x * x, fitted on [-4, 4] to a relative error of 2.5e-8.
@@ -16,6 +16,8 @@ _ABOVE = 1.98677739e-6, 2.84567521e-4, 3.88340011e-3, 0.053101921, 0.193546315, 
 _BELOW = 3.74202086e-5, 1.18558541e-3, 0.0152073636, 0.115350526, 0.504858511, 1.0
 _SATURATED = 3.9  # from here on, erf is 1 in float32
 _ROOT_HALF, _BELL_HEIGHT = math.sqrt(0.5), 1 / math.sqrt(math.tau)
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a whole number, plus the exponent's bias, in the low bits
+_LN2_HIGH = 355 / 512  # so short that its multiples are exact
 _ERF, _GELU, _GELU_GRAD = range(3)
 
 
@@ -31,15 +33,15 @@ def _single_erf(value: Vector) -> Vector:
 
 
 @helper
-def _single_bell(value: Vector) -> Vector:
-    """exp(-value ** 2 / 2) to within 1e-7: Taylor's series for a 64th of it, squared six times."""
-    small = value * value * (-1 / 128)
-    less_one = small * fma(
-        fma(fma(fma(small, 1 / 120, 1 / 24), small, 1 / 6), small, 1 / 2), small, 1
-    )
-    for _ in range(6):
-        less_one = less_one * (less_one + 2)
-    return where(small < -0.3, 0, less_one + 1)
+def single_exp(value: Vector) -> Vector:
+    """exp in float32, for values up to 88. Results that would be subnormal are 0."""
+    biased = fma(value, math.log2(math.e), _ROUNDER)
+    twos = biased - _ROUNDER
+    rest = fma(twos, _LN2_HIGH - math.log(2), fma(twos, -_LN2_HIGH, value))
+    series = fma(rest, 1 / 5040, 1 / 720)
+    for coefficient in 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0:
+        series = fma(series, rest, coefficient)
+    return where(value < -87, 0, series * low_bits_as_exponent(biased))
 
 
 @helper
@@ -66,7 +68,7 @@ def _erf(part: int, parts: int, x: Floats, dout: Floats, out: Floats, function: 
         if function == _GELU:
             result = value * fma(result, 0.5, 0.5)
         elif function == _GELU_GRAD:
-            slopes = fma(value * _BELL_HEIGHT, _single_bell(value), fma(result, 0.5, 0.5))
+            slopes = fma(value * _BELL_HEIGHT, single_exp(-0.5 * value * value), fma(result, 0.5, 0.5))
             result = read(dout, i, last - i) * slopes
         write(out, i, last - i, result)
 

@@ -5,6 +5,7 @@ uses `runtime.device.selected`. Only `to_host` and those in `rare.py` wait.
 """
 
 from kernels_cpu.convolution import WEIGHT_ORDER
+from kernels_cuda.classification import log_softmax_grad, mean_class_loss
 from kernels_cuda.convolution import conv2d, conv2d_input_grad, conv2d_weight_grad
 from kernels_cuda.elementwise import (
     absolute,
@@ -170,11 +171,13 @@ __all__ = [
     "log",
     "log1p",
     "log_softmax",
+    "log_softmax_grad",
     "matmul",
     "max_pool2d",
     "max_pool2d_grad",
     "max_unpool2d",
     "maximum",
+    "mean_class_loss",
     "minimum",
     "moments",
     "momentum",

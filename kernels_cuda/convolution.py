@@ -11,7 +11,8 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from kernels_cpu.convolution import WEIGHT_ORDER, Padding, output_shape
+from kernels_cpu.convolution import WEIGHT_ORDER, output_shape
+from kernels_cpu.convolution.passes import Padding
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cuda import depthwise, elementwise, layout, tiled
 from kernels_cuda.operands import Matrix, Pair, Windows, has_quads, in_fours, padded, target_of

@@ -84,12 +84,13 @@ def _poisoned_memory(monkeypatch):
     """Fill new arrays with NaN, so that an element which no kernel wrote cannot pass by luck."""
     allocate = pool.empty
 
-    def empty(shape, dtype):
-        array = allocate(shape, dtype)
+    def empty(shape, dtype, strides=None):
+        array = allocate(shape, dtype, strides)
         array.fill(np.nan if dtype.kind == "f" else 113)
         return array
 
     monkeypatch.setattr(pool, "empty", empty)
+    monkeypatch.setattr(pool, "scratch", pool.fresh_scratch)
 
 
 @pytest.fixture

@@ -92,6 +92,7 @@ def test_ctrl_c_while_a_kernel_compiles(tmp_path):
         import itertools, signal, sys
         import imperative as paddle
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         x = paddle.ones([200_000])
         for attempt in itertools.count(1):

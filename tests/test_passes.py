@@ -24,9 +24,9 @@ def large_buffers(monkeypatch):
     memory = pool.Pool()
     memory.images = 0
 
-    def empty(shape, dtype):
+    def empty(shape, dtype, strides=None):
         memory.images += len(shape) == 4 and shape[0] == 16
-        return memory.empty(shape, dtype)
+        return memory.empty(shape, dtype, strides)
 
     monkeypatch.setattr(pool, "empty", empty)
     return memory

@@ -93,6 +93,9 @@ def expect_hints(given: Collection[str], *hints: str) -> None:
 
 def pair(value: Any, name: str, minimum: int = 1) -> Pair:
     """A height and a width, from one number or two."""
+    is_plain = type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int
+    if is_plain and value[0] >= minimum <= value[1]:  # as layers keep them
+        return value  # type: ignore[no-any-return]
     items = integers(value, name, minimum)
     if len(items) not in (1, 2):
         raise refusal(ValueError, f"{name} must be one integer or two, got {value!r}")
@@ -126,6 +129,8 @@ def padding_of(
     value: Any, size: Shape, window: Shape, stride: Pair, channels_last: bool
 ) -> Padding:
     """From any of Paddle's spellings, for an image of `size` under a window of that extent."""
+    if type(value) is int and value >= 0:
+        return value, value, value, value
     if isinstance(value, str):
         if one_of(value.upper(), "padding", ("SAME", "VALID")) == "VALID":
             return 0, 0, 0, 0

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Seed = tuple["Tensor", "Tensor | None"]  # an output, and its gradient if that is not all ones
 
+Step = tuple[Node, Wanted, bool]  # and whether the node is a target
+
 TAKES_GRADIENT = "computes a gradient"
 
 
@@ -76,32 +78,44 @@ def contributions(
     call: Call, wanted: Wanted, dout: Any, saved: Callable[[int], Tensor | None]
 ) -> Iterator[tuple[int, Tensor]]:
     """Run the rules for the wanted inputs, in any mode. `saved` gives a slot's value."""
-    for rule in call.plan(wanted).rules:
-        arguments = rule.constants.copy()
-        for name, slot in rule.values:
-            arguments[name] = saved(slot) if isinstance(slot, int) else tuple(map(saved, slot))
-        result = rule.function(dout, **arguments)
-        for i, grad in enumerate(result) if rule.position is None else [(rule.position, result)]:
+    specs: Any = call.inputs
+    for function, position, arguments, values in call.plan(wanted).rules:
+        if values:
+            arguments = arguments.copy()
+            for name, slot in values:
+                arguments[name] = saved(slot) if type(slot) is int else tuple(map(saved, slot))  # type: ignore[arg-type]
+        result = function(dout, **arguments)
+        for i, grad in enumerate(result) if position is None else ((position, result),):
             if wanted[i] and grad is not None:
-                spec: Any = call.inputs[i]
-                yield i, sum_to(grad, spec.shape)
+                yield i, sum_to(grad, specs[i].shape)
 
 
-def _pass_on(node: Node, wanted: Wanted, dout: Any, grads: dict[Any, Any]) -> None:
+def _pass_on(node: Node, call: Call | None, wanted: Wanted, dout: Any, grads: dict[Any, Any]) -> None:
     """Add a node's contributions to its parents' gradients."""
-    if node.call is None:
+    if call is None:
         douts = grads.setdefault(node.parents[0], {})
         douts[node.port] = douts[node.port] + dout if node.port in douts else dout
         return None
-    if node.call.op.is_joint:
-        dout = [dout.get(i) for i in range(len(node.call.outputs))]
+    if call.op.is_joint:
+        dout = [dout.get(i) for i in range(len(call.outputs))]
     elif dout._data.device != devices.current():
         with devices.on(dout._data.device):  # for the tensors that the rules make
-            return _pass_on(node, wanted, dout, grads)
-    for i, grad in contributions(node.call, wanted, dout, functools.partial(_saved_value, node)):
+            return _pass_on(node, call, wanted, dout, grads)
+    for i, grad in contributions(call, wanted, dout, functools.partial(_saved_value, node)):
         parent, grad = node.parents[i], on_device(grad, node.homes[i]) if node.homes else grad
         grads[parent] = grads[parent] + grad if parent in grads else grad
     return None
+
+
+def _takes_over(step: Step, relu: Node, grads: Collection[Node]) -> bool:
+    """Whether the step after a ReLU's can do its work too, which saves a pass over memory.
+
+    Nothing else may see the gradient between the two, or add to it.
+    """
+    node, _, is_target = step
+    if node.call is None or not node.call.op.absorbs_relu or node is not relu.parents[0]:
+        return False
+    return not (is_target or node.hooks or node in grads or modes.grad or watching.watchers)
 
 
 def conforming(grad: Tensor, like: Tensor | Spec, origin: str) -> Tensor:
@@ -148,12 +162,13 @@ class Walk:
         if modes.builder is not None:
             modes.builder.escape(TAKES_GRADIENT)
         self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
-        self._steps: list[tuple[Node, Wanted, bool]] = []
+        self._steps: list[Step] = []
         self._known = known
         self.reached: set[Node] = set()
         missing = set() if known else self.reached
+        is_missing = missing.__contains__
         for node in ancestry([node for node, _, _ in self._seeds], blocked):
-            wanted = tuple(map(missing.__contains__, node.parents))
+            wanted = tuple(map(is_missing, node.parents))
             is_target = node.keeps_grad if targets is None else node in targets
             if node.holder is not None:  # Paddle 1.8 also stopped at a part that had been used up
                 is_target |= targets is None and node.holder() is not None
@@ -180,7 +195,9 @@ class Walk:
                 seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
                 grads[node] = grads[node] + seed if node in grads else seed
         taken: set[object] = {given._storage for *_, given in self._seeds if given is not None}
-        for node, wanted, is_target in reversed(self._steps):
+        steps, gated = self._steps.copy(), None
+        while steps:
+            node, wanted, is_target = steps.pop()
             if known and node in known:
                 grad = known[node]
             elif node not in grads:
@@ -196,11 +213,15 @@ class Walk:
             if is_target:
                 results[node] = _unshared(grad, taken) if known is None else grad.clone()
             if True in wanted:
-                if watching.watchers and node.call is not None:
-                    with watching.differentiating(node.call.op, node.origin):
-                        _pass_on(node, wanted, grad, grads)
+                call = node.call.with_relu if node is gated and node.call else node.call
+                if node.can_defer and known is None and _takes_over(steps[-1], node, grads):
+                    gated = steps[-1][0]
+                    grads[gated] = grad
+                elif watching.watchers and call is not None:
+                    with watching.differentiating(call.op, node.origin):
+                        _pass_on(node, call, wanted, grad, grads)
                 else:
-                    _pass_on(node, wanted, grad, grads)
+                    _pass_on(node, call, wanted, grad, grads)
                 if node.releases and not retain_graph:
                     node.saved = None
         return results

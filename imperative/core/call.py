@@ -1,5 +1,6 @@
 """An op with checked shapes and attributes. All that follows from those is worked out once."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -38,7 +39,7 @@ class Call:
         self.carriers = [i for i in candidates if self.outputs[i].dtype.kind == "f"]  # of gradients
         self.written = [op.inputs.index(name) for name in op.writes]
         self.differentiable = [self._has_gradient(i) for i in range(len(inputs))]
-        self._plans: dict[Wanted, Plan] = {}
+        self.plans: dict[Wanted, Plan] = {}
 
     def expect_room(self) -> None:
         """Before a kernel builds tables or temporaries that are as large. A GPU's pool checks."""
@@ -52,7 +53,12 @@ class Call:
         return self.op.inputs[slot] if slot < len(self.op.inputs) else str(self.op.starred)
 
     def plan(self, wanted: Wanted) -> Plan:
-        return self._plans.get(wanted) or self._plans.setdefault(wanted, self._make_plan(wanted))
+        return self.plans.get(wanted) or self.plans.setdefault(wanted, self._make_plan(wanted))
+
+    @functools.cached_property
+    def with_relu(self) -> "Call":
+        """For an op that `absorbs_relu`."""
+        return Call(self.op, self.inputs, self.attributes | {"relu": True})
 
     def _has_gradient(self, position: int) -> bool:
         spec = self.inputs[position]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
 
 _MOST_CALLS = 4096
+_HOST_ARRAY = np.ndarray
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
@@ -129,7 +130,7 @@ def apply_all(
     arrays: list[kernels.Array | None] = []
     key: list[Any] = [op, *attributes.items()]
     sources: list[Node | None] = []
-    is_on_cpu = op.follows_inputs
+    is_on_cpu, is_tracked = op.follows_inputs, False
     for x in inputs:
         if x is None:
             arrays.append(None)
@@ -140,13 +141,16 @@ def apply_all(
             data: Any = x._data
         except AttributeError:
             raise _not_a_tensor(x) from None
-        if type(data) is not np.ndarray:
+        if type(data) is not _HOST_ARRAY:
             if type(data) is Placeholder:
                 return _build(op, inputs, attributes)
             is_on_cpu = False
         arrays.append(data)
         key += data.shape, data.dtype
-        sources.append(x._source() if x._view else None if x._stop_gradient else x._node)
+        source = x._source() if x._view else None if x._stop_gradient else x._node
+        sources.append(source)
+        if source is not None:
+            is_tracked = True
     call = _calls.get(tuple(key))
     if call is None:
         if len(_calls) >= _MOST_CALLS:
@@ -174,7 +178,7 @@ def apply_all(
             x._storage.written()
             if x._data is result:
                 outputs[0]._storage = x._storage
-    if modes.grad and any(sources) and (node := link(call, sources, inputs + outputs)):
+    if is_tracked and modes.grad and (node := link(call, sources, inputs + outputs)):
         outputs[0]._node, outputs[0]._stop_gradient = node, False
         if modes.fluid:
             node.holder = weakref.ref(outputs[0])

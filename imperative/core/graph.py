@@ -6,7 +6,9 @@ the graph has no cycles and is freed as soon as its last tensor is.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from kernels_cpu import Array
 
 _clock = itertools.count()
+_is_node = functools.partial(operator.is_not, None)
 
 
 class Node:
@@ -29,6 +32,7 @@ class Node:
     # By slot: the array, its storage, and the version that the op saw. None once released.
     saved: dict[int, tuple[Array, Storage, int]] | None = None
     releases = False
+    can_defer = False  # a ReLU whose gradient may be left to its parent's rule
     origin: Any = None  # if it was made while ops were watched
     homes: Sequence[Any] = ()  # the inputs' devices, unless all are known to be the CPU
 
@@ -53,10 +57,10 @@ def link(
     if False in call.differentiable:
         pairs = zip(sources, call.differentiable, strict=True)
         parents = [node if flows else None for node, flows in pairs]
-    wanted = tuple(map(bool, parents))
+    wanted = tuple(map(_is_node, parents))
     if True not in wanted:
         return None
-    plan, saved = call.plan(wanted), {}
+    plan, saved = call.plans.get(wanted) or call.plan(wanted), {}
     for slot in plan.slots:
         value: Any = values[slot]
         saved[slot] = value._data, value._storage, value._storage.version

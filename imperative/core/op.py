@@ -53,6 +53,7 @@ class Op:
     host_input: ClassVar[str | None] = None  # an input that every device's kernel reads on the host
     shares: ClassVar[int | None] = None  # the input whose memory the output may be
     buffer: ClassVar[str | None] = None  # the kernel's keyword for an array to put the result in
+    absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it
     # If set, the first output is a token for the rule to read, all the others carry gradients,
     # and `dout` is a list with an entry for each output.
     is_joint: ClassVar[bool] = False

@@ -51,6 +51,8 @@ class Storage:
     def written(self, by: "Storage | None" = None) -> None:
         self.version += 1
         self._cache = None
+        if self._origin is None and self._mirrors is None:
+            return
         if self._origin is not None and self._origin.storage is not by:
             devices.assign(self._origin.source, self._origin.copy)
             self._origin.storage.written(by=self)

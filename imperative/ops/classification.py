@@ -10,7 +10,7 @@ from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.ops.creation import ones_like
-from imperative.ops.manipulation import astype, with_shape
+from imperative.ops.manipulation import astype, broadcast, with_shape
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -29,7 +29,24 @@ class Softmax(Op):
 class LogSoftmax(Softmax):
     @staticmethod
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
-        return dout - out.exp() * dout.sum(axis, keepdim=True)
+        return apply(LogSoftmaxGrad, dout, out, axis=axis)
+
+
+class LogSoftmaxGrad(Op):
+    """y - exp(logs) * sum(y), where y is the gradient of `logs`."""
+
+    @staticmethod
+    def infer(y: Spec, logs: Spec, *, axis: int) -> Spec:
+        expect_shape(y, "the output's gradient", logs.shape)
+        return Spec(y.shape, common_float(y, logs))
+
+    @staticmethod
+    def grad_y(dout: Tensor, logs: Tensor, axis: int) -> Tensor:
+        return dout - (dout * logs.exp()).sum(axis, keepdim=True)
+
+    @staticmethod
+    def grad_logs(dout: Tensor, y: Tensor, logs: Tensor, axis: int) -> Tensor:
+        return -dout * logs.exp() * y.sum(axis, keepdim=True)
 
 
 def _check_labels(label: Spec, rows: Spec) -> None:
@@ -49,6 +66,24 @@ class PickClass(Op):
     @staticmethod
     def grad_x(dout: Tensor, label: Tensor, x_spec: Spec, ignore_index: int | None) -> Tensor:
         return apply(PlaceClass, dout, label, classes=x_spec.shape[1], ignore_index=ignore_index)
+
+
+class MeanClassLoss(Op):
+    """Minus the mean of x[i, label[i]] where the label is not ignored, or 0 if all are."""
+
+    outputs = "out", "factor"  # of each term
+
+    @staticmethod
+    def infer(x: Spec, label: Spec, *, ignore_index: int) -> tuple[Spec, Spec]:
+        _check_labels(label, x)
+        return Spec((), common_float(x)), Spec((), x.dtype)
+
+    @staticmethod
+    def grad_x(
+        dout: Tensor, label: Tensor, factor: Tensor, x_spec: Spec, ignore_index: int
+    ) -> Tensor:
+        each = broadcast(dout * factor, x_spec.shape[:1])
+        return PickClass.grad_x(each, label, x_spec, ignore_index)
 
 
 class PlaceClass(Op):

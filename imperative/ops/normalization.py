@@ -125,6 +125,8 @@ def _gradient_rule(own_moments: bool) -> Callable[..., Grads]:
 class BatchNorm(Op):
     """(x - mean) / sqrt(variance + epsilon) * weight + bias, through a ReLU if asked."""
 
+    absorbs_relu = True
+
     @staticmethod
     def infer(
         x: Spec, mean: Spec, variance: Spec, weight: Spec | None, bias: Spec | None, **_: Any

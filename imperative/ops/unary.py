@@ -277,4 +277,7 @@ def square(x: Tensor, name: str | None = None) -> Tensor:
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """max(x, 0). NaN stays NaN."""
-    return apply(Relu, x)
+    out = apply(Relu, x)
+    if out._node is not None and x._storage.version == 0 and not x._storage.is_shared:
+        out._node.can_defer = True  # x is still what its op made
+    return out

@@ -195,6 +195,7 @@ FORMS = {
     "max_pool2d": Form(pooling.MaxPool2d, "4", _POOLING),
     "max_unpool2d": Form(pooling.MaxUnpool2d, "4m", {"output_size": _PAIR}),
     "maximum": Form(arithmetic.Maximum),
+    "mean_class_loss": Form(classification.MeanClassLoss, "21", {"ignore_index": _INTEGER}),
     "minimum": Form(arithmetic.Minimum),
     "moments": Form(normalization.Moments, "+"),
     "moving_average": Form(normalization.MovingAverage, "1", {"momentum": _number}),

@@ -71,6 +71,11 @@ def helper(function: Function) -> Function:
     return typing.cast(Function, numba.njit(**options)(function))
 
 
+def routine(function: Function) -> Function:
+    """A helper that stays a function of its own, so that its loops have the registers to themselves."""
+    return typing.cast(Function, numba.njit(**OPTIONS, no_cpython_wrapper=True)(function))
+
+
 @helper
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
     """The range of `count` items that falls to one part."""

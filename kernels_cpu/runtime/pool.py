@@ -5,6 +5,7 @@ back here when the last array that views it is gone, and the most recent one is 
 it may still be in the CPU's cache.
 """
 
+import ctypes
 import math
 import os
 import threading
@@ -23,6 +24,11 @@ SMALLEST_POOLED = 16 * 1024
 # Idle blocks may add up to the most that was ever in use at once, within these bounds.
 LEAST_IDLE_LIMIT = 64 << 20
 GREATEST_IDLE_LIMIT = 4 << 30
+# What a thread that launches kernels keeps for each of their parts, in elements.
+KEPT_SCRATCH = 1 << 20
+
+# Not a NumPy array, so that NumPy makes an array over it the base of all that array's views.
+Block = Any
 
 
 def block_size(size: int) -> int:
@@ -44,32 +50,36 @@ def expect_room(shape: tuple[int, ...], dtype: np.dtype[Any], taken: int = 0) ->
 class Pool:
     def __init__(self) -> None:
         self.used_bytes = self.idle_bytes = self.peak_bytes = 0
-        self._idle: dict[int, list[memoryview]] = {}  # by size; the size returned last is last
-        self._lent: dict[int, tuple[weakref.ref[Any], memoryview]] = {}
+        self._idle: dict[int, list[Block]] = {}  # by size; the size returned last is last
+        self._lent: dict[int, tuple[weakref.ref[Any], Block]] = {}
         # The weak references' callback is deque.append: Python code there would swallow a Ctrl-C.
         self._returned: deque[weakref.ref[Any]] = deque()
         self._lock = threading.Lock()
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Like numpy.empty."""
-        count = math.prod(shape)
-        if count * dtype.itemsize < SMALLEST_POOLED:
-            return np.empty(shape, dtype)
-        size = block_size(count * dtype.itemsize)
+    def empty(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
+    ) -> NDArray[Any]:
+        """Like numpy.empty. `strides` must be those of a dense array."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < SMALLEST_POOLED:
+            return np.ndarray(shape, dtype, None, 0, strides)
+        size = block_size(size)
         with self._lock:
             if self._returned:
                 self._collect()
-            if size not in self._idle:
+            if size in self._idle:
+                block = self._take(size)
+            else:
                 expect_room(shape, dtype, self.used_bytes)
                 self._trim(MEMORY // 2 - self.used_bytes - size)
-            block = self._take(size) if size in self._idle else self._allocate(size)
+                block = self._allocate(size)
             self.used_bytes += size
-            self.peak_bytes = max(self.peak_bytes, self.used_bytes)
-            # NumPy makes this array the base of all its views, so it lives as long as any of them.
-            lease = np.frombuffer(block, dtype, count)
+            if self.used_bytes > self.peak_bytes:
+                self.peak_bytes = self.used_bytes
+            lease: NDArray[Any] = np.ndarray(shape, dtype, block, 0, strides)
             watcher = weakref.ref(lease, self._returned.append)
             self._lent[id(watcher)] = watcher, block
-        return lease.reshape(shape)
+        return lease
 
     def after_fork(self) -> None:
         """The lock may be held by a thread that the child does not have."""
@@ -87,25 +97,25 @@ class Pool:
             self._idle[size] = blocks
             self.used_bytes -= size
             self.idle_bytes += size
-        self._trim(min(max(self.peak_bytes, LEAST_IDLE_LIMIT), GREATEST_IDLE_LIMIT))
+        if self.idle_bytes > LEAST_IDLE_LIMIT:
+            self._trim(min(max(self.peak_bytes, LEAST_IDLE_LIMIT), GREATEST_IDLE_LIMIT))
 
     def _trim(self, limit: int) -> None:
         while self.idle_bytes > limit and self._idle:
             self._take(next(iter(self._idle)))
 
-    def _take(self, size: int) -> memoryview:
+    def _take(self, size: int) -> Block:
         blocks = self._idle[size]
         self.idle_bytes -= size
         return (blocks if len(blocks) > 1 else self._idle.pop(size)).pop()
 
-    def _allocate(self, size: int) -> memoryview:
+    def _allocate(self, size: int) -> Block:
         try:
             raw = np.empty(size + ALIGNMENT, np.uint8)
         except MemoryError:
             self._trim(0)
             raw = np.empty(size + ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % ALIGNMENT
-        return raw.data[start : start + size]
+        return (ctypes.c_char * size).from_buffer(raw, -raw.ctypes.data % ALIGNMENT)
 
 
 POOL = Pool()
@@ -115,6 +125,33 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.after_fork)
 
 
-def scratch(parts: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+def aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A flat array that starts on a cache line however small it is."""
+    return empty((max(count, SMALLEST_POOLED // dtype.itemsize),), dtype)[:count]
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.arrays: dict[np.dtype[Any], NDArray[Any]] = {}
+
+
+_workspace = _Workspace()
+
+
+def fresh_scratch(parts: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """At least `count` elements for each part, on cache lines that no two parts share."""
     return empty((parts * (count // ALIGNMENT + 1) * ALIGNMENT,), dtype)
+
+
+def scratch(parts: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As `fresh_scratch`, but only until this thread asks for that dtype again.
+
+    A part then finds its scratch where it was in the last kernel, still in its core's cache.
+    """
+    if count > KEPT_SCRATCH:
+        return fresh_scratch(parts, count, dtype)
+    kept = _workspace.arrays.get(dtype)
+    if kept is None or len(kept) < parts * KEPT_SCRATCH:
+        raw = np.empty(parts * KEPT_SCRATCH + ALIGNMENT, dtype)  # only what is touched costs memory
+        kept = _workspace.arrays[dtype] = raw[-raw.ctypes.data % ALIGNMENT // dtype.itemsize :]
+    return kept[: parts * KEPT_SCRATCH]

@@ -14,6 +14,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen, config
@@ -83,8 +84,9 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, cou
     """Where `count` elements start. They are checked under NUMBA_BOUNDSCHECK=1."""
     fields = context.make_array(kind)(context, builder, array)
     if config.BOUNDSCHECK:
-        for index in (offset, builder.sub(builder.add(offset, count), _INT64(1))):
-            cgutils.do_boundscheck(context, builder, index, fields.nitems)
+        with builder.if_then(builder.icmp_signed("!=", count, _INT64(0))):
+            for index in (offset, builder.sub(builder.add(offset, count), _INT64(1))):
+                cgutils.do_boundscheck(context, builder, index, fields.nitems)
     return builder.gep(fields.data, [offset])
 
 
@@ -104,11 +106,12 @@ def _whole_or_masked(
     builder: Any, count: Any, whole: Callable[[], Any], masked: Callable[[Any], Any]
 ) -> None:
     """Masks are free on AVX-512 and slow elsewhere, where a full vector branches around them."""
+    if _AVX512:
+        bits = builder.trunc(builder.not_(builder.shl(_INT64(-1), count)), ir.IntType(LANES))
+        masked(builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES)))
+        return
     limit = _repeat(builder, builder.trunc(count, _INT32))
     mask = builder.icmp_signed("<", _constant(_INT32, range(LANES)), limit)
-    if _AVX512:
-        masked(mask)
-        return
     with builder.if_else(builder.icmp_signed("==", count, _INT64(LANES)), likely=True) as branches:
         with branches[0]:
             whole()
@@ -118,7 +121,7 @@ def _whole_or_masked(
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """array[offset : offset + min(count, LANES)], then zeros. `count` is at least 1."""
+    """array[offset : offset + min(count, LANES)], then zeros. A `count` of 0 reads nothing."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(signature.return_type)
@@ -140,7 +143,7 @@ def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
-    """Write the first min(count, LANES) lanes of `value`. `count` is at least 1."""
+    """Write the first min(count, LANES) lanes of `value`. `count` is not negative."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         used = _at_most_lanes(builder, args[2])
@@ -184,7 +187,7 @@ def keep_loops_rolled(_: Any) -> Any:
     """Stop LLVM from unrolling this kernel's loops, which slows those that run once or twice."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.function.attributes.add("optsize")
+        builder.function.attributes.update(["optsize", "noinline"])
 
     return types.void(), emit
 
@@ -261,6 +264,18 @@ def sqrt(_: Any, vector: Any) -> Any:
 @intrinsic
 def magnitude(_: Any, vector: Any) -> Any:
     return _lanewise("fabs", vector)
+
+
+@intrinsic
+def low_bits_as_exponent(_: Any, vector: Any) -> Any:
+    """The floats whose exponent fields are the lowest bits of these."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = ir.IntType(vector.dtype.bitwidth)
+        shift = _constant(whole, [np.finfo(vector.dtype.name).nmant] * LANES)
+        return builder.bitcast(builder.shl(builder.bitcast(args[0], shift.type), shift), args[0].type)
+
+    return vector(vector), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -8,12 +8,21 @@ from kernels_cpu.runtime.kernel import Array, helper
 from kernels_cpu.runtime.simd import Vector, load, prefetch, store
 
 AHEAD = 512  # elements
+LINE = 16  # float32 elements in a cache line
 
 
 @helper
 def read(array: Array, offset: int, count: int) -> Vector:
     prefetch(array, offset + AHEAD)
     return load(array, offset, count)
+
+
+@helper
+def fetch(array: Array, start: int, count: int) -> int:
+    """Prefetch some elements, and say where they end."""
+    for i in range(start, start + count, LINE):
+        prefetch(array, i)
+    return start + count
 
 
 @helper

@@ -6,7 +6,7 @@ from imperative.core.arguments import axis_of, integer, number, one_of
 from imperative.core.dispatch import apply, dtype_of, shape_of, size_of
 from imperative.core.errors import refusal
 from imperative.core.tensor import Tensor
-from imperative.ops.classification import PickClass, log_softmax, softmax
+from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax, softmax
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 REDUCTIONS = "mean", "sum", "none"
@@ -44,6 +44,23 @@ def _soft_loss(
     return loss * weights, weights
 
 
+def _as_rows(scores: Tensor, label: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """A row of scores for each sample, and a vector of labels."""
+    shape = shape_of(scores)
+    before, after = shape[:axis], shape[axis + 1 :]
+    if shape_of(label) not in (before + after, (*before, 1, *after)):
+        raise refusal(
+            ValueError,
+            f"for input {scores.shape} the labels must have shape {[*before, *after]} or "
+            f"{[*before, 1, *after]}, got {label.shape}. The classes are along `axis`, which is "
+            f"{axis}; pass soft_label=True for probabilities",
+        )
+    if (len(shape), axis) != (2, 1):
+        order = *range(axis), *range(axis + 1, len(shape)), axis
+        scores = with_shape(permute(scores, order), (size_of(label), shape[axis]))
+    return scores, label if label.ndim == 1 else label.flatten()
+
+
 def _hard_loss(
     scores: Tensor,
     label: Tensor,
@@ -54,19 +71,7 @@ def _hard_loss(
     take_log: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Each sample's loss and its weight, both in the label's shape."""
-    shape = shape_of(scores)
-    before, after = shape[:axis], shape[axis + 1 :]
-    if shape_of(label) not in (before + after, (*before, 1, *after)):
-        raise refusal(
-            ValueError,
-            f"for input {scores.shape} the labels must have shape {[*before, *after]} or "
-            f"{[*before, 1, *after]}, got {label.shape}. The classes are along `axis`, which is "
-            f"{axis}; pass soft_label=True for probabilities",
-        )
-    rows, labels = scores, label if label.ndim == 1 else label.flatten()
-    if (len(shape), axis) != (2, 1):
-        order = *range(axis), *range(axis + 1, len(shape)), axis
-        rows = with_shape(permute(scores, order), (size_of(label), shape[axis]))
+    rows, labels = _as_rows(scores, label, axis)
 
     def at_label(values: Tensor) -> Tensor:
         return apply(PickClass, values, labels, ignore_index=integer(ignore_index, "ignore_index"))
@@ -125,6 +130,9 @@ def cross_entropy(
         )
         log_p = scores if use_softmax else ((scores == 0) & (target == 0)).where(1, scores).log()
         loss, weights = _soft_loss(log_p, target, weight, axis)
+    elif use_softmax and weight is None and not smoothing and reduction == "mean":
+        ignored = integer(ignore_index, "ignore_index")
+        return apply(MeanClassLoss, *_as_rows(scores, label, axis), ignore_index=ignored)
     else:
         loss, weights = _hard_loss(
             scores, label, weight, ignore_index, axis, smoothing, take_log=not use_softmax

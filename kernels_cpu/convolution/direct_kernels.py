@@ -1,6 +1,6 @@
-"""Convolution as an implicit matrix product. `convolution_plan` explains the terms."""
+"""Convolution as an implicit matrix product. `direct_plan` explains the terms."""
 
-from kernels_cpu.convolution_plan import Sweep
+from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, multiply, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, share
 from kernels_cpu.runtime.simd import LANES, splat, store
@@ -17,8 +17,8 @@ def _locate_panel(s: Sweep, panel: int) -> tuple[int, int, int]:
     """A panel's first source channel, its first output column, and how many columns it has."""
     group, position = divmod(panel, _panel_count(s) // s.groups)
     left = position * s.panel_width
-    channel = left if s.lanewise else group * s.group_channels
-    return channel, group * s.group_columns + left, min(s.panel_width, s.group_columns - left)
+    columns = min(s.panel_width, s.group_columns - left)
+    return group * s.group_channels, group * s.group_columns + left, columns
 
 
 @helper
@@ -29,28 +29,20 @@ def _frame_row(s: Sweep, line: int) -> int:
 
 @helper
 def _fill_frame(source: Floats, s: Sweep, first: int, last: int, frame: Floats) -> None:
-    top, row_size = _frame_row(s, first), s.frame_width * s.frame_channels
+    top, row_size = _frame_row(s, first), s.frame_width * s.channels
     left = min(max(s.left, 0), s.frame_width)
     right = max(min(s.left + s.width, s.frame_width), left)
     for row in range(_frame_row(s, last - 1) + s.window_height - top):
         image, y = divmod(top + row, s.frame_height)
         y -= s.top
         pixels = right - left if 0 <= y < s.height else 0
-        start = row * row_size + left * s.frame_channels
-        stop = start + pixels * s.frame_channels
+        start = row * row_size + left * s.channels
+        stop = start + pixels * s.channels
         for i in range(row * row_size, start, LANES):
             store(frame, i, start - i, splat(frame, 0))
         corner = ((image * s.height + y) * s.width + left - s.left) * s.channels
-        if s.frame_channels == s.channels:
-            for i in range(0, stop - start, LANES):
-                store(
-                    frame, start + i, stop - start - i, read(source, corner + i, stop - start - i)
-                )
-        else:
-            for x in range(pixels):
-                for c in range(0, s.channels, LANES):
-                    value = read(source, corner + x * s.channels + c, s.channels - c)
-                    store(frame, start + x * s.frame_channels + c, LANES, value)
+        for i in range(0, stop - start, LANES):
+            store(frame, start + i, stop - start - i, read(source, corner + i, stop - start - i))
         for i in range(stop, (row + 1) * row_size, LANES):
             store(frame, i, (row + 1) * row_size - i, splat(frame, 0))
 
@@ -67,7 +59,7 @@ def _prepare_band(
         corner = _frame_row(s, line) * s.frame_width - origin
         row = windows[(line - first) * s.line_length :]
         for x in range(s.line_length):
-            row[x] = (corner + x * s.stride_x) * s.frame_channels
+            row[x] = (corner + x * s.stride_x) * s.channels
 
 
 @kernel
@@ -84,7 +76,7 @@ def pack_weight(
     column_stride: int,
 ) -> None:
     """Copy the filters into panels, in the order of the plan's steps."""
-    depth = 1 if s.lanewise else s.group_channels
+    depth = s.group_channels
     first, last = share(_panel_count(s) * len(taps), part, parts)
     for task in range(first, last):
         _, column, columns = _locate_panel(s, task // len(taps))
@@ -133,7 +125,7 @@ def convolve(
                 multiply(
                     a[channel:], windows[: (last - first) * s.line_length], steps[k : k + DEPTH],
                     panels[(panel * len(steps) + k) * s.panel_width :], s.panel_width,
-                    s.lanewise != 0, sums, k > 0, k + DEPTH >= len(steps),
+                    sums, k > 0, k + DEPTH >= len(steps),
                     out[column:], targets, columns, bias[column:], epilogue,
                 )  # fmt: skip
 
@@ -180,7 +172,7 @@ def correlate(
                 pack_panel(dout, corner, filters, 1, depth, columns, packed, s.panel_width)
                 multiply(
                     a[channel:], steps, windows[k : k + depth], packed, s.panel_width,
-                    s.lanewise != 0, sums[(panel - first_panel) * panel_sums :],
+                    sums[(panel - first_panel) * panel_sums :],
                     first > first_line or k > 0, last == last_line and k + depth == pixels,
                     out[column:], targets, columns, packed, epilogue,
                 )  # fmt: skip

@@ -19,6 +19,15 @@ _AT_0, _AT_A, _AT_B = 1 / (_AA * _BB), 0.5 / (_AA * (_AA - _BB)), 0.5 / (_BB * (
 
 
 @helper
+def three(array: Floats, start: int, step: int) -> Vectors:
+    return (
+        load(array, start, LANES),
+        load(array, start + step, LANES),
+        load(array, start + 2 * step, LANES),
+    )
+
+
+@helper
 def six(array: Floats, start: int, step: int) -> Vectors:
     return (
         load(array, start, LANES),
@@ -34,6 +43,13 @@ def six(array: Floats, start: int, step: int) -> Vectors:
 def put(array: Floats, start: int, step: int, vectors: Vectors) -> None:
     for vector in vectors:
         store(array, start, LANES, vector)
+        start += step
+
+
+@helper
+def put_some(array: Floats, start: int, step: int, count: int, vectors: Vectors) -> None:
+    for vector in vectors:
+        store(array, start, count, vector)
         start += step
 
 

@@ -1,0 +1,103 @@
+"""The same building blocks from each framework. A kit imports its framework when it is made."""
+
+import tempfile
+from pathlib import Path
+
+
+class Imperative:
+    def __init__(self):
+        import imperative as paddle
+
+        self.paddle, self.nn, self.Module = paddle, paddle.nn, paddle.nn.Layer
+        self.relu, self.max_pool, self.norm = self.nn.ReLU, self.nn.MaxPool2D, self.nn.BatchNorm2D
+        self.conv_transpose, self.functional = self.nn.Conv2DTranspose, self.nn.functional
+        self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
+        self.compiled = paddle.jit.to_static
+
+    def tensor(self, array, needs_grad=False):
+        """An image that needs a gradient comes from a layer, and so is channels-last."""
+        if needs_grad and array.ndim == 4:
+            x = self.paddle.to_tensor(array.transpose(0, 2, 3, 1)).transpose([0, 3, 1, 2]).clone()
+        else:
+            x = self.paddle.to_tensor(array)
+        x.stop_gradient = not needs_grad
+        return x
+
+    def placed(self, model):
+        return model
+
+    def conv(self, channels, filters, size, stride, groups, bias=False):
+        return self.nn.Conv2D(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
+
+    def global_pool(self):
+        return self.nn.AdaptiveAvgPool2D(1)
+
+    def trainer(self, model):
+        optimizer = self.paddle.optimizer.Momentum(1e-3, parameters=model.parameters())
+
+        def step(inputs, labels):
+            self.functional.cross_entropy(model(inputs), labels, axis=1).backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+        return step
+
+    def predictor(self, model):
+        return self.paddle.no_grad(model.eval())
+
+
+class Torch:
+    def __init__(self, channels_last, device="cpu"):
+        import torch
+
+        self.torch, self.nn, self.Module = torch, torch.nn, torch.nn.Module
+        self.max_pool, self.norm = torch.nn.MaxPool2d, torch.nn.BatchNorm2d
+        self.conv_transpose, self.functional = torch.nn.ConvTranspose2d, torch.nn.functional
+        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.device, self.grad = device, torch.autograd.grad
+        self.synchronize, self.compiled = getattr(torch, device).synchronize, torch.compile
+
+    def tensor(self, array, needs_grad=False):
+        x = self.torch.from_numpy(array).to(self.device)
+        return (x.to(memory_format=self.layout) if x.ndim == 4 else x).requires_grad_(needs_grad)
+
+    def placed(self, model):
+        return model.to(self.device, memory_format=self.layout)
+
+    def relu(self):
+        return self.nn.ReLU(inplace=True)
+
+    def conv(self, channels, filters, size, stride, groups, bias=False):
+        return self.nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
+
+    def global_pool(self):
+        return self.nn.AdaptiveAvgPool2d(1)
+
+    def trainer(self, model):
+        model = self.placed(model)
+        optimizer = self.torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
+
+        def step(inputs, labels):
+            self.functional.cross_entropy(model(inputs), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return step
+
+    def predictor(self, model):
+        return self.torch.inference_mode()(self.placed(model).eval())
+
+
+def onnx_predictor(model, input_shape, threads):
+    """One of our models in onnxruntime, with all of its graph optimizations."""
+    import onnxruntime
+
+    import imperative as paddle
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    with tempfile.TemporaryDirectory() as folder:
+        spec = paddle.static.InputSpec(input_shape, name="x")
+        paddle.onnx.export(model.eval(), f"{folder}/model", [spec])
+        session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
+    return lambda array: session.run(None, {"x": array})

@@ -1,0 +1,91 @@
+"""Timing contestants in turns. Short turns let all of them meet the same noise."""
+
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import trange
+
+from kernels_cpu.runtime import threads
+
+# These stop malloc from returning memory to the system, which costs PyTorch page faults.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+THREAD_COUNTS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+SPIN_SECONDS = 0.15  # idle threads spin for a while before they sleep
+
+
+class Contestant(NamedTuple):
+    arguments: str  # of contestant.py
+    threads: int = threads.COUNT
+    keeps_memory: bool = False
+
+    def start(self):
+        settings = {key: value for key, value in os.environ.items() if key not in KEEP_MEMORY}
+        settings |= dict.fromkeys(THREAD_COUNTS, str(self.threads)) | {"IMPERATIVE_DEVICE": "cpu"}
+        return subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("contestant.py"), *self.arguments.split()],
+            env=settings | (KEEP_MEMORY if self.keeps_memory else {}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+
+class Result(NamedTuple):
+    times: list[float]  # the median step of each round, in ms
+    megabytes: float
+
+    @property
+    def ms(self):
+        return statistics.median(self.times)
+
+
+def _turn(process, seconds):
+    print(seconds, file=process.stdin, flush=True)
+    if not (answer := process.stdout.readline()):
+        sys.exit(f"{' '.join(map(str, process.args[1:]))} failed")
+    time.sleep(SPIN_SECONDS)
+    return json.loads(answer)
+
+
+def race(contestants, rounds, seconds):
+    """A Result for each of a dict's contestants. A first round, which compiles, does not count."""
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(each.start()) for each in contestants.values()]
+        _, *turns = (
+            [_turn(process, seconds) for process in processes]
+            for _ in trange(rounds + 1, leave=False, disable=None)
+        )
+    return {
+        name: Result([turn[i][0] for turn in turns], turns[-1][i][1])
+        for i, name in enumerate(contestants)
+    }
+
+
+def ratios(slower, faster):
+    return [a / b for a, b in zip(slower.times, faster.times, strict=True)]
+
+
+def with_spread(values):
+    """The median, and the range of the middle half."""
+    low, middle, high = statistics.quantiles(values, method="inclusive")
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
+
+
+def torch_configurations(arguments, count=threads.COUNT):
+    return {
+        f"{layout}{', malloc' * keeps}": Contestant(f"{framework} {arguments}", count, keeps)
+        for layout, framework in [("NCHW", "torch"), ("channels-last", "torch-channels-last")]
+        for keeps in (False, True)
+    }
+
+
+def add_options(parser):
+    parser.add_argument("--rounds", type=int, default=15, choices=range(2, 1000), metavar="N")
+    parser.add_argument("--seconds", type=float, default=0.25, help="of steps in each turn")

@@ -1,0 +1,179 @@
+"""Softmax, and looking up class labels."""
+
+import math
+
+import numpy as np
+
+from kernels_cpu import faults, layout
+from kernels_cpu.layout import Order, elements, flat
+from kernels_cpu.reduction import sum_floats
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Kernel, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.numpy_calls import quiet, quietly
+from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, store
+from kernels_cpu.special import single_exp
+
+# NumPy spends as long on starting a row as on this many elements.
+_LONGEST_SHORT_ROW = 32
+_BLOCK = 64  # rows whose exponentials are taken together
+_MOVES_PER_EXP = 8
+
+
+@helper
+def _exponentials(x: Floats, first: int, last: int, out: Floats) -> None:
+    for i in range(first, last, LANES):
+        store(out, i - first, LANES, single_exp(load(x, i, last - i)))
+
+
+@helper
+def _row_sum(x: Floats, start: int, classes: int) -> float:
+    total = peek(x, start)
+    for i in range(start + 1, start + classes):
+        total += peek(x, i)
+    return total
+
+
+@kernel
+def _log_softmax(part: int, parts: int, x: Floats, out: Floats, classes: int, scratch: Floats) -> None:
+    keep_loops_rolled()
+    powers = own(scratch, part, parts)
+    first, last = share(len(x) // classes, part, parts)
+    for top in range(first * classes, last * classes, _BLOCK * classes):
+        bottom = min(top + _BLOCK * classes, last * classes)
+        for start in range(top, bottom, classes):
+            highest = peek(x, start)
+            for i in range(start + 1, start + classes):
+                highest = peek(x, i) if peek(x, i) > highest else highest
+            for c in range(0, classes, LANES):
+                store(out, start + c, classes - c, load(x, start + c, classes - c) - highest)
+        _exponentials(out, top, bottom, powers)
+        for start in range(top, bottom, classes):
+            logarithm = math.log(_row_sum(powers, start - top, classes))
+            for i in range(start, start + classes):
+                out[np.uint64(i)] -= logarithm
+
+
+@kernel
+def _log_softmax_grad(
+    part: int, parts: int, dout: Floats, logs: Floats, out: Floats, classes: int, scratch: Floats
+) -> None:
+    keep_loops_rolled()
+    chances = own(scratch, part, parts)
+    first, last = share(len(dout) // classes, part, parts)
+    for top in range(first * classes, last * classes, _BLOCK * classes):
+        bottom = min(top + _BLOCK * classes, last * classes)
+        _exponentials(logs, top, bottom, chances)
+        for start in range(top, bottom, classes):
+            total = _row_sum(dout, start, classes)
+            for i in range(start, start + classes, LANES):
+                count = start + classes - i
+                store(out, i, count, load(dout, i, count) - total * load(chances, i - top, count))
+
+
+def _on_short_rows(launch: Kernel, order: Order, *inputs: Array) -> Array:
+    out = layout.empty(inputs[0].shape, inputs[0].dtype, order)
+    parts, classes = threads.parts_for(_MOVES_PER_EXP * out.size), out.shape[order[-1]]
+    scratch = pool.scratch(parts, _BLOCK * classes + LANES, out.dtype)
+    launch(parts, *[elements(x, order) for x in inputs], flat(out), classes, scratch)
+    return out
+
+
+def _short_rows(x: Array, axis: int) -> Order | None:
+    """The order of `x`, if it is made of short rows of float32 along `axis`."""
+    order = layout.memory_order(x)
+    is_short = order[-1] == axis and 0 < x.shape[axis] <= _LONGEST_SHORT_ROW
+    return order if is_short and x.itemsize == 4 else None
+
+
+def _below_maximum(x: Array, axis: int) -> Array:
+    """Softmax does not change with a shift, and this one keeps exp from overflowing."""
+    out = layout.empty(x.shape, x.dtype, layout.memory_order(x))
+    return np.subtract(x, np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf), out=out)
+
+
+@quiet
+def softmax(x: Array, *, axis: int) -> Array:
+    out = _below_maximum(x, axis)
+    np.exp(out, out=out)
+    out /= sum_floats(out, (axis,)).astype(x.dtype)
+    return out
+
+
+@quiet
+def log_softmax(x: Array, *, axis: int) -> Array:
+    if order := _short_rows(x, axis):
+        return _on_short_rows(_log_softmax, order, x)
+    out = _below_maximum(x, axis)
+    out -= np.log(sum_floats(np.exp(out), (axis,))).astype(x.dtype)
+    return out
+
+
+@quiet
+def log_softmax_grad(dout: Array, logs: Array, *, axis: int) -> Array:
+    """The gradient of the scores, given that of their `log_softmax`."""
+    if order := _short_rows(logs, axis):
+        return _on_short_rows(_log_softmax_grad, order, dout, logs)
+    out = layout.empty(logs.shape, logs.dtype, layout.memory_order(logs))
+    np.exp(logs, out=out)
+    out *= sum_floats(dout, (axis,)).astype(out.dtype)
+    return np.subtract(dout, out, out=out)
+
+
+def _checked(label: Array, classes: int, ignore_index: int | None) -> tuple[Array, int]:
+    """Labels that a kernel can trust, and the class that it skips, or else -1.
+
+    It also skips any label that is not a class.
+    """
+    labels = elements(label.astype(np.int64, copy=False), (0,))
+    if labels.size and labels.view(np.uint64).max() >= classes:
+        is_bad = ((labels < 0) | (labels >= classes)) & (labels != ignore_index)
+        if is_bad.any():
+            row = is_bad.argmax()
+            raise faults.bad_label(labels[row], row, classes, ignore_index)
+    return labels, ignore_index if ignore_index is not None and 0 <= ignore_index < classes else -1
+
+
+def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
+    """out[i] = x[i, label[i]], or 0 where the label is ignored."""
+    labels, _ = _checked(label, x.shape[1], ignore_index)
+    out, rows = np.zeros(len(x), x.dtype), np.flatnonzero(labels != ignore_index)
+    out[rows] = x[rows, labels[rows]]
+    return out
+
+
+@kernel
+def _sum_picked(
+    part: int, parts: int, x: Floats, labels: Offsets, totals: Doubles, classes: int, skipped: int
+) -> None:
+    total, count = 0.0, 0
+    for row, label in enumerate(labels):
+        if 0 <= label < classes and label != skipped:
+            total, count = total + peek(x, row * classes + label), count + 1
+    totals[0], totals[1] = (0 - total) / max(count, 1), -1 / max(count, 1)
+
+
+def mean_class_loss(x: Array, label: Array, *, ignore_index: int) -> tuple[Array, Array]:
+    """Minus the mean of x[i, label[i]] where the label is not ignored, and each term's factor."""
+    labels, skipped = _checked(label, x.shape[1], ignore_index)
+    totals = np.empty(2)
+    _sum_picked(1, elements(x, (0, 1)), labels, totals, x.shape[1], skipped)
+    return quietly(np.array, totals[0], x.dtype), np.array(totals[1], x.dtype)
+
+
+@kernel
+def _place_class(
+    part: int, parts: int, value: Floats, labels: Offsets, out: Floats, classes: int, skipped: int
+) -> None:
+    first, last = share(len(labels), part, parts)
+    out[first * classes : last * classes] = 0
+    for row in range(first, last):
+        if 0 <= labels[row] < classes and labels[row] != skipped:
+            out[row * classes + labels[row]] = value[row]
+
+
+def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
+    """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
+    labels, skipped = _checked(label, classes, ignore_index)
+    out, parts = pool.empty((len(value), classes), value.dtype), threads.parts_for(len(value) * classes)
+    _place_class(parts, elements(value, (0,)), labels, out.ravel(), classes, skipped)
+    return out

@@ -1,0 +1,186 @@
+"""The three passes of a 2-D convolution, each by the algorithm that suits its shapes.
+
+Images may come in any layout, and results are channels-last. Weights are fastest in WEIGHT_ORDER,
+which their gradients also have. `padding` is (top, bottom, left, right). The number of groups
+follows from the shapes.
+
+`accumulate` is an array of the result's shape. If given, the finished result is added to it, once,
+so that it rounds as a separate sum would. Only the returned array is sure to hold the total.
+`cache` is a dict in which packed weights are kept; its owner empties it when the weight changes.
+"""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from kernels_cpu import elementwise, layout
+from kernels_cpu.convolution.depthwise import Depthwise, is_depthwise
+from kernels_cpu.convolution.direct import Direct, DirectCorrelator, direct_cost
+from kernels_cpu.convolution.passes import (
+    Cache,
+    Convolver,
+    Correlator,
+    Padding,
+    Pair,
+    Pass,
+    Shape,
+    backward_pass,
+    forward_pass,
+)
+from kernels_cpu.convolution.stamping import Stamping, stamping_cost
+from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
+from kernels_cpu.layout import CHANNELS_LAST, Order, elements, flat
+from kernels_cpu.microkernel import Epilogue
+from kernels_cpu.reduction import add_copies
+from kernels_cpu.runtime import pool
+from kernels_cpu.runtime.kernel import Array
+
+# [height, width, input channels of a group, filters]: a matrix with a column for each filter.
+WEIGHT_ORDER = (2, 3, 1, 0)
+
+_allows_winograd = os.environ.get("IMPERATIVE_WINOGRAD") != "0"
+
+
+def allows_winograd() -> bool:
+    return _allows_winograd
+
+
+def allow_winograd(allowed: bool) -> None:
+    global _allows_winograd
+    _allows_winograd = allowed
+    forget_choices()
+
+
+def output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Shape:
+    return forward_pass(x, weight, stride, padding, dilation).out
+
+
+def forget_choices() -> None:
+    _convolver.cache_clear()
+    _correlator.cache_clear()
+
+
+def _winograd_pays(job: Pass, dtype: np.dtype[Any], rival_cost: float) -> bool:
+    """float64 is for checking, and never takes an algorithm that rounds more."""
+    return _allows_winograd and dtype == np.float32 and winograd_cost(job) < rival_cost
+
+
+@functools.lru_cache(maxsize=1024)
+def _convolver(
+    is_backward: bool, dtype: np.dtype[Any], *geometry: Any
+) -> tuple[Shape, Convolver | None]:
+    """The result's shape, and what computes it unless it is empty."""
+    forward = forward_pass(*geometry)
+    job = backward_pass(forward) if is_backward else forward
+    if 0 in job.out:
+        return job.out, None
+    if is_depthwise(job):
+        return job.out, Depthwise(job)
+    direct, stamping = direct_cost(job), stamping_cost(job)
+    if _winograd_pays(job, dtype, min(direct, stamping)):
+        return job.out, Winograd(job)
+    return job.out, Stamping(job, forward) if stamping < direct else Direct(job)
+
+
+@functools.lru_cache(maxsize=512)
+def _correlator(dtype: np.dtype[Any], *geometry: Any) -> Correlator:
+    job = forward_pass(*geometry)
+    if is_depthwise(job):
+        return Depthwise(job, correlates=True)
+    pays = _winograd_pays(job, dtype, direct_cost(job))
+    return WinogradCorrelator(job) if pays else DirectCorrelator(job)
+
+
+def _destination(shape: Shape, like: Array, order: Order, accumulate: Array | None) -> Array:
+    if accumulate is not None and layout.is_dense(accumulate, order):
+        return accumulate
+    return layout.empty(shape, like.dtype, order)
+
+
+def _deliver(result: Array, accumulate: Array | None) -> Array:
+    if accumulate is None or accumulate is result:
+        return result
+    return elementwise.add(accumulate, result, into=accumulate)
+
+
+def _convolve(
+    choice: tuple[Shape, Convolver | None],
+    source: Array,
+    weight: Array,
+    bias: Array | None,
+    relu: bool,
+    accumulate: Array | None,
+    cache: Cache,
+) -> Array:
+    shape, algorithm = choice
+    out = _destination(shape, source, CHANNELS_LAST, accumulate)
+    if algorithm is not None:
+        weights = elements(weight, WEIGHT_ORDER)
+        biases = weights if bias is None else elements(bias, (0,))  # unread if there are none
+        how = Epilogue(bias is not None, relu, out is accumulate)
+        algorithm.convolve(elements(source, CHANNELS_LAST), weights, biases, flat(out), how, cache)
+    return _deliver(out, accumulate)
+
+
+def conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    relu: bool = False,
+    accumulate: Array | None = None,
+    cache: Cache = None,
+) -> Array:
+    """x correlated with each filter, plus bias, through a ReLU if asked."""
+    choice = _convolver(False, x.dtype, x.shape, weight.shape, stride, padding, dilation)
+    return _convolve(choice, x, weight, bias, relu, accumulate, cache)
+
+
+def conv2d_input_grad(
+    dout: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    x_shape: Shape,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    relu: bool = False,
+    accumulate: Array | None = None,
+    cache: Cache = None,
+) -> Array:
+    """The gradient of conv2d's input. It has an epilogue because it is also a transposed conv."""
+    choice = _convolver(True, dout.dtype, x_shape, weight.shape, stride, padding, dilation)
+    return _convolve(choice, dout, weight, bias, relu, accumulate, cache)
+
+
+def conv2d_weight_grad(
+    x: Array,
+    dout: Array,
+    *,
+    weight_shape: Shape,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    accumulate: Array | None = None,
+) -> Array:
+    """The gradient of conv2d's weight. Its last bits depend on the number of threads."""
+    if dout.size == 0:
+        zeros = layout.empty(weight_shape, x.dtype, WEIGHT_ORDER)
+        zeros.fill(0)
+        return _deliver(zeros, accumulate)
+    algorithm = _correlator(x.dtype, x.shape, weight_shape, stride, padding, dilation)
+    copies = algorithm.copies
+    adds_in_place = copies == 1 and algorithm.rounds_once
+    out = _destination(weight_shape, x, WEIGHT_ORDER, accumulate if adds_in_place else None)
+    partial = flat(out) if copies == 1 else pool.empty((copies * out.size,), x.dtype)
+    how = Epilogue(False, False, out is accumulate)
+    algorithm.correlate(elements(x, CHANNELS_LAST), elements(dout, CHANNELS_LAST), partial, how)
+    if copies > 1:
+        add_copies(partial, flat(out))
+    return _deliver(out, accumulate)

@@ -1,0 +1,237 @@
+"""Convolution with one filter for each channel.
+
+There is no sum over channels, so loads cost more than arithmetic. A band of rows is first copied
+into a *frame*, where the pixels that are a stride apart lie side by side, padded and aligned:
+
+    frame[row][vector of channels][position within a stride][pixel]
+
+A *run* is six neighbouring outputs. Up to three taps that are a stride apart share its eight loads.
+`threes` has four entries for each such group: its offset in the frame, and where each tap's weights
+start, or -1. `phases` has four for each phase: its first row and column, and its range in `threes`.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu.convolution.passes import Cache, Pass
+from kernels_cpu.convolution.winograd_transforms import put_some
+from kernels_cpu.microkernel import Epilogue, deliver, is_plain
+from kernels_cpu.runtime import pool
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Strip,
+    fma,
+    fma_strip,
+    load,
+    load_strip,
+    peek,
+    store,
+    zero_strip,
+)
+from kernels_cpu.runtime.streaming import read
+
+FRAME = 48_000  # elements, so that it stays in the second-level cache
+_RUN = 6
+
+
+class _Sizes(NamedTuple):
+    images: int
+    channels: int
+    height: int
+    width: int
+    out_height: int
+    out_width: int
+    stride_y: int
+    stride_x: int
+    step_y: int
+    step_x: int
+    lines: int  # in an image; a line is one row of each phase
+    band: int  # lines
+    top: int  # the source row of the first line's frame
+    window_height: int
+    pixels: int  # for each position within a stride
+    vector_size: int
+    row_size: int
+
+
+@helper
+def _fill_frame(source: Floats, lefts: Offsets, s: _Sizes, task: int, frame: Floats) -> tuple[int, int, int]:
+    """Gives the task's image and its range of lines. `lefts` has each position's first column."""
+    image, band = divmod(task, -(-s.lines // s.band))
+    first, last = band * s.band, min((band + 1) * s.band, s.lines)
+    for row in range((last - first - 1) * s.stride_y + s.window_height):
+        y, place = first * s.stride_y + s.top + row, row * s.row_size
+        width = s.width if 0 <= y < s.height else 0
+        for x in lefts:
+            for _ in range(s.pixels):
+                start, target = ((image * s.height + y) * s.width + x) * s.channels, place
+                for c in range(0, s.channels, LANES):
+                    value = read(source, start + c, s.channels - c if 0 <= x < width else 0)
+                    store(frame, target, LANES, value)
+                    target += s.vector_size
+                x, place = x + s.stride_x, place + LANES
+    return image, first, last
+
+
+@helper
+def _add_tap(weight: Floats, place: int, c: int, count: int, pixels: Strip, run: Strip) -> Strip:
+    return run if place < 0 else fma_strip(load(weight, place + c, count), pixels, run)
+
+
+@kernel
+def _depthwise_convolve(
+    part: int,
+    parts: int,
+    source: Floats,
+    weight: Floats,
+    bias: Floats,
+    out: Floats,
+    lefts: Offsets,
+    threes: Offsets,
+    phases: Offsets,
+    s: _Sizes,
+    epilogue: Epilogue,
+    scratch: Floats,
+) -> None:
+    """The forward pass or the input gradient. A task is a band of one image."""
+    frame, out_step = own(scratch, part, parts), s.step_x * s.channels
+    first_task, last_task = share(s.images * -(-s.lines // s.band), part, parts)
+    for task in range(first_task, last_task):
+        image, first, last = _fill_frame(source, lefts, s, task, frame)
+        for y in range(first, last):
+            for phase in range(0, len(phases), 4):
+                top, left = y * s.step_y + phases[phase], phases[phase + 1]
+                outputs = -((left - s.out_width) // s.step_x) if top < s.out_height else 0
+                corner = ((image * s.out_height + top) * s.out_width + left) * s.channels
+                for x in range(0, outputs, _RUN):
+                    start = (y - first) * s.stride_y * s.row_size + x * LANES
+                    for c in range(0, s.channels, LANES):
+                        count, run = s.channels - c, zero_strip(frame, _RUN)
+                        for i in range(peek(phases, phase + 2), peek(phases, phase + 3), 4):
+                            v = load_strip(zero_strip(frame, 8), frame, start + peek(threes, i))
+                            run = _add_tap(weight, peek(threes, i + 1), c, count, v[:6], run)
+                            run = _add_tap(weight, peek(threes, i + 2), c, count, v[1:7], run)
+                            run = _add_tap(weight, peek(threes, i + 3), c, count, v[2:], run)
+                        start, target = start + s.vector_size, corner + x * out_step + c
+                        if x + _RUN <= outputs and is_plain(epilogue):
+                            put_some(out, target, out_step, count, run)
+                            continue
+                        for i, total in enumerate(run):
+                            if x + i < outputs:
+                                deliver(total, out, target + i * out_step, count, bias, c, epilogue)
+
+
+@helper
+def _add_products(sums: Floats, place: int, c: int, v: Strip, run: Strip) -> None:
+    if place >= 0:
+        some = fma(run[0], v[0], fma(run[1], v[1], run[2] * v[2]))
+        more = fma(run[3], v[3], fma(run[4], v[4], run[5] * v[5]))
+        store(sums, place + c, LANES, load(sums, place + c, LANES) + (some + more))
+
+
+@kernel
+def _depthwise_correlate(
+    part: int,
+    parts: int,
+    source: Floats,
+    dout: Floats,
+    out: Floats,
+    lefts: Offsets,
+    threes: Offsets,
+    s: _Sizes,
+    scratch: Floats,
+) -> None:
+    """The weight gradient. Each part writes its own copy. Bands are summed apart to round less."""
+    out, sums, step = own(out, part, parts), own(scratch, part, parts), s.channels
+    taps, padded = len(out) // step, -(-step // LANES) * LANES
+    frame = sums[taps * padded :]
+    out[:] = 0
+    first_task, last_task = share(s.images * -(-s.lines // s.band), part, parts)
+    for task in range(first_task, last_task):
+        image, first, last = _fill_frame(source, lefts, s, task, frame)
+        sums[: taps * padded] = 0
+        for y in range(first, last):
+            for x in range(0, s.out_width, _RUN):
+                start, room = (y - first) * s.stride_y * s.row_size + x * LANES, s.out_width - x
+                for c in range(0, step, LANES):
+                    count, at = step - c, ((image * s.out_height + y) * s.out_width + x) * step + c
+                    run = (
+                        read(dout, at, count),
+                        read(dout, at + step, count if room > 1 else 0),
+                        read(dout, at + 2 * step, count if room > 2 else 0),
+                        read(dout, at + 3 * step, count if room > 3 else 0),
+                        read(dout, at + 4 * step, count if room > 4 else 0),
+                        read(dout, at + 5 * step, count if room > 5 else 0),
+                    )
+                    for i in range(0, len(threes), 4):
+                        v = load_strip(zero_strip(frame, 8), frame, start + peek(threes, i))
+                        _add_products(sums, peek(threes, i + 1), c, v[:6], run)
+                        _add_products(sums, peek(threes, i + 2), c, v[1:7], run)
+                        _add_products(sums, peek(threes, i + 3), c, v[2:], run)
+                    start += s.vector_size
+        for tap in range(taps):
+            for c in range(0, step, LANES):
+                total = load(out, tap * step + c, step - c) + load(sums, tap * padded + c, LANES)
+                store(out, tap * step + c, step - c, total)
+
+
+def is_depthwise(job: Pass) -> bool:
+    return job.source[1] == job.out[1] == job.groups > 1
+
+
+class Depthwise:
+    rounds_once = False
+
+    def __init__(self, job: Pass, correlates: bool = False) -> None:
+        (images, channels, *_), down, across = job.source, job.down[0], job.across[0]
+        rows, columns = ([s for axis in axes for s in axis.shifts] or [0] for axes in (job.down, job.across))
+        top, left, vectors = min(rows), min(columns), -(-channels // LANES)
+        positions = sorted({(shift - left) % across.stride for shift in columns})
+        pixels = -(-across.outputs // _RUN) * _RUN + (max(columns) - left) // across.stride
+        vector_size = (len(positions) * pixels | 1) * LANES  # odd, to stagger cache sets
+        row_size, window_height = vectors * vector_size, max(rows) - top + 1
+        tap_size = vectors * LANES if correlates else channels  # of its sums, or its weights
+
+        threes: list[int] = []
+        phases: list[int] = []
+        for ys, xs in itertools.product(job.down, job.across):
+            phases += ys.first, xs.first, len(threes)
+            for y, row in zip(ys.taps, ys.shifts, strict=True):
+                places = [(y * job.weight[3] + x) * tap_size for x in xs.taps]
+                unused = dict(zip(xs.shifts, places, strict=True))
+                while unused:
+                    first = min(unused)
+                    pixel, position = divmod(first - left, across.stride)
+                    pixel += positions.index(position) * pixels
+                    threes.append((row - top) * row_size + pixel * LANES)
+                    threes += [unused.pop(first + i * across.stride, -1) for i in range(3)]
+            phases.append(len(threes))
+        tables = [left + position for position in positions], threes, phases
+        self._tables = [np.array(table, np.int64) for table in tables]
+
+        self.copies = job.parts
+        most = max(FRAME // row_size, 3 * window_height) // down.stride or 1
+        bands = max(-(-down.outputs // most), -(-self.copies // images))
+        band = -(-down.outputs // bands)
+        self._sizes = _Sizes._make([
+            *job.source, *job.out[2:], down.stride, across.stride, down.step, across.step,
+            down.outputs, band, top, window_height, pixels, vector_size, row_size,
+        ])  # fmt: skip
+        frame = ((band - 1) * down.stride + window_height) * row_size + 2 * LANES
+        self._scratch = frame + math.prod(job.weight[2:]) * tap_size
+
+    def convolve(
+        self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
+    ) -> None:
+        scratch = pool.scratch(self.copies, self._scratch, out.dtype)
+        arguments = *self._tables, self._sizes, how, scratch
+        _depthwise_convolve(self.copies, source, weight, bias, out, *arguments)
+
+    def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
+        scratch = pool.scratch(self.copies, self._scratch, out.dtype)
+        arguments = *self._tables[:2], self._sizes, scratch
+        _depthwise_correlate(self.copies, source, dout, out, *arguments)

@@ -1,0 +1,73 @@
+"""Convolution by its definition, which suits every shape. Its kernels are in `direct_kernels`."""
+
+import math
+
+import numpy as np
+
+from kernels_cpu.convolution import direct_kernels as kernels
+from kernels_cpu.convolution.direct_plan import Plan, plans
+from kernels_cpu.convolution.passes import Cache, Pass
+from kernels_cpu.microkernel import DEPTH, Epilogue, whole_tiles
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.simd import LANES
+
+
+def direct_cost(job: Pass) -> float:
+    """In vector multiplications, which is the unit of every algorithm's estimate."""
+    vectors = -(-job.out[1] // job.groups // LANES)
+    overhead = 1.15 if len(job.down) == len(job.across) == 1 else 1.4
+    return overhead * job.windows * math.prod(job.weight[2:]) * job.source[1] * vectors
+
+
+class _Phase:
+    def __init__(self, job: Pass, plan: Plan) -> None:
+        s, (filters, channels) = plan.sweep, job.weight[:2]
+        self.plan, self.key = plan, (job.is_backward, s.groups, plan.taps.tobytes())
+        self.scratch = s.frame_size + whole_tiles(plan.band_pixels) * s.panel_width
+        self.table = 2 * plan.band_pixels
+        self._size = plan.panels * len(plan.steps) * s.panel_width
+        self._strides = channels * filters, filters // s.groups, *job.weight_strides
+
+    def packed(self, weight: Array) -> Array:
+        plan, panels = self.plan, pool.aligned(self._size, weight.dtype)
+        if self._size:
+            parts = threads.parts_for(2 * self._size)
+            kernels.pack_weight(parts, weight, panels, plan.taps, plan.sweep, *self._strides)
+        return panels
+
+
+class Direct:
+    def __init__(self, job: Pass) -> None:
+        self._phases = [_Phase(job, plan) for plan in plans(job, job.parts)]
+
+    def convolve(
+        self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
+    ) -> None:
+        for phase in self._phases:
+            if cache is None:
+                panels = phase.packed(weight)
+            elif (panels := cache.get(phase.key)) is None:  # type: ignore[assignment]
+                panels = cache[phase.key] = phase.packed(weight)
+            s, parts, steps, _ = phase.plan
+            scratch = pool.scratch(parts, phase.scratch, out.dtype)
+            tables = pool.scratch(parts, phase.table, steps.dtype)
+            kernels.convolve(parts, source, panels, bias, out, steps, s, how, scratch, tables)
+
+
+class DirectCorrelator:
+    rounds_once = True
+
+    def __init__(self, job: Pass) -> None:
+        (plan,) = plans(job, job.parts)
+        s = plan.sweep
+        sums = plan.panels // s.panel_parts * whole_tiles(len(plan.steps))
+        self.copies, self._plan = plan.parts // s.panel_parts, plan
+        self._targets = np.arange(len(plan.steps)) * s.out_pixel_stride
+        self._scratch = s.frame_size + (DEPTH + sums) * s.panel_width
+
+    def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
+        s, parts, steps, _ = self._plan
+        scratch = pool.scratch(parts, self._scratch, out.dtype)
+        tables = pool.scratch(parts, self._plan.band_pixels, steps.dtype)
+        kernels.correlate(parts, source, dout, out, steps, self._targets, s, how, scratch, tables)

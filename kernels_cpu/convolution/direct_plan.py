@@ -1,0 +1,124 @@
+"""How a direct convolution goes through one phase of a pass: a *sweep*.
+
+A *line* is one row of outputs, numbered through the whole batch. A *band* is a few lines. The
+source rows that a band reads are copied, with their padding, into a *frame* that stays in cache.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu.convolution.passes import Axis, Pass
+from kernels_cpu.microkernel import panel_width
+from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.simd import LANES
+
+# Enough output pixels to repay fetching each panel of weights, few enough for the cache.
+BAND_PIXELS = 256
+
+
+class Sweep(NamedTuple):
+    """All that a kernel knows about a sweep. Offsets and strides count elements."""
+
+    # The source, and the padded rectangle of each image that the windows cover.
+    height: int
+    width: int
+    channels: int
+    top: int
+    left: int
+    frame_height: int
+    frame_width: int
+    copies: int  # 0 if the source is its own frame
+    # The windows.
+    lines: int
+    lines_per_image: int
+    line_length: int
+    stride_y: int
+    stride_x: int
+    window_height: int
+    # Where the outputs go.
+    out_start: int
+    out_image_stride: int
+    out_line_stride: int
+    out_pixel_stride: int
+    # A group has its own channels and its own panels.
+    groups: int
+    group_channels: int
+    group_columns: int
+    panel_width: int
+    # The division of work: parts first share out the panels, then the lines.
+    band_lines: int
+    frame_size: int
+    panel_parts: int
+
+
+class Plan(NamedTuple):
+    sweep: Sweep
+    parts: int
+    steps: Array  # from a window's corner to each value it multiplies, tap by tap
+    taps: Array  # the position of each tap in the flattened filter
+
+    @property
+    def panels(self) -> int:
+        return self.sweep.groups * -(-self.sweep.group_columns // self.sweep.panel_width)
+
+    @property
+    def band_pixels(self) -> int:
+        return self.sweep.band_lines * self.sweep.line_length
+
+
+def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
+    images, channels, height, width = job.source
+    _, columns, out_height, out_width = job.out
+    groups, panel = job.groups, panel_width(columns // job.groups)
+
+    top, left = -min(down.shifts, default=0), -min(across.shifts, default=0)
+    window_height = max(down.shifts, default=0) + top + 1
+    window_width = max(across.shifts, default=0) + left + 1
+    frame_height = (down.outputs - 1) * down.stride + window_height
+    frame_width = (across.outputs - 1) * across.stride + window_width
+    copies = max(top, left, frame_height - top - height, frame_width - left - width) > 0
+    if not copies:
+        frame_height, frame_width = height, width
+
+    lines = images * down.outputs
+    panels = groups * -(-columns // groups // panel)
+    # Whatever the parts do not share out, they all read. That should be the smaller operand.
+    by_panel = math.prod(job.weight) > math.prod(job.source) or lines < 2 * parts
+    panel_parts = math.gcd(parts, panels) if by_panel else 1
+    line_parts = min(parts // panel_parts, lines)
+    own_lines = -(-lines // line_parts)
+    least_lines = max(-(-BAND_PIXELS // across.outputs), window_height // down.stride)
+    band_lines = -(-own_lines // max(1, own_lines // least_lines))
+    images_entered = (band_lines - 1) // down.outputs + 1
+    skipped_rows = max(0, frame_height - down.outputs * down.stride)
+    frame_rows = (band_lines - 1) * down.stride + window_height + images_entered * skipped_rows
+
+    corners = np.add.outer(
+        (np.array(down.shifts, np.int64) + top) * frame_width,
+        np.array(across.shifts, np.int64) + left,
+    )
+    taps = [y * job.weight[3] + x for y in down.taps for x in across.taps]
+    sweep = Sweep(
+        height, width, channels, top, left, frame_height, frame_width, int(copies),
+        lines, down.outputs, across.outputs, down.stride, across.stride, window_height,
+        out_start=(down.first * out_width + across.first) * columns,
+        out_image_stride=out_height * out_width * columns,
+        out_line_stride=down.step * out_width * columns,
+        out_pixel_stride=across.step * columns,
+        groups=groups,
+        group_channels=channels // groups,
+        group_columns=columns // groups,
+        panel_width=panel,
+        band_lines=band_lines,
+        frame_size=copies * -(-frame_rows * frame_width * channels // LANES) * LANES,
+        panel_parts=panel_parts,
+    )  # fmt: skip
+    steps = np.add.outer(corners * channels, np.arange(channels // groups)).ravel()
+    return Plan(sweep, line_parts * panel_parts, steps, np.array(taps, np.int64))
+
+
+def plans(job: Pass, parts: int) -> list[Plan]:
+    return [_plan(job, *axes, parts) for axes in itertools.product(job.down, job.across)]

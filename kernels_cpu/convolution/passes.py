@@ -1,0 +1,113 @@
+"""The passes of a convolution, in the terms that all of its algorithms share.
+
+In each, a window slides over a channels-last *source*, which is zero outside its edges. The forward
+pass and the weight gradient slide it over the input. The input gradient slides it over the output's
+gradient, in one *phase* for each position within a stride. A phase has only the taps that reach its
+position, so nothing is multiplied by inserted zeros.
+"""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+from kernels_cpu.microkernel import MULTIPLICATIONS_PER_MOVE, Epilogue
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.kernel import Array
+
+Pair = tuple[int, int]
+Shape = tuple[int, ...]
+Padding = tuple[int, int, int, int]
+Cache = dict[Any, Array] | None
+
+
+class Axis(NamedTuple):
+    """One phase along one axis.
+
+    Output i reads source `i * stride + shift` for each tap, and lands at `first + i * step`.
+    """
+
+    outputs: int
+    stride: int
+    taps: list[int]
+    shifts: list[int]
+    first: int = 0
+    step: int = 1
+
+
+class Pass(NamedTuple):
+    """Shapes are Paddle's. The phases are all pairs of one from `down` and one from `across`."""
+
+    source: Shape
+    weight: Shape
+    out: Shape
+    down: list[Axis]
+    across: list[Axis]
+    is_dilated: bool
+    is_backward: bool
+
+    @property
+    def groups(self) -> int:
+        return (self.out if self.is_backward else self.source)[1] // self.weight[1]
+
+    @property
+    def windows(self) -> int:
+        """How many times each weight is used."""
+        images, _, height, width = self.source if self.is_backward else self.out
+        return images * height * width
+
+    @property
+    def weight_strides(self) -> Pair:
+        """Within a tap's matrix: from one source channel to the next, and between columns."""
+        return (1, self.weight[0]) if self.is_backward else (self.weight[0], 1)
+
+    @property
+    def parts(self) -> int:
+        products = self.windows * math.prod(self.weight) // MULTIPLICATIONS_PER_MOVE
+        return threads.parts_for(products + math.prod(self.out))
+
+
+class Convolver(Protocol):
+    """An algorithm that is ready for one pass. Arrays are flat, and weights in WEIGHT_ORDER."""
+
+    def convolve(
+        self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
+    ) -> None: ...
+
+
+class Correlator(Protocol):
+    """The same for the weight gradient. `out` takes `copies` partial results, to be added up."""
+
+    copies: int
+    rounds_once: bool  # whether a single copy is finished before it is written
+
+    def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None: ...
+
+
+def _shifts(taps: int, before: int, dilation: int) -> list[int]:
+    return [tap * dilation - before for tap in range(taps)]
+
+
+def forward_pass(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Pass:
+    axes = []
+    for i in 0, 1:
+        shifts = _shifts(weight[2 + i], padding[2 * i], dilation[i])
+        outputs = (x[2 + i] + padding[2 * i + 1] - shifts[-1] - 1) // stride[i] + 1
+        axes.append(Axis(outputs, stride[i], list(range(len(shifts))), shifts))
+    down, across = axes
+    out = x[0], weight[0], down.outputs, across.outputs
+    return Pass(x, weight, out, [down], [across], dilation != (1, 1), False)
+
+
+def _phases(size: int, forward: Axis) -> list[Axis]:
+    """Input i was read by output (i - shift) / stride, for each tap that makes this whole."""
+    phases, stride = [], forward.stride
+    for first in range(min(stride, size)):
+        taps = [tap for tap, shift in enumerate(forward.shifts) if (first - shift) % stride == 0]
+        reach = [(first - forward.shifts[tap]) // stride for tap in taps]
+        phases.append(Axis(len(range(first, size, stride)), 1, taps, reach, first, stride))
+    return phases
+
+
+def backward_pass(forward: Pass) -> Pass:
+    x = forward.source
+    phases = _phases(x[2], forward.down[0]), _phases(x[3], forward.across[0])
+    return Pass(forward.out, forward.weight, x, *phases, forward.is_dilated, True)

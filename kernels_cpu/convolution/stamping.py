@@ -1,0 +1,143 @@
+"""The input gradient when the input has few channels, as at the end of an image decoder.
+
+A panel with a column for each channel would be mostly empty. This has a column for each tap and
+channel, so each source pixel gives a *stamp* as large as the filter, which is added to the result.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu.convolution.passes import Cache, Pass
+from kernels_cpu.microkernel import (
+    DEPTH,
+    Epilogue,
+    deliver,
+    multiply,
+    pack_panel,
+    panel_width,
+    whole_tiles,
+)
+from kernels_cpu.runtime import pool
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.simd import LANES, load, store
+
+CANVAS = 32_768  # elements of the result that are built up at a time
+_ADDING_COST = 8  # of a vector of a stamp, in vector multiplications
+
+
+class _Sizes(NamedTuple):
+    images: int
+    filters: int
+    height: int
+    width: int
+    channels: int  # from here on, of the result
+    out_height: int
+    out_width: int
+    taps_down: int
+    taps_across: int
+    stride_y: int
+    stride_x: int
+    top: int
+    left: int
+    band: int  # rows
+    panel_width: int
+
+
+@helper
+def _add_stamps(stamps: Floats, s: _Sizes, top: int, rows: int, canvas: Floats) -> None:
+    """One line's stamps, which start at row `top` of the canvas.
+
+    A load that overlaps a recent store has to wait, so neighbours are not taken in turn.
+    """
+    span, size = s.taps_across * s.channels, s.out_width * s.channels
+    gap = (span + LANES) // (s.stride_x * s.channels) + 1
+    for first in range(gap):
+        for y in range(max(-top, 0), min(s.taps_down, rows - top)):
+            for x in range(first, s.width, gap):
+                left, start = (x * s.stride_x - s.left) * s.channels, (x * s.taps_down + y) * span
+                stop = min(span, size - left)
+                for i in range(max(-left, 0), stop, LANES):
+                    place = (top + y) * size + left + i
+                    total = load(canvas, place, LANES) + load(stamps, start + i, stop - i)
+                    store(canvas, place, LANES, total)
+
+
+@kernel
+def _stamp(
+    part: int,
+    parts: int,
+    source: Floats,
+    weight: Floats,
+    bias: Floats,
+    out: Floats,
+    pixels: Offsets,
+    steps: Offsets,
+    targets: Offsets,
+    s: _Sizes,
+    epilogue: Epilogue,
+    scratch: Floats,
+) -> None:
+    """A task is a band of one image's rows. The tables index a line of the source and its stamps."""
+    columns, width = s.taps_down * s.taps_across * s.channels, s.panel_width
+    panels, row_size = own(scratch, part, parts), s.out_width * s.channels
+    sums = panels[-(-columns // width) * width * s.filters :]
+    stamps = sums[(s.width + 5) * width :]
+    canvas = stamps[s.width * columns :]
+    for left in range(0, columns, width):
+        panel, count = panels[left * s.filters :], min(width, columns - left)
+        pack_panel(weight, left * s.filters, 1, s.filters, s.filters, count, panel, width)
+    bands = -(-s.out_height // s.band)
+    first, last = share(s.images * bands, part, parts)
+    for task in range(first, last):
+        image, top = task // bands, task % bands * s.band
+        rows = min(s.band, s.out_height - top)
+        canvas[: rows * row_size + LANES] = 0
+        highest = max((top + s.top - s.taps_down) // s.stride_y + 1, 0)
+        for y in range(highest, min((top + rows + s.top - 1) // s.stride_y + 1, s.height)):
+            line = source[(image * s.height + y) * s.width * s.filters :]
+            for left in range(0, columns, width):
+                for k in range(0, s.filters, DEPTH):
+                    multiply(
+                        line, pixels, steps[k : k + DEPTH], panels[left * s.filters + k * width :],
+                        width, sums, k > 0, k + DEPTH >= s.filters, stamps[left:], targets,
+                        min(width, columns - left), bias, Epilogue(False, False, False),
+                    )  # fmt: skip
+            _add_stamps(stamps, s, y * s.stride_y - s.top - top, rows, canvas)
+        start = (image * s.out_height + top) * row_size
+        run = s.channels if epilogue.add_bias else rows * row_size
+        for i in range(0, rows * row_size, run):
+            for c in range(0, run, LANES):
+                deliver(load(canvas, i + c, LANES), out, start + i + c, run - c, bias, c, epilogue)
+
+
+def stamping_cost(job: Pass) -> float:
+    filters, channels, down, across = job.weight
+    if not job.is_backward or job.groups > 1 or job.is_dilated or channels >= 2 * LANES:
+        return math.inf
+    products = 1.15 * (filters + 4) * -(-down * across * channels // LANES)
+    adding = _ADDING_COST * down * -(-across * channels // LANES)
+    lines = job.source[0] * job.source[2]
+    return lines * (whole_tiles(job.source[3]) * products + job.source[3] * adding)
+
+
+class Stamping:
+    def __init__(self, job: Pass, forward: Pass) -> None:
+        (images, filters, _, width), (_, channels, height, out_width) = job.source, job.out
+        (down,), (across,), parts = forward.down, forward.across, job.parts
+        columns = math.prod(job.weight[1:])
+        band = max(CANVAS // (out_width * channels), 4 * len(down.taps))
+        band = min(band, -(-height // -(-parts // images)))
+        panel = panel_width(columns)
+        geometry = down.stride, across.stride, -down.shifts[0], -across.shifts[0], band, panel
+        self._sizes = _Sizes._make(job.source + job.out[1:] + job.weight[2:] + geometry)
+        self._tables = np.arange(width) * filters, np.arange(filters), np.arange(width) * columns
+        products = (-(-columns // panel) * filters + width + 5) * panel + width * columns
+        self._parts, self._scratch = parts, products + band * out_width * channels + LANES
+
+    def convolve(
+        self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
+    ) -> None:
+        scratch = pool.scratch(self._parts, self._scratch, out.dtype)
+        _stamp(self._parts, source, weight, bias, out, *self._tables, self._sizes, how, scratch)

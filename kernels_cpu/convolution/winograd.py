@@ -1,0 +1,176 @@
+"""Fitting a pass to Winograd's algorithm, and what that costs. `winograd_kernels` has the terms.
+
+Any undilated filter splits into pieces of at most 3x3 adjacent taps: a stride gives a piece for
+each position within it, and a large filter is cut up. A piece whose first or last taps are absent
+is zero at the first or last point, so its products there are left out. That makes F(4, 3) into
+F(4, 2) for the 4x4 filters of stride 2, and for the rim of a 5x5 one.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu.convolution import winograd_kernels as kernels
+from kernels_cpu.convolution.passes import Axis, Cache, Pass
+from kernels_cpu.convolution.winograd_kernels import HALF, PIECE, POINTS, STAGE, Tiling
+from kernels_cpu.microkernel import Epilogue, panel_width, whole_tiles
+from kernels_cpu.runtime import pool
+from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.simd import LANES
+from kernels_cpu.runtime.streaming import LINE
+
+# Measured: transforming one vector of a patch, a tile or a filter, in vector multiplications.
+_PATCH_COST, _TILE_COST, _FILTER_COST = 480, 380, 220
+_MOST_PIECES = 16
+# A part keeps the transformed filters if they are at most this many elements. Otherwise it makes
+# them anew for each block, which reads a quarter as much as loading them would.
+MOST_KEPT = 160_000
+_CHUNK, _GRADIENT_CHUNK = 64, 48  # channels; the second fills whole tiles of the microkernel
+_MOST_FETCHED_CHANNELS = 64  # the hardware prefetches longer pixels by itself
+
+
+class _Cut(NamedTuple):
+    """A pass along one axis. `taps[phase][patch]` has three entries, -1 for an absent tap."""
+
+    corners: list[int]  # of each patch, from the first pixel of the tile's own
+    taps: list[list[list[int]]]
+
+
+def _cut(phases: list[Axis]) -> _Cut:
+    stride, left = phases[0].stride, sorted({s for phase in phases for s in phase.shifts})
+    corners = []
+    while left:
+        first = left[0]
+        corners.append(first if first + 2 * stride in left else first - stride)
+        left = [shift for shift in left if shift not in range(first, first + 3 * stride, stride)]
+    taps = []
+    for phase in phases:
+        unused = dict(zip(phase.shifts, phase.taps, strict=True))
+        taps.append([[unused.pop(c + i * stride, -1) for i in range(3)] for c in corners])
+    return _Cut(corners, taps)
+
+
+def _points(taps: list[int]) -> range:
+    return range(taps[0] < 0, 6 - (taps[2] < 0)) if max(taps) >= 0 else range(0)
+
+
+def _tiles(job: Pass) -> tuple[int, int, int]:
+    down, across = -(-job.down[0].outputs // 4), -(-job.across[0].outputs // 4)
+    return down, across, job.source[0] * down * across
+
+
+def _vectors(count: int) -> int:
+    return -(-count // LANES)
+
+
+def _patches(job: Pass) -> int:
+    return len(_cut(job.down).corners) * len(_cut(job.across).corners)
+
+
+def _filter_vectors(job: Pass) -> int:
+    return _patches(job) * len(job.down) * len(job.across) * job.source[1] * _vectors(job.out[1])
+
+
+def _keeps_filters(job: Pass) -> bool:
+    return _filter_vectors(job) * LANES * POINTS <= MOST_KEPT
+
+
+def _largest_block(job: Pass, keeps_filters: bool) -> int:
+    """Small blocks stay in cache, and large ones repay a pass over the filters."""
+    if keeps_filters:
+        return 24 if _patches(job) * job.source[1] <= 16 else 12
+    return 66 if _patches(job) == 1 else 36
+
+
+def winograd_cost(job: Pass) -> float:
+    """It does not depend on the number of threads, so neither does the choice."""
+    phases, tiles, channels = len(job.down) * len(job.across), _tiles(job)[2], job.source[1]
+    if job.groups > 1 or job.is_dilated or phases > _MOST_PIECES:
+        return math.inf
+    if not 0 < _patches(job) * phases <= _MOST_PIECES or math.prod(job.weight[2:]) == 1:
+        return math.inf
+    points = math.prod(
+        sum(len(_points(taps)) for phase in _cut(axes).taps for taps in phase)
+        for axes in (job.down, job.across)
+    )
+    products = 1.1 * whole_tiles(tiles) * points * (channels + 3) * _vectors(job.out[1])
+    transforms = _patches(job) * _vectors(channels) * _PATCH_COST
+    transforms += phases * _vectors(job.out[1]) * _TILE_COST
+    times = min(-(-tiles // _largest_block(job, False)), 2 if _keeps_filters(job) else tiles)
+    return products + tiles * transforms + times * _filter_vectors(job) * _FILTER_COST
+
+
+def _tables(job: Pass) -> tuple[Array, Array]:
+    """The corner of each patch; and for each phase and patch, a mask of points and nine taps."""
+    down, across = _cut(job.down), _cut(job.across)
+    pieces = []
+    for phase in itertools.product(down.taps, across.taps):
+        for rows, columns in itertools.product(*phase):
+            pieces.append(sum(1 << 6 * i + j for i in _points(rows) for j in _points(columns)))
+            pieces += [-1 if min(y, x) < 0 else y * job.weight[3] + x for y in rows for x in columns]
+    corners = list(itertools.product(down.corners, across.corners))
+    return np.array(corners, np.int64).ravel(), np.array(pieces, np.int64)
+
+
+def _panel_parts(job: Pass, panels: int, tiles: int) -> int:
+    """What the parts do not share out they all transform, so that should be the smaller."""
+    by_panel = _vectors(job.out[1]) * LANES * _FILTER_COST > tiles * _PATCH_COST
+    return math.gcd(job.parts, panels) if by_panel else 1
+
+
+class _Tiled:
+    def __init__(self, job: Pass, chunk: int, keeps_filters: bool) -> None:
+        (_, channels, height, width), (_, columns, out_height, out_width) = job.source, job.out
+        down, across, tiles = _tiles(job)
+        panel = panel_width(columns) if _vectors(columns) % 2 else 2 * LANES
+        panel_parts = _panel_parts(job, -(-columns // panel), tiles)
+        tile_parts = min(job.parts // panel_parts, tiles)
+        own_tiles = -(-tiles // tile_parts)
+        block = whole_tiles(-(-own_tiles // -(-own_tiles // _largest_block(job, keeps_filters))))
+        chunk = min(chunk, _vectors(channels) * LANES)
+        self._parts, self._tables = tile_parts * panel_parts, _tables(job)
+        self._offsets = np.arange(block) * chunk, np.arange(chunk)
+        planes = block * chunk, block * panel, whole_tiles(chunk) * panel
+        chunks, patches = -(-channels // chunk), len(self._tables[0]) // 2
+        products = sum(int(mask).bit_count() for mask in self._tables[1][::PIECE])
+        products *= chunks * -(-columns // panel) // panel_parts
+        sizes = [math.prod(shape) * block // tiles for shape in (job.source, job.out)]
+        is_fetched = max(channels, columns) <= _MOST_FETCHED_CHANNELS
+        fetches = [is_fetched * -(-size // products // LINE) * LINE for size in sizes]
+        t = self._tiling = Tiling._make([
+            height, width, channels, job.down[0].stride, job.across[0].stride,
+            out_height, out_width, columns, job.down[0].step, job.across[0].step, len(job.across),
+            *job.weight_strides, down, across, tiles, block, chunk, panel, panel_parts,
+            int(keeps_filters), *fetches, *[size + 16 for size in planes],
+        ])  # fmt: skip
+        pieces = len(job.down) * len(job.across) * patches
+        filters = pieces * chunks * -(-columns // panel) if keeps_filters else 1
+        self._scratch = HALF + STAGE * panel + POINTS * (
+            patches * chunks * t.input_plane + t.output_plane + filters * t.filter_plane
+        )  # fmt: skip
+
+
+class Winograd(_Tiled):
+    def __init__(self, job: Pass) -> None:
+        super().__init__(job, _CHUNK, _keeps_filters(job))
+
+    def convolve(
+        self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
+    ) -> None:
+        scratch = pool.scratch(self._parts, self._scratch, out.dtype)
+        arguments = *self._tables, *self._offsets, self._tiling, how, scratch
+        kernels.winograd_convolve(self._parts, source, weight, bias, out, *arguments)
+
+
+class WinogradCorrelator(_Tiled):
+    def __init__(self, job: Pass) -> None:
+        super().__init__(job, _GRADIENT_CHUNK if job.source[1] > _CHUNK else _CHUNK, False)
+        self.copies = self._parts // self._tiling.panel_parts
+        self.rounds_once = self._tiling.total <= self._tiling.block
+
+    def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
+        scratch = pool.scratch(self._parts, self._scratch, out.dtype)
+        arguments = *self._tables, *self._offsets, self._tiling, how, scratch
+        kernels.winograd_correlate(self._parts, source, dout, out, *arguments)

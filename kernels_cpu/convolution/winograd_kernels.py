@@ -1,0 +1,358 @@
+"""Convolution by Winograd's F(4x4, 3x3): 36 multiplications in place of 144.
+
+A *tile* is 4x4 outputs, and a *patch* is 6x6 inputs that they read. A *piece* is the 3x3 taps that
+lead from one patch to one phase's tile. In the transformed domain, a piece is up to 36 independent
+matrix products, one for each *point*, which run on the microkernel. A *block* of tiles is
+transformed, multiplied and transformed back at a time, a *chunk* of channels at a time, so that it
+stays in cache.
+
+`corners` has the row and column of each patch. `pieces` has PIECE entries for each phase and patch:
+a bit for each point that counts, then the place of each tap in the filter, or -1.
+"""
+
+from typing import NamedTuple
+
+from kernels_cpu.convolution.winograd_transforms import (
+    gather_filter,
+    gather_output,
+    put,
+    put_some,
+    six,
+    spread_filter,
+    spread_input,
+    spread_output,
+    three,
+)
+from kernels_cpu.microkernel import Epilogue, deliver, is_plain, multiply_into, pack_panel
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
+from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, prefetch, splat, store
+from kernels_cpu.runtime.streaming import fetch
+
+POINTS, PIECE = 36, 10
+HALF = POINTS * LANES  # room for a tile that is transformed one way and not yet the other
+STAGE = 9 * (LANES + 1)  # rows of a panel, for filters on their way to being transformed
+_ROW = 6 * LANES
+
+
+class Tiling(NamedTuple):
+    """Sizes count elements. A *plane* holds one point of a block, padded to stagger cache sets."""
+
+    height: int
+    width: int
+    channels: int
+    stride_y: int
+    stride_x: int
+    out_height: int
+    out_width: int
+    columns: int
+    step_y: int
+    step_x: int
+    phases_across: int
+    depth_stride: int  # of the weight
+    column_stride: int
+    down: int  # tiles
+    across: int
+    total: int
+    block: int
+    chunk: int
+    panel_width: int
+    panel_parts: int
+    keeps_filters: int
+    source_fetch: int  # what to prefetch before each product, so that it arrives meanwhile
+    out_fetch: int
+    input_plane: int
+    output_plane: int
+    filter_plane: int
+
+
+@helper
+def _corner(t: Tiling, tile: int) -> tuple[int, int, int]:
+    """The image, row and column of a tile's first output."""
+    line = tile // t.across
+    return line // t.down, line % t.down * 4, tile % t.across * 4
+
+
+@helper
+def _shares(t: Tiling, part: int, parts: int) -> tuple[int, int, int, int]:
+    """A part's range of tiles, and of columns."""
+    first, last = share(t.total, part // t.panel_parts, parts // t.panel_parts)
+    left, right = share(-(-t.columns // t.panel_width), part % t.panel_parts, t.panel_parts)
+    return first, last, left * t.panel_width, right * t.panel_width
+
+
+@helper
+def _patch_size(t: Tiling) -> int:
+    return -(-t.channels // t.chunk) * POINTS * t.input_plane
+
+
+@helper
+def _count(position: int, size: int, lanes: int) -> int:
+    """How many lanes to load: none from outside the image, which makes it zero there."""
+    return lanes if 0 <= position < size else 0
+
+
+@routine
+def _spread_patches(
+    source: Floats, corners: Offsets, t: Tiling, first: int, count: int, half: Floats, out: Floats
+) -> None:
+    """out[patch][chunk][point][tile, channel]."""
+    keep_loops_rolled()
+    gap, height, down = t.stride_y, t.height, t.stride_y * t.width * t.channels
+    for i in range(count):
+        image, top, left = _corner(t, first + i)
+        for patch in range(len(corners) // 2):
+            y = top * gap + peek(corners, 2 * patch)
+            x = left * t.stride_x + peek(corners, 2 * patch + 1)
+            target = patch * _patch_size(t) + i * t.chunk
+            for c in range(0, t.channels, LANES):
+                start, lanes = ((image * height + y) * t.width + x) * t.channels + c, t.channels - c
+                for j in range(6):
+                    if 0 <= x + j * t.stride_x < t.width:
+                        column = spread_input((
+                            load(source, start, _count(y, height, lanes)),
+                            load(source, start + down, _count(y + gap, height, lanes)),
+                            load(source, start + 2 * down, _count(y + 2 * gap, height, lanes)),
+                            load(source, start + 3 * down, _count(y + 3 * gap, height, lanes)),
+                            load(source, start + 4 * down, _count(y + 4 * gap, height, lanes)),
+                            load(source, start + 5 * down, _count(y + 5 * gap, height, lanes)),
+                        ))  # fmt: skip
+                        put(half, j * LANES, _ROW, column)
+                    else:
+                        zero = splat(half, 0)
+                        put(half, j * LANES, _ROW, (zero, zero, zero, zero, zero, zero))
+                    start += t.stride_x * t.channels
+                for j in range(6):
+                    row = spread_input(six(half, j * _ROW, LANES))
+                    put(out, target + 6 * j * t.input_plane, t.input_plane, row)
+                target += LANES
+                if (c + LANES) % t.chunk == 0:
+                    target += POINTS * t.input_plane - t.chunk
+
+
+@helper
+def _reached(array: Floats, t: Tiling, tile: int) -> int:
+    """About how far into an array of images the tiles before this one reach."""
+    return int((tile + t.across) / t.total * len(array))
+
+
+@routine
+def _spread_filters(
+    weight: Floats, piece: Offsets, t: Tiling, k: int, left: int, scratch: Floats, out: Floats
+) -> None:
+    """out[point][channel, column], for the chunk from channel `k` and the panel from `left`."""
+    keep_loops_rolled()
+    half, stage, width = scratch, scratch[HALF:], t.panel_width
+    depth, columns = min(t.chunk, t.channels - k), min(width, t.columns - left)
+    size = STAGE // 9 * width
+    for top in range(0, depth, LANES):
+        rows = min(LANES, depth - top)
+        corner = (k + top) * t.depth_stride + left * t.column_stride
+        for n in range(9):
+            tap = peek(piece, 1 + n)
+            pack_panel(
+                weight, tap * t.channels * t.columns + corner, t.depth_stride, t.column_stride,
+                rows, 0 if tap < 0 else columns, stage[n * size :], width,
+            )  # fmt: skip
+        for i in range(0, rows * width, LANES):
+            ahead = corner + LANES * t.depth_stride + i % width * t.column_stride
+            ahead += i // width * max(t.depth_stride, t.column_stride)
+            for n in range(9):
+                prefetch(weight, peek(piece, 1 + n) * t.channels * t.columns + ahead)
+            for j in range(3):
+                put(half, j * LANES, _ROW, spread_filter(three(stage, j * size + i, 3 * size)))
+            for j in range(6):
+                if peek(piece, 0) >> 6 * j & 63:
+                    row = spread_filter(three(half, j * _ROW, LANES))
+                    put(out, 6 * j * t.filter_plane + top * width + i, t.filter_plane, row)
+
+
+@routine
+def _gather_tiles(
+    planes: Floats,
+    t: Tiling,
+    first: int,
+    count: int,
+    phase: int,
+    left: int,
+    half: Floats,
+    out: Floats,
+    bias: Floats,
+    epilogue: Epilogue,
+) -> None:
+    """From planes[point][tile, column] to the output, for the panel from column `left`."""
+    keep_loops_rolled()
+    down, across = t.step_y * t.out_width * t.columns, t.step_x * t.columns
+    for i in range(count):
+        image, top, x = _corner(t, first + i)
+        top, x = top * t.step_y + phase // t.phases_across, x * t.step_x + phase % t.phases_across
+        corner = ((image * t.out_height + top) * t.out_width + x) * t.columns
+        for c in range(left, min(left + t.panel_width, t.columns), LANES):
+            for j in range(6):
+                start = j * t.output_plane + i * t.panel_width + c - left
+                put(half, j * LANES, _ROW, gather_output(six(planes, start, 6 * t.output_plane)))
+            for j in range(4):
+                target = corner + j * down + c
+                room = t.out_width - x if top + j * t.step_y < t.out_height else 0
+                row = gather_output(six(half, j * _ROW, LANES))
+                if room > 3 * t.step_x and is_plain(epilogue):
+                    put_some(out, target, across, t.columns - c, row)
+                    continue
+                for value in row:
+                    if room > 0:
+                        deliver(value, out, target, t.columns - c, bias, c, epilogue)
+                    target, room = target + across, room - t.step_x
+
+
+@kernel
+def winograd_convolve(
+    part: int,
+    parts: int,
+    source: Floats,
+    weight: Floats,
+    bias: Floats,
+    out: Floats,
+    corners: Offsets,
+    pieces: Offsets,
+    by_tile: Offsets,
+    by_channel: Offsets,
+    t: Tiling,
+    epilogue: Epilogue,
+    scratch: Floats,
+) -> None:
+    """The forward pass or the input gradient. `by_tile` and `by_channel` index an input plane.
+
+    Each output belongs to one part and is summed in one order, whatever the number of parts.
+    """
+    scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
+    outputs = scratch[HALF + STAGE * width :]
+    inputs = outputs[POINTS * t.output_plane :]
+    first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
+    for first in range(first_tile, last_tile, t.block):
+        count, slot = min(t.block, last_tile - first), patches * _patch_size(t)
+        _spread_patches(source, corners, t, first, count, scratch, inputs)
+        coming, going = _reached(source, t, first + count), _reached(out, t, first)
+        for left in range(first_column, last_column, width):
+            for phase in range(len(pieces) // (PIECE * patches)):
+                started, plane = 0, 0
+                for patch in range(patches):
+                    piece = pieces[(phase * patches + patch) * PIECE :]
+                    for k in range(0, t.channels, t.chunk):
+                        filters, steps = inputs[slot:], by_channel[: t.channels - k]
+                        if first == first_tile or not t.keeps_filters:
+                            _spread_filters(weight, piece, t, k, left, scratch, filters)
+                        for point in range(POINTS):
+                            if piece[0] >> point & 1:
+                                coming = fetch(source, coming, t.source_fetch)
+                                going = fetch(out, going, t.out_fetch)
+                                multiply_into(
+                                    inputs[(plane + point) * t.input_plane :], by_tile[:count],
+                                    steps, filters[point * t.filter_plane :], width,
+                                    outputs[point * t.output_plane :], started >> point & 1 == 1,
+                                )  # fmt: skip
+                        started, plane = started | piece[0], plane + POINTS
+                        slot += t.keeps_filters * POINTS * t.filter_plane
+                for point in range(POINTS):
+                    for i in range(0, 0 if started >> point & 1 else count * width, LANES):
+                        store(outputs, point * t.output_plane + i, LANES, splat(outputs, 0))
+                _gather_tiles(outputs, t, first, count, phase, left, scratch, out, bias, epilogue)
+
+
+@routine
+def _spread_gradients(
+    dout: Floats, t: Tiling, first: int, count: int, left: int, half: Floats, planes: Floats
+) -> None:
+    """planes[point][tile, column], for the panel that starts at column `left`."""
+    keep_loops_rolled()
+    columns, height, down = t.columns, t.out_height, t.out_width * t.columns
+    for i in range(count):
+        image, y, x = _corner(t, first + i)
+        for c in range(left, left + t.panel_width, LANES):
+            for j in range(4):
+                lanes = _count(x + j, t.out_width, max(columns - c, 0))
+                start = (image * height + y) * down + (x + j) * columns + c
+                column = (
+                    load(dout, start, lanes),
+                    load(dout, start + down, _count(y + 1, height, lanes)),
+                    load(dout, start + 2 * down, _count(y + 2, height, lanes)),
+                    load(dout, start + 3 * down, _count(y + 3, height, lanes)),
+                )
+                put(half, j * LANES, _ROW, spread_output(column))
+            for j in range(6):
+                start = 6 * j * t.output_plane + i * t.panel_width + c - left
+                put(planes, start, t.output_plane, spread_output(six(half, j * _ROW, LANES)))
+
+
+@routine
+def _gather_filters(
+    sums: Floats,
+    piece: Offsets,
+    t: Tiling,
+    k: int,
+    left: int,
+    half: Floats,
+    out: Floats,
+    epilogue: Epilogue,
+) -> None:
+    """The inverse of `_spread_filters`. Points that do not count reach only taps that are absent."""
+    keep_loops_rolled()
+    for channel in range(min(t.chunk, t.channels - k)):
+        for c in range(left, min(left + t.panel_width, t.columns), LANES):
+            start = channel * t.panel_width + c - left
+            for j in range(6):
+                column = six(sums, start + j * t.filter_plane, 6 * t.filter_plane)
+                put(half, j * LANES, _ROW, gather_filter(column))
+            n = 1
+            for j in range(3):
+                for value in gather_filter(six(half, j * _ROW, LANES)):
+                    if peek(piece, n) >= 0:
+                        target = (peek(piece, n) * t.channels + k + channel) * t.columns + c
+                        prefetch(out, target + 2 * t.columns)
+                        deliver(value, out, target, t.columns - c, out, 0, epilogue)
+                    n += 1
+
+
+@kernel
+def winograd_correlate(
+    part: int,
+    parts: int,
+    source: Floats,
+    dout: Floats,
+    out: Floats,
+    corners: Offsets,
+    pieces: Offsets,
+    by_tile: Offsets,
+    by_channel: Offsets,
+    t: Tiling,
+    epilogue: Epilogue,
+    scratch: Floats,
+) -> None:
+    """The weight gradient. Parts with different tiles, at least one, write different copies."""
+    scratch, width = own(scratch, part, parts), t.panel_width
+    out = own(out, part // t.panel_parts, parts // t.panel_parts)
+    gradients = scratch[HALF:]
+    sums = gradients[POINTS * t.output_plane :]
+    inputs = sums[POINTS * t.filter_plane :]
+    first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
+    for first in range(first_tile, last_tile, t.block):
+        count = min(t.block, last_tile - first)
+        how = Epilogue(False, False, epilogue.accumulate or first > first_tile)
+        _spread_patches(source, corners, t, first, count, scratch, inputs)
+        coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
+        for left in range(first_column, last_column, width):
+            _spread_gradients(dout, t, first, count, left, scratch, gradients)
+            plane = 0
+            for patch in range(len(corners) // 2):
+                piece = pieces[patch * PIECE :]
+                for k in range(0, t.channels, t.chunk):
+                    for point in range(POINTS):
+                        if piece[0] >> point & 1:
+                            coming = fetch(source, coming, t.source_fetch)
+                            going = fetch(dout, going, t.out_fetch)
+                            multiply_into(
+                                inputs[(plane + point) * t.input_plane :],
+                                by_channel[: t.channels - k], by_tile[:count],
+                                gradients[point * t.output_plane :], width,
+                                sums[point * t.filter_plane :], False,
+                            )  # fmt: skip
+                    _gather_filters(sums, piece, t, k, left, scratch, out, how)
+                    plane += POINTS

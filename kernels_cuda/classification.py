@@ -1,0 +1,25 @@
+"""The steps of cross-entropy that the CPU fuses. Here they are made of other kernels."""
+
+from kernels_cuda import elementwise, layout
+from kernels_cuda.indexing import pick_class
+from kernels_cuda.reduction import reduce_sum
+from kernels_cuda.runtime.array import Array
+
+
+def log_softmax_grad(dout: Array, logs: Array, *, axis: int) -> Array:
+    """The gradient of the scores, given that of their `log_softmax`."""
+    chances, total = elementwise.exp(logs), reduce_sum(dout, axes=(axis,), keepdim=True)
+    return elementwise.subtract(dout, elementwise.multiply(chances, total, into=chances))
+
+
+def mean_class_loss(x: Array, label: Array, *, ignore_index: int) -> tuple[Array, Array]:
+    """Minus the mean of x[i, label[i]] where the label is not ignored, and each term's factor."""
+    zero = layout.filled(x.device.empty((), x.dtype), 0)
+    one = layout.full_like(zero, value=1)
+    total, count = (
+        reduce_sum(pick_class(values, label, ignore_index=ignore_index), axes=(0,), keepdim=False)
+        for values in (x, layout.broadcast(one, shape=x.shape))
+    )
+    count = elementwise.maximum(count, one)
+    loss, factor = (elementwise.divide(elementwise.subtract(zero, v), count) for v in (total, one))
+    return loss, factor
