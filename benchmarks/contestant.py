@@ -43,7 +43,9 @@ def make_step(framework, name, static=False, batches=1):
     # Labels keep changing, or the loss would vanish and the gradients become subnormal.
     labels = random.integers(0, classes, (shape[0] + 1000, *pixels))
     train = kit.trainer(model)
-    return lambda: train(kit.tensor(inputs), kit.tensor(labels[random.integers(1000) :][: shape[0]]))
+    return lambda: train(
+        kit.tensor(inputs), kit.tensor(labels[random.integers(1000) :][: shape[0]])
+    )
 
 
 def make_product(framework, size):

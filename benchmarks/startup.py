@@ -1,36 +1,52 @@
-"""Time the demo from the start of Python to the end of its first step, cold and then warm."""
+"""Time from the start of Python to the end of the first training step, cold and then warm."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
-# The real command, stopped where its first step ends.
-FIRST_STEP = """
+FIRST_STEPS = {
+    # The real command, stopped where its first step ends.
+    "demo": """
 import os
 from imperative.cli.main import main
 from imperative.optimizer import Optimizer
 Optimizer.clear_grad = lambda self: os._exit(0)
 main(["demo"])
-"""
+""",
+    "ResNet-18": """
+import os
+import imperative as paddle
+model = paddle.vision.models.resnet18()
+optimizer = paddle.optimizer.Momentum(parameters=model.parameters())
+images, labels = paddle.randn([8, 3, 224, 224]), paddle.arange(8)
+paddle.nn.functional.cross_entropy(model(images), labels).backward()
+optimizer.step()
+os._exit(0)
+""",
+}
 
 
-def first_step(cache):
+def timed(cache, *arguments):
+    """Seconds, and how many kernels were compiled."""
     started = time.perf_counter()
     result = subprocess.run(
-        [sys.executable, "-c", FIRST_STEP],
+        [sys.executable, *arguments],
         env=os.environ | {"IMPERATIVE_CACHE_DIR": cache, "IMPERATIVE_SHOW_COMPILATION": "1"},
-        stderr=subprocess.PIPE,
+        capture_output=True,
         text=True,
         check=True,
     )
-    seconds = time.perf_counter() - started
-    return f"{seconds:.2f} s, {result.stderr.count('compiling ')} kernels compiled"
+    return time.perf_counter() - started, result.stderr.count("compiling ")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        print("empty cache:", first_step(folder))
-        for _ in range(3):
-            print("warm cache: ", first_step(folder))
+    print("| | Empty cache, s | Kernels compiled | Warm cache, s |\n|---|---|---|---|")
+    commands = {name: ("-c", source) for name, source in FIRST_STEPS.items()}
+    for name, command in (commands | {"`warmup`": ("-m", "imperative", "warmup")}).items():
+        with tempfile.TemporaryDirectory() as folder:
+            cold, count = timed(folder, *command)
+            warm = statistics.median(timed(folder, *command)[0] for _ in range(5))
+        print(f"| {name} | {cold:.0f} | {count} | {warm:.1f} |", flush=True)

@@ -1,84 +1,120 @@
-"""Time whole training steps beside PyTorch, and print a Markdown table.
+"""Time whole eager steps beside PyTorch, and print a Markdown table.
 
-Each round runs every contestant once, in a process of its own, on the same number of threads.
 PyTorch runs in both memory formats, each with and without settings that stop malloc from returning
 memory to the system, and is credited with whichever has the lowest median over the rounds.
 """
 
 import argparse
-import json
-import os
+import math
 import statistics
-import subprocess
-import sys
 from pathlib import Path
+from typing import NamedTuple
 
-from tqdm import tqdm
-from workloads import WORKLOADS
+from contestant import make_step
+from peak import peak_gflops
+from rounds import Contestant, Result, add_options, race, ratios, torch_configurations, with_spread
+from workloads import MODELS, WORKLOADS
 
+from imperative.core import watching
 from kernels_cpu.runtime import simd, threads
 
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-CONTESTANTS = {
-    "imperative": ("imperative", {}),
-    "NCHW": ("torch", {}),
-    "NCHW, malloc": ("torch", KEEP_MEMORY),
-    "channels-last": ("torch-channels-last", {}),
-    "channels-last, malloc": ("torch-channels-last", KEEP_MEMORY),
-}
+
+class Row(NamedTuple):
+    own: Result
+    peer: Result
+    configuration: str  # the peer's
+    least_peer_megabytes: float
+
+    @property
+    def speed_ups(self):
+        return ratios(self.peer, self.own)
 
 
-def measure(contestant, workload, options):
-    framework, settings = CONTESTANTS[contestant]
-    inherited = {key: value for key, value in os.environ.items() if key not in KEEP_MEMORY}
-    counts = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(options.threads))
-    script = Path(__file__).with_name("contestant.py")
-    result = subprocess.run(
-        [sys.executable, script, framework, workload, str(options.seconds)],
-        env=inherited | counts | settings | {"IMPERATIVE_DEVICE": "cpu"},
-        stdout=subprocess.PIPE,
-        check=True,
-    )
-    return json.loads(result.stdout)
+def measure(workload, options):
+    own = Contestant(f"imperative {workload}", options.threads)
+    contestants = {"own": own} | torch_configurations(workload, options.threads)
+    peers = race(contestants, options.rounds, options.seconds)
+    own, best = peers.pop("own"), min(peers, key=lambda name: peers[name].ms)
+    return Row(own, peers[best], best, min(peer.megabytes for peer in peers.values()))
 
 
-def row(workload, options):
-    runs = {name: [] for name in CONTESTANTS}
-    for name in tqdm(list(CONTESTANTS) * options.rounds, workload, leave=False, disable=None):
-        runs[name].append(measure(name, workload, options))
-    median = {name: statistics.median(run["ms"] for run in runs[name]) for name in runs}
-    best = min(list(CONTESTANTS)[1:], key=median.get)
-    ratios = [
-        peer["ms"] / own["ms"] for own, peer in zip(runs["imperative"], runs[best], strict=True)
-    ]
-    memory = [statistics.median(run["mb"] for run in runs[name]) for name in ("imperative", best)]
+def flops_of(workload):
+    """Of a step's convolutions and matrix products, by their definitions."""
+    counts = []
+
+    def count(op, arrays, origin, run):
+        out = run()
+        if op.kernel == "matmul":
+            counts.append(out.size * arrays[0].shape[-1])
+        elif op.kernel.startswith("conv2d"):
+            x, y = arrays[:2]
+            pixels, weight = {"conv2d": (out, y), "conv2d_input_grad": (x, y)}.get(
+                op.kernel, (y, out)
+            )
+            counts.append(pixels.size * math.prod(weight.shape[1:]))
+        return out
+
+    step = make_step("imperative", workload)
+    watching.watchers.append(count)
+    step()
+    watching.watchers.remove(count)
+    return 2 * sum(counts)
+
+
+def line(workload, row, peak):
+    flops = flops_of(workload)
     cells = [
         workload,
         "x".join(map(str, WORKLOADS[workload].input_shape)),
-        f"{median['imperative']:.1f}",
-        f"{median[best]:.1f} ({best})",
-        f"{median[best] / median['imperative']:.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-        "{:.0f} / {:.0f}".format(*memory),
+        f"{row.own.ms:.1f}",
+        f"{row.peer.ms:.1f} ({row.configuration})",
+        with_spread(row.speed_ups),
+        f"{flops / row.own.ms / 1e6 / peak:.0%}" if flops else "",
+        f"{row.own.megabytes:.0f} / {row.least_peer_megabytes:.0f}",
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def draw(rows, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 0.32 * len(rows) + 0.8), layout="constrained")
+    axes = figure.subplots()
+    for name, row in rows.items():
+        low, middle, high = statistics.quantiles(row.speed_ups, method="inclusive")
+        colour = "#2b6cb0" if name in MODELS else "#a0aec0"
+        axes.barh(name, middle, xerr=[[middle - low], [high - middle]], color=colour)
+        axes.text(0.02, name, f"{middle:.2f}", color="white", verticalalignment="center")
+    axes.axvline(1, color="black", linewidth=1, linestyle="--")
+    axes.set_xlabel("Speed relative to PyTorch at its best (blue: in the geometric mean)")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1.5, help="of steps in each process")
     parser.add_argument("--threads", type=int, default=threads.COUNT)
+    parser.add_argument("--chart", type=Path, metavar="PNG", help="also draw the speed-ups")
+    add_options(parser)
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     if not 1 <= options.threads <= threads.COUNT:
         parser.error(f"--threads must be from 1 to {threads.COUNT} here")
-    print(f"{options.threads} threads, {simd.LANES} lanes, {options.rounds} rounds\n")
-    print("| Workload | Input | imperative, ms | PyTorch, ms | Speed-up (range) | Peak MB |")
-    print("|---|---|---|---|---|---|")
+    peak, rows = peak_gflops(options.threads), {}
+    print(f"{options.threads} threads, {simd.LANES} lanes, FMA peak {peak:.0f} GFLOP/s\n")
+    print("| Workload | Input | imperative, ms | PyTorch, ms | Speed-up | Of FMA peak | Peak MB |")
+    print("|---|---|---|---|---|---|---|")
     for workload in options.workloads or WORKLOADS:
-        print(row(workload, options), flush=True)
+        rows[workload] = measure(workload, options)
+        print(line(workload, rows[workload], peak), flush=True)
+    if rows.keys() >= MODELS.keys():
+        mean = statistics.geometric_mean(statistics.median(rows[w].speed_ups) for w in MODELS)
+        print(f"\nGeometric mean of the first {len(MODELS)}: {mean:.2f}")
+    if options.chart:
+        draw(rows, options.chart)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,25 @@ and trusts the shapes and dtypes, which the op has checked. It returns new dense
 is described as giving a view or as working in place.
 """
 
-from kernels_cpu.classification import log_softmax, log_softmax_grad, mean_class_loss, pick_class, place_class, softmax
-from kernels_cpu.convolution import WEIGHT_ORDER, conv2d, conv2d_input_grad, conv2d_weight_grad
+from kernels_cpu.classification import (
+    log_softmax,
+    log_softmax_grad,
+    mean_class_loss,
+    pick_class,
+    place_class,
+    softmax,
+)
+from kernels_cpu.convolution import (
+    WEIGHT_ORDER,
+    conv2d,
+    conv2d_input_grad,
+    conv2d_weight_grad,
+    fused_conv2d,
+)
 from kernels_cpu.elementwise import (
     absolute,
     add,
+    add_relu,
     bitwise_and,
     bitwise_not,
     bitwise_or,
@@ -115,6 +129,7 @@ __all__ = [
     "absolute",
     "adam",
     "add",
+    "add_relu",
     "arange",
     "arg_extreme",
     "argsort",
@@ -151,6 +166,7 @@ __all__ = [
     "from_host",
     "full",
     "full_like",
+    "fused_conv2d",
     "gelu",
     "gelu_grad",
     "grid_sample",

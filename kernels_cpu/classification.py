@@ -8,7 +8,17 @@ from kernels_cpu import faults, layout
 from kernels_cpu.layout import Order, elements, flat
 from kernels_cpu.reduction import sum_floats
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Kernel, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Doubles,
+    Floats,
+    Kernel,
+    Offsets,
+    helper,
+    kernel,
+    own,
+    share,
+)
 from kernels_cpu.runtime.numpy_calls import quiet, quietly
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, store
 from kernels_cpu.special import single_exp
@@ -27,14 +37,16 @@ def _exponentials(x: Floats, first: int, last: int, out: Floats) -> None:
 
 @helper
 def _row_sum(x: Floats, start: int, classes: int) -> float:
-    total = peek(x, start)
+    total: float = peek(x, start)
     for i in range(start + 1, start + classes):
         total += peek(x, i)
     return total
 
 
 @kernel
-def _log_softmax(part: int, parts: int, x: Floats, out: Floats, classes: int, scratch: Floats) -> None:
+def _log_softmax(
+    part: int, parts: int, x: Floats, out: Floats, classes: int, scratch: Floats
+) -> None:
     keep_loops_rolled()
     powers = own(scratch, part, parts)
     first, last = share(len(x) // classes, part, parts)
@@ -174,6 +186,9 @@ def _place_class(
 def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
     """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
     labels, skipped = _checked(label, classes, ignore_index)
-    out, parts = pool.empty((len(value), classes), value.dtype), threads.parts_for(len(value) * classes)
+    out, parts = (
+        pool.empty((len(value), classes), value.dtype),
+        threads.parts_for(len(value) * classes),
+    )
     _place_class(parts, elements(value, (0,)), labels, out.ravel(), classes, skipped)
     return out

@@ -17,12 +17,12 @@ from kernels_cpu import faults, layout
 from kernels_cpu.layout import Order, arrange, elements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
-from kernels_cpu.runtime.numpy_calls import quietly
+from kernels_cpu.runtime.numpy_calls import quiet_context, quietly
 from kernels_cpu.runtime.simd import LANES, splat, where
 from kernels_cpu.runtime.streaming import read, write
 
 _SMALL = 16384
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _GATE = range(5)
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ADD_RELU, _GATE = range(6)
 _BOOL = np.dtype(bool)
 
 
@@ -42,6 +42,8 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
             value = a * b
         elif operation == _DIVIDE:
             value = a / b
+        elif operation == _ADD_RELU:
+            value = where(a + b <= 0, 0, a + b)
         else:
             value = where(b <= 0, 0, a)  # this way round, NaN passes
         write(out, i, last - i, value)
@@ -99,7 +101,8 @@ def _binary(
 ) -> Callable[..., Array]:
     def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
         if x.size < _SMALL and y.size < _SMALL:
-            return np.asarray(quietly(function, x, y))
+            out = quiet_context().run(function, x, y)
+            return out if x.ndim else np.asarray(out)
         simple = x.shape == y.shape or x.size == 1 or y.size == 1
         if operation is not None and simple and x.dtype.kind == "f":
             return _with_threads(operation, x, y, into)
@@ -138,8 +141,16 @@ def relu(x: Array, *, into: Array | None = None) -> Array:
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
     if dout.size < _SMALL:
-        return np.where(out <= _zero(out.dtype), _zero(out.dtype), dout)
+        zero = _zero(out.dtype)
+        return np.where(out <= zero, zero, dout)
     return _with_threads(_GATE, dout, out, into)
+
+
+def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
+    if x.size < _SMALL or x.shape != y.shape:
+        total = add(x, y, into=into)
+        return relu(total, into=total)
+    return _with_threads(_ADD_RELU, x, y, into)
 
 
 def power(x: Array, y: Array) -> Array:

@@ -71,6 +71,7 @@ def _matmul(
             multiply(
                 a[k * p.a_depth_stride :], rows[:height], steps[:depth], panel, p.width,
                 sums, k > 0, k + depth == p.depth, out, targets, columns, bias[left:], epilogue,
+                b[:0], False,
             )  # fmt: skip
 
 
@@ -131,7 +132,7 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         flat(out),
         starts,
         product,
-        Epilogue(bias is not None, False, False),
+        Epilogue(bias is not None, 0, False, False),
         pool.scratch(parts, (DEPTH + product.block_rows) * product.width, x.dtype),
         pool.scratch(parts, DEPTH + 2 * product.block_rows, starts.dtype),
     )

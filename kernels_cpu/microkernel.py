@@ -18,16 +18,19 @@ from kernels_cpu.runtime.simd import (
     REGISTERS,
     Strip,
     Vector,
+    fma,
     fma_strip,
     load,
     load_strip,
     peek,
+    prefetch,
     splat,
     store,
     store_strip,
     where,
     zero_strip,
 )
+from kernels_cpu.runtime.streaming import LINE, fetch
 
 # A tile of the result stays in registers: ROWS times up to WIDEST of them. One row of the panel
 # and one element of A take the rest.
@@ -41,16 +44,20 @@ MULTIPLICATIONS_PER_MOVE = LANES
 
 
 class Epilogue(NamedTuple):
-    """What happens to a finished sum, in this order."""
+    """What happens to a finished sum, in this order.
+
+    Unless it is 0, `normalize` is the length of the bias, which a mean, a scale and a shift follow.
+    """
 
     add_bias: bool
+    normalize: int
     relu: bool
     accumulate: bool
 
 
 @helper
 def is_plain(epilogue: Epilogue) -> bool:
-    return not (epilogue.add_bias or epilogue.relu or epilogue.accumulate)
+    return not (epilogue.add_bias or epilogue.normalize > 0 or epilogue.relu or epilogue.accumulate)
 
 
 def panel_width(columns: int) -> int:
@@ -96,6 +103,8 @@ def _tile(
     resume: bool,
     out: Floats,
     targets: tuple[int, ...],
+    ahead: int,
+    pace: int,
 ) -> None:
     """One tile, as wide as `zero`: each step is an outer product of 6 elements and a panel row.
 
@@ -106,6 +115,8 @@ def _tile(
     c0 = c1 = c2 = c3 = c4 = c5 = zero
     for k in range(len(steps)):
         step, b = peek(steps, k), load_strip(zero, panel, k * width)
+        if len(zero) > 1:
+            prefetch(panel, ahead + k * pace)
         c0 = fma_strip(peek(a, r0 + step), b, c0)
         c1 = fma_strip(peek(a, r1 + step), b, c1)
         c2 = fma_strip(peek(a, r2 + step), b, c2)
@@ -130,26 +141,57 @@ def _any_tile(
     resume: bool,
     out: Floats,
     targets: tuple[int, ...],
+    streams: bool,
 ) -> None:
     tile = _tile_rows(rows, m)
+    pace = LINE if streams and m // ROWS * LINE < width else 0
+    ahead = len(steps) * (width + m // ROWS * LINE) if pace else 0
     if width == LANES:
-        _tile(zero_strip(a, 1), a, tile, steps, panel, sums, start, resume, out, targets)
+        _tile(
+            zero_strip(a, 1), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
+        )
     elif width == 2 * LANES or WIDEST == 2:
-        _tile(zero_strip(a, 2), a, tile, steps, panel, sums, start, resume, out, targets)
+        _tile(
+            zero_strip(a, 2), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
+        )
     elif width == 3 * LANES:
-        _tile(zero_strip(a, 3), a, tile, steps, panel, sums, start, resume, out, targets)
+        _tile(
+            zero_strip(a, 3), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
+        )
     else:
-        _tile(zero_strip(a, 4), a, tile, steps, panel, sums, start, resume, out, targets)
+        _tile(
+            zero_strip(a, 4), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
+        )
 
 
 @helper
 def multiply_into(
-    a: Floats, rows: Offsets, steps: Offsets, panel: Floats, width: int, sums: Floats, resume: bool
+    a: Floats,
+    rows: Offsets,
+    steps: Offsets,
+    panel: Floats,
+    width: int,
+    sums: Floats,
+    resume: bool,
+    streams: bool,
 ) -> None:
     """`multiply`, for a product that stays in `sums`."""
     for m in range(0, len(rows), ROWS):
         start = m * width
-        _any_tile(a, rows, m, steps, panel, width, sums, start, resume, sums, _evenly(start, width))
+        _any_tile(
+            a,
+            rows,
+            m,
+            steps,
+            panel,
+            width,
+            sums,
+            start,
+            resume,
+            sums,
+            _evenly(start, width),
+            streams,
+        )
 
 
 @helper
@@ -183,6 +225,13 @@ def deliver(
     """Write a finished vector of sums, the first of which is for `column`."""
     if epilogue.add_bias:
         value += load(bias, column, count)
+    if epilogue.normalize > 0:
+        size = epilogue.normalize
+        centred, scale = (
+            value - load(bias, size + column, count),
+            load(bias, 2 * size + column, count),
+        )
+        value = fma(centred, scale, load(bias, 3 * size + column, count))
     if epilogue.relu:
         value = where(value < 0, 0, value)
     if epilogue.accumulate:
@@ -205,6 +254,8 @@ def multiply(
     columns: int,
     bias: Floats,
     epilogue: Epilogue,
+    coming: Floats,
+    streams: bool,
 ) -> None:
     """One stretch of the product A @ panel, which may take several calls over its depth.
 
@@ -212,16 +263,19 @@ def multiply(
     `resume` says that there was an earlier call. On the call with `finish`, the first `columns` of
     row m go through the epilogue to `out[targets[m]:]`.
 
-    `width` comes from `panel_width`.
+    `width` comes from `panel_width`. `coming` is prefetched meanwhile, a little before each tile.
+    With `streams`, so is the stretch of `panel` after this one, a cache line at each step.
     """
     goes_straight = finish and columns == width and is_plain(epilogue)
+    fetched, portion = 0, len(coming) * ROWS // len(rows) // LINE * LINE
     for m in range(0, len(rows), ROWS):
+        fetched = fetch(coming, fetched, portion)
         start = m * width if resume or not finish else 0  # one call: stay on the same cache lines
         if goes_straight:
             home, places = out, _tile_rows(targets[: len(rows)], m)
         else:
             home, places = sums, _evenly(start, width)
-        _any_tile(a, rows, m, steps, panel, width, sums, start, resume, home, places)
+        _any_tile(a, rows, m, steps, panel, width, sums, start, resume, home, places, streams)
         for i in range(min(ROWS, len(rows) - m) if finish and not goes_straight else 0):
             target = peek(targets, m + i)
             for j in range(0, columns, LANES):

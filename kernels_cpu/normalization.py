@@ -21,7 +21,18 @@ from kernels_cpu.runtime.kernel import (
     share,
     share_vectors,
 )
-from kernels_cpu.runtime.simd import LANES, Vector, fma, load, prefetch, splat, sqrt, store, where, widen
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Vector,
+    fma,
+    load,
+    prefetch,
+    splat,
+    sqrt,
+    store,
+    where,
+    widen,
+)
 from kernels_cpu.runtime.streaming import read, write
 
 # The rows of a part's table of per-channel values. Each repeats its start, so that a vector may

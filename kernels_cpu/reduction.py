@@ -8,7 +8,16 @@ import numpy as np
 
 from kernels_cpu import layout
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share, share_vectors
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Doubles,
+    Floats,
+    helper,
+    kernel,
+    own,
+    share,
+    share_vectors,
+)
 from kernels_cpu.runtime.numpy_calls import quiet
 from kernels_cpu.runtime.simd import LANES, Vector, load, prefetch, splat, store, widen
 

@@ -16,7 +16,9 @@ _ABOVE = 1.98677739e-6, 2.84567521e-4, 3.88340011e-3, 0.053101921, 0.193546315, 
 _BELOW = 3.74202086e-5, 1.18558541e-3, 0.0152073636, 0.115350526, 0.504858511, 1.0
 _SATURATED = 3.9  # from here on, erf is 1 in float32
 _ROOT_HALF, _BELL_HEIGHT = math.sqrt(0.5), 1 / math.sqrt(math.tau)
-_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves a whole number, plus the exponent's bias, in the low bits
+_ROUNDER = (
+    1.5 * 2**23 + 127
+)  # adding it leaves a whole number, plus the exponent's bias, in the low bits
 _LN2_HIGH = 355 / 512  # so short that its multiples are exact
 _ERF, _GELU, _GELU_GRAD = range(3)
 
@@ -68,7 +70,9 @@ def _erf(part: int, parts: int, x: Floats, dout: Floats, out: Floats, function: 
         if function == _GELU:
             result = value * fma(result, 0.5, 0.5)
         elif function == _GELU_GRAD:
-            slopes = fma(value * _BELL_HEIGHT, single_exp(-0.5 * value * value), fma(result, 0.5, 0.5))
+            slopes = fma(
+                value * _BELL_HEIGHT, single_exp(-0.5 * value * value), fma(result, 0.5, 0.5)
+            )
             result = read(dout, i, last - i) * slopes
         write(out, i, last - i, result)
 

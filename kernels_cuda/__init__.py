@@ -6,10 +6,11 @@ uses `runtime.device.selected`. Only `to_host` and those in `rare.py` wait.
 
 from kernels_cpu.convolution import WEIGHT_ORDER
 from kernels_cuda.classification import log_softmax_grad, mean_class_loss
-from kernels_cuda.convolution import conv2d, conv2d_input_grad, conv2d_weight_grad
+from kernels_cuda.convolution import conv2d, conv2d_input_grad, conv2d_weight_grad, fused_conv2d
 from kernels_cuda.elementwise import (
     absolute,
     add,
+    add_relu,
     bitwise_and,
     bitwise_not,
     bitwise_or,
@@ -121,6 +122,7 @@ __all__ = [
     "absolute",
     "adam",
     "add",
+    "add_relu",
     "arange",
     "arg_extreme",
     "argsort",
@@ -157,6 +159,7 @@ __all__ = [
     "from_host",
     "full",
     "full_like",
+    "fused_conv2d",
     "gelu",
     "gelu_grad",
     "grid_sample",

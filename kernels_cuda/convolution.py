@@ -15,6 +15,7 @@ from kernels_cpu.convolution import WEIGHT_ORDER, output_shape
 from kernels_cpu.convolution.passes import Padding
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cuda import depthwise, elementwise, layout, tiled
+from kernels_cuda.normalization import batch_norm
 from kernels_cuda.operands import Matrix, Pair, Windows, has_quads, in_fours, padded, target_of
 from kernels_cuda.runtime.array import Array, Order, Shape
 from kernels_cuda.runtime.language import divisor
@@ -146,6 +147,32 @@ def conv2d(
         arrays = _by_group(_pixels(out), groups), _source(x, groups), taps
     _sweep(*arrays, bias, _slides(stride, padding, dilation), relu, out is accumulate)
     return _deliver(out, accumulate)
+
+
+def fused_conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    mean: Array | None,
+    variance: Array | None,
+    scale: Array | None,
+    shift: Array | None,
+    *,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    epsilon: float,
+    relu: bool,
+    cache: Cache = None,
+) -> Array:
+    """Here a batch norm is still a pass of its own."""
+    is_last = mean is None
+    out = conv2d(
+        x, weight, bias, stride=stride, padding=padding, dilation=dilation, relu=relu and is_last
+    )
+    if mean is None or variance is None:
+        return out
+    return batch_norm(out, mean, variance, scale, shift, epsilon=epsilon, relu=relu)
 
 
 def _phases(size: int, taps: int, slide: _Slide) -> list[tuple[slice, slice, _Slide]]:

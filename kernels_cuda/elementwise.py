@@ -89,6 +89,10 @@ def relu(x: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated, x.dtype, x, x, into=into)
 
 
+def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
+    return compute(formulas.gated_sum, x.dtype, x, y, into=into)
+
+
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated, dout.dtype, dout, out, into=into)
 

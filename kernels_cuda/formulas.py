@@ -138,6 +138,11 @@ def gated(x: Any, gate: Any) -> Any:
 
 
 @helper
+def gated_sum(x: Any, y: Any) -> Any:
+    return gated(x + y, x + y)
+
+
+@helper
 def leak_below_zero(x: Any, gate: Any, slope: Any) -> Any:
     return x * slope if gate < like(gate, 0) else x
 

@@ -11,6 +11,7 @@ import references as ref
 
 import imperative as paddle
 import imperative.nn.functional as F
+from imperative.ops.fused import AddRelu, FusedConv2d
 from imperative.ops.normalization import normalize_batch
 from kernels_cpu.runtime.simd import LANES
 
@@ -324,6 +325,8 @@ CONVOLUTIONS = [
     conv("heavy-weights", Last((2, 70, 5, 5)), (128, 70, 3, 3), padding=SAME),
     conv("winograd", Last((5, 32, 14, 14)), (64, 32, 3, 3), padding=SAME),
     conv("winograd-ragged", (7, 19, 13, 12), (83, 19, 3, 3), padding=(0, 1, 3, 2)),
+    conv("winograd-strided", Last((2, 32, 16, 16)), (32, 32, 4, 4), (2, 2), SAME),
+    conv("two-copies", Last((4, 128, 8, 8)), (256, 128, 1, 1)),
     conv("pointwise", Last((3, 24, 15, 15)), (40, 24, 1, 1)),
     conv("strided", (2, 6, 17, 16), (10, 6, 3, 4), stride=(2, 3), padding=(1, 0, 2, 1)),
     conv("stride-over-kernel", (2, 2, 8, 9), (3, 2, 2, 1), stride=(4, 3)),
@@ -460,6 +463,7 @@ LOSSES = [
         lambda x, y: -np.take_along_axis(ref.log_softmax(x, 1), y, 1),
         [Last((2, 3, 4, 5)), labels(3, 2, 1, 4, 5)],
     ),
+    Case("cross_entropy-large", F.cross_entropy, ref.cross_entropy, [(2200, 30), labels(30, 2200)]),
     Case("mse_loss", F.mse_loss, lambda x, y: np.mean((x - y) ** 2), [(4, 3), (4, 3)]),
     Case(
         "l1_loss",
@@ -755,8 +759,44 @@ BREADTH = [
     ),
 ]
 
+
+def fused_conv(name, channels, filters, normalizes):
+    geometry = {"stride": (1, 1), "padding": SAME, "dilation": (1, 1)}
+
+    def op(*inputs):
+        inputs = inputs + (None,) * (7 - len(inputs))
+        return FusedConv2d.rerun(inputs, geometry | {"epsilon": 0.01, "relu": True})[0]
+
+    def reference(x, weight, bias, *vectors):
+        y = ref.conv2d(x, weight, bias, **geometry)
+        if vectors:
+            mean, variance, scale, shift = (vector[:, None, None] for vector in vectors)
+            y = (y - mean) / np.sqrt(variance + 0.01) * scale + shift
+        return np.maximum(y, 0)
+
+    vector, images = (filters,), (2, max(channels, filters * (channels == 1)), 9, 8)
+    norm = [vector, Positive(vector), vector, vector] if normalizes else []
+    return step(f"fused-{name}", op, reference, images, (filters, channels, 3, 3), vector, *norm)
+
+
+FUSED = [
+    fused_conv("relu", 3, 5, normalizes=False),
+    fused_conv("norm", 3, LANES + 3, normalizes=True),
+    fused_conv("winograd", 32, 35, normalizes=True),
+    fused_conv("depthwise", 1, LANES + 3, normalizes=True),
+    *[
+        Case(
+            f"fused-add_relu-{name}",
+            lambda *inputs: AddRelu.rerun(inputs, {})[0],
+            lambda x, y: np.maximum(x + y, 0),
+            shapes,
+        )
+        for name, shapes in [("broadcast", [(3, 4), (4,)]), ("large", [Last((2, 9, 31, 31))] * 2)]
+    ],
+]
+
 CASES = [
-    *(*VISION, *BREADTH),
+    *(*VISION, *BREADTH, *FUSED),
     *(*ELEMENTWISE, *REDUCTIONS, *SHAPES, *MATRICES),
     *(*CONVOLUTIONS, *POOLS, *NORMS, *LOSSES, *UPDATES),
 ]

@@ -3,6 +3,7 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 from helpers import leaf, normal
 
@@ -48,7 +49,6 @@ def test_backward_skips_the_gradient_of_the_data(net, kernel_calls):
         "matmul": 2,
         "avg_pool2d_grad": 1,
         "max_pool2d_grad": 1,
-        "relu_grad": 2,
         "batch_norm_parameter_grads": 2,
         "batch_norm_input_grad": 2,
         "conv2d_weight_grad": 2,
@@ -89,12 +89,41 @@ def test_one_gradient_computes_only_its_path(net, kernel_calls):
 
     assert cost(net[-1].bias) == {}
     assert cost(net[-1].weight) == {"matmul": 1}
-    to_norm = {"matmul": 1, "avg_pool2d_grad": 1, "relu_grad": 1, "batch_norm_parameter_grads": 1}
+    to_norm = {"matmul": 1, "avg_pool2d_grad": 1, "batch_norm_parameter_grads": 1}
     assert cost(net[5].bias) == to_norm
     assert cost(net[4].weight) == to_norm | {"batch_norm_input_grad": 1, "conv2d_weight_grad": 1}
     assert cost(x)["conv2d_input_grad"] == 2
     assert "conv2d_weight_grad" not in kernel_calls
     assert all(parameter.grad is None for parameter in net.parameters())
+
+
+def _shift(y):
+    with paddle.no_grad():
+        y -= 0.5
+
+
+BETWEEN = {
+    "nothing": lambda y: None,
+    "a hook": lambda y: y.register_hook(lambda grad: grad.clip(-0.1)),
+    "retain_grads": lambda y: y.retain_grads(),
+    "a write": _shift,
+    "an earlier reader": lambda y: y.sin().sum(),
+}
+
+
+@pytest.mark.parametrize("between", [*BETWEEN, "a later reader"])
+def test_batch_norm_does_a_relus_gradient_only_if_nothing_can_tell(between, kernel_calls, device):
+    results = []
+    for relu in F.relu, lambda y: y * (y > 0):
+        norm, x = nn.BatchNorm2D(3), leaf(normal(4, 3, 5, 5))
+        y = norm(x)
+        other = BETWEEN.get(between, BETWEEN["nothing"])(y)
+        loss = (relu(y) * paddle.to_tensor(normal(*y.shape, seed=1))).sum()
+        loss = loss + (y.sin().sum() if between == "a later reader" else 0)
+        (loss + other if isinstance(other, paddle.Tensor) else loss).backward()
+        results.append([t.gradient() for t in (x, y, norm.weight, norm.bias)])
+    np.testing.assert_equal(*results)
+    assert kernel_calls["relu_grad"] == (between != "nothing" and device == "cpu")
 
 
 @pytest.fixture
@@ -146,10 +175,10 @@ def test_a_chain_of_100_000_ops_is_differentiated_and_freed():
 
 
 def test_packed_weights_are_reused_until_the_weight_changes(monkeypatch):
-    from kernels_cpu import convolution_kernels
+    from kernels_cpu.convolution import direct_kernels
 
-    packings, pack = [], convolution_kernels.pack_weight
-    monkeypatch.setattr(convolution_kernels, "pack_weight", lambda *a: packings.append(pack(*a)))
+    packings, pack = [], direct_kernels.pack_weight
+    monkeypatch.setattr(direct_kernels, "pack_weight", lambda *a: packings.append(pack(*a)))
     layer, x = nn.Conv2D(1, 1, 1, bias=False), paddle.ones([1, 1, 1, 1])
     with paddle.no_grad():
         assert layer(x).item() == layer(x).item() == layer.weight.item()

@@ -23,8 +23,9 @@ REFUSED = {
     "adaptive_max-37": "max_pool2d",
     **{
         f"cross_entropy-{kind}": "pick_class"
-        for kind in ("plain", "weighted", "ignoring", "smoothed", "probabilities", "nll", "pixels")
+        for kind in ("weighted", "ignoring", "smoothed", "probabilities", "nll", "pixels")
     },
+    **dict.fromkeys(["cross_entropy-plain", "cross_entropy-large"], "mean_class_loss"),
 }
 
 

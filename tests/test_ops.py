@@ -1,7 +1,6 @@
 """Every row of the op table: values, two orders of gradients, and float32 against float64."""
 
 import functools
-import gc
 
 import numpy as np
 import pytest
@@ -13,11 +12,11 @@ import imperative as paddle
 import kernels_cpu
 from imperative.core import dispatch
 from imperative.core.op import Op
-from kernels_cpu import microkernel
-from kernels_cpu.convolution_plan import Sweep
+from kernels_cpu import convolution, microkernel
+from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.gemm import _Product
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Kernel
+from kernels_cpu.runtime.kernel import BUILT_IN, Kernel
 from kernels_cpu.runtime.simd import LANES
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
@@ -30,6 +29,7 @@ every_differentiable_case = pytest.mark.parametrize(
 def _two_threads(monkeypatch):
     """So that the table selects the same algorithms on any machine."""
     monkeypatch.setattr(threads, "COUNT", 2)
+    convolution.forget_choices()
 
 
 def weights_for(value, seed):
@@ -160,7 +160,7 @@ def algorithm(kernel, parts, args):
             yield "matmul", "blocks" if plan.rows > plan.block_rows else "one block"
             yield "matmul", "packs rows" if plan.b_column_stride == 1 else "packs columns"
         elif kernel.name in ("convolve", "correlate"):
-            yield kernel.name, "lanewise" if plan.lanewise else f"width {plan.panel_width}"
+            yield kernel.name, f"width {plan.panel_width}"
             yield kernel.name, "frame" if plan.copies else "in place"
             yield kernel.name, "groups" if plan.groups > 1 else "one group"
             yield kernel.name, "bands" if plan.lines > parts * plan.band_lines else "one band"
@@ -180,12 +180,13 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
 
     monkeypatch.setattr(Kernel, "__call__", spy)
     run_table("float32")
-    kernels = [x for x in gc.get_objects() if type(x) is Kernel]
-    names = [k.name for k in kernels if k.function.__module__.startswith("kernels_cpu")]
+    names = [kernel.name for kernel in BUILT_IN]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
-    sweeps = *widths, "lanewise", "frame", "in place", "groups", "one group", "bands", "one band"
-    expected = {(name, "threads") for name in names} | {("convolve", "deep")}
+    sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
+    short = {"finish_moments", "finish_grad_sums", "finish_sums", "move_average", "sum_picked"}
+    expected = {(name, "serial" if name in short else "threads") for name in names}
+    expected |= {("convolve", "deep")}
     expected |= {("matmul", path) for path in (*products, "serial")}
     for name in "convolve", "correlate":
         expected |= {(name, path) for path in (*sweeps, "serial", "shares panels", "shares lines")}

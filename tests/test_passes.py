@@ -1,5 +1,7 @@
 """Each pass alone: it acts, and it changes no bit."""
 
+import copy
+
 import numpy as np
 import pytest
 from helpers import normal
@@ -7,12 +9,16 @@ from networks import small_resnet
 
 import imperative as paddle
 import imperative.nn.functional as F
+import kernels_cpu
 from imperative import nn, static
+from imperative.ops import fused
 from kernels_cpu.runtime import pool
+
+PASSES = ["remove_dead_ops", "enable_addto", "fold_batch_norm", "fuse_epilogues", "memory_optimize"]
 
 
 def only(main, *names):
-    options = dict.fromkeys(["remove_dead_ops", "enable_addto", "memory_optimize"], False)
+    options = dict.fromkeys(PASSES, False)
     return static.CompiledProgram(
         main, static.BuildStrategy(**options | dict.fromkeys(names, True))
     )
@@ -109,8 +115,8 @@ def test_training_is_bit_identical_under_every_choice_of_passes():
         loss = small_resnet()(static.data("x", [-1, 3, 32, 32])).square().mean()
         paddle.optimizer.Momentum(0.01).minimize(loss)
     assert str(only(main, "enable_addto").optimized()).count("accumulate=") == 2
-    results, names = [], ["remove_dead_ops", "enable_addto", "memory_optimize"]
-    for chosen in [], *[[name] for name in names], names:
+    results = []
+    for chosen in [], *[[name] for name in PASSES], PASSES:
         paddle.seed(1)
         executor, scope = static.Executor(), static.Scope()
         executor.run(startup, scope=scope)
@@ -119,3 +125,60 @@ def test_training_is_bit_identical_under_every_choice_of_passes():
             got = executor.run(only(main, *chosen), feed, fetches, scope=scope)
         results.append([array.tobytes() for array in got])
     assert all(result == results[0] for result in results)
+
+
+def settled_resnet():
+    """With running statistics and scales that are not the neutral ones."""
+    model = small_resnet()
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.set_value(paddle.rand(parameter.shape) + 0.1)
+    return model.eval()
+
+
+@pytest.mark.parametrize("names", [["fold_batch_norm"], ["fuse_epilogues"], PASSES])
+def test_fusions_remove_ops_from_inference(names, device):
+    model, main, x = settled_resnet(), static.Program(), normal(2, 3, 12, 12)
+    with static.program_guard(main):
+        out = model(static.data("x", [-1, 3, 12, 12]))
+    kinds = [op.type for op in only(main, *names).optimized(out).ops]
+    assert ("batch_norm" in kinds) == ("fold_batch_norm" not in names)
+    assert ("relu" in kinds) == ("fuse_epilogues" not in names)
+    (got,) = static.Executor().run(only(main, *names), {"x": x}, [out])
+    np.testing.assert_array_equal(got, model(paddle.to_tensor(x)))
+
+
+def test_a_value_that_is_fetched_is_not_fused_away():
+    conv, norm, main = nn.Conv2D(2, 2, 1), nn.BatchNorm2D(2).eval(), static.Program()
+    with static.program_guard(main):
+        between = conv(static.data("x", [1, 2, 3, 3]))
+        out = F.relu(norm(between))
+    kinds = [op.type for op in static.CompiledProgram(main).optimized([between, out]).ops]
+    assert ("conv2d" in kinds, "batch_norm" in kinds, "relu" in kinds) == (True, True, False)
+
+
+def test_a_folded_trace_follows_the_weights_and_still_has_gradients(kernel_calls):
+    model, x = settled_resnet(), paddle.randn([2, 3, 12, 12])
+    traced = paddle.jit.to_static(copy.deepcopy(model))
+    for _ in range(3):
+        with paddle.no_grad():
+            kernel_calls.clear()
+            got = traced(x)
+            folded = kernel_calls["fused_conv2d"], kernel_calls["batch_norm"]
+            np.testing.assert_array_equal(got, model(x))
+        for each in traced, model:
+            each(x).square().sum().backward()
+            paddle.optimizer.SGD(1e-6, each.parameters()).step()
+            each.train()(x)
+            each.eval()
+        np.testing.assert_equal(*[[p.numpy() for p in m.parameters()] for m in (traced, model)])
+    assert folded[0] > folded[1] == 0
+
+
+def test_check_trace_holds_the_folding_to_its_word(monkeypatch):
+    model, x = settled_resnet(), paddle.randn([2, 3, 8, 8])
+    assert "after 5 passes" in paddle.check_trace(model, [x]).summary
+    kernel = getattr(kernels_cpu, name := fused.FusedConv2d.kernel)
+    monkeypatch.setattr(kernels_cpu, name, lambda *a, **k: kernel(*a, **k | {"epsilon": 1e-3}))
+    with pytest.raises(paddle.TraceMismatch, match="the pass fold_batch_norm"):
+        paddle.check_trace(model, [x])

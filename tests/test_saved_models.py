@@ -73,16 +73,24 @@ def test_two_loaded_models_train_together(tmp_path):
     )
 
 
-def test_a_model_of_version_1():
-    stem = ROOT / "tests" / "saved" / "model-1"
-    model, text = jit.load(stem), stem.with_suffix(".json").read_text()
-    graphs = json.loads(text)["graphs"].values()
+SAVED = [ROOT / "tests" / "saved" / name for name in ("model-1", "loss-1")]
+
+
+def test_the_kept_models_hold_every_op():
+    files = [json.loads(stem.with_suffix(".json").read_text()) for stem in SAVED]
+    graphs = [graph for file in files for graph in file["graphs"].values()]
     assert {step["op"] for graph in graphs for step in graph["ops"]} == FORMS.keys()
-    with np.load(stem.with_suffix(".npz")) as recorded:
+
+
+def test_the_models_of_version_1():
+    model, loss = map(jit.load, SAVED)
+    with np.load(SAVED[0].with_suffix(".npz")) as recorded:
         for mode in "eval", "train":
             paddle.seed(0)
             for name, got in getattr(model, mode)()(recorded["input"]).items():
                 assert_close(got, recorded[f"{mode}/{name}"], 1e-4)
+    scores = np.log(np.float32([[1, 3], [2, 5]]))
+    assert_close(loss(scores, np.array([0, -100])), np.log(4))
 
 
 def test_any_size_in_another_process(tmp_path):

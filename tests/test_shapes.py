@@ -1,6 +1,7 @@
 """Generated shapes, chosen to end on every kind of partial tile, panel, band and share."""
 
 import contextlib
+import math
 from unittest import mock
 
 import numpy as np
@@ -13,7 +14,8 @@ from hypothesis import strategies as st
 import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
-from kernels_cpu import convolution_plan, layout, winograd
+from kernels_cpu import convolution, layout
+from kernels_cpu.convolution import depthwise, direct_plan, stamping, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.simd import LANES
@@ -34,16 +36,31 @@ def paddings(most):
 @contextlib.contextmanager
 def divided(parts, band_pixels=256):
     """Make even the smallest job split as a large one would."""
-    plans = convolution_plan.forward_plan, convolution_plan.input_grad_plans
     with (
         mock.patch.multiple(threads, COUNT=parts, GRAIN=1),
-        mock.patch.object(convolution_plan, "BAND_PIXELS", band_pixels),
+        mock.patch.object(direct_plan, "BAND_PIXELS", band_pixels),
+        mock.patch.object(depthwise, "FRAME", 200 * band_pixels),
+        mock.patch.object(stamping, "CANVAS", 100 * band_pixels),
     ):
+        convolution.forget_choices()
         try:
             yield
         finally:
-            for plan in plans:
-                plan.cache_clear()
+            convolution.forget_choices()
+
+
+def only(algorithm):
+    """Makes an algorithm cost nothing wherever it applies, and rules out its rivals."""
+
+    def biased(cost):
+        return lambda job: 0 if cost is algorithm and cost(job) < math.inf else math.inf
+
+    costs = winograd.winograd_cost, stamping.stamping_cost
+    return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
+
+
+def spying(kind, method):
+    return mock.patch.object(kind, method, autospec=True, side_effect=getattr(kind, method))
 
 
 def assert_adjoint(out, weights, tensor, reference):
@@ -84,34 +101,138 @@ def test_convolution(images, grouping, size, taps, stride, padding, dilation, pa
     groups, channels, filters = grouping
     least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
     x_shape = images, groups * channels, *map(max, size, least)
-    with divided(parts, band_pixels):
+    with divided(parts, band_pixels), only(None):
         check_conv(x_shape, (groups * filters, channels, *taps), stride, padding, dilation)
 
 
-@contextlib.contextmanager
-def winograd_for_any_size():
-    limits = {"LEAST_CHANNELS": 1, "LEAST_TILES": 1, "_LEAST_SAVING": 0}
-    with (
-        mock.patch.multiple(winograd, **limits),
-        mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as spy,
-    ):
-        yield spy
-
-
-@settings(max_examples=200)
+@settings(max_examples=300)
 @given(
     images=st.integers(1, 9),
     channels=channel_counts,
     filters=channel_counts,
-    size=pairs(3, 14),
+    size=pairs(5, 14),
+    taps=st.just((3, 3)) | pairs(2, 5),
+    stride=st.just((1, 1)) | pairs(1, 3),
     padding=paddings(4),
     parts=part_counts,
+    most_kept=st.sampled_from([0, 10**7]),
 )
-@example(2, DEPTH + 3, 5, (4, 5), (1, 1, 1, 1), 2)
-def test_winograd(images, channels, filters, size, padding, parts):
-    with divided(parts), winograd_for_any_size() as spy:
-        check_conv((images, channels, *size), (filters, channels, 3, 3), (1, 1), padding, (1, 1))
-    assert spy.call_count == 2
+@example(2, 2 * 64 + 3, 5, (5, 5), (3, 3), (1, 1), (1, 1, 1, 1), 2, 0)
+@example(1, 20, 130, (5, 5), (4, 4), (2, 2), (1, 1, 1, 1), 5, 0)
+def test_winograd(images, channels, filters, size, taps, stride, padding, parts, most_kept):
+    shapes = (images, channels, *size), (filters, channels, *taps)
+    with (
+        divided(parts),
+        only(winograd.winograd_cost),
+        mock.patch.multiple(winograd, MOST_KEPT=most_kept, _MOST_PIECES=99),
+        spying(winograd.Winograd, "convolve") as sweeps,
+        spying(winograd.WinogradCorrelator, "correlate") as correlations,
+    ):
+        check_conv(*shapes, stride, padding, (1, 1))
+    assert (sweeps.call_count, correlations.call_count) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "taps", "stride"),
+    [
+        ((8, 512, 7, 7), 512, 3, 1),
+        ((16, 16, 32, 32), 16, 3, 1),
+        ((8, 64, 16, 16), 128, 4, 2),
+        ((8, 20, 19, 19), 36, 5, 1),
+    ],
+)
+def test_winograd_errs_by_under_2e_5_in_every_pass(shape, filters, taps, stride):
+    """On inputs as a ReLU leaves them, whose mean is not zero. float64 is always direct."""
+    results = []
+    for dtype in "float64", "float32":
+        x = paddle.to_tensor(np.maximum(normal(*shape), 0), dtype, stop_gradient=False)
+        weight = paddle.to_tensor(normal(filters, shape[1], taps, taps), dtype, stop_gradient=False)
+        with spying(winograd.Winograd, "convolve") as sweeps:
+            out = F.conv2d(x, weight, None, stride, 1)
+            dout = paddle.to_tensor(normal(*out.shape, seed=2), dtype)
+            results.append([out, *paddle.grad(out, [x, weight], dout)])
+        assert sweeps.call_count == (2 if dtype == "float32" else 0)
+    for want, got in zip(*results, strict=True):
+        assert (got - want).abs().max() < 2e-5 * want.abs().max()
+
+
+@pytest.mark.parametrize("parts", [1, 2, 3])
+def test_transformed_filters_are_cached_within_a_bound(parts):
+    x, weight = paddle.randn([1, 96, 14, 14]), paddle.randn([96, 96, 3, 3])
+    with divided(parts), only(winograd.winograd_cost):
+        want = F.conv2d(x, leaf(weight.numpy())).numpy()  # in training, nothing is cached
+        for factor in 1, 2:
+            for _ in range(2):
+                np.testing.assert_array_equal(F.conv2d(x, weight), factor * want)
+                assert len(weight._storage.cache_for(weight._data)) == 1
+            weight.scale_(2)
+        with mock.patch.object(winograd, "MOST_CACHED", 4 * weight.size - 1):
+            np.testing.assert_array_equal(F.conv2d(x, weight), 4 * want)
+        assert not weight._storage.cache_for(weight._data)
+
+
+@settings(max_examples=200)
+@given(
+    images=st.integers(1, 3),
+    channels=st.integers(1, 7),
+    filters=channel_counts | st.just(DEPTH + 1),
+    size=pairs(5, 30),
+    taps=pairs(1, 5),
+    stride=pairs(1, 4),
+    padding=paddings(6),
+    parts=part_counts,
+    band_pixels=st.sampled_from([1, 256]),
+)
+def test_stamping(images, channels, filters, size, taps, stride, padding, parts, band_pixels):
+    shapes = (images, channels, *size), (filters, channels, *taps)
+    with (
+        divided(parts, band_pixels),
+        only(stamping.stamping_cost),
+        spying(stamping.Stamping, "convolve") as spy,
+    ):
+        check_conv(*shapes, stride, padding, (1, 1))
+    assert spy.call_count == 1
+
+
+@settings(max_examples=200)
+@given(
+    images=st.integers(1, 3),
+    channels=channel_counts,
+    size=st.tuples(st.integers(1, 30), st.integers(1, 30)),
+    taps=pairs(1, 7),
+    stride=pairs(1, 3),
+    padding=paddings(4),
+    dilation=st.just((1, 1)) | pairs(1, 3),
+    parts=part_counts,
+    band_pixels=st.sampled_from([1, 256]),
+)
+def test_depthwise(images, channels, size, taps, stride, padding, dilation, parts, band_pixels):
+    least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
+    x_shape = images, channels + 1, *map(max, size, least)
+    with divided(parts, band_pixels):
+        check_conv(x_shape, (channels + 1, 1, *taps), stride, padding, dilation)
+
+
+@settings(max_examples=100)
+@given(
+    rows=st.integers(1, 200),
+    classes=st.integers(1, 40),
+    spread=st.sampled_from([1, 300]),
+    parts=part_counts,
+)
+def test_cross_entropy(rows, classes, spread, parts):
+    x, labels = spread * normal(rows, classes), np.arange(rows) * 7 % classes
+    tensor, shifted = leaf(x), x.astype(float) - x.max(1, keepdims=True)
+    chances = np.exp(shifted) / np.exp(shifted).sum(1, keepdims=True)
+    losses = np.log(np.exp(shifted).sum(1)) - shifted[np.arange(rows), labels]
+    counted = labels != 2
+    with divided(parts):
+        loss = F.cross_entropy(tensor, paddle.to_tensor(labels), ignore_index=2)
+        loss.backward()
+    assert_close(loss, losses[counted].mean())
+    assert_close(
+        tensor.grad * counted.sum(), (chances - np.eye(classes)[labels]) * counted[:, None]
+    )
 
 
 def test_winograd_can_be_turned_off():
@@ -120,9 +241,13 @@ def test_winograd_can_be_turned_off():
         x, weight = paddle.randn([8, 16, 16, 16]).round(), paddle.randn([16, 16, 3, 3]).round()
         out = paddle.nn.functional.conv2d(x, weight, padding=1)
         print((out == out.round()).all().item())
+        flag = "FLAGS_use_winograd"
+        paddle.set_flags({flag: not paddle.get_flags(flag)[flag]})
+        out = paddle.nn.functional.conv2d(x, weight, padding=1)
+        print((out == out.round()).all().item())
     """
     exact = [python("-c", source, IMPERATIVE_WINOGRAD=setting).stdout for setting in "01"]
-    assert exact == ["True\n", "False\n"]
+    assert exact == ["True\nFalse\n", "False\nTrue\n"]
 
 
 @pytest.mark.parametrize("columns", [1, *COLUMNS])

@@ -90,13 +90,13 @@ class _Backward:
                 f"{operation.outputs[0].name} cannot be differentiated. It comes from the "
                 "backward pass of a hook or PyLayer, or from append_backward: use gradients()"
             )
-        slots = [*operation.inputs, *operation.outputs]
 
-        def saved(slot: int) -> Tensor | None:
+        def saved(slots: list[Value | None], slot: int) -> Tensor | None:
             return None if (value := slots[slot]) is None else self.builder.variable(value)
 
         dout = douts if operation.op.is_joint else douts[0]
-        for position, grad in contributions(call, wanted, dout, saved):
+        slots = [*operation.inputs, *operation.outputs]
+        for position, grad in contributions(call, wanted, dout, saved, slots):
             self.add(operation.inputs[position], grad)  # type: ignore[arg-type]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative._version import __version__
-from imperative.cli import demo, doctor
+from imperative.cli import demo, doctor, warmup
 from imperative.cli.check import check_script
 from imperative.cli.run import run_script
 
@@ -50,6 +50,10 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "show versions and devices, and compare some GPU kernels with the CPU's"
     commands.add_parser("doctor", help=about, description=about)
+
+    about = "compile the CPU's kernels ahead of time, as for a container image"
+    ahead = commands.add_parser("warmup", help=about, description=about)
+    ahead.add_argument("--float64", action="store_true", help="also for float64, not only float32")
     return parser
 
 
@@ -80,4 +84,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     if options.command == "doctor":
         return doctor.main()
+    if options.command == "warmup":
+        return warmup.main(["float32", "float64"] if options.float64 else ["float32"])
     return _demo(options.data, options.epochs)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from imperative.core import devices, watching
@@ -61,10 +60,10 @@ def _check_saved(node: Node, wanted: Wanted) -> None:
 
 
 def _saved_value(node: Node, slot: int) -> Tensor | None:
-    assert node.saved is not None
-    if slot not in node.saved:
+    try:
+        array, storage, _ = node.saved[slot]  # type: ignore[index]
+    except KeyError:
         return None  # an optional input that was absent
-    array, storage, _ = node.saved[slot]
     value = wrap(array, storage)
     value._logical = array  # it may be a view of any kind
     if modes.grad:  # for higher derivatives, it takes its old place in the graph
@@ -75,22 +74,35 @@ def _saved_value(node: Node, slot: int) -> Tensor | None:
 
 
 def contributions(
-    call: Call, wanted: Wanted, dout: Any, saved: Callable[[int], Tensor | None]
-) -> Iterator[tuple[int, Tensor]]:
-    """Run the rules for the wanted inputs, in any mode. `saved` gives a slot's value."""
+    call: Call, wanted: Wanted, dout: Any, saved: Callable[[Any, int], Tensor | None], owner: Any
+) -> list[tuple[int, Tensor]]:
+    """Run the rules for the wanted inputs, in any mode. `saved(owner, slot)` gives a value."""
     specs: Any = call.inputs
-    for function, position, arguments, values in call.plan(wanted).rules:
+    found, is_eager = [], modes.builder is None
+    for function, position, arguments, values in (
+        call.plans.get(wanted) or call.plan(wanted)
+    ).rules:
         if values:
             arguments = arguments.copy()
             for name, slot in values:
-                arguments[name] = saved(slot) if type(slot) is int else tuple(map(saved, slot))  # type: ignore[arg-type]
+                arguments[name] = (
+                    saved(owner, slot) if type(slot) is int else _all_saved(saved, owner, slot)
+                )
         result = function(dout, **arguments)
         for i, grad in enumerate(result) if position is None else ((position, result),):
             if wanted[i] and grad is not None:
-                yield i, sum_to(grad, specs[i].shape)
+                is_whole = is_eager and grad._data.shape == specs[i].shape
+                found.append((i, grad if is_whole else sum_to(grad, specs[i].shape)))
+    return found
 
 
-def _pass_on(node: Node, call: Call | None, wanted: Wanted, dout: Any, grads: dict[Any, Any]) -> None:
+def _all_saved(saved: Callable[[Any, int], Any], owner: Any, slots: Any) -> tuple[Any, ...]:
+    return tuple([saved(owner, slot) for slot in slots])
+
+
+def _pass_on(
+    node: Node, call: Call | None, wanted: Wanted, dout: Any, grads: dict[Any, Any]
+) -> None:
     """Add a node's contributions to its parents' gradients."""
     if call is None:
         douts = grads.setdefault(node.parents[0], {})
@@ -101,8 +113,9 @@ def _pass_on(node: Node, call: Call | None, wanted: Wanted, dout: Any, grads: di
     elif dout._data.device != devices.current():
         with devices.on(dout._data.device):  # for the tensors that the rules make
             return _pass_on(node, call, wanted, dout, grads)
-    for i, grad in contributions(call, wanted, dout, functools.partial(_saved_value, node)):
-        parent, grad = node.parents[i], on_device(grad, node.homes[i]) if node.homes else grad
+    parents, homes = node.parents, node.homes
+    for i, grad in contributions(call, wanted, dout, _saved_value, node):
+        parent, grad = parents[i], on_device(grad, homes[i]) if homes else grad
         grads[parent] = grads[parent] + grad if parent in grads else grad
     return None
 
@@ -174,7 +187,8 @@ class Walk:
                 is_target |= targets is None and node.holder() is not None
                 wanted, is_target = ((), False) if node.saved is None else (wanted, is_target)
             if True in wanted:
-                _check_saved(node, wanted)
+                if node.saved != {}:
+                    _check_saved(node, wanted)
             elif not is_target:
                 continue
             self.reached.add(node)

@@ -109,8 +109,8 @@ def gpu(index: int | None = None) -> Device:
 def current() -> Device:
     """Where new tensors go."""
     global _default
-    if modes.device or _default:
-        return modes.device or _default
+    if device := modes.device or _default:
+        return device
     found = survey()
     _default = gpu() if any(found.gpus) or found.is_broken or setting() == "gpu" else CPU
     return _default

@@ -1,10 +1,15 @@
-"""Facts about this installation, for `imperative doctor`."""
+"""Facts about this installation, for `imperative doctor` and `imperative warmup`."""
 
+import functools
 import platform
+import tempfile
+from collections.abc import Callable, Sequence
 from importlib import metadata
 
+import numpy as np
+
 from imperative._version import __version__
-from kernels_cpu.runtime import cache, simd, threads
+from kernels_cpu.runtime import cache, kernel, simd, threads
 
 _PACKAGES = "numpy", "numba", "llvmlite", "numba-cuda", "cuda-bindings"
 
@@ -25,3 +30,21 @@ def facts() -> dict[str, str]:
         "threads": str(threads.COUNT),
         "kernel cache": str(cache.folder()),
     }
+
+
+def cache_problem() -> str:
+    """Why compiled kernels could not be kept, if they could not."""
+    try:
+        cache.folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache.folder()).close()
+    except OSError as error:
+        return f"cannot write to {cache.folder()} ({error.strerror})"
+    return ""
+
+
+def compilations(dtypes: Sequence[str]) -> list[Callable[[], None]]:
+    return [
+        functools.partial(each.prepare, np.dtype(dtype))
+        for dtype in dtypes
+        for each in kernel.BUILT_IN
+    ]

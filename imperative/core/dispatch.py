@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
 
 _MOST_CALLS = 4096
-_HOST_ARRAY = np.ndarray
+_HOST_ARRAY, _new = np.ndarray, object.__new__
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
 def wrap(data: kernels.Array, storage: Storage | None = None) -> Tensor:
     """A tensor that takes over an array, without a copy."""
-    result = object.__new__(tensor.Tensor)
+    result = _new(tensor.Tensor)
     result._data, result._storage = data, storage or Storage()
     return result
 
@@ -187,6 +187,28 @@ def apply_all(
         if not is_on_cpu:
             node.homes = [getattr(array, "device", None) for array in arrays]
     return outputs
+
+
+def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
+    """A short way through `apply` for the operators, since on small tensors it is their main cost.
+
+    It gives None unless this is a plain eager call on the CPU, like one that was checked before.
+    The op has no attributes, and only computes one output.
+    """
+    if not (isinstance(x, kind := tensor.Tensor) and isinstance(y, kind)):
+        return None
+    a, b = x._data, y._data
+    if not type(a) is type(b) is _HOST_ARRAY or watchers or modes.builder is not None:
+        return None
+    if (call := _calls.get((op, a.shape, a.dtype, b.shape, b.dtype))) is None:
+        return None
+    out = _new(kind)
+    out._data, out._storage = getattr(kernels, op.kernel)(a, b), Storage()
+    if modes.grad and (node := link(call, (x._source(), y._source()), (x, y, out))):
+        out._node, out._stop_gradient = node, False
+        if modes.fluid:
+            node.holder = weakref.ref(out)
+    return out
 
 
 def _build(

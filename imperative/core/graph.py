@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
     from kernels_cpu import Array
 
-_clock = itertools.count()
+_clock, _new = itertools.count(), object.__new__
 _is_node = functools.partial(operator.is_not, None)
 
 
@@ -64,8 +64,8 @@ def link(
     for slot in plan.slots:
         value: Any = values[slot]
         saved[slot] = value._data, value._storage, value._storage.version
-    node = Node()
-    node.call, node.parents, node.saved = call, parents, saved
+    node = _new(Node)  # calling __init__ would take as long as the rest
+    node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
     node.releases = not plan.holds_only_constants
     return node
 

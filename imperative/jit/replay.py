@@ -1,5 +1,6 @@
 """Running a program's ops through `apply`, so that they join the gradient graph like any others."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,13 +9,14 @@ from imperative.core.dispatch import builder_for, dtype_of, shape_of, spec_of
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Spec
 from imperative.core.place import resolve
-from imperative.core.plan import BrokenAssumptionError, Plans, Step
+from imperative.core.plan import BrokenAssumptionError, Plan, Plans, Step
 from imperative.core.program import Operation, Program, Value
 from imperative.core.symbols import SymbolicSizes, is_symbolic, substitute
 from imperative.core.tensor import Tensor
 from imperative.core.trees import map_leaves
 from imperative.core.views import write
 from imperative.ops.indexing import Assign
+from imperative.ops.normalization import MovingAverage
 
 
 class _Inlining:
@@ -43,11 +45,23 @@ class _Inlining:
                 raise BrokenAssumptionError(f"{guard.location} relies on {guard}")
 
 
+def _moved_once(program: Program) -> set[Value]:
+    """The final values of running statistics whose old values nothing else reads."""
+    readers = Counter(value for operation in program.ops for value in operation.reads())
+    return {
+        end
+        for operation in program.ops
+        if operation.op is MovingAverage and (old := operation.inputs[0]) and readers[old] == 1
+        if (end := operation.updated[0]) is program._updates.get(old)
+    }
+
+
 class Replay:
     """`outputs` holds the program's values, sizes and plain values, in any containers."""
 
     def __init__(self, program: Program, outputs: Any) -> None:
         self.program, self.outputs, self._plans = program, outputs, Plans(program)
+        self._statistics = _moved_once(program)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
         """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes."""
@@ -59,10 +73,13 @@ class Replay:
             else _Inlining(self.program, tensors)
         )
         shapes: list[tuple[int, ...]] = []
+        # Once nothing can turn out not to fit, statistics may move in place, as they do eagerly.
+        in_place = self._statistics if isinstance(plan, Plan) and plan.is_complete else ()
         for operation, attributes in plan.steps(shapes):
             operands = [tensors[value] for value in operation.inputs]
             for position, new in operation.updated.items():
-                operands[position] = tensors[new] = operands[position].clone()
+                own = operands[position] if new in in_place else operands[position].clone()
+                operands[position] = tensors[new] = own
             results = _rerun(operation, tuple(operands), attributes)
             shapes[:] = [x._data.shape for x in results]
             for value, result in zip(operation.outputs, results, strict=True):
@@ -72,7 +89,8 @@ class Replay:
             for value in operation.frees if modes.builder is None else ():
                 del tensors[value]
         for source, end in self.program._updates.items():
-            _store(sources[source], tensors[end])
+            if end not in in_place:
+                _store(sources[source], tensors[end])
             tensors[end] = sources[source]
 
         return map_leaves(

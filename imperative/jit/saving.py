@@ -23,7 +23,7 @@ from imperative.ops.creation import to_tensor
 from imperative.serialization import programs
 from imperative.serialization.files import PathLike
 from imperative.static.inputs import InputSpec, fits
-from imperative.static.passes import REUSE_BUFFERS, optimized
+from imperative.static.passes import FUSIONS, REUSE_BUFFERS, optimized
 from imperative.static.saving import read_model
 
 _ABSENT = object()
@@ -51,7 +51,7 @@ def save(
 
 def _replay(graph: programs.Graph) -> Replay:
     keep = [leaf for leaf in leaves(graph.outputs) if isinstance(leaf, Value)]
-    return Replay(optimized(graph.program, keep, [REUSE_BUFFERS]), graph.outputs)
+    return Replay(optimized(graph.program, keep, [*FUSIONS, REUSE_BUFFERS]), graph.outputs)
 
 
 def _matched(saved: Any, given: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.jit.replay import Replay
 from imperative.jit.surroundings import PLAIN, Surroundings
 from imperative.nn import Layer
-from imperative.static.passes import Pass, optimized
+from imperative.static.passes import FUSIONS, REUSE_BUFFERS, Pass, optimized
 
 SETS_FLAG = "calls code that changes Python state each time"
 
@@ -72,8 +72,15 @@ class Trace:
         self.result, self.escapes = map_leaves(hints, result), recorder.escapes
         tree = replace_leaves(result, Tensor, outputs)
         sizes = recorder.program._sizers(tuple(leaves(tree)))
-        self.program = optimized(recorder.program, [*outputs, *sizes], passes)
-        self.replay, self._homes = Replay(self.program, tree), self._state_devices()
+        keep = [*outputs, *sizes]
+        # Users may save or differentiate `program`, so fused ops are only in the copy that runs.
+        last = [each for each in passes if each in (*FUSIONS, REUSE_BUFFERS)]
+        shared = optimized(recorder.program, keep, passes[: len(passes) - len(last)])
+        self.program = optimized(shared, keep, [each for each in last if each not in FUSIONS])
+        self.replay, self._homes = (
+            Replay(optimized(shared, keep, last), tree),
+            self._state_devices(),
+        )
 
     def _state_devices(self) -> list[Any]:
         return [x._data.device for x in self.program._state.values()]

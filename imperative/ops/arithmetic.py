@@ -11,7 +11,7 @@ import kernels_cpu as kernels
 from imperative.core import dtypes, tensor
 from imperative.core.arguments import one_of
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply, apply_all, builder_for, dtype_of, shape_of, wrap
+from imperative.core.dispatch import apply, builder_for, dtype_of, repeat_binary, shape_of, wrap
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import refusal
 from imperative.core.modes import building
@@ -186,15 +186,18 @@ class Minimum(Binary):
 
 
 def add(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply_all(Add, promote(x, y), {})[0]
+    out = repeat_binary(Add, x, y)
+    return apply(Add, *promote(x, y)) if out is None else out
 
 
 def subtract(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply_all(Subtract, promote(x, y), {})[0]
+    out = repeat_binary(Subtract, x, y)
+    return apply(Subtract, *promote(x, y)) if out is None else out
 
 
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply_all(Multiply, promote(x, y), {})[0]
+    out = repeat_binary(Multiply, x, y)
+    return apply(Multiply, *promote(x, y)) if out is None else out
 
 
 def divide(

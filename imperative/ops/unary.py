@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from imperative.core.arguments import integer
-from imperative.core.dispatch import apply, dtype_of
+from imperative.core.dispatch import apply, dtype_of, repeat_binary
 from imperative.core.errors import refusal
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
 from imperative.ops.arithmetic import as_float
@@ -123,7 +123,8 @@ class Relu(Unary):
 
     @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return apply(ReluGrad, dout, out)
+        grad = repeat_binary(ReluGrad, dout, out)
+        return apply(ReluGrad, dout, out) if grad is None else grad
 
 
 class ReluGrad(Op):

@@ -20,6 +20,7 @@ from imperative.ops import (
     classification,
     convolution,
     creation,
+    fused,
     gathering,
     indexing,
     joining,
@@ -264,7 +265,14 @@ def _fits(mark: str, spec: Spec) -> bool:
 
 
 def check(op: type[Op], inputs: Sequence[Spec | None], attributes: dict[str, Any]) -> None:
-    name = NAMES[op]
+    if op is fused.FusedConv2d:  # never in a file, but passes make it of what is
+        geometry = {key: value for key, value in attributes.items() if key not in _NORMALIZATION}
+        check(convolution.Conv2d, inputs[:3], geometry)
+        if inputs[3] is not None:
+            how = {key: attributes[key] for key in _NORMALIZATION}
+            check(normalization.BatchNorm, [inputs[0], *inputs[3:]], how)
+        return
+    name = NAMES[arithmetic.Add if op is fused.AddRelu else op]
     _, marks, checks = FORMS[name]
     if len(inputs) <= len(op.inputs) if op.starred else len(inputs) != len(op.inputs):
         raise ValueError(f"{name} cannot have {len(inputs)} inputs")

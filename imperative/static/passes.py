@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from imperative.core.flags import FLAGS
 from imperative.core.program import OPTIMIZE, Operation, Program, Value
 from imperative.core.symbols import is_same
+from imperative.static import fusion
 
 
 class Pass(NamedTuple):
@@ -104,18 +105,23 @@ def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
 
 REMOVE_DEAD_OPS = Pass("remove_dead_ops", _remove_dead_ops)
 ADDTO = Pass("enable_addto", _addto)
+FOLD_BATCH_NORM = Pass("fold_batch_norm", fusion.fold_batch_norm)
+FUSE_EPILOGUES = Pass("fuse_epilogues", fusion.fuse_epilogues)
+FUSIONS = FOLD_BATCH_NORM, FUSE_EPILOGUES
 REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
 
 
 @dataclasses.dataclass
 class BuildStrategy:
-    """Which passes run. None of the three changes a bit of any result.
+    """Which passes run. None of the five changes a bit of any result.
 
     `remove_dead_ops` drops what no fetch or update needs. `enable_addto` has a convolution's
     gradient kernel add into the gradient that a value already has, in place of a separate sum.
     `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
-    `passes` are more of them, which run after `enable_addto`. Of Paddle's other settings,
-    `enable_inplace` also turns on `memory_optimize`, and the `fuse_` ones are only hints.
+    `fold_batch_norm` has a convolution apply the running statistics of a batch norm after it.
+    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `passes` are more
+    of them, which run after `enable_addto` and before those two. Of Paddle's other settings,
+    `enable_inplace` also turns on `memory_optimize`, and its `fuse_` ones are only hints.
     """
 
     remove_dead_ops: bool = True
@@ -123,6 +129,8 @@ class BuildStrategy:
     memory_optimize: bool = True
     passes: list[Pass] = dataclasses.field(default_factory=list)
     enable_inplace: bool = False
+    fold_batch_norm: bool = True
+    fuse_epilogues: bool = True
     _HINTS: ClassVar[tuple[str, ...]] = ()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -136,6 +144,8 @@ class BuildStrategy:
             *[REMOVE_DEAD_OPS] * bool(self.remove_dead_ops),
             *[ADDTO] * bool(self.enable_addto),
             *self.passes,
+            *[FOLD_BATCH_NORM] * bool(self.fold_batch_norm),
+            *[FUSE_EPILOGUES] * bool(self.fuse_epilogues),
             *[REUSE_BUFFERS] * bool(self.memory_optimize or self.enable_inplace),
         ]
 

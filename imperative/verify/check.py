@@ -10,9 +10,10 @@ from imperative.core.source import raising_location
 from imperative.core.symbols import declared_shape
 from imperative.core.tensor import Tensor
 from imperative.jit.static_function import StaticFunction
+from imperative.ops.normalization import BatchNorm
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
-from imperative.static.passes import BuildStrategy, Pass
+from imperative.static.passes import FOLD_BATCH_NORM, BuildStrategy, Pass
 from imperative.verify.comparison import Comparison
 from imperative.verify.eager import Run, checking
 from imperative.verify.numeric import compare_with_slopes
@@ -26,7 +27,7 @@ from imperative.verify.samples import (
     given_samples,
     invented_samples,
 )
-from imperative.verify.subject import Subject
+from imperative.verify.subject import Subject, run_program
 
 
 def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
@@ -115,6 +116,7 @@ def _compare_on(
 ) -> Report:
     reads, notes, pass_check, count = {}, [], None, 0
     refusals: list[tuple[Sample, Exception]] = []
+    folds = FOLD_BATCH_NORM in passes and any(step.op is BatchNorm for step in subject.forward.ops)
     for sample in samples:
         try:
             eager = Run(function, sample.tensors, is_eager=True)
@@ -133,6 +135,10 @@ def _compare_on(
         pass_check.run(
             subject.sources(sample.tensors, eager.weights), plain, sample.label, tolerance
         )
+        if folds:  # which a backward pass prevents, as it reads the convolution's own result
+            sources = subject.sources(sample.tensors)
+            inference = PassCheck(subject.forward, subject.outputs or [], passes)
+            inference.run(sources, run_program(subject.forward, sources), sample.label, tolerance)
         for escape in eager.observer.escapes:
             if escape.location and escape.seen is not None:
                 reads[escape.location] = escape.location.quoted()

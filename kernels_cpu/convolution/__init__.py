@@ -36,6 +36,7 @@ from kernels_cpu.microkernel import Epilogue
 from kernels_cpu.reduction import add_copies
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.numpy_calls import quiet
 
 # [height, width, input channels of a group, filters]: a matrix with a column for each filter.
 WEIGHT_ORDER = (2, 3, 1, 0)
@@ -113,13 +114,16 @@ def _convolve(
     relu: bool,
     accumulate: Array | None,
     cache: Cache,
+    norm: tuple[Array, ...] = (),
 ) -> Array:
     shape, algorithm = choice
     out = _destination(shape, source, CHANNELS_LAST, accumulate)
     if algorithm is not None:
         weights = elements(weight, WEIGHT_ORDER)
         biases = weights if bias is None else elements(bias, (0,))  # unread if there are none
-        how = Epilogue(bias is not None, relu, out is accumulate)
+        if norm:
+            biases = np.concatenate([norm[0] if bias is None else bias, *norm])
+        how = Epilogue(bias is not None, shape[1] if norm else 0, relu, out is accumulate)
         algorithm.convolve(elements(source, CHANNELS_LAST), weights, biases, flat(out), how, cache)
     return _deliver(out, accumulate)
 
@@ -139,6 +143,32 @@ def conv2d(
     """x correlated with each filter, plus bias, through a ReLU if asked."""
     choice = _convolver(False, x.dtype, x.shape, weight.shape, stride, padding, dilation)
     return _convolve(choice, x, weight, bias, relu, accumulate, cache)
+
+
+@quiet
+def fused_conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    mean: Array | None,
+    variance: Array | None,
+    scale: Array | None,
+    shift: Array | None,
+    *,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    epsilon: float,
+    relu: bool,
+    cache: Cache = None,
+) -> Array:
+    """`conv2d`, then `batch_norm` if there is a mean. It rounds as they do."""
+    norm: tuple[Array, ...] = ()
+    if mean is not None and variance is not None:
+        factor = (1 if scale is None else scale) / np.sqrt(variance + epsilon)
+        norm = mean, factor, np.zeros_like(mean) if shift is None else shift
+    choice = _convolver(False, x.dtype, x.shape, weight.shape, stride, padding, dilation)
+    return _convolve(choice, x, weight, bias, relu, None, cache, norm)
 
 
 def conv2d_input_grad(
@@ -179,7 +209,7 @@ def conv2d_weight_grad(
     adds_in_place = copies == 1 and algorithm.rounds_once
     out = _destination(weight_shape, x, WEIGHT_ORDER, accumulate if adds_in_place else None)
     partial = flat(out) if copies == 1 else pool.empty((copies * out.size,), x.dtype)
-    how = Epilogue(False, False, out is accumulate)
+    how = Epilogue(False, 0, False, out is accumulate)
     algorithm.correlate(elements(x, CHANNELS_LAST), elements(dout, CHANNELS_LAST), partial, how)
     if copies > 1:
         add_copies(partial, flat(out))

@@ -59,7 +59,9 @@ class _Sizes(NamedTuple):
 
 
 @helper
-def _fill_frame(source: Floats, lefts: Offsets, s: _Sizes, task: int, frame: Floats) -> tuple[int, int, int]:
+def _fill_frame(
+    source: Floats, lefts: Offsets, s: _Sizes, task: int, frame: Floats
+) -> tuple[int, int, int]:
     """Gives the task's image and its range of lines. `lefts` has each position's first column."""
     image, band = divmod(task, -(-s.lines // s.band))
     first, last = band * s.band, min((band + 1) * s.band, s.lines)
@@ -188,7 +190,9 @@ class Depthwise:
 
     def __init__(self, job: Pass, correlates: bool = False) -> None:
         (images, channels, *_), down, across = job.source, job.down[0], job.across[0]
-        rows, columns = ([s for axis in axes for s in axis.shifts] or [0] for axes in (job.down, job.across))
+        rows, columns = (
+            [s for axis in axes for s in axis.shifts] or [0] for axes in (job.down, job.across)
+        )
         top, left, vectors = min(rows), min(columns), -(-channels // LANES)
         positions = sorted({(shift - left) % across.stride for shift in columns})
         pixels = -(-across.outputs // _RUN) * _RUN + (max(columns) - left) // across.stride

@@ -2,7 +2,7 @@
 
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, multiply, pack_panel
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, inlined, kernel, own, share
 from kernels_cpu.runtime.simd import LANES, splat, store
 from kernels_cpu.runtime.streaming import read
 
@@ -60,6 +60,14 @@ def _prepare_band(
         row = windows[(line - first) * s.line_length :]
         for x in range(s.line_length):
             row[x] = (corner + x * s.stride_x) * s.channels
+
+
+@inlined
+def _in_next_band(source: Floats, s: Sweep, line: int, turn: int, turns: int) -> Floats:
+    """One of some equal shares of what the band from `line` reads, if that is worth fetching."""
+    size = len(source) // s.lines * s.band_lines // turns
+    start = int(line / s.lines * len(source)) + turn * size
+    return source[start : start + size * (1 - s.streams_weights)]
 
 
 @kernel
@@ -121,12 +129,15 @@ def convolve(
                 row[x] = start + x * s.out_pixel_stride
         for panel in range(first_panel, last_panel):
             channel, column, columns = _locate_panel(s, panel)
+            coming = _in_next_band(source, s, last, panel - first_panel, last_panel - first_panel)
             for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero
+                start = (panel * len(steps) + k) * s.panel_width
                 multiply(
                     a[channel:], windows[: (last - first) * s.line_length], steps[k : k + DEPTH],
-                    panels[(panel * len(steps) + k) * s.panel_width :], s.panel_width,
+                    panels[start:], s.panel_width,
                     sums, k > 0, k + DEPTH >= len(steps),
                     out[column:], targets, columns, bias[column:], epilogue,
+                    coming[: 0 if k else len(coming)], s.streams_weights == 1,
                 )  # fmt: skip
 
 
@@ -166,6 +177,7 @@ def correlate(
         even_depth = -(-pixels // -(-pixels // DEPTH))
         for panel in range(first_panel, last_panel):
             channel, column, columns = _locate_panel(s, panel)
+            coming = _in_next_band(source, s, last, panel - first_panel, last_panel - first_panel)
             for k in range(0, pixels, even_depth):
                 depth = min(even_depth, pixels - k)
                 corner = (first * s.line_length + k) * filters + column
@@ -175,4 +187,5 @@ def correlate(
                     sums[(panel - first_panel) * panel_sums :],
                     first > first_line or k > 0, last == last_line and k + depth == pixels,
                     out[column:], targets, columns, packed, epilogue,
+                    coming[: 0 if k else len(coming)], False,
                 )  # fmt: skip

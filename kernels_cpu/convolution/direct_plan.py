@@ -52,6 +52,7 @@ class Sweep(NamedTuple):
     band_lines: int
     frame_size: int
     panel_parts: int
+    streams_weights: int  # 1 if they are what to prefetch, and 0 if the source is
 
 
 class Plan(NamedTuple):
@@ -115,6 +116,7 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
         band_lines=band_lines,
         frame_size=copies * -(-frame_rows * frame_width * channels // LANES) * LANES,
         panel_parts=panel_parts,
+        streams_weights=int(by_panel),
     )  # fmt: skip
     steps = np.add.outer(corners * channels, np.arange(channels // groups)).ravel()
     return Plan(sweep, line_parts * panel_parts, steps, np.array(taps, np.int64))

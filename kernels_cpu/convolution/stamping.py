@@ -79,7 +79,7 @@ def _stamp(
     epilogue: Epilogue,
     scratch: Floats,
 ) -> None:
-    """A task is a band of one image's rows. The tables index a line of the source and its stamps."""
+    """A task is a band of one image's rows. The tables index one line's pixels and stamps."""
     columns, width = s.taps_down * s.taps_across * s.channels, s.panel_width
     panels, row_size = own(scratch, part, parts), s.out_width * s.channels
     sums = panels[-(-columns // width) * width * s.filters :]
@@ -88,7 +88,7 @@ def _stamp(
     for left in range(0, columns, width):
         panel, count = panels[left * s.filters :], min(width, columns - left)
         pack_panel(weight, left * s.filters, 1, s.filters, s.filters, count, panel, width)
-    bands = -(-s.out_height // s.band)
+    bands, line_size = -(-s.out_height // s.band), s.width * s.filters
     first, last = share(s.images * bands, part, parts)
     for task in range(first, last):
         image, top = task // bands, task % bands * s.band
@@ -96,13 +96,14 @@ def _stamp(
         canvas[: rows * row_size + LANES] = 0
         highest = max((top + s.top - s.taps_down) // s.stride_y + 1, 0)
         for y in range(highest, min((top + rows + s.top - 1) // s.stride_y + 1, s.height)):
-            line = source[(image * s.height + y) * s.width * s.filters :]
+            line = source[(image * s.height + y) * line_size :]
             for left in range(0, columns, width):
                 for k in range(0, s.filters, DEPTH):
                     multiply(
                         line, pixels, steps[k : k + DEPTH], panels[left * s.filters + k * width :],
                         width, sums, k > 0, k + DEPTH >= s.filters, stamps[left:], targets,
-                        min(width, columns - left), bias, Epilogue(False, False, False),
+                        min(width, columns - left), bias, Epilogue(False, 0, False, False),
+                        line[line_size : 2 * line_size], False,
                     )  # fmt: skip
             _add_stamps(stamps, s, y * s.stride_y - s.top - top, rows, canvas)
         start = (image * s.out_height + top) * row_size

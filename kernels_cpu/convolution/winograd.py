@@ -27,6 +27,7 @@ _MOST_PIECES = 16
 # A part keeps the transformed filters if they are at most this many elements. Otherwise it makes
 # them anew for each block, which reads a quarter as much as loading them would.
 MOST_KEPT = 160_000
+MOST_CACHED = 3 << 20  # for a weight that is not being trained; more would wait on memory
 _CHUNK, _GRADIENT_CHUNK = 64, 48  # channels; the second fills whole tiles of the microkernel
 _MOST_FETCHED_CHANNELS = 64  # the hardware prefetches longer pixels by itself
 
@@ -99,7 +100,10 @@ def winograd_cost(job: Pass) -> float:
     transforms = _patches(job) * _vectors(channels) * _PATCH_COST
     transforms += phases * _vectors(job.out[1]) * _TILE_COST
     times = min(-(-tiles // _largest_block(job, False)), 2 if _keeps_filters(job) else tiles)
-    return products + tiles * transforms + times * _filter_vectors(job) * _FILTER_COST
+    filters = _filter_vectors(job) * _FILTER_COST
+    if _filter_vectors(job) * LANES * POINTS > MOST_CACHED:
+        filters += filters // 2  # they come from main memory
+    return products + tiles * transforms + times * filters
 
 
 def _tables(job: Pass) -> tuple[Array, Array]:
@@ -109,68 +113,91 @@ def _tables(job: Pass) -> tuple[Array, Array]:
     for phase in itertools.product(down.taps, across.taps):
         for rows, columns in itertools.product(*phase):
             pieces.append(sum(1 << 6 * i + j for i in _points(rows) for j in _points(columns)))
-            pieces += [-1 if min(y, x) < 0 else y * job.weight[3] + x for y in rows for x in columns]
+            pieces += [
+                -1 if min(y, x) < 0 else y * job.weight[3] + x for y in rows for x in columns
+            ]
     corners = list(itertools.product(down.corners, across.corners))
     return np.array(corners, np.int64).ravel(), np.array(pieces, np.int64)
 
 
 def _panel_parts(job: Pass, panels: int, tiles: int) -> int:
     """What the parts do not share out they all transform, so that should be the smaller."""
-    by_panel = _vectors(job.out[1]) * LANES * _FILTER_COST > tiles * _PATCH_COST
-    return math.gcd(job.parts, panels) if by_panel else 1
+    filters = _filter_vectors(job) * _FILTER_COST
+    patches = tiles * _patches(job) * _vectors(job.source[1]) * _PATCH_COST
+    return math.gcd(job.parts, panels) if filters > patches else 1
 
 
-class _Tiled:
+class _Launch:
+    """What a kernel is given, apart from the arrays of data."""
+
     def __init__(self, job: Pass, chunk: int, keeps_filters: bool) -> None:
         (_, channels, height, width), (_, columns, out_height, out_width) = job.source, job.out
         down, across, tiles = _tiles(job)
         panel = panel_width(columns) if _vectors(columns) % 2 else 2 * LANES
-        panel_parts = _panel_parts(job, -(-columns // panel), tiles)
+        panels = -(-columns // panel)
+        panel_parts = _panel_parts(job, panels, tiles)
         tile_parts = min(job.parts // panel_parts, tiles)
         own_tiles = -(-tiles // tile_parts)
-        block = whole_tiles(-(-own_tiles // -(-own_tiles // _largest_block(job, keeps_filters))))
-        chunk = min(chunk, _vectors(channels) * LANES)
-        self._parts, self._tables = tile_parts * panel_parts, _tables(job)
-        self._offsets = np.arange(block) * chunk, np.arange(chunk)
-        planes = block * chunk, block * panel, whole_tiles(chunk) * panel
-        chunks, patches = -(-channels // chunk), len(self._tables[0]) // 2
-        products = sum(int(mask).bit_count() for mask in self._tables[1][::PIECE])
-        products *= chunks * -(-columns // panel) // panel_parts
-        sizes = [math.prod(shape) * block // tiles for shape in (job.source, job.out)]
+        blocks = -(-own_tiles // _largest_block(job, keeps_filters and _keeps_filters(job)))
+        block, chunk = whole_tiles(-(-own_tiles // blocks)), min(chunk, _vectors(channels) * LANES)
+        chunks, (corners, pieces) = -(-channels // chunk), _tables(job)
+
+        points = sum(int(mask).bit_count() for mask in pieces[::PIECE])
+        products = points * chunks * panels // panel_parts  # for a block
         is_fetched = max(channels, columns) <= _MOST_FETCHED_CHANNELS
-        fetches = [is_fetched * -(-size // products // LINE) * LINE for size in sizes]
-        t = self._tiling = Tiling._make([
+        sizes = [is_fetched * math.prod(shape) * block // tiles for shape in (job.source, job.out)]
+        planes = block * chunk, block * panel, whole_tiles(chunk) * panel
+        t = self.tiling = Tiling._make([
             height, width, channels, job.down[0].stride, job.across[0].stride,
             out_height, out_width, columns, job.down[0].step, job.across[0].step, len(job.across),
             *job.weight_strides, down, across, tiles, block, chunk, panel, panel_parts,
-            int(keeps_filters), *fetches, *[size + 16 for size in planes],
+            int(keeps_filters), *[-(-size // products // LINE) * LINE for size in sizes],
+            *[size + LINE for size in planes],
         ])  # fmt: skip
-        pieces = len(job.down) * len(job.across) * patches
-        filters = pieces * chunks * -(-columns // panel) if keeps_filters else 1
-        self._scratch = HALF + STAGE * panel + POINTS * (
-            patches * chunks * t.input_plane + t.output_plane + filters * t.filter_plane
-        )  # fmt: skip
+
+        self.parts = tile_parts * panel_parts
+        self.tables = corners, pieces, np.arange(block) * chunk, np.arange(chunk), t
+        slots = len(pieces) // PIECE * chunks * panels // panel_parts if keeps_filters else 1
+        self.filters = slots * POINTS * t.filter_plane  # of one part
+        inputs = _patches(job) * chunks * t.input_plane
+        self.scratch = HALF + STAGE * panel + POINTS * (inputs + t.output_plane)
 
 
-class Winograd(_Tiled):
+class Winograd:
     def __init__(self, job: Pass) -> None:
-        super().__init__(job, _CHUNK, _keeps_filters(job))
+        self._plain, self._caching = (_Launch(job, _CHUNK, k) for k in (_keeps_filters(job), True))
+        t, pieces = self._caching.tiling, self._caching.tables[1].tobytes()
+        self._key = job.is_backward, self._caching.parts, t.panel_parts, pieces
+        self._cached_size = self._caching.parts * self._caching.filters
+        self._nothing = np.empty(0, np.float32)
 
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
-        scratch = pool.scratch(self._parts, self._scratch, out.dtype)
-        arguments = *self._tables, *self._offsets, self._tiling, how, scratch
-        kernels.winograd_convolve(self._parts, source, weight, bias, out, *arguments)
+        arrays = source, weight, bias, out
+        if cache is None or not MOST_KEPT < self._cached_size <= MOST_CACHED:
+            launch = self._plain
+            scratch = pool.scratch(launch.parts, launch.scratch + launch.filters, out.dtype)
+            kernels.winograd_convolve(
+                launch.parts, *arrays, *launch.tables, how, scratch, self._nothing, False
+            )
+            return
+        launch, found = self._caching, cache.get(self._key)
+        kept = pool.aligned(self._cached_size, out.dtype) if found is None else found
+        scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
+        kernels.winograd_convolve(
+            launch.parts, *arrays, *launch.tables, how, scratch, kept, kept is found
+        )
+        cache[self._key] = kept
 
 
-class WinogradCorrelator(_Tiled):
+class WinogradCorrelator:
     def __init__(self, job: Pass) -> None:
-        super().__init__(job, _GRADIENT_CHUNK if job.source[1] > _CHUNK else _CHUNK, False)
-        self.copies = self._parts // self._tiling.panel_parts
-        self.rounds_once = self._tiling.total <= self._tiling.block
+        self._launch = _Launch(job, _GRADIENT_CHUNK if job.source[1] > _CHUNK else _CHUNK, False)
+        t = self._launch.tiling
+        self.copies, self.rounds_once = self._launch.parts // t.panel_parts, t.total <= t.block
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
-        scratch = pool.scratch(self._parts, self._scratch, out.dtype)
-        arguments = *self._tables, *self._offsets, self._tiling, how, scratch
-        kernels.winograd_correlate(self._parts, source, dout, out, *arguments)
+        launch = self._launch
+        scratch = pool.scratch(launch.parts, launch.scratch + launch.filters, out.dtype)
+        kernels.winograd_correlate(launch.parts, source, dout, out, *launch.tables, how, scratch)

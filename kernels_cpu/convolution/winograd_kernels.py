@@ -218,17 +218,23 @@ def winograd_convolve(
     t: Tiling,
     epilogue: Epilogue,
     scratch: Floats,
+    kept: Floats,
+    is_ready: bool,
 ) -> None:
     """The forward pass or the input gradient. `by_tile` and `by_channel` index an input plane.
+
+    A part keeps its transformed filters in its share of `kept`, or if that is empty in its scratch.
+    With `is_ready`, an earlier call has left them there.
 
     Each output belongs to one part and is summed in one order, whatever the number of parts.
     """
     scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
     outputs = scratch[HALF + STAGE * width :]
     inputs = outputs[POINTS * t.output_plane :]
+    home = own(kept, part, parts) if len(kept) else inputs[patches * _patch_size(t) :]
     first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
     for first in range(first_tile, last_tile, t.block):
-        count, slot = min(t.block, last_tile - first), patches * _patch_size(t)
+        count, slot = min(t.block, last_tile - first), 0
         _spread_patches(source, corners, t, first, count, scratch, inputs)
         coming, going = _reached(source, t, first + count), _reached(out, t, first)
         for left in range(first_column, last_column, width):
@@ -237,8 +243,8 @@ def winograd_convolve(
                 for patch in range(patches):
                     piece = pieces[(phase * patches + patch) * PIECE :]
                     for k in range(0, t.channels, t.chunk):
-                        filters, steps = inputs[slot:], by_channel[: t.channels - k]
-                        if first == first_tile or not t.keeps_filters:
+                        filters, steps = home[slot:], by_channel[: t.channels - k]
+                        if not is_ready:
                             _spread_filters(weight, piece, t, k, left, scratch, filters)
                         for point in range(POINTS):
                             if piece[0] >> point & 1:
@@ -248,6 +254,7 @@ def winograd_convolve(
                                     inputs[(plane + point) * t.input_plane :], by_tile[:count],
                                     steps, filters[point * t.filter_plane :], width,
                                     outputs[point * t.output_plane :], started >> point & 1 == 1,
+                                    len(kept) > 0,
                                 )  # fmt: skip
                         started, plane = started | piece[0], plane + POINTS
                         slot += t.keeps_filters * POINTS * t.filter_plane
@@ -255,6 +262,7 @@ def winograd_convolve(
                     for i in range(0, 0 if started >> point & 1 else count * width, LANES):
                         store(outputs, point * t.output_plane + i, LANES, splat(outputs, 0))
                 _gather_tiles(outputs, t, first, count, phase, left, scratch, out, bias, epilogue)
+        is_ready = t.keeps_filters == 1
 
 
 @routine
@@ -293,7 +301,7 @@ def _gather_filters(
     out: Floats,
     epilogue: Epilogue,
 ) -> None:
-    """The inverse of `_spread_filters`. Points that do not count reach only taps that are absent."""
+    """The inverse of `_spread_filters`. Points that do not count reach only absent taps."""
     keep_loops_rolled()
     for channel in range(min(t.chunk, t.channels - k)):
         for c in range(left, min(left + t.panel_width, t.columns), LANES):
@@ -335,7 +343,7 @@ def winograd_correlate(
     first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
     for first in range(first_tile, last_tile, t.block):
         count = min(t.block, last_tile - first)
-        how = Epilogue(False, False, epilogue.accumulate or first > first_tile)
+        how = Epilogue(False, 0, False, epilogue.accumulate or first > first_tile)
         _spread_patches(source, corners, t, first, count, scratch, inputs)
         coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
         for left in range(first_column, last_column, width):
@@ -352,7 +360,7 @@ def winograd_correlate(
                                 inputs[(plane + point) * t.input_plane :],
                                 by_channel[: t.channels - k], by_tile[:count],
                                 gradients[point * t.output_plane :], width,
-                                sums[point * t.filter_plane :], False,
+                                sums[point * t.filter_plane :], False, False,
                             )  # fmt: skip
                     _gather_filters(sums, piece, t, k, left, scratch, out, how)
                     plane += POINTS

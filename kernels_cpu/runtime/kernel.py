@@ -60,9 +60,23 @@ class Kernel:
         compiled = compile_cached(self.function, types.void(*kinds), f"{self.name} for {dtype}")
         return self._launchers.setdefault(dtype, threads.spread(compiled, kinds[2:]))
 
+    def prepare(self, dtype: np.dtype[Any]) -> None:
+        """Compile all that a launch with floats of this dtype needs, or load it from the cache."""
+        first_array = _numba_types(self.function, numba.from_dtype(dtype))[2]
+        dtype = np.dtype(first_array.dtype.name)
+        if dtype not in self._launchers:
+            self._compile(dtype)
+        threads.compiled_team()
+
+
+BUILT_IN: list[Kernel] = []
+
 
 def kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(function)
+    made = Kernel(function)
+    if function.__module__.startswith("kernels_cpu."):
+        BUILT_IN.append(made)
+    return made
 
 
 def helper(function: Function) -> Function:
@@ -72,7 +86,7 @@ def helper(function: Function) -> Function:
 
 
 def routine(function: Function) -> Function:
-    """A helper that stays a function of its own, so that its loops have the registers to themselves."""
+    """A helper that may stay a function of its own, whose loops then have all the registers."""
     return typing.cast(Function, numba.njit(**OPTIONS, no_cpython_wrapper=True)(function))
 
 
@@ -89,11 +103,12 @@ def share_vectors(count: int, part: int, parts: int) -> tuple[int, int]:
     return 16 * first, min(16 * last, count)
 
 
-def _inlined(function: Function) -> Function:
+def inlined(function: Function) -> Function:
+    """A helper that returns a slice, which the others cannot."""
     return typing.cast(Function, numba.njit(inline="always")(function))
 
 
-@_inlined  # a helper proper cannot return a slice
+@inlined
 def own(scratch: Array, part: int, parts: int) -> Array:
     """One part's equal share of a scratch array."""
     size = len(scratch) // parts

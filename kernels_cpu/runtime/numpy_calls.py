@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 # as fast as `with np.errstate(...)`, which matters for small tensors.
 _IGNORING_ERRORS = contextvars.Context()
 _IGNORING_ERRORS.run(np.seterr, all="ignore")
+quiet_context = _IGNORING_ERRORS.copy
 
 
 def quietly(function: Callable[..., Any], *args: Any) -> Any:

@@ -115,7 +115,7 @@ class Pool:
         except MemoryError:
             self._trim(0)
             raw = np.empty(size + ALIGNMENT, np.uint8)
-        return (ctypes.c_char * size).from_buffer(raw, -raw.ctypes.data % ALIGNMENT)
+        return (ctypes.c_char * size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
 
 
 POOL = Pool()

@@ -273,7 +273,9 @@ def low_bits_as_exponent(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         whole = ir.IntType(vector.dtype.bitwidth)
         shift = _constant(whole, [np.finfo(vector.dtype.name).nmant] * LANES)
-        return builder.bitcast(builder.shl(builder.bitcast(args[0], shift.type), shift), args[0].type)
+        return builder.bitcast(
+            builder.shl(builder.bitcast(args[0], shift.type), shift), args[0].type
+        )
 
     return vector(vector), emit
 

@@ -97,7 +97,7 @@ def _fork(team: int, kernel: int, parts: int, args: tuple[Any, ...]) -> None:
 
 
 @functools.cache
-def _compiled_team() -> tuple[int, Any]:
+def compiled_team() -> tuple[int, Any]:
     """The team's address, and the dispatcher that keeps it valid."""
     signature = types.void(types.intp, types.intp, types.intp)
     team = compile_cached(_team, signature, "the thread team", parallel=True, _nrt=True)
@@ -139,7 +139,7 @@ def spread(kernel: Any, argument_types: list[Any]) -> Callable[[int, tuple[Any, 
     def launch(parts: int, args: tuple[Any, ...]) -> None:
         if parts > 1 and _threads_allowed and not _team_lock.locked():
             with _team_lock:  # unlike acquire() and try, leaves no gap for Ctrl-C to fall into
-                team, _ = _compiled_team()
+                team, _ = compiled_team()
                 if not _caller.has_sized_team:
                     numba.set_num_threads(min(COUNT, config.NUMBA_NUM_THREADS))
                     _caller.has_sized_team = True

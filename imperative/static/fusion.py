@@ -1,0 +1,69 @@
+"""Passes that join an op to the one before it, so that the value between them is never stored."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Any
+
+from imperative.core.program import Operation, Program, Value
+from imperative.ops.arithmetic import Add
+from imperative.ops.convolution import Conv2d
+from imperative.ops.fused import AddRelu, FusedConv2d
+from imperative.ops.normalization import BatchNorm
+from imperative.ops.unary import Relu
+
+# Gets two ops, the second of which alone reads the first, as its first input. Gives the fields in
+# which the joined op differs from the first, or None.
+Rule = Callable[[Operation, Operation], dict[str, Any] | None]
+
+
+def _setting(operation: Operation) -> tuple[Any, ...]:
+    return operation.role, operation.is_differentiable, operation.device
+
+
+def _join(program: Program, keep: Collection[Value], rule: Rule) -> None:
+    if any(operation.frees for operation in program.ops):
+        return  # its memory is planned already, for the ops that it has
+    watched = [*keep, *program._definers.values(), *program._spared]
+    readers = Counter([*watched, *(value for op in program.ops for value in op.reads())])
+    makers: dict[Value | None, Operation] = {}
+    ops: dict[Operation, None] = {}  # in order
+    for operation in program.ops:
+        between = operation.inputs[0] if operation.inputs else None
+        first = makers.get(between)
+        if between and first and readers[between] == 1 and not between.hooks:
+            is_alike = _setting(first) == _setting(operation) and first.buffer is None
+            if is_alike and (changes := rule(first, operation)):
+                del ops[first]
+                operation = dataclasses.replace(first, outputs=operation.outputs, **changes)
+        ops[operation] = None
+        makers |= dict.fromkeys(operation.outputs[:1], operation)
+    program.ops = list(ops)
+
+
+def _with_batch_norm(first: Operation, second: Operation) -> dict[str, Any] | None:
+    if first.op is not Conv2d or second.op is not BatchNorm:
+        return None
+    inputs, attributes = first.inputs + second.inputs[1:], first.attributes | second.attributes
+    return {"op": FusedConv2d, "inputs": inputs, "attributes": attributes}
+
+
+def _with_relu(first: Operation, second: Operation) -> dict[str, Any] | None:
+    if second.op is not Relu or second.outputs[0].spec.dtype.kind != "f":
+        return None
+    if first.op is Add:
+        return {"op": AddRelu}
+    if first.op is Conv2d:
+        inputs, attributes = first.inputs + (None,) * 4, {"epsilon": 0.0, "relu": True}
+        return {"op": FusedConv2d, "inputs": inputs, "attributes": first.attributes | attributes}
+    if first.op is FusedConv2d or first.op.absorbs_relu:
+        return {"attributes": first.attributes | {"relu": True}}
+    return None
+
+
+def fold_batch_norm(program: Program, keep: Collection[Value]) -> None:
+    _join(program, keep, _with_batch_norm)
+
+
+def fuse_epilogues(program: Program, keep: Collection[Value]) -> None:
+    _join(program, keep, _with_relu)
