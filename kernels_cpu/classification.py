@@ -20,27 +20,27 @@ from kernels_cpu.runtime.kernel import (
     share,
 )
 from kernels_cpu.runtime.numpy_calls import quiet, quietly
-from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, store
-from kernels_cpu.special import single_exp
+from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, splat, store, where
+from kernels_cpu.special import single_exp, single_log_of_sum
 
 # NumPy spends as long on starting a row as on this many elements.
 _LONGEST_SHORT_ROW = 32
-_BLOCK = 64  # rows whose exponentials are taken together
-_MOVES_PER_EXP = 8
+_MOVES_PER_EXP = 4
 
 
 @helper
-def _exponentials(x: Floats, first: int, last: int, out: Floats) -> None:
-    for i in range(first, last, LANES):
-        store(out, i - first, LANES, single_exp(load(x, i, last - i)))
+def _by_class(x: Floats, first: int, rows: int, classes: int, out: Floats) -> None:
+    """Some rows as out[class, row], so that a vector holds one class of them all."""
+    for row in range(rows):
+        for c in range(classes):
+            out[np.uint64(c * LANES + row)] = peek(x, (first + row) * classes + c)
 
 
 @helper
-def _row_sum(x: Floats, start: int, classes: int) -> float:
-    total: float = peek(x, start)
-    for i in range(start + 1, start + classes):
-        total += peek(x, i)
-    return total
+def _by_row(table: Floats, first: int, rows: int, classes: int, out: Floats) -> None:
+    for row in range(rows):
+        for c in range(classes):
+            out[np.uint64((first + row) * classes + c)] = peek(table, c * LANES + row)
 
 
 @kernel
@@ -48,21 +48,20 @@ def _log_softmax(
     part: int, parts: int, x: Floats, out: Floats, classes: int, scratch: Floats
 ) -> None:
     keep_loops_rolled()
-    powers = own(scratch, part, parts)
+    table, size = own(scratch, part, parts), classes * LANES
     first, last = share(len(x) // classes, part, parts)
-    for top in range(first * classes, last * classes, _BLOCK * classes):
-        bottom = min(top + _BLOCK * classes, last * classes)
-        for start in range(top, bottom, classes):
-            highest = peek(x, start)
-            for i in range(start + 1, start + classes):
-                highest = peek(x, i) if peek(x, i) > highest else highest
-            for c in range(0, classes, LANES):
-                store(out, start + c, classes - c, load(x, start + c, classes - c) - highest)
-        _exponentials(out, top, bottom, powers)
-        for start in range(top, bottom, classes):
-            logarithm = math.log(_row_sum(powers, start - top, classes))
-            for i in range(start, start + classes):
-                out[np.uint64(i)] -= logarithm
+    for top in range(first, last, LANES):
+        rows = min(LANES, last - top)
+        _by_class(x, top, rows, classes, table)
+        highest, total = load(table, 0, rows), splat(x, 0)
+        for i in range(LANES, size, LANES):
+            highest = where(load(table, i, rows) > highest, load(table, i, rows), highest)
+        for i in range(0, size, LANES):
+            total += single_exp(load(table, i, rows) - highest)
+        logarithm = single_log_of_sum(total)
+        for i in range(0, size, LANES):
+            store(table, i, LANES, load(table, i, rows) - highest - logarithm)
+        _by_row(table, top, rows, classes, out)
 
 
 @kernel
@@ -70,22 +69,26 @@ def _log_softmax_grad(
     part: int, parts: int, dout: Floats, logs: Floats, out: Floats, classes: int, scratch: Floats
 ) -> None:
     keep_loops_rolled()
-    chances = own(scratch, part, parts)
+    totals = own(scratch, part, parts)  # a row's, once for each of its classes
     first, last = share(len(dout) // classes, part, parts)
-    for top in range(first * classes, last * classes, _BLOCK * classes):
-        bottom = min(top + _BLOCK * classes, last * classes)
-        _exponentials(logs, top, bottom, chances)
-        for start in range(top, bottom, classes):
-            total = _row_sum(dout, start, classes)
+    for top in range(first * classes, last * classes, LANES * classes):
+        size = min(LANES * classes, last * classes - top)
+        for start in range(0, size, classes):
+            total = peek(dout, top + start)
+            for i in range(top + start + 1, top + start + classes):
+                total += peek(dout, i)
             for i in range(start, start + classes, LANES):
-                count = start + classes - i
-                store(out, i, count, load(dout, i, count) - total * load(chances, i - top, count))
+                store(totals, i, LANES, splat(dout, total))  # the next row's covers the excess
+        for i in range(0, size, LANES):
+            chances = single_exp(load(logs, top + i, size - i))
+            grad = load(dout, top + i, size - i) - chances * load(totals, i, size - i)
+            store(out, top + i, size - i, grad)
 
 
 def _on_short_rows(launch: Kernel, order: Order, *inputs: Array) -> Array:
     out = layout.empty(inputs[0].shape, inputs[0].dtype, order)
     parts, classes = threads.parts_for(_MOVES_PER_EXP * out.size), out.shape[order[-1]]
-    scratch = pool.scratch(parts, _BLOCK * classes + LANES, out.dtype)
+    scratch = pool.scratch(parts, (classes + 1) * LANES, out.dtype)
     launch(parts, *[elements(x, order) for x in inputs], flat(out), classes, scratch)
     return out
 

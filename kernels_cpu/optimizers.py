@@ -103,8 +103,8 @@ def _adam(
 def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: Any) -> None:
     """Run a kernel over arrays of one shape, in the memory order of the first."""
     parts = threads.parts_for(2 * len(written) * grad.size)
-    order = layout.memory_order(written[0])
-    views = [x.transpose(order) for x in (*written, grad)]
+    order, arrays = layout.memory_order(written[0]), (*written, grad)
+    views = arrays if grad.ndim == 1 else [x.transpose(order) for x in arrays]
     flats = [view.ravel() for view in views if view.flags.carray]
     if len(flats) == len(views):
         update(parts, *flats, *settings)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu import pooling_windows as windows
-from kernels_cpu.layout import CHANNELS_LAST, arrange, empty, flat
+from kernels_cpu.layout import CHANNELS_LAST, elements, empty, flat
 from kernels_cpu.pooling_windows import Pair, Window
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import (
@@ -23,6 +23,7 @@ from kernels_cpu.runtime.simd import (
     LANES,
     fma,
     keep_loops_rolled,
+    load,
     peek,
     splat,
     where,
@@ -92,14 +93,21 @@ def _max_pool_grad(
         top, bottom = _span(spans, row)
         for column in range(s.out_width):
             left, right = _span(spans, s.out_height + column)
+            target, here = (line * s.out_width + column) * s.channels, row * s.out_width + column
+            if bottom - top == right - left == 1:  # as for every pixel, unless windows overlap
+                start = (image + top * s.width + left) * s.channels
+                for c in range(0, s.channels, LANES):
+                    chosen = load(mask, start + c, s.channels - c) == here
+                    grad = where(chosen, load(dout, start + c, s.channels - c), 0)
+                    write(out, target + c, s.channels - c, grad)
+                continue
             for c in range(0, s.channels, LANES):
                 count, total = s.channels - c, splat(dout, 0)
                 for y in range(top, bottom):
                     for window in range(y * s.width + left, y * s.width + right):
                         i = (image + window) * s.channels + c
-                        chosen = read(mask, i, count) == row * s.out_width + column
-                        total += where(chosen, read(dout, i, count), 0)
-                write(out, (line * s.out_width + column) * s.channels + c, count, total)
+                        total += where(read(mask, i, count) == here, read(dout, i, count), 0)
+                write(out, target + c, count, total)
 
 
 @kernel
@@ -168,7 +176,7 @@ def _prepare(x: Array, size: Pair) -> tuple[Array, _Sizes, int]:
 
 
 def _pixels(x: Array) -> Array:
-    return arrange(x, CHANNELS_LAST).ravel()
+    return elements(x, CHANNELS_LAST)
 
 
 def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, Array]:

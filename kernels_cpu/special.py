@@ -47,6 +47,19 @@ def single_exp(value: Vector) -> Vector:
 
 
 @helper
+def single_log_of_sum(value: Vector) -> Vector:
+    """log in float32, for values from 1 to 256: the series of 2 atanh, after some halving."""
+    twos = value - value
+    for count, power in (4, 16.0), (2, 4.0), (1, 2.0), (1, 2.0):
+        is_large = value > power * _ROOT_HALF
+        value, twos = where(is_large, value * (1 / power), value), where(is_large, twos + count, twos)
+    ratio = (value - 1) / (value + 1)
+    square = ratio * ratio
+    series = fma(fma(fma(fma(square, 2 / 9, 2 / 7), square, 2 / 5), square, 2 / 3), square, 2)
+    return fma(twos, math.log(2), ratio * series)
+
+
+@helper
 def _double(x: float, dout: float, function: int) -> float:
     if function == _ERF:
         return math.erf(x)

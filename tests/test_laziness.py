@@ -99,7 +99,7 @@ def test_one_gradient_computes_only_its_path(net, kernel_calls):
 
 def _shift(y):
     with paddle.no_grad():
-        y -= 0.5
+        y.scale_(1.0, -0.5)
 
 
 BETWEEN = {

@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING
 
 from imperative.core.dispatch import apply, shape_of
 from imperative.core.errors import refusal
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, common_float, expect_shape
 from imperative.ops.arithmetic import promote
-from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.manipulation import Transpose, permute, with_shape
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
 
 
 def _flipped(x: Tensor) -> Tensor:
-    rank = len(shape_of(x))
-    return x if rank < 2 else permute(x, (*range(rank - 2), rank - 1, rank - 2))
+    """Only as an operand: unless gradients are recorded, it is not a view that may be written."""
+    if (rank := len(shape_of(x))) < 2:
+        return x
+    order = *range(rank - 2), rank - 1, rank - 2
+    return permute(x, order) if modes.grad else apply(Transpose, x, order=order)
 
 
 class Matmul(Op):

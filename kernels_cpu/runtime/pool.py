@@ -21,7 +21,8 @@ from kernels_cpu.runtime import limits
 MEMORY = limits.memory()
 ALIGNMENT = 64
 SMALLEST_POOLED = 16 * 1024
-# Idle blocks may add up to the most that was ever in use at once, within these bounds.
+# Idle blocks may add up to twice the most that was ever in use at once, within these bounds. A step
+# needs more than its peak, since each size of block peaks at another time.
 LEAST_IDLE_LIMIT = 64 << 20
 GREATEST_IDLE_LIMIT = 4 << 30
 # What a thread that launches kernels keeps for each of their parts, in elements.
@@ -98,7 +99,7 @@ class Pool:
             self.used_bytes -= size
             self.idle_bytes += size
         if self.idle_bytes > LEAST_IDLE_LIMIT:
-            self._trim(min(max(self.peak_bytes, LEAST_IDLE_LIMIT), GREATEST_IDLE_LIMIT))
+            self._trim(min(max(2 * self.peak_bytes, LEAST_IDLE_LIMIT), GREATEST_IDLE_LIMIT))
 
     def _trim(self, limit: int) -> None:
         while self.idle_bytes > limit and self._idle:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from imperative.nn.layer.activation import ReLU
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import Parameter
 
@@ -83,6 +84,12 @@ class _Series(Layer):
             self._items.update(items)
 
 
+def _joined(layer: Layer, relu: ReLU) -> Callable[[Any], Any] | None:
+    """Nothing else can read what is between the two, so it need not be stored."""
+    both = layer._with_relu()
+    return both if both and layer._is_unobserved() and relu._is_unobserved() else None
+
+
 class Sequential(_Series):
     """Calls its layers in turn. Give it layers, (name, layer) pairs, or one dict of them."""
 
@@ -103,7 +110,12 @@ class Sequential(_Series):
                 )
 
     def forward(self, input: Any) -> Any:
-        for layer in self:
+        waiting = list(self)[::-1]
+        while waiting:
+            layer = waiting.pop()
+            if waiting and type(waiting[-1]) is ReLU and (both := _joined(layer, waiting[-1])):
+                layer = both
+                waiting.pop()
             input = layer(input)
         return input
 

@@ -1,5 +1,8 @@
 """Batch normalization layers."""
 
+import functools
+from collections.abc import Callable
+
 from imperative.core.arguments import integer, number, one_of
 from imperative.core.dispatch import shape_of
 from imperative.core.dtypes import DTypeLike
@@ -46,13 +49,20 @@ class _BatchNormBase(Layer):
         self._mean._is_statistic = self._variance._is_statistic = True
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._normalize(input, self._act)
+
+    def _with_relu(self) -> Callable[[Tensor], Tensor] | None:
+        is_own = type(self).forward is _BatchNormBase.forward and self._act is None
+        return functools.partial(self._normalize, act="relu") if is_own else None
+
+    def _normalize(self, input: Tensor, act: str | None) -> Tensor:
         if len(shape_of(input)) not in self._ranks:
             raise ValueError(
                 f"{type(self).__name__}: the input must have "
                 f"{' or '.join(map(str, self._ranks))} axes, got {input.shape}"
             )
         frozen = not self.training if self._use_global_stats is None else self._use_global_stats
-        is_fused = self._act == "relu"
+        is_fused = act == "relu"
         out = normalize_batch(
             input,
             (self._mean, self._variance),
@@ -64,7 +74,7 @@ class _BatchNormBase(Layer):
             data_format=self._data_format,
             relu=is_fused,
         )
-        return out if is_fused else activation_named(self._act)(out)
+        return out if is_fused or act is None else activation_named(act)(out)
 
     def extra_repr(self) -> str:
         settings = f"{self._num_features}, momentum={self._momentum}, epsilon={self._epsilon}"
