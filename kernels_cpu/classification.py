@@ -1,7 +1,5 @@
 """Softmax, and looking up class labels."""
 
-import math
-
 import numpy as np
 
 from kernels_cpu import faults, layout

@@ -8,7 +8,15 @@ import numpy as np
 
 from kernels_cpu import microkernel
 from kernels_cpu.layout import arrange, flat, is_dense, memory_order, restore
-from kernels_cpu.microkernel import DEPTH, Epilogue, multiply, pack_panel, panel_width, whole_tiles
+from kernels_cpu.microkernel import (
+    DEPTH,
+    Epilogue,
+    Product,
+    multiply,
+    pack_panel,
+    panel_width,
+    whole_tiles,
+)
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own, share
 
@@ -68,11 +76,11 @@ def _matmul(
             pack_panel(
                 b, corner, p.b_depth_stride, p.b_column_stride, depth, columns, panel, p.width
             )
+            left_side = a[k * p.a_depth_stride :], rows[:height], steps[:depth]
+            stretch = Product(*left_side, panel, p.width, sums, k > 0, panel[:0])
             multiply(
-                a[k * p.a_depth_stride :], rows[:height], steps[:depth], panel, p.width,
-                sums, k > 0, k + depth == p.depth, out, targets, columns, bias[left:], epilogue,
-                b[:0], False,
-            )  # fmt: skip
+                stretch, k + depth == p.depth, out, targets, columns, bias[left:], epilogue, b[:0]
+            )
 
 
 def _block_rows(rows: int, other_tasks: int, parts: int) -> int:

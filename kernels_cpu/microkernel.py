@@ -43,6 +43,22 @@ DEPTH = 256
 MULTIPLICATIONS_PER_MOVE = LANES
 
 
+Six = tuple[int, int, int, int, int, int]
+
+
+class Product(NamedTuple):
+    """One stretch of A @ panel, which may take several over its depth."""
+
+    a: Floats
+    rows: Offsets
+    steps: Offsets
+    panel: Floats
+    width: int  # from `panel_width`
+    sums: Floats  # whole_tiles(len(rows)) * width elements, which carry the total between stretches
+    resume: bool  # whether there was an earlier one
+    soon: Floats  # what to prefetch meanwhile
+
+
 class Epilogue(NamedTuple):
     """What happens to a finished sum, in this order.
 
@@ -72,7 +88,7 @@ def whole_tiles(rows: int) -> int:
 
 
 @helper
-def _tile_rows(rows: Offsets, m: int) -> tuple[int, int, int, int, int, int]:
+def _tile_rows(rows: Offsets, m: int) -> Six:
     """A tile that hangs over the edge repeats the last row."""
     last = len(rows) - 1
     return (
@@ -86,37 +102,26 @@ def _tile_rows(rows: Offsets, m: int) -> tuple[int, int, int, int, int, int]:
 
 
 @helper
-def _evenly(start: int, step: int) -> tuple[int, int, int, int, int, int]:
+def _evenly(start: int, step: int) -> Six:
     third = start + 3 * step
     return start, start + step, start + 2 * step, third, third + step, third + 2 * step
 
 
 @helper
 def _tile(
-    zero: Strip,
-    a: Floats,
-    rows: tuple[int, ...],
-    steps: Offsets,
-    panel: Floats,
-    sums: Floats,
-    start: int,
-    resume: bool,
-    out: Floats,
-    targets: tuple[int, ...],
-    ahead: int,
-    pace: int,
+    zero: Strip, p: Product, m: int, start: int, out: Floats, targets: Six, pace: int
 ) -> None:
-    """One tile, as wide as `zero`: each step is an outer product of 6 elements and a panel row.
+    """The tile from row m, as wide as `zero`. A step is an outer product of 6 elements and a row.
 
-    With `resume`, it is added to the tile at `sums[start]`. Row i goes to `out[targets[i]]`.
+    Its earlier sums, if any, are at `sums[start]`. Row i goes to `out[targets[i]]`.
     """
-    width = len(zero) * LANES
-    r0, r1, r2, r3, r4, r5 = rows
+    a, width, ahead = p.a, len(zero) * LANES, m // ROWS * len(p.steps) * pace
+    r0, r1, r2, r3, r4, r5 = _tile_rows(p.rows, m)
     c0 = c1 = c2 = c3 = c4 = c5 = zero
-    for k in range(len(steps)):
-        step, b = peek(steps, k), load_strip(zero, panel, k * width)
-        if len(zero) > 1:
-            prefetch(panel, ahead + k * pace)
+    for k in range(len(p.steps)):
+        step, b = peek(p.steps, k), load_strip(zero, p.panel, k * width)
+        if len(zero) > 1:  # the narrowest tile has no load to spare
+            prefetch(p.soon, ahead + k * pace)
         c0 = fma_strip(peek(a, r0 + step), b, c0)
         c1 = fma_strip(peek(a, r1 + step), b, c1)
         c2 = fma_strip(peek(a, r2 + step), b, c2)
@@ -124,74 +129,36 @@ def _tile(
         c4 = fma_strip(peek(a, r4 + step), b, c4)
         c5 = fma_strip(peek(a, r5 + step), b, c5)
     for i, row in enumerate((c0, c1, c2, c3, c4, c5)):
-        total = fma_strip(1, load_strip(row, sums, start + i * width), row) if resume else row
+        total = fma_strip(1, load_strip(row, p.sums, start + i * width), row) if p.resume else row
         store_strip(out, targets[i], total)
 
 
 @helper
-def _any_tile(
-    a: Floats,
-    rows: Offsets,
-    m: int,
-    steps: Offsets,
-    panel: Floats,
-    width: int,
-    sums: Floats,
-    start: int,
-    resume: bool,
-    out: Floats,
-    targets: tuple[int, ...],
-    streams: bool,
-) -> None:
-    tile = _tile_rows(rows, m)
-    pace = LINE if streams and m // ROWS * LINE < width else 0
-    ahead = len(steps) * (width + m // ROWS * LINE) if pace else 0
-    if width == LANES:
-        _tile(
-            zero_strip(a, 1), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
-        )
-    elif width == 2 * LANES or WIDEST == 2:
-        _tile(
-            zero_strip(a, 2), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
-        )
-    elif width == 3 * LANES:
-        _tile(
-            zero_strip(a, 3), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
-        )
+def _any_tile(p: Product, m: int, start: int, out: Floats, targets: Six, pace: int) -> None:
+    if p.width == LANES:
+        _tile(zero_strip(out, 1), p, m, start, out, targets, pace)
+    elif p.width == 2 * LANES or WIDEST == 2:
+        _tile(zero_strip(out, 2), p, m, start, out, targets, pace)
+    elif p.width == 3 * LANES:
+        _tile(zero_strip(out, 3), p, m, start, out, targets, pace)
     else:
-        _tile(
-            zero_strip(a, 4), a, tile, steps, panel, sums, start, resume, out, targets, ahead, pace
-        )
+        _tile(zero_strip(out, 4), p, m, start, out, targets, pace)
 
 
 @helper
-def multiply_into(
-    a: Floats,
-    rows: Offsets,
-    steps: Offsets,
-    panel: Floats,
-    width: int,
-    sums: Floats,
-    resume: bool,
-    streams: bool,
-) -> None:
-    """`multiply`, for a product that stays in `sums`."""
-    for m in range(0, len(rows), ROWS):
-        start = m * width
-        _any_tile(
-            a,
-            rows,
-            m,
-            steps,
-            panel,
-            width,
-            sums,
-            start,
-            resume,
-            sums,
-            _evenly(start, width),
-            streams,
-        )
+def _pace(p: Product) -> int:
+    """How far to go through `soon` at each step, to be done with the last."""
+    if len(p.soon) == 0:
+        return 0
+    return min(len(p.soon) * ROWS // (len(p.rows) * len(p.steps) + 1) + 1, LINE)
+
+
+@helper
+def multiply_into(p: Product) -> None:
+    """A stretch whose result stays in `sums`."""
+    pace = _pace(p)
+    for m in range(0, len(p.rows), ROWS):
+        _any_tile(p, m, m * p.width, p.sums, _evenly(m * p.width, p.width), pace)
 
 
 @helper
@@ -227,11 +194,8 @@ def deliver(
         value += load(bias, column, count)
     if epilogue.normalize > 0:
         size = epilogue.normalize
-        centred, scale = (
-            value - load(bias, size + column, count),
-            load(bias, 2 * size + column, count),
-        )
-        value = fma(centred, scale, load(bias, 3 * size + column, count))
+        scale, shift = load(bias, 2 * size + column, count), load(bias, 3 * size + column, count)
+        value = fma(value - load(bias, size + column, count), scale, shift)
     if epilogue.relu:
         value = where(value < 0, 0, value)
     if epilogue.accumulate:
@@ -241,13 +205,7 @@ def deliver(
 
 @helper
 def multiply(
-    a: Floats,
-    rows: Offsets,
-    steps: Offsets,
-    panel: Floats,
-    width: int,
-    sums: Floats,
-    resume: bool,
+    p: Product,
     finish: bool,
     out: Floats,
     targets: Offsets,
@@ -255,29 +213,24 @@ def multiply(
     bias: Floats,
     epilogue: Epilogue,
     coming: Floats,
-    streams: bool,
 ) -> None:
-    """One stretch of the product A @ panel, which may take several calls over its depth.
+    """With `finish`, the first `columns` of row m go through the epilogue to `out[targets[m]:]`.
 
-    `sums` carries the total between calls, and holds `whole_tiles(len(rows)) * width` elements.
-    `resume` says that there was an earlier call. On the call with `finish`, the first `columns` of
-    row m go through the epilogue to `out[targets[m]:]`.
-
-    `width` comes from `panel_width`. `coming` is prefetched meanwhile, a little before each tile.
-    With `streams`, so is the stretch of `panel` after this one, a cache line at each step.
+    Otherwise they stay in `sums`. `coming` is prefetched too, a little before each tile.
     """
+    rows, width, pace = len(p.rows), p.width, _pace(p)
     goes_straight = finish and columns == width and is_plain(epilogue)
-    fetched, portion = 0, len(coming) * ROWS // len(rows) // LINE * LINE
-    for m in range(0, len(rows), ROWS):
+    fetched, portion = 0, len(coming) * ROWS // rows // LINE * LINE
+    for m in range(0, rows, ROWS):
         fetched = fetch(coming, fetched, portion)
-        start = m * width if resume or not finish else 0  # one call: stay on the same cache lines
+        start = m * width if p.resume or not finish else 0  # one call: stay on the same cache lines
         if goes_straight:
-            home, places = out, _tile_rows(targets[: len(rows)], m)
+            home, places = out, _tile_rows(targets[:rows], m)
         else:
-            home, places = sums, _evenly(start, width)
-        _any_tile(a, rows, m, steps, panel, width, sums, start, resume, home, places, streams)
-        for i in range(min(ROWS, len(rows) - m) if finish and not goes_straight else 0):
+            home, places = p.sums, _evenly(start, width)
+        _any_tile(p, m, start, home, places, pace)
+        for i in range(min(ROWS, rows - m) if finish and not goes_straight else 0):
             target = peek(targets, m + i)
             for j in range(0, columns, LANES):
-                value = load(sums, start + i * width + j, LANES)
+                value = load(p.sums, start + i * width + j, LANES)
                 deliver(value, out, target + j, columns - j, bias, j, epilogue)

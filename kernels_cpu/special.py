@@ -52,7 +52,10 @@ def single_log_of_sum(value: Vector) -> Vector:
     twos = value - value
     for count, power in (4, 16.0), (2, 4.0), (1, 2.0), (1, 2.0):
         is_large = value > power * _ROOT_HALF
-        value, twos = where(is_large, value * (1 / power), value), where(is_large, twos + count, twos)
+        value, twos = (
+            where(is_large, value * (1 / power), value),
+            where(is_large, twos + count, twos),
+        )
     ratio = (value - 1) / (value + 1)
     square = ratio * ratio
     series = fma(fma(fma(fma(square, 2 / 9, 2 / 7), square, 2 / 5), square, 2 / 3), square, 2)

@@ -29,10 +29,11 @@ from kernels_cpu.runtime.simd import (
     load,
     load_strip,
     peek,
+    prefetch,
     store,
     zero_strip,
 )
-from kernels_cpu.runtime.streaming import read
+from kernels_cpu.runtime.streaming import LINE, fetch, read
 
 FRAME = 48_000  # elements, so that it stays in the second-level cache
 _RUN = 6
@@ -56,6 +57,7 @@ class _Sizes(NamedTuple):
     pixels: int  # for each position within a stride
     vector_size: int
     row_size: int
+    fetched: int  # what to prefetch of the next band with each run
 
 
 @helper
@@ -77,6 +79,11 @@ def _fill_frame(
                     target += s.vector_size
                 x, place = x + s.stride_x, place + LANES
     return image, first, last
+
+
+@helper
+def _next_band(s: _Sizes, image: int, line: int) -> int:
+    return (image * s.height + min(line * s.stride_y, s.height)) * s.width * s.channels
 
 
 @helper
@@ -104,6 +111,7 @@ def _depthwise_convolve(
     first_task, last_task = share(s.images * -(-s.lines // s.band), part, parts)
     for task in range(first_task, last_task):
         image, first, last = _fill_frame(source, lefts, s, task, frame)
+        coming = _next_band(s, image, last)
         for y in range(first, last):
             for phase in range(0, len(phases), 4):
                 top, left = y * s.step_y + phases[phase], phases[phase + 1]
@@ -113,12 +121,15 @@ def _depthwise_convolve(
                     start = (y - first) * s.stride_y * s.row_size + x * LANES
                     for c in range(0, s.channels, LANES):
                         count, run = s.channels - c, zero_strip(frame, _RUN)
+                        coming = fetch(source, coming, s.fetched)
                         for i in range(peek(phases, phase + 2), peek(phases, phase + 3), 4):
                             v = load_strip(zero_strip(frame, 8), frame, start + peek(threes, i))
                             run = _add_tap(weight, peek(threes, i + 1), c, count, v[:6], run)
                             run = _add_tap(weight, peek(threes, i + 2), c, count, v[1:7], run)
                             run = _add_tap(weight, peek(threes, i + 3), c, count, v[2:], run)
                         start, target = start + s.vector_size, corner + x * out_step + c
+                        for i in range(2 * _RUN, 3 * _RUN):
+                            prefetch(out, target + i * out_step)
                         if x + _RUN <= outputs and is_plain(epilogue):
                             put_some(out, target, out_step, count, run)
                             continue
@@ -155,12 +166,13 @@ def _depthwise_correlate(
     first_task, last_task = share(s.images * -(-s.lines // s.band), part, parts)
     for task in range(first_task, last_task):
         image, first, last = _fill_frame(source, lefts, s, task, frame)
-        sums[: taps * padded] = 0
+        sums[: taps * padded], coming = 0, _next_band(s, image, last)
         for y in range(first, last):
             for x in range(0, s.out_width, _RUN):
                 start, room = (y - first) * s.stride_y * s.row_size + x * LANES, s.out_width - x
                 for c in range(0, step, LANES):
                     count, at = step - c, ((image * s.out_height + y) * s.out_width + x) * step + c
+                    coming = fetch(source, coming, s.fetched)
                     run = (
                         read(dout, at, count),
                         read(dout, at + step, count if room > 1 else 0),
@@ -221,9 +233,11 @@ class Depthwise:
         most = max(FRAME // row_size, 3 * window_height) // down.stride or 1
         bands = max(-(-down.outputs // most), -(-self.copies // images))
         band = -(-down.outputs // bands)
+        runs = len(phases) // 4 * down.outputs * -(-across.outputs // _RUN) * vectors
+        fetched = -(-math.prod(job.source[1:]) // runs // LINE) * LINE
         self._sizes = _Sizes._make([
             *job.source, *job.out[2:], down.stride, across.stride, down.step, across.step,
-            down.outputs, band, top, window_height, pixels, vector_size, row_size,
+            down.outputs, band, top, window_height, pixels, vector_size, row_size, fetched,
         ])  # fmt: skip
         frame = ((band - 1) * down.stride + window_height) * row_size + 2 * LANES
         self._scratch = frame + math.prod(job.weight[2:]) * tap_size

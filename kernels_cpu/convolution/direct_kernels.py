@@ -1,7 +1,7 @@
 """Convolution as an implicit matrix product. `direct_plan` explains the terms."""
 
 from kernels_cpu.convolution.direct_plan import Sweep
-from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, multiply, pack_panel
+from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, inlined, kernel, own, share
 from kernels_cpu.runtime.simd import LANES, splat, store
 from kernels_cpu.runtime.streaming import read
@@ -63,11 +63,12 @@ def _prepare_band(
 
 
 @inlined
-def _in_next_band(source: Floats, s: Sweep, line: int, turn: int, turns: int) -> Floats:
-    """One of some equal shares of what the band from `line` reads, if that is worth fetching."""
-    size = len(source) // s.lines * s.band_lines // turns
-    start = int(line / s.lines * len(source)) + turn * size
-    return source[start : start + size * (1 - s.streams_weights)]
+def _in_next_band(images: Floats, s: Sweep, turn: tuple[int, int, int]) -> Floats:
+    """What to prefetch. `turn` is the band's first line, and which of how many shares of it."""
+    line, number, count = turn
+    size = len(images) // s.lines * s.band_lines // count * (1 - s.streams_weights)
+    start = int(line / s.lines * len(images)) + number * size
+    return images[start : start + size]
 
 
 @kernel
@@ -115,12 +116,13 @@ def convolve(
     scratch, tables = own(scratch, part, parts), own(tables, part, parts)
     frame, sums = scratch[: s.frame_size], scratch[s.frame_size :]
     windows, targets = tables, tables[s.band_lines * s.line_length :]
-    a = frame if s.copies else source
+    a, width = frame if s.copies else source, s.panel_width
     first_line, last_line = share(s.lines, part // s.panel_parts, parts // s.panel_parts)
     first_panel, last_panel = share(_panel_count(s), part % s.panel_parts, s.panel_parts)
     for first in range(first_line, last_line, s.band_lines):
         last = min(first + s.band_lines, last_line)
         _prepare_band(source, s, first, last, frame, windows)
+        rows = windows[: (last - first) * s.line_length]
         for line in range(first, last):
             image, y = divmod(line, s.lines_per_image)
             start = s.out_start + image * s.out_image_stride + y * s.out_line_stride
@@ -129,16 +131,18 @@ def convolve(
                 row[x] = start + x * s.out_pixel_stride
         for panel in range(first_panel, last_panel):
             channel, column, columns = _locate_panel(s, panel)
-            coming = _in_next_band(source, s, last, panel - first_panel, last_panel - first_panel)
+            turn = last, panel - first_panel, last_panel - first_panel
+            coming, soon = _in_next_band(source, s, turn), _in_next_band(out, s, turn)
             for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero
-                start = (panel * len(steps) + k) * s.panel_width
+                stretch, weights = steps[k : k + DEPTH], panels[(panel * len(steps) + k) * width :]
+                if s.streams_weights:
+                    soon = weights[len(stretch) * width :][: DEPTH * width]
                 multiply(
-                    a[channel:], windows[: (last - first) * s.line_length], steps[k : k + DEPTH],
-                    panels[start:], s.panel_width,
-                    sums, k > 0, k + DEPTH >= len(steps),
-                    out[column:], targets, columns, bias[column:], epilogue,
-                    coming[: 0 if k else len(coming)], s.streams_weights == 1,
+                    Product(a[channel:], rows, stretch, weights, width, sums, k > 0, soon),
+                    k + DEPTH >= len(steps), out[column:], targets, columns, bias[column:],
+                    epilogue, coming,
                 )  # fmt: skip
+                coming = soon = sums[:0]
 
 
 @kernel
@@ -162,10 +166,8 @@ def correlate(
     """
     scratch, windows = own(scratch, part, parts), own(tables, part, parts)
     frame, packed = scratch[: s.frame_size], scratch[s.frame_size :]
-    sums, panel_sums = (
-        packed[DEPTH * s.panel_width :],
-        -(-len(steps) // ROWS) * ROWS * s.panel_width,
-    )
+    width = s.panel_width
+    sums, panel_sums = packed[DEPTH * width :], -(-len(steps) // ROWS) * ROWS * width
     a, filters = frame if s.copies else source, s.out_pixel_stride
     out = own(out, part // s.panel_parts, parts // s.panel_parts)
     first_line, last_line = share(s.lines, part // s.panel_parts, parts // s.panel_parts)
@@ -177,15 +179,17 @@ def correlate(
         even_depth = -(-pixels // -(-pixels // DEPTH))
         for panel in range(first_panel, last_panel):
             channel, column, columns = _locate_panel(s, panel)
-            coming = _in_next_band(source, s, last, panel - first_panel, last_panel - first_panel)
+            turn = last, panel - first_panel, last_panel - first_panel
+            coming, soon = _in_next_band(source, s, turn), _in_next_band(dout, s, turn)
+            totals = sums[(panel - first_panel) * panel_sums :]
             for k in range(0, pixels, even_depth):
-                depth = min(even_depth, pixels - k)
+                stretch = windows[k : min(k + even_depth, pixels)]
                 corner = (first * s.line_length + k) * filters + column
-                pack_panel(dout, corner, filters, 1, depth, columns, packed, s.panel_width)
+                pack_panel(dout, corner, filters, 1, len(stretch), columns, packed, width)
+                resume = first > first_line or k > 0
                 multiply(
-                    a[channel:], steps, windows[k : k + depth], packed, s.panel_width,
-                    sums[(panel - first_panel) * panel_sums :],
-                    first > first_line or k > 0, last == last_line and k + depth == pixels,
-                    out[column:], targets, columns, packed, epilogue,
-                    coming[: 0 if k else len(coming)], False,
+                    Product(a[channel:], steps, stretch, packed, width, totals, resume, soon),
+                    last == last_line and k + even_depth >= pixels, out[column:], targets, columns,
+                    packed, epilogue, coming,
                 )  # fmt: skip
+                coming = soon = sums[:0]

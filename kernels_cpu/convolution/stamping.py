@@ -13,6 +13,7 @@ from kernels_cpu.convolution.passes import Cache, Pass
 from kernels_cpu.microkernel import (
     DEPTH,
     Epilogue,
+    Product,
     deliver,
     multiply,
     pack_panel,
@@ -99,11 +100,14 @@ def _stamp(
             line = source[(image * s.height + y) * line_size :]
             for left in range(0, columns, width):
                 for k in range(0, s.filters, DEPTH):
+                    panel, soon = (
+                        panels[left * s.filters + k * width :],
+                        line[line_size:][:line_size],
+                    )
                     multiply(
-                        line, pixels, steps[k : k + DEPTH], panels[left * s.filters + k * width :],
-                        width, sums, k > 0, k + DEPTH >= s.filters, stamps[left:], targets,
-                        min(width, columns - left), bias, Epilogue(False, 0, False, False),
-                        line[line_size : 2 * line_size], False,
+                        Product(line, pixels, steps[k : k + DEPTH], panel, width, sums, k > 0, soon),
+                        k + DEPTH >= s.filters, stamps[left:], targets, min(width, columns - left),
+                        bias, Epilogue(False, 0, False, False), line[:0],
                     )  # fmt: skip
             _add_stamps(stamps, s, y * s.stride_y - s.top - top, rows, canvas)
         start = (image * s.out_height + top) * row_size

@@ -23,7 +23,7 @@ from kernels_cpu.convolution.winograd_transforms import (
     spread_output,
     three,
 )
-from kernels_cpu.microkernel import Epilogue, deliver, is_plain, multiply_into, pack_panel
+from kernels_cpu.microkernel import Epilogue, Product, deliver, is_plain, multiply_into, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, prefetch, splat, store
 from kernels_cpu.runtime.streaming import fetch
@@ -231,6 +231,7 @@ def winograd_convolve(
     scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
     outputs = scratch[HALF + STAGE * width :]
     inputs = outputs[POINTS * t.output_plane :]
+    streamed = t.filter_plane if len(kept) else 0  # cached filters come from afar
     home = own(kept, part, parts) if len(kept) else inputs[patches * _patch_size(t) :]
     first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
     for first in range(first_tile, last_tile, t.block):
@@ -250,12 +251,12 @@ def winograd_convolve(
                             if piece[0] >> point & 1:
                                 coming = fetch(source, coming, t.source_fetch)
                                 going = fetch(out, going, t.out_fetch)
-                                multiply_into(
+                                panel = filters[point * t.filter_plane :]
+                                multiply_into(Product(
                                     inputs[(plane + point) * t.input_plane :], by_tile[:count],
-                                    steps, filters[point * t.filter_plane :], width,
-                                    outputs[point * t.output_plane :], started >> point & 1 == 1,
-                                    len(kept) > 0,
-                                )  # fmt: skip
+                                    steps, panel, width, outputs[point * t.output_plane :],
+                                    started >> point & 1 == 1, panel[t.filter_plane :][:streamed],
+                                ))  # fmt: skip
                         started, plane = started | piece[0], plane + POINTS
                         slot += t.keeps_filters * POINTS * t.filter_plane
                 for point in range(POINTS):
@@ -356,11 +357,11 @@ def winograd_correlate(
                         if piece[0] >> point & 1:
                             coming = fetch(source, coming, t.source_fetch)
                             going = fetch(dout, going, t.out_fetch)
-                            multiply_into(
+                            multiply_into(Product(
                                 inputs[(plane + point) * t.input_plane :],
                                 by_channel[: t.channels - k], by_tile[:count],
                                 gradients[point * t.output_plane :], width,
-                                sums[point * t.filter_plane :], False, False,
-                            )  # fmt: skip
+                                sums[point * t.filter_plane :], False, sums[:0],
+                            ))  # fmt: skip
                     _gather_filters(sums, piece, t, k, left, scratch, out, how)
                     plane += POINTS
