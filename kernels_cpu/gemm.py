@@ -18,7 +18,8 @@ from kernels_cpu.microkernel import (
     whole_tiles,
 )
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own, share
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own
+from kernels_cpu.runtime.stealing import claim, new_queue
 
 # Rows that share one packing of a panel. Their running sums must fit the second-level cache.
 _TALLEST_BLOCK = 528
@@ -51,6 +52,7 @@ def _matmul(
     epilogue: Epilogue,
     scratch: Floats,
     tables: Offsets,
+    queue: Offsets,
 ) -> None:
     """A task is one block of rows times one panel, which is packed DEPTH rows at a time.
 
@@ -62,8 +64,10 @@ def _matmul(
     for k in range(min(DEPTH, p.depth)):
         steps[k] = k * p.a_depth_stride
     blocks, panels = -(-p.rows // p.block_rows), -(-p.columns // p.width)
-    first, last = share(len(starts) // 2 * blocks * panels, part, parts)
-    for task in range(first, last):
+    while True:
+        task = claim(queue, len(starts) // 2 * blocks * panels, part, parts)
+        if task < 0:
+            return
         matrix = task // (blocks * panels)
         top, left = task // panels % blocks * p.block_rows, task % panels * p.width
         height, columns = min(p.block_rows, p.rows - top), min(p.width, p.columns - left)
@@ -143,5 +147,6 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         Epilogue(bias is not None, 0, False, False),
         pool.scratch(parts, (DEPTH + product.block_rows) * product.width, x.dtype),
         pool.scratch(parts, DEPTH + 2 * product.block_rows, starts.dtype),
+        new_queue(parts),
     )
     return out

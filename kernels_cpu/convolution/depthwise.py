@@ -33,6 +33,7 @@ from kernels_cpu.runtime.simd import (
     store,
     zero_strip,
 )
+from kernels_cpu.runtime.stealing import claim, new_queue
 from kernels_cpu.runtime.streaming import LINE, fetch, read
 
 FRAME = 48_000  # elements, so that it stays in the second-level cache
@@ -105,11 +106,14 @@ def _depthwise_convolve(
     s: _Sizes,
     epilogue: Epilogue,
     scratch: Floats,
+    queue: Offsets,
 ) -> None:
     """The forward pass or the input gradient. A task is a band of one image."""
     frame, out_step = own(scratch, part, parts), s.step_x * s.channels
-    first_task, last_task = share(s.images * -(-s.lines // s.band), part, parts)
-    for task in range(first_task, last_task):
+    while True:
+        task = claim(queue, s.images * -(-s.lines // s.band), part, parts)
+        if task < 0:
+            return
         image, first, last = _fill_frame(source, lefts, s, task, frame)
         coming = _next_band(s, image, last)
         for y in range(first, last):
@@ -246,7 +250,7 @@ class Depthwise:
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
         scratch = pool.scratch(self.copies, self._scratch, out.dtype)
-        arguments = *self._tables, self._sizes, how, scratch
+        arguments = *self._tables, self._sizes, how, scratch, new_queue(self.copies)
         _depthwise_convolve(self.copies, source, weight, bias, out, *arguments)
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:

@@ -11,6 +11,7 @@ from kernels_cpu.microkernel import DEPTH, Epilogue, whole_tiles
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
+from kernels_cpu.runtime.stealing import copies_for, new_queue
 
 
 def direct_cost(job: Pass) -> float:
@@ -52,7 +53,8 @@ class Direct:
             s, parts, steps, _ = phase.plan
             scratch = pool.scratch(parts, phase.scratch, out.dtype)
             tables = pool.scratch(parts, phase.table, steps.dtype)
-            kernels.convolve(parts, source, panels, bias, out, steps, s, how, scratch, tables)
+            arguments = steps, s, how, scratch, tables, new_queue(parts)
+            kernels.convolve(parts, source, panels, bias, out, *arguments)
 
 
 class DirectCorrelator:
@@ -62,7 +64,8 @@ class DirectCorrelator:
         (plan,) = plans(job, job.parts)
         s = plan.sweep
         sums = plan.panels // s.panel_parts * whole_tiles(len(plan.steps))
-        self.copies, self._plan = plan.parts // s.panel_parts, plan
+        teams, self._plan = plan.parts // s.panel_parts, plan
+        self.copies = copies_for(teams, max(s.lines // s.band_lines, teams), math.prod(job.weight))
         self._targets = np.arange(len(plan.steps)) * s.out_pixel_stride
         self._scratch = s.frame_size + (DEPTH + sums) * s.panel_width
 
@@ -70,4 +73,5 @@ class DirectCorrelator:
         s, parts, steps, _ = self._plan
         scratch = pool.scratch(parts, self._scratch, out.dtype)
         tables = pool.scratch(parts, self._plan.band_pixels, steps.dtype)
-        kernels.correlate(parts, source, dout, out, steps, self._targets, s, how, scratch, tables)
+        arguments = steps, self._targets, s, how, scratch, tables, self.copies, new_queue(parts)
+        kernels.correlate(parts, source, dout, out, *arguments)

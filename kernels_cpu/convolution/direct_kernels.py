@@ -4,6 +4,7 @@ from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, inlined, kernel, own, share
 from kernels_cpu.runtime.simd import LANES, splat, store
+from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import read
 
 
@@ -62,6 +63,16 @@ def _prepare_band(
             row[x] = (corner + x * s.stride_x) * s.channels
 
 
+@helper
+def _note_targets(s: Sweep, first: int, last: int, targets: Offsets) -> None:
+    for line in range(first, last):
+        image, y = divmod(line, s.lines_per_image)
+        start = s.out_start + image * s.out_image_stride + y * s.out_line_stride
+        row = targets[(line - first) * s.line_length :]
+        for x in range(s.line_length):
+            row[x] = start + x * s.out_pixel_stride
+
+
 @inlined
 def _in_next_band(images: Floats, s: Sweep, turn: tuple[int, int, int]) -> Floats:
     """What to prefetch. `turn` is the band's first line, and which of how many shares of it."""
@@ -108,41 +119,42 @@ def convolve(
     epilogue: Epilogue,
     scratch: Floats,
     tables: Offsets,
+    queue: Offsets,
 ) -> None:
     """out[pixel, column] = sum over k of window(pixel)[k] * panels[k, column].
 
-    Each output belongs to one part and is summed in one order, whatever the number of parts.
+    A task is one panel of a band. Each output is summed in one order, whatever the number of parts.
     """
     scratch, tables = own(scratch, part, parts), own(tables, part, parts)
     frame, sums = scratch[: s.frame_size], scratch[s.frame_size :]
     windows, targets = tables, tables[s.band_lines * s.line_length :]
-    a, width = frame if s.copies else source, s.panel_width
-    first_line, last_line = share(s.lines, part // s.panel_parts, parts // s.panel_parts)
-    first_panel, last_panel = share(_panel_count(s), part % s.panel_parts, s.panel_parts)
-    for first in range(first_line, last_line, s.band_lines):
-        last = min(first + s.band_lines, last_line)
-        _prepare_band(source, s, first, last, frame, windows)
-        rows = windows[: (last - first) * s.line_length]
-        for line in range(first, last):
-            image, y = divmod(line, s.lines_per_image)
-            start = s.out_start + image * s.out_image_stride + y * s.out_line_stride
-            row = targets[(line - first) * s.line_length :]
-            for x in range(s.line_length):
-                row[x] = start + x * s.out_pixel_stride
-        for panel in range(first_panel, last_panel):
-            channel, column, columns = _locate_panel(s, panel)
-            turn = last, panel - first_panel, last_panel - first_panel
-            coming, soon = _in_next_band(source, s, turn), _in_next_band(out, s, turn)
-            for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero
-                stretch, weights = steps[k : k + DEPTH], panels[(panel * len(steps) + k) * width :]
-                if s.streams_weights:
-                    soon = weights[len(stretch) * width :][: DEPTH * width]
-                multiply(
-                    Product(a[channel:], rows, stretch, weights, width, sums, k > 0, soon),
-                    k + DEPTH >= len(steps), out[column:], targets, columns, bias[column:],
-                    epilogue, coming,
-                )  # fmt: skip
-                coming = soon = sums[:0]
+    a, width, count, prepared = frame if s.copies else source, s.panel_width, _panel_count(s), -1
+    while True:
+        task = claim(queue, -(-s.lines // s.band_lines) * count, part, parts)
+        if task < 0:
+            return
+        first, panel = task // count * s.band_lines, task % count
+        last = min(first + s.band_lines, s.lines)
+        if first != prepared:
+            _prepare_band(source, s, first, last, frame, windows)
+            _note_targets(s, first, last, targets)
+            prepared = first
+        rows, (channel, column, columns) = (
+            windows[: (last - first) * s.line_length],
+            _locate_panel(s, panel),
+        )
+        turn = last, panel, count
+        coming, soon = _in_next_band(source, s, turn), _in_next_band(out, s, turn)
+        for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero
+            stretch, weights = steps[k : k + DEPTH], panels[(panel * len(steps) + k) * width :]
+            if s.streams_weights:
+                soon = weights[len(stretch) * width :][: DEPTH * width]
+            multiply(
+                Product(a[channel:], rows, stretch, weights, width, sums, k > 0, soon),
+                k + DEPTH >= len(steps), out[column:], targets, columns, bias[column:], epilogue,
+                coming,
+            )  # fmt: skip
+            coming = soon = sums[:0]
 
 
 @kernel
@@ -158,38 +170,43 @@ def correlate(
     epilogue: Epilogue,
     scratch: Floats,
     tables: Offsets,
+    copies: int,
+    queue: Offsets,
 ) -> None:
     """out[k, column] = sum over pixels of window(pixel)[k] * dout[pixel, column].
 
-    This is `convolve` with its two tables swapped. Parts that have different lines write to
-    consecutive copies of the result in `out`, for the caller to add up.
+    This is `convolve` with its two tables swapped. `out` has `copies` partial results, each from
+    its own lines, for the caller to add up. A task is some panels of one.
     """
-    scratch, windows = own(scratch, part, parts), own(tables, part, parts)
+    scratch, windows, width = own(scratch, part, parts), own(tables, part, parts), s.panel_width
     frame, packed = scratch[: s.frame_size], scratch[s.frame_size :]
-    width = s.panel_width
     sums, panel_sums = packed[DEPTH * width :], -(-len(steps) // ROWS) * ROWS * width
     a, filters = frame if s.copies else source, s.out_pixel_stride
-    out = own(out, part // s.panel_parts, parts // s.panel_parts)
-    first_line, last_line = share(s.lines, part // s.panel_parts, parts // s.panel_parts)
-    first_panel, last_panel = share(_panel_count(s), part % s.panel_parts, s.panel_parts)
-    for first in range(first_line, last_line, s.band_lines):
-        last = min(first + s.band_lines, last_line)
-        _prepare_band(source, s, first, last, frame, windows)
-        pixels = (last - first) * s.line_length
-        even_depth = -(-pixels // -(-pixels // DEPTH))
-        for panel in range(first_panel, last_panel):
-            channel, column, columns = _locate_panel(s, panel)
-            turn = last, panel - first_panel, last_panel - first_panel
-            coming, soon = _in_next_band(source, s, turn), _in_next_band(dout, s, turn)
-            totals = sums[(panel - first_panel) * panel_sums :]
-            for k in range(0, pixels, even_depth):
-                stretch = windows[k : min(k + even_depth, pixels)]
-                corner = (first * s.line_length + k) * filters + column
-                pack_panel(dout, corner, filters, 1, len(stretch), columns, packed, width)
-                resume = first > first_line or k > 0
-                multiply(
-                    Product(a[channel:], steps, stretch, packed, width, totals, resume, soon),
-                    last == last_line and k + even_depth >= pixels, out[column:], targets, columns,
-                    packed, epilogue, coming,
-                )  # fmt: skip
-                coming = soon = sums[:0]
+    while True:
+        task = claim(queue, copies * s.panel_parts, part, parts)
+        if task < 0:
+            return
+        copy = own(out, task // s.panel_parts, copies)
+        first_line, last_line = share(s.lines, task // s.panel_parts, copies)
+        first_panel, last_panel = share(_panel_count(s), task % s.panel_parts, s.panel_parts)
+        for first in range(first_line, last_line, s.band_lines):
+            last = min(first + s.band_lines, last_line)
+            _prepare_band(source, s, first, last, frame, windows)
+            pixels = (last - first) * s.line_length
+            even_depth = -(-pixels // -(-pixels // DEPTH))
+            for panel in range(first_panel, last_panel):
+                channel, column, columns = _locate_panel(s, panel)
+                turn = last, panel - first_panel, last_panel - first_panel
+                coming, soon = _in_next_band(source, s, turn), _in_next_band(dout, s, turn)
+                totals = sums[(panel - first_panel) * panel_sums :]
+                for k in range(0, pixels, even_depth):
+                    stretch = windows[k : min(k + even_depth, pixels)]
+                    corner = (first * s.line_length + k) * filters + column
+                    pack_panel(dout, corner, filters, 1, len(stretch), columns, packed, width)
+                    resume = first > first_line or k > 0
+                    multiply(
+                        Product(a[channel:], steps, stretch, packed, width, totals, resume, soon),
+                        last == last_line and k + even_depth >= pixels, copy[column:], targets,
+                        columns, packed, epilogue, coming,
+                    )  # fmt: skip
+                    coming = soon = sums[:0]

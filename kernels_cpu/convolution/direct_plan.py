@@ -48,7 +48,7 @@ class Sweep(NamedTuple):
     group_channels: int
     group_columns: int
     panel_width: int
-    # The division of work: parts first share out the panels, then the lines.
+    # The division of work. The weight gradient's parts first share out the panels, then the lines.
     band_lines: int
     frame_size: int
     panel_parts: int

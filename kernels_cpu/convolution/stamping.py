@@ -21,8 +21,9 @@ from kernels_cpu.microkernel import (
     whole_tiles,
 )
 from kernels_cpu.runtime import pool
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own
 from kernels_cpu.runtime.simd import LANES, load, store
+from kernels_cpu.runtime.stealing import claim, new_queue
 
 CANVAS = 32_768  # elements of the result that are built up at a time
 _ADDING_COST = 8  # of a vector of a stamp, in vector multiplications
@@ -79,6 +80,7 @@ def _stamp(
     s: _Sizes,
     epilogue: Epilogue,
     scratch: Floats,
+    queue: Offsets,
 ) -> None:
     """A task is a band of one image's rows. The tables index one line's pixels and stamps."""
     columns, width = s.taps_down * s.taps_across * s.channels, s.panel_width
@@ -90,22 +92,22 @@ def _stamp(
         panel, count = panels[left * s.filters :], min(width, columns - left)
         pack_panel(weight, left * s.filters, 1, s.filters, s.filters, count, panel, width)
     bands, line_size = -(-s.out_height // s.band), s.width * s.filters
-    first, last = share(s.images * bands, part, parts)
-    for task in range(first, last):
+    while True:
+        task = claim(queue, s.images * bands, part, parts)
+        if task < 0:
+            return
         image, top = task // bands, task % bands * s.band
         rows = min(s.band, s.out_height - top)
         canvas[: rows * row_size + LANES] = 0
         highest = max((top + s.top - s.taps_down) // s.stride_y + 1, 0)
         for y in range(highest, min((top + rows + s.top - 1) // s.stride_y + 1, s.height)):
             line = source[(image * s.height + y) * line_size :]
+            soon = line[line_size : 2 * line_size]
             for left in range(0, columns, width):
                 for k in range(0, s.filters, DEPTH):
-                    panel, soon = (
-                        panels[left * s.filters + k * width :],
-                        line[line_size:][:line_size],
-                    )
+                    panel, stretch = panels[left * s.filters + k * width :], steps[k : k + DEPTH]
                     multiply(
-                        Product(line, pixels, steps[k : k + DEPTH], panel, width, sums, k > 0, soon),
+                        Product(line, pixels, stretch, panel, width, sums, k > 0, soon),
                         k + DEPTH >= s.filters, stamps[left:], targets, min(width, columns - left),
                         bias, Epilogue(False, 0, False, False), line[:0],
                     )  # fmt: skip
@@ -145,4 +147,5 @@ class Stamping:
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
         scratch = pool.scratch(self._parts, self._scratch, out.dtype)
-        _stamp(self._parts, source, weight, bias, out, *self._tables, self._sizes, how, scratch)
+        arguments = *self._tables, self._sizes, how, scratch, new_queue(self._parts)
+        _stamp(self._parts, source, weight, bias, out, *arguments)

@@ -19,11 +19,13 @@ from kernels_cpu.microkernel import Epilogue, panel_width, whole_tiles
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
+from kernels_cpu.runtime.stealing import copies_for, new_queue
 from kernels_cpu.runtime.streaming import LINE
 
 # Measured: transforming one vector of a patch, a tile or a filter, in vector multiplications.
 _PATCH_COST, _TILE_COST, _FILTER_COST = 480, 380, 220
 _MOST_PIECES = 16
+_NOTHING = np.empty(0, np.float32)
 # A part keeps the transformed filters if they are at most this many elements. Otherwise it makes
 # them anew for each block, which reads a quarter as much as loading them would.
 MOST_KEPT = 160_000
@@ -128,76 +130,88 @@ def _panel_parts(job: Pass, panels: int, tiles: int) -> int:
 
 
 class _Launch:
-    """What a kernel is given, apart from the arrays of data."""
+    """What a kernel is given, apart from the arrays of data.
 
-    def __init__(self, job: Pass, chunk: int, keeps_filters: bool) -> None:
+    `keeps` says who keeps transformed filters: "part", "cache" or "nobody". "sums" is for the
+    weight gradient.
+    """
+
+    def __init__(self, job: Pass, keeps: str) -> None:
         (_, channels, height, width), (_, columns, out_height, out_width) = job.source, job.out
         down, across, tiles = _tiles(job)
         panel = panel_width(columns) if _vectors(columns) % 2 else 2 * LANES
         panels = -(-columns // panel)
-        panel_parts = _panel_parts(job, panels, tiles)
-        tile_parts = min(job.parts // panel_parts, tiles)
-        own_tiles = -(-tiles // tile_parts)
-        blocks = -(-own_tiles // _largest_block(job, keeps_filters and _keeps_filters(job)))
-        block, chunk = whole_tiles(-(-own_tiles // blocks)), min(chunk, _vectors(channels) * LANES)
-        chunks, (corners, pieces) = -(-channels // chunk), _tables(job)
+        panel_parts = 1 if keeps == "part" else _panel_parts(job, panels, tiles)
+        largest, self.copies = (
+            _largest_block(job, keeps == "part"),
+            min(job.parts // panel_parts, tiles),
+        )
+        if keeps == "sums":
+            pieces = max(tiles // largest, self.copies)
+            self.copies = copies_for(self.copies, pieces, math.prod(job.weight))
+        own_tiles = -(-tiles // self.copies)
+        block = whole_tiles(-(-own_tiles // -(-own_tiles // largest)))
+        chunk = _GRADIENT_CHUNK if keeps == "sums" and channels > _CHUNK else _CHUNK
+        chunk = min(chunk, _vectors(channels) * LANES)
+        chunks, (corners, table) = -(-channels // chunk), _tables(job)
+        task_panels = panels // panel_parts if keeps in ("part", "sums") else 1
 
-        points = sum(int(mask).bit_count() for mask in pieces[::PIECE])
-        products = points * chunks * panels // panel_parts  # for a block
+        products = sum(int(mask).bit_count() for mask in table[::PIECE]) * chunks * panels
         is_fetched = max(channels, columns) <= _MOST_FETCHED_CHANNELS
         sizes = [is_fetched * math.prod(shape) * block // tiles for shape in (job.source, job.out)]
         planes = block * chunk, block * panel, whole_tiles(chunk) * panel
+        keeps_filters = keeps in ("part", "cache")
         t = self.tiling = Tiling._make([
             height, width, channels, job.down[0].stride, job.across[0].stride,
             out_height, out_width, columns, job.down[0].step, job.across[0].step, len(job.across),
-            *job.weight_strides, down, across, tiles, block, chunk, panel, panel_parts,
+            *job.weight_strides, down, across, tiles, block, chunk, panel, task_panels * panel,
             int(keeps_filters), *[-(-size // products // LINE) * LINE for size in sizes],
             *[size + LINE for size in planes],
         ])  # fmt: skip
 
-        self.parts = tile_parts * panel_parts
-        self.tables = corners, pieces, np.arange(block) * chunk, np.arange(chunk), t
-        slots = len(pieces) // PIECE * chunks * panels // panel_parts if keeps_filters else 1
-        self.filters = slots * POINTS * t.filter_plane  # of one part
-        inputs = _patches(job) * chunks * t.input_plane
-        self.scratch = HALF + STAGE * panel + POINTS * (inputs + t.output_plane)
+        self.parts, self.tables = (
+            job.parts,
+            (corners, table, np.arange(block) * chunk, np.arange(chunk), t),
+        )
+        slots = len(table) // PIECE * chunks * panels if keeps_filters else 1
+        self.filters = slots * POINTS * t.filter_plane
+        planes_size = POINTS * (_patches(job) * chunks * t.input_plane + t.output_plane)
+        self.scratch = HALF + STAGE * panel + planes_size + self.filters * (keeps != "cache")
 
 
 class Winograd:
     def __init__(self, job: Pass) -> None:
-        self._plain, self._caching = (_Launch(job, _CHUNK, k) for k in (_keeps_filters(job), True))
-        t, pieces = self._caching.tiling, self._caching.tables[1].tobytes()
-        self._key = job.is_backward, self._caching.parts, t.panel_parts, pieces
-        self._cached_size = self._caching.parts * self._caching.filters
-        self._nothing = np.empty(0, np.float32)
+        self._plain = _Launch(job, "part" if _keeps_filters(job) else "nobody")
+        self._caching = None if _keeps_filters(job) else _Launch(job, "cache")
+        self._key = job.is_backward, self._plain.tables[1].tobytes(), "transformed"
 
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
-        arrays = source, weight, bias, out
-        if cache is None or not MOST_KEPT < self._cached_size <= MOST_CACHED:
-            launch = self._plain
-            scratch = pool.scratch(launch.parts, launch.scratch + launch.filters, out.dtype)
-            kernels.winograd_convolve(
-                launch.parts, *arrays, *launch.tables, how, scratch, self._nothing, False
-            )
-            return
-        launch, found = self._caching, cache.get(self._key)
-        kept = pool.aligned(self._cached_size, out.dtype) if found is None else found
-        scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
-        kernels.winograd_convolve(
-            launch.parts, *arrays, *launch.tables, how, scratch, kept, kept is found
+        launch, found, kept = self._plain, None, _NOTHING
+        if cache is not None and self._caching and self._caching.filters <= MOST_CACHED:
+            launch, found = self._caching, cache.get(self._key)
+            kept = pool.aligned(launch.filters, out.dtype) if found is None else found
+        scratch, queue = (
+            pool.scratch(launch.parts, launch.scratch, out.dtype),
+            new_queue(launch.parts),
         )
-        cache[self._key] = kept
+        arguments = *launch.tables, how, scratch, kept, kept is found, queue
+        kernels.winograd_convolve(launch.parts, source, weight, bias, out, *arguments)
+        if cache is not None and kept is not _NOTHING:
+            cache[self._key] = kept
 
 
 class WinogradCorrelator:
     def __init__(self, job: Pass) -> None:
-        self._launch = _Launch(job, _GRADIENT_CHUNK if job.source[1] > _CHUNK else _CHUNK, False)
-        t = self._launch.tiling
-        self.copies, self.rounds_once = self._launch.parts // t.panel_parts, t.total <= t.block
+        launch = self._launch = _Launch(job, "sums")
+        self.copies, self.rounds_once = launch.copies, launch.tiling.total <= launch.tiling.block
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         launch = self._launch
-        scratch = pool.scratch(launch.parts, launch.scratch + launch.filters, out.dtype)
-        kernels.winograd_correlate(launch.parts, source, dout, out, *launch.tables, how, scratch)
+        scratch, queue = (
+            pool.scratch(launch.parts, launch.scratch, out.dtype),
+            new_queue(launch.parts),
+        )
+        arguments = *launch.tables, how, scratch, self.copies, queue
+        kernels.winograd_correlate(launch.parts, source, dout, out, *arguments)

@@ -26,6 +26,7 @@ from kernels_cpu.convolution.winograd_transforms import (
 from kernels_cpu.microkernel import Epilogue, Product, deliver, is_plain, multiply_into, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, prefetch, splat, store
+from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import fetch
 
 POINTS, PIECE = 36, 10
@@ -56,7 +57,7 @@ class Tiling(NamedTuple):
     block: int
     chunk: int
     panel_width: int
-    panel_parts: int
+    task_columns: int
     keeps_filters: int
     source_fetch: int  # what to prefetch before each product, so that it arrives meanwhile
     out_fetch: int
@@ -70,14 +71,6 @@ def _corner(t: Tiling, tile: int) -> tuple[int, int, int]:
     """The image, row and column of a tile's first output."""
     line = tile // t.across
     return line // t.down, line % t.down * 4, tile % t.across * 4
-
-
-@helper
-def _shares(t: Tiling, part: int, parts: int) -> tuple[int, int, int, int]:
-    """A part's range of tiles, and of columns."""
-    first, last = share(t.total, part // t.panel_parts, parts // t.panel_parts)
-    left, right = share(-(-t.columns // t.panel_width), part % t.panel_parts, t.panel_parts)
-    return first, last, left * t.panel_width, right * t.panel_width
 
 
 @helper
@@ -220,25 +213,36 @@ def winograd_convolve(
     scratch: Floats,
     kept: Floats,
     is_ready: bool,
+    queue: Offsets,
 ) -> None:
     """The forward pass or the input gradient. `by_tile` and `by_channel` index an input plane.
 
-    A part keeps its transformed filters in its share of `kept`, or if that is empty in its scratch.
-    With `is_ready`, an earlier call has left them there.
-
-    Each output belongs to one part and is summed in one order, whatever the number of parts.
+    A task is some columns of a block. Transformed filters go to `kept`, or if that is empty to the
+    part's scratch. With `is_ready`, an earlier call has left them there. Each output is summed in
+    one order, whatever the number of parts.
     """
     scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
     outputs = scratch[HALF + STAGE * width :]
     inputs = outputs[POINTS * t.output_plane :]
     streamed = t.filter_plane if len(kept) else 0  # cached filters come from afar
-    home = own(kept, part, parts) if len(kept) else inputs[patches * _patch_size(t) :]
-    first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
-    for first in range(first_tile, last_tile, t.block):
-        count, slot = min(t.block, last_tile - first), 0
-        _spread_patches(source, corners, t, first, count, scratch, inputs)
-        coming, going = _reached(source, t, first + count), _reached(out, t, first)
-        for left in range(first_column, last_column, width):
+    home = kept if len(kept) else inputs[patches * _patch_size(t) :]
+    groups, spread, coming, going = -(-t.columns // t.task_columns), -1, 0, 0
+    slots = len(pieces) // PIECE * -(-t.channels // t.chunk) * t.keeps_filters  # of one panel
+    while True:
+        task = claim(queue, -(-t.total // t.block) * groups, part, parts)
+        if task < 0:
+            return
+        first, first_column = task // groups * t.block, task % groups * t.task_columns
+        count = min(t.block, t.total - first)
+        if first != spread:
+            _spread_patches(source, corners, t, first, count, scratch, inputs)
+            coming, going, spread = (
+                _reached(source, t, first + count),
+                _reached(out, t, first),
+                first,
+            )
+        for left in range(first_column, min(first_column + t.task_columns, t.columns), width):
+            slot = left // width * slots * POINTS * t.filter_plane
             for phase in range(len(pieces) // (PIECE * patches)):
                 started, plane = 0, 0
                 for patch in range(patches):
@@ -263,7 +267,7 @@ def winograd_convolve(
                     for i in range(0, 0 if started >> point & 1 else count * width, LANES):
                         store(outputs, point * t.output_plane + i, LANES, splat(outputs, 0))
                 _gather_tiles(outputs, t, first, count, phase, left, scratch, out, bias, epilogue)
-        is_ready = t.keeps_filters == 1
+        is_ready = is_ready or (t.keeps_filters == 1 and groups == 1)
 
 
 @routine
@@ -334,34 +338,40 @@ def winograd_correlate(
     t: Tiling,
     epilogue: Epilogue,
     scratch: Floats,
+    copies: int,
+    queue: Offsets,
 ) -> None:
-    """The weight gradient. Parts with different tiles, at least one, write different copies."""
+    """The weight gradient. A task is some columns of one copy, which has at least one tile."""
     scratch, width = own(scratch, part, parts), t.panel_width
-    out = own(out, part // t.panel_parts, parts // t.panel_parts)
-    gradients = scratch[HALF:]
+    gradients, groups = scratch[HALF:], -(-t.columns // t.task_columns)
     sums = gradients[POINTS * t.output_plane :]
     inputs = sums[POINTS * t.filter_plane :]
-    first_tile, last_tile, first_column, last_column = _shares(t, part, parts)
-    for first in range(first_tile, last_tile, t.block):
-        count = min(t.block, last_tile - first)
-        how = Epilogue(False, 0, False, epilogue.accumulate or first > first_tile)
-        _spread_patches(source, corners, t, first, count, scratch, inputs)
-        coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
-        for left in range(first_column, last_column, width):
-            _spread_gradients(dout, t, first, count, left, scratch, gradients)
-            plane = 0
-            for patch in range(len(corners) // 2):
-                piece = pieces[patch * PIECE :]
-                for k in range(0, t.channels, t.chunk):
-                    for point in range(POINTS):
-                        if piece[0] >> point & 1:
-                            coming = fetch(source, coming, t.source_fetch)
-                            going = fetch(dout, going, t.out_fetch)
-                            multiply_into(Product(
-                                inputs[(plane + point) * t.input_plane :],
-                                by_channel[: t.channels - k], by_tile[:count],
-                                gradients[point * t.output_plane :], width,
-                                sums[point * t.filter_plane :], False, sums[:0],
-                            ))  # fmt: skip
-                    _gather_filters(sums, piece, t, k, left, scratch, out, how)
-                    plane += POINTS
+    while True:
+        task = claim(queue, copies * groups, part, parts)
+        if task < 0:
+            return
+        copy, first_column = own(out, task // groups, copies), task % groups * t.task_columns
+        first_tile, last_tile = share(t.total, task // groups, copies)
+        for first in range(first_tile, last_tile, t.block):
+            count = min(t.block, last_tile - first)
+            how = Epilogue(False, 0, False, epilogue.accumulate or first > first_tile)
+            _spread_patches(source, corners, t, first, count, scratch, inputs)
+            coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
+            for left in range(first_column, min(first_column + t.task_columns, t.columns), width):
+                _spread_gradients(dout, t, first, count, left, scratch, gradients)
+                plane = 0
+                for patch in range(len(corners) // 2):
+                    piece = pieces[patch * PIECE :]
+                    for k in range(0, t.channels, t.chunk):
+                        for point in range(POINTS):
+                            if piece[0] >> point & 1:
+                                coming = fetch(source, coming, t.source_fetch)
+                                going = fetch(dout, going, t.out_fetch)
+                                multiply_into(Product(
+                                    inputs[(plane + point) * t.input_plane :],
+                                    by_channel[: t.channels - k], by_tile[:count],
+                                    gradients[point * t.output_plane :], width,
+                                    sums[point * t.filter_plane :], False, sums[:0],
+                                ))  # fmt: skip
+                        _gather_filters(sums, piece, t, k, left, scratch, copy, how)
+                        plane += POINTS

@@ -169,6 +169,17 @@ def peek(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def take_number(_: Any, counters: Any, offset: Any) -> Any:
+    """Add 1 to counters[offset], atomically, and give what was there."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, counters, args[0], args[1], _INT64(1))
+        return builder.atomic_rmw("add", address, _INT64(1), "monotonic")
+
+    return types.int64(counters, types.intp), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start fetching the cache line of array[offset]. The offset may lie outside the array."""
 

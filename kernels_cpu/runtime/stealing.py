@@ -1,0 +1,43 @@
+"""Sharing out tasks as a kernel goes, so that a core which is held up does not hold up the rest.
+
+A part begins with its own equal share, whose data its cache may hold, and then helps the others.
+Who does a task varies from run to run, so this is only for results that do not depend on that.
+"""
+
+import numpy as np
+
+from kernels_cpu.runtime.kernel import Array, Offsets, helper, share
+from kernels_cpu.runtime.simd import take_number
+
+_MOST_PARTIAL = 80_000  # elements of each part's partial results
+_LINE = 16  # counters from one part's to the next, so that they share no cache line
+
+
+def copies_for(parts: int, pieces: int, size: int) -> int:
+    """How many partial results of `size` elements to make of a sum with this many pieces.
+
+    Each is a task, and has one order. More of them share out better, and take longer to add up.
+    """
+    return (
+        min(parts * max(min(8, _MOST_PARTIAL // size, pieces // parts), 1), pieces)
+        if parts > 1
+        else 1
+    )
+
+
+def new_queue(parts: int) -> Array:
+    """For one launch."""
+    return np.zeros(parts * _LINE, np.int64)
+
+
+@helper
+def claim(queue: Offsets, count: int, part: int, parts: int) -> int:
+    """One of `count` tasks that nobody has taken, or -1."""
+    for turn in range(part, part + parts):
+        owner = turn if turn < parts else turn - parts
+        first, last = share(count, owner, parts)
+        if queue[owner * _LINE] < last - first:
+            task: int = first + take_number(queue, owner * _LINE)
+            if task < last:
+                return task
+    return -1
