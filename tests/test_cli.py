@@ -82,7 +82,7 @@ def test_a_module_that_is_not_offered_says_so(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path):
+def test_the_demo_learns_shows_its_compilations_and_compiles_only_once_as_does_warmup(tmp_path):
     cold, warm = (
         python("-m", "imperative", "demo", IMPERATIVE_CACHE_DIR=tmp_path) for _ in range(2)
     )
@@ -94,6 +94,21 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path)
     last = warm.stdout.splitlines()[-1]
     assert last == cold.stdout.splitlines()[-1]
     assert float(re.fullmatch(r"test accuracy: (0\.\d{4})", last)[1]) >= 0.84
+
+    assert (
+        "kernels are ready"
+        in python("-m", "imperative", "warmup", IMPERATIVE_CACHE_DIR=tmp_path).stdout
+    )
+    every_op = "-c", "import test_ops; test_ops.run_table('float32')"
+    settings = {"IMPERATIVE_CACHE_DIR": tmp_path, "IMPERATIVE_SHOW_COMPILATION": 1}
+    assert python(*every_op, cwd=ROOT / "tests", **settings).stderr == ""
+
+
+def test_warmup_refuses_a_cache_that_it_cannot_write(tmp_path):
+    folder = script(tmp_path, "") / "cache"
+    message = python("-m", "imperative", "warmup", status=1, IMPERATIVE_CACHE_DIR=folder).stderr
+    assert str(folder) in message
+    assert "Set IMPERATIVE_CACHE_DIR" in message
 
 
 def test_the_demo_names_a_bad_file_or_option(tmp_path):

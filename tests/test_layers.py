@@ -248,3 +248,24 @@ def test_images_and_weights_are_never_rearranged_between_layers(monkeypatch):
     net(x).square().sum().backward()
     optimizer.step()
     assert {shape for shape in copied if len(shape) == 4} == {(2, 12, 12, 3)}
+
+
+def test_sequential_joins_batch_norm_and_relu_unless_that_would_show(kernel_calls):
+    class Shifted(nn.BatchNorm2D):
+        def forward(self, x):
+            return super().forward(x) - 1
+
+    x, seen = paddle.randn([4, 3, 5, 5]), []
+    hooked, sigmoid = nn.BatchNorm2D(3), nn.BatchNorm(3, act="sigmoid")
+    hooked.register_forward_post_hook(lambda layer, inputs, out: seen.append(out.min() < 0))
+    for norm, is_joined in (
+        (nn.BatchNorm2D(3), True),
+        (Shifted(3), False),
+        (hooked, False),
+        (sigmoid, False),
+    ):
+        want = nn.ReLU()(norm(x))
+        kernel_calls.clear()
+        assert nn.Sequential(norm, nn.ReLU())(x).tolist() == want.tolist()
+        assert kernel_calls["relu"] == (not is_joined)
+    assert seen == [True, True]

@@ -8,7 +8,8 @@ import pytest
 from helpers import ROOT, python, script
 
 from kernels_cpu import elementwise
-from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime import pool, stealing, threads
+from kernels_cpu.runtime.kernel import Floats, Offsets, kernel
 
 FLOAT32 = np.dtype("float32")
 ADD = """
@@ -149,3 +150,29 @@ def test_idle_memory_is_bounded_when_shapes_keep_changing():
         memory.empty((size,), FLOAT32)
         assert memory.idle_bytes <= pool.LEAST_IDLE_LIMIT
     assert memory.used_bytes < 36e6
+
+
+def test_a_steady_step_allocates_nothing(monkeypatch):
+    """Its sizes peak at different times, so its idle blocks add up to more than its peak."""
+    memory, sizes = pool.Pool(), []
+    allocate = memory._allocate
+    monkeypatch.setattr(memory, "_allocate", lambda size: sizes.append(size) or allocate(size))
+    for _ in range(3):
+        for count in 1 << 22, 3 << 20:
+            held = [memory.empty((count,), FLOAT32) for _ in range(5)]
+            del held
+    assert len(sizes) == 10
+
+
+@pytest.mark.parametrize("parts", [1, 2, 5])
+def test_each_task_is_claimed_once(parts):
+    @kernel
+    def count(part: int, parts: int, done: Floats, queue: Offsets) -> None:
+        for _ in range(len(done) if part == parts - 1 else 1000):  # the others leave early
+            task = stealing.claim(queue, len(done), part, parts)
+            if task >= 0:
+                done[task] += 1
+
+    done = np.zeros(100_001, "float32")
+    count(parts, done, stealing.new_queue(parts))
+    assert set(done) == {1}

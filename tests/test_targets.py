@@ -1,4 +1,4 @@
-"""The kernel tests again, with bounds checking on and for narrower vectors than this CPU has."""
+"""The kernel tests again, with bounds checking on and for the vector widths that this CPU lacks."""
 
 import platform
 
@@ -9,11 +9,12 @@ from kernels_cpu.runtime import simd
 
 pytestmark = pytest.mark.slow
 
-PYTEST = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"
+PYTEST = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-m", "not emulated"
 FLOAT32 = "-k", "(test_shapes or test_values or reach_every) and not float64"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-NARROWER = {4: GENERIC} | ({8: AVX2} if simd.LANES > 8 and platform.machine() == "x86_64" else {})
+OTHERS = {4: GENERIC} | ({8: AVX2} if simd.LANES > 8 and platform.machine() == "x86_64" else {})
+OTHERS |= {16: {"IMPERATIVE_FORCE_16_LANES": 1}} if simd.LANES < 16 else {}
 
 
 def test_with_bounds_checking():
@@ -21,12 +22,12 @@ def test_with_bounds_checking():
     python(*PYTEST, *tests, *FLOAT32, cwd=ROOT, NUMBA_BOUNDSCHECK=1)
 
 
-@pytest.mark.parametrize("lanes", NARROWER)
-def test_with_narrower_vectors(lanes):
+@pytest.mark.parametrize("lanes", OTHERS)
+def test_with_other_vectors(lanes):
     report = "from kernels_cpu.runtime.simd import LANES; print(LANES)"
-    assert int(python("-c", report, **NARROWER[lanes]).stdout) == lanes
+    assert int(python("-c", report, **OTHERS[lanes]).stdout) == lanes
     python(
-        *PYTEST, "tests/test_shapes.py", "tests/test_ops.py", *FLOAT32, cwd=ROOT, **NARROWER[lanes]
+        *PYTEST, "tests/test_shapes.py", "tests/test_ops.py", *FLOAT32, cwd=ROOT, **OTHERS[lanes]
     )
 
 

@@ -6,6 +6,7 @@ is zero at the first or last point, so its products there are left out. That mak
 F(4, 2) for the 4x4 filters of stride 2, and for the rim of a 5x5 one.
 """
 
+import enum
 import itertools
 import math
 from typing import NamedTuple
@@ -28,10 +29,17 @@ _MOST_PIECES = 16
 _NOTHING = np.empty(0, np.float32)
 # A part keeps the transformed filters if they are at most this many elements. Otherwise it makes
 # them anew for each block, which reads a quarter as much as loading them would.
-MOST_KEPT = 160_000
+MOST_KEPT = 320_000
 MOST_CACHED = 3 << 20  # for a weight that is not being trained; more would wait on memory
 _CHUNK, _GRADIENT_CHUNK = 64, 48  # channels; the second fills whole tiles of the microkernel
 _MOST_FETCHED_CHANNELS = 64  # the hardware prefetches longer pixels by itself
+
+
+class Mode(enum.Enum):
+    KEEPS = "each part transforms the filters once"
+    REPEATS = "they are transformed for each block"
+    CACHES = "they are transformed once, for all calls"
+    CORRELATES = "the weight gradient, which has none"
 
 
 class _Cut(NamedTuple):
@@ -82,8 +90,10 @@ def _keeps_filters(job: Pass) -> bool:
 
 def _largest_block(job: Pass, keeps_filters: bool) -> int:
     """Small blocks stay in cache, and large ones repay a pass over the filters."""
+    if _patches(job) * job.source[1] <= 16 and job.out[1] <= 32:
+        return 24
     if keeps_filters:
-        return 24 if _patches(job) * job.source[1] <= 16 else 12
+        return 12
     return 66 if _patches(job) == 1 else 36
 
 
@@ -130,38 +140,33 @@ def _panel_parts(job: Pass, panels: int, tiles: int) -> int:
 
 
 class _Launch:
-    """What a kernel is given, apart from the arrays of data.
+    """What a kernel is given, apart from the arrays of data."""
 
-    `keeps` says who keeps transformed filters: "part", "cache" or "nobody". "sums" is for the
-    weight gradient.
-    """
-
-    def __init__(self, job: Pass, keeps: str) -> None:
+    def __init__(self, job: Pass, mode: Mode) -> None:
         (_, channels, height, width), (_, columns, out_height, out_width) = job.source, job.out
         down, across, tiles = _tiles(job)
         panel = panel_width(columns) if _vectors(columns) % 2 else 2 * LANES
         panels = -(-columns // panel)
-        panel_parts = 1 if keeps == "part" else _panel_parts(job, panels, tiles)
-        largest, self.copies = (
-            _largest_block(job, keeps == "part"),
-            min(job.parts // panel_parts, tiles),
-        )
-        if keeps == "sums":
-            pieces = max(tiles // largest, self.copies)
-            self.copies = copies_for(self.copies, pieces, math.prod(job.weight))
-        own_tiles = -(-tiles // self.copies)
-        block = whole_tiles(-(-own_tiles // -(-own_tiles // largest)))
-        chunk = _GRADIENT_CHUNK if keeps == "sums" and channels > _CHUNK else _CHUNK
+        chunk = _GRADIENT_CHUNK if mode is Mode.CORRELATES and channels > _CHUNK else _CHUNK
         chunk = min(chunk, _vectors(channels) * LANES)
-        chunks, (corners, table) = -(-channels // chunk), _tables(job)
-        task_panels = panels // panel_parts if keeps in ("part", "sums") else 1
+        chunks = -(-channels // chunk)
 
-        products = sum(int(mask).bit_count() for mask in table[::PIECE]) * chunks * panels
+        panel_parts = 1 if mode is Mode.KEEPS else _panel_parts(job, panels, tiles)
+        task_panels = panels // panel_parts if mode in (Mode.KEEPS, Mode.CORRELATES) else 1
+        largest = _largest_block(job, mode is Mode.KEEPS)
+        shares = min(job.parts // panel_parts, tiles)
+        if mode is Mode.CORRELATES:
+            shares = copies_for(shares, max(tiles // largest, shares), math.prod(job.weight))
+        own_tiles = -(-tiles // shares)
+        block = whole_tiles(-(-own_tiles // -(-own_tiles // largest)))
+
+        corners, pieces = _tables(job)
+        products = sum(int(mask).bit_count() for mask in pieces[::PIECE]) * chunks * panels
         is_fetched = max(channels, columns) <= _MOST_FETCHED_CHANNELS
         sizes = [is_fetched * math.prod(shape) * block // tiles for shape in (job.source, job.out)]
         planes = block * chunk, block * panel, whole_tiles(chunk) * panel
-        keeps_filters = keeps in ("part", "cache")
-        t = self.tiling = Tiling._make([
+        keeps_filters = mode in (Mode.KEEPS, Mode.CACHES)
+        t = Tiling._make([
             height, width, channels, job.down[0].stride, job.across[0].stride,
             out_height, out_width, columns, job.down[0].step, job.across[0].step, len(job.across),
             *job.weight_strides, down, across, tiles, block, chunk, panel, task_panels * panel,
@@ -169,21 +174,19 @@ class _Launch:
             *[size + LINE for size in planes],
         ])  # fmt: skip
 
-        self.parts, self.tables = (
-            job.parts,
-            (corners, table, np.arange(block) * chunk, np.arange(chunk), t),
-        )
-        slots = len(table) // PIECE * chunks * panels if keeps_filters else 1
+        self.parts, self.shares, self.has_one_block = job.parts, shares, tiles <= block
+        self.tables = corners, pieces, np.arange(block) * chunk, np.arange(chunk), t
+        slots = len(pieces) // PIECE * chunks * panels if keeps_filters else 1
         self.filters = slots * POINTS * t.filter_plane
-        planes_size = POINTS * (_patches(job) * chunks * t.input_plane + t.output_plane)
-        self.scratch = HALF + STAGE * panel + planes_size + self.filters * (keeps != "cache")
+        blocks = POINTS * (_patches(job) * chunks * t.input_plane + t.output_plane)
+        self.scratch = HALF + STAGE * panel + blocks + (0 if mode is Mode.CACHES else self.filters)
 
 
 class Winograd:
     def __init__(self, job: Pass) -> None:
-        self._plain = _Launch(job, "part" if _keeps_filters(job) else "nobody")
-        self._caching = None if _keeps_filters(job) else _Launch(job, "cache")
-        self._key = job.is_backward, self._plain.tables[1].tobytes(), "transformed"
+        self._plain = _Launch(job, Mode.KEEPS if _keeps_filters(job) else Mode.REPEATS)
+        self._caching = None if _keeps_filters(job) else _Launch(job, Mode.CACHES)
+        self._key = "transformed", job.is_backward, self._plain.tables[1].tobytes()
 
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
@@ -192,26 +195,20 @@ class Winograd:
         if cache is not None and self._caching and self._caching.filters <= MOST_CACHED:
             launch, found = self._caching, cache.get(self._key)
             kept = pool.aligned(launch.filters, out.dtype) if found is None else found
-        scratch, queue = (
-            pool.scratch(launch.parts, launch.scratch, out.dtype),
-            new_queue(launch.parts),
-        )
-        arguments = *launch.tables, how, scratch, kept, kept is found, queue
+        scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
+        arguments = *launch.tables, how, scratch, kept, kept is found, new_queue(launch.parts)
         kernels.winograd_convolve(launch.parts, source, weight, bias, out, *arguments)
         if cache is not None and kept is not _NOTHING:
-            cache[self._key] = kept
+            cache[self._key] = kept  # only now, since another thread may look
 
 
 class WinogradCorrelator:
     def __init__(self, job: Pass) -> None:
-        launch = self._launch = _Launch(job, "sums")
-        self.copies, self.rounds_once = launch.copies, launch.tiling.total <= launch.tiling.block
+        self._launch = _Launch(job, Mode.CORRELATES)
+        self.copies, self.rounds_once = self._launch.shares, self._launch.has_one_block
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         launch = self._launch
-        scratch, queue = (
-            pool.scratch(launch.parts, launch.scratch, out.dtype),
-            new_queue(launch.parts),
-        )
-        arguments = *launch.tables, how, scratch, self.copies, queue
+        scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
+        arguments = *launch.tables, how, scratch, self.copies, new_queue(launch.parts)
         kernels.winograd_correlate(launch.parts, source, dout, out, *arguments)

@@ -367,11 +367,13 @@ def winograd_correlate(
                             if piece[0] >> point & 1:
                                 coming = fetch(source, coming, t.source_fetch)
                                 going = fetch(dout, going, t.out_fetch)
+                                patches = inputs[(plane + point) * t.input_plane :]
                                 multiply_into(Product(
-                                    inputs[(plane + point) * t.input_plane :],
+                                    patches,
                                     by_channel[: t.channels - k], by_tile[:count],
                                     gradients[point * t.output_plane :], width,
-                                    sums[point * t.filter_plane :], False, sums[:0],
+                                    sums[point * t.filter_plane :], False,
+                                    patches[t.input_plane :][: t.input_plane],
                                 ))  # fmt: skip
                         _gather_filters(sums, piece, t, k, left, scratch, copy, how)
                         plane += POINTS

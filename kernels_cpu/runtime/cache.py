@@ -24,6 +24,8 @@ import numpy as np
 import platformdirs
 from numba.core import caching, compiler, config, registry, serialize
 
+from kernels_cpu.runtime.simd import LANES
+
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -43,7 +45,7 @@ def folder() -> Path:
     """Where this version of the kernels is cached, for this CPU and these compiler settings."""
     machine = registry.cpu_target.target_context.codegen().magic_tuple()
     versions = sys.version_info[:2], np.__version__, numba.__version__, llvmlite.__version__
-    settings = repr((machine, versions, config.BOUNDSCHECK, config.OPT))
+    settings = repr((machine, versions, LANES, config.BOUNDSCHECK, config.OPT))
     root = os.environ.get("IMPERATIVE_CACHE_DIR") or platformdirs.user_cache_dir("imperative")
     name = hashlib.sha256(_SOURCES + settings.encode()).hexdigest()[:16]
     return Path(root).expanduser().absolute() / name

@@ -11,6 +11,7 @@ Offsets count elements from the start of a flat array, and negative ones do not 
 """
 
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -23,8 +24,10 @@ TARGET_FEATURES: str = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 )
 _AVX512 = "+avx512f" in TARGET_FEATURES.split(",")
-LANES = 16 if _AVX512 else 8 if "+avx" in TARGET_FEATURES.split(",") else 4
-REGISTERS = 32 if _AVX512 or "+neon" in TARGET_FEATURES.split(",") else 16
+# For testing AVX-512's tiles on any CPU, which then splits each vector into several of its own.
+_IS_WIDEST = _AVX512 or os.environ.get("IMPERATIVE_FORCE_16_LANES") == "1"
+LANES = 16 if _IS_WIDEST else 8 if "+avx" in TARGET_FEATURES.split(",") else 4
+REGISTERS = 32 if _IS_WIDEST or "+neon" in TARGET_FEATURES.split(",") else 16
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 

@@ -14,15 +14,12 @@ _LINE = 16  # counters from one part's to the next, so that they share no cache 
 
 
 def copies_for(parts: int, pieces: int, size: int) -> int:
-    """How many partial results of `size` elements to make of a sum with this many pieces.
+    """How many partial results of `size` elements to make of a sum of `pieces` >= `parts`.
 
     Each is a task, and has one order. More of them share out better, and take longer to add up.
     """
-    return (
-        min(parts * max(min(8, _MOST_PARTIAL // size, pieces // parts), 1), pieces)
-        if parts > 1
-        else 1
-    )
+    each = min(8, _MOST_PARTIAL // size, pieces // parts) if parts > 1 else 1
+    return parts * max(each, 1)
 
 
 def new_queue(parts: int) -> Array:
