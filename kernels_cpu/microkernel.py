@@ -197,7 +197,7 @@ def deliver(
         scale, shift = load(bias, 2 * size + column, count), load(bias, 3 * size + column, count)
         value = fma(value - load(bias, size + column, count), scale, shift)
     if epilogue.relu:
-        value = where(value < 0, 0, value)
+        value = where(value <= 0, 0, value)
     if epilogue.accumulate:
         value += load(out, offset, count)
     store(out, offset, count, value)

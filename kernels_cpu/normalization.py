@@ -160,7 +160,7 @@ def _normalize(
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
         value = _normalized(centred, table, channels, c)
-        write(out, i, last - i, where(value < 0, 0, value) if relu else value)
+        write(out, i, last - i, where(value <= 0, 0, value) if relu else value)
         c = _next_channel(c, channels)
 
 

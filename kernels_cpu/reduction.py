@@ -107,7 +107,7 @@ def _sum_outer_axes(x: Array, shape: Axes, order: layout.Order) -> Array:
 
 
 def sum_floats(x: Array, axes: Axes) -> Array:
-    if x.size >= 1024:
+    if x.size >= 4096:
         order = layout.memory_order(x)
         is_inner, shape = _placing(x.shape, axes, order)
         if is_inner and layout.is_dense(x, order):

@@ -269,3 +269,18 @@ def test_sequential_joins_batch_norm_and_relu_unless_that_would_show(kernel_call
         assert nn.Sequential(norm, nn.ReLU())(x).tolist() == want.tolist()
         assert kernel_calls["relu"] == (not is_joined)
     assert seen == [True, True]
+
+
+def test_a_joined_relu_cuts_in_the_same_places_when_gradients_are_recorded():
+    """A constant image leaves every output at the kink."""
+    model = nn.Sequential(nn.Conv2D(1, 32, 3), nn.BatchNorm2D(32), nn.ReLU())
+    model[0].bias.set_value(paddle.randn([32]))
+    x = paddle.to_tensor(np.zeros((3, 1, 9, 9), "float32"), stop_gradient=False)
+    loss = (model(x) * paddle.randn([3, 32, 7, 7])).sum()
+    recorded, plain = (paddle.grad(loss, x, None, True, create)[0] for create in (True, False))
+    assert recorded.tolist() == plain.tolist()
+
+
+def test_sequential_calls_a_patched_relu(monkeypatch):
+    monkeypatch.setattr(nn.ReLU, "forward", lambda self, x: x * 0 - 1)
+    assert nn.Sequential(nn.BatchNorm1D(1), nn.ReLU())(paddle.ones([2, 1])).tolist() == [[-1], [-1]]

@@ -209,7 +209,7 @@ def test_a_grad_graph_computes_each_part_when_it_is_first_needed(net, kernel_cal
     assert cost(last) == {"matmul": 1}
     assert f"{last.name}@GRAD, float32[4, 5] computed" in str(graph)
     assert f"{first.name}@GRAD, float32[3, 2, 3, 3] pending" in str(graph)
-    norm = {"relu_grad": 1, "batch_norm_parameter_grads": 1, "batch_norm_input_grad": 1}
+    norm = {"batch_norm_parameter_grads": 1, "batch_norm_input_grad": 1}
     assert cost(second) == norm | {"matmul": 1, "avg_pool2d_grad": 1, "conv2d_weight_grad": 1}
     rest = {"conv2d_input_grad": 1, "max_pool2d_grad": 1, "conv2d_weight_grad": 1}
     assert cost(first) == norm | rest

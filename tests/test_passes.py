@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from helpers import normal
+from helpers import leaf, normal
 from networks import small_resnet
 
 import imperative as paddle
@@ -182,3 +182,26 @@ def test_check_trace_holds_the_folding_to_its_word(monkeypatch):
     monkeypatch.setattr(kernels_cpu, name, lambda *a, **k: kernel(*a, **k | {"epsilon": 1e-3}))
     with pytest.raises(paddle.TraceMismatch, match="the pass fold_batch_norm"):
         paddle.check_trace(model, [x])
+
+
+def test_fusions_keep_the_order_in_which_gradients_are_added():
+    conv, norm = nn.Conv2D(3, 3, 1), nn.BatchNorm2D(3).eval()
+
+    def function(x):
+        total, mixed, others = x + 1, conv(x), (x.sin(), x.tanh())
+        return F.relu(total) * F.relu(norm(mixed)) + others[0] + others[1]
+
+    traced, x = paddle.jit.to_static(function), leaf(normal(4, 3, 9, 9))
+    want, *got = (paddle.grad(each(x), x)[0].tolist() for each in (function, traced, traced))
+    assert got == [want, want]
+
+
+def test_a_replay_that_fails_moves_no_statistics():
+    norm = nn.BatchNorm1D(2)
+    loss = paddle.jit.to_static(lambda x, labels: F.cross_entropy(norm(x), labels))
+    x = paddle.ones([1, 2]) * paddle.arange(1.0, 4.0)[:, None]
+    for _ in range(2):
+        loss(x, paddle.to_tensor([0, 1, 1]))
+    with pytest.raises(IndexError, match="label"):
+        loss(x, paddle.to_tensor([0, 1, 5]))
+    np.testing.assert_allclose(norm._mean, [2 * (1 - 0.9**2)] * 2, 1e-6)

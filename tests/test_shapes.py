@@ -375,3 +375,10 @@ def test_convolution_accumulates_as_a_sum_would(parts, order, stride):
         np.testing.assert_array_equal(got, want)
     rectified = kernels_cpu.conv2d(x, weight, bias, relu=True, **geometry)
     np.testing.assert_array_equal(rectified, np.maximum(y, 0))
+
+
+def test_an_infinite_pixel_reaches_only_the_depthwise_taps_that_read_it():
+    x, weight = np.ones((1, 2, 5, 5), "float32"), leaf(normal(2, 1, 3, 3))
+    x[0, 0, 2, 4] = np.inf
+    (grad,) = paddle.grad(F.conv2d(paddle.to_tensor(x), weight, groups=2), weight)
+    assert grad[:, 0].tolist() == [[[9, 9, np.inf]] * 3, [[9, 9, 9]] * 3]

@@ -49,13 +49,9 @@ class Plan:
             self._record(operation, specs)
             self._steps.append(step)
 
-    @property
-    def is_complete(self) -> bool:
-        return len(self._steps) == len(self._ops)
-
     def for_one_run(self) -> Plan:
         """A plan that is not complete learns as it goes, so each run needs its own."""
-        if self.is_complete:
+        if len(self._steps) == len(self._ops):
             return self
         twin = copy.copy(self)
         twin.sizes, twin._specs = Sizes(self.sizes), dict(self._specs)

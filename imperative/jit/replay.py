@@ -45,14 +45,14 @@ class _Inlining:
                 raise BrokenAssumptionError(f"{guard.location} relies on {guard}")
 
 
-def _moved_once(program: Program) -> set[Value]:
-    """The final values of running statistics whose old values nothing else reads."""
+def _final_moves(program: Program) -> set[Operation]:
+    """Moves of running statistics that no op sees, which can wait and then be done in place."""
     readers = Counter(value for operation in program.ops for value in operation.reads())
     return {
-        end
+        operation
         for operation in program.ops
         if operation.op is MovingAverage and (old := operation.inputs[0]) and readers[old] == 1
-        if (end := operation.updated[0]) is program._updates.get(old)
+        if (end := operation.updated[0]) is program._updates.get(old) and not readers[end]
     }
 
 
@@ -61,7 +61,7 @@ class Replay:
 
     def __init__(self, program: Program, outputs: Any) -> None:
         self.program, self.outputs, self._plans = program, outputs, Plans(program)
-        self._statistics = _moved_once(program)
+        self._final_moves = _final_moves(program)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
         """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes."""
@@ -73,13 +73,15 @@ class Replay:
             else _Inlining(self.program, tensors)
         )
         shapes: list[tuple[int, ...]] = []
-        # Once nothing can turn out not to fit, statistics may move in place, as they do eagerly.
-        in_place = self._statistics if isinstance(plan, Plan) and plan.is_complete else ()
+        moves = []
         for operation, attributes in plan.steps(shapes):
             operands = [tensors[value] for value in operation.inputs]
+            if operation in self._final_moves and isinstance(plan, Plan):
+                moves.append((operation, tuple(operands), attributes))
+                shapes[:], tensors[operation.updated[0]] = [operands[0]._data.shape], operands[0]
+                continue
             for position, new in operation.updated.items():
-                own = operands[position] if new in in_place else operands[position].clone()
-                operands[position] = tensors[new] = own
+                operands[position] = tensors[new] = operands[position].clone()
             results = _rerun(operation, tuple(operands), attributes)
             shapes[:] = [x._data.shape for x in results]
             for value, result in zip(operation.outputs, results, strict=True):
@@ -88,8 +90,10 @@ class Replay:
                     result.register_hook(hook)
             for value in operation.frees if modes.builder is None else ():
                 del tensors[value]
+        for move in moves:
+            _rerun(*move)
         for source, end in self.program._updates.items():
-            if end not in in_place:
+            if tensors[end] is not sources[source]:
                 _store(sources[source], tensors[end])
             tensors[end] = sources[source]
 

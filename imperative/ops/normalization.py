@@ -82,15 +82,19 @@ def _composed_grads(
 ) -> Grads:
     """The gradients in ordinary ops, which can be differentiated again."""
     x, axes = inputs[0], [0, *range(2, inputs[0].ndim)]
-    mean, variance, weight, bias = (
+    mean, variance, weight = (
         default if vector is None else with_shape(vector, shape_of(vector) + (1,) * (x.ndim - 2))
-        for vector, default in zip(inputs[1:], (0, 1, 1, 0), strict=True)
+        for vector, default in zip(inputs[1:4], (0, 1, 1), strict=True)
     )
     if own_moments:
         mean, variance = x.mean(axes, keepdim=True), x.var(axes, unbiased=False, keepdim=True)
     inverse = (variance + epsilon) ** -0.5
     normal = (x - mean) * inverse
-    grad = centred = apply(ReluGrad, dout, normal * weight + bias) if relu else dout
+    grad = centred = dout
+    if relu:  # the kernel says where it cut, since `normal` rounds otherwise
+        grad = centred = apply(
+            ReluGrad, dout, apply(BatchNorm, *inputs, epsilon=epsilon, relu=True)
+        )
     if own_moments:
         centred = grad - grad.mean(axes, True) - normal * (grad * normal).mean(axes, True)
     return centred * (inverse * weight), None, None, (grad * normal).sum(axes), grad.sum(axes)

@@ -26,19 +26,24 @@ def _join(program: Program, keep: Collection[Value], rule: Rule) -> None:
         return  # its memory is planned already, for the ops that it has
     watched = [*keep, *program._definers.values(), *program._spared]
     readers = Counter([*watched, *(value for op in program.ops for value in op.reads())])
-    makers: dict[Value | None, Operation] = {}
-    ops: dict[Operation, None] = {}  # in order
-    for operation in program.ops:
-        between = operation.inputs[0] if operation.inputs else None
-        first = makers.get(between)
-        if between and first and readers[between] == 1 and not between.hooks:
-            is_alike = _setting(first) == _setting(operation) and first.buffer is None
-            if is_alike and (changes := rule(first, operation)):
-                del ops[first]
-                operation = dataclasses.replace(first, outputs=operation.outputs, **changes)
-        ops[operation] = None
-        makers |= dict.fromkeys(operation.outputs[:1], operation)
-    program.ops = list(ops)
+    ops: list[Operation | None] = list(program.ops)
+    made_at: dict[Value | None, int] = {}
+    last_read: dict[Value, int] = {}
+    for i, second in enumerate(program.ops):
+        between, place = second.inputs[0] if second.inputs else None, i
+        if between in made_at and between and readers[between] == 1 and not between.hooks:
+            start = made_at[between]
+            first: Any = ops[start]
+            # Gradients are added up in the order of the ops that read a value, which must stay.
+            stays = len(second.reads()) == 1
+            is_free = stays or all(last_read[value] == start for value in first.reads())
+            is_alike = _setting(first) == _setting(second) and first.buffer is None
+            if is_free and is_alike and (changes := rule(first, second)):
+                place, ops[start], ops[i] = start if stays else i, None, None
+                ops[place] = dataclasses.replace(first, outputs=second.outputs, **changes)
+        made_at |= dict.fromkeys(second.outputs[:1], place)
+        last_read |= dict.fromkeys(second.reads(), i)
+    program.ops = [operation for operation in ops if operation]
 
 
 def _with_batch_norm(first: Operation, second: Operation) -> dict[str, Any] | None:

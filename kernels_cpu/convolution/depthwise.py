@@ -143,8 +143,13 @@ def _depthwise_convolve(
 
 
 @helper
-def _add_products(sums: Floats, place: int, c: int, v: Strip, run: Strip) -> None:
-    if place >= 0:
+def _add_products(sums: Floats, place: int, c: int, v: Strip, run: Strip, room: int) -> None:
+    if place >= 0 and room < _RUN:  # leave out what is beyond the edge, which may be infinite
+        total = load(sums, place + c, LANES)
+        for i in range(_RUN):
+            total = fma(run[i], v[i], total) if i < room else total
+        store(sums, place + c, LANES, total)
+    elif place >= 0:
         some = fma(run[0], v[0], fma(run[1], v[1], run[2] * v[2]))
         more = fma(run[3], v[3], fma(run[4], v[4], run[5] * v[5]))
         store(sums, place + c, LANES, load(sums, place + c, LANES) + (some + more))
@@ -187,9 +192,9 @@ def _depthwise_correlate(
                     )
                     for i in range(0, len(threes), 4):
                         v = load_strip(zero_strip(frame, 8), frame, start + peek(threes, i))
-                        _add_products(sums, peek(threes, i + 1), c, v[:6], run)
-                        _add_products(sums, peek(threes, i + 2), c, v[1:7], run)
-                        _add_products(sums, peek(threes, i + 3), c, v[2:], run)
+                        _add_products(sums, peek(threes, i + 1), c, v[:6], run, room)
+                        _add_products(sums, peek(threes, i + 2), c, v[1:7], run, room)
+                        _add_products(sums, peek(threes, i + 3), c, v[2:], run, room)
                     start += s.vector_size
         for tap in range(taps):
             for c in range(0, step, LANES):

@@ -6,9 +6,14 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from imperative.core.modes import modes
+from imperative.core.watching import watchers
 from imperative.nn.layer.activation import ReLU
 from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.norm import with_relu
 from imperative.nn.parameter import Parameter
+
+_CALL, _RELU = Layer.__call__, ReLU.forward  # as they are before a user patches them
 
 
 class _Series(Layer):
@@ -84,10 +89,18 @@ class _Series(Layer):
             self._items.update(items)
 
 
+def _is_unobserved(layer: Layer) -> bool:
+    """Whether calling it is no more than its class's `forward`."""
+    has_hooks = layer._forward_pre_hooks or layer._forward_post_hooks
+    return not has_hooks and "forward" not in vars(layer) and type(layer).__call__ is _CALL
+
+
 def _joined(layer: Layer, relu: ReLU) -> Callable[[Any], Any] | None:
     """Nothing else can read what is between the two, so it need not be stored."""
-    both = layer._with_relu()
-    return both if both and layer._is_unobserved() and relu._is_unobserved() else None
+    if watchers or modes.builder is not None or ReLU.forward is not _RELU:
+        return None
+    both = with_relu(layer)
+    return both if both and _is_unobserved(layer) and _is_unobserved(relu) else None
 
 
 class Sequential(_Series):

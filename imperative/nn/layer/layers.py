@@ -110,21 +110,6 @@ class Layer:
                 output = changed
         return output
 
-    def _with_relu(self) -> Callable[[Tensor], Tensor] | None:
-        """A quicker way to the very result of `forward` and then a ReLU, if there is one."""
-        return None
-
-    def _is_unobserved(self) -> bool:
-        """Whether calling it is no more than its class's `forward`."""
-        return not (
-            self._forward_pre_hooks
-            or self._forward_post_hooks
-            or "forward" in vars(self)
-            or type(self).__call__ is not Layer.__call__
-            or watching.watchers
-            or modes.builder is not None
-        )
-
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs."""
         return RemovableHandle(self._forward_pre_hooks, hook)
