@@ -333,7 +333,7 @@ CONVOLUTIONS = [
     conv("padding-over-kernel", (2, 2, 3, 4), (3, 2, 2, 2), padding=(3, 4, 0, 5)),
     conv("dilated", (2, 4, 12, 11), (6, 4, 3, 2), (2, 1), (2, 2, 1, 1), (2, 3)),
     conv("grouped", (3, 12, 14, 14), (21, 4, 3, 3), padding=SAME),
-    conv("depthwise", Last((6, 2 * LANES, 20, 20)), (2 * LANES, 1, 3, 3)),
+    conv("depthwise", Last((6, 32, 20, 20)), (32, 1, 3, 3)),
     conv("depthwise-ragged", (6, LANES + 3, 21, 20), (LANES + 3, 1, 5, 3), (2, 2), SAME),
     conv("depthwise-doubled", (2, 4, 6, 6), (8, 1, 3, 3), padding=SAME),
     conv("no-images", (0, 2, 5, 5), (3, 2, 3, 3)),

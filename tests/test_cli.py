@@ -101,7 +101,8 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once_as_does_w
     )
     every_op = "-c", "import test_ops; test_ops.run_table('float32')"
     settings = {"IMPERATIVE_CACHE_DIR": tmp_path, "IMPERATIVE_SHOW_COMPILATION": 1}
-    assert python(*every_op, cwd=ROOT / "tests", **settings).stderr == ""
+    compiled = python(*every_op, cwd=ROOT / "tests", **settings).stderr
+    assert re.findall("compiling (.*),", compiled) == ["uniform for float64"]  # which one asks for
 
 
 def test_warmup_refuses_a_cache_that_it_cannot_write(tmp_path):

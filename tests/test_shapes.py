@@ -198,6 +198,7 @@ def test_stamping(images, channels, filters, size, taps, stride, padding, parts,
 @given(
     images=st.integers(1, 3),
     channels=channel_counts,
+    group=st.just((1, 1)) | pairs(1, LANES // 2),
     size=st.tuples(st.integers(1, 30), st.integers(1, 30)),
     taps=pairs(1, 7),
     stride=pairs(1, 3),
@@ -206,11 +207,14 @@ def test_stamping(images, channels, filters, size, taps, stride, padding, parts,
     parts=part_counts,
     band_pixels=st.sampled_from([1, 256]),
 )
-def test_depthwise(images, channels, size, taps, stride, padding, dilation, parts, band_pixels):
+def test_depthwise(
+    images, channels, group, size, taps, stride, padding, dilation, parts, band_pixels
+):
     least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
-    x_shape = images, channels + 1, *map(max, size, least)
+    groups = channels // max(group) + 2
+    x_shape = images, groups * group[0], *map(max, size, least)
     with divided(parts, band_pixels):
-        check_conv(x_shape, (channels + 1, 1, *taps), stride, padding, dilation)
+        check_conv(x_shape, (groups * group[1], group[0], *taps), stride, padding, dilation)
 
 
 @settings(max_examples=100)

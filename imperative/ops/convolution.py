@@ -35,6 +35,8 @@ def extent_of(weight_shape: Shape, dilation: Pair) -> Pair:
 
 
 def _output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Shape:
+    if len(x) != 4 or len(weight) != 4:
+        raise refusal(ValueError, f"input {list(x)} and weight {list(weight)} must have 4 axes")
     if 0 in x[1:] or 0 in weight or x[1] % weight[1] or weight[0] % (x[1] // weight[1]):
         raise refusal(
             ValueError,

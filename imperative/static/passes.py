@@ -109,6 +109,7 @@ FOLD_BATCH_NORM = Pass("fold_batch_norm", fusion.fold_batch_norm)
 FUSE_EPILOGUES = Pass("fuse_epilogues", fusion.fuse_epilogues)
 FUSIONS = FOLD_BATCH_NORM, FUSE_EPILOGUES
 REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
+BUILT_IN = REMOVE_DEAD_OPS, ADDTO, *FUSIONS, REUSE_BUFFERS
 
 
 @dataclasses.dataclass

@@ -5,13 +5,22 @@ from collections.abc import Sequence
 from imperative.core.program import Program, Value
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import to_tensor
-from imperative.static.passes import Pass, optimized
+from imperative.static.passes import BUILT_IN, Pass, optimized
 from imperative.verify.eager import widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import is_float
 from imperative.verify.subject import StaticRun, run_program
 
 _SIDES = "without the pass", "with it"
+
+
+def _is_unchanged(before: Program, after: Program) -> bool:
+    """Only for passes that are known not to edit an op's attributes where they are."""
+    return len(before.ops) == len(after.ops) and all(
+        part is getattr(new, name)
+        for old, new in zip(before.ops, after.ops, strict=True)
+        for name, part in vars(old).items()
+    )
 
 
 class PassCheck:
@@ -32,6 +41,8 @@ class PassCheck:
     ) -> None:
         before = plain
         for i, each in enumerate(self._passes):
+            if each in BUILT_IN and _is_unchanged(*self._stages[i : i + 2]):
+                continue
             after = run_program(self._stages[i + 1], sources)
             if each.is_exact:
                 self._compare(i, before, after, label, EXACT)

@@ -1,9 +1,10 @@
-"""Convolution with one filter for each channel.
+"""Convolution with one filter for each channel, or with groups too narrow to fill a vector.
 
-There is no sum over channels, so loads cost more than arithmetic. A band of rows is first copied
-into a *frame*, where the pixels that are a stride apart lie side by side, padded and aligned:
+A vector holds neighbouring output channels, of different groups. A band of rows is first copied
+into a *frame*, where each lane has the source channel that it needs, and where pixels that are a
+stride apart lie side by side, padded and aligned:
 
-    frame[row][vector of channels][position within a stride][pixel]
+    frame[row][vector of outputs][channel within a group][position within a stride][pixel]
 
 A *run* is six neighbouring outputs. Up to three taps that are a stride apart share its eight loads.
 `threes` has four entries for each such group: its offset in the frame, and where each tap's weights
@@ -12,6 +13,7 @@ start, or -1. `phases` has four for each phase: its first row and column, and it
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,17 +22,30 @@ from kernels_cpu.convolution.passes import Cache, Pass
 from kernels_cpu.convolution.winograd_transforms import put_some
 from kernels_cpu.microkernel import Epilogue, deliver, is_plain
 from kernels_cpu.runtime import pool
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own, share
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Floats,
+    Offsets,
+    Positions,
+    helper,
+    kernel,
+    own,
+    routine,
+    share,
+)
 from kernels_cpu.runtime.simd import (
     LANES,
     Strip,
     fma,
     fma_strip,
+    keep_loops_rolled,
     load,
     load_strip,
     peek,
     prefetch,
+    shuffle,
     store,
+    where,
     zero_strip,
 )
 from kernels_cpu.runtime.stealing import claim, new_queue
@@ -42,9 +57,10 @@ _RUN = 6
 
 class _Sizes(NamedTuple):
     images: int
-    channels: int
+    source_channels: int
     height: int
     width: int
+    channels: int
     out_height: int
     out_width: int
     stride_y: int
@@ -56,35 +72,73 @@ class _Sizes(NamedTuple):
     top: int  # the source row of the first line's frame
     window_height: int
     pixels: int  # for each position within a stride
+    depth: int  # source channels in a group
+    channel_size: int
     vector_size: int
     row_size: int
     fetched: int  # what to prefetch of the next band with each run
 
 
 @helper
+def _copy_pixels(source: Floats, row: int, x: int, width: int, s: _Sizes, frame: Floats) -> None:
+    """From column x on, a stride apart, of the row that starts at pixel `row`."""
+    for place in range(0, s.pixels * LANES, LANES):
+        start, target = (row + x) * s.channels, place
+        for c in range(0, s.channels, LANES):
+            value = read(source, start + c, s.channels - c if 0 <= x < width else 0)
+            store(frame, target, LANES, value)
+            target += s.vector_size
+        x += s.stride_x
+
+
+@routine
+def _spread_pixels(
+    source: Floats, row: int, left: int, width: int, lanes: Positions, s: _Sizes, frame: Floats
+) -> None:
+    """The same for wider groups. For each vector of outputs, `lanes` has where its source channels
+    start, and then, for each channel within a group, how far on each lane's is."""
+    keep_loops_rolled()
+    size = (s.depth + 1) * LANES
+    for vector in range(len(lanes) // size):
+        first, x = peek(lanes, vector * size), left
+        for place in range(
+            vector * s.vector_size, vector * s.vector_size + s.pixels * LANES, LANES
+        ):
+            start = (row + x) * s.source_channels + first
+            count = s.source_channels - first if 0 <= x < width else 0
+            low, high = (
+                read(source, start, count),
+                load(source, start + LANES, max(count - LANES, 0)),
+            )
+            for channel in range(s.depth):
+                wanted = load(lanes, vector * size + (channel + 1) * LANES, LANES)
+                value = where(wanted < LANES, shuffle(low, wanted), shuffle(high, wanted))
+                store(frame, place + channel * s.channel_size, LANES, value)
+            x += s.stride_x
+
+
+@helper
 def _fill_frame(
-    source: Floats, lefts: Offsets, s: _Sizes, task: int, frame: Floats
+    source: Floats, lefts: Offsets, lanes: Positions, s: _Sizes, task: int, frame: Floats
 ) -> tuple[int, int, int]:
     """Gives the task's image and its range of lines. `lefts` has each position's first column."""
     image, band = divmod(task, -(-s.lines // s.band))
     first, last = band * s.band, min((band + 1) * s.band, s.lines)
     for row in range((last - first - 1) * s.stride_y + s.window_height):
-        y, place = first * s.stride_y + s.top + row, row * s.row_size
-        width = s.width if 0 <= y < s.height else 0
-        for x in lefts:
-            for _ in range(s.pixels):
-                start, target = ((image * s.height + y) * s.width + x) * s.channels, place
-                for c in range(0, s.channels, LANES):
-                    value = read(source, start + c, s.channels - c if 0 <= x < width else 0)
-                    store(frame, target, LANES, value)
-                    target += s.vector_size
-                x, place = x + s.stride_x, place + LANES
+        y = first * s.stride_y + s.top + row
+        start, width = (image * s.height + y) * s.width, s.width if 0 <= y < s.height else 0
+        for position, x in enumerate(lefts):
+            pixels = frame[row * s.row_size + position * s.pixels * LANES :]
+            if len(lanes):
+                _spread_pixels(source, start, x, width, lanes, s, pixels)
+            else:
+                _copy_pixels(source, start, x, width, s, pixels)
     return image, first, last
 
 
 @helper
 def _next_band(s: _Sizes, image: int, line: int) -> int:
-    return (image * s.height + min(line * s.stride_y, s.height)) * s.width * s.channels
+    return (image * s.height + min(line * s.stride_y, s.height)) * s.width * s.source_channels
 
 
 @helper
@@ -101,6 +155,7 @@ def _depthwise_convolve(
     bias: Floats,
     out: Floats,
     lefts: Offsets,
+    lanes: Positions,
     threes: Offsets,
     phases: Offsets,
     s: _Sizes,
@@ -114,7 +169,7 @@ def _depthwise_convolve(
         task = claim(queue, s.images * -(-s.lines // s.band), part, parts)
         if task < 0:
             return
-        image, first, last = _fill_frame(source, lefts, s, task, frame)
+        image, first, last = _fill_frame(source, lefts, lanes, s, task, frame)
         coming = _next_band(s, image, last)
         for y in range(first, last):
             for phase in range(0, len(phases), 4):
@@ -163,6 +218,7 @@ def _depthwise_correlate(
     dout: Floats,
     out: Floats,
     lefts: Offsets,
+    lanes: Positions,
     threes: Offsets,
     s: _Sizes,
     scratch: Floats,
@@ -174,7 +230,7 @@ def _depthwise_correlate(
     out[:] = 0
     first_task, last_task = share(s.images * -(-s.lines // s.band), part, parts)
     for task in range(first_task, last_task):
-        image, first, last = _fill_frame(source, lefts, s, task, frame)
+        image, first, last = _fill_frame(source, lefts, lanes, s, task, frame)
         sums[: taps * padded], coming = 0, _next_band(s, image, last)
         for y in range(first, last):
             for x in range(0, s.out_width, _RUN):
@@ -202,63 +258,96 @@ def _depthwise_correlate(
                 store(out, tap * step + c, step - c, total)
 
 
+def _lanes(job: Pass) -> Array:
+    """[vector of outputs, 1 + channel within a group, lane], as `_spread_pixels` reads them."""
+    depth, columns = job.source[1] // job.groups, job.out[1] // job.groups
+    outputs = np.minimum(np.arange(-(-job.out[1] // LANES) * LANES), job.out[1] - 1)
+    firsts = outputs.reshape(-1, 1, LANES) // columns * depth
+    distances = firsts - firsts[..., :1] + np.arange(depth)[:, None]
+    return np.hstack([firsts, distances]).astype(np.int32)
+
+
 def is_depthwise(job: Pass) -> bool:
-    return job.source[1] == job.out[1] == job.groups > 1
+    """Also if panels would be mostly empty, so long as the frame does not outgrow the saving."""
+    depth, columns = job.source[1] // job.groups, job.out[1] // job.groups
+    widest = LANES // 2 if len(job.down) > 1 else LANES // 2 - 1  # phases slow a direct sweep
+    copied = depth * job.down[0].stride * job.across[0].stride  # vectors for each one of outputs
+    if job.groups == 1 or columns > widest or (depth > 1 and max(2 * depth, copied) > LANES):
+        return False
+    return bool(_lanes(job)[:, 1:].max() < 2 * LANES)
+
+
+def _threes(job: Pass, offset: Callable[[int, int, int], int], tap_size: int) -> list[list[int]]:
+    """The tables `threes` and `phases`. `offset` places a channel and two shifts in the frame."""
+    depth, stride = job.source[1] // job.groups, job.across[0].stride
+    threes: list[int] = []
+    phases: list[int] = []
+    for ys, xs in itertools.product(job.down, job.across):
+        phases += ys.first, xs.first, len(threes)
+        for (y, row), channel in itertools.product(
+            zip(ys.taps, ys.shifts, strict=True), range(depth)
+        ):
+            places = [((y * job.weight[3] + x) * depth + channel) * tap_size for x in xs.taps]
+            unused = dict(zip(xs.shifts, places, strict=True))
+            while unused:
+                first = min(unused)
+                threes.append(offset(channel, row, first))
+                threes += [unused.pop(first + i * stride, -1) for i in range(3)]
+        phases.append(len(threes))
+    return [threes, phases]
 
 
 class Depthwise:
     rounds_once = False
 
     def __init__(self, job: Pass, correlates: bool = False) -> None:
-        (images, channels, *_), down, across = job.source, job.down[0], job.across[0]
-        rows, columns = (
-            [s for axis in axes for s in axis.shifts] or [0] for axes in (job.down, job.across)
-        )
-        top, left, vectors = min(rows), min(columns), -(-channels // LANES)
-        positions = sorted({(shift - left) % across.stride for shift in columns})
-        pixels = -(-across.outputs // _RUN) * _RUN + (max(columns) - left) // across.stride
-        vector_size = (len(positions) * pixels | 1) * LANES  # odd, to stagger cache sets
-        row_size, window_height = vectors * vector_size, max(rows) - top + 1
-        tap_size = vectors * LANES if correlates else channels  # of its sums, or its weights
+        (images, columns, *_), down, across = job.out, job.down[0], job.across[0]
+        rows = [shift for phase in job.down for shift in phase.shifts] or [0]
+        shifts = [shift for phase in job.across for shift in phase.shifts] or [0]
+        top, left, window_height = min(rows), min(shifts), max(rows) - min(rows) + 1
+        depth, vectors = job.source[1] // job.groups, -(-columns // LANES)
+        positions = sorted({(shift - left) % across.stride for shift in shifts})
+        pixels = -(-across.outputs // _RUN) * _RUN + (max(shifts) - left) // across.stride
+        channel_size = (len(positions) * pixels | 1) * LANES  # odd, to stagger cache sets
+        row_size = vectors * depth * channel_size
 
-        threes: list[int] = []
-        phases: list[int] = []
-        for ys, xs in itertools.product(job.down, job.across):
-            phases += ys.first, xs.first, len(threes)
-            for y, row in zip(ys.taps, ys.shifts, strict=True):
-                places = [(y * job.weight[3] + x) * tap_size for x in xs.taps]
-                unused = dict(zip(xs.shifts, places, strict=True))
-                while unused:
-                    first = min(unused)
-                    pixel, position = divmod(first - left, across.stride)
-                    pixel += positions.index(position) * pixels
-                    threes.append((row - top) * row_size + pixel * LANES)
-                    threes += [unused.pop(first + i * across.stride, -1) for i in range(3)]
-            phases.append(len(threes))
-        tables = [left + position for position in positions], threes, phases
-        self._tables = [np.array(table, np.int64) for table in tables]
+        def offset(channel: int, row: int, shift: int) -> int:
+            pixel, position = divmod(shift - left, across.stride)
+            pixel += positions.index(position) * pixels
+            return (row - top) * row_size + channel * channel_size + pixel * LANES
+
+        tap_size = vectors * LANES if correlates else columns  # of its sums, or its weights
+        tables = [[left + position for position in positions], *_threes(job, offset, tap_size)]
+        lefts, threes, phases = (np.array(table, np.int64) for table in tables)
+        is_simple = job.source[1] == columns == job.groups
+        self._tables = lefts, _lanes(job).ravel()[: 0 if is_simple else None], threes, phases
+        self._regrouping = (
+            (-1, job.weight[1], job.groups, depth) if job.is_backward and not is_simple else None
+        )
 
         self.copies = job.parts
         most = max(FRAME // row_size, 3 * window_height) // down.stride or 1
-        bands = max(-(-down.outputs // most), -(-self.copies // images))
-        band = -(-down.outputs // bands)
+        band = -(-down.outputs // max(-(-down.outputs // most), -(-self.copies // images)))
         runs = len(phases) // 4 * down.outputs * -(-across.outputs // _RUN) * vectors
         fetched = -(-math.prod(job.source[1:]) // runs // LINE) * LINE
         self._sizes = _Sizes._make([
-            *job.source, *job.out[2:], down.stride, across.stride, down.step, across.step,
-            down.outputs, band, top, window_height, pixels, vector_size, row_size, fetched,
+            *job.source, *job.out[1:], down.stride, across.stride, down.step, across.step,
+            down.outputs, band, top, window_height, pixels, depth, channel_size,
+            depth * channel_size, row_size, fetched,
         ])  # fmt: skip
         frame = ((band - 1) * down.stride + window_height) * row_size + 2 * LANES
-        self._scratch = frame + math.prod(job.weight[2:]) * tap_size
+        self._scratch = frame + math.prod(job.weight[2:]) * depth * tap_size
 
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
+        if self._regrouping:  # from [tap, channel, group, filter] to [tap, filter, group, channel]
+            weight = weight.reshape(self._regrouping).swapaxes(1, 3).flatten()
         scratch = pool.scratch(self.copies, self._scratch, out.dtype)
         arguments = *self._tables, self._sizes, how, scratch, new_queue(self.copies)
         _depthwise_convolve(self.copies, source, weight, bias, out, *arguments)
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         scratch = pool.scratch(self.copies, self._scratch, out.dtype)
-        arguments = *self._tables[:2], self._sizes, scratch
+        arguments = *self._tables[:3], self._sizes, scratch
         _depthwise_correlate(self.copies, source, dout, out, *arguments)

@@ -87,7 +87,8 @@ def helper(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """A helper that may stay a function of its own, whose loops then have all the registers."""
-    return typing.cast(Function, numba.njit(**OPTIONS, no_cpython_wrapper=True)(function))
+    options = {**OPTIONS, "no_cpython_wrapper": True, "forceinline": False}  # or it is inherited
+    return typing.cast(Function, numba.njit(**options)(function))
 
 
 @helper

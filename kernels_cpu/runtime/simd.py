@@ -28,6 +28,9 @@ _AVX512 = "+avx512f" in TARGET_FEATURES.split(",")
 _IS_WIDEST = _AVX512 or os.environ.get("IMPERATIVE_FORCE_16_LANES") == "1"
 LANES = 16 if _IS_WIDEST else 8 if "+avx" in TARGET_FEATURES.split(",") else 4
 REGISTERS = 32 if _IS_WIDEST or "+neon" in TARGET_FEATURES.split(",") else 16
+# LLVM does not find these instructions by itself.
+_AVX2 = LANES == 8 and "+avx2" in TARGET_FEATURES.split(",")
+_PERMUTATION = "llvm.x86.avx512.permvar.sf.512" if _AVX512 else "llvm.x86.avx2.permps" * _AVX2
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -251,6 +254,24 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
         return builder.select(args[0], *options)
 
     return vector and (vector(mask, chosen, otherwise), emit)
+
+
+@intrinsic
+def shuffle(_: Any, vector: Any, lanes: Any) -> Any:
+    """vector[lanes[i] % LANES] in each lane i. `lanes` is of int32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if _PERMUTATION and vector.dtype == types.float32:
+            kind = ir.FunctionType(args[0].type, [arg.type for arg in args])
+            function = cgutils.get_or_insert_function(builder.module, kind, _PERMUTATION)
+            return builder.call(function, args)
+        out, sources = args[0], builder.and_(args[1], _constant(_INT32, [LANES - 1] * LANES))
+        for i in map(_INT32, range(LANES)):
+            value = builder.extract_element(args[0], builder.extract_element(sources, i))
+            out = builder.insert_element(out, value, i)
+        return out
+
+    return vector(vector, lanes), emit
 
 
 def _lanewise(name: str, *kinds: Any) -> Any:
