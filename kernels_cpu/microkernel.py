@@ -120,7 +120,7 @@ def _tile(
     c0 = c1 = c2 = c3 = c4 = c5 = zero
     for k in range(len(p.steps)):
         step, b = peek(p.steps, k), load_strip(zero, p.panel, k * width)
-        if len(zero) > 1:  # the narrowest tile has no load to spare
+        if width >= 2 * LINE:  # a narrower tile has no instruction to spare
             prefetch(p.soon, ahead + k * pace)
         c0 = fma_strip(peek(a, r0 + step), b, c0)
         c1 = fma_strip(peek(a, r1 + step), b, c1)
