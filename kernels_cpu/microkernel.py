@@ -108,27 +108,36 @@ def _evenly(start: int, step: int) -> Six:
 
 
 @helper
+def _step(p: Product, rows: Six, k: int, tile: tuple[Strip, ...]) -> tuple[Strip, ...]:
+    """Add the outer product of six elements of A and a row of the panel."""
+    step, b = peek(p.steps, k), load_strip(tile[0], p.panel, k * len(tile[0]) * LANES)
+    return (
+        fma_strip(peek(p.a, rows[0] + step), b, tile[0]),
+        fma_strip(peek(p.a, rows[1] + step), b, tile[1]),
+        fma_strip(peek(p.a, rows[2] + step), b, tile[2]),
+        fma_strip(peek(p.a, rows[3] + step), b, tile[3]),
+        fma_strip(peek(p.a, rows[4] + step), b, tile[4]),
+        fma_strip(peek(p.a, rows[5] + step), b, tile[5]),
+    )
+
+
+@helper
 def _tile(
     zero: Strip, p: Product, m: int, start: int, out: Floats, targets: Six, pace: int
 ) -> None:
-    """The tile from row m, as wide as `zero`. A step is an outer product of 6 elements and a row.
+    """The tile from row m, as wide as `zero`.
 
     Its earlier sums, if any, are at `sums[start]`. Row i goes to `out[targets[i]]`.
     """
-    a, width, ahead = p.a, len(zero) * LANES, m // ROWS * len(p.steps) * pace
-    r0, r1, r2, r3, r4, r5 = _tile_rows(p.rows, m)
-    c0 = c1 = c2 = c3 = c4 = c5 = zero
-    for k in range(len(p.steps)):
-        step, b = peek(p.steps, k), load_strip(zero, p.panel, k * width)
-        if width >= 2 * LINE:  # a narrower tile has no instruction to spare
+    width, steps, ahead = len(zero) * LANES, len(p.steps), m // ROWS * len(p.steps) * pace
+    rows, tile = _tile_rows(p.rows, m), (zero, zero, zero, zero, zero, zero)
+    for k in range(0, steps - 1, 2):  # two at a time, since counting costs instructions too
+        if len(zero) > 1:  # the narrowest tile has no load to spare
             prefetch(p.soon, ahead + k * pace)
-        c0 = fma_strip(peek(a, r0 + step), b, c0)
-        c1 = fma_strip(peek(a, r1 + step), b, c1)
-        c2 = fma_strip(peek(a, r2 + step), b, c2)
-        c3 = fma_strip(peek(a, r3 + step), b, c3)
-        c4 = fma_strip(peek(a, r4 + step), b, c4)
-        c5 = fma_strip(peek(a, r5 + step), b, c5)
-    for i, row in enumerate((c0, c1, c2, c3, c4, c5)):
+        tile = _step(p, rows, k + 1, _step(p, rows, k, tile))
+    if steps % 2:
+        tile = _step(p, rows, steps - 1, tile)
+    for i, row in enumerate(tile):
         total = fma_strip(1, load_strip(row, p.sums, start + i * width), row) if p.resume else row
         store_strip(out, targets[i], total)
 
@@ -150,7 +159,7 @@ def _pace(p: Product) -> int:
     """How far to go through `soon` at each step, to be done with the last."""
     if len(p.soon) == 0:
         return 0
-    return min(len(p.soon) * ROWS // (len(p.rows) * len(p.steps) + 1) + 1, LINE)
+    return min(len(p.soon) * ROWS // (len(p.rows) * len(p.steps) + 1) + 1, LINE // 2)
 
 
 @helper
