@@ -43,9 +43,7 @@ def main():
     print("| Comparison | ms | Rival, ms | Speed-up | Peak MB |\n|---|---|---|---|---|")
     for title, (subject, rivals) in COMPARISONS.items():
         if options.only in title:
-            contestants = dict(enumerate([subject, *rivals]))
-            own, *others = race(contestants, options.rounds, options.seconds).values()
-            rival = min(others, key=lambda result: result.ms)
+            own, _, rival = race(subject, dict(enumerate(rivals)), options.rounds, options.seconds)
             times = f"{own.ms:.1f} | {rival.ms:.1f} | {with_spread(ratios(rival, own))}"
             print(
                 f"| {title} | {times} | {own.megabytes:.0f} / {rival.megabytes:.0f} |", flush=True

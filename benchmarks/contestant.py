@@ -6,10 +6,12 @@ For each number of seconds that it reads, it takes steps for that long and print
 import argparse
 import json
 import os
+import re
 import resource
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from kits import Imperative, Torch, onnx_predictor
@@ -55,6 +57,14 @@ def make_product(framework, size):
     return lambda: x @ y
 
 
+def peak_megabytes():
+    """Of this process's resident set. Linux's getrusage would count its parent's too."""
+    status = Path("/proc/self/status")
+    if status.exists():
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     frameworks = "imperative", "torch", "torch-channels-last", "onnxruntime", "numpy"
@@ -74,9 +84,7 @@ def main():
             start = time.perf_counter()
             step()
             times.append(time.perf_counter() - start)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # bytes on macOS, else KB
-        megabytes = peak / (2**20 if sys.platform == "darwin" else 2**10)
-        print(json.dumps([1000 * statistics.median(times), megabytes]), flush=True)
+        print(json.dumps([1000 * statistics.median(times), peak_megabytes()]), flush=True)
 
 
 if __name__ == "__main__":

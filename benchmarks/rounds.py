@@ -17,7 +17,8 @@ from kernels_cpu.runtime import threads
 # These stop malloc from returning memory to the system, which costs PyTorch page faults.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 THREAD_COUNTS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
-SPIN_SECONDS = 0.15  # idle threads spin for a while before they sleep
+QUALIFYING_ROUNDS, MARGIN = 3, 1.1
+SPIN_SECONDS = 0.05  # idle threads spin for a while before they sleep
 
 
 class Contestant(NamedTuple):
@@ -54,18 +55,26 @@ def _turn(process, seconds):
     return json.loads(answer)
 
 
-def race(contestants, rounds, seconds):
-    """A Result for each of a dict's contestants. A first round, which compiles, does not count."""
+def race(contestant, rivals, rounds, seconds):
+    """The contestant's Result, and the name and Result of the fastest in a dict of rivals.
+
+    That Result has the least memory of any rival. A first round, which compiles, does not count.
+    Rivals that are well behind after a few more drop out.
+    """
     with contextlib.ExitStack() as stack:
-        processes = [stack.enter_context(each.start()) for each in contestants.values()]
-        _, *turns = (
-            [_turn(process, seconds) for process in processes]
-            for _ in trange(rounds + 1, leave=False, disable=None)
-        )
-    return {
-        name: Result([turn[i][0] for turn in turns], turns[-1][i][1])
-        for i, name in enumerate(contestants)
-    }
+        entries = {None: contestant} | rivals
+        processes = {name: stack.enter_context(each.start()) for name, each in entries.items()}
+        times, memory, running = {name: [] for name in entries}, {}, list(rivals)
+        for number in trange(rounds + 1, leave=False, disable=None):
+            for name in None, *running:
+                ms, memory[name] = _turn(processes[name], seconds)
+                times[name] += [ms] if number else []
+            if number >= QUALIFYING_ROUNDS:
+                medians = {name: statistics.median(times[name]) for name in running}
+                best = min(medians, key=medians.get)
+                running = [name for name in running if medians[name] <= MARGIN * medians[best]]
+    least = min(memory[name] for name in rivals)
+    return Result(times[None], memory[None]), best, Result(times[best], least)
 
 
 def ratios(slower, faster):
@@ -87,5 +96,7 @@ def torch_configurations(arguments, count=threads.COUNT):
 
 
 def add_options(parser):
-    parser.add_argument("--rounds", type=int, default=15, choices=range(2, 1000), metavar="N")
+    parser.add_argument(
+        "--rounds", type=int, default=15, choices=range(QUALIFYING_ROUNDS, 1000), metavar="N"
+    )
     parser.add_argument("--seconds", type=float, default=0.25, help="of steps in each turn")

@@ -21,9 +21,8 @@ from kernels_cpu.runtime import simd, threads
 
 class Row(NamedTuple):
     own: Result
-    peer: Result
     configuration: str  # the peer's
-    least_peer_megabytes: float
+    peer: Result
 
     @property
     def speed_ups(self):
@@ -32,10 +31,8 @@ class Row(NamedTuple):
 
 def measure(workload, options):
     own = Contestant(f"imperative {workload}", options.threads)
-    contestants = {"own": own} | torch_configurations(workload, options.threads)
-    peers = race(contestants, options.rounds, options.seconds)
-    own, best = peers.pop("own"), min(peers, key=lambda name: peers[name].ms)
-    return Row(own, peers[best], best, min(peer.megabytes for peer in peers.values()))
+    peers = torch_configurations(workload, options.threads)
+    return Row(*race(own, peers, options.rounds, options.seconds))
 
 
 def flops_of(workload):
@@ -70,7 +67,7 @@ def line(workload, row, peak):
         f"{row.peer.ms:.1f} ({row.configuration})",
         with_spread(row.speed_ups),
         f"{flops / row.own.ms / 1e6 / peak:.0%}" if flops else "",
-        f"{row.own.megabytes:.0f} / {row.least_peer_megabytes:.0f}",
+        f"{row.own.megabytes:.0f} / {row.peer.megabytes:.0f}",
     ]
     return f"| {' | '.join(cells)} |"
 
