@@ -49,7 +49,28 @@ class _BatchNormBase(Layer):
         self._mean._is_statistic = self._variance._is_statistic = True
 
     def forward(self, input: Tensor) -> Tensor:
-        return _normalize(self, input, self._act)
+        return _BatchNormBase._normalize(self, input, self._act)  # a subclass may have that name
+
+    def _normalize(self, input: Tensor, act: str | None) -> Tensor:
+        if len(shape_of(input)) not in self._ranks:
+            raise ValueError(
+                f"{type(self).__name__}: the input must have "
+                f"{' or '.join(map(str, self._ranks))} axes, got {input.shape}"
+            )
+        frozen = not self.training if self._use_global_stats is None else self._use_global_stats
+        is_fused = act == "relu"
+        out = normalize_batch(
+            input,
+            (self._mean, self._variance),
+            self.weight,
+            self.bias,
+            own_moments=not frozen,
+            momentum=self._momentum,
+            epsilon=self._epsilon,
+            data_format=self._data_format,
+            relu=is_fused,
+        )
+        return out if is_fused or act is None else activation_named(act)(out)
 
     def extra_repr(self) -> str:
         settings = f"{self._num_features}, momentum={self._momentum}, epsilon={self._epsilon}"
@@ -59,32 +80,10 @@ class _BatchNormBase(Layer):
 _FORWARD = _BatchNormBase.forward
 
 
-def _normalize(layer: _BatchNormBase, input: Tensor, act: str | None) -> Tensor:
-    if len(shape_of(input)) not in layer._ranks:
-        raise ValueError(
-            f"{type(layer).__name__}: the input must have "
-            f"{' or '.join(map(str, layer._ranks))} axes, got {input.shape}"
-        )
-    frozen = not layer.training if layer._use_global_stats is None else layer._use_global_stats
-    is_fused = act == "relu"
-    out = normalize_batch(
-        input,
-        (layer._mean, layer._variance),
-        layer.weight,
-        layer.bias,
-        own_moments=not frozen,
-        momentum=layer._momentum,
-        epsilon=layer._epsilon,
-        data_format=layer._data_format,
-        relu=is_fused,
-    )
-    return out if is_fused or act is None else activation_named(act)(out)
-
-
 def with_relu(layer: Layer) -> Callable[[Tensor], Tensor] | None:
     """For a plain batch norm: a quicker way to the very result of `forward` and then a ReLU."""
     if isinstance(layer, _BatchNormBase) and type(layer).forward is _FORWARD and layer._act is None:
-        return functools.partial(_normalize, layer, act="relu")
+        return functools.partial(_BatchNormBase._normalize, layer, act="relu")
     return None
 
 
