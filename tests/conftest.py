@@ -31,6 +31,11 @@ GPUS = [
 ]
 
 
+def pytest_collection_modifyitems(items):
+    """Long tests go first, or one worker would be left with them while the other stood idle."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
 @functools.cache
 def _emulator():
     from kernels_cuda.emulator.device import Emulator
