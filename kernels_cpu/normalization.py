@@ -8,7 +8,7 @@ which is cheaper than reading a saved output.
 import numpy as np
 
 from kernels_cpu.layout import channels_last, elements, empty, flat
-from kernels_cpu.reduction import add_to, block_rows, in_next_block
+from kernels_cpu.reduction import SPARE, add_to, block_rows, in_next_block, zero_totals
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -38,7 +38,6 @@ from kernels_cpu.runtime.streaming import read, write
 # The rows of a part's table of per-channel values. Each repeats its start, so that a vector may
 # run from one pixel's last channels into the next one's first.
 _MEAN, _SCALE, _BIAS, _GRAD_MEAN, _GRAD_SLOPE, _TABLE_ROWS = range(6)
-_SPARE = 8  # doubles between two parts' totals: a cache line
 
 
 @kernel
@@ -70,7 +69,7 @@ def _moments(part: int, parts: int, x: Floats, totals: Doubles, channels: int) -
 @helper
 def _both_totals(totals: Doubles, channels: int, c: int) -> tuple[float, float]:
     first = second = 0.0
-    for i in range(c, len(totals), 2 * channels + _SPARE):
+    for i in range(c, len(totals), 2 * channels + SPARE):
         first, second = first + totals[i], second + totals[i + channels]
     return first, second
 
@@ -274,7 +273,7 @@ def _tables(parts: int, x: Array) -> Array:
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and biased variance of each channel. `x` is not empty."""
     channels, parts = x.shape[1], threads.parts_for(x.size)
-    matrix, totals = elements(x, channels_last(x.ndim)), np.zeros(parts * (2 * channels + _SPARE))
+    matrix, totals = elements(x, channels_last(x.ndim)), zero_totals(parts, 2 * channels).ravel()
     mean, variance = np.empty(channels, x.dtype), np.empty(channels, x.dtype)
     _moments(parts, matrix, totals, channels)
     _finish_moments(1, matrix, totals, mean, variance)
@@ -314,7 +313,7 @@ def batch_norm_parameter_grads(
     channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
     grads = np.zeros(channels, x.dtype), np.zeros(channels, x.dtype)
     if x.size:
-        totals = np.zeros(parts * (2 * channels + _SPARE))
+        totals = zero_totals(parts, 2 * channels).ravel()
         inputs = elements(dout, order), elements(x, order), *_vectors(mean, variance, weight, bias)
         _normalize_grad_sums(parts, *inputs, totals, epsilon, relu, _tables(parts, x))
         _finish_grad_sums(1, inputs[3], totals, *grads, epsilon)

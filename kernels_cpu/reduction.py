@@ -23,7 +23,7 @@ from kernels_cpu.runtime.simd import LANES, Vector, load, prefetch, splat, store
 
 Axes = tuple[int, ...]
 
-_SPARE = 8  # doubles between two parts' totals: a cache line
+SPARE = 8  # doubles between two parts' totals: a cache line
 
 
 @helper
@@ -46,7 +46,7 @@ def add_to(totals: Doubles, offset: int, count: int, value: Vector) -> None:
 
 def zero_totals(parts: int, count: int) -> Array:
     """A row of float64 totals for each part, with a cache line to spare between them."""
-    return np.zeros((parts, count + _SPARE))
+    return np.zeros((parts, count + SPARE))
 
 
 @kernel
@@ -67,7 +67,7 @@ def _column_sums(part: int, parts: int, x: Floats, totals: Doubles, columns: int
 def _finish_sums(part: int, parts: int, out: Floats, totals: Doubles, columns: int) -> None:
     for c in range(len(out)):
         total = 0.0
-        for start in range(c, len(totals), columns + _SPARE):
+        for start in range(c, len(totals), columns + SPARE):
             for i in range(start, start - c + columns, len(out)):
                 total += totals[i]
         out[c] = total
@@ -100,7 +100,7 @@ def _sum_outer_axes(x: Array, shape: Axes, order: layout.Order) -> Array:
     """The gradient of a bias. Short rows are taken several at a time, to fill the vectors."""
     out, parts = layout.empty(shape, x.dtype, order), threads.parts_for(x.size)
     columns = out.size * (math.gcd(x.size // out.size, LANES) if out.size < LANES else 1)
-    totals = np.zeros(parts * (columns + _SPARE))
+    totals = zero_totals(parts, columns).ravel()
     _column_sums(parts, layout.elements(x, order), totals, columns)
     _finish_sums(1, layout.flat(out), totals, columns)
     return out
