@@ -10,6 +10,7 @@ from imperative import (
     callbacks,
     dataset,
     device,
+    distributed,
     framework,
     io,
     jit,
@@ -47,6 +48,7 @@ from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_gra
 from imperative.core.place import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
 from imperative.core.tensor import Tensor
 from imperative.core.variable import disable_static, enable_static, in_dynamic_mode
+from imperative.distributed.data_parallel import DataParallel
 from imperative.hapi.model import Model
 from imperative.hapi.summary import summary
 from imperative.nn.parameter import ParamAttr, create_parameter
@@ -213,6 +215,7 @@ from imperative.verify.report import TraceMismatch
 __all__ = [
     "CPUPlace",
     "CUDAPlace",
+    "DataParallel",
     "Model",
     "ParamAttr",
     "Tensor",
@@ -259,6 +262,7 @@ __all__ = [
     "diag",
     "diagonal",
     "disable_static",
+    "distributed",
     "div",
     "divide",
     "dot",

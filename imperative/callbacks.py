@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from imperative.core import world
 from imperative.core.arguments import integer, one_of
 from imperative.core.errors import not_offered
 from imperative.optimizer import lr
@@ -80,14 +81,16 @@ class Callback:
 
 class ProgBarLogger(Callback):
     """Prints a line after each pass. Meanwhile it shows a bar at a terminal or in a notebook, or
-    else, with `verbose=2`, a line every `log_freq` steps. `verbose=0` is silent."""
+    else, with `verbose=2`, a line every `log_freq` steps. `verbose=0` is silent, as are all ranks
+    but the first."""
 
     def __init__(self, log_freq: int = 1, verbose: int = 2) -> None:
         self.log_freq, self.verbose = integer(log_freq, "log_freq", minimum=1), verbose
 
     def _begin(self, title: str, steps: int | None) -> None:
         self._title, self._steps, self._done, self._start = title, steps, 0, time.perf_counter()
-        is_live = self.verbose and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._level = 0 if world.current().rank else self.verbose
+        is_live = self._level and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self._bar = tqdm(total=steps, desc=title, unit=" steps", leave=False) if is_live else None
 
     def _text(self, logs: Logs) -> str:
@@ -98,13 +101,13 @@ class ProgBarLogger(Callback):
         if self._bar is not None:
             self._bar.set_postfix_str(self._text(logs), refresh=False)
             self._bar.update()
-        elif self.verbose == 2 and self._done % self.log_freq == 0 and self._done != self._steps:
+        elif self._level == 2 and self._done % self.log_freq == 0 and self._done != self._steps:
             print(f"{self._title}, step {self._done}/{self._steps or '?'}: {self._text(logs)}")
 
     def _end(self, logs: Any = None) -> None:
         if self._bar is not None:
             self._bar.close()
-        if self.verbose:
+        if self._level:
             pace = f"{1000 * (time.perf_counter() - self._start) / max(self._done, 1):.1f} ms/step"
             print(f"{self._title}: {', '.join(filter(None, [self._text(logs), pace]))}")
 
@@ -214,12 +217,12 @@ class EarlyStopping(Callback):
         self.wait_epoch += 1
         if self.wait_epoch >= self.patience:
             self.model.stop_training, self.stopped_epoch = True, self._epoch + 1
-            if self.verbose:
+            if self.verbose and not world.current().rank:
                 print(f"stopping early: the best {self.monitor} was {self.best_value:.4f}")
 
 
 class TensorBoard(Callback):
-    """Logs `train/...` at each step, and `eval/...`. It needs the `tensorboard` extra."""
+    """Logs `train/...` at each step, and `eval/...`, on rank 0. It needs tensorboardX."""
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         try:
@@ -235,6 +238,8 @@ class TensorBoard(Callback):
         return {"_steps": self._steps}
 
     def _write(self, stage: str, logs: Logs) -> None:
+        if world.current().rank:
+            return
         # The suffix keeps writers that open within one second from sharing a file.
         self._writer = self._writer or self._open(
             self.log_dir, filename_suffix=f".{time.time_ns()}"

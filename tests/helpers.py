@@ -9,6 +9,7 @@ import numpy as np
 import imperative as paddle
 
 ROOT = Path(__file__).parents[1]
+FAILS = "any status but 0"
 
 
 def normal(*shape, seed=0, dtype="float32"):
@@ -27,10 +28,11 @@ def assert_close(got, want, tolerance=1e-5):
     np.testing.assert_allclose(got.astype(float), want.astype(float), 0, tolerance * scale)
 
 
-def python(*args, cwd=None, status=0, stdin=None, **environment):
-    """Run Python on this checkout, and check how it exits."""
+def python(*args, cwd=None, status=0, stdin=None, ranks=None, **environment):
+    """Run Python on this checkout, under mpiexec if there are `ranks`, and check how it exits."""
+    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)] if ranks else []
     result = subprocess.run(
-        [sys.executable, *map(str, args)],
+        [*launcher, sys.executable, *map(str, args)],
         env=os.environ | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in environment.items()},
         cwd=cwd,
         input=stdin,
@@ -38,7 +40,8 @@ def python(*args, cwd=None, status=0, stdin=None, **environment):
         text=True,
         timeout=900,
     )
-    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
+    as_expected = result.returncode != 0 if status == FAILS else result.returncode == status
+    assert as_expected, result.stdout[-3000:] + result.stderr[-3000:]
     return result
 
 

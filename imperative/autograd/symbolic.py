@@ -203,6 +203,8 @@ def append_backward(
     targets = [value for value in (*listed_values, *inputs) if value not in blocked]
     end = program._latest(find(program, loss, "differentiate"))
     grads, builder = differentiate(program, [(end, None)], targets, blocked), StaticBuilder(program)
+    trained = [value for value in listed_values if value in grads and value in program._state]
+    program._gradients.append({value: builder.value_of(grads[value]) for value in trained})
     return [
         (
             program._state[value] if value in program._state else builder.variable(value),

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 import imperative as paddle
+import imperative.distributed as dist
 import imperative.nn.functional as F
 from imperative import nn
-from imperative.io import DataLoader, Dataset
+from imperative.io import DataLoader, Dataset, DistributedBatchSampler, Subset
 from imperative.optimizer.lr import CosineAnnealingDecay, LinearWarmup
 from imperative.vision.datasets import FashionMNIST
 
@@ -52,36 +53,51 @@ def load(folder: Path) -> tuple[Dataset, Dataset]:
     return train_set, test_set
 
 
+def report(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line)
+
+
+def total_over_ranks(*numbers: float) -> list[float]:
+    totals = paddle.to_tensor(numbers, "float64")
+    dist.all_reduce(totals)
+    return totals.tolist()  # type: ignore[no-any-return]
+
+
 def train(model: nn.Layer, dataset: Dataset, epochs: int) -> None:
-    loader = DataLoader(dataset, batch_size=BATCH_SIZE, shuffle=True)
+    share = max(BATCH_SIZE // dist.get_world_size(), 1)  # under mpiexec, ranks split each batch
+    sampler = DistributedBatchSampler(dataset, share, shuffle=True)
+    loader = DataLoader(dataset, batch_sampler=sampler)
     steps = epochs * len(loader)
     decay = CosineAnnealingDecay(PEAK_RATE, T_max=steps - steps // 4)
     schedule = LinearWarmup(decay, warmup_steps=steps // 4, start_lr=0, end_lr=PEAK_RATE)
     optimizer = paddle.optimizer.Adam(schedule, parameters=model.parameters())
-    model.train()
+    model = paddle.DataParallel(model).train()
     for epoch in range(1, epochs + 1):
-        started, total_loss = time.perf_counter(), 0.0
-        progress = tqdm(total=len(dataset), desc=f"epoch {epoch}", unit=" images", leave=False)
-        with progress:
-            for images, labels in loader:
-                loss = F.cross_entropy(model(images), labels)
-                loss.backward()
-                optimizer.step()
-                optimizer.clear_grad()
-                schedule.step()
-                total_loss += loss.item() * len(images)
-                progress.update(len(images))
-        speed = len(dataset) / (time.perf_counter() - started)
-        print(f"epoch {epoch}: loss {total_loss / len(dataset):.4f}, {speed:.0f} images/s")
+        started, own_loss = time.perf_counter(), 0.0
+        bar = tqdm(
+            loader, f"epoch {epoch}", unit=" steps", leave=False, disable=dist.get_rank() > 0
+        )
+        for images, labels in bar:
+            loss = F.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            schedule.step()
+            own_loss += loss.item() * len(images)
+        total_loss, count = total_over_ranks(own_loss, sampler.num_samples)
+        speed = count / (time.perf_counter() - started)
+        report(f"epoch {epoch}: loss {total_loss / count:.4f}, {speed:.0f} images/s")
 
 
 @paddle.no_grad()
 def accuracy(model: nn.Layer, dataset: Dataset) -> float:
     model.eval()
+    own = Subset(dataset, range(dist.get_rank(), len(dataset), dist.get_world_size()))
     correct = 0
-    for images, labels in DataLoader(dataset, batch_size=BATCH_SIZE):
+    for images, labels in DataLoader(own, batch_size=BATCH_SIZE):
         correct += (model(images).argmax(axis=1, keepdim=True) == labels).sum().item()
-    return correct / len(dataset)
+    return total_over_ranks(correct)[0] / len(dataset)
 
 
 def main(train_set: Dataset, test_set: Dataset, epochs: int) -> None:
@@ -89,5 +105,5 @@ def main(train_set: Dataset, test_set: Dataset, epochs: int) -> None:
     model = ConvNet()
     train(model, train_set, epochs)
     images, _ = next(iter(DataLoader(test_set, batch_size=8)))
-    print(paddle.check_trace(model, [images]).summary)  # a static trace would compute the same
-    print(f"test accuracy: {accuracy(model, test_set):.4f}")
+    report(paddle.check_trace(model, [images]).summary)  # a static trace would compute the same
+    report(f"test accuracy: {accuracy(model, test_set):.4f}")

@@ -7,7 +7,7 @@ import numpy as np
 
 import imperative as paddle
 import imperative.nn.functional as F
-from imperative.core import devices, diagnosis
+from imperative.core import devices, diagnosis, world
 
 _TOLERANCE = 1e-4  # of the largest value
 
@@ -47,11 +47,18 @@ def _verdict(name: str, gpu: devices.Device) -> tuple[bool, str]:
 
 
 def _show(label: str, text: str) -> None:
-    print(f"{label:<16}{text}", flush=True)
+    ranks = world.joined()
+    print(f"{f'rank {ranks.rank}: ' * (ranks.size > 1)}{label:<16}{text}", flush=True)
 
 
 def main() -> int:
-    """1 if a GPU that should work does not."""
+    """1 if a GPU that should work does not, or MPI under a launcher."""
+    try:
+        ranks = world.current()  # first, since ranks share their machine's threads
+    except (ImportError, RuntimeError, ValueError) as error:
+        _show("job", str(error))
+        return 1
+    _show("job", ranks.description())
     for label, text in diagnosis.facts().items():
         _show(label, text)
     try:

@@ -10,6 +10,7 @@ from imperative._version import __version__
 from imperative.cli import demo, doctor, warmup
 from imperative.cli.check import check_script
 from imperative.cli.run import run_script
+from imperative.distributed import get_rank
 
 _INTERRUPTED = 130
 
@@ -58,10 +59,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _demo(folder: Path, epochs: int) -> int:
-    os.environ.setdefault("IMPERATIVE_SHOW_COMPILATION", "1")
     try:
+        os.environ.setdefault("IMPERATIVE_SHOW_COMPILATION", "0" if get_rank() else "1")
         train_set, test_set = demo.load(folder)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
         sys.exit(f"imperative demo: {error}")
     try:
         demo.main(train_set, test_set, epochs)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative.cli import aliasing, old_python
+from imperative.core import devices, launcher
 
 _CANNOT_OPEN = 2  # as Python's own exit status
 
@@ -29,6 +30,14 @@ def _without_runner(traceback: types.TracebackType | None) -> types.TracebackTyp
     return traceback
 
 
+def _set_paddles_variables() -> None:
+    """Scripts read their rank from what Paddle's own launcher set."""
+    if (launched := launcher.launch()) is not None and launched.size is not None:
+        os.environ.setdefault("PADDLE_TRAINER_ID", str(launched.rank))
+        os.environ.setdefault("PADDLE_TRAINERS_NUM", str(launched.size))
+        os.environ.setdefault("FLAGS_selected_gpus", str(devices.index_for_rank()))
+
+
 def run_script(script: str, args: Sequence[str]) -> int:
     """Returns the exit status, unless the script raises SystemExit or KeyboardInterrupt."""
     path = str(Path(script).absolute())
@@ -42,6 +51,7 @@ def run_script(script: str, args: Sequence[str]) -> int:
     if not sys.flags.safe_path:  # the first entry is ours, and becomes the script's
         sys.path[0] = path if is_package else str(Path(os.path.realpath(path)).parent)
     aliasing.install()
+    _set_paddles_variables()
     if old_python.imports_fluid(source):  # an earlier import may need it already
         old_python.supply()
     aliasing.extend_to_child_processes()

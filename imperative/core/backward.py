@@ -198,10 +198,24 @@ class Walk:
 
     def run(self, retain_graph: bool, create_graph: bool = False) -> dict[Node, Tensor]:
         """The gradient of each target that the walk reaches. Nodes go in reverse order of time."""
-        return eagerly(call_with_grad, create_graph, self._run, retain_graph)  # type: ignore[no-any-return]
-
-    def _run(self, retain_graph: bool) -> dict[Node, Tensor]:
         results: dict[Node, Tensor] = {}
+        eagerly(call_with_grad, create_graph, self._run, retain_graph, results.__setitem__)
+        return results
+
+    def stream(self, retain_graph: bool, deliver: Callable[[Node, Tensor], None]) -> None:
+        """As `run`, but each gradient is delivered as soon as it is whole.
+
+        Leaves are the oldest nodes, and so would come last. Here each follows its last consumer.
+        """
+        leaves = {step[0]: step for step in self._steps if not step[0].parents}
+        others, self._steps = [step for step in self._steps if step[0].parents], []
+        for step in others:
+            self._steps += [leaves.pop(parent) for parent in step[0].parents if parent in leaves]
+            self._steps.append(step)
+        self._steps[:0] = leaves.values()
+        eagerly(call_with_grad, False, self._run, retain_graph, deliver)
+
+    def _run(self, retain_graph: bool, deliver: Callable[[Node, Tensor], None]) -> None:
         grads: dict[Node, Any] = {}
         known = self._known
         for node, out, given in self._seeds:
@@ -225,7 +239,7 @@ class Walk:
                 if known is not None:
                     known[node] = grad
             if is_target:
-                results[node] = _unshared(grad, taken) if known is None else grad.clone()
+                deliver(node, _unshared(grad, taken) if known is None else grad.clone())
             if True in wanted:
                 call = node.call.with_relu if node is gated and node.call else node.call
                 if node.can_defer and known is None and _takes_over(steps[-1], node, grads):
@@ -238,13 +252,22 @@ class Walk:
                     _pass_on(node, call, wanted, grad, grads)
                 if node.releases and not retain_graph:
                     node.saved = None
-        return results
+
+
+# Set by DataParallel. It gets a walk and `retain_graph`, and says whether it has run the walk.
+overseer: Callable[[Walk, bool], bool] | None = None
 
 
 def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
     """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
-    for node, grad in Walk(seeds).run(retain_graph).items():
-        node.grad = grad if node.grad is None or modes.fluid else eagerly(_total, node.grad, grad)
+    walk = Walk(seeds)
+    if overseer is None or not overseer(walk, retain_graph):
+        for node, grad in walk.run(retain_graph).items():
+            deposit(node, grad)
+
+
+def deposit(node: Node, grad: Tensor) -> None:
+    node.grad = grad if node.grad is None or modes.fluid else eagerly(_total, node.grad, grad)
 
 
 def _total(old: Tensor, new: Tensor) -> Tensor:

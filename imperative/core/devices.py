@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import kernels_cpu
+from imperative.core import world
 from imperative.core.errors import warn_at_caller
 from imperative.core.flags import FLAGS
 from imperative.core.modes import modes
@@ -92,11 +93,15 @@ def _fall_back(reason: str) -> Device:
 
 
 def gpu(index: int | None = None) -> Device:
-    """That GPU, by default the current one or the first that opens, or else the CPU."""
+    """That GPU, by default the current one or the first that opens, or else the CPU.
+
+    The ranks on a machine each start looking at another.
+    """
     if index is None and (chosen := modes.device or _default) not in (None, CPU):
         return chosen
     gpus, problem, _ = survey()
-    for candidate in filter(None, gpus if index is None else gpus[index : index + 1]):
+    usable = list(filter(None, gpus if index is None else gpus[index : index + 1]))
+    for candidate in sorted(usable, key=lambda card: card.index < index_for_rank()):
         try:
             candidate.open()
         except RuntimeError as error:  # another process may have it to itself
@@ -104,6 +109,12 @@ def gpu(index: int | None = None) -> Device:
         else:
             return candidate
     return _fall_back(problem or f"there is no gpu:{index}")
+
+
+def index_for_rank() -> int:
+    """The GPU that this rank tries first, or 0 if there is none."""
+    usable = [card.index for card in survey().gpus if card] or [0]
+    return int(usable[world.local_rank() % len(usable) if len(usable) > 1 else 0])
 
 
 def current() -> Device:
@@ -150,11 +161,16 @@ def copied(array: Array) -> Array:
     return kernels_of(array).copy(array, order=None)  # type: ignore[no-any-return]
 
 
+def order_of(array: Any) -> tuple[int, ...]:
+    """Its axes, from outermost to innermost in memory."""
+    return layout.memory_order(array) if array.device == CPU else array.order
+
+
 def moved(array: Any, device: Device) -> Any:
     """The array itself if it is there, or else a copy with the same layout."""
     if array.device == device:
         return array
-    order = layout.memory_order(array) if array.device == CPU else array.order
+    order = order_of(array)
     arranged = array.transpose(order)
     host = arranged if array.device == CPU else kernels_of(array).to_host(arranged)
     there = host if device == CPU else kernels_on(device).from_host(host, host.dtype)

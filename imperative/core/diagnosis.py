@@ -11,7 +11,7 @@ import numpy as np
 from imperative._version import __version__
 from kernels_cpu.runtime import cache, kernel, simd, threads
 
-_PACKAGES = "numpy", "numba", "llvmlite", "numba-cuda", "cuda-bindings"
+_PACKAGES = "numpy", "numba", "llvmlite", "numba-cuda", "cuda-bindings", "mpi4py"
 
 
 def _version(package: str) -> str:

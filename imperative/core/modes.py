@@ -20,6 +20,7 @@ class _Modes(threading.local):
     fluid = False  # under `dygraph.guard`, where tensors behave as in Paddle 1.8
     has_left_static = False  # by `disable_static`, so that fluid builds no program
     last_switched: Any = None  # a weak reference to the layer of the last `train` or `eval`
+    is_alone = False  # layers exchange nothing with other ranks
     widened = False  # asking for float32 gives float64, as finite differences need
 
 

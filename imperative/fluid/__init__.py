@@ -3,6 +3,7 @@
 from imperative.fluid import (
     backward,
     clip,
+    contrib,
     core,
     dygraph,
     executor,
@@ -99,6 +100,7 @@ __all__ = [
     "Variable",
     "backward",
     "clip",
+    "contrib",
     "core",
     "cpu_places",
     "create_lod_tensor",

@@ -1,17 +1,18 @@
-"""Running programs. There is one process and one device, so a parallel run is a plain one."""
+"""Running programs. A process has one device, so a parallel run is one over a job's ranks."""
 
 import dataclasses
 import enum
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from imperative import static
 from imperative.autograd.symbolic import Named, find
+from imperative.core import world
 from imperative.core.one_element import convertible
-from imperative.core.place import CPUPlace, CUDAPlace
+from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
 from imperative.core.program import Program, Value
 from imperative.core.scope import Scope, global_scope, scope_guard
 from imperative.core.symbols import declared_shape
@@ -37,12 +38,11 @@ __getattr__ = missing(__name__)
 
 
 class BuildStrategy(static.BuildStrategy):
-    """It also takes the settings for several devices, which change nothing on one."""
+    """It also takes Paddle's settings for how devices communicate, which are only hints."""
 
     ReduceStrategy = enum.Enum("ReduceStrategy", "AllReduce Reduce")
     _HINTS = (
         "reduce_strategy",
-        "sync_batch_norm",
         "num_trainers",
         "trainer_id",
         "trainers_endpoints",
@@ -72,18 +72,6 @@ class CompiledProgram(static.CompiledProgram):
     ) -> None:
         super().__init__(program_or_graph, build_strategy)
 
-    def with_data_parallel(
-        self,
-        loss_name: str | None = None,
-        build_strategy: static.BuildStrategy | None = None,
-        exec_strategy: ExecutionStrategy | None = None,
-        share_vars_from: Any = None,
-        places: Any = None,
-    ) -> Self:
-        """The program itself, since the whole batch runs on one device."""
-        super().__init__(self._program, build_strategy or self._strategy)
-        return self
-
 
 def _joined(feed: Any) -> dict[Any, Any]:
     """A list has a feed for each place."""
@@ -107,6 +95,10 @@ def _conforming(given: Any, value: Value) -> Any:
 
 
 class Executor(static.Executor):
+    def __init__(self, place: PlaceLike = None) -> None:
+        # Scripts name the first GPU where they mean any, and each rank needs one of its own.
+        super().__init__("gpu" if place == CUDAPlace(0) and world.local_rank() else place)
+
     def run(
         self,
         program: Program | static.CompiledProgram | None = None,
@@ -141,7 +133,7 @@ class Executor(static.Executor):
 
 
 class ParallelExecutor:
-    """An executor that is bound to one program."""
+    """An executor that is bound to one program, which it runs `with_data_parallel`."""
 
     device_count = 1
 
@@ -157,9 +149,13 @@ class ParallelExecutor:
         trainer_id: int = 0,
         scope: Scope | None = None,
     ) -> None:
-        if num_trainers != 1:
-            raise ValueError(f"num_trainers={num_trainers} is not offered yet; run one process")
-        self._program = CompiledProgram(main_program or default_main_program(), build_strategy)
+        if num_trainers not in (1, size := world.current().size):
+            raise ValueError(
+                f"num_trainers is {num_trainers}, but this job has {size}. Start it with "
+                f"mpiexec -n {num_trainers}."
+            )
+        program = CompiledProgram(main_program or default_main_program(), build_strategy)
+        self._program = program.with_data_parallel(loss_name)
         self._executor = Executor(CUDAPlace(0) if use_cuda else CPUPlace())
         self._scope: Scope = scope or getattr(share_vars_from, "_scope", None) or global_scope()
 

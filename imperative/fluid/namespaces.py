@@ -20,7 +20,7 @@ _REASONS = {
         "Static control flow is out of scope. Use Python's own under dygraph.guard, or "
         "paddle.where and layers.piecewise_decay"
     ),
-    _SERVERS: "Parameter servers are out of scope. Train in one process, with Executor.run",
+    _SERVERS: "Parameter servers are out of scope. Use with_data_parallel under mpiexec",
     _DETECTION: "Detection ops are out of scope. Compose them, or write an autograd.CustomOp",
 }
 

@@ -1,9 +1,10 @@
 """Model: a network with its optimizer, loss and metrics."""
 
+import contextlib
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,21 @@ import numpy as np
 
 from imperative import amp, jit
 from imperative.autograd import backward
-from imperative.callbacks import Callback, Logs, LRScheduler, ModelCheckpoint, ProgBarLogger
+from imperative.callbacks import Callback, Logs, ModelCheckpoint
+from imperative.core import world
 from imperative.core.arguments import integer
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.core.variable import in_static_mode
+from imperative.distributed.batches import turns
+from imperative.distributed.data_parallel import DataParallel
+from imperative.hapi import dealing
+from imperative.hapi.listeners import Listeners
+from imperative.hapi.outcomes import Outcome, mean_losses, pooled, weight_among
 from imperative.hapi.resuming import Run, restore
 from imperative.hapi.summary import summary
-from imperative.io import DataLoader, Dataset
 from imperative.metric import Metric
 from imperative.nn import Layer
 from imperative.nn.parameter import accepts_shape
@@ -46,46 +52,15 @@ def _tensors(values: Any) -> list[Any]:
     return [to_tensor(x) if is_data(x) else x for x in _listed(values)]
 
 
-def _length(batches: Any, most: int | None = None) -> int | None:
-    try:
-        return min(len(batches), len(batches) if most is None else most)
-    except TypeError:
-        return most
-
-
-def _loader(data: Any, batch_size: int, workers: int, **order: bool) -> Iterable[Any]:
-    if data is None:
-        raise ValueError("needs a Dataset, or a DataLoader or other iterable of batches; got None")
-    if not isinstance(data, Dataset):
-        return data  # type: ignore[no-any-return]
-    order = {**order, "shuffle": False} if hasattr(data, "__iter__") else order
-    return DataLoader(data, batch_size=batch_size, num_workers=workers, **order)  # type: ignore[arg-type]
-
-
-class _Listeners:
-    def __init__(self, model: "Model", given: Callbacks, log_freq: int, **params: Any) -> None:
-        self.callbacks = _listed(given)
-        if wrong := [each for each in self.callbacks if not isinstance(each, Callback)]:
-            raise TypeError(f"callbacks must be instances of callbacks.Callback, got {wrong[0]!r}")
-        if not any(isinstance(each, ProgBarLogger) for each in self.callbacks):
-            self.callbacks.insert(0, ProgBarLogger(log_freq, params["verbose"]))
-        if not any(isinstance(each, LRScheduler) for each in self.callbacks):
-            self.callbacks.append(LRScheduler())
-        for callback in self.callbacks:
-            callback.set_model(model)
-            callback.set_params({**params, "metrics": model._figure_names()})
-
-    def tell(self, event: str, *arguments: Any) -> None:
-        for callback in self.callbacks:
-            getattr(callback, f"on_{event}")(*arguments)
-
-
 class Model:
     """Trains, evaluates and runs a network.
 
     A batch holds the network's inputs, then the labels. `inputs`, a list of `InputSpec`s, says how
     many the inputs are; by default, as many as `forward` requires. Data is a `Dataset`, or any
     iterable of batches, for which `batch_size` and the like are not used.
+
+    Under a launcher, all ranks train one model. A `Dataset` is dealt out among them, with
+    `batch_size` samples for each, and other data is taken to be this rank's part already.
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
@@ -96,6 +71,9 @@ class Model:
         self.network, self.stop_training = network, False
         self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
         self._seen: list[Any] | None = None  # specs for the last batch
+        self._parallel: DataParallel | None = None
+        self._is_fitting = False
+        self._size: int | None = None  # within a pass over all ranks' data: as in `Outcome`
         self.prepare()
 
     def prepare(
@@ -124,7 +102,10 @@ class Model:
         """Write PATH.pdparams, and PATH.pdopt if there is an optimizer.
 
         Without `training` it is `jit.save`, for `inputs`, or else for batches like the last one.
+        During `fit`, only rank 0 writes.
         """
+        if self._is_fitting and world.current().rank:
+            return None
         if not training:
             return jit.save(self.network, path, self._inputs or self._seen)
         states = {as_path(path, ".pdparams"): self.network.state_dict()}
@@ -160,6 +141,15 @@ class Model:
 
     # One batch
 
+    def _in_parallel(self) -> DataParallel:
+        """A wrapper of our own acts only in `train_batch`, and leaves the user's passes alone."""
+        if isinstance(self.network, DataParallel):
+            return self.network
+        if self._parallel is None or self._parallel._layers is not self.network:
+            self._parallel = DataParallel(self.network)
+            self._parallel._replica.is_averaged = False
+        return self._parallel
+
     def _run(self, inputs: Any) -> list[Any]:
         tensors = _tensors(inputs)
         self._seen = [
@@ -172,36 +162,49 @@ class Model:
         names = [name for metric in self._metrics for name in _listed(metric.name())]
         return ["loss"] * (self._loss is not None) + names
 
-    def _assess(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Any]]:
-        """The losses, and each metric for this batch."""
+    def _assess(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Outcome]]:
+        """This batch's losses. The outcomes are its own, or within a pass those of all ranks."""
         arguments = [*self._run(inputs), *_tensors(labels)]
         losses = [] if self._loss is None else _listed(self._loss(*arguments))
         with no_grad():
             computed = [_listed(metric.compute(*arguments)) for metric in self._metrics]
-        pairs = zip(self._metrics, computed, strict=True)
-        return losses, [metric.update(*map(np.asarray, values)) for metric, values in pairs]
+        own = Outcome(
+            1 if self._size is None else self._size,
+            [loss.numpy() for loss in losses],
+            [list(map(np.asarray, values)) for values in computed],
+        )
+        return losses, pooled(world.ALONE if self._size is None else world.current(), own)
 
-    def _result(self, losses: list[Tensor], figures: list[Any]) -> Any:
-        arrays = [loss.numpy() for loss in losses]
-        return (arrays, figures) if losses and figures else arrays or figures
+    def _result(self, losses: list[Any], outcomes: list[Outcome]) -> Any:
+        for outcome in outcomes:
+            pairs = zip(self._metrics, outcome.computed, strict=True)
+            figures = [metric.update(*values) for metric, values in pairs]
+        return (losses, figures) if losses and figures else losses or figures
 
     def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
         """The losses, or those and the metrics. Without `update`, gradients add up."""
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("to train, first call prepare with an optimizer and a loss")
         self.network.train()
-        losses, figures = self._assess(inputs, labels)
-        backward(losses)
+        replica = self._in_parallel()._replica
+        with replica.starting_alike():
+            losses, outcomes = self._assess(inputs, labels)
+        result = self._result(mean_losses(outcomes), outcomes)
+        if self._size is not None and (ranks := world.current().size) > 1:
+            losses = [loss * weight_among(outcomes, self._size, ranks) for loss in losses]
+        with replica.averaging(update):
+            backward(losses)
         if update:
             self._optimizer.step()
             self._optimizer.clear_grad()
-        return self._result(losses, figures)
+        return result
 
     @no_grad
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """As `train_batch`, in evaluation mode and with no update."""
         self.network.eval()
-        return self._result(*self._assess(inputs, labels))
+        _, outcomes = self._assess(inputs, labels)
+        return self._result(outcomes[-1].losses, outcomes)
 
     @no_grad
     def predict_batch(self, inputs: Any) -> list[Any]:
@@ -213,7 +216,8 @@ class Model:
 
     def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
         fields = list(batch.values()) if isinstance(batch, dict) else _listed(batch)
-        function = getattr(self.network.forward, "dygraph_function", self.network.forward)
+        network = self.network._layers if isinstance(self.network, DataParallel) else self.network
+        function = getattr(network.forward, "dygraph_function", network.forward)
         parameters = inspect.signature(function).parameters.values()
         required = [
             p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD
@@ -221,16 +225,36 @@ class Model:
         count = len(self._inputs) or len(required) or 1
         return fields[:count], fields[count:]
 
+    def _start_together(self) -> None:
+        """Rank 0's weights hold, even if only it has loaded them."""
+        self._in_parallel()._replica.agree(copies_all=True)
+
+    def _agree_on_stopping(self) -> bool:
+        votes = world.current().gather(bool(self.stop_training), "deciding whether to stop")
+        self.stop_training = any(votes)
+        return self.stop_training
+
+    @contextlib.contextmanager
+    def _setting(self, name: str, value: Any) -> Iterator[None]:
+        outer = getattr(self, name)
+        try:
+            setattr(self, name, value)
+            yield
+        finally:
+            setattr(self, name, outer)
+
     def _pass(
-        self, stage: str, batches: Iterable[Any], run: Callable[..., Any], listeners: _Listeners
+        self, stage: str, batches: Iterable[Any], run: Callable[..., Any], listeners: Listeners
     ) -> Logs:
         logs: Logs = {}
         for metric in self._metrics:
             metric.reset()
-        for step, batch in enumerate(batches):
+        for step, (batch, is_filler) in enumerate(turns(batches)):
             listeners.tell(f"{stage}_batch_begin", step, logs)
             inputs, labels = self._split(batch)
-            result = run(step, inputs, labels)
+            size = (np.shape(inputs[0]) or (1,))[0]
+            with self._setting("_size", 0 if is_filler else size):
+                result = run(step, inputs, labels)
             if stage != "predict":
                 losses = result[0] if self._metrics else result
                 figures = (
@@ -240,15 +264,16 @@ class Model:
                     each for metric in self._metrics for each in _listed(metric.accumulate())
                 ]
                 logs = dict(zip(self._figure_names(), figures, strict=True))
-            logs |= {"step": step, "batch_size": (np.shape(inputs[0]) or (1,))[0]}
+            logs |= {"step": step, "batch_size": size}
             listeners.tell(f"{stage}_batch_end", step, logs)
-            if stage == "train" and self.stop_training:
+            if stage == "train" and self._agree_on_stopping():
                 break
         return logs
 
-    def _evaluate(self, batches: Any, most: int | None, listeners: _Listeners) -> Logs:
+    def _evaluate(self, batches: Any, most: int | None, listeners: Listeners) -> Logs:
         listeners.tell(
-            "eval_begin", {"steps": _length(batches, most), "metrics": self._figure_names()}
+            "eval_begin",
+            {"steps": dealing.steps_in(batches, most), "metrics": self._figure_names()},
         )
         some = itertools.islice(batches, most)
         logs = self._pass("eval", some, lambda _, *batch: self.eval_batch(*batch), listeners)
@@ -289,9 +314,10 @@ class Model:
             keepers.insert(0, ModelCheckpoint(save_freq, save_dir))
         if resume and not keepers:
             raise ValueError("resume=True needs a save_dir, or a ModelCheckpoint that has one")
-        batches = _loader(train_data, batch_size, num_workers, shuffle=shuffle, drop_last=drop_last)
-        held_out = None if eval_data is None else _loader(eval_data, batch_size, num_workers)
-        steps = _length(batches)
+        sizes = batch_size, num_workers
+        batches = dealing.for_training(train_data, *sizes, shuffle, drop_last)
+        held_out = None if eval_data is None else dealing.for_testing(eval_data, *sizes)
+        steps = dealing.steps_in(batches)
         together = integer(accumulate_grad_batches, "accumulate_grad_batches", 1)
         left = None if num_iters is None else integer(num_iters, "num_iters", minimum=0)
         epochs = (
@@ -304,21 +330,23 @@ class Model:
             "evaluates": held_out is not None,
             "save_dir": next((x.save_dir for x in keepers), None),
         }
-        listeners = _Listeners(self, callbacks, log_freq, **params)
+        listeners = Listeners(self, callbacks, log_freq, **params)
         eval_freq = integer(eval_freq, "eval_freq", 1)
 
         def train(step: int, inputs: Any, labels: Any) -> Any:
             return self.train_batch(inputs, labels, (step + 1) % together == 0 or step + 1 == steps)
 
         self.stop_training, logs = False, Logs()
+        self._start_together()
         listeners.tell("train_begin", logs)
         try:
+            self._is_fitting = True
             run = Run(self, listeners.callbacks, batches)
             if resume:
                 run.resume(keepers[0].save_dir)
             left = None if left is None else max(left - run.steps, 0)
             for epoch in range(run.epochs, epochs):
-                if self.stop_training or left == 0:
+                if self._agree_on_stopping() or left == 0:
                     break
                 listeners.tell("epoch_begin", epoch, {})
                 logs = self._pass("train", itertools.islice(batches, left), train, listeners)
@@ -340,7 +368,11 @@ class Model:
             for keeper in keepers:
                 run.save(keeper.save_dir, "final")
         finally:  # so that logs are written out after a Ctrl-C too
-            listeners.tell("train_end", logs)
+            try:
+                listeners.tell("train_end", logs)
+            finally:
+                self._is_fitting = False
+        world.current().meet("the end of fit")  # so that every rank finds the last checkpoint
 
     def evaluate(
         self,
@@ -353,8 +385,10 @@ class Model:
         num_iters: int | None = None,
     ) -> Logs:
         """Each metric over all the data. As in Paddle, "loss" is a list of the last batch's."""
-        listeners = _Listeners(self, callbacks, log_freq, verbose=verbose)
-        return self._evaluate(_loader(eval_data, batch_size, num_workers), num_iters, listeners)
+        listeners = Listeners(self, _listed(callbacks), log_freq, verbose=verbose)
+        batches = dealing.for_testing(eval_data, batch_size, num_workers)
+        self._start_together()
+        return self._evaluate(batches, num_iters, listeners)
 
     def predict(
         self,
@@ -366,15 +400,19 @@ class Model:
         callbacks: Callbacks = None,
     ) -> list[Any]:
         """For each output, its arrays batch by batch, or with `stack_outputs` joined into one."""
-        batches, results = _loader(test_data, batch_size, num_workers), []
-        listeners = _Listeners(self, callbacks, 10, verbose=verbose)
-        listeners.tell("predict_begin", {"steps": _length(batches)})
-        logs = self._pass(
-            "predict",
-            batches,
-            lambda _, inputs, __: results.append(self.predict_batch(inputs)),
-            listeners,
-        )
+        batches = dealing.for_testing(test_data, batch_size, num_workers)
+        results: list[Any] = []
+        listeners = Listeners(self, _listed(callbacks), 10, verbose=verbose)
+        ranks = world.current() if dealing.is_dealt(batches) else world.ALONE
+
+        def predict(step: int, inputs: Any, labels: Any) -> None:
+            is_filler = self._size == 0 and world.current().size > 1
+            own = None if is_filler else self.predict_batch(inputs)
+            results.extend(x for x in ranks.gather(own, "pooling outputs") if x is not None)
+
+        self._start_together()
+        listeners.tell("predict_begin", {"steps": dealing.steps_in(batches)})
+        logs = self._pass("predict", batches, predict, listeners)
         listeners.tell("predict_end", logs)
         outputs = list(zip(*results, strict=True))
         return [np.concatenate(each) for each in outputs] if stack_outputs else outputs

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imperative.callbacks import Callback
+from imperative.core import world
 from imperative.ops.creation import zeros_like
 from imperative.ops.sampling import get_rng_state, set_rng_state
 from imperative.serialization import checkpoints
@@ -56,19 +57,30 @@ class Run:
             f"{kind} {kinds[:i].count(kind)}": self._callbacks[i] for i, kind in enumerate(kinds)
         }
 
+    def _own_state(self) -> dict[str, Any]:
+        """What differs from rank to rank."""
+        # A gradient of zeros still lets momentum move its parameter, and None does not.
+        named = self._model.network.named_parameters()
+        grads = {key: p.grad for key, p in named if p.grad is not None}
+        return {
+            "gradients": {key: x.cpu() if (x != 0).any() else None for key, x in grads.items()},
+            "random": (get_rng_state(), random.getstate(), np.random.get_state()),
+        }
+
     def save(self, folder: PathLike, name: str) -> None:
         model: Any = self._model
         model.save(Path(folder, name))
         if self._is_within_epoch:  # a resumed run repeats this epoch
             return
-        # A gradient of zeros still lets momentum move its parameter, and None does not.
-        grads = {key: p.grad for key, p in model.network.named_parameters() if p.grad is not None}
+        ranks = world.current().gather(self._own_state(), "saving a checkpoint")
+        if world.current().rank:
+            return
         state = {
             "network": model.network.state_dict(),
             "optimizer": model._optimizer.state_dict(),
             "rate": model._optimizer.get_lr(),
-            "gradients": {key: grad if (grad != 0).any() else None for key, grad in grads.items()},
-            "random": (get_rng_state(), random.getstate(), np.random.get_state()),
+            **ranks[0],
+            "other_ranks": ranks[1:],
             "sampler_epoch": getattr(self._sampler, "epoch", None),
             "callbacks": {key: callback.state_dict() for key, callback in self._by_kind().items()},
             "done": (self.epochs, self.steps),
@@ -76,10 +88,16 @@ class Run:
         checkpoints.save(state, Path(folder, _FILE))
 
     def resume(self, folder: PathLike) -> None:
-        if not (path := Path(folder, _FILE).expanduser()).exists():
+        """Only rank 0 reads the file, which the other machines may not have."""
+        ranks, path = world.current(), Path(folder, _FILE).expanduser()
+        is_here = not ranks.rank and path.exists()
+        state = checkpoints.load(path, map_location="cpu") if is_here else None
+        if (state := ranks.share(state, 0, "resuming")) is None:
             return
+        if 0 < ranks.rank <= len(others := state.get("other_ranks", ())):
+            state |= others[ranks.rank - 1]
         model: Any = self._model
-        state, parameters = checkpoints.load(path), dict(model.network.named_parameters())
+        parameters = dict(model.network.named_parameters())
         if differing := state["network"].keys() ^ model.network.state_dict().keys():
             raise ValueError(
                 f"{path} is for another network: only one of them has {sorted(differing)}. Use "

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from imperative.core import world
 from imperative.core.arguments import integer
 from imperative.core.modes import building
 from imperative.ops.sampling import randint, randperm
@@ -119,7 +120,8 @@ class WeightedRandomSampler(Sampler):
 
 
 class DistributedBatchSampler(BatchSampler):
-    """Deals batches to `num_replicas` processes, by default one, and gives those of `rank`.
+    """Deals batches to `num_replicas` processes, and gives those of `rank`. By default these are
+    the job's, so a step covers `batch_size` samples on each rank.
 
     Samples are repeated so that all get as many. A shuffled order depends only on the epoch.
     """
@@ -134,10 +136,10 @@ class DistributedBatchSampler(BatchSampler):
         drop_last: bool = False,
     ) -> None:
         super().__init__(dataset, batch_size=batch_size, drop_last=drop_last)
-        self.nranks = integer(
-            1 if num_replicas is None else num_replicas, "num_replicas", minimum=1
-        )
-        self.local_rank = integer(rank or 0, "rank", minimum=0)
+        num_replicas = world.current().size if num_replicas is None else num_replicas
+        self.nranks = integer(num_replicas, "num_replicas", minimum=1)
+        rank = rank if rank is not None else world.current().rank if self.nranks > 1 else 0
+        self.local_rank = integer(rank, "rank", minimum=0)
         self.shuffle = shuffle
         self.epoch = 0
         if self.local_rank >= self.nranks:

@@ -13,6 +13,7 @@ from imperative.core.recorder import ASSIGNS, Observer
 from imperative.core.symbols import Guard, Sizes, hints
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
+from imperative.core.world import alone
 from imperative.jit.static_function import StaticFunction
 from imperative.jit.surroundings import PLAIN
 from imperative.nn import Layer
@@ -160,7 +161,7 @@ def capture(
     try:
         if isinstance(owner, Layer):
             owner.train() if is_training else owner.eval()
-        with building(None):
+        with building(None), alone():
             arguments = _arguments(model, input_spec)
             graph: Graph = call_with_grad(with_grad, _at_some_length, model, arguments)
     finally:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from imperative.core.arguments import number, one_of
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
 
 Grads = tuple["Tensor | None", ...]
+Mean = Callable[["Tensor", Sequence[int]], "Tensor"]  # over some axes, which it keeps
+Statistics = tuple[type[Op], type[Op]]  # the op that finds the moments, and the one that uses them
 
 _CHANNELS_FIRST = "NC", "NCL", "NCHW", "NCDHW"
 _CHANNELS_LAST = "NLC", "NHWC", "NDHWC"
@@ -78,7 +80,7 @@ class MovingAverage(Op):
 
 
 def _composed_grads(
-    dout: Tensor, inputs: tuple[Any, ...], own_moments: bool, epsilon: float, relu: bool
+    dout: Tensor, inputs: tuple[Any, ...], mean_of: Mean | None, epsilon: float, relu: bool
 ) -> Grads:
     """The gradients in ordinary ops, which can be differentiated again."""
     x, axes = inputs[0], [0, *range(2, inputs[0].ndim)]
@@ -86,8 +88,9 @@ def _composed_grads(
         default if vector is None else with_shape(vector, shape_of(vector) + (1,) * (x.ndim - 2))
         for vector, default in zip(inputs[1:4], (0, 1, 1), strict=True)
     )
-    if own_moments:
-        mean, variance = x.mean(axes, keepdim=True), x.var(axes, unbiased=False, keepdim=True)
+    if mean_of is not None:
+        mean = mean_of(x, axes)
+        variance = mean_of((x - mean).square(), axes)
     inverse = (variance + epsilon) ** -0.5
     normal = (x - mean) * inverse
     grad = centred = dout
@@ -95,12 +98,17 @@ def _composed_grads(
         grad = centred = apply(
             ReluGrad, dout, apply(BatchNorm, *inputs, epsilon=epsilon, relu=True)
         )
-    if own_moments:
-        centred = grad - grad.mean(axes, True) - normal * (grad * normal).mean(axes, True)
+    if mean_of is not None:
+        centred = grad - mean_of(grad, axes) - normal * mean_of(grad * normal, axes)
     return centred * (inverse * weight), None, None, (grad * normal).sum(axes), grad.sum(axes)
 
 
-def _gradient_rule(own_moments: bool) -> Callable[..., Grads]:
+def gradient_rule(
+    mean_of: Mean | None, share: Callable[[Tensor, Grads], Grads] | None = None
+) -> Callable[..., Grads]:
+    """`mean_of` says how the moments come from x, if they do. `share` brings in other ranks."""
+    own_moments = mean_of is not None
+
     def grad(
         dout: Tensor,
         x: Tensor,
@@ -113,13 +121,13 @@ def _gradient_rule(own_moments: bool) -> Callable[..., Grads]:
     ) -> Grads:
         inputs = x, mean, variance, weight, bias
         if modes.grad:
-            return _composed_grads(dout, inputs, own_moments, **how)
+            return _composed_grads(dout, inputs, mean_of, **how)
         none: Grads = None, None
         sums, x_grad = none, None
         if own_moments or wanted[3] or wanted[4]:
             sums = apply_all(BatchNormParameterGrads, (dout, *inputs), how)
         if wanted[0]:
-            through_moments = sums if own_moments else none
+            through_moments = share(x, sums) if share else sums if own_moments else none
             x_grad = apply(BatchNormInputGrad, dout, *inputs, *through_moments, **how)
         return x_grad, *none, *sums
 
@@ -138,14 +146,14 @@ class BatchNorm(Op):
         per_channel(x, mean=mean, variance=variance, weight=weight, bias=bias)
         return x
 
-    grad = staticmethod(_gradient_rule(own_moments=False))
+    grad = staticmethod(gradient_rule(None))
 
 
 class BatchNormOwnMoments(BatchNorm):
     """For a mean and variance that are the Moments of x: the gradient of x includes theirs."""
 
     kernel = "batch_norm"
-    grad = staticmethod(_gradient_rule(own_moments=True))
+    grad = staticmethod(gradient_rule(lambda x, axes: x.mean(axes, keepdim=True)))
 
 
 class BatchNormInputGrad(Op):
@@ -180,8 +188,13 @@ def normalize_batch(
     epsilon: float,
     data_format: str,
     relu: bool,
+    shared: Statistics | None = None,
 ) -> Tensor:
-    """With `own_moments`, use the batch's statistics and move the running ones towards them."""
+    """With `own_moments`, use the batch's statistics and move the running ones towards them.
+
+    `shared` takes them over all ranks, which a rank with an empty batch must join too.
+    """
+    find, normalize = shared or (Moments, BatchNormOwnMoments)
     x = channels_first(x, data_format)
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
 
@@ -194,13 +207,13 @@ def normalize_batch(
         vector = Spec(shape_of(x)[1:2], dtype_of(x))
         if any((shape_of(average), dtype_of(average)) != vector for average in running):
             with_running_moments()  # raises, before either is written
-        moments = apply_all(Moments, (x,), {})
-        out = apply(BatchNormOwnMoments, x, *moments, weight, bias, **how)
+        moments = apply_all(find, (x,), {})
+        out = apply(normalize, x, *moments, weight, bias, **how)
         for average, value in zip(running, moments, strict=True):
             apply(MovingAverage, average, value, momentum=number(momentum, "momentum", 0, 1))
         return out
 
-    if own_moments and size_of(x):
+    if own_moments and (shared or size_of(x)):
         out = train_or_test(x, with_own_moments, with_running_moments)
     else:
         out = with_running_moments()

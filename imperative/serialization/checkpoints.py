@@ -86,7 +86,8 @@ def read_pair(prefix: PathLike, with_second: bool = True) -> tuple[Any, Any]:
     if not (with_second and path.exists()):
         return first.value, None
     second = read(path)
-    if len({first.notes.get("stamp"), second.notes.get("stamp")} - {None}) > 1:
+    stamps = first.notes.get("stamp"), second.notes.get("stamp")
+    if None not in stamps and not files.is_one_save(*stamps):
         warn_at_caller(f"{path} is from another save than the weights, so it is left out")
         return first.value, None
     return first.value, second.value

@@ -16,11 +16,15 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from imperative.core import world
+
 if sys.platform != "win32":
     import fcntl
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Writer: TypeAlias = Callable[[Path], object]
+
+_SHARED_DIGITS = 16
 
 
 class FormatError(ValueError):
@@ -36,7 +40,13 @@ def as_path(path: PathLike, suffix: str = "") -> Path:
 
 
 def new_stamp() -> str:
-    return uuid.uuid4().hex
+    """Ranks that all save at one point of a job give stamps that start alike."""
+    return world.joined().moment()[:_SHARED_DIGITS] + uuid.uuid4().hex[_SHARED_DIGITS:]
+
+
+def is_one_save(first: object, second: object) -> bool:
+    """Whether files with these stamps belong together, whichever rank's copy each is."""
+    return str(first)[:_SHARED_DIGITS] == str(second)[:_SHARED_DIGITS]
 
 
 def _drafts(target: Path, stamp: str) -> Path:

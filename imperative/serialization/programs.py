@@ -250,7 +250,7 @@ def read(prefix: PathLike, as_parameter: Callable[[Tensor, bool], Tensor]) -> Sa
     text = files.companion(text, notes.get("stamp"))
     with files.blaming(text):
         content = _content(text)
-        if content["stamp"] != notes.get("stamp"):
+        if not files.is_one_save(content["stamp"], notes.get("stamp")):
             raise FormatError(f"was not saved together with {weights}; copy the two as a pair")
         parameters = {
             id(state[key]): as_parameter(state[key], trainable)

@@ -3,12 +3,12 @@
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from imperative.autograd.symbolic import Named, find
-from imperative.core import devices
+from imperative.core import devices, world
 from imperative.core import place as places
 from imperative.core.dispatch import dtype_of, shape_of, spec_of
 from imperative.core.flags import FLAGS
@@ -16,18 +16,23 @@ from imperative.core.interpreter import interpret, store
 from imperative.core.modes import call_with_grad, eagerly
 from imperative.core.plan import BrokenAssumptionError, Plans
 from imperative.core.program import Program, Value
+from imperative.core.replicas import make_alike
 from imperative.core.scope import Scope, global_scope
+from imperative.core.storage import Storage
 from imperative.core.symbols import declared_shape
 from imperative.core.tensor import Tensor
 from imperative.core.variable import default_main_program, is_state
 from imperative.ops.creation import full, to_tensor
 from imperative.ops.transfer import on_device
+from imperative.static import parallel
 from imperative.static.inputs import fits
 from imperative.static.passes import BuildStrategy, Pass, optimized
 
 _MOST_VARIANTS = 16  # of one program, by fetch list and strategy
 
 Fetches = Sequence[Named] | Named | None
+
+_alike: weakref.WeakSet[Storage] = weakref.WeakSet()  # on all ranks
 
 
 def _fetched(program: Program, fetch_list: Fetches) -> list[Value]:
@@ -38,6 +43,8 @@ def _fetched(program: Program, fetch_list: Fetches) -> list[Value]:
 class CompiledProgram:
     """A program with a choice of passes."""
 
+    _is_parallel = False
+
     def __init__(self, program: Program, build_strategy: BuildStrategy | None = None) -> None:
         if not isinstance(program, Program):
             raise TypeError(f"expected a Program, got {type(program).__name__}")
@@ -45,10 +52,34 @@ class CompiledProgram:
             raise TypeError(f"expected a BuildStrategy, got {type(build_strategy).__name__}")
         self._program, self._strategy = program, build_strategy or BuildStrategy()
 
+    def with_data_parallel(
+        self,
+        loss_name: str | None = None,
+        build_strategy: BuildStrategy | None = None,
+        exec_strategy: Any = None,
+        share_vars_from: Any = None,
+        places: Any = None,
+    ) -> Self:
+        """Train one model on all ranks. Each feeds its own batch, and fetches its own results.
+
+        The first run copies rank 0's state to the others, and each run averages the gradients.
+        """
+        CompiledProgram.__init__(self, self._program, build_strategy or self._strategy)
+        self._is_parallel = True
+        return self
+
+    def _shares_gradients(self) -> bool:
+        is_asked = self._is_parallel or self._program._is_parallel
+        return is_asked and world.partners().size > 1 and parallel.has_gradients(self._program)
+
+    def _pipeline(self) -> list[Pass]:
+        own = self._strategy._pipeline()
+        return parallel.passes_for(self._strategy) + own if self._shares_gradients() else own
+
     def optimized(self, fetch_list: Fetches = None) -> Program:
         """The program as it runs for these fetches, to print or draw."""
         keep = _fetched(self._program, fetch_list)
-        return optimized(self._program, keep, self._strategy._pipeline())
+        return optimized(self._program, keep, self._pipeline())
 
 
 class _Variant:
@@ -73,6 +104,14 @@ def _fed(value: Value, given: Any) -> Tensor:
     if dtype_of(tensor) != value.spec.dtype or not fits(declared, shape_of(tensor)):
         raise ValueError(f"the feed for {value.name!r} must be {value.spec}, got {spec_of(tensor)}")
     return on_device(tensor, devices.current())
+
+
+def _copy_first_state(program: Program, scope: Scope) -> None:
+    """From rank 0 to the others, and again if a startup program has made it anew."""
+    state = {name: scope._resolve(x) for name, x in program.state_dict().items()}
+    if not all(x._storage in _alike for x in state.values()):
+        make_alike(world.current(), state)
+        _alike.update(x._storage for x in state.values())
 
 
 class Executor:
@@ -111,13 +150,15 @@ class Executor:
             raise TypeError(f"feed must be a dict of names and arrays, got {type(feed).__name__}")
         keep = _fetched(program._program, fetch_list)
         variant = self._variant(program, keep)
+        if program._shares_gradients():
+            _copy_first_state(program._program, scope or global_scope())
         arguments = variant, feed or {}, keep, scope or global_scope(), bool(return_numpy and keep)
         with devices.on(places.resolve(self.place)):
             results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)
         return [eagerly(x.numpy) for x in results] if return_numpy else results
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
-        program, passes = compiled._program, compiled._strategy._pipeline()
+        program, passes = compiled._program, compiled._pipeline()
         version = (
             len(program.ops),
             len(program._values),

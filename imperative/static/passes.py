@@ -123,6 +123,8 @@ class BuildStrategy:
     `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `passes` are more
     of them, which run after `enable_addto` and before those two. Of Paddle's other settings,
     `enable_inplace` also turns on `memory_optimize`, and its `fuse_` ones are only hints.
+
+    With `sync_batch_norm`, every batch norm in a run `with_data_parallel` sees all ranks' batches.
     """
 
     remove_dead_ops: bool = True
@@ -132,6 +134,7 @@ class BuildStrategy:
     enable_inplace: bool = False
     fold_batch_norm: bool = True
     fuse_epilogues: bool = True
+    sync_batch_norm: bool = False
     _HINTS: ClassVar[tuple[str, ...]] = ()
 
     def __setattr__(self, name: str, value: object) -> None:

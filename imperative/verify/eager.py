@@ -14,6 +14,7 @@ from imperative.core.recorder import Observer
 from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
+from imperative.core.world import alone
 from imperative.ops import sampling
 from imperative.ops.creation import to_tensor
 from imperative.verify.samples import Axes, is_float
@@ -31,10 +32,10 @@ def same_draws() -> Iterator[None]:
 
 @contextlib.contextmanager
 def checking() -> Iterator[None]:
-    """Eager, with gradients, whatever the caller's modes; and NumPy's random state is put back."""
+    """Eager, with gradients and with no other rank. NumPy's random state is put back."""
     numpy_state = np.random.get_state()
     try:
-        with building(None), enable_grad():
+        with building(None), enable_grad(), alone():
             yield
     finally:
         np.random.set_state(numpy_state)

@@ -39,7 +39,7 @@ def usable_cpus(cgroups: Path = limits.CGROUPS, membership: Path = limits.MEMBER
     return int(min(counts))
 
 
-COUNT = usable_cpus()
+COUNT = usable_cpus()  # lowered when processes that train together share a machine
 
 
 def parts_for(work: int) -> int:
@@ -105,7 +105,7 @@ def compiled_team() -> tuple[int, Any]:
 
 
 class _Caller(threading.local):
-    has_sized_team = False  # Numba keeps its thread count for each calling thread
+    team_size = 0  # Numba keeps its thread count for each calling thread
 
 
 _caller = _Caller()
@@ -140,9 +140,9 @@ def spread(kernel: Any, argument_types: list[Any]) -> Callable[[int, tuple[Any, 
         if parts > 1 and _threads_allowed and not _team_lock.locked():
             with _team_lock:  # unlike acquire() and try, leaves no gap for Ctrl-C to fall into
                 team, _ = compiled_team()
-                if not _caller.has_sized_team:
+                if _caller.team_size != COUNT:
                     numba.set_num_threads(min(COUNT, config.NUMBA_NUM_THREADS))
-                    _caller.has_sized_team = True
+                    _caller.team_size = COUNT
                 fork(team, address, parts, args)
         else:
             for part in range(parts):

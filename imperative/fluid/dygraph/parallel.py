@@ -1,43 +1,28 @@
-"""Data parallelism in a world of one process."""
+"""Data parallelism, as Paddle 1.8 spelled it."""
 
 from typing import Any
 
-from imperative import nn
-from imperative.core.tensor import Tensor
+from imperative import distributed, nn
+from imperative.distributed import ParallelEnv
+from imperative.distributed import ParallelEnv as Env
+from imperative.distributed import ParallelEnv as ParallelStrategy
+from imperative.distributed.data_parallel import DataParallel as _DataParallel
 from imperative.fluid.layers.base import Layer
 from imperative.fluid.namespaces import missing
 
-__all__ = ["DataParallel", "Env", "ParallelEnv", "prepare_context"]
+__all__ = ["DataParallel", "Env", "ParallelEnv", "ParallelStrategy", "prepare_context"]
 __getattr__ = missing(__name__)
 
 
-class ParallelEnv:
-    nranks, local_rank, dev_id = 1, 0, 0
+def prepare_context(strategy: Any = None) -> Any:
+    """`distributed.init_parallel_env`. It returns the strategy to give to DataParallel."""
+    distributed.init_parallel_env()
+    return strategy if isinstance(strategy, ParallelStrategy) else ParallelStrategy()
 
 
-Env = ParallelEnv
+class DataParallel(_DataParallel, Layer):
+    """`paddle.DataParallel`. Gradients are averaged once, in `backward`, whether or not a script
+    calls `scale_loss` and `apply_collective_grads`."""
 
-
-def prepare_context(strategy: Any = None) -> ParallelEnv:
-    return ParallelEnv()
-
-
-class DataParallel(Layer):
-    """It has the state keys of the layer that it wraps."""
-
-    def __init__(self, layers: nn.Layer, strategy: Any = None) -> None:
-        super().__init__()
-        self._layers = layers
-
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        return self._layers(*inputs, **kwargs)
-
-    def scale_loss(self, loss: Tensor) -> Tensor:
-        """Divided by the number of processes."""
-        return loss / ParallelEnv.nranks
-
-    def apply_collective_grads(self) -> None:
-        """One process's gradients are their own sum."""
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        return self._layers.state_dict(*args, **kwargs)
+    def __init__(self, layers: nn.Layer, strategy: Any = None, *args: Any, **kwargs: Any) -> None:
+        super().__init__(layers, strategy, *args, **kwargs)

@@ -19,6 +19,7 @@ from imperative.nn.parameter import AttrLike, ParamAttr, as_attr, new_parameter
 from imperative.ops.convolution import in_weight_layout
 from imperative.ops.creation import zeros
 from imperative.ops.normalization import normalize_batch
+from imperative.ops.shared_normalization import statistics_over_ranks
 
 
 class _Weighted(Layer):
@@ -228,6 +229,8 @@ class _Normalization(Layer):
 class BatchNorm(_Normalization):
     """As `nn.BatchNorm`."""
 
+    _is_shared = False  # until `SyncBatchNorm.convert_sync_batchnorm`
+
     @scoped("batch_norm")
     def __init__(
         self,
@@ -261,7 +264,10 @@ class BatchNorm(_Normalization):
         is_own = (self.training or self._always_own) and not self._use_global_stats
         is_fused = self._act == "relu"
         state = (self._mean, self._variance), self.weight, self.bias
-        out = normalize_batch(input, *state, own_moments=is_own, relu=is_fused, **self._how)
+        shared = statistics_over_ranks() if self._is_shared and is_own else None
+        out = normalize_batch(
+            input, *state, own_moments=is_own, relu=is_fused, shared=shared, **self._how
+        )
         return out if is_fused else activated(out, self._act)
 
 

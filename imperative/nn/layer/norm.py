@@ -12,6 +12,7 @@ from imperative.nn.initializer import Constant
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, ParamAttr
 from imperative.ops.normalization import normalize_batch
+from imperative.ops.shared_normalization import statistics_over_ranks
 
 
 class _BatchNormBase(Layer):
@@ -20,6 +21,7 @@ class _BatchNormBase(Layer):
     _ranks: tuple[int, ...] = (2, 3, 4, 5)
     _formats: tuple[str, ...] = ("NCHW", "NHWC")
     _statistic_names: tuple[str | None, str | None] = (None, None)
+    _is_shared = False  # between ranks; fluid's BatchNorm has this too
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class _BatchNormBase(Layer):
             epsilon=self._epsilon,
             data_format=self._data_format,
             relu=is_fused,
+            shared=statistics_over_ranks() if self._is_shared and not frozen else None,
         )
         return out if is_fused or act is None else activation_named(act)(out)
 
@@ -97,17 +100,22 @@ class BatchNorm3D(_BatchNormBase):
     """`functional.batch_norm` for volumes, which follows `train` and `eval`."""
 
     _ranks = (5,)
-    _formats = "NCHW", "NCDHW", "NDHWC"
+    _formats: tuple[str, ...] = "NCHW", "NCDHW", "NDHWC"
 
 
 class SyncBatchNorm(_BatchNormBase):
-    """Batch normalization for 2 to 5 axes. There is one process, so there is nothing to share."""
+    """Batch normalization for 2 to 5 axes, which in training sees the batches of all ranks."""
 
-    _formats = "NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"
+    _is_shared = True
+    _formats: tuple[str, ...] = "NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
-        """The layer itself, whose batch norms already see the whole batch."""
+        """Make each batch norm in a layer see all ranks, in place, and return the layer."""
+        for each in layer.sublayers(include_self=True):
+            if hasattr(type(each), "_is_shared"):
+                each._is_shared = True
+                each.__class__ = _SHARED_KINDS.get(type(each), type(each))
         return layer
 
 
@@ -115,7 +123,7 @@ class BatchNorm1D(_BatchNormBase):
     """`functional.batch_norm` for [N, C] or [N, C, L], which follows `train` and `eval`."""
 
     _ranks = 2, 3
-    _formats = "NC", "NCL", "NLC"
+    _formats: tuple[str, ...] = "NC", "NCL", "NLC"
 
     def __init__(
         self,
@@ -166,3 +174,24 @@ class BatchNorm(_BatchNormBase):
         )
         self._act, self.training = act, not is_test
         self.to(dtype=dtype)
+
+
+# A converted layer is a SyncBatchNorm, as in Paddle, and still the kind that it was.
+class SyncBatchNorm1D(BatchNorm1D, SyncBatchNorm): ...
+
+
+class SyncBatchNorm2D(BatchNorm2D, SyncBatchNorm): ...
+
+
+class SyncBatchNorm3D(BatchNorm3D, SyncBatchNorm): ...
+
+
+class SyncBatchNormND(BatchNorm, SyncBatchNorm): ...
+
+
+_SHARED_KINDS: dict[type[Layer], type[Layer]] = {
+    BatchNorm1D: SyncBatchNorm1D,
+    BatchNorm2D: SyncBatchNorm2D,
+    BatchNorm3D: SyncBatchNorm3D,
+    BatchNorm: SyncBatchNormND,
+}

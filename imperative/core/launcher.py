@@ -1,0 +1,127 @@
+"""What a launcher such as mpiexec or srun has told this process, and failing so that it notices.
+
+Nothing here starts MPI, which can be done only once for each rank.
+"""
+
+import contextlib
+import faulthandler
+import io
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# The variables for the rank, the number of ranks and the rank on this machine. Slurm's come late,
+# since an mpiexec within a Slurm job leaves them at the values for its own helpers.
+_SPELLINGS = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+]
+_RANK_ALONE = "PMIX_RANK", "PALS_RANKID"  # of launchers that leave the rest to MPI
+_PARENT = "IMPERATIVE_PARENT_RANK"  # what a rank tells the processes that it starts
+_FORWARDING_SECONDS = 0.3  # for the launcher to pass on a rank's last words
+
+
+class Launch(NamedTuple):
+    rank: int
+    size: int | None
+    local_rank: int | None
+    source: str  # the variable that shows it
+
+
+def switch(name: str) -> bool | None:
+    value = os.environ.get(name) or None
+    if value not in (None, "0", "1"):
+        raise ValueError(f"{name} must be 0 or 1, or unset; got {value!r}")
+    return None if value is None else value == "1"
+
+
+def _number(name: str) -> int | None:
+    text = os.environ.get(name, "")
+    return int(text) if text.isdecimal() else None
+
+
+def launch() -> Launch | None:
+    """None if this process is on its own."""
+    if switch("IMPERATIVE_DISTRIBUTED") is False:
+        return None
+    if told := os.environ.get(_PARENT):
+        own, count, local = map(int, told.split())
+        return Launch(own, count, local, _PARENT)
+    for rank_name, size_name, local_name in _SPELLINGS:
+        rank, size = _number(rank_name), _number(size_name)
+        if rank is not None and size is not None:
+            return Launch(rank, size, _number(local_name), size_name) if size > 1 else None
+    ranks = [(rank, name) for name in _RANK_ALONE if (rank := _number(name)) is not None]
+    return next((Launch(rank, None, None, name) for rank, name in ranks), None)
+
+
+def expect_no_other_launcher() -> None:
+    """Paddle's launcher and torchrun start processes that MPI cannot join."""
+    if switch("IMPERATIVE_DISTRIBUTED") is False:
+        return
+    for rank, size in ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("LOCAL_RANK", "WORLD_SIZE"):
+        if rank in os.environ and (count := _number(size) or 1) > 1:
+            raise RuntimeError(
+                f"{size} is {count}, but no MPI launcher started this process. Use mpiexec -n "
+                f"{count}, or set IMPERATIVE_DISTRIBUTED=0 for separate runs."
+            )
+
+
+def tell_children(rank: int, size: int, local_rank: int) -> None:
+    os.environ[_PARENT] = f"{rank} {size} {local_rank}"
+
+
+def is_child() -> bool:
+    """Whether a rank started this process, which has inherited the launcher's variables."""
+    return _PARENT in os.environ or multiprocessing.parent_process() is not None
+
+
+def _die_by_signal() -> None:
+    """Before MPI has started, mpiexec would take a plain exit for the end of this rank's work."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
+
+
+abort: Callable[[], object] = _die_by_signal  # until there is MPI's
+
+
+def end_job(reason: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # the job must end even if a stream is closed
+        sys.stdout.flush()
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write(f"{reason.rstrip()}\n")  # in one piece, since other ranks write too
+        sys.stderr.flush()
+    time.sleep(_FORWARDING_SECONDS)
+    abort()
+
+
+def watch_for_failure() -> None:
+    """Have an uncaught exception end every rank, since the others would wait for this one."""
+    if (launched := launch()) is None or is_child():
+        return
+    usual, process = sys.excepthook, os.getpid()
+
+    def report(*failure: Any) -> None:
+        if os.getpid() != process:
+            usual(*failure)
+            return
+        with contextlib.redirect_stderr(io.StringIO()) as text, contextlib.suppress(Exception):
+            usual(*failure)
+        end_job(f"Rank {launched.rank} failed, which ends the job.\n{text.getvalue()}")
+
+    sys.excepthook = report
+
+
+def show_stack_on_signals() -> None:
+    """On a crash or a SIGTERM. Nothing can be shown on a SIGKILL."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # Windows, or no real stderr
+        faulthandler.enable(all_threads=False)
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+            os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGTERM))

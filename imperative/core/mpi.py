@@ -1,0 +1,217 @@
+"""A world of several ranks. This is the only module that calls MPI.
+
+An exchange begins with a *meeting*, in which the ranks compare their purposes. Meetings all have
+one size, so ranks that are about to do different things still complete theirs, and learn of it.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import sys
+import time
+import traceback
+import uuid
+import zlib
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from imperative.core import devices, launcher
+from imperative.core.world import ALONE, Item, World
+from kernels_cpu import Array, convolution
+from kernels_cpu.runtime import limits, threads
+
+_CARD = np.dtype([("purpose", "S120"), ("note", np.int64)])
+_END = "the end of the program"
+_SPIN_SECONDS, _LONGEST_NAP = 0.005, 0.005
+
+
+class OutOfStepError(RuntimeError):
+    """The ranks came to a meeting for different purposes."""
+
+
+def _wait(request: MPI.Request) -> None:
+    """Unlike MPI's own wait, this lets Ctrl-C in, and leaves the core to ranks that have work."""
+    start = time.perf_counter()
+    while not request.Test():
+        if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
+            time.sleep(min(waited / 200, _LONGEST_NAP))
+
+
+@functools.cache
+def takes_gpu_memory() -> bool:
+    if (setting := launcher.switch("IMPERATIVE_CUDA_AWARE_MPI")) is not None:
+        return setting
+    if MPI.get_vendor()[0] == "Open MPI":  # its answer does not cover non-blocking collectives
+        return False
+    with contextlib.suppress(AttributeError, OSError):
+        return bool(ctypes.CDLL(MPI.__file__).MPIX_Query_cuda_support() == 1)
+    return False
+
+
+class Meeting:
+    """It goes on in the background. Each rank brings a number as its `note`."""
+
+    def __init__(self, line: MPI.Intracomm, purpose: str, note: int) -> None:
+        text, room = purpose.encode(), _CARD["purpose"].itemsize
+        text = text if len(text) <= room else text[: room - 12] + b"... %08x" % zlib.crc32(text)
+        self._rank, self._cards = line.rank, np.zeros(line.size, _CARD)
+        self._cards[line.rank] = text, note
+        self._request = line.Iallgather(MPI.IN_PLACE, self._cards.view(np.uint8))
+
+    def is_complete(self) -> bool:
+        return self._request.Test()
+
+    def notes(self) -> list[int]:
+        """Waits for all ranks, and raises if they are not here for the same."""
+        _wait(self._request)
+        purposes = self._cards["purpose"].tolist()
+        for rank, purpose in enumerate(purposes):
+            if purpose != purposes[self._rank]:
+                own, other = (x.decode(errors="replace") for x in (purposes[self._rank], purpose))
+                raise OutOfStepError(
+                    f"rank {self._rank} is at {own}, but rank {rank} is at {other}. All ranks must "
+                    "make the same collective calls in the same order. If they have more or "
+                    "fewer batches, use io.DistributedBatchSampler or distributed.even_batches."
+                )
+        return self._cards["note"].tolist()  # type: ignore[no-any-return]
+
+
+class Summation:
+    """The sum of a row-major array over the ranks, which goes on in the background."""
+
+    def __init__(self, line: MPI.Intracomm, array: Array) -> None:
+        self._device = array.device
+        self._buffer = array if takes_gpu_memory() else devices.moved(array, devices.CPU)
+        devices.synchronize(self._buffer.device)  # MPI knows nothing of queued kernels
+        self._request = line.Iallreduce(MPI.IN_PLACE, self._buffer)
+
+    def advance(self) -> bool:
+        """MPI works only while it is being called. Returns whether the sum is ready."""
+        return self._request.Test()
+
+    def result(self) -> Array:
+        self._request.Wait()
+        return devices.moved(self._buffer, self._device)  # type: ignore[no-any-return]
+
+
+class MpiWorld(World):
+    def __init__(self) -> None:
+        # Lines of our own, so that the user may use MPI too. Sums that start at each rank's own
+        # pace need a second, since collectives on one line must start in one order.
+        self._line, self._side_line = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
+        self.rank, self.size = self._line.rank, self._line.size
+        machine: Any = self._line.Split_type(MPI.COMM_TYPE_SHARED, self.rank)
+        self.local_rank = machine.rank
+        # Long sums round by the number of threads, so all ranks take the same.
+        threads.COUNT = self._line.allreduce(_share_of_cores(machine), MPI.MIN)
+        convolution.forget_choices()
+        machine.Free()
+        self.meetings = 0
+        self._job, self._process = self._line.bcast(uuid.uuid4().hex), os.getpid()
+        self._running: list[Summation] = []  # MPI writes to their memory, whoever drops them
+        self._interruption: RuntimeError | None = None
+
+    def description(self) -> str:
+        route = "directly" if takes_gpu_memory() else "through the host"
+        return f"{self.size} ranks on {library()}, which takes GPU memory {route}"
+
+    def call_meeting(self, purpose: str, note: int = 0) -> Meeting:
+        if self._interruption is not None:
+            raise self._interruption
+        self.meetings += 1
+        return Meeting(self._line, purpose, note)
+
+    def interrupted(self, purpose: str, error: BaseException) -> None:
+        """The other ranks are left waiting, also if the user catches the exception."""
+        problem = f"rank {self.rank} broke off {purpose} with {error!r:.200}, so the job must end"
+        self._interruption = RuntimeError(problem)
+        self._interruption.__cause__ = error  # whose frames hold memory that MPI may yet write
+
+    def meet(self, purpose: str) -> None:
+        meeting = self.call_meeting(purpose)
+        try:
+            meeting.notes()
+        except OutOfStepError:
+            raise  # on every rank, so none waits
+        except BaseException as error:
+            self.interrupted(purpose, error)
+            raise
+
+    def gather(self, value: Item, purpose: str) -> list[Item]:
+        self.meet(purpose)
+        return self._line.allgather(value)
+
+    def share(self, value: Item, source: int, purpose: str) -> Item:
+        self.meet(purpose)
+        return self._line.bcast(value, source)  # type: ignore[no-any-return]
+
+    def sum(self, array: Array, purpose: str) -> Array:
+        self.meet(purpose)
+        return Summation(self._line, array).result()
+
+    def start_sum(self, array: Array) -> Summation:
+        """The ranks must have agreed, at a meeting, on the sums that they start."""
+        self.advance()
+        self._running.append(Summation(self._side_line, array))
+        return self._running[-1]
+
+    def advance(self) -> None:
+        self._running = [each for each in self._running if not each.advance()]
+
+    def moment(self) -> str:
+        return hashlib.sha256(f"{self._job} {self.meetings}".encode()).hexdigest()[:32]
+
+    def leave(self) -> None:
+        """A rank that still needs this one is told so, and fails."""
+        if os.getpid() != self._process or MPI.Is_finalized():
+            return
+        while self._interruption is None:
+            with contextlib.suppress(OutOfStepError):
+                self.meet(_END)
+                for summation in self._running:
+                    summation.result()
+                return
+        launcher.end_job("".join(traceback.format_exception(self._interruption)))
+
+
+def _share_of_cores(machine: MPI.Intracomm) -> int:
+    """A launcher may have bound each rank to cores of its own, or several to one socket."""
+    everywhere = set(range(os.cpu_count() or 1))
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everywhere
+    rivals = sum(not cores.isdisjoint(others) for others in machine.allgather(cores))
+    quotas = limits.cpu_quotas(limits.CGROUPS, limits.MEMBERSHIP)
+    shares = len(cores) // rivals, *(quota // machine.size for quota in quotas)
+    return max(min(threads.COUNT, *shares), 1)
+
+
+def library() -> str:
+    name, version = MPI.get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def join(launched: launcher.Launch) -> World:
+    if not MPI.Is_initialized():  # the user has told mpi4py not to
+        MPI.Init_thread()
+        atexit.register(lambda: None if MPI.Is_finalized() else MPI.Finalize())
+    if launched.size not in (None, size := MPI.COMM_WORLD.size):
+        raise RuntimeError(
+            f"{launched.source} is {launched.size}, but {library()} finds {size} process. Use the "
+            "mpiexec of that library, or srun with --mpi=pmi2 or --mpi=pmix. For separate runs, "
+            "set IMPERATIVE_DISTRIBUTED=0."
+        )
+    if MPI.COMM_WORLD.size == 1:
+        return ALONE
+    launcher.abort = functools.partial(MPI.COMM_WORLD.Abort, 1)
+    world = MpiWorld()
+    atexit.register(world.leave)
+    launcher.tell_children(world.rank, world.size, world.local_rank)
+    launcher.show_stack_on_signals()
+    with contextlib.suppress(AttributeError):
+        # It is a pipe, whose buffer would mix the ranks' lines and be lost when the job is ended.
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    return world

@@ -1,0 +1,132 @@
+"""A backward pass that averages gradients over the ranks as it goes."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from imperative.core import devices, world
+from imperative.core.backward import Walk, deposit
+from imperative.core.buckets import Bucket
+from imperative.core.dispatch import wrap
+from imperative.core.errors import warn_at_caller
+from imperative.core.graph import Node
+from imperative.core.replicas import Form
+from imperative.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from imperative.core.mpi import MpiWorld
+    from imperative.distributed.replica import Replica
+
+_CHANGED = -1  # a rank's note for the meeting; any other is a checksum of its weights, or 0
+_STEPS_BETWEEN_CHECKS = 200
+
+
+class Member:
+    """A tensor in a bucket: a parameter, for its gradient, or a batch norm's running statistic."""
+
+    def __init__(self, tensor: Tensor, form: Form) -> None:
+        self.tensor, self.form = tensor, form
+        self._version = -1  # of a statistic, when it was last averaged
+
+    def offer(self) -> tuple[Any, bool]:
+        """This rank's array, and whether that is news."""
+        x = self.tensor
+        if not self.form.is_trained:
+            return x._data, x._storage.version != self._version
+        grad = x._node.grad if x._node else None
+        return (None, False) if grad is None else (grad._data, True)
+
+    def take(self, mean: Any) -> None:
+        x: Any = self.tensor
+        if self.form.is_trained:
+            x._node.grad = wrap(devices.moved(mean, x._data.device))
+        else:
+            devices.assign(x._data, mean)
+            x._storage.written()
+            self._version = x._storage.version
+
+
+class _Sent(NamedTuple):
+    members: list[Member]
+    bucket: Bucket
+
+
+class AveragingPass:
+    """Buckets start in one order on all ranks, each when this rank has its gradients. None starts
+    before the meeting has shown that all ranks are in this pass, with the models that they had."""
+
+    def __init__(self, replicas: list[Replica]) -> None:
+        self._world = cast("MpiWorld", world.current())
+        self._replicas = replicas
+        self._purpose = f"the backward pass of {' and '.join(each.name for each in replicas)}"
+        self._groups = [group for each in replicas for group in each.groups]
+        self._sent: list[_Sent] = []
+        self._awaited: set[Node | None] = set()
+        self._overlaps = False
+        self._meeting = self._world.call_meeting(self._purpose, self._note())
+
+    def _note(self) -> int:
+        if any(each.has_changed() for each in self._replicas):
+            return _CHANGED
+        due = [each for each in self._replicas if each.steps % _STEPS_BETWEEN_CHECKS == 1]
+        return zlib.crc32(repr([each.checksum() for each in due]).encode())
+
+    def run(self, walk: Walk, retain_graph: bool) -> None:
+        self._awaited = set(walk.reached)
+        # A PyLayer's backward may run a pass of its own, which adds to any gradient.
+        self._overlaps = not any(node.call and node.call.op.is_joint for node in walk.reached)
+        try:
+            with contextlib.ExitStack() as inner_passes:
+                for replica in self._replicas:
+                    inner_passes.enter_context(replica.averaging(False))
+                walk.stream(retain_graph, self._receive)
+            self._finish()
+        except BaseException as error:
+            self._world.interrupted(self._purpose, error)
+            raise
+
+    def _receive(self, node: Node, grad: Tensor) -> None:
+        deposit(node, grad)
+        self._awaited.discard(node)
+        if self._sent:
+            self._world.advance()
+        while self._overlaps and self._next_is_ready():
+            self._send_next()
+
+    def _next_is_ready(self) -> bool:
+        return (
+            len(self._sent) < len(self._groups)
+            and self._awaited.isdisjoint(x.tensor._node for x in self._groups[len(self._sent)])
+            and self._meeting.is_complete()
+            and _CHANGED not in self._meeting.notes()
+        )
+
+    def _send_next(self) -> None:
+        members = self._groups[len(self._sent)]
+        arrays, marks = zip(*(member.offer() for member in members), strict=True)
+        specs, orders = [x.form.spec for x in members], [x.form.order for x in members]
+        bucket = Bucket(self._world, members[0].tensor._data.device, specs, orders, arrays, marks)
+        self._sent.append(_Sent(members, bucket))
+
+    def _finish(self) -> None:
+        notes = self._meeting.notes()
+        if _CHANGED in notes:
+            for replica in self._replicas:
+                replica.agree()
+            self._groups = [group for each in self._replicas for group in each.groups]
+        elif len(set(notes)) > 1 and self._world.rank == 0:
+            warn_at_caller(
+                "the ranks' weights have drifted apart. Load state on every rank, and give all "
+                "the same learning rate, schedule and optimizer steps."
+            )
+        while len(self._sent) < len(self._groups):
+            self._send_next()
+        for members, bucket in self._sent:
+            for member, mean, is_news in zip(members, *bucket.result(), strict=True):
+                if is_news:
+                    member.take(mean)
+        self._world.advance()
+        for replica in self._replicas:
+            replica.steps += 1

@@ -1,0 +1,75 @@
+"""DataParallel: the layer that users see. `replica` does the work."""
+
+import contextlib
+from typing import Any
+
+from imperative.core import buckets, world
+from imperative.core.arguments import number
+from imperative.core.dispatch import builder_for
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
+from imperative.distributed.replica import Replica
+from imperative.nn import Layer
+
+
+def expect_no_group(group: object) -> None:
+    if group is not None:
+        raise ValueError(f"the only group is the whole job, so leave it out; got {group!r}")
+
+
+class DataParallel(Layer):
+    """Wraps a layer so that all ranks train one model. It has that layer's state keys.
+
+    Making it copies rank 0's state to the others. Each `backward` that reaches the layer then
+    leaves the mean of the ranks' gradients, in which a parameter that a rank did not use counts as
+    zero, whatever `find_unused_parameters` says. Gradients travel in buckets of `comm_buffer_size`
+    megabytes while the pass goes on, and the last in one of `last_comm_buffer_size`.
+    """
+
+    def __init__(
+        self,
+        layers: Layer,
+        strategy: Any = None,
+        comm_buffer_size: float = buckets.USUAL_MEGABYTES,
+        last_comm_buffer_size: float = buckets.LAST_MEGABYTES,
+        find_unused_parameters: bool = False,
+        group: None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(layers, Layer):
+            raise TypeError(f"DataParallel needs a Layer, got {type(layers).__name__}")
+        expect_no_group(group)
+        if (asked := getattr(strategy, "nranks", None)) not in (None, size := world.current().size):
+            raise ValueError(
+                f"the strategy is for {asked} ranks, but this job has {size}. Start it with "
+                f"mpiexec -n {asked}."
+            )
+        usual = number(comm_buffer_size, "comm_buffer_size", low=0) * buckets.MEGABYTE
+        last = number(last_comm_buffer_size, "last_comm_buffer_size", low=0) * buckets.MEGABYTE
+        self._layers, self._replica = layers, Replica(layers, usual, last)
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        tensors = [leaf for leaf in leaves((inputs, kwargs)) if isinstance(leaf, Tensor)]
+        if (builder := builder_for(*tensors)) is not None and builder.is_static:
+            builder.program._is_parallel = True
+            return super().__call__(*inputs, **kwargs)
+        with self._replica.starting_alike():
+            return super().__call__(*inputs, **kwargs)
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self._layers(*inputs, **kwargs)
+
+    def no_sync(self) -> contextlib.AbstractContextManager[None]:
+        """Within this block, gradients add up on each rank. The next `backward` after it averages
+        their totals."""
+        return self._replica.averaging(False)
+
+    def scale_loss(self, loss: Tensor) -> Tensor:
+        """The loss itself, since `backward` takes the mean."""
+        return loss
+
+    def apply_collective_grads(self) -> None:
+        """Does nothing, since `backward` has done it."""
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        return self._layers.state_dict(*args, **kwargs)

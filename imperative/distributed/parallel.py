@@ -1,0 +1,86 @@
+"""This process's place in a job."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from imperative.core import devices, world
+from imperative.core.errors import not_offered, refusal
+from imperative.distributed.data_parallel import DataParallel as DataParallel
+from imperative.distributed.data_parallel import expect_no_group
+
+__getattr__ = not_offered(__name__)
+
+_is_initialized = False
+
+
+def init_parallel_env() -> None:
+    """Join the other ranks. Whatever needs them does so too, but the earlier the better: from
+    here on, ranks share their machine's cores, and notice when one of them exits."""
+    global _is_initialized
+    world.current()
+    _is_initialized = True
+
+
+def is_initialized() -> bool:
+    """Whether `init_parallel_env` has been called, or the ranks have joined otherwise."""
+    return _is_initialized or world.joined().size > 1
+
+
+def is_available() -> bool:
+    """True, since a world of one needs no MPI."""
+    return True
+
+
+def get_rank(group: None = None) -> int:
+    """This process's number in the job, from 0."""
+    expect_no_group(group)
+    return world.current().rank
+
+
+def get_world_size(group: None = None) -> int:
+    """How many processes the job has. Without a launcher, 1."""
+    expect_no_group(group)
+    return world.current().size
+
+
+@dataclasses.dataclass(init=False)
+class ParallelEnv:
+    """`rank`, `world_size`, and `device_id`, the number of this rank's GPU.
+
+    As in Paddle, these are also called `local_rank`, `nranks` and `dev_id`, so `local_rank` counts
+    through the whole job. MPI does the addressing, so the endpoints are empty.
+    """
+
+    rank: int = 0
+    world_size: int = 1
+    device_id: int = 0
+    local_rank, nranks, dev_id = 0, 1, 0
+
+    def __init__(self) -> None:
+        self.rank = self.local_rank = get_rank()
+        self.world_size = self.nranks = get_world_size()
+        self.device_id = self.dev_id = devices.index_for_rank()
+        self.current_endpoint, self.trainer_endpoints = "", list[str]()
+
+
+def spawn(
+    func: Callable[..., Any],
+    args: Iterable[Any] = (),
+    nprocs: int = -1,
+    join: bool = True,
+    daemon: bool = False,
+) -> None:
+    """Call `func(*args)` in this process. It starts no others: that is the launcher's job."""
+    if nprocs not in (-1, size := get_world_size()):
+        raise refusal(
+            ValueError,
+            f"nprocs is {nprocs}, but this job has {size}. Start it with mpiexec -n {nprocs}.",
+        )
+    if not join:
+        raise refusal(ValueError, "join=False is not offered, since func runs in this process")
+    func(*args)
+
+
+parallel_helper = SimpleNamespace(_is_parallel_ctx_initialized=is_initialized)  # scripts use it
