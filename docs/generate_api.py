@@ -22,6 +22,7 @@ RETURNED_ONLY = {
     "EOFException",
     "GradGraph",
     "Optimizer",
+    "ReduceOp",
     "StaticFunction",
     "TranslatedLayer",
     "Variable",

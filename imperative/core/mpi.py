@@ -161,7 +161,8 @@ class MpiWorld(World):
         return self._running[-1]
 
     def advance(self) -> None:
-        self._running = [each for each in self._running if not each.advance()]
+        if self._running:
+            self._running = [each for each in self._running if not each.advance()]
 
     def moment(self) -> str:
         return hashlib.sha256(f"{self._job} {self.meetings}".encode()).hexdigest()[:32]
@@ -212,6 +213,6 @@ def join(launched: launcher.Launch) -> World:
     launcher.tell_children(world.rank, world.size, world.local_rank)
     launcher.show_stack_on_signals()
     with contextlib.suppress(AttributeError):
-        # It is a pipe, whose buffer would mix the ranks' lines and be lost when the job is ended.
-        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        # By lines, so that the ranks' lines are not mixed, nor lost when the job is ended.
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
     return world

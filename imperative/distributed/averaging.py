@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import zlib
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from imperative.core import devices, world
@@ -57,26 +56,22 @@ class AveragingPass:
     """Buckets start in one order on all ranks, each when this rank has its gradients. None starts
     before the meeting has shown that all ranks are in this pass, with the models that they had."""
 
-    def __init__(self, replicas: list[Replica]) -> None:
+    def __init__(self, replicas: list[Replica], has_changed: bool) -> None:
         self._world = cast("MpiWorld", world.current())
         self._replicas = replicas
         self._purpose = f"the backward pass of {' and '.join(each.name for each in replicas)}"
         self._groups = [group for each in replicas for group in each.groups]
         self._sent: list[_Sent] = []
-        self._awaited: set[Node | None] = set()
-        self._overlaps = False
-        self._meeting = self._world.call_meeting(self._purpose, self._note())
-
-    def _note(self) -> int:
-        if any(each.has_changed() for each in self._replicas):
-            return _CHANGED
-        due = [each for each in self._replicas if each.steps % _STEPS_BETWEEN_CHECKS == 1]
-        return zlib.crc32(repr([each.checksum() for each in due]).encode())
+        self._awaited: list[set[Node | None]] = []  # for each bucket that may start early
+        due = [each for each in replicas if each.steps % _STEPS_BETWEEN_CHECKS == 1]
+        note = _CHANGED if has_changed else sum(each.checksum() for each in due)
+        self._meeting = self._world.call_meeting(self._purpose, note)
+        self._is_cleared = False  # by the meeting
 
     def run(self, walk: Walk, retain_graph: bool) -> None:
-        self._awaited = set(walk.reached)
         # A PyLayer's backward may run a pass of its own, which adds to any gradient.
-        self._overlaps = not any(node.call and node.call.op.is_joint for node in walk.reached)
+        if not any(node.call and node.call.op.is_joint for node in walk.reached):
+            self._awaited = [{x.tensor._node for x in each} & walk.reached for each in self._groups]
         try:
             with contextlib.ExitStack() as inner_passes:
                 for replica in self._replicas:
@@ -89,19 +84,16 @@ class AveragingPass:
 
     def _receive(self, node: Node, grad: Tensor) -> None:
         deposit(node, grad)
-        self._awaited.discard(node)
-        if self._sent:
-            self._world.advance()
-        while self._overlaps and self._next_is_ready():
+        for nodes in self._awaited:
+            nodes.discard(node)
+        if not self._is_cleared and self._meeting.is_complete():
+            self._is_cleared = True
+            if _CHANGED in self._meeting.notes():
+                self._awaited.clear()
+        while self._is_cleared and self._awaited and not self._awaited[0]:
+            del self._awaited[0]
             self._send_next()
-
-    def _next_is_ready(self) -> bool:
-        return (
-            len(self._sent) < len(self._groups)
-            and self._awaited.isdisjoint(x.tensor._node for x in self._groups[len(self._sent)])
-            and self._meeting.is_complete()
-            and _CHANGED not in self._meeting.notes()
-        )
+        self._world.advance()
 
     def _send_next(self) -> None:
         members = self._groups[len(self._sent)]

@@ -5,12 +5,12 @@ import itertools
 import weakref
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from imperative.core import backward, buckets, world
 from imperative.core.modes import building, eagerly, modes
 from imperative.core.placeholder import has_no_values
-from imperative.core.replicas import Form, make_alike
+from imperative.core.replicas import make_alike
 from imperative.core.tensor import Tensor
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.nn import Layer
@@ -20,17 +20,9 @@ _living: "weakref.WeakValueDictionary[int, Replica]" = weakref.WeakValueDictiona
 _numbers = itertools.count()
 
 
-class _Outline(NamedTuple):
-    """What of a tensor cannot change without a new agreement."""
-
-    identity: int
-    shape: tuple[int, ...]
-    dtype: Any
-    is_frozen: bool
-
-
-def _outline(x: Tensor) -> _Outline:
-    return _Outline(id(x), x._data.shape, x._data.dtype, x._stop_gradient)
+def _outline(x: Tensor) -> tuple[Any, ...]:
+    """What of a parameter cannot change without a new agreement."""
+    return id(x), x._data.shape, x._data.dtype, x._stop_gradient
 
 
 def _is_unshaped(layer: Layer) -> bool:
@@ -46,8 +38,8 @@ class Replica:
         self.layer, self.is_averaged, self.steps = layer, True, 0
         self.groups: list[list[Member]] = []  # by bucket
         self._limits = bucket_bytes, last_bucket_bytes
-        self._state: dict[str, Tensor] = {}
-        self._outlines: dict[str, _Outline] = {}
+        self._shapes: dict[Tensor, tuple[int, ...]] = {}  # of all that the ranks have compared
+        self._outlines: list[tuple[Any, ...]] = []
         self.name, self._is_unshaped = type(layer).__name__, False
         ranks: Any = world.current()
         self._enrol(ranks)
@@ -66,38 +58,30 @@ class Replica:
         vars(self).update(state)
         self._enrol(world.joined())
 
-    def _parameter_outlines(self) -> dict[str, _Outline]:
-        return {name: _outline(x) for name, x in self.layer.named_parameters()}
-
-    def has_changed(self) -> bool:
-        return self._parameter_outlines() != self._outlines
+    def has_changed(self, parameters: list[Tensor]) -> bool:
+        return list(map(_outline, parameters)) != self._outlines
 
     def agree(self, copies_all: bool = False) -> None:
         """Compare the ranks' models, copy the tensors that are new, and plan the buckets."""
         if not self._is_active:
             return
         parameters = dict(self.layer.named_parameters())
-        known = set(parameters.values())
-        saved = self.layer.state_dict()
-        state = parameters | {name: x for name, x in saved.items() if x not in known}
-        settled = {
-            name
-            for name, x in state.items()
-            if not copies_all and self._state.get(name) is x
-            if name not in self._outlines or self._outlines[name].shape == x._data.shape
-        }
+        listed, saved = set(parameters.values()), self.layer.state_dict()
+        state = parameters | {name: x for name, x in saved.items() if x not in listed}
+        known = {} if copies_all else self._shapes
+        settled = {name for name, x in state.items() if known.get(x) == x._data.shape}
         forms = make_alike(world.current(), state, settled)
-        self._state, self._outlines = state, self._parameter_outlines()
-        self._plan({name: form for name, form in forms.items() if name in parameters})
+        self._shapes = {x: x._data.shape for x in state.values()}
+        self._outlines = list(map(_outline, parameters.values()))
+        self._plan([Member(parameters[k], form) for k, form in forms.items() if k in parameters])
 
-    def _plan(self, forms: dict[str, Form]) -> None:
+    def _plan(self, candidates: list[Member]) -> None:
         """Gradients come in roughly the reverse of the order in which layers were made."""
         members = [
-            Member(x, form)
-            for name, form in reversed(forms.items())
-            for x in [self._state[name]]
-            if form.spec.dtype.kind == "f" and form.is_shaped
-            if form.is_trained or getattr(x, "_is_statistic", False)
+            each
+            for each in reversed(candidates)
+            if each.form.spec.dtype.kind == "f" and each.form.is_shaped
+            if each.form.is_trained or getattr(each.tensor, "_is_statistic", False)
         ]
         groups = buckets.grouped([member.form.spec for member in members], *self._limits)
         self.groups = [[members[i] for i in group] for group in groups]
@@ -119,7 +103,7 @@ class Replica:
             self.is_averaged = outer
 
     def _has_new_parameters(self) -> bool:
-        return any(self._state.get(name) is not x for name, x in self.layer.named_parameters())
+        return any(x not in self._shapes for x in self.layer.parameters())
 
     @contextlib.contextmanager
     def starting_alike(self) -> Iterator[None]:
@@ -143,11 +127,12 @@ class Replica:
 def _oversee(walk: backward.Walk, retain_graph: bool) -> bool:
     if modes.is_alone:
         return False
-    replicas = [
-        replica
-        for replica in reversed(list(_living.values()))
-        if replica.is_averaged and any(x._node in walk.reached for x in replica.layer.parameters())
-    ]
+    replicas, has_changed = [], False
+    for replica in reversed(list(_living.values())):
+        parameters: list[Any] = replica.layer.parameters() if replica.is_averaged else []
+        if any(x._node in walk.reached for x in parameters):
+            replicas.append(replica)
+            has_changed |= replica.has_changed(parameters)
     if replicas:
-        AveragingPass(replicas).run(walk, retain_graph)
+        AveragingPass(replicas, has_changed).run(walk, retain_graph)
     return bool(replicas)
