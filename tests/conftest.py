@@ -1,5 +1,6 @@
 import collections
 import functools
+import gc
 import os
 
 import numpy as np
@@ -16,6 +17,9 @@ from kernels_cpu.runtime import pool
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # Only the tests that ask for a device run on another one.
 os.environ.setdefault("IMPERATIVE_DEVICE", "cpu")
+
+# Numba leaves millions of objects that live on, and which each full collection would go through.
+gc.set_threshold(20_000, 20, 20)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck

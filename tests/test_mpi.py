@@ -90,6 +90,12 @@ FAULTS = {
         textwrap.dedent(TRAINING) + "for _ in range(3 - dist.get_rank()): step()\ndist.barrier()",
         "is at the backward pass of Linear.*distributed.even_batches",
     ),
+    "differentiates one SyncBatchNorm more": (
+        "net = paddle.nn.Sequential(paddle.nn.Linear(2, 2), paddle.nn.SyncBatchNorm(2))\n"
+        "model, hidden = paddle.DataParallel(net), net[0](paddle.ones([3, 2]))\n"
+        "[hidden, net[1](hidden)][dist.get_rank()].sum().backward()",
+        "rank 1 is at the gradient of SyncBatchNorm",
+    ),
     "hides an error in backward": (
         textwrap.dedent(TRAINING)
         + "if dist.get_rank(): within_backward = lambda: 1 / 0\n"
@@ -104,6 +110,21 @@ FAULTS = {
 def test_one_ranks_fault_ends_the_job(fault, tmp_path):
     source, expected = FAULTS[fault]
     assert re.search(expected, job(tmp_path, source, status=FAILS))
+
+
+@slow
+def test_after_ctrl_c_a_rank_has_time_to_save(tmp_path):
+    source = """
+        def within_backward(): raise KeyboardInterrupt
+        try:
+            step()
+        finally:
+            if dist.get_rank() == 0:
+                time.sleep(1)
+                paddle.save(model.state_dict(), "last.pdparams")
+    """
+    job(tmp_path, textwrap.dedent(TRAINING) + textwrap.dedent(source), status=FAILS)
+    assert paddle.load(tmp_path / "last.pdparams").keys() == {"weight", "bias"}
 
 
 @slow
@@ -206,4 +227,4 @@ def test_ranks_take_the_usable_gpus_in_turn(local_rank, index, environment, monk
 def test_buckets_keep_to_their_limits_and_to_one_dtype():
     sizes = [(9, "f4"), (2, "f8"), (5, "f4"), (5, "f4"), (30, "f4"), (1, "f4"), (1, "f4")]
     specs = [Spec((size,), np.dtype(dtype)) for size, dtype in sizes]
-    assert buckets.grouped(specs, 40, 8) == [[0], [1], [2, 3], [4], [5, 6]]
+    assert buckets.grouped(specs, 40 / 2**20, 8 / 2**20) == [[0], [1], [2, 3], [4], [5, 6]]

@@ -264,6 +264,23 @@ def test_weights_that_take_their_shape_at_the_first_call():
     assert_identical_on_all_ranks(values(apart))
 
 
+def test_statistics_stay_alike_when_unfrozen_and_stay_put_in_evaluation():
+    model = paddle.DataParallel(smooth())
+    for parameter in model.parameters():
+        parameter.stop_gradient = False
+    before = values(trained(model, OWN))
+    assert_identical_on_all_ranks(before)
+    loss_of(paddle.DataParallel(model._layers.eval()), 0, OWN).backward()
+    for got, want in zip(values(model), before, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_an_old_wrapper_may_live_on_in_some_ranks():
+    network = plain()
+    wrappers = [paddle.DataParallel(network) for _ in range(2)][bool(RANK) :]
+    assert_as_one_process(values(trained(wrappers[-1], OWN)), values(trained(plain(), ALL)))
+
+
 def test_a_model_may_change_between_steps():
     def run(model, wrapped, part, seed):
         model[0].weight.trainable = False
@@ -396,6 +413,22 @@ def test_evaluation_and_prediction_take_each_sample_once(count):
         assert_close(model.predict(given, 2, stack_outputs=True, verbose=0)[0], scores)
 
 
+def test_fit_with_a_train_batch_and_a_trained_loss_of_the_users(tmp_path):
+    class Custom(paddle.Model):
+        def train_batch(self, inputs, labels=None, update=True):
+            (loss := F.cross_entropy(head(self.network(*inputs)), *labels)).backward()
+            self._optimizer.step()
+            self._optimizer.clear_grad()
+            return [loss.numpy()]
+
+    network, head = both = nn.Sequential(plain(seed=RANK), nn.Linear(5, 5))
+    (model := Custom(network)).prepare(momentum(both), F.cross_entropy)
+    save_dir = None if RANK else tmp_path
+    model.fit(SAMPLES, batch_size=BATCH, shuffle=False, verbose=0, save_dir=save_dir)
+    want = trained(nn.Sequential(plain(), nn.Linear(5, 5)), ALL)
+    assert_as_one_process(values(both), values(want))
+
+
 def test_one_rank_stops_all():
     class Stop(Logs):
         def on_train_batch_begin(self, step, logs=None):
@@ -436,13 +469,13 @@ def test_all_ranks_may_save_to_one_path(folder):
 # Static programs and fluid
 
 
-def run_static(build, parallel, part):
+def run_static(build, parallel, part, minimize=lambda loss: momentum().minimize(loss)[1]):
     """`build()` makes the network, and `parallel(program, loss)` gives a function to run it."""
     main, startup = paddle.static.Program(), paddle.static.Program()
     with paddle.static.program_guard(main, startup), fluid.unique_name.guard():
         x = paddle.static.data("x", [-1, 3, 6, 6])
         loss = F.cross_entropy(build()(x), paddle.static.data("y", [-1, 1], "int64"))
-        _, pairs = momentum().minimize(loss)
+        pairs = minimize(loss)
     with paddle.static.scope_guard(paddle.static.Scope()):
         paddle.seed(0 if part is ALL else RANK)
         paddle.static.Executor().run(startup)
@@ -483,6 +516,17 @@ PROGRAMS = {
 def test_a_program_gives_the_weights_of_one_process(how, monkeypatch):
     monkeypatch.setattr("imperative.core.buckets.LAST_MEGABYTES", 1e-3)
     assert_as_one_process(run_static(*PROGRAMS[how], OWN), run_static(smooth, as_it_is, ALL))
+
+
+def test_a_program_that_updates_by_hand():
+    def minimize(loss):
+        weights = paddle.static.default_main_program().all_parameters()
+        pairs = list(zip(weights, paddle.static.gradients(loss, weights), strict=True))
+        fluid.optimizer.SGD(0.1).apply_gradients([(w, g.clip(-0.1, 0.1)) for w, g in pairs])
+        return pairs
+
+    got, want = (run_static(plain, *how, minimize) for how in [(compiled, OWN), (as_it_is, ALL)])
+    assert_as_one_process(got, want)
 
 
 def test_a_program_with_plain_batch_norms_stays_identical():
@@ -560,6 +604,14 @@ if SIZE > 1:  # these have no meaning for one rank
         model.parameters()[-1].set_value(paddle.full([5], RANK))
         with warnings.catch_warnings(record=True, action="always") as caught:
             trained(model, OWN)
+        assert ["drifted apart" in str(each.message) for each in caught] == [True] * (RANK == 0)
+
+    def test_a_programs_weights_that_drift_apart_are_noticed():
+        def minimize(loss):
+            return paddle.optimizer.SGD(0.1 + RANK).minimize(loss)[1]
+
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            run_static(plain, compiled, OWN, minimize)
         assert ["drifted apart" in str(each.message) for each in caught] == [True] * (RANK == 0)
 
     def test_a_loaders_worker_knows_its_rank_and_cannot_talk():

@@ -15,11 +15,13 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 OTHERS = {4: GENERIC} | ({8: AVX2} if simd.LANES > 8 and platform.machine() == "x86_64" else {})
 OTHERS |= {16: {"IMPERATIVE_FORCE_16_LANES": 1}} if simd.LANES < 16 else {}
+# Optimizing would double the time to compile, and the same accesses are checked without it.
+CHECKED = {"NUMBA_BOUNDSCHECK": 1, "NUMBA_OPT": 0}
 
 
 def test_with_bounds_checking():
     tests = "tests/test_shapes.py", "tests/test_ops.py"
-    python(*PYTEST, *tests, *FLOAT32, cwd=ROOT, NUMBA_BOUNDSCHECK=1)
+    python(*PYTEST, *tests, *FLOAT32, cwd=ROOT, **CHECKED)
 
 
 @pytest.mark.parametrize("lanes", OTHERS)
@@ -49,5 +51,5 @@ def test_bounds_checking_sees_vector_accesses(tmp_path):
             except IndexError:
                 print("caught")
     """
-    result = python(script(tmp_path, source), NUMBA_BOUNDSCHECK=1, IMPERATIVE_CACHE_DIR=tmp_path)
+    result = python(script(tmp_path, source), IMPERATIVE_CACHE_DIR=tmp_path, **CHECKED)
     assert result.stdout.split() == ["fine", *["caught"] * 4]

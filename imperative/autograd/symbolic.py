@@ -144,6 +144,8 @@ def differentiate(
                 backward.finish(value)
 
         call_with_grad(create_graph, run)
+        trained = program._state.keys() & backward.grads.keys()
+        program._gradients.append({builder.value_of(backward.grads[value]) for value in trained})
     return backward.grads
 
 
@@ -203,8 +205,6 @@ def append_backward(
     targets = [value for value in (*listed_values, *inputs) if value not in blocked]
     end = program._latest(find(program, loss, "differentiate"))
     grads, builder = differentiate(program, [(end, None)], targets, blocked), StaticBuilder(program)
-    trained = [value for value in listed_values if value in grads and value in program._state]
-    program._gradients.append({value: builder.value_of(grads[value]) for value in trained})
     return [
         (
             program._state[value] if value in program._state else builder.variable(value),

@@ -16,7 +16,6 @@ from kernels_cpu import Array
 if TYPE_CHECKING:
     from imperative.core.mpi import MpiWorld
 
-MEGABYTE = 2**20
 USUAL_MEGABYTES, LAST_MEGABYTES = 25, 1  # Paddle's
 _ALIGNMENT = 16  # in elements: a cache line of float32
 
@@ -24,12 +23,12 @@ _ALIGNMENT = 16  # in elements: a cache line of float32
 def grouped(specs: Sequence[Spec], limit: float, last_limit: float) -> list[list[int]]:
     """Positions in `specs`, which come in the order in which they will be ready, by bucket.
 
-    Nothing overlaps with the last bucket's exchange, so that has its own limit. Both are in bytes.
+    Nothing overlaps with the last bucket's exchange, so that has its own limit. Both are in MB.
     """
     groups: list[list[int]] = []
     filling: dict[Any, tuple[list[int], float]] = {}  # by dtype, with the room that is left
     for position, spec in reversed(list(enumerate(specs))):
-        size = math.prod(spec.shape) * spec.dtype.itemsize
+        size = math.prod(spec.shape) * spec.dtype.itemsize / 2**20
         group, room = filling.get(spec.dtype, ([], -1))
         if size > room:
             group, room = [], limit if groups else last_limit

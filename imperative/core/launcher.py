@@ -26,6 +26,8 @@ _RANK_ALONE = "PMIX_RANK", "PALS_RANKID"  # of launchers that leave the rest to 
 _PARENT = "IMPERATIVE_PARENT_RANK"  # what a rank tells the processes that it starts
 _FORWARDING_SECONDS = 0.3  # for the launcher to pass on a rank's last words
 
+mpi_abort: Callable[[], object] | None = None  # once MPI has started
+
 
 class Launch(NamedTuple):
     rank: int
@@ -88,9 +90,6 @@ def _die_by_signal() -> None:
     signal.raise_signal(signal.SIGTERM)
 
 
-abort: Callable[[], object] = _die_by_signal  # until there is MPI's
-
-
 def end_job(reason: str) -> None:
     with contextlib.suppress(OSError, ValueError):  # the job must end even if a stream is closed
         sys.stdout.flush()
@@ -98,7 +97,7 @@ def end_job(reason: str) -> None:
         sys.stderr.write(f"{reason.rstrip()}\n")  # in one piece, since other ranks write too
         sys.stderr.flush()
     time.sleep(_FORWARDING_SECONDS)
-    abort()
+    (mpi_abort or _die_by_signal)()
 
 
 def watch_for_failure() -> None:
@@ -108,7 +107,8 @@ def watch_for_failure() -> None:
     usual, process = sys.excepthook, os.getpid()
 
     def report(*failure: Any) -> None:
-        if os.getpid() != process:
+        # A Ctrl-C reaches all ranks, and one may be saving its work. They then end together.
+        if os.getpid() != process or (mpi_abort and failure[0] is KeyboardInterrupt):
             usual(*failure)
             return
         with contextlib.redirect_stderr(io.StringIO()) as text, contextlib.suppress(Exception):
@@ -120,8 +120,9 @@ def watch_for_failure() -> None:
 
 def show_stack_on_signals() -> None:
     """On a crash or a SIGTERM. Nothing can be shown on a SIGKILL."""
+    ends_bystanders_so = "OMPI_COMM_WORLD_RANK" in os.environ  # whose stacks would bury the cause
     with contextlib.suppress(AttributeError, OSError, ValueError):  # Windows, or no real stderr
         faulthandler.enable(all_threads=False)
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and not ends_bystanders_so:
             faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
             os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGTERM))

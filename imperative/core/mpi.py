@@ -9,12 +9,14 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import math
 import os
 import sys
 import time
 import traceback
 import uuid
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -25,20 +27,21 @@ from imperative.core.world import ALONE, Item, World
 from kernels_cpu import Array, convolution
 from kernels_cpu.runtime import limits, threads
 
-_CARD = np.dtype([("purpose", "S120"), ("note", np.int64)])
+_CARD = np.dtype([("purpose", "S120"), ("has_news", np.bool_)])
 _END = "the end of the program"
 _SPIN_SECONDS, _LONGEST_NAP = 0.005, 0.005
+_GRACE_SECONDS = 10  # after a Ctrl-C, for another rank to save its work
 
 
 class OutOfStepError(RuntimeError):
     """The ranks came to a meeting for different purposes."""
 
 
-def _wait(request: MPI.Request) -> None:
+def _wait(request: MPI.Request, seconds: float = math.inf) -> None:
     """Unlike MPI's own wait, this lets Ctrl-C in, and leaves the core to ranks that have work."""
     start = time.perf_counter()
-    while not request.Test():
-        if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
+    while not request.Test() and (waited := time.perf_counter() - start) < seconds:
+        if waited > _SPIN_SECONDS:
             time.sleep(min(waited / 200, _LONGEST_NAP))
 
 
@@ -54,20 +57,20 @@ def takes_gpu_memory() -> bool:
 
 
 class Meeting:
-    """It goes on in the background. Each rank brings a number as its `note`."""
+    """It goes on in the background. A rank may flag that it `has_news`."""
 
-    def __init__(self, line: MPI.Intracomm, purpose: str, note: int) -> None:
+    def __init__(self, line: MPI.Intracomm, purpose: str, has_news: bool) -> None:
         text, room = purpose.encode(), _CARD["purpose"].itemsize
         text = text if len(text) <= room else text[: room - 12] + b"... %08x" % zlib.crc32(text)
         self._rank, self._cards = line.rank, np.zeros(line.size, _CARD)
-        self._cards[line.rank] = text, note
+        self._cards[line.rank] = text, has_news
         self._request = line.Iallgather(MPI.IN_PLACE, self._cards.view(np.uint8))
 
     def is_complete(self) -> bool:
         return self._request.Test()
 
-    def notes(self) -> list[int]:
-        """Waits for all ranks, and raises if they are not here for the same."""
+    def attend(self) -> bool:
+        """Wait for all ranks, and raise if one has another purpose. True if any has news."""
         _wait(self._request)
         purposes = self._cards["purpose"].tolist()
         for rank, purpose in enumerate(purposes):
@@ -78,7 +81,7 @@ class Meeting:
                     "make the same collective calls in the same order. If they have more or "
                     "fewer batches, use io.DistributedBatchSampler or distributed.even_batches."
                 )
-        return self._cards["note"].tolist()  # type: ignore[no-any-return]
+        return bool(self._cards["has_news"].any())
 
 
 class Summation:
@@ -95,7 +98,8 @@ class Summation:
         return self._request.Test()
 
     def result(self) -> Array:
-        self._request.Wait()
+        while not self.advance():  # MPI's own wait would shut out Ctrl-C
+            pass
         return devices.moved(self._buffer, self._device)  # type: ignore[no-any-return]
 
 
@@ -104,6 +108,7 @@ class MpiWorld(World):
         # Lines of our own, so that the user may use MPI too. Sums that start at each rank's own
         # pace need a second, since collectives on one line must start in one order.
         self._line, self._side_line = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
+        self._exit_line = MPI.COMM_WORLD.Dup()  # which works whatever state those are left in
         self.rank, self.size = self._line.rank, self._line.size
         machine: Any = self._line.Split_type(MPI.COMM_TYPE_SHARED, self.rank)
         self.local_rank = machine.rank
@@ -111,7 +116,6 @@ class MpiWorld(World):
         threads.COUNT = self._line.allreduce(_share_of_cores(machine), MPI.MIN)
         convolution.forget_choices()
         machine.Free()
-        self.meetings = 0
         self._job, self._process = self._line.bcast(uuid.uuid4().hex), os.getpid()
         self._running: list[Summation] = []  # MPI writes to their memory, whoever drops them
         self._interruption: RuntimeError | None = None
@@ -120,11 +124,11 @@ class MpiWorld(World):
         route = "directly" if takes_gpu_memory() else "through the host"
         return f"{self.size} ranks on {library()}, which takes GPU memory {route}"
 
-    def call_meeting(self, purpose: str, note: int = 0) -> Meeting:
+    def call_meeting(self, purpose: str, has_news: bool = False) -> Meeting:
         if self._interruption is not None:
             raise self._interruption
         self.meetings += 1
-        return Meeting(self._line, purpose, note)
+        return Meeting(self._line, purpose, has_news)
 
     def interrupted(self, purpose: str, error: BaseException) -> None:
         """The other ranks are left waiting, also if the user catches the exception."""
@@ -132,27 +136,33 @@ class MpiWorld(World):
         self._interruption = RuntimeError(problem)
         self._interruption.__cause__ = error  # whose frames hold memory that MPI may yet write
 
-    def meet(self, purpose: str) -> None:
+    @contextlib.contextmanager
+    def _exchange(self, purpose: str) -> Iterator[None]:
         meeting = self.call_meeting(purpose)
         try:
-            meeting.notes()
+            meeting.attend()
+            yield
         except OutOfStepError:
             raise  # on every rank, so none waits
         except BaseException as error:
             self.interrupted(purpose, error)
             raise
 
+    def meet(self, purpose: str) -> None:
+        with self._exchange(purpose):
+            pass
+
     def gather(self, value: Item, purpose: str) -> list[Item]:
-        self.meet(purpose)
-        return self._line.allgather(value)
+        with self._exchange(purpose):
+            return self._line.allgather(value)
 
     def share(self, value: Item, source: int, purpose: str) -> Item:
-        self.meet(purpose)
-        return self._line.bcast(value, source)  # type: ignore[no-any-return]
+        with self._exchange(purpose):
+            return self._line.bcast(value, source)  # type: ignore[no-any-return]
 
     def sum(self, array: Array, purpose: str) -> Array:
-        self.meet(purpose)
-        return Summation(self._line, array).result()
+        with self._exchange(purpose):
+            return Summation(self._line, array).result()
 
     def start_sum(self, array: Array) -> Summation:
         """The ranks must have agreed, at a meeting, on the sums that they start."""
@@ -171,13 +181,25 @@ class MpiWorld(World):
         """A rank that still needs this one is told so, and fails."""
         if os.getpid() != self._process or MPI.Is_finalized():
             return
-        while self._interruption is None:
+        departure = self._exit_line.Ibarrier()
+        uncaught = getattr(sys, "last_value", None)  # a Ctrl-C, or one for the user's own hook
+        if uncaught is None and self._interruption is None:
+            self._finish_together()
+            _wait(departure)
+            return
+        cause = uncaught or self._interruption.__cause__  # type: ignore[union-attr]
+        if not isinstance(cause, Exception):
+            _wait(departure, _GRACE_SECONDS)
+        unseen = [] if uncaught else traceback.format_exception(self._interruption)
+        launcher.end_job(f"{''.join(unseen)}Rank {self.rank} failed, which ends the job.")
+
+    def _finish_together(self) -> None:
+        while True:
             with contextlib.suppress(OutOfStepError):
                 self.meet(_END)
-                for summation in self._running:
-                    summation.result()
-                return
-        launcher.end_job("".join(traceback.format_exception(self._interruption)))
+                break
+        for summation in self._running:
+            summation.result()
 
 
 def _share_of_cores(machine: MPI.Intracomm) -> int:
@@ -207,7 +229,7 @@ def join(launched: launcher.Launch) -> World:
         )
     if MPI.COMM_WORLD.size == 1:
         return ALONE
-    launcher.abort = functools.partial(MPI.COMM_WORLD.Abort, 1)
+    launcher.mpi_abort = functools.partial(MPI.COMM_WORLD.Abort, 1)
     world = MpiWorld()
     atexit.register(world.leave)
     launcher.tell_children(world.rank, world.size, world.local_rank)

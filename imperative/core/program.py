@@ -117,8 +117,7 @@ class Program(Drawable):
         self._seed = 0
         self._is_fluid = False  # a fluid function has added to it
         self._is_parallel = False  # a DataParallel has added to it
-        # For each backward pass, the gradient of each parameter.
-        self._gradients: list[dict[Value, Value]] = []
+        self._gradients: list[set[Value]] = []  # of the parameters, for each backward pass
         self._spared: frozenset[Value] = frozenset()  # whose buffers are not to be reused
         # Given an op, its inputs' specs and its attributes. One from a file gets more checks.
         self._check_op: Callable[..., None] = _trust

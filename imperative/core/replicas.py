@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from imperative.core import devices
 from imperative.core.dispatch import spec_of
-from imperative.core.modes import building
+from imperative.core.errors import warn_at_caller
+from imperative.core.modes import building, eagerly
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor
 from imperative.core.world import World
+
+_STEPS_BETWEEN_CHECKS = 200
 
 
 class Form(NamedTuple):
@@ -23,9 +27,15 @@ class Form(NamedTuple):
     is_new: bool
 
 
+def is_statistic(x: Tensor) -> bool:
+    """A batch norm's, which has no gradient even if a script has unfrozen all parameters."""
+    return getattr(x, "_is_statistic", False)
+
+
 def _form(x: Tensor, is_new: bool) -> Form:
     is_shaped = getattr(x, "_deferred", None) is None
-    return Form(spec_of(x), devices.order_of(x._data), not x.stop_gradient, is_shaped, is_new)
+    is_trained = not (x.stop_gradient or is_statistic(x))
+    return Form(spec_of(x), devices.order_of(x._data), is_trained, is_shaped, is_new)
 
 
 def _difference(model: Form, own: Form | None) -> tuple[object, object] | None:
@@ -73,3 +83,15 @@ def make_alike(
                 if values.tobytes() != before.tobytes():  # a write would spoil retained graphs
                     state[name].set_value(values)
     return {name: ranks[source][name] for name, source in sources.items()}
+
+
+def watch_for_drift(world: World, weights: Iterable[Tensor], steps: int) -> None:
+    """Call it in each step. After the first update, and now and then, it compares the weights."""
+    if steps % _STEPS_BETWEEN_CHECKS != 1:
+        return
+    checksums = [zlib.crc32(eagerly(x.numpy).tobytes()) for x in weights]
+    if any(each != checksums for each in world.gather(checksums, "a check")) and not world.rank:
+        warn_at_caller(
+            "the ranks' weights have drifted apart. Load state on every rank, and give all the "
+            "same learning rate, schedule and optimizer steps."
+        )

@@ -23,6 +23,7 @@ class World:
     """A world of one. `mpi.MpiWorld` has several ranks."""
 
     rank, size, local_rank = 0, 1, 0
+    meetings = 0  # how many exchanges there have been
 
     def description(self) -> str:
         return "one process"

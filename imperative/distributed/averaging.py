@@ -9,25 +9,21 @@ from imperative.core import devices, world
 from imperative.core.backward import Walk, deposit
 from imperative.core.buckets import Bucket
 from imperative.core.dispatch import wrap
-from imperative.core.errors import warn_at_caller
 from imperative.core.graph import Node
-from imperative.core.replicas import Form
+from imperative.core.replicas import Form, watch_for_drift
 from imperative.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from imperative.core.mpi import MpiWorld
     from imperative.distributed.replica import Replica
 
-_CHANGED = -1  # a rank's note for the meeting; any other is a checksum of its weights, or 0
-_STEPS_BETWEEN_CHECKS = 200
-
 
 class Member:
     """A tensor in a bucket: a parameter, for its gradient, or a batch norm's running statistic."""
 
-    def __init__(self, tensor: Tensor, form: Form) -> None:
+    def __init__(self, tensor: Tensor, form: Form, is_alike: bool) -> None:
         self.tensor, self.form = tensor, form
-        self._version = -1  # of a statistic, when it was last averaged
+        self._version = tensor._storage.version if is_alike else -1  # when last alike on all ranks
 
     def offer(self) -> tuple[Any, bool]:
         """This rank's array, and whether that is news."""
@@ -59,13 +55,11 @@ class AveragingPass:
     def __init__(self, replicas: list[Replica], has_changed: bool) -> None:
         self._world = cast("MpiWorld", world.current())
         self._replicas = replicas
-        self._purpose = f"the backward pass of {' and '.join(each.name for each in replicas)}"
+        self._purpose = f"the backward pass of {' and '.join(map(str, replicas))}"
         self._groups = [group for each in replicas for group in each.groups]
         self._sent: list[_Sent] = []
         self._awaited: list[set[Node | None]] = []  # for each bucket that may start early
-        due = [each for each in replicas if each.steps % _STEPS_BETWEEN_CHECKS == 1]
-        note = _CHANGED if has_changed else sum(each.checksum() for each in due)
-        self._meeting = self._world.call_meeting(self._purpose, note)
+        self._meeting = self._world.call_meeting(self._purpose, has_news=has_changed)
         self._is_cleared = False  # by the meeting
 
     def run(self, walk: Walk, retain_graph: bool) -> None:
@@ -88,7 +82,7 @@ class AveragingPass:
             nodes.discard(node)
         if not self._is_cleared and self._meeting.is_complete():
             self._is_cleared = True
-            if _CHANGED in self._meeting.notes():
+            if self._meeting.attend():
                 self._awaited.clear()
         while self._is_cleared and self._awaited and not self._awaited[0]:
             del self._awaited[0]
@@ -103,22 +97,19 @@ class AveragingPass:
         self._sent.append(_Sent(members, bucket))
 
     def _finish(self) -> None:
-        notes = self._meeting.notes()
-        if _CHANGED in notes:
+        if self._meeting.attend():
             for replica in self._replicas:
                 replica.agree()
             self._groups = [group for each in self._replicas for group in each.groups]
-        elif len(set(notes)) > 1 and self._world.rank == 0:
-            warn_at_caller(
-                "the ranks' weights have drifted apart. Load state on every rank, and give all "
-                "the same learning rate, schedule and optimizer steps."
-            )
         while len(self._sent) < len(self._groups):
             self._send_next()
+        # Another rank may be waiting within its pass, as for a SyncBatchNorm that we did not reach.
+        self._world.meet(f"the end of {self._purpose}")
         for members, bucket in self._sent:
             for member, mean, is_news in zip(members, *bucket.result(), strict=True):
                 if is_news:
                     member.take(mean)
         self._world.advance()
         for replica in self._replicas:
+            watch_for_drift(self._world, replica.trained(), replica.steps)
             replica.steps += 1

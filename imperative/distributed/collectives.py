@@ -7,6 +7,7 @@ from imperative.core import world
 from imperative.core.arguments import integer
 from imperative.core.dispatch import apply, apply_all, dtype_of
 from imperative.core.modes import modes
+from imperative.core.op import Op
 from imperative.core.tensor import Tensor
 from imperative.distributed.data_parallel import expect_no_group
 from imperative.ops.collective import AllGather, AllReduce, BroadcastFrom
@@ -42,6 +43,12 @@ def _expect_list(results: Any, name: str) -> None:
         raise TypeError(f"{name} must be a list for the results, got {type(results).__name__}")
 
 
+def _overwrite(own: Tensor, op: type[Op], **attributes: Any) -> Task:
+    """A world of one writes too, so that a write which spoils a gradient shows there already."""
+    apply(Assign, own, apply(op, own, **attributes) if world.current().size > 1 else own.clone())
+    return Task()
+
+
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, sync_op: bool = True
 ) -> Task:
@@ -51,9 +58,7 @@ def all_reduce(
         raise ValueError(f"op must be a ReduceOp, such as ReduceOp.SUM; got {op!r}")
     if op == ReduceOp.AVG and dtype_of(own).kind != "f":
         raise TypeError(f"an average does not fit in {dtype_of(own)}; convert with astype")
-    if world.current().size > 1:
-        apply(Assign, own, apply(AllReduce, own, how=ReduceOp(op).name.lower()))
-    return Task()
+    return _overwrite(own, AllReduce, how=ReduceOp(op).name.lower())
 
 
 def all_gather(
@@ -79,9 +84,7 @@ def broadcast(tensor: Tensor, src: int, group: None = None, sync_op: bool = True
     own, ranks = _detached(tensor, group), world.current().size
     if (source := integer(src, "src", minimum=0)) >= ranks:
         raise ValueError(f"src must be a rank of this job, from 0 to {ranks - 1}; got {src}")
-    if ranks > 1:
-        apply(Assign, own, apply(BroadcastFrom, own, source=source))
-    return Task()
+    return _overwrite(own, BroadcastFrom, source=source)
 
 
 def barrier(group: None = None) -> None:

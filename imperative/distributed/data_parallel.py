@@ -44,8 +44,8 @@ class DataParallel(Layer):
                 f"the strategy is for {asked} ranks, but this job has {size}. Start it with "
                 f"mpiexec -n {asked}."
             )
-        usual = number(comm_buffer_size, "comm_buffer_size", low=0) * buckets.MEGABYTE
-        last = number(last_comm_buffer_size, "last_comm_buffer_size", low=0) * buckets.MEGABYTE
+        usual = number(comm_buffer_size, "comm_buffer_size", low=0)
+        last = number(last_comm_buffer_size, "last_comm_buffer_size", low=0)
         self._layers, self._replica = layers, Replica(layers, usual, last)
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:

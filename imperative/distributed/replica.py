@@ -1,23 +1,20 @@
 """One rank's copy of a model, and what the ranks have agreed about it."""
 
 import contextlib
-import itertools
 import weakref
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 from imperative.core import backward, buckets, world
 from imperative.core.modes import building, eagerly, modes
 from imperative.core.placeholder import has_no_values
-from imperative.core.replicas import make_alike
+from imperative.core.replicas import is_statistic, make_alike
 from imperative.core.tensor import Tensor
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.nn import Layer
 from imperative.ops.sampling import get_rng_state, set_rng_state
 
 _living: "weakref.WeakValueDictionary[int, Replica]" = weakref.WeakValueDictionary()
-_numbers = itertools.count()
 
 
 def _outline(x: Tensor) -> tuple[Any, ...]:
@@ -28,30 +25,45 @@ def _outline(x: Tensor) -> tuple[Any, ...]:
 def _is_unshaped(layer: Layer) -> bool:
     """Whether a first call will draw weights, as that of an FC or an early fluid layer does."""
     is_built = (getattr(each, "_is_built", True) for each in layer.sublayers(include_self=True))
-    return not all(is_built) or any(x._deferred for x in layer.parameters())
+    return not all(is_built) or any(getattr(x, "_deferred", None) for x in layer.parameters())
 
 
 class Replica:
-    """Making one copies rank 0's state. In a world of one, or in static mode, it does nothing."""
+    """Making one copies rank 0's state. In a world of one, or in static mode, it does nothing.
 
-    def __init__(self, layer: Layer, bucket_bytes: float, last_bucket_bytes: float) -> None:
-        self.layer, self.is_averaged, self.steps = layer, True, 0
+    Unless it `is_averaged`, backward passes leave it alone outside `averaging(True)`.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        bucket_megabytes: float = buckets.USUAL_MEGABYTES,
+        last_megabytes: float = buckets.LAST_MEGABYTES,
+        is_averaged: bool = True,
+    ) -> None:
+        self.layer, self.is_averaged, self.steps = layer, is_averaged, 0
         self.groups: list[list[Member]] = []  # by bucket
-        self._limits = bucket_bytes, last_bucket_bytes
+        self._limits, self._is_standing = (bucket_megabytes, last_megabytes), is_averaged
         self._shapes: dict[Tensor, tuple[int, ...]] = {}  # of all that the ranks have compared
         self._outlines: list[tuple[Any, ...]] = []
-        self.name, self._is_unshaped = type(layer).__name__, False
-        ranks: Any = world.current()
+        ranks = world.current()
+        self.number, self._is_unshaped = ranks.meetings, False  # which is the same on all ranks
         self._enrol(ranks)
         if self._is_active:
-            self.name += f" #{ranks.meetings}"  # which tells replicas apart, alike on all ranks
             self.agree(copies_all=True)
-            self._is_unshaped = any(ranks.gather(_is_unshaped(layer), f"wrapping {self.name}"))
+            self._is_unshaped = any(ranks.gather(_is_unshaped(layer), f"wrapping {self}"))
+
+    def __str__(self) -> str:
+        return f"{type(self.layer).__name__} #{self.number}"
 
     def _enrol(self, ranks: world.World) -> None:
         self._is_active = ranks.size > 1 and not any(map(has_no_values, self.layer.parameters()))
         if self._is_active:
-            _living[next(_numbers)], backward.overseer = self, _oversee
+            _living[self._key()], backward.overseer = self, _oversee
+
+    def _key(self) -> int:
+        """A layer's latest wrapper displaces the others, which ranks collect at different times."""
+        return id(self.layer if self._is_standing else self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy trains on all ranks too. Its tensors are new, so its first step compares them."""
@@ -73,7 +85,13 @@ class Replica:
         forms = make_alike(world.current(), state, settled)
         self._shapes = {x: x._data.shape for x in state.values()}
         self._outlines = list(map(_outline, parameters.values()))
-        self._plan([Member(parameters[k], form) for k, form in forms.items() if k in parameters])
+        self._plan(
+            [
+                Member(parameters[k], form, copies_all)
+                for k, form in forms.items()
+                if k in parameters
+            ]
+        )
 
     def _plan(self, candidates: list[Member]) -> None:
         """Gradients come in roughly the reverse of the order in which layers were made."""
@@ -81,17 +99,13 @@ class Replica:
             each
             for each in reversed(candidates)
             if each.form.spec.dtype.kind == "f" and each.form.is_shaped
-            if each.form.is_trained or getattr(each.tensor, "_is_statistic", False)
+            if each.form.is_trained or is_statistic(each.tensor)
         ]
         groups = buckets.grouped([member.form.spec for member in members], *self._limits)
         self.groups = [[members[i] for i in group] for group in groups]
 
-    def checksum(self) -> int:
-        total = 0
-        for member in itertools.chain(*self.groups):
-            if member.form.is_trained:
-                total = zlib.crc32(eagerly(member.tensor.numpy).tobytes(), total)
-        return total
+    def trained(self) -> Iterator[Tensor]:
+        return (each.tensor for group in self.groups for each in group if each.form.is_trained)
 
     @contextlib.contextmanager
     def averaging(self, is_averaged: bool) -> Iterator[None]:
@@ -109,6 +123,8 @@ class Replica:
     def starting_alike(self) -> Iterator[None]:
         """For a forward pass. In training, new weights are rank 0's, even those it draws."""
         is_training = self._is_active and modes.grad and self.layer.training and not modes.is_alone
+        if is_training:
+            _living[self._key()] = self
         if not (is_training and (self._is_unshaped or self._has_new_parameters())):
             yield
             return
@@ -116,7 +132,7 @@ class Replica:
         self._is_unshaped = False
         with building(None):
             self.agree()
-            set_rng_state(ranks.share(own, 0, f"the first call of {self.name}"))
+            set_rng_state(ranks.share(own, 0, f"the first call of {self}"))
         try:
             yield
         finally:
@@ -128,7 +144,7 @@ def _oversee(walk: backward.Walk, retain_graph: bool) -> bool:
     if modes.is_alone:
         return False
     replicas, has_changed = [], False
-    for replica in reversed(list(_living.values())):
+    for replica in sorted(_living.values(), key=lambda each: -each.number):
         parameters: list[Any] = replica.layer.parameters() if replica.is_averaged else []
         if any(x._node in walk.reached for x in parameters):
             replicas.append(replica)

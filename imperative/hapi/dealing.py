@@ -35,11 +35,12 @@ def _can_be_dealt(data: Any) -> bool:
 
 
 def for_training(
-    data: Any, batch_size: int, workers: int, shuffle: bool, drop_last: bool
+    data: Any, batch_size: int, workers: int, shuffle: bool, drop_last: bool, epoch: int
 ) -> Iterable[Any]:
     if not _can_be_dealt(data):
         return _loader(data, batch_size, workers, shuffle=shuffle, drop_last=drop_last)
     sampler = DistributedBatchSampler(data, batch_size, shuffle=shuffle, drop_last=drop_last)
+    sampler.set_epoch(epoch)
     return DataLoader(data, batch_sampler=sampler, num_workers=workers)
 
 

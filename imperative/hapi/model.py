@@ -1,10 +1,9 @@
 """Model: a network with its optimizer, loss and metrics."""
 
-import contextlib
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +23,9 @@ from imperative.distributed.batches import turns
 from imperative.distributed.data_parallel import DataParallel
 from imperative.hapi import dealing
 from imperative.hapi.listeners import Listeners
-from imperative.hapi.outcomes import Outcome, mean_losses, pooled, weight_among
 from imperative.hapi.resuming import Run, restore
 from imperative.hapi.summary import summary
+from imperative.hapi.team import Outcome, Team, mean_losses
 from imperative.metric import Metric
 from imperative.nn import Layer
 from imperative.nn.parameter import accepts_shape
@@ -59,8 +58,8 @@ class Model:
     many the inputs are; by default, as many as `forward` requires. Data is a `Dataset`, or any
     iterable of batches, for which `batch_size` and the like are not used.
 
-    Under a launcher, all ranks train one model. A `Dataset` is dealt out among them, with
-    `batch_size` samples for each, and other data is taken to be this rank's part already.
+    Under a launcher, all ranks train one model. A `Dataset` that has indices is dealt out among
+    them, with `batch_size` samples for each. Other data is taken to be this rank's part already.
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
@@ -71,9 +70,7 @@ class Model:
         self.network, self.stop_training = network, False
         self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
         self._seen: list[Any] | None = None  # specs for the last batch
-        self._parallel: DataParallel | None = None
-        self._is_fitting = False
-        self._size: int | None = None  # within a pass over all ranks' data: as in `Outcome`
+        self._team = Team()
         self.prepare()
 
     def prepare(
@@ -104,7 +101,7 @@ class Model:
         Without `training` it is `jit.save`, for `inputs`, or else for batches like the last one.
         During `fit`, only rank 0 writes.
         """
-        if self._is_fitting and world.current().rank:
+        if self._team.is_fitting and world.current().rank:
             return None
         if not training:
             return jit.save(self.network, path, self._inputs or self._seen)
@@ -141,15 +138,6 @@ class Model:
 
     # One batch
 
-    def _in_parallel(self) -> DataParallel:
-        """A wrapper of our own acts only in `train_batch`, and leaves the user's passes alone."""
-        if isinstance(self.network, DataParallel):
-            return self.network
-        if self._parallel is None or self._parallel._layers is not self.network:
-            self._parallel = DataParallel(self.network)
-            self._parallel._replica.is_averaged = False
-        return self._parallel
-
     def _run(self, inputs: Any) -> list[Any]:
         tensors = _tensors(inputs)
         self._seen = [
@@ -168,12 +156,8 @@ class Model:
         losses = [] if self._loss is None else _listed(self._loss(*arguments))
         with no_grad():
             computed = [_listed(metric.compute(*arguments)) for metric in self._metrics]
-        own = Outcome(
-            1 if self._size is None else self._size,
-            [loss.numpy() for loss in losses],
-            [list(map(np.asarray, values)) for values in computed],
-        )
-        return losses, pooled(world.ALONE if self._size is None else world.current(), own)
+        arrays = [list(map(np.asarray, values)) for values in computed]
+        return losses, self._team.pooled([loss.numpy() for loss in losses], arrays)
 
     def _result(self, losses: list[Any], outcomes: list[Outcome]) -> Any:
         for outcome in outcomes:
@@ -186,14 +170,10 @@ class Model:
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("to train, first call prepare with an optimizer and a loss")
         self.network.train()
-        replica = self._in_parallel()._replica
-        with replica.starting_alike():
+        with self._team.training(self, is_averaged=update):
             losses, outcomes = self._assess(inputs, labels)
-        result = self._result(mean_losses(outcomes), outcomes)
-        if self._size is not None and (ranks := world.current().size) > 1:
-            losses = [loss * weight_among(outcomes, self._size, ranks) for loss in losses]
-        with replica.averaging(update):
-            backward(losses)
+            result = self._result(mean_losses(outcomes), outcomes)
+            backward(self._team.weighted(losses, outcomes))
         if update:
             self._optimizer.step()
             self._optimizer.clear_grad()
@@ -225,23 +205,10 @@ class Model:
         count = len(self._inputs) or len(required) or 1
         return fields[:count], fields[count:]
 
-    def _start_together(self) -> None:
-        """Rank 0's weights hold, even if only it has loaded them."""
-        self._in_parallel()._replica.agree(copies_all=True)
-
     def _agree_on_stopping(self) -> bool:
         votes = world.current().gather(bool(self.stop_training), "deciding whether to stop")
         self.stop_training = any(votes)
         return self.stop_training
-
-    @contextlib.contextmanager
-    def _setting(self, name: str, value: Any) -> Iterator[None]:
-        outer = getattr(self, name)
-        try:
-            setattr(self, name, value)
-            yield
-        finally:
-            setattr(self, name, outer)
 
     def _pass(
         self, stage: str, batches: Iterable[Any], run: Callable[..., Any], listeners: Listeners
@@ -253,7 +220,7 @@ class Model:
             listeners.tell(f"{stage}_batch_begin", step, logs)
             inputs, labels = self._split(batch)
             size = (np.shape(inputs[0]) or (1,))[0]
-            with self._setting("_size", 0 if is_filler else size):
+            with self._team.step(0 if is_filler else size):
                 result = run(step, inputs, labels)
             if stage != "predict":
                 losses = result[0] if self._metrics else result
@@ -312,10 +279,13 @@ class Model:
         ]
         if save_dir is not None and all(Path(x.save_dir) != Path(save_dir) for x in keepers):
             keepers.insert(0, ModelCheckpoint(save_freq, save_dir))
+        plans = world.current().share([(x.save_freq, x.save_dir) for x in keepers], 0, "fit")
+        if world.current().rank:  # a script may give its save_dir to rank 0 alone
+            keepers = [ModelCheckpoint(*plan) for plan in plans]
         if resume and not keepers:
             raise ValueError("resume=True needs a save_dir, or a ModelCheckpoint that has one")
         sizes = batch_size, num_workers
-        batches = dealing.for_training(train_data, *sizes, shuffle, drop_last)
+        batches = dealing.for_training(train_data, *sizes, shuffle, drop_last, self._team.epochs)
         held_out = None if eval_data is None else dealing.for_testing(eval_data, *sizes)
         steps = dealing.steps_in(batches)
         together = integer(accumulate_grad_batches, "accumulate_grad_batches", 1)
@@ -334,13 +304,16 @@ class Model:
         eval_freq = integer(eval_freq, "eval_freq", 1)
 
         def train(step: int, inputs: Any, labels: Any) -> Any:
-            return self.train_batch(inputs, labels, (step + 1) % together == 0 or step + 1 == steps)
+            updates = (step + 1) % together == 0 or step + 1 == steps
+            with self._team.training(self, is_averaged=True):  # for a subclass's own train_batch
+                return self.train_batch(inputs, labels, updates)
 
         self.stop_training, logs = False, Logs()
-        self._start_together()
+        self._team.epochs += epochs
+        self._team.copy_first_weights(self)
         listeners.tell("train_begin", logs)
         try:
-            self._is_fitting = True
+            self._team.is_fitting = True
             run = Run(self, listeners.callbacks, batches)
             if resume:
                 run.resume(keepers[0].save_dir)
@@ -371,8 +344,8 @@ class Model:
             try:
                 listeners.tell("train_end", logs)
             finally:
-                self._is_fitting = False
-        world.current().meet("the end of fit")  # so that every rank finds the last checkpoint
+                self._team.is_fitting = False
+        self._team.copy_first_weights(self)  # which also waits for the last checkpoint
 
     def evaluate(
         self,
@@ -387,7 +360,7 @@ class Model:
         """Each metric over all the data. As in Paddle, "loss" is a list of the last batch's."""
         listeners = Listeners(self, _listed(callbacks), log_freq, verbose=verbose)
         batches = dealing.for_testing(eval_data, batch_size, num_workers)
-        self._start_together()
+        self._team.copy_first_weights(self)
         return self._evaluate(batches, num_iters, listeners)
 
     def predict(
@@ -406,11 +379,10 @@ class Model:
         ranks = world.current() if dealing.is_dealt(batches) else world.ALONE
 
         def predict(step: int, inputs: Any, labels: Any) -> None:
-            is_filler = self._size == 0 and world.current().size > 1
-            own = None if is_filler else self.predict_batch(inputs)
+            own = None if self._team.is_idle() else self.predict_batch(inputs)
             results.extend(x for x in ranks.gather(own, "pooling outputs") if x is not None)
 
-        self._start_together()
+        self._team.copy_first_weights(self)
         listeners.tell("predict_begin", {"steps": dealing.steps_in(batches)})
         logs = self._pass("predict", batches, predict, listeners)
         listeners.tell("predict_end", logs)

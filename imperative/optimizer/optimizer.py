@@ -229,11 +229,7 @@ class Optimizer:
         self._add_group({"params": [p for p, _ in pairs if p.name not in by_name]}, self._defaults)
         first = len(program.ops)
         with appending(program, OPTIMIZE, startup) as builder:
-            given = {builder.value_of(p): builder.value_of(grad) for p, grad in pairs}
             self._apply(pairs, self._static_rate(builder))
-        for parameter in (value for found in program._gradients for value in found):
-            given.pop(parameter, None)
-        program._gradients.append(given)  # those that did not come from append_backward
         return program.ops[first:]
 
     def clear_grad(self, set_to_zero: bool = True) -> None:

@@ -16,9 +16,7 @@ from imperative.core.interpreter import interpret, store
 from imperative.core.modes import call_with_grad, eagerly
 from imperative.core.plan import BrokenAssumptionError, Plans
 from imperative.core.program import Program, Value
-from imperative.core.replicas import make_alike
 from imperative.core.scope import Scope, global_scope
-from imperative.core.storage import Storage
 from imperative.core.symbols import declared_shape
 from imperative.core.tensor import Tensor
 from imperative.core.variable import default_main_program, is_state
@@ -31,8 +29,6 @@ from imperative.static.passes import BuildStrategy, Pass, optimized
 _MOST_VARIANTS = 16  # of one program, by fetch list and strategy
 
 Fetches = Sequence[Named] | Named | None
-
-_alike: weakref.WeakSet[Storage] = weakref.WeakSet()  # on all ranks
 
 
 def _fetched(program: Program, fetch_list: Fetches) -> list[Value]:
@@ -106,14 +102,6 @@ def _fed(value: Value, given: Any) -> Tensor:
     return on_device(tensor, devices.current())
 
 
-def _copy_first_state(program: Program, scope: Scope) -> None:
-    """From rank 0 to the others, and again if a startup program has made it anew."""
-    state = {name: scope._resolve(x) for name, x in program.state_dict().items()}
-    if not all(x._storage in _alike for x in state.values()):
-        make_alike(world.current(), state)
-        _alike.update(x._storage for x in state.values())
-
-
 class Executor:
     """Runs a program's ops on `place`. It calls none of the Python that built them."""
 
@@ -151,7 +139,7 @@ class Executor:
         keep = _fetched(program._program, fetch_list)
         variant = self._variant(program, keep)
         if program._shares_gradients():
-            _copy_first_state(program._program, scope or global_scope())
+            parallel.start_step(program._program, scope or global_scope())
         arguments = variant, feed or {}, keep, scope or global_scope(), bool(return_numpy and keep)
         with devices.on(places.resolve(self.place)):
             results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)

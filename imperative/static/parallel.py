@@ -1,13 +1,17 @@
-"""The passes that make a program one part of a job with several ranks."""
+"""Making a program one part of a job with several ranks."""
 
 import dataclasses
 import itertools
+import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from imperative.core import buckets
+from imperative.core import buckets, world
 from imperative.core.op import Op, Spec
 from imperative.core.program import BACKWARD, Operation, Program, Value
+from imperative.core.replicas import is_statistic, make_alike, watch_for_drift
+from imperative.core.scope import Scope
+from imperative.core.storage import Storage
 from imperative.ops.collective import FinishAverage, StartAverage
 from imperative.ops.normalization import (
     BatchNormInputGrad,
@@ -18,6 +22,9 @@ from imperative.ops.normalization import (
 from imperative.ops.shared_normalization import SharedMoments, SharedSums
 from imperative.static.passes import BuildStrategy, Pass
 
+_alike: weakref.WeakSet[Storage] = weakref.WeakSet()  # on all ranks
+_steps: weakref.WeakKeyDictionary[Program, int] = weakref.WeakKeyDictionary()
+
 
 def _present(program: Program, values: Collection[Value]) -> list[Value]:
     """In the order in which they are made. A clone for testing has lost its gradients."""
@@ -25,7 +32,7 @@ def _present(program: Program, values: Collection[Value]) -> list[Value]:
 
 
 def has_gradients(program: Program) -> bool:
-    return any(program._owns(grad) for found in program._gradients for grad in found.values())
+    return any(program._owns(grad) for found in program._gradients for grad in found)
 
 
 def _step(
@@ -45,7 +52,7 @@ def _average(program: Program, values: list[Value], end: int, purpose: str) -> N
         operation.inputs = tuple(local.get(value, value) for value in operation.inputs)
         operation.outputs = tuple(local.get(value, value) for value in operation.outputs)
         operation.updated = {i: local.get(value, value) for i, value in operation.updated.items()}
-    limits = buckets.USUAL_MEGABYTES * buckets.MEGABYTE, buckets.LAST_MEGABYTES * buckets.MEGABYTE
+    limits = buckets.USUAL_MEGABYTES, buckets.LAST_MEGABYTES
     starts, finishes = {}, []
     for group in buckets.grouped([value.spec for value in values], *limits):
         members = [values[i] for i in group]
@@ -62,23 +69,17 @@ def _average(program: Program, values: list[Value], end: int, purpose: str) -> N
 
 def _average_gradients(program: Program, keep: Collection[Value]) -> None:
     for found in program._gradients:
-        if gradients := _present(program, set(found.values())):
+        if gradients := _present(program, found):
             end = 1 + next(i for i, op in enumerate(program.ops) if gradients[-1] in op.makes())
-            while end < len(program.ops) and _goes_on(program.ops[end - 1], program.ops[end]):
+            # A parameter's gradient may also be that of another value, which must stay local.
+            while end < len(program.ops) and program.ops[end].role == BACKWARD:
                 end += 1
             _average(program, gradients, end, "gradients")
     statistics = {
-        program._updates.get(value)
-        for value, x in program._state.items()
-        if getattr(x, "_is_statistic", False)
+        program._updates.get(value) for value, x in program._state.items() if is_statistic(x)
     }
     if moved := _present(program, statistics):  # type: ignore[arg-type]
         _average(program, moved, len(program.ops), "running statistics")
-
-
-def _goes_on(first: Operation, second: Operation) -> bool:
-    """A parameter's gradient may also be that of another value, which must stay this rank's."""
-    return first.role == second.role == BACKWARD
 
 
 def _share_batch_norms(program: Program, keep: Collection[Value]) -> None:
@@ -112,5 +113,16 @@ _SHARE_BATCH_NORMS = Pass("sync_batch_norm", _share_batch_norms)
 
 def passes_for(strategy: BuildStrategy) -> list[Pass]:
     """They change results, and so come before all others."""
-    shares_batch_norms = bool(strategy.sync_batch_norm)
-    return [*[_SHARE_BATCH_NORMS] * shares_batch_norms, _AVERAGE_GRADIENTS]
+    passes = [_SHARE_BATCH_NORMS] if strategy.sync_batch_norm else []
+    return [*passes, _AVERAGE_GRADIENTS]
+
+
+def start_step(program: Program, scope: Scope) -> None:
+    """Copy rank 0's state at first, and again if a startup program has made it anew."""
+    state = {name: scope._resolve(x) for name, x in program.state_dict().items()}
+    if not all(x._storage in _alike for x in state.values()):
+        make_alike(world.current(), state)
+        _alike.update(x._storage for x in state.values())
+    _steps[program] = _steps.get(program, -1) + 1
+    weights = (state[value.name] for value, x in program._state.items() if not x.stop_gradient)
+    watch_for_drift(world.current(), weights, _steps[program])
