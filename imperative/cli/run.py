@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative.cli import aliasing, old_python
-from imperative.core import devices, launcher
+from imperative.core import launcher
 
 _CANNOT_OPEN = 2  # as Python's own exit status
 
@@ -35,7 +35,7 @@ def _set_paddles_variables() -> None:
     if (launched := launcher.launch()) is not None and launched.size is not None:
         os.environ.setdefault("PADDLE_TRAINER_ID", str(launched.rank))
         os.environ.setdefault("PADDLE_TRAINERS_NUM", str(launched.size))
-        os.environ.setdefault("FLAGS_selected_gpus", str(devices.index_for_rank()))
+        os.environ.setdefault("FLAGS_selected_gpus", str(launched.local_rank or 0))
 
 
 def run_script(script: str, args: Sequence[str]) -> int:

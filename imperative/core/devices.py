@@ -95,7 +95,7 @@ def _fall_back(reason: str) -> Device:
 def gpu(index: int | None = None) -> Device:
     """That GPU, by default the current one or the first that opens, or else the CPU.
 
-    The ranks on a machine each start looking at another.
+    The search starts at this rank's own, so that the ranks on a machine take different ones.
     """
     if index is None and (chosen := modes.device or _default) not in (None, CPU):
         return chosen

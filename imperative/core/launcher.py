@@ -120,9 +120,10 @@ def watch_for_failure() -> None:
 
 def show_stack_on_signals() -> None:
     """On a crash or a SIGTERM. Nothing can be shown on a SIGKILL."""
-    ends_bystanders_so = "OMPI_COMM_WORLD_RANK" in os.environ  # whose stacks would bury the cause
+    # Open MPI sends SIGTERM to all the other ranks, whose stacks would bury the cause.
+    is_open_mpi = "OMPI_COMM_WORLD_RANK" in os.environ
     with contextlib.suppress(AttributeError, OSError, ValueError):  # Windows, or no real stderr
         faulthandler.enable(all_threads=False)
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and not ends_bystanders_so:
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and not is_open_mpi:
             faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
             os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGTERM))

@@ -182,7 +182,7 @@ class MpiWorld(World):
         if os.getpid() != self._process or MPI.Is_finalized():
             return
         departure = self._exit_line.Ibarrier()
-        uncaught = getattr(sys, "last_value", None)  # a Ctrl-C, or one for the user's own hook
+        uncaught = getattr(sys, "last_value", None)  # a Ctrl-C, or the user has replaced our hook
         if uncaught is None and self._interruption is None:
             self._finish_together()
             _wait(departure)

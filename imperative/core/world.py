@@ -63,7 +63,7 @@ class _Onlooker(World):
             "Do that in the rank itself, or start this one with IMPERATIVE_DISTRIBUTED=0."
         )
 
-    meet = gather = share = sum = _refuse  # type: ignore[assignment]
+    meet = gather = share = sum = call_meeting = _refuse  # type: ignore[assignment]
 
 
 ALONE = World()
