@@ -11,8 +11,10 @@ import references as ref
 
 import imperative as paddle
 import imperative.nn.functional as F
+from imperative.core.modes import modes
 from imperative.ops.fused import AddRelu, FusedConv2d
 from imperative.ops.normalization import normalize_batch
+from imperative.ops.shared_normalization import BatchNormSharedMoments, SharedMoments
 from kernels_cpu.runtime.simd import LANES
 
 
@@ -397,13 +399,15 @@ POOLS = [
 ]
 
 
-def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW"):
+def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW", sync=False):
     axis = 1 if data_format == "NCHW" else -1
     running = np.linspace(-1, 1, shape[axis]), np.linspace(0.5, 2, shape[axis])
 
     def op(x, weight=None, bias=None):
         how = {"momentum": 0.9, "epsilon": 1e-5, "data_format": data_format, "relu": relu}
         fresh = [paddle.to_tensor(vector, x.dtype) for vector in running]
+        if sync and not modes.is_alone:  # SyncBatchNorm's ops, which one rank would not choose
+            how["shared"] = SharedMoments, BatchNormSharedMoments
         return normalize_batch(x, fresh, weight, bias, own_moments=training, **how)
 
     def reference(x, weight=1.0, bias=0.0):
@@ -420,6 +424,7 @@ NORMS = [
     norm("images", LARGE),
     norm("images-relu", Last(LARGE), relu=True),
     norm("nhwc", (2, 3, 4, 5), data_format="NHWC"),
+    norm("sync", (2, 3, 4, 5), relu=True, sync=True),
     norm("eval", (2, 3, 4, 5), training=False),
     norm("eval-relu", Last(LARGE), training=False, relu=True),
 ]
