@@ -6,14 +6,16 @@ cost each other by sharing a machine, and the third what their exchanges add.
 """
 
 import argparse
+import functools
 import os
 import statistics
+import tempfile
 import time
 
 os.environ["OMP_NUM_THREADS"] = "1"  # which is read at import
 
 import numpy as np
-from kits import Imperative
+from kits import Imperative, Torch
 from rounds import with_spread
 from workloads import MODELS
 
@@ -21,10 +23,10 @@ import imperative as paddle
 import imperative.distributed as dist
 
 
-def make_step(name, wrap):
-    kit, workload, random = Imperative(), MODELS[name], np.random.default_rng(dist.get_rank())
+def make_step(kit, workload, wrap=lambda model: model):
+    random = np.random.default_rng(dist.get_rank())
     inputs = random.standard_normal(workload.input_shape, np.float32)
-    model = kit.nn.Sequential(*workload.layers(kit))
+    model = kit.placed(kit.nn.Sequential(*workload.layers(kit)))
     _, classes, *pixels = model(kit.tensor(inputs[:2])).shape
     train = kit.trainer(wrap(model))
     return model, lambda: train(
@@ -34,6 +36,26 @@ def make_step(name, wrap):
 
 def with_shared_norms(model):
     return paddle.DataParallel(paddle.nn.SyncBatchNorm.convert_sync_batchnorm(model))
+
+
+def torch_turns(workload):
+    """DistributedDataParallel over Gloo, within this machine."""
+    kit = Torch(channels_last=True)
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    with tempfile.TemporaryDirectory() as folder:
+        dist.all_gather_object(folders := [], folder)
+        kit.torch.distributed.init_process_group(
+            "gloo",
+            f"file://{folders[0]}/store",
+            world_size=dist.get_world_size(),
+            rank=dist.get_rank(),
+        )
+        dist.barrier()
+    wrap = functools.partial(kit.nn.parallel.DistributedDataParallel, gradient_as_bucket_view=True)
+    return {
+        "one rank": None if dist.get_rank() else make_step(kit, workload)[1],
+        "DistributedDataParallel": make_step(kit, workload, wrap)[1],
+    }
 
 
 def milliseconds(step, count):
@@ -52,16 +74,20 @@ def main():
     parser.add_argument("workload", nargs="?", default="resnet20", choices=trained)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--steps", type=int, default=5, help="in each turn")
+    parser.add_argument("--torch", action="store_true", help="time PyTorch in the same rounds")
     options = parser.parse_args()
     if dist.get_world_size() == 1 or options.rounds < 2 or options.steps < 1:
         parser.error("it needs mpiexec -n 2 or more, 2 rounds or more, and a step")
-    model, apart = make_step(options.workload, lambda model: model)
+    kit, workload = Imperative(), MODELS[options.workload]
+    model, apart = make_step(kit, workload)
     turns = {
-        "one rank": None if dist.get_rank() else apart,
-        "ranks apart": apart,
-        "DataParallel": make_step(options.workload, paddle.DataParallel)[1],
-        "with SyncBatchNorm": make_step(options.workload, with_shared_norms)[1],
+        ("imperative", "one rank"): None if dist.get_rank() else apart,
+        ("imperative", "ranks apart"): apart,
+        ("imperative", "DataParallel"): make_step(kit, workload, paddle.DataParallel)[1],
+        ("imperative", "with SyncBatchNorm"): make_step(kit, workload, with_shared_norms)[1],
     }
+    if options.torch:
+        turns |= {("PyTorch", how): step for how, step in torch_turns(workload).items()}
     _, *rounds = (  # the first compiles
         {name: milliseconds(step, options.steps) for name, step in turns.items()}
         for _ in range(options.rounds + 1)
@@ -69,9 +95,12 @@ def main():
     if dist.get_rank() == 0:
         print(f"{sum(4 * p.size for p in model.parameters()):,} bytes are averaged in each step")
         print("| | ms | Efficiency |\n|---|---|---|")
-        for name in turns:
-            efficiency = with_spread([each["one rank"] / each[name] for each in rounds])
-            print(f"| {name} | {statistics.median(x[name] for x in rounds):.1f} | {efficiency} |")
+        for framework, how in turns:
+            times = [each[framework, how] for each in rounds]
+            ratios = [each[framework, "one rank"] / each[framework, how] for each in rounds]
+            print(
+                f"| {framework}, {how} | {statistics.median(times):.1f} | {with_spread(ratios)} |"
+            )
 
 
 if __name__ == "__main__":
