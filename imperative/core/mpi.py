@@ -32,6 +32,8 @@ _END = "the end of the program"
 _SPIN_SECONDS, _LONGEST_NAP = 0.005, 0.005
 _GRACE_SECONDS = 10  # after a Ctrl-C, for another rank to save its work
 
+_give_way = getattr(os, "sched_yield", lambda: None)  # the awaited rank may need this very core
+
 
 class OutOfStepError(RuntimeError):
     """The ranks came to a meeting for different purposes."""
@@ -43,6 +45,8 @@ def _wait(request: MPI.Request, seconds: float = math.inf) -> None:
     while not request.Test() and (waited := time.perf_counter() - start) < seconds:
         if waited > _SPIN_SECONDS:
             time.sleep(min(waited / 200, _LONGEST_NAP))
+        else:
+            _give_way()
 
 
 @functools.cache
@@ -99,7 +103,7 @@ class Summation:
 
     def result(self) -> Array:
         while not self.advance():  # MPI's own wait would shut out Ctrl-C
-            pass
+            _give_way()
         return devices.moved(self._buffer, self._device)  # type: ignore[no-any-return]
 
 
