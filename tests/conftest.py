@@ -15,6 +15,7 @@ from kernels_cpu.runtime import pool
 
 # Tests run side by side, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the processes that start from this one
 # Only the tests that ask for a device run on another one.
 os.environ.setdefault("IMPERATIVE_DEVICE", "cpu")
 

@@ -33,9 +33,10 @@ def job(folder, source, ranks=2, status=0, how=(), **environment):
 
 @slow
 @pytest.mark.parametrize("ranks", [2, 3])
-def test_all_that_holds_for_one_rank_holds_for_more(ranks):
+def test_all_that_holds_for_one_rank_holds_for_more(ranks, tmp_path):
     tests = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/test_ranks.py"
-    printed = python(*tests, cwd=ROOT, ranks=ranks).stdout
+    # In pytest's usual folder, the ranks would race to remove what earlier runs have left.
+    printed = python(*tests, cwd=ROOT, ranks=ranks, PYTEST_DEBUG_TEMPROOT=tmp_path).stdout
     assert len(re.findall(r"\d+ passed in", printed)) == ranks
 
 
