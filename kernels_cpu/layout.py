@@ -110,7 +110,7 @@ def is_dense(x: Array, order: Order) -> bool:
 
 def restore(arranged: Array, order: Order) -> Array:
     """Undo `transpose(order)`."""
-    return arranged.transpose([order.index(axis) for axis in range(len(order))])
+    return arranged.transpose(tuple(map(order.index, range(len(order)))))
 
 
 @functools.lru_cache(maxsize=1024)

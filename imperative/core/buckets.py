@@ -11,7 +11,7 @@ import numpy as np
 
 from imperative.core import devices
 from imperative.core.op import Spec
-from kernels_cpu import Array
+from kernels_cpu import Array, layout
 
 if TYPE_CHECKING:
     from imperative.core.mpi import MpiWorld
@@ -72,7 +72,7 @@ class Bucket:
             arranged = devices.kernels_of(flat).reshape(
                 section, shape=tuple([spec.shape[axis] for axis in order])
             )
-            parts.append(arranged.transpose(tuple(map(order.index, range(len(order))))))
+            parts.append(layout.restore(arranged, order))
         return parts
 
     def result(self) -> tuple[list[Array], list[bool]]:

@@ -174,7 +174,7 @@ def moved(array: Any, device: Device) -> Any:
     arranged = array.transpose(order)
     host = arranged if array.device == CPU else kernels_of(array).to_host(arranged)
     there = host if device == CPU else kernels_on(device).from_host(host, host.dtype)
-    return there.transpose(tuple(map(order.index, range(len(order)))))
+    return layout.restore(there, order)
 
 
 def assign(target: Array, value: Array) -> None:

@@ -12,6 +12,7 @@ from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building, eagerly
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor
+from imperative.core.variable import is_statistic
 from imperative.core.world import World
 
 _STEPS_BETWEEN_CHECKS = 200
@@ -25,11 +26,6 @@ class Form(NamedTuple):
     is_trained: bool
     is_shaped: bool  # false for the weight of an FC that has not been called
     is_new: bool
-
-
-def is_statistic(x: Tensor) -> bool:
-    """A batch norm's, which has no gradient even if a script has unfrozen all parameters."""
-    return getattr(x, "_is_statistic", False)
 
 
 def _form(x: Tensor, is_new: bool) -> Form:

@@ -119,6 +119,11 @@ def is_state(tensor: Tensor) -> bool:
     return has_no_values(tensor) and not isinstance(tensor, Variable)
 
 
+def is_statistic(x: Tensor) -> bool:
+    """A batch norm's, which has no gradient even if a script has unfrozen all parameters."""
+    return getattr(x, "_is_statistic", False)
+
+
 class StaticBuilder(Builder):
     is_static = True
 

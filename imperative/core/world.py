@@ -97,6 +97,12 @@ def current() -> World:
     return _world
 
 
+def expect_size(asked: object, claim: str, unset: object) -> None:
+    """For an argument that names a number of ranks, which only the launcher can choose."""
+    if asked not in (unset, size := current().size):
+        raise ValueError(f"{claim}, but this job has {size}. Start it with mpiexec -n {asked}.")
+
+
 def joined() -> World:
     """As `current`, but a world of one until something has needed the other ranks."""
     return _world or ALONE

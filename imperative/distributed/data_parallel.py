@@ -39,11 +39,8 @@ class DataParallel(Layer):
         if not isinstance(layers, Layer):
             raise TypeError(f"DataParallel needs a Layer, got {type(layers).__name__}")
         expect_no_group(group)
-        if (asked := getattr(strategy, "nranks", None)) not in (None, size := world.current().size):
-            raise ValueError(
-                f"the strategy is for {asked} ranks, but this job has {size}. Start it with "
-                f"mpiexec -n {asked}."
-            )
+        asked = getattr(strategy, "nranks", None)
+        world.expect_size(asked, f"the strategy is for {asked} ranks", unset=None)
         usual = number(comm_buffer_size, "comm_buffer_size", low=0)
         last = number(last_comm_buffer_size, "last_comm_buffer_size", low=0)
         self._layers, self._replica = layers, Replica(layers, usual, last)

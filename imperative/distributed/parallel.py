@@ -73,11 +73,7 @@ def spawn(
     daemon: bool = False,
 ) -> None:
     """Call `func(*args)` in this process. It starts no others: that is the launcher's job."""
-    if nprocs not in (-1, size := get_world_size()):
-        raise refusal(
-            ValueError,
-            f"nprocs is {nprocs}, but this job has {size}. Start it with mpiexec -n {nprocs}.",
-        )
+    world.expect_size(nprocs, f"nprocs is {nprocs}", unset=-1)
     if not join:
         raise refusal(ValueError, "join=False is not offered, since func runs in this process")
     func(*args)

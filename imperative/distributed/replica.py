@@ -8,8 +8,9 @@ from typing import Any
 from imperative.core import backward, buckets, world
 from imperative.core.modes import building, eagerly, modes
 from imperative.core.placeholder import has_no_values
-from imperative.core.replicas import is_statistic, make_alike
+from imperative.core.replicas import make_alike
 from imperative.core.tensor import Tensor
+from imperative.core.variable import is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.nn import Layer
 from imperative.ops.sampling import get_rng_state, set_rng_state

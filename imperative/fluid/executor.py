@@ -149,11 +149,7 @@ class ParallelExecutor:
         trainer_id: int = 0,
         scope: Scope | None = None,
     ) -> None:
-        if num_trainers not in (1, size := world.current().size):
-            raise ValueError(
-                f"num_trainers is {num_trainers}, but this job has {size}. Start it with "
-                f"mpiexec -n {num_trainers}."
-            )
+        world.expect_size(num_trainers, f"num_trainers is {num_trainers}", unset=1)
         program = CompiledProgram(main_program or default_main_program(), build_strategy)
         self._program = program.with_data_parallel(loss_name)
         self._executor = Executor(CUDAPlace(0) if use_cuda else CPUPlace())

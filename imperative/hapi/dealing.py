@@ -69,4 +69,7 @@ def steps_in(batches: Any, most: int | None = None) -> int | None:
     except TypeError:
         own = None
     counts: list[Any] = world.current().gather(own, "counting batches")
-    return most if None in counts else max(counts) if most is None else min(max(counts), most)
+    if None in counts:
+        return most
+    longest: int = max(counts)
+    return longest if most is None else min(longest, most)

@@ -138,7 +138,8 @@ class DistributedBatchSampler(BatchSampler):
         super().__init__(dataset, batch_size=batch_size, drop_last=drop_last)
         num_replicas = world.current().size if num_replicas is None else num_replicas
         self.nranks = integer(num_replicas, "num_replicas", minimum=1)
-        rank = rank if rank is not None else world.current().rank if self.nranks > 1 else 0
+        if rank is None:
+            rank = world.current().rank if self.nranks > 1 else 0
         self.local_rank = integer(rank, "rank", minimum=0)
         self.shuffle = shuffle
         self.epoch = 0

@@ -28,7 +28,7 @@ def to_host(x: Array) -> Array:
     return devices.kernels_of(x).to_host(x)  # type: ignore[no-any-return]
 
 
-def beside(x: Array, values: Any) -> Array:
+def from_host_like(x: Array, values: Any) -> Array:
     """Host values, on the device of `x` and in its dtype."""
     return devices.kernels_of(x).from_host(np.asarray(values), x.dtype)  # type: ignore[no-any-return]
 
@@ -51,7 +51,7 @@ class AllReduce(Op):
         # MPI cannot add booleans, and its maximum may lose a NaN on some ranks.
         parts = ranks.gather(to_host(x), purpose)
         with np.errstate(all="ignore"):
-            return beside(x, _COMBINERS[how].reduce(parts, dtype=x.dtype))
+            return from_host_like(x, _COMBINERS[how].reduce(parts, dtype=x.dtype))
 
     @staticmethod
     def grad_x(dout: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ class AllGather(Op):
     def compute(x: Array, *, ranks: int) -> tuple[Array, ...]:
         (spec,) = AllGather.infer(Spec(x.shape, x.dtype), ranks=1)
         parts = world.current().gather(to_host(x), f"all_gather of {spec}")
-        return tuple(beside(x, part) for part in parts)
+        return tuple(from_host_like(x, part) for part in parts)
 
 
 class BroadcastFrom(Op):
@@ -85,7 +85,7 @@ class BroadcastFrom(Op):
     @staticmethod
     def compute(x: Array, *, source: int) -> Array:
         purpose = f"broadcast of {Spec(x.shape, x.dtype)} from rank {source}"
-        return beside(x, world.current().share(to_host(x), source, purpose))
+        return from_host_like(x, world.current().share(to_host(x), source, purpose))
 
 
 class StartAverage(Op):

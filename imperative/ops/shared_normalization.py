@@ -15,7 +15,7 @@ import numpy as np
 from imperative.core import devices, world
 from imperative.core.dispatch import apply_all
 from imperative.core.op import Op, Spec
-from imperative.ops.collective import all_sum, beside, to_host
+from imperative.ops.collective import all_sum, from_host_like, to_host
 from imperative.ops.creation import ones_like
 from imperative.ops.normalization import BatchNorm, Statistics, gradient_rule, per_channel
 from kernels_cpu import Array
@@ -56,7 +56,7 @@ class SharedMoments(Op):
                 centre, variance = centre + shift, np.maximum(square - shift**2, 0)
                 if not (square * _ROUNDING > variance * np.finfo(x.dtype).eps).any():
                     break
-        return beside(x, centre), beside(x, variance)
+        return from_host_like(x, centre), from_host_like(x, variance)
 
 
 class SharedSums(Op):
@@ -77,7 +77,8 @@ class SharedSums(Op):
         own = np.array([np.full(x.shape[1], float(_count(x))), to_host(first), to_host(second)])
         purpose = f"the gradient of SyncBatchNorm of {x.shape[1]} channels"
         count, *totals = world.current().sum(own, purpose)
-        return beside(x, totals[0] * _count(x) / count), beside(x, totals[1] * _count(x) / count)
+        weight_grad, bias_grad = (from_host_like(x, total * _count(x) / count) for total in totals)
+        return weight_grad, bias_grad
 
 
 def _mean_over_ranks(x: Tensor, axes: Sequence[int]) -> Tensor:

@@ -21,6 +21,7 @@ from imperative.core.variable import (
     blank_tensor,
     in_static_mode,
     initializing,
+    is_statistic,
     take_over,
 )
 from imperative.nn.clip import Pairs
@@ -245,7 +246,7 @@ class Optimizer:
         ]
 
     def _candidates(self) -> list[Tensor]:
-        return [p for p in self._settings_of if not getattr(p, "_is_statistic", False)]
+        return [p for p in self._settings_of if not is_statistic(p)]
 
     def state_dict(self) -> dict[str, Any]:
         """The state under Paddle's keys, and the schedule's. These are the tensors, not copies.

@@ -9,9 +9,10 @@ from typing import Any
 from imperative.core import buckets, world
 from imperative.core.op import Op, Spec
 from imperative.core.program import BACKWARD, Operation, Program, Value
-from imperative.core.replicas import is_statistic, make_alike, watch_for_drift
+from imperative.core.replicas import make_alike, watch_for_drift
 from imperative.core.scope import Scope
 from imperative.core.storage import Storage
+from imperative.core.variable import is_statistic
 from imperative.ops.collective import FinishAverage, StartAverage
 from imperative.ops.normalization import (
     BatchNormInputGrad,

@@ -124,7 +124,8 @@ class BuildStrategy:
     of them, which run after `enable_addto` and before those two. Of Paddle's other settings,
     `enable_inplace` also turns on `memory_optimize`, and its `fuse_` ones are only hints.
 
-    With `sync_batch_norm`, every batch norm in a run `with_data_parallel` sees all ranks' batches.
+    With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
+    program that has gradients.
     """
 
     remove_dead_ops: bool = True

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imperative import distributed, nn
+from imperative import distributed
 from imperative.distributed import ParallelEnv
 from imperative.distributed import ParallelEnv as Env
 from imperative.distributed import ParallelEnv as ParallelStrategy
@@ -23,6 +23,3 @@ def prepare_context(strategy: Any = None) -> Any:
 class DataParallel(_DataParallel, Layer):
     """`paddle.DataParallel`. Gradients are averaged once, in `backward`, whether or not a script
     calls `scale_loss` and `apply_collective_grads`."""
-
-    def __init__(self, layers: nn.Layer, strategy: Any = None, *args: Any, **kwargs: Any) -> None:
-        super().__init__(layers, strategy, *args, **kwargs)
