@@ -13,6 +13,8 @@ from imperative.core import devices, names, variable
 from imperative.core.modes import modes
 from kernels_cpu.runtime import pool
 
+pytest_plugins = ["support.datasets"]
+
 # Tests run side by side, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the processes that start from this one

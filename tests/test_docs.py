@@ -4,7 +4,7 @@ import re
 import runpy
 
 import pytest
-from helpers import ROOT, python
+from support.helpers import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

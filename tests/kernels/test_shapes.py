@@ -1,0 +1,361 @@
+"""Generated shapes, chosen to end on every kind of partial tile, panel, band and share."""
+
+import contextlib
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+from support import references as ref
+from support.helpers import assert_close, leaf, normal, python
+from support.shapes import assert_adjoint, check_conv, paddings, pairs
+
+import imperative as paddle
+import imperative.nn.functional as F
+import kernels_cpu
+from kernels_cpu import convolution, layout
+from kernels_cpu.convolution import depthwise, direct_plan, stamping, winograd
+from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.simd import LANES
+
+COLUMNS = [n * LANES + extra for n in range(1, WIDEST + 2) for extra in (-1, 0, 1)]
+channel_counts = st.integers(1, 5) | st.sampled_from(COLUMNS)
+part_counts = st.integers(1, 5)
+
+
+@contextlib.contextmanager
+def divided(parts, band_pixels=256):
+    """Make even the smallest job split as a large one would."""
+    with (
+        mock.patch.multiple(threads, COUNT=parts, GRAIN=1),
+        mock.patch.object(direct_plan, "BAND_PIXELS", band_pixels),
+        mock.patch.object(depthwise, "FRAME", 200 * band_pixels),
+        mock.patch.object(stamping, "CANVAS", 100 * band_pixels),
+    ):
+        convolution.forget_choices()
+        try:
+            yield
+        finally:
+            convolution.forget_choices()
+
+
+def only(algorithm):
+    """Makes an algorithm cost nothing wherever it applies, and rules out its rivals."""
+
+    def biased(cost):
+        return lambda job: 0 if cost is algorithm and cost(job) < math.inf else math.inf
+
+    costs = winograd.winograd_cost, stamping.stamping_cost
+    return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
+
+
+def spying(kind, method):
+    return mock.patch.object(kind, method, autospec=True, side_effect=getattr(kind, method))
+
+
+@settings(max_examples=400)
+@given(
+    images=st.integers(1, 4),
+    grouping=st.tuples(st.integers(1, 3), channel_counts, channel_counts)
+    | st.tuples(channel_counts, st.just(1), st.just(1)),
+    size=pairs(1, 11),
+    taps=pairs(1, 4),
+    stride=pairs(1, 4),
+    padding=st.just((0, 0, 0, 0)) | paddings(4),
+    dilation=pairs(1, 3),
+    parts=part_counts,
+    band_pixels=st.sampled_from([1, 10, 256]),
+)
+@example(1, (1, 2, 3), (1, 3 * DEPTH), (1, 3), (1, 1), (0, 0, 1, 1), (1, 1), 2, 256)
+def test_convolution(images, grouping, size, taps, stride, padding, dilation, parts, band_pixels):
+    groups, channels, filters = grouping
+    least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
+    x_shape = images, groups * channels, *map(max, size, least)
+    with divided(parts, band_pixels), only(None):
+        check_conv(x_shape, (groups * filters, channels, *taps), stride, padding, dilation)
+
+
+@settings(max_examples=300)
+@given(
+    images=st.integers(1, 9),
+    channels=channel_counts,
+    filters=channel_counts,
+    size=pairs(5, 14),
+    taps=st.just((3, 3)) | pairs(2, 5),
+    stride=st.just((1, 1)) | pairs(1, 3),
+    padding=paddings(4),
+    parts=part_counts,
+    most_kept=st.sampled_from([0, 10**7]),
+)
+@example(2, 2 * 64 + 3, 5, (5, 5), (3, 3), (1, 1), (1, 1, 1, 1), 2, 0)
+@example(1, 20, 130, (5, 5), (4, 4), (2, 2), (1, 1, 1, 1), 5, 0)
+def test_winograd(images, channels, filters, size, taps, stride, padding, parts, most_kept):
+    shapes = (images, channels, *size), (filters, channels, *taps)
+    with (
+        divided(parts),
+        only(winograd.winograd_cost),
+        mock.patch.multiple(winograd, MOST_KEPT=most_kept, _MOST_PIECES=99),
+        spying(winograd.Winograd, "convolve") as sweeps,
+        spying(winograd.WinogradCorrelator, "correlate") as correlations,
+    ):
+        check_conv(*shapes, stride, padding, (1, 1))
+    assert (sweeps.call_count, correlations.call_count) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "taps", "stride"),
+    [
+        ((8, 512, 7, 7), 512, 3, 1),
+        ((16, 16, 32, 32), 16, 3, 1),
+        ((8, 64, 16, 16), 128, 4, 2),
+        ((8, 20, 19, 19), 36, 5, 1),
+    ],
+)
+def test_winograd_errs_by_under_2e_5_in_every_pass(shape, filters, taps, stride):
+    """On inputs as a ReLU leaves them, whose mean is not zero. float64 is always direct."""
+    results = []
+    for dtype in "float64", "float32":
+        x = paddle.to_tensor(np.maximum(normal(*shape), 0), dtype, stop_gradient=False)
+        weight = paddle.to_tensor(normal(filters, shape[1], taps, taps), dtype, stop_gradient=False)
+        with spying(winograd.Winograd, "convolve") as sweeps:
+            out = F.conv2d(x, weight, None, stride, 1)
+            dout = paddle.to_tensor(normal(*out.shape, seed=2), dtype)
+            results.append([out, *paddle.grad(out, [x, weight], dout)])
+        assert sweeps.call_count == (2 if dtype == "float32" else 0)
+    for want, got in zip(*results, strict=True):
+        assert (got - want).abs().max() < 2e-5 * want.abs().max()
+
+
+@pytest.mark.parametrize("parts", [1, 2, 3])
+def test_transformed_filters_are_cached_within_a_bound(parts):
+    x, weight = paddle.randn([1, 96, 14, 14]), paddle.randn([96, 96, 3, 3])
+    with divided(parts), only(winograd.winograd_cost):
+        want = F.conv2d(x, leaf(weight.numpy())).numpy()  # in training, nothing is cached
+        for factor in 1, 2:
+            for _ in range(2):
+                np.testing.assert_array_equal(F.conv2d(x, weight), factor * want)
+                assert len(weight._storage.cache_for(weight._data)) == 1
+            weight.scale_(2)
+        with mock.patch.object(winograd, "MOST_CACHED", 4 * weight.size - 1):
+            np.testing.assert_array_equal(F.conv2d(x, weight), 4 * want)
+        assert not weight._storage.cache_for(weight._data)
+
+
+@settings(max_examples=200)
+@given(
+    images=st.integers(1, 3),
+    channels=st.integers(1, 7),
+    filters=channel_counts | st.just(DEPTH + 1),
+    size=pairs(5, 30),
+    taps=pairs(1, 5),
+    stride=pairs(1, 4),
+    padding=paddings(6),
+    parts=part_counts,
+    band_pixels=st.sampled_from([1, 256]),
+)
+def test_stamping(images, channels, filters, size, taps, stride, padding, parts, band_pixels):
+    shapes = (images, channels, *size), (filters, channels, *taps)
+    with (
+        divided(parts, band_pixels),
+        only(stamping.stamping_cost),
+        spying(stamping.Stamping, "convolve") as spy,
+    ):
+        check_conv(*shapes, stride, padding, (1, 1))
+    assert spy.call_count == 1
+
+
+@settings(max_examples=200)
+@given(
+    images=st.integers(1, 3),
+    channels=channel_counts,
+    group=st.just((1, 1)) | pairs(1, LANES // 2),
+    size=st.tuples(st.integers(1, 30), st.integers(1, 30)),
+    taps=pairs(1, 7),
+    stride=pairs(1, 3),
+    padding=paddings(4),
+    dilation=st.just((1, 1)) | pairs(1, 3),
+    parts=part_counts,
+    band_pixels=st.sampled_from([1, 256]),
+)
+def test_depthwise(
+    images, channels, group, size, taps, stride, padding, dilation, parts, band_pixels
+):
+    least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
+    groups = channels // max(group) + 2
+    x_shape = images, groups * group[0], *map(max, size, least)
+    with divided(parts, band_pixels):
+        check_conv(x_shape, (groups * group[1], group[0], *taps), stride, padding, dilation)
+
+
+@settings(max_examples=100)
+@given(
+    rows=st.integers(1, 200),
+    classes=st.integers(1, 40),
+    spread=st.sampled_from([1, 300]),
+    parts=part_counts,
+)
+def test_cross_entropy(rows, classes, spread, parts):
+    x, labels = spread * normal(rows, classes), np.arange(rows) * 7 % classes
+    tensor, shifted = leaf(x), x.astype(float) - x.max(1, keepdims=True)
+    chances = np.exp(shifted) / np.exp(shifted).sum(1, keepdims=True)
+    losses = np.log(np.exp(shifted).sum(1)) - shifted[np.arange(rows), labels]
+    counted = labels != 2
+    with divided(parts):
+        loss = F.cross_entropy(tensor, paddle.to_tensor(labels), ignore_index=2)
+        loss.backward()
+    assert_close(loss, losses[counted].mean())
+    assert_close(
+        tensor.grad * counted.sum(), (chances - np.eye(classes)[labels]) * counted[:, None]
+    )
+
+
+def test_winograd_can_be_turned_off():
+    source = """if True:
+        import imperative as paddle
+        x, weight = paddle.randn([8, 16, 16, 16]).round(), paddle.randn([16, 16, 3, 3]).round()
+        out = paddle.nn.functional.conv2d(x, weight, padding=1)
+        print((out == out.round()).all().item())
+        flag = "FLAGS_use_winograd"
+        paddle.set_flags({flag: not paddle.get_flags(flag)[flag]})
+        out = paddle.nn.functional.conv2d(x, weight, padding=1)
+        print((out == out.round()).all().item())
+    """
+    exact = [python("-c", source, IMPERATIVE_WINOGRAD=setting).stdout for setting in "01"]
+    assert exact == ["True\nFalse\n", "False\nTrue\n"]
+
+
+@pytest.mark.parametrize("columns", [1, *COLUMNS])
+def test_every_edge_tile(columns):
+    """Each remainder of rows, against each remainder of columns, in each pass."""
+    for rows in range(1, 2 * ROWS + 1):
+        check_conv((1, rows, 1, rows), (columns, rows, 1, 1), (1, 1), (0, 0, 0, 0), (1, 1))
+        check_conv((1, columns, 1, rows), (3, columns, 1, 1), (1, 1), (0, 0, 0, 0), (1, 1))
+        check_conv((1, columns, rows, rows), (columns, 1, 1, rows), (1, 1), (0, 0, 0, 0), (1, 1))
+
+
+@settings(max_examples=300)
+@given(
+    planes=st.tuples(st.integers(0, 3), channel_counts),
+    size=pairs(1, 9),
+    window=pairs(1, 4),
+    stride=pairs(1, 4),
+    padding=paddings(3),
+    ceil_mode=st.booleans(),
+    cells=st.none() | pairs(1, 11),
+    how=st.sampled_from(["max", "pixels", "padded"]),
+    parts=part_counts,
+)
+def test_pooling(planes, size, window, stride, padding, ceil_mode, cells, how, parts):
+    x = normal(*planes, *size).round(1)  # with ties
+    tensor = leaf(x)
+    if cells:
+        assume(how != "padded")
+        spans = [ref.adaptive(size[i], cells[i]) for i in (0, 1)]
+        pool, args = F.adaptive_max_pool2d if how == "max" else F.adaptive_avg_pool2d, [cells]
+    else:
+        spans = [
+            ref.sliding(size[i], window[i], stride[i], *padding[2 * i : 2 * i + 2], ceil_mode)
+            for i in (0, 1)
+        ]
+        assume(all(spans))
+        pool, args = F.max_pool2d if how == "max" else F.avg_pool2d, [window, stride, padding]
+    options = {} if cells else {"ceil_mode": ceil_mode}
+    with divided(parts):
+        if how == "max":
+            out, mask = pool(tensor, *args, return_mask=True, **options)
+            want = ref.pool(x, *spans, "mask")
+            np.testing.assert_array_equal(mask, want, strict=True)
+            np.testing.assert_array_equal(out, ref.pool(x, *spans, "max"))
+
+            def linear(v):
+                flat = v.reshape(*planes, 1, size[0] * size[1])
+                return np.take_along_axis(flat, want, 3) * (want >= 0)
+        else:
+            out = pool(
+                tensor, *args, **options, **({"exclusive": False} if how == "padded" else {})
+            )
+
+            def linear(v):
+                return ref.pool(v, *spans, how)
+
+            assert_close(out, linear(x.astype(float)))
+        assert_adjoint(out, normal(*out.shape, seed=2), tensor, linear)
+
+
+@settings(max_examples=200)
+@given(
+    batches=st.sampled_from([((), ()), ((3,), (3,)), ((2, 1), (3,)), ((), (2,))]),
+    rows=st.integers(1, 40),
+    depth=st.integers(1, 40) | st.sampled_from([DEPTH, DEPTH + 1, 2 * DEPTH + 7]),
+    columns=channel_counts,
+    flips=st.tuples(st.booleans(), st.booleans()),
+    parts=part_counts,
+)
+def test_matmul(batches, rows, depth, columns, flips, parts):
+    x, y = normal(*batches[0], rows, depth), normal(*batches[1], depth, columns, seed=1)
+    stored = [paddle.to_tensor(a.mT if flip else a) for a, flip in zip((x, y), flips, strict=True)]
+    with divided(parts):
+        got = paddle.matmul(*stored, *flips)
+    np.testing.assert_allclose(got, x.astype(float) @ y, rtol=0, atol=1e-5 * depth**0.5)
+
+
+@settings(max_examples=100)
+@given(rows=st.integers(3, 300), channels=channel_counts, parts=part_counts)
+def test_batch_norm(rows, channels, parts):
+    x, dout = 3 * normal(rows, channels) + 5, normal(rows, channels, seed=1)
+    layer, tensor = paddle.nn.BatchNorm1D(channels), leaf(x)
+    with divided(parts):
+        out = layer(tensor)
+        out.backward(paddle.to_tensor(dout))
+    want = ref.batch_norm(x.astype(float))
+    assert_close(out, want)
+    assert_close(layer.weight.grad, (dout * want).sum(0), 1e-4)
+    inner = dout - dout.mean(0) - want * (dout * want).mean(0)
+    assert_close(tensor.grad, inner / np.sqrt(x.var(0) + 1e-5), 1e-4)
+
+
+@settings(max_examples=100)
+@given(
+    shape=st.tuples(st.integers(1, 3), channel_counts, st.integers(1, 70), st.integers(1, 9)),
+    source=st.permutations(range(4)),
+    target=st.permutations(range(4)),
+    parts=part_counts,
+)
+def test_layouts(shape, source, target, parts):
+    x = normal(*shape)
+    with divided(parts):
+        got = layout.arrange(layout.copy(x, order=tuple(source)), tuple(target))
+    assert got.flags.c_contiguous
+    np.testing.assert_array_equal(got, x.transpose(target))
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("order", [None, layout.CHANNELS_LAST, kernels_cpu.WEIGHT_ORDER])
+@pytest.mark.parametrize("stride", [(2, 1), (1, 1)])  # the second is Winograd's
+def test_convolution_accumulates_as_a_sum_would(parts, order, stride):
+    x, weight, bias = normal(16, 40, 8, 8), normal(17, 40, 3, 3), normal(17)
+    geometry = {"stride": stride, "padding": (1, 1, 1, 1), "dilation": (1, 1)}
+    y = kernels_cpu.conv2d(x, weight, bias, **geometry)
+    for kernel, args, options in [
+        (kernels_cpu.conv2d, (x, weight, bias), {"relu": True}),
+        (kernels_cpu.conv2d_input_grad, (y, weight, None), {"x_shape": x.shape}),
+        (kernels_cpu.conv2d_weight_grad, (x, y), {"weight_shape": weight.shape}),
+    ]:
+        with divided(parts):
+            plain = kernel(*args, **options, **geometry)
+            total = layout.copy(normal(*plain.shape, seed=3), order=order)
+            want = total + plain
+            got = kernel(*args, **options, **geometry, accumulate=total)
+        np.testing.assert_array_equal(got, want)
+    rectified = kernels_cpu.conv2d(x, weight, bias, relu=True, **geometry)
+    np.testing.assert_array_equal(rectified, np.maximum(y, 0))
+
+
+def test_an_infinite_pixel_reaches_only_the_depthwise_taps_that_read_it():
+    x, weight = np.ones((1, 2, 5, 5), "float32"), leaf(normal(2, 1, 3, 3))
+    x[0, 0, 2, 4] = np.inf
+    (grad,) = paddle.grad(F.conv2d(paddle.to_tensor(x), weight, groups=2), weight)
+    assert grad[:, 0].tolist() == [[[9, 9, np.inf]] * 3, [[9, 9, 9]] * 3]

@@ -1,0 +1,120 @@
+"""The formulas are in the op table and the recordings. This is the bookkeeping around them."""
+
+import copy
+
+import pytest
+from support.helpers import leaf, normal
+
+import imperative as paddle
+from imperative import nn
+from imperative.optimizer import SGD, Adam, AdamW, Momentum, lr
+
+
+def steps(model, optimizer, schedule, count):
+    for _ in range(count):
+        model(paddle.to_tensor(normal(4, 2, 5, 5))).square().mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        schedule.step()
+
+
+@pytest.mark.parametrize("kind", [SGD, Momentum, Adam])
+def test_a_rebuilt_model_resumes_bit_for_bit(kind):
+    def build():
+        model = nn.Sequential(nn.Conv2D(2, 3, 3), nn.BatchNorm(3), nn.FC(2))
+        schedule = lr.LinearWarmup(lr.CosineAnnealingDecay(0.1, 9), 2, 0.01, 0.1)
+        return model, kind(schedule, parameters=model.parameters()), schedule
+
+    first, second = build(), build()
+    steps(*first, 3)
+    second[0].set_state_dict(first[0].state_dict())
+    second[1].set_state_dict(first[1].state_dict())
+    steps(*first, 3)
+    steps(*second, 3)
+    for a, b in zip(first[0].parameters(), second[0].parameters(), strict=True):
+        assert a.tolist() == b.tolist()
+
+
+def test_state_finds_its_parameters_whichever_are_frozen():
+    first, second = (nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)) for _ in range(2))
+    first[0].weight.stop_gradient = second[1].weight.stop_gradient = True
+    saved, loaded = (Momentum(parameters=model.parameters()) for model in (first, second))
+    first(paddle.ones([1])).backward()
+    saved.step()
+    loaded.set_state_dict(saved.state_dict())
+    velocities = [loaded.state_dict()[f"{p.name}_velocity_0"].item() for p in second.parameters()]
+    assert velocities == [0, *(p.grad.item() for p in first.parameters()[1:])]
+
+
+def test_state_of_another_shape_is_refused_whole():
+    ours, theirs = (Momentum(parameters=nn.Linear(2, n).parameters()) for n in (2, 3))
+    before = ours.state_dict()
+    with pytest.raises(ValueError, match=r"\[2, 2\].*\[2, 3\]"):
+        ours.set_state_dict(theirs.state_dict())
+    assert all(tensor is before[key] for key, tensor in ours.state_dict().items())
+
+
+def test_copied_layers_keep_their_state_apart():
+    layer = nn.Linear(2, 2)
+    copies = nn.Sequential(*[copy.deepcopy(layer) for _ in range(3)])
+    assert len(Momentum(parameters=copies.parameters()).state_dict()) == 6
+    namesakes = [nn.Linear(1, 1, "same").weight for _ in range(2)]
+    with pytest.raises(ValueError, match="several parameters are called.*same"):
+        Momentum(parameters=namesakes).state_dict()
+
+
+def test_which_parameters_move():
+    twice, frozen, unused = leaf([1.0]), leaf([1.0]), leaf([1.0])
+    optimizer = Momentum(0.25, 0.5, [twice, twice, frozen, unused], weight_decay=1.0)
+    (twice + frozen).backward()
+    frozen.stop_gradient = True
+    optimizer.step()
+    assert [x.item() for x in (twice, frozen, unused)] == [0.5, 1, 1]
+    optimizer.clear_grad(set_to_zero=False)
+    optimizer.minimize(twice)
+    assert twice.item() == 0.5
+
+
+def test_rates():
+    x = leaf([1.0])
+    optimizer = Momentum(0.5, 0, [x], rescale_grad=0.5)
+    optimizer.set_lr(0.25)
+    x.backward()
+    optimizer.step()
+    assert x.item() == 0.875
+    optimizer.set_lr_scheduler(lr.ExponentialDecay(2, 0.5, last_epoch=0))
+    assert optimizer.get_lr() == 1
+    with pytest.raises(RuntimeError, match="schedule"):
+        optimizer.set_lr(0.1)
+    AdamW(0.5, parameters=[x], weight_decay=0, lr_ratio=lambda _: 0.25).step()
+    assert x.item() == pytest.approx(0.75)
+
+
+def test_a_strided_view_can_be_trained():
+    base = paddle.ones([4])
+    view = base[::2]
+    view.stop_gradient = False
+    view.sum().backward()
+    SGD(0.5, [view]).step()
+    assert base.tolist() == [0.5, 1, 0.5, 1]
+
+
+def test_idle_state_decays_to_zero_and_not_to_subnormal_numbers():
+    x = leaf([1.0])
+    optimizer = Momentum(0.1, 0.9, [x])
+    x.backward()
+    for _ in range(1100):
+        optimizer.step()
+        optimizer.clear_grad()
+    assert [velocity.item() for velocity in optimizer.state_dict().values()] == [0]
+
+
+def test_a_schedule_of_ones_own():
+    class Halving(lr.LRScheduler):
+        def get_lr(self):
+            return self.base_lr / 2**self.last_epoch
+
+    schedule = Halving(8)
+    schedule.step()
+    schedule.step(3)
+    assert schedule.state_dict() == {"last_epoch": 3, "last_lr": 1}

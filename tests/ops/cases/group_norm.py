@@ -1,0 +1,28 @@
+from support import references as ref
+from support.case import LARGE, Case, Last
+
+import imperative.nn.functional as F
+from kernels_cpu.runtime.simd import LANES
+
+
+def grouped(name, shape, groups):
+    return Case(
+        f"group_norm-{name}",
+        lambda x, weight, bias: F.group_norm(x, groups, 1e-5, weight, bias),
+        lambda x, weight, bias: ref.group_norm(x, groups, weight, bias),
+        [shape, shape[1:2], shape[1:2]],
+    )
+
+
+CASES = [
+    grouped("pairs", (3, 6, 4, 5), 3),
+    grouped("instances", Last(LARGE), 37),
+    grouped("wide", (4, 2 * (2 * LANES + 1), 30), 2),
+    Case("instance_norm", F.instance_norm, lambda x: ref.group_norm(x, 3), [(2, 3, 4, 5)]),
+    Case(
+        "layer_norm",
+        lambda x, w, b: F.layer_norm(x, 301, w, b),
+        lambda x, w, b: ref.group_norm(x.reshape(-1, 301), 1, w, b).reshape(x.shape),
+        [(5, 20, 301), (301,), (301,)],
+    ),
+]

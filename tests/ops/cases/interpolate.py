@@ -1,0 +1,39 @@
+from support import references as ref
+from support.case import LARGE, Case, Last
+
+import imperative.nn.functional as F
+
+
+def sampled(shape, size, mode="bilinear", padding="zeros", aligned=True):
+    return Case(
+        f"grid_sample-{shape[1]}-{mode}-{padding}-{aligned}",
+        lambda x, grid: F.grid_sample(x, grid, mode, padding, aligned),
+        lambda x, grid: ref.grid_sample(x, grid, mode, padding, aligned),
+        [shape, (shape[0], *size, 2)],
+    )
+
+
+CASES = [
+    *(
+        sampled((2, 3, 4, 5), (3, 6), mode, padding, aligned)
+        for mode in ("bilinear", "nearest")
+        for padding in ("zeros", "border", "reflection")
+        for aligned in (True, False)
+    ),
+    sampled(Last((4, 37, 9, 8)), (19, 13)),
+    *(
+        Case(
+            f"interpolate-{size}",
+            lambda x, size=size: F.interpolate(x, size, mode="bilinear"),
+            lambda x, size=size: ref.bilinear(x, size),
+            [shape],
+        )
+        for shape, size in [((2, 3, 4, 5), (9, 3)), ((1, 2, 3, 1), (1, 4)), (Last(LARGE), (11, 30))]
+    ),
+    Case(
+        "interpolate-nearest",
+        lambda x: F.interpolate(x, scale_factor=2),
+        lambda x: x.repeat(2, 2).repeat(2, 3),
+        [(2, 3, 4, 5)],
+    ),
+]

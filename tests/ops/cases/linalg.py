@@ -1,0 +1,58 @@
+import operator
+
+import numpy as np
+from support.case import BOX, Case, alike, labels, step
+
+import imperative as paddle
+import imperative.nn.functional as F
+from kernels_cpu.runtime.simd import LANES
+
+CASES = [
+    *(
+        alike(f"matmul-{name}", operator.matmul, left, right)
+        for name, left, right in [
+            ("small", (3, 4), (4, 5)),
+            ("partial-tiles", (17, 1), (1, 33)),
+            ("empty-sum", (2, 0), (0, 3)),
+            ("no-rows", (0, 4), (4, 3)),
+            ("vectors", (7,), (7,)),
+            ("vector-by-batch", (4,), (2, 4, 3)),
+            ("batch-by-vector", (2, 3, 4), (4,)),
+            ("batch-by-matrix", (2, 3, 4), (4, 5)),
+            ("broadcast", (2, 1, 3, 4), (3, 4, 2)),
+            ("deep", (31, 700), (700, 4 * LANES + 5)),
+            ("tall", (1201, 40), (40, 4 * LANES)),
+            ("large-batch", (5, 50, 60), (5, 60, 2 * LANES - 1)),
+        ]
+    ),
+    Case(
+        "matmul-transposed",
+        lambda x, y: x.matmul(y, True, True),
+        lambda x, y: x.T @ y.T,
+        [(300, 70), (90, 300)],
+    ),
+    alike("matmul-strided", lambda x, y: x[::-2, 1:] @ y[:, ::3], (9, 8), (7, 10)),
+    alike("matmul-heads", lambda x: x.transpose([1, 0, 2]) @ x.transpose([1, 2, 0]), (19, 3, 17)),
+    alike(
+        "matmul-integers", operator.matmul, labels(9, 3, 4), labels(9, 4, 2), differentiable=False
+    ),
+    Case("linear", F.linear, lambda x, w, b: x @ w + b, [(2, 9, 30), (30, 75), (75,)]),
+    Case("prod", lambda x: x.prod(2), lambda x: x.prod(2), [BOX]),
+    Case("logsumexp", lambda x: x.logsumexp(1), lambda x: np.logaddexp.reduce(x, 1), [BOX]),
+    Case("norm", lambda x: x.norm(3, 1), lambda x: np.linalg.norm(x, 3, 1), [BOX]),
+    Case("norm-matrix", lambda x: x.norm(1, [2, 0]), lambda x: np.linalg.norm(x, 1, (2, 0)), [BOX]),
+    step(
+        "norm-nuclear",
+        lambda x: x.norm("nuc", [0, 2]),
+        lambda x: np.linalg.norm(x, "nuc", (0, 2)),
+        BOX,
+        onnx_lacks="singular_values",
+    ),
+    Case(
+        "inverse",
+        lambda x: (x + 4 * paddle.eye(3)).inverse(),
+        lambda x: np.linalg.inv(x + 4 * np.eye(3)),
+        [(2, 3, 3)],
+        onnx_lacks="inverse",
+    ),
+]

@@ -1,0 +1,201 @@
+"""Every row of the op table: values, two orders of gradients, and float32 against float64."""
+
+import functools
+
+import numpy as np
+import pytest
+from support.helpers import assert_close
+from support.op_table import CASES, gradients, run_table, weights_for
+
+import imperative as paddle
+import kernels_cpu
+from imperative.core import dispatch
+from imperative.core.op import Op
+from kernels_cpu import convolution, microkernel
+from kernels_cpu.convolution.direct_plan import Sweep
+from kernels_cpu.gemm import _Product
+from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.kernel import BUILT_IN, Kernel
+from kernels_cpu.runtime.simd import LANES
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
+every_differentiable_case = pytest.mark.parametrize(
+    "case", [case for case in CASES if case.differentiable], ids=lambda case: case.id
+)
+
+
+@pytest.fixture(autouse=True)
+def _two_threads(monkeypatch):
+    """So that the table selects the same algorithms on any machine."""
+    monkeypatch.setattr(threads, "COUNT", 2)
+    convolution.forget_choices()
+
+
+def check_slopes(function, case, arrays, grads, step=1e-7):
+    """Compare each gradient with central differences of `function` in two random directions."""
+    positions = [i for i, spec in enumerate(case.inputs) if isinstance(spec, tuple)]
+    for i, grad in zip(positions, grads, strict=True):
+        grad = np.zeros(arrays[i].shape) if grad is None else grad.numpy()
+        assert grad.shape == arrays[i].shape
+        for seed in 2, 3:
+            direction = weights_for(grad, seed)
+            high, low = (
+                function([*arrays[:i], arrays[i] + size * direction, *arrays[i + 1 :]])
+                for size in (step, -step)
+            )
+            slope = sum(np.sum(a - b) for a, b in zip(high, low, strict=True)) / (2 * step)
+            allowed = 1e-5 * max(np.linalg.norm(grad), 1)
+            assert np.sum(grad * direction) == pytest.approx(slope, rel=0, abs=allowed), (
+                f"input {i}"
+            )
+
+
+@every_case
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-12)])
+def test_values(case, dtype, tolerance, device):
+    arrays = case.sample()
+    tensors = case.tensors(arrays, dtype)
+    got, want = case.op(*tensors), np.asarray(case.reference(*arrays))
+    assert got.dtype == (dtype if want.dtype == np.float64 else want.dtype)
+    assert str(got.place) == f"Place({device})"
+    assert_close(got, want, tolerance)
+    for tensor, array in zip(tensors, arrays, strict=True):
+        np.testing.assert_array_equal(tensor, array.astype(tensor.dtype), "an input was changed")
+
+
+@every_differentiable_case
+def test_gradients_match_finite_differences(case, device):
+    def terms(arrays):
+        out = np.asarray(case.reference(*arrays))
+        return [out * weights_for(out, 1)]
+
+    arrays = case.sample()
+    check_slopes(terms, case, arrays, gradients(case, arrays, "float64")[1])
+
+
+@every_differentiable_case
+def test_second_derivatives_match_finite_differences(case, device):
+    def terms(arrays):
+        grads = gradients(case, arrays, "float64", create_graph=True)[1]
+        return [grad.numpy() * weights_for(grad, 4) for grad in grads]
+
+    arrays = case.sample()
+    inputs, grads = gradients(case, arrays, "float64", create_graph=True)
+    seeds = [paddle.to_tensor(weights_for(grad, 4)) for grad in grads]
+    check_slopes(terms, case, arrays, paddle.grad(grads, inputs, seeds, allow_unused=True))
+
+
+@every_differentiable_case
+def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
+    tensors = case.tensors(case.sample(), "float64")
+    out, inputs = case.op(*tensors), [x for x in tensors if not x.stop_gradient]
+    seed = paddle.to_tensor(weights_for(out, 1))
+    recorded = paddle.grad(out, inputs, seed, create_graph=True)
+    for got, want in zip(recorded, paddle.grad(out, inputs, seed), strict=True):
+        assert_close(got, want, 1e-11)
+
+
+@every_differentiable_case
+def test_a_gradient_is_the_same_when_no_other_is_wanted(case):
+    tensors = case.tensors(case.sample(), "float32")
+    inputs = [x for x in tensors if not x.stop_gradient]
+    seed = paddle.to_tensor(weights_for(out := case.op(*tensors), 1), "float32")
+    for wanted, want in zip(inputs, paddle.grad(out, inputs, seed), strict=True):
+        alone = [x if x is wanted else x.detach() for x in tensors]
+        assert_close(paddle.grad(case.op(*alone), wanted, seed)[0], want)
+
+
+@every_differentiable_case
+def test_float32_gradients_match_float64(case, device):
+    arrays = case.sample()
+    single, double = (gradients(case, arrays, dtype)[1] for dtype in ("float32", "float64"))
+    for got, want in zip(single, double, strict=True):
+        assert got.dtype == paddle.float32
+        assert_close(got, want, 2e-5)
+
+
+@every_case
+def test_the_trace_agrees_with_eager_code(case, device):
+    tensors = case.tensors(case.sample(), "float32")
+    numeric = case.differentiable and device == "cpu"  # the tests above have a GPU's differences
+    assert "passed" in paddle.check_trace(case.op, tensors, numeric=numeric).summary
+
+
+def algorithm(kernel, parts, args):
+    """The paths through the kernels that a launch takes."""
+    yield kernel.name, "serial" if parts == 1 else "threads"
+    for plan in (arg for arg in args if isinstance(arg, Sweep | _Product)):
+        if kernel.name == "matmul":
+            yield "matmul", f"width {plan.width}"
+            yield "matmul", "deep" if plan.depth > microkernel.DEPTH else "shallow"
+            yield "matmul", "blocks" if plan.rows > plan.block_rows else "one block"
+            yield "matmul", "packs rows" if plan.b_column_stride == 1 else "packs columns"
+        elif kernel.name in ("convolve", "correlate"):
+            yield kernel.name, f"width {plan.panel_width}"
+            yield kernel.name, "frame" if plan.copies else "in place"
+            yield kernel.name, "groups" if plan.groups > 1 else "one group"
+            yield kernel.name, "bands" if plan.lines > parts * plan.band_lines else "one band"
+            if parts > 1:
+                yield kernel.name, "shares panels" if plan.panel_parts > 1 else "shares lines"
+    if kernel.name == "convolve":
+        yield "convolve", "deep" if len(args[4]) > microkernel.DEPTH else "shallow"
+
+
+def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
+    reached, launch = set(), Kernel.__call__
+
+    def spy(kernel, parts, *args):
+        if args[0].dtype == np.float32:
+            reached.update(algorithm(kernel, parts, args))
+        launch(kernel, parts, *args)
+
+    monkeypatch.setattr(Kernel, "__call__", spy)
+    run_table("float32")
+    names = [kernel.name for kernel in BUILT_IN]
+    widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
+    products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
+    sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
+    short = {"finish_moments", "finish_grad_sums", "finish_sums", "move_average", "sum_picked"}
+    expected = {(name, "serial" if name in short else "threads") for name in names}
+    expected |= {("convolve", "deep")}
+    expected |= {("matmul", path) for path in (*products, "serial")}
+    for name in "convolve", "correlate":
+        expected |= {(name, path) for path in (*sweeps, "serial", "shares panels", "shares lines")}
+    assert expected - reached == set()
+
+
+def descendants(kind):
+    return {each for child in kind.__subclasses__() for each in {child} | descendants(child)}
+
+
+def test_the_table_reaches_every_op_and_shape_rules_tell_the_truth(monkeypatch):
+    described, describe = {}, dispatch.describe
+
+    def remember(op, inputs, attributes):
+        described[op] = describe(op, inputs, attributes)
+        latest[:] = [described[op]]
+        return described[op]
+
+    def checked(kernel, *args, **kwargs):
+        call = latest.pop() if latest else None
+        result = kernel(*args, **kwargs)
+        if call:
+            arrays = result if isinstance(result, tuple) else [result]
+            for array, spec in zip(arrays, call.outputs, strict=True):
+                sizes = zip(array.shape, spec.shape, strict=True)
+                assert all(promised in (size, -1) for size, promised in sizes), call.op
+                assert array.dtype == spec.dtype, call.op
+        return result
+
+    latest = []
+    ops = {op for op in descendants(Op) if op.__module__.startswith("imperative.ops")}
+    ops = {op for op in ops if hasattr(kernels_cpu, op.kernel)}
+    for name in {op.kernel for op in ops}:
+        monkeypatch.setattr(
+            kernels_cpu, name, functools.partial(checked, getattr(kernels_cpu, name))
+        )
+    monkeypatch.setattr(dispatch, "describe", remember)
+    monkeypatch.setattr(dispatch, "_calls", {})
+    run_table("float64")
+    run_table("float64", create_graph=True)
+    assert ops - described.keys() == set()

@@ -1,0 +1,73 @@
+"""What a row of the op table is, and the shorthands that its families share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import imperative as paddle
+
+
+class Positive(tuple):
+    """The shape of an input with values from 0.5 to 2."""
+
+
+class Last(tuple):
+    """The shape of an input that is channels-last in memory."""
+
+
+@dataclass
+class Case:
+    """An input is a shape, for random floats that get gradients, or an array to use as it is."""
+
+    id: str
+    op: Callable
+    reference: Callable
+    inputs: list
+    differentiable: bool = True
+    is_update: bool = False  # an optimizer's step, which no saved model can hold
+    onnx_lacks: str = ""  # the op that makes an export of this row fail
+
+    def sample(self):
+        """Values that float32 holds exactly, so that both dtypes are given the same problem."""
+        random = np.random.default_rng(list(self.id.encode()))
+
+        def values(spec):
+            if isinstance(spec, np.ndarray):
+                return spec
+            is_positive = isinstance(spec, Positive)
+            drawn = random.uniform(0.5, 2, spec) if is_positive else random.standard_normal(spec)
+            return np.asarray(drawn, np.float32).astype(np.float64)
+
+        return [values(spec) for spec in self.inputs]
+
+    def tensors(self, arrays, dtype):
+        def tensor(spec, array):
+            if isinstance(spec, np.ndarray):
+                return paddle.to_tensor(array, dtype if array.dtype.kind == "f" else None)
+            result = paddle.to_tensor(array, dtype)
+            if isinstance(spec, Last):
+                result = result.transpose([0, 2, 3, 1]).numpy()
+                result = paddle.to_tensor(result).transpose([0, 3, 1, 2]).clone()
+            result.stop_gradient = not self.differentiable
+            return result
+
+        return [tensor(spec, array) for spec, array in zip(self.inputs, arrays, strict=True)]
+
+
+def alike(name, function, *inputs, **options):
+    """For an expression that means the same for tensors and for arrays."""
+    return Case(name, function, function, list(inputs), **options)
+
+
+def step(name, op, reference, *inputs, **options):
+    return Case(name, op, reference, list(inputs), differentiable=False, **options)
+
+
+def labels(classes, *shape):
+    return np.random.default_rng(0).integers(0, classes, shape)
+
+
+LARGE = 5, 37, 19, 23  # enough for the threaded kernels, and no multiple of any vector
+BOX = 3, 4, 5
+SAME = 1, 1, 1, 1  # the padding that keeps the size under a 3 x 3 kernel
