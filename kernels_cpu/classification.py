@@ -5,6 +5,7 @@ import numpy as np
 from kernels_cpu import faults, layout
 from kernels_cpu.layout import Order, elements, flat
 from kernels_cpu.reduction import sum_floats
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -104,6 +105,7 @@ def _below_maximum(x: Array, axis: int) -> Array:
     return np.subtract(x, np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf), out=out)
 
 
+@implements("softmax")
 @quiet
 def softmax(x: Array, *, axis: int) -> Array:
     out = _below_maximum(x, axis)
@@ -112,6 +114,7 @@ def softmax(x: Array, *, axis: int) -> Array:
     return out
 
 
+@implements("log_softmax")
 @quiet
 def log_softmax(x: Array, *, axis: int) -> Array:
     if order := _short_rows(x, axis):
@@ -121,6 +124,7 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     return out
 
 
+@implements("log_softmax_grad")
 @quiet
 def log_softmax_grad(dout: Array, logs: Array, *, axis: int) -> Array:
     """The gradient of the scores, given that of their `log_softmax`."""
@@ -146,6 +150,7 @@ def _checked(label: Array, classes: int, ignore_index: int | None) -> tuple[Arra
     return labels, ignore_index if ignore_index is not None and 0 <= ignore_index < classes else -1
 
 
+@implements("pick_class")
 def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
     """out[i] = x[i, label[i]], or 0 where the label is ignored."""
     labels, _ = _checked(label, x.shape[1], ignore_index)
@@ -165,6 +170,7 @@ def _sum_picked(
     totals[0], totals[1] = (0 - total) / max(count, 1), -1 / max(count, 1)
 
 
+@implements("mean_class_loss")
 def mean_class_loss(x: Array, label: Array, *, ignore_index: int) -> tuple[Array, Array]:
     """Minus the mean of x[i, label[i]] where the label is not ignored, and each term's factor."""
     labels, skipped = _checked(label, x.shape[1], ignore_index)
@@ -184,6 +190,7 @@ def _place_class(
             out[row * classes + labels[row]] = value[row]
 
 
+@implements("place_class")
 def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
     """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
     labels, skipped = _checked(label, classes, ignore_index)

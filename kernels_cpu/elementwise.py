@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import faults, layout
+from kernels_cpu.dtypes import is_floating
 from kernels_cpu.layout import Order, arrange, elements
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet_context, quietly
@@ -104,7 +106,7 @@ def _binary(
             out = quiet_context().run(function, x, y)
             return out if x.ndim else np.asarray(out)
         simple = x.shape == y.shape or x.size == 1 or y.size == 1
-        if operation is not None and simple and x.dtype.kind == "f":
+        if operation is not None and simple and is_floating(x.dtype):
             return _with_threads(operation, x, y, into)
         return _with_numpy(function, dtype or x.dtype, x, y)
 
@@ -115,7 +117,7 @@ def _division(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
     divide = _binary(function)
 
     def run(x: Array, y: Array) -> Array:
-        if y.dtype.kind != "f" and not y.all():
+        if not is_floating(y.dtype) and not y.all():
             raise faults.zero_divisor()
         return divide(x, y)
 
@@ -132,12 +134,14 @@ def _zero(dtype: np.dtype[Any]) -> Array:
     return np.zeros((), dtype)
 
 
+@implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
-    if x.size < _SMALL or x.dtype.kind != "f":
+    if x.size < _SMALL or not is_floating(x.dtype):
         return np.asarray(np.maximum(x, _zero(x.dtype)))
     return _with_threads(_GATE, x, x, into)
 
 
+@implements("relu_grad")
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
     if dout.size < _SMALL:
@@ -146,6 +150,7 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     return _with_threads(_GATE, dout, out, into)
 
 
+@implements("add_relu")
 def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
     if x.size < _SMALL or x.shape != y.shape:
         total = add(x, y, into=into)
@@ -153,46 +158,48 @@ def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
     return _with_threads(_ADD_RELU, x, y, into)
 
 
+@implements("power")
 def power(x: Array, y: Array) -> Array:
     if y.dtype.kind == "i" and y.min(initial=0) < 0:
         raise faults.negative_power(y.min())
     return _power(x, y)
 
 
+@implements("select")
 def select(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
-add = _binary(np.add, _ADD)
-subtract = _binary(np.subtract, _SUBTRACT)
-multiply = _binary(np.multiply, _MULTIPLY)
-divide = _binary(np.divide, _DIVIDE)
-floor_divide = _division(np.floor_divide)
-remainder = _division(np.remainder)
+add = implements("add")(_binary(np.add, _ADD))
+subtract = implements("subtract")(_binary(np.subtract, _SUBTRACT))
+multiply = implements("multiply")(_binary(np.multiply, _MULTIPLY))
+divide = implements("divide")(_binary(np.divide, _DIVIDE))
+floor_divide = implements("floor_divide")(_division(np.floor_divide))
+remainder = implements("remainder")(_division(np.remainder))
 _power = _binary(np.power)
-maximum = _binary(np.maximum)
-minimum = _binary(np.minimum)
-bitwise_and = _binary(np.bitwise_and)
-bitwise_or = _binary(np.bitwise_or)
-bitwise_xor = _binary(np.bitwise_xor)
-equal = _binary(np.equal, dtype=_BOOL)
-not_equal = _binary(np.not_equal, dtype=_BOOL)
-less_than = _binary(np.less, dtype=_BOOL)
-less_equal = _binary(np.less_equal, dtype=_BOOL)
+maximum = implements("maximum")(_binary(np.maximum))
+minimum = implements("minimum")(_binary(np.minimum))
+bitwise_and = implements("bitwise_and")(_binary(np.bitwise_and))
+bitwise_or = implements("bitwise_or")(_binary(np.bitwise_or))
+bitwise_xor = implements("bitwise_xor")(_binary(np.bitwise_xor))
+equal = implements("equal")(_binary(np.equal, dtype=_BOOL))
+not_equal = implements("not_equal")(_binary(np.not_equal, dtype=_BOOL))
+less_than = implements("less_than")(_binary(np.less, dtype=_BOOL))
+less_equal = implements("less_equal")(_binary(np.less_equal, dtype=_BOOL))
 
-negative = _unary(np.negative)
-absolute = _unary(np.absolute)
-sign = _unary(np.sign)
-floor = _unary(np.floor)
-ceil = _unary(np.ceil)
-rint = _unary(np.rint)
-exp = _unary(np.exp)
-log = _unary(np.log)
-log1p = _unary(np.log1p)
-expm1 = _unary(np.expm1)
-sqrt = _unary(np.sqrt)
-sin = _unary(np.sin)
-cos = _unary(np.cos)
-tanh = _unary(np.tanh)
-sigmoid = _unary(_sigmoid)
-bitwise_not = _unary(np.bitwise_not)
+negative = implements("negative")(_unary(np.negative))
+absolute = implements("absolute")(_unary(np.absolute))
+sign = implements("sign")(_unary(np.sign))
+floor = implements("floor")(_unary(np.floor))
+ceil = implements("ceil")(_unary(np.ceil))
+rint = implements("rint")(_unary(np.rint))
+exp = implements("exp")(_unary(np.exp))
+log = implements("log")(_unary(np.log))
+log1p = implements("log1p")(_unary(np.log1p))
+expm1 = implements("expm1")(_unary(np.expm1))
+sqrt = implements("sqrt")(_unary(np.sqrt))
+sin = implements("sin")(_unary(np.sin))
+cos = implements("cos")(_unary(np.cos))
+tanh = implements("tanh")(_unary(np.tanh))
+sigmoid = implements("sigmoid")(_unary(_sigmoid))
+bitwise_not = implements("bitwise_not")(_unary(np.bitwise_not))

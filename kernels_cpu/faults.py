@@ -1,4 +1,4 @@
-"""The errors that only values can show, for both devices. Each takes a value and its position."""
+"""Errors about an array's values, for both devices. Each takes a value and its position."""
 
 
 def zero_divisor(value: int = 0, position: int = 0) -> Exception:

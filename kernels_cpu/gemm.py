@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu import microkernel
+from kernels_cpu.dtypes import is_floating
 from kernels_cpu.layout import arrange, flat, is_dense, memory_order, restore
 from kernels_cpu.microkernel import (
     DEPTH,
@@ -17,6 +18,7 @@ from kernels_cpu.microkernel import (
     panel_width,
     whole_tiles,
 )
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own
 from kernels_cpu.runtime.stealing import claim, new_queue
@@ -125,11 +127,12 @@ def _dense(x: Array) -> Array:
     return x if is_dense(x, order) else restore(arrange(x, order), order)
 
 
+@implements("matmul")
 def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
     batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     out = pool.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype)
-    if x.dtype.kind != "f" or x.size == 0 or y.size == 0:
+    if not is_floating(x.dtype) or x.size == 0 or y.size == 0:
         np.matmul(x, y, out=out)
         return out if bias is None else np.add(out, bias, out=out)
     x, y = _dense(x), _dense(y)

@@ -20,7 +20,7 @@ def _gather(
 
 @helper
 def _row_mean(x: Floats, start: int, count: int, origin: float, squared: bool) -> float:
-    """Of the distances from `origin`."""
+    """The mean of the distances from `origin`."""
     total, whole = widen(splat(x, 0)), count - count % LANES
     for top in range(0, whole, 32 * LANES):
         block = splat(x, 0)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu.dtypes import is_floating
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
 from kernels_cpu.runtime.numpy_calls import quietly
@@ -141,7 +143,7 @@ def _as_transposition(x: Array) -> tuple[int, int] | None:
 
 
 def _copy_to_contiguous(source: Array, out: Array) -> None:
-    worth_a_kernel = source.size >= 4096 and source.dtype.kind == "f"
+    worth_a_kernel = source.size >= 4096 and is_floating(source.dtype)
     if worth_a_kernel and not source.flags.c_contiguous and (matrix := _as_transposition(source)):
         _transpose(threads.parts_for(2 * out.size), flat(source), flat(out), *matrix)
     elif worth_a_kernel and source.flags.carray and (parts := threads.parts_for(out.size)) > 1:
@@ -167,6 +169,7 @@ def elements(x: Array, order: Order) -> Array:
     return view.ravel() if view.flags.carray else arrange(x, order).ravel()
 
 
+@implements("copy")
 def copy(x: Array, *, order: Order | None) -> Array:
     """A dense copy, by default in the layout of `x`."""
     order = memory_order(x) if order is None else order
@@ -175,18 +178,21 @@ def copy(x: Array, *, order: Order | None) -> Array:
     return out
 
 
+@implements("cast")
 def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
     out = empty(x.shape, dtype, memory_order(x))
     quietly(np.copyto, out, x, "unsafe")
     return out
 
 
+@implements("assign")
 def assign(target: Array, value: Array) -> Array:
     """Overwrite `target` with `value`, which may broadcast and may overlap it."""
     target[...] = value
     return target
 
 
+@implements("from_host")
 def from_host(x: Array, dtype: np.dtype[Any]) -> Array:
     """A copy of a NumPy array that a user owns."""
     out = pool.empty(x.shape, dtype)
@@ -197,22 +203,26 @@ def from_host(x: Array, dtype: np.dtype[Any]) -> Array:
     return out
 
 
+@implements("scalar")
 def scalar(value: float, dtype: np.dtype[Any]) -> Array:
     array: Array = quietly(np.array, value, dtype)
     return array
 
 
+@implements("to_host")
 def to_host(x: Array) -> Array:
     """A C-contiguous NumPy copy, for a user to own."""
     return x.copy()
 
 
+@implements("full")
 def full(*, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Array:
     out = pool.empty(shape, dtype)
     quietly(out.fill, value)
     return out
 
 
+@implements("full_like")
 def full_like(x: Array, *, value: float) -> Array:
     """An array with the shape, dtype and layout of `x`."""
     out = empty(x.shape, x.dtype, memory_order(x))
@@ -220,6 +230,7 @@ def full_like(x: Array, *, value: float) -> Array:
     return out
 
 
+@implements("concat")
 def concat(*arrays: Array, axis: int) -> Array:
     shape = list(arrays[0].shape)
     shape[axis] = sum(x.shape[axis] for x in arrays)
@@ -228,6 +239,7 @@ def concat(*arrays: Array, axis: int) -> Array:
     return np.concatenate(arrays, axis, out=out)
 
 
+@implements("can_view")
 def can_view(x: Array, shape: tuple[int, ...]) -> bool:
     """Whether the strides of `x` allow a reshape without a copy."""
     if not x.flags.c_contiguous:
@@ -238,23 +250,28 @@ def can_view(x: Array, shape: tuple[int, ...]) -> bool:
     return True
 
 
+@implements("reshape")
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     """A view if there is one, or else a C-contiguous copy."""
     return (x if can_view(x, shape) else arrange(x, tuple(range(x.ndim)))).reshape(shape)
 
 
+@implements("transpose")
 def transpose(x: Array, *, order: Order) -> Array:
     return x.transpose(order)
 
 
+@implements("detach")
 def detach(x: Array) -> Array:
     return x
 
 
+@implements("replace_values")
 def replace_values(x: Array, new: Array) -> Array:
     return new
 
 
+@implements("broadcast")
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     if x.ndim or not x.flags.carray:
         return np.broadcast_to(x, shape)
@@ -263,6 +280,7 @@ def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     return out
 
 
+@implements("row_major_alias")
 def row_major_alias(x: Array) -> Array:
     """The memory of a dense array with C strides: what its views would be without its layout."""
     return x if x.flags.c_contiguous else flat(x).reshape(x.shape)

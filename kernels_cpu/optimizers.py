@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from kernels_cpu import layout
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Real, helper, kernel, share_vectors
 from kernels_cpu.runtime.simd import (
@@ -116,11 +117,13 @@ def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: 
             x.transpose(order)[...] = result
 
 
+@implements("sgd")
 def sgd(weight: Array, grad: Array, rate: Array, *, l2: float) -> Array:
     _update(_sgd, (weight,), grad, rate.item(), l2)
     return weight
 
 
+@implements("momentum")
 def momentum(
     weight: Array,
     velocity: Array,
@@ -135,6 +138,7 @@ def momentum(
     return weight
 
 
+@implements("adam")
 def adam(
     weight: Array,
     moment1: Array,

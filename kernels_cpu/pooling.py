@@ -7,6 +7,7 @@ import numpy as np
 from kernels_cpu import pooling_windows as windows
 from kernels_cpu.layout import CHANNELS_LAST, elements, empty, flat
 from kernels_cpu.pooling_windows import Pair, Window
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -179,6 +180,7 @@ def _pixels(x: Array) -> Array:
     return elements(x, CHANNELS_LAST)
 
 
+@implements("max_pool2d")
 def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, Array]:
     """The maxima, and a mask of where they are: `row * width + column`."""
     out, sizes, parts = _prepare(x, output_size)
@@ -188,6 +190,7 @@ def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, A
     return out, mask
 
 
+@implements("max_pool2d_grad")
 def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Window) -> Array:
     out, sizes, parts = _prepare(dout, input_size)
     spans = windows.inverse_spans(input_size, dout.shape[2:], window)
@@ -203,16 +206,19 @@ def _by_mask(x: Array, mask: Array, size: Pair, unpools: bool) -> Array:
     return out
 
 
+@implements("take_pooled")
 def take_pooled(x: Array, mask: Array) -> Array:
     """The pixels of `x` that a mask points at, and 0 where it points outside."""
     return _by_mask(x, mask, mask.shape[2:], unpools=False)
 
 
+@implements("max_unpool2d")
 def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
     """Zeros, with each pixel of `x` where the mask points. The last for one place stays."""
     return _by_mask(x, mask, output_size, unpools=True)
 
 
+@implements("avg_pool2d")
 def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | float) -> Array:
     """`divisor` is a number, "pixels", or "padded" to count a window's padding as well."""
     out, sizes, parts = _prepare(x, output_size)
@@ -222,6 +228,7 @@ def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | fl
     return out
 
 
+@implements("avg_pool2d_grad")
 def avg_pool2d_grad(
     dout: Array, *, input_size: Pair, window: Window, divisor: str | float
 ) -> Array:

@@ -1,4 +1,4 @@
-"""The tables that pooling goes by, on both devices.
+"""The window tables of pooling, on both devices.
 
 `window` is (size, stride, padding), with padding as (top, bottom, left, right), or None to divide
 the image evenly among the outputs. Either becomes a table of *spans*: for each output row, then

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import layout
+from kernels_cpu.dtypes import is_floating
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -122,13 +124,15 @@ def _without(kept: Any, axes: Axes, keepdim: bool) -> Array:
     return array if keepdim else array.squeeze(axes)
 
 
+@implements("reduce_sum")
 @quiet
 def reduce_sum(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     """Long sums of floats do not lose accuracy with their length."""
-    kept = sum_floats(x, axes) if x.dtype.kind == "f" else np.add.reduce(x, axes, keepdims=True)
+    kept = sum_floats(x, axes) if is_floating(x.dtype) else np.add.reduce(x, axes, keepdims=True)
     return _without(kept, axes, keepdim).astype(x.dtype, copy=False)
 
 
+@implements("sum_to")
 def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Undo a broadcast from `shape`. If there was none, the result is `x` itself."""
     if x.shape == shape:
@@ -138,14 +142,17 @@ def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
     return reduce_sum(x, axes=axes, keepdim=True).squeeze(tuple(range(added)))
 
 
+@implements("reduce_max")
 def reduce_max(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     return _without(np.maximum.reduce(x, axes, keepdims=True), axes, keepdim)
 
 
+@implements("reduce_min")
 def reduce_min(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     return _without(np.minimum.reduce(x, axes, keepdims=True), axes, keepdim)
 
 
+@implements("arg_extreme")
 def arg_extreme(x: Array, *, axis: int, keepdim: bool, largest: bool) -> Array:
     """The position of the first maximum or minimum; NaN counts as both."""
     return np.asarray((x.argmax if largest else x.argmin)(axis, keepdims=keepdim), np.int64)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernels_cpu import layout
 from kernels_cpu.layout import arrange, flat
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
 from kernels_cpu.runtime.simd import LANES, Vector, fma, load, low_bits_as_exponent, where
@@ -117,18 +118,22 @@ def _with_erf(function: int, x: Array, dout: Array | None = None) -> Array:
     return out
 
 
+@implements("erf")
 def erf(x: Array) -> Array:
     return _with_erf(_ERF, x)
 
 
+@implements("gelu")
 def gelu(x: Array) -> Array:
     return _with_erf(_GELU, x)
 
 
+@implements("gelu_grad")
 def gelu_grad(dout: Array, x: Array) -> Array:
     return _with_erf(_GELU_GRAD, x, dout)
 
 
+@implements("leak")
 def leak(x: Array, gate: Array, slope: Array, *, at_zero: bool) -> Array:
     """`x` where the gate is positive, or with `at_zero` 0, and elsewhere `x * slope`."""
     order = layout.memory_order(gate)

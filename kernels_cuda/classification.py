@@ -3,15 +3,18 @@
 from kernels_cuda import elementwise, layout
 from kernels_cuda.indexing import pick_class
 from kernels_cuda.reduction import reduce_sum
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array
 
 
+@implements("log_softmax_grad")
 def log_softmax_grad(dout: Array, logs: Array, *, axis: int) -> Array:
     """The gradient of the scores, given that of their `log_softmax`."""
     chances, total = elementwise.exp(logs), reduce_sum(dout, axes=(axis,), keepdim=True)
     return elementwise.subtract(dout, elementwise.multiply(chances, total, into=chances))
 
 
+@implements("mean_class_loss")
 def mean_class_loss(x: Array, label: Array, *, ignore_index: int) -> tuple[Array, Array]:
     """Minus the mean of x[i, label[i]] where the label is not ignored, and each term's factor."""
     zero = layout.filled(x.device.empty((), x.dtype), 0)

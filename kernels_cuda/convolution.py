@@ -1,9 +1,9 @@
-"""The three passes of a 2-D convolution, as products whose left operand is the image's windows.
+"""The three passes of a 2-D convolution, as implicit GEMMs over the image's windows.
 
-Nothing is unfolded in memory. Arguments and layouts are as on the CPU. Weights are read where they
-lie, so there is nothing to keep in `cache`. Groups are the product's batch.
+There is no im2col copy. Arguments and layouts are as on the CPU. Weights are read where they
+lie, so there is nothing to keep in `cache`. Groups are the GEMM's batch.
 
-The input gradient takes one product for each *phase*: the pixels that have one position modulo the
+The input gradient takes one GEMM for each *phase*: the pixels that have one position modulo the
 stride. Each phase meets only some of the taps, so no zero is ever multiplied.
 """
 
@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 from kernels_cpu.convolution import WEIGHT_ORDER, output_shape
 from kernels_cpu.convolution.passes import Padding
 from kernels_cpu.layout import CHANNELS_LAST
-from kernels_cuda import depthwise, elementwise, layout, tiled
-from kernels_cuda.normalization import batch_norm
+from kernels_cuda import depthwise, elementwise, layout, tiled_gemm
+from kernels_cuda.batch_norm import batch_norm
 from kernels_cuda.operands import Matrix, Pair, Windows, has_quads, in_fours, padded, target_of
-from kernels_cuda.runtime.array import Array, Order, Shape
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.array import Order, Shape
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.language import divisor
 
 Cache = dict[Any, Array] | None
@@ -76,11 +78,11 @@ def _source(x: Array, groups: int) -> Array:
     return grouped if has_quads(grouped) else padded(grouped, shape)
 
 
-def _matrix(x: Array) -> tiled.Operand:
+def _matrix(x: Array) -> tiled_gemm.Operand:
     """From [group, a, b, c, column], whose middle axes are the depth."""
     groups, *depth, columns = x.shape
     lines = x.reshape(groups, math.prod(depth), columns)
-    return tiled.Operand(lines, Matrix(lines.shape[1], columns, lines.strides[1]), False)
+    return tiled_gemm.Operand(lines, Matrix(lines.shape[1], columns, lines.strides[1]), False)
 
 
 def _sweep(
@@ -101,8 +103,10 @@ def _sweep(
     if not (is_usable and has_quads(weight)):
         weight = padded(weight, shape)
     windows = _windows(source, out.shape, weight.shape[1:3], slides)
-    left = tiled.Operand(source, windows, True)
-    tiled.multiply(out, left, _matrix(weight), bias and _by_group(bias, shape[0]), target, depth)
+    left = tiled_gemm.Operand(source, windows, True)
+    tiled_gemm.multiply(
+        out, left, _matrix(weight), bias and _by_group(bias, shape[0]), target, depth
+    )
 
 
 def _destination(shape: Shape, like: Array, order: Order, accumulate: Array | None) -> Array:
@@ -126,6 +130,7 @@ def _filters(weight: Array) -> Array:
     return layout.dense(weight, WEIGHT_ORDER).at(slice(None), 0).transpose((1, 2, 0))
 
 
+@implements("conv2d")
 def conv2d(
     x: Array,
     weight: Array,
@@ -149,6 +154,7 @@ def conv2d(
     return _deliver(out, accumulate)
 
 
+@implements("fused_conv2d")
 def fused_conv2d(
     x: Array,
     weight: Array,
@@ -188,6 +194,7 @@ def _phases(size: int, taps: int, slide: _Slide) -> list[tuple[slice, slice, _Sl
     return phases
 
 
+@implements("conv2d_input_grad")
 def conv2d_input_grad(
     dout: Array,
     weight: Array,
@@ -217,6 +224,7 @@ def conv2d_input_grad(
     return _deliver(out, accumulate)
 
 
+@implements("conv2d_weight_grad")
 def conv2d_weight_grad(
     x: Array,
     dout: Array,
@@ -227,7 +235,7 @@ def conv2d_weight_grad(
     dilation: Pair,
     accumulate: Array | None = None,
 ) -> Array:
-    """The depth is every pixel of the batch, so it is nearly always split."""
+    """The depth is every pixel of the batch, so it nearly always uses split-K."""
     groups, taps = x.shape[1] // weight_shape[1], weight_shape[2:]
     slides = _slides(stride, padding, dilation)
     if _is_depthwise(x.shape[1], weight_shape):
@@ -242,6 +250,6 @@ def conv2d_weight_grad(
     windows = _windows(source, grads.shape, taps, slides)
     rows = _by_group(out.transpose(WEIGHT_ORDER), groups)
     target = target_of(rows, source.shape[-1], accumulate=out is accumulate)
-    left = tiled.Operand(source, windows, False)
-    tiled.multiply(rows, left, _matrix(grads), None, target, windows.lines)
+    left = tiled_gemm.Operand(source, windows, False)
+    tiled_gemm.multiply(rows, left, _matrix(grads), None, target, windows.lines)
     return _deliver(out, accumulate)

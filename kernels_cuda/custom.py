@@ -9,9 +9,9 @@ import numba
 import numpy as np
 
 from kernels_cuda import layout
-from kernels_cuda.runtime.array import Array, Shape
+from kernels_cuda.runtime.array import DeviceArray, Shape
 from kernels_cuda.runtime.compilation import Variant
-from kernels_cuda.runtime.device import Device, Triple
+from kernels_cuda.runtime.device import Array, Device, Triple
 from kernels_cuda.runtime.kernel import Loaded
 from kernels_cuda.runtime.language import BLOCK, blocks_for
 
@@ -30,7 +30,7 @@ def _triple(sizes: Any, name: str, largest: Triple) -> Any:
 
 
 def _numba_type(value: Any) -> Any:
-    if isinstance(value, Array):
+    if isinstance(value, DeviceArray):
         return numba.types.Array(numba.from_dtype(value.dtype), value.ndim, "C")
     if isinstance(value, tuple):
         return numba.types.BaseTuple.from_types([_numba_type(item) for item in value])

@@ -6,9 +6,10 @@ of windows. Images are [image, y, x, channel], with adjacent channels.
 
 from typing import NamedTuple
 
+from kernels_cuda.block_reduce import ReducePlan, plan_reduction, rows_of, thread_work
 from kernels_cuda.operands import Target, Windows, activated, corner_of
-from kernels_cuda.reduction import reduce_middle, team_sum
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.reduction import block_sum, reduce_middle
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
     BLOCK,
@@ -23,7 +24,6 @@ from kernels_cuda.runtime.language import (
     thread_number,
     unrolled,
 )
-from kernels_cuda.teams import Teams, rows_of, seat_in, teams_for
 
 _STRIP = 4  # output pixels of one row, which share a thread and its loads of the weight
 
@@ -72,20 +72,20 @@ def _depthwise(out: Out, x: In, weight: In, bias: In, w: Windows, t: Target, fan
 
 @kernel
 def _depthwise_weight_grad(
-    sums: Out, x: In, dout: In, w: Windows, outputs: Divisor, t: Teams
+    sums: Out, x: In, dout: In, w: Windows, outputs: Divisor, p: ReducePlan
 ) -> None:
     """sums[tap, part, filter] over that part of the output's pixels."""
-    seat, total = seat_in(t), x.dtype(0)
-    (down, across), channel = split(seat.outer, w.taps_across), split(seat.column, outputs)[0]
-    for line in rows_of(seat):
+    work, total = thread_work(p), x.dtype(0)
+    (down, across), channel = split(work.outer, w.taps_across), split(work.column, outputs)[0]
+    for line in rows_of(work):
         image, top, left = corner_of(w, line)
         row, pixel = top + down * w.dilation[0], left + across * w.dilation[1]
         if is_within(row, w.size[0]) and is_within(pixel, w.size[1]):
             value = x[image + row * w.steps[1] + pixel * w.steps[2] + channel]
-            total += value * dout[line * t.inner + seat.column]
-    total = team_sum(total, t, cuda.shared.array(BLOCK, x.dtype))
-    if seat.result >= 0:
-        sums[seat.result] = total
+            total += value * dout[line * p.inner + work.column]
+    total = block_sum(total, p, cuda.shared.array(BLOCK, x.dtype))
+    if work.result >= 0:
+        sums[work.result] = total
 
 
 def sweep(
@@ -104,8 +104,8 @@ def sweep(
 def weight_grad(x: Array, dout: Array, taps: int, windows: Windows) -> Array:
     """A dense [tap, 1, filter]. `dout` is dense."""
     filters = dout.shape[-1]
-    teams = teams_for(taps, windows.lines, filters, x.device.processors)
-    sums = x.device.empty((taps, teams.parts, filters), x.dtype)
+    plan = plan_reduction(taps, windows.lines, filters, x.device.processors)
+    sums = x.device.empty((taps, plan.parts, filters), x.dtype)
     outputs = divisor(filters // x.shape[-1])
-    _depthwise_weight_grad(teams.blocks, sums, x, dout, windows, outputs, teams)
-    return sums if teams.parts == 1 else reduce_middle(sums)
+    _depthwise_weight_grad(plan.blocks, sums, x, dout, windows, outputs, plan)
+    return sums if plan.parts == 1 else reduce_middle(sums)

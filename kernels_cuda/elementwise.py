@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import faults
+from kernels_cpu.dtypes import is_floating
 from kernels_cuda import formulas, layout
-from kernels_cuda.complaints import complain_of
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.device_errors import check_values
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.language import helper
-from kernels_cuda.walk import evaluate
+from kernels_cuda.strided import evaluate
 
 Formula = Callable[..., Any]
 
@@ -50,7 +52,7 @@ def _unary(formula: Formula, for_float32: Formula | None = None) -> Callable[[Ar
 
 def _rounding(formula: Formula) -> Callable[[Array], Array]:
     def run(x: Array) -> Array:
-        return compute(formula, x.dtype, x) if x.dtype.kind == "f" else layout.copy(x, order=None)
+        return compute(formula, x.dtype, x) if is_floating(x.dtype) else layout.copy(x, order=None)
 
     return run
 
@@ -68,9 +70,9 @@ def _partial(
     """For a function that has no value for some integers `y`."""
 
     def run(x: Array, y: Array) -> Array:
-        if y.dtype.kind != "f":
-            complain_of(y, is_bad, fault)
-        return compute(for_floats if y.dtype.kind == "f" else for_integers, x.dtype, x, y)
+        if not is_floating(y.dtype):
+            check_values(y, is_bad, fault)
+        return compute(for_floats if is_floating(y.dtype) else for_integers, x.dtype, x, y)
 
     return run
 
@@ -85,66 +87,76 @@ def _is_negative(y: int) -> bool:
     return y < 0
 
 
+@implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated, x.dtype, x, x, into=into)
 
 
+@implements("add_relu")
 def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated_sum, x.dtype, x, y, into=into)
 
 
+@implements("relu_grad")
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     return compute(formulas.gated, dout.dtype, dout, out, into=into)
 
 
+@implements("gelu_grad")
 def gelu_grad(dout: Array, x: Array) -> Array:
     return compute(formulas.gelu_grad, x.dtype, dout, x)
 
 
+@implements("leak")
 def leak(x: Array, gate: Array, slope: Array, *, at_zero: bool) -> Array:
     return compute(formulas.leak_below_zero if at_zero else formulas.leak, x.dtype, x, gate, slope)
 
 
+@implements("select")
 def select(condition: Array, x: Array, y: Array) -> Array:
     return compute(formulas.select, x.dtype, condition, x, y)
 
 
-add = _binary(formulas.add)
-subtract = _binary(formulas.subtract)
-multiply = _binary(formulas.multiply)
-divide = _binary(formulas.divide)
-floor_divide = _partial(
-    formulas.float_floor_divide, formulas.integer_floor_divide, _is_zero, faults.zero_divisor
+add = implements("add")(_binary(formulas.add))
+subtract = implements("subtract")(_binary(formulas.subtract))
+multiply = implements("multiply")(_binary(formulas.multiply))
+divide = implements("divide")(_binary(formulas.divide))
+floor_divide = implements("floor_divide")(
+    _partial(
+        formulas.float_floor_divide, formulas.integer_floor_divide, _is_zero, faults.zero_divisor
+    )
 )
-remainder = _partial(
-    formulas.float_remainder, formulas.integer_remainder, _is_zero, faults.zero_divisor
+remainder = implements("remainder")(
+    _partial(formulas.float_remainder, formulas.integer_remainder, _is_zero, faults.zero_divisor)
 )
-power = _partial(formulas.float_power, formulas.integer_power, _is_negative, faults.negative_power)
-maximum = _binary(formulas.maximum)
-minimum = _binary(formulas.minimum)
-bitwise_and = _binary(formulas.bitwise_and)
-bitwise_or = _binary(formulas.bitwise_or)
-bitwise_xor = _binary(formulas.bitwise_xor)
-equal = _binary(formulas.equal, _BOOL)
-not_equal = _binary(formulas.not_equal, _BOOL)
-less_than = _binary(formulas.less_than, _BOOL)
-less_equal = _binary(formulas.less_equal, _BOOL)
+power = implements("power")(
+    _partial(formulas.float_power, formulas.integer_power, _is_negative, faults.negative_power)
+)
+maximum = implements("maximum")(_binary(formulas.maximum))
+minimum = implements("minimum")(_binary(formulas.minimum))
+bitwise_and = implements("bitwise_and")(_binary(formulas.bitwise_and))
+bitwise_or = implements("bitwise_or")(_binary(formulas.bitwise_or))
+bitwise_xor = implements("bitwise_xor")(_binary(formulas.bitwise_xor))
+equal = implements("equal")(_binary(formulas.equal, _BOOL))
+not_equal = implements("not_equal")(_binary(formulas.not_equal, _BOOL))
+less_than = implements("less_than")(_binary(formulas.less_than, _BOOL))
+less_equal = implements("less_equal")(_binary(formulas.less_equal, _BOOL))
 
-negative = _unary(formulas.negative)
-absolute = _unary(formulas.absolute)
-sign = _unary(formulas.sign)
-floor = _rounding(formulas.floor)
-ceil = _rounding(formulas.ceil)
-rint = _rounding(formulas.round_half_even)
-exp = _unary(formulas.exp)
-log = _unary(formulas.log)
-log1p = _unary(formulas.log1p)
-expm1 = _unary(formulas.expm1)
-erf = _unary(formulas.erf)
-gelu = _unary(formulas.gelu)
-sqrt = _unary(formulas.sqrt)
-sin = _unary(formulas.sin, formulas.single_sin)
-cos = _unary(formulas.cos, formulas.single_cos)
-tanh = _unary(formulas.tanh)
-sigmoid = _unary(formulas.sigmoid)
-bitwise_not = _unary(formulas.bitwise_not)
+negative = implements("negative")(_unary(formulas.negative))
+absolute = implements("absolute")(_unary(formulas.absolute))
+sign = implements("sign")(_unary(formulas.sign))
+floor = implements("floor")(_rounding(formulas.floor))
+ceil = implements("ceil")(_rounding(formulas.ceil))
+rint = implements("rint")(_rounding(formulas.round_half_even))
+exp = implements("exp")(_unary(formulas.exp))
+log = implements("log")(_unary(formulas.log))
+log1p = implements("log1p")(_unary(formulas.log1p))
+expm1 = implements("expm1")(_unary(formulas.expm1))
+erf = implements("erf")(_unary(formulas.erf))
+gelu = implements("gelu")(_unary(formulas.gelu))
+sqrt = implements("sqrt")(_unary(formulas.sqrt))
+sin = implements("sin")(_unary(formulas.sin, formulas.single_sin))
+cos = implements("cos")(_unary(formulas.cos, formulas.single_cos))
+tanh = implements("tanh")(_unary(formulas.tanh))
+sigmoid = implements("sigmoid")(_unary(formulas.sigmoid))
+bitwise_not = implements("bitwise_not")(_unary(formulas.bitwise_not))

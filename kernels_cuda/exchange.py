@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from kernels_cuda import layout
-from kernels_cuda.runtime.array import MOST_ELEMENTS, Array, dense_strides
-from kernels_cuda.runtime.device import Device
+from kernels_cuda.runtime.array import MOST_ELEMENTS, DeviceArray, dense_strides
+from kernels_cuda.runtime.device import Array, Device
 
 
 def imported(owner: Any, devices: list[Device]) -> Array:
@@ -24,7 +24,7 @@ def imported(owner: Any, devices: list[Device]) -> Array:
     if device is None:
         raise ValueError(f"the {name} is not in the memory of {devices}; copy it to the host")
     strides = tuple(int(step) // dtype.itemsize for step in steps) or dense_strides(shape)
-    foreign = Array(device, owner, address, dtype, shape, strides)
+    foreign = DeviceArray(device, owner, address, dtype, shape, strides)
     start, end = foreign.extent()
     if end - start > MOST_ELEMENTS * dtype.itemsize:
         raise MemoryError(f"the {name} spans more than {MOST_ELEMENTS:,} elements; split it")

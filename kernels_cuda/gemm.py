@@ -1,11 +1,14 @@
-"""Batched matrix multiplication on the tiled product."""
+"""Batched matrix multiplication on the tiled GEMM."""
 
 import numpy as np
 
-from kernels_cuda import layout, tiled
+from kernels_cpu.dtypes import is_floating
+from kernels_cuda import layout, tiled_gemm
 from kernels_cuda.operands import Matrix, has_quads, target_of, with_quads
-from kernels_cuda.runtime.array import Array, Shape
-from kernels_cuda.walk import RANK
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.array import Shape
+from kernels_cuda.runtime.device import Array
+from kernels_cuda.strided import RANK
 
 _INT64 = np.dtype(np.int64)
 
@@ -14,28 +17,29 @@ def _flipped(x: Array) -> Array:
     return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def _operand(x: Array, batch: Shape) -> tiled.Operand:
+def _operand(x: Array, batch: Shape) -> tiled_gemm.Operand:
     """From [..., rows or columns, depth]. A transposed operand costs no copy."""
     runs_deep = has_quads(x) or abs(x.strides[-1]) <= abs(x.strides[-2])
     lines = with_quads(x if runs_deep else _flipped(x))
     form = Matrix(lines.shape[-2], lines.shape[-1], lines.strides[-2])
-    return tiled.Operand(lines.broadcast(batch + lines.shape[-2:]), form, runs_deep)
+    return tiled_gemm.Operand(lines.broadcast(batch + lines.shape[-2:]), form, runs_deep)
 
 
+@implements("matmul")
 def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
-    if x.dtype.kind != "f" and x.dtype != _INT64:
+    if not is_floating(x.dtype) and x.dtype != _INT64:
         x64, y64 = layout.cast(x, dtype=_INT64), layout.cast(y, dtype=_INT64)
         return layout.cast(
             matmul(x64, y64, bias and layout.cast(bias, dtype=_INT64)), dtype=x.dtype
         )
     batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    if len(batch) > RANK:  # dense, the batch is walked as one axis
+    if len(batch) > RANK:  # dense, the batch coalesces into one axis
         x, y = (layout.dense(each.broadcast(batch + each.shape[-2:])) for each in (x, y))
     (rows, depth), columns = x.shape[-2:], y.shape[-1]
     out = x.device.empty((*batch, rows, columns), x.dtype)
     images = out.reshape(*batch, 1, 1, rows, columns)
     bias = bias and layout.dense(bias).broadcast((*batch, columns))
     operands = _operand(x, batch), _operand(_flipped(y), batch)
-    tiled.multiply(images, *operands, bias, target_of(images, rows), depth)
+    tiled_gemm.multiply(images, *operands, bias, target_of(images, rows), depth)
     return out

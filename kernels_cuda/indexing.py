@@ -1,7 +1,7 @@
 """Slices, index arrays and class labels.
 
 Index arrays are first turned into *places*: offsets into the array that they address. A bad index
-gets no place, so it reads as 0 and writes nothing, and the device notes a complaint.
+gets no place, so it reads as 0 and writes nothing, and the device records an error.
 """
 
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import faults
+from kernels_cpu.dtypes import is_floating
 from kernels_cpu.indexing import Index
 from kernels_cuda import elementwise, layout
-from kernels_cuda.complaints import complain
-from kernels_cuda.runtime.array import Array, Shape, dense_strides
-from kernels_cuda.runtime.device import Device, selected
+from kernels_cuda.device_errors import report_error
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.array import Shape, dense_strides
+from kernels_cuda.runtime.device import Array, Device, selected
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
     Divisor,
@@ -28,7 +30,7 @@ from kernels_cuda.runtime.language import (
     thread_number,
 )
 from kernels_cuda.runtime.pointers import atomic_add, atomic_max
-from kernels_cuda.walk import Walk, offsets_of, walks
+from kernels_cuda.strided import Indexer, indexers, offsets_of
 
 _INT32, _INT64, _FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
 NO_PLACE = -(2**31)
@@ -43,15 +45,22 @@ def _count(out: Out, start: Long, step: Long, count: int) -> None:
 
 @kernel
 def _locate(
-    places: Out, index: In, walk: Walk, size: int, stride: int, record: Out, number: int, adds: bool
+    places: Out,
+    index: In,
+    indexer: Indexer,
+    size: int,
+    stride: int,
+    record: Out,
+    number: int,
+    adds: bool,
 ) -> None:
     """Set the places, or add to them, for the index array of one axis."""
     element = thread_number()
-    if element < walk.elements:
-        target, source, _, _ = offsets_of(walk, element)
+    if element < indexer.elements:
+        target, source, _, _ = offsets_of(indexer, element)
         value, place = int64(index[source]), places[target] if adds else 0
         if not -size <= value < size:
-            complain(record, number, value, element)
+            report_error(record, number, value, element)
             place = NO_PLACE
         if place != NO_PLACE:
             place += (value + size if value < 0 else value) * stride
@@ -61,13 +70,13 @@ def _locate(
 @kernel
 def _check_range(x: In, count: int, size: Long, record: Out, number: int) -> None:
     if thread_number() < count and not 0 <= x[thread_number()] < size:
-        complain(record, number, x[thread_number()], thread_number())
+        report_error(record, number, x[thread_number()], thread_number())
 
 
 @kernel
-def _take(out: Out, x: In, places: In, walk: Walk) -> None:
-    if thread_number() < walk.elements:
-        target, within, entry, _ = offsets_of(walk, thread_number())
+def _take(out: Out, x: In, places: In, indexer: Indexer) -> None:
+    if thread_number() < indexer.elements:
+        target, within, entry, _ = offsets_of(indexer, thread_number())
         out[target] = out.dtype(0) if places[entry] == NO_PLACE else x[places[entry] + within]
 
 
@@ -87,9 +96,9 @@ def _yield_to_owners(places: Out, cells: In, owners: In, count: int) -> None:
 
 
 @kernel
-def _put(x: Out, value: In, places: In, walk: Walk) -> None:
-    if thread_number() < walk.elements:
-        within, source, entry, _ = offsets_of(walk, thread_number())
+def _put(x: Out, value: In, places: In, indexer: Indexer) -> None:
+    if thread_number() < indexer.elements:
+        within, source, entry, _ = offsets_of(indexer, thread_number())
         if places[entry] != NO_PLACE:
             x[places[entry] + within] = value[source]
 
@@ -135,7 +144,7 @@ def _class_of(label: In, row: int, classes: int, ignored: Any, record: Out, numb
     if ignored[0] and value == ignored[1]:
         return -1
     if not 0 <= value < classes:
-        complain(record, number, value, row)
+        report_error(record, number, value, row)
         return -1
     return value
 
@@ -174,16 +183,19 @@ def _place_class(
         out[thread_number()] = value[row] if is_chosen else out.dtype(0)
 
 
+@implements("subscript")
 def subscript(x: Array, *, index: Index) -> Array:
     return x.at(*[slice(*entry) if isinstance(entry, tuple) else entry for entry in index])
 
 
+@implements("replace_slice")
 def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
     out = layout.copy(x, order=None)
     layout.assign(subscript(out, index=index), value)
     return out
 
 
+@implements("place_slice")
 def place_slice(value: Array, *, shape: tuple[int, ...], index: Index) -> Array:
     order = value.order if value.ndim == len(shape) else None
     out = layout.filled(value.device.empty(shape, value.dtype, order), 0)
@@ -195,10 +207,10 @@ def _places(indices: tuple[Array, ...], shape: Shape, strides: Shape) -> Array:
     device = indices[0].device
     places = device.empty(np.broadcast_shapes(*[index.shape for index in indices]), _INT32)
     for axis, index in enumerate(indices):
-        for walk, arrays in walks(places, index.broadcast(places.shape)):
-            watch = device.record, device.watch(faults.bad_index, shape[axis])
-            blocks = blocks_for(walk.elements)
-            _locate(blocks, *arrays, walk, shape[axis], strides[axis], *watch, axis > 0)
+        for indexer, arrays in indexers(places, index.broadcast(places.shape)):
+            reporting = device.record, device.register_error(faults.bad_index, shape[axis])
+            blocks = blocks_for(indexer.elements)
+            _locate(blocks, *arrays, indexer, shape[axis], strides[axis], *reporting, axis > 0)
     return places
 
 
@@ -214,14 +226,22 @@ def _reaching(x: Array, part: Array, addressed: int) -> Array:
     return part.view(x.shape[:addressed] + part.shape, x.strides[:addressed] + part.strides)
 
 
+@implements("take")
 def take(x: Array, *indices: Array) -> Array:
     within, places = _spread(x, _places(indices, x.shape, x.strides), len(indices))
     out = x.device.empty(within.shape, x.dtype)
-    for walk, (target, source, entries) in walks(out, within, places):
-        _take(blocks_for(walk.elements), target, _reaching(x, source, len(indices)), entries, walk)
+    for indexer, (target, source, entries) in indexers(out, within, places):
+        _take(
+            blocks_for(indexer.elements),
+            target,
+            _reaching(x, source, len(indices)),
+            entries,
+            indexer,
+        )
     return out
 
 
+@implements("put")
 def put(x: Array, value: Array, *indices: Array) -> Array:
     """Write in place. Of several values for one position, the last stays."""
     addressed = x.shape[: len(indices)]
@@ -232,8 +252,8 @@ def put(x: Array, value: Array, *indices: Array) -> Array:
     _yield_to_owners(blocks_for(cells.size), places, cells, owners, cells.size)
     within, places = _spread(x, places, len(indices))
     value = layout.copy(value, order=None) if layout.overlap(x, value) else value
-    for walk, (target, *others) in walks(within, value.broadcast(within.shape), places):
-        _put(blocks_for(walk.elements), _reaching(x, target, len(indices)), *others, walk)
+    for indexer, (target, *others) in indexers(within, value.broadcast(within.shape), places):
+        _put(blocks_for(indexer.elements), _reaching(x, target, len(indices)), *others, indexer)
     return x
 
 
@@ -250,13 +270,14 @@ def _sorted_keys(places: Array) -> Array:
 def add_rows(out: Array, value: Array, places: Array) -> Array:
     """Add each row of a dense `value` to the zeros that start at its place."""
     row = divisor(value.size // max(places.size, 1))
-    if value.dtype.kind == "f" and not value.device.is_deterministic:
+    if is_floating(value.dtype) and not value.device.is_deterministic:
         _add_in_any_order(blocks_for(value.size), out, value, places, row, value.size)
     else:
         _add_in_order(blocks_for(value.size), out, value, _sorted_keys(places), row, places.size)
     return out
 
 
+@implements("scatter_add")
 def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
     """Zeros of `shape`, with each value added at its position."""
     out = layout.filled(value.device.empty(shape, value.dtype), 0)
@@ -266,10 +287,11 @@ def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
     )
 
 
+@implements("within_range")
 def within_range(x: Array, *, size: int, noun: str) -> Array:
-    """`x` itself. Those that use it must still check, since the complaint comes later."""
-    watch = x.device.record, x.device.watch(faults.out_of_range, size, noun)
-    _check_range(blocks_for(x.size), layout.dense(x), x.size, size, *watch)
+    """`x` itself. Those that use it must still check, since the device error is raised later."""
+    reporting = x.device.record, x.device.register_error(faults.out_of_range, size, noun)
+    _check_range(blocks_for(x.size), layout.dense(x), x.size, size, *reporting)
     return x
 
 
@@ -279,6 +301,7 @@ def positions(device: Device, count: int, start: int = 0, step: int = 1) -> Arra
     return out
 
 
+@implements("arange")
 def arange(*, start: float, step: float, count: int, dtype: np.dtype[Any]) -> Array:
     if isinstance(start, int) and isinstance(step, int):
         return layout.as_dtype(positions(selected.device, count, start, step), dtype)
@@ -288,10 +311,11 @@ def arange(*, start: float, step: float, count: int, dtype: np.dtype[Any]) -> Ar
 
 
 def _label_checks(device: Device, classes: int, ignore_index: int | None) -> tuple[Any, ...]:
-    number = device.watch(faults.bad_label, classes, ignore_index)
+    number = device.register_error(faults.bad_label, classes, ignore_index)
     return (ignore_index is not None, ignore_index or 0), device.record, number
 
 
+@implements("pick_class")
 def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
     """out[i] = x[i, label[i]], or 0 where the label is ignored."""
     out = x.device.empty(label.shape, x.dtype)
@@ -300,6 +324,7 @@ def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
     return out
 
 
+@implements("place_class")
 def place_class(value: Array, label: Array, *, classes: int, ignore_index: int | None) -> Array:
     """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
     out = value.device.empty((value.size, classes), value.dtype)

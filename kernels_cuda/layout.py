@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kernels_cpu
-from kernels_cuda.runtime.array import Array, Order, reshaped_strides
-from kernels_cuda.runtime.device import Device, selected
+from kernels_cpu import layout as cpu
+from kernels_cpu.dtypes import is_floating
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.array import Order, reshaped_strides
+from kernels_cuda.runtime.device import Array, Device, selected
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
     BLOCK,
@@ -26,7 +29,7 @@ from kernels_cuda.runtime.language import (
     thread_number,
     unrolled,
 )
-from kernels_cuda.walk import evaluate, runs_of
+from kernels_cuda.strided import coalesce_dims, evaluate
 
 _PASSES = WARP * WARP // BLOCK  # in which a block moves a square of WARP by WARP
 _PADDED = WARP + 1  # so that a column of the square lies in different banks
@@ -83,7 +86,7 @@ def _truncated(x: Any) -> Any:
 
 
 def _copy_into(out: Array, x: Array) -> Array:
-    match runs_of(out.shape, out.strides, x.broadcast(out.shape).strides):
+    match coalesce_dims(out.shape, out.strides, x.broadcast(out.shape).strides):
         case (columns, (1, source_column)), (rows, (target_row, 1)), *batch if (
             len(batch) <= 1 and min(rows, columns) >= WARP // 2
         ):
@@ -102,6 +105,7 @@ def overlap(x: Array, y: Array) -> bool:
     return x_start < y_end and y_start < x_end
 
 
+@implements("copy")
 def copy(x: Array, *, order: Order | None) -> Array:
     """A dense copy, by default in the layout of `x`."""
     return _copy_into(x.device.empty(x.shape, x.dtype, x.order if order is None else order), x)
@@ -112,8 +116,9 @@ def dense(x: Array, order: Order | None = None) -> Array:
     return x if x.is_dense(order) else _copy_into(x.device.empty(x.shape, x.dtype, order), x)
 
 
+@implements("cast")
 def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
-    formula = _truncated if x.dtype.kind == "f" and dtype.kind in "iu" else _same
+    formula = _truncated if is_floating(x.dtype) and dtype.kind in "iu" else _same
     return evaluate(formula, x.device.empty(x.shape, dtype, x.order), x)
 
 
@@ -121,15 +126,18 @@ def as_dtype(x: Array, dtype: np.dtype[Any]) -> Array:
     return x if x.dtype == dtype else cast(x, dtype=dtype)
 
 
+@implements("assign")
 def assign(target: Array, value: Array) -> Array:
     """Overwrite `target` with `value`, which may broadcast and may overlap it."""
     return _copy_into(target, copy(value, order=None) if overlap(target, value) else value)
 
 
+@implements("from_host")
 def from_host(x: kernels_cpu.Array, dtype: np.dtype[Any]) -> Array:
-    return selected.device.write(x if x.dtype == dtype else kernels_cpu.from_host(x, dtype))
+    return selected.device.write(x if x.dtype == dtype else cpu.from_host(x, dtype))
 
 
+@implements("to_host")
 def to_host(x: Array) -> kernels_cpu.Array:
     """A C-contiguous NumPy copy. This waits for the device."""
     return x.device.read(dense(x))
@@ -140,26 +148,30 @@ def _constant(device: Device, content: bytes, dtype: np.dtype[Any]) -> Array:
     return filled(device.empty((), dtype), np.frombuffer(content, dtype).item())
 
 
+@implements("scalar")
 def scalar(value: float, dtype: np.dtype[Any]) -> Array:
     """It is shared between calls, and must not be written."""
-    return _constant(selected.device, kernels_cpu.scalar(value, dtype).tobytes(), dtype)
+    return _constant(selected.device, cpu.scalar(value, dtype).tobytes(), dtype)
 
 
 def filled(out: Array, value: float) -> Array:
     """Set every element of a dense array."""
-    plain = value if out.dtype.kind in "fb" else int(value)
+    plain = value if is_floating(out.dtype) or out.dtype == np.bool_ else int(value)
     _fill(blocks_for(out.size), out, plain, out.size)
     return out
 
 
+@implements("full")
 def full(*, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Array:
     return filled(selected.device.empty(shape, dtype), value)
 
 
+@implements("full_like")
 def full_like(x: Array, *, value: float) -> Array:
     return filled(x.device.empty(x.shape, x.dtype, x.order), value)
 
 
+@implements("concat")
 def concat(*arrays: Array, axis: int) -> Array:
     largest, start = max(arrays, key=lambda x: x.size), 0
     shape = *largest.shape[:axis], sum(x.shape[axis] for x in arrays), *largest.shape[axis + 1 :]
@@ -170,30 +182,37 @@ def concat(*arrays: Array, axis: int) -> Array:
     return out
 
 
+@implements("can_view")
 def can_view(x: Array, shape: tuple[int, ...]) -> bool:
     return x.size == math.prod(shape) and reshaped_strides(x.shape, x.strides, shape) is not None
 
 
+@implements("reshape")
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     """A view if there is one, or else a C-contiguous copy."""
     return (x if can_view(x, shape) else dense(x)).reshape(*shape)
 
 
+@implements("transpose")
 def transpose(x: Array, *, order: Order) -> Array:
     return x.transpose(order)
 
 
+@implements("detach")
 def detach(x: Array) -> Array:
     return x
 
 
+@implements("replace_values")
 def replace_values(x: Array, new: Array) -> Array:
     return new
 
 
+@implements("broadcast")
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.broadcast(shape)
 
 
+@implements("row_major_alias")
 def row_major_alias(x: Array) -> Array:
     return x if x.is_dense() else x.as_dense(x.shape)

@@ -1,4 +1,4 @@
-"""How a product sees its operands and its result: as matrices, whatever they are in memory.
+"""How the GEMM sees its operands and its result: as matrices, whatever they are in memory.
 
 An operand has *lines*, whose elements lie next to each other. It is read a *quad* of four at a
 time, so its lines are aligned to four and are a multiple of four long. Outside it, all is zero.
@@ -7,7 +7,7 @@ time, so its lines are aligned to four and are a multiple of four long. Outside 
 from typing import Any, NamedTuple
 
 from kernels_cuda import formulas, layout
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.language import (
     Divisor,
     In,
@@ -49,7 +49,7 @@ class Windows(NamedTuple):
 
 
 class Target(NamedTuple):
-    """Where a product's rows go. They are numbered by [image, y, x]; columns are adjacent."""
+    """Where a GEMM's rows go. They are numbered by [image, y, x]; columns are adjacent."""
 
     rows: int
     columns: int

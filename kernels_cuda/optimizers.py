@@ -1,6 +1,6 @@
 """Optimizer updates: one pass over a parameter, its gradient and its state, in place.
 
-None of them changes anything while the device holds a complaint, since the gradient then comes
+None of them changes anything while a device error is pending, since the gradient then comes
 from bad input that the user has not yet heard of.
 """
 
@@ -8,8 +8,9 @@ import math
 from typing import Any
 
 from kernels_cuda import layout
-from kernels_cuda.complaints import has_complaint
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.device_errors import has_error
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import Kernel, kernel, kernel_with
 from kernels_cuda.runtime.language import In, Out, Real, blocks_for, float64, helper, thread_number
 from kernels_cuda.runtime.pointers import is_given
@@ -19,7 +20,7 @@ _RATE, _EPSILON, _SHRINK = range(3)  # the constants of one of Adam's steps
 
 @helper
 def _is_due(count: int, record: In) -> bool:
-    return thread_number() < count and not has_complaint(record)
+    return thread_number() < count and not has_error(record)
 
 
 @kernel
@@ -113,10 +114,12 @@ def _update(update: Kernel, written: list[Any], grad: Array, *settings: Any) -> 
     return weight
 
 
+@implements("sgd")
 def sgd(weight: Array, grad: Array, rate: Array, *, l2: float) -> Array:
     return _update(_sgd, [weight], grad, rate, l2)
 
 
+@implements("momentum")
 def momentum(
     weight: Array,
     velocity: Array,
@@ -130,6 +133,7 @@ def momentum(
     return _update(_momentum, [weight, velocity], grad, rate, l2, momentum, nesterov)
 
 
+@implements("adam")
 def adam(
     weight: Array,
     moment1: Array,

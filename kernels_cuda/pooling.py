@@ -16,8 +16,8 @@ from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.pooling_windows import Pair, Window
 from kernels_cuda import elementwise, layout
 from kernels_cuda.reduction import reduce_sum
-from kernels_cuda.runtime.array import Array
-from kernels_cuda.runtime.device import Device
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array, Device
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import (
     Divisor,
@@ -148,6 +148,7 @@ def _pool(launch: Kernel, x: Array, size: Pair, *others: Any) -> Array:
     return out
 
 
+@implements("max_pool2d")
 def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, Array]:
     """The maxima, and a mask of where they are: `row * width + column`."""
     mask = x.device.empty((*x.shape[:2], *output_size), _INT32, CHANNELS_LAST)
@@ -155,17 +156,20 @@ def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, A
     return _pool(_max_pool, x, output_size, spans, mask, float(np.finfo(x.dtype).min)), mask
 
 
+@implements("max_pool2d_grad")
 def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Window) -> Array:
     spans = _table(dout.device, _INT32, windows.inverse_spans, input_size, dout.shape[2:], window)
     return _pool(_max_pool_grad, dout, input_size, spans, layout.dense(mask, CHANNELS_LAST))
 
 
+@implements("take_pooled")
 def take_pooled(x: Array, mask: Array) -> Array:
     """The pixels of `x` that a mask points at, and 0 where it points outside."""
     size = mask.shape[2], mask.shape[3]
     return _pool(_take_pooled, x, size, layout.dense(mask, CHANNELS_LAST))
 
 
+@implements("max_unpool2d")
 def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
     owners = layout.filled(x.device.empty((*x.shape[:2], *output_size), _INT32, CHANNELS_LAST), -1)
     sizes = divisor(math.prod(x.shape[2:])), divisor(x.shape[1]), math.prod(output_size), x.size
@@ -173,6 +177,7 @@ def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
     return take_pooled(x, owners)
 
 
+@implements("avg_pool2d")
 def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | float) -> Array:
     geometry = x.shape[2:], output_size, window
     weights = _table(x.device, x.dtype, windows.weights, *geometry, divisor)
@@ -183,6 +188,7 @@ def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | fl
     return _pool(_window_sum, x, output_size, spans, weights, False)
 
 
+@implements("avg_pool2d_grad")
 def avg_pool2d_grad(
     dout: Array, *, input_size: Pair, window: Window, divisor: str | float
 ) -> Array:

@@ -8,12 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu.dtypes import is_floating
 from kernels_cuda import elementwise, formulas, layout
+from kernels_cuda.block_reduce import (
+    LONGEST_SHARE,
+    ReducePlan,
+    block_reduce,
+    plan_reduction,
+    rows_of,
+    thread_work,
+)
 from kernels_cuda.indexing import positions
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import BLOCK, In, Out, Real, cuda, helper
-from kernels_cuda.teams import LONGEST_SHARE, Teams, across_team, rows_of, seat_in, teams_for
 
 Axes = tuple[int, ...]
 Combine = Callable[[Any, Any], Any]
@@ -21,38 +30,38 @@ Combine = Callable[[Any, Any], Any]
 _INT64 = np.dtype(np.int64)
 _NOWHERE = 2**62
 
-team_sum, _team_maximum = across_team(formulas.add), across_team(formulas.maximum)
+block_sum, _block_maximum = block_reduce(formulas.add), block_reduce(formulas.maximum)
 
 
 @functools.cache
 def _reduction(combine: Combine) -> Kernel:
-    combined = across_team(combine)
+    combined = block_reduce(combine)
 
-    def reduce(out: Out, x: In, t: Teams, neutral: Real) -> None:
+    def reduce(out: Out, x: In, p: ReducePlan, neutral: Real) -> None:
         """out[outer, part, inner] combines that part of x[outer, :, inner]."""
-        seat, value = seat_in(t), neutral
-        for row in rows_of(seat):
-            value = combine(value, x[seat.start + row * t.inner])
-        value = combined(value, t, cuda.shared.array(BLOCK, out.dtype))
-        if seat.result >= 0:
-            out[seat.result] = value
+        work, value = thread_work(p), neutral
+        for row in rows_of(work):
+            value = combine(value, x[work.start + row * p.inner])
+        value = combined(value, p, cuda.shared.array(BLOCK, out.dtype))
+        if work.result >= 0:
+            out[work.result] = value
 
-    return kernel(reduce).standing_for(combine)
+    return kernel(reduce).named_after(combine)
 
 
 @kernel
-def _softmax(out: Out, x: In, t: Teams, as_logarithm: bool) -> None:
-    """A team passes over its whole row three times. The last two find it in the cache."""
-    seat, board = seat_in(t), cuda.shared.array(BLOCK, out.dtype)
+def _softmax(out: Out, x: In, p: ReducePlan, as_logarithm: bool) -> None:
+    """A thread group passes over its whole row three times. The last two find it in the cache."""
+    work, shared = thread_work(p), cuda.shared.array(BLOCK, out.dtype)
     highest, total = out.dtype(-math.inf), out.dtype(0)
-    for row in rows_of(seat):
-        highest = formulas.maximum(highest, x[seat.start + row * t.inner])
-    highest = _team_maximum(highest, t, board)
-    for row in rows_of(seat):
-        total += math.exp(x[seat.start + row * t.inner] - highest)
-    total = team_sum(total, t, board)
-    for row in rows_of(seat):
-        i = seat.start + row * t.inner
+    for row in rows_of(work):
+        highest = formulas.maximum(highest, x[work.start + row * p.inner])
+    highest = _block_maximum(highest, p, shared)
+    for row in rows_of(work):
+        total += math.exp(x[work.start + row * p.inner] - highest)
+    total = block_sum(total, p, shared)
+    for row in rows_of(work):
+        i = work.start + row * p.inner
         below = x[i] - highest
         out[i] = below - math.log(total) if as_logarithm else math.exp(below) / total
 
@@ -60,16 +69,16 @@ def _softmax(out: Out, x: In, t: Teams, as_logarithm: bool) -> None:
 def reduce_middle(x: Array, combine: Combine = formulas.add, neutral: float = 0) -> Array:
     """From a dense [outer, length, inner] to [outer, 1, inner], in as many stages as it takes."""
     outer, length, inner = x.shape
-    teams = teams_for(outer, length, inner, x.device.processors)
-    out = x.device.empty((outer, teams.parts, inner), x.dtype)
-    _reduction(combine)(teams.blocks if out.size else 0, out, x, teams, neutral)
-    return out if teams.parts == 1 else reduce_middle(out, combine, neutral)
+    plan = plan_reduction(outer, length, inner, x.device.processors)
+    out = x.device.empty((outer, plan.parts, inner), x.dtype)
+    _reduction(combine)(plan.blocks if out.size else 0, out, x, plan, neutral)
+    return out if plan.parts == 1 else reduce_middle(out, combine, neutral)
 
 
 def _reduce(x: Array, axes: Axes, keepdim: bool, combine: Combine, neutral: float) -> Array:
     """Each run of reduced axes that are adjacent in memory takes a pass, the innermost first."""
     order = x.order
-    result = layout.dense(layout.as_dtype(x, x.dtype if x.dtype.kind == "f" else _INT64), order)
+    result = layout.dense(layout.as_dtype(x, x.dtype if is_floating(x.dtype) else _INT64), order)
     present = [axis for axis in order if x.shape[axis] != 1]
     runs = [
         (is_reduced, math.prod(x.shape[axis] for axis in run))
@@ -90,10 +99,12 @@ def _reduce(x: Array, axes: Axes, keepdim: bool, combine: Combine, neutral: floa
     return kept if keepdim else kept.at(*[0 if i in axes else slice(None) for i in range(x.ndim)])
 
 
+@implements("reduce_sum")
 def reduce_sum(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     return _reduce(x, axes, keepdim, formulas.add, 0)
 
 
+@implements("sum_to")
 def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Undo a broadcast from `shape`. If there was none, the result is `x` itself."""
     if x.shape == shape:
@@ -103,13 +114,15 @@ def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
     return reduce_sum(x, axes=axes, keepdim=True).at(*[0] * added)
 
 
+@implements("reduce_max")
 def reduce_max(x: Array, *, axes: Axes, keepdim: bool) -> Array:
-    lowest = -math.inf if x.dtype.kind == "f" else -(2**63)
+    lowest = -math.inf if is_floating(x.dtype) else -(2**63)
     return _reduce(x, axes, keepdim, formulas.maximum, lowest)
 
 
+@implements("reduce_min")
 def reduce_min(x: Array, *, axes: Axes, keepdim: bool) -> Array:
-    highest = math.inf if x.dtype.kind == "f" else 2**63 - 1
+    highest = math.inf if is_floating(x.dtype) else 2**63 - 1
     return _reduce(x, axes, keepdim, formulas.minimum, highest)
 
 
@@ -118,6 +131,7 @@ def _position_if_extreme(x: Any, extreme: Any, position: int) -> int:
     return position if x == extreme or x != x else _NOWHERE
 
 
+@implements("arg_extreme")
 def arg_extreme(x: Array, *, axis: int, keepdim: bool, largest: bool) -> Array:
     """The position of the first maximum or minimum; NaN counts as both."""
     extreme = (reduce_max if largest else reduce_min)(x, axes=(axis,), keepdim=True)
@@ -138,19 +152,21 @@ def _in_two_stages(x: Array, axis: int, as_logarithm: bool) -> Array:
 def _normalized_exponential(x: Array, axis: int, as_logarithm: bool) -> Array:
     order = x.order
     sizes, middle = [x.shape[i] for i in order], order.index(axis)
-    teams = teams_for(
+    plan = plan_reduction(
         math.prod(sizes[:middle]), sizes[middle], math.prod(sizes[middle + 1 :]), None
     )
-    if teams.length > 2 * LONGEST_SHARE << teams.member_bits:
+    if plan.length > 2 * LONGEST_SHARE << plan.member_bits:
         return _in_two_stages(x, axis, as_logarithm)
     out = x.device.empty(x.shape, x.dtype, order)
-    _softmax(teams.blocks if out.size else 0, out, layout.dense(x, order), teams, as_logarithm)
+    _softmax(plan.blocks if out.size else 0, out, layout.dense(x, order), plan, as_logarithm)
     return out
 
 
+@implements("softmax")
 def softmax(x: Array, *, axis: int) -> Array:
     return _normalized_exponential(x, axis, as_logarithm=False)
 
 
+@implements("log_softmax")
 def log_softmax(x: Array, *, axis: int) -> Array:
     return _normalized_exponential(x, axis, as_logarithm=True)

@@ -117,6 +117,8 @@ def kernel_calls(monkeypatch):
 
         return call
 
-    for name in filter(str.islower, kernels_cpu.__all__):
-        monkeypatch.setattr(kernels_cpu, name, counted(name, getattr(kernels_cpu, name)))
+    for name in vars(kernels_cpu.kernels):
+        monkeypatch.setattr(
+            kernels_cpu.kernels, name, counted(name, getattr(kernels_cpu.kernels, name))
+        )
     return calls

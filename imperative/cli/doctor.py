@@ -7,7 +7,8 @@ import numpy as np
 
 import imperative as paddle
 import imperative.nn.functional as F
-from imperative.core import devices, diagnosis, world
+from imperative.core import devices, world
+from kernels_cpu.runtime import info
 
 _TOLERANCE = 1e-4  # of the largest value
 
@@ -59,7 +60,8 @@ def main() -> int:
         _show("job", str(error))
         return 1
     _show("job", ranks.description())
-    for label, text in diagnosis.facts().items():
+    _show("imperative", paddle.__version__)
+    for label, text in info.facts().items():
         _show(label, text)
     try:
         gpus, problem, is_broken = devices.survey()

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from imperative.core import diagnosis
+from kernels_cpu.runtime import info
 
 
 def main(dtypes: Sequence[str]) -> int:
     started = time.perf_counter()
-    if problem := diagnosis.cache_problem():
+    if problem := info.cache_problem():
         sys.exit(f"imperative warmup: {problem}. Set IMPERATIVE_CACHE_DIR to a writable folder.")
-    compilations = diagnosis.compilations(dtypes)
+    compilations = info.compilations(dtypes)
     for compile_one in tqdm(compilations, "compiling", unit="kernel", leave=False, disable=None):
         compile_one()
-    seconds, folder = time.perf_counter() - started, diagnosis.facts()["kernel cache"]
+    seconds, folder = time.perf_counter() - started, info.facts()["kernel cache"]
     print(f"{len(compilations)} kernels are ready in {folder} ({seconds:.0f} s)")
     return 0

@@ -144,13 +144,13 @@ def on(device: Device) -> Iterator[None]:
 
 
 def kernels_on(device: Device) -> Any:
-    """The kernel package, set up for a call on this device."""
+    """The kernel registry, set up for a call on this device."""
     if device == CPU:
-        return kernels_cpu
-    kernels = sys.modules["kernels_cuda"]
-    kernels.runtime.device.selected.device = device
+        return kernels_cpu.kernels
+    package = sys.modules["kernels_cuda"]
+    package.runtime.device.selected.device = device
     device.is_deterministic = FLAGS["FLAGS_cudnn_deterministic"]
-    return kernels
+    return package.kernels
 
 
 def kernels_of(array: Array) -> Any:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import kernels_cpu as kernels
 from imperative.core import placement, tensor, watching
 from imperative.core.call import Call
 from imperative.core.errors import refusal
@@ -21,6 +20,7 @@ from imperative.core.placeholder import Placeholder
 from imperative.core.scope import global_scope
 from imperative.core.storage import Storage
 from imperative.core.watching import watchers
+from kernels_cpu import Array, kernels
 
 if TYPE_CHECKING:
     from imperative.core.arguments import Shape
@@ -32,7 +32,7 @@ _HOST_ARRAY, _new = np.ndarray, object.__new__
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
-def wrap(data: kernels.Array, storage: Storage | None = None) -> Tensor:
+def wrap(data: Array, storage: Storage | None = None) -> Tensor:
     """A tensor that takes over an array, without a copy."""
     result = _new(tensor.Tensor)
     result._data, result._storage = data, storage or Storage()
@@ -127,7 +127,7 @@ def apply_all(
     """
     if modes.builder is not None:
         return _build(op, inputs, attributes)
-    arrays: list[kernels.Array | None] = []
+    arrays: list[Array | None] = []
     key: list[Any] = [op, *attributes.items()]
     sources: list[Node | None] = []
     is_on_cpu, is_tracked = op.follows_inputs, False
@@ -219,7 +219,7 @@ def _build(
     return run(attributes) if builder is None else builder.call(op, inputs, attributes, run)
 
 
-def _cache_slot(weight: Tensor | None) -> dict[Any, kernels.Array] | None:
+def _cache_slot(weight: Tensor | None) -> dict[Any, Array] | None:
     """A weight in training is about to change, so a cache would only cost memory."""
     if weight is None or (modes.grad and not weight._stop_gradient):
         return None

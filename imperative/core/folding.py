@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-import kernels_cpu as kernels
 from imperative.core.program import Program, Value
 from imperative.core.symbols import is_symbolic
+from kernels_cpu import kernels
 
 _MOST_ELEMENTS = 16
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import kernels_cpu as kernels
 from imperative.core import devices, placement, watching
 from imperative.core.dispatch import wrap
 from imperative.core.plan import Plan, Step
 from imperative.core.program import BACKWARD, Operation, Value
 from imperative.core.tensor import Tensor
+from kernels_cpu import kernels
 
 Watcher = Callable[[Step, list[Tensor]], None]
 

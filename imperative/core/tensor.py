@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 
-import kernels_cpu as kernels
 from imperative.core import backward, devices, dtypes, views
 from imperative.core.dispatch import shape_of, size_of, spec_of
 from imperative.core.errors import refusal
@@ -31,6 +30,7 @@ from imperative.ops import (
     logic,
     sharing,
 )
+from kernels_cpu import Array
 
 
 def _escape(what: str) -> None:
@@ -41,13 +41,13 @@ def _escape(what: str) -> None:
 class Tensor(OpMethods):
     """An n-dimensional array that remembers how it was computed. Make one with `to_tensor`."""
 
-    _data: kernels.Array
+    _data: Array
     _storage: Storage
     # Defaults live on the class, since every op makes a tensor and most never change them.
     _stop_gradient = True
     _node: Node | None = None
     _view: views.View | None = None
-    _logical: kernels.Array | None = None  # views only: see `views.logical_layout`
+    _logical: Array | None = None  # views only: see `views.logical_layout`
     _shape: tuple[int, ...] | None = None  # while it is traced with symbolic sizes
     _sizes: Any = None  # for a result of `shape`, or a part of one: what it stands for
     _name: str | None = None
@@ -134,10 +134,10 @@ class Tensor(OpMethods):
 
     # Reading its values
 
-    def numpy(self) -> kernels.Array:
+    def numpy(self) -> Array:
         """A copy of the values."""
         data = global_scope()._resolve(self)._data
-        array: kernels.Array = devices.kernels_of(data).to_host(data)
+        array: Array = devices.kernels_of(data).to_host(data)
         if modes.builder is not None:
             modes.builder.escape("reads a tensor's value", array)
         return convertible(array) if modes.fluid else array
@@ -154,7 +154,7 @@ class Tensor(OpMethods):
             )
         return self.numpy().item(*index)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> kernels.Array:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """A copy, as from `numpy()`, except that `copy=False` shares the memory."""
         if copy is not False:
             return np.asarray(self.numpy(), dtype)
@@ -276,7 +276,7 @@ class Tensor(OpMethods):
         self._node = self._node or Node()
         self._node.grad, self._node.is_cleared = grad, False
 
-    def gradient(self) -> kernels.Array | None:
+    def gradient(self) -> Array | None:
         """`grad` as a NumPy array."""
         return None if self.grad is None else self.grad.numpy()
 
@@ -328,9 +328,7 @@ class Tensor(OpMethods):
         return self.transpose(range(self.ndim)[::-1])
 
 
-def _rebuild(
-    kind: type[Tensor], data: kernels.Array, stop_gradient: bool, place: str = "cpu"
-) -> Tensor:
+def _rebuild(kind: type[Tensor], data: Array, stop_gradient: bool, place: str = "cpu") -> Tensor:
     result = object.__new__(kind)
     result._data, result._storage = devices.moved(devices.copied(data), resolve(place)), Storage()
     result.stop_gradient = stop_gradient

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-import kernels_cpu as kernels
 from imperative.core import dtypes, tensor
 from imperative.core.arguments import one_of
 from imperative.core.devices import kernels_of
@@ -18,11 +17,12 @@ from imperative.core.modes import building
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype
 from imperative.core.symbols import Dim, Unknown
 from imperative.ops.creation import beside, full, tensor_beside, to_tensor
+from kernels_cpu import Array
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
 
-Operand: TypeAlias = "Tensor | float | kernels.Array"
+Operand: TypeAlias = "Tensor | float | Array"
 
 
 def is_operand(value: object) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import kernels_cpu as kernels
 from imperative.core.arguments import (
     Ints,
     Padding,
@@ -23,6 +22,7 @@ from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.views import as_root
 from imperative.ops.manipulation import Copy, permute
 from imperative.ops.resampling import Resample
+from kernels_cpu.convolution import WEIGHT_ORDER
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -138,7 +138,7 @@ def in_format(images: Tensor, data_format: str) -> Tensor:
 
 def in_weight_layout(weight: Tensor) -> Tensor:
     """A copy that the kernels read, and write gradients for, without rearranging it."""
-    return apply(Copy, weight, order=kernels.WEIGHT_ORDER if weight.ndim == 4 else (2, 1, 0))
+    return apply(Copy, weight, order=WEIGHT_ORDER if weight.ndim == 4 else (2, 1, 0))
 
 
 def pad_with_pixels(x: Tensor, sides: Sequence[Pair], mode: str) -> Tensor:

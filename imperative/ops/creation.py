@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-import kernels_cpu as kernels
 from imperative.core import devices, dtypes, tensor
 from imperative.core import place as places
 from imperative.core.arguments import (
@@ -29,6 +28,7 @@ from imperative.core.modes import modes
 from imperative.core.op import Op, Spec
 from imperative.core.symbols import Dim, Unknown, maximum
 from imperative.ops.transfer import on_device
+from kernels_cpu import Array
 
 if TYPE_CHECKING:
     from imperative.core.tensor import Tensor
@@ -57,7 +57,7 @@ class Arange(Op):
 class Literal:
     """An array as an op's attribute."""
 
-    def __init__(self, array: kernels.Array) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = array.copy()
 
     def __repr__(self) -> str:
@@ -115,7 +115,7 @@ def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
     return modes.builder.call(Constant, (), attributes, functools.partial(Constant.rerun, ()))[0]  # type: ignore[no-any-return]
 
 
-def _as_array(data: Any) -> kernels.Array:
+def _as_array(data: Any) -> Array:
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -19,7 +19,7 @@ Slopes = tuple[bool, bool]
 
 
 class Resample(Op):
-    """A linear map along an axis after the channels, by a rule of `resampling_taps.py`.
+    """A linear map along an axis after the channels, by a rule of `interpolate_taps.py`.
 
     With `transposed` it is the gradient of the map from `size`.
     """
@@ -75,7 +75,7 @@ def _grid_grad(
 
 
 class GridSample(Op):
-    """`kernels_cpu/resampling.py` explains the attributes."""
+    """`kernels_cpu/interpolate.py` explains the attributes."""
 
     @staticmethod
     def infer(x: Spec, grid: Spec, **_: Any) -> Spec:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import elementwise, layout
+from kernels_cpu.convolution.col2im import Col2im, col2im_cost
 from kernels_cpu.convolution.depthwise import Depthwise, is_depthwise
 from kernels_cpu.convolution.direct import Direct, DirectCorrelator, direct_cost
 from kernels_cpu.convolution.passes import (
@@ -29,11 +30,11 @@ from kernels_cpu.convolution.passes import (
     backward_pass,
     forward_pass,
 )
-from kernels_cpu.convolution.stamping import Stamping, stamping_cost
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
 from kernels_cpu.layout import CHANNELS_LAST, Order, elements, flat
 from kernels_cpu.microkernel import Epilogue
 from kernels_cpu.reduction import add_copies
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
@@ -79,10 +80,10 @@ def _convolver(
         return job.out, None
     if is_depthwise(job):
         return job.out, Depthwise(job)
-    direct, stamping = direct_cost(job), stamping_cost(job)
-    if _winograd_pays(job, dtype, min(direct, stamping)):
+    direct, col2im = direct_cost(job), col2im_cost(job)
+    if _winograd_pays(job, dtype, min(direct, col2im)):
         return job.out, Winograd(job)
-    return job.out, Stamping(job, forward) if stamping < direct else Direct(job)
+    return job.out, Col2im(job, forward) if col2im < direct else Direct(job)
 
 
 @functools.lru_cache(maxsize=512)
@@ -128,6 +129,7 @@ def _convolve(
     return _deliver(out, accumulate)
 
 
+@implements("conv2d")
 def conv2d(
     x: Array,
     weight: Array,
@@ -145,6 +147,7 @@ def conv2d(
     return _convolve(choice, x, weight, bias, relu, accumulate, cache)
 
 
+@implements("fused_conv2d")
 @quiet
 def fused_conv2d(
     x: Array,
@@ -171,6 +174,7 @@ def fused_conv2d(
     return _convolve(choice, x, weight, bias, relu, None, cache, norm)
 
 
+@implements("conv2d_input_grad")
 def conv2d_input_grad(
     dout: Array,
     weight: Array,
@@ -189,6 +193,7 @@ def conv2d_input_grad(
     return _convolve(choice, dout, weight, bias, relu, accumulate, cache)
 
 
+@implements("conv2d_weight_grad")
 def conv2d_weight_grad(
     x: Array,
     dout: Array,

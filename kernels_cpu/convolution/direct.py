@@ -1,4 +1,4 @@
-"""Convolution by its definition, which suits every shape. Its kernels are in `direct_kernels`."""
+"""Direct convolution: an implicit GEMM for any shape. Its kernels are in `direct_kernels`."""
 
 import math
 

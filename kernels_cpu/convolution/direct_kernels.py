@@ -1,4 +1,4 @@
-"""Convolution as an implicit matrix product. `direct_plan` explains the terms."""
+"""Convolution as an implicit GEMM. `direct_plan` explains the terms."""
 
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel

@@ -86,7 +86,7 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
 
     lines = images * down.outputs
     panels = groups * -(-columns // groups // panel)
-    # Whatever the parts do not share out, they all read. That should be the smaller operand.
+    # Every part reads all of the operand that is not split, so that should be the smaller one.
     by_panel = math.prod(job.weight) > math.prod(job.source) or lines < 2 * parts
     panel_parts = math.gcd(parts, panels) if by_panel else 1
     line_parts = min(parts // panel_parts, lines)

@@ -133,7 +133,7 @@ def _tables(job: Pass) -> tuple[Array, Array]:
 
 
 def _panel_parts(job: Pass, panels: int, tiles: int) -> int:
-    """What the parts do not share out they all transform, so that should be the smaller."""
+    """Every part transforms all of the operand that is not split, so that should be the smaller."""
     filters = _filter_vectors(job) * _FILTER_COST
     patches = tiles * _patches(job) * _vectors(job.source[1]) * _PATCH_COST
     return math.gcd(job.parts, panels) if filters > patches else 1

@@ -1,1 +1,1 @@
-"""What kernels stand on: the vector type, compilation and its cache, threads and memory."""
+"""The kernels' runtime: the vector type, compilation and its cache, threads and memory."""

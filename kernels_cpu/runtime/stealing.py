@@ -1,4 +1,4 @@
-"""Sharing out tasks as a kernel goes, so that a core which is held up does not hold up the rest.
+"""Work stealing: parts claim tasks as they go, so that a slow core does not hold up the rest.
 
 A part begins with its own equal share, whose data its cache may hold, and then helps the others.
 Who does a task varies from run to run, so this is only for results that do not depend on that.

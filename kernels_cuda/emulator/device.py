@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from kernels_cpu.runtime.compilation import compile_cached
 from kernels_cuda.emulator import checks, machine, scheduler
 from kernels_cuda.emulator.translation import GAP, Program, translate
-from kernels_cuda.runtime.array import DeviceArray, Order, Shape
+from kernels_cuda.runtime.array import Order, Shape
 from kernels_cuda.runtime.compilation import VERSION, Variant
-from kernels_cuda.runtime.device import Device, Triple
+from kernels_cuda.runtime.device import Array, Device, Triple
 
 _ALIGNMENT = 256
 _MARGIN = 4096  # bytes around an allocation, so that a stray access does not land in another
@@ -80,7 +80,7 @@ class _Region(NamedTuple):
     itemsize: int
 
 
-def _regions_of(arrays: Sequence[tuple[DeviceArray, bool]]) -> list[_Region]:
+def _regions_of(arrays: Sequence[tuple[Array, bool]]) -> list[_Region]:
     """Arrays that overlap become one region, so that a race between them is seen."""
     regions: list[_Region] = []
     for region in sorted(
@@ -127,7 +127,7 @@ class Emulator(Device):
     def owns(self, address: int) -> bool:
         return any(0 <= address - start < block.size for start, block in self._blocks.items())
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> DeviceArray:
+    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> Array:
         """An element that no kernel writes cannot be right by luck."""
         out = super().empty(shape, dtype, order)
         self._blocks[out.address].fill(_UNWRITTEN)
@@ -154,7 +154,7 @@ class Emulator(Device):
         grid: Triple,
         block: Triple,
         parameters: int,
-        arrays: Sequence[tuple[DeviceArray, bool]],
+        arrays: Sequence[tuple[Array, bool]],
     ) -> None:
         self.expect_own_process()
         core, blocks = _core(), math.prod(grid)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from kernels_cuda.runtime.device import Device
-
 Shape = tuple[int, ...]
 Order = tuple[int, ...]  # the axes from outermost to innermost in memory
+DeviceT = TypeVar("DeviceT")  # `device.py`, which imports this module, fills it in
 
 # Kernels index with 32 bits. This leaves room for the threads past the end of a last block.
 MOST_ELEMENTS = 2**31 - 2**24
@@ -59,14 +57,14 @@ def reshaped_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape | 
     return tuple(reversed(result))
 
 
-class DeviceArray:
+class DeviceArray(Generic[DeviceT]):
     """`strides` count elements. `owner` keeps the memory alive, and is shared by views."""
 
     __slots__ = "address", "device", "dtype", "owner", "shape", "strides"
 
     def __init__(
         self,
-        device: Device,
+        device: DeviceT,
         owner: object,
         address: int,
         dtype: np.dtype[Any],
@@ -124,25 +122,25 @@ class DeviceArray:
         itemsize = self.dtype.itemsize
         return self.address + first * itemsize, self.address + (last + 1) * itemsize
 
-    def view(self, shape: Shape, strides: Shape, offset: int = 0) -> DeviceArray:
+    def view(self, shape: Shape, strides: Shape, offset: int = 0) -> DeviceArray[DeviceT]:
         address = self.address + offset * self.dtype.itemsize
         return DeviceArray(self.device, self.owner, address, self.dtype, shape, strides)
 
-    def as_dense(self, shape: Shape, order: Order | None = None) -> DeviceArray:
+    def as_dense(self, shape: Shape, order: Order | None = None) -> DeviceArray[DeviceT]:
         """The memory of a dense array, read as another."""
         return self.view(shape, dense_strides(shape, order))
 
-    def transpose(self, order: Order) -> DeviceArray:
+    def transpose(self, order: Order) -> DeviceArray[DeviceT]:
         shape, strides = self.shape, self.strides
         return self.view(tuple([shape[i] for i in order]), tuple([strides[i] for i in order]))
 
-    def reshape(self, *shape: int) -> DeviceArray:
+    def reshape(self, *shape: int) -> DeviceArray[DeviceT]:
         strides = reshaped_strides(self.shape, self.strides, shape)
         if strides is None or math.prod(shape) != self.size:
             raise ValueError(f"{self} with strides {self.strides} has no view of shape {shape}")
         return self.view(shape, strides)
 
-    def broadcast(self, shape: Shape) -> DeviceArray:
+    def broadcast(self, shape: Shape) -> DeviceArray[DeviceT]:
         if shape == self.shape:
             return self
         own = [
@@ -150,7 +148,7 @@ class DeviceArray:
         ]
         return self.view(shape, (0,) * (len(shape) - len(own)) + tuple(own))
 
-    def at(self, *key: int | slice | None) -> DeviceArray:
+    def at(self, *key: int | slice | None) -> DeviceArray[DeviceT]:
         """The view that NumPy gives for `x[key]`."""
         axes, kept, offset = list(zip(self.shape, self.strides, strict=True)), [], 0
         for entry in key:
@@ -163,6 +161,3 @@ class DeviceArray:
             kept.append((len(chosen), chosen.step * stride if len(chosen) > 1 else stride))
         kept += axes
         return self.view(tuple([n for n, _ in kept]), tuple([step for _, step in kept]), offset)
-
-
-Array = DeviceArray  # its name in the kernel interface

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from kernels_cuda.runtime.array import MOST_ELEMENTS, DeviceArray, Order, Shape,
 from kernels_cuda.runtime.compilation import Variant
 from kernels_cuda.runtime.memory import Pool
 
+Array: TypeAlias = DeviceArray["Device"]
 Triple = tuple[int, int, int]
 # Makes the exception for a bad value that a kernel found, from (value, position, *details).
-Complaint = Callable[..., Exception]
+ErrorFactory = Callable[..., Exception]
 
 _RECORD = np.dtype(np.int64)
 
@@ -33,9 +34,9 @@ class Device(abc.ABC):
         self.functions: dict[Any, Any] = {}  # the loaded kernels
         self.lock = threading.RLock()
         self._process = os.getpid()
-        self._complaints: dict[tuple[Any, ...], int] = {}
-        self._record: DeviceArray | None = None
-        self.may_have_complaint = False  # set with each launch that may write the record
+        self._error_factories: dict[tuple[Any, ...], int] = {}
+        self._record: Array | None = None
+        self.may_have_error = False  # set with each launch that may write the record
 
     def __repr__(self) -> str:
         return f"gpu:{self.index}"
@@ -75,7 +76,7 @@ class Device(abc.ABC):
         grid: Triple,
         block: Triple,
         parameters: int,
-        arrays: Sequence[tuple[DeviceArray, bool]],
+        arrays: Sequence[tuple[Array, bool]],
     ) -> None:
         """`parameters` is the address of a pointer to each of the kernel's parameters.
 
@@ -96,7 +97,7 @@ class Device(abc.ABC):
                 "arrays or tensors from cpu(), or start it with multiprocessing's 'spawn'."
             )
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> DeviceArray:
+    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> Array:
         size = math.prod(shape)
         if size > MOST_ELEMENTS:
             raise MemoryError(
@@ -106,7 +107,7 @@ class Device(abc.ABC):
         lease = self.pool.lend(size * dtype.itemsize)
         return DeviceArray(self, lease, lease.address, dtype, shape, dense_strides(shape, order))
 
-    def write(self, host: NDArray[Any]) -> DeviceArray:
+    def write(self, host: NDArray[Any]) -> Array:
         """A C-contiguous copy of a NumPy array."""
         out = self.empty(host.shape, host.dtype)
         if host.size:
@@ -114,9 +115,9 @@ class Device(abc.ABC):
             self.upload(out.address, np.array(host, order="C"))
         return out
 
-    def read(self, x: DeviceArray) -> NDArray[Any]:
+    def read(self, x: Array) -> NDArray[Any]:
         """A NumPy copy of a C-contiguous array."""
-        self.raise_complaint()
+        self.raise_pending_error()
         host = np.empty(x.shape, x.dtype)
         if host.size:
             self.download(host, x.address)
@@ -124,33 +125,35 @@ class Device(abc.ABC):
 
     def synchronize(self) -> None:
         self.wait()
-        self.raise_complaint()
+        self.raise_pending_error()
 
     @property
-    def record(self) -> DeviceArray:
-        """Where kernels note the first bad value: see `complaints.py`."""
+    def record(self) -> Array:
+        """The error record, where kernels report the first bad value: see `device_errors.py`."""
         with self.lock:
             self._record = self._record or self.write(np.zeros(4, _RECORD))
         return self._record
 
-    def watch(self, complaint: Complaint, *details: Any) -> int:
-        """The number under which a kernel that is about to be launched may complain."""
+    def register_error(self, make_error: ErrorFactory, *details: Any) -> int:
+        """The number under which a kernel that is about to be launched may report this error."""
         with self.lock:
-            return self._complaints.setdefault((complaint, *details), len(self._complaints))
+            return self._error_factories.setdefault(
+                (make_error, *details), len(self._error_factories)
+            )
 
-    def raise_complaint(self) -> None:
-        if not self.may_have_complaint:
+    def raise_pending_error(self) -> None:
+        if not self.may_have_error:
             return
         with self.lock:
             self.download(record := np.empty(4, _RECORD), self.record.address)
             is_set, number, value, position = record.tolist()
-            complaints = list(self._complaints)
-            self.may_have_complaint = False
+            factories = list(self._error_factories)
+            self.may_have_error = False
             if is_set:
                 self.upload(self.record.address, np.zeros(4, _RECORD))
         if is_set:
-            complaint, *details = complaints[number]
-            error = complaint(value, position, *details)
+            make_error, *details = factories[number]
+            error = make_error(value, position, *details)
             error.add_note(
                 f"An earlier op found this on {self}, which reports when a value is next read. "
                 "No optimizer has changed a weight since. Run on the CPU to see the op's line."

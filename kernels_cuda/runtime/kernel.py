@@ -115,10 +115,10 @@ class Kernel:
         self.description = function.__doc__ or ""
         self._block, self._bounds = (threads, 1, 1), (threads, resident)
         self._hints = _hints(function)
-        self._may_complain = function.__annotations__.get("record") == Out
+        self._may_report_error = function.__annotations__.get("record") == Out
         self._arrays = [(i, hint == Out) for i, hint in enumerate(self._hints) if hint in (In, Out)]
 
-    def standing_for(self, formula: Callable[..., Any]) -> Self:
+    def named_after(self, formula: Callable[..., Any]) -> Self:
         """Take the name and docstring of the helper that tells this kernel from its siblings."""
         self.name += f" {formula.__name__.lstrip('_')}"
         self.description += formula.__doc__ or ""
@@ -135,7 +135,7 @@ class Kernel:
             if (self, dtypes) not in device.functions:
                 device.functions[self, dtypes] = Loaded(self.variant(dtypes), device)
             with device.lock:
-                device.may_have_complaint |= self._may_complain
+                device.may_have_error |= self._may_report_error
                 device.functions[self, dtypes].launch((blocks, 1, 1), self._block, args, arrays)
 
     def variant(self, dtypes: tuple[np.dtype[Any], ...]) -> Variant:

@@ -1,4 +1,4 @@
-"""The few words, beyond Python and pointers, that kernels are written in."""
+"""The annotations, constants and device functions that all kernels are written with."""
 
 import functools
 import typing
@@ -25,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def helper(function: Function) -> Function:
-    """A function that only kernels call. It is compiled into them."""
+    """A device function, which only kernels call. It is compiled into them."""
     dispatcher = cuda.jit(device=True, forceinline=True)(expand(function))
     dispatcher.original = function
     return typing.cast(Function, dispatcher)

@@ -28,9 +28,9 @@ def test_the_two_kernel_packages_have_one_interface():
         parameters = inspect.signature(function).parameters.values()
         return [(each.name, each.kind, each.default) for each in parameters]
 
-    assert kernels_cuda.__all__ == kernels_cpu.__all__
-    for name in filter(str.islower, kernels_cpu.__all__):
-        cpu, cuda = getattr(kernels_cpu, name), getattr(kernels_cuda, name)
+    assert vars(kernels_cuda.kernels).keys() == vars(kernels_cpu.kernels).keys()
+    for name in vars(kernels_cpu.kernels):
+        cpu, cuda = getattr(kernels_cpu.kernels, name), getattr(kernels_cuda.kernels, name)
         assert cuda.__module__.startswith("kernels_cuda"), name
         assert spelled(cuda) == spelled(cpu), name
 
@@ -161,8 +161,8 @@ def test_a_py_layers_gradients_come_home(gpu):
     assert host.grad.place == CPU
 
 
-def test_a_read_between_watching_and_launching_loses_no_complaint(gpu, monkeypatch):
-    x, rows, watch = paddle.zeros([3]), paddle.to_tensor([7]), gpu.watch
+def test_a_read_between_registering_and_launching_loses_no_device_error(gpu, monkeypatch):
+    x, rows, watch = paddle.zeros([3]), paddle.to_tensor([7]), gpu.register_error
 
     def watch_then_read_elsewhere(*details):
         number = watch(*details)
@@ -170,7 +170,7 @@ def test_a_read_between_watching_and_launching_loses_no_complaint(gpu, monkeypat
         reader.join()
         return number
 
-    monkeypatch.setattr(gpu, "watch", watch_then_read_elsewhere)
+    monkeypatch.setattr(gpu, "register_error", watch_then_read_elsewhere)
     with pytest.raises(IndexError, match="index 7"):
         x[rows].numpy()
 
@@ -384,7 +384,9 @@ def test_the_doctor_compares_kernels(gpu, capsys, monkeypatch):
     report = capsys.readouterr().out
     assert report.count("agrees with the CPU") >= 5
     assert all(word in report for word in ("numba-cuda", "lanes", "threads", "cache", gpu.name))
-    monkeypatch.setattr(kernels_cuda, "tanh", kernels_cuda.elementwise._unary(formulas.sigmoid))
+    monkeypatch.setattr(
+        kernels_cuda.kernels, "tanh", kernels_cuda.elementwise._unary(formulas.sigmoid)
+    )
     assert main(["doctor"]) == 1
     assert "elementwise   DIFFERS" in capsys.readouterr().out
 

@@ -14,7 +14,7 @@ from support.op_table import run_table
 
 import imperative as paddle
 from imperative.core import devices
-from kernels_cuda import formulas, tiled, walk
+from kernels_cuda import formulas, strided, tiled_gemm
 from kernels_cuda.emulator.device import Emulator
 from kernels_cuda.operands import Matrix, Windows
 from kernels_cuda.runtime.compilation import assemble
@@ -114,15 +114,15 @@ def test_the_op_table_launches_every_kernel():
 
 
 def test_kernels_build_cleanly(tmp_path):
-    others = [each for each in launched() if each[0].name != "product" and each[1][0] != FLOAT64]
+    others = [each for each in launched() if each[0].name != "gemm" and each[1][0] != FLOAT64]
     found = [build.faults() for each in others for build in builds(*each, tmp_path)]
     assert list(itertools.chain(*found)) == []
 
 
-@pytest.mark.parametrize("side", [tiled.SMALL, tiled.LARGE])
+@pytest.mark.parametrize("side", [tiled_gemm.SMALL, tiled_gemm.LARGE])
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
-    for build in builds(tiled._product(side, *PRODUCTS[name]), (FLOAT32,) * 4, tmp_path):
+    for build in builds(tiled_gemm._gemm(side, *PRODUCTS[name]), (FLOAT32,) * 4, tmp_path):
         assert build.faults() == []
         loop = build.main_loop()
         assert loop["FFMA"] == 4 * side
@@ -134,5 +134,5 @@ def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
 
 
 def test_the_inspection_sees_a_stack_and_f64(tmp_path):
-    for build in builds(walk._mapping(formulas.sin, 1), (FLOAT32,) * 4, tmp_path):
+    for build in builds(strided._mapping(formulas.sin, 1), (FLOAT32,) * 4, tmp_path):
         assert {"has a stack", "has f64"} <= {fault for _, _, fault in build.faults()}

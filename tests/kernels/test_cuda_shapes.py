@@ -16,8 +16,9 @@ import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
 import kernels_cuda
+from kernels_cpu.convolution import WEIGHT_ORDER
 from kernels_cpu.layout import CHANNELS_LAST
-from kernels_cuda import tiled
+from kernels_cuda import tiled_gemm
 from kernels_cuda.runtime.array import reshaped_strides
 
 edges = st.integers(1, 9) | st.sampled_from([31, 32, 33, 63, 64, 65, 127, 128, 132, 257])
@@ -30,13 +31,13 @@ def planned_for(gpu, processors, side=None):
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.object(gpu, "processors", processors))
         if side:
-            stack.enter_context(mock.patch.object(tiled, "_side_for", lambda *_: side))
-        stack.callback(tiled._plan.cache_clear)
-        tiled._plan.cache_clear()
+            stack.enter_context(mock.patch.object(tiled_gemm, "_side_for", lambda *_: side))
+        stack.callback(tiled_gemm._plan.cache_clear)
+        tiled_gemm._plan.cache_clear()
         yield
 
 
-sides = st.sampled_from([tiled.SMALL, tiled.LARGE])
+sides = st.sampled_from([tiled_gemm.SMALL, tiled_gemm.LARGE])
 
 
 @settings(max_examples=150)
@@ -52,8 +53,8 @@ sides = st.sampled_from([tiled.SMALL, tiled.LARGE])
     processors=processor_counts,
     side=sides,
 )
-@example(3, (2, 70, 5), (14, 14), (3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 132, tiled.LARGE)
-@example(3, (2, 4, 132), (14, 14), (3, 3), (2, 1), (1, 1, 1, 1), (1, 1), 132, tiled.SMALL)
+@example(3, (2, 70, 5), (14, 14), (3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 132, tiled_gemm.LARGE)
+@example(3, (2, 4, 132), (14, 14), (3, 3), (2, 1), (1, 1, 1, 1), (1, 1), 132, tiled_gemm.SMALL)
 def test_convolution(
     gpu, images, grouping, size, taps, stride, padding, dilation, processors, side
 ):
@@ -65,22 +66,24 @@ def test_convolution(
 
 
 @pytest.mark.parametrize("processors", [1, 132])
-@pytest.mark.parametrize("order", [None, CHANNELS_LAST, kernels_cpu.WEIGHT_ORDER])
+@pytest.mark.parametrize("order", [None, CHANNELS_LAST, WEIGHT_ORDER])
 @pytest.mark.parametrize("each", [64, 1])
 def test_convolution_accumulates_as_a_sum_would(gpu, processors, order, each):
     x, weight, bias = map(gpu.write, (normal(9, 64, 8, 8), normal(64, each, 3, 3), normal(64)))
     geometry = {"stride": (1, 2), "padding": (1, 1, 1, 1), "dilation": (1, 1)}
-    y = kernels_cuda.conv2d(x, weight, bias, **geometry)
+    y = kernels_cuda.kernels.conv2d(x, weight, bias, **geometry)
     for kernel, args, options in [
-        (kernels_cuda.conv2d, (x, weight, bias), {"relu": True}),
-        (kernels_cuda.conv2d_input_grad, (y, weight, None), {"x_shape": x.shape}),
-        (kernels_cuda.conv2d_weight_grad, (x, y), {"weight_shape": weight.shape}),
+        (kernels_cuda.kernels.conv2d, (x, weight, bias), {"relu": True}),
+        (kernels_cuda.kernels.conv2d_input_grad, (y, weight, None), {"x_shape": x.shape}),
+        (kernels_cuda.kernels.conv2d_weight_grad, (x, y), {"weight_shape": weight.shape}),
     ]:
         with planned_for(gpu, processors):
-            plain = kernels_cuda.to_host(kernel(*args, **options, **geometry))
-            total = kernels_cuda.copy(gpu.write(old := normal(*plain.shape, seed=3)), order=order)
+            plain = kernels_cuda.kernels.to_host(kernel(*args, **options, **geometry))
+            total = kernels_cuda.kernels.copy(
+                gpu.write(old := normal(*plain.shape, seed=3)), order=order
+            )
             got = kernel(*args, **options, **geometry, accumulate=total)
-        np.testing.assert_array_equal(kernels_cuda.to_host(got), old + plain)
+        np.testing.assert_array_equal(kernels_cuda.kernels.to_host(got), old + plain)
         assert (plain.min() == 0) == ("relu" in options)
 
 
@@ -93,8 +96,8 @@ def test_convolution_accumulates_as_a_sum_would(gpu, processors, order, each):
     processors=processor_counts,
     side=sides,
 )
-@example(((2, 1) * 4, (1, 2) * 4), (2, 3, 2), (False, True), 0, 2, tiled.SMALL)
-@example(((), ()), (3, 20000, 2), (False, False), 0, 1, tiled.SMALL)
+@example(((2, 1) * 4, (1, 2) * 4), (2, 3, 2), (False, True), 0, 2, tiled_gemm.SMALL)
+@example(((), ()), (3, 20000, 2), (False, False), 0, 1, tiled_gemm.SMALL)
 def test_matmul(gpu, batches, sizes, flips, skipped, processors, side):
     def stored(array, flip):
         """A slice of a wider tensor, so that it may not be aligned."""
@@ -137,7 +140,7 @@ def test_a_reshape_is_a_view_exactly_when_it_is_in_numpy(pair, data):
         shape.append(data.draw(st.sampled_from([n for n in range(1, rest + 1) if rest % n == 0])))
     shape = (*shape, array.size // int(np.prod(shape)))
     got = reshaped_strides(array.shape, tuple(n // 4 for n in array.strides), shape)
-    assert (got is not None) == kernels_cpu.can_view(array, shape)
+    assert (got is not None) == kernels_cpu.kernels.can_view(array, shape)
     if got is not None:
         view = np.lib.stride_tricks.as_strided(array, shape, [4 * n for n in got])
         np.testing.assert_array_equal(view, array.reshape(shape))

@@ -16,7 +16,7 @@ import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
 from kernels_cpu import convolution, layout
-from kernels_cpu.convolution import depthwise, direct_plan, stamping, winograd
+from kernels_cpu.convolution import WEIGHT_ORDER, col2im, depthwise, direct_plan, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.simd import LANES
@@ -33,7 +33,7 @@ def divided(parts, band_pixels=256):
         mock.patch.multiple(threads, COUNT=parts, GRAIN=1),
         mock.patch.object(direct_plan, "BAND_PIXELS", band_pixels),
         mock.patch.object(depthwise, "FRAME", 200 * band_pixels),
-        mock.patch.object(stamping, "CANVAS", 100 * band_pixels),
+        mock.patch.object(col2im, "BAND_SIZE", 100 * band_pixels),
     ):
         convolution.forget_choices()
         try:
@@ -48,7 +48,7 @@ def only(algorithm):
     def biased(cost):
         return lambda job: 0 if cost is algorithm and cost(job) < math.inf else math.inf
 
-    costs = winograd.winograd_cost, stamping.stamping_cost
+    costs = winograd.winograd_cost, col2im.col2im_cost
     return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
 
 
@@ -156,12 +156,12 @@ def test_transformed_filters_are_cached_within_a_bound(parts):
     parts=part_counts,
     band_pixels=st.sampled_from([1, 256]),
 )
-def test_stamping(images, channels, filters, size, taps, stride, padding, parts, band_pixels):
+def test_col2im(images, channels, filters, size, taps, stride, padding, parts, band_pixels):
     shapes = (images, channels, *size), (filters, channels, *taps)
     with (
         divided(parts, band_pixels),
-        only(stamping.stamping_cost),
-        spying(stamping.Stamping, "convolve") as spy,
+        only(col2im.col2im_cost),
+        spying(col2im.Col2im, "convolve") as spy,
     ):
         check_conv(*shapes, stride, padding, (1, 1))
     assert spy.call_count == 1
@@ -333,16 +333,16 @@ def test_layouts(shape, source, target, parts):
 
 
 @pytest.mark.parametrize("parts", [1, 2])
-@pytest.mark.parametrize("order", [None, layout.CHANNELS_LAST, kernels_cpu.WEIGHT_ORDER])
+@pytest.mark.parametrize("order", [None, layout.CHANNELS_LAST, WEIGHT_ORDER])
 @pytest.mark.parametrize("stride", [(2, 1), (1, 1)])  # the second is Winograd's
 def test_convolution_accumulates_as_a_sum_would(parts, order, stride):
     x, weight, bias = normal(16, 40, 8, 8), normal(17, 40, 3, 3), normal(17)
     geometry = {"stride": stride, "padding": (1, 1, 1, 1), "dilation": (1, 1)}
-    y = kernels_cpu.conv2d(x, weight, bias, **geometry)
+    y = kernels_cpu.kernels.conv2d(x, weight, bias, **geometry)
     for kernel, args, options in [
-        (kernels_cpu.conv2d, (x, weight, bias), {"relu": True}),
-        (kernels_cpu.conv2d_input_grad, (y, weight, None), {"x_shape": x.shape}),
-        (kernels_cpu.conv2d_weight_grad, (x, y), {"weight_shape": weight.shape}),
+        (kernels_cpu.kernels.conv2d, (x, weight, bias), {"relu": True}),
+        (kernels_cpu.kernels.conv2d_input_grad, (y, weight, None), {"x_shape": x.shape}),
+        (kernels_cpu.kernels.conv2d_weight_grad, (x, y), {"weight_shape": weight.shape}),
     ]:
         with divided(parts):
             plain = kernel(*args, **options, **geometry)
@@ -350,7 +350,7 @@ def test_convolution_accumulates_as_a_sum_would(parts, order, stride):
             want = total + plain
             got = kernel(*args, **options, **geometry, accumulate=total)
         np.testing.assert_array_equal(got, want)
-    rectified = kernels_cpu.conv2d(x, weight, bias, relu=True, **geometry)
+    rectified = kernels_cpu.kernels.conv2d(x, weight, bias, relu=True, **geometry)
     np.testing.assert_array_equal(rectified, np.maximum(y, 0))
 
 

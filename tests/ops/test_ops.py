@@ -189,10 +189,12 @@ def test_the_table_reaches_every_op_and_shape_rules_tell_the_truth(monkeypatch):
 
     latest = []
     ops = {op for op in descendants(Op) if op.__module__.startswith("imperative.ops")}
-    ops = {op for op in ops if hasattr(kernels_cpu, op.kernel)}
+    ops = {op for op in ops if hasattr(kernels_cpu.kernels, op.kernel)}
     for name in {op.kernel for op in ops}:
         monkeypatch.setattr(
-            kernels_cpu, name, functools.partial(checked, getattr(kernels_cpu, name))
+            kernels_cpu.kernels,
+            name,
+            functools.partial(checked, getattr(kernels_cpu.kernels, name)),
         )
     monkeypatch.setattr(dispatch, "describe", remember)
     monkeypatch.setattr(dispatch, "_calls", {})

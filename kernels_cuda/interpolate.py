@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels_cpu.interpolate import Pair, Slopes, ruler
+from kernels_cpu.interpolate_taps import Rule, taps
 from kernels_cpu.layout import CHANNELS_LAST, channels_last
-from kernels_cpu.resampling import Pair, Slopes, ruler
-from kernels_cpu.resampling_taps import Rule, taps
 from kernels_cuda import indexing, layout
-from kernels_cuda.reduction import team_sum
-from kernels_cuda.runtime.array import Array, Shape
-from kernels_cuda.runtime.device import Device
+from kernels_cuda.block_reduce import ReducePlan, plan_reduction, rows_of, thread_work
+from kernels_cuda.reduction import block_sum
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.array import Shape
+from kernels_cuda.runtime.device import Array, Device
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
     BLOCK,
@@ -32,7 +34,6 @@ from kernels_cuda.runtime.language import (
 )
 from kernels_cuda.runtime.numbers import like, rint
 from kernels_cuda.runtime.pointers import atomic_add, is_given
-from kernels_cuda.teams import Teams, rows_of, seat_in, teams_for
 
 _INT32 = np.dtype(np.int32)
 
@@ -64,6 +65,7 @@ def _table(device: Device, dtype: np.dtype[Any], *geometry: Any) -> list[Array]:
     return [device.write(column.astype(kind)) for column, kind in columns]
 
 
+@implements("resample")
 def resample(x: Array, *, axis: int, size: int, rule: Rule, transposed: bool) -> Array:
     order = channels_last(x.ndim)
     out = x.device.empty((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype, order)
@@ -148,19 +150,21 @@ def _grid_sample_image_grad(out: Out, dout: In, grid: In, places: Out, s: _Sampl
 
 
 @kernel
-def _grid_sample_grid_grad(out: Out, dout: In, x: In, grid: In, s: _Sampling, t: Teams) -> None:
-    """A team sums over the channels of one point."""
-    seat, board = seat_in(t), cuda.shared.array(BLOCK, out.dtype)
+def _grid_sample_grid_grad(
+    out: Out, dout: In, x: In, grid: In, s: _Sampling, p: ReducePlan
+) -> None:
+    """A thread group sums over the channels of one point."""
+    work, shared = thread_work(p), cuda.shared.array(BLOCK, out.dtype)
     across = down = out.dtype(0)
     for corner in unrolled(4):
-        offset, _, x_slope, y_slope = _corner(grid, seat.outer, corner, s)
+        offset, _, x_slope, y_slope = _corner(grid, work.outer, corner, s)
         if offset >= 0:
-            for channel in rows_of(seat):
-                value = dout[seat.start + channel] * x[offset + channel]
+            for channel in rows_of(work):
+                value = dout[work.start + channel] * x[offset + channel]
                 across, down = across + value * x_slope, down + value * y_slope
-    across, down = team_sum(across, t, board), team_sum(down, t, board)
-    if seat.result >= 0:
-        out[2 * seat.result], out[2 * seat.result + 1] = across, down
+    across, down = block_sum(across, p, shared), block_sum(down, p, shared)
+    if work.result >= 0:
+        out[2 * work.result], out[2 * work.result + 1] = across, down
 
 
 def _sampling(shape: Shape, grid: Array, placing: str, nearest: bool, slopes: Slopes) -> _Sampling:
@@ -169,6 +173,7 @@ def _sampling(shape: Shape, grid: Array, placing: str, nearest: bool, slopes: Sl
     return _Sampling(grid.size // 2 * shape[1], *counts, across, down, nearest)
 
 
+@implements("grid_sample")
 def grid_sample(x: Array, grid: Array, *, placing: str, nearest: bool, slopes: Slopes) -> Array:
     out = x.device.empty((*x.shape[:2], *grid.shape[1:3]), x.dtype, CHANNELS_LAST)
     arrays = out, layout.dense(x, CHANNELS_LAST), layout.dense(grid)
@@ -176,6 +181,7 @@ def grid_sample(x: Array, grid: Array, *, placing: str, nearest: bool, slopes: S
     return out
 
 
+@implements("grid_sample_image_grad")
 def grid_sample_image_grad(
     dout: Array, grid: Array, *, size: Pair, placing: str, nearest: bool, slopes: Slopes
 ) -> Array:
@@ -192,11 +198,15 @@ def grid_sample_image_grad(
     return indexing.add_rows(out, values, places)
 
 
+@implements("grid_sample_grid_grad")
 def grid_sample_grid_grad(dout: Array, x: Array, grid: Array, *, placing: str) -> Array:
-    out, teams = x.device.empty(grid.shape, x.dtype), teams_for(grid.size // 2, x.shape[1], 1, None)
+    out, plan = (
+        x.device.empty(grid.shape, x.dtype),
+        plan_reduction(grid.size // 2, x.shape[1], 1, None),
+    )
     images = [layout.dense(each, CHANNELS_LAST) for each in (dout, x)]
     sampling = _sampling(x.shape, grid, placing, False, (False, False))
     _grid_sample_grid_grad(
-        teams.blocks if out.size else 0, out, *images, layout.dense(grid), sampling, teams
+        plan.blocks if out.size else 0, out, *images, layout.dense(grid), sampling, plan
     )
     return out

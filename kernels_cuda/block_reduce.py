@@ -1,9 +1,10 @@
-"""Sharing the middle axis of [outer, length, inner] among threads, and combining their results.
+"""Block reduction: threads share the middle axis of [outer, length, inner] and combine results.
 
-A *team* is the threads of a block that work on one (outer, inner) pair. Adjacent threads take
-adjacent elements, whether those are in different teams or in one. A long axis is also cut into
-*parts*, each with teams of its own, whose results a second launch combines. The order of all
-additions follows from the shape and the device, so results repeat bit for bit.
+A *thread group* is the threads of a block that reduce one (outer, inner) pair, by warp shuffles and
+then through shared memory. Adjacent threads take adjacent elements, whether in one group or not.
+A long axis is also cut into *parts*, each with groups of its own, whose results a second launch
+combines. The order of all additions follows from the shape and the device, so results repeat bit
+for bit.
 """
 
 import functools
@@ -28,7 +29,7 @@ _BLOCKS_PER_PROCESSOR = 8
 _ALL_LANES = 0xFFFFFFFF
 
 
-class Teams(NamedTuple):
+class ReducePlan(NamedTuple):
     outer: int
     length: int
     inner: int
@@ -44,7 +45,7 @@ class Teams(NamedTuple):
         return self.parts * self.down.size * self.across.size
 
 
-class Seat(NamedTuple):
+class ThreadWork(NamedTuple):
     """One thread's work: the rows `range(first, stop, step)` of its column."""
 
     outer: int
@@ -57,7 +58,7 @@ class Seat(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def teams_for(outer: int, length: int, inner: int, processors: int | None) -> Teams:
+def plan_reduction(outer: int, length: int, inner: int, processors: int | None) -> ReducePlan:
     """With `processors` None, there is one part."""
     is_cramped = processors is None and outer * inner < BLOCK * WARP and length > BLOCK
     column_bits = (min(max(inner, 1), 8 if is_cramped else WARP) - 1).bit_length()
@@ -72,54 +73,56 @@ def teams_for(outer: int, length: int, inner: int, processors: int | None) -> Te
         part_length = min(max(share, _SHORTEST_SHARE), LONGEST_SHARE) << member_bits
     parts = blocks_for(length, part_length) or 1
     bits = column_bits, member_bits
-    return Teams(outer, length, inner, parts, part_length, *bits, divisor(across), divisor(down))
-
-
-@helper
-def seat_in(t: Teams) -> Seat:
-    """Threads past the edges get no rows, but must still take part in `across_team`."""
-    rest, block_column = split(cuda.blockIdx.x, t.across)
-    part, block_row = split(rest, t.down)
-    thread, bits = cuda.threadIdx.x, t.column_bits + t.member_bits
-    column = (block_column << t.column_bits) + (thread & (1 << t.column_bits) - 1)
-    member = (thread & (1 << bits) - 1) >> t.column_bits
-    outer = block_row * (BLOCK >> bits) + (thread >> bits)
-    is_inside, top = outer < t.outer and column < t.inner, part * t.part_length
-    return Seat(
-        int32(outer if is_inside else 0),
-        int32(column if is_inside else 0),
-        int32(top + member),
-        int32(min(top + t.part_length, t.length) if is_inside else 0),
-        int32(1 << t.member_bits),
-        int32(outer * t.length * t.inner + column if is_inside else 0),
-        int32((outer * t.parts + part) * t.inner + column if is_inside and member == 0 else -1),
+    return ReducePlan(
+        outer, length, inner, parts, part_length, *bits, divisor(across), divisor(down)
     )
 
 
 @helper
-def rows_of(seat: Seat) -> range:
-    return range(seat.first, seat.stop, seat.step)
+def thread_work(p: ReducePlan) -> ThreadWork:
+    """Threads past the edges get no rows, but must still take part in `block_reduce`."""
+    rest, block_column = split(cuda.blockIdx.x, p.across)
+    part, block_row = split(rest, p.down)
+    thread, bits = cuda.threadIdx.x, p.column_bits + p.member_bits
+    column = (block_column << p.column_bits) + (thread & (1 << p.column_bits) - 1)
+    member = (thread & (1 << bits) - 1) >> p.column_bits
+    outer = block_row * (BLOCK >> bits) + (thread >> bits)
+    is_inside, top = outer < p.outer and column < p.inner, part * p.part_length
+    return ThreadWork(
+        int32(outer if is_inside else 0),
+        int32(column if is_inside else 0),
+        int32(top + member),
+        int32(min(top + p.part_length, p.length) if is_inside else 0),
+        int32(1 << p.member_bits),
+        int32(outer * p.length * p.inner + column if is_inside else 0),
+        int32((outer * p.parts + part) * p.inner + column if is_inside and member == 0 else -1),
+    )
+
+
+@helper
+def rows_of(work: ThreadWork) -> range:
+    return range(work.first, work.stop, work.step)
 
 
 @functools.cache
-def across_team(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Teams, Any], Any]:
-    """A helper that gives every member the team's result. `board` is BLOCK shared elements."""
+def block_reduce(combine: Callable[[Any, Any], Any]) -> Callable[[Any, ReducePlan, Any], Any]:
+    """A helper that gives every member its group's result. `shared` is BLOCK shared elements."""
 
     @helper
-    def combined(value: Any, t: Teams, board: Any) -> Any:
-        columns, span = 1 << t.column_bits, 1 << t.column_bits + t.member_bits
+    def combined(value: Any, p: ReducePlan, shared: Any) -> Any:
+        columns, span = 1 << p.column_bits, 1 << p.column_bits + p.member_bits
         distance = columns
         while distance < min(span, WARP):
             value = combine(value, cuda.shfl_xor_sync(_ALL_LANES, value, int32(distance)))
             distance *= 2
         if span > WARP:
             thread = cuda.threadIdx.x
-            board[thread] = value
+            shared[thread] = value
             cuda.syncthreads()
             leader = (thread & -span) + (thread & columns - 1)
-            value = board[leader]
+            value = shared[leader]
             for other in range(leader + WARP, leader + span, WARP):
-                value = combine(value, board[other])
+                value = combine(value, shared[other])
             cuda.syncthreads()
         return value
 

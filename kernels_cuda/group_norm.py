@@ -6,7 +6,8 @@ from typing import Any
 from kernels_cpu.layout import channels_last
 from kernels_cuda import elementwise, layout
 from kernels_cuda.reduction import reduce_sum
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.language import helper
 from kernels_cuda.runtime.numbers import like
 
@@ -57,10 +58,11 @@ def _vector(given: Array | None, grouped: Array, default: int) -> Array:
 
 
 def _share(grouped: Array) -> Array:
-    """Of one element in its group's mean."""
+    """The weight of one element in its group's mean."""
     return layout.scalar(1 / (grouped.shape[1] * grouped.shape[3]), grouped.dtype)
 
 
+@implements("group_norm")
 def group_norm(
     x: Array, weight: Array | None, bias: Array | None, *, groups: int, epsilon: float
 ) -> tuple[Array, Array, Array]:
@@ -76,6 +78,7 @@ def group_norm(
     return _ungrouped(out, x), mean.reshape(*shape), inverse.reshape(*shape)
 
 
+@implements("group_norm_grads")
 def group_norm_grads(
     dout: Array, x: Array, mean: Array, inverse: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""The tables that resizing and padding go by, on both devices.
+"""The index and weight tables of resizing and padding, on both devices.
 
 Along one axis, each output is a weighted sum of a few inputs, its *taps*. A `rule` says which:
 

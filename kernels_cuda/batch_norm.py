@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from kernels_cpu.layout import channels_last
 from kernels_cuda import layout
-from kernels_cuda.reduction import reduce_middle, team_sum
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.block_reduce import ReducePlan, plan_reduction, rows_of, thread_work
+from kernels_cuda.reduction import block_sum, reduce_middle
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
     BLOCK,
@@ -24,7 +26,6 @@ from kernels_cuda.runtime.language import (
 )
 from kernels_cuda.runtime.numbers import like
 from kernels_cuda.runtime.pointers import is_given
-from kernels_cuda.teams import Teams, rows_of, seat_in, teams_for
 
 Moments = tuple[Any, Any, Any]  # a count, a mean, and the sum of squared distances from it
 
@@ -45,39 +46,39 @@ def _merged(first: Moments, second: Moments) -> Moments:
 
 
 @helper
-def _pooled(own: Moments, t: Teams, board: Any) -> tuple[Any, Any]:
-    """A team's mean and squares, from those of its members."""
+def _pooled(own: Moments, p: ReducePlan, shared: Any) -> tuple[Any, Any]:
+    """A thread group's mean and squares, from those of its members."""
     count, mean, squares = own
-    common = team_sum(count * mean, t, board) / team_sum(count, t, board)
-    return common, team_sum(squares + count * (mean - common) * (mean - common), t, board)
+    common = block_sum(count * mean, p, shared) / block_sum(count, p, shared)
+    return common, block_sum(squares + count * (mean - common) * (mean - common), p, shared)
 
 
 @kernel
-def _part_moments(means: Out, squares: Out, x: In, t: Teams) -> None:
+def _part_moments(means: Out, squares: Out, x: In, p: ReducePlan) -> None:
     """For each part and channel. Means are measured from the channel's first value."""
-    seat, zero = seat_in(t), x.dtype(0)
-    own, origin = (zero, zero, zero), x[seat.column]
-    for row in rows_of(seat):
-        own = _merged(own, (x.dtype(1), x[seat.column + row * t.inner] - origin, zero))
-    part = _pooled(own, t, cuda.shared.array(BLOCK, x.dtype))
-    if seat.result >= 0:
-        means[seat.result], squares[seat.result] = part
+    work, zero = thread_work(p), x.dtype(0)
+    own, origin = (zero, zero, zero), x[work.column]
+    for row in rows_of(work):
+        own = _merged(own, (x.dtype(1), x[work.column + row * p.inner] - origin, zero))
+    part = _pooled(own, p, cuda.shared.array(BLOCK, x.dtype))
+    if work.result >= 0:
+        means[work.result], squares[work.result] = part
 
 
 @kernel
 def _moments(
-    mean: Out, variance: Out, means: In, squares: In, x: In, t: Teams, first_stage: Teams
+    mean: Out, variance: Out, means: In, squares: In, x: In, p: ReducePlan, first_stage: ReducePlan
 ) -> None:
     """Pools the parts. Each weighs as many rows as it had."""
-    seat, rows, each = seat_in(t), first_stage.length, first_stage.part_length
+    work, rows, each = thread_work(p), first_stage.length, first_stage.part_length
     own = x.dtype(0), x.dtype(0), x.dtype(0)
-    for part in rows_of(seat):
-        i = seat.column + part * t.inner
+    for part in rows_of(work):
+        i = work.column + part * p.inner
         own = _merged(own, (x.dtype(min(each, rows - part * each)), means[i], squares[i]))
-    whole = _pooled(own, t, cuda.shared.array(BLOCK, x.dtype))
-    if seat.result >= 0:
-        mean[seat.column] = whole[0] + x[seat.column]
-        variance[seat.column] = whole[1] / x.dtype(rows)
+    whole = _pooled(own, p, cuda.shared.array(BLOCK, x.dtype))
+    if work.result >= 0:
+        mean[work.column] = whole[0] + x[work.column]
+        variance[work.column] = whole[1] / x.dtype(rows)
 
 
 @helper
@@ -108,12 +109,12 @@ def _normalize(
     bias: In,
     epsilon: Real,
     relu: bool,
-    t: Teams,
+    p: ReducePlan,
 ) -> None:
-    seat = seat_in(t)
-    c = _channel(mean, variance, weight, bias, epsilon, seat.column)
-    for row in rows_of(seat):
-        i = seat.column + row * t.inner
+    work = thread_work(p)
+    c = _channel(mean, variance, weight, bias, epsilon, work.column)
+    for row in rows_of(work):
+        i = work.column + row * p.inner
         value = _normalized(x[i] - c.mean, c)
         out[i] = x.dtype(0) if relu and value < x.dtype(0) else value
 
@@ -129,19 +130,19 @@ def _normalize_grad_sums(
     bias: In,
     epsilon: Real,
     relu: bool,
-    t: Teams,
+    p: ReducePlan,
 ) -> None:
     """sums[0] and sums[1] are each part's share of the weight's and the bias's gradient."""
-    seat, board = seat_in(t), cuda.shared.array(BLOCK, x.dtype)
-    c = _channel(mean, variance, weight, bias, epsilon, seat.column)
+    work, shared = thread_work(p), cuda.shared.array(BLOCK, x.dtype)
+    c = _channel(mean, variance, weight, bias, epsilon, work.column)
     products = total = x.dtype(0)
-    for row in rows_of(seat):
-        i = seat.column + row * t.inner
+    for row in rows_of(work):
+        i = work.column + row * p.inner
         grad = _passed(dout[i], x[i] - c.mean, c, relu)
         products, total = products + grad * (x[i] - c.mean), total + grad
-    products, total = team_sum(products, t, board), team_sum(total, t, board)
-    if seat.result >= 0:
-        sums[seat.result], sums[t.parts * t.inner + seat.result] = products / c.deviation, total
+    products, total = block_sum(products, p, shared), block_sum(total, p, shared)
+    if work.result >= 0:
+        sums[work.result], sums[p.parts * p.inner + work.result] = products / c.deviation, total
 
 
 @kernel
@@ -157,16 +158,16 @@ def _normalize_input_grad(
     bias_grad: In,
     epsilon: Real,
     relu: bool,
-    t: Teams,
+    p: ReducePlan,
 ) -> None:
-    seat = seat_in(t)
-    c = _channel(mean, variance, weight, bias, epsilon, seat.column)
+    work = thread_work(p)
+    c = _channel(mean, variance, weight, bias, epsilon, work.column)
     grad_mean = slope = x.dtype(0)
     if is_given(weight_grad) and is_given(bias_grad):
-        grad_mean = bias_grad[seat.column] / x.dtype(t.length)
-        slope = weight_grad[seat.column] / (c.deviation * x.dtype(t.length))
-    for row in rows_of(seat):
-        i = seat.column + row * t.inner
+        grad_mean = bias_grad[work.column] / x.dtype(p.length)
+        slope = weight_grad[work.column] / (c.deviation * x.dtype(p.length))
+    for row in rows_of(work):
+        i = work.column + row * p.inner
         centred = x[i] - c.mean
         out[i] = (_passed(dout[i], centred, c, relu) - (centred * slope + grad_mean)) * c.scale
 
@@ -188,14 +189,15 @@ def _vectors(*vectors: Array | None) -> list[Array | None]:
     return [vector and layout.dense(vector) for vector in vectors]
 
 
-def _teams(x: Array) -> Teams:
-    return teams_for(1, x.shape[0] * math.prod(x.shape[2:]), x.shape[1], x.device.processors)
+def _plan_for(x: Array) -> ReducePlan:
+    return plan_reduction(1, x.shape[0] * math.prod(x.shape[2:]), x.shape[1], x.device.processors)
 
 
+@implements("moments")
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and biased variance of each channel. `x` is not empty."""
-    first, matrix = _teams(x), _matrix(x)
-    second = teams_for(1, first.parts, first.inner, None)
+    first, matrix = _plan_for(x), _matrix(x)
+    second = plan_reduction(1, first.parts, first.inner, None)
     means, squares = (x.device.empty((first.parts, first.inner), x.dtype) for _ in range(2))
     mean, variance = (x.device.empty((first.inner,), x.dtype) for _ in range(2))
     _part_moments(first.blocks, means, squares, matrix, first)
@@ -203,6 +205,7 @@ def moments(x: Array) -> tuple[Array, Array]:
     return mean, variance
 
 
+@implements("batch_norm")
 def batch_norm(
     x: Array,
     mean: Array,
@@ -213,13 +216,14 @@ def batch_norm(
     epsilon: float,
     relu: bool,
 ) -> Array:
-    out, teams = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _teams(x)
+    out, plan = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _plan_for(x)
     if x.size:
         vectors = _vectors(mean, variance, weight, bias)
-        _normalize(teams.blocks, out, _matrix(x), *vectors, epsilon, relu, teams)
+        _normalize(plan.blocks, out, _matrix(x), *vectors, epsilon, relu, plan)
     return out
 
 
+@implements("batch_norm_parameter_grads")
 def batch_norm_parameter_grads(
     dout: Array,
     x: Array,
@@ -231,16 +235,17 @@ def batch_norm_parameter_grads(
     epsilon: float,
     relu: bool,
 ) -> tuple[Array, Array]:
-    teams, vectors = _teams(x), _vectors(mean, variance, weight, bias)
-    sums = x.device.empty((2, teams.parts, teams.inner), x.dtype)
+    plan, vectors = _plan_for(x), _vectors(mean, variance, weight, bias)
+    sums = x.device.empty((2, plan.parts, plan.inner), x.dtype)
     if sums.size:
         _normalize_grad_sums(
-            teams.blocks, sums, _matrix(dout), _matrix(x), *vectors, epsilon, relu, teams
+            plan.blocks, sums, _matrix(dout), _matrix(x), *vectors, epsilon, relu, plan
         )
-    totals = sums if teams.parts == 1 else reduce_middle(sums)
+    totals = sums if plan.parts == 1 else reduce_middle(sums)
     return totals.at(0, 0), totals.at(1, 0)
 
 
+@implements("batch_norm_input_grad")
 def batch_norm_input_grad(
     dout: Array,
     x: Array,
@@ -255,15 +260,16 @@ def batch_norm_input_grad(
     relu: bool,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
-    out, teams = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _teams(x)
+    out, plan = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _plan_for(x)
     if x.size:
         vectors = _vectors(mean, variance, weight, bias, weight_grad, bias_grad)
         _normalize_input_grad(
-            teams.blocks, out, _matrix(dout), _matrix(x), *vectors, epsilon, relu, teams
+            plan.blocks, out, _matrix(dout), _matrix(x), *vectors, epsilon, relu, plan
         )
     return out
 
 
+@implements("moving_average")
 def moving_average(average: Array, value: Array, *, momentum: float) -> Array:
     """Move the vector `average` towards `value`, in place."""
     settings = momentum, 1 - momentum, average.strides[0], average.size

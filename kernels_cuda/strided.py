@@ -1,11 +1,12 @@
-"""Walking up to four arrays of one shape together, whatever their strides."""
+"""Strided indexing: from an element's number to its offset in up to four arrays of one shape."""
 
 import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from kernels_cuda.runtime.array import DeviceArray, Shape
+from kernels_cuda.runtime.array import Shape
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import (
     BLOCK,
@@ -25,7 +26,7 @@ RANK = 6
 _EACH = 4  # elements for a thread
 
 Four = tuple[int, int, int, int]
-Run = tuple[int, Shape]  # the size of an axis, and each array's stride along it
+Dim = tuple[int, Shape]  # the size of an axis, and each array's stride along it
 
 
 class Axis(NamedTuple):
@@ -33,53 +34,53 @@ class Axis(NamedTuple):
     steps: Four
 
 
-class Walk(NamedTuple):
+class Indexer(NamedTuple):
     elements: int
     rank: int
     axes: tuple[Axis, Axis, Axis, Axis, Axis, Axis]  # the innermost first
 
 
 @functools.lru_cache(maxsize=4096)
-def runs_of(shape: Shape, *strides: Shape) -> tuple[Run, ...]:
-    """As few axes as will do, from the innermost of the first array outwards."""
-    runs: list[Run] = []
+def coalesce_dims(shape: Shape, *strides: Shape) -> tuple[Dim, ...]:
+    """Merge the axes that all the strides allow to, from the first array's innermost outwards."""
+    dims: list[Dim] = []
     axes = zip(shape, zip(*strides, strict=True), strict=True)
     for size, steps in sorted(axes, key=lambda axis: abs(axis[1][0])):
-        if size != 1 and runs and steps == tuple(runs[-1][0] * step for step in runs[-1][1]):
-            runs[-1] = runs[-1][0] * size, runs[-1][1]
+        if size != 1 and dims and steps == tuple(dims[-1][0] * step for step in dims[-1][1]):
+            dims[-1] = dims[-1][0] * size, dims[-1][1]
         elif size != 1:
-            runs.append((size, steps))
-    return tuple(runs)
+            dims.append((size, steps))
+    return tuple(dims)
 
 
 @functools.lru_cache(maxsize=4096)
-def walk_of(runs: tuple[Run, ...]) -> Walk:
-    """For at most RANK runs."""
-    padded = *runs, *[(1, ())] * (RANK - len(runs))
+def indexer_of(dims: tuple[Dim, ...]) -> Indexer:
+    """For at most RANK dims."""
+    padded = *dims, *[(1, ())] * (RANK - len(dims))
     axes: Any = tuple(Axis._make([divisor(n), (*steps, 0, 0, 0, 0)[:4]]) for n, steps in padded)
-    return Walk(math.prod(size for size, _ in runs), len(runs), axes)
+    return Indexer(math.prod(size for size, _ in dims), len(dims), axes)
 
 
-def walks(*arrays: DeviceArray) -> Iterator[tuple[Walk, tuple[DeviceArray, ...]]]:
-    """One walk, or several over parts of the arrays if they have too many axes."""
-    runs = runs_of(arrays[0].shape, *[x.strides for x in arrays])
-    if len(runs) <= RANK:
-        yield walk_of(runs), arrays
+def indexers(*arrays: Array) -> Iterator[tuple[Indexer, tuple[Array, ...]]]:
+    """One indexer, or several over parts of the arrays if they have too many axes."""
+    dims = coalesce_dims(arrays[0].shape, *[x.strides for x in arrays])
+    if len(dims) <= RANK:
+        yield indexer_of(dims), arrays
         return
-    shape, steps = zip(*reversed(runs), strict=True)
+    shape, steps = zip(*reversed(dims), strict=True)
     merged = [x.view(shape, own) for x, own in zip(arrays, zip(*steps, strict=True), strict=True)]
     for i in range(shape[0]):
-        yield from walks(*[x.at(i) for x in merged])
+        yield from indexers(*[x.at(i) for x in merged])
 
 
 @helper
-def offsets_of(walk: Walk, element: int) -> Four:
-    """Where each array has its element of this number."""
+def offsets_of(indexer: Indexer, element: int) -> Four:
+    """The offset of this element in each array."""
     a = b = c = d = 0
     for n in unrolled(RANK):
-        if n < walk.rank:
-            element, position = split(element, walk.axes[n].size)
-            steps = walk.axes[n].steps
+        if n < indexer.rank:
+            element, position = split(element, indexer.axes[n].size)
+            steps = indexer.axes[n].steps
             a, b = a + position * steps[0], b + position * steps[1]
             c, d = c + position * steps[2], d + position * steps[3]
     return int32(a), int32(b), int32(c), int32(d)
@@ -87,7 +88,7 @@ def offsets_of(walk: Walk, element: int) -> Four:
 
 @functools.cache
 def _mapping(formula: Callable[..., Any], arity: int) -> Kernel:
-    def elementwise(out: Out, x: In, y: In, z: In, walk: Walk) -> None:
+    def elementwise(out: Out, x: In, y: In, z: In, indexer: Indexer) -> None:
         """out = formula(x, y, z), without the operands that it does not take.
 
         A thread issues the loads of all its elements before it uses one, to keep memory busy.
@@ -96,19 +97,19 @@ def _mapping(formula: Callable[..., Any], arity: int) -> Kernel:
         targets, xs = cuda.local.array(_EACH, int32), cuda.local.array(_EACH, x.dtype)
         ys, zs = cuda.local.array(_EACH, y.dtype), cuda.local.array(_EACH, z.dtype)
         for n in unrolled(_EACH):
-            if first + n * BLOCK < walk.elements:
-                targets[n], a, b, c = offsets_of(walk, first + n * BLOCK)
+            if first + n * BLOCK < indexer.elements:
+                targets[n], a, b, c = offsets_of(indexer, first + n * BLOCK)
                 xs[n], ys[n], zs[n] = x[a], y[b], z[c]
         for n in unrolled(_EACH):
-            if first + n * BLOCK < walk.elements:
+            if first + n * BLOCK < indexer.elements:
                 out[targets[n]] = formula(*(xs[n], ys[n], zs[n])[:arity])
 
-    return kernel(elementwise).standing_for(formula)
+    return kernel(elementwise).named_after(formula)
 
 
-def evaluate(formula: Callable[..., Any], out: DeviceArray, *operands: DeviceArray) -> DeviceArray:
+def evaluate(formula: Callable[..., Any], out: Array, *operands: Array) -> Array:
     """Fill `out` with a helper's results. Operands broadcast; one may be `out`, but not overlap."""
     launch, spare = _mapping(formula, len(operands)), operands[:1] * (3 - len(operands))
-    for walk, arrays in walks(out, *[x.broadcast(out.shape) for x in operands + spare]):
-        launch(blocks_for(walk.elements, BLOCK * _EACH), *arrays, walk)
+    for indexer, arrays in indexers(out, *[x.broadcast(out.shape) for x in operands + spare]):
+        launch(blocks_for(indexer.elements, BLOCK * _EACH), *arrays, indexer)
     return out

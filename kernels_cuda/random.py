@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 import kernels_cpu
-from kernels_cpu import sampling as cpu
-from kernels_cuda.runtime.array import Array, Shape
-from kernels_cuda.runtime.device import selected
+from kernels_cpu import random as cpu
+from kernels_cuda.registry import implements
+from kernels_cuda.runtime.array import Shape
+from kernels_cuda.runtime.device import Array, selected
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import Long, Out, Real, blocks_for, cuda, thread_number
 
@@ -64,24 +65,28 @@ def _draw(
     return out
 
 
+@implements("uniform")
 def uniform(
     state: kernels_cpu.Array, *, shape: Shape, dtype: np.dtype[Any], low: float, high: float
 ) -> Array:
     return _draw(_uniform, state, shape, dtype, low, high, cpu.just_below(high, low, dtype))
 
 
+@implements("dropout_mask")
 def dropout_mask(
     state: kernels_cpu.Array, *, shape: Shape, dtype: np.dtype[Any], p: float, kept: float
 ) -> Array:
     return _draw(_dropout_mask, state, shape, dtype, math.ceil(p * 2**53), kept)
 
 
+@implements("normal")
 def normal(
     state: kernels_cpu.Array, *, shape: Shape, dtype: np.dtype[Any], mean: float, std: float
 ) -> Array:
     return _draw(_normal, state, shape, dtype, mean, std)
 
 
+@implements("truncated_normal")
 def truncated_normal(
     state: kernels_cpu.Array,
     *,
@@ -95,6 +100,7 @@ def truncated_normal(
     return _draw(_truncated_normal, state, shape, dtype, mean, std, low, high)
 
 
+@implements("randint")
 def randint(
     state: kernels_cpu.Array, *, shape: Shape, dtype: np.dtype[Any], low: int, high: int
 ) -> Array:
@@ -102,6 +108,7 @@ def randint(
     return selected.device.write(cpu.randint(state, shape=shape, dtype=dtype, low=low, high=high))
 
 
+@implements("randperm")
 def randperm(state: kernels_cpu.Array, *, count: int) -> Array:
     """Drawn on the host, which does not wait for the copy."""
     return selected.device.write(cpu.randperm(state, count=count))

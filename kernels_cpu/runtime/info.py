@@ -8,7 +8,6 @@ from importlib import metadata
 
 import numpy as np
 
-from imperative._version import __version__
 from kernels_cpu.runtime import cache, kernel, simd, threads
 
 _PACKAGES = "numpy", "numba", "llvmlite", "numba-cuda", "cuda-bindings", "mpi4py"
@@ -23,7 +22,6 @@ def _version(package: str) -> str:
 
 def facts() -> dict[str, str]:
     return {
-        "imperative": __version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{package: _version(package) for package in _PACKAGES},
         "vector width": f"{simd.LANES} float32 lanes",

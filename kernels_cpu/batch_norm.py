@@ -9,6 +9,7 @@ import numpy as np
 
 from kernels_cpu.layout import channels_last, elements, empty, flat
 from kernels_cpu.reduction import SPARE, add_to, block_rows, in_next_block, zero_totals
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -270,6 +271,7 @@ def _tables(parts: int, x: Array) -> Array:
     return pool.scratch(parts, _TABLE_ROWS * (x.shape[1] + 2 * LANES), x.dtype)
 
 
+@implements("moments")
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and biased variance of each channel. `x` is not empty."""
     channels, parts = x.shape[1], threads.parts_for(x.size)
@@ -280,6 +282,7 @@ def moments(x: Array) -> tuple[Array, Array]:
     return mean, variance
 
 
+@implements("batch_norm")
 def batch_norm(
     x: Array,
     mean: Array,
@@ -298,6 +301,7 @@ def batch_norm(
     return out
 
 
+@implements("batch_norm_parameter_grads")
 def batch_norm_parameter_grads(
     dout: Array,
     x: Array,
@@ -320,6 +324,7 @@ def batch_norm_parameter_grads(
     return grads
 
 
+@implements("batch_norm_input_grad")
 def batch_norm_input_grad(
     dout: Array,
     x: Array,
@@ -343,6 +348,7 @@ def batch_norm_input_grad(
     return out
 
 
+@implements("moving_average")
 def moving_average(average: Array, value: Array, *, momentum: float) -> Array:
     """Move the vector `average` towards `value`, in place."""
     moved, value = _vectors(average, value)

@@ -8,8 +8,9 @@ to 1 between the centres of the "corners" or between the image's "edges". Outsid
 import math
 from typing import Any, NamedTuple
 
+from kernels_cpu.interpolate_taps import Rule, taps
 from kernels_cpu.layout import CHANNELS_LAST, arrange, channels_last, empty, flat
-from kernels_cpu.resampling_taps import Rule, taps
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Offsets, helper, kernel, share
 from kernels_cpu.runtime.simd import (
@@ -62,6 +63,7 @@ def _resample(
         outer, j = (outer + 1, 0) if j + 1 == outputs else (outer, j + 1)
 
 
+@implements("resample")
 def resample(x: Array, *, axis: int, size: int, rule: Rule, transposed: bool) -> Array:
     order = channels_last(x.ndim)
     out = empty((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype, order)
@@ -104,8 +106,7 @@ def _between(grid: Floats, entry: int, r: _Ruler, nearest: bool) -> tuple[int, f
     """The pixel before a point, and how far past it the point is. NaN is far outside.
 
     It rounds as Paddle does, since an identity grid lies on the kinks between pixels, where the
-    last
-    bit chooses the slope.
+    last bit chooses the slope.
     """
     real = grid.dtype.type
     position = float((peek(grid, entry) + real(r.start)) * real(r.scale) + real(r.shift))
@@ -205,6 +206,7 @@ def _prepare(
     return parts, arrange(grid, (0, 1, 2, 3)).ravel(), sampling
 
 
+@implements("grid_sample")
 def grid_sample(x: Array, grid: Array, *, placing: str, nearest: bool, slopes: Slopes) -> Array:
     out = empty((*x.shape[:2], *grid.shape[1:3]), x.dtype, CHANNELS_LAST)
     parts, points, sampling = _prepare(x.shape, grid, placing, nearest, slopes)
@@ -212,6 +214,7 @@ def grid_sample(x: Array, grid: Array, *, placing: str, nearest: bool, slopes: S
     return out
 
 
+@implements("grid_sample_image_grad")
 def grid_sample_image_grad(
     dout: Array, grid: Array, *, size: Pair, placing: str, nearest: bool, slopes: Slopes
 ) -> Array:
@@ -223,6 +226,7 @@ def grid_sample_image_grad(
     return out
 
 
+@implements("grid_sample_grid_grad")
 def grid_sample_grid_grad(dout: Array, x: Array, grid: Array, *, placing: str) -> Array:
     out = pool.empty(grid.shape, grid.dtype)
     parts, points, sampling = _prepare(x.shape, grid, placing, False, (False, False))

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from kernels_cpu.dtypes import is_floating
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
 
 
+@implements("argsort")
 def argsort(x: Array, *, axis: int, descending: bool) -> Array:
     """Equal values keep their order, and NaN is the largest."""
     if not descending:
@@ -15,11 +18,13 @@ def argsort(x: Array, *, axis: int, descending: bool) -> Array:
     )
 
 
+@implements("cumsum")
 @quiet
 def cumsum(x: Array, *, axis: int) -> Array:
-    return np.cumsum(x, axis, np.float64 if x.dtype.kind == "f" else None).astype(x.dtype)
+    return np.cumsum(x, axis, np.float64 if is_floating(x.dtype) else None).astype(x.dtype)
 
 
+@implements("inverse")
 @quiet
 def inverse(x: Array) -> Array:
     try:
@@ -30,6 +35,7 @@ def inverse(x: Array) -> Array:
         ) from None
 
 
+@implements("singular_values")
 @quiet
 def singular_values(x: Array) -> tuple[Array, Array, Array]:
     """The values, largest first, and the left and right vectors, both as columns."""

@@ -1,7 +1,7 @@
-"""The input gradient when the input has few channels, as at the end of an image decoder.
+"""The input gradient by GEMM and col2im, for few input channels, as at the end of a decoder.
 
 A panel with a column for each channel would be mostly empty. This has a column for each tap and
-channel, so each source pixel gives a *stamp* as large as the filter, which is added to the result.
+channel, so each source pixel gives a *patch* as large as the filter, which is added to the result.
 """
 
 import math
@@ -25,8 +25,8 @@ from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, o
 from kernels_cpu.runtime.simd import LANES, load, store
 from kernels_cpu.runtime.stealing import claim, new_queue
 
-CANVAS = 32_768  # elements of the result that are built up at a time
-_ADDING_COST = 8  # of a vector of a stamp, in vector multiplications
+BAND_SIZE = 32_768  # elements of the result that are built up at a time
+_ADDING_COST = 8  # of a vector of a patch, in vector multiplications
 
 
 class _Sizes(NamedTuple):
@@ -48,8 +48,8 @@ class _Sizes(NamedTuple):
 
 
 @helper
-def _add_stamps(stamps: Floats, s: _Sizes, top: int, rows: int, canvas: Floats) -> None:
-    """One line's stamps, which start at row `top` of the canvas.
+def _add_patches(patches: Floats, s: _Sizes, top: int, rows: int, band: Floats) -> None:
+    """One line's patches, which start at row `top` of the band.
 
     A load that overlaps a recent store has to wait, so neighbours are not taken in turn.
     """
@@ -62,12 +62,12 @@ def _add_stamps(stamps: Floats, s: _Sizes, top: int, rows: int, canvas: Floats) 
                 stop = min(span, size - left)
                 for i in range(max(-left, 0), stop, LANES):
                     place = (top + y) * size + left + i
-                    total = load(canvas, place, LANES) + load(stamps, start + i, stop - i)
-                    store(canvas, place, LANES, total)
+                    total = load(band, place, LANES) + load(patches, start + i, stop - i)
+                    store(band, place, LANES, total)
 
 
 @kernel
-def _stamp(
+def _gemm_col2im(
     part: int,
     parts: int,
     source: Floats,
@@ -82,12 +82,12 @@ def _stamp(
     scratch: Floats,
     queue: Offsets,
 ) -> None:
-    """A task is a band of one image's rows. The tables index one line's pixels and stamps."""
+    """A task is a band of one image's rows. The tables index one line's pixels and patches."""
     columns, width = s.taps_down * s.taps_across * s.channels, s.panel_width
     panels, row_size = own(scratch, part, parts), s.out_width * s.channels
     sums = panels[-(-columns // width) * width * s.filters :]
-    stamps = sums[(s.width + 5) * width :]
-    canvas = stamps[s.width * columns :]
+    patches = sums[(s.width + 5) * width :]
+    band = patches[s.width * columns :]
     for left in range(0, columns, width):
         panel, count = panels[left * s.filters :], min(width, columns - left)
         pack_panel(weight, left * s.filters, 1, s.filters, s.filters, count, panel, width)
@@ -98,7 +98,7 @@ def _stamp(
             return
         image, top = task // bands, task % bands * s.band
         rows = min(s.band, s.out_height - top)
-        canvas[: rows * row_size + LANES] = 0
+        band[: rows * row_size + LANES] = 0
         highest = max((top + s.top - s.taps_down) // s.stride_y + 1, 0)
         for y in range(highest, min((top + rows + s.top - 1) // s.stride_y + 1, s.height)):
             line = source[(image * s.height + y) * line_size :]
@@ -108,18 +108,18 @@ def _stamp(
                     panel, stretch = panels[left * s.filters + k * width :], steps[k : k + DEPTH]
                     multiply(
                         Product(line, pixels, stretch, panel, width, sums, k > 0, soon),
-                        k + DEPTH >= s.filters, stamps[left:], targets, min(width, columns - left),
+                        k + DEPTH >= s.filters, patches[left:], targets, min(width, columns - left),
                         bias, Epilogue(False, 0, False, False), line[:0],
                     )  # fmt: skip
-            _add_stamps(stamps, s, y * s.stride_y - s.top - top, rows, canvas)
+            _add_patches(patches, s, y * s.stride_y - s.top - top, rows, band)
         start = (image * s.out_height + top) * row_size
         run = s.channels if epilogue.add_bias else rows * row_size
         for i in range(0, rows * row_size, run):
             for c in range(0, run, LANES):
-                deliver(load(canvas, i + c, LANES), out, start + i + c, run - c, bias, c, epilogue)
+                deliver(load(band, i + c, LANES), out, start + i + c, run - c, bias, c, epilogue)
 
 
-def stamping_cost(job: Pass) -> float:
+def col2im_cost(job: Pass) -> float:
     filters, channels, down, across = job.weight
     if not job.is_backward or job.groups > 1 or job.is_dilated or channels >= 2 * LANES:
         return math.inf
@@ -129,12 +129,12 @@ def stamping_cost(job: Pass) -> float:
     return lines * (whole_tiles(job.source[3]) * products + job.source[3] * adding)
 
 
-class Stamping:
+class Col2im:
     def __init__(self, job: Pass, forward: Pass) -> None:
         (images, filters, _, width), (_, channels, height, out_width) = job.source, job.out
         (down,), (across,), parts = forward.down, forward.across, job.parts
         columns = math.prod(job.weight[1:])
-        band = max(CANVAS // (out_width * channels), 4 * len(down.taps))
+        band = max(BAND_SIZE // (out_width * channels), 4 * len(down.taps))
         band = min(band, -(-height // -(-parts // images)))
         panel = panel_width(columns)
         geometry = down.stride, across.stride, -down.shifts[0], -across.shifts[0], band, panel
@@ -148,4 +148,4 @@ class Stamping:
     ) -> None:
         scratch = pool.scratch(self._parts, self._scratch, out.dtype)
         arguments = *self._tables, self._sizes, how, scratch, new_queue(self._parts)
-        _stamp(self._parts, source, weight, bias, out, *arguments)
+        _gemm_col2im(self._parts, source, weight, bias, out, *arguments)

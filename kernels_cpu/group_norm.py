@@ -13,6 +13,7 @@ import numpy as np
 from kernels_cpu import layer_norm_kernels, layout
 from kernels_cpu.layout import arrange, channels_last, empty, flat
 from kernels_cpu.reduction import add_to, block_rows, zero_totals
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
 from kernels_cpu.runtime.numpy_calls import quietly
@@ -54,7 +55,7 @@ def _group_mean(table: Floats, row: int, group: int, s: _Sizes) -> float:
 
 @helper
 def _sum_distances(x: Floats, start: int, table: Floats, squared: bool, s: _Sizes) -> None:
-    """Of each channel from its _MEAN, into _SUM."""
+    """Sum each channel's distances from its _MEAN into _SUM."""
     block = block_rows(s.channels)
     for top in range(0, s.pixels, block):
         for c in range(0, s.channels, LANES):
@@ -173,6 +174,7 @@ def _vector(given: Array | None, x: Array, default: int) -> Array:
     return np.full(x.shape[1], default, x.dtype) if given is None else arrange(given, (0,))
 
 
+@implements("group_norm")
 def group_norm(
     x: Array, weight: Array | None, bias: Array | None, *, groups: int, epsilon: float
 ) -> tuple[Array, Array, Array]:
@@ -188,10 +190,11 @@ def group_norm(
     return out, mean, inverse
 
 
+@implements("group_norm_grads")
 def group_norm_grads(
     dout: Array, x: Array, mean: Array, inverse: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:
-    """Of the input, the weight and the bias."""
+    """The gradients of the input, the weight and the bias."""
     parts, out, scratch, sizes = _prepare(x, mean.shape[1])
     totals, channels = zero_totals(parts, 2 * sizes.channels), sizes.channels
     inputs = (

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Offsets, helper, kernel, share
 
@@ -136,10 +137,12 @@ def just_below(high: float, low: float, dtype: np.dtype[Any]) -> float:
     return float(np.nextafter(dtype.type(high), dtype.type(low)))
 
 
+@implements("uniform")
 def uniform(state: Array, *, shape: Shape, dtype: np.dtype[Any], low: float, high: float) -> Array:
     return _draw(_uniform, state, shape, dtype, low, high, just_below(high, low, dtype))
 
 
+@implements("dropout_mask")
 def dropout_mask(
     state: Array, *, shape: Shape, dtype: np.dtype[Any], p: float, kept: float
 ) -> Array:
@@ -147,10 +150,12 @@ def dropout_mask(
     return _draw(_dropout_mask, state, shape, dtype, p, kept)
 
 
+@implements("normal")
 def normal(state: Array, *, shape: Shape, dtype: np.dtype[Any], mean: float, std: float) -> Array:
     return _draw(_normal, state, shape, dtype, mean, std)
 
 
+@implements("truncated_normal")
 def truncated_normal(
     state: Array,
     *,
@@ -170,9 +175,11 @@ def _numpy_generator(state: Array) -> np.random.Generator:
     return generator
 
 
+@implements("randint")
 def randint(state: Array, *, shape: Shape, dtype: np.dtype[Any], low: int, high: int) -> Array:
     return _numpy_generator(state).integers(low, high, shape, dtype)
 
 
+@implements("randperm")
 def randperm(state: Array, *, count: int) -> Array:
     return _numpy_generator(state).permutation(count)

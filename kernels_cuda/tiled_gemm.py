@@ -1,12 +1,12 @@
-"""The register-tiled product under matmul and the three passes of convolution.
+"""The register-tiled GEMM under matmul and, as an implicit GEMM, the three passes of convolution.
 
 A block computes a square tile of the result. It moves along the depth DEPTH at a time: each thread
 fetches one quad of each operand and puts it in shared memory, and after a barrier updates its own
 8 x 8 (or 8 x 4) sums. There are two buffers, so one barrier a step is enough, and the fetch for
 the next step overlaps the arithmetic of this one.
 
-Too few tiles to fill the device, or a depth that would round badly, split the depth among blocks.
-A second kernel adds their sums in a fixed order.
+Split-K: if there are too few tiles to fill the device, or the depth would round badly, several
+blocks share the depth, and a second kernel adds their sums in a fixed order.
 """
 
 import functools
@@ -26,7 +26,7 @@ from kernels_cuda.operands import (
     target_of,
     window_quad,
 )
-from kernels_cuda.runtime.array import Array
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import Kernel, kernel, kernel_with
 from kernels_cuda.runtime.language import (
     Divisor,
@@ -42,7 +42,7 @@ from kernels_cuda.runtime.language import (
     unrolled,
 )
 from kernels_cuda.runtime.pointers import is_given, load_quad, pointer_to, store_quad
-from kernels_cuda.walk import Walk, offsets_of, runs_of, walk_of
+from kernels_cuda.strided import Indexer, coalesce_dims, indexer_of, offsets_of
 
 DEPTH = 8
 LARGE, SMALL = 128, 64  # the sides of a tile, whose blocks have twice as many threads
@@ -52,7 +52,7 @@ _MOST_SCRATCH = 2**26  # elements, past which a long sum is not worth splitting
 
 
 class Operand(NamedTuple):
-    """Its array's leading axes are the product's batch."""
+    """Its array's leading axes are the GEMM's batch."""
 
     array: Array
     form: Matrix | Windows
@@ -78,7 +78,7 @@ def _add_outer_product(sums: Any, a: Any, b: Any) -> None:
 
 
 @functools.cache
-def _mover(kind: type, runs_deep: bool, side: int) -> tuple[Callable[..., Any], ...]:
+def _tile_loader(kind: type, runs_deep: bool, side: int) -> tuple[Callable[..., Any], ...]:
     """Helpers that fetch this thread's quad, and put it in a buffer of [DEPTH, side + 4]."""
     quad_at: Any = matrix_quad if kind is Matrix else window_quad
     pitch, quads = side + 4, side // 4  # the pitch keeps a transposing store free of bank conflicts
@@ -107,9 +107,9 @@ def _mover(kind: type, runs_deep: bool, side: int) -> tuple[Callable[..., Any], 
 
 
 @functools.cache
-def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> Kernel:
-    fetch_a, put_a = _mover(a_kind, a_runs_deep, side)
-    fetch_b, put_b = _mover(Matrix, b_runs_deep, side)
+def _gemm(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> Kernel:
+    fetch_a, put_a = _tile_loader(a_kind, a_runs_deep, side)
+    fetch_b, put_b = _tile_loader(Matrix, b_runs_deep, side)
     pitch, half, halves = side + 4, side // 2, side // SMALL
     stage_size = 2 * DEPTH * pitch
     shared_size, sums_size = 2 * stage_size, 32 * halves
@@ -130,7 +130,7 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
             own = sums + 32 * h
             emit(out, bias, t, start, column + h * half, (own[0], own[1], own[2], own[3]))
 
-    def product(
+    def gemm(
         out: Out,
         a: In,
         b: In,
@@ -138,7 +138,7 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
         a_form: a_kind,  # type: ignore[valid-type]
         b_form: Matrix,
         t: Target,
-        batch: Walk,
+        batch: Indexer,
         grid: _Grid,
     ) -> None:
         shared = pointer_to(cuda.shared.array(shared_size, out.dtype, alignment=16))
@@ -155,7 +155,7 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
         own_row = 4 * ((warp >> 1) * 4 + (lane >> 4) * 2 + (lane & 1))
         own_column = 4 * ((warp & 1) * 8 + (lane >> 1 & 7))
 
-        # What only the end needs waits in shared memory, or the loop would spill registers.
+        # What only the epilogue needs is kept in shared memory, or the loop would spill registers.
         later = cuda.shared.array(4, int32)
         if cuda.threadIdx.x == 0:
             later[0], later[1] = out_start + part * grid.split_step, bias_start
@@ -182,12 +182,19 @@ def _product(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> K
             row = top + own_row + n // 4 * half + n % 4
             finish(out, bias, t, sums + 4 * n, row, left + own_column)
 
-    return kernel_with(threads=2 * side, resident=_RESIDENT[side])(product)
+    return kernel_with(threads=2 * side, resident=_RESIDENT[side])(gemm)
 
 
 @kernel
-def _add_splits(
-    out: Out, sums: In, bias: In, t: Target, batch: Walk, rows: Divisor, quads: Divisor, splits: int
+def _split_k_reduce(
+    out: Out,
+    sums: In,
+    bias: In,
+    t: Target,
+    batch: Indexer,
+    rows: Divisor,
+    quads: Divisor,
+    splits: int,
 ) -> None:
     """`sums` is [split, batch, row, quad]. A thread finishes one quad."""
     rest, quad = split(thread_number(), quads)
@@ -240,23 +247,23 @@ def multiply(
         return
     device, shape = out.device, out.shape[:-4]
     steps = [x.strides[: len(shape)] for x in (out, a.array, b.array, bias or out)]
-    batch, is_single = walk_of(runs_of(shape, *steps)), out.dtype == np.float32
+    batch, is_single = indexer_of(coalesce_dims(shape, *steps)), out.dtype == np.float32
     side, grid = _plan(batch.elements, *target[:2], depth, device.processors, is_single)
     kind: type = type(a.form)
-    product = _product(side, kind, a.runs_deep, b.runs_deep)
+    gemm = _gemm(side, kind, a.runs_deep, b.runs_deep)
     splits = max(blocks_for(depth, grid.split_depth), 1)
     blocks = splits * batch.elements * grid.down.size * grid.across.size
     if splits == 1:
-        product(blocks, out, a.array, b.array, bias, a.form, b.form, target, batch, grid)
+        gemm(blocks, out, a.array, b.array, bias, a.form, b.form, target, batch, grid)
         return
     rows, columns = target.rows, in_fours(target.columns)
     sums = device.empty((splits, batch.elements, 1, 1, rows, columns), out.dtype)
-    # The matrices of `sums` are in the order of the walk.
+    # The matrices of `sums` are in the order of the indexer.
     numbered, step = [], rows * columns
-    for size, own in runs_of(shape, *steps):
+    for size, own in coalesce_dims(shape, *steps):
         numbered.append((size, (step, *own[1:])))
         step *= size
-    plain, walk = target_of(sums, rows), walk_of(tuple(numbered))
-    product(blocks, sums, a.array, b.array, None, a.form, b.form, plain, walk, grid)
+    plain, indexer = target_of(sums, rows), indexer_of(tuple(numbered))
+    gemm(blocks, sums, a.array, b.array, None, a.form, b.form, plain, indexer, grid)
     sizes = divisor(rows), divisor(columns // 4), splits
-    _add_splits(blocks_for(grid.split_step // 4), out, sums, bias, target, batch, *sizes)
+    _split_k_reduce(blocks_for(grid.split_step // 4), out, sums, bias, target, batch, *sizes)
