@@ -1,6 +1,7 @@
 """Freeze the `imperative` that Python finds: python tests/saved/freeze.py RELEASE"""
 
 import argparse
+import contextlib
 import importlib.machinery
 import lzma
 import shutil
@@ -21,12 +22,20 @@ class _RelativeLoader(importlib.machinery.SourceFileLoader):
 
 
 def _record(folder):
-    from released import api, pickles, write
+    from released import api, files, ops, pickles, transcripts, write
 
     lines = list(api.lines())
     (folder / "api.txt").write_text("\n".join(lines) + "\n")
     write(folder / "references.pickle.xz", pickles.references(lines))
     write(folder / "objects.pickle.xz", pickles.objects())
+    (folder / "files").mkdir()
+    with contextlib.chdir(folder / "files"):
+        files.write()
+    write(folder / "files.pickle.xz", files.results(folder / "files"))
+    (folder / "saved-ops.txt").write_text("".join(" ".join(f) + "\n" for f in ops.saved_forms()))
+    (folder / "op-types.txt").write_text("\n".join(ops.types()) + "\n")
+    for name in "errors.txt", "programs.txt":
+        (folder / name).write_text(transcripts.transcript(name))
 
 
 def _refuse_local_paths(folder):

@@ -9,7 +9,8 @@ import numpy as np
 
 import imperative as paddle
 
-RELEASES = sorted(path.parent for path in Path(__file__).parents[2].glob("*/api.txt"))
+SAVED = Path(__file__).parents[2]
+RELEASES = sorted(path.parent for path in SAVED.glob("*/api.txt"))
 
 
 def read(path):

@@ -15,7 +15,7 @@ import imperative as paddle
 from imperative import fluid, jit, nn, static
 from imperative.fluid import dygraph
 from imperative.vision import datasets, models, transforms
-from released import api, flattened, user
+from released import api, flattened, ops, user
 from released.user import normal
 
 ROWS, SEQUENCE, IMAGES = normal(2, 4), normal(2, 2, 4), normal(2, 2, 4, 4)
@@ -366,8 +366,18 @@ def _programs():
     yield "TracedLayer", partial(traced, [x])
 
 
+def _operations():
+    """A pickled program names the class of each of its ops."""
+    by_class = {}
+    for operation in ops.operations():
+        with contextlib.suppress(ValueError):  # it has an open size
+            pickle.dumps(operation)
+            by_class.setdefault(operation.op, operation)
+    yield "Program/ops", partial(user.use_operations, [*by_class.values()])
+
+
 GROUPS = [_tensors, _layers, _fluid_layers, _optimizers, _settings, _training, _data]
-GROUPS += [_traced, _programs]
+GROUPS += [_traced, _programs, _operations]
 
 
 def run(pickled):

@@ -281,6 +281,10 @@ def use_program(program, feed, fetch):
     return [static.Executor().run(program, feed, fetch) for _ in range(3)]
 
 
+def use_operations(operations):
+    return [(operation.type, repr(operation)) for operation in operations]
+
+
 def use_scope(scope, name):
     return np.array(scope.find_var(name).get_tensor())
 
@@ -301,4 +305,4 @@ def use_context(context):
 
 
 def use_stream(loader):
-    return [batch for batch in loader]  # noqa: C416 - list() would ask for a length
+    return list(iter(loader))  # it has no length
