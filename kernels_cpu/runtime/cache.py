@@ -1,53 +1,45 @@
 """The disk cache of compiled kernels.
 
 Numba's own cache watches only the caller's file, lets concurrent writers mix up signatures, and
-raises on a damaged file. This one names its folder after everything that affects the machine code,
-and keeps each signature in its own checksummed file, which appears by an atomic rename. Writers
-therefore need no lock, and anything unreadable is a miss.
+raises on a damaged file. This one names each entry after its `Fingerprint`, in a folder that is
+named after the CPU and the compiler. An entry is one checksummed file, which appears by an atomic
+rename. Writers therefore need no lock, and anything unreadable is a miss.
 """
 
+import atexit
 import contextlib
 import functools
 import hashlib
 import os
-import pickle
+import re
 import sys
+import time
 import uuid
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba.core import caching, compiler, config, registry, serialize
+from numba.core import config, registry
 
 from kernels_cpu.runtime.simd import LANES
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-
-
-def fingerprint(package: Path) -> bytes:
-    """Take it at import: a file edited later must not lend its name to code from the old text."""
-    digest = hashlib.sha256()
-    for source in sorted(package.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.digest()
-
-
-_SOURCES = fingerprint(Path(__file__).parents[1])
+_UNUSED_SECONDS = 30 * 24 * 3600  # after which an entry is deleted
+_FOLDER_NAME = re.compile(r"[0-9a-f]{16}")
+_FILE_NAME = re.compile(r".+-[0-9a-f]{16}|[0-9a-f]{32}\.tmp")
 
 
 @functools.cache
 def folder() -> Path:
-    """Where this version of the kernels is cached, for this CPU and these compiler settings."""
+    """Where kernels are cached, for this CPU and these compiler settings."""
     machine = registry.cpu_target.target_context.codegen().magic_tuple()
     versions = sys.version_info[:2], np.__version__, numba.__version__, llvmlite.__version__
     settings = repr((machine, versions, LANES, config.BOUNDSCHECK, config.OPT))
     root = os.environ.get("IMPERATIVE_CACHE_DIR") or platformdirs.user_cache_dir("imperative")
-    name = hashlib.sha256(_SOURCES + settings.encode()).hexdigest()[:16]
+    name = hashlib.sha256(settings.encode()).hexdigest()[:16]
     return Path(root).expanduser().absolute() / name
 
 
@@ -65,13 +57,20 @@ def _path(name: str, key: str) -> Path:
     return folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
-def load(name: str, key: str) -> bytes | None:
+def _read(path: Path) -> bytes | None:
     try:
-        content = _path(name, key).read_bytes()
+        content = path.read_bytes()
     except OSError:
         return None
     checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
     return payload if hashlib.sha256(payload).digest() == checksum else None
+
+
+def load(name: str, key: str) -> bytes | None:
+    path = _path(name, key)
+    with contextlib.suppress(OSError):  # it may be missing, or read-only
+        os.utime(path)  # which `prune` takes as its last use
+    return _read(path)
 
 
 def save(name: str, key: str, payload: bytes) -> None:
@@ -80,31 +79,39 @@ def save(name: str, key: str, payload: bytes) -> None:
         folder().mkdir(parents=True, exist_ok=True)
         draft.write_bytes(hashlib.sha256(payload).digest() + payload)
         draft.replace(_path(name, key))
+        _prune_at_exit()
     except OSError as error:
         _warn_unwritable(error.strerror)
         with contextlib.suppress(OSError):
             draft.unlink()
 
 
-class DiskCache(caching.NullCache):
-    """Takes the place of a Numba dispatcher's cache. `on_miss` is called before a compilation.
+@functools.cache
+def _prune_at_exit() -> None:
+    """Only a process that adds entries pays for it, and only once it has touched all its own."""
+    atexit.register(prune, folder().parent)
 
-    `version` stands for the sources of a function from outside this package.
+
+def prune(root: Path) -> None:
+    """Delete the entries that have long been unused, whichever version wrote them.
+
+    `root` may hold anything else, so a file must have an entry's place, name and checksum.
     """
+    oldest = time.time() - _UNUSED_SECONDS
+    for each in _children(root, _FOLDER_NAME):
+        is_pruned = False
+        for path in _children(each, _FILE_NAME):
+            with contextlib.suppress(OSError):  # another process may be pruning too
+                if path.stat().st_mtime < oldest and path.is_file() and _read(path) is not None:
+                    path.unlink()
+                    is_pruned = True
+        if is_pruned:
+            with contextlib.suppress(OSError):  # unless it is empty
+                each.rmdir()
 
-    def __init__(
-        self, function: Callable[..., Any], version: str, on_miss: Callable[[], None]
-    ) -> None:
-        self._name = f"{function.__module__}.{function.__qualname__}"
-        self._version, self._on_miss = version, on_miss
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        payload = load(self._name, f"{self._version}{sig}")
-        if payload is None:
-            self._on_miss()
-            return None
-        target_context.refresh()
-        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
-
-    def save_overload(self, sig: Any, cres: Any) -> None:
-        save(self._name, f"{self._version}{sig}", serialize.dumps(cres._reduce()))
+def _children(parent: Path, name: re.Pattern[str]) -> list[Path]:
+    try:
+        return [x for x in parent.iterdir() if name.fullmatch(x.name) and not x.is_symlink()]
+    except OSError:
+        return []

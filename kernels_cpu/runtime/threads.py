@@ -131,9 +131,7 @@ def spread(kernel: Any, argument_types: list[Any]) -> Callable[[int, tuple[Any, 
     """A function that calls `kernel(part, parts, *args)` for every part, at once if it can."""
     packed = types.BaseTuple.from_types(argument_types)
     signature = types.void(types.intp, types.intp, types.intp, packed)
-    # A signature's text does not tell apart the named tuples of different modules.
-    classes = [getattr(kind, "instance_class", None) for kind in argument_types]
-    fork = compile_cached(_fork, signature, version=repr(classes))
+    fork = compile_cached(_fork, signature)
     address = address_of(kernel)
 
     def launch(parts: int, args: tuple[Any, ...]) -> None:

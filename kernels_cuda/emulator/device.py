@@ -5,6 +5,7 @@ import functools
 import math
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -16,7 +17,7 @@ from kernels_cpu.runtime.compilation import compile_cached
 from kernels_cuda.emulator import checks, machine, scheduler
 from kernels_cuda.emulator.translation import GAP, Program, translate
 from kernels_cuda.runtime.array import Order, Shape
-from kernels_cuda.runtime.compilation import VERSION, Variant
+from kernels_cuda.runtime.compilation import Variant
 from kernels_cuda.runtime.device import Array, Device, Triple
 
 _ALIGNMENT = 256
@@ -43,9 +44,9 @@ class _Core:
         self.state = self._memory[0]
         self.shared = _aligned(2 * machine.MOST_REGIONS * GAP)
         record, word = numba.from_dtype(machine.MACHINE), numba.int64
-        self.run = compile_cached(scheduler.run, numba.void(record, *[word] * 5), None, VERSION)
+        self.run = compile_cached(scheduler.run, numba.void(record, *[word] * 5))
         self._check = compile_cached(
-            checks.is_allowed, word(record, *[word] * 5), None, VERSION, no_cfunc_wrapper=False
+            checks.is_allowed, word(record, *[word] * 5), no_cfunc_wrapper=False
         )
         (check,) = self._check.overloads.values()
         address = check.library.get_pointer_to_function(check.fndesc.llvm_cfunc_wrapper_name)
@@ -71,6 +72,16 @@ class _Function:
                 frame.ctypes.data, None
             )
             self.frame_size = (int(core.state["frame_size"]) // 64 + 1) * 64
+
+
+def _places(variant: Variant) -> list[str]:
+    lines = variant.fingerprint.lines() if variant.fingerprint else []
+    names = {file: Path(file).name for file in {file for file, _ in lines}}
+    return [f"{names[file]}:{line}" for file, line in lines]
+
+
+def _build(variant: Variant) -> tuple[Program, list[str]]:
+    return translate(variant.lower(lineinfo=True)), _places(variant)
 
 
 class _Region(NamedTuple):
@@ -145,8 +156,11 @@ class Emulator(Device):
         self.expect_own_process()
 
     def load(self, variant: Variant) -> _Function:
-        program = variant.cached("emulator", lambda: translate(variant.lower(lineinfo=True)))
-        return _Function(variant.label, program)
+        program, then = variant.cached("emulator", _build)
+        # The lines that errors name may have moved since the program was cached.
+        moved = dict(zip(reversed(then), reversed(_places(variant)), strict=True))
+        lines = [moved.get(line, line) for line in program.lines]
+        return _Function(variant.label, program._replace(lines=lines))
 
     def launch(
         self,

@@ -4,22 +4,30 @@ So the binaries that the tests inspect are the ones that a card would run. This 
 of numba-cuda, whose version is pinned.
 """
 
-import inspect
 import pickle
+import sys
 import types
 from collections.abc import Callable
 from importlib import metadata
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
-from numba.cuda import compiler, dispatcher
+from numba.cuda import compiler, cudadecl, cudaimpl, datamodel, dispatcher, models
+from numba.cuda.core import imputils
 from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.typing import templates
 
-from kernels_cpu.runtime import cache
+from kernels_cpu.runtime import cache, extensions
 from kernels_cpu.runtime.compilation import announce, holding_ctrl_c
+from kernels_cpu.runtime.fingerprint import Fingerprint
 
-VERSION = cache.fingerprint(Path(__file__).parents[1]).hex() + metadata.version("numba-cuda")
+# This module decides how a kernel is compiled and stored, so all its code is in every key.
+_COMPILER = sys._getframe().f_code, metadata.version("numba-cuda")
+_EXTENSIONS = extensions.Extensions(
+    [templates.builtin_registry, cudadecl.registry],
+    [imputils.builtin_registry, cudaimpl.registry],
+    [datamodel.default_manager, models.cuda_data_manager],
+)
 
 Capability = tuple[int, int]
 Built = TypeVar("Built")
@@ -27,13 +35,18 @@ Built = TypeVar("Built")
 OLDEST: Capability = (7, 5)
 
 
+def fingerprint_of(kernel: Any, signature: tuple[Any, ...]) -> Fingerprint:
+    with global_compiler_lock:  # numba-cuda also uses what is registered for the CPU
+        return Fingerprint(kernel, (signature, _COMPILER), [*_EXTENSIONS, *extensions.ON_CPU])
+
+
 class Variant(NamedTuple):
-    """A `cuda.jit` kernel for one signature. Only those with a `key` are kept on disk."""
+    """A `cuda.jit` kernel for one signature. Only those with a fingerprint are kept on disk."""
 
     kernel: Any
     signature: tuple[Any, ...]
     label: str
-    key: str | None
+    fingerprint: Fingerprint | None
 
     def lower(self, lineinfo: bool = False) -> Any:
         """numba-cuda's code library, whose LLVM IR serves every card and the emulator."""
@@ -58,15 +71,21 @@ class Variant(NamedTuple):
             )[0]
 
     @holding_ctrl_c()
-    def cached(self, target: str, build: Callable[[], Built]) -> Built:
-        name, key = f"kernels_cuda.{self.kernel.__name__}", f"{VERSION}{self.key}{target}"
-        if self.key is not None and (payload := cache.load(name, key)) is not None:
+    def cached(self, target: str, build: Callable[..., Built], *settings: Any) -> Built:
+        """`build(self, *settings)`. The code of `build` is part of the key."""
+        if self.fingerprint is None:
+            return build(self, *settings)
+        builder = Fingerprint(build, settings)
+        name, key = f"kernels_cuda.{self.kernel.__name__}", f"{self.fingerprint.key}{builder.key}"
+        problem = self.fingerprint.problem or builder.problem
+        if not problem and (payload := cache.load(name, key)) is not None:
             return pickle.loads(payload)
-        if self.key is None:
-            return build()
-        announce(f"{self.label} ({target})")
-        built = build()
-        cache.save(name, key, pickle.dumps(built))
+        self.fingerprint.recheck()
+        problem = problem or self.fingerprint.problem
+        announce(f"{self.label} ({target})", problem)
+        built = build(self, *settings)
+        if not problem:
+            cache.save(name, key, pickle.dumps(built))
         return built
 
 
@@ -79,15 +98,9 @@ def assemble(library: Any, capability: Capability) -> Binary:
     return Binary(library._entry_name, bytes(library.get_cubin(capability).code))
 
 
+def _build(variant: Variant, capability: Capability) -> Binary:
+    return assemble(variant.lower(), capability)
+
+
 def binary_of(variant: Variant, capability: Capability) -> Binary:
-    target = "sm_{}{}".format(*capability)
-    return variant.cached(target, lambda: assemble(variant.lower(), capability))
-
-
-def describe(value: Any) -> str:
-    """What tells apart the kernels that one function makes: the values that each closes over."""
-    function = getattr(value, "original", value)
-    if not isinstance(function, types.FunctionType):
-        return repr(value)
-    held = ", ".join(map(describe, inspect.getclosurevars(function).nonlocals.values()))
-    return f"{function.__module__}.{function.__name__}:{function.__code__.co_firstlineno}({held})"
+    return variant.cached("sm_{}{}".format(*capability), _build, capability)

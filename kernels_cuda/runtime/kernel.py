@@ -16,7 +16,7 @@ import numpy as np
 from numba import types
 
 from kernels_cuda.runtime.array import DeviceArray
-from kernels_cuda.runtime.compilation import Variant, describe
+from kernels_cuda.runtime.compilation import Variant, fingerprint_of
 from kernels_cuda.runtime.device import Device, Triple
 from kernels_cuda.runtime.language import BLOCK, In, Out, cuda
 from kernels_cuda.runtime.pointers import Pointer
@@ -145,8 +145,8 @@ class Kernel:
             pointers.get(i) or _numba_type(hint, elements[0]) for i, hint in enumerate(self._hints)
         )
         jitted = cuda.jit(launch_bounds=self._bounds)(expand(self.function))
-        key = f"{describe(self.function)}{dtypes}"
-        return Variant(jitted, signature, f"{self.name} for {dtypes[0]}", key)
+        label = f"{self.name} for {dtypes[0]}"
+        return Variant(jitted, signature, label, fingerprint_of(jitted, signature))
 
 
 def kernel(function: Callable[..., None]) -> Kernel:

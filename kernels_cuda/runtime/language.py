@@ -26,9 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def helper(function: Function) -> Function:
     """A device function, which only kernels call. It is compiled into them."""
-    dispatcher = cuda.jit(device=True, forceinline=True)(expand(function))
-    dispatcher.original = function
-    return typing.cast(Function, dispatcher)
+    return typing.cast(Function, cuda.jit(device=True, forceinline=True)(expand(function)))
 
 
 @helper
