@@ -2,17 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test quick exhaustive lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/imperative demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
 
 quick: $(VENV)/.dev
-	$(BIN)/pytest -m "not slow and not emulated" $(ARGS)
+	$(PYTEST) -m "not slow and not emulated and not exhaustive" $(ARGS)
+
+exhaustive: $(VENV)/.dev
+	$(PYTEST) -m exhaustive $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from imperative.core import devices, names, variable
 from imperative.core.modes import modes
 from kernels_cpu.runtime import pool
 
-pytest_plugins = ["support.datasets"]
+pytest_plugins = ["support.datasets", "support.paddle_programs"]
 
 # Tests run side by side, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -38,9 +38,15 @@ GPUS = [
 ]
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     """Long tests go first, or one worker would be left with them while the other stood idle."""
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+    for item in items:
+        if item.get_closest_marker("emulated") and item.get_closest_marker(
+            "exhaustive_if_emulated"
+        ):
+            item.add_marker(pytest.mark.exhaustive)
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 """Spellings from Paddle 1.2 to 2.0 that no installable release has, so values are worked by hand.
 
-python -m imperative run early_spellings.py
+python -m imperative run early_spellings.py [NAME...]
 """
+
+import sys
 
 import numpy as np
 import paddle
@@ -52,13 +54,13 @@ def stack(x):
     return layer(x), layer.first._w
 
 
-def base_classes():
+def case_base_classes():
     with fluid.imperative.guard():
         core.Layer().forward([])
         assert_raises(NotImplementedError, fluid.imperative.PyLayer().forward, [])
 
 
-def eager_equals_static():
+def case_eager_equals_static():
     for build, values, value, gradient in [
         (energy, [1, 2, -1], 5, [2, 4, 0]),
         (stack, [[1, 2], [3, 4]], 1.2, [[1.6] * 3, [2.4] * 3]),
@@ -103,14 +105,14 @@ def train_residual(addto):
     ]
 
 
-def addto_changes_no_bit():
+def case_addto_changes_no_bit():
     for with_addto, without in zip(train_residual(True), train_residual(False)):
         for a, b in zip(with_addto, without):
             assert np.isfinite(a).all()
             assert_array_equal(a, b)
 
 
-def constant_image_is_warped():
+def case_constant_image_is_warped():
     """The image needs no gradient, which crashes Paddle 1.8.5. There is no feed, and a GPU is asked
     for."""
     with fluid.program_guard(fluid.Program(), fluid.Program()):
@@ -138,7 +140,7 @@ def constant_image_is_warped():
     assert_allclose(losses, [4, 4 - 0.016, 4 - 0.032], rtol=1e-5)  # the shift's gradient is 4
 
 
-def gradient_of_chosen_variables():
+def case_gradient_of_chosen_variables():
     with fluid.program_guard(fluid.Program(), fluid.Program()):
         x = fluid.data(name="x", shape=[2])
         x.stop_gradient = False
@@ -149,14 +151,7 @@ def gradient_of_chosen_variables():
     assert_allclose(got, [6, -2])
 
 
-CASES = (
-    base_classes,
-    eager_equals_static,
-    addto_changes_no_bit,
-    constant_image_is_warped,
-    gradient_of_chosen_variables,
-)
 if __name__ == "__main__":
-    for case in CASES:
-        case()
-    print(f"{len(CASES)} passed, 0 failed")
+    for name in sys.argv[1:] or [name for name in dir() if name.startswith("case_")]:
+        globals()[name]()
+        print(name, "passed")

@@ -84,6 +84,7 @@ VIEWS = [
 picks = st.integers(0, 20)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.lists(st.tuples(picks, st.sampled_from(VIEWS) | picks), min_size=2, max_size=12))
 def test_any_mix_of_views_and_writes_matches_numpy(program):

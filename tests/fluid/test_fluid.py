@@ -22,11 +22,6 @@ exe = fluid.Executor(fluid.CPUPlace())
 
 
 @pytest.mark.slow
-def test_early_spellings():
-    assert "5 passed" in python(*RUN, ROOT / "tests" / "conformance" / "early_spellings.py").stdout
-
-
-@pytest.mark.slow
 def test_a_script_of_2019(tmp_path):
     shutil.copytree(SAMPLE, tmp_path / ".cache" / "paddle" / "dataset" / "mnist")
     kernels = cache.folder().parent

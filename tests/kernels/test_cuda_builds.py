@@ -23,7 +23,14 @@ from kernels_cuda.runtime.kernel import Kernel, parameter_codes
 pytestmark = pytest.mark.slow
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
-CAPABILITIES = (7, 5), (8, 0), (9, 0)
+# Grouped, because one lowering serves all the architectures of a test.
+every_architecture = pytest.mark.parametrize(
+    "capabilities",
+    [
+        pytest.param([(8, 0)], id="sm_80"),
+        pytest.param([(7, 5), (9, 0)], id="sm_75-sm_90", marks=pytest.mark.exhaustive),
+    ],
+)
 PRODUCTS = {
     **{f"matmul-{a}-{b}": (Matrix, a, b) for a, b in itertools.product([True, False], repeat=2)},
     "convolution": (Windows, True, False),
@@ -43,10 +50,10 @@ def tool(name, *args):
     return subprocess.run([program(name), *args], capture_output=True, text=True, check=True).stdout
 
 
-def builds(kernel, dtypes, folder):
+def builds(kernel, dtypes, capabilities, folder):
     variant = kernel.variant(dtypes)
     library = variant.lower()
-    return [Build(kernel, variant, library, capability, folder) for capability in CAPABILITIES]
+    return [Build(kernel, variant, library, capability, folder) for capability in capabilities]
 
 
 class Build:
@@ -113,16 +120,20 @@ def test_the_op_table_launches_every_kernel():
     assert [kernel.name for kernel in own if kernel.function.__code__ not in reached] == []
 
 
-def test_kernels_build_cleanly(tmp_path):
+@every_architecture
+def test_kernels_build_cleanly(capabilities, tmp_path):
     others = [each for each in launched() if each[0].name != "gemm" and each[1][0] != FLOAT64]
-    found = [build.faults() for each in others for build in builds(*each, tmp_path)]
+    found = [build.faults() for each in others for build in builds(*each, capabilities, tmp_path)]
     assert list(itertools.chain(*found)) == []
 
 
+@every_architecture
 @pytest.mark.parametrize("side", [tiled_gemm.SMALL, tiled_gemm.LARGE])
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
-    for build in builds(tiled_gemm._gemm(side, *PRODUCTS[name]), (FLOAT32,) * 4, tmp_path):
+def test_products_build_cleanly_and_mostly_multiply(name, side, capabilities, tmp_path):
+    for build in builds(
+        tiled_gemm._gemm(side, *PRODUCTS[name]), (FLOAT32,) * 4, capabilities, tmp_path
+    ):
         assert build.faults() == []
         loop = build.main_loop()
         assert loop["FFMA"] == 4 * side
@@ -133,6 +144,7 @@ def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
         assert sum(count for opcode, count in loop.items() if opcode.startswith("BAR")) == 1
 
 
-def test_the_inspection_sees_a_stack_and_f64(tmp_path):
-    for build in builds(strided._mapping(formulas.sin, 1), (FLOAT32,) * 4, tmp_path):
+@every_architecture
+def test_the_inspection_sees_a_stack_and_f64(capabilities, tmp_path):
+    for build in builds(strided._mapping(formulas.sin, 1), (FLOAT32,) * 4, capabilities, tmp_path):
         assert {"has a stack", "has f64"} <= {fault for _, _, fault in build.faults()}

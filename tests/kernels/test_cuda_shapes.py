@@ -158,7 +158,8 @@ def test_more_axes_than_a_walk_has(gpu):
 def test_long_sums_keep_their_digits(gpu):
     x = normal(300_000) + np.float32(100)
     assert paddle.to_tensor(x).sum().item() == pytest.approx(x.sum(dtype=float), rel=3e-7)
-    assert_close(F.softmax(paddle.to_tensor(x)), np.exp(ref.log_softmax(x.astype(float))))
+    want = np.exp(ref.log_softmax(x.astype(float)))
+    np.testing.assert_allclose(F.softmax(paddle.to_tensor(x)), want, 1e-5)
 
 
 @settings(max_examples=40)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from support import references as ref
-from support.helpers import assert_close, leaf, normal, python
-from support.shapes import assert_adjoint, check_conv, paddings, pairs
+from support.helpers import assert_close, leaf, normal, python, rounding
+from support.shapes import assert_same_slopes, check_conv, paddings, pairs
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -50,6 +50,11 @@ def only(algorithm):
 
     costs = winograd.winograd_cost, col2im.col2im_cost
     return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
+
+
+def winograd_rounding(depth):
+    """For sums of this many products of standard normals. Each element gets its whole tile's."""
+    return 1.2e-5 * depth**0.5
 
 
 def spying(kind, method):
@@ -101,7 +106,7 @@ def test_winograd(images, channels, filters, size, taps, stride, padding, parts,
         spying(winograd.Winograd, "convolve") as sweeps,
         spying(winograd.WinogradCorrelator, "correlate") as correlations,
     ):
-        check_conv(*shapes, stride, padding, (1, 1))
+        check_conv(*shapes, stride, padding, (1, 1), spread=winograd_rounding)
     assert (sweeps.call_count, correlations.call_count) == (2, 1)
 
 
@@ -125,8 +130,9 @@ def test_winograd_errs_by_under_2e_5_in_every_pass(shape, filters, taps, stride)
             dout = paddle.to_tensor(normal(*out.shape, seed=2), dtype)
             results.append([out, *paddle.grad(out, [x, weight], dout)])
         assert sweeps.call_count == (2 if dtype == "float32" else 0)
-    for want, got in zip(*results, strict=True):
-        assert (got - want).abs().max() < 2e-5 * want.abs().max()
+    depths = shape[1] * taps**2, filters * taps**2 / stride**2, out.size / filters
+    for want, got, depth in zip(*results, depths, strict=True):
+        assert_close(got, want, 2e-5, winograd_rounding(depth))
 
 
 @pytest.mark.parametrize("parts", [1, 2, 3])
@@ -208,7 +214,9 @@ def test_cross_entropy(rows, classes, spread, parts):
         loss.backward()
     assert_close(loss, losses[counted].mean())
     assert_close(
-        tensor.grad * counted.sum(), (chances - np.eye(classes)[labels]) * counted[:, None]
+        tensor.grad * counted.sum(),
+        (chances - np.eye(classes)[labels]) * counted[:, None],
+        atol=2e-7,
     )
 
 
@@ -282,7 +290,15 @@ def test_pooling(planes, size, window, stride, padding, ceil_mode, cells, how, p
                 return ref.pool(v, *spans, how)
 
             assert_close(out, linear(x.astype(float)))
-        assert_adjoint(out, normal(*out.shape, seed=2), tensor, linear)
+        dout = normal(*out.shape, seed=2)
+        (grad,) = paddle.grad(out, tensor, paddle.to_tensor(dout))
+    assert_same_slopes(grad.numpy(), lambda v: np.sum(linear(v) * dout))
+    # Each plane's pixels, one at a time, give the whole of its linear map.
+    want = [
+        (linear(np.broadcast_to(pixel, x.shape)) * dout).sum((2, 3))
+        for pixel in np.eye(math.prod(size)).reshape(-1, *size)
+    ]
+    assert_close(grad, np.stack(want, 2).reshape(x.shape), atol=1e-6)
 
 
 @settings(max_examples=200)
@@ -311,8 +327,8 @@ def test_batch_norm(rows, channels, parts):
         out = layer(tensor)
         out.backward(paddle.to_tensor(dout))
     want = ref.batch_norm(x.astype(float))
-    assert_close(out, want)
-    assert_close(layer.weight.grad, (dout * want).sum(0), 1e-4)
+    assert_close(out, want, atol=rounding((abs(x) + abs(x.mean(0))) / x.std(0)))
+    assert_close(layer.weight.grad, (dout * want).sum(0), 1e-4, rounding(abs(dout * want).sum(0)))
     inner = dout - dout.mean(0) - want * (dout * want).mean(0)
     assert_close(tensor.grad, inner / np.sqrt(x.var(0) + 1e-5), 1e-4)
 

@@ -7,7 +7,7 @@ from support.helpers import ROOT, python, script
 
 from kernels_cpu.runtime import simd
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 PYTEST = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-m", "not emulated"
 FLOAT32 = "-k", "(test_shapes or test_values or reach_every) and not float64"

@@ -67,7 +67,9 @@ def test_from_the_hub_or_a_folder(folder, monkeypatch):
     image = normal(3, 40, 40)
     want = logits(safetensors.numpy.load_file(folder / "model.safetensors"), image.astype(float))
     for source in True, folder:
-        assert_close(resnet18(source).eval()(paddle.to_tensor(image[None]))[0], want, 1e-4)
+        assert_close(
+            resnet18(source).eval()(paddle.to_tensor(image[None]))[0], want, 1e-4, atol=5e-5
+        )
     with pytest.raises(OSError, match="timm/resnet50.a1_in1k.*a folder"):
         resnet50(True)
 

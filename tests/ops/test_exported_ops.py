@@ -1,10 +1,12 @@
 """Every row of the op table, saved and loaded, and run by onnxruntime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.exporting import exported, reloaded
 from support.helpers import assert_close
-from support.op_table import CASES
+from support.op_table import CASES, value_atols
 
 pytestmark = pytest.mark.parametrize(
     "case", [case for case in CASES if not case.is_update], ids=lambda case: case.id
@@ -13,8 +15,9 @@ pytestmark = pytest.mark.parametrize(
 
 def test_saved(case, tmp_path):
     inputs = case.tensors(case.sample(), "float32")
-    got = reloaded(lambda *x: case.op(*x), tmp_path, inputs)(*inputs)
-    np.testing.assert_array_equal(got.numpy(), case.op(*inputs).numpy(), strict=True)
+    loaded = reloaded(lambda *x: case.op(*x), tmp_path, inputs)
+    for got, want in zip(replace(case, op=loaded).run(*inputs), case.run(*inputs), strict=True):
+        np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
 
 
 def test_onnx(case, tmp_path):
@@ -24,6 +27,7 @@ def test_onnx(case, tmp_path):
         with pytest.raises(NotImplementedError, match=f"{case.onnx_lacks}.*has no ONNX form"):
             exported(function, tmp_path, inputs)
         return
-    (got,) = exported(function, tmp_path, inputs)(*inputs)
-    assert got.dtype == case.op(*inputs).dtype
-    assert_close(got, case.reference(*arrays), 2e-5)
+    results = exported(function, tmp_path, inputs)(*inputs)
+    assert [got.dtype for got in results] == [out.dtype for out in case.run(*inputs)]
+    for got, want, atol in zip(results, case.expected(arrays), value_atols(case), strict=True):
+        assert_close(got, want, 2e-5, atol + case.onnx_atol)

@@ -4,12 +4,23 @@ import functools
 
 import numpy as np
 import pytest
+from support.case import Case
 from support.helpers import assert_close
-from support.op_table import CASES, gradients, run_table, weights_for
+from support.op_table import (
+    CASES,
+    gradient_atols,
+    gradients,
+    gradients_of,
+    output_weights,
+    run_table,
+    value_atols,
+    weights_for,
+)
 
 import imperative as paddle
 import kernels_cpu
-from imperative.core import dispatch
+from imperative.autograd import PyLayer
+from imperative.core import devices, dispatch
 from imperative.core.op import Op
 from kernels_cpu import convolution, microkernel
 from kernels_cpu.convolution.direct_plan import Sweep
@@ -22,6 +33,9 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 every_differentiable_case = pytest.mark.parametrize(
     "case", [case for case in CASES if case.differentiable], ids=lambda case: case.id
 )
+# The emulator would have to compile each kernel a second time.
+in_float64 = pytest.mark.exhaustive_if_emulated
+FLOAT64_FINER = 1e-7  # by how much an `atol` for float32 shrinks
 
 
 @pytest.fixture(autouse=True)
@@ -50,29 +64,55 @@ def check_slopes(function, case, arrays, grads, step=1e-7):
             )
 
 
-@every_case
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-12)])
-def test_values(case, dtype, tolerance, device):
-    arrays = case.sample()
-    tensors = case.tensors(arrays, dtype)
-    got, want = case.op(*tensors), np.asarray(case.reference(*arrays))
-    assert got.dtype == (dtype if want.dtype == np.float64 else want.dtype)
-    assert str(got.place) == f"Place({device})"
-    assert_close(got, want, tolerance)
-    for tensor, array in zip(tensors, arrays, strict=True):
-        np.testing.assert_array_equal(tensor, array.astype(tensor.dtype), "an input was changed")
-
-
-@every_differentiable_case
-def test_gradients_match_finite_differences(case, device):
+def check_gradients(case):
     def terms(arrays):
-        out = np.asarray(case.reference(*arrays))
-        return [out * weights_for(out, 1)]
+        outputs = [out for out in case.expected(arrays) if out.dtype.kind == "f"]
+        return list(map(np.multiply, outputs, output_weights(outputs)))
 
     arrays = case.sample()
     check_slopes(terms, case, arrays, gradients(case, arrays, "float64")[1])
 
 
+@every_case
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=in_float64)])
+def test_values(case, dtype, device):
+    arrays, scale = case.sample(), 1 if dtype == "float32" else FLOAT64_FINER
+    tensors = case.tensors(arrays, dtype)
+    for got, want, atol in zip(
+        case.run(*tensors), case.expected(arrays), value_atols(case), strict=True
+    ):
+        assert got.dtype == (dtype if want.dtype == np.float64 else want.dtype)
+        assert str(got.place) == f"Place({device})"
+        assert_close(got, want, 1e-5 * scale, atol * scale)
+    for tensor, array in zip(tensors, arrays, strict=True):
+        np.testing.assert_array_equal(tensor, array.astype(tensor.dtype), "an input was changed")
+
+
+@in_float64
+@every_differentiable_case
+def test_gradients_match_finite_differences(case, device):
+    check_gradients(case)
+
+
+@pytest.mark.parametrize("fault", ["swaps", "drops"])
+def test_a_wrong_gradient_of_a_second_output_is_noticed(fault):
+    class Twice(PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(ctx, first, second):
+            return second * 2 + first * 3 if fault == "swaps" else first * 2
+
+    case = Case(fault, Twice.apply, lambda x: (x * 2, x * 3), [(3, 4)], outputs=2)
+    both, _, second_alone = case.with_each_output_alone()
+    for row in both, second_alone:
+        with pytest.raises(AssertionError, match="input 0"):
+            check_gradients(row)
+
+
+@in_float64
 @every_differentiable_case
 def test_second_derivatives_match_finite_differences(case, device):
     def terms(arrays):
@@ -85,13 +125,12 @@ def test_second_derivatives_match_finite_differences(case, device):
     check_slopes(terms, case, arrays, paddle.grad(grads, inputs, seeds, allow_unused=True))
 
 
+@in_float64
 @every_differentiable_case
 def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
     tensors = case.tensors(case.sample(), "float64")
-    out, inputs = case.op(*tensors), [x for x in tensors if not x.stop_gradient]
-    seed = paddle.to_tensor(weights_for(out, 1))
-    recorded = paddle.grad(out, inputs, seed, create_graph=True)
-    for got, want in zip(recorded, paddle.grad(out, inputs, seed), strict=True):
+    recorded, plain = (gradients_of(case, tensors, create_graph) for create_graph in (True, False))
+    for got, want in zip(recorded, plain, strict=True):
         assert_close(got, want, 1e-11)
 
 
@@ -99,19 +138,20 @@ def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
 def test_a_gradient_is_the_same_when_no_other_is_wanted(case):
     tensors = case.tensors(case.sample(), "float32")
     inputs = [x for x in tensors if not x.stop_gradient]
-    seed = paddle.to_tensor(weights_for(out := case.op(*tensors), 1), "float32")
-    for wanted, want in zip(inputs, paddle.grad(out, inputs, seed), strict=True):
+    for wanted, want in zip(inputs, gradients_of(case, tensors), strict=True):
         alone = [x if x is wanted else x.detach() for x in tensors]
-        assert_close(paddle.grad(case.op(*alone), wanted, seed)[0], want)
+        assert_close(gradients_of(case, alone)[0], want)
 
 
 @every_differentiable_case
-def test_float32_gradients_match_float64(case, device):
+def test_float32_gradients_match_float64_on_the_cpu(case, device):
     arrays = case.sample()
-    single, double = (gradients(case, arrays, dtype)[1] for dtype in ("float32", "float64"))
-    for got, want in zip(single, double, strict=True):
+    single = gradients(case, arrays, "float32")[1]
+    with devices.on("cpu"):
+        double = gradients(case, arrays, "float64")[1]
+    for got, want, atol in zip(single, double, gradient_atols(case), strict=True):
         assert got.dtype == paddle.float32
-        assert_close(got, want, 2e-5)
+        assert_close(got, want, 2e-5, atol)
 
 
 @every_case

@@ -40,7 +40,7 @@ def test_networks_take_any_batch(name, tmp_path):
     for images in normal(1, *shape), normal(5, *shape):
         want = model.eval()(paddle.to_tensor(images))
         for got, one in zip(run(images), want if isinstance(want, tuple) else [want], strict=True):
-            assert_close(got, one, 1e-4)
+            assert_close(got, one, 1e-4, atol=2e-5 if name in ("demo", "transformer") else 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_open_image_sizes(make, tmp_path):
     layer = make()
     run = exported(layer, tmp_path, [InputSpec([None, 3, None, None])])
     for images in normal(1, 3, 7, 10), normal(3, 3, 12, 5):
-        assert_close(run(images)[0], layer(paddle.to_tensor(images)), 2e-5)
+        assert_close(run(images)[0], layer(paddle.to_tensor(images)), 2e-5, atol=1e-6)
 
 
 def test_an_open_sequence_length(tmp_path):

@@ -228,7 +228,7 @@ def test_harmless_reads_and_refused_inputs_are_reported():
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 10))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, 10))]
 )
 def test_resnet20_with_dropout_passes(seed):
     paddle.seed(seed)

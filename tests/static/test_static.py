@@ -104,7 +104,7 @@ def test_vision_layers_take_any_batch_and_image_size(make):
         want = layer(given := leaf(images))
         got = run(main, {"x": images}, [out, grad])
         assert_close(got[0], want)
-        assert_close(got[1], paddle.grad(want.sin(), given)[0])
+        assert_close(got[1], paddle.grad(want.sin(), given)[0], atol=1e-6)
 
 
 def test_default_programs_and_the_mode_belong_to_the_thread():

@@ -1,7 +1,7 @@
 """What a row of the op table is, and the shorthands that its families share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,13 +18,23 @@ class Last(tuple):
 
 @dataclass
 class Case:
-    """An input is a shape, for random floats that get gradients, or an array to use as it is."""
+    """An input is a shape, for random floats that get gradients, or an array to use as it is.
+
+    The op and its reference return one result, or a sequence of as many as `outputs` says.
+    """
 
     id: str
     op: Callable
     reference: Callable
     inputs: list
     differentiable: bool = True
+    outputs: int = 1
+    allow_unused: bool = False  # an input may get no gradient
+    is_linear: bool = False  # only sums of products, so absolute values bound its rounding
+    # What terms that cancel leave of float32's rounding, beyond that: about twice what was seen.
+    atol: float = 0
+    grad_atol: float = 0  # added for gradients
+    onnx_atol: float = 0  # added for onnxruntime
     is_update: bool = False  # an optimizer's step, which no saved model can hold
     onnx_lacks: str = ""  # the op that makes an export of this row fail
 
@@ -53,6 +63,31 @@ class Case:
             return result
 
         return [tensor(spec, array) for spec, array in zip(self.inputs, arrays, strict=True)]
+
+    def run(self, *tensors):
+        return self._listed(self.op(*tensors))
+
+    def expected(self, arrays):
+        return [np.asarray(each) for each in self._listed(self.reference(*arrays))]
+
+    def _listed(self, result):
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        assert len(results) == self.outputs
+        return results
+
+    def with_each_output_alone(self):
+        """This row, and if it has several outputs, a row for each that drops the others."""
+        yield self
+        for i, want in enumerate(self.expected(self.sample()) if self.outputs > 1 else []):
+            yield replace(
+                self,
+                id=f"{self.id}-output{i}",
+                op=lambda *tensors, i=i: self.op(*tensors)[i],
+                reference=lambda *arrays, i=i: self.reference(*arrays)[i],
+                differentiable=self.differentiable and want.dtype.kind == "f",
+                outputs=1,
+                allow_unused=True,
+            )
 
 
 def alike(name, function, *inputs, **options):

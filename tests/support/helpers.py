@@ -21,12 +21,31 @@ def leaf(values, dtype=None):
     return paddle.to_tensor(values, dtype, stop_gradient=False)
 
 
-def assert_close(got, want, tolerance=1e-5):
-    """Same shape, and no element further off than `tolerance` times the largest expected one."""
-    got, want = np.asarray(got), np.asarray(want)
+def assert_close(got, want, rtol=1e-5, atol=0):
+    """Same shape, and |got - want| <= atol + rtol * (|want| + 0.01) for each element.
+
+    `atol` is for terms that cancel, and may be an array. So that a generous one cannot hide a
+    fault, no element is allowed more than `rtol` alone allows the largest.
+    """
+    got, want = np.asarray(got).astype(float), np.asarray(want).astype(float)
     assert got.shape == want.shape
-    scale = np.abs(want[np.isfinite(want)].astype(float)).max(initial=1e-2)
-    np.testing.assert_allclose(got.astype(float), want.astype(float), 0, tolerance * scale)
+    is_finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~is_finite], want[~is_finite])
+    got, want, atol = (each[is_finite] for each in np.broadcast_arrays(got, want, atol))
+    allowed = np.minimum(atol + rtol * (abs(want) + 0.01), rtol * abs(want).max(initial=0.01))
+    (wrong,) = np.nonzero(~(abs(got - want) <= allowed))
+    if wrong.size:
+        worst = wrong[np.argmax((abs(got - want) - allowed)[wrong])]
+        raise AssertionError(
+            f"{wrong.size} of {is_finite.size} elements differ. The worst is at "
+            f"{np.argwhere(is_finite)[worst].tolist()}: got {got[worst]:.9g}, "
+            f"expected {want[worst]:.9g} within {allowed[worst]:.3g}"
+        )
+
+
+def rounding(magnitudes):
+    """The `atol` of float32 sums, given the sum of the absolute values of each one's terms."""
+    return 4 * np.finfo(np.float32).eps * np.asarray(magnitudes, float)
 
 
 def python(*args, cwd=None, status=0, stdin=None, ranks=None, **environment):

@@ -140,10 +140,8 @@ def arguments(folder, count):
         if not arrays or max(map(np.size, arrays)) > 20_000:
             continue
         dice = random.Random(f"{case.id} {random.random()}")
-        want, position = (
-            case.op(*map(paddle.to_tensor, arrays)).numpy(),
-            dice.randrange(len(arrays)),
-        )
+        wanted = [out.numpy() for out in case.run(*map(paddle.to_tensor, arrays))]
+        position = dice.randrange(len(arrays))
         for variant, is_same in variants(arrays[position], dice):
             given = [
                 variant if i == position else paddle.to_tensor(x) for i, x in enumerate(arrays)
@@ -152,9 +150,10 @@ def arguments(folder, count):
                 if case.differentiable and isinstance(x, paddle.Tensor) and x.is_floating_point():
                     x.stop_gradient = False
             try:
-                out = case.op(*given)
-                if isinstance(out, paddle.Tensor) and not out.stop_gradient:
-                    out.backward()
+                outputs = list(leaves(case.op(*given)))  # another shape may give another number
+                for out in outputs:
+                    if isinstance(out, paddle.Tensor) and not out.stop_gradient:
+                        out.backward(retain_graph=out is not outputs[-1])
             except (*CLEAR, AttributeError) as error:
                 last = error.__traceback__
                 while last.tb_next:
@@ -165,7 +164,10 @@ def arguments(folder, count):
                 )
                 yield "refused" if is_clear and not is_same else f"{case.id}: {module}: {error}"
             else:
-                is_right = not is_same or np.allclose(out, want, 1e-4, 1e-4, equal_nan=True)
+                is_right = not is_same or all(
+                    np.allclose(out, want, 1e-4, 1e-4, equal_nan=True)
+                    for out, want in zip(outputs, wanted, strict=True)
+                )
                 yield "read" if is_right else f"{case.id}: misread"
 
 

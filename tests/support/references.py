@@ -22,6 +22,27 @@ def conv2d(
     return (np.concatenate(parts, 3) + (0 if bias is None else bias)).transpose(0, 3, 1, 2)
 
 
+def conv2d_grads(x, weight, dout, stride, padding, dilation):
+    """Of the images and the weight, one tap at a time."""
+    groups, (height, width) = x.shape[1] // weight.shape[1], x.shape[2:]
+    padded = np.pad(x, [(0, 0), (0, 0), padding[:2], padding[2:]])
+    images, dout = (a.reshape(len(a), groups, -1, *a.shape[2:]) for a in (padded, dout))
+    filters = weight.reshape(groups, -1, *weight.shape[1:])
+    dx, dweight = np.zeros(images.shape), np.zeros(filters.shape)
+    rows = dout.reshape(*dout.shape[:3], -1)
+    for i, j in np.ndindex(weight.shape[2:]):
+        read, written = (
+            a[..., i * dilation[0] :: stride[0], j * dilation[1] :: stride[1]][
+                ..., : dout.shape[3], : dout.shape[4]
+            ]
+            for a in (images, dx)
+        )
+        written += (filters[..., i, j].mT @ rows).reshape(written.shape)
+        dweight[..., i, j] = (rows @ read.reshape(*read.shape[:3], -1).mT).sum(0)
+    dx = dx.reshape(padded.shape)[..., padding[0] :, padding[2] :][..., :height, :width]
+    return dx, dweight.reshape(weight.shape)
+
+
 def sliding(size, window, stride, before, after, ceil_mode=False):
     """The positions that each window covers, padding included but not what hangs beyond it."""
     count = (math.ceil if ceil_mode else math.floor)((size + before + after - window) / stride) + 1
@@ -138,7 +159,7 @@ def lstm(x, w_ih, w_hh):
         admit, keep, _, show = (1 / (1 + np.exp(-gate)) for gate in gates)
         memory = keep * memory + admit * np.tanh(gates[2])
         outputs.append(hidden := show * np.tanh(memory))
-    return np.stack(outputs, 1)
+    return np.stack(outputs, 1), hidden, memory
 
 
 def log_softmax(x, axis=-1):

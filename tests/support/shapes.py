@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import imperative as paddle
 import imperative.nn.functional as F
 from support import references as ref
-from support.helpers import assert_close, leaf, normal
+from support.helpers import assert_close, leaf, normal, rounding
 
 
 def pairs(low, high):
@@ -18,21 +18,31 @@ def paddings(most):
     return st.tuples(*[st.integers(0, most)] * 4)
 
 
-def assert_adjoint(out, weights, tensor, reference):
-    """For a linear map f, <f(v), weights> = <v, gradient> for every v."""
-    (grad,) = paddle.grad(out, tensor, paddle.to_tensor(weights), retain_graph=True)
+def assert_same_slopes(grad, slope):
+    """Along random directions, which shows many small errors that each element could excuse."""
     for seed in 5, 6:
-        probe = normal(*tensor.shape, seed=seed, dtype="float64")
-        allowed = 2e-5 * float(np.linalg.norm(grad.numpy())) + 1e-6
-        want = np.sum(reference(probe) * weights)
-        assert np.sum(probe * grad.numpy()) == pytest.approx(want, abs=allowed)
+        probe = normal(*grad.shape, seed=seed, dtype="float64")
+        allowed = 2e-5 * float(np.linalg.norm(grad)) + 1e-6
+        assert np.sum(probe * grad) == pytest.approx(slope(probe), abs=allowed)
 
 
-def check_conv(x_shape, weight_shape, *geometry):
+def check_conv(x_shape, weight_shape, *geometry, spread=lambda depth: 0):
+    """`spread` gives an algorithm's further error, from the number of terms in a pass's sums."""
+
+    def reference(x, weight, bias, dout):
+        x, weight, dout = (each.astype(float) for each in (x, weight, dout))
+        return ref.conv2d(x, weight, bias, *geometry), *ref.conv2d_grads(x, weight, dout, *geometry)
+
     x, weight, bias = normal(*x_shape), normal(*weight_shape, seed=1), normal(weight_shape[0])
     tensors = leaf(x), leaf(weight)
     out = F.conv2d(*tensors, paddle.to_tensor(bias), *geometry, x_shape[1] // weight_shape[1])
-    assert_close(out, ref.conv2d(x.astype(float), weight, bias, *geometry), 2e-5)
-    dout = normal(*out.shape, seed=2)
-    assert_adjoint(out, dout, tensors[0], lambda v: ref.conv2d(v, weight, None, *geometry))
-    assert_adjoint(out, dout, tensors[1], lambda v: ref.conv2d(x, v, None, *geometry))
+    arrays = x, weight, bias, normal(*out.shape, seed=2)
+    results = out, *paddle.grad(out, tensors, paddle.to_tensor(arrays[3]))
+    wanted = reference(*arrays)
+    depths = weight[0].size, weight[:, 0].size, out.size / len(weight)
+    for got, want, terms, depth in zip(
+        results, wanted, reference(*map(abs, arrays)), depths, strict=True
+    ):
+        assert_close(got, want, 2e-5, rounding(terms) + spread(depth))
+    for got, want in zip(results[1:], wanted[1:], strict=True):
+        assert_same_slopes(got.numpy(), lambda v, want=want: np.sum(v * want))

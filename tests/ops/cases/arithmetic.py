@@ -5,9 +5,17 @@ from support.case import LARGE, Case, Last, Positive, alike, step
 
 import imperative as paddle
 
+GRAD_ATOLS = {(operator.truediv, "large-by-channel"): 4e-5}  # sums of 2,185 terms
+
 CASES = [
     *(
-        alike(f"{function.__name__}-{name}", function, left, Positive(right))
+        alike(
+            f"{function.__name__}-{name}",
+            function,
+            left,
+            Positive(right),
+            grad_atol=GRAD_ATOLS.get((function, name), 0),
+        )
         for function in (operator.add, operator.sub, operator.mul, operator.truediv)
         for name, left, right in [
             ("broadcast", (3, 1, 4), (2, 1)),

@@ -23,7 +23,9 @@ def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW"
         out = ref.batch_norm(x, weight, bias, *([] if training else running), axis=axis)
         return np.maximum(out, 0) if relu else out
 
-    return Case(f"batch_norm-{name}", op, reference, [shape, *[(shape[axis],)] * 2 * affine])
+    return Case(
+        f"batch_norm-{name}", op, reference, [shape, *[(shape[axis],)] * 2 * affine], atol=1e-6
+    )
 
 
 CASES = [

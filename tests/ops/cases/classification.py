@@ -12,6 +12,12 @@ CASES = [
         lambda x: np.exp(ref.log_softmax(x, 1)),
         [Last(LARGE)],
     ),
-    Case("log_softmax", lambda x: F.log_softmax(x, 0), lambda x: ref.log_softmax(x, 0), [(90, 70)]),
+    Case(
+        "log_softmax",
+        lambda x: F.log_softmax(x, 0),
+        lambda x: ref.log_softmax(x, 0),
+        [(90, 70)],
+        grad_atol=4e-7,
+    ),
     step("one_hot", lambda i: F.one_hot(i, 4), lambda i: np.eye(4, dtype="f")[i], labels(4, 2, 3)),
 ]

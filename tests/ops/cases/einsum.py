@@ -12,6 +12,7 @@ CASES = [
             functools.partial(paddle.einsum, equation),
             functools.partial(np.einsum, equation),
             shapes,
+            is_linear=True,
         )
         for equation, *shapes in [
             ("bij,bkj->kbi", BOX, (3, 2, 5)),

@@ -11,6 +11,8 @@ def grouped(name, shape, groups):
         lambda x, weight, bias: F.group_norm(x, groups, 1e-5, weight, bias),
         lambda x, weight, bias: ref.group_norm(x, groups, weight, bias),
         [shape, shape[1:2], shape[1:2]],
+        atol=1e-6,
+        grad_atol=2e-6,
     )
 
 
@@ -24,5 +26,7 @@ CASES = [
         lambda x, w, b: F.layer_norm(x, 301, w, b),
         lambda x, w, b: ref.group_norm(x.reshape(-1, 301), 1, w, b).reshape(x.shape),
         [(5, 20, 301), (301,), (301,)],
+        atol=1e-6,
+        grad_atol=2e-6,
     ),
 ]

@@ -4,12 +4,14 @@ from support.case import LARGE, Case, Last
 import imperative.nn.functional as F
 
 
-def sampled(shape, size, mode="bilinear", padding="zeros", aligned=True):
+def sampled(shape, size, mode="bilinear", padding="zeros", aligned=True, atol=1e-6, **options):
     return Case(
         f"grid_sample-{shape[1]}-{mode}-{padding}-{aligned}",
         lambda x, grid: F.grid_sample(x, grid, mode, padding, aligned),
         lambda x, grid: ref.grid_sample(x, grid, mode, padding, aligned),
         [shape, (shape[0], *size, 2)],
+        atol=atol,
+        **options,
     )
 
 
@@ -20,13 +22,15 @@ CASES = [
         for padding in ("zeros", "border", "reflection")
         for aligned in (True, False)
     ),
-    sampled(Last((4, 37, 9, 8)), (19, 13)),
+    sampled(Last((4, 37, 9, 8)), (19, 13), atol=3e-6, grad_atol=9e-5),
     *(
         Case(
             f"interpolate-{size}",
             lambda x, size=size: F.interpolate(x, size, mode="bilinear"),
             lambda x, size=size: ref.bilinear(x, size),
             [shape],
+            is_linear=True,
+            onnx_atol=1.5e-5,  # it works out the positions in float32
         )
         for shape, size in [((2, 3, 4, 5), (9, 3)), ((1, 2, 3, 1), (1, 4)), (Last(LARGE), (11, 30))]
     ),

@@ -11,6 +11,12 @@ CASES = [
         [Last((2, 3, 4, 5)), (2, 0, 4, 5), (2, 1, 4, 5)],
     ),
     Case("stack", lambda *x: paddle.stack(x, -1), lambda *x: np.stack(x, -1), [(2, 3), (2, 3)]),
-    Case("split", lambda x: x.split([1, -1, 2], 1)[1], lambda x: x[:, 1:-2], [(2, 7)]),
-    Case("chunk", lambda x: x.chunk(3)[2], lambda x: x[4:], [(6, 2)]),
+    Case(
+        "split",
+        lambda x: x.split([1, -1, 2], 1),
+        lambda x: np.split(x, [1, 5], 1),
+        [(2, 7)],
+        outputs=3,
+    ),
+    Case("chunk", lambda x: x.chunk(3), lambda x: np.split(x, 3), [(6, 2)], outputs=3),
 ]

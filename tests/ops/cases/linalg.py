@@ -9,7 +9,7 @@ from kernels_cpu.runtime.simd import LANES
 
 CASES = [
     *(
-        alike(f"matmul-{name}", operator.matmul, left, right)
+        alike(f"matmul-{name}", operator.matmul, left, right, is_linear=True)
         for name, left, right in [
             ("small", (3, 4), (4, 5)),
             ("partial-tiles", (17, 1), (1, 33)),
@@ -30,13 +30,21 @@ CASES = [
         lambda x, y: x.matmul(y, True, True),
         lambda x, y: x.T @ y.T,
         [(300, 70), (90, 300)],
+        is_linear=True,
     ),
-    alike("matmul-strided", lambda x, y: x[::-2, 1:] @ y[:, ::3], (9, 8), (7, 10)),
-    alike("matmul-heads", lambda x: x.transpose([1, 0, 2]) @ x.transpose([1, 2, 0]), (19, 3, 17)),
+    alike("matmul-strided", lambda x, y: x[::-2, 1:] @ y[:, ::3], (9, 8), (7, 10), is_linear=True),
+    alike(
+        "matmul-heads",
+        lambda x: x.transpose([1, 0, 2]) @ x.transpose([1, 2, 0]),
+        (19, 3, 17),
+        is_linear=True,
+    ),
     alike(
         "matmul-integers", operator.matmul, labels(9, 3, 4), labels(9, 4, 2), differentiable=False
     ),
-    Case("linear", F.linear, lambda x, w, b: x @ w + b, [(2, 9, 30), (30, 75), (75,)]),
+    Case(
+        "linear", F.linear, lambda x, w, b: x @ w + b, [(2, 9, 30), (30, 75), (75,)], is_linear=True
+    ),
     Case("prod", lambda x: x.prod(2), lambda x: x.prod(2), [BOX]),
     Case("logsumexp", lambda x: x.logsumexp(1), lambda x: np.logaddexp.reduce(x, 1), [BOX]),
     Case("norm", lambda x: x.norm(3, 1), lambda x: np.linalg.norm(x, 3, 1), [BOX]),

@@ -17,7 +17,8 @@ def update(name, kind, settings, **options):
     def reference(weight, first, second):
         return ref.train(weight, [first, second, first * 0], kind.lower(), **options)
 
-    return step(name, op, reference, Last(LARGE), LARGE, Last(LARGE), is_update=True)
+    atol = 2e-6 if "Adam" in kind else 1e-7
+    return step(name, op, reference, Last(LARGE), LARGE, Last(LARGE), is_update=True, atol=atol)
 
 
 CASES = [

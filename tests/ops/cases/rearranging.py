@@ -1,6 +1,8 @@
 import numpy as np
 from support.case import BOX, Case
 
+import imperative as paddle
+
 CASES = [
     Case("tile", lambda x: x.tile([2, 1, 1, 3]), lambda x: np.tile(x, [2, 1, 1, 3]), [BOX]),
     Case("flip", lambda x: x.flip([0, 2]), lambda x: x[::-1, :, ::-1], [BOX]),
@@ -12,6 +14,14 @@ CASES = [
         [BOX],
     ),
     Case("diagonal", lambda x: x.diagonal(1, 2, 0), lambda x: x.diagonal(1, 2, 0), [BOX]),
-    Case("unbind", lambda x: x.unbind(2)[3], lambda x: x[..., 3], [BOX]),
+    Case("unbind", lambda x: x.unbind(2), lambda x: list(np.moveaxis(x, 2, 0)), [BOX], outputs=5),
+    Case(
+        "meshgrid",
+        paddle.meshgrid,
+        lambda *x: np.meshgrid(*x, indexing="ij"),
+        [(3,), (4,)],
+        outputs=2,
+        is_linear=True,
+    ),
     Case("repeat", lambda x: x.repeat_interleave(2, 1), lambda x: x.repeat(2, 1), [BOX]),
 ]

@@ -8,6 +8,7 @@ CASES = [
             lambda x, name=name, axis=axis, keep=keep: getattr(x, name)(axis, keepdim=keep),
             lambda x, name=name, axis=axis, keep=keep: getattr(x, name)(axis, keepdims=keep),
             [shape],
+            is_linear=name in ("sum", "mean"),
         )
         for name in ("sum", "mean", "max", "min")
         for shape, axis, keep in [

@@ -10,7 +10,8 @@ def lstm(x, w_ih, w_hh):
     cell = paddle.nn.LSTMCell(3, 2, bias_ih_attr=False, bias_hh_attr=False)
     del cell.weight_ih, cell.weight_hh
     cell.weight_ih, cell.weight_hh = w_ih, w_hh
-    return paddle.nn.RNN(cell)(x)[0]
+    outputs, (hidden, memory) = paddle.nn.RNN(cell)(x)
+    return outputs, hidden, memory
 
 
 CASES = [
@@ -19,8 +20,9 @@ CASES = [
         lambda w, i: F.embedding(i, w, 2),
         lambda w, i: w[i] * (i != 2)[..., None],
         [(50, 300), labels(50, 9, 31)],
+        is_linear=True,
     ),
-    Case("lstm", lstm, ref.lstm, [(2, 5, 3), (8, 3), (8, 2)]),
+    Case("lstm", lstm, ref.lstm, [(2, 5, 3), (8, 3), (8, 2)], outputs=3),
     Case(
         "attention",
         F.scaled_dot_product_attention,

@@ -37,6 +37,7 @@ CASES = [
         lambda x: F.gelu(3 * x),
         lambda x: 1.5 * x * np.vectorize(math.erfc)(-3 * x / 2**0.5),
         [LARGE],
+        atol=2e-6,
     ),
     Case("relu", F.relu, lambda x: np.maximum(x, 0), [(3, 5)]),
     Case("relu-large", F.relu, lambda x: np.maximum(x, 0), [Last(LARGE)]),
