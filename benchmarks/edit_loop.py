@@ -9,7 +9,7 @@ from startup import FIRST_STEPS, timed
 
 EDITS = {
     "a comment": ("elementwise.py", "# this way round", "# in this order"),
-    "one kernel": ("elementwise.py", "value = a * b", "value = b * a"),
+    "one kernel": ("optimizers.py", "step.shrink * w", "w * step.shrink"),
     "a shared helper": ("runtime/streaming.py", "offset + AHEAD", "AHEAD + offset"),
 }
 

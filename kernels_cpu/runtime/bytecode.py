@@ -1,12 +1,17 @@
-"""What a code object does and which globals it reads, apart from its comments and line numbers."""
+"""What a code object does and which globals it reads, apart from docstrings and line numbers."""
 
 import dis
 import hashlib
+import sys
 import types
+from collections.abc import Iterator
 from typing import NamedTuple
 
-_IDLE = {"NOP", "EXTENDED_ARG"}  # they come and go with the layout of the source
-_JUMPS, _CONSTANTS = {*dis.hasjrel, *dis.hasjabs}, set(dis.hasconst)
+_WITH_A_CONSTANT = {dis.opname[opcode] for opcode in dis.hasconst}
+_WITH_A_NAME = {dis.opname[opcode] for opcode in dis.hasname}
+_GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+# How many low bits of the argument are flags, and not the index of the name.
+_FLAG_BITS = {"LOAD_GLOBAL": 1, "LOAD_ATTR": int(sys.version_info >= (3, 12)), "LOAD_SUPER_ATTR": 2}
 
 
 class Summary(NamedTuple):
@@ -15,77 +20,69 @@ class Summary(NamedTuple):
     digest: str
     reads: tuple[tuple[str, ...], ...]  # each global with its attributes, as ("simd", "load")
     imports: tuple[str, ...]
-    lines: tuple[int | None, ...]  # of each instruction
+    codes: tuple[types.CodeType, ...]
 
 
-# By identity, since equal code objects may differ in their lines. Holding each keeps its id unique.
-_summaries: dict[int, tuple[types.CodeType, Summary]] = {}
+# By identity, since equal code objects may be in different files. A summary keeps its code alive.
+_summaries: dict[int, Summary] = {}
 
 
 def summary_of(code: types.CodeType) -> Summary:
-    if id(code) not in _summaries:
-        _summaries[id(code)] = code, _summarize(code)
-    return _summaries[id(code)][1]
+    return _summaries.get(id(code)) or _summaries.setdefault(id(code), _summarize(code))
 
 
-def _constant(value: object) -> object:
-    if isinstance(value, types.CodeType):
-        return summary_of(value).digest
-    # A set's order changes from process to process.
-    return [sorted(map(repr, value))] if isinstance(value, frozenset) else value
+def _instructions(code: types.CodeType) -> Iterator[tuple[str, int]]:
+    """Each name and argument. `dis.get_instructions` would add a tenth to a warm start."""
+    high, raw = 0, code.co_code
+    for opcode, low in zip(raw[::2], raw[1::2], strict=True):
+        if opcode == dis.EXTENDED_ARG:
+            high = (high | low) << 8
+        elif opcode:  # 0 is an inline cache
+            yield dis.opname[opcode], high | low
+            high = 0
+
+
+def lines_of(code: types.CodeType) -> list[int | None]:
+    """The line of each instruction."""
+    places = zip(code.co_code[::2], code.co_positions(), strict=True)
+    return [place[0] for opcode, place in places if opcode not in (0, dis.EXTENDED_ARG)]
 
 
 def _summarize(code: types.CodeType) -> Summary:
-    bytecode = dis.Bytecode(code)
-    kept: list[dis.Instruction] = []
-    number_at = {}
-    for each in bytecode:
-        number_at[each.offset] = len(kept)
-        if (
-            each.opname == "STORE_NAME"
-            and each.argval == "__doc__"
-            and kept[-1].opcode in _CONSTANTS
-        ):
-            kept.pop()  # the docstring of a module or class; no instruction loads a function's
-        elif each.opname not in _IDLE:
-            kept.append(each)
-
-    steps: list[object] = []
-    reads: list[list[str]] = []
+    steps: list[tuple[str, object]] = []
+    reads: list[tuple[str, ...]] = []
     imports: list[str] = []
-    lines: list[int | None] = []
-    is_reading = False
-    for i, each in enumerate(kept):
-        operand: object = each.arg
-        if each.opcode in _JUMPS:
-            operand = number_at[each.argval]
-        elif each.opcode in _CONSTANTS:
-            operand = _constant(constant := code.co_consts[each.arg or 0])
-            if isinstance(constant, types.CodeType):
-                inner = summary_of(constant)
-                reads += map(list, inner.reads)
+    codes, is_reading = [code], False
+    # Constants go in by value, and no instruction loads a function's docstring.
+    for operation, argument in _instructions(code):
+        operand: object = argument
+        was_reading, is_reading = is_reading, False
+        if operation in _WITH_A_CONSTANT:
+            operand = code.co_consts[argument]
+            if isinstance(operand, frozenset):  # whose order changes from process to process
+                operand = sorted(map(repr, operand))
+            elif isinstance(operand, types.CodeType):
+                inner = summary_of(operand)
+                operand = [inner.digest]
+                reads += inner.reads
                 imports += inner.imports
-                lines += inner.lines
-        elif each.opcode in dis.hasname:
-            operand = each.argrepr
-        steps.append((each.opname, operand))
-        lines.append(each.positions.lineno if each.positions else None)
-        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-            reads.append([each.argval])
-            is_reading = True
-        elif is_reading and each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            reads[-1].append(each.argval)
-        else:
-            is_reading = False
-        if each.opname == "IMPORT_NAME":
-            name = "." * kept[i - 2].argval + each.argval  # with the dots of a relative import
-            imports += name, name.partition(".")[0]
-
-    handlers = [
-        (*map(number_at.get, (entry.start, entry.end, entry.target)), entry.depth, entry.lasti)
-        for entry in bytecode.exception_entries  # type: ignore[attr-defined]
-    ]
-    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
-    text = repr((steps, handlers, counts, code.co_varnames, code.co_cellvars, code.co_freevars))
+                codes += inner.codes
+        elif operation in _WITH_A_NAME:
+            name = code.co_names[argument >> _FLAG_BITS.get(operation, 0)]
+            if operation in _GLOBALS:
+                reads.append((name,))
+                is_reading = True
+            elif was_reading and operation in ("LOAD_ATTR", "LOAD_METHOD"):
+                reads[-1] += (name,)
+                is_reading = True
+            elif operation == "IMPORT_NAME":
+                is_relative = steps[-2][1] != 0
+                imports += [f".{name}"] if is_relative else [name, name.partition(".")[0]]
+            elif operation == "STORE_NAME" and name in ("__doc__", "__firstlineno__"):
+                steps.pop()  # the value, in a module or class
+        steps.append((operation, operand))
+    variables = code.co_names, code.co_varnames, code.co_cellvars, code.co_freevars
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    text = repr((steps, variables, counts, code.co_flags, code.co_exceptiontable))
     digest = hashlib.sha256(text.encode()).hexdigest()
-    return Summary(digest, tuple(dict.fromkeys(map(tuple, reads))), tuple(imports), tuple(lines))
+    return Summary(digest, tuple(dict.fromkeys(reads)), tuple(imports), tuple(codes))

@@ -25,7 +25,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from kernels_cpu.runtime.bytecode import summary_of
+from kernels_cpu.runtime.bytecode import lines_of, summary_of
 from kernels_cpu.runtime.extensions import Extension, closure_of, is_library, module_of
 
 _PLAIN = {type(None), type(...), bool, int, float, complex, str, bytes, range}
@@ -75,8 +75,9 @@ class Fingerprint:
 
     def lines(self) -> list[tuple[str, int | None]]:
         """The file and line of each instruction, which may change under one key."""
-        codes = [x.__code__ for x in self.definitions if isinstance(x, types.FunctionType)]
-        return [(code.co_filename, line) for code in codes for line in summary_of(code).lines]
+        functions = [x for x in self.definitions if isinstance(x, types.FunctionType)]
+        codes = [code for each in functions for code in summary_of(each.__code__).codes]
+        return [(code.co_filename, line) for code in codes for line in lines_of(code)]
 
 
 @functools.lru_cache(maxsize=8)

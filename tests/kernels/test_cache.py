@@ -208,6 +208,7 @@ SOURCES = {
     "default": "def root(x={}): return x",
     "keyword": "def root(): return dict(a{}=0)",
     "nested-function": "N = {}\ndef root(): return [N for _ in range(3)]",
+    "many-names": "def root(): return " + "+".join(f"a{i}" for i in range(300)) + "\na299 = {}",
     "closure": "root = (lambda n: lambda: n)({})",
     "tuple": "T = (0, ({},))\ndef root(): return T",
     "array": "import numpy\nA = numpy.arange(5000); A[2500] = {}\ndef root(): return A",
