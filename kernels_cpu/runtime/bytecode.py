@@ -32,7 +32,7 @@ def summary_of(code: types.CodeType) -> Summary:
 
 
 def _instructions(code: types.CodeType) -> Iterator[tuple[str, int]]:
-    """Each name and argument. `dis.get_instructions` would add a tenth to a warm start."""
+    """Each name and argument. Every start needs these, and `dis.get_instructions` is slower."""
     high, raw = 0, code.co_code
     for opcode, low in zip(raw[::2], raw[1::2], strict=True):
         if opcode == dis.EXTENDED_ARG:
