@@ -15,7 +15,7 @@ from peak import peak_gflops
 from rounds import Contestant, Result, add_options, race, ratios, torch_configurations, with_spread
 from workloads import MODELS, WORKLOADS
 
-from imperative.core import watching
+from imperative.core import instrumentation
 from kernels_cpu.runtime import simd, threads
 
 
@@ -52,9 +52,9 @@ def flops_of(workload):
         return out
 
     step = make_step("imperative", workload)
-    watching.watchers.append(count)
+    instrumentation.op_hooks.append(count)
     step()
-    watching.watchers.remove(count)
+    instrumentation.op_hooks.remove(count)
     return 2 * sum(counts)
 
 

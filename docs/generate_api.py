@@ -6,6 +6,7 @@ from pathlib import Path
 
 import imperative
 from imperative import fluid
+from imperative.ir.program import ProgramGraph
 
 INTRODUCTION = """# API
 
@@ -65,19 +66,19 @@ def table(title, members):
 
 
 def own_methods(kind):
-    """Its own, and those of the internal classes that it is built on."""
+    """Its own, and those of the internal classes that it is built on, but for the engine's."""
     hidden = itertools.takewhile(lambda base: base not in PUBLIC, kind.__mro__[1:])
     return {
         name: getattr(kind, name)
         for owner in (kind, *hidden)
-        if owner.__module__.startswith("imperative")
+        if owner.__module__.startswith("imperative") and owner is not ProgramGraph
         for name, member in vars(owner).items()
         if not name.startswith("_") and (callable(member) or isinstance(member, property))
     }
 
 
 def sections(module, seen):
-    members = {name: getattr(module, name) for name in module.__all__}
+    members = {name: getattr(module, name) for name in sorted(module.__all__)}
     yield table(module.__name__, {k: v for k, v in members.items() if not inspect.ismodule(v)})
     for name, kind in members.items():
         if inspect.isclass(kind) and kind not in seen:

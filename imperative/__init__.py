@@ -5,6 +5,7 @@ from math import inf, nan, pi
 from typing import Any as _Any
 
 from imperative import (
+    _moved,  # noqa: F401
     amp,
     autograd,
     callbacks,
@@ -15,9 +16,11 @@ from imperative import (
     io,
     jit,
     linalg,
+    methods,  # noqa: F401
     metric,
     nn,
     onnx,
+    ops,
     optimizer,
     profiler,
     reader,
@@ -32,9 +35,11 @@ from imperative.autograd import grad
 from imperative.core.dtypes import DType as dtype  # noqa: N813 - Paddle's name
 from imperative.core.dtypes import bool_ as bool
 from imperative.core.dtypes import (
+    finfo,
     float32,
     float64,
     get_default_dtype,
+    iinfo,
     int8,
     int16,
     int32,
@@ -47,165 +52,28 @@ from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from imperative.core.place import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
 from imperative.core.tensor import Tensor
-from imperative.core.variable import disable_static, enable_static, in_dynamic_mode
 from imperative.distributed.data_parallel import DataParallel
 from imperative.hapi.model import Model
 from imperative.hapi.summary import summary
+from imperative.ir.static_builder import disable_static, enable_static, in_dynamic_mode
 from imperative.nn.parameter import ParamAttr, create_parameter
-from imperative.ops.arithmetic import (
-    add,
-    clip,
-    divide,
-    floor_divide,
-    maximum,
-    minimum,
-    multiply,
-    pow,
-    remainder,
-    scale,
-    subtract,
-)
-from imperative.ops.arithmetic import clip as clamp
-from imperative.ops.arithmetic import divide as div
-from imperative.ops.arithmetic import remainder as mod
-from imperative.ops.creation import (
-    arange,
-    empty,
-    eye,
-    full,
-    full_like,
-    is_floating_point,
-    is_tensor,
-    linspace,
-    numel,
-    ones,
-    ones_like,
-    shape,
-    to_tensor,
-    zeros,
-    zeros_like,
-)
-from imperative.ops.derived import (
-    finfo,
-    iinfo,
-    isclose,
-    lerp,
-    median,
-    outer,
-    rot90,
-    strided_slice,
-    tan,
-    unique,
-    unstack,
-)
-from imperative.ops.einsum import einsum
-from imperative.ops.gathering import (
-    gather_nd,
-    index_sample,
-    masked_fill,
-    masked_select,
-    put_along_axis,
-    scatter,
-    scatter_nd_add,
-    take_along_axis,
-)
-from imperative.ops.indexing import gather, index_select, nonzero, where
-from imperative.ops.inplace import assign
-from imperative.ops.joining import add_n, chunk, concat, split, stack
-from imperative.ops.joining import concat as cat
-from imperative.ops.linalg import addmm, bmm, dot, inverse, matmul, mm, mv, t
-from imperative.ops.logic import (
-    allclose,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    equal,
-    equal_all,
-    greater_equal,
-    greater_than,
-    isfinite,
-    isinf,
-    isnan,
-    less_equal,
-    less_than,
-    logical_and,
-    logical_not,
-    logical_or,
-    not_equal,
-)
-from imperative.ops.manipulation import (
-    cast,
-    clone,
-    expand,
-    expand_as,
-    flatten,
-    reshape,
-    squeeze,
-    transpose,
-    unsqueeze,
-)
-from imperative.ops.manipulation import expand as broadcast_to
+from imperative.ops.arithmetic import *
+from imperative.ops.creation import *
+from imperative.ops.dlpack import *
+from imperative.ops.einsum import *
+from imperative.ops.gathering import *
+from imperative.ops.indexing import *
+from imperative.ops.inplace import *
+from imperative.ops.joining import *
+from imperative.ops.linalg import *
+from imperative.ops.logic import *
+from imperative.ops.manipulation import *
 from imperative.ops.manipulation import reorder as permute
-from imperative.ops.norms import logsumexp, norm, prod
-from imperative.ops.ordering import argsort, cumsum, sort, topk
-from imperative.ops.rearranging import (
-    diag,
-    diagonal,
-    flip,
-    meshgrid,
-    repeat_interleave,
-    roll,
-    slice,
-    tile,
-    tril,
-    triu,
-    unbind,
-)
-from imperative.ops.reduction import all, any, argmax, argmin, max, mean, min, std, sum, var
-from imperative.ops.sampling import (
-    bernoulli,
-    get_rng_state,
-    multinomial,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-    seed,
-    set_rng_state,
-    uniform,
-)
-from imperative.ops.sampling import get_rng_state as get_cuda_rng_state
-from imperative.ops.sampling import randn as standard_normal
-from imperative.ops.sampling import seed as manual_seed
-from imperative.ops.sampling import set_rng_state as set_cuda_rng_state
-from imperative.ops.sharing import from_dlpack, to_dlpack
-from imperative.ops.unary import (
-    abs,
-    ceil,
-    cos,
-    erf,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    log2,
-    log10,
-    neg,
-    reciprocal,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tanh,
-)
+from imperative.ops.ordering import *
+from imperative.ops.random import *
+from imperative.ops.rearranging import *
+from imperative.ops.reduction import *
+from imperative.ops.unary import *
 from imperative.reader import batch
 from imperative.serialization.checkpoints import load, save
 from imperative.verify.check import check_trace
@@ -221,227 +89,81 @@ __all__ = [
     "Tensor",
     "TraceMismatch",
     "__version__",
-    "abs",
-    "add",
-    "add_n",
-    "addmm",
-    "all",
-    "allclose",
     "amp",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "assign",
     "autograd",
     "batch",
-    "bernoulli",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bmm",
     "bool",
-    "broadcast_to",
     "callbacks",
-    "cast",
-    "cat",
-    "ceil",
     "check_trace",
-    "chunk",
-    "clamp",
-    "clip",
-    "clone",
-    "concat",
-    "cos",
     "create_parameter",
-    "cumsum",
     "dataset",
     "device",
-    "diag",
-    "diagonal",
     "disable_static",
     "distributed",
-    "div",
-    "divide",
-    "dot",
     "dtype",
-    "einsum",
-    "empty",
     "enable_grad",
     "enable_static",
-    "equal",
-    "equal_all",
-    "erf",
-    "exp",
-    "expand",
-    "expand_as",
-    "expm1",
-    "eye",
     "finfo",
-    "flatten",
-    "flip",
     "float32",
     "float64",
-    "floor",
-    "floor_divide",
     "framework",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "gather",
-    "gather_nd",
-    "get_cuda_rng_state",
     "get_default_dtype",
     "get_device",
     "get_flags",
-    "get_rng_state",
     "grad",
     "gradcheck",
-    "greater_equal",
-    "greater_than",
     "iinfo",
     "in_dynamic_mode",
-    "index_sample",
-    "index_select",
     "inf",
     "int8",
     "int16",
     "int32",
     "int64",
-    "inverse",
     "io",
     "is_compiled_with_cuda",
-    "is_floating_point",
     "is_grad_enabled",
-    "is_tensor",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
     "jit",
-    "lerp",
-    "less_equal",
-    "less_than",
     "linalg",
-    "linspace",
     "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logsumexp",
-    "manual_seed",
-    "masked_fill",
-    "masked_select",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "median",
-    "meshgrid",
     "metric",
-    "min",
-    "minimum",
-    "mm",
-    "mod",
-    "multinomial",
-    "multiply",
-    "mv",
     "nan",
-    "neg",
     "nn",
     "no_grad",
-    "nonzero",
-    "norm",
-    "normal",
-    "not_equal",
-    "numel",
-    "ones",
-    "ones_like",
     "onnx",
     "optimizer",
-    "outer",
     "permute",
     "pi",
-    "pow",
-    "prod",
     "profiler",
-    "put_along_axis",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
     "reader",
-    "reciprocal",
     "regularizer",
-    "remainder",
-    "repeat_interleave",
-    "reshape",
-    "roll",
-    "rot90",
-    "round",
-    "rsqrt",
     "save",
-    "scale",
-    "scatter",
-    "scatter_nd_add",
-    "seed",
-    "set_cuda_rng_state",
     "set_default_dtype",
     "set_device",
     "set_flags",
     "set_grad_enabled",
-    "set_rng_state",
-    "shape",
-    "sigmoid",
-    "sign",
-    "sin",
-    "slice",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "standard_normal",
     "static",
-    "std",
-    "strided_slice",
-    "subtract",
-    "sum",
     "summary",
-    "t",
-    "take_along_axis",
-    "tan",
-    "tanh",
     "tensor",
-    "tile",
-    "to_dlpack",
-    "to_tensor",
-    "topk",
-    "transpose",
-    "tril",
-    "triu",
     "uint8",
-    "unbind",
-    "uniform",
-    "unique",
-    "unsqueeze",
-    "unstack",
     "utils",
-    "var",
     "vision",
-    "where",
-    "zeros",
-    "zeros_like",
 ]
+__all__ += ops.arithmetic.__all__
+__all__ += ops.creation.__all__
+__all__ += ops.dlpack.__all__
+__all__ += ops.einsum.__all__
+__all__ += ops.gathering.__all__
+__all__ += ops.indexing.__all__
+__all__ += ops.inplace.__all__
+__all__ += ops.joining.__all__
+__all__ += ops.linalg.__all__
+__all__ += ops.logic.__all__
+__all__ += ops.manipulation.__all__
+__all__ += ops.ordering.__all__
+__all__ += ops.random.__all__
+__all__ += ops.rearranging.__all__
+__all__ += ops.reduction.__all__
+__all__ += ops.unary.__all__
 
 
 def __getattr__(name: str) -> _Any:

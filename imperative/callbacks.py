@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from imperative.core import world
+from imperative.comm import world
 from imperative.core.arguments import integer, one_of
 from imperative.core.errors import not_offered
 from imperative.optimizer import lr

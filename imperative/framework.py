@@ -6,9 +6,9 @@ from imperative.core.dtypes import get_default_dtype, set_default_dtype
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.modes import no_grad
 from imperative.core.place import CPUPlace, CUDAPlace
-from imperative.core.variable import in_dynamic_mode
+from imperative.ir.static_builder import in_dynamic_mode
 from imperative.nn.parameter import ParamAttr
-from imperative.ops.sampling import seed as manual_seed
+from imperative.ops.random import seed as manual_seed
 from imperative.serialization.checkpoints import load, save
 
 __all__ = [

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import integer, integers
-from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.dtypes import is_floating
 from imperative.core.errors import not_offered
-from imperative.core.tensor import Tensor
+from imperative.core.modes import broadcasts_plainly
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.gathering import coordinates
 
 __all__ = ["Accuracy", "Metric", "Precision", "Recall", "accuracy"]
 __getattr__ = not_offered(__name__)
 
 
+@broadcasts_plainly
 def _places(scores: Tensor, label: Tensor) -> Tensor:
     """How many classes come before each sample's own, as [..., 1]. Ties go to the lower class."""
     shape = shape_of(scores)
@@ -23,7 +25,7 @@ def _places(scores: Tensor, label: Tensor) -> Tensor:
     label = label.unsqueeze(-1) if label.ndim < len(shape) else label
     if not shape or shape_of(label) != (*shape[:-1], 1):
         raise ValueError(f"scores {scores.shape} need a label for each row, got {label.shape}")
-    label = label.astype("int64") if dtype_of(label).kind == "f" else label
+    label = label.astype("int64") if is_floating(dtype_of(label)) else label
     is_class = (label >= 0) & (label < shape[-1])
     own = scores.take_along_axis(is_class.where(label, 0), -1)
     is_earlier = coordinates(scores, shape[-1], 0, 1) < label
@@ -78,7 +80,7 @@ class Accuracy(Metric):
     def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:
         """[..., largest k], with a 1 at the place where each label ranks."""
         ranks = coordinates(pred, max(self.topk), 0, 1)
-        return (_places(pred.detach(), label) == ranks).astype("float32")
+        return _places(pred.detach(), label).equal(ranks).astype("float32")
 
     def update(self, correct: Any, *args: Any) -> Any:
         """Returns this batch's accuracy."""

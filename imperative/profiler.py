@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from imperative.core import devices, watching
+from imperative.core import devices, instrumentation
 from imperative.core.arguments import integers, one_of
 from imperative.core.errors import not_offered
 from imperative.core.op import Op
-from imperative.core.tables import table
+from imperative.utils.tables import table
 
 __all__ = ["Profiler", "ProfilerTarget"]
 __getattr__ = not_offered(__name__)
@@ -63,7 +63,11 @@ class Profiler:
         self._nesting = threading.local()
 
     def _time(
-        self, op: type[Op], arrays: Sequence[Any], origin: watching.Origin, run: Callable[[], Any]
+        self,
+        op: type[Op],
+        arrays: Sequence[Any],
+        origin: instrumentation.Origin,
+        run: Callable[[], Any],
     ) -> Any:
         outer, self._nesting.inner = getattr(self._nesting, "inner", 0.0), 0.0
         start = time.perf_counter()
@@ -79,11 +83,13 @@ class Profiler:
 
     def _follow_schedule(self) -> None:
         is_due = self._is_started and (self._steps is None or self._step in range(*self._steps))
-        if self._time in watching.watchers:
-            watching.watchers.remove(self._time)
+        if self._time in instrumentation.op_hooks:
+            instrumentation.op_hooks.remove(self._time)
             self._elapsed += time.perf_counter() - self._since
         if is_due:
-            watching.watchers.insert(0, self._time)  # innermost, so as not to time other watchers
+            instrumentation.op_hooks.insert(
+                0, self._time
+            )  # innermost, so as not to time other hooks
             self._since = time.perf_counter()
 
     def start(self) -> None:

@@ -1,7 +1,7 @@
 """The kernel interface on a GPU. Internal to `imperative`; `kernels_cpu` describes each function.
 
 A function queues kernels on the device of its arrays and returns at once. One that takes no array
-uses `runtime.device.selected`. Only `to_host` and those in `rare.py` wait.
+uses `runtime.device.selected`. Only `to_host` waits.
 """
 
 from kernels_cpu.registry import import_modules

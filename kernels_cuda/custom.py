@@ -44,29 +44,29 @@ def run(
     kernel: Any,
     sizes: Any,
     inputs: Sequence[Array | None],
-    result: tuple[Shape, np.dtype[Any]],
+    results: Sequence[tuple[Shape, np.dtype[Any]]],
     attributes: dict[str, Any],
-) -> Array:
-    """`sizes` is (grid, block), or None for a thread per element of the result."""
+) -> tuple[Array, ...]:
+    """`sizes` is (grid, block), or None for a thread per element of the first result."""
     if not hasattr(kernel, "py_func") or "launch_bounds" not in kernel.targetoptions:
         raise TypeError(f"cuda_kernel must be decorated with numba.cuda.jit, got {kernel!r}")
     if kernel.targetoptions.get("link"):
         raise NotImplementedError("cuda_kernel cannot link other files; write it all in Python")
     bounds = kernel.targetoptions["launch_bounds"] or _MOST_THREADS
     most = min(bounds[0] if isinstance(bounds, tuple) else bounds, _MOST_THREADS)
-    out = layout.filled(device.empty(*result), 0)
-    grid, block = sizes or (blocks_for(out.size, min(most, BLOCK)), min(most, BLOCK))
+    outs = tuple(layout.filled(device.empty(*result), 0) for result in results)
+    grid, block = sizes or (blocks_for(outs[0].size, min(most, BLOCK)), min(most, BLOCK))
     grid, block = _triple(grid, "grid", _LARGEST_GRID), _triple(block, "block", _LARGEST_BLOCK)
     if not 0 < math.prod(block) <= most:
         raise ValueError(f"a block has 1 to {most} threads, got {block}")
     arrays = [x and layout.dense(x).as_dense(x.shape) for x in inputs]
-    bound = inspect.signature(kernel.py_func).bind(*arrays, out, **attributes)
+    bound = inspect.signature(kernel.py_func).bind(*arrays, *outs, **attributes)
     bound.apply_defaults()
     signature = tuple(map(_numba_type, bound.args))
     if 0 not in grid:
         if (kernel, signature) not in device.functions:
             variant = Variant(kernel, signature, kernel.py_func.__qualname__, None)
             device.functions[kernel, signature] = Loaded(variant, device)
-        touched = [(x, False) for x in arrays if x is not None] + [(out, True)]
+        touched = [(x, False) for x in arrays if x is not None] + [(out, True) for out in outs]
         device.functions[kernel, signature].launch(grid, block, bound.args, touched)
-    return out
+    return outs

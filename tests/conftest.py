@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, settings
 
 import imperative as paddle
 import kernels_cpu
-from imperative.core import devices, names, variable
+from imperative.core import devices, names
 from imperative.core.modes import modes
+from imperative.ir import static_builder
 from kernels_cpu.runtime import pool
 
 pytest_plugins = ["support.datasets", "support.paddle_programs"]
@@ -85,9 +86,11 @@ def emulator(monkeypatch):
 @pytest.fixture
 def fresh_programs(monkeypatch):
     """The default programs, the scope and the names, as a new process has them."""
-    monkeypatch.setattr(variable, "_DEFAULTS", (paddle.static.Program(), paddle.static.Program()))
+    monkeypatch.setattr(
+        static_builder, "_DEFAULTS", (paddle.static.Program(), paddle.static.Program())
+    )
     monkeypatch.setattr(names, "_namer", names.Namer())
-    monkeypatch.setattr(modes, "has_left_static", False)
+    monkeypatch.setattr(modes, "chose_eager", False)
     with paddle.static.scope_guard(paddle.static.Scope()):
         yield
 

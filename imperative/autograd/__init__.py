@@ -1,9 +1,9 @@
 """Asking for gradients, and defining them."""
 
 from imperative.autograd.anomaly import detect_anomaly, set_detect_anomaly
+from imperative.autograd.api import backward, grad
 from imperative.autograd.custom_op import CustomOp
-from imperative.autograd.gradients import backward, grad
-from imperative.autograd.lazy import GradGraph, grad_graph
+from imperative.autograd.grad_graph import GradGraph, grad_graph
 from imperative.autograd.py_layer import PyLayer, PyLayerContext
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled

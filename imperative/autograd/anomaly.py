@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from imperative.core import devices, watching
+from imperative.core import devices, instrumentation
+from imperative.core.dtypes import is_floating
+from imperative.core.instrumentation import Origin
 from imperative.core.op import Op
-from imperative.core.watching import Origin
 
 
 def _has_nan(array: Any) -> bool:
-    if array is None or array.dtype.kind != "f" or not array.size:
+    if array is None or not is_floating(array.dtype) or not array.size:
         return False
     kernels = devices.kernels_of(array)
     highest = kernels.reduce_max(array, axes=tuple(range(array.ndim)), keepdim=False)
@@ -35,9 +36,9 @@ def _check(op: type[Op], arrays: Sequence[Any], origin: Origin, run: Callable[[]
 
 def _switch(mode: bool) -> bool:
     """Returns what it was."""
-    was_on = _check in watching.watchers
+    was_on = _check in instrumentation.op_hooks
     if mode != was_on:
-        (watching.watchers.append if mode else watching.watchers.remove)(_check)
+        (instrumentation.op_hooks.append if mode else instrumentation.op_hooks.remove)(_check)
     return was_on
 
 

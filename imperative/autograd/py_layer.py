@@ -6,33 +6,24 @@ an array that holds one Python object.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.core import watching
-from imperative.core.backward import conforming
-from imperative.core.dispatch import (
-    apply_all,
-    builder_for,
-    describe,
-    dtype_of,
-    shape_of,
-    spec_of,
-    wrap,
-)
-from imperative.core.graph import Node, link, port_of
+from imperative.autograd.engine import conforming
+from imperative.core.dispatch import apply_all, attach, builder_for, describe
+from imperative.core.dtypes import is_floating
+from imperative.core.grad_node import link
 from imperative.core.modes import call_with_grad, eagerly, modes
-from imperative.core.op import Op, Spec
-from imperative.core.plan import BrokenAssumptionError
-from imperative.core.symbols import Unknown, hints, is_symbolic
-from imperative.core.tensor import Tensor
+from imperative.core.op import TOKEN, Op, Spec, Wanted, are_as_promised
+from imperative.core.symbolic_sizes import Unknown, hints, is_symbolic
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of, wrap
 from imperative.core.trees import leaves, map_leaves, replace_leaves
-from imperative.core.variable import Variable
+from imperative.ir.plan import BrokenAssumptionError
+from imperative.ir.static_builder import Variable
 from imperative.ops.creation import ones, zeros
-
-_TOKEN = Spec((), np.dtype(object))
 
 
 class PyLayerContext:
@@ -43,6 +34,7 @@ class PyLayerContext:
         self._constant: list[Tensor] = []
         self._materializes = True
         self._in_graph: dict[int, Tensor] = {}
+        self._gave_none: list[bool] = []  # for each input, in the last `backward`
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         self._saved = [(x, x._storage.version if isinstance(x, Tensor) else 0) for x in tensors]
@@ -94,6 +86,7 @@ class _Forward(NamedTuple):
     inputs: list[Spec]
     results: list[Tensor]
     tree: Any
+    copies: Sequence[Tensor] = ()  # what it got in place of the inputs, if a program ran it
 
     @classmethod
     def run(cls, layer: type[PyLayer], tree: Any, inputs: Sequence[Tensor]) -> _Forward:
@@ -127,6 +120,7 @@ class _Forward(NamedTuple):
                 f"{name}.backward must return a gradient or None for each of the "
                 f"{len(self.inputs)} tensors that forward was given, got {len(grads)}"
             )
+        self.context._gave_none = [grad is None for grad in grads]
         return [
             None if grad is None else conforming(grad, spec, f"gradient {i} of {name}").clone()
             for i, (grad, spec) in enumerate(zip(grads, self.inputs, strict=True))
@@ -136,59 +130,59 @@ class _Forward(NamedTuple):
 class PyForward(Op):
     """`results` are the Specs that `forward` gave when the op was made; -1 may be any size."""
 
-    is_joint = True
-    outputs = ("token",)
+    is_opaque = True
+    outputs = ("token",)  # then one for each result
 
-    @staticmethod
     def infer(*inputs: Spec, results: tuple[Spec, ...], **_: Any) -> tuple[Spec, ...]:
-        return _TOKEN, *results
+        return TOKEN, *results
 
-    @staticmethod
     def compute(
         *arrays: Any, layer: type[PyLayer], arguments: _Arguments, results: tuple[Spec, ...]
     ) -> Any:
         inputs = [eagerly(Tensor.clone, wrap(array)) for array in arrays]
         for x in inputs:
-            x.stop_gradient = dtype_of(x).kind != "f"
-        forward = _Forward.run(layer, arguments.tree, inputs)
+            x.stop_gradient = not is_floating(dtype_of(x))
+        forward = _Forward.run(layer, arguments.tree, inputs)._replace(copies=inputs)
         _expect_results(forward, results)
         return forward.token(), *[eagerly(Tensor.clone, out)._data for out in forward.results]
 
-    @classmethod
-    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
-        forward = _Forward.run(attributes["layer"], attributes["arguments"].tree, inputs)
-        _expect_results(forward, attributes["results"])
-        return _attached(forward, inputs, attributes)
-
-    @staticmethod
     def grad(
-        dout: list[Tensor | None],
+        douts: list[Tensor | None],
         token: Tensor,
         inputs_spec: tuple[Spec, ...],
+        wanted: Wanted,
         layer: type[PyLayer],
     ) -> Sequence[Tensor | None]:
-        if isinstance(token, Variable):
+        if (builder := modes.builder) is not None:
             attributes = {"layer": layer, "specs": inputs_spec}
-            return call_with_grad(False, apply_all, PyBackward, (token, *dout[1:]), attributes)  # type: ignore[no-any-return]
+            grads = call_with_grad(False, apply_all, PyBackward, (token, *douts[1:]), attributes)
+            absent = [] if builder.is_static else token._data.item().context._gave_none
+            if modes.grad or any(map(operator.and_, absent, wanted)):  # where the op gives zeros
+                builder.graph_break(f"needs None, or a graph, from {layer.__name__}.backward")
+            return grads  # type: ignore[no-any-return]
         forward: _Forward = token._data.item()
-        if token._node is not None:  # for higher derivatives, saved outputs are in the graph
-            forward.context._in_graph = {
-                id(out): _output(out, token._node, i) for i, out in enumerate(forward.results, 1)
-            }
+        if token._node is not None:  # for higher derivatives, what was saved is in the graph
+            node: Any = token._node.parents[0]
+            for x, parent in zip(forward.copies, node.parents, strict=False):
+                x._node, x._stop_gradient = parent, parent is None
+            for i in node.call.carriers:
+                result = forward.results[i - 1]
+                out = forward.context._in_graph[id(result)] = result.detach()
+                out._node, out._stop_gradient = node.output(i), False
         try:
-            return forward.backward(dout[1:])
+            return forward.backward(douts[1:])
         finally:
             forward.context._in_graph = {}
 
 
 class PyBackward(Op):
-    @staticmethod
+    is_opaque = True
+
     def infer(
         token: Spec, *douts: Spec | None, specs: tuple[Spec, ...], **_: Any
     ) -> tuple[Spec, ...]:
         return specs
 
-    @staticmethod
     def compute(token: Any, *douts: Any, layer: type[PyLayer], specs: tuple[Spec, ...]) -> Any:
         def run() -> tuple[Any, ...]:
             grads = token[()].backward([None if dout is None else wrap(dout) for dout in douts])
@@ -201,40 +195,22 @@ class PyBackward(Op):
 
 
 def _expect_results(forward: _Forward, promised: tuple[Spec, ...]) -> None:
-    real = [spec_of(out) for out in forward.results]
-    if [(spec.ndim, spec.dtype) for spec in real] != [
-        (spec.ndim, spec.dtype) for spec in promised
-    ] or any(
-        size not in (-1, got)
-        for spec, own in zip(promised, real, strict=True)
-        for size, got in zip(spec.shape, own.shape, strict=True)
-    ):
+    if not are_as_promised(real := [spec_of(out) for out in forward.results], promised):
         raise BrokenAssumptionError(
             f"{forward.layer.__name__} returned {real}, and the program expects {list(promised)}"
         )
-
-
-def _output(result: Tensor, hub: Node | None, position: int) -> Tensor:
-    out = result.detach()
-    if hub is not None and dtype_of(out).kind == "f":
-        out._node, out._stop_gradient = port_of(hub, position), False
-    return out
 
 
 def _attached(
     forward: _Forward, inputs: Sequence[Tensor], attributes: dict[str, Any]
 ) -> tuple[Tensor, ...]:
     """The token and the results, in the gradient graph."""
-    token, hub = wrap(forward.token()), None
-    if modes.grad:
-        sources = [x._source() for x in inputs]
-        hub = link(describe(PyForward, inputs, attributes), sources, [*inputs, token])
-    if hub is not None:
-        hub.homes = [x._data.device for x in inputs]
-        hub.origin = watching.origin() if watching.watchers else None
-    given = {x._storage for x in inputs}
-    own = [out.detach().clone() if out._storage in given else out for out in forward.results]
-    return token, *[_output(out, hub, i) for i, out in enumerate(own, 1)]
+    given, sources = {x._storage for x in inputs}, [x._source() for x in inputs]
+    own = [x.detach().clone() if x._storage in given else x.detach() for x in forward.results]
+    outputs, call = (wrap(forward.token()), *own), describe(PyForward, inputs, attributes)
+    if modes.grad and (node := link(call, sources, [*inputs, *outputs])):
+        attach(node, tuple(inputs), outputs)
+    return outputs
 
 
 def _symbolic_results(
@@ -295,14 +271,16 @@ class PyLayer:
         if builder is not None:
             tree = map_leaves(_fixed, tree)
             if builder.closes_over_trace(cls.forward) or builder.closes_over_trace(cls.backward):
-                builder.escape(f"calls {cls.__name__}, which uses a tensor that is not an argument")
+                builder.graph_break(
+                    f"calls {cls.__name__}, which uses a tensor that is not an argument"
+                )
         if builder is not None and builder.is_static:
             forward, other = _trial(cls, tree, inputs, 11), _trial(cls, tree, inputs, 13)
         else:
             versions = [x._storage.version for x in inputs]
             forward = _Forward.run(cls, tree, inputs)
             if builder is not None and versions != [x._storage.version for x in inputs]:
-                builder.escape(f"calls {cls.__name__}, which changes an argument in place")
+                builder.graph_break(f"calls {cls.__name__}, which changes an argument in place")
         results = _symbolic_results(forward, inputs, other)
         attributes = {"layer": cls, "arguments": _Arguments(tree), "results": results}
         if builder is None:

@@ -7,7 +7,8 @@ import numpy as np
 
 import imperative as paddle
 import imperative.nn.functional as F
-from imperative.core import devices, world
+from imperative.comm import world
+from imperative.core import devices
 from kernels_cpu.runtime import info
 
 _TOLERANCE = 1e-4  # of the largest value

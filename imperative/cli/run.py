@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative.cli import aliasing, old_python
-from imperative.core import launcher
+from imperative.comm import launcher
 
 _CANNOT_OPEN = 2  # as Python's own exit status
 

@@ -6,12 +6,10 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
-from imperative.core.errors import refusal
-from imperative.core.symbols import Dim, Unknown, maximum
+from imperative.core.errors import op_error
+from imperative.core.schema import Padding, Pair, Shape
+from imperative.core.symbolic_sizes import Dim, Unknown, maximum
 
-Shape: TypeAlias = tuple[int, ...]
-Pair: TypeAlias = tuple[int, int]
-Padding: TypeAlias = tuple[int, int, int, int]  # top, bottom, left, right
 Ints: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 
@@ -56,9 +54,9 @@ def integer(value: Any, name: str, minimum: int | None = None) -> int:
     try:
         result: Any = value if type(value) is Dim else operator.index(value)
     except TypeError:
-        raise refusal(TypeError, f"{name} must be an integer, got {value!r}") from None
+        raise op_error(TypeError, f"{name} must be an integer, got {value!r}") from None
     if minimum is not None and result < minimum:
-        raise refusal(ValueError, f"{name} must be at least {minimum}, got {result}")
+        raise op_error(ValueError, f"{name} must be at least {minimum}, got {result}")
     return result  # type: ignore[no-any-return]
 
 
@@ -72,23 +70,23 @@ def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ..
 
 def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
     if not hasattr(value, "__float__") and not hasattr(value, "__index__"):
-        raise refusal(TypeError, f"{name} must be a number, got {value!r}")
+        raise op_error(TypeError, f"{name} must be a number, got {value!r}")
     if not low <= float(value) <= high:
-        raise refusal(ValueError, f"{name} must be between {low} and {high}, got {value}")
+        raise op_error(ValueError, f"{name} must be between {low} and {high}, got {value}")
     return float(value)
 
 
 def one_of(value: Choice, name: str, choices: Collection[Choice]) -> Choice:
     if value not in choices:
         expected = ", ".join(map(repr, choices))
-        raise refusal(ValueError, f"{name} must be one of {expected}, got {value!r}")
+        raise op_error(ValueError, f"{name} must be one of {expected}, got {value!r}")
     return value
 
 
 def expect_hints(given: Collection[str], *hints: str) -> None:
     """Of a function's further keywords, it takes only those that change no result."""
     if others := [name for name in given if name not in hints]:
-        raise refusal(TypeError, f"{others} is not offered; leave it out")
+        raise op_error(TypeError, f"{others} is not offered; leave it out")
 
 
 def pair(value: Any, name: str, minimum: int = 1) -> Pair:
@@ -98,7 +96,7 @@ def pair(value: Any, name: str, minimum: int = 1) -> Pair:
         return value  # type: ignore[no-any-return]
     items = integers(value, name, minimum)
     if len(items) not in (1, 2):
-        raise refusal(ValueError, f"{name} must be one integer or two, got {value!r}")
+        raise op_error(ValueError, f"{name} must be one integer or two, got {value!r}")
     return items[0], items[-1]
 
 
@@ -106,7 +104,7 @@ def axis_of(value: Any, rank: int, name: str = "axis") -> int:
     """Counted from the front. As in Paddle, a 0-D tensor accepts 0 and -1."""
     axis, count = int(integer(value, name)), max(rank, 1)
     if not -count <= axis < count:
-        raise refusal(
+        raise op_error(
             ValueError,
             f"{name} {axis} is out of range for {rank} axes; expected {-count} to {count - 1}",
         )
@@ -117,7 +115,7 @@ def axes_of(value: Any, rank: int) -> tuple[int, ...]:
     """Sorted. None, or an empty list, means all of them."""
     axes = [] if value is None else [axis_of(axis, rank) for axis in integers(value, "axis")]
     if len(set(axes)) < len(axes):
-        raise refusal(ValueError, f"axis {value} names an axis twice; give each once")
+        raise op_error(ValueError, f"axis {value} names an axis twice; give each once")
     return tuple(sorted(axes)) if axes and rank else tuple(range(rank))
 
 
@@ -143,7 +141,7 @@ def padding_of(
         if [len(item) for item in pairs] != [2] * 4 or any(
             any(item) for axis, item in enumerate(pairs) if axis not in spatial
         ):
-            raise refusal(
+            raise op_error(
                 ValueError, f"padding {value} must be four pairs, zero for batch and channels"
             )
         sides = pairs[spatial[0]] + pairs[spatial[1]]
@@ -154,4 +152,4 @@ def padding_of(
             return down, down, across, across
         case (top, bottom, left, right):
             return top, bottom, left, right
-    raise refusal(ValueError, f"padding must have 1, 2 or 4 integers, got {value}")
+    raise op_error(ValueError, f"padding must have 1, 2 or 4 integers, got {value}")

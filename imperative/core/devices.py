@@ -4,8 +4,6 @@ A device is what an array's `device` gives: "cpu", or a `kernels_cuda` Device. T
 imported only once a driver has been found, so a CPU-only user never loads numba-cuda.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools
@@ -14,11 +12,10 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import kernels_cpu
-from imperative.core import world
 from imperative.core.errors import warn_at_caller
 from imperative.core.flags import FLAGS
 from imperative.core.modes import modes
@@ -32,6 +29,7 @@ _SETTINGS = CPU, "gpu", "emulator"
 
 _surveying = threading.RLock()
 _default: Device = None
+local_rank: Callable[[], int] = int  # 0, until `comm.world` says which rank this is
 _fallbacks: list[str] = []  # the reason that the user has been warned of, if any
 
 
@@ -114,7 +112,7 @@ def gpu(index: int | None = None) -> Device:
 def index_for_rank() -> int:
     """The GPU that this rank tries first, or 0 if there is none."""
     usable = [card.index for card in survey().gpus if card] or [0]
-    return int(usable[world.local_rank() % len(usable) if len(usable) > 1 else 0])
+    return int(usable[local_rank() % len(usable) if len(usable) > 1 else 0])
 
 
 def current() -> Device:

@@ -1,104 +1,90 @@
-"""`apply`: the one door through which every computation goes."""
-
-from __future__ import annotations
+"""`apply`, through which every computation goes, and `run_kernel`, which calls every kernel."""
 
 import functools
-import math
-import weakref
+import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from imperative.core import placement, tensor, watching
-from imperative.core.call import Call
-from imperative.core.errors import refusal
-from imperative.core.graph import Node, link
-from imperative.core.modes import building, modes
-from imperative.core.op import Op, Spec
-from imperative.core.placeholder import Placeholder
-from imperative.core.scope import global_scope
+from imperative.core import devices, instrumentation
+from imperative.core.devices import CPU, Device
+from imperative.core.errors import op_error
+from imperative.core.grad_node import Node, link
+from imperative.core.instrumentation import Origin, op_hooks
+from imperative.core.modes import broadcasts_plainly, building, call_with_grad, eagerly, modes
+from imperative.core.op import Call, Op, Spec, are_as_promised
 from imperative.core.storage import Storage
-from imperative.core.watching import watchers
+from imperative.core.tensor import (
+    Placeholder,
+    Tensor,
+    dtype_of,
+    not_a_tensor,
+    shape_of,
+    spec_of,
+    wrap,
+)
+from imperative.core.trees import map_leaves
 from kernels_cpu import Array, kernels
 
-if TYPE_CHECKING:
-    from imperative.core.arguments import Shape
-    from imperative.core.dtypes import NumpyDType
-    from imperative.core.tensor import Tensor
+Inputs = tuple[Tensor | None, ...]
+# Runs an op eagerly, given its attributes with plain integers for sizes.
+RunOp = Callable[[dict[str, Any]], tuple[Tensor, ...]]
 
 _MOST_CALLS = 4096
 _HOST_ARRAY, _new = np.ndarray, object.__new__
 _calls: dict[tuple[Any, ...], Call] = {}
 
 
-def wrap(data: Array, storage: Storage | None = None) -> Tensor:
-    """A tensor that takes over an array, without a copy."""
-    result = _new(tensor.Tensor)
-    result._data, result._storage = data, storage or Storage()
-    return result
+class Builder(Protocol):
+    """All that the core knows of programs. `ir/builder.py` describes each member."""
+
+    is_static: bool
+
+    def call(
+        self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
+    ) -> tuple[Tensor, ...]: ...
+    def train_or_test(self, training: Callable[[], Any], testing: Callable[[], Any]) -> Tensor: ...
 
 
-def _not_a_tensor(value: object) -> TypeError:
-    return refusal(
-        TypeError, f"expected a Tensor, got {type(value).__name__}; convert it with to_tensor"
-    )
+class Site(Protocol):
+    """A program's op, for `run_kernel` to report."""
 
-
-def shape_of(x: Tensor) -> Shape:
-    """In a program or trace, sizes may be symbolic."""
-    try:
-        return x._shape or x._data.shape
-    except AttributeError:
-        raise _not_a_tensor(x) from None
-
-
-def size_of(x: Tensor) -> int:
-    return math.prod(shape_of(x))
-
-
-def dtype_of(x: Tensor) -> NumpyDType:
-    try:
-        return x._data.dtype
-    except AttributeError:
-        raise _not_a_tensor(x) from None
-
-
-def spec_of(x: Tensor) -> Spec:
-    """With the real sizes, even in a trace."""
-    return Spec(x._data.shape, x._data.dtype)
+    def origin(self) -> Origin: ...
+    def culprit(self) -> str: ...
 
 
 def describe(op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str, Any]) -> Call:
     """Check a call by the op's shape rule, without running it."""
     for name, x in zip(op.inputs, inputs, strict=False):
-        if x is None and "None" not in str(op.infer.__annotations__.get(name, None)):
-            raise refusal(TypeError, f"{name} must be a Tensor, got None")
+        if x is None and not re.search("None|Optional", str(op.infer.__annotations__.get(name))):
+            raise op_error(TypeError, f"{name} must be a Tensor, got None")
     return Call(op, [None if x is None else spec_of(x) for x in inputs], attributes)
 
 
-def _default_builder() -> Any:
-    from imperative.core.variable import default_builder  # which imports this module
-
-    return default_builder()
+def expect_room(call: Call) -> None:
+    """Before a kernel builds tables or temporaries that are as large. A GPU's pool checks."""
+    if call.op.shares is None and devices.current() == CPU:
+        for spec in call.outputs:
+            devices.expect_room(*spec)
 
 
 def builder_for(*inputs: Tensor | None) -> Any:
-    """The builder that a call on these inputs goes to, or None if it runs eagerly."""
+    """The Builder that a call on these inputs goes to, or None if it runs eagerly."""
     builder = modes.builder
     for x in inputs:
         if x is None:
             continue
         data: Any = getattr(x, "_data", None)
         if data is None:
-            raise _not_a_tensor(x)
-        if type(data) is Placeholder and not (builder and builder.is_static):
+            raise not_a_tensor(x)
+        if isinstance(data, Placeholder) and not (builder and builder.is_static):
             if data.builder is not None:
                 return data.builder
-            if data.startup is not None and data.startup._is_fluid and not (builder or modes.fluid):
-                return _default_builder()  # as in `2 * parameter`, which no fluid function wraps
+            if data.dialect is not None and not (builder or modes.dialect):
+                return data.dialect.default_builder()
             # A static layer is being used eagerly. From here on it shares the scope's memory.
-            stored = global_scope()._resolve(x)
+            stored = data.resolve(x)
             x._data, x._storage = stored._data, stored._storage
     return builder
 
@@ -107,24 +93,25 @@ def train_or_test(
     x: Tensor, training: Callable[[], Tensor], testing: Callable[[], Tensor]
 ) -> Tensor:
     """`training()`. A static program also notes `testing()`, for `clone(for_test=True)`."""
-    if (builder := builder_for(x)) is None:
+    builder: Builder | None = builder_for(x)
+    if builder is None:
         return training()
     with building(builder):
-        return builder.train_or_test(training, testing)  # type: ignore[no-any-return]
+        return builder.train_or_test(training, testing)
 
 
 def apply(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> Tensor:
-    """Run an op that has one output."""
+    """Run an op, and give its first output."""
     return apply_all(op, inputs, attributes)[0]
 
 
-def apply_all(
-    op: type[Op], inputs: tuple[Tensor | None, ...], attributes: dict[str, Any]
-) -> tuple[Tensor, ...]:
+def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     """Check the inputs, run the kernel, and keep a node if a gradient may be wanted.
 
     Attributes must be hashable: the checks are remembered for each combination of shapes.
     """
+    if op.defaults:
+        attributes = op.defaults | attributes
     if modes.builder is not None:
         return _build(op, inputs, attributes)
     arrays: list[Array | None] = []
@@ -140,9 +127,9 @@ def apply_all(
         try:
             data: Any = x._data
         except AttributeError:
-            raise _not_a_tensor(x) from None
+            raise not_a_tensor(x) from None
         if type(data) is not _HOST_ARRAY:
-            if type(data) is Placeholder:
+            if isinstance(data, Placeholder):
                 return _build(op, inputs, attributes)
             is_on_cpu = False
         arrays.append(data)
@@ -157,70 +144,167 @@ def apply_all(
             _calls.clear()
         call = describe(op, inputs, attributes)
         if is_on_cpu or not op.follows_inputs:
-            call.expect_room()
-        _calls[tuple(key)] = call
-    if op.caches:
-        attributes = {**attributes, "cache": _cache_slot(inputs[op.inputs.index(op.caches)])}
-
-    try:
-        if watchers:
-            result = watching.run(op, arrays, attributes, watching.origin())
-        elif is_on_cpu:
-            result = getattr(kernels, op.kernel)(*arrays, **attributes)
-        else:
-            result = placement.run(op, arrays, attributes)
-    except (IndexError, ZeroDivisionError) as error:  # what only the values can show
-        raise refusal(type(error), str(error)) from None
-
+            expect_room(call)
+        if not op.is_opaque:
+            _calls[tuple(key)] = call
+    is_tracked = is_tracked and modes.grad
+    if is_tracked and op.decompose and not op.rules:
+        return decomposed(op, inputs, attributes)
+    weight = inputs[op.inputs.index(op.caches)] if op.caches else None
+    if weight is not None and modes.grad and not weight._stop_gradient:
+        weight = None  # it is about to change, so a cache would only cost memory
+    result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
     outputs = tuple(map(wrap, result)) if type(result) is tuple else (wrap(result),)
     for position in call.written:
         if (x := inputs[position]) is not None:
             x._storage.written()
             if x._data is result:
                 outputs[0]._storage = x._storage
-    if is_tracked and modes.grad and (node := link(call, sources, inputs + outputs)):
-        outputs[0]._node, outputs[0]._stop_gradient = node, False
-        if modes.fluid:
-            node.holder = weakref.ref(outputs[0])
-        if watchers:
-            node.origin = watching.origin()
-        if not is_on_cpu:
-            node.homes = [getattr(array, "device", None) for array in arrays]
+    if is_tracked and (node := link(call, sources, inputs + outputs)):
+        if call.has_ports or op_hooks or not is_on_cpu or modes.dialect:
+            attach(node, inputs, outputs)
+        else:
+            outputs[0]._node, outputs[0]._stop_gradient = node, False
+    if op.share:
+        op.share(inputs[0], outputs[0], attributes)
     return outputs
 
 
+def attach(node: Node, inputs: Inputs, outputs: Sequence[Tensor]) -> None:
+    """Put the outputs of a node's call into the gradient graph."""
+    assert node.call is not None
+    node.input_devices = [None if x is None else x._data.device for x in inputs]
+    node.origin = instrumentation.origin() if op_hooks else None
+    for i in node.call.carriers:
+        outputs[i]._node, outputs[i]._stop_gradient = node.output(i), False
+        if modes.dialect is not None:
+            modes.dialect.on_result(outputs[i])
+
+
 def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
-    """A short way through `apply` for the operators, since on small tensors it is their main cost.
+    """The fast path through `apply` for the operators: on small tensors it is their main cost.
 
     It gives None unless this is a plain eager call on the CPU, like one that was checked before.
     The op has no attributes, and only computes one output.
     """
-    if not (isinstance(x, kind := tensor.Tensor) and isinstance(y, kind)):
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
         return None
     a, b = x._data, y._data
-    if not type(a) is type(b) is _HOST_ARRAY or watchers or modes.builder is not None:
+    if not type(a) is type(b) is _HOST_ARRAY or op_hooks or modes.builder is not None:
         return None
     if (call := _calls.get((op, a.shape, a.dtype, b.shape, b.dtype))) is None:
         return None
-    out = _new(kind)
+    out = _new(Tensor)
     out._data, out._storage = getattr(kernels, op.kernel)(a, b), Storage()
-    if modes.grad and (node := link(call, (x._source(), y._source()), (x, y, out))):
+    first = x._source() if x._view else None if x._stop_gradient else x._node
+    second = y._source() if y._view else None if y._stop_gradient else y._node
+    if (first or second) and modes.grad and (node := link(call, (first, second), (x, y, out))):
         out._node, out._stop_gradient = node, False
-        if modes.fluid:
-            node.holder = weakref.ref(out)
+        if modes.dialect is not None:
+            modes.dialect.on_result(out)
     return out
 
 
-def _build(
-    op: type[Op], inputs: tuple[Tensor | None, ...], attributes: dict[str, Any]
-) -> tuple[Tensor, ...]:
-    run = functools.partial(apply_all, op, inputs)
-    builder = builder_for(*inputs)
-    return run(attributes) if builder is None else builder.call(op, inputs, attributes, run)
+def _build(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
+    builder: Builder | None = builder_for(*inputs)
+    if builder is None:
+        return apply_all(op, inputs, attributes)
+    is_tracked = builder.is_static or any(x._source() for x in inputs if x is not None)
+    if is_tracked and modes.grad and op.decompose and not op.rules:
+        with building(builder):
+            return decomposed(op, inputs, attributes)
+    return builder.call(op, inputs, attributes, functools.partial(apply_all, op, inputs))
 
 
-def _cache_slot(weight: Tensor | None) -> dict[Any, Array] | None:
-    """A weight in training is about to change, so a cache would only cost memory."""
-    if weight is None or (modes.grad and not weight._stop_gradient):
-        return None
-    return weight._storage.cache_for(weight._data)
+@broadcasts_plainly
+def decomposed(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
+    """What `op.decompose` gives, as tensors of their own, checked against the shape rule."""
+    assert op.decompose is not None
+    specs = [None if x is None else Spec(shape_of(x), dtype_of(x)) for x in inputs]
+    promised, result = (
+        eagerly(Call, op, specs, attributes).outputs,
+        op.decompose(*inputs, **attributes),
+    )
+    outputs = [result] if isinstance(result, Tensor) else list(result)
+    real = [Spec(shape_of(x), dtype_of(x)) for x in outputs]
+    if not eagerly(are_as_promised, real, promised):
+        raise TypeError(f"{op.__name__}.decompose gives {real}, and its infer {list(promised)}")
+    taken = {x._storage for x in inputs if x is not None}
+    return tuple(unshared(x, taken) for x in outputs)
+
+
+def unshared(x: Tensor, taken: set[Storage]) -> Tensor:
+    """`x`, or a copy if it is a view or its memory is `taken`, which from now on it is."""
+    x = x.clone() if x._logical is not None or x._storage in taken else x
+    taken.add(x._storage)
+    return x
+
+
+def run_kernel(
+    op: type[Op],
+    arrays: Sequence[Any],
+    attributes: dict[str, Any],
+    is_on_cpu: bool,
+    weight: Tensor | None = None,
+    site: Site | None = None,
+) -> Any:
+    """`is_on_cpu` is a promise that nothing needs placing. `weight` is one to keep a cache for."""
+    if weight is not None:
+        attributes = {**attributes, "cache": weight._storage.cache_for(weight._data)}
+    try:
+        if is_on_cpu and not op_hooks and (kernel := getattr(kernels, op.kernel, None)):
+            return kernel(*arrays, **attributes)
+        call: Callable[[], Any] = functools.partial(_run_placed, op, arrays, attributes)
+        for hook in list(op_hooks):
+            origin = site.origin() if site else instrumentation.origin()
+            call = functools.partial(hook, op, arrays, origin, call)
+        return call()
+    except (IndexError, ZeroDivisionError) as error:  # what only the values can show
+        if site is None:
+            raise op_error(type(error), str(error)) from None
+        raise type(error)(f"{site.culprit()}: {error}") from None
+
+
+def _run_placed(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    """On the device of what the op overwrites, or else its first GPU, or else the current one.
+
+    Inputs that are elsewhere are copied over, and copied back if the op writes them.
+    """
+    host_input = op.inputs.index(op.host_input) if op.host_input else None
+    places = {
+        i: x.device
+        for i, x in enumerate(arrays)
+        if x is not None and i != host_input and x.dtype.kind != "O"
+    }
+    if op.writes and op.returns_written:
+        home = places[op.inputs.index(op.writes[0])]
+    else:
+        home = next((d for d in places.values() if d != CPU), CPU) if places else devices.current()
+    device = CPU if op.on_host else home
+    inputs: list[Any] = [
+        x if x is None else devices.moved(x, device if i in places else CPU)
+        for i, x in enumerate(arrays)
+    ]
+    if (buffer := attributes.get(op.buffer or "")) is not None:
+        attributes = {**attributes, str(op.buffer): devices.moved(buffer, device)}
+    if op.compute is None and (kernel := getattr(devices.kernels_on(device), op.kernel, None)):
+        result = kernel(*inputs, **attributes)
+    else:
+        with devices.on(device):
+            result = (op.compute or functools.partial(_by_parts, op, device))(*inputs, **attributes)
+    for position in map(op.inputs.index, op.writes):
+        if inputs[position] is not arrays[position]:
+            devices.assign(arrays[position], inputs[position])
+    return result if device == home else map_leaves(lambda x: devices.moved(x, home), result)
+
+
+def _by_parts(op: type[Op], device: Device, /, *arrays: Any, **attributes: Any) -> Any:
+    """Takes the place of a kernel that the device lacks."""
+    if op.decompose is None or op.buffer == "accumulate" or op.writes:
+        raise NotImplementedError(
+            f"{op.name} has no kernel on {device}. Register one with @implements({op.kernel!r}), "
+            "or give the op a decompose or on_host = True."
+        )
+    own = {name: value for name, value in attributes.items() if name not in ("cache", op.buffer)}
+    inputs = tuple(None if x is None else wrap(x) for x in arrays)
+    return tuple(x._data for x in eagerly(call_with_grad, False, decomposed, op, inputs, own))

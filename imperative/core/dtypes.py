@@ -4,8 +4,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from imperative.core.errors import refusal
+from imperative.core.errors import op_error
 from imperative.core.modes import modes
+from kernels_cpu.dtypes import is_floating as is_floating
 
 NumpyDType: TypeAlias = np.dtype[Any]
 
@@ -49,20 +50,20 @@ def resolve(dtype: DTypeLike | None, default: NumpyDType | None = None) -> Numpy
     if dtype is None:
         dtype = _default if default is None else default
     if isinstance(dtype, int):
-        raise refusal(TypeError, f"got {dtype} for dtype; put sizes in a list, and name keepdim")
+        raise op_error(TypeError, f"got {dtype} for dtype; put sizes in a list, and name keepdim")
     try:
         resolved = np.dtype(dtype)
     except TypeError:
         resolved = None
     if resolved is None or resolved not in PUBLIC:
-        raise refusal(TypeError, f"dtype {dtype} is not supported; use one of {', '.join(_NAMES)}")
+        raise op_error(TypeError, f"dtype {dtype} is not supported; use one of {', '.join(_NAMES)}")
     return FLOAT64 if modes.widened and resolved == FLOAT32 else resolved
 
 
 def resolve_float(dtype: DTypeLike | None) -> NumpyDType:
     resolved = resolve(dtype)
-    if resolved.kind != "f":
-        raise refusal(TypeError, f"dtype must be float32 or float64, got {resolved}")
+    if not is_floating(resolved):
+        raise op_error(TypeError, f"dtype must be float32 or float64, got {resolved}")
     return resolved
 
 
@@ -75,3 +76,13 @@ def set_default_dtype(d: DTypeLike) -> None:
     """Choose float32 or float64 for Python floats and new parameters."""
     global _default
     _default = resolve_float(d)
+
+
+def finfo(dtype: DTypeLike) -> Any:
+    """Has `min`, `max`, `eps` and `tiny`."""
+    return np.finfo(resolve_float(dtype))
+
+
+def iinfo(dtype: DTypeLike) -> Any:
+    """Has `min` and `max`."""
+    return np.iinfo(resolve(dtype))

@@ -1,22 +1,26 @@
-"""Errors that name the function which the user called."""
+"""Errors that name the function which the user called, and the user's line of code.
+
+Only this module reads the call stack, and only to word messages: no result depends on it.
+"""
 
 import dis
 import inspect
+import linecache
 import sys
+import traceback
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 Error = TypeVar("Error", bound=Exception)
 
 _OP_MODULES = (
-    "imperative.core",
-    "imperative.ops",
-    "imperative.nn.functional",
-    "imperative.fluid.layers",
-    "imperative.fluid.mode",
+    *(f"imperative.{name}" for name in ("core", "comm", "ops", "ir", "autograd.engine", "methods")),
+    *(f"imperative.{name}" for name in ("nn.functional", "fluid.layers", "fluid.mode")),
 )
+_NOT_THE_USERS = {"imperative", "kernels_cpu", "numba", "numpy", "tqdm", *sys.stdlib_module_names}
 
 
 def _entry_point() -> str | None:
@@ -35,7 +39,7 @@ def _entry_point() -> str | None:
     return name
 
 
-def refusal(kind: type[Error], message: str) -> Error:
+def op_error(kind: type[Error], message: str) -> Error:
     name = _entry_point()
     return kind(f"{name}: {message}" if name else message)
 
@@ -70,3 +74,40 @@ def not_offered(
         )
 
     return report
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.line}"
+
+    def quoted(self) -> str:
+        """Such as `model.py:31 in Net.forward: h = self.fc(x)`."""
+        code = linecache.getline(self.file, self.line).strip()
+        return f"{self} in {self.function.rpartition('<locals>.')[2]}" + (code and f": {code}")
+
+
+def is_users(module: str) -> bool:
+    return module.partition(".")[0] not in _NOT_THE_USERS or module == "imperative.cli.demo"
+
+
+def user_location() -> Location | None:
+    frame = inspect.currentframe()
+    while frame is not None and not is_users(frame.f_globals.get("__name__", "")):
+        frame = frame.f_back
+    if frame is None:
+        return None
+    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname)
+
+
+def raising_location(error: BaseException) -> Location | None:
+    """The last line of the user's code that an error passed through."""
+    own = [
+        Location(frame.f_code.co_filename, line, frame.f_code.co_qualname)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_users(frame.f_globals.get("__name__", ""))
+    ]
+    return own[-1] if own else None

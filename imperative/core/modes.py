@@ -5,10 +5,24 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar, cast, overload
+from typing import Any, Protocol, TypeVar, cast, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
+
+
+class Dialect(Protocol):
+    """Where an older Paddle behaves differently. A thread has one, and so has a program's value
+    that was made under one or from such values. `fluid/dialect.py` describes each hook."""
+
+    def on_result(self, tensor: Any) -> None: ...
+    def on_numpy(self, array: Any) -> Any: ...
+    def on_index(self, element: Any) -> Any: ...
+    def on_binary(self, x: Any, y: Any) -> tuple[Any, Any]: ...
+    def on_mode_switch(self, layer: Any) -> None: ...
+    def on_seed(self, given: Any) -> Any: ...
+    def accumulate(self, old: Any, new: Any) -> Any: ...
+    def default_builder(self) -> Any: ...
 
 
 class _Modes(threading.local):
@@ -17,9 +31,9 @@ class _Modes(threading.local):
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`
     device: Any = None  # in place of the process's current one
-    fluid = False  # under `dygraph.guard`, where tensors behave as in Paddle 1.8
-    has_left_static = False  # by `disable_static`, so that fluid builds no program
-    last_switched: Any = None  # a weak reference to the layer of the last `train` or `eval`
+    dialect: Dialect | None = None
+    is_plain = False  # within a function that `broadcasts_plainly`
+    chose_eager = False  # by `disable_static`, rather than by default
     is_alone = False  # layers exchange nothing with other ranks
     widened = False  # asking for float32 gives float64, as finite differences need
 
@@ -57,6 +71,27 @@ def call_with_grad(
         return function(*args, **kwargs)
     finally:
         modes.grad = outer
+
+
+def note_graph_break(what: str, seen: Any = None) -> None:
+    """Python does something that a trace cannot repeat. `seen` is what it learns."""
+    if modes.builder is not None:
+        modes.builder.graph_break(what, seen)
+
+
+def broadcasts_plainly(function: Function) -> Function:
+    """For a function whose operands may differ in rank: no dialect changes its own `a + b`."""
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        outer = modes.is_plain
+        try:
+            modes.is_plain = True
+            return function(*args, **kwargs)
+        finally:
+            modes.is_plain = outer
+
+    return cast(Function, _call)
 
 
 class GradMode:

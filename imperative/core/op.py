@@ -1,21 +1,22 @@
-"""What an op is: a shape rule, gradient rules and the name of a kernel."""
+"""What an op is: one class, with a shape rule, gradient rules and the name of a kernel."""
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from imperative.core.arguments import Shape
-from imperative.core.dtypes import NumpyDType
-from imperative.core.errors import refusal
+import numpy as np
+
+from imperative.core.dtypes import NumpyDType, is_floating
+from imperative.core.errors import op_error
 from imperative.core.modes import eagerly
-from imperative.core.symbols import broadcast_size
+from imperative.core.symbolic_sizes import broadcast_size
 
 
 class Spec(NamedTuple):
     """All of a tensor but its values: a tuple of sizes and a NumPy dtype."""
 
-    shape: Shape
+    shape: tuple[int, ...]
     dtype: NumpyDType
 
     @property
@@ -26,64 +27,96 @@ class Spec(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
 
+TOKEN = Spec((), np.dtype(object))  # an array that carries one Python object between two ops
+
+
 class Op:
-    """A primitive. Subclasses are never instantiated; they hold static methods.
+    """A primitive. Subclassing registers it. It is never instantiated, so its rules take no `self`.
 
     `infer(*inputs, **attributes)` gets a Spec for each input (None for an absent one), refuses
-    whatever the kernel must not see, and returns the Spec of each output.
+    whatever the kernel must not see, and returns the Spec of each output. Its annotations are the
+    op's schema (`schema.py`), and its defaults serve calls and files that lack an attribute.
 
-    `grad_NAME(...)` gives the gradient of input NAME, written in ops. The engine sums it over any
+    `grad_NAME(...)` is the VJP for input NAME, written in ops. The engine sums it over any
     broadcast axes. A rule asks for what it needs by the names of its parameters, and the forward
     pass saves just the values that the rules for the wanted inputs ask for:
 
-        dout                        the gradient of the first output; others have no gradient
+        dNAME                       first: the gradient of output NAME, or zeros if it was not used
+        douts                       or all of those, in a list, with None for the unused
         an input's or output's name its value, or a tuple of them for a starred input
         NAME_spec                   the Spec of an input, or a tuple of them; saves nothing
         an attribute's name         its value; `**attributes` takes all that remain
 
     Where gradients share work, one rule called `grad` returns a tuple with an entry for each input.
     It may ask for `wanted`, which says for each input whether its entry will be read.
+
+    `decompose(*inputs, **attributes)` is optional: the same, in other ops. It is what is saved and
+    exported, what runs on a device with no kernel, and what is differentiated if there is no rule.
     """
 
-    kernel: ClassVar[str]  # by default the class's name in snake case
+    name: ClassVar[str]  # by default the class's, in snake case
+    kernel: ClassVar[str]  # by default its name
+    saved_as: ClassVar[str | None]  # its name in files. None if it is not `savable`, or decomposed
     outputs: ClassVar[tuple[str, ...]] = ("out",)
+    auxiliary: ClassVar[tuple[str, ...]] = ()  # float outputs that are constants to the gradient
     writes: ClassVar[tuple[str, ...]] = ()  # inputs that the kernel changes in place
-    caches: ClassVar[str | None] = None  # the input for which the kernel takes a `cache`
     returns_written: ClassVar[bool] = True  # the output is the first of those inputs
-    host_input: ClassVar[str | None] = None  # an input that every device's kernel reads on the host
     shares: ClassVar[int | None] = None  # the input whose memory the output may be
     buffer: ClassVar[str | None] = None  # the kernel's keyword for an array to put the result in
+    caches: ClassVar[str | None] = None  # the input for which the kernel takes a `cache`
+    weight_order: ClassVar[tuple[int, ...] | None] = None  # the best layout for input `weight`
+    host_input: ClassVar[str | None] = None  # an input that every device's kernel reads on the host
+    on_host: ClassVar[bool] = False  # a GPU sends it to the CPU's kernel and back
+    is_elementwise: ClassVar[bool] = False  # each element comes from those at its own position
+    is_opaque: ClassVar[bool] = False  # its attributes are Python objects that belong to one call
     absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it
-    # If set, the first output is a token for the rule to read, all the others carry gradients,
-    # and `dout` is a list with an entry for each output.
-    is_joint: ClassVar[bool] = False
-    compute: ClassVar[Callable[..., Any] | None] = None  # a kernel from outside the interface
     infer: ClassVar[Callable[..., Any]]
+    decompose: ClassVar[Callable[..., Any] | None] = None
+    compute: ClassVar[Callable[..., Any] | None] = None  # one kernel, in Python, for all devices
+    share: ClassVar[Callable[..., None] | None] = None  # marks a view op: see `views.ViewOp`
 
     inputs: ClassVar[tuple[str, ...]]
     starred: ClassVar[str | None]
+    defaults: ClassVar[dict[str, Any]]
+    rules: ClassVar[list[str]]
     follows_inputs: ClassVar[bool]  # with all of them on the CPU, it runs there
 
-    def __init_subclass__(cls) -> None:
-        if "kernel" not in vars(cls):
-            cls.kernel = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
-        signature = inspect.getfullargspec(inspect.unwrap(cls.infer))
+    def __init_subclass__(cls, abstract: bool = False, savable: bool = True) -> None:
+        """An `abstract` class is not registered. An op whose kernel trusts more than its shape
+        rule and schema can check, as gradient kernels do, must not be `savable`."""
+        if abstract and not hasattr(cls, "infer"):
+            return
+        own, signature = vars(cls), inspect.getfullargspec(inspect.unwrap(cls.infer))
+        cls.name = own.get("name") or re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+        cls.kernel = own.get("kernel", cls.name)
+        is_plain = savable and not (abstract or cls.decompose or cls.compute)
+        cls.saved_as = own.get("saved_as", cls.name if is_plain else None)
         cls.inputs, cls.starred = tuple(signature.args), signature.varargs
+        cls.defaults = signature.kwonlydefaults or {}
+        candidates = "grad", *(f"grad_{name}" for name in (*cls.inputs, cls.starred))
+        cls.rules = [name for name in candidates if hasattr(cls, name)]
         has_data = bool(cls.starred or set(cls.inputs) - {cls.host_input})
         cls.follows_inputs = has_data and cls.compute is None
+        if not abstract:
+            if taken := OPS.get(cls.name) or SAVED_OPS.get(cls.saved_as):
+                raise ValueError(f"{cls.__name__} has the name of {taken}; give it another `name`")
+            OPS[cls.name] = cls
+            SAVED_OPS.update({cls.saved_as: cls} if cls.saved_as else {})
 
-    @classmethod
-    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
-        """Do with tensors what a program's op stands for."""
-        from imperative.core.dispatch import apply_all  # which imports this module
 
-        return apply_all(cls, inputs, attributes)
+OPS: dict[str, type[Op]] = {}
+SAVED_OPS: dict[str | None, type[Op]] = {}  # by their names in files
+
+
+def unchanged(dout: Any) -> Any:
+    """The gradient rule of an input that reaches the output as it is."""
+    return dout
 
 
 def common_dtype(*specs: Spec | None) -> NumpyDType:
     present = [spec for spec in specs if spec is not None]
     if any(spec.dtype != present[0].dtype for spec in present):
-        raise refusal(
+        raise op_error(
             TypeError,
             f"the inputs must have one dtype, got {', '.join(map(str, present))}; "
             "convert with astype",
@@ -93,23 +126,23 @@ def common_dtype(*specs: Spec | None) -> NumpyDType:
 
 def common_float(*specs: Spec | None) -> NumpyDType:
     dtype = common_dtype(*specs)
-    if dtype.kind != "f":
-        raise refusal(TypeError, f"expected float32 or float64, got {dtype}; convert with astype")
+    if not is_floating(dtype):
+        raise op_error(TypeError, f"expected float32 or float64, got {dtype}; convert with astype")
     return dtype
 
 
-def broadcast_shape(*shapes: Shape) -> Shape:
+def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     """It leaves no guard in a trace, since the op that broadcasts is checked in each run."""
     return eagerly(_broadcast_shape, shapes)
 
 
-def _broadcast_shape(shapes: tuple[Shape, ...]) -> Shape:
+def _broadcast_shape(shapes: tuple[tuple[int, ...], ...]) -> tuple[int, ...]:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if size != 1 and result[axis] not in (1, size):
                 listed = " and ".join(str(list(shape)) for shape in shapes)
-                raise refusal(
+                raise op_error(
                     ValueError,
                     f"shapes {listed} do not broadcast; from the last axis on, sizes must be "
                     "equal or 1",
@@ -118,17 +151,123 @@ def _broadcast_shape(shapes: tuple[Shape, ...]) -> Shape:
     return tuple(result)
 
 
-def expect_shape(spec: Spec | None, name: str, shape: Shape) -> None:
+def expect_shape(spec: Spec | None, name: str, shape: tuple[int, ...]) -> None:
     if spec is not None and spec.shape != shape:
-        raise refusal(ValueError, f"{name} must have shape {list(shape)}, got {list(spec.shape)}")
+        raise op_error(ValueError, f"{name} must have shape {list(shape)}, got {list(spec.shape)}")
 
 
-def expect_to_fit(value: Spec, shape: Shape) -> None:
+def expect_to_fit(value: Spec, shape: tuple[int, ...]) -> None:
     """`value` must broadcast to `shape` without enlarging it."""
     sizes = zip(reversed(value.shape), reversed(shape), strict=False)
     if value.ndim > len(shape) or any(size not in (1, target) for size, target in sizes):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"shape {list(value.shape)} does not broadcast to {list(shape)}; "
             "from the last axis on, sizes must be equal or 1",
         )
+
+
+def are_as_promised(specs: Sequence[Spec], promised: Sequence[Spec]) -> bool:
+    """A promised size of -1 may be any."""
+    return len(specs) == len(promised) and all(
+        (spec.ndim, spec.dtype) == (promise.ndim, promise.dtype)
+        and all(n == -1 or n == size for size, n in zip(spec.shape, promise.shape, strict=True))
+        for spec, promise in zip(specs, promised, strict=True)
+    )
+
+
+Wanted = tuple[bool, ...]
+
+
+class Rule(NamedTuple):
+    """A gradient rule, bound to a call. A *slot* numbers the call's inputs, then its outputs."""
+
+    function: Callable[..., Any]
+    position: int | None  # the input whose gradient it gives, or None for all of them
+    constants: dict[str, Any]
+    values: list[tuple[str, int | range]]  # parameters to fill from saved slots
+    douts: dict[str, int]  # parameters to fill from outputs' gradients, if it `has_ports`
+
+
+class GradRecipe(NamedTuple):
+    """How to get the gradients of some of a call's inputs."""
+
+    rules: list[Rule]
+    slots: list[int]  # the values that the rules read
+    holds_only_constants: bool  # such as the 2 of x * 2, which is not worth releasing
+
+
+def parameters_of(rule: Any) -> tuple[str, ...]:
+    code = rule.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]  # type: ignore[no-any-return]
+
+
+class Call:
+    """An op with checked shapes and attributes. All that follows from those is worked out once."""
+
+    def __init__(
+        self, op: type[Op], inputs: Sequence[Spec | None], attributes: dict[str, Any]
+    ) -> None:
+        self.op, self.inputs, self.attributes = op, tuple(inputs), attributes
+        outputs = op.infer(*inputs, **attributes)
+        self.outputs: tuple[Spec, ...] = (outputs,) if type(outputs) is Spec else outputs
+        constant = [op.outputs.index(name) for name in op.auxiliary]
+        self.carriers = [  # of gradients
+            i for i, out in enumerate(self.outputs) if is_floating(out.dtype) and i not in constant
+        ]
+        self.has_ports = any(self.carriers)  # an output other than the first is among them
+        self.written = [op.inputs.index(name) for name in op.writes]
+        self.differentiable = [self._has_gradient(i) for i in range(len(inputs))]
+        self.recipes: dict[Wanted, GradRecipe] = {}
+
+    def name_of(self, slot: int) -> str:
+        if slot >= len(self.inputs):
+            return self.op.outputs[slot - len(self.inputs)]
+        return self.op.inputs[slot] if slot < len(self.op.inputs) else str(self.op.starred)
+
+    def recipe(self, wanted: Wanted) -> GradRecipe:
+        return self.recipes.get(wanted) or self.recipes.setdefault(wanted, self._recipe(wanted))
+
+    def _has_gradient(self, position: int) -> bool:
+        spec, rules = self.inputs[position], self.op.rules
+        has_rule = "grad" in rules or f"grad_{self.name_of(position)}" in rules
+        return has_rule and spec is not None and is_floating(spec.dtype) and bool(self.carriers)
+
+    def _recipe(self, wanted: Wanted) -> GradRecipe:
+        positions: list[int | None] = [i for i, is_wanted in enumerate(wanted) if is_wanted]
+        rules = [self._bind(i, wanted) for i in ([None] if "grad" in self.op.rules else positions)]
+        specs = [*self.inputs, *self.outputs]
+        read = {
+            slot
+            for rule in rules
+            for _, slots in rule.values
+            for slot in (slots if isinstance(slots, range) else [slots])
+            if specs[slot] is not None
+        }
+        constants = {
+            i for i, spec in enumerate(self.inputs) if spec and not spec.ndim and not wanted[i]
+        }
+        return GradRecipe(rules, sorted(read), read <= constants)
+
+    def _bind(self, position: int | None, wanted: Wanted) -> Rule:
+        op, count = self.op, len(self.inputs)
+        function = getattr(op, "grad" if position is None else f"grad_{self.name_of(position)}")
+        slots: dict[str, int | range] = {name: i for i, name in enumerate(op.inputs)}
+        slots |= {name: count + i for i, name in enumerate(op.outputs)}
+        ports = {"douts": 0, "dout": 0} | {f"d{name}": i for i, name in enumerate(op.outputs)}
+        known = {f"{name}_spec": spec for name, spec in zip(op.inputs, self.inputs, strict=False)}
+        others: dict[str, Any] = {**known, **self.attributes, "wanted": wanted}
+        if op.starred:
+            slots[op.starred] = range(len(op.inputs), count)
+            others[f"{op.starred}_spec"] = self.inputs[len(op.inputs) :]
+        names = parameters_of(function)
+        douts = {name: ports[name] for name in names if name in ports} if self.has_ports else {}
+        names = tuple(name for name in names if name not in douts) if self.has_ports else names[1:]
+        if unknown := [name for name in names if name not in slots and name not in others]:
+            offered = ", ".join([*ports, *slots, *others])
+            raise TypeError(f"{function.__qualname__} asks for {unknown}; it may ask for {offered}")
+        constants = {name: others[name] for name in names if name not in slots}
+        if function.__code__.co_flags & inspect.CO_VARKEYWORDS:
+            constants |= self.attributes
+        values = [(name, slots[name]) for name in names if name in slots]
+        return Rule(function, position, constants, values, douts)

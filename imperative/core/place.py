@@ -1,7 +1,5 @@
 """Devices as users name them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,7 +7,7 @@ from typing import TypeAlias
 from imperative.core import devices
 from imperative.core.arguments import integer
 from imperative.core.devices import CPU, Device
-from imperative.core.errors import refusal
+from imperative.core.errors import op_error
 
 
 class _Place:
@@ -63,7 +61,7 @@ def resolve(place: PlaceLike) -> Device:
         name := re.fullmatch(r"(?:gpu|cuda)(?::(\d+)?.*)?", place.lower())
     ):
         return devices.gpu(None if name[1] is None else int(name[1]))
-    raise refusal(ValueError, f"unknown device {place!r}; use 'cpu', 'gpu' or 'gpu:N'")
+    raise op_error(ValueError, f"unknown device {place!r}; use 'cpu', 'gpu' or 'gpu:N'")
 
 
 def place_of(device: Device) -> Place:

@@ -17,7 +17,7 @@ class Storage:
     """Counts the writes to some memory, and keeps what depends on that memory up to date.
 
     A reshape is a view in Paddle, but may need a copy here, where images are secretly
-    channels-last. The copy's storage is then a *mirror*: a write to either side goes to both.
+    channels-last. It is then a write-through copy: a write to either side goes to both.
     """
 
     # Defaults live on the class, since nearly every op makes a Storage and few ever change one.
@@ -25,7 +25,7 @@ class Storage:
     is_shared = False  # with another library, whose writes are not counted
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
-    _mirrors: "weakref.WeakSet[Storage] | None" = None
+    _copies: "weakref.WeakSet[Storage] | None" = None
 
     def cache_for(self, array: Array) -> dict[Any, Array]:
         """Where a kernel may keep what it derives from `array`, until the next write."""
@@ -36,27 +36,27 @@ class Storage:
             cache = self._cache = array, {}
         return cache[1]
 
-    def mirror(self, source: Array, copy: Array) -> "Storage":
+    def write_through(self, source: Array, copy: Array) -> "Storage":
         """The storage for a copy of `source`, which is part of this one."""
-        mirror = Storage()
-        mirror._origin = _Origin(self, source, copy)
-        if self._mirrors is None:
-            self._mirrors = weakref.WeakSet()
-        self._mirrors.add(mirror)
-        return mirror
+        storage = Storage()
+        storage._origin = _Origin(self, source, copy)
+        if self._copies is None:
+            self._copies = weakref.WeakSet()
+        self._copies.add(storage)
+        return storage
 
-    def has_mirrors(self) -> bool:
-        return self._origin is not None or bool(self._mirrors)
+    def has_copies(self) -> bool:
+        return self._origin is not None or bool(self._copies)
 
     def written(self, by: "Storage | None" = None) -> None:
         self.version += 1
         self._cache = None
-        if self._origin is None and self._mirrors is None:
+        if self._origin is None and self._copies is None:
             return
         if self._origin is not None and self._origin.storage is not by:
             devices.assign(self._origin.source, self._origin.copy)
             self._origin.storage.written(by=self)
-        for mirror in list(self._mirrors or ()):
-            if mirror is not by and mirror._origin is not None:
-                devices.assign(mirror._origin.copy, mirror._origin.source)
-                mirror.written(by=self)
+        for other in list(self._copies or ()):
+            if other is not by and other._origin is not None:
+                devices.assign(other._origin.copy, other._origin.source)
+                other.written(by=self)

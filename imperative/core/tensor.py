@@ -1,52 +1,66 @@
-"""Tensor: an array, its place in the gradient graph, and the ops as methods."""
+"""Tensor: an array and its place in the gradient graph. `methods.py` gives it the ops."""
 
 from __future__ import annotations
 
 import copy
 import math
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from imperative.core import backward, devices, dtypes, views
-from imperative.core.dispatch import shape_of, size_of, spec_of
-from imperative.core.errors import refusal
-from imperative.core.graph import Node, RemovableHandle
-from imperative.core.methods import OpMethods
-from imperative.core.modes import eagerly, modes
+from imperative.core import devices, dtypes
+from imperative.core.dtypes import NumpyDType
+from imperative.core.errors import op_error
+from imperative.core.grad_node import Node
+from imperative.core.modes import Dialect, eagerly, modes, note_graph_break
 from imperative.core.names import unique_name
-from imperative.core.one_element import convertible
-from imperative.core.place import Place, PlaceLike, place_of, resolve
-from imperative.core.placeholder import has_no_values
-from imperative.core.scope import global_scope
+from imperative.core.op import Spec
+from imperative.core.place import Place, place_of, resolve
+from imperative.core.schema import Shape
 from imperative.core.size import Size
 from imperative.core.storage import Storage
-from imperative.core.symbols import shown
-from imperative.ops import (
-    arithmetic,
-    creation,
-    logic,
-    sharing,
-)
+from imperative.core.symbolic_sizes import shown
 from kernels_cpu import Array
 
+if TYPE_CHECKING:
+    from imperative.methods import TensorMethods as _Methods
+else:
+    _Methods = object
 
-def _escape(what: str) -> None:
-    if modes.builder is not None:
-        modes.builder.escape(what)
+_new = object.__new__
 
 
-class Tensor(OpMethods):
+class Placeholder:
+    """What a tensor holds in place of an array while a static program is built.
+
+    With a builder it is one program's variable. Without, it is state: a parameter, say, whose
+    values the startup program will put into a scope, and which any program may use.
+    """
+
+    def __init__(self, spec: Spec, builder: Any = None, dialect: Dialect | None = None) -> None:
+        self.shape, self.dtype, self.ndim = spec.shape, spec.dtype, spec.ndim
+        self.builder, self.dialect = builder, dialect
+
+    @property
+    def device(self) -> devices.Device:
+        """Only a guess, since it is up to the executor."""
+        return devices.current()
+
+    def resolve(self, tensor: Tensor) -> Tensor:
+        """The tensor that has the values."""
+        raise NotImplementedError
+
+
+class Tensor(_Methods):
     """An n-dimensional array that remembers how it was computed. Make one with `to_tensor`."""
 
     _data: Array
     _storage: Storage
     # Defaults live on the class, since every op makes a tensor and most never change them.
-    _stop_gradient = True
+    _stop_gradient: bool = True
     _node: Node | None = None
-    _view: views.View | None = None
+    _view: Any = None  # a `views.View`
     _logical: Array | None = None  # views only: see `views.logical_layout`
     _shape: tuple[int, ...] | None = None  # while it is traced with symbolic sizes
     _sizes: Any = None  # for a result of `shape`, or a part of one: what it stands for
@@ -54,12 +68,6 @@ class Tensor(OpMethods):
     persistable = False
 
     __array_priority__ = 100  # array + tensor is a tensor
-
-    def __init__(self, value: Any, place: PlaceLike = None) -> None:
-        if isinstance(value, Tensor) and modes.builder is not None:
-            modes.builder.escape("makes a Tensor of a tensor; to_tensor can be traced")
-        self._data = eagerly(creation.to_tensor, value, place=place)._data
-        self._storage = Storage()
 
     # What it is
 
@@ -105,22 +113,10 @@ class Tensor(OpMethods):
 
     __pos__ = contiguous
 
-    @property
-    def data(self) -> Tensor:
-        """`detach()`. Assigning to it is `set_value`."""
-        return self.detach()
-
-    @data.setter
-    def data(self, value: Tensor) -> None:
-        self.set_value(value)
-
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("a 0-D tensor has no length; read its value with item()")
         return operator.index(shape_of(self)[0])
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
         if has_no_values(self):
@@ -136,11 +132,12 @@ class Tensor(OpMethods):
 
     def numpy(self) -> Array:
         """A copy of the values."""
-        data = global_scope()._resolve(self)._data
+        data = resolved(self)._data
         array: Array = devices.kernels_of(data).to_host(data)
-        if modes.builder is not None:
-            modes.builder.escape("reads a tensor's value", array)
-        return convertible(array) if modes.fluid else array
+        note_graph_break("reads a tensor's value", array)
+        return array if modes.dialect is None else modes.dialect.on_numpy(array)
+
+    _numpy = numpy  # as Paddle 1.2 spelled it
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
@@ -153,23 +150,6 @@ class Tensor(OpMethods):
                 "index it, or reduce it with sum(), any() or all()"
             )
         return self.numpy().item(*index)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """A copy, as from `numpy()`, except that `copy=False` shares the memory."""
-        if copy is not False:
-            return np.asarray(self.numpy(), dtype)
-        if self.place.is_gpu_place():
-            raise ValueError("a tensor on a GPU can only be read as a copy; leave out copy=False")
-        return np.asarray(sharing.shared_array(self).view(), dtype, copy=False)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Lets CuPy, Numba or PyTorch use the memory of a tensor that is on a GPU."""
-        interface = getattr(self._data, "__cuda_array_interface__", None)
-        if interface is None:
-            raise AttributeError("only a tensor on a GPU has __cuda_array_interface__; use cuda()")
-        sharing.shared_array(self)
-        return interface  # type: ignore[no-any-return]
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -190,20 +170,10 @@ class Tensor(OpMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles keep the values and settings, and leave the graph behind."""
-        rebuilt = (
-            "_data",
-            "_storage",
-            "_stop_gradient",
-            "_node",
-            "_view",
-            "_logical",
-            "_shape",
-            "_sizes",
-        )
+        rebuilt = Tensor.__annotations__.keys() - {"_name"}
         settings = {key: value for key, value in vars(self).items() if key not in rebuilt}
-        if modes.builder is not None:
-            modes.builder.escape("copies or pickles a tensor; clone() can be traced")
-        data = global_scope()._resolve(self)._data
+        note_graph_break("copies or pickles a tensor; clone() can be traced")
+        data = resolved(self)._data
         arguments = type(self), devices.moved(data, devices.CPU), self.stop_gradient
         return (
             _rebuild,
@@ -225,16 +195,8 @@ class Tensor(OpMethods):
     def _source(self) -> Node | None:
         """The node that this tensor's gradient goes to, if it needs one."""
         if self._view is not None and self._view.version != self._storage.version:
-            views.refresh(self)
+            self._view.refresh(self)
         return None if self._stop_gradient else self._node
-
-    def _source_for(self, purpose: str) -> Node:
-        node = self._source()
-        if node is None:
-            raise refusal(
-                RuntimeError, f"a tensor with stop_gradient=True has no gradient to {purpose}"
-            )
-        return node
 
     @property
     def stop_gradient(self) -> bool:
@@ -259,77 +221,60 @@ class Tensor(OpMethods):
         self._source()
         return self._node is None or not self._node.parents
 
-    @property
-    def grad(self) -> Tensor | None:
-        """The sum of the gradients since the last `clear_grad`, for a leaf or `retain_grads`."""
-        _escape("reads a gradient")
-        node = self._node
-        if node is not None and node.grad is None and node.is_cleared:
-            node.grad = eagerly(creation.zeros_like, self)
-        return None if node is None else node.grad
-
-    @grad.setter
-    def grad(self, grad: Tensor | None) -> None:
-        _escape("sets a gradient")
-        if grad is not None:
-            grad = backward.conforming(grad, self, "grad").detach().clone()
-        self._node = self._node or Node()
-        self._node.grad, self._node.is_cleared = grad, False
-
-    def gradient(self) -> Array | None:
-        """`grad` as a NumPy array."""
-        return None if self.grad is None else self.grad.numpy()
-
-    def clear_gradient(self, set_to_zero: bool = True) -> None:
-        """Make an existing gradient zero, or None."""
-        _escape("clears a gradient")
-        node = self._node
-        if node is not None:
-            node.is_cleared = set_to_zero and (node.is_cleared or node.grad is not None)
-            node.grad = None
-
-    clear_grad = clear_gradient
-
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the leaves."""
-        if modes.fluid and not isinstance(grad_tensor, Tensor):  # a BackwardStrategy
-            grad_tensor = None
-        backward.accumulate([(self, grad_tensor)], retain_graph)
-
-    def retain_grads(self) -> None:
-        """Have `backward` fill this tensor's `grad` although it is not a leaf."""
-        _escape("calls retain_grads")
-        self._source_for("retain").keeps_grad = True
-
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        """Call `hook` with this tensor's gradient. A tensor that it returns replaces that."""
-        node = self._source_for("hook")
-        if node.hooks is None:
-            node.hooks = {}
-        in_program = None if modes.builder is None else modes.builder.on_hook(self, hook)
-        return RemovableHandle(node.hooks, hook, in_program)
-
-    detach = views.detach
-    _numpy, _gradient, _backward = numpy, gradient, backward  # as Paddle 1.2 spelled them
-
-    # Ops
-
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return logic.equal(self, other) if arithmetic.is_operand(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return logic.not_equal(self, other) if arithmetic.is_operand(other) else NotImplemented
-
-    @property
-    def T(self) -> Tensor:  # noqa: N802 - Paddle's name
-        """A view with the axes reversed."""
-        return self.transpose(range(self.ndim)[::-1])
-
 
 def _rebuild(kind: type[Tensor], data: Array, stop_gradient: bool, place: str = "cpu") -> Tensor:
     result = object.__new__(kind)
     result._data, result._storage = devices.moved(devices.copied(data), resolve(place)), Storage()
     result.stop_gradient = stop_gradient
     return result
+
+
+def wrap(data: Array, storage: Storage | None = None) -> Tensor:
+    """A tensor that takes over an array, without a copy."""
+    result = _new(Tensor)
+    result._data, result._storage = data, storage or Storage()
+    return result
+
+
+def not_a_tensor(value: object) -> TypeError:
+    return op_error(
+        TypeError, f"expected a Tensor, got {type(value).__name__}; convert it with to_tensor"
+    )
+
+
+def shape_of(x: Tensor) -> Shape:
+    """In a program or trace, sizes may be symbolic."""
+    try:
+        return x._shape or x._data.shape
+    except AttributeError:
+        raise not_a_tensor(x) from None
+
+
+def size_of(x: Tensor) -> int:
+    return math.prod(shape_of(x))
+
+
+def dtype_of(x: Tensor) -> NumpyDType:
+    try:
+        return x._data.dtype
+    except AttributeError:
+        raise not_a_tensor(x) from None
+
+
+def spec_of(x: Tensor) -> Spec:
+    """With the real sizes, even in a trace."""
+    return Spec(x._data.shape, x._data.dtype)
+
+
+def has_no_values(x: Tensor) -> bool:
+    return isinstance(x._data, Placeholder)
+
+
+def resolved(x: Tensor) -> Tensor:
+    """`x`, or if its values are in a scope, the tensor there."""
+    return x._data.resolve(x) if isinstance(x._data, Placeholder) else x
+
+
+def is_statistic(x: Tensor) -> bool:
+    """A batch norm's, which has no gradient even if a script has unfrozen all parameters."""
+    return getattr(x, "_is_statistic", False)

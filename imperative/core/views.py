@@ -4,26 +4,21 @@ Memory is shared at once; the gradient graph follows on demand. A write through 
 *root* tensor a new node, and each view derives its own from that when it is next used.
 """
 
-from __future__ import annotations
-
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply_all, builder_for, describe, spec_of, wrap
-from imperative.core.errors import refusal
-from imperative.core.graph import Node, link
+from imperative.core.dispatch import apply, apply_all, builder_for, describe
+from imperative.core.errors import op_error
+from imperative.core.grad_node import Node, link
 from imperative.core.modes import modes
-from imperative.core.op import Op, Spec
-
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
-    from kernels_cpu import Array
+from imperative.core.op import Op, Spec, unchanged
+from imperative.core.tensor import Tensor, spec_of, wrap
+from kernels_cpu import Array
 
 
-class ViewOp(Op):
+class ViewOp(Op, abstract=True):
     """An op with one input, whose memory the result shares. Its gradient rule reads no values.
 
     `write_back(parent_spec, **attributes)` says how a changed view makes its parent's new value:
@@ -33,30 +28,36 @@ class ViewOp(Op):
     shares = 0
     write_back: ClassVar[Callable[..., tuple[type[Op], bool, dict[str, Any]]]]
 
-    @staticmethod
-    def infer(*_: Any, **__: Any) -> Any:
-        raise NotImplementedError
-
-    @staticmethod
     def must_copy(array: Array, **_: Any) -> bool:
         """Whether the hidden layout forces the kernel to make a copy after all."""
         return False
 
     @classmethod
-    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
-        return (make_view(cls, *inputs, **attributes),)
+    def share(cls, x: Tensor, out: Tensor, attributes: dict[str, Any]) -> None:
+        """`apply` calls it with the kernel's result."""
+        kernels, logical = kernels_of(x._data), logical_layout(x)
+        if cls.must_copy(x._data, **attributes):
+            copy = kernels.reshape(out._data, shape=x._data.shape)
+            out._storage = x._storage.write_through(x._data, copy)
+        else:
+            out._storage = x._storage
+        is_plain = logical is x._data
+        out._logical = (
+            out._data if is_plain else getattr(kernels, cls.kernel)(logical, **attributes)
+        )
+        if modes.grad:  # a view made under no_grad is detached
+            out._view = View(cls, attributes, x, x._source(), out._storage.version)
 
 
 class Detach(ViewOp):
     """Only programs need this op."""
 
-    @staticmethod
     def infer(x: Spec) -> Spec:
         return x
 
     @classmethod
-    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
-        return (detach(*inputs),)
+    def share(cls, x: Tensor, out: Tensor, attributes: dict[str, Any]) -> None:
+        out._data, out._storage, out._logical = x._data, x._storage, x._logical
 
 
 class ReplaceValues(Op):
@@ -64,13 +65,10 @@ class ReplaceValues(Op):
 
     shares = 1
 
-    @staticmethod
     def infer(x: Spec, new: Spec) -> Spec:
         return x
 
-    @staticmethod
-    def grad_x(dout: Tensor) -> Tensor:
-        return dout
+    grad_x = unchanged
 
 
 @dataclass(slots=True)
@@ -83,28 +81,20 @@ class View:
     parent_node: Node | None
     version: int
 
+    def refresh(self, x: Tensor) -> None:
+        """Bring the node of `x`, whose view this is, up to date with the writes to its memory."""
+        for tensor, view in reversed(_lineage(x)[0]):
+            if view.version == tensor._storage.version:
+                continue
+            view.version, source = tensor._storage.version, view.parent._source()
+            if source is not view.parent_node:
+                view.parent_node = source
+                _set_node(tensor, link(describe(view.op, [view.parent], view.attributes), [source]))
+
 
 def logical_layout(x: Tensor) -> Array:
     """An array with the strides that `x` would have in Paddle, where nothing is channels-last."""
     return kernels_of(x._data).row_major_alias(x._data) if x._logical is None else x._logical
-
-
-def make_view(op: type[ViewOp], x: Tensor, **attributes: Any) -> Tensor:
-    if builder := builder_for(x):
-        return builder.call(op, (x,), attributes, functools.partial(op.rerun, (x,)))[0]  # type: ignore[no-any-return]
-    (out,) = apply_all(op, (x,), attributes)
-    kernels = kernels_of(x._data)
-    if op.must_copy(x._data, **attributes):
-        out._storage = x._storage.mirror(x._data, kernels.reshape(out._data, shape=x._data.shape))
-    else:
-        out._storage = x._storage
-    logical = logical_layout(x)
-    out._logical = (
-        out._data if logical is x._data else getattr(kernels, op.kernel)(logical, **attributes)
-    )
-    if modes.grad:  # a view made under no_grad is detached
-        out._view = View(op, attributes, x, x._source(), out._storage.version)
-    return out
 
 
 def as_root(view: Tensor) -> Tensor:
@@ -115,8 +105,8 @@ def as_root(view: Tensor) -> Tensor:
 
 def detach(x: Tensor) -> Tensor:
     """The same memory, outside the gradient graph."""
-    if builder := builder_for(x):
-        return builder.call(Detach, (x,), {}, functools.partial(Detach.rerun, (x,)))[0]  # type: ignore[no-any-return]
+    if builder_for(x):
+        return apply(Detach, x)
     out = wrap(x._data, x._storage)
     out._logical = x._logical
     return out
@@ -139,22 +129,11 @@ def _set_node(x: Tensor, node: Node | None) -> None:
     x._node, x._stop_gradient = node, node is None
 
 
-def refresh(x: Tensor) -> None:
-    """Bring a view's node up to date with the writes to its memory."""
-    for tensor, view in reversed(_lineage(x)[0]):
-        if view.version == tensor._storage.version:
-            continue
-        view.version, source = tensor._storage.version, view.parent._source()
-        if source is not view.parent_node:
-            view.parent_node = source
-            _set_node(tensor, link(describe(view.op, [view.parent], view.attributes), [source]))
-
-
 def write(op: type[Op], target: Tensor, *inputs: Tensor, **attributes: Any) -> None:
     """Apply an op that overwrites its first input, and carry the change into the graph."""
     views, root = _lineage(target)
     if modes.grad and not root._stop_gradient and root.is_leaf:
-        raise refusal(
+        raise op_error(
             ValueError,
             f"cannot change leaf tensor {root.name} in place, because it needs a gradient. "
             "Use set_value, write under no_grad(), or change a clone().",

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
-from imperative.core import devices, world
-from imperative.core.backward import Walk, deposit
-from imperative.core.buckets import Bucket
-from imperative.core.dispatch import wrap
-from imperative.core.graph import Node
-from imperative.core.replicas import Form, watch_for_drift
-from imperative.core.tensor import Tensor
+from imperative.autograd.engine import BackwardPass, deposit
+from imperative.autograd.py_layer import PyForward
+from imperative.comm import world
+from imperative.comm.buckets import Bucket
+from imperative.comm.sync import Form, watch_for_drift
+from imperative.core import devices
+from imperative.core.grad_node import Node
+from imperative.core.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
-    from imperative.core.mpi import MpiWorld
-    from imperative.distributed.replica import Replica
+    from imperative.comm.mpi import MpiWorld
 
 
 class Member:
@@ -43,6 +44,17 @@ class Member:
             self._version = x._storage.version
 
 
+class Averaged(Protocol):
+    """What a pass needs of a `Replica`."""
+
+    groups: list[list[Member]]
+    steps: int
+
+    def averaging(self, is_averaged: bool) -> contextlib.AbstractContextManager[None]: ...
+    def agree(self) -> None: ...
+    def trained(self) -> Iterator[Tensor]: ...
+
+
 class _Sent(NamedTuple):
     members: list[Member]
     bucket: Bucket
@@ -50,27 +62,30 @@ class _Sent(NamedTuple):
 
 class AveragingPass:
     """Buckets start in one order on all ranks, each when this rank has its gradients. None starts
-    before the meeting has shown that all ranks are in this pass, with the models that they had."""
+    before the handshake has shown that all ranks are in this pass, with unchanged models."""
 
-    def __init__(self, replicas: list[Replica], has_changed: bool) -> None:
+    def __init__(self, replicas: Sequence[Averaged], has_changed: bool) -> None:
         self._world = cast("MpiWorld", world.current())
         self._replicas = replicas
         self._purpose = f"the backward pass of {' and '.join(map(str, replicas))}"
         self._groups = [group for each in replicas for group in each.groups]
         self._sent: list[_Sent] = []
         self._awaited: list[set[Node | None]] = []  # for each bucket that may start early
-        self._meeting = self._world.call_meeting(self._purpose, has_news=has_changed)
-        self._is_cleared = False  # by the meeting
+        self._handshake = self._world.start_handshake(self._purpose, has_news=has_changed)
+        self._is_cleared = False  # by the handshake
 
-    def run(self, walk: Walk, retain_graph: bool) -> None:
+    def run(self, backward: BackwardPass, retain_graph: bool) -> None:
         # A PyLayer's backward may run a pass of its own, which adds to any gradient.
-        if not any(node.call and node.call.op.is_joint for node in walk.reached):
-            self._awaited = [{x.tensor._node for x in each} & walk.reached for each in self._groups]
+        if not any(node.call and node.call.op is PyForward for node in backward.reached):
+            self._awaited = [
+                {x.tensor._node for x in each} & backward.reached for each in self._groups
+            ]
         try:
             with contextlib.ExitStack() as inner_passes:
                 for replica in self._replicas:
                     inner_passes.enter_context(replica.averaging(False))
-                walk.stream(retain_graph, self._receive)
+                backward.hurry_leaves()
+                backward.stream(self._receive, retain_graph)
             self._finish()
         except BaseException as error:
             self._world.interrupted(self._purpose, error)
@@ -80,9 +95,9 @@ class AveragingPass:
         deposit(node, grad)
         for nodes in self._awaited:
             nodes.discard(node)
-        if not self._is_cleared and self._meeting.is_complete():
+        if not self._is_cleared and self._handshake.is_complete():
             self._is_cleared = True
-            if self._meeting.attend():
+            if self._handshake.wait():
                 self._awaited.clear()
         while self._is_cleared and self._awaited and not self._awaited[0]:
             del self._awaited[0]
@@ -97,14 +112,14 @@ class AveragingPass:
         self._sent.append(_Sent(members, bucket))
 
     def _finish(self) -> None:
-        if self._meeting.attend():
+        if self._handshake.wait():
             for replica in self._replicas:
                 replica.agree()
             self._groups = [group for each in self._replicas for group in each.groups]
         while len(self._sent) < len(self._groups):
             self._send_next()
         # Another rank may be waiting within its pass, as for a SyncBatchNorm that we did not reach.
-        self._world.meet(f"the end of {self._purpose}")
+        self._world.barrier(f"the end of {self._purpose}")
         for members, bucket in self._sent:
             for member, mean, is_news in zip(members, *bucket.result(), strict=True):
                 if is_news:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from imperative.core import world
+from imperative.comm import world
 
 Batch = TypeVar("Batch")
 

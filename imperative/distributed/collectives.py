@@ -3,12 +3,13 @@
 import enum
 from typing import Any
 
-from imperative.core import world
+from imperative.comm import world
 from imperative.core.arguments import integer
-from imperative.core.dispatch import apply, apply_all, dtype_of
+from imperative.core.dispatch import apply, apply_all
+from imperative.core.dtypes import is_floating
 from imperative.core.modes import modes
 from imperative.core.op import Op
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.distributed.data_parallel import expect_no_group
 from imperative.ops.collective import AllGather, AllReduce, BroadcastFrom
 from imperative.ops.indexing import Assign
@@ -56,7 +57,7 @@ def all_reduce(
     own = _detached(tensor, group)
     if not isinstance(op, int) or op not in list(ReduceOp):
         raise ValueError(f"op must be a ReduceOp, such as ReduceOp.SUM; got {op!r}")
-    if op == ReduceOp.AVG and dtype_of(own).kind != "f":
+    if op == ReduceOp.AVG and not is_floating(dtype_of(own)):
         raise TypeError(f"an average does not fit in {dtype_of(own)}; convert with astype")
     return _overwrite(own, AllReduce, how=ReduceOp(op).name.lower())
 
@@ -75,7 +76,7 @@ def all_gather_object(object_list: list[Any], obj: Any, group: None = None) -> N
     """Append each rank's object to `object_list`. They travel as pickles."""
     expect_no_group(group)
     _expect_list(object_list, "object_list")
-    _escape("calls all_gather_object")
+    _graph_break("calls all_gather_object")
     object_list.extend(world.current().gather(obj, "all_gather_object"))
 
 
@@ -90,10 +91,10 @@ def broadcast(tensor: Tensor, src: int, group: None = None, sync_op: bool = True
 def barrier(group: None = None) -> None:
     """Wait until every rank is here."""
     expect_no_group(group)
-    _escape("calls barrier")
-    world.current().meet("a barrier")
+    _graph_break("calls barrier")
+    world.current().barrier("a barrier")
 
 
-def _escape(what: str) -> None:
+def _graph_break(what: str) -> None:
     if modes.builder is not None and world.current().size > 1:
-        modes.builder.escape(what)
+        modes.builder.graph_break(what)

@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from imperative.core import buckets, world
+from imperative.comm import buckets, world
 from imperative.core.arguments import number
 from imperative.core.dispatch import builder_for
 from imperative.core.tensor import Tensor
@@ -48,7 +48,7 @@ class DataParallel(Layer):
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         tensors = [leaf for leaf in leaves((inputs, kwargs)) if isinstance(leaf, Tensor)]
         if (builder := builder_for(*tensors)) is not None and builder.is_static:
-            builder.program._is_parallel = True
+            builder.program.is_parallel = True
             return super().__call__(*inputs, **kwargs)
         with self._replica.starting_alike():
             return super().__call__(*inputs, **kwargs)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from imperative.core import devices, world
-from imperative.core.errors import not_offered, refusal
+from imperative.comm import world
+from imperative.core import devices
+from imperative.core.errors import not_offered, op_error
 from imperative.distributed.data_parallel import DataParallel as DataParallel
 from imperative.distributed.data_parallel import expect_no_group
 
@@ -75,7 +76,7 @@ def spawn(
     """Call `func(*args)` in this process. It starts no others: that is the launcher's job."""
     world.expect_size(nprocs, f"nprocs is {nprocs}", unset=-1)
     if not join:
-        raise refusal(ValueError, "join=False is not offered, since func runs in this process")
+        raise op_error(ValueError, "join=False is not offered, since func runs in this process")
     func(*args)
 
 

@@ -5,15 +5,15 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from imperative.core import backward, buckets, world
+from imperative.autograd import engine
+from imperative.comm import buckets, world
+from imperative.comm.sync import make_alike
+from imperative.core.dtypes import is_floating
 from imperative.core.modes import building, eagerly, modes
-from imperative.core.placeholder import has_no_values
-from imperative.core.replicas import make_alike
-from imperative.core.tensor import Tensor
-from imperative.core.variable import is_statistic
+from imperative.core.tensor import Tensor, has_no_values, is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.nn import Layer
-from imperative.ops.sampling import get_rng_state, set_rng_state
+from imperative.ops.random import get_rng_state, set_rng_state
 
 _living: "weakref.WeakValueDictionary[int, Replica]" = weakref.WeakValueDictionary()
 
@@ -48,7 +48,7 @@ class Replica:
         self._shapes: dict[Tensor, tuple[int, ...]] = {}  # of all that the ranks have compared
         self._outlines: list[tuple[Any, ...]] = []
         ranks = world.current()
-        self.number, self._is_unshaped = ranks.meetings, False  # which is the same on all ranks
+        self.number, self._is_unshaped = ranks.handshakes, False  # which is the same on all ranks
         self._enrol(ranks)
         if self._is_active:
             self.agree(copies_all=True)
@@ -60,7 +60,7 @@ class Replica:
     def _enrol(self, ranks: world.World) -> None:
         self._is_active = ranks.size > 1 and not any(map(has_no_values, self.layer.parameters()))
         if self._is_active:
-            _living[self._key()], backward.overseer = self, _oversee
+            _living[self._key()], engine.backward_hook = self, _average
 
     def _key(self) -> int:
         """A layer's latest wrapper displaces the others, which ranks collect at different times."""
@@ -99,7 +99,7 @@ class Replica:
         members = [
             each
             for each in reversed(candidates)
-            if each.form.spec.dtype.kind == "f" and each.form.is_shaped
+            if is_floating(each.form.spec.dtype) and each.form.is_shaped
             if each.form.is_trained or is_statistic(each.tensor)
         ]
         groups = buckets.grouped([member.form.spec for member in members], *self._limits)
@@ -141,15 +141,15 @@ class Replica:
                 eagerly(set_rng_state, own)
 
 
-def _oversee(walk: backward.Walk, retain_graph: bool) -> bool:
+def _average(backward: engine.BackwardPass, retain_graph: bool) -> bool:
     if modes.is_alone:
         return False
     replicas, has_changed = [], False
     for replica in sorted(_living.values(), key=lambda each: -each.number):
         parameters: list[Any] = replica.layer.parameters() if replica.is_averaged else []
-        if any(x._node in walk.reached for x in parameters):
+        if any(x._node in backward.reached for x in parameters):
             replicas.append(replica)
             has_changed |= replica.has_changed(parameters)
     if replicas:
-        AveragingPass(replicas, has_changed).run(walk, retain_graph)
+        AveragingPass(replicas, has_changed).run(backward, retain_graph)
     return bool(replicas)

@@ -4,9 +4,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from imperative.core.program import Program
-from imperative.core.variable import default_main_program
 from imperative.fluid.namespaces import missing
+from imperative.ir.program import Program
+from imperative.ir.static_builder import default_main_program
 from imperative.nn.clip import ClipGradByGlobalNorm as GradientClipByGlobalNorm
 from imperative.nn.clip import ClipGradByNorm as GradientClipByNorm
 from imperative.nn.clip import ClipGradByValue as GradientClipByValue

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from imperative.core import world
+from imperative.comm import world
 from imperative.fluid.namespaces import also_at, missing
 from imperative.io.sampler import batched
 from imperative.reader import Reader

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from imperative.core import devices, dtypes
-from imperative.core.one_element import convertible
+from imperative.core.dtypes import is_floating
 from imperative.core.place import CPUPlace, CUDAPlace
-from imperative.core.scope import Scope
 from imperative.core.tensor import Tensor as VarBase
+from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import LOD, missing
+from imperative.ir.scope import Scope
 
 __all__ = [
     "CPUPlace",
@@ -31,7 +32,7 @@ VarDesc = SimpleNamespace(
         FP16="float16",  # scripts compare with it
         FP32=dtypes.float32,
         FP64=dtypes.float64,
-        **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind != "f"},
+        **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if not is_floating(dtype.dtype)},
     )
 )
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from imperative import static
-from imperative.autograd.symbolic import Named, find
-from imperative.core import world
-from imperative.core.one_element import convertible
+from imperative.comm import world
 from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
-from imperative.core.program import Program, Value
-from imperative.core.scope import Scope, global_scope, scope_guard
-from imperative.core.symbols import declared_shape
+from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.trees import leaves
-from imperative.core.variable import default_main_program
+from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import next_feeds
+from imperative.ir.lookup import Named, find
+from imperative.ir.program import Program, Value
+from imperative.ir.scope import Scope, global_scope, scope_guard
+from imperative.ir.static_builder import default_main_program
 from imperative.static.executor import Fetches
 from imperative.static.inputs import fits
 
@@ -114,7 +114,7 @@ class Executor(static.Executor):
     ) -> list[Any]:
         """As `static.Executor`'s. Inputs that `feed` lacks come from a loader that was started."""
         plain: Any = getattr(program, "_program", program) or default_main_program()
-        inputs = {value.name: value for value in getattr(plain, "_inputs", ())}
+        inputs = {value.name: value for value in getattr(plain, "inputs", ())}
         feeds = _joined(feed)
         feeds |= _joined(next_feeds([value for name, value in inputs.items() if name not in feeds]))
         state = plain.state_dict() if feeds.keys() - inputs.keys() else {}
@@ -123,7 +123,8 @@ class Executor(static.Executor):
                 np.reshape(feeds.pop(name), state[name].shape)
             )
         for name in inputs.keys() & feeds.keys():
-            is_checked = inputs[name].is_checked and isinstance(feeds[name], np.ndarray)
+            is_checked = getattr(inputs[name].dialect, "checks_feeds", True)
+            is_checked &= isinstance(feeds[name], np.ndarray)
             feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])
         fetches = [] if fetch_list is None else list(leaves(fetch_list))
         options = {"scope": scope, "return_numpy": return_numpy, "use_prune": use_prune}
@@ -176,4 +177,4 @@ def memory_optimize(
     skip_grads: bool = True,
 ) -> None:
     """Keep the buffers in `skip_opt_set` from being reused, as all others are by default."""
-    input_program._spared |= {find(input_program, item, "skip") for item in skip_opt_set or ()}
+    input_program.spared |= {find(input_program, item, "skip") for item in skip_opt_set or ()}

@@ -8,12 +8,16 @@ from typing import Any
 from imperative.core import flags
 from imperative.core.flags import get_flags
 from imperative.core.place import CPUPlace, CUDAPlace
-from imperative.core.program import Program
 from imperative.core.tensor import Tensor as Variable
-from imperative.core.variable import default_main_program, default_startup_program, program_guard
 from imperative.fluid.core import get_cuda_device_count, is_compiled_with_cuda
 from imperative.fluid.mode import in_dygraph_mode
 from imperative.fluid.namespaces import missing
+from imperative.ir.program import Program
+from imperative.ir.static_builder import (
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
 from imperative.nn import Parameter
 
 __all__ = [

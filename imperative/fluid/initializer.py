@@ -3,14 +3,15 @@
 import contextlib
 import math
 
-from imperative.core.arguments import Shape, number
+from imperative.core.arguments import number
 from imperative.core.dtypes import NumpyDType
+from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor
 from imperative.fluid.namespaces import missing
 from imperative.nn import initializer as modern
 from imperative.nn.initializer import Assign as NumpyArrayInitializer
 from imperative.nn.initializer import Initializer
-from imperative.ops import sampling
+from imperative.ops import random
 
 __all__ = [
     "MSRA",
@@ -43,22 +44,22 @@ class Constant(modern.Constant):
 
 
 class _Random(Initializer):
-    def __init__(self, op: type[sampling.Draw], seed: int | None, **how: float) -> None:
+    def __init__(self, op: type[random.Draw], seed: int | None, **how: float) -> None:
         self._op, self._seed = op, seed
         self._how = {name: number(value, name) for name, value in how.items()}
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        return sampling.draw(self._op, shape, dtype, sampling.state_for(self._seed), **self._how)
+        return random.draw(self._op, shape, dtype, random.state_for(self._seed), **self._how)
 
 
 class Uniform(_Random):
     def __init__(self, low: float = -1.0, high: float = 1.0, seed: int = 0) -> None:
-        super().__init__(sampling.Uniform, seed, low=low, high=number(high, "high", low))
+        super().__init__(random.Uniform, seed, low=low, high=number(high, "high", low))
 
 
 class Normal(_Random):
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
-        super().__init__(sampling.Normal, seed, mean=loc, std=number(scale, "scale", 0))
+        super().__init__(random.Normal, seed, mean=loc, std=number(scale, "scale", 0))
 
 
 class TruncatedNormal(_Random):
@@ -67,7 +68,7 @@ class TruncatedNormal(_Random):
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
         bounds = {"low": loc - 2 * scale, "high": loc + 2 * scale}
         super().__init__(
-            sampling.TruncatedNormal, seed, mean=loc, std=number(scale, "scale", 1e-30), **bounds
+            random.TruncatedNormal, seed, mean=loc, std=number(scale, "scale", 1e-30), **bounds
         )
 
 

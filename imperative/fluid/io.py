@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from imperative.core.modes import building
-from imperative.core.program import Program
 from imperative.core.tensor import Tensor
+from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import DataLoader, PyReader
+from imperative.ir.program import Program
 from imperative.nn import Parameter
 from imperative.reader import (
     batch,
@@ -205,6 +206,6 @@ def load_inference_model(
 ) -> list[Any]:
     """`[program, feed names, fetch targets]`."""
     loaded = saving.load_inference_model(Path(dirname, model_filename or _MODEL), executor)
-    for value in loaded[0]._inputs:
-        value.is_checked = False
+    for value in loaded[0].inputs:
+        value.dialect = FluidDialect(checks_feeds=False)
     return loaded

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 from imperative.core import devices
 from imperative.core import place as places
-from imperative.core.modes import building, modes
-from imperative.core.placeholder import has_no_values
-from imperative.core.tensor import Tensor
+from imperative.core.modes import broadcasts_plainly, building, modes
+from imperative.core.tensor import Tensor, has_no_values
 from imperative.core.trees import leaves
-from imperative.core.variable import Variable, default_builder
+from imperative.fluid.dialect import FluidDialect, in_dialect
+from imperative.ir.static_builder import Variable, default_builder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,7 +21,7 @@ def in_dygraph_mode() -> bool:
     """Whether fluid's functions run at once."""
     if modes.builder is not None:
         return not modes.builder.is_static
-    return modes.fluid or modes.has_left_static
+    return modes.dialect is not None or modes.chose_eager
 
 
 def _builder_for(arguments: Any) -> Any:
@@ -32,7 +32,7 @@ def _builder_for(arguments: Any) -> Any:
         return None
     default = default_builder()
     variables = [x for x in tensors if isinstance(x, Variable)]
-    strangers = [x for x in variables if not default.program._owns(x._binding.value)]
+    strangers = [x for x in variables if not default.program.owns(x._binding.value)]
     return strangers[0]._builder if strangers else default
 
 
@@ -42,9 +42,7 @@ def in_fluid_mode(function: Function) -> Function:
         builder = _builder_for((args, kwargs))
         if builder is None or not builder.is_static:
             return function(*args, **kwargs)
-        for program in filter(None, [builder.program, builder.startup]):
-            program._is_fluid = True
-        with building(builder):
+        with building(builder), in_dialect():
             return function(*args, **kwargs)
 
     return cast(Function, _call)
@@ -55,6 +53,7 @@ def operator(function: Function) -> Function:
     takes_name = "name" in inspect.signature(function).parameters
 
     @in_fluid_mode
+    @broadcasts_plainly
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
         if not takes_name:
@@ -72,21 +71,16 @@ def guard(place: places.PlaceLike = None) -> Iterator[None]:
     `backward` overwrites gradients, a result that is still in use keeps its gradient, and one
     indexed element has shape [1].
     """
-    outer = modes.fluid
-    try:
-        modes.fluid, modes.last_switched = True, modes.last_switched if outer else None
-        with building(None), devices.on(places.resolve(place)):
-            yield
-    finally:
-        modes.fluid = outer
+    with in_dialect(), building(None), devices.on(places.resolve(place)):
+        yield
 
 
 def enable_dygraph(place: places.PlaceLike = None) -> None:
     """`guard`, for the rest of this thread."""
     if place is not None:
         places.set_device(place)
-    modes.builder, modes.fluid = None, True
+    modes.builder, modes.dialect = None, modes.dialect or FluidDialect()
 
 
 def disable_dygraph() -> None:
-    modes.fluid = modes.has_left_static = False
+    modes.dialect, modes.chose_eager = None, False

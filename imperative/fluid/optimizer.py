@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from imperative import optimizer as modern
-from imperative.autograd.symbolic import Named, append_backward, program_of
+from imperative.autograd.api import append_backward
 from imperative.core.arguments import one_of
-from imperative.core.modes import building
-from imperative.core.program import Program
+from imperative.core.modes import building, note_graph_break
 from imperative.core.tensor import Tensor
-from imperative.core.variable import StaticBuilder, Variable, default_builder
 from imperative.fluid.clip import clipped_as_set
 from imperative.fluid.layers.base import living_parameters
 from imperative.fluid.layers.schedules import LearningRateDecay
@@ -23,6 +21,9 @@ from imperative.fluid.layers.variables import create_global_var
 from imperative.fluid.mode import in_dygraph_mode
 from imperative.fluid.namespaces import missing
 from imperative.fluid.unique_name import generate
+from imperative.ir.lookup import Named, program_of
+from imperative.ir.program import Program
+from imperative.ir.static_builder import StaticBuilder, Variable, default_builder
 from imperative.nn.clip import Pairs
 from imperative.ops.creation import full
 from imperative.optimizer.optimizer import Clip, Decay
@@ -137,6 +138,7 @@ class Optimizer(modern.Optimizer):
         if self._waiting is not None:
             self.set_dict(self._waiting)
         if isinstance(self._learning_rate, LearningRateDecay):
+            note_graph_break("advances a learning rate's decay")
             self._latest = self._learning_rate()
         if grad_clip is not None:
             for parameter, grad in grad_clip(

@@ -7,15 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from imperative.core.dispatch import dtype_of
 from imperative.core.modes import eagerly
-from imperative.core.program import Program, Value
-from imperative.core.tensor import Tensor
-from imperative.core.variable import Variable, default_main_program
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.fluid.core import EOFException, LoDTensor
 from imperative.fluid.mode import in_dygraph_mode
 from imperative.fluid.namespaces import LOD, missing
 from imperative.io.sampler import batched
+from imperative.ir.program import Program, Value
+from imperative.ir.static_builder import Variable, default_main_program
 from imperative.ops.creation import to_tensor
 from imperative.reader import Reader, batch
 

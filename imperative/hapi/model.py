@@ -12,20 +12,20 @@ import numpy as np
 from imperative import amp, jit
 from imperative.autograd import backward
 from imperative.callbacks import Callback, Logs, ModelCheckpoint
-from imperative.core import world
+from imperative.comm import world
 from imperative.core.arguments import integer
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
-from imperative.core.variable import in_static_mode
 from imperative.distributed.batches import turns
 from imperative.distributed.data_parallel import DataParallel
-from imperative.hapi import dealing
-from imperative.hapi.listeners import Listeners
-from imperative.hapi.resuming import Run, restore
+from imperative.hapi import sharding
+from imperative.hapi.callback_list import CallbackList
+from imperative.hapi.checkpoint import FitState, restore
+from imperative.hapi.data_parallel import Outcome, RankSync, mean_losses
 from imperative.hapi.summary import summary
-from imperative.hapi.team import Outcome, Team, mean_losses
+from imperative.ir.static_builder import in_static_mode
 from imperative.metric import Metric
 from imperative.nn import Layer
 from imperative.nn.parameter import accepts_shape
@@ -58,7 +58,7 @@ class Model:
     many the inputs are; by default, as many as `forward` requires. Data is a `Dataset`, or any
     iterable of batches, for which `batch_size` and the like are not used.
 
-    Under a launcher, all ranks train one model. A `Dataset` that has indices is dealt out among
+    Under a launcher, all ranks train one model. A `Dataset` that has indices is sharded among
     them, with `batch_size` samples for each. Other data is taken to be this rank's part already.
     """
 
@@ -70,7 +70,7 @@ class Model:
         self.network, self.stop_training = network, False
         self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
         self._seen: list[Any] | None = None  # specs for the last batch
-        self._team = Team()
+        self._team = RankSync()
         self.prepare()
 
     def prepare(
@@ -211,13 +211,17 @@ class Model:
         return self.stop_training
 
     def _pass(
-        self, stage: str, batches: Iterable[Any], run: Callable[..., Any], listeners: Listeners
+        self,
+        stage: str,
+        batches: Iterable[Any],
+        run: Callable[..., Any],
+        callback_list: CallbackList,
     ) -> Logs:
         logs: Logs = {}
         for metric in self._metrics:
             metric.reset()
         for step, (batch, is_filler) in enumerate(turns(batches)):
-            listeners.tell(f"{stage}_batch_begin", step, logs)
+            callback_list.call(f"{stage}_batch_begin", step, logs)
             inputs, labels = self._split(batch)
             size = (np.shape(inputs[0]) or (1,))[0]
             with self._team.step(0 if is_filler else size):
@@ -232,19 +236,19 @@ class Model:
                 ]
                 logs = dict(zip(self._figure_names(), figures, strict=True))
             logs |= {"step": step, "batch_size": size}
-            listeners.tell(f"{stage}_batch_end", step, logs)
+            callback_list.call(f"{stage}_batch_end", step, logs)
             if stage == "train" and self._agree_on_stopping():
                 break
         return logs
 
-    def _evaluate(self, batches: Any, most: int | None, listeners: Listeners) -> Logs:
-        listeners.tell(
+    def _evaluate(self, batches: Any, most: int | None, callback_list: CallbackList) -> Logs:
+        callback_list.call(
             "eval_begin",
-            {"steps": dealing.steps_in(batches, most), "metrics": self._figure_names()},
+            {"steps": sharding.steps_in(batches, most), "metrics": self._figure_names()},
         )
         some = itertools.islice(batches, most)
-        logs = self._pass("eval", some, lambda _, *batch: self.eval_batch(*batch), listeners)
-        listeners.tell("eval_end", logs)
+        logs = self._pass("eval", some, lambda _, *batch: self.eval_batch(*batch), callback_list)
+        callback_list.call("eval_end", logs)
         return {name: logs[name] for name in self._figure_names() if name in logs}
 
     def fit(
@@ -285,9 +289,9 @@ class Model:
         if resume and not keepers:
             raise ValueError("resume=True needs a save_dir, or a ModelCheckpoint that has one")
         sizes = batch_size, num_workers
-        batches = dealing.for_training(train_data, *sizes, shuffle, drop_last, self._team.epochs)
-        held_out = None if eval_data is None else dealing.for_testing(eval_data, *sizes)
-        steps = dealing.steps_in(batches)
+        batches = sharding.for_training(train_data, *sizes, shuffle, drop_last, self._team.epochs)
+        held_out = None if eval_data is None else sharding.for_testing(eval_data, *sizes)
+        steps = sharding.steps_in(batches)
         together = integer(accumulate_grad_batches, "accumulate_grad_batches", 1)
         left = None if num_iters is None else integer(num_iters, "num_iters", minimum=0)
         epochs = (
@@ -300,7 +304,7 @@ class Model:
             "evaluates": held_out is not None,
             "save_dir": next((x.save_dir for x in keepers), None),
         }
-        listeners = Listeners(self, callbacks, log_freq, **params)
+        callback_list = CallbackList(self, callbacks, log_freq, **params)
         eval_freq = integer(eval_freq, "eval_freq", 1)
 
         def train(step: int, inputs: Any, labels: Any) -> Any:
@@ -311,18 +315,18 @@ class Model:
         self.stop_training, logs = False, Logs()
         self._team.epochs += epochs
         self._team.copy_first_weights(self)
-        listeners.tell("train_begin", logs)
+        callback_list.call("train_begin", logs)
         try:
             self._team.is_fitting = True
-            run = Run(self, listeners.callbacks, batches)
+            run = FitState(self, callback_list.callbacks, batches)
             if resume:
                 run.resume(keepers[0].save_dir)
             left = None if left is None else max(left - run.steps, 0)
             for epoch in range(run.epochs, epochs):
                 if self._agree_on_stopping() or left == 0:
                     break
-                listeners.tell("epoch_begin", epoch, {})
-                logs = self._pass("train", itertools.islice(batches, left), train, listeners)
+                callback_list.call("epoch_begin", epoch, {})
+                logs = self._pass("train", itertools.islice(batches, left), train, callback_list)
                 if not logs:
                     raise ValueError(
                         f"train_data gave no batch in epoch {epoch + 1}. A generator lasts one "
@@ -330,9 +334,9 @@ class Model:
                     )
                 left = None if left is None else left - logs["step"] - 1
                 stopped_within = self.stop_training
-                listeners.tell("epoch_end", epoch, logs)
+                callback_list.call("epoch_end", epoch, logs)
                 if held_out is not None and epoch % eval_freq == 0:
-                    self._evaluate(held_out, None, listeners)
+                    self._evaluate(held_out, None, callback_list)
                 is_cut_short = (stopped_within or left == 0) and logs["step"] + 1 != steps
                 run.advance(logs["step"] + 1, is_cut_short)
                 for keeper in keepers:
@@ -342,7 +346,7 @@ class Model:
                 run.save(keeper.save_dir, "final")
         finally:  # so that logs are written out after a Ctrl-C too
             try:
-                listeners.tell("train_end", logs)
+                callback_list.call("train_end", logs)
             finally:
                 self._team.is_fitting = False
         self._team.copy_first_weights(self)  # which also waits for the last checkpoint
@@ -358,10 +362,10 @@ class Model:
         num_iters: int | None = None,
     ) -> Logs:
         """Each metric over all the data. As in Paddle, "loss" is a list of the last batch's."""
-        listeners = Listeners(self, _listed(callbacks), log_freq, verbose=verbose)
-        batches = dealing.for_testing(eval_data, batch_size, num_workers)
+        callback_list = CallbackList(self, _listed(callbacks), log_freq, verbose=verbose)
+        batches = sharding.for_testing(eval_data, batch_size, num_workers)
         self._team.copy_first_weights(self)
-        return self._evaluate(batches, num_iters, listeners)
+        return self._evaluate(batches, num_iters, callback_list)
 
     def predict(
         self,
@@ -373,18 +377,18 @@ class Model:
         callbacks: Callbacks = None,
     ) -> list[Any]:
         """For each output, its arrays batch by batch, or with `stack_outputs` joined into one."""
-        batches = dealing.for_testing(test_data, batch_size, num_workers)
+        batches = sharding.for_testing(test_data, batch_size, num_workers)
         results: list[Any] = []
-        listeners = Listeners(self, _listed(callbacks), 10, verbose=verbose)
-        ranks = world.current() if dealing.is_dealt(batches) else world.ALONE
+        callback_list = CallbackList(self, _listed(callbacks), 10, verbose=verbose)
+        ranks = world.current() if sharding.is_sharded(batches) else world.ALONE
 
         def predict(step: int, inputs: Any, labels: Any) -> None:
             own = None if self._team.is_idle() else self.predict_batch(inputs)
             results.extend(x for x in ranks.gather(own, "pooling outputs") if x is not None)
 
         self._team.copy_first_weights(self)
-        listeners.tell("predict_begin", {"steps": dealing.steps_in(batches)})
-        logs = self._pass("predict", batches, predict, listeners)
-        listeners.tell("predict_end", logs)
+        callback_list.call("predict_begin", {"steps": sharding.steps_in(batches)})
+        logs = self._pass("predict", batches, predict, callback_list)
+        callback_list.call("predict_end", logs)
         outputs = list(zip(*results, strict=True))
         return [np.concatenate(each) for each in outputs] if stack_outputs else outputs

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from imperative.core.dtypes import is_floating
 from imperative.core.modes import no_grad
-from imperative.core.tables import table
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.nn import Layer
 from imperative.ops.creation import ones, zeros
 from imperative.static import InputSpec
+from imperative.utils.tables import table
 
 
 def _samples(sizes: Any, dtypes: Any) -> list[Tensor]:
@@ -27,7 +28,7 @@ def _samples(sizes: Any, dtypes: Any) -> list[Tensor]:
         for size, kind in zip(listed, kinds, strict=True)
     ]
     return [
-        (ones if spec.dtype.dtype.kind == "f" else zeros)([abs(n) for n in spec.shape], spec.dtype)
+        (ones if is_floating(spec.dtype.dtype) else zeros)([abs(n) for n in spec.shape], spec.dtype)
         for spec in specs
     ]
 

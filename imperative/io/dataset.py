@@ -10,7 +10,7 @@ from typing import Any
 from imperative.core.arguments import integers
 from imperative.core.modes import eagerly
 from imperative.core.tensor import Tensor
-from imperative.ops.sampling import randperm
+from imperative.ops.random import randperm
 
 _TENSOR_DATASETS: "weakref.WeakSet[TensorDataset]" = weakref.WeakSet()
 

@@ -14,7 +14,7 @@ from imperative.io.collate import as_tensors, default_collate_fn
 from imperative.io.dataset import IterableDataset, prepare_for_workers
 from imperative.io.sampler import BatchSampler, batched
 from imperative.io.workers import in_workers
-from imperative.ops.sampling import randint
+from imperative.ops.random import randint
 
 
 @dataclass

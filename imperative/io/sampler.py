@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core import world
+from imperative.comm import world
 from imperative.core.arguments import integer
 from imperative.core.modes import building
-from imperative.ops.sampling import randint, randperm
+from imperative.ops.random import randint, randperm
 
 
 def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core import devices
-from imperative.ops import sampling
+from imperative.ops.random import seed as seed_tensors
 
 # Turns a stream of requests into a stream of batches. It may end first.
 Source = Callable[[Iterable[Any]], Iterator[Any]]
@@ -75,7 +75,7 @@ def _serve(
     devices.make_current(devices.CPU)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets Ctrl-C too, and ends us
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    for seed in random.seed, np.random.seed, sampling.seed:
+    for seed in random.seed, np.random.seed, seed_tensors:
         seed(info.seed)
     try:
         if initialize is not None:

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import expect_hints
-from imperative.core.dispatch import dtype_of, shape_of, spec_of
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
 from imperative.core.names import unique_name
-from imperative.core.program import Value
-from imperative.core.symbols import declared_shape
-from imperative.core.tensor import Tensor
+from imperative.core.symbolic_sizes import declared_shape
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves
-from imperative.jit.capture import Model, capture, warn_of_branches
-from imperative.jit.replay import Replay
+from imperative.ir.program import Value
+from imperative.ir.run import Replay
+from imperative.jit.export import Model, capture, warn_of_branches
 from imperative.nn import Layer, Parameter
 from imperative.ops.creation import to_tensor
 from imperative.serialization import programs
@@ -87,7 +86,7 @@ class TranslatedLayer(Layer):
         self._take(model.graphs)
         self._input_spec = [
             InputSpec(declared_shape(value.spec.shape), value.spec.dtype, value.name)
-            for value in model.graphs["eval"].program._inputs
+            for value in model.graphs["eval"].program.inputs
         ]
         for key, tensor in model.state.items():
             if isinstance(tensor, Parameter):

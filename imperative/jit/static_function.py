@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, TypeVar, overload
 import numpy as np
 
 from imperative.core import devices
-from imperative.core.dispatch import builder_for, dtype_of, shape_of, spec_of
+from imperative.core.dispatch import builder_for
 from imperative.core.dtypes import DType
+from imperative.core.errors import user_location
 from imperative.core.modes import modes
-from imperative.core.plan import BrokenAssumptionError
-from imperative.core.program import Program
-from imperative.core.recorder import ASSIGNS, Escape
-from imperative.core.source import user_location
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves, map_leaves, outline, replace_leaves
-from imperative.jit.surroundings import PLAIN
+from imperative.ir.plan import BrokenAssumptionError
+from imperative.ir.program import Program
+from imperative.ir.tracer import ASSIGNS, GraphBreak
+from imperative.jit.guards import PLAIN
 from imperative.jit.trace import SETS_FLAG, Trace
 from imperative.nn import Layer
 from imperative.ops.creation import to_tensor
@@ -57,7 +57,7 @@ class StaticFunction:
         self._latest: Trace | None = None
         self._latest_arguments: tuple[Any, Any] | None = None  # with specs for tensors
         self._warned: set[str] = set()
-        self._unsettled = 0  # how many traces in a row have changed their surroundings
+        self._unsettled = 0  # how many traces in a row have changed Python state
         self._signature = inspect.signature(function)
         self.__doc__, self.__name__ = function.__doc__, getattr(function, "__name__", "function")
 
@@ -99,18 +99,18 @@ class StaticFunction:
             axes[i] = tuple(axis for axis, size in enumerate(spec.shape) if size == -1)
         return axes
 
-    def _give_up(self, escape: Escape) -> None:
-        problem = f"{self.__name__} cannot be a static program, because {escape}"
+    def _give_up(self, graph_break: GraphBreak) -> None:
+        problem = f"{self.__name__} cannot be a static program, because {graph_break}"
         if self._options.full_graph:
             raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.")
         if problem not in self._warned:
             self._warned.add(problem)
-            file, line, _ = escape.location or ("", 0, "")
+            file, line, _ = graph_break.location or ("", 0, "")
             warnings.warn_explicit(f"{problem}. It runs eagerly instead.", UserWarning, file, line)
 
-    def _on_escape(self, escape: Escape) -> None:
-        if self._options.full_graph and (escape.what not in _SETTING_UP or self._unsettled):
-            self._give_up(escape)
+    def _on_graph_break(self, graph_break: GraphBreak) -> None:
+        if self._options.full_graph and (graph_break.what not in _SETTING_UP or self._unsettled):
+            self._give_up(graph_break)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)  # so that keywords are in the specs' order
@@ -126,7 +126,7 @@ class StaticFunction:
         for leaf in leaves(arguments):
             if not isinstance(leaf, (Tensor, *_KEYABLE)):
                 what = f"passes a {type(leaf).__name__}, whose changes would go unseen"
-                self._give_up(Escape(what, user_location(), 0, None))
+                self._give_up(GraphBreak(what, user_location(), 0, None))
                 return eager()
         axes = self._dynamic_axes(inputs)
         shapes = [
@@ -147,9 +147,9 @@ class StaticFunction:
             devices.current(),
         )
         for trace in self._traces.get(key, ()):
-            if not trace.escapes and not trace.holds():
+            if not trace.graph_breaks and not trace.holds(inputs):
                 continue
-            if trace.escapes or not trace.can_replay(inputs):
+            if trace.graph_breaks or not trace.can_replay(inputs):
                 return eager()
             try:
                 result = trace.replay(inputs)
@@ -170,16 +170,19 @@ class StaticFunction:
         passes = (self._options.build_strategy or BuildStrategy())._pipeline()
         layer = owner if isinstance(owner, Layer) else None
         roots = self.dygraph_function, tuple(leaves(arguments))
-        trace = Trace(call, inputs, axes, layer, roots, passes, self._on_escape)
+        is_whole = self._options.full_graph
+        trace = Trace(call, inputs, axes, layer, roots, passes, self._on_graph_break, is_whole)
         specs = [*self._specs, *map(InputSpec.from_tensor, inputs[len(self._specs) :])]
         self._latest_arguments = replace_leaves(arguments, Tensor, specs)
         result, trace.result = trace.result, None
-        is_unsettled = bool(trace.escapes) and {e.what for e in trace.escapes} <= _SETTING_UP
+        is_unsettled = (
+            bool(trace.graph_breaks) and {e.what for e in trace.graph_breaks} <= _SETTING_UP
+        )
         self._unsettled = self._unsettled + 1 if is_unsettled else 0
         if self._unsettled == 1:  # the code may only have been setting itself up
             return result
-        if trace.escapes:
-            self._give_up(trace.escapes[0])
+        if trace.graph_breaks:
+            self._give_up(trace.graph_breaks[0])
         if len(self._traces) >= _MOST_SIGNATURES:
             self._traces.clear()
         self._traces[key] = [trace, *self._traces.get(key, ())][:_MOST_TRACES]
@@ -223,8 +226,8 @@ def to_static(
 
     It is also a decorator. A layer is changed in place and returned. `input_spec` has an
     `InputSpec` for each tensor argument; sizes that it leaves open share one trace. Code that reads
-    a tensor's value runs eagerly, with a warning, or with `full_graph` raises an error. `backend`
-    is only a hint.
+    a tensor's value runs eagerly, with a warning, or with `full_graph` raises an error. With
+    `full_graph` it may also be a whole training step. `backend` is only a hint.
     """
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list of InputSpec, got {input_spec!r}")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import Shape, also_spelled, number, one_of
-from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.arguments import also_spelled, number, one_of
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import not_offered
 from imperative.core.modes import eagerly
-from imperative.core.tensor import Tensor
-from imperative.core.variable import in_static_mode, initializing
-from imperative.ops import sampling
+from imperative.core.schema import Shape
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ir.static_builder import in_static_mode, initializing
+from imperative.ops import random
 from imperative.ops.creation import full, to_tensor
 
 __all__ = [
@@ -74,7 +74,7 @@ class Uniform(Initializer):
         self._high = number(high, "high", low=self._low)
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        return sampling.uniform(shape, dtype, self._low, self._high)
+        return random.uniform(shape, dtype, self._low, self._high)
 
 
 class Normal(Initializer):
@@ -83,7 +83,7 @@ class Normal(Initializer):
         self._mean, self._std = number(mean, "mean"), number(std, "std", low=0)
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        return sampling.draw(sampling.Normal, shape, dtype, mean=self._mean, std=self._std)
+        return random.draw(random.Normal, shape, dtype, mean=self._mean, std=self._std)
 
 
 class TruncatedNormal(Initializer):
@@ -101,10 +101,10 @@ class TruncatedNormal(Initializer):
         self._bounds = number(a, "a"), number(b, "b", low=a)
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        (low, high), op = self._bounds, sampling.TruncatedNormal
+        (low, high), op = self._bounds, random.TruncatedNormal
         if self._std == 0:
             return full(shape, min(max(self._mean, low), high), dtype)
-        return sampling.draw(op, shape, dtype, mean=self._mean, std=self._std, low=low, high=high)
+        return random.draw(op, shape, dtype, mean=self._mean, std=self._std, low=low, high=high)
 
 
 def _fans(shape: Shape) -> tuple[int, int]:
@@ -183,7 +183,7 @@ class Orthogonal(Initializer):
         if len(shape) < 2:
             raise ValueError(f"Orthogonal needs at least 2 axes, got {list(shape)}")
         sides = shape[0], math.prod(shape[1:])
-        q, r = np.linalg.qr(eagerly(lambda: sampling.randn([max(sides), min(sides)]).numpy()))
+        q, r = np.linalg.qr(eagerly(lambda: random.randn([max(sides), min(sides)]).numpy()))
         q = self._gain * q * np.sign(np.diag(r))  # the signs make it uniform
         return to_tensor((q if q.shape == sides else q.T).reshape(shape), dtype)
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from imperative.core import devices, dtypes
-from imperative.core.arguments import Ints, Shape, number
-from imperative.core.dispatch import dtype_of, shape_of
+from imperative.core.arguments import Ints, number
 from imperative.core.dtypes import DTypeLike
 from imperative.core.modes import eagerly
 from imperative.core.names import unique_name
-from imperative.core.tensor import Tensor
-from imperative.core.variable import blank_tensor, initializing, take_over
+from imperative.core.schema import Shape
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ir.static_builder import blank_tensor, initializing, take_over
 from imperative.nn.initializer import Constant, Initializer, XavierUniform
 from imperative.ops.creation import to_tensor, zeros
 from imperative.regularizer import L1Decay, L2Decay

@@ -9,7 +9,7 @@ from imperative.core.arguments import axis_of, integer, number
 from imperative.core.errors import not_offered
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
-from imperative.core.variable import initializing
+from imperative.ir.static_builder import initializing
 from imperative.nn import functional as F
 from imperative.nn.initializer import Normal
 from imperative.nn.layer.common import Linear

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from imperative.core.arguments import Shape
-from imperative.core.dtypes import BOOL, FLOAT64, INT32, INT64, NumpyDType
+from imperative.core.dtypes import BOOL, FLOAT64, INT32, INT64, NumpyDType, is_floating
+from imperative.core.schema import Shape
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type
 
 
@@ -37,16 +37,16 @@ def _logical(kind: str) -> Callable[..., str]:
 
 
 def _rounding(kind: str) -> Callable[..., str]:
-    return lambda g, x: g(kind, x) if x.dtype.kind == "f" else x
+    return lambda g, x: g(kind, x) if is_floating(x.dtype) else x
 
 
 def _floor_divide(g: GraphBuilder, x: Wire, y: Wire) -> str:
-    return g("Floor", g("Div", x, y)) if x.dtype.kind == "f" else g.floor_divide(x, y)
+    return g("Floor", g("Div", x, y)) if is_floating(x.dtype) else g.floor_divide(x, y)
 
 
 def _remainder(g: GraphBuilder, x: Wire, y: Wire) -> str:
     return (
-        g("Sub", x, g("Mul", _floor_divide(g, x, y), y)) if x.dtype.kind == "f" else g("Mod", x, y)
+        g("Sub", x, g("Mul", _floor_divide(g, x, y), y)) if is_floating(x.dtype) else g("Mod", x, y)
     )
 
 
@@ -106,7 +106,7 @@ def _softmax(kind: str) -> Callable[..., str]:
 
 
 def _arg_extreme(g: GraphBuilder, x: Wire, *, axis: int, keepdim: bool, largest: bool) -> str:
-    values = x if x.dtype.kind == "f" else g.cast(x, FLOAT64)
+    values = x if is_floating(x.dtype) else g.cast(x, FLOAT64)
     return g("ArgMax" if largest else "ArgMin", values, axis=axis, keepdims=int(keepdim))
 
 

@@ -7,16 +7,16 @@ import onnx
 from onnx import helper
 
 from imperative._version import __version__
-from imperative.core.program import Operation, Program, Value
-from imperative.core.symbols import is_symbolic
+from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.trees import leaves
+from imperative.ir.decomposition import decompose
+from imperative.ir.program import Operation, Program, Value
 from imperative.onnx import arithmetic, images, indexing
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type
-from imperative.ops.sampling import random_state
-from imperative.serialization.op_forms import NAMES
+from imperative.ops.random import random_state
 from imperative.serialization.programs import Graph
 
-RULES: dict[str, Any] = {**arithmetic.RULES, **images.RULES, **indexing.RULES}
+RULES: dict[Any, Any] = {**arithmetic.RULES, **images.RULES, **indexing.RULES}  # by `saved_as`
 
 # The rules write for these opsets. The onnx package converts to later ones.
 _OLDEST, _NEWEST = 11, 17
@@ -32,14 +32,13 @@ def _declared(name: str, value: Value) -> Any:
 
 
 def _convert(g: GraphBuilder, operation: Operation, wanted: set[Value]) -> None:
-    name = NAMES.get(operation.op, operation.type)
     g.results = [value.spec for value in operation.outputs]
     g.are_wanted = [value in wanted for value in operation.outputs]
     try:
-        if name not in RULES or (operation.op not in NAMES and name != "transfer"):
+        if (rule := RULES.get(operation.op.saved_as)) is None:
             raise NoFormError("there is no rule for it")
         inputs = [value and Wire(g.names[value], value.spec) for value in operation.inputs]
-        made = RULES[name](g, *inputs, **operation.attributes)
+        made = rule(g, *inputs, **operation.attributes)
     except NoFormError as error:
         raise NotImplementedError(
             f"{operation.call_text()!s:.200}, from {operation.location}, has no ONNX form: {error}"
@@ -50,19 +49,18 @@ def _convert(g: GraphBuilder, operation: Operation, wanted: set[Value]) -> None:
 
 def _check_state(program: Program) -> None:
     written = [
-        v.name
-        for v, x in program._state.items()
-        if v in program._updates and x is not random_state()
+        v.name for v, x in program.state.items() if v in program.updates and x is not random_state()
     ]
     if written:
         raise NotImplementedError(f"the model changes {written}, and an ONNX graph has no state")
-    specs = [value.spec for value in program._state]
+    specs = [value.spec for value in program.state]
     if (size := sum(math.prod(s.shape) * s.dtype.itemsize for s in specs)) > _MOST_BYTES:
         raise ValueError(f"the weights take {size:,} bytes, and one ONNX file holds under 2 GiB")
 
 
 def converted(graph: Graph, opset: int) -> Any:
-    program, results = graph.program, [x for x in leaves(graph.outputs) if isinstance(x, Value)]
+    program = decompose(graph.program, lambda op: op.saved_as in RULES)
+    results = [x for x in leaves(graph.outputs) if isinstance(x, Value)]
     if not _OLDEST <= opset <= onnx.defs.onnx_opset_version():
         raise ValueError(
             f"opset_version must be from {_OLDEST} to {onnx.defs.onnx_opset_version()}, got {opset}"
@@ -75,7 +73,7 @@ def converted(graph: Graph, opset: int) -> Any:
     for operation in program.ops:
         _convert(g, operation, wanted)
     outputs = [_declared(g.output(value, f"output_{i}"), value) for i, value in enumerate(results)]
-    inputs = [_declared(value.name, value) for value in program._inputs]
+    inputs = [_declared(value.name, value) for value in program.inputs]
     model = helper.make_model_gen_version(
         helper.make_graph(g.nodes, "model", inputs, outputs, g.initializers),
         opset_imports=[helper.make_opsetid("", g.opset)],

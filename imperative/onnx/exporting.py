@@ -6,7 +6,7 @@ from typing import Any
 
 from imperative.core.arguments import integer
 from imperative.core.modes import building
-from imperative.jit.capture import Model, capture, warn_of_branches
+from imperative.jit.export import Model, capture, warn_of_branches
 from imperative.serialization import files
 from imperative.serialization.files import PathLike
 

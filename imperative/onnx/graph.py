@@ -9,9 +9,9 @@ from onnx import helper, numpy_helper
 
 from imperative.core.dtypes import INT64, NumpyDType
 from imperative.core.op import Spec
-from imperative.core.program import Program, Value
-from imperative.core.symbols import is_symbolic
-from imperative.ops.sampling import random_state
+from imperative.core.symbolic_sizes import is_symbolic
+from imperative.ir.program import Program, Value
+from imperative.ops.random import random_state
 
 END = 2**63 - 1
 
@@ -51,14 +51,14 @@ class GraphBuilder:
     are_wanted: list[bool]
 
     def __init__(self, program: Program, opset: int) -> None:
-        self.opset, self._definers = opset, program._definers
+        self.opset, self._definers = opset, program.definers
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         self._numbers = itertools.count()
         self._sizes: dict[int, tuple[Any, str]] = {}
         self._constants: dict[tuple[Any, ...], str] = {}
-        self.names: dict[Value, str] = {value: value.name for value in program._inputs}
-        for value, x in program._state.items():
+        self.names: dict[Value, str] = {value: value.name for value in program.inputs}
+        for value, x in program.state.items():
             self.names[value] = "" if x is random_state() else self._store(x.numpy(), value.name)
 
     def _store(self, array: Any, name: str) -> str:

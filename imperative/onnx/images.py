@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import Padding, Pair, Shape
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import FLOAT32, INT32, INT64
 from imperative.core.op import Spec
-from imperative.core.symbols import is_same, maximum
+from imperative.core.schema import Padding, Pair, Shape
+from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, are_fixed, fixed
 from imperative.ops.convolution import extent_of
 from imperative.ops.creation import ones, to_tensor
+from imperative.ops.interpolate import Resample
 from imperative.ops.pooling import AvgPool2d, Window
-from imperative.ops.resampling import Resample
 
 _PLACINGS = {"centres": "half_pixel", "corners": "align_corners", "origins": "asymmetric"}
 

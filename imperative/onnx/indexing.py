@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from imperative.core.arguments import Shape
-from imperative.core.dtypes import BOOL, INT64
+from imperative.core.dtypes import BOOL, INT64, is_floating
 from imperative.core.op import Spec, broadcast_shape
-from imperative.core.symbols import is_same
+from imperative.core.schema import Index, Shape
+from imperative.core.symbolic_sizes import is_same
 from imperative.onnx.graph import GraphBuilder, Wire
-from imperative.ops.indexing import Index, Subscript
+from imperative.ops.indexing import Subscript
 
 
 def _subscript(g: GraphBuilder, x: str, *, index: Index) -> str:
@@ -40,7 +40,7 @@ def _place_slice(g: GraphBuilder, value: Wire, *, shape: Shape, index: Index) ->
         for entry in index
     ]
     part = Subscript.infer(Spec(shape, value.dtype), index=index).shape
-    if all(type(start) is int and start >= 0 for start in starts) and value.dtype.kind == "f":
+    if all(type(start) is int and start >= 0 for start in starts) and is_floating(value.dtype):
         starts += [0] * (len(shape) - len(starts))
         sides = [(n, whole - n - size) for n, whole, size in zip(starts, shape, part, strict=True)]
         return g.pad(value if is_same(value.shape, part) else g.expand(value, part), sides)
@@ -86,7 +86,7 @@ def _first(g: GraphBuilder, x: Wire, **_: Any) -> str:
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["copy", "detach", "transfer", "within_range"], _first),
+    **dict.fromkeys(["copy", "detach", "within_range"], _first),
     "replace_values": lambda g, x, new: new,
     "assign": lambda g, target, value: g.expand(value, target.shape),
     "broadcast": lambda g, x, *, shape: g.expand(x, shape),

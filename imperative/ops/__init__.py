@@ -1,7 +1,4 @@
-"""The primitives, one file for each family: their rules, and the functions made from them.
+"""The primitives and the functions made of them, one file for each family.
 
-Rules reach ops of other families through Tensor's methods, which keeps these files from importing
-each other in circles.
+Ops of other families are reached through Tensor's methods, which keeps the imports free of cycles.
 """
-
-import imperative.core  # noqa: F401 - the import cycle with core must be entered there

@@ -1,69 +1,58 @@
 """Softmax, and looking up class labels."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from imperative.core.arguments import axis_of, integer, takes_dim
-from imperative.core.dispatch import apply, shape_of
+from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
-from imperative.core.errors import refusal
+from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.schema import Axis, Rank1, Rank2, Size
+from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.creation import ones_like
 from imperative.ops.manipulation import astype, broadcast, with_shape
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = ["log_softmax", "one_hot", "softmax"]
 
 
 class Softmax(Op):
-    @staticmethod
-    def infer(x: Spec, *, axis: int) -> Spec:
+    def infer(x: Spec, *, axis: Axis) -> Spec:
         return Spec(x.shape, common_float(x))
 
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
         return out * (dout - (dout * out).sum(axis, keepdim=True))
 
 
 class LogSoftmax(Softmax):
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
         return apply(LogSoftmaxGrad, dout, out, axis=axis)
 
 
-class LogSoftmaxGrad(Op):
+class LogSoftmaxGrad(Op, savable=False):
     """y - exp(logs) * sum(y), where y is the gradient of `logs`."""
 
-    @staticmethod
-    def infer(y: Spec, logs: Spec, *, axis: int) -> Spec:
+    def infer(y: Spec, logs: Spec, *, axis: Axis) -> Spec:
         expect_shape(y, "the output's gradient", logs.shape)
         return Spec(y.shape, common_float(y, logs))
 
-    @staticmethod
     def grad_y(dout: Tensor, logs: Tensor, axis: int) -> Tensor:
         return dout - (dout * logs.exp()).sum(axis, keepdim=True)
 
-    @staticmethod
     def grad_logs(dout: Tensor, y: Tensor, logs: Tensor, axis: int) -> Tensor:
         return -dout * logs.exp() * y.sum(axis, keepdim=True)
 
 
 def _check_labels(label: Spec, rows: Spec) -> None:
     if label.dtype.kind not in "iu":
-        raise refusal(TypeError, f"class labels must be integers, got {label.dtype}; use astype")
+        raise op_error(TypeError, f"class labels must be integers, got {label.dtype}; use astype")
     expect_shape(label, "the labels", rows.shape[:1])
 
 
 class PickClass(Op):
     """out[i] = x[i, label[i]], or 0 where the label is ignored."""
 
-    @staticmethod
-    def infer(x: Spec, label: Spec, *, ignore_index: int | None) -> Spec:
+    def infer(x: Rank2, label: Rank1, *, ignore_index: int | None) -> Spec:
         _check_labels(label, x)
         return Spec(label.shape, x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, label: Tensor, x_spec: Spec, ignore_index: int | None) -> Tensor:
         return apply(PlaceClass, dout, label, classes=x_spec.shape[1], ignore_index=ignore_index)
 
@@ -72,13 +61,12 @@ class MeanClassLoss(Op):
     """Minus the mean of x[i, label[i]] where the label is not ignored, or 0 if all are."""
 
     outputs = "out", "factor"  # of each term
+    auxiliary = ("factor",)
 
-    @staticmethod
-    def infer(x: Spec, label: Spec, *, ignore_index: int) -> tuple[Spec, Spec]:
+    def infer(x: Rank2, label: Rank1, *, ignore_index: int) -> tuple[Spec, Spec]:
         _check_labels(label, x)
         return Spec((), common_float(x)), Spec((), x.dtype)
 
-    @staticmethod
     def grad_x(
         dout: Tensor, label: Tensor, factor: Tensor, x_spec: Spec, ignore_index: int
     ) -> Tensor:
@@ -89,12 +77,10 @@ class MeanClassLoss(Op):
 class PlaceClass(Op):
     """Zeros, but for out[i, label[i]] = value[i] where the label is not ignored."""
 
-    @staticmethod
-    def infer(value: Spec, label: Spec, *, classes: int, ignore_index: int | None) -> Spec:
+    def infer(value: Rank1, label: Rank1, *, classes: Size, ignore_index: int | None) -> Spec:
         _check_labels(label, value)
         return Spec((*label.shape, classes), value.dtype)
 
-    @staticmethod
     def grad_value(dout: Tensor, label: Tensor, ignore_index: int | None) -> Tensor:
         return apply(PickClass, dout, label, ignore_index=ignore_index)
 

@@ -1,21 +1,18 @@
 """Ops that exchange values between ranks. Every rank must run the same ones in the same order."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from imperative.core import devices, world
-from imperative.core.buckets import Bucket
+from imperative.comm import world
+from imperative.comm.buckets import Bucket
+from imperative.core import devices
 from imperative.core.dispatch import apply
-from imperative.core.op import Op, Spec
+from imperative.core.dtypes import is_floating
+from imperative.core.op import TOKEN, Op, Spec
+from imperative.core.tensor import Tensor
 from kernels_cpu import Array
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
-
-_TOKEN = Spec((), np.dtype(object))
 _COMBINERS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -36,15 +33,13 @@ def from_host_like(x: Array, values: Any) -> Array:
 class AllReduce(Op):
     """Only a sum is ever differentiated."""
 
-    @staticmethod
     def infer(x: Spec, *, how: str) -> Spec:
         return x
 
-    @staticmethod
     def compute(x: Array, *, how: str) -> Array:
         purpose = f"all_reduce ({how}) of {Spec(x.shape, x.dtype)}"
         ranks, kernels = world.current(), devices.kernels_of(x)
-        if how in ("sum", "avg") and x.dtype.kind == "f":
+        if how in ("sum", "avg") and is_floating(x.dtype):
             total = ranks.sum(kernels.copy(x, order=tuple(range(x.ndim))), purpose)
             count = kernels.scalar(ranks.size, x.dtype)
             return total if how == "sum" else kernels.divide(total, count)
@@ -53,7 +48,6 @@ class AllReduce(Op):
         with np.errstate(all="ignore"):
             return from_host_like(x, _COMBINERS[how].reduce(parts, dtype=x.dtype))
 
-    @staticmethod
     def grad_x(dout: Tensor) -> Tensor:
         return all_sum(dout)
 
@@ -66,11 +60,9 @@ def all_sum(x: Tensor) -> Tensor:
 class AllGather(Op):
     """An output for each rank. Their first sizes may differ, as last batches do."""
 
-    @staticmethod
     def infer(x: Spec, *, ranks: int) -> tuple[Spec, ...]:
         return (Spec((-1, *x.shape[1:])[: x.ndim], x.dtype),) * ranks
 
-    @staticmethod
     def compute(x: Array, *, ranks: int) -> tuple[Array, ...]:
         (spec,) = AllGather.infer(Spec(x.shape, x.dtype), ranks=1)
         parts = world.current().gather(to_host(x), f"all_gather of {spec}")
@@ -78,11 +70,9 @@ class AllGather(Op):
 
 
 class BroadcastFrom(Op):
-    @staticmethod
     def infer(x: Spec, *, source: int) -> Spec:
         return x
 
-    @staticmethod
     def compute(x: Array, *, source: int) -> Array:
         purpose = f"broadcast of {Spec(x.shape, x.dtype)} from rank {source}"
         return from_host_like(x, world.current().share(to_host(x), source, purpose))
@@ -93,11 +83,9 @@ class StartAverage(Op):
 
     outputs = ("token",)
 
-    @staticmethod
-    def infer(*arrays: Spec, **_: Any) -> Spec:
-        return _TOKEN
+    def infer(*arrays: Spec, purpose: str) -> Spec:
+        return TOKEN
 
-    @staticmethod
     def compute(*arrays: Array, purpose: str) -> Array:
         ranks: Any = world.current()
         specs, token = [Spec(x.shape, x.dtype) for x in arrays], np.empty((), object)
@@ -108,10 +96,8 @@ class StartAverage(Op):
 
 
 class FinishAverage(Op):
-    @staticmethod
     def infer(token: Spec, *, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
         return specs
 
-    @staticmethod
     def compute(token: Array, *, specs: tuple[Spec, ...]) -> tuple[Array, ...]:
         return tuple(token.item().result()[0])

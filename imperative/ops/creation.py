@@ -1,56 +1,54 @@
 """Making tensors."""
 
-from __future__ import annotations
-
 import functools
 import math
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
-from imperative.core import devices, dtypes, tensor
+from imperative.core import devices, dtypes
 from imperative.core import place as places
 from imperative.core.arguments import (
     Function,
     Ints,
-    Shape,
     also_spelled,
     integer,
     integers,
     known_sizes,
     number,
 )
-from imperative.core.dispatch import apply, dtype_of, shape_of, size_of, wrap
-from imperative.core.dtypes import DTypeLike, NumpyDType
-from imperative.core.errors import refusal
-from imperative.core.modes import modes
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly, modes, note_graph_break
 from imperative.core.op import Op, Spec
-from imperative.core.symbols import Dim, Unknown, maximum
+from imperative.core.schema import AnyDType, Shape, Size
+from imperative.core.symbolic_sizes import Dim, Unknown, maximum
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of, wrap
 from imperative.ops.transfer import on_device
 from kernels_cpu import Array
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = [
+    "arange", "empty", "eye", "full", "full_like", "is_floating_point", "is_tensor", "linspace",
+    "numel", "ones", "ones_like", "shape", "to_tensor", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 class Full(Op):
-    @staticmethod
-    def infer(*, shape: Shape, value: float, dtype: NumpyDType) -> Spec:
+    def infer(*, shape: Shape, value: float, dtype: AnyDType) -> Spec:
         return Spec(shape, dtype)
 
 
 class FullLike(Op):
     """Takes over the layout of x, as optimizer state should."""
 
-    @staticmethod
     def infer(x: Spec, *, value: float) -> Spec:
         return x
 
 
 class Arange(Op):
-    @staticmethod
-    def infer(*, start: float, step: float, count: int, dtype: NumpyDType) -> Spec:
+    def infer(*, start: float, step: float, count: Size, dtype: AnyDType) -> Spec:
         return Spec((count,), dtype)
 
 
@@ -68,17 +66,14 @@ class Literal:
 class Constant(Op):
     """What `to_tensor` leaves in a program."""
 
-    @staticmethod
-    def infer(*, value: Literal, dtype: NumpyDType) -> Spec:
+    saved_as = "constant"
+    is_opaque = True
+
+    def infer(*, value: Literal, dtype: AnyDType) -> Spec:
         return Spec(value.array.shape, dtype)
 
-    @staticmethod
     def compute(*, value: Literal, dtype: NumpyDType) -> Any:
         return devices.kernels_on(devices.current()).from_host(value.array, dtype)
-
-    @classmethod
-    def rerun(cls, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> tuple[Any, ...]:
-        return (to_tensor(attributes["value"].array, attributes["dtype"]),)
 
 
 def placeable(function: Function) -> Function:
@@ -105,30 +100,28 @@ def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
     array = _as_array(data)
     if dtype is None:
         is_typed = isinstance(data, np.ndarray | np.generic) or (
-            isinstance(data, list | tuple) and any(isinstance(x, tensor.Tensor) for x in data[:1])
+            isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in data[:1])
         )
-        dtype = array.dtype if is_typed or array.dtype.kind != "f" else None
+        dtype = array.dtype if is_typed or not is_floating(array.dtype) else None
     resolved = dtypes.resolve(dtype)
     if modes.builder is None:
         return wrap(devices.kernels_on(devices.current()).from_host(array, resolved))
-    attributes = {"value": Literal(array), "dtype": resolved}
-    return modes.builder.call(Constant, (), attributes, functools.partial(Constant.rerun, ()))[0]  # type: ignore[no-any-return]
+    return apply(Constant, value=Literal(array), dtype=resolved)
 
 
 def _as_array(data: Any) -> Array:
     try:
         array = np.asarray(data)
     except ValueError as error:
-        raise refusal(ValueError, f"nested lists must have equal lengths ({error})") from None
+        raise op_error(ValueError, f"nested lists must have equal lengths ({error})") from None
     if array.dtype.kind not in "biuf":
-        raise refusal(TypeError, f"expected real numbers, got {array.dtype}: {data!r:.80}")
+        raise op_error(TypeError, f"expected real numbers, got {array.dtype}: {data!r:.80}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _from_foreign_gpu_array(data: Any) -> Tensor:
     dtypes.resolve(np.dtype(data.__cuda_array_interface__["typestr"]))
-    if modes.builder is not None:
-        modes.builder.escape("reads another library's array")
+    note_graph_break("reads another library's array")
     return wrap(devices.foreign_array(data))
 
 
@@ -144,9 +137,9 @@ def to_tensor(
     It goes to `place`. By default, a copy of a tensor or of another library's GPU array stays on
     that device, and anything else goes to the current one.
     """
-    if not isinstance(data, tensor.Tensor) and hasattr(data, "__cuda_array_interface__"):
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = _from_foreign_gpu_array(data)
-    if isinstance(data, tensor.Tensor):
+    if isinstance(data, Tensor):
         result = data.detach().astype(dtypes.resolve(dtype, dtype_of(data))).clone()
     elif place is None:
         result = _from_array(data, dtype)
@@ -160,22 +153,22 @@ def to_tensor(
     return result
 
 
-def beside(x: Tensor) -> AbstractContextManager[None]:
+def on_device_of(x: Tensor) -> AbstractContextManager[None]:
     """For making the operands of an op on `x`, which should not draw that to another device."""
     return devices.on(x._data.device)
 
 
-def tensor_beside(x: Tensor, data: Any, dtype: DTypeLike | None = None) -> Tensor:
-    with beside(x):
+def tensor_on_device_of(x: Tensor, data: Any, dtype: DTypeLike | None = None) -> Tensor:
+    with on_device_of(x):
         return to_tensor(data, dtype)
 
 
 def is_tensor(x: object) -> bool:
-    return isinstance(x, tensor.Tensor)
+    return isinstance(x, Tensor)
 
 
 def is_floating_point(x: Tensor) -> bool:
-    return dtype_of(x).kind == "f"
+    return is_floating(dtype_of(x))
 
 
 def shape(input: Tensor) -> Tensor:
@@ -202,9 +195,9 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
         return sizes  # type: ignore[return-value]
     plain = value.item() if hasattr(value, "item") else value
     if not isinstance(plain, int | float):
-        raise refusal(TypeError, f"the fill value must be a number, got {value!r}")
+        raise op_error(TypeError, f"the fill value must be a number, got {value!r}")
     if dtype.kind in "iu" and not np.iinfo(dtype).min <= plain <= np.iinfo(dtype).max:
-        raise refusal(ValueError, f"{plain} does not fit {dtype}; choose a wider dtype")
+        raise op_error(ValueError, f"{plain} does not fit {dtype}; choose a wider dtype")
     return plain
 
 
@@ -214,7 +207,7 @@ def full(
 ) -> Tensor:
     resolved = dtypes.resolve(dtype, dtypes.BOOL if isinstance(fill_value, bool) else None)
     sizes = integers(shape, "shape", minimum=0)
-    if isinstance(fill_value, tensor.Tensor) and fill_value.size == 1:
+    if isinstance(fill_value, Tensor) and fill_value.size == 1:
         return fill_value.detach().astype(resolved).reshape([]).expand(sizes)
     return apply(Full, shape=sizes, value=_fill_value(fill_value, resolved), dtype=resolved)
 
@@ -238,9 +231,9 @@ def empty(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) 
 def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    if dtype is not None or isinstance(fill_value, tensor.Tensor):
+    if dtype is not None or isinstance(fill_value, Tensor):
         sizes = shape_of(x)
-        with beside(x):
+        with on_device_of(x):
             return full(sizes, fill_value, dtype or dtype_of(x))
     return apply(FullLike, x, value=_fill_value(fill_value, dtype_of(x)))
 
@@ -265,7 +258,7 @@ def arange(
     bounds = (0, start, step) if end is None else (start, end, step)
     first, last, stride = values = [_fill_value(value, dtypes.FLOAT64) for value in bounds]
     if stride == 0 or not all(-math.inf < value < math.inf for value in values):
-        raise refusal(ValueError, f"needs finite numbers and a step other than 0, got {values}")
+        raise op_error(ValueError, f"needs finite numbers and a step other than 0, got {values}")
     whole = all(isinstance(value, int) for value in values)
     count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
     resolved = dtypes.resolve(dtype, dtypes.INT64 if whole else None)
@@ -288,6 +281,7 @@ def linspace(
 
 
 @placeable
+@broadcasts_plainly
 def eye(
     num_rows: int,
     num_columns: int | None = None,

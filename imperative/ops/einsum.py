@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.errors import refusal
+from imperative.core.dispatch import apply
+from imperative.core.errors import op_error
 from imperative.core.modes import eagerly
-from imperative.core.symbols import broadcast_size
+from imperative.core.symbolic_sizes import broadcast_size
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import promoted_dtype
 from imperative.ops.linalg import Matmul
 from imperative.ops.manipulation import broadcast, permute, with_shape
 from imperative.ops.rearranging import diagonal
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = ["einsum"]
 
 Label = str | int  # a letter, or an axis under "...", counted from its end
 
@@ -49,13 +49,13 @@ def _read(equation: str, operands: tuple[Tensor, ...]) -> tuple[list[_Term], lis
     left, arrow, right = equation.replace(" ", "").partition("->")
     spellings = left.split(",")
     if not all(re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", each) for each in (*spellings, right)):
-        raise refusal(ValueError, f"cannot read {equation!r}; write it like 'bij,bjk->bik'")
+        raise op_error(ValueError, f"cannot read {equation!r}; write it like 'bij,bjk->bik'")
     terms = [
         _Term(x, _labels(spelling, len(shape_of(x)) - len(spelling) + len("...")))
         for spelling, x in zip(spellings, operands, strict=False)
     ]
     if len(spellings) != len(operands) or any(len(own) != x.ndim for x, own in terms):
-        raise refusal(ValueError, f"{equation!r} does not fit {[x.shape for x in operands]}")
+        raise op_error(ValueError, f"{equation!r} does not fit {[x.shape for x in operands]}")
     counts = Counter(label for term in terms for label in term.labels)
     if not arrow:
         right = "..." + "".join(
@@ -63,7 +63,7 @@ def _read(equation: str, operands: tuple[Tensor, ...]) -> tuple[list[_Term], lis
         )
     result = _labels(right, sum(isinstance(label, int) for label in counts))
     if len(set(result)) < len(result) or not counts.keys() >= set(result):
-        raise refusal(
+        raise op_error(
             ValueError, f"the result of {equation!r} must name labels of its inputs, once"
         )
     return terms, result
@@ -75,7 +75,7 @@ def _sizes(terms: list[_Term]) -> dict[Label, int]:
         for label, size in zip(labels, shape_of(x), strict=True):
             if size != 1 and sizes.get(label, 1) not in (1, size):
                 name = label if isinstance(label, str) else "..."
-                raise refusal(ValueError, f"{name!r} has both size {sizes[label]} and size {size}")
+                raise op_error(ValueError, f"{name!r} has both size {sizes[label]} and size {size}")
             sizes[label] = broadcast_size(sizes.get(label, 1), size)
     return sizes
 

@@ -1,21 +1,21 @@
 """Reading and writing by index tensors and masks. Each function gives a new tensor."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from imperative.core.arguments import axis_of, one_of
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.errors import refusal
+from imperative.core.dispatch import apply
+from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, broadcast_shape
+from imperative.core.schema import Size
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import write
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import arange, beside, is_tensor, tensor_beside, zeros
+from imperative.ops.creation import arange, is_tensor, on_device_of, tensor_on_device_of, zeros
 from imperative.ops.indexing import Put, ScatterAdd, Take, where
 from imperative.ops.manipulation import broadcast, with_shape
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = [
+    "gather_nd", "index_sample", "masked_fill", "masked_select", "put_along_axis", "scatter",
+    "scatter_nd_add", "take_along_axis",
+]  # fmt: skip
 
 
 class WithinRange(Op):
@@ -23,10 +23,9 @@ class WithinRange(Op):
 
     shares = 0
 
-    @staticmethod
-    def infer(x: Spec, *, size: int, noun: str) -> Spec:
+    def infer(x: Spec, *, size: Size, noun: str) -> Spec:
         if x.dtype.kind not in "iu":
-            raise refusal(TypeError, f"each {noun} must be an integer, got {x}; use astype")
+            raise op_error(TypeError, f"each {noun} must be an integer, got {x}; use astype")
         return x
 
 
@@ -38,7 +37,7 @@ def within_range(x: Tensor, size: int, noun: str) -> Tensor:
 
 def coordinates(x: Tensor, size: int, axis: int, rank: int) -> Tensor:
     """0 to size - 1 along one of `rank` axes, on the device of `x`."""
-    with beside(x):
+    with on_device_of(x):
         return with_shape(arange(size), tuple(size if i == axis else 1 for i in range(rank)))
 
 
@@ -47,13 +46,13 @@ def _along_axis(arr: Tensor, indices: Tensor, axis: int, broadcasts: bool) -> li
     shape, own = shape_of(arr), shape_of(indices)
     axis = axis_of(axis, len(shape))
     if not shape or len(own) != len(shape):
-        raise refusal(
+        raise op_error(
             ValueError, f"indices {indices.shape} need as many axes as {arr.shape}, at least one"
         )
     if broadcasts:
         broadcast_shape((*shape[:axis], 1, *shape[axis + 1 :]), own)
     elif any(i != axis and own[i] > shape[i] for i in range(len(shape))):
-        raise refusal(ValueError, f"indices {indices.shape} must be no larger than {arr.shape}")
+        raise op_error(ValueError, f"indices {indices.shape} must be no larger than {arr.shape}")
     sizes = enumerate(shape if broadcasts else own)
     return [indices if i == axis else coordinates(arr, size, i, len(shape)) for i, size in sizes]
 
@@ -82,7 +81,7 @@ def put_along_axis(
     broadcast: bool = True,
 ) -> Tensor:
     """A copy with `values` written, or with `reduce="add"` added, where `take_along_axis` reads."""
-    given: Tensor = values if is_tensor(values) else tensor_beside(arr, values, dtype_of(arr))  # type: ignore[assignment]
+    given: Tensor = values if is_tensor(values) else tensor_on_device_of(arr, values, dtype_of(arr))  # type: ignore[assignment]
     combine = _added if one_of(reduce, "reduce", ("assign", "add")) == "add" else _replaced
     return combine(arr, given.astype(dtype_of(arr)), _along_axis(arr, indices, axis, broadcast))
 
@@ -95,7 +94,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
 def _columns(x: Tensor, index: Tensor) -> list[Tensor]:
     depth = shape_of(index)[-1:]
     if not depth or not 0 < depth[0] <= len(shape_of(x)):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"index must end in 1 to {x.ndim} coordinates for {x.shape}, got {index.shape}",
         )
@@ -117,13 +116,13 @@ def scatter(
 ) -> Tensor:
     """A copy with rows replaced by their last update, or without `overwrite` by the sum."""
     if not shape_of(x) or shape_of(index)[1:] not in ((), (1,)):
-        raise refusal(
+        raise op_error(
             ValueError, f"needs rows and a vector of indices, got {x.shape}, {index.shape}"
         )
     rows = [index.flatten()]
     if overwrite:
         return _replaced(x, updates, rows)
-    with beside(x):
+    with on_device_of(x):
         return _added(_replaced(x, zeros([], dtype_of(x)), rows), updates, rows)
 
 
@@ -135,6 +134,6 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """A vector of the elements where the mask is true. The two broadcast."""
     if dtype_of(mask).kind != "b":
-        raise refusal(TypeError, f"the mask must be bool, got {dtype_of(mask)}; use astype")
+        raise op_error(TypeError, f"the mask must be bool, got {dtype_of(mask)}; use astype")
     shape = broadcast_shape(shape_of(x), shape_of(mask))
     return broadcast(x, shape)[broadcast(mask, shape)]

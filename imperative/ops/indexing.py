@@ -4,36 +4,32 @@ Integers and slices make a view. Index tensors and masks then act on that view, 
 they address moved to the front, so the primitives need to know only that one case.
 """
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.core import dtypes, tensor
-from imperative.core.arguments import Shape, axis_of, integer, known_sizes
-from imperative.core.dispatch import apply, builder_for, dtype_of, shape_of
-from imperative.core.errors import refusal
+from imperative.core import dtypes
+from imperative.core.arguments import axis_of, integer, known_sizes
+from imperative.core.dispatch import apply, builder_for
+from imperative.core.dtypes import is_floating
+from imperative.core.errors import op_error
 from imperative.core.modes import modes
-from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit
-from imperative.core.symbols import Dim, sliced
-from imperative.core.views import ViewOp, as_root, make_view, write
+from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit, unchanged
+from imperative.core.schema import Index, Shape
+from imperative.core.symbolic_sizes import Dim, sliced
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import ViewOp, as_root, write
 from imperative.ops.arithmetic import Operand, promote
-from imperative.ops.creation import arange, beside, full, tensor_beside, zeros
+from imperative.ops.creation import arange, full, on_device_of, tensor_on_device_of, zeros
 from imperative.ops.manipulation import permute, with_shape
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
-
-# For each axis an integer or (start, stop, step); None adds an axis. Trailing axes may be left out.
-Index = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
+__all__ = ["gather", "index_select", "nonzero", "where"]
 
 _ALL: Any = (None, None, None)
 
 
 class Subscript(ViewOp):
-    @staticmethod
     def infer(x: Spec, *, index: Index) -> Spec:
         shape, axis = [], 0
         for entry in index:
@@ -44,7 +40,7 @@ class Subscript(ViewOp):
             if isinstance(entry, tuple):
                 shape.append(sliced(size, entry))
             elif not -size <= entry < size:
-                raise refusal(
+                raise op_error(
                     IndexError,
                     f"index {entry} is out of range for axis {axis} of {x}; "
                     f"expected {-size} <= index < {size}",
@@ -52,11 +48,9 @@ class Subscript(ViewOp):
             axis += 1
         return Spec((*shape, *x.shape[axis:]), x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec, index: Index) -> Tensor:
         return apply(PlaceSlice, dout, shape=x_spec.shape, index=index)
 
-    @staticmethod
     def write_back(parent: Spec, index: Index) -> Any:
         return ReplaceSlice, True, {"index": index}
 
@@ -64,24 +58,20 @@ class Subscript(ViewOp):
 class ReplaceSlice(Op):
     """A copy of x, with value in place of x[index]."""
 
-    @staticmethod
     def infer(x: Spec, value: Spec, *, index: Index) -> Spec:
         expect_to_fit(value, Subscript.infer(x, index=index).shape)
         return Spec(x.shape, common_dtype(x, value))
 
-    @staticmethod
     def grad_x(dout: Tensor, index: Index) -> Tensor:
         return apply(ReplaceSlice, dout, zeros([], dtype_of(dout)), index=index)
 
-    @staticmethod
     def grad_value(dout: Tensor, index: Index) -> Tensor:
-        return make_view(Subscript, dout, index=index)
+        return apply(Subscript, dout, index=index)
 
 
 class PlaceSlice(Op):
     """Zeros of `shape`, with value as out[index]."""
 
-    @staticmethod
     def infer(value: Spec, *, shape: Shape, index: Index) -> Spec:
         return ReplaceSlice.infer(Spec(shape, value.dtype), value, index=index)
 
@@ -91,39 +81,32 @@ class PlaceSlice(Op):
 class Assign(Op):
     writes = ("target",)
 
-    @staticmethod
     def infer(target: Spec, value: Spec) -> Spec:
         expect_to_fit(value, target.shape)
         return Spec(target.shape, common_dtype(target, value))
 
-    @staticmethod
-    def grad_value(dout: Tensor) -> Tensor:
-        return dout
+    grad_value = unchanged
 
 
 class Take(Op):
     """x[indices], where the indices address the leading axes."""
 
-    @staticmethod
     def infer(x: Spec, *indices: Spec) -> Spec:
         for index in indices:
             if index.dtype.kind not in "iu":
-                raise refusal(IndexError, f"an index must hold integers, got {index}; use astype")
+                raise op_error(IndexError, f"an index must hold integers, got {index}; use astype")
         selected = broadcast_shape(*[index.shape for index in indices])
         return Spec(selected + x.shape[len(indices) :], x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec, indices: tuple[Tensor, ...]) -> Tensor:
         return apply(ScatterAdd, dout, *indices, shape=x_spec.shape)
 
 
 class ScatterAdd(Op):
-    @staticmethod
     def infer(value: Spec, *indices: Spec, shape: Shape) -> Spec:
         expect_to_fit(value, Take.infer(Spec(shape, value.dtype), *indices).shape)
         return Spec(shape, value.dtype)
 
-    @staticmethod
     def grad_value(dout: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
         return apply(Take, dout, *indices)
 
@@ -133,16 +116,13 @@ class Put(Op):
 
     writes = ("x",)
 
-    @staticmethod
     def infer(x: Spec, value: Spec, *indices: Spec) -> Spec:
         expect_to_fit(value, Take.infer(x, *indices).shape)
         return Spec(x.shape, common_dtype(x, value))
 
-    @staticmethod
     def grad_x(dout: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
         return apply(Put, dout.clone(), zeros([], dtype_of(dout)), *indices)
 
-    @staticmethod
     def grad_value(dout: Tensor, indices: tuple[Tensor, ...]) -> Tensor:
         # Repeat the write with numbered values, to see which of them were not overwritten.
         selected = broadcast_shape(*map(shape_of, indices))
@@ -154,23 +134,23 @@ class Put(Op):
 
 
 class Nonzero(Op):
-    @staticmethod
+    on_host = True
+
     def infer(x: Spec) -> Spec:
         return Spec((-1, x.ndim), dtypes.INT64)
 
 
 class Select(Op):
-    @staticmethod
+    is_elementwise = True
+
     def infer(condition: Spec, x: Spec, y: Spec) -> Spec:
         if condition.dtype.kind != "b":
-            raise refusal(TypeError, f"the condition must be bool, got {condition}; use astype")
+            raise op_error(TypeError, f"the condition must be bool, got {condition}; use astype")
         return Spec(broadcast_shape(condition.shape, x.shape, y.shape), common_dtype(x, y))
 
-    @staticmethod
     def grad_x(dout: Tensor, condition: Tensor) -> Tensor:
         return where(condition, dout, 0)
 
-    @staticmethod
     def grad_y(dout: Tensor, condition: Tensor) -> Tensor:
         return where(condition, 0, dout)
 
@@ -179,22 +159,24 @@ def _plain(x: Tensor, entry: Any) -> Any:
     """One entry of a key as None, Ellipsis, a slice, an int or a Tensor."""
     if entry is None or entry is ... or type(entry) in (int, slice, Dim):
         return entry
-    if isinstance(entry, tensor.Tensor) and isinstance(size := known_sizes(entry), int):
+    if isinstance(entry, Tensor) and isinstance(size := known_sizes(entry), int):
         return size
     if isinstance(entry, np.integer):
         return int(entry)
     if isinstance(entry, list | tuple | range | np.ndarray | np.generic | bool):
         array = np.asarray(entry)
-        entry = tensor_beside(x, array, None if array.size or array.dtype == bool else "int64")
-    if not isinstance(entry, tensor.Tensor) or dtype_of(entry).kind == "f":
+        entry = tensor_on_device_of(
+            x, array, None if array.size or array.dtype == bool else "int64"
+        )
+    if not isinstance(entry, Tensor) or is_floating(dtype_of(entry)):
         shown = f"a tensor of {dtype_of(entry)}" if hasattr(entry, "_data") else repr(entry)
-        raise refusal(IndexError, f"cannot index with {shown}; use integers, slices or booleans")
+        raise op_error(IndexError, f"cannot index with {shown}; use integers, slices or booleans")
     is_unreadable = (builder := builder_for(entry)) is not None and builder.is_static
     return entry if entry.ndim or _is_mask(entry) or is_unreadable else int(entry)
 
 
 def _is_mask(entry: Any) -> bool:
-    return isinstance(entry, tensor.Tensor) and dtype_of(entry).kind == "b"
+    return isinstance(entry, Tensor) and dtype_of(entry).kind == "b"
 
 
 def _axes_used(entry: Any) -> int:
@@ -207,12 +189,12 @@ def _bounds(entry: slice) -> tuple[int | None, int | None, int | None]:
         for bound in (entry.start, entry.stop, entry.step)
     )
     if step == 0:
-        raise refusal(ValueError, "a slice's step must not be 0")
+        raise op_error(ValueError, "a slice's step must not be 0")
     return start, stop, step
 
 
 def _columns(matrix: Tensor) -> list[Tensor]:
-    return [make_view(Subscript, matrix, index=(_ALL, i)) for i in range(shape_of(matrix)[1])]
+    return [apply(Subscript, matrix, index=(_ALL, i)) for i in range(shape_of(matrix)[1])]
 
 
 class _Selection(NamedTuple):
@@ -235,23 +217,23 @@ def _select(x: Tensor, key: Any) -> _Selection:
     entries = [_plain(x, entry) for entry in (key if isinstance(key, tuple) else [key])]
     used = sum(map(_axes_used, entries))
     if used > len(shape):
-        raise refusal(IndexError, f"{used} indices are too many for shape {list(shape)}")
+        raise op_error(IndexError, f"{used} indices are too many for shape {list(shape)}")
     if sum(entry is ... for entry in entries) > 1:
-        raise refusal(IndexError, "an index may hold only one '...'")
+        raise op_error(IndexError, "an index may hold only one '...'")
     index: list[Any] = []
     by_axis: dict[int, Tensor] = {}  # for axes of the view
     axis = rank = 0  # the next axis of x, and of the view
     for entry in entries:
         if _is_mask(entry):
             if shape_of(entry) != shape[axis : axis + entry.ndim]:
-                raise refusal(
+                raise op_error(
                     IndexError,
                     f"a mask of shape {entry.shape} does not fit {x.shape} at axis {axis}",
                 )
             coordinates = nonzero(entry if entry.ndim else entry[None])
             by_axis |= enumerate(_columns(coordinates), rank)
             added = [_ALL] * entry.ndim or [None]
-        elif isinstance(entry, tensor.Tensor):
+        elif isinstance(entry, Tensor):
             by_axis[rank], added = entry, [_ALL]
         elif entry is ...:
             added = [_ALL] * (len(shape) - used)
@@ -260,7 +242,7 @@ def _select(x: Tensor, key: Any) -> _Selection:
         index += added
         axis += len(added) - added.count(None)
         rank += 0 if isinstance(entry, int) else len(added)
-    view = make_view(Subscript, x, index=tuple(index))
+    view = apply(Subscript, x, index=tuple(index))
     if not by_axis:
         return _Selection(view, [], 0)
     view = permute(view, (*by_axis, *(i for i in range(view.ndim) if i not in by_axis)))
@@ -268,17 +250,13 @@ def _select(x: Tensor, key: Any) -> _Selection:
     return _Selection(view, list(by_axis.values()), min(by_axis) if are_adjacent else 0)
 
 
-def _is_in_fluid(x: Tensor) -> bool:
-    return modes.fluid or bool((builder := builder_for(x)) and builder.program._is_fluid)
-
-
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view, or a copy if the key holds a list, an index tensor or a mask."""
     selection = _select(x, key)
     if not selection.indices:
         view = selection.view
-        if not view.ndim and x.ndim and _is_in_fluid(view):
-            view = with_shape(view, (1,))
+        if not view.ndim and x.ndim and (dialect := getattr(view._data, "dialect", modes.dialect)):
+            view = dialect.on_index(view)
         if x._sizes is not None and isinstance(key, int | slice):
             view._sizes = x._sizes[key]
         return view
@@ -297,13 +275,13 @@ def _with_rank(value: Tensor, rank: int) -> Tensor:
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`, converted to the dtype of `x`."""
     selection, dtype = _select(x, key), dtype_of(x)
-    if isinstance(value, tensor.Tensor):
+    if isinstance(value, Tensor):
         value = value.astype(dtype)
     elif isinstance(value, int | float):
-        with beside(x):
+        with on_device_of(x):
             value = full([], value, dtype)
     else:
-        value = tensor_beside(x, value, dtype)
+        value = tensor_on_device_of(x, value, dtype)
     if not selection.indices:
         write(Assign, selection.view, _with_rank(value, min(value.ndim, selection.view.ndim)))
         return
@@ -317,13 +295,13 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
 
 
 def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return make_view(Subscript, x, index=(*[_ALL] * axis, (start, stop, None)))
+    return apply(Subscript, x, index=(*[_ALL] * axis, (start, stop, None)))
 
 
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
     """A copy of the entries at `index` along one axis."""
     if len(shape_of(index)) > 1 or dtype_of(index).kind not in "iu":
-        raise refusal(
+        raise op_error(
             ValueError, f"index must be a vector of integers, got {dtype_of(index)}{index.shape}"
         )
     selected = getitem(x, (*[slice(None)] * axis_of(axis, len(shape_of(x))), index))
@@ -349,5 +327,5 @@ def where(
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)  # type: ignore[no-any-return]
     if x is None or y is None:
-        raise refusal(ValueError, "needs both x and y, or neither")
+        raise op_error(ValueError, "needs both x and y, or neither")
     return apply(Select, condition, *promote(x, y))

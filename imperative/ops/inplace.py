@@ -1,62 +1,50 @@
 """Methods that change a tensor in place, and return it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from imperative.core import tensor
 from imperative.core.arguments import number
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.errors import refusal
+from imperative.core.dtypes import is_floating
+from imperative.core.errors import op_error
 from imperative.core.modes import modes
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import write
-from imperative.ops import arithmetic, gathering, sampling, unary
+from imperative.ops import arithmetic, gathering, random, unary
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import beside, tensor_beside, to_tensor
+from imperative.ops.creation import on_device_of, tensor_on_device_of, to_tensor
 from imperative.ops.indexing import Assign
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = ["assign"]
 
 
 def storable(value: Any, x: Tensor) -> Tensor:
     """`value` in the dtype of `x`, unless that would drop fractions."""
-    if not isinstance(value, tensor.Tensor):
-        value = tensor_beside(x, np.asarray(value))
-    if dtype_of(value).kind == "f" and dtype_of(x).kind != "f":
-        raise refusal(
+    if not isinstance(value, Tensor):
+        value = tensor_on_device_of(x, np.asarray(value))
+    if is_floating(dtype_of(value)) and not is_floating(dtype_of(x)):
+        raise op_error(
             TypeError, f"cannot store {dtype_of(value)} in {dtype_of(x)}; convert with astype"
         )
     converted: Tensor = value.astype(dtype_of(x))
     return converted
 
 
-def _expect_same_shape(value: Tensor, x: Tensor) -> Tensor:
+def expect_same_shape(value: Tensor, x: Tensor) -> Tensor:
     if shape_of(value) != shape_of(x):
-        raise refusal(ValueError, f"the new value must have shape {x.shape}, got {value.shape}")
+        raise op_error(ValueError, f"the new value must have shape {x.shape}, got {value.shape}")
     return value
-
-
-def set_value(x: Tensor, value: Any) -> None:
-    """Overwrite the values with a copy of `value`, outside the gradient graph."""
-    from imperative.core.variable import setting  # which needs Tensor, as this module cannot
-
-    where, target = setting(x)
-    with where:
-        apply(Assign, target.detach(), _expect_same_shape(storable(value, x), x).detach())
 
 
 def _update(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
     def before(value: Any) -> Any:
         """The gradient may need a value that is about to be overwritten."""
-        overlaps = isinstance(value, tensor.Tensor) and value._storage is x._storage
+        overlaps = isinstance(value, Tensor) and value._storage is x._storage
         return value.clone() if overlaps and modes.grad else value
 
     result = function(before(x), *map(before, args))
-    write(Assign, x, _expect_same_shape(storable(result, x), x))
+    write(Assign, x, expect_same_shape(storable(result, x), x))
     return x
 
 
@@ -67,10 +55,10 @@ def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array or list, written into `output` if that is given."""
-    value = x if isinstance(x, tensor.Tensor) else to_tensor(x)
+    value = x if isinstance(x, Tensor) else to_tensor(x)
     if output is None:
         return value.clone()
-    value = _expect_same_shape(storable(value, output), output)
+    value = expect_same_shape(storable(value, output), output)
     is_trained_leaf = output.is_leaf and not output._stop_gradient
     write(Assign, output.detach() if is_trained_leaf else output, value)
     return output
@@ -123,13 +111,13 @@ def floor_(x: Tensor, name: str | None = None) -> Tensor:
 
 def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0) -> Tensor:
     """Refill it, outside the gradient graph."""
-    with beside(x):
-        x.set_value(sampling.uniform(shape_of(x), dtype_of(x), min, max, seed))
+    with on_device_of(x):
+        x.set_value(random.uniform(shape_of(x), dtype_of(x), min, max, seed))
     return x
 
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Refill it, outside the gradient graph."""
-    with beside(x):
-        x.set_value(sampling.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)
+    with on_device_of(x):
+        x.set_value(random.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)
     return x

@@ -1,69 +1,89 @@
-"""Matrix products."""
-
-from __future__ import annotations
+"""Matrix products, inverses and norms."""
 
 import math
-from typing import TYPE_CHECKING
 
-from imperative.core.dispatch import apply, shape_of
-from imperative.core.errors import refusal
-from imperative.core.modes import modes
-from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, common_float, expect_shape
-from imperative.ops.arithmetic import promote
-from imperative.ops.manipulation import Transpose, permute, with_shape
+from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of, takes_dim
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly, modes
+from imperative.core.op import (
+    Op,
+    Spec,
+    broadcast_shape,
+    common_dtype,
+    common_float,
+    expect_shape,
+    unchanged,
+)
+from imperative.core.schema import Rank1, Rank2Up
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.arithmetic import as_float, promote
+from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.reduction import without_axes
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "outer", "t"]
+
+_MATRIX_NORMS = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
 
 
 def _flipped(x: Tensor) -> Tensor:
-    """Only as an operand: unless gradients are recorded, it is not a view that may be written."""
-    if (rank := len(shape_of(x))) < 2:
-        return x
-    order = *range(rank - 2), rank - 1, rank - 2
-    return permute(x, order) if modes.grad else apply(Transpose, x, order=order)
+    rank = len(shape_of(x))
+    return x if rank < 2 else permute(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
 class Matmul(Op):
     """out[..., m, n] = x[..., m, k] @ y[..., k, n] + bias[n]. Leading axes broadcast."""
 
-    @staticmethod
-    def infer(x: Spec, y: Spec, bias: Spec | None) -> Spec:
+    def infer(x: Rank2Up, y: Rank2Up, bias: Rank1 | None) -> Spec:
         if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-2]:
-            raise refusal(ValueError, f"needs [..., m, k] and [..., k, n], got {x} and {y}")
+            raise op_error(ValueError, f"needs [..., m, k] and [..., k, n], got {x} and {y}")
         expect_shape(bias, "bias", y.shape[-1:])
         batch = broadcast_shape(x.shape[:-2], y.shape[:-2])
         return Spec((*batch, x.shape[-2], y.shape[-1]), common_dtype(x, y, bias))
 
-    @staticmethod
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
         return apply(Matmul, dout, _flipped(y), None)
 
-    @staticmethod
     def grad_y(dout: Tensor, x: Tensor) -> Tensor:
         return apply(Matmul, _flipped(x), dout, None)
 
-    @staticmethod
-    def grad_bias(dout: Tensor) -> Tensor:
-        return dout
+    grad_bias = unchanged
 
 
 class Inverse(Op):
-    @staticmethod
+    on_host = True
+
     def infer(x: Spec) -> Spec:
         if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
-            raise refusal(ValueError, f"needs square matrices, [..., n, n], got {x}")
+            raise op_error(ValueError, f"needs square matrices, [..., n, n], got {x}")
         return Spec(x.shape, common_float(x))
 
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return -(_flipped(out) @ dout @ _flipped(out))
+
+
+class SingularValues(Op):
+    outputs = "out", "left", "right"
+    auxiliary = "left", "right"
+    on_host = True
+
+    def infer(x: Rank2Up) -> tuple[Spec, ...]:
+        *batch, rows, columns = x.shape
+        count, dtype = min(rows, columns), common_float(x)
+        shapes = (count,), (rows, count), (columns, count)
+        return tuple(Spec((*batch, *shape), dtype) for shape in shapes)
+
+    def grad_x(dout: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        if modes.grad:
+            raise NotImplementedError("the matrix norms 2, -2 and 'nuc' have no second derivative")
+        return (left * dout.unsqueeze(-2)).matmul(right, transpose_y=True)
 
 
 def _product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
     left, right = shape_of(x), shape_of(y)
     if not left or not right or left[-1] != right[-min(len(right), 2)]:
-        raise refusal(
+        raise op_error(
             ValueError, f"needs shapes [..., k] and [k] or [..., k, n], got {x.shape} and {y.shape}"
         )
     if len(right) == 1:
@@ -94,26 +114,27 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
 
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     if len(shape_of(x)) != 3 or len(shape_of(y)) != 3:
-        raise refusal(ValueError, f"needs [b, m, k] and [b, k, n], got {x.shape} and {y.shape}")
+        raise op_error(ValueError, f"needs [b, m, k] and [b, k, n], got {x.shape} and {y.shape}")
     return matmul(x, y)
 
 
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     if len(shape_of(x)) != 2 or len(shape_of(vec)) != 1:
-        raise refusal(ValueError, f"needs [m, k] and [k], got {x.shape} and {vec.shape}")
+        raise op_error(ValueError, f"needs [m, k] and [k], got {x.shape} and {vec.shape}")
     return matmul(x, vec)
 
 
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Of two vectors, or of the rows of two matrices."""
     if shape_of(x) != shape_of(y) or x.ndim not in (1, 2):
-        raise refusal(
+        raise op_error(
             ValueError, f"needs vectors or rows of one shape, got {x.shape} and {y.shape}"
         )
     products = x * y
     return products.sum(-1, products.dtype)
 
 
+@broadcasts_plainly
 def addmm(
     input: Tensor,
     x: Tensor,
@@ -134,7 +155,7 @@ def inverse(x: Tensor, name: str | None = None) -> Tensor:
 def t(input: Tensor, name: str | None = None) -> Tensor:
     """The transpose of a matrix. A vector stays as it is."""
     if len(shape_of(input)) > 2:
-        raise refusal(ValueError, f"needs at most 2 axes, got {input.shape}; use transpose")
+        raise op_error(ValueError, f"needs at most 2 axes, got {input.shape}; use transpose")
     return input.T
 
 
@@ -144,4 +165,59 @@ def linear(
     """`x @ weight + bias`, with `weight` as [in_features, out_features]."""
     if bias is None or shape_of(bias) == shape_of(weight)[1:2] == shape_of(weight)[1:] != ():
         return _product(x, weight, bias)
-    return _product(x, weight) + bias
+    return _product(x, weight).add(bias)
+
+
+def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
+    """It keeps the axes. The gradient of a norm of 0 is 0."""
+    if math.isinf(p):
+        return x.abs().max(axes, True) if p > 0 else x.abs().min(axes, True)
+    if p in (0, 1):
+        return (x.abs() if p else (x != 0).astype(dtype_of(x))).sum(axes, keepdim=True)
+    total = (x * x if p == 2 else x.abs() ** p).sum(axes, keepdim=True)
+    safe = (is_zero := total == 0).where(1, total)
+    return is_zero.where(0, safe.sqrt() if p == 2 else safe ** (1 / p))
+
+
+def _matrix_norm(x: Tensor, p: float | str, rows: int, columns: int) -> Tensor:
+    if p == "fro":
+        return vector_norm(x, 2, (rows, columns))
+    if p in ("nuc", 2, -2):
+        others = [i for i in range(x.ndim) if i not in (rows, columns)]
+        values = apply(SingularValues, permute(x, (*others, rows, columns)))
+        chosen = values.sum(-1) if p == "nuc" else values[..., 0 if p == 2 else -1]
+        return chosen.unsqueeze(sorted([rows, columns]))
+    summed, compared = (rows, columns) if p in (1, -1) else (columns, rows)
+    return vector_norm(vector_norm(x, 1, (summed,)), math.copysign(math.inf, float(p)), (compared,))
+
+
+@takes_dim
+def norm(
+    x: Tensor,
+    p: float | str | None = None,
+    axis: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The p-norm along an axis, or of all elements; by default the Euclidean one.
+
+    Two axes give a matrix norm: "fro", "nuc", or the norm that 1, 2 or inf induces. Their negatives
+    take the least in place of the greatest.
+    """
+    x, axes = as_float(x if dtype is None else x.astype(dtype)), axes_of(axis, len(shape_of(x)))
+    if axis is not None and len(axes) > 2:
+        raise op_error(ValueError, f"axis must be one axis or two, got {axis}")
+    if len(axes) == 2 and (axis is not None or p == "nuc"):
+        rows, columns = (axis_of(i, x.ndim) for i in integers(axis or axes, "axis"))
+        kind = one_of("fro" if p is None else p, "a matrix norm's p", _MATRIX_NORMS)
+        return without_axes(_matrix_norm(x, kind, rows, columns), axes, keepdim)
+    order = 2 if p is None or p == "fro" else number(p, "p")
+    return without_axes(vector_norm(x, order, axes), axes, keepdim)
+
+
+@broadcasts_plainly
+def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Each element of x times each of y, as a matrix."""
+    return x.flatten().unsqueeze(1) * y.flatten()

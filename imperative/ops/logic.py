@@ -1,67 +1,63 @@
 """Comparisons and boolean logic. None has a gradient."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from imperative.core.dispatch import apply, shape_of
-from imperative.core.dtypes import BOOL
-from imperative.core.errors import refusal
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import BOOL, is_floating
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op, Spec
+from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.arithmetic import Binary, Operand, promote
 from imperative.ops.creation import full
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = [
+    "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "equal_all",
+    "greater_equal", "greater_than", "isclose", "isfinite", "isinf", "isnan", "less_equal",
+    "less_than", "logical_and", "logical_not", "logical_or", "not_equal",
+]  # fmt: skip
 
 
-class Comparison(Op):
-    @staticmethod
+class Comparison(Binary, abstract=True):
     def infer(x: Spec, y: Spec) -> Spec:
         return Spec(Binary.infer(x, y).shape, BOOL)
 
 
-class Equal(Comparison):
-    pass
+class Equal(Comparison): ...
 
 
-class NotEqual(Comparison):
-    pass
+class NotEqual(Comparison): ...
 
 
-class LessThan(Comparison):
-    pass
+class LessThan(Comparison): ...
 
 
-class LessEqual(Comparison):
-    pass
+class LessEqual(Comparison): ...
 
 
 class BitwiseNot(Op):
-    @staticmethod
+    is_elementwise = True
+
     def infer(x: Spec) -> Spec:
-        if x.dtype.kind == "f":
-            raise refusal(TypeError, f"expected booleans or integers, got {x}; convert with astype")
+        if is_floating(x.dtype):
+            raise op_error(
+                TypeError, f"expected booleans or integers, got {x}; convert with astype"
+            )
         return x
 
 
-class Bitwise(Op):
-    @staticmethod
+class Bitwise(Binary, abstract=True):
     def infer(x: Spec, y: Spec) -> Spec:
         return BitwiseNot.infer(Binary.infer(x, y))
 
 
-class BitwiseAnd(Bitwise):
-    pass
+class BitwiseAnd(Bitwise): ...
 
 
-class BitwiseOr(Bitwise):
-    pass
+class BitwiseOr(Bitwise): ...
 
 
-class BitwiseXor(Bitwise):
-    pass
+class BitwiseXor(Bitwise): ...
 
 
 def equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
@@ -137,10 +133,22 @@ def allclose(
     name: str | None = None,
 ) -> Tensor:
     """Whether `|x - y| <= atol + rtol * |y|` everywhere."""
-    close = equal(x, y) | (isfinite(y) & ((x - y).abs() <= atol + rtol * y.abs()))
-    return (close | (isnan(x) & isnan(y)) if equal_nan else close).all()
+    return isclose(x, y, rtol, atol, equal_nan).all()
 
 
 def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Whether the shapes and all the values are the same."""
     return equal(x, y).all() if shape_of(x) == shape_of(y) else full([], False)
+
+
+@broadcasts_plainly
+def isclose(
+    x: Tensor,
+    y: Tensor,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    close = (x == y) | (y.isfinite() & ((x - y).abs() <= atol + rtol * y.abs()))
+    return close | (x.isnan() & y.isnan()) if equal_nan else close

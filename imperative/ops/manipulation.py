@@ -1,15 +1,12 @@
 """Changing the shape, dtype or layout of a tensor, but not its values."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from imperative.core import dtypes
 from imperative.core.arguments import (
     Function,
     Ints,
-    Shape,
     also_spelled,
     axes_of,
     axis_of,
@@ -17,60 +14,57 @@ from imperative.core.arguments import (
     takes_dim,
 )
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.dtypes import DTypeLike, NumpyDType
-from imperative.core.errors import refusal
-from imperative.core.op import Op, Spec, expect_to_fit
-from imperative.core.symbols import hints, is_same
-from imperative.core.views import ViewOp, logical_layout, make_view
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import op_error
+from imperative.core.op import Op, Spec, expect_to_fit, unchanged
+from imperative.core.schema import AnyDType, Order, Shape
+from imperative.core.symbolic_sizes import hints, is_same
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import ViewOp, logical_layout
+from kernels_cpu import Array
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
-    from kernels_cpu import Array
+__all__ = [
+    "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "reshape",
+    "squeeze", "transpose", "unsqueeze",
+]  # fmt: skip
 
 
 class Copy(Op):
     """`order` lists the axes from outermost to innermost in memory; None keeps the layout."""
 
-    @staticmethod
-    def infer(x: Spec, *, order: Shape | None) -> Spec:
+    def infer(x: Spec, *, order: Order | None) -> Spec:
         return x
 
-    @staticmethod
-    def grad_x(dout: Tensor) -> Tensor:
-        return dout
+    grad_x = unchanged
 
 
 class Cast(Op):
-    @staticmethod
-    def infer(x: Spec, *, dtype: NumpyDType) -> Spec:
+    is_elementwise = True
+
+    def infer(x: Spec, *, dtype: AnyDType) -> Spec:
         return Spec(x.shape, dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
         return astype(dout, x_spec.dtype)
 
 
 class Reshape(ViewOp):
-    @staticmethod
     def infer(x: Spec, *, shape: Shape) -> Spec:
         if math.prod(shape) != math.prod(x.shape) or any(size < 0 for size in shape):
-            raise refusal(
+            raise op_error(
                 ValueError,
                 f"cannot give {list(x.shape)} ({math.prod(x.shape)} elements) the shape "
                 f"{list(shape)}; the number of elements must stay the same",
             )
         return Spec(shape, x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
         return with_shape(dout, x_spec.shape)
 
-    @staticmethod
     def must_copy(array: Array, **attributes: Any) -> bool:
         return not kernels_of(array).can_view(array, attributes["shape"])
 
-    @staticmethod
     def write_back(parent: Spec, shape: Shape) -> Any:
         return Reshape, False, {"shape": parent.shape}
 
@@ -80,17 +74,14 @@ def _inverse(order: Shape) -> Shape:
 
 
 class Transpose(ViewOp):
-    @staticmethod
-    def infer(x: Spec, *, order: Shape) -> Spec:
+    def infer(x: Spec, *, order: Order) -> Spec:
         if sorted(order) != list(range(x.ndim)):
-            raise refusal(ValueError, f"perm {list(order)} must name each axis of {x} once")
+            raise op_error(ValueError, f"perm {list(order)} must name each axis of {x} once")
         return Spec(tuple(x.shape[axis] for axis in order), x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, order: Shape) -> Tensor:
         return permute(dout, _inverse(order))
 
-    @staticmethod
     def write_back(parent: Spec, order: Shape) -> Any:
         return Transpose, False, {"order": _inverse(order)}
 
@@ -98,30 +89,27 @@ class Transpose(ViewOp):
 class Broadcast(ViewOp):
     """A view whose elements overlap. It cannot be written, so users only ever get a copy."""
 
-    @staticmethod
     def infer(x: Spec, *, shape: Shape) -> Spec:
         expect_to_fit(x, shape)
         return Spec(shape, x.dtype)
 
-    @staticmethod
-    def grad_x(dout: Tensor) -> Tensor:
-        return dout
+    grad_x = unchanged
 
 
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, where each size means itself."""
     if x._logical is not None and not kernels_of(x._data).can_view(logical_layout(x), hints(shape)):
         x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
-    return make_view(Reshape, x, shape=shape)
+    return apply(Reshape, x, shape=shape)
 
 
 def permute(x: Tensor, order: Shape) -> Tensor:
     """`transpose`, for axes that are known to be plain integers from 0."""
-    return make_view(Transpose, x, order=order)
+    return apply(Transpose, x, order=order)
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
-    return x if is_same(shape_of(x), shape) else make_view(Broadcast, x, shape=shape)
+    return x if is_same(shape_of(x), shape) else apply(Broadcast, x, shape=shape)
 
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:
@@ -153,7 +141,7 @@ def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tens
     if -1 in sizes:
         known, size = -math.prod(sizes), math.prod(old)
         if sizes.count(-1) > 1 or known == 0 or (type(size) is type(known) is int and size % known):
-            raise refusal(
+            raise op_error(
                 ValueError,
                 f"cannot give {x.shape} ({size} elements) the shape {list(sizes)}; one size "
                 "may be -1, and the others must divide the number of elements",
@@ -173,7 +161,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     start = axis_of(start_axis, len(shape), "start_axis")
     stop = axis_of(stop_axis, len(shape), "stop_axis") + 1
     if start >= stop:
-        raise refusal(ValueError, f"start_axis {start_axis} must not follow stop_axis {stop_axis}")
+        raise op_error(ValueError, f"start_axis {start_axis} must not follow stop_axis {stop_axis}")
     return with_shape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
@@ -210,7 +198,7 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
     old, sizes = shape_of(x), _sizes(shape, more)
     added = len(sizes) - len(old)
     if added < 0 or -1 in sizes[:added]:
-        raise refusal(
+        raise op_error(
             ValueError, f"shape {list(sizes)} must cover each axis of {x.shape}, and size new ones"
         )
     target = tuple([old[i - added] if n == -1 else n for i, n in enumerate(sizes)])
@@ -229,3 +217,6 @@ def reorder(x: Tensor, dims: Ints, *more: int) -> Tensor:
 def view(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
     """`reshape`."""
     return reshape(x, shape, *more)
+
+
+broadcast_to = expand

@@ -1,75 +1,61 @@
 """2-D pooling. A `window` is (size, stride, padding), or None for adaptive pooling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any, Literal, TypeAlias
 
 from imperative.core import dtypes
-from imperative.core.arguments import (
-    Ints,
-    Padding,
-    PaddingLike,
-    Pair,
-    integers,
-    number,
-    padding_of,
-    pair,
-)
-from imperative.core.dispatch import apply, apply_all, shape_of
-from imperative.core.errors import refusal
+from imperative.core.arguments import Ints, PaddingLike, integers, number, padding_of, pair
+from imperative.core.dispatch import apply, apply_all
+from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.schema import Padding, Pair, Positive, Rank4
+from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.convolution import as_images, in_format
 from imperative.ops.creation import zeros
 from imperative.ops.gathering import put_along_axis, within_range
 from imperative.ops.manipulation import with_shape
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = ["adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "max_pool2d", "max_unpool2d"]
 
-Window = tuple[Pair, Pair, Padding] | None
+Window: TypeAlias = tuple[Pair, Pair, Padding] | None
+Divisor: TypeAlias = Positive | Literal["pixels", "padded"]  # the last counts padding too
+Mask: TypeAlias = Annotated[Rank4, lambda x, _: x.dtype.kind in "iu"]
 
 
 def _resized(x: Spec, size: tuple[int, ...]) -> Spec:
     if 0 in x.shape[2:]:
-        raise refusal(ValueError, f"images must have at least one pixel, got {x}")
+        raise op_error(ValueError, f"images must have at least one pixel, got {x}")
     return Spec(x.shape[:2] + size, common_float(x))
 
 
 class MaxPool2d(Op):
     outputs = "out", "mask"
 
-    @staticmethod
-    def infer(x: Spec, *, output_size: Pair, window: Window) -> tuple[Spec, Spec]:
+    def infer(x: Rank4, *, output_size: Pair, window: Window) -> tuple[Spec, Spec]:
         out = _resized(x, output_size)
         return out, Spec(out.shape, dtypes.INT32)
 
-    @staticmethod
     def grad_x(dout: Tensor, mask: Tensor, x_spec: Spec, window: Window) -> Tensor:
         return apply(MaxPool2dGrad, dout, mask, input_size=x_spec.shape[2:], window=window)
 
 
-class MaxPool2dGrad(Op):
-    @staticmethod
+class MaxPool2dGrad(Op, savable=False):
     def infer(y: Spec, mask: Spec, *, input_size: Pair, window: Window) -> Spec:
         expect_shape(mask, "the mask", y.shape)
         return _resized(y, input_size)
 
-    @staticmethod
     def grad_y(dout: Tensor, mask: Tensor) -> Tensor:
         return apply(TakePooled, dout, mask)
 
 
-class TakePooled(Op):
+class TakePooled(Op, savable=False):
     """The pixels of x that a mask points at, or 0."""
 
-    @staticmethod
     def infer(x: Spec, mask: Spec) -> Spec:
         expect_shape(mask, "the mask", x.shape[:2] + mask.shape[2:])
         return _resized(x, mask.shape[2:])
 
-    @staticmethod
     def grad_x(dout: Tensor, mask: Tensor, x_spec: Spec) -> Tensor:
         planes = zeros([*x_spec.shape[:2], math.prod(x_spec.shape[2:])], x_spec.dtype)
         values = (mask < 0).where(0, dout).flatten(2)
@@ -79,38 +65,30 @@ class TakePooled(Op):
 class MaxUnpool2d(Op):
     """As in Paddle, all entries that point at one pixel get its gradient."""
 
-    @staticmethod
-    def infer(x: Spec, mask: Spec, *, output_size: Pair) -> Spec:
+    def infer(x: Rank4, mask: Mask, *, output_size: Pair) -> Spec:
         expect_shape(mask, "indices", x.shape)
         if any(n < 1 for n in output_size):
-            raise refusal(
+            raise op_error(
                 ValueError, f"the output would have size {list(output_size)}; use less padding"
             )
         return _resized(x, output_size)
 
-    @staticmethod
     def grad_x(dout: Tensor, mask: Tensor) -> Tensor:
         return apply(TakePooled, dout, mask)
 
 
 class AvgPool2d(Op):
-    """`divisor` is a number, "pixels", or "padded" to count a window's padding as well."""
-
-    @staticmethod
-    def infer(x: Spec, *, output_size: Pair, **_: Any) -> Spec:
+    def infer(x: Rank4, *, output_size: Pair, window: Window, divisor: Divisor) -> Spec:
         return _resized(x, output_size)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec, output_size: Pair, **windows: Any) -> Tensor:
         return apply(AvgPool2dGrad, dout, input_size=x_spec.shape[2:], **windows)
 
 
-class AvgPool2dGrad(Op):
-    @staticmethod
-    def infer(y: Spec, *, input_size: Pair, **_: Any) -> Spec:
+class AvgPool2dGrad(Op, savable=False):
+    def infer(y: Spec, *, input_size: Pair, window: Window, divisor: Divisor) -> Spec:
         return _resized(y, input_size)
 
-    @staticmethod
     def grad_y(dout: Tensor, y_spec: Spec, input_size: Pair, **windows: Any) -> Tensor:
         return apply(AvgPool2d, dout, output_size=y_spec.shape[2:], **windows)
 
@@ -132,7 +110,7 @@ def _sliding(
         overhang = [0, 0]  # the padding has rounded up already
     output_size = tuple([(padded[i] + overhang[i] - extent[i]) // steps[i] + 1 for i in (0, 1)])
     if any(n < 1 for n in output_size):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"the window {list(extent)} is larger than the padded image {padded}; "
             "use a larger image, more padding or adaptive pooling",
@@ -191,7 +169,7 @@ def max_unpool2d(
     size = size if len(size) != 4 else size[1:3] if images is not x else size[2:]
     is_known = all(type(n) is int for n in (*size, *usual))
     if len(size) != 2 or (is_known and any(abs(size[i] - usual[i]) >= steps[i] for i in (0, 1))):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"output_size {list(size)} must differ from {usual} by less than the stride "
             f"{list(steps)}",
@@ -228,7 +206,7 @@ def avg_pool2d(
     if divisor_override is not None:
         divisor = number(divisor_override, "divisor_override")
         if divisor <= 0:
-            raise refusal(ValueError, f"divisor_override must be positive, got {divisor_override}")
+            raise op_error(ValueError, f"divisor_override must be positive, got {divisor_override}")
     return in_format(apply(AvgPool2d, images, **windows, divisor=divisor), data_format)
 
 

@@ -1,23 +1,23 @@
 """Copies with the elements repeated, turned round or left out."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of, takes_dim
-from imperative.core.dispatch import dtype_of, shape_of
-from imperative.core.errors import refusal
-from imperative.core.symbols import maximum
-from imperative.ops.creation import arange, beside, full
+from imperative.core.errors import op_error
+from imperative.core.symbolic_sizes import maximum
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.creation import arange, full, on_device_of
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import index_select, narrow, where
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = [
+    "diag", "diagonal", "flip", "meshgrid", "repeat_interleave", "roll", "rot90", "slice",
+    "strided_slice", "tile", "tril", "triu", "unbind", "unstack",
+]  # fmt: skip
 
 
 def tile(x: Tensor, repeat_times: Ints, *more: int, name: str | None = None) -> Tensor:
@@ -39,12 +39,12 @@ def repeat_interleave(
     along, counts = axis_of(axis or 0, x.ndim), integers(repeats, "repeats", minimum=0)
     size = shape_of(x)[along]
     if len(counts) != 1 and len(counts) != size:
-        raise refusal(ValueError, f"repeats must be one number or {size}, got {len(counts)}")
+        raise op_error(ValueError, f"repeats must be one number or {size}, got {len(counts)}")
     if len(counts) != 1:
         return x[
             (*[builtins.slice(None)] * along, [i for i, n in enumerate(counts) for _ in range(n)])
         ]
-    with beside(x):
+    with on_device_of(x):
         return index_select(x, arange(size * counts[0]) // max(counts[0], 1), along)
 
 
@@ -62,7 +62,7 @@ def roll(x: Tensor, shifts: Ints, axis: Ints | None = None, name: str | None = N
         return with_shape(roll(x.flatten(), shifts, 0), shape_of(x))
     distances, axes = integers(shifts, "shifts"), integers(axis, "axis")
     if len(distances) != len(axes):
-        raise refusal(ValueError, f"shifts {shifts} and axis {axis} must be equally long")
+        raise op_error(ValueError, f"shifts {shifts} and axis {axis} must be equally long")
     out = x
     for distance, along in zip(
         distances, (axis_of(i, len(shape_of(x))) for i in axes), strict=True
@@ -76,7 +76,7 @@ def roll(x: Tensor, shifts: Ints, axis: Ints | None = None, name: str | None = N
 def _diagonal_numbers(x: Tensor) -> Tensor:
     """For each element of the last two axes, how far it is above the main diagonal."""
     if len(shape_of(x)) < 2:
-        raise refusal(ValueError, f"needs at least 2 axes, got {x.shape}")
+        raise op_error(ValueError, f"needs at least 2 axes, got {x.shape}")
     rows, columns = shape_of(x)[-2:]
     return coordinates(x, columns, 1, 2) - coordinates(x, rows, 0, 2)
 
@@ -104,7 +104,9 @@ def diagonal(
     rank = len(shape_of(x))
     pair = axis_of(axis1, rank, "axis1"), axis_of(axis2, rank, "axis2")
     if pair[0] == pair[1]:
-        raise refusal(ValueError, f"needs two different axes of {x.shape}, got {axis1} and {axis2}")
+        raise op_error(
+            ValueError, f"needs two different axes of {x.shape}, got {axis1} and {axis2}"
+        )
     matrices = permute(x, (*(i for i in range(rank) if i not in pair), *pair))
     return matrices[(..., *_on_diagonal(x, *shape_of(matrices)[-2:], integer(offset, "offset")))]  # type: ignore[call-arg]
 
@@ -112,11 +114,11 @@ def diagonal(
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
     """The diagonal of a matrix, or a matrix with a vector as its diagonal."""
     if len(shape_of(x)) not in (1, 2):
-        raise refusal(ValueError, f"needs a vector or a matrix, got {x.shape}")
+        raise op_error(ValueError, f"needs a vector or a matrix, got {x.shape}")
     if x.ndim == 2:
         return diagonal(x, offset)
     size = shape_of(x)[0] + abs(integer(offset, "offset"))
-    with beside(x):
+    with on_device_of(x):
         out = full([size, size], padding_value, dtype_of(x))
     out[_on_diagonal(x, size, size, offset)] = x
     return out
@@ -126,7 +128,7 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
     """Each vector, repeated along the axes of the others. "xy" swaps the first two axes."""
     vectors = list(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)
     if any(len(shape_of(vector)) > 1 for vector in vectors):
-        raise refusal(ValueError, f"needs vectors, got {[vector.shape for vector in vectors]}")
+        raise op_error(ValueError, f"needs vectors, got {[vector.shape for vector in vectors]}")
     if one_of(indexing, "indexing", ("ij", "xy")) == "xy" and len(vectors) > 1:
         second, first, *rest = meshgrid(vectors[1], vectors[0], *vectors[2:])
         return [first, second, *rest]
@@ -141,7 +143,7 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """Views of the entries along an axis."""
     if not shape_of(input):
-        raise refusal(ValueError, "cannot unbind a 0-D tensor; give it an axis first")
+        raise op_error(ValueError, "cannot unbind a 0-D tensor; give it an axis first")
     along = axis_of(axis, input.ndim)
     size = int(shape_of(input)[along])
     if size <= 2:
@@ -155,7 +157,36 @@ def slice(input: Tensor, axes: Sequence[int], starts: Ints, ends: Ints) -> Tenso
     """A view of `start:end` along each of `axes`."""
     bounds = integers(axes, "axes"), integers(starts, "starts"), integers(ends, "ends")
     if len(set(map(len, bounds))) > 1:
-        raise refusal(ValueError, f"axes, starts and ends must be equally long, got {bounds}")
+        raise op_error(ValueError, f"axes, starts and ends must be equally long, got {bounds}")
     for axis, start, end in zip(*bounds, strict=True):
         input = narrow(input, axis_of(axis, len(shape_of(input))), start, end)
     return input
+
+
+def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
+    """`unbind`, as copies."""
+    parts = x.unbind(axis)
+    one_of(num, "num", (None, len(parts)))
+    return [part.clone() for part in parts]
+
+
+def strided_slice(
+    x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None = None
+) -> Tensor:
+    lists = [integers(each, "an index") for each in (axes, starts, ends, strides)]
+    if len(set(map(len, lists))) != 1:
+        raise op_error(ValueError, f"axes, starts, ends and strides must be equally long: {lists}")
+    key = [builtins.slice(None)] * len(shape_of(x))
+    for axis, *bounds in zip(*lists, strict=True):
+        key[axis_of(axis, x.ndim)] = builtins.slice(*bounds)
+    return x[tuple(key)]
+
+
+def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
+    """`k` quarter turns, from the first of `axes` towards the second."""
+    plane = [axis_of(axis, len(shape_of(x))) for axis in axes]
+    if len(plane) != 2 or plane[0] == plane[1]:
+        raise op_error(ValueError, f"needs two different axes of {x.shape}, got {axes}")
+    for _ in range(integer(k, "k") % 4):
+        x = x.flip(plane[1]).transpose(*plane)
+    return x.clone()

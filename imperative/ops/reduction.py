@@ -1,23 +1,27 @@
 """Reductions. An `axis` of None means all of them."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, Shape, axes_of, axis_of, one_of, takes_dim
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.dtypes import DTypeLike
-from imperative.core.errors import refusal
+from imperative.core.arguments import Ints, axes_of, axis_of, one_of, takes_dim
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import DTypeLike, is_floating
+from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, expect_to_fit
-from imperative.core.symbols import is_same, maximum
+from imperative.core.schema import Axes, Axis, Shape
+from imperative.core.symbolic_sizes import is_same, maximum
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float
-from imperative.ops.manipulation import astype, broadcast, with_shape
+from imperative.ops.creation import ones_like
+from imperative.ops.indexing import narrow
+from imperative.ops.joining import concat
+from imperative.ops.manipulation import astype, broadcast, squeeze, with_shape
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = [
+    "all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod", "std", "sum",
+    "var",
+]  # fmt: skip
 
 
 def _reduced(shape: Shape, axes: Shape, keepdim: bool) -> Shape:
@@ -32,23 +36,19 @@ def _with_axes(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
 
 
 class ReduceSum(Op):
-    @staticmethod
-    def infer(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
+    def infer(x: Spec, *, axes: Axes, keepdim: bool) -> Spec:
         return Spec(_reduced(x.shape, axes, keepdim), x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec, axes: Shape) -> Tensor:
         return broadcast(_with_axes(dout, x_spec.shape, axes), x_spec.shape)
 
 
-class Extreme(Op):
-    @staticmethod
-    def infer(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
+class Extreme(Op, abstract=True):
+    def infer(x: Spec, *, axes: Axes, keepdim: bool) -> Spec:
         if 0 in [x.shape[axis] for axis in axes]:
-            raise refusal(ValueError, f"axes {list(axes)} of {x} must hold at least one element")
+            raise op_error(ValueError, f"axes {list(axes)} of {x} must hold at least one element")
         return Spec(_reduced(x.shape, axes, keepdim), x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
         shape = shape_of(x)
         chosen = astype(x == _with_axes(out, shape, axes), dtype_of(x))
@@ -56,31 +56,26 @@ class Extreme(Op):
         return chosen * (_with_axes(dout, shape, axes) / ties)
 
 
-class ReduceMax(Extreme):
-    pass
+class ReduceMax(Extreme): ...
 
 
-class ReduceMin(Extreme):
-    pass
+class ReduceMin(Extreme): ...
 
 
 class ArgExtreme(Op):
-    @staticmethod
-    def infer(x: Spec, *, axis: int, keepdim: bool, largest: bool) -> Spec:
+    def infer(x: Spec, *, axis: Axis, keepdim: bool, largest: bool) -> Spec:
         return Spec(Extreme.infer(x, axes=(axis,), keepdim=keepdim).shape, dtypes.INT64)
 
 
-class SumTo(Op):
+class SumTo(Op, savable=False):
     """Undoes a broadcast from `shape`, which in a program may turn out to be no broadcast."""
 
     shares = 0
 
-    @staticmethod
     def infer(x: Spec, *, shape: Shape) -> Spec:
         expect_to_fit(Spec(shape, x.dtype), x.shape)
         return Spec(shape, x.dtype)
 
-    @staticmethod
     def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
         return broadcast(dout, x_spec.shape)
 
@@ -92,6 +87,10 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
 
 def _reduce(op: type[Op], x: Tensor, axis: Ints | None, keepdim: bool) -> Tensor:
     return apply(op, x, axes=axes_of(axis, len(shape_of(x))), keepdim=bool(keepdim))
+
+
+def without_axes(kept: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
+    return kept if keepdim or not axes else squeeze(kept, axes)
 
 
 def _count(x: Tensor, axis: Ints | None) -> int:
@@ -108,7 +107,7 @@ def sum(
     name: str | None = None,
 ) -> Tensor:
     """Booleans and integers add up as int64, unless `dtype` says otherwise."""
-    if dtype is not None or dtype_of(x).kind != "f":
+    if dtype is not None or not is_floating(dtype_of(x)):
         x = astype(x, dtypes.resolve(dtype, dtypes.INT64))
     return _reduce(ReduceSum, x, axis, keepdim)
 
@@ -206,3 +205,34 @@ def argmin(
 ) -> Tensor:
     """The position of the first minimum, in the flattened tensor if `axis` is None."""
     return _position(x, axis, keepdim, dtype, largest=False)
+
+
+@takes_dim
+def logsumexp(
+    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """log(sum(exp(x))), without overflow."""
+    x, axes = as_float(x), axes_of(axis, len(shape_of(x)))
+    highest = x.detach().max(axes, keepdim=True)
+    shift = highest.isfinite().where(highest, 0)
+    return without_axes((x - shift).exp().sum(axes, keepdim=True).log() + shift, axes, keepdim)
+
+
+@takes_dim
+def prod(
+    x: Tensor,
+    axis: Ints | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The product. It multiplies halves, so its gradient is right at zeros too."""
+    axes = axes_of(axis, len(shape_of(x)))
+    out = x.cast(dtype_of(x) if dtype is None else dtype)
+    for along in axes:
+        while (size := int(shape_of(out)[along])) != 1:
+            if size % 2 or not size:
+                out = concat([out, ones_like(out.sum(along, dtype_of(out), keepdim=True))], along)
+            else:
+                out = narrow(out, along, 0, size // 2) * narrow(out, along, size // 2, size)
+    return without_axes(out, axes, keepdim)

@@ -1,33 +1,28 @@
 """Moving tensors between devices."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from imperative.core import devices, place, tensor
-from imperative.core.dispatch import apply, builder_for, dtype_of
+from imperative.core import devices, place
+from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import DTypeLike
-from imperative.core.op import Op, Spec
-
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+from imperative.core.op import Op, Spec, unchanged
+from imperative.core.tensor import Tensor, dtype_of
 
 
 class Transfer(Op):
     """The engine takes a gradient back to its input's device."""
 
-    @staticmethod
     def infer(x: Spec, *, device: str) -> Spec:
         return x
 
-    @staticmethod
     def compute(x: Any, *, device: str) -> Any:
         there = devices.moved(x, place.resolve(device))
         return devices.copied(x) if there is x else there
 
-    @staticmethod
-    def grad_x(dout: Tensor) -> Tensor:
-        return dout
+    grad_x = unchanged
+
+    def decompose(x: Tensor, *, device: str) -> Tensor:
+        return x.clone()  # whoever loads a file chooses the device
 
 
 def on_device(x: Tensor, device: devices.Device) -> Tensor:
@@ -64,7 +59,7 @@ def to(
 ) -> Tensor:
     """On another device or in another dtype, given in any order, or in those of a tensor."""
     for value in *args, other:
-        if isinstance(value, tensor.Tensor):
+        if isinstance(value, Tensor):
             device, dtype = value.place, dtype_of(value)
         elif _is_place(value):
             device = value

@@ -1,119 +1,124 @@
 """Functions of one operand. Those that need floats convert integers to the default dtype."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 from imperative.core.arguments import integer
-from imperative.core.dispatch import apply, dtype_of, repeat_binary
-from imperative.core.errors import refusal
+from imperative.core.dispatch import apply, repeat_binary
+from imperative.core.dtypes import is_floating
+from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.arithmetic import as_float
 from imperative.ops.creation import zeros_like
 
-if TYPE_CHECKING:
-    from imperative.core.tensor import Tensor
+__all__ = [
+    "abs",
+    "ceil",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "neg",
+    "reciprocal",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sqrt",
+    "square",
+    "tan",
+    "tanh",
+]  # fmt: skip
 
 
-class Unary(Op):
-    @staticmethod
+class Unary(Op, abstract=True):
+    is_elementwise = True
+
     def infer(x: Spec) -> Spec:
         if x.dtype.kind == "b":
-            raise refusal(TypeError, f"expected numbers, got {x}; convert with astype")
+            raise op_error(TypeError, f"expected numbers, got {x}; convert with astype")
         return x
 
 
-class Step(Unary):
-    @staticmethod
+class Step(Unary, abstract=True):
     def grad_x(dout: Tensor) -> Tensor:
         return zeros_like(dout)
 
 
-class Sign(Step):
-    pass
+class Sign(Step): ...
 
 
-class Floor(Step):
-    pass
+class Floor(Step): ...
 
 
-class Ceil(Step):
-    pass
+class Ceil(Step): ...
 
 
-class Rint(Step):
-    pass
+class Rint(Step): ...
 
 
 class Negative(Unary):
-    @staticmethod
     def grad_x(dout: Tensor) -> Tensor:
         return -dout
 
 
 class Absolute(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout * x.sign()
 
 
 class Exp(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return dout * out
 
 
 class Log(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout / x
 
 
 class Log1p(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout / (1 + x)
 
 
 class Expm1(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout * x.exp()
 
 
 class Erf(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout * (-x * x).exp() * (2 / math.sqrt(math.pi))
 
 
 class Sqrt(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return dout * 0.5 / out
 
 
 class Sin(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout * x.cos()
 
 
 class Cos(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return -dout * x.sin()
 
 
 class Tanh(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return dout * (1 - out * out)
 
 
 class Sigmoid(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return dout * out * (1 - out)
 
@@ -121,46 +126,42 @@ class Sigmoid(Unary):
 class Relu(Unary):
     buffer = "into"
 
-    @staticmethod
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         grad = repeat_binary(ReluGrad, dout, out)
         return apply(ReluGrad, dout, out) if grad is None else grad
 
 
-class ReluGrad(Op):
+class ReluGrad(Op, savable=False):
     """x where gate is positive, and otherwise 0."""
 
+    is_elementwise = True
     buffer = "into"
 
-    @staticmethod
     def infer(x: Spec, gate: Spec) -> Spec:
         expect_shape(gate, "gate", x.shape)
         return Spec(x.shape, common_float(x, gate))
 
-    @staticmethod
     def grad_x(dout: Tensor, gate: Tensor) -> Tensor:
         return apply(ReluGrad, dout, gate)
 
 
 class Gelu(Unary):
-    @staticmethod
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return apply(GeluGrad, dout, x)
 
 
-class GeluGrad(Op):
+class GeluGrad(Op, savable=False):
     """y times the slope of GELU at x."""
 
-    @staticmethod
+    is_elementwise = True
+
     def infer(y: Spec, x: Spec) -> Spec:
         expect_shape(y, "the output's gradient", x.shape)
         return Spec(x.shape, common_float(y, x))
 
-    @staticmethod
     def grad_y(dout: Tensor, x: Tensor) -> Tensor:
         return apply(GeluGrad, dout, x)
 
-    @staticmethod
     def grad_x(dout: Tensor, y: Tensor, x: Tensor) -> Tensor:
         return dout * y * (2 - x * x) * (x * x / -2).exp() / math.sqrt(math.tau)
 
@@ -168,17 +169,16 @@ class GeluGrad(Op):
 class Leak(Op):
     """x where gate is positive, or with `at_zero` also 0, and otherwise x * slope."""
 
-    @staticmethod
+    is_elementwise = True
+
     def infer(x: Spec, gate: Spec, slope: Spec, *, at_zero: bool) -> Spec:
         expect_shape(gate, "gate", x.shape)
         expect_to_fit(slope, x.shape)
         return Spec(x.shape, common_float(x, gate, slope))
 
-    @staticmethod
     def grad_x(dout: Tensor, gate: Tensor, slope: Tensor, at_zero: bool) -> Tensor:
         return apply(Leak, dout, gate, slope, at_zero=at_zero)
 
-    @staticmethod
     def grad_slope(dout: Tensor, x: Tensor, gate: Tensor, at_zero: bool) -> Tensor:
         return (
             dout * apply(ReluGrad, x, -gate) if at_zero else dout * (x - apply(ReluGrad, x, gate))
@@ -209,7 +209,7 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Halves go to the even neighbour."""
     if integer(decimals, "decimals") < 0:
         return (apply(Rint, x / 10.0**-decimals) * 10.0**-decimals).astype(dtype_of(x))
-    if dtype_of(x).kind != "f":
+    if not is_floating(dtype_of(x)):
         return x.clone()
     return apply(Rint, x * 10.0**decimals) / 10.0**decimals if decimals else apply(Rint, x)
 
@@ -282,3 +282,7 @@ def relu(x: Tensor, name: str | None = None) -> Tensor:
     if out._node is not None and x._storage.version == 0 and not x._storage.is_shared:
         out._node.can_defer = True  # x is still what its op made
     return out
+
+
+def tan(x: Tensor, name: str | None = None) -> Tensor:
+    return x.sin() / x.cos()

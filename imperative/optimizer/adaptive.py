@@ -5,7 +5,7 @@ from typing import Any
 from imperative.core.arguments import number
 from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor
-from imperative.ops import updates
+from imperative.ops import optimizers
 from imperative.ops.creation import full_like, ones_like
 from imperative.ops.indexing import Assign
 from imperative.optimizer.lr import LRScheduler
@@ -35,7 +35,7 @@ class _Adaptive(Optimizer):
     ) -> None:
         decayed, state = grad + l2 * parameter if l2 else grad, self._state_of(parameter).values()
         change = self._change(decayed, rate.astype(parameter.dtype), settings, *state)
-        apply(updates.Sgd, parameter, change, ones_like(rate), l2=0.0)
+        apply(optimizers.Sgd, parameter, change, ones_like(rate), l2=0.0)
 
 
 class RMSProp(_Adaptive):

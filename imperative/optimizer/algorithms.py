@@ -6,7 +6,7 @@ from collections.abc import Callable
 from imperative.core.arguments import number
 from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor
-from imperative.ops import updates
+from imperative.ops import optimizers
 from imperative.ops.creation import full, zeros_like
 from imperative.optimizer.lr import LRScheduler
 from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
@@ -29,7 +29,7 @@ class SGD(Optimizer):
     def _update(
         self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
     ) -> None:
-        apply(updates.Sgd, parameter, grad, rate, l2=l2)
+        apply(optimizers.Sgd, parameter, grad, rate, l2=l2)
 
 
 class Momentum(Optimizer):
@@ -76,7 +76,7 @@ class Momentum(Optimizer):
     ) -> None:
         velocity = self._state_of(parameter)["velocity"]
         how = {"momentum": settings["momentum"], "nesterov": bool(settings["use_nesterov"])}
-        apply(updates.Momentum, parameter, velocity, grad, rate, l2=l2, **how)
+        apply(optimizers.Momentum, parameter, velocity, grad, rate, l2=l2, **how)
 
 
 class Adam(Optimizer):
@@ -131,7 +131,7 @@ class Adam(Optimizer):
         self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
     ) -> None:
         apply(
-            updates.Adam,
+            optimizers.Adam,
             parameter,
             *map(self._state_of(parameter).get, self._state_names),
             grad,

@@ -4,12 +4,14 @@ An *epoch* here is one call of `step`, whether that comes after each batch or ea
 """
 
 import bisect
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
-from imperative.core.arguments import integer, integers, number, one_of
+from imperative.core.arguments import Function, integer, integers, number, one_of
 from imperative.core.errors import not_offered
+from imperative.core.modes import modes
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -27,6 +29,17 @@ __all__ = [
     "StepDecay",
 ]
 __getattr__ = not_offered(__name__)
+
+
+def side_effect(method: Function) -> Function:
+    """For a method that changes a learning rate. The replays of a whole step then call it too."""
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> None:
+        effect = functools.partial(method, self, *args, **kwargs)
+        effect() if modes.builder is None else modes.builder.side_effect(self, effect)
+
+    return cast(Function, call)
 
 
 class LRScheduler:
@@ -47,6 +60,7 @@ class LRScheduler:
         """The rate for epoch `self.last_epoch`, given the initial one in `self.base_lr`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr")
 
+    @side_effect
     def step(self, epoch: int | None = None) -> None:
         """Move to the next epoch, or to `epoch`."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -327,6 +341,7 @@ class ReduceOnPlateau(LRScheduler):
         margin = self.threshold * (abs(self.best) if self.threshold_mode == "rel" else 1)
         return value < self.best - margin if self.mode == "min" else value > self.best + margin
 
+    @side_effect
     def step(self, metrics: float, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take this epoch's value of the metric."""
         value = float(metrics.item() if hasattr(metrics, "item") else metrics)

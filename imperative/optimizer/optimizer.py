@@ -1,5 +1,7 @@
 """What all optimizers share: parameter groups, rates, decay, clipping and state."""
 
+import contextlib
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,26 +9,28 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from imperative.autograd.symbolic import Named, append_backward, appending, program_of
+from imperative.autograd.api import append_backward
 from imperative.core import devices
 from imperative.core.arguments import number
 from imperative.core.dtypes import FLOAT64
-from imperative.core.modes import eagerly, no_grad
+from imperative.core.modes import eagerly, modes, no_grad
 from imperative.core.op import Spec
-from imperative.core.program import OPTIMIZE, Operation, Program
-from imperative.core.tensor import Tensor
-from imperative.core.variable import (
+from imperative.core.tensor import Tensor, is_statistic
+from imperative.ir.lookup import Named, program_of
+from imperative.ir.program import OPTIMIZE, Operation, Program
+from imperative.ir.run import current_rate
+from imperative.ir.static_builder import (
     StaticBuilder,
     Variable,
+    appending,
     blank_tensor,
     in_static_mode,
     initializing,
-    is_statistic,
     take_over,
 )
 from imperative.nn.clip import Pairs
-from imperative.ops.creation import beside, full, to_tensor
-from imperative.optimizer.lr import LRScheduler
+from imperative.ops.creation import on_device_of, to_tensor
+from imperative.optimizer.lr import LRScheduler, side_effect
 from imperative.regularizer import L1Decay, L2Decay
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
@@ -137,11 +141,13 @@ class Optimizer:
         rate = self._learning_rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
+    @side_effect
     def set_lr(self, value: float) -> None:
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("the learning rate follows a schedule; use set_lr_scheduler")
         self._learning_rate = number(value, "the learning rate", low=0)
 
+    @side_effect
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         if not isinstance(scheduler, LRScheduler):
             raise TypeError(f"expected an LRScheduler, got {scheduler!r}; use set_lr for a number")
@@ -179,11 +185,32 @@ class Optimizer:
         pairs = [
             (p, grad) for p in parameters if not p.stop_gradient and (grad := p.grad) is not None
         ]
-        if pairs:
-            with beside(pairs[0][0]):
-                rate = full([], float(self.get_lr()), "float64")
+        if not pairs:
+            return pairs
+        builder, find_rate = modes.builder, functools.partial(current_rate, self)
+        with on_device_of(pairs[0][0]):
+            rate = find_rate() if builder is None else builder.learning_rate(self, find_rate)
+        with contextlib.nullcontext() if builder is None else builder.in_role(OPTIMIZE):
             self._apply(pairs, rate)
         return pairs
+
+    def _configuration(self) -> list[Any]:
+        """All that a step depends on besides tensors and the rate, for a trace to compare."""
+
+        def plain(setting: Any) -> Any:
+            return setting, dict(getattr(setting, "__dict__", ()))
+
+        groups = {id(settings): settings for settings in self._settings_of.values()}
+        return [[*map(plain, settings.values())] for settings in groups.values()] + [
+            [
+                id(p),
+                p.stop_gradient,
+                plain(getattr(p, "regularizer", None)),
+                getattr(p, "need_clip", True),
+                dict(getattr(p, "optimize_attr", ())),
+            ]
+            for p in self._settings_of
+        ]
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
@@ -218,8 +245,8 @@ class Optimizer:
 
     def _static_rate(self, builder: StaticBuilder) -> Tensor:
         program = builder.program
-        rate = program._add(program._fresh_name("learning_rate"), Spec((), FLOAT64))
-        program._rates[rate] = self
+        rate = program.new_value("learning_rate", Spec((), FLOAT64))
+        program.rates[rate] = self
         return builder.variable(rate)
 
     def _append_updates(

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from imperative.core import world
+from imperative.comm import world
 
 if sys.platform != "win32":
     import fcntl

@@ -1,4 +1,8 @@
-"""Models without their source: programs in PATH.json, and state in PATH.pdiparams."""
+"""Models without their source: programs in PATH.json, and state in PATH.pdiparams.
+
+Saved programs must open in every later version, so no op's `saved_as`, attribute or default may
+change its meaning.
+"""
 
 from __future__ import annotations
 
@@ -10,18 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.core import symbols
-from imperative.core.dispatch import spec_of
-from imperative.core.op import Spec
-from imperative.core.program import FORWARD, Operation, Program, Value
-from imperative.core.source import Location
-from imperative.core.symbols import Dim, Guard
-from imperative.core.tensor import Tensor
+from imperative.core import symbolic_sizes
+from imperative.core.errors import Location
+from imperative.core.op import SAVED_OPS, Spec
+from imperative.core.schema import check_schema
+from imperative.core.symbolic_sizes import Dim, Guard
+from imperative.core.tensor import Tensor, spec_of
+from imperative.ir.decomposition import decompose
+from imperative.ir.program import FORWARD, Operation, Program, Value
 from imperative.ops.creation import Literal
-from imperative.ops.manipulation import Copy
-from imperative.ops.sampling import random_state
-from imperative.ops.transfer import Transfer
-from imperative.serialization import checkpoints, files, op_forms
+from imperative.ops.random import random_state
+from imperative.serialization import checkpoints, files
 from imperative.serialization.archive import check_version
 from imperative.serialization.files import FormatError, PathLike
 from imperative.serialization.values import Decoder, Encoder
@@ -50,10 +53,14 @@ def _place(location: Location | None) -> Any:
     return location and [Path(location.file).name, location.line, location.function]
 
 
+def _for_file(program: Program) -> Program:
+    return decompose(program, lambda op: op.saved_as)
+
+
 def unsavable(program: Program) -> str | None:
     """The first thing in a program that a file cannot hold."""
-    for operation in program.ops:
-        if operation.op not in op_forms.NAMES and operation.op is not Transfer:
+    for operation in _for_file(program).ops:
+        if operation.op.saved_as is None:
             return f"{operation.call_text()!s:.200}, from {operation.location}"
         if any(value.hooks for value in operation.outputs):
             return f"the gradient hook on {operation.type}, from {operation.location}"
@@ -88,13 +95,12 @@ class _GraphWriter(Encoder):
         return [value.name, value.spec.dtype.name, self.encode(list(value.spec.shape))]
 
     def _operation(self, operation: Operation) -> dict[str, Any]:
-        op, attributes = operation.op, operation.attributes
-        if op is Transfer:  # the machine that loads it chooses the device
-            op, attributes = Copy, {"order": None}
         return {
-            "op": op_forms.NAMES[op],
+            "op": operation.op.saved_as,
             "inputs": [value and value.name for value in operation.inputs],
-            "attributes": {name: self.encode(value) for name, value in attributes.items()},
+            "attributes": {
+                name: self.encode(value) for name, value in operation.attributes.items()
+            },
             "outputs": [self._declared(value) for value in operation.outputs],
             "written": [value.name for value in operation.updated.values()],
             "differentiable": operation.is_differentiable,
@@ -103,18 +109,18 @@ class _GraphWriter(Encoder):
         }
 
     def write(self, graph: Graph) -> dict[str, Any]:
-        program = graph.program
+        program = _for_file(graph.program)
         return {
-            "inputs": [self._declared(value) for value in program._inputs],
+            "inputs": [self._declared(value) for value in program.inputs],
             "state": [
                 [*self._declared(value), None if x is random_state() else self._hold(x)]
-                for value, x in program._state.items()
+                for value, x in program.state.items()
             ],
             "ops": [self._operation(operation) for operation in program.ops],
             "arguments": self.encode(graph.arguments),
             "outputs": self.encode(graph.outputs),
-            "stores": [[source.name, end.name] for source, end in program._updates.items()],
-            "guards": [[*self.encode(list(g[:4])), _place(g.location)] for g in program._guards],
+            "stores": [[source.name, end.name] for source, end in program.updates.items()],
+            "guards": [[*self.encode(list(g[:4])), _place(g.location)] for g in program.guards],
             "sizes": self._sizes,
         }
 
@@ -125,32 +131,33 @@ class _GraphReader(Decoder):
         self._held, self._program, self._sizes = held, Program(), list[Dim]()
         self.kinds |= {
             "size": self._sizes.__getitem__,
-            "value": self._program._values.__getitem__,
+            "value": self._program.values.__getitem__,
             "dtype": lambda name: np.dtype(str(name)),
             "literal": lambda number: Literal(held[number]),
         }
 
     def _new(self, name: str, spec: Spec) -> Value:
-        if not isinstance(name, str) or name in self._program._values:
+        if not isinstance(name, str) or name in self._program.values:
             raise ValueError(f"{name!r} is made twice")
-        return self._program._add(name, spec)
+        return self._program.add_value(name, spec)
 
     def _declare(self, name: str, dtype: str, shape: list[Any]) -> Value:
         value = self._new(name, Spec(tuple(self.decode(shape)), np.dtype(str(dtype))))
         for size in value.spec.shape:
-            if symbols.is_symbolic(size) and size.function is None:
-                self._program._definers.setdefault(size.operands[0], value)
+            if symbolic_sizes.is_symbolic(size) and size.function is None:
+                self._program.definers.setdefault(size.operands[0], value)
             elif type(size) not in (int, Dim):
                 raise ValueError(f"{name} cannot have the size {size!r}")
         return value
 
     def _operation(self, data: dict[str, Any]) -> Operation:
-        if data["op"] not in op_forms.FORMS:
+        if data["op"] not in SAVED_OPS:
             raise FormatError(f"has the op {data['op']!r}, so it needs a newer imperative")
-        op = op_forms.FORMS[data["op"]].op
-        inputs = tuple(None if x is None else self._program._values[x] for x in data["inputs"])
+        op = SAVED_OPS[data["op"]]
+        inputs = tuple(None if x is None else self._program.values[x] for x in data["inputs"])
         attributes = {name: self.decode(value) for name, value in data["attributes"].items()}
-        op_forms.check(op, [value.spec if value else None for value in inputs], attributes)
+        attributes = op.defaults | attributes  # for those that the op has gained since
+        check_schema(op, [value.spec if value else None for value in inputs], attributes)
         outputs = tuple(self._declare(*declared) for declared in data["outputs"])
         updated = {}
         for position, name in zip(map(op.inputs.index, op.writes), data["written"], strict=True):
@@ -164,24 +171,21 @@ class _GraphReader(Decoder):
 
     def read(self, data: dict[str, Any]) -> Graph:
         program = self._program
-        program._check_op = op_forms.check
         for function, *operands in data["sizes"]:
-            self._sizes.append(symbols.rebuilt(function, self.decode(operands)))
-        program._inputs = [self._declare(*declared) for declared in data["inputs"]]
+            self._sizes.append(symbolic_sizes.rebuilt(function, self.decode(operands)))
+        program.inputs = [self._declare(*declared) for declared in data["inputs"]]
         for *declared, number in data["state"]:
             value = self._declare(*declared)
             tensor = random_state() if number is None else self._held[number]
             if spec_of(tensor) != value.spec:
                 raise ValueError(f"{value} does not describe its tensor, {spec_of(tensor)}")
-            program._state[value] = tensor
+            program.state[value] = tensor
         program.ops = [self._operation(operation) for operation in data["ops"]]
-        program._updates = {program._values[a]: program._values[b] for a, b in data["stores"]}
+        program.updates = {program.values[a]: program.values[b] for a, b in data["stores"]}
         for left, relation, right, answer, place in self.decode(data["guards"]):
-            program._guards.append(Guard(left, relation, right, answer, place and Location(*place)))
+            program.guards.append(Guard(left, relation, right, answer, place and Location(*place)))
         outputs = self.decode(data["outputs"])
-        if unknown := {name for size in self._sizes for name in size.symbols} - {
-            *program._definers
-        }:
+        if unknown := {name for size in self._sizes for name in size.symbols} - {*program.definers}:
             raise ValueError(f"nothing gives the sizes {unknown}")
         return Graph(program, outputs, self.decode(data["arguments"]))
 

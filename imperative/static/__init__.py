@@ -1,10 +1,10 @@
 """Static programs: build the ops once, then run them with an executor."""
 
-from imperative.autograd.symbolic import append_backward, gradients
+from imperative.autograd.api import append_backward, gradients
 from imperative.core.errors import not_offered as _not_offered
-from imperative.core.program import Program
-from imperative.core.scope import Scope, global_scope, scope_guard
-from imperative.core.variable import (
+from imperative.ir.program import Program
+from imperative.ir.scope import Scope, global_scope, scope_guard
+from imperative.ir.static_builder import (
     Variable,
     default_main_program,
     default_startup_program,

@@ -7,20 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from imperative.autograd.symbolic import Named, find
-from imperative.core import devices, world
+from imperative.comm import world
+from imperative.core import devices
 from imperative.core import place as places
-from imperative.core.dispatch import dtype_of, shape_of, spec_of
+from imperative.core.dtypes import is_floating
 from imperative.core.flags import FLAGS
-from imperative.core.interpreter import interpret, store
 from imperative.core.modes import call_with_grad, eagerly
-from imperative.core.plan import BrokenAssumptionError, Plans
-from imperative.core.program import Program, Value
-from imperative.core.scope import Scope, global_scope
-from imperative.core.symbols import declared_shape
-from imperative.core.tensor import Tensor
-from imperative.core.variable import default_main_program, is_state
-from imperative.ops.creation import full, to_tensor
+from imperative.core.symbolic_sizes import declared_shape
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
+from imperative.ir.lookup import Named, find
+from imperative.ir.plan import BrokenAssumptionError, Plans
+from imperative.ir.program import Program, Value
+from imperative.ir.run import current_rate, interpret, store
+from imperative.ir.scope import Scope, global_scope
+from imperative.ir.static_builder import default_main_program, is_state
+from imperative.ops.creation import to_tensor
 from imperative.ops.transfer import on_device
 from imperative.static import parallel
 from imperative.static.inputs import fits
@@ -33,7 +34,7 @@ Fetches = Sequence[Named] | Named | None
 
 def _fetched(program: Program, fetch_list: Fetches) -> list[Value]:
     items = [fetch_list] if isinstance(fetch_list, Tensor | str) else fetch_list or []
-    return [program._latest(find(program, item, "fetch")) for item in items]
+    return [program.latest(find(program, item, "fetch")) for item in items]
 
 
 class CompiledProgram:
@@ -65,7 +66,7 @@ class CompiledProgram:
         return self
 
     def _shares_gradients(self) -> bool:
-        is_asked = self._is_parallel or self._program._is_parallel
+        is_asked = self._is_parallel or self._program.is_parallel
         return is_asked and world.partners().size > 1 and parallel.has_gradients(self._program)
 
     def _pipeline(self) -> list[Pass]:
@@ -82,10 +83,10 @@ class _Variant:
     def __init__(self, program: Program, keep: list[Value], passes: list[Pass]) -> None:
         self.program = optimized(program, keep, passes)
         self.plans = Plans(self.program)
-        read = {*keep, *program._updates.values()}
+        read = {*keep, *program.updates.values()}
         for operation in self.program.ops:
-            read.update(operation.reads(), program._sizers(operation.attributes))
-        self.sources = [value for value in program._sources() if value in read]
+            read.update(operation.reads(), program.sizers(operation.attributes))
+        self.sources = [value for value in program.sources() if value in read]
 
 
 def _fed(value: Value, given: Any) -> Tensor:
@@ -94,7 +95,7 @@ def _fed(value: Value, given: Any) -> Tensor:
         tensor = given if isinstance(given, Tensor) else to_tensor(np.asarray(given))
     except (TypeError, ValueError) as error:
         raise type(error)(f"the feed for {value.name!r}: {error}") from None
-    if not is_typed and (value.spec.dtype.kind == "f" or dtype_of(tensor).kind != "f"):
+    if not is_typed and (is_floating(value.spec.dtype) or not is_floating(dtype_of(tensor))):
         tensor = tensor.astype(value.spec.dtype)  # Python numbers have no dtype of their own
     declared = declared_shape(value.spec.shape)
     if dtype_of(tensor) != value.spec.dtype or not fits(declared, shape_of(tensor)):
@@ -147,12 +148,7 @@ class Executor:
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
         program, passes = compiled._program, compiled._pipeline()
-        version = (
-            len(program.ops),
-            len(program._values),
-            program._spared,
-            *program._updates.values(),
-        )
+        version = program.version, len(program.values)
         key = version, tuple(keep), tuple(passes), FLAGS["FLAGS_max_inplace_grad_add"]
         variants = self._variants.setdefault(program, {})
         if key not in variants:
@@ -164,25 +160,25 @@ class Executor:
     def _sources(
         self, variant: _Variant, feed: Mapping[Any, Any], scope: Scope
     ) -> dict[Value, Tensor]:
-        program, inputs = variant.program, {value.name: value for value in variant.program._inputs}
+        program, inputs = variant.program, {value.name: value for value in variant.program.inputs}
         given = {}
         for key, array in feed.items():
-            if isinstance(key, Tensor) or key in program._values:
+            if isinstance(key, Tensor) or key in program.values:
                 value = find(program, key, "feed")
-                if value not in program._inputs:
+                if value not in program.inputs:
                     raise ValueError(f"cannot feed {value.name!r}: only inputs from data() are fed")
                 given[value] = _fed(value, array)
         sources = {}
         for value in variant.sources:
-            if value in program._state:
-                sources[value] = scope._resolve(program._state[value])
-            elif value in program._rates:
-                sources[value] = full([], float(program._rates[value].get_lr()), "float64")
+            if value in program.state:
+                sources[value] = scope._resolve(program.state[value])
+            elif value in program.rates:
+                sources[value] = current_rate(program.rates[value])
             elif value not in given:
                 raise ValueError(
                     f"the feed lacks {value.name!r} ({value.spec}); it has {list(feed)}"
                 )
-        if unknown := [key for key in feed if isinstance(key, str) and key not in program._values]:
+        if unknown := [key for key in feed if isinstance(key, str) and key not in program.values]:
             warnings.warn(f"the program has no inputs {unknown}, only {list(inputs)}", stacklevel=6)
         return {value: given[value] for value in inputs.values() if value in given} | sources
 
@@ -199,14 +195,14 @@ class Executor:
             plan = variant.plans.get({value: spec_of(x) for value, x in sources.items()})
             values = interpret(plan, sources)
         except BrokenAssumptionError as error:
-            fed = [f"{v.name!r} {sources[v].shape}" for v in program._inputs if v in sources]
+            fed = [f"{v.name!r} {sources[v].shape}" for v in program.inputs if v in sources]
             raise ValueError(f"with the feeds {', '.join(fed)}: {error}") from None
         if waits:  # for a GPU to find a bad index before any state is stored
             devices.synchronize(devices.current())
         results = [values[value].clone() for value in keep]
-        for source, state in program._state.items():
-            if source in program._updates:
-                end = values[program._updates[source]]
+        for source, state in program.state.items():
+            if source in program.updates:
+                end = values[program.updates[source]]
                 if source in sources or not is_state(state):
                     store(sources.get(source, state), end)
                 else:  # a startup program gives it its first value, and its layout

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
-from imperative.core.program import Operation, Program, Value
+from imperative.core.dtypes import is_floating
+from imperative.ir.program import Operation, Program, Value
 from imperative.ops.arithmetic import Add
+from imperative.ops.batch_norm import BatchNorm
 from imperative.ops.convolution import Conv2d
 from imperative.ops.fused import AddRelu, FusedConv2d
-from imperative.ops.normalization import BatchNorm
 from imperative.ops.unary import Relu
 
 # Gets two ops, the second of which alone reads the first, as its first input. Gives the fields in
@@ -24,7 +25,7 @@ def _setting(operation: Operation) -> tuple[Any, ...]:
 def _join(program: Program, keep: Collection[Value], rule: Rule) -> None:
     if any(operation.frees for operation in program.ops):
         return  # its memory is planned already, for the ops that it has
-    watched = [*keep, *program._definers.values(), *program._spared]
+    watched = [*keep, *program.definers.values(), *program.spared]
     readers = Counter([*watched, *(value for op in program.ops for value in op.reads())])
     ops: list[Operation | None] = list(program.ops)
     made_at: dict[Value | None, int] = {}
@@ -54,7 +55,7 @@ def _with_batch_norm(first: Operation, second: Operation) -> dict[str, Any] | No
 
 
 def _with_relu(first: Operation, second: Operation) -> dict[str, Any] | None:
-    if second.op is not Relu or second.outputs[0].spec.dtype.kind != "f":
+    if second.op is not Relu or not is_floating(second.outputs[0].spec.dtype):
         return None
     if first.op is Add:
         return {"op": AddRelu}

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from imperative.core import dtypes
-from imperative.core.arguments import Shape, integers
+from imperative.core.arguments import integers
 from imperative.core.dtypes import DTypeLike
 from imperative.core.modes import modes
 from imperative.core.op import Spec
+from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor
-from imperative.core.variable import StaticBuilder
+from imperative.ir.static_builder import StaticBuilder
 
 
 def _sizes(shape: Sequence[int | None]) -> Shape:
@@ -67,7 +68,7 @@ def data(
         )
     if not isinstance(name, str) or not name:
         raise TypeError(f"data: the name must be a string that is not empty, got {name!r}")
-    if name in builder.program._values:
+    if name in builder.program.values:
         raise ValueError(
             f"the program already has a variable called {name!r}; choose another name, or build "
             "a new Program under program_guard"

@@ -6,21 +6,21 @@ import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from imperative.core import buckets, world
-from imperative.core.op import Op, Spec
-from imperative.core.program import BACKWARD, Operation, Program, Value
-from imperative.core.replicas import make_alike, watch_for_drift
-from imperative.core.scope import Scope
+from imperative.comm import buckets, world
+from imperative.comm.sync import make_alike, watch_for_drift
+from imperative.core.op import TOKEN, Op, Spec
 from imperative.core.storage import Storage
-from imperative.core.variable import is_statistic
-from imperative.ops.collective import FinishAverage, StartAverage
-from imperative.ops.normalization import (
+from imperative.core.tensor import is_statistic
+from imperative.ir.program import BACKWARD, Operation, Program, Value
+from imperative.ir.scope import Scope
+from imperative.ops.batch_norm import (
     BatchNormInputGrad,
     BatchNormOwnMoments,
     BatchNormParameterGrads,
     Moments,
 )
-from imperative.ops.shared_normalization import SharedMoments, SharedSums
+from imperative.ops.collective import FinishAverage, StartAverage
+from imperative.ops.sync_batch_norm import SharedMoments, SharedSums
 from imperative.static.passes import BuildStrategy, Pass
 
 _alike: weakref.WeakSet[Storage] = weakref.WeakSet()  # on all ranks
@@ -33,7 +33,7 @@ def _present(program: Program, values: Collection[Value]) -> list[Value]:
 
 
 def has_gradients(program: Program) -> bool:
-    return any(program._owns(grad) for found in program._gradients for grad in found)
+    return any(program.owns(grad) for found in program.gradients for grad in found)
 
 
 def _step(
@@ -43,7 +43,7 @@ def _step(
 
 
 def _new_value(program: Program, stem: str, spec: Spec) -> Value:
-    return program._add(program._fresh_name(stem), spec)
+    return program.new_value(stem, spec)
 
 
 def _average(program: Program, values: list[Value], end: int, purpose: str) -> None:
@@ -57,7 +57,7 @@ def _average(program: Program, values: list[Value], end: int, purpose: str) -> N
     starts, finishes = {}, []
     for group in buckets.grouped([value.spec for value in values], *limits):
         members = [values[i] for i in group]
-        token = _new_value(program, "bucket", StartAverage.infer())
+        token = _new_value(program, "bucket", TOKEN)
         inputs, specs = [local[value] for value in members], tuple(v.spec for v in members)
         starts[inputs[-1]] = _step(StartAverage, inputs, [token], purpose=purpose)
         finishes.append(_step(FinishAverage, [token], members, specs=specs))
@@ -69,7 +69,7 @@ def _average(program: Program, values: list[Value], end: int, purpose: str) -> N
 
 
 def _average_gradients(program: Program, keep: Collection[Value]) -> None:
-    for found in program._gradients:
+    for found in program.gradients:
         if gradients := _present(program, found):
             end = 1 + next(i for i, op in enumerate(program.ops) if gradients[-1] in op.makes())
             # A parameter's gradient may also be that of another value, which must stay local.
@@ -77,7 +77,7 @@ def _average_gradients(program: Program, keep: Collection[Value]) -> None:
                 end += 1
             _average(program, gradients, end, "gradients")
     statistics = {
-        program._updates.get(value) for value, x in program._state.items() if is_statistic(x)
+        program.updates.get(value) for value, x in program.state.items() if is_statistic(x)
     }
     if moved := _present(program, statistics):  # type: ignore[arg-type]
         _average(program, moved, len(program.ops), "running statistics")
@@ -98,7 +98,7 @@ def _share_batch_norms(program: Program, keep: Collection[Value]) -> None:
         elif (
             operation.op is BatchNormOwnMoments
             and inputs[1] not in differentiated
-            and f"{operation.outputs[0].name}@GRAD" in program._values
+            and f"{operation.outputs[0].name}@GRAD" in program.values
         ):
             raise ValueError(
                 f"sync_batch_norm cannot change the batch norm from {operation.location}, "
@@ -125,5 +125,5 @@ def start_step(program: Program, scope: Scope) -> None:
         make_alike(world.current(), state)
         _alike.update(x._storage for x in state.values())
     _steps[program] = _steps.get(program, -1) + 1
-    weights = (state[value.name] for value, x in program._state.items() if not x.stop_gradient)
+    weights = (state[value.name] for value, x in program.state.items() if not x.stop_gradient)
     watch_for_drift(world.current(), weights, _steps[program])

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, NamedTuple
 
 from imperative.core.flags import FLAGS
-from imperative.core.program import OPTIMIZE, Operation, Program, Value
-from imperative.core.symbols import is_same
+from imperative.core.symbolic_sizes import is_same
+from imperative.ir.program import OPTIMIZE, Operation, Program, Value
 from imperative.static import fusion
 
 
@@ -28,7 +28,7 @@ class _Liveness:
     def __init__(self, program: Program, keep: Collection[Value]) -> None:
         self.roots: dict[Value, Value] = {}
         self.last_read: dict[Value, int] = {}
-        self.sources = set(program._sources())
+        self.sources = set(program.sources())
         for i, operation in enumerate(program.ops):
             self.last_read |= {self.root(value): i for value in operation.reads()}
             if operation.op.shares is not None and (
@@ -51,8 +51,8 @@ class _Liveness:
 
 def _remove_dead_ops(program: Program, keep: Collection[Value]) -> None:
     # A guard on a size that depends on values can only be checked if that is computed.
-    sized = program._sizers(tuple((guard.left, guard.right) for guard in program._guards))
-    program.ops, _ = program._ancestry([*keep, *(set(sized) - set(program._inputs))])
+    sized = program.sizers(tuple((guard.left, guard.right) for guard in program.guards))
+    program.ops, _ = program.slice_for([*keep, *(set(sized) - set(program.inputs))])
 
 
 def _addto(program: Program, keep: Collection[Value]) -> None:
@@ -66,10 +66,9 @@ def _addto(program: Program, keep: Collection[Value]) -> None:
             if maker is None or maker.buffer is not None or readers[fresh] > 1:
                 continue
             if _Liveness(program, keep).is_spare(existing, position, maker.inputs):
-                program.ops[position] = dataclasses.replace(
-                    maker, outputs=total.outputs, buffer=existing
-                )
-                program.ops.remove(maker)
+                joined = dataclasses.replace(maker, outputs=total.outputs, buffer=existing)
+                program.replace_op(total, joined)
+                program.replace_op(maker)
                 break
 
 
@@ -83,7 +82,7 @@ def _spare_operand(operation: Operation, position: int, life: _Liveness) -> Valu
 
 
 def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
-    keep = {*keep, *program._spared}
+    keep = {*keep, *program.spared}
     life = _Liveness(program, keep)
     last_use = {v: i for i, op in enumerate(program.ops) for v in (*op.makes(), *op.reads())}
     for i, operation in enumerate(program.ops):
@@ -97,7 +96,7 @@ def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
             old = others.pop(position)
             assert old is not None
             # Other state is stored when the run is over, so that a failed run changes none.
-            is_trained = operation.role == OPTIMIZE and old in program._state and old not in others
+            is_trained = operation.role == OPTIMIZE and old in program.state and old not in others
             if life.is_spare(old, i, others) or (is_trained and life.ends_at(old, i)):
                 in_place.append(position)
         operation.in_place = tuple(in_place)
@@ -158,7 +157,7 @@ class BuildStrategy:
 def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass]) -> Program:
     """A copy after some passes. What it stores is always kept."""
     result = program.clone()
-    kept = {*keep, *program._updates.values()}
+    kept = {*keep, *program.updates.values()}
     for each in passes:
         each.run(result, kept)
     return result
@@ -167,6 +166,6 @@ def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass])
 def pruned(program: Program, keep: Collection[Value]) -> Program:
     """A copy with only the ops and the state that some values need."""
     result = optimized(program, keep, [REMOVE_DEAD_OPS])
-    read = {*keep, *result._updates, *(value for step in result.ops for value in step.reads())}
-    result._state = {value: x for value, x in result._state.items() if value in read}
+    read = {*keep, *result.updates, *(value for step in result.ops for value in step.reads())}
+    result.state = {value: x for value, x in result.state.items() if value in read}
     return result

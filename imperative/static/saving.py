@@ -3,16 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from imperative.autograd.symbolic import Named, find
 from imperative.core import devices, place
 from imperative.core.arguments import expect_hints
-from imperative.core.dispatch import spec_of
 from imperative.core.modes import building
-from imperative.core.program import Program, Value
-from imperative.core.scope import global_scope
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, resolved, spec_of
 from imperative.core.trees import leaves
-from imperative.core.variable import (
+from imperative.ir.lookup import Named, find
+from imperative.ir.program import Program, Value
+from imperative.ir.scope import global_scope
+from imperative.ir.static_builder import (
     StaticBuilder,
     blank_tensor,
     default_main_program,
@@ -21,7 +20,7 @@ from imperative.core.variable import (
 )
 from imperative.nn import Parameter
 from imperative.ops.convolution import in_weight_layout
-from imperative.ops.sampling import get_rng_state, random_state, set_rng_state
+from imperative.ops.random import get_rng_state, random_state, set_rng_state
 from imperative.optimizer.lr import LRScheduler
 from imperative.serialization import checkpoints, files, programs
 from imperative.serialization.files import PathLike
@@ -43,7 +42,7 @@ def on_place_of(executor: Executor | None) -> Any:
 
 
 def _schedules(program: Program) -> list[LRScheduler]:
-    rates = [optimizer._learning_rate for optimizer in program._rates.values()]
+    rates = [optimizer._learning_rate for optimizer in program.rates.values()]
     return [rate for rate in rates if isinstance(rate, LRScheduler)]
 
 
@@ -52,7 +51,7 @@ def save(program: Program, model_path: PathLike, protocol: int = 4) -> None:
     state = program_in(program).state_dict()
     parameters = {name: x for name, x in state.items() if isinstance(x, Parameter)}
     others: Any = {name: x for name, x in state.items() if name not in parameters}
-    if any(x is random_state() for x in program_in(program)._state.values()):
+    if any(x is random_state() for x in program_in(program).state.values()):
         others[_RANDOM] = get_rng_state()
     others[_SCHEDULES] = [schedule.state_dict() for schedule in _schedules(program_in(program))]
     paths = [files.as_path(model_path, suffix) for suffix in (".pdparams", ".pdopt")]
@@ -71,7 +70,7 @@ def set_state(state: Mapping[str, Tensor], saved: Mapping[str, Any], source: Pat
         if is_state(x) and x.name not in global_scope()._tensors:
             global_scope()._tensors[x.name] = saved[name]
         else:
-            global_scope()._resolve(x).set_value(saved[name])
+            resolved(x).set_value(saved[name])
 
 
 def load(
@@ -86,7 +85,7 @@ def load(
     with on_place_of(executor), building(None):
         parameters, others = checkpoints.read_pair(prefix)
         set_state(state, {**(others or {}), **parameters}, prefix)
-        if var_list is None and others and program_in(program)._updates:  # it trains on
+        if var_list is None and others and program_in(program).updates:  # it trains on
             if _RANDOM in others:
                 set_rng_state(others[_RANDOM])
             for schedule, saved in zip(
@@ -131,18 +130,18 @@ def save_inference_model(
     source = builders[0].program if program is None and builders else program_in(program)
     forward = source.clone(for_test=True)
     feeds = [find(forward, item, "feed") for item in leaves(feed_vars)]
-    fetches = [forward._latest(find(forward, item, "fetch")) for item in leaves(fetch_vars)]
-    forward._updates = {}
-    needed = forward._ancestry(fetches)[1]
-    lacking = [value.name for value in forward._inputs if value in needed and value not in feeds]
-    if lacking or not set(feeds) <= set(forward._inputs):
+    fetches = [forward.latest(find(forward, item, "fetch")) for item in leaves(fetch_vars)]
+    forward.updates = {}
+    needed = forward.slice_for(fetches)[1]
+    lacking = [value.name for value in forward.inputs if value in needed and value not in feeds]
+    if lacking or not set(feeds) <= set(forward.inputs):
         raise ValueError(
             f"feed_vars must be inputs from data(), and all that the results need; got "
             f"{[value.name for value in feeds]}, which lacks {lacking}"
         )
     known = needed | set(feeds)
-    forward._inputs = feeds
-    forward._guards = [g for g in forward._guards if known >= {*forward._sizers((g.left, g.right))}]
+    forward.inputs = feeds
+    forward.guards = [g for g in forward.guards if known >= {*forward.sizers((g.left, g.right))}]
     graph = programs.Graph(pruned(forward, fetches), fetches[0] if len(fetches) == 1 else fetches)
     with building(None):
         programs.write(
@@ -160,9 +159,10 @@ def _as_parameter(tensor: Tensor, trainable: bool) -> Tensor:
 def read_model(prefix: PathLike) -> programs.SavedModel:
     model = programs.read(prefix, _as_parameter)
     program = model.graphs["eval"].program
-    for value in {op.inputs[1] for op in program.ops if op.type.startswith("conv2d")}:
-        if value in program._state:
-            take_over(program._state[value], in_weight_layout(program._state[value].detach()))
+    users = (step for step in program.ops if step.op.weight_order)
+    for value, op in {x.inputs[x.op.inputs.index("weight")]: x.op for x in users}.items():
+        if value in program.state:
+            take_over(program.state[value], in_weight_layout(program.state[value].detach(), op))
     return model
 
 
@@ -171,4 +171,4 @@ def load_inference_model(path_prefix: PathLike, executor: Executor | None = None
     with on_place_of(executor), building(None):
         program, outputs, _ = read_model(path_prefix).graphs["eval"]
     targets = [StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)]
-    return [program, [value.name for value in program._inputs], targets]
+    return [program, [value.name for value in program.inputs], targets]

@@ -1,7 +1,7 @@
 """Sharing memory with other libraries."""
 
 from imperative.core.errors import not_offered as _not_offered
-from imperative.ops.sharing import from_dlpack, to_dlpack
+from imperative.ops.dlpack import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 __getattr__ = _not_offered(__name__)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from imperative.core.backward import TAKES_GRADIENT
-from imperative.core.program import FORWARD, Program
-from imperative.core.recorder import Escape
-from imperative.core.source import Location
-from imperative.core.symbols import Sizes
+from imperative.autograd.engine import TAKES_GRADIENT
+from imperative.core.errors import Location
+from imperative.core.symbolic_sizes import Sizes
 from imperative.core.views import Detach
+from imperative.ir.program import FORWARD, Program
+from imperative.ir.tracer import GraphBreak
 
 
 class Cause(NamedTuple):
@@ -22,7 +22,7 @@ def _quoted(location: Location | None) -> str:
     return location.quoted() if location else "the code"
 
 
-def _saw_the_same(then: Escape, now: Escape | None) -> bool:
+def _saw_the_same(then: GraphBreak, now: GraphBreak | None) -> bool:
     if now is None or then.location != now.location:
         return False
     return then.seen is None or np.array_equal(then.seen, now.seen, equal_nan=True)
@@ -31,8 +31,8 @@ def _saw_the_same(then: Escape, now: Escape | None) -> bool:
 def forward_cause(
     program: Program,
     sizes: Sizes,
-    traced: Sequence[Escape] | None,
-    earlier: Sequence[Escape],
+    traced: Sequence[GraphBreak] | None,
+    earlier: Sequence[GraphBreak],
     on_traced_inputs: bool,
 ) -> Cause:
     """`earlier` is what Python did in the eager run before the difference, and `traced` what it
@@ -40,14 +40,18 @@ def forward_cause(
     pairs = zip(earlier, [*(traced or ()), *[None] * len(earlier)], strict=False)
     # The last read that saw something new is the nearest to the damage.
     changed = [now for now, then in pairs if not _saw_the_same(now, then)]
-    blind = [] if on_traced_inputs else [escape for escape in earlier if escape.seen is None]
+    blind = (
+        []
+        if on_traced_inputs
+        else [graph_break for graph_break in earlier if graph_break.seen is None]
+    )
     for culprit in (changed or blind)[-1:]:
         return Cause(
             f"Python {culprit.what}, so the program holds a constant or one side of a branch, "
             f"at {_quoted(culprit.location)}",
             "keep the value in a tensor, and choose with `where` in place of `if`",
         )
-    for guard in program._guards:
+    for guard in program.guards:
         if sizes.knows(guard.left) and sizes.knows(guard.right) and not guard.holds(sizes):
             return Cause(
                 f"the program only holds if {guard}, a size that was baked in at "
@@ -81,17 +85,19 @@ def cuts(program: Program) -> list[tuple[Location | None, str]]:
                 found.append((operation.location, "detaches a tensor"))
             elif not operation.is_differentiable:
                 found.append((operation.location, "runs under no_grad"))
-    stopped = [value for value in program._values.values() if value.is_stopped]
+    stopped = [value for value in program.values.values() if value.is_stopped]
     return found + [(value.stopped_at, "sets stop_gradient") for value in stopped]
 
 
 def backward_cause(
-    eager: Program, static: Program, escapes: Sequence[Escape]
+    eager: Program, static: Program, graph_breaks: Sequence[GraphBreak]
 ) -> tuple[Location | None, Cause]:
-    for escape in escapes:
-        if escape.what == TAKES_GRADIENT:
+    for graph_break in graph_breaks:
+        if graph_break.what == TAKES_GRADIENT:
             fix = "check the forward part alone, or build a program with static.gradients"
-            return escape.location, Cause(f"{escape}, which a trace keeps as a constant", fix)
+            return graph_break.location, Cause(
+                f"{graph_break}, which a trace keeps as a constant", fix
+            )
     for own, other, side in (eager, static, "eagerly"), (static, eager, "in the program"):
         for location, what in cuts(own):
             if location not in dict(cuts(other)):

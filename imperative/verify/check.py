@@ -4,18 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core.arguments import number
-from imperative.core.dispatch import shape_of, spec_of
-from imperative.core.program import BACKWARD, FORWARD, Program
-from imperative.core.source import raising_location
-from imperative.core.symbols import declared_shape
-from imperative.core.tensor import Tensor
+from imperative.core.errors import raising_location
+from imperative.core.symbolic_sizes import declared_shape
+from imperative.core.tensor import Tensor, shape_of, spec_of
+from imperative.ir.program import BACKWARD, FORWARD, Program
 from imperative.jit.static_function import StaticFunction
-from imperative.ops.normalization import BatchNorm
+from imperative.ops.batch_norm import BatchNorm
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
 from imperative.static.passes import FOLD_BATCH_NORM, BuildStrategy, Pass
 from imperative.verify.comparison import Comparison
-from imperative.verify.eager import Run, checking
+from imperative.verify.eager import EagerRun, checking
 from imperative.verify.numeric import compare_with_slopes
 from imperative.verify.passes import PassCheck
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
@@ -32,18 +31,18 @@ from imperative.verify.subject import Subject, run_program
 
 def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
     """Of a program that the user gives, with the axes that it leaves open."""
-    declared = [declared_shape(v.spec.shape) for v in program._inputs]
+    declared = [declared_shape(v.spec.shape) for v in program.inputs]
     for label, tensors, _ in samples:
         if len(tensors) != len(declared) or not all(
             fits(shape, shape_of(x)) and value.spec.dtype == spec_of(x).dtype
-            for value, shape, x in zip(program._inputs, declared, tensors, strict=True)
+            for value, shape, x in zip(program.inputs, declared, tensors, strict=True)
         ):
             raise ValueError(
-                f"check_trace: the program takes {program._inputs}, in that order, and "
+                f"check_trace: the program takes {program.inputs}, in that order, and "
                 f"{label} are {[spec_of(x) for x in tensors]}"
             )
     forward = program.clone()
-    forward._keep_only_forward({})
+    forward.keep_only_forward({})
     return forward, [[axis for axis, n in enumerate(shape) if n == -1] for shape in declared]
 
 
@@ -62,9 +61,9 @@ def _declared_axes(function: Any, inputs: list[Tensor], others: Sequence[Sample]
     ]
 
 
-def _refuse_rebinding(trace: Run) -> None:
+def _refuse_rebinding(trace: EagerRun) -> None:
     for layer, name, old, location in trace.observer.replaced:
-        if any(old is state for state in trace.program._state.values()):
+        if any(old is state for state in trace.program.state.values()):
             raise TraceMismatch(
                 f"eager code updates {name!r} of {type(layer).__name__}, and a trace would not.",
                 location,
@@ -81,7 +80,7 @@ def _subject_of(
         return Subject(forward), axes
     inputs = given[0].tensors
     axes = _declared_axes(function, inputs, given)
-    trace = Run(
+    trace = EagerRun(
         function, inputs, is_eager=False, axes=axes, with_gradients=False, keeps_values=False
     )
     _refuse_rebinding(trace)
@@ -89,12 +88,12 @@ def _subject_of(
 
 
 def _refuse_fixed_sizes(
-    samples: Sequence[Sample], refusals: Sequence[tuple[Sample, Exception]]
+    samples: Sequence[Sample], failures: Sequence[tuple[Sample, Exception]]
 ) -> None:
     def is_resized(sample: Sample) -> bool:
         return [x.shape for x in sample.tensors] != [x.shape for x in samples[0].tensors]
 
-    refused = [(sample, error) for sample, error in refusals if is_resized(sample)]
+    refused = [(sample, error) for sample, error in failures if is_resized(sample)]
     if refused and len(refused) == sum(map(is_resized, samples)):
         sample, error = refused[0]
         raise TraceMismatch(
@@ -115,16 +114,16 @@ def _compare_on(
     tolerance: Tolerance,
 ) -> Report:
     reads, notes, pass_check, count = {}, [], None, 0
-    refusals: list[tuple[Sample, Exception]] = []
+    failures: list[tuple[Sample, Exception]] = []
     folds = FOLD_BATCH_NORM in passes and any(step.op is BatchNorm for step in subject.forward.ops)
     for sample in samples:
         try:
-            eager = Run(function, sample.tensors, is_eager=True)
+            eager = EagerRun(function, sample.tensors, is_eager=True)
         except Exception as error:
             if not sample.is_invented:
                 raise
             notes.append(f"the eager code refuses {sample.label}: {error}")
-            refusals.append((sample, error))
+            failures.append((sample, error))
             continue
         if not eager.outputs:
             raise ValueError(
@@ -139,11 +138,11 @@ def _compare_on(
             sources = subject.sources(sample.tensors)
             inference = PassCheck(subject.forward, subject.outputs or [], passes)
             inference.run(sources, run_program(subject.forward, sources), sample.label, tolerance)
-        for escape in eager.observer.escapes:
-            if escape.location and escape.seen is not None:
-                reads[escape.location] = escape.location.quoted()
+        for graph_break in eager.observer.graph_breaks:
+            if graph_break.location and graph_break.seen is not None:
+                reads[graph_break.location] = graph_break.location.quoted()
         count += 1
-    _refuse_fixed_sizes(samples, refusals)
+    _refuse_fixed_sizes(samples, failures)
     roles = [operation.role for operation in subject.whole.ops]
     summary = (
         f"trace check passed: {roles.count(FORWARD)} forward and {roles.count(BACKWARD)} backward "
@@ -185,7 +184,7 @@ def check_trace(
         tensors = as_tensors(inputs, "inputs")
         given = [Sample(GIVEN, tensors), *given_samples(tensors, check_inputs)]
         subject, axes = _subject_of(layer_or_function, given, program)
-        has_reads = subject.trace is not None and bool(subject.trace.observer.escapes)
+        has_reads = subject.trace is not None and bool(subject.trace.observer.graph_breaks)
         samples = *given, *invented_samples(tensors, axes, with_other_integers=has_reads)
         report = _compare_on(samples, layer_or_function, subject, passes, tolerance)
         if numeric:

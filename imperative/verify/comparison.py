@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.core.program import Operation, Program, Value
-from imperative.core.source import Location
+from imperative.core.errors import Location
 from imperative.core.views import Detach, ViewOp
+from imperative.ir.program import Operation, Program, Value
 from imperative.ops.creation import zeros_like
 from imperative.ops.manipulation import Copy
 from imperative.verify.causes import backward_cause, forward_cause
-from imperative.verify.eager import Run
+from imperative.verify.eager import EagerRun
 from imperative.verify.report import Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import GIVEN, Sample
 from imperative.verify.subject import StaticRun, Subject, run_program
@@ -48,7 +48,9 @@ def _past_plumbing(program: Program, value: Value) -> Value:
 
 
 class Comparison:
-    def __init__(self, subject: Subject, sample: Sample, eager: Run, tolerance: Tolerance) -> None:
+    def __init__(
+        self, subject: Subject, sample: Sample, eager: EagerRun, tolerance: Tolerance
+    ) -> None:
         self._subject, self._sample, self._eager = subject, sample, eager
         self._difference = tolerance.difference
         self._static = run_program(subject.forward, subject.sources(sample.tensors))
@@ -87,8 +89,12 @@ class Comparison:
         cause = forward_cause(
             self._subject.forward,
             self._static.sizes,
-            trace.observer.escapes if trace else None,
-            [escape for escape in self._eager.observer.escapes if escape.position <= position],
+            trace.observer.graph_breaks if trace else None,
+            [
+                graph_break
+                for graph_break in self._eager.observer.graph_breaks
+                if graph_break.position <= position
+            ],
             on_traced_inputs=self._sample.label == GIVEN,
         )
         return self._mismatch(f"eager and static {what}.", operation, **fields, **cause._asdict())
@@ -122,19 +128,19 @@ class Comparison:
 
     def _find_twins(self) -> None:
         mine, theirs, twins = self._eager.program, self._subject.forward, self._twins
-        twins |= zip(mine._inputs, theirs._inputs, strict=True)
+        twins |= zip(mine.inputs, theirs.inputs, strict=True)
         for _, eager, static in self._matches:
             operands = zip(eager.inputs, static.inputs, strict=False)
-            twins |= {a: b for a, b in operands if a in mine._state and b in theirs._state}
+            twins |= {a: b for a, b in operands if a in mine.state and b in theirs.state}
             twins |= zip(eager.outputs, static.outputs, strict=True)
-        by_tensor = {x: value for value, x in theirs._state.items()}
-        twins |= {value: by_tensor[x] for value, x in mine._state.items() if x in by_tensor}
+        by_tensor = {x: value for value, x in theirs.state.items()}
+        twins |= {value: by_tensor[x] for value, x in mine.state.items() if x in by_tensor}
         for operation in mine.ops:
             if operation.op in _PLUMBING and operation.inputs[0] in twins:
                 twins[operation.outputs[0]] = twins[operation.reads()[0]]
 
     def _shared_sources(self) -> list[Value]:
-        return [value for value in self._eager.program._sources() if value in self._twins]
+        return [value for value in self._eager.program.sources() if value in self._twins]
 
     def _compare_results(self) -> None:
         eager, subject, values = self._eager, self._subject, self._static.values
@@ -153,9 +159,9 @@ class Comparison:
         pairs = [(f"output {i}", x, subject.outputs[i]) for i, x in enumerate(eager.outputs)]
         for source in self._shared_sources():
             twin = self._twins[source]
-            if source in eager.stored or twin in subject.forward._updates:
+            if source in eager.stored or twin in subject.forward.updates:
                 mine = eager.stored.get(source, eager.sources[source])
-                pairs.append((source.name, mine, subject.forward._latest(twin)))
+                pairs.append((source.name, mine, subject.forward.latest(twin)))
         for name, mine, twin in pairs:
             if difference := self._difference(name, mine, values[twin], _SIDES):
                 what = "results differ, though every op agrees"
@@ -210,7 +216,7 @@ class Comparison:
         involved = [m for m in self._matches if value in (*m.eager.outputs, *m.eager.inputs)]
         position, operation, _ = involved[-1] if involved else (0, None, None)
         location, cause = backward_cause(
-            self._eager.program, self._subject.forward, self._eager.observer.escapes
+            self._eager.program, self._subject.forward, self._eager.observer.graph_breaks
         )
         headline = (
             f"eager and static gradients first differ at op {position} (the forward values agree)."

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.backward import Walk
-from imperative.core.dispatch import wrap
+from imperative.autograd.engine import BackwardPass
+from imperative.comm.world import alone
+from imperative.core.dtypes import is_floating
 from imperative.core.modes import building, enable_grad, modes
-from imperative.core.program import Value
-from imperative.core.recorder import Observer
 from imperative.core.storage import Storage
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, wrap
 from imperative.core.trees import leaves
-from imperative.core.world import alone
-from imperative.ops import sampling
+from imperative.ir.program import Value
+from imperative.jit.observer import Observer
+from imperative.ops import random
 from imperative.ops.creation import to_tensor
 from imperative.verify.samples import Axes, is_float
 
 
 @contextlib.contextmanager
 def same_draws() -> Iterator[None]:
-    state = sampling.random_state()
+    state = random.random_state()
     before = state.numpy()
     try:
         yield
@@ -73,7 +73,7 @@ def weights_for(outputs: Sequence[Tensor]) -> list[Tensor | None]:
     ]
 
 
-class Run:
+class EagerRun:
     """One call of the code, as a trace would see it or as eager code does."""
 
     def __init__(
@@ -100,11 +100,11 @@ class Run:
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
-                after = self.program._tensors_for(copies)
-                self.stored = {value: to_tensor(after[value]) for value in self.program._updates}
+                after = self.program.tensors_for(copies)
+                self.stored = {value: to_tensor(after[value]) for value in self.program.updates}
                 self.outputs, live = [to_tensor(x) for x in self.outputs], self.outputs
                 self.weights = weights_for(self.outputs)
-                self.sources = self.program._tensors_for(leaf_inputs)
+                self.sources = self.program.tensors_for(leaf_inputs)
                 self.grads = self._gradients(live) if with_gradients else {}
         finally:
             observer.undo()
@@ -117,11 +117,11 @@ class Run:
         }
         seeds = [(out, w) for out, w in zip(outputs, self.weights, strict=True) if w is not None]
         known: dict[Any, Tensor] = {}
-        Walk(seeds, set(filter(None, targets.values())), known=known).run(retain_graph=True)
+        BackwardPass(seeds, set(filter(None, targets.values())), known=known).run(retain_graph=True)
         return {value: known[node] for value, node in (nodes | targets).items() if node in known}
 
     def is_trained(self, source: Value) -> bool:
-        return source.needs_grad and source.spec.dtype.kind == "f"
+        return source.needs_grad and is_floating(source.spec.dtype)
 
     def value(self, value: Value) -> Tensor | None:
         """None for the ops that only a program has, which carry writes between views."""

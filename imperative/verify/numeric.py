@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import number
-from imperative.core.program import Operation, Value
-from imperative.core.symbols import hints
+from imperative.core.dispatch import apply_all
+from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor
+from imperative.ir.program import Operation, Value
+from imperative.ops.batch_norm import BatchNormOwnMoments
 from imperative.ops.creation import to_tensor
-from imperative.ops.normalization import BatchNormOwnMoments
 from imperative.verify.causes import cuts
-from imperative.verify.eager import Run, checking, lend, widened
+from imperative.verify.eager import EagerRun, checking, lend, widened
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
 from imperative.verify.samples import as_tensors
 
@@ -37,8 +38,8 @@ class _Slopes:
     ) -> None:
         self._function, self._inputs, self._tolerance = function, list(inputs), tolerance
         self._random = np.random.default_rng(2)
-        self.run = Run(function, inputs, is_eager=True)
-        tensors = self.run.program._tensors_for(inputs)
+        self.run = EagerRun(function, inputs, is_eager=True)
+        tensors = self.run.program.tensors_for(inputs)
         self.tensors = {value: x for value, x in tensors.items() if self.run.is_trained(value)}
         self._base = self._terms(self.run.outputs)
         self._counts = np.isfinite(self._base)
@@ -49,7 +50,7 @@ class _Slopes:
 
     def _evaluate(self) -> Any:
         """None if the shapes are no longer the same, as when a mask has changed."""
-        run = Run(
+        run = EagerRun(
             self._function, self._inputs, is_eager=True, with_gradients=False, keeps_values=False
         )
         same = [x.shape for x in run.outputs] == [x.shape for x in self.run.outputs]
@@ -91,7 +92,7 @@ class _Slopes:
         return f"the gradient gives a slope of {claimed:.8g}, finite differences {measured}"
 
 
-def _is_wrong(operation: Operation, run: Run, tolerance: Tolerance) -> bool:
+def _is_wrong(operation: Operation, run: EagerRun, tolerance: Tolerance) -> bool:
     """Whether an op's own rule fails, on the inputs that it had."""
     operands = [None if value is None else run.value(value) for value in operation.inputs]
     pairs = list(zip(operation.inputs, operands, strict=True))
@@ -105,16 +106,16 @@ def _is_wrong(operation: Operation, run: Run, tolerance: Tolerance) -> bool:
         inputs = [x if x is None else x.detach().clone() for x in operands]
         for i, x in zip(varied, given, strict=True):
             inputs[i] = x
-        outputs = operation.op.rerun(tuple(inputs), hints(operation.attributes))
+        outputs = apply_all(operation.op, tuple(inputs), hints(operation.attributes))
         return [
             x for x, value in zip(outputs, operation.outputs, strict=True) if value in run.grads
         ]
 
     slopes = _Slopes(alone, [to_tensor(operands[i]) for i in varied], tolerance)
-    return any(slopes.disagreement(value) for value in slopes.run.program._inputs)
+    return any(slopes.disagreement(value) for value in slopes.run.program.inputs)
 
 
-def _mismatch(name: str, difference: str, run: Run, tolerance: Tolerance) -> TraceMismatch:
+def _mismatch(name: str, difference: str, run: EagerRun, tolerance: Tolerance) -> TraceMismatch:
     value = f"along a random direction in {name}, {difference}"
     for position, operation in reversed(list(enumerate(run.program.ops))):
         if _is_wrong(operation, run, tolerance):
@@ -127,7 +128,7 @@ def _mismatch(name: str, difference: str, run: Run, tolerance: Tolerance) -> Tra
                 cause=f"the gradient of {op_name(operation)} is not the derivative of its result",
                 fix="correct its backward rule",
             )
-    suspects = [(escape.location, str(escape)) for escape in run.observer.escapes]
+    suspects = [(each.location, str(each)) for each in run.observer.graph_breaks]
     suspects += [(where, f"{where} {what}") for where, what in cuts(run.program)]
     location, cause = (
         suspects[0] if suspects else (None, "a hook changes it, or the function jumps here")
@@ -145,9 +146,9 @@ def compare_with_slopes(
     function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
 ) -> int:
     """Returns how many tensors' gradients were checked."""
-    first = Run(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
+    first = EagerRun(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
     own = [to_tensor(x) for x in inputs]
-    tensors = first.program._tensors_for(own)
+    tensors = first.program.tensors_for(own)
     with widened(list(tensors.values())):
         # Zeros and ties sit exactly on kinks, where no slope exists. Move a little way off them.
         random = np.random.default_rng(3)

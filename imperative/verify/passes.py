@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from imperative.core.program import Program, Value
 from imperative.core.tensor import Tensor
+from imperative.ir.program import Program, Value, are_identical
 from imperative.ops.creation import to_tensor
 from imperative.static.passes import BUILT_IN, Pass, optimized
 from imperative.verify.eager import widened
@@ -15,9 +15,9 @@ _SIDES = "without the pass", "with it"
 
 
 def _is_unchanged(before: Program, after: Program) -> bool:
-    """Only for passes that are known not to edit an op's attributes where they are."""
     return len(before.ops) == len(after.ops) and all(
         part is getattr(new, name)
+        or (name == "attributes" and are_identical(old.settings(), new.settings()))
         for old, new in zip(before.ops, after.ops, strict=True)
         for name, part in vars(old).items()
     )
@@ -31,7 +31,7 @@ class PassCheck:
     """
 
     def __init__(self, program: Program, keep: list[Value], passes: Sequence[Pass]) -> None:
-        self._keep, self._passes = [*keep, *program._updates.values()], passes
+        self._keep, self._passes = [*keep, *program.updates.values()], passes
         self._stages = [program]
         for each in passes:
             self._stages.append(optimized(self._stages[-1], keep, [each]))

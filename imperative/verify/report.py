@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from imperative.core.program import Operation
-from imperative.core.source import Location
+from imperative.core.dtypes import is_floating
+from imperative.core.errors import Location
 from imperative.core.tensor import Tensor
+from imperative.ir.program import Operation
 
 
 class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than a fault
@@ -69,7 +70,7 @@ class Tolerance:
         if not differs.any():
             return None
         allowed = 0.0
-        if a.dtype.kind == "f":
+        if is_floating(a.dtype):
             allowed = self.atol + self.rtol * float(np.abs(a[np.isfinite(a)]).max(initial=0))
         with np.errstate(all="ignore"):
             gap = np.nan_to_num(np.abs(a.astype(float) - b), nan=np.inf, posinf=np.inf)

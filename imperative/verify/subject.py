@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from imperative.autograd.symbolic import differentiate
-from imperative.core.dispatch import spec_of
-from imperative.core.interpreter import interpret
+from imperative.autograd.api import differentiate
+from imperative.core.dtypes import is_floating
 from imperative.core.modes import no_grad
-from imperative.core.plan import Plan, Step
-from imperative.core.program import Program, Value
-from imperative.core.scope import global_scope
-from imperative.core.symbols import Sizes
-from imperative.core.tensor import Tensor
-from imperative.core.variable import StaticBuilder
-from imperative.verify.eager import Run, same_draws
+from imperative.core.symbolic_sizes import Sizes
+from imperative.core.tensor import Tensor, resolved, spec_of
+from imperative.ir.plan import Plan, Step
+from imperative.ir.program import Program, Value
+from imperative.ir.run import interpret
+from imperative.ir.static_builder import StaticBuilder
+from imperative.verify.eager import EagerRun, same_draws
 
 
 @dataclass
@@ -46,7 +45,7 @@ def run_program(program: Program, sources: dict[Value, Tensor]) -> StaticRun:
 class Subject:
     """The program under test. One that the user gave has no `trace`, and no `outputs` as yet."""
 
-    def __init__(self, forward: Program, trace: Run | None = None) -> None:
+    def __init__(self, forward: Program, trace: EagerRun | None = None) -> None:
         self.forward, self.trace = forward, trace
         self.outputs = trace.output_values if trace else None
         self.whole = forward  # until the backward pass is appended
@@ -55,12 +54,12 @@ class Subject:
 
     def append_backward(self) -> None:
         whole, outputs = self.forward.clone(), self.outputs or []
-        targets = [value for value in whole._inputs if value.spec.dtype.kind == "f"]
-        targets += [value for value, x in whole._state.items() if not x.stop_gradient]
+        targets = [value for value in whole.inputs if is_floating(value.spec.dtype)]
+        targets += [value for value, x in whole.state.items() if not x.stop_gradient]
         for i, out in enumerate(outputs):
-            if out.spec.dtype.kind == "f":
-                self._weights[i] = whole._add(whole._fresh_name("weights"), out.spec)
-        whole._inputs += self._weights.values()
+            if is_floating(out.spec.dtype):
+                self._weights[i] = whole.new_value("weights", out.spec)
+        whole.inputs += self._weights.values()
         builder = StaticBuilder(whole)
         seeds = [(outputs[i], builder.variable(value)) for i, value in self._weights.items()]
         grads = differentiate(whole, seeds, targets)
@@ -69,11 +68,11 @@ class Subject:
     def sources(
         self, inputs: Sequence[Tensor], weights: Sequence[Tensor | None] = ()
     ) -> dict[Value, Tensor]:
-        sources = dict(zip(self.forward._inputs, inputs, strict=True))
-        sources |= {value: global_scope()._resolve(x) for value, x in self.forward._state.items()}
+        sources = dict(zip(self.forward.inputs, inputs, strict=True))
+        sources |= {value: resolved(x) for value, x in self.forward.state.items()}
         return sources | {self._weights[i]: w for i, w in enumerate(weights) if w is not None}
 
     def results(self) -> list[Value]:
         """What a user would fetch."""
-        trained = [value for value in self.forward._sources() if value in self.grads]
+        trained = [value for value in self.forward.sources() if value in self.grads]
         return [*(self.outputs or ()), *[self.grads[value] for value in trained]]

@@ -10,7 +10,8 @@ import pytest
 from support.helpers import FAILS, ROOT, python, script
 
 import imperative as paddle
-from imperative.core import buckets, devices, launcher, world
+from imperative.comm import buckets, launcher, world
+from imperative.core import devices
 from imperative.core.op import Spec
 
 slow = pytest.mark.slow

@@ -16,7 +16,8 @@ import imperative as paddle
 import imperative.distributed as dist
 import imperative.nn.functional as F
 from imperative import fluid, io, nn
-from imperative.core import devices, world
+from imperative.comm import world
+from imperative.core import devices
 
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 BATCH = 4  # on each rank
@@ -337,7 +338,7 @@ def test_on_a_gpu(emulator, monkeypatch, is_cuda_aware):
         return nn.Sequential(nn.Flatten(), nn.Linear(108, 5, bias_attr=False), norm(5))
 
     if SIZE > 1:
-        monkeypatch.setattr("imperative.core.mpi.takes_gpu_memory", lambda: is_cuda_aware)
+        monkeypatch.setattr("imperative.comm.mpi.takes_gpu_memory", lambda: is_cuda_aware)
     got = trained(paddle.DataParallel(network(nn.SyncBatchNorm)), OWN)
     assert all(p.place.is_gpu_place() for p in got.parameters())
     with devices.on(devices.CPU):
@@ -514,7 +515,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("how", PROGRAMS)
 def test_a_program_gives_the_weights_of_one_process(how, monkeypatch):
-    monkeypatch.setattr("imperative.core.buckets.LAST_MEGABYTES", 1e-3)
+    monkeypatch.setattr("imperative.comm.buckets.LAST_MEGABYTES", 1e-3)
     assert_as_one_process(run_static(*PROGRAMS[how], OWN), run_static(smooth, as_it_is, ALL))
 
 

@@ -17,6 +17,7 @@ import kernels_cuda
 from imperative import nn
 from imperative.cli.main import main
 from imperative.core import devices
+from imperative.core.op import OPS
 from kernels_cuda import discovery, formulas
 from kernels_cuda.emulator.device import Emulator
 
@@ -28,8 +29,9 @@ def test_the_two_kernel_packages_have_one_interface():
         parameters = inspect.signature(function).parameters.values()
         return [(each.name, each.kind, each.default) for each in parameters]
 
-    assert vars(kernels_cuda.kernels).keys() == vars(kernels_cpu.kernels).keys()
-    for name in vars(kernels_cpu.kernels):
+    on_host = {op.kernel for op in OPS.values() if op.on_host}
+    assert vars(kernels_cuda.kernels).keys() == vars(kernels_cpu.kernels).keys() - on_host
+    for name in vars(kernels_cuda.kernels):
         cpu, cuda = getattr(kernels_cpu.kernels, name), getattr(kernels_cuda.kernels, name)
         assert cuda.__module__.startswith("kernels_cuda"), name
         assert spelled(cuda) == spelled(cpu), name

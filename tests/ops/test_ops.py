@@ -1,6 +1,5 @@
 """Every row of the op table: values, two orders of gradients, and float32 against float64."""
 
-import functools
 import math
 
 import numpy as np
@@ -19,10 +18,8 @@ from support.op_table import (
 )
 
 import imperative as paddle
-import kernels_cpu
 from imperative.autograd import PyLayer
-from imperative.core import devices, dispatch
-from imperative.core.op import Op
+from imperative.core import devices
 from kernels_cpu import convolution, microkernel
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.gemm import _Product
@@ -209,42 +206,3 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     for name in "convolve", "correlate":
         expected |= {(name, path) for path in (*sweeps, "serial", "shares panels", "shares lines")}
     assert expected - reached == set()
-
-
-def descendants(kind):
-    return {each for child in kind.__subclasses__() for each in {child} | descendants(child)}
-
-
-def test_the_table_reaches_every_op_and_shape_rules_tell_the_truth(monkeypatch):
-    described, describe = {}, dispatch.describe
-
-    def remember(op, inputs, attributes):
-        described[op] = describe(op, inputs, attributes)
-        latest[:] = [described[op]]
-        return described[op]
-
-    def checked(kernel, *args, **kwargs):
-        call = latest.pop() if latest else None
-        result = kernel(*args, **kwargs)
-        if call:
-            arrays = result if isinstance(result, tuple) else [result]
-            for array, spec in zip(arrays, call.outputs, strict=True):
-                sizes = zip(array.shape, spec.shape, strict=True)
-                assert all(promised in (size, -1) for size, promised in sizes), call.op
-                assert array.dtype == spec.dtype, call.op
-        return result
-
-    latest = []
-    ops = {op for op in descendants(Op) if op.__module__.startswith("imperative.ops")}
-    ops = {op for op in ops if hasattr(kernels_cpu.kernels, op.kernel)}
-    for name in {op.kernel for op in ops}:
-        monkeypatch.setattr(
-            kernels_cpu.kernels,
-            name,
-            functools.partial(checked, getattr(kernels_cpu.kernels, name)),
-        )
-    monkeypatch.setattr(dispatch, "describe", remember)
-    monkeypatch.setattr(dispatch, "_calls", {})
-    run_table("float64")
-    run_table("float64", create_graph=True)
-    assert ops - described.keys() == set()

@@ -14,7 +14,7 @@ from support.programs import batch, classifier
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import jit, nn, static
-from imperative.serialization.op_forms import FORMS
+from imperative.core.op import SAVED_OPS
 from imperative.static import InputSpec
 
 IMAGES = [InputSpec([None, 3, None, None], name="images")]
@@ -59,12 +59,22 @@ def test_two_loaded_models_train_together(tmp_path):
 
 
 SAVED = [ROOT / "tests" / "saved" / name for name in ("model-1", "loss-1")]
+LATER = sorted((ROOT / "tests" / "saved" / "ops").glob("*.json"))
 
 
 def test_the_kept_models_hold_every_op():
-    files = [json.loads(stem.with_suffix(".json").read_text()) for stem in SAVED]
+    files = [json.loads(path.with_suffix(".json").read_text()) for path in SAVED + LATER]
     graphs = [graph for file in files for graph in file["graphs"].values()]
-    assert {step["op"] for graph in graphs for step in graph["ops"]} == FORMS.keys()
+    kept = {step["op"] for graph in graphs for step in graph["ops"]}
+    assert kept == SAVED_OPS.keys(), "run tests/saved/add_op.py for a row of each new op"
+
+
+@pytest.mark.parametrize("path", LATER, ids=lambda path: path.stem)
+def test_the_model_of_one_row(path):
+    with np.load(path.with_suffix(".npz")) as recorded:
+        inputs = [recorded[name] for name in recorded if name.startswith("arr_")]
+        for i, got in enumerate(jit.load(path.with_suffix(""))(*inputs)):
+            assert_close(got, recorded[f"output_{i}"], 1e-4)
 
 
 def test_the_models_of_version_1():

@@ -333,7 +333,7 @@ def test_a_pass_that_rounds_must_say_so_and_must_only_round():
         def swap(program, keep):
             first, second = [op for op in program.ops if op.type == "full"][:2]
             for op in first, second:
-                program._values.pop(op.outputs[0].name)
+                program.values.pop(op.outputs[0].name)
             first.attributes, second.attributes = (
                 second.attributes,
                 first.attributes | {"value": factor},

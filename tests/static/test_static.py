@@ -10,7 +10,7 @@ from support.programs import batch, building, classifier
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn, static
-from imperative.core import drawing
+from imperative.ir import drawing
 from imperative.nn.initializer import Assign, Constant
 from imperative.optimizer import SGD, Adam, AdamW, Momentum, lr
 

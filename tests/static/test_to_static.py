@@ -123,8 +123,12 @@ def test_code_that_cannot_be_traced_runs_eagerly_with_one_warning(function):
         for values in [1.0, 2.0], [-3.0, 1.0], [4.0, -5.0, 0.0]:
             assert static(leaf(values)).tolist() == function(leaf(values)).tolist()
     assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, line)]
+    whole = to_static(function, full_graph=True)
+    if function is inner_gradient:  # which only such a trace takes in
+        assert [whole(leaf([value])).item() for value in (1.0, 3.0)] == [2, 6]
+        return
     with pytest.raises(RuntimeError, match=f"test_to_static.py:{line}"):
-        to_static(function, full_graph=True)(leaf([1.0]))
+        whole(leaf([1.0]))
 
 
 def test_a_buffer_that_is_given_new_tensors_keeps_it_eager():

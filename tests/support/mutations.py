@@ -101,7 +101,7 @@ def forged(folder, count):
             content = json.loads(text)
             places = list(slots(content["graphs"]["eval"]["ops"])) or [({0: 0}, 0)]
             holder, key = dice.choice(places)
-            others = [*WILD, *programs.op_forms.FORMS, *(copy.deepcopy(h[k]) for h, k in places)]
+            others = [*WILD, *sorted(programs.SAVED_OPS), *(copy.deepcopy(h[k]) for h, k in places)]
             alike = [other for other in others if type(other) is type(holder[key])]
             holder[key] = dice.choice(dice.choice([alike, alike, WILD]))
             content["crc32"] = programs._checksum(

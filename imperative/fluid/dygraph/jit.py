@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.modes import building, call_with_grad
-from imperative.core.one_element import convertible
-from imperative.core.program import Program, Value
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
-from imperative.core.variable import StaticBuilder
 from imperative.fluid import io
+from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import missing
+from imperative.ir.program import Program, Value
+from imperative.ir.run import Replay
+from imperative.ir.static_builder import StaticBuilder
 from imperative.jit import to_static as declarative
-from imperative.jit.capture import capture
-from imperative.jit.replay import Replay
+from imperative.jit.export import capture
 from imperative.nn import Layer
 from imperative.serialization.files import PathLike
 from imperative.serialization.programs import Graph
@@ -69,7 +69,7 @@ class TracedLayer:
         targets = [
             StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)
         ]
-        names = [value.name for value in program._inputs]
+        names = [value.name for value in program.inputs]
         names = names if feed is None else [names[i] for i in feed]
         targets = targets if fetch is None else [targets[i] for i in fetch]
         io.save_inference_model(dirname, names, targets, Executor(), program)

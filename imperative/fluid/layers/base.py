@@ -63,7 +63,7 @@ class Layer(nn.Layer):
         name = settings.name or unique_name(f"{self._full_name}.{'b' if is_bias else 'w'}")
         if (
             startup is not None
-            and (shared := startup._state.get(startup._values.get(name))) is not None
+            and (shared := startup.state.get(startup.values.get(name))) is not None
         ):
             if shared.shape != integers(shape, "shape"):
                 raise ValueError(

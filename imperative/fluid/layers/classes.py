@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, integer, integers, number, one_of, pair
-from imperative.core.dispatch import shape_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor
-from imperative.core.variable import initializing, take_over
+from imperative.core.tensor import Tensor, shape_of
 from imperative.fluid.layers import images
 from imperative.fluid.layers.base import Layer, enrolled, scoped
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.layers.shaping import without_last_axis
+from imperative.ir.static_builder import initializing, take_over
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant, Initializer, Normal, XavierUniform
 from imperative.nn.parameter import AttrLike, ParamAttr, as_attr, new_parameter
+from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.convolution import in_weight_layout
 from imperative.ops.creation import zeros
-from imperative.ops.normalization import normalize_batch
-from imperative.ops.shared_normalization import statistics_over_ranks
+from imperative.ops.sync_batch_norm import statistics_over_ranks
 
 
 class _Weighted(Layer):

@@ -4,15 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core.arguments import Ints, integer, one_of
-from imperative.core.dispatch import dtype_of, shape_of
-from imperative.core.errors import refusal
-from imperative.core.symbols import is_same
-from imperative.core.tensor import Tensor
+from imperative.core.errors import op_error
+from imperative.core.symbolic_sizes import is_same
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.ops import arithmetic, logic, reduction, unary
-from imperative.ops.creation import beside, full
+from imperative.ops.creation import full, on_device_of
 from imperative.ops.manipulation import with_shape
 
 
@@ -22,7 +21,7 @@ def _aligned(y: Tensor, rank: int, axis: int) -> Tensor:
     while axis + len(shape) > rank and shape and is_same(shape[-1], 1):
         shape = shape[:-1]
     if not 0 <= axis <= rank - len(shape):
-        raise refusal(ValueError, f"{y.shape} does not fit from axis {axis} on, of {rank} axes")
+        raise op_error(ValueError, f"{y.shape} does not fit from axis {axis} on, of {rank} axes")
     return with_shape(y, shape + (1,) * (rank - axis - len(shape)))
 
 
@@ -102,7 +101,7 @@ def scale(
 
 @operator
 def leaky_relu(x: Tensor, alpha: float = 0.02) -> Tensor:
-    with beside(x):
+    with on_device_of(x):
         return F.prelu(x, full([], alpha, dtype_of(x)))
 
 

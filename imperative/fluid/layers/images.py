@@ -4,17 +4,18 @@ import math
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, one_of, padding_of, pair
-from imperative.core.dispatch import apply, shape_of
+from imperative.core.dispatch import apply
 from imperative.core.modes import modes
-from imperative.core.symbols import is_symbolic
-from imperative.core.tensor import Tensor
+from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.tensor import Tensor, shape_of
+from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.functional.regularization import seeded_dropout
 from imperative.nn.functional.vision import new_sizes
 from imperative.ops.convolution import as_images, in_format
-from imperative.ops.resampling import Resample
+from imperative.ops.interpolate import Resample
 
 
 @operator
@@ -175,8 +176,7 @@ def dropout(
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Tensor:
     """By default it scales by `1 - dropout_prob` in testing. A `seed` fixes the mask."""
-    switched = modes.last_switched and modes.last_switched()  # as in Paddle, any layer's `eval`
-    is_in_eval = modes.fluid and not getattr(switched, "training", True)
+    is_in_eval = isinstance(modes.dialect, FluidDialect) and modes.dialect.is_evaluating()
     return dropped(x, dropout_prob, not (is_test or is_in_eval), seed, dropout_implementation)
 
 

@@ -1,9 +1,8 @@
 """Losses, which are not reduced unless they say so, and accuracy."""
 
 from imperative import metric
-from imperative.core.dispatch import dtype_of, size_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of, size_of
 from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F

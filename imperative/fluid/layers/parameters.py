@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, integer, padding_of, pair
-from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.errors import refusal
+from imperative.core.errors import op_error
 from imperative.core.names import unique_name
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers import classes, elementwise
 from imperative.fluid.layers.base import Layer, Owner
 from imperative.fluid.layers.shaping import without_last_axis
@@ -26,7 +25,7 @@ def _owner(name: str | None, stem: str) -> Any:
 
 def _channels(x: Tensor, data_format: str = "NCHW") -> int:
     if len(shape_of(x)) < 2:
-        raise refusal(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
+        raise op_error(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
     return int(shape_of(x)[1 if data_format == "NCHW" else -1])
 
 

@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from imperative.autograd.symbolic import appending
 from imperative.core import devices
 from imperative.core.modes import building, modes
-from imperative.core.program import OPTIMIZE
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.variables import create_global_var, increment
 from imperative.fluid.mode import in_dygraph_mode, in_fluid_mode
+from imperative.ir.program import OPTIMIZE
+from imperative.ir.static_builder import appending
 from imperative.ops.creation import full, full_like
 
 
@@ -24,7 +24,7 @@ def autoincreased_step_counter(
 ) -> Tensor:
     """int64 state that each run advances first. A clone for testing leaves it as it is."""
     name, program = counter_name or "@STEP_COUNTER@", modes.builder.program
-    if name not in program._values:
+    if name not in program.values:
         counter = create_global_var([1], begin - step, "int64", name=name)
         with appending(program, OPTIMIZE, modes.builder.startup):
             increment(counter, step)

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import Ints, integer, integers, one_of
-from imperative.core.dispatch import shape_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.errors import refusal
-from imperative.core.tensor import Tensor
+from imperative.core.errors import op_error
+from imperative.core.tensor import Tensor, shape_of
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.ops import (
     creation,
-    derived,
     gathering,
     indexing,
     joining,
@@ -23,7 +21,7 @@ from imperative.ops import (
 )
 
 cast, slice = operator(manipulation.cast), operator(rearranging.slice)
-unstack = operator(derived.unstack)
+unstack = operator(rearranging.unstack)
 reverse = operator(rearranging.flip)
 
 _LONGEST = 65_536
@@ -31,7 +29,7 @@ _LONGEST = 65_536
 
 @operator
 def strided_slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
-    return derived.strided_slice(input, axes, starts, ends, strides)
+    return rearranging.strided_slice(input, axes, starts, ends, strides)
 
 
 @operator
@@ -133,7 +131,7 @@ def where(condition: Tensor) -> Any:
 def pad(x: Tensor, paddings: Sequence[int], pad_value: float = 0.0) -> Tensor:
     """`paddings` has a before and an after for each axis."""
     if len(paddings) != 2 * len(shape_of(x)):
-        raise refusal(ValueError, f"paddings {paddings} needs two numbers for each of {x.shape}")
+        raise op_error(ValueError, f"paddings {paddings} needs two numbers for each of {x.shape}")
     return F.pad(x, paddings, value=pad_value)
 
 
@@ -154,7 +152,7 @@ def pad2d(
 def without_last_axis(ids: Tensor) -> Tensor:
     """The older functions take ids as a column."""
     if shape_of(ids)[-1:] != (1,):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"the ids must end in an axis of 1, got {ids.shape}; fluid.one_hot and fluid.embedding "
             "take any",

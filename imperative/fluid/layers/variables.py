@@ -7,17 +7,17 @@ import numpy as np
 
 from imperative import static
 from imperative.core.arguments import Ints, integers
-from imperative.core.dispatch import dtype_of, shape_of
-from imperative.core.dtypes import DTypeLike, resolve
+from imperative.core.dtypes import DTypeLike, is_floating, resolve
 from imperative.core.modes import modes
 from imperative.core.names import unique_name
-from imperative.core.symbols import declared_shape, is_same
-from imperative.core.tensor import Tensor
-from imperative.core.variable import Variable, blank_tensor, initializing, take_over
+from imperative.core.symbolic_sizes import declared_shape, is_same
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.mode import in_fluid_mode, operator
 from imperative.fluid.namespaces import LOD
 from imperative.fluid.reader import GeneratorLoader
-from imperative.ops import creation, inplace, sampling
+from imperative.ir.static_builder import Variable, blank_tensor, initializing, take_over
+from imperative.ops import creation, inplace, random
 
 
 @in_fluid_mode
@@ -28,7 +28,7 @@ def checked_data(
     if lod_level:
         raise NotImplementedError(f"data({name!r}) has lod_level={lod_level}. {LOD}.")
     declared = tuple(-1 if size is None else size for size in shape), resolve(dtype)
-    for value in getattr(getattr(modes.builder, "program", None), "_inputs", ()):
+    for value in getattr(getattr(modes.builder, "program", None), "inputs", ()):
         if (value.name, (declared_shape(value.spec.shape), value.spec.dtype)) == (name, declared):
             return modes.builder.variable(value)  # type: ignore[no-any-return]
     return static.data(name, shape, dtype)
@@ -49,7 +49,7 @@ def data(
     x: Any = checked_data(
         name, [-1] * (append_batch_size and not is_open) + list(shape), dtype, lod_level
     )
-    x._binding.value.is_checked = False
+    x._binding.value.dialect = FluidDialect(checks_feeds=False)
     if not stop_gradient:
         x.stop_gradient = False
     return x  # type: ignore[no-any-return]
@@ -107,7 +107,7 @@ def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
     fresh = (value.reshape([1]) if not value.ndim else value).astype(dtype_of(out)).clone()
     vars(out).update(vars(fresh))
     if isinstance(out, Variable):
-        del out._builder.program._values[name]
+        del out._builder.program.values[name]
         out.name = name
     return out
 
@@ -122,7 +122,7 @@ def assign(input: Any, output: Tensor | None = None) -> Tensor:
 def increment(x: Tensor, value: float = 1.0, in_place: bool = True) -> Tensor:
     return stored_in(
         x if in_place else None,
-        (x + value).astype(dtype_of(x)) if dtype_of(x).kind == "f" else x + int(value),
+        (x + value).astype(dtype_of(x)) if is_floating(dtype_of(x)) else x + int(value),
     )
 
 
@@ -212,13 +212,13 @@ range, linspace = operator(creation.arange), operator(creation.linspace)
 def uniform_random(
     shape: Ints, dtype: DTypeLike = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
 ) -> Tensor:
-    return sampling.uniform(shape, dtype, min, max, seed)
+    return random.uniform(shape, dtype, min, max, seed)
 
 
 @operator
 def gaussian_random(
     shape: Ints, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
 ) -> Tensor:
-    return sampling.draw(
-        sampling.Normal, shape, dtype, sampling.state_for(seed), mean=float(mean), std=float(std)
+    return random.draw(
+        random.Normal, shape, dtype, random.state_for(seed), mean=float(mean), std=float(std)
     )

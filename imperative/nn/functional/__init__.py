@@ -1,5 +1,6 @@
 """What the layers compute, as functions that hold no parameters."""
 
+from imperative import ops as _ops
 from imperative.core.errors import not_offered as _not_offered
 from imperative.nn.functional.activation import (
     elu,
@@ -55,36 +56,23 @@ from imperative.nn.functional.vision import (
     unfold,
     upsample,
 )
-from imperative.ops.classification import log_softmax, one_hot, softmax
-from imperative.ops.convolution import conv2d
+from imperative.ops.batch_norm import *
+from imperative.ops.classification import *
+from imperative.ops.convolution import *
+from imperative.ops.group_norm import *
 from imperative.ops.linalg import linear
-from imperative.ops.normalization import batch_norm
-from imperative.ops.pooling import (
-    adaptive_avg_pool2d,
-    adaptive_max_pool2d,
-    avg_pool2d,
-    max_pool2d,
-    max_unpool2d,
-)
-from imperative.ops.sample_norm import group_norm, instance_norm, layer_norm
-from imperative.ops.transposed_convolution import conv2d_transpose
+from imperative.ops.pooling import *
 from imperative.ops.unary import relu, sigmoid, tanh
 
 __all__ = [
     "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
     "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
     "affine_grid",
     "avg_pool1d",
-    "avg_pool2d",
-    "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "conv1d",
     "conv1d_transpose",
-    "conv2d",
-    "conv2d_transpose",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
@@ -94,29 +82,22 @@ __all__ = [
     "gelu",
     "glu",
     "grid_sample",
-    "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
-    "instance_norm",
     "interpolate",
     "kl_div",
     "l1_loss",
     "label_smooth",
-    "layer_norm",
     "leaky_relu",
     "linear",
     "log_sigmoid",
-    "log_softmax",
     "margin_ranking_loss",
     "max_pool1d",
-    "max_pool2d",
-    "max_unpool2d",
     "mish",
     "mse_loss",
     "nll_loss",
     "normalize",
-    "one_hot",
     "pad",
     "pixel_shuffle",
     "prelu",
@@ -128,7 +109,6 @@ __all__ = [
     "sigmoid_focal_loss",
     "silu",
     "smooth_l1_loss",
-    "softmax",
     "softmax_with_cross_entropy",
     "softplus",
     "square_error_cost",
@@ -137,4 +117,9 @@ __all__ = [
     "unfold",
     "upsample",
 ]
+__all__ += _ops.batch_norm.__all__
+__all__ += _ops.classification.__all__
+__all__ += _ops.convolution.__all__
+__all__ += _ops.group_norm.__all__
+__all__ += _ops.pooling.__all__
 __getattr__ = _not_offered(__name__)

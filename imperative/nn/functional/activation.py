@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 
 from imperative.core.arguments import one_of, takes_dim
-from imperative.core.dispatch import apply, shape_of, size_of
-from imperative.core.errors import refusal
-from imperative.core.tensor import Tensor
+from imperative.core.dispatch import apply
+from imperative.core.errors import op_error
+from imperative.core.tensor import Tensor, shape_of, size_of
 from imperative.ops.arithmetic import as_float, promote
+from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.classification import log_softmax, softmax
 from imperative.ops.manipulation import with_shape
-from imperative.ops.normalization import is_channels_last_format
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
 
@@ -31,7 +31,7 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     elif len(shape) > 1 and own == (shape[axis],):
         weight = with_shape(weight, own + (1,) * (len(shape) - 1 - axis))
     elif own not in (shape[1:], (1, *shape[1:])):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"weight {weight.shape} must have one slope, or one for each channel or element of "
             f"{x.shape}",

@@ -1,9 +1,10 @@
 """Losses that compare each element with its own target. `reduction` is "mean", "sum" or "none"."""
 
 from imperative.core.arguments import number
-from imperative.core.dispatch import builder_for, shape_of
-from imperative.core.errors import refusal
-from imperative.core.tensor import Tensor
+from imperative.core.dispatch import builder_for
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly
+from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import log_sigmoid
 from imperative.nn.functional.loss import reduced
 from imperative.ops.arithmetic import subtract
@@ -50,7 +51,7 @@ def smooth_l1_loss(
 
 def _expect_same_shape(input: Tensor, label: Tensor) -> None:
     if shape_of(input) != shape_of(label):
-        raise refusal(
+        raise op_error(
             ValueError, f"the labels must have the input's shape {input.shape}, got {label.shape}"
         )
 
@@ -61,6 +62,7 @@ def _bounded_log(p: Tensor) -> Tensor:
     return (p > _TINY).where(p.clip(_TINY).log(), saturated)
 
 
+@broadcasts_plainly
 def binary_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -73,7 +75,7 @@ def binary_cross_entropy(
     if builder_for(input) is None and input.place.is_cpu_place():  # elsewhere the loss is NaN
         values = input.numpy()
         if (wrong := values[(values < 0) | (values > 1)]).size:
-            raise refusal(
+            raise op_error(
                 ValueError,
                 f"{wrong[0]} is no probability; apply sigmoid, or use "
                 "binary_cross_entropy_with_logits",
@@ -82,6 +84,7 @@ def binary_cross_entropy(
     return reduced(loss if weight is None else loss * weight, reduction)
 
 
+@broadcasts_plainly
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -100,6 +103,7 @@ def binary_cross_entropy_with_logits(
     return reduced(loss if weight is None else loss * weight, reduction)
 
 
+@broadcasts_plainly
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -115,6 +119,7 @@ def sigmoid_focal_loss(
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
+@broadcasts_plainly
 def kl_div(
     input: Tensor,
     label: Tensor,
@@ -133,6 +138,7 @@ def kl_div(
     return reduced(loss, reduction)
 
 
+@broadcasts_plainly
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,

@@ -3,23 +3,24 @@
 import math
 
 from imperative.core.arguments import axes_of, integer, number, one_of, takes_dim
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.errors import refusal
-from imperative.core.modes import no_grad
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import is_floating
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly, no_grad
 from imperative.core.op import broadcast_shape
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.regularization import dropout
 from imperative.ops.classification import softmax
-from imperative.ops.creation import beside, ones
+from imperative.ops.creation import on_device_of, ones
 from imperative.ops.gathering import within_range
 from imperative.ops.indexing import Take
+from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast
-from imperative.ops.norms import vector_norm
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is not None and not -rows <= integer(padding_idx, "padding_idx") < rows:
-        raise refusal(
+        raise op_error(
             ValueError, f"padding_idx must be from {-rows} to {rows - 1}, got {padding_idx}"
         )
     return None if padding_idx is None else padding_idx % rows
@@ -41,7 +42,7 @@ def embedding(
     dense, so `sparse` is only a hint.
     """
     if len(shape_of(weight)) != 2:
-        raise refusal(ValueError, f"weight must be [rows, width], got {weight.shape}")
+        raise op_error(ValueError, f"weight must be [rows, width], got {weight.shape}")
     one_of(scale_grad_by_freq, "scale_grad_by_freq", [False])
     ids = within_range(x, shape_of(weight)[0], "id")
     skipped = padding_row(padding_idx, shape_of(weight)[0])
@@ -63,6 +64,7 @@ def normalize(
 
 
 @takes_dim
+@broadcasts_plainly
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The dot product along `axis`, over the product of the lengths or `eps`. The two broadcast."""
     shape = broadcast_shape(shape_of(x1), shape_of(x2))
@@ -70,23 +72,25 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     return (x1 * x2).sum(axis) / (first * second).clip(eps * eps).sqrt()
 
 
+@broadcasts_plainly
 def label_smooth(
     label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
     """Mix a share `epsilon` of a prior, by default the uniform one, into one-hot labels."""
     if not shape_of(label):
-        raise refusal(ValueError, "the labels need an axis of classes, got a 0-D tensor")
+        raise op_error(ValueError, "the labels need an axis of classes, got a 0-D tensor")
     share = number(epsilon, "epsilon", 0, 1)
     prior = 1 / shape_of(label)[-1] if prior_dist is None else prior_dist.flatten()
     return (1 - share) * label + share * prior
 
 
+@broadcasts_plainly
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """For [..., length, width]. A mask of floats is added to the scores; any other says what
     counts."""
     scores = (query * scale).matmul(key, transpose_y=True)
     if mask is not None:
-        is_additive = dtype_of(mask).kind == "f"
+        is_additive = is_floating(dtype_of(mask))
         scores = scores + (
             mask.astype(dtype_of(scores))
             if is_additive
@@ -110,11 +114,11 @@ def scaled_dot_product_attention(
     """Attention for tensors of [batch, length, heads, width]."""
     if any(len(shape_of(x)) != 4 for x in (query, key, value)):
         shapes = f"{query.shape}, {key.shape} and {value.shape}"
-        raise refusal(ValueError, f"needs [batch, length, heads, width], got {shapes}")
+        raise op_error(ValueError, f"needs [batch, length, heads, width], got {shapes}")
     if is_causal:
         if attn_mask is not None:
-            raise refusal(ValueError, "give attn_mask or is_causal, not both")
-        with beside(query):
+            raise op_error(ValueError, "give attn_mask or is_causal, not both")
+        with on_device_of(query):
             attn_mask = ones([shape_of(query)[1], shape_of(key)[1]], bool).tril()
     q, k, v = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
     weights = attention_weights(

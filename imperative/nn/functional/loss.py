@@ -3,9 +3,11 @@
 import math
 
 from imperative.core.arguments import axis_of, integer, number, one_of
-from imperative.core.dispatch import apply, dtype_of, shape_of, size_of
-from imperative.core.errors import refusal
-from imperative.core.tensor import Tensor
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import is_floating
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax, softmax
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
@@ -24,12 +26,13 @@ def reduced(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tens
 
 def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
     if shape_of(weight) != (shape_of(scores)[axis],):
-        raise refusal(
+        raise op_error(
             ValueError, f"weight must have shape {[scores.shape[axis]]}, got {weight.shape}"
         )
     return weight.astype(dtype_of(scores))
 
 
+@broadcasts_plainly
 def _soft_loss(
     log_p: Tensor, target: Tensor, weight: Tensor | None, axis: int
 ) -> tuple[Tensor, Tensor | None]:
@@ -49,7 +52,7 @@ def _as_rows(scores: Tensor, label: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     shape = shape_of(scores)
     before, after = shape[:axis], shape[axis + 1 :]
     if shape_of(label) not in (before + after, (*before, 1, *after)):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"for input {scores.shape} the labels must have shape {[*before, *after]} or "
             f"{[*before, 1, *after]}, got {label.shape}. The classes are along `axis`, which is "
@@ -112,14 +115,14 @@ def cross_entropy(
     probability for each class. The mean is over samples that are not ignored, by their `weight`.
     """
     if not shape_of(input):
-        raise refusal(ValueError, "the input needs an axis of classes, got a 0-D tensor")
+        raise op_error(ValueError, "the input needs an axis of classes, got a 0-D tensor")
     axis = axis_of(axis, input.ndim)
     smoothing = number(label_smoothing, "label_smoothing", 0, 1)
     scores = log_softmax(input, axis) if use_softmax else input
     weights: Tensor | None
-    if soft_label or (smoothing and dtype_of(label).kind == "f" and label.ndim == input.ndim):
+    if soft_label or (smoothing and is_floating(dtype_of(label)) and label.ndim == input.ndim):
         if shape_of(label) != shape_of(input) or ignore_index != -100:
-            raise refusal(
+            raise op_error(
                 ValueError,
                 f"soft labels need the input's shape {input.shape} and no ignore_index, "
                 f"got {label.shape} and {ignore_index}",
@@ -152,7 +155,7 @@ def nll_loss(
 ) -> Tensor:
     """The loss of log-probabilities for classes along axis 1."""
     if len(shape_of(input)) < 2:
-        raise refusal(ValueError, f"the input must be [N, classes, ...], got {input.shape}")
+        raise op_error(ValueError, f"the input must be [N, classes, ...], got {input.shape}")
     loss, weights = _hard_loss(input, label, weight, ignore_index, axis=1)
     return reduced(loss.squeeze(1) if loss.ndim == input.ndim else loss, reduction, weights)
 

@@ -1,15 +1,15 @@
 """Padding."""
 
 from imperative.core.arguments import Ints, integers, one_of
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.errors import refusal
-from imperative.core.symbols import maximum
-from imperative.core.tensor import Tensor
+from imperative.core.dispatch import apply
+from imperative.core.errors import op_error
+from imperative.core.symbolic_sizes import maximum
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.batch_norm import channels_first, in_own_format, is_channels_last_format
 from imperative.ops.convolution import pad_with_pixels
-from imperative.ops.creation import beside, full
+from imperative.ops.creation import full, on_device_of
 from imperative.ops.indexing import PlaceSlice, ReplaceSlice
 from imperative.ops.manipulation import broadcast
-from imperative.ops.normalization import channels_first, in_own_format, is_channels_last_format
 
 Sides = list[tuple[int, int]]  # before and after, for each axis
 
@@ -19,7 +19,7 @@ def _sides(
 ) -> Sides:
     numbers = integers(amounts, "pad")
     if len(numbers) % 2 or len(numbers) > 2 * (rank if is_constant else rank - 2):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"pad must have a pair for each of some axes, got {list(numbers)} for {rank} axes; "
             "only mode 'constant' pads the batch and the channels",
@@ -37,7 +37,7 @@ def _framed(x: Tensor, sides: Sides, value: float | Tensor) -> Tensor:
     index = tuple((before, before + size, None) for size, (before, _) in frames)
     if not isinstance(value, Tensor) and value == 0:
         return apply(PlaceSlice, x, shape=shape, index=index)
-    with beside(x):
+    with on_device_of(x):
         return apply(ReplaceSlice, broadcast(full([], value, dtype_of(x)), shape), x, index=index)
 
 
@@ -67,7 +67,7 @@ def pad(
             for size, (before, after) in zip(shape, sides, strict=True)
         ]
         if any(start > stop for start, stop in cuts):
-            raise refusal(ValueError, f"pad {pad} cuts more than {x.shape} has")
+            raise op_error(ValueError, f"pad {pad} cuts more than {x.shape} has")
         x = x[tuple(slice(*cut) for cut in cuts)]
         sides = [(maximum(before, 0), maximum(after, 0)) for before, after in sides]
     if is_constant:

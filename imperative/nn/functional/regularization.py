@@ -1,11 +1,11 @@
 """Dropout."""
 
 from imperative.core.arguments import Ints, axes_of, is_channels_last, number, one_of
-from imperative.core.dispatch import dtype_of, shape_of, train_or_test
-from imperative.core.errors import refusal
-from imperative.core.tensor import Tensor
-from imperative.ops.creation import beside
-from imperative.ops.sampling import DropoutMask, draw, state_for
+from imperative.core.dispatch import train_or_test
+from imperative.core.errors import op_error
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.creation import on_device_of
+from imperative.ops.random import DropoutMask, draw, state_for
 
 
 def dropout(
@@ -36,7 +36,7 @@ def seeded_dropout(
     def masked() -> Tensor:
         sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
-        with beside(x):
+        with on_device_of(x):
             return x * draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
 
     def steady() -> Tensor:
@@ -57,5 +57,5 @@ def dropout2d(
     """Zero whole channels of a batch of images."""
     channels = 3 if is_channels_last(data_format) else 1
     if len(shape_of(x)) != 4:
-        raise refusal(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
+        raise op_error(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
     return dropout(x, p, [0, channels], training)

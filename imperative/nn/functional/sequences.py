@@ -4,21 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, integers, one_of
-from imperative.core.dispatch import shape_of
-from imperative.core.errors import refusal
-from imperative.core.tensor import Tensor
+from imperative.core.errors import op_error
+from imperative.core.tensor import Tensor, shape_of
 from imperative.core.trees import map_leaves
 from imperative.core.views import as_root
 from imperative.ops import pooling
-from imperative.ops.convolution import convolve
-from imperative.ops.transposed_convolution import conv2d_transpose
+from imperative.ops.convolution import conv2d_transpose, convolve
 
 
 def as_pair(value: Ints | None, name: str, height: int = 1) -> Any:
     if value is None:
         return None
     if len(numbers := integers(value, name)) != 1:
-        raise refusal(ValueError, f"{name} must be one integer, got {value}")
+        raise op_error(ValueError, f"{name} must be one integer, got {value}")
     return height, numbers[0]
 
 
@@ -28,21 +26,21 @@ def _padding(value: Any, data_format: str = "NCL") -> PaddingLike:
     if isinstance(value, list | tuple) and len(value) == 3 and isinstance(value[0], list | tuple):
         return [*value[: data_format.index("L")], (0, 0), *value[data_format.index("L") :]]
     if len(numbers := integers(value, "padding")) not in (1, 2):
-        raise refusal(ValueError, f"padding must be one integer or two, got {value}")
+        raise op_error(ValueError, f"padding must be one integer or two, got {value}")
     return 0, 0, numbers[0], numbers[-1]
 
 
 def _as_image(x: Tensor, data_format: str, function: Callable[[Tensor, str], Any]) -> Any:
     axis = one_of(data_format, "data_format", ("NCL", "NLC")).index("L")
     if len(shape_of(x)) != 3:
-        raise refusal(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
+        raise op_error(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
     result = function(x.unsqueeze(axis), data_format.replace("L", "HW"))
     return map_leaves(lambda out: as_root(out.squeeze(axis)), result)
 
 
 def _filters(weight: Tensor) -> Tensor:
     if len(shape_of(weight)) != 3:
-        raise refusal(ValueError, f"weight must have 3 axes, got {weight.shape}")
+        raise op_error(ValueError, f"weight must have 3 axes, got {weight.shape}")
     return weight.unsqueeze(2)
 
 

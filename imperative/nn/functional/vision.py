@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from imperative.core.arguments import Ints, Shape, integer, integers, number, one_of, pair
-from imperative.core.dispatch import apply, dtype_of, shape_of
-from imperative.core.dtypes import NumpyDType
-from imperative.core.errors import refusal
-from imperative.core.symbols import is_same, maximum
-from imperative.core.tensor import Tensor
+from imperative.core.arguments import Ints, integer, integers, number, one_of, pair
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import NumpyDType, is_floating
+from imperative.core.errors import op_error
+from imperative.core.schema import Shape
+from imperative.core.symbolic_sizes import is_same, maximum
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.padding import pad
+from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.convolution import as_images, in_format
-from imperative.ops.creation import arange, beside, full, ones
+from imperative.ops.creation import arange, full, on_device_of, ones
+from imperative.ops.interpolate import GridSample, Resample
 from imperative.ops.joining import stack
 from imperative.ops.manipulation import broadcast, permute, with_shape
-from imperative.ops.normalization import channels_first, in_own_format
-from imperative.ops.resampling import GridSample, Resample
 
 Factors = float | Sequence[float] | Tensor | None
 
@@ -27,14 +28,14 @@ _MODES |= {"bilinear": ("linear", 2), "trilinear": ("linear", 3), "bicubic": ("c
 
 def _each_axis(values: Sequence[Any], count: int, name: str) -> list[Any]:
     if len(values) not in (1, count):
-        raise refusal(ValueError, f"{name} must have {count} numbers, or one, got {list(values)}")
+        raise op_error(ValueError, f"{name} must have {count} numbers, or one, got {list(values)}")
     return list(values) * (count // len(values))
 
 
 def new_sizes(old: Shape, size: Ints | None, factors: Any) -> tuple[list[int], list[Any]]:
     """And the scale of each axis, or None where it follows from the sizes."""
     if (size is None) == (factors is None):
-        raise refusal(ValueError, f"give either size or scale_factor, got {size} and {factors}")
+        raise op_error(ValueError, f"give either size or scale_factor, got {size} and {factors}")
     if size is not None:
         return _each_axis(integers(size, "size", minimum=1), len(old), "size"), [None] * len(old)
     factors = factors.tolist() if hasattr(factors, "tolist") else factors
@@ -68,7 +69,7 @@ def interpolate(
     data_format = (data_format or "NCHW").upper().replace("NCW", "NCL").replace("NWC", "NLC")
     images, rank = channels_first(x, data_format), len(shape_of(x))
     if rank - 2 not in ((count,) if count else (1, 2, 3)):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"mode {mode!r} needs {count + 2 if count else '3 to 5'} axes, got {x.shape}",
         )
@@ -77,14 +78,14 @@ def interpolate(
     )
     placing = "corners" if align_corners else placing
     if (align_corners or antialias) and kind in ("nearest", "area"):
-        raise refusal(ValueError, f"mode {mode!r} takes neither align_corners nor antialias")
+        raise op_error(ValueError, f"mode {mode!r} takes neither align_corners nor antialias")
     if antialias and placing != "centres":
-        raise refusal(ValueError, "antialias takes neither align_corners nor align_mode=1")
+        raise op_error(ValueError, "antialias takes neither align_corners nor align_mode=1")
     old = shape_of(images)[2:]
     sizes, scales = new_sizes(old, size, scale_factor)
     if is_same(tuple(sizes), old):
         return x.clone()
-    out = images if dtype_of(x).kind == "f" or kind != "nearest" else images.astype("float64")
+    out = images if is_floating(dtype_of(x)) or kind != "nearest" else images.astype("float64")
     for axis in reversed(
         range(len(old))
     ):  # the last is the dearest, so it goes while the rest is small
@@ -120,13 +121,13 @@ def affine_grid(
     """The grid for `grid_sample` that maps each output point (x, y, 1) through a [2, 3] matrix."""
     shape = integers(out_shape, "out_shape", minimum=0)
     if len(shape) not in (4, 5) or shape_of(theta) != (shape[0], len(shape) - 2, len(shape) - 1):
-        raise refusal(
+        raise op_error(
             ValueError,
             f"needs theta [N, 2, 3] and out_shape [N, C, H, W], got {theta.shape} and "
             f"{list(shape)}",
         )
     sizes, dtype = shape[2:], dtype_of(theta)
-    with beside(theta):
+    with on_device_of(theta):
         lines = [_coordinates(n, dtype, align_corners) for n in sizes]
         planes = [line.unsqueeze([-1] * i) if i else line for i, line in enumerate(reversed(lines))]
         points = stack([broadcast(plane, sizes) for plane in (*planes, ones([], dtype))], axis=-1)
@@ -173,7 +174,7 @@ def pixel_shuffle(
     images, r = as_images(x, data_format), integer(upscale_factor, "upscale_factor", minimum=1)
     count, channels, height, width = shape_of(images)
     if channels % (r * r):
-        raise refusal(ValueError, f"{r} squared must divide the {channels} channels of {x.shape}")
+        raise op_error(ValueError, f"{r} squared must divide the {channels} channels of {x.shape}")
     cells = permute(
         with_shape(images, (count, channels // r**2, r, r, height, width)), (0, 4, 2, 5, 3, 1)
     )
@@ -198,13 +199,13 @@ def unfold(
     gaps = pair(dilations, "dilations")
     sides = integers(paddings, "paddings", minimum=0)
     if len(sides) not in (1, 2, 4):
-        raise refusal(ValueError, f"paddings must have 1, 2 or 4 integers, got {paddings}")
+        raise op_error(ValueError, f"paddings must have 1, 2 or 4 integers, got {paddings}")
     top, left, bottom, right = sides * (4 // len(sides))
     padded = pad(as_images(x, "NCHW"), [left, right, top, bottom])
     count, channels, *size = shape_of(padded)
     room = [size[i] - (taps[i] - 1) * gaps[i] for i in (0, 1)]
     if any(n < 1 for n in room):
-        raise refusal(ValueError, f"the kernel {list(taps)} does not fit the padded image {size}")
+        raise op_error(ValueError, f"the kernel {list(taps)} does not fit the padded image {size}")
     rows, columns = (
         [slice(k * gaps[i], k * gaps[i] + room[i], steps[i]) for k in range(taps[i])]
         for i in (0, 1)

@@ -3,15 +3,14 @@
 from typing import Any
 
 from imperative.core.arguments import integer, one_of
-from imperative.core.dispatch import dtype_of, shape_of
-from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor
+from imperative.core.dtypes import DTypeLike, is_floating
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Uniform
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
-from imperative.ops.creation import beside, full
+from imperative.ops.creation import full, on_device_of
 from imperative.ops.indexing import narrow
 from imperative.ops.linalg import t
 
@@ -34,8 +33,8 @@ class RNNCellBase(Layer):
                 self.get_initial_states(batch_ref, each, dtype, init_value, batch_dim_idx)
                 for each in shape
             )
-        own = dtype_of(batch_ref) if dtype_of(batch_ref).kind == "f" else None
-        with beside(batch_ref):
+        own = dtype_of(batch_ref) if is_floating(dtype_of(batch_ref)) else None
+        with on_device_of(batch_ref):
             return full([shape_of(batch_ref)[batch_dim_idx], *shape], init_value, dtype or own)
 
 

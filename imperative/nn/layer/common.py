@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from imperative.core.arguments import Ints, also_spelled, integer, number
-from imperative.core.dispatch import dtype_of, shape_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor
-from imperative.core.variable import initializing
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ir.static_builder import initializing
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.functional.features import padding_row

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
-from imperative.core.watching import watchers
 from imperative.nn.layer.activation import ReLU
 from imperative.nn.layer.layers import Layer
 from imperative.nn.layer.norm import with_relu
@@ -97,7 +97,7 @@ def _is_unobserved(layer: Layer) -> bool:
 
 def _joined(layer: Layer, relu: ReLU) -> Callable[[Any], Any] | None:
     """Nothing else can read what is between the two, so it need not be stored."""
-    if watchers or modes.builder is not None or ReLU.forward is not _RELU:
+    if op_hooks or modes.builder is not None or ReLU.forward is not _RELU:
         return None
     both = with_relu(layer)
     return both if both and _is_unobserved(layer) and _is_unobserved(relu) else None

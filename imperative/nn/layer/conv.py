@@ -14,7 +14,7 @@ from imperative.core.arguments import (
 )
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
-from imperative.core.variable import initializing, take_over
+from imperative.ir.static_builder import initializing, take_over
 from imperative.nn import functional as F
 from imperative.nn.functional.sequences import as_pair, convolve_sequence
 from imperative.nn.initializer import Normal

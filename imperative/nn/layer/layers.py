@@ -6,23 +6,20 @@ import re
 import reprlib
 import textwrap
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from imperative.core import dtypes, place, watching
+from imperative.core import dtypes, instrumentation, place
 from imperative.core.arguments import Ints
-from imperative.core.dispatch import dtype_of
-from imperative.core.dtypes import DTypeLike
+from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import warn_at_caller
-from imperative.core.graph import RemovableHandle
+from imperative.core.grad_node import RemovableHandle
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
-from imperative.core.placeholder import has_no_values
-from imperative.core.tensor import Tensor
-from imperative.core.variable import initializing, take_over
+from imperative.core.tensor import Tensor, dtype_of, has_no_values
+from imperative.ir.static_builder import initializing, take_over
 from imperative.nn.initializer import Initializer
 from imperative.nn.parameter import (
     AttrLike,
@@ -95,9 +92,9 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if modes.builder is None and not watching.watchers:
+        if modes.builder is None and not instrumentation.op_hooks:
             return self._call(inputs, kwargs)
-        with (modes.builder or watching).inside(self):
+        with (modes.builder or instrumentation).inside(self):
             return self._call(inputs, kwargs)
 
     def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,14 +119,16 @@ class Layer:
         """Put this layer and those in it into training mode."""
         for layer in self.sublayers(include_self=True):
             layer.training = True
-        modes.last_switched = weakref.ref(self)
+        if modes.dialect is not None:
+            modes.dialect.on_mode_switch(self)
         return self
 
     def eval(self) -> Self:
         """Switch off dropout and use running statistics. Gradients are still recorded."""
         for layer in self.sublayers(include_self=True):
             layer.training = False
-        modes.last_switched = weakref.ref(self)
+        if modes.dialect is not None:
+            modes.dialect.on_mode_switch(self)
         return self
 
     # Adding members
@@ -295,7 +294,7 @@ class Layer:
         target = None if dtype is None else dtypes.resolve_float(dtype)
         for tensor in *self.parameters(), *self.buffers():
             own = dtype_of(tensor)
-            converted = target if target is not None and own.kind == "f" else own
+            converted = target if target is not None and is_floating(own) else own
             moves = home not in (None, tensor._data.device) and not has_no_values(tensor)
             if moves or converted != own:
                 with initializing(tensor):

@@ -4,15 +4,14 @@ import functools
 from collections.abc import Callable
 
 from imperative.core.arguments import integer, number, one_of
-from imperative.core.dispatch import shape_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, ParamAttr
-from imperative.ops.normalization import normalize_batch
-from imperative.ops.shared_normalization import statistics_over_ranks
+from imperative.ops.batch_norm import normalize_batch
+from imperative.ops.sync_batch_norm import statistics_over_ranks
 
 
 class _BatchNormBase(Layer):

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imperative.core.arguments import integer, number, one_of
-from imperative.core.dispatch import shape_of
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, shape_of
 from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell

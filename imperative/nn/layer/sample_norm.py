@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 from imperative.core.arguments import Ints, also_spelled, integer, integers, number
-from imperative.core.dispatch import shape_of
 from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, shape_of
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike
-from imperative.ops.normalization import is_channels_last_format
+from imperative.ops.batch_norm import is_channels_last_format
 
 
 def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: AttrLike) -> Any:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from imperative.core.arguments import integer, number
-from imperative.core.dispatch import shape_of
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, shape_of
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.functional.features import attention_weights
@@ -14,7 +13,7 @@ from imperative.nn.layer.container import LayerList
 from imperative.nn.layer.layers import Layer
 from imperative.nn.layer.sample_norm import LayerNorm
 from imperative.nn.parameter import AttrLike
-from imperative.ops.creation import beside, full, zeros
+from imperative.ops.creation import full, on_device_of, zeros
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import with_shape
 
@@ -72,7 +71,7 @@ class MultiHeadAttention(Layer):
         if type is self.StaticCache:
             return self.StaticCache(*self.compute_kv(key, key if value is None else value))
         if value is None:
-            with beside(key):
+            with on_device_of(key):
                 key = value = zeros([shape_of(key)[0], self.num_heads, 0, self.head_dim], key.dtype)
         return self.Cache(key, value)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from imperative.core import devices
 from imperative.core.arguments import Ints, integers, one_of, pair
+from imperative.core.dtypes import is_floating
 from imperative.core.errors import not_offered
 from imperative.core.modes import building
 from imperative.core.tensor import Tensor
@@ -131,11 +132,11 @@ def resize(img: Any, size: Ints, interpolation: str = "bilinear") -> Any:
             else out.round().clip(*_limits(img.dtype.dtype)).astype(img.dtype)
         )
     with building(None), devices.on(devices.CPU):
-        values = creation.to_tensor(img if img.dtype.kind == "f" else img.astype(np.float64))
+        values = creation.to_tensor(img if is_floating(img.dtype) else img.astype(np.float64))
         array = F.interpolate(
             values.reshape([1, *old, -1]), new, mode=mode, data_format="NHWC"
         ).numpy()
-    array = array if img.dtype.kind == "f" else np.floor(array + 0.5).clip(*_limits(img.dtype))
+    array = array if is_floating(img.dtype) else np.floor(array + 0.5).clip(*_limits(img.dtype))
     return array.astype(img.dtype).reshape(new + img.shape[2:])
 
 
@@ -200,4 +201,4 @@ def to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
     luma = np.array([[0.299] * count, [0.587] * count, [0.114] * count], np.float32)
     if isinstance(img, Tensor):
         return (img.transpose(-3, -1) @ luma).transpose(-3, -1).astype(img.dtype)
-    return (img @ luma + (0 if img.dtype.kind == "f" else 0.5)).astype(img.dtype)
+    return (img @ luma + (0 if is_floating(img.dtype) else 0.5)).astype(img.dtype)

@@ -3,9 +3,10 @@ from support import references as ref
 from support.case import LARGE, Case, Last
 
 import imperative as paddle
+from imperative.core.dispatch import apply_all
 from imperative.core.modes import modes
-from imperative.ops.normalization import normalize_batch
-from imperative.ops.shared_normalization import BatchNormSharedMoments, SharedMoments
+from imperative.ops.batch_norm import Moments, normalize_batch
+from imperative.ops.sync_batch_norm import BatchNormSharedMoments, SharedMoments
 
 
 def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW", sync=False):
@@ -29,6 +30,13 @@ def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW"
 
 
 CASES = [
+    Case(
+        "moments",
+        lambda x: apply_all(Moments, (x,), {}),
+        lambda x: (x.mean((0, 2)), x.var((0, 2))),
+        [(3, 4, 5)],
+        outputs=2,
+    ),
     norm("matrix", (6, 5)),
     norm("wide", (40, 1000), relu=True),
     norm("sequence", (3, 4, 5), affine=False),

@@ -2,6 +2,7 @@ import numpy as np
 from support import references as ref
 from support.case import SAME, Case, Last, Positive, step
 
+from imperative.core.dispatch import apply
 from imperative.ops.fused import AddRelu, FusedConv2d
 from kernels_cpu.runtime.simd import LANES
 
@@ -11,7 +12,7 @@ def fused_conv(name, channels, filters, normalizes, atol=2e-6):
 
     def op(*inputs):
         inputs = inputs + (None,) * (7 - len(inputs))
-        return FusedConv2d.rerun(inputs, geometry | {"epsilon": 0.01, "relu": True})[0]
+        return apply(FusedConv2d, *inputs, **geometry, epsilon=0.01, relu=True)
 
     def reference(x, weight, bias, *vectors):
         y = ref.conv2d(x, weight, bias, **geometry)
@@ -35,7 +36,7 @@ CASES = [
     *[
         Case(
             f"fused-add_relu-{name}",
-            lambda *inputs: AddRelu.rerun(inputs, {})[0],
+            lambda *inputs: apply(AddRelu, *inputs),
             lambda x, y: np.maximum(x + y, 0),
             shapes,
         )

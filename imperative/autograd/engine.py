@@ -1,0 +1,306 @@
+"""The backward pass: gradient ops come into being here, and only on paths that were asked for.
+
+Eagerly it runs them. Under a builder that follows gradients, the same code appends them.
+"""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from imperative.autograd.relu_fusion import absorbing_call
+from imperative.core import devices, instrumentation
+from imperative.core.dispatch import apply, unshared
+from imperative.core.errors import op_error
+from imperative.core.grad_node import Node
+from imperative.core.instrumentation import op_hooks
+from imperative.core.modes import building, call_with_grad, eagerly, modes
+from imperative.core.op import Call, Op, Rule, Spec, Wanted, parameters_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
+from imperative.ir.program import BACKWARD
+from imperative.ops.arithmetic import add
+from imperative.ops.creation import ones_like, zeros
+from imperative.ops.reduction import sum_to
+from imperative.ops.transfer import on_device
+
+Seed = tuple[Tensor, Tensor | None]  # an output, and its gradient if that is not all ones
+Deliver = Callable[[Node, Tensor], None]
+
+TAKES_GRADIENT = "computes a gradient"
+
+
+def gradient_builder(what: str, node: Node | None = None) -> Any:
+    """The builder for some work on gradients, or None if that is to be done eagerly."""
+    builder = modes.builder
+    return builder if builder is not None and builder.follows_gradients(what, node) else None
+
+
+def ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
+    """The roots and all that they depend on, oldest first."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        for parent in stack.pop().parents:
+            if parent is not None and parent not in found and parent not in blocked:
+                found.add(parent)
+                stack.append(parent)
+    return sorted(found, key=operator.attrgetter("time"))
+
+
+def _check_saved(node: Node, wanted: Wanted) -> None:
+    if node.call is None:
+        return
+    name = node.call.op.kernel
+    if node.saved is None:
+        raise op_error(
+            RuntimeError,
+            f"an earlier backward pass released the values that the gradient of {name} needs. "
+            "Pass retain_graph=True to that one, or detach() tensors kept from an earlier step.",
+        )
+    for slot, (array, storage, version) in node.saved.items():
+        if storage.version != version and slot in node.call.recipe(wanted).slots:
+            raise op_error(
+                RuntimeError,
+                f"the gradient of {name} needs its {node.call.name_of(slot)!r} "
+                f"({array.dtype}{list(array.shape)}), which has since been changed in place. "
+                "Change a clone() instead, or call backward before the write or optimizer step.",
+            )
+
+
+def _saved_value(node: Node, slot: Any) -> Any:
+    if type(slot) is range:
+        return tuple([_saved_value(node, each) for each in slot])
+    value = None  # for an optional input that was absent
+    if entry := node.saved.get(slot):  # type: ignore[union-attr]
+        value = wrap(entry[0], entry[1])
+        value._logical = entry[0]  # it may be a view of any kind
+        if modes.grad:  # for higher derivatives, it takes its old place in the graph
+            output = slot - len(node.parents)
+            value._node = source = node.parents[slot] if output < 0 else node.output(output)
+            is_constant = output >= 0 and output not in node.call.carriers  # type: ignore[union-attr]
+            value._stop_gradient = source is None or is_constant
+    if node.operation is None or modes.builder is None:
+        return value
+    in_program = (*node.operation.inputs, *node.operation.outputs)[slot]
+    return in_program and modes.builder.recall(in_program, value)
+
+
+def _by_name(call: Call, rule: Rule, douts: dict[int, Tensor]) -> dict[str, Any]:
+    """The outputs' gradients that a rule asks for, unless none of them is there."""
+    if "douts" in rule.douts:
+        return {"douts": [douts.get(i) for i in range(len(call.outputs))]}
+    asked = {name for each in call.op.rules for name in parameters_of(getattr(call.op, each))}
+    for i in douts:
+        if (name := f"d{call.op.outputs[i]}") not in asked and (i or "dout" not in asked):
+            raise NotImplementedError(
+                f"a gradient has reached output {name[1:]!r} of {call.op.name}, but no rule takes "
+                f"{name}. Add that parameter, or list the output as `auxiliary`."
+            )
+    if douts.keys().isdisjoint(rule.douts.values()):
+        return {}
+    return {
+        name: douts[i] if i in douts else zeros(*call.outputs[i]) for name, i in rule.douts.items()
+    }
+
+
+def conforming(grad: Tensor, like: Tensor | Spec, origin: str) -> Tensor:
+    """A gradient that comes from the user, checked."""
+    shape, dtype = like if isinstance(like, Spec) else (shape_of(like), dtype_of(like))
+    if shape_of(grad) != shape:
+        raise op_error(ValueError, f"{origin} must have shape {list(shape)}, got {grad.shape}")
+    converted = grad.astype(dtype)
+    if isinstance(like, Spec) or modes.builder is not None:
+        return converted
+    return on_device(converted, like._data.device)
+
+
+def run_hooks(hooks: Iterable[Callable[[Tensor], Tensor | None]], grad: Tensor) -> Tensor:
+    for hook in list(hooks):
+        own = grad.clone()  # gradients are shared between nodes, and a hook may write to this one
+        result = hook(own)
+        grad = own if result is None else conforming(result, grad, "a hook's result").clone()
+    return grad
+
+
+class RunHooks(Op):
+    """In a program, a tensor's hooks are one op, which calls them in each run."""
+
+    is_opaque = True
+
+    def infer(grad: Spec, *, hooks: tuple[Callable[..., Any], ...]) -> Spec:
+        return grad
+
+    def compute(grad: Any, *, hooks: tuple[Callable[..., Any], ...]) -> Any:
+        return eagerly(call_with_grad, False, run_hooks, hooks, wrap(grad))._data
+
+
+class BackwardPass:
+    """From `seeds` to `targets`, or else to every node that keeps a gradient.
+
+    Making one runs no op, and raises if the pass could not be completed. `known` holds whole
+    gradients that earlier passes from the same seeds found. This one uses them, and adds its own.
+    """
+
+    def __init__(
+        self,
+        seeds: Iterable[Seed],
+        targets: Collection[Node] | None = None,
+        blocked: Collection[Node] = (),
+        known: dict[Node, Any] | None = None,
+    ) -> None:
+        self.builder, self._known = gradient_builder(TAKES_GRADIENT), known
+        self._device = devices.current()
+        self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
+        self._steps: list[tuple[Node, Wanted, bool]] = []  # and whether the node is a target
+        self._grads: dict[Any, Any] = {}  # by node; by port too, for a call that has ports
+        self._sums: Counter[Any] = Counter()
+        self.reached: set[Node] = set()
+        missing = set() if known else self.reached
+        is_missing = missing.__contains__
+        for node in ancestry([node for node, _, _ in self._seeds], blocked):
+            if node.saved is None and node.ends_when_released:
+                continue
+            wanted = tuple(map(is_missing, node.parents))
+            is_target = node.keeps_grad if targets is None else node in targets
+            if True in wanted:
+                if node.saved != {}:
+                    _check_saved(node, wanted)
+            elif not is_target:
+                continue
+            self.reached.add(node)
+            if known and node not in known:
+                missing.add(node)
+            self._steps.append((node, wanted, is_target))
+
+    def run(self, retain_graph: bool, create_graph: bool = False) -> dict[Node, Tensor]:
+        """The gradient of each target that the pass reaches."""
+        results: dict[Node, Tensor] = {}
+        self.stream(results.__setitem__, retain_graph, create_graph)
+        return results
+
+    def hurry_leaves(self) -> None:
+        """Leaves are the oldest nodes, and so come last. Have each follow its last consumer."""
+        leaves = {step[0]: step for step in self._steps if not step[0].parents}
+        others, self._steps = [step for step in self._steps if step[0].parents], []
+        for step in others:
+            self._steps += [leaves.pop(parent) for parent in step[0].parents if parent in leaves]
+            self._steps.append(step)
+        self._steps[:0] = leaves.values()
+
+    def stream(self, deliver: Deliver, retain_graph: bool, create_graph: bool = False) -> None:
+        """Deliver each gradient as soon as it is whole. Nodes go in reverse order of time."""
+        if self.builder is None:
+            eagerly(call_with_grad, create_graph, self._run, deliver, retain_graph)
+            return
+        with self.builder.in_role(BACKWARD):
+            call_with_grad(create_graph, self._run, deliver, retain_graph)
+
+    def _run(self, deliver: Deliver, retain_graph: bool) -> None:
+        grads, known, builder = self._grads, self._known, self.builder
+        for node, out, given in self._seeds:
+            if node in self.reached and not (known and node in known):
+                seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
+                grads[node] = self._sum(node, seed) if node in grads else seed
+        taken = {given._storage for *_, given in self._seeds if given is not None}
+        steps, fused = self._steps, None
+        while steps:
+            node, wanted, is_target = steps.pop()
+            is_known = known and node in known
+            if not is_known and node not in grads:
+                continue
+            call = node.call if builder is None else builder.resume(node)
+            grad = known[node] if known and is_known else grads.pop(node)
+            if node.hooks and not is_known:
+                grad = self._hooked(tuple(node.hooks.values()), grad)
+            if known is not None:
+                known[node] = grad
+            if is_target and builder is not None and builder.is_static:
+                deliver(node, grad)
+            elif is_target:  # for the user to keep, and to change without affecting another
+                deliver(node, unshared(grad, taken) if known is None else grad.clone())
+            if True not in wanted:
+                continue
+            call, fused = fused or call, None
+            if node.can_defer and known is None:
+                after, _, is_seen = steps[-1]
+                fused = absorbing_call(node, after, is_seen or after in grads)
+            if fused is not None:
+                grads[steps[-1][0]] = grad
+            elif call is None:
+                grads.setdefault(node.parents[0], {})[node.port] = grad
+            elif op_hooks:
+                with instrumentation.differentiating(call.op, node.origin):
+                    self._pass_on(node, call, wanted, grad)
+            else:
+                self._pass_on(node, call, wanted, grad)
+            if node.releases and not retain_graph:
+                node.saved = None
+
+    def _hooked(self, hooks: tuple[Any, ...], grad: Tensor) -> Tensor:
+        if self.builder is None:
+            return run_hooks(hooks, grad)
+        if modes.grad:
+            self.builder.graph_break("keeps the graph of a gradient that passes through a hook")
+        return call_with_grad(False, apply, RunHooks, grad, hooks=hooks)  # type: ignore[no-any-return]
+
+    def _sum(self, node: Node | None, grad: Tensor) -> Tensor:
+        total = add(self._grads[node], grad)
+        if self.builder is not None:
+            self._sums[node] += 1
+            self.builder.on_sum(self._sums[node] + 1)
+        return total
+
+    def _pass_on(self, node: Node, call: Call, wanted: Wanted, dout: Any) -> None:
+        """Run the rules for the wanted inputs, and add their results to the parents' gradients."""
+        device = (next(iter(dout.values())) if call.has_ports else dout)._data.device
+        if device != self._device and device != devices.current():
+            with devices.on(device):  # for the tensors that the rules make
+                return self._pass_on(node, call, wanted, dout)
+        specs: Any = call.inputs
+        found, is_eager = [], self.builder is None
+        for rule in (call.recipes.get(wanted) or call.recipe(wanted)).rules:
+            function, position, arguments, values, _ = rule
+            if values:
+                arguments = arguments.copy()
+                for name, slot in values:
+                    arguments[name] = _saved_value(node, slot)
+            if not call.has_ports:
+                result = function(dout, **arguments)
+            elif douts := _by_name(call, rule, dout):
+                result = function(**douts, **arguments)
+            else:
+                continue
+            for i, grad in enumerate(result) if position is None else ((position, result),):
+                if wanted[i] and grad is not None:
+                    is_whole = is_eager and grad._data.shape == specs[i].shape
+                    found.append((i, grad if is_whole else sum_to(grad, specs[i].shape)))
+        grads, parents, input_devices = self._grads, node.parents, node.input_devices
+        for i, grad in found:
+            parent, grad = parents[i], on_device(grad, input_devices[i]) if input_devices else grad
+            grads[parent] = self._sum(parent, grad) if parent in grads else grad
+        return None
+
+
+# Set by DataParallel. It gets a pass and `retain_graph`, and says whether it has run the pass.
+backward_hook: Callable[[BackwardPass, bool], bool] | None = None
+
+
+def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
+    """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
+    backward = BackwardPass(seeds)
+    if backward_hook is not None and backward.builder is not None:
+        backward.builder.graph_break("computes a gradient that ranks may have to average")
+    if backward_hook is None or not backward_hook(backward, retain_graph):
+        for node, grad in backward.run(retain_graph).items():
+            deposit(node, grad, backward.builder)
+
+
+def deposit(node: Node, grad: Tensor, builder: Any = None) -> None:
+    if builder is not None:
+        builder.follows_gradients(TAKES_GRADIENT, node)
+    if node.grad is not None and modes.dialect is not None:
+        grad = modes.dialect.accumulate(node.grad, grad)
+    elif node.grad is not None:
+        with building(builder):
+            grad = node.grad.detach() + grad
+    node.grad = grad

@@ -1,0 +1,28 @@
+"""Leaving a ReLU's gradient to the op before it, which saves a pass over memory.
+
+`relu` marks its node with `can_defer` if its input is still what that op made.
+"""
+
+import weakref
+
+from imperative.core.grad_node import Node
+from imperative.core.instrumentation import op_hooks
+from imperative.core.modes import modes
+from imperative.core.op import Call
+
+_with_relu: weakref.WeakKeyDictionary[Call, Call] = weakref.WeakKeyDictionary()
+
+
+def absorbing_call(relu: Node, node: Node, is_seen: bool) -> Call | None:
+    """The call whose gradient is that of both nodes, if `node` can do the ReLU's work too.
+
+    Nothing else may see the gradient between the two, or add to it.
+    """
+    call = node.call
+    if call is None or not call.op.absorbs_relu or node is not relu.parents[0]:
+        return None
+    if is_seen or node.hooks or op_hooks or modes.grad or modes.builder is not None:
+        return None
+    if call not in _with_relu:
+        _with_relu[call] = Call(call.op, call.inputs, call.attributes | {"relu": True})
+    return _with_relu[call]

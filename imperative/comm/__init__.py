@@ -1,0 +1,1 @@
+"""Exchanging values between the processes of a job. Internal: `distributed` is public."""

@@ -1,0 +1,101 @@
+"""The lazy gradient graph: what the forward pass leaves behind.
+
+A node stands for one value. It refers to its parents and to saved arrays, never to a Tensor, so
+the graph has no cycles and is freed as soon as its last tensor is.
+"""
+
+import functools
+import itertools
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from imperative.core.op import Call
+from imperative.core.storage import Storage
+from kernels_cpu import Array
+
+_clock, _new = itertools.count(), object.__new__
+_is_node = functools.partial(operator.is_not, None)
+
+
+class Node:
+    """A leaf, or the result of `call`. `parents` has an entry for each input of the call.
+
+    If the call `has_ports`, each output has a node of its own, whose only parent is the call's.
+    """
+
+    call: Call | None = None
+    name = ""  # of a leaf's tensor, if it has one
+    parents: Sequence["Node | None"] = ()
+    port: int | None = None  # which output it is
+    ports: "weakref.WeakValueDictionary[int, Node] | None" = None
+    # By slot: the array, its storage, and the version that the op saw. None once released.
+    saved: dict[int, tuple[Array, Storage, int]] | None = None
+    operation: Any = None  # under a builder: the program's op, whose values the rules then read
+    releases = False
+    ends_when_released = False  # a later pass stops here, where it would raise
+    can_defer = False  # see `autograd/relu_fusion.py`
+    origin: Any = None  # if it was made while ops were instrumented
+    input_devices: Sequence[Any] = ()  # unless all are known to be the CPU
+
+    hooks: dict[object, Callable[[Any], Any]] | None = None
+    keeps_grad: Any = False  # whether backward() leaves a gradient here
+    grad: Any = None
+    is_cleared = False  # the gradient is zero, and nobody has needed the zeros yet
+
+    def __init__(self) -> None:
+        self.time = next(_clock)  # parents are always older
+
+    def output(self, position: int) -> "Node":
+        """The node of one of the call's outputs."""
+        if not (self.call and self.call.has_ports):
+            return self
+        if self.ports is None:
+            self.ports = weakref.WeakValueDictionary()
+        node = self.ports.setdefault(position, Node())
+        node.parents, node.port = (self,), position
+        return node
+
+
+def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ()) -> Node | None:
+    """The node for a call on values with these nodes, or None if no gradient can flow through it.
+
+    `values` are the call's input tensors, then its outputs. Those that its rules read are saved.
+    """
+    parents = sources
+    if False in call.differentiable:
+        pairs = zip(sources, call.differentiable, strict=True)
+        parents = [node if flows else None for node, flows in pairs]
+    wanted = tuple(map(_is_node, parents))
+    if True not in wanted:
+        return None
+    recipe, saved = call.recipes.get(wanted) or call.recipe(wanted), {}
+    for slot in recipe.slots if values else ():
+        value = values[slot]
+        saved[slot] = value._data, value._storage, value._storage.version
+    node = _new(Node)  # calling __init__ would take as long as the rest
+    node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
+    node.releases = not recipe.holds_only_constants
+    return node
+
+
+class RemovableHandle:
+    """Registers a hook, and can take it out again."""
+
+    def __init__(
+        self,
+        hooks: dict[object, Any],
+        hook: Callable[..., Any],
+        also: dict[object, Any] | None = None,
+    ) -> None:
+        if not callable(hook):
+            raise TypeError(f"a hook must be callable, got {hook!r}")
+        self._registries, self._key = [hooks] if also is None else [hooks, also], object()
+        for registry in self._registries:
+            registry[self._key] = hook
+
+    def remove(self) -> bool:
+        """Returns whether the hook was still there."""
+        removed = [registry.pop(self._key, None) for registry in self._registries]
+        return removed[0] is not None

@@ -1,0 +1,72 @@
+"""Hooks around every kernel call, in any thread, for the profiler and the anomaly mode."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from imperative.core.errors import Location, user_location
+from imperative.core.op import Op
+
+
+class Origin(NamedTuple):
+    """Where an op comes from. For one in a backward pass, that is the forward op's origin."""
+
+    location: Location | None
+    layer: str  # such as "Net.features.0 (Conv2D)", or ""
+    gradient_of: str | None = None  # the forward op
+
+
+# Gets an op, its arrays, its origin and a function that runs it, whose result it must return.
+OpHook = Callable[[type[Op], Sequence[Any], Origin, Callable[[], Any]], Any]
+
+op_hooks: list[OpHook] = []
+
+
+class _Context(threading.local):
+    layers: tuple[tuple[Any, str], ...] = ()  # being called, with their paths
+    origin: Origin | None = None  # while a gradient rule runs
+
+
+_now = _Context()
+
+
+def path_of(layer: Any, callers: Sequence[tuple[Any, str]]) -> str:
+    """Such as Net.features.0, for a layer that the last of `callers` calls."""
+    if not callers:
+        return type(layer).__name__
+    caller, above = callers[-1]
+    names = (name for name, member in caller.named_sublayers() if member is layer)
+    return above if caller is layer else f"{above}.{next(names, type(layer).__name__)}"
+
+
+@contextlib.contextmanager
+def _changed(name: str, value: Any) -> Iterator[None]:
+    outer = getattr(_now, name)
+    try:
+        setattr(_now, name, value)
+        yield
+    finally:
+        setattr(_now, name, outer)
+
+
+def inside(layer: Any) -> contextlib.AbstractContextManager[None]:
+    return _changed("layers", (*_now.layers, (layer, path_of(layer, _now.layers))))
+
+
+def differentiating(
+    op: type[Op], forward: Origin | None
+) -> contextlib.AbstractContextManager[None]:
+    return coming_from((forward or Origin(None, ""))._replace(gradient_of=op.kernel))
+
+
+def coming_from(origin: Origin) -> contextlib.AbstractContextManager[None]:
+    return _changed("origin", origin)
+
+
+def origin() -> Origin:
+    if _now.origin is not None or not _now.layers:
+        return _now.origin or Origin(user_location(), "")
+    layer, path = _now.layers[-1]
+    kind = type(layer).__name__
+    return Origin(user_location(), path if path.endswith(kind) else f"{path} ({kind})")

@@ -1,0 +1,1 @@
+"""Programs in SSA form: building, tracing, planning and running them. Internal."""

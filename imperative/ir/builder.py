@@ -1,0 +1,273 @@
+"""Appending ops to a program. `apply` hands its calls to a builder when one is active.
+
+A tensor is *bound* to the value that it has at this point in the program. Since values never
+change, a write binds the target to a new one. If the target is a view, more ops make the new value
+of its parent, and so on up to the root; other views catch up when they are next used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from imperative.core.dispatch import Inputs, RunOp
+from imperative.core.errors import Location, user_location
+from imperative.core.grad_node import Node
+from imperative.core.instrumentation import path_of
+from imperative.core.modes import eagerly, modes
+from imperative.core.op import Call, Op, Spec
+from imperative.core.symbolic_sizes import Dim, Guard, symbol
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import Detach, ReplaceValues, ViewOp
+from imperative.ir.program import FORWARD, Operation, Program, Value
+
+
+@dataclass(eq=False)
+class Binding:
+    value: Value
+    parent: Binding | None = None
+    view: Operation | None = None  # which made `value` from the parent's, as that then was
+    has_own_graph: bool = False  # it is detached, and has been written since
+
+
+class ProgramBuilder:
+    """The part that static programs and traces share."""
+
+    is_static = False  # tensors have no values
+    is_eager = False  # what `in_dynamic_mode` says
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.role = FORWARD
+        self.origin: Operation | None = None  # while its gradient rule runs
+        self.layers: list[tuple[Any, str]] = []  # being called, with their paths
+        self._assumed: set[tuple[Any, ...]] = set()
+
+    # What the two kinds do differently
+
+    def call(
+        self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
+    ) -> tuple[Tensor, ...]:
+        """Append an op, and give its outputs."""
+        raise NotImplementedError
+
+    def binding_of(self, tensor: Tensor) -> Binding:
+        raise NotImplementedError
+
+    def graph_break(self, what: str, seen: Any = None) -> None:
+        """Python does something that the program cannot repeat."""
+
+    def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        """Called before the flag of a tensor with values, or of a parameter, is set."""
+
+    def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
+        """A layer is given a buffer. Returns the tensor for it to keep."""
+        return tensor
+
+    def closes_over_trace(self, function: Callable[..., Any]) -> bool:
+        """Whether a function holds on to a tensor or size of the call that is being traced."""
+        return False
+
+    def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> dict[object, Any] | None:
+        """Where the program keeps a gradient hook on `tensor`, if it needs to and can."""
+        return None
+
+    def train_or_test(
+        self, training: Callable[[], Tensor], testing: Callable[[], Tensor]
+    ) -> Tensor:
+        return training()
+
+    def follows_gradients(self, what: str, node: Node | None = None) -> bool:
+        """Whether a backward pass, or a use of a node's `grad`, is to be part of the program."""
+        self.graph_break(what)
+        return False
+
+    def resume(self, node: Node) -> Call | None:
+        """A backward pass has come to this node. Gives its call, with the program's sizes."""
+        self.origin = node.operation or self.origin
+        return node.call
+
+    def recall(self, value: Value, saved: Tensor | None) -> Tensor:
+        """A tensor for a value that a gradient rule reads. A trace has `saved` its array."""
+        raise NotImplementedError
+
+    def on_sum(self, count: int) -> None:
+        """The last op has added up `count` contributions to one gradient."""
+
+    def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
+        """For an optimizer's `step`."""
+        return rate()
+
+    def side_effect(self, owner: object, effect: Callable[[], None]) -> None:
+        """Change a schedule or an optimizer."""
+        effect()
+
+    # Where we are
+
+    def location(self) -> Location | None:
+        return user_location() if self.origin is None else self.origin.location
+
+    def layer_path(self) -> str:
+        return self.origin.layer if self.origin else self.layers[-1][1] if self.layers else ""
+
+    @contextlib.contextmanager
+    def in_role(self, role: str) -> Iterator[None]:
+        outer, self.role = (self.role, self.origin), role
+        try:
+            yield
+        finally:
+            self.role, self.origin = outer
+
+    @contextlib.contextmanager
+    def inside(self, layer: Any) -> Iterator[None]:
+        self.layers.append((layer, path_of(layer, self.layers)))
+        try:
+            yield
+        finally:
+            self.layers.pop()
+
+    def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
+        key = id(left), relation, (id(right),) if type(right) is Dim else right
+        symbols = left.symbols | (right.symbols if type(right) is Dim else set())
+        if key not in self._assumed and symbols <= self.program.definers.keys():
+            self._assumed.add(key)
+            self.program.guards.append(Guard(left, relation, right, answer, self.location()))
+
+    # Values
+
+    def declare(self, name: str, spec: Spec, hints: Sequence[int] | None, is_input: bool) -> Value:
+        """A new value. Each size of -1 becomes a symbol, which the value's real shape will set."""
+        value, shape = self.program.add_value(name, spec), list(spec.shape)
+        for axis, size in enumerate(shape):
+            if type(size) is int and size == -1:
+                label = f"{name}.shape[{axis}]"
+                shape[axis] = symbol(label, None if hints is None else hints[axis], not is_input)  # type: ignore[call-overload]
+                self.program.definers[label] = value
+        value.spec, value.dialect = Spec(tuple(shape), spec.dtype), modes.dialect
+        if is_input:
+            self.program.inputs.append(value)
+        return value
+
+    def captured(self, tensor: Tensor) -> Value | None:
+        """The state that stands for a tensor from outside the program, if it uses that one."""
+        state, named = self.program.state, self.program.values.get(tensor.name)
+        if named in state and self.is_same_state(state[named], tensor):
+            return named
+        return next((value for value in state if state[value] is tensor), None) if named else None
+
+    def capture(self, tensor: Tensor) -> Value:
+        if (value := self.captured(tensor)) is not None:
+            return value
+        program, name = self.program, tensor.name
+        spec = Spec(shape_of(tensor), dtype_of(tensor))
+        value = program.add_value(
+            program.fresh_name(name) if name in program.values else name, spec
+        )
+        value.needs_grad, program.state[value] = not tensor.stop_gradient, tensor
+        value.dialect = getattr(tensor._data, "dialect", None)
+        return value
+
+    def is_same_state(self, first: Tensor, second: Tensor) -> bool:
+        """For two tensors of one name."""
+        return first is second
+
+    def current(self, binding: Binding) -> Value:
+        chain = [binding]
+        while chain[-1].parent is not None:
+            chain.append(chain[-1].parent)
+        value = self.program.latest(chain.pop().value)
+        for view in reversed(chain):
+            assert view.view is not None
+            if view.view.inputs[0] is not value:
+                self.check_shares_memory(view)
+                old = view.view
+                view.view = self.emit(old.op, [value], old.attributes, old.is_differentiable)
+                (fresh,) = view.view.outputs
+                view.value = self._replace(view.value, fresh) if view.has_own_graph else fresh
+            value = view.value
+        return value
+
+    def check_shares_memory(self, view: Binding) -> None:
+        """Called before a write is carried between a view and its parent."""
+
+    def value_of(self, tensor: Tensor) -> Value:
+        return self.current(self.binding_of(tensor))
+
+    # Ops
+
+    def emit(
+        self,
+        op: type[Op],
+        inputs: Sequence[Value | None],
+        attributes: dict[str, Any],
+        is_differentiable: bool,
+        hints: Sequence[Sequence[int]] | None = None,
+    ) -> Operation:
+        """Append an op. `hints` are the real shapes of its outputs, if it has been run."""
+        program = self.program
+        call = eagerly(Call, op, [value and value.spec for value in inputs], attributes)
+        flows = zip(inputs, call.differentiable, strict=True)
+        needs_grad = any(x and has and x.needs_grad and not x.is_stopped for x, has in flows)
+        outputs = tuple(
+            self.declare(
+                program.fresh_name(op.kernel), spec, hints[i] if hints else None, is_input=False
+            )
+            for i, spec in enumerate(call.outputs)
+        )
+        for out in outputs:
+            out.dialect = out.dialect or next((x.dialect for x in inputs if x and x.dialect), None)
+        for position in call.carriers:
+            outputs[position].needs_grad = needs_grad and is_differentiable
+        updated = {}
+        for position in call.written:
+            if (old := inputs[position]) is not None:
+                is_result = position == call.written[0] and op.returns_written
+                name = program.fresh_name(op.inputs[position])
+                updated[position] = outputs[0] if is_result else program.add_value(name, old.spec)
+        where = self.location(), self.layer_path()
+        operation = Operation(
+            op, tuple(inputs), attributes, outputs, updated, self.role, is_differentiable, *where
+        )
+        operation.built_as = operation.settings()
+        program.ops.append(operation)
+        return operation
+
+    def bind(self, operation: Operation, inputs: Sequence[Tensor | None]) -> list[Binding]:
+        """Carry out an op's writes, and return the bindings for its outputs."""
+        given = [None if x is None else self.binding_of(x) for x in inputs]
+        if issubclass(operation.op, ViewOp):
+            return [Binding(operation.outputs[0], given[0], operation)]
+        for position, new in operation.updated.items():
+            target = given[position]
+            assert target is not None
+            is_hidden = not operation.is_differentiable and hasattr(operation.op, "grad_value")
+            self._write(
+                target, self._replace(operation.inputs[position], new) if is_hidden else new
+            )
+        return [Binding(value) for value in operation.outputs]
+
+    def _replace(self, old: Value | None, new: Value) -> Value:
+        """A write that the gradient graph does not see."""
+        return self.emit(ReplaceValues, [old, new], {}, True).outputs[0]
+
+    def _write(self, binding: Binding, new: Value) -> None:
+        while binding.parent is not None:
+            view = binding.view
+            assert view is not None
+            assert issubclass(view.op, ViewOp)
+            self.check_shares_memory(binding)
+            old = self.current(binding.parent)
+            is_cut = view.op is Detach or not view.is_differentiable
+            if is_cut:
+                binding.value, binding.has_own_graph = new, True
+            if view.op is not Detach:
+                op, takes_parent, attributes = view.op.write_back(old.spec, **view.attributes)
+                operands = [old, new] if takes_parent else [new]
+                new = self.emit(op, operands, attributes, True).outputs[0]
+            binding, new = binding.parent, self._replace(old, new) if is_cut else new
+        if binding.value in self.program.state or binding.value in self.program.inputs:
+            self.program.updates[binding.value] = new
+        else:
+            binding.value = new

@@ -1,0 +1,328 @@
+"""A program: named values, and the ops that make them, in order.
+
+It is in SSA form: each value is made once. An op that writes in place gives the written input a new
+value, and `updates` says which value each input or piece of state ends on.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from imperative.core.errors import Location
+from imperative.core.instrumentation import Origin
+from imperative.core.modes import Dialect, eagerly
+from imperative.core.op import Call, Op, Spec
+from imperative.core.schema import check_schema
+from imperative.core.symbolic_sizes import Dim, Guard, dims_in, substitute
+from imperative.core.tensor import Tensor
+from imperative.ir.drawing import Box, Drawable
+from imperative.ops.random import random_state
+from imperative.ops.random import seed as set_seed
+
+FORWARD, BACKWARD, OPTIMIZE = "forward", "backward", "optimize"
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    spec: Spec
+    needs_grad: bool = False  # as things stood when it was made
+    is_stopped: bool = False  # by `stop_gradient = True`, on the line below
+    dialect: Dialect | None = None
+    stopped_at: Location | None = None
+    hooks: dict[object, Callable[..., Any]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.spec}"
+
+
+@dataclass(eq=False)
+class Operation:
+    """One step of a program."""
+
+    op: type[Op]
+    inputs: tuple[Value | None, ...]
+    attributes: dict[str, Any]
+    outputs: tuple[Value, ...]
+    updated: dict[int, Value]  # the new value of each written input, by position
+    role: str
+    is_differentiable: bool  # False under no_grad
+    location: Location | None
+    layer: str
+    consumers: int = 0  # if it adds up gradients: how many contributions that makes
+    device: str | None = None  # in a trace: what was current, if the op had it changed
+    built_as: tuple[Any, ...] = ()  # its `settings` when a builder made it
+    # What passes decide.
+    frees: tuple[Value, ...] = ()  # not needed after this step
+    in_place: tuple[int, ...] = ()  # written inputs that need no copy first
+    buffer: Value | None = None  # given to the kernel under the op's `buffer` keyword
+
+    @property
+    def type(self) -> str:
+        return self.op.kernel
+
+    def reads(self) -> list[Value]:
+        return [value for value in (*self.inputs, self.buffer) if value is not None]
+
+    def makes(self) -> list[Value]:
+        return list(dict.fromkeys([*self.outputs, *self.updated.values()]))
+
+    def settings(self) -> tuple[Any, ...]:
+        return self.op, *self.attributes, *self.attributes.values()
+
+    def call(self) -> Call:
+        specs = [value and value.spec for value in self.inputs]
+        return eagerly(Call, self.op, specs, self.attributes)
+
+    def check(self, inputs: Sequence[Spec | None], attributes: dict[str, Any]) -> None:
+        """One that comes from a file, or that was edited, must also fit its op's schema."""
+        has_schema = self.op.compute is None or self.op.saved_as
+        if has_schema and not are_identical(self.built_as, self.settings()):
+            check_schema(self.op, inputs, attributes)
+
+    def origin(self) -> Origin:
+        return Origin(self.location, self.layer, "an op" if self.role == BACKWARD else None)
+
+    def culprit(self) -> str:
+        return f"{self.call_text()}, from {self.location}"
+
+    def call_text(self, attributes: dict[str, Any] | None = None) -> str:
+        shown = substitute(attributes or self.attributes, _printable)
+        arguments = [value.name for value in self.inputs if value is not None]
+        arguments += [f"{name}={value}" for name, value in shown.items()]
+        if self.buffer is not None:
+            arguments.append(f"{self.op.buffer}={self.buffer.name}")
+        return f"{self.type}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
+        return f"{', '.join(map(repr, self.makes()))} = {self.call_text()}"
+
+
+class _Text(str):
+    __repr__ = str.__str__
+
+
+def _printable(value: Any) -> Any:
+    if type(value) is Dim:
+        return _Text(value.formula())
+    return _Text(value.__name__) if callable(value) and hasattr(value, "__name__") else value
+
+
+def are_identical(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Equality will not do: 1 equals True, and an open size is given the benefit of the doubt."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+class Alternative(NamedTuple):
+    """The ops of dropout or batch norm, and those that replace them in a clone for testing."""
+
+    training: list[Operation]
+    testing: list[Operation]
+
+
+class ProgramGraph:
+    """The internal interface of a Program, for builders, passes and file formats."""
+
+    def __init__(self) -> None:
+        self.ops: list[Operation] = []
+        self.values: dict[str, Value] = {}  # by name; `x@GRAD` may be a second name
+        self.inputs: list[Value] = []
+        self.state: dict[Value, Tensor] = {}  # parameters, and other tensors from outside
+        self.rates: dict[Value, Any] = {}  # inputs that an optimizer's `get_lr` feeds
+        self.updates: dict[Value, Value] = {}
+        self.definers: dict[str, Value] = {}  # the value whose shape gives each symbol
+        self.guards: list[Guard] = []
+        self.alternatives: list[Alternative] = []
+        self.is_parallel = False  # a DataParallel has added to it
+        self.gradients: list[set[Value]] = []  # of the parameters, for each backward pass
+        self.spared: frozenset[Value] = frozenset()  # whose buffers are not to be reused
+        self._version: tuple[int, list[Any]] = 0, []  # with what the program then consisted of
+
+    @property
+    def version(self) -> int:
+        """Every edit raises it. Passes and users edit plain lists and dicts, so this compares."""
+        parts: list[Any] = [self.spared, *self.inputs, *self.updates, *self.updates.values()]
+        for step in self.ops:
+            parts += step.op, step.buffer, *step.inputs, *step.outputs, *step.attributes.values()
+            parts += step.attributes
+        if not are_identical(parts, self._version[1]):
+            self._version = self._version[0] + 1, parts
+        return self._version[0]
+
+    def add_value(self, name: str, spec: Spec) -> Value:
+        value = self.values[name] = Value(name, spec)
+        return value
+
+    def fresh_name(self, stem: str) -> str:
+        number = len(self.values)
+        while f"{stem}_{number}" in self.values:
+            number += 1
+        return f"{stem}_{number}"
+
+    def new_value(self, stem: str, spec: Spec) -> Value:
+        return self.add_value(self.fresh_name(stem), spec)
+
+    def replace_op(self, old: Operation, *new: Operation) -> None:
+        position = self.ops.index(old)
+        self.ops[position : position + 1] = new
+
+    def owns(self, value: Value) -> bool:
+        return self.values.get(value.name) is value
+
+    def latest(self, value: Value) -> Value:
+        return self.updates.get(value, value)
+
+    def sources(self) -> list[Value]:
+        return [*self.inputs, *self.state, *self.rates]
+
+    def tensors_for(self, inputs: Iterable[Tensor]) -> dict[Value, Tensor]:
+        """The tensor behind each input, given in order, and behind each piece of state."""
+        return dict(zip(self.inputs, inputs, strict=True)) | self.state
+
+    def sizers(self, holder: Any) -> Iterator[Value]:
+        """The values whose shapes some attributes or guards depend on."""
+        return (self.definers[name] for dim in dims_in(holder) for name in dim.symbols)
+
+    def slice_for(self, results: Iterable[Value]) -> tuple[list[Operation], set[Value]]:
+        """The ops that some values need, in order, and all the values that those need."""
+        needed, ops = set(results), []
+        for operation in reversed(self.ops):
+            if not needed.isdisjoint(operation.makes()):
+                ops.append(operation)
+                needed.update(operation.reads(), self.sizers(operation.attributes))
+        return ops[::-1], needed
+
+    def keep_only_forward(self, replacements: dict[Operation, list[Operation]]) -> None:
+        ops, present = [], set(self.sources())
+        earlier: dict[Value | None, Value | None] = {}  # state as it is without a dropped write
+        for original in self.ops:
+            kept = replacements.get(original, [original] if original.role == FORWARD else [])
+            for operation in kept:
+                inputs = tuple(earlier.get(value, value) for value in operation.inputs)
+                if present.issuperset(filter(None, inputs)):
+                    undone: Any = {"frees": (), "in_place": (), "buffer": None}  # by passes
+                    ops.append(dataclasses.replace(operation, inputs=inputs, **undone))
+                    present.update(operation.makes())
+            for position, new in original.updated.items():
+                if new not in present:
+                    earlier[new] = earlier.get(original.inputs[position], original.inputs[position])
+        ends = {source: earlier.get(end, end) for source, end in self.updates.items()}
+        self.updates = {key: end for key, end in ends.items() if end in present and end is not key}
+        self.ops, self.alternatives, self.rates = ops, [], {}
+        read = {value for operation in ops for value in operation.reads()} | self.updates.keys()
+        self.state = {value: x for value, x in self.state.items() if value in read}
+        known = {*self.sources(), *(value for operation in ops for value in operation.makes())}
+        self.values = {name: value for name, value in self.values.items() if value in known}
+        self.guards = [
+            g for g in self.guards if all(v in known for v in self.sizers((g.left, g.right)))
+        ]
+
+
+class Program(ProgramGraph, Drawable):
+    """A list of ops, built under `program_guard` or by tracing, for an `Executor` to run."""
+
+    _seed = 0
+    _variable: ClassVar[Callable[[Program, Value], Tensor]]  # set by `static_builder`
+
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that shares its variables and parameters with this one.
+
+        For testing, it has no gradients or updates, no dropout, and uses running statistics.
+        """
+        twin = Program()
+        vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
+        twin.ops = [dataclasses.replace(op, attributes=dict(op.attributes)) for op in self.ops]
+        copies = dict(zip(self.ops, twin.ops, strict=True))
+        twin.alternatives = [
+            Alternative([copies[op] for op in training if op in copies], testing)
+            for training, testing in self.alternatives
+        ]
+        if for_test:
+            twin.keep_only_forward(
+                {
+                    op: testing if op is training[-1] else []
+                    for training, testing in twin.alternatives
+                    for op in training
+                }
+            )
+        return twin
+
+    def all_parameters(self) -> list[Tensor]:
+        """Those that the program uses, trainable or not."""
+        return [tensor for tensor in self.state.values() if hasattr(tensor, "trainable")]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Its parameters and other state by name, for `save` and `static.set_program_state`."""
+        generator = random_state()
+        return {value.name: x for value, x in self.state.items() if x is not generator}
+
+    def global_block(self) -> Program:
+        """The program itself, since it has no nested blocks."""
+        return self
+
+    current_block, num_blocks = global_block, 1
+
+    def block(self, index: int) -> Program:
+        return self.blocks[index]
+
+    @property
+    def blocks(self) -> list[Program]:
+        return [self]
+
+    @property
+    def vars(self) -> dict[str, Tensor]:
+        return {name: self.var(name) for name in self.values}
+
+    def has_var(self, name: str) -> bool:
+        return name in self.values
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        return repr(self)
+
+    def var(self, name: str) -> Tensor:
+        """The variable or parameter of this name."""
+        if name not in self.values:
+            raise ValueError(f"the program has no variable {name!r}; print it to see those it has")
+        value = self.values[name]
+        return self.state[value] if value in self.state else self._variable(value)
+
+    def list_vars(self) -> list[Tensor]:
+        return [self.var(value.name) for value in dict.fromkeys(self.values.values())]
+
+    @property
+    def random_seed(self) -> int:
+        """All programs draw from one generator, so setting this is `seed`. 0 means no seed."""
+        return self._seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        if seed:
+            set_seed(seed)
+        self._seed = seed
+
+    def __repr__(self) -> str:
+        lines = [f"input {value}" for value in self.inputs]
+        lines += [f"state {value}" for value in (*self.state, *self.rates)]
+        role = None
+        for operation in self.ops:
+            if operation.role != role:
+                role = operation.role
+                lines.append(f"# {role}")
+            origin = " ".join(map(str, filter(None, [operation.location, operation.layer])))
+            lines.append(f"{operation}  # {origin}" if role == FORWARD else repr(operation))
+        lines += [f"store {source.name} = {end.name}" for source, end in self.updates.items()]
+        return "\n".join(["Program(", *(f"  {line}" for line in lines), ")"])
+
+    def _boxes(self) -> list[Box]:
+        boxes = [Box(value.name, str(value.spec), "source", ()) for value in self.sources()]
+        makers = {value: i for i, value in enumerate(self.sources())}
+        for operation in self.ops:
+            inputs = [makers[value] for value in operation.reads()]
+            makers |= dict.fromkeys(operation.makes(), len(boxes))
+            boxes.append(Box(operation.type, repr(operation.outputs[0]), operation.role, inputs))
+        return boxes

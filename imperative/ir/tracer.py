@@ -1,0 +1,130 @@
+"""Recording a trace: ops run eagerly, and are appended to a program as well."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from imperative.core import devices
+from imperative.core.dispatch import Inputs, RunOp
+from imperative.core.errors import Location
+from imperative.core.modes import building, eagerly, modes
+from imperative.core.op import Op, Spec
+from imperative.core.symbolic_sizes import dims_in, hints, is_symbolic
+from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.trees import leaves
+from imperative.core.views import Detach
+from imperative.ir.builder import Binding, ProgramBuilder
+from imperative.ir.program import Operation, Program
+
+ASSIGNS = "keeps a tensor for later, in an attribute or container"
+
+
+class GraphBreak(NamedTuple):
+    """Something that Python did in a trace, and that a run of the program will not do again."""
+
+    what: str
+    location: Location | None
+    position: int  # how many ops came before it
+    seen: Any  # what Python learned, if anything
+
+    def __str__(self) -> str:
+        return f"{self.location} {self.what}"
+
+
+class Tracer(ProgramBuilder):
+    def __init__(self, on_graph_break: Callable[[GraphBreak], None] | None = None) -> None:
+        super().__init__(Program())
+        self.graph_breaks: list[GraphBreak] = []
+        self._on_graph_break, self._device = on_graph_break, devices.current()
+        self._bindings: dict[int, tuple[Tensor, Binding]] = {}  # holding the tensor keeps its id
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        try:
+            with building(self):
+                yield
+        finally:
+            for tensor, _ in self._bindings.values():
+                tensor._shape = None
+            self._bindings.clear()
+
+    def attach(self, tensor: Tensor, binding: Binding) -> None:
+        self._bindings[id(tensor)] = tensor, binding
+        if any(True for _ in dims_in(binding.value.spec.shape)):
+            tensor._shape = binding.value.spec.shape
+
+    def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
+        """A stand-in for `tensor` to call the traced code with."""
+        stand_in: Tensor = eagerly(Tensor.__getitem__, tensor, ...)
+        if tensor.is_leaf and not tensor.stop_gradient:  # so that the two have one `grad`
+            stand_in._node, stand_in._view, stand_in._stop_gradient = tensor._node, None, False
+        shape = tensor._data.shape
+        sizes = tuple(-1 if axis in dynamic_axes else size for axis, size in enumerate(shape))
+        value = self.declare(name, Spec(sizes, dtype_of(tensor)), shape, is_input=True)
+        value.needs_grad = not tensor.stop_gradient
+        self.attach(stand_in, Binding(value))
+        return stand_in
+
+    def is_traced(self, tensor: object) -> bool:
+        entry = self._bindings.get(id(tensor))
+        return entry is not None and entry[1].value not in self.program.state
+
+    def binding_of(self, tensor: Tensor) -> Binding:
+        if id(tensor) not in self._bindings:
+            self.attach(tensor, Binding(self.capture(tensor)))
+        return self._bindings[id(tensor)][1]
+
+    def call(
+        self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
+    ) -> tuple[Tensor, ...]:
+        values = [None if x is None else self.value_of(x) for x in inputs]
+        self.before(op, inputs)
+        outputs: tuple[Tensor, ...] = eagerly(run, hints(attributes))
+        shapes = [out._data.shape for out in outputs]
+        operation = self.emit(op, values, attributes, modes.grad, shapes)
+        if devices.current() != self._device:
+            operation.device = str(devices.current())
+        self.after(operation, outputs)
+        for out, binding in zip(outputs, self.bind(operation, inputs), strict=True):
+            self.attach(out, binding)
+        return outputs
+
+    def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
+        """Called before each op runs."""
+
+    def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        """Called after each op has run."""
+
+    def graph_break(self, what: str, seen: Any = None) -> None:
+        found = GraphBreak(what, self.location(), len(self.program.ops), seen)
+        self.graph_breaks.append(found)
+        if self._on_graph_break is not None:
+            self._on_graph_break(found)
+
+    def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        if stop and self.is_traced(tensor):
+            parent = self.binding_of(tensor)
+            cut = self.emit(Detach, [self.current(parent)], {}, modes.grad)
+            self.attach(tensor, Binding(cut.outputs[0], parent, cut))
+            if parent.value in self.program.inputs and tensor.is_leaf:
+                tensor._node = None  # which it shares with the caller's tensor
+        elif stop != tensor.stop_gradient:
+            self.graph_break(f"sets stop_gradient = {stop}")
+
+    def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
+        self.graph_break(ASSIGNS)
+        return tensor
+
+    def closes_over_trace(self, function: Callable[..., Any]) -> bool:
+        held = list(getattr(function, "__defaults__", None) or ())
+        for cell in getattr(function, "__closure__", None) or ():
+            with contextlib.suppress(ValueError):  # a variable that is not assigned yet
+                held.append(cell.cell_contents)
+        return any(self.is_traced(leaf) or is_symbolic(leaf) for leaf in leaves(held))
+
+    def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> dict[object, Any] | None:
+        is_made_here = self.is_traced(tensor) and self.value_of(tensor) not in self.program.inputs
+        if not is_made_here or self.closes_over_trace(hook):
+            self.graph_break("registers a hook that belongs to this one call")
+            return None
+        return self.value_of(tensor).hooks

@@ -1,0 +1,66 @@
+"""A tracer for tools, such as `jit.save` and the checks, that must leave no mark on a model."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from imperative.core import devices
+from imperative.core.errors import Location
+from imperative.core.grad_node import Node
+from imperative.core.op import Op
+from imperative.core.tensor import Tensor
+from imperative.ir.program import Operation, Value
+from imperative.ir.tracer import Tracer
+from kernels_cpu import Array
+
+
+class Observation(NamedTuple):
+    array: Array
+    node: Node | None
+
+
+class Observer(Tracer):
+    """Also keeps every value, and can undo what the code did to tensors and layers' buffers."""
+
+    def __init__(self, is_eager: bool, keeps_values: bool = True) -> None:
+        super().__init__()
+        self.is_eager, self._keeps_values = is_eager, keeps_values
+        self.seen: dict[Value, Observation] = {}
+        self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
+        self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
+        self._originals: dict[Tensor, tuple[Array, dict[str, Any], int]] = {}
+
+    def capture(self, tensor: Tensor) -> Value:
+        if (node := tensor._node) is not None:
+            self._grads.setdefault(node, (node.grad, node.is_cleared))
+        return super().capture(tensor)
+
+    def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
+        written = [inputs[op.inputs.index(name)] for name in op.writes]
+        storages = {x._storage for x in written if x is not None}
+        for state in self.program.state.values() if storages else ():
+            is_hit = state._storage in storages or state._storage.has_copies()
+            if is_hit and state not in self._originals:
+                array = devices.copied(state._data)
+                self._originals[state] = array, dict(vars(state)), state._storage.version
+
+    def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        for value, out in zip(operation.outputs, outputs, strict=True):
+            if self._keeps_values:
+                self.seen[value] = Observation(devices.copied(out._data), out._source())
+
+    def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
+        self.replaced.append((layer, name, layer._buffers.get(name), self.location()))
+        return super().on_attribute(layer, name, tensor)
+
+    def undo(self) -> None:
+        for state, (array, fields, version) in reversed(self._originals.items()):
+            devices.assign(state._data, array)
+            state._storage.written()
+            state._storage.version = version  # so that the user's own graphs stay valid
+            state._node = fields.get("_node")
+            state._stop_gradient = fields.get("_stop_gradient", True)
+        for layer, name, old, _ in reversed(self.replaced):
+            layer._buffers[name] = old
+        for node, (grad, is_cleared) in self._grads.items():
+            node.grad, node.is_cleared = grad, is_cleared
+        self._originals.clear()

@@ -1,0 +1,221 @@
+"""Tracing a training step: its backward pass, its uses of `grad` and its optimizer's updates.
+
+A gradient that was there before the call is an input of the program, and so is the learning rate.
+What the call leaves in `grad` is an output. Guards cover all else that the backward pass read.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from imperative.autograd import engine
+from imperative.core.grad_node import Node
+from imperative.core.modes import eagerly, modes
+from imperative.core.op import Call, Spec
+from imperative.core.symbolic_sizes import dims_in, hints
+from imperative.core.tensor import Tensor, spec_of
+from imperative.core.views import Detach
+from imperative.ir.builder import Binding
+from imperative.ir.program import Operation, Value
+from imperative.ir.tracer import GraphBreak, Tracer
+
+
+class GradState(NamedTuple):
+    """A `grad` that the trace uses, as it was when the call began."""
+
+    owner: Node | int  # or the position of the argument that has it
+    spec: Spec | None  # None if there was no tensor
+    is_cleared: bool | None  # None if that makes no difference
+
+    def node(self, inputs: Sequence[Tensor]) -> Any:
+        return inputs[self.owner]._node if isinstance(self.owner, int) else self.owner
+
+    def holds(self, inputs: Sequence[Tensor]) -> bool:
+        if (node := self.node(inputs)) is None:
+            return False
+        spec = None if node.grad is None else spec_of(node.grad)
+        return spec == self.spec and self.is_cleared in (None, node.is_cleared)
+
+
+def _leaf() -> Node:
+    node = Node()
+    node.keeps_grad = True
+    return node
+
+
+def _released(call: Call | None) -> Node:
+    """Another backward pass through it fails, as it would after the eager call."""
+    parent, node = _leaf(), Node()
+    node.call, node.parents = call, (parent,)
+    return node
+
+
+class StepTracer(Tracer):
+    """With `is_whole`, gradients are part of the trace. Without, they are a graph break."""
+
+    def __init__(self, on_graph_break: Callable[[GraphBreak], None], is_whole: bool) -> None:
+        super().__init__(on_graph_break)
+        self._is_whole, self._start = is_whole, Node().time
+        self.arguments: list[Tensor] = []
+        self.grads: dict[Node, GradState] = {}
+        self.has_backward = self._is_in_effect = False
+        self.effects: list[Callable[[], None]] = []
+        self.nodes: dict[Value, Callable[[], Node]] = {}  # for `Replay`
+        self._made: list[Node] = []
+        self._changed: list[object] = []  # by those effects
+
+    def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
+        self.arguments.append(tensor)
+        return super().input(tensor, name, dynamic_axes)
+
+    def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        for node in filter(None, (x._node for x in outputs if self._is_whole)):
+            node = node if node.port is None else node.parents[0]  # type: ignore[assignment]
+            node.operation = operation
+            self._made.append(node)
+
+    def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        """A result may start a graph of its own, as for a gradient penalty."""
+        is_result = self.is_traced(tensor) and self.value_of(tensor) not in self.program.inputs
+        if stop or not (self._is_whole and is_result and tensor._node is None):
+            return super().on_stop_gradient(tensor, stop)
+        parent = self.binding_of(tensor)
+        cut = self.emit(Detach, [self.current(parent)], {}, True)
+        cut.outputs[0].needs_grad, self.nodes[cut.outputs[0]] = True, _leaf
+        return self.attach(tensor, Binding(cut.outputs[0], parent, cut))
+
+    def follows_gradients(self, what: str, node: Node | None = None) -> bool:
+        if not self._is_whole:
+            return super().follows_gradients(what)
+        self.has_backward = True
+        if node is not None and node not in self.grads and not self.is_new(node):
+            self._note_grad(node, is_added_to=what == engine.TAKES_GRADIENT)
+        return True
+
+    def is_new(self, node: Node) -> bool:
+        """A node without parents may have been made here for a tensor from outside."""
+        outside = (*self.arguments, *self.program.state.values())
+        return node.time > self._start and not any(x._node is node for x in outside)
+
+    def _note_grad(self, node: Node, is_added_to: bool) -> None:
+        owner = next((i for i, x in enumerate(self.arguments) if x._node is node), node)
+        if (grad := node.grad) is None:
+            self.grads[node] = GradState(owner, None, None if is_added_to else node.is_cleared)
+            return
+        if id(grad) in self._bindings or not grad.stop_gradient:
+            self.graph_break("uses a gradient that has a graph, or that is also held elsewhere")
+        self.grads[node] = GradState(owner, spec_of(grad), None)
+        name = self.program.fresh_name(f"{node.name or 'input'}@GRAD")
+        self.attach(grad, Binding(self.declare(name, spec_of(grad), None, is_input=True)))
+
+    def resume(self, node: Node) -> Call | None:
+        if node.parents and node.time < self._start:
+            self.graph_break("computes a gradient through ops from before the call")
+        if (operation := node.operation) is not None:
+            self.origin = operation
+            return operation.call()  # type: ignore[no-any-return]
+        if node.call is not None:  # it carries a write between views, and has only real sizes
+            for value in list(self.program.values.values()):
+                if hints(value.spec) in node.call.inputs:
+                    list(map(int, dims_in(value.spec)))  # which leaves guards
+        return node.call
+
+    def recall(self, value: Value, saved: Tensor | None) -> Tensor:
+        assert saved is not None
+        self.attach(saved, Binding(value))
+        return saved
+
+    def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
+        if not self._is_whole:
+            return rate()
+        if any(each is optimizer or each is optimizer._learning_rate for each in self._changed):
+            self.graph_break("changes a learning rate before the optimizer's step, not after it")
+        tensor = eagerly(rate)
+        value = self.program.new_value("learning_rate", spec_of(tensor))
+        self.program.rates[value] = optimizer
+        self.attach(tensor, Binding(value))
+        return tensor
+
+    def side_effect(self, owner: object, effect: Callable[[], None]) -> None:
+        if self._is_in_effect or not self._is_whole:
+            return effect()
+        self.effects.append(effect)
+        self._changed.append(owner)
+        try:
+            self._is_in_effect = True
+            return effect()
+        finally:
+            self._is_in_effect = False
+
+    def finish(self, results: Sequence[Tensor]) -> "StepState":
+        """Call it while tracing, when the code has returned `results`."""
+        for node in self._made:
+            operation, node.operation = node.operation, None
+            if operation is not None and node.saved is None:  # no replay needs to save its values
+                operation.is_differentiable = False
+                carriers = (operation.outputs[i] for i in node.call.carriers)  # type: ignore[union-attr]
+                self.nodes |= dict.fromkeys(carriers, functools.partial(_released, node.call))
+        return StepState(self, results)
+
+
+class StepState:
+    """What a trace needs and does beyond its program. It is empty unless that uses gradients."""
+
+    def __init__(self, tracer: StepTracer, results: Sequence[Tensor]) -> None:
+        self._grads, self._effects = list(tracer.grads.values()), tracer.effects
+        self._has_backward, self._are_cleared = (
+            tracer.has_backward,
+            [n.is_cleared for n in tracer.grads],
+        )
+        self._state, self._optimizers = (
+            [*tracer.program.state.values()],
+            {*tracer.program.rates.values()},
+        )
+        self._setting = self._setting_for(tracer.arguments)
+        own = [x._node if x._node and tracer.is_new(x._node) else None for x in results]
+        self.values = [  # what is left in each `grad`, and then in that of each result
+            None if node is None or node.grad is None else tracer.value_of(node.grad)
+            for node in (*tracer.grads, *own)
+        ]
+
+    def _setting_for(self, inputs: Sequence[Tensor]) -> Any:
+        """Which tensors get gradients, how, and what the optimizers do with those."""
+        if not self._has_backward:
+            return None
+        first: dict[Node, int] = {}
+        nodes = [x._source() for x in (*inputs, *self._state)]
+        graph = [
+            node
+            and (
+                first.setdefault(node, i),
+                not node.parents,
+                bool(node.keeps_grad),
+                [*(node.hooks or {}).values()],
+            )
+            for i, node in enumerate(nodes)
+        ]
+        optimizers = [each._configuration() for each in self._optimizers]
+        return graph, nodes[len(inputs) :], optimizers, engine.backward_hook, type(modes.dialect)
+
+    def holds(self, inputs: Sequence[Tensor]) -> bool:
+        is_as_traced = all(grad.holds(inputs) for grad in self._grads)
+        return is_as_traced and self._setting_for(inputs) == self._setting
+
+    def inputs(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The program's: the arguments, and then the gradients that it reads."""
+        return [*arguments, *(each.node(arguments).grad for each in self._grads if each.spec)]
+
+    def store(
+        self, inputs: Sequence[Tensor], results: Sequence[Tensor], grads: Sequence[Any]
+    ) -> None:
+        """`grads` are the tensors for `values`."""
+        for each, grad, is_cleared in zip(self._grads, grads, self._are_cleared, strict=False):
+            # With other sizes, two arguments' gradients may turn out to be one array.
+            is_arguments = grad is not None and isinstance(each.owner, int)
+            node = each.node(inputs)
+            node.grad, node.is_cleared = grad.clone() if is_arguments else grad, is_cleared
+        for x, grad in zip(results, grads[len(self._grads) :], strict=True):
+            if grad is not None and x._node is not None:
+                x._node.grad = grad
+        for effect in self._effects:
+            effect()

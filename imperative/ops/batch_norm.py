@@ -1,0 +1,274 @@
+"""Batch normalization. The ops take channels on axis 1."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict, Unpack
+
+from imperative.core.arguments import number, one_of
+from imperative.core.dispatch import apply, apply_all, train_or_test
+from imperative.core.errors import op_error
+from imperative.core.modes import call_with_grad, modes
+from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.schema import Rank1, Rank2Up, Shape
+from imperative.core.symbolic_sizes import maximum
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
+from imperative.core.views import as_root
+from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.unary import ReluGrad
+
+Grads = tuple[Tensor | None, ...]
+Statistics = tuple[type[Op], type[Op]]  # the op that finds the moments, and the one that uses them
+
+
+__all__ = ["batch_norm"]
+_CHANNELS_FIRST = "NC", "NCL", "NCHW", "NCDHW"
+_CHANNELS_LAST = "NLC", "NHWC", "NDHWC"
+
+
+def is_channels_last_format(data_format: str) -> bool:
+    return one_of(data_format, "data_format", _CHANNELS_FIRST + _CHANNELS_LAST)[1] != "C"
+
+
+def channels_first(x: Tensor, data_format: str) -> Tensor:
+    """With the channels on axis 1, for any number of axes after them."""
+    rank = len(shape_of(x))
+    if rank < 2:
+        raise op_error(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
+    return (
+        permute(x, (0, rank - 1, *range(1, rank - 1)))
+        if is_channels_last_format(data_format)
+        else x
+    )
+
+
+def in_own_format(out: Tensor, data_format: str) -> Tensor:
+    """Undo `channels_first`, for the fresh result of an op."""
+    if not is_channels_last_format(data_format):
+        return out
+    return as_root(permute(out, (0, *range(2, out.ndim), 1)))
+
+
+def per_channel(x: Spec, **vectors: Spec | None) -> Spec:
+    for name, vector in vectors.items():
+        if vector is not None and vector.shape != x.shape[1:2]:
+            raise op_error(
+                ValueError,
+                f"the input has {x.shape[1]} channels, but {name} has shape {list(vector.shape)}",
+            )
+    return Spec(x.shape[1:2], common_float(x, *vectors.values()))
+
+
+class Options(TypedDict):
+    epsilon: float
+    relu: bool
+
+
+def _spread(vector: Tensor, x: Tensor) -> Tensor:
+    """Make a value for each channel broadcast against `x`."""
+    return with_shape(vector, shape_of(vector) + (1,) * (x.ndim - 2))
+
+
+def count_of(shape: Shape) -> int:
+    """How many values each channel has."""
+    return math.prod((shape[0], *shape[2:]))
+
+
+def moments_grad(dmean: Tensor, dvariance: Tensor, x: Tensor, mean: Tensor, count: Any) -> Tensor:
+    return _spread(dmean / count, x) + (x - _spread(mean, x)) * _spread(dvariance * 2 / count, x)
+
+
+class Moments(Op):
+    """The mean and biased variance of each channel."""
+
+    outputs = "mean", "variance"
+
+    def infer(x: Rank2Up) -> tuple[Spec, Spec]:
+        if 0 in x.shape:
+            raise op_error(ValueError, f"{x} is empty, so it has no mean")
+        return per_channel(x), per_channel(x)
+
+    def grad_x(dmean: Tensor, dvariance: Tensor, x: Tensor, mean: Tensor) -> Tensor:
+        return moments_grad(dmean, dvariance, x, mean, count_of(shape_of(x)))
+
+
+class MovingAverage(Op):
+    writes = ("average",)
+
+    def infer(average: Rank1, value: Rank1, *, momentum: float) -> Spec:
+        expect_shape(value, "the batch's statistic", average.shape)
+        return Spec(average.shape, common_float(average, value))
+
+
+def _gated(y: Tensor, *inputs: Tensor | None, **how: Any) -> Tensor:
+    """The gradient before any ReLU. The kernel says where that cut, since ops round otherwise."""
+    return apply(ReluGrad, y, apply(BatchNorm, *inputs, **how)) if how["relu"] else y
+
+
+def gradient_rule(moments: type[Op] | None, share: type[Op] | None = None) -> Callable[..., Grads]:
+    """`moments` is the op that found them from x, if one did. `share` brings in other ranks."""
+
+    def grad(
+        dout: Tensor,
+        x: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        wanted: tuple[bool, ...],
+        **how: Any,
+    ) -> Grads:
+        if moments and modes.grad:  # higher derivatives need them as functions of x
+            mean, variance = apply_all(moments, (x,), {})
+        inputs = dout, x, mean, variance, weight, bias
+        if how["relu"] and modes.grad:  # once, so that they have the bits of a separate ReLU's
+            inputs, how = (_gated(*inputs, **how), *inputs[1:]), how | {"relu": False}
+        none: Grads = None, None
+        sums, x_grad = none, None
+        if moments or wanted[3] or wanted[4]:
+            sums = apply_all(BatchNormParameterGrads, inputs, how)
+        if wanted[0]:
+            through_moments = (
+                apply_all(share, (x, *sums), {}) if share else sums if moments else none
+            )
+            x_grad = apply(BatchNormInputGrad, *inputs, *through_moments, **how)
+        return x_grad, *none, *sums
+
+    return grad
+
+
+class BatchNorm(Op):
+    """(x - mean) / sqrt(variance + epsilon) * weight + bias, through a ReLU if asked."""
+
+    absorbs_relu = True
+
+    def infer(
+        x: Rank2Up,
+        mean: Rank1,
+        variance: Rank1,
+        weight: Rank1 | None,
+        bias: Rank1 | None,
+        **_: Unpack[Options],
+    ) -> Spec:
+        per_channel(x, mean=mean, variance=variance, weight=weight, bias=bias)
+        return x
+
+    grad = gradient_rule(None)
+
+
+class BatchNormOwnMoments(BatchNorm):
+    """For a mean and variance that are the Moments of x: the gradient of x includes theirs."""
+
+    kernel = "batch_norm"
+    grad = gradient_rule(Moments)
+
+
+def _grad_terms(y: Tensor, inputs: Sequence[Any], epsilon: float, relu: bool) -> tuple[Tensor, ...]:
+    """The gradient before the ReLU, the normalized x, and 1 over its standard deviation."""
+    x, mean, variance = inputs[:3]
+    inverse = _spread((variance + epsilon) ** -0.5, x)
+    return _gated(y, *inputs, epsilon=epsilon, relu=relu), (x - _spread(mean, x)) * inverse, inverse
+
+
+class BatchNormInputGrad(Op):
+    """Takes the output's gradient, BatchNorm's inputs, and the two parameter gradients or None."""
+
+    def infer(y: Spec, x: Spec, *vectors: Spec | None, **_: Unpack[Options]) -> Spec:
+        expect_shape(y, "the output's gradient", x.shape)
+        per_channel(x, **{f"input {i}": vector for i, vector in enumerate(vectors, 2)})
+        return Spec(x.shape, common_float(y, x))
+
+    def decompose(y: Tensor, *inputs: Any, **how: Any) -> Tensor:
+        grad, normal, inverse = _grad_terms(y, inputs[:5], **how)
+        weight, _, weight_grad, bias_grad = inputs[3:]
+        if weight_grad is not None:
+            count = maximum(count_of(shape_of(y)), 1)
+            grad = grad - _spread(bias_grad / count, y) - normal * _spread(weight_grad / count, y)
+        return grad * (inverse if weight is None else inverse * _spread(weight, y))
+
+
+class BatchNormParameterGrads(Op):
+    """Takes the output's gradient and BatchNorm's inputs."""
+
+    outputs = "weight_grad", "bias_grad"
+
+    def infer(y: Spec, x: Spec, *vectors: Spec | None, **how: Unpack[Options]) -> tuple[Spec, Spec]:
+        vector = per_channel(BatchNormInputGrad.infer(y, x, *vectors, **how))
+        return vector, vector
+
+    def decompose(y: Tensor, *inputs: Any, **how: Any) -> tuple[Tensor, Tensor]:
+        (grad, normal, _), axes = _grad_terms(y, inputs, **how), [0, *range(2, y.ndim)]
+        return (grad * normal).sum(axes), grad.sum(axes)
+
+
+def normalize_batch(
+    x: Tensor,
+    running: tuple[Tensor, Tensor],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    *,
+    own_moments: bool,
+    momentum: float,
+    epsilon: float,
+    data_format: str,
+    relu: bool,
+    shared: Statistics | None = None,
+) -> Tensor:
+    """With `own_moments`, use the batch's statistics and move the running ones towards them.
+
+    `shared` takes them over all ranks, which a rank with an empty batch must join too.
+    """
+    find, normalize = shared or (Moments, BatchNormOwnMoments)
+    x = channels_first(x, data_format)
+    how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
+
+    def with_running_moments() -> Tensor:
+        # Training may change them before this call's gradient reads them.
+        fixed = [vector.detach().clone() for vector in running] if modes.grad else running
+        return apply(BatchNorm, x, *fixed, weight, bias, **how)
+
+    def with_own_moments() -> Tensor:
+        vector = Spec(shape_of(x)[1:2], dtype_of(x))
+        if any((shape_of(average), dtype_of(average)) != vector for average in running):
+            with_running_moments()  # raises, before either is written
+        moments = call_with_grad(False, apply_all, find, (x,), {})  # `normalize` has their gradient
+        out = apply(normalize, x, *moments, weight, bias, **how)
+        for average, value in zip(running, moments, strict=True):
+            apply(MovingAverage, average, value, momentum=number(momentum, "momentum", 0, 1))
+        return out
+
+    if own_moments and (shared or size_of(x)):
+        out = train_or_test(x, with_own_moments, with_running_moments)
+    else:
+        out = with_running_moments()
+    return in_own_format(out, data_format)
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normalize each channel, by the batch's statistics in training and the running ones otherwise.
+
+    `use_global_stats`, if given, decides that instead. Using the batch's statistics also sets each
+    running one to `momentum * running + (1 - momentum) * batch`, with the biased variance.
+    """
+    return normalize_batch(
+        x,
+        (running_mean, running_var),
+        weight,
+        bias,
+        own_moments=training if use_global_stats is None else not use_global_stats,
+        momentum=momentum,
+        epsilon=epsilon,
+        data_format=data_format,
+        relu=False,
+    )

@@ -1,0 +1,137 @@
+"""Sharing memory with other libraries, through DLPack.
+
+NumPy makes and consumes the capsules; for a GPU, only their device is rewritten.
+"""
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from imperative.core import devices, dtypes
+from imperative.core.modes import note_graph_break
+from imperative.core.tensor import Tensor, resolved, wrap
+from imperative.ops.creation import to_tensor
+
+__all__ = ["from_dlpack", "to_dlpack"]
+
+HOST, CUDA = (1, 0), 2
+_HOST_KINDS = 1, 3  # the second is pinned memory
+
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _device_field(capsule: Any) -> Any:
+    """A DLTensor starts with its data's address, and then its device's type and number."""
+    try:
+        address = _pointer(capsule, b"dltensor")
+    except ValueError:
+        raise TypeError(
+            "expected an array with __dlpack__, or an unused capsule of DLPack 0; got "
+            f"{capsule!r:.80}"
+        ) from None
+    return (ctypes.c_int32 * 2).from_address(address + ctypes.sizeof(ctypes.c_void_p))
+
+
+def _writable(owner: Any, interface: dict[str, Any]) -> Any:
+    """An array that keeps its owner alive."""
+    described = interface | {"data": (interface["data"][0], False), "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=described, owner=owner))
+
+
+def _gpu_capsule(array: Any, device: tuple[int, int]) -> Any:
+    capsule = _writable(array, array.__cuda_array_interface__).__dlpack__()
+    _device_field(capsule)[:] = device
+    return capsule
+
+
+def _consume(source: Any) -> Any:
+    """A NumPy array, or something with `__cuda_array_interface__`, on the source's memory."""
+    if hasattr(source, "__dlpack__"):
+        if source.__dlpack_device__()[0] in _HOST_KINDS:
+            return source if type(source) is np.ndarray else np.from_dlpack(source)
+        source = source.__dlpack__()
+    device = _device_field(source)
+    if (kind := device[0]) not in (*_HOST_KINDS, CUDA):
+        raise BufferError(f"the array is on a device of DLPack type {kind}; copy it to the CPU")
+    device[:] = HOST
+    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: source))
+    if kind != CUDA:  # NumPy assumes that it is read-only, which this version cannot say
+        return _writable(array, array.__array_interface__)
+    return SimpleNamespace(__cuda_array_interface__=array.__array_interface__, owner=array)
+
+
+def shared_array(x: Tensor) -> Any:
+    """The memory of a tensor, which from now on may change unseen."""
+    x = resolved(x)
+    note_graph_break("shares a tensor's memory with another library")
+    x._storage.is_shared = True
+    return x._data
+
+
+def dlpack_device(x: Tensor) -> tuple[int, int]:
+    device: Any = x._data.device
+    return HOST if device == devices.CPU else (CUDA, device.index)
+
+
+def dlpack(
+    x: Tensor,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """It waits for a GPU, so the memory is ready on any stream."""
+    array, own = shared_array(x), dlpack_device(x)
+    there = own if dl_device is None else tuple(dl_device)
+    if there not in (own, HOST):
+        raise BufferError(f"the tensor is on {x.place}, not on {dl_device}; move it with to()")
+    # Other libraries cannot take backward strides, and could write to a broadcast.
+    is_odd = any(n > 1 and step <= 0 for n, step in zip(array.shape, array.strides, strict=True))
+    if (is_odd and x.size) or there != own or copy:
+        if copy is False:
+            raise BufferError("this tensor can only be given as a copy; leave out copy=False")
+        array = devices.moved(devices.copied(array), array.device if there == own else devices.CPU)
+    if array.device == devices.CPU:
+        return array.__dlpack__(max_version=max_version)
+    devices.synchronize(array.device)
+    return _gpu_capsule(array, own)
+
+
+def to_dlpack(x: Tensor) -> Any:
+    """A DLPack capsule that shares the tensor's memory. It can be used once."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"to_dlpack needs a Tensor, got {type(x).__name__}")
+    return dlpack(x)
+
+
+def from_dlpack(dlpack: Any, *, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule.
+
+    Memory that is read-only, misaligned or on a GPU is copied, or with `copy=False` refused.
+    """
+    if isinstance(dlpack, Tensor):
+        return dlpack.detach().clone() if copy else dlpack.detach()
+    note_graph_break("reads another library's array")
+    array = _consume(dlpack)
+    if isinstance(array, np.ndarray):
+        if array.dtype not in dtypes.PUBLIC:
+            dtypes.resolve(array.dtype)  # which says what is supported
+        has_overlap = 0 in [
+            step for n, step in zip(array.shape, array.strides, strict=True) if n > 1
+        ]
+        if (
+            array.flags.writeable
+            and array.flags.aligned
+            and not (copy or (has_overlap and array.size))
+        ):
+            shared = wrap(array)
+            shared._storage.is_shared = True
+            return shared
+    if copy is False:
+        raise BufferError("this array can only be taken as a copy; leave out copy=False")
+    return to_tensor(array, place="cpu" if isinstance(array, np.ndarray) else None)

@@ -1,0 +1,227 @@
+"""Random tensors. A draw is an op that advances a generator's state."""
+
+import functools
+import math
+import secrets
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+
+from imperative.core import devices, dtypes
+from imperative.core.arguments import Ints, integer, integers, number
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly, eagerly
+from imperative.core.op import Op, Spec, broadcast_shape
+from imperative.core.schema import AnyDType, FloatDType, Shape, Size
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.arithmetic import promote
+from imperative.ops.creation import on_device_of, placeable, to_tensor
+
+__all__ = [
+    "bernoulli", "get_cuda_rng_state", "get_rng_state", "manual_seed", "multinomial", "normal",
+    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed",
+    "set_cuda_rng_state", "set_rng_state", "standard_normal", "uniform",
+]  # fmt: skip
+
+State: TypeAlias = Annotated[Spec, lambda x, _: x == ((2,), dtypes.INT64)]  # [seed, draws so far]
+IntegerDType: TypeAlias = Annotated[AnyDType, lambda x, _: x.kind in "iu"]
+
+
+class Draw(Op, abstract=True):
+    writes = ("state",)
+    host_input = "state"
+    returns_written = False
+
+
+class Uniform(Draw):
+    def infer(state: State, *, shape: Shape, dtype: FloatDType, low: float, high: float) -> Spec:
+        return Spec(shape, dtype)
+
+
+class Normal(Draw):
+    def infer(state: State, *, shape: Shape, dtype: FloatDType, mean: float, std: float) -> Spec:
+        return Spec(shape, dtype)
+
+
+class TruncatedNormal(Draw, savable=False):
+    def infer(state: State, *, shape: Shape, dtype: FloatDType, **parameters: float) -> Spec:
+        return Spec(shape, dtype)
+
+
+class DropoutMask(Draw):
+    def infer(state: State, *, shape: Shape, dtype: FloatDType, p: float, kept: float) -> Spec:
+        return Spec(shape, dtype)
+
+
+class Randint(Draw):
+    def infer(state: State, *, shape: Shape, dtype: IntegerDType, low: int, high: int) -> Spec:
+        return Spec(shape, dtype)
+
+
+class Randperm(Draw):
+    def infer(state: State, *, count: Size) -> Spec:
+        return Spec((count,), dtypes.INT64)
+
+
+def _seed_words(seed: int) -> Any:
+    return np.array([integer(seed, "seed") % 2**64, 0], np.uint64).view(np.int64)
+
+
+def _new_state(seed: int) -> Tensor:
+    with devices.on(devices.CPU):
+        return to_tensor(_seed_words(seed))
+
+
+def state_for(seed: int | None) -> Tensor | None:
+    """A generator of its own for a seed other than 0, which gives the same values every time."""
+    return _new_state(seed) if seed else None
+
+
+@functools.cache
+def random_state() -> Tensor:
+    state = eagerly(_new_state, secrets.randbits(64))
+    state.name = "random_state"
+    return state
+
+
+def seed(seed: int) -> None:
+    """Make initial weights, dropout, shuffling and random tensors repeatable."""
+    random_state().set_value(_seed_words(seed))
+
+
+def get_rng_state(device: str | None = None) -> list[Any]:
+    """The generator's state, which `save` can write. All devices share one generator."""
+    return [eagerly(random_state().numpy)]
+
+
+def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
+    """Go on drawing from where `get_rng_state` was called."""
+    state = np.asarray(state_list)
+    if (state.shape, state.dtype) != ((1, 2), dtypes.INT64):
+        raise op_error(ValueError, f"expected what get_rng_state gave, got {state_list!r:.80}")
+    random_state().set_value(state[0])
+
+
+def draw(
+    op: type[Draw], shape: Ints, dtype: DTypeLike | None, state: Tensor | None = None, **how: float
+) -> Tensor:
+    sizes, state = integers(shape, "shape", minimum=0), random_state() if state is None else state
+    return apply(op, state, shape=sizes, dtype=dtypes.resolve_float(dtype), **how)
+
+
+@placeable
+def uniform(
+    shape: Ints,
+    dtype: DTypeLike | None = None,
+    min: float = 0.0,
+    max: float = 1.0,
+    seed: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """From [min, max). A `seed` other than 0 gives the same values every time."""
+    low, high = number(min, "min"), number(max, "max")
+    if not 0 <= high - low < math.inf:
+        raise op_error(ValueError, f"needs finite bounds with min <= max, got {min} and {max}")
+    return draw(Uniform, shape, dtype, state_for(seed), low=low, high=high)
+
+
+@placeable
+def rand(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Uniform on [0, 1)."""
+    return uniform(shape, dtype, 0.0, 1.0)
+
+
+@placeable
+def randn(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Standard normal."""
+    return draw(Normal, shape, dtype, mean=0.0, std=1.0)
+
+
+@broadcasts_plainly
+def normal(
+    mean: float | Tensor = 0.0,
+    std: float | Tensor = 1.0,
+    shape: Ints | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """If `mean` or `std` is a tensor, the result has their shape."""
+    if isinstance(mean, Tensor) or isinstance(std, Tensor):
+        centre, spread = promote(mean, std)
+        sizes = broadcast_shape(shape_of(centre), shape_of(spread))
+        return centre + spread * randn(sizes, dtype_of(centre))
+    if shape is None:
+        raise op_error(ValueError, "needs a shape, unless mean or std is a tensor")
+    return draw(Normal, shape, None, mean=number(mean, "mean"), std=number(std, "std", low=0))
+
+
+@placeable
+def randint(
+    low: int = 0,
+    high: int | None = None,
+    shape: Ints = (1,),
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Integers from [low, high), or from [0, low) if there is no `high`."""
+    low, high = integers([0, low] if high is None else [low, high], "a bound")
+    resolved, sizes = dtypes.resolve(dtype, dtypes.INT64), integers(shape, "shape", minimum=0)
+    if resolved.kind not in "iu":
+        raise op_error(TypeError, f"dtype must be an integer type, got {resolved}")
+    if not np.iinfo(resolved).min <= low < high <= np.iinfo(resolved).max + 1:
+        raise op_error(ValueError, f"needs low < high within {resolved}, got {low} and {high}")
+    return apply(Randint, random_state(), shape=sizes, dtype=resolved, low=low, high=high)
+
+
+@placeable
+def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
+    """0 to n - 1 in a random order."""
+    return apply(Randperm, random_state(), count=integer(n, "n", minimum=0)).astype(dtype)
+
+
+def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
+    """1 with the probability in `x`, or with `p`, and otherwise 0."""
+    with on_device_of(x):
+        return (rand(shape_of(x), dtype_of(x)) < (x if p is None else p)).astype(dtype_of(x))
+
+
+def multinomial(
+    x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None
+) -> Tensor:
+    """Positions along the last axis, drawn in proportion to the weights there, which it reads."""
+    count, shape = integer(num_samples, "num_samples", minimum=1), shape_of(x)
+    needed = 1 if replacement else count
+    if (
+        len(shape) not in (1, 2)
+        or not ((x >= 0) & x.isfinite()).all()
+        or ((x > 0).sum(-1) < needed).any()
+    ):
+        raise op_error(
+            ValueError,
+            f"needs a vector or rows of finite weights, none negative and at least {needed} "
+            f"positive; got {x.numpy()}",
+        )
+    # Each position runs a clock at the rate of its weight, and the first to ring are drawn.
+    with on_device_of(x):
+        clocks = rand((*shape[:-1], count, shape[-1]) if replacement else shape, "float64")
+    rates = x.unsqueeze(-2) if replacement else x
+    times = (rates > 0).where(-(-clocks).log1p() / rates.detach().astype("float64"), math.inf)
+    return times.argmin(-1) if replacement else times.topk(count, largest=False)[1]
+
+
+def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    with on_device_of(x):
+        return randn(shape_of(x), dtype or dtype_of(x))
+
+
+def rand_like(x: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+    with on_device_of(x):
+        return rand(shape_of(x), dtype or dtype_of(x))
+
+
+get_cuda_rng_state = get_rng_state
+standard_normal = randn
+manual_seed = seed
+set_cuda_rng_state = set_rng_state
