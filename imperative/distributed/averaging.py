@@ -24,10 +24,10 @@ class Member:
 
     def __init__(self, tensor: Tensor, form: Form, is_alike: bool) -> None:
         self.tensor, self.form = tensor, form
-        self._version = tensor._storage.version if is_alike else -1  # when last alike on all ranks
+        self._version = tensor._storage.version if is_alike else -1  # when last equal on all ranks
 
     def offer(self) -> tuple[Any, bool]:
-        """This rank's array, and whether that is news."""
+        """This rank's array, and whether it has a new value."""
         x = self.tensor
         if not self.form.is_trained:
             return x._data, x._storage.version != self._version
@@ -121,8 +121,8 @@ class AveragingPass:
         # Another rank may be waiting within its pass, as for a SyncBatchNorm that we did not reach.
         self._world.barrier(f"the end of {self._purpose}")
         for members, bucket in self._sent:
-            for member, mean, is_news in zip(members, *bucket.result(), strict=True):
-                if is_news:
+            for member, mean, is_new in zip(members, *bucket.result(), strict=True):
+                if is_new:
                     member.take(mean)
         self._world.advance()
         for replica in self._replicas:

@@ -10,7 +10,7 @@ Batch = TypeVar("Batch")
 
 
 def turns(batches: Iterable[Batch]) -> Iterator[tuple[Batch, bool]]:
-    """As `even_batches`, and with each whether it only fills a gap."""
+    """As `even_batches`, each with a flag that is true if the batch is only padding."""
     ranks, end = world.current(), object()
     latest: Any = end
     for step, batch in enumerate(itertools.chain(batches, itertools.repeat(end))):

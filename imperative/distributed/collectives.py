@@ -45,7 +45,7 @@ def _expect_list(results: Any, name: str) -> None:
 
 
 def _overwrite(own: Tensor, op: type[Op], **attributes: Any) -> Task:
-    """A world of one writes too, so that a write which spoils a gradient shows there already."""
+    """It writes with one rank too, so that overwriting a saved value is an error there too."""
     apply(Assign, own, apply(op, own, **attributes) if world.current().size > 1 else own.clone())
     return Task()
 

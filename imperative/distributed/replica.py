@@ -19,8 +19,8 @@ _living: "weakref.WeakValueDictionary[int, Replica]" = weakref.WeakValueDictiona
 
 
 def _outline(x: Tensor) -> tuple[Any, ...]:
-    """What of a parameter cannot change without a new agreement."""
-    return id(x), x._data.shape, x._data.dtype, x._stop_gradient
+    """If any of this changes, the ranks must compare their models again."""
+    return id(x), x._data.shape, x._data.dtype, x._stop_gradient  # noqa: SLF001
 
 
 def _is_unshaped(layer: Layer) -> bool:

@@ -13,8 +13,8 @@ __getattr__ = missing(__name__)
 
 
 def distributed_batch_reader(batch_reader: Reader) -> Reader:
-    """Deals a reader's batches to the ranks in turn. As in Paddle, a last round that has too few
-    for all is left out."""
+    """Shards a reader's batches over the ranks, round-robin. As in Paddle, a last round that has
+    too few for all is left out."""
 
     def own_batches() -> Iterator[Any]:
         ranks = world.current()

@@ -85,13 +85,13 @@ class Xavier(Initializer):
         self._is_uniform, self._given, self._seed = uniform, (fan_in, fan_out), seed
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        fans = zip(modern._fans(shape), self._given, strict=True)
+        fans = zip(modern.fans_of(shape), self._given, strict=True)
         std = math.sqrt(2 / sum(own if given is None else given for own, given in fans))
         limit = math.sqrt(3) * std
         chosen = (
             Uniform(-limit, limit, self._seed) if self._is_uniform else Normal(0, std, self._seed)
         )
-        return chosen._sample(shape, dtype)
+        return chosen._sample(shape, dtype)  # noqa: SLF001
 
 
 class MSRA(Xavier):

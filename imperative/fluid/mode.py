@@ -32,8 +32,8 @@ def _builder_for(arguments: Any) -> Any:
         return None
     default = default_builder()
     variables = [x for x in tensors if isinstance(x, Variable)]
-    strangers = [x for x in variables if not default.program.owns(x._binding.value)]
-    return strangers[0]._builder if strangers else default
+    foreign = [x for x in variables if not default.program.owns(x._binding.value)]
+    return foreign[0]._builder if foreign else default
 
 
 def in_fluid_mode(function: Function) -> Function:

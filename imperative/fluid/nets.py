@@ -1,4 +1,4 @@
-"""Common runs of layers."""
+"""Common sequences of layers."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -138,8 +138,8 @@ def next_feeds(inputs: Sequence[Value]) -> list[Any]:
     """From the loaders that have been started for any of these inputs."""
     feeds = []
     for loader in list(_started):
-        if any(isinstance(x, Variable) and x._binding.value in inputs for x in loader._variables):
-            if (step := next(loader._running, None)) is None:
+        if any(isinstance(x, Variable) and x._binding.value in inputs for x in loader._variables):  # noqa: SLF001
+            if (step := next(loader._running, None)) is None:  # noqa: SLF001
                 raise EOFException("the loader has no more batches; call its reset()")
             feeds.append(step)
     return [

@@ -17,7 +17,7 @@ class CallbackList:
             self.callbacks.append(LRScheduler())
         for callback in self.callbacks:
             callback.set_model(model)
-            callback.set_params({**params, "metrics": model._figure_names()})
+            callback.set_params({**params, "metrics": model._figure_names()})  # noqa: SLF001
 
     def call(self, event: str, *arguments: Any) -> None:
         for callback in self.callbacks:

@@ -1,4 +1,4 @@
-"""All that a run of `fit` depends on, in one file, so that it goes on to the same bits."""
+"""A checkpoint of all that `fit` depends on, so that it resumes bit for bit."""
 
 import random
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def restore(model: Any, weights: Any, moments: Any) -> None:
 
 
 class FitState:
-    """A run between two epochs."""
+    """The state of `fit` between two epochs."""
 
     def __init__(self, model: Any, callbacks: Sequence[Callback], batches: Any) -> None:
         self._model, self._callbacks = model, callbacks

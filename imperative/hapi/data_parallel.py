@@ -1,4 +1,4 @@
-"""How a `Model` works with those of the other ranks."""
+"""Data parallelism for a `Model`: keeping it in sync with those of the other ranks."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from imperative.nn import Layer
 
 
 class Outcome(NamedTuple):
-    """Of one rank's batch."""
+    """The results of one rank's batch."""
 
     samples: int
     losses: list[Any]
@@ -58,13 +58,13 @@ class RankSync:
 
     def _replica_of(self, layer: Layer) -> Replica:
         if isinstance(layer, DataParallel):
-            return layer._replica
+            return layer._replica  # noqa: SLF001
         if layer not in self._own:
             self._own[layer] = Replica(layer, is_averaged=False)
         return self._own[layer]
 
     def copy_first_weights(self, model: Any) -> None:
-        """Rank 0's hold, even if only it has loaded them."""
+        """Broadcast rank 0's weights, since only it may have loaded them."""
         for replica in self._replicas(model):
             replica.agree(copies_all=True)
 
@@ -78,7 +78,7 @@ class RankSync:
 
     @contextlib.contextmanager
     def step(self, samples: int) -> Iterator[None]:
-        """One that all ranks take. A batch that only fills a gap counts as no samples."""
+        """A step that all ranks take. A batch that is only padding counts as no samples."""
         outer = self._ranks, self._samples
         try:
             self._ranks, self._samples = world.current(), samples

@@ -70,7 +70,7 @@ class Model:
         self.network, self.stop_training = network, False
         self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
         self._seen: list[Any] | None = None  # specs for the last batch
-        self._team = RankSync()
+        self._team = RankSync()  # released pickles hold this attribute name
         self.prepare()
 
     def prepare(
@@ -196,7 +196,7 @@ class Model:
 
     def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
         fields = list(batch.values()) if isinstance(batch, dict) else _listed(batch)
-        network = self.network._layers if isinstance(self.network, DataParallel) else self.network
+        network = self.network._layers if isinstance(self.network, DataParallel) else self.network  # noqa: SLF001
         function = getattr(network.forward, "dygraph_function", network.forward)
         parameters = inspect.signature(function).parameters.values()
         required = [

@@ -67,7 +67,7 @@ class TensorDataset(Dataset):
 def prepare_for_workers() -> None:
     """A worker process cannot use the GPU, so it needs copies that are up to date."""
     for dataset in list(_TENSOR_DATASETS):
-        dataset._on_host()
+        dataset._on_host()  # noqa: SLF001
 
 
 class Subset(Dataset):

@@ -120,8 +120,8 @@ class WeightedRandomSampler(Sampler):
 
 
 class DistributedBatchSampler(BatchSampler):
-    """Deals batches to `num_replicas` processes, and gives those of `rank`. By default these are
-    the job's, so a step covers `batch_size` samples on each rank.
+    """Shards batches over `num_replicas` processes, and gives those of `rank`. By default these
+    are the job's, so a step covers `batch_size` samples on each rank.
 
     Samples are repeated so that all get as many. A shuffled order depends only on the epoch.
     """

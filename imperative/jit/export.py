@@ -1,4 +1,4 @@
-"""One trace that has to stand for a model from now on, in a file."""
+"""Tracing a model once for export, where no guard can fall back to eager code."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -30,12 +30,12 @@ Model = Layer | Callable[..., Any]
 
 
 def _arguments(model: Model, input_spec: Sequence[Any] | None) -> tuple[Any, Any]:
-    """Those by position and those by keyword, with a spec or a tensor for each input."""
+    """Positional and keyword arguments, with a spec or a tensor for each input."""
     function = model.forward if isinstance(model, Layer) else model
     if input_spec is None and isinstance(function, StaticFunction):
-        if function._latest_arguments is not None:
-            return function._latest_arguments
-        input_spec = function._options.input_spec
+        if (latest := function._latest_arguments) is not None:  # noqa: SLF001
+            return latest
+        input_spec = function._options.input_spec  # noqa: SLF001
     input_spec = getattr(model, "_input_spec", None) if input_spec is None else input_spec
     if not isinstance(input_spec, list | tuple):
         raise TypeError(
@@ -46,7 +46,7 @@ def _arguments(model: Model, input_spec: Sequence[Any] | None) -> tuple[Any, Any
 
 
 def _names(model: Model, arguments: tuple[Any, Any]) -> Iterator[str]:
-    """A spec's own, or else that of the parameter that takes it."""
+    """Each input's name: its spec's, or else that of the parameter that takes it."""
     function = model.forward if isinstance(model, Layer) else model
     signature = inspect.signature(getattr(function, "dygraph_function", function))
     for parameter, given in signature.bind(*arguments[0], **arguments[1]).arguments.items():
@@ -125,7 +125,7 @@ def _at_some_length(model: Model, arguments: Any) -> Graph:
 
 
 def _broken_guards(program: Program, batch: int, stretch: Callable[[int], int]) -> list[Guard]:
-    """Those that fail for another batch, with the other open sizes changed too."""
+    """The guards that fail for another batch, with the other open sizes changed too."""
     sizes = Sizes()
     for value in program.inputs:
         for axis, size in enumerate(value.spec.shape):

@@ -1,4 +1,4 @@
-"""The Python state that a trace was made in, so that a change to it can be noticed."""
+"""Guards on the Python state that a trace was made in, which notice a change to it."""
 
 import argparse
 import dis
@@ -17,7 +17,7 @@ from imperative.nn import Layer
 PLAIN = bool, int, float, str, bytes, type(None)
 
 _ABSENT = object()
-# Larger lists and dicts are watched by length only, and larger arrays by identity.
+# Larger lists and dicts are guarded by length only, and larger arrays by identity.
 _MOST_ITEMS, _MOST_ELEMENTS = 256, 65_536
 
 
@@ -71,7 +71,7 @@ class StateGuards:
             yield self._slots[-1][2]
 
     def _open(self, item: Any) -> Iterator[Any]:
-        """Note what an object holds, and give that to be watched in turn."""
+        """Note what an object holds, and yield it to be guarded in turn."""
         if isinstance(item, dict | list):
             self._lengths.append((item, len(item)))
             if len(item) <= _MOST_ITEMS:

@@ -1,4 +1,4 @@
-"""A tracer for tools, such as `jit.save` and the checks, that must leave no mark on a model."""
+"""A tracer for tools, such as `jit.save` and the checks, that must leave a model unchanged."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,11 +10,10 @@ from imperative.core.op import Op
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Operation, Value
 from imperative.ir.tracer import Tracer
-from kernels_cpu import Array
 
 
 class Observation(NamedTuple):
-    array: Array
+    array: Any
     node: Node | None
 
 
@@ -27,7 +26,7 @@ class Observer(Tracer):
         self.seen: dict[Value, Observation] = {}
         self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
         self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
-        self._originals: dict[Tensor, tuple[Array, dict[str, Any], int]] = {}
+        self._originals: dict[Tensor, tuple[Any, dict[str, Any], int]] = {}
 
     def capture(self, tensor: Tensor) -> Value:
         if (node := tensor._node) is not None:
@@ -58,7 +57,7 @@ class Observer(Tracer):
             state._storage.written()
             state._storage.version = version  # so that the user's own graphs stay valid
             state._node = fields.get("_node")
-            state._stop_gradient = fields.get("_stop_gradient", True)
+            state._stop_gradient = fields.get("_stop_gradient", True)  # noqa: SLF001
         for layer, name, old, _ in reversed(self.replaced):
             layer._buffers[name] = old
         for node, (grad, is_cleared) in self._grads.items():

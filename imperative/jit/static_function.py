@@ -24,7 +24,7 @@ from imperative.jit.trace import SETS_FLAG, Trace
 from imperative.nn import Layer
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec, fits
-from imperative.static.passes import BuildStrategy
+from imperative.static.passes import BuildStrategy, pipeline_of
 
 Model = TypeVar("Model", bound=Layer)
 
@@ -167,7 +167,7 @@ class StaticFunction:
             return self.dygraph_function(*args, **kwargs)
 
         owner = getattr(self.dygraph_function, "__self__", None)
-        passes = (self._options.build_strategy or BuildStrategy())._pipeline()
+        passes = pipeline_of(self._options.build_strategy or BuildStrategy())
         layer = owner if isinstance(owner, Layer) else None
         roots = self.dygraph_function, tuple(leaves(arguments))
         is_whole = self._options.full_graph

@@ -107,7 +107,7 @@ class TruncatedNormal(Initializer):
         return random.draw(op, shape, dtype, mean=self._mean, std=self._std, low=low, high=high)
 
 
-def _fans(shape: Shape) -> tuple[int, int]:
+def fans_of(shape: Shape) -> tuple[int, int]:
     """Inputs and outputs per unit. Matrices are [in, out], and filters [out, in, ...]."""
     if len(shape) > 2:
         return math.prod(shape[1:]), shape[0] * math.prod(shape[2:])
@@ -116,7 +116,7 @@ def _fans(shape: Shape) -> tuple[int, int]:
 
 def _with_std(is_uniform: bool, std: float, shape: Shape, dtype: NumpyDType) -> Tensor:
     limit = math.sqrt(3) * std
-    return (Uniform(-limit, limit) if is_uniform else Normal(0, std))._sample(shape, dtype)
+    return (Uniform(-limit, limit) if is_uniform else Normal(0, std))._sample(shape, dtype)  # noqa: SLF001
 
 
 class XavierNormal(Initializer):
@@ -134,7 +134,7 @@ class XavierNormal(Initializer):
         self._given, self._gain = (fan_in, fan_out), number(gain, "gain", low=0)
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        fans = zip(_fans(shape), self._given, strict=True)
+        fans = zip(fans_of(shape), self._given, strict=True)
         total = sum(own if given is None else given for own, given in fans)
         return _with_std(self._is_uniform, self._gain * math.sqrt(2 / (total or 1)), shape, dtype)
 
@@ -163,7 +163,7 @@ class KaimingNormal(Initializer):
             raise ValueError(f"fan_in={fan_in} has no meaning with mode='fan_out'; leave one out")
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        fan = _fans(shape)[self._by_outputs] if self._fan is None else self._fan
+        fan = fans_of(shape)[self._by_outputs] if self._fan is None else self._fan
         return _with_std(self._is_uniform, self._gain / math.sqrt(fan or 1), shape, dtype)
 
 

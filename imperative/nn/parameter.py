@@ -117,7 +117,7 @@ def new_parameter(shape: Ints, dtype: DTypeLike | None, attr: ParamAttr, stem: s
     parameter: Parameter = blank_tensor(attr.name or unique_name(stem), Parameter)
     with initializing():
         take_over(parameter, zeros(shape, dtype))
-    parameter._set_up(attr.trainable)
+    parameter._set_up(attr.trainable)  # noqa: SLF001
     parameter.optimize_attr["learning_rate"] = attr.learning_rate
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     return parameter

@@ -78,11 +78,11 @@ def weight_norm(layer: Model, name: str = "weight", dim: int | None = 0) -> Mode
 
 def remove_weight_norm(layer: Model, name: str = "weight") -> Model:
     """Make the weight a plain parameter again."""
-    for key, hook in layer._forward_pre_hooks.items():
+    for key, hook in (hooks := layer._forward_pre_hooks).items():  # noqa: SLF001
         if isinstance(hook, _WeightNorm) and hook.name == name:
             weight = getattr(layer, f"{name}_v")
             weight.set_value(hook.weight(layer))
-            del layer._forward_pre_hooks[key]
+            del hooks[key]
             for part in "vg":
                 delattr(layer, f"{name}_{part}")
             layer.add_parameter(name, weight)

@@ -1,4 +1,4 @@
-"""Walking a program, and writing each op as ONNX nodes."""
+"""Converting each op of a program to ONNX nodes."""
 
 import math
 from typing import Any

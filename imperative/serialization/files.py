@@ -1,4 +1,4 @@
-"""Replacing files so that a kill or a full disk leaves the old ones whole, and reading with blame.
+"""Atomic saves, which survive a kill or a full disk, and read errors that name the file.
 
 A new file is written in a hidden folder beside its target, and renamed over that when it is on the
 disk. The writer holds a lock on the folder, so a later save can tell that one was abandoned.

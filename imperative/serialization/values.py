@@ -61,7 +61,7 @@ class Encoder:
 
     def _stored(self, value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, Tensor):
-            return {"tensor": [self._keep(value.numpy(), path), value._name]}
+            return {"tensor": [self._keep(value.numpy(), path), value._name]}  # noqa: SLF001
         array = np.array(value, order="C")
         kind = "scalar" if isinstance(value, np.generic) else "array"
         if array.dtype.hasobject or array.dtype.kind == "V" or np.ma.is_masked(value):
@@ -125,7 +125,7 @@ def as_tensor(array: NDArray[Any], name: str | None = None) -> Any:
     if array.dtype not in dtypes.PUBLIC and array.dtype != np.float16:
         return array
     tensor = to_tensor(array, "float32" if array.dtype == np.float16 else None)
-    tensor._name = name
+    tensor._name = name  # noqa: SLF001
     return tensor
 
 

@@ -25,7 +25,7 @@ from imperative.ops.creation import to_tensor
 from imperative.ops.transfer import on_device
 from imperative.static import parallel
 from imperative.static.inputs import fits
-from imperative.static.passes import BuildStrategy, Pass, optimized
+from imperative.static.passes import BuildStrategy, Pass, optimized, pipeline_of
 
 _MOST_VARIANTS = 16  # of one program, by fetch list and strategy
 
@@ -70,7 +70,7 @@ class CompiledProgram:
         return is_asked and world.partners().size > 1 and parallel.has_gradients(self._program)
 
     def _pipeline(self) -> list[Pass]:
-        own = self._strategy._pipeline()
+        own = pipeline_of(self._strategy)
         return parallel.passes_for(self._strategy) + own if self._shares_gradients() else own
 
     def optimized(self, fetch_list: Fetches = None) -> Program:
@@ -139,7 +139,7 @@ class Executor:
             raise TypeError(f"feed must be a dict of names and arrays, got {type(feed).__name__}")
         keep = _fetched(program._program, fetch_list)
         variant = self._variant(program, keep)
-        if program._shares_gradients():
+        if program._shares_gradients():  # noqa: SLF001
             parallel.start_step(program._program, scope or global_scope())
         arguments = variant, feed or {}, keep, scope or global_scope(), bool(return_numpy and keep)
         with devices.on(places.resolve(self.place)):
@@ -147,7 +147,7 @@ class Executor:
         return [eagerly(x.numpy) for x in results] if return_numpy else results
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
-        program, passes = compiled._program, compiled._pipeline()
+        program, passes = compiled._program, compiled._pipeline()  # noqa: SLF001
         version = program.version, len(program.values)
         key = version, tuple(keep), tuple(passes), FLAGS["FLAGS_max_inplace_grad_add"]
         variants = self._variants.setdefault(program, {})

@@ -1,4 +1,4 @@
-"""Passes that join an op to the one before it, so that the value between them is never stored."""
+"""Passes that fuse an op into the one before, so that the value between them is never stored."""
 
 import dataclasses
 from collections import Counter
@@ -14,7 +14,7 @@ from imperative.ops.fused import AddRelu, FusedConv2d
 from imperative.ops.unary import Relu
 
 # Gets two ops, the second of which alone reads the first, as its first input. Gives the fields in
-# which the joined op differs from the first, or None.
+# which the fused op differs from the first, or None.
 Rule = Callable[[Operation, Operation], dict[str, Any] | None]
 
 
@@ -25,8 +25,8 @@ def _setting(operation: Operation) -> tuple[Any, ...]:
 def _join(program: Program, keep: Collection[Value], rule: Rule) -> None:
     if any(operation.frees for operation in program.ops):
         return  # its memory is planned already, for the ops that it has
-    watched = [*keep, *program.definers.values(), *program.spared]
-    readers = Counter([*watched, *(value for op in program.ops for value in op.reads())])
+    pinned = [*keep, *program.definers.values(), *program.spared]
+    readers = Counter([*pinned, *(value for op in program.ops for value in op.reads())])
     ops: list[Operation | None] = list(program.ops)
     made_at: dict[Value | None, int] = {}
     last_read: dict[Value, int] = {}

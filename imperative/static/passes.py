@@ -143,15 +143,16 @@ class BuildStrategy:
             raise AttributeError(f"BuildStrategy has no setting {name!r}; it has {known}")
         super().__setattr__(name, value)
 
-    def _pipeline(self) -> list[Pass]:
-        return [
-            *[REMOVE_DEAD_OPS] * bool(self.remove_dead_ops),
-            *[ADDTO] * bool(self.enable_addto),
-            *self.passes,
-            *[FOLD_BATCH_NORM] * bool(self.fold_batch_norm),
-            *[FUSE_EPILOGUES] * bool(self.fuse_epilogues),
-            *[REUSE_BUFFERS] * bool(self.memory_optimize or self.enable_inplace),
-        ]
+
+def pipeline_of(strategy: BuildStrategy) -> list[Pass]:
+    return [
+        *[REMOVE_DEAD_OPS] * bool(strategy.remove_dead_ops),
+        *[ADDTO] * bool(strategy.enable_addto),
+        *strategy.passes,
+        *[FOLD_BATCH_NORM] * bool(strategy.fold_batch_norm),
+        *[FUSE_EPILOGUES] * bool(strategy.fuse_epilogues),
+        *[REUSE_BUFFERS] * bool(strategy.memory_optimize or strategy.enable_inplace),
+    ]
 
 
 def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass]) -> Program:

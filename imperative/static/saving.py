@@ -152,7 +152,7 @@ def save_inference_model(
 def _as_parameter(tensor: Tensor, trainable: bool) -> Tensor:
     parameter: Parameter = blank_tensor(tensor.name, Parameter)
     take_over(parameter, tensor)
-    parameter._set_up(trainable)
+    parameter._set_up(trainable)  # noqa: SLF001
     return parameter
 
 

@@ -1,4 +1,4 @@
-"""Odds and ends."""
+"""Utilities: DLPack and downloads."""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.utils import dlpack, download

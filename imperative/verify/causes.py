@@ -1,4 +1,4 @@
-"""The likely reason why a program and the eager code have parted."""
+"""The likely reason why a program and the eager code disagree."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def forward_cause(
     """`earlier` is what Python did in the eager run before the difference, and `traced` what it
     did in the trace, or None for a program that the user gave."""
     pairs = zip(earlier, [*(traced or ()), *[None] * len(earlier)], strict=False)
-    # The last read that saw something new is the nearest to the damage.
+    # The last read that saw something new is the nearest to the mismatch.
     changed = [now for now, then in pairs if not _saw_the_same(now, then)]
     blind = (
         []

@@ -12,7 +12,7 @@ from imperative.jit.static_function import StaticFunction
 from imperative.ops.batch_norm import BatchNorm
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
-from imperative.static.passes import FOLD_BATCH_NORM, BuildStrategy, Pass
+from imperative.static.passes import FOLD_BATCH_NORM, BuildStrategy, Pass, pipeline_of
 from imperative.verify.comparison import Comparison
 from imperative.verify.eager import EagerRun, checking
 from imperative.verify.numeric import compare_with_slopes
@@ -30,7 +30,7 @@ from imperative.verify.subject import Subject, run_program
 
 
 def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
-    """Of a program that the user gives, with the axes that it leaves open."""
+    """The forward ops of a program that the user gives, with the axes that it leaves open."""
     declared = [declared_shape(v.spec.shape) for v in program.inputs]
     for label, tensors, _ in samples:
         if len(tensors) != len(declared) or not all(
@@ -49,7 +49,7 @@ def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program,
 def _declared_axes(function: Any, inputs: list[Tensor], others: Sequence[Sample]) -> Axes:
     """Those that `to_static`'s input_spec leaves open, and those that vary in check_inputs."""
     static = getattr(function, "forward", function)
-    specified = static._dynamic_axes(inputs) if isinstance(static, StaticFunction) else None
+    specified = static._dynamic_axes(inputs) if isinstance(static, StaticFunction) else None  # noqa: SLF001
     return [
         [
             axis
@@ -175,11 +175,11 @@ def check_trace(
         )
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
     if isinstance(program, CompiledProgram):
-        build_strategy = build_strategy or program._strategy
+        build_strategy = build_strategy or program._strategy  # noqa: SLF001
         program = program._program
     if not isinstance(program, Program | None):
         raise TypeError(f"check_trace: program must be a Program, got {type(program).__name__}")
-    passes = (build_strategy or BuildStrategy(enable_addto=True))._pipeline()
+    passes = pipeline_of(build_strategy or BuildStrategy(enable_addto=True))
     with checking():
         tensors = as_tensors(inputs, "inputs")
         given = [Sample(GIVEN, tensors), *given_samples(tensors, check_inputs)]

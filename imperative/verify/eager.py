@@ -1,4 +1,4 @@
-"""Running the user's code under observation, and leaving no trace of that."""
+"""Running the user's code under an observer, and undoing its side effects."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -61,7 +61,7 @@ def widened(state: Sequence[Tensor] = ()) -> Iterator[None]:
 def lend(x: Tensor, values: Any) -> None:
     """Within `widened`, give a tensor other values without touching its own memory."""
     x._data, x._storage = to_tensor(values, "float64")._data, Storage()
-    x._view = x._logical = None
+    x._view = x._logical = None  # noqa: SLF001
 
 
 def weights_for(outputs: Sequence[Tensor]) -> list[Tensor | None]:
@@ -110,7 +110,7 @@ class EagerRun:
             observer.undo()
 
     def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Tensor]:
-        """Of every value on the way, by the lazy graph."""
+        """The gradient of every intermediate value, from the lazy graph."""
         nodes = {value: seen.node for value, seen in self.observer.seen.items()}
         targets = {
             value: x._source() for value, x in self.sources.items() if self.is_trained(value)

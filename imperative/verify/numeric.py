@@ -1,4 +1,4 @@
-"""Finite differences in float64: the only leg that can catch a wrong gradient rule."""
+"""Finite differences in float64: the only comparison that can catch a wrong gradient rule."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Checking that passes keep their word."""
+"""Verifying that each pass is as exact as it declares."""
 
 from collections.abc import Sequence
 

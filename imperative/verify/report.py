@@ -6,7 +6,7 @@ import numpy as np
 
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import Location
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Operation
 
 
@@ -57,13 +57,11 @@ class Tolerance:
         self, name: str, left: Tensor, right: Tensor, sides: tuple[str, str]
     ) -> str | None:
         """The worst disagreement in words, if there is one. NaN equals NaN."""
-        if (left.shape, left._data.dtype) != (right.shape, right._data.dtype):
-            specs = [
-                f"{side} {x._data.dtype}{x.shape}"
-                for side, x in zip(sides, (left, right), strict=True)
-            ]
+        if (left.shape, dtype_of(left)) != (right.shape, dtype_of(right)):
+            pairs = zip(sides, (left, right), strict=True)
+            specs = [f"{side} {dtype_of(x)}{x.shape}" for side, x in pairs]
             return f"{name}: {', '.join(specs)}"
-        if left._data.dtype.kind == "O":  # a PyLayer's token
+        if dtype_of(left).kind == "O":  # a PyLayer's token
             return None
         a, b = left.numpy(), right.numpy()
         differs = (a != b) & ((a == a) | (b == b))

@@ -29,13 +29,13 @@ def run_program(program: Program, sources: dict[Value, Tensor]) -> StaticRun:
     plan = Plan(program, {value: spec_of(x) for value, x in sources.items()}, is_lenient=True)
     run = StaticRun(plan.sizes)
 
-    def watch(step: Step, results: list[Tensor]) -> None:
+    def record(step: Step, results: list[Tensor]) -> None:
         run.steps.append(step)
         run.values.update(zip(step[0].outputs, map(Tensor.clone, results), strict=True))
 
     try:
         with same_draws(), no_grad():
-            run.ends = interpret(plan, {value: x.clone() for value, x in sources.items()}, watch)
+            run.ends = interpret(plan, {value: x.clone() for value, x in sources.items()}, record)
     except Exception as error:
         run.error = error
     run.values = run.ends | run.values

@@ -46,15 +46,11 @@ class _Weighted(Layer):
         return XavierUniform()
 
     def _complete(self, size: int) -> None:
-        if (weight := self.weight)._deferred:
+        if given := (weight := self.weight)._deferred:
             shape = [n or int(size) for n in weight.shape]
             with initializing(weight):
                 values = zeros(shape, weight.dtype)
-                (
-                    self._default(shape)
-                    if type(weight._deferred) is Initializer
-                    else weight._deferred
-                )(values)
+                (self._default(shape) if type(given) is Initializer else given)(values)
                 weight.set_value(values)
 
     @property
@@ -254,7 +250,7 @@ class BatchNorm(_Normalization):
             self.create_parameter([num_channels], ParamAttr(name, Constant(start), trainable=False))
             for name, start in [(moving_mean_name, 0), (moving_variance_name, 1)]
         )
-        self._mean._is_statistic = self._variance._is_statistic = True
+        self._mean._is_statistic = self._variance._is_statistic = True  # noqa: SLF001
         self._how: Any = {"momentum": momentum, "epsilon": epsilon, "data_format": data_layout}
         self._use_global_stats, self._always_own = use_global_stats, trainable_statistics
         self.training = not is_test

@@ -100,7 +100,7 @@ def conv2d(
         groups,
     )
     layer = _make(classes.Conv2D, name, "conv2d", input, *sizes, param_attr, bias_attr, act=act)
-    layer._data_format = data_format
+    layer._data_format = data_format  # noqa: SLF001
     return layer(input)  # type: ignore[no-any-return]
 
 
@@ -151,7 +151,7 @@ def conv2d_transpose(
         bias_attr,
         act=act,
     )
-    layer._data_format = data_format
+    layer._data_format = data_format  # noqa: SLF001
     return layer(input)  # type: ignore[no-any-return]
 
 

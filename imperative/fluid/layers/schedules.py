@@ -66,9 +66,10 @@ class _Formula(LearningRateDecay):
         with building(None):
             return self._rate_at(self.create_lr_var(self.step_num))
 
-    @in_fluid_mode
-    def _in_this_mode(self) -> Any:
-        return self if in_dygraph_mode() else self._rate_at(_decay_step_counter(self.step_num))
+
+@in_fluid_mode
+def _in_this_mode(decay: _Formula) -> Any:
+    return decay if in_dygraph_mode() else decay._rate_at(_decay_step_counter(decay.step_num))  # noqa: SLF001
 
 
 class PiecewiseDecay(_Formula):
@@ -221,14 +222,14 @@ class LinearLrWarmup(_Formula):
 
 
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
-    return PiecewiseDecay(boundaries, values)._in_this_mode()
+    return _in_this_mode(PiecewiseDecay(boundaries, values))
 
 
 def _periodic(kind: type[ExponentialDecay]) -> Callable[..., Any]:
     def decay(
         learning_rate: float, decay_steps: int, decay_rate: float, staircase: bool = False
     ) -> Any:
-        return kind(learning_rate, decay_steps, decay_rate, staircase)._in_this_mode()
+        return _in_this_mode(kind(learning_rate, decay_steps, decay_rate, staircase))
 
     return decay
 
@@ -244,19 +245,18 @@ def polynomial_decay(
     power: float = 1.0,
     cycle: bool = False,
 ) -> Any:
-    return PolynomialDecay(
-        learning_rate, decay_steps, end_learning_rate, power, cycle
-    )._in_this_mode()
+    decay = PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
+    return _in_this_mode(decay)
 
 
 def cosine_decay(learning_rate: float, step_each_epoch: int, epochs: int) -> Any:
-    return CosineDecay(learning_rate, step_each_epoch, epochs)._in_this_mode()
+    return _in_this_mode(CosineDecay(learning_rate, step_each_epoch, epochs))
 
 
 def noam_decay(d_model: int, warmup_steps: int, learning_rate: float = 1.0) -> Any:
-    return NoamDecay(d_model, warmup_steps, learning_rate=learning_rate)._in_this_mode()
+    return _in_this_mode(NoamDecay(d_model, warmup_steps, learning_rate=learning_rate))
 
 
 def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
     begin = int(in_dygraph_mode())
-    return LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr, begin)._in_this_mode()
+    return _in_this_mode(LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr, begin))

@@ -36,7 +36,7 @@ def strided_slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: 
 def shape(input: Tensor) -> Tensor:
     """As int32."""
     sizes = creation.shape(input).astype("int32")
-    sizes._sizes = shape_of(input)
+    sizes._sizes = shape_of(input)  # noqa: SLF001
     return sizes
 
 

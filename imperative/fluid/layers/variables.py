@@ -71,7 +71,7 @@ def py_reader(
 
 
 def read_file(reader: GeneratorLoader) -> Any:
-    return reader._variables[0] if len(reader._variables) == 1 else list(reader._variables)
+    return reader._variables[0] if len(reader._variables) == 1 else list(reader._variables)  # noqa: SLF001
 
 
 @in_fluid_mode

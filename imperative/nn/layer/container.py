@@ -9,7 +9,7 @@ from typing import Any, Self
 from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
 from imperative.nn.layer.activation import ReLU
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, has_hooks
 from imperative.nn.layer.norm import with_relu
 from imperative.nn.parameter import Parameter
 
@@ -80,7 +80,8 @@ class _Series(Layer):
     def insert(self, index: int, member: Any) -> None:
         """Members are numbered anew, unless some have names."""
         position = operator.index(index)
-        items = list(self.append(member)._items.items())
+        self.append(member)
+        items = list(self._items.items())
         items.insert(position, items.pop())
         self._items.clear()
         if all(name.isdecimal() for name, _ in items):
@@ -91,8 +92,7 @@ class _Series(Layer):
 
 def _is_unobserved(layer: Layer) -> bool:
     """Whether calling it is no more than its class's `forward`."""
-    has_hooks = layer._forward_pre_hooks or layer._forward_post_hooks
-    return not has_hooks and "forward" not in vars(layer) and type(layer).__call__ is _CALL
+    return not has_hooks(layer) and "forward" not in vars(layer) and type(layer).__call__ is _CALL
 
 
 def _joined(layer: Layer, relu: ReLU) -> Callable[[Any], Any] | None:

@@ -26,7 +26,7 @@ class FunctionLayer(Layer):
         return {name: getattr(self, name) for name in self._setting_names}
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        return type(self)._function(*inputs, **self._settings() | kwargs)
+        return type(self)._function(*inputs, **self._settings() | kwargs)  # noqa: SLF001
 
     def extra_repr(self) -> str:
         shown = {k: v for k, v in self._settings().items() if not hasattr(v, "shape")}

@@ -42,6 +42,10 @@ class _Keys(NamedTuple):
     unexpected_keys: list[str]
 
 
+def has_hooks(layer: Layer) -> bool:
+    return bool(layer._forward_pre_hooks or layer._forward_post_hooks)  # noqa: SLF001
+
+
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
@@ -225,7 +229,7 @@ class Layer:
         above = (*above, self)
         for name, layer in self._sub_layers.items():
             if layer is not None and not any(layer is ancestor for ancestor in above):
-                yield from layer._walk(_join(prefix, name), above)
+                yield from layer._walk(_join(prefix, name), above)  # noqa: SLF001
 
     def _members(
         self, registry: str, prefix: str, include_sublayers: bool, remove_duplicate: bool
@@ -302,7 +306,7 @@ class Layer:
                     take_over(tensor, on_device(fresh, home) if moves else fresh)
                     tensor.grad = grad
         for layer in self.sublayers(include_self=True) if target is not None else ():
-            layer._dtype = np.dtype(target).name
+            layer._dtype = np.dtype(target).name  # noqa: SLF001
         return self
 
     def state_dict(
@@ -314,7 +318,7 @@ class Layer:
         """The parameters and persistable buffers by path. These are the tensors, not copies."""
         state = {} if destination is None else destination
         for path, layer in self._walk("") if include_sublayers else [("", self)]:
-            saved = [item for item in layer._buffers.items() if item[0] in layer._saved_buffers]
+            saved = [item for item in layer._buffers.items() if item[0] in layer._saved_buffers]  # noqa: SLF001
             for name, tensor in *layer._parameters.items(), *saved:
                 if tensor is not None:
                     state[structured_name_prefix + _join(path, name)] = tensor

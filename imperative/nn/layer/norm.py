@@ -47,7 +47,7 @@ class _BatchNormBase(Layer):
             self.create_parameter(shape, ParamAttr(given, Constant(start), trainable=False))
             for given, start in zip(self._statistic_names, (0.0, 1.0), strict=True)
         )
-        self._mean._is_statistic = self._variance._is_statistic = True
+        self._mean._is_statistic = self._variance._is_statistic = True  # noqa: SLF001
 
     def forward(self, input: Tensor) -> Tensor:
         return _BatchNormBase._normalize(self, input, self._act)  # a subclass may have that name
@@ -84,8 +84,8 @@ _FORWARD = _BatchNormBase.forward
 
 def with_relu(layer: Layer) -> Callable[[Tensor], Tensor] | None:
     """For a plain batch norm: a quicker way to the very result of `forward` and then a ReLU."""
-    if isinstance(layer, _BatchNormBase) and type(layer).forward is _FORWARD and layer._act is None:
-        return functools.partial(_BatchNormBase._normalize, layer, act="relu")
+    if isinstance(layer, _BatchNormBase) and type(layer).forward is _FORWARD and layer._act is None:  # noqa: SLF001
+        return functools.partial(_BatchNormBase._normalize, layer, act="relu")  # noqa: SLF001
     return None
 
 
@@ -113,7 +113,7 @@ class SyncBatchNorm(_BatchNormBase):
         """Make each batch norm in a layer see all ranks, in place, and return the layer."""
         for each in layer.sublayers(include_self=True):
             if hasattr(type(each), "_is_shared"):
-                each._is_shared = True
+                each._is_shared = True  # noqa: SLF001
                 each.__class__ = _SHARED_KINDS.get(type(each), type(each))
         return layer
 

@@ -13,7 +13,7 @@ from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from imperative.nn.layer.container import LayerList
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, has_hooks
 from imperative.nn.parameter import AttrLike
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat, stack
@@ -63,10 +63,8 @@ class RNN(Layer):
             )
         if states is None:
             states = cell.get_initial_states(inputs, batch_dim_idx=1 - time)
-        is_plain = type(cell).forward is GatedCell.forward and not (
-            cell._forward_pre_hooks or cell._forward_post_hooks
-        )
-        advance, steps = (cell._advance, cell._project(inputs)) if is_plain else (cell, inputs)
+        is_plain = type(cell).forward is GatedCell.forward and not has_hooks(cell)
+        advance, steps = (cell._advance, cell._project(inputs)) if is_plain else (cell, inputs)  # noqa: SLF001
         direction, outputs = -1 if self.is_reverse else 1, []
         for t, step in list(enumerate(steps.unbind(time)))[::direction]:
             output, new = advance(step, states, **kwargs)

@@ -198,7 +198,7 @@ class _Stack(Layer):
     def __init__(self, first: _Block, num_layers: int, norm: Layer | None) -> None:
         super().__init__()
         self.num_layers = integer(num_layers, "num_layers", minimum=1)
-        others = [type(first)(**first._config) for _ in range(num_layers - 1)]
+        others = [type(first)(**first._config) for _ in range(num_layers - 1)]  # noqa: SLF001
         self.layers, self.norm = LayerList([first, *others]), norm
 
     def _run(self, x: Tensor, arguments: tuple[Any, ...], cache: Any) -> Any:
