@@ -77,7 +77,7 @@ def make_alike(
     return {name: ranks[source][name] for name, source in sources.items()}
 
 
-def watch_for_drift(world: World, weights: Iterable[Tensor], steps: int) -> None:
+def check_drift(world: World, weights: Iterable[Tensor], steps: int) -> None:
     """Call it in each step. After the first update, and now and then, it compares the weights."""
     if steps % _STEPS_BETWEEN_CHECKS != 1:
         return

@@ -10,7 +10,7 @@ from imperative.autograd.engine import BackwardPass, deposit
 from imperative.autograd.py_layer import PyForward
 from imperative.comm import world
 from imperative.comm.buckets import Bucket
-from imperative.comm.sync import Form, watch_for_drift
+from imperative.comm.sync import Form, check_drift
 from imperative.core import devices
 from imperative.core.grad_node import Node
 from imperative.core.tensor import Tensor, wrap
@@ -126,5 +126,5 @@ class AveragingPass:
                     member.take(mean)
         self._world.advance()
         for replica in self._replicas:
-            watch_for_drift(self._world, replica.trained(), replica.steps)
+            check_drift(self._world, replica.trained(), replica.steps)
             replica.steps += 1

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from imperative.comm import buckets, world
-from imperative.comm.sync import make_alike, watch_for_drift
+from imperative.comm.sync import check_drift, make_alike
 from imperative.core.op import TOKEN, Op, Spec
 from imperative.core.storage import Storage
 from imperative.core.tensor import is_statistic
@@ -126,4 +126,4 @@ def start_step(program: Program, scope: Scope) -> None:
         _alike.update(x._storage for x in state.values())
     _steps[program] = _steps.get(program, -1) + 1
     weights = (state[value.name] for value, x in program.state.items() if not x.stop_gradient)
-    watch_for_drift(world.current(), weights, _steps[program])
+    check_drift(world.current(), weights, _steps[program])

@@ -20,7 +20,7 @@ print(*(round(x.item(), 3) for x in paddle.sincos(paddle.ones([]))))
 @pytest.mark.parametrize(("files", "has_kernels"), [(2, False), (4, True)])
 def test_the_new_op_passes_the_op_table(files, has_kernels, tmp_path):
     assert len(STEPS) == 4
-    for folder in "imperative", "kernels_cpu", "kernels_cuda", "tests":
+    for folder in "imperative", "kernels_cpu", "kernels_cuda", "tests", "docs":
         shutil.copytree(ROOT / folder, tmp_path / folder)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     for path, code in STEPS[:files]:
@@ -28,7 +28,8 @@ def test_the_new_op_passes_the_op_table(files, has_kernels, tmp_path):
             file.write(code)
     there = {"cwd": tmp_path, "PYTHONPATH": tmp_path}
     assert python("-c", PROBE, **there).stdout.split() == [str(has_kernels)] * 2 + ["0.841", "0.54"]
-    rows = "-k", "sincos or test_registry"
+    # The registry's tests run the whole table, so once is enough.
+    rows = "-k", "sincos-small or sincos-empty" if not has_kernels else "sincos or test_registry"
     report = python("-m", "pytest", "-v", "tests/ops", *rows, **there).stdout
-    passed = set(re.findall(r"::(\w+)\[.*PASSED", report))
-    assert len([name for name in passed if re.search("values|second|trace|sav|export", name)]) >= 5
+    for check in "values", "gradients", "second_derivatives", "the_trace", "saved", "onnx":
+        assert re.search(rf"::test_{check}\w*\[.*sincos.* PASSED", report), check

@@ -17,7 +17,10 @@ def test_saved(case, tmp_path):
     inputs = case.tensors(case.sample(), "float32")
     loaded = reloaded(lambda *x: case.op(*x), tmp_path, inputs)
     for got, want in zip(replace(case, op=loaded).run(*inputs), case.run(*inputs), strict=True):
-        np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
+        if case.saved_atol:
+            assert_close(got, want, atol=case.saved_atol)
+        else:
+            np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
 
 
 def test_onnx(case, tmp_path):

@@ -343,7 +343,7 @@ def test_a_pass_that_rounds_must_say_so_and_must_only_round():
             for op in first, second, middle:
                 old, new = (
                     op.outputs[0],
-                    program._add(f"new_{op.outputs[0].name}", op.outputs[0].spec),
+                    program.add_value(f"new_{op.outputs[0].name}", op.outputs[0].spec),
                 )
                 op.outputs = (new,)
                 for other in program.ops:

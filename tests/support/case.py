@@ -35,6 +35,7 @@ class Case:
     atol: float = 0
     grad_atol: float = 0  # added for gradients
     onnx_atol: float = 0  # added for onnxruntime
+    saved_atol: float = 0  # for a kernel that rounds otherwise than its saved decomposition
     is_update: bool = False  # an optimizer's step, which no saved model can hold
     onnx_lacks: str = ""  # the op that makes an export of this row fail
 
