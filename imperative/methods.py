@@ -166,6 +166,10 @@ class TensorMethods:
 
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
+    gather = indexing.gather
+    index_select = indexing.index_select
+    nonzero = indexing.nonzero
+    where = indexing.where
 
     add = __add__ = arithmetic.add
     __radd__ = _reflected(arithmetic.add)
@@ -185,12 +189,19 @@ class TensorMethods:
     minimum = arithmetic.minimum
     clip = clamp = arithmetic.clip
     scale = arithmetic.scale
+    lerp = arithmetic.lerp
 
     matmul = __matmul__ = linalg.matmul
     __rmatmul__ = _reflected(linalg.matmul)
     mm = linalg.mm
     bmm = linalg.bmm
     t = linalg.t
+    mv = linalg.mv
+    dot = linalg.dot
+    addmm = linalg.addmm
+    inverse = linalg.inverse
+    norm = linalg.norm
+    outer = linalg.outer
 
     bitwise_and = __and__ = logic.bitwise_and
     __rand__ = _reflected(logic.bitwise_and)
@@ -213,6 +224,7 @@ class TensorMethods:
     isfinite = logic.isfinite
     allclose = logic.allclose
     equal_all = logic.equal_all
+    isclose = logic.isclose
 
     neg = __neg__ = unary.neg
     abs = __abs__ = unary.abs
@@ -229,6 +241,13 @@ class TensorMethods:
     cos = unary.cos
     tanh = unary.tanh
     sigmoid = unary.sigmoid
+    log1p = unary.log1p
+    expm1 = unary.expm1
+    log2 = unary.log2
+    log10 = unary.log10
+    erf = unary.erf
+    reciprocal = unary.reciprocal
+    tan = unary.tan
 
     sum = reduction.sum
     mean = reduction.mean
@@ -240,6 +259,8 @@ class TensorMethods:
     argmin = reduction.argmin
     any = reduction.any
     all = reduction.all
+    logsumexp = reduction.logsumexp
+    prod = reduction.prod
 
     __dlpack__ = dlpack.dlpack
     __dlpack_device__ = dlpack.dlpack_device
@@ -258,14 +279,11 @@ class TensorMethods:
     transpose = manipulation.transpose
     expand = broadcast_to = manipulation.expand
     expand_as = manipulation.expand_as
+    permute = manipulation.reorder
+    view = manipulation.view
 
     split = joining.split
     chunk = joining.chunk
-
-    gather = indexing.gather
-    index_select = indexing.index_select
-    nonzero = indexing.nonzero
-    where = indexing.where
 
     copy_ = inplace.copy_
     fill_ = inplace.fill_
@@ -276,18 +294,10 @@ class TensorMethods:
     divide_ = inplace.divide_
     scale_ = inplace.scale_
     clip_ = inplace.clip_
-
-    log1p = unary.log1p
-    expm1 = unary.expm1
-    log2 = unary.log2
-    log10 = unary.log10
-    erf = unary.erf
-    reciprocal = unary.reciprocal
-
-    mv = linalg.mv
-    dot = linalg.dot
-    addmm = linalg.addmm
-    inverse = linalg.inverse
+    masked_fill_ = inplace.masked_fill_
+    floor_ = inplace.floor_
+    uniform_ = inplace.uniform_
+    normal_ = inplace.normal_
 
     is_floating_point = creation.is_floating_point
     numel = creation.numel
@@ -299,6 +309,8 @@ class TensorMethods:
     sort = ordering.sort
     topk = ordering.topk
     cumsum = ordering.cumsum
+    median = ordering.median
+    unique = ordering.unique
 
     take_along_axis = gathering.take_along_axis
     put_along_axis = gathering.put_along_axis
@@ -319,27 +331,9 @@ class TensorMethods:
     diag = rearranging.diag
     unbind = rearranging.unbind
     slice = rearranging.slice
-
-    norm = linalg.norm
-    logsumexp = reduction.logsumexp
-    prod = reduction.prod
-
-    permute = manipulation.reorder
-    view = manipulation.view
-    masked_fill_ = inplace.masked_fill_
-    floor_ = inplace.floor_
-    uniform_ = inplace.uniform_
-    normal_ = inplace.normal_
-
-    tan = unary.tan
-    lerp = arithmetic.lerp
-    outer = linalg.outer
-    isclose = logic.isclose
     unstack = rearranging.unstack
     strided_slice = rearranging.strided_slice
     rot90 = rearranging.rot90
-    median = ordering.median
-    unique = ordering.unique
 
     def float(self: Any) -> Tensor:
         return manipulation.astype(self, "float32")

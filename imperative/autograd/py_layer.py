@@ -143,7 +143,10 @@ class PyForward(Op):
         for x in inputs:
             x.stop_gradient = not is_floating(dtype_of(x))
         forward = _Forward.run(layer, arguments.tree, inputs)._replace(copies=inputs)
-        _expect_results(forward, results)
+        if not are_as_promised(real := list(map(spec_of, forward.results)), results):
+            raise BrokenAssumptionError(
+                f"{layer.__name__} returned {real}, and the program expects {list(results)}"
+            )
         return forward.token(), *[eagerly(Tensor.clone, out)._data for out in forward.results]
 
     def grad(
@@ -192,13 +195,6 @@ class PyBackward(Op):
             )
 
         return eagerly(call_with_grad, False, run)
-
-
-def _expect_results(forward: _Forward, promised: tuple[Spec, ...]) -> None:
-    if not are_as_promised(real := [spec_of(out) for out in forward.results], promised):
-        raise BrokenAssumptionError(
-            f"{forward.layer.__name__} returned {real}, and the program expects {list(promised)}"
-        )
 
 
 def _attached(

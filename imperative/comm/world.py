@@ -3,14 +3,13 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from imperative.comm import launcher
 from imperative.comm.group import ALONE as ALONE
 from imperative.comm.group import World as World
 from imperative.core import devices
-from imperative.core.modes import modes
+from imperative.core.modes import Context, changed, modes
 
 
 class _Onlooker(World):
@@ -77,15 +76,9 @@ def partners() -> World:
     return ALONE if modes.is_alone else current()
 
 
-@contextlib.contextmanager
-def alone() -> Iterator[None]:
+def alone() -> Context:
     """For tools that run a model and leave no mark on it, so that any one rank may use them."""
-    outer = modes.is_alone
-    try:
-        modes.is_alone = True
-        yield
-    finally:
-        modes.is_alone = outer
+    return changed(modes, "is_alone", True)
 
 
 def local_rank() -> int:

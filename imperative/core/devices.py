@@ -4,7 +4,6 @@ A device is what an array's `device` gives: "cpu", or a `kernels_cuda` Device. T
 imported only once a driver has been found, so a CPU-only user never loads numba-cuda.
 """
 
-import contextlib
 import ctypes
 import functools
 import importlib
@@ -12,13 +11,13 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import kernels_cpu
 from imperative.core.errors import warn_at_caller
 from imperative.core.flags import FLAGS
-from imperative.core.modes import modes
+from imperative.core.modes import Context, changed, modes
 from kernels_cpu import Array, layout
 from kernels_cpu.runtime.pool import expect_room as expect_room
 
@@ -130,15 +129,9 @@ def make_current(device: Device) -> None:
     _default = device
 
 
-@contextlib.contextmanager
-def on(device: Device) -> Iterator[None]:
+def on(device: Device) -> Context:
     """Make a device current for a while, in this thread."""
-    outer = modes.device
-    try:
-        modes.device = device
-        yield
-    finally:
-        modes.device = outer
+    return changed(modes, "device", device)
 
 
 def kernels_on(device: Device) -> Any:

@@ -9,7 +9,7 @@ import linecache
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple, NoReturn, TypeVar
@@ -94,20 +94,16 @@ def is_users(module: str) -> bool:
     return module.partition(".")[0] not in _NOT_THE_USERS or module == "imperative.cli.demo"
 
 
+def _users_lines(frames: Iterable[tuple[FrameType, int]]) -> Iterator[Location]:
+    for frame, line in frames:
+        if is_users(frame.f_globals.get("__name__", "")):
+            yield Location(frame.f_code.co_filename, line, frame.f_code.co_qualname)
+
+
 def user_location() -> Location | None:
-    frame = inspect.currentframe()
-    while frame is not None and not is_users(frame.f_globals.get("__name__", "")):
-        frame = frame.f_back
-    if frame is None:
-        return None
-    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname)
+    return next(_users_lines(traceback.walk_stack(sys._getframe(1))), None)
 
 
 def raising_location(error: BaseException) -> Location | None:
     """The last line of the user's code that an error passed through."""
-    own = [
-        Location(frame.f_code.co_filename, line, frame.f_code.co_qualname)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_users(frame.f_globals.get("__name__", ""))
-    ]
-    return own[-1] if own else None
+    return [None, *_users_lines(traceback.walk_tb(error.__traceback__))][-1]

@@ -1,11 +1,11 @@
 """Hooks around every kernel call, in any thread, for the profiler and the anomaly mode."""
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from imperative.core.errors import Location, user_location
+from imperative.core.modes import Context, changed
 from imperative.core.op import Op
 
 
@@ -23,12 +23,12 @@ OpHook = Callable[[type[Op], Sequence[Any], Origin, Callable[[], Any]], Any]
 op_hooks: list[OpHook] = []
 
 
-class _Context(threading.local):
+class _Running(threading.local):
     layers: tuple[tuple[Any, str], ...] = ()  # being called, with their paths
     origin: Origin | None = None  # while a gradient rule runs
 
 
-_now = _Context()
+_now = _Running()
 
 
 def path_of(layer: Any, callers: Sequence[tuple[Any, str]]) -> str:
@@ -40,28 +40,16 @@ def path_of(layer: Any, callers: Sequence[tuple[Any, str]]) -> str:
     return above if caller is layer else f"{above}.{next(names, type(layer).__name__)}"
 
 
-@contextlib.contextmanager
-def _changed(name: str, value: Any) -> Iterator[None]:
-    outer = getattr(_now, name)
-    try:
-        setattr(_now, name, value)
-        yield
-    finally:
-        setattr(_now, name, outer)
+def inside(layer: Any) -> Context:
+    return changed(_now, "layers", (*_now.layers, (layer, path_of(layer, _now.layers))))
 
 
-def inside(layer: Any) -> contextlib.AbstractContextManager[None]:
-    return _changed("layers", (*_now.layers, (layer, path_of(layer, _now.layers))))
-
-
-def differentiating(
-    op: type[Op], forward: Origin | None
-) -> contextlib.AbstractContextManager[None]:
+def differentiating(op: type[Op], forward: Origin | None) -> Context:
     return coming_from((forward or Origin(None, ""))._replace(gradient_of=op.kernel))
 
 
-def coming_from(origin: Origin) -> contextlib.AbstractContextManager[None]:
-    return _changed("origin", origin)
+def coming_from(origin: Origin) -> Context:
+    return changed(_now, "origin", origin)
 
 
 def origin() -> Origin:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Protocol, TypeVar, cast, overload
+from typing import Any, Protocol, TypeAlias, TypeVar, cast, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -41,14 +41,22 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
+Context: TypeAlias = contextlib.AbstractContextManager[None]
+
+
 @contextlib.contextmanager
-def building(builder: Any) -> Iterator[None]:
-    outer = modes.builder
+def changed(holder: object, name: str, value: Any) -> Iterator[None]:
+    """Give an attribute another value for the length of a `with` block."""
+    outer = getattr(holder, name)
     try:
-        modes.builder = builder
+        setattr(holder, name, value)
         yield
     finally:
-        modes.builder = outer
+        setattr(holder, name, outer)
+
+
+def building(builder: Any) -> Context:
+    return changed(modes, "builder", builder)
 
 
 def eagerly(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:

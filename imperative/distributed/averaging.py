@@ -13,6 +13,7 @@ from imperative.comm.buckets import Bucket
 from imperative.comm.sync import Form, check_drift
 from imperative.core import devices
 from imperative.core.grad_node import Node
+from imperative.core.modes import Context
 from imperative.core.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class Averaged(Protocol):
     groups: list[list[Member]]
     steps: int
 
-    def averaging(self, is_averaged: bool) -> contextlib.AbstractContextManager[None]: ...
+    def averaging(self, is_averaged: bool) -> Context: ...
     def agree(self) -> None: ...
     def trained(self) -> Iterator[Tensor]: ...
 

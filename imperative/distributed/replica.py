@@ -9,7 +9,7 @@ from imperative.autograd import engine
 from imperative.comm import buckets, world
 from imperative.comm.sync import make_alike
 from imperative.core.dtypes import is_floating
-from imperative.core.modes import building, eagerly, modes
+from imperative.core.modes import Context, building, changed, eagerly, modes
 from imperative.core.tensor import Tensor, has_no_values, is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.nn import Layer
@@ -108,14 +108,8 @@ class Replica:
     def trained(self) -> Iterator[Tensor]:
         return (each.tensor for group in self.groups for each in group if each.form.is_trained)
 
-    @contextlib.contextmanager
-    def averaging(self, is_averaged: bool) -> Iterator[None]:
-        outer = self.is_averaged
-        try:
-            self.is_averaged = is_averaged
-            yield
-        finally:
-            self.is_averaged = outer
+    def averaging(self, is_averaged: bool) -> Context:
+        return changed(self, "is_averaged", is_averaged)
 
     def _has_new_parameters(self) -> bool:
         return any(x not in self._shapes for x in self.layer.parameters())

@@ -4,15 +4,13 @@ The dialect is the thread's under `dygraph.guard` and while a fluid function run
 belongs to the values that such a function makes, and to those that are computed from them.
 """
 
-import contextlib
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from imperative.core.errors import is_users
-from imperative.core.modes import modes
+from imperative.core.modes import Context, changed, modes
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ir.program import FORWARD
 from imperative.ir.static_builder import Variable, default_builder
@@ -112,11 +110,5 @@ class FluidDialect:
         return default_builder()
 
 
-@contextlib.contextmanager
-def in_dialect() -> Iterator[None]:
-    outer = modes.dialect
-    try:
-        modes.dialect = outer or FluidDialect()
-        yield
-    finally:
-        modes.dialect = outer
+def in_dialect() -> Context:
+    return changed(modes, "dialect", modes.dialect or FluidDialect())

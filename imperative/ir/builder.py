@@ -16,7 +16,7 @@ from imperative.core.dispatch import Inputs, RunOp
 from imperative.core.errors import Location, user_location
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import path_of
-from imperative.core.modes import eagerly, modes
+from imperative.core.modes import Context, changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.symbolic_sizes import Dim, Guard, symbol
 from imperative.core.tensor import Tensor, dtype_of, shape_of
@@ -114,19 +114,11 @@ class ProgramBuilder:
 
     @contextlib.contextmanager
     def in_role(self, role: str) -> Iterator[None]:
-        outer, self.role = (self.role, self.origin), role
-        try:
+        with changed(self, "role", role), changed(self, "origin", self.origin):
             yield
-        finally:
-            self.role, self.origin = outer
 
-    @contextlib.contextmanager
-    def inside(self, layer: Any) -> Iterator[None]:
-        self.layers.append((layer, path_of(layer, self.layers)))
-        try:
-            yield
-        finally:
-            self.layers.pop()
+    def inside(self, layer: Any) -> Context:
+        return changed(self, "layers", [*self.layers, (layer, path_of(layer, self.layers))])
 
     def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
         key = id(left), relation, (id(right),) if type(right) is Dim else right
@@ -137,7 +129,9 @@ class ProgramBuilder:
 
     # Values
 
-    def declare(self, name: str, spec: Spec, hints: Sequence[int] | None, is_input: bool) -> Value:
+    def declare(
+        self, name: str, spec: Spec, hints: Sequence[int] | None, is_input: bool = False
+    ) -> Value:
         """A new value. Each size of -1 becomes a symbol, which the value's real shape will set."""
         value, shape = self.program.add_value(name, spec), list(spec.shape)
         for axis, size in enumerate(shape):
@@ -162,9 +156,7 @@ class ProgramBuilder:
             return value
         program, name = self.program, tensor.name
         spec = Spec(shape_of(tensor), dtype_of(tensor))
-        value = program.add_value(
-            program.fresh_name(name) if name in program.values else name, spec
-        )
+        value = (program.new_value if name in program.values else program.add_value)(name, spec)
         value.needs_grad, program.state[value] = not tensor.stop_gradient, tensor
         value.dialect = getattr(tensor._data, "dialect", None)
         return value
@@ -210,16 +202,12 @@ class ProgramBuilder:
         call = eagerly(Call, op, [value and value.spec for value in inputs], attributes)
         flows = zip(inputs, call.differentiable, strict=True)
         needs_grad = any(x and has and x.needs_grad and not x.is_stopped for x, has in flows)
-        outputs = tuple(
-            self.declare(
-                program.fresh_name(op.kernel), spec, hints[i] if hints else None, is_input=False
-            )
-            for i, spec in enumerate(call.outputs)
-        )
-        for out in outputs:
+        outputs: tuple[Value, ...] = ()
+        for i, spec in enumerate(call.outputs):
+            out = self.declare(program.fresh_name(op.kernel), spec, hints[i] if hints else None)
             out.dialect = out.dialect or next((x.dialect for x in inputs if x and x.dialect), None)
-        for position in call.carriers:
-            outputs[position].needs_grad = needs_grad and is_differentiable
+            out.needs_grad = needs_grad and is_differentiable and i in call.carriers
+            outputs += (out,)
         updated = {}
         for position in call.written:
             if (old := inputs[position]) is not None:
@@ -243,9 +231,8 @@ class ProgramBuilder:
             target = given[position]
             assert target is not None
             is_hidden = not operation.is_differentiable and hasattr(operation.op, "grad_value")
-            self._write(
-                target, self._replace(operation.inputs[position], new) if is_hidden else new
-            )
+            new = self._replace(operation.inputs[position], new) if is_hidden else new
+            self._write(target, new)
         return [Binding(value) for value in operation.outputs]
 
     def _replace(self, old: Value | None, new: Value) -> Value:

@@ -1,10 +1,8 @@
 """Scopes: where the state of static programs lives between runs."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any, Self
 
-from imperative.core.modes import modes
+from imperative.core.modes import Context, changed, modes
 from imperative.core.tensor import Placeholder, Tensor, has_no_values
 from kernels_cpu import Array
 
@@ -73,13 +71,8 @@ def global_scope() -> Scope:
     return modes.scope or _GLOBAL
 
 
-@contextlib.contextmanager
-def scope_guard(scope: Scope) -> Iterator[None]:
+def scope_guard(scope: Scope) -> Context:
     """Make `scope` the global one, for this thread."""
     if not isinstance(scope, Scope):
         raise TypeError(f"scope_guard needs a Scope, got {type(scope).__name__}")
-    outer, modes.scope = modes.scope, scope
-    try:
-        yield
-    finally:
-        modes.scope = outer
+    return changed(modes, "scope", scope)

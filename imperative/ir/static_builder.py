@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from imperative.core.dispatch import Inputs, RunOp, apply
 from imperative.core.errors import op_error, user_location
 from imperative.core.grad_node import Node, RemovableHandle
-from imperative.core.modes import building, modes
+from imperative.core.modes import Context, building, changed, modes
 from imperative.core.op import Op, Spec
 from imperative.core.place import PlaceLike, set_device
 from imperative.core.storage import Storage
@@ -50,7 +50,12 @@ class Variable(Tensor):
 
     @name.setter
     def name(self, name: str) -> None:
-        rename(self._builder.program, self._binding.value, name)
+        value = self._binding.value
+        if self._builder.program.values.setdefault(name, value) is not value:
+            raise ValueError(
+                f"the program already has a variable called {name!r}; choose another name"
+            )
+        value.name = name
 
     @property
     def stop_gradient(self) -> bool:
@@ -91,12 +96,6 @@ class Variable(Tensor):
 
     def __format__(self, spec: str) -> str:
         return format(repr(self), spec)
-
-
-def rename(program: Program, value: Value, name: str) -> None:
-    if program.values.setdefault(name, value) is not value:
-        raise ValueError(f"the program already has a variable called {name!r}; choose another name")
-    value.name = name
 
 
 def is_state(tensor: Tensor) -> bool:
@@ -258,15 +257,11 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     for program in programs:
         if not isinstance(program, Program):
             raise TypeError(f"program_guard needs Programs, got {type(program).__name__}")
-    outer, modes.programs = modes.programs, programs
-    try:
-        with building(StaticBuilder(*programs)):
-            yield
-    finally:
-        modes.programs = outer
+    with changed(modes, "programs", programs), building(StaticBuilder(*programs)):
+        yield
 
 
-def initializing(state: Tensor | None = None) -> contextlib.AbstractContextManager[None]:
+def initializing(state: Tensor | None = None) -> Context:
     """For making the first values of `state`, or of a new tensor: in the startup program if it is
     static, and otherwise at once, outside any trace."""
     builder = modes.builder
@@ -304,7 +299,7 @@ def take_over(tensor: Tensor, fresh: Tensor) -> None:
         source.spec, builder.program.updates[source] = spec, builder.value_of(fresh)
 
 
-def setting(state: Tensor) -> tuple[contextlib.AbstractContextManager[None], Tensor]:
+def setting(state: Tensor) -> tuple[Context, Tensor]:
     """Where `set_value` should write: to the values if there are any yet, and otherwise to the
     startup program. In a trace, and for a variable, it is an op like any other."""
     builder = modes.builder

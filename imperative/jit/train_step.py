@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from imperative.autograd import engine
 from imperative.core.grad_node import Node
-from imperative.core.modes import eagerly, modes
+from imperative.core.modes import changed, eagerly, modes
 from imperative.core.op import Call, Spec
 from imperative.core.symbolic_sizes import dims_in, hints
 from imperative.core.tensor import Tensor, spec_of
@@ -48,6 +48,10 @@ def _released(call: Call | None) -> Node:
     parent, node = _leaf(), Node()
     node.call, node.parents = call, (parent,)
     return node
+
+
+def _traits(node: Node) -> tuple[Any, ...]:
+    return not node.parents, bool(node.keeps_grad), *(node.hooks or {}).values()
 
 
 class StepTracer(Tracer):
@@ -141,11 +145,8 @@ class StepTracer(Tracer):
             return effect()
         self.effects.append(effect)
         self._changed.append(owner)
-        try:
-            self._is_in_effect = True
+        with changed(self, "_is_in_effect", True):
             return effect()
-        finally:
-            self._is_in_effect = False
 
     def finish(self, results: Sequence[Tensor]) -> "StepState":
         """Call it while tracing, when the code has returned `results`."""
@@ -163,14 +164,10 @@ class StepState:
 
     def __init__(self, tracer: StepTracer, results: Sequence[Tensor]) -> None:
         self._grads, self._effects = list(tracer.grads.values()), tracer.effects
-        self._has_backward, self._are_cleared = (
-            tracer.has_backward,
-            [n.is_cleared for n in tracer.grads],
-        )
-        self._state, self._optimizers = (
-            [*tracer.program.state.values()],
-            {*tracer.program.rates.values()},
-        )
+        self._has_backward = tracer.has_backward
+        self._are_cleared = [node.is_cleared for node in tracer.grads]
+        self._state = list(tracer.program.state.values())
+        self._optimizers = set(tracer.program.rates.values())
         self._setting = self._setting_for(tracer.arguments)
         own = [x._node if x._node and tracer.is_new(x._node) else None for x in results]
         self.values = [  # what is left in each `grad`, and then in that of each result
@@ -185,14 +182,7 @@ class StepState:
         first: dict[Node, int] = {}
         nodes = [x._source() for x in (*inputs, *self._state)]
         graph = [
-            node
-            and (
-                first.setdefault(node, i),
-                not node.parents,
-                bool(node.keeps_grad),
-                [*(node.hooks or {}).values()],
-            )
-            for i, node in enumerate(nodes)
+            node and (first.setdefault(node, i), _traits(node)) for i, node in enumerate(nodes)
         ]
         optimizers = [each._configuration() for each in self._optimizers]
         return graph, nodes[len(inputs) :], optimizers, engine.backward_hook, type(modes.dialect)

@@ -16,11 +16,11 @@ from imperative.core.views import as_root
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.unary import ReluGrad
 
+__all__ = ["batch_norm"]
+
 Grads = tuple[Tensor | None, ...]
 Statistics = tuple[type[Op], type[Op]]  # the op that finds the moments, and the one that uses them
 
-
-__all__ = ["batch_norm"]
 _CHANNELS_FIRST = "NC", "NCL", "NCHW", "NCDHW"
 _CHANNELS_LAST = "NLC", "NHWC", "NDHWC"
 
@@ -34,11 +34,8 @@ def channels_first(x: Tensor, data_format: str) -> Tensor:
     rank = len(shape_of(x))
     if rank < 2:
         raise op_error(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
-    return (
-        permute(x, (0, rank - 1, *range(1, rank - 1)))
-        if is_channels_last_format(data_format)
-        else x
-    )
+    is_last = is_channels_last_format(data_format)
+    return permute(x, (0, rank - 1, *range(1, rank - 1))) if is_last else x
 
 
 def in_own_format(out: Tensor, data_format: str) -> Tensor:
@@ -127,10 +124,8 @@ def gradient_rule(moments: type[Op] | None, share: type[Op] | None = None) -> Ca
         if moments or wanted[3] or wanted[4]:
             sums = apply_all(BatchNormParameterGrads, inputs, how)
         if wanted[0]:
-            through_moments = (
-                apply_all(share, (x, *sums), {}) if share else sums if moments else none
-            )
-            x_grad = apply(BatchNormInputGrad, *inputs, *through_moments, **how)
+            totals = apply_all(share, (x, *sums), {}) if share else sums
+            x_grad = apply(BatchNormInputGrad, *inputs, *(totals if moments else none), **how)
         return x_grad, *none, *sums
 
     return grad

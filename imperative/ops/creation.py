@@ -2,7 +2,6 @@
 
 import functools
 import math
-from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +20,7 @@ from imperative.core.arguments import (
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
 from imperative.core.errors import op_error
-from imperative.core.modes import broadcasts_plainly, modes, note_graph_break
+from imperative.core.modes import Context, broadcasts_plainly, modes, note_graph_break
 from imperative.core.op import Op, Spec
 from imperative.core.schema import AnyDType, Shape, Size
 from imperative.core.symbolic_sizes import Dim, Unknown, maximum
@@ -153,7 +152,7 @@ def to_tensor(
     return result
 
 
-def on_device_of(x: Tensor) -> AbstractContextManager[None]:
+def on_device_of(x: Tensor) -> Context:
     """For making the operands of an op on `x`, which should not draw that to another device."""
     return devices.on(x._data.device)
 

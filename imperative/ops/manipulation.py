@@ -5,7 +5,6 @@ from typing import Any
 
 from imperative.core import dtypes
 from imperative.core.arguments import (
-    Function,
     Ints,
     also_spelled,
     axes_of,
@@ -150,11 +149,7 @@ def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tens
     return with_shape(x, sizes)
 
 
-def _takes_dims(function: Function) -> Function:
-    return also_spelled(start_dim="start_axis", end_dim="stop_axis")(function)
-
-
-@_takes_dims
+@also_spelled(start_dim="start_axis", end_dim="stop_axis")
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """Merge the axes from `start_axis` to `stop_axis`, inclusive."""
     shape = shape_of(x)

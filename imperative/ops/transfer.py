@@ -43,10 +43,8 @@ def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> Tens
 
 
 def _is_place(value: object) -> bool:
-    names = "cpu", "gpu", "cuda"
-    return isinstance(value, place.Place) or (
-        isinstance(value, str) and value.lower().startswith(names)
-    )
+    is_name = isinstance(value, str) and value.lower().startswith(("cpu", "gpu", "cuda"))
+    return is_name or isinstance(value, place.Place)
 
 
 def to(

@@ -180,9 +180,7 @@ class Leak(Op):
         return apply(Leak, dout, gate, slope, at_zero=at_zero)
 
     def grad_slope(dout: Tensor, x: Tensor, gate: Tensor, at_zero: bool) -> Tensor:
-        return (
-            dout * apply(ReluGrad, x, -gate) if at_zero else dout * (x - apply(ReluGrad, x, gate))
-        )
+        return dout * (apply(ReluGrad, x, -gate) if at_zero else x - apply(ReluGrad, x, gate))
 
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:
