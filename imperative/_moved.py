@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from imperative.ir.program import Program
+from imperative.ir.run import Replay
 from imperative.methods import TensorMethods
 from imperative.ops import inplace
 
@@ -85,4 +86,5 @@ def _restore_program(program: Program, state: dict[str, Any]) -> None:
 
 sys.meta_path.append(_Forwarder())
 Program.__setstate__ = _restore_program  # type: ignore[attr-defined]
+Replay._nodes = {}
 inplace.set_value = TensorMethods.set_value  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ from imperative.core.op import Call, Op, Spec
 from imperative.core.tensor import Tensor
 from imperative.ir.lookup import Named, find, program_of
 from imperative.ir.program import BACKWARD, Program, Value
-from imperative.ir.static_builder import StaticBuilder, Variable, appending
+from imperative.ir.static_builder import Variable, appending
 
 Tensors = Tensor | Iterable[Tensor]
 Weights = Tensor | Sequence[Tensor | None] | None
@@ -144,10 +144,6 @@ def differentiate(
     return grads
 
 
-def _constants(program: Program, no_grad_set: Iterable[Named] | None) -> set[Value]:
-    return {find(program, item, "exclude") for item in no_grad_set or ()}
-
-
 def append_backward(
     loss: Tensor,
     parameter_list: Sequence[Named] | None = None,
@@ -159,7 +155,7 @@ def append_backward(
     `stop_gradient=False` get gradients too. Each can be fetched as `NAME@GRAD`.
     """
     program = program_of(loss, "loss")
-    blocked = _constants(program, no_grad_set)
+    blocked = {find(program, item, "exclude") for item in no_grad_set or ()}
     if parameter_list is None:
         listed_values = [value for value, x in program.state.items() if not x.stop_gradient]
     else:
@@ -167,15 +163,9 @@ def append_backward(
     inputs = [value for value in program.inputs if value.needs_grad]
     targets = [value for value in (*listed_values, *inputs) if value not in blocked]
     end = program.latest(find(program, loss, "differentiate"))
-    grads, builder = differentiate(program, [(end, None)], targets, blocked), StaticBuilder(program)
-    return [
-        (
-            program.state[value] if value in program.state else builder.variable(value),
-            grads[value],
-        )
-        for value in dict.fromkeys(listed_values)
-        if value in grads
-    ]
+    grads = differentiate(program, [(end, None)], targets, blocked)
+    found = [value for value in dict.fromkeys(listed_values) if value in grads]
+    return [(program.var(value.name), grads[value]) for value in found]
 
 
 def gradients(
@@ -192,7 +182,6 @@ def gradients(
     program = program_of(seeds[0][0], "a target")
     wanted = [find(program, x, "differentiate for") for x in listed(inputs, "inputs")]
     ends = [(program.latest(find(program, out, "differentiate")), given) for out, given in seeds]
-    grads = differentiate(
-        program, ends, wanted, _constants(program, no_grad_set), create_graph=True
-    )
+    blocked = {find(program, item, "exclude") for item in no_grad_set or ()}
+    grads = differentiate(program, ends, wanted, blocked, create_graph=True)
     return [grads.get(value) for value in wanted]

@@ -40,9 +40,9 @@ def _missing_rule(name: str, input_name: str) -> Callable[[Tensor], Tensor]:
     return rule
 
 
-def _requires(function: Any, name: str) -> bool:
+def _takes(function: Any, name: str, default: Any) -> bool:
     parameter = inspect.signature(function).parameters.get(name)
-    return parameter is not None and parameter.default is parameter.empty
+    return parameter is not None and parameter.default in (parameter.empty, default)
 
 
 class CustomOp(Op, abstract=True):
@@ -88,8 +88,8 @@ class CustomOp(Op, abstract=True):
                 setattr(cls, f"grad_{name}", staticmethod(_missing_rule(cls.__name__, name)))
                 cls.rules.append(f"grad_{name}")
         cls.compute, cls.follows_inputs = cls._compute, False
-        cls.defaults = {  # a kernel may have defaults of its own
-            name: value for name, value in cls.defaults.items() if _requires(cls.cpu_kernel, name)
+        cls.defaults = {  # a kernel may have other defaults
+            name: x for name, x in cls.defaults.items() if _takes(cls.cpu_kernel, name, x)
         }
 
     @classmethod

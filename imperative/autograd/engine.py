@@ -14,7 +14,7 @@ from imperative.core.dispatch import apply, unshared
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import op_hooks
-from imperative.core.modes import building, call_with_grad, eagerly, modes
+from imperative.core.modes import building, call_opaque, call_with_grad, eagerly, modes
 from imperative.core.op import Call, Op, Rule, Spec, Wanted, parameters_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ir.program import BACKWARD
@@ -131,7 +131,7 @@ class RunHooks(Op):
         return grad
 
     def compute(grad: Any, *, hooks: tuple[Callable[..., Any], ...]) -> Any:
-        return eagerly(call_with_grad, False, run_hooks, hooks, wrap(grad))._data
+        return call_opaque(run_hooks, hooks, wrap(grad))._data
 
 
 class BackwardPass:
@@ -216,8 +216,8 @@ class BackwardPass:
                 known[node] = grad
             if is_target and builder is not None and builder.is_static:
                 deliver(node, grad)
-            elif is_target:  # for the user to keep, and to change without affecting another
-                deliver(node, unshared(grad, taken) if known is None else grad.clone())
+            elif is_target:  # for the user to change, whatever memory ops share at other sizes
+                deliver(node, unshared(grad, taken) if known is builder is None else grad.clone())
             if True not in wanted:
                 continue
             call, fused = fused or call, None
@@ -292,12 +292,11 @@ def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
         backward.builder.graph_break("computes a gradient that ranks may have to average")
     if backward_hook is None or not backward_hook(backward, retain_graph):
         for node, grad in backward.run(retain_graph).items():
-            deposit(node, grad, backward.builder)
+            deposit(node, grad)
 
 
-def deposit(node: Node, grad: Tensor, builder: Any = None) -> None:
-    if builder is not None:
-        builder.follows_gradients(TAKES_GRADIENT, node)
+def deposit(node: Node, grad: Tensor) -> None:
+    builder = gradient_builder(TAKES_GRADIENT, node)
     if node.grad is not None and modes.dialect is not None:
         grad = modes.dialect.accumulate(node.grad, grad)
     elif node.grad is not None:

@@ -16,7 +16,7 @@ from imperative.autograd.engine import conforming
 from imperative.core.dispatch import apply_all, attach, builder_for, describe
 from imperative.core.dtypes import is_floating
 from imperative.core.grad_node import link
-from imperative.core.modes import call_with_grad, eagerly, modes
+from imperative.core.modes import call_opaque, call_with_grad, eagerly, modes
 from imperative.core.op import TOKEN, Op, Spec, Wanted, are_as_promised
 from imperative.core.symbolic_sizes import Unknown, hints, is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of, wrap
@@ -91,7 +91,7 @@ class _Forward(NamedTuple):
     @classmethod
     def run(cls, layer: type[PyLayer], tree: Any, inputs: Sequence[Tensor]) -> _Forward:
         context, (args, kwargs) = PyLayerContext(), replace_leaves(tree, _Slot, inputs)
-        returned = eagerly(call_with_grad, False, layer.forward, context, *args, **kwargs)
+        returned = call_opaque(layer.forward, context, *args, **kwargs)
         if not (results := _tensors_in(returned)):
             raise TypeError(f"{layer.__name__}.forward must return tensors, got {returned!r:.80}")
         if any(isinstance(out, Variable) for out in results):
@@ -194,7 +194,7 @@ class PyBackward(Op):
                 for g, spec in zip(grads, specs, strict=True)
             )
 
-        return eagerly(call_with_grad, False, run)
+        return call_opaque(run)
 
 
 def _attached(

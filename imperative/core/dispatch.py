@@ -12,7 +12,14 @@ from imperative.core.devices import CPU, Device
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, link
 from imperative.core.instrumentation import Origin, op_hooks
-from imperative.core.modes import broadcasts_plainly, building, call_with_grad, eagerly, modes
+from imperative.core.modes import (
+    broadcasts_plainly,
+    building,
+    call_with_grad,
+    changed,
+    eagerly,
+    modes,
+)
 from imperative.core.op import Call, Op, Spec, are_as_promised
 from imperative.core.storage import Storage
 from imperative.core.tensor import (
@@ -24,7 +31,7 @@ from imperative.core.tensor import (
     spec_of,
     wrap,
 )
-from imperative.core.trees import map_leaves
+from imperative.core.trees import leaves, map_leaves
 from kernels_cpu import Array, kernels
 
 Inputs = tuple[Tensor | None, ...]
@@ -221,14 +228,14 @@ def decomposed(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tupl
     """What `op.decompose` gives, as tensors of their own, checked against the shape rule."""
     assert op.decompose is not None
     specs = [None if x is None else Spec(shape_of(x), dtype_of(x)) for x in inputs]
-    promised, result = (
-        eagerly(Call, op, specs, attributes).outputs,
-        op.decompose(*inputs, **attributes),
-    )
-    outputs = [result] if isinstance(result, Tensor) else list(result)
+    promised = eagerly(Call, op, specs, attributes).outputs
+    with changed(modes, "shows_symbols", True):
+        outputs = list(leaves(op.decompose(*inputs, **attributes)))
     real = [Spec(shape_of(x), dtype_of(x)) for x in outputs]
     if not eagerly(are_as_promised, real, promised):
         raise TypeError(f"{op.__name__}.decompose gives {real}, and its infer {list(promised)}")
+    for i in map(op.outputs.index, op.auxiliary):
+        outputs[i] = outputs[i].detach()
     taken = {x._storage for x in inputs if x is not None}
     return tuple(unshared(x, taken) for x in outputs)
 

@@ -28,11 +28,13 @@ class Dialect(Protocol):
 class _Modes(threading.local):
     grad = True
     builder: Any = None  # the `Builder` that ops are appended to, if any
+    spy: Any = None  # takes its place within a hook or PyLayer, while a step is traced
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`
     device: Any = None  # in place of the process's current one
     dialect: Dialect | None = None
     is_plain = False  # within a function that `broadcasts_plainly`
+    shows_symbols = False  # a variable's shape has them in place of -1
     chose_eager = False  # by `disable_static`, rather than by default
     is_alone = False  # layers exchange nothing with other ranks
     widened = False  # asking for float32 gives float64, as finite differences need
@@ -79,6 +81,12 @@ def call_with_grad(
         return function(*args, **kwargs)
     finally:
         modes.grad = outer
+
+
+def call_opaque(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call users' code that a program holds as one op."""
+    with building(modes.spy):
+        return call_with_grad(False, function, *args, **kwargs)
 
 
 def note_graph_break(what: str, seen: Any = None) -> None:

@@ -328,7 +328,7 @@ class Unknown(int):
 
 def shown(size: Any) -> Any:
     """A size as users see it."""
-    if type(size) is not Dim or size.has_hint:
+    if type(size) is not Dim or size.has_hint or modes.shows_symbols:
         return size
     unknown = Unknown(-1)
     unknown.dim = size

@@ -1,7 +1,8 @@
 """All behaviour of Paddle 1.8 that the engine shows.
 
 The dialect is the thread's under `dygraph.guard` and while a fluid function runs. In a program it
-belongs to the values that such a function makes, and to those that are computed from them.
+belongs to the values that such a function makes, and to those that are computed from them. A fluid
+constant does not hand it to a batch that has none.
 """
 
 import weakref
@@ -11,9 +12,10 @@ import numpy as np
 
 from imperative.core.errors import is_users
 from imperative.core.modes import Context, changed, modes
+from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ir.program import FORWARD
-from imperative.ir.static_builder import Variable, default_builder
+from imperative.ir.static_builder import default_builder
 
 
 class OneElement(np.ndarray[Any, Any]):
@@ -40,12 +42,6 @@ def convertible(array: Any) -> Any:
 class _WhileAlive(weakref.ref[Tensor]):
     def __bool__(self) -> bool:
         return self() is not None
-
-
-def _has_fluid_batch(x: Variable) -> bool:
-    """Whether its first axis is an open size that a fluid function declared."""
-    definers = x._builder.program.sizers(shape_of(x)[:1])
-    return any(value.dialect is not None for value in definers)
 
 
 def _is_in_script() -> bool:
@@ -82,12 +78,12 @@ class FluidDialect:
 
     def on_binary(self, x: Any, y: Any) -> tuple[Any, Any]:
         """A right operand with an open batch lines up from the first axis, not from the last."""
-        if x.ndim in (0, y.ndim) or not (_has_fluid_batch(y) and _is_in_script()):
+        if x.ndim in (0, y.ndim) or not (
+            y.ndim and is_symbolic(shape_of(y)[0]) and _is_in_script()
+        ):
             return x, y
-        if x.ndim > y.ndim:
-            return x, y.unsqueeze([-1] * (x.ndim - y.ndim))
-        # A smaller left operand has a batch too, or else it is a weight for the last axes.
-        return (x.unsqueeze([-1] * (y.ndim - x.ndim)) if _has_fluid_batch(x) else x), y
+        added = [-1] * abs(x.ndim - y.ndim)
+        return (x, y.unsqueeze(added)) if x.ndim > y.ndim else (x.unsqueeze(added), y)
 
     def on_mode_switch(self, layer: Any) -> None:
         """A layer's `train` or `eval` was called."""

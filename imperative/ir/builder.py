@@ -18,7 +18,7 @@ from imperative.core.grad_node import Node
 from imperative.core.instrumentation import path_of
 from imperative.core.modes import Context, changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
-from imperative.core.symbolic_sizes import Dim, Guard, symbol
+from imperative.core.symbolic_sizes import Dim, Guard, is_symbolic, symbol
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import Detach, ReplaceValues, ViewOp
 from imperative.ir.program import FORWARD, Operation, Program, Value
@@ -100,9 +100,9 @@ class ProgramBuilder:
         """For an optimizer's `step`."""
         return rate()
 
-    def side_effect(self, owner: object, effect: Callable[[], None]) -> None:
-        """Change a schedule or an optimizer."""
-        effect()
+    def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:
+        """Make a call that reads a schedule's or an optimizer's rate, or that `changes` it."""
+        return call()
 
     # Where we are
 
@@ -202,10 +202,12 @@ class ProgramBuilder:
         call = eagerly(Call, op, [value and value.spec for value in inputs], attributes)
         flows = zip(inputs, call.differentiable, strict=True)
         needs_grad = any(x and has and x.needs_grad and not x.is_stopped for x, has in flows)
+        given = [x for x in inputs if x]  # those with open sizes decide the dialect, if any have
+        batches = [x for x in given if any(map(is_symbolic, x.spec.shape))] or given
         outputs: tuple[Value, ...] = ()
         for i, spec in enumerate(call.outputs):
             out = self.declare(program.fresh_name(op.kernel), spec, hints[i] if hints else None)
-            out.dialect = out.dialect or next((x.dialect for x in inputs if x and x.dialect), None)
+            out.dialect = out.dialect or next((x.dialect for x in batches if x.dialect), None)
             out.needs_grad = needs_grad and is_differentiable and i in call.carriers
             outputs += (out,)
         updated = {}
@@ -230,9 +232,10 @@ class ProgramBuilder:
         for position, new in operation.updated.items():
             target = given[position]
             assert target is not None
-            is_hidden = not operation.is_differentiable and hasattr(operation.op, "grad_value")
-            new = self._replace(operation.inputs[position], new) if is_hidden else new
-            self._write(target, new)
+            old: Any = operation.inputs[position]
+            has_grad = "grad_value" in operation.op.rules or (old.needs_grad and not self.is_static)
+            is_hidden = has_grad and not operation.is_differentiable
+            self._write(target, self._replace(old, new) if is_hidden else new)
         return [Binding(value) for value in operation.outputs]
 
     def _replace(self, old: Value | None, new: Value) -> Value:

@@ -22,6 +22,8 @@ from imperative.ops.batch_norm import MovingAverage
 from imperative.ops.creation import full
 from imperative.ops.indexing import Assign
 
+NodeMakers = Mapping[Value, Callable[[], Node]]
+
 _ON_THE_CPU = frozenset([np.ndarray, type(None)])
 
 
@@ -114,14 +116,7 @@ class Replay:
     `nodes` makes the gradient nodes of values that do not get theirs from their ops.
     """
 
-    _nodes: Mapping[Value, Callable[[], Node]] = {}  # for a pickle that has none
-
-    def __init__(
-        self,
-        program: Program,
-        outputs: Any,
-        nodes: Mapping[Value, Callable[[], Node]] | None = None,
-    ) -> None:
+    def __init__(self, program: Program, outputs: Any, nodes: NodeMakers | None = None) -> None:
         self.program, self.outputs, self._plans = program, outputs, Plans(program)
         self._final_moves, self._nodes = _final_moves(program), nodes or {}
 

@@ -17,6 +17,7 @@ from imperative.ir.builder import Binding, ProgramBuilder
 from imperative.ir.program import Operation, Program
 
 ASSIGNS = "keeps a tensor for later, in an attribute or container"
+MAKES_STATE = "makes a parameter or an optimizer"
 
 
 class GraphBreak(NamedTuple):
@@ -56,8 +57,6 @@ class Tracer(ProgramBuilder):
     def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
         """A stand-in for `tensor` to call the traced code with."""
         stand_in: Tensor = eagerly(Tensor.__getitem__, tensor, ...)
-        if tensor.is_leaf and not tensor.stop_gradient:  # so that the two have one `grad`
-            stand_in._node, stand_in._view, stand_in._stop_gradient = tensor._node, None, False
         shape = tensor._data.shape
         sizes = tuple(-1 if axis in dynamic_axes else size for axis, size in enumerate(shape))
         value = self.declare(name, Spec(sizes, dtype_of(tensor)), shape, is_input=True)
@@ -106,8 +105,6 @@ class Tracer(ProgramBuilder):
             parent = self.binding_of(tensor)
             cut = self.emit(Detach, [self.current(parent)], {}, modes.grad)
             self.attach(tensor, Binding(cut.outputs[0], parent, cut))
-            if parent.value in self.program.inputs and tensor.is_leaf:
-                tensor._node = None  # which it shares with the caller's tensor
         elif stop != tensor.stop_gradient:
             self.graph_break(f"sets stop_gradient = {stop}")
 

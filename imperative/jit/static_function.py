@@ -18,7 +18,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves, map_leaves, outline, replace_leaves
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Program
-from imperative.ir.tracer import ASSIGNS, GraphBreak
+from imperative.ir.tracer import ASSIGNS, MAKES_STATE, GraphBreak
 from imperative.jit.guards import PLAIN
 from imperative.jit.trace import SETS_FLAG, Trace
 from imperative.nn import Layer
@@ -29,7 +29,7 @@ from imperative.static.passes import BuildStrategy, pipeline_of
 Model = TypeVar("Model", bound=Layer)
 
 _MOST_SIGNATURES, _MOST_TRACES = 64, 8  # the second is for each signature
-_SETTING_UP = {ASSIGNS, SETS_FLAG}  # what code may do on a first call only
+_SETTING_UP = {ASSIGNS, MAKES_STATE, SETS_FLAG}  # what code may do on a first call only
 _KEYABLE = *PLAIN, np.generic, DType, Layer, type, types.FunctionType
 
 

@@ -81,7 +81,7 @@ class Trace:
         self.result, self.graph_breaks = map_leaves(hints, result), tracer.graph_breaks
         tree = replace_leaves(result, Tensor, outputs)
         sizes = tracer.program.sizers(tuple(leaves(tree)))
-        keep = [*outputs, *sizes, *filter(None, self._step.values)]
+        keep = [*outputs, *sizes, *filter(None, self._step.values), *self._step.hooked]
         # Users may save or differentiate `program`, so fused ops are only in the copy that runs.
         last = [each for each in passes if each in (*FUSIONS, REUSE_BUFFERS)]
         shared = optimized(tracer.program, keep, passes[: len(passes) - len(last)])

@@ -4,20 +4,24 @@ A gradient that was there before the call is an input of the program, and so is 
 What the call leaves in `grad` is an output. Guards cover all else that the backward pass read.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from imperative.autograd import engine
 from imperative.core.grad_node import Node
 from imperative.core.modes import changed, eagerly, modes
-from imperative.core.op import Call, Spec
+from imperative.core.op import Call, Op, Spec
+from imperative.core.storage import Storage
 from imperative.core.symbolic_sizes import dims_in, hints
 from imperative.core.tensor import Tensor, spec_of
 from imperative.core.views import Detach
 from imperative.ir.builder import Binding
 from imperative.ir.program import Operation, Value
-from imperative.ir.tracer import GraphBreak, Tracer
+from imperative.ir.tracer import MAKES_STATE, GraphBreak, Tracer
+from imperative.jit.spy import Spy
+from imperative.optimizer.lr import LRScheduler
 
 
 class GradState(NamedTuple):
@@ -54,6 +58,10 @@ def _traits(node: Node) -> tuple[Any, ...]:
     return not node.parents, bool(node.keeps_grad), *(node.hooks or {}).values()
 
 
+def _numbers_of(owner: object) -> dict[str, Any]:
+    return {name: x for name, x in vars(owner).items() if isinstance(x, int | float)}
+
+
 class StepTracer(Tracer):
     """With `is_whole`, gradients are part of the trace. Without, they are a graph break."""
 
@@ -66,20 +74,53 @@ class StepTracer(Tracer):
         self.effects: list[Callable[[], None]] = []
         self.nodes: dict[Value, Callable[[], Node]] = {}  # for `Replay`
         self._made: list[Node] = []
+        self.settings: dict[int, tuple[Any, Any]] = {}  # of what it has read a rate from
         self._changed: list[object] = []  # by those effects
+        self._lent: dict[Tensor, Any] = {}
+        self._spy, self._passed = Spy(self, self._start), set[Storage]()
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        try:
+            with changed(modes, "spy", self._spy if self._is_whole else None), super().recording():
+                yield
+        finally:
+            for stand_in, own in self._lent.items():
+                vars(stand_in).update(own)
 
     def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
+        """A stand-in for a leaf has its very node for now, so that the two have one `grad`."""
         self.arguments.append(tensor)
-        return super().input(tensor, name, dynamic_axes)
+        stand_in = super().input(tensor, name, dynamic_axes)
+        if self._is_whole and tensor.is_leaf and not tensor.stop_gradient:
+            self._lent[stand_in] = {name: getattr(stand_in, name) for name in ("_node", "_view")}
+            vars(stand_in).update(_node=tensor._node, _view=None, _stop_gradient=False)
+        return stand_in
+
+    def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
+        if op.is_opaque:  # it gets these as they are at its place in the program
+            self._passed |= {x._storage for x in inputs if x is not None}
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        if operation.op.is_opaque:
+            self._expect_apart(self._spy.read - self._passed)
+            self._spy.read.clear()
         for node in filter(None, (x._node for x in outputs if self._is_whole)):
             node = node if node.port is None else node.parents[0]  # type: ignore[assignment]
             node.operation = operation
             self._made.append(node)
 
+    def _expect_apart(self, storages: set[Storage]) -> None:
+        """A replay stores its writes at the end, and a hook or PyLayer uses the real tensors."""
+        sources = dict(zip(self.program.inputs, self.arguments, strict=False)) | self.program.state
+        for value in self.program.updates.keys() & sources.keys() if storages else ():
+            if sources[value]._storage in storages:
+                self.graph_break(f"changes {value.name}, which a hook or PyLayer uses too")
+
     def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
         """A result may start a graph of its own, as for a gradient penalty."""
+        if stop and tensor in self._lent:
+            vars(tensor).update(self._lent.pop(tensor))
         is_result = self.is_traced(tensor) and self.value_of(tensor) not in self.program.inputs
         if stop or not (self._is_whole and is_result and tensor._node is None):
             return super().on_stop_gradient(tensor, stop)
@@ -140,16 +181,28 @@ class StepTracer(Tracer):
         self.attach(tensor, Binding(value))
         return tensor
 
-    def side_effect(self, owner: object, effect: Callable[[], None]) -> None:
+    def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:
         if self._is_in_effect or not self._is_whole:
-            return effect()
-        self.effects.append(effect)
-        self._changed.append(owner)
+            return call()
+        if not changes or call.args[1:] or call.keywords:  # which may have come from it
+            schedule = getattr(owner, "_learning_rate", None)
+            for each in [owner, schedule] if isinstance(schedule, LRScheduler) else [owner]:
+                if not any(each is earlier for earlier in self._changed):
+                    self.settings.setdefault(id(each), (each, _numbers_of(each)))
+                elif id(each) not in self.settings:
+                    self.graph_break("reads a learning rate that it has changed")
+        if changes:
+            self.effects.append(call)
+            self._changed.append(owner)
         with changed(self, "_is_in_effect", True):
-            return effect()
+            return call()
 
     def finish(self, results: Sequence[Tensor]) -> "StepState":
         """Call it while tracing, when the code has returned `results`."""
+        self._expect_apart(self._spy.written)
+        leaves = [x._node for x in self.program.state.values() if x._node and x._node.keeps_grad]
+        if self.has_backward and any(node.time > self._start for node in leaves):
+            self.graph_break(MAKES_STATE)
         for node in self._made:
             operation, node.operation = node.operation, None
             if operation is not None and node.saved is None:  # no replay needs to save its values
@@ -164,7 +217,9 @@ class StepState:
 
     def __init__(self, tracer: StepTracer, results: Sequence[Tensor]) -> None:
         self._grads, self._effects = list(tracer.grads.values()), tracer.effects
-        self._has_backward = tracer.has_backward
+        self._has_backward, self._rates = tracer.has_backward, list(tracer.settings.values())
+        # Hooks run even if nothing needs their results.
+        self.hooked = [step.outputs[0] for step in tracer.program.ops if step.op is engine.RunHooks]
         self._are_cleared = [node.is_cleared for node in tracer.grads]
         self._state = list(tracer.program.state.values())
         self._optimizers = set(tracer.program.rates.values())
@@ -185,10 +240,13 @@ class StepState:
             node and (first.setdefault(node, i), _traits(node)) for i, node in enumerate(nodes)
         ]
         optimizers = [each._configuration() for each in self._optimizers]
-        return graph, nodes[len(inputs) :], optimizers, engine.backward_hook, type(modes.dialect)
+        dialect: Any = modes.dialect
+        dialect = dialect and (dialect.is_evaluating(),)
+        return graph, nodes[len(inputs) :], optimizers, engine.backward_hook, dialect
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
         is_as_traced = all(grad.holds(inputs) for grad in self._grads)
+        is_as_traced &= all(_numbers_of(owner) == numbers for owner, numbers in self._rates)
         return is_as_traced and self._setting_for(inputs) == self._setting
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -200,10 +258,8 @@ class StepState:
     ) -> None:
         """`grads` are the tensors for `values`."""
         for each, grad, is_cleared in zip(self._grads, grads, self._are_cleared, strict=False):
-            # With other sizes, two arguments' gradients may turn out to be one array.
-            is_arguments = grad is not None and isinstance(each.owner, int)
             node = each.node(inputs)
-            node.grad, node.is_cleared = grad.clone() if is_arguments else grad, is_cleared
+            node.grad, node.is_cleared = grad, is_cleared
         for x, grad in zip(results, grads[len(self._grads) :], strict=True):
             if grad is not None and x._node is not None:
                 x._node.grad = grad

@@ -147,7 +147,7 @@ def initialized_parameter(
     default_initializer: Initializer | None,
 ) -> Parameter:
     parameter = new_parameter(shape, dtype, settings, f"{owner}.{'b' if is_bias else 'w'}")
-    starts_at_zero = is_bias or dtypes.resolve(dtype).kind != "f"
+    starts_at_zero = is_bias or not dtypes.is_floating(dtypes.resolve(dtype))
     fallback = Constant(0) if starts_at_zero else XavierUniform()
     with initializing(parameter):
         (settings.initializer or default_initializer or fallback)(parameter)

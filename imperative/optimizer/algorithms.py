@@ -2,6 +2,7 @@
 float32 or float64 parameters, and are accepted for Paddle's sake."""
 
 from collections.abc import Callable
+from typing import Any
 
 from imperative.core.arguments import number
 from imperative.core.dispatch import apply
@@ -180,6 +181,11 @@ class AdamW(Adam):
             amsgrad=amsgrad,
         )
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
+
+    def _configuration(self) -> list[Any]:
+        ratio, decays = self._lr_ratio, self._decays
+        answers = [(ratio and ratio(p), decays and decays(p.name)) for p in self._with_state()]
+        return [*super()._configuration(), answers]
 
     def _check(self, settings: Settings) -> None:
         settings["decoupled_decay"] = number(settings["weight_decay"], "weight_decay")

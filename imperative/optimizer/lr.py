@@ -5,13 +5,14 @@ An *epoch* here is one call of `step`, whether that comes after each batch or ea
 
 import bisect
 import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from imperative.core.arguments import Function, integer, integers, number, one_of
 from imperative.core.errors import not_offered
-from imperative.core.modes import modes
+from imperative.core.modes import modes, note_graph_break
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -31,15 +32,16 @@ __all__ = [
 __getattr__ = not_offered(__name__)
 
 
-def side_effect(method: Function) -> Function:
-    """For a method that changes a learning rate. The replays of a whole step then call it too."""
+def seen_by_traces(method: Function) -> Function:
+    """For a method that reads or changes a learning rate, which a traced step must follow."""
+    changes = method.__name__.startswith(("step", "set_"))
 
     @functools.wraps(method)
-    def call(self: Any, *args: Any, **kwargs: Any) -> None:
-        effect = functools.partial(method, self, *args, **kwargs)
-        effect() if modes.builder is None else modes.builder.side_effect(self, effect)
+    def _call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(method, self, *args, **kwargs)
+        return call() if modes.builder is None else modes.builder.on_schedule(self, call, changes)
 
-    return cast(Function, call)
+    return cast(Function, _call)
 
 
 class LRScheduler:
@@ -52,6 +54,13 @@ class LRScheduler:
         self.last_epoch, self.verbose = integer(last_epoch, "last_epoch", minimum=-1), verbose
         self.step()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in vars(cls).keys() & {"__call__", "get_lr", "step"}:
+            if inspect.isfunction(vars(cls)[name]):
+                setattr(cls, name, seen_by_traces(vars(cls)[name]))
+
+    @seen_by_traces
     def __call__(self) -> float:
         """The current rate."""
         return self.last_lr
@@ -60,7 +69,7 @@ class LRScheduler:
         """The rate for epoch `self.last_epoch`, given the initial one in `self.base_lr`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr")
 
-    @side_effect
+    @seen_by_traces
     def step(self, epoch: int | None = None) -> None:
         """Move to the next epoch, or to `epoch`."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -80,6 +89,7 @@ class LRScheduler:
         return {key: getattr(self, key) for key in self.keys}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        note_graph_break("loads a schedule's state")
         self.state_keys()
         if missing := [key for key in self.keys if key not in state_dict]:
             raise ValueError(f"the state of a {type(self).__name__} lacks {missing}")
@@ -341,7 +351,6 @@ class ReduceOnPlateau(LRScheduler):
         margin = self.threshold * (abs(self.best) if self.threshold_mode == "rel" else 1)
         return value < self.best - margin if self.mode == "min" else value > self.best + margin
 
-    @side_effect
     def step(self, metrics: float, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take this epoch's value of the metric."""
         value = float(metrics.item() if hasattr(metrics, "item") else metrics)

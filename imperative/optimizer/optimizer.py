@@ -13,7 +13,7 @@ from imperative.autograd.api import append_backward
 from imperative.core import devices
 from imperative.core.arguments import number
 from imperative.core.dtypes import FLOAT64
-from imperative.core.modes import eagerly, modes, no_grad
+from imperative.core.modes import eagerly, modes, no_grad, note_graph_break
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, is_statistic
 from imperative.ir.lookup import Named, program_of
@@ -28,9 +28,10 @@ from imperative.ir.static_builder import (
     initializing,
     take_over,
 )
+from imperative.ir.tracer import MAKES_STATE
 from imperative.nn.clip import Pairs
 from imperative.ops.creation import on_device_of, to_tensor
-from imperative.optimizer.lr import LRScheduler, side_effect
+from imperative.optimizer.lr import LRScheduler, seen_by_traces
 from imperative.regularizer import L1Decay, L2Decay
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
@@ -72,6 +73,7 @@ class Optimizer:
     ) -> None:
         if not isinstance(learning_rate, LRScheduler):
             learning_rate = number(learning_rate, "learning_rate", low=0)
+        note_graph_break(MAKES_STATE)
         self._learning_rate = learning_rate
         self._state: dict[Tensor, State] = {}
         self._settings_of: dict[Tensor, Settings] = {}
@@ -137,17 +139,18 @@ class Optimizer:
                 take_over(tensor, tensor.to(parameter))
         return self._state[parameter]
 
+    @seen_by_traces
     def get_lr(self) -> float:
         rate = self._learning_rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
-    @side_effect
+    @seen_by_traces
     def set_lr(self, value: float) -> None:
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("the learning rate follows a schedule; use set_lr_scheduler")
         self._learning_rate = number(value, "the learning rate", low=0)
 
-    @side_effect
+    @seen_by_traces
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         if not isinstance(scheduler, LRScheduler):
             raise TypeError(f"expected an LRScheduler, got {scheduler!r}; use set_lr for a number")
@@ -326,6 +329,7 @@ class Optimizer:
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Copy in state, matched by name or else by order. If it does not fit, nothing changes."""
+        note_graph_break("loads an optimizer's state")
         eagerly(self._load, state_dict)
 
     def _load(self, state_dict: Mapping[str, Any]) -> None:

@@ -129,8 +129,9 @@ def test_a_gradient_that_no_rule_takes_is_an_error():
         (a + b).backward()
 
 
-def test_an_auxiliary_output_is_a_constant():
-    op = pair_op(grad_x=lambda da: da * 2, auxiliary=("b",))
+@pytest.mark.parametrize("rules", [{"grad_x": lambda da: da * 2}, {}])
+def test_an_auxiliary_output_is_a_constant(rules):
+    op = pair_op(**rules, auxiliary=("b",))
     assert [out.stop_gradient for out in apply_all(op, (leaf([3.0]),), {})] == [False, True]
 
 
@@ -215,3 +216,20 @@ def test_a_custom_op_is_saved_and_exported_as_its_decomposition(op, tmp_path):
         assert_close(np.array(results), [radius * np.cos(2 * angle) - y, y])
     graph = json.loads((tmp_path / "model.json").read_text())["graphs"]["eval"]
     assert {step["op"] for step in graph["ops"]} == {"full", "multiply", "cos", "sin", "subtract"}
+
+
+def test_a_decomposition_can_compute_with_an_open_size(tmp_path):
+    class Shrink(CustomOp):
+        def infer(x, *, less=1):
+            return x
+
+        def cpu_kernel(x, out, less=1):
+            out[...] = x / (len(x) - less)
+
+        def decompose(x, *, less):
+            return x / (x.shape[0] - less)
+
+    with static.program_guard(static.Program(), static.Program()):
+        out = Shrink.apply(x := static.data("x", [-1]))
+        static.save_inference_model(tmp_path / "model", [x], [out])
+    assert_close(jit.load(tmp_path / "model")(normal(5)), normal(5) / 4)

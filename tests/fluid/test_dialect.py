@@ -118,3 +118,11 @@ def test_no_operator_within_the_framework_is_taken_for_a_scripts(monkeypatch):
     assert ("tests", "<lambda>") in callers  # the rows that are a bare `a + b`
     mistaken = [name for folder, name in callers if folder != "tests"]
     assert not mistaken, f"{mistaken} need @broadcasts_plainly"
+
+
+def test_a_fluid_functions_result_lines_up_whatever_its_input_was():
+    def build():
+        a = static.data("a", [-1, 3])
+        return a * layers.reduce_sum(a, 1)
+
+    np.testing.assert_allclose(run(build, a=A), A * A.sum(1, keepdims=True), 1e-6)

@@ -343,6 +343,41 @@ def test_a_bad_label_changes_nothing():
     assert bits(job.state()) == before
 
 
+def _noisy_hook(job, x, y):
+    out = job.model(x)
+    out.register_hook(lambda grad: grad + paddle.randn(grad.shape))
+    out.sum().backward()
+
+
+def _checkpoints(job, x, y):
+    class Recomputes(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = x.detach()
+            return job.model[3](x)
+
+        @staticmethod
+        def backward(ctx, dout):
+            with paddle.enable_grad():
+                job.model[3](ctx.x).backward(dout)
+            return paddle.zeros_like(ctx.x)
+
+    Recomputes.apply(job.model[0](x)).sum().backward()
+
+
+def _makes_an_optimizer(job, x, y):
+    job.model(x).sum().backward()
+    adam(job.model.parameters()).step()
+
+
+def _makes_a_layer(job, x, y):
+    nn.Linear(3, 1)(job.model(x)).sum().backward()
+
+
+def _loads(job, x, y):
+    job.optimizer.set_state_dict({})
+
+
 def _schedule_first(job, x, y):
     job.optimizer.set_lr(0.1)
     usual(job, x, y)
@@ -356,14 +391,21 @@ def _logs(job, x, y):
     ("step", "make_x", "reason"),
     [
         (_schedule_first, lambda x: x, "changes a learning rate before"),
+        (_noisy_hook, lambda x: x, "changes random_state, which a hook or PyLayer uses too"),
+        (_checkpoints, lambda x: x, "of an outside tensor within a hook or PyLayer"),
+        (_makes_an_optimizer, lambda x: x, "makes a parameter or an optimizer"),
+        (_makes_a_layer, lambda x: x, "makes a parameter or an optimizer"),
+        (_loads, lambda x: x, "loads an optimizer's state"),
         (_logs, lambda x: x, "reads a tensor's value"),
         (usual, lambda x: leaf(x) * 2, "through ops from before the call"),
     ],
 )
 def test_what_cannot_be_replayed_is_refused_at_its_line(step, make_x, reason):
     job, (x, y) = Job(mlp, adam), rows(0)
+    whole = to_static(lambda x, y: step(job, x, y), full_graph=True)
     with pytest.raises(RuntimeError, match=rf"test_train_step.py:\d+ .*{reason}"):
-        to_static(lambda x, y: step(job, x, y), full_graph=True)(make_x(x), y)
+        for _ in range(2):  # a first call may set things up
+            whole(make_x(x), y)
 
 
 def test_each_of_two_optimizers_steps_its_own_schedule():
@@ -382,12 +424,63 @@ def test_each_of_two_optimizers_steps_its_own_schedule():
     compare(step, make=make)
 
 
-def test_stopping_an_arguments_gradient_leaves_the_callers_tensor_alone():
-    def doubled(x):
-        x.stop_gradient = True
-        return x * 2
+@pytest.mark.parametrize("stops_inside", [False, True])
+def test_stopping_an_arguments_gradient_leaves_the_callers_tensor_alone(stops_inside):
+    def same(x):
+        x.stop_gradient = stops_inside
+        return x
 
     x = leaf([1.0])
-    assert to_static(doubled)(x).stop_gradient
+    to_static(same, full_graph=True)(x).stop_gradient = True
     (x * 3).backward()
     assert x.grad.tolist() == [3]
+
+
+def test_a_rate_that_the_code_reads_is_followed():
+    def step(job, x, y):
+        usual(job, x, y)
+        job.optimizer.set_lr(job.optimizer.get_lr() / 2)
+
+    compare(step, steps=3, traces=3)
+
+
+def test_a_schedule_with_a_step_of_its_own():
+    class Harmonic(optimizer.lr.LRScheduler):
+        def step(self):
+            self.last_epoch += 1
+            self.last_lr = 1 / (2 + self.last_epoch)
+
+    def step(job, x, y):
+        usual(job, x, y)
+        job.optimizer._learning_rate.step()
+
+    compare(step, make=lambda parameters: optimizer.SGD(Harmonic(), parameters))
+
+
+def test_a_result_from_after_the_update_has_its_graph():
+    def step(job, x, y):
+        usual(job, x, y)
+        return job.model(x).sum()
+
+    compare(step)
+
+
+def test_gradients_share_no_memory_at_any_size():
+    def slopes(x, y):
+        first, second = paddle.grad((x + y).square().sum(), [x, y])
+        return first.scale_(2), second
+
+    whole = to_static(slopes, [static.InputSpec([None])] * 2, full_graph=True)
+    for size in 3, 1:
+        x, y = leaf(normal(size)), leaf([1.0])
+        assert bits(whole(x, y)) == bits(slopes(x, y))
+
+
+def test_a_hook_runs_though_nothing_needs_its_gradient():
+    def step(job, x, y):
+        hidden = job.model(x).detach()
+        hidden.stop_gradient = False
+        hidden.register_hook(lambda grad: job.model[0].bias.set_value(grad.sum().expand([8])))
+        hidden.square().sum().backward()
+
+    compare(step)
