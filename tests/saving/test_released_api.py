@@ -16,9 +16,15 @@ import pytest
 import imperative as paddle
 from imperative import nn
 from imperative.cli.main import main
+from imperative.core.signatures import name_was_in_place_of
 
 sys.path.append(str(Path(__file__).parents[1] / "saved" / "lib"))
 from released import RELEASES, api
+
+# Defaults that were not Paddle's, and so gave wrong results: as released, and as they are now.
+CORRECTED_DEFAULTS = {
+    "imperative.Tensor.uniform_": ("min=-1.0, max=1.0", "min=0, max=1"),
+}
 
 
 @functools.cache
@@ -48,6 +54,21 @@ def is_compatible(old, new):
         and all(defaults[name] for name in defaults.keys() - old_defaults.keys())
         and all(has or not had for had, has in zip(old_stars, stars, strict=True))
     )
+
+
+def signatures(path):
+    """Its own, and the one that `name_was_in_place_of` keeps."""
+    member, own = api.resolve(path), api.signature(path)
+    yield own
+    function = member.__init__ if inspect.isclass(member) else member
+    if successor := getattr(function, "name_was_in_place_of", None):
+        before, after = re.split(rf"\b(?={successor}=)", own.replace(", name=None", ""))
+        yield f"{before}name=None, {after}"
+
+
+def still_takes(path, released):
+    olds = {released, released.replace(*CORRECTED_DEFAULTS.get(path, ("", "")))}
+    return any(is_compatible(old, new) for old in olds for new in signatures(path))
 
 
 class Listing:
@@ -98,7 +119,7 @@ class Listing:
                 assert importlib.import_module(path) is member
             case "def" | "class":
                 assert kind == "def" or inspect.isclass(member)
-                assert not detail or is_compatible(detail, api.signature(path)), api.signature(path)
+                assert not detail or still_takes(path, detail), api.signature(path)
             case "is":
                 if member is not api.resolve(detail):  # the two may part, if each keeps it all
                     self.check_as(path, detail)
@@ -198,6 +219,16 @@ def test_a_break_in_a_subclass_is_found(monkeypatch):
     assert not listing.broken()
     monkeypatch.setattr(nn.Linear, "apply", lambda self, function: None)
     assert listing.broken()
+
+
+def test_a_name_is_taken_where_it_stood():
+    @name_was_in_place_of("scale")
+    def function(x, scale=1, name=None):
+        return scale, name
+
+    calls = [(0, "a"), (0, None), (0, 2), (0, 2, "a"), (0,)]
+    assert [function(*c) for c in calls] == [(1, "a"), (1, None), (2, None), (2, "a"), (1, None)]
+    assert function(0, "a", scale=3) == (3, "a")
 
 
 def test_other_keywords_take_effect():
