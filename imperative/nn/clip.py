@@ -1,10 +1,18 @@
-"""Gradient clipping, for an optimizer's `grad_clip`. The parameters' own `grad` is not changed."""
+"""Gradient clipping, for an optimizer's `grad_clip`. The parameters' own `grad` is not changed.
 
+Finite gradients are clipped to the limit, however large they are. A NaN makes the norm NaN, and so
+every gradient that shares it. An infinity becomes NaN, and the others 0.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 
 from imperative.core.arguments import number
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import FLOAT64
 from imperative.core.modes import no_grad
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of, size_of
+from imperative.ops.clipping import ScaleBy, SumOfSquares
 from imperative.ops.joining import stack
 
 Pairs = Sequence[tuple[Tensor, Tensor]]
@@ -19,9 +27,30 @@ def _changed(pairs: Pairs, change: Callable[[Tensor], Tensor]) -> Pairs:
     return [(p, change(grad) if _is_clipped(p) else grad) for p, grad in pairs]
 
 
-def _shrinkage(grads: Sequence[Tensor], limit: float) -> Tensor:
-    norm = stack([grad.square().sum() for grad in grads]).sum().sqrt()
-    return (norm > limit).where(limit / norm, 1)
+def _joint_norm(grads: Sequence[Tensor], p: float) -> Tensor:
+    if p == 2:
+        sums = [apply(SumOfSquares, grad) for grad in grads]
+        return (stack(sums).sum() if len(sums) > 1 else sums[0]).sqrt()
+    wide = grads if math.isinf(p) else [grad.astype(FLOAT64) for grad in grads]
+    norms = stack([grad.flatten().norm(p).astype(FLOAT64) for grad in wide])
+    return norms.norm(p)
+
+
+def norm_and_factor(grads: Sequence[Tensor], limit: float, p: float = 2) -> tuple[Tensor, Tensor]:
+    """The joint p-norm, and the factor that brings it down to `limit`. Both are float64."""
+    if not p or not any(dtype_of(grad) == FLOAT64 and size_of(grad) for grad in grads):
+        norm = _joint_norm(grads, p)
+        return norm, (norm <= limit).where(1, limit / norm)
+    # No dtype is wider than these, so they are measured in units of their largest element.
+    wide = [grad.astype(FLOAT64) for grad in grads if size_of(grad)]
+    unit = stack([grad.abs().max() for grad in wide]).max().clip(1e-300, 1e300)
+    units = _joint_norm([grad / unit for grad in wide], p)
+    norm = units * unit
+    return norm, (norm <= limit).where(1, limit / units / unit)
+
+
+def scaled(grad: Tensor, factor: Tensor) -> Tensor:
+    return apply(ScaleBy, grad, factor)
 
 
 class ClipGradByValue:
@@ -42,7 +71,9 @@ class ClipGradByNorm:
         self.clip_norm = number(clip_norm, "clip_norm", low=0)
 
     def __call__(self, params_grads: Pairs) -> Pairs:
-        return _changed(params_grads, lambda grad: grad * _shrinkage([grad], self.clip_norm))
+        return _changed(
+            params_grads, lambda grad: scaled(grad, norm_and_factor([grad], self.clip_norm)[1])
+        )
 
 
 class ClipGradByGlobalNorm:
@@ -55,5 +86,5 @@ class ClipGradByGlobalNorm:
         grads = [grad.detach() for p, grad in params_grads if _is_clipped(p)]
         if not grads:
             return params_grads
-        factor = _shrinkage(grads, self.clip_norm)
-        return _changed(params_grads, lambda grad: grad * factor)
+        _, factor = norm_and_factor(grads, self.clip_norm)
+        return _changed(params_grads, lambda grad: scaled(grad, factor))
