@@ -137,7 +137,8 @@ def _zero(dtype: np.dtype[Any]) -> Array:
 @implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
     if x.size < _SMALL or not is_floating(x.dtype):
-        return np.asarray(np.maximum(x, _zero(x.dtype)))
+        out = np.maximum(x, _zero(x.dtype))
+        return out if x.ndim else np.asarray(out)
     return _with_threads(_GATE, x, x, into)
 
 

@@ -145,7 +145,7 @@ def kernels_on(device: Device) -> Any:
 
 
 def kernels_of(array: Array) -> Any:
-    return kernels_on(array.device)
+    return kernels_cpu.kernels if array.device == CPU else kernels_on(array.device)
 
 
 def copied(array: Array) -> Array:

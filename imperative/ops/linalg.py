@@ -3,6 +3,7 @@
 import math
 
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of, takes_dim
+from imperative.core.devices import CPU
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
@@ -17,7 +18,7 @@ from imperative.core.op import (
     unchanged,
 )
 from imperative.core.schema import Rank1, Rank2Up
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.reduction import without_axes
@@ -27,7 +28,9 @@ __all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "oute
 _MATRIX_NORMS = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
 
 
-def _flipped(x: Tensor) -> Tensor:
+def _flipped(x: Tensor, is_operand: bool = False) -> Tensor:
+    if is_operand and not modes.grad and modes.builder is None and x._data.device == CPU:
+        return wrap(x._data.swapaxes(-1, -2))  # nothing records or keeps it, so it needs no op
     rank = len(shape_of(x))
     return x if rank < 2 else permute(x, (*range(rank - 2), rank - 1, rank - 2))
 
@@ -43,10 +46,10 @@ class Matmul(Op):
         return Spec((*batch, x.shape[-2], y.shape[-1]), common_dtype(x, y, bias))
 
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
-        return apply(Matmul, dout, _flipped(y), None)
+        return apply(Matmul, dout, _flipped(y, is_operand=True), None)
 
     def grad_y(dout: Tensor, x: Tensor) -> Tensor:
-        return apply(Matmul, _flipped(x), dout, None)
+        return apply(Matmul, _flipped(x, is_operand=True), dout, None)
 
     grad_bias = unchanged
 
