@@ -8,6 +8,7 @@ layout that the result would have had anyway.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,14 +19,21 @@ from kernels_cpu.dtypes import is_floating
 from kernels_cpu.layout import Order, arrange, elements
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
+from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet_context, quietly
-from kernels_cpu.runtime.simd import LANES, splat, where
+from kernels_cpu.runtime.simd import LANES, Vector, splat, where
 from kernels_cpu.runtime.streaming import read, write
 
 _SMALL = 16384
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ADD_RELU, _GATE = range(6)
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ADD_RELU, _GATE, _STRONG_MULTIPLY = range(7)
 _BOOL = np.dtype(bool)
+
+
+@helper
+def strong_product(a: Vector, b: Vector) -> Vector:
+    """a * b, with 0 for a NaN that neither was."""
+    product = a * b
+    return where((product != product) & (a == a) & (b == b), 0, product)
 
 
 @kernel
@@ -46,6 +54,8 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
             value = a / b
         elif operation == _ADD_RELU:
             value = where(a + b <= 0, 0, a + b)
+        elif operation == _STRONG_MULTIPLY:
+            value = strong_product(a, b)
         else:
             value = where(b <= 0, 0, a)  # this way round, NaN passes
         write(out, i, last - i, value)
@@ -128,6 +138,13 @@ def _sigmoid(x: Array, out: Array | None = None) -> Any:
     return np.reciprocal(1 + np.exp(-x), out=out)
 
 
+def _strong_multiply(x: Array, y: Array, out: Array | None = None) -> Any:
+    product = np.asarray(np.multiply(x, y, out=out))
+    if product.size and math.isnan(np.minimum.reduce(product, None)):
+        product[np.isnan(product) & (x == x) & (y == y)] = 0
+    return product
+
+
 @functools.cache
 def _zero(dtype: np.dtype[Any]) -> Array:
     """NumPy is slow to convert a Python number."""
@@ -174,6 +191,7 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 add = implements("add")(_binary(np.add, _ADD))
 subtract = implements("subtract")(_binary(np.subtract, _SUBTRACT))
 multiply = implements("multiply")(_binary(np.multiply, _MULTIPLY))
+strong_multiply = implements("strong_multiply")(_binary(_strong_multiply, _STRONG_MULTIPLY))
 divide = implements("divide")(_binary(np.divide, _DIVIDE))
 floor_divide = implements("floor_divide")(_division(np.floor_divide))
 remainder = implements("remainder")(_division(np.remainder))

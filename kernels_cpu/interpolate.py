@@ -154,7 +154,7 @@ def _grid_sample(part: int, parts: int, x: Floats, grid: Floats, out: Floats, s:
         for c in range(0, s.channels, LANES):
             total = splat(x, 0)
             for pixel, weight, _ in corners:
-                if pixel >= 0:
+                if pixel >= 0 and weight:  # the pixel may be infinite
                     value = load(x, (image + pixel) * s.channels + c, s.channels - c)
                     total = fma(value, weight, total)
             store(out, point * s.channels + c, s.channels - c, total)
@@ -170,7 +170,7 @@ def _grid_sample_image_grad(
     for point in range(first * s.points, last * s.points):
         image, source = point // s.points * pixels, point * s.channels
         for pixel, weight, _ in _corners(grid, point, s):
-            if pixel < 0:
+            if pixel < 0 or not weight:
                 continue
             target, whole = (image + pixel) * s.channels, s.channels - s.channels % LANES
             for c in range(0, whole, LANES):

@@ -8,6 +8,7 @@ import numpy as np
 
 from kernels_cpu import layout
 from kernels_cpu.dtypes import is_floating
+from kernels_cpu.elementwise import multiply
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import (
@@ -140,6 +141,21 @@ def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
     added = x.ndim - len(shape)
     axes = *range(added), *(added + i for i, size in enumerate(shape) if size == 1)
     return reduce_sum(x, axes=axes, keepdim=True).squeeze(tuple(range(added)))
+
+
+@implements("root_sum_squares")
+@quiet
+def root_sum_squares(x: Array, *, axes: Axes, divisor: int) -> Array:
+    """It keeps the axes. Rows whose squares overflow or underflow are done again, scaled."""
+    total, limits = np.asarray(sum_floats(multiply(x, x), axes)), np.finfo(x.dtype)
+    out = np.asarray(np.sqrt(total / divisor), x.dtype)
+    is_lost = np.asarray((total == np.inf) | (total < limits.tiny / limits.eps**2))
+    if x.size and is_lost.any():
+        rows = np.abs(np.moveaxis(x, axes, range(-len(axes), 0))[is_lost.squeeze(axes)])
+        rows = rows.reshape(len(rows), -1)
+        peak = rows.max(1, keepdims=True).clip(limits.tiny, limits.max)
+        out[is_lost] = np.sqrt(np.square(rows / peak).sum(1) / divisor) * peak[:, 0]
+    return out
 
 
 @implements("reduce_max")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from kernels_cpu import layout
+from kernels_cpu.elementwise import strong_product
 from kernels_cpu.layout import arrange, flat
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
@@ -69,8 +70,9 @@ def _double(x: float, dout: float, function: int) -> float:
         return math.erf(x)
     below = math.erfc(-x * _ROOT_HALF) / 2
     if function == _GELU:
-        return x * below
-    return dout * (below + x * math.exp(-x * x / 2) * _BELL_HEIGHT)
+        return x * below if below else 0.0
+    slope = below if math.isinf(x) else below + x * math.exp(-x * x / 2) * _BELL_HEIGHT
+    return dout * slope if slope or math.isnan(dout) else 0.0
 
 
 @kernel
@@ -85,12 +87,11 @@ def _erf(part: int, parts: int, x: Floats, dout: Floats, out: Floats, function: 
         value = read(x, i, last - i)
         result = _single_erf(value if function == _ERF else value * _ROOT_HALF)
         if function == _GELU:
-            result = value * fma(result, 0.5, 0.5)
+            result = where(result == -1, 0, value * fma(result, 0.5, 0.5))
         elif function == _GELU_GRAD:
-            slopes = fma(
-                value * _BELL_HEIGHT, single_exp(-0.5 * value * value), fma(result, 0.5, 0.5)
-            )
-            result = read(dout, i, last - i) * slopes
+            bell, below = single_exp(-0.5 * value * value), fma(result, 0.5, 0.5)
+            slopes = where(bell == 0, below, fma(value * _BELL_HEIGHT, bell, below))
+            result = strong_product(read(dout, i, last - i), slopes)
         write(out, i, last - i, result)
 
 
@@ -105,7 +106,8 @@ def _leak(
         length = min(period, len(x) - start)
         for j in range(0, length, LANES):
             value, count = read(x, start + j, length - j), length - j
-            leaked, level = value * load(slopes, j, count), read(gate, start + j, count)
+            leaked = strong_product(value, load(slopes, j, count))
+            level = read(gate, start + j, count)
             kept = where(level < 0, leaked, value) if at_zero else where(level > 0, value, leaked)
             write(out, start + j, count, kept)
 

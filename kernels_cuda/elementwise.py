@@ -120,6 +120,7 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 add = implements("add")(_binary(formulas.add))
 subtract = implements("subtract")(_binary(formulas.subtract))
 multiply = implements("multiply")(_binary(formulas.multiply))
+strong_multiply = implements("strong_multiply")(_binary(formulas.strong_multiply))
 divide = implements("divide")(_binary(formulas.divide))
 floor_divide = implements("floor_divide")(
     _partial(

@@ -30,6 +30,12 @@ def multiply(x: Any, y: Any) -> Any:
 
 
 @helper
+def strong_multiply(x: Any, y: Any) -> Any:
+    product = x * y
+    return like(x, 0) if product != product and x == x and y == y else product
+
+
+@helper
 def divide(x: Any, y: Any) -> Any:
     return x / y
 
@@ -144,12 +150,12 @@ def gated_sum(x: Any, y: Any) -> Any:
 
 @helper
 def leak_below_zero(x: Any, gate: Any, slope: Any) -> Any:
-    return x * slope if gate < like(gate, 0) else x
+    return strong_multiply(x, slope) if gate < like(gate, 0) else x
 
 
 @helper
 def leak(x: Any, gate: Any, slope: Any) -> Any:
-    return x if gate > like(gate, 0) else x * slope
+    return x if gate > like(gate, 0) else strong_multiply(x, slope)
 
 
 @helper
@@ -214,13 +220,13 @@ def _normal_below(x: Any) -> Any:
 
 @helper
 def gelu(x: Any) -> Any:
-    return x * _normal_below(x)
+    return strong_multiply(x, _normal_below(x))
 
 
 @helper
 def gelu_grad(dout: Any, x: Any) -> Any:
     bell = math.exp(x * x * like(x, -0.5)) * like(x, _BELL_HEIGHT)
-    return dout * (_normal_below(x) + x * bell)
+    return strong_multiply(dout, _normal_below(x) + strong_multiply(x, bell))
 
 
 @helper

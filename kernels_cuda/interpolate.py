@@ -128,7 +128,7 @@ def _grid_sample(out: Out, x: In, grid: In, s: _Sampling) -> None:
         (point, channel), total = split(thread_number(), s.channels), out.dtype(0)
         for corner in unrolled(4):
             offset, weight, _, _ = _corner(grid, point, corner, s)
-            if offset >= 0:
+            if offset >= 0 and weight != like(weight, 0):  # the pixel may be infinite
                 total += x[offset + channel] * weight
         out[thread_number()] = total
 
@@ -140,7 +140,7 @@ def _grid_sample_image_grad(out: Out, dout: In, grid: In, places: Out, s: _Sampl
         point, channel = split(thread_number(), s.channels)
         for corner in unrolled(4):
             offset, weight, _, _ = _corner(grid, point, corner, s)
-            value = dout[thread_number()] * weight
+            value = weight if weight == like(weight, 0) else dout[thread_number()] * weight
             if is_given(places):
                 out[(4 * point + corner) * s.channels.size + channel] = value
                 if channel == 0:

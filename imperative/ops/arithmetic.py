@@ -1,6 +1,6 @@
 """Arithmetic on two operands, which broadcast and are promoted to one dtype."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,13 +9,19 @@ from imperative.core import dtypes
 from imperative.core.arguments import one_of
 from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, builder_for, repeat_binary
-from imperative.core.dtypes import NumpyDType, is_floating
+from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, building
-from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, unchanged
+from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
 from imperative.core.symbolic_sizes import Dim, Unknown
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
-from imperative.ops.creation import full, on_device_of, tensor_on_device_of, to_tensor
+from imperative.ops.creation import (
+    expect_in_range,
+    full,
+    on_device_of,
+    tensor_on_device_of,
+    to_tensor,
+)
 from kernels_cpu import Array
 
 __all__ = [
@@ -24,6 +30,8 @@ __all__ = [
 ]  # fmt: skip
 
 Operand: TypeAlias = Tensor | float | Array
+
+_HALF = 2**32  # where an int64 is cut in two
 
 
 def is_operand(value: object) -> bool:
@@ -45,6 +53,7 @@ def _with_scalar(x: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
             dtype = dtypes.resolve(None)
         elif dtype.kind == "b" or not np.iinfo(dtype).min <= scalar <= np.iinfo(dtype).max:
             dtype = dtypes.INT64
+            expect_in_range(scalar, dtype)
         x = x.astype(dtype)
     if builder := builder_for(x):
         with building(builder), on_device_of(x):
@@ -67,13 +76,36 @@ def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
         return promote(
             x, tensor_on_device_of(x, y) if isinstance(y, np.ndarray) else np.asarray(y).item()
         )
-    if isinstance(y, Tensor):
+    if isinstance(y, Tensor) or (isinstance(y, np.ndarray) and isinstance(x, int | float)):
         return promote(y, x)[::-1]
     return promote(to_tensor(x), y)
 
 
 def as_float(x: Tensor) -> Tensor:
     return x if is_floating(dtype_of(x)) else x.astype(dtypes.resolve(None))
+
+
+def whole(value: Any) -> Any:
+    """A float such as 2.0 as an int, so that integers which meet it stay exact."""
+    is_whole = isinstance(value, float | np.floating) and value.is_integer()
+    return int(value) if is_whole and -(2**63) <= int(value) < 2**63 else value
+
+
+def exactly(linear: Callable[..., Tensor], *integers: Tensor) -> Tensor:
+    """A sum or difference of integers that cannot wrap round, rounded once to float64."""
+    wide = [x.astype(dtypes.INT64) for x in integers]
+    if all(dtype_of(x).itemsize < 8 for x in integers):
+        return linear(*wide).astype(dtypes.FLOAT64)
+    high, low = linear(*[x // _HALF for x in wide]), linear(*[x % _HALF for x in wide])
+    return (high + low // _HALF).astype(dtypes.FLOAT64) * _HALF + low % _HALF
+
+
+def difference(x: Operand, y: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """`x - y` as floats. That of integers is exact, until it is rounded to `dtype`."""
+    x, y = promote(x, y)
+    if is_floating(dtype_of(x)):
+        return x - y
+    return exactly(subtract, x, y).astype(dtypes.resolve(dtype))
 
 
 class Binary(Op, abstract=True):
@@ -115,6 +147,26 @@ class Multiply(Binary):
         return dout * x
 
 
+class StrongMultiply(Binary):
+    """x * y with a strong zero: 0 times infinity is 0. An operand that is NaN still gives NaN."""
+
+    saved_as = "strong_multiply"
+    buffer = "into"
+
+    def infer(x: Spec, y: Spec) -> Spec:
+        return Spec(broadcast_shape(x.shape, y.shape), common_float(x, y))
+
+    def grad_x(dout: Tensor, y: Tensor) -> Tensor:
+        return strong_multiply(dout, y)
+
+    def grad_y(dout: Tensor, x: Tensor) -> Tensor:
+        return strong_multiply(dout, x)
+
+    def decompose(x: Tensor, y: Tensor) -> Tensor:
+        product = x * y
+        return (product.isnan() & (x == x) & (y == y)).where(0, product)
+
+
 class Divide(NumericBinary):
     buffer = "into"
 
@@ -122,7 +174,7 @@ class Divide(NumericBinary):
         return dout / y
 
     def grad_y(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return -dout * (x / y) / y
+        return strong_multiply(-dout, x / y) / y
 
 
 class FloorDivide(NumericBinary):
@@ -133,15 +185,15 @@ class Remainder(NumericBinary):
     grad_x = unchanged
 
     def grad_y(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return -dout * (x // y)
+        return strong_multiply(-dout, x // y)
 
 
 class Power(NumericBinary):
     def grad_x(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return dout * y * x ** (y - (y != 0))  # x ** 0 is flat, also at x = 0
+        return strong_multiply(strong_multiply(dout, y), x ** (y - (y != 0)))  # x ** 0 is flat
 
     def grad_y(dout: Tensor, x: Tensor, out: Tensor) -> Tensor:
-        return dout * out * (x + (x == 0)).log()  # and so is 0 ** y
+        return strong_multiply(dout, strong_multiply(out, (x + (x == 0)).log()))  # so is 0 ** y
 
 
 def _share(dout: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
@@ -177,6 +229,15 @@ def subtract(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     out = repeat_binary(Multiply, x, y)
     return apply(Multiply, *promote(x, y)) if out is None else out
+
+
+def strong_multiply(x: Operand, y: Operand) -> Tensor:
+    """`x * y`, where a factor of 0 means that the other one does not count, even if infinite."""
+    out = repeat_binary(StrongMultiply, x, y)
+    if out is None:
+        x, y = promote(x, y)
+        out = apply(StrongMultiply if is_floating(dtype_of(x)) else Multiply, x, y)
+    return out
 
 
 def divide(
@@ -237,14 +298,42 @@ def scale(
     name: str | None = None,
 ) -> Tensor:
     """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
-    out = x * scale + bias if bias_after_scale else (x + bias) * scale
-    return out.astype(dtype_of(x))
+
+    def scaled(values: Tensor, factor: Operand, offset: float) -> Tensor:
+        out = values * factor + offset if bias_after_scale else (values + offset) * factor
+        return out.astype(dtype_of(x))
+
+    if is_floating(dtype_of(x)):
+        return scaled(x, scale, bias)
+    factor, offset, wide = whole(scale), whole(bias), x.astype(dtypes.INT64)
+    if isinstance(factor, int) and isinstance(offset, int):
+        return scaled(wide, factor, offset)
+    rounded = scaled(x.astype(dtypes.FLOAT64), factor, offset)
+    if not (isinstance(factor, Tensor) and isinstance(offset, int)):
+        return rounded
+    truncated = factor.astype(dtypes.INT64)
+    return (factor == truncated).where(scaled(wide, truncated, offset), rounded)
+
+
+def _from_nearer_end(x: Tensor, y: Tensor, gap: Tensor, weight: Operand) -> Tensor:
+    if isinstance(weight, int | float):
+        start, share = (x, weight) if weight < 0.5 else (y, weight - 1)
+        return start + strong_multiply(gap, share)
+    gap, shares = promote(gap, weight)
+    is_near = shares < 0.5
+    return is_near.where(x, y) + strong_multiply(gap, is_near.where(shares, shares - 1))
 
 
 @broadcasts_plainly
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
-    """The point that is `weight` of the way from x to y."""
-    return x + (y - x) * weight
+    """The point that is `weight` of the way from x to y. A weight of 0 or 1 gives that very end."""
+    x, y = promote(x, y)
+    if is_floating(dtype_of(x)):
+        return _from_nearer_end(x, y, y - x, weight)
+    if not is_floating(dtype := dtype_of(promote(x, weight)[1])):
+        return x + (y.astype(dtypes.INT64) - x) * weight
+    ends = x.astype(dtypes.FLOAT64), y.astype(dtypes.FLOAT64)
+    return _from_nearer_end(*ends, exactly(subtract, y, x), weight).astype(dtype)
 
 
 clamp = clip

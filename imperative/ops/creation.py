@@ -17,10 +17,10 @@ from imperative.core.arguments import (
     known_sizes,
     number,
 )
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
 from imperative.core.errors import op_error
-from imperative.core.modes import Context, broadcasts_plainly, modes, note_graph_break
+from imperative.core.modes import Context, broadcasts_plainly, building, modes, note_graph_break
 from imperative.core.op import Op, Spec
 from imperative.core.schema import AnyDType, Shape, Size
 from imperative.core.symbolic_sizes import Dim, Unknown, maximum
@@ -32,6 +32,9 @@ __all__ = [
     "arange", "empty", "eye", "full", "full_like", "is_floating_point", "is_tensor", "linspace",
     "numel", "ones", "ones_like", "shape", "to_tensor", "zeros", "zeros_like",
 ]  # fmt: skip
+
+
+_ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
 
 
 class Full(Op):
@@ -95,17 +98,64 @@ def placeable(function: Function) -> Function:
     return cast(Function, _call)
 
 
+def expect_in_range(value: float, dtype: NumpyDType) -> None:
+    """A fraction may be cut off, but no integer wraps round."""
+    if dtype.kind in "iu" and not np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
+        raise op_error(ValueError, f"{value} does not fit {dtype}; choose a wider dtype")
+
+
+def _expect_all_in_range(array: Array, dtype: NumpyDType) -> None:
+    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
+        for extreme in array.min(), array.max():
+            expect_in_range(extreme.item(), dtype)
+
+
+def _has_own_dtype(data: Any) -> bool:
+    """An array or buffer of any library has, and so has a list of tensors, but no other list."""
+    while isinstance(data, list | tuple) and data:
+        if isinstance(data := data[0], Tensor):
+            return True
+        if not isinstance(data, list | tuple):
+            return False
+    if any(hasattr(data, name) for name in _ARRAY_PROTOCOLS):
+        return True
+    try:
+        memoryview(data)
+    except TypeError:
+        return False
+    return True
+
+
 def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
-    array = _as_array(data)
+    array, is_typed = _as_array(data), isinstance(data, np.ndarray) or _has_own_dtype(data)
     if dtype is None:
-        is_typed = isinstance(data, np.ndarray | np.generic) or (
-            isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in data[:1])
+        is_foreign_half = array.dtype == np.float16 and not isinstance(
+            data, np.ndarray | np.generic
         )
-        dtype = array.dtype if is_typed or not is_floating(array.dtype) else None
+        dtype = (
+            array.dtype
+            if (is_typed or not is_floating(array.dtype)) and not is_foreign_half
+            else None
+        )
     resolved = dtypes.resolve(dtype)
+    if not is_typed and resolved != array.dtype and resolved.kind in "iu":
+        array = _as_integers(data, array, resolved)
     if modes.builder is None:
         return wrap(devices.kernels_on(devices.current()).from_host(array, resolved))
     return apply(Constant, value=Literal(array), dtype=resolved)
+
+
+def _as_integers(data: Any, array: Array, dtype: NumpyDType) -> Array:
+    """Python's numbers one by one, since a float among them has made `array` round the others."""
+    if not is_floating(array.dtype):
+        _expect_all_in_range(array, dtype)
+        return array
+    try:
+        return np.array(data, dtype)
+    except (OverflowError, ValueError) as error:
+        raise op_error(
+            ValueError, f"{data!r:.80} does not fit {dtype} ({error}); choose a wider dtype"
+        ) from None
 
 
 def _as_array(data: Any) -> Array:
@@ -115,6 +165,10 @@ def _as_array(data: Any) -> Array:
         raise op_error(ValueError, f"nested lists must have equal lengths ({error})") from None
     if array.dtype.kind not in "biuf":
         raise op_error(TypeError, f"expected real numbers, got {array.dtype}: {data!r:.80}")
+    if isinstance(data, list | tuple) and array.dtype == np.float64 and (array >= 2.0**63).any():
+        numbers = np.array(data, object).ravel()  # NumPy has no integer type for -1 and 2 ** 63
+        if all(isinstance(each, int) for each in numbers):
+            expect_in_range(max(numbers), dtypes.INT64)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -162,6 +216,18 @@ def tensor_on_device_of(x: Tensor, data: Any, dtype: DTypeLike | None = None) ->
         return to_tensor(data, dtype)
 
 
+def in_dtype_of(x: Tensor, value: Any) -> Tensor:
+    """A value to write into `x`. A tensor is cast, and any other must be in the dtype's range."""
+    dtype = dtype_of(x)
+    if isinstance(value, Tensor):
+        return value.astype(dtype)
+    if isinstance(value, np.ndarray):
+        _expect_all_in_range(_as_array(value), dtype)
+    with building(builder_for(x)), on_device_of(x):
+        is_number = isinstance(value, int | float | np.number)
+        return full([], value, dtype) if is_number else to_tensor(value, dtype)
+
+
 def is_tensor(x: object) -> bool:
     return isinstance(x, Tensor)
 
@@ -195,8 +261,7 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
     plain = value.item() if hasattr(value, "item") else value
     if not isinstance(plain, int | float):
         raise op_error(TypeError, f"the fill value must be a number, got {value!r}")
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= plain <= np.iinfo(dtype).max:
-        raise op_error(ValueError, f"{plain} does not fit {dtype}; choose a wider dtype")
+    expect_in_range(plain, dtype)
     return plain
 
 
@@ -245,6 +310,11 @@ def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None
     return full_like(x, 1, dtype)
 
 
+def _wrapped(value: float) -> float:
+    """As an int64. Sums and products of such are exact if they fit in the end."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
 @placeable
 def arange(
     start: float | Tensor = 0,
@@ -259,8 +329,18 @@ def arange(
     if stride == 0 or not all(-math.inf < value < math.inf for value in values):
         raise op_error(ValueError, f"needs finite numbers and a step other than 0, got {values}")
     whole = all(isinstance(value, int) for value in values)
-    count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
     resolved = dtypes.resolve(dtype, dtypes.INT64 if whole else None)
+    if not (whole or is_floating(resolved)) and all(value % 1 == 0 for value in values):
+        (first, last, stride), whole = (int(n) if type(n) is float else n for n in values), True
+    count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
+    if Dim not in map(type, (first, stride, count)) and count > 0:
+        ends = first, first + (count - 1) * stride
+        for value in ends:
+            expect_in_range(value, resolved)
+        if whole and not is_floating(resolved):
+            stride = _wrapped(stride)
+        elif max(map(abs, (*ends, stride))) >= 2**63:
+            first, stride = float(first), float(stride)
     return apply(Arange, start=first, step=stride, count=maximum(count, 0), dtype=resolved)
 
 
@@ -272,11 +352,18 @@ def linspace(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`num` evenly spaced values that include both ends."""
+    """`num` evenly spaced values that include both ends. Integers are rounded towards 0."""
     count = integer(num, "num", minimum=0)
     first, last = number(start, "start"), number(stop, "stop")
-    steps, gaps = arange(count, dtype=dtypes.FLOAT64), max(count - 1, 1)
-    return (first + (last - first) * steps / gaps).astype(dtypes.resolve(dtype))
+    resolved, gaps = dtypes.resolve(dtype), max(count - 1, 1)
+    if resolved.kind in "iu":
+        low, high = _fill_value(start, resolved), _fill_value(stop, resolved)
+        if first.is_integer() and last.is_integer():
+            (each, rest), steps = divmod(int(high) - int(low), int(gaps)), arange(count)
+            floors = int(low) + steps * _wrapped(each) + steps * rest // gaps
+            return (floors + ((floors < 0) & (steps * rest % gaps != 0))).astype(resolved)
+    steps = arange(count, dtype=dtypes.FLOAT64)
+    return (steps == gaps).where(last, first + (last - first) * steps / gaps).astype(resolved)
 
 
 @placeable

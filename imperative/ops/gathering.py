@@ -1,14 +1,17 @@
 """Reading and writing by index tensors and masks. Each function gives a new tensor."""
 
+import numpy as np
+
 from imperative.core.arguments import axis_of, one_of
 from imperative.core.dispatch import apply
+from imperative.core.dtypes import iinfo
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import Size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import write
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import arange, is_tensor, on_device_of, tensor_on_device_of, zeros
+from imperative.ops.creation import arange, in_dtype_of, on_device_of, zeros
 from imperative.ops.indexing import Put, ScatterAdd, Take, where
 from imperative.ops.manipulation import broadcast, with_shape
 
@@ -81,9 +84,8 @@ def put_along_axis(
     broadcast: bool = True,
 ) -> Tensor:
     """A copy with `values` written, or with `reduce="add"` added, where `take_along_axis` reads."""
-    given: Tensor = values if is_tensor(values) else tensor_on_device_of(arr, values, dtype_of(arr))  # type: ignore[assignment]
     combine = _added if one_of(reduce, "reduce", ("assign", "add")) == "add" else _replaced
-    return combine(arr, given.astype(dtype_of(arr)), _along_axis(arr, indices, axis, broadcast))
+    return combine(arr, in_dtype_of(arr, values), _along_axis(arr, indices, axis, broadcast))
 
 
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
@@ -127,8 +129,10 @@ def scatter(
 
 
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
-    """`value` where the mask is true, in the dtype of `x`."""
-    return where(mask.astype(bool), value, x).astype(dtype_of(x))
+    """`value` where the mask is true, in the dtype of `x`. For integers, -inf is the least."""
+    if dtype_of(x).kind in "iu" and isinstance(value, float | np.floating) and abs(value) >= 2**63:
+        value = iinfo(dtype_of(x)).max if value > 0 else iinfo(dtype_of(x)).min
+    return where(mask.astype(bool), in_dtype_of(x, value), x)
 
 
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:

@@ -21,7 +21,7 @@ from imperative.core.symbolic_sizes import Dim, sliced
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import ViewOp, as_root, write
 from imperative.ops.arithmetic import Operand, promote
-from imperative.ops.creation import arange, full, on_device_of, tensor_on_device_of, zeros
+from imperative.ops.creation import arange, full, in_dtype_of, tensor_on_device_of, zeros
 from imperative.ops.manipulation import permute, with_shape
 
 __all__ = ["gather", "index_select", "nonzero", "where"]
@@ -274,14 +274,7 @@ def _with_rank(value: Tensor, rank: int) -> Tensor:
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`, converted to the dtype of `x`."""
-    selection, dtype = _select(x, key), dtype_of(x)
-    if isinstance(value, Tensor):
-        value = value.astype(dtype)
-    elif isinstance(value, int | float):
-        with on_device_of(x):
-            value = full([], value, dtype)
-    else:
-        value = tensor_on_device_of(x, value, dtype)
+    selection, value = _select(x, key), in_dtype_of(x, value)
     if not selection.indices:
         write(Assign, selection.view, _with_rank(value, min(value.ndim, selection.view.ndim)))
         return

@@ -13,7 +13,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import write
 from imperative.ops import arithmetic, gathering, random, unary
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import on_device_of, tensor_on_device_of, to_tensor
+from imperative.ops.creation import in_dtype_of, on_device_of, to_tensor
 from imperative.ops.indexing import Assign
 
 __all__ = ["assign"]
@@ -21,14 +21,11 @@ __all__ = ["assign"]
 
 def storable(value: Any, x: Tensor) -> Tensor:
     """`value` in the dtype of `x`, unless that would drop fractions."""
-    if not isinstance(value, Tensor):
-        value = tensor_on_device_of(x, np.asarray(value))
-    if is_floating(dtype_of(value)) and not is_floating(dtype_of(x)):
-        raise op_error(
-            TypeError, f"cannot store {dtype_of(value)} in {dtype_of(x)}; convert with astype"
-        )
-    converted: Tensor = value.astype(dtype_of(x))
-    return converted
+    value = value if isinstance(value, Tensor) else np.asarray(value)
+    dtype = dtype_of(value) if isinstance(value, Tensor) else value.dtype
+    if is_floating(dtype) and not is_floating(dtype_of(x)):
+        raise op_error(TypeError, f"cannot store {dtype} in {dtype_of(x)}; convert with astype")
+    return in_dtype_of(x, value)
 
 
 def expect_same_shape(value: Tensor, x: Tensor) -> Tensor:
@@ -55,10 +52,9 @@ def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array or list, written into `output` if that is given."""
-    value = x if isinstance(x, Tensor) else to_tensor(x)
     if output is None:
-        return value.clone()
-    value = expect_same_shape(storable(value, output), output)
+        return (x if isinstance(x, Tensor) else to_tensor(x)).clone()
+    value = expect_same_shape(storable(x, output), output)
     is_trained_leaf = output.is_leaf and not output._stop_gradient
     write(Assign, output.detach() if is_trained_leaf else output, value)
     return output

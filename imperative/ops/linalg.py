@@ -5,7 +5,7 @@ import math
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of, takes_dim
 from imperative.core.devices import CPU
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import DTypeLike
+from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.op import (
@@ -19,9 +19,9 @@ from imperative.core.op import (
 )
 from imperative.core.schema import Rank1, Rank2Up
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
-from imperative.ops.arithmetic import as_float, promote
+from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.manipulation import permute, with_shape
-from imperative.ops.reduction import without_axes
+from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
 
 __all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "outer", "t"]
 
@@ -146,8 +146,10 @@ def addmm(
     alpha: float = 1.0,
     name: str | None = None,
 ) -> Tensor:
-    """`beta * input + alpha * (x @ y)`."""
-    return beta * input + alpha * matmul(x, y)
+    """`beta * input + alpha * (x @ y)`. Integers count as int64."""
+    if not any(is_floating(dtype_of(each)) for each in (input, x, y)):
+        input, x, y = (each.astype("int64") for each in (input, x, y))
+    return strong_multiply(whole(beta), input) + strong_multiply(whole(alpha), matmul(x, y))
 
 
 def inverse(x: Tensor, name: str | None = None) -> Tensor:
@@ -172,14 +174,21 @@ def linear(
 
 
 def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
-    """It keeps the axes. The gradient of a norm of 0 is 0."""
+    """It keeps the axes. No power overflows, and a norm or an element of 0 has no gradient."""
     if math.isinf(p):
         return x.abs().max(axes, True) if p > 0 else x.abs().min(axes, True)
     if p in (0, 1):
         return (x.abs() if p else (x != 0).astype(dtype_of(x))).sum(axes, keepdim=True)
-    total = (x * x if p == 2 else x.abs() ** p).sum(axes, keepdim=True)
-    safe = (is_zero := total == 0).where(1, total)
-    return is_zero.where(0, safe.sqrt() if p == 2 else safe ** (1 / p))
+    if p == 2:
+        return apply(RootSumSquares, as_float(x), axes=axes, divisor=1)
+    sizes, unit = as_float(x).abs(), None
+    if abs(p) > 1 and 0 not in [shape_of(x)[axis] for axis in axes]:
+        unit = unit_near(sizes.max(axes, True) if p > 0 else sizes.min(axes, True))
+    total = ((sizes if unit is None else sizes / unit) ** p).sum(axes, keepdim=True)
+    root = (is_zero := total == 0).where(
+        0 if p > 0 else math.inf, is_zero.where(1, total) ** (1 / p)
+    )
+    return root if unit is None else root * unit
 
 
 def _matrix_norm(x: Tensor, p: float | str, rows: int, columns: int) -> Tensor:

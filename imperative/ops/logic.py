@@ -2,14 +2,24 @@
 
 import math
 
+import numpy as np
+
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import BOOL, is_floating
+from imperative.core.dtypes import BOOL, FLOAT64, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op, Spec
-from imperative.core.tensor import Tensor, shape_of
-from imperative.ops.arithmetic import Binary, Operand, promote
-from imperative.ops.creation import full
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.arithmetic import (
+    Binary,
+    Operand,
+    exactly,
+    promote,
+    strong_multiply,
+    subtract,
+    whole,
+)
+from imperative.ops.creation import full, tensor_on_device_of
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "equal_all",
@@ -60,28 +70,50 @@ class BitwiseOr(Bitwise): ...
 class BitwiseXor(Bitwise): ...
 
 
+def _comparable(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
+    """`promote`, but an integer is not rounded to float32 in order to be compared with one."""
+    if not _holds_integers(x):
+        return _comparable(y, x)[::-1] if _holds_integers(y) else promote(x, y)
+    assert isinstance(x, Tensor)
+    other = whole(y.item() if isinstance(y, np.generic) else y)
+    if type(other) in (int, float) and not -(2**63) <= other < 2**63 and other == other:
+        other = math.inf if other > 0 else -math.inf
+    if isinstance(other, float):
+        return promote(x.astype(FLOAT64), other)
+    if isinstance(other, np.ndarray):
+        other = tensor_on_device_of(x, other)
+    if isinstance(other, Tensor) and dtype_of(other) != dtype_of(x):
+        dtype = np.result_type(dtype_of(x), dtype_of(other))
+        return x.astype(dtype), other.astype(dtype)
+    return promote(x, other)
+
+
+def _holds_integers(x: Operand) -> bool:
+    return isinstance(x, Tensor) and x._data.dtype.kind != "f"
+
+
 def equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(Equal, *promote(x, y))
+    return apply(Equal, *_comparable(x, y))
 
 
 def not_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(NotEqual, *promote(x, y))
+    return apply(NotEqual, *_comparable(x, y))
 
 
 def less_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(LessThan, *promote(x, y))
+    return apply(LessThan, *_comparable(x, y))
 
 
 def less_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(LessEqual, *promote(x, y))
+    return apply(LessEqual, *_comparable(x, y))
 
 
 def greater_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(LessThan, *promote(y, x))
+    return apply(LessThan, *_comparable(y, x))
 
 
 def greater_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(LessEqual, *promote(y, x))
+    return apply(LessEqual, *_comparable(y, x))
 
 
 def bitwise_and(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
@@ -150,5 +182,12 @@ def isclose(
     equal_nan: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    close = (x == y) | (y.isfinite() & ((x - y).abs() <= atol + rtol * y.abs()))
+    """Where `|x - y| <= atol + rtol * |y|`. An infinity is close only to itself."""
+    x, y = _comparable(x, y)
+    if not is_floating(dtype_of(x)):
+        return exactly(subtract, x, y).abs() <= atol + strong_multiply(
+            y.astype(FLOAT64).abs(), rtol
+        )
+    allowed = atol + strong_multiply(y.abs(), rtol)
+    close = (x == y) | (x.isfinite() & y.isfinite() & ((x - y).abs() <= allowed))
     return close | (x.isnan() & y.isnan()) if equal_nan else close

@@ -12,7 +12,6 @@ from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec
 from imperative.core.schema import Axis
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import as_float
 from imperative.ops.creation import tensor_on_device_of, zeros_like
 from imperative.ops.gathering import take_along_axis
 from imperative.ops.indexing import narrow
@@ -104,10 +103,14 @@ def median(
     x: Tensor, axis: int | None = None, keepdim: bool = False, *, name: str | None = None
 ) -> Tensor:
     """Of an even number of values, the mean of the middle two."""
-    values, along = as_float(x).flatten() if axis is None else as_float(x), axis or 0
+    wide = x if is_floating(dtype_of(x)) else x.astype(dtypes.INT64)
+    values, along = wide.flatten() if axis is None else wide, axis or 0
     count = shape_of(values)[axis_of(along, values.ndim)]
     middle = values.sort(along).slice([along], [(count - 1) // 2], [count // 2 + 1])
-    out = values.isnan().any(along, keepdim).where(np.nan, middle.mean(along, keepdim))
+    out = middle.mean(along, keepdim)
+    if is_floating(dtype_of(x)):
+        out = out.isinf().where((middle / 2).mean(along, keepdim) * 2, out)  # the sum may overflow
+        out = values.isnan().any(along, keepdim).where(np.nan, out)
     return out.reshape([1] * x.ndim) if axis is None and keepdim else out
 
 

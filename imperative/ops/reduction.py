@@ -8,11 +8,11 @@ from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
-from imperative.core.op import Op, Spec, expect_to_fit
-from imperative.core.schema import Axes, Axis, Shape
+from imperative.core.op import Op, Spec, common_float, expect_to_fit
+from imperative.core.schema import Axes, Axis, Shape, Size
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import as_float
+from imperative.ops.arithmetic import as_float, difference, exactly, strong_multiply
 from imperative.ops.creation import ones_like
 from imperative.ops.indexing import narrow
 from imperative.ops.joining import concat
@@ -53,7 +53,7 @@ class Extreme(Op, abstract=True):
         shape = shape_of(x)
         chosen = astype(x == _with_axes(out, shape, axes), dtype_of(x))
         ties = apply(ReduceSum, chosen, axes=axes, keepdim=True)
-        return chosen * (_with_axes(dout, shape, axes) / ties)
+        return strong_multiply(chosen, _with_axes(dout, shape, axes) / ties)
 
 
 class ReduceMax(Extreme): ...
@@ -65,6 +65,34 @@ class ReduceMin(Extreme): ...
 class ArgExtreme(Op):
     def infer(x: Spec, *, axis: Axis, keepdim: bool, largest: bool) -> Spec:
         return Spec(Extreme.infer(x, axes=(axis,), keepdim=keepdim).shape, dtypes.INT64)
+
+
+def unit_near(size: Tensor) -> Tensor:
+    """`size`, or the nearest number that is safe to divide by. It is a constant to the gradient."""
+    limits = dtypes.finfo(dtype_of(size))
+    return size.detach().clip(float(limits.tiny), float(limits.max))
+
+
+class RootSumSquares(Op):
+    """sqrt(sum(x * x) / divisor), also if squares leave the dtype's range. It keeps the axes.
+
+    Where it is 0, so is its gradient.
+    """
+
+    saved_as = "root_sum_squares"
+
+    def infer(x: Spec, *, axes: Axes, divisor: Size) -> Spec:
+        return Spec(_reduced(x.shape, axes, keepdim=True), common_float(x))
+
+    def grad_x(dout: Tensor, x: Tensor, out: Tensor, divisor: int) -> Tensor:
+        is_zero = out == 0
+        return strong_multiply(x / is_zero.where(1, out), is_zero.where(0, dout / divisor))
+
+    def decompose(x: Tensor, *, axes: Shape, divisor: int) -> Tensor:
+        if 0 in [shape_of(x)[axis] for axis in axes]:
+            return x.sum(axes, keepdim=True) / divisor
+        unit = unit_near(x.abs().max(axes, keepdim=True))
+        return ((x / unit).square().sum(axes, keepdim=True) / divisor).sqrt() * unit
 
 
 class SumTo(Op, savable=False):
@@ -98,6 +126,11 @@ def _count(x: Tensor, axis: Ints | None) -> int:
     return math.prod([shape[i] for i in axes_of(axis, len(shape))])
 
 
+def _as_result(statistic: Tensor, x: Tensor) -> Tensor:
+    """That of integers is worked out in float64, and given in the default dtype."""
+    return statistic if is_floating(dtype_of(x)) else astype(statistic, dtypes.resolve(None))
+
+
 @takes_dim
 def sum(
     x: Tensor,
@@ -116,7 +149,19 @@ def sum(
 def mean(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    return _reduce(ReduceSum, as_float(x), axis, keepdim) / _count(x, axis)
+    if is_floating(dtype_of(x)):
+        return _reduce(ReduceSum, x, axis, keepdim) / _count(x, axis)
+    total = exactly(lambda part: _reduce(ReduceSum, part, axis, keepdim), x)
+    return _as_result(total / _count(x, axis), x)
+
+
+def _deviations(x: Tensor, axes: Shape) -> Tensor:
+    """From the mean, by way of the first value, so that those of a constant row are exactly 0."""
+    first = x.detach()
+    for axis in axes:
+        first = narrow(first, axis, 0, 1)
+    offsets = difference(x, first, dtypes.FLOAT64)
+    return offsets + -mean(offsets, axes, keepdim=True)  # the gradient negates only the means
 
 
 @takes_dim
@@ -127,9 +172,9 @@ def var(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    squares = (x - mean(x, axis, keepdim=True)).square()
+    squares = _deviations(x, axes_of(axis, len(shape_of(x)))).square()
     divisor: int = maximum(_count(x, axis) - bool(unbiased), 0)
-    return sum(squares, axis, keepdim=keepdim) / divisor
+    return _as_result(sum(squares, axis, keepdim=keepdim) / divisor, x)
 
 
 @takes_dim
@@ -140,7 +185,10 @@ def std(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    return var(x, axis, unbiased, keepdim).sqrt()
+    """The root of `var`. That of a constant row is 0, and so is its gradient."""
+    axes, divisor = axes_of(axis, len(shape_of(x))), maximum(_count(x, axis) - bool(unbiased), 0)
+    kept = apply(RootSumSquares, _deviations(x, axes), axes=axes, divisor=divisor)
+    return _as_result(without_axes(kept, axes, keepdim), x)
 
 
 def max(
@@ -211,11 +259,13 @@ def argmin(
 def logsumexp(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """log(sum(exp(x))), without overflow."""
+    """log(sum(exp(x))), without overflow. A row of -inf gives -inf, and gets no gradient."""
     x, axes = as_float(x), axes_of(axis, len(shape_of(x)))
-    highest = x.detach().max(axes, keepdim=True)
-    shift = highest.isfinite().where(highest, 0)
-    return without_axes((x - shift).exp().sum(axes, keepdim=True).log() + shift, axes, keepdim)
+    highest = x.max(axes, keepdim=True)
+    fixed, is_finite = highest.detach(), highest.isfinite()
+    total = (x - is_finite.where(fixed, 0)).exp().sum(axes, keepdim=True)
+    out = (highest == math.inf).where(highest, is_finite.where(total, 1).log() + fixed)
+    return without_axes(out, axes, keepdim)
 
 
 @takes_dim
@@ -226,13 +276,18 @@ def prod(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The product. It multiplies halves, so its gradient is right at zeros too."""
-    axes = axes_of(axis, len(shape_of(x)))
-    out = x.cast(dtype_of(x) if dtype is None else dtype)
+    """The product, which is 0 if a factor is. Integers of under 32 bits multiply as int64.
+
+    It multiplies halves, so its gradient is right at zeros too.
+    """
+    axes, own = axes_of(axis, len(shape_of(x))), dtype_of(x)
+    is_short = own.kind in "iu" and own.itemsize < 4
+    out = x.cast(dtype if dtype is not None else dtypes.INT64 if is_short else own)
     for along in axes:
         while (size := int(shape_of(out)[along])) != 1:
             if size % 2 or not size:
                 out = concat([out, ones_like(out.sum(along, dtype_of(out), keepdim=True))], along)
             else:
-                out = narrow(out, along, 0, size // 2) * narrow(out, along, size // 2, size)
+                halves = narrow(out, along, 0, size // 2), narrow(out, along, size // 2, size)
+                out = strong_multiply(*halves)
     return without_axes(out, axes, keepdim)

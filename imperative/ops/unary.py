@@ -4,12 +4,12 @@ import math
 
 from imperative.core.arguments import integer
 from imperative.core.dispatch import apply, repeat_binary
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
 from imperative.core.tensor import Tensor, dtype_of
-from imperative.ops.arithmetic import as_float
-from imperative.ops.creation import zeros_like
+from imperative.ops.arithmetic import as_float, strong_multiply
+from imperative.ops.creation import zeros, zeros_like
 
 __all__ = [
     "abs",
@@ -70,12 +70,12 @@ class Negative(Unary):
 
 class Absolute(Unary):
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
-        return dout * x.sign()
+        return strong_multiply(dout, x.sign())
 
 
 class Exp(Unary):
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return dout * out
+        return strong_multiply(dout, out)
 
 
 class Log(Unary):
@@ -90,12 +90,12 @@ class Log1p(Unary):
 
 class Expm1(Unary):
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
-        return dout * x.exp()
+        return strong_multiply(dout, x.exp())
 
 
 class Erf(Unary):
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
-        return dout * (-x * x).exp() * (2 / math.sqrt(math.pi))
+        return strong_multiply(dout, (-x * x).exp()) * (2 / math.sqrt(math.pi))
 
 
 class Sqrt(Unary):
@@ -120,7 +120,7 @@ class Tanh(Unary):
 
 class Sigmoid(Unary):
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return dout * out * (1 - out)
+        return strong_multiply(dout, out * (1 - out))
 
 
 class Relu(Unary):
@@ -163,7 +163,8 @@ class GeluGrad(Op, savable=False):
         return apply(GeluGrad, dout, x)
 
     def grad_x(dout: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        return dout * y * (2 - x * x) * (x * x / -2).exp() / math.sqrt(math.tau)
+        curvature = strong_multiply(2 - x * x, (x * x / -2).exp()) / math.sqrt(math.tau)
+        return strong_multiply(dout * y, curvature)
 
 
 class Leak(Op):
@@ -180,7 +181,9 @@ class Leak(Op):
         return apply(Leak, dout, gate, slope, at_zero=at_zero)
 
     def grad_slope(dout: Tensor, x: Tensor, gate: Tensor, at_zero: bool) -> Tensor:
-        return dout * (apply(ReluGrad, x, -gate) if at_zero else x - apply(ReluGrad, x, gate))
+        if at_zero:
+            return strong_multiply(dout, apply(ReluGrad, x, -gate))
+        return strong_multiply(dout, apply(Leak, x, -gate, zeros([], dtype_of(x)), at_zero=True))
 
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:
@@ -203,13 +206,26 @@ def ceil(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Ceil, x)
 
 
+def _round_integers(x: Tensor, unit: int) -> Tensor:
+    if unit >= 2**63:
+        return zeros_like(x)
+    count, rest = x // unit, (x % unit).astype("int64")
+    return ((count + (rest + count % 2 > unit // 2)) * unit).astype(dtype_of(x))
+
+
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Halves go to the even neighbour."""
-    if integer(decimals, "decimals") < 0:
-        return (apply(Rint, x / 10.0**-decimals) * 10.0**-decimals).astype(dtype_of(x))
+    places = integer(decimals, "decimals")
     if not is_floating(dtype_of(x)):
-        return x.clone()
-    return apply(Rint, x * 10.0**decimals) / 10.0**decimals if decimals else apply(Rint, x)
+        return _round_integers(x, 10 ** min(-places, 19)) if places < 0 else x.clone()
+    if not places:
+        return apply(Rint, x)
+    unit = float(f"1e{max(places, -places)}")  # inf, where a power would raise
+    scaled = strong_multiply(x, unit) if places > 0 else x / unit
+    near = apply(Rint, scaled)
+    out = near / unit if places > 0 else strong_multiply(near, unit)
+    has_fraction = scaled.abs() < 1 / float(finfo(dtype_of(x)).eps)  # and has not overflowed
+    return has_fraction.where(out, x.detach())
 
 
 def exp(x: Tensor, name: str | None = None) -> Tensor:

@@ -91,6 +91,21 @@ class Case:
             )
 
 
+@dataclass
+class IntegerCase:
+    """A call on x and y, square matrices that hold every pair of a dtype's extreme integers.
+
+    The reference gets them as arrays of Python's integers. Without one, the same call on float64
+    tensors takes its place, and the call may refuse integers instead.
+    """
+
+    id: str  # the function's name, and perhaps a dash and more
+    op: Callable
+    reference: Callable | None = None
+    wraps: bool = False  # arithmetic in the result's dtype, which is exact modulo its range
+    rounds: bool = False  # the result is a float
+
+
 def alike(name, function, *inputs, **options):
     """For an expression that means the same for tensors and for arrays."""
     return Case(name, function, function, list(inputs), **options)

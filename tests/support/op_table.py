@@ -1,4 +1,4 @@
-"""The op table: the `CASES` and `DRAWS` of every file in `ops/cases`, and ways to run them."""
+"""The op table: the rows of every file in `ops/cases`, and ways to run them."""
 
 import importlib
 
@@ -18,6 +18,7 @@ CASES = [
     for row in getattr(family, "CASES", [])
     for case in row.with_each_output_alone()
 ]
+INTEGER_CASES = [case for family in FAMILIES for case in getattr(family, "INTEGER_CASES", [])]
 DRAWS = {name: row for family in FAMILIES for name, row in getattr(family, "DRAWS", {}).items()}
 
 

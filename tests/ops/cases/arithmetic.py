@@ -4,6 +4,7 @@ import numpy as np
 from support.case import LARGE, Case, Last, Positive, alike, step
 
 import imperative as paddle
+from imperative.ops.arithmetic import strong_multiply
 
 GRAD_ATOLS = {(operator.truediv, "large-by-channel"): 4e-5}  # sums of 2,185 terms
 
@@ -27,6 +28,11 @@ CASES = [
             ("large-by-channel", Last(LARGE), (37, 1, 1)),
         ]
     ),
+    *(
+        Case(f"strong_multiply-{name}", strong_multiply, np.multiply, shapes)
+        for name, shapes in [("broadcast", [(3, 1, 4), (2, 1)]), ("large", [Last(LARGE), LARGE])]
+    ),
+    Case("lerp", paddle.lerp, lambda x, y, w: x + w * (y - x), [(3, 4), (4,), (3, 1)]),
     alike("scalars", lambda x: 2 - 3 / x + 0.5 * x - 1, Positive((5,))),
     alike("remainder", operator.mod, (3, 4), Positive((4,))),
     step("floor_divide", operator.floordiv, operator.floordiv, (3, 4), Positive((4,))),

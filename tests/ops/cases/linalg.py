@@ -48,6 +48,7 @@ CASES = [
     Case("prod", lambda x: x.prod(2), lambda x: x.prod(2), [BOX]),
     Case("logsumexp", lambda x: x.logsumexp(1), lambda x: np.logaddexp.reduce(x, 1), [BOX]),
     Case("norm", lambda x: x.norm(3, 1), lambda x: np.linalg.norm(x, 3, 1), [BOX]),
+    Case("norm-euclidean", lambda x: x.norm(2, 1), lambda x: np.linalg.norm(x, 2, 1), [BOX]),
     Case("norm-matrix", lambda x: x.norm(1, [2, 0]), lambda x: np.linalg.norm(x, 1, (2, 0)), [BOX]),
     step(
         "norm-nuclear",
