@@ -42,7 +42,8 @@ def fetch(url: str, folder: Path, md5: str | None) -> Path:
     if parts.scheme not in ("http", "https") or name in ("", ".."):
         raise ValueError(f"expected the http or https address of a file, got {url!r}")
     path, draft = folder / name, folder / f"{name}.{uuid.uuid4().hex}.part"
-    if path.is_file() and (md5 is None or _md5(path) == md5.lower()):
+    there = _md5(path) if md5 is not None and path.is_file() else None
+    if path.is_file() and there == (md5 and md5.lower()):
         return path
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -51,6 +52,11 @@ def fetch(url: str, folder: Path, md5: str | None) -> Path:
             raise OSError(f"its MD5 is {found}, not {md5}")
         return draft.replace(path)
     except (OSError, http.client.HTTPException) as error:
+        if there is not None:
+            raise FileNotFoundError(
+                f"{path} differs from the published file: its MD5 is {there}, not {md5}. Replace "
+                f"it with a copy of {url}, which could not be downloaded: {error}."
+            ) from None
         raise FileNotFoundError(
             f"could not download {url}: {error}. Try again, or put the file at {path}."
         ) from None

@@ -1,5 +1,6 @@
 """Downloads, CIFAR-10, folders of images, and what transforms do to arrays."""
 
+import hashlib
 import tarfile
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from support.datasets import PHOTOS, PIXELS, archive
 
 import imperative as paddle
+from imperative.dataset import uci_housing
 from imperative.vision import transforms
 from imperative.vision.datasets import (
     MNIST,
@@ -49,12 +51,44 @@ def test_a_failed_download_leaves_no_file(server, tmp_path, fault, message):
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
+HOUSING = "".join(f" {i}  {10 * i}\n" for i in range(5))
+
+
+@pytest.fixture
+def housing(server, tmp_path, monkeypatch):
+    """Where the file belongs. The server does not have it."""
+    monkeypatch.setattr(uci_housing, "URL", f"http://127.0.0.1:{server.server_port}/housing.data")
+    monkeypatch.setattr(uci_housing, "MD5", hashlib.md5(HOUSING.encode()).hexdigest())
+    (folder := tmp_path / ".cache/paddle/dataset/uci_housing").mkdir(parents=True)
+    return folder / "housing.data"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [HOUSING.replace("\n", end) for end in ("\r\n", "\r", " \n\n")] + ["\ufeff" + HOUSING[:-1]],
+    ids=["CRLF", "CR", "blank lines", "BOM and no last line end"],
+)
+def test_housing_data_with_other_line_ends(housing, text):
+    housing.write_bytes(text.encode())
+    assert np.array(list(uci_housing.test()())).tolist() == [[[0.5], [40]]]
+
+
+def test_a_file_that_differs_is_named_as_the_cause(housing):
+    housing.write_text(HOUSING[:-3])
+    with pytest.raises(FileNotFoundError, match="housing.data differs from the published file"):
+        uci_housing.test()
+    assert housing.read_text() == HOUSING[:-3]
+
+
 def test_cifar_from_an_archive_or_a_folder(tmp_path):
     (tmp_path / "cifar.tgz").write_bytes(archive())
     with tarfile.open(tmp_path / "cifar.tgz") as tar:
         tar.extractall(tmp_path / "unpacked", filter="data")
     for source in "cifar.tgz", "unpacked":
         assert [int(label) for _, label in Cifar10(tmp_path / source)] == [1, 2, 3, 4]
+    next(tmp_path.rglob("data_batch_1")).unlink()
+    with pytest.warns(UserWarning, match="unpacked lacks data_batch_1"):
+        Cifar10(tmp_path / "unpacked")
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from imperative.core.errors import warn_at_caller
 from imperative.serialization.pickles import load_plain
 from imperative.utils.download import fetch
 from imperative.vision.datasets.arrays import ImageArrays, PathLike, Transform, download_folder
 
 _CLASSES = 10
+_TRAINING_BATCHES, _BATCH_SIZE = 5, 10_000  # as published
 
 
 def _batch_files(source: Path, pattern: str) -> Iterator[tuple[str, IO[bytes]]]:
@@ -84,3 +86,7 @@ class Cifar10(ImageArrays):
             raise ValueError(f"{source} has no {self.mode} batch; give CIFAR-10's Python version")
         images, labels = zip(*(batches[name] for name in sorted(batches)), strict=True)
         self.images, self.labels = np.concatenate(images), np.concatenate(labels)
+        count = _TRAINING_BATCHES if len(labels[0]) == _BATCH_SIZE else len(batches)
+        missing = {f"data_batch_{i + 1}" for i in range(count)} - batches.keys()
+        if missing and self.mode == "train":
+            warn_at_caller(f"{source} lacks {', '.join(sorted(missing))}; unpack or copy it again")

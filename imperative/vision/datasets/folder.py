@@ -1,42 +1,39 @@
 """Data sets of image files."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from imperative.core.errors import warn_at_caller
 from imperative.io import Dataset
 from imperative.vision.datasets.arrays import PathLike, Transform
-from imperative.vision.pillow import pillow
+from imperative.vision.datasets.image_files import (
+    entries,
+    files_under,
+    is_dangling,
+    kind_of,
+    load_rgb,
+)
 
 EXTENSIONS = ".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"
 
-
-def _load_rgb(path: str) -> Any:
-    module = pillow()
-    try:
-        with module.open(path) as image:
-            if image.mode.startswith("I;16"):  # which `convert` would cut off at 255
-                return module.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-            return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-    except (OSError, SyntaxError, ValueError) as error:
-        raise OSError(f"cannot read the image {path} ({error}); replace or remove it") from None
+_load_rgb = load_rgb  # pickled data sets name it
 
 
-def _is_stray(path: Path) -> bool:
-    """Such as .DS_Store, ._photo.jpg and .ipynb_checkpoints."""
-    return path.name.startswith(".") or path.name == "__MACOSX"
+def _some(paths: Sequence[object]) -> str:
+    return f"{paths[0]}" + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
 
 
-def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """A folder's own files come before those of its folders. A link back up is not followed."""
-    if (real := folder.resolve()) not in above:
-        entries = sorted(entry for entry in folder.iterdir() if not _is_stray(entry))
-        yield from (str(entry) for entry in entries if entry.is_file())
-        for entry in filter(Path.is_dir, entries):
-            yield from _files_under(entry, (*above, real))
+def _report_left_out(paths: list[Path], is_chosen: bool) -> None:
+    """Warn of what may have been meant for the data set. A user's own filter `is_chosen`."""
+    if links := [path for path in paths if kind_of(path) is None and is_dangling(path)]:
+        warn_at_caller(
+            f"left out the dangling link {_some(links)}. If that was a folder, its images are "
+            "missing, and classes may be numbered differently. Restore or remove the link."
+        )
+    if not is_chosen and (images := [path for path in paths if kind_of(path) == "image"]):
+        warn_at_caller(f"left out {_some(images)}, by extension; pass extensions to choose")
 
 
 class _Files(Dataset):
@@ -50,7 +47,7 @@ class _Files(Dataset):
         transform: Transform = None,
         is_valid_file: Callable[[str], bool] | None = None,
     ) -> None:
-        self.root, self.loader, self.transform = os.fspath(root), loader or _load_rgb, transform
+        self.root, self.loader, self.transform = os.fspath(root), loader or load_rgb, transform
         self.extensions = (
             (extensions,) if isinstance(extensions, str) else tuple(extensions or EXTENSIONS)
         )
@@ -60,14 +57,26 @@ class _Files(Dataset):
         endings = (
             ("",) if is_valid_file and not extensions else tuple(map(str.lower, self.extensions))
         )
-        self.samples = self._find(
-            folder,
-            lambda inner: [
-                path
-                for path in _files_under(inner)
-                if path.lower().endswith(endings) and (is_valid_file is None or is_valid_file(path))
-            ],
-        )
+        left_out, dangling = list[Path](), list[Path]()
+
+        def files(inner: Path) -> list[str]:
+            found = []
+            for path in files_under(inner):
+                name = str(path)
+                if name.lower().endswith(endings) and (not is_valid_file or is_valid_file(name)):
+                    found.append(name)
+                    dangling.extend([path] * is_dangling(path))
+                else:
+                    left_out.append(path)
+            return found
+
+        self.samples = self._find(folder, files)
+        if dangling:
+            raise FileNotFoundError(
+                f"{_some(dangling)}: a dangling link, to {dangling[0].readlink()}. Fetch or mount "
+                "the files, or leave them out with is_valid_file and extensions."
+            )
+        _report_left_out(left_out, is_chosen=bool(extensions or is_valid_file))
         if not self.samples:
             raise RuntimeError(
                 f"{type(self).__name__} found no file in {folder} that ends in "
@@ -79,7 +88,13 @@ class _Files(Dataset):
         return files(folder)
 
     def _load(self, path: str) -> Any:
-        return self.loader(path) if self.transform is None else self.transform(self.loader(path))
+        try:
+            image = self.loader(path)
+            return image if self.transform is None else self.transform(image)
+        except Exception as error:
+            if path not in str(error):
+                error.add_note(f"The image is {path}.")
+            raise
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -89,7 +104,7 @@ class ImageFolder(_Files):
     """The images anywhere under `root`. A sample is a list of one, with no label.
 
     Extensions match in any letter case, and hidden files are skipped. The default `loader` gives
-    an RGB Pillow image, whatever the file's mode.
+    an 8-bit RGB Pillow image, as it is stored: an EXIF orientation is not applied.
     """
 
     def __getitem__(self, idx: int) -> list[Any]:
@@ -103,7 +118,9 @@ class DatasetFolder(_Files):
     """
 
     def _find(self, folder: Path, files: Callable[[Path], list[str]]) -> list[Any]:
-        self.classes = sorted(x.name for x in folder.iterdir() if x.is_dir() and not _is_stray(x))
+        inside = entries(folder)
+        _report_left_out(inside, is_chosen=True)
+        self.classes = sorted(entry.name for entry in inside if entry.is_dir())
         self.class_to_idx = {name: i for i, name in enumerate(self.classes)}
         samples = [
             (path, i) for i, name in enumerate(self.classes) for path in files(folder / name)

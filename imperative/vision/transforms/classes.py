@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import Ints, number, pair
+from imperative.core.errors import warn_at_caller
 from imperative.core.tensor import Tensor
 from imperative.vision.transforms import functional as F
 from imperative.vision.transforms.functional import Floats
 
 Keys = Sequence[str] | None
+
+_ALIGNED_KEYS = "boxes", "coords", "mask"  # what must move with its image
 
 
 class Compose:
@@ -35,7 +38,9 @@ class BaseTransform:
     """
 
     def __init__(self, keys: Keys = None) -> None:
-        self.keys = ("image",) if keys is None else tuple(keys)
+        self.keys = (
+            ("image",) if keys is None else (keys,) if isinstance(keys, str) else tuple(keys)
+        )
 
     def _get_params(self, inputs: tuple[Any, ...]) -> Any:
         return None
@@ -47,21 +52,41 @@ class BaseTransform:
         entries = list(inputs) if isinstance(inputs, tuple) else [inputs]
         self.params = self._get_params(tuple(entries))
         for i, key in enumerate(self.keys[: len(entries)]):
-            entries[i] = getattr(self, f"_apply_{key}", lambda same: same)(entries[i])
+            if (method := getattr(self, f"_apply_{key}", None)) is not None:
+                entries[i] = method(entries[i])
+            elif key in _ALIGNED_KEYS:
+                warn_at_caller(
+                    f"{type(self).__name__} leaves the {key} unchanged; define _apply_{key} in a "
+                    "subclass"
+                )
+        if hasattr(inputs, "_fields"):
+            return inputs._make(entries)
         return tuple(entries) if len(entries) > 1 else entries[0]
 
 
 class _Fixed(BaseTransform):
+    """Calls a function with the attributes that `_SETTINGS` names, as they are at the time."""
+
+    _SETTINGS: tuple[str, ...]
+
     def __init__(self, keys: Keys, function: Callable[..., Any], *settings: Any) -> None:
         super().__init__(keys)
-        self._function, self._settings = function, settings
+        self._function = function
+        vars(self).update(zip(self._SETTINGS, settings, strict=True))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier pickles have the settings in one tuple."""
+        vars(self).update(state)
+        vars(self).update(zip(self._SETTINGS, vars(self).pop("_settings", ()), strict=False))
 
     def _apply_image(self, image: Any) -> Any:
-        return self._function(image, *self._settings)
+        return self._function(image, *[getattr(self, name) for name in self._SETTINGS])
 
 
 class ToTensor(_Fixed):
     """See `to_tensor`."""
+
+    _SETTINGS = ("data_format",)
 
     def __init__(self, data_format: str = "CHW", keys: Keys = None) -> None:
         super().__init__(keys, F.to_tensor, data_format)
@@ -69,6 +94,8 @@ class ToTensor(_Fixed):
 
 class Normalize(_Fixed):
     """See `normalize`."""
+
+    _SETTINGS = "mean", "std", "data_format", "to_rgb"
 
     def __init__(
         self,
@@ -84,6 +111,8 @@ class Normalize(_Fixed):
 class Resize(_Fixed):
     """See `resize`."""
 
+    _SETTINGS = "size", "interpolation"
+
     def __init__(self, size: Ints, interpolation: str = "bilinear", keys: Keys = None) -> None:
         super().__init__(keys, F.resize, size, interpolation)
 
@@ -91,12 +120,16 @@ class Resize(_Fixed):
 class CenterCrop(_Fixed):
     """See `center_crop`."""
 
+    _SETTINGS = ("size",)
+
     def __init__(self, size: Ints, keys: Keys = None) -> None:
         super().__init__(keys, F.center_crop, size)
 
 
 class Pad(_Fixed):
     """See `pad`."""
+
+    _SETTINGS = "padding", "fill", "padding_mode"
 
     def __init__(
         self, padding: Ints, fill: Floats = 0, padding_mode: str = "constant", keys: Keys = None
@@ -106,6 +139,8 @@ class Pad(_Fixed):
 
 class Grayscale(_Fixed):
     """See `to_grayscale`."""
+
+    _SETTINGS = ("num_output_channels",)
 
     def __init__(self, num_output_channels: int = 1, keys: Keys = None) -> None:
         super().__init__(keys, F.to_grayscale, num_output_channels)

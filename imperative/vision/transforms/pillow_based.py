@@ -9,7 +9,7 @@ import numpy as np
 
 from imperative.core.arguments import number, one_of
 from imperative.core.tensor import Tensor
-from imperative.vision.pillow import is_pillow_image, pillow
+from imperative.vision.pillow import is_deep, is_pillow_image, pillow, resampled
 from imperative.vision.transforms.classes import BaseTransform, Keys
 from imperative.vision.transforms.functional import Floats, size_of
 
@@ -40,13 +40,23 @@ def rotate(
 
     def turned(image: Any) -> Any:
         colour = tuple(np.broadcast_to(fill, len(image.getbands())).tolist())
-        return image.rotate(angle, pillow().Resampling[name.upper()], expand, center, None, colour)
+        how = pillow().Resampling[name.upper()], expand, center, None
+        return image.rotate(angle, *how, colour if len(colour) > 1 else colour[0])
 
-    return _in_pillow(img, turned)
+    return _in_pillow(img, lambda image: resampled(image, turned))
+
+
+def _expect_colours(image: Any) -> None:
+    if image.mode in ("P", "PA") or is_deep(image):
+        raise ValueError(
+            f"changing colours needs 8-bit channels, and this image has mode {image.mode}; "
+            "convert it to RGB first, as ImageFolder does"
+        )
 
 
 def _enhanced(img: Any, quality: str, factor: float) -> Any:
     def change(image: Any) -> Any:
+        _expect_colours(image)
         enhancer = getattr(importlib.import_module("PIL.ImageEnhance"), quality)
         return enhancer(image).enhance(number(factor, "the factor", low=0))
 
@@ -73,11 +83,15 @@ def adjust_hue(img: Any, hue_factor: float) -> Any:
     shift = int(255 * number(hue_factor, "hue_factor", -0.5, 0.5))
 
     def change(image: Any) -> Any:
-        if len(image.getbands()) == 1:
+        if (image.mode != "P" and len(image.getbands()) == 1) or image.mode == "LA":
             return image
+        _expect_colours(image)
         hue, *others = image.convert("HSV").split()
         moved = hue.point(lambda level: (level + shift) % 256)
-        return pillow().merge("HSV", (moved, *others)).convert(image.mode)
+        out = pillow().merge("HSV", (moved, *others)).convert(image.mode)
+        if image.mode == "RGBA":
+            out.putalpha(image.getchannel("A"))
+        return out
 
     return _in_pillow(img, change)
 
