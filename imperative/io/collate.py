@@ -1,5 +1,8 @@
 """From a list of samples to a batch of tensors."""
 
+import collections
+import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,22 +23,63 @@ def _expect_alike(values: list[Any], what: str) -> None:
         )
 
 
+def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    """Of the model's class, if that is made as a dict is."""
+    kind: Any = type(model)
+    if kind is not dict:
+        factory = [model.default_factory] if isinstance(model, collections.defaultdict) else []
+        with contextlib.suppress(TypeError, ValueError):
+            if (made := kind(*factory, items)).keys() == items.keys():
+                return made
+    return items
+
+
+def _sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
+    """A named tuple keeps its class. As in Paddle, any other sequence becomes a list."""
+    return model._make(items) if hasattr(model, "_make") else items
+
+
+def _stacked(batch: Sequence[Any]) -> Any:
+    arrays = [np.asarray(sample) for sample in batch]
+    for i, array in enumerate(arrays):
+        if array.dtype.kind not in "biuf":
+            raise TypeError(
+                f"cannot stack {type(batch[i]).__name__} samples, such as sample {i} of a batch, "
+                f"{batch[i]!r:.60}; pass a collate_fn"
+            )
+    _expect_alike([array.shape for array in arrays], "shape")
+    stacked = np.array(arrays)
+    if stacked.dtype.kind == "f":
+        for i, array in enumerate(arrays):
+            if (
+                array.dtype.kind in "iu"
+                and (stacked[i].astype(object) != array.astype(object)).any()
+            ):
+                raise ValueError(
+                    f"sample {i} of a batch has integers that {stacked.dtype}, the batch's common "
+                    "dtype, would round. Give the samples one dtype."
+                )
+    return stacked
+
+
 def default_collate_fn(batch: Sequence[Any]) -> Any:
-    """Stack arrays and numbers along a new first axis, within any lists, tuples and dicts."""
+    """Stack arrays and numbers along a new first axis, within any lists, tuples and dicts.
+
+    Named tuples and mappings keep their classes, and other sequences become lists.
+    """
     first = batch[0]
     if isinstance(first, str | bytes):
         return list(batch)
     if isinstance(first, Mapping):
         _expect_alike([set(sample) for sample in batch], "keys")
-        return {key: default_collate_fn([sample[key] for sample in batch]) for key in first}
+        fields = {key: default_collate_fn([sample[key] for sample in batch]) for key in first}
+        return _mapping_like(first, fields)
     if isinstance(first, Sequence):
         _expect_alike([len(sample) for sample in batch], "length")
-        return [default_collate_fn(field) for field in zip(*batch, strict=True)]
-    arrays = [np.asarray(sample) for sample in batch]
-    if arrays[0].dtype.kind not in "biuf":
-        raise TypeError(f"cannot stack {type(first).__name__} samples; pass a collate_fn")
-    _expect_alike([array.shape for array in arrays], "shape")
-    return np.array(arrays)
+        if names := getattr(first, "_fields", None):
+            _expect_alike([getattr(sample, "_fields", names) for sample in batch], "fields")
+        return _sequence_like(first, [default_collate_fn(x) for x in zip(*batch, strict=True)])
+    return _stacked(batch)
 
 
 def as_tensors(batch: Any) -> Any:
@@ -45,7 +89,34 @@ def as_tensors(batch: Any) -> Any:
     if isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biuf":
         return to_tensor(batch)
     if isinstance(batch, Mapping):
-        return {key: as_tensors(value) for key, value in batch.items()}
+        return _mapping_like(batch, {key: as_tensors(value) for key, value in batch.items()})
     if isinstance(batch, list | tuple):
-        return [as_tensors(value) for value in batch]
+        return _sequence_like(batch, [as_tensors(value) for value in batch])
     return batch
+
+
+@functools.cache
+def _portable_class(name: str, fields: tuple[str, ...]) -> Any:
+    def reduce(self: Any) -> tuple[Any, ...]:
+        return _portable_tuple, (name, fields, tuple(self))
+
+    base = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    return type(name, (base,), {"__reduce__": reduce, "__slots__": ()})
+
+
+def _portable_tuple(name: str, fields: tuple[str, ...], values: Sequence[Any]) -> Any:
+    return _portable_class(name, fields)._make(values)
+
+
+def without_own_classes(batch: Any) -> Any:
+    """For a batch whose classes pickle cannot find, such as those made in a function.
+
+    Mappings become dicts, and named tuples get a new class with the same fields.
+    """
+    if isinstance(batch, Mapping):
+        return {key: without_own_classes(value) for key, value in batch.items()}
+    if not isinstance(batch, list | tuple):
+        return batch
+    values = [without_own_classes(value) for value in batch]
+    fields = getattr(batch, "_fields", None)
+    return _portable_tuple(type(batch).__name__, fields, values) if fields else values

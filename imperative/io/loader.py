@@ -121,7 +121,7 @@ class DataLoader:
             batch = as_tensors(batch)
         if self._feed_names is None:
             return batch
-        fields = batch if isinstance(batch, list) else [batch]
+        fields = batch if isinstance(batch, list | tuple) else [batch]
         return dict(zip(self._feed_names, fields, strict=True))
 
     def __iter__(self) -> Iterator[Any]:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core import devices
+from imperative.io.collate import without_own_classes
 from imperative.ops.random import seed as seed_tensors
 
 # Turns a stream of requests into a stream of batches. It may end first.
@@ -81,7 +82,10 @@ def _serve(
         if initialize is not None:
             initialize(info.id)
         for batch in source(requests.get() for _ in itertools.count()):
-            answers.send((_BATCH, batch))
+            try:
+                answers.send((_BATCH, batch))
+            except (pickle.PicklingError, AttributeError, TypeError):  # before anything is sent
+                answers.send((_BATCH, without_own_classes(batch)))
         answers.send((_END, None))
     except Exception as error:
         answers.send((_FAILURE, _portable(error, info.id)))
