@@ -47,7 +47,12 @@ def save_together(values: Mapping[Path, Any], **notes: Any) -> None:
 
 
 def _is_safetensors(start: bytes) -> bool:
-    return start[8:9] == b"{" and start[5:8] == bytes(3)
+    """A length under 4 GB, and then JSON, which may have white space on both sides of its brace."""
+    return (
+        start[4:8] == bytes(4)
+        and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
+        and len(start) > 8
+    )
 
 
 def _parse(file: IO[bytes], return_numpy: bool) -> Checkpoint:
@@ -57,7 +62,7 @@ def _parse(file: IO[bytes], return_numpy: bool) -> Checkpoint:
         return Checkpoint(paddle_files.read(file, return_numpy), {})
     if len(start) < 10:
         raise FormatError(f"is truncated: it has {len(start)} bytes. Use another copy.")
-    if start[8:10] not in (b'{"', b"{}"):
+    if not _is_safetensors(start) and start[8:10] not in (b'{"', b"{}"):
         guesses = [guess for magic, guess in _OTHERS.items() if start.startswith(magic)]
         guess = guesses[0] if guesses else "is damaged, or of another kind"
         raise FormatError(f"{guess}. Only safetensors files and Paddle's checkpoints are read.")

@@ -4,7 +4,10 @@ In a state dict a tensor is an array, and a table gives the tensors' names. Anyw
 pair of its name and an array.
 """
 
+import argparse
 import pickle
+import types
+from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -24,21 +27,28 @@ def _is_pair(value: Any) -> bool:
     return type(value) is tuple and tuple(map(type, value)) == (str, np.ndarray)
 
 
+def _members(value: Any) -> Any:
+    """A namespace's attributes, or else the value itself."""
+    return vars(value) if isinstance(value, argparse.Namespace | types.SimpleNamespace) else value
+
+
 def _has_pairs(value: Any) -> bool:
-    if _is_pair(value) or not isinstance(value, dict | list | tuple):
+    if _is_pair(value := _members(value)) or not isinstance(value, dict | list | tuple | deque):
         return _is_pair(value)
     return any(map(_has_pairs, value.values() if isinstance(value, dict) else value))
 
 
 def _converted(value: Any, is_tensor: Callable[[Any], bool], return_numpy: bool) -> Any:
+    """Containers change in place if they can, and so keep their classes and settings."""
     if is_tensor(value):
         name, array = value if _is_pair(value) else (None, value)
         array = widened(array) if array.dtype == np.uint16 else array  # as Paddle keeps bfloat16
         return array if return_numpy else as_tensor(array, name)
-    if isinstance(value, dict):
-        return type(value)((k, _converted(x, is_tensor, return_numpy)) for k, x in value.items())
-    if isinstance(value, list | tuple):
-        return type(value)(_converted(x, is_tensor, return_numpy) for x in value)
+    if isinstance(value, tuple):
+        return tuple(_converted(x, is_tensor, return_numpy) for x in value)
+    if isinstance(members := _members(value), dict | list | deque):
+        for key, x in list(members.items() if isinstance(members, dict) else enumerate(members)):
+            members[key] = _converted(x, is_tensor, return_numpy)
     return value
 
 

@@ -1,89 +1,80 @@
 """Reading pickles from elsewhere without running their code.
 
-Not even NumPy's own unpickling runs, since that trusts what it is given. Stand-ins note how each
-array is described, and the array is made from that afterwards.
+Not even NumPy's own unpickling runs, since that trusts what it is given. The unpickler sees only
+stand-ins, which note how each object is described. `pickled_types` makes the objects afterwards.
 """
 
-import argparse
 import io
-import math
 import pickle
 import pickletools
-import re
-from collections import OrderedDict
-from collections.abc import Callable
 from typing import IO, Any
 
-import numpy as np
-
 from imperative.serialization.files import FormatError
+from imperative.serialization.pickled_types import CLASSES, IGNORED, MAKERS, refusal
+
+_RENAMED = {"._core.": ".core.", "__builtin__": "builtins", "pathlib._local": "pathlib"}
 
 
-class _DType:
-    def __init__(self, code: str, *_: Any) -> None:
-        if not re.fullmatch(r"[biufcSU]\d{1,6}", code):
-            raise FormatError(f"holds an array of {code!r}, and only numbers and text are read")
-        self.dtype = np.dtype(code)
+class _StandIn:
+    path: str  # of the class or function that the pickle names
+    arguments: tuple[Any, ...]
+    state: dict[str, Any]
+    appended: list[Any]
+    pairs: list[Any]
+
+    def __new__(cls, *arguments: Any) -> "_StandIn":
+        self = super().__new__(cls)
+        self.arguments, self.state, self.appended, self.pairs = arguments, {}, [], []
+        return self
 
     def __setstate__(self, state: Any) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
+        self.state["state"] = state
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.pairs.append((key, value))
 
-class _Array:
-    array: Any
-
-    def __setstate__(self, state: Any) -> None:
-        shape, kind, is_column_major, raw = state[-4:]
-        raw = raw.encode("latin-1") if isinstance(raw, str) else raw  # from Python 2
-        if (size := math.prod(map(int, shape)) * kind.dtype.itemsize) != len(raw):
-            raise ValueError(f"{kind.dtype}{list(shape)} needs {size:,} bytes, not {len(raw):,}")
-        array = np.frombuffer(raw, kind.dtype).reshape(shape, order="F" if is_column_major else "C")
-        self.array = array.astype(kind.dtype.newbyteorder("="))
-
-
-def _scalar(kind: _DType, raw: Any) -> Any:
-    (holder := _Array()).__setstate__(((), kind, False, raw))
-    return holder.array[()]
-
-
-_ALLOWED: dict[str, Callable[..., Any]] = {
-    "numpy.ndarray": lambda *_: _Array(),
-    "numpy.dtype": _DType,
-    "numpy.core.multiarray._reconstruct": lambda *_: _Array(),
-    "numpy.core.multiarray.scalar": _scalar,
-    "_codecs.encode": lambda text, _: text.encode("latin-1"),  # how protocol 2 spells bytes
-    "builtins.bytes": lambda: b"",
-    "builtins.tuple": tuple,
-    "builtins.set": set,
-    "collections.OrderedDict": OrderedDict,
-}
+    def extend(self, items: list[Any]) -> None:
+        self.appended += items
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        path = f"{module}.{name}".replace("._core.", ".core.").replace("__builtin__", "builtins")
-        if path == "argparse.Namespace":  # a class of its own, since a pickle can change it
-            return type("Namespace", (argparse.Namespace,), {})
-        if path not in _ALLOWED:
-            raise FormatError(
-                f"holds a {module}.{name}, and only arrays and plain containers are read, since "
-                "anything else could run code. Save it again without that."
-            )
-        return lambda *arguments: _ALLOWED[path](*arguments)  # a pickle can change what it is given
+        path = f"{module}.{name}"
+        for old, new in _RENAMED.items():
+            path = path.replace(old, new)
+        if not (path in MAKERS or path in CLASSES or path in IGNORED):
+            raise refusal(f"{module}.{name}")
+        return type("StandIn", (_StandIn,), {"path": path})
 
 
-def _with_arrays(value: Any, done: dict[int, Any]) -> Any:
+def _object(stand_in: _StandIn, done: dict[int, Any]) -> Any:
+    if stand_in.path not in MAKERS:
+        raise refusal(f"call of {stand_in.path}")
+    arguments = [
+        None if isinstance(x, type) and getattr(x, "path", "") in IGNORED else _made(x, done)
+        for x in stand_in.arguments
+    ]
+    made = MAKERS[stand_in.path](*arguments, **_made(stand_in.state, done))
+    if stand_in.pairs:
+        made.update(dict(_made(stand_in.pairs, done)))
+    if stand_in.appended:
+        made.extend(_made(stand_in.appended, done))
+    return made
+
+
+def _made(value: Any, done: dict[int, Any]) -> Any:
+    """With objects in place of stand-ins. What occurs twice is made once."""
     if id(value) not in done:
         if isinstance(value, dict):
-            made: Any = type(value)((key, _with_arrays(x, done)) for key, x in value.items())
-        elif isinstance(value, list | tuple):
-            made = type(value)(_with_arrays(x, done) for x in value)
-        elif isinstance(value, _Array | _DType):
-            made = value.array if isinstance(value, _Array) else value.dtype
-        elif isinstance(value, argparse.Namespace):
-            made = argparse.Namespace(**_with_arrays(vars(value), done))
-        elif callable(value):
-            raise ValueError("it holds a class")
+            made: Any = {_made(key, done): _made(x, done) for key, x in value.items()}
+        elif isinstance(value, list | tuple | set | frozenset):
+            made = type(value)([_made(x, done) for x in value])
+        elif isinstance(value, _StandIn):
+            made = _object(value, done)
+        elif isinstance(value, type) and issubclass(value, _StandIn):
+            if value.path not in CLASSES:
+                raise refusal(f"class or function, {value.path}")
+            made = CLASSES[value.path]
         else:
             return value
         done[id(value)] = made
@@ -105,7 +96,7 @@ def _length(content: bytes) -> int:
 
 
 def load_plain(file: IO[bytes]) -> Any:
-    """Arrays, numbers, strings and plain containers. The file is left just after them."""
+    """Arrays, containers and plain standard types. The file is left just after them."""
     content = file.read()
     file.seek(_length(content) - len(content), io.SEEK_CUR)
-    return _with_arrays(_Unpickler(io.BytesIO(content), encoding="latin-1").load(), {})
+    return _made(_Unpickler(io.BytesIO(content), encoding="latin-1").load(), {})
