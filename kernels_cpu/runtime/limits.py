@@ -1,6 +1,7 @@
 """How many CPUs and how much memory this process may use, inside a container too."""
 
 import contextlib
+import itertools
 import math
 import re
 import sys
@@ -37,19 +38,24 @@ def cpu_quotas(cgroups: Path, membership: Path) -> list[int]:
 def memory(
     cgroups: Path = CGROUPS, membership: Path = MEMBERSHIP, info: Path = Path("/proc/meminfo")
 ) -> int:
-    """In bytes, with swap. Where that is unknown, all that can be addressed."""
+    """In bytes, with the swap that it may use. Where that is unknown, all that can be addressed."""
     try:
         sizes = {
             name: 1024 * int(size) for name, size in re.findall(r"(\w+): +(\d+)", info.read_text())
         }
     except OSError:
         return sys.maxsize
-    limits = [sizes.get("MemTotal", sys.maxsize)]
-    for group in _groups(membership, "memory"):
-        for file in (
-            cgroups / group / "memory.max",
-            cgroups / "memory" / group / "memory.limit_in_bytes",
-        ):
-            with contextlib.suppress(OSError, ValueError):
-                limits.append(int(file.read_text()))
-    return min(limits) + sizes.get("SwapTotal", 0)
+    groups = _groups(membership, "memory")
+
+    def least(*files: tuple[Path, str]) -> int:
+        limits = [sys.maxsize]
+        for group, (root, name) in itertools.product(groups, files):
+            with contextlib.suppress(OSError, ValueError):  # no limit is spelled "max"
+                limits.append(int((root / group / name).read_text()))
+        return min(limits)
+
+    version_1 = cgroups / "memory"  # which limits memory and swap together, and not swap alone
+    resident = least((cgroups, "memory.max"), (version_1, "memory.limit_in_bytes"))
+    swap = min(sizes.get("SwapTotal", 0), least((cgroups, "memory.swap.max")))
+    together = least((version_1, "memory.memsw.limit_in_bytes"))
+    return min(min(sizes.get("MemTotal", sys.maxsize), resident) + swap, together)
