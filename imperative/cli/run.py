@@ -1,6 +1,7 @@
 """`imperative run`: running a Paddle script unchanged."""
 
 import builtins
+import contextlib
 import importlib.machinery
 import os
 import pkgutil
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative.cli import aliasing, old_python
-from imperative.comm import launcher
+from imperative.comm import launcher, world
 
 _CANNOT_OPEN = 2  # as Python's own exit status
 
@@ -32,7 +33,11 @@ def _without_runner(traceback: types.TracebackType | None) -> types.TracebackTyp
 
 def _set_paddles_variables() -> None:
     """Scripts read their rank from what Paddle's own launcher set."""
-    if (launched := launcher.launch()) is not None and launched.size is not None:
+    if (launched := launcher.launch()) is not None and launched.size is None:
+        with contextlib.suppress(ImportError, RuntimeError):  # training will report that
+            world.current()  # only MPI knows the size
+        launched = launcher.launch()
+    if launched is not None and launched.size is not None:
         os.environ.setdefault("PADDLE_TRAINER_ID", str(launched.rank))
         os.environ.setdefault("PADDLE_TRAINERS_NUM", str(launched.size))
         os.environ.setdefault("FLAGS_selected_gpus", str(launched.local_rank or 0))

@@ -14,15 +14,28 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-# The variables for the rank, the number of ranks and the rank on this machine. Slurm's come late,
-# since an mpiexec within a Slurm job leaves them at the values for its own helpers.
+# The variables for the rank, the number of ranks and the rank on this machine. Some launchers leave
+# the last two to MPI. Slurm's come late, since an mpiexec within a Slurm job leaves them at the
+# values for its own helpers.
 _SPELLINGS = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_ID", "", "MPI_LOCALRANKID"),  # mpiexec -pmi-port
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+    ("PMIX_RANK", "", ""),
+    ("PALS_RANKID", "", "PALS_LOCAL_RANKID"),
+    ("ALPS_APP_PE", "", ""),
+    ("PMI_RANK", "", ""),
 ]
-_RANK_ALONE = "PMIX_RANK", "PALS_RANKID"  # of launchers that leave the rest to MPI
+# The rank and the number of ranks, from launchers whose processes MPI cannot join: Paddle's,
+# torchrun and its relatives, and horovodrun.
+_FOREIGN_SPELLINGS = [
+    ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
+    ("LOCAL_RANK", "WORLD_SIZE"),
+    ("RANK", "WORLD_SIZE"),
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+]
 _PARENT = "IMPERATIVE_PARENT_RANK"  # what a rank tells the processes that it starts
 _FORWARDING_SECONDS = 0.3  # for the launcher to pass on a rank's last words
 
@@ -57,17 +70,20 @@ def launch() -> Launch | None:
         return Launch(own, count, local, _PARENT)
     for rank_name, size_name, local_name in _SPELLINGS:
         rank, size = _number(rank_name), _number(size_name)
-        if rank is not None and size is not None:
-            return Launch(rank, size, _number(local_name), size_name) if size > 1 else None
-    ranks = [(rank, name) for name in _RANK_ALONE if (rank := _number(name)) is not None]
-    return next((Launch(rank, None, None, name) for rank, name in ranks), None)
+        if rank is None or (size_name and size is None):
+            continue
+        if size is None or size > 1:
+            return Launch(rank, size, _number(local_name), size_name or rank_name)
+        # A Slurm step of one task may be a shell, in which another launcher was started.
+        if rank_name != "SLURM_PROCID" or os.environ.get("PMIX_NAMESPACE", "").startswith("slurm."):
+            break
+    return None
 
 
 def expect_no_other_launcher() -> None:
-    """Paddle's launcher and torchrun start processes that MPI cannot join."""
     if switch("IMPERATIVE_DISTRIBUTED") is False:
         return
-    for rank, size in ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"), ("LOCAL_RANK", "WORLD_SIZE"):
+    for rank, size in _FOREIGN_SPELLINGS:
         if rank in os.environ and (count := _number(size) or 1) > 1:
             raise RuntimeError(
                 f"{size} is {count}, but no MPI launcher started this process. Use mpiexec -n "

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from mpi4py.util import pkl5
 
 from imperative.comm import launcher
 from imperative.comm.group import ALONE, Item, World
@@ -114,6 +115,8 @@ class MpiWorld(World):
         # own pace need a second, since collectives on one must start in one order.
         self._comm, self._bucket_comm = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()
         self._exit_comm = MPI.COMM_WORLD.Dup()  # which works whatever state those are left in
+        # For pickles. Plain ones copy every array, and before MPI 4 they end at 2 GiB.
+        self._object_comm = pkl5.Intracomm(self._comm)
         self.rank, self.size = self._comm.rank, self._comm.size
         machine: Any = self._comm.Split_type(MPI.COMM_TYPE_SHARED, self.rank)
         self.local_rank = machine.rank
@@ -159,11 +162,11 @@ class MpiWorld(World):
 
     def gather(self, value: Item, purpose: str) -> list[Item]:
         with self._exchange(purpose):
-            return self._comm.allgather(value)
+            return self._object_comm.allgather(value)
 
     def share(self, value: Item, source: int, purpose: str) -> Item:
         with self._exchange(purpose):
-            return self._comm.bcast(value, source)  # type: ignore[no-any-return]
+            return self._object_comm.bcast(value, source)  # type: ignore[no-any-return]
 
     def sum(self, array: Array, purpose: str) -> Array:
         with self._exchange(purpose):
@@ -226,11 +229,11 @@ def join(launched: launcher.Launch) -> World:
     if not MPI.Is_initialized():  # the user has told mpi4py not to
         MPI.Init_thread()
         atexit.register(lambda: None if MPI.Is_finalized() else MPI.Finalize())
-    if launched.size not in (None, size := MPI.COMM_WORLD.size):
+    if launched.size not in (None, size := MPI.COMM_WORLD.size) or launched.rank >= size:
         raise RuntimeError(
-            f"{launched.source} is {launched.size}, but {library()} finds {size} process. Use the "
-            "mpiexec of that library, or srun with --mpi=pmi2 or --mpi=pmix. For separate runs, "
-            "set IMPERATIVE_DISTRIBUTED=0."
+            f"{launched.source} is {launched.size or launched.rank}, but {library()} finds {size} "
+            "process. Use the mpiexec of that library, or srun with --mpi=pmi2 or --mpi=pmix. For "
+            "separate runs, set IMPERATIVE_DISTRIBUTED=0."
         )
     if MPI.COMM_WORLD.size == 1:
         return ALONE

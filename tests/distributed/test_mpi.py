@@ -180,6 +180,23 @@ def test_a_launcher_that_mpi_does_not_know_is_an_error(tmp_path):
     assert re.search("SLURM_STEP_NUM_TASKS is 4, but MPICH .* finds 1 process", printed)
 
 
+@slow
+def test_a_rank_that_mpi_has_no_room_for_is_an_error(tmp_path):
+    printed = job(tmp_path, "dist.get_rank()", ranks=None, status=FAILS, ALPS_APP_PE=1)
+    assert re.search("ALPS_APP_PE is 1, but MPICH .* finds 1 process", printed)
+
+
+@slow
+def test_a_launcher_that_leaves_the_size_to_mpi(tmp_path):
+    source = """
+        told = os.environ["PADDLE_TRAINER_ID"], os.environ["PADDLE_TRAINERS_NUM"]
+        dist.all_gather_object(ranks := [], dist.get_rank())
+        print(*told, ranks)
+    """
+    printed = job(tmp_path, source, how=("-m", "imperative", "run"), options=["-pmi-port"])
+    assert sorted(re.findall(r"(\d) 2 \[0, 1\]", printed)) == ["0", "1"]
+
+
 @pytest.fixture
 def environment(monkeypatch):
     monkeypatch.setattr(world, "_world", None)
@@ -194,6 +211,12 @@ def environment(monkeypatch):
         ("SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=3 PMI_SIZE=1 PMI_RANK=0", None),
         ("OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_LOCAL_RANK=0", (1, 2, 0)),
         ("PMIX_RANK=5", (5, None, None)),
+        ("PMI_ID=3 MPI_LOCALRANKID=1 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=1", (3, None, 1)),
+        ("PMI_RANK=3", (3, None, None)),
+        ("ALPS_APP_PE=2", (2, None, None)),
+        ("SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 PMIX_RANK=1", (1, None, None)),  # in srun's shell
+        ("SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 PMIX_RANK=0 PMIX_NAMESPACE=slurm.pmix.7.0", None),
+        ("OMPI_COMM_WORLD_SIZE=1 OMPI_COMM_WORLD_RANK=0 PMIX_RANK=0", None),
         ("PMI_SIZE=2 PMI_RANK=1 IMPERATIVE_DISTRIBUTED=0", None),
     ],
 )
@@ -206,6 +229,8 @@ def test_launchers(variables, expected, environment):
     ("variables", "message"),
     [
         ("PADDLE_TRAINER_ID=0 PADDLE_TRAINERS_NUM=2", "Use mpiexec -n 2"),
+        ("RANK=1 WORLD_SIZE=3", "Use mpiexec -n 3"),
+        ("HOROVOD_RANK=1 HOROVOD_SIZE=3", "Use mpiexec -n 3"),
         ("IMPERATIVE_DISTRIBUTED=no", "must be 0 or 1"),
     ],
 )

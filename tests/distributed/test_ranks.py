@@ -6,6 +6,7 @@ The reference is one process on the combined batch, which each rank works out wi
 import copy
 import os
 import re
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -621,3 +622,14 @@ if SIZE > 1:  # these have no meaning for one rank
         ) == [str(RANK)]
         with pytest.raises(RuntimeError, match=f"child of rank {RANK}"):
             list(io.DataLoader([0], collate_fn=lambda _: dist.barrier(), num_workers=1))
+
+
+def test_arrays_travel_outside_the_pickle():
+    """One pickle of them all would take a copy, and older libraries limit it to 2 GiB."""
+    state = {"weight": np.arange(2**20)}
+    tracemalloc.start()
+    got = world.current().share(None if RANK else state, 0, "resuming")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert max(gathered(peak)) < 1.5 * state["weight"].nbytes
+    np.testing.assert_array_equal(got["weight"], state["weight"])

@@ -48,9 +48,10 @@ def rounding(magnitudes):
     return 4 * np.finfo(np.float32).eps * np.asarray(magnitudes, float)
 
 
-def python(*args, cwd=None, status=0, stdin=None, ranks=None, **environment):
+def python(*args, cwd=None, status=0, stdin=None, ranks=None, options=(), **environment):
     """Run Python on this checkout, under mpiexec if there are `ranks`, and check how it exits."""
-    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)] if ranks else []
+    mpiexec = Path(sys.executable).with_name("mpiexec")
+    launcher = [mpiexec, *options, "-n", str(ranks)] if ranks else []
     result = subprocess.run(
         [*launcher, sys.executable, *map(str, args)],
         env=os.environ | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in environment.items()},
