@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import integer, integers
-from imperative.core.dtypes import is_floating
 from imperative.core.errors import not_offered
 from imperative.core.modes import broadcasts_plainly
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.gathering import coordinates
 
 __all__ = ["Accuracy", "Metric", "Precision", "Recall", "accuracy"]
@@ -25,7 +24,7 @@ def _places(scores: Tensor, label: Tensor) -> Tensor:
     label = label.unsqueeze(-1) if label.ndim < len(shape) else label
     if not shape or shape_of(label) != (*shape[:-1], 1):
         raise ValueError(f"scores {scores.shape} need a label for each row, got {label.shape}")
-    label = label.astype("int64") if is_floating(dtype_of(label)) else label
+    label = label.astype("int64")  # a narrower type may not hold the number of classes
     is_class = (label >= 0) & (label < shape[-1])
     own = scores.take_along_axis(is_class.where(label, 0), -1)
     is_earlier = coordinates(scores, shape[-1], 0, 1) < label
@@ -33,9 +32,24 @@ def _places(scores: Tensor, label: Tensor) -> Tensor:
     return (is_class & ~own.isnan()).where(ahead, 2**62)
 
 
-def accuracy(input: Tensor, label: Tensor, k: int = 1, *, name: str | None = None) -> Tensor:
-    """The share of rows whose label is among their `k` highest scores."""
-    return (_places(input.detach(), label) < integer(k, "k", minimum=1)).astype("float32").mean()
+def accuracy(
+    input: Tensor,
+    label: Tensor,
+    k: int = 1,
+    correct: Tensor | None = None,
+    total: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The share of rows whose label is among their `k` highest scores.
+
+    The number of those rows is written to `correct`, and that of all rows to `total`.
+    """
+    hits = _places(input.detach(), label) < integer(k, "k", minimum=1)
+    if correct is not None:
+        correct.copy_(hits.sum())
+    if total is not None:
+        total.copy_(hits.numel())
+    return hits.astype("float32").mean()
 
 
 class Metric:

@@ -32,12 +32,18 @@ def _flushed(state: Vector) -> Vector:
     return where(magnitude(state) < _NEGLIGIBLE, 0, state)
 
 
+@helper
+def _decayed(grad: Vector, weight: Vector, l2: float) -> Vector:
+    """Without decay, an infinite weight, such as a barred transition's, makes no NaN."""
+    return fma(l2, weight, grad) if l2 else grad
+
+
 @kernel
 def _sgd(part: int, parts: int, weight: Floats, grad: Floats, rate: Real, l2: Real) -> None:
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         w = read(weight, i, last - i)
-        store(weight, i, last - i, w - rate * fma(l2, w, read(grad, i, last - i)))
+        store(weight, i, last - i, w - rate * _decayed(read(grad, i, last - i), w, l2))
 
 
 @kernel
@@ -56,7 +62,7 @@ def _momentum(
     for i in range(first, last, LANES):
         count = last - i
         w = read(weight, i, count)
-        g = fma(l2, w, read(grad, i, count))
+        g = _decayed(read(grad, i, count), w, l2)
         v = _flushed(fma(momentum, read(velocity, i, count), g))
         store(velocity, i, count, v)
         store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
@@ -89,7 +95,7 @@ def _adam(
     for i in range(first, last, LANES):
         count = last - i
         w = read(weight, i, count)
-        g = fma(step.l2, w, read(grad, i, count))
+        g = _decayed(read(grad, i, count), w, step.l2)
         m = _flushed(fma(step.beta1, read(moment1, i, count), (1 - step.beta1) * g))
         v = _flushed(fma(step.beta2, read(moment2, i, count), (1 - step.beta2) * g * g))
         store(moment1, i, count, m)
@@ -98,7 +104,8 @@ def _adam(
             highest = read(peak, i, count)
             v = where(highest > v, highest, v)
             store(peak, i, count, v)
-        store(weight, i, count, step.shrink * w - step.rate * m / (sqrt(v) + step.epsilon))
+        scale = sqrt(v) + step.epsilon  # 0 if there has been no gradient, and epsilon is 0
+        store(weight, i, count, step.shrink * w - step.rate * m / where(scale <= 0, 1, scale))
 
 
 def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: Any) -> None:

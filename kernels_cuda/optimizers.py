@@ -23,12 +23,18 @@ def _is_due(count: int, record: In) -> bool:
     return thread_number() < count and not has_error(record)
 
 
+@helper
+def _decayed(grad: Any, weight: Any, l2: Any) -> Any:
+    """Without decay, an infinite weight, such as a barred transition's, makes no NaN."""
+    return l2 * weight + grad if l2 else grad
+
+
 @kernel
 def _sgd(weight: Out, grad: In, count: int, record: In, rate: In, l2: Real) -> None:
     """The rate is float64, and is converted."""
     if _is_due(count, record):
         i = thread_number()
-        weight[i] -= weight.dtype(rate[0]) * (l2 * weight[i] + grad[i])
+        weight[i] -= weight.dtype(rate[0]) * _decayed(grad[i], weight[i], l2)
 
 
 @kernel
@@ -47,7 +53,7 @@ def _momentum(
     if _is_due(count, record):
         i = thread_number()
         w = weight[i]
-        g = l2 * w + grad[i]
+        g = _decayed(grad[i], w, l2)
         v = velocity[i] = momentum * velocity[i] + g
         weight[i] = w - weight.dtype(rate[0]) * (momentum * v + g if nesterov else v)
 
@@ -94,12 +100,13 @@ def _adam(
     if _is_due(count, record):
         i, one = thread_number(), weight.dtype(1)
         w, m, v = weight[i], moment1[i], moment2[i]
-        g = l2 * w + grad[i]
+        g = _decayed(grad[i], w, l2)
         m = moment1[i] = beta1 * m + (one - beta1) * g
         v = moment2[i] = beta2 * v + (one - beta2) * g * g
         if is_given(peak):
             v = peak[i] = peak[i] if peak[i] > v else v
-        weight[i] = step[_SHRINK] * w - step[_RATE] * m / (math.sqrt(v) + step[_EPSILON])
+        scale = math.sqrt(v) + step[_EPSILON]  # 0 if there has been no gradient, and epsilon is 0
+        weight[i] = step[_SHRINK] * w - step[_RATE] * m / (scale if scale else one)
 
 
 def _update(update: Kernel, written: list[Any], grad: Array, *settings: Any) -> Array:

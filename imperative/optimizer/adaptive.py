@@ -9,14 +9,29 @@ from imperative.ops import optimizers
 from imperative.ops.creation import full_like, ones_like
 from imperative.ops.indexing import Assign
 from imperative.optimizer.lr import LRScheduler
-from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
+from imperative.optimizer.optimizer import (
+    Clip,
+    Decay,
+    Optimizer,
+    Parameters,
+    Setting,
+    Settings,
+    State,
+)
 
 
 def _moved(average: Tensor, value: Tensor, rho: float) -> Tensor:
     return apply(Assign, average, rho * average + (1 - rho) * value)
 
 
+def _divided(x: Tensor, scale: Tensor, epsilon: float) -> Tensor:
+    """With no epsilon to speak of, a weight that has had no gradient stays as it is."""
+    return x / (scale if epsilon > 1e-30 else (scale != 0).where(scale, 1))
+
+
 class _Adaptive(Optimizer):
+    _epsilon, _rho = Setting("epsilon"), Setting("rho")
+
     def _check(self, settings: Settings) -> None:
         super()._check(settings)
         for name in settings.keys() & {"epsilon", "momentum", "initial_accumulator_value", "rho"}:
@@ -45,6 +60,7 @@ class RMSProp(_Adaptive):
     """
 
     _state_names = "momentum", "mean_square", "mean_grad"
+    _momentum, _centered = Setting("momentum"), Setting("centered")
 
     def __init__(
         self,
@@ -67,8 +83,9 @@ class RMSProp(_Adaptive):
         velocity, squares, mean = state
         spread = _moved(squares, grad * grad, settings["rho"])
         if settings["centered"]:
-            spread = spread - _moved(mean, grad, settings["rho"]).square()
-        step = rate * grad / (spread + settings["epsilon"]).sqrt()
+            # For a steady gradient, rounding can take the difference under 0.
+            spread = (spread - _moved(mean, grad, settings["rho"]).square()).clip(min=0)
+        step = _divided(rate * grad, (spread + settings["epsilon"]).sqrt(), settings["epsilon"])
         return apply(Assign, velocity, settings["momentum"] * velocity + step)
 
 
@@ -94,7 +111,7 @@ class Adagrad(_Adaptive):
 
     def _change(self, grad: Tensor, rate: Tensor, settings: Settings, *state: Tensor) -> Any:
         total = apply(Assign, state[0], state[0] + grad * grad)
-        return rate * grad / (total.sqrt() + float(settings["epsilon"]))
+        return _divided(rate * grad, total.sqrt() + settings["epsilon"], settings["epsilon"])
 
 
 class Adadelta(_Adaptive):
@@ -119,6 +136,9 @@ class Adadelta(_Adaptive):
 
     def _change(self, grad: Tensor, rate: Tensor, settings: Settings, *state: Tensor) -> Any:
         (grads, steps), rho, epsilon = state, settings["rho"], settings["epsilon"]
-        step = grad * ((steps + epsilon) / (_moved(grads, grad * grad, rho) + epsilon)).sqrt()
+        step = (
+            grad
+            * _divided(steps + epsilon, _moved(grads, grad * grad, rho) + epsilon, epsilon).sqrt()
+        )
         _moved(steps, step * step, rho)
         return rate * step

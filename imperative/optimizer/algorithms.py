@@ -1,5 +1,5 @@
-"""The update rules. `multi_precision`, `use_multi_tensor` and `lazy_mode` change nothing for dense
-float32 or float64 parameters, and are accepted for Paddle's sake."""
+"""The update rules. `multi_precision`, `use_lowprecision_moment` and `use_multi_tensor` change
+nothing for float32 or float64 parameters, and are accepted for Paddle's sake."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +9,17 @@ from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor
 from imperative.ops import optimizers
 from imperative.ops.creation import full, zeros_like
+from imperative.ops.indexing import Assign
 from imperative.optimizer.lr import LRScheduler
-from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
+from imperative.optimizer.optimizer import (
+    Clip,
+    Decay,
+    Optimizer,
+    Parameters,
+    Setting,
+    Settings,
+    State,
+)
 
 
 class SGD(Optimizer):
@@ -40,6 +49,8 @@ class Momentum(Optimizer):
     """
 
     _state_names = ("velocity",)
+    _momentum, _use_nesterov = Setting("momentum"), Setting("use_nesterov")
+    _rescale_grad = Setting("rescale_grad")
 
     def __init__(
         self,
@@ -82,10 +93,14 @@ class Momentum(Optimizer):
 
 class Adam(Optimizer):
     """`weight -= rate * m / (sqrt(v) + epsilon)`, for bias-corrected averages m and v of the
-    gradient and its square. With `amsgrad`, v is the largest so far."""
+    gradient and its square. With `amsgrad`, v is the largest so far.
+
+    With `lazy_mode`, rows of a sparse `Embedding` that have no gradient are left alone.
+    """
 
     _state_names = "moment1", "moment2", "moment2_max", "beta1_pow_acc", "beta2_pow_acc"
-    _corrects_first = True
+    _corrects_first, _lazy_mode = True, False
+    _beta1, _beta2, _epsilon = Setting("beta1"), Setting("beta2"), Setting("epsilon")
 
     def __init__(
         self,
@@ -112,6 +127,10 @@ class Adam(Optimizer):
             grad_clip=grad_clip,
             amsgrad=amsgrad,
         )
+        self._lazy_mode = lazy_mode
+
+    def _configuration(self) -> list[Any]:
+        return [*super()._configuration(), self._lazy_mode]
 
     def _check(self, settings: Settings) -> None:
         super()._check(settings)
@@ -131,10 +150,13 @@ class Adam(Optimizer):
     def _update(
         self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
     ) -> None:
+        state, before = list(map(self._state_of(parameter).get, self._state_names)), []
+        if self._lazy_mode and getattr(parameter, "_is_sparse", False) and not l2:
+            before = [(x, x.clone()) for x in (parameter, *state[:3]) if x is not None]
         apply(
             optimizers.Adam,
             parameter,
-            *map(self._state_of(parameter).get, self._state_names),
+            *state,
             grad,
             rate,
             l2=l2,
@@ -144,6 +166,8 @@ class Adam(Optimizer):
             epsilon=settings["epsilon"],
             corrects_first=self._corrects_first,
         )
+        for tensor, old in before:
+            apply(Assign, tensor, (grad != 0).any(1, keepdim=True).where(tensor, old))
 
 
 class AdamW(Adam):
@@ -153,6 +177,9 @@ class AdamW(Adam):
     multiplies its rate.
     """
 
+    _weight_decay = Setting("weight_decay", "decoupled_decay")
+    regularization: Any = property(lambda self: None, doc="None, since the decay is decoupled.")
+
     def __init__(
         self,
         learning_rate: float | LRScheduler = 0.001,
@@ -161,7 +188,7 @@ class AdamW(Adam):
         epsilon: float = 1e-8,
         parameters: Parameters = None,
         weight_decay: float = 0.01,
-        *,
+        use_lowprecision_moment: bool = False,
         lr_ratio: Callable[[Tensor], float] | None = None,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
         grad_clip: Clip = None,
@@ -170,6 +197,10 @@ class AdamW(Adam):
         amsgrad: bool = False,
         name: str | None = None,
     ) -> None:
+        if callable(use_lowprecision_moment):  # Paddle 2 had `lr_ratio` in this place
+            raise TypeError(
+                "use_lowprecision_moment must be True or False; pass lr_ratio by keyword"
+            )
         super().__init__(
             learning_rate,
             beta1,
@@ -178,9 +209,18 @@ class AdamW(Adam):
             parameters,
             weight_decay,
             grad_clip,
+            lazy_mode,
             amsgrad=amsgrad,
         )
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
+
+    @property
+    def _apply_decay_param_fun(self) -> Callable[[str], bool] | None:
+        return self._decays
+
+    @_apply_decay_param_fun.setter
+    def _apply_decay_param_fun(self, decays: Callable[[str], bool] | None) -> None:
+        self._decays = decays
 
     def _configuration(self) -> list[Any]:
         ratio, decays = self._lr_ratio, self._decays

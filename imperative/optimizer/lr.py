@@ -348,7 +348,8 @@ class ReduceOnPlateau(LRScheduler):
     def _improves(self, value: float) -> bool:
         if self.best is None:
             return not math.isnan(value)
-        margin = self.threshold * (abs(self.best) if self.threshold_mode == "rel" else 1)
+        is_relative = self.threshold_mode == "rel" and math.isfinite(self.best)
+        margin = self.threshold * (abs(self.best) if is_relative else 1)
         return value < self.best - margin if self.mode == "min" else value > self.best + margin
 
     def step(self, metrics: float, epoch: int | None = None) -> None:  # type: ignore[override]

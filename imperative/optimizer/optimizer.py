@@ -41,6 +41,7 @@ Settings: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Tensor]
 
 _SCHEDULE_KEY, _MASK_KEY = "LR_Scheduler", "parameters_with_state"
+_REGULARIZERS = L1Decay, L2Decay, type(None)
 
 
 def _tensors(parameters: Any) -> list[Any]:
@@ -52,10 +53,53 @@ def _tensors(parameters: Any) -> list[Any]:
     return list(parameters)
 
 
-def _is_in(parameter: Tensor, items: Iterable[Named]) -> bool:
-    return any(
-        item == parameter.name if isinstance(item, str) else item is parameter for item in items
-    )
+def _among(items: Iterable[Named]) -> Callable[[Tensor], bool]:
+    keys = {item if isinstance(item, str) else id(item) for item in list(items)}
+    return lambda parameter: id(parameter) in keys or parameter._name in keys  # noqa: SLF001
+
+
+class Setting:
+    """The attribute under which Paddle keeps a setting, and through which scripts change it.
+
+    `key` is the constructor's name for it, and `checked` its name once `_check` has run. Groups
+    with a value of their own keep that.
+    """
+
+    def __init__(self, key: str, checked: str | None = None) -> None:
+        self.key, self.checked = key, checked or key
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def _is_known(self, optimizer: Any) -> bool:
+        """Otherwise it is a plain attribute of a user's subclass."""
+        return self.key in vars(optimizer).get("_defaults", ())
+
+    def _as_checked(self, optimizer: Any, value: Any) -> Any:
+        optimizer._check(settings := {**optimizer._defaults, self.key: value})  # noqa: SLF001
+        return settings[self.checked]
+
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        if optimizer is None:
+            return self
+        if self.name in vars(optimizer):
+            return vars(optimizer)[self.name]
+        if not self._is_known(optimizer):
+            raise AttributeError(f"{type(optimizer).__name__} has no {self.name}")
+        return self._as_checked(optimizer, optimizer._defaults[self.key])  # noqa: SLF001
+
+    def __set__(self, optimizer: Any, value: Any) -> None:
+        if not self._is_known(optimizer):
+            vars(optimizer)[self.name] = value
+            return
+        note_graph_break("changes an optimizer's settings")
+        defaults = optimizer._defaults  # noqa: SLF001
+        old, new = (self._as_checked(optimizer, x) for x in (defaults[self.key], value))
+        for settings in optimizer._settings_of.values():  # noqa: SLF001
+            if repr(settings[self.checked]) == repr(old):  # regularizers have no ==
+                settings[self.checked] = new
+        defaults[self.key] = value
+        vars(optimizer).pop(self.name, None)
 
 
 class Optimizer:
@@ -67,6 +111,7 @@ class Optimizer:
     """
 
     _state_names: ClassVar[tuple[str, ...]] = ()
+    _grad_clip, regularization = Setting("grad_clip"), Setting("weight_decay")
 
     def __init__(
         self, learning_rate: float | LRScheduler, parameters: Parameters, **settings: Any
@@ -108,7 +153,7 @@ class Optimizer:
         """Refuse bad settings, and bring good ones into the form that `_update` reads."""
         if "learning_rate" in settings:
             settings["learning_rate"] = number(settings["learning_rate"], "learning_rate", low=0)
-        if not isinstance(settings["weight_decay"], L1Decay | L2Decay | None):
+        if not isinstance(settings["weight_decay"], _REGULARIZERS):
             settings["weight_decay"] = L2Decay(number(settings["weight_decay"], "weight_decay"))
         if settings["grad_clip"] is not None and not callable(settings["grad_clip"]):
             raise TypeError(f"grad_clip must be an nn.ClipGradBy..., got {settings['grad_clip']!r}")
@@ -168,6 +213,11 @@ class Optimizer:
     @no_grad
     def _apply(self, pairs: Pairs, base_rate: Tensor) -> None:
         rates = {1.0: base_rate}
+        for parameter, _ in pairs:  # before any is updated
+            if not isinstance(decay := getattr(parameter, "regularizer", None), _REGULARIZERS):
+                raise TypeError(
+                    f"the regularizer of {parameter.name} must be L1Decay or L2Decay, got {decay!r}"
+                )
         for parameter, grad in self._clipped(pairs):
             settings = self._settings_of[parameter]
             own = getattr(parameter, "optimize_attr", {})
@@ -232,8 +282,11 @@ class Optimizer:
         ops, and the parameters with their gradients.
         """
         if not isinstance(loss, Variable):
-            chosen = [p for p in self._settings_of if parameters is None or _is_in(p, parameters)]
-            return [], self._step([p for p in chosen if not _is_in(p, no_grad_set or ())])
+            is_chosen = _among(self._settings_of if parameters is None else parameters)
+            is_barred = _among(no_grad_set or ())
+            return [], self._step(
+                [p for p in self._settings_of if is_chosen(p) and not is_barred(p)]
+            )
         program = program_of(loss, "loss")
         if parameters is None:  # those of the optimizer that this program uses, or else all
             used = {p.name for p in program.all_parameters()}

@@ -257,3 +257,10 @@ def test_an_optimizer_that_does_not_fit_leaves_the_weights_too(tmp_path):
         second.load(tmp_path / "model")
     second.load(tmp_path / "model", reset_optimizer=True)
     assert second.network[0].weight.tolist() == first.network[0].weight.tolist()
+
+
+def test_accuracy_of_byte_labels_among_many_classes_and_its_counts():
+    scores, labels = paddle.eye(3, 300), paddle.to_tensor([0, 1, 200], "uint8")
+    correct, total = paddle.zeros([], "int32"), paddle.zeros([], "int32")
+    assert paddle.metric.accuracy(scores, labels, 1, correct, total).item() == pytest.approx(2 / 3)
+    assert (correct.item(), total.item()) == (2, 3)

@@ -1,7 +1,9 @@
 """The formulas are in the op table and the recordings. This is the bookkeeping around them."""
 
 import copy
+import math
 
+import numpy as np
 import pytest
 from support.helpers import leaf, normal
 
@@ -118,3 +120,62 @@ def test_a_schedule_of_ones_own():
     schedule.step()
     schedule.step(3)
     assert schedule.state_dict() == {"last_epoch": 3, "last_lr": 1}
+
+
+KINDS = ["SGD", "Momentum", "Adam", "AdamW", "RMSProp", "Adagrad", "Adadelta"]
+
+
+def after_steps(kind, weight, grads, **settings):
+    x = leaf(weight)
+    optimizer = getattr(paddle.optimizer, kind)(0.5, parameters=[x], **settings)
+    for grad in grads:
+        x.grad = paddle.to_tensor(grad)
+        optimizer.step()
+    return x.tolist()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_infinite_weight_stays_so(kind, device):
+    """As a CRF keeps a barred transition."""
+    assert after_steps(kind, [-math.inf], [[0.0]]) == [-math.inf]
+
+
+@pytest.mark.parametrize("kind", ["Adam", "RMSProp", "Adagrad", "Adadelta"])
+def test_no_gradient_and_no_epsilon_make_no_step(kind, device):
+    idle, poisoned = after_steps(kind, [1.0, 1.0], [[0.0, math.nan]], epsilon=0)
+    assert idle == 1
+    assert math.isnan(poisoned)
+
+
+def test_centered_rmsprop_with_a_steady_gradient():
+    grad = (100 * normal(64)).tolist()
+    weight = after_steps("RMSProp", [0.0] * 64, [grad] * 40, rho=0.5, centered=True)
+    assert np.array_equal(np.sign(weight), -np.sign(grad))
+
+
+@pytest.mark.parametrize("kind", [Adam, AdamW])
+@pytest.mark.parametrize(("sparse", "lazy_mode"), [(True, True), (True, False), (False, True)])
+def test_lazy_mode_leaves_a_sparse_embeddings_other_rows(kind, sparse, lazy_mode):
+    layer, rows = nn.Embedding(2, 1, sparse=sparse), []
+    optimizer = kind(0.1, parameters=layer.parameters(), lazy_mode=lazy_mode)
+    for row in 0, 1:
+        layer(paddle.to_tensor([row])).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        rows.append(layer.weight[:, 0].tolist())
+    assert [old == new for old, new in zip(*rows, strict=True)] == [sparse and lazy_mode, False]
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+def test_a_plateau_is_left_after_an_infinite_first_value(mode, sign):
+    schedule = lr.ReduceOnPlateau(1, mode, patience=0)
+    for value in math.inf, 3, 2:
+        schedule.step(sign * value)
+    assert (schedule.best, schedule()) == (sign * 2, 1)
+
+
+def test_minimize_takes_parameters_and_their_names():
+    a, b, c = (leaf([1.0]) for _ in range(3))
+    (loss := a + b + c).backward()
+    SGD(1, [a, b, c]).minimize(loss, parameters=[a.name, b], no_grad_set={b.name})
+    assert [x.item() for x in (a, b, c)] == [0, 1, 1]
