@@ -52,6 +52,24 @@ class Placeholder:
         raise NotImplementedError
 
 
+class _NotOffered:
+    """One of Paddle's properties that we lack. Setting it must not pass for having an effect."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tensor: object, owner: type | None = None) -> Any:
+        if tensor is not None and self._name not in vars(tensor):  # as it may be in an old pickle
+            raise AttributeError(f"Tensor.{self._name} is not offered")
+        return self if tensor is None else vars(tensor)[self._name]
+
+    def __set__(self, tensor: object, value: object) -> None:
+        raise AttributeError(
+            f"Tensor.{self._name} is not offered, so setting it would have no effect; "
+            "docs/api.md lists what there is"
+        )
+
+
 class Tensor(_Methods):
     """An n-dimensional array that remembers how it was computed. Make one with `to_tensor`."""
 
@@ -216,10 +234,26 @@ class Tensor(_Methods):
             self._node.keeps_grad, self._node.name = not stop, self._name or ""
 
     @property
+    def requires_grad(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        self.stop_gradient = not requires_grad
+
+    @property
     def is_leaf(self) -> bool:
         """Whether no recorded op made this tensor."""
         self._source()
         return self._node is None or not self._node.parents
+
+
+for _name in (
+    *("block", "device", "grad_", "grad_fn", "inplace_version", "is_cuda", "itemsize", "layout"),
+    *("mT", "num_shard", "offset", "placements", "process_mesh", "strides", "type"),
+):
+    setattr(Tensor, _name, _NotOffered(_name))
 
 
 def _rebuild(kind: type[Tensor], data: Array, stop_gradient: bool, place: str = "cpu") -> Tensor:

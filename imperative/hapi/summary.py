@@ -7,6 +7,7 @@ from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.nn import Layer
+from imperative.nn.layer.switching import switched
 from imperative.ops.creation import ones, zeros
 from imperative.static import InputSpec
 from imperative.utils.tables import table
@@ -46,7 +47,6 @@ def summary(
     """
     inputs = _samples(input_size, dtypes) if input is None else input
     paths = {layer: path or "(all)" for path, layer in net.named_sublayers(include_self=True)}
-    modes = {layer: layer.training for layer in paths}
     calls: list[tuple[Layer, str, str]] = []
     hooks = [
         layer.register_forward_post_hook(
@@ -56,13 +56,11 @@ def summary(
         if not layer.sublayers() or layer.parameters(include_sublayers=False)
     ]
     try:
-        with no_grad():
-            net.eval()(*inputs) if isinstance(inputs, list | tuple) else net.eval()(inputs)
+        with no_grad(), switched(net, False):
+            net(*inputs) if isinstance(inputs, list | tuple) else net(inputs)
     finally:
         for hook in hooks:
             hook.remove()
-        for layer, mode in modes.items():
-            layer.training = mode
     rows = [
         (
             paths[layer],

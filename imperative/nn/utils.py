@@ -11,18 +11,22 @@ from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.ir.static_builder import initializing
 from imperative.nn import functional as F
+from imperative.nn.clip import norm_and_factor, scaled
 from imperative.nn.initializer import Normal
 from imperative.nn.layer.common import Linear
+from imperative.nn.layer.container import ParameterList
 from imperative.nn.layer.conv import Conv1DTranspose, Conv2DTranspose
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import DerivedWeight, Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.creation import zeros
-from imperative.ops.joining import stack
 
 __all__ = ["clip_grad_norm_", "remove_weight_norm", "spectral_norm", "weight_norm"]
 __getattr__ = not_offered(__name__)
 
 Model = TypeVar("Model", bound=Layer)
+
+# From random vectors, these bring the estimate of a singular value to within a few percent.
+_FIRST_ITERATIONS = 15
 
 
 def _weight_of(layer: Layer, name: str) -> Parameter:
@@ -30,21 +34,21 @@ def _weight_of(layer: Layer, name: str) -> Parameter:
         raise ValueError(
             f"{type(layer).__name__} has no parameter {name!r}, only {list(layer._parameters)}"
         )
+    if isinstance(layer, ParameterList):
+        raise ValueError(f"{name!r} is an item of a ParameterList; keep it in a layer's attribute")
+    if weight._deferred:
+        raise ValueError(f"{name!r} has no shape yet; call the {type(layer).__name__} once first")
     return weight
 
 
 @dataclass
-class _Derived:
-    """A hook that makes a weight anew for each call. It is a plain attribute, and so not state."""
-
+class _Derived(DerivedWeight):
     name: str
     dim: int | None
 
-    def weight(self, layer: Layer) -> Tensor:
-        raise NotImplementedError
-
     def __call__(self, layer: Layer, inputs: Any) -> None:
-        vars(layer)[self.name] = self.weight(layer)
+        if self.name in vars(layer):  # left by `spectral_norm`, or in an older release's pickle
+            del vars(layer)[self.name]
 
     def install(self, layer: Model) -> Model:
         delattr(layer, self.name)
@@ -71,9 +75,8 @@ def weight_norm(layer: Model, name: str = "weight", dim: int | None = 0) -> Mode
     layer.add_parameter(f"{name}_v", weight)
     with initializing(weight):
         length = hook.length(weight.detach()).reshape([] if hook.dim is None else [-1])
-    layer.add_parameter(f"{name}_g", Parameter(length))
-    hook(hook.install(layer), ())
-    return layer
+    layer.add_parameter(f"{name}_g", Parameter(length, weight.trainable))
+    return hook.install(layer)
 
 
 def remove_weight_norm(layer: Model, name: str = "weight") -> Model:
@@ -96,15 +99,34 @@ class _SpectralNorm(_Derived):
     iterations: int
     eps: float
 
-    def weight(self, layer: Layer) -> Tensor:
+    def parts(self, layer: Layer) -> tuple[Tensor, Tensor, Tensor]:
+        """The weight as a matrix, and the estimates of its first singular vectors."""
         weight, u, v = (getattr(layer, f"{self.name}_{part}") for part in ("orig", "u", "v"))
         matrix = weight.transpose(self.dim, 0) if self.dim else weight
-        matrix = matrix.reshape([len(u), len(v)])
-        with no_grad():
-            for _ in range(self.iterations * layer.training):
-                v.set_value(F.normalize(u @ matrix, axis=0, epsilon=self.eps))
-                u.set_value(F.normalize(matrix @ v, axis=0, epsilon=self.eps))
-        return weight / (u.clone() @ (matrix @ v.clone()))  # type: ignore[no-any-return]
+        return matrix.reshape([len(u), len(v)]), u, v
+
+    def turn(self, vector: Tensor, towards: Tensor) -> None:
+        """A vector of zeros would stay so, whatever became of the weight."""
+        unit = F.normalize(towards, axis=0, epsilon=self.eps)
+        vector.set_value((unit != 0).any().where(unit, vector))
+
+    @no_grad
+    def iterate(self, layer: Layer, count: int) -> None:
+        matrix, u, v = self.parts(layer)
+        for _ in range(count):
+            self.turn(v, u @ matrix)
+            self.turn(u, matrix @ v)
+
+    def __call__(self, layer: Layer, inputs: Any) -> None:
+        super().__call__(layer, inputs)
+        if layer.training:
+            self.iterate(layer, self.iterations)
+
+    def weight(self, layer: Layer) -> Tensor:
+        matrix, u, v = self.parts(layer)
+        largest = u.clone() @ (matrix @ v.clone())
+        weight: Tensor = getattr(layer, f"{self.name}_orig")
+        return weight / (largest != 0).where(largest, 1)
 
 
 def spectral_norm(
@@ -116,9 +138,15 @@ def spectral_norm(
 ) -> Model:
     """Divide a weight, now `NAME_orig`, by its largest singular value.
 
-    That is estimated by power iteration, at each call in training mode. `dim` is the outputs' axis.
+    That is estimated by power iteration: now, and further at each call in training mode. `dim` is
+    the outputs' axis. Until the first call, `NAME` is the raw weight, for an initializer to fill.
     """
     weight = _weight_of(layer, name)
+    if type(layer).forward is Layer.forward:
+        raise ValueError(
+            f"spectral_norm follows {name!r} when its layer is called, and "
+            f"{type(layer).__name__} has no forward; move it to the layer that uses it"
+        )
     usual = int(isinstance(layer, Linear | Conv1DTranspose | Conv2DTranspose))
     axis = axis_of(usual if dim is None else dim, weight.ndim, "dim")
     if axis > 1:
@@ -131,7 +159,10 @@ def spectral_norm(
         with initializing(vector):
             vector.set_value(F.normalize(vector, axis=0, epsilon=eps))
         layer.register_buffer(f"{name}_{part}", vector)
-    vars(_SpectralNorm(name, axis, count, eps).install(layer))[name] = weight.detach()
+    hook = _SpectralNorm(name, axis, count, eps)
+    with initializing(weight):
+        hook.iterate(layer, _FIRST_ITERATIONS)
+    vars(hook.install(layer))[name] = weight.detach()
     return layer
 
 
@@ -147,10 +178,9 @@ def clip_grad_norm_(
     grads, limit = [p.grad for p in listed if p.grad is not None], number(max_norm, "max_norm", 0)
     if not grads:
         return zeros([])
-    norm = stack([grad.flatten().norm(norm_type) for grad in grads]).norm(norm_type)
+    norm, factor = norm_and_factor(grads, limit, number(norm_type, "norm_type"))
     if error_if_nonfinite and not math.isfinite(norm):
         raise RuntimeError(f"the gradients' norm is {norm.item()}, so they cannot be clipped")
-    factor = (limit / (norm + 1e-6)).clip(max=1)
     for grad in grads:
-        grad.multiply_(factor)
-    return norm
+        grad.copy_(scaled(grad, factor))
+    return norm.astype(grads[0].dtype)

@@ -284,3 +284,21 @@ def test_a_joined_relu_cuts_in_the_same_places_when_gradients_are_recorded():
 def test_sequential_calls_a_patched_relu(monkeypatch):
     monkeypatch.setattr(nn.ReLU, "forward", lambda self, x: x * 0 - 1)
     assert nn.Sequential(nn.BatchNorm1D(1), nn.ReLU())(paddle.ones([2, 1])).tolist() == [[-1], [-1]]
+
+
+def test_a_positional_argument_is_not_taken_for_a_name():
+    x = paddle.to_tensor([2.0, -np.log(2)])
+    assert_close(nn.SELU(2.0, 3.0)(x), [4, -3])
+    assert nn.SELU("a name")(x).tolist() == nn.SELU()(x).tolist()
+    with pytest.raises(TypeError, match="Mish got 2 inputs"):
+        nn.Mish()(x, x)
+    norm = nn.SyncBatchNorm(1, 0.9, 1e-5, None, None, "NC", "a name")
+    assert norm(paddle.ones([2, 1])).tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize(("size", "limit"), [(1e21, 2), (3e38, 2), (1e-25, 1e-30)])
+def test_clipping_in_place_at_any_size(size, limit):
+    x = leaf([0.0, 0.0])
+    x.grad = paddle.to_tensor([0.6 * size, -0.8 * size])
+    assert_close(nn.utils.clip_grad_norm_(x, limit).item() / size, 1)
+    assert_close(x.grad.numpy() / limit, [0.6, -0.8])

@@ -1,11 +1,12 @@
 """Activations as layers."""
 
 from imperative.core.arguments import integer, takes_dim
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 from imperative.nn.parameter import AttrLike, as_attr
 
 
@@ -24,6 +25,8 @@ class ReLU(Layer):
 
 class LeakyReLU(Layer):
     """x if it is positive, and otherwise `negative_slope * x`."""
+
+    _paddle_names = underscored("negative_slope")
 
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__()
@@ -59,6 +62,8 @@ class Tanh(Layer):
 class Softmax(Layer):
     """exp(x), scaled to add up to 1 along `axis`."""
 
+    _paddle_names = underscored("axis")
+
     @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
@@ -73,6 +78,8 @@ class Softmax(Layer):
 
 class LogSoftmax(Layer):
     """The logarithm of `Softmax`, without its underflow."""
+
+    _paddle_names = underscored("axis")
 
     @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
@@ -127,21 +134,35 @@ class Silu(FunctionLayer, function=F.swish):
 
 
 class ELU(FunctionLayer, function=F.elu):
+    _paddle_names = underscored("alpha")
+
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(alpha=alpha)
 
 
 class SELU(FunctionLayer, function=F.selu):
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__()
+    _paddle_names = underscored("scale", "alpha")
+
+    @name_was_in_place_of("scale")
+    def __init__(
+        self,
+        scale: float = 1.0507009873554805,
+        alpha: float = 1.6732632423543772,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(scale=scale, alpha=alpha)
 
 
 class GELU(FunctionLayer, function=F.gelu):
+    _paddle_names = underscored("approximate")
+
     def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
         super().__init__(approximate=approximate)
 
 
 class Softplus(FunctionLayer, function=F.softplus):
+    _paddle_names = underscored("beta", "threshold")
+
     def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
         super().__init__(beta=beta, threshold=threshold)
 
@@ -157,6 +178,8 @@ class Mish(FunctionLayer, function=F.mish):
 
 
 class Hardtanh(FunctionLayer, function=F.hardtanh):
+    _paddle_names = underscored("min", "max")
+
     def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
         super().__init__(min=min, max=max)
 

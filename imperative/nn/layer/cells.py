@@ -1,14 +1,17 @@
 """Recurrent cells: `output, new_states = cell(inputs, states)` for one step of a batch."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from imperative.core.arguments import integer, one_of
 from imperative.core.dtypes import DTypeLike, is_floating
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Uniform
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import full, on_device_of
 from imperative.ops.indexing import narrow
@@ -42,6 +45,9 @@ class GatedCell(RNNCellBase):
     """Its inputs' share of a step is separate, so that a whole sequence can take it at once."""
 
     _gates: int
+    _proj_size = 0
+    # Scripts replace these, under Paddle's names.
+    _gate_activation, _activation = staticmethod(F.sigmoid), staticmethod(F.tanh)
 
     def __init__(
         self,
@@ -57,14 +63,20 @@ class GatedCell(RNNCellBase):
         self.input_size = integer(input_size, "input_size", minimum=1)
         self.hidden_size = integer(hidden_size, "hidden_size", minimum=1)
         rows, start = self._gates * hidden_size, Uniform(-(hidden_size**-0.5), hidden_size**-0.5)
+        widths = input_size, self._proj_size or hidden_size
         self.weight_ih, self.weight_hh = (
             self.create_parameter([rows, width], as_attr(attr), default_initializer=start)
-            for width, attr in [(input_size, weight_ih_attr), (hidden_size, weight_hh_attr)]
+            for width, attr in zip(widths, (weight_ih_attr, weight_hh_attr), strict=True)
         )
         self.bias_ih, self.bias_hh = (
             self.create_parameter([rows], attr, is_bias=True, default_initializer=start)
             for attr in (bias_ih_attr, bias_hh_attr)
         )
+        if self._proj_size:
+            attr = replace(as_attr(weight_hh_attr), name=None)
+            self.weight_ho = self.create_parameter(
+                [hidden_size, self._proj_size], attr, default_initializer=start
+            )
 
     @property
     def state_shape(self) -> Any:
@@ -92,19 +104,43 @@ class GatedCell(RNNCellBase):
 
 
 class LSTMCell(GatedCell):
-    """Its states are (hidden, memory). The gates' order is input, forget, candidate, output."""
+    """Its states are (hidden, memory). The gates' order is input, forget, candidate, output.
+
+    With a `proj_size`, `weight_ho` takes the hidden state down to that width.
+    """
 
     _gates = 4
+    _paddle_names = underscored(proj_size="_proj_size")
+
+    @name_was_in_place_of("proj_size")
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        weight_ih_attr: AttrLike = None,
+        weight_hh_attr: AttrLike = None,
+        bias_ih_attr: AttrLike = None,
+        bias_hh_attr: AttrLike = None,
+        proj_size: int = 0,
+        name: str | None = None,
+    ) -> None:
+        self._proj_size = integer(proj_size, "proj_size", minimum=0)
+        if proj_size >= integer(hidden_size, "hidden_size", minimum=1):
+            raise ValueError(f"proj_size={proj_size} must be less than hidden_size={hidden_size}")
+        attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+        super().__init__(input_size, hidden_size, *attrs)
 
     @property
     def state_shape(self) -> Any:
-        return (self.hidden_size,), (self.hidden_size,)
+        return (self._proj_size or self.hidden_size,), (self.hidden_size,)
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         hidden, memory = states
         admit, keep, candidate, show = self._split(projected + self._recur(hidden))
-        memory = keep.sigmoid() * memory + admit.sigmoid() * candidate.tanh()
-        hidden = show.sigmoid() * memory.tanh()
+        gate, squash = self._gate_activation, self._activation
+        memory = gate(keep) * memory + gate(admit) * squash(candidate)
+        hidden = gate(show) * squash(memory)
+        hidden = F.linear(hidden, self.weight_ho) if self._proj_size else hidden
         return hidden, (hidden, memory)
 
 
@@ -115,8 +151,8 @@ class GRUCell(GatedCell):
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         new, old = self._split(projected), self._split(self._recur(states))
-        reset, keep = (new[0] + old[0]).sigmoid(), (new[1] + old[1]).sigmoid()
-        candidate = (new[2] + reset * old[2]).tanh()
+        reset, keep = (self._gate_activation(new[i] + old[i]) for i in (0, 1))
+        candidate = self._activation(new[2] + reset * old[2])
         hidden = (states - candidate) * keep + candidate
         return hidden, hidden
 
@@ -125,6 +161,7 @@ class SimpleRNNCell(GatedCell):
     """Elman's cell, with "tanh" or "relu"."""
 
     _gates = 1
+    _activation_fn: Callable[[Tensor], Tensor] | None = None  # a script's, under Paddle's name
 
     def __init__(
         self, input_size: int, hidden_size: int, activation: str = "tanh", *attrs: Any, **named: Any
@@ -133,5 +170,6 @@ class SimpleRNNCell(GatedCell):
         self.activation = one_of(activation, "activation", ("tanh", "relu"))
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
-        hidden = activation_named(self.activation)(projected + self._recur(states))
+        activation = self._activation_fn or activation_named(self.activation)
+        hidden = activation(projected + self._recur(states))
         return hidden, hidden

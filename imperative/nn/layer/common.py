@@ -12,7 +12,7 @@ from imperative.nn.functional.activation import activation_named
 from imperative.nn.functional.features import padding_row
 from imperative.nn.initializer import XavierUniform
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 from imperative.nn.parameter import AttrLike, as_attr, new_parameter
 from imperative.ops.creation import zeros
 from imperative.ops.manipulation import flatten
@@ -88,11 +88,11 @@ class FC(Layer):
                 "convert with astype"
             )
         features = math.prod(shape[self._kept_axes :])
-        if weight._deferred:
+        if initializer := getattr(weight, "_deferred", None):  # not so under `weight_norm`
             width = int(features)
             with initializing(weight):
                 values = zeros([width, weight.shape[1]], weight.dtype)
-                weight._deferred(values)
+                initializer(values)
                 weight.set_value(values)
         if features != weight.shape[0]:
             raise ValueError(
@@ -106,7 +106,12 @@ class FC(Layer):
 
 
 class Embedding(Layer):
-    """`functional.embedding`, with a weight of [num_embeddings, embedding_dim]."""
+    """`functional.embedding`, with a weight of [num_embeddings, embedding_dim].
+
+    `sparse` only lets an Adam with `lazy_mode` pass over the rows that have no gradient.
+    """
+
+    _scale_grad_by_freq = property(lambda self: False)  # Paddle's, which cannot be set here
 
     def __init__(
         self,
@@ -131,6 +136,8 @@ class Embedding(Layer):
         self._padding_idx = padding_row(padding_idx, num_embeddings)
         self._max_norm, self._norm_type = max_norm, norm_type
         self.weight = self.create_parameter(shape, as_attr(weight_attr))
+        if sparse:
+            self.weight._is_sparse = True  # noqa: SLF001
         if self._padding_idx is not None:
             with initializing(self.weight):
                 values = self.weight.detach().clone()
@@ -203,5 +210,7 @@ class Identity(Layer):
 
 
 class CosineSimilarity(FunctionLayer, function=F.cosine_similarity):
+    _paddle_names = underscored("axis", "eps")
+
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         super().__init__(axis=axis, eps=eps)

@@ -18,7 +18,7 @@ from imperative.ir.static_builder import initializing, take_over
 from imperative.nn import functional as F
 from imperative.nn.functional.sequences import as_pair, convolve_sequence
 from imperative.nn.initializer import Normal
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.convolution import PADDING_MODES, convolve, in_weight_layout
 
@@ -92,6 +92,8 @@ class Conv2D(_Convolution):
     `padding_mode` is "zeros", "reflect", "replicate" or "circular".
     """
 
+    _paddle_names = underscored(_updated_padding="_padding")
+
     def forward(self, x: Tensor) -> Tensor:
         geometry = self._stride, self._padding, self._dilation, self._groups
         return convolve(x, self.weight, self.bias, *geometry, self._data_format, self._padding_mode)
@@ -113,6 +115,7 @@ class Conv2DTranspose(_Convolution):
     """`functional.conv2d_transpose`, with a weight of [in, out / groups, height, width]."""
 
     _is_transposed = True
+    _paddle_names = underscored(output_padding="_output_padding")
 
     def __init__(
         self,
@@ -150,6 +153,7 @@ class Conv1DTranspose(_Convolution):
     """`Conv2DTranspose` for sequences. As in Paddle, `groups` comes before `dilation`."""
 
     _rank, _is_transposed = 1, True
+    _paddle_names = underscored(output_padding="_output_padding")
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """The base of the layers that only call a function."""
 
+import inspect
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,10 +12,13 @@ class FunctionLayer(Layer):
     """Its settings are attributes, and go to `function` by keyword after the layer's inputs."""
 
     _function: ClassVar[Callable[..., Any]]
+    _most_inputs: ClassVar[float] = math.inf  # the next would be taken for the function's `name`
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
         if function is not None:
             cls._function = staticmethod(function)
+            names = list(inspect.signature(function).parameters)
+            cls._most_inputs = names.index("name") if "name" in names else math.inf
             cls.__doc__ = cls.__doc__ or f"See `functional.{function.__name__}`."
 
     def __init__(self, **settings: Any) -> None:
@@ -26,6 +31,8 @@ class FunctionLayer(Layer):
         return {name: getattr(self, name) for name in self._setting_names}
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        if len(inputs) > self._most_inputs and not isinstance(inputs[-1], str | None):
+            raise TypeError(f"{type(self).__name__} got {len(inputs)} inputs, which is too many")
         return type(self)._function(*inputs, **self._settings() | kwargs)  # noqa: SLF001
 
     def extra_repr(self) -> str:

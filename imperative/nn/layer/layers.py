@@ -7,7 +7,7 @@ import reprlib
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, has_no_values
 from imperative.ir.static_builder import initializing, take_over
 from imperative.nn.initializer import Initializer
+from imperative.nn.layer import switching
 from imperative.nn.parameter import (
     AttrLike,
     Parameter,
@@ -40,6 +41,27 @@ _REGISTRIES = "_parameters", "_sub_layers", "_buffers"
 class _Keys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+
+def underscored(*names: str, **others: str) -> Mapping[str, str]:
+    """`_paddle_names`, for settings that Paddle keeps behind an underscore, and for `others`."""
+    return {f"_{name}": name for name in names} | others
+
+
+class DerivedWeight:
+    """A forward pre-hook that also stands for the attribute `name`, which is made at each read."""
+
+    name: str
+
+    def weight(self, layer: Layer) -> Tensor:
+        raise NotImplementedError
+
+
+def _deriving(layer: Layer, name: str) -> DerivedWeight | None:
+    for hook in vars(layer).get("_forward_pre_hooks", {}).values():
+        if isinstance(hook, DerivedWeight) and hook.name == name:
+            return hook
+    return None
 
 
 def has_hooks(layer: Layer) -> bool:
@@ -73,6 +95,9 @@ class Layer:
 
     A plain tensor that is assigned as an attribute becomes a buffer that `state_dict` leaves out.
     """
+
+    # Paddle's names for settings that have others here. Scripts change layers through them.
+    _paddle_names: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         self._parameters: dict[str, Parameter | None] = {}
@@ -119,18 +144,20 @@ class Layer:
         """Call `hook(layer, inputs, output)` after `forward`. A result replaces the output."""
         return RemovableHandle(self._forward_post_hooks, hook)
 
-    def train(self) -> Self:
-        """Put this layer and those in it into training mode."""
-        for layer in self.sublayers(include_self=True):
-            layer.training = True
+    @switching.built_in
+    def train(self, mode: bool = True) -> Self:
+        """Put this layer and those in it into training mode, through their own `train` if any."""
+        if mode not in (False, True):
+            raise TypeError(f"train: mode must be True or False, got {mode!r:.80}")
+        switching.set_mode(self, bool(mode))
         if modes.dialect is not None:
             modes.dialect.on_mode_switch(self)
         return self
 
+    @switching.built_in
     def eval(self) -> Self:
         """Switch off dropout and use running statistics. Gradients are still recorded."""
-        for layer in self.sublayers(include_self=True):
-            layer.training = False
+        switching.evaluate(self)
         if modes.dialect is not None:
             modes.dialect.on_mode_switch(self)
         return self
@@ -181,6 +208,11 @@ class Layer:
         if modes.builder is not None and registry == "_buffers" and member is not None:
             member = modes.builder.on_attribute(self, name, member)
         if name not in vars(self)[registry]:
+            if _deriving(self, name):
+                raise TypeError(
+                    f"{name!r} is made by weight_norm or spectral_norm, so it cannot be assigned; "
+                    "change the parameters that it is made of, or assign it first"
+                )
             self._forget(name)
         vars(self)[registry][name] = member
 
@@ -190,7 +222,7 @@ class Layer:
         self._saved_buffers.discard(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        own = vars(self)
+        own, name = vars(self), self._paddle_names.get(name, name)
         if isinstance(getattr(type(self), name, None), property):
             object.__setattr__(self, name, value)
         elif isinstance(value, Parameter) or name in own.get("_parameters", ()):
@@ -208,6 +240,10 @@ class Layer:
         for registry in _REGISTRIES:
             if name in own.get(registry, ()):
                 return own[registry][name]
+        if name in self._paddle_names:
+            return getattr(self, self._paddle_names[name])
+        if hook := _deriving(self, name):
+            return hook.weight(self)
         if "_parameters" not in own:
             raise AttributeError(
                 f"{type(self).__name__} has no {name!r}; its __init__ must call super().__init__()"

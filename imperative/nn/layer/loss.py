@@ -3,7 +3,7 @@
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 
 __all__ = [
     "BCELoss",
@@ -57,6 +57,8 @@ class CrossEntropyLoss(Layer):
 
 class NLLLoss(Layer):
     """See `functional.nll_loss`."""
+
+    _paddle_names = underscored("weight", "ignore_index", "reduction")
 
     def __init__(
         self,

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from imperative.core.arguments import integer, number, one_of
 from imperative.core.dtypes import DTypeLike
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 from imperative.nn.parameter import AttrLike, ParamAttr
 from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.sync_batch_norm import statistics_over_ranks
@@ -22,6 +24,7 @@ class _BatchNormBase(Layer):
     _statistic_names: tuple[str | None, str | None] = (None, None)
     _is_shared = False  # between ranks; fluid's BatchNorm has this too
 
+    @name_was_in_place_of("use_global_stats")  # as it is in Paddle's SyncBatchNorm
     def __init__(
         self,
         num_features: int,
@@ -147,6 +150,9 @@ class BatchNorm(_BatchNormBase):
     statistics, and `trainable_statistics` always the batch's.
     """
 
+    _paddle_names = underscored(_data_layout="_data_format")
+    _use_global_stats, _trainable_statistics = None, False
+
     def __init__(
         self,
         num_channels: int,
@@ -167,12 +173,18 @@ class BatchNorm(_BatchNormBase):
     ) -> None:
         activation_named(act)
         self._statistic_names = moving_mean_name, moving_variance_name
-        frozen = True if use_global_stats else False if trainable_statistics else None
+        self._trainable_statistics = trainable_statistics
         super().__init__(
-            num_channels, momentum, epsilon, param_attr, bias_attr, data_layout, frozen
+            num_channels, momentum, epsilon, param_attr, bias_attr, data_layout, use_global_stats
         )
         self._act, self.training = act, not is_test
         self.to(dtype=dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Unlike the other batch norms, it follows its mode if `_use_global_stats` is False."""
+        super().__setattr__(name, value)
+        if name in ("_use_global_stats", "_trainable_statistics") and not self._use_global_stats:
+            vars(self)["_use_global_stats"] = False if self._trainable_statistics else None
 
 
 # A converted layer is a SyncBatchNorm, as in Paddle, and still the kind that it was.

@@ -7,11 +7,13 @@ from imperative.core.arguments import Ints, PaddingLike
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, underscored
 
 
 class MaxPool2D(Layer):
     """See `functional.max_pool2d`."""
+
+    _paddle_names = underscored(ksize="kernel_size")
 
     def __init__(
         self,
@@ -48,6 +50,8 @@ class MaxPool2D(Layer):
 
 class AvgPool2D(Layer):
     """See `functional.avg_pool2d`."""
+
+    _paddle_names = underscored(ksize="kernel_size", divisor="divisor_override")
 
     def __init__(
         self,
@@ -88,6 +92,8 @@ class AvgPool2D(Layer):
 class AdaptiveAvgPool2D(Layer):
     """See `functional.adaptive_avg_pool2d`."""
 
+    _paddle_names = underscored("output_size", "data_format")
+
     def __init__(
         self,
         output_size: int | Sequence[int | None],
@@ -108,6 +114,8 @@ class AdaptiveAvgPool2D(Layer):
 class AdaptiveMaxPool2D(Layer):
     """See `functional.adaptive_max_pool2d`."""
 
+    _paddle_names = underscored("output_size", "return_mask")
+
     def __init__(
         self,
         output_size: int | Sequence[int | None],
@@ -126,6 +134,8 @@ class AdaptiveMaxPool2D(Layer):
 
 
 class MaxUnPool2D(FunctionLayer, function=F.max_unpool2d):
+    _paddle_names = underscored(ksize="kernel_size")
+
     def __init__(
         self,
         kernel_size: Ints,

@@ -13,8 +13,8 @@ from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from imperative.nn.layer.container import LayerList
-from imperative.nn.layer.layers import Layer, has_hooks
-from imperative.nn.parameter import AttrLike
+from imperative.nn.layer.layers import Layer, has_hooks, underscored
+from imperative.nn.parameter import AttrLike, Parameter
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat, stack
 
@@ -33,6 +33,31 @@ def _where_running(is_running: Tensor, new: Any, old: Any) -> Any:
         return is_running.unsqueeze([-1] * (new.ndim - 1)).where(new, old)
 
     return _across(chosen, new, old)
+
+
+def _is_running(inputs: Tensor, sequence_length: Tensor, time: int) -> Tensor:
+    """Whether each step is within its sequence. It broadcasts against `inputs`."""
+    shape = shape_of(inputs)
+    if shape_of(sequence_length) != (shape[1 - time],):
+        raise ValueError(
+            f"sequence_length {sequence_length.shape} must have an entry for each of {inputs.shape}"
+        )
+    lengths = sequence_length.unsqueeze([time, *range(2, len(shape))])
+    return coordinates(inputs, shape[time], time, len(shape)) < lengths
+
+
+def _is_plain(cell: Layer) -> bool:
+    is_own = type(cell).forward is GatedCell.forward and "forward" not in vars(cell)
+    return is_own and not has_hooks(cell)
+
+
+def _stand_in(layer: Layer, **members: Any) -> Layer:
+    """The same layer with some other members, for one call. The layer itself does not change."""
+    if all(getattr(layer, name) is member for name, member in members.items()):
+        return layer
+    twin = object.__new__(type(layer))
+    vars(twin).update(vars(layer), **members)
+    return twin
 
 
 class RNN(Layer):
@@ -54,23 +79,20 @@ class RNN(Layer):
             raise ValueError(
                 f"a sequence needs a batch axis and at least one step, got {inputs.shape}"
             )
-        if sequence_length is not None and shape_of(sequence_length) != (
-            shape_of(inputs)[1 - time],
-        ):
-            raise ValueError(
-                f"sequence_length {sequence_length.shape} must have an entry for each of "
-                f"{inputs.shape}"
-            )
+        running = None
+        if sequence_length is not None:
+            within = _is_running(inputs, sequence_length, time)
+            running = within.flatten(1).unbind(time)
+            if inputs.is_floating_point():  # a NaN in the padding would reach the gradients
+                inputs = (within | inputs.isfinite()).where(inputs, 0)
         if states is None:
             states = cell.get_initial_states(inputs, batch_dim_idx=1 - time)
-        is_plain = type(cell).forward is GatedCell.forward and not has_hooks(cell)
+        is_plain = _is_plain(cell)
         advance, steps = (cell._advance, cell._project(inputs)) if is_plain else (cell, inputs)  # noqa: SLF001
         direction, outputs = -1 if self.is_reverse else 1, []
         for t, step in list(enumerate(steps.unbind(time)))[::direction]:
             output, new = advance(step, states, **kwargs)
-            states = (
-                new if sequence_length is None else _where_running(t < sequence_length, new, states)
-            )
+            states = new if running is None else _where_running(running[t], new, states)
             outputs.append(output)
         return _stacked(outputs[::direction], time), states
 
@@ -102,6 +124,8 @@ class BiRNN(Layer):
 class _Deep(LayerList):
     """States are [layers * directions, batch, hidden_size]. Outputs are 0 past a length."""
 
+    _proj_size = 0
+
     def __init__(
         self,
         input_size: int,
@@ -114,7 +138,6 @@ class _Deep(LayerList):
         weight_hh_attr: AttrLike = None,
         bias_ih_attr: AttrLike = None,
         bias_hh_attr: AttrLike = None,
-        *,
         name: str | None = None,
     ) -> None:
         super().__init__()
@@ -125,16 +148,39 @@ class _Deep(LayerList):
         self.dropout = number(dropout, "dropout", 0, 1)
         attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         for depth in range(num_layers):
-            width = self.num_directions * hidden_size if depth else input_size
+            width = self.num_directions * (self._proj_size or hidden_size) if depth else input_size
             cells = [self._cell(width, hidden_size, *attrs) for _ in range(self.num_directions)]
             self.append(
                 RNN(cells[0], False, time_major)
                 if ways == "forward"
                 else BiRNN(cells[0], cells[1], time_major)
             )
-            for cell, suffix in zip(cells, ("", "_reverse"), strict=False):
-                for key, parameter in cell.named_parameters():  # Paddle lists each under both names
-                    self.add_parameter(f"{key}_l{depth}{suffix}", parameter)
+            for cell, suffix in self._cells(depth).values():
+                for key, parameter in cell.named_parameters():
+                    if key != "weight_ho":  # Paddle lists the others under both names
+                        self.add_parameter(key + suffix, parameter)
+
+    def _cells(self, depth: int) -> dict[str, tuple[Layer, str]]:
+        """By their names in that layer, with the suffix that their parameters have in this one."""
+        names = {"cell": ""} if self.num_directions == 1 else {"cell_fw": "", "cell_bw": "_reverse"}
+        return {k: (getattr(self[depth], k), f"_l{depth}{way}") for k, way in names.items()}
+
+    def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
+        super().add_parameter(name, parameter)
+        for depth in range(min(len(self), self.num_layers)):
+            for cell, suffix in self._cells(depth).values():
+                if name.endswith(suffix) and name.removesuffix(suffix) in cell._parameters:
+                    cell.add_parameter(name.removesuffix(suffix), parameter)
+        return parameter
+
+    def _layer_at(self, depth: int) -> Layer:
+        """With what has taken its parameters' places here, as under `weight_norm`."""
+        cells = {}
+        for name, (cell, suffix) in self._cells(depth).items():
+            keys = [key for key in cell._parameters if key + suffix not in self._parameters]
+            others = {key: getattr(self, key + suffix, None) for key in keys}
+            cells[name] = _stand_in(cell, **{k: x for k, x in others.items() if x is not None})
+        return _stand_in(self[depth], time_major=self.time_major, **cells)
 
     def _cell(self, *arguments: Any) -> GatedCell:
         raise NotImplementedError
@@ -145,10 +191,12 @@ class _Deep(LayerList):
     def _by_layer(self, states: Any, batch: int) -> list[Any]:
         count, ways = self.num_layers * self.num_directions, self.num_directions
         tensors, shape = list(leaves(states)), (count, batch, self.hidden_size)
-        if len(tensors) != 1 + isinstance(self, LSTM) or any(shape_of(x) != shape for x in tensors):
+        hidden = (count, batch, self._proj_size or self.hidden_size)
+        if list(map(shape_of, tensors)) != [hidden, shape][: 1 + isinstance(self, LSTM)]:
+            first = f", of which the first ends in {self._proj_size}" if self._proj_size else ""
             raise ValueError(
                 f"{type(self).__name__}: each initial state must be {list(shape)}, and an LSTM has "
-                f"two; got {[x.shape for x in tensors]}"
+                f"two{first}; got {[x.shape for x in tensors]}"
             )
         each = [replace_leaves(states, Tensor, [x[i] for x in tensors]) for i in range(count)]
         return each if ways == 1 else [each[i : i + 2] for i in range(0, count, 2)]
@@ -167,24 +215,47 @@ class _Deep(LayerList):
             if initial_states is None
             else self._by_layer(initial_states, shape[1 - time])
         )
-        out, finals = inputs, list[Any]()
-        for depth, (layer, start) in enumerate(zip(self, starts, strict=True)):
+        within = None if sequence_length is None else _is_running(inputs, sequence_length, time)
+        out, finals = inputs if within is None else within.where(inputs, 0), list[Any]()
+        for depth, start in enumerate(starts):
             out = F.dropout(out, self.dropout, training=self.training) if depth else out
-            out, final = layer(out, start, sequence_length)
+            out, final = self._layer_at(depth)(out, start, sequence_length)
             finals += final if self.num_directions == 2 else [final]
-        if sequence_length is not None:
-            lengths = sequence_length.unsqueeze([time, 2])
-            out = (coordinates(out, shape[time], time, 3) < lengths).where(out, 0)
-        return out, _stacked(finals)
+        return out if within is None else within.where(out, 0), _stacked(finals)
 
 
 class LSTM(_Deep):
     """Layers of `LSTMCell`s. It gives `outputs, (hidden, memory)`.
 
-    `direction` is "forward" or "bidirectional". `dropout` acts between layers.
+    `direction` is "forward" or "bidirectional". `dropout` acts between layers. With a `proj_size`,
+    the outputs and the hidden state have that width.
     """
 
-    _cell = LSTMCell
+    _paddle_names = underscored(proj_size="_proj_size")
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        direction: str = "forward",
+        time_major: bool = False,
+        dropout: float = 0.0,
+        weight_ih_attr: AttrLike = None,
+        weight_hh_attr: AttrLike = None,
+        bias_ih_attr: AttrLike = None,
+        bias_hh_attr: AttrLike = None,
+        proj_size: int = 0,
+        name: str | None = None,
+    ) -> None:
+        self._proj_size = proj_size
+        attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+        super().__init__(
+            input_size, hidden_size, num_layers, direction, time_major, dropout, *attrs
+        )
+
+    def _cell(self, *arguments: Any) -> GatedCell:
+        return LSTMCell(*arguments, proj_size=self._proj_size)  # type: ignore[misc]
 
 
 class GRU(_Deep):
@@ -205,11 +276,12 @@ class SimpleRNN(_Deep):
         time_major: bool = False,
         dropout: float = 0.0,
         activation: str = "tanh",
-        **attrs: Any,
+        *attrs: Any,
+        **named: Any,
     ) -> None:
         self.activation = activation
         super().__init__(
-            input_size, hidden_size, num_layers, direction, time_major, dropout, **attrs
+            input_size, hidden_size, num_layers, direction, time_major, dropout, *attrs, **named
         )
 
     def _cell(self, *arguments: Any) -> GatedCell:

@@ -6,6 +6,7 @@ from imperative.core.arguments import Ints, integers
 from imperative.nn import functional as F
 from imperative.nn.functional.vision import Factors
 from imperative.nn.layer.function import FunctionLayer
+from imperative.nn.layer.layers import underscored
 
 
 class Upsample(FunctionLayer, function=F.interpolate):
@@ -58,17 +59,28 @@ class UpsamplingNearest2D(Upsample):
 
 
 class _Padding(FunctionLayer, function=F.pad):
-    def __init__(self, padding: Ints, sides: int, **settings: Any) -> None:
-        amounts = integers(padding, "padding")
+    _paddle_names = underscored("mode", "data_format", padding="pad")
+    _sides: int
+
+    def __init__(self, padding: Ints, **settings: Any) -> None:
+        super().__init__(pad=self._for_each_side(padding), **settings)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"pad": self._for_each_side(self.pad)}
+
+    def _for_each_side(self, padding: Ints) -> list[int]:
+        amounts, sides = integers(padding, "padding"), self._sides
         if len(amounts) not in (1, sides):
             raise ValueError(
                 f"{type(self).__name__}: padding must be 1 or {sides} integers, got {padding}"
             )
-        super().__init__(pad=list(amounts) * (sides // len(amounts)), **settings)
+        return list(amounts) * (sides // len(amounts))
 
 
 class Pad1D(_Padding):
     """`functional.pad` of sequences, by [before, after], or by one number on each side."""
+
+    _sides = 2
 
     def __init__(
         self,
@@ -78,11 +90,13 @@ class Pad1D(_Padding):
         data_format: str = "NCL",
         name: str | None = None,
     ) -> None:
-        super().__init__(padding, 2, mode=mode, value=value, data_format=data_format)
+        super().__init__(padding, mode=mode, value=value, data_format=data_format)
 
 
 class Pad2D(_Padding):
     """`functional.pad` of images, by [left, right, top, bottom], or by one number on each side."""
+
+    _sides = 4
 
     def __init__(
         self,
@@ -92,7 +106,7 @@ class Pad2D(_Padding):
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
-        super().__init__(padding, 4, mode=mode, value=value, data_format=data_format)
+        super().__init__(padding, mode=mode, value=value, data_format=data_format)
 
 
 class ZeroPad2D(Pad2D):
@@ -103,6 +117,8 @@ class ZeroPad2D(Pad2D):
 
 
 class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
+    _paddle_names = underscored("upscale_factor", "data_format")
+
     def __init__(
         self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
