@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from imperative.core import devices
 from imperative.core.dispatch import Inputs, RunOp
 from imperative.core.errors import Location
-from imperative.core.modes import building, eagerly, modes
+from imperative.core.modes import building, call_with_grad, eagerly, modes
 from imperative.core.op import Op, Spec
 from imperative.core.symbolic_sizes import dims_in, hints, is_symbolic
 from imperative.core.tensor import Tensor, dtype_of
@@ -56,7 +56,7 @@ class Tracer(ProgramBuilder):
 
     def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
         """A stand-in for `tensor` to call the traced code with."""
-        stand_in: Tensor = eagerly(Tensor.__getitem__, tensor, ...)
+        stand_in: Tensor = eagerly(call_with_grad, True, Tensor.__getitem__, tensor, ...)
         shape = tensor._data.shape
         sizes = tuple(-1 if axis in dynamic_axes else size for axis, size in enumerate(shape))
         value = self.declare(name, Spec(sizes, dtype_of(tensor)), shape, is_input=True)
@@ -94,8 +94,8 @@ class Tracer(ProgramBuilder):
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         """Called after each op has run."""
 
-    def graph_break(self, what: str, seen: Any = None) -> None:
-        found = GraphBreak(what, self.location(), len(self.program.ops), seen)
+    def graph_break(self, what: str, seen: Any = None, where: Location | None = None) -> None:
+        found = GraphBreak(what, where or self.location(), len(self.program.ops), seen)
         self.graph_breaks.append(found)
         if self._on_graph_break is not None:
             self._on_graph_break(found)

@@ -1,8 +1,9 @@
 """Tracing a model once for export, where no guard can fall back to eager code."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,13 @@ from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.ir.program import Program, Value
 from imperative.ir.tracer import ASSIGNS
-from imperative.jit.guards import PLAIN
+from imperative.jit.arguments import containers
+from imperative.jit.guards import PLAIN, Items
 from imperative.jit.observer import Observer
+from imperative.jit.python_state import COUNTS, SETS_FLAG, Finding, PythonState
+from imperative.jit.reach import DRAWS, ITERATES, READS_CLOCK
 from imperative.jit.static_function import StaticFunction
+from imperative.jit.trace import WRITES_ARGUMENT
 from imperative.nn import Layer
 from imperative.ops.creation import ones, to_tensor
 from imperative.serialization.programs import Graph
@@ -26,7 +31,32 @@ from imperative.static.passes import pruned
 # What to trace with where a spec is open: a batch, and one of these on other axes, tried in turn.
 _BATCH, _LENGTHS = 2, (32, 64, 224, 256, 16, 8, 3)
 
+_FROZEN = {COUNTS, SETS_FLAG, DRAWS, READS_CLOCK, ITERATES}
+
 Model = Layer | Callable[..., Any]
+
+
+class _Following(Observer):
+    """Also undoes what the code did to Python state."""
+
+    def __init__(self) -> None:
+        super().__init__(is_eager=False, keeps_values=False)
+        self.state = PythonState(self)
+
+    def call(self, *call: Any) -> Any:
+        return self.state.unfollowed(super().call, *call)
+
+    def made_from_inputs(self, tensors: Iterable[Tensor]) -> set[int]:
+        reached = set(self.program.inputs)
+        for operation in self.program.ops:
+            if not reached.isdisjoint(operation.inputs):
+                reached.update(operation.outputs, operation.updated.values())
+        return {id(x) for x in tensors if self.is_traced(x) and self.value_of(x) in reached}
+
+    def undo(self) -> None:
+        self.state.restore()
+        self.replaced = [each for each in self.replaced if each[1] in each[0]._buffers]
+        super().undo()
 
 
 def _arguments(model: Model, input_spec: Sequence[Any] | None) -> tuple[Any, Any]:
@@ -65,51 +95,83 @@ def _stand_in(observer: Observer, spec: Any, name: str, length: int) -> Tensor:
     return observer.input(sample, name, [i for i, size in enumerate(spec.shape) if size < 0])
 
 
-def _check_is_whole(observer: Observer, result: Any) -> None:
-    """A layer may keep a tensor, for a plot say, unless its next call would read that."""
-    problems = [
-        str(graph_break) for graph_break in observer.graph_breaks if graph_break.what != ASSIGNS
-    ]
-    state = {id(x) for x in observer.program.state.values()}
-    problems += [
-        f"{location} replaces {name}, which the next call reads; change it with set_value"
-        for _, name, old, location in observer.replaced
-        if id(old) in state
-    ]
-    strange = [leaf for leaf in leaves(result) if not isinstance(leaf, (Tensor, *PLAIN))]
-    problems += [f"it returns a {type(leaf).__name__}" for leaf in strange]
-    if problems:
-        raise RuntimeError(
-            f"the model cannot run without its source, because {problems[0]}. Keep values in "
-            "tensors, and use `where` in place of `if`."
-        )
+class _Run(NamedTuple):
+    graph: Graph
+    findings: list[Finding]
+    problems: list[str]
+    from_inputs: set[int]  # the ids of the tensors that it kept, and made from its inputs
 
 
 def _plain(leaf: Any) -> Any:
     return leaf if isinstance(leaf, (Value, *PLAIN)) else repr(leaf)
 
 
-def _trace(model: Model, arguments: Any, length: int) -> Graph:
-    observer, names = Observer(is_eager=False, keeps_values=False), _names(model, arguments)
-    try:
-        with observer.recording():
-            args, kwargs = map_leaves(
-                lambda leaf: (
-                    _stand_in(observer, leaf, next(names), length)
-                    if isinstance(leaf, InputSpec | Tensor)
-                    else leaf
-                ),
-                arguments,
-            )
-            inputs = replace_leaves((args, kwargs), Tensor, observer.program.inputs)
+def _run(model: Model, arguments: Any, length: int, undo: contextlib.ExitStack) -> _Run:
+    observer, names = _Following(), _names(model, arguments)
+    undo.callback(observer.undo)
+    with observer.recording():
+        args, kwargs = map_leaves(
+            lambda leaf: (
+                _stand_in(observer, leaf, next(names), length)
+                if isinstance(leaf, InputSpec | Tensor)
+                else leaf
+            ),
+            arguments,
+        )
+        inputs = replace_leaves((args, kwargs), Tensor, observer.program.inputs)
+        given = [Items(each) for each in containers((args, tuple(kwargs.values())))]
+        observer.state.reach.add((model, *(x for x in leaves(inputs) if not isinstance(x, Value))))
+        with observer.state.following():
             result = model(*args, **kwargs)
-            values = [observer.value_of(x) for x in leaves(result) if isinstance(x, Tensor)]
-    finally:
-        observer.undo()
-    _check_is_whole(observer, result)
+        values = [observer.value_of(x) for x in leaves(result) if isinstance(x, Tensor)]
+        findings = observer.state.findings()
+        from_inputs = observer.made_from_inputs(x for each in findings for x in each.kept)
+    for guard in given:
+        if not guard.holds():
+            warn_at_caller(
+                f"{observer.state.blame(guard.holder, set())} {WRITES_ARGUMENT}, and the saved "
+                "model will not. Return what the caller needs."
+            )
+    problems = [str(each) for each in observer.graph_breaks if each.what != ASSIGNS]
+    strange = [leaf for leaf in leaves(result) if not isinstance(leaf, (Tensor, *PLAIN))]
+    problems += [f"it returns a {type(leaf).__name__}" for leaf in strange]
     outputs = replace_leaves(result, Tensor, values)
-    sizers = observer.program.sizers(tuple(leaves(outputs)))
-    return Graph(pruned(observer.program, [*values, *sizers]), outputs, map_leaves(_plain, inputs))
+    program = pruned(observer.program, [*values, *observer.program.sizers(tuple(leaves(outputs)))])
+    graph = Graph(program, outputs, map_leaves(_plain, inputs))
+    return _Run(graph, findings, problems, from_inputs)
+
+
+def _carried(first: _Run, second: _Run) -> Iterator[str]:
+    """What a second call shows of the state that the first one left. A layer may keep a tensor,
+    for a plot say, or build a table once, unless later calls would compute something else."""
+    read = {id(x) for x in second.graph.program.state.values()}
+    again = {(each.what, each.location) for each in second.findings}
+    for what, location, kept, name in first.findings:
+        is_read = any(id(x) in read for x in kept)
+        if is_read and any(each.what == ASSIGNS for each in second.findings):
+            yield f"{location} replaces {name}, which the next call reads; change it with set_value"
+        elif any(id(x) in read and id(x) in first.from_inputs for x in kept):
+            warn_at_caller(
+                f"{location} keeps a tensor from the first call; the saved model will not"
+            )
+        elif (what, location) in again and what in _FROZEN:
+            warn_at_caller(f"{location} {what}, and the saved model keeps what it saw first")
+
+
+def _trace(model: Model, arguments: Any, length: int) -> Graph:
+    with contextlib.ExitStack() as undo:
+        first = second = _run(model, arguments, length, undo)
+        if first.findings and not first.problems:
+            try:
+                second = _run(model, arguments, length, undo)
+            except Exception:  # it may have kept a size, which belongs to the first trace
+                second = first._replace(findings=[])
+    if problems := first.problems or list(_carried(first, second)):
+        raise RuntimeError(
+            f"the model cannot run without its source, because {problems[0]}. Keep values in "
+            "tensors, and use `where` in place of `if`."
+        )
+    return first.graph
 
 
 def _at_some_length(model: Model, arguments: Any) -> Graph:

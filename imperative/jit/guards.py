@@ -1,145 +1,262 @@
-"""Guards on the Python state that a trace was made in, which notice a change to it."""
+"""Snapshots of Python objects, which notice a change to one and can undo it."""
 
-import argparse
-import dis
-import functools
+import array
+import contextvars
+import itertools
+import operator
+import random
+import threading
 import types
-from collections.abc import Iterator
+import weakref
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from imperative.core.errors import is_users
-from imperative.core.tensor import Tensor
-from imperative.core.trees import leaves
-from imperative.nn import Layer
+from imperative.jit.bytecode import Cell
 
 PLAIN = bool, int, float, str, bytes, type(None)
+ABSENT = object()
+OF_A_CALL = "__code__", "__defaults__", "__kwdefaults__"
 
-_ABSENT = object()
-# Larger lists and dicts are guarded by length only, and larger arrays by identity.
-_MOST_ITEMS, _MOST_ELEMENTS = 256, 65_536
-
-
-@functools.cache
-def _global_names(code: types.CodeType) -> frozenset[str]:
-    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    inner = [_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType)]
-    return frozenset(own).union(*inner)
+_MAPPINGS = dict, types.MappingProxyType
 
 
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _ABSENT
+def is_same(now: Any, then: Any) -> bool:
+    """Floats go by their spelling, since 0.0 == -0.0 and NaN != NaN."""
+    if now is then or type(now) is not type(then):
+        return now is then
+    if isinstance(then, float | np.generic):
+        return repr(now) == repr(then)
+    if type(then) is tuple:
+        return len(now) == len(then) and all(map(is_same, now, then))
+    if isinstance(then, list) and all(type(each) in PLAIN for each in then):  # such as a shape
+        return is_same(tuple(now), tuple(then))
+    return type(then) in PLAIN and now == then
 
 
-def _read(holder: Any, key: Any) -> Any:
-    if isinstance(holder, dict):
-        return holder.get(key, _ABSENT)
-    if isinstance(holder, list):
-        return holder[key] if key < len(holder) else _ABSENT
-    return _contents(holder)
+class Guard:
+    """One object's state as it was first seen. It looks no deeper."""
+
+    def __init__(self, holder: Any) -> None:
+        self.holder = holder
+        self.then = self.read()
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def holds(self) -> bool:
+        return is_same(self.read(), self.then)
+
+    def changes(self) -> list[tuple[Any, Any, Any]]:
+        """Each as a name or key, if it has one, the old value and the new."""
+        return [] if self.holds() else [(None, ABSENT, None)]
+
+    def restore(self) -> None:
+        raise NotImplementedError
 
 
-def _is_same(now: Any, then: Any) -> bool:
-    return now is then or (type(then) in PLAIN and type(now) is type(then) and now == then)
+class Items(Guard):
+    """Of a list, deque, set or dict. A dict's are its keys and then its values."""
 
+    def read(self) -> list[Any]:
+        holder = self.holder
+        return [*holder, *holder.values()] if isinstance(holder, _MAPPINGS) else list(holder)
 
-class StateGuards:
-    """All that can be reached through layers, containers, and the user's own objects and
-    functions: attributes, items, closure cells and globals."""
-
-    def __init__(self) -> None:
-        self._seen: dict[int, Any] = {}
-        self._slots: list[tuple[Any, Any, Any]] = []  # holder, key, and what was there
-        self._lengths: list[tuple[Any, int]] = []
-        self._arrays: list[tuple[Any, bytes]] = []
-
-    def watch(self, root: Any) -> None:
-        stack = [root]
-        while stack:
-            item = stack.pop()
-            if type(item) not in PLAIN and id(item) not in self._seen:
-                self._seen[id(item)] = item
-                stack += self._open(item)
-
-    def _note(self, holder: Any, keys: Any) -> Iterator[Any]:
-        for key in keys:
-            self._slots.append((holder, key, _read(holder, key)))
-            yield self._slots[-1][2]
-
-    def _open(self, item: Any) -> Iterator[Any]:
-        """Note what an object holds, and yield it to be guarded in turn."""
-        if isinstance(item, dict | list):
-            self._lengths.append((item, len(item)))
-            if len(item) <= _MOST_ITEMS:
-                yield from self._note(item, item if isinstance(item, dict) else range(len(item)))
-        elif isinstance(item, tuple):
-            yield from item[:_MOST_ITEMS]
-        elif isinstance(item, np.ndarray) and item.size <= _MOST_ELEMENTS:
-            self._arrays.append((item, item.tobytes()))
-        elif isinstance(item, types.MethodType):
-            yield from (item.__self__, item.__func__)
-        elif isinstance(item, functools.partial):
-            yield from (item.func, item.args, item.keywords)
-        elif isinstance(item, types.FunctionType):
-            if is_users(item.__globals__.get("__name__", "")):
-                yield from self._note(item.__globals__, _global_names(item.__code__))
-                for cell in item.__closure__ or ():
-                    yield from self._note(cell, [None])
-        elif "dygraph_function" in _attributes(item):
-            yield item.dygraph_function
-        elif _has_settings(item):
-            yield vars(item)
-            own_classes = [kind for kind in type(item).__mro__ if is_users(kind.__module__)]
-            members = [member for kind in own_classes for member in vars(kind).values()]
-            yield from (member for member in members if isinstance(member, types.FunctionType))
-
-    def settle(self) -> tuple[bool, bool]:
-        """Once the traced code has run: did it keep a tensor somewhere, and did it set a flag?
-
-        Numbers and lists that it changed are taken for counters and logs, and are let go.
-        """
-        changed = [slot for slot in self._slots if not _is_same(_read(*slot[:2]), slot[2])]
-        grown = [(holder, length) for holder, length in self._lengths if len(holder) != length]
-        news = [_read(holder, key) for holder, key, _ in changed]
-        for holder, length in grown:
-            news += list(holder.values() if isinstance(holder, dict) else holder)[length:]
-        keeps_tensor = any(isinstance(leaf, Tensor) for leaf in leaves(news))
-        sets_flag = any(type(old) not in (int, float) for *_, old in changed) or any(
-            type(new) not in (int, float)
-            for holder, length in grown
-            if isinstance(holder, dict)
-            for new in list(holder.values())[length:]
-        )
-        loose = {id(holder) for holder, _ in grown if isinstance(holder, list)}
-        stale = {id(slot) for slot in changed}
-        self._slots = [s for s in self._slots if id(s) not in stale and id(s[0]) not in loose]
-        self._lengths = [(h, len(h)) for h, _ in self._lengths if id(h) not in loose]
-        self._arrays = [(array, old) for array, old in self._arrays if array.tobytes() == old]
-        self._seen.clear()
-        return keeps_tensor, sets_flag
-
-    def are_unchanged(self) -> bool:
-        for holder, key, then in self._slots:
-            now = holder.get(key, _ABSENT) if type(holder) is dict else _read(holder, key)
-            if now is not then and not _is_same(now, then):
-                return False
-        return all(len(holder) == length for holder, length in self._lengths) and all(
-            array.tobytes() == old for array, old in self._arrays
+    def holds(self) -> bool:
+        now, then = self.read(), self.then
+        return len(now) == len(then) and (
+            all(map(operator.is_, now, then)) or all(map(is_same, now, then))
         )
 
+    def _entries(self, items: list[Any]) -> dict[Any, Any]:
+        if not isinstance(self.holder, _MAPPINGS):
+            return dict(enumerate(items))
+        return dict(zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True))
 
-def _attributes(item: Any) -> Any:
-    return () if isinstance(item, type | types.ModuleType) else getattr(item, "__dict__", ())
+    def changes(self) -> list[tuple[Any, Any, Any]]:
+        if self.holds():
+            return []
+        then, now = self._entries(self.then), self._entries(self.read())
+        return _differences(then, now, then | now) or [(None, ABSENT, None)]  # or else the order
+
+    def restore(self) -> None:
+        holder, then = self.holder, self.then
+        if not isinstance(holder, types.MappingProxyType):
+            holder.clear()
+            fill = holder.update if isinstance(holder, dict | set) else holder.extend
+            fill(self._entries(then) if isinstance(holder, dict) else then)
 
 
-def _has_settings(item: Any) -> bool:
-    """Libraries' objects, such as loggers, change for reasons of their own."""
-    if isinstance(item, Layer | types.SimpleNamespace | argparse.Namespace):
-        return True
-    return (
-        bool(_attributes(item)) and not isinstance(item, Tensor) and is_users(type(item).__module__)
-    )
+class Bytes(Guard):
+    """Of an array or another buffer."""
+
+    def read(self) -> tuple[Any, ...]:
+        data = np.asarray(self.holder)
+        return data.shape, data.dtype.str, data.tobytes()
+
+    def restore(self) -> None:
+        data, (shape, dtype, then) = np.asarray(self.holder), self.then
+        if (data.shape, data.dtype.str) == (shape, dtype) and not data.dtype.hasobject:
+            data[...] = np.frombuffer(then, data.dtype).reshape(shape)
+
+
+class Draws(Guard):
+    """Of a random generator of Python's or NumPy's."""
+
+    def _access(self) -> tuple[Any, Any]:
+        if isinstance(holder := self.holder, random.Random):
+            return holder.getstate, holder.setstate
+        if isinstance(holder, np.random.RandomState):
+            return lambda: holder.get_state(legacy=False), holder.set_state
+        bits = getattr(holder, "bit_generator", holder)
+        return lambda: bits.state, lambda state: setattr(bits, "state", state)
+
+    def read(self) -> Any:
+        return self._access()[0]()
+
+    def holds(self) -> bool:
+        return _are_equal(self.read(), self.then)
+
+    def restore(self) -> None:
+        self._access()[1](self.then)
+
+
+def _are_equal(now: Any, then: Any) -> bool:
+    if isinstance(then, dict):
+        return all(_are_equal(now[key], part) for key, part in then.items())
+    return np.array_equal(now, then) if isinstance(then, np.ndarray) else bool(now == then)
+
+
+class Target(Guard):
+    """Of a weak reference or a context variable."""
+
+    def read(self) -> Any:
+        return self.holder() if isinstance(self.holder, weakref.ref) else self.holder.get(ABSENT)
+
+    def restore(self) -> None:
+        if isinstance(self.holder, contextvars.ContextVar) and self.then is not ABSENT:
+            self.holder.set(self.then)
+
+
+def _differences(
+    then: Mapping[Any, Any], now: Mapping[Any, Any], names: Iterable[Any]
+) -> list[tuple[Any, Any, Any]]:
+    entries = ((name, then.get(name, ABSENT), now.get(name, ABSENT)) for name in names)
+    return [(name, old, new) for name, old, new in entries if not is_same(new, old)]
+
+
+class Attributes(Guard):
+    """Those in `names`, a set that grows while the code runs; or all, once `is_whole` is set.
+
+    One that is absent counts too.
+    """
+
+    is_whole = False
+
+    def __init__(self, holder: Any, names: set[Any]) -> None:
+        self.names = names
+        self._places = _places_of(holder)
+        # Past a class's own hooks, which may run any code.
+        self._lookup = getattr if isinstance(holder, threading.local) else object.__getattribute__
+        super().__init__(holder)
+        self.then, self._count = dict(self.then), len(self.then)
+
+    def _own(self) -> Any:
+        try:
+            return self._lookup(self.holder, "__dict__")
+        except AttributeError:
+            return {}
+
+    def read(self) -> Mapping[Any, Any]:
+        found = vars(self.holder) if isinstance(self.holder, type) else self._own()
+        if self._places:
+            found = dict(found)
+            for name, (descriptor, owner) in self._places.items():
+                try:
+                    found[name] = descriptor.__get__(owner)
+                except (AttributeError, ValueError):  # an empty slot or cell
+                    found[name] = ABSENT
+        return found
+
+    def narrow(self, ignored: list[Any]) -> None:
+        """When the code has run, let go of what it did not name, and of these."""
+        named = [name for name in self.then if self.is_whole or name in self.names]
+        self.then = {name: self.then[name] for name in named if name not in ignored}
+        self._count = len(named)
+
+    def holds(self) -> bool:
+        now, then, count = self.read(), self.then, self._count
+        if len(now) != count and (self.is_whole or len(now.keys() & self.names) != count):
+            return False
+        found = list(map(now.get, then, itertools.repeat(ABSENT)))
+        return all(map(operator.is_, found, then.values())) or all(
+            map(is_same, found, then.values())
+        )
+
+    def changes(self) -> list[tuple[Any, Any, Any]]:
+        names = (now := self.read()).keys() | self.then.keys()
+        return _differences(self.then, now, names if self.is_whole else names & self.names)
+
+    def restore(self) -> None:
+        for name, old, _ in self.changes():
+            if name in self._places:
+                descriptor, owner = self._places[name]
+                descriptor.__delete__(owner) if old is ABSENT else descriptor.__set__(owner, old)
+            elif isinstance(kind := self.holder, type):
+                delattr(kind, name) if old is ABSENT else setattr(kind, name, old)
+            elif old is ABSENT:
+                del self._own()[name]
+            else:
+                self._own()[name] = old
+
+
+def _places_of(holder: Any) -> dict[Hashable, tuple[Any, Any]]:
+    """A descriptor and its object for each piece of state that is not in `__dict__`."""
+    if isinstance(holder, types.FunctionType):
+        cells = zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True)
+        contents, own = vars(types.CellType)["cell_contents"], vars(types.FunctionType)
+        return {Cell(name): (contents, cell) for name, cell in cells} | {
+            (holder.__code__, name): (own[name], holder) for name in OF_A_CALL
+        }
+    return {
+        name: (slot, holder)
+        for kind in type(holder).__mro__
+        if "__slots__" in vars(kind)
+        for name, slot in vars(kind).items()
+        if isinstance(slot, types.MemberDescriptorType)
+    }
+
+
+class Globals(Attributes):
+    def _own(self) -> Any:
+        return self.holder
+
+
+class TensorAttributes(Attributes):
+    """What Python can learn of a tensor without reading its values, and what users hang on it."""
+
+    def read(self) -> dict[str, Any]:
+        x = self.holder
+        found = dict.fromkeys(("stop_gradient", "trainable", "requires_grad"), x.stop_gradient)
+        found |= {name: getattr(x._data, name) for name in ("shape", "dtype")}
+        return found | {name: each for name, each in vars(x).items() if not name.startswith("_")}
+
+    def restore(self) -> None:
+        """The tracer does that."""
+
+
+_KINDS: tuple[tuple[Any, type[Guard]], ...] = (
+    (dict | list | set | deque | types.MappingProxyType, Items),
+    (np.ndarray | bytearray | array.array | memoryview, Bytes),
+    (random.Random | np.random.RandomState | np.random.Generator | np.random.BitGenerator, Draws),
+    (weakref.ref | contextvars.ContextVar, Target),
+)
+
+
+def content_guard(item: Any) -> type[Guard] | None:
+    """The kind of guard for what an object holds besides its attributes."""
+    if isinstance(item, random.SystemRandom):
+        return None
+    return next((guard for kinds, guard in _KINDS if issubclass(type(item), kinds)), None)

@@ -11,16 +11,19 @@ import numpy as np
 
 from imperative.core import devices
 from imperative.core.dispatch import builder_for
-from imperative.core.dtypes import DType
-from imperative.core.errors import user_location
+from imperative.core.dtypes import DType, get_default_dtype
+from imperative.core.errors import Location, user_location
 from imperative.core.modes import modes
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
-from imperative.core.trees import leaves, map_leaves, outline, replace_leaves
+from imperative.core.trees import leaves, outline, replace_leaves
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Program
 from imperative.ir.tracer import ASSIGNS, MAKES_STATE, GraphBreak
+from imperative.jit.arguments import containers, substituted
 from imperative.jit.guards import PLAIN
-from imperative.jit.trace import SETS_FLAG, Trace
+from imperative.jit.python_state import COUNTS, DEBUGS, SETS_FLAG, TALLIES
+from imperative.jit.reach import DRAWS, UNGUARDED, USES_FILE
+from imperative.jit.trace import SHARES_ARGUMENT, WRITES_ARGUMENT, Trace
 from imperative.nn import Layer
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec, fits
@@ -29,7 +32,10 @@ from imperative.static.passes import BuildStrategy, pipeline_of
 Model = TypeVar("Model", bound=Layer)
 
 _MOST_SIGNATURES, _MOST_TRACES = 64, 8  # the second is for each signature
-_SETTING_UP = {ASSIGNS, MAKES_STATE, SETS_FLAG}  # what code may do on a first call only
+# What code may do on a first call only.
+_SETTING_UP = {ASSIGNS, MAKES_STATE, SETS_FLAG, COUNTS, TALLIES, DRAWS, USES_FILE, DEBUGS}
+# These need not change any tensor, so even with `full_graph` they only make the code run eagerly.
+_NEVER_AN_ERROR = {COUNTS, DEBUGS, WRITES_ARGUMENT, SHARES_ARGUMENT, *UNGUARDED}
 _KEYABLE = *PLAIN, np.generic, DType, Layer, type, types.FunctionType
 
 
@@ -58,6 +64,8 @@ class StaticFunction:
         self._latest_arguments: tuple[Any, Any] | None = None  # with specs for tensors
         self._warned: set[str] = set()
         self._unsettled = 0  # how many traces in a row have changed Python state
+        self._misses = 0  # how many calls in a row have found the state changed
+        self._writes_arguments = False
         self._signature = inspect.signature(function)
         self.__doc__, self.__name__ = function.__doc__, getattr(function, "__name__", "function")
 
@@ -99,26 +107,49 @@ class StaticFunction:
             axes[i] = tuple(axis for axis, size in enumerate(spec.shape) if size == -1)
         return axes
 
-    def _give_up(self, graph_break: GraphBreak) -> None:
-        problem = f"{self.__name__} cannot be a static program, because {graph_break}"
-        if self._options.full_graph:
-            raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.")
+    def _warn(self, problem: str, location: Location | None) -> None:
         if problem not in self._warned:
             self._warned.add(problem)
-            file, line, _ = graph_break.location or ("", 0, "")
-            warnings.warn_explicit(f"{problem}. It runs eagerly instead.", UserWarning, file, line)
+            file, line, _ = location or ("", 0, "")
+            warnings.warn_explicit(problem, UserWarning, file, line)
+
+    def _give_up(self, graph_break: GraphBreak) -> None:
+        problem = f"{self.__name__} cannot be a static program, because {graph_break}"
+        if self._options.full_graph and graph_break.what not in _NEVER_AN_ERROR:
+            raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.")
+        self._warn(f"{problem}. It runs eagerly instead.", graph_break.location)
 
     def _on_graph_break(self, graph_break: GraphBreak) -> None:
-        if self._options.full_graph and (graph_break.what not in _SETTING_UP or self._unsettled):
+        is_final = self._unsettled or graph_break.what not in _SETTING_UP
+        if self._options.full_graph and is_final and graph_break.what not in _NEVER_AN_ERROR:
             self._give_up(graph_break)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self._signature.bind(*args, **kwargs)  # so that keywords are in the specs' order
         arguments = bound.args, bound.kwargs
-        if any(isinstance(leaf, np.ndarray) for leaf in leaves(arguments)):
-            arguments = map_leaves(
-                lambda x: to_tensor(x) if isinstance(x, np.ndarray) else x, arguments
+        if arrays := [leaf for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)]:
+            with substituted(arguments, arrays, list(map(to_tensor, arrays))) as arguments:
+                return self._call(arguments)
+        return self._call(arguments)
+
+    def _key(self, arguments: Any, inputs: list[Tensor], axes: list[tuple[int, ...]]) -> Any:
+        """All about a call, but for Python state, that its trace may depend on."""
+        shapes = [
+            (
+                x.stop_gradient,
+                dtype_of(x),
+                x._data.device,
+                *[n for i, n in enumerate(shape_of(x)) if i not in free],
             )
+            for x, free in zip(inputs, axes, strict=True)
+        ]
+        first: dict[int, int] = {}  # which of them are one object
+        twins = [first.setdefault(id(x), len(first)) for x in (*inputs, *containers(arguments))]
+        is_training = getattr(getattr(self.dygraph_function, "__self__", None), "training", None)
+        setting = modes.grad, is_training, devices.current(), get_default_dtype()
+        return outline(arguments, _describe), *shapes, *twins, *setting
+
+    def _call(self, arguments: Any) -> Any:
         inputs = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
         eager = functools.partial(self.dygraph_function, *arguments[0], **arguments[1])
         if builder_for(*inputs) is not None:
@@ -129,25 +160,11 @@ class StaticFunction:
                 self._give_up(GraphBreak(what, user_location(), 0, None))
                 return eager()
         axes = self._dynamic_axes(inputs)
-        shapes = [
-            (
-                x.stop_gradient,
-                dtype_of(x),
-                x._data.device,
-                *[n for i, n in enumerate(shape_of(x)) if i not in free],
-            )
-            for x, free in zip(inputs, axes, strict=True)
-        ]
-        is_training = getattr(getattr(self.dygraph_function, "__self__", None), "training", None)
-        key = (
-            outline(arguments, _describe),
-            tuple(shapes),
-            modes.grad,
-            is_training,
-            devices.current(),
-        )
+        key = self._key(arguments, inputs, axes)
+        is_stale = False
         for trace in self._traces.get(key, ()):
             if not trace.graph_breaks and not trace.holds(inputs):
+                is_stale = True
                 continue
             if trace.graph_breaks or not trace.can_replay(inputs):
                 return eager()
@@ -155,34 +172,35 @@ class StaticFunction:
                 result = trace.replay(inputs)
             except BrokenAssumptionError:
                 continue
-            self._latest = trace
+            self._latest, self._misses = trace, 0
             return result
+        # Tracing only costs time if some state is new at every call, so it is tried ever less.
+        self._misses += is_stale
+        is_futile = is_stale and self._misses > _MOST_TRACES and self._misses.bit_count() > 1
+        if is_futile or (self._writes_arguments and len(list(containers(arguments))) > 1):
+            return eager()
         return self._record(key, arguments, inputs, axes)
 
     def _record(
         self, key: Any, arguments: Any, inputs: list[Tensor], axes: list[tuple[int, ...]]
     ) -> Any:
-        def call(stand_ins: list[Tensor]) -> Any:
-            args, kwargs = replace_leaves(arguments, Tensor, stand_ins)
-            return self.dygraph_function(*args, **kwargs)
-
-        owner = getattr(self.dygraph_function, "__self__", None)
-        passes = pipeline_of(self._options.build_strategy or BuildStrategy())
-        layer = owner if isinstance(owner, Layer) else None
-        roots = self.dygraph_function, tuple(leaves(arguments))
-        is_whole = self._options.full_graph
-        trace = Trace(call, inputs, axes, layer, roots, passes, self._on_graph_break, is_whole)
         specs = [*self._specs, *map(InputSpec.from_tensor, inputs[len(self._specs) :])]
-        self._latest_arguments = replace_leaves(arguments, Tensor, specs)
+        described = replace_leaves(arguments, Tensor, specs)
+        passes = pipeline_of(self._options.build_strategy or BuildStrategy())
+        how = passes, self._on_graph_break, self._options.full_graph
+        trace = Trace(self.dygraph_function, arguments, inputs, axes, *how)
+        self._latest_arguments = described
         result, trace.result = trace.result, None
-        is_unsettled = (
-            bool(trace.graph_breaks) and {e.what for e in trace.graph_breaks} <= _SETTING_UP
-        )
-        self._unsettled = self._unsettled + 1 if is_unsettled else 0
+        breaks = {each.what for each in trace.graph_breaks}
+        self._unsettled = self._unsettled + 1 if breaks and breaks <= _SETTING_UP else 0
         if self._unsettled == 1:  # the code may only have been setting itself up
             return result
-        if trace.graph_breaks:
+        if breaks:
             self._give_up(trace.graph_breaks[0])
+            self._writes_arguments |= WRITES_ARGUMENT in breaks
+        for what, location, *_ in () if breaks else trace.tallies[:1]:
+            problem = f"{location} {what}, which replays of {self.__name__} do not repeat"
+            self._warn(f"{problem}. Do that outside, or pass full_graph=False.", location)
         if len(self._traces) >= _MOST_SIGNATURES:
             self._traces.clear()
         self._traces[key] = [trace, *self._traces.get(key, ())][:_MOST_TRACES]
@@ -226,8 +244,9 @@ def to_static(
 
     It is also a decorator. A layer is changed in place and returned. `input_spec` has an
     `InputSpec` for each tensor argument; sizes that it leaves open share one trace. Code that reads
-    a tensor's value runs eagerly, with a warning, or with `full_graph` raises an error. With
-    `full_graph` it may also be a whole training step. `backend` is only a hint.
+    a tensor's value, or that changes Python state at every call, runs eagerly with a warning; with
+    `full_graph` most such code is an error, and the function may be a whole training step.
+    `backend` is only a hint.
     """
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list of InputSpec, got {input_spec!r}")

@@ -5,17 +5,22 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core.modes import call_with_grad, modes
 from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.ir.run import Replay
-from imperative.ir.tracer import ASSIGNS
-from imperative.jit.guards import PLAIN, StateGuards
+from imperative.jit.arguments import containers, substituted
+from imperative.jit.guards import PLAIN, Items
+from imperative.jit.python_state import TALLIES, Finding, PythonState
 from imperative.jit.train_step import StepTracer
 from imperative.nn import Layer
+from imperative.optimizer import Optimizer
+from imperative.optimizer.lr import LRScheduler
 from imperative.static.passes import FUSIONS, REUSE_BUFFERS, Pass, optimized
 
-SETS_FLAG = "calls code that changes Python state each time"
+WRITES_ARGUMENT = "changes a list or dict that it was given"
+SHARES_ARGUMENT = "uses a list or dict that is also its argument"
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
@@ -23,15 +28,40 @@ def _tensors_in(tree: Any) -> list[Tensor]:
 
 
 class _GuardingTracer(StepTracer):
-    """Also watches each layer that the traced code calls."""
+    """Also follows what the code does with Python state."""
 
-    def __init__(self, on_graph_break: Any, is_whole: bool, guards: StateGuards) -> None:
+    def __init__(self, on_graph_break: Any, is_whole: bool) -> None:
         super().__init__(on_graph_break, is_whole)
-        self._guards = guards
+        self.state = PythonState(self, covered=(Optimizer, LRScheduler) if is_whole else ())
+        self.tallies: list[Finding] = []
 
     def inside(self, layer: Layer) -> Any:
-        self._guards.watch(layer)
+        self.state.reach.add(layer)
         return super().inside(layer)
+
+    def call(self, *call: Any) -> Any:
+        return self.state.unfollowed(super().call, *call)  # which may have to compile a kernel
+
+    def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:
+        if not self._is_whole:
+            return call()
+        return self.state.unfollowed(super().on_schedule, owner, call, changes)
+
+    def run(self, function: Callable[..., Any], arguments: Any) -> Any:
+        """The containers among the arguments are new at each call, so no guard is kept on them."""
+        given = [Items(each) for each in containers((arguments[0], tuple(arguments[1].values())))]
+        for root in function, *leaves(arguments):
+            if not isinstance(root, Tensor):
+                self.state.reach.add(root)
+        with self.state.following():
+            result = function(*arguments[0], **arguments[1])
+        for guard in given:
+            if not guard.holds():
+                self.graph_break(WRITES_ARGUMENT, where=self.state.blame(guard.holder, set()))
+            elif names := self.state.reach.paths.get(id(guard.holder)):
+                where = self.state.blame(None, names, is_write=False)
+                self.graph_break(SHARES_ARGUMENT, where=where)
+        return result
 
     def _is_view_of_written_source(self, tensor: Tensor) -> bool:
         root = own = self.binding_of(tensor)
@@ -45,40 +75,48 @@ class _GuardingTracer(StepTracer):
                 self.graph_break(f"gets a {type(leaf).__name__} back, which is not a tensor")
             elif isinstance(leaf, Tensor) and self._is_view_of_written_source(leaf):
                 self.graph_break("gets back a view of an argument or buffer that was written")
-        keeps_tensor, sets_flag = self._guards.settle()
-        if keeps_tensor or sets_flag:
-            self.graph_break(ASSIGNS if keeps_tensor else SETS_FLAG)
+        for finding in self.state.findings():
+            if finding.what == TALLIES and self._is_whole:
+                self.tallies.append(finding)
+            else:
+                self.graph_break(finding.what, where=finding.location)
 
 
 class Trace:
     """Making one calls the function, and leaves what that returned in `result`.
 
-    `roots` are the function and its other arguments, from which Python state can be reached.
-    With `is_whole`, a backward pass is traced too.
+    `inputs` are the tensors among the positional and keyword `arguments`. With `is_whole`, a
+    backward pass is traced too.
     """
 
     def __init__(
         self,
-        call: Callable[[list[Tensor]], Any],
+        function: Callable[..., Any],
+        arguments: Any,
         inputs: Sequence[Tensor],
         dynamic_axes: Sequence[Sequence[int]],
-        owner: Layer | None,
-        roots: Any,
         passes: Sequence[Pass],
         on_graph_break: Any,
         is_whole: bool,
     ) -> None:
-        self._guards = StateGuards()
-        self._guards.watch(roots)
-        tracer = _GuardingTracer(on_graph_break, is_whole, self._guards)
-        inside = contextlib.nullcontext() if owner is None else tracer.inside(owner)
+        tracer, owner = (
+            _GuardingTracer(on_graph_break, is_whole),
+            getattr(function, "__self__", None),
+        )
+        inside = tracer.inside(owner) if isinstance(owner, Layer) else contextlib.nullcontext()
         with tracer.recording(), inside:
             pairs = enumerate(zip(inputs, dynamic_axes, strict=True))
-            result = call([tracer.input(x, f"input_{i}", axes) for i, (x, axes) in pairs])
+            stand_ins = [tracer.input(x, f"input_{i}", axes) for i, (x, axes) in pairs]
+            with substituted(arguments, list(inputs), stand_ins) as given:
+                result = tracer.run(function, given)
             tracer.check_result(result)
             outputs = [tracer.value_of(x) for x in _tensors_in(result)]
             self._step = tracer.finish(_tensors_in(result))
         self.result, self.graph_breaks = map_leaves(hints, result), tracer.graph_breaks
+        self.tallies, self._guards = tracer.tallies, tracer.state.guards()
+        # Under `no_grad`, the code may have switched gradients on again.
+        made = set(outputs) - {*tracer.program.inputs, *tracer.program.state}
+        self._has_grad = modes.grad or any(value.needs_grad for value in made)
         tree = replace_leaves(result, Tensor, outputs)
         sizes = tracer.program.sizers(tuple(leaves(tree)))
         keep = [*outputs, *sizes, *filter(None, self._step.values), *self._step.hooked]
@@ -96,10 +134,11 @@ class Trace:
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
         is_in_place = self._state_devices() == self._devices
-        return is_in_place and self._guards.are_unchanged() and self._step.holds(inputs)
+        is_in_place = is_in_place and all(guard.holds() for guard in self._guards)
+        return is_in_place and self._step.holds(inputs)
 
     def replay(self, inputs: Sequence[Tensor]) -> Any:
-        result, grads = self._replay(self._step.inputs(inputs))
+        result, grads = call_with_grad(self._has_grad, self._replay, self._step.inputs(inputs))
         self._step.store(inputs, _tensors_in(result), grads)
         return result
 

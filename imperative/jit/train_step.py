@@ -82,7 +82,7 @@ class StepTracer(Tracer):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         try:
-            with changed(modes, "spy", self._spy if self._is_whole else None), super().recording():
+            with changed(modes, "spy", self._spy), super().recording():
                 yield
         finally:
             for stand_in, own in self._lent.items():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.helpers import leaf, normal
 from support.networks import small_resnet
+from support.tracing import replays, traces
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -14,21 +15,10 @@ from imperative.jit import to_static
 from imperative.static import InputSpec
 
 
-def counting(function):
-    def call(*args, **kwargs):
-        call.count += 1
-        return function(*args, **kwargs)
-
-    call.count = 0
-    return call
-
-
 def test_training_follows_eager_code_bit_for_bit_with_one_trace_for_each_mode():
     def history(wrap):
         paddle.seed(0)
-        model = small_resnet()
-        model.stem.forward = calls = counting(model.stem.forward)
-        model, results = wrap(model), []
+        model, results = wrap(small_resnet()), []
         optimizer = paddle.optimizer.Adam(parameters=model.parameters())
         for size in 4, 4, 2, 3, 5, 2:
             x = leaf(normal(size, 3, 8, 8))
@@ -36,40 +26,42 @@ def test_training_follows_eager_code_bit_for_bit_with_one_trace_for_each_mode():
             optimizer.step()
             optimizer.clear_grad()
             results += [x.grad.tolist(), model.eval()(x).tolist()]
-        return results, calls.count
+        return results
 
-    eager, _ = history(lambda model: model)
-    traced, calls = history(lambda model: to_static(model, [InputSpec([None, 3, 8, 8])]))
+    eager = history(lambda model: model)
+    with traces(2), replays(10):
+        traced = history(lambda model: to_static(model, [InputSpec([None, 3, 8, 8])]))
     assert traced == eager
-    assert calls == 2
 
 
-def test_it_retraces_for_new_shapes_arguments_and_baked_sizes():
-    scaled = counting(lambda x, factor=2: {"out": [x * factor / len(x)], "rows": x.shape[0] + 1})
-    for spec in None, [InputSpec([None])]:
-        function, scaled.count = to_static(scaled, spec), 0
+@pytest.mark.parametrize("spec", [None, [InputSpec([None])]])
+def test_it_retraces_for_new_shapes_arguments_and_baked_sizes(spec):
+    def scaled(x, factor=2):
+        return {"out": [x * factor / len(x)], "rows": x.shape[0] + 1}
+
+    function = to_static(scaled, spec)
+    with traces(3), replays(2):
         for size, factor in (2, 2), (4, 2), (2, 2), (2, 6), (4, 2):
             result = function(np.ones(size, "float32"), factor=factor)
             assert (result["out"][0].tolist(), result["rows"]) == ([factor / size] * size, size + 1)
             assert type(result["rows"]) is int
-        assert scaled.count == 3
 
 
 def test_it_follows_changes_to_the_layer():
     class Scaled(nn.Layer):
         def __init__(self):
             super().__init__()
-            self.inner, self.factor, self.calls = nn.Linear(1, 1, nn.initializer.Constant(1)), 2, 0
+            self.inner, self.factor = nn.Linear(1, 1, nn.initializer.Constant(1)), 2
 
         @to_static
         def forward(self, x):
-            self.calls += 1
             return self.inner(x) * self.factor
 
     layer, x = Scaled(), paddle.ones([1, 1])
-    assert [layer(x).item(), layer(x).item(), Scaled()(x).item(), layer.calls] == [2, 2, 2, 1]
-    layer.set_state_dict({"inner.weight": [[3]], "inner.bias": [0]})
-    assert (layer(x).item(), layer.calls) == (6, 1)
+    with traces(2), replays(2):
+        assert [layer(x).item(), layer(x).item(), Scaled()(x).item()] == [2, 2, 2]
+        layer.set_state_dict({"inner.weight": [[3]], "inner.bias": [0]})
+        assert layer(x).item() == 6
     layer.factor = 10
     assert layer(x).item() == 30
     layer.inner.register_forward_post_hook(lambda _, inputs, out: out + 1)
@@ -238,21 +230,20 @@ def test_more_that_a_program_cannot_repeat(function):
 
 
 def test_masks_hooks_and_second_derivatives_in_a_replay():
-    @counting
     def function(x):
         positive = x[x > 0]
         positive.register_hook(lambda grad: grad * 2)
         return (positive**3).mean()
 
     static = to_static(function, [InputSpec([None])], full_graph=True)
-    for values in [1.0, -2.0, 3.0], [2.0, 2.0, 2.0, -1.0], [-1.0, 4.0]:
-        results = []
-        for version in static, function:
-            x = leaf(values)
-            (slope,) = paddle.grad(version(x), x, create_graph=True)
-            results.append([slope.tolist(), paddle.grad(slope, x)[0].tolist()])
-        assert results[0] == results[1]
-    assert function.count == 1 + 3
+    with traces(1), replays(2):
+        for values in [1.0, -2.0, 3.0], [2.0, 2.0, 2.0, -1.0], [-1.0, 4.0]:
+            results = []
+            for version in static, function:
+                x = leaf(values)
+                (slope,) = paddle.grad(version(x), x, create_graph=True)
+                results.append([slope.tolist(), paddle.grad(slope, x)[0].tolist()])
+            assert results[0] == results[1]
 
 
 def test_bad_inputs_are_refused_as_they_are_eagerly():

@@ -5,6 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
+from support import tracing
 from support.helpers import leaf, normal
 from support.networks import small_resnet
 
@@ -15,13 +16,12 @@ from imperative.jit import to_static
 
 
 class Job:
-    """A model with its optimizer. `calls` counts how often the step's Python has run."""
+    """A model with its optimizer."""
 
     def __init__(self, make_model, make_optimizer):
         paddle.seed(1)
         self.model = make_model()
         self.optimizer = make_optimizer(self.model.parameters())
-        self.calls = 0
 
     def state(self):
         moments = [x for x in self.optimizer.state_dict().values() if paddle.is_tensor(x)]
@@ -66,12 +66,7 @@ def compare(step, model=mlp, make=adam, batch=rows, between=None, traces=1, step
 
     def history(wrap):
         job = Job(model, make)
-
-        def counted(*inputs):
-            job.calls += 1
-            return step(job, *inputs)
-
-        run, seen = wrap(counted), []
+        run, seen = wrap(lambda *inputs: step(job, *inputs)), []
         for i in range(steps):
             inputs = batch(i)
             result = run(*inputs)
@@ -79,13 +74,13 @@ def compare(step, model=mlp, make=adam, batch=rows, between=None, traces=1, step
             if between:
                 between(job, i)
             seen.append(bits(job.state()))
-        return seen, job.calls
+        return seen
 
-    want, _ = history(lambda function: function)
-    got, calls = history(lambda function: to_static(function, spec, full_graph=True))
+    want = history(lambda function: function)
+    with tracing.traces(traces), tracing.replays(steps - traces):
+        got = history(lambda function: to_static(function, spec, full_graph=True))
     assert [i for i, (a, b) in enumerate(zip(got, want, strict=True)) if a != b] == []
     assert want[1] != want[-1], "nothing was trained"
-    assert calls == traces
 
 
 OPTIMIZERS = {

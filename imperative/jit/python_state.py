@@ -1,0 +1,239 @@
+"""Following the user's code line by line, to learn which Python state it reads and changes."""
+
+import contextlib
+import gc
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from imperative.core.errors import Location, is_users
+from imperative.core.modes import modes
+from imperative.core.tensor import Tensor
+from imperative.core.trees import leaves
+from imperative.ir.tracer import ASSIGNS
+from imperative.jit.bytecode import Line, lines_of
+from imperative.jit.guards import ABSENT, OF_A_CALL, Attributes, Draws, Guard
+from imperative.jit.reach import DRAWS, Reach
+from imperative.nn import Layer, Parameter
+
+SETS_FLAG = "changes Python state each time"
+COUNTS = "changes a number or a container each time"
+DEBUGS = "starts a debugger"
+TALLIES = "counts or logs its calls"
+
+_BY_STRING = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "__dict__", "attrgetter"}
+_BY_STRING |= {"__getattribute__", "__setattr__", "methodcaller"}
+# Nothing that runs within these can change a result.
+_IGNORED = {"importlib", "logging", "warnings", "tqdm", "typing", "abc", "re", "inspect", "numba"}
+# Their objects' state is a tensor's, is a layer's, or lasts for one call.
+_ENGINE = tuple(
+    f"imperative.{name}" for name in ("core", "ops", "ir", "jit", "autograd", "methods", "nn.layer")
+)
+_ENTROPY = random.SystemRandom.random, random.SystemRandom.getrandbits
+
+
+class Finding(NamedTuple):
+    """Something that the code does with Python state, and that a replay would not."""
+
+    what: str
+    location: Location | None
+    kept: tuple[Tensor, ...] = ()
+    name: str = ""  # of where it keeps them
+
+
+class _Visit(NamedTuple):
+    location: Location
+    line: Line
+    held: set[int]  # the ids of what its local variables held, if it may write
+
+
+class PythonState:
+    """Code that runs while `builder` is not the thread's, such as a hook, is not followed, since
+    a replay runs it too. Objects of the `covered` types have guards elsewhere."""
+
+    def __init__(self, builder: Any, covered: tuple[type, ...] = ()) -> None:
+        self._builder, self._covered = builder, covered
+        self.reach = Reach()
+        self._visits: dict[tuple[int, int | None], _Visit] = {}
+        self._codes: dict[int, CodeType] = {}  # that has run, or whose function the call made
+        self._uses: set[str] = {""}  # which is how arguments are reached
+        self._tallies: set[str] = set()
+        self._imports: set[str] = set()
+        self._found: list[Finding] = []
+        self._guards: list[tuple[Guard, list[Any]]] = []  # each with the names that are tallies
+        self._latest: Location | None = None
+        self._outer: Any = None  # a debugger's or a coverage tool's
+        self._ignored: FrameType | None = None
+
+    # Following
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        self._outer = sys.gettrace()
+        try:
+            sys.settrace(self._on_call)
+            yield
+        finally:
+            if sys.gettrace() == self._on_call:
+                sys.settrace(self._outer)
+            else:
+                self._found.append(Finding(DEBUGS, self._latest))
+
+    def unfollowed(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        """Call a function at full speed."""
+        if sys.gettrace() != self._on_call:
+            return function(*args)
+        try:
+            sys.settrace(self._outer)
+            return function(*args)
+        finally:
+            self._outer = sys.gettrace()
+            sys.settrace(self._on_call)
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        outer = self._outer and self._outer(frame, event, None)
+        if self._outer:  # a tracer in C puts itself back when it is called
+            sys.settrace(self._on_call)
+        if self._ignored is not None or modes.builder is not self._builder:
+            return outer
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith(_ENGINE):
+            return outer
+        if module.partition(".")[0] in _IGNORED:
+            self._ignored = frame
+        elif is_users(module):
+            self._enter(frame.f_code)
+        else:
+            self._enter_library(frame)
+            return outer
+
+        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal outer
+            outer = outer and outer(frame, event, argument)
+            if frame is self._ignored:
+                self._ignored = None if event == "return" else frame
+            elif event == "line" and sys.gettrace() == self._on_call:
+                self._on_line(frame)
+            return on_event
+
+        return on_event
+
+    def _enter(self, code: CodeType) -> None:
+        self.reach.read([code.co_name, *((code, name) for name in OF_A_CALL)])
+        is_found = id(code) in self._codes or id(code) in self.reach.functions
+        for function in () if is_found else gc.get_referrers(code):
+            if isinstance(function, FunctionType):  # a library held it where no guard looks
+                self.reach.add(function)
+        inner = [each for each in code.co_consts if isinstance(each, CodeType)]
+        self._codes |= {id(each): each for each in (code, *inner)}
+
+    def _enter_library(self, frame: FrameType) -> None:
+        """Its lines are not followed, so it may read all of an object that it is given."""
+        code = frame.f_code
+        first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+        if first is os.environ:  # which the user's lines need not name
+            self.reach.add(first)
+        if not isinstance(first, (*self._covered, type)):
+            self.reach.read_all(first)
+        is_unseeded = code is random.Random.seed.__code__ and frame.f_locals["a"] is None
+        if is_unseeded or any(code is each.__code__ for each in _ENTROPY):
+            self._found.append(Finding(DRAWS, self._latest))
+
+    def _on_line(self, frame: FrameType) -> None:
+        for name in self._imports & sys.modules.keys() if self._imports else ():
+            self._imports.remove(name)
+            self.reach.add(sys.modules[name], name)
+        code, number = frame.f_code, frame.f_lineno
+        if (visit := self._visits.get((id(code), number))) is None:
+            line = lines_of(code, code.co_firstlineno)[number]
+            location = Location(code.co_filename, number, code.co_qualname)
+            visit = self._visits[id(code), number] = _Visit(location, line, set())
+            self._read(line, frame.f_globals)
+        self._latest = visit.location
+        if visit.line.may_write:
+            visit.held.update(id(frame.f_locals.get(name)) for name in visit.line.locals)
+
+    def _read(self, line: Line, namespace: dict[str, Any]) -> None:
+        names = line.names()
+        self._uses |= line.uses
+        self._tallies |= line.tallies
+        self.reach.read_globals(namespace, line.globals)
+        self.reach.read(line.attributes)
+        for name in line.imports:  # one that is new can be guarded only once it is there
+            for module in {name, name.partition(".")[0]}:
+                self.reach.add(sys.modules.get(module), module)
+                self._imports.add(module)
+        if names & _BY_STRING or "eval" in line.globals:
+            self._uses |= line.strings
+            self.reach.read(line.strings)
+            self.reach.read_by_string(names)
+        if line.globals & {"globals", "eval"}:
+            self.reach.read_globals(namespace, {name for name in namespace if name[:2] != "__"})
+
+    # What it found
+
+    def blame(self, holder: Any, names: set[str], is_write: bool = True) -> Location | None:
+        """The line that most likely used an object, by these names or through a variable."""
+
+        def likelihood(visit: _Visit) -> tuple[bool, ...]:
+            is_named = bool(names & (visit.line.names() | visit.line.strings))
+            is_held, may_write = id(holder) in visit.held, is_write and visit.line.may_write
+            return may_write and is_named, is_held, is_named, may_write
+
+        best = max(self._visits.values(), key=likelihood, default=None)
+        return best and best.location
+
+    def _finding(self, guard: Guard, name: Any, old: Any, new: Any) -> Finding:
+        is_attribute = isinstance(guard, Attributes)
+        names = {str(name)} if is_attribute else self.reach.paths[id(guard.holder)]
+        if isinstance(guard, Draws):
+            return Finding(DRAWS, self.blame(None, names, is_write=False))
+        key = name if isinstance(name, str) else min(names, default="")
+        where = self.blame(guard.holder, names | {key})
+        if kept := tuple(leaf for leaf in leaves(new) if isinstance(leaf, Tensor)):
+            return Finding(ASSIGNS, where, kept, key)
+        is_count = all(each is ABSENT or isinstance(each, int | float) for each in (old, new))
+        is_log = not is_attribute and not isinstance(guard.holder, dict)
+        if not (is_log or (is_count and bool not in (type(old), type(new)))):
+            return Finding(SETS_FLAG, where)
+        is_tally = names & self._tallies and not names & self._uses
+        return Finding(TALLIES if is_tally else COUNTS, where)
+
+    def findings(self) -> list[Finding]:
+        """Call it once, when the code has run."""
+        found = list(self._found)
+        found += [
+            Finding(what, self.blame(None, names, is_write=False))
+            for what, names in self.reach.unguarded
+        ]
+        for guard in self.reach.guards:
+            own = [(change[0], self._finding(guard, *change)) for change in guard.changes()]
+            found += [finding for _, finding in own]
+            self._guards.append((guard, [name for name, each in own if each.what == TALLIES]))
+        return found
+
+    def guards(self) -> list[Guard]:
+        """What a replay has to check, after `findings`. What the code only tallies is left out."""
+        kept: list[Guard] = []
+        seeds = self._uses & {"seed", "setstate", "set_state"}
+        for guard, tallies in self._guards:
+            if isinstance(guard, Attributes):
+                guard.narrow(tallies)
+                kept.append(guard)
+            # A generator that has not moved was not drawn from, unless it was put back.
+            elif not tallies and (seeds or not isinstance(guard, Draws)):
+                kept.append(guard)
+        return kept
+
+    def restore(self) -> None:
+        """Undo what the code did to Python state, unless it has built a part of the model."""
+        changed = [(guard, found) for guard in self.reach.guards if (found := guard.changes())]
+        news = leaves([new for _, found in changed for *_, new in found])
+        if not any(
+            isinstance(new, Parameter | Layer) and id(new) not in self.reach.paths for new in news
+        ):
+            for guard, _ in changed:
+                guard.restore()
