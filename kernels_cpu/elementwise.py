@@ -7,8 +7,8 @@ sums, products and ReLUs, which a network does at every layer, are spread over t
 layout that the result would have had anyway.
 """
 
+import contextvars
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +27,8 @@ from kernels_cpu.runtime.streaming import read, write
 _SMALL = 16384
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ADD_RELU, _GATE, _STRONG_MULTIPLY = range(7)
 _BOOL = np.dtype(bool)
+_NOTICING_NAN = contextvars.Context()  # in which making a NaN raises, but passing one on does not
+_NOTICING_NAN.run(np.seterr, all="ignore", invalid="raise")
 
 
 @helper
@@ -139,10 +141,12 @@ def _sigmoid(x: Array, out: Array | None = None) -> Any:
 
 
 def _strong_multiply(x: Array, y: Array, out: Array | None = None) -> Any:
-    product = np.asarray(np.multiply(x, y, out=out))
-    if product.size and math.isnan(np.minimum.reduce(product, None)):
+    try:
+        return _NOTICING_NAN.copy().run(np.multiply, x, y, out)
+    except FloatingPointError:
+        product = np.asarray(np.multiply(x, y, out))
         product[np.isnan(product) & (x == x) & (y == y)] = 0
-    return product
+        return product
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from kernels_cpu.runtime.streaming import read, write
 # erf(x) / x as a ratio of polynomials in x * x, fitted on [-4, 4] to a relative error of 2.5e-8.
 _ABOVE = 1.98677739e-6, 2.84567521e-4, 3.88340011e-3, 0.053101921, 0.193546315, 1.12837914
 _BELOW = 3.74202086e-5, 1.18558541e-3, 0.0152073636, 0.115350526, 0.504858511, 1.0
-_SATURATED = 3.9  # from here on, erf is 1 in float32
+_FLAT = 40.0  # from here on, erf is 1 and the bell curve 0
 _ROOT_HALF, _BELL_HEIGHT = math.sqrt(0.5), 1 / math.sqrt(math.tau)
 _ROUNDER = (
     1.5 * 2**23 + 127
@@ -27,13 +27,14 @@ _ERF, _GELU, _GELU_GRAD = range(3)
 
 @helper
 def _single_erf(value: Vector) -> Vector:
+    """For values within _FLAT. Beyond the fitted range, the ratio is over 1."""
     square = value * value
     above, below = fma(square, _ABOVE[0], _ABOVE[1]), fma(square, _BELOW[0], _BELOW[1])
     for n in range(2, len(_ABOVE)):
         above, below = fma(above, square, _ABOVE[n]), fma(below, square, _BELOW[n])
     ratio = value * above / below
-    ratio = where((value > _SATURATED) | (ratio > 1), 1, ratio)
-    return where((value < -_SATURATED) | (ratio < -1), -1, ratio)
+    ratio = where(ratio > 1, 1, ratio)
+    return where(ratio < -1, -1, ratio)
 
 
 @helper
@@ -71,8 +72,7 @@ def _double(x: float, dout: float, function: int) -> float:
     below = math.erfc(-x * _ROOT_HALF) / 2
     if function == _GELU:
         return x * below if below else 0.0
-    slope = below if math.isinf(x) else below + x * math.exp(-x * x / 2) * _BELL_HEIGHT
-    return dout * slope if slope or math.isnan(dout) else 0.0
+    return dout * (below if math.isinf(x) else below + x * math.exp(-x * x / 2) * _BELL_HEIGHT)
 
 
 @kernel
@@ -85,13 +85,14 @@ def _erf(part: int, parts: int, x: Floats, dout: Floats, out: Floats, function: 
         return
     for i in range(first, last, LANES):
         value = read(x, i, last - i)
-        result = _single_erf(value if function == _ERF else value * _ROOT_HALF)
+        value = where(value < -_FLAT, -_FLAT, value)  # so that no infinity meets a factor of 0
+        near = where(value > _FLAT, _FLAT, value)
+        result = _single_erf(near if function == _ERF else near * _ROOT_HALF)
         if function == _GELU:
-            result = where(result == -1, 0, value * fma(result, 0.5, 0.5))
+            result = value * fma(result, 0.5, 0.5)
         elif function == _GELU_GRAD:
-            bell, below = single_exp(-0.5 * value * value), fma(result, 0.5, 0.5)
-            slopes = where(bell == 0, below, fma(value * _BELL_HEIGHT, bell, below))
-            result = strong_product(read(dout, i, last - i), slopes)
+            slopes = fma(near * _BELL_HEIGHT, single_exp(-0.5 * near * near), fma(result, 0.5, 0.5))
+            result = read(dout, i, last - i) * slopes
         write(out, i, last - i, result)
 
 

@@ -226,7 +226,7 @@ def gelu(x: Any) -> Any:
 @helper
 def gelu_grad(dout: Any, x: Any) -> Any:
     bell = math.exp(x * x * like(x, -0.5)) * like(x, _BELL_HEIGHT)
-    return strong_multiply(dout, _normal_below(x) + strong_multiply(x, bell))
+    return dout * (_normal_below(x) + strong_multiply(x, bell))
 
 
 @helper

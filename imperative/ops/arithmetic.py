@@ -7,18 +7,16 @@ import numpy as np
 
 from imperative.core import dtypes
 from imperative.core.arguments import one_of
-from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply, builder_for, repeat_binary
+from imperative.core.dispatch import apply, repeat_binary
 from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
 from imperative.core.errors import op_error
-from imperative.core.modes import broadcasts_plainly, building
+from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
 from imperative.core.symbolic_sizes import Dim, Unknown
-from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import (
     expect_in_range,
-    full,
-    on_device_of,
+    scalar_like,
     tensor_on_device_of,
     to_tensor,
 )
@@ -55,10 +53,7 @@ def _with_scalar(x: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
             dtype = dtypes.INT64
             expect_in_range(scalar, dtype)
         x = x.astype(dtype)
-    if builder := builder_for(x):
-        with building(builder), on_device_of(x):
-            return x, full([], scalar, dtype)
-    return x, wrap(kernels_of(x._data).scalar(scalar, dtype))
+    return x, scalar_like(x, scalar)
 
 
 def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:

@@ -127,16 +127,10 @@ def _has_own_dtype(data: Any) -> bool:
 
 
 def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
-    array, is_typed = _as_array(data), isinstance(data, np.ndarray) or _has_own_dtype(data)
-    if dtype is None:
-        is_foreign_half = array.dtype == np.float16 and not isinstance(
-            data, np.ndarray | np.generic
-        )
-        dtype = (
-            array.dtype
-            if (is_typed or not is_floating(array.dtype)) and not is_foreign_half
-            else None
-        )
+    array, is_numpys = _as_array(data), isinstance(data, np.ndarray | np.generic)
+    is_typed = is_numpys or (_has_own_dtype(data) and array.dtype != np.float16)
+    if dtype is None and (is_typed or not is_floating(array.dtype)):
+        dtype = array.dtype
     resolved = dtypes.resolve(dtype)
     if not is_typed and resolved != array.dtype and resolved.kind in "iu":
         array = _as_integers(data, array, resolved)
@@ -216,6 +210,14 @@ def tensor_on_device_of(x: Tensor, data: Any, dtype: DTypeLike | None = None) ->
         return to_tensor(data, dtype)
 
 
+def scalar_like(x: Tensor, value: float) -> Tensor:
+    """A 0-D operand with the dtype and device of `x`. It must not be written."""
+    if builder := builder_for(x):
+        with building(builder), on_device_of(x):
+            return full([], value, x._data.dtype)
+    return wrap(devices.kernels_of(x._data).scalar(value, x._data.dtype))
+
+
 def in_dtype_of(x: Tensor, value: Any) -> Tensor:
     """A value to write into `x`. A tensor is cast, and any other must be in the dtype's range."""
     dtype = dtype_of(x)
@@ -223,9 +225,10 @@ def in_dtype_of(x: Tensor, value: Any) -> Tensor:
         return value.astype(dtype)
     if isinstance(value, np.ndarray):
         _expect_all_in_range(_as_array(value), dtype)
-    with building(builder_for(x)), on_device_of(x):
-        is_number = isinstance(value, int | float | np.number)
-        return full([], value, dtype) if is_number else to_tensor(value, dtype)
+    if isinstance(value, int | float | np.number):
+        return scalar_like(x, _fill_value(value, dtype))
+    with building(builder_for(x)):
+        return tensor_on_device_of(x, value, dtype)
 
 
 def is_tensor(x: object) -> bool:

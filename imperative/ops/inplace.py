@@ -60,6 +60,11 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     return output
 
 
+def into(out: Tensor | None, result: Tensor) -> Tensor:
+    """For a function's `out` argument."""
+    return result if out is None else assign(result, out)
+
+
 def fill_(x: Tensor, value: float) -> Tensor:
     x[...] = value
     return x
@@ -105,14 +110,16 @@ def floor_(x: Tensor, name: str | None = None) -> Tensor:
     return _update(unary.floor, x)
 
 
-def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0) -> Tensor:
+def uniform_(
+    x: Tensor, min: float = 0, max: float = 1, seed: int = 0, name: str | None = None
+) -> Tensor:
     """Refill it, outside the gradient graph."""
     with on_device_of(x):
         x.set_value(random.uniform(shape_of(x), dtype_of(x), min, max, seed))
     return x
 
 
-def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
     """Refill it, outside the gradient graph."""
     with on_device_of(x):
         x.set_value(random.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)

@@ -9,17 +9,18 @@ from imperative.core.dtypes import BOOL, FLOAT64, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op, Spec
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import (
     Binary,
     Operand,
     exactly,
     promote,
-    strong_multiply,
     subtract,
     whole,
 )
 from imperative.ops.creation import full, tensor_on_device_of
+from imperative.ops.inplace import into
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "equal_all",
@@ -116,31 +117,39 @@ def greater_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return apply(LessEqual, *_comparable(y, x))
 
 
-def bitwise_and(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(BitwiseAnd, *promote(x, y))
+@name_was_in_place_of("out")
+def bitwise_and(
+    x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    return into(out, apply(BitwiseAnd, *promote(x, y)))
 
 
-def bitwise_or(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(BitwiseOr, *promote(x, y))
+@name_was_in_place_of("out")
+def bitwise_or(x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None) -> Tensor:
+    return into(out, apply(BitwiseOr, *promote(x, y)))
 
 
-def bitwise_xor(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return apply(BitwiseXor, *promote(x, y))
+@name_was_in_place_of("out")
+def bitwise_xor(
+    x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    return into(out, apply(BitwiseXor, *promote(x, y)))
 
 
-def bitwise_not(x: Tensor, name: str | None = None) -> Tensor:
-    return apply(BitwiseNot, x)
+@name_was_in_place_of("out")
+def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
+    return into(out, apply(BitwiseNot, x))
 
 
-def logical_and(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+def logical_and(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return not_equal(x, 0) & not_equal(y, 0)
 
 
-def logical_or(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+def logical_or(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return not_equal(x, 0) | not_equal(y, 0)
 
 
-def logical_not(x: Tensor, *, name: str | None = None) -> Tensor:
+def logical_not(x: Tensor, name: str | None = None) -> Tensor:
     return equal(x, 0)
 
 
@@ -182,12 +191,9 @@ def isclose(
     equal_nan: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Where `|x - y| <= atol + rtol * |y|`. An infinity is close only to itself."""
+    """Where `|x - y| <= atol + rtol * |y|`."""
     x, y = _comparable(x, y)
     if not is_floating(dtype_of(x)):
-        return exactly(subtract, x, y).abs() <= atol + strong_multiply(
-            y.astype(FLOAT64).abs(), rtol
-        )
-    allowed = atol + strong_multiply(y.abs(), rtol)
-    close = (x == y) | (x.isfinite() & y.isfinite() & ((x - y).abs() <= allowed))
+        return exactly(subtract, x, y).abs() <= atol + rtol * y.astype(FLOAT64).abs()
+    close = (x == y) | (y.isfinite() & ((x - y).abs() <= atol + rtol * y.abs()))
     return close | (x.isnan() & y.isnan()) if equal_nan else close

@@ -11,6 +11,7 @@ from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec
 from imperative.core.schema import Axis
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import tensor_on_device_of, zeros_like
 from imperative.ops.gathering import take_along_axis
@@ -114,6 +115,7 @@ def median(
     return out.reshape([1] * x.ndim) if axis is None and keepdim else out
 
 
+@name_was_in_place_of("sorted")
 def unique(
     x: Tensor,
     return_index: bool = False,
@@ -121,9 +123,10 @@ def unique(
     return_counts: bool = False,
     axis: int | None = None,
     dtype: DTypeLike = "int64",
+    sorted: bool = True,
     name: str | None = None,
 ) -> Any:
-    """The distinct values or slices, in order. It reads the tensor, and has no gradient."""
+    """The distinct values or slices, always in order. It reads the tensor, and has no gradient."""
     along = None if axis is None else axis_of(axis, len(shape_of(x)))
     values, *found = np.unique(x.numpy(), True, True, True, along)
     wanted = zip(found, (return_index, return_inverse, return_counts), strict=True)

@@ -10,11 +10,14 @@ from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_to_fit
 from imperative.core.schema import Axes, Axis, Shape, Size
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import ReplaceValues
 from imperative.ops.arithmetic import as_float, difference, exactly, strong_multiply
 from imperative.ops.creation import ones_like
 from imperative.ops.indexing import narrow
+from imperative.ops.inplace import into
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import astype, broadcast, squeeze, with_shape
 
@@ -90,7 +93,7 @@ class RootSumSquares(Op):
 
     def decompose(x: Tensor, *, axes: Shape, divisor: int) -> Tensor:
         if 0 in [shape_of(x)[axis] for axis in axes]:
-            return x.sum(axes, keepdim=True) / divisor
+            return (x.square().sum(axes, keepdim=True) / divisor).sqrt()  # it has no maximum
         unit = unit_near(x.abs().max(axes, keepdim=True))
         return ((x / unit).square().sum(axes, keepdim=True) / divisor).sqrt() * unit
 
@@ -261,19 +264,21 @@ def logsumexp(
 ) -> Tensor:
     """log(sum(exp(x))), without overflow. A row of -inf gives -inf, and gets no gradient."""
     x, axes = as_float(x), axes_of(axis, len(shape_of(x)))
-    highest = x.max(axes, keepdim=True)
-    fixed, is_finite = highest.detach(), highest.isfinite()
-    total = (x - is_finite.where(fixed, 0)).exp().sum(axes, keepdim=True)
-    out = (highest == math.inf).where(highest, is_finite.where(total, 1).log() + fixed)
-    return without_axes(out, axes, keepdim)
+    fixed, limit = x.detach(), float(dtypes.finfo(dtype_of(x)).max)
+    highest, capped = fixed.max(axes, keepdim=True), apply(ReplaceValues, x, fixed.minimum(limit))
+    total = (capped - highest.minimum(limit).maximum(-limit)).exp().sum(axes, keepdim=True)
+    total = apply(ReplaceValues, total, total.detach().maximum(1))  # only a row of -inf has less
+    return without_axes(total.log() + highest, axes, keepdim)
 
 
 @takes_dim
+@name_was_in_place_of("out")
 def prod(
     x: Tensor,
     axis: Ints | None = None,
     keepdim: bool = False,
     dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
     """The product, which is 0 if a factor is. Integers of under 32 bits multiply as int64.
@@ -282,12 +287,14 @@ def prod(
     """
     axes, own = axes_of(axis, len(shape_of(x))), dtype_of(x)
     is_short = own.kind in "iu" and own.itemsize < 4
-    out = x.cast(dtype if dtype is not None else dtypes.INT64 if is_short else own)
+    left = x.cast(dtype if dtype is not None else dtypes.INT64 if is_short else own)
     for along in axes:
-        while (size := int(shape_of(out)[along])) != 1:
+        while (size := int(shape_of(left)[along])) != 1:
             if size % 2 or not size:
-                out = concat([out, ones_like(out.sum(along, dtype_of(out), keepdim=True))], along)
+                left = concat(
+                    [left, ones_like(left.sum(along, dtype_of(left), keepdim=True))], along
+                )
             else:
-                halves = narrow(out, along, 0, size // 2), narrow(out, along, size // 2, size)
-                out = strong_multiply(*halves)
-    return without_axes(out, axes, keepdim)
+                halves = narrow(left, along, 0, size // 2), narrow(left, along, size // 2, size)
+                left = strong_multiply(*halves)
+    return into(out, without_axes(left, axes, keepdim))

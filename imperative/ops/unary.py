@@ -9,7 +9,7 @@ from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.arithmetic import as_float, strong_multiply
-from imperative.ops.creation import zeros, zeros_like
+from imperative.ops.creation import scalar_like, zeros_like
 
 __all__ = [
     "abs",
@@ -183,7 +183,7 @@ class Leak(Op):
     def grad_slope(dout: Tensor, x: Tensor, gate: Tensor, at_zero: bool) -> Tensor:
         if at_zero:
             return strong_multiply(dout, apply(ReluGrad, x, -gate))
-        return strong_multiply(dout, apply(Leak, x, -gate, zeros([], dtype_of(x)), at_zero=True))
+        return strong_multiply(dout, apply(Leak, x, -gate, scalar_like(x, 0), at_zero=True))
 
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:

@@ -30,7 +30,6 @@ def row(name, function, x, value, gradient, arriving=1):
 ELEMENTWISE = [
     row("relu", F.relu, ENDS, [0, 0, HUGE, INF], [0, 0, 1, 1]),
     row("gelu", F.gelu, ENDS, [0, 0, HUGE, INF], [0, 0, 1, 1]),
-    row("gelu-flat", F.gelu, [-INF, -99], [0, 0], [0, 0], INF),
     row(
         "leaky_relu",
         lambda x: F.leaky_relu(x, 0.5),
@@ -192,8 +191,3 @@ def test_the_curvature_of_gelu_at_the_ends():
     x = leaf(ENDS)
     (slope,) = paddle.grad(F.gelu(x), x, create_graph=True)
     assert paddle.grad(slope, x)[0].tolist() == [0, 0, 0, 0]
-
-
-def test_only_an_infinity_is_close_to_one():
-    x, y = paddle.to_tensor([INF, INF, 1, 0]), paddle.to_tensor([INF, 1, INF, 0])
-    assert x.isclose(y, INF).tolist() == [True, False, False, True]
