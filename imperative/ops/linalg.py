@@ -1,6 +1,7 @@
 """Matrix products, inverses and norms."""
 
 import math
+from typing import Any
 
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of, takes_dim
 from imperative.core.devices import CPU
@@ -18,6 +19,7 @@ from imperative.core.op import (
     unchanged,
 )
 from imperative.core.schema import Rank1, Rank2Up
+from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.manipulation import permute, with_shape
@@ -173,6 +175,10 @@ def linear(
     return _product(x, weight).add(bias)
 
 
+def _may_be_zero(size: Any) -> bool:
+    return size.depends_on_values if is_symbolic(size) else size == 0
+
+
 def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     """It keeps the axes. No power overflows, and a norm or an element of 0 has no gradient."""
     if math.isinf(p):
@@ -182,7 +188,7 @@ def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     if p == 2:
         return apply(RootSumSquares, as_float(x), axes=axes, divisor=1)
     sizes, unit = as_float(x).abs(), None
-    if abs(p) > 1 and 0 not in [shape_of(x)[axis] for axis in axes]:
+    if abs(p) > 1 and not any(_may_be_zero(shape_of(x)[axis]) for axis in axes):
         unit = unit_near(sizes.max(axes, True) if p > 0 else sizes.min(axes, True))
     total = ((sizes if unit is None else sizes / unit) ** p).sum(axes, keepdim=True)
     root = (is_zero := total == 0).where(

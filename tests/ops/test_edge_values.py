@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from support.exporting import reloaded
 from support.helpers import leaf
 
 import imperative as paddle
@@ -191,3 +192,11 @@ def test_the_curvature_of_gelu_at_the_ends():
     x = leaf(ENDS)
     (slope,) = paddle.grad(F.gelu(x), x, create_graph=True)
     assert paddle.grad(slope, x)[0].tolist() == [0, 0, 0, 0]
+
+
+def test_a_norm_of_a_selection_that_was_empty_when_traced(tmp_path):
+    def norms(x):
+        return x[x > 1].norm() + x[x > 1].norm(3)
+
+    loaded = reloaded(norms, tmp_path, [paddle.ones([3])])
+    same(loaded(paddle.to_tensor([0.0, 2, 0])).numpy(), 4)
