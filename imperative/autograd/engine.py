@@ -14,6 +14,7 @@ from imperative.core.dispatch import apply, unshared
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import op_hooks
+from imperative.core.locks import locks
 from imperative.core.modes import building, call_opaque, call_with_grad, eagerly, modes
 from imperative.core.op import Call, Op, Rule, Spec, Wanted, parameters_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
@@ -47,17 +48,22 @@ def ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
     return sorted(found, key=operator.attrgetter("time"))
 
 
+def _released(node: Node) -> RuntimeError:
+    name = node.call and node.call.op.kernel
+    return op_error(
+        RuntimeError,
+        f"an earlier backward pass released the values that the gradient of {name} needs. "
+        "Pass retain_graph=True to that one, or detach() tensors kept from an earlier step.",
+    )
+
+
 def _check_saved(node: Node, wanted: Wanted) -> None:
     if node.call is None:
         return
     name = node.call.op.kernel
-    if node.saved is None:
-        raise op_error(
-            RuntimeError,
-            f"an earlier backward pass released the values that the gradient of {name} needs. "
-            "Pass retain_graph=True to that one, or detach() tensors kept from an earlier step.",
-        )
-    for slot, (array, storage, version) in node.saved.items():
+    if (saved := node.saved) is None:
+        raise _released(node)
+    for slot, (array, storage, version) in saved.items():
         if storage.version != version and slot in node.call.recipe(wanted).slots:
             raise op_error(
                 RuntimeError,
@@ -71,7 +77,9 @@ def _saved_value(node: Node, slot: Any) -> Any:
     if type(slot) is range:
         return tuple([_saved_value(node, each) for each in slot])
     value = None  # for an optional input that was absent
-    if entry := node.saved.get(slot):  # type: ignore[union-attr]
+    if (saved := node.saved) is None:  # by a hook or another thread, since the check
+        raise _released(node)
+    if entry := saved.get(slot):
         value = wrap(entry[0], entry[1])
         value._logical = entry[0]  # it may be a view of any kind
         if modes.grad:  # for higher derivatives, it takes its old place in the graph
@@ -297,9 +305,10 @@ def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
 
 def deposit(node: Node, grad: Tensor) -> None:
     builder = gradient_builder(TAKES_GRADIENT, node)
-    if node.grad is not None and modes.dialect is not None:
-        grad = modes.dialect.accumulate(node.grad, grad)
-    elif node.grad is not None:
-        with building(builder):
-            grad = node.grad.detach() + grad
-    node.grad = grad
+    with locks.update:
+        if node.grad is not None and modes.dialect is not None:
+            grad = modes.dialect.accumulate(node.grad, grad)
+        elif node.grad is not None:
+            with building(builder):
+                grad = node.grad.detach() + grad
+        node.grad = grad

@@ -12,6 +12,7 @@ from imperative.core.devices import CPU, Device
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, link
 from imperative.core.instrumentation import Origin, op_hooks
+from imperative.core.locks import locks
 from imperative.core.modes import (
     broadcasts_plainly,
     building,
@@ -160,13 +161,17 @@ def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
     weight = inputs[op.inputs.index(op.caches)] if op.caches else None
     if weight is not None and modes.grad and not weight._stop_gradient:
         weight = None  # it is about to change, so a cache would only cost memory
-    result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
-    outputs = tuple(map(wrap, result)) if type(result) is tuple else (wrap(result),)
-    for position in call.written:
-        if (x := inputs[position]) is not None:
-            x._storage.written()
-            if x._data is result:
-                outputs[0]._storage = x._storage
+    storage = None
+    if call.written:
+        with locks.write:
+            result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
+            for position in call.written:
+                if (x := inputs[position]) is not None:
+                    x._storage.written()
+                    storage = x._storage if x._data is result else storage
+    else:
+        result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
+    outputs = tuple(map(wrap, result)) if type(result) is tuple else (wrap(result, storage),)
     if is_tracked and (node := link(call, sources, inputs + outputs)):
         if call.has_ports or op_hooks or not is_on_cpu or modes.dialect:
             attach(node, inputs, outputs)

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core.locks import locks
 from imperative.core.op import Call
 from imperative.core.storage import Storage
 from kernels_cpu import Array
@@ -51,9 +52,10 @@ class Node:
         """The node of one of the call's outputs."""
         if not (self.call and self.call.has_ports):
             return self
-        if self.ports is None:
-            self.ports = weakref.WeakValueDictionary()
-        node = self.ports.setdefault(position, Node())
+        with locks.write:
+            if self.ports is None:
+                self.ports = weakref.WeakValueDictionary()
+            node = self.ports.setdefault(position, Node())
         node.parents, node.port = (self,), position
         return node
 

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, Protocol, TypeAlias, TypeVar, cast, overload
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from typing import Any, Protocol, Self, TypeAlias, TypeVar, cast, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -31,6 +31,7 @@ class _Modes(threading.local):
     spy: Any = None  # takes its place within a hook or PyLayer, while a step is traced
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`
+    namer: Any = None  # under `unique_name.guard`
     device: Any = None  # in place of the process's current one
     dialect: Dialect | None = None
     is_plain = False  # within a function that `broadcasts_plainly`
@@ -110,34 +111,82 @@ def broadcasts_plainly(function: Function) -> Function:
     return cast(Function, _call)
 
 
-class GradMode:
-    """A context manager, and a decorator for functions and generators."""
+class _Suspendable(Generator[Any, Any, Any]):
+    """Runs a generator or an awaitable in a grad mode of its own, which each pause puts aside."""
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
-        self._outer: list[bool] = []
+
+    def running(self, steps: Any) -> Self:
+        self._steps = steps
+        return self
+
+    def send(self, value: Any) -> Any:
+        return self._resume(self._steps.send, value)
+
+    def throw(self, kind: Any, error: Any = None, traceback: Any = None) -> Any:
+        return self._resume(self._steps.throw, kind if error is None else error)
+
+    def __await__(self) -> Self:
+        return self
+
+    def _resume(self, method: Callable[[Any], Any], argument: Any) -> Any:
+        outer = modes.grad
+        try:
+            modes.grad = self._enabled
+            return method(argument)
+        finally:
+            self._enabled, modes.grad = modes.grad, outer
+
+
+class GradMode:
+    """A context manager, and a decorator for functions, generators and coroutines."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._outer: dict[int, list[bool]] = {}  # by thread
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy is within no `with` block."""
+        GradMode.__init__(self, state["_enabled"])
 
     def __enter__(self) -> None:
-        self._outer.append(modes.grad)
+        self._outer.setdefault(threading.get_ident(), []).append(modes.grad)
         modes.grad = self._enabled
 
     def __exit__(self, *_: object) -> None:
-        modes.grad = self._outer.pop()
+        if outer := self._outer.get(threading.get_ident()):  # a generator may change threads
+            modes.grad = outer.pop()
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             return call_with_grad(self._enabled, function, *args, **kwargs)
 
         def iterate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            generator, sent = function(*args, **kwargs), None
+            return (yield from _Suspendable(self._enabled).running(function(*args, **kwargs)))
+
+        async def wait(*args: Any, **kwargs: Any) -> Any:
+            return await _Suspendable(self._enabled).running(function(*args, **kwargs))
+
+        async def stream(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+            generator, own = function(*args, **kwargs), _Suspendable(self._enabled)
+            step = generator.asend(None)
             while True:
                 try:
-                    item = call_with_grad(self._enabled, generator.send, sent)
-                except StopIteration as stop:
-                    return stop.value
-                sent = yield item
+                    item = await own.running(step)
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = generator.asend((yield item))
+                except BaseException as error:
+                    step = generator.athrow(error)
 
-        wrapper = iterate if inspect.isgeneratorfunction(function) else call
+        wrappers = {
+            inspect.isgeneratorfunction: iterate,
+            inspect.iscoroutinefunction: wait,
+            inspect.isasyncgenfunction: stream,
+        }
+        wrapper: Any = next((own for is_kind, own in wrappers.items() if is_kind(function)), call)
         return cast(Function, functools.wraps(function)(wrapper))
 
 
@@ -167,7 +216,7 @@ class set_grad_enabled(GradMode):  # noqa: N801 - Paddle's name
         super().__enter__()
 
     def __enter__(self) -> None:
-        if not self._outer:
+        if not self._outer.get(threading.get_ident()):
             super().__enter__()
 
     def __call__(self, function: Function) -> Function:

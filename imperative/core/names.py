@@ -4,6 +4,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
+from imperative.core.modes import modes
+
 
 class Namer:
     def __init__(self, prefix: str = "") -> None:
@@ -14,12 +16,12 @@ class Namer:
 _namer = Namer()
 
 
-def switch(namer: Namer) -> Namer:
-    """Returns the one that was in use."""
-    global _namer
-    outer, _namer = _namer, namer
-    return outer
+def switch(namer: Namer | None) -> Namer | None:
+    """For this thread, where None is the process's. Returns the one that was in use."""
+    outer, modes.namer = modes.namer, namer
+    return outer  # type: ignore[no-any-return]
 
 
 def unique_name(stem: str) -> str:
-    return f"{_namer.prefix}{stem}_{next(_namer.counters[stem])}"
+    namer = modes.namer or _namer
+    return f"{namer.prefix}{stem}_{next(namer.counters[stem])}"

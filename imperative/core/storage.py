@@ -4,6 +4,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from imperative.core import devices
+from imperative.core.locks import locks
 from kernels_cpu import Array
 
 
@@ -40,9 +41,10 @@ class Storage:
         """The storage for a copy of `source`, which is part of this one."""
         storage = Storage()
         storage._origin = _Origin(self, source, copy)
-        if self._copies is None:
-            self._copies = weakref.WeakSet()
-        self._copies.add(storage)
+        with locks.write:
+            if self._copies is None:
+                self._copies = weakref.WeakSet()
+            self._copies.add(storage)
         return storage
 
     def has_copies(self) -> bool:
@@ -51,8 +53,11 @@ class Storage:
     def written(self, by: "Storage | None" = None) -> None:
         self.version += 1
         self._cache = None
-        if self._origin is None and self._copies is None:
-            return
+        if self._origin is not None or self._copies is not None:
+            with locks.write:
+                self._write_copies(by)
+
+    def _write_copies(self, by: "Storage | None") -> None:
         if self._origin is not None and self._origin.storage is not by:
             devices.assign(self._origin.source, self._origin.copy)
             self._origin.storage.written(by=self)

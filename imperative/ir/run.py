@@ -1,5 +1,6 @@
 """Running a program: `interpret` on arrays, or `Replay` through `apply` for gradients."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from imperative.core import devices, instrumentation
 from imperative.core.dispatch import apply_all, builder_for, run_kernel
 from imperative.core.grad_node import Node
+from imperative.core.locks import locks
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Spec
 from imperative.core.place import resolve
@@ -21,16 +23,54 @@ from imperative.ir.program import Operation, Program, Value
 from imperative.ops.batch_norm import MovingAverage
 from imperative.ops.creation import full
 from imperative.ops.indexing import Assign
+from imperative.ops.random import Draw, random_state
 
 NodeMakers = Mapping[Value, Callable[[], Node]]
 
 _ON_THE_CPU = frozenset([np.ndarray, type(None)])
 
 
+class Draws:
+    """A run writes to copies of its state, and stores them at its end. Its draws cannot wait that
+    long, or another thread would get the same numbers, so they advance the generator itself."""
+
+    def __init__(self) -> None:
+        self._state, self._count = random_state()._data, 0
+        self._start: list[int] = self._state.tolist()
+
+    def is_direct(self, operation: Operation, written: Any) -> bool:
+        """Call it once for each write."""
+        is_direct = written is self._state and issubclass(operation.op, Draw)
+        self._count += is_direct
+        return is_direct
+
+    def undo(self) -> None:
+        """Unless something else has drawn meanwhile."""
+        seed, first = self._start
+        with locks.write:
+            if self._state.tolist() == [seed, first + self._count]:
+                self._state[1] = first
+
+
+@contextlib.contextmanager
+def updating(program: Program) -> Iterator[Draws]:
+    """For a run and its stores. Runs that change more than the generator take turns."""
+    generator = random_state()
+    takes_turns = any(program.state.get(value) is not generator for value in program.updates)
+    with locks.update if takes_turns else contextlib.nullcontext():
+        draws = Draws()
+        try:
+            yield draws
+        except BaseException:
+            draws.undo()
+            raise
+
+
 def interpret(
     plan: Plan,
     sources: Mapping[Value, Tensor],
     watch: Callable[[Step, list[Tensor]], None] | None = None,
+    draws: Draws | None = None,
 ) -> dict[Value, Tensor]:
     """The values that no pass has freed. A source is only written where a pass has allowed it."""
     arrays: dict[Any, Any] = {value: tensor._data for value, tensor in sources.items()}
@@ -40,6 +80,8 @@ def interpret(
         operation, attributes = step
         op, inputs = operation.op, [arrays[value] for value in operation.inputs]
         for position in operation.updated:
+            if draws is not None and draws.is_direct(operation, inputs[position]):
+                continue
             if position not in operation.in_place:
                 inputs[position] = devices.copied(inputs[position])
             elif (old := operation.inputs[position]) and old in sources:
@@ -49,7 +91,11 @@ def interpret(
         weight = operation.inputs[op.inputs.index(op.caches)] if op.caches else None
         cached = sources.get(weight) if weight and weight not in plan.updated else None
         is_on_cpu = op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs))
-        result = run_kernel(op, inputs, attributes, is_on_cpu, cached, operation)
+        if operation.updated:
+            with locks.write:
+                result = run_kernel(op, inputs, attributes, is_on_cpu, cached, operation)
+        else:
+            result = run_kernel(op, inputs, attributes, is_on_cpu, cached, operation)
         results = list(result) if type(result) is tuple else [result]
         shapes[:] = [array.shape for array in results]
         arrays.update(zip(operation.outputs, results, strict=True))
@@ -122,6 +168,12 @@ class Replay:
 
     def __call__(self, inputs: Sequence[Tensor]) -> Any:
         """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes."""
+        if not self.program.updates or builder_for(*inputs) is not None:
+            return self._run(inputs, None)
+        with updating(self.program) as draws:
+            return self._run(inputs, draws)
+
+    def _run(self, inputs: Sequence[Tensor], draws: Draws | None) -> Any:
         sources = self.program.tensors_for(inputs)
         sources |= {value: current_rate(each) for value, each in self.program.rates.items()}
         tensors: dict[Any, Any] = {None: None, **sources}
@@ -139,7 +191,9 @@ class Replay:
                 shapes[:], tensors[operation.updated[0]] = [operands[0]._data.shape], operands[0]
                 continue
             for position, new in operation.updated.items():
-                operands[position] = tensors[new] = operands[position].clone()
+                if draws is None or not draws.is_direct(operation, operands[position]._data):
+                    operands[position] = operands[position].clone()
+                tensors[new] = operands[position]
             results = _apply(operation, tuple(operands), attributes)
             shapes[:] = [x._data.shape for x in results]
             for value, result in zip(operation.outputs, results, strict=True):

@@ -13,6 +13,7 @@ from imperative.core.arguments import Ints, integer, integers, number
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
+from imperative.core.locks import locks
 from imperative.core.modes import broadcasts_plainly, eagerly
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import AnyDType, FloatDType, Shape, Size
@@ -81,10 +82,15 @@ def state_for(seed: int | None) -> Tensor | None:
 
 
 @functools.cache
-def random_state() -> Tensor:
+def _generator() -> Tensor:
     state = eagerly(_new_state, secrets.randbits(64))
     state.name = "random_state"
     return state
+
+
+def random_state() -> Tensor:
+    with locks.write:  # two threads must not each make their own
+        return _generator()
 
 
 def seed(seed: int) -> None:

@@ -18,7 +18,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.ir.lookup import Named, find
 from imperative.ir.plan import BrokenAssumptionError, Plans
 from imperative.ir.program import Program, Value
-from imperative.ir.run import current_rate, interpret, store
+from imperative.ir.run import Draws, current_rate, interpret, store, updating
 from imperative.ir.scope import Scope, global_scope
 from imperative.ir.static_builder import default_main_program, is_state
 from imperative.ops.creation import to_tensor
@@ -142,8 +142,8 @@ class Executor:
         if program._shares_gradients():  # noqa: SLF001
             parallel.start_step(program._program, scope or global_scope())
         arguments = variant, feed or {}, keep, scope or global_scope(), bool(return_numpy and keep)
-        with devices.on(places.resolve(self.place)):
-            results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)
+        with devices.on(places.resolve(self.place)), updating(variant.program) as draws:
+            results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments, draws)
         return [eagerly(x.numpy) for x in results] if return_numpy else results
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
@@ -151,11 +151,11 @@ class Executor:
         version = program.version, len(program.values)
         key = version, tuple(keep), tuple(passes), FLAGS["FLAGS_max_inplace_grad_add"]
         variants = self._variants.setdefault(program, {})
-        if key not in variants:
+        if (variant := variants.get(key)) is None:
             if len(variants) >= _MOST_VARIANTS:
                 variants.clear()
-            variants[key] = _Variant(program, keep, passes)
-        return variants[key]
+            variant = variants[key] = _Variant(program, keep, passes)
+        return variant
 
     def _sources(
         self, variant: _Variant, feed: Mapping[Any, Any], scope: Scope
@@ -165,7 +165,7 @@ class Executor:
         for key, array in feed.items():
             if isinstance(key, Tensor) or key in program.values:
                 value = find(program, key, "feed")
-                if value not in program.inputs:
+                if inputs.get(value.name) is not value:
                     raise ValueError(f"cannot feed {value.name!r}: only inputs from data() are fed")
                 given[value] = _fed(value, array)
         sources = {}
@@ -189,11 +189,12 @@ class Executor:
         keep: list[Value],
         scope: Scope,
         waits: bool,
+        draws: Draws,
     ) -> list[Tensor]:
         program, sources = variant.program, self._sources(variant, feed, scope)
         try:
             plan = variant.plans.get({value: spec_of(x) for value, x in sources.items()})
-            values = interpret(plan, sources)
+            values = interpret(plan, sources, draws=draws)
         except BrokenAssumptionError as error:
             fed = [f"{v.name!r} {sources[v].shape}" for v in program.inputs if v in sources]
             raise ValueError(f"with the feeds {', '.join(fed)}: {error}") from None

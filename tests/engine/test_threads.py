@@ -1,0 +1,243 @@
+"""What threads may share. `test_faults.py` has inference, and `test_runtime.py` the kernels."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.helpers import assert_close, leaf
+from support.programs import building
+
+import imperative as paddle
+import imperative.nn.functional as F
+from imperative import fluid, nn, static
+from imperative.core.locks import locks
+
+THREADS = 4
+
+
+def in_threads(work, times=1):
+    """The results of `times` calls in each thread. The threads start together and switch often."""
+    start, interval = threading.Barrier(THREADS), sys.getswitchinterval()
+
+    def run(_):
+        start.wait()
+        return [work() for _ in range(times)]
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(THREADS) as threads:
+            return [result for own in threads.map(run, range(THREADS)) for result in own]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_threads_add_to_one_gradient():
+    layer, x = nn.Linear(256, 256), paddle.ones([1, 256])
+    in_threads(lambda: layer(x).sum().backward(), 50)
+    assert (layer.weight.grad == 200).all()
+    assert (layer.bias.grad == 200).all()
+
+
+def test_threads_go_back_through_one_retained_graph():
+    x = leaf(np.ones(20_000, "float32"))
+    hidden = x * 3
+    hidden.retain_grads()
+    in_threads(lambda: hidden.sum().backward(retain_graph=True), 25)
+    assert (set(hidden.grad.tolist()), set(x.grad.tolist())) == ({100}, {300})
+
+
+def test_a_graph_that_is_released_during_a_pass_is_an_error_that_says_so():
+    hidden = leaf([1.0]).exp()
+    later = hidden * 2
+    later.register_hook(lambda grad: hidden.backward())
+    with pytest.raises(RuntimeError, match="released.*gradient of exp"):
+        later.backward()
+
+
+def test_threads_use_one_view_after_a_write_to_its_base():
+    x, base = leaf([1.0]), paddle.zeros([1])
+    view, turn = base[:][:][:], threading.Barrier(THREADS, lambda: base.copy_(x))
+
+    def use():
+        turn.wait()
+        (view * 1).backward()
+
+    in_threads(use, 25)
+    assert x.grad.item() == 100
+
+
+def noise(x):
+    return x + F.dropout(paddle.ones_like(x)) * paddle.rand(x.shape)
+
+
+def traced_noise(_):
+    traced, x = paddle.jit.to_static(noise), paddle.zeros([5000])
+    traced(x), traced(x)
+    return lambda: traced(x)
+
+
+def loaded_noise(folder):
+    paddle.jit.save(noise, folder / "noise", [static.InputSpec([5000])])
+    loaded = paddle.jit.load(folder / "noise")
+    return lambda: loaded(paddle.zeros([5000]))
+
+
+def executed_noise(_):
+    with building() as main:
+        out = noise(paddle.zeros([5000]))
+    executor = static.Executor()
+    return lambda: executor.run(main, fetch_list=[out])[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: lambda: paddle.rand([5000]),
+        lambda _: lambda: paddle.randn([5000]),
+        lambda _: lambda: paddle.randint(0, 100, [50]),
+        lambda _: lambda: paddle.randperm(50),
+        lambda _: lambda: F.dropout(paddle.ones([5000])),
+        lambda _: lambda: nn.Linear(50, 100).weight,
+    ],
+)
+def test_threads_make_the_draws_that_one_would_have_made(make, tmp_path):
+    draw = make(tmp_path)
+    paddle.seed(1)
+    want = {np.asarray(draw()).tobytes() for _ in range(100)}
+    paddle.seed(1)
+    assert {np.asarray(x).tobytes() for x in in_threads(draw, 25)} == want
+
+
+@pytest.mark.parametrize("make", [traced_noise, loaded_noise, executed_noise])
+def test_programs_and_eager_code_in_threads_never_repeat_a_draw(make, tmp_path):
+    run = make(tmp_path)
+    paddle.seed(1)
+    results = in_threads(lambda: np.append(run(), paddle.rand([5000], "float32")), 15)
+    assert len({row[-5000:].tobytes() for row in results}) == 60
+    assert len({(row[:5000] == 0).tobytes() for row in results}) == 60
+    assert paddle.get_rng_state()[0].tolist() == [1, 180]
+
+
+def test_a_run_that_fails_gives_its_draws_back():
+    with building() as main:
+        out = paddle.rand([3])[static.data("i", [1], "int64")]
+    with pytest.raises(IndexError):
+        static.Executor().run(main, {"i": [7]}, [out])
+    assert paddle.get_rng_state()[0].tolist() == [0, 0]
+
+
+def test_a_pylayer_in_a_program_draws_in_its_turn():
+    class Noise(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return paddle.rand([4])
+
+    def three():
+        first = paddle.rand([4])
+        return [first, Noise.apply(first), paddle.rand([4])]
+
+    want = [x.tolist() for x in three()]
+    with building() as main:
+        outs = three()
+    paddle.seed(0)
+    assert [x.tolist() for x in static.Executor().run(main, fetch_list=outs)] == want
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_running_statistics_count_every_batch(is_traced):
+    norm, x = nn.BatchNorm1D(2000, momentum=0.99), paddle.ones([2, 2000])
+    call = paddle.jit.to_static(norm) if is_traced else norm
+    call(x), call(x)
+    in_threads(lambda: call(x), 25)
+    assert_close(norm._mean, np.full(2000, 1 - 0.99**102))
+
+
+def test_threads_train_one_program():
+    with building() as main:
+        norm = nn.BatchNorm1D(2000, momentum=0.99)
+        loss = norm(paddle.ones([2, 2000])).sum()
+        paddle.optimizer.SGD(0.5).minimize(loss)
+    executor = static.Executor()
+    in_threads(lambda: executor.run(main), 25)
+    assert_close(norm._mean, np.full(2000, 1 - 0.99**100))
+    assert set(norm.bias.tolist()) == {-100}
+
+
+def test_threads_replay_a_write_to_one_tensor():
+    total = paddle.zeros([5000])
+    add = paddle.jit.to_static(lambda x: total.add_(x).sum())
+    add(paddle.ones([1]))
+    in_threads(lambda: add(paddle.ones([1])), 25)
+    assert set(total.tolist()) == {101}
+
+
+def test_threads_flatten_one_image():
+    image = F.max_pool2d(paddle.zeros([1, 2, 3, 3]), 1)
+
+    def flatten_and_write():
+        flat = image.flatten()
+        image[0, 0, 0, 0] = 1.0
+        return flat
+
+    flats = in_threads(flatten_and_write, 10)
+    image[0, 1, 0, 0] = 2.0
+    assert {flat[9].item() for flat in flats} == {2}
+
+
+def test_threads_get_names_of_their_own():
+    names = in_threads(lambda: nn.Linear(1, 1).weight.name, 25)
+    assert len(set(names)) == 100
+
+
+def test_a_guard_on_names_belongs_to_its_thread():
+    step = threading.Barrier(THREADS)
+
+    def guarded():
+        with fluid.unique_name.guard():
+            step.wait()
+            name = fluid.unique_name.generate("guarded")
+            step.wait()
+        return name
+
+    first = fluid.unique_name.generate("guarded")
+    assert in_threads(guarded) == ["guarded_0"] * THREADS
+    assert fluid.unique_name.generate("guarded") not in (first, "guarded_0")
+
+
+def test_threads_share_one_no_grad_object():
+    shared, entered, left = paddle.no_grad(), threading.Event(), threading.Event()
+
+    def other():
+        with paddle.no_grad():
+            with shared:
+                entered.set()
+                left.wait()
+            return paddle.is_grad_enabled()
+
+    with ThreadPoolExecutor(1) as thread:
+        with shared:
+            result = thread.submit(other)
+            entered.wait()
+        left.set()
+        assert (paddle.is_grad_enabled(), result.result()) == (True, False)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_child_does_not_wait_for_its_parents_threads():
+    held, done = threading.Event(), threading.Event()
+
+    def hold():
+        with locks.update, locks.write:
+            held.set()
+            done.wait()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(hold)
+        held.wait()
+        if (child := os.fork()) == 0:
+            os._exit(not (locks.update.acquire(False) and locks.write.acquire(False)))
+        done.set()
+    assert os.waitpid(child, 0)[1] == 0
