@@ -4,8 +4,15 @@ import weakref
 from typing import Any, NamedTuple
 
 from imperative.core import devices
+from imperative.core.errors import warn_at_caller
 from imperative.core.locks import locks
 from kernels_cpu import Array
+
+UNSEEN_WRITES = (
+    "another library shares the memory of an image or filter, or of a reshape of one. These are "
+    "stored channels-last, so the reshape is a copy, and that library's writes will not pass "
+    "between the two. Share or reshape a clone(), and store any changes with set_value."
+)
 
 
 class _Origin(NamedTuple):
@@ -39,6 +46,8 @@ class Storage:
 
     def write_through(self, source: Array, copy: Array) -> "Storage":
         """The storage for a copy of `source`, which is part of this one."""
+        if self.is_shared:
+            warn_at_caller(UNSEEN_WRITES)
         storage = Storage()
         storage._origin = _Origin(self, source, copy)
         with locks.write:

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from imperative.core import devices, dtypes
+from imperative.core.errors import warn_at_caller
 from imperative.core.modes import note_graph_break
+from imperative.core.storage import UNSEEN_WRITES
 from imperative.core.tensor import Tensor, resolved, wrap
 from imperative.ops.creation import to_tensor
 
@@ -68,6 +70,8 @@ def shared_array(x: Tensor) -> Any:
     """The memory of a tensor, which from now on may change unseen."""
     x = resolved(x)
     note_graph_break("shares a tensor's memory with another library")
+    if x._storage.has_copies():
+        warn_at_caller(UNSEEN_WRITES)
     x._storage.is_shared = True
     return x._data
 
@@ -86,7 +90,7 @@ def dlpack(
     copy: bool | None = None,
 ) -> Any:
     """It waits for a GPU, so the memory is ready on any stream."""
-    array, own = shared_array(x), dlpack_device(x)
+    array, own = resolved(x)._data, dlpack_device(x)
     there = own if dl_device is None else tuple(dl_device)
     if there not in (own, HOST):
         raise BufferError(f"the tensor is on {x.place}, not on {dl_device}; move it with to()")
@@ -95,7 +99,10 @@ def dlpack(
     if (is_odd and x.size) or there != own or copy:
         if copy is False:
             raise BufferError("this tensor can only be given as a copy; leave out copy=False")
+        note_graph_break("gives a tensor's values to another library")
         array = devices.moved(devices.copied(array), array.device if there == own else devices.CPU)
+    else:
+        array = shared_array(x)
     if array.device == devices.CPU:
         return array.__dlpack__(max_version=max_version)
     devices.synchronize(array.device)
@@ -131,6 +138,7 @@ def from_dlpack(dlpack: Any, *, copy: bool | None = None) -> Tensor:
         ):
             shared = wrap(array)
             shared._storage.is_shared = True
+            shared._logical = None if array.flags.c_contiguous else array  # no layout is hidden
             return shared
     if copy is False:
         raise BufferError("this array can only be taken as a copy; leave out copy=False")

@@ -66,6 +66,26 @@ def test_a_write_from_outside_reaches_a_convolutions_packed_filters():
         assert_close(conv(x), 2 * before)
 
 
+@pytest.mark.parametrize("share", [np.from_dlpack, lambda x: np.asarray(x, copy=False)])
+def test_sharing_a_reshape_that_is_secretly_a_copy_warns(share):
+    weight = nn.Conv2D(4, 4, 3).weight.detach()
+    flat = weight.flatten()
+    np.from_dlpack(flat, copy=True), share(flat.clone())
+    for either in flat, weight:
+        with pytest.warns(UserWarning, match="writes will not pass.*clone"):
+            share(either)
+    with pytest.warns(UserWarning, match="writes will not pass"):
+        weight.flatten()
+
+
+def test_a_reshape_of_a_transposed_array_is_a_copy_as_in_numpy():
+    array = np.zeros((2, 3), "float32")
+    flat = paddle.from_dlpack(array.T).flatten()
+    array[1] = 5
+    flat[0] = 1
+    assert array.tolist() == [[0, 0, 0], [5, 5, 5]]
+
+
 def test_dlpack_on_a_gpu(gpu):
     x = paddle.arange(6.0).reshape([2, 3]).T
     assert x.__dlpack_device__() == (2, x.place.gpu_device_id())
