@@ -10,7 +10,7 @@ import numpy as np
 
 from imperative.core import devices, dtypes
 from imperative.core.arguments import Ints, integer, integers, number
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.locks import locks
@@ -19,7 +19,7 @@ from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import AnyDType, FloatDType, Shape, Size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import promote
-from imperative.ops.creation import on_device_of, placeable, to_tensor
+from imperative.ops.creation import on_device_of, placeable, to_tensor, zeros_like
 
 __all__ = [
     "bernoulli", "get_cuda_rng_state", "get_rng_state", "manual_seed", "multinomial", "normal",
@@ -129,8 +129,12 @@ def uniform(
 ) -> Tensor:
     """From [min, max). A `seed` other than 0 gives the same values every time."""
     low, high = number(min, "min"), number(max, "max")
-    if not 0 <= high - low < math.inf:
-        raise op_error(ValueError, f"needs finite bounds with min <= max, got {min} and {max}")
+    resolved = dtypes.resolve_float(dtype)
+    largest = float(np.finfo(resolved).max)
+    if not (-largest <= low <= high <= largest and high - low < math.inf):
+        raise op_error(
+            ValueError, f"needs finite bounds of {resolved} with min <= max, got {min} and {max}"
+        )
     return draw(Uniform, shape, dtype, state_for(seed), low=low, high=high)
 
 
@@ -184,13 +188,26 @@ def randint(
 @placeable
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """0 to n - 1 in a random order."""
-    return apply(Randperm, random_state(), count=integer(n, "n", minimum=0)).astype(dtype)
+    count, resolved = integer(n, "n", minimum=0), dtypes.resolve(dtype)
+    if dtypes.is_floating(resolved):
+        exact = 2 ** (np.finfo(resolved).nmant + 1)
+    else:
+        exact = 1 if resolved.kind == "b" else np.iinfo(resolved).max
+    if resolved != dtypes.INT64 and count - 1 > exact:
+        raise op_error(ValueError, f"{resolved} cannot hold every integer below {n}; use int64")
+    return apply(Randperm, random_state(), count=count).astype(resolved)
 
 
 def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
     """1 with the probability in `x`, or with `p`, and otherwise 0."""
+    chance = x if p is None else p if isinstance(p, Tensor) else number(p, "p", 0, 1)
+    # To read them would break a trace, or wait for a GPU.
+    if isinstance(chance, Tensor) and builder_for(chance) is None and chance.place.is_cpu_place():
+        values = chance.numpy()
+        if (wrong := values[~((values >= 0) & (values <= 1))]).size:
+            raise op_error(ValueError, f"{wrong[0]} is no probability; apply sigmoid or clip")
     with on_device_of(x):
-        return (rand(shape_of(x), dtype_of(x)) < (x if p is None else p)).astype(dtype_of(x))
+        return (rand(shape_of(x), dtype_of(x)) < chance).astype(dtype_of(x))
 
 
 def multinomial(
@@ -209,12 +226,25 @@ def multinomial(
             f"needs a vector or rows of finite weights, none negative and at least {needed} "
             f"positive; got {x.numpy()}",
         )
-    # Each position runs a clock at the rate of its weight, and the first to ring are drawn.
+    weights = x.detach().astype("float64")
     with on_device_of(x):
-        clocks = rand((*shape[:-1], count, shape[-1]) if replacement else shape, "float64")
-    rates = x.unsqueeze(-2) if replacement else x
-    times = (rates > 0).where(-(-clocks).log1p() / rates.detach().astype("float64"), math.inf)
-    return times.argmin(-1) if replacement else times.topk(count, largest=False)[1]
+        fractions = rand((*shape[:-1], count) if replacement else shape, "float64")
+    if replacement:
+        totals = (weights / weights.max(-1, keepdim=True)).cumsum(-1)
+        return _first_above(totals, fractions * totals[..., -1:])
+    # Each position runs a clock at the rate of its weight, and the first to ring are drawn. In
+    # logarithms, the time of the smallest weight is still finite.
+    times = (weights > 0).where((-(-fractions).log1p()).log() - weights.log(), math.inf)
+    return times.topk(count, largest=False)[1]
+
+
+def _first_above(totals: Tensor, targets: Tensor) -> Tensor:
+    """A binary search of each rising row of `totals`, whose last is above all its `targets`."""
+    found, last = zeros_like(targets, "int64"), int(shape_of(totals)[-1]) - 1
+    for bit in reversed(range(last.bit_length())):
+        probe = (found + (2**bit - 1)).clip(max=last)
+        found = (totals.take_along_axis(probe, -1) <= targets).where(probe + 1, found)
+    return found
 
 
 def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

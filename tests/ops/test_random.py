@@ -49,6 +49,55 @@ def test_uniform_with_its_own_seed_repeats():
 
 
 @pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: paddle.uniform([1], max=1e39), "finite bounds of float32.*1e\\+39"),
+        (lambda: paddle.uniform([1], "float64", -1e308, 1e308), "finite bounds"),
+        (lambda: paddle.randint(0, 2**31 + 1, dtype="int32"), "within int32"),
+        (lambda: paddle.randint(0, 2**63 + 1), "within int64"),
+        (lambda: paddle.randperm(129, "int8"), "int8 cannot hold.*129"),
+        (lambda: paddle.randperm(2**24 + 2, "float32"), "float32 cannot hold"),
+        (lambda: paddle.bernoulli(paddle.to_tensor([0.5, 1.5])), "1.5 is no probability"),
+        (lambda: paddle.bernoulli(paddle.to_tensor([math.nan])), "nan is no probability"),
+        (lambda: paddle.bernoulli(paddle.zeros([1]), -0.1), "between 0 and 1"),
+    ],
+)
+def test_a_draw_that_cannot_be_right_is_refused(draw, message):
+    with pytest.raises(ValueError, match=message):
+        draw()
+
+
+@pytest.mark.parametrize(
+    ("low", "dtype"),
+    [(2**63 - 3, "int64"), (-(2**63), "int64"), (2**31 - 3, "int32"), (253, "uint8")],
+)
+def test_randint_reaches_the_ends_of_its_dtype(low, dtype, device):
+    assert set(paddle.randint(low, low + 3, [99], dtype).tolist()) == {low, low + 1, low + 2}
+
+
+def test_randperm_fills_its_dtype():
+    assert sorted(paddle.randperm(128, "int8").tolist()) == list(range(128))
+
+
+@pytest.mark.exhaustive_if_emulated
+@pytest.mark.parametrize("scale", [1, 1e-320, 4e307])
+def test_multinomial_follows_the_weights_of_each_row(scale, device):
+    rows = np.array([[0, 1, 0, 0, 4, 3, 0], [2, 0, 0, 0, 0, 0, 2], [0, 0, 0, 1, 0, 0, 0]])
+    repeated = paddle.multinomial(paddle.to_tensor(rows * float(scale)), 4000, True).numpy()
+    weights = paddle.to_tensor(np.tile(rows * float(scale), (4000, 1)))
+    for drawn in repeated, paddle.multinomial(weights).numpy().reshape(4000, 3).T:
+        shares = np.array([np.bincount(row, minlength=7) for row in drawn]) / 4000
+        np.testing.assert_array_equal(shares == 0, rows == 0)
+        np.testing.assert_allclose(shares, rows / rows.sum(1, keepdims=True), atol=0.035)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 8, 9])
+def test_multinomial_reaches_every_class(classes):
+    drawn = paddle.multinomial(paddle.ones([classes]), 300, replacement=True)
+    assert (drawn.shape, set(drawn.tolist())) == ([300], set(range(classes)))
+
+
+@pytest.mark.parametrize(
     ("make", "std", "is_uniform"),
     [
         (lambda: nn.Linear(100, 300).weight, math.sqrt(2 / 400), True),
