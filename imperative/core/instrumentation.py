@@ -1,5 +1,6 @@
 """Hooks around every kernel call, in any thread, for the profiler and the anomaly mode."""
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,25 +24,34 @@ OpHook = Callable[[type[Op], Sequence[Any], Origin, Callable[[], Any]], Any]
 op_hooks: list[OpHook] = []
 
 
+class LayerCall(tuple[Any, str]):
+    """A layer that is being called, and its path, such as Net.features.0."""
+
+    @functools.cached_property
+    def names(self) -> dict[int, str]:
+        """Of the layers in it, by id. A search for each of them would take quadratic time."""
+        return {id(member): name for name, member in self[0].named_sublayers()}
+
+
 class _Running(threading.local):
-    layers: tuple[tuple[Any, str], ...] = ()  # being called, with their paths
+    layers: tuple[LayerCall, ...] = ()
     origin: Origin | None = None  # while a gradient rule runs
 
 
 _now = _Running()
 
 
-def path_of(layer: Any, callers: Sequence[tuple[Any, str]]) -> str:
-    """Such as Net.features.0, for a layer that the last of `callers` calls."""
-    if not callers:
-        return type(layer).__name__
-    caller, above = callers[-1]
-    names = (name for name, member in caller.named_sublayers() if member is layer)
-    return above if caller is layer else f"{above}.{next(names, type(layer).__name__)}"
+def with_call(layer: Any, callers: tuple[LayerCall, ...]) -> tuple[LayerCall, ...]:
+    """`callers`, the last of which calls this layer, and then that call."""
+    path = kind = type(layer).__name__
+    if callers:
+        caller, above = callers[-1]
+        path = above if caller is layer else f"{above}.{callers[-1].names.get(id(layer), kind)}"
+    return *callers, LayerCall((layer, path))
 
 
 def inside(layer: Any) -> Context:
-    return changed(_now, "layers", (*_now.layers, (layer, path_of(layer, _now.layers))))
+    return changed(_now, "layers", with_call(layer, _now.layers))
 
 
 def differentiating(op: type[Op], forward: Origin | None) -> Context:

@@ -12,10 +12,14 @@ from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, apply_all, builder_for, describe
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, link
+from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, unchanged
 from imperative.core.tensor import Tensor, spec_of, wrap
+from imperative.core.view_paths import Path, ViewByPath
 from kernels_cpu import Array
+
+LONGEST_CHAIN = 12  # of views that a write passes through one by one
 
 
 class ViewOp(Op, abstract=True):
@@ -75,7 +79,7 @@ class ReplaceValues(Op):
 class View:
     """How a tensor was made from its parent, and the state of things when its node was."""
 
-    op: type[ViewOp]
+    op: type[ViewOp | ViewByPath]
     attributes: dict[str, Any]
     parent: Tensor
     parent_node: Node | None
@@ -83,13 +87,17 @@ class View:
 
     def refresh(self, x: Tensor) -> None:
         """Bring the node of `x`, whose view this is, up to date with the writes to its memory."""
-        for tensor, view in reversed(_lineage(x)[0]):
-            if view.version == tensor._storage.version:
-                continue
-            view.version, source = tensor._storage.version, view.parent._source()
-            if source is not view.parent_node:
-                view.parent_node = source
-                _set_node(tensor, link(describe(view.op, [view.parent], view.attributes), [source]))
+        with locks.write:
+            views = _lineage(x)[0][::-1]
+            for tensor, view in views:
+                if view.version == tensor._storage.version:
+                    continue
+                if (source := view.parent._source()) is not view.parent_node:
+                    call = describe(view.op, [view.parent], view.attributes)
+                    _set_node(tensor, link(call, [source]))
+                view.parent_node, view.version = source, tensor._storage.version
+            if len(views) > LONGEST_CHAIN:
+                _shorten(views)
 
 
 def logical_layout(x: Tensor) -> Array:
@@ -119,6 +127,21 @@ def _lineage(x: Tensor) -> tuple[list[tuple[Tensor, View]], Tensor]:
         views.append((x, x._view))
         x = x._view.parent
     return views, x
+
+
+def _shorten(views: list[tuple[Tensor, View]]) -> None:
+    """Tie each view, from the root's on, straight to the root, or else to the nearest view above
+    it whose gradient someone looks at."""
+    base, path = views[0][1].parent, None
+    for tensor, view in views:
+        if view.op is ViewByPath:
+            base, path = view.parent, view.attributes["path"]
+        else:
+            path = Path(path, view.op, view.attributes)
+            attributes = {"path": path, "shape": tensor._data.shape}
+            tensor._view = View(ViewByPath, attributes, base, base._source(), view.version)
+        if (node := tensor._node) is not None and (node.hooks or node.keeps_grad is True):
+            base, path = tensor, None
 
 
 def _set_node(x: Tensor, node: Node | None) -> None:

@@ -2,34 +2,49 @@
 
 A tensor is *bound* to the value that it has at this point in the program. Since values never
 change, a write binds the target to a new one. If the target is a view, more ops make the new value
-of its parent, and so on up to the root; other views catch up when they are next used.
+of its parent, and so on up to the root; other views catch up when they are next used. One at the
+end of a long chain then takes its elements from the root by their positions.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from imperative.core.dispatch import Inputs, RunOp
+from imperative.core.dtypes import INT64
 from imperative.core.errors import Location, user_location
 from imperative.core.grad_node import Node
-from imperative.core.instrumentation import path_of
+from imperative.core.instrumentation import LayerCall, with_call
 from imperative.core.modes import Context, changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.symbolic_sizes import Dim, Guard, is_symbolic, symbol
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.core.views import Detach, ReplaceValues, ViewOp
+from imperative.core.views import LONGEST_CHAIN, Detach, ReplaceValues, ViewOp
 from imperative.ir.program import FORWARD, Operation, Program, Value
+from imperative.ops.creation import Arange
+from imperative.ops.indexing import Put, Take
+from imperative.ops.manipulation import Reshape
 
 
-@dataclass(eq=False)
 class Binding:
-    value: Value
-    parent: Binding | None = None
-    view: Operation | None = None  # which made `value` from the parent's, as that then was
-    has_own_graph: bool = False  # it is detached, and has been written since
+    def __init__(
+        self, value: Value, parent: Binding | None = None, view: Operation | None = None
+    ) -> None:
+        self.value, self.parent = value, parent
+        self.view = view  # which made `value` from the parent's, as that then was
+        self.has_own_graph = False  # it is detached, and has been written since
+        self.root: Binding | None = parent and (parent.root or parent)
+        self.as_of: Value | None = None  # the root's value when `value` was last found current
+        is_reshape = view is not None and view.op is Reshape
+        self.is_contiguous: bool = parent is None or (is_reshape and parent.is_contiguous)
+        self.may_be_copy = is_reshape and not self.is_contiguous
+
+    def is_cut(self) -> bool:
+        """Whether no gradient passes from this view to its parent."""
+        return self.view is not None and (self.view.op is Detach or not self.view.is_differentiable)
 
 
 class ProgramBuilder:
@@ -42,7 +57,7 @@ class ProgramBuilder:
         self.program = program
         self.role = FORWARD
         self.origin: Operation | None = None  # while its gradient rule runs
-        self.layers: list[tuple[Any, str]] = []  # being called, with their paths
+        self.layers: tuple[LayerCall, ...] = ()
         self._assumed: set[tuple[Any, ...]] = set()
 
     # What the two kinds do differently
@@ -118,7 +133,7 @@ class ProgramBuilder:
             yield
 
     def inside(self, layer: Any) -> Context:
-        return changed(self, "layers", [*self.layers, (layer, path_of(layer, self.layers))])
+        return changed(self, "layers", with_call(layer, self.layers))
 
     def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
         key = id(left), relation, (id(right),) if type(right) is Dim else right
@@ -166,20 +181,48 @@ class ProgramBuilder:
         return first is second
 
     def current(self, binding: Binding) -> Value:
-        chain = [binding]
-        while chain[-1].parent is not None:
-            chain.append(chain[-1].parent)
-        value = self.program.latest(chain.pop().value)
+        latest, chain = self.program.latest((binding.root or binding).value), []
+        while binding.parent is not None and binding.as_of is not latest:
+            chain.append(binding)
+            binding = binding.parent
+        value = latest if binding.parent is None else binding.value
         for view in reversed(chain):
             assert view.view is not None
             if view.view.inputs[0] is not value:
                 self.check_shares_memory(view)
-                old = view.view
-                view.view = self.emit(old.op, [value], old.attributes, old.is_differentiable)
+                view.view = self._shortcut(view) or self._repeat(view.view, value)
                 (fresh,) = view.view.outputs
                 view.value = self._replace(view.value, fresh) if view.has_own_graph else fresh
-            value = view.value
+            view.as_of, value = latest, view.value
         return value
+
+    def _repeat(self, view: Operation, x: Value) -> Operation:
+        return self.emit(view.op, [x, *view.inputs[1:]], view.attributes, view.is_differentiable)
+
+    def _shortcut(self, view: Binding) -> Operation | None:
+        """If the chain above a view is long, tie it to the top of that, and give its new op.
+
+        A view that has a gradient cannot skip a detached one, whose graph its writes go to.
+        """
+        steps: list[Any] = [view.view]
+        top: Any = view.parent
+        while top.parent is not None and (view.is_cut() or not top.is_cut()):
+            steps.append(top.view)
+            top = top.parent
+        if len(steps) <= LONGEST_CHAIN:
+            return None
+        base = self.current(top)
+        size = math.prod(base.spec.shape)
+        numbers = self.emit(
+            Arange, [], {"start": 0, "step": 1, "count": size, "dtype": INT64}, True
+        )
+        positions = self.emit(Reshape, numbers.outputs, {"shape": base.spec.shape}, True)
+        for step in reversed(steps):
+            positions = self._repeat(step, positions.outputs[0])
+        flat = self.emit(Reshape, [base], {"shape": (size,)}, True)
+        view.parent = Binding(flat.outputs[0], top, flat)
+        view.may_be_copy = view.parent.may_be_copy = False
+        return self.emit(Take, [*flat.outputs, *positions.outputs], {}, not view.is_cut())
 
     def check_shares_memory(self, view: Binding) -> None:
         """Called before a write is carried between a view and its parent."""
@@ -246,13 +289,14 @@ class ProgramBuilder:
         while binding.parent is not None:
             view = binding.view
             assert view is not None
-            assert issubclass(view.op, ViewOp)
             self.check_shares_memory(binding)
             old = self.current(binding.parent)
-            is_cut = view.op is Detach or not view.is_differentiable
-            if is_cut:
+            if is_cut := binding.is_cut():
                 binding.value, binding.has_own_graph = new, True
-            if view.op is not Detach:
+            if view.op is Take:
+                new = self.emit(Put, [old, new, view.inputs[1]], {}, True).outputs[0]
+            elif view.op is not Detach:
+                assert issubclass(view.op, ViewOp)
                 op, takes_parent, attributes = view.op.write_back(old.spec, **view.attributes)
                 operands = [old, new] if takes_parent else [new]
                 new = self.emit(op, operands, attributes, True).outputs[0]

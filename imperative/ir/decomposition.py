@@ -12,9 +12,13 @@ from imperative.ir.static_builder import StaticBuilder
 def decompose(program: Program, is_offered: Callable[[type[Op]], object]) -> Program:
     """A copy in which each op is offered, or has no `decompose`. It has all the same values."""
     program = program.clone()
-    while todo := [step for step in program.ops if step.op.decompose and not is_offered(step.op)]:
-        for operation in todo:
-            program.replace_op(operation, *_parts(program, operation))
+    todo, program.ops = program.ops[::-1], []
+    while todo:
+        operation = todo.pop()
+        if operation.op.decompose and not is_offered(operation.op):
+            todo += reversed(_parts(program, operation))
+        else:
+            program.ops.append(operation)
     return program
 
 
@@ -28,9 +32,8 @@ def _parts(program: Program, operation: Operation) -> list[Operation]:
         # Later ops expect memory of its own, and a size may be named after the value that has it.
         names = {}
         for x, old in zip(results, operation.outputs, strict=True):
-            is_taken = (
-                builder.binding_of(x).view or builder.value_of(x) in program.definers.values()
-            )
+            value = builder.value_of(x)
+            is_taken = builder.binding_of(x).view or value in program.sizers(value.spec.shape)
             names[builder.value_of(x.clone() if is_taken else x)] = old
     if program.updates or operation.updated:
         raise NotImplementedError(f"{operation.culprit()} changes state, so it has no parts")

@@ -167,10 +167,6 @@ class ProgramGraph:
     def new_value(self, stem: str, spec: Spec) -> Value:
         return self.add_value(self.fresh_name(stem), spec)
 
-    def replace_op(self, old: Operation, *new: Operation) -> None:
-        position = self.ops.index(old)
-        self.ops[position : position + 1] = new
-
     def owns(self, value: Value) -> bool:
         return self.values.get(value.name) is value
 
@@ -191,10 +187,16 @@ class ProgramGraph:
     def slice_for(self, results: Iterable[Value]) -> tuple[list[Operation], set[Value]]:
         """The ops that some values need, in order, and all the values that those need."""
         needed, ops = set(results), []
+        unmade = {value for value in needed if value not in self.state}
         for operation in reversed(self.ops):
-            if not needed.isdisjoint(operation.makes()):
+            if not unmade:
+                break
+            if not unmade.isdisjoint(made := operation.makes()):
                 ops.append(operation)
-                needed.update(operation.reads(), self.sizers(operation.attributes))
+                read = {*operation.reads(), *self.sizers(operation.attributes)}
+                needed |= read
+                unmade.update(value for value in read if value not in self.state)
+                unmade.difference_update(made)
         return ops[::-1], needed
 
     def keep_only_forward(self, replacements: dict[Operation, list[Operation]]) -> None:

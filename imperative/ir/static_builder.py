@@ -19,10 +19,9 @@ from imperative.ir.builder import Binding, ProgramBuilder
 from imperative.ir.program import BACKWARD, OPTIMIZE, Alternative, Program, Value
 from imperative.ir.run import Replay
 from imperative.ir.scope import ScopedPlaceholder, global_scope
-from imperative.ir.shape_folding import folded
+from imperative.ir.shape_folding import folded, maker_of
 from imperative.ops.creation import Constant
 from imperative.ops.indexing import Assign
-from imperative.ops.manipulation import Reshape
 from kernels_cpu import Array
 
 
@@ -81,9 +80,9 @@ class Variable(Tensor):
         return folded(self._builder.program, self._builder.value_of(self))
 
     def numpy(self) -> Array:
-        for operation in self._builder.program.ops:
-            if operation.op is Constant and operation.outputs[0] is self._binding.value:
-                return operation.attributes["value"].array.astype(dtype_of(self))  # type: ignore[no-any-return]
+        operation = maker_of(self._builder.program, self._binding.value)
+        if operation is not None and operation.op is Constant:
+            return operation.attributes["value"].array.astype(dtype_of(self))  # type: ignore[no-any-return]
         raise RuntimeError(
             f"{self.name} is a variable of a static program, so Python cannot read it or branch on "
             "it. Fetch it with Executor.run, or use `where` in place of `if`."
@@ -153,21 +152,15 @@ class StaticBuilder(ProgramBuilder):
 
     def check_shares_memory(self, view: Binding) -> None:
         """Whether a reshape of a transposed or sliced tensor is a view depends on the sizes."""
-        assert view.view is not None
-        if view.view.op is not Reshape:
+        if view.view is None or not view.may_be_copy:
             return
         old, new = (value.spec.shape for value in (*view.view.reads(), view.value))
-        if is_same(*(tuple(n for n in shape if not is_same(n, 1)) for shape in (old, new))):
-            return
-        above = view.parent
-        while above is not None and above.view is not None:
-            if above.view.op is not Reshape:
-                raise op_error(
-                    ValueError,
-                    f"cannot tell whether {view.value.name}, a reshape of another view, shares "
-                    "memory with a tensor that is written; reshape a clone() instead",
-                )
-            above = above.parent
+        if not is_same(*(tuple(n for n in shape if not is_same(n, 1)) for shape in (old, new))):
+            raise op_error(
+                ValueError,
+                f"cannot tell whether {view.value.name}, a reshape of another view, shares "
+                "memory with a tensor that is written; reshape a clone() instead",
+            )
 
     def train_or_test(
         self, training: Callable[[], Tensor], testing: Callable[[], Tensor]
@@ -189,7 +182,7 @@ class StaticBuilder(ProgramBuilder):
         old = layer._buffers.get(name)
         if not self.layers:  # in a constructor
             return self.as_state(tensor, f"{layer.full_name()}.{name}")
-        if old is not None and any(old is state for state in self.program.state.values()):
+        if old is not None and not isinstance(old, Variable) and self.captured(old) is not None:
             apply(Assign, old, tensor.detach())  # as in `self.average = 0.9 * self.average + ...`
             return old  # type: ignore[no-any-return]
         return tensor
@@ -200,7 +193,8 @@ class StaticBuilder(ProgramBuilder):
         part.ops, needed = self.program.slice_for([value])
         if not needed.isdisjoint(self.program.inputs):
             return variable
-        part.state = {source: x for source, x in self.program.state.items() if source in needed}
+        state_of, read = self.program.state, (v for step in part.ops for v in step.reads())
+        part.state = {source: state_of[source] for source in (value, *read) if source in state_of}
         for operation in part.ops:  # such as a draw, which advances the generator
             for position, new in operation.updated.items():
                 old = operation.inputs[position]

@@ -56,20 +56,27 @@ def _remove_dead_ops(program: Program, keep: Collection[Value]) -> None:
 
 
 def _addto(program: Program, keep: Collection[Value]) -> None:
-    """Each fusion moves an op later, which can only lengthen lives, so liveness is found anew."""
-    limit = FLAGS["FLAGS_max_inplace_grad_add"]
-    makers = {op.outputs[0]: op for op in program.ops if op.op.buffer == "accumulate"}
+    """Each fusion moves an op later, to the place of the sum. No life ends after that place which
+    did not before, so liveness stays true of all later sums."""
+    limit, life = FLAGS["FLAGS_max_inplace_grad_add"], _Liveness(program, keep)
     readers = Counter([*keep, *(value for op in program.ops for value in op.reads())])
-    for total in [op for op in program.ops if 1 < op.consumers <= limit]:
-        for fresh, existing in total.reads()[::-1], total.reads():
-            maker, position = makers.get(fresh), program.ops.index(total)
-            if maker is None or maker.buffer is not None or readers[fresh] > 1:
+    ops, overwritten = dict(enumerate(program.ops)), set[Value]()
+    made_at = {op.outputs[0]: i for i, op in ops.items() if op.op.buffer == "accumulate"}
+    for position, total in enumerate(program.ops):
+        orders = (total.reads()[::-1], total.reads()) if 1 < total.consumers <= limit else ()
+        for fresh, existing in orders:
+            if fresh not in made_at or readers[fresh] > 1:
                 continue
-            if _Liveness(program, keep).is_spare(existing, position, maker.inputs):
-                joined = dataclasses.replace(maker, outputs=total.outputs, buffer=existing)
-                program.replace_op(total, joined)
-                program.replace_op(maker)
+            maker = ops[made_at[fresh]]
+            can_move = maker.buffer is None and overwritten.isdisjoint(
+                map(life.root, maker.reads())
+            )
+            if can_move and life.is_spare(existing, position, maker.inputs):
+                ops[position] = dataclasses.replace(maker, outputs=total.outputs, buffer=existing)
+                del ops[made_at[fresh]]
+                overwritten.add(existing)
                 break
+    program.ops = list(ops.values())
 
 
 def _spare_operand(operation: Operation, position: int, life: _Liveness) -> Value | None:

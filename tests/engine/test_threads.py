@@ -1,8 +1,10 @@
 """What threads may share. `test_faults.py` has inference, and `test_runtime.py` the kernels."""
 
 import os
+import random
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,34 +21,41 @@ THREADS = 4
 
 
 def in_threads(work, times=1):
-    """The results of `times` calls in each thread. The threads start together and switch often."""
-    start, interval = threading.Barrier(THREADS), sys.getswitchinterval()
+    """The results of `times` calls in each thread. Threads often pause as a function returns,
+    most of all within kernels, so that a race shows in a few calls."""
+    start = threading.Barrier(THREADS)
 
-    def run(_):
+    def run(seed):
+        chance = random.Random(seed).random
+
+        def pause(frame, event, _):
+            is_kernel = frame.f_globals.get("__name__", "").startswith("kernels_cpu")
+            if event.endswith("return") and chance() < (0.2 if is_kernel else 0.03):
+                time.sleep(1e-6)
+
         start.wait()
-        return [work() for _ in range(times)]
+        sys.setprofile(pause)
+        try:
+            return [work() for _ in range(times)]
+        finally:
+            sys.setprofile(None)
 
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(THREADS) as threads:
-            return [result for own in threads.map(run, range(THREADS)) for result in own]
-    finally:
-        sys.setswitchinterval(interval)
+    with ThreadPoolExecutor(THREADS) as threads:
+        return [result for own in threads.map(run, range(THREADS)) for result in own]
 
 
 def test_threads_add_to_one_gradient():
-    layer, x = nn.Linear(256, 256), paddle.ones([1, 256])
-    in_threads(lambda: layer(x).sum().backward(), 50)
-    assert (layer.weight.grad == 200).all()
-    assert (layer.bias.grad == 200).all()
+    weights = [leaf([1.0]) for _ in range(8)]
+    in_threads(lambda: paddle.concat(weights).backward(), 4)
+    assert [weight.grad.item() for weight in weights] == [16] * 8
 
 
 def test_threads_go_back_through_one_retained_graph():
-    x = leaf(np.ones(20_000, "float32"))
+    x = leaf(np.ones(20, "float32"))
     hidden = x * 3
     hidden.retain_grads()
-    in_threads(lambda: hidden.sum().backward(retain_graph=True), 25)
-    assert (set(hidden.grad.tolist()), set(x.grad.tolist())) == ({100}, {300})
+    in_threads(lambda: hidden.sum().backward(retain_graph=True), 4)
+    assert (set(hidden.grad.tolist()), set(x.grad.tolist())) == ({16}, {48})
 
 
 def test_a_graph_that_is_released_during_a_pass_is_an_error_that_says_so():
@@ -65,8 +74,8 @@ def test_threads_use_one_view_after_a_write_to_its_base():
         turn.wait()
         (view * 1).backward()
 
-    in_threads(use, 25)
-    assert x.grad.item() == 100
+    in_threads(use, 4)
+    assert x.grad.item() == 16
 
 
 def noise(x):
@@ -74,20 +83,20 @@ def noise(x):
 
 
 def traced_noise(_):
-    traced, x = paddle.jit.to_static(noise), paddle.zeros([5000])
+    traced, x = paddle.jit.to_static(noise), paddle.zeros([50])
     traced(x), traced(x)
     return lambda: traced(x)
 
 
 def loaded_noise(folder):
-    paddle.jit.save(noise, folder / "noise", [static.InputSpec([5000])])
+    paddle.jit.save(noise, folder / "noise", [static.InputSpec([50])])
     loaded = paddle.jit.load(folder / "noise")
-    return lambda: loaded(paddle.zeros([5000]))
+    return lambda: loaded(paddle.zeros([50]))
 
 
 def executed_noise(_):
     with building() as main:
-        out = noise(paddle.zeros([5000]))
+        out = noise(paddle.zeros([50]))
     executor = static.Executor()
     return lambda: executor.run(main, fetch_list=[out])[0]
 
@@ -95,30 +104,30 @@ def executed_noise(_):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda _: lambda: paddle.rand([5000]),
-        lambda _: lambda: paddle.randn([5000]),
+        lambda _: lambda: paddle.rand([50]),
+        lambda _: lambda: paddle.randn([50]),
         lambda _: lambda: paddle.randint(0, 100, [50]),
         lambda _: lambda: paddle.randperm(50),
-        lambda _: lambda: F.dropout(paddle.ones([5000])),
+        lambda _: lambda: F.dropout(paddle.ones([50])),
         lambda _: lambda: nn.Linear(50, 100).weight,
     ],
 )
 def test_threads_make_the_draws_that_one_would_have_made(make, tmp_path):
     draw = make(tmp_path)
     paddle.seed(1)
-    want = {np.asarray(draw()).tobytes() for _ in range(100)}
+    want = {np.asarray(draw()).tobytes() for _ in range(16)}
     paddle.seed(1)
-    assert {np.asarray(x).tobytes() for x in in_threads(draw, 25)} == want
+    assert {np.asarray(x).tobytes() for x in in_threads(draw, 4)} == want
 
 
 @pytest.mark.parametrize("make", [traced_noise, loaded_noise, executed_noise])
 def test_programs_and_eager_code_in_threads_never_repeat_a_draw(make, tmp_path):
     run = make(tmp_path)
     paddle.seed(1)
-    results = in_threads(lambda: np.append(run(), paddle.rand([5000], "float32")), 15)
-    assert len({row[-5000:].tobytes() for row in results}) == 60
-    assert len({(row[:5000] == 0).tobytes() for row in results}) == 60
-    assert paddle.get_rng_state()[0].tolist() == [1, 180]
+    results = in_threads(lambda: np.append(run(), paddle.rand([50], "float32")), 3)
+    assert len({row[-50:].tobytes() for row in results}) == 12
+    assert len({(row[:50] == 0).tobytes() for row in results}) == 12
+    assert paddle.get_rng_state()[0].tolist() == [1, 36]
 
 
 def test_a_run_that_fails_gives_its_draws_back():
@@ -148,30 +157,30 @@ def test_a_pylayer_in_a_program_draws_in_its_turn():
 
 @pytest.mark.parametrize("is_traced", [False, True])
 def test_running_statistics_count_every_batch(is_traced):
-    norm, x = nn.BatchNorm1D(2000, momentum=0.99), paddle.ones([2, 2000])
+    norm, x = nn.BatchNorm1D(20, momentum=0.99), paddle.ones([2, 20])
     call = paddle.jit.to_static(norm) if is_traced else norm
     call(x), call(x)
-    in_threads(lambda: call(x), 25)
-    assert_close(norm._mean, np.full(2000, 1 - 0.99**102))
+    in_threads(lambda: call(x), 4)
+    assert_close(norm._mean, np.full(20, 1 - 0.99**18))
 
 
 def test_threads_train_one_program():
     with building() as main:
-        norm = nn.BatchNorm1D(2000, momentum=0.99)
-        loss = norm(paddle.ones([2, 2000])).sum()
+        norm = nn.BatchNorm1D(20, momentum=0.99)
+        loss = norm(paddle.ones([2, 20])).sum()
         paddle.optimizer.SGD(0.5).minimize(loss)
     executor = static.Executor()
-    in_threads(lambda: executor.run(main), 25)
-    assert_close(norm._mean, np.full(2000, 1 - 0.99**100))
-    assert set(norm.bias.tolist()) == {-100}
+    in_threads(lambda: executor.run(main), 4)
+    assert_close(norm._mean, np.full(20, 1 - 0.99**16))
+    assert set(norm.bias.tolist()) == {-16}
 
 
 def test_threads_replay_a_write_to_one_tensor():
-    total = paddle.zeros([5000])
+    total = paddle.zeros([50])
     add = paddle.jit.to_static(lambda x: total.add_(x).sum())
     add(paddle.ones([1]))
-    in_threads(lambda: add(paddle.ones([1])), 25)
-    assert set(total.tolist()) == {101}
+    in_threads(lambda: add(paddle.ones([1])), 4)
+    assert set(total.tolist()) == {17}
 
 
 def test_threads_flatten_one_image():
@@ -182,14 +191,14 @@ def test_threads_flatten_one_image():
         image[0, 0, 0, 0] = 1.0
         return flat
 
-    flats = in_threads(flatten_and_write, 10)
+    flats = in_threads(flatten_and_write, 2)
     image[0, 1, 0, 0] = 2.0
     assert {flat[9].item() for flat in flats} == {2}
 
 
 def test_threads_get_names_of_their_own():
-    names = in_threads(lambda: nn.Linear(1, 1).weight.name, 25)
-    assert len(set(names)) == 100
+    names = in_threads(lambda: nn.Linear(1, 1).weight.name, 4)
+    assert len(set(names)) == 16
 
 
 def test_a_guard_on_names_belongs_to_its_thread():

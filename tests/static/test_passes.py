@@ -207,3 +207,19 @@ def test_a_replay_that_fails_moves_no_statistics():
     with pytest.raises(IndexError, match="label"):
         loss(x, paddle.to_tensor([0, 1, 5]))
     np.testing.assert_allclose(norm._mean, [2 * (1 - 0.9**2)] * 2, 1e-6)
+
+
+def test_addto_moves_no_op_past_a_write_to_what_it_reads():
+    """The gradient of `total` is read for `second`, and is also where that of `first` adds up."""
+    convs, main = [nn.Conv2D(2, 2, 1) for _ in range(2)], static.Program()
+    with static.program_guard(main):
+        x = static.data("x", [1, 2, 3, 3])
+        x.stop_gradient = False
+        first, second = (F.max_pool2d(x, 1) for _ in range(2))  # in the kernels' layout
+        early = second[...]
+        side = convs[0](first)
+        total = first + convs[1](second)
+        static.append_backward(side.square().sum() + total.square().sum() + early.sum())
+    feed = {"x": normal(1, 2, 3, 3)}
+    runs = (static.Executor().run(only(main, *n), feed, ["x@GRAD"]) for n in (["enable_addto"], []))
+    np.testing.assert_equal(*runs)

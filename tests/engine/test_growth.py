@@ -1,0 +1,162 @@
+"""Work and memory grow in step with a program's length. Work is counted in calls, not timed."""
+
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from support.helpers import leaf
+from support.programs import building
+
+import imperative as paddle
+import imperative.nn.functional as F
+from imperative import nn, static
+from imperative.ir.program import Operation
+
+
+@pytest.fixture
+def expect_linear(monkeypatch):
+    """`prepare(length)` gives the function whose calls are counted."""
+    # So that a search of a list of ops counts too.
+    monkeypatch.setattr(Operation, "__eq__", lambda a, b: a is b)
+
+    def calls_in(function):
+        count = 0
+
+        def note(frame, event, _):
+            nonlocal count
+            count += event.endswith("call")
+
+        sys.setprofile(note)
+        try:
+            function()
+        finally:
+            sys.setprofile(None)
+        return count
+
+    def expect(prepare, length=8, slack=1.01):
+        prepare(length)()  # for what is compiled or remembered
+        first, second, third = (calls_in(prepare(n * length)) for n in (1, 2, 3))
+        assert third - second < slack * (second - first)
+
+    return expect
+
+
+UNEVEN = 1.1  # a chain is shortened now and then
+CHAINS = {
+    "reshapes": lambda x: x.flatten().reshape([4, 4]),
+    "mixed": lambda x: x[::-1].T[None].squeeze(0),
+}
+
+
+def chain(x, step, length, writes=True):
+    x = root = x * 1
+    for _ in range(length):
+        x = CHAINS[step](x)
+        if writes:
+            x[0] = 1.0
+    return x.sum() + root.sum()
+
+
+@pytest.mark.parametrize("step", CHAINS)
+def test_writes_through_a_chain_of_views(step, expect_linear):
+    x = leaf(np.ones((4, 4), "float32"))
+    expect_linear(lambda n: lambda: chain(x, step, n).backward(), 12, UNEVEN)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize("step", CHAINS)
+def test_a_chain_of_views_in_a_program(step, writes, expect_linear):
+    def build(length):
+        with building():
+            chain(static.data("x", [4, 4]), step, length, writes)
+
+    expect_linear(lambda n: lambda: build(n), 12, UNEVEN)
+
+
+def test_writes_to_the_root_of_a_chain_of_views(expect_linear):
+    def run(length):
+        view = root = leaf([1.0, 2.0]) * 1
+        for _ in range(length):
+            view = view[::-1]
+        for _ in range(length):
+            root[0] = view[0] * 2
+        view.sum().backward()
+
+    expect_linear(lambda n: lambda: run(n), 15, UNEVEN)
+
+
+class Block(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.gain = nn.Conv2D(2, 2, 1), paddle.ones([1])
+
+    def forward(self, x, sizes):
+        return (x + F.gelu(self.conv(x)) * self.gain).reshape([sizes[0], 2, 2, 2])
+
+
+class Deep(nn.Layer):
+    def __init__(self, length):
+        super().__init__()
+        self.blocks = nn.LayerList([Block() for _ in range(length)])
+
+    def forward(self, x):
+        sizes = paddle.shape(x)
+        for block in self.blocks:
+            x = block(x, sizes)
+        return x.sum()
+
+
+def deep_program(length):
+    with building() as main:
+        loss = Deep(length)(static.data("x", [-1, 2, 2, 2]))
+    return main, loss
+
+
+def test_building_a_program(expect_linear):
+    expect_linear(lambda n: lambda: deep_program(n))
+
+
+def test_differentiating_a_program(expect_linear):
+    def prepare(length):
+        _, loss = deep_program(length)
+        return lambda: static.append_backward(loss)
+
+    expect_linear(prepare)
+
+
+def test_the_passes(expect_linear):
+    def prepare(length):
+        with building() as main:
+            x, conv = static.data("x", [1, 2, 2, 2]), nn.Conv2D(2, 2, 1)
+            for _ in range(length):
+                x = F.relu(x + conv(x)).sin() + conv(x)
+            grads = [grad for _, grad in static.append_backward(x.sum())]
+        compiled = static.CompiledProgram(main, static.BuildStrategy(enable_addto=True))
+        assert str(compiled.optimized(grads)).count("accumulate=") >= length - 1
+        return lambda: compiled.optimized(grads)
+
+    expect_linear(prepare)
+
+
+def test_saving_a_program(expect_linear, tmp_path):
+    def prepare(length):
+        with building():
+            out = x = static.data("x", [-1, 2])
+            for _ in range(length):
+                out = F.gelu(F.layer_norm(out, [2]))
+        return lambda: static.save_inference_model(tmp_path / "model", x, out)
+
+    expect_linear(prepare)
+
+
+def test_multinomial_with_replacement_is_small():
+    weights = paddle.rand([50_000])
+    paddle.multinomial(weights, 200, replacement=True)
+    tracemalloc.start()
+    try:
+        paddle.multinomial(weights, 200, replacement=True)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 50 * weights.size
