@@ -49,7 +49,8 @@ def accuracy(
         correct.copy_(hits.sum())
     if total is not None:
         total.copy_(hits.numel())
-    return hits.astype("float32").mean()
+    share = hits.astype("float32").mean()
+    return share.isnan().where(0, share)  # of no rows
 
 
 class Metric:

@@ -1,7 +1,8 @@
 """Optimizer updates: one pass over a parameter, its gradient and its state, in place.
 
 `rate` is an array of one element. `l2` times the parameter is added to the gradient. The state
-should have the parameter's layout; arrays that do not are copied, and copied back.
+should have the parameter's layout; arrays that do not are copied, and copied back. A rate of 0
+freezes the parameter, even if its gradient is infinite.
 """
 
 import math
@@ -22,14 +23,14 @@ from kernels_cpu.runtime.simd import (
 )
 from kernels_cpu.runtime.streaming import read
 
-# Just above float32's subnormal numbers.
-_NEGLIGIBLE = 1e-36
+# Just above the subnormal numbers, by the size of an element.
+_NEGLIGIBLE = {4: 1e-36, 8: 1e-306}
 
 
 @helper
-def _flushed(state: Vector) -> Vector:
+def _flushed(state: Vector, negligible: float) -> Vector:
     """With no gradient, state decays into subnormal numbers and stays there. They are very slow."""
-    return where(magnitude(state) < _NEGLIGIBLE, 0, state)
+    return where(magnitude(state) < negligible, 0, state)
 
 
 @helper
@@ -43,7 +44,8 @@ def _sgd(part: int, parts: int, weight: Floats, grad: Floats, rate: Real, l2: Re
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         w = read(weight, i, last - i)
-        store(weight, i, last - i, w - rate * _decayed(read(grad, i, last - i), w, l2))
+        if rate:
+            store(weight, i, last - i, w - rate * _decayed(read(grad, i, last - i), w, l2))
 
 
 @kernel
@@ -57,15 +59,17 @@ def _momentum(
     l2: Real,
     momentum: Real,
     nesterov: bool,
+    negligible: Real,
 ) -> None:
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         count = last - i
         w = read(weight, i, count)
         g = _decayed(read(grad, i, count), w, l2)
-        v = _flushed(fma(momentum, read(velocity, i, count), g))
+        v = _flushed(fma(momentum, read(velocity, i, count), g), negligible)
         store(velocity, i, count, v)
-        store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
+        if rate:
+            store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
 
 
 class _AdamStep(NamedTuple):
@@ -77,6 +81,7 @@ class _AdamStep(NamedTuple):
     beta2: float
     l2: float
     shrink: float
+    negligible: float
 
 
 @kernel
@@ -96,8 +101,12 @@ def _adam(
         count = last - i
         w = read(weight, i, count)
         g = _decayed(read(grad, i, count), w, step.l2)
-        m = _flushed(fma(step.beta1, read(moment1, i, count), (1 - step.beta1) * g))
-        v = _flushed(fma(step.beta2, read(moment2, i, count), (1 - step.beta2) * g * g))
+        m = _flushed(
+            fma(step.beta1, read(moment1, i, count), (1 - step.beta1) * g), step.negligible
+        )
+        v = _flushed(
+            fma(step.beta2, read(moment2, i, count), (1 - step.beta2) * g * g), step.negligible
+        )
         store(moment1, i, count, m)
         store(moment2, i, count, v)
         if amsgrad:
@@ -105,7 +114,8 @@ def _adam(
             v = where(highest > v, highest, v)
             store(peak, i, count, v)
         scale = sqrt(v) + step.epsilon  # 0 if there has been no gradient, and epsilon is 0
-        store(weight, i, count, step.shrink * w - step.rate * m / where(scale <= 0, 1, scale))
+        if step.rate:
+            store(weight, i, count, step.shrink * w - step.rate * m / where(scale <= 0, 1, scale))
 
 
 def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: Any) -> None:
@@ -141,7 +151,8 @@ def momentum(
     momentum: float,
     nesterov: bool,
 ) -> Array:
-    _update(_momentum, (weight, velocity), grad, rate.item(), l2, momentum, nesterov)
+    settings = rate.item(), l2, momentum, nesterov, _NEGLIGIBLE[weight.itemsize]
+    _update(_momentum, (weight, velocity), grad, *settings)
     return weight
 
 
@@ -178,6 +189,7 @@ def adam(
         beta2,
         l2,
         1 - base_rate * decay,
+        _NEGLIGIBLE[weight.itemsize],
     )
     peak = grad if moment2_max is None else moment2_max  # without amsgrad, it is not touched
     _update(_adam, (weight, moment1, moment2, peak), grad, step, moment2_max is not None)

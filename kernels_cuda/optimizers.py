@@ -1,7 +1,8 @@
 """Optimizer updates: one pass over a parameter, its gradient and its state, in place.
 
 None of them changes anything while a device error is pending, since the gradient then comes
-from bad input that the user has not yet heard of.
+from bad input that the user has not yet heard of. A rate of 0 freezes the parameter, even if its
+gradient is infinite.
 """
 
 import math
@@ -32,7 +33,7 @@ def _decayed(grad: Any, weight: Any, l2: Any) -> Any:
 @kernel
 def _sgd(weight: Out, grad: In, count: int, record: In, rate: In, l2: Real) -> None:
     """The rate is float64, and is converted."""
-    if _is_due(count, record):
+    if _is_due(count, record) and rate[0] != 0:
         i = thread_number()
         weight[i] -= weight.dtype(rate[0]) * _decayed(grad[i], weight[i], l2)
 
@@ -55,7 +56,8 @@ def _momentum(
         w = weight[i]
         g = _decayed(grad[i], w, l2)
         v = velocity[i] = momentum * velocity[i] + g
-        weight[i] = w - weight.dtype(rate[0]) * (momentum * v + g if nesterov else v)
+        if rate[0] != 0:
+            weight[i] = w - weight.dtype(rate[0]) * (momentum * v + g if nesterov else v)
 
 
 @kernel_with(threads=1, resident=1)
@@ -106,7 +108,8 @@ def _adam(
         if is_given(peak):
             v = peak[i] = peak[i] if peak[i] > v else v
         scale = math.sqrt(v) + step[_EPSILON]  # 0 if there has been no gradient, and epsilon is 0
-        weight[i] = step[_SHRINK] * w - step[_RATE] * m / (scale if scale else one)
+        if step[_RATE] != 0:
+            weight[i] = step[_SHRINK] * w - step[_RATE] * m / (scale if scale else one)
 
 
 def _update(update: Kernel, written: list[Any], grad: Array, *settings: Any) -> Array:

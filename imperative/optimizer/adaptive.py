@@ -93,6 +93,7 @@ class Adagrad(_Adaptive):
     """`weight -= rate * grad / (sqrt(v) + epsilon)`, where v sums all squared gradients."""
 
     _state_names = ("moment",)
+    initial_accumulator_value = Setting("initial_accumulator_value")
 
     def __init__(
         self,

@@ -20,6 +20,7 @@ from imperative.optimizer.optimizer import (
     Settings,
     State,
 )
+from imperative.regularizer import L2Decay
 
 
 class SGD(Optimizer):
@@ -74,6 +75,14 @@ class Momentum(Optimizer):
             grad_clip=grad_clip,
             rescale_grad=rescale_grad,
         )
+
+    @property
+    def _regularization_coeff(self) -> float:
+        return self.regularization.coeff if isinstance(self.regularization, L2Decay) else 0.0
+
+    @_regularization_coeff.setter
+    def _regularization_coeff(self, coeff: float) -> None:
+        self.regularization = coeff
 
     def _check(self, settings: Settings) -> None:
         super()._check(settings)

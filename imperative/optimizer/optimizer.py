@@ -167,8 +167,16 @@ class Optimizer:
         raise NotImplementedError
 
     @property
-    def _parameter_list(self) -> list[Tensor]:
-        return list(self._settings_of)
+    def _parameter_list(self) -> Sequence[Tensor]:
+        """A tuple, since a change to it would have no effect."""
+        return tuple(self._settings_of)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_param_groups" and type(self).step is Optimizer.step:
+            raise AttributeError(
+                "_param_groups is not offered; make a new optimizer with the groups"
+            )
+        super().__setattr__(name, value)
 
     def _state_of(self, parameter: Tensor) -> State:
         if parameter not in self._state:
@@ -369,9 +377,8 @@ class Optimizer:
         if mask.shape == (len(own),):
             own = list(itertools.compress(own, mask))
         elif len(own) != len(saved):  # it is Paddle's, or its parameters were chosen otherwise
-            own = (
-                self._parameter_list if len(saved) == len(self._settings_of) else self._with_state()
-            )
+            is_for_all = len(saved) == len(self._settings_of)
+            own = list(self._settings_of) if is_for_all else self._with_state()
         if len(own) != len(saved):
             raise ValueError(
                 f"set_state_dict: the state is for {len(saved)} parameters with other names, and "

@@ -192,6 +192,8 @@ OPTIONS = [
     (optimizer.RMSProp, "_momentum", "momentum", 0.5),
     (optimizer.RMSProp, "_centered", "centered", True),
     (optimizer.Adagrad, "_epsilon", "epsilon", 0.5),
+    (optimizer.Adagrad, "initial_accumulator_value", "initial_accumulator_value", 9),
+    (optimizer.Momentum, "_regularization_coeff", "weight_decay", 0.5),
     (optimizer.Adadelta, "_rho", "rho", 0.5),
 ]
 
@@ -222,6 +224,15 @@ def test_a_group_keeps_its_own_setting_and_a_bad_one_is_refused():
     decayed.grad = spared.grad = paddle.zeros([1])
     rule.step()
     assert (decayed.item(), spared.item()) == (0.5, 1)
+
+
+def test_an_optimizers_parameters_cannot_be_changed():
+    rule = optimizer.SGD(1, [parameter()])
+    for name in "_parameter_list", "_param_groups":
+        with pytest.raises(AttributeError, match=name):
+            setattr(rule, name, [])
+    with pytest.raises(AttributeError, match="append"):
+        rule._parameter_list.append(parameter())
 
 
 def test_a_subclass_may_use_a_settings_name_before_its_base_is_set_up():

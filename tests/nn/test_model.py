@@ -264,3 +264,7 @@ def test_accuracy_of_byte_labels_among_many_classes_and_its_counts():
     correct, total = paddle.zeros([], "int32"), paddle.zeros([], "int32")
     assert paddle.metric.accuracy(scores, labels, 1, correct, total).item() == pytest.approx(2 / 3)
     assert (correct.item(), total.item()) == (2, 3)
+
+
+def test_accuracy_of_no_rows_is_zero():
+    assert paddle.metric.accuracy(paddle.zeros([0, 2]), paddle.zeros([0], "int64")).item() == 0

@@ -125,11 +125,11 @@ def test_a_schedule_of_ones_own():
 KINDS = ["SGD", "Momentum", "Adam", "AdamW", "RMSProp", "Adagrad", "Adadelta"]
 
 
-def after_steps(kind, weight, grads, **settings):
-    x = leaf(weight)
-    optimizer = getattr(paddle.optimizer, kind)(0.5, parameters=[x], **settings)
+def after_steps(kind, weight, grads, rate=0.5, dtype=None, **settings):
+    x = leaf(weight, dtype)
+    optimizer = getattr(paddle.optimizer, kind)(rate, parameters=[x], **settings)
     for grad in grads:
-        x.grad = paddle.to_tensor(grad)
+        x.grad = paddle.to_tensor(grad, dtype)
         optimizer.step()
     return x.tolist()
 
@@ -145,6 +145,18 @@ def test_no_gradient_and_no_epsilon_make_no_step(kind, device):
     idle, poisoned = after_steps(kind, [1.0, 1.0], [[0.0, math.nan]], epsilon=0)
     assert idle == 1
     assert math.isnan(poisoned)
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Momentum", "Adam"])
+def test_a_rate_of_zero_freezes_whatever_the_gradient(kind, device):
+    assert after_steps(kind, [1.0], [[math.inf]], rate=0) == [1]
+
+
+def test_small_float64_state_is_kept():
+    assert after_steps("Momentum", [0.0], [[1e-40]], dtype="float64") == [-0.5e-40]
+    assert after_steps("Adam", [0.0], [[1e-30]], dtype="float64", epsilon=0) == pytest.approx(
+        [-0.5]
+    )
 
 
 def test_centered_rmsprop_with_a_steady_gradient():
