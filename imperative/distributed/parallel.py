@@ -7,6 +7,7 @@ from typing import Any
 
 from imperative.comm import world
 from imperative.core import devices
+from imperative.core.arguments import expect_hints, one_of
 from imperative.core.errors import not_offered, op_error
 from imperative.distributed.data_parallel import DataParallel as DataParallel
 from imperative.distributed.data_parallel import expect_no_group
@@ -16,10 +17,11 @@ __getattr__ = not_offered(__name__)
 _is_initialized = False
 
 
-def init_parallel_env() -> None:
+def init_parallel_env(nccl_config: None = None) -> None:
     """Join the other ranks. Whatever needs them does so too, but the earlier the better: from
     here on, ranks share their machine's cores, and notice when one of them exits."""
     global _is_initialized
+    one_of(nccl_config, "nccl_config", [None])
     world.current()
     _is_initialized = True
 
@@ -72,8 +74,10 @@ def spawn(
     nprocs: int = -1,
     join: bool = True,
     daemon: bool = False,
+    **options: Any,
 ) -> None:
     """Call `func(*args)` in this process. It starts no others: that is the launcher's job."""
+    expect_hints(options, "backend", "print_config", "start_method")
     world.expect_size(nprocs, f"nprocs is {nprocs}", unset=-1)
     if not join:
         raise op_error(ValueError, "join=False is not offered, since func runs in this process")

@@ -24,9 +24,9 @@ def _expect_alike(values: list[Any], what: str) -> None:
 
 
 def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
-    """Of the model's class, if that is made as a dict is."""
+    """Of the model's class, if that is a kind of dict. `Model` and `to_static` know no others."""
     kind: Any = type(model)
-    if kind is not dict:
+    if kind is not dict and isinstance(model, dict):
         factory = [model.default_factory] if isinstance(model, collections.defaultdict) else []
         with contextlib.suppress(TypeError, ValueError):
             if (made := kind(*factory, items)).keys() == items.keys():
@@ -65,7 +65,7 @@ def _stacked(batch: Sequence[Any]) -> Any:
 def default_collate_fn(batch: Sequence[Any]) -> Any:
     """Stack arrays and numbers along a new first axis, within any lists, tuples and dicts.
 
-    Named tuples and mappings keep their classes, and other sequences become lists.
+    Named tuples and dicts keep their classes. Other sequences become lists, and mappings dicts.
     """
     first = batch[0]
     if isinstance(first, str | bytes):

@@ -99,8 +99,10 @@ class ConcatDataset(Dataset):
         return self._starts[-1]
 
 
-def random_split(dataset: Any, lengths: Sequence[float]) -> list[Subset]:
+def random_split(dataset: Any, lengths: Sequence[float], generator: None = None) -> list[Subset]:
     """Random subsets that do not overlap. `lengths` are counts, or fractions that add up to 1."""
+    if generator is not None:
+        raise ValueError(f"leave out generator={generator!r:.60}; to repeat a split, call seed")
     total = len(dataset)
     if math.isclose(sum(lengths), 1):
         counts = [math.floor(total * fraction) for fraction in lengths]

@@ -40,13 +40,27 @@ class SequenceSampler(Sampler):
 
 
 class RandomSampler(Sampler):
-    """Indices in a new random order each time. `seed` makes the orders repeatable."""
+    """Indices in a new random order each time. `seed` makes the orders repeatable.
+
+    As in Paddle, a `generator` is an iterator of indices, which are taken in place of random ones.
+    """
+
+    generator: Iterator[int] | None = None  # which earlier pickles lack
 
     def __init__(
-        self, data_source: Sized, replacement: bool = False, num_samples: int | None = None
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Iterator[int] | None = None,
     ) -> None:
         super().__init__(data_source)
-        self.replacement = replacement
+        if not isinstance(generator, Iterator | None):
+            raise TypeError(
+                f"generator must be an iterator of indices, got {type(generator).__name__}. To "
+                "repeat a random order, call seed."
+            )
+        self.replacement, self.generator = replacement, generator
         self._count = None if num_samples is None else integer(num_samples, "num_samples", 1)
         if not replacement and len(self) > len(data_source):
             raise ValueError(
@@ -54,6 +68,8 @@ class RandomSampler(Sampler):
             )
 
     def __iter__(self) -> Iterator[int]:
+        if self.generator is not None:
+            return itertools.islice(self.generator, len(self))
         total = len(self.data_source)
         with building(None):
             order = randint(0, total, [len(self)]) if self.replacement else randperm(total)
@@ -61,7 +77,15 @@ class RandomSampler(Sampler):
         return iter(indices[: len(self)])
 
     def __len__(self) -> int:
+        return self.num_samples
+
+    @property
+    def num_samples(self) -> int:
         return self._count or len(self.data_source)
+
+    @num_samples.setter
+    def num_samples(self, count: int) -> None:
+        self._count = integer(count, "num_samples", minimum=1)
 
 
 class BatchSampler(Sampler):

@@ -52,17 +52,20 @@ def test_classes_that_cannot_be_pickled_still_leave_a_worker():
     "make",
     [
         collections.OrderedDict,
-        collections.UserDict,
         Attributes,
         lambda items: collections.defaultdict(list, items),
     ],
 )
-def test_a_mapping_keeps_its_class(make):
+def test_a_dict_keeps_its_class(make):
     samples = [make({"image": row}) for row in ROWS]
     batch = only_batch(samples)
     assert (type(batch), batch["image"].tolist()) == (type(samples[0]), ROWS.tolist())
     assert getattr(batch, "image", batch["image"]) is batch["image"]
     assert samples[0]["image"].shape == (2,)
+
+
+def test_another_mapping_becomes_a_dict():
+    assert type(only_batch([collections.UserDict(image=row) for row in ROWS])) is dict
 
 
 def test_a_named_tuple_is_a_feed():

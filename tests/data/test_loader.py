@@ -128,3 +128,21 @@ def test_weighted_sampling():
 def test_ranks_share_the_samples_evenly():
     shares = [list(io.DistributedBatchSampler(range(7), 3, 2, rank)) for rank in (0, 1)]
     assert shares == [[[0, 1, 2], [6]], [[3, 4, 5], [0]]]
+
+
+def test_a_samplers_generator_gives_its_indices():
+    sampler = io.RandomSampler(range(9), num_samples=3, generator=iter([4, 4, 1, 0, 8]))
+    assert [list(sampler), list(sampler)] == [[4, 4, 1], [0, 8]]
+
+
+def test_a_random_generator_is_refused_and_not_ignored():
+    with pytest.raises(TypeError, match="iterator of indices.*call seed"):
+        io.RandomSampler(range(9), generator=np.random.default_rng(0))
+    with pytest.raises(ValueError, match="leave out generator"):
+        io.random_split(range(9), [4, 5], np.random.default_rng(0))
+
+
+def test_a_samplers_length_can_be_set():
+    sampler = io.RandomSampler(range(9))
+    sampler.num_samples = 4
+    assert len(list(sampler)) == len(sampler) == 4
