@@ -4,18 +4,23 @@ import math
 
 from imperative.core.arguments import axes_of, integer, number, one_of, takes_dim
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, no_grad
 from imperative.core.op import broadcast_shape
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.regularization import dropout
+from imperative.ops.arithmetic import as_float, promote
+from imperative.ops.attention import AttentionScores, MaskedSoftmax, MatmulNoNan
 from imperative.ops.classification import softmax
-from imperative.ops.creation import on_device_of, ones
+from imperative.ops.creation import full, on_device_of, zeros
 from imperative.ops.gathering import within_range
 from imperative.ops.indexing import Take
+from imperative.ops.inplace import assign
 from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast
+from imperative.ops.reduction import without_axes
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
@@ -39,11 +44,13 @@ def embedding(
     """The row of `weight` for each id. `padding_idx` reads zeros, and gives its row no gradient.
 
     With `max_norm`, rows that are read are first shrunk to that norm, in place. Gradients are
-    dense, so `sparse` is only a hint.
+    dense, so `sparse` only marks the weight for Adam's `lazy_mode`.
     """
     if len(shape_of(weight)) != 2:
         raise op_error(ValueError, f"weight must be [rows, width], got {weight.shape}")
     one_of(scale_grad_by_freq, "scale_grad_by_freq", [False])
+    if sparse and not hasattr(weight, "_is_sparse"):
+        vars(weight)["_is_sparse"] = True
     ids = within_range(x, shape_of(weight)[0], "id")
     skipped = padding_row(padding_idx, shape_of(weight)[0])
     if max_norm is not None:
@@ -52,24 +59,57 @@ def embedding(
             norms = vector_norm(rows, norm_type, (1,))
             weight[read] = (norms > max_norm).where(rows * (max_norm / (norms + 1e-7)), rows)
     out = apply(Take, weight, ids)
-    return out if skipped is None else (ids == skipped).unsqueeze(-1).where(0, out)
+    return out if skipped is None else (ids == skipped).unsqueeze(-1).where(False, out)
+
+
+def near_unit(x: Tensor, axes: tuple[int, ...], least: float = 0) -> tuple[Tensor, Tensor]:
+    """`x` scaled to lengths whose products neither overflow nor underflow, and the constant scales.
+
+    A length under `least` is scaled as that is.
+    """
+    x = as_float(x)
+    bound = float(finfo(dtype_of(x)).max) ** 0.75
+    scale = 1 / vector_norm(x.detach(), 2, axes).clip(min(max(least, 1 / bound), bound), bound)
+    return x * scale, scale
+
+
+def _over(x: Tensor, length: Tensor, least: Tensor | float) -> Tensor:
+    """`x` over the greater of the two, or 0 if both are 0."""
+    divisor = length.clip(least)
+    return x / (divisor == 0).where(math.inf, divisor)
 
 
 @takes_dim
+@name_was_in_place_of("out")
 def normalize(
-    x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None
+    x: Tensor,
+    p: float = 2,
+    axis: int = 1,
+    epsilon: float = 1e-12,
+    out: Tensor | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """`x` over its p-norm along `axis`, or over `epsilon` if that is more."""
-    return x / vector_norm(x, number(p, "p"), axes_of(axis, len(shape_of(x)))).clip(epsilon)
+    order, axes = number(p, "p"), axes_of(axis, len(shape_of(x)))
+    x, scale = near_unit(x, axes, epsilon) if order else (as_float(x), 1)  # p = 0 only counts
+    result = _over(x, vector_norm(x, order, axes), epsilon * scale)
+    return result if out is None else assign(result, out)
 
 
 @takes_dim
 @broadcasts_plainly
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    """The dot product along `axis`, over the product of the lengths or `eps`. The two broadcast."""
+    """The dot product along `axis`, over the product of the lengths or `eps`. The two broadcast.
+
+    It is within [-1, 1], and 0 for a vector of zeros.
+    """
     shape = broadcast_shape(shape_of(x1), shape_of(x2))
-    first, second = (broadcast(x, shape).square().sum(axis) for x in (x1, x2))
-    return (x1 * x2).sum(axis) / (first * second).clip(eps * eps).sqrt()
+    axes = axes_of(axis, len(shape))
+    (a, first), (b, second) = (near_unit(broadcast(x, shape), axes) for x in promote(x1, x2))
+    lengths = vector_norm(a, 2, axes) * vector_norm(b, 2, axes)
+    cosine = _over((a * b).sum(axes, keepdim=True), lengths, eps * first * second)
+    rounding = cosine.detach() - cosine.detach().clip(-1, 1)
+    return without_axes(cosine - rounding, axes, keepdim=False)
 
 
 @broadcasts_plainly
@@ -84,19 +124,30 @@ def label_smooth(
     return (1 - share) * label + share * prior
 
 
-@broadcasts_plainly
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    """For [..., length, width]. A mask of floats is added to the scores; any other says what
-    counts."""
-    scores = (query * scale).matmul(key, transpose_y=True)
-    if mask is not None:
-        is_additive = is_floating(dtype_of(mask))
-        scores = scores + (
-            mask.astype(dtype_of(scores))
-            if is_additive
-            else (mask.astype(dtype_of(scores)) - 1) * 1e9
-        )
-    return softmax(scores)
+def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
+    if is_floating(dtype_of(mask)):
+        return mask.astype(dtype_of(scores))
+    with on_device_of(mask):
+        return mask.astype(bool).where(zeros([], dtype_of(scores)), -math.inf)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout_p: float
+) -> tuple[Tensor, Tensor]:
+    """The result and the weights, for [..., length, width]."""
+    query = as_float(query) * scale
+    if mask is None:
+        weights = dropout(softmax(query.matmul(key, transpose_y=True)), dropout_p)
+        return weights @ value, weights
+    scores = apply(AttentionScores, *promote(query, key.transpose(-1, -2)))
+    weights = dropout(apply(MaskedSoftmax, scores, _as_bias(mask, scores)), dropout_p)
+    return apply(MatmulNoNan, *promote(weights, value)), weights
+
+
+def _for_each_head(x: Tensor, heads: int) -> Tensor:
+    own = shape_of(x)[1]
+    is_shared = 1 < own < heads and not heads % own  # a single head broadcasts
+    return x.repeat_interleave(heads // own, 1) if is_shared else x
 
 
 def scaled_dot_product_attention(
@@ -107,11 +158,17 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     training: bool = True,
-    *,
+    backend: str | None = None,
     scale: float | None = None,
+    enable_gqa: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """Attention for tensors of [batch, length, heads, width]."""
+    """Attention for tensors of [batch, length, heads, width].
+
+    A mask broadcasts to [batch, heads, queries, keys]. Floats are added to the scores. False, the
+    integer 0 and -inf hide a key and its value, whatever they hold. A query that sees none gives 0.
+    With `enable_gqa`, a group of query heads may share a head of keys. `backend` is only a hint.
+    """
     if any(len(shape_of(x)) != 4 for x in (query, key, value)):
         shapes = f"{query.shape}, {key.shape} and {value.shape}"
         raise op_error(ValueError, f"needs [batch, length, heads, width], got {shapes}")
@@ -119,9 +176,10 @@ def scaled_dot_product_attention(
         if attn_mask is not None:
             raise op_error(ValueError, "give attn_mask or is_causal, not both")
         with on_device_of(query):
-            attn_mask = ones([shape_of(query)[1], shape_of(key)[1]], bool).tril()
+            attn_mask = full([shape_of(query)[1], shape_of(key)[1]], -math.inf).triu(1)
     q, k, v = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
-    weights = attention_weights(
-        q, k, attn_mask, 1 / math.sqrt(q.shape[-1]) if scale is None else scale
-    )
-    return (dropout(weights, dropout_p, training=training) @ v).transpose([0, 2, 1, 3])
+    if enable_gqa:
+        k, v = (_for_each_head(x, shape_of(q)[1]) for x in (k, v))
+    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
+    rate = number(dropout_p, "dropout_p", 0, 1) if training else 0
+    return attend(q, k, v, attn_mask, scale, rate)[0].transpose([0, 2, 1, 3])

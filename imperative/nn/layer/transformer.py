@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from imperative.core.arguments import integer, number
 from imperative.core.tensor import Tensor, shape_of
-from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
-from imperative.nn.functional.features import attention_weights
+from imperative.nn.functional.features import attend
 from imperative.nn.layer.common import Dropout, Linear
 from imperative.nn.layer.container import LayerList
 from imperative.nn.layer.layers import Layer
@@ -21,8 +20,8 @@ Attrs = AttrLike | list[AttrLike] | tuple[AttrLike, ...]
 
 
 class MultiHeadAttention(Layer):
-    """A mask broadcasts to [batch, heads, queries, keys]. Floats are added to the scores, and bools
-    or integers say which keys count."""
+    """It takes the masks of `functional.scaled_dot_product_attention`. A query that sees no key
+    gives the bias of `out_proj`."""
 
     class Cache(NamedTuple):
         """The keys and values so far, to which each call adds its own."""
@@ -90,11 +89,9 @@ class MultiHeadAttention(Layer):
             k, v = self.compute_kv(query if key is None else key, query if value is None else value)
         if isinstance(cache, self.Cache):
             k, v = cache = self.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
-        weights = attention_weights(
-            self._heads(self.q_proj(query)), k, attn_mask, self.head_dim**-0.5
-        )
-        weights = F.dropout(weights, self.dropout, training=self.training)
-        out = self.out_proj((weights @ v).transpose(1, 2).flatten(2))
+        q, rate = self._heads(self.q_proj(query)), self.dropout if self.training else 0
+        heads, weights = attend(q, k, v, attn_mask, self.head_dim**-0.5, rate)
+        out = self.out_proj(heads.transpose(1, 2).flatten(2))
         extras = [weights] * bool(self.need_weights) + [cache] * (cache is not None)
         return (out, *extras) if extras else out
 

@@ -1,0 +1,80 @@
+"""Attention under a mask. Values that are not finite are rare, and take slower ways."""
+
+import numpy as np
+
+from kernels_cpu import elementwise, layout
+from kernels_cpu.classification import softmax
+from kernels_cpu.gemm import matmul
+from kernels_cpu.reduction import sum_floats
+from kernels_cpu.registry import implements
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share
+from kernels_cpu.runtime.numpy_calls import quiet
+from kernels_cpu.runtime.simd import LANES, Vector, lane_sum, load, splat, where
+from kernels_cpu.runtime.streaming import read, write
+
+_MORE_THAN_ANY_COUNT = 2.0**40
+
+
+@implements("masked_softmax")
+@quiet
+def masked_softmax(x: Array, bias: Array) -> Array:
+    """Softmax of x + bias along the last axis, with 0 wherever the bias is -inf."""
+    out = elementwise.add(x, bias)
+    highest = np.maximum.reduce(out, -1, keepdims=True, initial=np.finfo(x.dtype).min)
+    if not np.isfinite(highest).all():
+        np.copyto(out, -np.inf, where=bias == -np.inf)
+        return np.where(out == -np.inf, 0, softmax(out, axis=out.ndim - 1))
+    out -= highest
+    np.exp(out, out=out)
+    out /= np.maximum(sum_floats(out, (out.ndim - 1,)), 1).astype(x.dtype)  # or all is hidden
+    return out
+
+
+@helper
+def _times(a: Vector, b: Vector) -> Vector:
+    return where((a == 0) | (b == 0), 0, a * b)
+
+
+@kernel
+def _masked_softmax_grad(
+    part: int, parts: int, dout: Floats, weights: Floats, out: Floats, length: int
+) -> None:
+    first, last = share(len(out) // length, part, parts)
+    for start in range(first * length, last * length, length):
+        stop, terms = start + length, splat(out, 0)
+        for i in range(start, stop, LANES):
+            terms += _times(read(weights, i, stop - i), read(dout, i, stop - i))
+        total = lane_sum(terms)
+        for i in range(start, stop, LANES):
+            grad = _times(load(weights, i, stop - i), load(dout, i, stop - i) - total)
+            write(out, i, stop - i, grad)
+
+
+@implements("masked_softmax_grad")
+def masked_softmax_grad(dout: Array, weights: Array) -> Array:
+    out, order = pool.empty(dout.shape, dout.dtype), tuple(range(dout.ndim))
+    if out.size:
+        inputs = layout.elements(dout, order), layout.elements(weights, order)
+        _masked_softmax_grad(threads.parts_for(2 * out.size), *inputs, out.ravel(), out.shape[-1])
+    return out
+
+
+@implements("attention_scores")
+def attention_scores(x: Array, y: Array) -> Array:
+    return matmul(x, y, None)
+
+
+@implements("matmul_no_nan")
+def matmul_no_nan(x: Array, y: Array) -> Array:
+    """x @ y without the terms that have a factor of 0."""
+    out = matmul(x, y, None)
+    if np.isnan(out.min(initial=0)):
+        finite, marks = [], []
+        for each in x, y:
+            is_finite = np.isfinite(each)
+            finite.append(np.where(is_finite, each, 0))
+            marks.append(np.where(is_finite, (each != 0).astype(x.dtype), _MORE_THAN_ANY_COUNT))
+        has_finite_terms = matmul(marks[0], marks[1], None) < _MORE_THAN_ANY_COUNT
+        np.copyto(out, matmul(finite[0], finite[1], None), where=has_finite_terms)
+    return out
