@@ -79,8 +79,8 @@ def _log_softmax_grad(
             for i in range(start, start + classes, LANES):
                 store(totals, i, LANES, splat(dout, total))  # the next row's covers the excess
         for i in range(0, size, LANES):
-            chances = single_exp(load(logs, top + i, size - i))
-            grad = load(dout, top + i, size - i) - chances * load(totals, i, size - i)
+            chances, sums = single_exp(load(logs, top + i, size - i)), load(totals, i, size - i)
+            grad = load(dout, top + i, size - i) - where(sums == 0, 0, chances) * sums
             store(out, top + i, size - i, grad)
 
 
@@ -132,7 +132,11 @@ def log_softmax_grad(dout: Array, logs: Array, *, axis: int) -> Array:
         return _on_short_rows(_log_softmax_grad, order, dout, logs)
     out = layout.empty(logs.shape, logs.dtype, layout.memory_order(logs))
     np.exp(logs, out=out)
-    out *= sum_floats(dout, (axis,)).astype(out.dtype)
+    sums = sum_floats(dout, (axis,)).astype(out.dtype)
+    out *= sums
+    firsts = logs[(slice(None),) * axis + (slice(1),)]  # one NaN fills its row
+    if (is_spoiled := (sums == 0) & np.isnan(firsts)).any():
+        np.copyto(out, 0, where=is_spoiled)
     return np.subtract(dout, out, out=out)
 
 

@@ -1,17 +1,27 @@
 """The steps of cross-entropy that the CPU fuses. Here they are made of other kernels."""
 
+import math
+from typing import Any
+
 from kernels_cuda import elementwise, layout
 from kernels_cuda.indexing import pick_class
 from kernels_cuda.reduction import reduce_sum
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.device import Array
+from kernels_cuda.runtime.language import helper
+from kernels_cuda.runtime.numbers import like
+
+
+@helper
+def _logit_grad(dout: Any, log: Any, total: Any) -> Any:
+    return dout if total == like(total, 0) else dout - math.exp(log) * total
 
 
 @implements("log_softmax_grad")
 def log_softmax_grad(dout: Array, logs: Array, *, axis: int) -> Array:
     """The gradient of the scores, given that of their `log_softmax`."""
-    chances, total = elementwise.exp(logs), reduce_sum(dout, axes=(axis,), keepdim=True)
-    return elementwise.subtract(dout, elementwise.multiply(chances, total, into=chances))
+    total = reduce_sum(dout, axes=(axis,), keepdim=True)
+    return elementwise.compute(_logit_grad, dout.dtype, dout, logs, total)
 
 
 @implements("mean_class_loss")

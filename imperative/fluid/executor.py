@@ -15,7 +15,7 @@ from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.trees import leaves
 from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import missing
-from imperative.fluid.reader import next_feeds
+from imperative.fluid.reader import converted, next_feeds
 from imperative.ir.lookup import Named, find
 from imperative.ir.program import Program, Value
 from imperative.ir.scope import Scope, global_scope, scope_guard
@@ -84,7 +84,7 @@ def _conforming(given: Any, value: Value) -> Any:
     """`layers.data` did not check its feeds, so labels come as [N], and images as rows."""
     array, shape = np.asarray(given), declared_shape(value.spec.shape)
     if np.can_cast(array.dtype, value.spec.dtype, "same_kind"):
-        array = array.astype(value.spec.dtype, copy=False)
+        array = converted(array, value.spec.dtype, value.name)
     has_rows = array.ndim and shape[:1] == (-1,) and array.size == len(array) * math.prod(shape[1:])
     is_other_rank = array.ndim != len(shape)
     return (

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from imperative.core.dtypes import NumpyDType
 from imperative.core.modes import eagerly
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.fluid.core import EOFException, LoDTensor
@@ -24,13 +25,23 @@ __getattr__ = missing(__name__)
 _started: "weakref.WeakSet[GeneratorLoader]" = weakref.WeakSet()
 
 
+def converted(array: Any, dtype: NumpyDType, name: str) -> Any:
+    """A feed in its variable's dtype, unless integers would wrap round."""
+    result = array.astype(dtype, copy=False)
+    may_wrap = result is not array and {array.dtype.kind, dtype.kind} <= {"i", "u"}
+    if may_wrap and (lost := array[result != array]).size:
+        raise ValueError(f"{name} is {dtype}, which cannot hold {lost[0]}; use a wider dtype")
+    return result
+
+
 def _column(samples: Sequence[Any], variable: Tensor) -> Any:
     try:
-        array = np.array(samples, dtype_of(variable))
+        array = np.array(samples, None if dtype_of(variable).kind in "iu" else dtype_of(variable))
     except ValueError:
         raise ValueError(
             f"the samples for {variable.name} are not numbers of one shape. {LOD}."
         ) from None
+    array = converted(array, dtype_of(variable), variable.name)
     shape = [int(size) for size in variable.shape]
     if array.ndim == len(shape):
         return array

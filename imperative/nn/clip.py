@@ -77,9 +77,14 @@ class ClipGradByNorm:
 
 
 class ClipGradByGlobalNorm:
-    """Scale all gradients by one factor, down to a joint L2 norm of at most `clip_norm`."""
+    """Scale all gradients by one factor, down to a joint L2 norm of at most `clip_norm`.
 
-    def __init__(self, clip_norm: float, group_name: str = "default_group") -> None:
+    `auto_skip_clip` is only a hint.
+    """
+
+    def __init__(
+        self, clip_norm: float, group_name: str = "default_group", auto_skip_clip: bool = False
+    ) -> None:
         self.clip_norm, self.group_name = number(clip_norm, "clip_norm", low=0), group_name
 
     def __call__(self, params_grads: Pairs) -> Pairs:

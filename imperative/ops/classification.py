@@ -27,17 +27,22 @@ class LogSoftmax(Softmax):
 
 
 class LogSoftmaxGrad(Op, savable=False):
-    """y - exp(logs) * sum(y), where y is the gradient of `logs`."""
+    """y - exp(logs) * sum(y), where y is the gradient of `logs`. A row of zeros stays one, even if
+    its logs are NaN."""
 
     def infer(y: Spec, logs: Spec, *, axis: Axis) -> Spec:
         expect_shape(y, "the output's gradient", logs.shape)
         return Spec(y.shape, common_float(y, logs))
 
-    def grad_y(dout: Tensor, logs: Tensor, axis: int) -> Tensor:
-        return dout - (dout * logs.exp()).sum(axis, keepdim=True)
+    def grad_y(dout: Tensor, y: Tensor, logs: Tensor, axis: int) -> Tensor:
+        return dout - (dout * _chances(y, logs, axis)).sum(axis, keepdim=True)
 
     def grad_logs(dout: Tensor, y: Tensor, logs: Tensor, axis: int) -> Tensor:
-        return -dout * logs.exp() * y.sum(axis, keepdim=True)
+        return -dout * _chances(y, logs, axis) * y.sum(axis, keepdim=True)
+
+
+def _chances(y: Tensor, logs: Tensor, axis: int) -> Tensor:
+    return ((y.sum(axis, keepdim=True) == 0) & logs.isnan()).where(0, logs).exp()
 
 
 def _check_labels(label: Spec, rows: Spec) -> None:
@@ -105,9 +110,11 @@ def log_softmax(
     return _along(LogSoftmax, x, axis, dtype)
 
 
-def one_hot(x: Tensor, num_classes: int, name: str | None = None) -> Tensor:
-    """float32, with a new last axis that is 1 at each label."""
-    shape, classes = shape_of(x), integer(num_classes, "num_classes", minimum=1)
+def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
+    """float32, with a new last axis that is 1 at each label. By default it ends at the largest."""
+    classes = integer(num_classes, "num_classes")
+    classes = integer(int(x.max()) + 1 if classes == -1 else classes, "num_classes", minimum=1)
+    shape = shape_of(x)
     labels = x.flatten()
     rows = apply(
         PlaceClass, ones_like(labels, "float32"), labels, classes=classes, ignore_index=None

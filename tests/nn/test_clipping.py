@@ -106,3 +106,14 @@ def test_gradients_of_several_dtypes_and_an_empty_one_share_a_norm():
     pairs = nn.ClipGradByGlobalNorm(10)([(None, paddle.to_tensor(grad)) for grad in grads])
     assert [grad.dtype for _, grad in pairs] == [grad.dtype for grad in grads]
     assert_close(np.concatenate([grad.numpy() for _, grad in pairs]), [6, -8])
+
+
+@every_size
+@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
+def test_clipping_in_place(p, dtype, half_norm, limit):
+    direction = DIRECTION / np.linalg.norm(DIRECTION, p)
+    weight = weight_for(grad := (DIRECTION * 2 * half_norm).astype(dtype))
+    weight.grad = paddle.to_tensor(grad)
+    nn.utils.clip_grad_norm_(weight, limit, p)
+    norm = min(float(np.linalg.norm(2 * DIRECTION, p)) * half_norm, limit)
+    np.testing.assert_allclose(weight.grad.numpy(), direction * norm, 1e-6)

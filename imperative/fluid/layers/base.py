@@ -1,6 +1,7 @@
 """The base of fluid's layers, which make their parameters in whichever mode fluid is in."""
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -100,16 +101,21 @@ def scoped(stem: str, has_lazy_channels: bool = False) -> Callable[[Function], F
     """
 
     def decorate(constructor: Function) -> Function:
+        names = inspect.getfullargspec(constructor).args[1:]
+
         @in_fluid_mode
         @functools.wraps(constructor)
         def _call(self: Layer, *args: Any, **kwargs: Any) -> None:
             scope = kwargs.pop("name_scope", None)
             if args and isinstance(args[0], str) and args[0] not in ("all", "channel", "element"):
                 scope, args = args[0], args[1:]
-            Layer.__init__(self, scope or stem, kwargs.get("dtype"))
-            self._is_early = scope is not None and not isinstance(scope, Owner)
-            is_lazy = has_lazy_channels and self._is_early and "num_channels" not in kwargs
-            constructor(self, *[0] * is_lazy, *args, **kwargs)
+            is_early = scope is not None and not isinstance(scope, Owner)
+            if has_lazy_channels and is_early and "num_channels" not in kwargs:
+                args = 0, *args
+            given = dict(zip(names, args, strict=False)) | kwargs
+            Layer.__init__(self, scope or stem, given.get("dtype"))
+            self._is_early = is_early
+            constructor(self, *args, **kwargs)
 
         return cast(Function, _call)
 

@@ -1,16 +1,20 @@
 """Arithmetic, comparisons, activations and reductions."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from imperative.core.arguments import Ints, integer, one_of
+from imperative.core.arguments import Ints, axes_of, integer, one_of
+from imperative.core.dtypes import finfo
 from imperative.core.errors import op_error
 from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.variables import stored_in
-from imperative.fluid.mode import operator
+from imperative.fluid.mode import in_dygraph_mode, operator
 from imperative.nn import functional as F
+from imperative.nn.functional.features import near_unit
 from imperative.ops import arithmetic, logic, reduction, unary
+from imperative.ops.arithmetic import strong_multiply, whole
 from imperative.ops.creation import full, on_device_of
 from imperative.ops.manipulation import with_shape
 
@@ -41,7 +45,7 @@ def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tenso
 def _divide(x: Tensor, y: Tensor) -> Tensor:
     if "f" in dtype_of(x).kind + dtype_of(y).kind:
         return x / y
-    return x.abs() // y.abs() * x.sign() * y.sign()
+    return arithmetic.divide(x, y, rounding_mode="trunc")
 
 
 elementwise_add, elementwise_sub = _binary(arithmetic.add), _binary(arithmetic.subtract)
@@ -73,7 +77,12 @@ reciprocal, logsigmoid = operator(unary.reciprocal), operator(F.log_sigmoid)
 elu = operator(F.elu)
 gelu = operator(F.gelu)
 softplus = operator(F.softplus)
-clip = operator(arithmetic.clip)
+
+
+@operator
+def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
+    """Integers stay integers between whole bounds."""
+    return arithmetic.clip(x, whole(min), whole(max))
 
 
 @operator
@@ -85,7 +94,7 @@ def round(x: Tensor) -> Tensor:
 
 @operator
 def pow(x: Tensor, factor: float | Tensor = 1.0) -> Tensor:
-    return x**factor
+    return x ** (whole(factor) if isinstance(factor, float) and factor >= 0 else factor)
 
 
 @operator
@@ -96,7 +105,7 @@ def scale(
     bias_after_scale: bool = True,
     act: str | None = None,
 ) -> Tensor:
-    return activated(arithmetic.scale(x, scale, bias, bias_after_scale).astype(dtype_of(x)), act)
+    return activated(arithmetic.scale(x, scale, bias, bias_after_scale), act)
 
 
 @operator
@@ -117,7 +126,9 @@ def brelu(x: Tensor, t_min: float = 0.0, t_max: float = 24.0) -> Tensor:
 
 @operator
 def swish(x: Tensor, beta: float = 1.0) -> Tensor:
-    return F.swish(x) if beta == 1 else x * (beta * x).sigmoid()
+    return (
+        F.swish(x) if beta == 1 else strong_multiply(x, strong_multiply(x, float(beta)).sigmoid())
+    )
 
 
 @operator
@@ -129,7 +140,16 @@ def hard_sigmoid(x: Tensor, slope: float = 0.2, offset: float = 0.5) -> Tensor:
 def hard_swish(
     x: Tensor, threshold: float = 6.0, scale: float = 6.0, offset: float = 3.0
 ) -> Tensor:
-    return x * F.hardtanh(x + offset, 0, threshold) / scale
+    return strong_multiply(x, F.hardtanh(x + float(offset), 0, threshold) / scale)
+
+
+@operator
+def _floored_softmax(logits: Tensor, axis: int = -1) -> Tensor:
+    """For logits under 2 ** 30, beyond which float32 rounds the 64 away."""
+    finite = logits.clip(-1e30)
+    fixed = finite.detach()
+    floor = fixed.max(axis, keepdim=True) - 64
+    return F.softmax(fixed.maximum(floor) + (finite - fixed), axis)
 
 
 @operator
@@ -137,10 +157,8 @@ def softmax(
     input: Tensor, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Tensor:
     """No logit counts as more than 64 below the largest, so no probability has an infinite loss."""
-    finite = input.clip(-1e30)
-    fixed = finite.detach()
-    floor = fixed.max(axis, keepdim=True) - 64
-    return F.softmax(fixed.maximum(floor) + (finite - fixed), axis)
+    highest = input.detach().max(axis, keepdim=True).clip(float(finfo(dtype_of(input)).min))
+    return _floored_softmax(input - highest, axis)
 
 
 _ACTIVATIONS: dict[str, Any] = {
@@ -169,6 +187,8 @@ _ACTIVATIONS: dict[str, Any] = {
 
 def activated(x: Tensor, act: str | None) -> Tensor:
     """With the old default slopes."""
+    if act == "softmax" and not in_dygraph_mode():  # a layer's program stays as it was released
+        return _floored_softmax(x)
     return x if act is None else _ACTIVATIONS[one_of(act, "act", _ACTIVATIONS)](x)
 
 
@@ -236,7 +256,7 @@ def matmul(
     x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
 ) -> Tensor:
     product = x.matmul(y, transpose_x, transpose_y)
-    return product if alpha == 1 else product * alpha
+    return product if alpha == 1 else product * whole(alpha)
 
 
 @operator
@@ -248,7 +268,9 @@ def mul(x: Tensor, y: Tensor, x_num_col_dims: int = 1, y_num_col_dims: int = 1) 
 
 @operator
 def l2_normalize(x: Tensor, axis: int, epsilon: float = 1e-12) -> Tensor:
-    return x / (x.square().sum(axis, keepdim=True) + epsilon).sqrt()
+    x, factor = near_unit(x, axes_of(axis, len(shape_of(x))), math.sqrt(epsilon))
+    squares = x.square().sum(axis, keepdim=True) + epsilon * factor * factor
+    return x / (squares == 0).where(1, squares).sqrt()
 
 
 @operator

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, one_of, padding_of, pair
-from imperative.core.dispatch import apply
 from imperative.core.modes import modes
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, shape_of
@@ -13,9 +12,8 @@ from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.functional.regularization import seeded_dropout
-from imperative.nn.functional.vision import new_sizes
+from imperative.nn.functional.vision import new_sizes, resampled
 from imperative.ops.convolution import as_images, in_format
-from imperative.ops.interpolate import Resample
 
 
 @operator
@@ -81,10 +79,7 @@ def image_resize(
     if mode != "nearest" or not align_corners:
         return F.interpolate(input, sizes, None, mode, align_corners, align_mode, data_format)
     for axis in 3, 2:
-        rule = "nearest", None, "corners"
-        images = apply(
-            Resample, images, axis=axis, size=sizes[axis - 2], rule=rule, transposed=False
-        )
+        images = resampled(images, axis, sizes[axis - 2], ("nearest", None, "corners"))
     return in_format(images, data_format)
 
 

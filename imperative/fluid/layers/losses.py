@@ -6,7 +6,10 @@ from imperative.core.tensor import Tensor, dtype_of, size_of
 from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
-from imperative.ops.creation import full
+from imperative.nn.functional.elementwise_loss import errors
+from imperative.nn.functional.loss import log_where_counted, where_counted
+from imperative.ops.arithmetic import as_float, promote, strong_multiply
+from imperative.ops.creation import full, zeros_like
 
 softmax_with_cross_entropy = operator(F.softmax_with_cross_entropy)
 
@@ -30,13 +33,14 @@ def sigmoid_cross_entropy_with_logits(
 ) -> Tensor:
     """With `normalize`, divided by the number of labels that are not ignored."""
     counts = label != ignore_index
-    losses = counts.where(F.binary_cross_entropy_with_logits(x, label, reduction="none"), 0)
+    losses = F.binary_cross_entropy_with_logits(counts.where(x, 0), label, reduction="none")
+    losses = counts.where(losses, 0)
     return losses / counts.astype(dtype_of(x)).sum().clip(1e-5) if normalize else losses
 
 
 @operator
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
-    return (input - label).square()
+    return F.square_error_cost(input, label)
 
 
 @operator
@@ -47,7 +51,9 @@ def mse_loss(input: Tensor, label: Tensor) -> Tensor:
 
 @operator
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
-    return (label - 1) * (1 - input + epsilon).log() - label * (input + epsilon).log()
+    input, label = promote(as_float(input), label)
+    negative = (label - 1) * log_where_counted(1 - input + epsilon, 1 - label)
+    return negative - label * log_where_counted(input + epsilon, label)
 
 
 @operator
@@ -64,11 +70,13 @@ def smooth_l1(
     sigma: float | None = None,
 ) -> Tensor:
     """Summed over each sample, as [N, 1]."""
-    errors, square = (x - y) * (1 if inside_weight is None else inside_weight), (sigma or 1) ** 2
-    losses = square * huber_loss(errors, errors.detach() * 0, 1 / square)
-    return (
-        (losses * (1 if outside_weight is None else outside_weight)).flatten(1).sum(1, keepdim=True)
-    )
+    error, square = errors(x, y), (sigma or 1) ** 2
+    for weight in inside_weight, outside_weight:
+        error = error if weight is None else where_counted(error, weight)
+    error = error if inside_weight is None else error * inside_weight
+    losses = square * huber_loss(error, zeros_like(error), 1 / square)
+    losses = losses if outside_weight is None else strong_multiply(losses, outside_weight)
+    return losses.flatten(1).sum(1, keepdim=True)
 
 
 @operator

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from imperative.core.arguments import one_of, takes_dim
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
+from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, shape_of, size_of
-from imperative.ops.arithmetic import as_float, promote
+from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.classification import log_softmax, softmax
 from imperative.ops.manipulation import with_shape
@@ -18,7 +19,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     """As in Paddle, its slope at 0 is 1, whereas that of `prelu` is the weight."""
     x, slope = promote(x, negative_slope)
     if not x.is_floating_point() or slope.ndim:
-        return (x >= 0).where(x, x * slope)
+        return (x >= 0).where(x, strong_multiply(x, slope))
     return apply(Leak, x, x.detach(), slope, at_zero=True)
 
 
@@ -39,10 +40,17 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     return apply(Leak, x, x.detach(), weight, at_zero=False)
 
 
+def _parts(x: Tensor) -> tuple[Tensor, Tensor]:
+    """min(x, 0) and max(x, 0). At 0 the first has the whole slope, so that a function of the two
+    has the derivatives of its left side there."""
+    x = as_float(x)
+    return strong_multiply(x, x <= 0), relu(x)
+
+
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """x if it is positive, and otherwise `alpha * (exp(x) - 1)`."""
-    positive = relu(x)
-    return positive + alpha * (x - positive).expm1()
+    below, above = _parts(x)
+    return above + alpha * below.expm1()
 
 
 def selu(
@@ -57,46 +65,61 @@ def selu(
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """x times the normal distribution function at x, or an approximation of that by tanh."""
     if one_of(approximate, "approximate", (False, True, "none", "tanh")) in (True, "tanh"):
-        return x * (0.5 + 0.5 * tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+        x, slope = as_float(x), 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+        odds = strong_multiply(x, slope + slope * 0.044715 * strong_multiply(x, x))
+        return strong_multiply(x, sigmoid(odds))
     return apply(Gelu, as_float(x))
 
 
+def logistic_losses(x: Tensor) -> tuple[Tensor, Tensor]:
+    """-log(sigmoid(x)) and -log(1 - sigmoid(x))."""
+    below, above = _parts(x)
+    rest = (below - above).exp().log1p()
+    return rest - below, rest + above
+
+
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
-    return x.minimum(0) - (-x.abs()).exp().log1p()
+    below, above = _parts(x)
+    return below - (below - above).exp().log1p()
 
 
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or x where `beta * x` is over the threshold."""
+    x = as_float(x)
     return (beta * x > threshold).where(x, log_sigmoid(-beta * x) / -beta)
 
 
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """x * tanh(softplus(x))."""
-    return x * tanh(softplus(x))
+    power = as_float(x).clip(-800, 20).exp()  # beyond those, the gate is 0 or 1 in float64
+    rise = power * (power + 2)
+    return strong_multiply(x, rise / (rise + 2))
 
 
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """x limited to [min, max], with no gradient at the bounds."""
-    return (x <= min).where(min, (x >= max).where(max, x))
+    low: float = whole(min)
+    high: float = whole(max)
+    return (x <= low).where(low, (x >= high).where(high, x))
 
 
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
     """`slope * x + offset`, limited to [0, 1]."""
-    return 1 - relu(1 - relu(slope * x + offset))
+    return 1 - relu(1 - relu(slope * as_float(x) + offset))
 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """x * relu6(x + 3) / 6."""
-    return x * hardsigmoid(x, 1 / 6)
+    return strong_multiply(x, hardsigmoid(x, 1 / 6))
 
 
 @takes_dim
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half along `axis`, times the sigmoid of the second."""
     values, gates = x.chunk(2, axis)
-    return values * sigmoid(gates)
+    return strong_multiply(values, sigmoid(gates))
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
@@ -104,9 +127,13 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
     return (x >= 6).where(6, relu(x))
 
 
-def swish(x: Tensor, name: str | None = None) -> Tensor:
+@name_was_in_place_of("inplace")
+def swish(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """x * sigmoid(x)."""
-    return x * sigmoid(x)
+    if inplace:
+        x.copy_(swish(x.clone()))  # the gradient reads what is overwritten
+        return x
+    return strong_multiply(x, sigmoid(x))
 
 
 def _unchanged(x: Tensor) -> Tensor:

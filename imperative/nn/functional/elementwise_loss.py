@@ -1,23 +1,34 @@
-"""Losses that compare each element with its own target. `reduction` is "mean", "sum" or "none"."""
+"""Losses that compare each element with its own target. `reduction` is "mean", "sum" or "none".
+
+An element whose `weight` is 0 adds nothing, whatever it holds.
+"""
 
 from imperative.core.arguments import number
 from imperative.core.dispatch import builder_for
+from imperative.core.dtypes import FLOAT64, INT64, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
-from imperative.core.tensor import Tensor, shape_of
-from imperative.nn.functional.activation import log_sigmoid
-from imperative.nn.functional.loss import reduced
-from imperative.ops.arithmetic import subtract
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.nn.functional.activation import logistic_losses
+from imperative.nn.functional.loss import reduced, where_counted
+from imperative.ops.arithmetic import as_float, difference, promote, strong_multiply
 from imperative.ops.unary import relu
 
 _TINY = 1e-12
+
+
+@broadcasts_plainly
+def errors(input: Tensor, label: Tensor) -> Tensor:
+    """`input - label` as floats. Those of int32 and int64 are float64, which keeps their digits."""
+    input, label = promote(input, label)
+    return difference(input, label, FLOAT64 if dtype_of(input).itemsize >= 4 else None)
 
 
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Squared differences. The two shapes broadcast."""
-    return reduced(subtract(input, label).square(), reduction)
+    return reduced(errors(input, label).square(), reduction)
 
 
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
@@ -27,8 +38,11 @@ def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
-    """Absolute differences. The two shapes broadcast."""
-    return reduced(subtract(input, label).abs(), reduction)
+    """Absolute differences. The two shapes broadcast. Integers give int64, except for a mean."""
+    input, label = promote(input, label)
+    if is_floating(dtype_of(input)) or reduction == "mean":
+        return reduced(errors(input, label).abs(), reduction)
+    return reduced((input.astype(INT64) - label.astype(INT64)).abs(), reduction)
 
 
 def smooth_l1_loss(
@@ -41,19 +55,24 @@ def smooth_l1_loss(
 ) -> Tensor:
     """Half the square of a difference up to `delta`, then linear. Without `is_huber`, over
     `delta`."""
-    difference, delta = subtract(input, label), number(delta, "delta", low=0)
-    near = difference.clip(-delta, delta)
+    error, delta = errors(input, label), number(delta, "delta", low=0)
     if not (is_huber or delta):
-        return reduced(difference.abs(), reduction)
-    loss = near * (difference - 0.5 * near)
+        return reduced(error.abs(), reduction)
+    near = error.clip(-delta, delta)
+    loss = strong_multiply(near, error - 0.5 * near)
     return reduced(loss if is_huber else loss / delta, reduction)
 
 
-def _expect_same_shape(input: Tensor, label: Tensor) -> None:
+def _counted(input: Tensor, label: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The two as floats, fit to be weighted."""
     if shape_of(input) != shape_of(label):
         raise op_error(
             ValueError, f"the labels must have the input's shape {input.shape}, got {label.shape}"
         )
+    input, label = promote(as_float(input), label)
+    if weight is None:
+        return input, label
+    return where_counted(input, weight), where_counted(label, weight)
 
 
 def _bounded_log(p: Tensor) -> Tensor:
@@ -71,7 +90,7 @@ def binary_cross_entropy(
     name: str | None = None,
 ) -> Tensor:
     """The loss of probabilities, each term at most 100."""
-    _expect_same_shape(input, label)
+    input, label = _counted(input, label, weight)
     if builder_for(input) is None and input.place.is_cpu_place():  # elsewhere the loss is NaN
         values = input.numpy()
         if (wrong := values[(values < 0) | (values > 1)]).size:
@@ -95,12 +114,11 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(logit)`, without its rounding. `pos_weight` scales the
     positive term."""
-    _expect_same_shape(logit, label)
-    log_p = log_sigmoid(logit)
-    loss = (1 - label) * logit - (
-        log_p if pos_weight is None else (1 + (pos_weight - 1) * label) * log_p
-    )
-    return reduced(loss if weight is None else loss * weight, reduction)
+    logit, label = _counted(logit, label, weight)
+    if_one, if_zero = logistic_losses(logit)
+    positive = label if pos_weight is None else label * pos_weight
+    loss = strong_multiply(positive, if_one) + strong_multiply(1 - label, if_zero)
+    return reduced(loss if weight is None else strong_multiply(loss, weight), reduction)
 
 
 @broadcasts_plainly
@@ -114,8 +132,10 @@ def sigmoid_focal_loss(
     name: str | None = None,
 ) -> Tensor:
     """`binary_cross_entropy_with_logits`, with less weight on what is already right."""
-    p, loss = logit.sigmoid(), binary_cross_entropy_with_logits(logit, label, reduction="none")
-    loss = loss * (alpha * label + (1 - alpha) * (1 - label)) * (p + label - 2 * p * label) ** gamma
+    logit, label = _counted(logit, label, None)
+    other, loss = 1 - label, binary_cross_entropy_with_logits(logit, label, reduction="none")
+    miss = strong_multiply(label, (-logit).sigmoid()) + strong_multiply(other, logit.sigmoid())
+    loss = strong_multiply(loss, strong_multiply(alpha * label + (1 - alpha) * other, miss**gamma))
     return reduced(loss if normalizer is None else loss / normalizer, reduction)
 
 
@@ -128,8 +148,10 @@ def kl_div(
     name: str | None = None,
 ) -> Tensor:
     """`label * (log(label) - input)`, for log-probabilities. "batchmean" divides the sum by N."""
+    input, label = promote(as_float(input), label)
     if log_target:
-        loss = label.exp() * (label - input)
+        chance = label.exp()
+        loss = chance * where_counted(label - input, chance)
     else:
         counts = ~(label <= 0)  # NaN counts
         loss = label * counts.where(counts.where(label, 1).log() - input, 0)
@@ -148,4 +170,4 @@ def margin_ranking_loss(
     name: str | None = None,
 ) -> Tensor:
     """`max(0, margin - label * (input - other))`, for labels of 1 and -1."""
-    return reduced(relu(margin - label * subtract(input, other)), reduction)
+    return reduced(relu(margin - strong_multiply(label, errors(input, other))), reduction)

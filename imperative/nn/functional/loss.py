@@ -8,6 +8,7 @@ from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
+from imperative.ops.arithmetic import as_float, strong_multiply
 from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax, softmax
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
@@ -24,6 +25,19 @@ def reduced(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tens
     return loss.sum() / (total + (total == 0))
 
 
+def where_counted(x: Tensor, weight: Tensor) -> Tensor:
+    """`x`, with 0 for each inf or NaN that has no weight, which would still spoil a product.
+
+    Finite values stay, since they are the weight's gradient.
+    """
+    return ((x.detach().abs() < math.inf) | (weight != 0)).where(x, 0)
+
+
+def log_where_counted(p: Tensor, weight: Tensor) -> Tensor:
+    """As `where_counted` of log(p), but for the gradient of p as well."""
+    return (((p > 0) & (p < math.inf)) | (weight != 0)).where(p, 1).log()
+
+
 def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
     if shape_of(weight) != (shape_of(scores)[axis],):
         raise op_error(
@@ -34,17 +48,19 @@ def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
 
 @broadcasts_plainly
 def _soft_loss(
-    log_p: Tensor, target: Tensor, weight: Tensor | None, axis: int
+    scores: Tensor, target: Tensor, weight: Tensor | None, axis: int, take_log: bool
 ) -> tuple[Tensor, Tensor | None]:
     """Each sample's loss, and its weight: that of its classes, mixed as in the target."""
-    masked = (log_p == -math.inf) & (target == 0)  # 0 * log(0) is 0 here
-    loss = -(target * masked.where(0, log_p)).sum(axis, keepdim=True)
-    if weight is None:
-        return loss, None
-    per_class = _class_weights(weight, log_p, axis)
-    aligned = per_class.unsqueeze([-1] * (log_p.ndim - 1 - axis))
-    weights = (target * aligned).sum(axis, keepdim=True)
-    return loss * weights, weights
+    weights = None
+    if weight is not None:
+        aligned = _class_weights(weight, scores, axis).unsqueeze([-1] * (scores.ndim - 1 - axis))
+        weights = (target * aligned).sum(axis, keepdim=True)
+        target = target * weights
+    if take_log:
+        log_p = log_where_counted(scores, target)
+    else:  # `where_counted`, with a pass less since none is +inf
+        log_p = ((scores > -math.inf) | (target != 0)).where(scores, 0)
+    return -(target * log_p).sum(axis, keepdim=True), weights
 
 
 def _as_rows(scores: Tensor, label: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -80,20 +96,26 @@ def _hard_loss(
         return apply(PickClass, values, labels, ignore_index=integer(ignore_index, "ignore_index"))
 
     def smoothed(picked: Tensor, every_class: Tensor) -> Tensor:
-        return (1 - smoothing) * picked + smoothing * is_counted.where(every_class.mean(-1), 0)
+        uniform = is_counted.where(every_class.mean(-1), 0)
+        return strong_multiply(picked, 1 - smoothing) + smoothing * uniform
 
     log_p = at_label(rows)
-    is_counted = labels != ignore_index
-    if take_log:  # after picking, since other classes may have probability 0
-        log_p = is_counted.where(log_p, 1).log()
-    if smoothing:
-        log_p = smoothed(log_p, rows.log() if take_log else rows)
-    loss, weights = 0 - log_p, is_counted.astype(dtype_of(rows))
+    is_counted, weights = labels != ignore_index, None
     if weight is not None:
         per_class = _class_weights(weight, scores, axis)
         weights = at_label(broadcast(per_class, shape_of(rows)))
         weights = smoothed(weights, per_class) if smoothing else weights
-        loss = loss * weights
+    if take_log:  # after picking, since other classes may have probability 0
+        log_p = is_counted.where(log_p, 1)
+        log_p = log_p.log() if weights is None else log_where_counted(log_p, weights)
+    if smoothing:
+        counts = (is_counted if weights is None else weights).unsqueeze(1)
+        log_p = smoothed(log_p, log_where_counted(rows, counts) if take_log else rows)
+    loss = 0 - log_p
+    if weights is None:
+        weights = is_counted.astype(dtype_of(rows))
+    else:
+        loss = where_counted(loss, weights) * weights
     return loss if label.ndim == 1 else with_shape(loss, shape_of(label)), weights
 
 
@@ -113,12 +135,13 @@ def cross_entropy(
 
     `label` holds class numbers, with or without a size of 1 at `axis`, or with `soft_label` a
     probability for each class. The mean is over samples that are not ignored, by their `weight`.
+    A sample that is ignored or has no weight adds nothing, whatever its scores are.
     """
     if not shape_of(input):
         raise op_error(ValueError, "the input needs an axis of classes, got a 0-D tensor")
     axis = axis_of(axis, input.ndim)
     smoothing = number(label_smoothing, "label_smoothing", 0, 1)
-    scores = log_softmax(input, axis) if use_softmax else input
+    scores = log_softmax(input, axis) if use_softmax else as_float(input)
     weights: Tensor | None
     if soft_label or (smoothing and is_floating(dtype_of(label)) and label.ndim == input.ndim):
         if shape_of(label) != shape_of(input) or ignore_index != -100:
@@ -127,12 +150,11 @@ def cross_entropy(
                 f"soft labels need the input's shape {input.shape} and no ignore_index, "
                 f"got {label.shape} and {ignore_index}",
             )
-        target = label.astype(dtype_of(input))
+        target = label.astype(dtype_of(scores))
         target = (
             (1 - smoothing) * target + smoothing / shape_of(input)[axis] if smoothing else target
         )
-        log_p = scores if use_softmax else ((scores == 0) & (target == 0)).where(1, scores).log()
-        loss, weights = _soft_loss(log_p, target, weight, axis)
+        loss, weights = _soft_loss(scores, target, weight, axis, take_log=not use_softmax)
     elif use_softmax and weight is None and not smoothing and reduction == "mean":
         ignored = integer(ignore_index, "ignore_index")
         return apply(MeanClassLoss, *_as_rows(scores, label, axis), ignore_index=ignored)
@@ -156,7 +178,7 @@ def nll_loss(
     """The loss of log-probabilities for classes along axis 1."""
     if len(shape_of(input)) < 2:
         raise op_error(ValueError, f"the input must be [N, classes, ...], got {input.shape}")
-    loss, weights = _hard_loss(input, label, weight, ignore_index, axis=1)
+    loss, weights = _hard_loss(as_float(input), label, weight, ignore_index, axis=1)
     return reduced(loss.squeeze(1) if loss.ndim == input.ndim else loss, reduction, weights)
 
 

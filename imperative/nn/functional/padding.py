@@ -1,14 +1,19 @@
 """Padding."""
 
+import functools
+from collections.abc import Callable
+
 from imperative.core.arguments import Ints, integers, one_of
 from imperative.core.dispatch import apply
+from imperative.core.dtypes import FLOAT64, INT64, is_floating
 from imperative.core.errors import op_error
 from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.batch_norm import channels_first, in_own_format, is_channels_last_format
 from imperative.ops.convolution import pad_with_pixels
 from imperative.ops.creation import full, on_device_of
-from imperative.ops.indexing import PlaceSlice, ReplaceSlice
+from imperative.ops.gathering import coordinates
+from imperative.ops.indexing import PlaceSlice, ReplaceSlice, index_select
 from imperative.ops.manipulation import broadcast
 
 Sides = list[tuple[int, int]]  # before and after, for each axis
@@ -39,6 +44,22 @@ def _framed(x: Tensor, sides: Sides, value: float | Tensor) -> Tensor:
         return apply(PlaceSlice, x, shape=shape, index=index)
     with on_device_of(x):
         return apply(ReplaceSlice, broadcast(full([], value, dtype_of(x)), shape), x, index=index)
+
+
+def copied_along(x: Tensor, axis: int, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """For integers, which floats would round: along `axis`, the elements that `move` copies from a
+    sequence [1, 1, length]."""
+    positions = coordinates(x, shape_of(x)[axis], 2, 3).astype(FLOAT64)
+    return index_select(x, move(positions).flatten().astype(INT64), axis)
+
+
+def _with_pixels(images: Tensor, sides: Sides, mode: str) -> Tensor:
+    if is_floating(dtype_of(images)):
+        return pad_with_pixels(images, sides, mode)
+    for axis, pair in enumerate(sides, 2):
+        move = functools.partial(pad_with_pixels, sides=[pair], mode=mode)
+        images = copied_along(images, axis, move)
+    return images
 
 
 def pad(
@@ -73,6 +94,4 @@ def pad(
     if is_constant:
         return _framed(x, sides, value)
     spatial = sides[1:-1] if channels_last else sides[2:]
-    return in_own_format(
-        pad_with_pixels(channels_first(x, data_format), spatial, mode), data_format
-    )
+    return in_own_format(_with_pixels(channels_first(x, data_format), spatial, mode), data_format)

@@ -4,6 +4,7 @@ from imperative.core.arguments import Ints, axes_of, is_channels_last, number, o
 from imperative.core.dispatch import train_or_test
 from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import on_device_of
 from imperative.ops.random import DropoutMask, draw, state_for
 
@@ -37,10 +38,11 @@ def seeded_dropout(
         sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
         with on_device_of(x):
-            return x * draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
+            mask = draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
+        return strong_multiply(x, mask)
 
     def steady() -> Tensor:
-        return x.clone() if upscale else x * (1 - p)
+        return x.clone() if upscale else strong_multiply(x, 1 - p)
 
     if p == 0:
         return x

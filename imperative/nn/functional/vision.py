@@ -1,5 +1,6 @@
 """Resizing, warping and regrouping the pixels of images."""
 
+import functools
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -11,7 +12,7 @@ from imperative.core.errors import op_error
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.nn.functional.padding import pad
+from imperative.nn.functional.padding import copied_along, pad
 from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.convolution import as_images, in_format
 from imperative.ops.creation import arange, full, on_device_of, ones
@@ -45,6 +46,13 @@ def new_sizes(old: Shape, size: Ints | None, factors: Any) -> tuple[list[int], l
     ]
     ratios = [Fraction(scale).limit_denominator(10_000) for scale in scales]  # 0.7 * 10 is 7
     return [n * r.numerator // r.denominator for n, r in zip(old, ratios, strict=True)], scales
+
+
+def resampled(images: Tensor, axis: int, size: int, rule: tuple[Any, ...]) -> Tensor:
+    resize = functools.partial(apply, Resample, size=size, rule=rule, transposed=False)
+    if is_floating(dtype_of(images)) or rule[0] != "nearest":
+        return resize(images, axis=axis)
+    return copied_along(images, axis, functools.partial(resize, axis=2))
 
 
 def interpolate(
@@ -85,14 +93,12 @@ def interpolate(
     sizes, scales = new_sizes(old, size, scale_factor)
     if is_same(tuple(sizes), old):
         return x.clone()
-    out = images if is_floating(dtype_of(x)) or kind != "nearest" else images.astype("float64")
-    for axis in reversed(
-        range(len(old))
-    ):  # the last is the dearest, so it goes while the rest is small
+    # The last axis is the dearest, so it goes while the rest is small.
+    for axis in reversed(range(len(old))):
         scale = None if recompute_scale_factor else scales[axis]
         rule = (f"smooth {kind}", scale) if antialias else (kind, scale, placing)
-        out = apply(Resample, out, axis=2 + axis, size=sizes[axis], rule=rule, transposed=False)
-    return in_own_format(out.astype(dtype_of(x)), data_format)
+        images = resampled(images, 2 + axis, sizes[axis], rule)
+    return in_own_format(images, data_format)
 
 
 def upsample(

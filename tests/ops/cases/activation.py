@@ -22,6 +22,13 @@ CASES = [
     prelu("channels-last", Last(LARGE), (37,), (37, 1, 1)),
     prelu("elements", Last((2, 3, 4, 5)), (3, 4, 5), (3, 4, 5)),
     Case("elu", F.elu, lambda x: np.where(x > 0, x, np.expm1(x)), [BOX]),
+    Case("mish", F.mish, lambda x: x * np.tanh(np.logaddexp(x, 0)), [BOX]),
+    Case(
+        "gelu-tanh",
+        lambda x: F.gelu(x, True),
+        lambda x: x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
+        [BOX],
+    ),
     Case("softplus", F.softplus, lambda x: np.logaddexp(x, 0), [BOX]),
     Case(
         "hardswish",

@@ -31,6 +31,12 @@ CASES = [
             ("bce-logits", F.binary_cross_entropy_with_logits),
         ]
     ),
+    Case(
+        "focal",
+        lambda x, y: F.sigmoid_focal_loss(x, y, alpha=0.5, gamma=0.5, reduction="none"),
+        lambda x, y: -np.log(logistic((2 * y - 1) * x)) * np.sqrt(logistic((1 - 2 * y) * x)) / 2,
+        [BOX, BITS],
+    ),
     Case("kl_div", F.kl_div, lambda x, y: np.mean(y * (np.log(y) - x)), [BOX, Positive(BOX)]),
     Case(
         "smooth_l1",
