@@ -28,6 +28,7 @@ from kernels_cpu.convolution.passes import (
     Pass,
     Shape,
     backward_pass,
+    find_zero_taps,
     forward_pass,
 )
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
@@ -71,11 +72,11 @@ def _winograd_pays(job: Pass, dtype: np.dtype[Any], rival_cost: float) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _convolver(
-    is_backward: bool, dtype: np.dtype[Any], *geometry: Any
+    zero_taps: frozenset[int], is_backward: bool, dtype: np.dtype[Any], *geometry: Any
 ) -> tuple[Shape, Convolver | None]:
     """The result's shape, and what computes it unless it is empty."""
     forward = forward_pass(*geometry)
-    job = backward_pass(forward) if is_backward else forward
+    job = (backward_pass(forward) if is_backward else forward)._replace(zero_taps=zero_taps)
     if 0 in job.out:
         return job.out, None
     if is_depthwise(job):
@@ -108,7 +109,7 @@ def _deliver(result: Array, accumulate: Array | None) -> Array:
 
 
 def _convolve(
-    choice: tuple[Shape, Convolver | None],
+    problem: tuple[Any, ...],
     source: Array,
     weight: Array,
     bias: Array | None,
@@ -117,10 +118,12 @@ def _convolve(
     cache: Cache,
     norm: tuple[Array, ...] = (),
 ) -> Array:
-    shape, algorithm = choice
+    """`problem` has the arguments of `_convolver` that do not depend on values."""
+    weights = elements(weight, WEIGHT_ORDER)
+    zero_taps = find_zero_taps(weights, weight.shape[2] * weight.shape[3])
+    shape, algorithm = _convolver(zero_taps, *problem)
     out = _destination(shape, source, CHANNELS_LAST, accumulate)
     if algorithm is not None:
-        weights = elements(weight, WEIGHT_ORDER)
         biases = weights if bias is None else elements(bias, (0,))  # unread if there are none
         if norm:
             biases = np.concatenate([norm[0] if bias is None else bias, *norm])
@@ -143,8 +146,8 @@ def conv2d(
     cache: Cache = None,
 ) -> Array:
     """x correlated with each filter, plus bias, through a ReLU if asked."""
-    choice = _convolver(False, x.dtype, x.shape, weight.shape, stride, padding, dilation)
-    return _convolve(choice, x, weight, bias, relu, accumulate, cache)
+    problem = False, x.dtype, x.shape, weight.shape, stride, padding, dilation
+    return _convolve(problem, x, weight, bias, relu, accumulate, cache)
 
 
 @implements("fused_conv2d")
@@ -170,8 +173,8 @@ def fused_conv2d(
     if mean is not None and variance is not None:
         factor = (1 if scale is None else scale) / np.sqrt(variance + epsilon)
         norm = mean, factor, np.zeros_like(mean) if shift is None else shift
-    choice = _convolver(False, x.dtype, x.shape, weight.shape, stride, padding, dilation)
-    return _convolve(choice, x, weight, bias, relu, None, cache, norm)
+    problem = False, x.dtype, x.shape, weight.shape, stride, padding, dilation
+    return _convolve(problem, x, weight, bias, relu, None, cache, norm)
 
 
 @implements("conv2d_input_grad")
@@ -189,8 +192,8 @@ def conv2d_input_grad(
     cache: Cache = None,
 ) -> Array:
     """The gradient of conv2d's input. It has an epilogue because it is also a transposed conv."""
-    choice = _convolver(True, dout.dtype, x_shape, weight.shape, stride, padding, dilation)
-    return _convolve(choice, dout, weight, bias, relu, accumulate, cache)
+    problem = True, dout.dtype, x_shape, weight.shape, stride, padding, dilation
+    return _convolve(problem, dout, weight, bias, relu, accumulate, cache)
 
 
 @implements("conv2d_weight_grad")

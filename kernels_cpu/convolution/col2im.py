@@ -123,6 +123,8 @@ def col2im_cost(job: Pass) -> float:
     filters, channels, down, across = job.weight
     if not job.is_backward or job.groups > 1 or job.is_dilated or channels >= 2 * LANES:
         return math.inf
+    if job.zero_taps:
+        return math.inf
     products = 1.15 * (filters + 4) * -(-down * across * channels // LANES)
     adding = _ADDING_COST * down * -(-across * channels // LANES)
     lines = job.source[0] * job.source[2]

@@ -287,8 +287,11 @@ def _threes(job: Pass, offset: Callable[[int, int, int], int], tap_size: int) ->
         for (y, row), channel in itertools.product(
             zip(ys.taps, ys.shifts, strict=True), range(depth)
         ):
-            places = [((y * job.weight[3] + x) * depth + channel) * tap_size for x in xs.taps]
-            unused = dict(zip(xs.shifts, places, strict=True))
+            unused = {
+                shift: (tap * depth + channel) * tap_size
+                for x, shift in zip(xs.taps, xs.shifts, strict=True)
+                if (tap := y * job.weight[3] + x) not in job.zero_taps
+            }
             while unused:
                 first = min(unused)
                 threes.append(offset(channel, row, first))

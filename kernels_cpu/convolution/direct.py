@@ -1,6 +1,7 @@
 """Direct convolution: an implicit GEMM for any shape. Its kernels are in `direct_kernels`."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import copies_for, new_queue
+
+_ALL = np.empty(0, np.int32)
 
 
 def direct_cost(job: Pass) -> float:
@@ -43,9 +46,19 @@ class Direct:
         self._phases = [_Phase(job, plan) for plan in plans(job, job.parts)]
 
     def convolve(
-        self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
+        self,
+        source: Array,
+        weight: Array,
+        bias: Array,
+        out: Array,
+        how: Epilogue,
+        cache: Cache,
+        chosen: Sequence[Array] = (),
     ) -> None:
-        for phase in self._phases:
+        """If given, `chosen` has a mask for each phase, of the only output pixels to write."""
+        for i, phase in enumerate(self._phases):
+            if chosen and not chosen[i].any():
+                continue
             if cache is None:
                 panels = phase.packed(weight)
             elif (panels := cache.get(phase.key)) is None:  # type: ignore[assignment]
@@ -53,7 +66,8 @@ class Direct:
             s, parts, steps, _ = phase.plan
             scratch = pool.scratch(parts, phase.scratch, out.dtype)
             tables = pool.scratch(parts, phase.table, steps.dtype)
-            arguments = steps, s, how, scratch, tables, new_queue(parts)
+            mask = chosen[i] if chosen else _ALL
+            arguments = steps, mask, s, how, scratch, tables, new_queue(parts)
             kernels.convolve(parts, source, panels, bias, out, *arguments)
 
 

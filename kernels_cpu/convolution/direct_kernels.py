@@ -2,8 +2,17 @@
 
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, inlined, kernel, own, share
-from kernels_cpu.runtime.simd import LANES, splat, store
+from kernels_cpu.runtime.kernel import (
+    Floats,
+    Offsets,
+    Positions,
+    helper,
+    inlined,
+    kernel,
+    own,
+    share,
+)
+from kernels_cpu.runtime.simd import LANES, peek, splat, store
 from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import read
 
@@ -73,6 +82,25 @@ def _note_targets(s: Sweep, first: int, last: int, targets: Offsets) -> None:
             row[x] = start + x * s.out_pixel_stride
 
 
+@helper
+def _has_any(mask: Positions, start: int, count: int) -> bool:
+    while count > 0 and peek(mask, start + count - 1) == 0:
+        count -= 1
+    return count > 0
+
+
+@helper
+def _keep_chosen(
+    mask: Positions, start: int, count: int, windows: Offsets, targets: Offsets
+) -> int:
+    """Move the chosen pixels to the front of both tables, and say how many they are."""
+    kept = 0
+    for i in range(count):
+        windows[kept], targets[kept] = peek(windows, i), peek(targets, i)
+        kept += peek(mask, start + i) != 0
+    return kept
+
+
 @inlined
 def _in_next_band(images: Floats, s: Sweep, turn: tuple[int, int, int]) -> Floats:
     """What to prefetch. `turn` is the band's first line, and which of how many shares of it."""
@@ -115,6 +143,7 @@ def convolve(
     bias: Floats,
     out: Floats,
     steps: Offsets,
+    chosen: Positions,
     s: Sweep,
     epilogue: Epilogue,
     scratch: Floats,
@@ -124,11 +153,13 @@ def convolve(
     """out[pixel, column] = sum over k of window(pixel)[k] * panels[k, column].
 
     A task is one panel of a band. Each output is summed in one order, whatever the number of parts.
+    Unless `chosen` is empty, only the pixels that are not 0 in it are computed.
     """
     scratch, tables = own(scratch, part, parts), own(tables, part, parts)
     frame, sums = scratch[: s.frame_size], scratch[s.frame_size :]
     windows, targets = tables, tables[s.band_lines * s.line_length :]
     a, width, count, prepared = frame if s.copies else source, s.panel_width, _panel_count(s), -1
+    pixels = 0
     while True:
         task = claim(queue, -(-s.lines // s.band_lines) * count, part, parts)
         if task < 0:
@@ -136,13 +167,15 @@ def convolve(
         first, panel = task // count * s.band_lines, task % count
         last = min(first + s.band_lines, s.lines)
         if first != prepared:
+            start, pixels, prepared = first * s.line_length, (last - first) * s.line_length, -1
+            if len(chosen) and not _has_any(chosen, start, pixels):
+                continue
             _prepare_band(source, s, first, last, frame, windows)
             _note_targets(s, first, last, targets)
+            if len(chosen):
+                pixels = _keep_chosen(chosen, start, pixels, windows, targets)
             prepared = first
-        rows, (channel, column, columns) = (
-            windows[: (last - first) * s.line_length],
-            _locate_panel(s, panel),
-        )
+        rows, (channel, column, columns) = windows[:pixels], _locate_panel(s, panel)
         turn = last, panel, count
         coming, soon = _in_next_band(source, s, turn), _in_next_band(out, s, turn)
         for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero

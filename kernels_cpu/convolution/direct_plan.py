@@ -101,7 +101,8 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
         (np.array(down.shifts, np.int64) + top) * frame_width,
         np.array(across.shifts, np.int64) + left,
     )
-    taps = [y * job.weight[3] + x for y in down.taps for x in across.taps]
+    taps = np.array([y * job.weight[3] + x for y in down.taps for x in across.taps], np.int64)
+    counts = np.array([tap not in job.zero_taps for tap in taps], bool)
     sweep = Sweep(
         height, width, channels, top, left, frame_height, frame_width, int(copies),
         lines, down.outputs, across.outputs, down.stride, across.stride, window_height,
@@ -118,8 +119,8 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
         panel_parts=panel_parts,
         streams_weights=int(by_panel),
     )  # fmt: skip
-    steps = np.add.outer(corners * channels, np.arange(channels // groups)).ravel()
-    return Plan(sweep, line_parts * panel_parts, steps, np.array(taps, np.int64))
+    steps = np.add.outer(corners.ravel()[counts] * channels, np.arange(channels // groups)).ravel()
+    return Plan(sweep, line_parts * panel_parts, steps, taps[counts])
 
 
 def plans(job: Pass, parts: int) -> list[Plan]:

@@ -18,6 +18,8 @@ Shape = tuple[int, ...]
 Padding = tuple[int, int, int, int]
 Cache = dict[Any, Array] | None
 
+_GLANCE = 1024  # weights of a tap, among which even a pruned one has some that are not zero
+
 
 class Axis(NamedTuple):
     """One phase along one axis.
@@ -43,6 +45,7 @@ class Pass(NamedTuple):
     across: list[Axis]
     is_dilated: bool
     is_backward: bool
+    zero_taps: frozenset[int] = frozenset()  # in every filter, so they are left out of the sums
 
     @property
     def groups(self) -> int:
@@ -80,6 +83,14 @@ class Correlator(Protocol):
     rounds_once: bool  # whether a single copy is finished before it is written
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None: ...
+
+
+def find_zero_taps(weight: Array, taps: int) -> frozenset[int]:
+    """The taps that are zero in every filter, numbered by rows. One weight clears most taps."""
+    if all(weight[:: len(weight) // taps].tolist()):
+        return frozenset()
+    rows = enumerate(weight.reshape(taps, -1))
+    return frozenset(tap for tap, row in rows if not (row[:_GLANCE].any() or row.any()))
 
 
 def _shifts(taps: int, before: int, dilation: int) -> list[int]:

@@ -7,6 +7,7 @@ F(4, 2) for the 4x4 filters of stride 2, and for the rim of a 5x5 one.
 """
 
 import enum
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -14,9 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu.convolution import winograd_kernels as kernels
+from kernels_cpu.convolution import winograd_leaks
+from kernels_cpu.convolution.direct import Direct, DirectCorrelator
 from kernels_cpu.convolution.passes import Axis, Cache, Pass
-from kernels_cpu.convolution.winograd_kernels import HALF, PIECE, POINTS, STAGE, Tiling
+from kernels_cpu.convolution.winograd_kernels import HALF, PIECE, POINTS, STAGE
+from kernels_cpu.convolution.winograd_tiling import Tiling
 from kernels_cpu.microkernel import Epilogue, panel_width, whole_tiles
+from kernels_cpu.reduction import add_copies
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
@@ -100,7 +105,7 @@ def _largest_block(job: Pass, keeps_filters: bool) -> int:
 def winograd_cost(job: Pass) -> float:
     """It does not depend on the number of threads, so neither does the choice."""
     phases, tiles, channels = len(job.down) * len(job.across), _tiles(job)[2], job.source[1]
-    if job.groups > 1 or job.is_dilated or phases > _MOST_PIECES:
+    if job.groups > 1 or job.is_dilated or job.zero_taps or phases > _MOST_PIECES:
         return math.inf
     if not 0 < _patches(job) * phases <= _MOST_PIECES or math.prod(job.weight[2:]) == 1:
         return math.inf
@@ -174,7 +179,7 @@ class _Launch:
             *[size + LINE for size in planes],
         ])  # fmt: skip
 
-        self.parts, self.shares, self.has_one_block = job.parts, shares, tiles <= block
+        self.parts, self.shares, self.tiling, self.panels = job.parts, shares, t, panels
         self.tables = corners, pieces, np.arange(block) * chunk, np.arange(chunk), t
         slots = len(pieces) // PIECE * chunks * panels if keeps_filters else 1
         self.filters = slots * POINTS * t.filter_plane
@@ -183,10 +188,17 @@ class _Launch:
 
 
 class Winograd:
+    """It leaves the outputs that their neighbours would leak into to the direct algorithm."""
+
     def __init__(self, job: Pass) -> None:
         self._plain = _Launch(job, Mode.KEEPS if _keeps_filters(job) else Mode.REPEATS)
         self._caching = None if _keeps_filters(job) else _Launch(job, Mode.CACHES)
         self._key = "transformed", job.is_backward, self._plain.tables[1].tobytes()
+        self._job, self._probes = job, winograd_leaks.probes_for(job)
+
+    @functools.cached_property
+    def _direct(self) -> Direct:
+        return Direct(self._job)
 
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
@@ -196,19 +208,43 @@ class Winograd:
             launch, found = self._caching, cache.get(self._key)
             kept = pool.aligned(launch.filters, out.dtype) if found is None else found
         scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
-        arguments = *launch.tables, how, scratch, kept, kept is found, new_queue(launch.parts)
-        kernels.winograd_convolve(launch.parts, source, weight, bias, out, *arguments)
+        peaks = np.empty(launch.tiling.total, out.dtype)
+        leaks = np.empty(len(self._job.down) * len(self._job.across) * len(peaks), np.int64)
+        kernels.winograd_convolve(
+            launch.parts, source, weight, bias, out, *launch.tables, self._probes, peaks, leaks,
+            how, scratch, kept, kept is found, new_queue(launch.parts),
+        )  # fmt: skip
         if cache is not None and kept is not _NOTHING:
             cache[self._key] = kept  # only now, since another thread may look
+        if np.count_nonzero(leaks):
+            chosen = winograd_leaks.output_masks(leaks, self._job, launch.tiling)
+            self._direct.convolve(source, weight, bias, out, how, cache, chosen)
 
 
 class WinogradCorrelator:
+    """If one tap's gradient would be lost in another's rounding, it starts again, directly."""
+
+    rounds_once = False
+
     def __init__(self, job: Pass) -> None:
-        self._launch = _Launch(job, Mode.CORRELATES)
-        self.copies, self.rounds_once = self._launch.shares, self._launch.has_one_block
+        self._job, self._launch = job, _Launch(job, Mode.CORRELATES)
+        self.copies, self._quotas = self._launch.shares, winograd_leaks.quotas_for(job)
+
+    @functools.cached_property
+    def _direct(self) -> DirectCorrelator:
+        return DirectCorrelator(self._job)
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
-        launch = self._launch
-        scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
-        arguments = *launch.tables, how, scratch, self.copies, new_queue(launch.parts)
-        kernels.winograd_correlate(launch.parts, source, dout, out, *arguments)
+        launch, parts, t = self._launch, self._launch.parts, self._launch.tiling
+        scratch = pool.scratch(parts, launch.scratch, out.dtype)
+        peaks = np.empty((1 + launch.panels) * t.total, out.dtype)
+        arguments = *launch.tables, peaks, scratch, self.copies, new_queue(parts)
+        kernels.winograd_correlate(parts, source, dout, out, *arguments)
+        leaks = np.empty(math.prod(self._job.weight[2:]), np.int64)
+        winograd_leaks.find_leaking_taps(parts, source, dout, self._quotas, t, peaks, leaks)
+        if np.count_nonzero(leaks):
+            size = len(out) // self.copies
+            partial = pool.empty((self._direct.copies * size,), out.dtype)
+            self._direct.correlate(source, dout, partial, how)
+            add_copies(partial, out[:size])
+            out[size:] = 0

@@ -7,11 +7,12 @@ transformed, multiplied and transformed back at a time, a *chunk* of channels at
 stays in cache.
 
 `corners` has the row and column of each patch. `pieces` has PIECE entries for each phase and patch:
-a bit for each point that counts, then the place of each tap in the filter, or -1.
+a bit for each point that counts, then the place of each tap in the filter, or -1. `winograd_leaks`
+explains `peaks`, `probes` and `leaks`.
 """
 
-from typing import NamedTuple
-
+from kernels_cpu.convolution.winograd_leaks import find_leaks
+from kernels_cpu.convolution.winograd_tiling import Tiling, tile_corner
 from kernels_cpu.convolution.winograd_transforms import (
     gather_filter,
     gather_output,
@@ -25,7 +26,17 @@ from kernels_cpu.convolution.winograd_transforms import (
 )
 from kernels_cpu.microkernel import Epilogue, Product, deliver, is_plain, multiply_into, pack_panel
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
-from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, prefetch, splat, store
+from kernels_cpu.runtime.simd import (
+    LANES,
+    keep_loops_rolled,
+    lane_max,
+    load,
+    max_magnitude,
+    peek,
+    prefetch,
+    splat,
+    store,
+)
 from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import fetch
 
@@ -33,44 +44,6 @@ POINTS, PIECE = 36, 10
 HALF = POINTS * LANES  # room for a tile that is transformed one way and not yet the other
 STAGE = 9 * (LANES + 1)  # rows of a panel, for filters on their way to being transformed
 _ROW = 6 * LANES
-
-
-class Tiling(NamedTuple):
-    """Sizes count elements. A *plane* holds one point of a block, padded to stagger cache sets."""
-
-    height: int
-    width: int
-    channels: int
-    stride_y: int
-    stride_x: int
-    out_height: int
-    out_width: int
-    columns: int
-    step_y: int
-    step_x: int
-    phases_across: int
-    depth_stride: int  # of the weight
-    column_stride: int
-    down: int  # tiles
-    across: int
-    total: int
-    block: int
-    chunk: int
-    panel_width: int
-    task_columns: int
-    keeps_filters: int
-    source_fetch: int  # what to prefetch before each product, so that it arrives meanwhile
-    out_fetch: int
-    input_plane: int
-    output_plane: int
-    filter_plane: int
-
-
-@helper
-def _corner(t: Tiling, tile: int) -> tuple[int, int, int]:
-    """The image, row and column of a tile's first output."""
-    line = tile // t.across
-    return line // t.down, line % t.down * 4, tile % t.across * 4
 
 
 @helper
@@ -86,13 +59,21 @@ def _count(position: int, size: int, lanes: int) -> int:
 
 @routine
 def _spread_patches(
-    source: Floats, corners: Offsets, t: Tiling, first: int, count: int, half: Floats, out: Floats
+    source: Floats,
+    corners: Offsets,
+    t: Tiling,
+    first: int,
+    count: int,
+    half: Floats,
+    out: Floats,
+    peaks: Floats,
 ) -> None:
-    """out[patch][chunk][point][tile, channel]."""
+    """out[patch][chunk][point][tile, channel], and peaks[tile]."""
     keep_loops_rolled()
     gap, height, down = t.stride_y, t.height, t.stride_y * t.width * t.channels
     for i in range(count):
-        image, top, left = _corner(t, first + i)
+        image, top, left = tile_corner(t, first + i)
+        peak = splat(half, 0)
         for patch in range(len(corners) // 2):
             y = top * gap + peek(corners, 2 * patch)
             x = left * t.stride_x + peek(corners, 2 * patch + 1)
@@ -101,15 +82,16 @@ def _spread_patches(
                 start, lanes = ((image * height + y) * t.width + x) * t.channels + c, t.channels - c
                 for j in range(6):
                     if 0 <= x + j * t.stride_x < t.width:
-                        column = spread_input((
+                        column = (
                             load(source, start, _count(y, height, lanes)),
                             load(source, start + down, _count(y + gap, height, lanes)),
                             load(source, start + 2 * down, _count(y + 2 * gap, height, lanes)),
                             load(source, start + 3 * down, _count(y + 3 * gap, height, lanes)),
                             load(source, start + 4 * down, _count(y + 4 * gap, height, lanes)),
                             load(source, start + 5 * down, _count(y + 5 * gap, height, lanes)),
-                        ))  # fmt: skip
-                        put(half, j * LANES, _ROW, column)
+                        )
+                        peak = max_magnitude(peak, column)
+                        put(half, j * LANES, _ROW, spread_input(column))
                     else:
                         zero = splat(half, 0)
                         put(half, j * LANES, _ROW, (zero, zero, zero, zero, zero, zero))
@@ -120,6 +102,7 @@ def _spread_patches(
                 target += LANES
                 if (c + LANES) % t.chunk == 0:
                     target += POINTS * t.input_plane - t.chunk
+        peaks[first + i] = lane_max(peak)
 
 
 @helper
@@ -171,12 +154,16 @@ def _gather_tiles(
     out: Floats,
     bias: Floats,
     epilogue: Epilogue,
+    leaks: Offsets,
 ) -> None:
-    """From planes[point][tile, column] to the output, for the panel from column `left`."""
+    """From planes[point][tile, column] to the output, for the panel from column `left`.
+
+    Outputs that are in `leaks[tile]` are left as they were.
+    """
     keep_loops_rolled()
     down, across = t.step_y * t.out_width * t.columns, t.step_x * t.columns
     for i in range(count):
-        image, top, x = _corner(t, first + i)
+        image, top, x = tile_corner(t, first + i)
         top, x = top * t.step_y + phase // t.phases_across, x * t.step_x + phase % t.phases_across
         corner = ((image * t.out_height + top) * t.out_width + x) * t.columns
         for c in range(left, min(left + t.panel_width, t.columns), LANES):
@@ -187,13 +174,14 @@ def _gather_tiles(
                 target = corner + j * down + c
                 room = t.out_width - x if top + j * t.step_y < t.out_height else 0
                 row = gather_output(six(half, j * _ROW, LANES))
-                if room > 3 * t.step_x and is_plain(epilogue):
+                skipped = peek(leaks, first + i) >> 4 * j
+                if room > 3 * t.step_x and is_plain(epilogue) and skipped == 0:
                     put_some(out, target, across, t.columns - c, row)
                     continue
                 for value in row:
-                    if room > 0:
+                    if room > 0 and skipped & 1 == 0:
                         deliver(value, out, target, t.columns - c, bias, c, epilogue)
-                    target, room = target + across, room - t.step_x
+                    target, room, skipped = target + across, room - t.step_x, skipped >> 1
 
 
 @kernel
@@ -209,6 +197,9 @@ def winograd_convolve(
     by_tile: Offsets,
     by_channel: Offsets,
     t: Tiling,
+    probes: Offsets,
+    peaks: Floats,
+    leaks: Offsets,
     epilogue: Epilogue,
     scratch: Floats,
     kept: Floats,
@@ -219,7 +210,8 @@ def winograd_convolve(
 
     A task is some columns of a block. Transformed filters go to `kept`, or if that is empty to the
     part's scratch. With `is_ready`, an earlier call has left them there. Each output is summed in
-    one order, whatever the number of parts.
+    one order, whatever the number of parts. Parts that share a block write the same `peaks` and
+    `leaks` for it.
     """
     scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
     outputs = scratch[HALF + STAGE * width :]
@@ -235,7 +227,8 @@ def winograd_convolve(
         first, first_column = task // groups * t.block, task % groups * t.task_columns
         count = min(t.block, t.total - first)
         if first != spread:
-            _spread_patches(source, corners, t, first, count, scratch, inputs)
+            _spread_patches(source, corners, t, first, count, scratch, inputs, peaks)
+            find_leaks(source, probes, t, first, count, peaks, leaks)
             coming, going, spread = (
                 _reached(source, t, first + count),
                 _reached(out, t, first),
@@ -266,19 +259,30 @@ def winograd_convolve(
                 for point in range(POINTS):
                     for i in range(0, 0 if started >> point & 1 else count * width, LANES):
                         store(outputs, point * t.output_plane + i, LANES, splat(outputs, 0))
-                _gather_tiles(outputs, t, first, count, phase, left, scratch, out, bias, epilogue)
+                _gather_tiles(
+                    outputs, t, first, count, phase, left, scratch, out, bias, epilogue,
+                    leaks[phase * t.total :],
+                )  # fmt: skip
         is_ready = is_ready or (t.keeps_filters == 1 and groups == 1)
 
 
 @routine
 def _spread_gradients(
-    dout: Floats, t: Tiling, first: int, count: int, left: int, half: Floats, planes: Floats
+    dout: Floats,
+    t: Tiling,
+    first: int,
+    count: int,
+    left: int,
+    half: Floats,
+    planes: Floats,
+    peaks: Floats,
 ) -> None:
-    """planes[point][tile, column], for the panel that starts at column `left`."""
+    """planes[point][tile, column] and peaks[tile], for the panel that starts at column `left`."""
     keep_loops_rolled()
     columns, height, down = t.columns, t.out_height, t.out_width * t.columns
     for i in range(count):
-        image, y, x = _corner(t, first + i)
+        image, y, x = tile_corner(t, first + i)
+        peak = splat(half, 0)
         for c in range(left, left + t.panel_width, LANES):
             for j in range(4):
                 lanes = _count(x + j, t.out_width, max(columns - c, 0))
@@ -289,10 +293,12 @@ def _spread_gradients(
                     load(dout, start + 2 * down, _count(y + 2, height, lanes)),
                     load(dout, start + 3 * down, _count(y + 3, height, lanes)),
                 )
+                peak = max_magnitude(peak, column)
                 put(half, j * LANES, _ROW, spread_output(column))
             for j in range(6):
                 start = 6 * j * t.output_plane + i * t.panel_width + c - left
                 put(planes, start, t.output_plane, spread_output(six(half, j * _ROW, LANES)))
+        peaks[first + i] = lane_max(peak)
 
 
 @routine
@@ -336,12 +342,15 @@ def winograd_correlate(
     by_tile: Offsets,
     by_channel: Offsets,
     t: Tiling,
-    epilogue: Epilogue,
+    peaks: Floats,
     scratch: Floats,
     copies: int,
     queue: Offsets,
 ) -> None:
-    """The weight gradient. A task is some columns of one copy, which has at least one tile."""
+    """The weight gradient. A task is some columns of one copy, which has at least one tile.
+
+    `peaks` gets a row for the source, and then one for each panel of `dout`.
+    """
     scratch, width = own(scratch, part, parts), t.panel_width
     gradients, groups = scratch[HALF:], -(-t.columns // t.task_columns)
     sums = gradients[POINTS * t.output_plane :]
@@ -354,11 +363,12 @@ def winograd_correlate(
         first_tile, last_tile = share(t.total, task // groups, copies)
         for first in range(first_tile, last_tile, t.block):
             count = min(t.block, last_tile - first)
-            how = Epilogue(False, 0, False, epilogue.accumulate or first > first_tile)
-            _spread_patches(source, corners, t, first, count, scratch, inputs)
+            how = Epilogue(False, 0, False, first > first_tile)
+            _spread_patches(source, corners, t, first, count, scratch, inputs, peaks)
             coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
             for left in range(first_column, min(first_column + t.task_columns, t.columns), width):
-                _spread_gradients(dout, t, first, count, left, scratch, gradients)
+                panel_peaks = peaks[(1 + left // width) * t.total :]
+                _spread_gradients(dout, t, first, count, left, scratch, gradients, panel_peaks)
                 plane = 0
                 for patch in range(len(corners) // 2):
                     piece = pieces[patch * PIECE :]

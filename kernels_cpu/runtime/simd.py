@@ -301,6 +301,38 @@ def magnitude(_: Any, vector: Any) -> Any:
     return _lanewise("fabs", vector)
 
 
+def _as_integers(builder: Any, kind: VectorType, vector: Any) -> Any:
+    """Floats with no sign are in the order of their bits, with NaN above infinity."""
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(kind.dtype.bitwidth), LANES))
+
+
+@intrinsic
+def max_magnitude(_: Any, peak: Any, strip: Any) -> Any:
+    """In each lane, the greatest of `peak` and the strip's magnitudes. A NaN wins."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        most = _as_integers(builder, peak, args[0])
+        for value in cgutils.unpack_tuple(builder, args[1]):
+            size = _call_llvm(builder, "fabs", value.type, value.type, [value])
+            operands = [most, _as_integers(builder, peak, size)]
+            most = _call_llvm(builder, "smax", most.type, most.type, operands)
+        return builder.bitcast(most, args[0].type)
+
+    return peak(peak, strip), emit
+
+
+@intrinsic
+def lane_max(_: Any, magnitudes: Any) -> Any:
+    """The greatest lane of a vector with no signs. A NaN wins."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = _as_integers(builder, magnitudes, args[0])
+        most = _call_llvm(builder, "vector.reduce.smax", bits.type, bits.type.element, [bits])
+        return builder.bitcast(most, args[0].type.element)
+
+    return magnitudes.dtype(magnitudes), emit
+
+
 @intrinsic
 def low_bits_as_exponent(_: Any, vector: Any) -> Any:
     """The floats whose exponent fields are the lowest bits of these."""

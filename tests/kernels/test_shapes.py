@@ -1,6 +1,5 @@
 """Generated shapes, chosen to end on every kind of partial tile, panel, band and share."""
 
-import contextlib
 import math
 from unittest import mock
 
@@ -10,15 +9,14 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from support import references as ref
 from support.helpers import assert_close, leaf, normal, python, rounding
-from support.shapes import assert_same_slopes, check_conv, paddings, pairs
+from support.shapes import assert_same_slopes, check_conv, divided, only, paddings, pairs, spying
 
 import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
-from kernels_cpu import convolution, layout
-from kernels_cpu.convolution import WEIGHT_ORDER, col2im, depthwise, direct_plan, winograd
+from kernels_cpu import layout
+from kernels_cpu.convolution import WEIGHT_ORDER, col2im, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
-from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.simd import LANES
 
 COLUMNS = [n * LANES + extra for n in range(1, WIDEST + 2) for extra in (-1, 0, 1)]
@@ -26,39 +24,9 @@ channel_counts = st.integers(1, 5) | st.sampled_from(COLUMNS)
 part_counts = st.integers(1, 5)
 
 
-@contextlib.contextmanager
-def divided(parts, band_pixels=256):
-    """Make even the smallest job split as a large one would."""
-    with (
-        mock.patch.multiple(threads, COUNT=parts, GRAIN=1),
-        mock.patch.object(direct_plan, "BAND_PIXELS", band_pixels),
-        mock.patch.object(depthwise, "FRAME", 200 * band_pixels),
-        mock.patch.object(col2im, "BAND_SIZE", 100 * band_pixels),
-    ):
-        convolution.forget_choices()
-        try:
-            yield
-        finally:
-            convolution.forget_choices()
-
-
-def only(algorithm):
-    """Makes an algorithm cost nothing wherever it applies, and rules out its rivals."""
-
-    def biased(cost):
-        return lambda job: 0 if cost is algorithm and cost(job) < math.inf else math.inf
-
-    costs = winograd.winograd_cost, col2im.col2im_cost
-    return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
-
-
 def winograd_rounding(depth):
     """For sums of this many products of standard normals. Each element gets its whole tile's."""
     return 1.2e-5 * depth**0.5
-
-
-def spying(kind, method):
-    return mock.patch.object(kind, method, autospec=True, side_effect=getattr(kind, method))
 
 
 @settings(max_examples=400)

@@ -1,11 +1,18 @@
 """Strategies and checks for generated shapes, on any device."""
 
+import contextlib
+import math
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 import imperative as paddle
 import imperative.nn.functional as F
+from kernels_cpu import convolution
+from kernels_cpu.convolution import col2im, depthwise, direct_plan, winograd
+from kernels_cpu.runtime import threads
 from support import references as ref
 from support.helpers import assert_close, leaf, normal, rounding
 
@@ -16,6 +23,36 @@ def pairs(low, high):
 
 def paddings(most):
     return st.tuples(*[st.integers(0, most)] * 4)
+
+
+@contextlib.contextmanager
+def divided(parts, band_pixels=256):
+    """Make even the smallest job split as a large one would."""
+    with (
+        mock.patch.multiple(threads, COUNT=parts, GRAIN=1),
+        mock.patch.object(direct_plan, "BAND_PIXELS", band_pixels),
+        mock.patch.object(depthwise, "FRAME", 200 * band_pixels),
+        mock.patch.object(col2im, "BAND_SIZE", 100 * band_pixels),
+    ):
+        convolution.forget_choices()
+        try:
+            yield
+        finally:
+            convolution.forget_choices()
+
+
+def only(algorithm):
+    """Makes an algorithm cost nothing wherever it applies, and rules out its rivals."""
+
+    def biased(cost):
+        return lambda job: 0 if cost is algorithm and cost(job) < math.inf else math.inf
+
+    costs = winograd.winograd_cost, col2im.col2im_cost
+    return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
+
+
+def spying(kind, method):
+    return mock.patch.object(kind, method, autospec=True, side_effect=getattr(kind, method))
 
 
 def assert_same_slopes(grad, slope):
