@@ -358,7 +358,8 @@ def linspace(
     """`num` evenly spaced values that include both ends. Integers are rounded towards 0."""
     count = integer(num, "num", minimum=0)
     first, last = number(start, "start"), number(stop, "stop")
-    resolved, gaps = dtypes.resolve(dtype), maximum(count - 1, 1)
+    resolved = dtypes.resolve(dtype)
+    gaps: int = maximum(count - 1, 1)
     if resolved.kind in "iu":
         low, high = _fill_value(start, resolved), _fill_value(stop, resolved)
         if first.is_integer() and last.is_integer():

@@ -88,8 +88,8 @@ class RootSumSquares(Op):
         return Spec(_reduced(x.shape, axes, keepdim=True), common_float(x))
 
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, divisor: int) -> Tensor:
-        is_zero = out == 0
-        return strong_multiply(x / is_zero.where(1, out), is_zero.where(0, dout / divisor))
+        is_zero, finite = out == 0, out.minimum(float(dtypes.finfo(dtype_of(out)).max))
+        return strong_multiply(x / is_zero.where(1, finite), is_zero.where(0, dout / divisor))
 
     def decompose(x: Tensor, *, axes: Shape, divisor: int) -> Tensor:
         if 0 in [shape_of(x)[axis] for axis in axes]:
@@ -283,7 +283,7 @@ def prod(
 ) -> Tensor:
     """The product, which is 0 if a factor is. Integers of under 32 bits multiply as int64.
 
-    It multiplies halves, so its gradient is right at zeros too.
+    It multiplies neighbours in rounds, so its gradient is right at zeros too.
     """
     axes, own = axes_of(axis, len(shape_of(x))), dtype_of(x)
     is_short = own.kind in "iu" and own.itemsize < 4
@@ -295,6 +295,6 @@ def prod(
                     [left, ones_like(left.sum(along, dtype_of(left), keepdim=True))], along
                 )
             else:
-                halves = narrow(left, along, 0, size // 2), narrow(left, along, size // 2, size)
-                left = strong_multiply(*halves)
+                before = (slice(None),) * along
+                left = strong_multiply(*[left[(*before, slice(i, None, 2))] for i in (0, 1)])
     return into(out, without_axes(left, axes, keepdim))
