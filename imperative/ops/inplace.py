@@ -8,6 +8,7 @@ import numpy as np
 from imperative.core.arguments import number
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
+from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import write
@@ -40,8 +41,9 @@ def _update(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
         overlaps = isinstance(value, Tensor) and value._storage is x._storage
         return value.clone() if overlaps and modes.grad else value
 
-    result = function(before(x), *map(before, args))
-    write(Assign, x, expect_same_shape(storable(result, x), x))
+    with locks.write:  # or another thread's update between the two would be lost
+        result = function(before(x), *map(before, args))
+        write(Assign, x, expect_same_shape(storable(result, x), x))
     return x
 
 
