@@ -10,6 +10,7 @@ from imperative.core import views
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, RemovableHandle
+from imperative.core.locks import locks
 from imperative.core.modes import building, eagerly, modes, note_graph_break
 from imperative.core.place import PlaceLike
 from imperative.core.storage import Storage
@@ -103,17 +104,19 @@ class TensorMethods:
         node = self._node
         builder = engine.gradient_builder("reads a gradient", node)
         if node is not None and node.grad is None and node.is_cleared:
-            with building(builder):
-                node.grad = creation.zeros_like(self)
+            with locks.update, building(builder):
+                if node.grad is None:  # another thread may have left one meanwhile
+                    node.grad = creation.zeros_like(self)
         return None if node is None else node.grad
 
     @grad.setter
     def grad(self: Any, grad: Tensor | None) -> None:
-        self._node = self._node or Node()
-        engine.gradient_builder("sets a gradient", self._node)
+        node = self._own_node()
+        engine.gradient_builder("sets a gradient", node)
         if grad is not None:
             grad = engine.conforming(grad, self, "grad").detach().clone()
-        self._node.grad, self._node.is_cleared = grad, False
+        with locks.update:
+            node.grad, node.is_cleared = grad, False
 
     def gradient(self) -> Array | None:
         """`grad` as a NumPy array."""
@@ -124,8 +127,9 @@ class TensorMethods:
         node = self._node
         engine.gradient_builder("clears a gradient", node)
         if node is not None:
-            node.is_cleared = set_to_zero and (node.is_cleared or node.grad is not None)
-            node.grad = None
+            with locks.update:
+                node.is_cleared = set_to_zero and (node.is_cleared or node.grad is not None)
+                node.grad = None
 
     def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the leaves."""

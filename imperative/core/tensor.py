@@ -13,6 +13,7 @@ from imperative.core import devices, dtypes
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
+from imperative.core.locks import locks
 from imperative.core.modes import Dialect, eagerly, modes, note_graph_break
 from imperative.core.names import unique_name
 from imperative.core.op import Spec
@@ -113,7 +114,9 @@ class Tensor(_Methods):
 
     @property
     def name(self) -> str:
-        self._name = self._name or unique_name("generated_tensor")
+        if not self._name:
+            with locks.write:
+                self._name = self._name or unique_name("generated_tensor")
         return self._name
 
     @name.setter
@@ -216,6 +219,13 @@ class Tensor(_Methods):
             self._view.refresh(self)
         return None if self._stop_gradient else self._node
 
+    def _own_node(self) -> Node:
+        """A leaf's is made when it is first needed, by one thread."""
+        if self._node is None:
+            with locks.write:
+                self._node = self._node or Node()
+        return self._node
+
     @property
     def stop_gradient(self) -> bool:
         """False if gradients are computed for this tensor, or through it."""
@@ -228,10 +238,10 @@ class Tensor(_Methods):
         if bool(stop) == self.stop_gradient:
             self._view = None if stop else self._view  # or a write to its base could revive it
             return
+        node = self._own_node()
         self._stop_gradient, self._view = bool(stop), None
-        self._node = self._node or Node()
         if self.is_leaf:
-            self._node.keeps_grad, self._node.name = not stop, self._name or ""
+            node.keeps_grad, node.name = not stop, self._name or ""
 
     @property
     def requires_grad(self) -> bool:

@@ -47,8 +47,7 @@ class _Derived(DerivedWeight):
     dim: int | None
 
     def __call__(self, layer: Layer, inputs: Any) -> None:
-        if self.name in vars(layer):  # left by `spectral_norm`, or in an older release's pickle
-            del vars(layer)[self.name]
+        vars(layer).pop(self.name, None)  # left by `spectral_norm`, or in a release's pickle
 
     def install(self, layer: Model) -> Model:
         delattr(layer, self.name)

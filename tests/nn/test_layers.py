@@ -296,6 +296,13 @@ def test_a_positional_argument_is_not_taken_for_a_name():
     assert norm(paddle.ones([2, 1])).tolist() == [[0], [0]]
 
 
+def test_silu_in_place():
+    x = paddle.ones([1])
+    nn.Silu("a name")(x)
+    assert nn.Silu(True)(x) is x
+    assert_close(x, [1 / (1 + np.exp(-1))])
+
+
 @pytest.mark.parametrize(("size", "limit"), [(1e21, 2), (3e38, 2), (1e-25, 1e-30)])
 def test_clipping_in_place_at_any_size(size, limit):
     x = leaf([0.0, 0.0])

@@ -1,5 +1,7 @@
 """Activations as layers."""
 
+from typing import Any
+
 from imperative.core.arguments import integer, takes_dim
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor
@@ -129,8 +131,16 @@ class Swish(FunctionLayer, function=F.swish):
 
 
 class Silu(FunctionLayer, function=F.swish):
-    def __init__(self, name: str | None = None) -> None:
+    _paddle_names = underscored("inplace")
+    inplace = False
+
+    @name_was_in_place_of("inplace")
+    def __init__(self, inplace: bool = False, name: str | None = None) -> None:
         super().__init__()
+        self.inplace = inplace
+
+    def _settings(self) -> dict[str, Any]:
+        return {"inplace": True} if self.inplace else {}
 
 
 class ELU(FunctionLayer, function=F.elu):
