@@ -162,6 +162,17 @@ class StrongMultiply(Binary):
         return (product.isnan() & (x == x) & (y == y)).where(0, product)
 
 
+class Square(Multiply):
+    """x times itself, which is flat at 0 even under a root, whose slope is infinite there."""
+
+    kernel = "multiply"
+
+    grad_x, grad_y = StrongMultiply.grad_x, StrongMultiply.grad_y
+
+    def decompose(x: Tensor, y: Tensor) -> Tensor:
+        return x * y
+
+
 class Divide(NumericBinary):
     buffer = "into"
 
@@ -257,7 +268,8 @@ def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     if type(y) is int and y == 2:
-        return multiply(x, x)
+        out = repeat_binary(Square, x, x)
+        return apply(Square, *promote(x, x)) if out is None else out
     return apply(Power, *promote(x, y))
 
 

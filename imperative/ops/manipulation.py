@@ -161,7 +161,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
 
 
 @takes_dim
-def squeeze(x: Tensor, axis: Ints | None = None, name: str | None = None) -> Tensor:
+def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> Tensor:
     """Remove those of the given axes, or of all axes, that have size 1."""
     shape = shape_of(x)
     axes = axes_of(axis, len(shape))
@@ -169,7 +169,7 @@ def squeeze(x: Tensor, axis: Ints | None = None, name: str | None = None) -> Ten
 
 
 @takes_dim
-def unsqueeze(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
     """Insert axes of size 1, one after another."""
     shape = list(shape_of(x))
     for position in integers(axis, "axis"):

@@ -8,7 +8,7 @@ from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
 from imperative.core.tensor import Tensor, dtype_of
-from imperative.ops.arithmetic import as_float, strong_multiply
+from imperative.ops.arithmetic import as_float, pow, strong_multiply
 from imperative.ops.creation import scalar_like, zeros_like
 
 __all__ = [
@@ -287,7 +287,7 @@ def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def square(x: Tensor, name: str | None = None) -> Tensor:
-    return x * x
+    return pow(x, 2)
 
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:

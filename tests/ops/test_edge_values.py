@@ -64,6 +64,7 @@ ELEMENTWISE = [
     row("root", lambda x: x**0.5, [0, 0, INF], [0, 0, INF], [INF, 0, 0], [1, 0, 1]),
     row("root-of-abs", lambda x: x.abs() ** 0.5, [0, -4], [0, 2], [0, -0.25]),
     row("root-of-cube", lambda x: (x**3) ** 0.5, [0, 1], [0, 1], [0, 1.5]),
+    row("root-of-square", lambda x: x.square().sqrt() + (x**2).sqrt(), [0, -3], [0, 6], [0, -2]),
     row("power-0", lambda x: x**0, [0, INF], [1, 1], [0, 0], INF),
     row("power-inf", lambda x: x**INF, [0, 0.5], [0, 0], [0, 0]),
     row("exponent-of-0", lambda y: 0**y, [0.5, INF], [0, 0], [0, 0]),
