@@ -81,9 +81,9 @@ def assert_identical_on_all_ranks(arrays):
     assert len(set(gathered(b"".join(np.array(x).tobytes() for x in arrays)))) == 1
 
 
-def assert_as_one_process(got, want):
+def assert_as_one_process(got, want, rtol=1e-5):
     for own, expected in zip(got, want, strict=True):
-        assert_close(own, expected, 1e-5)
+        assert_close(own, expected, rtol)
     assert_identical_on_all_ranks(got)
 
 
@@ -475,7 +475,7 @@ def run_static(build, parallel, part, minimize=lambda loss: momentum().minimize(
     """`build()` makes the network, and `parallel(program, loss)` gives a function to run it."""
     main, startup = paddle.static.Program(), paddle.static.Program()
     with paddle.static.program_guard(main, startup), fluid.unique_name.guard():
-        x = paddle.static.data("x", [-1, 3, 6, 6])
+        x = paddle.static.data("x", [-1, 3, 6, 6], dtype := paddle.get_default_dtype())
         loss = F.cross_entropy(build()(x), paddle.static.data("y", [-1, 1], "int64"))
         pairs = minimize(loss)
     with paddle.static.scope_guard(paddle.static.Scope()):
@@ -483,7 +483,8 @@ def run_static(build, parallel, part, minimize=lambda loss: momentum().minimize(
         paddle.static.Executor().run(startup)
         run = parallel(main, loss)
         for step in range(STEPS):
-            grads = run({"x": IMAGES[step, part], "y": LABELS[step, part]}, [pairs[0][1]])
+            feed = {"x": IMAGES[step, part].astype(dtype), "y": LABELS[step, part]}
+            grads = run(feed, [pairs[0][1]])
         return [*values(main), *grads]
 
 
@@ -516,8 +517,11 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("how", PROGRAMS)
 def test_a_program_gives_the_weights_of_one_process(how, monkeypatch):
-    monkeypatch.setattr("imperative.comm.buckets.LAST_MEGABYTES", 1e-3)
-    assert_as_one_process(run_static(*PROGRAMS[how], OWN), run_static(smooth, as_it_is, ALL))
+    """In float64, since the terms of a gradient cancel under batch norm."""
+    monkeypatch.setattr("imperative.comm.buckets.LAST_MEGABYTES", 2e-3)
+    monkeypatch.setattr("imperative.core.dtypes._default", np.dtype("float64"))
+    got, want = run_static(*PROGRAMS[how], OWN), run_static(smooth, as_it_is, ALL)
+    assert_as_one_process(got, want, 1e-12)
 
 
 def test_a_program_that_updates_by_hand():
