@@ -44,8 +44,7 @@ def _sgd(part: int, parts: int, weight: Floats, grad: Floats, rate: Real, l2: Re
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         w = read(weight, i, last - i)
-        if rate:
-            store(weight, i, last - i, w - rate * _decayed(read(grad, i, last - i), w, l2))
+        store(weight, i, last - i, w - rate * _decayed(read(grad, i, last - i), w, l2))
 
 
 @kernel
@@ -68,8 +67,7 @@ def _momentum(
         g = _decayed(read(grad, i, count), w, l2)
         v = _flushed(fma(momentum, read(velocity, i, count), g), negligible)
         store(velocity, i, count, v)
-        if rate:
-            store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
+        store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
 
 
 class _AdamStep(NamedTuple):
@@ -113,9 +111,7 @@ def _adam(
             highest = read(peak, i, count)
             v = where(highest > v, highest, v)
             store(peak, i, count, v)
-        scale = sqrt(v) + step.epsilon  # 0 if there has been no gradient, and epsilon is 0
-        if step.rate:
-            store(weight, i, count, step.shrink * w - step.rate * m / where(scale <= 0, 1, scale))
+        store(weight, i, count, step.shrink * w - step.rate * m / (sqrt(v) + step.epsilon))
 
 
 def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: Any) -> None:
@@ -134,9 +130,15 @@ def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: 
             x.transpose(order)[...] = result
 
 
+def _moving(weight: Array, rate: Array) -> Array:
+    """At a rate of 0, a copy to throw away: a branch in the kernel would slow every step."""
+    return weight if rate.item() else weight.copy("K")
+
+
 @implements("sgd")
 def sgd(weight: Array, grad: Array, rate: Array, *, l2: float) -> Array:
-    _update(_sgd, (weight,), grad, rate.item(), l2)
+    if rate.item():
+        _update(_sgd, (weight,), grad, rate.item(), l2)
     return weight
 
 
@@ -152,7 +154,7 @@ def momentum(
     nesterov: bool,
 ) -> Array:
     settings = rate.item(), l2, momentum, nesterov, _NEGLIGIBLE[weight.itemsize]
-    _update(_momentum, (weight, velocity), grad, *settings)
+    _update(_momentum, (_moving(weight, rate), velocity), grad, *settings)
     return weight
 
 
@@ -181,18 +183,20 @@ def adam(
     # Rounded as the powers are, or 1 - beta2 and its correction would differ in the fifth digit.
     beta1, beta2 = float(weight.dtype.type(beta1)), float(weight.dtype.type(beta2))
     power1, power2, base_rate = beta1_power.item(), beta2_power.item(), rate.item()
-    root = math.sqrt(1 - power2)
+    root, negligible = math.sqrt(1 - power2), _NEGLIGIBLE[weight.itemsize]
     step = _AdamStep(
         base_rate * root / (1 - power1),
-        epsilon * (root if corrects_first else 1),
+        # At least the root of what is flushed, so that an epsilon of 0 never divides by 0.
+        max(epsilon * (root if corrects_first else 1), math.sqrt(negligible)),
         beta1,
         beta2,
         l2,
         1 - base_rate * decay,
-        _NEGLIGIBLE[weight.itemsize],
+        negligible,
     )
     peak = grad if moment2_max is None else moment2_max  # without amsgrad, it is not touched
-    _update(_adam, (weight, moment1, moment2, peak), grad, step, moment2_max is not None)
+    written = _moving(weight, rate), moment1, moment2, peak
+    _update(_adam, written, grad, step, moment2_max is not None)
     beta1_power.fill(power1 * beta1)
     beta2_power.fill(power2 * beta2)
     return weight
