@@ -40,7 +40,7 @@ CASES = [
         "attention-causal",
         lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
         lambda q, k, v: attention(q, k, v, np.where(np.tri(131), 0, -np.inf)),
-        [(1, 131, 2, 3)] * 3,
+        [(1, 131, 2, 12)] * 3,
         atol=4e-7,
     ),
 ]
