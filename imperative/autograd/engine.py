@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from imperative.autograd.relu_fusion import absorbing_call
+from imperative.autograd.slice_grads import SLICE_OPS, SliceGrads
 from imperative.core import devices, instrumentation
 from imperative.core.dispatch import apply, unshared
 from imperative.core.errors import op_error
@@ -211,6 +212,7 @@ class BackwardPass:
                 grads[node] = self._sum(node, seed) if node in grads else seed
         taken = {given._storage for *_, given in self._seeds if given is not None}
         steps, fused = self._steps, None
+        slices = SliceGrads(grads) if builder is None and not modes.grad else None
         while steps:
             node, wanted, is_target = steps.pop()
             is_known = known and node in known
@@ -222,16 +224,19 @@ class BackwardPass:
                 grad = self._hooked(tuple(node.hooks.values()), grad)
             if known is not None:
                 known[node] = grad
-            if is_target and builder is not None and builder.is_static:
-                deliver(node, grad)
-            elif is_target:  # for the user to change, whatever memory ops share at other sizes
-                deliver(node, unshared(grad, taken) if known is builder is None else grad.clone())
+            if is_target:
+                if builder is not None and builder.is_static:
+                    deliver(node, grad)
+                else:  # for the user to change, whatever memory ops share at other sizes
+                    is_plain = known is builder is None
+                    deliver(node, unshared(grad, taken) if is_plain else grad.clone())
             if True not in wanted:
                 continue
             call, fused = fused or call, None
             if node.can_defer and known is None:
                 after, _, is_seen = steps[-1]
-                fused = absorbing_call(node, after, is_seen or after in grads)
+                if after.call is not None and after.call.op.absorbs_relu:
+                    fused = absorbing_call(node, after, is_seen or after in grads)
             if fused is not None:
                 grads[steps[-1][0]] = grad
             elif call is None:
@@ -239,6 +244,8 @@ class BackwardPass:
             elif op_hooks:
                 with instrumentation.differentiating(call.op, node.origin):
                     self._pass_on(node, call, wanted, grad)
+            elif call.op in SLICE_OPS and slices and len(set(node.input_devices)) < 2:
+                slices.pass_on(node, call, wanted, grad, is_target or known is not None)
             else:
                 self._pass_on(node, call, wanted, grad)
             if node.releases and not retain_graph:

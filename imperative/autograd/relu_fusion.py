@@ -14,12 +14,11 @@ _with_relu: weakref.WeakKeyDictionary[Call, Call] = weakref.WeakKeyDictionary()
 
 
 def absorbing_call(relu: Node, node: Node, is_seen: bool) -> Call | None:
-    """The call whose gradient is that of both nodes, if `node` can do the ReLU's work too.
+    """The call whose gradient is that of both nodes, where the op of `node` `absorbs_relu`.
 
     Nothing else may see the gradient between the two, or add to it.
     """
-    call = node.call
-    if call is None or not call.op.absorbs_relu or node is not relu.parents[0]:
+    if (call := node.call) is None or node is not relu.parents[0]:
         return None
     if is_seen or node.hooks or op_hooks or modes.grad or modes.builder is not None:
         return None

@@ -150,13 +150,35 @@ def test_saving_a_program(expect_linear, tmp_path):
     expect_linear(prepare)
 
 
+def peak_bytes(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_multinomial_with_replacement_is_small():
     weights = paddle.rand([50_000])
     paddle.multinomial(weights, 200, replacement=True)
-    tracemalloc.start()
-    try:
-        paddle.multinomial(weights, 200, replacement=True)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 50 * weights.size
+    assert peak_bytes(lambda: paddle.multinomial(weights, 200, True)) < 50 * weights.size
+
+
+def test_the_gradient_of_a_loop_over_rows_is_made_once(kernel_calls):
+    x, out = leaf(np.ones((50, 3), "float32")), paddle.zeros([50, 3])
+    for t in range(50):
+        out[t] = x[t] + out[t - 1]
+    kernel_calls.clear()
+    out.sum().backward()
+    assert (kernel_calls["place_slice"], kernel_calls["replace_slice"]) == (1, 0)
+    assert x.grad[:, 0].tolist() == list(range(50, 0, -1))
+
+
+def test_the_gradients_of_rows_that_were_written_hold_no_copies_of_the_whole():
+    x, out = leaf(np.ones(10, "float32")), paddle.zeros([300, 10])
+    for t, row in enumerate([x * t for t in range(300)]):
+        out[t] = row
+    loss = (out * out).sum()
+    loss.backward(retain_graph=True)
+    assert peak_bytes(loss.backward) < 100 * 4 * out.size
