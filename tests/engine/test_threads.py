@@ -183,6 +183,21 @@ def test_threads_replay_a_write_to_one_tensor():
     assert set(total.tolist()) == {17}
 
 
+def test_threads_add_to_one_tensor_in_place():
+    total = paddle.zeros([50])
+    in_threads(lambda: total.add_(1), 4)
+    assert set(total.tolist()) == {16}
+
+
+def test_reading_a_cleared_gradient_loses_no_other_threads_sum():
+    weights = [leaf([1.0]) for _ in range(8)]
+    for weight in weights:
+        weight.backward()
+        weight.clear_grad()
+    in_threads(lambda: [(weight.grad, weight.backward()) for weight in weights])
+    assert [weight.grad.item() for weight in weights] == [THREADS] * 8
+
+
 def test_threads_flatten_one_image():
     image = F.max_pool2d(paddle.zeros([1, 2, 3, 3]), 1)
 
