@@ -10,7 +10,12 @@ from kernels_cpu.runtime import simd
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 PYTEST = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-m", "not emulated"
-FLOAT32 = "-k", "(test_shapes or test_values or reach_every) and not float64"
+TESTS = (
+    "tests/kernels/test_shapes.py",
+    "tests/kernels/test_conv_windows.py",
+    "tests/ops/test_ops.py",
+)
+FLOAT32 = "-k", "(test_shapes or test_conv_windows or test_values or reach_every) and not float64"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 OTHERS = {4: GENERIC} | ({8: AVX2} if simd.LANES > 8 and platform.machine() == "x86_64" else {})
@@ -20,22 +25,14 @@ CHECKED = {"NUMBA_BOUNDSCHECK": 1, "NUMBA_OPT": 0}
 
 
 def test_with_bounds_checking():
-    tests = "tests/kernels/test_shapes.py", "tests/ops/test_ops.py"
-    python(*PYTEST, *tests, *FLOAT32, cwd=ROOT, **CHECKED)
+    python(*PYTEST, *TESTS, *FLOAT32, cwd=ROOT, **CHECKED)
 
 
 @pytest.mark.parametrize("lanes", OTHERS)
 def test_with_other_vectors(lanes):
     report = "from kernels_cpu.runtime.simd import LANES; print(LANES)"
     assert int(python("-c", report, **OTHERS[lanes]).stdout) == lanes
-    python(
-        *PYTEST,
-        "tests/kernels/test_shapes.py",
-        "tests/ops/test_ops.py",
-        *FLOAT32,
-        cwd=ROOT,
-        **OTHERS[lanes],
-    )
+    python(*PYTEST, *TESTS, *FLOAT32, cwd=ROOT, **OTHERS[lanes])
 
 
 def test_bounds_checking_sees_vector_accesses(tmp_path):
