@@ -23,6 +23,7 @@ from kernels_cuda.registry import implements
 from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import BLOCK, In, Out, Real, cuda, helper
+from kernels_cuda.runtime.numbers import like
 
 Axes = tuple[int, ...]
 Combine = Callable[[Any, Any], Any]
@@ -124,6 +125,31 @@ def reduce_max(x: Array, *, axes: Axes, keepdim: bool) -> Array:
 def reduce_min(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     highest = math.inf if is_floating(x.dtype) else 2**63 - 1
     return _reduce(x, axes, keepdim, formulas.minimum, highest)
+
+
+@helper
+def _unit(peak: Any) -> Any:
+    return peak if like(peak, 0) < peak < like(peak, math.inf) else like(peak, 1)
+
+
+@helper
+def _scaled_square(x: Any, peak: Any) -> Any:
+    ratio = x / _unit(peak)
+    return ratio * ratio
+
+
+@helper
+def _scaled_root(total: Any, peak: Any, divisor: Any) -> Any:
+    return math.sqrt(total / divisor) * _unit(peak)
+
+
+@implements("root_sum_squares")
+def root_sum_squares(x: Array, *, axes: Axes, divisor: int) -> Array:
+    """It keeps the axes. Each row is scaled by its largest magnitude, so no square overflows."""
+    peak = reduce_max(elementwise.absolute(x), axes=axes, keepdim=True)
+    squares = elementwise.compute(_scaled_square, x.dtype, x, peak)
+    total, count = reduce_sum(squares, axes=axes, keepdim=True), x.device.empty((), x.dtype)
+    return elementwise.compute(_scaled_root, x.dtype, total, peak, layout.filled(count, divisor))
 
 
 @helper

@@ -227,8 +227,7 @@ def in_dtype_of(x: Tensor, value: Any) -> Tensor:
         _expect_all_in_range(_as_array(value), dtype)
     if isinstance(value, int | float | np.number):
         return scalar_like(x, _fill_value(value, dtype))
-    with building(builder_for(x)):
-        return tensor_on_device_of(x, value, dtype)
+    return tensor_on_device_of(x, value, dtype)
 
 
 def is_tensor(x: object) -> bool:
