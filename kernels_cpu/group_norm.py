@@ -187,6 +187,10 @@ def group_norm(
         layer_norm_kernels.layer_norm(parts, *arrays, epsilon)
     else:
         _group_norm(parts, *arrays, scratch, sizes, epsilon)
+    if x.itemsize == 4 and np.count_nonzero(inverse) < inverse.size:  # squares have overflowed
+        wide = [each if each is None else each.astype(np.float64) for each in (x, weight, bias)]
+        results = group_norm(*wide, groups=groups, epsilon=epsilon)  # type: ignore[arg-type]
+        out, mean, inverse = (layout.cast(each, dtype=x.dtype) for each in results)
     return out, mean, inverse
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from support.exporting import reloaded
-from support.helpers import leaf
+from support.helpers import assert_close, leaf, normal
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -183,6 +183,16 @@ def test_in_the_kernels_for_large_tensors(function, x, value, gradient, arriving
 @pytest.mark.parametrize("p", [2, 3])
 def test_a_norm_at_the_ends_of_float64(p, size, device):
     same(paddle.full([64], size, "float64").norm(p).numpy(), size * 64 ** (1 / p))
+
+
+@pytest.mark.parametrize("normalize", [lambda x: F.layer_norm(x, 20), F.instance_norm])
+def test_normalizing_values_whose_squares_overflow(normalize):
+    values, weights = normal(2, 3, 20), paddle.to_tensor(normal(2, 3, 20, seed=1))
+    huge, usual = leaf(values * 2.0**70), leaf(values * 2.0**20)
+    got, want = normalize(huge), normalize(usual)
+    assert_close(got, want, atol=5e-7)
+    grads = paddle.grad([got, want], [huge, usual], [weights, weights])
+    assert_close(grads[0] * 2.0**70, grads[1] * 2.0**20, atol=5e-7)
 
 
 def test_a_norm_of_infinity_or_nan(device):
