@@ -23,6 +23,7 @@ from imperative.jit.reach import DRAWS, ITERATES, READS_CLOCK
 from imperative.jit.static_function import StaticFunction
 from imperative.jit.trace import WRITES_ARGUMENT
 from imperative.nn import Layer
+from imperative.nn.layer.switching import switched
 from imperative.ops.creation import ones, to_tensor
 from imperative.serialization.programs import Graph
 from imperative.static.inputs import InputSpec
@@ -221,16 +222,9 @@ def capture(
     if not callable(model):
         raise TypeError(f"expected a layer or a function, got {type(model).__name__}")
     owner = getattr(getattr(model, "dygraph_function", model), "__self__", model)
-    layers = owner.sublayers(include_self=True) if isinstance(owner, Layer) else []
-    was_training = [layer.training for layer in layers]
-    try:
-        if isinstance(owner, Layer):
-            owner.train() if is_training else owner.eval()
-        with building(None), alone():
-            arguments = _arguments(model, input_spec)
-            graph: Graph = call_with_grad(with_grad, _at_some_length, model, arguments)
-    finally:
-        for layer, mode in zip(layers, was_training, strict=True):
-            layer.training = mode
+    mode = switched(owner, is_training) if isinstance(owner, Layer) else contextlib.nullcontext()
+    with mode, building(None), alone():
+        arguments = _arguments(model, input_spec)
+        graph: Graph = call_with_grad(with_grad, _at_some_length, model, arguments)
     _check_sizes_are_open(graph.program)
     return graph

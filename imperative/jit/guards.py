@@ -8,13 +8,15 @@ import random
 import threading
 import types
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from imperative.core.tensor import Tensor
 from imperative.jit.bytecode import Cell
+from imperative.nn import Layer
 
 PLAIN = bool, int, float, str, bytes, type(None)
 ABSENT = object()
@@ -56,6 +58,10 @@ class Guard:
     def restore(self) -> None:
         raise NotImplementedError
 
+    def is_shallow(self) -> bool:
+        """Whether all depends on which objects are the holder's items, or are in its `__dict__`."""
+        return False
+
 
 class Items(Guard):
     """Of a list, deque, set or dict. A dict's are its keys and then its values."""
@@ -69,6 +75,10 @@ class Items(Guard):
         return len(now) == len(then) and (
             all(map(operator.is_, now, then)) or all(map(is_same, now, then))
         )
+
+    def is_shallow(self) -> bool:
+        is_plain = type(self.holder) in (dict, OrderedDict, list, set)
+        return is_plain and all(map(operator.is_, self.read(), self.then))
 
     def _entries(self, items: list[Any]) -> dict[Any, Any]:
         if not isinstance(self.holder, _MAPPINGS):
@@ -180,6 +190,13 @@ class Attributes(Guard):
                     found[name] = ABSENT
         return found
 
+    def is_shallow(self) -> bool:
+        is_model = isinstance(self.holder, Layer | Tensor)  # others have more that changes
+        now, lists = self.read(), [key for key, x in self.then.items() if isinstance(x, list)]
+        return (
+            is_model and not self._places and all(now.get(key) is self.then[key] for key in lists)
+        )
+
     def narrow(self, ignored: list[Any]) -> None:
         """When the code has run, let go of what it did not name, and of these."""
         named = [name for name in self.then if self.is_whole or name in self.names]
@@ -260,3 +277,31 @@ def content_guard(item: Any) -> type[Guard] | None:
     if isinstance(item, random.SystemRandom):
         return None
     return next((guard for kinds, guard in _KINDS if issubclass(type(item), kinds)), None)
+
+
+class GuardSet:
+    """A network has thousands of guards. Most need no visit if their objects hold the very things
+    that they held when traced, and that is seen in one pass with no Python loop."""
+
+    def __init__(self, guards: Iterable[Guard]) -> None:
+        self._quick: list[Guard] = []
+        self._others: list[Guard] = []
+        for guard in guards:
+            (self._quick if guard.is_shallow() else self._others).append(guard)
+        self._objects = [each.holder for each in self._quick if isinstance(each, Attributes)]
+        self._containers = [each.holder for each in self._quick if isinstance(each, Items)]
+        self._dicts = [each for each in self._containers if isinstance(each, dict)]
+        self._then = self._contents()
+
+    def _contents(self) -> tuple[list[int], list[Any]]:
+        attributes = list(map(vars, self._objects))
+        values = map(dict.values, attributes + self._dicts)
+        holders = attributes + self._containers
+        return list(map(len, holders)), list(itertools.chain(*holders, *values))
+
+    def holds(self) -> bool:
+        if not all(guard.holds() for guard in self._others):
+            return False
+        now, then = self._contents(), self._then
+        is_as_traced = now[0] == then[0] and all(map(operator.is_, now[1], then[1]))
+        return is_as_traced or all(guard.holds() for guard in self._quick)

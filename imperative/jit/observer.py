@@ -1,12 +1,14 @@
 """A tracer for tools, such as `jit.save` and the checks, that must leave a model unchanged."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from imperative.core import devices
 from imperative.core.errors import Location
 from imperative.core.grad_node import Node
 from imperative.core.op import Op
+from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Operation, Value
 from imperative.ir.tracer import Tracer
@@ -26,6 +28,7 @@ class Observer(Tracer):
         self.seen: dict[Value, Observation] = {}
         self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
         self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
+        self._scanned: dict[Storage, int] = {}
         self._originals: dict[Tensor, tuple[Any, dict[str, Any], int]] = {}
 
     def capture(self, tensor: Tensor) -> Value:
@@ -36,7 +39,10 @@ class Observer(Tracer):
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
         written = [inputs[op.inputs.index(name)] for name in op.writes]
         storages = {x._storage for x in written if x is not None}
-        for state in self.program.state.values() if storages else ():
+        # Every draw writes to one tensor, so only state that is new since then is looked at.
+        first = min((self._scanned.get(storage, 0) for storage in storages), default=None)
+        self._scanned |= dict.fromkeys(storages, len(self.program.state))
+        for state in () if first is None else islice(self.program.state.values(), first, None):
             is_hit = state._storage in storages or state._storage.has_copies()
             if is_hit and state not in self._originals:
                 array = devices.copied(state._data)
@@ -63,3 +69,4 @@ class Observer(Tracer):
         for node, (grad, is_cleared) in self._grads.items():
             node.grad, node.is_cleared = grad, is_cleared
         self._originals.clear()
+        self._scanned.clear()

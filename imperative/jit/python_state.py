@@ -15,7 +15,7 @@ from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.ir.tracer import ASSIGNS
 from imperative.jit.bytecode import Line, lines_of
-from imperative.jit.guards import ABSENT, OF_A_CALL, Attributes, Draws, Guard
+from imperative.jit.guards import ABSENT, OF_A_CALL, Attributes, Draws, Guard, GuardSet
 from imperative.jit.reach import DRAWS, Reach
 from imperative.nn import Layer, Parameter
 
@@ -215,7 +215,7 @@ class PythonState:
             self._guards.append((guard, [name for name, each in own if each.what == TALLIES]))
         return found
 
-    def guards(self) -> list[Guard]:
+    def guards(self) -> GuardSet:
         """What a replay has to check, after `findings`. What the code only tallies is left out."""
         kept: list[Guard] = []
         seeds = self._uses & {"seed", "setstate", "set_state"}
@@ -226,7 +226,7 @@ class PythonState:
             # A generator that has not moved was not drawn from, unless it was put back.
             elif not tallies and (seeds or not isinstance(guard, Draws)):
                 kept.append(guard)
-        return kept
+        return GuardSet(kept)
 
     def restore(self) -> None:
         """Undo what the code did to Python state, unless it has built a part of the model."""

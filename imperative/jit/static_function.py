@@ -1,5 +1,6 @@
 """`to_static`: a function that is traced once and replayed afterwards."""
 
+import contextlib
 import functools
 import inspect
 import types
@@ -13,6 +14,7 @@ from imperative.core import devices
 from imperative.core.dispatch import builder_for
 from imperative.core.dtypes import DType, get_default_dtype
 from imperative.core.errors import Location, user_location
+from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves, outline, replace_leaves
@@ -161,6 +163,16 @@ class StaticFunction:
                 return eager()
         axes = self._dynamic_axes(inputs)
         key = self._key(arguments, inputs, axes)
+        traces = self._traces.get(key, ())
+        # A step reads gradients and stores them later, and no other thread may come between.
+        may_train = not traces or any(trace.has_backward for trace in traces)
+        with locks.update if self._options.full_graph and may_train else contextlib.nullcontext():
+            return self._replay_or_record(key, arguments, inputs, axes)
+
+    def _replay_or_record(
+        self, key: Any, arguments: Any, inputs: list[Tensor], axes: list[tuple[int, ...]]
+    ) -> Any:
+        eager = functools.partial(self.dygraph_function, *arguments[0], **arguments[1])
         is_stale = False
         for trace in self._traces.get(key, ()):
             if not trace.graph_breaks and not trace.holds(inputs):

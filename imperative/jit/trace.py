@@ -113,6 +113,7 @@ class Trace:
             outputs = [tracer.value_of(x) for x in _tensors_in(result)]
             self._step = tracer.finish(_tensors_in(result))
         self.result, self.graph_breaks = map_leaves(hints, result), tracer.graph_breaks
+        self.has_backward = tracer.has_backward
         self.tallies, self._guards = tracer.tallies, tracer.state.guards()
         # Under `no_grad`, the code may have switched gradients on again.
         made = set(outputs) - {*tracer.program.inputs, *tracer.program.state}
@@ -134,8 +135,7 @@ class Trace:
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
         is_in_place = self._state_devices() == self._devices
-        is_in_place = is_in_place and all(guard.holds() for guard in self._guards)
-        return is_in_place and self._step.holds(inputs)
+        return is_in_place and self._guards.holds() and self._step.holds(inputs)
 
     def replay(self, inputs: Sequence[Tensor]) -> Any:
         result, grads = call_with_grad(self._has_grad, self._replay, self._step.inputs(inputs))

@@ -6,6 +6,7 @@ What the call leaves in `grad` is an output. Guards cover all else that the back
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -73,6 +74,7 @@ class StepTracer(Tracer):
         self.has_backward = self._is_in_effect = False
         self.effects: list[Callable[[], None]] = []
         self.nodes: dict[Value, Callable[[], Node]] = {}  # for `Replay`
+        self._fixed: set[Spec | None] = set()
         self._made: list[Node] = []
         self.settings: dict[int, tuple[Any, Any]] = {}  # of what it has read a rate from
         self._changed: list[object] = []  # by those effects
@@ -139,7 +141,7 @@ class StepTracer(Tracer):
 
     def is_new(self, node: Node) -> bool:
         """A node without parents may have been made here for a tensor from outside."""
-        outside = (*self.arguments, *self.program.state.values())
+        outside = itertools.chain(self.arguments, self.program.state.values())
         return node.time > self._start and not any(x._node is node for x in outside)
 
     def _note_grad(self, node: Node, is_added_to: bool) -> None:
@@ -159,9 +161,12 @@ class StepTracer(Tracer):
         if (operation := node.operation) is not None:
             self.origin = operation
             return operation.call()  # type: ignore[no-any-return]
-        if node.call is not None:  # it carries a write between views, and has only real sizes
-            for value in list(self.program.values.values()):
-                if hints(value.spec) in node.call.inputs:
+        if node.call is not None and self.program.definers:
+            # It carries a write between views, and has only real sizes.
+            specs = set(node.call.inputs) - self._fixed
+            self._fixed |= specs
+            for value in list(self.program.values.values()) if specs else ():
+                if hints(value.spec) in specs:
                     list(map(int, dims_in(value.spec)))  # which leaves guards
         return node.call
 

@@ -261,6 +261,17 @@ def attribute_that_it_once_clamped():
     return function, lambda: setattr(config, "scale", 0.5)
 
 
+def list_that_it_makes_anew():
+    layer = nn.Identity()
+    layer.scales = [1.0]
+
+    def function(x):
+        layer.scales = list(layer.scales)
+        return x * layer.scales[0]
+
+    return function, lambda: layer.scales.insert(0, 2.0)
+
+
 def setting_of_a_built_in_layer():
     layer = nn.Dropout(0.0, mode="downscale_in_infer")
     layer.eval()

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -479,3 +480,11 @@ def test_a_hook_runs_though_nothing_needs_its_gradient():
         hidden.square().sum().backward()
 
     compare(step)
+
+
+def test_threads_lose_no_gradient():
+    layer, x = nn.Linear(256, 256), paddle.ones([1, 256])
+    step = to_static(lambda x: layer(x).sum().backward(), full_graph=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(step, [x] * 200))
+    assert (layer.weight.grad.numpy() == 200).all()
