@@ -13,11 +13,10 @@ from imperative.core.arguments import (
     pair,
 )
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.schema import Padding, Pair, Rank1, Rank4, Shape
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.tensor import Tensor, shape_of
 from imperative.core.views import as_root
 from imperative.ops.interpolate import Resample
 from imperative.ops.manipulation import Copy, permute
@@ -142,12 +141,11 @@ def in_weight_layout(weight: Tensor, op: type[Op] = Conv2d) -> Tensor:
 
 def pad_with_pixels(x: Tensor, sides: Sequence[Pair], mode: str) -> Tensor:
     """`sides` is (before, after) for each axis after the channels."""
-    out = x if is_floating(dtype_of(x)) else x.astype("float64")
     for axis, (before, after) in reversed(list(enumerate(sides, 2))):
         size = shape_of(x)[axis]
         how = {"size": before + size + after, "rule": (mode, before, after), "transposed": False}
-        out = apply(Resample, out, axis=axis, **how)
-    return out.astype(dtype_of(x))
+        x = apply(Resample, x, axis=axis, **how)
+    return x
 
 
 def convolve(
