@@ -104,6 +104,13 @@ def user_location() -> Location | None:
     return next(_users_lines(traceback.walk_stack(sys._getframe(1))), None)
 
 
+def is_called_by_user(*helpers: str) -> bool:
+    """Whether the caller was called by the user's own code, perhaps through these modules."""
+    frames = traceback.walk_stack(sys._getframe(2))
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    return is_users(next((name for name in modules if name not in helpers), ""))
+
+
 def raising_location(error: BaseException) -> Location | None:
     """The last line of the user's code that an error passed through."""
     return [None, *_users_lines(traceback.walk_tb(error.__traceback__))][-1]

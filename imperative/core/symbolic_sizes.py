@@ -75,6 +75,7 @@ class Guard(NamedTuple):
     right: Any
     answer: bool
     location: Location | None
+    is_users: bool = False  # the user's own code compared, not one of our functions
 
     def holds(self, sizes: Sizes) -> bool:
         return (

@@ -15,11 +15,12 @@ from typing import Any
 
 from imperative.core.dispatch import Inputs, RunOp
 from imperative.core.dtypes import INT64
-from imperative.core.errors import Location, user_location
+from imperative.core.errors import Location, is_called_by_user, user_location
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import LayerCall, with_call
 from imperative.core.modes import Context, changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
+from imperative.core.size import Size
 from imperative.core.symbolic_sizes import Dim, Guard, is_symbolic, symbol
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import LONGEST_CHAIN, Detach, ReplaceValues, ViewOp
@@ -136,11 +137,13 @@ class ProgramBuilder:
         return changed(self, "layers", with_call(layer, self.layers))
 
     def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
-        key = id(left), relation, (id(right),) if type(right) is Dim else right
+        is_users = is_called_by_user(Dim.__module__, Size.__module__)
+        key = id(left), relation, (id(right),) if type(right) is Dim else right, is_users
         symbols = left.symbols | (right.symbols if type(right) is Dim else set())
         if key not in self._assumed and symbols <= self.program.definers.keys():
             self._assumed.add(key)
-            self.program.guards.append(Guard(left, relation, right, answer, self.location()))
+            guard = Guard(left, relation, right, answer, self.location(), is_users)
+            self.program.guards.append(guard)
 
     # Values
 

@@ -1,6 +1,7 @@
 """Converting each op of a program to ONNX nodes."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import onnx
@@ -11,12 +12,17 @@ from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.trees import leaves
 from imperative.ir.decomposition import decompose
 from imperative.ir.program import Operation, Program, Value
-from imperative.onnx import arithmetic, images, indexing
-from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type
+from imperative.onnx import arithmetic, creation, images, indexing, reduction, unary
+from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type, is_empty
+from imperative.ops.indexing import Nonzero
 from imperative.ops.random import random_state
 from imperative.serialization.programs import Graph
 
-RULES: dict[Any, Any] = {**arithmetic.RULES, **images.RULES, **indexing.RULES}  # by `saved_as`
+RULES: dict[Any, Any] = {  # by `saved_as`
+    name: rule
+    for family in (arithmetic, creation, images, indexing, reduction, unary)
+    for name, rule in family.RULES.items()
+}
 
 # The rules write for these opsets. The onnx package converts to later ones.
 _OLDEST, _NEWEST = 11, 17
@@ -31,14 +37,18 @@ def _declared(name: str, value: Value) -> Any:
     return helper.make_tensor_value_info(name, element_type(value.spec.dtype), shape)
 
 
-def _convert(g: GraphBuilder, operation: Operation, wanted: set[Value]) -> None:
+def _convert(g: GraphBuilder, operation: Operation, readers: dict[Value, set[str]]) -> None:
     g.results = [value.spec for value in operation.outputs]
-    g.are_wanted = [value in wanted for value in operation.outputs]
+    g.readers = [readers[value] for value in operation.outputs]
     try:
         if (rule := RULES.get(operation.op.saved_as)) is None:
             raise NoFormError("there is no rule for it")
         inputs = [value and Wire(g.names[value], value.spec) for value in operation.inputs]
-        made = rule(g, *inputs, **operation.attributes)
+        # Runtimes refuse many nodes whose results are empty, or optimize them wrongly.
+        if all(is_empty(spec.shape) for spec in g.results) and operation.op is not Nonzero:
+            made: Any = [g.full(shape, 0, dtype) for shape, dtype in g.results]
+        else:
+            made = rule(g, *inputs, **operation.attributes)
     except NoFormError as error:
         raise NotImplementedError(
             f"{operation.call_text()!s:.200}, from {operation.location}, has no ONNX form: {error}"
@@ -58,8 +68,13 @@ def _check_state(program: Program) -> None:
         raise ValueError(f"the weights take {size:,} bytes, and one ONNX file holds under 2 GiB")
 
 
+def decomposed(graph: Graph) -> Graph:
+    """With each op that has no rule in parts, if it has any."""
+    return graph._replace(program=decompose(graph.program, lambda op: op.saved_as in RULES))
+
+
 def converted(graph: Graph, opset: int) -> Any:
-    program = decompose(graph.program, lambda op: op.saved_as in RULES)
+    program = graph.program
     results = [x for x in leaves(graph.outputs) if isinstance(x, Value)]
     if not _OLDEST <= opset <= onnx.defs.onnx_opset_version():
         raise ValueError(
@@ -69,13 +84,18 @@ def converted(graph: Graph, opset: int) -> Any:
         raise ValueError(f"an ONNX model gives only tensors, and this one gives {graph.outputs}")
     _check_state(program)
     g = GraphBuilder(program, min(opset, _NEWEST))
-    wanted = {*results, *(value for operation in program.ops for value in operation.reads())}
+    readers = defaultdict(set, {value: {"output"} for value in results})
     for operation in program.ops:
-        _convert(g, operation, wanted)
+        for value in operation.reads():
+            readers[value].add(operation.op.name)
+    for operation in program.ops:
+        _convert(g, operation, readers)
     outputs = [_declared(g.output(value, f"output_{i}"), value) for i, value in enumerate(results)]
     inputs = [_declared(value.name, value) for value in program.inputs]
+    used = {name for node in g.nodes for name in node.input}
+    initializers = [tensor for tensor in g.initializers if tensor.name in used]
     model = helper.make_model_gen_version(
-        helper.make_graph(g.nodes, "model", inputs, outputs, g.initializers),
+        helper.make_graph(g.nodes, "model", inputs, outputs, initializers),
         opset_imports=[helper.make_opsetid("", g.opset)],
         producer_name="imperative",
         producer_version=__version__,

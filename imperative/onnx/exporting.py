@@ -6,7 +6,8 @@ from typing import Any
 
 from imperative.core.arguments import integer
 from imperative.core.modes import building
-from imperative.jit.export import Model, capture, warn_of_branches
+from imperative.jit.branches import warn_of_branches
+from imperative.jit.export import Model, capture
 from imperative.serialization import files
 from imperative.serialization.files import PathLike
 
@@ -25,11 +26,12 @@ def export(
     """
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("export needs the onnx package: install it, or the extra 'onnx'")
-    from imperative.onnx.conversion import converted  # which imports that package
+    from imperative.onnx.conversion import converted, decomposed  # which imports that package
 
     target = files.as_path(path, "" if str(path).endswith(".onnx") else ".onnx")
     graph = capture(layer, input_spec, is_training=False, with_grad=False)
     with building(None):
+        graph = decomposed(graph)
         content = converted(graph, integer(opset_version, "opset_version")).SerializeToString()
     warn_of_branches(graph.program, "the ONNX model is right")
     files.write_to(target, lambda draft: draft.write_bytes(content))

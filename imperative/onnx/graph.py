@@ -1,15 +1,15 @@
 """Adding ONNX nodes. A symbolic size becomes nodes that compute it, as int64 of shape [1]."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
-from imperative.core.dtypes import INT64, NumpyDType
+from imperative.core.dtypes import INT32, INT64, NumpyDType
 from imperative.core.op import Spec
-from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.symbolic_sizes import is_same, is_symbolic
 from imperative.ir.program import Program, Value
 from imperative.ops.random import random_state
 
@@ -40,15 +40,37 @@ def are_fixed(sizes: Iterable[Any]) -> bool:
     return not any(map(is_symbolic, sizes))
 
 
+def is_empty(shape: Sequence[Any]) -> bool:
+    """Whatever the open sizes are."""
+    return any(is_same(size, 0) for size in shape)
+
+
 def fixed(*sizes: Any) -> list[int]:
     if not are_fixed(sizes):
         raise NoFormError("it needs sizes that input_spec leaves open")
     return list(sizes)
 
 
+def plain(kind: str) -> Callable[..., str]:
+    """The rule for an op that is one node."""
+    return lambda g, *inputs: g(kind, *inputs)
+
+
+def widened(rule: Callable[..., str]) -> Callable[..., str]:
+    """Runtimes have few kernels for booleans and short integers, so those go through int32."""
+
+    def wide_rule(g: GraphBuilder, *inputs: Wire, **attributes: Any) -> str:
+        if inputs[0].dtype.itemsize >= 4:
+            return rule(g, *inputs, **attributes)
+        wide = [x and Wire(g.cast(x, INT32), Spec(x.shape, INT32)) for x in inputs]
+        return g.cast(rule(g, *wide, **attributes), g.results[0].dtype)
+
+    return wide_rule
+
+
 class GraphBuilder:
     results: list[Spec]  # of the op that is being written
-    are_wanted: list[bool]
+    readers: list[set[str]]  # for each result, the names of the ops that read it
 
     def __init__(self, program: Program, opset: int) -> None:
         self.opset, self._definers = opset, program.definers
@@ -57,6 +79,9 @@ class GraphBuilder:
         self._numbers = itertools.count()
         self._sizes: dict[int, tuple[Any, str]] = {}
         self._constants: dict[tuple[Any, ...], str] = {}
+        self._sources = {value.name for value in (*program.inputs, *program.state)}
+        self._after: dict[str, set[str]] = {"Conv": set(), "MatMul": set()}
+        self.known: dict[str, Any] = {}  # the array of each constant
         self.names: dict[Value, str] = {value: value.name for value in program.inputs}
         for value, x in program.state.items():
             self.names[value] = "" if x is random_state() else self._store(x.numpy(), value.name)
@@ -69,19 +94,30 @@ class GraphBuilder:
         if self.opset < opset:
             raise NoFormError(f"it needs opset_version={opset} or later, not {self.opset}")
 
+    def is_convolved(self, x: str) -> bool:
+        return x in self._after["Conv"]
+
+    def is_activation(self, x: str) -> bool:
+        """Whether it comes after a convolution or a product. There, runtimes fuse the usual nodes,
+        and any others that mend a rare value cost much of a network's speed."""
+        return self.is_convolved(x) or x in self._after["MatMul"]
+
     def several(self, kind: str, count: int, *inputs: str | None, **attributes: Any) -> list[str]:
         outputs = [f"/{kind}_{next(self._numbers)}" for _ in range(count)]
         names = [str(name or "") for name in inputs]
         while names and not names[-1]:
             names.pop()
         self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        for source, later in self._after.items():
+            if kind.startswith(source) or not later.isdisjoint(names):
+                later.update(outputs)
         return outputs
 
     def __call__(self, kind: str, *inputs: str | None, **attributes: Any) -> str:
         return self.several(kind, 1, *inputs, **attributes)[0]
 
     def output(self, value: Value, name: str) -> str:
-        while name in self.names.values():
+        while name in self._sources:
             name += "_"
         self.nodes.append(helper.make_node("Identity", [str(self.names[value])], [name]))
         return name
@@ -92,15 +128,30 @@ class GraphBuilder:
         array = np.asarray(value).astype(dtype)
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
-            self._constants[key] = self._store(array, f"/constant_{next(self._numbers)}")
+            name = self._constants[key] = self._store(array, f"/constant_{next(self._numbers)}")
+            self.known[name] = array
         return self._constants[key]
 
     def cast(self, x: str, dtype: NumpyDType) -> str:
         return self("Cast", x, to=element_type(dtype))
 
     def reshape(self, x: str, shape: Sequence[Any]) -> str:
-        zeros = {"allowzero": 1} if self.opset >= 14 else {}
-        return self("Reshape", x, self.sizes(shape), **zeros)
+        """Before opset 14, a size of 0 in a Reshape means the input's size on that axis."""
+        if self.opset >= 14:
+            return self("Reshape", x, self.sizes(shape), allowzero=1)
+        old = x.shape if isinstance(x, Wire) else ()
+        axes = [i for i, size in enumerate(shape) if is_symbolic(size) or size == 0]
+        if all(i < len(old) and is_same(old[i], shape[i]) for i in axes):
+            return self("Reshape", x, self.sizes(shape))
+        if len(axes) == 1:
+            return self("Reshape", x, self.sizes([*shape[: axes[0]], -1, *shape[axes[0] + 1 :]]))
+        # The first 0 becomes -1. Any other becomes 1, and is then broadcast to 0.
+        sizes = self.sizes(shape)
+        is_zero = self("Equal", sizes, self.constant(0))
+        zeros_so_far = self("CumSum", self.cast(is_zero, INT64), self.constant(0))
+        is_first = self("Equal", zeros_so_far, self.constant(1))
+        stand_ins = self("Where", is_first, self.constant(-1), self.constant(1))
+        return self("Expand", self("Reshape", x, self("Where", is_zero, stand_ins, sizes)), sizes)
 
     def expand(self, x: str, shape: Sequence[Any]) -> str:
         return self("Expand", x, self.sizes(shape))
@@ -121,10 +172,6 @@ class GraphBuilder:
             return self(kind, x, self.constant(axes), **attributes)
         return self(kind, x, axes=list(axes), **attributes)
 
-    def floor_divide(self, x: str, y: str) -> str:
-        """Of integers. ONNX's Div truncates, but its Mod has Python's sign."""
-        return self("Div", self("Sub", x, self("Mod", x, y)), y)
-
     def pad(
         self, x: str, sides: Sequence[tuple[Any, Any]], value: str | None = None, **how: Any
     ) -> str:
@@ -133,6 +180,10 @@ class GraphBuilder:
 
     def slice(self, x: str, axis: int, start: Any, stop: Any, step: Any) -> str:
         (step,) = fixed(1 if step is None else step)
+        if step < 0 and start is not None and (is_symbolic(start) or start < 0):
+            # From before the first element, Python takes nothing, and Slice takes that element.
+            flipped, end = self.slice(x, axis, None, None, -1), None if stop is None else -1 - stop
+            return self.slice(flipped, axis, -1 - start, end, -step)
         first, last = (0, END) if step > 0 else (-1, -END)
         bounds = first if start is None else start, last if stop is None else stop
         return self("Slice", x, *map(self.size, (*bounds, axis, step)))
@@ -147,8 +198,13 @@ class GraphBuilder:
     def size(self, dim: Any) -> str:
         if not is_symbolic(dim):
             return self.constant([max(-END, min(dim, END))])
-        if id(dim) not in self._sizes:
-            self._sizes[id(dim)] = dim, self._computed(dim)
+        waiting = [dim]  # in a long program, an expression is too deep for recursion
+        while id(dim) not in self._sizes:
+            last = waiting[-1]
+            if parts := [n for n in last.operands if is_symbolic(n) and id(n) not in self._sizes]:
+                waiting.append(parts[0])
+            else:
+                self._sizes[id(last)] = last, self._computed(waiting.pop())
         return self._sizes[id(dim)][1]
 
     def _computed(self, dim: Any) -> str:
@@ -164,6 +220,8 @@ class GraphBuilder:
                 self("Less", a, b) if dim.function == "max" else self("Equal", a, self.size(1))
             )
             return self("Where", takes_b, b, a)
-        if dim.function == "//":
-            return self.floor_divide(a, b)
+        if dim.function == "//":  # Div truncates, but Mod has Python's sign
+            return self("Div", self("Sub", a, self("Mod", a, b)), b)
+        if dim.function == "%" and is_symbolic(dim.operands[1]):  # as in rolling an empty axis
+            b = self("Where", self("Equal", b, self.size(0)), self.size(1), b)
         return self({"+": "Add", "*": "Mul", "%": "Mod"}[dim.function], a, b)

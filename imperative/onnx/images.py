@@ -17,6 +17,9 @@ from imperative.ops.creation import ones, to_tensor
 from imperative.ops.interpolate import Resample
 from imperative.ops.pooling import AvgPool2d, Window
 
+# Takes images, what to pad them with, and how many outputs to give: maxima, and their places.
+Pool = Callable[[str, str, int], list[str]]
+
 _PLACINGS = {"centres": "half_pixel", "corners": "align_corners", "origins": "asymmetric"}
 
 
@@ -92,21 +95,47 @@ def _reach(x: Wire, output_size: Pair, window: Any) -> tuple[tuple[Any, ...], bo
     return tuple(sides), are_fixed(sides) and all(n < extent[i // 2] for i, n in enumerate(sides))
 
 
-def _max_pool2d(g: GraphBuilder, x: Wire, *, output_size: Pair, window: Window) -> Any:
-    if window is None and is_same(output_size, (1, 1)) and not g.are_wanted[1]:
-        return g("GlobalMaxPool", x)
+def _pooler(g: GraphBuilder, x: Wire, output_size: Pair, window: Window) -> Pool:
+    if window is None and is_same(output_size, (1, 1)) and not g.readers[1]:
+        if x.dtype != FLOAT32:
+            return lambda images, *_: [g.along("ReduceMax", images, [2, 3])]
+        return lambda images, *_: [g("GlobalMaxPool", images)]
     if (window := window or _even_window(x, output_size)) is None:
         raise NoFormError("its output size must divide the input's")
     how = {"kernel_shape": fixed(*window[0]), "strides": fixed(*window[1])}
     sides, is_plain = _reach(x, output_size, window)
-    if not g.are_wanted[1]:
-        if is_plain:
-            return g("MaxPool", x, pads=_pads(sides), **how)
-        return g("MaxPool", _padded(g, x, sides, g.constant(-np.inf, x.dtype)), **how)
-    if not is_plain:
+    if is_plain:
+        return lambda images, _, count: g.several(
+            "MaxPool", count, images, pads=_pads(sides), **how
+        )
+    if g.readers[1]:
         raise NoFormError("a mask needs padding that is fixed, and less than the window")
-    out, places = g.several("MaxPool", 2, x, pads=_pads(sides), **how)
-    return [out, g.cast(g("Mod", places, g.constant(x.shape[2] * x.shape[3])), INT32)]
+    return lambda images, fill, _: [g("MaxPool", _padded(g, images, sides, fill), **how)]
+
+
+def _max_pool2d(g: GraphBuilder, x: Wire, *, output_size: Pair, window: Window) -> Any:
+    pool = _pooler(g, x, output_size, window)
+    lowest = np.finfo(x.dtype).min  # of a window with no pixels
+    out, *places = pool(x, g.constant(lowest, x.dtype), 1 + bool(g.readers[1]))
+    masks = [g("Mod", each, g.constant(x.shape[2] * x.shape[3])) for each in places]
+    # The node skips NaN, and may give `lowest` for -inf. Within a convolutional network it stays
+    # bare all the same, or runtimes could not keep the images in their own layout.
+    if not g.is_convolved(x):
+        nans = g("IsNaN", x)
+        is_number = g("Not", g("Equal", x, g.constant(-np.inf, x.dtype)))
+        ranks = g("Add", g.cast(nans, FLOAT32), g.cast(is_number, FLOAT32))
+        rank = g.cast(pool(ranks, g.constant(-1, FLOAT32), 1)[0], INT64)
+        special = g("Gather", g.constant([-np.inf, 0, np.nan, lowest], x.dtype), rank)
+        out = g("Where", g("Equal", rank, g.constant(1)), out, special)
+        masks = [_at_last_nan(g, x, nans, pool, mask) for mask in masks]
+    return [out, *(g.cast(mask, INT32) for mask in masks)]
+
+
+def _at_last_nan(g: GraphBuilder, x: Wire, nans: str, pool: Pool, mask: str) -> str:
+    numbers = g.cast(g.reshape(g.arange(x.shape[2] * x.shape[3]), x.shape[2:]), FLOAT32)
+    none = g.constant(-1, FLOAT32)
+    (last,) = pool(g("Where", nans, numbers, none), none, 1)
+    return g("Where", g("Equal", last, none), mask, g.cast(last, INT64))
 
 
 def _avg_pool2d(
@@ -182,16 +211,18 @@ def _group_norm(
 
 
 def _by_matrix(g: GraphBuilder, x: Wire, *, axis: int, size: int, **how: Any) -> str:
-    """Any resampling is linear, and its matrix is what it makes of the identity."""
+    """Any resampling is linear, and its matrix is what it makes of the identity.
+
+    Only the weights that are not 0 are used, so that a NaN reaches just the outputs that read it.
+    """
     old, new = fixed(x.shape[axis], size)
     matrix = apply(Resample, to_tensor(np.eye(old)[None]), axis=2, size=new, **how).numpy()[0]
-    order = list(range(len(x.shape)))
-    order[axis], order[-1] = order[-1], axis
-    return g(
-        "Transpose",
-        g("MatMul", g("Transpose", x, perm=order), g.constant(matrix, x.dtype)),
-        perm=order,
-    )
+    sources = np.argsort(matrix == 0, 0, stable=True)[: np.count_nonzero(matrix, 0).max()]
+    weights = np.take_along_axis(matrix, sources, 0)  # [tap, output]
+    sides = [(0, int(i == axis)) for i in range(len(x.shape))]  # a 0 for the spare taps to read
+    taps = g("Gather", g.pad(x, sides), g.constant(np.where(weights, sources, old)), axis=axis)
+    aligned = weights.reshape(weights.shape + (1,) * (len(x.shape) - 1 - axis))
+    return g.along("ReduceSum", g("Mul", taps, g.constant(aligned, x.dtype)), [axis], keepdims=0)
 
 
 def _resample(
@@ -239,6 +270,9 @@ def _grid_sample(
     if placing == "pixels":
         sizes, one = g.cast(g.sizes(x.shape[:1:-1]), x.dtype), g.constant(1, x.dtype)
         points = g("Sub", g("Div", g("Add", g("Add", grid, grid), one), sizes), one)
+    # onnxruntime reads a pixel for a point that is NaN or very far away. 4 is always outside.
+    far = g.constant(4, x.dtype)
+    points = g("Where", g("Less", g("Abs", points), far), points, far)
     mode = "nearest" if nearest else "bilinear"
     return g("GridSample", x, points, mode=mode, align_corners=int(placing == "corners"))
 

@@ -8,7 +8,7 @@ from imperative.core.dtypes import BOOL, INT64, is_floating
 from imperative.core.op import Spec, broadcast_shape
 from imperative.core.schema import Index, Shape
 from imperative.core.symbolic_sizes import is_same
-from imperative.onnx.graph import GraphBuilder, Wire
+from imperative.onnx.graph import GraphBuilder, Wire, is_empty
 from imperative.ops.indexing import Subscript
 
 
@@ -29,16 +29,19 @@ def _subscript(g: GraphBuilder, x: str, *, index: Index) -> str:
 def _replace_slice(g: GraphBuilder, x: Wire, value: Wire, *, index: Index) -> str:
     """Slicing the elements' numbers tells where the values go."""
     size, part = math.prod(x.shape), Subscript.infer(Spec(x.shape, x.dtype), index=index).shape
+    if is_empty(part):
+        return x
     places = _subscript(g, g.reshape(g.arange(size), x.shape), index=index)
     flat = [g.reshape(each, [math.prod(part)]) for each in (places, g.expand(value, part))]
     return g.reshape(g("ScatterElements", g.reshape(x, [size]), *flat), x.shape)
 
 
 def _place_slice(g: GraphBuilder, value: Wire, *, shape: Shape, index: Index) -> str:
-    starts = [
-        (entry[0] or 0) if isinstance(entry, tuple) and entry[2] in (None, 1) else -1
-        for entry in index
-    ]
+    def start_of(entry: Any) -> Any:
+        is_dense = isinstance(entry, tuple) and (entry[2] is None or is_same(entry[2], 1))
+        return None if not is_dense else 0 if entry[0] is None else entry[0]
+
+    starts = [start_of(entry) for entry in index]
     part = Subscript.infer(Spec(shape, value.dtype), index=index).shape
     if all(type(start) is int and start >= 0 for start in starts) and is_floating(value.dtype):
         starts += [0] * (len(shape) - len(starts))
@@ -61,8 +64,18 @@ def _take(g: GraphBuilder, x: Wire, *indices: Wire) -> str:
 
 
 def _put(g: GraphBuilder, x: Wire, value: Wire, *indices: Wire, **how: str) -> str:
-    coordinates, shape = _coordinates(g, indices)
-    return g("ScatterND", x, coordinates, g.expand(value, shape + x.shape[len(indices) :]), **how)
+    """Not by ScatterND, whose threads race in onnxruntime where a position is repeated."""
+    leading, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    rows, shape = g.cast(indices[0], INT64), indices[0].shape
+    if len(indices) > 1:
+        coordinates, shape = _coordinates(g, indices)
+        rows = g("GatherND", g.reshape(g.arange(math.prod(leading)), leading), coordinates)
+    if is_empty(part := (math.prod(shape), *rest)):
+        return x
+    places = g.expand(g.reshape(rows, part[:1] + (1,) * len(rest)), part)
+    values = g.reshape(g.expand(value, shape + rest), part)
+    flat = g.reshape(x, (math.prod(leading), *rest))
+    return g.reshape(g("ScatterElements", flat, places, values, **how), x.shape)
 
 
 def _scatter_add(g: GraphBuilder, value: Wire, *indices: Wire, shape: Shape) -> str:
@@ -79,6 +92,11 @@ def _place_class(
     if ignore_index is not None:
         chosen = g("And", chosen, g("Not", g("Equal", labels, g.constant(ignore_index))))
     return g("Where", chosen, values, g.constant(0, value.dtype))
+
+
+def _nonzero(g: GraphBuilder, x: Wire) -> str:
+    rows = g("Transpose", g("NonZero", g.cast(x if x.shape else g.reshape(x, [1]), BOOL)))
+    return rows if x.shape else g.slice(rows, 1, 0, 0, 1)
 
 
 def _first(g: GraphBuilder, x: Wire, **_: Any) -> str:
@@ -100,5 +118,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "put": _put,
     "scatter_add": _scatter_add,
     "place_class": _place_class,
-    "nonzero": lambda g, x: g("Transpose", g("NonZero", g.cast(x, BOOL))),
+    "nonzero": _nonzero,
 }

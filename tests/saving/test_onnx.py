@@ -1,7 +1,12 @@
 """Exported models, run by onnxruntime."""
 
+import cProfile
+import pstats
 import runpy
+from collections import Counter
 
+import numpy as np
+import onnx
 import pytest
 from support.exporting import exported
 from support.helpers import ROOT, assert_close, normal
@@ -11,6 +16,7 @@ import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
 from imperative.cli import demo
+from imperative.ir.program import Operation
 from imperative.static import InputSpec
 
 
@@ -82,5 +88,61 @@ def test_what_onnx_cannot_say(tmp_path):
     with pytest.raises(ValueError, match="from 11.*got 9"):
         exported(lambda x: x, tmp_path, spec, opset_version=9)
     assert not list(tmp_path.iterdir())
-    with pytest.warns(UserWarning, match=r"right only while x.shape\[0\] < 9"):
-        exported(lambda x: x * 2 if x.shape[0] < 9 else x, tmp_path, spec)
+
+
+def node_kinds(model, folder, *specs):
+    paddle.onnx.export(model, folder / "model", specs)
+    return Counter(node.op_type for node in onnx.load(folder / "model.onnx").graph.node)
+
+
+def test_a_convolutional_network_has_only_the_usual_nodes(tmp_path):
+    model = nn.Sequential(
+        *(nn.Conv2D(3, 4, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(3, 2, 1)),
+        *(nn.Conv2D(4, 4, 1), nn.Silu(), nn.AvgPool2D(2), nn.AdaptiveAvgPool2D(1)),
+    )
+    kinds = node_kinds(model, tmp_path, InputSpec([None, 3, 16, 16]))
+    once = "BatchNormalization Relu MaxPool Sigmoid Mul AveragePool GlobalAveragePool Identity"
+    assert kinds == Counter([*once.split(), "Conv", "Conv"])
+
+
+def test_attention_has_no_nodes_for_rare_values(tmp_path):
+    model = nn.TransformerEncoderLayer(4, 2, 8, activation="gelu")
+    kinds = node_kinds(model, tmp_path, InputSpec([None, None, 4]))
+    assert (kinds["MatMul"], kinds["Softmax"], kinds["Erf"]) == (8, 1, 1)
+    assert not kinds.keys() & {"Where", "IsNaN", "Expand"}
+    masked = node_kinds(model, tmp_path, InputSpec([2, 3, 4]), InputSpec([3, 3], "bool"))
+    assert masked["MatMul"] == 8
+
+
+def test_a_networks_small_probabilities_are_kept(tmp_path):
+    model = nn.Sequential(nn.Linear(1, 1, nn.initializer.Constant(1), False), nn.Sigmoid())
+    (got,) = exported(model, tmp_path, [InputSpec([1, 1])])(np.float32([[-30]]))
+    np.testing.assert_allclose(got, np.exp(-30), 1e-5)
+
+
+def test_a_size_that_took_many_steps(tmp_path):
+    def shortened(x):
+        for _ in range(400):
+            x = x[1:]
+        return x.reshape([1, -1])
+
+    assert exported(shortened, tmp_path, [InputSpec([None])])(normal(403))[0].shape == (1, 3)
+
+
+def test_work_grows_in_step_with_the_program(tmp_path, monkeypatch):
+    """With many results, decomposed ops and open sizes. It is counted in calls."""
+    monkeypatch.setattr(Operation, "__eq__", lambda a, b: a is b)  # so that a search counts too
+
+    def calls(length):
+        def model(x):
+            for _ in range(length):
+                chosen = x[x > 0]
+                x = x / x.norm(2, 1, True) + chosen.reshape([chosen.shape[0], 1]).sum()
+                yield x
+
+        with cProfile.Profile() as profile:
+            paddle.onnx.export(lambda x: [*model(x)], tmp_path / "model", [InputSpec([None, 4])])
+        return pstats.Stats(profile).total_calls
+
+    _, first, second, third = map(calls, (1, 4, 8, 12))
+    assert third - second < 1.01 * (second - first)
