@@ -7,6 +7,7 @@ from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.schema import Axis, Rank1, Rank2, Size
 from imperative.core.tensor import Tensor, shape_of
+from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import ones_like
 from imperative.ops.manipulation import astype, broadcast, with_shape
 
@@ -18,7 +19,8 @@ class Softmax(Op):
         return Spec(x.shape, common_float(x))
 
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
-        return out * (dout - (dout * out).sum(axis, keepdim=True))
+        weighted = strong_multiply(dout, out)  # the slope of p * log(p) is infinite at 0
+        return weighted - out * weighted.sum(axis, keepdim=True)
 
 
 class LogSoftmax(Softmax):

@@ -35,3 +35,20 @@ def test_a_feed_of_integers_is_narrowed_only_if_it_fits(has_feeder):
     assert run(2**31 - 1) == 2**31 - 1
     with pytest.raises(ValueError, match=f"ids is int32.*{2**32 + 5}"):
         run(2**32 + 5)
+
+
+def test_a_layers_softmax_takes_huge_logits_in_a_program():
+    main, startup = fluid.Program(), fluid.Program()
+    with fluid.program_guard(main, startup):
+        weight = fluid.ParamAttr(initializer=fluid.initializer.NumpyArrayInitializer(np.eye(2)))
+        chances = fluid.layers.fc(layers.data("x", [2]), 2, param_attr=weight, act="softmax")
+    executor = fluid.Executor(fluid.CPUPlace())
+    executor.run(startup)
+    (got,) = executor.run(main, {"x": np.float32([[2**40, 0]])}, [chances])
+    np.testing.assert_allclose(got, [[1, np.exp(-64)]], rtol=1e-5)
+
+
+def test_a_probability_of_zero_gets_a_gradient_of_zero():
+    chances = paddle.to_tensor([[0.0, 1.0], [0.5, 0.5]], stop_gradient=False)
+    fluid.layers.cross_entropy(chances, paddle.to_tensor([[0], [0]])).sum().backward()
+    assert chances.grad.tolist() == [[0, 0], [-2, 0]]

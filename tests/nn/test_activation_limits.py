@@ -106,3 +106,9 @@ def test_silu_in_place():
     assert F.silu(hidden, True) is hidden
     assert_close(hidden, values * gate)
     assert_close(paddle.grad(hidden, x)[0], gate * (1 + values * (1 - gate)))
+
+
+def test_softmax_ignores_an_infinite_gradient_of_a_class_that_has_no_chance():
+    x = paddle.to_tensor([0.0, 0.0, -np.inf], stop_gradient=False)
+    F.softmax(x).backward(paddle.to_tensor([1.0, 3.0, -np.inf]))
+    assert x.grad.tolist() == [-0.5, 0.5, 0]

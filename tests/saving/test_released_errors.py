@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "saved" / "lib"))
-from released import RELEASES, transcripts
+from released import RELEASES, SAVED, transcripts
+
+CORRECTED = dict(transcripts.parse((SAVED / "corrected-programs.txt").read_text()))
 
 
 def cases(name):
@@ -24,4 +26,4 @@ def test_a_bad_call(source, recorded):
 
 @pytest.mark.parametrize(("source", "recorded"), cases("programs.txt"))
 def test_a_printed_program(source, recorded):
-    assert transcripts.outcome(source) == recorded
+    assert transcripts.outcome(source) == CORRECTED.get(source, recorded)

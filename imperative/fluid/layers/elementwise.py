@@ -10,7 +10,7 @@ from imperative.core.errors import op_error
 from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.variables import stored_in
-from imperative.fluid.mode import in_dygraph_mode, operator
+from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.functional.features import near_unit
 from imperative.ops import arithmetic, logic, reduction, unary
@@ -144,21 +144,14 @@ def hard_swish(
 
 
 @operator
-def _floored_softmax(logits: Tensor, axis: int = -1) -> Tensor:
-    """For logits under 2 ** 30, beyond which float32 rounds the 64 away."""
-    finite = logits.clip(-1e30)
-    fixed = finite.detach()
-    floor = fixed.max(axis, keepdim=True) - 64
-    return F.softmax(fixed.maximum(floor) + (finite - fixed), axis)
-
-
-@operator
 def softmax(
     input: Tensor, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Tensor:
     """No logit counts as more than 64 below the largest, so no probability has an infinite loss."""
     highest = input.detach().max(axis, keepdim=True).clip(float(finfo(dtype_of(input)).min))
-    return _floored_softmax(input - highest, axis)
+    shifted = (input - highest).clip(-1e30)
+    fixed = shifted.detach()
+    return F.softmax(fixed.clip(-64) + (shifted - fixed), axis)
 
 
 _ACTIVATIONS: dict[str, Any] = {
@@ -187,8 +180,6 @@ _ACTIVATIONS: dict[str, Any] = {
 
 def activated(x: Tensor, act: str | None) -> Tensor:
     """With the old default slopes."""
-    if act == "softmax" and not in_dygraph_mode():  # a layer's program stays as it was released
-        return _floored_softmax(x)
     return x if act is None else _ACTIVATIONS[one_of(act, "act", _ACTIVATIONS)](x)
 
 

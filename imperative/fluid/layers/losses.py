@@ -19,7 +19,8 @@ def cross_entropy(
     input: Tensor, label: Tensor, soft_label: bool = False, ignore_index: int = -100
 ) -> Tensor:
     """Of probabilities, not of logits."""
-    loss = F.cross_entropy(input, label, None, ignore_index, "none", soft_label, use_softmax=False)
+    flat = (input == 0).where(0, input)  # no gradient where the loss is cut off
+    loss = F.cross_entropy(flat, label, None, ignore_index, "none", soft_label, use_softmax=False)
     return loss.clip(max=1e20)
 
 
