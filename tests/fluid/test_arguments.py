@@ -41,7 +41,7 @@ def test_a_layers_softmax_takes_huge_logits_in_a_program():
     main, startup = fluid.Program(), fluid.Program()
     with fluid.program_guard(main, startup):
         weight = fluid.ParamAttr(initializer=fluid.initializer.NumpyArrayInitializer(np.eye(2)))
-        chances = fluid.layers.fc(layers.data("x", [2]), 2, param_attr=weight, act="softmax")
+        chances = fluid.layers.fc(fluid.layers.data("x", [2]), 2, param_attr=weight, act="softmax")
     executor = fluid.Executor(fluid.CPUPlace())
     executor.run(startup)
     (got,) = executor.run(main, {"x": np.float32([[2**40, 0]])}, [chances])
