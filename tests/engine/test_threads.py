@@ -198,6 +198,17 @@ def test_reading_a_cleared_gradient_loses_no_other_threads_sum():
     assert [weight.grad.item() for weight in weights] == [THREADS] * 8
 
 
+def test_threads_add_gradients_through_a_traced_step():
+    weight = leaf([1.0])
+
+    def step():
+        (weight * 1).backward()
+
+    traced = paddle.jit.to_static(step, full_graph=True)
+    in_threads(lambda: (traced(), traced(), step()), 4)
+    assert weight.grad.item() == 48
+
+
 def test_threads_flatten_one_image():
     image = F.max_pool2d(paddle.zeros([1, 2, 3, 3]), 1)
 
