@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from imperative.core.symbolic_sizes import hints
+
 
 def containers(tree: Any) -> Iterator[Any]:
     """The lists and dicts in a tree."""
@@ -27,6 +29,10 @@ def _swapped(tree: Any, swap: Callable[[Any], Any]) -> Any:
     return tree
 
 
+def with_plain_sizes(tree: Any) -> Any:
+    return _swapped(tree, hints)
+
+
 @contextlib.contextmanager
 def substituted(arguments: Any, originals: list[Any], stand_ins: list[Any]) -> Iterator[Any]:
     """Copies of the containers would lose what the function writes to them."""
@@ -36,4 +42,4 @@ def substituted(arguments: Any, originals: list[Any], stand_ins: list[Any]) -> I
     try:
         yield _swapped(arguments, lambda leaf: there.get(id(leaf), leaf))
     finally:
-        _swapped(changed, lambda leaf: back.get(id(leaf), leaf))
+        _swapped(changed, lambda leaf: back.get(id(leaf), hints(leaf)))

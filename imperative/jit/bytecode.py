@@ -10,8 +10,10 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _MUTATORS = {"add", "append", "appendleft", "clear", "extend", "fill", "insert", "pop", "popleft"}
-_MUTATORS |= {"remove", "reverse", "rotate", "setattr", "setdefault", "sort", "update"}
+_MUTATORS |= {"remove", "reverse", "rotate", "setdefault", "sort", "update"}
 _STORES = "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR", "STORE_SLICE"
+_LOADS = "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL"
+_ACCESSES = {"getattr": "LOAD_ATTR", "hasattr": "LOAD_ATTR", "setattr": "STORE_ATTR"}
 
 
 class Cell(NamedTuple):
@@ -53,10 +55,29 @@ def _is_within(inner: Any, outer: Any) -> bool:
     return bool(begins and ends)
 
 
+def _with_literal_names(steps: list[dis.Instruction]) -> list[dis.Instruction]:
+    """`getattr(a.b, "c", ...)` and its kin as `a.b.c`, since they can name no other attribute."""
+    placed = [step for step in steps if step.positions and None not in step.positions]
+    plain: dict[int, dis.Instruction | None] = {}
+    for i, (call, holder) in enumerate(itertools.pairwise(placed)):
+        if call.opname == "LOAD_GLOBAL" and call.argval in _ACCESSES and holder.opname in _LOADS:
+            name = next(step for step in placed[i + 2 :] if step.opname != "LOAD_ATTR")
+            around = (
+                x for x in placed if x is not name and _is_within(name.positions, x.positions)
+            )
+            is_whole_argument = all(_is_within(call.positions, x.positions) for x in around)
+            if name.opname == "LOAD_CONST" and isinstance(name.argval, str) and is_whole_argument:
+                kind = _ACCESSES[call.argval]
+                plain[call.offset] = None
+                plain[name.offset] = name._replace(opname=kind, opcode=dis.opmap[kind])
+    return [new for step in steps if (new := plain.get(step.offset, step))]
+
+
 @functools.lru_cache(4096)
 def lines_of(code: CodeType, first_line: int) -> dict[int | None, Line]:
     """By number. `first_line` tells apart equal code from two places."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    steps = _with_literal_names(steps)
     tallies, lines = list(_tallies(steps)), defaultdict[int | None, Line](Line)
     for step in steps:
         place: Any = step.positions
@@ -69,6 +90,7 @@ def lines_of(code: CodeType, first_line: int) -> dict[int | None, Line]:
             line.imports.add(name)
         elif kind.endswith(("_GLOBAL", "_NAME")):
             line.globals.add(name)
+            line.may_write |= name == "setattr"
         elif step.opcode in dis.hasname:
             line.attributes.add(name)
             line.may_write |= name in _MUTATORS

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +10,23 @@ import numpy as np
 from imperative.comm.world import alone
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building, call_with_grad
-from imperative.core.symbolic_sizes import Guard, Sizes, hints
+from imperative.core.symbolic_sizes import Guard, Sizes, hints, is_symbolic, substitute
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.ir.program import Program, Value
 from imperative.ir.tracer import ASSIGNS
-from imperative.jit.arguments import containers
-from imperative.jit.guards import PLAIN, Items
+from imperative.jit.guards import PLAIN
 from imperative.jit.observer import Observer
-from imperative.jit.python_state import COUNTS, SETS_FLAG, Finding, PythonState
+from imperative.jit.python_state import (
+    COUNTS,
+    SEEDS,
+    SETS_FLAG,
+    WRITES_ARGUMENT,
+    Finding,
+    PythonState,
+)
 from imperative.jit.reach import DRAWS, ITERATES, READS_CLOCK
 from imperative.jit.static_function import StaticFunction
-from imperative.jit.trace import WRITES_ARGUMENT
 from imperative.nn import Layer
 from imperative.nn.layer.switching import switched
 from imperative.ops.creation import ones, to_tensor
@@ -32,7 +37,7 @@ from imperative.static.passes import pruned
 # What to trace with where a spec is open: a batch, and one of these on other axes, tried in turn.
 _BATCH, _LENGTHS = 2, (32, 64, 224, 256, 16, 8, 3)
 
-_FROZEN = {COUNTS, SETS_FLAG, DRAWS, READS_CLOCK, ITERATES}
+_FROZEN = {COUNTS, SETS_FLAG, DRAWS, SEEDS, READS_CLOCK, ITERATES}
 
 Model = Layer | Callable[..., Any]
 
@@ -47,12 +52,8 @@ class _Following(Observer):
     def call(self, *call: Any) -> Any:
         return self.state.unfollowed(super().call, *call)
 
-    def made_from_inputs(self, tensors: Iterable[Tensor]) -> set[int]:
-        reached = set(self.program.inputs)
-        for operation in self.program.ops:
-            if not reached.isdisjoint(operation.inputs):
-                reached.update(operation.outputs, operation.updated.values())
-        return {id(x) for x in tensors if self.is_traced(x) and self.value_of(x) in reached}
+    def made(self) -> dict[Tensor, Value]:
+        return {x: binding.value for x, binding in self._bindings.values() if self.is_traced(x)}
 
     def undo(self) -> None:
         self.state.restore()
@@ -100,7 +101,8 @@ class _Run(NamedTuple):
     graph: Graph
     findings: list[Finding]
     problems: list[str]
-    from_inputs: set[int]  # the ids of the tensors that it kept, and made from its inputs
+    program: Program  # with the ops that no output needs
+    made: dict[Tensor, Value]
 
 
 def _plain(leaf: Any) -> Any:
@@ -120,18 +122,17 @@ def _run(model: Model, arguments: Any, length: int, undo: contextlib.ExitStack) 
             arguments,
         )
         inputs = replace_leaves((args, kwargs), Tensor, observer.program.inputs)
-        given = [Items(each) for each in containers((args, tuple(kwargs.values())))]
         observer.state.reach.add((model, *(x for x in leaves(inputs) if not isinstance(x, Value))))
-        with observer.state.following():
+        with observer.state.following(args, kwargs):
             result = model(*args, **kwargs)
         values = [observer.value_of(x) for x in leaves(result) if isinstance(x, Tensor)]
         findings = observer.state.findings()
-        from_inputs = observer.made_from_inputs(x for each in findings for x in each.kept)
-    for guard in given:
-        if not guard.holds():
+        made = observer.made() if findings else {}
+    observer.state.fix_sizes()
+    for what, location, *_ in observer.state.argument_findings():
+        if what == WRITES_ARGUMENT:
             warn_at_caller(
-                f"{observer.state.blame(guard.holder, set())} {WRITES_ARGUMENT}, and the saved "
-                "model will not. Return what the caller needs."
+                f"{location} {what}, and the saved model will not. Return what the caller needs."
             )
     problems = [str(each) for each in observer.graph_breaks if each.what != ASSIGNS]
     strange = [leaf for leaf in leaves(result) if not isinstance(leaf, (Tensor, *PLAIN))]
@@ -139,37 +140,83 @@ def _run(model: Model, arguments: Any, length: int, undo: contextlib.ExitStack) 
     outputs = replace_leaves(result, Tensor, values)
     program = pruned(observer.program, [*values, *observer.program.sizers(tuple(leaves(outputs)))])
     graph = Graph(program, outputs, map_leaves(_plain, inputs))
-    return _Run(graph, findings, problems, from_inputs)
+    return _Run(graph, findings, problems, observer.program, made)
 
 
-def _carried(first: _Run, second: _Run) -> Iterator[str]:
-    """What a second call shows of the state that the first one left. A layer may keep a tensor,
-    for a plot say, or build a table once, unless later calls would compute something else."""
-    read = {id(x) for x in second.graph.program.state.values()}
-    again = {(each.what, each.location) for each in second.findings}
+def _from_inputs(program: Program) -> set[Value]:
+    reached = set(program.inputs)
+    for operation in program.ops:
+        if not reached.isdisjoint(operation.inputs):
+            reached.update(operation.makes())
+    return reached
+
+
+def _fingerprints(program: Program, of_state: Callable[[Tensor], Any]) -> dict[Any, Any]:
+    """Values that are computed in the same way, in this program or another, get equal ones."""
+    found: dict[Any, Any] = {value: value.name for value in program.inputs}
+    found |= {value: of_state(x) for value, x in program.state.items()}
+    for step in program.ops:
+        settings = substitute(step.attributes, lambda x: x.formula() if is_symbolic(x) else x)
+        how = hash((step.op, repr(settings), *map(found.get, step.inputs)))
+        found |= {value: (how, i) for i, value in enumerate(step.makes())}
+    return found
+
+
+def _compute_alike(first: _Run, second: _Run) -> bool:
+    """A tensor that the first call made for the second counts as the ops that made it."""
+    shared = set(first.program.state.values()) & set(second.program.state.values())
+
+    def of_state(x: Tensor) -> Any:
+        return id(x) if x in shared else hash(x.numpy().tobytes())
+
+    old = _fingerprints(first.program, of_state)
+    new = _fingerprints(
+        second.program, lambda x: old[first.made[x]] if x in first.made else of_state(x)
+    )
+    outputs = zip((old, new), (first.graph.outputs, second.graph.outputs), strict=True)
+    before, after = (
+        [found.get(leaf) for leaf in leaves(tree) if isinstance(leaf, Value)]
+        for found, tree in outputs
+    )
+    return before == after
+
+
+def _carried(first: _Run, second: _Run | None) -> Iterator[str]:
+    """What a second call, unless it failed, shows of the state that the first one left. A layer may
+    keep a tensor, for a plot say, or build a table once, if later calls compute the same."""
+    later = second.findings if second else []
+    read = set(second.graph.program.state.values() if second else ())
+    again = {(each.what, each.location) for each in later}
+    replaced = {each.name for each in later if each.what == ASSIGNS}
+    from_inputs, warnings = _from_inputs(first.program), []
     for what, location, kept, name in first.findings:
-        is_read = any(id(x) in read for x in kept)
-        if is_read and any(each.what == ASSIGNS for each in second.findings):
+        is_carried = any(first.made.get(x) in from_inputs for x in read.intersection(kept))
+        if (is_carried and replaced) or (name in replaced and not read.isdisjoint(kept)):
             yield f"{location} replaces {name}, which the next call reads; change it with set_value"
-        elif any(id(x) in read and id(x) in first.from_inputs for x in kept):
-            warn_at_caller(
-                f"{location} keeps a tensor from the first call; the saved model will not"
-            )
+        elif is_carried:
+            warnings += [f"{location} keeps a tensor from the first call; the saved model will not"]
         elif (what, location) in again and what in _FROZEN:
-            warn_at_caller(f"{location} {what}, and the saved model keeps what it saw first")
+            warnings += [f"{location} {what}, and the saved model keeps what it saw first"]
+    if not warnings and not (second and _compute_alike(first, second)):
+        warnings += [
+            f"{first.findings[0].location} changes Python state, so the next call differs, and the "
+            "saved model keeps what it saw first"
+        ]
+    for warning in dict.fromkeys(warnings):
+        warn_at_caller(warning)
 
 
 def _trace(model: Model, arguments: Any, length: int) -> Graph:
     with contextlib.ExitStack() as undo:
-        first = second = _run(model, arguments, length, undo)
-        if first.findings and not first.problems:
-            try:
+        first, second = _run(model, arguments, length, undo), None
+        problem = next(iter(first.problems), None)
+        if first.findings and not problem:
+            with contextlib.suppress(Exception):
                 second = _run(model, arguments, length, undo)
-            except Exception:  # it may have kept a size, which belongs to the first trace
-                second = first._replace(findings=[])
-    if problems := first.problems or list(_carried(first, second)):
+            problem = next(_carried(first, second), None)
+    if problem:
         raise RuntimeError(
-            f"the model cannot run without its source, because {problems[0]}. Keep values in "
+            f"the model cannot run without its source, because {problem}. Keep values in "
             "tensors, and use `where` in place of `if`."
         )
     return first.graph

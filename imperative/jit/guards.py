@@ -9,7 +9,7 @@ import threading
 import types
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,9 @@ class Guard:
     def restore(self) -> None:
         raise NotImplementedError
 
+    def rewrite(self, change: Callable[[Any], Any]) -> None:
+        """Replace each object that the holder has now."""
+
     def is_shallow(self) -> bool:
         """Whether all depends on which objects are the holder's items, or are in its `__dict__`."""
         return False
@@ -92,11 +95,16 @@ class Items(Guard):
         return _differences(then, now, then | now) or [(None, ABSENT, None)]  # or else the order
 
     def restore(self) -> None:
-        holder, then = self.holder, self.then
-        if not isinstance(holder, types.MappingProxyType):
+        self._fill(self.then)
+
+    def rewrite(self, change: Callable[[Any], Any]) -> None:
+        self._fill(list(map(change, self.read())))
+
+    def _fill(self, items: list[Any]) -> None:
+        if not isinstance(holder := self.holder, types.MappingProxyType):
             holder.clear()
             fill = holder.update if isinstance(holder, dict | set) else holder.extend
-            fill(self._entries(then) if isinstance(holder, dict) else then)
+            fill(self._entries(items) if isinstance(holder, dict) else items)
 
 
 class Bytes(Guard):
@@ -166,7 +174,7 @@ class Attributes(Guard):
     is_whole = False
 
     def __init__(self, holder: Any, names: set[Any]) -> None:
-        self.names = names
+        self.names, self._type = names, type(holder)
         self._places = _places_of(holder)
         # Past a class's own hooks, which may run any code.
         self._lookup = getattr if isinstance(holder, threading.local) else object.__getattribute__
@@ -205,6 +213,8 @@ class Attributes(Guard):
 
     def holds(self) -> bool:
         now, then, count = self.read(), self.then, self._count
+        if type(self.holder) is not self._type:
+            return False
         if len(now) != count and (self.is_whole or len(now.keys() & self.names) != count):
             return False
         found = list(map(now.get, then, itertools.repeat(ABSENT)))
@@ -218,15 +228,23 @@ class Attributes(Guard):
 
     def restore(self) -> None:
         for name, old, _ in self.changes():
-            if name in self._places:
-                descriptor, owner = self._places[name]
-                descriptor.__delete__(owner) if old is ABSENT else descriptor.__set__(owner, old)
-            elif isinstance(kind := self.holder, type):
-                delattr(kind, name) if old is ABSENT else setattr(kind, name, old)
-            elif old is ABSENT:
-                del self._own()[name]
-            else:
-                self._own()[name] = old
+            self._set(name, old)
+
+    def rewrite(self, change: Callable[[Any], Any]) -> None:
+        for name, old in list(self.read().items()):
+            if (new := change(old)) is not old:
+                self._set(name, new)
+
+    def _set(self, name: Any, value: Any) -> None:
+        if name in self._places:
+            descriptor, owner = self._places[name]
+            descriptor.__delete__(owner) if value is ABSENT else descriptor.__set__(owner, value)
+        elif isinstance(kind := self.holder, type):
+            delattr(kind, name) if value is ABSENT else setattr(kind, name, value)
+        elif value is ABSENT:
+            del self._own()[name]
+        else:
+            self._own()[name] = value
 
 
 def _places_of(holder: Any) -> dict[Hashable, tuple[Any, Any]]:
@@ -260,8 +278,9 @@ class TensorAttributes(Attributes):
         found |= {name: getattr(x._data, name) for name in ("shape", "dtype")}
         return found | {name: each for name, each in vars(x).items() if not name.startswith("_")}
 
-    def restore(self) -> None:
-        """The tracer does that."""
+    def _set(self, name: Any, value: Any) -> None:
+        if name in vars(self.holder):  # the rest is the tracer's to undo
+            super()._set(name, value)
 
 
 _KINDS: tuple[tuple[Any, type[Guard]], ...] = (
@@ -294,10 +313,11 @@ class GuardSet:
         self._then = self._contents()
 
     def _contents(self) -> tuple[list[int], list[Any]]:
-        attributes = list(map(vars, self._objects))
+        attributes: list[Any] = list(map(vars, self._objects))
         values = map(dict.values, attributes + self._dicts)
         holders = attributes + self._containers
-        return list(map(len, holders)), list(itertools.chain(*holders, *values))
+        kinds = map(type, self._objects)
+        return list(map(len, holders)), list(itertools.chain(*holders, *values, kinds))
 
     def holds(self) -> bool:
         if not all(guard.holds() for guard in self._others):

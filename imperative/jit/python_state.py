@@ -3,24 +3,40 @@
 import contextlib
 import gc
 import os
+import pathlib
 import random
 import sys
+import uuid
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from imperative.core.errors import Location, is_users
 from imperative.core.modes import modes
+from imperative.core.symbolic_sizes import dims_in, hints, is_symbolic
 from imperative.core.tensor import Tensor
-from imperative.core.trees import leaves
 from imperative.ir.tracer import ASSIGNS
+from imperative.jit.arguments import containers
 from imperative.jit.bytecode import Line, lines_of
-from imperative.jit.guards import ABSENT, OF_A_CALL, Attributes, Draws, Guard, GuardSet
-from imperative.jit.reach import DRAWS, Reach
-from imperative.nn import Layer, Parameter
+from imperative.jit.guards import (
+    ABSENT,
+    OF_A_CALL,
+    Attributes,
+    Draws,
+    Guard,
+    GuardSet,
+    Items,
+    content_guard,
+)
+from imperative.jit.reach import DRAWS, USES_FILE, Reach
+from imperative.nn import Parameter
 
 SETS_FLAG = "changes Python state each time"
 COUNTS = "changes a number or a container each time"
+KEEPS_SIZE = "keeps a size that is open"
+SEEDS = "makes or seeds a random generator outside the framework"
+WRITES_ARGUMENT = "changes a list or dict that it was given"
+SHARES_ARGUMENT = "uses a list or dict that is also its argument"
 DEBUGS = "starts a debugger"
 TALLIES = "counts or logs its calls"
 
@@ -32,7 +48,13 @@ _IGNORED = {"importlib", "logging", "warnings", "tqdm", "typing", "abc", "re", "
 _ENGINE = tuple(
     f"imperative.{name}" for name in ("core", "ops", "ir", "jit", "autograd", "methods", "nn.layer")
 )
-_ENTROPY = random.SystemRandom.random, random.SystemRandom.getrandbits
+_SEEDING = {"seed", "setstate", "set_state"}
+_UNGUARDABLE = {
+    random.SystemRandom.random.__code__: DRAWS,
+    random.SystemRandom.getrandbits.__code__: SEEDS,  # NumPy asks for these even if given a seed
+    uuid.uuid4.__code__: DRAWS,
+    pathlib.Path.open.__code__: USES_FILE,
+}
 
 
 class Finding(NamedTuple):
@@ -42,6 +64,11 @@ class Finding(NamedTuple):
     location: Location | None
     kept: tuple[Tensor, ...] = ()
     name: str = ""  # of where it keeps them
+
+
+def _plain_sizes(item: Any) -> Any:
+    has_sizes = not isinstance(item, dict) and any(map(is_symbolic, dims_in(item)))
+    return hints(item) if has_sizes else item
 
 
 class _Visit(NamedTuple):
@@ -64,14 +91,17 @@ class PythonState:
         self._imports: set[str] = set()
         self._found: list[Finding] = []
         self._guards: list[tuple[Guard, list[Any]]] = []  # each with the names that are tallies
-        self._latest: Location | None = None
+        self._latest: _Visit | None = None
+        self._given: list[Guard] = []  # on the lists and dicts among the arguments
+        self._changers: dict[Guard, Location | None] = {}  # of those and of generators
         self._outer: Any = None  # a debugger's or a coverage tool's
         self._ignored: FrameType | None = None
 
     # Following
 
     @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
+    def following(self, args: Any, kwargs: dict[str, Any]) -> Iterator[None]:
+        self._given = [Items(each) for each in containers((args, tuple(kwargs.values())))]
         self._outer = sys.gettrace()
         try:
             sys.settrace(self._on_call)
@@ -80,7 +110,10 @@ class PythonState:
             if sys.gettrace() == self._on_call:
                 sys.settrace(self._outer)
             else:
-                self._found.append(Finding(DEBUGS, self._latest))
+                self._found.append(Finding(DEBUGS, self._where()))
+
+    def _where(self) -> Location | None:
+        return self._latest and self._latest.location
 
     def unfollowed(self, function: Callable[..., Any], /, *args: Any) -> Any:
         """Call a function at full speed."""
@@ -109,6 +142,7 @@ class PythonState:
         else:
             self._enter_library(frame)
             return outer
+        caller = self._latest
 
         def on_event(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal outer
@@ -116,7 +150,11 @@ class PythonState:
             if frame is self._ignored:
                 self._ignored = None if event == "return" else frame
             elif event == "line" and sys.gettrace() == self._on_call:
+                self._after_line()
                 self._on_line(frame)
+            elif event == "return":
+                self._after_line()
+                self._latest = caller or self._latest
             return on_event
 
         return on_event
@@ -138,9 +176,18 @@ class PythonState:
             self.reach.add(first)
         if not isinstance(first, (*self._covered, type)):
             self.reach.read_all(first)
+        if "random" in code.co_names and frame.f_globals.get("random") is random:
+            self.reach.add(random.random)  # as an image transform draws
         is_unseeded = code is random.Random.seed.__code__ and frame.f_locals["a"] is None
-        if is_unseeded or any(code is each.__code__ for each in _ENTROPY):
-            self._found.append(Finding(DRAWS, self._latest))
+        if what := DRAWS if is_unseeded else _UNGUARDABLE.get(code):
+            self._found.append(Finding(what, self._where()))
+
+    def _after_line(self) -> None:
+        """These guards are few, so the very line that breaks one can be found."""
+        may_write = self._latest and self._latest.line.may_write
+        for guard in self.reach.generators + (self._given if may_write else []):
+            if guard not in self._changers and not guard.holds():
+                self._changers[guard] = self._where()
 
     def _on_line(self, frame: FrameType) -> None:
         for name in self._imports & sys.modules.keys() if self._imports else ():
@@ -152,7 +199,7 @@ class PythonState:
             location = Location(code.co_filename, number, code.co_qualname)
             visit = self._visits[id(code), number] = _Visit(location, line, set())
             self._read(line, frame.f_globals)
-        self._latest = visit.location
+        self._latest = visit
         if visit.line.may_write:
             visit.held.update(id(frame.f_locals.get(name)) for name in visit.line.locals)
 
@@ -175,7 +222,7 @@ class PythonState:
 
     # What it found
 
-    def blame(self, holder: Any, names: set[str], is_write: bool = True) -> Location | None:
+    def _blame(self, holder: Any, names: set[str], is_write: bool = True) -> Location | None:
         """The line that most likely used an object, by these names or through a variable."""
 
         def likelihood(visit: _Visit) -> tuple[bool, ...]:
@@ -190,23 +237,36 @@ class PythonState:
         is_attribute = isinstance(guard, Attributes)
         names = {str(name)} if is_attribute else self.reach.paths[id(guard.holder)]
         if isinstance(guard, Draws):
-            return Finding(DRAWS, self.blame(None, names, is_write=False))
+            where = self._changers.get(guard) or self._blame(None, names, is_write=False)
+            return Finding(SEEDS if self._uses & _SEEDING else DRAWS, where)
         key = name if isinstance(name, str) else min(names, default="")
-        where = self.blame(guard.holder, names | {key})
-        if kept := tuple(leaf for leaf in leaves(new) if isinstance(leaf, Tensor)):
+        where = self._blame(guard.holder, names | {key})
+        parts = self.reach.within([new])
+        if kept := tuple(part for part in parts if isinstance(part, Tensor)):
             return Finding(ASSIGNS, where, kept, key)
+        if any(map(is_symbolic, parts)):
+            return Finding(KEEPS_SIZE, where)
         is_count = all(each is ABSENT or isinstance(each, int | float) for each in (old, new))
         is_log = not is_attribute and not isinstance(guard.holder, dict)
         if not (is_log or (is_count and bool not in (type(old), type(new)))):
             return Finding(SETS_FLAG, where)
-        is_tally = names & self._tallies and not names & self._uses
-        return Finding(TALLIES if is_tally else COUNTS, where)
+        is_read = names & self._uses or (isinstance(guard, Attributes) and guard.is_whole)
+        return Finding(TALLIES if names & self._tallies and not is_read else COUNTS, where)
+
+    def argument_findings(self) -> Iterator[Finding]:
+        """The containers among the arguments are new at each call, so no guard is kept on them."""
+        for guard in self._given:
+            if not guard.holds():
+                where = self._changers.get(guard) or self._blame(guard.holder, set())
+                yield Finding(WRITES_ARGUMENT, where)
+            elif names := self.reach.paths.get(id(guard.holder)):
+                yield Finding(SHARES_ARGUMENT, self._blame(None, names, is_write=False))
 
     def findings(self) -> list[Finding]:
         """Call it once, when the code has run."""
         found = list(self._found)
         found += [
-            Finding(what, self.blame(None, names, is_write=False))
+            Finding(what, self._blame(None, names, is_write=False))
             for what, names in self.reach.unguarded
         ]
         for guard in self.reach.guards:
@@ -215,10 +275,27 @@ class PythonState:
             self._guards.append((guard, [name for name, each in own if each.what == TALLIES]))
         return found
 
+    def _changed(self) -> tuple[list[Guard], list[Any]]:
+        """The guards of what the code has changed, and all that it has put there."""
+        changed = {guard: found for guard in self.reach.guards if (found := guard.changes())}
+        news = (new for found in changed.values() for *_, new in found)
+        return list(changed), self.reach.within(news)
+
+    def fix_sizes(self) -> None:
+        """Make integers of the open sizes that the code has kept. In a later trace they would
+        stand for that call's sizes."""
+        guards, parts = self._changed()
+        if any(map(is_symbolic, parts)):
+            for part in filter(self.reach.is_new_holder, parts):
+                kind = content_guard(part)
+                guards.append(kind(part) if kind else Attributes(part, set()))
+            for guard in guards:
+                guard.rewrite(_plain_sizes)
+
     def guards(self) -> GuardSet:
         """What a replay has to check, after `findings`. What the code only tallies is left out."""
         kept: list[Guard] = []
-        seeds = self._uses & {"seed", "setstate", "set_state"}
+        seeds = self._uses & _SEEDING
         for guard, tallies in self._guards:
             if isinstance(guard, Attributes):
                 guard.narrow(tallies)
@@ -229,11 +306,8 @@ class PythonState:
         return GuardSet(kept)
 
     def restore(self) -> None:
-        """Undo what the code did to Python state, unless it has built a part of the model."""
-        changed = [(guard, found) for guard in self.reach.guards if (found := guard.changes())]
-        news = leaves([new for _, found in changed for *_, new in found])
-        if not any(
-            isinstance(new, Parameter | Layer) and id(new) not in self.reach.paths for new in news
-        ):
-            for guard, _ in changed:
+        """Undo what the code did to Python state, unless it has given the model parameters."""
+        guards, parts = self._changed()
+        if not any(isinstance(x, Parameter) and id(x) not in self.reach.paths for x in parts):
+            for guard in guards:
                 guard.restore()

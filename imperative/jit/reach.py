@@ -5,16 +5,19 @@ is guarded before any line can change it, and what the call makes for itself is 
 """
 
 import builtins
+import contextlib
 import datetime
 import functools
 import gc
 import io
+import operator
 import os
 import sys
 import threading
 import time
 import types
-from collections import defaultdict
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,6 +30,7 @@ from imperative.jit.guards import (
     PLAIN,
     Attributes,
     Bytes,
+    Draws,
     Globals,
     Guard,
     Items,
@@ -47,9 +51,10 @@ UNGUARDED = READS_CLOCK, USES_FILE, ITERATES, TOO_LARGE = (
 # Every replay checks the guards, so there is a limit. An item counts as 128 bytes.
 _MOST_BYTES, _ITEM_BYTES = 2**24, 128
 _HEAP_TYPE = 1 << 9  # in a class's flags: its attributes can be set
-# What calling a layer reads.
+# What calling a layer reads, and what giving it members changes.
 _ALWAYS = {"__call__", "forward", "dygraph_function", "training", "_dtype", "__wrapped__"}
 _ALWAYS |= {"_parameters", "_sub_layers", "_buffers", "_forward_pre_hooks", "_forward_post_hooks"}
+_ALWAYS |= {"_saved_buffers"}
 _WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, slice, types.MethodType, types.BuiltinMethodType, types.MethodWrapperType),
     *(property, staticmethod, classmethod, functools.partial, type(functools.cache(len))),
@@ -100,6 +105,7 @@ def _is_read_unseen(item: Any) -> bool:
 class Reach:
     def __init__(self) -> None:
         self.guards: list[Guard] = []
+        self.generators: list[Guard] = []  # the random ones among those
         self.functions: set[int] = set()  # the ids of their code
         # By an object's id, the names that lead to it or to the container that it is in.
         self.paths: dict[int, set[str]] = {}
@@ -117,7 +123,10 @@ class Reach:
             item, path, is_named = stack.pop()
             if type(item) in PLAIN or item is ABSENT:
                 continue
-            if id(item) in self.paths:
+            if type(item) in weakref.ProxyTypes:
+                with contextlib.suppress(ReferenceError):  # only a method tells what it stands for
+                    stack.append((item.__dir__.__self__, path, is_named))
+            elif id(item) in self.paths:
                 self.paths[id(item)] |= path
             elif why := _why_unguardable(item):
                 self.unguarded += [(why, path)] if is_named else []
@@ -129,6 +138,8 @@ class Reach:
 
     def _contents(self, item: Any, path: set[str]) -> Iterable[Any]:
         kind = content_guard(item)
+        if type(item) is operator.attrgetter:
+            self.read(".".join(item.__reduce__()[1]).split("."))
         if kind is None:
             held = gc.get_referents(item) if issubclass(type(item), _WRAPPERS) else ()
             is_builtin = type(item) is types.BuiltinFunctionType  # which holds its module
@@ -140,6 +151,9 @@ class Reach:
                 return ()
             self._room -= size
         self.guards.append(guard := kind(item))
+        self.generators += [guard] if kind is Draws else []
+        if isinstance(item, np.ndarray) and item.dtype == object:
+            return item.flat
         return guard.then if kind is Items else [guard.then] if kind is Target else ()
 
     def _open(self, item: Any) -> Iterator[tuple[Any, set[str], bool]]:
@@ -172,6 +186,20 @@ class Reach:
     def _whole(self, guard: Attributes) -> list[tuple[Any, set[str], bool]]:
         was_whole, guard.is_whole = guard.is_whole, True
         return [] if was_whole else [(x, {str(name)}, False) for name, x in guard.then.items()]
+
+    def is_new_holder(self, item: Any) -> bool:
+        """Whether it is a container or an object of the user's that has no guard."""
+        is_holder = isinstance(item, list | tuple | dict | set | deque) or _is_settings(item)
+        return is_holder and id(item) not in self.paths and not isinstance(item, type)
+
+    def within(self, roots: Iterable[Any]) -> list[Any]:
+        """These, and all that is in the new holders among them."""
+        found, stack = {}, list(roots)
+        while stack:
+            if id(item := stack.pop()) not in found:
+                found[id(item)] = item
+                stack += gc.get_referents(item) if self.is_new_holder(item) else ()
+        return list(found.values())
 
     def read(self, names: Iterable[Any]) -> None:
         """The code is about to use these attributes of some object."""

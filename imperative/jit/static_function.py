@@ -1,6 +1,7 @@
 """`to_static`: a function that is traced once and replayed afterwards."""
 
 import contextlib
+import enum
 import functools
 import inspect
 import types
@@ -23,9 +24,18 @@ from imperative.ir.program import Program
 from imperative.ir.tracer import ASSIGNS, MAKES_STATE, GraphBreak
 from imperative.jit.arguments import containers, substituted
 from imperative.jit.guards import PLAIN
-from imperative.jit.python_state import COUNTS, DEBUGS, SETS_FLAG, TALLIES
-from imperative.jit.reach import DRAWS, UNGUARDED, USES_FILE
-from imperative.jit.trace import SHARES_ARGUMENT, WRITES_ARGUMENT, Trace
+from imperative.jit.python_state import (
+    COUNTS,
+    DEBUGS,
+    KEEPS_SIZE,
+    SEEDS,
+    SETS_FLAG,
+    SHARES_ARGUMENT,
+    TALLIES,
+    WRITES_ARGUMENT,
+)
+from imperative.jit.reach import DRAWS, UNGUARDED
+from imperative.jit.trace import RETURNS_SUBCLASS, Trace
 from imperative.nn import Layer
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec, fits
@@ -35,10 +45,12 @@ Model = TypeVar("Model", bound=Layer)
 
 _MOST_SIGNATURES, _MOST_TRACES = 64, 8  # the second is for each signature
 # What code may do on a first call only.
-_SETTING_UP = {ASSIGNS, MAKES_STATE, SETS_FLAG, COUNTS, TALLIES, DRAWS, USES_FILE, DEBUGS}
+_SETTING_UP = {ASSIGNS, MAKES_STATE, SETS_FLAG, COUNTS, TALLIES, KEEPS_SIZE}
+_SETTING_UP |= {DRAWS, SEEDS, DEBUGS, *UNGUARDED}
 # These need not change any tensor, so even with `full_graph` they only make the code run eagerly.
 _NEVER_AN_ERROR = {COUNTS, DEBUGS, WRITES_ARGUMENT, SHARES_ARGUMENT, *UNGUARDED}
-_KEYABLE = *PLAIN, np.generic, DType, Layer, type, types.FunctionType
+_NEVER_AN_ERROR |= {KEEPS_SIZE, SEEDS, RETURNS_SUBCLASS}
+_KEYABLE = *PLAIN, np.generic, enum.Enum, DType, Layer, type, types.FunctionType
 
 
 def _describe(leaf: Any) -> Any:
@@ -65,7 +77,7 @@ class StaticFunction:
         self._latest: Trace | None = None
         self._latest_arguments: tuple[Any, Any] | None = None  # with specs for tensors
         self._warned: set[str] = set()
-        self._unsettled = 0  # how many traces in a row have changed Python state
+        self._unsettled: set[Any] = set()  # the shapes of a run of traces that changed state
         self._misses = 0  # how many calls in a row have found the state changed
         self._writes_arguments = False
         self._signature = inspect.signature(function)
@@ -82,8 +94,11 @@ class StaticFunction:
         """As a method, each object gets its own."""
         if instance is None:
             return self
+        if isinstance(instance, type):  # under `classmethod`
+            return types.MethodType(self, instance)
         key = f"_static_{self.dygraph_function.__qualname__}"
-        if key not in vars(instance):
+        own = vars(instance).get(key)  # or the original's, after `copy.copy`
+        if own is None or getattr(own.dygraph_function, "__self__", instance) is not instance:
             vars(instance)[key] = StaticFunction(
                 self.dygraph_function.__get__(instance), self._options
             )
@@ -121,8 +136,8 @@ class StaticFunction:
             raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.")
         self._warn(f"{problem}. It runs eagerly instead.", graph_break.location)
 
-    def _on_graph_break(self, graph_break: GraphBreak) -> None:
-        is_final = self._unsettled or graph_break.what not in _SETTING_UP
+    def _on_graph_break(self, is_repeat: bool, graph_break: GraphBreak) -> None:
+        is_final = is_repeat or graph_break.what not in _SETTING_UP
         if self._options.full_graph and is_final and graph_break.what not in _NEVER_AN_ERROR:
             self._give_up(graph_break)
 
@@ -199,16 +214,22 @@ class StaticFunction:
         specs = [*self._specs, *map(InputSpec.from_tensor, inputs[len(self._specs) :])]
         described = replace_leaves(arguments, Tensor, specs)
         passes = pipeline_of(self._options.build_strategy or BuildStrategy())
-        how = passes, self._on_graph_break, self._options.full_graph
+        # Code may set itself up once for each shape, as with a mask for each length.
+        shapes = tuple(map(shape_of, inputs))
+        is_repeat = shapes in self._unsettled
+        how = passes, functools.partial(self._on_graph_break, is_repeat), self._options.full_graph
         trace = Trace(self.dygraph_function, arguments, inputs, axes, *how)
         self._latest_arguments = described
         result, trace.result = trace.result, None
         breaks = {each.what for each in trace.graph_breaks}
-        self._unsettled = self._unsettled + 1 if breaks and breaks <= _SETTING_UP else 0
-        if self._unsettled == 1:  # the code may only have been setting itself up
+        if not breaks or len(self._unsettled) >= _MOST_SIGNATURES:
+            self._unsettled.clear()
+        lasting = [each for each in trace.graph_breaks if is_repeat or each.what not in _SETTING_UP]
+        if breaks and not lasting:
+            self._unsettled.add(shapes)
             return result
         if breaks:
-            self._give_up(trace.graph_breaks[0])
+            self._give_up(lasting[0])
             self._writes_arguments |= WRITES_ARGUMENT in breaks
         for what, location, *_ in () if breaks else trace.tallies[:1]:
             problem = f"{location} {what}, which replays of {self.__name__} do not repeat"

@@ -2,16 +2,16 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from imperative.core.errors import is_users
 from imperative.core.modes import call_with_grad, modes
-from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor
-from imperative.core.trees import leaves, map_leaves, replace_leaves
+from imperative.core.trees import leaves, replace_leaves
 from imperative.ir.run import Replay
-from imperative.jit.arguments import containers, substituted
-from imperative.jit.guards import PLAIN, Items
+from imperative.jit.arguments import containers, substituted, with_plain_sizes
+from imperative.jit.guards import PLAIN
 from imperative.jit.python_state import TALLIES, Finding, PythonState
 from imperative.jit.train_step import StepTracer
 from imperative.nn import Layer
@@ -19,8 +19,7 @@ from imperative.optimizer import Optimizer
 from imperative.optimizer.lr import LRScheduler
 from imperative.static.passes import FUSIONS, REUSE_BUFFERS, Pass, optimized
 
-WRITES_ARGUMENT = "changes a list or dict that it was given"
-SHARES_ARGUMENT = "uses a list or dict that is also its argument"
+RETURNS_SUBCLASS = "gets back a list or dict of a class that a replay cannot rebuild"
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
@@ -35,6 +34,14 @@ class _GuardingTracer(StepTracer):
         self.state = PythonState(self, covered=(Optimizer, LRScheduler) if is_whole else ())
         self.tallies: list[Finding] = []
 
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        try:
+            with super().recording():
+                yield
+        finally:
+            self.state.fix_sizes()
+
     def inside(self, layer: Layer) -> Any:
         self.state.reach.add(layer)
         return super().inside(layer)
@@ -48,19 +55,13 @@ class _GuardingTracer(StepTracer):
         return self.state.unfollowed(super().on_schedule, owner, call, changes)
 
     def run(self, function: Callable[..., Any], arguments: Any) -> Any:
-        """The containers among the arguments are new at each call, so no guard is kept on them."""
-        given = [Items(each) for each in containers((arguments[0], tuple(arguments[1].values())))]
         for root in function, *leaves(arguments):
             if not isinstance(root, Tensor):
                 self.state.reach.add(root)
-        with self.state.following():
+        with self.state.following(*arguments):
             result = function(*arguments[0], **arguments[1])
-        for guard in given:
-            if not guard.holds():
-                self.graph_break(WRITES_ARGUMENT, where=self.state.blame(guard.holder, set()))
-            elif names := self.state.reach.paths.get(id(guard.holder)):
-                where = self.state.blame(None, names, is_write=False)
-                self.graph_break(SHARES_ARGUMENT, where=where)
+        for finding in self.state.argument_findings():
+            self.graph_break(finding.what, where=finding.location)
         return result
 
     def _is_view_of_written_source(self, tensor: Tensor) -> bool:
@@ -75,6 +76,8 @@ class _GuardingTracer(StepTracer):
                 self.graph_break(f"gets a {type(leaf).__name__} back, which is not a tensor")
             elif isinstance(leaf, Tensor) and self._is_view_of_written_source(leaf):
                 self.graph_break("gets back a view of an argument or buffer that was written")
+        if any(is_users(type(each).__module__) for each in containers(result)):
+            self.graph_break(RETURNS_SUBCLASS)
         for finding in self.state.findings():
             if finding.what == TALLIES and self._is_whole:
                 self.tallies.append(finding)
@@ -107,18 +110,19 @@ class Trace:
         with tracer.recording(), inside:
             pairs = enumerate(zip(inputs, dynamic_axes, strict=True))
             stand_ins = [tracer.input(x, f"input_{i}", axes) for i, (x, axes) in pairs]
+            # The result may hold a container that was given, so it is read before that is put back.
             with substituted(arguments, list(inputs), stand_ins) as given:
                 result = tracer.run(function, given)
-            tracer.check_result(result)
-            outputs = [tracer.value_of(x) for x in _tensors_in(result)]
-            self._step = tracer.finish(_tensors_in(result))
-        self.result, self.graph_breaks = map_leaves(hints, result), tracer.graph_breaks
+                tracer.check_result(result)
+                outputs = [tracer.value_of(x) for x in _tensors_in(result)]
+                tree = outputs if tracer.graph_breaks else replace_leaves(result, Tensor, outputs)
+                self._step = tracer.finish(_tensors_in(result))
+        self.result, self.graph_breaks = with_plain_sizes(result), tracer.graph_breaks
         self.has_backward = tracer.has_backward
         self.tallies, self._guards = tracer.tallies, tracer.state.guards()
         # Under `no_grad`, the code may have switched gradients on again.
         made = set(outputs) - {*tracer.program.inputs, *tracer.program.state}
         self._has_grad = modes.grad or any(value.needs_grad for value in made)
-        tree = replace_leaves(result, Tensor, outputs)
         sizes = tracer.program.sizers(tuple(leaves(tree)))
         keep = [*outputs, *sizes, *filter(None, self._step.values), *self._step.hooked]
         # Users may save or differentiate `program`, so fused ops are only in the copy that runs.

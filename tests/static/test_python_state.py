@@ -3,19 +3,23 @@
 import argparse
 import collections
 import contextvars
+import copy
 import dataclasses
 import datetime
+import enum
 import functools
 import inspect
 import itertools
 import linecache
 import logging
+import operator
 import os
 import random
 import sys
 import threading
 import time
 import types
+import uuid
 import warnings
 import weakref
 
@@ -150,6 +154,39 @@ def weak_reference():
     config = argparse.Namespace(scale=1.0)
     reference = weakref.ref(config)
     return lambda x: x * reference().scale, setting(config)
+
+
+def weak_proxy():
+    config = argparse.Namespace(scale=1.0)
+    proxy = weakref.proxy(config)
+    return lambda x: x * proxy.scale, setting(config)
+
+
+def attribute_getter():
+    config, get = argparse.Namespace(scale=1.0), operator.attrgetter("scale")
+    return lambda x: x * get(config), setting(config)
+
+
+def attribute_by_a_name_that_begins_with_a_literal():
+    config, rest = argparse.Namespace(scale=1.0), "ale"
+    return lambda x: x * getattr(config, "sc" + rest), setting(config)
+
+
+def array_of_objects():
+    table = np.array([argparse.Namespace(scale=1.0)])
+    return lambda x: x * table[0].scale, setting(table[0])
+
+
+def class_of_an_object():
+    config = type("Old", (), {"scale": 1.0})()
+    new = type("New", (), {"scale": 2.0})
+    return lambda x: x * config.scale, lambda: setattr(config, "__class__", new)
+
+
+def class_of_a_layer():
+    layer = type("Old", (nn.Layer,), {"scale": 1.0})()
+    new = type("New", (nn.Layer,), {"scale": 2.0})
+    return lambda x: x * layer.scale, lambda: setattr(layer, "__class__", new)
 
 
 def cached_settings():
@@ -321,6 +358,15 @@ def test_what_it_does_not_read_may_change():
     assert trainer.history == [2, 2, 2]
 
 
+def test_getattr_with_a_literal_name_reads_no_other_attribute():
+    state = types.SimpleNamespace(inner=types.SimpleNamespace(), words=list(range(200_000)))
+    static = to_static(lambda x: x * getattr(state.inner, "scale", 2) + hasattr(state, "shift"))
+    static(paddle.ones([1]))
+    with replays(3):
+        for state.step in range(3):
+            assert static(paddle.ones([1])).item() == 2
+
+
 def test_state_that_is_new_at_every_call_is_followed_but_seldom_traced(capsys):
     config = types.SimpleNamespace()
 
@@ -429,6 +475,27 @@ def own_generator():
     return lambda x: x * generator.random(), None  # here
 
 
+def generator_that_other_lines_name():
+    holder = types.SimpleNamespace(generator=random.Random(0))
+
+    def function(x):
+        generator, zero = holder.generator, paddle.uniform([1]) * 0
+        return zero + x * generator.uniform(0, 1)  # here
+
+    return function, None
+
+
+def draws_of_a_transform():
+    random.seed(0)
+    flip = paddle.vision.transforms.RandomHorizontalFlip()
+
+    def function(x):
+        image = (x * paddle.arange(2.0)).reshape([1, 1, 2])
+        return flip(image)[0, 0, 0]  # here
+
+    return function, None
+
+
 def schedule_that_it_advances():
     decay = paddle.optimizer.lr.ExponentialDecay(1.0, 0.5)
 
@@ -456,6 +523,7 @@ def assert_blames_the_marked_line(caught):
         *(counter, counter_that_only_the_caller_reads, class_counter, flag, tensors_in_a_deque),
         *(mutable_default, array_in_place, iterator, pythons_draws, numpys_draws, own_generator),
         *(schedule_that_it_advances, huge_array),
+        *(generator_that_other_lines_name, draws_of_a_transform),
     ],
 )
 def test_it_falls_back_and_names_the_line(make):
@@ -475,6 +543,7 @@ def test_it_falls_back_and_names_the_line(make):
         lambda: np.random.default_rng().random(),  # here
         lambda: random.Random().random(),  # here
         lambda: random.SystemRandom().random(),  # here
+        lambda: uuid.uuid4().int % 10**12,  # here
         lambda: time.perf_counter_ns() % 10**6,  # here
         lambda: datetime.datetime.now().microsecond,  # here
     ],
@@ -484,6 +553,28 @@ def test_sources_that_nothing_can_guard(source):
     with pytest.warns(UserWarning, match="runs eagerly") as caught:
         assert len({static(paddle.ones([1], "float64")).item() for _ in range(4)}) == 4
     assert_blames_the_marked_line(caught)
+
+
+def test_a_file_that_it_reads_through_a_path(tmp_path):
+    path = tmp_path / "scale"
+    static, results = to_static(lambda x: x * int(path.read_text())), []  # here
+    with pytest.warns(UserWarning, match="uses a file") as caught:
+        for scale in "123":
+            path.write_text(scale)
+            results.append(static(paddle.ones([1])).item())
+    assert results == [1, 2, 3]
+    assert_blames_the_marked_line(caught)
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda: np.random.RandomState(3).rand(), lambda: np.random.seed(3) or np.random.rand()]
+)
+def test_with_full_graph_seeded_draws_are_no_error(draw):
+    static, x = to_static(lambda x: x * draw(), full_graph=True), paddle.ones([1], "float64")
+    with pytest.warns(UserWarning, match="seeds a random generator"):
+        for _ in range(3):
+            np.random.rand()
+            assert static(x).item() == np.random.RandomState(3).rand()
 
 
 @pytest.mark.parametrize("make", [flag, tensors_in_a_deque, pythons_draws])
@@ -507,6 +598,83 @@ def test_with_full_graph_a_count_that_it_never_reads_is_left_behind_with_a_warni
         assert [static(paddle.full([1], i)).item() for i in range(3)] == [0, 2, 4]
     assert_blames_the_marked_line(caught)
     assert state == {"calls": 1}
+
+
+def test_with_full_graph_a_count_that_a_built_in_layer_reads_makes_it_eager():
+    def function(x):
+        layer.p += 0.25
+        return layer(x)
+
+    layer = nn.Dropout(0.0, mode="downscale_in_infer").eval()
+    static = to_static(function, full_graph=True)
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        assert [static(paddle.ones([1])).item() for _ in range(3)] == [0.75, 0.5, 0.25]
+
+
+def test_what_is_built_once_for_each_shape_is_then_replayed():
+    def function(x):
+        if len(x) not in tables:
+            tables[len(x)] = paddle.to_tensor(huge[: len(x)])
+        return (x + tables[len(x)]).sum()
+
+    tables, huge = {}, np.ones(2**23, "float32")
+    static = to_static(function, full_graph=True)
+    with replays(3):
+        assert [static(paddle.ones([n])).item() for n in (1, 2, 3) * 3] == [2, 4, 6] * 3
+
+
+def test_what_is_built_once_is_not_blamed_for_a_lasting_break():
+    def function(x, log):
+        layer.table = layer.table if hasattr(layer, "table") else x * 2
+        log.append(1)  # here
+        return x
+
+    layer = nn.Identity()
+    with pytest.warns(UserWarning, match="changes a list or dict") as caught:
+        to_static(function, full_graph=True)(paddle.ones([1]), [])
+    assert_blames_the_marked_line(caught)
+
+
+@pytest.mark.parametrize("wrap", [lambda n: n, lambda n: (n,), lambda n: [argparse.Namespace(n=n)]])
+def test_an_open_size_that_it_keeps_becomes_an_integer(wrap):
+    def unwrap(kept):
+        return kept[0].n if type(kept) is list else kept[0] if type(kept) is tuple else kept
+
+    def function(x):
+        if state.first is None:
+            state.first = wrap(x.shape[0])
+        return x.sum() * unwrap(state.first)
+
+    state = types.SimpleNamespace(first=None)
+    static = to_static(function, [InputSpec([None])])
+    with replays(2):
+        assert [static(paddle.ones([n])).item() for n in (2, 2, 3, 4)] == [4, 4, 6, 8]
+    assert type(unwrap(state.first)) is int
+
+
+def test_an_open_size_that_it_keeps_before_an_error_becomes_an_integer():
+    def function(x):
+        sizes.append(x.shape[0] + 1)
+        raise KeyError("no")
+
+    sizes = []
+    with pytest.raises(KeyError):
+        to_static(function, [InputSpec([None])])(paddle.ones([2]))
+    assert [(type(size), size) for size in sizes] == [(int, 3)]
+
+
+def test_an_open_size_that_it_keeps_at_every_call():
+    def function(x):
+        state.shape = x.shape  # here
+        return x * 2
+
+    state = types.SimpleNamespace()
+    static = to_static(function, [InputSpec([None])], full_graph=True)
+    with pytest.warns(UserWarning, match="keeps a size") as caught:
+        for n in 2, 2, 3:
+            static(paddle.ones([n]))
+            assert [(type(size), size) for size in state.shape] == [(int, n)]
+    assert_blames_the_marked_line(caught)
 
 
 def test_what_is_built_once_is_then_replayed():
@@ -536,6 +704,7 @@ def with_a_dict(x, cache):
 
 def with_a_list(x, cache):
     y = x * 1
+    y += len(cache) * 0
     cache[0].append(y)  # here
     return paddle.concat(cache[0]).sum()
 
@@ -560,6 +729,53 @@ def test_containers_hold_the_callers_own_tensors_afterwards_even_after_an_error(
         to_static(failing)(batch)
     assert batch["x"] is batch["copy"] is batch["more"][0][0] is x
     assert batch["more"][0][1] is array
+
+
+def test_a_container_that_it_hands_back_holds_that_calls_tensors():
+    static = to_static(lambda x, cache: (x + cache["k"], cache))
+    with replays(2):
+        results = [static(paddle.ones([1]), {"k": paddle.full([1], i)}) for i in range(3)]
+    assert [(y.item(), cache["k"].item()) for y, cache in results] == [(1, 0), (2, 1), (3, 2)]
+
+
+def test_a_cache_that_it_writes_and_hands_back_is_the_callers():
+    def step(x, cache):
+        cache["length"] = x.shape[0]
+        return cache
+
+    cache = {}
+    with pytest.warns(UserWarning, match="changes a list or dict"):
+        assert to_static(step, [InputSpec([None])])(paddle.ones([3]), cache) is cache
+    assert (type(cache["length"]), cache["length"]) == (int, 3)
+
+
+def test_a_result_whose_class_is_a_dict_of_its_own():
+    class Output(dict):
+        __getattr__ = dict.get
+
+    static = to_static(lambda x: Output(y=x * 2), full_graph=True)
+    with pytest.warns(UserWarning, match="cannot rebuild"):
+        assert [static(paddle.full([1], i)).y.item() for i in range(3)] == [0, 2, 4]
+
+
+def test_members_of_an_enum_are_plain_arguments():
+    scales = enum.Enum("Scale", "ONE TWO")
+    static = to_static(lambda x, scale: x * scale.value)
+    with replays(2):
+        assert [static(paddle.ones([1]), each).item() for each in [*scales] * 2] == [1, 2] * 2
+
+
+def test_methods_of_classes_and_of_shallow_copies():
+    class Scaler:
+        scale = 1.0
+        of_object = to_static(lambda self, x: x * self.scale)
+        of_class = classmethod(to_static(lambda cls, x: x * cls.scale))
+
+    first, x = Scaler(), paddle.ones([1])
+    assert first.of_object(x).item() == Scaler.of_class(x).item() == 1
+    second = copy.copy(first)
+    second.scale, Scaler.scale = 2.0, 3.0
+    assert [f(x).item() for f in (second.of_object, first.of_object, Scaler.of_class)] == [2, 3, 3]
 
 
 def test_it_can_tell_whether_two_arguments_are_one():
@@ -651,6 +867,75 @@ def test_state_that_the_next_call_reads_cannot_be_saved(make, tmp_path):
     assert model(paddle.ones([1])).item() == 1
 
 
+def test_state_in_a_new_object_cannot_be_saved(tmp_path):
+    def function(x):
+        model.activation = nn.ReLU()
+        model.state = argparse.Namespace(total=model.state.total + x)
+        return model.activation(model.state.total)
+
+    model, state = nn.Identity(), argparse.Namespace(total=paddle.zeros([1]))
+    model.state = state
+    with pytest.raises(RuntimeError, match="replaces state, which the next call"):
+        paddle.jit.save(function, tmp_path / "m", [InputSpec([1])])
+    assert model.state is state
+    assert not model.sublayers()
+
+
+def first_call_apart(x, state):
+    if state.first is None:
+        state.first = False  # here
+        return x * 0
+    return x * 2
+
+
+def first_size(x, state):
+    if state.first is None:
+        state.first = x.shape[0]  # here
+    return x * state.first
+
+
+def used_up(x, state):
+    return x * state.scales.pop()  # here
+
+
+@pytest.mark.parametrize("function", [first_call_apart, first_size, used_up])
+def test_saving_warns_if_the_second_call_differs(function, tmp_path):
+    state = types.SimpleNamespace(first=None, scales=[2.0])
+    line = next(i for i, text in enumerate(*inspect.getsourcelines(function)) if "# here" in text)
+    with pytest.warns(UserWarning, match=f"state.py:{line} .* the next call differs"):
+        paddle.jit.save(lambda x: function(x, state), tmp_path / "m", [InputSpec([None])])
+    assert vars(state) == {"first": None, "scales": [2.0]}
+
+
+def test_a_size_that_the_model_keeps_stays_open_in_the_saved_one(tmp_path):
+    def function(x):
+        state.half = x.shape[0] // 2
+        return x[: state.half]
+
+    state = types.SimpleNamespace()
+    paddle.jit.save(function, tmp_path / "m", [InputSpec([None])])
+    assert paddle.jit.load(tmp_path / "m")(paddle.arange(6.0)).tolist() == [0, 1, 2]
+
+
+def test_saving_a_layer_that_builds_a_table_and_keeps_a_tensor_for_plots(tmp_path):
+    class Attention(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table, self.rest = None, nn.Sequential(nn.BatchNorm1D(2), nn.Dropout())
+
+        def forward(self, x):
+            if self.table is None:
+                self.table = paddle.arange(2.0) * paddle.to_tensor([1.0, 2.0])
+            self.weights = F.softmax(x + self.table)
+            return self.rest(self.weights.reshape([x.shape[0], -1]))
+
+    model, x = Attention(), paddle.rand([3, 2])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        paddle.jit.save(model, tmp_path / "m", [InputSpec([None, 2])])
+    assert (caught, model.table) == ([], None)
+    np.testing.assert_array_equal(paddle.jit.load(tmp_path / "m")(x), model.eval()(x))
+
+
 def test_saving_leaves_all_python_state_as_it_was(tmp_path):
     class Recording(nn.Layer):
         __slots__ = ("slot",)
@@ -662,14 +947,19 @@ def test_saving_leaves_all_python_state_as_it_was(tmp_path):
             self.log["outputs"].append(x)
             Recording.total += 1
             self.table[0] = 5
+            marked.uses += 1
+            self.register_buffer("first", x)
             return self.pair[0] * 2
 
-    model = Recording()
+    model, marked = Recording(), paddle.ones([1])
+    marked.uses = 0
     model.log, model.table, model.last = {"outputs": []}, np.zeros(1), None
     paddle.jit.save(model, tmp_path / "m", [InputSpec([None])])
     assert paddle.jit.load(tmp_path / "m")(paddle.ones([3])).tolist() == [4, 4, 4]
     assert (model.log, model.table[0], model.last, model.total) == ({"outputs": []}, 0, None, 0)
-    assert not (hasattr(model, "slot") or hasattr(model, "pair") or model.buffers())
+    assert not (hasattr(model, "slot") or hasattr(model, "pair") or model.buffers() or marked.uses)
+    model.first = paddle.ones([1])
+    assert not model.state_dict()
 
 
 @pytest.mark.parametrize("make", [counter, flag, iterator, pythons_draws, own_generator])
