@@ -102,6 +102,8 @@ def pair(value: Any, name: str, minimum: int = 1) -> Pair:
 
 def axis_of(value: Any, rank: int, name: str = "axis") -> int:
     """Counted from the front. As in Paddle, a 0-D tensor accepts 0 and -1."""
+    if type(value) is bool:  # as in `x.var(False)`, which is PyTorch's `unbiased`
+        raise op_error(TypeError, f"got {value} for {name}; pass the flag by its name")
     axis, count = int(integer(value, name)), max(rank, 1)
     if not -count <= axis < count:
         raise op_error(
@@ -113,7 +115,8 @@ def axis_of(value: Any, rank: int, name: str = "axis") -> int:
 
 def axes_of(value: Any, rank: int) -> tuple[int, ...]:
     """Sorted. None, or an empty list, means all of them."""
-    axes = [] if value is None else [axis_of(axis, rank) for axis in integers(value, "axis")]
+    given = () if value is None else [value] if isinstance(value, int) else integers(value, "axis")
+    axes = [axis_of(axis, rank) for axis in given]
     if len(set(axes)) < len(axes):
         raise op_error(ValueError, f"axis {value} names an axis twice; give each once")
     return tuple(sorted(axes)) if axes and rank else tuple(range(rank))

@@ -130,8 +130,9 @@ def scatter(
 
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
     """`value` where the mask is true, in the dtype of `x`. For integers, -inf is the least."""
-    if dtype_of(x).kind in "iu" and isinstance(value, float | np.floating) and abs(value) >= 2**63:
-        value = iinfo(dtype_of(x)).max if value > 0 else iinfo(dtype_of(x)).min
+    if dtype_of(x).kind in "iu" and isinstance(value, float | np.floating) and abs(value) >= 1e9:
+        limits = iinfo(dtype_of(x))  # -1e9 and the like stand for an infinity too
+        value = min(max(float(value), limits.min), limits.max)
     return where(mask.astype(bool), in_dtype_of(x, value), x)
 
 

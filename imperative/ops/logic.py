@@ -141,15 +141,15 @@ def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -
     return into(out, apply(BitwiseNot, x))
 
 
-def logical_and(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+def logical_and(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
     return not_equal(x, 0) & not_equal(y, 0)
 
 
-def logical_or(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+def logical_or(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
     return not_equal(x, 0) | not_equal(y, 0)
 
 
-def logical_not(x: Tensor, name: str | None = None) -> Tensor:
+def logical_not(x: Tensor, *, name: str | None = None) -> Tensor:
     return equal(x, 0)
 
 

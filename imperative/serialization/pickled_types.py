@@ -9,6 +9,7 @@ import collections
 import datetime
 import decimal
 import fractions
+import functools
 import hashlib
 import math
 import os
@@ -83,6 +84,14 @@ def _bytearray(raw: Any = b"", _: Any = None) -> bytearray:
 
 def _deque(items: Any = (), most: int | None = None) -> Any:
     return collections.deque(_from(list, list, tuple)(items), most)
+
+
+def _partial(*_: Any, state: tuple[Any, ...]) -> Any:
+    """Only as the factory of nested defaultdicts."""
+    function, arguments, keywords = state[:3]
+    if function is not collections.defaultdict or keywords:
+        raise refusal("functools.partial")
+    return functools.partial(function, *arguments)
 
 
 def _fraction(*parts: Any) -> fractions.Fraction:
@@ -165,7 +174,7 @@ CLASSES: dict[str, Any] = {
     f"{kind.__module__}.{kind.__name__}": kind
     for kind in (
         *(bool, int, float, complex, str, bytes, list, tuple, dict, set, frozenset),
-        *(collections.OrderedDict, collections.Counter, collections.deque),
+        *(collections.OrderedDict, collections.Counter, collections.deque, collections.defaultdict),
         *(np.dtype(code).type for code in "?bhilBHILefdFD"),
     )
 } | {"numpy.bool_": np.bool_, "builtins.long": int, "builtins.unicode": str}
@@ -193,7 +202,7 @@ MAKERS: dict[str, Maker] = {
     "builtins.xrange": range,
     "collections.Counter": _from(collections.Counter, dict),
     "collections.OrderedDict": _without_attributes(_from(collections.OrderedDict, list, tuple)),
-    "collections.defaultdict": _from(collections.defaultdict, type, types.NoneType),
+    "collections.defaultdict": _from(collections.defaultdict, type, types.NoneType, functools.partial),
     "collections.deque": _deque,
     "datetime.date": datetime.date,
     "datetime.datetime": datetime.datetime,
@@ -202,6 +211,7 @@ MAKERS: dict[str, Maker] = {
     "datetime.timezone": datetime.timezone,
     "decimal.Decimal": _from(decimal.Decimal, str),
     "fractions.Fraction": _fraction,
+    "functools.partial": _partial,
     "numpy.core.multiarray._reconstruct": _array,
     "numpy.core.multiarray.scalar": lambda dtype, raw: _array(state=((), dtype, False, raw))[()],
     "numpy.dtype": _dtype,

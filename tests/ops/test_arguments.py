@@ -24,3 +24,23 @@ def test_out_gets_the_result(call, want):
 def test_uniform_in_place_draws_from_0_to_1():
     x = paddle.zeros([999]).uniform_()
     assert 0 <= x.min() < 0.01 < 0.99 < x.max() < 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.var(False),
+        lambda x: x.sum(True),
+        lambda x: x.argmax(True),
+        lambda x: paddle.nn.functional.dropout(x, 0.5, False),
+    ],
+)
+def test_a_flag_is_not_taken_for_an_axis(call):
+    with pytest.raises(TypeError, match=r"got (True|False) for axis"):
+        call(paddle.ones([2, 3]))
+
+
+def test_out_is_not_taken_for_the_name_of_a_logical_function():
+    x = paddle.ones([1], "bool")
+    with pytest.raises(TypeError, match="positional"):
+        paddle.logical_and(x, x, paddle.zeros([1], "bool"))

@@ -100,6 +100,12 @@ def test_masking_integers_with_infinity_gives_the_ends_of_their_range():
     assert [x.masked_fill(mask, end).item() for end in (-np.inf, np.inf)] == [-(2**31), 2**31 - 1]
 
 
+def test_masking_integers_with_a_stand_in_for_infinity():
+    kinds = "uint8", "int32", "int64"
+    got = [paddle.ones([1], kind).masked_fill(paddle.ones([1]), -1e10).item() for kind in kinds]
+    assert got == [0, -(2**31), -(10**10)]
+
+
 def test_isclose_of_booleans():
     assert paddle.to_tensor([True, False]).isclose(paddle.to_tensor(True)).tolist() == [True, False]
 

@@ -6,6 +6,7 @@ import copy
 import datetime
 import decimal
 import fractions
+import functools
 import io
 import json
 import pathlib
@@ -69,6 +70,12 @@ def test_standard_objects(value, protocol):
 def test_a_path_from_another_system():
     content = pickle.dumps(pathlib.PureWindowsPath("C:/run"), 2).replace(b"Pure", b"")
     assert paddle.load(io.BytesIO(content)) == pathlib.PureWindowsPath("C:/run")
+
+
+def test_nested_defaultdicts_keep_their_factories():
+    inner = functools.partial(collections.defaultdict, collections.defaultdict)
+    got = loaded(collections.defaultdict(inner, a={"b": 1}))
+    assert (got["a"], got["new"]["newer"]) == ({"b": 1}, {})
 
 
 def test_tensors_within_standard_objects():
@@ -138,6 +145,7 @@ def twister_at(position):
 
 HUGE = range(10**12)
 REFUSED = {
+    "functools.partial.*could run code": collections.defaultdict(functools.partial(list, HUGE)),
     "builtins.print.*could run code": collections.defaultdict(print),
     "getattr.*could run code": Call(pathlib.Path("made").touch, ()),
     "builtins.eval.*could run code": Call(eval, ("1 / 0", {"data": 1})),
