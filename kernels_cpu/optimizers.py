@@ -8,6 +8,8 @@ freezes the parameter, even if its gradient is infinite.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernels_cpu import layout
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
@@ -23,14 +25,17 @@ from kernels_cpu.runtime.simd import (
 )
 from kernels_cpu.runtime.streaming import read
 
-# Just above the subnormal numbers, by the size of an element.
-_NEGLIGIBLE = {4: 1e-36, 8: 1e-306}
+
+@helper
+def _negligible(like: Floats) -> float:
+    """Just above the subnormal numbers of its dtype."""
+    return np.float64(np.finfo(like.dtype).tiny) * 100
 
 
 @helper
-def _flushed(state: Vector, negligible: float) -> Vector:
+def _flushed(state: Vector, like: Floats) -> Vector:
     """With no gradient, state decays into subnormal numbers and stays there. They are very slow."""
-    return where(magnitude(state) < negligible, 0, state)
+    return where(magnitude(state) < _negligible(like), 0, state)
 
 
 @helper
@@ -58,14 +63,13 @@ def _momentum(
     l2: Real,
     momentum: Real,
     nesterov: bool,
-    negligible: Real,
 ) -> None:
     first, last = share_vectors(len(weight), part, parts)
     for i in range(first, last, LANES):
         count = last - i
         w = read(weight, i, count)
         g = _decayed(read(grad, i, count), w, l2)
-        v = _flushed(fma(momentum, read(velocity, i, count), g), negligible)
+        v = _flushed(fma(momentum, read(velocity, i, count), g), weight)
         store(velocity, i, count, v)
         store(weight, i, count, w - rate * (fma(momentum, v, g) if nesterov else v))
 
@@ -79,7 +83,28 @@ class _AdamStep(NamedTuple):
     beta2: float
     l2: float
     shrink: float
-    negligible: float
+
+
+@helper
+def _adam_range(
+    first: int, last: int, arrays: tuple[Floats, ...], step: _AdamStep, l2: float, amsgrad: bool
+) -> None:
+    weight, moment1, moment2, peak, grad = arrays
+    # At least the root of what is flushed, so that an epsilon of 0 never divides by 0.
+    epsilon = max(step.epsilon, math.sqrt(_negligible(weight)))
+    for i in range(first, last, LANES):
+        count = last - i
+        w = read(weight, i, count)
+        g = _decayed(read(grad, i, count), w, l2)
+        m = _flushed(fma(step.beta1, read(moment1, i, count), (1 - step.beta1) * g), weight)
+        v = _flushed(fma(step.beta2, read(moment2, i, count), (1 - step.beta2) * g * g), weight)
+        store(moment1, i, count, m)
+        store(moment2, i, count, v)
+        if amsgrad:
+            highest = read(peak, i, count)
+            v = where(highest > v, highest, v)
+            store(peak, i, count, v)
+        store(weight, i, count, step.shrink * w - step.rate * m / (sqrt(v) + epsilon))
 
 
 @kernel
@@ -95,23 +120,11 @@ def _adam(
     amsgrad: bool,
 ) -> None:
     first, last = share_vectors(len(weight), part, parts)
-    for i in range(first, last, LANES):
-        count = last - i
-        w = read(weight, i, count)
-        g = _decayed(read(grad, i, count), w, step.l2)
-        m = _flushed(
-            fma(step.beta1, read(moment1, i, count), (1 - step.beta1) * g), step.negligible
-        )
-        v = _flushed(
-            fma(step.beta2, read(moment2, i, count), (1 - step.beta2) * g * g), step.negligible
-        )
-        store(moment1, i, count, m)
-        store(moment2, i, count, v)
-        if amsgrad:
-            highest = read(peak, i, count)
-            v = where(highest > v, highest, v)
-            store(peak, i, count, v)
-        store(weight, i, count, step.shrink * w - step.rate * m / (sqrt(v) + step.epsilon))
+    arrays = weight, moment1, moment2, peak, grad
+    if step.l2 or amsgrad:
+        _adam_range(first, last, arrays, step, step.l2, amsgrad)
+    else:  # the usual case gets a loop without branches
+        _adam_range(first, last, arrays, step, 0.0, False)
 
 
 def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: Any) -> None:
@@ -128,11 +141,6 @@ def _update(update: Kernel, written: tuple[Array, ...], grad: Array, *settings: 
     for x, result in zip(written, arranged, strict=True):
         if x is not grad and not layout.is_dense(x, order):
             x.transpose(order)[...] = result
-
-
-def _moving(weight: Array, rate: Array) -> Array:
-    """At a rate of 0, a copy to throw away: a branch in the kernel would slow every step."""
-    return weight if rate.item() else weight.copy("K")
 
 
 @implements("sgd")
@@ -153,8 +161,9 @@ def momentum(
     momentum: float,
     nesterov: bool,
 ) -> Array:
-    settings = rate.item(), l2, momentum, nesterov, _NEGLIGIBLE[weight.itemsize]
-    _update(_momentum, (_moving(weight, rate), velocity), grad, *settings)
+    step = rate.item()
+    moved = weight if step else weight.copy("K")  # a branch in the kernel would slow every step
+    _update(_momentum, (moved, velocity), grad, step, l2, momentum, nesterov)
     return weight
 
 
@@ -183,19 +192,17 @@ def adam(
     # Rounded as the powers are, or 1 - beta2 and its correction would differ in the fifth digit.
     beta1, beta2 = float(weight.dtype.type(beta1)), float(weight.dtype.type(beta2))
     power1, power2, base_rate = beta1_power.item(), beta2_power.item(), rate.item()
-    root, negligible = math.sqrt(1 - power2), _NEGLIGIBLE[weight.itemsize]
+    root = math.sqrt(1 - power2)
     step = _AdamStep(
         base_rate * root / (1 - power1),
-        # At least the root of what is flushed, so that an epsilon of 0 never divides by 0.
-        max(epsilon * (root if corrects_first else 1), math.sqrt(negligible)),
+        epsilon * (root if corrects_first else 1),
         beta1,
         beta2,
         l2,
         1 - base_rate * decay,
-        negligible,
     )
     peak = grad if moment2_max is None else moment2_max  # without amsgrad, it is not touched
-    written = _moving(weight, rate), moment1, moment2, peak
+    written = weight if base_rate else weight.copy("K"), moment1, moment2, peak
     _update(_adam, written, grad, step, moment2_max is not None)
     beta1_power.fill(power1 * beta1)
     beta2_power.fill(power2 * beta2)

@@ -202,7 +202,9 @@ MAKERS: dict[str, Maker] = {
     "builtins.xrange": range,
     "collections.Counter": _from(collections.Counter, dict),
     "collections.OrderedDict": _without_attributes(_from(collections.OrderedDict, list, tuple)),
-    "collections.defaultdict": _from(collections.defaultdict, type, types.NoneType, functools.partial),
+    "collections.defaultdict": _from(
+        collections.defaultdict, type, types.NoneType, functools.partial
+    ),
     "collections.deque": _deque,
     "datetime.date": datetime.date,
     "datetime.datetime": datetime.datetime,
