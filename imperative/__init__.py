@@ -53,6 +53,7 @@ from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_gra
 from imperative.core.place import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
 from imperative.core.tensor import Tensor
 from imperative.distributed.data_parallel import DataParallel
+from imperative.fusion import fuse
 from imperative.hapi.model import Model
 from imperative.hapi.summary import summary
 from imperative.ir.static_builder import disable_static, enable_static, in_dynamic_mode
@@ -107,6 +108,7 @@ __all__ = [
     "float32",
     "float64",
     "framework",
+    "fuse",
     "get_default_dtype",
     "get_device",
     "get_flags",

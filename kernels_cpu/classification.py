@@ -7,6 +7,7 @@ from kernels_cpu.layout import Order, elements, flat
 from kernels_cpu.reduction import sum_floats
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.elementary import exp, log
 from kernels_cpu.runtime.kernel import (
     Array,
     Doubles,
@@ -20,7 +21,6 @@ from kernels_cpu.runtime.kernel import (
 )
 from kernels_cpu.runtime.numpy_calls import quiet, quietly
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, peek, splat, store, where
-from kernels_cpu.special import single_exp, single_log_of_sum
 
 # NumPy spends as long on starting a row as on this many elements.
 _LONGEST_SHORT_ROW = 32
@@ -56,8 +56,8 @@ def _log_softmax(
         for i in range(LANES, size, LANES):
             highest = where(load(table, i, rows) > highest, load(table, i, rows), highest)
         for i in range(0, size, LANES):
-            total += single_exp(load(table, i, rows) - highest)
-        logarithm = single_log_of_sum(total)
+            total += exp(load(table, i, rows) - highest)
+        logarithm = log(total)
         for i in range(0, size, LANES):
             store(table, i, LANES, load(table, i, rows) - highest - logarithm)
         _by_row(table, top, rows, classes, out)
@@ -79,7 +79,7 @@ def _log_softmax_grad(
             for i in range(start, start + classes, LANES):
                 store(totals, i, LANES, splat(dout, total))  # the next row's covers the excess
         for i in range(0, size, LANES):
-            chances, sums = single_exp(load(logs, top + i, size - i)), load(totals, i, size - i)
+            chances, sums = exp(load(logs, top + i, size - i)), load(totals, i, size - i)
             grad = load(dout, top + i, size - i) - where(sums == 0, 0, chances) * sums
             store(out, top + i, size - i, grad)
 

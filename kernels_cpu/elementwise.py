@@ -1,7 +1,7 @@
 """Elementwise kernels. Operands have one dtype and broadcast; the result takes over their layout.
 
-NumPy is the quickest to call on small arrays, and has vectorised transcendental functions. Large
-sums, products and ReLUs, which a network does at every layer, are spread over the threads.
+NumPy is the quickest to call on small arrays. Large floats get a generated kernel, except that the
+sums, products and ReLUs which a network does at every layer share one, so that it starts sooner.
 
 `into` is an operand that is not needed afterwards. The result may take its memory, if that has the
 layout that the result would have had anyway.
@@ -16,26 +16,20 @@ import numpy as np
 
 from kernels_cpu import faults, layout
 from kernels_cpu.dtypes import is_floating
+from kernels_cpu.formula import EXPRESSIONS, SMALL
+from kernels_cpu.generated import evaluate
 from kernels_cpu.layout import Order, arrange, elements
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share_vectors
+from kernels_cpu.runtime import elementary, threads
+from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet_context, quietly
-from kernels_cpu.runtime.simd import LANES, Vector, splat, where
+from kernels_cpu.runtime.simd import LANES, splat, where
 from kernels_cpu.runtime.streaming import read, write
 
-_SMALL = 16384
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ADD_RELU, _GATE, _STRONG_MULTIPLY = range(7)
 _BOOL = np.dtype(bool)
 _NOTICING_NAN = contextvars.Context()  # in which making a NaN raises, but passing one on does not
 _NOTICING_NAN.run(np.seterr, all="ignore", invalid="raise")
-
-
-@helper
-def strong_product(a: Vector, b: Vector) -> Vector:
-    """a * b, with 0 for a NaN that neither was."""
-    product = a * b
-    return where((product != product) & (a == a) & (b == b), 0, product)
 
 
 @kernel
@@ -57,7 +51,7 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
         elif operation == _ADD_RELU:
             value = where(a + b <= 0, 0, a + b)
         elif operation == _STRONG_MULTIPLY:
-            value = strong_product(a, b)
+            value = elementary.strong_multiply(a, b)
         else:
             value = where(b <= 0, 0, a)  # this way round, NaN passes
         write(out, i, last - i, value)
@@ -99,34 +93,43 @@ def _with_threads(operation: int, x: Array, y: Array, into: Array | None) -> Arr
     return out
 
 
-def _unary(
-    function: Callable[..., Any], dtype: np.dtype[Any] | None = None
-) -> Callable[[Array], Array]:
+def _is_generated(name: str, dtype: np.dtype[Any]) -> bool:
+    return name in EXPRESSIONS and is_floating(dtype)
+
+
+def _unary(name: str, function: Callable[..., Any]) -> Callable[[Array], Array]:
+    @implements(name)
     def run(x: Array) -> Array:
-        if x.size < _SMALL:
+        if x.size < SMALL:
             return np.asarray(quietly(function, x))
-        return _with_numpy(function, dtype or x.dtype, x)
+        if _is_generated(name, x.dtype):
+            return evaluate(name, x)
+        return _with_numpy(function, x.dtype, x)
 
     return run
 
 
 def _binary(
-    function: Callable[..., Any], operation: int | None = None, dtype: np.dtype[Any] | None = None
+    name: str,
+    function: Callable[..., Any],
+    operation: int | None = None,
+    dtype: np.dtype[Any] | None = None,
 ) -> Callable[..., Array]:
     def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
-        if x.size < _SMALL and y.size < _SMALL:
+        if x.size < SMALL and y.size < SMALL:
             out = quiet_context().run(function, x, y)
             return out if x.ndim else np.asarray(out)
-        simple = x.shape == y.shape or x.size == 1 or y.size == 1
-        if operation is not None and simple and is_floating(x.dtype):
+        if not _is_generated(name, x.dtype):
+            return _with_numpy(function, dtype or x.dtype, x, y)
+        if operation is not None and (x.shape == y.shape or x.size == 1 or y.size == 1):
             return _with_threads(operation, x, y, into)
-        return _with_numpy(function, dtype or x.dtype, x, y)
+        return evaluate(name, x, y)
 
     return run
 
 
 def _division(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
-    divide = _binary(function)
+    divide = _binary(function.__name__, function)
 
     def run(x: Array, y: Array) -> Array:
         if not is_floating(y.dtype) and not y.all():
@@ -157,7 +160,7 @@ def _zero(dtype: np.dtype[Any]) -> Array:
 
 @implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
-    if x.size < _SMALL or not is_floating(x.dtype):
+    if x.size < SMALL or not is_floating(x.dtype):
         out = np.maximum(x, _zero(x.dtype))
         return out if x.ndim else np.asarray(out)
     return _with_threads(_GATE, x, x, into)
@@ -166,7 +169,7 @@ def relu(x: Array, *, into: Array | None = None) -> Array:
 @implements("relu_grad")
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
-    if dout.size < _SMALL:
+    if dout.size < SMALL:
         zero = _zero(out.dtype)
         return np.where(out <= zero, zero, dout)
     return _with_threads(_GATE, dout, out, into)
@@ -174,7 +177,7 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
 
 @implements("add_relu")
 def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
-    if x.size < _SMALL or x.shape != y.shape:
+    if x.size < SMALL or x.shape != y.shape:
         total = add(x, y, into=into)
         return relu(total, into=total)
     return _with_threads(_ADD_RELU, x, y, into)
@@ -189,40 +192,49 @@ def power(x: Array, y: Array) -> Array:
 
 @implements("select")
 def select(condition: Array, x: Array, y: Array) -> Array:
-    return np.where(condition, x, y)
+    if max(condition.size, x.size, y.size) < SMALL or not is_floating(x.dtype):
+        return np.where(condition, x, y)
+    return evaluate("select", condition, x, y)
 
 
-add = implements("add")(_binary(np.add, _ADD))
-subtract = implements("subtract")(_binary(np.subtract, _SUBTRACT))
-multiply = implements("multiply")(_binary(np.multiply, _MULTIPLY))
-strong_multiply = implements("strong_multiply")(_binary(_strong_multiply, _STRONG_MULTIPLY))
-divide = implements("divide")(_binary(np.divide, _DIVIDE))
+# NumPy has none of these, so they are compiled even for small arrays.
+for _name in "erf", "gelu", "gelu_grad", "leak":
+    implements(_name)(functools.partial(evaluate, _name))
+
+
+add = implements("add")(_binary("add", np.add, _ADD))
+subtract = implements("subtract")(_binary("subtract", np.subtract, _SUBTRACT))
+multiply = implements("multiply")(_binary("multiply", np.multiply, _MULTIPLY))
+strong_multiply = implements("strong_multiply")(
+    _binary("strong_multiply", _strong_multiply, _STRONG_MULTIPLY)
+)
+divide = implements("divide")(_binary("divide", np.divide, _DIVIDE))
 floor_divide = implements("floor_divide")(_division(np.floor_divide))
 remainder = implements("remainder")(_division(np.remainder))
-_power = _binary(np.power)
-maximum = implements("maximum")(_binary(np.maximum))
-minimum = implements("minimum")(_binary(np.minimum))
-bitwise_and = implements("bitwise_and")(_binary(np.bitwise_and))
-bitwise_or = implements("bitwise_or")(_binary(np.bitwise_or))
-bitwise_xor = implements("bitwise_xor")(_binary(np.bitwise_xor))
-equal = implements("equal")(_binary(np.equal, dtype=_BOOL))
-not_equal = implements("not_equal")(_binary(np.not_equal, dtype=_BOOL))
-less_than = implements("less_than")(_binary(np.less, dtype=_BOOL))
-less_equal = implements("less_equal")(_binary(np.less_equal, dtype=_BOOL))
+_power = _binary("power", np.power)
+maximum = implements("maximum")(_binary("maximum", np.maximum))
+minimum = implements("minimum")(_binary("minimum", np.minimum))
+bitwise_and = implements("bitwise_and")(_binary("bitwise_and", np.bitwise_and))
+bitwise_or = implements("bitwise_or")(_binary("bitwise_or", np.bitwise_or))
+bitwise_xor = implements("bitwise_xor")(_binary("bitwise_xor", np.bitwise_xor))
+equal = implements("equal")(_binary("equal", np.equal, dtype=_BOOL))
+not_equal = implements("not_equal")(_binary("not_equal", np.not_equal, dtype=_BOOL))
+less_than = implements("less_than")(_binary("less_than", np.less, dtype=_BOOL))
+less_equal = implements("less_equal")(_binary("less_equal", np.less_equal, dtype=_BOOL))
 
-negative = implements("negative")(_unary(np.negative))
-absolute = implements("absolute")(_unary(np.absolute))
-sign = implements("sign")(_unary(np.sign))
-floor = implements("floor")(_unary(np.floor))
-ceil = implements("ceil")(_unary(np.ceil))
-rint = implements("rint")(_unary(np.rint))
-exp = implements("exp")(_unary(np.exp))
-log = implements("log")(_unary(np.log))
-log1p = implements("log1p")(_unary(np.log1p))
-expm1 = implements("expm1")(_unary(np.expm1))
-sqrt = implements("sqrt")(_unary(np.sqrt))
-sin = implements("sin")(_unary(np.sin))
-cos = implements("cos")(_unary(np.cos))
-tanh = implements("tanh")(_unary(np.tanh))
-sigmoid = implements("sigmoid")(_unary(_sigmoid))
-bitwise_not = implements("bitwise_not")(_unary(np.bitwise_not))
+negative = _unary("negative", np.negative)
+absolute = _unary("absolute", np.absolute)
+sign = _unary("sign", np.sign)
+floor = _unary("floor", np.floor)
+ceil = _unary("ceil", np.ceil)
+rint = _unary("rint", np.rint)
+exp = _unary("exp", np.exp)
+log = _unary("log", np.log)
+log1p = _unary("log1p", np.log1p)
+expm1 = _unary("expm1", np.expm1)
+sqrt = _unary("sqrt", np.sqrt)
+sin = _unary("sin", np.sin)
+cos = _unary("cos", np.cos)
+tanh = _unary("tanh", np.tanh)
+sigmoid = _unary("sigmoid", _sigmoid)
+bitwise_not = _unary("bitwise_not", np.bitwise_not)

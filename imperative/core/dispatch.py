@@ -10,7 +10,7 @@ import numpy as np
 from imperative.core import devices, instrumentation
 from imperative.core.devices import CPU, Device
 from imperative.core.errors import op_error
-from imperative.core.grad_node import Node, link
+from imperative.core.grad_node import Node, before_write, keep_saved, link
 from imperative.core.instrumentation import Origin, op_hooks
 from imperative.core.locks import locks
 from imperative.core.modes import (
@@ -164,6 +164,9 @@ def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
     storage = None
     if call.written:
         with locks.write:
+            for position in call.written:
+                if (x := inputs[position]) is not None and x._storage.keepers:
+                    before_write(x._storage)
             result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
             for position in call.written:
                 if (x := inputs[position]) is not None:
@@ -177,6 +180,8 @@ def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
             attach(node, inputs, outputs)
         else:
             outputs[0]._node, outputs[0]._stop_gradient = node, False
+        if op.keeps_inputs:
+            keep_saved(node)
     if op.share:
         op.share(inputs[0], outputs[0], attributes)
     return outputs

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core import devices
 from imperative.core.locks import locks
 from imperative.core.op import Call
 from imperative.core.storage import Storage
@@ -80,6 +81,30 @@ def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ())
     node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
     node.releases = not recipe.holds_only_constants
     return node
+
+
+def keep_saved(node: Node) -> None:
+    """A fused op saves its inputs, where its parts might have saved nothing that users can write."""
+    for _, storage, _ in list(node.saved.values()):  # type: ignore[union-attr]
+        if storage.has_copies() or storage.is_shared:  # a write may come unannounced
+            _copy_saved(node, storage)
+            continue
+        with locks.write:
+            if storage.keepers is None:
+                storage.keepers = weakref.WeakSet()
+            storage.keepers.add(node)
+
+
+def before_write(storage: Storage) -> None:
+    for node in storage.keepers or ():
+        _copy_saved(node, storage)
+    storage.keepers = None
+
+
+def _copy_saved(node: Node, storage: Storage) -> None:
+    for slot, (array, own, version) in (saved := node.saved or {}).items():
+        if own is storage and version == storage.version:
+            saved[slot] = devices.copied(array), Storage(), 0
 
 
 class RemovableHandle:

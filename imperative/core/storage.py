@@ -33,6 +33,7 @@ class Storage:
     is_shared = False  # with another library, whose writes are not counted
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
+    keepers: "weakref.WeakSet[Any] | None" = None  # the nodes that must hear of a write beforehand
     _copies: "weakref.WeakSet[Storage] | None" = None
 
     def cache_for(self, array: Array) -> dict[Any, Array]:

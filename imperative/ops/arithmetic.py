@@ -20,6 +20,7 @@ from imperative.ops.creation import (
     tensor_on_device_of,
     to_tensor,
 )
+from imperative.ops.formulas import formula
 from kernels_cpu import Array
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
 
 Operand: TypeAlias = Tensor | float | Array
 
+_MOST_FACTORS = 8  # up to here a power is a product, whose roundings add up to 4 ulps
 _HALF = 2**32  # where an int64 is cut in two
 
 
@@ -202,24 +204,25 @@ class Power(NumericBinary):
         return strong_multiply(dout, strong_multiply(out, (x + (x == 0)).log()))  # so is 0 ** y
 
 
-def _share(dout: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
-    return wins.where(dout, ties.where(dout * 0.5, 0))
+@formula
+def _share(dout: Tensor, larger: Tensor, smaller: Tensor) -> Tensor:
+    return (larger > smaller).where(dout, (larger == smaller).where(dout * 0.5, 0))
 
 
 class Maximum(Binary):
     def grad_x(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return _share(dout, x > y, x == y)
+        return _share(dout, x, y)
 
     def grad_y(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return _share(dout, y > x, x == y)
+        return _share(dout, y, x)
 
 
 class Minimum(Binary):
     def grad_x(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return _share(dout, x < y, x == y)
+        return _share(dout, y, x)
 
     def grad_y(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return _share(dout, y < x, x == y)
+        return _share(dout, x, y)
 
 
 def add(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
@@ -266,10 +269,19 @@ def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return apply(Remainder, *promote(x, y))
 
 
+@formula
+def _small_power(x: Tensor, exponent: int) -> Tensor:
+    half = _small_power(x, exponent // 2) if exponent > 3 else x
+    return strong_multiply(half**2, x) if exponent % 2 else half**2
+
+
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     if type(y) is int and y == 2:
         out = repeat_binary(Square, x, x)
         return apply(Square, *promote(x, x)) if out is None else out
+    is_small = type(y) in (int, float) and y in range(2, _MOST_FACTORS + 1)
+    if is_small and isinstance(x, Tensor) and is_floating(dtype_of(x)):
+        return _small_power(x, int(y))
     return apply(Power, *promote(x, y))
 
 
@@ -283,6 +295,12 @@ def minimum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return apply(Minimum, *promote(x, y))
 
 
+@formula
+def _clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    out = x if low is None else (x < low).where(low, x)
+    return out if high is None else (out > high).where(high, out)
+
+
 @broadcasts_plainly
 def clip(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None
@@ -290,9 +308,7 @@ def clip(
     """Limit `x` to a range. At a bound, all of the gradient goes to `x`."""
     if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
         raise op_error(ValueError, f"min ({min}) must not be greater than max ({max})")
-    out = x if min is None else (x < min).where(min, x)
-    out = out if max is None else (out > max).where(max, out)
-    return x.clone() if out is x else out
+    return x.clone() if min is None and max is None else _clip(x, min, max)
 
 
 @broadcasts_plainly

@@ -10,6 +10,7 @@ from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_f
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.arithmetic import as_float, pow, strong_multiply
 from imperative.ops.creation import scalar_like, zeros_like
+from imperative.ops.formulas import formula
 
 __all__ = [
     "abs",
@@ -93,9 +94,14 @@ class Expm1(Unary):
         return strong_multiply(dout, x.exp())
 
 
+@formula
+def _erf_grad(dout: Tensor, x: Tensor) -> Tensor:
+    return strong_multiply(dout, (-x * x).exp()) * (2 / math.sqrt(math.pi))
+
+
 class Erf(Unary):
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
-        return strong_multiply(dout, (-x * x).exp()) * (2 / math.sqrt(math.pi))
+        return _erf_grad(dout, x)
 
 
 class Sqrt(Unary):
@@ -113,14 +119,24 @@ class Cos(Unary):
         return -dout * x.sin()
 
 
+@formula
+def _tanh_grad(dout: Tensor, out: Tensor) -> Tensor:
+    return dout * (1 - out * out)
+
+
 class Tanh(Unary):
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return dout * (1 - out * out)
+        return _tanh_grad(dout, out)
+
+
+@formula
+def _sigmoid_grad(dout: Tensor, out: Tensor) -> Tensor:
+    return strong_multiply(dout, out * (1 - out))
 
 
 class Sigmoid(Unary):
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return strong_multiply(dout, out * (1 - out))
+        return _sigmoid_grad(dout, out)
 
 
 class Relu(Unary):

@@ -24,6 +24,7 @@ Floats = Annotated[Array, lambda real: real[::1]]
 Real = Annotated[float, lambda real: real]
 Doubles = Annotated[Array, lambda _: types.float64[::1]]
 Offsets = Annotated[Array, lambda _: types.int64[::1]]
+Flags = Annotated[Array, lambda _: types.uint8[::1]]  # booleans, as bytes
 Positions = Annotated[Array, lambda _: types.int32[::1]]
 
 _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}

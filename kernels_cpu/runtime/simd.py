@@ -1,8 +1,8 @@
 """A SIMD vector as a Numba value, so that kernels stay ordinary Python loops.
 
-Vectors support `+ - * /` and `< <= > >= == !=`, with each other and with scalars. A scalar takes
+Vectors support unary minus, `+ - * /` and `< <= > >= == !=`, with each other and with scalars. A scalar takes
 the vector's element type, so a Python literal never widens float32. A comparison gives a vector
-of booleans, for `where`, `&` and `|`.
+of booleans, for `where`, `&`, `|` and `^`.
 
 A vector has LANES elements: one register of float32, or two of float64. A *strip* is a tuple of
 vectors that lie side by side in memory, such as a row of the microkernel's tile.
@@ -10,6 +10,7 @@ vectors that lie side by side in memory, such as a row of the microkernel's tile
 Offsets count elements from the start of a flat array, and negative ones do not wrap around.
 """
 
+import functools
 import operator
 import os
 from collections.abc import Callable
@@ -80,7 +81,7 @@ def _common(*kinds: Any) -> VectorType | None:
     return only if isinstance(only, VectorType) else None
 
 
-def _call_llvm(builder: Any, name: str, vector: Any, result: Any, args: list[Any]) -> Any:
+def call_llvm(builder: Any, name: str, vector: Any, result: Any, args: list[Any]) -> Any:
     name = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
@@ -137,7 +138,7 @@ def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
         def masked(mask: Any) -> None:
             operands = [address, _INT32(4), mask, ir.Constant(vector, None)]
-            builder.store(_call_llvm(builder, "masked.load", vector, vector, operands), result)
+            builder.store(call_llvm(builder, "masked.load", vector, vector, operands), result)
 
         _whole_or_masked(
             builder, used, lambda: builder.store(_read(builder, address, vector), result), masked
@@ -157,7 +158,7 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
 
         def masked(mask: Any) -> None:
             operands = [args[3], address, _INT32(4), mask]
-            _call_llvm(builder, "masked.store", args[3].type, ir.VoidType(), operands)
+            call_llvm(builder, "masked.store", args[3].type, ir.VoidType(), operands)
 
         _whole_or_masked(builder, used, lambda: _write(builder, address, args[3]), masked)
 
@@ -217,6 +218,28 @@ def splat(_: Any, array: Any, value: Any) -> Any:
         return _repeat(builder, args[1])
 
     return VectorType(array.dtype)(array, array.dtype), emit
+
+
+@functools.cache
+def number_of(dtype: np.dtype[Any]) -> Callable[[float], Vector]:
+    """`splat` for one dtype, which needs no array."""
+    vector = VectorType(getattr(types, dtype.name))
+
+    def real(_: Any, value: Any) -> Any:
+        return vector(vector.dtype), lambda context, builder, _, args: _repeat(builder, args[0])
+
+    return intrinsic(real)
+
+
+@intrinsic
+def first_lanes(_: Any, count: Any) -> Any:
+    """A mask of the lanes that `load` fills for this count."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        limit = _repeat(builder, builder.trunc(_at_most_lanes(builder, args[0]), _INT32))
+        return builder.icmp_signed("<", _constant(_INT32, range(LANES)), limit)
+
+    return VectorType(types.boolean)(types.intp), emit
 
 
 @intrinsic
@@ -280,7 +303,7 @@ def _lanewise(name: str, *kinds: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         assert vector is not None
         operands = _operands(context, builder, vector, kinds, args)
-        return _call_llvm(builder, name, operands[0].type, operands[0].type, operands)
+        return call_llvm(builder, name, operands[0].type, operands[0].type, operands)
 
     return vector and (vector(*kinds), emit)
 
@@ -313,9 +336,9 @@ def max_magnitude(_: Any, peak: Any, strip: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         most = _as_integers(builder, peak, args[0])
         for value in cgutils.unpack_tuple(builder, args[1]):
-            size = _call_llvm(builder, "fabs", value.type, value.type, [value])
+            size = call_llvm(builder, "fabs", value.type, value.type, [value])
             operands = [most, _as_integers(builder, peak, size)]
-            most = _call_llvm(builder, "smax", most.type, most.type, operands)
+            most = call_llvm(builder, "smax", most.type, most.type, operands)
         return builder.bitcast(most, args[0].type)
 
     return peak(peak, strip), emit
@@ -327,24 +350,10 @@ def lane_max(_: Any, magnitudes: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = _as_integers(builder, magnitudes, args[0])
-        most = _call_llvm(builder, "vector.reduce.smax", bits.type, bits.type.element, [bits])
+        most = call_llvm(builder, "vector.reduce.smax", bits.type, bits.type.element, [bits])
         return builder.bitcast(most, args[0].type.element)
 
     return magnitudes.dtype(magnitudes), emit
-
-
-@intrinsic
-def low_bits_as_exponent(_: Any, vector: Any) -> Any:
-    """The floats whose exponent fields are the lowest bits of these."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = ir.IntType(vector.dtype.bitwidth)
-        shift = _constant(whole, [np.finfo(vector.dtype.name).nmant] * LANES)
-        return builder.bitcast(
-            builder.shl(builder.bitcast(args[0], shift.type), shift), args[0].type
-        )
-
-    return vector(vector), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -387,7 +396,7 @@ def fma_strip(_: Any, factor: Any, strip: Any, total: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (left,) = _operands(context, builder, strip.dtype, [factor], args[:1])
         pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args[1:]), strict=True)
-        sums = [_call_llvm(builder, "fmuladd", left.type, left.type, [left, *two]) for two in pairs]
+        sums = [call_llvm(builder, "fmuladd", left.type, left.type, [left, *two]) for two in pairs]
         return cgutils.pack_array(builder, sums)
 
     return strip(factor, strip, strip), emit
@@ -452,6 +461,8 @@ def _comparison(relation: str) -> Callable[[Any, Any, Any], Any]:
     return emit
 
 
+extending.type_callable(operator.neg)(lambda _: lambda vector: _common(vector))
+extending.lower_builtin(operator.neg, VectorType)(lambda _, builder, __, args: builder.fneg(*args))
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.iadd, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
@@ -459,6 +470,7 @@ _define(operator.mul, ir.IRBuilder.fmul)
 _define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.and_, ir.IRBuilder.and_)
 _define(operator.or_, ir.IRBuilder.or_)
+_define(operator.xor, ir.IRBuilder.xor)
 _define(operator.lt, _comparison("<"), types.boolean)
 _define(operator.le, _comparison("<="), types.boolean)
 _define(operator.gt, _comparison(">"), types.boolean)

@@ -11,6 +11,7 @@ from imperative.core.tensor import Tensor, shape_of, size_of
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.classification import log_softmax, softmax
+from imperative.ops.formulas import formula
 from imperative.ops.manipulation import with_shape
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
@@ -47,10 +48,16 @@ def _parts(x: Tensor) -> tuple[Tensor, Tensor]:
     return strong_multiply(x, x <= 0), relu(x)
 
 
+@formula
+def _elu(x: Tensor, alpha: float, scale: float | None) -> Tensor:
+    below, above = _parts(x)
+    out = above + alpha * below.expm1()
+    return out if scale is None else scale * out
+
+
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """x if it is positive, and otherwise `alpha * (exp(x) - 1)`."""
-    below, above = _parts(x)
-    return above + alpha * below.expm1()
+    return _elu(x, alpha, None)
 
 
 def selu(
@@ -59,15 +66,20 @@ def selu(
     alpha: float = 1.6732632423543772,
     name: str | None = None,
 ) -> Tensor:
-    return scale * elu(x, alpha)
+    return _elu(x, alpha, scale)
+
+
+@formula
+def _tanh_gelu(x: Tensor) -> Tensor:
+    x, slope = as_float(x), 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+    odds = strong_multiply(x, slope + slope * 0.044715 * strong_multiply(x, x))
+    return strong_multiply(x, sigmoid(odds))
 
 
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """x times the normal distribution function at x, or an approximation of that by tanh."""
     if one_of(approximate, "approximate", (False, True, "none", "tanh")) in (True, "tanh"):
-        x, slope = as_float(x), 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
-        odds = strong_multiply(x, slope + slope * 0.044715 * strong_multiply(x, x))
-        return strong_multiply(x, sigmoid(odds))
+        return _tanh_gelu(x)
     return apply(Gelu, as_float(x))
 
 
@@ -78,62 +90,104 @@ def logistic_losses(x: Tensor) -> tuple[Tensor, Tensor]:
     return rest - below, rest + above
 
 
-def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+@formula
+def _log_sigmoid(x: Tensor) -> Tensor:
     below, above = _parts(x)
     return below - (below - above).exp().log1p()
 
 
-def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`, or x where `beta * x` is over the threshold."""
+def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    return _log_sigmoid(x)
+
+
+@formula
+def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     x = as_float(x)
     return (beta * x > threshold).where(x, log_sigmoid(-beta * x) / -beta)
 
 
-def mish(x: Tensor, name: str | None = None) -> Tensor:
-    """x * tanh(softplus(x))."""
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or x where `beta * x` is over the threshold."""
+    return _softplus(x, beta, threshold)
+
+
+@formula
+def _mish(x: Tensor) -> Tensor:
     power = as_float(x).clip(-800, 20).exp()  # beyond those, the gate is 0 or 1 in float64
     rise = power * (power + 2)
     return strong_multiply(x, rise / (rise + 2))
 
 
+def mish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * tanh(softplus(x))."""
+    return _mish(x)
+
+
+@formula
+def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    return (x <= low).where(low, (x >= high).where(high, x))
+
+
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """x limited to [min, max], with no gradient at the bounds."""
-    low: float = whole(min)
-    high: float = whole(max)
-    return (x <= low).where(low, (x >= high).where(high, x))
+    return _hardtanh(x, whole(min), whole(max))
+
+
+@formula
+def _hardsigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
+    return 1 - relu(1 - relu(slope * as_float(x) + offset))
 
 
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
     """`slope * x + offset`, limited to [0, 1]."""
-    return 1 - relu(1 - relu(slope * as_float(x) + offset))
+    return _hardsigmoid(x, slope, offset)
+
+
+@formula
+def _hardswish(x: Tensor) -> Tensor:
+    return strong_multiply(x, hardsigmoid(x, 1 / 6))
 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """x * relu6(x + 3) / 6."""
-    return strong_multiply(x, hardsigmoid(x, 1 / 6))
+    return _hardswish(x)
+
+
+@formula
+def _gated(values: Tensor, gates: Tensor) -> Tensor:
+    return strong_multiply(values, sigmoid(gates))
 
 
 @takes_dim
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half along `axis`, times the sigmoid of the second."""
-    values, gates = x.chunk(2, axis)
-    return strong_multiply(values, sigmoid(gates))
+    return _gated(*x.chunk(2, axis))
+
+
+@formula
+def _relu6(x: Tensor) -> Tensor:
+    return (x >= 6).where(6, relu(x))
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
     """x limited to [0, 6]."""
-    return (x >= 6).where(6, relu(x))
+    return _relu6(x)
+
+
+@formula
+def _swish(x: Tensor) -> Tensor:
+    return _gated(x, x)
 
 
 @name_was_in_place_of("inplace")
 def swish(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """x * sigmoid(x)."""
     if inplace:
-        x.copy_(swish(x.clone()))  # the gradient reads what is overwritten
+        x.copy_(_swish(x.clone()))  # the gradient reads what is overwritten
         return x
-    return strong_multiply(x, sigmoid(x))
+    return _swish(x)
 
 
 def _unchanged(x: Tensor) -> Tensor:

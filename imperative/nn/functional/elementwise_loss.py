@@ -12,6 +12,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.activation import logistic_losses
 from imperative.nn.functional.loss import reduced, where_counted
 from imperative.ops.arithmetic import as_float, difference, promote, strong_multiply
+from imperative.ops.formulas import formula
 from imperative.ops.unary import relu
 
 _TINY = 1e-12
@@ -24,11 +25,16 @@ def errors(input: Tensor, label: Tensor) -> Tensor:
     return difference(input, label, FLOAT64 if dtype_of(input).itemsize >= 4 else None)
 
 
+@formula
+def _squared_errors(input: Tensor, label: Tensor) -> Tensor:
+    return errors(input, label).square()
+
+
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Squared differences. The two shapes broadcast."""
-    return reduced(errors(input, label).square(), reduction)
+    return reduced(_squared_errors(input, label), reduction)
 
 
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
@@ -45,6 +51,16 @@ def l1_loss(
     return reduced((input.astype(INT64) - label.astype(INT64)).abs(), reduction)
 
 
+@formula
+def _huber(input: Tensor, label: Tensor, delta: float, is_huber: bool) -> Tensor:
+    error = errors(input, label)
+    if not (is_huber or delta):
+        return error.abs()
+    near = error.clip(-delta, delta)
+    loss = strong_multiply(near, error - 0.5 * near)
+    return loss if is_huber else loss / delta
+
+
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -55,12 +71,7 @@ def smooth_l1_loss(
 ) -> Tensor:
     """Half the square of a difference up to `delta`, then linear. Without `is_huber`, over
     `delta`."""
-    error, delta = errors(input, label), number(delta, "delta", low=0)
-    if not (is_huber or delta):
-        return reduced(error.abs(), reduction)
-    near = error.clip(-delta, delta)
-    loss = strong_multiply(near, error - 0.5 * near)
-    return reduced(loss if is_huber else loss / delta, reduction)
+    return reduced(_huber(input, label, number(delta, "delta", low=0), is_huber), reduction)
 
 
 def _counted(input: Tensor, label: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -81,6 +92,23 @@ def _bounded_log(p: Tensor) -> Tensor:
     return (p > _TINY).where(p.clip(_TINY).log(), saturated)
 
 
+@formula
+def _is_no_probability(x: Tensor) -> Tensor:
+    return (x < 0) | (x > 1)
+
+
+@formula
+def _cross_entropies(input: Tensor, label: Tensor) -> Tensor:
+    return (label - 1) * _bounded_log(1 - input) - label * _bounded_log(input)
+
+
+@formula
+def _logistic(logit: Tensor, label: Tensor, pos_weight: Tensor | None) -> Tensor:
+    if_one, if_zero = logistic_losses(logit)
+    positive = label if pos_weight is None else label * pos_weight
+    return strong_multiply(positive, if_one) + strong_multiply(1 - label, if_zero)
+
+
 @broadcasts_plainly
 def binary_cross_entropy(
     input: Tensor,
@@ -92,14 +120,14 @@ def binary_cross_entropy(
     """The loss of probabilities, each term at most 100."""
     input, label = _counted(input, label, weight)
     if builder_for(input) is None and input.place.is_cpu_place():  # elsewhere the loss is NaN
-        values = input.numpy()
-        if (wrong := values[(values < 0) | (values > 1)]).size:
+        is_wrong = _is_no_probability(input.detach())
+        if is_wrong.numpy().any():
             raise op_error(
                 ValueError,
-                f"{wrong[0]} is no probability; apply sigmoid, or use "
+                f"{input.numpy()[is_wrong.numpy()][0]} is no probability; apply sigmoid, or use "
                 "binary_cross_entropy_with_logits",
             )
-    loss = (label - 1) * _bounded_log(1 - input) - label * _bounded_log(input)
+    loss = _cross_entropies(input, label)
     return reduced(loss if weight is None else loss * weight, reduction)
 
 
@@ -114,10 +142,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(logit)`, without its rounding. `pos_weight` scales the
     positive term."""
-    logit, label = _counted(logit, label, weight)
-    if_one, if_zero = logistic_losses(logit)
-    positive = label if pos_weight is None else label * pos_weight
-    loss = strong_multiply(positive, if_one) + strong_multiply(1 - label, if_zero)
+    loss = _logistic(*_counted(logit, label, weight), pos_weight)
     return reduced(loss if weight is None else strong_multiply(loss, weight), reduction)
 
 

@@ -1,0 +1,225 @@
+"""Formulas: small graphs of elementwise ops, and of sums and extremes over the last axes.
+
+Both devices print their kernels from what is here. A formula's values are numbered: first its
+inputs, then the result of each step.
+"""
+
+import functools
+import linecache
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernels_cpu.dtypes import is_floating
+
+Shape = tuple[int, ...]
+
+SMALL = 16384  # with fewer elements, no kernel is worth compiling
+
+# By kernel name. Each device has the functions that these call, and `real`, which makes a number.
+EXPRESSIONS = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "negative": "-{}",
+    "equal": "{} == {}",
+    "not_equal": "{} != {}",
+    "less_than": "{} < {}",
+    "less_equal": "{} <= {}",
+    "select": "where({}, {}, {})",
+    "relu": "where({0} <= real(0), real(0), {0})",
+    "relu_grad": "where({1} <= real(0), real(0), {0})",
+    "leak": "where({1} > real(0), {0}, strong_multiply({0}, {2}))",
+    "leak at_zero": "where({1} < real(0), strong_multiply({0}, {2}), {0})",
+    "replace_values": "{1}",
+    **dict.fromkeys(["copy", "detach", "broadcast", "cast"], "{}"),
+}
+FUNCTIONS = (
+    *("absolute", "ceil", "cos", "erf", "exp", "expm1", "floor", "gelu", "log", "log1p", "rint"),
+    *("sigmoid", "sign", "sin", "sqrt", "tanh"),
+)
+BINARY_FUNCTIONS = "gelu_grad", "maximum", "minimum", "power", "strong_multiply"
+EXPRESSIONS |= {name: name + "({})" for name in FUNCTIONS}
+EXPRESSIONS |= {name: name + "({}, {})" for name in BINARY_FUNCTIONS}
+ON_BOOLEANS = {
+    "bitwise_and": "{} & {}",
+    "bitwise_or": "{} | {}",
+    "bitwise_xor": "{} ^ {}",
+    "bitwise_not": "{} ^ (real(0) == real(0))",
+    "not_equal": "{} ^ {}",
+    **{name: EXPRESSIONS[name] for name in ("select", "copy", "detach", "broadcast")},
+}
+# How the values of a row are combined, and what that starts from.
+REDUCTIONS = {
+    "reduce_sum": ("{} + {}", "real(0)"),
+    "reduce_max": ("maximum({}, {})", "real(-inf)"),
+    "reduce_min": ("minimum({}, {})", "real(inf)"),
+}
+_VIEWS = {"detach", "broadcast", "replace_values"}
+_LITERALS = 0, 1, -1, 2, 0.5  # other numbers are arguments, so that a new one needs no compiling
+
+
+class Step(NamedTuple):
+    op: str
+    kernel: str
+    operands: tuple[int, ...]
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+
+class Formula(NamedTuple):
+    name: str
+    inputs: int
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {' '.join(step.op for step in self.steps)}>"
+
+    def numbered(self) -> Iterator[tuple[int, Step]]:
+        return enumerate(self.steps, self.inputs)
+
+
+@functools.cache
+def single(kernel: str, inputs: int, **attributes: Any) -> Formula:
+    """The formula that is one call of a kernel."""
+    step = Step(kernel, kernel, tuple(range(inputs)), tuple(attributes.items()))
+    return Formula(kernel, inputs, (step,), (inputs,))
+
+
+def interpret(formula: Formula, kernels: Any, arrays: Sequence[Any]) -> tuple[Any, ...]:
+    """With a kernel for each step."""
+    values = list(arrays)
+    for _, kernel, operands, attributes in formula.steps:
+        values.append(getattr(kernels, kernel)(*[values[i] for i in operands], **dict(attributes)))
+    first = formula.inputs
+    return tuple(
+        kernels.copy(values[i], order=None)
+        if formula.steps[i - first].kernel in _VIEWS
+        else values[i]
+        for i in formula.outputs
+    )
+
+
+class Analysis:
+    """A formula for inputs of some shapes and dtypes. One kernel runs over the shape `domain`,
+    whose last `row_axes` make a row."""
+
+    def __init__(self, formula: Formula, inputs: Iterable[tuple[Shape, np.dtype[Any]]]) -> None:
+        self.formula, self.numbers = formula, dict[int, float]()
+        self.shapes, self.dtypes = (
+            map(list, zip(*inputs, strict=True)) if formula.inputs else ([], [])
+        )
+        rows = set()
+        for i, (_, kernel, operands, pairs) in formula.numbered():
+            attributes = dict(pairs)
+            shape = np.broadcast_shapes(
+                attributes.get("shape", ()), *[self.shapes[n] for n in operands]
+            )
+            if kernel in REDUCTIONS:
+                rows.add((shape, count := len(attributes["axes"])))
+                shape = shape[:-count] + (1,) * count
+            elif kernel == "full" and attributes["value"] not in _LITERALS:
+                self.numbers[i] = attributes["value"]
+            self.shapes.append(shape)
+            is_test = "equal" in kernel or "less" in kernel
+            dtype = attributes["dtype"] if "dtype" in attributes else self.dtypes[operands[-1]]
+            self.dtypes.append(np.dtype(bool) if is_test else dtype)
+        self.domain: Shape = np.broadcast_shapes(*self.shapes)
+        self.row_axes = max((count for _, count in rows), default=0)
+        self.leading = self.domain[: len(self.domain) - self.row_axes]
+        reals = set(self.dtypes) - {np.dtype(bool)}
+        self.dtype = next(iter(reals), np.dtype(bool))
+        outputs = {self.shapes[i] for i in formula.outputs}
+        self.is_regular = (
+            len(reals) == 1
+            and is_floating(self.dtype)
+            and rows <= {(self.domain, self.row_axes)}
+            and outputs <= {self.domain, self.leading + (1,) * self.row_axes}
+        )
+        self.size = math.prod(self.domain)
+
+    def is_boolean(self, value: int) -> bool:
+        return bool(self.dtypes[value].kind == "b")
+
+    def _step(self, value: int) -> Step | None:
+        first = self.formula.inputs
+        return self.formula.steps[value - first] if value >= first else None
+
+    def name(self, value: int) -> str:
+        """What stands for a value in an expression."""
+        if (step := self._step(value)) and step.kernel == "full":
+            number = dict(step.attributes)["value"]
+            if self.is_boolean(value):
+                return f"(real(0) {'==' if number else '!='} real(0))"
+            if value not in self.numbers:
+                return f"real({number:g})"
+            return f"k{list(self.numbers).index(value)}"
+        return f"v{value}"
+
+    def _expression(self, value: int, step: Step) -> str:
+        names = [self.name(i) for i in step.operands]
+        is_of_booleans = self.is_boolean(step.operands[-1])
+        if is_of_booleans and step.kernel in ON_BOOLEANS:
+            return ON_BOOLEANS[step.kernel].format(*names)
+        if is_of_booleans:
+            names = [f"where({name}, real(1), real(0))" for name in names]
+        if step.kernel == "cast" and self.is_boolean(value):
+            return f"{names[0]} != real(0)"
+        flags = [name for name, is_set in step.attributes if is_set is True]
+        return EXPRESSIONS[" ".join([step.kernel, *flags])].format(*names)
+
+    def statements(self, targets: Iterable[int], load: Callable[[int], str | None]) -> list[str]:
+        """Those that compute some values from the inputs and from finished reductions. `load` gives
+        the expression for an input, unless that has been loaded before."""
+        needed, lines = set(targets), []
+        for i, step in reversed(list(self.formula.numbered())):
+            if i in needed and step.kernel not in (*REDUCTIONS, "full"):
+                needed.update(step.operands)
+                lines.append(f"v{i} = {self._expression(i, step)}")
+        loads = {i: load(i) for i in range(self.formula.inputs) if i in needed}
+        return [f"v{i} = {source}" for i, source in loads.items() if source] + lines[::-1]
+
+    def rounds(self) -> list[list[tuple[int, Step]]]:
+        """The reductions, in groups that one pass over a row can do together."""
+        depths, found = [0] * self.formula.inputs, dict[int, list[tuple[int, Step]]]()
+        for i, step in self.formula.numbered():
+            depths.append(max((depths[n] for n in step.operands), default=0))
+            if step.kernel in REDUCTIONS:
+                found.setdefault(depths[i], []).append((i, step))
+                depths[i] += 1
+        return [found[depth] for depth in sorted(found)]
+
+    def outputs(self, is_whole: bool) -> dict[int, int]:
+        """By position, those with the domain's shape, or else those with one value for each row."""
+        pairs = enumerate(self.formula.outputs)
+        return {n: i for n, i in pairs if (self.shapes[i] == self.domain) == is_whole}
+
+    def title(self) -> str:
+        return "fused_" + re.sub(r"\W", "", self.formula.name, flags=re.ASCII).strip("_")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
+def defined(source: str, names: dict[str, Any]) -> Callable[..., None]:
+    """The function that `source` defines. Tracebacks can show its lines."""
+    file, own = f"<generated {len(linecache.cache)}>", dict[str, Any]()
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), {"inf": math.inf, **names}, own)
+    return own.popitem()[1]  # type: ignore[no-any-return]
+
+
+def coalesced(sizes: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
+    """Axes from the innermost out, merged where all arrays allow: a size and each array's stride."""
+    dims: list[tuple[int, Shape]] = []
+    for size, steps in reversed(list(zip(sizes, zip(*strides, strict=True), strict=True))):
+        if size != 1 and dims and steps == tuple(dims[-1][0] * step for step in dims[-1][1]):
+            dims[-1] = dims[-1][0] * size, dims[-1][1]
+        elif size != 1:
+            dims.append((size, steps))
+    return dims

@@ -1,0 +1,266 @@
+"""A formula as one threaded SIMD kernel.
+
+The kernel walks over rows. Along a row, each operand is contiguous or repeats one element, and only
+that pattern and the dtype are compiled in. `walk` holds the length of a row, the sizes of three
+outer axes, and then each operand's strides along those.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernels_cpu import formula as formulas
+from kernels_cpu import layout
+from kernels_cpu.formula import Analysis, Formula, Shape, coalesced, defined, indented, interpret
+from kernels_cpu.layout import Order
+from kernels_cpu.registry import implements, kernels
+from kernels_cpu.runtime import elementary, simd, streaming, threads
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Flags,
+    Floats,
+    Kernel,
+    Offsets,
+    helper,
+    share,
+    share_vectors,
+)
+from kernels_cpu.runtime.numpy_calls import quietly
+
+Place = tuple[int, int, int]  # along the outer axes, the innermost first
+Operand = tuple[Shape, Shape, np.dtype[Any], bool]  # its shape, strides, dtype and writability
+
+_OUTER = 3
+
+
+@helper
+def tile(walk: Offsets, part: int, parts: int, may_split_rows: bool) -> tuple[int, Place, int, int]:
+    """One part's share: how many rows, the place of the first, and a range of columns."""
+    rows = walk[1] * walk[2] * walk[3]
+    first, last = share(rows, part, parts)
+    left, right = 0, walk[0]
+    if may_split_rows and rows < 8 * parts:
+        first, last = 0, rows
+        left, right = share_vectors(walk[0], part, parts)
+    place = first % walk[1], first // walk[1] % walk[2], first // walk[1] // walk[2]
+    return last - first, place, left, right
+
+
+@helper
+def start_of(walk: Offsets, operand: int, place: Place) -> int:
+    at = 1 + _OUTER * (1 + operand)
+    return place[0] * walk[at] + place[1] * walk[at + 1] + place[2] * walk[at + 2]  # type: ignore[no-any-return]
+
+
+@helper
+def next_row(walk: Offsets, place: Place) -> Place:
+    i, j, k = place
+    if i + 1 < walk[1]:
+        return i + 1, j, k
+    return (0, j + 1, k) if j + 1 < walk[2] else (0, 0, k + 1)
+
+
+_NAMES = {"__name__": __name__, "absolute": simd.magnitude, "Flags": Flags, "Floats": Floats}
+_NAMES |= {"Offsets": Offsets, "tile": tile, "start_of": start_of, "next_row": next_row}
+_OF_LANES = {"reduce_max": "max_of_lanes({})", "reduce_min": "min_of_lanes({})"}
+
+
+def _reducing(found: Analysis, steps: list[Any], load: Any) -> list[str]:
+    """One pass over a row. Sums are kept in float64."""
+    before, after = [], []
+    inside = found.statements([step.operands[0] for _, step in steps], load)
+    for i, step in steps:
+        combine, start = formulas.REDUCTIONS[step.kernel]
+        term = f"where(first_lanes(right - i), {found.name(step.operands[0])}, {start})"
+        if step.kernel == "reduce_sum":
+            start, term = f"widen({start})", f"widen({term})"
+        before.append(f"row{i} = {start}")
+        inside.append(f"row{i} = " + combine.format(f"row{i}", term))
+        after.append(
+            f"v{i} = " + _OF_LANES.get(step.kernel, "real(lane_sum({}))").format(f"row{i}")
+        )
+    return [*before, "for i in range(left, right, LANES):", *indented(inside), *after]
+
+
+def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
+    """`repeats` says of each input whether it has one element for a whole row."""
+    count, outputs = found.formula.inputs, found.formula.outputs
+    names = [*(f"x{i}" for i in range(count)), *(f"out{n}" for n in range(len(outputs)))]
+    are_flags = list(map(found.is_boolean, [*range(count), *outputs]))
+
+    def load(i: int) -> str | None:
+        return (
+            None if repeats[i] else f"read(x{i}, x{i}_at + i, right - i)" + " != 0" * are_flags[i]
+        )
+
+    def stores(is_whole: bool, place: str) -> list[str]:
+        targets = found.outputs(is_whole)
+        lines = found.statements(targets.values(), load)
+        for n, i in targets.items():
+            value = f"where({found.name(i)}, splat(out{n}, 1), 0)" if found.is_boolean(i) else None
+            lines.append(f"write(out{n}, out{n}_at{place}, {value or found.name(i)})")
+        return lines
+
+    row = [f"{name}_at = start_of(walk, {n}, place)" for n, name in enumerate(names)]
+    row += [
+        f"v{i} = splat(x{i}, peek(x{i}, x{i}_at))" + " != 0" * are_flags[i]
+        for i in range(count)
+        if repeats[i]
+    ]
+    for steps in found.rounds():
+        row += _reducing(found, steps, load)
+    if lines := stores(True, " + i, right - i"):
+        row += ["for i in range(left, right, LANES):", *indented(lines)]
+    if lines := stores(False, ", 1"):
+        row += ["i = 0", *lines]
+    arrays = [f"{name}: {'Flags' if are_flags[n] else 'Floats'}" for n, name in enumerate(names)]
+    parameters = ["part: int", "parts: int", "numbers: Floats", "walk: Offsets", *arrays]
+    body = [f"k{n} = real(numbers[{n}])" for n in range(len(found.numbers))]
+    body += [f"rows, place, left, right = tile(walk, part, parts, {not found.row_axes})"]
+    body += ["for _ in range(rows):", *indented([*row, "place = next_row(walk, place)"])]
+    return "\n".join([f"def {found.title()}({', '.join(parameters)}):", *indented(body), ""])
+
+
+@functools.cache
+def _kernel(source: str, dtype: np.dtype[Any]) -> Kernel:
+    names = vars(simd) | vars(streaming) | vars(elementary) | _NAMES
+    return Kernel(defined(source, names | {"real": simd.number_of(dtype)}))
+
+
+class _Launch(NamedTuple):
+    source: str
+    numbers: Array
+    walk: Array
+    order: Order
+    spans: list[int]  # how many elements lie from each input's first to its last
+    outputs: list[tuple[Shape, np.dtype[Any]]]
+    work: int
+
+
+class _Copy(NamedTuple):
+    """An input that must first be given this shape, and be made dense in this order."""
+
+    position: int
+    shape: Shape
+    order: Order
+
+
+@functools.lru_cache(maxsize=4096)
+def _analysed(formula: Formula, *inputs: tuple[Shape, np.dtype[Any]]) -> Analysis:
+    return Analysis(formula, inputs)
+
+
+def _strides(shape: Shape, strides: Shape, itemsize: int, order: Order) -> Shape:
+    """In elements, in this order of the domain's axes, and 0 where it broadcasts."""
+    own = [step // itemsize if size > 1 else 0 for size, step in zip(shape, strides, strict=True)]
+    padded = [0] * (len(order) - len(own)) + own
+    return tuple(padded[axis] for axis in order)
+
+
+def _order_for(found: Analysis, operands: Sequence[Operand]) -> Order:
+    """A layout other than C's wins, so images stay channels-last."""
+    axes = tuple(range(len(found.domain)))
+    for shape, strides, *_ in () if found.row_axes else operands:
+        steps = [abs(step) for size, step in zip(shape, strides, strict=True) if size > 1]
+        if shape == found.domain and 0 not in strides and steps != sorted(steps, reverse=True):
+            return tuple(sorted(axes, key=lambda axis: -abs(strides[axis])))
+    return axes
+
+
+@functools.lru_cache(maxsize=4096)
+def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launch | _Copy:
+    order = _order_for(found, operands) if order is None else order
+    sizes = tuple(found.domain[axis] for axis in order)
+    steps = [
+        _strides(shape, strides, dtype.itemsize, order) for shape, strides, dtype, _ in operands
+    ]
+    innermost = max((n for n, size in enumerate(sizes) if size > 1), default=None)
+    for i, (own, (*_, is_writable)) in enumerate(zip(steps, operands, strict=True)):
+        is_strided = innermost is not None and own[innermost] > 1
+        if is_strided or min(own, default=0) < 0 or not is_writable:
+            shape = [size if own[order.index(n)] else 1 for n, size in enumerate(found.domain)]
+            return _Copy(i, tuple(shape), order)
+    outputs = [(found.shapes[i], found.dtypes[i]) for i in found.formula.outputs]
+    steps += [
+        _strides(shape, layout.dense_strides(shape, 1, order), 1, order) for shape, _ in outputs
+    ]
+    split = len(found.leading) if found.row_axes else 0
+    inner = coalesced(sizes[split:], [each[split:] for each in steps])
+    outer = coalesced(sizes[:split], [each[:split] for each in steps]) if split else inner[1:]
+    if len(outer) > _OUTER or (split and len(inner) > 1):
+        dense = _strides(found.domain, layout.dense_strides(found.domain, 1, order), 1, order)
+        position = next(i for i, own in enumerate(steps) if own != dense and any(own))
+        return _Copy(position, found.domain, order)
+    nowhere = 1, (0,) * len(steps)
+    (length, along), outer = (inner or [nowhere])[0], outer + [nowhere] * (_OUTER - len(outer))
+    walk = [length, *(size for size, _ in outer)]
+    walk += [strides[n] for n in range(len(steps)) for _, strides in outer]
+    return _Launch(
+        source_of(found, [step == 0 for step in along]),
+        quietly(np.array, list(found.numbers.values()), found.dtype),
+        np.array(walk, np.int64),
+        order,
+        [
+            1 + sum((size - 1) * step for size, step in zip(sizes, own, strict=True))
+            for own in steps
+        ],
+        outputs,
+        found.size * (len(steps) + len(found.formula.steps) // 4),
+    )
+
+
+def _copied(x: Array, shape: Shape, order: Order) -> Array:
+    whole = np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
+    return layout.copy(whole[(*map(slice, shape), ...)], order=order)
+
+
+def _flat(x: Array, span: int) -> Array:
+    """All the memory from the first element to the last, with bytes for booleans."""
+    if span == x.size and 0 not in x.strides:
+        flat = x.ravel("K")
+    else:
+        flat = np.lib.stride_tricks.as_strided(x, (span,), (x.itemsize,))
+    return flat.view(np.uint8) if x.dtype.kind == "b" else flat
+
+
+def _prepared(found: Analysis, arrays: list[Array]) -> _Launch:
+    """Replaces the arrays that a kernel cannot walk over."""
+    order = None
+    while True:
+        operands = [(x.shape, x.strides, x.dtype, x.flags.writeable) for x in arrays]
+        if isinstance(plan := _planned(found, order, *operands), _Launch):
+            return plan
+        position, shape, order = plan
+        arrays[position] = _copied(arrays[position], shape, order)
+
+
+def _launched(found: Analysis, arrays: list[Array]) -> tuple[Array, ...]:
+    plan = _prepared(found, arrays)
+    outs = tuple(layout.empty(shape, dtype, plan.order) for shape, dtype in plan.outputs)
+    if found.size:
+        flats = map(_flat, (*arrays, *outs), plan.spans)
+        launch = _kernel(plan.source, found.dtype)
+        launch(threads.parts_for(plan.work), plan.numbers, plan.walk, *flats)
+    return outs
+
+
+def evaluate(kernel: str, *arrays: Array, **attributes: Any) -> Array:
+    """A kernel that is made from its own entry in the table of expressions."""
+    formula = formulas.single(kernel, len(arrays), **attributes)
+    return _launched(_analysed(formula, *[(x.shape, x.dtype) for x in arrays]), list(arrays))[0]
+
+
+@implements("fused")
+def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
+    found = _analysed(formula, *[(x.shape, x.dtype) for x in arrays])
+    if found.size < formulas.SMALL or not found.is_regular:
+        return interpret(formula, kernels, arrays)
+    return _launched(found, list(arrays))
+
+
+@implements("fused_source")
+def fused_source(*arrays: Array, formula: Formula) -> str:
+    found = _analysed(formula, *[(x.shape, x.dtype) for x in arrays])
+    return _prepared(found, list(arrays)).source if found.is_regular else ""

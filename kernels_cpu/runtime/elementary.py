@@ -1,0 +1,290 @@
+"""The elementary functions of SIMD vectors. Special values are treated as NumPy treats them.
+
+Each is written on `Lanes`, whose operators emit instructions, so it costs Numba no type inference.
+docs/kernels.md has the error bounds.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from kernels_cpu.runtime.simd import LANES, Vector, VectorType, call_llvm, intrinsic
+
+_LN2_HIGH, _LN2_LOW = 355 / 512, -2.121944400546905827679e-4  # the first has exact multiples
+_PI_LOW = 1.2246467991473532e-16  # what math.pi lacks
+# erf(x) / x as a ratio of polynomials in x * x, fitted on [-4, 4] to a relative error of 2.5e-8.
+_ERF_ABOVE = 1.12837914, 0.193546315, 0.053101921, 3.88340011e-3, 2.84567521e-4, 1.98677739e-6
+_ERF_BELOW = 1.0, 0.504858511, 0.115350526, 0.0152073636, 1.18558541e-3, 3.74202086e-5
+
+
+def _operator(instruction: str, *relation: str, is_reflected: bool = False) -> Any:
+    def emit(self: "Lanes", other: Any) -> "Lanes":
+        pair = (self.value, self.like(other).value)[:: -1 if is_reflected else 1]
+        return Lanes(self.builder, getattr(self.builder, instruction)(*relation, *pair))
+
+    return emit
+
+
+class Lanes:
+    """A vector while its kernel is being compiled. Numbers beside it take its type."""
+
+    def __init__(self, builder: Any, value: Any) -> None:
+        self.builder, self.value = builder, value
+        self.is_single = value.type.element == ir.FloatType()
+        self.limits: Any = np.finfo(np.float32 if self.is_single else np.float64)
+
+    __add__ = __radd__ = _operator("fadd")
+    __mul__ = __rmul__ = _operator("fmul")
+    __sub__, __rsub__ = _operator("fsub"), _operator("fsub", is_reflected=True)
+    __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", is_reflected=True)
+    __lt__, __gt__ = _operator("fcmp_ordered", "<"), _operator("fcmp_ordered", ">")
+    __eq__, __ne__ = _operator("fcmp_ordered", "=="), _operator("fcmp_unordered", "!=")
+    __and__, __or__ = _operator("and_"), _operator("or_")
+
+    def __neg__(self) -> "Lanes":
+        return Lanes(self.builder, self.builder.fneg(self.value))
+
+    def __abs__(self) -> "Lanes":
+        return self.llvm("fabs")
+
+    def like(self, value: Any) -> "Lanes":
+        if isinstance(value, Lanes):
+            return value
+        return Lanes(self.builder, ir.Constant(self.value.type, [float(value)] * LANES))
+
+    def llvm(self, name: str, *others: Any) -> "Lanes":
+        kind, operands = self.value.type, [self.like(each).value for each in (self, *others)]
+        return Lanes(self.builder, call_llvm(self.builder, name, kind, kind, operands))
+
+    def fma(self, factor: Any, term: Any) -> "Lanes":
+        return self.llvm("fmuladd", factor, term)
+
+    def put(self, mask: "Lanes", value: Any) -> "Lanes":
+        """`value` where the mask is set, and otherwise this."""
+        chosen = self.builder.select(mask.value, self.like(value).value, self.value)
+        return Lanes(self.builder, chosen)
+
+    def clip(self, low: float, high: float) -> "Lanes":
+        return self.put(self < low, low).put(self > high, high)
+
+    def polynomial(self, coefficients: Any) -> "Lanes":
+        """From the constant term up."""
+        total = self.like(coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            total = total.fma(self, coefficient)
+        return total
+
+    def on_bits(self, instruction: str, number: int) -> "Lanes":
+        kind = ir.VectorType(ir.IntType(self.limits.bits), LANES)
+        bits = self.builder.bitcast(self.value, kind)
+        bits = getattr(self.builder, instruction)(bits, ir.Constant(kind, [number] * LANES))
+        return Lanes(self.builder, self.builder.bitcast(bits, self.value.type))
+
+    def converted(self, is_single: bool) -> "Lanes":
+        kind = ir.VectorType(ir.FloatType() if is_single else ir.DoubleType(), LANES)
+        convert = self.builder.fptrunc if is_single else self.builder.fpext
+        return Lanes(self.builder, convert(self.value, kind))
+
+    def from_libm(self, name: str, *others: "Lanes") -> "Lanes":
+        """The C library's function, a lane at a time."""
+        builder, element = self.builder, self.value.type.element
+        kind = ir.FunctionType(element, [element] * (1 + len(others)))
+        function = cgutils.get_or_insert_function(builder.module, kind, name + "f" * self.is_single)
+        out = cgutils.alloca_once_value(builder, self.value)
+        with cgutils.for_range(builder, ir.IntType(32)(LANES)) as loop:
+            operands = [builder.extract_element(x.value, loop.index) for x in (self, *others)]
+            result = builder.call(function, operands)
+            builder.store(builder.insert_element(builder.load(out), result, loop.index), out)
+        return Lanes(builder, builder.load(out))
+
+    def unless(self, mask: "Lanes", rarely: Callable[[], "Lanes"]) -> "Lanes":
+        """`put`, for a value that is computed only if some lane needs it."""
+        builder = self.builder
+        out = cgutils.alloca_once_value(builder, self.value)
+        bits = builder.bitcast(mask.value, ir.IntType(LANES))
+        with builder.if_then(cgutils.is_not_null(builder, bits), likely=False):
+            builder.store(self.put(mask, rarely()).value, out)
+        return Lanes(builder, builder.load(out))
+
+
+def _for_kernels(function: Callable[..., Lanes]) -> Callable[..., Vector]:
+    """Make a function of one or two `Lanes` one of vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return function(*[Lanes(builder, arg) for arg in args]).value
+
+    def of_one(_: Any, x: Any) -> Any:
+        return (x(x), emit) if isinstance(x, VectorType) else None
+
+    def of_two(_: Any, x: Any, y: Any) -> Any:
+        return (x(x, y), emit) if isinstance(x, VectorType) and x == y else None
+
+    return intrinsic(of_one if function.__code__.co_argcount == 1 else of_two)
+
+
+def _power_of_two(whole: Lanes) -> Lanes:
+    """Adding a large number leaves a whole one, plus the exponent's bias, in the low bits."""
+    limits = whole.limits
+    return (whole + (1.5 * 2**limits.nmant + limits.maxexp - 1)).on_bits("shl", limits.nmant)
+
+
+def _nearest(x: Lanes, factor: float) -> Lanes:
+    """The whole number nearest to x * factor, if that is far from the limit of precision."""
+    rounder = 1.5 * 2**x.limits.nmant
+    return x.fma(factor, rounder) - rounder
+
+
+def _exp_parts(x: Lanes, terms: int = 0) -> tuple[Lanes, Lanes]:
+    """exp(x) is 2 ** n * (1 + p). Gives n and p."""
+    twos = _nearest(x, math.log2(math.e))
+    rest = twos.fma(-_LN2_LOW, twos.fma(-_LN2_HIGH, x))
+    orders = range(2, 1 + (terms or (7 if x.is_single else 13)))
+    return twos, (rest * rest).fma(rest.polynomial([1 / math.factorial(n) for n in orders]), rest)
+
+
+def _exp(x: Lanes, terms: int = 0) -> Lanes:
+    is_zero = x < math.log(x.limits.smallest_subnormal) - 0.7  # CPUs are slow to underflow
+    highest = math.log(x.limits.max) + 0.25
+    twos, part = _exp_parts(x.put(is_zero, 0).put(x > highest, highest), terms)
+    half = _nearest(twos, 0.5)  # two factors, since 2 ** n may be out of range
+    factor = _power_of_two(half)
+    return (part.fma(factor, factor) * _power_of_two(twos - half)).put(is_zero, 0)
+
+
+def _expm1(x: Lanes) -> Lanes:
+    twos, part = _exp_parts(x.clip(-40, math.log(x.limits.max) + 0.25))
+    half = _power_of_two(twos - 1)
+    return (2 * part.fma(half, half - 0.5)).put(twos == 0, part.llvm("copysign", x))
+
+
+def _log(x: Lanes, terms: int = 0) -> Lanes:
+    """x is 2 ** n * m with m near 1, whose log is the series of 2 atanh((m - 1) / (m + 1))."""
+    digits, bias = x.limits.nmant, x.limits.maxexp - 1
+    is_subnormal = x < x.limits.tiny
+    normal = x.put(is_subnormal, x * 2.0**digits)
+    field = normal.on_bits("lshr", digits).on_bits("or_", bias + digits << digits)
+    twos = field - (2.0**digits + bias)
+    twos = twos.put(is_subnormal, twos - digits)
+    m = normal.on_bits("and_", 2**digits - 1).on_bits("or_", bias << digits)
+    is_large = m > math.sqrt(2)
+    twos, near = twos.put(is_large, twos + 1), m.put(is_large, m * 0.5) - 1
+    ratio = near / (near + 2)
+    square, count = ratio * ratio, terms or (4 if x.is_single else 10)
+    series = square * square.polynomial([2 / (2 * n + 3) for n in range(count)])
+    out = twos.fma(_LN2_HIGH, twos.fma(_LN2_LOW, ratio.fma(series - near, near)))
+    return out.put((x == math.inf) | (x != x), x).put(x < 0, math.nan).put(x == 0, -math.inf)
+
+
+def _log1p(x: Lanes) -> Lanes:
+    whole = 1 + x
+    lost = (x - (whole - 1)) / whole  # to rounding, or NaN at -1 and at infinity
+    return (_log(whole) + lost.put(lost != lost, 0)).put(x == 0, x)
+
+
+def _tanh(x: Lanes) -> Lanes:
+    rise = _expm1(2 * abs(x).put(abs(x) > 20, 20))
+    return (rise / (rise + 2)).llvm("copysign", x)
+
+
+def _erf(x: Lanes) -> Lanes:
+    if not x.is_single:
+        return x.from_libm("erf")
+    near = x.clip(-40, 40)  # beyond the fitted range, the ratio is over 1
+    square = near * near
+    return (near * square.polynomial(_ERF_ABOVE) / square.polynomial(_ERF_BELOW)).clip(-1, 1)
+
+
+def _normal_below(x: Lanes) -> Lanes:
+    scaled = x * math.sqrt(0.5)
+    return _erf(scaled).fma(0.5, 0.5) if x.is_single else 0.5 * (-scaled).from_libm("erfc")
+
+
+def _gelu(x: Lanes) -> Lanes:
+    return x.put(x < -40, -40) * _normal_below(x)  # so that no infinity meets a factor of 0
+
+
+def _gelu_grad(dout: Lanes, x: Lanes) -> Lanes:
+    near = x.clip(-40, 40)
+    bell = _exp(-0.5 * near * near) * (1 / math.sqrt(math.tau))
+    return dout * near.fma(bell, _normal_below(near))
+
+
+def _sine(x: Lanes, name: str, shift: float) -> Lanes:
+    """sin(x + shift * pi). float32 angles are reduced in float64."""
+    if not x.is_single:
+        return x.from_libm(name)
+    wide = x.converted(is_single=False)
+    whole = _nearest(wide.fma(1 / math.pi, shift), 1)
+    high = math.ldexp(round(math.ldexp(math.pi, 28)), -28)  # which has exact multiples
+    turns = whole - shift
+    rest = turns.fma(high - math.pi - _PI_LOW, turns.fma(-high, wide))
+    is_odd = 2 * _nearest(whole, 0.5) != whole
+    angle = rest.put(is_odd, -rest).converted(is_single=True)
+    square = angle * angle
+    series = square.polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7)])
+    out = (angle * square).fma(series, angle).clip(-1, 1)
+    out = out if shift else out.put(x == 0, x)
+    return out.unless(abs(x) > 2**20, lambda: x.from_libm(name))
+
+
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    """That of float32 is exp(y * log(|x|)) in float64."""
+    if not x.is_single:
+        return x.from_libm("pow", y)
+    exponent = y.converted(is_single=False) * _log(abs(x).converted(is_single=False), terms=6)
+    size = _exp(exponent.clip(-110, 90), terms=8).converted(is_single=True)
+    size = size.put((y == 0) | (abs(x) == 1) & (abs(y) == math.inf) | (x == 1), 1)
+    is_fraction = y.llvm("floor") != y
+    is_odd = (y * 0.5 - (y * 0.5).llvm("floor") == 0.5) & (y.llvm("floor") == y)
+    signed = size.put(is_odd, size.llvm("copysign", x))
+    return signed.put(is_fraction & (x < 0) & (x > -math.inf), math.nan)
+
+
+def _maximum(x: Lanes, y: Lanes) -> Lanes:
+    return y.put((x > y) | (x != x), x)
+
+
+def _minimum(x: Lanes, y: Lanes) -> Lanes:
+    return y.put((x < y) | (x != x), x)
+
+
+def _strong_multiply(x: Lanes, y: Lanes) -> Lanes:
+    """x * y, with 0 for a NaN that neither was."""
+    product = x * y
+    return product.put((product != product) & (x == x) & (y == y), 0)
+
+
+def _across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """The result for all lanes, in each."""
+    for bit in range(LANES.bit_length() - 1):
+        partners = [lane ^ 1 << bit for lane in range(LANES)]
+        order = ir.Constant(ir.VectorType(ir.IntType(32), LANES), partners)
+        x = combine(x, Lanes(x.builder, x.builder.shuffle_vector(x.value, x.value, order)))
+    return x
+
+
+exp = _for_kernels(lambda x: _exp(x))
+expm1 = _for_kernels(_expm1)
+log = _for_kernels(lambda x: _log(x))
+log1p = _for_kernels(_log1p)
+power = _for_kernels(_power)
+tanh = _for_kernels(_tanh)
+sigmoid = _for_kernels(lambda x: 1 / (1 + _exp(-x)))
+erf = _for_kernels(_erf)
+gelu = _for_kernels(_gelu)
+gelu_grad = _for_kernels(_gelu_grad)
+sin = _for_kernels(lambda x: _sine(x, "sin", 0))
+cos = _for_kernels(lambda x: _sine(x, "cos", 0.5))
+floor = _for_kernels(lambda x: x.llvm("floor"))
+ceil = _for_kernels(lambda x: x.llvm("ceil"))
+rint = _for_kernels(lambda x: x.llvm("rint"))
+sign = _for_kernels(lambda x: x.put(x == 0, 0).put(x > 0, 1).put(x < 0, -1))
+maximum = _for_kernels(_maximum)
+minimum = _for_kernels(_minimum)
+strong_multiply = _for_kernels(_strong_multiply)
+max_of_lanes = _for_kernels(lambda x: _across(x, _maximum))
+min_of_lanes = _for_kernels(lambda x: _across(x, _minimum))

@@ -1,0 +1,273 @@
+"""`fuse` against the same function unfused, in float64."""
+
+import inspect
+
+import numpy as np
+import pytest
+from support.helpers import assert_close, leaf, normal
+
+import imperative as paddle
+import imperative.nn.functional as F
+from imperative import nn
+from imperative.static import InputSpec
+from kernels_cpu import formula
+
+
+@pytest.fixture
+def generated(monkeypatch):
+    """Small tensors get kernels too. Gives the names of the formulas that were interpreted."""
+    interpreted, interpret = [], formula.interpret
+
+    def spy(found, *rest):
+        interpreted.extend([found.name] * (formula.SMALL == 1))
+        return interpret(found, *rest)
+
+    monkeypatch.setattr(formula, "SMALL", 1)
+    for device in "cpu", "cuda":
+        monkeypatch.setattr(f"kernels_{device}.generated.interpret", spy)
+    return interpreted
+
+
+def swiglu(a, b):
+    return a * paddle.sigmoid(a) * b
+
+
+def rms_norm(x, weight):
+    return x * paddle.rsqrt(x.square().mean(-1, keepdim=True) + 1e-3) * weight
+
+
+def softmax(x, bias):
+    powers = (x + bias - (x + bias).max([-2, -1], keepdim=True)).exp()
+    return powers / powers.sum([-2, -1], keepdim=True)
+
+
+def several(a, b):
+    is_larger = (a > b) & ~(a > 1.5)
+    return {
+        "mask": is_larger,
+        "pair": (is_larger.where(a, b * b), (a * b).mean(-1)),
+        "own": b.exp(),
+    }
+
+
+def tensors_in(result):
+    return (
+        [result]
+        if isinstance(result, paddle.Tensor)
+        else [result["mask"], *result["pair"], result["own"]]
+    )
+
+
+def results_and_gradients(function, arrays, prepare=lambda x: x):
+    inputs = list(map(leaf, arrays))
+    outputs = tensors_in(function(*map(prepare, inputs)))
+    floats = [out for out in outputs if out.is_floating_point()]
+    douts = [paddle.to_tensor(normal(*out.shape, seed=9)).astype(out.dtype) for out in floats]
+    return [*outputs, *paddle.grad(floats, inputs, douts)]
+
+
+def compare(function, arrays, prepare=lambda x: x, rtol=2e-5):
+    got = results_and_gradients(paddle.fuse(function), arrays, prepare)
+    wide = [array.astype("float64") for array in arrays]
+    with paddle.core.devices.on("cpu"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(formula, "SMALL", 2**62)
+        want = results_and_gradients(function, wide, prepare)
+    for own, expected in zip(got, want, strict=True):
+        assert_close(own, expected, rtol, atol=rtol / 10)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (swiglu, [(3, 37), (3, 37)]),
+        (rms_norm, [(2, 3, 37), (37,)]),
+        (softmax, [(3, 5, 7), (7,)]),
+        (several, [(5, 19), (19,)]),
+    ],
+)
+def test_on_each_device(function, shapes, device, generated):
+    compare(function, [normal(*shape, seed=i) for i, shape in enumerate(shapes)])
+    assert generated == []
+
+
+def test_float64(generated):
+    compare(rms_norm, [normal(3, 37, dtype="float64"), normal(37, dtype="float64")], rtol=1e-12)
+
+
+LAYOUTS = {
+    "channels-last": lambda x: F.max_pool2d(x, 1) if x.ndim == 4 else x,
+    "transposed": lambda x: x.transpose(list(range(x.ndim))[::-1]).clone().T,
+    "sliced": lambda x: paddle.concat([x, x], -1)[..., : x.shape[-1]],
+    "strided": lambda x: paddle.stack([x, x], -1)[..., 0],
+    "reversed": lambda x: x[::-1],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "other", [(2, 5, 3, 18), (2, 5, 1, 1), (2, 1, 3, 1), (18,), (3, 1, 5, 1, 18), (1,)]
+)
+def test_broadcasting_in_any_layout(layout, other, generated):
+    compare(swiglu, [normal(2, 5, 3, 18), normal(*other, seed=1)], LAYOUTS[layout])
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (4, 1), (1, 70_000), (9000, 3)])
+def test_rows_of_any_length(shape, generated):
+    compare(lambda x: x - (x * x).mean(-1, keepdim=True) * 0.25, [normal(*shape)])
+
+
+def test_images_stay_channels_last(generated):
+    out = paddle.fuse(swiglu)(F.max_pool2d(paddle.ones([2, 5, 3, 4]), 1), paddle.ones([5, 1, 1]))
+    assert out._data.transpose(0, 2, 3, 1).flags.c_contiguous
+
+
+UNARY = [
+    *(paddle.abs, paddle.exp, paddle.expm1, paddle.log, paddle.log1p, paddle.sqrt, paddle.tanh),
+    *(paddle.sigmoid, paddle.neg, paddle.square, paddle.sign, F.relu, F.leaky_relu, F.softplus),
+    *(lambda x: x.clip(-1, 0.75), lambda x: x**3, lambda x: x - x.max(-1, keepdim=True)),
+    *(lambda x: x.isnan().where(0.25, x), lambda x: x.detach(), lambda x: (x > 0).astype(x.dtype)),
+]
+BINARY = [
+    *(paddle.add, paddle.subtract, paddle.multiply, paddle.divide, paddle.maximum, paddle.minimum),
+    *(lambda a, b: (a <= b).where(a, -b), lambda a, b: a + b.mean(-1, keepdim=True)),
+]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 24))]
+)
+def test_a_random_formula(seed, device, generated, monkeypatch):
+    def function(a, b):
+        random, values = np.random.default_rng(seed), [a, b]
+        for _ in range(9):
+            other = values[random.integers(len(values))]
+            if random.random() < 0.55:
+                values.append(UNARY[random.integers(len(UNARY))](values[-1]))
+            else:
+                values.append(BINARY[random.integers(len(BINARY))](values[-1], other))
+        return values[-1] + a * b
+
+    a, b = normal(8, 19, dtype="float64"), normal(8, 1, seed=1, dtype="float64")
+    a[0, 3], a[1, 18], a[2, 0], a[3, 4], b[4] = np.nan, np.inf, -np.inf, 0, 0
+    got = results_and_gradients(paddle.fuse(function), [a, b])
+    assert generated == []
+    monkeypatch.setattr(formula, "SMALL", 2**62)
+    for own, expected in zip(got, results_and_gradients(function, [a, b]), strict=True):
+        np.testing.assert_allclose(own.numpy(), expected.numpy(), 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("function", [swiglu, rms_norm, softmax])
+def test_the_checks_pass_and_so_do_higher_derivatives(function):
+    fused, inputs = paddle.fuse(function), [leaf(normal(2, 3, 4)), leaf(normal(4))]
+
+    def curvatures(version):
+        wide = [leaf(x, "float64") for x in inputs]
+        slopes = paddle.grad((version(*wide) ** 2).sum(), wide, create_graph=True)
+        return paddle.grad(sum(slope.sin().sum() for slope in slopes), wide)
+
+    paddle.check_trace(fused, inputs)
+    assert paddle.gradcheck(fused, inputs)
+    for got, want in zip(curvatures(fused), curvatures(function), strict=True):
+        assert_close(got, want, 1e-10)
+
+
+class Norm(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.power = self.create_parameter([6]), 1
+
+    @paddle.fuse
+    def forward(self, x):
+        return rms_norm(x, self.weight.reshape([1, -1])) ** self.power
+
+
+def test_a_method_follows_its_weights_and_settings():
+    layer, x = Norm(), paddle.to_tensor(normal(3, 6))
+    for layer.power in 1, 3:
+        want = rms_norm(x, layer.weight) ** layer.power
+        assert_close(layer(x), want)
+        assert_close(*(paddle.grad(y.sum(), layer.weight)[0] for y in (layer(x), want)))
+
+
+def test_it_is_traced_saved_and_exported_for_any_size(tmp_path):
+    import onnxruntime
+
+    layer, spec = Norm(), [InputSpec([None, None, 6], name="x")]
+    paddle.jit.save(layer, tmp_path / "m", spec)
+    paddle.onnx.export(layer, str(tmp_path / "m"), spec)
+    static = paddle.jit.to_static(lambda x: layer(x), spec, full_graph=True)
+    for x in normal(2, 3, 6), normal(1, 5, 6):
+        want = layer(paddle.to_tensor(x))
+        assert static(x).tolist() == want.tolist()
+        assert_close(paddle.jit.load(tmp_path / "m")(x), want)
+        assert_close(onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x})[0], want)
+    assert [op.type for op in static.main_program.ops] == ["reshape", "fused"]
+
+
+def test_in_a_static_program():
+    main, data = paddle.static.Program(), normal(3, 5)
+    with paddle.static.program_guard(main, paddle.static.Program()):
+        x = paddle.static.data("x", [-1, -1])
+        x.stop_gradient = False
+        (slope,) = paddle.static.gradients(paddle.fuse(rms_norm)(x, 2.0).sum(), x)
+    (want,) = paddle.grad(rms_norm(x := leaf(data), 2.0).sum(), x)
+    assert_close(paddle.static.Executor().run(main, {"x": data}, [slope])[0], want, atol=1e-6)
+
+
+def test_a_new_number_needs_no_new_kernel():
+    fused, x = paddle.fuse(rms_norm), paddle.ones([2, 3])
+    source = fused.source(x, 0.3)
+    assert source == fused.source(paddle.ones([5, 7]), 0.7)
+    assert source.count("def ") == 1
+    assert "sqrt(" in source
+
+
+def test_integers_and_masks_come_in():
+    fused = paddle.fuse(lambda x, ids, mask: x * ids + (mask | (ids == 0)).astype("float32"))
+    arguments = map(paddle.to_tensor, ([0.5, 0.5, 0.5], [0, 2, 4], [False, True, False]))
+    assert fused(*arguments).tolist() == [1, 2, 2]
+
+
+def test_no_grad_inside():
+    @paddle.fuse
+    def function(x):
+        with paddle.no_grad():
+            factor = x * 2
+        return x * factor
+
+    assert paddle.grad(function(x := leaf(3.0)), x)[0].item() == 6
+
+
+@pytest.mark.parametrize(
+    "function", [paddle.fuse(lambda x: x.clip(0, 2) * 3), lambda x: F.relu6(x) * 3]
+)
+def test_the_input_may_be_overwritten_before_backward(function):
+    source = leaf([-1.0, 1.0, 9.0])
+    x = source * 1
+    x[1:] = function(x[1:])
+    assert paddle.grad(x.sum(), source)[0].tolist() == [1, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.exp() @ x, "calls matmul"),
+        (lambda x: (x * 2).cumsum(1), "calls cumsum"),
+        (lambda x: (x * 2).sum(0), "calls reduce_sum"),
+        (lambda x: (x * 2).T + x, "calls transpose"),
+        (lambda x: x if (x + 1).sum() > 0 else -x, "reads a tensor's value"),
+        (lambda x: x.zero_(), "calls assign"),
+    ],
+)
+def test_what_cannot_be_fused_is_named_with_its_line(function, message):
+    line, x = inspect.getsourcelines(function)[1], paddle.ones([2, 2])
+    with pytest.raises(TypeError, match=f"test_fuse.py:{line} {message}"):
+        paddle.fuse(function)(x)
+    assert (x + 1).tolist() == [[2, 2], [2, 2]]
+
+
+def test_a_value_that_is_kept_but_not_returned():
+    kept = []
+    paddle.fuse(lambda x: kept.append(x * 2))(paddle.ones([1]))
+    with pytest.raises(TypeError, match="return it"):
+        kept[0] + 1
