@@ -1,7 +1,8 @@
 """Formulas: small graphs of elementwise ops, and of sums and extremes over the last axes.
 
 Both devices print their kernels from what is here. A formula's values are numbered: first its
-inputs, then the result of each step.
+inputs, then the result of each step. A *total* is a sum that no step reads, such as the gradient of
+a broadcast input. It may be over any axes.
 """
 
 import functools
@@ -16,6 +17,7 @@ import numpy as np
 from kernels_cpu.dtypes import is_floating
 
 Shape = tuple[int, ...]
+Typed = tuple[Shape, np.dtype[Any]]
 
 SMALL = 16384  # with fewer elements, no kernel is worth compiling
 
@@ -104,24 +106,34 @@ def interpret(formula: Formula, kernels: Any, arrays: Sequence[Any]) -> tuple[An
     )
 
 
+def are_last(axes: Shape, rank: int) -> bool:
+    """Whether they make rows. All axes do not, since one long row keeps only one thread busy."""
+    return 0 < len(axes) < rank == axes[0] + len(axes)
+
+
 class Analysis:
     """A formula for inputs of some shapes and dtypes. One kernel runs over the shape `domain`,
-    whose last `row_axes` make a row."""
+    whose last `row_axes` make a row. With `prefers_rows`, no sum of rows counts as a total."""
 
-    def __init__(self, formula: Formula, inputs: Iterable[tuple[Shape, np.dtype[Any]]]) -> None:
-        self.formula, self.numbers = formula, dict[int, float]()
-        self.shapes, self.dtypes = (
-            map(list, zip(*inputs, strict=True)) if formula.inputs else ([], [])
-        )
-        rows = set()
-        for i, (_, kernel, operands, pairs) in formula.numbered():
-            attributes = dict(pairs)
+    def __init__(self, formula: Formula, inputs: Sequence[Typed], prefers_rows: bool) -> None:
+        self.formula, self.numbers, self.totals = formula, dict[int, float](), dict[int, Step]()
+        self.shapes, self.dtypes = [shape for shape, _ in inputs], [dtype for _, dtype in inputs]
+        rows, summed = set(), set()
+        read = {n for step in formula.steps for n in step.operands}
+        for i, step in formula.numbered():
+            kernel, operands, attributes = step.kernel, step.operands, dict(step.attributes)
             shape = np.broadcast_shapes(
                 attributes.get("shape", ()), *[self.shapes[n] for n in operands]
             )
             if kernel in REDUCTIONS:
-                rows.add((shape, count := len(attributes["axes"])))
-                shape = shape[:-count] + (1,) * count
+                axes = attributes["axes"]
+                is_row = i in read or (prefers_rows and are_last(axes, len(shape)))
+                if is_row or kernel != "reduce_sum":
+                    rows.add((shape, len(axes)))
+                else:
+                    self.totals[i] = step
+                    summed.add(shape)
+                shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
             elif kernel == "full" and attributes["value"] not in _LITERALS:
                 self.numbers[i] = attributes["value"]
             self.shapes.append(shape)
@@ -133,10 +145,12 @@ class Analysis:
         self.leading = self.domain[: len(self.domain) - self.row_axes]
         reals = set(self.dtypes) - {np.dtype(bool)}
         self.dtype = next(iter(reals), np.dtype(bool))
-        outputs = {self.shapes[i] for i in formula.outputs}
+        outputs = {self.shapes[i] for i in formula.outputs if i not in self.totals}
         self.is_regular = (
             len(reals) == 1
             and is_floating(self.dtype)
+            and bool(inputs)
+            and summed <= {self.domain}
             and rows <= {(self.domain, self.row_axes)}
             and outputs <= {self.domain, self.leading + (1,) * self.row_axes}
         )
@@ -188,18 +202,39 @@ class Analysis:
         depths, found = [0] * self.formula.inputs, dict[int, list[tuple[int, Step]]]()
         for i, step in self.formula.numbered():
             depths.append(max((depths[n] for n in step.operands), default=0))
-            if step.kernel in REDUCTIONS:
+            if step.kernel in REDUCTIONS and i not in self.totals:
                 found.setdefault(depths[i], []).append((i, step))
                 depths[i] += 1
         return [found[depth] for depth in sorted(found)]
 
     def outputs(self, is_whole: bool) -> dict[int, int]:
         """By position, those with the domain's shape, or else those with one value for each row."""
-        pairs = enumerate(self.formula.outputs)
+        pairs = ((n, i) for n, i in enumerate(self.formula.outputs) if i not in self.totals)
         return {n: i for n, i in pairs if (self.shapes[i] == self.domain) == is_whole}
+
+    def without_totals(self) -> Formula:
+        """It gives their terms in their place."""
+        steps = (
+            Step("copy", "copy", step.operands) if i in self.totals else step
+            for i, step in self.formula.numbered()
+        )
+        return self.formula._replace(steps=tuple(steps))
+
+    def summed_apart(self, kernels: Any, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """With a kernel of its own for each total."""
+        outs = kernels.fused(*arrays, formula=self.without_totals())
+        return tuple(
+            kernels.reduce_sum(out, **dict(self.totals[i].attributes)) if i in self.totals else out
+            for i, out in zip(self.formula.outputs, outs, strict=True)
+        )
 
     def title(self) -> str:
         return "fused_" + re.sub(r"\W", "", self.formula.name, flags=re.ASCII).strip("_")
+
+
+@functools.lru_cache(maxsize=4096)
+def analysed(formula: Formula, *inputs: Typed, prefers_rows: bool = False) -> Analysis:
+    return Analysis(formula, inputs, prefers_rows)
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -215,7 +250,7 @@ def defined(source: str, names: dict[str, Any]) -> Callable[..., None]:
 
 
 def coalesced(sizes: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:
-    """Axes from the innermost out, merged where all arrays allow: a size and each array's stride."""
+    """Axes from the innermost out, merged where all arrays allow: a size and their strides."""
     dims: list[tuple[int, Shape]] = []
     for size, steps in reversed(list(zip(sizes, zip(*strides, strict=True), strict=True))):
         if size != 1 and dims and steps == tuple(dims[-1][0] * step for step in dims[-1][1]):

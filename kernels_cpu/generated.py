@@ -2,10 +2,13 @@
 
 The kernel walks over rows. Along a row, each operand is contiguous or repeats one element, and only
 that pattern and the dtype are compiled in. `walk` holds the length of a row, the sizes of three
-outer axes, and then each operand's strides along those.
+outer axes, and then each operand's strides along those. Each part adds into float64 totals of its
+own, and those are added in order.
 """
 
 import functools
+import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,12 +16,13 @@ import numpy as np
 
 from kernels_cpu import formula as formulas
 from kernels_cpu import layout
-from kernels_cpu.formula import Analysis, Formula, Shape, coalesced, defined, indented, interpret
+from kernels_cpu.formula import Analysis, Formula, Shape, analysed, coalesced, defined, indented
 from kernels_cpu.layout import Order
 from kernels_cpu.registry import implements, kernels
 from kernels_cpu.runtime import elementary, simd, streaming, threads
 from kernels_cpu.runtime.kernel import (
     Array,
+    Doubles,
     Flags,
     Floats,
     Kernel,
@@ -33,6 +37,7 @@ Place = tuple[int, int, int]  # along the outer axes, the innermost first
 Operand = tuple[Shape, Shape, np.dtype[Any], bool]  # its shape, strides, dtype and writability
 
 _OUTER = 3
+_FEWEST_TERMS = 16  # of a total that is worth adding up on the way
 
 
 @helper
@@ -63,7 +68,8 @@ def next_row(walk: Offsets, place: Place) -> Place:
 
 
 _NAMES = {"__name__": __name__, "absolute": simd.magnitude, "Flags": Flags, "Floats": Floats}
-_NAMES |= {"Offsets": Offsets, "tile": tile, "start_of": start_of, "next_row": next_row}
+_NAMES |= {"Doubles": Doubles, "Offsets": Offsets}
+_NAMES |= {"tile": tile, "start_of": start_of, "next_row": next_row}
 _OF_LANES = {"reduce_max": "max_of_lanes({})", "reduce_min": "min_of_lanes({})"}
 
 
@@ -85,7 +91,7 @@ def _reducing(found: Analysis, steps: list[Any], load: Any) -> list[str]:
 
 
 def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
-    """`repeats` says of each input whether it has one element for a whole row."""
+    """`repeats` says of each input and output whether it has one element for a whole row."""
     count, outputs = found.formula.inputs, found.formula.outputs
     names = [*(f"x{i}" for i in range(count)), *(f"out{n}" for n in range(len(outputs)))]
     are_flags = list(map(found.is_boolean, [*range(count), *outputs]))
@@ -95,15 +101,27 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
             None if repeats[i] else f"read(x{i}, x{i}_at + i, right - i)" + " != 0" * are_flags[i]
         )
 
+    terms = {n: found.totals[i].operands[0] for n, i in enumerate(outputs) if i in found.totals}
+    of_rows = [n for n in terms if repeats[count + n]]
+
     def stores(is_whole: bool, place: str) -> list[str]:
-        targets = found.outputs(is_whole)
-        lines = found.statements(targets.values(), load)
+        targets, own_terms = found.outputs(is_whole), terms if is_whole else {}
+        lines = found.statements([*targets.values(), *own_terms.values()], load)
+        for n, i in own_terms.items():
+            term, at = found.name(i), f"out{n}, out{n}_at{place}"
+            lines.append(
+                f"sum{n} += widen(where(first_lanes(right - i), {term}, real(0)))"
+                if n in of_rows
+                else f"store({at}, load({at}) + widen({term}))"
+            )
         for n, i in targets.items():
             value = f"where({found.name(i)}, splat(out{n}, 1), 0)" if found.is_boolean(i) else None
             lines.append(f"write(out{n}, out{n}_at{place}, {value or found.name(i)})")
         return lines
 
     row = [f"{name}_at = start_of(walk, {n}, place)" for n, name in enumerate(names)]
+    row += [f"out{n}_at += len(out{n}) // parts * part" for n in terms]
+    row += [f"sum{n} = widen(real(0))" for n in of_rows]
     row += [
         f"v{i} = splat(x{i}, peek(x{i}, x{i}_at))" + " != 0" * are_flags[i]
         for i in range(count)
@@ -113,9 +131,13 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
         row += _reducing(found, steps, load)
     if lines := stores(True, " + i, right - i"):
         row += ["for i in range(left, right, LANES):", *indented(lines)]
+    row += [f"out{n}[out{n}_at] += lane_sum(sum{n})" for n in of_rows]
     if lines := stores(False, ", 1"):
         row += ["i = 0", *lines]
-    arrays = [f"{name}: {'Flags' if are_flags[n] else 'Floats'}" for n, name in enumerate(names)]
+    arrays = [
+        f"{name}: {'Flags' if are_flags[n] else 'Doubles' if n - count in terms else 'Floats'}"
+        for n, name in enumerate(names)
+    ]
     parameters = ["part: int", "parts: int", "numbers: Floats", "walk: Offsets", *arrays]
     body = [f"k{n} = real(numbers[{n}])" for n in range(len(found.numbers))]
     body += [f"rows, place, left, right = tile(walk, part, parts, {not found.row_axes})"]
@@ -137,6 +159,7 @@ class _Launch(NamedTuple):
     spans: list[int]  # how many elements lie from each input's first to its last
     outputs: list[tuple[Shape, np.dtype[Any]]]
     work: int
+    most_parts: int  # with more, their totals would be as large as the terms
 
 
 class _Copy(NamedTuple):
@@ -145,11 +168,6 @@ class _Copy(NamedTuple):
     position: int
     shape: Shape
     order: Order
-
-
-@functools.lru_cache(maxsize=4096)
-def _analysed(formula: Formula, *inputs: tuple[Shape, np.dtype[Any]]) -> Analysis:
-    return Analysis(formula, inputs)
 
 
 def _strides(shape: Shape, strides: Shape, itemsize: int, order: Order) -> Shape:
@@ -170,7 +188,11 @@ def _order_for(found: Analysis, operands: Sequence[Operand]) -> Order:
 
 
 @functools.lru_cache(maxsize=4096)
-def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launch | _Copy:
+def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launch | _Copy | None:
+    """None if the totals need kernels of their own."""
+    totals = max((math.prod(found.shapes[i]) for i in found.totals), default=0)
+    if totals * _FEWEST_TERMS > found.size:
+        return None
     order = _order_for(found, operands) if order is None else order
     sizes = tuple(found.domain[axis] for axis in order)
     steps = [
@@ -192,7 +214,7 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
     if len(outer) > _OUTER or (split and len(inner) > 1):
         dense = _strides(found.domain, layout.dense_strides(found.domain, 1, order), 1, order)
         position = next(i for i, own in enumerate(steps) if own != dense and any(own))
-        return _Copy(position, found.domain, order)
+        return _Copy(position, found.domain, order) if position < len(operands) else None
     nowhere = 1, (0,) * len(steps)
     (length, along), outer = (inner or [nowhere])[0], outer + [nowhere] * (_OUTER - len(outer))
     walk = [length, *(size for size, _ in outer)]
@@ -208,6 +230,7 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
         ],
         outputs,
         found.size * (len(steps) + len(found.formula.steps) // 4),
+        found.size // (2 * totals) if totals else sys.maxsize,
     )
 
 
@@ -225,42 +248,53 @@ def _flat(x: Array, span: int) -> Array:
     return flat.view(np.uint8) if x.dtype.kind == "b" else flat
 
 
-def _prepared(found: Analysis, arrays: list[Array]) -> _Launch:
+def _prepared(found: Analysis, arrays: list[Array]) -> _Launch | None:
     """Replaces the arrays that a kernel cannot walk over."""
     order = None
     while True:
         operands = [(x.shape, x.strides, x.dtype, x.flags.writeable) for x in arrays]
-        if isinstance(plan := _planned(found, order, *operands), _Launch):
+        if not isinstance(plan := _planned(found, order, *operands), _Copy):
             return plan
         position, shape, order = plan
         arrays[position] = _copied(arrays[position], shape, order)
 
 
 def _launched(found: Analysis, arrays: list[Array]) -> tuple[Array, ...]:
-    plan = _prepared(found, arrays)
+    if (plan := _prepared(found, arrays)) is None:
+        return found.summed_apart(kernels, arrays)
     outs = tuple(layout.empty(shape, dtype, plan.order) for shape, dtype in plan.outputs)
-    if found.size:
-        flats = map(_flat, (*arrays, *outs), plan.spans)
-        launch = _kernel(plan.source, found.dtype)
-        launch(threads.parts_for(plan.work), plan.numbers, plan.walk, *flats)
+    if not found.size:
+        return outs
+    parts = min(threads.parts_for(plan.work), plan.most_parts)
+    flats, totals = list(map(_flat, (*arrays, *outs), plan.spans)), []
+    for n, i in enumerate(found.formula.outputs if found.totals else (), len(arrays)):
+        if i in found.totals:
+            totals.append((flats[n], shares := np.zeros((parts, flats[n].size))))
+            flats[n] = shares.ravel()
+    _kernel(plan.source, found.dtype)(parts, plan.numbers, plan.walk, *flats)
+    for out, shares in totals:
+        quietly(np.copyto, out, quietly(shares.sum, 0), "same_kind")
     return outs
 
 
 def evaluate(kernel: str, *arrays: Array, **attributes: Any) -> Array:
     """A kernel that is made from its own entry in the table of expressions."""
     formula = formulas.single(kernel, len(arrays), **attributes)
-    return _launched(_analysed(formula, *[(x.shape, x.dtype) for x in arrays]), list(arrays))[0]
+    return _launched(analysed(formula, *[(x.shape, x.dtype) for x in arrays]), list(arrays))[0]
 
 
 @implements("fused")
 def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
-    found = _analysed(formula, *[(x.shape, x.dtype) for x in arrays])
+    found = analysed(formula, *[(x.shape, x.dtype) for x in arrays])
     if found.size < formulas.SMALL or not found.is_regular:
-        return interpret(formula, kernels, arrays)
+        return formulas.interpret(formula, kernels, arrays)
     return _launched(found, list(arrays))
 
 
 @implements("fused_source")
 def fused_source(*arrays: Array, formula: Formula) -> str:
-    found = _analysed(formula, *[(x.shape, x.dtype) for x in arrays])
-    return _prepared(found, list(arrays)).source if found.is_regular else ""
+    found = analysed(formula, *[(x.shape, x.dtype) for x in arrays])
+    if not found.is_regular:
+        return ""
+    plan = _prepared(found, list(arrays))
+    return plan.source if plan else fused_source(*arrays, formula=found.without_totals())

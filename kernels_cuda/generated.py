@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import formula as formulas
-from kernels_cpu.formula import Analysis, Formula, coalesced, defined, indented, interpret
+from kernels_cpu.formula import Analysis, Formula, analysed, coalesced, defined, indented
 from kernels_cuda import block_reduce, layout, strided
 from kernels_cuda import formulas as functions
 from kernels_cuda.registry import implements, kernels
@@ -27,6 +27,7 @@ _NAMES |= {"reduce_min": block_reduce.block_reduce(functions.minimum)}
 _FOR_FLOAT32 = {"sin": functions.single_sin, "cos": functions.single_cos}
 
 
+@functools.lru_cache(maxsize=4096)
 def source_of(found: Analysis) -> str:
     """The first array only gives the kernel its dtype. Results are dense."""
     count, outputs = found.formula.inputs, found.formula.outputs
@@ -74,17 +75,19 @@ def kernel_for(source: str, dtype: np.dtype[Any]) -> Kernel:
     return kernel(defined(source, names | {"real": getattr(language, dtype.name)}))
 
 
-@functools.lru_cache(maxsize=4096)
-def _analysed(formula: Formula, *inputs: Any) -> tuple[Analysis, str]:
-    found = Analysis(formula, inputs)
-    return found, source_of(found) if found.is_regular else ""
+def _analysed(formula: Formula, arrays: Sequence[Array]) -> Analysis:
+    """A group of threads reads a row well only if that lies side by side in memory."""
+    is_row_major = all(x.order == tuple(range(x.ndim)) for x in arrays)
+    return analysed(formula, *[(x.shape, x.dtype) for x in arrays], prefers_rows=is_row_major)
 
 
 @implements("fused")
 def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
-    found, source = _analysed(formula, *[(x.shape, x.dtype) for x in arrays])
-    if found.size < formulas.SMALL or not source:
-        return interpret(formula, kernels, arrays)
+    found = _analysed(formula, arrays)
+    if found.size < formulas.SMALL or not found.is_regular:
+        return formulas.interpret(formula, kernels, arrays)
+    if found.totals:  # adding them on the way would take atomics, whose order varies
+        return found.summed_apart(kernels, arrays)
     device, axes = arrays[0].device, tuple(range(len(found.domain)))
     # A layout other than C's wins, so images stay channels-last.
     orders = (x.order for x in arrays if x.shape == found.domain and not found.row_axes)
@@ -102,7 +105,7 @@ def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
         extent = block_reduce.plan_reduction(rows, found.size // rows, 1, None)  # type: ignore[assignment]
         blocks = extent.blocks  # type: ignore[attr-defined]
     example = device.empty((0,), found.dtype)
-    launch = kernel_for(source, found.dtype)
+    launch = kernel_for(source_of(found), found.dtype)
     launch(blocks, example, *inputs, *outs, *found.numbers.values(), *indexers, extent)
     return outs
 
@@ -114,4 +117,7 @@ def _dims(arrays: Sequence[Array], order: tuple[int, ...]) -> tuple[strided.Dim,
 
 @implements("fused_source")
 def fused_source(*arrays: Array, formula: Formula) -> str:
-    return _analysed(formula, *[(x.shape, x.dtype) for x in arrays])[1]
+    found = _analysed(formula, arrays)
+    if found.totals:
+        return fused_source(*arrays, formula=found.without_totals())
+    return source_of(found) if found.is_regular else ""

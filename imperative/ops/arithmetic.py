@@ -1,5 +1,6 @@
 """Arithmetic on two operands, which broadcast and are promoted to one dtype."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,9 +11,10 @@ from imperative.core.arguments import one_of
 from imperative.core.dispatch import apply, repeat_binary
 from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
 from imperative.core.errors import op_error
-from imperative.core.modes import broadcasts_plainly
-from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
-from imperative.core.symbolic_sizes import Dim, Unknown
+from imperative.core.modes import broadcasts_plainly, modes
+from imperative.core.op import OPS, Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
+from imperative.core.schema import Shape
+from imperative.core.symbolic_sizes import Dim, Unknown, hints, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import (
     expect_in_range,
@@ -22,6 +24,7 @@ from imperative.ops.creation import (
 )
 from imperative.ops.formulas import formula
 from kernels_cpu import Array
+from kernels_cpu.formula import SMALL
 
 __all__ = [
     "add", "clamp", "clip", "div", "divide", "floor_divide", "lerp", "maximum", "minimum", "mod",
@@ -134,14 +137,27 @@ class Subtract(NumericBinary):
         return -dout
 
 
+@formula
+def _summed_product(dout: Tensor, other: Tensor, *shape: int) -> Tensor:
+    return apply(OPS["sum_to"], dout * other, shape=shape)
+
+
+def _factor_grad(dout: Tensor, other: Tensor, shape: Shape) -> Tensor:
+    """A gate's or a scale's is added up as its terms are made."""
+    is_large = math.prod(hints(whole := shape_of(dout))) >= SMALL and not is_same(whole, shape)
+    return _summed_product(dout, other, *shape) if is_large else dout * other
+
+
 class Multiply(Binary):
     buffer = "into"
 
-    def grad_x(dout: Tensor, y: Tensor) -> Tensor:
-        return dout * y
+    def grad_x(dout: Tensor, y: Tensor, x_spec: Spec) -> Tensor:
+        is_whole = modes.builder is None and dout._data.shape == x_spec.shape
+        return dout * y if is_whole else _factor_grad(dout, y, x_spec.shape)
 
-    def grad_y(dout: Tensor, x: Tensor) -> Tensor:
-        return dout * x
+    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
+        is_whole = modes.builder is None and dout._data.shape == y_spec.shape
+        return dout * x if is_whole else _factor_grad(dout, x, y_spec.shape)
 
 
 class StrongMultiply(Binary):

@@ -14,16 +14,17 @@ from imperative.core.dispatch import Inputs, RunOp, apply, apply_all, builder_fo
 from imperative.core.errors import user_location
 from imperative.core.modes import building, changed, eagerly, modes
 from imperative.core.op import OPS, Call, Op, Spec, Wanted
-from imperative.core.symbolic_sizes import is_same
+from imperative.core.schema import Shape
+from imperative.core.symbolic_sizes import Dim, is_same
 from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of, wrap
 from imperative.core.trees import leaves, map_leaves
 from imperative.core.views import Detach, ViewOp
-from kernels_cpu.formula import EXPRESSIONS, ON_BOOLEANS, REDUCTIONS, Formula, Step
+from kernels_cpu.formula import EXPRESSIONS, ON_BOOLEANS, REDUCTIONS, Formula, Step, are_last
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_PLANS = 4096
-_PLAIN = Tensor, int, float, type(None)
+_PLAIN = Tensor, int, Dim, float, str, type(None)
 _ON_FLOATS_OR_BOOLEANS = {*ON_BOOLEANS, "cast", "equal", "less_than", "less_equal", "full"}
 
 
@@ -136,9 +137,8 @@ def _is_step(op: type[Op], specs: Sequence[Any], out: Spec, attributes: dict[str
     kinds = {spec.dtype for spec in (*specs, out)}
     if any(dtype.kind not in "fb" for dtype in kinds) or len(kinds - {dtypes.BOOL}) > 1:
         return False
-    if op.kernel in REDUCTIONS:  # one long row would keep only one thread busy
-        rank, axes = specs[0].ndim, attributes["axes"]
-        return 0 < len(axes) < rank == axes[0] + len(axes) and out.dtype != dtypes.BOOL
+    if op.kernel in REDUCTIONS:
+        return are_last(attributes["axes"], specs[0].ndim) and out.dtype != dtypes.BOOL
     if op.kernel == "full":
         value = attributes["value"]
         return type(value) not in (int, float) or value != 0 or math.copysign(1, value) > 0
@@ -147,11 +147,18 @@ def _is_step(op: type[Op], specs: Sequence[Any], out: Spec, attributes: dict[str
     return op.kernel in EXPRESSIONS and attributes.get("order") is None
 
 
-def _row_sum(x: Any, shape: tuple[int, ...]) -> dict[str, Any] | None:
-    """The attributes of the sum over the last axes that gives `shape`, if there is one."""
-    kept = next((i for i in range(len(shape), 0, -1) if not is_same(shape[i - 1], 1)), 0)
-    is_rows = len(shape) == x.ndim and kept and is_same(shape[:kept], x.shape[:kept])
-    return {"axes": tuple(range(kept, x.ndim)), "keepdim": True} if is_rows else None
+def _broadcast_axes(shape: Shape, whole: Shape) -> Shape | None:
+    """Those along which `shape` grows to `whole`, unless only a run can tell."""
+    padded = (1,) * (len(whole) - len(shape)) + shape
+    axes = tuple(i for i, size in enumerate(padded) if is_same(size, 1))
+    is_known = all(i in axes or is_same(size, whole[i]) for i, size in enumerate(padded))
+    return axes if is_known else None
+
+
+def _has_terms(x: _Node) -> bool:
+    """Whether a formula would write it only for a sum to read it."""
+    is_whole = x.is_step and bool(x.operands) and is_same(x.rows or x.shape, x.shape)
+    return is_whole and dtypes.is_floating(x.dtype)
 
 
 class Recorder:
@@ -210,15 +217,27 @@ class Recorder:
             raise self._unfusable(op)
         if op.name == "full_like":
             return self._recorded(OPS["full"], [], {**out._asdict(), **attributes})
-        if op.name == "sum_to" and (rows := _row_sum(operands[0], out.shape)):
-            return self._recorded(OPS["reduce_sum"], operands, rows)
-        is_step, is_reduction = _is_step(op, operands, out, attributes), op.kernel in REDUCTIONS
-        if is_step and is_reduction and not attributes["keepdim"]:
-            kept = self._recorded(op, operands, attributes | {"keepdim": True})
-            return self._recorded(OPS["reshape"], [kept], {"shape": out.shape})
+        if op.name == "sum_to" and (axes := _broadcast_axes(out.shape, operands[0].shape)):
+            op, attributes = OPS["reduce_sum"], {"axes": axes, "keepdim": True}
+        is_step = _is_step(op, operands, out, attributes)
         if self._is_strict and not is_step and not self._is_cheap(op, operands, attributes):
             raise self._unfusable(op)
-        steps = [x for x in operands if x.is_step]
+        if op.kernel not in REDUCTIONS:
+            return self._added(op, operands, attributes, is_step)
+        is_total = op.name == "reduce_sum" and attributes["axes"] and _has_terms(operands[0])
+        if is_step or is_total:
+            attributes = attributes | {"keepdim": True}
+        node = self._added(op, operands, attributes, bool(is_step or is_total))
+        if node.ndim == out.ndim and is_step == node.is_step:
+            return node
+        # A total's readers must wait for the next kernel, as they do for any view.
+        return self._added(OPS["reshape"], [node], {"shape": out.shape}, is_step=False)
+
+    def _added(
+        self, op: type[Op], operands: list[_Node], attributes: dict[str, Any], is_step: bool
+    ) -> _Node:
+        out = eagerly(op.infer, *[Spec(x.shape, x.dtype) for x in operands], **attributes)
+        steps, is_reduction = [x for x in operands if x.is_step], op.kernel in REDUCTIONS
         rows = operands[0].shape if is_reduction else next((x.rows for x in steps if x.rows), None)
         return self._node(
             out,
@@ -346,7 +365,7 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
 
 
 def formula(function: Function) -> Function:
-    """Fuse a built-in function, whose arguments are positional: tensors, numbers and None."""
+    """Fuse a built-in function, whose arguments are positional: tensors and plain values."""
     name = function.__name__
 
     @functools.wraps(function)

@@ -23,8 +23,7 @@ def generated(monkeypatch):
         return interpret(found, *rest)
 
     monkeypatch.setattr(formula, "SMALL", 1)
-    for device in "cpu", "cuda":
-        monkeypatch.setattr(f"kernels_{device}.generated.interpret", spy)
+    monkeypatch.setattr(formula, "interpret", spy)
     return interpreted
 
 

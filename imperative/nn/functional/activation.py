@@ -16,12 +16,22 @@ from imperative.ops.manipulation import with_shape
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
 
-def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
-    """As in Paddle, its slope at 0 is 1, whereas that of `prelu` is the weight."""
+@formula
+def _leaky_relu(x: Tensor, negative_slope: float) -> Tensor:
     x, slope = promote(x, negative_slope)
     if not x.is_floating_point() or slope.ndim:
         return (x >= 0).where(x, strong_multiply(x, slope))
     return apply(Leak, x, x.detach(), slope, at_zero=True)
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
+    """As in Paddle, its slope at 0 is 1, whereas that of `prelu` is the weight."""
+    return _leaky_relu(x, negative_slope)
+
+
+@formula
+def _prelu(x: Tensor, weight: Tensor) -> Tensor:
+    return apply(Leak, x, x.detach(), weight, at_zero=False)
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
@@ -38,7 +48,7 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
             f"weight {weight.shape} must have one slope, or one for each channel or element of "
             f"{x.shape}",
         )
-    return apply(Leak, x, x.detach(), weight, at_zero=False)
+    return _prelu(x, weight)
 
 
 def _parts(x: Tensor) -> tuple[Tensor, Tensor]:

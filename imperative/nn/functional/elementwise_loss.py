@@ -26,19 +26,24 @@ def errors(input: Tensor, label: Tensor) -> Tensor:
 
 
 @formula
-def _squared_errors(input: Tensor, label: Tensor) -> Tensor:
-    return errors(input, label).square()
+def _squared_errors(input: Tensor, label: Tensor, reduction: str) -> Tensor:
+    return reduced(errors(input, label).square(), reduction)
 
 
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Squared differences. The two shapes broadcast."""
-    return reduced(_squared_errors(input, label), reduction)
+    return _squared_errors(input, label, reduction)
 
 
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
     return mse_loss(input, label, "none")
+
+
+@formula
+def _distances(input: Tensor, label: Tensor, reduction: str) -> Tensor:
+    return reduced(errors(input, label).abs(), reduction)
 
 
 def l1_loss(
@@ -47,18 +52,18 @@ def l1_loss(
     """Absolute differences. The two shapes broadcast. Integers give int64, except for a mean."""
     input, label = promote(input, label)
     if is_floating(dtype_of(input)) or reduction == "mean":
-        return reduced(errors(input, label).abs(), reduction)
+        return _distances(input, label, reduction)
     return reduced((input.astype(INT64) - label.astype(INT64)).abs(), reduction)
 
 
 @formula
-def _huber(input: Tensor, label: Tensor, delta: float, is_huber: bool) -> Tensor:
+def _huber(input: Tensor, label: Tensor, delta: float, is_huber: bool, reduction: str) -> Tensor:
     error = errors(input, label)
     if not (is_huber or delta):
-        return error.abs()
+        return _distances(input, label, reduction)
     near = error.clip(-delta, delta)
     loss = strong_multiply(near, error - 0.5 * near)
-    return loss if is_huber else loss / delta
+    return reduced(loss if is_huber else loss / delta, reduction)
 
 
 def smooth_l1_loss(
@@ -71,7 +76,7 @@ def smooth_l1_loss(
 ) -> Tensor:
     """Half the square of a difference up to `delta`, then linear. Without `is_huber`, over
     `delta`."""
-    return reduced(_huber(input, label, number(delta, "delta", low=0), is_huber), reduction)
+    return _huber(input, label, number(delta, "delta", low=0), is_huber, reduction)
 
 
 def _counted(input: Tensor, label: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -98,15 +103,19 @@ def _is_no_probability(x: Tensor) -> Tensor:
 
 
 @formula
-def _cross_entropies(input: Tensor, label: Tensor) -> Tensor:
-    return (label - 1) * _bounded_log(1 - input) - label * _bounded_log(input)
+def _cross_entropies(input: Tensor, label: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    loss = (label - 1) * _bounded_log(1 - input) - label * _bounded_log(input)
+    return reduced(loss if weight is None else loss * weight, reduction)
 
 
 @formula
-def _logistic(logit: Tensor, label: Tensor, pos_weight: Tensor | None) -> Tensor:
+def _logistic(
+    logit: Tensor, label: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: str
+) -> Tensor:
     if_one, if_zero = logistic_losses(logit)
     positive = label if pos_weight is None else label * pos_weight
-    return strong_multiply(positive, if_one) + strong_multiply(1 - label, if_zero)
+    loss = strong_multiply(positive, if_one) + strong_multiply(1 - label, if_zero)
+    return reduced(loss if weight is None else strong_multiply(loss, weight), reduction)
 
 
 @broadcasts_plainly
@@ -127,8 +136,7 @@ def binary_cross_entropy(
                 f"{input.numpy()[is_wrong.numpy()][0]} is no probability; apply sigmoid, or use "
                 "binary_cross_entropy_with_logits",
             )
-    loss = _cross_entropies(input, label)
-    return reduced(loss if weight is None else loss * weight, reduction)
+    return _cross_entropies(input, label, weight, reduction)
 
 
 @broadcasts_plainly
@@ -142,8 +150,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(logit)`, without its rounding. `pos_weight` scales the
     positive term."""
-    loss = _logistic(*_counted(logit, label, weight), pos_weight)
-    return reduced(loss if weight is None else strong_multiply(loss, weight), reduction)
+    return _logistic(*_counted(logit, label, weight), weight, pos_weight, reduction)
 
 
 @broadcasts_plainly
@@ -165,15 +172,8 @@ def sigmoid_focal_loss(
 
 
 @broadcasts_plainly
-def kl_div(
-    input: Tensor,
-    label: Tensor,
-    reduction: str = "mean",
-    log_target: bool = False,
-    name: str | None = None,
-) -> Tensor:
-    """`label * (log(label) - input)`, for log-probabilities. "batchmean" divides the sum by N."""
-    input, label = promote(as_float(input), label)
+@formula
+def _divergence(input: Tensor, label: Tensor, log_target: bool, reduction: str) -> Tensor:
     if log_target:
         chance = label.exp()
         loss = chance * where_counted(label - input, chance)
@@ -183,6 +183,17 @@ def kl_div(
     if reduction == "batchmean":
         return loss.sum() / (shape_of(input) or (1,))[0]
     return reduced(loss, reduction)
+
+
+def kl_div(
+    input: Tensor,
+    label: Tensor,
+    reduction: str = "mean",
+    log_target: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """`label * (log(label) - input)`, for log-probabilities. "batchmean" divides the sum by N."""
+    return _divergence(*promote(as_float(input), label), log_target, reduction)
 
 
 @broadcasts_plainly
