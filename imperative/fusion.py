@@ -7,7 +7,7 @@ from typing import Any
 from imperative.core import devices
 from imperative.core.modes import modes
 from imperative.core.op import Op
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, resolved
 from imperative.ops.formulas import Fused, Recorder
 
 
@@ -38,7 +38,7 @@ def fuse(function: Callable[..., Any]) -> Any:
 
         def note(op: type[Op], inputs: tuple[Tensor, ...], attributes: dict[str, Any]) -> None:
             if op is Fused and inputs:
-                arrays = [x._data for x in inputs]
+                arrays = [resolved(x)._data for x in inputs]
                 found.append(devices.kernels_of(arrays[0]).fused_source(*arrays, **attributes))
 
         run(args, kwargs, note)

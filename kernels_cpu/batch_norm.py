@@ -1,12 +1,13 @@
-"""Batch normalization over every axis but axis 1, with an optional ReLU.
+"""Batch normalization over every axis but axis 1, with an optional ReLU or other activation.
 
 Training reads the input twice going forward and twice going back. Kernels see it as a channels-last
-matrix, with a row for each pixel. The backward ones find the ReLU's mask by normalizing again,
-which is cheaper than reading a saved output.
+matrix, with a row for each pixel. The backward ones find the activation's slope by normalizing
+again, which is cheaper than reading a saved output.
 """
 
 import numpy as np
 
+from kernels_cpu.activations import Activation, activated, activation_grad, backward, forward
 from kernels_cpu.layout import channels_last, elements, empty, flat
 from kernels_cpu.reduction import SPARE, add_to, block_rows, in_next_block, zero_totals
 from kernels_cpu.registry import implements
@@ -150,6 +151,7 @@ def _normalize(
     out: Floats,
     epsilon: Real,
     relu: bool,
+    numbers: Floats,
     scratch: Floats,
 ) -> None:
     """out = (x - mean) * scale + bias."""
@@ -159,7 +161,7 @@ def _normalize(
     c = first % channels
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
-        value = _normalized(centred, table, channels, c)
+        value = activated(_normalized(centred, table, channels, c), numbers)
         write(out, i, last - i, where(value <= 0, 0, value) if relu else value)
         c = _next_channel(c, channels)
 
@@ -177,6 +179,7 @@ def _normalize_grad_sums(
     totals: Doubles,
     epsilon: Real,
     relu: bool,
+    numbers: Floats,
     scratch: Floats,
 ) -> None:
     """Sums of dout * (x - mean) and of dout, for each channel, in this part's row of `totals`."""
@@ -194,6 +197,7 @@ def _normalize_grad_sums(
                 ahead = in_next_block(top, block, channels, row, c)
                 prefetch(x, ahead)
                 prefetch(dout, ahead)
+                grad = activation_grad(_normalized(centred, table, channels, c), grad, numbers)
                 if relu:
                     grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
                 products = fma(grad, centred, products)
@@ -232,6 +236,7 @@ def _normalize_input_grad(
     out: Floats,
     epsilon: Real,
     relu: bool,
+    numbers: Floats,
     scratch: Floats,
 ) -> None:
     """out = scale * (dout - grad_mean - grad_slope * (x - mean))."""
@@ -242,9 +247,10 @@ def _normalize_input_grad(
     c = first % channels
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
-        grad = read(dout, i, last - i)
+        value = _normalized(centred, table, channels, c)
+        grad = activation_grad(value, read(dout, i, last - i), numbers)
         if relu:
-            grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
+            grad = where(value <= 0, 0, grad)
         slope = _entry(table, _GRAD_SLOPE, channels, c)
         trend = fma(centred, slope, _entry(table, _GRAD_MEAN, channels, c))
         write(out, i, last - i, (grad - trend) * _entry(table, _SCALE, channels, c))
@@ -292,12 +298,14 @@ def batch_norm(
     *,
     epsilon: float,
     relu: bool,
+    activation: Activation | None = None,
 ) -> Array:
     order, parts = channels_last(x.ndim), threads.parts_for(2 * x.size)
     out = empty(x.shape, x.dtype, order)
     if x.size:
-        vectors = _vectors(mean, variance, weight, bias)
-        _normalize(parts, elements(x, order), *vectors, flat(out), epsilon, relu, _tables(parts, x))
+        inputs = elements(x, order), *_vectors(mean, variance, weight, bias)
+        launch, numbers = forward(_normalize, activation, x.dtype)
+        launch(parts, *inputs, flat(out), epsilon, relu, numbers, _tables(parts, x))
     return out
 
 
@@ -312,6 +320,7 @@ def batch_norm_parameter_grads(
     *,
     epsilon: float,
     relu: bool,
+    activation: Activation | None = None,
 ) -> tuple[Array, Array]:
     """The gradients of the weight and the bias."""
     channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
@@ -319,7 +328,8 @@ def batch_norm_parameter_grads(
     if x.size:
         totals = zero_totals(parts, 2 * channels).ravel()
         inputs = elements(dout, order), elements(x, order), *_vectors(mean, variance, weight, bias)
-        _normalize_grad_sums(parts, *inputs, totals, epsilon, relu, _tables(parts, x))
+        launch, numbers = backward(_normalize_grad_sums, activation, x.dtype)
+        launch(parts, *inputs, totals, epsilon, relu, numbers, _tables(parts, x))
         _finish_grad_sums(1, inputs[3], totals, *grads, epsilon)
     return grads
 
@@ -337,6 +347,7 @@ def batch_norm_input_grad(
     *,
     epsilon: float,
     relu: bool,
+    activation: Activation | None = None,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
     order, parts = channels_last(x.ndim), threads.parts_for(3 * x.size)
@@ -344,7 +355,8 @@ def batch_norm_input_grad(
     if x.size:
         vectors = _vectors(mean, variance, weight, bias, weight_grad, bias_grad)
         inputs = elements(dout, order), elements(x, order), *vectors
-        _normalize_input_grad(parts, *inputs, flat(out), epsilon, relu, _tables(parts, x))
+        launch, numbers = backward(_normalize_input_grad, activation, x.dtype)
+        launch(parts, *inputs, flat(out), epsilon, relu, numbers, _tables(parts, x))
     return out
 
 

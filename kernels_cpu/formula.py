@@ -85,6 +85,13 @@ class Formula(NamedTuple):
         return enumerate(self.steps, self.inputs)
 
 
+class Activation(NamedTuple):
+    """What a normalization's kernels apply as they go: formulas of x, and of x and dout."""
+
+    forward: Formula
+    backward: Formula
+
+
 @functools.cache
 def single(kernel: str, inputs: int, **attributes: Any) -> Formula:
     """The formula that is one call of a kernel."""

@@ -9,7 +9,7 @@ own, and those are added in order.
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,10 +145,42 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
     return "\n".join([f"def {found.title()}({', '.join(parameters)}):", *indented(body), ""])
 
 
+def _defined(source: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    names = vars(simd) | vars(streaming) | vars(elementary) | _NAMES
+    return defined(source, names | {"real": simd.number_of(dtype)})
+
+
 @functools.cache
 def _kernel(source: str, dtype: np.dtype[Any]) -> Kernel:
-    names = vars(simd) | vars(streaming) | vars(elementary) | _NAMES
-    return Kernel(defined(source, names | {"real": simd.number_of(dtype)}))
+    return Kernel(_defined(source, dtype))
+
+
+@functools.cache
+def _replacing(kernel: Kernel, name: str, source: str, dtype: np.dtype[Any]) -> Kernel:
+    return kernel.replacing(**{name: helper(_defined(source, dtype))})
+
+
+@functools.lru_cache(maxsize=4096)
+def with_formula(
+    kernel: Kernel, name: str, formula: Formula | None, dtype: np.dtype[Any]
+) -> tuple[Kernel, Array]:
+    """A kernel in which an elementwise formula is the helper `name`, and the formula's numbers.
+
+    The helper takes a vector for each input, and then those numbers.
+    """
+    if formula is None:
+        return kernel, np.empty(0, dtype)
+    found = analysed(formula, *[((), dtype)] * formula.inputs)
+    body = [f"k{n} = real(peek(numbers, {n}))" for n in range(len(found.numbers))]
+    body += found.statements(formula.outputs, lambda _: None)
+    parameters = ", ".join(map(found.name, range(formula.inputs)))
+    lines = [f"def {found.title()}({parameters}, numbers):", *indented(body)]
+    source = "\n".join([*lines, f"    return {found.name(formula.outputs[0])}"])
+    return _replacing(kernel, name, source, dtype), _numbers(found)
+
+
+def _numbers(found: Analysis) -> Array:
+    return quietly(np.array, list(found.numbers.values()), found.dtype)  # type: ignore[no-any-return]
 
 
 class _Launch(NamedTuple):
@@ -221,7 +253,7 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
     walk += [strides[n] for n in range(len(steps)) for _, strides in outer]
     return _Launch(
         source_of(found, [step == 0 for step in along]),
-        quietly(np.array, list(found.numbers.values()), found.dtype),
+        _numbers(found),
         np.array(walk, np.int64),
         order,
         [

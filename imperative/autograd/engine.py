@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from imperative.autograd.relu_fusion import absorbing_call
+from imperative.autograd.activation_fusion import absorbing_call
 from imperative.autograd.slice_grads import SLICE_OPS, SliceGrads
 from imperative.core import devices, instrumentation
 from imperative.core.dispatch import apply, unshared
@@ -233,7 +233,7 @@ class BackwardPass:
             if True not in wanted:
                 continue
             call, fused = fused or call, None
-            if node.can_defer and known is None:
+            if node.absorbed_as and known is None:
                 after, _, is_seen = steps[-1]
                 if after.call is not None and after.call.op.absorbs_relu:
                     fused = absorbing_call(node, after, is_seen or after in grads)

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from imperative.core import devices, instrumentation
+from imperative.core.deferred import Deferred
 from imperative.core.devices import CPU, Device
 from imperative.core.errors import op_error
-from imperative.core.grad_node import Node, before_write, keep_saved, link
+from imperative.core.grad_node import Node, link
 from imperative.core.instrumentation import Origin, op_hooks
 from imperative.core.locks import locks
 from imperative.core.modes import (
@@ -28,12 +29,14 @@ from imperative.core.tensor import (
     Tensor,
     dtype_of,
     not_a_tensor,
+    resolved,
     shape_of,
     spec_of,
     wrap,
 )
 from imperative.core.trees import leaves, map_leaves
 from kernels_cpu import Array, kernels
+from kernels_cpu.formula import SMALL
 
 Inputs = tuple[Tensor | None, ...]
 # Runs an op eagerly, given its attributes with plain integers for sizes.
@@ -113,10 +116,13 @@ def apply(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> Tensor:
     return apply_all(op, inputs, attributes)[0]
 
 
-def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
+def apply_all(
+    op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: Callable[[], Any] | None = None
+) -> tuple[Tensor, ...]:
     """Check the inputs, run the kernel, and keep a node if a gradient may be wanted.
 
     Attributes must be hashable: the checks are remembered for each combination of shapes.
+    `run` takes the kernel's place.
     """
     if op.defaults:
         attributes = op.defaults | attributes
@@ -139,6 +145,8 @@ def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
         if type(data) is not _HOST_ARRAY:
             if isinstance(data, Placeholder):
                 return _build(op, inputs, attributes)
+            if type(data) is Deferred and run is None:
+                return _after_deferred(op, inputs, attributes)
             is_on_cpu = False
         arrays.append(data)
         key += data.shape, data.dtype
@@ -165,15 +173,15 @@ def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
     if call.written:
         with locks.write:
             for position in call.written:
-                if (x := inputs[position]) is not None and x._storage.keepers:
-                    before_write(x._storage)
+                if (x := inputs[position]) is not None:
+                    x._storage.before_write()
             result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
             for position in call.written:
                 if (x := inputs[position]) is not None:
                     x._storage.written()
                     storage = x._storage if x._data is result else storage
     else:
-        result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
+        result = run() if run else run_kernel(op, arrays, attributes, is_on_cpu, weight)
     outputs = tuple(map(wrap, result)) if type(result) is tuple else (wrap(result, storage),)
     if is_tracked and (node := link(call, sources, inputs + outputs)):
         if call.has_ports or op_hooks or not is_on_cpu or modes.dialect:
@@ -181,10 +189,45 @@ def apply_all(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
         else:
             outputs[0]._node, outputs[0]._stop_gradient = node, False
         if op.keeps_inputs:
-            keep_saved(node)
+            node.keep_saved()
     if op.share:
         op.share(inputs[0], outputs[0], attributes)
     return outputs
+
+
+def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> Tensor:
+    """`apply`, for an op that absorbs activations and whose result is like its first input."""
+    if op_hooks or builder_for(*inputs) is not None:
+        return apply(op, *inputs, **attributes)
+    arrays: list[Any] = [None if x is None else resolved(x)._data for x in inputs]
+    like = arrays[0]
+    if like.size < SMALL or any(x is not None and x.device != like.device for x in arrays):
+        return apply(op, *inputs, **attributes)
+
+    def run(**activation: Any) -> Any:
+        return run_kernel(op, arrays, attributes | activation, like.device == CPU)
+
+    def defer() -> Deferred:
+        later = Deferred(like, run, [x._storage for x in inputs if x is not None])
+        later.takes_formulas = op.absorbs_formulas and like.device == CPU
+        return later
+
+    return apply_all(op, inputs, attributes, defer)[0]
+
+
+def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
+    if len(inputs) == 1 and op.absorbed_as and not op_hooks:
+        later: Any = inputs[0]._data
+        run, activation = later.run, op.absorbed_as(spec_of(inputs[0]), **attributes)
+        if run and activation and (later.takes_formulas or "relu" in activation):
+            (out,) = apply_all(op, inputs, attributes, functools.partial(run, **activation))
+            if out._node is not None:
+                out._node.absorbed_as = activation
+            return (out,)
+    for x in inputs:
+        if type(getattr(x, "_data", None)) is Deferred:
+            resolved(x)
+    return apply_all(op, inputs, attributes)
 
 
 def attach(node: Node, inputs: Inputs, outputs: Sequence[Tensor]) -> None:

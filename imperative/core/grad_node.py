@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core import devices
+from imperative.core.deferred import Deferred
 from imperative.core.locks import locks
 from imperative.core.op import Call
 from imperative.core.storage import Storage
@@ -37,7 +38,7 @@ class Node:
     operation: Any = None  # under a builder: the program's op, whose values the rules then read
     releases = False
     ends_when_released = False  # a later pass stops here, where it would raise
-    can_defer = False  # see `autograd/relu_fusion.py`
+    absorbed_as: dict[str, Any] | None = None  # see `autograd/activation_fusion.py`
     origin: Any = None  # if it was made while ops were instrumented
     input_devices: Sequence[Any] = ()  # unless all are known to be the CPU
 
@@ -60,6 +61,17 @@ class Node:
         node.parents, node.port = (self,), position
         return node
 
+    def keep_saved(self) -> None:
+        """A fused op saves its inputs, which users could overwrite when its parts saved none."""
+        for _, storage, _ in list(self.saved.values()):  # type: ignore[union-attr]
+            storage.announce_writes(self)
+
+    def before_write(self, storage: Storage) -> None:
+        for slot, (array, own, version) in (saved := self.saved or {}).items():
+            if own is storage and version == storage.version:
+                values = array.computed() if type(array) is Deferred else array
+                saved[slot] = devices.copied(values), Storage(), 0
+
 
 def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ()) -> Node | None:
     """The node for a call on values with these nodes, or None if no gradient can flow through it.
@@ -81,30 +93,6 @@ def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ())
     node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
     node.releases = not recipe.holds_only_constants
     return node
-
-
-def keep_saved(node: Node) -> None:
-    """A fused op saves its inputs, where its parts might have saved nothing that users can write."""
-    for _, storage, _ in list(node.saved.values()):  # type: ignore[union-attr]
-        if storage.has_copies() or storage.is_shared:  # a write may come unannounced
-            _copy_saved(node, storage)
-            continue
-        with locks.write:
-            if storage.keepers is None:
-                storage.keepers = weakref.WeakSet()
-            storage.keepers.add(node)
-
-
-def before_write(storage: Storage) -> None:
-    for node in storage.keepers or ():
-        _copy_saved(node, storage)
-    storage.keepers = None
-
-
-def _copy_saved(node: Node, storage: Storage) -> None:
-    for slot, (array, own, version) in (saved := node.saved or {}).items():
-        if own is storage and version == storage.version:
-            saved[slot] = devices.copied(array), Storage(), 0
 
 
 class RemovableHandle:

@@ -33,7 +33,7 @@ class Storage:
     is_shared = False  # with another library, whose writes are not counted
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
-    keepers: "weakref.WeakSet[Any] | None" = None  # the nodes that must hear of a write beforehand
+    _readers: "weakref.WeakSet[Any] | None" = None
     _copies: "weakref.WeakSet[Storage] | None" = None
 
     def cache_for(self, array: Array) -> dict[Any, Array]:
@@ -60,6 +60,23 @@ class Storage:
     def has_copies(self) -> bool:
         return self._origin is not None or bool(self._copies)
 
+    def announce_writes(self, reader: Any) -> None:
+        """Have `reader.before_write(self)` called while the memory still has today's values."""
+        if self.is_shared:
+            reader.before_write(self)
+            return
+        with locks.write:
+            if self._readers is None:
+                self._readers = weakref.WeakSet()
+            self._readers.add(reader)
+
+    def before_write(self) -> None:
+        if self._readers is not None:
+            with locks.write:
+                for reader in list(self._readers or ()):
+                    reader.before_write(self)
+                self._readers = None
+
     def written(self, by: "Storage | None" = None) -> None:
         self.version += 1
         self._cache = None
@@ -69,9 +86,11 @@ class Storage:
 
     def _write_copies(self, by: "Storage | None") -> None:
         if self._origin is not None and self._origin.storage is not by:
+            self._origin.storage.before_write()
             devices.assign(self._origin.source, self._origin.copy)
             self._origin.storage.written(by=self)
         for other in list(self._copies or ()):
             if other is not by and other._origin is not None:
+                other.before_write()
                 devices.assign(other._origin.copy, other._origin.source)
                 other.written(by=self)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from imperative.core import devices, dtypes
+from imperative.core.deferred import Deferred
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
@@ -315,7 +316,10 @@ def has_no_values(x: Tensor) -> bool:
 
 
 def resolved(x: Tensor) -> Tensor:
-    """`x`, or if its values are in a scope, the tensor there."""
+    """`x` with an array, or if its values are in a scope, the tensor there."""
+    if type(data := x._data) is Deferred:
+        x._data = data.computed()
+        x._logical = x._data if x._logical is data else x._logical
     return x._data.resolve(x) if isinstance(x._data, Placeholder) else x
 
 

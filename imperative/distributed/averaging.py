@@ -40,6 +40,7 @@ class Member:
         if self.form.is_trained:
             x._node.grad = wrap(devices.moved(mean, x._data.device))
         else:
+            x._storage.before_write()
             devices.assign(x._data, mean)
             x._storage.written()
             self._version = x._storage.version

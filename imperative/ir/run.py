@@ -15,7 +15,7 @@ from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Spec
 from imperative.core.place import resolve
 from imperative.core.symbolic_sizes import SymbolicSizes, is_symbolic
-from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of, wrap
+from imperative.core.tensor import Tensor, dtype_of, resolved, shape_of, spec_of, wrap
 from imperative.core.trees import map_leaves
 from imperative.core.views import write
 from imperative.ir.plan import BrokenAssumptionError, Plan, Plans, Step, concrete
@@ -73,7 +73,7 @@ def interpret(
     draws: Draws | None = None,
 ) -> dict[Value, Tensor]:
     """The values that no pass has freed. A source is only written where a pass has allowed it."""
-    arrays: dict[Any, Any] = {value: tensor._data for value, tensor in sources.items()}
+    arrays: dict[Any, Any] = {value: resolved(x)._data for value, x in sources.items()}
     arrays[None] = None
     shapes: list[tuple[int, ...]] = []
     for step in plan.steps(shapes):
@@ -85,6 +85,7 @@ def interpret(
             if position not in operation.in_place:
                 inputs[position] = devices.copied(inputs[position])
             elif (old := operation.inputs[position]) and old in sources:
+                sources[old]._storage.before_write()
                 sources[old]._storage.written()
         if operation.buffer is not None:
             attributes = {**attributes, str(op.buffer): arrays[operation.buffer]}
@@ -111,6 +112,7 @@ def interpret(
 def store(state: Tensor, end: Tensor) -> None:
     """Leave a run's final value in the tensor that it began from."""
     if end._data is not state._data:
+        state._storage.before_write()
         devices.assign(state._data, end._data)
     state._storage.written()
 

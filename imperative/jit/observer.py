@@ -59,6 +59,7 @@ class Observer(Tracer):
 
     def undo(self) -> None:
         for state, (array, fields, version) in reversed(self._originals.items()):
+            state._storage.before_write()
             devices.assign(state._data, array)
             state._storage.written()
             state._storage.version = version  # so that the user's own graphs stay valid

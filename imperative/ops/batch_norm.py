@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 from imperative.core.arguments import number, one_of
-from imperative.core.dispatch import apply, apply_all, train_or_test
+from imperative.core.dispatch import apply, apply_all, apply_deferred, train_or_test
 from imperative.core.errors import op_error
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
@@ -134,7 +134,7 @@ def gradient_rule(moments: type[Op] | None, share: type[Op] | None = None) -> Ca
 class BatchNorm(Op):
     """(x - mean) / sqrt(variance + epsilon) * weight + bias, through a ReLU if asked."""
 
-    absorbs_relu = True
+    absorbs_relu = absorbs_formulas = True
 
     def infer(
         x: Rank2Up,
@@ -207,11 +207,14 @@ def normalize_batch(
     data_format: str,
     relu: bool,
     shared: Statistics | None = None,
+    defers: bool = False,
 ) -> Tensor:
     """With `own_moments`, use the batch's statistics and move the running ones towards them.
 
-    `shared` takes them over all ranks, which a rank with an empty batch must join too.
+    `shared` takes them over all ranks, which a rank with an empty batch must join too. If it
+    `defers`, the result waits to see whether an activation reads it.
     """
+    run = apply_deferred if defers and not relu else apply
     find, normalize = shared or (Moments, BatchNormOwnMoments)
     x = channels_first(x, data_format)
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
@@ -219,14 +222,14 @@ def normalize_batch(
     def with_running_moments() -> Tensor:
         # Training may change them before this call's gradient reads them.
         fixed = [vector.detach().clone() for vector in running] if modes.grad else running
-        return apply(BatchNorm, x, *fixed, weight, bias, **how)
+        return run(BatchNorm, x, *fixed, weight, bias, **how)
 
     def with_own_moments() -> Tensor:
         vector = Spec(shape_of(x)[1:2], dtype_of(x))
         if any((shape_of(average), dtype_of(average)) != vector for average in running):
             with_running_moments()  # raises, before either is written
         moments = call_with_grad(False, apply_all, find, (x,), {})  # `normalize` has their gradient
-        out = apply(normalize, x, *moments, weight, bias, **how)
+        out = run(normalize, x, *moments, weight, bias, **how)
         for average, value in zip(running, moments, strict=True):
             apply(MovingAverage, average, value, momentum=number(momentum, "momentum", 0, 1))
         return out

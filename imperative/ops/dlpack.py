@@ -72,6 +72,7 @@ def shared_array(x: Tensor) -> Any:
     note_graph_break("shares a tensor's memory with another library")
     if x._storage.has_copies():
         warn_at_caller(UNSEEN_WRITES)
+    x._storage.before_write()
     x._storage.is_shared = True
     return x._data
 

@@ -12,14 +12,22 @@ from typing import Any, NamedTuple, TypeVar, cast
 from imperative.core import dtypes, instrumentation
 from imperative.core.dispatch import Inputs, RunOp, apply, apply_all, builder_for
 from imperative.core.errors import user_location
-from imperative.core.modes import building, changed, eagerly, modes
+from imperative.core.modes import building, call_with_grad, changed, eagerly, modes
 from imperative.core.op import OPS, Call, Op, Spec, Wanted
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import Dim, is_same
 from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of, wrap
 from imperative.core.trees import leaves, map_leaves
 from imperative.core.views import Detach, ViewOp
-from kernels_cpu.formula import EXPRESSIONS, ON_BOOLEANS, REDUCTIONS, Formula, Step, are_last
+from kernels_cpu.formula import (
+    EXPRESSIONS,
+    ON_BOOLEANS,
+    REDUCTIONS,
+    Activation,
+    Formula,
+    Step,
+    are_last,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -62,6 +70,19 @@ class Fused(Op):
         given = douts if type(douts) is list else [douts, *[None] * (len(formula.outputs) - 1)]
         name = f"{formula.name}_grad"
         return _run_pure(_gradients, name, (formula, wanted, *inputs, *given))  # type: ignore[no-any-return]
+
+    @staticmethod
+    @functools.lru_cache(maxsize=_MOST_PLANS)
+    def absorbed_as(x: Spec, *, formula: Formula) -> dict[str, Any] | None:
+        reduces = any(step.kernel in REDUCTIONS for step in formula.steps)
+        if reduces or Fused.infer(x, formula=formula) != (x,):
+            return None
+        recorder = eagerly(Recorder, f"{formula.name}_grad")
+        tensors = [wrap(recorder.node(x)) for _ in ("x", "dout")]  # type: ignore[arg-type]
+        tasks = call_with_grad(False, recorder.record, _gradients, formula, (True,), *tensors).tasks
+        if [(task.op, task.inputs) for task in tasks] != [(Fused, (0, 1))]:
+            return None
+        return {"activation": Activation(formula, tasks[0].attributes["formula"])}
 
 
 def _gradients(formula: Formula, wanted: Wanted, *tensors: Any) -> list[Tensor | None]:
@@ -174,14 +195,14 @@ class Recorder:
         self.inputs: list[Tensor] = []
         self.layers = ()
 
-    def _node(self, spec: Spec, **fields: Any) -> _Node:
+    def node(self, spec: Spec, **fields: Any) -> _Node:
         self._nodes.append(node := _Node(spec, self))
         vars(node).update(fields, number=len(self._nodes) - 1)
         return node
 
     def input(self, x: Tensor) -> _Node:
         self.inputs.append(x)
-        return self._node(_spec(x))
+        return self.node(_spec(x))
 
     def _node_of(self, x: Tensor) -> _Node:
         if type(node := x._data) is _Node:
@@ -239,7 +260,7 @@ class Recorder:
         out = eagerly(op.infer, *[Spec(x.shape, x.dtype) for x in operands], **attributes)
         steps, is_reduction = [x for x in operands if x.is_step], op.kernel in REDUCTIONS
         rows = operands[0].shape if is_reduction else next((x.rows for x in steps if x.rows), None)
-        return self._node(
+        return self.node(
             out,
             op=op,
             operands=tuple(operands),

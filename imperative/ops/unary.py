@@ -1,6 +1,7 @@
 """Functions of one operand. Those that need floats convert integers to the default dtype."""
 
 import math
+from typing import Any
 
 from imperative.core.arguments import integer
 from imperative.core.dispatch import apply, repeat_binary
@@ -10,7 +11,8 @@ from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_f
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.arithmetic import as_float, pow, strong_multiply
 from imperative.ops.creation import scalar_like, zeros_like
-from imperative.ops.formulas import formula
+from imperative.ops.formulas import Fused, formula
+from kernels_cpu.formula import single
 
 __all__ = [
     "abs",
@@ -37,6 +39,8 @@ __all__ = [
     "tanh",
 ]  # fmt: skip
 
+_AS_RELU = {"relu": True}
+
 
 class Unary(Op, abstract=True):
     is_elementwise = True
@@ -62,6 +66,12 @@ class Ceil(Step): ...
 
 
 class Rint(Step): ...
+
+
+class Activation(Unary, abstract=True):
+    @classmethod
+    def absorbed_as(cls, x: Spec) -> dict[str, Any] | None:
+        return Fused.absorbed_as(x, formula=single(cls.name, 1))
 
 
 class Negative(Unary):
@@ -124,7 +134,7 @@ def _tanh_grad(dout: Tensor, out: Tensor) -> Tensor:
     return dout * (1 - out * out)
 
 
-class Tanh(Unary):
+class Tanh(Activation):
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return _tanh_grad(dout, out)
 
@@ -134,13 +144,16 @@ def _sigmoid_grad(dout: Tensor, out: Tensor) -> Tensor:
     return strong_multiply(dout, out * (1 - out))
 
 
-class Sigmoid(Unary):
+class Sigmoid(Activation):
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return _sigmoid_grad(dout, out)
 
 
 class Relu(Unary):
     buffer = "into"
+
+    def absorbed_as(x: Spec) -> dict[str, Any]:
+        return _AS_RELU
 
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         grad = repeat_binary(ReluGrad, dout, out)
@@ -161,7 +174,7 @@ class ReluGrad(Op, savable=False):
         return apply(ReluGrad, dout, gate)
 
 
-class Gelu(Unary):
+class Gelu(Activation):
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return apply(GeluGrad, dout, x)
 
@@ -310,7 +323,7 @@ def relu(x: Tensor, name: str | None = None) -> Tensor:
     """max(x, 0). NaN stays NaN."""
     out = apply(Relu, x)
     if out._node is not None and x._storage.version == 0 and not x._storage.is_shared:
-        out._node.can_defer = True  # x is still what its op made
+        out._node.absorbed_as = _AS_RELU  # x is still what its op made
     return out
 
 

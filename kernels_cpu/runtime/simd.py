@@ -1,8 +1,8 @@
 """A SIMD vector as a Numba value, so that kernels stay ordinary Python loops.
 
-Vectors support unary minus, `+ - * /` and `< <= > >= == !=`, with each other and with scalars. A scalar takes
-the vector's element type, so a Python literal never widens float32. A comparison gives a vector
-of booleans, for `where`, `&`, `|` and `^`.
+Vectors support unary minus, `+ - * /` and `< <= > >= == !=`, with each other and with scalars. A
+scalar takes the vector's element type, so a Python literal never widens float32. A comparison gives
+a vector of booleans, for `where`, `&`, `|` and `^`.
 
 A vector has LANES elements: one register of float32, or two of float64. A *strip* is a tuple of
 vectors that lie side by side in memory, such as a row of the microkernel's tile.

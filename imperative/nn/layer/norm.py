@@ -74,6 +74,7 @@ class _BatchNormBase(Layer):
             data_format=self._data_format,
             relu=is_fused,
             shared=statistics_over_ranks() if self._is_shared and not frozen else None,
+            defers=True,
         )
         return out if is_fused or act is None else activation_named(act)(out)
 

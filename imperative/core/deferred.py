@@ -1,0 +1,45 @@
+"""A normalization's result that is not computed until it is read.
+
+If an activation reads it first, one kernel does both, and the value between them is never stored.
+The gradient graph is the same either way.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from imperative.core.locks import locks
+from imperative.core.storage import Storage
+from kernels_cpu import Array
+
+
+class Deferred:
+    """What a tensor holds in place of an array like `like`, until `run()` is needed.
+
+    `run` also takes the attributes that make its op apply an activation.
+    """
+
+    takes_formulas = False  # as activations, and not only a ReLU
+
+    def __init__(self, like: Array, run: Callable[..., Array], inputs: list[Storage]) -> None:
+        self.shape, self.dtype, self.ndim = like.shape, like.dtype, like.ndim
+        self.device, self.dialect = like.device, None
+        self.run: Callable[..., Array] | None = run
+        for storage in inputs:
+            storage.announce_writes(self)
+
+    def computed(self) -> Array:
+        with locks.write:
+            if self.run is not None:
+                self._array, self.run = self.run(), None
+        return self._array
+
+    def before_write(self, storage: Storage) -> None:
+        self.computed()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.computed(), name)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Array:
+        return np.asarray(self.computed(), *args, **kwargs)

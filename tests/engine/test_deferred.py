@@ -1,0 +1,159 @@
+"""A batch norm layer's result waits for an activation. Nothing but the speed may show that."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from support.helpers import leaf, normal
+
+import imperative as paddle
+import imperative.nn.functional as F
+from imperative import nn
+from imperative.core import dispatch
+from imperative.core.deferred import Deferred
+from kernels_cpu import kernels
+
+SHAPE = 3, 19, 17, 18  # large enough for generated kernels
+
+
+def make_layer(is_training=True):
+    layer = nn.BatchNorm2D(SHAPE[1])
+    layer.weight.set_value(normal(SHAPE[1], seed=1))
+    layer.bias.set_value(normal(SHAPE[1], seed=2))
+    layer.training = is_training
+    return layer
+
+
+def deferred_and_not(monkeypatch, use, is_training=True):
+    """`use(x, layer, y)` gives some tensors. They must have the same bits either way."""
+    results = []
+    for is_deferred in True, False:
+        monkeypatch.setattr(dispatch, "SMALL", 0 if is_deferred else 2**62)
+        x, layer = leaf(normal(*SHAPE)) * 1, make_layer(is_training)
+        y = layer(x)
+        assert (type(y._data) is Deferred) == is_deferred
+        results.append([np.asarray(each) for each in use(x, layer, y)])
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def gradients(out, *inputs, **options):
+    return paddle.grad(out, inputs, paddle.to_tensor(normal(*out.shape, seed=3)), **options)
+
+
+ACTIVATIONS = [
+    F.relu,
+    F.silu,
+    *(
+        pytest.param(activation, marks=pytest.mark.exhaustive)
+        for activation in (F.sigmoid, F.gelu, F.hardswish, nn.LeakyReLU(0.3), nn.ReLU6())
+    ),
+    pytest.param(paddle.fuse(lambda x: x * (0.3 * x).tanh() + 0.7), marks=pytest.mark.exhaustive),
+]
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_an_activation_has_no_pass_of_its_own(activation, is_training, monkeypatch):
+    def use(x, layer, y):
+        with monkeypatch.context() as patch:
+            for name in "relu", "relu_grad", "fused", "sigmoid", "gelu", "gelu_grad":
+                if type(y._data) is Deferred:
+                    patch.setattr(kernels, name, lambda *_, **__: pytest.fail("a separate pass"))
+            out = activation(y)
+            return out, *gradients(out, x, layer.weight, layer.bias)
+
+    deferred_and_not(monkeypatch, use, is_training)
+
+
+def test_a_relu_on_each_device(device, monkeypatch):
+    monkeypatch.setattr(dispatch, "SMALL", 0)
+    x, layer = leaf(normal(2, 3, 4, 5)), nn.BatchNorm2D(3)
+    y = layer(x)
+    out = F.relu(y)
+    assert y._data.run is not None
+    assert out.tolist() == np.maximum(y.numpy(), 0).tolist()
+    assert gradients(out, x)[0].tolist() == gradients(layer(x).clip(min=0), x)[0].tolist()
+
+
+def read_twice(x, layer, y):
+    return gradients(F.silu(y) * y, x)
+
+
+def asked_for(x, layer, y):
+    return gradients(F.silu(y), y, x)
+
+
+def hooked_later(x, layer, y):
+    out = F.silu(y)
+    y.register_hook(lambda grad: grad * 3)
+    return gradients(out, x)
+
+
+def differentiated_twice(x, layer, y):
+    return gradients(gradients(F.silu(y), x, create_graph=True)[0], x, layer.weight)
+
+
+def input_overwritten(x, layer, y):
+    x.zero_()
+    return [F.silu(y)]
+
+
+def input_overwritten_through_a_flat_copy(x, layer, y):
+    image = F.max_pool2d(x.detach(), 1)
+    y = layer(image)
+    image.flatten(1).zero_()
+    return [y]
+
+
+def input_overwritten_through_numpy(x, layer, y):
+    np.from_dlpack(x.detach())[...] = 0
+    return [y]
+
+
+def weights_updated(x, layer, y):
+    gradient = layer(x).square().sum()
+    gradient.backward()
+    paddle.optimizer.SGD(0.1, layer.parameters()).step()
+    return [F.relu(y)]
+
+
+def statistics_moved(x, layer, y):
+    layer.eval()
+    with paddle.no_grad():
+        y = layer(x)
+    layer.train()
+    layer(x * 5)
+    return [y]
+
+
+def overwritten_after_the_activation(x, layer, y):
+    out = F.silu(y)
+    y.scale_(2)
+    return y, *gradients(out + y, x)
+
+
+def overwritten_by_the_activation(x, layer, y):
+    return gradients(F.silu(y, inplace=True), x)
+
+
+def handed_on(x, layer, y):
+    traced = paddle.jit.to_static(lambda y: F.silu(y) + 1)
+    copies = copy.deepcopy, lambda y: pickle.loads(pickle.dumps(y)), paddle.to_tensor, paddle.Tensor
+    uses = *copies, traced, traced, repr, np.from_dlpack, paddle.Tensor.detach, lambda y: y[1].T
+    with paddle.no_grad():
+        return [use(layer(x)) for use in (*uses, lambda y: paddle.matmul(x, y, transpose_y=True))]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(read_twice, asked_for, hooked_later, differentiated_twice, weights_updated),
+        *(input_overwritten, input_overwritten_through_a_flat_copy, statistics_moved),
+        *(input_overwritten_through_numpy, overwritten_after_the_activation),
+        *(overwritten_by_the_activation, handed_on),
+    ],
+)
+def test_whatever_else_is_done(use, monkeypatch):
+    deferred_and_not(monkeypatch, use)
