@@ -7,7 +7,8 @@ again, which is cheaper than reading a saved output.
 
 import numpy as np
 
-from kernels_cpu.activations import Activation, activated, activation_grad, backward, forward
+from kernels_cpu.formula import Activation
+from kernels_cpu.generated import with_formula
 from kernels_cpu.layout import channels_last, elements, empty, flat
 from kernels_cpu.reduction import SPARE, add_to, block_rows, in_next_block, zero_totals
 from kernels_cpu.registry import implements
@@ -134,6 +135,18 @@ def _normalized(centred: Vector, table: Floats, channels: int, c: int) -> Vector
 
 
 @helper
+def _activated(x: Vector, numbers: Floats) -> Vector:
+    """A copy of the kernel has the activation's formula here."""
+    return x
+
+
+@helper
+def _activation_grad(x: Vector, dout: Vector, numbers: Floats) -> Vector:
+    """A copy of the kernel has the formula of the activation's gradient here."""
+    return dout
+
+
+@helper
 def _next_channel(c: int, channels: int) -> int:
     c += LANES % channels
     return c - channels if c >= channels else c
@@ -161,7 +174,7 @@ def _normalize(
     c = first % channels
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
-        value = activated(_normalized(centred, table, channels, c), numbers)
+        value = _activated(_normalized(centred, table, channels, c), numbers)
         write(out, i, last - i, where(value <= 0, 0, value) if relu else value)
         c = _next_channel(c, channels)
 
@@ -177,12 +190,16 @@ def _normalize_grad_sums(
     weight: Floats,
     bias: Floats,
     totals: Doubles,
+    before: Floats,
     epsilon: Real,
     relu: bool,
     numbers: Floats,
     scratch: Floats,
 ) -> None:
-    """Sums of dout * (x - mean) and of dout, for each channel, in this part's row of `totals`."""
+    """Sums of dout * (x - mean) and of dout, for each channel, in this part's row of `totals`.
+
+    `before`, unless it is empty, gets the gradient before the activation, which is slow to repeat.
+    """
     table, channels = own(scratch, part, parts), len(mean)
     _fill_table(table, mean, variance, weight, bias, mean[:0], mean[:0], epsilon, 1)
     totals, block = own(totals, part, parts), block_rows(2 * channels)
@@ -197,9 +214,12 @@ def _normalize_grad_sums(
                 ahead = in_next_block(top, block, channels, row, c)
                 prefetch(x, ahead)
                 prefetch(dout, ahead)
-                grad = activation_grad(_normalized(centred, table, channels, c), grad, numbers)
                 if relu:
                     grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
+                elif len(before):
+                    grad = _activation_grad(_normalized(centred, table, channels, c), grad, numbers)
+                    prefetch(before, ahead)
+                    store(before, i, count, grad)
                 products = fma(grad, centred, products)
                 total += grad
             add_to(totals, c, count, products)
@@ -236,7 +256,6 @@ def _normalize_input_grad(
     out: Floats,
     epsilon: Real,
     relu: bool,
-    numbers: Floats,
     scratch: Floats,
 ) -> None:
     """out = scale * (dout - grad_mean - grad_slope * (x - mean))."""
@@ -247,10 +266,9 @@ def _normalize_input_grad(
     c = first % channels
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
-        value = _normalized(centred, table, channels, c)
-        grad = activation_grad(value, read(dout, i, last - i), numbers)
+        grad = read(dout, i, last - i)
         if relu:
-            grad = where(value <= 0, 0, grad)
+            grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
         slope = _entry(table, _GRAD_SLOPE, channels, c)
         trend = fma(centred, slope, _entry(table, _GRAD_MEAN, channels, c))
         write(out, i, last - i, (grad - trend) * _entry(table, _SCALE, channels, c))
@@ -304,7 +322,8 @@ def batch_norm(
     out = empty(x.shape, x.dtype, order)
     if x.size:
         inputs = elements(x, order), *_vectors(mean, variance, weight, bias)
-        launch, numbers = forward(_normalize, activation, x.dtype)
+        formula = activation.forward if activation else None
+        launch, numbers = with_formula(_normalize, "_activated", formula, x.dtype)
         launch(parts, *inputs, flat(out), epsilon, relu, numbers, _tables(parts, x))
     return out
 
@@ -321,17 +340,19 @@ def batch_norm_parameter_grads(
     epsilon: float,
     relu: bool,
     activation: Activation | None = None,
-) -> tuple[Array, Array]:
-    """The gradients of the weight and the bias."""
+) -> tuple[Array, ...]:
+    """The gradients of the weight and the bias, and with an `activation`, of its input."""
     channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
     grads = np.zeros(channels, x.dtype), np.zeros(channels, x.dtype)
+    before = empty(x.shape, x.dtype, order) if activation else grads[0][:0]
     if x.size:
         totals = zero_totals(parts, 2 * channels).ravel()
         inputs = elements(dout, order), elements(x, order), *_vectors(mean, variance, weight, bias)
-        launch, numbers = backward(_normalize_grad_sums, activation, x.dtype)
-        launch(parts, *inputs, totals, epsilon, relu, numbers, _tables(parts, x))
+        formula = activation.backward if activation else None
+        launch, numbers = with_formula(_normalize_grad_sums, "_activation_grad", formula, x.dtype)
+        launch(parts, *inputs, totals, flat(before), epsilon, relu, numbers, _tables(parts, x))
         _finish_grad_sums(1, inputs[3], totals, *grads, epsilon)
-    return grads
+    return (*grads, before) if activation else grads
 
 
 @implements("batch_norm_input_grad")
@@ -347,7 +368,6 @@ def batch_norm_input_grad(
     *,
     epsilon: float,
     relu: bool,
-    activation: Activation | None = None,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
     order, parts = channels_last(x.ndim), threads.parts_for(3 * x.size)
@@ -355,8 +375,7 @@ def batch_norm_input_grad(
     if x.size:
         vectors = _vectors(mean, variance, weight, bias, weight_grad, bias_grad)
         inputs = elements(dout, order), elements(x, order), *vectors
-        launch, numbers = backward(_normalize_input_grad, activation, x.dtype)
-        launch(parts, *inputs, flat(out), epsilon, relu, numbers, _tables(parts, x))
+        _normalize_input_grad(parts, *inputs, flat(out), epsilon, relu, _tables(parts, x))
     return out
 
 

@@ -139,7 +139,8 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
         for n, name in enumerate(names)
     ]
     parameters = ["part: int", "parts: int", "numbers: Floats", "walk: Offsets", *arrays]
-    body = [f"k{n} = real(numbers[{n}])" for n in range(len(found.numbers))]
+    body = ["keep_loops_rolled()"]
+    body += [f"k{n} = real(numbers[{n}])" for n in range(len(found.numbers))]
     body += [f"rows, place, left, right = tile(walk, part, parts, {not found.row_axes})"]
     body += ["for _ in range(rows):", *indented([*row, "place = next_row(walk, place)"])]
     return "\n".join([f"def {found.title()}({', '.join(parameters)}):", *indented(body), ""])

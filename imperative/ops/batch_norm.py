@@ -121,7 +121,11 @@ def gradient_rule(moments: type[Op] | None, share: type[Op] | None = None) -> Ca
             inputs, how = (_gated(*inputs, **how), *inputs[1:]), how | {"relu": False}
         none: Grads = None, None
         sums, x_grad = none, None
-        if moments or wanted[3] or wanted[4]:
+        if "activation" in how:
+            grads = apply_all(BatchNormParameterGrads, inputs, how)
+            sums, inputs = grads[:2], (grads[2], *inputs[1:])
+            del how["activation"]
+        elif moments or wanted[3] or wanted[4]:
             sums = apply_all(BatchNormParameterGrads, inputs, how)
         if wanted[0]:
             totals = apply_all(share, (x, *sums), {}) if share else sums
@@ -182,13 +186,16 @@ class BatchNormInputGrad(Op):
 
 
 class BatchNormParameterGrads(Op):
-    """Takes the output's gradient and BatchNorm's inputs."""
+    """Takes the output's gradient and BatchNorm's inputs.
+
+    With the `activation` that an eager pass has absorbed, it also gives the gradient before that.
+    """
 
     outputs = "weight_grad", "bias_grad"
 
-    def infer(y: Spec, x: Spec, *vectors: Spec | None, **how: Unpack[Options]) -> tuple[Spec, Spec]:
+    def infer(y: Spec, x: Spec, *vectors: Spec | None, **how: Unpack[Options]) -> tuple[Spec, ...]:
         vector = per_channel(BatchNormInputGrad.infer(y, x, *vectors, **how))
-        return vector, vector
+        return (vector, vector, x) if "activation" in how else (vector, vector)
 
     def decompose(y: Tensor, *inputs: Any, **how: Any) -> tuple[Tensor, Tensor]:
         (grad, normal, _), axes = _grad_terms(y, inputs, **how), [0, *range(2, y.ndim)]

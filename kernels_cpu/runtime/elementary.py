@@ -16,6 +16,8 @@ from kernels_cpu.runtime.simd import LANES, Vector, VectorType, call_llvm, intri
 
 _LN2_HIGH, _LN2_LOW = 355 / 512, -2.121944400546905827679e-4  # the first has exact multiples
 _PI_LOW = 1.2246467991473532e-16  # what math.pi lacks
+# (exp(x) - 1 - x) / x ** 2, fitted on [-ln 2 / 2, ln 2 / 2] so that exp is off by 3e-9 at most.
+_EXP_TAIL = 0.499999934, 0.1666652, 0.0416683959, 0.00836879733, 0.00138144315
 # erf(x) / x as a ratio of polynomials in x * x, fitted on [-4, 4] to a relative error of 2.5e-8.
 _ERF_ABOVE = 1.12837914, 0.193546315, 0.053101921, 3.88340011e-3, 2.84567521e-4, 1.98677739e-6
 _ERF_BELOW = 1.0, 0.504858511, 0.115350526, 0.0152073636, 1.18558541e-3, 3.74202086e-5
@@ -72,11 +74,13 @@ class Lanes:
         return self.put(self < low, low).put(self > high, high)
 
     def polynomial(self, coefficients: Any) -> "Lanes":
-        """From the constant term up."""
-        total = self.like(coefficients[-1])
-        for coefficient in coefficients[-2::-1]:
-            total = total.fma(self, coefficient)
-        return total
+        """From the constant term up. Estrin's scheme, whose products need not wait in line."""
+        terms, power = list(map(self.like, coefficients)), self
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            terms = [high.fma(power, low) for low, high in pairs] + terms[len(terms) // 2 * 2 :]
+            power = power * power
+        return terms[0]
 
     def on_bits(self, instruction: str, number: int) -> "Lanes":
         kind = ir.VectorType(ir.IntType(self.limits.bits), LANES)
@@ -126,10 +130,10 @@ def _for_kernels(function: Callable[..., Lanes]) -> Callable[..., Vector]:
     return intrinsic(of_one if function.__code__.co_argcount == 1 else of_two)
 
 
-def _power_of_two(whole: Lanes) -> Lanes:
-    """Adding a large number leaves a whole one, plus the exponent's bias, in the low bits."""
-    limits = whole.limits
-    return (whole + (1.5 * 2**limits.nmant + limits.maxexp - 1)).on_bits("shl", limits.nmant)
+def _power_of_two(whole: Lanes, shift: int = 0) -> Lanes:
+    """2 ** (whole + shift). Adding a large number leaves the biased exponent in the low bits."""
+    digits, bias = whole.limits.nmant, whole.limits.maxexp - 1
+    return (whole + (1.5 * 2**digits + bias + shift)).on_bits("shl", digits)
 
 
 def _nearest(x: Lanes, factor: float) -> Lanes:
@@ -138,15 +142,15 @@ def _nearest(x: Lanes, factor: float) -> Lanes:
     return x.fma(factor, rounder) - rounder
 
 
-def _exp_parts(x: Lanes, terms: int = 0) -> tuple[Lanes, Lanes]:
+def _exp_parts(x: Lanes, terms: int = 13) -> tuple[Lanes, Lanes]:
     """exp(x) is 2 ** n * (1 + p). Gives n and p."""
     twos = _nearest(x, math.log2(math.e))
     rest = twos.fma(-_LN2_LOW, twos.fma(-_LN2_HIGH, x))
-    orders = range(2, 1 + (terms or (7 if x.is_single else 13)))
-    return twos, (rest * rest).fma(rest.polynomial([1 / math.factorial(n) for n in orders]), rest)
+    tail = _EXP_TAIL if x.is_single else [1 / math.factorial(n) for n in range(2, 1 + terms)]
+    return twos, (rest * rest).fma(rest.polynomial(tail), rest)
 
 
-def _exp(x: Lanes, terms: int = 0) -> Lanes:
+def _exp(x: Lanes, terms: int = 13) -> Lanes:
     is_zero = x < math.log(x.limits.smallest_subnormal) - 0.7  # CPUs are slow to underflow
     highest = math.log(x.limits.max) + 0.25
     twos, part = _exp_parts(x.put(is_zero, 0).put(x > highest, highest), terms)
@@ -157,8 +161,14 @@ def _exp(x: Lanes, terms: int = 0) -> Lanes:
 
 def _expm1(x: Lanes) -> Lanes:
     twos, part = _exp_parts(x.clip(-40, math.log(x.limits.max) + 0.25))
-    half = _power_of_two(twos - 1)
+    half = _power_of_two(twos, -1)
     return (2 * part.fma(half, half - 0.5)).put(twos == 0, part.llvm("copysign", x))
+
+
+def _sigmoid(x: Lanes) -> Lanes:
+    """With half of exp(-x), which is in range until the result is 0."""
+    twos, part = _exp_parts((-x).clip(-40, math.log(x.limits.max) + 0.75))
+    return 0.5 / (1 + part).fma(_power_of_two(twos, -1), 0.5)
 
 
 def _log(x: Lanes, terms: int = 0) -> Lanes:
@@ -225,7 +235,8 @@ def _sine(x: Lanes, name: str, shift: float) -> Lanes:
     is_odd = 2 * _nearest(whole, 0.5) != whole
     angle = rest.put(is_odd, -rest).converted(is_single=True)
     square = angle * angle
-    series = square.polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7)])
+    series = square.polynomial([(-1) ** n / math.factorial(2 * n + 1) for n in range(2, 7)])
+    series = series.fma(square, -1 / 6)  # added last, it is rounded once
     out = (angle * square).fma(series, angle).clip(-1, 1)
     out = out if shift else out.put(x == 0, x)
     return out.unless(abs(x) > 2**20, lambda: x.from_libm(name))
@@ -273,7 +284,7 @@ log = _for_kernels(lambda x: _log(x))
 log1p = _for_kernels(_log1p)
 power = _for_kernels(_power)
 tanh = _for_kernels(_tanh)
-sigmoid = _for_kernels(lambda x: 1 / (1 + _exp(-x)))
+sigmoid = _for_kernels(_sigmoid)
 erf = _for_kernels(_erf)
 gelu = _for_kernels(_gelu)
 gelu_grad = _for_kernels(_gelu_grad)
