@@ -9,7 +9,7 @@ from startup import FIRST_STEPS, timed
 
 EDITS = {
     "a comment": ("elementwise.py", "# this way round", "# in this order"),
-    "one kernel": ("optimizers.py", "step.shrink * w", "w * step.shrink"),
+    "one kernel": ("batch_norm.py", "taken * value[c]", "value[c] * taken"),
     "a shared helper": ("runtime/streaming.py", "offset + AHEAD", "AHEAD + offset"),
 }
 

@@ -5,6 +5,7 @@ inputs, then the result of each step. A *total* is a sum that no step reads, suc
 a broadcast input. It may be over any axes.
 """
 
+import dataclasses
 import functools
 import linecache
 import math
@@ -242,6 +243,22 @@ class Analysis:
 @functools.lru_cache(maxsize=4096)
 def analysed(formula: Formula, *inputs: Typed, prefers_rows: bool = False) -> Analysis:
     return Analysis(formula, inputs, prefers_rows)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class InPlace:
+    """An elementwise formula whose outputs overwrite some of its inputs."""
+
+    formula: Formula
+    inputs: tuple[int, ...]  # their positions among an op's
+    targets: tuple[int, ...]  # for each output, the input that it overwrites
+    repeats: tuple[bool, ...]  # for each input, whether it is one number for all elements
+
+    def analysed(self, dtype: np.dtype[Any]) -> Analysis:
+        return analysed(self.formula, *[((), dtype)] * len(self.inputs))
+
+    def stores(self) -> Iterator[tuple[int, int]]:
+        return zip(self.targets, self.formula.outputs, strict=True)
 
 
 def indented(lines: Iterable[str]) -> list[str]:

@@ -68,7 +68,7 @@ def next_row(walk: Offsets, place: Place) -> Place:
 
 
 _NAMES = {"__name__": __name__, "absolute": simd.magnitude, "Flags": Flags, "Floats": Floats}
-_NAMES |= {"Doubles": Doubles, "Offsets": Offsets}
+_NAMES |= {"Doubles": Doubles, "Offsets": Offsets, "share_vectors": share_vectors}
 _NAMES |= {"tile": tile, "start_of": start_of, "next_row": next_row}
 _OF_LANES = {"reduce_max": "max_of_lanes({})", "reduce_min": "min_of_lanes({})"}
 
@@ -152,7 +152,7 @@ def _defined(source: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _kernel(source: str, dtype: np.dtype[Any]) -> Kernel:
+def kernel_for(source: str, dtype: np.dtype[Any]) -> Kernel:
     return Kernel(_defined(source, dtype))
 
 
@@ -177,10 +177,10 @@ def with_formula(
     parameters = ", ".join(map(found.name, range(formula.inputs)))
     lines = [f"def {found.title()}({parameters}, numbers):", *indented(body)]
     source = "\n".join([*lines, f"    return {found.name(formula.outputs[0])}"])
-    return _replacing(kernel, name, source, dtype), _numbers(found)
+    return _replacing(kernel, name, source, dtype), numbers_of(found)
 
 
-def _numbers(found: Analysis) -> Array:
+def numbers_of(found: Analysis) -> Array:
     return quietly(np.array, list(found.numbers.values()), found.dtype)  # type: ignore[no-any-return]
 
 
@@ -254,7 +254,7 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
     walk += [strides[n] for n in range(len(steps)) for _, strides in outer]
     return _Launch(
         source_of(found, [step == 0 for step in along]),
-        _numbers(found),
+        numbers_of(found),
         np.array(walk, np.int64),
         order,
         [
@@ -304,7 +304,7 @@ def _launched(found: Analysis, arrays: list[Array]) -> tuple[Array, ...]:
         if i in found.totals:
             totals.append((flats[n], shares := np.zeros((parts, flats[n].size))))
             flats[n] = shares.ravel()
-    _kernel(plan.source, found.dtype)(parts, plan.numbers, plan.walk, *flats)
+    kernel_for(plan.source, found.dtype)(parts, plan.numbers, plan.walk, *flats)
     for out, shares in totals:
         quietly(np.copyto, out, quietly(shares.sum, 0), "same_kind")
     return outs

@@ -10,6 +10,7 @@ from kernels_cpu import formula as formulas
 from kernels_cpu.formula import Analysis, Formula, analysed, coalesced, defined, indented
 from kernels_cuda import block_reduce, layout, strided
 from kernels_cuda import formulas as functions
+from kernels_cuda.device_errors import has_error
 from kernels_cuda.registry import implements, kernels
 from kernels_cuda.runtime import language
 from kernels_cuda.runtime.device import Array
@@ -18,10 +19,8 @@ from kernels_cuda.runtime.language import blocks_for
 
 _PER_INDEXER = 4  # arrays
 _NAMES = {"__name__": __name__, "where": functions.select, "power": functions.float_power}
-_NAMES |= {
-    "rint": functions.round_half_even,
-    "reduce_sum": block_reduce.block_reduce(functions.add),
-}
+_NAMES |= {"rint": functions.round_half_even, "has_error": has_error}
+_NAMES |= {"reduce_sum": block_reduce.block_reduce(functions.add)}
 _NAMES |= {"reduce_max": block_reduce.block_reduce(functions.maximum)}
 _NAMES |= {"reduce_min": block_reduce.block_reduce(functions.minimum)}
 _FOR_FLOAT32 = {"sin": functions.single_sin, "cos": functions.single_cos}

@@ -312,7 +312,7 @@ def run_kernel(
     if weight is not None:
         attributes = {**attributes, "cache": weight._storage.cache_for(weight._data)}
     try:
-        if is_on_cpu and not op_hooks and (kernel := getattr(kernels, op.kernel, None)):
+        if is_on_cpu and not op_hooks and (kernel := getattr(kernels, op.kernel, op.compute)):
             return kernel(*arrays, **attributes)
         call: Callable[[], Any] = functools.partial(_run_placed, op, arrays, attributes)
         for hook in list(op_hooks):

@@ -1,44 +1,231 @@
-"""Optimizer updates. Each overwrites a weight and its state; `rate` is a 0-D tensor."""
+"""Optimizer updates. Each is a formula, which runs as one pass over a weight and its state."""
 
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from imperative.core import devices
+from imperative.core.dtypes import NumpyDType, finfo
+from imperative.core.modes import eagerly
 from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.tensor import Tensor, dtype_of, wrap
+from imperative.ops.creation import scalar_like
+from imperative.ops.formulas import Recorder
+from kernels_cpu import Array
+from kernels_cpu.formula import InPlace
+
+Results = tuple[Tensor | None, ...]
+
+_SCALARS = {"rate": (), "beta1_power": (1,), "beta2_power": (1,)}  # all else is like the weight
 
 
-def _like_weight(weight: Spec, rate: Spec, **others: Spec | None) -> Spec:
-    expect_shape(rate, "the learning rate", ())
-    for name, other in others.items():
-        expect_shape(other, name, weight.shape)
-    return Spec(weight.shape, common_float(weight, *others.values()))
+class Update(Op, abstract=True):
+    """`rule` gives a new value for each input that the op `writes`, or None to leave it."""
+
+    rule: ClassVar[Callable[..., Results]]
+
+    def __init_subclass__(cls) -> None:
+        @functools.wraps(cls.rule)
+        def infer(*inputs: Any, **_: Any) -> Spec:
+            named = dict(zip(cls.inputs, inputs, strict=True))
+            for name, spec in named.items():
+                expect_shape(spec, name, _SCALARS.get(name, inputs[0].shape))
+            return Spec(inputs[0].shape, common_float(*(named | {"rate": None}).values()))
+
+        cls.infer = infer
+        super().__init_subclass__(savable=False)
+        cls.follows_inputs = True
+
+    @classmethod
+    def compute(cls, *arrays: Any, **settings: Any) -> Array:
+        weight, absent = arrays[0], tuple([x is None for x in arrays])
+        for update in _recorded(cls, weight.dtype, absent, **settings):
+            devices.kernels_of(weight).update(arrays, update)
+        return weight  # type: ignore[no-any-return]
 
 
-class Sgd(Op, savable=False):
+@functools.lru_cache(maxsize=256)
+def _recorded(
+    op: type[Update], dtype: NumpyDType, absent: tuple[bool, ...], **settings: Any
+) -> list[InPlace]:
+    """One kernel for all that is like the weight, then one for any scalars."""
+    recorder = eagerly(Recorder, op.name)
+    nodes: Any = [recorder.node(Spec(_SCALARS.get(name, (2,)), dtype)) for name in op.inputs]
+    tensors = [None if lacks else wrap(x) for x, lacks in zip(nodes, absent, strict=True)]
+    plan = recorder.record(op.rule, *tensors, **settings)
+    targets = {new.number: i for i, new in enumerate(plan.result) if new is not None}
+    return [
+        InPlace(
+            task.attributes["formula"],
+            task.inputs,
+            tuple(task.inputs.index(targets[n]) for n in task.outputs),
+            tuple(nodes[i].shape != nodes[targets[task.outputs[0]]].shape for i in task.inputs),
+        )
+        for task in plan.tasks
+    ]
+
+
+def _negligible(like: Tensor) -> float:
+    """Just above the subnormal numbers of its dtype."""
+    return float(finfo(dtype_of(like)).tiny) * 100
+
+
+def _flushed(state: Tensor) -> Tensor:
+    """With no gradient, state decays into subnormal numbers and stays there. They are very slow."""
+    return (state.abs() < _negligible(state)).where(0, state)
+
+
+def _average(state: Tensor, rho: float, *factors: Tensor) -> Tensor:
+    """The moving average of a product."""
+    kept = scalar_like(state, rho)  # rounded first, so that the two weights add up to 1
+    return _flushed(kept * state + functools.reduce(operator.mul, factors, 1 - kept))
+
+
+def _decayed(gradient: Tensor, weight: Tensor, l2: float) -> Tensor:
+    """Without decay, an infinite weight, such as a barred transition's, makes no NaN."""
+    return gradient + l2 * weight if l2 else gradient
+
+
+def _unless_frozen(weight: Tensor, rate: Tensor, new: Tensor) -> Tensor:
+    """A rate of 0 freezes the weight, even if its gradient is infinite."""
+    return (rate == 0).where(weight, new)
+
+
+def _divided(x: Tensor, scale: Tensor, epsilon: float) -> Tensor:
+    """With no epsilon to speak of, a weight that has had no gradient stays as it is."""
+    return x / (scale if epsilon > 1e-30 else (scale != 0).where(scale, 1))
+
+
+class Sgd(Update):
     writes = ("weight",)
 
-    def infer(weight: Spec, gradient: Spec, rate: Spec, **settings: float) -> Spec:
-        return _like_weight(weight, rate, gradient=gradient)
+    def rule(weight: Tensor, gradient: Tensor, rate: Tensor, *, l2: float) -> Results:
+        return (_unless_frozen(weight, rate, weight - rate * _decayed(gradient, weight, l2)),)
 
 
-class Momentum(Op, savable=False):
+class Momentum(Update):
     writes = "weight", "velocity"
 
-    def infer(weight: Spec, velocity: Spec, gradient: Spec, rate: Spec, **settings: float) -> Spec:
-        return _like_weight(weight, rate, velocity=velocity, gradient=gradient)
+    def rule(
+        weight: Tensor,
+        velocity: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        *,
+        l2: float,
+        momentum: float,
+        nesterov: bool,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        velocity = _flushed(momentum * velocity + gradient)
+        step = momentum * velocity + gradient if nesterov else velocity
+        return _unless_frozen(weight, rate, weight - rate * step), velocity
 
 
-class Adam(Op, savable=False):
+class Adam(Update):
+    """The powers are those of this step, and are advanced. `decay` is AdamW's.
+
+    Without `corrects_first`, epsilon is added before the second moment's bias is corrected.
+    """
+
     writes = "weight", "moment1", "moment2", "moment2_max", "beta1_power", "beta2_power"
 
-    def infer(
-        weight: Spec,
-        moment1: Spec,
-        moment2: Spec,
-        moment2_max: Spec | None,
-        beta1_power: Spec,
-        beta2_power: Spec,
-        gradient: Spec,
-        rate: Spec,
-        **settings: float,
-    ) -> Spec:
-        expect_shape(beta1_power, "beta1_power", (1,))
-        expect_shape(beta2_power, "beta2_power", (1,))
-        state = {"moment1": moment1, "moment2": moment2, "moment2_max": moment2_max}
-        return _like_weight(weight, rate, gradient=gradient, **state)
+    def rule(
+        weight: Tensor,
+        moment1: Tensor,
+        moment2: Tensor,
+        moment2_max: Tensor | None,
+        beta1_power: Tensor,
+        beta2_power: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        *,
+        l2: float,
+        decay: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        corrects_first: bool,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        moment1 = _average(moment1, beta1, gradient)
+        moment2 = _average(moment2, beta2, gradient, gradient)
+        if moment2_max is not None:
+            moment2_max = (moment2_max > moment2).where(moment2_max, moment2)
+        # The bias corrections go into the rate and epsilon, which are the same for each element.
+        root = (1 - beta2_power).sqrt()
+        least = epsilon * root if corrects_first else scalar_like(root, epsilon)
+        least = least.maximum(math.sqrt(_negligible(weight)))  # so that nothing is divided by 0
+        scale = (moment2 if moment2_max is None else moment2_max).sqrt() + least
+        shrunk = weight * (1 - rate * decay) if decay else weight
+        step = rate * root / (1 - beta1_power) * moment1 / scale
+        new = _unless_frozen(weight, rate, shrunk - step)
+        return new, moment1, moment2, moment2_max, beta1_power * beta1, beta2_power * beta2
+
+
+class RmsProp(Update):
+    writes = "weight", "velocity", "squares", "mean"
+
+    def rule(
+        weight: Tensor,
+        velocity: Tensor,
+        squares: Tensor,
+        mean: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        *,
+        l2: float,
+        rho: float,
+        epsilon: float,
+        momentum: float,
+        centered: bool,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        spread = squares = _average(squares, rho, gradient, gradient)
+        if centered:  # for a steady gradient, rounding can take the difference under 0
+            mean = _average(mean, rho, gradient)
+            spread = (squares - mean * mean).clip(min=0)
+        step = _divided(rate * gradient, (spread + epsilon).sqrt(), epsilon)
+        velocity = _flushed(momentum * velocity + step)
+        return weight - velocity, velocity, squares, mean if centered else None
+
+
+class Adagrad(Update):
+    writes = "weight", "squares"
+
+    def rule(
+        weight: Tensor,
+        squares: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        *,
+        l2: float,
+        epsilon: float,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        squares = squares + gradient * gradient
+        step = _divided(rate * gradient, squares.sqrt() + epsilon, epsilon)
+        return _unless_frozen(weight, rate, weight - step), squares
+
+
+class Adadelta(Update):
+    writes = "weight", "squares", "steps"
+
+    def rule(
+        weight: Tensor,
+        squares: Tensor,
+        steps: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        *,
+        l2: float,
+        rho: float,
+        epsilon: float,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        squares = _average(squares, rho, gradient, gradient)
+        step = gradient * _divided(steps + epsilon, squares + epsilon, epsilon).sqrt()
+        new = _unless_frozen(weight, rate, weight - rate * step)
+        return new, squares, _average(steps, rho, step, step)
