@@ -93,6 +93,10 @@ def _with_threads(operation: int, x: Array, y: Array, into: Array | None) -> Arr
     return out
 
 
+def _stays_small(x: Array, y: Array) -> bool:
+    return x.shape == y.shape or np.broadcast(x, y).size < SMALL
+
+
 def _is_generated(name: str, dtype: np.dtype[Any]) -> bool:
     return name in EXPRESSIONS and is_floating(dtype)
 
@@ -116,7 +120,7 @@ def _binary(
     dtype: np.dtype[Any] | None = None,
 ) -> Callable[..., Array]:
     def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
-        if x.size < SMALL and y.size < SMALL:
+        if x.size * y.size < SMALL or (x.size < SMALL and _stays_small(x, y)):
             out = quiet_context().run(function, x, y)
             return out if x.ndim else np.asarray(out)
         if not _is_generated(name, x.dtype):
@@ -192,7 +196,7 @@ def power(x: Array, y: Array) -> Array:
 
 @implements("select")
 def select(condition: Array, x: Array, y: Array) -> Array:
-    if max(condition.size, x.size, y.size) < SMALL or not is_floating(x.dtype):
+    if np.broadcast(condition, x, y).size < SMALL or not is_floating(x.dtype):
         return np.where(condition, x, y)
     return evaluate("select", condition, x, y)
 

@@ -154,7 +154,7 @@ class Plan(NamedTuple):
         return map_leaves(lambda x: slots[x.number] if type(x) is _Node else x, self.result)
 
 
-def _is_step(op: type[Op], specs: Sequence[Any], out: Spec, attributes: dict[str, Any]) -> bool:
+def fits_formula(op: type[Op], specs: Sequence[Any], out: Spec, attributes: dict[str, Any]) -> bool:
     kinds = {spec.dtype for spec in (*specs, out)}
     if any(dtype.kind not in "fb" for dtype in kinds) or len(kinds - {dtypes.BOOL}) > 1:
         return False
@@ -240,7 +240,7 @@ class Recorder:
             return self._recorded(OPS["full"], [], {**out._asdict(), **attributes})
         if op.name == "sum_to" and (axes := _broadcast_axes(out.shape, operands[0].shape)):
             op, attributes = OPS["reduce_sum"], {"axes": axes, "keepdim": True}
-        is_step = _is_step(op, operands, out, attributes)
+        is_step = fits_formula(op, operands, out, attributes)
         if self._is_strict and not is_step and not self._is_cheap(op, operands, attributes):
             raise self._unfusable(op)
         if op.kernel not in REDUCTIONS:

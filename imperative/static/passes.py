@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from imperative.core.flags import FLAGS
 from imperative.core.symbolic_sizes import is_same
 from imperative.ir.program import OPTIMIZE, Operation, Program, Value
-from imperative.static import fusion
+from imperative.static import chains, fusion
 
 
 class Pass(NamedTuple):
@@ -113,21 +113,23 @@ REMOVE_DEAD_OPS = Pass("remove_dead_ops", _remove_dead_ops)
 ADDTO = Pass("enable_addto", _addto)
 FOLD_BATCH_NORM = Pass("fold_batch_norm", fusion.fold_batch_norm)
 FUSE_EPILOGUES = Pass("fuse_epilogues", fusion.fuse_epilogues)
-FUSIONS = FOLD_BATCH_NORM, FUSE_EPILOGUES
+FUSE_ELEMENTWISE = Pass("fuse_elementwise", chains.fuse_elementwise)
+FUSIONS = FOLD_BATCH_NORM, FUSE_EPILOGUES, FUSE_ELEMENTWISE
 REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
 BUILT_IN = REMOVE_DEAD_OPS, ADDTO, *FUSIONS, REUSE_BUFFERS
 
 
 @dataclasses.dataclass
 class BuildStrategy:
-    """Which passes run. None of the five changes a bit of any result.
+    """Which passes run. On the CPU, none of the six changes a bit of what a program gives.
 
     `remove_dead_ops` drops what no fetch or update needs. `enable_addto` has a convolution's
     gradient kernel add into the gradient that a value already has, in place of a separate sum.
     `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
     `fold_batch_norm` has a convolution apply the running statistics of a batch norm after it.
-    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `passes` are more
-    of them, which run after `enable_addto` and before those two. Of Paddle's other settings,
+    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `fuse_elementwise`
+    makes one kernel of each chain of elementwise ops on large tensors. `passes` are more of them,
+    which run after `enable_addto` and before those three. Of Paddle's other settings,
     `enable_inplace` also turns on `memory_optimize`, and its `fuse_` ones are only hints.
 
     With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
@@ -142,6 +144,7 @@ class BuildStrategy:
     fold_batch_norm: bool = True
     fuse_epilogues: bool = True
     sync_batch_norm: bool = False
+    fuse_elementwise: bool = True
     _HINTS: ClassVar[tuple[str, ...]] = ()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -158,6 +161,7 @@ def pipeline_of(strategy: BuildStrategy) -> list[Pass]:
         *strategy.passes,
         *[FOLD_BATCH_NORM] * bool(strategy.fold_batch_norm),
         *[FUSE_EPILOGUES] * bool(strategy.fuse_epilogues),
+        *[FUSE_ELEMENTWISE] * bool(strategy.fuse_elementwise),
         *[REUSE_BUFFERS] * bool(strategy.memory_optimize or strategy.enable_inplace),
     ]
 

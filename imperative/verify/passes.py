@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program, Value, are_identical
 from imperative.ops.creation import to_tensor
-from imperative.static.passes import BUILT_IN, Pass, optimized
+from imperative.static.passes import BUILT_IN, FUSE_ELEMENTWISE, Pass, optimized
 from imperative.verify.eager import widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import is_float
@@ -39,12 +39,13 @@ class PassCheck:
     def run(
         self, sources: dict[Value, Tensor], plain: StaticRun, label: str, tolerance: Tolerance
     ) -> None:
-        before = plain
+        before, is_on_gpu = plain, any(x.place.is_gpu_place() for x in sources.values())
         for i, each in enumerate(self._passes):
             if each in BUILT_IN and _is_unchanged(*self._stages[i : i + 2]):
                 continue
             after = run_program(self._stages[i + 1], sources)
-            if each.is_exact:
+            # A GPU's compiler joins a product and the sum after it, and rounds them once.
+            if each.is_exact and not (each is FUSE_ELEMENTWISE and is_on_gpu):
                 self._compare(i, before, after, label, EXACT)
             else:
                 with widened():

@@ -82,7 +82,7 @@ def test_a_module_that_is_not_offered_says_so(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_learns_shows_its_compilations_and_compiles_only_once_as_does_warmup(tmp_path):
+def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path):
     cold, warm = (
         python("-m", "imperative", "demo", IMPERATIVE_CACHE_DIR=tmp_path) for _ in range(2)
     )
@@ -95,6 +95,9 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once_as_does_w
     assert last == cold.stdout.splitlines()[-1]
     assert float(re.fullmatch(r"test accuracy: (0\.\d{4})", last)[1]) >= 0.84
 
+
+@pytest.mark.exhaustive
+def test_after_warmup_only_unusual_formulas_compile(tmp_path):
     assert (
         "kernels are ready"
         in python("-m", "imperative", "warmup", IMPERATIVE_CACHE_DIR=tmp_path).stdout
@@ -102,7 +105,19 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once_as_does_w
     every_op = "-c", "from support.op_table import run_table; run_table('float32')"
     settings = {"IMPERATIVE_CACHE_DIR": tmp_path, "IMPERATIVE_SHOW_COMPILATION": 1}
     compiled = python(*every_op, cwd=ROOT / "tests", **settings).stderr
-    assert re.findall("compiling (.*),", compiled) == ["uniform for float64"]  # which one asks for
+    assert re.findall("compiling (?!fused_)(.*),", compiled) == ["uniform for float64"]  # as asked
+    usual = """
+        import imperative as paddle
+        from imperative import nn
+
+        model = nn.Sequential(
+            nn.Conv2D(3, 24, 3), nn.BatchNorm2D(24), nn.Silu(), nn.Conv2D(24, 24, 1), nn.Mish(),
+            nn.Conv2D(24, 24, 1), nn.LeakyReLU(0.2), nn.Conv2D(24, 24, 1),
+        )
+        nn.functional.mse_loss(y := model(paddle.randn([4, 3, 30, 30])), y.detach()).backward()
+        paddle.optimizer.AdamW(0.003, parameters=model.parameters()).step()
+    """
+    assert "compiling" not in python(script(tmp_path, usual), **settings).stderr
 
 
 def test_warmup_refuses_a_cache_that_it_cannot_write(tmp_path):

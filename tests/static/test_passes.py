@@ -15,6 +15,7 @@ from imperative.ops import fused
 from kernels_cpu.runtime import pool
 
 PASSES = ["remove_dead_ops", "enable_addto", "fold_batch_norm", "fuse_epilogues", "memory_optimize"]
+PASSES += ["fuse_elementwise"]
 
 
 def only(main, *names):

@@ -188,6 +188,16 @@ def train(weight, grads, kind, rate=0.1, decay=0.0, nesterov=False, amsgrad=Fals
         elif kind == "momentum":
             first = 0.9 * first + grad
             change = grad + 0.9 * first if nesterov else first
+        elif kind == "rmsprop":  # centered
+            first, second = 0.95 * first + 0.05 * grad, 0.95 * second + 0.05 * grad**2
+            change = peak = 0.5 * peak + grad / np.sqrt(second - first**2 + epsilon)
+        elif kind == "adagrad":
+            second = second + grad**2
+            change = grad / (np.sqrt(second) + epsilon)
+        elif kind == "adadelta":
+            second = 0.95 * second + 0.05 * grad**2
+            change = grad * np.sqrt((first + epsilon) / (second + epsilon))
+            first = 0.95 * first + 0.05 * change**2
         else:
             first, second = 0.9 * first + 0.1 * grad, 0.999 * second + 0.001 * grad**2
             peak = np.maximum(peak, second) if amsgrad else second

@@ -2,6 +2,7 @@ import numpy as np
 from support import references as ref
 from support.case import SAME, Case, Last, Positive, step
 
+import imperative as paddle
 from imperative.core.dispatch import apply
 from imperative.ops.fused import AddRelu, FusedConv2d
 from kernels_cpu.runtime.simd import LANES
@@ -28,7 +29,18 @@ def fused_conv(name, channels, filters, normalizes, atol=2e-6):
     )
 
 
+@paddle.fuse
+def scaled_rows(x, weight):
+    return x * paddle.rsqrt(x.square().mean(-1, keepdim=True) + 0.5) * weight
+
+
+def scaled_rows_reference(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdim=True) + 0.5) * weight
+
+
 CASES = [
+    Case("fused-formula", scaled_rows, scaled_rows_reference, [(3, 4), (4,)]),
+    step("fused-formula-large", scaled_rows, scaled_rows_reference, (130, 129), (129,), atol=1e-6),
     fused_conv("relu", 3, 5, normalizes=False),
     fused_conv("norm", 3, LANES + 3, normalizes=True),
     fused_conv("winograd", 32, 35, normalizes=True, atol=1.3e-4),

@@ -17,7 +17,7 @@ def update(name, kind, settings, **options):
     def reference(weight, first, second):
         return ref.train(weight, [first, second, first * 0], kind.lower(), **options)
 
-    atol = 2e-6 if "Adam" in kind else 1e-7
+    atol = 2e-6 if "Adam" in kind or kind == "RMSProp" else 1e-7
     return step(name, op, reference, Last(LARGE), LARGE, Last(LARGE), is_update=True, atol=atol)
 
 
@@ -34,4 +34,7 @@ CASES = [
     update("adam", "Adam", {"epsilon": 0.1, "weight_decay": 0.3}, epsilon=0.1, decay=0.3),
     update("amsgrad", "Adam", {"epsilon": 1e-3, "amsgrad": True}, amsgrad=True),
     update("adamw", "AdamW", {"epsilon": 1e-3, "weight_decay": 0.3}, decay=0.3),
+    update("rmsprop", "RMSProp", {"epsilon": 1e-3, "momentum": 0.5, "centered": True}),
+    update("adagrad", "Adagrad", {"epsilon": 1e-3}),
+    update("adadelta", "Adadelta", {"epsilon": 1e-3, "weight_decay": 0.3}, decay=0.3),
 ]
