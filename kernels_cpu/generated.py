@@ -269,7 +269,8 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
 
 def _copied(x: Array, shape: Shape, order: Order) -> Array:
     whole = np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
-    return layout.copy(whole[(*map(slice, shape), ...)], order=order)
+    index: Any = *map(slice, shape), ...
+    return layout.copy(whole[index], order=order)
 
 
 def _flat(x: Array, span: int) -> Array:

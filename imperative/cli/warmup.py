@@ -11,7 +11,7 @@ from tqdm import tqdm
 import imperative as paddle
 from imperative import nn, optimizer
 from imperative.nn import functional as F
-from kernels_cpu.formula import SMALL
+from imperative.ops.formulas import SMALL
 from kernels_cpu.runtime import info
 
 _SHAPE = 2, 32, 16, SMALL // 512
@@ -33,7 +33,8 @@ _OPTIMIZERS = optimizer.SGD, optimizer.Momentum, optimizer.Adam, optimizer.AdamW
 
 
 def _image(dtype: str) -> paddle.Tensor:
-    x = F.max_pool2d(paddle.full(_SHAPE, 0.5, dtype), 1)  # channels-last, as from a convolution
+    """Channels-last, as from a convolution."""
+    x: paddle.Tensor = F.max_pool2d(paddle.full(_SHAPE, 0.5, dtype), 1)
     x.stop_gradient = False
     return x
 
@@ -77,7 +78,6 @@ def main(dtypes: Sequence[str]) -> int:
     for compile_one in tqdm(compilations, "compiling", unit="kernel", leave=False, disable=None):
         compile_one()
     seconds, folder = time.perf_counter() - started, info.facts()["kernel cache"]
-    print(
-        f"{len(formulas)} formulas and {len(kernels)} kernels are ready in {folder} ({seconds:.0f} s)"
-    )
+    counts = f"{len(formulas)} formulas and {len(kernels)} kernels"
+    print(f"{counts} are ready in {folder} ({seconds:.0f} s)")
     return 0

@@ -69,7 +69,7 @@ class Node:
     def before_write(self, storage: Storage) -> None:
         for slot, (array, own, version) in (saved := self.saved or {}).items():
             if own is storage and version == storage.version:
-                values = array.computed() if type(array) is Deferred else array
+                values = array.computed() if isinstance(array, Deferred) else array
                 saved[slot] = devices.copied(values), Storage(), 0
 
 

@@ -317,7 +317,7 @@ def has_no_values(x: Tensor) -> bool:
 
 def resolved(x: Tensor) -> Tensor:
     """`x` with an array, or if its values are in a scope, the tensor there."""
-    if type(data := x._data) is Deferred:
+    if isinstance(data := x._data, Deferred):
         x._data = data.computed()
         x._logical = x._data if x._logical is data else x._logical
     return x._data.resolve(x) if isinstance(x._data, Placeholder) else x

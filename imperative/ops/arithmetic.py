@@ -185,7 +185,7 @@ class Square(Multiply):
 
     kernel = "multiply"
 
-    grad_x, grad_y = StrongMultiply.grad_x, StrongMultiply.grad_y
+    grad_x, grad_y = StrongMultiply.grad_x, StrongMultiply.grad_y  # type: ignore[assignment]
 
     def decompose(x: Tensor, y: Tensor) -> Tensor:
         return x * y

@@ -29,6 +29,8 @@ from kernels_cpu.formula import (
     are_last,
 )
 
+__all__ = ["SMALL", "Fused", "Recorder", "fits_formula", "formula"]
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MOST_PLANS = 4096
@@ -99,7 +101,8 @@ def _gradients(formula: Formula, wanted: Wanted, *tensors: Any) -> list[Tensor |
     grads = {i: dout for i, dout in zip(formula.outputs, douts, strict=True) if dout is not None}
     for i, call, operands, flows in reversed(calls):
         slots = [values[n] for n in (*operands, i)]
-        for rule in call.recipe(flows).rules if i in grads and needs[i] else ():
+        rules: Any = call.recipe(flows).rules if i in grads and needs[i] else ()
+        for rule in rules:
             read = {name: slots[slot] for name, slot in rule.values}
             grad, n = rule.function(grads[i], **rule.constants, **read), operands[rule.position]
             if not is_same(shape_of(grad), shape := shape_of(values[n])):
@@ -205,8 +208,8 @@ class Recorder:
         return self.node(_spec(x))
 
     def _node_of(self, x: Tensor) -> _Node:
-        if type(node := x._data) is _Node:
-            if node.builder is not self or not self._is_open:  # type: ignore[attr-defined]
+        if isinstance(node := x._data, _Node):
+            if node.builder is not self or not self._is_open:
                 raise _refusal(self.name, "uses a tensor that a fused function kept; return it")
             return node
         if id(x) not in self._known:
@@ -357,7 +360,7 @@ class Recorder:
 
 
 def _is_recorded(x: Any) -> bool:
-    return isinstance(x, Tensor) and type(x._data) is _Node
+    return isinstance(x, Tensor) and isinstance(x._data, _Node)
 
 
 _plans: dict[Any, Plan] = {}
@@ -387,12 +390,14 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
 
 def formula(function: Function) -> Function:
     """Fuse a built-in function, whose arguments are positional: tensors and plain values."""
-    name = function.__name__
+    name = function.__name__.lstrip("_")
 
     @functools.wraps(function)
     def _call(*args: Any) -> Any:
-        if type(modes.builder) is Recorder or not all(isinstance(x, _PLAIN) for x in args):
+        if not all(isinstance(x, _PLAIN) for x in args):
             return function(*args)
-        return _run_pure(function, name, args)
+        builder = builder_for(*[x for x in args if isinstance(x, Tensor)])
+        # A static program shows its ops, and a pass fuses them.
+        return function(*args) if builder and builder.is_static else _run_pure(function, name, args)
 
     return cast(Function, _call)

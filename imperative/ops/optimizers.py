@@ -4,12 +4,12 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from imperative.core import devices
 from imperative.core.dtypes import NumpyDType, finfo
 from imperative.core.modes import eagerly
-from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.op import OPS, Op, Spec, common_float, expect_shape
 from imperative.core.tensor import Tensor, dtype_of, wrap
 from imperative.ops.creation import scalar_like
 from imperative.ops.formulas import Recorder
@@ -41,18 +41,18 @@ class Update(Op, abstract=True):
     @classmethod
     def compute(cls, *arrays: Any, **settings: Any) -> Array:
         weight, absent = arrays[0], tuple([x is None for x in arrays])
-        for update in _recorded(cls, weight.dtype, absent, **settings):
+        for update in _recorded(cls.name, weight.dtype, absent, **settings):
             devices.kernels_of(weight).update(arrays, update)
         return weight  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=256)
 def _recorded(
-    op: type[Update], dtype: NumpyDType, absent: tuple[bool, ...], **settings: Any
+    name: str, dtype: NumpyDType, absent: tuple[bool, ...], **settings: Any
 ) -> list[InPlace]:
     """One kernel for all that is like the weight, then one for any scalars."""
-    recorder = eagerly(Recorder, op.name)
-    nodes: Any = [recorder.node(Spec(_SCALARS.get(name, (2,)), dtype)) for name in op.inputs]
+    op, recorder = cast(type[Update], OPS[name]), eagerly(Recorder, name)
+    nodes: Any = [recorder.node(Spec(_SCALARS.get(each, (2,)), dtype)) for each in op.inputs]
     tensors = [None if lacks else wrap(x) for x, lacks in zip(nodes, absent, strict=True)]
     plan = recorder.record(op.rule, *tensors, **settings)
     targets = {new.number: i for i, new in enumerate(plan.result) if new is not None}

@@ -23,7 +23,9 @@ _ERF_ABOVE = 1.12837914, 0.193546315, 0.053101921, 3.88340011e-3, 2.84567521e-4,
 _ERF_BELOW = 1.0, 0.504858511, 0.115350526, 0.0152073636, 1.18558541e-3, 3.74202086e-5
 
 
-def _operator(instruction: str, *relation: str, is_reflected: bool = False) -> Any:
+def _operator(
+    instruction: str, *relation: str, is_reflected: bool = False
+) -> Callable[["Lanes", Any], "Lanes"]:
     def emit(self: "Lanes", other: Any) -> "Lanes":
         pair = (self.value, self.like(other).value)[:: -1 if is_reflected else 1]
         return Lanes(self.builder, getattr(self.builder, instruction)(*relation, *pair))
@@ -44,7 +46,7 @@ class Lanes:
     __sub__, __rsub__ = _operator("fsub"), _operator("fsub", is_reflected=True)
     __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", is_reflected=True)
     __lt__, __gt__ = _operator("fcmp_ordered", "<"), _operator("fcmp_ordered", ">")
-    __eq__, __ne__ = _operator("fcmp_ordered", "=="), _operator("fcmp_unordered", "!=")
+    __eq__, __ne__ = _operator("fcmp_ordered", "=="), _operator("fcmp_unordered", "!=")  # type: ignore[assignment]
     __and__, __or__ = _operator("and_"), _operator("or_")
 
     def __neg__(self) -> "Lanes":
@@ -127,7 +129,10 @@ def _for_kernels(function: Callable[..., Lanes]) -> Callable[..., Vector]:
     def of_two(_: Any, x: Any, y: Any) -> Any:
         return (x(x, y), emit) if isinstance(x, VectorType) and x == y else None
 
-    return intrinsic(of_one if function.__code__.co_argcount == 1 else of_two)
+    count = function.__code__.co_argcount - len(function.__defaults__ or ())
+    typer: Any = of_one if count == 1 else of_two
+    typer.__name__ = function.__name__  # for Numba's messages
+    return intrinsic(typer)
 
 
 def _power_of_two(whole: Lanes, shift: int = 0) -> Lanes:
@@ -278,9 +283,9 @@ def _across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
     return x
 
 
-exp = _for_kernels(lambda x: _exp(x))
+exp = _for_kernels(_exp)
 expm1 = _for_kernels(_expm1)
-log = _for_kernels(lambda x: _log(x))
+log = _for_kernels(_log)
 log1p = _for_kernels(_log1p)
 power = _for_kernels(_power)
 tanh = _for_kernels(_tanh)
