@@ -23,6 +23,7 @@ from kernels_cpu.formula import (
     EXPRESSIONS,
     ON_BOOLEANS,
     REDUCTIONS,
+    SMALL,
     Activation,
     Formula,
     Step,

@@ -70,7 +70,7 @@ def _winograd_pays(job: Pass, dtype: np.dtype[Any], rival_cost: float) -> bool:
     return _allows_winograd and dtype == np.float32 and winograd_cost(job) < rival_cost
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=512)
 def _convolver(
     zero_taps: frozenset[int], is_backward: bool, dtype: np.dtype[Any], *geometry: Any
 ) -> tuple[Shape, Convolver | None]:

@@ -138,12 +138,12 @@ def _for_kernels(function: Callable[..., Lanes]) -> Callable[..., Vector]:
 def _power_of_two(whole: Lanes, shift: int = 0) -> Lanes:
     """2 ** (whole + shift). Adding a large number leaves the biased exponent in the low bits."""
     digits, bias = whole.limits.nmant, whole.limits.maxexp - 1
-    return (whole + (1.5 * 2**digits + bias + shift)).on_bits("shl", digits)
+    return (whole + float(1.5 * 2**digits + bias + shift)).on_bits("shl", digits)
 
 
 def _nearest(x: Lanes, factor: float) -> Lanes:
     """The whole number nearest to x * factor, if that is far from the limit of precision."""
-    rounder = 1.5 * 2**x.limits.nmant
+    rounder: float = 1.5 * 2**x.limits.nmant
     return x.fma(factor, rounder) - rounder
 
 
@@ -190,7 +190,7 @@ def _log(x: Lanes, terms: int = 0) -> Lanes:
     ratio = near / (near + 2)
     square, count = ratio * ratio, terms or (4 if x.is_single else 10)
     series = square * square.polynomial([2 / (2 * n + 3) for n in range(count)])
-    out = twos.fma(_LN2_HIGH, twos.fma(_LN2_LOW, ratio.fma(series - near, near)))
+    out: Lanes = twos.fma(_LN2_HIGH, twos.fma(_LN2_LOW, ratio.fma(series - near, near)))
     return out.put((x == math.inf) | (x != x), x).put(x < 0, math.nan).put(x == 0, -math.inf)
 
 

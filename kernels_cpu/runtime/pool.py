@@ -68,6 +68,8 @@ class Pool:
         with self._lock:
             if self._returned:
                 self._collect()
+            if size not in self._idle:
+                size = self._roomier(size)
             if size in self._idle:
                 block = self._take(size)
             else:
@@ -100,6 +102,12 @@ class Pool:
             self.idle_bytes += size
         if self.idle_bytes > LEAST_IDLE_LIMIT:
             self._trim(min(max(2 * self.peak_bytes, LEAST_IDLE_LIMIT), GREATEST_IDLE_LIMIT))
+
+    def _roomier(self, size: int) -> int:
+        """The size of an idle block that is a little larger, if there is one. Without this,
+        shapes that keep changing would leave blocks of every size."""
+        fits = [other for other in self._idle if size < other <= size * 1.25]
+        return min(fits, default=size)
 
     def _trim(self, limit: int) -> None:
         while self.idle_bytes > limit and self._idle:
