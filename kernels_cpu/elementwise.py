@@ -202,8 +202,14 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 
 
 # NumPy has none of these, so they are compiled even for small arrays.
-for _name in "erf", "gelu", "gelu_grad", "leak":
-    implements(_name)(functools.partial(evaluate, _name))
+implements("erf")(lambda x: evaluate("erf", x))
+implements("gelu")(lambda x: evaluate("gelu", x))
+implements("gelu_grad")(lambda dout, x: evaluate("gelu_grad", dout, x))
+
+
+@implements("leak")
+def leak(x: Array, gate: Array, slope: Array, *, at_zero: bool) -> Array:
+    return evaluate("leak", x, gate, slope, at_zero=at_zero)
 
 
 add = implements("add")(_binary("add", np.add, _ADD))

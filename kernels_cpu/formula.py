@@ -71,6 +71,7 @@ class Step(NamedTuple):
     kernel: str
     operands: tuple[int, ...]
     attributes: tuple[tuple[str, Any], ...] = ()
+    location: Any = None  # the user's line, unless the formula serves many
 
 
 class Formula(NamedTuple):
@@ -103,7 +104,7 @@ def single(kernel: str, inputs: int, **attributes: Any) -> Formula:
 def interpret(formula: Formula, kernels: Any, arrays: Sequence[Any]) -> tuple[Any, ...]:
     """With a kernel for each step."""
     values = list(arrays)
-    for _, kernel, operands, attributes in formula.steps:
+    for _, kernel, operands, attributes, _ in formula.steps:
         values.append(getattr(kernels, kernel)(*[values[i] for i in operands], **dict(attributes)))
     first = formula.inputs
     return tuple(

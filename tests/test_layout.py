@@ -23,6 +23,6 @@ def test_no_test_module_is_imported():
 
 def test_every_file_of_cases_is_in_the_op_table_and_no_row_shares_its_name():
     for family in FAMILIES:
-        assert hasattr(family, "CASES") or hasattr(family, "DRAWS"), family.__name__
+        assert {"CASES", "DRAWS", "INTEGER_CASES"} & vars(family).keys(), family.__name__
     counts = collections.Counter(case.id for case in CASES)
     assert [name for name, count in counts.items() if count > 1] == []

@@ -7,6 +7,7 @@ from imperative.core import devices, instrumentation
 from imperative.core.dtypes import is_floating
 from imperative.core.instrumentation import Origin
 from imperative.core.op import Op
+from imperative.ops.formulas import Fused
 
 
 def _has_nan(array: Any) -> bool:
@@ -17,21 +18,39 @@ def _has_nan(array: Any) -> bool:
     return bool((value := kernels.to_host(highest)) != value)
 
 
+def _culprit(formula: Any, arrays: Sequence[Any]) -> tuple[str, list[Any], Any]:
+    """The step from which a formula's NaN comes: its kernel, its operands and its line."""
+    kernels, values = devices.kernels_of(arrays[0]), list(arrays)
+    for step in formula.steps:
+        run = getattr(kernels, step.kernel)
+        values.append(run(*[values[i] for i in step.operands], **dict(step.attributes)))
+    spoiled, found = formula.outputs, ("fused", list(arrays), None)
+    while (first := next((i for i in spoiled if _has_nan(values[i])), -1)) >= formula.inputs:
+        step = formula.steps[first - formula.inputs]
+        spoiled = step.operands
+        found = step.kernel, [values[i] for i in spoiled], step.location
+    return found
+
+
 def _check(op: type[Op], arrays: Sequence[Any], origin: Origin, run: Callable[[], Any]) -> Any:
     was_given = any(map(_has_nan, arrays))
     result = run()
     if not arrays or not any(map(_has_nan, result if isinstance(result, tuple) else [result])):
         return result
-    name = op.kernel if origin.gradient_of is None else f"the gradient of {origin.gradient_of}"
+    name = op.kernel
+    if op is Fused:
+        name, arrays, location = _culprit(origin.formula, arrays)
+        origin = origin._replace(location=location or origin.location)
+    title = name if origin.gradient_of is None else f"the gradient of {origin.gradient_of}"
     cause = "was given a NaN that no op made, so check the data" if was_given else "made a NaN"
-    lines = [f"{name} {cause}"]
+    lines = [f"{title} {cause}"]
     if origin.location is not None:
         lines.append(f"  from    {origin.location.quoted()}")
     elif origin.gradient_of is not None:
         lines.append("  from    a line that is unknown; detect anomalies in the forward pass too")
     lines += [f"  layer   {origin.layer}"] * bool(origin.layer)
     inputs = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays if x is not None)
-    raise FloatingPointError("\n".join([*lines, f"  op      {op.kernel}({inputs})"]))
+    raise FloatingPointError("\n".join([*lines, f"  op      {name}({inputs})"]))
 
 
 def _switch(mode: bool) -> bool:

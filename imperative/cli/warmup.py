@@ -11,10 +11,9 @@ from tqdm import tqdm
 import imperative as paddle
 from imperative import nn, optimizer
 from imperative.nn import functional as F
-from imperative.ops.formulas import SMALL
 from kernels_cpu.runtime import info
 
-_SHAPE = 2, 32, 16, SMALL // 512
+_SHAPE = 2, 32, 32, 32  # large enough for generated kernels
 _AFTER_NORM = F.silu, F.hardswish, F.relu6, F.leaky_relu, F.gelu
 _UNARY = (
     *(*_AFTER_NORM, F.sigmoid, F.tanh, F.elu, F.selu, F.softplus, F.mish, F.hardsigmoid),

@@ -317,6 +317,7 @@ def run_kernel(
         call: Callable[[], Any] = functools.partial(_run_placed, op, arrays, attributes)
         for hook in list(op_hooks):
             origin = site.origin() if site else instrumentation.origin()
+            origin = origin._replace(formula=attributes.get("formula") if op.decompose else None)
             call = functools.partial(hook, op, arrays, origin, call)
         return call()
     except (IndexError, ZeroDivisionError) as error:  # what only the values can show

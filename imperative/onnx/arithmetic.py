@@ -97,6 +97,21 @@ def _matmul(g: GraphBuilder, x: Wire, y: Wire, bias: Wire | None) -> str:
     return g("MatMul", x, y) if bias is None else g("Add", g("MatMul", x, y), bias)
 
 
+def _matmul_no_nan(g: GraphBuilder, x: Wire, y: Wire) -> str:
+    """The plain product, and two more only if that has a NaN."""
+    product, zero, many = g("MatMul", x, y), g.constant(0, x.dtype), g.constant(2.0**40, x.dtype)
+
+    def mended() -> str:
+        finite, marks = [], []
+        for each in x, y:
+            is_finite = g("Equal", g("Mul", each, zero), zero)
+            finite.append(g("Where", is_finite, each, zero))
+            marks.append(g("Where", is_finite, g("Abs", g("Sign", each)), many))
+        return g("Where", g("Less", g("MatMul", *marks), many), g("MatMul", *finite), product)
+
+    return g.unless(g("IsNaN", g("ReduceSum", product, keepdims=0)), product, mended)
+
+
 _NUMERIC: dict[str, Callable[..., str]] = {
     "add": plain("Add"),
     "subtract": plain("Sub"),
@@ -119,5 +134,5 @@ RULES: dict[str, Callable[..., Any]] = {
     **{f"bitwise_{kind.lower()}": _logical(kind) for kind in ("And", "Or", "Xor", "Not")},
     "select": _select,
     "strong_multiply": _strong_multiply,
-    "matmul_no_nan": plain("MatMul"),  # its decomposition takes three products
+    "matmul_no_nan": _matmul_no_nan,
 }

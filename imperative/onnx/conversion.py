@@ -92,8 +92,7 @@ def converted(graph: Graph, opset: int) -> Any:
         _convert(g, operation, readers)
     outputs = [_declared(g.output(value, f"output_{i}"), value) for i, value in enumerate(results)]
     inputs = [_declared(value.name, value) for value in program.inputs]
-    used = {name for node in g.nodes for name in node.input}
-    initializers = [tensor for tensor in g.initializers if tensor.name in used]
+    initializers = [tensor for tensor in g.initializers if tensor.name in g.used]
     model = helper.make_model_gen_version(
         helper.make_graph(g.nodes, "model", inputs, outputs, initializers),
         opset_imports=[helper.make_opsetid("", g.opset)],

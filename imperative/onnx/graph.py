@@ -76,6 +76,7 @@ class GraphBuilder:
         self.opset, self._definers = opset, program.definers
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
+        self.used: set[str] = set()  # the names that nodes read
         self._numbers = itertools.count()
         self._sizes: dict[int, tuple[Any, str]] = {}
         self._constants: dict[tuple[Any, ...], str] = {}
@@ -107,6 +108,7 @@ class GraphBuilder:
         names = [str(name or "") for name in inputs]
         while names and not names[-1]:
             names.pop()
+        self.used.update(names)
         self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
         for source, later in self._after.items():
             if kind.startswith(source) or not later.isdisjoint(names):
@@ -116,9 +118,23 @@ class GraphBuilder:
     def __call__(self, kind: str, *inputs: str | None, **attributes: Any) -> str:
         return self.several(kind, 1, *inputs, **attributes)[0]
 
+    def unless(self, condition: str, usual: str, rarely: Callable[[], str]) -> str:
+        """The op's result: `usual`, or if the condition holds, what the nodes of `rarely` give."""
+        (shape, dtype), branches = self.results[0], {}
+        sizes = [None if is_symbolic(size) else size for size in shape]
+        for name, build in (
+            ("then_branch", rarely),
+            ("else_branch", lambda: self("Identity", usual)),
+        ):
+            outer, self.nodes = self.nodes, []
+            result = helper.make_tensor_value_info(build(), element_type(dtype), sizes)
+            branches[name], self.nodes = helper.make_graph(self.nodes, name, [], [result]), outer
+        return self("If", condition, **branches)
+
     def output(self, value: Value, name: str) -> str:
         while name in self._sources:
             name += "_"
+        self.used.add(str(self.names[value]))
         self.nodes.append(helper.make_node("Identity", [str(self.names[value])], [name]))
         return name
 

@@ -23,14 +23,11 @@ from kernels_cpu.formula import (
     EXPRESSIONS,
     ON_BOOLEANS,
     REDUCTIONS,
-    SMALL,
     Activation,
     Formula,
     Step,
     are_last,
 )
-
-__all__ = ["SMALL", "Fused", "Recorder", "fits_formula", "formula"]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,10 +40,10 @@ def _spec(x: Tensor) -> Spec:
     return Spec(shape_of(x), dtype_of(x))
 
 
-def _replayed(formula: Formula, inputs: Sequence[Tensor]) -> list[Tensor]:
+def replayed(formula: Formula, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Every value of a formula, by ordinary ops."""
     values = list(inputs)
-    for name, _, operands, attributes in formula.steps:
+    for name, _, operands, attributes, _ in formula.steps:
         values.append(apply(OPS[name], *[values[i] for i in operands], **dict(attributes)))
     return values
 
@@ -58,12 +55,12 @@ class Fused(Op):
 
     def infer(*inputs: Spec, formula: Formula) -> tuple[Spec, ...]:
         specs = list(inputs)
-        for name, _, operands, attributes in formula.steps:
+        for name, _, operands, attributes, _ in formula.steps:
             specs.append(OPS[name].infer(*[specs[i] for i in operands], **dict(attributes)))
         return tuple(specs[i] for i in formula.outputs)
 
     def decompose(*inputs: Tensor, formula: Formula) -> list[Tensor]:
-        values = _replayed(formula, inputs)
+        values = replayed(formula, inputs)
         return [values[i] for i in formula.outputs]
 
     def grad(
@@ -90,9 +87,9 @@ class Fused(Op):
 
 def _gradients(formula: Formula, wanted: Wanted, *tensors: Any) -> list[Tensor | None]:
     """By the rules of the formula's ops. `tensors` are its inputs, then its outputs' gradients."""
-    values, douts = _replayed(formula, tensors[: formula.inputs]), tensors[formula.inputs :]
+    values, douts = replayed(formula, tensors[: formula.inputs]), tensors[formula.inputs :]
     needs, calls = list(wanted), []
-    for i, (name, _, operands, attributes) in formula.numbered():
+    for i, (name, _, operands, attributes, _) in formula.numbered():
         call = eagerly(Call, OPS[name], [_spec(values[n]) for n in operands], dict(attributes))
         flows = tuple(
             needs[n] and has for n, has in zip(operands, call.differentiable, strict=True)
@@ -118,6 +115,7 @@ class _Node(Placeholder):
     op: type[Op] | None = None
     operands: tuple["_Node", ...] = ()
     attributes: Any = None
+    location: Any = None
     number = 0
     is_step = False  # of a formula
     wave = 0  # how many other ops it must wait for, one after another
@@ -269,6 +267,7 @@ class Recorder:
             op=op,
             operands=tuple(operands),
             attributes=attributes,
+            location=user_location() if self._is_strict else None,
             is_step=is_step,
             wave=max((x.wave for x in operands), default=0) + (not is_step),
             rows=rows,
@@ -298,6 +297,7 @@ class Recorder:
                 x.op.kernel,
                 tuple(places[y.number] for y in x.operands),
                 tuple(x.attributes.items()),
+                x.location,
             )
             for x in nodes
             if x.is_step and x.op

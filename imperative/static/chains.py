@@ -78,7 +78,8 @@ def _fused(ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operat
     for operation in [numbers[value] for value in read if value in numbers] + ops:
         formula, own = _formula_of(operation), [places[value] for value in operation.inputs]
         for step in formula.steps:
-            steps.append(step._replace(operands=tuple(own[n] for n in step.operands)))
+            operands, location = tuple(own[n] for n in step.operands), step.location
+            steps.append(step._replace(operands=operands, location=location or operation.location))
             own.append(len(inputs) + len(steps) - 1)
         places |= zip(operation.outputs, [own[n] for n in formula.outputs], strict=True)
     formula = Formula("chain", len(inputs), tuple(steps), tuple(places[x] for x in outputs))

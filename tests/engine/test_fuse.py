@@ -270,3 +270,15 @@ def test_a_value_that_is_kept_but_not_returned():
     paddle.fuse(lambda x: kept.append(x * 2))(paddle.ones([1]))
     with pytest.raises(TypeError, match="return it"):
         kept[0] + 1
+
+
+def test_the_anomaly_mode_names_the_step_that_made_a_nan(device):
+    @paddle.fuse
+    def function(x):
+        unused = (x > 0).where(x.log(), 0)
+        root = (x + unused).sqrt()
+        return root * 2
+
+    with paddle.autograd.detect_anomaly(), pytest.raises(FloatingPointError) as caught:
+        function(paddle.to_tensor([-1.0]))
+    assert caught.match(r"sqrt made a NaN\n.*root = ")

@@ -170,7 +170,8 @@ def test_a_global_variable_can_be_fed():
 
 def test_memory_optimize_spares_what_it_is_told_to():
     hidden = layers.data("x", [1]) * 2
-    out, compiled = layers.relu(hidden), fluid.CompiledProgram(fluid.default_main_program())
+    out, unfused = layers.relu(hidden), fluid.BuildStrategy(fuse_elementwise=False)
+    compiled = fluid.CompiledProgram(fluid.default_main_program(), unfused)
     assert compiled.optimized(out).ops[-1].buffer.name == hidden.name
     fluid.memory_optimize(fluid.default_main_program(), skip_opt_set={hidden.name})
     assert compiled.optimized(out).ops[-1].buffer is None

@@ -35,12 +35,19 @@ def scaled_rows(x, weight):
 
 
 def scaled_rows_reference(x, weight):
-    return x / np.sqrt((x * x).mean(-1, keepdim=True) + 0.5) * weight
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.5) * weight
 
 
 CASES = [
     Case("fused-formula", scaled_rows, scaled_rows_reference, [(3, 4), (4,)]),
-    step("fused-formula-large", scaled_rows, scaled_rows_reference, (130, 129), (129,), atol=1e-6),
+    step(
+        "fused-formula-large",
+        scaled_rows,
+        scaled_rows_reference,
+        (130, 129),
+        (129,),
+        saved_atol=1e-6,
+    ),
     fused_conv("relu", 3, 5, normalizes=False),
     fused_conv("norm", 3, LANES + 3, normalizes=True),
     fused_conv("winograd", 32, 35, normalizes=True, atol=1.3e-4),
