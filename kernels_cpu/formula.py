@@ -11,9 +11,11 @@ import linecache
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernels_cpu.dtypes import is_floating
 
@@ -165,6 +167,10 @@ class Analysis:
         )
         self.size = math.prod(self.domain)
 
+    def rounded_numbers(self) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            return np.array(list(self.numbers.values()), self.dtype)
+
     def is_boolean(self, value: int) -> bool:
         return bool(self.dtypes[value].kind == "b")
 
@@ -237,6 +243,15 @@ class Analysis:
             for i, out in zip(self.formula.outputs, outs, strict=True)
         )
 
+    def helper_source(self, number: str) -> str:
+        """An elementwise formula as a function of its inputs and of `numbers`, an array from which
+        the expression `number` reads."""
+        body = [f"k{n} = {number.format(n)}" for n in range(len(self.numbers))]
+        body += self.statements(self.formula.outputs, lambda _: None)
+        body += [f"return {self.name(self.formula.outputs[0])}"]
+        parameters = ", ".join(map(self.name, range(self.formula.inputs)))
+        return "\n".join([f"def {self.title()}({parameters}, numbers):", *indented(body)])
+
     def title(self) -> str:
         return "fused_" + re.sub(r"\W", "", self.formula.name, flags=re.ASCII).strip("_")
 
@@ -272,6 +287,12 @@ def defined(source: str, names: dict[str, Any]) -> Callable[..., None]:
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     exec(compile(source, file, "exec"), {"inf": math.inf, **names}, own)
     return own.popitem()[1]  # type: ignore[no-any-return]
+
+
+def calling(function: Any, name: str, helper: Any) -> Callable[..., None]:
+    """A copy of a kernel's function, which finds another helper under this global name."""
+    twin = FunctionType(function.__code__, function.__globals__ | {name: helper})
+    return functools.update_wrapper(twin, function, ["__annotations__"], [])
 
 
 def coalesced(sizes: Shape, strides: Sequence[Shape]) -> list[tuple[int, Shape]]:

@@ -158,7 +158,7 @@ def kernel_for(source: str, dtype: np.dtype[Any]) -> Kernel:
 
 @functools.cache
 def _replacing(kernel: Kernel, name: str, source: str, dtype: np.dtype[Any]) -> Kernel:
-    return kernel.replacing(**{name: helper(_defined(source, dtype))})
+    return Kernel(formulas.calling(kernel.function, name, helper(_defined(source, dtype))))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -172,16 +172,8 @@ def with_formula(
     if formula is None:
         return kernel, np.empty(0, dtype)
     found = analysed(formula, *[((), dtype)] * formula.inputs)
-    body = [f"k{n} = real(peek(numbers, {n}))" for n in range(len(found.numbers))]
-    body += found.statements(formula.outputs, lambda _: None)
-    parameters = ", ".join(map(found.name, range(formula.inputs)))
-    lines = [f"def {found.title()}({parameters}, numbers):", *indented(body)]
-    source = "\n".join([*lines, f"    return {found.name(formula.outputs[0])}"])
-    return _replacing(kernel, name, source, dtype), numbers_of(found)
-
-
-def numbers_of(found: Analysis) -> Array:
-    return quietly(np.array, list(found.numbers.values()), found.dtype)  # type: ignore[no-any-return]
+    source = found.helper_source("real(peek(numbers, {}))")
+    return _replacing(kernel, name, source, dtype), found.rounded_numbers()
 
 
 class _Launch(NamedTuple):
@@ -254,7 +246,7 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
     walk += [strides[n] for n in range(len(steps)) for _, strides in outer]
     return _Launch(
         source_of(found, [step == 0 for step in along]),
-        numbers_of(found),
+        found.rounded_numbers(),
         np.array(walk, np.int64),
         order,
         [

@@ -31,7 +31,7 @@ def _prepared(how: InPlace, dtype: np.dtype[Any]) -> tuple[Kernel, Array]:
     arrays = ", ".join(f"x{i}: Floats" for i in range(count))
     header = f"def {found.title()}(part: int, parts: int, numbers: Floats, {arrays}):"
     source = "\n".join([header, *indented(body), ""])
-    return generated.kernel_for(source, dtype), generated.numbers_of(found)
+    return generated.kernel_for(source, dtype), found.rounded_numbers()
 
 
 @implements("update")

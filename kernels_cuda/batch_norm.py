@@ -1,4 +1,4 @@
-"""Batch normalization over every axis but axis 1, with an optional ReLU.
+"""Batch normalization over every axis but axis 1, with an optional ReLU or other activation.
 
 Kernels see the input as a channels-last matrix. A thread stays in one column, so it keeps that
 channel's constants in registers. The backward ones find the ReLU's mask by normalizing again.
@@ -7,9 +7,11 @@ channel's constants in registers. The backward ones find the ReLU's mask by norm
 import math
 from typing import Any, NamedTuple
 
+from kernels_cpu.formula import Activation
 from kernels_cpu.layout import channels_last
 from kernels_cuda import layout
 from kernels_cuda.block_reduce import ReducePlan, plan_reduction, rows_of, thread_work
+from kernels_cuda.generated import with_formula
 from kernels_cuda.reduction import block_sum, reduce_middle
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.device import Array
@@ -95,6 +97,18 @@ def _normalized(centred: Any, c: _Channel) -> Any:
 
 
 @helper
+def _activated(x: Any, numbers: In) -> Any:
+    """A copy of the kernel has the activation's formula here."""
+    return x
+
+
+@helper
+def _activation_grad(x: Any, dout: Any, numbers: In) -> Any:
+    """A copy of the kernel has the formula of the activation's gradient here."""
+    return dout
+
+
+@helper
 def _passed(grad: Any, centred: Any, c: _Channel, relu: bool) -> Any:
     return like(grad, 0) if relu and _normalized(centred, c) <= like(grad, 0) else grad
 
@@ -109,13 +123,14 @@ def _normalize(
     bias: In,
     epsilon: Real,
     relu: bool,
+    numbers: In,
     p: ReducePlan,
 ) -> None:
     work = thread_work(p)
     c = _channel(mean, variance, weight, bias, epsilon, work.column)
     for row in rows_of(work):
         i = work.column + row * p.inner
-        value = _normalized(x[i] - c.mean, c)
+        value = _activated(_normalized(x[i] - c.mean, c), numbers)
         out[i] = x.dtype(0) if relu and value < x.dtype(0) else value
 
 
@@ -130,15 +145,22 @@ def _normalize_grad_sums(
     bias: In,
     epsilon: Real,
     relu: bool,
+    numbers: In,
+    before: Out,
     p: ReducePlan,
 ) -> None:
-    """sums[0] and sums[1] are each part's share of the weight's and the bias's gradient."""
+    """sums[0] and sums[1] are each part's share of the weight's and the bias's gradient.
+
+    `before`, if it is given, gets the gradient before the activation.
+    """
     work, shared = thread_work(p), cuda.shared.array(BLOCK, x.dtype)
     c = _channel(mean, variance, weight, bias, epsilon, work.column)
     products = total = x.dtype(0)
     for row in rows_of(work):
         i = work.column + row * p.inner
         grad = _passed(dout[i], x[i] - c.mean, c, relu)
+        if is_given(before):
+            grad = before[i] = _activation_grad(_normalized(x[i] - c.mean, c), grad, numbers)
         products, total = products + grad * (x[i] - c.mean), total + grad
     products, total = block_sum(products, p, shared), block_sum(total, p, shared)
     if work.result >= 0:
@@ -215,11 +237,14 @@ def batch_norm(
     *,
     epsilon: float,
     relu: bool,
+    activation: Activation | None = None,
 ) -> Array:
     out, plan = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _plan_for(x)
     if x.size:
         vectors = _vectors(mean, variance, weight, bias)
-        _normalize(plan.blocks, out, _matrix(x), *vectors, epsilon, relu, plan)
+        formula = activation.forward if activation else None
+        launch, numbers = with_formula(_normalize, "_activated", formula, x.dtype, x.device)
+        launch(plan.blocks, out, _matrix(x), *vectors, epsilon, relu, numbers, plan)
     return out
 
 
@@ -234,15 +259,19 @@ def batch_norm_parameter_grads(
     *,
     epsilon: float,
     relu: bool,
-) -> tuple[Array, Array]:
+    activation: Activation | None = None,
+) -> tuple[Array, ...]:
     plan, vectors = _plan_for(x), _vectors(mean, variance, weight, bias)
     sums = x.device.empty((2, plan.parts, plan.inner), x.dtype)
+    before = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)) if activation else None
     if sums.size:
-        _normalize_grad_sums(
-            plan.blocks, sums, _matrix(dout), _matrix(x), *vectors, epsilon, relu, plan
-        )
+        how = "_activation_grad", activation.backward if activation else None, x.dtype, x.device
+        launch, numbers = with_formula(_normalize_grad_sums, *how)
+        inputs = _matrix(dout), _matrix(x), *vectors
+        launch(plan.blocks, sums, *inputs, epsilon, relu, numbers, before, plan)
     totals = sums if plan.parts == 1 else reduce_middle(sums)
-    return totals.at(0, 0), totals.at(1, 0)
+    grads = totals.at(0, 0), totals.at(1, 0)
+    return (*grads, before) if before else grads
 
 
 @implements("batch_norm_input_grad")

@@ -1,7 +1,7 @@
 """A formula as one CUDA kernel: a thread for each element, or a group of threads for each row."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,11 +67,32 @@ def source_of(found: Analysis) -> str:
     return "\n".join([f"def {found.title()}({', '.join(parameters)}):", *indented(body), ""])
 
 
-@functools.cache
-def kernel_for(source: str, dtype: np.dtype[Any]) -> Kernel:
+def _defined(source: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
     names = vars(language) | vars(block_reduce) | vars(strided) | vars(functions) | _NAMES
     names |= _FOR_FLOAT32 if dtype == np.float32 else {}
-    return kernel(defined(source, names | {"real": getattr(language, dtype.name)}))
+    return defined(source, names | {"real": getattr(language, dtype.name)})
+
+
+@functools.cache
+def kernel_for(source: str, dtype: np.dtype[Any]) -> Kernel:
+    return kernel(_defined(source, dtype))
+
+
+@functools.cache
+def _replacing(plain: Kernel, name: str, source: str, dtype: np.dtype[Any]) -> Kernel:
+    return kernel(formulas.calling(plain.function, name, language.helper(_defined(source, dtype))))
+
+
+@functools.lru_cache(maxsize=4096)
+def with_formula(
+    plain: Kernel, name: str, formula: Formula | None, dtype: np.dtype[Any], device: Any
+) -> tuple[Kernel, Array | None]:
+    """A kernel in which an elementwise formula is the helper `name`, and the formula's numbers."""
+    if formula is None:
+        return plain, None
+    found = analysed(formula, *[((), dtype)] * formula.inputs)
+    numbers = device.write(found.rounded_numbers()) if found.numbers else None
+    return _replacing(plain, name, found.helper_source("numbers[{}]"), dtype), numbers
 
 
 def _analysed(formula: Formula, arrays: Sequence[Array]) -> Analysis:

@@ -20,8 +20,6 @@ class Deferred:
     `run` also takes the attributes that make its op apply an activation.
     """
 
-    takes_formulas = False  # as activations, and not only a ReLU
-
     def __init__(self, like: Array, run: Callable[..., Array], inputs: list[Storage]) -> None:
         self.shape, self.dtype, self.ndim = like.shape, like.dtype, like.ndim
         self.device, self.dialect = like.device, None

@@ -208,18 +208,15 @@ def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> T
         return run_kernel(op, arrays, attributes | activation, like.device == CPU)
 
     def defer() -> Deferred:
-        later = Deferred(like, run, [x._storage for x in inputs if x is not None])
-        later.takes_formulas = op.absorbs_formulas and like.device == CPU
-        return later
+        return Deferred(like, run, [x._storage for x in inputs if x is not None])
 
     return apply_all(op, inputs, attributes, defer)[0]
 
 
 def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     if len(inputs) == 1 and op.absorbed_as and not op_hooks:
-        later: Any = inputs[0]._data
-        run, activation = later.run, op.absorbed_as(spec_of(inputs[0]), **attributes)
-        if run and activation and (later.takes_formulas or "relu" in activation):
+        run = inputs[0]._data.run
+        if run and (activation := op.absorbed_as(spec_of(inputs[0]), **attributes)):
             (out,) = apply_all(op, inputs, attributes, functools.partial(run, **activation))
             if out._node is not None:
                 out._node.absorbed_as = activation

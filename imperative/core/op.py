@@ -71,8 +71,7 @@ class Op:
     is_opaque: ClassVar[bool] = False  # its attributes are Python objects that belong to one call
     keeps_inputs: ClassVar[bool] = False  # what it saved is copied before a write spoils it
     absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it
-    absorbs_formulas: ClassVar[bool] = False  # on the CPU, `activation` does so for any other
-    # For an activation, given its input's Spec and its attributes: what such an op takes for it.
+    # For an activation, from its input's Spec and its attributes: what a batch norm takes for it.
     absorbed_as: ClassVar[Callable[..., dict[str, Any] | None] | None] = None
     infer: ClassVar[Callable[..., Any]]
     decompose: ClassVar[Callable[..., Any] | None] = None

@@ -121,11 +121,9 @@ class GraphBuilder:
     def unless(self, condition: str, usual: str, rarely: Callable[[], str]) -> str:
         """The op's result: `usual`, or if the condition holds, what the nodes of `rarely` give."""
         (shape, dtype), branches = self.results[0], {}
+        builds: Any = {"then_branch": rarely, "else_branch": lambda: self("Identity", usual)}
         sizes = [None if is_symbolic(size) else size for size in shape]
-        for name, build in (
-            ("then_branch", rarely),
-            ("else_branch", lambda: self("Identity", usual)),
-        ):
+        for name, build in builds.items():
             outer, self.nodes = self.nodes, []
             result = helper.make_tensor_value_info(build(), element_type(dtype), sizes)
             branches[name], self.nodes = helper.make_graph(self.nodes, name, [], [result]), outer

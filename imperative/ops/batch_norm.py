@@ -138,7 +138,7 @@ def gradient_rule(moments: type[Op] | None, share: type[Op] | None = None) -> Ca
 class BatchNorm(Op):
     """(x - mean) / sqrt(variance + epsilon) * weight + bias, through a ReLU if asked."""
 
-    absorbs_relu = absorbs_formulas = True
+    absorbs_relu = True
 
     def infer(
         x: Rank2Up,

@@ -5,10 +5,8 @@ arrays that its caller allocated. Its annotations are its signature, so it is co
 dtype, never for a shape or layout, and arguments of any other type are refused.
 """
 
-import functools
 import typing
 from collections.abc import Callable
-from types import FunctionType
 from typing import Annotated, Any, TypeVar
 
 import numba
@@ -62,12 +60,6 @@ class Kernel:
         kinds = _numba_types(self.function, numba.from_dtype(dtype))
         compiled = compile_cached(self.function, types.void(*kinds), f"{self.name} for {dtype}")
         return self._launchers.setdefault(dtype, threads.spread(compiled, kinds[2:]))
-
-    def replacing(self, **helpers: Callable[..., Any]) -> "Kernel":
-        """The same code, calling other helpers under these global names."""
-        own = self.function
-        twin = FunctionType(own.__code__, own.__globals__ | helpers, own.__name__)
-        return Kernel(functools.update_wrapper(twin, own, ["__annotations__"], []))
 
     def prepare(self, dtype: np.dtype[Any]) -> None:
         """Compile all that a launch with floats of this dtype needs, or load it from the cache."""

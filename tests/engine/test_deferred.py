@@ -47,7 +47,7 @@ ACTIVATIONS = [
     F.silu,
     *(
         pytest.param(activation, marks=pytest.mark.exhaustive)
-        for activation in (F.sigmoid, F.gelu, F.hardswish, nn.LeakyReLU(0.3), nn.ReLU6())
+        for activation in (F.sigmoid, F.gelu, F.hardswish, nn.ELU(0.3), nn.ReLU6())
     ),
     pytest.param(paddle.fuse(lambda x: x * (0.3 * x).tanh() + 0.7), marks=pytest.mark.exhaustive),
 ]
@@ -67,14 +67,15 @@ def test_an_activation_has_no_pass_of_its_own(activation, is_training, monkeypat
     deferred_and_not(monkeypatch, use, is_training)
 
 
-def test_a_relu_on_each_device(device, monkeypatch):
+@pytest.mark.parametrize("activation", [F.relu, nn.LeakyReLU(0.3)])
+def test_on_each_device(activation, device, monkeypatch):
     monkeypatch.setattr(dispatch, "SMALL", 0)
     x, layer = leaf(normal(2, 3, 4, 5)), nn.BatchNorm2D(3)
-    y = layer(x)
-    out = F.relu(y)
+    out = activation(y := layer(x))
     assert y._data.run is not None
-    assert out.tolist() == np.maximum(y.numpy(), 0).tolist()
-    assert gradients(out, x)[0].tolist() == gradients(layer(x).clip(min=0), x)[0].tolist()
+    want = activation(layer(x) + 0)
+    assert out.tolist() == want.tolist()
+    assert gradients(out, x)[0].tolist() == gradients(want, x)[0].tolist()
 
 
 def read_twice(x, layer, y):

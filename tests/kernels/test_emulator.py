@@ -133,7 +133,7 @@ def test_device_memory_is_not_an_array(emulator):
     with pytest.raises(TypeError, match="NumPy cannot read"):
         np.exp(on_device)
     with pytest.raises(TypeError, match="needs arrays on one GPU"):
-        kernels_cuda.kernels.moving_average(on_device, np.array(X), momentum=0.5)
+        kernels_cuda.batch_norm._moving_average(1, on_device, X, 0.5, 0.5, 1, 1)
 
 
 def test_users_kernels_take_grids_attributes_and_shuffles(gpu):
