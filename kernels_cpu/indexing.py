@@ -1,110 +1,118 @@
-"""Slices, index arrays and class labels. A bad index raises IndexError before anything is written.
+"""Slices.
 
 An `index` attribute has an entry for each axis, in order: an integer, which removes the axis, or
-(start, stop, step) as for a slice. An entry of None adds an axis. Index arrays broadcast together
-and address the leading axes.
+(start, stop, step) as for a slice. An entry of None adds an axis.
 """
 
-import math
+import functools
+import itertools
+import operator
 from typing import Any
 
 import numpy as np
 
-from kernels_cpu import faults, layout
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu import layout
+from kernels_cpu.copying import copy_into
+from kernels_cpu.formula import SMALL, Shape
+from kernels_cpu.gathering import add_into
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, share_vectors
-from kernels_cpu.runtime.numpy_calls import quietly
-from kernels_cpu.runtime.simd import LANES, load, store
+from kernels_cpu.runtime.kernel import Array
 
 Index = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
+
+
+def _key(index: Index) -> Any:
+    return *[slice(*entry) if isinstance(entry, tuple) else entry for entry in index], ...
+
+
+@functools.lru_cache(maxsize=256)
+def _keys(indices: tuple[Index, ...]) -> list[Any]:
+    return list(map(_key, indices))
 
 
 @implements("subscript")
 def subscript(x: Array, *, index: Index) -> Array:
     """A view."""
-    key: Any = [slice(*entry) if isinstance(entry, tuple) else entry for entry in index]
-    return x[(*key, ...)]
+    view: Array = x[_key(index)]
+    return view
+
+
+def subscripts(x: Array, indices: tuple[Index, ...]) -> list[Array]:
+    return list(map(x.__getitem__, _keys(indices)))
 
 
 @implements("replace_slice")
 def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
     """A copy of `x` with `value` in place of the slice."""
-    out = layout.copy(x, order=None)
-    subscript(out, index=index)[...] = value
+    # A constant is the frame around a padded value.
+    order = layout.memory_order(value if not any(x.strides) and value.ndim == x.ndim else x)
+    out = layout.copy(x, order=order)
+    copy_into(subscript(out, index=index), value)
     return out
+
+
+def _empty_for(value: Array, shape: Shape) -> Array:
+    """In the layout of `value`, if they have the same axes."""
+    order = layout.memory_order(value) if value.ndim == len(shape) else tuple(range(len(shape)))
+    return layout.empty(shape, value.dtype, order)
 
 
 @implements("place_slice")
-def place_slice(value: Array, *, shape: tuple[int, ...], index: Index) -> Array:
-    """Zeros of `shape` with `value` as the slice, in its layout if they have the same axes."""
-    order = layout.memory_order(value) if value.ndim == len(shape) else tuple(range(len(shape)))
-    out = layout.empty(shape, value.dtype, order)
-    out.fill(0)
-    subscript(out, index=index)[...] = value
+def place_slice(value: Array, *, shape: Shape, index: Index) -> Array:
+    """Zeros of `shape` with `value` as the slice."""
+    out = _empty_for(value, shape)
+    part = subscript(out, index=index)
+    if part.size < out.size:
+        layout.filled(out, 0)
+    copy_into(part, value)
     return out
 
 
-def _checked(indices: tuple[Array, ...], shape: tuple[int, ...]) -> tuple[Array, ...]:
-    for index, size in zip(indices, shape, strict=False):
-        for extreme in (index.min(), index.max()) if index.size else ():
-            if not -size <= extreme < size:
-                raise faults.bad_index(extreme, 0, size)
-    return indices
+@functools.lru_cache(maxsize=256)
+def _is_partition(shape: Shape, indices: tuple[Index, ...]) -> bool:
+    """Whether the slices, which differ along one axis, hold each element exactly once."""
+    boxes = []
+    for index in indices:
+        entries = itertools.zip_longest(shape, [entry for entry in index if entry is not None])
+        boxes.append([_positions(size, entry) for size, entry in entries])
+    cut = [n for n, size in enumerate(shape) if any(len(box[n]) < size for box in boxes)]
+    if len(cut) != 1:
+        return False
+    spans, size = [box[cut[0]] for box in boxes], shape[cut[0]]
+    if sum(map(len, spans)) != size:
+        return False
+    is_held = np.zeros(size, bool)
+    for span in spans:
+        is_held[span.start : span.stop : span.step] = True
+    return bool(is_held.all())
 
 
-@implements("within_range")
-def within_range(x: Array, *, size: int, noun: str) -> Array:
-    """`x` itself, if all its integers are from 0 up to `size`."""
-    if x.size and (x.min() < 0 or x.max() >= size):
-        position = int(((x < 0) | (x >= size)).argmax())
-        raise faults.out_of_range(x.flat[position], position, size, noun)
-    return x
+def _positions(size: int, entry: Any) -> range:
+    """Those that an entry of an index names, in rising order."""
+    if entry is None or isinstance(entry, tuple):
+        span = range(size)[slice(*entry or [None])]
+        return span if span.step > 0 else span[::-1]
+    return range(entry % size, entry % size + 1)
 
 
-@implements("take")
-def take(x: Array, *indices: Array) -> Array:
-    return np.asarray(x[_checked(indices, x.shape)])
-
-
-@implements("put")
-def put(x: Array, value: Array, *indices: Array) -> Array:
-    """Write in place. Of several values for one position, the last stays."""
-    x[_checked(indices, x.shape)] = value
-    return x
-
-
-@kernel
-def _add_rows(
-    part: int, parts: int, value: Floats, places: Offsets, out: Floats, width: int
-) -> None:
-    """A part has some of the columns, so rows add in order however many parts there are."""
-    first, last = share_vectors(width, part, parts)
-    for row, place in enumerate(places):
-        for c in range(first, last, LANES):
-            total = load(out, place + c, last - c) + load(value, row * width + c, last - c)
-            store(out, place + c, last - c, total)
-
-
-@implements("scatter_add")
-def scatter_add(value: Array, *indices: Array, shape: tuple[int, ...]) -> Array:
-    """Zeros of `shape`, with each value added at its position."""
-    out = layout.full(shape=shape, value=0, dtype=value.dtype)
-    rows, width = _checked(indices, shape)[0], math.prod(shape[1:])
-    if len(indices) == 1 and is_floating(value.dtype) and value.size == rows.size * width > 0:
-        places = (rows.astype(np.int64) % shape[0] * width).ravel()
-        values = layout.arrange(value, tuple(range(value.ndim))).ravel()
-        _add_rows(threads.parts_for(value.size), values, places, out.ravel(), width)
+@implements("add_slices")
+def add_slices(x: Array | None, *values: Array, shape: Shape, indices: tuple[Index, ...]) -> Array:
+    """A copy of `x`, or zeros, with each value added to its slice in turn."""
+    largest = max(values, key=operator.attrgetter("size"))
+    out = _empty_for(largest, shape) if x is None else layout.copy(x, order=None)
+    pairs = zip(subscripts(out, indices), values, strict=True)
+    if x is not None or not _is_partition(shape, indices):
+        if x is None:
+            layout.filled(out, 0)
+        for part, value in pairs:
+            add_into(part, value)
+    elif largest.size >= SMALL:
+        for part, value in pairs:
+            copy_into(part, value)
     else:
-        quietly(np.add.at, out, indices, value)
+        for part, value in pairs:
+            part[...] = value
     return out
-
-
-@implements("nonzero")
-def nonzero(x: Array) -> Array:
-    """A row of coordinates for each element that is not zero."""
-    return np.ascontiguousarray(np.argwhere(x), np.int64)
 
 
 @implements("arange")

@@ -4,15 +4,17 @@ An order lists the axes from outermost to innermost in memory. Shapes never chan
 """
 
 import functools
-import math
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu.copying import LEAST, copy_into
+from kernels_cpu.formula import SMALL
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
+from kernels_cpu.runtime import pool
+from kernels_cpu.runtime.kernel import Array, Floats, helper
 from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import (
     LANES,
@@ -22,12 +24,12 @@ from kernels_cpu.runtime.simd import (
     store,
     transpose_square,
 )
-from kernels_cpu.runtime.streaming import read, write
 
 Order = tuple[int, ...]
 
 CHANNELS_LAST = (0, 2, 3, 1)
 _ROWS_AHEAD = 12
+_LEAST_FILL = 1 << 17  # elements, for a kernel to be faster than NumPy
 
 
 @helper
@@ -63,27 +65,6 @@ def copy_matrix(
                 for down in range(min(LANES, rows - i)):
                     value = peek(source, corner + down * row_stride + right * column_stride)
                     out[np.uint64(out_corner + down * out_stride + right)] = value
-
-
-_STRIP = 64
-
-
-@kernel
-def _transpose(part: int, parts: int, x: Floats, out: Floats, rows: int, columns: int) -> None:
-    """out[b, i, j] = x[b, j, i]. A part takes strips of the rows of `out`."""
-    strips = (rows + _STRIP - 1) // _STRIP
-    first, last = share(len(x) // (rows * columns) * strips, part, parts)
-    for task in range(first, last):
-        start, i = task // strips * rows * columns, task % strips * _STRIP
-        height = min(_STRIP, rows - i)
-        copy_matrix(x, start + i, 1, rows, height, columns, out, start + i * columns, columns)
-
-
-@kernel
-def _copy(part: int, parts: int, x: Floats, out: Floats) -> None:
-    first, last = share_vectors(len(x), part, parts)
-    for i in range(first, last, LANES):
-        write(out, i, last - i, read(x, i, last - i))
 
 
 @functools.cache
@@ -133,34 +114,13 @@ def flat(x: Array) -> Array:
     return x.ravel("K")
 
 
-def _as_transposition(x: Array) -> tuple[int, int] | None:
-    """(rows, columns), if `x` is a dense batch of matrices, each stored transposed."""
-    for first in range(x.ndim - 1):
-        for split in range(first + 1, x.ndim):
-            if is_dense(x, (*range(first), *range(split, x.ndim), *range(first, split))):
-                return math.prod(x.shape[first:split]), math.prod(x.shape[split:])
-    return None
-
-
-def _copy_to_contiguous(source: Array, out: Array) -> None:
-    worth_a_kernel = source.size >= 4096 and is_floating(source.dtype)
-    if worth_a_kernel and not source.flags.c_contiguous and (matrix := _as_transposition(source)):
-        _transpose(threads.parts_for(2 * out.size), flat(source), flat(out), *matrix)
-    elif worth_a_kernel and source.flags.carray and (parts := threads.parts_for(out.size)) > 1:
-        _copy(parts, source.ravel(), out.ravel())
-    else:
-        out[...] = source
-
-
 def arrange(x: Array, order: Order) -> Array:
     """`x.transpose(order)`, C-contiguous. Copies only if `x` has another layout."""
     view = x.transpose(order)
     flags = view.flags
     if flags.c_contiguous and flags.writeable:
         return view
-    out = pool.empty(view.shape, x.dtype)
-    _copy_to_contiguous(view, out)
-    return out
+    return copy_into(pool.empty(view.shape, x.dtype), view)
 
 
 def elements(x: Array, order: Order) -> Array:
@@ -172,10 +132,7 @@ def elements(x: Array, order: Order) -> Array:
 @implements("copy")
 def copy(x: Array, *, order: Order | None) -> Array:
     """A dense copy, by default in the layout of `x`."""
-    order = memory_order(x) if order is None else order
-    out = empty(x.shape, x.dtype, order)
-    _copy_to_contiguous(x.transpose(order), out.transpose(order))
-    return out
+    return copy_into(empty(x.shape, x.dtype, memory_order(x) if order is None else order), x)
 
 
 @implements("cast")
@@ -188,6 +145,8 @@ def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
 @implements("assign")
 def assign(target: Array, value: Array) -> Array:
     """Overwrite `target` with `value`, which may broadcast and may overlap it."""
+    if target.size >= LEAST and not np.may_share_memory(target, value):
+        return copy_into(target, value)
     target[...] = value
     return target
 
@@ -196,10 +155,9 @@ def assign(target: Array, value: Array) -> Array:
 def from_host(x: Array, dtype: np.dtype[Any]) -> Array:
     """A copy of a NumPy array that a user owns."""
     out = pool.empty(x.shape, dtype)
-    if x.dtype == dtype and x.flags.carray:
-        _copy_to_contiguous(x, out)
-    else:
-        quietly(np.copyto, out, x, "unsafe")
+    if x.dtype == dtype:
+        return copy_into(out, x)
+    quietly(np.copyto, out, x, "unsafe")
     return out
 
 
@@ -212,31 +170,66 @@ def scalar(value: float, dtype: np.dtype[Any]) -> Array:
 @implements("to_host")
 def to_host(x: Array) -> Array:
     """A C-contiguous NumPy copy, for a user to own."""
-    return x.copy()
+    return x.copy() if x.flags.c_contiguous else copy_into(np.empty(x.shape, x.dtype), x)
+
+
+def filled(out: Array, value: float) -> Array:
+    """Set every element of a dense array."""
+    if out.size < _LEAST_FILL:
+        quietly(out.fill, value)
+    else:
+        copy_into(out, filled(np.empty((), out.dtype), value))
+    return out
 
 
 @implements("full")
 def full(*, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Array:
-    out = pool.empty(shape, dtype)
-    quietly(out.fill, value)
-    return out
+    return filled(pool.empty(shape, dtype), value)
 
 
 @implements("full_like")
 def full_like(x: Array, *, value: float) -> Array:
     """An array with the shape, dtype and layout of `x`."""
-    out = empty(x.shape, x.dtype, memory_order(x))
-    quietly(out.fill, value)
-    return out
+    return filled(empty(x.shape, x.dtype, memory_order(x)), value)
 
 
 @implements("concat")
 def concat(*arrays: Array, axis: int) -> Array:
-    shape = list(arrays[0].shape)
-    shape[axis] = sum(x.shape[axis] for x in arrays)
-    largest = max(arrays, key=lambda x: x.size)
-    out = empty(tuple(shape), largest.dtype, memory_order(largest))
-    return np.concatenate(arrays, axis, out=out)
+    """In the layout of the largest part. Among large equals, one other than C's wins."""
+    sizes = [x.shape[axis] for x in arrays]
+    largest = arrays[sizes.index(most := max(sizes))]
+    if largest.size >= SMALL:
+        equals = (x for x in arrays if x.shape[axis] == most and not x.flags.c_contiguous)
+        largest = next(equals, largest)
+    shape = *largest.shape[:axis], sum(sizes), *largest.shape[axis + 1 :]
+    out = empty(shape, largest.dtype, memory_order(largest))
+    if largest.size < SMALL:
+        return np.concatenate(arrays, axis, out=out)
+    for piece, x in zip(_pieces(out, axis, sizes), arrays, strict=True):
+        copy_into(piece, x)
+    return out
+
+
+@implements("split")
+def split(x: Array, *, axis: int, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+    """Copies, in the layout of `x`. Equal ones lie in one block, which one copy fills."""
+    order = memory_order(x)
+    if len(set(sizes)) > 1:
+        return tuple(copy(piece, order=order) for piece in _pieces(x, axis, sizes))
+    cut = x.reshape(*x.shape[:axis], len(sizes), sizes[0], *x.shape[axis + 1 :])
+    stacked = cut.transpose(axis, *range(axis), *range(axis + 1, cut.ndim))
+    return tuple(copy(stacked, order=(0, *[n + 1 for n in order])))
+
+
+def _pieces(x: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds]
+
+
+@implements("fills_memory")
+def fills_memory(x: Array) -> bool:
+    """Whether `x` is dense in some order, as a fresh array is."""
+    return is_dense(x, memory_order(x))
 
 
 @implements("can_view")

@@ -11,7 +11,7 @@ import numpy as np
 from kernels_cpu import faults
 from kernels_cpu.dtypes import is_floating
 from kernels_cpu.indexing import Index
-from kernels_cuda import elementwise, layout
+from kernels_cuda import elementwise, formulas, layout
 from kernels_cuda.device_errors import report_error
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.array import Shape, dense_strides
@@ -30,7 +30,7 @@ from kernels_cuda.runtime.language import (
     thread_number,
 )
 from kernels_cuda.runtime.pointers import atomic_add, atomic_max
-from kernels_cuda.strided import Indexer, indexers, offsets_of
+from kernels_cuda.strided import Indexer, evaluate, indexers, offsets_of
 
 _INT32, _INT64, _FLOAT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.float64)
 NO_PLACE = -(2**31)
@@ -203,6 +203,19 @@ def place_slice(value: Array, *, shape: tuple[int, ...], index: Index) -> Array:
     return out
 
 
+@implements("add_slices")
+def add_slices(x: Array | None, *values: Array, shape: Shape, indices: tuple[Index, ...]) -> Array:
+    if x is None:
+        out = place_slice(values[0], shape=shape, index=indices[0])
+        values, indices = values[1:], indices[1:]
+    else:
+        out = layout.copy(x, order=None)
+    for value, index in zip(values, indices, strict=True):
+        part = subscript(out, index=index)
+        evaluate(formulas.add, part, part, value)
+    return out
+
+
 def _places(indices: tuple[Array, ...], shape: Shape, strides: Shape) -> Array:
     device = indices[0].device
     places = device.empty(np.broadcast_shapes(*[index.shape for index in indices]), _INT32)
@@ -239,6 +252,13 @@ def take(x: Array, *indices: Array) -> Array:
             indexer,
         )
     return out
+
+
+@implements("padded_take")
+def padded_take(x: Array, index: Array, *, padding: int) -> Array:
+    out, column = take(x, index), index.view((*index.shape, 1), (*index.strides, 0))
+    is_padding = elementwise.equal(layout.as_dtype(column, _INT64), layout.scalar(padding, _INT64))
+    return elementwise.select(is_padding, layout.scalar(0, x.dtype), out)
 
 
 @implements("put")

@@ -1,6 +1,7 @@
 """Memory layouts: views, and copies between orders of axes and between host and device."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -180,6 +181,18 @@ def concat(*arrays: Array, axis: int) -> Array:
         _copy_into(out.view(x.shape, out.strides, start * out.strides[axis]), x)
         start += x.shape[axis]
     return out
+
+
+@implements("split")
+def split_along(x: Array, *, axis: int, sizes: tuple[int, ...]) -> tuple[Array, ...]:
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    pieces = [x.at(*[slice(None)] * axis, slice(*each)) for each in bounds]
+    return tuple(copy(piece, order=x.order) for piece in pieces)
+
+
+@implements("fills_memory")
+def fills_memory(x: Array) -> bool:
+    return x.is_dense(x.order)
 
 
 @implements("can_view")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from imperative.autograd.activation_fusion import absorbing_call
-from imperative.autograd.slice_grads import SLICE_OPS, SliceGrads
+from imperative.autograd.slice_grads import SliceGrads, Waiting
 from imperative.core import devices, instrumentation
 from imperative.core.dispatch import apply, unshared
 from imperative.core.errors import op_error
@@ -22,6 +22,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ir.program import BACKWARD
 from imperative.ops.arithmetic import add
 from imperative.ops.creation import ones_like, zeros
+from imperative.ops.indexing import ReplaceSlice, Subscript
 from imperative.ops.reduction import sum_to
 from imperative.ops.transfer import on_device
 
@@ -131,6 +132,14 @@ def run_hooks(hooks: Iterable[Callable[[Tensor], Tensor | None]], grad: Tensor) 
     return grad
 
 
+def _standing_alone(grad: Tensor) -> Tensor:
+    """A dense view, such as a reshape's gradient, can count as a tensor of its own."""
+    if grad._logical is None or modes.grad or grad._storage.has_copies():
+        return grad
+    is_dense = devices.kernels_of(grad._data).fills_memory(grad._data)
+    return wrap(grad._data, grad._storage) if is_dense else grad
+
+
 class RunHooks(Op):
     """In a program, a tensor's hooks are one op, which calls them in each run."""
 
@@ -206,13 +215,13 @@ class BackwardPass:
 
     def _run(self, deliver: Deliver, retain_graph: bool) -> None:
         grads, known, builder = self._grads, self._known, self.builder
+        slices = self._slices = SliceGrads(grads, builder)
         for node, out, given in self._seeds:
             if node in self.reached and not (known and node in known):
                 seed = ones_like(out) if given is None else conforming(given, out, "the gradient")
                 grads[node] = self._sum(node, seed) if node in grads else seed
         taken = {given._storage for *_, given in self._seeds if given is not None}
         steps, fused = self._steps, None
-        slices = SliceGrads(grads) if builder is None and not modes.grad else None
         while steps:
             node, wanted, is_target = steps.pop()
             is_known = known and node in known
@@ -220,6 +229,8 @@ class BackwardPass:
                 continue
             call = node.call if builder is None else builder.resume(node)
             grad = known[node] if known and is_known else grads.pop(node)
+            if type(grad) is Waiting:
+                grad = slices.settled(node, grad)
             if node.hooks and not is_known:
                 grad = self._hooked(tuple(node.hooks.values()), grad)
             if known is not None:
@@ -227,9 +238,10 @@ class BackwardPass:
             if is_target:
                 if builder is not None and builder.is_static:
                     deliver(node, grad)
+                elif known is builder is None:
+                    deliver(node, unshared(_standing_alone(grad), taken))
                 else:  # for the user to change, whatever memory ops share at other sizes
-                    is_plain = known is builder is None
-                    deliver(node, unshared(grad, taken) if is_plain else grad.clone())
+                    deliver(node, grad.clone())
             if True not in wanted:
                 continue
             call, fused = fused or call, None
@@ -241,11 +253,13 @@ class BackwardPass:
                 grads[steps[-1][0]] = grad
             elif call is None:
                 grads.setdefault(node.parents[0], {})[node.port] = grad
+            elif call.op is Subscript:
+                slices.of_read(node, call, grad)
             elif op_hooks:
                 with instrumentation.differentiating(call.op, node.origin):
                     self._pass_on(node, call, wanted, grad)
-            elif call.op in SLICE_OPS and slices and len(set(node.input_devices)) < 2:
-                slices.pass_on(node, call, wanted, grad, is_target or known is not None)
+            elif call.op is ReplaceSlice and slices.may_write and len(set(node.input_devices)) < 2:
+                slices.of_write(node, call, wanted, grad, is_target or known is not None)
             else:
                 self._pass_on(node, call, wanted, grad)
             if node.releases and not retain_graph:
@@ -259,7 +273,7 @@ class BackwardPass:
         return call_with_grad(False, apply, RunHooks, grad, hooks=hooks)  # type: ignore[no-any-return]
 
     def _sum(self, node: Node | None, grad: Tensor) -> Tensor:
-        total = add(self._grads[node], grad)
+        total = add(self._slices.settled(node, self._grads[node]), grad)
         if self.builder is not None:
             self._sums[node] += 1
             self.builder.on_sum(self._sums[node] + 1)

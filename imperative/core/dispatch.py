@@ -251,6 +251,10 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
         return None
     if (call := _calls.get((op, a.shape, a.dtype, b.shape, b.dtype))) is None:
         return None
+    is_expanded = x._storage.expanded or y._storage.expanded
+    if is_expanded and a.shape == b.shape and a.strides == b.strides:
+        a = x._storage.unexpanded(a)  # only one, so that the other gives the shape and the layout
+        b = y._storage.unexpanded(b) if a is x._data else b
     out = _new(Tensor)
     out._data, out._storage = getattr(kernels, op.kernel)(a, b), Storage()
     first = x._source() if x._view else None if x._stop_gradient else x._node

@@ -4,7 +4,11 @@ Integers and slices make a view. Index tensors and masks then act on that view, 
 they address moved to the front, so the primitives need to know only that one case.
 """
 
+import functools
+import itertools
 import math
+import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +18,28 @@ from imperative.core.arguments import axis_of, integer, known_sizes
 from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
+from imperative.core.grad_node import Node
+from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
-from imperative.core.op import Op, Spec, broadcast_shape, common_dtype, expect_to_fit, unchanged
-from imperative.core.schema import Index, Shape
-from imperative.core.symbolic_sizes import Dim, sliced
-from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.core.views import ViewOp, as_root, write
+from imperative.core.op import (
+    Call,
+    Op,
+    Spec,
+    broadcast_shape,
+    common_dtype,
+    common_float,
+    expect_shape,
+    expect_to_fit,
+    unchanged,
+)
+from imperative.core.schema import Index, Rank2, Shape, Size
+from imperative.core.symbolic_sizes import Dim, is_same, sliced
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of, wrap
+from imperative.core.views import View, ViewOp, as_root, logical_layout, write
 from imperative.ops.arithmetic import Operand, promote
 from imperative.ops.creation import arange, full, in_dtype_of, tensor_on_device_of, zeros
 from imperative.ops.manipulation import permute, with_shape
+from kernels_cpu.indexing import subscripts as cpu_subscripts
 
 __all__ = ["gather", "index_select", "nonzero", "where"]
 
@@ -78,6 +95,28 @@ class PlaceSlice(Op):
     grad_value = ReplaceSlice.grad_value
 
 
+class AddSlices(Op):
+    """A copy of x, or else zeros of `shape`, with each value added to its slice in turn."""
+
+    def infer(x: Spec | None, *values: Spec, shape: Shape, indices: tuple[Index, ...]) -> Spec:
+        expect_shape(x, "x", shape)
+        out = Spec(shape, common_float(x, *values))
+        for value, index in zip(values, indices, strict=True):
+            ReplaceSlice.infer(out, value, index=index)
+        return out
+
+    def grad(dout: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
+        return [dout, *subscripts(dout, indices)]
+
+    def decompose(
+        x: Tensor | None, *values: Tensor, shape: Shape, indices: tuple[Index, ...]
+    ) -> Tensor:
+        terms = [] if x is None else [x]
+        for value, index in zip(values, indices, strict=True):
+            terms.append(apply(PlaceSlice, value, shape=shape, index=index))
+        return functools.reduce(operator.add, terms)
+
+
 class Assign(Op):
     writes = ("target",)
 
@@ -100,6 +139,23 @@ class Take(Op):
 
     def grad_x(dout: Tensor, x_spec: Spec, indices: tuple[Tensor, ...]) -> Tensor:
         return apply(ScatterAdd, dout, *indices, shape=x_spec.shape)
+
+
+class PaddedTake(Op):
+    """The rows of a matrix, with zeros for those that `index` names as `padding`."""
+
+    def infer(x: Rank2, index: Spec, *, padding: Size) -> Spec:
+        return Take.infer(x, index)
+
+    def grad_x(dout: Tensor, x_spec: Spec, index: Tensor, padding: int) -> Tensor:
+        return Take.grad_x(_unless_padding(dout, index, padding), x_spec, (index,))
+
+    def decompose(x: Tensor, index: Tensor, *, padding: int) -> Tensor:
+        return _unless_padding(apply(Take, x, index), index, padding)
+
+
+def _unless_padding(rows: Tensor, index: Tensor, padding: int) -> Tensor:
+    return where((index == padding).unsqueeze(-1), False, rows)
 
 
 class ScatterAdd(Op):
@@ -153,6 +209,11 @@ class Select(Op):
 
     def grad_y(dout: Tensor, condition: Tensor) -> Tensor:
         return where(condition, 0, dout)
+
+
+def is_whole(index: Iterable[Any]) -> bool:
+    """Whether a Subscript with this index leaves the tensor as it is."""
+    return all(type(entry) is tuple and is_same(entry, _ALL) for entry in index)
 
 
 def _plain(x: Tensor, entry: Any) -> Any:
@@ -242,10 +303,12 @@ def _select(x: Tensor, key: Any) -> _Selection:
         index += added
         axis += len(added) - added.count(None)
         rank += 0 if isinstance(entry, int) else len(added)
-    view = apply(Subscript, x, index=tuple(index))
     if not by_axis:
-        return _Selection(view, [], 0)
-    view = permute(view, (*by_axis, *(i for i in range(view.ndim) if i not in by_axis)))
+        return _Selection(apply(Subscript, x, index=tuple(index)), [], 0)
+    view = x
+    if builder_for(x, *by_axis.values()) or not is_whole(index) or max(by_axis) >= len(by_axis):
+        view = apply(Subscript, x, index=tuple(index))
+        view = permute(view, (*by_axis, *(i for i in range(view.ndim) if i not in by_axis)))
     are_adjacent = max(by_axis) - min(by_axis) < len(by_axis)
     return _Selection(view, list(by_axis.values()), min(by_axis) if are_adjacent else 0)
 
@@ -274,6 +337,11 @@ def _with_rank(value: Tensor, rank: int) -> Tensor:
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`, converted to the dtype of `x`."""
+    if _is_mask(key) and is_same(shape_of(key), shape_of(x)):
+        value = in_dtype_of(x, value)
+        if not value.ndim:  # this needs no coordinates, but the gradient reads the mask
+            write(Assign, x, where(key.clone(), value, x))
+            return
     selection, value = _select(x, key), in_dtype_of(x, value)
     if not selection.indices:
         write(Assign, selection.view, _with_rank(value, min(value.ndim, selection.view.ndim)))
@@ -287,8 +355,41 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
     write(Put, selection.view, value, *indices)
 
 
+def indices_along(axis: int, entries: Iterable[Any]) -> tuple[Index, ...]:
+    """For each entry, the index that has it at this axis."""
+    before = (_ALL,) * axis
+    return tuple([(*before, entry) for entry in entries])
+
+
 def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
     return apply(Subscript, x, index=(*[_ALL] * axis, (start, stop, None)))
+
+
+@functools.lru_cache(maxsize=256)
+def _subscript_calls(x: Spec, indices: tuple[Index, ...]) -> list[Call]:
+    return [Call(Subscript, [x], {"index": index}) for index in indices]
+
+
+def subscripts(x: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
+    """A view for each index, which must be valid. A plain eager call on the CPU takes a fast path
+    around `apply`."""
+    if type(x._data) is not np.ndarray or modes.builder or modes.dialect or op_hooks:
+        return [apply(Subscript, x, index=index) for index in indices]
+    storage, logical, arrays = x._storage, logical_layout(x), cpu_subscripts(x._data, indices)
+    aliases = arrays if logical is x._data else cpu_subscripts(logical, indices)
+    views = list(map(wrap, arrays, itertools.repeat(storage)))
+    for view, alias in zip(views, aliases, strict=True):
+        view._logical = alias
+    if not modes.grad:
+        return views
+    source, version = x._source(), storage.version
+    parents, nothing = (source,), dict[int, Any]()
+    for view, call in zip(views, _subscript_calls(spec_of(x), indices), strict=True):
+        view._view = View(Subscript, call.attributes, x, source, version)
+        if source is not None:  # as `link` does, for a rule that saves nothing
+            view._node, view._stop_gradient = (node := Node()), False
+            node.call, node.parents, node.saved = call, parents, nothing
+    return views
 
 
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:

@@ -1,23 +1,27 @@
 """Joining tensors along an axis, and cutting them apart."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from imperative.core.arguments import Ints, axis_of, integer, integers, takes_dim
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_dtype
-from imperative.core.schema import Axis
-from imperative.core.tensor import Tensor, shape_of
+from imperative.core.schema import Axis, Index, Shape
+from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import as_root
 from imperative.ops.arithmetic import promoted_dtype
-from imperative.ops.indexing import narrow
+from imperative.ops.indexing import AddSlices, indices_along, subscripts
+from imperative.ops.manipulation import with_shape
 
 __all__ = ["add_n", "cat", "chunk", "concat", "split", "stack"]
 
 
-def _pieces(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+def _cuts(axis: int, sizes: Iterable[int]) -> tuple[Index, ...]:
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [narrow(x, axis, start, stop) for start, stop in bounds]
+    return indices_along(axis, [(start, stop, None) for start, stop in bounds])
 
 
 class Concat(Op):
@@ -35,7 +39,25 @@ class Concat(Op):
         return Spec((*before, length, *after), common_dtype(*parts))
 
     def grad(dout: Tensor, parts_spec: tuple[Spec, ...], axis: int) -> list[Tensor]:
-        return _pieces(dout, axis, [part.shape[axis] for part in parts_spec])
+        return subscripts(dout, _cuts(axis, [part.shape[axis] for part in parts_spec]))
+
+
+class Split(Op):
+    """Copies of two or more parts."""
+
+    def infer(x: Spec, *, axis: Axis, sizes: Shape) -> tuple[Spec, ...]:
+        if len(sizes) < 2 or sum(sizes) != x.shape[axis]:
+            raise op_error(ValueError, f"cannot split axis {axis} of {x} into {list(sizes)}")
+        return tuple(Spec((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype) for n in sizes)
+
+    def grad_x(douts: list[Tensor | None], x_spec: Spec, axis: int, sizes: Shape) -> Tensor:
+        are_used = [dout is not None for dout in douts]
+        indices = tuple(itertools.compress(_cuts(axis, sizes), are_used))
+        values = itertools.compress(douts, are_used)
+        return apply(AddSlices, None, *values, shape=x_spec.shape, indices=indices)
+
+    def decompose(x: Tensor, *, axis: int, sizes: Shape) -> list[Tensor]:
+        return [piece.clone() for piece in subscripts(x, _cuts(axis, sizes))]
 
 
 def _first_rank(x: Sequence[Tensor]) -> int:
@@ -48,21 +70,27 @@ def _first_rank(x: Sequence[Tensor]) -> int:
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along an existing axis."""
     axis = axis_of(axis, _first_rank(x))
-    dtype = promoted_dtype(list(x))
-    return apply(Concat, *[part.astype(dtype) for part in x], axis=axis)
+    if len(set(map(dtype_of, x))) > 1 or modes.widened:
+        dtype = promoted_dtype(list(x))
+        x = [part.astype(dtype) for part in x]
+    return apply(Concat, *x, axis=axis)
 
 
 @takes_dim
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along a new axis."""
     axis = axis_of(axis, _first_rank(x) + 1)
-    if any(shape_of(part) != shape_of(x[0]) for part in x):
+    shape = shape_of(x[0])
+    if list(map(shape_of, x)).count(shape) < len(x):
         raise op_error(ValueError, f"shapes must be equal, got {[part.shape for part in x]}")
-    return concat([part.unsqueeze(axis) for part in x], axis)
+    if axis == len(shape) or is_symbolic(shape[axis]):
+        return concat([part.unsqueeze(axis) for part in x], axis)
+    # The same elements in the same order, without a view of each part.
+    return as_root(with_shape(concat(x, axis), (*shape[:axis], len(x), *shape[axis:])))
 
 
-def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """Copies of some equal parts, or of parts with the given sizes, one of which may be -1."""
+def _sections(x: Tensor, num_or_sections: Ints, axis: int) -> tuple[int, Shape]:
+    """The axis, and the size of each part."""
     shape = shape_of(x)
     if not shape:
         raise op_error(ValueError, "cannot split a 0-D tensor; give it an axis first")
@@ -81,7 +109,20 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
             f"cannot split size {shape[axis]} into {num_or_sections}; give a number that "
             "divides it, or sizes that add up to it",
         )
-    return [piece.clone() for piece in _pieces(x, axis, sizes)]
+    return axis, tuple(sizes)
+
+
+def split_views(x: Tensor, num_or_sections: Ints, axis: int) -> list[Tensor]:
+    """`split` without the copies, for a function that only reads the parts."""
+    return subscripts(x, _cuts(*_sections(x, num_or_sections, axis)))
+
+
+def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """Copies of some equal parts, or of parts with the given sizes, one of which may be -1."""
+    axis, sizes = _sections(x, num_or_sections, axis)
+    if len(sizes) < 2:
+        return [x.clone() for _ in sizes]
+    return list(apply_all(Split, (x,), {"axis": axis, "sizes": sizes}))
 
 
 @takes_dim

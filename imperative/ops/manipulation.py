@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from imperative.core import dtypes
 from imperative.core.arguments import (
     Ints,
@@ -22,6 +24,8 @@ from imperative.core.symbolic_sizes import hints, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import ViewOp, logical_layout
 from kernels_cpu import Array
+from kernels_cpu.formula import SMALL
+from kernels_cpu.layout import CHANNELS_LAST
 
 __all__ = [
     "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "reshape",
@@ -197,7 +201,13 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
             ValueError, f"shape {list(sizes)} must cover each axis of {x.shape}, and size new ones"
         )
     target = tuple([old[i - added] if n == -1 else n for i, n in enumerate(sizes)])
-    return clone(broadcast(x, target))
+    is_pooled = len(old) == len(target) == 4 and is_same(old[2:], (1, 1))  # it will meet an image
+    order = CHANNELS_LAST if is_pooled and not is_same(old[1], 1) else None
+    out = apply(Copy, broadcast(x, target), order=order)
+    whole, source = out._data, x._data
+    if type(whole) is type(source) is np.ndarray and whole.size >= max(4 * SMALL, 8 * source.size):
+        out._storage.expanded = whole, source.copy()
+    return out
 
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:

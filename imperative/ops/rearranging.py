@@ -4,13 +4,15 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of, takes_dim
 from imperative.core.errors import op_error
 from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import arange, full, on_device_of
 from imperative.ops.gathering import coordinates
-from imperative.ops.indexing import index_select, narrow, where
+from imperative.ops.indexing import index_select, indices_along, narrow, subscripts, where
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
@@ -41,9 +43,8 @@ def repeat_interleave(
     if len(counts) != 1 and len(counts) != size:
         raise op_error(ValueError, f"repeats must be one number or {size}, got {len(counts)}")
     if len(counts) != 1:
-        return x[
-            (*[builtins.slice(None)] * along, [i for i, n in enumerate(counts) for _ in range(n)])
-        ]
+        positions = np.repeat(np.arange(len(counts)), np.array(counts, int))
+        return x[(*[builtins.slice(None)] * along, positions)]
     with on_device_of(x):
         return index_select(x, arange(size * counts[0]) // max(counts[0], 1), along)
 
@@ -144,13 +145,11 @@ def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """Views of the entries along an axis."""
     if not shape_of(input):
         raise op_error(ValueError, "cannot unbind a 0-D tensor; give it an axis first")
-    along = axis_of(axis, input.ndim)
-    size = int(shape_of(input)[along])
-    if size <= 2:
-        return [input[(*[builtins.slice(None)] * along, i)] for i in range(size)]
-    # By halves, or each entry's gradient would be as large as the whole input.
-    halves = narrow(input, along, 0, size // 2), narrow(input, along, size // 2, size)
-    return [entry for half in halves for entry in unbind(half, along)]
+    axis = axis_of(axis, input.ndim)
+    positions = range(shape_of(input)[axis])
+    if input.ndim == 1:  # a dialect may give these a shape
+        return [input[i,] for i in positions]
+    return subscripts(input, indices_along(axis, positions))
 
 
 def slice(input: Tensor, axes: Sequence[int], starts: Ints, ends: Ints) -> Tensor:

@@ -32,6 +32,7 @@ REGISTERS = 32 if _IS_WIDEST or "+neon" in TARGET_FEATURES.split(",") else 16
 # LLVM does not find these instructions by itself.
 _AVX2 = LANES == 8 and "+avx2" in TARGET_FEATURES.split(",")
 _PERMUTATION = "llvm.x86.avx512.permvar.sf.512" if _AVX512 else "llvm.x86.avx2.permps" * _AVX2
+HAS_SHUFFLE, HAS_MASKS = bool(_PERMUTATION), _AVX512  # `shuffle` and `store_where` are fast
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -163,6 +164,56 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
         _whole_or_masked(builder, used, lambda: _write(builder, address, args[3]), masked)
 
     return types.void(array, types.intp, types.intp, VectorType(array.dtype)), emit
+
+
+@intrinsic
+def store_where(_: Any, array: Any, offset: Any, count: Any, mask: Any, value: Any) -> Any:
+    """Write the lanes in `mask`, which are among the first `count`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, *args[:3])
+
+        def masked() -> None:
+            operands = [args[4], address, _INT32(4), args[3]]
+            call_llvm(builder, "masked.store", args[4].type, ir.VoidType(), operands)
+
+        if _AVX512:
+            masked()
+            return
+        bits = builder.bitcast(args[3], ir.IntType(LANES))
+        with builder.if_else(builder.icmp_signed("==", bits, bits.type(-1))) as branches:
+            with branches[0]:
+                _write(builder, address, args[4])
+            with branches[1]:
+                masked()
+
+    return types.void(array, types.intp, types.intp, mask, value), emit
+
+
+def _write_past_cache(builder: Any, address: Any, value: Any) -> None:
+    size = LANES * (4 if value.type.element == ir.FloatType() else 8)
+    written = builder.store(value, builder.bitcast(address, value.type.as_pointer()), min(size, 64))
+    written.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+
+@intrinsic
+def store_past_cache(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """A non-temporal store of floats: it does not first read the cache line that it is to fill.
+
+    The address must be a multiple of the vector's size, or of 64. End the kernel with `fence`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], _INT64(LANES))
+        _write_past_cache(builder, address, args[2])
+
+    return types.void(array, types.intp, VectorType(array.dtype)), emit
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Make non-temporal stores visible to other threads."""
+    return types.void(), lambda context, builder, *_: builder.fence("seq_cst") and None
 
 
 @intrinsic
@@ -402,35 +453,41 @@ def fma_strip(_: Any, factor: Any, strip: Any, total: Any) -> Any:
     return strip(factor, strip, strip), emit
 
 
-@intrinsic
-def transpose_square(
-    _: Any, source: Any, start: Any, stride: Any, out: Any, out_start: Any, out_stride: Any
-) -> Any:
+def _transposer(write: Callable[[Any, Any, Any], None]) -> Callable[..., Any]:
     """Copy LANES rows of LANES elements, transposed in registers."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def row(kind: Any, matrix: Any, index: int) -> Any:
-            array, first, step = matrix
-            offset = builder.add(first, builder.mul(step, _INT64(index)))
-            return _address(context, builder, kind, array, offset, _INT64(LANES))
+    @intrinsic
+    def transpose_square(
+        _: Any, source: Any, start: Any, stride: Any, out: Any, out_start: Any, out_stride: Any
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            def row(kind: Any, matrix: Any, index: int) -> Any:
+                array, first, step = matrix
+                offset = builder.add(first, builder.mul(step, _INT64(index)))
+                return _address(context, builder, kind, array, offset, _INT64(LANES))
 
-        vector, half = context.get_value_type(VectorType(source.dtype)), LANES // 2
-        rows = [_read(builder, row(source, args[:3], i), vector) for i in range(LANES)]
-        zips = [
-            _constant(_INT32, [first + i // 2 + i % 2 * LANES for i in range(LANES)])
-            for first in (0, half)
-        ]
-        # log2(LANES) perfect shuffles of the rows amount to a transposition.
-        for _round in range(LANES.bit_length() - 1):
-            rows = [
-                builder.shuffle_vector(rows[i], rows[i + half], order)
-                for i in range(half)
-                for order in zips
+            vector, half = context.get_value_type(VectorType(source.dtype)), LANES // 2
+            rows = [_read(builder, row(source, args[:3], i), vector) for i in range(LANES)]
+            zips = [
+                _constant(_INT32, [first + i // 2 + i % 2 * LANES for i in range(LANES)])
+                for first in (0, half)
             ]
-        for i, value in enumerate(rows):
-            _write(builder, row(out, args[3:], i), value)
+            # log2(LANES) perfect shuffles of the rows amount to a transposition.
+            for _round in range(LANES.bit_length() - 1):
+                rows = [
+                    builder.shuffle_vector(rows[i], rows[i + half], order)
+                    for i in range(half)
+                    for order in zips
+                ]
+            for i, value in enumerate(rows):
+                write(builder, row(out, args[3:], i), value)
 
-    return types.void(source, types.intp, types.intp, out, types.intp, types.intp), emit
+        return types.void(source, types.intp, types.intp, out, types.intp, types.intp), emit
+
+    return transpose_square
+
+
+transpose_square, transpose_past_cache = _transposer(_write), _transposer(_write_past_cache)
 
 
 def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any], dtype: Any = None) -> None:

@@ -171,7 +171,8 @@ def test_the_gradient_of_a_loop_over_rows_is_made_once(kernel_calls):
         out[t] = x[t] + out[t - 1]
     kernel_calls.clear()
     out.sum().backward()
-    assert (kernel_calls["place_slice"], kernel_calls["replace_slice"]) == (1, 0)
+    assert kernel_calls["add_slices"] == 1
+    assert kernel_calls["place_slice"] == kernel_calls["replace_slice"] == 0
     assert x.grad[:, 0].tolist() == list(range(50, 0, -1))
 
 

@@ -13,9 +13,10 @@ PYTEST = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-m", "not emulat
 TESTS = (
     "tests/kernels/test_shapes.py",
     "tests/kernels/test_conv_windows.py",
+    "tests/kernels/test_moving.py",
     "tests/ops/test_ops.py",
 )
-FLOAT32 = "-k", "(test_shapes or test_conv_windows or test_values or reach_every) and not float64"
+FLOAT32 = "-k", "(test_shapes or _windows or _moving or test_values or reach_every) and not float64"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 OTHERS = {4: GENERIC} | ({8: AVX2} if simd.LANES > 8 and platform.machine() == "x86_64" else {})

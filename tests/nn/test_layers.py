@@ -240,9 +240,9 @@ def test_images_and_weights_are_never_rearranged_between_layers(monkeypatch):
     net = nn.Sequential(nn.Conv2D(3, 4, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(2))
     net.extend([nn.Conv2D(4, 5, 3), nn.AdaptiveAvgPool2D(1)])
     optimizer = paddle.optimizer.Adam(parameters=net.parameters())
-    copied, copy_to = [], layout._copy_to_contiguous
+    copied, copy_into = [], layout.copy_into
     monkeypatch.setattr(
-        layout, "_copy_to_contiguous", lambda x, out: copied.append(x.shape) or copy_to(x, out)
+        layout, "copy_into", lambda out, x: copied.append(x.shape) or copy_into(out, x)
     )
     x = paddle.ones([2, 3, 12, 12])
     net(x).square().sum().backward()

@@ -12,6 +12,7 @@ from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.classification import log_softmax, softmax
 from imperative.ops.formulas import formula
+from imperative.ops.joining import split_views
 from imperative.ops.manipulation import with_shape
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
@@ -173,7 +174,7 @@ def _gated(values: Tensor, gates: Tensor) -> Tensor:
 @takes_dim
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half along `axis`, times the sigmoid of the second."""
-    return _gated(*x.chunk(2, axis))
+    return _gated(*split_views(x, 2, axis))
 
 
 @formula

@@ -16,7 +16,7 @@ from imperative.ops.attention import AttentionScores, MaskedSoftmax, MatmulNoNan
 from imperative.ops.classification import softmax
 from imperative.ops.creation import full, on_device_of, zeros
 from imperative.ops.gathering import within_range
-from imperative.ops.indexing import Take
+from imperative.ops.indexing import PaddedTake, Take
 from imperative.ops.inplace import assign
 from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast
@@ -58,8 +58,9 @@ def embedding(
             rows, read = apply(Take, weight, ids.flatten()), ids.flatten()
             norms = vector_norm(rows, norm_type, (1,))
             weight[read] = (norms > max_norm).where(rows * (max_norm / (norms + 1e-7)), rows)
-    out = apply(Take, weight, ids)
-    return out if skipped is None else (ids == skipped).unsqueeze(-1).where(False, out)
+    if skipped is None:
+        return apply(Take, weight, ids)
+    return apply(PaddedTake, weight, ids, padding=skipped)
 
 
 def near_unit(x: Tensor, axes: tuple[int, ...], least: float = 0) -> tuple[Tensor, Tensor]:

@@ -12,13 +12,14 @@ from imperative.core.errors import op_error
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import as_root
 from imperative.nn.functional.padding import copied_along, pad
 from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.convolution import as_images, in_format
 from imperative.ops.creation import arange, full, on_device_of, ones
 from imperative.ops.interpolate import GridSample, Resample
 from imperative.ops.joining import stack
-from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.manipulation import Copy, broadcast, permute, with_shape
 
 Factors = float | Sequence[float] | Tensor | None
 
@@ -181,11 +182,12 @@ def pixel_shuffle(
     count, channels, height, width = shape_of(images)
     if channels % (r * r):
         raise op_error(ValueError, f"{r} squared must divide the {channels} channels of {x.shape}")
-    cells = permute(
-        with_shape(images, (count, channels // r**2, r, r, height, width)), (0, 4, 2, 5, 3, 1)
-    )
-    pixels = with_shape(cells.clone(), (count, height * r, width * r, channels // r**2))
-    return in_format(permute(pixels, (0, 3, 1, 2)).clone(), data_format)
+    # Channels-last throughout, so that the gradient is too.
+    pixels = permute(images, (0, 2, 3, 1))
+    cells = with_shape(pixels, (count, height, width, channels // r**2, r, r))
+    cells = apply(Copy, permute(cells, (0, 1, 4, 2, 5, 3)), order=tuple(range(6)))
+    pixels = with_shape(cells, (count, height * r, width * r, channels // r**2))
+    return in_format(as_root(permute(pixels, (0, 3, 1, 2))), data_format)
 
 
 def unfold(

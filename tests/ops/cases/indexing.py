@@ -1,5 +1,5 @@
 import numpy as np
-from support.case import Case, alike, labels, step
+from support.case import Case, Last, alike, labels, step
 
 import imperative as paddle
 
@@ -11,6 +11,12 @@ def assigned(key):
         return out * out
 
     return assign
+
+
+def masked(x, value):
+    out = x * 2
+    out[x > 0] = value
+    return out * out
 
 
 def through_view(x, value):
@@ -30,6 +36,9 @@ CASES = [
         [(3, 4), (4,)],
     ),
     alike("slice", lambda x: x[1, None, ::-2, 1:], (3, 4, 5)),
+    alike("slices", lambda x: x[:, :2] * x[:, 2:], (3, 4)),
+    alike("slices-that-overlap", lambda x: x[0] * x[:, ::-1][1] * x[0] * x, (4, 5), is_linear=True),
+    alike("take-large", lambda x: x[:, :, ROWS * 9], Last((5, 53, 19, 23)), is_linear=True),
     alike("take", lambda x: x[ROWS, :, ROWS - 1], (3, 4, 5)),
     alike("mask", lambda x: x[x > 0], (3, 4)),
     Case("gather", lambda x, i: x.gather(i, 1), lambda x, i: x[:, i], [(2, 3, 4), ROWS]),
@@ -37,5 +46,6 @@ CASES = [
     alike("set-slice", assigned(np.s_[1:, ::2]), (3, 5), (3,)),
     alike("set-repeated-rows", assigned(ROWS), (3, 5), (3, 5)),
     alike("set-columns", assigned(np.s_[:, [4, 1]]), (3, 5), (3, 1)),
+    alike("set-mask", masked, (3, 5), ()),
     alike("set-through-views", through_view, (3, 5), (2,)),
 ]

@@ -1,5 +1,5 @@
 import numpy as np
-from support.case import Case, Last
+from support.case import LARGE, Case, Last
 
 import imperative as paddle
 
@@ -19,4 +19,11 @@ CASES = [
         outputs=3,
     ),
     Case("chunk", lambda x: x.chunk(3), lambda x: np.split(x, 3), [(6, 2)], outputs=3),
+    Case("stack-inner", lambda *x: paddle.stack(x, 1), lambda *x: np.stack(x, 1), [(2, 3), (2, 3)]),
+    Case(
+        "concat-two-layouts",
+        lambda *x: paddle.concat(x, 1),
+        lambda *x: np.concatenate(x, 1),
+        [LARGE, Last(LARGE)],
+    ),
 ]
