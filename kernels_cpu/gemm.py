@@ -1,4 +1,4 @@
-"""Batched matrix multiplication on the microkernel."""
+"""Batched matrix multiplication on the microkernel, or by `gemv` if it is thin."""
 
 import functools
 import math
@@ -6,9 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cpu import microkernel
+from kernels_cpu import elementwise, microkernel
 from kernels_cpu.dtypes import is_floating
-from kernels_cpu.layout import arrange, flat, is_dense, memory_order, restore
+from kernels_cpu.gemv import LEAST_SAVING, Gemv, Sizes, axpy_cost, dot_cost
+from kernels_cpu.layout import (
+    arrange,
+    dense_strides,
+    elements,
+    flat,
+    is_dense,
+    memory_order,
+    restore,
+)
 from kernels_cpu.microkernel import (
     DEPTH,
     Epilogue,
@@ -21,10 +30,13 @@ from kernels_cpu.microkernel import (
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own
+from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import claim, new_queue
 
 # Rows that share one packing of a panel. Their running sums must fit the second-level cache.
 _TALLEST_BLOCK = 528
+# In vector multiplications: setting up a task, and moving an element to transpose it.
+_TASK_COST, _MOVE_COST = 300, 4
 
 
 class _Product(NamedTuple):
@@ -98,6 +110,70 @@ def _block_rows(rows: int, other_tasks: int, parts: int) -> int:
     return whole_tiles(-(-rows // blocks))
 
 
+class _Operand(NamedTuple):
+    """A batch of matrices; strides count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def transposed(self) -> "_Operand":
+        return _Operand._make((*each[:-2], each[-1], each[-2]) for each in self)
+
+    def is_contiguous(self, axis: int) -> bool:
+        return self.shape[axis] == 1 or self.strides[axis] == 1
+
+
+class _Thin(NamedTuple):
+    """A way to multiply without packing."""
+
+    gemv: Gemv
+    transposes: bool  # it computes b.T @ a.T
+    copies: bool  # the rows of its left operand are first made contiguous
+
+
+def _starts(a: _Operand, b: _Operand) -> Array:
+    starts = np.zeros((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), 2), np.int64)
+    for side, (shape, strides) in enumerate([a, b]):
+        for index, stride in zip(np.indices(shape[:-2], sparse=True), strides, strict=False):
+            starts[..., side] += index * stride
+    return starts.ravel()
+
+
+def _packed_cost(a: _Operand, b: _Operand) -> float:
+    """In vector multiplications, for one matrix."""
+    rows, (depth, columns) = a.shape[-2], b.shape[-2:]
+    vectors = -(-columns // LANES)
+    packing = 12 * vectors * depth
+    if not b.is_contiguous(-1):
+        squares = (depth - depth % LANES) * (columns - columns % LANES) * b.is_contiguous(-2)
+        packing += 3 * (depth * columns - squares)
+    products = whole_tiles(rows) * (max(vectors, 1.5) * depth + 20 * vectors)
+    return _TASK_COST + packing + products
+
+
+def _thin(a: _Operand, b: _Operand) -> _Thin | None:
+    """The cheapest, if it saves enough to be worth compiling."""
+    matrices = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
+    least, best = _packed_cost(a, b) - LEAST_SAVING / matrices, None
+    for transposes, left, right in (False, a, b), (True, b.transposed(), a.transposed()):
+        rows, (depth, columns) = left.shape[-2], right.shape[-2:]
+        for is_dot in False, True:
+            copies = is_dot and not left.is_contiguous(-1)
+            moved = copies * rows * depth + (transposes and min(rows, columns) > 1) * rows * columns
+            cost = (dot_cost if is_dot else axpy_cost)(rows, columns, depth) + _MOVE_COST * moved
+            if cost < least and right.is_contiguous(-2 if is_dot else -1):
+                least, best = cost, (left, right, is_dot, transposes, copies)
+    if best is None:
+        return None
+    left, right, is_dot, transposes, copies = best
+    if copies:
+        left = left._replace(strides=dense_strides(left.shape, 1, tuple(range(len(left.shape)))))
+    rows, (depth, columns) = left.shape[-2], right.shape[-2:]
+    run_stride = right.strides[-1 if is_dot else -2]
+    sizes = Sizes(rows, columns, depth, left.strides[-2], left.strides[-1], run_stride)
+    return _Thin(Gemv(is_dot, sizes, _starts(left, right)), transposes, copies)
+
+
 @functools.lru_cache(maxsize=256)
 def _plan(
     a_shape: tuple[int, ...],
@@ -106,17 +182,24 @@ def _plan(
     b_strides: tuple[int, ...],
     itemsize: int,
     parts: int,
-) -> tuple[_Product, Array]:
-    batch = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
-    starts = np.zeros((*batch, 2), np.int64)
-    for side, (shape, strides) in enumerate([(a_shape, a_strides), (b_shape, b_strides)]):
-        for index, stride in zip(np.indices(shape[:-2], sparse=True), strides, strict=False):
-            starts[..., side] += index * stride // itemsize
-    (rows, depth), columns = a_shape[-2:], b_shape[-1]
+) -> _Thin | tuple[_Product, Array]:
+    a = _Operand(a_shape, tuple(stride // itemsize for stride in a_strides))
+    b = _Operand(b_shape, tuple(stride // itemsize for stride in b_strides))
+    if thin := _thin(a, b):
+        return thin
+    (rows, depth), columns, starts = a_shape[-2:], b_shape[-1], _starts(a, b)
     width = panel_width(columns)
-    block_rows = _block_rows(rows, math.prod(batch) * -(-columns // width), parts)
-    steps = [stride // itemsize for stride in (*a_strides[-2:], *b_strides[-2:])]
-    return _Product._make([rows, columns, depth, *steps, block_rows, width]), starts.ravel()
+    block_rows = _block_rows(rows, len(starts) // 2 * -(-columns // width), parts)
+    strides = *a.strides[-2:], *b.strides[-2:]
+    return _Product._make([rows, columns, depth, *strides, block_rows, width]), starts
+
+
+def _multiply_thin(thin: _Thin, x: Array, y: Array, out: Array) -> Array:
+    order = tuple(range(out.ndim))
+    if thin.transposes:
+        x, y, out = y.mT, x.mT, out.reshape(out.mT.shape)
+    thin.gemv(elements(x, order[: x.ndim]) if thin.copies else flat(x), flat(y), flat(out))
+    return arrange(out.mT, order) if thin.transposes else out
 
 
 def _dense(x: Array) -> Array:
@@ -138,7 +221,11 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     x, y = _dense(x), _dense(y)
     multiplications = out.size * x.shape[-1]
     parts = threads.parts_for(multiplications // microkernel.MULTIPLICATIONS_PER_MOVE + y.size)
-    product, starts = _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)
+    plan = _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)
+    if isinstance(plan, _Thin):
+        out = _multiply_thin(plan, x, y, out)
+        return out if bias is None else elementwise.add(out, bias, into=out)
+    product, starts = plan
     _matmul(
         parts,
         flat(x),
