@@ -24,17 +24,6 @@ def cumsum(x: Array, *, axis: int) -> Array:
     return np.cumsum(x, axis, np.float64 if is_floating(x.dtype) else None).astype(x.dtype)
 
 
-@implements("inverse")
-@quiet
-def inverse(x: Array) -> Array:
-    try:
-        return np.linalg.inv(x)
-    except np.linalg.LinAlgError:
-        raise ZeroDivisionError(
-            f"a matrix of {x.dtype}{list(x.shape)} is singular, so it has no inverse"
-        ) from None
-
-
 @implements("singular_values")
 @quiet
 def singular_values(x: Array) -> tuple[Array, Array, Array]:
