@@ -13,7 +13,7 @@ from imperative.core.modes import eagerly
 from imperative.core.symbolic_sizes import broadcast_size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import promoted_dtype
-from imperative.ops.linalg import Matmul
+from imperative.ops.linalg import Matmul, inner_product
 from imperative.ops.manipulation import broadcast, permute, with_shape
 from imperative.ops.rearranging import diagonal
 
@@ -94,8 +94,13 @@ def _product(a: _Term, b: _Term, wanted: set[Label], sizes: dict[Label, int]) ->
     batch = [label for label in a.labels if label in b.labels and label in wanted]
     depth = [label for label in a.labels if label in b.labels and label not in wanted]
     rows, columns = ([k for k in own.labels if k not in batch + depth] for own in (a, b))
-    out = apply(Matmul, a.arranged(batch, rows, depth), b.arranged(batch, depth, columns), None)
-    labels = batch + rows + columns
+    labels, axes = batch + rows + columns, [[label] for label in batch]  # merging them could copy
+    if not depth:
+        x, y = (own.arranged(*[[k] * (k in own.labels) for k in labels]) for own in (a, b))
+        return _Term(x * y, labels)
+    if not rows and not columns:
+        return _Term(inner_product(a.arranged(*axes, depth), b.arranged(*axes, depth)), labels)
+    out = apply(Matmul, a.arranged(*axes, rows, depth), b.arranged(*axes, depth, columns), None)
     return _Term(with_shape(out, tuple(sizes[label] for label in labels)), labels)
 
 

@@ -22,6 +22,7 @@ from imperative.core.schema import Rank1, Rank2Up
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
+from imperative.ops.formulas import formula
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
 
@@ -129,14 +130,19 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     return matmul(x, vec)
 
 
+@formula
+def inner_product(x: Tensor, y: Tensor) -> Tensor:
+    products = x * y
+    return products.sum(-1, products.dtype)
+
+
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Of two vectors, or of the rows of two matrices."""
     if shape_of(x) != shape_of(y) or x.ndim not in (1, 2):
         raise op_error(
             ValueError, f"needs vectors or rows of one shape, got {x.shape} and {y.shape}"
         )
-    products = x * y
-    return products.sum(-1, products.dtype)
+    return inner_product(x, y)
 
 
 @broadcasts_plainly

@@ -17,6 +17,8 @@ CASES = [
         for equation, *shapes in [
             ("bij,bkj->kbi", BOX, (3, 2, 5)),
             ("...j,ij,...i", BOX, (2, 5), (3, 1, 2)),
+            ("bij,ib->jbi", BOX, BOX[1::-1]),
+            ("bij,jib->i", BOX, BOX[::-1]),
             ("iji->j", (3, 4, 3)),
         ]
     ),

@@ -23,6 +23,8 @@ CASES = [
             ("deep", (31, 700), (700, 4 * LANES + 5)),
             ("tall", (1201, 40), (40, 4 * LANES)),
             ("large-batch", (5, 50, 60), (5, 60, 2 * LANES - 1)),
+            ("one-row", (1, 600), (600, 290)),
+            ("tiny-batch", (900, 2, 3), (900, 3, 3)),
         ]
     ),
     Case(
@@ -62,6 +64,13 @@ CASES = [
         lambda x: (x + 4 * paddle.eye(3)).inverse(),
         lambda x: np.linalg.inv(x + 4 * np.eye(3)),
         [(2, 3, 3)],
+        onnx_lacks="inverse",
+    ),
+    Case(
+        "inverse-batch",
+        lambda x: (x + 9 * paddle.eye(8)).inverse(),
+        lambda x: np.linalg.inv(x + 9 * np.eye(8)),
+        [(131, 8, 8)],
         onnx_lacks="inverse",
     ),
 ]
