@@ -10,14 +10,16 @@ so that it rounds as a separate sum would. Only the returned array is sure to ho
 """
 
 import functools
+import math
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kernels_cpu import elementwise, layout
 from kernels_cpu.convolution.col2im import Col2im, col2im_cost
-from kernels_cpu.convolution.depthwise import Depthwise, is_depthwise
+from kernels_cpu.convolution.depthwise import Depthwise, depthwise_cost
 from kernels_cpu.convolution.direct import Direct, DirectCorrelator, direct_cost
 from kernels_cpu.convolution.passes import (
     Cache,
@@ -31,6 +33,8 @@ from kernels_cpu.convolution.passes import (
     find_zero_taps,
     forward_pass,
 )
+from kernels_cpu.convolution.planar import Planar, planar_cost
+from kernels_cpu.convolution.trimmed import TrimmedCorrelator, trim, trimmed_cost
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
 from kernels_cpu.layout import CHANNELS_LAST, Order, elements, flat
 from kernels_cpu.microkernel import Epilogue
@@ -42,6 +46,9 @@ from kernels_cpu.runtime.numpy_calls import quiet
 
 # [height, width, input channels of a group, filters]: a matrix with a column for each filter.
 WEIGHT_ORDER = (2, 3, 1, 0)
+
+Algorithm = TypeVar("Algorithm")
+Options = list[tuple[float, Callable[[], Algorithm]]]  # each one's cost, and what makes it
 
 _allows_winograd = os.environ.get("IMPERATIVE_WINOGRAD") != "0"
 
@@ -65,9 +72,13 @@ def forget_choices() -> None:
     _correlator.cache_clear()
 
 
-def _winograd_pays(job: Pass, dtype: np.dtype[Any], rival_cost: float) -> bool:
+def _winograd_cost(job: Pass, dtype: np.dtype[Any]) -> float:
     """float64 is for checking, and never takes an algorithm that rounds more."""
-    return _allows_winograd and dtype == np.float32 and winograd_cost(job) < rival_cost
+    return winograd_cost(job) if _allows_winograd and dtype == np.float32 else math.inf
+
+
+def _cheapest(options: Options[Algorithm]) -> Algorithm:
+    return min(options, key=lambda option: option[0])[1]()
 
 
 @functools.lru_cache(maxsize=512)
@@ -79,21 +90,28 @@ def _convolver(
     job = (backward_pass(forward) if is_backward else forward)._replace(zero_taps=zero_taps)
     if 0 in job.out:
         return job.out, None
-    if is_depthwise(job):
-        return job.out, Depthwise(job)
-    direct, col2im = direct_cost(job), col2im_cost(job)
-    if _winograd_pays(job, dtype, min(direct, col2im)):
-        return job.out, Winograd(job)
-    return job.out, Col2im(job, forward) if col2im < direct else Direct(job)
+    options: Options[Convolver] = [
+        (direct_cost(job), lambda: Direct(job)),
+        (depthwise_cost(job), lambda: Depthwise(job)),
+        (col2im_cost(job), lambda: Col2im(job, forward)),
+        (_winograd_cost(job, dtype), lambda: Winograd(job)),
+        (planar_cost(job), lambda: Planar(job)),
+        (trimmed_cost(job), lambda: Direct(trim(job))),
+    ]
+    return job.out, _cheapest(options)
 
 
 @functools.lru_cache(maxsize=512)
 def _correlator(dtype: np.dtype[Any], *geometry: Any) -> Correlator:
     job = forward_pass(*geometry)
-    if is_depthwise(job):
-        return Depthwise(job, correlates=True)
-    pays = _winograd_pays(job, dtype, direct_cost(job))
-    return WinogradCorrelator(job) if pays else DirectCorrelator(job)
+    options: Options[Correlator] = [
+        (direct_cost(job), lambda: DirectCorrelator(job)),
+        (depthwise_cost(job), lambda: Depthwise(job, correlates=True)),
+        (_winograd_cost(job, dtype), lambda: WinogradCorrelator(job)),
+        (planar_cost(job, True), lambda: Planar(job, correlates=True)),
+        (trimmed_cost(job, True), lambda: TrimmedCorrelator(job)),
+    ]
+    return _cheapest(options)
 
 
 def _destination(shape: Shape, like: Array, order: Order, accumulate: Array | None) -> Array:
@@ -128,7 +146,9 @@ def _convolve(
         if norm:
             biases = np.concatenate([norm[0] if bias is None else bias, *norm])
         how = Epilogue(bias is not None, shape[1] if norm else 0, relu, out is accumulate)
-        algorithm.convolve(elements(source, CHANNELS_LAST), weights, biases, flat(out), how, cache)
+        algorithm.convolve(
+            elements(source, algorithm.order), weights, biases, flat(out), how, cache
+        )
     return _deliver(out, accumulate)
 
 
@@ -218,7 +238,7 @@ def conv2d_weight_grad(
     out = _destination(weight_shape, x, WEIGHT_ORDER, accumulate if adds_in_place else None)
     partial = flat(out) if copies == 1 else pool.empty((copies * out.size,), x.dtype)
     how = Epilogue(False, 0, False, out is accumulate)
-    algorithm.correlate(elements(x, CHANNELS_LAST), elements(dout, CHANNELS_LAST), partial, how)
+    algorithm.correlate(elements(x, algorithm.order), elements(dout, algorithm.order), partial, how)
     if copies > 1:
         add_copies(partial, flat(out))
     return _deliver(out, accumulate)

@@ -2,6 +2,7 @@
 
 A panel with a column for each channel would be mostly empty. This has a column for each tap and
 channel, so each source pixel gives a *patch* as large as the filter, which is added to the result.
+That also suits a large stride, whose phases would each be a launch of their own.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu.convolution.passes import Cache, Pass
+from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.microkernel import (
     DEPTH,
     Epilogue,
@@ -26,6 +28,7 @@ from kernels_cpu.runtime.simd import LANES, load, store
 from kernels_cpu.runtime.stealing import claim, new_queue
 
 BAND_SIZE = 32_768  # elements of the result that are built up at a time
+_MANY_PHASES = 16
 _ADDING_COST = 8  # of a vector of a patch, in vector multiplications
 
 
@@ -121,9 +124,9 @@ def _gemm_col2im(
 
 def col2im_cost(job: Pass) -> float:
     filters, channels, down, across = job.weight
-    if not job.is_backward or job.groups > 1 or job.is_dilated or channels >= 2 * LANES:
+    if not job.is_backward or job.groups > 1 or job.is_dilated or job.zero_taps:
         return math.inf
-    if job.zero_taps:
+    if channels >= 2 * LANES and job.phases <= _MANY_PHASES:
         return math.inf
     products = 1.15 * (filters + 4) * -(-down * across * channels // LANES)
     adding = _ADDING_COST * down * -(-across * channels // LANES)
@@ -132,6 +135,8 @@ def col2im_cost(job: Pass) -> float:
 
 
 class Col2im:
+    order = CHANNELS_LAST
+
     def __init__(self, job: Pass, forward: Pass) -> None:
         (images, filters, _, width), (_, channels, height, out_width) = job.source, job.out
         (down,), (across,), parts = forward.down, forward.across, job.parts

@@ -8,20 +8,24 @@ import numpy as np
 from kernels_cpu.convolution import direct_kernels as kernels
 from kernels_cpu.convolution.direct_plan import Plan, plans
 from kernels_cpu.convolution.passes import Cache, Pass
+from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.microkernel import DEPTH, Epilogue, whole_tiles
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import copies_for, new_queue
 
+LAUNCH_COST = 100_000  # of a phase, in vector multiplications
+_WRITE_COST = 30  # of a pixel with few channels
 _ALL = np.empty(0, np.int32)
 
 
 def direct_cost(job: Pass) -> float:
     """In vector multiplications, which is the unit of every algorithm's estimate."""
-    vectors = -(-job.out[1] // job.groups // LANES)
-    overhead = 1.15 if len(job.down) == len(job.across) == 1 else 1.4
-    return overhead * job.windows * math.prod(job.weight[2:]) * job.source[1] * vectors
+    columns, overhead = job.out[1] // job.groups, 1.15 if job.phases == 1 else 1.4
+    products = overhead * job.products * job.source[1] * -(-columns // LANES)
+    writes = _WRITE_COST * math.prod(job.out) // columns if columns <= LANES // 2 else 0
+    return products + writes + max(job.phases - 4, 0) * LAUNCH_COST  # the overhead covers four
 
 
 class _Phase:
@@ -42,6 +46,8 @@ class _Phase:
 
 
 class Direct:
+    order = CHANNELS_LAST
+
     def __init__(self, job: Pass) -> None:
         self._phases = [_Phase(job, plan) for plan in plans(job, job.parts)]
 
@@ -72,6 +78,7 @@ class Direct:
 
 
 class DirectCorrelator:
+    order = CHANNELS_LAST
     rounds_once = True
 
     def __init__(self, job: Pass) -> None:

@@ -1,5 +1,7 @@
 """Convolution as an implicit GEMM. `direct_plan` explains the terms."""
 
+from typing import NamedTuple
+
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
 from kernels_cpu.runtime.kernel import (
@@ -15,6 +17,21 @@ from kernels_cpu.runtime.kernel import (
 from kernels_cpu.runtime.simd import LANES, peek, splat, store
 from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import read
+
+
+class _Band(NamedTuple):
+    """Rows `first` to `last` of the outputs, and `length` pixels of each from column `left`."""
+
+    first: int
+    last: int
+    left: int
+    length: int
+
+
+@helper
+def _band(s: Sweep, line: int, stop: int) -> _Band:
+    row, left = line // s.pieces, line % s.pieces * s.line_length
+    return _Band(row, row + stop - line, left, min(s.line_length, s.row_length - left))
 
 
 @helper
@@ -38,11 +55,12 @@ def _frame_row(s: Sweep, line: int) -> int:
 
 
 @helper
-def _fill_frame(source: Floats, s: Sweep, first: int, last: int, frame: Floats) -> None:
-    top, row_size = _frame_row(s, first), s.frame_width * s.channels
-    left = min(max(s.left, 0), s.frame_width)
-    right = max(min(s.left + s.width, s.frame_width), left)
-    for row in range(_frame_row(s, last - 1) + s.window_height - top):
+def _fill_frame(source: Floats, s: Sweep, band: _Band, frame: Floats) -> None:
+    top, row_size = _frame_row(s, band.first), s.frame_width * s.channels
+    edge = s.left - band.left * s.stride_x
+    left = min(max(edge, 0), s.frame_width)
+    right = max(min(edge + s.width, s.frame_width), left)
+    for row in range(_frame_row(s, band.last - 1) + s.window_height - top):
         image, y = divmod(top + row, s.frame_height)
         y -= s.top
         pixels = right - left if 0 <= y < s.height else 0
@@ -50,7 +68,7 @@ def _fill_frame(source: Floats, s: Sweep, first: int, last: int, frame: Floats) 
         stop = start + pixels * s.channels
         for i in range(row * row_size, start, LANES):
             store(frame, i, start - i, splat(frame, 0))
-        corner = ((image * s.height + y) * s.width + left - s.left) * s.channels
+        corner = ((image * s.height + y) * s.width + left - edge) * s.channels
         for i in range(0, stop - start, LANES):
             store(frame, start + i, stop - start - i, read(source, corner + i, stop - start - i))
         for i in range(stop, (row + 1) * row_size, LANES):
@@ -58,28 +76,28 @@ def _fill_frame(source: Floats, s: Sweep, first: int, last: int, frame: Floats) 
 
 
 @helper
-def _prepare_band(
-    source: Floats, s: Sweep, first: int, last: int, frame: Floats, windows: Offsets
-) -> None:
+def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows: Offsets) -> None:
     """Fill the frame if there is one, and note where in it, or in `source`, each window starts."""
     if s.copies:
-        _fill_frame(source, s, first, last, frame)
-    origin = _frame_row(s, first) * s.frame_width if s.copies else s.top * s.width + s.left
-    for line in range(first, last):
+        _fill_frame(source, s, band, frame)
+        origin = _frame_row(s, band.first) * s.frame_width
+    else:
+        origin = s.top * s.width + s.left - band.left * s.stride_x
+    for line in range(band.first, band.last):
         corner = _frame_row(s, line) * s.frame_width - origin
-        row = windows[(line - first) * s.line_length :]
-        for x in range(s.line_length):
+        row = windows[(line - band.first) * band.length :]
+        for x in range(band.length):
             row[x] = (corner + x * s.stride_x) * s.channels
 
 
 @helper
-def _note_targets(s: Sweep, first: int, last: int, targets: Offsets) -> None:
-    for line in range(first, last):
+def _note_targets(s: Sweep, band: _Band, targets: Offsets) -> None:
+    for line in range(band.first, band.last):
         image, y = divmod(line, s.lines_per_image)
         start = s.out_start + image * s.out_image_stride + y * s.out_line_stride
-        row = targets[(line - first) * s.line_length :]
-        for x in range(s.line_length):
-            row[x] = start + x * s.out_pixel_stride
+        row = targets[(line - band.first) * band.length :]
+        for x in range(band.length):
+            row[x] = start + (band.left + x) * s.out_pixel_stride
 
 
 @helper
@@ -167,11 +185,12 @@ def convolve(
         first, panel = task // count * s.band_lines, task % count
         last = min(first + s.band_lines, s.lines)
         if first != prepared:
-            start, pixels, prepared = first * s.line_length, (last - first) * s.line_length, -1
+            band, prepared = _band(s, first, last), -1
+            start, pixels = band.first * s.row_length + band.left, (last - first) * band.length
             if len(chosen) and not _has_any(chosen, start, pixels):
                 continue
-            _prepare_band(source, s, first, last, frame, windows)
-            _note_targets(s, first, last, targets)
+            _prepare_band(source, s, band, frame, windows)
+            _note_targets(s, band, targets)
             if len(chosen):
                 pixels = _keep_chosen(chosen, start, pixels, windows, targets)
             prepared = first
@@ -224,8 +243,9 @@ def correlate(
         first_panel, last_panel = share(_panel_count(s), task % s.panel_parts, s.panel_parts)
         for first in range(first_line, last_line, s.band_lines):
             last = min(first + s.band_lines, last_line)
-            _prepare_band(source, s, first, last, frame, windows)
-            pixels = (last - first) * s.line_length
+            band = _band(s, first, last)
+            _prepare_band(source, s, band, frame, windows)
+            start, pixels = band.first * s.row_length + band.left, (last - first) * band.length
             even_depth = -(-pixels // -(-pixels // DEPTH))
             for panel in range(first_panel, last_panel):
                 channel, column, columns = _locate_panel(s, panel)
@@ -234,11 +254,14 @@ def correlate(
                 totals = sums[(panel - first_panel) * panel_sums :]
                 for k in range(0, pixels, even_depth):
                     stretch = windows[k : min(k + even_depth, pixels)]
-                    corner = (first * s.line_length + k) * filters + column
-                    pack_panel(dout, corner, filters, 1, len(stretch), columns, packed, width)
+                    corner = (start + k) * filters + column
+                    right = dout[corner:]  # which is a panel already, if it has just one
+                    if columns != width or filters != width:
+                        pack_panel(dout, corner, filters, 1, len(stretch), columns, packed, width)
+                        right = packed
                     resume = first > first_line or k > 0
                     multiply(
-                        Product(a[channel:], steps, stretch, packed, width, totals, resume, soon),
+                        Product(a[channel:], steps, stretch, right, width, totals, resume, soon),
                         last == last_line and k + even_depth >= pixels, copy[column:], targets,
                         columns, packed, epilogue, coming,
                     )  # fmt: skip

@@ -2,6 +2,7 @@
 
 A *line* is one row of outputs, numbered through the whole batch. A *band* is a few lines. The
 source rows that a band reads are copied, with their padding, into a *frame* that stays in cache.
+A very long row, as of a sound, is cut into *pieces*, and each of them counts as a line and a band.
 """
 
 import itertools
@@ -35,6 +36,8 @@ class Sweep(NamedTuple):
     lines: int
     lines_per_image: int
     line_length: int
+    row_length: int  # of all its pieces
+    pieces: int
     stride_y: int
     stride_x: int
     window_height: int
@@ -84,7 +87,14 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
     if not copies:
         frame_height, frame_width = height, width
 
-    lines = images * down.outputs
+    length = max(2 * BAND_PIXELS, copies * 4 * window_width // across.stride)
+    pieces = max(across.outputs // length, 1) if window_height == 1 else 1
+    length = -(-across.outputs // pieces)
+    pieces = -(-across.outputs // length)
+    if copies:
+        frame_width = (length - 1) * across.stride + window_width
+
+    lines = images * down.outputs * pieces
     panels = groups * -(-columns // groups // panel)
     # Every part reads all of the operand that is not split, so that should be the smaller one.
     by_panel = math.prod(job.weight) > math.prod(job.source) or lines < 2 * parts
@@ -92,7 +102,7 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
     line_parts = min(parts // panel_parts, lines)
     own_lines = -(-lines // line_parts)
     least_lines = max(-(-BAND_PIXELS // across.outputs), window_height // down.stride)
-    band_lines = -(-own_lines // max(1, own_lines // least_lines))
+    band_lines = -(-own_lines // max(1, own_lines // least_lines)) if pieces == 1 else 1
     images_entered = (band_lines - 1) // down.outputs + 1
     skipped_rows = max(0, frame_height - down.outputs * down.stride)
     frame_rows = (band_lines - 1) * down.stride + window_height + images_entered * skipped_rows
@@ -105,7 +115,8 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
     counts = np.array([tap not in job.zero_taps for tap in taps], bool)
     sweep = Sweep(
         height, width, channels, top, left, frame_height, frame_width, int(copies),
-        lines, down.outputs, across.outputs, down.stride, across.stride, window_height,
+        lines, down.outputs, length, across.outputs, pieces,
+        down.stride, across.stride, window_height,
         out_start=(down.first * out_width + across.first) * columns,
         out_image_stride=out_height * out_width * columns,
         out_line_stride=down.step * out_width * columns,

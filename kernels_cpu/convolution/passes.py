@@ -1,6 +1,6 @@
 """The passes of a convolution, in the terms that all of its algorithms share.
 
-In each, a window slides over a channels-last *source*, which is zero outside its edges. The forward
+In each, a window slides over a *source*, which is zero outside its edges. The forward
 pass and the weight gradient slide it over the input. The input gradient slides it over the output's
 gradient, in one *phase* for each position within a stride. A phase has only the taps that reach its
 position, so nothing is multiplied by inserted zeros.
@@ -9,6 +9,7 @@ position, so nothing is multiplied by inserted zeros.
 import math
 from typing import Any, NamedTuple, Protocol
 
+from kernels_cpu.layout import Order
 from kernels_cpu.microkernel import MULTIPLICATIONS_PER_MOVE, Epilogue
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import Array
@@ -52,10 +53,21 @@ class Pass(NamedTuple):
         return (self.out if self.is_backward else self.source)[1] // self.weight[1]
 
     @property
+    def phases(self) -> int:
+        return len(self.down) * len(self.across)
+
+    @property
     def windows(self) -> int:
         """How many times each weight is used."""
         images, _, height, width = self.source if self.is_backward else self.out
         return images * height * width
+
+    @property
+    def products(self) -> int:
+        """The pairs of an output pixel and one of its taps, including those that read padding."""
+        both = self.down, self.across
+        uses = (sum(axis.outputs * len(axis.taps) for axis in axes) for axes in both)
+        return self.out[0] * math.prod(uses)
 
     @property
     def weight_strides(self) -> Pair:
@@ -71,6 +83,10 @@ class Pass(NamedTuple):
 class Convolver(Protocol):
     """An algorithm that is ready for one pass. Arrays are flat, and weights in WEIGHT_ORDER."""
 
+    @property
+    def order(self) -> Order:
+        """That of the images which it reads."""
+
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None: ...
@@ -81,6 +97,9 @@ class Correlator(Protocol):
 
     copies: int
     rounds_once: bool  # whether a single copy is finished before it is written
+
+    @property
+    def order(self) -> Order: ...
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None: ...
 

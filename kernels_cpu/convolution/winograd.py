@@ -20,6 +20,7 @@ from kernels_cpu.convolution.direct import Direct, DirectCorrelator
 from kernels_cpu.convolution.passes import Axis, Cache, Pass
 from kernels_cpu.convolution.winograd_kernels import HALF, PIECE, POINTS, STAGE
 from kernels_cpu.convolution.winograd_tiling import Tiling
+from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.microkernel import Epilogue, panel_width, whole_tiles
 from kernels_cpu.reduction import add_copies
 from kernels_cpu.runtime import pool
@@ -190,6 +191,8 @@ class _Launch:
 class Winograd:
     """It leaves the outputs that their neighbours would leak into to the direct algorithm."""
 
+    order = CHANNELS_LAST
+
     def __init__(self, job: Pass) -> None:
         self._plain = _Launch(job, Mode.KEEPS if _keeps_filters(job) else Mode.REPEATS)
         self._caching = None if _keeps_filters(job) else _Launch(job, Mode.CACHES)
@@ -224,6 +227,7 @@ class Winograd:
 class WinogradCorrelator:
     """If one tap's gradient would be lost in another's rounding, it starts again, directly."""
 
+    order = CHANNELS_LAST
     rounds_once = False
 
     def __init__(self, job: Pass) -> None:

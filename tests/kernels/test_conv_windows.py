@@ -14,7 +14,7 @@ from support.shapes import divided, only, paddings, pairs, spying
 import imperative as paddle
 import imperative.nn.functional as F
 from kernels_cpu import convolution, kernels, layout
-from kernels_cpu.convolution import col2im, direct, winograd
+from kernels_cpu.convolution import col2im, direct, planar, trimmed, winograd
 
 SAME = {"stride": (1, 1), "padding": (1, 1, 1, 1), "dilation": (1, 1)}
 WILD = [1e4, -1e9, 1e30, np.inf, np.nan]
@@ -198,6 +198,28 @@ def test_repaired_outputs_go_through_the_epilogue_once():
     np.testing.assert_array_equal(got, 4 * (plain - bias[:, None, None]))
 
 
+@pytest.mark.parametrize("channels", [1, 2])
+def test_planar_outputs_go_through_the_epilogue(channels):
+    x, weight, _ = operands((2, 2, 3, 300), (channels, 2, 3, 3), (1, 1), (1, 1, 1, 1))
+    bias, twos = normal(channels), np.full(channels, 2, "float32")
+    with divided(2), only(planar.planar_cost):
+        plain = kernels.conv2d(x, weight, None, **SAME)
+        total = layout.copy(normal(*plain.shape), order=layout.CHANNELS_LAST)
+        want = total + np.maximum(plain + bias[:, None, None], 0)
+        got = kernels.conv2d(x, weight, bias, relu=True, accumulate=total, **SAME)
+        np.testing.assert_array_equal(got, want)
+        norm = bias, 2 * twos, 4 * twos, None
+        got = kernels.fused_conv2d(x, weight, None, *norm, epsilon=0, relu=False, **SAME)
+    np.testing.assert_array_equal(got, 4 * (plain - bias[:, None, None]))
+
+
+def test_a_wild_value_stays_in_its_windows_in_planes():
+    x, weight, dout = operands((2, 2, 5, 70), (2, 1, 3, 3), (1, 1), (1, 1, 1, 1))
+    x[0, 0, 2, -1] = x[1, 0, 0, 0] = np.inf
+    with divided(2), only(planar.planar_cost):
+        assert_within_own_terms(x, weight, dout, (1, 1), (1, 1, 1, 1))
+
+
 def test_a_restarted_weight_gradient_accumulates_once():
     x, weight, dout = operands((2, 64, 8, 8), (64, 64, 3, 3), (1, 1), (1, 1, 1, 1))
     x[0, :, 0, 0] = 1e9
@@ -238,12 +260,16 @@ def test_what_lies_under_a_zero_tap_changes_no_bit(value, channels, groups):
 
 @settings(max_examples=60)
 @given(
-    grouping=st.sampled_from([(1, 3, 20), (1, 33, 20), (2, 17, 17), (19, 1, 1), (6, 2, 3)]),
+    grouping=st.sampled_from(
+        [(1, 2, 2), (1, 3, 20), (1, 33, 20), (2, 17, 17), (19, 1, 1), (6, 2, 3)]
+    ),
     taps=pairs(1, 5),
     stride=pairs(1, 3),
     padding=paddings(3),
     kept=st.integers(0, 2**25 - 1),
-    algorithm=st.sampled_from([None, winograd.winograd_cost, col2im.col2im_cost]),
+    algorithm=st.sampled_from(
+        [None, winograd.winograd_cost, col2im.col2im_cost, planar.planar_cost, trimmed.trimmed_cost]
+    ),
 )
 def test_any_taps_may_be_zero(grouping, taps, stride, padding, kept, algorithm):
     groups, channels, filters = grouping

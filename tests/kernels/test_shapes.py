@@ -14,8 +14,8 @@ from support.shapes import assert_same_slopes, check_conv, divided, only, paddin
 import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
-from kernels_cpu import layout
-from kernels_cpu.convolution import WEIGHT_ORDER, col2im, winograd
+from kernels_cpu import gemm, gemv, layout
+from kernels_cpu.convolution import WEIGHT_ORDER, col2im, planar, trimmed, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
 from kernels_cpu.runtime.simd import LANES
 
@@ -27,6 +27,11 @@ part_counts = st.integers(1, 5)
 def winograd_rounding(depth):
     """For sums of this many products of standard normals. Each element gets its whole tile's."""
     return 1.2e-5 * depth**0.5
+
+
+def at_least_a_window(size, taps, padding, dilation):
+    least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
+    return map(max, size, least)
 
 
 @settings(max_examples=400)
@@ -43,10 +48,10 @@ def winograd_rounding(depth):
     band_pixels=st.sampled_from([1, 10, 256]),
 )
 @example(1, (1, 2, 3), (1, 3 * DEPTH), (1, 3), (1, 1), (0, 0, 1, 1), (1, 1), 2, 256)
+@example(2, (1, 2, 3), (2, 101), (1, 3), (1, 2), (1, 0, 3, 2), (1, 2), 3, 1)
 def test_convolution(images, grouping, size, taps, stride, padding, dilation, parts, band_pixels):
     groups, channels, filters = grouping
-    least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
-    x_shape = images, groups * channels, *map(max, size, least)
+    x_shape = images, groups * channels, *at_least_a_window(size, taps, padding, dilation)
     with divided(parts, band_pixels), only(None):
         check_conv(x_shape, (groups * filters, channels, *taps), stride, padding, dilation)
 
@@ -141,6 +146,42 @@ def test_col2im(images, channels, filters, size, taps, stride, padding, parts, b
     assert spy.call_count == 1
 
 
+@settings(max_examples=40)
+@given(
+    images=st.integers(1, 2),
+    grouping=st.sampled_from([(1, 1, 1), (1, 2, 1), (1, 1, 2), (1, 2, 2), (2, 1, 1)]),
+    size=st.tuples(st.integers(1, 5), channel_counts | st.just(17 * LANES)),
+    taps=pairs(1, 4),
+    stride=st.integers(1, 2),
+    padding=st.just((0, 0, 0, 0)) | paddings(4),
+    dilation=pairs(1, 2),
+    parts=part_counts,
+)
+def test_planar(images, grouping, size, taps, stride, padding, dilation, parts):
+    groups, channels, filters = grouping
+    x_shape = images, groups * channels, *at_least_a_window(size, taps, padding, dilation)
+    with divided(parts), only(planar.planar_cost), spying(planar.Planar, "correlate") as spy:
+        check_conv(x_shape, (groups * filters, channels, *taps), (stride, 1), padding, dilation)
+    assert spy.call_count == 1
+
+
+@settings(max_examples=40)
+@given(
+    grouping=st.sampled_from([(1, 3, 2), (2, 2, LANES + 1)]),
+    size=pairs(1, 6),
+    taps=pairs(2, 4),
+    stride=pairs(1, 3),
+    padding=paddings(7),
+    dilation=pairs(1, 4),
+    parts=part_counts,
+)
+def test_trimmed(grouping, size, taps, stride, padding, dilation, parts):
+    groups, channels, filters = grouping
+    x_shape = 2, groups * channels, *at_least_a_window(size, taps, padding, dilation)
+    with divided(parts), only(trimmed.trimmed_cost):
+        check_conv(x_shape, (groups * filters, channels, *taps), stride, padding, dilation)
+
+
 @settings(max_examples=200)
 @given(
     images=st.integers(1, 3),
@@ -157,9 +198,8 @@ def test_col2im(images, channels, filters, size, taps, stride, padding, parts, b
 def test_depthwise(
     images, channels, group, size, taps, stride, padding, dilation, parts, band_pixels
 ):
-    least = [(taps[i] - 1) * dilation[i] + 1 - sum(padding[2 * i : 2 * i + 2]) for i in (0, 1)]
     groups = channels // max(group) + 2
-    x_shape = images, groups * group[0], *map(max, size, least)
+    x_shape = images, groups * group[0], *at_least_a_window(size, taps, padding, dilation)
     with divided(parts, band_pixels):
         check_conv(x_shape, (groups * group[1], group[0], *taps), stride, padding, dilation)
 
@@ -284,6 +324,45 @@ def test_matmul(batches, rows, depth, columns, flips, parts):
     with divided(parts):
         got = paddle.matmul(*stored, *flips)
     np.testing.assert_allclose(got, x.astype(float) @ y, rtol=0, atol=1e-5 * depth**0.5)
+
+
+@settings(max_examples=200)
+@given(
+    batches=st.sampled_from([((), ()), ((3,), (3,)), ((2, 1), (3,)), ((), (2,))]),
+    sizes=st.tuples(*[channel_counts] * 3),
+    flips=st.tuples(st.booleans(), st.booleans()),
+    block=st.sampled_from([8 * 16, gemv.BLOCK]),
+    slab=st.sampled_from([3, gemv.SLAB]),
+    parts=part_counts,
+)
+def test_thin_matmul(batches, sizes, flips, block, slab, parts):
+    rows, depth, columns = sizes
+    x, y = normal(*batches[0], rows, depth), normal(*batches[1], depth, columns, seed=1)
+    stored = [a.mT.copy().mT if flip else a for a, flip in zip((x, y), flips, strict=True)]
+    bias, results = normal(columns, seed=2), []
+    with (
+        mock.patch.multiple(gemm, LEAST_SAVING=-math.inf, _plan=gemm._plan.__wrapped__),
+        mock.patch.multiple(gemv, BLOCK=block, SLAB=slab),
+        spying(gemv.Gemv, "__call__") as spy,
+    ):
+        for count in 1, parts:
+            with divided(count):
+                results.append(gemm.matmul(*stored, bias))
+    assert spy.call_count == 2 and results[0].flags.c_contiguous
+    np.testing.assert_array_equal(*results)
+    np.testing.assert_allclose(results[0], x.astype(float) @ y + bias, 0, 1e-5 * depth**0.5)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 7, 32])
+def test_batches_of_inverses(n):
+    x = normal(4 * 16 + 3, n, n)
+    x[0] = np.eye(n)[::-1]  # every pivot is in another row
+    with divided(3), mock.patch.object(np.linalg, "inv", side_effect=AssertionError):
+        got = paddle.inverse(paddle.to_tensor(x))
+    np.testing.assert_allclose(got, np.linalg.inv(x.astype(float)), 1e-6, 1e-9)
+    x[-1, :, -1] = 0
+    with pytest.raises(ZeroDivisionError, match="singular"):
+        paddle.inverse(paddle.to_tensor(x))
 
 
 @settings(max_examples=100)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import imperative as paddle
 import imperative.nn.functional as F
 from kernels_cpu import convolution
-from kernels_cpu.convolution import col2im, depthwise, direct_plan, winograd
+from kernels_cpu.convolution import col2im, depthwise, direct_plan, planar, trimmed, winograd
 from kernels_cpu.runtime import threads
 from support import references as ref
 from support.helpers import assert_close, leaf, normal, rounding
@@ -31,7 +31,7 @@ def divided(parts, band_pixels=256):
     with (
         mock.patch.multiple(threads, COUNT=parts, GRAIN=1),
         mock.patch.object(direct_plan, "BAND_PIXELS", band_pixels),
-        mock.patch.object(depthwise, "FRAME", 200 * band_pixels),
+        mock.patch.object(depthwise, "BAND_PIXELS", band_pixels),
         mock.patch.object(col2im, "BAND_SIZE", 100 * band_pixels),
     ):
         convolution.forget_choices()
@@ -45,9 +45,9 @@ def only(algorithm):
     """Makes an algorithm cost nothing wherever it applies, and rules out its rivals."""
 
     def biased(cost):
-        return lambda job: 0 if cost is algorithm and cost(job) < math.inf else math.inf
+        return lambda *job: 0 if cost is algorithm and cost(*job) < math.inf else math.inf
 
-    costs = winograd.winograd_cost, col2im.col2im_cost
+    costs = winograd.winograd_cost, col2im.col2im_cost, planar.planar_cost, trimmed.trimmed_cost
     return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
 
 

@@ -57,9 +57,12 @@ CASES = [
     conv("padding-over-kernel", (2, 2, 3, 4), (3, 2, 2, 2), padding=(3, 4, 0, 5)),
     conv("dilated", (2, 4, 12, 11), (6, 4, 3, 2), (2, 1), (2, 2, 1, 1), (2, 3)),
     conv("grouped", (3, 12, 14, 14), (21, 4, 3, 3), padding=SAME),
+    conv("wide-groups", (2, 6, 7, 7), (2 * LANES - 2, 3, 3, 3), padding=SAME),
     conv("depthwise", Last((6, 32, 20, 20)), (32, 1, 3, 3)),
     conv("depthwise-ragged", (6, LANES + 3, 21, 20), (LANES + 3, 1, 5, 3), (2, 2), SAME),
     conv("depthwise-doubled", (2, 4, 6, 6), (8, 1, 3, 3), padding=SAME),
+    conv("planar", (1, 1, 183, 182), (1, 1, 3, 3), padding=SAME),
+    conv("long", (1, 2, 1, 1100), (LANES, 2, 1, 3), padding=(0, 0, 2, 0), dilation=(1, 2)),
     conv("no-images", (0, 2, 5, 5), (3, 2, 3, 3)),
     Case(
         "conv-same-nhwc",
