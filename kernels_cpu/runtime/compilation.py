@@ -1,6 +1,7 @@
 """Compiling one function for one signature, through the disk cache."""
 
 import contextlib
+import io
 import itertools
 import os
 import pickle
@@ -66,6 +67,19 @@ def _renumber_symbols() -> None:
     bytecode.FunctionIdentity._unique_ids = itertools.count(uuid.uuid4().int >> 66)
 
 
+class _Unpickler(pickle.Unpickler):
+    """Numba imports the module of each cached function, and code from `runpy` or `exec` has none.
+
+    Kernels never read their module at run time, so any other will do.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_rebuild_env":
+            return found
+        return lambda owner, *rest: found(owner if owner in sys.modules else "builtins", *rest)
+
+
 class _DiskCache(caching.NullCache):
     """Takes the place of a Numba dispatcher's cache. Numba calls it with its compiler locked."""
 
@@ -83,7 +97,8 @@ class _DiskCache(caching.NullCache):
             _renumber_symbols()
             return None
         target_context.refresh()
-        compiled = compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+        parts = _Unpickler(io.BytesIO(payload)).load()
+        compiled = compiler.CompileResult._rebuild(target_context, *parts)
         return compiled._replace(signature=sig)  # a script's NamedTuple is unpickled as a copy
 
     def save_overload(self, sig: Any, cres: Any) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
-from kernels_cpu.runtime.simd import LANES, Vector, VectorType, call_llvm, intrinsic
+from kernels_cpu.runtime.simd import LANES, Vector, as_vectors, call_llvm, intrinsic, vector_of
 
 _LN2_HIGH, _LN2_LOW = 355 / 512, -2.121944400546905827679e-4  # the first has exact multiples
 _PI_LOW = 1.2246467991473532e-16  # what math.pi lacks
@@ -117,21 +118,23 @@ class Lanes:
         return Lanes(builder, builder.load(out))
 
 
-def _for_kernels(function: Callable[..., Lanes]) -> Callable[..., Vector]:
-    """Make a function of one or two `Lanes` one of vectors."""
+def _for_kernels(function: Callable[..., Lanes], name: str = "") -> Callable[..., Vector]:
+    """Make a function of one or two `Lanes` one of vectors. One of two may be a number."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return function(*[Lanes(builder, arg) for arg in args]).value
+        operands = as_vectors(context, builder, signature.return_type, signature.args, args)
+        return function(*[Lanes(builder, each) for each in operands]).value
 
     def of_one(_: Any, x: Any) -> Any:
-        return (x(x), emit) if isinstance(x, VectorType) else None
+        return (vector := vector_of(types.Float, x)) and (vector(x), emit)
 
     def of_two(_: Any, x: Any, y: Any) -> Any:
-        return (x(x, y), emit) if isinstance(x, VectorType) and x == y else None
+        return (vector := vector_of(types.Float, x, y)) and (vector(x, y), emit)
 
     count = function.__code__.co_argcount - len(function.__defaults__ or ())
     typer: Any = of_one if count == 1 else of_two
-    typer.__name__ = function.__name__  # for Numba's messages
+    typer.__name__ = name or function.__name__.lstrip("_")
+    typer.__doc__ = f"`{typer.__name__}` of each lane."
     return intrinsic(typer)
 
 
@@ -293,9 +296,9 @@ sigmoid = _for_kernels(_sigmoid)
 erf = _for_kernels(_erf)
 gelu = _for_kernels(_gelu)
 gelu_grad = _for_kernels(_gelu_grad)
-sin = _for_kernels(lambda x: _sine(x, "sin", 0))
-cos = _for_kernels(lambda x: _sine(x, "cos", 0.5))
-floor = _for_kernels(lambda x: x.llvm("floor"))
+sin = _for_kernels(lambda x: _sine(x, "sin", 0), "sin")
+cos = _for_kernels(lambda x: _sine(x, "cos", 0.5), "cos")
+floor = _for_kernels(lambda x: x.llvm("floor"), "floor")
 ceil = _for_kernels(lambda x: x.llvm("ceil"))
 rint = _for_kernels(lambda x: x.llvm("rint"))
 sign = _for_kernels(lambda x: x.put(x == 0, 0).put(x > 0, 1).put(x < 0, -1))

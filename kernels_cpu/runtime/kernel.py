@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import numba
 import numpy as np
 from numba import types
+from numba.core.registry import CPUDispatcher
 from numpy.typing import NDArray
 
 from kernels_cpu.runtime import threads
@@ -80,21 +81,31 @@ def kernel(function: Callable[..., None]) -> Kernel:
     return made
 
 
+class _Unwrapped(CPUDispatcher):
+    """Its machine code has no entry for Python, which would crash there, so Python runs its own."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.py_func(*args, **kwargs)
+
+
+def _for_kernels(function: Function, is_inlined: bool) -> Function:
+    options = {**OPTIONS, "nopython": True, "no_cpython_wrapper": True, "forceinline": is_inlined}
+    return typing.cast(Function, _Unwrapped(function, targetoptions=options))
+
+
 def helper(function: Function) -> Function:
-    """A function that only kernels call. It is compiled into them, and cached with them."""
-    options = {**OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    return typing.cast(Function, numba.njit(**options)(function))
+    """A function for kernels to call. It is compiled into them, and cached with them."""
+    return _for_kernels(function, is_inlined=True)
 
 
 def routine(function: Function) -> Function:
     """A helper that may stay a function of its own, whose loops then have all the registers."""
-    options = {**OPTIONS, "no_cpython_wrapper": True, "forceinline": False}  # or it is inherited
-    return typing.cast(Function, numba.njit(**options)(function))
+    return _for_kernels(function, is_inlined=False)
 
 
 @helper
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
-    """The range of `count` items that falls to one part."""
+    """The first of `count` items that falls to one part, and the end of its range."""
     return count * part // parts, count * (part + 1) // parts
 
 

@@ -1,8 +1,8 @@
 """A SIMD vector as a Numba value, so that kernels stay ordinary Python loops.
 
-Vectors support unary minus, `+ - * /` and `< <= > >= == !=`, with each other and with scalars. A
-scalar takes the vector's element type, so a Python literal never widens float32. A comparison gives
-a vector of booleans, for `where`, `&`, `|` and `^`.
+Vectors support `abs`, unary minus, `+ - * /` and `< <= > >= == !=`, with each other and with
+scalars. A scalar takes the vector's element type, so a Python literal never widens float32. A
+comparison gives a vector of booleans, for `where`, `&`, `|`, `^` and `~`.
 
 A vector has LANES elements: one register of float32, or two of float64. A *strip* is a tuple of
 vectors that lie side by side in memory, such as a row of the microkernel's tile.
@@ -65,7 +65,9 @@ def _repeat(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, first, _constant(_INT32, [0] * LANES))
 
 
-def _operands(context: Any, builder: Any, vector: VectorType, kinds: Any, values: Any) -> list[Any]:
+def as_vectors(
+    context: Any, builder: Any, vector: VectorType, kinds: Any, values: Any
+) -> list[Any]:
     """The values as vectors of one type; scalars are cast and repeated."""
     return [
         value
@@ -80,6 +82,12 @@ def _common(*kinds: Any) -> VectorType | None:
     vectors = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
     only = vectors.pop() if len(vectors) == 1 else None
     return only if isinstance(only, VectorType) else None
+
+
+def vector_of(elements: Any, *kinds: Any) -> VectorType | None:
+    """`_common`, if its elements are of this class."""
+    vector = _common(*kinds)
+    return vector if vector and isinstance(vector.dtype, elements) else None
 
 
 def call_llvm(builder: Any, name: str, vector: Any, result: Any, args: list[Any]) -> Any:
@@ -104,6 +112,11 @@ def _read(builder: Any, address: Any, vector: Any) -> Any:
 
 def _write(builder: Any, address: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+
+
+def _is_contiguous(array: Any) -> bool:
+    """And of numbers: a boolean is a byte in memory, and a bit in a vector."""
+    return isinstance(array, types.Array) and array.layout == "C" and array.dtype != types.boolean
 
 
 def _at_most_lanes(builder: Any, count: Any) -> Any:
@@ -146,12 +159,14 @@ def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
         )
         return builder.load(result)
 
+    if not _is_contiguous(array):
+        return None
     return VectorType(array.dtype)(array, types.intp, types.intp), emit
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
-    """Write the first min(count, LANES) lanes of `value`. `count` is not negative."""
+    """Write the first min(count, LANES) lanes of `value` at `offset`. `count` is not negative."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         used = _at_most_lanes(builder, args[2])
@@ -163,7 +178,9 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
 
         _whole_or_masked(builder, used, lambda: _write(builder, address, args[3]), masked)
 
-    return types.void(array, types.intp, types.intp, VectorType(array.dtype)), emit
+    if not _is_contiguous(array) or value != VectorType(array.dtype):
+        return None
+    return types.void(array, types.intp, types.intp, value), emit
 
 
 @intrinsic
@@ -263,12 +280,12 @@ def keep_loops_rolled(_: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, array: Any, value: Any) -> Any:
-    """`value` in every lane, in the array's dtype."""
+    """`value` in every lane, in the dtype of an array or of another vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _repeat(builder, args[1])
 
-    return VectorType(array.dtype)(array, array.dtype), emit
+    return (VectorType(array.dtype)(array, array.dtype), emit) if hasattr(array, "dtype") else None
 
 
 @functools.cache
@@ -301,7 +318,7 @@ def widen(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return args[0] if vector == wide else builder.fpext(args[0], context.get_value_type(wide))
 
-    return wide(vector), emit
+    return vector_of(types.Float, vector) and (wide(vector), emit)
 
 
 @intrinsic
@@ -315,16 +332,18 @@ def lane_sum(_: Any, vector: Any) -> Any:
             total = builder.fadd(*[builder.shuffle_vector(total, total, each) for each in halves])
         return builder.extract_element(total, _INT32(0))
 
-    return vector.dtype(vector), emit
+    return vector_of(types.Float, vector) and (vector.dtype(vector), emit)
 
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    vector = _common(chosen, otherwise)
+    """`chosen` in the lanes where `mask` is set. One of the two choices may be a number."""
+    is_mask = mask == VectorType(types.boolean) or isinstance(mask, types.Boolean)
+    vector = _common(chosen, otherwise) if is_mask else None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         assert vector is not None
-        options = _operands(context, builder, vector, (chosen, otherwise), args[1:])
+        options = as_vectors(context, builder, vector, (chosen, otherwise), args[1:])
         return builder.select(args[0], *options)
 
     return vector and (vector(mask, chosen, otherwise), emit)
@@ -349,11 +368,11 @@ def shuffle(_: Any, vector: Any, lanes: Any) -> Any:
 
 
 def _lanewise(name: str, *kinds: Any) -> Any:
-    vector = _common(*kinds)
+    vector = vector_of(types.Float, *kinds)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         assert vector is not None
-        operands = _operands(context, builder, vector, kinds, args)
+        operands = as_vectors(context, builder, vector, kinds, args)
         return call_llvm(builder, name, operands[0].type, operands[0].type, operands)
 
     return vector and (vector(*kinds), emit)
@@ -367,6 +386,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
+    """`sqrt` of each lane."""
     return _lanewise("sqrt", vector)
 
 
@@ -396,15 +416,24 @@ def max_magnitude(_: Any, peak: Any, strip: Any) -> Any:
 
 
 @intrinsic
-def lane_max(_: Any, magnitudes: Any) -> Any:
-    """The greatest lane of a vector with no signs. A NaN wins."""
+def lane_max(_: Any, vector: Any) -> Any:
+    """The greatest lane. A NaN wins."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = _as_integers(builder, magnitudes, args[0])
-        most = call_llvm(builder, "vector.reduce.smax", bits.type, bits.type.element, [bits])
-        return builder.bitcast(most, args[0].type.element)
+        width = vector.dtype.bitwidth
 
-    return magnitudes.dtype(magnitudes), emit
+        def reordered(bits: Any) -> Any:
+            """Negative floats are in the reverse order of their bits."""
+            signs = builder.ashr(bits, bits.type(width - 1))
+            return builder.xor(bits, builder.lshr(signs, bits.type(1)))
+
+        bits = reordered(_as_integers(builder, vector, args[0]))
+        is_nan = builder.fcmp_unordered("uno", args[0], args[0])
+        bits = builder.select(is_nan, bits.type(2 ** (width - 1) - 1), bits)
+        most = call_llvm(builder, "vector.reduce.smax", bits.type, bits.type.element, [bits])
+        return builder.bitcast(reordered(most), args[0].type.element)
+
+    return vector_of(types.Float, vector) and (vector.dtype(vector), emit)
 
 
 @intrinsic(prefer_literal=True)
@@ -445,7 +474,7 @@ def fma_strip(_: Any, factor: Any, strip: Any, total: Any) -> Any:
     """factor * strip + total, for a scalar or vector `factor`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (left,) = _operands(context, builder, strip.dtype, [factor], args[:1])
+        (left,) = as_vectors(context, builder, strip.dtype, [factor], args[:1])
         pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args[1:]), strict=True)
         sums = [call_llvm(builder, "fmuladd", left.type, left.type, [left, *two]) for two in pairs]
         return cgutils.pack_array(builder, sums)
@@ -490,47 +519,62 @@ def _transposer(write: Callable[[Any, Any, Any], None]) -> Callable[..., Any]:
 transpose_square, transpose_past_cache = _transposer(_write), _transposer(_write_past_cache)
 
 
-def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any], dtype: Any = None) -> None:
+def _define_unary(symbol: Any, emit: Callable[[Any, Any], Any], elements: Any) -> None:
+    extending.type_callable(symbol)(lambda _: lambda vector: vector_of(elements, vector))
+    extending.lower_builtin(symbol, VectorType)(lambda _, builder, __, args: emit(builder, *args))
+
+
+def _define(symbol: Any, emit: Callable[..., Any], elements: Any, dtype: Any = None) -> None:
     """Give vectors a binary operator. `dtype` is that of the result, if not the operands' own."""
 
     def result(left: Any, right: Any) -> VectorType | None:
-        vector = _common(left, right)
+        vector = vector_of(elements, left, right)
         return vector and VectorType(dtype or vector.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = _common(*signature.args)
         assert vector is not None
-        return emit(builder, *_operands(context, builder, vector, signature.args, args))
+        operands = as_vectors(context, builder, vector, signature.args, args)
+        return emit(builder, vector.dtype, *operands)
 
     extending.type_callable(symbol)(lambda _: result)
     for pair in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
         extending.lower_builtin(symbol, *pair)(lower)
 
 
-def _comparison(relation: str) -> Callable[[Any, Any, Any], Any]:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        if isinstance(left.type.element, ir.IntType):
-            return builder.icmp_signed(relation, left, right)
-        # As in Python, NaN is unequal to everything and fails every other comparison.
-        compare = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+def _instruction(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, "f" * isinstance(dtype, types.Float) + name)(left, right)
+
+    return emit
+
+
+def _comparison(relation: str) -> Callable[..., Any]:
+    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+        if isinstance(dtype, types.Float):
+            # As in Python, NaN is unequal to everything and fails every other comparison.
+            compare = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if getattr(dtype, "signed", 0) else builder.icmp_unsigned
         return compare(relation, left, right)
 
     return emit
 
 
-extending.type_callable(operator.neg)(lambda _: lambda vector: _common(vector))
-extending.lower_builtin(operator.neg, VectorType)(lambda _, builder, __, args: builder.fneg(*args))
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.iadd, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
-_define(operator.and_, ir.IRBuilder.and_)
-_define(operator.or_, ir.IRBuilder.or_)
-_define(operator.xor, ir.IRBuilder.xor)
-_define(operator.lt, _comparison("<"), types.boolean)
-_define(operator.le, _comparison("<="), types.boolean)
-_define(operator.gt, _comparison(">"), types.boolean)
-_define(operator.ge, _comparison(">="), types.boolean)
-_define(operator.eq, _comparison("=="), types.boolean)
-_define(operator.ne, _comparison("!="), types.boolean)
+def _define_operators() -> None:
+    whole = types.Integer | types.Boolean
+    _define_unary(operator.neg, ir.IRBuilder.fneg, types.Float)
+    _define_unary(operator.invert, ir.IRBuilder.not_, whole)
+    _define_unary(abs, lambda at, x: call_llvm(at, "fabs", x.type, x.type, [x]), types.Float)
+    instructions = {name: (name, types.Number) for name in ("add", "sub", "mul")}
+    instructions |= {"truediv": ("div", types.Float), "xor": ("xor", whole)}
+    instructions |= {"and": ("and_", whole), "or": ("or_", whole)}
+    for name, (instruction, elements) in instructions.items():
+        for method in f"__{name}__", f"__i{name}__":
+            _define(getattr(operator, method), _instruction(instruction), elements)
+    relations = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+    for name, relation in relations.items():
+        _define(getattr(operator, name), _comparison(relation), types.Type, types.boolean)
+
+
+_define_operators()

@@ -13,6 +13,7 @@ LINE = 16  # float32 elements in a cache line
 
 @helper
 def read(array: Array, offset: int, count: int) -> Vector:
+    """The vector array[offset : offset + min(count, LANES)], with zeros after that."""
     prefetch(array, offset + AHEAD)
     return load(array, offset, count)
 
@@ -27,5 +28,6 @@ def fetch(array: Array, start: int, count: int) -> int:
 
 @helper
 def write(array: Array, offset: int, count: int, value: Vector) -> None:
+    """Write the first min(count, LANES) lanes of `value`, from `offset` on."""
     prefetch(array, offset + AHEAD)
     store(array, offset, count, value)

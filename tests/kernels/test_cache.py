@@ -13,7 +13,7 @@ import numba
 import pytest
 from support.helpers import ROOT, python, script
 
-from kernels_cpu.runtime import cache, elementary, extensions, simd
+from kernels_cpu.runtime import cache, extensions
 from kernels_cpu.runtime.compilation import compile_cached
 from kernels_cpu.runtime.fingerprint import Fingerprint
 from kernels_cpu.runtime.kernel import BUILT_IN, _numba_types
@@ -280,11 +280,11 @@ def test_every_function_in_a_built_in_kernel_is_in_its_key():
         (compiled,), found = dispatcher.overloads.values(), dispatcher._cache.fingerprint
         keyed = {f"{x.__module__}.{x.__qualname__}" for x in found.definitions}
         intrinsics = re.findall(r"<intrinsic (\w+)>", str(compiled.type_annotation))
-        homes = {x: (simd if hasattr(simd, x) else elementary).__name__ for x in intrinsics}
-        used = {*linked_functions(compiled), *(f"{home}.{x}" for x, home in homes.items())}
+        keyed |= {x.__name__ for x in found.definitions}  # which is all that names an intrinsic
+        used = {*linked_functions(compiled), *intrinsics}
         assert (each.name, found.problem, used - keyed) == (each.name, "", set())
         seen |= used
-    assert {"kernels_cpu.microkernel._step", "kernels_cpu.runtime.simd.load"} <= seen
+    assert {"kernels_cpu.microkernel._step", "load"} <= seen
 
 
 def age(paths, days):

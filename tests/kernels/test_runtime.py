@@ -47,7 +47,7 @@ def test_editing_a_callee_in_another_file_takes_effect(tmp_path):
     copy = shutil.copytree(ROOT / "kernels_cpu", tmp_path / "kernels_cpu")
     assert add(tmp_path / "cache", cwd=tmp_path).stdout == "400000\n"
     vectors = copy / "runtime" / "simd.py"
-    vectors.write_text(vectors.read_text().replace("IRBuilder.fadd", "IRBuilder.fsub "))
+    vectors.write_text(vectors.read_text().replace("(name, types.Number)", "('sub', types.Number)"))
     assert add(tmp_path / "cache", cwd=tmp_path).stdout == "0\n"
 
 
