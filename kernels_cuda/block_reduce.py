@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from kernels_cuda.formulas import add, maximum
 from kernels_cuda.runtime.language import (
     BLOCK,
     WARP,
@@ -22,11 +23,13 @@ from kernels_cuda.runtime.language import (
     int32,
     split,
 )
+from kernels_cuda.runtime.numbers import type_of
 
 LONGEST_SHARE = 128  # elements that a thread adds one after another, which bounds rounding
 _SHORTEST_SHARE = 8
 _BLOCKS_PER_PROCESSOR = 8
 _ALL_LANES = 0xFFFFFFFF
+_WARP_BITS = WARP.bit_length() - 1
 
 
 class ReducePlan(NamedTuple):
@@ -105,25 +108,60 @@ def rows_of(work: ThreadWork) -> range:
 
 
 @functools.cache
-def block_reduce(combine: Callable[[Any, Any], Any]) -> Callable[[Any, ReducePlan, Any], Any]:
-    """A helper that gives every member its group's result. `shared` is BLOCK shared elements."""
-
+def _across(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     @helper
-    def combined(value: Any, p: ReducePlan, shared: Any) -> Any:
-        columns, span = 1 << p.column_bits, 1 << p.column_bits + p.member_bits
+    def across(value: Any, thread: int, first: int, span: int, columns: int, shared: Any) -> Any:
+        """Combine every `columns`th of the `span` threads from `first`."""
         distance = columns
         while distance < min(span, WARP):
             value = combine(value, cuda.shfl_xor_sync(_ALL_LANES, value, int32(distance)))
             distance *= 2
         if span > WARP:
-            thread = cuda.threadIdx.x
-            shared[thread] = value
+            column = thread & columns - 1
+            if thread & WARP - 1 < columns:
+                shared[(thread >> _WARP_BITS) * columns + column] = value
             cuda.syncthreads()
-            leader = (thread & -span) + (thread & columns - 1)
-            value = shared[leader]
-            for other in range(leader + WARP, leader + span, WARP):
-                value = combine(value, shared[other])
+            value = shared[(first >> _WARP_BITS) * columns + column]
+            for warp in range((first >> _WARP_BITS) + 1, first + span >> _WARP_BITS):
+                value = combine(value, shared[warp * columns + column])
             cuda.syncthreads()
         return value
 
+    return across
+
+
+@functools.cache
+def block_reduce(combine: Callable[[Any, Any], Any]) -> Callable[[Any, ReducePlan, Any], Any]:
+    """A helper that gives every member its group's result. `shared` is BLOCK shared elements."""
+    across = _across(combine)
+
+    @helper
+    def combined(value: Any, p: ReducePlan, shared: Any) -> Any:
+        thread, span = cuda.threadIdx.x, 1 << p.column_bits + p.member_bits
+        return across(value, thread, thread & -span, span, 1 << p.column_bits, shared)
+
     return combined
+
+
+_sum_across, _max_across = _across(add), _across(maximum)
+
+
+@helper
+def _place_in_block() -> tuple[int, int]:
+    """This thread's flat number, and how many there are."""
+    at, size = cuda.threadIdx, cuda.blockDim
+    return at.x + size.x * (at.y + size.y * at.z), size.x * size.y * size.z
+
+
+@helper
+def block_sum(value: Any) -> Any:
+    """The sum over the block, for each thread. All must call it, in a block of whole warps."""
+    thread, count = _place_in_block()
+    return _sum_across(value, thread, 0, count, 1, cuda.shared.array(WARP, type_of(value)))
+
+
+@helper
+def block_max(value: Any) -> Any:
+    """As `block_sum`, for the greatest value. A NaN wins."""
+    thread, count = _place_in_block()
+    return _max_across(value, thread, 0, count, 1, cuda.shared.array(WARP, type_of(value)))

@@ -85,6 +85,7 @@ BUILTINS = f"""
 declare void @emulated.pause(i32) convergent nomerge
 {_REGISTERS}
 {_register("laneid", field("thread"), WARP - 1)}
+{_register("dynamic_smem_size", field("shared_bytes"))}
 {_for_floats("float", 32, "f")}
 {_for_floats("double", 64, "")}
 define i32 @emulated.read.ptx.sreg.warpsize() {{

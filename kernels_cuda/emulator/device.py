@@ -23,6 +23,7 @@ from kernels_cuda.runtime.device import Array, Device, Triple
 _ALIGNMENT = 256
 _MARGIN = 4096  # bytes around an allocation, so that a stray access does not land in another
 _UNWRITTEN = 0xFF  # bytes that make a NaN, or -1
+_MOST_SHARED = 227 * 1024  # bytes for one block, as on an H100
 _BLOCKS_AT_ONCE = 64  # between chances for a Ctrl-C
 
 
@@ -162,6 +163,9 @@ class Emulator(Device):
         lines = [moved.get(line, line) for line in program.lines]
         return _Function(variant.label, program._replace(lines=lines))
 
+    def shared_room(self, function: _Function) -> int:
+        return _MOST_SHARED - sum(size for _, size, _ in function.program.shared)
+
     def launch(
         self,
         function: _Function,
@@ -169,13 +173,17 @@ class Emulator(Device):
         block: Triple,
         parameters: int,
         arrays: Sequence[tuple[Array, bool]],
+        shared_bytes: int = 0,
     ) -> None:
         self.expect_own_process()
         core, blocks = _core(), math.prod(grid)
         state, base = core.state, core.shared.ctypes.data
+        shared, (start, itemsize) = function.program.shared, function.program.dynamic
+        if shared_bytes:
+            shared = [*shared, (start, shared_bytes - shared_bytes % itemsize, itemsize)]
         regions = [
             _Region(base + offset, base + offset + size, machine.SHARED, itemsize)
-            for offset, size, itemsize in function.program.shared
+            for offset, size, itemsize in shared
         ] + _regions_of(arrays)
         shadows = [
             np.zeros((0 if kind == machine.INPUT else (end - start) // size, machine.SHADOW_WORDS))
@@ -190,6 +198,7 @@ class Emulator(Device):
             state["grain"][:count] = [size.bit_length() - 1 for size in sizes]
             state["shadow"][:count] = [shadow.ctypes.data for shadow in shadows]
             state["nctaid"], state["ntid"], state["frame_size"] = grid, block, function.frame_size
+            state["shared_bytes"] = shared_bytes
             state["block"] = state["clock"] = state["fault"] = 0
             entries = function.start, function.resume, parameters, frames.ctypes.data
             for first in range(0, blocks, _BLOCKS_AT_ONCE):

@@ -47,6 +47,7 @@ MACHINE = np.dtype(
     [
         *_words("tid", "ctaid", "ntid", "nctaid", count=3),  # PTX's special registers
         *_words("thread", "block", "frame_size"),  # the first two are flat numbers
+        *_words("shared_bytes"),  # of dynamic shared memory
         # The clock ticks at each barrier and each new block.
         *_words("clock", "block_began"),
         # A site numbers an instruction, for the line that an error names.

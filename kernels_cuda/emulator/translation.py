@@ -19,6 +19,8 @@ from kernels_cuda.emulator.machine import ATOMIC, READ, WRITE
 SHARED_BYTES = 48 * 1024  # the most that a kernel may declare
 GAP = 1 << 16  # between shared arrays, so that a stray access does not land in the next
 
+# How numba-cuda learns the length of a dynamic shared array.
+_DYNAMIC_SIZE = re.compile(r'asm sideeffect "mov.u32 \$0, %dynamic_smem_size;", "=r"')
 _NAME = r'(?:[\w.$-]+|"[^"]*")'
 _TYPE = r"(?P<type><[^>]*>|\[.*?\]|\w+)"
 _POINTER = rf"ptr (?P<pointer>[%@]{_NAME}|null|getelementptr [^(]*\(.*\))"
@@ -34,6 +36,7 @@ class Program(NamedTuple):
 
     code: bytes
     shared: list[tuple[int, int, int]]  # the offset, size and item size of each shared array
+    dynamic: tuple[int, int]  # the offset and item size of the dynamic shared memory
     lines: list[str]  # for each site, where it is in the kernel's source
 
 
@@ -60,6 +63,9 @@ def _for_the_cpu(text: str, entry: str) -> str:
     """One address space, and our own intrinsics."""
     text = re.sub(r'(?m)^(target |!nvvm|@"llvm.used|!\d+ = .*"kernel").*', "", text)
     text = re.sub(r" ?addrspace\(\d\)", "", text).replace("addrspacecast", "bitcast")
+    if _DYNAMIC_SIZE.search(text):
+        register = "@llvm.nvvm.read.ptx.sreg.dynamic_smem_size"
+        text = f"{_DYNAMIC_SIZE.sub(register, text)}\ndeclare i32 {register}()"
     return re.sub(r'(@"?)__nv_', r"\1", text.replace("llvm.nvvm.", "emulated.")).replace(
         entry, "kernel"
     )
@@ -89,7 +95,6 @@ def _inlined(library: Any) -> str:
     ]
     text = str(module)
     missing += ["inline PTX"] * (" asm " in text)
-    missing += ["dynamic shared memory"] * bool(re.search(r"smem\S* = external", text))
     if missing:
         raise NotImplementedError(f"the emulator has no {', '.join(missing)}")
     return text
@@ -213,19 +218,34 @@ define void @resume(ptr %frame, ptr %parameters) {{
 }}"""
 
 
+def _shared_layout(
+    text: str,
+) -> tuple[dict[str, int], list[tuple[int, int, int]], tuple[int, int]]:
+    """The offset of each shared array by name, then a program's `shared` and `dynamic`.
+
+    Dynamic arrays have no length, and all start at one address, after the others.
+    """
+    arrays = dict(re.findall(r"(?m)^(@\S*smem\S*) = .*global (\[.*\])", text))
+    items = {name: _size_of(kind.split()[-1]) for name, kind in arrays.items()}
+    sizes = {name: size for name, kind in arrays.items() if (size := _size_of(kind))}
+    if (declared := sum(sizes.values())) > SHARED_BYTES:
+        raise ValueError(f"a kernel may have {SHARED_BYTES} bytes of shared memory, not {declared}")
+    last = GAP * (2 * len(sizes) + 1)
+    offsets = dict.fromkeys(arrays, last) | dict(zip(sizes, range(GAP, last, 2 * GAP), strict=True))
+    static = [(offsets[name], size, items[name]) for name, size in sizes.items()]
+    return offsets, static, (last, min((items[n] for n in arrays if n not in sizes), default=1))
+
+
 def translate(library: Any) -> Program:
     text = _inlined(library)
     definition = re.search(r"(?s)define void @kernel\((.*?)\)[^\n]*\n(.*?)\n}", text)
     assert definition is not None
     rewriter = _Rewriter(text, definition[2])
     body = rewriter.rewrite(definition[2])
-    shared: list[tuple[int, int, int]] = []
-    for name, kind in re.findall(r"(?m)^(@\S*smem\S*) = .*global (\[.*\]) ", text):
-        shared.append((GAP * (2 * len(shared) + 1), _size_of(kind), _size_of(kind.split()[-1])))
-        address = f"getelementptr (i8, ptr @emulated.shared, i64 {shared[-1][0]})"
+    offsets, shared, dynamic = _shared_layout(text)
+    for name, offset in offsets.items():
+        address = f"getelementptr (i8, ptr @emulated.shared, i64 {offset})"
         body = re.sub(re.escape(name) + r"(?![\w.$])", address, body)
-    if (declared := sum(size for _, size, _ in shared)) > SHARED_BYTES:
-        raise ValueError(f"a kernel may have {SHARED_BYTES} bytes of shared memory, not {declared}")
     kept = re.findall(r"(?m)^(?:declare |attributes |@(?!emulated|\S*smem)).*\n", text)
     module = llvm.parse_assembly(f"""{"".join(kept)}
 @emulated.machine = external global i8
@@ -237,4 +257,4 @@ declare i64 @emulated.check(ptr, ptr, i64, i64, i64, i64)
     module.verify()
     builder = _pass_builder()
     builder.getModulePassManager().run(module, builder)
-    return Program(target_machine().emit_object(module), shared, rewriter.lines)
+    return Program(target_machine().emit_object(module), shared, dynamic, rewriter.lines)

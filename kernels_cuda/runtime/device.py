@@ -70,6 +70,10 @@ class Device(abc.ABC):
         """A function for `launch`."""
 
     @abc.abstractmethod
+    def shared_room(self, function: Any) -> int:
+        """Allow its launches all the dynamic shared memory that is left, and give the bytes."""
+
+    @abc.abstractmethod
     def launch(
         self,
         function: Any,
@@ -77,6 +81,7 @@ class Device(abc.ABC):
         block: Triple,
         parameters: int,
         arrays: Sequence[tuple[Array, bool]],
+        shared_bytes: int = 0,
     ) -> None:
         """`parameters` is the address of a pointer to each of the kernel's parameters.
 

@@ -110,10 +110,26 @@ class Card(Device):
         module = self._with_room(driver.cuModuleLoadData, cubin)
         return self._with_room(driver.cuModuleGetFunction, module, entry.encode())
 
+    def shared_room(self, function: Any) -> int:
+        """A kernel that does not ask gets 48 KB in all."""
+        names = driver.CUfunction_attribute
+        static = names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        room = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        room -= _checked(self._call(driver.cuFuncGetAttribute, static, function))
+        _checked(self._call(driver.cuFuncSetAttribute, function, dynamic, room))
+        return room
+
     def launch(
-        self, function: Any, grid: Triple, block: Triple, parameters: int, arrays: Sequence[Any]
+        self,
+        function: Any,
+        grid: Triple,
+        block: Triple,
+        parameters: int,
+        arrays: Sequence[Any],
+        shared_bytes: int = 0,
     ) -> None:
-        arguments = function, *grid, *block, 0, _DEFAULT_STREAM, parameters, 0
+        arguments = function, *grid, *block, shared_bytes, _DEFAULT_STREAM, parameters, 0
         _checked(self._call(driver.cuLaunchKernel, *arguments))
 
     def wait(self) -> None:

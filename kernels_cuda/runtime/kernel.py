@@ -89,9 +89,23 @@ class Loaded:
         self._pointers = np.arange(count, dtype=np.uint64) * _SLOT + slots.ctypes.data
         self._address = self._pointers.ctypes.data
 
+    @functools.cached_property
+    def _shared_room(self) -> int:
+        return self._device.shared_room(self._function)
+
     def launch(
-        self, grid: Triple, block: Triple, args: Sequence[Any], arrays: list[tuple[Any, bool]]
+        self,
+        grid: Triple,
+        block: Triple,
+        args: Sequence[Any],
+        arrays: list[tuple[Any, bool]],
+        shared_bytes: int = 0,
     ) -> None:
+        if shared_bytes and shared_bytes > self._shared_room:
+            raise ValueError(
+                f"{self.variant.label} asks for {shared_bytes:,} bytes of dynamic shared memory, "
+                f"and {self._device.name} has {self._shared_room:,} for it; use smaller tiles"
+            )
         try:
             packed = b"".join([pack(arg) for pack, arg in zip(self._encoders, args, strict=True)])
         except struct.error as error:
@@ -101,7 +115,7 @@ class Loaded:
             ) from None
         with self._device.lock:
             self._bytes[:] = packed
-            self._device.launch(self._function, grid, block, self._address, arrays)
+            self._device.launch(self._function, grid, block, self._address, arrays, shared_bytes)
 
 
 class Kernel:

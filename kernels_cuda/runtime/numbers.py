@@ -18,6 +18,12 @@ def like(_: Any, example: Any, value: Any) -> Any:
 
 
 @intrinsic
+def type_of(_: Any, value: Any) -> Any:
+    """For declaring an array of such numbers."""
+    return types.NumberClass(value)(value), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
 def rint(_: Any, x: Any) -> Any:
     """The nearest whole float. Halves go to the even one."""
 

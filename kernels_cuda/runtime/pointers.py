@@ -88,12 +88,13 @@ def is_given(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def pointer_to(_: Any, array: Any) -> Any:
-    """The start of a shared array."""
+    """A pointer to the first element of a contiguous array, through which it is flat."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
 
-    return Pointer(array.dtype)(array), generate
+    is_contiguous = getattr(array, "layout", None) == "C"
+    return (Pointer(array.dtype)(array), generate) if is_contiguous else None
 
 
 def _quad_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -103,18 +104,22 @@ def _quad_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def load_quad(_: Any, pointer: Any, index: Any) -> Any:
-    """Four elements from an aligned address. For float32 that is one 128-bit load."""
+    """pointer[index : index + 4], from a multiple of 16 bytes. For float32 it is one load."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         quad = builder.load(_quad_address(context, builder, signature, args), align=QUAD_ALIGNMENT)
         items = [builder.extract_element(quad, ir.IntType(32)(i)) for i in range(4)]
         return context.make_tuple(builder, signature.return_type, items)
 
+    if not isinstance(pointer, Pointer):
+        return None
     return types.UniTuple(pointer.dtype, 4)(pointer, index), generate
 
 
 @intrinsic
 def store_quad(_: Any, pointer: Any, index: Any, values: Any) -> Any:
+    """Write a tuple of four elements where `load_quad` would read them."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         quad = ir.VectorType(context.get_data_type(pointer.dtype), 4)(ir.Undefined)
         for i in range(4):
@@ -122,6 +127,8 @@ def store_quad(_: Any, pointer: Any, index: Any, values: Any) -> Any:
             quad = builder.insert_element(quad, item, ir.IntType(32)(i))
         builder.store(quad, _quad_address(context, builder, signature, args), align=QUAD_ALIGNMENT)
 
+    if not isinstance(pointer, Pointer):
+        return None
     return types.void(pointer, index, types.UniTuple(pointer.dtype, 4)), generate
 
 
