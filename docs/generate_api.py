@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import typing
 from pathlib import Path
 
 import imperative
@@ -46,12 +47,14 @@ def call(name, function):
     parameters = [
         parameter.replace(annotation=inspect.Parameter.empty)
         for parameter in inspect.signature(function).parameters.values()
-        if parameter.name != "self"
+        if parameter.name not in ("self", "_")  # the second is an intrinsic's typing context
     ]
     return f"{name}{inspect.Signature(parameters)}"
 
 
 def row(name, member):
+    if typing.get_origin(member):
+        return f"| `{name}` | An annotation for a kernel's parameter. |"
     is_described = callable(member) or isinstance(member, property)
     summary = inspect.cleandoc(member.__doc__ or "").split("\n\n")[0] if is_described else ""
     is_made_by_users = callable(member) and name not in RETURNED_ONLY
@@ -79,7 +82,8 @@ def own_methods(kind):
 
 def sections(module, seen):
     members = {name: getattr(module, name) for name in sorted(module.__all__)}
-    yield table(module.__name__, {k: v for k, v in members.items() if not inspect.ismodule(v)})
+    if own := {name: member for name, member in members.items() if not inspect.ismodule(member)}:
+        yield table(module.__name__, own)
     for name, kind in members.items():
         if inspect.isclass(kind) and kind not in seen:
             seen.add(kind)

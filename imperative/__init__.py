@@ -15,6 +15,7 @@ from imperative import (
     framework,
     io,
     jit,
+    kernels,
     linalg,
     methods,  # noqa: F401
     metric,
@@ -125,6 +126,7 @@ __all__ = [
     "is_compiled_with_cuda",
     "is_grad_enabled",
     "jit",
+    "kernels",
     "linalg",
     "load",
     "metric",

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from imperative.core import devices, dtypes
+from imperative.autograd.custom_rules import complete_rules, filled_by
+from imperative.core import dtypes
 from imperative.core.arguments import integers
 from imperative.core.dispatch import apply_all
 from imperative.core.op import Call, Op, Spec
@@ -28,16 +29,8 @@ def _checked(op: type[Op], infer: Callable[..., Any]) -> Callable[..., Any]:
         ]
         return tuple(specs) if count > 1 else specs[0]
 
+    checked.written = infer  # type: ignore[attr-defined]
     return checked
-
-
-def _missing_rule(name: str, input_name: str) -> Callable[[Tensor], Tensor]:
-    def rule(douts: Any) -> Tensor:
-        raise NotImplementedError(
-            f"{name} has no grad_{input_name}; define it, or detach() that input"
-        )
-
-    return rule
 
 
 def _takes(function: Any, name: str, default: Any) -> bool:
@@ -51,26 +44,33 @@ class CustomOp(Op, abstract=True):
     `infer(*inputs, **attributes)` gets a `Spec` for each tensor, raises for any that the kernel
     must not see, and returns the result's `Spec`. Attributes are its keyword-only parameters.
 
-    `cpu_kernel(*inputs, out, **attributes)` gets C-contiguous arrays, and fills `out`.
+    `cpu_kernel(*inputs, out, **attributes)` gets C-contiguous arrays, and fills `out`, which starts
+    as zeros. `imperative.kernels` has tools for it.
 
-    `cuda_kernel(*inputs, out, *attributes)` is optional, and a `cuda.jit` kernel. It gets
-    C-contiguous device arrays, with `out` zeroed. `cuda_launch(*inputs, out, **attributes)` gets
-    their `Spec`s and returns its (grid, block); by default there is at least a thread for each
-    element of `out`, along x. Without it, tensors on a GPU go to `cpu_kernel` and back.
+    `cuda_kernel(*inputs, out, *attributes)` is optional, and the same as a `cuda.jit` kernel.
+    `cuda_launch(*inputs, out, **attributes)` gets their `Spec`s and returns (grid, block), and
+    perhaps the bytes of dynamic shared memory. By default there is at least a thread for each
+    element of `out`, along x. With no `cuda_kernel`, tensors on a GPU go to the CPU and back.
 
-    `grad_NAME(dout, ...)` gives the gradient of input NAME, computed with tensors. Its other
-    parameters are filled by name: an input, `out`, an attribute, or `NAME_spec`.
+    For several results, name them in `outputs`. `intermediates` names further ones, which are kept
+    for the gradient and which `apply` leaves out. `infer` and `decompose` return them all, in that
+    order, and kernels get an array for each.
 
-    For several results, name them in `outputs`. `infer` and `apply` then give a tuple, kernels get
-    an array for each, and a rule starts with `dNAME` for each gradient that it reads.
+    `grad_NAME(dout, ...)` gives the gradient of input NAME, computed with tensors. Its parameters
+    are filled by name: `dOUTPUT`, an input, output, intermediate or attribute, or `NAME_spec`.
+    Or else `cpu_grad_kernel`, with `cuda_grad_kernel` and `cuda_grad_launch` if wanted, gives all
+    the gradients at once. It names what it reads in the same way, and `dNAME` for each to fill.
 
     `decompose(*inputs, **attributes)` is optional: the same, computed with tensors. It lets the op
-    be saved and exported, and gives its gradients if it has no rule.
+    be saved and exported, and gives the derivatives that the rules and kernels do not.
     """
 
     cpu_kernel: ClassVar[Callable[..., object]]
     cuda_kernel: ClassVar[Any] = None
     cuda_launch: ClassVar[Callable[..., Any] | None] = None
+    cpu_grad_kernel: ClassVar[Callable[..., object] | None] = None
+    cuda_grad_kernel: ClassVar[Any] = None
+    cuda_grad_launch: ClassVar[Callable[..., Any] | None] = None
 
     @staticmethod
     def infer(*inputs: Spec, **attributes: Any) -> Any:
@@ -79,14 +79,15 @@ class CustomOp(Op, abstract=True):
     def __init_subclass__(cls) -> None:
         if cls.infer is CustomOp.infer or not hasattr(cls, "cpu_kernel"):
             raise TypeError(f"{cls.__name__} must define infer and cpu_kernel")
+        for name in "outputs", "intermediates", "auxiliary":
+            if isinstance(names := getattr(cls, name), str):
+                raise TypeError(f"{cls.__name__}.{name} must be a tuple, such as ({names!r},)")
+        owner: Any = next(base for base in cls.__mro__ if "outputs" in vars(base))
+        hidden = {*owner.intermediates, *cls.intermediates}
+        cls.outputs = *(name for name in cls.outputs if name not in hidden), *cls.intermediates
         super().__init_subclass__(abstract=True)  # so that names may repeat, as in a notebook
-        if "infer" in vars(cls):
-            cls.infer = staticmethod(_checked(cls, cls.infer))  # type: ignore[method-assign]
-        is_complete = "grad" in cls.rules or (cls.decompose and not cls.rules)
-        for name in () if is_complete else filter(None, (*cls.inputs, cls.starred)):
-            if f"grad_{name}" not in cls.rules:
-                setattr(cls, f"grad_{name}", staticmethod(_missing_rule(cls.__name__, name)))
-                cls.rules.append(f"grad_{name}")
+        cls.infer = staticmethod(_checked(cls, getattr(cls.infer, "written", cls.infer)))  # type: ignore[method-assign]
+        complete_rules(cls)
         cls.compute, cls.follows_inputs = cls._compute, False
         cls.defaults = {  # a kernel may have other defaults
             name: x for name, x in cls.defaults.items() if _takes(cls.cpu_kernel, name, x)
@@ -95,15 +96,16 @@ class CustomOp(Op, abstract=True):
     @classmethod
     def _compute(cls, *arrays: Any, **attributes: Any) -> Any:
         specs = [None if x is None else Spec(x.shape, x.dtype) for x in arrays]
-        results, device = Call(cls, specs, attributes).outputs, devices.current()
-        if device != devices.CPU and cls.cuda_kernel is not None:
+        results = Call(cls, specs, attributes).outputs
+
+        def run(inputs: list[Any], outs: list[Any], launch: Any) -> None:
+            if launch is None:
+                cls.cpu_kernel(*inputs, *outs, **attributes)
+                return
             sizes = cls.cuda_launch and cls.cuda_launch(*specs, *results, **attributes)
-            return devices.run_users_kernel(cls.cuda_kernel, sizes, arrays, results, attributes)
-        outs = [np.empty(*spec) for spec in results]
-        hosted = (x if x is None else devices.moved(x, devices.CPU) for x in arrays)
-        inputs = [None if x is None else np.require(x, requirements=["C", "W"]) for x in hosted]
-        cls.cpu_kernel(*inputs, *outs, **attributes)
-        return tuple(devices.moved(out, device) for out in outs)
+            launch(cls.cuda_kernel, sizes, outs, *inputs, *outs, **attributes)
+
+        return filled_by(run, arrays, results, cls.cuda_kernel is not None)
 
     @classmethod
     def apply(cls, *inputs: Tensor | None, **attributes: Any) -> Any:
@@ -115,5 +117,5 @@ class CustomOp(Op, abstract=True):
                     "strings and tuples, and pass tensors by position"
                 )
         sizes = substitute(attributes, lambda item: item.dim if type(item) is Unknown else item)
-        outputs = apply_all(cls, inputs, sizes)
+        outputs = apply_all(cls, inputs, sizes)[: len(cls.outputs) - len(cls.intermediates)]
         return outputs if len(outputs) > 1 else outputs[0]

@@ -95,6 +95,13 @@ def _saved_value(node: Node, slot: Any) -> Any:
     return in_program and modes.builder.recall(in_program, value)
 
 
+def no_higher_derivatives(op: type[Op], why: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"the gradient of {op.__name__} {why}, so it cannot be differentiated again. "
+        f"Give {op.__name__} a decompose."
+    )
+
+
 def _by_name(call: Call, rule: Rule, douts: dict[int, Tensor]) -> dict[str, Any]:
     """The outputs' gradients that a rule asks for, unless none of them is there."""
     if "douts" in rule.douts:
@@ -102,6 +109,8 @@ def _by_name(call: Call, rule: Rule, douts: dict[int, Tensor]) -> dict[str, Any]
     asked = {name for each in call.op.rules for name in parameters_of(getattr(call.op, each))}
     for i in douts:
         if (name := f"d{call.op.outputs[i]}") not in asked and (i or "dout" not in asked):
+            if name[1:] in call.op.intermediates:
+                raise no_higher_derivatives(call.op, f"reads the intermediate {name[1:]}")
             raise NotImplementedError(
                 f"a gradient has reached output {name[1:]!r} of {call.op.name}, but no rule takes "
                 f"{name}. Add that parameter, or list the output as `auxiliary`."
@@ -299,6 +308,8 @@ class BackwardPass:
                 result = function(**douts, **arguments)
             else:
                 continue
+            if position is None and isinstance(result, Tensor):
+                raise TypeError(f"{call.op.__name__}.grad must return a tuple, one for each input")
             for i, grad in enumerate(result) if position is None else ((position, result),):
                 if wanted[i] and grad is not None:
                     is_whole = is_eager and grad._data.shape == specs[i].shape

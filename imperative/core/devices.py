@@ -18,7 +18,7 @@ import kernels_cpu
 from imperative.core.errors import warn_at_caller
 from imperative.core.flags import FLAGS
 from imperative.core.modes import Context, changed, modes
-from kernels_cpu import Array, layout
+from kernels_cpu import Array, custom, layout
 from kernels_cpu.runtime.pool import expect_room as expect_room
 
 Device: TypeAlias = Any
@@ -45,7 +45,7 @@ def setting() -> str | None:
     return value
 
 
-def _missing_extra() -> str:
+def missing_extra() -> str:
     if importlib.util.find_spec("numba_cuda") is None:
         return 'numba-cuda is not installed; in the checkout, run pip install ".[cuda]"'
     return ""
@@ -56,7 +56,7 @@ def look_for_cards() -> Survey:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return Survey([], "there is no NVIDIA driver")
-    if problem := _missing_extra():
+    if problem := missing_extra():
         return Survey([], problem)
     try:
         return Survey(*importlib.import_module("kernels_cuda.discovery").cards())
@@ -75,7 +75,7 @@ def _survey() -> Survey:
         return Survey([], "IMPERATIVE_DEVICE is cpu")
     if setting() != "emulator":
         return look_for_cards()
-    if problem := _missing_extra():
+    if problem := missing_extra():
         raise RuntimeError(f"IMPERATIVE_DEVICE is emulator, but {problem}")
     return Survey([importlib.import_module("kernels_cuda.emulator.device").Emulator()], "")
 
@@ -187,6 +187,7 @@ def foreign_array(owner: Any) -> Array:
     return exchange.imported(owner, list(filter(None, gpus)))  # type: ignore[no-any-return]
 
 
-def run_users_kernel(*arguments: Any) -> Any:
-    """See `kernels_cuda.custom.run`. It runs on the current GPU."""
-    return importlib.import_module("kernels_cuda.custom").run(current(), *arguments)
+def for_users_kernels(device: Device) -> Any:
+    """The module that prepares their arrays, and on a GPU launches them."""
+    kernels_on(device)
+    return custom if device == CPU else importlib.import_module("kernels_cuda.custom")

@@ -19,6 +19,7 @@ Error = TypeVar("Error", bound=Exception)
 _OP_MODULES = (
     *(f"imperative.{name}" for name in ("core", "comm", "ops", "ir", "autograd.engine", "methods")),
     *(f"imperative.{name}" for name in ("nn.functional", "fluid.layers", "fluid.mode")),
+    "imperative.autograd.custom_op",
 )
 _NOT_THE_USERS = {"imperative", "kernels_cpu", "numba", "numpy", "tqdm", *sys.stdlib_module_names}
 

@@ -59,6 +59,7 @@ class Op:
     saved_as: ClassVar[str | None]  # its name in files. None if it is not `savable`, or decomposed
     outputs: ClassVar[tuple[str, ...]] = ("out",)
     auxiliary: ClassVar[tuple[str, ...]] = ()  # float outputs that are constants to the gradient
+    intermediates: ClassVar[tuple[str, ...]] = ()  # last outputs, which only rules read
     writes: ClassVar[tuple[str, ...]] = ()  # inputs that the kernel changes in place
     returns_written: ClassVar[bool] = True  # the output is the first of those inputs
     shares: ClassVar[int | None] = None  # the input whose memory the output may be
@@ -180,6 +181,7 @@ def are_as_promised(specs: Sequence[Spec], promised: Sequence[Spec]) -> bool:
 
 
 Wanted = tuple[bool, ...]
+CALL = "<call>"  # by which a generated rule asks for its `Call`
 
 
 class Rule(NamedTuple):
@@ -201,8 +203,10 @@ class GradRecipe(NamedTuple):
 
 
 def parameters_of(rule: Any) -> tuple[str, ...]:
+    """A rule that is generated lists them itself."""
     code = rule.__code__
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]  # type: ignore[no-any-return]
+    declared = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return getattr(rule, "parameters", declared)  # type: ignore[no-any-return]
 
 
 class Call:
@@ -264,6 +268,7 @@ class Call:
             slots[op.starred] = range(len(op.inputs), count)
             others[f"{op.starred}_spec"] = self.inputs[len(op.inputs) :]
         names = parameters_of(function)
+        others |= {CALL: self} if CALL in names else {}
         douts = {name: ports[name] for name in names if name in ports} if self.has_ports else {}
         names = tuple(name for name in names if name not in douts) if self.has_ports else names[1:]
         if unknown := [name for name in names if name not in slots and name not in others]:

@@ -65,6 +65,11 @@ class Sizes(dict[str, int]):
 class SymbolicSizes(Sizes):
     """The values are the sizes of another program, so they may be symbolic themselves."""
 
+    def of(self, dim: Any) -> Any:
+        """A program that was built on the other's sizes already has those."""
+        is_outer = type(dim) is Dim and dim.function is None and dim.operands[0] not in self
+        return dim if is_outer else super().of(dim)
+
     def _apply(self, function: str, *operands: Any) -> Any:
         return _expression(function, *operands)
 

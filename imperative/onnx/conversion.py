@@ -42,7 +42,10 @@ def _convert(g: GraphBuilder, operation: Operation, readers: dict[Value, set[str
     g.readers = [readers[value] for value in operation.outputs]
     try:
         if (rule := RULES.get(operation.op.saved_as)) is None:
-            raise NoFormError("there is no rule for it")
+            is_own = hasattr(operation.op, "cpu_kernel")
+            raise NoFormError(
+                "it is a CustomOp with no decompose" if is_own else "there is no rule for it"
+            )
         inputs = [value and Wire(g.names[value], value.spec) for value in operation.inputs]
         # Runtimes refuse many nodes whose results are empty, or optimize them wrongly.
         if all(is_empty(spec.shape) for spec in g.results) and operation.op is not Nonzero:

@@ -61,7 +61,8 @@ def unsavable(program: Program) -> str | None:
     """The first thing in a program that a file cannot hold."""
     for operation in _for_file(program).ops:
         if operation.op.saved_as is None:
-            return f"{operation.call_text()!s:.200}, from {operation.location}"
+            kind = ", a CustomOp with no decompose" * hasattr(operation.op, "cpu_kernel")
+            return f"{operation.call_text()!s:.200}, from {operation.location}{kind}"
         if any(value.hooks for value in operation.outputs):
             return f"the gradient hook on {operation.type}, from {operation.location}"
     return None

@@ -130,6 +130,8 @@ def lines():
                 yield from describe(f"{path}.{key}", value)
         elif name.startswith("__") and callable(member):
             yield f"{path} operator"
+        elif path.startswith("imperative.kernels.") and not inspect.isfunction(member):
+            yield f"{path} {'def' if callable(member) else 'attribute'}"  # only Numba reads them
         elif callable(member):
             yield f"{path} def {signature(path)}"
             yield from _aliases(path, member)

@@ -1,0 +1,162 @@
+"""Users' own kernels: compiled and launched as ours are, with their arguments checked first."""
+
+import dis
+import functools
+import inspect
+import numbers
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from kernels_cpu.dtypes import is_floating
+from kernels_cpu.registry import kernels
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.compilation import compile_cached
+from kernels_cpu.runtime.diagnosis import explaining
+from kernels_cpu.runtime.kernel import Array, Floats, Real
+
+# For each annotation of a number: what may be passed, and what that is converted to.
+_NUMBERS: dict[Any, tuple[Any, type]] = {
+    int: (numbers.Integral, int),
+    float: (numbers.Real, float),
+    Real: (numbers.Real, float),
+    bool: (bool | np.bool_, bool),
+}
+_ANNOTATIONS = [Floats, Array, *_NUMBERS]
+_OF_ARRAYS = _ANNOTATIONS[:2]
+
+
+def _annotations(function: Callable[..., None]) -> dict[str, Any]:
+    """Those of the parameters after `part` and `parts`."""
+    name, parameters = function.__qualname__, inspect.signature(function).parameters
+    if list(parameters)[:2] != ["part", "parts"]:
+        raise TypeError(f"the first parameters of {name} must be `part, parts`")
+    given, hints = typing.get_type_hints(function, include_extras=True), {}
+    for each in list(parameters.values())[2:]:
+        if each.kind != each.POSITIONAL_OR_KEYWORD:
+            raise TypeError(f"a kernel's parameters cannot follow a `*`, as {each.name} of {name}")
+        if (hint := given.get(each.name)) not in _ANNOTATIONS:
+            found = "no annotation" if hint is None else f"the annotation {hint}"
+            raise TypeError(
+                f"{each.name} of {name} has {found}. A kernel's annotations are its signature: "
+                "use Floats or Array for an array, and Real, float, int or bool for a number."
+            )
+        hints[each.name] = _ANNOTATIONS[_ANNOTATIONS.index(hint)]  # so that `is` compares them
+    if Real in hints.values() and Floats not in hints.values():
+        raise TypeError(f"a Real has the dtype of the Floats, and {name} has none; use float")
+    return hints
+
+
+class CheckedKernel:
+    """`kernel(*args, parts=None)` runs all the parts, compiling on first use."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        if not inspect.isfunction(function):
+            raise TypeError(f"kernel takes a plain Python function, got {function!r:.80}")
+        self.function, self.name = function, function.__qualname__.rpartition("<locals>.")[2]
+        self._hints = _annotations(function)
+        if any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(function)):
+            raise TypeError(
+                f"{self.name} has a raise or an assert, which another thread would lose; "
+                "check before calling it, or have it write a status to an array"
+            )
+        functools.update_wrapper(self, function, updated=())
+        whole = inspect.signature(function)
+        self.__signature__ = whole.replace(parameters=list(whole.parameters.values())[2:])
+        self._launchers: dict[tuple[Any, ...], Callable[[int, tuple[Any, ...]], None]] = {}
+
+    def __call__(self, *args: Any, parts: int | None = None, **keywords: Any) -> None:
+        if keywords or len(args) != len(self._hints):
+            args = self._bound(args, keywords)
+        values = tuple(map(self._checked, self._hints.items(), args))
+        arrays = [x for x in values if type(x) is np.ndarray]
+        if parts is None:
+            parts = threads.parts_for(sum([x.size for x in arrays]))
+        elif not isinstance(parts, numbers.Integral) or parts < 1:
+            raise ValueError(f"{self.name}: parts must be a positive integer, got {parts!r}")
+        dtypes = tuple([x.dtype for x in arrays])
+        (self._launchers.get(dtypes) or self._compile(dtypes))(int(parts), values)
+
+    def _bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = self.__signature__.bind(*args, **keywords)
+        except TypeError as error:
+            raise TypeError(f"{self.name} takes ({', '.join(self._hints)}): {error}") from None
+        bound.apply_defaults()
+        return bound.args
+
+    def _checked(self, parameter: tuple[str, Any], x: Any) -> Any:
+        name, hint = parameter
+        if hint is not Floats and hint is not Array:
+            allowed, kind = _NUMBERS[hint]
+            if type(x) is not kind and not isinstance(x, allowed):
+                raise TypeError(
+                    f"{self.name}: {name} must be a Python {kind.__name__}, got {x!r:.80}"
+                )
+            return kind(x)
+        if not isinstance(x, np.ndarray):
+            raise TypeError(
+                f"{self.name}: {name} must be a NumPy array, got a {type(x).__name__}. "
+                "To run a kernel on tensors, make it the cpu_kernel of a CustomOp."
+            )
+        if not x.flags.carray:
+            fault = "read-only" if not x.flags.writeable else "not C-contiguous and aligned"
+            raise ValueError(
+                f"{self.name}: {name}, {x.dtype}{list(x.shape)}, is {fault}; pass {name}.copy()"
+            )
+        return np.asarray(x).ravel()
+
+    def _compile(self, dtypes: tuple[Any, ...]) -> Callable[[int, tuple[Any, ...]], None]:
+        hints = self._hints
+        given = dict(zip([n for n in hints if hints[n] in _OF_ARRAYS], dtypes, strict=True))
+        for name, dtype in given.items():
+            if dtype.char not in "?bBhHiIlLqQfd" or not dtype.isnative:
+                raise TypeError(f"{self.name}: a kernel cannot read {name}, which is {dtype}")
+        floats = {name: dtype for name, dtype in given.items() if hints[name] is Floats}
+        real = next(iter(floats.values()), np.dtype(float))
+        if not is_floating(real) or len(set(floats.values())) > 1:
+            raise TypeError(
+                f"{self.name}: its Floats must be all float32 or all float64, got "
+                f"{', '.join(f'{dtype} for {name}' for name, dtype in floats.items())}. "
+                "Convert with astype, or annotate those with a dtype of their own as Array."
+            )
+        scalars = {int: np.intp, float: np.float64, bool: np.bool_, Real: real}
+        kinds = [
+            numba.from_dtype(given[name])[::1]
+            if name in given
+            else numba.from_dtype(np.dtype(scalars[hint]))
+            for name, hint in hints.items()
+        ]
+        label = f"{self.name} for {real}" if floats else self.name
+        signature = types.void(types.intp, types.intp, *kinds)
+        with explaining(label):
+            compiled = compile_cached(self.function, signature, label)
+        return self._launchers.setdefault(dtypes, threads.spread(compiled, kinds))
+
+
+def kernel(function: Callable[..., None]) -> CheckedKernel:
+    """Compile `function(part, parts, ...)`, whose annotations are its signature, through the disk
+    cache. A call passes the other arguments, and runs the parts on the framework's threads.
+
+    Arrays must be C-contiguous, and are flat within the kernel. `parts=` sets the number of parts,
+    which by default follows from the arrays' sizes.
+    """
+    return CheckedKernel(function)
+
+
+def _dense(x: Array) -> Array:
+    return kernels.copy(x, order=tuple(range(x.ndim)))  # type: ignore[no-any-return]
+
+
+def arrays_for(
+    inputs: Sequence[Array | None], results: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]
+) -> tuple[list[Array | None], list[Array]]:
+    """What a user's kernel is given: its inputs in C's layout, and zeros for its results."""
+    zeros = [pool.empty(shape, dtype) for shape, dtype in results]
+    for out in zeros:
+        out.ravel().view(np.uint8).fill(0)  # as bytes, it takes a third of the time
+    return [x if x is None or x.flags.carray else _dense(x) for x in inputs], zeros

@@ -1,0 +1,495 @@
+"""`imperative.kernels`, as a user would use it."""
+
+import math
+import runpy
+import types
+
+import numpy as np
+import pytest
+from numba import cuda
+from numba.core.environment import Environment
+from support.helpers import assert_close, leaf, normal, python, rounding, script
+from support.tutorial import tutorial
+
+import imperative as paddle
+from imperative.autograd import CustomOp, Spec
+from imperative.kernels import cpu, gpu
+from imperative.kernels.cpu import LANES, Array, Floats, Real, load, splat, store
+from kernels_cuda import custom
+from kernels_cuda.emulator.device import KernelError
+from kernels_cuda.runtime import driver
+from kernels_cuda.runtime.compilation import binary_of
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(2, 3, 301), (5, 1), (0, 4)])
+def test_the_tutorials_op(shape, device):
+    x, weight, dout = normal(*shape), normal(shape[-1]), normal(*shape, seed=1)
+    results = []
+    for function, dtype in (tutorial().CudaRMSNorm.apply, "float32"), (tutorial().rms_norm, float):
+        inputs = [leaf(each.astype(dtype)) for each in (x, weight)]
+        out = function(*inputs, eps=0.1)
+        results.append([out, *paddle.grad(out, inputs, paddle.to_tensor(dout.astype(dtype)))])
+    for got, want in zip(*results, strict=True):
+        assert_close(got, want, atol=2e-6)
+
+
+# Threads and arguments
+
+
+@cpu.kernel
+def count(part: int, parts: int, x: Floats, bins: Array, width: Real, n: int = 4) -> None:
+    first, last = cpu.share(len(x), part, parts)
+    for i in range(first, last):
+        if 0 <= x[i] / width < n:
+            bins[part * n + int(x[i] / width)] += 1
+
+
+@pytest.mark.parametrize("parts", [1, 2, 5])
+def test_each_part_has_its_share(parts):
+    x, bins = abs(normal(7, 11)), np.zeros((parts, 4), "int32")
+    count(x, bins, width=0.5, parts=parts)
+    assert bins.any(1).all()
+    assert bins.sum(0).tolist() == np.histogram(x, 4, (0, 2))[0].tolist()
+
+
+def test_a_helper_that_is_called_from_python_runs_there():
+    assert cpu.share(10, 1, 2) == (5, 10)
+    with pytest.raises(NotImplementedError, match="not usable in pure-python"):
+        load(np.ones(4), 0, 4)
+
+
+X, BINS = normal(4, 6), np.zeros(4, "int32")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ((X.T, BINS, 1), r"count: x, float32\[6, 4\], is not C-contiguous.*x.copy"),
+        ((X, np.broadcast_to(BINS, 4), 1), "bins, .* is read-only"),
+        ((X.astype(int), BINS, 1), "all float32 or all float64, got int64 for x"),
+        ((X, BINS.astype("float16"), 1), "cannot read bins, which is float16"),
+        (([1.0], BINS, 1), "x must be a NumPy array, got a list"),
+        ((X, BINS, "1"), "width must be a Python float, got '1'"),
+        ((X, BINS, 1, 2.5), "n must be a Python int, got 2.5"),
+        ((X, BINS), r"takes \(x, bins, width, n\): missing .*width"),
+    ],
+)
+def test_a_wrong_argument_is_named(args, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        count(*args)
+
+
+def test_a_kernel_with_no_module_loads_from_the_cache(tmp_path, monkeypatch, capsys):
+    source = """
+        def seven(part: int, parts: int, x: Floats):
+            x[0] = 7
+    """
+    path, (x, y) = str(script(tmp_path, source)), np.zeros((2, 1), "float32")
+    cpu.kernel(runpy.run_path(path, {"Floats": Floats})["seven"])(x)
+    monkeypatch.setattr(Environment, "_memo", {})  # as in a new process
+    monkeypatch.setenv("IMPERATIVE_SHOW_COMPILATION", "1")
+    cpu.kernel(runpy.run_path(path, {"Floats": Floats})["seven"])(y)
+    assert (x[0], y[0], capsys.readouterr().err) == (7, 7, "")
+
+
+def test_floats_have_one_dtype_and_there_is_a_part():
+    @cpu.kernel
+    def copy(part: int, parts: int, x: Floats, out: Floats) -> None: ...
+
+    with pytest.raises(TypeError, match="got float32 for x, float64 for out"):
+        copy(X, X.astype(float))
+    with pytest.raises(ValueError, match="parts must be a positive integer, got 0"):
+        copy(X, X, parts=0)
+
+
+def unannotated(part, parts, x): ...
+def with_a_list(part, parts, x: list): ...
+def with_no_part(x: Floats): ...
+def with_no_floats(part, parts, x: Array, scale: Real): ...
+def asserting(part, parts, x: Floats):
+    if x[0] < 0:
+        raise ValueError
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (unannotated, "x of unannotated has no annotation.*use Floats or Array"),
+        (with_a_list, "has the annotation <class 'list'>"),
+        (with_no_part, "must be `part, parts`"),
+        (with_no_floats, "has none; use float"),
+        (asserting, "another thread would lose"),
+        (count, "plain Python function"),
+    ],
+)
+def test_a_wrong_definition_is_refused_at_once(function, message):
+    with pytest.raises(TypeError, match=message):
+        cpu.kernel(function)
+
+
+def calls_python(part, parts, x: Floats):
+    x[0] = normal(1)
+
+
+def branches(part, parts, x: Floats):
+    if load(x, 0, 4) < 0:
+        x[0] = 1
+
+
+def sums_from_a_number(part, parts, x: Floats):
+    x[0] = cpu.lane_sum(0.0)
+
+
+def skips(part, parts, x: Floats):
+    store(x, 0, 2, load(x[::2], 0, 2))
+
+
+def adds_masks(part, parts, x: Floats):
+    x[0] = (splat(x, 0) < 1) + (splat(x, 0) < 1)
+
+
+def has_two_axes(part, parts, x: Floats):
+    x[0, 0] = 1
+
+
+def allocates(part, parts, x: Floats):
+    x[0] = np.zeros(3)[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (calls_python, "normal is a Python function; decorate it with @helper"),
+        (branches, "take no vectors; use where"),
+        (sums_from_a_number, "lane_sum does not take a number.*splat"),
+        (skips, r"load does not take \(array\(float32, 1d, A\)"),
+        (adds_masks, "add does not take .bool"),
+        (has_two_axes, "takes one index"),
+        pytest.param(allocates, "cannot make new arrays", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_code_that_cannot_be_compiled_is_explained_at_its_line(function, message):
+    with pytest.raises(
+        TypeError, match=f"cannot compile {function.__name__} .*{message}"
+    ) as caught:
+        cpu.kernel(function)(X.copy())
+    assert f"test_public_tools.py:{function.__code__.co_firstlineno + 1}: " in str(caught.value)
+
+
+# Vectors
+
+
+@cpu.kernel
+def mixed(part: int, parts: int, x: Floats, out: Floats, peak: Floats) -> None:
+    most = splat(x, -math.inf)
+    for i in range(0, len(x), LANES):
+        v = load(x, i, len(x) - i)
+        most = cpu.maximum(most, cpu.where(cpu.first_lanes(len(x) - i), v, -math.inf))
+        v = cpu.where(~(v < -1), cpu.power(2, abs(v)), cpu.maximum(v, -2))
+        v -= 1
+        v *= 3
+        v /= 2
+        store(out, i, len(x) - i, v)
+    peak[0] = cpu.lane_max(most)
+
+
+@pytest.mark.parametrize("last", [-9, -0.01, 4, -np.nan, np.nan])
+def test_operators_numbers_and_the_greatest_lane(last):
+    x = np.append(-abs(normal(2 * LANES + 2)) - 0.1, last).astype("float32")
+    out, peak = np.empty_like(x), np.empty(1, "float32")
+    mixed(x, out, peak)
+    assert_close(out, 1.5 * (np.where(x < -1, np.maximum(x, -2), 2.0 ** abs(x)) - 1), atol=3e-7)
+    np.testing.assert_array_equal(peak[0], x.max())
+
+
+# CUDA
+
+
+def on_gpu(function, launch, result=lambda x: x):
+    class Own(CustomOp):
+        infer = staticmethod(result)
+        cpu_kernel = staticmethod(lambda x, out: pytest.fail("the CUDA kernel should have run"))
+        cuda_kernel = staticmethod(function)
+        cuda_launch = staticmethod(lambda x, out: launch)
+
+    return lambda x: Own.apply(paddle.to_tensor(x) if isinstance(x, np.ndarray) else x)
+
+
+@cuda.jit
+def centred(x, out):
+    i = (cuda.blockIdx.x * cuda.blockDim.y + cuda.threadIdx.y) * cuda.blockDim.x + cuda.threadIdx.x
+    value = x[i] - gpu.block_max(x[i])
+    out[i] = gpu.block_sum(value) + gpu.block_sum(gpu.like(value, 1))
+
+
+@pytest.mark.parametrize("block", [(32, 1), (96, 1), (16, 10), (1024, 1)])
+def test_block_reductions(block, gpu):
+    x = normal(2, math.prod(block))
+    want = (x - x.max(1, keepdims=True) + 1.0).sum(1).repeat(x.shape[1])
+    assert_close(on_gpu(centred, (2, block))(x.ravel()), want)
+
+
+def test_a_block_reduction_needs_whole_warps(gpu):
+    with pytest.raises(ValueError, match=r"multiple of 32 threads; got \(40, 1, 1\)"):
+        on_gpu(centred, (1, 40))(normal(40))
+
+
+@cuda.jit
+def reversed_quads(x, out):
+    """Through two dynamic arrays, which are one memory, and a static one."""
+    source, target = cuda.shared.array(0, x.dtype), cuda.shared.array(0, x.dtype)
+    length = cuda.shared.array(1, x.dtype)
+    quads = range(4 * cuda.threadIdx.x, x.size, 4 * cuda.blockDim.x)
+    for i in quads:
+        source[i], source[i + 1], source[i + 2], source[i + 3] = gpu.load_quad(gpu.pointer_to(x), i)
+    if cuda.threadIdx.x == 0:
+        length[0] = len(target)
+    cuda.syncthreads()
+    for i in quads:
+        j = x.size - 1 - i
+        quad = target[j], target[j - 1], target[j - 2], target[j - 3] + length[0]
+        gpu.store_quad(gpu.pointer_to(out), i, quad)
+
+
+@pytest.mark.parametrize("size", [8, 15_000])
+def test_dynamic_shared_memory_and_quads_of_a_view(size, gpu):
+    x = normal(size + 1)
+    got = on_gpu(reversed_quads, (1, 64, 4 * size))(paddle.to_tensor(x)[1:])
+    assert_close(got, x[:0:-1] + np.tile([0, 0, 0, size], size // 4))
+
+
+@pytest.mark.parametrize(
+    ("launch", "kind", "message"),
+    [
+        ((1, 2, 28), KernelError, "out-of-bounds write"),
+        ((1, 2), KernelError, "out-of-bounds write"),
+        ((2, 2, 32), KernelError, "race in global"),
+        ((1, 2, 1 << 20), ValueError, "1,048,576 bytes of dynamic .* has 232,444 for it"),
+        ((1, 2, -4), ValueError, "shared_bytes must be a whole number, got -4"),
+        ((1, 2, 0, 32), TypeError, r"or \(grid, block, shared_bytes\)"),
+    ],
+)
+def test_dynamic_shared_memory_is_checked(launch, kind, message, emulator):
+    with pytest.raises(kind, match=message):
+        on_gpu(reversed_quads, launch)(normal(8))
+
+
+def test_a_card_is_given_dynamic_shared_memory(monkeypatch):
+    """The binary is real, and the driver a stand-in that notes its calls."""
+    calls, real = {}, driver.driver
+    answers = {"cuDeviceGetName": b"card", "cuFuncGetAttribute": 4, "cuMemAlloc": 4096}
+    facts = {"MAJOR": 8, "MINOR": 0, "COUNT": 2, "OPTIN": 100_000}
+
+    class Driver(types.SimpleNamespace):
+        def __getattr__(self, name):
+            def call(*args):
+                calls[name] = args
+                is_fact = name == "cuDeviceGetAttribute"
+                answer = facts[args[0].name.split("_")[-1]] if is_fact else answers.get(name, 1)
+                return real.CUresult.CUDA_SUCCESS, answer
+
+            return getattr(real, name) if name.startswith("CU") else call
+
+    monkeypatch.setattr(driver, "driver", Driver())
+    card = driver.Card(0)
+    x, out = (card.empty((8,), np.dtype("float32")) for _ in range(2))
+    custom.launch(reversed_quads, (3, 64, 99_996), [out], x, out)
+    assert calls["cuLaunchKernel"][1:8] == (3, 1, 1, 64, 1, 1, 99_996)
+    name, size = calls["cuFuncSetAttribute"][1:]
+    assert (name.name, size) == ("CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES", 99_996)
+    assert calls["cuModuleLoadData"][0].startswith(b"\x7fELF")
+    with pytest.raises(ValueError, match="card has 99,996 for it"):
+        custom.launch(reversed_quads, (3, 64, 99_997), [out], x, out)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0), (9, 0)])
+def test_the_tutorials_cuda_kernels_build_with_no_float64(capability, emulator):
+    op = tutorial().CudaRMSNorm
+    op.apply(leaf(normal(2, 3)), leaf(normal(3))).backward()
+    kernels = op.cuda_kernel, op.cuda_grad_kernel
+    variants = [x[0].variant for key, x in emulator.functions.items() if key[0] in kernels]
+    assert len(variants) >= 2
+    for variant in variants:
+        assert binary_of(variant, capability).cubin.startswith(b"\x7fELF")
+    assert ".f64" not in variants[-1].lower().get_asm_str(capability)
+
+
+def test_a_cuda_kernel_that_cannot_be_compiled_is_explained(emulator):
+    @cuda.jit
+    def wrong(x, out):
+        out[0] = gpu.load_quad(x, 0)[0]
+
+    with pytest.raises(TypeError, match=r"cannot compile wrong: load_quad does not take \(array"):
+        on_gpu(wrong, (1, 1))(normal(8))
+
+
+@pytest.mark.exhaustive
+def test_users_kernels_are_cached_until_they_are_edited(tmp_path):
+    source = """
+        import imperative as paddle
+        from numba import cuda
+        from imperative.kernels import cpu
+
+        FACTOR = {}
+
+        class Scaled(paddle.autograd.CustomOp):
+            def infer(x):
+                return x
+
+            @cpu.kernel
+            def cpu_kernel(part: int, parts: int, x: cpu.Floats, out: cpu.Floats):
+                out[0] = FACTOR * x[0]
+
+            @cuda.jit
+            def cuda_kernel(x, out):
+                if cuda.grid(1) == 0:
+                    out[0] = FACTOR * x[0]
+
+        x = paddle.to_tensor([1.0])
+        print(Scaled.apply(x).item(), Scaled.apply(x.cpu()).item())
+    """
+    settings = {"IMPERATIVE_DEVICE": "emulator", "IMPERATIVE_SHOW_COMPILATION": 1}
+    for factor, compiled in (2, 2), (2, 0), (3, 2):
+        path = script(tmp_path, source.format(factor))
+        result = python(path, IMPERATIVE_CACHE_DIR=tmp_path, **settings)
+        assert result.stdout.split() == [f"{factor}.0"] * 2
+        assert result.stderr.count("compiling Scaled") == compiled
+
+
+# Other kinds of kernel
+
+
+class Scan(CustomOp):
+    """h[t] = decay[t] * h[t - 1] + x[t], over the first of two axes."""
+
+    def infer(x, decay):
+        return x
+
+    @cpu.kernel
+    def _forward(part: int, parts: int, x: Floats, decay: Floats, out: Floats, n: int):
+        first, last = cpu.share(n, part, parts)
+        for i in range(first, last, LANES):
+            state = splat(x, 0)
+            for at in range(i, len(x), n):
+                state = cpu.fma(load(decay, at, last - i), state, load(x, at, last - i))
+                store(out, at, last - i, state)
+
+    def cpu_kernel(x, decay, out):
+        Scan._forward(x, decay, out, x.shape[1], parts=2)
+
+    @cuda.jit
+    def cuda_kernel(x, decay, out):
+        i, state = cuda.grid(1), x.dtype.type(0)
+        for t in range(len(x) if i < x.shape[1] else 0):
+            out[t, i] = state = decay[t, i] * state + x[t, i]
+
+    def grad(dout, decay, out):
+        dx = Scan.apply(dout.flip(0), paddle.roll(decay.flip(0), 1, 0)).flip(0)
+        return dx, dx * paddle.concat([paddle.zeros_like(out[:1]), out[:-1]])
+
+
+@pytest.mark.exhaustive
+def test_a_scan(device):
+    x, decay = normal(6, 37), normal(6, 37, seed=1) / 2
+    states = [np.zeros(37)]
+    for row, factor in zip(x, decay, strict=True):
+        states.append(factor * states[-1] + row)
+    assert_close(Scan.apply(*map(paddle.to_tensor, (x, decay))), states[1:], atol=rounding(4))
+    assert "differences agree" in paddle.check_trace(Scan.apply, [x, decay], numeric=True).summary
+
+
+class CrossEntropy(CustomOp):
+    intermediates = ("log_total",)
+
+    def infer(logits, labels):
+        return (Spec(labels.shape, logits.dtype),) * 2
+
+    @cpu.kernel
+    def cpu_kernel(
+        part: int, parts: int, logits: Floats, labels: Array, out: Floats, log_total: Floats
+    ):
+        n = len(logits) // len(labels)
+        first, last = cpu.share(len(labels), part, parts)
+        for row in range(first, last):
+            most, total = logits[row * n], cpu.widen(splat(out, 0))
+            for i in range(n):
+                most = max(most, logits[row * n + i])
+            for i in range(0, n, LANES):
+                terms = cpu.exp(load(logits, row * n + i, n - i) - most)
+                total += cpu.widen(cpu.where(cpu.first_lanes(n - i), terms, 0))
+            log_total[row] = most + math.log(cpu.lane_sum(total))
+            out[row] = log_total[row] - logits[row * n + labels[row]]
+
+    @cuda.jit
+    def cuda_kernel(logits, labels, out, log_total):
+        row, i = cuda.blockIdx.x, cuda.threadIdx.x
+        value = logits[row, i] if i < logits.shape[1] else logits.dtype.type(-math.inf)
+        most = gpu.block_max(value)
+        total = gpu.block_sum(gpu.exp(value - most))
+        if i == 0:
+            log_total[row] = most + gpu.log(total)
+            out[row] = log_total[row] - logits[row, labels[row]]
+
+    def cuda_launch(logits, labels, out, log_total):
+        return logits.shape[0], 64
+
+    @cpu.kernel
+    def cpu_grad_kernel(
+        part: int,
+        parts: int,
+        dout: Floats,
+        logits: Floats,
+        labels: Array,
+        log_total: Floats,
+        dlogits: Floats,
+    ):
+        n = len(logits) // len(labels)
+        first, last = cpu.share(len(labels), part, parts)
+        for row in range(first, last):
+            for i in range(0, n, LANES):
+                chances = cpu.exp(load(logits, row * n + i, n - i) - log_total[row])
+                store(dlogits, row * n + i, n - i, chances * dout[row])
+            dlogits[row * n + labels[row]] -= dout[row]
+
+    @cuda.jit
+    def cuda_grad_kernel(dout, logits, labels, log_total, dlogits):
+        row, i = divmod(cuda.grid(1), logits.shape[1])
+        if row < len(logits):
+            chance = gpu.exp(logits[row, i] - log_total[row])
+            dlogits[row, i] = dout[row] * (chance - gpu.like(chance, i == labels[row]))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_loss(dtype, device):
+    logits, labels = 3 * normal(3, 37), np.array([36, 0, 5], dtype)
+    chances = np.exp(logits.astype(float))
+    chances /= chances.sum(1, keepdims=True)
+    out = CrossEntropy.apply(x := leaf(logits), paddle.to_tensor(labels))
+    assert_close(out, -np.log(chances[range(3), labels]))
+    assert_close(paddle.grad(out, x)[0], chances - np.eye(37)[labels])
+
+
+@pytest.mark.exhaustive
+def test_the_elementary_functions_agree_on_both_devices(gpu, tmp_path):
+    names = sorted({*paddle.kernels.cpu.__all__} & {*paddle.kernels.gpu.__all__} - {"helper"})
+    special = {"erf": np.vectorize(math.erf), "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
+    x = abs(normal(LANES)) + 0.1
+    for name in names:
+        operands = "v, v" if name in ("maximum", "minimum", "power") else "v"
+        own = {"kernels": paddle.kernels, "cuda": cuda, **vars(cpu)}
+        source = f"""
+def for_cpu(part: int, parts: int, x: Floats, out: Floats):
+    v = load(x, 0, LANES)
+    store(out, 0, LANES, kernels.cpu.{name}({operands}))
+def for_gpu(x, out):
+    v = x[cuda.grid(1)]
+    out[cuda.grid(1)] = kernels.gpu.{name}({operands})"""
+        own = runpy.run_path(str(script(tmp_path, source, f"{name}.py")), own)
+        want = (special.get(name) or getattr(np, name))(*[x.astype(float)] * operands.count("v"))
+        cpu.kernel(own["for_cpu"])(x, out := np.empty_like(x))
+        assert_close(out, want)
+        assert_close(on_gpu(cuda.jit(own["for_gpu"]), (1, LANES))(x), want)
+    assert len(names) == 14
