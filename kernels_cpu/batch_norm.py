@@ -7,9 +7,11 @@ again, which is cheaper than reading a saved output.
 
 import numpy as np
 
+from kernels_cpu import batch_norm_planes as planes
 from kernels_cpu.formula import Activation
 from kernels_cpu.generated import with_formula
 from kernels_cpu.layout import channels_last, elements, empty, flat
+from kernels_cpu.normalization_planes import is_planar
 from kernels_cpu.reduction import SPARE, add_to, block_rows, in_next_block, zero_totals
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
@@ -298,6 +300,8 @@ def _tables(parts: int, x: Array) -> Array:
 @implements("moments")
 def moments(x: Array) -> tuple[Array, Array]:
     """The mean and biased variance of each channel. `x` is not empty."""
+    if is_planar(x):
+        return planes.moments(x)
     channels, parts = x.shape[1], threads.parts_for(x.size)
     matrix, totals = elements(x, channels_last(x.ndim)), zero_totals(parts, 2 * channels).ravel()
     mean, variance = np.empty(channels, x.dtype), np.empty(channels, x.dtype)
@@ -318,6 +322,8 @@ def batch_norm(
     relu: bool,
     activation: Activation | None = None,
 ) -> Array:
+    if is_planar(x):
+        return planes.normalize(x, (mean, variance, weight, bias), epsilon, relu, activation)
     order, parts = channels_last(x.ndim), threads.parts_for(2 * x.size)
     out = empty(x.shape, x.dtype, order)
     if x.size:
@@ -342,6 +348,9 @@ def batch_norm_parameter_grads(
     activation: Activation | None = None,
 ) -> tuple[Array, ...]:
     """The gradients of the weight and the bias, and with an `activation`, of its input."""
+    if is_planar(x):
+        vectors = mean, variance, weight, bias
+        return planes.parameter_grads(dout, x, vectors, epsilon, relu, activation)
     channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
     grads = np.zeros(channels, x.dtype), np.zeros(channels, x.dtype)
     before = empty(x.shape, x.dtype, order) if activation else grads[0][:0]
@@ -370,6 +379,9 @@ def batch_norm_input_grad(
     relu: bool,
 ) -> Array:
     """Given the two other gradients, it includes what flows through the batch's statistics."""
+    if is_planar(x):
+        grads = weight_grad, bias_grad
+        return planes.input_grad(dout, x, (mean, variance, weight, bias), grads, epsilon, relu)
     order, parts = channels_last(x.ndim), threads.parts_for(3 * x.size)
     out = empty(x.shape, x.dtype, order)
     if x.size:

@@ -1,8 +1,8 @@
 """Normalization of each sample over groups of channels, and over all axes after those.
 
 Instance norm has a group for each channel. Layer norm has one group, and no further axes.
-A part takes whole samples, as channels-last matrices, which stay in cache between its passes.
-Per-channel values lie in rows of a scratch table.
+A task is a sample, as a channels-last matrix, or a *slab* of its groups if samples are few. It is
+read twice each way, in blocks of rows. Large row-major inputs stay so, and go plane by plane.
 """
 
 import math
@@ -11,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu import layer_norm_kernels, layout
+from kernels_cpu import normalization_planes as planes
 from kernels_cpu.layout import arrange, channels_last, empty, flat
-from kernels_cpu.reduction import add_to, block_rows, zero_totals
+from kernels_cpu.reduction import add_to, block_rows, in_next_block, zero_totals
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
 from kernels_cpu.runtime.numpy_calls import quietly
-from kernels_cpu.runtime.simd import LANES, Vector, fma, lane_sum, load, splat, store, widen
-from kernels_cpu.runtime.streaming import read, write
+from kernels_cpu.runtime.simd import LANES, Vector, fma, load, prefetch, splat, store, widen
+from kernels_cpu.runtime.streaming import LINE
 
-# The rows of the table.
-_MEAN, _INVERSE, _SUM, _PRODUCTS = range(4)
-_ROWS = 4
+# The rows of a part's table of per-channel values.
+_MEAN, _INVERSE, _SLOPE, _SHIFT, _ROWS = range(5)
 
 
 class _Sizes(NamedTuple):
@@ -30,6 +30,14 @@ class _Sizes(NamedTuple):
     pixels: int
     channels: int
     groups: int
+    slabs: int
+
+
+@helper
+def _task(task: int, s: _Sizes) -> tuple[int, int, int]:
+    """Its sample, and its range of channels."""
+    (sample, slab), width = divmod(task, s.slabs), s.channels // s.slabs
+    return sample, slab * width, (slab + 1) * width
 
 
 @helper
@@ -38,33 +46,17 @@ def _row(table: Floats, row: int, c: int, s: _Sizes) -> Vector:
 
 
 @helper
-def _spread(table: Floats, row: int, group: int, value: float, s: _Sizes) -> None:
-    """Give a value to each channel of a group."""
-    each = s.channels // s.groups
-    for c in range(0, each, LANES):
-        store(table, row * s.channels + group * each + c, each - c, splat(table, value))
+def _spread(table: Floats, row: int, first: int, value: float, s: _Sizes) -> None:
+    """Give a value to each channel of the group that starts at `first`."""
+    for c in range(first, first + s.channels // s.groups):
+        table[np.uint64(row * s.channels + c)] = value
 
 
 @helper
-def _group_mean(table: Floats, row: int, group: int, s: _Sizes) -> float:
-    each, total = s.channels // s.groups, widen(splat(table, 0))
-    for c in range(0, each, LANES):
-        total += widen(load(table, row * s.channels + group * each + c, each - c))
-    return lane_sum(total) / (each * s.pixels)  # type: ignore[no-any-return]
-
-
-@helper
-def _sum_distances(x: Floats, start: int, table: Floats, squared: bool, s: _Sizes) -> None:
-    """Sum each channel's distances from its _MEAN into _SUM."""
-    block = block_rows(s.channels)
-    for top in range(0, s.pixels, block):
-        for c in range(0, s.channels, LANES):
-            mean, total = _row(table, _MEAN, c, s), splat(x, 0)
-            for pixel in range(top, min(top + block, s.pixels)):
-                distance = read(x, start + pixel * s.channels + c, s.channels - c) - mean
-                total = fma(distance, distance, total) if squared else total + distance
-            total = total + _row(table, _SUM, c, s) if top else total
-            store(table, _SUM * s.channels + c, s.channels - c, total)
+def _ahead(top: int, block: int, row: int, c: int, s: _Sizes) -> int:
+    if s.slabs > 1:
+        return (row + block) * s.channels + c
+    return in_next_block(top, block, s.channels, row, c)
 
 
 @kernel
@@ -78,35 +70,54 @@ def _group_norm(
     means: Floats,
     inverses: Floats,
     scratch: Floats,
+    wide_scratch: Doubles,
     s: _Sizes,
     epsilon: float,
 ) -> None:
-    """The mean is summed about each group's first value, so a large one loses no digits."""
-    table, (first, last) = own(scratch, part, parts), share(s.samples, part, parts)
-    for sample in range(first, last):
-        start, entry = sample * s.pixels * s.channels, sample * s.groups
-        for group in range(s.groups):
-            means[entry + group] = x[start + group * (s.channels // s.groups)]
-            _spread(table, _MEAN, group, means[entry + group], s)
-        _sum_distances(x, start, table, False, s)
-        for group in range(s.groups):
-            means[entry + group] += _group_mean(table, _SUM, group, s)
-            _spread(table, _MEAN, group, means[entry + group], s)
-        _sum_distances(x, start, table, True, s)
-        for group in range(s.groups):
-            inverses[entry + group] = 1 / math.sqrt(_group_mean(table, _SUM, group, s) + epsilon)
-            _spread(table, _INVERSE, group, inverses[entry + group], s)
-        for row in range(start, start + s.pixels * s.channels, s.channels):
-            for c in range(0, s.channels, LANES):
-                count = s.channels - c
-                centred = load(x, row + c, count) - _row(table, _MEAN, c, s)
-                scale = _row(table, _INVERSE, c, s) * load(weight, c, count)
-                write(out, row + c, count, fma(centred, scale, load(bias, c, count)))
-
-
-@helper
-def _normal(x: Floats, i: int, table: Floats, c: int, s: _Sizes) -> Vector:
-    return (read(x, i, s.channels - c) - _row(table, _MEAN, c, s)) * _row(table, _INVERSE, c, s)
+    """Each block is summed about its first row, and moved in float64 to the first value of its
+    group, so a large mean loses no digits."""
+    table, sums = own(scratch, part, parts), own(wide_scratch, part, parts)
+    each, block = s.channels // s.groups, block_rows(s.channels)
+    for task in range(*share(s.samples * s.slabs, part, parts)):
+        sample, low, high = _task(task, s)
+        begin, end = sample * s.pixels, (sample + 1) * s.pixels
+        sums[: 2 * s.channels] = 0
+        for first in range(low, high, each):
+            _spread(table, _MEAN, first, x[begin * s.channels + first], s)
+        for top in range(begin, end, block):
+            rows = min(block, end - top)
+            for c in range(low, high, LANES):
+                origin = load(x, top * s.channels + c, high - c)
+                total = squares = splat(x, 0)
+                for row in range(top, top + rows):
+                    prefetch(x, _ahead(top, block, row, c, s))
+                    distance = load(x, row * s.channels + c, high - c) - origin
+                    total, squares = total + distance, fma(distance, distance, squares)
+                shift = widen(origin) - widen(_row(table, _MEAN, c, s))
+                moved = fma(shift, rows, widen(total))
+                add_to(sums, c, high - c, moved)
+                add_to(
+                    sums, s.channels + c, high - c, fma(shift, moved + widen(total), widen(squares))
+                )
+        for first in range(low, high, each):
+            offset = square = 0.0
+            for c in range(first, first + each):
+                offset, square = offset + sums[c], square + sums[s.channels + c]
+            offset, entry = offset / (each * s.pixels), sample * s.groups + first // each
+            variance = square / (each * s.pixels) - offset**2
+            means[entry] = x[begin * s.channels + first] + offset
+            inverses[entry] = 1 / math.sqrt((0 if variance < 0 else variance) + epsilon)
+            _spread(table, _MEAN, first, means[entry], s)
+            _spread(table, _INVERSE, first, inverses[entry], s)
+        for top in range(begin, end, block):
+            for c in range(low, high, LANES):
+                mean, shift = _row(table, _MEAN, c, s), load(bias, c, high - c)
+                scale = _row(table, _INVERSE, c, s) * load(weight, c, high - c)
+                for row in range(top, min(top + block, end)):
+                    i, ahead = row * s.channels + c, _ahead(top, block, row, c, s)
+                    prefetch(x, ahead)
+                    prefetch(out, ahead)
+                    store(out, i, high - c, fma(load(x, i, high - c) - mean, scale, shift))
 
 
 @kernel
@@ -121,49 +132,66 @@ def _group_norm_grads(
     out: Floats,
     totals: Doubles,
     scratch: Floats,
+    wide_scratch: Doubles,
     s: _Sizes,
 ) -> None:
     """This part's row of `totals` gets its share of the weight's gradient, then of the bias's."""
-    table, totals = own(scratch, part, parts), own(totals, part, parts)
-    (first, last), block = share(s.samples, part, parts), block_rows(s.channels)
-    for sample in range(first, last):
-        start = sample * s.pixels * s.channels
-        for group in range(s.groups):
-            _spread(table, _MEAN, group, means[sample * s.groups + group], s)
-            _spread(table, _INVERSE, group, inverses[sample * s.groups + group], s)
-        for top in range(0, s.pixels, block):
-            for c in range(0, s.channels, LANES):
-                count, total, products = s.channels - c, splat(x, 0), splat(x, 0)
-                for pixel in range(top, min(top + block, s.pixels)):
-                    i = start + pixel * s.channels + c
-                    grad = read(dout, i, count)
-                    total, products = total + grad, fma(grad, _normal(x, i, table, c, s), products)
-                add_to(totals, c, count, products)
-                add_to(totals, s.channels + c, count, total)
-                for row, value in (_SUM, total), (_PRODUCTS, products):
-                    earlier = _row(table, row, c, s) if top else splat(x, 0)
-                    store(
-                        table,
-                        row * s.channels + c,
-                        count,
-                        fma(value, load(weight, c, count), earlier),
-                    )
-        for group in range(s.groups):
-            _spread(table, _SUM, group, _group_mean(table, _SUM, group, s), s)
-            _spread(table, _PRODUCTS, group, _group_mean(table, _PRODUCTS, group, s), s)
-        for row in range(start, start + s.pixels * s.channels, s.channels):
-            for c in range(0, s.channels, LANES):
-                count, normal = s.channels - c, _normal(x, row + c, table, c, s)
-                trend = fma(normal, _row(table, _PRODUCTS, c, s), _row(table, _SUM, c, s))
-                grad = load(dout, row + c, count) * load(weight, c, count)
-                write(out, row + c, count, (grad - trend) * _row(table, _INVERSE, c, s))
+    table, sums = own(scratch, part, parts), own(wide_scratch, part, parts)
+    totals, each, block = (
+        own(totals, part, parts),
+        s.channels // s.groups,
+        block_rows(2 * s.channels),
+    )
+    for task in range(*share(s.samples * s.slabs, part, parts)):
+        sample, low, high = _task(task, s)
+        begin, end = sample * s.pixels, (sample + 1) * s.pixels
+        sums[: 2 * s.channels] = 0
+        for first in range(low, high, each):
+            _spread(table, _MEAN, first, means[sample * s.groups + first // each], s)
+            _spread(table, _INVERSE, first, inverses[sample * s.groups + first // each], s)
+        for top in range(begin, end, block):
+            for c in range(low, high, LANES):
+                mean, inverse = _row(table, _MEAN, c, s), _row(table, _INVERSE, c, s)
+                total = products = splat(x, 0)
+                for row in range(top, min(top + block, end)):
+                    i, ahead = row * s.channels + c, _ahead(top, block, row, c, s)
+                    prefetch(x, ahead)
+                    prefetch(dout, ahead)
+                    grad, normal = load(dout, i, high - c), (load(x, i, high - c) - mean) * inverse
+                    total, products = total + grad, fma(grad, normal, products)
+                add_to(sums, c, high - c, products)
+                add_to(sums, s.channels + c, high - c, total)
+        for first in range(low, high, each):
+            slope = shift = 0.0
+            for c in range(first, first + each):
+                totals[c] += sums[c]
+                totals[s.channels + c] += sums[s.channels + c]
+                slope, shift = slope + sums[c] * weight[c], shift + sums[s.channels + c] * weight[c]
+            _spread(table, _SLOPE, first, slope / (each * s.pixels), s)
+            _spread(table, _SHIFT, first, shift / (each * s.pixels), s)
+        for top in range(begin, end, block):
+            for c in range(low, high, LANES):
+                mean, inverse = _row(table, _MEAN, c, s), _row(table, _INVERSE, c, s)
+                slopes, shifts = _row(table, _SLOPE, c, s), _row(table, _SHIFT, c, s)
+                scale = load(weight, c, high - c)
+                for row in range(top, min(top + block, end)):
+                    i, ahead = row * s.channels + c, _ahead(top, block, row, c, s)
+                    prefetch(x, ahead)
+                    prefetch(dout, ahead)
+                    prefetch(out, ahead)
+                    trend = fma((load(x, i, high - c) - mean) * inverse, slopes, shifts)
+                    store(out, i, high - c, (load(dout, i, high - c) * scale - trend) * inverse)
 
 
-def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, _Sizes]:
-    sizes = _Sizes(len(x), math.prod(x.shape[2:]), x.shape[1], groups)
-    parts = threads.parts_for(3 * x.size)
-    scratch = pool.scratch(parts, _ROWS * sizes.channels, x.dtype)
-    return parts, empty(x.shape, x.dtype, channels_last(x.ndim)), scratch, sizes
+def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, Array, _Sizes]:
+    """Slabs start on cache lines, so no two threads write to one."""
+    parts, channels = threads.parts_for(3 * x.size), x.shape[1]
+    most = math.gcd(groups, channels // LINE) if channels % LINE == 0 else 1
+    slabs = math.gcd(most, parts // math.gcd(parts, len(x))) if len(x) < 4 * parts else 1
+    sizes = _Sizes(len(x), math.prod(x.shape[2:]), channels, groups, slabs)
+    scratch = pool.scratch(parts, _ROWS * (channels + LANES), x.dtype)
+    out = empty(x.shape, x.dtype, channels_last(x.ndim))
+    return parts, out, scratch, np.empty(parts * (2 * channels + LINE)), sizes
 
 
 def _matrices(x: Array) -> Array:
@@ -174,19 +202,48 @@ def _vector(given: Array | None, x: Array, default: int) -> Array:
     return np.full(x.shape[1], default, x.dtype) if given is None else arrange(given, (0,))
 
 
+def _by_planes(
+    x: Array, weight: Array, bias: Array, groups: int, epsilon: float
+) -> tuple[Array, Array, Array]:
+    means, variances = (each.reshape(len(x), groups, -1) for each in planes.moments(x))
+    mean, variance = planes.pooled(means, variances, axis=2)
+    mean, inverse = mean.astype(x.dtype), ((variance + epsilon) ** -0.5).astype(x.dtype)
+    means, inverses = (each.repeat(x.shape[1] // groups, 1) for each in (mean, inverse))
+    return planes.normalize(x, means, inverses * weight, bias), mean, inverse
+
+
+def _grads_by_planes(
+    dout: Array, x: Array, weight: Array, mean: Array, inverse: Array
+) -> tuple[Array, Array, Array]:
+    each = x.shape[1] // mean.shape[1]
+    dout = arrange(dout, tuple(range(x.ndim)))
+    means, inverses = mean.repeat(each, 1), inverse.repeat(each, 1)
+    sums, products = planes.grad_sums(dout, x, means)
+    products *= inverses
+    slope, shift = (
+        (terms * weight).reshape(*mean.shape, each).sum(2).repeat(each, 1) / (x.size // mean.size)
+        for terms in (products, sums)
+    )
+    out = planes.input_grad(dout, x, means, inverses, weight, slope, shift)
+    return out, products.sum(0).astype(x.dtype), sums.sum(0).astype(x.dtype)
+
+
 @implements("group_norm")
 def group_norm(
     x: Array, weight: Array | None, bias: Array | None, *, groups: int, epsilon: float
 ) -> tuple[Array, Array, Array]:
     """The result, and as [sample, group] the means and the inverse deviations."""
-    parts, out, scratch, sizes = _prepare(x, groups)
-    mean, inverse = (pool.empty((len(x), groups), x.dtype) for _ in range(2))
-    inputs = _matrices(x), _vector(weight, x, 1), _vector(bias, x, 0)
-    arrays = *inputs, flat(out), flat(mean), flat(inverse)
-    if sizes.pixels == groups == 1:
-        layer_norm_kernels.layer_norm(parts, *arrays, epsilon)
+    vectors = _vector(weight, x, 1), _vector(bias, x, 0)
+    if planes.is_planar(x):
+        out, mean, inverse = quietly(_by_planes, x, *vectors, groups, epsilon)
     else:
-        _group_norm(parts, *arrays, scratch, sizes, epsilon)
+        parts, out, *scratch, sizes = _prepare(x, groups)
+        mean, inverse = (pool.empty((len(x), groups), x.dtype) for _ in range(2))
+        arrays = _matrices(x), *vectors, flat(out), flat(mean), flat(inverse)
+        if sizes.pixels == groups == 1:
+            layer_norm_kernels.layer_norm(parts, *arrays, epsilon)
+        else:
+            _group_norm(parts, *arrays, *scratch, sizes, epsilon)
     if x.itemsize == 4 and np.count_nonzero(inverse) < inverse.size:  # squares have overflowed
         wide = [each if each is None else each.astype(np.float64) for each in (x, weight, bias)]
         results = group_norm(*wide, groups=groups, epsilon=epsilon)  # type: ignore[arg-type]
@@ -199,20 +256,16 @@ def group_norm_grads(
     dout: Array, x: Array, mean: Array, inverse: Array, weight: Array | None
 ) -> tuple[Array, Array, Array]:
     """The gradients of the input, the weight and the bias."""
-    parts, out, scratch, sizes = _prepare(x, mean.shape[1])
+    weight = _vector(weight, x, 1)
+    if planes.is_planar(x):
+        return quietly(_grads_by_planes, dout, x, weight, mean, inverse)  # type: ignore[no-any-return]
+    parts, out, scratch, wide_scratch, sizes = _prepare(x, mean.shape[1])
     totals, channels = zero_totals(parts, 2 * sizes.channels), sizes.channels
-    inputs = (
-        _matrices(dout),
-        _matrices(x),
-        _vector(weight, x, 1),
-        _matrices(mean),
-        _matrices(inverse),
-    )
+    inputs = _matrices(dout), _matrices(x), weight, _matrices(mean), _matrices(inverse)
     arrays = *inputs, flat(out), totals.ravel(), scratch
     if sizes.pixels == sizes.groups == 1:
         layer_norm_kernels.layer_norm_grads(parts, *arrays)
     else:
-        _group_norm_grads(parts, *arrays, sizes)
-    sums = quietly(np.add.reduce, totals)
-    sums = layout.cast(sums, dtype=x.dtype)
+        _group_norm_grads(parts, *arrays, wide_scratch, sizes)
+    sums = layout.cast(quietly(np.add.reduce, totals), dtype=x.dtype)
     return out, sums[:channels].copy(), sums[channels : 2 * channels].copy()

@@ -25,12 +25,13 @@ def make_layer(is_training=True):
     return layer
 
 
-def deferred_and_not(monkeypatch, use, is_training=True):
+def deferred_and_not(monkeypatch, use, is_training=True, is_channels_last=True):
     """`use(x, layer, y)` gives some tensors. They must have the same bits either way."""
     results = []
     for is_deferred in True, False:
         monkeypatch.setattr(dispatch, "SMALL", 0 if is_deferred else 2**62)
-        x, layer = leaf(normal(*SHAPE)) * 1, make_layer(is_training)
+        x, layer = leaf(normal(*SHAPE)), make_layer(is_training)
+        x = F.max_pool2d(x, 1) if is_channels_last else x * 1
         y = layer(x)
         assert (type(y._data) is Deferred) == is_deferred
         results.append([np.asarray(each) for each in use(x, layer, y)])
@@ -65,6 +66,15 @@ def test_an_activation_has_no_pass_of_its_own(activation, is_training, monkeypat
             return out, *gradients(out, x, layer.weight, layer.bias)
 
     deferred_and_not(monkeypatch, use, is_training)
+
+
+@pytest.mark.parametrize("activation", [F.relu, F.silu])
+def test_an_activation_after_row_major_images(activation, monkeypatch):
+    def use(x, layer, y):
+        out = activation(y)
+        return out, *gradients(out, x, layer.weight, layer.bias)
+
+    deferred_and_not(monkeypatch, use, is_channels_last=False)
 
 
 @pytest.mark.parametrize("activation", [F.relu, nn.LeakyReLU(0.3)])

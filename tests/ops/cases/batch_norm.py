@@ -42,6 +42,8 @@ CASES = [
     norm("sequence", (3, 4, 5), affine=False),
     norm("images", LARGE),
     norm("images-relu", Last(LARGE), relu=True),
+    norm("planes-relu", (3, 4, 1400), relu=True),
+    norm("planes-eval", (3, 4, 1400), training=False, affine=False),
     norm("nhwc", (2, 3, 4, 5), data_format="NHWC"),
     norm("sync", (2, 3, 4, 5), relu=True, sync=True),
     norm("eval", (2, 3, 4, 5), training=False),

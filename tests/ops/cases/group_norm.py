@@ -19,6 +19,7 @@ def grouped(name, shape, groups):
 CASES = [
     grouped("pairs", (3, 6, 4, 5), 3),
     grouped("instances", Last(LARGE), 37),
+    grouped("planes", (2, 6, 53, 55), 3),
     grouped("wide", (4, 2 * (2 * LANES + 1), 30), 2),
     Case("instance_norm", F.instance_norm, lambda x: ref.group_norm(x, 3), [(2, 3, 4, 5)]),
     Case(
