@@ -1,14 +1,28 @@
-"""2-D pooling, vectorised over the channels of channels-last images."""
+"""2-D pooling, vectorised over the channels of channels-last images.
 
+Large row-major float32 inputs with few channels, or one row, go to `pooling_planes.py` as they are.
+"""
+
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from kernels_cpu import pooling_windows as windows
+from kernels_cpu.elementwise import multiply
+from kernels_cpu.formula import SMALL
 from kernels_cpu.layout import CHANNELS_LAST, elements, empty, flat
+from kernels_cpu.pooling_planes import (
+    Planes,
+    max_pool_planes,
+    max_pool_planes_grad,
+    window_sum_planes,
+)
 from kernels_cpu.pooling_windows import Pair, Window
+from kernels_cpu.reduction import reduce_sum
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import threads
+from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import (
     Array,
     Doubles,
@@ -30,6 +44,9 @@ from kernels_cpu.runtime.simd import (
     where,
 )
 from kernels_cpu.runtime.streaming import read, write
+
+_INT32 = np.dtype(np.int32)
+_MANY_CHANNELS = 8  # or columns: enough to be worth a vector
 
 
 class _Sizes(NamedTuple):
@@ -157,6 +174,13 @@ def _window_sum(
         top, bottom = _span(spans, row)
         for column in range(s.out_width):
             left, right = _span(spans, s.out_height + column)
+            if weigh_inputs and bottom - top == right - left == 1:  # unless windows overlap
+                position, target = top * s.width + left, (line * s.out_width + column) * s.channels
+                factor = splat(x, peek(weights, position))
+                for c in range(0, s.channels, LANES):
+                    value = load(x, (image + position) * s.channels + c, s.channels - c)
+                    write(out, target + c, s.channels - c, value * factor)
+                continue
             for c in range(0, s.channels, LANES):
                 count, total = s.channels - c, splat(x, 0)
                 for y in range(top, bottom):
@@ -180,18 +204,49 @@ def _pixels(x: Array) -> Array:
     return elements(x, CHANNELS_LAST)
 
 
+def _stays_row_major(x: Array, pooled_size: tuple[int, ...], window: Window) -> bool:
+    """A window of one pixel is how a caller asks for channels-last."""
+    return (
+        x.size >= SMALL
+        and (x.shape[1] < _MANY_CHANNELS or x.shape[2] == 1)
+        and pooled_size[1] >= _MANY_CHANNELS
+        and x.flags.carray
+        and x.itemsize == 4
+        and (window is None or window[0] != (1, 1))
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _spans_of_planes(
+    make: Callable[..., Array], size: Pair, out_height: int, geometry: tuple[Pair, Pair, Window]
+) -> Planes:
+    return Planes.of(size, out_height, make(*geometry))
+
+
 @implements("max_pool2d")
 def max_pool2d(x: Array, *, output_size: Pair, window: Window) -> tuple[Array, Array]:
     """The maxima, and a mask of where they are: `row * width + column`."""
+    geometry, lowest = (x.shape[2:], output_size, window), float(np.finfo(x.dtype).min)
+    if _stays_row_major(x, output_size, window):
+        out, mask = (pool.empty(x.shape[:2] + output_size, kind) for kind in (x.dtype, _INT32))
+        rows = _spans_of_planes(windows.spans, x.shape[2:], output_size[0], geometry)
+        max_pool_planes(threads.parts_for(2 * x.size), flat(x), flat(out), flat(mask), rows, lowest)
+        return out, mask
     out, sizes, parts = _prepare(x, output_size)
-    mask = empty(out.shape, np.dtype(np.int32), CHANNELS_LAST)
-    spans, lowest = windows.spans(x.shape[2:], output_size, window), float(np.finfo(x.dtype).min)
-    _max_pool(parts, _pixels(x), flat(out), flat(mask), spans, sizes, lowest)
+    mask = empty(out.shape, _INT32, CHANNELS_LAST)
+    _max_pool(parts, _pixels(x), flat(out), flat(mask), windows.spans(*geometry), sizes, lowest)
     return out, mask
 
 
 @implements("max_pool2d_grad")
 def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Window) -> Array:
+    if _stays_row_major(mask, mask.shape[2:], window) and dout.itemsize == 4:
+        out = pool.empty(dout.shape[:2] + input_size, dout.dtype)
+        arrays = elements(dout, (0, 1, 2, 3)), flat(out), flat(mask)
+        max_pool_planes_grad(
+            threads.parts_for(2 * out.size), *arrays, mask[0, 0].size, out[0, 0].size
+        )
+        return out
     out, sizes, parts = _prepare(dout, input_size)
     spans = windows.inverse_spans(input_size, dout.shape[2:], window)
     _max_pool_grad(parts, _pixels(dout), flat(out), _pixels(mask), spans, sizes)
@@ -218,22 +273,37 @@ def max_unpool2d(x: Array, mask: Array, *, output_size: Pair) -> Array:
     return _by_mask(x, mask, output_size, unpools=True)
 
 
+def _weighted_sums(
+    x: Array, size: Pair, geometry: tuple[Pair, Pair, Window], divisor: str | float, is_grad: bool
+) -> Array:
+    weights = windows.weights(*geometry, divisor)
+    make = windows.inverse_spans if is_grad else windows.spans
+    if _stays_row_major(x, *geometry[1:]):
+        out = pool.empty(x.shape[:2] + size, x.dtype)
+        tables = weights.astype(x.dtype), _spans_of_planes(make, x.shape[2:], size[0], geometry)
+        window_sum_planes(
+            threads.parts_for(x.size + out.size), flat(x), flat(out), *tables, is_grad
+        )
+        return out
+    out, sizes, parts = _prepare(x, size)
+    _window_sum(parts, _pixels(x), flat(out), weights, make(*geometry), sizes, is_grad)
+    return out
+
+
 @implements("avg_pool2d")
 def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | float) -> Array:
     """`divisor` is a number, "pixels", or "padded" to count a window's padding as well."""
-    out, sizes, parts = _prepare(x, output_size)
     geometry = x.shape[2:], output_size, window
-    weights, spans = windows.weights(*geometry, divisor), windows.spans(*geometry)
-    _window_sum(parts, _pixels(x), flat(out), weights, spans, sizes, False)
-    return out
+    whole = [0, x.shape[2], 0, x.shape[3]]
+    if x.size >= SMALL and output_size == (1, 1) and windows.spans(*geometry).tolist() == whole:
+        sums = reduce_sum(x, axes=(2, 3), keepdim=True)
+        return multiply(sums, windows.weights(*geometry, divisor).astype(x.dtype), into=sums)
+    return _weighted_sums(x, output_size, geometry, divisor, is_grad=False)
 
 
 @implements("avg_pool2d_grad")
 def avg_pool2d_grad(
     dout: Array, *, input_size: Pair, window: Window, divisor: str | float
 ) -> Array:
-    out, sizes, parts = _prepare(dout, input_size)
     geometry = input_size, dout.shape[2:], window
-    weights, spans = windows.weights(*geometry, divisor), windows.inverse_spans(*geometry)
-    _window_sum(parts, _pixels(dout), flat(out), weights, spans, sizes, True)
-    return out
+    return _weighted_sums(dout, input_size, geometry, divisor, is_grad=True)

@@ -75,6 +75,19 @@ CASES = [
         )
         for shape in IMAGES
     ),
+    Case(
+        "max_pool-planes",
+        lambda x: F.max_pool2d(x, (2, 3), (1, 2), (0, 1)),
+        lambda x: ref.pool(x, ref.sliding(59, 2, 1, 0, 0), ref.sliding(99, 3, 2, 1, 1), "max"),
+        [(2, 3, 59, 99)],
+    ),
+    Case(
+        "avg_pool-planes",
+        lambda x: F.avg_pool2d(x, 2, 1),
+        lambda x: ref.pool2d(x, "pixels", 2, 1),
+        [(2, 3, 59, 99)],
+        is_linear=True,
+    ),
     unpooled("small", (2, 3, 2, 3), (5, 6)),
     unpooled("large", Last((4, 37, 9, 11)), (18, 22)),
 ]
