@@ -1,31 +1,103 @@
-"""Resizing along one axis, and sampling images at a grid of points. Results are channels-last.
+"""Resizing and padding along one axis or two, by the tables of `interpolate_taps.py`.
 
-A grid is [image, y, x, 2] and holds (x, y). `placing` says what its numbers mean: "pixels", or -1
-to 1 between the centres of the "corners" or between the image's "edges". Outside, the image is 0.
-`slopes` says for x and for y whether to give the derivative by that coordinate instead.
+Results are channels-last, except that wide row-major images stay so. Taps are added in their order
+on every path, so the bits depend neither on the layout nor on whether two axes go together.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernels_cpu.interpolate_taps import Rule, taps
-from kernels_cpu.layout import CHANNELS_LAST, arrange, channels_last, empty, flat
+from kernels_cpu.layout import Order, channels_last, elements, empty, flat
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Offsets, helper, kernel, share
-from kernels_cpu.runtime.simd import (
-    LANES,
-    fma,
-    lane_sum,
-    load,
-    peek,
-    splat,
-    store,
-)
-from kernels_cpu.runtime.streaming import read, write
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, Positions, helper, kernel, own, share
+from kernels_cpu.runtime.lanes import gather_within
+from kernels_cpu.runtime.simd import LANES, fma, load, peek, prefetch, splat, where
+from kernels_cpu.runtime.streaming import AHEAD, read, write
 
-Pair = tuple[int, int]
-Slopes = tuple[bool, bool]
+Shape = tuple[int, ...]
+
+_WIDE = 16  # pixels in a row that is worth keeping as it is
+_MANY_ROWS = 16  # which repay the making of a table of vectors
+
+
+class _Table(NamedTuple):
+    """Output j has the taps from starts[j] up to starts[j + 1]. Without `starts` it is input j.
+
+    With `places`, an output is a vector of a row. A tap then has a range of the row in `sources`,
+    and for each lane a weight and a place in that range, or -1.
+    """
+
+    starts: Offsets
+    sources: Offsets
+    weights: Floats
+    places: Positions
+
+
+class _Sizes(NamedTuple):
+    height: int
+    out_height: int
+    row: int  # in elements, as are the rest
+    out_row: int
+    pixel: int
+
+
+def _table(dtype: np.dtype[Any], geometry: Any) -> _Table:
+    starts, sources, weights = taps(*geometry) if geometry else np.zeros((3, 0), int)
+    return _Table(starts, sources, weights.astype(dtype), np.zeros(0, np.int32))
+
+
+@functools.lru_cache(maxsize=64)
+def _table_of_vectors(dtype: np.dtype[Any], geometry: Any, pixel: int) -> _Table:
+    starts, sources, weights = taps(*geometry)
+    counts, channels = np.diff(starts), np.arange(pixel)
+    per_vector = np.maximum.reduceat(counts.repeat(pixel), np.r_[: len(counts) * pixel : LANES])
+    vector_starts = np.r_[0, per_vector.clip(1).cumsum()]
+    outputs = np.arange(len(counts)).repeat(counts)[:, None]
+    vector, lane = divmod(outputs * pixel + channels, LANES)
+    tap = vector_starts[vector] + np.arange(len(sources))[:, None] - starts[outputs]
+    places = np.full((vector_starts[-1], LANES), -1)
+    factors = np.full(places.shape, -0.0, dtype)  # adding -0.0 changes no sum, not even its sign
+    places[tap, lane], factors[tap, lane] = sources[:, None] * pixel + channels, weights[:, None]
+    stops = places.max(1, keepdims=True) + 1
+    firsts = np.where(places < 0, stops, places).min(1, keepdims=True)
+    places = (places - firsts).clip(-1).astype(np.int32)
+    return _Table(vector_starts, np.c_[firsts, stops].ravel(), factors.ravel(), places.ravel())
+
+
+@helper
+def _blend(x: Floats, start: int, out: Floats, target: int, count: int, t: _Table, j: int) -> None:
+    """Output j, where it and each input are `count` elements."""
+    first, stop = peek(t.starts, j), peek(t.starts, j + 1)
+    if first == stop:
+        out[target : target + count] = 0
+    for one in range(first, stop, 2):  # two taps at a time, which for most rules is all
+        other = min(one + 1, stop - 1)
+        a, b = start + peek(t.sources, one) * count, start + peek(t.sources, other) * count
+        a_weight, b_weight = splat(x, peek(t.weights, one)), splat(x, peek(t.weights, other))
+        for c in range(0, count, LANES):
+            earlier = splat(x, -0.0) if one == first else load(out, target + c, count - c)
+            total = fma(read(x, a + c, count - c), a_weight, earlier)
+            if other != one:
+                total = fma(read(x, b + c, count - c), b_weight, total)
+            write(out, target + c, count - c, total)
+
+
+@helper
+def _blend_lanes(x: Floats, start: int, t: _Table, j: int) -> Any:
+    """Vector j of a row."""
+    first = peek(t.starts, j)
+    total = where(load(t.places, first * LANES, LANES) < 0, 0, splat(x, -0.0))
+    for tap in range(first, peek(t.starts, j + 1)):
+        low, high = peek(t.sources, 2 * tap), peek(t.sources, 2 * tap + 1)
+        value = gather_within(x, start + low, high - low, load(t.places, tap * LANES, LANES))
+        prefetch(x, start + low + AHEAD)
+        total = fma(value, load(t.weights, tap * LANES, LANES), total)
+    return total
 
 
 @kernel
@@ -34,202 +106,81 @@ def _resample(
     parts: int,
     x: Floats,
     out: Floats,
-    starts: Offsets,
-    sources: Offsets,
-    weights: Doubles,
-    size: int,
-    inner: int,
+    scratch: Floats,
+    down: _Table,
+    across: _Table,
+    s: _Sizes,
 ) -> None:
-    """From [outer, size, inner]. A task is one output along the middle axis."""
-    outputs = len(starts) - 1
-    first, last = share(len(out) // inner, part, parts)
-    outer, j = divmod(first, outputs)
+    """A task is a row of the result. Rows of `x` are blended into `scratch`, and then its pixels.
+
+    With no `scratch` there is only one table, and the blend goes straight to the result.
+    """
+    line, (first, last) = own(scratch, part, parts), share(len(out) // s.out_row, part, parts)
     for task in range(first, last):
-        tap, stop, target = peek(starts, j), peek(starts, j + 1), task * inner
-        if tap == stop:
-            out[target : target + inner] = 0
-        for one in range(tap, stop, 2):  # two taps at a time, which for most rules is all
-            other = min(one + 1, stop - 1)
-            a = (outer * size + peek(sources, one)) * inner
-            b = (outer * size + peek(sources, other)) * inner
-            a_weight, b_weight = splat(x, peek(weights, one)), splat(x, peek(weights, other))
-            for c in range(0, inner, LANES):
-                total = read(x, a + c, inner - c) * a_weight
-                if other != one:
-                    total = fma(load(x, b + c, inner - c), b_weight, total)
-                if one != tap:
-                    total += load(out, target + c, inner - c)
-                write(out, target + c, inner - c, total)
-        outer, j = (outer + 1, 0) if j + 1 == outputs else (outer, j + 1)
+        image, i = divmod(task, s.out_height)
+        source, start, target = x, task * s.row, task * s.out_row
+        if len(down.starts):
+            start, tap = image * s.height * s.row, peek(down.starts, i)
+            if peek(down.starts, i + 1) == tap + 1 and peek(down.weights, tap) == 1 and len(line):
+                start += peek(down.sources, tap) * s.row
+            else:
+                blended, place = (line, 0) if len(line) else (out, target)
+                _blend(x, start, blended, place, s.row, down, i)
+                source, start = line, 0
+        if len(across.places):
+            for c in range(0, s.out_row, LANES):
+                total = _blend_lanes(source, start, across, c // LANES)
+                write(out, target + c, s.out_row - c, total)
+        else:
+            for j in range(len(across.starts) - 1):
+                _blend(source, start, out, target + j * s.pixel, s.pixel, across, j)
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    old: Shape,
+    new: Shape,
+    dtype: np.dtype[Any],
+    is_row_major: bool,
+    axis: int,
+    down: Any,
+    across: Any,
+) -> tuple[Order, _Table, _Table, _Sizes]:
+    """`down` has the arguments of `taps` for `axis`, and `across` for a last axis after it."""
+    is_kept = is_row_major and new[-1] >= _WIDE
+    order, pixel = (tuple(range(len(old))), 1) if is_kept else (channels_last(len(old)), old[1])
+    row, out_row = (math.prod(each[axis + 1 :]) * pixel for each in (old, new))
+    height, out_height = down[:2] if down else (1, 1)
+    has_vectors = pixel < LANES and row < 2**31 and math.prod(new) >= _MANY_ROWS * out_row
+    table = (
+        _table_of_vectors(dtype, across, pixel) if across and has_vectors else _table(dtype, across)
+    )
+    return order, _table(dtype, down), table, _Sizes(height, out_height, row, out_row, pixel)
+
+
+def _launch(x: Array, shape: Shape, axis: int, down: Any, across: Any) -> Array:
+    if 0 in shape:
+        return pool.empty(shape, x.dtype)
+    order, *tables, s = _plan(x.shape, shape, x.dtype, x.flags.c_contiguous, axis, down, across)
+    out = empty(shape, x.dtype, order)
+    parts = threads.parts_for(x.size + out.size)
+    scratch = pool.scratch(parts, s.row + LANES, x.dtype) if down and across else flat(out)[:0]
+    _resample(parts, elements(x, order), flat(out), scratch, *tables, s)
+    return out
 
 
 @implements("resample")
 def resample(x: Array, *, axis: int, size: int, rule: Rule, transposed: bool) -> Array:
-    order = channels_last(x.ndim)
-    out = empty((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype, order)
-    if out.size:
-        table, inner = taps(x.shape[axis], size, rule, transposed), math.prod(x.shape[axis + 1 :])
-        arrays = arrange(x, order).ravel(), flat(out), *table
-        _resample(threads.parts_for(x.size + out.size), *arrays, x.shape[axis], inner * x.shape[1])
-    return out
+    shape = *x.shape[:axis], size, *x.shape[axis + 1 :]
+    geometry = x.shape[axis], size, rule, transposed
+    if axis == x.ndim - 1:
+        return _launch(x, shape, axis - 1, None, geometry)
+    return _launch(x, shape, axis, geometry, None)
 
 
-class _Ruler(NamedTuple):
-    """One axis of the image: pixel = (coordinate + start) * scale + shift."""
-
-    size: int
-    start: float
-    scale: float
-    shift: float
-    is_slope: bool
-
-
-class _Sampling(NamedTuple):
-    images: int
-    points: int  # of one image
-    channels: int
-    across: _Ruler
-    down: _Ruler
-    nearest: bool
-
-
-def ruler(size: int, placing: str, is_slope: bool) -> tuple[int, float, float, float, bool]:
-    if placing == "pixels":
-        return size, 0.0, 1.0, 0.0, is_slope
-    if placing == "corners":
-        return size, 1.0, (size - 1) / 2, 0.0, is_slope
-    return size, 1.0, size / 2, -0.5, is_slope
-
-
-@helper
-def _between(grid: Floats, entry: int, r: _Ruler, nearest: bool) -> tuple[int, float]:
-    """The pixel before a point, and how far past it the point is. NaN is far outside.
-
-    It rounds as Paddle does, since an identity grid lies on the kinks between pixels, where the
-    last bit chooses the slope.
-    """
-    real = grid.dtype.type
-    position = float((peek(grid, entry) + real(r.start)) * real(r.scale) + real(r.shift))
-    position = position if -2 < position < r.size + 1 else -2.0
-    before = round(position) if nearest else math.floor(position)
-    return before, 0.0 if nearest else position - before
-
-
-@helper
-def _weight(fraction: float, step: int, r: _Ruler, is_slope: bool) -> float:
-    if is_slope:
-        return r.scale if step else -r.scale
-    return fraction if step else 1 - fraction
-
-
-@helper
-def _corner(grid: Floats, point: int, corner: int, s: _Sampling) -> tuple[int, float, Any]:
-    """One of the four pixels round a point: its number or -1, its weight, and that one's slopes."""
-    left, x = _between(grid, 2 * point, s.across, s.nearest)
-    top, y = _between(grid, 2 * point + 1, s.down, s.nearest)
-    right, below = corner & 1, corner >> 1
-    across = _weight(x, right, s.across, s.across.is_slope)
-    down = _weight(y, below, s.down, s.down.is_slope)
-    slopes = _weight(x, right, s.across, True) * down, across * _weight(y, below, s.down, True)
-    is_inside = (0 <= left + right < s.across.size) & (0 <= top + below < s.down.size)
-    pixel = (top + below) * s.across.size + left + right
-    return pixel if is_inside and not (s.nearest and corner) else -1, across * down, slopes
-
-
-@helper
-def _corners(grid: Floats, point: int, s: _Sampling) -> tuple[Any, Any, Any, Any]:
-    return (
-        _corner(grid, point, 0, s),
-        _corner(grid, point, 1, s),
-        _corner(grid, point, 2, s),
-        _corner(grid, point, 3, s),
-    )
-
-
-@kernel
-def _grid_sample(part: int, parts: int, x: Floats, grid: Floats, out: Floats, s: _Sampling) -> None:
-    first, last = share(s.images * s.points, part, parts)
-    for point in range(first, last):
-        image, corners = point // s.points * s.down.size * s.across.size, _corners(grid, point, s)
-        for c in range(0, s.channels, LANES):
-            total = splat(x, 0)
-            for pixel, weight, _ in corners:
-                if pixel >= 0 and weight:  # the pixel may be infinite
-                    value = load(x, (image + pixel) * s.channels + c, s.channels - c)
-                    total = fma(value, weight, total)
-            store(out, point * s.channels + c, s.channels - c, total)
-
-
-@kernel
-def _grid_sample_image_grad(
-    part: int, parts: int, dout: Floats, grid: Floats, out: Floats, s: _Sampling
-) -> None:
-    """A part has whole images, so no two add to one pixel."""
-    (first, last), pixels = share(s.images, part, parts), s.down.size * s.across.size
-    out[first * pixels * s.channels : last * pixels * s.channels] = 0
-    for point in range(first * s.points, last * s.points):
-        image, source = point // s.points * pixels, point * s.channels
-        for pixel, weight, _ in _corners(grid, point, s):
-            if pixel < 0 or not weight:
-                continue
-            target, whole = (image + pixel) * s.channels, s.channels - s.channels % LANES
-            for c in range(0, whole, LANES):
-                total = fma(load(dout, source + c, LANES), weight, load(out, target + c, LANES))
-                store(out, target + c, LANES, total)
-            for c in range(whole, s.channels):  # a masked store would stall the next point's load
-                out[target + c] += weight * peek(dout, source + c)
-
-
-@kernel
-def _grid_sample_grid_grad(
-    part: int, parts: int, dout: Floats, x: Floats, grid: Floats, out: Floats, s: _Sampling
-) -> None:
-    first, last = share(s.images * s.points, part, parts)
-    for point in range(first, last):
-        image, corners = point // s.points * s.down.size * s.across.size, _corners(grid, point, s)
-        across = down = splat(x, 0)
-        for c in range(0, s.channels, LANES):
-            grad = load(dout, point * s.channels + c, s.channels - c)
-            for pixel, _, slopes in corners:
-                if pixel >= 0:
-                    value = grad * load(x, (image + pixel) * s.channels + c, s.channels - c)
-                    across, down = fma(value, slopes[0], across), fma(value, slopes[1], down)
-        out[2 * point], out[2 * point + 1] = lane_sum(across), lane_sum(down)
-
-
-def _prepare(
-    shape: tuple[int, ...], grid: Array, placing: str, nearest: bool, slopes: Slopes
-) -> tuple[int, Array, _Sampling]:
-    across, down = (_Ruler(*ruler(shape[3 - i], placing, slopes[i])) for i in (0, 1))
-    sampling = _Sampling(shape[0], grid.shape[1] * grid.shape[2], shape[1], across, down, nearest)
-    parts = threads.parts_for(grid.size * (8 + shape[1]))
-    return parts, arrange(grid, (0, 1, 2, 3)).ravel(), sampling
-
-
-@implements("grid_sample")
-def grid_sample(x: Array, grid: Array, *, placing: str, nearest: bool, slopes: Slopes) -> Array:
-    out = empty((*x.shape[:2], *grid.shape[1:3]), x.dtype, CHANNELS_LAST)
-    parts, points, sampling = _prepare(x.shape, grid, placing, nearest, slopes)
-    _grid_sample(parts, arrange(x, CHANNELS_LAST).ravel(), points, flat(out), sampling)
-    return out
-
-
-@implements("grid_sample_image_grad")
-def grid_sample_image_grad(
-    dout: Array, grid: Array, *, size: Pair, placing: str, nearest: bool, slopes: Slopes
+@implements("resample2d")
+def resample2d(
+    x: Array, *, size: tuple[int, int], rules: tuple[Rule, Rule], transposed: bool
 ) -> Array:
-    out = empty((*dout.shape[:2], *size), dout.dtype, CHANNELS_LAST)
-    parts, points, sampling = _prepare(out.shape, grid, placing, nearest, slopes)
-    _grid_sample_image_grad(
-        parts, arrange(dout, CHANNELS_LAST).ravel(), points, flat(out), sampling
-    )
-    return out
-
-
-@implements("grid_sample_grid_grad")
-def grid_sample_grid_grad(dout: Array, x: Array, grid: Array, *, placing: str) -> Array:
-    out = pool.empty(grid.shape, grid.dtype)
-    parts, points, sampling = _prepare(x.shape, grid, placing, False, (False, False))
-    images = [arrange(each, CHANNELS_LAST).ravel() for each in (dout, x)]
-    _grid_sample_grid_grad(parts, *images, points, flat(out), sampling)
-    return out
+    down, across = ((x.shape[i], size[i], rules[i], transposed) for i in (-2, -1))
+    return _launch(x, x.shape[:-2] + size, x.ndim - 2, down, across)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cpu.interpolate import Pair, Slopes, ruler
+from kernels_cpu.grid_sample import Pair, Slopes, ruler
 from kernels_cpu.interpolate_taps import Rule, taps
 from kernels_cpu.layout import CHANNELS_LAST, channels_last
 from kernels_cuda import indexing, layout

@@ -79,6 +79,7 @@ from imperative.nn.layer.transformer import (
     TransformerEncoderLayer,
 )
 from imperative.nn.layer.vision import (
+    Fold,
     Pad1D,
     Pad2D,
     PixelShuffle,
@@ -124,6 +125,7 @@ __all__ = [
     "Dropout2D",
     "Embedding",
     "Flatten",
+    "Fold",
     "GRUCell",
     "GroupNorm",
     "Hardsigmoid",

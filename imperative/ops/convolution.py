@@ -18,7 +18,7 @@ from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.schema import Padding, Pair, Rank1, Rank4, Shape
 from imperative.core.tensor import Tensor, shape_of
 from imperative.core.views import as_root
-from imperative.ops.interpolate import Resample
+from imperative.ops.interpolate import resample
 from imperative.ops.manipulation import Copy, permute
 from kernels_cpu.convolution import WEIGHT_ORDER
 
@@ -141,11 +141,8 @@ def in_weight_layout(weight: Tensor, op: type[Op] = Conv2d) -> Tensor:
 
 def pad_with_pixels(x: Tensor, sides: Sequence[Pair], mode: str) -> Tensor:
     """`sides` is (before, after) for each axis after the channels."""
-    for axis, (before, after) in reversed(list(enumerate(sides, 2))):
-        size = shape_of(x)[axis]
-        how = {"size": before + size + after, "rule": (mode, before, after), "transposed": False}
-        x = apply(Resample, x, axis=axis, **how)
-    return x
+    sizes = [size + sum(pair) for size, pair in zip(shape_of(x)[2:], sides, strict=True)]
+    return resample(x, sizes, [(mode, *pair) for pair in sides])
 
 
 def convolve(

@@ -1,5 +1,7 @@
-"""Resizing along an axis, and sampling images at a grid of points."""
+"""Resizing along some axes, and sampling images at a grid of points."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
 from imperative.core.dispatch import apply
@@ -51,6 +53,36 @@ class Resample(Op):
         return apply(Resample, dout, axis=axis, size=size, rule=rule, transposed=not transposed)
 
 
+class Resample2d(Op):
+    """`Resample` along the last two axes, in one pass."""
+
+    def infer(x: Rank2Up, *, size: Pair, rules: tuple[Taps, Taps], transposed: bool) -> Spec:
+        if x.ndim < 4:
+            raise op_error(ValueError, f"needs two axes after the channels, got {x}")
+        for axis, new, rule in zip((x.ndim - 2, x.ndim - 1), size, rules, strict=True):
+            x = Resample.infer(x, axis=axis, size=new, rule=rule, transposed=transposed)
+        return x
+
+    def grad_x(dout: Tensor, x_spec: Spec, rules: tuple[Taps, Taps], transposed: bool) -> Tensor:
+        size = x_spec.shape[-2:]
+        return apply(Resample2d, dout, size=size, rules=rules, transposed=not transposed)
+
+    def decompose(x: Tensor, *, size: Pair, rules: tuple[Taps, Taps], transposed: bool) -> Tensor:
+        for axis, new, rule in zip((x.ndim - 2, x.ndim - 1), size, rules, strict=True):
+            x = apply(Resample, x, axis=axis, size=new, rule=rule, transposed=transposed)
+        return x
+
+
+def resample(x: Tensor, sizes: Sequence[int], rules: Sequence[Any]) -> Tensor:
+    """With a size and a rule for each axis after the channels."""
+    alone = len(sizes) if len(sizes) < 2 else len(sizes) - 2
+    if alone < len(sizes):
+        x = apply(Resample2d, x, size=tuple(sizes[-2:]), rules=tuple(rules[-2:]), transposed=False)
+    for i in range(alone):
+        x = apply(Resample, x, axis=2 + i, size=sizes[i], rule=rules[i], transposed=False)
+    return x
+
+
 def _sampled(image: Spec, grid: Spec) -> Spec:
     if image.ndim != 4 or grid.ndim != 4 or (grid.shape[0], grid.shape[3]) != (image.shape[0], 2):
         raise op_error(
@@ -58,6 +90,10 @@ def _sampled(image: Spec, grid: Spec) -> Spec:
         )
     if 0 in image.shape[2:]:
         raise op_error(ValueError, f"images must have at least one pixel, got {image}")
+    if type(count := math.prod(image.shape[1:])) is int and count >= 2**31 - 256:
+        raise op_error(
+            ValueError, f"the images of {image} are too large; sample some channels at a time"
+        )
     return Spec(image.shape[:2] + grid.shape[1:3], common_float(image, grid))
 
 
@@ -81,7 +117,7 @@ def _grid_grad(
 
 
 class GridSample(Op):
-    """`kernels_cpu/interpolate.py` explains the attributes."""
+    """`kernels_cpu/grid_sample.py` explains the attributes."""
 
     def infer(x: Rank4, grid: Rank4, *, placing: Placing, nearest: bool, slopes: NoSlopes) -> Spec:
         return _sampled(x, grid)

@@ -144,6 +144,21 @@ def bilinear(x, size):
     return sample(x, columns, rows)
 
 
+def unfold(x, taps, stride, padding, dilation):
+    """`padding` is top, left, bottom, right."""
+    padded = np.pad(x, [(0, 0), (0, 0), padding[::2], padding[1::2]])
+    extent = [(taps[i] - 1) * dilation[i] + 1 for i in (0, 1)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, extent, (2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    return windows.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), -1, np.prod(windows.shape[2:4]))
+
+
+def fold(columns, size, taps, *geometry):
+    shape = len(columns), columns.shape[1] // np.prod(taps), *size
+    numbers = unfold(np.arange(1, np.prod(shape) + 1).reshape(shape), taps, *geometry)  # 0 pads
+    return np.bincount(numbers.ravel(), columns.ravel(), np.prod(shape) + 1)[1:].reshape(shape)
+
+
 def group_norm(x, groups, weight=1.0, bias=0.0):
     grouped = x.reshape(len(x), groups, -1)
     normal = (grouped - grouped.mean(2, keepdims=True)) / np.sqrt(

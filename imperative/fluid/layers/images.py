@@ -78,9 +78,7 @@ def image_resize(
     sizes, _ = new_sizes(shape_of(images)[2:], given, scale if given is None else None)
     if mode != "nearest" or not align_corners:
         return F.interpolate(input, sizes, None, mode, align_corners, align_mode, data_format)
-    for axis in 3, 2:
-        images = resampled(images, axis, sizes[axis - 2], ("nearest", None, "corners"))
-    return in_format(images, data_format)
+    return in_format(resampled(images, sizes, [("nearest", None, "corners")] * 2), data_format)
 
 
 @operator

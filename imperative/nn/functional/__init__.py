@@ -50,6 +50,7 @@ from imperative.nn.functional.sequences import (
 )
 from imperative.nn.functional.vision import (
     affine_grid,
+    fold,
     grid_sample,
     interpolate,
     pixel_shuffle,
@@ -79,6 +80,7 @@ __all__ = [
     "dropout2d",
     "elu",
     "embedding",
+    "fold",
     "gelu",
     "glu",
     "grid_sample",

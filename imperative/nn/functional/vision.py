@@ -13,13 +13,15 @@ from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import as_root
-from imperative.nn.functional.padding import copied_along, pad
+from imperative.nn.functional.padding import copied_along
 from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.convolution import as_images, in_format
-from imperative.ops.creation import arange, full, on_device_of, ones
-from imperative.ops.interpolate import GridSample, Resample
+from imperative.ops.creation import arange, full, on_device_of
+from imperative.ops.formulas import formula
+from imperative.ops.interpolate import GridSample, resample
 from imperative.ops.joining import stack
 from imperative.ops.manipulation import Copy, broadcast, permute, with_shape
+from imperative.ops.unfold import Fold, Unfold
 
 Factors = float | Sequence[float] | Tensor | None
 
@@ -49,11 +51,12 @@ def new_sizes(old: Shape, size: Ints | None, factors: Any) -> tuple[list[int], l
     return [n * r.numerator // r.denominator for n, r in zip(old, ratios, strict=True)], scales
 
 
-def resampled(images: Tensor, axis: int, size: int, rule: tuple[Any, ...]) -> Tensor:
-    resize = functools.partial(apply, Resample, size=size, rule=rule, transposed=False)
-    if is_floating(dtype_of(images)) or rule[0] != "nearest":
-        return resize(images, axis=axis)
-    return copied_along(images, axis, functools.partial(resize, axis=2))
+def resampled(images: Tensor, sizes: Sequence[int], rules: Sequence[Any]) -> Tensor:
+    if is_floating(dtype_of(images)) or rules[0][0] != "nearest":
+        return resample(images, sizes, rules)
+    for axis, (size, rule) in enumerate(zip(sizes, rules, strict=True), 2):
+        images = copied_along(images, axis, functools.partial(resample, sizes=[size], rules=[rule]))
+    return images
 
 
 def interpolate(
@@ -94,12 +97,11 @@ def interpolate(
     sizes, scales = new_sizes(old, size, scale_factor)
     if is_same(tuple(sizes), old):
         return x.clone()
-    # The last axis is the dearest, so it goes while the rest is small.
-    for axis in reversed(range(len(old))):
-        scale = None if recompute_scale_factor else scales[axis]
-        rule = (f"smooth {kind}", scale) if antialias else (kind, scale, placing)
-        images = resampled(images, 2 + axis, sizes[axis], rule)
-    return in_own_format(images, data_format)
+    rules = [
+        (f"smooth {kind}", scale) if antialias else (kind, scale, placing)
+        for scale in ([None] * len(old) if recompute_scale_factor else scales)
+    ]
+    return in_own_format(resampled(images, sizes, rules), data_format)
 
 
 def upsample(
@@ -133,20 +135,25 @@ def affine_grid(
             f"needs theta [N, 2, 3] and out_shape [N, C, H, W], got {theta.shape} and "
             f"{list(shape)}",
         )
-    sizes, dtype = shape[2:], dtype_of(theta)
-    with on_device_of(theta):
-        lines = [_coordinates(n, dtype, align_corners) for n in sizes]
-        planes = [line.unsqueeze([-1] * i) if i else line for i, line in enumerate(reversed(lines))]
-        points = stack([broadcast(plane, sizes) for plane in (*planes, ones([], dtype))], axis=-1)
-    moved = points.flatten(0, -2).matmul(theta, transpose_y=True)
-    return with_shape(moved, (shape[0], *sizes, len(sizes)))
+    count, sizes, rank = shape[0], shape[2:], len(shape) - 2
+    moved, points = theta[:, None, :, rank], 1
+    for i, size in enumerate(reversed(sizes)):  # x first, so that the later rows are long
+        with on_device_of(theta):
+            line = _coordinates(size, dtype_of(theta), align_corners).unsqueeze(1)
+        step = broadcast(theta[:, None, :, i], (count, points, rank))
+        moved = line * with_shape(step, (count, 1, points * rank)) + moved
+        points *= size
+        moved = with_shape(moved, (count, 1, points * rank))
+    return with_shape(moved, (count, *sizes, rank))
 
 
-def _folded(line: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
-    """One coordinate as a pixel within the image."""
-    if padding_mode == "reflection":  # about -1 and 1
-        line = (line.abs() <= 1).where(line, 1 - ((line + 1) % 4 - 2).abs())
-    pixel = (line + 1) * (size - 1) / 2 if align_corners else ((line + 1) * size - 1) / 2
+@formula
+def _folded(grid: Tensor, size: Tensor, reflects: bool, align_corners: bool) -> Tensor:
+    """Coordinates as pixels within the image."""
+    if reflects:  # about -1 and 1
+        phase = grid + 1 - 4 * ((grid + 1) / 4).floor()
+        grid = (grid.abs() <= 1).where(grid, 1 - (phase - 2).abs())
+    pixel = (grid + 1) * (size - 1) / 2 if align_corners else ((grid + 1) * size - 1) / 2
     return (pixel <= 0).where(0, (pixel >= size - 1).where(size - 1, pixel))
 
 
@@ -167,10 +174,10 @@ def grid_sample(
     placing = "corners" if align_corners else "edges"
     one_of(padding_mode, "padding_mode", ("zeros", "border", "reflection"))
     if padding_mode != "zeros" and len(shape_of(x)) == 4 and shape_of(grid)[3:] == (2,):
-        lines = [
-            _folded(grid[..., i], shape_of(x)[3 - i], padding_mode, align_corners) for i in (0, 1)
-        ]
-        grid, placing = stack(lines, axis=-1), "pixels"
+        with on_device_of(grid):  # a whole row of them, so that the kernel's rows are long
+            sizes = [full(shape_of(grid)[2:3], shape_of(x)[i], dtype_of(grid)) for i in (3, 2)]
+        grid = _folded(grid, stack(sizes, -1), padding_mode == "reflection", bool(align_corners))
+        placing = "pixels"
     return apply(GridSample, x, grid, placing=placing, nearest=nearest, slopes=(False, False))
 
 
@@ -190,6 +197,15 @@ def pixel_shuffle(
     return in_format(as_root(permute(pixels, (0, 3, 1, 2))), data_format)
 
 
+def _window(kernel_sizes: Ints, strides: Ints, paddings: Ints, dilations: Ints) -> Any:
+    taps, steps = pair(kernel_sizes, "kernel_sizes"), pair(strides, "strides")
+    sides = integers(paddings, "paddings", minimum=0)
+    if len(sides) not in (1, 2, 4):
+        raise op_error(ValueError, f"paddings must have 1, 2 or 4 integers, got {paddings}")
+    top, left, bottom, right = sides * (4 // len(sides))
+    return taps, steps, (top, bottom, left, right), pair(dilations, "dilations")
+
+
 def unfold(
     x: Tensor,
     kernel_sizes: Ints,
@@ -202,22 +218,24 @@ def unfold(
 
     Four `paddings` are top, left, bottom, right.
     """
-    taps = pair(kernel_sizes, "kernel_sizes")
-    steps = pair(strides, "strides")
-    gaps = pair(dilations, "dilations")
-    sides = integers(paddings, "paddings", minimum=0)
-    if len(sides) not in (1, 2, 4):
-        raise op_error(ValueError, f"paddings must have 1, 2 or 4 integers, got {paddings}")
-    top, left, bottom, right = sides * (4 // len(sides))
-    padded = pad(as_images(x, "NCHW"), [left, right, top, bottom])
-    count, channels, *size = shape_of(padded)
-    room = [size[i] - (taps[i] - 1) * gaps[i] for i in (0, 1)]
-    if any(n < 1 for n in room):
-        raise op_error(ValueError, f"the kernel {list(taps)} does not fit the padded image {size}")
-    rows, columns = (
-        [slice(k * gaps[i], k * gaps[i] + room[i], steps[i]) for k in range(taps[i])]
-        for i in (0, 1)
-    )
-    windows = stack([padded[:, :, row, column] for row in rows for column in columns], axis=2)
-    shape = shape_of(windows)
-    return with_shape(windows, (count, channels * shape[2], shape[3] * shape[4]))
+    images, window = as_images(x, "NCHW"), _window(kernel_sizes, strides, paddings, dilations)
+    if not is_floating(dtype_of(x)):
+        return Unfold.decompose(images, window=window)
+    return apply(Unfold, images, window=window)
+
+
+def fold(
+    x: Tensor,
+    output_sizes: Ints,
+    kernel_sizes: Ints,
+    strides: Ints = 1,
+    paddings: Ints = 0,
+    dilations: Ints = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Put columns back where `unfold` takes them from, in images of `output_sizes`.
+
+    Where windows overlap, their pixels are added.
+    """
+    window = _window(kernel_sizes, strides, paddings, dilations)
+    return apply(Fold, x, size=pair(output_sizes, "output_sizes"), window=window)

@@ -137,3 +137,17 @@ class Unfold(FunctionLayer, function=F.unfold):
         super().__init__(
             kernel_sizes=kernel_sizes, dilations=dilations, paddings=paddings, strides=strides
         )
+
+
+class Fold(FunctionLayer, function=F.fold):
+    def __init__(
+        self,
+        output_sizes: Ints,
+        kernel_sizes: Ints,
+        dilations: Ints = 1,
+        paddings: Ints = 0,
+        strides: Ints = 1,
+        name: str | None = None,
+    ) -> None:
+        window = {"dilations": dilations, "paddings": paddings, "strides": strides}
+        super().__init__(output_sizes=output_sizes, kernel_sizes=kernel_sizes, **window)

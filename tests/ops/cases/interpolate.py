@@ -22,6 +22,7 @@ CASES = [
         for padding in ("zeros", "border", "reflection")
         for aligned in (True, False)
     ),
+    sampled((2, 1, 4, 5), (3, 6)),
     sampled(Last((4, 37, 9, 8)), (19, 13), atol=3e-6, grad_atol=9e-5),
     *(
         Case(
@@ -32,12 +33,31 @@ CASES = [
             is_linear=True,
             onnx_atol=1.5e-5,  # it works out the positions in float32
         )
-        for shape, size in [((2, 3, 4, 5), (9, 3)), ((1, 2, 3, 1), (1, 4)), (Last(LARGE), (11, 30))]
+        for shape, size in [
+            ((2, 3, 4, 5), (9, 3)),
+            ((1, 2, 3, 1), (1, 4)),
+            ((2, 3, 7, 45), (4, 19)),
+            (Last(LARGE), (11, 30)),
+        ]
     ),
     Case(
         "interpolate-nearest",
         lambda x: F.interpolate(x, scale_factor=2),
         lambda x: x.repeat(2, 2).repeat(2, 3),
         [(2, 3, 4, 5)],
+    ),
+    Case(
+        "interpolate-volume",
+        lambda x: F.interpolate(x, [4, 2, 18], mode="area"),
+        lambda x: x.repeat(2, 2).repeat(3, 4).reshape(2, 3, 4, 2, 2, 18).mean(4),
+        [(2, 3, 2, 4, 6)],
+        is_linear=True,
+    ),
+    Case(
+        "interpolate-sequence",
+        lambda x: F.interpolate(x, [20], mode="linear"),
+        lambda x: ref.bilinear(x[:, :, None], (1, 20))[:, :, 0],
+        [(2, 9, 7)],
+        is_linear=True,
     ),
 ]

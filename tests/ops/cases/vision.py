@@ -1,7 +1,10 @@
 import numpy as np
+from support import references as ref
 from support.case import Case
 
 import imperative.nn.functional as F
+
+WINDOW = (3, 2), (2, 1), (1, 0, 2, 1), (1, 2)  # size, stride, padding and dilation
 
 CASES = [
     Case(
@@ -24,5 +27,18 @@ CASES = [
         lambda x: F.unfold(x, 2),
         lambda x: np.lib.stride_tricks.sliding_window_view(x, (3, 4), (2, 3)).reshape(2, 12, 12),
         [(2, 3, 4, 5)],
+    ),
+    Case(
+        "unfold-large",
+        lambda x: F.unfold(x, *WINDOW),
+        lambda x: ref.unfold(x, *WINDOW),
+        [(3, 5, 37, 39)],
+    ),
+    Case(
+        "fold",
+        lambda x: F.fold(x, (5, 6), *WINDOW),
+        lambda x: ref.fold(x, (5, 6), *WINDOW),
+        [(2, 12, 15)],
+        is_linear=True,
     ),
 ]
