@@ -3,7 +3,6 @@
 import numpy as np
 
 from kernels_cpu import elementwise, layout
-from kernels_cpu.classification import softmax
 from kernels_cpu.gemm import matmul
 from kernels_cpu.reduction import sum_floats
 from kernels_cpu.registry import implements
@@ -12,6 +11,7 @@ from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share
 from kernels_cpu.runtime.numpy_calls import quiet
 from kernels_cpu.runtime.simd import LANES, Vector, lane_sum, load, splat, where
 from kernels_cpu.runtime.streaming import read, write
+from kernels_cpu.softmax import softmax
 
 _MORE_THAN_ANY_COUNT = 2.0**40
 

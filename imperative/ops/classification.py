@@ -9,9 +9,16 @@ from imperative.core.schema import Axis, Rank1, Rank2, Size
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import ones_like
+from imperative.ops.formulas import formula
 from imperative.ops.manipulation import astype, broadcast, with_shape
 
 __all__ = ["log_softmax", "one_hot", "softmax"]
+
+
+@formula
+def _softmax_grad(dout: Tensor, out: Tensor, axis: int) -> Tensor:
+    weighted = strong_multiply(dout, out)  # the slope of p * log(p) is infinite at 0
+    return weighted - out * weighted.sum(axis, keepdim=True)
 
 
 class Softmax(Op):
@@ -19,8 +26,7 @@ class Softmax(Op):
         return Spec(x.shape, common_float(x))
 
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
-        weighted = strong_multiply(dout, out)  # the slope of p * log(p) is infinite at 0
-        return weighted - out * weighted.sum(axis, keepdim=True)
+        return _softmax_grad(dout, out, axis)
 
 
 class LogSoftmax(Softmax):

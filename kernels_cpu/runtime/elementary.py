@@ -15,6 +15,8 @@ from numba.core import cgutils
 
 from kernels_cpu.runtime.simd import LANES, Vector, as_vectors, call_llvm, intrinsic, vector_of
 
+EXP_SCALE = 2.0**64
+
 _LN2_HIGH, _LN2_LOW = 355 / 512, -2.121944400546905827679e-4  # the first has exact multiples
 _PI_LOW = 1.2246467991473532e-16  # what math.pi lacks
 # (exp(x) - 1 - x) / x ** 2, fitted on [-ln 2 / 2, ln 2 / 2] so that exp is off by 3e-9 at most.
@@ -167,6 +169,13 @@ def _exp(x: Lanes, terms: int = 13) -> Lanes:
     return (part.fma(factor, factor) * _power_of_two(twos - half)).put(is_zero, 0)
 
 
+def _scaled_exp(x: Lanes) -> Lanes:
+    """exp(x) * EXP_SCALE for x <= 0. That is never subnormal, so it takes fewer steps than exp."""
+    twos, part = _exp_parts(x)
+    factor = _power_of_two(twos, int(math.log2(EXP_SCALE)))
+    return part.fma(factor, factor).put(x < math.log(x.limits.smallest_subnormal) - 0.7, 0)
+
+
 def _expm1(x: Lanes) -> Lanes:
     twos, part = _exp_parts(x.clip(-40, math.log(x.limits.max) + 0.25))
     half = _power_of_two(twos, -1)
@@ -287,6 +296,7 @@ def _across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
 
 
 exp = _for_kernels(_exp)
+scaled_exp = _for_kernels(_scaled_exp)
 expm1 = _for_kernels(_expm1)
 log = _for_kernels(_log)
 log1p = _for_kernels(_log1p)
@@ -305,5 +315,7 @@ sign = _for_kernels(lambda x: x.put(x == 0, 0).put(x > 0, 1).put(x < 0, -1))
 maximum = _for_kernels(_maximum)
 minimum = _for_kernels(_minimum)
 strong_multiply = _for_kernels(_strong_multiply)
+sum_of_lanes = _for_kernels(lambda x: _across(x, Lanes.__add__))
+product_of_lanes = _for_kernels(lambda x: _across(x, Lanes.__mul__))
 max_of_lanes = _for_kernels(lambda x: _across(x, _maximum))
 min_of_lanes = _for_kernels(lambda x: _across(x, _minimum))

@@ -123,16 +123,22 @@ def _at_most_lanes(builder: Any, count: Any) -> Any:
     return builder.select(builder.icmp_signed("<", count, _INT64(LANES)), count, _INT64(LANES))
 
 
+def _first_lanes(builder: Any, count: Any) -> Any:
+    if _AVX512:
+        bits = builder.trunc(builder.not_(builder.shl(_INT64(-1), count)), ir.IntType(LANES))
+        return builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
+    limit = _repeat(builder, builder.trunc(count, _INT32))
+    return builder.icmp_signed("<", _constant(_INT32, range(LANES)), limit)
+
+
 def _whole_or_masked(
     builder: Any, count: Any, whole: Callable[[], Any], masked: Callable[[Any], Any]
 ) -> None:
     """Masks are free on AVX-512 and slow elsewhere, where a full vector branches around them."""
+    mask = _first_lanes(builder, count)
     if _AVX512:
-        bits = builder.trunc(builder.not_(builder.shl(_INT64(-1), count)), ir.IntType(LANES))
-        masked(builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES)))
+        masked(mask)
         return
-    limit = _repeat(builder, builder.trunc(count, _INT32))
-    mask = builder.icmp_signed("<", _constant(_INT32, range(LANES)), limit)
     with builder.if_else(builder.icmp_signed("==", count, _INT64(LANES)), likely=True) as branches:
         with branches[0]:
             whole()
@@ -304,8 +310,7 @@ def first_lanes(_: Any, count: Any) -> Any:
     """A mask of the lanes that `load` fills for this count."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        limit = _repeat(builder, builder.trunc(_at_most_lanes(builder, args[0]), _INT32))
-        return builder.icmp_signed("<", _constant(_INT32, range(LANES)), limit)
+        return _first_lanes(builder, _at_most_lanes(builder, args[0]))
 
     return VectorType(types.boolean)(types.intp), emit
 
@@ -319,6 +324,36 @@ def widen(_: Any, vector: Any) -> Any:
         return args[0] if vector == wide else builder.fpext(args[0], context.get_value_type(wide))
 
     return vector_of(types.Float, vector) and (wide(vector), emit)
+
+
+@intrinsic
+def narrow(_: Any, array: Any, wide: Any) -> Any:
+    """A vector of float64, rounded to the array's dtype."""
+    vector = VectorType(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(vector)
+        return args[1] if vector == wide else builder.fptrunc(args[1], kind)
+
+    return vector(array, wide), emit
+
+
+@intrinsic
+def lane_bits(_: Any, mask: Any) -> Any:
+    """A mask as an integer, with bit i for lane i."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), _INT64)
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return types.int64(types.int64), emit
 
 
 @intrinsic
@@ -365,6 +400,22 @@ def shuffle(_: Any, vector: Any, lanes: Any) -> Any:
         return out
 
     return vector(vector, lanes), emit
+
+
+def _rearranged_pair(order: list[int]) -> Callable[[Vector, Vector], tuple[Vector, Vector]]:
+    def rearranged(_: Any, a: Any, b: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            halves = [_constant(_INT32, order[start : start + LANES]) for start in (0, LANES)]
+            return cgutils.pack_array(builder, [builder.shuffle_vector(*args, h) for h in halves])
+
+        return types.UniTuple(a, 2)(a, a), emit
+
+    return intrinsic(rearranged)
+
+
+# Two vectors' even and odd lanes, and back again.
+deinterleave = _rearranged_pair([*range(0, 2 * LANES, 2), *range(1, 2 * LANES, 2)])
+interleave = _rearranged_pair([i // 2 + i % 2 * LANES for i in range(2 * LANES)])
 
 
 def _lanewise(name: str, *kinds: Any) -> Any:

@@ -10,6 +10,7 @@ from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops.arithmetic import as_float, strong_multiply
 from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax, softmax
+from imperative.ops.formulas import formula
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 REDUCTIONS = "mean", "sum", "none"
@@ -46,6 +47,15 @@ def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
     return weight.astype(dtype_of(scores))
 
 
+@formula
+def _soft_terms(scores: Tensor, target: Tensor, axis: int, take_log: bool) -> Tensor:
+    if take_log:
+        log_p = log_where_counted(scores, target)
+    else:  # `where_counted`, with a step less since none is +inf
+        log_p = ((scores > -math.inf) | (target != 0)).where(scores, 0)
+    return -(target * log_p).sum(axis, keepdim=True)
+
+
 @broadcasts_plainly
 def _soft_loss(
     scores: Tensor, target: Tensor, weight: Tensor | None, axis: int, take_log: bool
@@ -56,11 +66,7 @@ def _soft_loss(
         aligned = _class_weights(weight, scores, axis).unsqueeze([-1] * (scores.ndim - 1 - axis))
         weights = (target * aligned).sum(axis, keepdim=True)
         target = target * weights
-    if take_log:
-        log_p = log_where_counted(scores, target)
-    else:  # `where_counted`, with a pass less since none is +inf
-        log_p = ((scores > -math.inf) | (target != 0)).where(scores, 0)
-    return -(target * log_p).sum(axis, keepdim=True), weights
+    return _soft_terms(scores, target, axis, take_log), weights
 
 
 def _as_rows(scores: Tensor, label: Tensor, axis: int) -> tuple[Tensor, Tensor]:
