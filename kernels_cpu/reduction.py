@@ -1,28 +1,18 @@
 """Reductions over a sorted tuple of axes."""
 
-import functools
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from kernels_cpu import layout
 from kernels_cpu.dtypes import is_floating
-from kernels_cpu.elementwise import multiply
+from kernels_cpu.formula import SMALL
+from kernels_cpu.reduction_kernels import MAX, MIN, PRODUCT, SQUARES, SUM, reduce
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import (
-    Array,
-    Doubles,
-    Floats,
-    helper,
-    kernel,
-    own,
-    share,
-    share_vectors,
-)
+from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet
-from kernels_cpu.runtime.simd import LANES, Vector, load, prefetch, splat, store, widen
+from kernels_cpu.runtime.simd import LANES, Vector, load, store, widen
 
 Axes = tuple[int, ...]
 
@@ -53,30 +43,6 @@ def zero_totals(parts: int, count: int) -> Array:
 
 
 @kernel
-def _column_sums(part: int, parts: int, x: Floats, totals: Doubles, columns: int) -> None:
-    """Add this part's rows of the matrix `x` into its own row of `totals`."""
-    totals, block = own(totals, part, parts), block_rows(columns)
-    first, last = share(len(x) // columns, part, parts)
-    for top in range(first, last, block):
-        for c in range(0, columns, LANES):
-            total = splat(x, 0)
-            for row in range(top, min(top + block, last)):
-                total += load(x, row * columns + c, columns - c)
-                prefetch(x, in_next_block(top, block, columns, row, c))
-            add_to(totals, c, columns - c, total)
-
-
-@kernel
-def _finish_sums(part: int, parts: int, out: Floats, totals: Doubles, columns: int) -> None:
-    for c in range(len(out)):
-        total = 0.0
-        for start in range(c, len(totals), columns + SPARE):
-            for i in range(start, start - c + columns, len(out)):
-                total += totals[i]
-        out[c] = total
-
-
-@kernel
 def _add_copies(part: int, parts: int, copies: Floats, out: Floats) -> None:
     first, last = share_vectors(len(out), part, parts)
     for i in range(first, last, LANES):
@@ -91,32 +57,15 @@ def add_copies(copies: Array, out: Array) -> None:
     _add_copies(threads.parts_for(len(copies)), copies, out)
 
 
-@functools.lru_cache(maxsize=512)
-def _placing(shape: Axes, axes: Axes, order: layout.Order) -> tuple[bool, Axes | None]:
-    """Whether the summed axes are innermost in memory; and if outermost, the result's shape."""
-    summed = [axis in axes for axis in order if shape[axis] > 1]
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    return summed == sorted(summed), kept if summed == sorted(summed, reverse=True) else None
-
-
-def _sum_outer_axes(x: Array, shape: Axes, order: layout.Order) -> Array:
-    """The gradient of a bias. Short rows are taken several at a time, to fill the vectors."""
-    out, parts = layout.empty(shape, x.dtype, order), threads.parts_for(x.size)
-    columns = out.size * (math.gcd(x.size // out.size, LANES) if out.size < LANES else 1)
-    totals = zero_totals(parts, columns).ravel()
-    _column_sums(parts, layout.elements(x, order), totals, columns)
-    _finish_sums(1, layout.flat(out), totals, columns)
-    return out
+def _is_for_kernels(x: Array) -> bool:
+    """NumPy is slow to start a row, so short ones repay a kernel sooner."""
+    return x.size >= 4096 and is_floating(x.dtype) and (x.size >= SMALL or x.shape[-1] < 64)
 
 
 def sum_floats(x: Array, axes: Axes) -> Array:
-    if x.size >= 4096:
-        order = layout.memory_order(x)
-        is_inner, shape = _placing(x.shape, axes, order)
-        if is_inner and layout.is_dense(x, order):
-            return np.add.reduce(x, axes, keepdims=True)  # NumPy sums contiguous runs pairwise
-        if shape is not None:
-            return _sum_outer_axes(x, shape, order)
+    """It keeps the axes. A small sum is left in float64."""
+    if _is_for_kernels(x):
+        return reduce(SUM, x, axes)
     return np.add.reduce(x, axes, np.float64, keepdims=True)
 
 
@@ -147,7 +96,8 @@ def sum_to(x: Array, *, shape: tuple[int, ...]) -> Array:
 @quiet
 def root_sum_squares(x: Array, *, axes: Axes, divisor: int) -> Array:
     """It keeps the axes. Rows whose squares overflow or underflow are done again, scaled."""
-    total, limits = np.asarray(sum_floats(multiply(x, x), axes)), np.finfo(x.dtype)
+    total = reduce(SQUARES, x, axes) if _is_for_kernels(x) else np.asarray(sum_floats(x * x, axes))
+    limits = np.finfo(x.dtype)
     out = np.asarray(np.sqrt(total / divisor), x.dtype)
     is_lost = np.asarray((total == np.inf) | (total < limits.tiny / limits.eps**2))
     if x.size and is_lost.any():
@@ -158,14 +108,28 @@ def root_sum_squares(x: Array, *, axes: Axes, divisor: int) -> Array:
     return out
 
 
-@implements("reduce_max")
-def reduce_max(x: Array, *, axes: Axes, keepdim: bool) -> Array:
-    return _without(np.maximum.reduce(x, axes, keepdims=True), axes, keepdim)
+def _extreme(kind: int, function: np.ufunc) -> Callable[..., Array]:
+    def run(x: Array, *, axes: Axes, keepdim: bool) -> Array:
+        if _is_for_kernels(x):
+            return _without(reduce(kind, x, axes), axes, keepdim)
+        return _without(function.reduce(x, axes, keepdims=True), axes, keepdim)
+
+    return run
 
 
-@implements("reduce_min")
-def reduce_min(x: Array, *, axes: Axes, keepdim: bool) -> Array:
-    return _without(np.minimum.reduce(x, axes, keepdims=True), axes, keepdim)
+implements("reduce_max")(_extreme(MAX, np.maximum))
+implements("reduce_min")(_extreme(MIN, np.minimum))
+
+
+@implements("reduce_prod")
+@quiet
+def reduce_prod(x: Array, *, axes: Axes) -> Array:
+    """It keeps the axes. If a partial product overflows, all is done again in order, in float64."""
+    if _is_for_kernels(x) and np.isfinite(out := reduce(PRODUCT, x, axes)).all():
+        return out
+    wide = np.multiply.reduce(x, axes, np.float64, keepdims=True)
+    has_met_zero = np.isnan(wide) & ~np.isnan(x).any(axes, keepdims=True)
+    return np.where(has_met_zero, 0, wide).astype(x.dtype)
 
 
 @implements("arg_extreme")

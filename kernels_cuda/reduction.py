@@ -28,7 +28,7 @@ from kernels_cuda.runtime.numbers import like
 Axes = tuple[int, ...]
 Combine = Callable[[Any, Any], Any]
 
-_INT64 = np.dtype(np.int64)
+_INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 _NOWHERE = 2**62
 
 block_sum, _block_maximum = block_reduce(formulas.add), block_reduce(formulas.maximum)
@@ -125,6 +125,13 @@ def reduce_max(x: Array, *, axes: Axes, keepdim: bool) -> Array:
 def reduce_min(x: Array, *, axes: Axes, keepdim: bool) -> Array:
     highest = math.inf if is_floating(x.dtype) else 2**63 - 1
     return _reduce(x, axes, keepdim, formulas.minimum, highest)
+
+
+@implements("reduce_prod")
+def reduce_prod(x: Array, *, axes: Axes) -> Array:
+    """It keeps the axes. In float64, partial products of float32 hardly ever overflow."""
+    kept = _reduce(layout.as_dtype(x, _FLOAT64), axes, True, formulas.strong_multiply, 1)
+    return layout.as_dtype(kept, x.dtype)
 
 
 @helper

@@ -16,6 +16,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import ReplaceValues
 from imperative.ops.arithmetic import as_float, difference, exactly, strong_multiply
 from imperative.ops.creation import ones_like
+from imperative.ops.formulas import formula
 from imperative.ops.indexing import narrow
 from imperative.ops.inplace import into
 from imperative.ops.joining import concat
@@ -54,15 +55,40 @@ class Extreme(Op, abstract=True):
 
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
         shape = shape_of(x)
-        chosen = astype(x == _with_axes(out, shape, axes), dtype_of(x))
-        ties = apply(ReduceSum, chosen, axes=axes, keepdim=True)
-        return strong_multiply(chosen, _with_axes(dout, shape, axes) / ties)
+        return _extreme_grad(_with_axes(dout, shape, axes), x, _with_axes(out, shape, axes), *axes)
+
+
+@formula
+def _extreme_grad(dout: Tensor, x: Tensor, out: Tensor, *axes: int) -> Tensor:
+    chosen = astype(x == out, dtype_of(x))
+    return strong_multiply(chosen, dout / apply(ReduceSum, chosen, axes=axes, keepdim=True))
 
 
 class ReduceMax(Extreme): ...
 
 
 class ReduceMin(Extreme): ...
+
+
+class ReduceProd(Op):
+    """It keeps the axes. Differentiated as rounds of products, it is right at zeros too."""
+
+    def infer(x: Spec, *, axes: Axes) -> Spec:
+        return Spec(_reduced(x.shape, axes, keepdim=True), common_float(x))
+
+    def decompose(x: Tensor, *, axes: Shape) -> Tensor:
+        return _product_in_rounds(x, axes)
+
+
+def _product_in_rounds(x: Tensor, axes: Shape) -> Tensor:
+    for axis in axes:
+        while (size := int(shape_of(x)[axis])) != 1:
+            if size % 2 or not size:
+                x = concat([x, ones_like(x.sum(axis, dtype_of(x), keepdim=True))], axis)
+            else:
+                before = (slice(None),) * axis
+                x = strong_multiply(*[x[(*before, slice(i, None, 2))] for i in (0, 1)])
+    return x
 
 
 class ArgExtreme(Op):
@@ -74,6 +100,11 @@ def unit_near(size: Tensor) -> Tensor:
     """`size`, or the nearest number that is safe to divide by. It is a constant to the gradient."""
     limits = dtypes.finfo(dtype_of(size))
     return size.detach().clip(float(limits.tiny), float(limits.max))
+
+
+@formula
+def _quotient_times(x: Tensor, divisor: Tensor, factor: Tensor) -> Tensor:
+    return strong_multiply(x / divisor, factor)
 
 
 class RootSumSquares(Op):
@@ -89,7 +120,7 @@ class RootSumSquares(Op):
 
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, divisor: int) -> Tensor:
         is_zero, finite = out == 0, out.minimum(float(dtypes.finfo(dtype_of(out)).max))
-        return strong_multiply(x / is_zero.where(1, finite), is_zero.where(0, dout / divisor))
+        return _quotient_times(x, is_zero.where(1, finite), is_zero.where(0, dout / divisor))
 
     def decompose(x: Tensor, *, axes: Shape, divisor: int) -> Tensor:
         if 0 in [shape_of(x)[axis] for axis in axes]:
@@ -158,13 +189,23 @@ def mean(
     return _as_result(total / _count(x, axis), x)
 
 
-def _deviations(x: Tensor, axes: Shape) -> Tensor:
-    """From the mean, by way of the first value, so that those of a constant row are exactly 0."""
+def _first_values(x: Tensor, axes: Shape) -> Tensor:
     first = x.detach()
     for axis in axes:
         first = narrow(first, axis, 0, 1)
+    return first
+
+
+@formula
+def _deviations(x: Tensor, first: Tensor, *axes: int) -> Tensor:
+    """From the mean, by way of the first value, so that those of a constant row are exactly 0."""
     offsets = difference(x, first, dtypes.FLOAT64)
     return offsets + -mean(offsets, axes, keepdim=True)  # the gradient negates only the means
+
+
+@formula
+def _squared_deviations(x: Tensor, first: Tensor, *axes: int) -> Tensor:
+    return apply(ReduceSum, _deviations(x, first, *axes).square(), axes=axes, keepdim=True)
 
 
 @takes_dim
@@ -175,9 +216,9 @@ def var(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    squares = _deviations(x, axes_of(axis, len(shape_of(x)))).square()
-    divisor: int = maximum(_count(x, axis) - bool(unbiased), 0)
-    return _as_result(sum(squares, axis, keepdim=keepdim) / divisor, x)
+    axes, divisor = axes_of(axis, len(shape_of(x))), maximum(_count(x, axis) - bool(unbiased), 0)
+    kept = _squared_deviations(x, _first_values(x, axes), *axes)
+    return _as_result(without_axes(kept, axes, keepdim) / divisor, x)
 
 
 @takes_dim
@@ -190,7 +231,8 @@ def std(
 ) -> Tensor:
     """The root of `var`. That of a constant row is 0, and so is its gradient."""
     axes, divisor = axes_of(axis, len(shape_of(x))), maximum(_count(x, axis) - bool(unbiased), 0)
-    kept = apply(RootSumSquares, _deviations(x, axes), axes=axes, divisor=divisor)
+    deviations = _deviations(x, _first_values(x, axes), *axes)
+    kept = apply(RootSumSquares, deviations, axes=axes, divisor=divisor)
     return _as_result(without_axes(kept, axes, keepdim), x)
 
 
@@ -258,17 +300,22 @@ def argmin(
     return _position(x, axis, keepdim, dtype, largest=False)
 
 
+@formula
+def _logsumexp(x: Tensor, *axes: int) -> Tensor:
+    highest, limit = x.max(axes, keepdim=True).detach(), float(dtypes.finfo(dtype_of(x)).max)
+    capped = apply(ReplaceValues, x, x.detach().minimum(limit))
+    total = (capped - highest.minimum(limit).maximum(-limit)).exp().sum(axes, keepdim=True)
+    total = apply(ReplaceValues, total, total.detach().maximum(1))  # only a row of -inf has less
+    return total.log() + highest
+
+
 @takes_dim
 def logsumexp(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """log(sum(exp(x))), without overflow. A row of -inf gives -inf, and gets no gradient."""
-    x, axes = as_float(x), axes_of(axis, len(shape_of(x)))
-    fixed, limit = x.detach(), float(dtypes.finfo(dtype_of(x)).max)
-    highest, capped = fixed.max(axes, keepdim=True), apply(ReplaceValues, x, fixed.minimum(limit))
-    total = (capped - highest.minimum(limit).maximum(-limit)).exp().sum(axes, keepdim=True)
-    total = apply(ReplaceValues, total, total.detach().maximum(1))  # only a row of -inf has less
-    return without_axes(total.log() + highest, axes, keepdim)
+    axes = axes_of(axis, len(shape_of(x)))
+    return without_axes(_logsumexp(as_float(x), *axes), axes, keepdim)
 
 
 @takes_dim
@@ -281,20 +328,12 @@ def prod(
     out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The product, which is 0 if a factor is. Integers of under 32 bits multiply as int64.
-
-    It multiplies neighbours in rounds, so its gradient is right at zeros too.
-    """
+    """The product, which is 0 if a factor is. Integers of under 32 bits multiply as int64."""
     axes, own = axes_of(axis, len(shape_of(x))), dtype_of(x)
     is_short = own.kind in "iu" and own.itemsize < 4
-    left = x.cast(dtype if dtype is not None else dtypes.INT64 if is_short else own)
-    for along in axes:
-        while (size := int(shape_of(left)[along])) != 1:
-            if size % 2 or not size:
-                left = concat(
-                    [left, ones_like(left.sum(along, dtype_of(left), keepdim=True))], along
-                )
-            else:
-                before = (slice(None),) * along
-                left = strong_multiply(*[left[(*before, slice(i, None, 2))] for i in (0, 1)])
-    return into(out, without_axes(left, axes, keepdim))
+    x = astype(x, dtype if dtype is not None else dtypes.INT64 if is_short else own)
+    if is_floating(dtype_of(x)):
+        kept = apply(ReduceProd, x, axes=axes)
+    else:
+        kept = _product_in_rounds(x.clone(), axes)
+    return into(out, without_axes(kept, axes, keepdim))

@@ -199,7 +199,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
-    short = {"finish_moments", "finish_grad_sums", "finish_sums", "move_average", "sum_picked"}
+    short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
     expected = {(name, "serial" if name in short else "threads") for name in names}
     expected |= {("convolve", "deep")}
     expected |= {("matmul", path) for path in (*products, "serial")}

@@ -12,7 +12,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
-from imperative.nn.functional.features import near_unit
+from imperative.nn.functional.features import unit_scale
 from imperative.ops import arithmetic, logic, reduction, unary
 from imperative.ops.arithmetic import strong_multiply, whole
 from imperative.ops.creation import full, on_device_of
@@ -259,7 +259,8 @@ def mul(x: Tensor, y: Tensor, x_num_col_dims: int = 1, y_num_col_dims: int = 1) 
 
 @operator
 def l2_normalize(x: Tensor, axis: int, epsilon: float = 1e-12) -> Tensor:
-    x, factor = near_unit(x, axes_of(axis, len(shape_of(x))), math.sqrt(epsilon))
+    factor = unit_scale(arithmetic.as_float(x), axes_of(axis, len(shape_of(x))), math.sqrt(epsilon))
+    x = x * factor
     squares = x.square().sum(axis, keepdim=True) + epsilon * factor * factor
     return x / (squares == 0).where(1, squares).sqrt()
 

@@ -15,6 +15,7 @@ from imperative.ops.arithmetic import as_float, promote
 from imperative.ops.attention import AttentionScores, MaskedSoftmax, MatmulNoNan
 from imperative.ops.classification import softmax
 from imperative.ops.creation import full, on_device_of, zeros
+from imperative.ops.formulas import formula
 from imperative.ops.gathering import within_range
 from imperative.ops.indexing import PaddedTake, Take
 from imperative.ops.inplace import assign
@@ -63,21 +64,31 @@ def embedding(
     return apply(PaddedTake, weight, ids, padding=skipped)
 
 
-def near_unit(x: Tensor, axes: tuple[int, ...], least: float = 0) -> tuple[Tensor, Tensor]:
-    """`x` scaled to lengths whose products neither overflow nor underflow, and the constant scales.
+def unit_scale(x: Tensor, axes: tuple[int, ...], least: float = 0) -> Tensor:
+    """Constant factors, which give lengths whose products neither overflow nor underflow.
 
     A length under `least` is scaled as that is.
     """
-    x = as_float(x)
     bound = float(finfo(dtype_of(x)).max) ** 0.75
-    scale = 1 / vector_norm(x.detach(), 2, axes).clip(min(max(least, 1 / bound), bound), bound)
-    return x * scale, scale
+    return 1 / vector_norm(x.detach(), 2, axes).clip(min(max(least, 1 / bound), bound), bound)
+
+
+def _length(scaled: Tensor, axes: tuple[int, ...]) -> Tensor:
+    return scaled.square().sum(axes, keepdim=True).sqrt()
 
 
 def _over(x: Tensor, length: Tensor, least: Tensor | float) -> Tensor:
     """`x` over the greater of the two, or 0 if both are 0."""
     divisor = length.clip(least)
     return x / (divisor == 0).where(math.inf, divisor)
+
+
+@formula
+def _normalized(x: Tensor, scale: Tensor | int, order: float, epsilon: float, *axes: int) -> Tensor:
+    x = x * scale
+    return _over(
+        x, _length(x, axes) if order == 2 else vector_norm(x, order, axes), epsilon * scale
+    )
 
 
 @takes_dim
@@ -91,10 +102,20 @@ def normalize(
     name: str | None = None,
 ) -> Tensor:
     """`x` over its p-norm along `axis`, or over `epsilon` if that is more."""
-    order, axes = number(p, "p"), axes_of(axis, len(shape_of(x)))
-    x, scale = near_unit(x, axes, epsilon) if order else (as_float(x), 1)  # p = 0 only counts
-    result = _over(x, vector_norm(x, order, axes), epsilon * scale)
+    order, axes, x = number(p, "p"), axes_of(axis, len(shape_of(x))), as_float(x)
+    scale = unit_scale(x, axes, epsilon) if order else 1  # p = 0 only counts
+    result = _normalized(x, scale, order, epsilon, *axes)
     return result if out is None else assign(result, out)
+
+
+@formula
+def _cosine(
+    x1: Tensor, x2: Tensor, first: Tensor, second: Tensor, eps: float, *axes: int
+) -> Tensor:
+    a, b = x1 * first, x2 * second
+    lengths = _length(a, axes) * _length(b, axes)
+    cosine = _over((a * b).sum(axes, keepdim=True), lengths, eps * first * second)
+    return cosine - (cosine.detach() - cosine.detach().clip(-1, 1))
 
 
 @takes_dim
@@ -106,11 +127,9 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     """
     shape = broadcast_shape(shape_of(x1), shape_of(x2))
     axes = axes_of(axis, len(shape))
-    (a, first), (b, second) = (near_unit(broadcast(x, shape), axes) for x in promote(x1, x2))
-    lengths = vector_norm(a, 2, axes) * vector_norm(b, 2, axes)
-    cosine = _over((a * b).sum(axes, keepdim=True), lengths, eps * first * second)
-    rounding = cosine.detach() - cosine.detach().clip(-1, 1)
-    return without_axes(cosine - rounding, axes, keepdim=False)
+    a, b = (broadcast(as_float(x), shape) for x in promote(x1, x2))
+    cosine = _cosine(a, b, unit_scale(a, axes), unit_scale(b, axes), eps, *axes)
+    return without_axes(cosine, axes, keepdim=False)
 
 
 @broadcasts_plainly

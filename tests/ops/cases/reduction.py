@@ -20,6 +20,7 @@ CASES = [
             (LARGE, -1, False),
         ]
     ),
+    alike("sum-short-rows", lambda x: x.sum(1), (22_000, 3), is_linear=True),
     alike("sum-empty", lambda x: x.sum(0), (0, 3)),
     Case("var", lambda x: x.var(1), lambda x: x.var(1, ddof=1), [(3, 5)]),
     Case("std", lambda x: x.std(unbiased=False), np.std, [(3, 5)]),
