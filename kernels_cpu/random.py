@@ -11,12 +11,42 @@ import numpy as np
 
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Offsets, helper, kernel, share
+from kernels_cpu.runtime.elementary import log, rint
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Doubles,
+    Floats,
+    Kernel,
+    Offsets,
+    helper,
+    kernel,
+    own,
+    share,
+    share_vectors,
+)
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Vector,
+    deinterleave,
+    fma,
+    interleave,
+    load,
+    narrow,
+    sqrt,
+    store,
+    where,
+)
 
 Shape = tuple[int, ...]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_BATCH = 512
+# The series of cos(pi x) and sin(pi x) / x in x * x, from the highest power down.
+_COSINE, _SINE = (
+    tuple((-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(top, -1, -2))
+    for top in (20, 21)
+)
 
 
 @helper
@@ -63,16 +93,34 @@ def _dropout_mask(
         out[np.uint64(i)] = 0.0 if unit(stream, i) < p else kept
 
 
+@helper
+def _series(x: Vector, coefficients: tuple[float, ...]) -> Vector:
+    total = x * 0
+    for coefficient in coefficients:
+        total = fma(total, x, coefficient)
+    return total
+
+
 @kernel
-def _normal(part: int, parts: int, out: Floats, state: Offsets, mean: float, std: float) -> None:
-    """The Box-Muller transform, which makes a pair at a time."""
-    stream, (first, last) = stream_of(state), share((len(out) + 1) // 2, part, parts)
-    for i in range(2 * first, 2 * last, 2):
-        radius = std * math.sqrt(-2 * math.log(1 - unit(stream, i)))
-        angle = math.tau * unit(stream, i + 1)
-        out[i] = mean + radius * math.cos(angle)
-        if i + 1 < len(out):
-            out[i + 1] = mean + radius * math.sin(angle)
+def _normal(
+    part: int, parts: int, out: Floats, state: Offsets, scratch: Doubles, mean: float, std: float
+) -> None:
+    """The Box-Muller transform, in float64, which makes a pair of values from a pair of draws."""
+    stream, pairs = stream_of(state), own(scratch, part, parts)
+    first, last = share_vectors(len(out), part, parts)
+    for start in range(first, last, _BATCH):
+        count = min(_BATCH, last - start)
+        for i in range(count + count % 2):
+            pairs[np.uint64(i)] = unit(stream, start + i)
+        for i in range(0, count, 2 * LANES):
+            u, v = deinterleave(load(pairs, i, LANES), load(pairs, i + LANES, LANES))
+            halves = rint(2 * v)  # of a turn
+            radius, rest = sqrt(-2 * log(1 - u)) * std, 2 * v - halves
+            radius = where(halves == 1, -radius, radius)
+            cosine, sine = _series(rest * rest, _COSINE), rest * _series(rest * rest, _SINE)
+            low, high = interleave(radius * cosine + mean, radius * sine + mean)
+            store(out, start + i, count - i, narrow(out, low))
+            store(out, start + i + LANES, max(count - i - LANES, 0), narrow(out, high))
 
 
 @helper
@@ -124,9 +172,7 @@ def _truncated_normal(
         out[i] = between_tails(tails, unit(stream, i), mean, low, high)
 
 
-def _draw(
-    fill: Kernel, state: Array, shape: Shape, dtype: np.dtype[Any], *settings: float
-) -> Array:
+def _draw(fill: Kernel, state: Array, shape: Shape, dtype: np.dtype[Any], *settings: Any) -> Array:
     out = pool.empty(shape, dtype)
     fill(threads.parts_for(8 * out.size), out.ravel(), state, *settings)
     state[1] += 1
@@ -152,7 +198,8 @@ def dropout_mask(
 
 @implements("normal")
 def normal(state: Array, *, shape: Shape, dtype: np.dtype[Any], mean: float, std: float) -> Array:
-    return _draw(_normal, state, shape, dtype, mean, std)
+    scratch = pool.scratch(threads.COUNT, _BATCH, np.dtype(float))
+    return _draw(_normal, state, shape, dtype, scratch, mean, std)
 
 
 @implements("truncated_normal")

@@ -18,8 +18,9 @@ from imperative.core.modes import broadcasts_plainly, eagerly
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import AnyDType, FloatDType, Shape, Size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import promote
+from imperative.ops.arithmetic import as_float, promote
 from imperative.ops.creation import on_device_of, placeable, to_tensor, zeros_like
+from imperative.ops.formulas import formula
 
 __all__ = [
     "bernoulli", "get_cuda_rng_state", "get_rng_state", "manual_seed", "multinomial", "normal",
@@ -216,11 +217,7 @@ def multinomial(
     """Positions along the last axis, drawn in proportion to the weights there, which it reads."""
     count, shape = integer(num_samples, "num_samples", minimum=1), shape_of(x)
     needed = 1 if replacement else count
-    if (
-        len(shape) not in (1, 2)
-        or not ((x >= 0) & x.isfinite()).all()
-        or ((x > 0).sum(-1) < needed).any()
-    ):
+    if len(shape) not in (1, 2) or not (_possible_classes(as_float(x.detach())) >= needed).all():
         raise op_error(
             ValueError,
             f"needs a vector or rows of finite weights, none negative and at least {needed} "
@@ -230,12 +227,26 @@ def multinomial(
     with on_device_of(x):
         fractions = rand((*shape[:-1], count) if replacement else shape, "float64")
     if replacement:
-        totals = (weights / weights.max(-1, keepdim=True)).cumsum(-1)
+        may_overflow = dtype_of(x) == dtypes.FLOAT64
+        totals = (weights / weights.max(-1, keepdim=True) if may_overflow else weights).cumsum(-1)
         return _first_above(totals, fractions * totals[..., -1:])
-    # Each position runs a clock at the rate of its weight, and the first to ring are drawn. In
-    # logarithms, the time of the smallest weight is still finite.
-    times = (weights > 0).where((-(-fractions).log1p()).log() - weights.log(), math.inf)
-    return times.topk(count, largest=False)[1]
+    return _ringing_times(fractions, weights).topk(count, largest=False)[1]
+
+
+@formula
+def _possible_classes(weights: Tensor) -> Tensor:
+    """How many in each row are positive, or NaN if one is no weight."""
+    is_weight = (weights >= 0) & (weights < math.inf)
+    return is_weight.where(weights.sign(), math.nan).sum(-1, keepdim=True)
+
+
+@formula
+def _ringing_times(fractions: Tensor, weights: Tensor) -> Tensor:
+    """Each position runs a clock at the rate of its weight, and the first to ring are drawn.
+
+    In logarithms, the time of the smallest weight is still finite.
+    """
+    return (weights > 0).where((-(-fractions).log1p()).log() - weights.log(), math.inf)
 
 
 def _first_above(totals: Tensor, targets: Tensor) -> Tensor:
