@@ -312,6 +312,7 @@ class TensorMethods:
     argsort = ordering.argsort
     sort = ordering.sort
     topk = ordering.topk
+    kthvalue = ordering.kthvalue
     cumsum = ordering.cumsum
     median = ordering.median
     unique = ordering.unique

@@ -2,26 +2,9 @@
 
 import numpy as np
 
-from kernels_cpu.dtypes import is_floating
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
-
-
-@implements("argsort")
-def argsort(x: Array, *, axis: int, descending: bool) -> Array:
-    """Equal values keep their order, and NaN is the largest."""
-    if not descending:
-        return np.argsort(x, axis, stable=True)
-    return np.asarray(
-        x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
-    )
-
-
-@implements("cumsum")
-@quiet
-def cumsum(x: Array, *, axis: int) -> Array:
-    return np.cumsum(x, axis, np.float64 if is_floating(x.dtype) else None).astype(x.dtype)
 
 
 @implements("singular_values")

@@ -7,6 +7,7 @@ import numpy as np
 
 from imperative.core.dtypes import BOOL, FLOAT32, FLOAT64, is_floating
 from imperative.core.schema import Shape
+from imperative.core.symbolic_sizes import is_same
 from imperative.onnx.graph import GraphBuilder, Wire, widened
 
 
@@ -54,10 +55,9 @@ def _arg_extreme(g: GraphBuilder, x: Wire, *, axis: int, keepdim: bool, largest:
     return g("Where", _any(g, nans, (axis,), keepdim), first_nan, position)
 
 
-def _argsort(g: GraphBuilder, x: Wire, *, axis: int, descending: bool) -> str:
-    def order_of(keys: str) -> str:
-        count = g.size(x.shape[axis])
-        return g.several("TopK", 2, keys, count, axis=axis, largest=int(descending))[1]
+def _first_in_order(g: GraphBuilder, x: Wire, axis: int, descending: bool, count: int) -> str:
+    def order_of(keys: str, count: int = count) -> str:
+        return g.several("TopK", 2, keys, g.size(count), axis=axis, largest=int(descending))[1]
 
     if not is_floating(x.dtype):
         return order_of(x)
@@ -65,16 +65,30 @@ def _argsort(g: GraphBuilder, x: Wire, *, axis: int, descending: bool) -> str:
     if x.dtype == FLOAT32:  # as float64, infinity can make room for NaN
         below_top = g("Min", g.cast(x, FLOAT64), g.constant(1e300, FLOAT64))
         return order_of(g("Where", nans, top, below_top))
-    order = order_of(g("Where", nans, top, x))  # TopK is stable, so a second sort parts the two
+    # TopK is stable, so a second sort parts the two.
+    order = order_of(g("Where", nans, top, x), x.shape[axis])
     again = order_of(g("GatherElements", g.cast(nans, FLOAT32), order, axis=axis))
     return g("GatherElements", order, again, axis=axis)
 
 
-def _cumsum(g: GraphBuilder, x: Wire, *, axis: int) -> str:
-    if x.dtype != FLOAT32:
-        return g("CumSum", x, g.constant(axis))
+def _argsort(
+    g: GraphBuilder,
+    x: Wire,
+    *,
+    axis: int,
+    descending: bool,
+    start: int = 0,
+    stop: int | None = None,
+) -> str:
+    first = _first_in_order(g, x, axis, descending, x.shape[axis] if stop is None else stop)
+    return first if is_same(start, 0) else g.slice(first, axis, start, None, None)
+
+
+def _cumsum(g: GraphBuilder, x: Wire, *, axis: int, reverse: bool = False) -> str:
     # As in the kernel. In float32, a running sum drops each term that is small beside it.
-    return g.cast(g("CumSum", g.cast(x, FLOAT64), g.constant(axis)), FLOAT32)
+    is_single, along = x.dtype == FLOAT32, g.constant(axis)
+    sums = g("CumSum", g.cast(x, FLOAT64) if is_single else x, along, reverse=int(reverse))
+    return g.cast(sums, FLOAT32) if is_single else sums
 
 
 def _softmax(kind: str) -> Callable[..., str]:

@@ -10,32 +10,48 @@ from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec
-from imperative.core.schema import Axis
+from imperative.core.schema import Axis, Size
 from imperative.core.signatures import name_was_in_place_of
+from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import tensor_on_device_of, zeros_like
 from imperative.ops.gathering import take_along_axis
-from imperative.ops.indexing import narrow
-from imperative.ops.rearranging import flip
+from imperative.ops.reduction import without_axes
+from kernels_cpu import kernels
 
-__all__ = ["argsort", "cumsum", "median", "sort", "topk", "unique"]
+__all__ = ["argsort", "cumsum", "kthvalue", "median", "sort", "topk", "unique"]
 
 
 class Argsort(Op):
-    on_host = True
+    """The positions of the values that come from `start` to `stop` in sorted order."""
 
-    def infer(x: Spec, *, axis: Axis, descending: bool) -> Spec:
-        return Spec(x.shape, dtypes.INT64)
+    def infer(
+        x: Spec, *, axis: Axis, descending: bool, start: Size = 0, stop: Size | None = None
+    ) -> Spec:
+        if not x.ndim:
+            raise op_error(ValueError, f"needs an axis to sort along, got {x}")
+        end = x.shape[axis] if stop is None else stop
+        if not start <= end <= x.shape[axis]:
+            raise op_error(ValueError, f"axis {axis} of {x} has no ranks from {start} to {end}")
+        count = end if is_same(start, 0) else end - start
+        return Spec((*x.shape[:axis], count, *x.shape[axis + 1 :]), dtypes.INT64)
 
 
 class Cumsum(Op):
-    on_host = True
-
-    def infer(x: Spec, *, axis: Axis) -> Spec:
+    def infer(x: Spec, *, axis: Axis, reverse: bool = False) -> Spec:
         return x
 
-    def grad_x(dout: Tensor, axis: int) -> Tensor:
-        return flip(cumsum(flip(dout, axis), axis), axis)
+    def grad_x(dout: Tensor, axis: int, **attributes: Any) -> Tensor:
+        reverse = attributes.get("reverse")  # which an older pickled program lacks
+        return apply(Cumsum, dout, axis=axis, reverse=not reverse)
+
+
+def _ranked(x: Tensor, axis: int, descending: bool, start: int, stop: int) -> tuple[Tensor, Tensor]:
+    """Part of the sorted order, which is faster to find than all of it: values and positions."""
+    if not x.ndim:
+        return x.clone(), zeros_like(x, "int64")
+    positions = apply(Argsort, x, axis=axis, descending=descending, start=start, stop=stop)
+    return take_along_axis(x, positions, axis), positions
 
 
 @takes_dim
@@ -65,6 +81,15 @@ def sort(
     return take_along_axis(x, order, axis) if x.ndim else x.clone()
 
 
+def _axis_holding(x: Tensor, axis: int | None, k: int, least: int) -> tuple[int, int]:
+    """The axis, by default the last, and a `k` that it is long enough for."""
+    shape, count = shape_of(x), integer(k, "k", minimum=least)
+    along = axis_of(-1 if axis is None else axis, len(shape))
+    if count > (shape[along] if shape else 1):
+        raise op_error(ValueError, f"k={count} is more than axis {along} of {x.shape} holds")
+    return along, count
+
+
 @takes_dim
 def topk(
     x: Tensor,
@@ -75,15 +100,23 @@ def topk(
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The `k` largest or smallest along an axis, by default the last, and their positions."""
-    shape, count = shape_of(x), integer(k, "k", minimum=0)
-    along = axis_of(-1 if axis is None else axis, len(shape))
-    if count > (shape[along] if shape else 1):
-        raise op_error(ValueError, f"k={count} is more than axis {along} of {x.shape} holds")
-    order = argsort(x, along, largest)
-    if not shape:
-        return x.clone(), order
-    positions = narrow(order, along, 0, count).clone()
-    return take_along_axis(x, positions, along), positions
+    along, count = _axis_holding(x, axis, k, least=0)
+    return _ranked(x, along, bool(largest), 0, count)
+
+
+@takes_dim
+def kthvalue(
+    x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The `k`th smallest along an axis, by default the last, and its position. `k` counts from 1.
+
+    >>> kthvalue(to_tensor([5.0, 3.0, 4.0]), 2)[0].item()
+    4.0
+    """
+    along, rank = _axis_holding(x, axis, k, least=1)
+    found = _ranked(x, along, False, rank - 1, rank)
+    values, positions = (without_axes(each, (along,)[: x.ndim], keepdim) for each in found)
+    return values, positions
 
 
 @takes_dim
@@ -105,14 +138,27 @@ def median(
 ) -> Tensor:
     """Of an even number of values, the mean of the middle two."""
     wide = x if is_floating(dtype_of(x)) else x.astype(dtypes.INT64)
-    values, along = wide.flatten() if axis is None else wide, axis or 0
-    count = shape_of(values)[axis_of(along, values.ndim)]
-    middle = values.sort(along).slice([along], [(count - 1) // 2], [count // 2 + 1])
+    values = wide.flatten() if axis is None else wide
+    along = axis_of(axis or 0, values.ndim)
+    count = shape_of(values)[along]
+    below = maximum(count - 1, 0) // 2
+    middle, _ = _ranked(values, along, False, below, count - below)
     out = middle.mean(along, keepdim)
     if is_floating(dtype_of(x)):
         out = out.isinf().where((middle / 2).mean(along, keepdim) * 2, out)  # the sum may overflow
         out = values.isnan().any(along, keepdim).where(np.nan, out)
     return out.reshape([1] * x.ndim) if axis is None and keepdim else out
+
+
+def _distinct(array: Any, has_index: bool, has_inverse: bool, axis: int | None) -> Any:
+    """`numpy.unique`, always with counts, since without them it uses a slow hash table."""
+    if axis is not None or not (has_index or has_inverse):
+        return np.unique(array, has_index, has_inverse, True, axis)  # type: ignore[call-overload]
+    order = kernels.argsort(array.ravel(), axis=0, descending=False)  # faster than NumPy's own
+    values, starts, counts = np.unique(array.ravel()[order], True, False, True)
+    inverse = np.empty_like(order)
+    inverse[order] = np.repeat(np.arange(len(values)), counts)
+    return values, *[order[starts]] * has_index, *[inverse] * has_inverse, counts
 
 
 @name_was_in_place_of("sorted")
@@ -128,10 +174,8 @@ def unique(
 ) -> Any:
     """The distinct values or slices, always in order. It reads the tensor, and has no gradient."""
     along = None if axis is None else axis_of(axis, len(shape_of(x)))
-    values, *found = np.unique(x.numpy(), True, True, True, along)
-    wanted = zip(found, (return_index, return_inverse, return_counts), strict=True)
-    others = [
-        tensor_on_device_of(x, each.ravel(), dtype) for each, is_wanted in wanted if is_wanted
-    ]
+    values, *found = _distinct(x.numpy(), bool(return_index), bool(return_inverse), along)
+    wanted = found if return_counts else found[:-1]
+    others = [tensor_on_device_of(x, each.ravel(), dtype) for each in wanted]
     distinct = tensor_on_device_of(x, values, dtype_of(x))
     return (distinct, *others) if others else distinct

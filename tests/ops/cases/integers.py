@@ -233,6 +233,7 @@ _REDUCTIONS = [
     exact("norm-1", lambda x, y: y.norm(1, 1), lambda x, y: abs(y).sum(1), rounds=True),
     exact("norm-4", lambda x, y: y.norm(4, 1), lambda x, y: (y**4).sum(1) ** 0.25, rounds=True),
     moved("topk", lambda y: y.topk(3, 1, False)[0], lambda y: np.sort(y, 1)[:, :3]),
+    moved("kthvalue", lambda y: y.kthvalue(3, 1)[0], lambda y: np.sort(y, 1)[:, 2]),
     moved("unique", paddle.unique, np.unique),
 ]
 
