@@ -126,12 +126,13 @@ def ahead(rows: Axis, columns: Axis) -> Shape:
 
 
 def is_for_memory(columns: Axis, others: Sequence[Axis], itemsize: int) -> bool:
-    """Whether `out` is too large for the cache, and its rows are whole cache lines."""
+    """Whether one side is too large for the cache, and the rows of `out` are whole cache lines."""
     axes = [axis for axis in others if axis.size > 1]
-    span = columns.size + sum((axis.size - 1) * abs(axis.out) for axis in axes)
+    span = max(sum((axis.size - 1) * abs(axis[n]) for axis in (columns, *axes)) for n in (1, 2))
     lengths = [*(axis.out for axis in axes), columns.size] if axes else []
     is_whole = columns.out == 1 and not any(n * itemsize % ALIGNMENT for n in lengths)
-    return is_whole and span * itemsize >= _UNCACHED
+    size = columns.size * math.prod(axis.size for axis in axes)
+    return is_whole and min(span + 1, 4 * size) * itemsize >= _UNCACHED
 
 
 def starts_a_line(x: Array) -> bool:

@@ -25,11 +25,11 @@ from imperative.ops.reduction import sum_to
 class Waiting:
     """A gradient that is `total`, if there is one, and some slices' on top."""
 
-    def __init__(self, total: Tensor | None, shape: Shape, first: Node) -> None:
+    def __init__(self, total: Tensor | None, shape: Shape, first: Node, room: int) -> None:
         self.total, self.shape, self.first = total, shape, first
         self.values: list[Tensor] = []
         self.indices: list[Index] = []
-        self.room = math.prod(hints(shape))  # slices that overlap must not pile up
+        self.room = room  # for more elements: slices that overlap must not pile up
 
     def summed(self) -> Tensor:
         if len(self.values) > 1:
@@ -73,7 +73,9 @@ class SliceGrads:
                 part = apply(Subscript, waiting, index=index)
                 apply(Assign, part, part + dout)
                 return
-            waiting = self._grads[whole] = Waiting(waiting, call.inputs[0].shape, node)  # type: ignore[union-attr]
+            shape = call.inputs[0].shape  # type: ignore[union-attr]
+            room = math.prod(shape if self._builder is None else hints(shape))
+            waiting = self._grads[whole] = Waiting(waiting, shape, node, room)
         waiting.values.append(dout)
         waiting.indices.append(index)
         data = dout._data

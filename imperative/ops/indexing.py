@@ -213,7 +213,7 @@ class Select(Op):
 
 def is_whole(index: Iterable[Any]) -> bool:
     """Whether a Subscript with this index leaves the tensor as it is."""
-    return all(type(entry) is tuple and is_same(entry, _ALL) for entry in index)
+    return all(type(entry) is tuple and entry[0] is entry[1] is entry[2] is None for entry in index)
 
 
 def _plain(x: Tensor, entry: Any) -> Any:
