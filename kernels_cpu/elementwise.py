@@ -97,6 +97,11 @@ def _stays_small(x: Array, y: Array) -> bool:
     return x.shape == y.shape or np.broadcast(x, y).size < SMALL
 
 
+def _has_no_gaps(x: Array) -> bool:
+    """A generated kernel reads slices and broadcasts where they lie."""
+    return x.flags.c_contiguous or layout.fills_memory(x)
+
+
 def _is_generated(name: str, dtype: np.dtype[Any]) -> bool:
     return name in EXPRESSIONS and is_floating(dtype)
 
@@ -125,7 +130,8 @@ def _binary(
             return out if x.ndim else np.asarray(out)
         if not _is_generated(name, x.dtype):
             return _with_numpy(function, dtype or x.dtype, x, y)
-        if operation is not None and (x.shape == y.shape or x.size == 1 or y.size == 1):
+        is_simple = x.shape == y.shape or x.size == 1 or y.size == 1
+        if operation is not None and is_simple and _has_no_gaps(x) and _has_no_gaps(y):
             return _with_threads(operation, x, y, into)
         return evaluate(name, x, y)
 

@@ -24,7 +24,7 @@ _BITS: dict[int, np.dtype[Any]] = {4: np.dtype(np.float32), 8: np.dtype(np.float
 _SHORT_RUN, _SHORT_ROW, _SMALL_TILE = 8, 16, 256  # below these, the loop around costs too much
 TILE = 16384  # elements
 _STRIDED_COLUMNS = 512  # whose cache lines are still there for the next row
-_UNCACHED = 8 << 20  # bytes: a larger result would push its own source out of the cache
+_UNCACHED = 8 << 20  # bytes: with more on one side, the two push each other out of the cache
 
 
 class Axis(NamedTuple):

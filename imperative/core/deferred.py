@@ -1,7 +1,7 @@
-"""A normalization's result that is not computed until it is read.
+"""A result that is not computed until it is read. The gradient graph is the same either way.
 
-If an activation reads it first, one kernel does both, and the value between them is never stored.
-The gradient graph is the same either way.
+If an activation is the first to read a normalization's, one kernel does both, and the value between
+them is never stored. An elementwise op reads the broadcast view that `expand` would have copied.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,8 @@ class Deferred:
 
     `run` also takes the attributes that make its op apply an activation.
     """
+
+    view: Array | None = None  # for a copy: the array that has its values until `run()`
 
     def __init__(self, like: Array, run: Callable[..., Array], inputs: list[Storage]) -> None:
         self.shape, self.dtype, self.ndim = like.shape, like.dtype, like.ndim

@@ -213,8 +213,24 @@ def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> T
     return apply_all(op, inputs, attributes, defer)[0]
 
 
+def deferred_copy(view: Array) -> Deferred:
+    """Of an array on the CPU that nothing else can write."""
+    copy = Deferred(view, lambda: kernels.copy(view, order=None), [])
+    copy.view = view
+    return copy
+
+
+def _uncopied(x: Any) -> Any:
+    """A tensor's data. If that is yet to be made: the view that it will copy, or else None."""
+    data = getattr(x, "_data", None)
+    return data.view if type(data) is Deferred and data.run else data
+
+
 def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
-    if len(inputs) == 1 and op.absorbed_as and not op_hooks:
+    arrays = list(map(_uncopied, inputs))
+    if op.is_elementwise and not op_hooks and set(map(type, arrays)) == {_HOST_ARRAY}:
+        return apply_all(op, inputs, attributes, lambda: run_kernel(op, arrays, attributes, True))
+    if len(inputs) == 1 and op.absorbed_as and not op_hooks and arrays[0] is None:
         run = inputs[0]._data.run
         if run and (activation := op.absorbed_as(spec_of(inputs[0]), **attributes)):
             (out,) = apply_all(op, inputs, attributes, functools.partial(run, **activation))
@@ -251,10 +267,6 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
         return None
     if (call := _calls.get((op, a.shape, a.dtype, b.shape, b.dtype))) is None:
         return None
-    is_expanded = x._storage.expanded or y._storage.expanded
-    if is_expanded and a.shape == b.shape and a.strides == b.strides:
-        a = x._storage.unexpanded(a)  # only one, so that the other gives the shape and the layout
-        b = y._storage.unexpanded(b) if a is x._data else b
     out = _new(Tensor)
     out._data, out._storage = getattr(kernels, op.kernel)(a, b), Storage()
     first = x._source() if x._view else None if x._stop_gradient else x._node

@@ -33,7 +33,6 @@ class Storage:
     is_shared = False  # with another library, whose writes are not counted
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
-    expanded: tuple[Array, Array] | None = None  # an array, and a far smaller one that it repeats
     _readers: "weakref.WeakSet[Any] | None" = None
     _copies: "weakref.WeakSet[Storage] | None" = None
 
@@ -45,11 +44,6 @@ class Storage:
         if cache is None or cache[0] is not array:
             cache = self._cache = array, {}
         return cache[1]
-
-    def unexpanded(self, array: Array) -> Array:
-        """What broadcasts to `array` and is quicker to read, or else `array` itself."""
-        whole, source = self.expanded or (None, array)
-        return source if whole is array and not self.is_shared else array
 
     def write_through(self, source: Array, copy: Array) -> "Storage":
         """The storage for a copy of `source`, which is part of this one."""
@@ -85,7 +79,7 @@ class Storage:
 
     def written(self, by: "Storage | None" = None) -> None:
         self.version += 1
-        self._cache = self.expanded = None
+        self._cache = None
         if self._origin is not None or self._copies is not None:
             with locks.write:
                 self._write_copies(by)

@@ -15,9 +15,11 @@ from imperative.core.arguments import (
     takes_dim,
 )
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, apply_all, deferred_copy
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
+from imperative.core.instrumentation import op_hooks
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, expect_to_fit, unchanged
 from imperative.core.schema import AnyDType, Order, Shape
 from imperative.core.symbolic_sizes import hints, is_same
@@ -25,7 +27,6 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import ViewOp, logical_layout
 from kernels_cpu import Array
 from kernels_cpu.formula import SMALL
-from kernels_cpu.layout import CHANNELS_LAST
 
 __all__ = [
     "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "reshape",
@@ -201,13 +202,12 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
             ValueError, f"shape {list(sizes)} must cover each axis of {x.shape}, and size new ones"
         )
     target = tuple([old[i - added] if n == -1 else n for i, n in enumerate(sizes)])
-    is_pooled = len(old) == len(target) == 4 and is_same(old[2:], (1, 1))  # it will meet an image
-    order = CHANNELS_LAST if is_pooled and not is_same(old[1], 1) else None
-    out = apply(Copy, broadcast(x, target), order=order)
-    whole, source = out._data, x._data
-    if type(whole) is type(source) is np.ndarray and whole.size >= max(4 * SMALL, 8 * source.size):
-        out._storage.expanded = whole, source.copy()
-    return out
+    spread, source = broadcast(x, target), x._data
+    is_plain = type(source) is np.ndarray and modes.builder is None and not op_hooks
+    if not is_plain or spread._data.size < 4 * max(SMALL, source.size):
+        return clone(spread)
+    view = np.broadcast_to(source.copy(), target)
+    return apply_all(Copy, (spread,), {"order": None}, lambda: deferred_copy(view))[0]
 
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:

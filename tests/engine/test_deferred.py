@@ -1,4 +1,4 @@
-"""A batch norm layer's result waits for an activation. Nothing but the speed may show that."""
+"""A batch norm layer's result, and that of `expand`, wait. Nothing but the speed may show that."""
 
 import copy
 import pickle
@@ -168,3 +168,30 @@ def handed_on(x, layer, y):
 )
 def test_whatever_else_is_done(use, monkeypatch):
     deferred_and_not(monkeypatch, use)
+
+
+def test_arithmetic_and_its_gradient_do_not_make_the_copy_of_an_expand():
+    row, other = leaf(normal(1, 300)), leaf(normal(400, 300, seed=1))
+    x = row.expand([400, 300])
+    got = paddle.grad(x * other, [x, other])
+    assert x._data.run is not None
+    np.testing.assert_array_equal(got[0], other)
+    np.testing.assert_array_equal(got[1], np.tile(row.numpy(), (400, 1)))
+
+
+@pytest.mark.parametrize("change", ["nothing", "source", "result", "view", "elsewhere"])
+def test_an_expanded_tensor_is_a_copy(change):
+    source, ones = paddle.arange(300.0)[None], paddle.ones([400, 300])
+    x = source.expand([400, 300])
+    if change == "source":
+        source[0, 0] = 7
+    elif change == "result":
+        x[1, 0] = 7
+    elif change == "view":
+        x.T[0, 1] = 7
+    elif change == "elsewhere":
+        np.from_dlpack(x)[1, 0] = 7
+    want = np.tile(np.arange(300.0), (400, 1))
+    want[1, 0] = 0 if change in ("nothing", "source") else 7
+    for got in x * ones, F.relu(x), x.astype("int64"), F.relu6(x) * 0 + x, copy.deepcopy(x):
+        np.testing.assert_array_equal(got, want)

@@ -162,24 +162,3 @@ def test_asking_for_a_gpu_warns_once(monkeypatch):
         assert paddle.set_device("gpu:0") == paddle.CPUPlace()
     paddle.set_device("gpu")
     assert paddle.get_device() == "cpu"
-
-
-@pytest.mark.parametrize("change", ["nothing", "source", "result", "view", "elsewhere"])
-def test_arithmetic_on_a_large_expanded_tensor_sees_its_present_values(change):
-    source, other = paddle.arange(300.0)[None], paddle.ones([400, 300])
-    x = source.expand([400, 300])
-    if change == "source":
-        source[0, 0] = 7
-    elif change == "result":
-        x[1, 0] = 7
-    elif change == "view":
-        x.T[0, 1] = 7
-    elif change == "elsewhere":
-        np.from_dlpack(x)[1, 0] = 7
-    want = np.tile(np.arange(300.0), (400, 1))
-    want[1, 0] = 0 if change in ("nothing", "source") else 7
-    for _ in range(2):  # a repeated call takes another path
-        np.testing.assert_array_equal((x * other).numpy(), want)
-        np.testing.assert_array_equal((other - x).numpy(), 1 - want)
-        np.testing.assert_array_equal((x + x).numpy(), 2 * want)
-        np.testing.assert_array_equal((x[::-1] + other[::-1]).numpy(), want[::-1] + 1)
