@@ -7,6 +7,7 @@ CASES = [
         "flatten-channels-last", lambda x: x.flatten(1), lambda x: x.reshape(5, -1), [Last(LARGE)]
     ),
     alike("transpose", lambda x: x.transpose([2, 0, 1]).reshape([-1]), (20, 30, 40)),
+    alike("reshape-reversed", lambda x: x[:, ::-1].reshape([-1]), (6, 5504)),
     Case(
         "squeeze",
         lambda x: x.squeeze().unsqueeze([0, -1]),
