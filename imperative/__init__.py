@@ -54,10 +54,10 @@ from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_gra
 from imperative.core.place import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
 from imperative.core.tensor import Tensor
 from imperative.distributed.data_parallel import DataParallel
-from imperative.fusion import fuse
 from imperative.hapi.model import Model
 from imperative.hapi.summary import summary
 from imperative.ir.static_builder import disable_static, enable_static, in_dynamic_mode
+from imperative.jit.fusion import fuse
 from imperative.nn.parameter import ParamAttr, create_parameter
 from imperative.ops.arithmetic import *
 from imperative.ops.creation import *

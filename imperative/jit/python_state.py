@@ -130,7 +130,9 @@ class PythonState:
         outer = self._outer and self._outer(frame, event, None)
         if self._outer:  # a tracer in C puts itself back when it is called
             sys.settrace(self._on_call)
-        if self._ignored is not None or modes.builder is not self._builder:
+        builder = modes.builder
+        is_own = self._builder in (builder, getattr(builder, "outer", None))  # as a fused call is
+        if self._ignored is not None or not is_own:
             return outer
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(_ENGINE):

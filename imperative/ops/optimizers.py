@@ -10,9 +10,9 @@ from imperative.core import devices
 from imperative.core.dtypes import NumpyDType, finfo
 from imperative.core.modes import eagerly
 from imperative.core.op import OPS, Op, Spec, common_float, expect_shape
-from imperative.core.tensor import Tensor, dtype_of, wrap
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.creation import scalar_like
-from imperative.ops.formulas import Recorder
+from imperative.ops.recording import Recorder
 from kernels_cpu import Array
 from kernels_cpu.formula import InPlace
 
@@ -52,16 +52,17 @@ def _recorded(
 ) -> list[InPlace]:
     """One kernel for all that is like the weight, then one for any scalars."""
     op, recorder = cast(type[Update], OPS[name]), eagerly(Recorder, name)
-    nodes: Any = [recorder.node(Spec(_SCALARS.get(each, (2,)), dtype)) for each in op.inputs]
-    tensors = [None if lacks else wrap(x) for x, lacks in zip(nodes, absent, strict=True)]
-    plan = recorder.record(op.rule, *tensors, **settings)
-    targets = {new.number: i for i, new in enumerate(plan.result) if new is not None}
+    shapes = [_SCALARS.get(each, (2,)) for each in op.inputs]
+    stand_ins = [recorder.stand_in(Spec(shape, dtype)) for shape in shapes]
+    tensors = [None if lacks else x for x, lacks in zip(stand_ins, absent, strict=True)]
+    plan, result = recorder.record(op.rule, *tensors, **settings)
+    targets = {plan.results[new.number]: i for i, new in enumerate(result) if new is not None}
     return [
         InPlace(
             task.attributes["formula"],
             task.inputs,
             tuple(task.inputs.index(targets[n]) for n in task.outputs),
-            tuple(nodes[i].shape != nodes[targets[task.outputs[0]]].shape for i in task.inputs),
+            tuple(shapes[i] != shapes[targets[task.outputs[0]]] for i in task.inputs),
         )
         for task in plan.tasks
     ]

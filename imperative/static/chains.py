@@ -8,7 +8,8 @@ from typing import Any
 from imperative.core.dtypes import is_floating
 from imperative.core.symbolic_sizes import hints
 from imperative.ir.program import BACKWARD, Operation, Program, Value
-from imperative.ops.formulas import Fused, fits_formula
+from imperative.ops.formula_plans import fits_formula
+from imperative.ops.formulas import Fused
 from kernels_cpu.formula import REDUCTIONS, SMALL, Formula, Step
 
 Chain = list[int]  # the positions of its ops

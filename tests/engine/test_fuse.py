@@ -1,6 +1,8 @@
 """`fuse` against the same function unfused, in float64."""
 
+import copy
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from support.helpers import assert_close, leaf, normal
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
+from imperative.ops.recording import Recorder
 from imperative.static import InputSpec
 from kernels_cpu import formula
 
@@ -252,8 +255,9 @@ def test_the_input_may_be_overwritten_before_backward(function):
     [
         (lambda x: x.exp() @ x, "calls matmul"),
         (lambda x: (x * 2).cumsum(1), "calls cumsum"),
-        (lambda x: (x * 2).sum(0), "calls reduce_sum"),
-        (lambda x: (x * 2).T + x, "calls transpose"),
+        (lambda x: (x * 2).sum(0), r"calls reduce_sum over axes \[0\] of float32\[2, 2\]"),
+        (lambda x: paddle.concat([x * 2, x]), "calls concat"),
+        (lambda x: paddle.grad(x * 2, x), "does more than compute tensors"),
         (lambda x: x if (x + 1).sum() > 0 else -x, "reads a tensor's value"),
         (lambda x: x.zero_(), "calls assign"),
     ],
@@ -282,3 +286,114 @@ def test_the_anomaly_mode_names_the_step_that_made_a_nan(device):
     with paddle.autograd.detect_anomaly(), pytest.raises(FloatingPointError) as caught:
         function(paddle.to_tensor([-1.0]))
     assert caught.match(r"sqrt made a NaN\n.*root = ")
+
+
+def lstm_cell(gates, bias):
+    entry, kept, new, shown = (gates + bias).chunk(4, -1)
+    return (F.sigmoid(shown) * (F.sigmoid(kept) + F.sigmoid(entry) * new.tanh()).tanh()).flatten()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lstm_cell,
+        lambda x, y: F.softmax(x * y, -1),
+        lambda x, y: F.log_softmax(x * y, -1),
+        lambda x, y: F.normalize(x + y, axis=-1),
+        lambda x, y: F.layer_norm(x * 2, [8]) * y,
+        lambda x, y: x / (x * y).std(-1, keepdim=True),
+        lambda x, y: (x - y).square().mean(),
+    ],
+)
+def test_views_and_functions_that_are_made_of_such_ops(function):
+    compare(function, [normal(3, 8), normal(8, seed=1)])
+
+
+def test_draws_are_those_of_the_plain_function():
+    def function(x):
+        paddle.rand([2])
+        return F.dropout(x * 2, 0.5) + paddle.randn(x.shape)
+
+    results = []
+    for version in function, paddle.fuse(function), paddle.fuse(function):
+        paddle.seed(1)
+        results.append([version(paddle.ones([9])).tolist() for _ in range(2)])
+    assert results[0] == results[1] == results[2]
+    with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+        x = paddle.static.data("x", [9])
+        with pytest.raises(TypeError, match="has dropout"):
+            paddle.fuse(function)(x)
+
+
+def test_zeros_of_both_signs_are_told_apart():
+    fused, x = paddle.fuse(lambda x, zero: 1 / (x * zero)), paddle.ones([1])
+    assert [fused(x, zero).item() for zero in (0.0, -0.0, 0.0)] == [np.inf, -np.inf, np.inf]
+
+
+class Gated(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.act, self.norm, self.gate = paddle.fuse(nn.PReLU()), Norm(), paddle.fuse(self.gated)
+        self.scale, self.plain = self.create_parameter([6]), paddle.fuse(swiglu)
+
+    def gated(self, x):
+        return x * self.scale
+
+    def forward(self, x):
+        return self.plain(self.gate(self.act(self.norm(x))), 2)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_layer_uses_its_own_weights(duplicate):
+    layer, x = Gated(), paddle.to_tensor(normal(3, 6))
+    twin, want = duplicate(layer), layer(x).tolist()
+    assert len(layer.parameters()) == 3
+    for weight in layer.parameters():
+        weight.set_value(weight * 3)
+    assert twin(x).tolist() == want != layer(x).tolist()
+    assert "def fused_forward(" in twin.norm.forward.source(x)
+
+
+def test_a_trace_follows_what_a_fused_function_reads():
+    settings, layer, x = {"scale": 2.0}, Norm(), paddle.ones([1, 6])
+    fused = paddle.fuse(lambda x: layer(x) * settings["scale"])
+    for traced in paddle.jit.to_static(fused), paddle.jit.to_static(lambda x: fused(x)):
+        for settings["scale"], layer.power in (2.0, 1), (3.0, 1), (3.0, 3):
+            assert traced(x).tolist() == traced(x).tolist() == fused(x).tolist()
+
+
+def test_python_is_skipped_until_what_it_read_changes(monkeypatch):
+    settings, layer, x = {"scale": 2.0}, Norm(), paddle.to_tensor(normal(1, 6))
+    runs, record = [], Recorder.record
+    monkeypatch.setattr(Recorder, "record", lambda *args: runs.append(args[1]) or record(*args))
+
+    def function(x, y):
+        return layer(x) * settings["scale"] - y, y
+
+    fused = paddle.fuse(function)
+    changes = [
+        lambda: settings.update(scale=3.0),
+        lambda: setattr(layer, "power", 3),
+        lambda: setattr(layer, "weight", layer.create_parameter([6])),
+    ]
+    for change in changes:
+        change()
+        for y in x + 1, x + 2, x + 3:
+            assert_close(
+                fused(x, y)[0], rms_norm(x, layer.weight) ** layer.power * settings["scale"] - y
+            )
+            assert fused(x, y)[1] is y
+    assert runs.count(function) == 4
+    assert_close(fused(x, x)[0], function(x, x)[0])
+
+
+def test_python_that_does_more_runs_at_every_call():
+    calls, weight = [], paddle.to_tensor([2.0])
+    counting = paddle.fuse(lambda x: calls.append(0) or x * len(calls))
+    reading = paddle.fuse(lambda x: x * x.item())
+    sharing = paddle.fuse(lambda x: x + weight * 10)
+    for n in 1.0, 2.0, 3.0, 4.0:
+        x = paddle.to_tensor([n])
+        assert counting(x).item() == reading(x).item() == n * n
+        assert sharing(weight).item() == 22
+    assert sharing(paddle.to_tensor([1.0])).item() == 21

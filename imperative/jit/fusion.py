@@ -1,0 +1,139 @@
+"""`fuse`: a function of tensors as one generated kernel."""
+
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from imperative.core import devices
+from imperative.core.dtypes import get_default_dtype
+from imperative.core.modes import modes
+from imperative.core.op import Op, Spec
+from imperative.core.tensor import Tensor, has_no_values, resolved, spec_of
+from imperative.core.trees import leaves, outline
+from imperative.jit.guards import PLAIN, GuardSet
+from imperative.jit.python_state import PythonState
+from imperative.nn import Layer
+from imperative.ops.formulas import Fused
+from imperative.ops.recording import Recorder, Recording
+
+_MOST_KEYS, _MOST_TRIES = 256, 8
+
+
+class _Shortcut(NamedTuple):
+    """A recording that stands for the function while the Python state that it read is the same."""
+
+    recording: Recording
+    guards: GuardSet
+    inputs: list[Any]  # a position among the arguments' tensors, or a tensor from outside
+    outside: list[tuple[Tensor, Spec]]
+
+    def holds(self) -> bool:
+        return self.guards.holds() and all(spec_of(x) == spec for x, spec in self.outside)
+
+
+def _describe(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf._data.shape, leaf._data.dtype, leaf._data.device, leaf.stop_gradient
+    return type(leaf), repr(leaf)
+
+
+class FusedFunction:
+    """What `fuse` gives."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._name = function, getattr(function, "__name__", "function")
+        self._shortcuts: dict[Any, _Shortcut] = {}
+        self._tries: Counter[Any] = Counter()
+        functools.update_wrapper(self, function, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if type(modes.builder) is Recorder:
+            return self._function(*args, **kwargs)
+        given = list(leaves((args, kwargs)))
+        tensors = [x for x in given if isinstance(x, Tensor)]
+        is_plain = len(tensors) + sum(type(x) in PLAIN for x in given) == len(given)
+        if modes.builder is not None or not is_plain or any(map(has_no_values, tensors)):
+            return self._run(args, kwargs)
+        ids = list(map(id, tensors))
+        setting = modes.grad, modes.widened, get_default_dtype(), *map(ids.index, ids)
+        key = outline((args, kwargs), _describe), setting
+        if (known := self._shortcuts.get(key)) and known.holds():
+            return known.recording.run([tensors[x] if type(x) is int else x for x in known.inputs])
+        if len(self._tries) >= _MOST_KEYS:
+            self._tries, self._shortcuts = Counter(), {}
+        self._tries[key] += 1
+        self._shortcuts.pop(key, None)
+        # Following the code is slow, and wasted on a call that will not come again.
+        if not 1 < self._tries[key] <= _MOST_TRIES:
+            return self._run(args, kwargs)
+        return self._run_followed(args, kwargs, key, ids)
+
+    def _run(self, args: Any, kwargs: Any, before: Callable[..., None] | None = None) -> Any:
+        recorder = Recorder(self._name, is_strict=True)
+        return recorder.record(self._function, *args, **kwargs).run(recorder.inputs, before)
+
+    def _run_followed(self, args: Any, kwargs: Any, key: Any, ids: list[int]) -> Any:
+        recorder = Recorder(self._name, is_strict=True)
+        state = PythonState(recorder)
+        state.reach.add(self._function)
+        with state.following(args, kwargs):
+            recording = recorder.record(self._function, *args, **kwargs)
+        findings = [*state.argument_findings(), *state.findings()]
+        is_repeatable = recorder.is_repeatable and recording.is_plain(PLAIN) and not findings
+        # An argument that the code can also reach by a name may have been read either way.
+        if is_repeatable and state.reach.paths.keys().isdisjoint(ids):
+            inputs = [ids.index(id(x)) if id(x) in ids else x for x in recorder.inputs]
+            outside = [(x, spec_of(x)) for x in inputs if isinstance(x, Tensor)]
+            self._shortcuts[key] = _Shortcut(recording, state.guards(), inputs, outside)
+        return recording.run(recorder.inputs)
+
+    def source(self, *args: Any, **kwargs: Any) -> str:
+        """Call the function, and give the kernels that large tensors like these would get."""
+        found = []
+
+        def note(op: type[Op], inputs: tuple[Tensor, ...], attributes: dict[str, Any]) -> None:
+            if op is Fused and inputs:
+                arrays = [resolved(x)._data for x in inputs]
+                found.append(devices.kernels_of(arrays[0]).fused_source(*arrays, **attributes))
+
+        self._run(args, kwargs, note)
+        return "\n".join(filter(None, found))
+
+    def __get__(self, owner: object, kind: type | None = None) -> "FusedFunction":
+        """As a method, each object gets its own."""
+        if owner is None or (bind := getattr(self._function, "__get__", None)) is None:
+            return self
+        bound, fields = bind(owner, kind), getattr(owner, "__dict__", {})
+        own: FusedFunction | None = fields.get(name := f"_fused_{self._name}")
+        if own is None or own._function != bound:  # it is the original's, after `copy.copy`
+            own = FusedFunction(bound)
+            if modes.builder is None and type(fields) is dict:
+                fields[name] = own
+        return own
+
+    def __reduce__(self) -> Any:
+        """By name if it has taken its function's, and otherwise with the function and its owner."""
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (FusedFunction, (self._function,))
+
+
+def fuse(function: Callable[..., Any]) -> Any:
+    """Run a function of tensors and numbers as one kernel, and its gradients as one more.
+
+    It may use elementwise ops, and sums, means, maxima and minima over the last axes. What it
+    computes has no values until it returns. `source(*args)` of the result gives the kernel's code.
+    A layer is changed in place and returned.
+
+    >>> swiglu = fuse(lambda a, b: a * sigmoid(a) * b)
+    >>> swiglu(to_tensor([0.0, 50.0]), 2).tolist()
+    [0.0, 100.0]
+    """
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"fuse needs a function or a layer, got {function!r:.80}")
+    if not isinstance(function, Layer):
+        return FusedFunction(function)
+    vars(function)["forward"] = FusedFunction(function.forward)
+    return function
