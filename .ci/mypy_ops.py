@@ -1,15 +1,21 @@
-"""A mypy plugin: an Op is never instantiated, so its undecorated methods are static."""
+"""A mypy plugin: an Op is never instantiated, so its rules are static methods."""
 
 from collections.abc import Callable
 
-from mypy.nodes import FuncDef
+from mypy.nodes import Decorator, FuncDef
 from mypy.plugin import ClassDefContext, Plugin
+
+
+def _is_formula(member: Decorator) -> bool:
+    return [getattr(each, "name", "") for each in member.decorators] == ["formula"]
 
 
 def _make_rules_static(context: ClassDefContext) -> None:
     if context.cls.info.has_base("imperative.core.op.Op"):
         for member in context.cls.defs.body:
-            if isinstance(member, FuncDef) and not member.name.startswith("__"):
+            if isinstance(member, Decorator) and _is_formula(member):
+                member.func.is_static = member.var.is_staticmethod = True
+            elif isinstance(member, FuncDef) and not member.name.startswith("__"):
                 member.is_static = True
 
 

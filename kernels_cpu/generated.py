@@ -32,11 +32,12 @@ from kernels_cpu.runtime.kernel import (
     share_vectors,
 )
 from kernels_cpu.runtime.numpy_calls import quietly
+from kernels_cpu.tiles import memory_of
 
 Place = tuple[int, int, int]  # along the outer axes, the innermost first
-Operand = tuple[Shape, Shape, np.dtype[Any], bool]  # its shape, strides, dtype and writability
+Operand = tuple[Shape, Shape, np.dtype[Any]]  # its shape, strides and dtype
 
-_OUTER = 3
+_OUTER, _BYTE = 3, np.dtype(np.uint8)
 _FEWEST_TERMS = 16  # of a total that is worth adding up on the way
 
 
@@ -181,7 +182,6 @@ class _Launch(NamedTuple):
     numbers: Array
     walk: Array
     order: Order
-    spans: list[int]  # how many elements lie from each input's first to its last
     outputs: list[tuple[Shape, np.dtype[Any]]]
     work: int
     most_parts: int  # with more, their totals would be as large as the terms
@@ -220,13 +220,11 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
         return None
     order = _order_for(found, operands) if order is None else order
     sizes = tuple(found.domain[axis] for axis in order)
-    steps = [
-        _strides(shape, strides, dtype.itemsize, order) for shape, strides, dtype, _ in operands
-    ]
+    steps = [_strides(shape, strides, dtype.itemsize, order) for shape, strides, dtype in operands]
     innermost = max((n for n, size in enumerate(sizes) if size > 1), default=None)
-    for i, (own, (*_, is_writable)) in enumerate(zip(steps, operands, strict=True)):
+    for i, own in enumerate(steps):
         is_strided = innermost is not None and own[innermost] > 1
-        if is_strided or min(own, default=0) < 0 or not is_writable:
+        if is_strided or min(own, default=0) < 0:
             shape = [size if own[order.index(n)] else 1 for n, size in enumerate(found.domain)]
             return _Copy(i, tuple(shape), order)
     outputs = [(found.shapes[i], found.dtypes[i]) for i in found.formula.outputs]
@@ -249,10 +247,6 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
         found.rounded_numbers(),
         np.array(walk, np.int64),
         order,
-        [
-            1 + sum((size - 1) * step for size, step in zip(sizes, own, strict=True))
-            for own in steps
-        ],
         outputs,
         found.size * (len(steps) + len(found.formula.steps) // 4),
         found.size // (2 * totals) if totals else sys.maxsize,
@@ -265,20 +259,17 @@ def _copied(x: Array, shape: Shape, order: Order) -> Array:
     return layout.copy(whole[index], order=order)
 
 
-def _flat(x: Array, span: int) -> Array:
+def _flat(x: Array, order: Order) -> Array:
     """All the memory from the first element to the last, with bytes for booleans."""
-    if span == x.size and 0 not in x.strides:
-        flat = x.ravel("K")
-    else:
-        flat = np.lib.stride_tricks.as_strided(x, (span,), (x.itemsize,))
-    return flat.view(np.uint8) if x.dtype.kind == "b" else flat
+    arranged = x.transpose(order) if x.ndim == len(order) else x
+    return memory_of(arranged, _BYTE if x.dtype.kind == "b" else x.dtype)
 
 
 def _prepared(found: Analysis, arrays: list[Array]) -> _Launch | None:
     """Replaces the arrays that a kernel cannot walk over."""
     order = None
     while True:
-        operands = [(x.shape, x.strides, x.dtype, x.flags.writeable) for x in arrays]
+        operands = [(x.shape, x.strides, x.dtype) for x in arrays]
         if not isinstance(plan := _planned(found, order, *operands), _Copy):
             return plan
         position, shape, order = plan
@@ -292,7 +283,7 @@ def _launched(found: Analysis, arrays: list[Array]) -> tuple[Array, ...]:
     if not found.size:
         return outs
     parts = min(threads.parts_for(plan.work), plan.most_parts)
-    flats, totals = list(map(_flat, (*arrays, *outs), plan.spans)), []
+    flats, totals = [_flat(x, plan.order) for x in (*arrays, *outs)], []
     for n, i in enumerate(found.formula.outputs if found.totals else (), len(arrays)):
         if i in found.totals:
             totals.append((flats[n], shares := np.zeros((parts, flats[n].size))))

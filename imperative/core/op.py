@@ -204,7 +204,7 @@ class GradRecipe(NamedTuple):
 
 def parameters_of(rule: Any) -> tuple[str, ...]:
     """A rule that is generated lists them itself."""
-    code = rule.__code__
+    code = inspect.unwrap(rule).__code__
     declared = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return getattr(rule, "parameters", declared)  # type: ignore[no-any-return]
 
@@ -275,7 +275,7 @@ class Call:
             offered = ", ".join([*ports, *slots, *others])
             raise TypeError(f"{function.__qualname__} asks for {unknown}; it may ask for {offered}")
         constants = {name: others[name] for name in names if name not in slots}
-        if function.__code__.co_flags & inspect.CO_VARKEYWORDS:
+        if inspect.unwrap(function).__code__.co_flags & inspect.CO_VARKEYWORDS:
             constants |= self.attributes
         values = [(name, slots[name]) for name in names if name in slots]
         return Rule(function, position, constants, values, douts)

@@ -106,8 +106,8 @@ class FusedFunction:
         if owner is None or (bind := getattr(self._function, "__get__", None)) is None:
             return self
         bound, fields = bind(owner, kind), getattr(owner, "__dict__", {})
-        own: FusedFunction | None = fields.get(name := f"_fused_{self._name}")
-        if own is None or own._function != bound:  # it is the original's, after `copy.copy`
+        own: Any = fields.get(name := f"_fused_{getattr(self, '__qualname__', '')}")
+        if own is None or own.__wrapped__ != bound:  # it is the original's, after `copy.copy`
             own = FusedFunction(bound)
             if modes.builder is None and type(fields) is dict:
                 fields[name] = own

@@ -48,6 +48,7 @@ _IGNORED = {"importlib", "logging", "warnings", "tqdm", "typing", "abc", "re", "
 _ENGINE = tuple(
     f"imperative.{name}" for name in ("core", "ops", "ir", "jit", "autograd", "methods", "nn.layer")
 )
+_ENGINE += ("namedtuple_",)  # the module of such a class's `__new__`
 _SEEDING = {"seed", "setstate", "set_state"}
 _UNGUARDABLE = {
     random.SystemRandom.random.__code__: DRAWS,

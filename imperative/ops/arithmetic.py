@@ -1,6 +1,5 @@
 """Arithmetic on two operands, which broadcast and are promoted to one dtype."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,7 +13,7 @@ from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.op import OPS, Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
 from imperative.core.schema import Shape
-from imperative.core.symbolic_sizes import Dim, Unknown, hints, is_same
+from imperative.core.symbolic_sizes import Dim, Unknown, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import (
     expect_in_range,
@@ -24,7 +23,6 @@ from imperative.ops.creation import (
 )
 from imperative.ops.formulas import formula
 from kernels_cpu import Array
-from kernels_cpu.formula import SMALL
 
 __all__ = [
     "add", "clamp", "clip", "div", "divide", "floor_divide", "lerp", "maximum", "minimum", "mod",
@@ -144,8 +142,8 @@ def _summed_product(dout: Tensor, other: Tensor, *shape: int) -> Tensor:
 
 def _factor_grad(dout: Tensor, other: Tensor, shape: Shape) -> Tensor:
     """A gate's or a scale's is added up as its terms are made."""
-    is_large = math.prod(hints(whole := shape_of(dout))) >= SMALL and not is_same(whole, shape)
-    return _summed_product(dout, other, *shape) if is_large else dout * other
+    is_whole = is_same(shape_of(dout), shape)
+    return dout * other if is_whole else _summed_product(dout, other, *shape)
 
 
 class Multiply(Binary):
@@ -197,6 +195,7 @@ class Divide(NumericBinary):
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
         return dout / y
 
+    @formula
     def grad_y(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return strong_multiply(-dout, x / y) / y
 
@@ -213,9 +212,11 @@ class Remainder(NumericBinary):
 
 
 class Power(NumericBinary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return strong_multiply(strong_multiply(dout, y), x ** (y - (y != 0)))  # x ** 0 is flat
 
+    @formula
     def grad_y(dout: Tensor, x: Tensor, out: Tensor) -> Tensor:
         return strong_multiply(dout, strong_multiply(out, (x + (x == 0)).log()))  # so is 0 ** y
 
@@ -286,6 +287,13 @@ def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 @formula
+def _square(x: Tensor) -> Tensor:
+    """As a formula, its two factors' gradients are one pass."""
+    out = repeat_binary(Square, x, x)
+    return apply(Square, *promote(x, x)) if out is None else out
+
+
+@formula
 def _small_power(x: Tensor, exponent: int) -> Tensor:
     half = _small_power(x, exponent // 2) if exponent > 3 else x
     return strong_multiply(half**2, x) if exponent % 2 else half**2
@@ -293,8 +301,7 @@ def _small_power(x: Tensor, exponent: int) -> Tensor:
 
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     if type(y) is int and y == 2:
-        out = repeat_binary(Square, x, x)
-        return apply(Square, *promote(x, x)) if out is None else out
+        return _square(x)
     is_small = type(y) in (int, float) and y in range(2, _MOST_FACTORS + 1)
     if is_small and isinstance(x, Tensor) and is_floating(dtype_of(x)):
         return _small_power(x, int(y))

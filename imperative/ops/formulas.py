@@ -1,17 +1,18 @@
 """The op that runs a formula, its gradient, and `formula`, which fuses a built-in function."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from imperative.core import dtypes
 from imperative.core.dispatch import apply, builder_for
 from imperative.core.modes import call_with_grad, eagerly, modes
-from imperative.core.op import OPS, Call, Op, Spec, Wanted
+from imperative.core.op import OPS, Call, Op, Spec, Wanted, parameters_of
 from imperative.core.symbolic_sizes import Dim, is_same
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.tensor import Tensor, dtype_of, has_no_values, shape_of
 from imperative.ops.recording import Recorder, Recording
-from kernels_cpu.formula import REDUCTIONS, Activation, Formula
+from kernels_cpu.formula import REDUCTIONS, SMALL, Activation, Formula
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -117,16 +118,24 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
     return plan.run(tensors)
 
 
+def _is_large(x: Any) -> bool:
+    """In a static program it is not known, and the pass decides."""
+    has_values = isinstance(x, Tensor) and not has_no_values(x)
+    return has_values and math.prod(x._data.shape) >= SMALL
+
+
 def formula(function: Function) -> Function:
-    """Fuse a built-in function, whose arguments are positional: tensors and plain values."""
-    name = function.__name__.lstrip("_")
+    """Fuse a built-in function or gradient rule of tensors and plain values, if they are large."""
+    owner, _, name = function.__qualname__.rpartition(".")
+    name, parameters = f"{owner.lower()}_{name}".lstrip("_"), parameters_of(function)
 
     @functools.wraps(function)
-    def _call(*args: Any) -> Any:
-        if not all(isinstance(x, _PLAIN) for x in args):
+    def _call(*args: Any, **named: Any) -> Any:
+        if named:
+            args += tuple([named[each] for each in parameters[len(args) :]])
+        if not any(map(_is_large, args)) or not all(isinstance(x, _PLAIN) for x in args):
             return function(*args)
         builder = builder_for(*[x for x in args if isinstance(x, Tensor)])
-        # A static program shows its ops, and a pass fuses them.
         return function(*args) if builder and builder.is_static else _run_pure(function, name, args)
 
     return cast(Function, _call)

@@ -80,6 +80,7 @@ class Negative(Unary):
 
 
 class Absolute(Unary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return strong_multiply(dout, x.sign())
 
@@ -95,58 +96,51 @@ class Log(Unary):
 
 
 class Log1p(Unary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout / (1 + x)
 
 
 class Expm1(Unary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return strong_multiply(dout, x.exp())
 
 
-@formula
-def _erf_grad(dout: Tensor, x: Tensor) -> Tensor:
-    return strong_multiply(dout, (-x * x).exp()) * (2 / math.sqrt(math.pi))
-
-
 class Erf(Unary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
-        return _erf_grad(dout, x)
+        return strong_multiply(dout, (-x * x).exp()) * (2 / math.sqrt(math.pi))
 
 
 class Sqrt(Unary):
+    @formula
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return dout * 0.5 / out
 
 
 class Sin(Unary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return dout * x.cos()
 
 
 class Cos(Unary):
+    @formula
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return -dout * x.sin()
 
 
-@formula
-def _tanh_grad(dout: Tensor, out: Tensor) -> Tensor:
-    return dout * (1 - out * out)
-
-
 class Tanh(Activation):
+    @formula
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return _tanh_grad(dout, out)
-
-
-@formula
-def _sigmoid_grad(dout: Tensor, out: Tensor) -> Tensor:
-    return strong_multiply(dout, out * (1 - out))
+        return dout * (1 - out * out)
 
 
 class Sigmoid(Activation):
+    @formula
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return _sigmoid_grad(dout, out)
+        return strong_multiply(dout, out * (1 - out))
 
 
 class Relu(Unary):

@@ -80,6 +80,7 @@ def test_an_activation_after_row_major_images(activation, monkeypatch):
 @pytest.mark.parametrize("activation", [F.relu, nn.LeakyReLU(0.3)])
 def test_on_each_device(activation, device, monkeypatch):
     monkeypatch.setattr(dispatch, "SMALL", 0)
+    monkeypatch.setattr("imperative.ops.formulas.SMALL", 0)
     x, layer = leaf(normal(2, 3, 4, 5)), nn.BatchNorm2D(3)
     out = activation(y := layer(x))
     assert y._data.run is not None

@@ -243,7 +243,8 @@ def test_no_grad_inside():
 @pytest.mark.parametrize(
     "function", [paddle.fuse(lambda x: x.clip(0, 2) * 3), lambda x: F.relu6(x) * 3]
 )
-def test_the_input_may_be_overwritten_before_backward(function):
+def test_the_input_may_be_overwritten_before_backward(function, monkeypatch):
+    monkeypatch.setattr("imperative.ops.formulas.SMALL", 1)
     source = leaf([-1.0, 1.0, 9.0])
     x = source * 1
     x[1:] = function(x[1:])
@@ -379,9 +380,8 @@ def test_python_is_skipped_until_what_it_read_changes(monkeypatch):
     for change in changes:
         change()
         for y in x + 1, x + 2, x + 3:
-            assert_close(
-                fused(x, y)[0], rms_norm(x, layer.weight) ** layer.power * settings["scale"] - y
-            )
+            want = rms_norm(x, layer.weight) ** layer.power * settings["scale"] - y
+            assert_close(fused(x, y)[0], want)
             assert fused(x, y)[1] is y
     assert runs.count(function) == 4
     assert_close(fused(x, x)[0], function(x, x)[0])

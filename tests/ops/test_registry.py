@@ -11,7 +11,6 @@ import kernels_cuda
 from imperative.core import dispatch
 from imperative.core.op import OPS, Call, Spec, are_as_promised
 from imperative.core.tensor import wrap
-from imperative.ops.formulas import Fused
 
 BUILT_IN = {name: op for name, op in OPS.items() if op.__module__.startswith("imperative.")}
 # These have no arithmetic to compare with NumPy.
@@ -33,9 +32,6 @@ def table():
 
     def record_call(op, arrays, attributes, *rest):
         result = run_kernel(op, arrays, attributes, *rest)
-        if op is Fused:  # so that ops which only formulas use are seen too
-            with paddle.no_grad():
-                op.decompose(*tensors(arrays), **attributes)
         specs = [None if x is None else Spec(x.shape, x.dtype) for x in (*arrays, *listed(result))]
         assert are_as_promised(
             specs[len(arrays) :], Call(op, specs[: len(arrays)], attributes).outputs
