@@ -101,7 +101,7 @@ class FusedFunction:
         self._run(args, kwargs, note)
         return "\n".join(filter(None, found))
 
-    def __get__(self, owner: object, kind: type | None = None) -> "FusedFunction":
+    def __get__(self, owner: object, kind: type | None = None) -> Any:
         """As a method, each object gets its own."""
         if owner is None or (bind := getattr(self._function, "__get__", None)) is None:
             return self

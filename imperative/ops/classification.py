@@ -6,6 +6,7 @@ from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.schema import Axis, Rank1, Rank2, Size
+from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import ones_like
@@ -22,16 +23,32 @@ def _softmax_grad(dout: Tensor, out: Tensor, axis: int) -> Tensor:
 
 
 class Softmax(Op):
+    saved_as = "softmax"
+
     def infer(x: Spec, *, axis: Axis) -> Spec:
         return Spec(x.shape, common_float(x))
+
+    def decompose(x: Tensor, *, axis: int) -> Tensor:
+        powers = _from_highest(x, axis).exp()
+        return powers / powers.sum(axis, keepdim=True)
 
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
         return _softmax_grad(dout, out, axis)
 
 
 class LogSoftmax(Softmax):
+    saved_as = "log_softmax"
+
+    def decompose(x: Tensor, *, axis: int) -> Tensor:
+        shifted = _from_highest(x, axis)
+        return shifted - shifted.exp().sum(axis, keepdim=True).log()
+
     def grad_x(dout: Tensor, out: Tensor, axis: int) -> Tensor:
         return apply(LogSoftmaxGrad, dout, out, axis=axis)
+
+
+def _from_highest(x: Tensor, axis: int) -> Tensor:
+    return x - x.detach().max(axis, keepdim=True) if hints(shape_of(x)[axis]) else x
 
 
 class LogSoftmaxGrad(Op, savable=False):

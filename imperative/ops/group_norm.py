@@ -12,6 +12,7 @@ from imperative.core.schema import Count, Rank1, Rank2Up
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.batch_norm import Grads, channels_first, in_own_format, per_channel
 from imperative.ops.manipulation import with_shape
+from imperative.ops.recording import Recorder
 
 __all__ = ["group_norm", "instance_norm", "layer_norm"]
 
@@ -120,6 +121,12 @@ def layer_norm(
     shape, last = shape_of(x), integers(normalized_shape, "normalized_shape", minimum=1)
     if not last or shape[-len(last) :] != last:
         raise op_error(ValueError, f"the input must end in {list(last)}, got {x.shape}")
+    if type(modes.builder) is Recorder:  # so that it is part of the formula
+        axes = list(range(-len(last), 0))
+        centred = x - x.mean(axes, True)
+        out = centred / (centred.square().mean(axes, True) + number(epsilon, "epsilon", 0)).sqrt()
+        out = out if weight is None else out * with_shape(weight, last)
+        return out if bias is None else out + with_shape(bias, last)
     rows = with_shape(x, (math.prod(shape[: -len(last)]), math.prod(last)))
     weight, bias = (
         each if each is None or each.ndim == 1 else each.flatten() for each in (weight, bias)
