@@ -37,7 +37,7 @@ from kernels_cpu.runtime.streaming import AHEAD, LINE, write
 BLOCK = 8192  # elements that a task reuses, so that they stay in the first-level cache
 SLAB = 512  # terms that one lane adds up
 LEAST_SAVING = 60_000  # vector multiplications, or 10 microseconds; less is not worth compiling
-_STREAMS = 8  # distant runs that are read at a time; more would evict each other
+_STREAMS = 8  # about how many distant runs can be in use before they evict each other
 _TILE = 4  # independent sums, which hide each other's latency
 
 
@@ -246,9 +246,11 @@ class Gemv:
             block = _Blocks(rows, columns, slab, 0, AHEAD)
         else:
             columns = min(s.columns, BLOCK // min(s.rows, _STREAMS) // LINE * LINE)
-            stretch = max(_STREAMS * (2 if s.rows == 1 else 1), 4 * AHEAD // max(s.run_stride, 1))
             is_large = s.depth * s.columns > AHEAD and s.depth > _STREAMS
-            ahead = stretch * s.run_stride * is_large
+            # Several rows of the result take their share of the cache's ways.
+            streams = _STREAMS // 2 if is_large and s.rows > 1 else 2 * _STREAMS
+            stretch = max(streams, 4 * AHEAD // max(s.run_stride, 1))
+            ahead = (stretch * s.run_stride + AHEAD // 2) * is_large
             block = _Blocks(BLOCK // columns, columns, min(s.depth, SLAB), stretch, ahead)
         if runs is None:
             runs = np.arange(block.columns if is_dot else block.slab) * s.run_stride
