@@ -12,7 +12,7 @@ class Imperative:
         self.relu, self.max_pool, self.norm = self.nn.ReLU, self.nn.MaxPool2D, self.nn.BatchNorm2D
         self.conv_transpose, self.functional = self.nn.Conv2DTranspose, self.nn.functional
         self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
-        self.compiled = paddle.jit.to_static
+        self.compiled, self.concat = paddle.jit.to_static, paddle.concat
 
     def tensor(self, array, needs_grad=False):
         """An image that needs a gradient comes from a layer, and so is channels-last."""
@@ -54,7 +54,7 @@ class Torch:
         self.max_pool, self.norm = torch.nn.MaxPool2d, torch.nn.BatchNorm2d
         self.conv_transpose, self.functional = torch.nn.ConvTranspose2d, torch.nn.functional
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.device, self.grad = device, torch.autograd.grad
+        self.device, self.grad, self.concat = device, torch.autograd.grad, torch.cat
         self.synchronize, self.compiled = getattr(torch, device).synchronize, torch.compile
 
     def tensor(self, array, needs_grad=False):

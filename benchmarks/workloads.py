@@ -111,6 +111,71 @@ def lenet(kit):
     return [*layers, kit.nn.Flatten(), linear(16 * 7 * 7, 120), kit.relu(), linear(120, 10)]
 
 
+def efficient(kit):
+    """Inverted bottlenecks with SiLU and squeeze-and-excitation, in hand-written `forward`s."""
+    ops = kit.functional
+
+    class Unit(kit.Module):
+        def __init__(self, channels, filters, size, stride=1, groups=1, act=ops.silu):
+            super().__init__()
+            self.conv = kit.conv(channels, filters, size, stride, groups)
+            self.norm, self.act = kit.norm(filters), act
+
+        def forward(self, x):
+            x = self.norm(self.conv(x))
+            return self.act(x) if self.act else x
+
+    class Block(kit.Module):
+        def __init__(self, channels, filters, size, stride):
+            super().__init__()
+            wide, self.has_skip = 4 * channels, stride == 1 and channels == filters
+            self.widen, self.mix = Unit(channels, wide, 1), Unit(wide, wide, size, stride, wide)
+            self.squeeze = kit.conv(wide, channels, 1, 1, 1, bias=True)
+            self.excite = kit.conv(channels, wide, 1, 1, 1, bias=True)
+            self.narrow = Unit(wide, filters, 1, act=None)
+
+        def forward(self, x):
+            y = self.mix(self.widen(x))
+            gate = self.excite(ops.relu(self.squeeze(ops.adaptive_avg_pool2d(y, 1))))
+            y = self.narrow(y * ops.sigmoid(gate))
+            return x + y if self.has_skip else y
+
+    plan = [(16, 24, 3, 2), (24, 24, 3, 1), (24, 40, 5, 2), (40, 40, 5, 1), (40, 80, 3, 2)]
+    blocks = [Block(*row) for row in (*plan, (80, 80, 5, 1))]
+    return [Unit(3, 16, 3, 2), *blocks, *head(kit, 80, 10)]
+
+
+def unet(kit):
+    """As in diffusion models: group norms, SiLU, bilinear doubling and skip connections."""
+    ops = kit.functional
+
+    class Block(kit.Module):
+        def __init__(self, channels, filters):
+            super().__init__()
+            self.norm1, self.norm2 = kit.nn.GroupNorm(8, channels), kit.nn.GroupNorm(8, filters)
+            self.conv1 = kit.conv(channels, filters, 3, 1, 1, bias=True)
+            self.conv2 = kit.conv(filters, filters, 3, 1, 1, bias=True)
+            self.skip = kit.conv(channels, filters, 1, 1, 1, bias=True)
+
+        def forward(self, x):
+            y = self.conv1(ops.silu(self.norm1(x)))
+            return self.skip(x) + self.conv2(ops.silu(self.norm2(y)))
+
+    class Level(kit.Module):
+        def __init__(self, down, inner, up):
+            super().__init__()
+            self.down, self.inner, self.up = down, inner, up
+
+        def forward(self, x):
+            x = self.down(x)
+            y = ops.interpolate(self.inner(ops.avg_pool2d(x, 2)), scale_factor=2, mode="bilinear")
+            return self.up(kit.concat([y, x], 1))
+
+    inner = Level(Block(32, 64), Block(64, 64), Block(128, 32))
+    outer = Level(Block(32, 32), inner, Block(64, 32))
+    return [kit.conv(3, 32, 3, 1, 1, bias=True), outer, *head(kit, 32, 10)]
+
+
 class Workload(NamedTuple):
     layers: Callable | None  # None stands for the chain of tiny ops
     input_shape: tuple[int, ...]
@@ -131,5 +196,7 @@ WORKLOADS = MODELS | {
     "irregular": Workload(irregular, (32, 3, 37, 37)),
     "grouped": Workload(grouped, (24, 3, 57, 57)),
     "lenet": Workload(lenet, (100, 1, 28, 28)),
+    "efficient": Workload(efficient, (16, 3, 128, 128)),
+    "unet": Workload(unet, (16, 3, 32, 32)),
     "tiny-ops": Workload(None, (16,)),
 }
