@@ -113,7 +113,7 @@ def _plan(
     skips = tiles.is_for_memory(columns, axes, dtype.itemsize)
     rows = tiles.take_rows(axes, columns)
     walk = tiles.walk_of(rows, columns, tiles.tile_size(rows, columns), axes, starts)
-    return _Plan(_copy, (walk, *tiles.ahead(rows, columns)), skips)
+    return _Plan(_copy, (walk, *tiles.ahead(rows, columns, axes[0])), skips)
 
 
 def copy_into(out: Array, x: Array) -> Array:

@@ -131,7 +131,8 @@ def _plan(
     ]
     steps, jumps, starts = zip(*(sides[::-1] if writes else sides), strict=True)
     axes = tiles.axes_of(shape, steps[0], steps[1], entries + (0,) * (len(shape) - len(entries)))
-    skips_cache = not writes and axes[0].is_run and tiles.is_for_memory(axes[0], axes[1:], itemsize)
+    columns, *others = (axis._replace(x=0) for axis in axes)  # little of `whole` may be read
+    skips_cache = not writes and axes[0].is_run and tiles.is_for_memory(columns, others, itemsize)
     return _walk(axes, starts, parts), jumps, skips_cache
 
 

@@ -54,7 +54,7 @@ def axes_of(shape: Shape, out: Shape, x: Shape, index: Shape) -> list[Axis]:
     order = sorted(range(len(shape)), key=lambda axis: -abs(out[axis] or x[axis]))
     sizes, *strides = (tuple(each[axis] for axis in order) for each in (shape, out, x, index))
     axes = [Axis(size, *steps) for size, steps in coalesced(sizes, strides)]
-    return [*sorted(axes, key=distance), _SINGLE, _SINGLE]
+    return [*sorted(axes, key=distance), *[_SINGLE] * 3]  # for axes that it lacks
 
 
 def take_out(axes: list[Axis], suits: Callable[[Axis], bool]) -> Axis:
@@ -117,11 +117,13 @@ def rows_and_columns(walk: Offsets) -> tuple[Axis, Axis]:
     )
 
 
-def ahead(rows: Axis, columns: Axis) -> Shape:
+def ahead(rows: Axis, columns: Axis, outer: Axis) -> Shape:
     """How far on to prefetch in `out` and in `x`. What follows a short row may be a gap."""
     if columns.size > 4 * AHEAD:
         return AHEAD * columns.out, AHEAD * columns.x
     later = 2 * AHEAD // columns.size + 1
+    if 4 * later > rows.size and outer.size > 1:  # and what follows a few rows
+        later, rows = later // rows.size + 1, outer
     return later * rows.out, later * rows.x
 
 
