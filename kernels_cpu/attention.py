@@ -4,7 +4,6 @@ import numpy as np
 
 from kernels_cpu import elementwise, layout
 from kernels_cpu.gemm import matmul
-from kernels_cpu.reduction import sum_floats
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share
@@ -20,14 +19,14 @@ _MORE_THAN_ANY_COUNT = 2.0**40
 @quiet
 def masked_softmax(x: Array, bias: Array) -> Array:
     """Softmax of x + bias along the last axis, with 0 wherever the bias is -inf."""
-    out = elementwise.add(x, bias)
-    highest = np.maximum.reduce(out, -1, keepdims=True, initial=np.finfo(x.dtype).min)
-    if not np.isfinite(highest).all():
-        np.copyto(out, -np.inf, where=bias == -np.inf)
-        return np.where(out == -np.inf, 0, softmax(out, axis=out.ndim - 1))
-    out -= highest
-    np.exp(out, out=out)
-    out /= np.maximum(sum_floats(out, (out.ndim - 1,)), 1).astype(x.dtype)  # or all is hidden
+    scores = elementwise.add(x, bias)
+    out = softmax(scores, axis=scores.ndim - 1)
+    rows = np.isnan(out[..., :1]).any(-1)  # one NaN fills its row, as does hiding all of it
+    if rows.any():
+        is_hidden = np.broadcast_to(bias, out.shape)[rows] == -np.inf
+        scores[rows] = mended = np.where(is_hidden, -np.inf, scores[rows])
+        out = softmax(scores, axis=scores.ndim - 1)  # of all, since the size chooses the kernel
+        out[rows] = np.where(mended == -np.inf, 0, out[rows])
     return out
 
 
