@@ -52,6 +52,12 @@ def _combine(kind: int, a: Vector, b: Vector) -> Vector:
 
 
 @helper
+def _larger(a: Vector, b: Vector) -> Vector:
+    """One instruction, which gives `b` if either is NaN."""
+    return where(a > b, a, b)
+
+
+@helper
 def _of_four(kind: int, total: Vector, a: Vector, b: Vector, c: Vector, d: Vector) -> Vector:
     """Four vectors go in pairs, so that only one step waits for `total`."""
     if kind == SUM:
@@ -62,7 +68,8 @@ def _of_four(kind: int, total: Vector, a: Vector, b: Vector, c: Vector, d: Vecto
         return total * ((a * b) * (c * d))
     if kind == MIN:
         a, b, c, d = -a, -b, -c, -d
-    return maximum(total, maximum(maximum(a, b), maximum(c, d)))
+    peak = _larger(_larger(_larger(a, b), _larger(c, d)), total)
+    return where(((a != a) | (b != b)) | ((c != c) | (d != d)), math.nan, peak)
 
 
 @kernel

@@ -87,7 +87,8 @@ def _product_in_rounds(x: Tensor, axes: Shape) -> Tensor:
                 x = concat([x, ones_like(x.sum(axis, dtype_of(x), keepdim=True))], axis)
             else:
                 before = (slice(None),) * axis
-                x = strong_multiply(*[x[(*before, slice(i, None, 2))] for i in (0, 1)])
+                # Made dense here, the factors need no second copy in the backward pass.
+                x = strong_multiply(*[x[(*before, slice(i, None, 2))].clone() for i in (0, 1)])
     return x
 
 

@@ -41,7 +41,7 @@ def test_reductions(layout, picks, parts):
     (sizes, order), values = layout, normal(*layout[0])
     axes, (array, x) = tuple({pick % len(sizes) for pick in picks}), viewed(values, order)
     factors, y = viewed(np.sign(values) * (1 + values / 512), order)
-    values.flat[-1] = np.nan
+    values.flat[::1013] = values.flat[-1] = np.nan
     spoiled, z = viewed(values, order)
     with divided(parts), paddle.no_grad():
         assert (abs(x.sum(axes).numpy() - array.sum(axes)) <= rounding(abs(array).sum(axes))).all()

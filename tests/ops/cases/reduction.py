@@ -21,6 +21,7 @@ CASES = [
         ]
     ),
     alike("sum-short-rows", lambda x: x.sum(1), (22_000, 3), is_linear=True),
+    alike("prod-no-gradient", lambda x: x.prod((0, 2)), (3, 4, 5), differentiable=False),
     alike("sum-empty", lambda x: x.sum(0), (0, 3)),
     Case("var", lambda x: x.var(1), lambda x: x.var(1, ddof=1), [(3, 5)]),
     Case("std", lambda x: x.std(unbiased=False), np.std, [(3, 5)]),
