@@ -14,8 +14,19 @@ from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.elementary import floor, rint
 from kernels_cpu.runtime.kernel import Array, Floats, Positions, helper, kernel, own, share
-from kernels_cpu.runtime.lanes import deinterleave, truncate
-from kernels_cpu.runtime.simd import LANES, Vector, fma, lane_sum, load, peek, splat, store, where
+from kernels_cpu.runtime.lanes import truncate
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Vector,
+    deinterleave,
+    fma,
+    lane_sum,
+    load,
+    peek,
+    splat,
+    store,
+    where,
+)
 from kernels_cpu.runtime.streaming import read
 
 Pair = tuple[int, int]
@@ -86,6 +97,9 @@ def _locate(grid: Floats, first: int, count: int, c: _Corners, s: _Sampling, slo
         top, top_weight, bottom_weight = _along(ys, s.down, s.nearest)
         for corner in range(4):
             right, below, place = corner & 1, corner >> 1, corner * _BLOCK + i
+            if s.nearest and corner:
+                store(c.pixels, place, LANES, splat(c.pixels, -1))
+                continue
             x, y = left + right, top + below
             across = right_weight if right else left_weight
             down = bottom_weight if below else top_weight
@@ -133,6 +147,13 @@ def _grid_sample(
     for task in range(*share(s.images * _blocks(s), part, parts)):
         image, first, count = _block(task, s)
         _locate(grid, first, count, corners, s, False)
+        if s.nearest and s.channels <= 2 * _FEW_CHANNELS:
+            for c in range(s.channels):
+                for i in range(count):
+                    pixel = peek(corners.pixels, i)
+                    number = peek(x, image + pixel + c) if pixel >= 0 else x.dtype.type(0)
+                    out[np.uint64((first + i) * s.channels + c)] = number
+            continue
         if s.channels <= _FEW_CHANNELS:
             for c in range(s.channels):
                 for i in range(count):

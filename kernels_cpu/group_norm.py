@@ -189,7 +189,7 @@ def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, Array, _Sizes]:
     most = math.gcd(groups, channels // LINE) if channels % LINE == 0 else 1
     slabs = math.gcd(most, parts // math.gcd(parts, len(x))) if len(x) < 4 * parts else 1
     sizes = _Sizes(len(x), math.prod(x.shape[2:]), channels, groups, slabs)
-    scratch = pool.scratch(parts, _ROWS * (channels + LANES), x.dtype)
+    scratch = pool.scratch(parts, _ROWS * channels, x.dtype)
     out = empty(x.shape, x.dtype, channels_last(x.ndim))
     return parts, out, scratch, np.empty(parts * (2 * channels + LINE)), sizes
 

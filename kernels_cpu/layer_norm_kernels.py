@@ -1,6 +1,6 @@
 """Group normalization with one group and no pixels, where each sample is one row.
 
-Short rows go through each step several at a time, so that one's sums need not wait for another's.
+Going forward, short rows take each step several at a time, so that their sums overlap in the CPU.
 """
 
 import math
@@ -9,6 +9,7 @@ from kernels_cpu.reduction import add_to
 from kernels_cpu.runtime.kernel import Doubles, Floats, helper, kernel, own, share
 from kernels_cpu.runtime.simd import (
     LANES,
+    Vector,
     first_lanes,
     fma,
     lane_sum,
@@ -73,6 +74,16 @@ def layer_norm(
                 write(out, i, count, fma(normal, load(weight, c, count), load(bias, c, count)))
 
 
+@helper
+def _gather(
+    table: Floats, totals: Doubles, i: int, count: int, value: Vector, is_first: bool, is_last: bool
+) -> None:
+    total = value if is_first else value + load(table, i, count)
+    store(table, i, count, total)
+    if is_last:
+        add_to(totals, i, count, total)
+
+
 @kernel
 def layer_norm_grads(
     part: int,
@@ -89,28 +100,26 @@ def layer_norm_grads(
     """Scratch sums the parameters' gradients over 64 rows at a time, and `totals` over all."""
     table, totals = own(scratch, part, parts), own(totals, part, parts)
     width, (first, last) = len(weight), share(len(means), part, parts)
-    half = (width // LANES + 1) * LANES  # whole vectors, since a masked store stalls the next load
-    for top in range(first, last, 64):
-        table[: 2 * half] = 0
-        for row in range(top, min(top + 64, last)):
-            mean, inverse = means[row], inverses[row]
-            total = products = splat(x, 0)
-            for c in range(0, width, LANES):
-                i, count = row * width + c, width - c
-                prefetch(out, i)
-                grad, normal = read(dout, i, count), (read(x, i, count) - mean) * inverse
-                scaled = grad * load(weight, c, count)
-                total, products = total + scaled, fma(scaled, normal, products)
-                store(table, c, LANES, fma(grad, normal, load(table, c, LANES)))
-                store(table, half + c, LANES, grad + load(table, half + c, LANES))
-            shift, slope = splat(x, lane_sum(total) / width), splat(x, lane_sum(products) / width)
-            for c in range(0, width, LANES):
-                i, count = row * width + c, width - c
-                prefetch(x, i + width)
-                prefetch(dout, i + width)
-                trend = fma((load(x, i, count) - mean) * inverse, slope, shift)
-                scaled = load(dout, i, count) * load(weight, c, count)
-                store(out, i, count, (scaled - trend) * inverse)
+    for sample in range(first, last):
+        start, mean, inverse = sample * width, splat(x, means[sample]), splat(x, inverses[sample])
+        is_first = (sample - first) % 64 == 0
+        is_last = (sample - first) % 64 == 63 or sample == last - 1
+        total = products = splat(x, 0)
         for c in range(0, width, LANES):
-            add_to(totals, c, width - c, load(table, c, LANES))
-            add_to(totals, width + c, width - c, load(table, half + c, LANES))
+            count = width - c
+            grad = read(dout, start + c, count)
+            normal = (read(x, start + c, count) - mean) * inverse
+            scaled = grad * load(weight, c, count)
+            total, products = total + scaled, fma(scaled, normal, products)
+            _gather(table, totals, c, count, grad * normal, is_first, is_last)
+            _gather(table, totals, width + c, count, grad, is_first, is_last)
+        shift, slope = (splat(x, lane_sum(total) / width), splat(x, lane_sum(products) / width))
+        for c in range(0, width, LANES):
+            count = width - c
+            trend = fma((load(x, start + c, count) - mean) * inverse, slope, shift)
+            write(
+                out,
+                start + c,
+                count,
+                (load(dout, start + c, count) * load(weight, c, count) - trend) * inverse,
+            )

@@ -65,14 +65,3 @@ def truncate(_: Any, vector: Any) -> Any:
         return builder.fptosi(args[0], _LANES_OF_INT32)
 
     return VectorType(types.int32)(vector), emit
-
-
-@intrinsic
-def deinterleave(_: Any, first: Any, second: Any) -> Any:
-    """The even and the odd elements of two successive vectors."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        orders = [_LANES_OF_INT32(list(range(start, 2 * LANES, 2))) for start in (0, 1)]
-        return cgutils.pack_array(builder, [builder.shuffle_vector(*args, each) for each in orders])
-
-    return types.UniTuple(first, 2)(first, first), emit

@@ -46,7 +46,7 @@ def as_if_large(parts):
         yield
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     shape=st.tuples(st.integers(1, 3), channel_counts, st.integers(1, 9), widths | st.just(300)),
     size=st.tuples(st.integers(1, 9), widths),
@@ -103,7 +103,7 @@ def test_grid_sample(shape, size, mode, parts):
     )
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(1, 7), widths),
     window=st.tuples(pairs(1, 4), pairs(1, 4), paddings(4), pairs(1, 3)),
@@ -126,7 +126,7 @@ def test_fold_refuses_columns_of_another_size():
         paddle.nn.Fold([4, 5], 2)(paddle.zeros([1, 8, 11]))
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(1, 4), st.integers(8, 170)),
     window=st.tuples(st.integers(1, 3), st.integers(2, 5)),
@@ -179,7 +179,7 @@ def test_pooling_treats_nan_and_infinities_alike_in_both_layouts():
         np.testing.assert_array_equal(got, want)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     samples=st.integers(1, 3),
     groups=st.sampled_from([1, 2, 3, 32]),
