@@ -47,7 +47,10 @@ FUNCTIONS = (
     *("absolute", "ceil", "cos", "erf", "exp", "expm1", "floor", "gelu", "log", "log1p", "rint"),
     *("sigmoid", "sign", "sin", "sqrt", "tanh"),
 )
-BINARY_FUNCTIONS = "gelu_grad", "maximum", "minimum", "power", "strong_multiply"
+BINARY_FUNCTIONS = (
+    *("floor_divide", "gelu_grad", "maximum", "minimum", "power", "remainder"),
+    "strong_multiply",
+)
 EXPRESSIONS |= {name: name + "({})" for name in FUNCTIONS}
 EXPRESSIONS |= {name: name + "({}, {})" for name in BINARY_FUNCTIONS}
 ON_BOOLEANS = {

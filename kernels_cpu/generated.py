@@ -38,6 +38,7 @@ Place = tuple[int, int, int]  # along the outer axes, the innermost first
 Operand = tuple[Shape, Shape, np.dtype[Any]]  # its shape, strides and dtype
 
 _OUTER, _BYTE = 3, np.dtype(np.uint8)
+_SHORTEST_ROW = 8  # that is worth its own turn of the loop
 _FEWEST_TERMS = 16  # of a total that is worth adding up on the way
 
 
@@ -212,6 +213,18 @@ def _order_for(found: Analysis, operands: Sequence[Operand]) -> Order:
     return axes
 
 
+def _longer_rows(found: Analysis, order: Order, steps: list[Shape], inputs: int) -> _Copy | None:
+    """Spread out the input that keeps the innermost axes from making one row."""
+    sizes = [found.domain[axis] for axis in order]
+    first = next((n for n in reversed(range(len(sizes))) if math.prod(sizes[n:]) >= 64), 0)
+    for i, own in enumerate(steps[:inputs]):
+        if len(coalesced(tuple(sizes[first:]), [own[first:]])) > 1:
+            kept = {axis for n, axis in enumerate(order) if n >= first or own[n]}
+            shape = [size if axis in kept else 1 for axis, size in enumerate(found.domain)]
+            return _Copy(i, tuple(shape), order)
+    return None
+
+
 @functools.lru_cache(maxsize=4096)
 def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launch | _Copy | None:
     """None if the totals need kernels of their own."""
@@ -238,6 +251,8 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
         dense = _strides(found.domain, layout.dense_strides(found.domain, 1, order), 1, order)
         position = next(i for i, own in enumerate(steps) if own != dense and any(own))
         return _Copy(position, found.domain, order) if position < len(operands) else None
+    if outer and not split and inner[0][0] < _SHORTEST_ROW:
+        return _longer_rows(found, order, steps, len(operands))
     nowhere = 1, (0,) * len(steps)
     (length, along), outer = (inner or [nowhere])[0], outer + [nowhere] * (_OUTER - len(outer))
     walk = [length, *(size for size, _ in outer)]

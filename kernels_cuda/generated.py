@@ -23,6 +23,7 @@ _NAMES |= {"rint": functions.round_half_even, "has_error": has_error}
 _NAMES |= {"reduce_sum": block_reduce.block_reduce(functions.add)}
 _NAMES |= {"reduce_max": block_reduce.block_reduce(functions.maximum)}
 _NAMES |= {"reduce_min": block_reduce.block_reduce(functions.minimum)}
+_NAMES |= {"remainder": functions.float_remainder, "floor_divide": functions.float_floor_divide}
 _FOR_FLOAT32 = {"sin": functions.single_sin, "cos": functions.single_cos}
 
 

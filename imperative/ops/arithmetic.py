@@ -207,6 +207,7 @@ class FloorDivide(NumericBinary):
 class Remainder(NumericBinary):
     grad_x = unchanged
 
+    @formula
     def grad_y(dout: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return strong_multiply(-dout, x // y)
 
@@ -370,12 +371,17 @@ def _from_nearer_end(x: Tensor, y: Tensor, gap: Tensor, weight: Operand) -> Tens
     return is_near.where(x, y) + strong_multiply(gap, is_near.where(shares, shares - 1))
 
 
+@formula
+def _lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
+    return _from_nearer_end(x, y, y - x, weight)
+
+
 @broadcasts_plainly
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
     """The point that is `weight` of the way from x to y. A weight of 0 or 1 gives that very end."""
     x, y = promote(x, y)
     if is_floating(dtype_of(x)):
-        return _from_nearer_end(x, y, y - x, weight)
+        return _lerp(x, y, weight)
     if not is_floating(dtype := dtype_of(promote(x, weight)[1])):
         return x + (y.astype(dtypes.INT64) - x) * weight
     ends = x.astype(dtypes.FLOAT64), y.astype(dtypes.FLOAT64)

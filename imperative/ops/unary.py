@@ -269,12 +269,18 @@ def expm1(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Expm1, as_float(x))
 
 
+@formula
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    """By way of float64, so that a power of the base gives its very exponent."""
+    return (log(x.astype("float64")) / math.log(base)).astype(dtype_of(as_float(x)))
+
+
 def log2(x: Tensor, name: str | None = None) -> Tensor:
-    return (log(x.astype("float64")) / math.log(2)).astype(dtype_of(as_float(x)))
+    return _logarithm(x, 2)
 
 
 def log10(x: Tensor, name: str | None = None) -> Tensor:
-    return (log(x.astype("float64")) / math.log(10)).astype(dtype_of(as_float(x)))
+    return _logarithm(x, 10)
 
 
 def erf(x: Tensor, name: str | None = None) -> Tensor:
@@ -305,8 +311,13 @@ def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Sigmoid, as_float(x))
 
 
-def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
+@formula
+def _rsqrt(x: Tensor) -> Tensor:
     return 1 / sqrt(x)
+
+
+def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
+    return _rsqrt(x)
 
 
 def square(x: Tensor, name: str | None = None) -> Tensor:
@@ -321,5 +332,10 @@ def relu(x: Tensor, name: str | None = None) -> Tensor:
     return out
 
 
-def tan(x: Tensor, name: str | None = None) -> Tensor:
+@formula
+def _tan(x: Tensor) -> Tensor:
     return x.sin() / x.cos()
+
+
+def tan(x: Tensor, name: str | None = None) -> Tensor:
+    return _tan(x)

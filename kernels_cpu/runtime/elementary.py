@@ -4,6 +4,7 @@ Each is written on `Lanes`, whose operators emit instructions, so it costs Numba
 docs/kernels.md has the error bounds.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -108,6 +109,20 @@ class Lanes:
             operands = [builder.extract_element(x.value, loop.index) for x in (self, *others)]
             result = builder.call(function, operands)
             builder.store(builder.insert_element(builder.load(out), result, loop.index), out)
+        return Lanes(builder, builder.load(out))
+
+    def first_of(self, cases: list[tuple["Lanes", Any]], otherwise: Any) -> "Lanes":
+        """What the first function gives whose mask is set in every lane. Only that one is run."""
+        builder = self.builder
+        out, end = cgutils.alloca_once(builder, self.value.type), builder.append_basic_block()
+        for mask, function in cases:
+            bits = builder.bitcast(mask.value, ir.IntType(LANES))
+            with builder.if_then(builder.icmp_signed("==", bits, bits.type(-1))):
+                builder.store(function().value, out)
+                builder.branch(end)
+        builder.store(otherwise().value, out)
+        builder.branch(end)
+        builder.position_at_end(end)
         return Lanes(builder, builder.load(out))
 
     def unless(self, mask: "Lanes", rarely: Callable[[], "Lanes"]) -> "Lanes":
@@ -259,17 +274,64 @@ def _sine(x: Lanes, name: str, shift: float) -> Lanes:
     return out.unless(abs(x) > 2**20, lambda: x.from_libm(name))
 
 
-def _power(x: Lanes, y: Lanes) -> Lanes:
-    """That of float32 is exp(y * log(|x|)) in float64."""
+# The usual exponents, and those of their gradients.
+_SHORTCUTS: dict[float, Callable[[Lanes], Lanes]] = {
+    0.5: lambda x: x.llvm("sqrt"),
+    -0.5: lambda x: 1 / x.llvm("sqrt"),
+    1.5: lambda x: x * x.llvm("sqrt"),
+    -1.5: lambda x: 1 / x.llvm("sqrt") / x,
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / x / x,
+    -3: lambda x: 1 / x / x / x,
+}
+
+
+def _power_of_size(x: Lanes, y: Lanes) -> Lanes:
+    """That of float32 is exp(y * log(x)) in float64."""
     if not x.is_single:
         return x.from_libm("pow", y)
-    exponent = y.converted(is_single=False) * _log(abs(x).converted(is_single=False), terms=6)
+    exponent = y.converted(is_single=False) * _log(x.converted(is_single=False), terms=6)
     size = _exp(exponent.clip(-110, 90), terms=8).converted(is_single=True)
-    size = size.put((y == 0) | (abs(x) == 1) & (abs(y) == math.inf) | (x == 1), 1)
+    return size.put((y == 0) | (x == 1), 1)
+
+
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    cases = [(y == n, functools.partial(each, abs(x))) for n, each in _SHORTCUTS.items()]
+    size = x.first_of(cases, lambda: _power_of_size(abs(x), y))
     is_fraction = y.llvm("floor") != y
     is_odd = (y * 0.5 - (y * 0.5).llvm("floor") == 0.5) & (y.llvm("floor") == y)
     signed = size.put(is_odd, size.llvm("copysign", x))
     return signed.put(is_fraction & (x < 0) & (x > -math.inf), math.nan)
+
+
+def _fmod(x: Lanes, y: Lanes) -> Lanes:
+    """In float64, that of float32 is exact unless the quotient is very large."""
+    if not x.is_single:
+        return x.from_libm("fmod", y)
+    above, below = x.converted(is_single=False), y.converted(is_single=False)
+    whole = (above / below).llvm("trunc")
+    rest = (above - whole * below).converted(is_single=True)
+    is_hard = (rest != rest) | (abs(whole).converted(is_single=True) > 2**27)
+    return rest.unless(is_hard, lambda: x.from_libm("fmod", y))
+
+
+def _passes_zero(rest: Lanes, y: Lanes) -> Lanes:
+    return (rest < 0) & (y > 0) | (rest > 0) & (y < 0)
+
+
+def _remainder(x: Lanes, y: Lanes) -> Lanes:
+    rest = _fmod(x, y)
+    return rest.put(_passes_zero(rest, y), rest + y).put(rest == 0, y.like(0).llvm("copysign", y))
+
+
+def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
+    """The floor of the exact quotient, which the rounded one may have passed."""
+    rest, rounded = _fmod(x, y), x / y
+    near = (x - rest) / y
+    near = near.put(_passes_zero(rest, y), near - 1)
+    whole = near.llvm("floor")
+    whole = whole.put(near - whole > 0.5, whole + 1)
+    return whole.put(near == 0, y.like(0).llvm("copysign", rounded)).put(y == 0, rounded)
 
 
 def _maximum(x: Lanes, y: Lanes) -> Lanes:
@@ -301,6 +363,8 @@ expm1 = _for_kernels(_expm1)
 log = _for_kernels(_log)
 log1p = _for_kernels(_log1p)
 power = _for_kernels(_power)
+remainder = _for_kernels(_remainder)
+floor_divide = _for_kernels(_floor_divide)
 tanh = _for_kernels(_tanh)
 sigmoid = _for_kernels(_sigmoid)
 erf = _for_kernels(_erf)

@@ -397,3 +397,12 @@ def test_python_that_does_more_runs_at_every_call():
         assert counting(x).item() == reading(x).item() == n * n
         assert sharing(weight).item() == 22
     assert sharing(paddle.to_tensor([1.0])).item() == 21
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [[(50, 40, 3), (3,)], [(50, 40, 3), (50, 40, 1)], [(50, 1, 2), (40, 2)], [(5, 2), (5, 1)]],
+)
+@pytest.mark.parametrize("layout", ["sliced", "transposed"])
+def test_rows_that_are_too_short_for_vectors(shapes, layout, generated):
+    compare(swiglu, [normal(*shape, seed=i) for i, shape in enumerate(shapes)], LAYOUTS[layout])

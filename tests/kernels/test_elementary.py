@@ -77,3 +77,22 @@ def test_power(dtype):
     x, y = np.concatenate([x, abs(x), x, pairs[0]]), np.concatenate([y, y, y.round(), pairs[1]])
     with np.errstate(all="ignore"):
         assert_within_ulps(evaluate("power", x, y), x.astype(np.longdouble) ** y, 1)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5, -1.5, -1, -2, -3])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_usual_powers(exponent, dtype):
+    x = samples(dtype)
+    with np.errstate(all="ignore"):
+        exact = np.power(x.astype(np.longdouble), np.full(len(x), exponent, np.longdouble))
+        assert_within_ulps(evaluate("power", x, np.array(exponent, dtype)), exact, 3)
+
+
+@pytest.mark.parametrize("name", ["remainder", "floor_divide"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_division_with_a_remainder(name, dtype):
+    pairs = [each.ravel() for each in np.meshgrid(specials(dtype), specials(dtype))]
+    x, y = samples(dtype)[-110_000:], samples(dtype, seed=1)[-110_000:]
+    with np.errstate(all="ignore"):
+        x, y = np.concatenate([x, x.round() * y, pairs[0]]), np.concatenate([y, y, pairs[1]])
+        assert_within_ulps(evaluate(name, x, y), getattr(np, name)(x, y), 0)

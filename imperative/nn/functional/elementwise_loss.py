@@ -196,6 +196,11 @@ def kl_div(
     return _divergence(*promote(as_float(input), label), log_target, reduction)
 
 
+@formula
+def _hinge(input: Tensor, other: Tensor, label: Tensor, margin: float, reduction: str) -> Tensor:
+    return reduced(relu(margin - strong_multiply(label, errors(input, other))), reduction)
+
+
 @broadcasts_plainly
 def margin_ranking_loss(
     input: Tensor,
@@ -206,4 +211,4 @@ def margin_ranking_loss(
     name: str | None = None,
 ) -> Tensor:
     """`max(0, margin - label * (input - other))`, for labels of 1 and -1."""
-    return reduced(relu(margin - strong_multiply(label, errors(input, other))), reduction)
+    return _hinge(input, other, label, margin, reduction)
