@@ -280,20 +280,21 @@ def _flat(x: Array, order: Order) -> Array:
     return memory_of(arranged, _BYTE if x.dtype.kind == "b" else x.dtype)
 
 
-def _prepared(found: Analysis, arrays: list[Array]) -> _Launch | None:
-    """Replaces the arrays that a kernel cannot walk over."""
-    order = None
+def _prepared(found: Analysis, given: Sequence[Array]) -> tuple[_Launch | None, list[Array]]:
+    """With copies of the arrays that a kernel cannot walk over, which may have larger shapes."""
+    order, arrays = None, list(given)
     while True:
         operands = [(x.shape, x.strides, x.dtype) for x in arrays]
         if not isinstance(plan := _planned(found, order, *operands), _Copy):
-            return plan
+            return plan, arrays
         position, shape, order = plan
         arrays[position] = _copied(arrays[position], shape, order)
 
 
-def _launched(found: Analysis, arrays: list[Array]) -> tuple[Array, ...]:
-    if (plan := _prepared(found, arrays)) is None:
-        return found.summed_apart(kernels, arrays)
+def _launched(found: Analysis, given: Sequence[Array]) -> tuple[Array, ...]:
+    plan, arrays = _prepared(found, given)
+    if plan is None:
+        return found.summed_apart(kernels, given)
     outs = tuple(layout.empty(shape, dtype, plan.order) for shape, dtype in plan.outputs)
     if not found.size:
         return outs
@@ -312,7 +313,7 @@ def _launched(found: Analysis, arrays: list[Array]) -> tuple[Array, ...]:
 def evaluate(kernel: str, *arrays: Array, **attributes: Any) -> Array:
     """A kernel that is made from its own entry in the table of expressions."""
     formula = formulas.single(kernel, len(arrays), **attributes)
-    return _launched(analysed(formula, *[(x.shape, x.dtype) for x in arrays]), list(arrays))[0]
+    return _launched(analysed(formula, *[(x.shape, x.dtype) for x in arrays]), arrays)[0]
 
 
 @implements("fused")
@@ -320,7 +321,7 @@ def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
     found = analysed(formula, *[(x.shape, x.dtype) for x in arrays])
     if found.size < formulas.SMALL or not found.is_regular:
         return formulas.interpret(formula, kernels, arrays)
-    return _launched(found, list(arrays))
+    return _launched(found, arrays)
 
 
 @implements("fused_source")
@@ -328,5 +329,5 @@ def fused_source(*arrays: Array, formula: Formula) -> str:
     found = analysed(formula, *[(x.shape, x.dtype) for x in arrays])
     if not found.is_regular:
         return ""
-    plan = _prepared(found, list(arrays))
+    plan, _ = _prepared(found, arrays)
     return plan.source if plan else fused_source(*arrays, formula=found.without_totals())
