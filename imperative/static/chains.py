@@ -12,7 +12,17 @@ from imperative.ops.formula_plans import fits_formula
 from imperative.ops.formulas import Fused
 from kernels_cpu.formula import REDUCTIONS, SMALL, Formula, Step
 
-Chain = list[int]  # the positions of its ops
+# Compiling takes time for each op and input. While a chain waits for other ops, its inputs stay in
+# memory, as all the terms of a shared weight's gradient would.
+_MOST_OPS, _MOST_INPUTS, _MOST_WAITING = 48, 12, 2
+
+
+@dataclasses.dataclass(eq=False)
+class _Chain:
+    kind: tuple[Any, ...]
+    positions: list[int]  # of its ops, in order
+    inputs: set[Value]  # the large ones
+    is_growing: bool = True
 
 
 def _formula_of(operation: Operation) -> Formula:
@@ -48,26 +58,36 @@ def _kind(operation: Operation) -> tuple[Any, ...] | None:
     return (shape, floats, needs_grad, setting) if all(is_whole[count:]) else None
 
 
-def _chains(program: Program, ends: Collection[Value]) -> list[Chain]:
+def _is_large(value: Value) -> bool:
+    return math.prod(hints(value.spec.shape)) >= SMALL
+
+
+def _chains(program: Program, ends: Collection[Value]) -> list[list[int]]:
     """A chain grows until an op outside it reads one of its values, and runs where it ends."""
-    chains: dict[int, Chain] = {}  # by the first op of each
-    growing: dict[int, Any] = {}  # their kinds
-    maker: dict[Value, int] = {}
+    maker: dict[Value, _Chain] = {}
+    last_write = last_result = -1  # of the ops that are in no chain
     for i, operation in enumerate(program.ops):
         if operation.buffer is not None or operation.op.is_opaque:  # it may overwrite an input
-            growing.clear()
-        kind, joined = _kind(operation), []
-        for first in sorted({maker[value] for value in operation.reads() if value in maker}):
-            if growing.pop(first, ()) == kind:
-                joined.append(first)
-        if kind is None:
+            last_write = i
+        read = dict.fromkeys(maker[value] for value in operation.reads() if value in maker)
+        growing = [other for other in read if other.is_growing and other.positions[-1] > last_write]
+        for other in read:
+            other.is_growing = False
+        if (kind := _kind(operation)) is None:
+            if operation.op.shares is None and any(map(_is_large, operation.outputs)):
+                last_result = i
             continue
-        first, added = min(joined, default=i), [n for j in joined[1:] for n in chains.pop(j)] + [i]
-        chains.setdefault(first, []).extend(added)
-        maker |= {value: first for n in added for value in program.ops[n].outputs}
-        if not any(value in ends or value.hooks for value in operation.outputs):
-            growing[first] = kind
-    return [sorted(chain) for chain in chains.values() if len(chain) > 1]
+        chain = _Chain(kind, [i], set(filter(_is_large, operation.reads())))
+        chain.is_growing = not any(value in ends or value.hooks for value in operation.outputs)
+        for other in growing:
+            positions = sorted(other.positions + chain.positions)
+            inputs = other.inputs | {x for x in chain.inputs if maker.get(x) is not other}
+            may_wait = other.positions[-1] > last_result or len(other.inputs) <= _MOST_WAITING
+            fits = len(positions) <= _MOST_OPS and len(inputs) <= _MOST_INPUTS
+            if other.kind == kind and may_wait and fits:
+                chain.positions, chain.inputs = positions, inputs
+        maker |= {value: chain for n in chain.positions for value in program.ops[n].outputs}
+    return [chain.positions for chain in dict.fromkeys(maker.values()) if len(chain.positions) > 1]
 
 
 def _fused(ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operation]) -> Operation:

@@ -69,6 +69,33 @@ def test_a_random_graph_with_generated_kernels(seed):
     kinds_after_checking(random_graph(seed))
 
 
+def fused_ops(function):
+    main, wanted = built(function, SHAPE)
+    return [op for op in static.CompiledProgram(main).optimized(wanted).ops if op.type == "fused"]
+
+
+def test_a_long_chain_is_cut_into_kernels_that_compile_quickly():
+    def function(x, y):
+        for _ in range(100):
+            x = (x + y).tanh().detach() + (x * y).sin()
+        return x
+
+    def summed(x, y):
+        return sum([x.cumsum(0) for _ in range(40)], y)
+
+    assert 20 < max(len(op.attributes["formula"].steps) for op in fused_ops(function)) < 100
+    assert 5 < max(len(op.inputs) for op in fused_ops(summed)) < 20
+
+
+def test_the_terms_of_a_shared_weights_gradient_are_not_all_kept():
+    def recurrent(x, y):
+        for _ in range(12):
+            x = paddle.matmul(x, y, transpose_y=True)[:, :-1]
+        return x
+
+    assert max(len(op.inputs) for op in fused_ops(recurrent)) <= 3
+
+
 def test_small_tensors_are_left_alone():
     main, wanted = built(lambda x, y: (x * y).exp(), (4, 4))
     assert "fused" not in [op.type for op in static.CompiledProgram(main).optimized(wanted).ops]
