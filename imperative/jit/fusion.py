@@ -16,9 +16,11 @@ from imperative.jit.guards import PLAIN, GuardSet
 from imperative.jit.python_state import PythonState
 from imperative.nn import Layer
 from imperative.ops.formulas import Fused
+from imperative.ops.random import random_state
 from imperative.ops.recording import Recorder, Recording
 
 _MOST_KEYS, _MOST_TRIES = 256, 8
+_NOT_IN_KEYS = "name", "is_leaf", "persistable"  # of what Python can learn of an argument
 
 
 class _Shortcut(NamedTuple):
@@ -28,14 +30,19 @@ class _Shortcut(NamedTuple):
     guards: GuardSet
     inputs: list[Any]  # a position among the arguments' tensors, or a tensor from outside
     outside: list[tuple[Tensor, Spec]]
+    attributes: frozenset[Any]  # the names that the function read, of any object
 
-    def holds(self) -> bool:
-        return self.guards.holds() and all(spec_of(x) == spec for x, spec in self.outside)
+    def holds(self, tensors: list[Tensor]) -> bool:
+        return (
+            all(self.attributes.isdisjoint(vars(x)) for x in tensors)
+            and self.guards.holds()
+            and all(spec_of(x) == spec for x, spec in self.outside)
+        )
 
 
 def _describe(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
-        return leaf._data.shape, leaf._data.dtype, leaf._data.device, leaf.stop_gradient
+        return type(leaf), leaf._data.shape, leaf._data.dtype, leaf._data.device, leaf.stop_gradient
     return type(leaf), repr(leaf)
 
 
@@ -49,17 +56,19 @@ class FusedFunction:
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if type(modes.builder) is Recorder:
-            return self._function(*args, **kwargs)
         given = list(leaves((args, kwargs)))
         tensors = [x for x in given if isinstance(x, Tensor)]
+        # Fluid has other shapes and broadcasting, and keeps the gradient of every result.
+        is_fluid = modes.dialect or any(getattr(x._data, "dialect", None) for x in tensors)
+        if is_fluid or type(modes.builder) is Recorder:
+            return self._function(*args, **kwargs)
         is_plain = len(tensors) + sum(type(x) in PLAIN for x in given) == len(given)
         if modes.builder is not None or not is_plain or any(map(has_no_values, tensors)):
             return self._run(args, kwargs)
         ids = list(map(id, tensors))
         setting = modes.grad, modes.widened, get_default_dtype(), *map(ids.index, ids)
         key = outline((args, kwargs), _describe), setting
-        if (known := self._shortcuts.get(key)) and known.holds():
+        if (known := self._shortcuts.get(key)) and known.holds(tensors):
             return known.recording.run([tensors[x] if type(x) is int else x for x in known.inputs])
         if len(self._tries) >= _MOST_KEYS:
             self._tries, self._shortcuts = Counter(), {}
@@ -68,25 +77,28 @@ class FusedFunction:
         # Following the code is slow, and wasted on a call that will not come again.
         if not 1 < self._tries[key] <= _MOST_TRIES:
             return self._run(args, kwargs)
-        return self._run_followed(args, kwargs, key, ids)
+        return self._run_followed(args, kwargs, key, tensors)
 
     def _run(self, args: Any, kwargs: Any, before: Callable[..., None] | None = None) -> Any:
         recorder = Recorder(self._name, is_strict=True)
         return recorder.record(self._function, *args, **kwargs).run(recorder.inputs, before)
 
-    def _run_followed(self, args: Any, kwargs: Any, key: Any, ids: list[int]) -> Any:
-        recorder = Recorder(self._name, is_strict=True)
+    def _run_followed(self, args: Any, kwargs: Any, key: Any, tensors: list[Tensor]) -> Any:
+        recorder, ids = Recorder(self._name, is_strict=True), list(map(id, tensors))
         state = PythonState(recorder)
         state.reach.add(self._function)
         with state.following(args, kwargs):
             recording = recorder.record(self._function, *args, **kwargs)
         findings = [*state.argument_findings(), *state.findings()]
         is_repeatable = recorder.is_repeatable and recording.is_plain(PLAIN) and not findings
+        inputs = [ids.index(id(x)) if id(x) in ids else x for x in recorder.inputs]
+        outside = [(x, spec_of(x)) for x in inputs if isinstance(x, Tensor)]
+        guarded, read = state.reach.paths.keys(), state.reach.attributes_read()
+        is_repeatable &= all(id(x) in guarded or x is random_state() for x, _ in outside)
         # An argument that the code can also reach by a name may have been read either way.
-        if is_repeatable and state.reach.paths.keys().isdisjoint(ids):
-            inputs = [ids.index(id(x)) if id(x) in ids else x for x in recorder.inputs]
-            outside = [(x, spec_of(x)) for x in inputs if isinstance(x, Tensor)]
-            self._shortcuts[key] = _Shortcut(recording, state.guards(), inputs, outside)
+        is_repeatable &= guarded.isdisjoint(ids) and read.isdisjoint(_NOT_IN_KEYS)
+        if is_repeatable and all(read.isdisjoint(vars(x)) for x in tensors):
+            self._shortcuts[key] = _Shortcut(recording, state.guards(), inputs, outside, read)
         return recording.run(recorder.inputs)
 
     def source(self, *args: Any, **kwargs: Any) -> str:

@@ -208,6 +208,9 @@ class Reach:
             for value in self._unnamed.pop(name, ()):
                 self.add(value, str(name))
 
+    def attributes_read(self) -> frozenset[Any]:
+        return frozenset(self._names)
+
     def read_globals(self, namespace: dict[str, Any], names: set[str]) -> None:
         if (guard := self._globals.get(id(namespace))) is None:
             guard = self._globals[id(namespace)] = Globals(namespace, set())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from imperative.core import dtypes
 from imperative.core.dispatch import apply_all
 from imperative.core.errors import Location
-from imperative.core.modes import eagerly
+from imperative.core.modes import eagerly, modes
 from imperative.core.op import OPS, Op, Spec
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same
@@ -20,6 +20,7 @@ from imperative.core.views import ViewOp
 from kernels_cpu.formula import EXPRESSIONS, ON_BOOLEANS, REDUCTIONS, Formula, Step, are_last
 
 _ON_FLOATS_OR_BOOLEANS = {*ON_BOOLEANS, "cast", "equal", "less_than", "less_equal", "full"}
+_COPIES = "cast", "copy", "transfer"
 
 
 class Entry(NamedTuple):
@@ -37,6 +38,8 @@ class _Task(NamedTuple):
     inputs: tuple[int, ...]
     attributes: dict[str, Any]
     outputs: tuple[int, ...]
+    # For each output that has no gradient for some input of a formula: the inputs that it has.
+    sources: tuple[tuple[int, frozenset[int]], ...] = ()
 
 
 class Plan(NamedTuple):
@@ -50,11 +53,14 @@ class Plan(NamedTuple):
         self, inputs: Sequence[Tensor], before: Callable[..., None] | None = None
     ) -> list[Tensor]:
         slots = dict(zip(self.inputs, inputs, strict=True))
-        for op, operands, attributes, outputs in self.tasks:
+        for op, operands, attributes, outputs, sources in self.tasks:
             tensors = tuple([slots[n] for n in operands])
             if before is not None:
                 before(op, tensors, attributes)
             slots.update(zip(outputs, apply_all(op, tensors, attributes), strict=True))
+            for output, own in sources if modes.grad else ():
+                if not slots[output].stop_gradient and all(slots[n].stop_gradient for n in own):
+                    slots[output] = slots[output].detach()
         return [slots[n] for n in self.results]
 
 
@@ -73,6 +79,12 @@ class _Node:
 
     def domain(self) -> Shape:
         return self.rows or self.spec.shape
+
+    def differentiable(self) -> list["_Node"]:
+        """The operands that its gradient goes to."""
+        names = self.op.inputs if dtypes.is_floating(self.spec.dtype) else ()
+        pairs = zip(names, self.operands, strict=False)
+        return [x for name, x in pairs if f"grad_{name}" in self.op.rules]
 
 
 def refusal(name: str, location: Location | None, what: str) -> TypeError:
@@ -118,11 +130,20 @@ def _is_cheap(op: type[Op], operands: Sequence[_Node], attributes: dict[str, Any
     """Whether an op is a view, or only prepares an input or finishes a result."""
     if op.kernel in REDUCTIONS:
         return len(attributes["axes"]) in (0, operands[0].spec.ndim) or not operands[0].is_step
-    if not operands or op.writes or issubclass(op, ViewOp) or op.name in ("cast", "copy"):
+    if not operands or op.writes or issubclass(op, ViewOp) or op.name in _COPIES:
         return True
     return op.is_elementwise and all(
         not x.is_step or not x.operands or x.is_reduced for x in operands
     )
+
+
+def _sources(nodes: list[_Node], roots: list[_Node]) -> tuple[tuple[int, frozenset[int]], ...]:
+    floats = frozenset(x.number for x in nodes if not x.is_step and x.spec.dtype != dtypes.BOOL)
+    found: dict[_Node, frozenset[int]] = {}
+    for node in nodes:
+        own = [found[x] for x in node.differentiable()] if node.is_step else [{node.number}]
+        found[node] = floats & frozenset().union(*own)
+    return tuple((x.number, found[x]) for x in roots if found[x] != floats)
 
 
 class _Planner:
@@ -181,7 +202,8 @@ class _Planner:
         steps = tuple(step(x) for x in nodes if x.is_step)
         inputs = tuple(x.number for x in nodes if not x.is_step)
         formula = Formula(self._name, len(inputs), steps, tuple(places[x] for x in roots))
-        return _Task(OPS["fused"], inputs, {"formula": formula}, tuple(x.number for x in roots))
+        outputs = tuple(x.number for x in roots)
+        return _Task(OPS["fused"], inputs, {"formula": formula}, outputs, _sources(nodes, roots))
 
     def tasks_for(self, results: list[_Node]) -> list[_Task]:
         """Each wave is the ops that are ready, then a formula for each shape of what is wanted."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from imperative.core import instrumentation
 from imperative.core.dispatch import Inputs, RunOp, builder_for, decomposed
-from imperative.core.errors import user_location
+from imperative.core.errors import is_users, user_location
 from imperative.core.modes import building, changed, eagerly, modes
 from imperative.core.op import Op, Spec
 from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of, wrap
@@ -47,6 +47,13 @@ class Recording(NamedTuple):
         if type(self.result) is _Slot:
             return made[0]
         return map_leaves(lambda x: made[x.number] if type(x) is _Slot else x, self.result)
+
+
+def _is_its_parts(op: type[Op]) -> bool:
+    """A user's gradient rule need not be that of the parts, and a transfer's part only copies."""
+    is_basic = op.kernel in EXPRESSIONS or op.kernel in REDUCTIONS
+    is_more = op.name == "transfer" or (op.rules and is_users(op.__module__))
+    return op.decompose is not None and not is_basic and not is_more
 
 
 class Recorder:
@@ -92,9 +99,10 @@ class Recorder:
     def call(
         self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
     ) -> tuple[Tensor, ...]:
-        is_basic = op.kernel in EXPRESSIONS or op.kernel in REDUCTIONS
-        if op.decompose and not is_basic and (self._is_strict or op.kernel == "fused"):
+        if op.kernel == "fused" or (self._is_strict and _is_its_parts(op)):
             return decomposed(op, inputs, attributes)
+        if self._is_strict and modes.grad and not self._has_grad:
+            raise self.refusal("turns gradients on under no_grad; do that outside")
         location = user_location() if self._is_strict else None
         is_draw = op.writes == (op.host_input,)
         if (op.writes and not is_draw) or op.is_opaque or any(x is None for x in inputs):

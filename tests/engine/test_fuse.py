@@ -10,7 +10,8 @@ from support.helpers import assert_close, leaf, normal
 
 import imperative as paddle
 import imperative.nn.functional as F
-from imperative import nn
+from imperative import fluid, nn
+from imperative.autograd import CustomOp
 from imperative.ops.recording import Recorder
 from imperative.static import InputSpec
 from kernels_cpu import formula
@@ -111,6 +112,11 @@ LAYOUTS = {
 )
 def test_broadcasting_in_any_layout(layout, other, generated):
     compare(swiglu, [normal(2, 5, 3, 18), normal(*other, seed=1)], LAYOUTS[layout])
+
+
+def test_gradients_that_sum_over_rows_and_across_them(generated):
+    arrays = normal(8, 3, 9), normal(8, 1, 1, seed=1), normal(3, 1, seed=2)
+    compare(lambda x, scale, weight: x * weight * scale.exp(), arrays)
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (4, 1), (1, 70_000), (9000, 3)])
@@ -228,6 +234,55 @@ def test_integers_and_masks_come_in():
     fused = paddle.fuse(lambda x, ids, mask: x * ids + (mask | (ids == 0)).astype("float32"))
     arguments = map(paddle.to_tensor, ([0.5, 0.5, 0.5], [0, 2, 4], [False, True, False]))
     assert fused(*arguments).tolist() == [1, 2, 2]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, paddle.jit.to_static])
+def test_only_results_that_depend_on_a_leaf_need_gradients(wrap):
+    def function(a, b):
+        return a * b, b * 2, a.detach() * 3, (a > b).astype("float32"), (a > 0).where(b, -b)
+
+    fused, plain = wrap(paddle.fuse(function)), paddle.ones([2])
+    for inputs in [(leaf([1.0, 2.0]), plain), (plain, leaf([1.0, 2.0]))] * 3:
+        want = [out.stop_gradient for out in function(*inputs)]
+        assert [out.stop_gradient for out in fused(*inputs)] == want
+
+
+class StraightThrough(CustomOp):
+    @staticmethod
+    def infer(x):
+        return x
+
+    @staticmethod
+    def cpu_kernel(x, out):
+        np.floor(x, out=out)
+
+    @staticmethod
+    def decompose(x):
+        return x.floor()
+
+    @staticmethod
+    def grad_x(dout):
+        return dout
+
+
+def test_a_gradient_is_never_lost_in_silence():
+    with pytest.raises(TypeError, match="calls straight_through"):
+        paddle.fuse(lambda x: StraightThrough.apply(x * 2))(leaf(1.0))
+    with paddle.no_grad(), pytest.raises(TypeError, match="turns gradients on"):
+        paddle.fuse(paddle.enable_grad()(lambda x: x * 2))(leaf(1.0))
+
+
+def test_a_result_can_be_moved(device):
+    assert paddle.fuse(lambda x: (x * 2).cpu())(paddle.ones([2])).place.is_cpu_place()
+
+
+def test_fluid_keeps_its_shapes_and_its_mode():
+    fused = paddle.fuse(lambda x: (x[0] * 2, fluid.layers.dropout(x, 0.5)))
+    with fluid.dygraph.guard():
+        x, layer = paddle.ones([2]), nn.Layer()
+        assert [fused(x)[0].shape for _ in range(3)] == [[1]] * 3
+        layer.eval()
+        assert fused(x)[1].tolist() == [0.5, 0.5]
 
 
 def test_no_grad_inside():
@@ -397,6 +452,20 @@ def test_python_that_does_more_runs_at_every_call():
         assert counting(x).item() == reading(x).item() == n * n
         assert sharing(weight).item() == 22
     assert sharing(paddle.to_tensor([1.0])).item() == 21
+
+
+def test_python_that_reads_more_of_an_argument_or_makes_a_tensor_runs_at_every_call():
+    by_name = paddle.fuse(lambda x: x * len(x.name))
+    by_field = paddle.fuse(lambda x: x * getattr(x, "factor", 1))
+    making = paddle.fuse(lambda: paddle.Tensor([1.0]))
+    for n in range(1, 6):
+        x = paddle.ones([1])
+        x.name = "x" * n
+        if n > 3:
+            x.factor = n
+        assert by_name(x).item() == n
+        assert by_field(x).item() == getattr(x, "factor", 1)
+        assert making().scale_(2).item() == 2
 
 
 @pytest.mark.parametrize(
