@@ -11,7 +11,7 @@ from typing import Any
 from imperative.autograd.activation_fusion import absorbing_call
 from imperative.autograd.slice_grads import SliceGrads, Waiting
 from imperative.core import devices, instrumentation
-from imperative.core.dispatch import apply, unshared
+from imperative.core.dispatch import apply, deferred_copy, unshared
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import op_hooks
@@ -176,7 +176,7 @@ class BackwardPass:
         known: dict[Node, Any] | None = None,
     ) -> None:
         self.builder, self._known = gradient_builder(TAKES_GRADIENT), known
-        self._device = devices.current()
+        self._device, self._is_asked = devices.current(), targets is not None
         self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
         self._steps: list[tuple[Node, Wanted, bool]] = []  # and whether the node is a target
         self._grads: dict[Any, Any] = {}  # by node; by port too, for a call that has ports
@@ -247,6 +247,8 @@ class BackwardPass:
             if is_target:
                 if builder is not None and builder.is_static:
                     deliver(node, grad)
+                elif self._is_asked and not modes.grad and (later := deferred_copy(grad._data)):
+                    deliver(node, wrap(later))  # type: ignore[arg-type]
                 elif known is builder is None:
                     deliver(node, unshared(_standing_alone(grad), taken))
                 else:  # for the user to change, whatever memory ops share at other sizes

@@ -19,10 +19,15 @@ _UNARY = (
     *(*_AFTER_NORM, F.sigmoid, F.tanh, F.elu, F.selu, F.softplus, F.mish, F.hardsigmoid),
     *(F.hardtanh, F.log_sigmoid, functools.partial(F.gelu, approximate=True), F.dropout),
     *(paddle.abs, paddle.neg, paddle.exp, paddle.log, paddle.sqrt, paddle.erf, paddle.sin),
+    *(paddle.square, paddle.rsqrt, lambda x: 1 / x),
     *(lambda x: x.clip(0.1, 0.9), lambda x: x**3, lambda x: x**4, lambda x: x**1.5),
     lambda x: F.prelu(x, x[0, :, 0, 0]),
     lambda x: x * x[:, :, :1, :1].clone() + x[:, :1].clone(),
     lambda x: x.maximum(x.detach()),
+)
+_OF_ROWS = (
+    *(F.softmax, F.normalize, lambda x: x.max(-1), lambda x: x.var(-1), lambda x: x.logsumexp(-1)),
+    lambda x: F.cosine_similarity(x, x + 1),
 )
 _LOSSES = (
     *(F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.kl_div),
@@ -47,6 +52,10 @@ def _after_norm(activation: Callable[..., Any], x: paddle.Tensor) -> Any:
     return activation(nn.BatchNorm(_SHAPE[1], dtype=x.dtype)(x))
 
 
+def _of_rows(function: Callable[..., Any], x: paddle.Tensor) -> Any:
+    return function(x.reshape([-1, 256]))
+
+
 def _against_itself(loss: Callable[..., Any], x: paddle.Tensor) -> Any:
     return loss(x, x.detach())
 
@@ -60,6 +69,7 @@ def _formulas(dtype: str) -> list[Callable[[], None]]:
     """Generated kernels are compiled by using them, with their usual arguments."""
     functions: list[Any] = [*_UNARY, *(functools.partial(_after_norm, f) for f in _AFTER_NORM)]
     functions += [functools.partial(_against_itself, loss) for loss in _LOSSES]
+    functions += [functools.partial(_of_rows, function) for function in _OF_ROWS]
     return [
         *(functools.partial(_differentiate, dtype, function) for function in functions),
         *(functools.partial(_step, dtype, kind, n) for kind in _OPTIMIZERS for n in (0.0, 0.01)),

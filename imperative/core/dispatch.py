@@ -213,8 +213,14 @@ def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> T
     return apply_all(op, inputs, attributes, defer)[0]
 
 
-def deferred_copy(view: Array) -> Deferred:
-    """Of an array on the CPU that nothing else can write."""
+def deferred_copy(data: Any) -> Deferred | None:
+    """Of a large broadcast on the CPU, or else None. It keeps only the values that repeat."""
+    if type(data) is not _HOST_ARRAY or data.size < 4 * SMALL or modes.builder or op_hooks:
+        return None
+    source = data[tuple([slice(None if step else 1) for step in data.strides])]
+    if data.size < 4 * source.size:
+        return None
+    view = np.broadcast_to(source.copy(), data.shape)
     copy = Deferred(view, lambda: kernels.copy(view, order=None), [])
     copy.view = view
     return copy

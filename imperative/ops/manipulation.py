@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from imperative.core import dtypes
 from imperative.core.arguments import (
     Ints,
@@ -18,15 +16,12 @@ from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, apply_all, deferred_copy
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
-from imperative.core.instrumentation import op_hooks
-from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, expect_to_fit, unchanged
 from imperative.core.schema import AnyDType, Order, Shape
 from imperative.core.symbolic_sizes import hints, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import ViewOp, logical_layout
 from kernels_cpu import Array
-from kernels_cpu.formula import SMALL
 
 __all__ = [
     "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "reshape",
@@ -202,12 +197,8 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
             ValueError, f"shape {list(sizes)} must cover each axis of {x.shape}, and size new ones"
         )
     target = tuple([old[i - added] if n == -1 else n for i, n in enumerate(sizes)])
-    spread, source = broadcast(x, target), x._data
-    is_plain = type(source) is np.ndarray and modes.builder is None and not op_hooks
-    if not is_plain or spread._data.size < 4 * max(SMALL, source.size):
-        return clone(spread)
-    view = np.broadcast_to(source.copy(), target)
-    return apply_all(Copy, (spread,), {"order": None}, lambda: deferred_copy(view))[0]
+    later = deferred_copy((spread := broadcast(x, target))._data)
+    return apply_all(Copy, (spread,), {"order": None}, lambda: later)[0] if later else clone(spread)
 
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:

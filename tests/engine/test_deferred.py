@@ -196,3 +196,15 @@ def test_an_expanded_tensor_is_a_copy(change):
     want[1, 0] = 0 if change in ("nothing", "source") else 7
     for got in x * ones, F.relu(x), x.astype("int64"), F.relu6(x) * 0 + x, copy.deepcopy(x):
         np.testing.assert_array_equal(got, want)
+
+
+def test_the_gradient_of_a_sum_is_a_tensor_of_its_own():
+    x, seed = leaf(normal(300, 300)), paddle.arange(300.0)
+    first, second = (paddle.grad(x.sum(1), x, seed)[0] for _ in range(2))
+    assert type(first._data) is Deferred
+    seed.zero_()
+    first[0, 0] = 7
+    want = np.arange(300.0).repeat(300).reshape(300, 300)
+    assert second.tolist() == want.tolist()
+    want[0, 0] = 7
+    assert first.tolist() == want.tolist()
