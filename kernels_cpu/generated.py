@@ -251,8 +251,10 @@ def _planned(found: Analysis, order: Order | None, *operands: Operand) -> _Launc
         dense = _strides(found.domain, layout.dense_strides(found.domain, 1, order), 1, order)
         position = next(i for i, own in enumerate(steps) if own != dense and any(own))
         return _Copy(position, found.domain, order) if position < len(operands) else None
-    if outer and not split and inner[0][0] < _SHORTEST_ROW:
-        return _longer_rows(found, order, steps, len(operands))
+    if outer and not split and inner[0][0] < _SHORTEST_ROW and found.size:
+        copy = _longer_rows(found, order, steps, len(operands))
+        if copy or totals:
+            return copy
     nowhere = 1, (0,) * len(steps)
     (length, along), outer = (inner or [nowhere])[0], outer + [nowhere] * (_OUTER - len(outer))
     walk = [length, *(size for size, _ in outer)]

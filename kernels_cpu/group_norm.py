@@ -74,7 +74,7 @@ def _group_norm(
     s: _Sizes,
     epsilon: float,
 ) -> None:
-    """Each block is summed about its first row, and moved in float64 to the first value of its
+    """Each block is summed about its own mean, and moved in float64 to the first value of its
     group, so a large mean loses no digits."""
     table, sums = own(scratch, part, parts), own(wide_scratch, part, parts)
     each, block = s.channels // s.groups, block_rows(s.channels)
@@ -88,9 +88,12 @@ def _group_norm(
             rows = min(block, end - top)
             for c in range(low, high, LANES):
                 origin = load(x, top * s.channels + c, high - c)
-                total = squares = splat(x, 0)
+                total = squares = rough = splat(x, 0)
                 for row in range(top, top + rows):
                     prefetch(x, _ahead(top, block, row, c, s))
+                    rough += load(x, row * s.channels + c, high - c) - origin
+                origin += rough / rows
+                for row in range(top, top + rows):
                     distance = load(x, row * s.channels + c, high - c) - origin
                     total, squares = total + distance, fma(distance, distance, squares)
                 shift = widen(origin) - widen(_row(table, _MEAN, c, s))

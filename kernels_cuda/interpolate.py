@@ -76,6 +76,15 @@ def resample(x: Array, *, axis: int, size: int, rule: Rule, transposed: bool) ->
     return out
 
 
+@implements("resample2d")
+def resample2d(
+    x: Array, *, size: tuple[int, int], rules: tuple[Rule, Rule], transposed: bool
+) -> Array:
+    for axis, new, rule in zip((x.ndim - 2, x.ndim - 1), size, rules, strict=True):
+        x = resample(x, axis=axis, size=new, rule=rule, transposed=transposed)
+    return x
+
+
 class _Ruler(NamedTuple):
     """One axis of the image: pixel = (coordinate + start) * scale + shift."""
 

@@ -137,7 +137,7 @@ def test_the_demo_names_a_bad_file_or_option(tmp_path):
     assert "at least 1" in python(*demo, "--epochs", "0", status=2).stderr
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demo_runs_when_installed_from_a_wheel(tmp_path):
     def call(*words):
         return subprocess.run(words, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True)

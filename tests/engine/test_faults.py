@@ -181,7 +181,13 @@ def test_a_containers_memory_limit(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "count"), [("files", 300), ("forged", 30), ("arguments", 2)])
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [
+        *[("files", 300), ("forged", 3), ("arguments", 2)],
+        pytest.param("forged", 30, marks=pytest.mark.exhaustive),
+    ],
+)
 def test_mutations_give_the_right_result_or_a_clear_error(kind, count, tmp_path):
     outcomes = json.loads(
         python("-m", "support.mutations", kind, tmp_path, count, cwd=TESTS).stdout

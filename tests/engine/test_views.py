@@ -85,9 +85,13 @@ picks = st.integers(0, 20)
 
 
 @pytest.mark.slow
-@settings(max_examples=200)
-@given(st.lists(st.tuples(picks, st.sampled_from(VIEWS) | picks), min_size=2, max_size=12))
-def test_any_mix_of_views_and_writes_matches_numpy(program):
+@pytest.mark.parametrize("count", [40, pytest.param(200, marks=pytest.mark.exhaustive)])
+def test_any_mix_of_views_and_writes_matches_numpy(count):
+    programs = st.lists(st.tuples(picks, st.sampled_from(VIEWS) | picks), min_size=2, max_size=12)
+    settings(max_examples=count)(given(programs)(check_views_and_writes))()
+
+
+def check_views_and_writes(program):
     """Each step makes a view of an earlier tensor, or adds another's first element to one."""
 
     def run(root):

@@ -120,8 +120,9 @@ def test_the_op_table_launches_every_kernel():
     assert [kernel.name for kernel in own if kernel.function.__code__ not in reached] == []
 
 
-@every_architecture
-def test_kernels_build_cleanly(capabilities, tmp_path):
+@pytest.mark.exhaustive
+def test_kernels_build_cleanly(tmp_path):
+    capabilities = [(7, 5), (8, 0), (9, 0)]
     others = [each for each in launched() if each[0].name != "gemm" and each[1][0] != FLOAT64]
     found = [build.faults() for each in others for build in builds(*each, capabilities, tmp_path)]
     assert list(itertools.chain(*found)) == []

@@ -134,6 +134,7 @@ def test_a_trace_saves_nothing_for_sums_and_scalings():
     assert x.grad.tolist() == [6, 6]
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.usefixtures("any_size")
 def test_the_check_proves_the_pass_and_sees_a_fault_in_it(monkeypatch, device):
     layer = nn.Linear(4, 4)

@@ -74,7 +74,9 @@ def unit_scale(x: Tensor, axes: tuple[int, ...], least: float = 0) -> Tensor:
 
 
 def _length(scaled: Tensor, axes: tuple[int, ...]) -> Tensor:
-    return scaled.square().sum(axes, keepdim=True).sqrt()
+    """That of zeros has no gradient."""
+    squares = scaled.square().sum(axes, keepdim=True)
+    return (squares == 0).where(0, (squares == 0).where(1, squares).sqrt())
 
 
 def _over(x: Tensor, length: Tensor, least: Tensor | float) -> Tensor:

@@ -93,6 +93,7 @@ class AdaptiveAvgPool2D(Layer):
     """See `functional.adaptive_avg_pool2d`."""
 
     _paddle_names = underscored("output_size", "data_format")
+    _name = None  # which PaddleClas's subclass passes on
 
     def __init__(
         self,

@@ -365,6 +365,7 @@ _MOVING = [
         lambda y: F.pixel_shuffle(y[0, -4:].reshape([1, 4, 1, 1]), 2).flatten(),
         lambda y: y[0, -4:],
     ),
+    IntegerCase("F.fold", lambda x, y: F.fold(y.reshape([1, 1, -1]), [1, y.size], 1)),
     moved("F.unfold", lambda y: F.unfold(image(y), 1).flatten(), np.ravel),
     moved("F.embedding", lambda y: F.embedding(ids(1, 0), y, 0), lambda y: [y[1], y[0] * 0]),
 ]
