@@ -11,7 +11,7 @@ from typing import Any
 from imperative.autograd.activation_fusion import absorbing_call
 from imperative.autograd.slice_grads import SliceGrads, Waiting
 from imperative.core import devices, instrumentation
-from imperative.core.dispatch import apply, deferred_copy, unshared
+from imperative.core.dispatch import apply, deferred_copy, repeat_binary, unshared
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import op_hooks
@@ -20,7 +20,7 @@ from imperative.core.modes import building, call_opaque, call_with_grad, eagerly
 from imperative.core.op import Call, Op, Rule, Spec, Wanted, parameters_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ir.program import BACKWARD
-from imperative.ops.arithmetic import add
+from imperative.ops.arithmetic import Add, add
 from imperative.ops.creation import ones_like, zeros
 from imperative.ops.indexing import ReplaceSlice, Subscript
 from imperative.ops.reduction import sum_to
@@ -284,11 +284,14 @@ class BackwardPass:
         return call_with_grad(False, apply, RunHooks, grad, hooks=hooks)  # type: ignore[no-any-return]
 
     def _sum(self, node: Node | None, grad: Tensor) -> Tensor:
-        total = add(self._slices.settled(node, self._grads[node]), grad)
+        if type(total := self._grads[node]) is Waiting:
+            total = self._slices.settled(node, total)
+        out = repeat_binary(Add, total, grad)
+        total = add(total, grad) if out is None else out
         if self.builder is not None:
             self._sums[node] += 1
             self.builder.on_sum(self._sums[node] + 1)
-        return total
+        return total  # type: ignore[no-any-return]
 
     def _pass_on(self, node: Node, call: Call, wanted: Wanted, dout: Any) -> None:
         """Run the rules for the wanted inputs, and add their results to the parents' gradients."""

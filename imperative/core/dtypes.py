@@ -26,11 +26,11 @@ class DType:
         if isinstance(other, DType):
             return self.name == other.name
         if isinstance(other, str):
-            return other == self.dtype.name
+            return other == self.name.lower()
         return isinstance(other, np.dtype | type) and self.dtype == other
 
     def __hash__(self) -> int:
-        return hash(self.dtype.name)
+        return hash(self.name.lower())  # NumPy's `name` takes microseconds
 
     def __repr__(self) -> str:
         return f"paddle.{self.dtype.name}"

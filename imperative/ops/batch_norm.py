@@ -80,8 +80,8 @@ class Moments(Op):
     outputs = "mean", "variance"
 
     def infer(x: Rank2Up) -> tuple[Spec, Spec]:
-        if 0 in x.shape:
-            raise op_error(ValueError, f"{x} is empty, so it has no mean")
+        if 0 in x.shape or x.ndim < 2:
+            raise op_error(ValueError, f"{x} is empty or has no channels, so it has no mean")
         return per_channel(x), per_channel(x)
 
     def grad_x(dmean: Tensor, dvariance: Tensor, x: Tensor, mean: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ def test_a_module_that_is_not_offered_says_so(tmp_path):
     assert "'paddle.incubate'. If Paddle has it, imperative does not offer it" in result.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path):
     cold, warm = (
         python("-m", "imperative", "demo", IMPERATIVE_CACHE_DIR=tmp_path) for _ in range(2)

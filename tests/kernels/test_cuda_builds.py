@@ -112,6 +112,7 @@ def launched():
     ]
 
 
+@pytest.mark.exhaustive
 def test_the_op_table_launches_every_kernel():
     reached = {kernel.function.__code__ for kernel, _ in launched()}
     kernels = [x for x in gc.get_objects() if type(x) is Kernel]

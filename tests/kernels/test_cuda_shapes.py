@@ -208,7 +208,10 @@ def test_float32_sines_of_any_size(gpu):
         np.testing.assert_allclose(getattr(paddle, name)(paddle.to_tensor(x)), want, 1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int64"])
+@pytest.mark.parametrize(
+    "dtype",
+    ["int64", *(pytest.param(n, marks=pytest.mark.exhaustive) for n in ("bool", "uint8", "int8"))],
+)
 def test_integers_give_numpys_results(gpu, dtype):
     left = np.array([-128, -7, 0, 1, 5, 127, 2**63 - 1, -(2**63)]).astype(dtype)[:, None]
     right = np.array([-1, -3, 1, 2, 100]).astype(dtype)

@@ -26,7 +26,7 @@ def add(cache, *dtypes, **options):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_racing_writers_leave_a_sound_cache_and_damage_is_a_miss(tmp_path):
     orders = [("float32", "float64"), ("float64", "float32")] * 2
     with ThreadPoolExecutor(4) as executor:

@@ -16,7 +16,7 @@ print(*(round(x.item(), 3) for x in paddle.sincos(paddle.ones([]))))
 """
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("files", "has_kernels"), [(2, False), (4, True)])
 def test_the_new_op_passes_the_op_table(files, has_kernels, tmp_path):
     assert len(STEPS) == 4

@@ -1,7 +1,5 @@
 """Every row of the op table: values, two orders of gradients, and float32 against float64."""
 
-import math
-
 import numpy as np
 import pytest
 from support.case import Case
@@ -152,13 +150,8 @@ def test_float32_gradients_match_float64_on_the_cpu(case, device):
         assert_close(got, want, 2e-5, atol)
 
 
-def as_traced(case):
-    """A trace check runs a row many times, which for a large one takes the emulator seconds."""
-    is_large = any(isinstance(spec, tuple) and math.prod(spec) > 3000 for spec in case.inputs)
-    return pytest.param(case, id=case.id, marks=[pytest.mark.exhaustive_if_emulated] * is_large)
-
-
-@pytest.mark.parametrize("case", list(map(as_traced, CASES)))
+@pytest.mark.exhaustive_if_emulated  # it runs each row many times
+@every_case
 def test_the_trace_agrees_with_eager_code(case, device):
     tensors = case.tensors(case.sample(), "float32")
     numeric = case.differentiable and device == "cpu"  # the tests above have a GPU's differences
