@@ -130,16 +130,18 @@ class Analysis:
     whose last `row_axes` make a row. With `prefers_rows`, no sum of rows counts as a total."""
 
     def __init__(self, formula: Formula, inputs: Sequence[Typed], prefers_rows: bool) -> None:
-        self.formula, self.numbers, self.totals = formula, dict[int, float](), dict[int, Step]()
+        self.numbers, self.totals = dict[int, float](), dict[int, Step]()
         self.shapes, self.dtypes = [shape for shape, _ in inputs], [dtype for _, dtype in inputs]
-        rows, summed = set(), set()
+        rows, summed, steps = set(), set(), list(formula.steps)
         read = {n for step in formula.steps for n in step.operands}
         for i, step in formula.numbered():
             kernel, operands, attributes = step.kernel, step.operands, dict(step.attributes)
             shape = np.broadcast_shapes(
                 attributes.get("shape", ()), *[self.shapes[n] for n in operands]
             )
-            if kernel in REDUCTIONS:
+            if kernel in REDUCTIONS and all(shape[axis] == 1 for axis in attributes["axes"]):
+                steps[i - formula.inputs] = Step("copy", "copy", operands)  # of one term
+            elif kernel in REDUCTIONS:
                 axes = attributes["axes"]
                 is_row = i in read or (prefers_rows and are_last(axes, len(shape)))
                 if is_row or kernel != "reduce_sum":
@@ -154,6 +156,7 @@ class Analysis:
             is_test = "equal" in kernel or "less" in kernel
             dtype = attributes["dtype"] if "dtype" in attributes else self.dtypes[operands[-1]]
             self.dtypes.append(np.dtype(bool) if is_test else dtype)
+        self.formula = formula._replace(steps=tuple(steps))
         self.domain: Shape = np.broadcast_shapes(*self.shapes)
         self.row_axes = max((count for _, count in rows), default=0)
         self.leading = self.domain[: len(self.domain) - self.row_axes]

@@ -46,6 +46,15 @@ def _extreme(kind: str) -> Callable[..., str]:
     return rule
 
 
+def _product(g: GraphBuilder, x: Wire, *, axes: Shape) -> str:
+    """In float64, and 0 where that meets an infinity."""
+    if not axes:
+        return x
+    wide = g.cast(g.along("ReduceProd", g.cast(x, FLOAT64), axes, keepdims=1), x.dtype)
+    has_nan = _any(g, g.cast(g("IsNaN", x), FLOAT32), axes, keepdim=True)
+    return g("Where", g("And", g("IsNaN", wide), g("Not", has_nan)), g.constant(0, x.dtype), wide)
+
+
 def _arg_extreme(g: GraphBuilder, x: Wire, *, axis: int, keepdim: bool, largest: bool) -> str:
     position = g("ArgMax" if largest else "ArgMin", x, axis=axis, keepdims=int(keepdim))
     if not is_floating(x.dtype):
@@ -116,6 +125,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reduce_sum": widened(_sum),
     "reduce_max": widened(_extreme("ReduceMax")),
     "reduce_min": widened(_extreme("ReduceMin")),
+    "reduce_prod": _product,
     "arg_extreme": widened(_arg_extreme),
     "argsort": widened(_argsort),
     "cumsum": widened(_cumsum),

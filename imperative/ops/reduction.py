@@ -73,6 +73,8 @@ class ReduceMin(Extreme): ...
 class ReduceProd(Op):
     """It keeps the axes. Differentiated as rounds of products, it is right at zeros too."""
 
+    saved_as = "reduce_prod"  # the rounds depend on the sizes
+
     def infer(x: Spec, *, axes: Axes) -> Spec:
         return Spec(_reduced(x.shape, axes, keepdim=True), common_float(x))
 

@@ -105,7 +105,9 @@ def test_after_warmup_only_unusual_formulas_compile(tmp_path):
     every_op = "-c", "from support.op_table import run_table; run_table('float32')"
     settings = {"IMPERATIVE_CACHE_DIR": tmp_path, "IMPERATIVE_SHOW_COMPILATION": 1}
     compiled = python(*every_op, cwd=ROOT / "tests", **settings).stderr
-    assert re.findall("compiling (?!fused_)(.*),", compiled) == ["uniform for float64"]  # as asked
+    # One row moves int64 numbers, and one draws float64 ones.
+    wide = ["transpose for float64", "uniform for float64"]
+    assert re.findall("compiling (?!fused_)(.*),", compiled) == wide
     usual = """
         import imperative as paddle
         from imperative import nn

@@ -23,7 +23,7 @@ from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.gemm import _Product
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import BUILT_IN, Kernel
-from kernels_cpu.runtime.simd import LANES
+from kernels_cpu.runtime.simd import HAS_SHUFFLE, LANES
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 every_differentiable_case = pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
 
     monkeypatch.setattr(Kernel, "__call__", spy)
     run_table("float32")
-    names = [kernel.name for kernel in BUILT_IN]
+    names = [kernel.name for kernel in BUILT_IN if HAS_SHUFFLE or kernel.name != "shuffle_blocks"]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
