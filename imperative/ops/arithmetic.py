@@ -142,7 +142,10 @@ def _summed_product(dout: Tensor, other: Tensor, *shape: int) -> Tensor:
 
 def _factor_grad(dout: Tensor, other: Tensor, shape: Shape) -> Tensor:
     """A gate's or a scale's is added up as its terms are made."""
-    is_whole = is_same(shape_of(dout), shape)
+    is_whole = modes.builder is None and dout._data.shape == shape
+    if is_whole and (out := repeat_binary(Multiply, dout, other)) is not None:
+        return out
+    is_whole = is_whole or is_same(shape_of(dout), shape)
     return dout * other if is_whole else _summed_product(dout, other, *shape)
 
 
@@ -150,12 +153,10 @@ class Multiply(Binary):
     buffer = "into"
 
     def grad_x(dout: Tensor, y: Tensor, x_spec: Spec) -> Tensor:
-        is_whole = modes.builder is None and dout._data.shape == x_spec.shape
-        return dout * y if is_whole else _factor_grad(dout, y, x_spec.shape)
+        return _factor_grad(dout, y, x_spec.shape)
 
     def grad_y(dout: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
-        is_whole = modes.builder is None and dout._data.shape == y_spec.shape
-        return dout * x if is_whole else _factor_grad(dout, x, y_spec.shape)
+        return _factor_grad(dout, x, y_spec.shape)
 
 
 class StrongMultiply(Binary):

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from imperative.core.arguments import integer
-from imperative.core.dispatch import apply, repeat_binary
+from imperative.core.dispatch import apply, apply_all, repeat_binary
 from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
@@ -326,7 +326,7 @@ def square(x: Tensor, name: str | None = None) -> Tensor:
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """max(x, 0). NaN stays NaN."""
-    out = apply(Relu, x)
+    (out,) = apply_all(Relu, (x,), {})
     if out._node is not None and x._storage.version == 0 and not x._storage.is_shared:
         out._node.absorbed_as = _AS_RELU  # x is still what its op made
     return out

@@ -203,22 +203,31 @@ def _sigmoid(x: Lanes) -> Lanes:
     return 0.5 / (1 + part).fma(_power_of_two(twos, -1), 0.5)
 
 
-def _log(x: Lanes, terms: int = 0) -> Lanes:
-    """x is 2 ** n * m with m near 1, whose log is the series of 2 atanh((m - 1) / (m + 1))."""
+def _log_of_normal(x: Lanes, terms: int, shift: Any = 0) -> Lanes:
+    """x is 2 ** n * m with m near 1, whose log is the series of 2 atanh((m - 1) / (m + 1)).
+
+    `shift` is taken from n.
+    """
     digits, bias = x.limits.nmant, x.limits.maxexp - 1
-    is_subnormal = x < x.limits.tiny
-    normal = x.put(is_subnormal, x * 2.0**digits)
-    field = normal.on_bits("lshr", digits).on_bits("or_", bias + digits << digits)
-    twos = field - (2.0**digits + bias)
-    twos = twos.put(is_subnormal, twos - digits)
-    m = normal.on_bits("and_", 2**digits - 1).on_bits("or_", bias << digits)
+    field = x.on_bits("lshr", digits).on_bits("or_", bias + digits << digits)
+    twos = field - (x.like(shift) + (2.0**digits + bias))
+    m = x.on_bits("and_", 2**digits - 1).on_bits("or_", bias << digits)
     is_large = m > math.sqrt(2)
     twos, near = twos.put(is_large, twos + 1), m.put(is_large, m * 0.5) - 1
     ratio = near / (near + 2)
     square, count = ratio * ratio, terms or (4 if x.is_single else 10)
     series = square * square.polynomial([2 / (2 * n + 3) for n in range(count)])
     out: Lanes = twos.fma(_LN2_HIGH, twos.fma(_LN2_LOW, ratio.fma(series - near, near)))
-    return out.put((x == math.inf) | (x != x), x).put(x < 0, math.nan).put(x == 0, -math.inf)
+    return out
+
+
+def _log(x: Lanes, terms: int = 0) -> Lanes:
+    def of_the_rest() -> Lanes:
+        out = _log_of_normal(x * 2.0**x.limits.nmant, terms, x.limits.nmant)
+        return out.put((x == math.inf) | (x != x), x).put(x < 0, math.nan).put(x == 0, -math.inf)
+
+    is_odd = (x < x.limits.tiny) | (x == math.inf) | (x != x)
+    return _log_of_normal(x, terms).unless(is_odd, of_the_rest)
 
 
 def _log1p(x: Lanes) -> Lanes:
@@ -345,7 +354,7 @@ def _minimum(x: Lanes, y: Lanes) -> Lanes:
 def _strong_multiply(x: Lanes, y: Lanes) -> Lanes:
     """x * y, with 0 for a NaN that neither was."""
     product = x * y
-    return product.put((product != product) & (x == x) & (y == y), 0)
+    return product.unless(product != product, lambda: product.put((x == x) & (y == y), 0))
 
 
 def _across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
