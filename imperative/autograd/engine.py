@@ -291,7 +291,7 @@ class BackwardPass:
         if self.builder is not None:
             self._sums[node] += 1
             self.builder.on_sum(self._sums[node] + 1)
-        return total  # type: ignore[no-any-return]
+        return total
 
     def _pass_on(self, node: Node, call: Call, wanted: Wanted, dout: Any) -> None:
         """Run the rules for the wanted inputs, and add their results to the parents' gradients."""
