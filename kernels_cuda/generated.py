@@ -33,9 +33,13 @@ def source_of(found: Analysis) -> str:
     count, outputs = found.formula.inputs, found.formula.outputs
     groups = range(blocks_for(count, _PER_INDEXER))
 
+    def load(i: int) -> str:
+        group, place = divmod(i, _PER_INDEXER)
+        return f"x{i}[at{group}[{place}]]"
+
     def at(element: str, targets: Sequence[int]) -> list[str]:
         lines = [f"at{n} = offsets_of(indexer{n}, {element})" for n in groups]
-        return lines + found.statements(targets, lambda i: f"x{i}[at{i // 4}[{i % 4}]]")
+        return lines + found.statements(targets, load)
 
     def stores(is_whole: bool, element: str, place: str) -> list[str]:
         targets = found.outputs(is_whole)

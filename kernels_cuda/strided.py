@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from kernels_cpu.formula import coalesced
 from kernels_cuda.runtime.array import Shape
 from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import Kernel, kernel
@@ -43,14 +44,9 @@ class Indexer(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def coalesce_dims(shape: Shape, *strides: Shape) -> tuple[Dim, ...]:
     """Merge the axes that all the strides allow to, from the first array's innermost outwards."""
-    dims: list[Dim] = []
-    axes = zip(shape, zip(*strides, strict=True), strict=True)
-    for size, steps in sorted(axes, key=lambda axis: abs(axis[1][0])):
-        if size != 1 and dims and steps == tuple(dims[-1][0] * step for step in dims[-1][1]):
-            dims[-1] = dims[-1][0] * size, dims[-1][1]
-        elif size != 1:
-            dims.append((size, steps))
-    return tuple(dims)
+    order = sorted(range(len(shape)), key=lambda axis: abs(strides[0][axis]))[::-1]
+    sizes, *steps = (tuple(each[axis] for axis in order) for each in (shape, *strides))
+    return tuple(coalesced(sizes, steps))
 
 
 @functools.lru_cache(maxsize=4096)

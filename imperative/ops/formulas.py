@@ -24,7 +24,7 @@ def _spec(x: Tensor) -> Spec:
     return Spec(shape_of(x), dtype_of(x))
 
 
-def replayed(formula: Formula, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _replayed(formula: Formula, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Every value of a formula, by ordinary ops."""
     values = list(inputs)
     for name, _, operands, attributes, _ in formula.steps:
@@ -44,7 +44,7 @@ class Fused(Op):
         return tuple(specs[i] for i in formula.outputs)
 
     def decompose(*inputs: Tensor, formula: Formula) -> list[Tensor]:
-        values = replayed(formula, inputs)
+        values = _replayed(formula, inputs)
         return [values[i] for i in formula.outputs]
 
     def grad(
@@ -72,7 +72,7 @@ class Fused(Op):
 
 def _gradients(formula: Formula, wanted: Wanted, *tensors: Any) -> list[Tensor | None]:
     """By the rules of the formula's ops. `tensors` are its inputs, then its outputs' gradients."""
-    values, douts = replayed(formula, tensors[: formula.inputs]), tensors[formula.inputs :]
+    values, douts = _replayed(formula, tensors[: formula.inputs]), tensors[formula.inputs :]
     needs, calls = list(wanted), []
     for i, (name, _, operands, attributes, _) in formula.numbered():
         call = eagerly(Call, OPS[name], [_spec(values[n]) for n in operands], dict(attributes))
