@@ -1,10 +1,12 @@
 """Deep learning in Python, on Numba kernels, with Paddle's API: `import imperative as paddle`."""
 
 from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
 from math import inf, nan, pi
 from typing import Any as _Any
 
 from imperative import (
+    _exports,
     _moved,  # noqa: F401
     amp,
     autograd,
@@ -168,10 +170,17 @@ __all__ += ops.random.__all__
 __all__ += ops.rearranging.__all__
 __all__ += ops.reduction.__all__
 __all__ += ops.unary.__all__
+_exports.gather(
+    globals(),
+    "imperative.ops",
+    but=("batch_norm", "classification", "convolution", "group_norm", "pooling"),
+)
+
+# These are imported when they are first used.
+_LAZY = "distribution", "fft", "fluid", "incubate", "inference", "signal", "version"
 
 
 def __getattr__(name: str) -> _Any:
-    """`fluid` is imported when it is first used."""
-    if name == "fluid":
-        return _import_module(f"{__name__}.fluid")
+    if name in _LAZY and _find_spec(f"{__name__}.{name}"):
+        return _import_module(f"{__name__}.{name}")
     return _not_offered(__name__)(name)

@@ -139,7 +139,7 @@ def fuse(function: Callable[..., Any]) -> Any:
     computes has no values until it returns. `source(*args)` of the result gives the kernel's code.
     A layer is changed in place and returned.
 
-    >>> swiglu = fuse(lambda a, b: a * sigmoid(a) * b)
+    >>> swiglu = fuse(lambda a, b: a * paddle.sigmoid(a) * b)
     >>> swiglu(to_tensor([0.0, 50.0]), 2).tolist()
     [0.0, 100.0]
     """

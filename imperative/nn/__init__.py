@@ -1,5 +1,6 @@
 """Layers."""
 
+from imperative import _exports
 from imperative.core.errors import not_offered as _not_offered
 from imperative.nn import functional, initializer, utils
 from imperative.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
@@ -189,4 +190,5 @@ __all__ = [
     "loss",
     "utils",
 ]
+_exports.gather(globals(), "imperative.nn.layer")
 __getattr__ = _not_offered(__name__)

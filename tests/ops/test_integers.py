@@ -5,7 +5,7 @@ import collections
 
 import numpy as np
 import pytest
-from support.op_table import INTEGER_CASES
+from support.op_table import FAMILIES, INTEGER_CASES
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -16,6 +16,7 @@ BIG = 2**53 + 1  # the first integer that float64 lacks
 WITHOUT_VALUES = {
     *["empty", "eye", "ones", "ones_like", "zeros", "zeros_like", "zero_", "numel", "shape"],
     *["is_floating_point", "is_tensor", "one_hot", "divide_", "normal_", "uniform_"],
+    *[name for family in FAMILIES for name in getattr(family, "WITHOUT_INTEGERS", ())],
 }
 
 

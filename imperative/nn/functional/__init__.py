@@ -1,5 +1,6 @@
 """What the layers compute, as functions that hold no parameters."""
 
+from imperative import _exports
 from imperative import ops as _ops
 from imperative.core.errors import not_offered as _not_offered
 from imperative.nn.functional.activation import (
@@ -124,4 +125,5 @@ __all__ += _ops.classification.__all__
 __all__ += _ops.convolution.__all__
 __all__ += _ops.group_norm.__all__
 __all__ += _ops.pooling.__all__
+_exports.gather(globals(), __name__)
 __getattr__ = _not_offered(__name__)

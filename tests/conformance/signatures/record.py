@@ -17,7 +17,7 @@ MODULES = """
     distributed framework io jit linalg metric nn nn.functional nn.initializer nn.utils onnx
     optimizer optimizer.lr profiler reader regularizer static utils utils.dlpack utils.download
     vision vision.datasets vision.models vision.models.resnet vision.transforms
-    vision.transforms.functional
+    vision.transforms.functional vision.ops distribution fft signal static.nn
 """.split()  # noqa: SIM905
 INTERNAL = "Value", "Variable"  # which many modules import
 
