@@ -13,6 +13,7 @@ from pathlib import Path
 
 from imperative.cli import aliasing, old_python
 from imperative.comm import launcher, world
+from imperative.compat import release
 
 _CANNOT_OPEN = 2  # as Python's own exit status
 
@@ -55,6 +56,7 @@ def run_script(script: str, args: Sequence[str]) -> int:
     sys.argv = [script, *args]
     if not sys.flags.safe_path:  # the first entry is ours, and becomes the script's
         sys.path[0] = path if is_package else str(Path(os.path.realpath(path)).parent)
+    release.follow(release.FLUID if old_python.is_for_paddle_1(source) else release.MODERN)
     aliasing.install()
     _set_paddles_variables()
     if old_python.imports_fluid(source):  # an earlier import may need it already

@@ -38,10 +38,21 @@ class _Modes(threading.local):
     shows_symbols = False  # a variable's shape has them in place of -1
     chose_eager = False  # by `disable_static`, rather than by default
     is_alone = False  # layers exchange nothing with other ranks
+    skips_initializers = False  # under `LazyGuard`
+    follows_paddle = False  # see `follow_paddle`
     widened = False  # asking for float32 gives float64, as finite differences need
 
 
 modes = _Modes()
+
+
+def follow_paddle() -> None:
+    """In all threads, give Paddle's result where it is odd but weights or code depend on it.
+
+    A function reads `modes.follows_paddle` as it chooses its ops and their attributes, and no op
+    reads it, so a program computes the same wherever it runs. docs/running.md lists the cases.
+    """
+    _Modes.follows_paddle = True
 
 
 Context: TypeAlias = contextlib.AbstractContextManager[None]

@@ -22,6 +22,10 @@ def switch(namer: Namer | None) -> Namer | None:
     return outer  # type: ignore[no-any-return]
 
 
+def current() -> Namer:
+    return modes.namer or _namer
+
+
 def unique_name(stem: str) -> str:
-    namer = modes.namer or _namer
+    namer = current()
     return f"{namer.prefix}{stem}_{next(namer.counters[stem])}"

@@ -26,6 +26,10 @@ class CPUPlace(_Place):
         return "Place(cpu)"
 
 
+class CUDAPinnedPlace(CPUPlace):
+    """The CPU's memory, which is not pinned here."""
+
+
 @dataclass(frozen=True)
 class CUDAPlace(_Place):
     """A GPU. If it is not there, what is sent to it goes to the CPU, with one warning."""

@@ -1,17 +1,50 @@
-"""Choosing the device, and waiting for it."""
+"""Choosing the device, asking what there is, and waiting for it."""
 
 from imperative.core import devices as _devices
 from imperative.core import place as _place
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.place import get_device, is_compiled_with_cuda, set_device
 from imperative.device import cuda
-from imperative.device.cuda import device_count
+from imperative.device.cuda import (
+    device_count,
+    empty_cache,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    reset_max_memory_allocated,
+    reset_max_memory_reserved,
+)
 
 __all__ = [
     "cuda",
     "device_count",
+    "empty_cache",
+    "get_all_custom_device_type",
+    "get_all_device_type",
+    "get_available_custom_device",
+    "get_available_device",
+    "get_cudnn_version",
     "get_device",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "is_compiled_with_cinn",
     "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_distribute",
+    "is_compiled_with_ipu",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_max_memory_allocated",
+    "reset_max_memory_reserved",
     "set_device",
     "synchronize",
 ]
@@ -21,3 +54,57 @@ __getattr__ = _not_offered(__name__)
 def synchronize(device: _place.PlaceLike = None) -> None:
     """Wait until a device has done all its work. This raises any bad index that it found."""
     _devices.synchronize(_place.resolve(device))
+
+
+def get_available_device() -> list[str]:
+    """The GPUs that can be used, such as ["gpu:0"]. As in Paddle, the CPU is not listed."""
+    return [str(gpu) for gpu in _devices.survey().gpus if gpu]
+
+
+def get_all_device_type() -> list[str]:
+    """["gpu"] if one can be used, and otherwise empty."""
+    return ["gpu"] if is_compiled_with_cuda() else []
+
+
+def get_all_custom_device_type() -> list[str]:
+    """Empty: there are no plug-in devices."""
+    return []
+
+
+def get_available_custom_device() -> list[str]:
+    """Empty: there are no plug-in devices."""
+    return []
+
+
+def get_cudnn_version() -> None:
+    """None: the kernels are our own."""
+
+
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    """False for every type, such as "npu"."""
+    return device_type in get_all_custom_device_type()
+
+
+def is_compiled_with_distribute() -> bool:
+    """True: ranks need only MPI at run time."""
+    return True
+
+
+def is_compiled_with_cinn() -> bool:
+    """False: Paddle's compiler is not used."""
+    return False
+
+
+def is_compiled_with_ipu() -> bool:
+    """False: Graphcore's processors are not supported."""
+    return False
+
+
+def is_compiled_with_rocm() -> bool:
+    """False: AMD's GPUs are not supported."""
+    return False
+
+
+def is_compiled_with_xpu() -> bool:
+    """False: Kunlun's processors are not supported."""
+    return False

@@ -3,6 +3,8 @@
 Sizes are in bytes, and are 0 where there is no GPU.
 """
 
+from typing import NamedTuple
+
 from imperative.core import devices
 from imperative.core.errors import not_offered
 from imperative.core.place import PlaceLike, resolve
@@ -10,11 +12,15 @@ from imperative.core.place import PlaceLike, resolve
 __all__ = [
     "device_count",
     "empty_cache",
+    "get_device_capability",
     "get_device_name",
+    "get_device_properties",
     "max_memory_allocated",
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "reset_max_memory_allocated",
+    "reset_max_memory_reserved",
     "synchronize",
 ]
 __getattr__ = not_offered(__name__)
@@ -65,3 +71,34 @@ def memory_reserved(device: PlaceLike = None) -> int:
 
 def max_memory_reserved(device: PlaceLike = None) -> int:
     return _figure(device, "peak_reserved")
+
+
+def reset_max_memory_allocated(device: PlaceLike = None) -> None:
+    """Let `max_memory_allocated` start again from what tensors hold now."""
+    if (found := _resolve(device)) != devices.CPU:
+        found.pool.peak_used = found.pool.used
+
+
+def reset_max_memory_reserved(device: PlaceLike = None) -> None:
+    """Let `max_memory_reserved` start again from what is reserved now."""
+    if (found := _resolve(device)) != devices.CPU:
+        found.pool.peak_reserved = found.pool.reserved
+
+
+class DeviceProperties(NamedTuple):
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+
+
+def get_device_capability(device: PlaceLike = None) -> tuple[int, int]:
+    """A card's compute capability, such as (8, 0), or (0, 0) for what stands in for one."""
+    return getattr(_resolve(device), "capability", (0, 0))
+
+
+def get_device_properties(device: PlaceLike = None) -> DeviceProperties:
+    """A GPU's name, compute capability and memory."""
+    found = _resolve(device)
+    total = 0 if found == devices.CPU else found.free_and_total()[1]
+    return DeviceProperties(get_device_name(device), *get_device_capability(device), total)

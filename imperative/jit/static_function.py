@@ -35,6 +35,7 @@ from imperative.jit.python_state import (
     WRITES_ARGUMENT,
 )
 from imperative.jit.reach import DRAWS, UNGUARDED
+from imperative.jit.settings import report_trace, settings
 from imperative.jit.trace import RETURNS_SUBCLASS, Trace
 from imperative.nn import Layer
 from imperative.ops.creation import to_tensor
@@ -142,6 +143,8 @@ class StaticFunction:
             self._give_up(graph_break)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not settings.is_enabled:
+            return self.dygraph_function(*args, **kwargs)
         bound = self._signature.bind(*args, **kwargs)  # so that keywords are in the specs' order
         arguments = bound.args, bound.kwargs
         if arrays := [leaf for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)]:
@@ -220,6 +223,7 @@ class StaticFunction:
         how = passes, functools.partial(self._on_graph_break, is_repeat), self._options.full_graph
         trace = Trace(self.dygraph_function, arguments, inputs, axes, *how)
         self._latest_arguments = described
+        report_trace(self.__name__, shapes, trace.program)
         result, trace.result = trace.result, None
         breaks = {each.what for each in trace.graph_breaks}
         if not breaks or len(self._unsettled) >= _MOST_SIGNATURES:

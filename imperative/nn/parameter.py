@@ -8,11 +8,11 @@ import numpy as np
 from imperative.core import devices, dtypes
 from imperative.core.arguments import Ints, number
 from imperative.core.dtypes import DTypeLike
-from imperative.core.modes import eagerly
+from imperative.core.modes import Context, changed, eagerly, modes
 from imperative.core.names import unique_name
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ir.static_builder import blank_tensor, initializing, take_over
+from imperative.ir.static_builder import blank_tensor, in_static_mode, initializing, take_over
 from imperative.nn.initializer import Constant, Initializer, XavierUniform
 from imperative.ops.creation import to_tensor, zeros
 from imperative.regularizer import L1Decay, L2Decay
@@ -69,6 +69,7 @@ class Parameter(Tensor):
     persistable = True
     # Set while a size is unknown, and shown as 0: see `FC`.
     _deferred: Initializer | None = None
+    _skipped: Initializer | None = None  # by `LazyGuard`
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         with initializing():
@@ -88,6 +89,11 @@ class Parameter(Tensor):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self.stop_gradient = not trainable
+
+    def initialize(self) -> None:
+        """Run the initializer that `LazyGuard` skipped, if any."""
+        if initializer := vars(self).pop("_skipped", None):
+            initializer(self)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -149,6 +155,17 @@ def initialized_parameter(
     parameter = new_parameter(shape, dtype, settings, f"{owner}.{'b' if is_bias else 'w'}")
     starts_at_zero = is_bias or not dtypes.is_floating(dtypes.resolve(dtype))
     fallback = Constant(0) if starts_at_zero else XavierUniform()
+    initializer = settings.initializer or default_initializer or fallback
+    if modes.skips_initializers and not in_static_mode() and parameter.is_floating_point():
+        parameter._skipped, initializer = initializer, Constant(np.nan)  # noqa: SLF001
     with initializing(parameter):
-        (settings.initializer or default_initializer or fallback)(parameter)
+        initializer(parameter)
     return parameter
+
+
+def LazyGuard() -> Context:  # noqa: N802 - Paddle's name
+    """In this `with` block, new parameters skip their initializers, as before loading a checkpoint.
+
+    They hold NaN until they are loaded, or their `initialize()` is called.
+    """
+    return changed(modes, "skips_initializers", True)

@@ -14,6 +14,7 @@ from imperative.core.arguments import (
 )
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
 from imperative.core.schema import Padding, Pair, Rank1, Rank4, Shape
 from imperative.core.tensor import Tensor, shape_of
@@ -121,6 +122,12 @@ class Conv2dWeightGrad(Op, savable=False):
         return apply(Conv2d, x, dout, None, **geometry)
 
 
+def dilation_under(padding: PaddingLike, dilation: Ints) -> Ints:
+    """Paddle drops the dilation if the padding is "SAME", and models were trained that way."""
+    is_dropped = modes.follows_paddle and isinstance(padding, str) and padding.upper() == "SAME"
+    return 1 if is_dropped else dilation
+
+
 def as_images(x: Tensor, data_format: str) -> Tensor:
     """A batch of images as [N, C, H, W]."""
     channels_last = is_channels_last(data_format)
@@ -169,7 +176,7 @@ def convolve(
             f"the input {x.shape} has {shape[1]} channels, but weight {weight.shape} "
             f"with groups={groups} expects {weight_shape[1] * groups}",
         )
-    steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
+    steps, gaps = pair(stride, "stride"), pair(dilation_under(padding, dilation), "dilation")
     sides = padding_of(padding, shape[2:], extent_of(weight_shape, gaps), steps, images is not x)
     if padding_mode != "zeros":
         images, sides = pad_with_pixels(images, [sides[:2], sides[2:]], padding_mode), (0, 0, 0, 0)
@@ -222,7 +229,7 @@ def conv2d_transpose(
             f"the input {x.shape} has {shape[1]} channels, so weight must be [{shape[1]}, filters "
             f"/ groups, h, w], and groups must divide them; got {weight.shape} and groups={groups}",
         )
-    steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
+    steps, gaps = pair(stride, "stride"), pair(dilation_under(padding, dilation), "dilation")
     extent, extra = extent_of(weight_shape, gaps), pair(output_padding, "output_padding", minimum=0)
     sides = padding_of(padding, shape[2:], extent, steps, images is not x)
     least = [

@@ -2,20 +2,24 @@
 
 import hashlib
 import http.client
+import tarfile
+import tempfile
 import urllib.parse
 import urllib.request
 import uuid
+import zipfile
 from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
 from imperative.core.errors import not_offered
 
-__all__ = ["get_weights_path_from_url"]
+__all__ = ["get_path_from_url", "get_weights_path_from_url"]
 __getattr__ = not_offered(__name__)
 
 _PATIENCE = 30  # seconds of silence
 _CHUNK = 1 << 16
+_ARCHIVES = ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
 
 
 def _md5(path: Path) -> str:
@@ -35,15 +39,15 @@ def _copy(url: str, target: Path, label: str) -> None:
             raise OSError(f"it ended after {file.tell()} of {size} bytes")
 
 
-def fetch(url: str, folder: Path, md5: str | None) -> Path:
+def fetch(url: str, folder: Path, md5: str | None, reuse: bool = True) -> Path:
     """The file in `folder`, downloaded unless it is there. It appears only when it is whole."""
     parts = urllib.parse.urlsplit(url)
     name = PurePosixPath(parts.path).name
     if parts.scheme not in ("http", "https") or name in ("", ".."):
         raise ValueError(f"expected the http or https address of a file, got {url!r}")
     path, draft = folder / name, folder / f"{name}.{uuid.uuid4().hex}.part"
-    there = _md5(path) if md5 is not None and path.is_file() else None
-    if path.is_file() and there == (md5 and md5.lower()):
+    there = _md5(path) if reuse and md5 is not None and path.is_file() else None
+    if reuse and path.is_file() and there == (md5 and md5.lower()):
         return path
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -68,3 +72,37 @@ def fetch(url: str, folder: Path, md5: str | None) -> Path:
 def get_weights_path_from_url(url: str, md5sum: str | None = None) -> str:
     """Download a file into Paddle's folder for weights, unless it is there, and return its path."""
     return str(fetch(url, Path("~/.cache/paddle/hapi/weights").expanduser(), md5sum))
+
+
+def _unpacked(archive: Path) -> Path:
+    """The archive's one top entry beside it, or else a folder of its name with all of them."""
+    with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
+        draft = Path(scratch, "files")
+        draft.mkdir()
+        if tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tar:
+                tar.extractall(draft, filter="data")  # which writes nothing outside the folder
+        else:
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(draft)
+        entries = list(draft.iterdir())
+        top, name = (entries[0], entries[0].name) if len(entries) == 1 else (draft, archive.stem)
+        target = archive.with_name(name)
+        return target if target.exists() else top.replace(target)
+
+
+def get_path_from_url(
+    url: str,
+    root_dir: str,
+    md5sum: str | None = None,
+    check_exist: bool = True,
+    decompress: bool = True,
+    method: str = "get",
+) -> str:
+    """Download a file into `root_dir`, and return its path, or for an archive that of its contents.
+
+    With `check_exist`, a file that is there already is kept. `method` is only a hint.
+    """
+    path = fetch(url, Path(root_dir).expanduser(), md5sum, reuse=check_exist)
+    is_archive = path.name.lower().endswith(_ARCHIVES)  # our own checkpoints are zip files too
+    return str(_unpacked(path) if decompress and is_archive else path)

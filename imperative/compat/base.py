@@ -1,0 +1,210 @@
+"""What `paddle.base`, its files and `paddle.common_ops_import` offer to code that wraps an op."""
+
+import functools
+import importlib
+from collections.abc import Callable, Collection
+from contextlib import contextmanager as signature_safe_contextmanager
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import imperative
+from imperative.core import dtypes
+from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import no_grad
+from imperative.core.names import unique_name
+from imperative.core.place import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    Place,
+    is_compiled_with_cuda,
+    place_of,
+    resolve,
+)
+from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor as Variable  # `isinstance` holds for eager tensors too
+from imperative.device import is_compiled_with_rocm, is_compiled_with_xpu
+from imperative.device.cuda import device_count as get_cuda_device_count
+from imperative.ir.program import Program
+from imperative.ir.scope import Scope, global_scope, scope_guard
+from imperative.ir.static_builder import (
+    default_main_program,
+    default_startup_program,
+    in_dynamic_mode,
+    in_static_mode,
+    program_guard,
+)
+from imperative.nn.functional.activation import activation_named
+from imperative.nn.initializer import Initializer
+from imperative.nn.parameter import (
+    AttrLike,
+    ParamAttr,
+    Parameter,
+    as_attr,
+    initialized_parameter,
+)
+from imperative.static.executor import Executor
+
+__all__ = [
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "EagerParamBase",
+    "Executor",
+    "LayerHelper",
+    "ParamAttr",
+    "Parameter",
+    "Program",
+    "Scope",
+    "Tensor",
+    "VarDesc",
+    "Variable",
+    "check_dtype",
+    "check_type",
+    "check_variable_and_dtype",
+    "convert_dtype",
+    "convert_np_dtype_to_dtype_",
+    "core",
+    "default_main_program",
+    "default_startup_program",
+    "dygraph_only",
+    "get_cuda_device_count",
+    "global_scope",
+    "in_dygraph_mode",
+    "in_dynamic_mode",
+    "in_dynamic_or_pir_mode",
+    "in_pir_mode",
+    "is_compiled_with_cuda",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
+    "no_grad",
+    "program_guard",
+    "scope_guard",
+    "signature_safe_contextmanager",
+    "use_pir_api",
+]
+
+core = importlib.import_module("imperative.base.core")
+in_dygraph_mode = in_dynamic_mode
+EagerParamBase = Parameter
+VarDesc = SimpleNamespace(
+    VarType=SimpleNamespace(
+        FP16=getattr(imperative, "float16", "float16"),  # scripts compare with these
+        BF16=getattr(imperative, "bfloat16", "bfloat16"),
+        FP32=dtypes.float32,
+        FP64=dtypes.float64,
+        **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind != "f"},
+    )
+)
+
+
+def use_pir_api() -> bool:
+    """True, as in Paddle 3. Code then calls `_C_ops` in a program too, and not `append_op`."""
+    return True
+
+
+in_dynamic_or_pir_mode = use_pir_api
+
+
+def in_pir_mode() -> bool:
+    return not in_dynamic_mode()
+
+
+def _current_expected_place() -> Place:
+    return place_of(resolve(None))
+
+
+def dygraph_only(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if in_static_mode():
+            raise RuntimeError(f"{function.__name__} runs only eagerly; call disable_static()")
+        return function(*args, **kwargs)
+
+    return call
+
+
+def convert_dtype(dtype: DTypeLike) -> str:
+    return dtypes.resolve(dtype).name
+
+
+def convert_np_dtype_to_dtype_(np_dtype: DTypeLike) -> dtypes.DType:
+    return dtypes.PUBLIC[dtypes.resolve(np_dtype)]
+
+
+# As in Paddle, these check only the arguments of a static program.
+
+
+def check_type(
+    input: Any, input_name: str, expected_type: Any, op_name: str, extra_message: str = ""
+) -> None:
+    if in_static_mode() and not isinstance(input, expected_type):
+        got = type(input).__name__
+        raise TypeError(
+            f"{op_name}: {input_name} must be {expected_type}, got {got}. {extra_message}"
+        )
+
+
+def check_dtype(
+    input_dtype: DTypeLike,
+    input_name: str,
+    expected_dtype: Collection[str],
+    op_name: str,
+    extra_message: str = "",
+) -> None:
+    if in_static_mode() and (got := convert_dtype(input_dtype)) not in expected_dtype:
+        raise TypeError(
+            f"{op_name}: {input_name} must be {expected_dtype}, got {got}. {extra_message}"
+        )
+
+
+def check_variable_and_dtype(
+    input: Any,
+    input_name: str,
+    expected_dtype: Collection[str],
+    op_name: str,
+    extra_message: str = "",
+) -> None:
+    if in_static_mode():
+        check_type(input, input_name, Tensor, op_name, extra_message)
+        check_dtype(input.dtype, input_name, expected_dtype, op_name, extra_message)
+
+
+class LayerHelper:
+    """Keeps a function's arguments and makes its parameters. It cannot append Paddle's ops."""
+
+    def __init__(self, layer_type: str, **kwargs: Any) -> None:
+        self.layer_type, self.kwargs = layer_type, kwargs
+        self.name = kwargs.get("name") or unique_name(layer_type)
+        self.param_attr, self.bias_attr = kwargs.get("param_attr"), kwargs.get("bias_attr")
+
+    def input_dtype(self, input_param_name: str = "input") -> dtypes.DType | None:
+        given = self.kwargs.get(input_param_name, [])
+        return next((x.dtype for x in ([given] if isinstance(given, Tensor) else given)), None)
+
+    def create_parameter(
+        self,
+        attr: AttrLike,
+        shape: list[int],
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Parameter | None:
+        if attr is False:
+            return None
+        settings = as_attr(attr)
+        return initialized_parameter(
+            shape, dtype, self.name, settings, is_bias, default_initializer
+        )
+
+    def append_activation(self, input_var: Tensor) -> Tensor:
+        act = self.kwargs.get("act")
+        return input_var if act is None else activation_named(act)(input_var)
+
+    def append_op(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            f"LayerHelper cannot append Paddle's op {self.layer_type!r} to a program. Run this "
+            "code eagerly, or call the op's public function, which works in every mode."
+        )
+
+    create_variable_for_type_inference = append_op

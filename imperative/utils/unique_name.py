@@ -1,0 +1,32 @@
+"""The numbers in names such as `linear_0.w_0`. Programs share parameters that have one name."""
+
+import contextlib
+from collections.abc import Iterator
+
+from imperative.core import names
+from imperative.core.errors import not_offered
+
+__all__ = ["generate", "guard", "switch"]
+__getattr__ = not_offered(__name__)
+
+
+def generate(key: str) -> str:
+    """`key_0`, then `key_1`, and so on."""
+    return names.unique_name(key)
+
+
+def switch(new_generator: names.Namer | None = None) -> names.Namer:
+    """Count from 0 again, or go on with what an earlier call returned."""
+    outer = names.current()
+    names.switch(new_generator or names.Namer())
+    return outer
+
+
+@contextlib.contextmanager
+def guard(new_generator: str | None = None) -> Iterator[None]:
+    """Count from 0 again for a while, with a prefix if one is given."""
+    outer = names.switch(names.Namer(new_generator or ""))
+    try:
+        yield
+    finally:
+        names.switch(outer)

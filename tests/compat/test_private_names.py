@@ -1,0 +1,121 @@
+"""Paddle's private names, used as its published suites use them."""
+
+import importlib
+
+import numpy as np
+import pytest
+from support.helpers import leaf, python, script
+
+import imperative as paddle
+import imperative.compat
+from imperative import nn
+from imperative.compat.paths import _SOURCES
+
+
+@pytest.mark.parametrize("path", _SOURCES)
+def test_each_path_imports_and_is_an_attribute(path):
+    found = paddle
+    for name in path.split("."):
+        found = getattr(found, name)
+    assert found is importlib.import_module(f"imperative.{path}")
+    with pytest.raises(AttributeError, match="nonsense"):
+        _ = found.nonsense
+
+
+def test_paths_lead_to_the_public_objects():
+    assert nn.layer.rnn.LSTM is nn.LSTM
+    assert nn.layer.Softmax is nn.Softmax
+    assert nn.layer.common.Upsample is nn.Upsample
+    assert nn.functional.common.interpolate is nn.functional.interpolate
+    assert paddle.tensor.math.add is paddle.add
+    assert paddle.vision.transforms.transforms.Compose is paddle.vision.transforms.Compose
+    assert paddle.optimizer.adamw.AdamW is paddle.optimizer.AdamW
+    assert isinstance(nn.Conv1D(1, 1, 1), nn.layer.conv._ConvNd)
+    assert paddle.ones([1]).dtype == paddle.base.core.VarDesc.VarType.FP32
+    assert "base" not in paddle.__all__
+
+
+def test_scripts_import_them_under_paddles_name(tmp_path):
+    source = """
+        import paddle._legacy_C_ops as C_ops
+        from paddle.common_ops_import import LayerHelper, Variable, check_type
+        from paddle.io.dataloader.collate import default_collate_fn
+        from paddle.nn.layer.rnn import *
+        from paddle.tensor.manipulation import concat
+        from paddle.base import core
+        import paddle, sys
+        print(LSTM is paddle.nn.LSTM, isinstance(paddle.ones([1]), Variable))
+        print("imperative.fluid" in sys.modules)
+    """
+    result = python("-m", "imperative", "run", script(tmp_path, source))
+    assert result.stdout.split() == ["True", "True", "False"]
+
+
+def test_an_initializer_takes_a_parameters_block():
+    weight = nn.Linear(1, 2).weight
+    nn.initializer.Constant(3)(weight, weight.block)
+    assert weight.tolist() == [[3, 3]]
+
+
+def test_a_parameter_from_a_tensor():
+    make = paddle.base.framework.EagerParamBase.from_tensor
+    layer = nn.Layer()
+    layer.scale = make(tensor=paddle.ones([2]), trainable=True)
+    assert [(x.tolist(), x.trainable) for x in layer.parameters()] == [([1, 1], True)]
+
+
+def test_a_subclass_reads_its_bases_private_settings():
+    pool = nn.AdaptiveAvgPool2D(2)
+    assert (pool._output_size, pool._data_format, pool._name) == (2, "NCHW", None)
+
+
+def test_a_legacy_op_takes_attributes_in_pairs():
+    x = leaf([1.0, 3, 2])
+    values, order = paddle._legacy_C_ops.argsort(x, "axis", 0, "descending", True)
+    (values * paddle.arange(3)).sum().backward()
+    assert (values.tolist(), order.tolist(), x.grad.tolist()) == ([3, 2, 1], [1, 2, 0], [2, 0, 1])
+    with pytest.raises(TypeError, match="upwards"):
+        paddle._legacy_C_ops.argsort(x, "upwards", True)
+
+
+def test_a_layer_helper_keeps_arguments_and_appends_no_op():
+    helper = paddle.common_ops_import.LayerHelper("mine", input=leaf([-1.0]), act="relu")
+    assert helper.append_activation(helper.kwargs["input"]).item() == 0
+    assert helper.input_dtype() == helper.kwargs["input"].dtype
+    assert helper.create_parameter(None, [2], is_bias=True).name == "mine_0.b_0"
+    with pytest.raises(NotImplementedError, match="'mine'"):
+        helper.append_op(type="mine")
+
+
+def test_argument_checks_apply_to_programs_only():
+    check = paddle.base.data_feeder.check_variable_and_dtype
+    check(paddle.ones([1]), "x", ["int64"], "mine")
+    with paddle.static.program_guard(paddle.static.Program()):
+        with pytest.raises(TypeError, match="mine: x must be.*int64.*float32"):
+            check(paddle.static.data("x", [1]), "x", ["int64"], "mine")
+        with pytest.raises(TypeError, match="got list"):
+            check([], "x", ["int64"], "mine")
+
+
+def test_an_attention_mask_becomes_additive():
+    convert = nn.layer.transformer._convert_attention_mask
+    assert convert(paddle.to_tensor([True, False]), "float32").tolist() == [0, -1e9]
+    assert convert(paddle.to_tensor([0.5], "float64"), "float32").tolist() == [0.5]
+    assert convert(None, "float32") is None
+
+
+def test_the_transforms_helpers():
+    transforms = paddle.vision.transforms
+    check = transforms.transforms._check_input
+    assert [check(1.5, "hue"), check(0, "hue"), check([1, 2], "hue")] == [[0, 2.5], None, [1, 2]]
+    assert check(0.2, "hue", 0, (-0.5, 0.5), False) == [-0.2, 0.2]
+    for bad in -1, [2, 1]:
+        with pytest.raises(ValueError, match="hue"):
+            check(bad, "hue")
+    images = np.ones((2, 2)), np.ones(2), paddle.ones([1])
+    assert list(map(transforms.functional._is_numpy_image, images)) == [True, False, False]
+    assert list(map(transforms.functional._is_tensor_image, images)) == [False, False, True]
+
+
+def test_one_endpoint_for_each_host():
+    assert paddle.utils.download._get_unique_endpoints(["b:2", "a:3", "b:1"]) == {"a:3", "b:1"}
