@@ -1,21 +1,27 @@
 """Paddle's mixed precision. There is no reduced precision here, so the code runs in float32."""
 
 import contextlib
-import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from imperative.core.errors import not_offered, warn_at_caller
+from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
 from imperative.optimizer import Optimizer
+from imperative.static.amp import fp16_guard, warn_of_float32
 
-__all__ = ["GradScaler", "auto_cast", "decorate"]
+__all__ = [
+    "GradScaler",
+    "auto_cast",
+    "autocast",
+    "decorate",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "is_autocast_enabled",
+    "is_bfloat16_supported",
+    "is_float16_supported",
+]
 __getattr__ = not_offered(__name__)
-
-
-@functools.cache
-def _say_so() -> None:
-    warn_at_caller("imperative has no reduced precision, so amp runs this code in float32")
 
 
 def auto_cast(
@@ -28,13 +34,37 @@ def auto_cast(
 ) -> contextlib._GeneratorContextManager[None]:
     """A block or a decorator that changes nothing."""
     if enable and level != "O0":
-        _say_so()
-    return _unchanged()
+        warn_of_float32()
+    return fp16_guard()
 
 
-@contextlib.contextmanager
-def _unchanged() -> Iterator[None]:
-    yield
+def autocast(
+    device_type: str | None,
+    dtype: Any = "float16",
+    enabled: bool = True,
+    cache_enabled: bool = True,
+) -> contextlib._GeneratorContextManager[None]:
+    """`auto_cast`, with PyTorch's arguments."""
+    return auto_cast(enabled, dtype=dtype)
+
+
+def is_autocast_enabled(device_type: Any = None) -> bool:
+    """False, even under `auto_cast`, since no op reduces its precision."""
+    return False
+
+
+def get_autocast_dtype(device_type: Any = None) -> str:
+    """The dtype that `auto_cast` asks for by default, as Paddle gives while autocast is off."""
+    return "float16"
+
+
+def is_float16_supported(device: Any = None) -> bool:
+    """False, since no device computes in a 16-bit float."""
+    return False
+
+
+get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
+is_bfloat16_supported = is_float16_supported
 
 
 def decorate(
@@ -48,7 +78,7 @@ def decorate(
     excluded_layers: Any = None,
 ) -> Any:
     """The models, and the optimizers if there are any, as they are."""
-    _say_so()
+    warn_of_float32()
     return models if optimizers is None else (models, optimizers)
 
 
@@ -66,7 +96,7 @@ class GradScaler:
         use_dynamic_loss_scaling: bool = True,
     ) -> None:
         if enable:
-            _say_so()
+            warn_of_float32()
 
     def scale(self, var: Tensor) -> Tensor:
         return var

@@ -1,11 +1,14 @@
 """Where the time goes, by op and by layer."""
 
 import enum
+import json
+import os
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from imperative.core import devices, instrumentation
@@ -14,7 +17,7 @@ from imperative.core.errors import not_offered
 from imperative.core.op import Op
 from imperative.utils.tables import table
 
-__all__ = ["Profiler", "ProfilerTarget"]
+__all__ = ["Profiler", "ProfilerTarget", "export_chrome_tracing"]
 __getattr__ = not_offered(__name__)
 
 _UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -43,7 +46,8 @@ class Profiler:
 
     With `scheduler=(first, stop)`, it times only that range of the calls to `step`, which leaves
     out the first steps' compilation. `on_trace_ready(profiler)` is called by `stop`. On a GPU it
-    waits for each op, so the run is slower than its ops.
+    waits for each op, so the run is slower than its ops. With `timer_only`, it times no op, and
+    `summary` gives only the whole time.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Profiler:
         targets: Iterable[ProfilerTarget] | None = None,
         scheduler: Sequence[int] | None = None,
         on_trace_ready: Callable[["Profiler"], object] | None = None,
+        timer_only: bool = False,
     ) -> None:
         self._steps = None if scheduler is None else integers(scheduler, "scheduler", minimum=0)
         if self._steps is not None and len(self._steps) != 2:
@@ -59,8 +64,10 @@ class Profiler:
         self._on_trace_ready, self._step = on_trace_ready, 0
         self._by_op: defaultdict[str, _Times] = defaultdict(_Times)
         self._by_layer: defaultdict[str, _Times] = defaultdict(_Times)
-        self._is_started, self._elapsed, self._since = False, 0.0, 0.0
-        self._nesting = threading.local()
+        self._is_started, self._elapsed = False, 0.0
+        self._since: float | None = None
+        self._nesting, self._timer_only = threading.local(), timer_only
+        self._events: list[tuple[str, instrumentation.Origin, float, float, int]] = []
 
     def _time(
         self,
@@ -79,18 +86,18 @@ class Profiler:
             times.calls += 1
             times.forward += own * (origin.gradient_of is None)
             times.backward += own * (origin.gradient_of is not None)
+        self._events.append((op.kernel, origin, start, whole, threading.get_native_id()))
         return result
 
     def _follow_schedule(self) -> None:
         is_due = self._is_started and (self._steps is None or self._step in range(*self._steps))
         if self._time in instrumentation.op_hooks:
             instrumentation.op_hooks.remove(self._time)
+        if self._since is not None:
             self._elapsed += time.perf_counter() - self._since
-        if is_due:
-            instrumentation.op_hooks.insert(
-                0, self._time
-            )  # innermost, so as not to time other hooks
-            self._since = time.perf_counter()
+        if is_due and not self._timer_only:
+            instrumentation.op_hooks.insert(0, self._time)  # innermost, to time no other hook
+        self._since = time.perf_counter() if is_due else None
 
     def start(self) -> None:
         self._is_started = True
@@ -113,6 +120,24 @@ class Profiler:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+    def export(self, path: str | os.PathLike[str], format: str = "json") -> None:
+        """Write each op as an event of a Chrome trace, which Perfetto and chrome://tracing show."""
+        one_of(format, "format", ["json"])
+        events = [
+            {
+                "name": name,
+                "cat": "forward" if origin.gradient_of is None else "backward",
+                "ph": "X",
+                "ts": start * 1e6,
+                "dur": duration * 1e6,
+                "pid": os.getpid(),
+                "tid": thread,
+                "args": {"layer": origin.layer, "line": str(origin.location or "")},
+            }
+            for name, origin, start, duration, thread in self._events
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}))
 
     def summary(
         self, *, time_unit: str = "ms", op_detail: bool = True, thread_sep: bool = False
@@ -145,3 +170,16 @@ class Profiler:
             f"{scale * whole:.2f} {time_unit} in ops, of {scale * self._elapsed:.2f} {time_unit} "
             "in all"
         )
+
+
+def export_chrome_tracing(
+    dir_name: str | os.PathLike[str], worker_name: str | None = None
+) -> Callable[[Profiler], None]:
+    """An `on_trace_ready` that writes the trace into a folder, named by the worker and the time."""
+
+    def export(profiler: Profiler) -> None:
+        Path(dir_name).mkdir(parents=True, exist_ok=True)
+        stem = f"{worker_name or f'pid_{os.getpid()}'}_time_{time.time_ns()}"
+        profiler.export(Path(dir_name, f"{stem}.paddle_trace.json"))
+
+    return export

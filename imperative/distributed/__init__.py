@@ -1,6 +1,7 @@
 """Training one model in several processes, over MPI. See docs/distributed.md."""
 
 from imperative.core.errors import not_offered as _not_offered
+from imperative.distributed import fleet
 from imperative.distributed import parallel as parallel
 from imperative.distributed.batches import even_batches
 from imperative.distributed.collectives import (
@@ -30,6 +31,7 @@ __all__ = [
     "barrier",
     "broadcast",
     "even_batches",
+    "fleet",
     "get_rank",
     "get_world_size",
     "init_parallel_env",
@@ -38,8 +40,5 @@ __all__ = [
     "spawn",
 ]
 
-_REASONS = {
-    "launch": "Start the script with mpiexec -n N python SCRIPT",
-    "fleet": "Use init_parallel_env and DataParallel, under mpiexec",
-}
+_REASONS = {"launch": "Start the script with mpiexec -n N python SCRIPT"}
 __getattr__ = _not_offered(__name__, _REASONS.get)

@@ -1,7 +1,6 @@
 """Running programs. A process has one device, so a parallel run is one over a job's ranks."""
 
 import dataclasses
-import enum
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -40,7 +39,6 @@ __getattr__ = missing(__name__)
 class BuildStrategy(static.BuildStrategy):
     """It also takes Paddle's settings for how devices communicate, which are only hints."""
 
-    ReduceStrategy = enum.Enum("ReduceStrategy", "AllReduce Reduce")
     _HINTS = (
         "reduce_strategy",
         "num_trainers",

@@ -1,15 +1,13 @@
 """Programs, places and versions."""
 
 import contextlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from imperative.core import flags
 from imperative.core.flags import get_flags
-from imperative.core.place import CPUPlace, CUDAPlace
 from imperative.core.tensor import Tensor as Variable
-from imperative.fluid.core import get_cuda_device_count, is_compiled_with_cuda
+from imperative.fluid.core import is_compiled_with_cuda
 from imperative.fluid.mode import in_dygraph_mode
 from imperative.fluid.namespaces import missing
 from imperative.ir.program import Program
@@ -19,6 +17,7 @@ from imperative.ir.static_builder import (
     program_guard,
 )
 from imperative.nn import Parameter
+from imperative.static.places import cpu_places, cuda_places
 
 __all__ = [
     "Parameter",
@@ -50,17 +49,6 @@ _HINTS = (
     "cudnn_batchnorm",
     "sync_nccl",
 )
-
-
-def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
-    """As many as `CPU_NUM` says, or one. Their batches are joined, and run as one."""
-    return [CPUPlace()] * (device_count or int(os.environ.get("CPU_NUM") or 1))
-
-
-def cuda_places(device_ids: int | Sequence[int] | None = None) -> list[CUDAPlace]:
-    """At least one. Their batches are joined, and run as one."""
-    ids = range(get_cuda_device_count()) if device_ids is None else device_ids
-    return [CUDAPlace(i) for i in ([ids] if isinstance(ids, int) else ids)]
 
 
 @contextlib.contextmanager

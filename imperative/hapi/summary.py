@@ -13,7 +13,7 @@ from imperative.static import InputSpec
 from imperative.utils.tables import table
 
 
-def _samples(sizes: Any, dtypes: Any) -> list[Tensor]:
+def samples_of(sizes: Any, dtypes: Any) -> list[Tensor]:
     """Integers are 0, which is an id in every embedding."""
     is_one = isinstance(sizes, InputSpec | int) or (sizes and isinstance(sizes[0], int | None))
     listed = [sizes] if is_one else list(sizes or ())
@@ -34,7 +34,7 @@ def _samples(sizes: Any, dtypes: Any) -> list[Tensor]:
     ]
 
 
-def _shapes(values: Any) -> str:
+def shapes_in(values: Any) -> str:
     return " ".join(str(x.shape) for x in leaves(values) if isinstance(x, Tensor))
 
 
@@ -45,12 +45,12 @@ def summary(
 
     `input_size` is a shape or an `InputSpec`, or a list of them; None and -1 count as 1.
     """
-    inputs = _samples(input_size, dtypes) if input is None else input
+    inputs = samples_of(input_size, dtypes) if input is None else input
     paths = {layer: path or "(all)" for path, layer in net.named_sublayers(include_self=True)}
     calls: list[tuple[Layer, str, str]] = []
     hooks = [
         layer.register_forward_post_hook(
-            lambda own, x, out: calls.append((own, _shapes(x), _shapes(out)))
+            lambda own, x, out: calls.append((own, shapes_in(x), shapes_in(out)))
         )
         for layer in paths
         if not layer.sublayers() or layer.parameters(include_sublayers=False)

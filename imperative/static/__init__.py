@@ -11,9 +11,11 @@ from imperative.ir.static_builder import (
     program_guard,
 )
 from imperative.nn.parameter import create_parameter
+from imperative.static import amp, nn
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.inputs import InputSpec, data
 from imperative.static.passes import BuildStrategy, Pass
+from imperative.static.places import cpu_places, cuda_places
 from imperative.static.saving import (
     load,
     load_inference_model,
@@ -32,8 +34,11 @@ __all__ = [
     "Program",
     "Scope",
     "Variable",
+    "amp",
     "append_backward",
+    "cpu_places",
     "create_parameter",
+    "cuda_places",
     "data",
     "default_main_program",
     "default_startup_program",
@@ -42,6 +47,7 @@ __all__ = [
     "load",
     "load_inference_model",
     "load_program_state",
+    "nn",
     "program_guard",
     "save",
     "save_inference_model",

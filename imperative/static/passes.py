@@ -1,6 +1,7 @@
 """Passes: changes to a program that make it cheaper to run."""
 
 import dataclasses
+import enum
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, NamedTuple
@@ -130,7 +131,8 @@ class BuildStrategy:
     `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `fuse_elementwise`
     makes one kernel of each chain of elementwise ops on large tensors. `passes` are more of them,
     which run after `enable_addto` and before those three. Of Paddle's other settings,
-    `enable_inplace` also turns on `memory_optimize`, and its `fuse_` ones are only hints.
+    `enable_inplace` also turns on `memory_optimize`, and `reduce_strategy` and the `fuse_` ones
+    are only hints.
 
     With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
     program that has gradients.
@@ -145,7 +147,8 @@ class BuildStrategy:
     fuse_epilogues: bool = True
     sync_batch_norm: bool = False
     fuse_elementwise: bool = True
-    _HINTS: ClassVar[tuple[str, ...]] = ()
+    ReduceStrategy = enum.Enum("ReduceStrategy", "AllReduce Reduce")
+    _HINTS: ClassVar[tuple[str, ...]] = ("reduce_strategy",)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name not in self.__dataclass_fields__ and not name.startswith(("fuse_", *self._HINTS)):

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from imperative.core.arguments import Ints, PaddingLike, integer, padding_of, pair
+from imperative.core.arguments import Ints, PaddingLike, integer
 from imperative.core.dtypes import DTypeLike
-from imperative.core.errors import op_error
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers import classes, elementwise
@@ -16,17 +15,11 @@ from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant, Initializer
 from imperative.nn.parameter import AttrLike, as_attr
-from imperative.ops.convolution import as_images
+from imperative.static.nn import channels_of, filter_size_for
 
 
 def _owner(name: str | None, stem: str) -> Any:
     return Owner(name or unique_name(stem))
-
-
-def _channels(x: Tensor, data_format: str = "NCHW") -> int:
-    if len(shape_of(x)) < 2:
-        raise op_error(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
-    return int(shape_of(x)[1 if data_format == "NCHW" else -1])
 
 
 def _make(kind: Any, name: str | None, stem: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -91,7 +84,7 @@ def conv2d(
     data_format: str = "NCHW",
 ) -> Tensor:
     sizes = (
-        _channels(input, data_format),
+        channels_of(input, data_format),
         num_filters,
         filter_size,
         stride,
@@ -123,16 +116,9 @@ def conv2d_transpose(
 ) -> Tensor:
     """With no `filter_size`, it has the one that gives `output_size`."""
     if filter_size is None:
-        old, new = shape_of(as_images(input, data_format))[2:], pair(output_size, "output_size")
-        steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
-        sides = padding_of(padding, old, (1, 1), steps, data_format == "NHWC")
-        filter_size = [
-            (new[i] - (int(old[i]) - 1) * steps[i] + sum(sides[2 * i : 2 * i + 2]) - 1) // gaps[i]
-            + 1
-            for i in (0, 1)
-        ]
+        filter_size = filter_size_for(input, output_size, padding, stride, dilation, data_format)
     sizes = (
-        _channels(input, data_format),
+        channels_of(input, data_format),
         num_filters,
         filter_size,
         output_size,
@@ -172,7 +158,15 @@ def batch_norm(
     do_model_average_for_mean_and_var: bool = True,
     use_global_stats: bool = False,
 ) -> Any:
-    settings = _channels(input, data_layout), act, is_test, momentum, epsilon, param_attr, bias_attr
+    settings = (
+        channels_of(input, data_layout),
+        act,
+        is_test,
+        momentum,
+        epsilon,
+        param_attr,
+        bias_attr,
+    )
     names = {"moving_mean_name": moving_mean_name, "moving_variance_name": moving_variance_name}
     how = {"data_layout": data_layout, "use_global_stats": use_global_stats}
     return _make(classes.BatchNorm, name, "batch_norm", input, *settings, **names, **how)(input)
@@ -218,7 +212,7 @@ def group_norm(
     name: str | None = None,
 ) -> Any:
     settings = (
-        _channels(input, data_layout),
+        channels_of(input, data_layout),
         groups,
         epsilon,
         param_attr,
@@ -242,7 +236,7 @@ def instance_norm(
         name,
         "instance_norm",
         input,
-        _channels(input),
+        channels_of(input),
         epsilon,
         param_attr,
         bias_attr,
@@ -259,7 +253,7 @@ def prelu(x: Tensor, mode: str, param_attr: AttrLike = None, name: str | None = 
         "prelu",
         x,
         mode,
-        _channels(x) if mode == "channel" else None,
+        channels_of(x) if mode == "channel" else None,
         shape_of(x),
         attr,
     )(x)

@@ -1,0 +1,70 @@
+"""`flops`, `ModelAverage` and trace files. The expected numbers are Paddle 3.3.1's."""
+
+import json
+
+import pytest
+
+import imperative as paddle
+from imperative import nn
+from imperative.hapi.flops import flops
+
+
+@pytest.mark.parametrize(
+    ("make", "size", "count"),
+    [
+        (lambda: nn.Conv2D(4, 6, 3, groups=2), [2, 4, 8, 8], 8208),
+        (lambda: nn.Conv2D(4, 6, 3, bias_attr=False), [2, 4, 8, 8], 15552),
+        (lambda: nn.Conv2DTranspose(4, 6, 3, stride=2), [2, 4, 8, 8], 128316),
+        (lambda: nn.Linear(8, 5), [2, 4, 8], 320),
+        (lambda: nn.BatchNorm2D(4), [2, 4, 8, 8], 1024),
+        (lambda: nn.AvgPool2D(2), [2, 4, 8, 8], 128),
+        (lambda: nn.AdaptiveAvgPool2D(3), [2, 4, 8, 8], 360),
+        (nn.ReLU, [2, 4], 0),
+    ],
+)
+def test_flops_counts_as_paddle_does(make, size, count):
+    assert flops(nn.Sequential(make()), size) == count
+
+
+def test_flops_takes_a_users_count_and_leaves_no_mark(capsys):
+    def count(layer, inputs, out):
+        layer.total_ops += inputs[0].numel()
+
+    net = nn.Sequential(nn.Linear(8, 5), nn.Sigmoid())
+    assert flops(net, [1, 8], {nn.Sigmoid: count}, print_detail=True) == 45
+    assert "[1, 8]" in capsys.readouterr().out
+    assert net.training
+    assert not hasattr(net[1], "total_ops")
+
+
+def test_model_average_has_paddles_windows_and_resumes():
+    weight, means = paddle.create_parameter([1], "float32"), []
+    weight.sum().backward()
+    state = {}
+    for step in range(1, 17):
+        average = paddle.incubate.ModelAverage(0.3, [weight], 2, 4)
+        average.set_state_dict(state)
+        weight.set_value(paddle.full([1], step))
+        average.step()
+        with average.apply():
+            means.append(weight.item())
+        assert weight.item() == step
+        state = average.state_dict()
+    assert means == [1, 1.5, 2, 3.5, 4, 5.5, 6, 7.5, 8, 8.5, 10, 10.5, 11, 11.5, 13.5, 14]
+
+
+def test_fused_linear_may_keep_its_weight_transposed():
+    layer, x = paddle.incubate.nn.FusedLinear(2, 3, transpose_weight=True), paddle.eye(2)
+    assert layer(x).tolist() == layer.weight.T.tolist()
+
+
+@pytest.mark.parametrize("timer_only", [False, True])
+def test_a_chrome_trace_has_an_event_for_each_op(tmp_path, timer_only):
+    export = paddle.profiler.export_chrome_tracing(tmp_path / "log", "worker")
+    x = paddle.to_tensor([1.0], stop_gradient=False)
+    with paddle.profiler.Profiler(on_trace_ready=export, timer_only=timer_only):
+        x.exp().backward()
+    (file,) = (tmp_path / "log").glob("worker_*.json")
+    events = {(each["name"], each["cat"]) for each in json.loads(file.read_text())["traceEvents"]}
+    assert events >= {("exp", "forward"), ("strong_multiply", "backward")} or timer_only
+    assert bool(events) != timer_only
