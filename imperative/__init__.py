@@ -1,8 +1,9 @@
 """Deep learning in Python, on Numba kernels, with Paddle's API: `import imperative as paddle`."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
-from math import inf, nan, pi
+from math import e, inf, nan, pi
 from typing import Any as _Any
 
 from imperative import (
@@ -34,6 +35,13 @@ from imperative import (
     vision,
 )
 from imperative._version import __version__
+from imperative.amp import (
+    autocast,
+    get_autocast_cpu_dtype,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_enabled,
+)
 from imperative.autograd import grad
 from imperative.core.dtypes import DType as dtype  # noqa: N813 - Paddle's name
 from imperative.core.dtypes import bool_ as bool
@@ -53,14 +61,34 @@ from imperative.core.dtypes import (
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from imperative.core.place import CPUPlace, CUDAPlace, get_device, is_compiled_with_cuda, set_device
+from imperative.core.place import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    get_device,
+    is_compiled_with_cuda,
+    set_device,
+)
+from imperative.core.printing import set_printoptions
+from imperative.core.size import Size
 from imperative.core.tensor import Tensor
+from imperative.device import (
+    get_cudnn_version,
+    is_compiled_with_cinn,
+    is_compiled_with_custom_device,
+    is_compiled_with_distribute,
+    is_compiled_with_ipu,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+)
 from imperative.distributed.data_parallel import DataParallel
+from imperative.hapi.flops import flops
 from imperative.hapi.model import Model
 from imperative.hapi.summary import summary
 from imperative.ir.static_builder import disable_static, enable_static, in_dynamic_mode
 from imperative.jit.fusion import fuse
-from imperative.nn.parameter import ParamAttr, create_parameter
+from imperative.methods.functions import FunctionMethods as _FunctionMethods
+from imperative.nn.parameter import LazyGuard, ParamAttr, create_parameter
 from imperative.ops.arithmetic import *
 from imperative.ops.creation import *
 from imperative.ops.dlpack import *
@@ -84,16 +112,22 @@ from imperative.verify.check import check_trace
 from imperative.verify.numeric import gradcheck
 from imperative.verify.report import TraceMismatch
 
+newaxis = None
+
 __all__ = [
     "CPUPlace",
+    "CUDAPinnedPlace",
     "CUDAPlace",
     "DataParallel",
+    "LazyGuard",
     "Model",
     "ParamAttr",
+    "Size",
     "Tensor",
     "TraceMismatch",
     "__version__",
     "amp",
+    "autocast",
     "autograd",
     "batch",
     "bool",
@@ -105,13 +139,19 @@ __all__ = [
     "disable_static",
     "distributed",
     "dtype",
+    "e",
     "enable_grad",
     "enable_static",
     "finfo",
     "float32",
     "float64",
+    "flops",
     "framework",
     "fuse",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "get_cudnn_version",
     "get_default_dtype",
     "get_device",
     "get_flags",
@@ -125,7 +165,14 @@ __all__ = [
     "int32",
     "int64",
     "io",
+    "is_autocast_enabled",
+    "is_compiled_with_cinn",
     "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
+    "is_compiled_with_distribute",
+    "is_compiled_with_ipu",
+    "is_compiled_with_rocm",
+    "is_compiled_with_xpu",
     "is_grad_enabled",
     "jit",
     "kernels",
@@ -133,6 +180,7 @@ __all__ = [
     "load",
     "metric",
     "nan",
+    "newaxis",
     "nn",
     "no_grad",
     "onnx",
@@ -147,6 +195,7 @@ __all__ = [
     "set_device",
     "set_flags",
     "set_grad_enabled",
+    "set_printoptions",
     "static",
     "summary",
     "tensor",
@@ -176,6 +225,61 @@ _exports.gather(
     but=("batch_norm", "classification", "convolution", "group_norm", "pooling"),
 )
 
+# Paddle's second names
+_SECOND_NAMES = {
+    "bitwise_invert": "bitwise_not",
+    "cdouble": "complex128",
+    "cfloat": "complex64",
+    "concatenate": "concat",
+    "double": "float64",
+    "eq": "equal",
+    "floor_mod": "remainder",
+    "ge": "greater_equal",
+    "ger": "outer",
+    "greater": "greater_than",
+    "gt": "greater_than",
+    "half": "float16",
+    "le": "less_equal",
+    "less": "less_than",
+    "long": "int64",
+    "lt": "less_than",
+    "mul": "multiply",
+    "ne": "not_equal",
+    "negative": "neg",
+    "row_stack": "vstack",
+    "short": "int16",
+    "sub": "subtract",
+    "swapdims": "swapaxes",
+    "take_along_dim": "take_along_axis",
+    "true_divide": "divide",
+}
+_FUNCTIONAL = (
+    "adaptive_avg_pool1d",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "group_norm",
+    "layer_norm",
+    "softmax",
+)
+_exports.add(
+    __name__, {new: globals()[old] for new, old in _SECOND_NAMES.items() if old in __all__}
+)
+_exports.add(
+    __name__,
+    {name: getattr(nn.functional, name) for name in _FUNCTIONAL if name in nn.functional.__all__},
+)
+_exports.add(
+    __name__, {name: x for name, x in vars(_FunctionMethods).items() if name[-1] == "_" != name[0]}
+)
+_exports.publish(_sys.modules[__name__], __all__)
+for _module in framework, linalg, static, utils.dlpack:
+    _exports.publish(_module, _module.__all__)
+
+# `from imperative import *` leaves Python's own of these names alone.
+float, int = float32, int32
+__all__[:] = [name for name in __all__ if name not in ("complex", "range")]
+
 # These are imported when they are first used.
 _LAZY = "distribution", "fft", "fluid", "incubate", "inference", "signal", "version"
 
@@ -184,3 +288,6 @@ def __getattr__(name: str) -> _Any:
     if name in _LAZY and _find_spec(f"{__name__}.{name}"):
         return _import_module(f"{__name__}.{name}")
     return _not_offered(__name__)(name)
+
+
+_import_module(f"{__name__}.compat")  # last, since it builds on all of the above

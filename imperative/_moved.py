@@ -9,9 +9,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from imperative import methods  # noqa: F401 - it gives Tensor its methods
+from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
 from imperative.ir.run import Replay
-from imperative.methods import TensorMethods
 from imperative.ops import inplace
 
 # Each module that is gone, and those that have its names now.
@@ -87,4 +88,6 @@ def _restore_program(program: Program, state: dict[str, Any]) -> None:
 sys.meta_path.append(_Forwarder())
 Program.__setstate__ = _restore_program  # type: ignore[attr-defined]
 Replay._nodes = {}
-inplace.set_value = TensorMethods.set_value  # type: ignore[attr-defined]
+for _name in "add", "subtract", "multiply", "divide", "scale", "clip", "masked_fill", "floor":
+    setattr(inplace, f"{_name}_", getattr(Tensor, f"{_name}_"))
+inplace.set_value = Tensor.set_value  # type: ignore[attr-defined]

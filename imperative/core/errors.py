@@ -3,6 +3,7 @@
 Only this module reads the call stack, and only to word messages: no result depends on it.
 """
 
+import difflib
 import dis
 import inspect
 import linecache
@@ -19,7 +20,7 @@ Error = TypeVar("Error", bound=Exception)
 _OP_MODULES = (
     *(f"imperative.{name}" for name in ("core", "comm", "ops", "ir", "autograd.engine", "methods")),
     *(f"imperative.{name}" for name in ("nn.functional", "fluid.layers", "fluid.mode")),
-    "imperative.autograd.custom_op",
+    *(f"imperative.{name}" for name in ("autograd.custom_op", "vision.ops", "fft", "signal")),
 )
 _NOT_THE_USERS = {"imperative", "kernels_cpu", "numba", "numpy", "tqdm", *sys.stdlib_module_names}
 
@@ -33,7 +34,7 @@ def _entry_point() -> str | None:
             if module.startswith(("imperative.static.executor", "imperative.jit")):
                 return None  # they name the op themselves
             return type(frame.f_locals["self"]).__name__ if is_own_method else name
-        is_plumbing = module.endswith((".errors", ".arguments", ".dtypes"))
+        is_plumbing = module.endswith((".errors", ".aliases", ".arguments", ".dtypes"))
         if not is_plumbing and not frame.f_code.co_name.startswith(("_", "<")):
             name = frame.f_code.co_name
         frame = frame.f_back
@@ -59,6 +60,13 @@ def _is_importing(frame: FrameType) -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
 
 
+def did_you_mean(name: str, names: Iterable[str]) -> str:
+    """A sentence to append, if one of the public `names` is close to this one."""
+    lowered = {each.lower(): each for each in names if each[0] != "_" and each != name}
+    near = difflib.get_close_matches(name.lower(), lowered, n=1, cutoff=0.7)
+    return f". Did you mean {lowered[near[0]]!r}?" if near else ""
+
+
 def not_offered(
     module: str, why: Callable[[str], str | None] | None = None
 ) -> Callable[[str], NoReturn]:
@@ -70,8 +78,9 @@ def not_offered(
         )
         # `from ... import` would replace an AttributeError, and its message.
         is_import = _is_importing(sys._getframe(1)) and f"{module}.{name}" not in sys.modules
+        hint = name[0] != "_" and did_you_mean(name, dir(sys.modules[module]))
         raise (ImportError if is_import else AttributeError)(
-            f"{module} has no attribute {name!r}. {reason}."
+            f"{module} has no attribute {name!r}. {reason}{hint or '.'}"
         )
 
     return report

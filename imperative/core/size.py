@@ -1,4 +1,4 @@
-"""What `Tensor.shape` gives."""
+"""What `Tensor.shape` and `Tensor.size` give."""
 
 import math
 from typing import Any
@@ -27,3 +27,15 @@ class Size(list[int]):
 
     def numel(self) -> int:
         return math.prod(self)
+
+
+class Count(int):
+    """A number of elements. Called as PyTorch's `size` is, it gives the shape or one size."""
+
+    shape: Size
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)

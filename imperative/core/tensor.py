@@ -1,16 +1,15 @@
-"""Tensor: an array and its place in the gradient graph. `methods.py` gives it the ops."""
+"""Tensor: an array and its place in the gradient graph. `methods` gives it the ops."""
 
 from __future__ import annotations
 
 import copy
 import math
 import operator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from imperative.core import devices, dtypes
+from imperative.core import devices, dtypes, printing
 from imperative.core.deferred import Deferred
+from imperative.core.device_name import DeviceName
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
@@ -20,7 +19,7 @@ from imperative.core.names import unique_name
 from imperative.core.op import Spec
 from imperative.core.place import Place, place_of, resolve
 from imperative.core.schema import Shape
-from imperative.core.size import Size
+from imperative.core.size import Count, Size
 from imperative.core.storage import Storage
 from imperative.core.symbolic_sizes import shown
 from kernels_cpu import Array
@@ -85,6 +84,7 @@ class Tensor(_Methods):
     _shape: tuple[int, ...] | None = None  # while it is traced with symbolic sizes
     _sizes: Any = None  # for a result of `shape`, or a part of one: what it stands for
     _name: str | None = None
+    _former: Tensor | None = None  # what this object was before `rebind`
     persistable = False
 
     __array_priority__ = 100  # array + tensor is a tensor
@@ -102,8 +102,13 @@ class Tensor(_Methods):
 
     @property
     def size(self) -> int:
-        """The number of elements."""
-        return shown(size_of(self))  # type: ignore[no-any-return]
+        """The number of elements. `size()` is the shape, and `size(axis)` one of its sizes."""
+        count = size_of(self)
+        if type(count) is not int:
+            return shown(count)  # type: ignore[no-any-return]
+        count = Count(count)
+        count.shape = self.shape
+        return count
 
     @property
     def dtype(self) -> dtypes.DType:
@@ -112,6 +117,20 @@ class Tensor(_Methods):
     @property
     def place(self) -> Place:
         return place_of(self._data.device)
+
+    @property
+    def device(self) -> DeviceName:
+        """Its place as text: "cpu" or "cuda:N"."""
+        return DeviceName(str(self._data.device).replace("gpu", "cuda"))
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.place.is_gpu_place()
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return int(self._data.dtype.itemsize)
 
     @property
     def name(self) -> str:
@@ -129,11 +148,7 @@ class Tensor(_Methods):
     def dim(self) -> int:
         return self.ndim
 
-    def contiguous(self) -> Self:
-        """The tensor itself, since every op takes any layout."""
-        return self
-
-    __pos__ = contiguous
+    ndimension = dim
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -144,7 +159,7 @@ class Tensor(_Methods):
         if has_no_values(self):
             return f"Variable({self.name}: {spec_of(self)}, stop_gradient={self.stop_gradient})"
         indent = " " * len("Tensor(")
-        values = np.array2string(self.numpy(), separator=", ", prefix=indent)
+        values = printing.as_text(self.numpy(), indent)
         return (
             f"Tensor(shape={self.shape}, dtype={self._data.dtype}, place={self.place}, "
             f"stop_gradient={self.stop_gradient},\n{indent}{values})"
@@ -181,6 +196,9 @@ class Tensor(_Methods):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __index__(self) -> int:
         if math.prod(self._data.shape) != 1:
@@ -261,8 +279,8 @@ class Tensor(_Methods):
 
 
 for _name in (
-    *("block", "device", "grad_", "grad_fn", "inplace_version", "is_cuda", "itemsize", "layout"),
-    *("mT", "num_shard", "offset", "placements", "process_mesh", "strides", "type"),
+    *("block", "grad_", "grad_fn", "inplace_version", "layout", "num_shard", "offset"),
+    *("placements", "process_mesh", "type"),
 ):
     setattr(Tensor, _name, _NotOffered(_name))
 

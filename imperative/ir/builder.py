@@ -78,6 +78,9 @@ class ProgramBuilder:
     def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
         """Called before the flag of a tensor with values, or of a parameter, is set."""
 
+    def on_rebind(self, tensor: Tensor, new: Tensor) -> None:
+        """Called before the object `tensor` comes to stand for `new`."""
+
     def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
         """A layer is given a buffer. Returns the tensor for it to keep."""
         return tensor

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from imperative.core import devices
 from imperative.core.dispatch import Inputs, RunOp
-from imperative.core.errors import Location
+from imperative.core.errors import Location, op_error
 from imperative.core.modes import building, call_with_grad, eagerly, modes
 from imperative.core.op import Op, Spec
 from imperative.core.symbolic_sizes import dims_in, hints, is_symbolic
@@ -107,6 +107,17 @@ class Tracer(ProgramBuilder):
             self.attach(tensor, Binding(cut.outputs[0], parent, cut))
         elif stop != tensor.stop_gradient:
             self.graph_break(f"sets stop_gradient = {stop}")
+
+    def on_rebind(self, tensor: Tensor, new: Tensor) -> None:
+        if not self.is_traced(tensor):
+            self.graph_break("changes the shape or dtype of a tensor from outside in place")
+        elif self.binding_of(tensor).value in self.program.inputs:
+            raise op_error(
+                ValueError,
+                "a traced function cannot change the shape or dtype of its argument in place; "
+                "use the form without an underscore",
+            )
+        self.attach(tensor, self.binding_of(new))
 
     def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
         self.graph_break(ASSIGNS)

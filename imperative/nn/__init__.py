@@ -1,5 +1,7 @@
 """Layers."""
 
+import sys as _sys
+
 from imperative import _exports
 from imperative.core.errors import not_offered as _not_offered
 from imperative.nn import functional, initializer, utils
@@ -191,4 +193,29 @@ __all__ = [
     "utils",
 ]
 _exports.gather(globals(), "imperative.nn.layer")
+_exports.add(
+    __name__, {"Module": Layer, "ModuleDict": LayerDict, "ModuleList": LayerList, "SiLU": Silu}
+)
+# As in Paddle, these also have PyTorch's spelling, such as `Conv2d`.
+_LIKE_TORCH = (
+    "Adaptive",
+    "Conv1D",
+    "Conv2D",
+    "Conv3D",
+    "LPPool",
+    "Upsampling",
+    "Circular",
+    "Constant",
+    "Re",
+    "ZeroPad",
+)
+_exports.add(
+    __name__,
+    {f"{x[:-1]}d": globals()[x] for x in __all__ if x.startswith(_LIKE_TORCH) and x[-1] == "D"},
+)
+_exports.publish(_sys.modules[__name__], __all__)
+_exports.publish(
+    Layer, ["buffers", "named_buffers", "named_parameters", "parameters", "register_buffer"]
+)
+_exports.publish(LayerList, ["append", "extend", "insert"])
 __getattr__ = _not_offered(__name__)

@@ -1,23 +1,31 @@
 """Methods that change a tensor in place, and return it."""
 
+import functools
+import inspect
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from imperative.core.arguments import number
+from imperative.core.arguments import Function, Ints, integers, number
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.locks import locks
 from imperative.core.modes import modes
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.rebinding import rebind
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of, spec_of
 from imperative.core.views import write
-from imperative.ops import arithmetic, gathering, random, unary
+from imperative.ops import random
 from imperative.ops.arithmetic import Operand
 from imperative.ops.creation import in_dtype_of, on_device_of, to_tensor
 from imperative.ops.indexing import Assign
+from imperative.ops.joining import concat
+from imperative.ops.manipulation import with_shape
 
 __all__ = ["assign"]
+
+Result = TypeVar("Result", Tensor, tuple[Tensor, ...])
 
 
 def storable(value: Any, x: Tensor) -> Tensor:
@@ -35,16 +43,61 @@ def expect_same_shape(value: Tensor, x: Tensor) -> Tensor:
     return value
 
 
-def _update(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
+def update(function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Overwrite `x` with `function(x, ...)`."""
+
     def before(value: Any) -> Any:
         """The gradient may need a value that is about to be overwritten."""
         overlaps = isinstance(value, Tensor) and value._storage is x._storage
         return value.clone() if overlaps and modes.grad else value
 
+    dtype_of(x)  # it must be a tensor
     with locks.write:  # or another thread's update between the two would be lost
-        result = function(before(x), *map(before, args))
+        named = {name: before(value) for name, value in kwargs.items()}
+        result = function(before(x), *map(before, args), **named)
         write(Assign, x, expect_same_shape(storable(result, x), x))
     return x
+
+
+def replace(function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """Let `x` stand for `function(x, ...)`, which may have another shape or dtype."""
+    return rebind(x, function(x, *args, **kwargs))
+
+
+def convert(function: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """`update`, or if the function changes the shape or dtype, `replace`."""
+    result = function(x, *args, **kwargs)
+    return update(lambda _: result, x) if spec_of(result) == spec_of(x) else rebind(x, result)
+
+
+def in_place(function: Function, store: Callable[..., Tensor] = update, home: str = "") -> Function:
+    """The form of a function that leaves the result in its first argument.
+
+    Pickles look for it in the module `home`, or else among Tensor's methods.
+    """
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Tensor:
+        if not args:
+            bound = inspect.signature(function).bind(**kwargs)
+            args, kwargs = bound.args, bound.kwargs
+        return store(function, *args, **kwargs)
+
+    form: Any = _call
+    form.__name__ = name = f"{function.__name__}_"
+    form.__code__ = form.__code__.replace(co_name=name)  # which errors and tracebacks show
+    form.__module__, form.__qualname__ = (
+        home or Tensor.__module__,
+        name if home else f"Tensor.{name}",
+    )
+    form.__doc__ = f"`{function.__name__}`, in place."
+    return cast(Function, form)
+
+
+def with_in_place(
+    function: Function, store: Callable[..., Tensor] = update
+) -> tuple[Function, Function]:
+    return function, in_place(function, store)
 
 
 def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
@@ -62,9 +115,17 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     return output
 
 
-def into(out: Tensor | None, result: Tensor) -> Tensor:
-    """For a function's `out` argument."""
-    return result if out is None else assign(result, out)
+def into(out: Result | None, result: Result) -> Result:
+    """For a function's `out` argument. An empty tensor takes on the result's shape."""
+    if out is None:
+        return result
+    if not isinstance(result, Tensor):
+        if not isinstance(out, list | tuple) or len(out) != len(result):
+            raise op_error(TypeError, f"out must be a tuple of {len(result)} tensors")
+        return tuple(map(into, out, result))
+    if 0 in shape_of(out):
+        return rebind(out, storable(result, out).clone())
+    return assign(result, out)
 
 
 def fill_(x: Tensor, value: float) -> Tensor:
@@ -74,42 +135,6 @@ def fill_(x: Tensor, value: float) -> Tensor:
 
 def zero_(x: Tensor) -> Tensor:
     return fill_(x, 0)
-
-
-def add_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return _update(arithmetic.add, x, y)
-
-
-def subtract_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return _update(arithmetic.subtract, x, y)
-
-
-def multiply_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return _update(arithmetic.multiply, x, y)
-
-
-def divide_(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    return _update(arithmetic.divide, x, y)
-
-
-def scale_(
-    x: Tensor, scale: Operand = 1.0, bias: float = 0.0, bias_after_scale: bool = True
-) -> Tensor:
-    return _update(arithmetic.scale, x, scale, bias, bias_after_scale)
-
-
-def clip_(
-    x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None
-) -> Tensor:
-    return _update(arithmetic.clip, x, min, max)
-
-
-def masked_fill_(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
-    return _update(gathering.masked_fill, x, mask, value)
-
-
-def floor_(x: Tensor, name: str | None = None) -> Tensor:
-    return _update(unary.floor, x)
 
 
 def uniform_(
@@ -126,3 +151,20 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = N
     with on_device_of(x):
         x.set_value(random.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)
     return x
+
+
+def where_(
+    condition: Tensor, x: Tensor | None = None, y: Operand | None = None, name: str | None = None
+) -> Tensor:
+    """`where`, with the result left in `x`."""
+    if x is None or y is None:
+        raise op_error(ValueError, "needs both x and y")
+    return update(lambda x, y, mask: mask.where(x, y), x, y, condition)
+
+
+def resize_(x: Tensor, shape: Ints, fill_zero: bool = False, name: str | None = None) -> Tensor:
+    """Keep as many of its first elements as `shape` holds. Any further ones are 0."""
+    sizes, flat = integers(shape, "a size in shape", minimum=0), x.flatten()
+    if (missing := math.prod(sizes) - size_of(x)) > 0:
+        flat = concat([flat, x.new_zeros([missing])])
+    return rebind(x, with_shape(flat[: math.prod(sizes)], sizes))

@@ -13,12 +13,14 @@ DIFFERENT = {
     "It means channels first, as Paddle's default does": [
         "nn.BatchNorm3D(data_format)",
         "nn.Conv1D(data_format)",
+        "nn.Conv1d(data_format)",
         "nn.InstanceNorm1D(data_format)",
         "nn.InstanceNorm3D(data_format)",
     ],
     "None is the default dtype, which is float32 unless it was set": [
         "nn.BatchNorm(dtype)",
         "nn.Layer(dtype)",
+        "nn.Module(dtype)",
         "nn.RNNCellBase(dtype)",
     ],
     "The two defaults mean the same": [
@@ -29,10 +31,18 @@ DIFFERENT = {
     ],
     "There is one backend": ["jit.to_static(backend)"],
     "Opsets before 13 are not offered": ["onnx.export(opset_version)"],
-    "A string in that place is an error": ["Tensor.transpose(name)", "transpose(name)"],
+    "It is an alias of ours": ["Tensor.softmax(dim)", "softmax(dim)"],
+    "A string in that place is an error": [
+        *[f"{home}transpose{tail}(name)" for home in ("", "Tensor.") for tail in ("", "_")],
+    ],
     "A string in that place is taken as the name": [
         "nn.functional.swish(name)",
         "nn.SyncBatchNorm(name)",
+        *[
+            f"{home}bitwise_{kind}_(name)"
+            for home in ("", "Tensor.")
+            for kind in ("and", "or", "xor", "not", "invert")
+        ],
     ],
 }
 
@@ -96,6 +106,7 @@ UNREAD = {
         "Model(labels)",
         "nn.BatchNorm(do_model_average_for_mean_and_var)",
     ],
+    "What Paddle leaves undefined is 0": ["Tensor.resize_(fill_zero)"],
     "All devices share one generator": ["get_cuda_rng_state(device)", "set_cuda_rng_state(device)"],
     "We write our own format, and tell a file's by its content": [
         "load(safetensors)",
@@ -115,7 +126,9 @@ def offered():
             member = pkgutil.resolve_name(f"imperative:{path}")
         except AttributeError:
             continue
-        if callable(member) and (member.__module__ or "").startswith("imperative"):
+        if callable(member) and (getattr(member, "__module__", None) or "").startswith(
+            "imperative"
+        ):
             yield path, member
 
 

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import inspect
 
 import numpy as np
 import pytest
@@ -14,8 +15,8 @@ DTYPES = "uint8", "int8", "int16", "int32", "int64"
 BIG = 2**53 + 1  # the first integer that float64 lacks
 # These compute with no integers that a user gives, or only with sizes and labels.
 WITHOUT_VALUES = {
-    *["empty", "eye", "ones", "ones_like", "zeros", "zeros_like", "zero_", "numel", "shape"],
-    *["is_floating_point", "is_tensor", "one_hot", "divide_", "normal_", "uniform_"],
+    *["empty", "eye", "ones", "ones_like", "zeros", "zeros_like", "numel", "shape"],
+    *["is_floating_point", "is_tensor", "one_hot"],
     *[name for family in FAMILIES for name in getattr(family, "WITHOUT_INTEGERS", ())],
 }
 
@@ -84,10 +85,11 @@ def test_every_function_has_a_row():
         for module in (*families, F)
         for name in getattr(module, "__all__", ())
     ]
-    offered += [
-        member for name, member in vars(paddle.ops.inplace).items() if name[-1] == "_" != name[0]
-    ]
-    assert {each.__name__ for each in offered if each not in checked} <= WITHOUT_VALUES
+    offered += [paddle.Tensor.copy_, paddle.Tensor.fill_]
+    # A form in place computes by the function that it wraps.
+    checked = set(map(inspect.unwrap, checked))
+    missed = {each.__name__ for each in offered if inspect.unwrap(each) not in checked}
+    assert missed <= WITHOUT_VALUES
 
 
 def test_large_integers_are_not_rounded(device):

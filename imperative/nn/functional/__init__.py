@@ -1,5 +1,7 @@
 """What the layers compute, as functions that hold no parameters."""
 
+import sys as _sys
+
 from imperative import _exports
 from imperative import ops as _ops
 from imperative.core.errors import not_offered as _not_offered
@@ -62,6 +64,7 @@ from imperative.ops.batch_norm import *
 from imperative.ops.classification import *
 from imperative.ops.convolution import *
 from imperative.ops.group_norm import *
+from imperative.ops.inplace import in_place as _in_place
 from imperative.ops.linalg import linear
 from imperative.ops.pooling import *
 from imperative.ops.unary import relu, sigmoid, tanh
@@ -126,4 +129,10 @@ __all__ += _ops.convolution.__all__
 __all__ += _ops.group_norm.__all__
 __all__ += _ops.pooling.__all__
 _exports.gather(globals(), __name__)
+_IN_PLACE = "elu", "hardtanh", "leaky_relu", "relu", "softmax", "tanh", "thresholded_relu"
+_exports.add(
+    __name__, {f"{x}_": _in_place(globals()[x], home=__name__) for x in _IN_PLACE if x in __all__}
+)
+_exports.add(__name__, {"logsigmoid": log_sigmoid})
+_exports.publish(_sys.modules[__name__], __all__)
 __getattr__ = _not_offered(__name__)

@@ -1,44 +1,57 @@
 """Tensor's methods and operators. They are attached at import, so that `core` imports no op."""
 
+import builtins
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from imperative._exports import publish
 from imperative.autograd import engine
 from imperative.core import views
+from imperative.core.arguments import Ints
 from imperative.core.dispatch import apply
+from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, RemovableHandle
 from imperative.core.locks import locks
 from imperative.core.modes import building, eagerly, modes, note_graph_break
 from imperative.core.place import PlaceLike
+from imperative.core.rebinding import rebind
 from imperative.core.storage import Storage
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.static_builder import setting
-from imperative.ops import (
-    arithmetic,
-    creation,
-    dlpack,
-    gathering,
-    indexing,
-    inplace,
-    joining,
-    linalg,
-    logic,
-    manipulation,
-    ordering,
-    random,
-    rearranging,
-    reduction,
-    transfer,
-    unary,
-)
+from imperative.methods.functions import FunctionMethods
+from imperative.methods.memory import MemoryMethods
+from imperative.ops import arithmetic, creation, dlpack, indexing, inplace, logic, manipulation
 from kernels_cpu import Array
 
 
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: function(other, self)
+def _converting_to(dtype: str) -> Callable[[Any], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return manipulation.astype(self, dtype)
+
+    convert.__doc__ = f'`astype("{dtype}")`.'
+    convert.__name__, convert.__qualname__ = dtype, f"TensorMethods.{dtype}"
+    return convert
+
+
+def _making(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def new(
+        self: Tensor,
+        size: Ints,
+        *more: Any,
+        dtype: DTypeLike | None = None,
+        device: PlaceLike = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        """A tensor of this size, by default with this one's dtype and device."""
+        shape, dtype = (size, *more) if more else size, self.dtype if dtype is None else dtype
+        with creation.on_device_of(self):
+            return make(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+
+    return new
 
 
 def _node_for(x: Tensor, purpose: str) -> Node:
@@ -49,7 +62,7 @@ def _node_for(x: Tensor, purpose: str) -> Node:
     return node
 
 
-class TensorMethods:
+class TensorMethods(FunctionMethods, MemoryMethods):
     """To a type checker, this is Tensor's base class."""
 
     def __init__(self: Any, value: Any, place: PlaceLike = None) -> None:
@@ -149,6 +162,15 @@ class TensorMethods:
         in_program = None if modes.builder is None else modes.builder.on_hook(self, hook)
         return RemovableHandle(node.hooks, hook, in_program)
 
+    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+        """Set `requires_grad`, and return the tensor."""
+        self.requires_grad = requires_grad
+        return self  # type: ignore[no-any-return]
+
+    def detach_(self: Any) -> Tensor:
+        """Take it out of the gradient graph, as a leaf that needs no gradient."""
+        return self.requires_grad_(False) if self.is_leaf else rebind(self, views.detach(self))
+
     detach = views.detach
     clear_grad = clear_gradient
     _gradient, _backward = gradient, backward  # as Paddle 1.2 spelled them
@@ -168,185 +190,61 @@ class TensorMethods:
         """A view with the axes reversed."""
         return manipulation.transpose(self, range(self.ndim)[::-1])
 
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-    gather = indexing.gather
-    index_select = indexing.index_select
-    nonzero = indexing.nonzero
-    where = indexing.where
+    @property
+    def mT(self: Any) -> Tensor:  # noqa: N802 - Paddle's name
+        """A view with the last two axes swapped."""
+        return manipulation.transpose(self, -2, -1)
 
-    add = __add__ = arithmetic.add
-    __radd__ = _reflected(arithmetic.add)
-    subtract = __sub__ = arithmetic.subtract
-    __rsub__ = _reflected(arithmetic.subtract)
-    multiply = __mul__ = arithmetic.multiply
-    __rmul__ = _reflected(arithmetic.multiply)
-    divide = __truediv__ = div = arithmetic.divide
-    __rtruediv__ = _reflected(arithmetic.divide)
-    floor_divide = __floordiv__ = arithmetic.floor_divide
-    __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    remainder = __mod__ = mod = arithmetic.remainder
-    __rmod__ = _reflected(arithmetic.remainder)
-    pow = __pow__ = arithmetic.pow
-    __rpow__ = _reflected(arithmetic.pow)
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    clip = clamp = arithmetic.clip
-    scale = arithmetic.scale
-    lerp = arithmetic.lerp
+    def apply(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
+        """`func(self)`."""
+        return func(self)
 
-    matmul = __matmul__ = linalg.matmul
-    __rmatmul__ = _reflected(linalg.matmul)
-    mm = linalg.mm
-    bmm = linalg.bmm
-    t = linalg.t
-    mv = linalg.mv
-    dot = linalg.dot
-    addmm = linalg.addmm
-    inverse = linalg.inverse
-    norm = linalg.norm
-    outer = linalg.outer
+    def apply_(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
+        """Overwrite it with `func(self)`."""
+        return inplace.update(func, self)
 
-    bitwise_and = __and__ = logic.bitwise_and
-    __rand__ = _reflected(logic.bitwise_and)
-    bitwise_or = __or__ = logic.bitwise_or
-    __ror__ = _reflected(logic.bitwise_or)
-    bitwise_xor = __xor__ = logic.bitwise_xor
-    __rxor__ = _reflected(logic.bitwise_xor)
-    bitwise_not = __invert__ = logic.bitwise_not
-    equal = logic.equal
-    not_equal = logic.not_equal
-    less_than = __lt__ = logic.less_than
-    less_equal = __le__ = logic.less_equal
-    greater_than = __gt__ = logic.greater_than
-    greater_equal = __ge__ = logic.greater_equal
-    logical_and = logic.logical_and
-    logical_or = logic.logical_or
-    logical_not = logic.logical_not
-    isnan = logic.isnan
-    isinf = logic.isinf
-    isfinite = logic.isfinite
-    allclose = logic.allclose
-    equal_all = logic.equal_all
-    isclose = logic.isclose
+    # Other dtypes
 
-    neg = __neg__ = unary.neg
-    abs = __abs__ = unary.abs
-    sign = unary.sign
-    floor = unary.floor
-    ceil = unary.ceil
-    round = unary.round
-    exp = unary.exp
-    log = unary.log
-    sqrt = unary.sqrt
-    rsqrt = unary.rsqrt
-    square = unary.square
-    sin = unary.sin
-    cos = unary.cos
-    tanh = unary.tanh
-    sigmoid = unary.sigmoid
-    log1p = unary.log1p
-    expm1 = unary.expm1
-    log2 = unary.log2
-    log10 = unary.log10
-    erf = unary.erf
-    reciprocal = unary.reciprocal
-    tan = unary.tan
+    def type_as(self: Any, other: Tensor) -> Tensor:
+        """In the dtype of `other`."""
+        return manipulation.astype(self, dtype_of(other))
 
-    sum = reduction.sum
-    mean = reduction.mean
-    var = reduction.var
-    std = reduction.std
-    max = reduction.max
-    min = reduction.min
-    argmax = reduction.argmax
-    argmin = reduction.argmin
-    any = reduction.any
-    all = reduction.all
-    logsumexp = reduction.logsumexp
-    prod = reduction.prod
+    bool = _converting_to("bool")
+    uint8 = byte = _converting_to("uint8")
+    int8 = char = _converting_to("int8")
+    int16 = short = _converting_to("int16")
+    int32 = int = _converting_to("int32")
+    int64 = long = _converting_to("int64")
+    float16 = half = _converting_to("float16")
+    bfloat16 = _converting_to("bfloat16")
+    float32 = float = _converting_to("float32")
+    float64 = double = _converting_to("float64")
+    complex64 = cfloat = _converting_to("complex64")
+    complex128 = cdouble = _converting_to("complex128")
 
-    __dlpack__ = dlpack.dlpack
-    __dlpack_device__ = dlpack.dlpack_device
+    # New tensors of its dtype, on its device
 
-    cpu = transfer.cpu
-    cuda = transfer.cuda
-    to = transfer.to
+    new_empty = _making(creation.empty)
+    new_ones = _making(creation.ones)
+    new_zeros = _making(creation.zeros)
 
-    cast = manipulation.cast
-    astype = manipulation.astype
-    clone = manipulation.clone
-    reshape = manipulation.reshape
-    flatten = manipulation.flatten
-    squeeze = manipulation.squeeze
-    unsqueeze = manipulation.unsqueeze
-    transpose = manipulation.transpose
-    expand = broadcast_to = manipulation.expand
-    expand_as = manipulation.expand_as
-    permute = manipulation.reorder
-    view = manipulation.view
-
-    split = joining.split
-    chunk = joining.chunk
-
-    copy_ = inplace.copy_
-    fill_ = inplace.fill_
-    zero_ = inplace.zero_
-    add_ = inplace.add_
-    subtract_ = inplace.subtract_
-    multiply_ = inplace.multiply_
-    divide_ = inplace.divide_
-    scale_ = inplace.scale_
-    clip_ = inplace.clip_
-    masked_fill_ = inplace.masked_fill_
-    floor_ = inplace.floor_
-    uniform_ = inplace.uniform_
-    normal_ = inplace.normal_
-
-    is_floating_point = creation.is_floating_point
-    numel = creation.numel
-
-    bernoulli = random.bernoulli
-    multinomial = random.multinomial
-
-    argsort = ordering.argsort
-    sort = ordering.sort
-    topk = ordering.topk
-    kthvalue = ordering.kthvalue
-    cumsum = ordering.cumsum
-    median = ordering.median
-    unique = ordering.unique
-
-    take_along_axis = gathering.take_along_axis
-    put_along_axis = gathering.put_along_axis
-    index_sample = gathering.index_sample
-    gather_nd = gathering.gather_nd
-    scatter_nd_add = gathering.scatter_nd_add
-    scatter = gathering.scatter
-    masked_fill = gathering.masked_fill
-    masked_select = gathering.masked_select
-
-    tile = repeat = rearranging.tile
-    repeat_interleave = rearranging.repeat_interleave
-    flip = rearranging.flip
-    roll = rearranging.roll
-    triu = rearranging.triu
-    tril = rearranging.tril
-    diagonal = rearranging.diagonal
-    diag = rearranging.diag
-    unbind = rearranging.unbind
-    slice = rearranging.slice
-    unstack = rearranging.unstack
-    strided_slice = rearranging.strided_slice
-    rot90 = rearranging.rot90
-
-    def float(self: Any) -> Tensor:
-        return manipulation.astype(self, "float32")
-
-    def long(self: Any) -> Tensor:
-        return manipulation.astype(self, "int64")
+    def new_full(
+        self: Any,
+        size: Ints,
+        fill_value: Any,
+        *,
+        dtype: DTypeLike | None = None,
+        device: PlaceLike = None,
+        requires_grad: builtins.bool = False,
+    ) -> Tensor:
+        """`full`, by default with this tensor's dtype and device."""
+        make = _making(functools.partial(creation.full, fill_value=fill_value))
+        return make(self, size, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
-for _name, _member in vars(TensorMethods).items():
-    if callable(_member) or isinstance(_member, property):
-        setattr(Tensor, _name, _member)
+for _owner in TensorMethods.__mro__[-2::-1]:
+    for _name, _member in vars(_owner).items():
+        if callable(_member) or isinstance(_member, property):
+            setattr(Tensor, _name, _member)
+_named = {x for name, x in vars(FunctionMethods).items() if name[0] != "_"}
+publish(Tensor, [name for name, x in vars(FunctionMethods).items() if callable(x) and x in _named])
