@@ -29,8 +29,9 @@ from imperative.ops.transfer import on_device
 from kernels_cpu import Array
 
 __all__ = [
-    "arange", "empty", "eye", "full", "full_like", "is_floating_point", "is_tensor", "linspace",
-    "numel", "ones", "ones_like", "shape", "to_tensor", "zeros", "zeros_like",
+    "arange", "empty", "empty_like", "eye", "full", "full_like", "is_floating_point", "is_integer",
+    "is_tensor", "linspace", "numel", "ones", "ones_like", "shape", "to_tensor", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -79,18 +80,22 @@ class Constant(Op):
 
 
 def placeable(function: Function) -> Function:
-    """Give a function that makes a tensor the keywords `device`, `requires_grad` and `size`."""
+    """Give a function that makes a tensor the keywords `device`, `requires_grad` and `size`.
+
+    It also takes `pin_memory`, which bears only on speed.
+    """
 
     @also_spelled(size="shape")
     @functools.wraps(function)
     def _call(
         *args: Any, device: places.PlaceLike = None, requires_grad: bool = False, **kwargs: Any
     ) -> Any:
+        kwargs.pop("pin_memory", None)
         if device is None:
             result = function(*args, **kwargs)
         else:
-            with devices.on(places.resolve(device)):
-                result = function(*args, **kwargs)
+            with devices.on(there := places.resolve(device)):
+                result = on_device(function(*args, **kwargs), there)
         if requires_grad:
             result.stop_gradient = False
         return result
@@ -238,6 +243,11 @@ def is_floating_point(x: Tensor) -> bool:
     return is_floating(dtype_of(x))
 
 
+def is_integer(x: Tensor) -> bool:
+    """Whether the dtype is an integer one, which bool is not."""
+    return dtype_of(x).kind in "iu"
+
+
 def shape(input: Tensor) -> Tensor:
     """The sizes as an int64 tensor. As sizes, it and its entries work in a program too."""
     with devices.on(devices.CPU):  # where reading it does not wait for a GPU
@@ -294,6 +304,7 @@ def empty(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) 
     return zeros(shape, dtype)
 
 
+@placeable
 def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -304,12 +315,20 @@ def full_like(
     return apply(FullLike, x, value=_fill_value(fill_value, dtype_of(x)))
 
 
+@placeable
 def zeros_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return full_like(x, 0, dtype)
 
 
+@placeable
 def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return full_like(x, 1, dtype)
+
+
+@placeable
+def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Zeros, so that nothing depends on what the memory held."""
+    return full_like(x, 0, dtype)
 
 
 def _wrapped(value: float) -> float:

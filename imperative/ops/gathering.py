@@ -1,23 +1,28 @@
 """Reading and writing by index tensors and masks. Each function gives a new tensor."""
 
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
 import numpy as np
 
-from imperative.core.arguments import axis_of, one_of
+from imperative.core.arguments import Function, also_spelled, axis_of, integer, one_of
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import iinfo
+from imperative.core.dtypes import INT64, iinfo
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import Size
-from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.core.views import write
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
+from imperative.core.views import ReplaceValues, write
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import arange, in_dtype_of, on_device_of, zeros
-from imperative.ops.indexing import Put, ScatterAdd, Take, where
+from imperative.ops.creation import arange, in_dtype_of, on_device_of, ones_like, scalar_like
+from imperative.ops.indexing import Nonzero, Put, ScatterAdd, Take, where
+from imperative.ops.joining import concat, stack
 from imperative.ops.manipulation import broadcast, with_shape
 
 __all__ = [
-    "gather_nd", "index_sample", "masked_fill", "masked_select", "put_along_axis", "scatter",
-    "scatter_nd_add", "take_along_axis",
+    "argwhere", "gather_nd", "index_sample", "masked_fill", "masked_select", "multiplex",
+    "put_along_axis", "scatter", "scatter_nd_add", "shard_index", "take", "take_along_axis",
 ]  # fmt: skip
 
 
@@ -65,6 +70,11 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
     return apply(Take, arr, *_along_axis(arr, indices, axis, broadcast))
 
 
+def element_numbers(x: Tensor) -> Tensor:
+    """For each element, its position in the flattened tensor."""
+    return with_shape(coordinates(x, size_of(x), 0, 1), shape_of(x))
+
+
 def _added(x: Tensor, values: Tensor, indices: list[Tensor]) -> Tensor:
     return x + apply(ScatterAdd, values, *indices, shape=shape_of(x))
 
@@ -74,18 +84,136 @@ def _replaced(x: Tensor, values: Tensor, indices: list[Tensor]) -> Tensor:
     return out
 
 
+def _summed(x: Tensor, values: Tensor, indices: list[Tensor], include_self: bool = True) -> Tensor:
+    return _added(x if include_self else _replaced(x, scalar_like(x, 0), indices), values, indices)
+
+
+def _averaged(x: Tensor, values: Tensor, indices: list[Tensor], include_self: bool) -> Tensor:
+    ones = ones_like(x, INT64)
+    counts = _summed(ones, scalar_like(ones, 1), indices, include_self)
+    if dtype_of(x).kind in "fc":
+        return _summed(x, values, indices, include_self) / counts
+    # Quotients and remainders add up apart, since the integers' own sum could wrap round.
+    own = apply(Take, counts, *indices)
+    quotients = _summed(x // counts, values // own, indices, include_self)
+    remainders = _summed(x % counts, values % own, indices, include_self)
+    return (quotients + remainders // counts).astype(dtype_of(x))
+
+
+def _listed(x: Tensor, values: Tensor, indices: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """As vectors: the values, and where in the flattened `x` each goes."""
+    targets = apply(Take, element_numbers(x), *indices)
+    return broadcast(values, shape_of(targets)).flatten(), targets.flatten()
+
+
+def _multiplied(x: Tensor, values: Tensor, indices: list[Tensor], include_self: bool) -> Tensor:
+    """A segmented scan: sorted by target, the last value of each run becomes the run's product."""
+    values, targets = _listed(x, values, indices)
+    order, reach = targets.argsort(), 1
+    values, targets = values[order], targets[order]
+    while reach < shape_of(targets)[0]:
+        earlier = where(targets[reach:] == targets[:-reach], values[:-reach], True)
+        values, reach = concat([values[:reach], values[reach:] * earlier]), 2 * reach
+    products = with_shape(_replaced(ones_like(x).flatten(), values, [targets]), shape_of(x))
+    return products * (x if include_self else _replaced(x, scalar_like(x, 1), indices))
+
+
+def _extreme(
+    x: Tensor, values: Tensor, indices: list[Tensor], include_self: bool, largest: bool
+) -> Tensor:
+    """Written in sorted order, the best value stays. Equal ones share its gradient."""
+    (values, targets), own = _listed(x, values, indices), x.flatten()
+    keys = values.detach() if largest else -values.detach() if x.is_floating_point() else ~values
+    order = keys.argsort()  # with NaN last
+    best = _replaced(own.detach(), values.detach()[order], [targets[order]])
+    if include_self:
+        best = best.maximum(own.detach()) if largest else best.minimum(own.detach())
+    if x.is_floating_point():
+        wins, stays = values == best[targets], own == best
+        counts = _summed(stays.astype(x.dtype), wins.astype(x.dtype), [targets], include_self)
+        totals = _summed(where(stays, own, 0), where(wins, values, 0), [targets], include_self)
+        best = apply(ReplaceValues, totals / counts.clip(1), best).clone()
+    return with_shape(best, shape_of(x))
+
+
+_REDUCTIONS: dict[str, Callable[[Tensor, Tensor, list[Tensor], bool], Tensor]] = {
+    **dict.fromkeys(["add", "sum"], _summed),
+    **dict.fromkeys(["mul", "multiply", "prod"], _multiplied),
+    "mean": _averaged,
+    "amax": functools.partial(_extreme, largest=True),
+    "amin": functools.partial(_extreme, largest=False),
+}
+
+
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,
     values: Operand,
     axis: int,
     reduce: str = "assign",
-    *,
+    include_self: bool = True,
     broadcast: bool = True,
 ) -> Tensor:
-    """A copy with `values` written, or with `reduce="add"` added, where `take_along_axis` reads."""
-    combine = _added if one_of(reduce, "reduce", ("assign", "add")) == "add" else _replaced
-    return combine(arr, in_dtype_of(arr, values), _along_axis(arr, indices, axis, broadcast))
+    """A copy with `values` written where `take_along_axis` reads.
+
+    With `reduce` as "add", "mul", "mean", "amax" or "amin", all the values for one position are
+    combined, and so is the old one if `include_self`. A mean of integers is rounded down.
+    Without `broadcast`, `values` may be larger than `indices`, and the rest is not used.
+
+    >>> index, values = paddle.to_tensor([0, 0, 2]), paddle.to_tensor([2, 3, 4])
+    >>> paddle.to_tensor([5, 5, 5]).put_along_axis(index, values, 0, "mul").tolist()
+    [30, 5, 20]
+    """
+    positions, given = _along_axis(arr, indices, axis, broadcast), in_dtype_of(arr, values)
+    if not broadcast and given.ndim == indices.ndim and shape_of(given) != shape_of(indices):
+        given = given[tuple([slice(size) for size in shape_of(indices)])]
+    if one_of(reduce, "reduce", ["assign", *_REDUCTIONS]) == "assign":
+        return _replaced(arr, given, positions)
+    return _REDUCTIONS[reduce](arr, given, positions, bool(include_self))
+
+
+def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None) -> Tensor:
+    """The elements of the flattened `x` at `index`, in the shape of `index`.
+
+    An index out of range is an error, or with `mode` as "wrap" goes round, or with "clip" is the
+    nearest end. Under "clip", a negative one is 0.
+    """
+    if dtype_of(index).kind not in "iu":
+        raise op_error(TypeError, f"index must hold integers, got {dtype_of(index)}; use astype")
+    if one_of(mode, "mode", ("raise", "wrap", "clip")) != "raise" and (size := size_of(x)) != 0:
+        index = index % size if mode == "wrap" else index.astype(INT64).clip(0, size - 1)
+    return apply(Take, x.flatten(), index)
+
+
+def multiplex(inputs: Sequence[Tensor], index: Tensor, name: str | None = None) -> Tensor:
+    """Row i of the result is row i of `inputs[index[i]]`. `index` is a vector or a column."""
+    stacked = stack(inputs)
+    if stacked.ndim < 2 or not shape_of(index) or shape_of(index)[1:] not in ((), (1,)):
+        raise op_error(
+            ValueError, f"needs rows and an index for each, got {inputs[0].shape}, {index.shape}"
+        )
+    choices = within_range(index.flatten(), len(inputs), "index")
+    return apply(Take, stacked, choices, coordinates(stacked, shape_of(choices)[0], 0, 1))
+
+
+def shard_index(
+    input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
+) -> Tensor:
+    """Each index counted from the start of shard `shard_id`, or `ignore_value` if it is elsewhere.
+
+    The indices from 0 to `index_num - 1` are cut into shards of `ceil(index_num / nshards)`.
+    """
+    count, shards = integer(index_num, "index_num", 1), integer(nshards, "nshards", minimum=1)
+    if not 0 <= integer(shard_id, "shard_id") < shards:
+        raise op_error(ValueError, f"shard_id must be from 0 to {shards - 1}, got {shard_id}")
+    index, size = within_range(input, count, "index"), -(-count // shards)
+    own = (index % size).astype(dtype_of(input))
+    return where(index // size == shard_id, own, in_dtype_of(input, ignore_value))
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """A row of coordinates for each element that is not zero, as from `nonzero`."""
+    return apply(Nonzero, input)
 
 
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
@@ -113,19 +241,38 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
     return _added(x, updates, _columns(x, index))
 
 
+def _scatter_along_axis(
+    x: Tensor, axis: int, index: Tensor, src: Operand, reduce: str | None = None
+) -> Tensor:
+    return put_along_axis(x, index, src, axis, reduce or "assign", broadcast=False)
+
+
+def _or_along_axis(function: Function) -> Function:
+    """Let `scatter` take PyTorch's arguments too, which start with an axis."""
+    other = also_spelled(dim="axis", value="src")(_scatter_along_axis)
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        has_axis = (len(args) > 1 and isinstance(args[1], int)) or kwargs.keys() & {"axis", "dim"}
+        return (other if has_axis else function)(*args, **kwargs)
+
+    return cast(Function, _call)
+
+
+@_or_along_axis
 def scatter(
     x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True, name: str | None = None
 ) -> Tensor:
-    """A copy with rows replaced by their last update, or without `overwrite` by the sum."""
+    """A copy with rows replaced by their last update, or without `overwrite` by the sum.
+
+    As in PyTorch, `scatter(x, dim, index, src, reduce=None)` is `put_along_axis`.
+    """
     if not shape_of(x) or shape_of(index)[1:] not in ((), (1,)):
         raise op_error(
             ValueError, f"needs rows and a vector of indices, got {x.shape}, {index.shape}"
         )
     rows = [index.flatten()]
-    if overwrite:
-        return _replaced(x, updates, rows)
-    with on_device_of(x):
-        return _added(_replaced(x, zeros([], dtype_of(x)), rows), updates, rows)
+    return _replaced(x, updates, rows) if overwrite else _summed(x, updates, rows, False)
 
 
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
@@ -136,9 +283,13 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None
     return where(mask.astype(bool), in_dtype_of(x, value), x)
 
 
-def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
-    """A vector of the elements where the mask is true. The two broadcast."""
+def expect_mask(mask: Tensor) -> Tensor:
     if dtype_of(mask).kind != "b":
         raise op_error(TypeError, f"the mask must be bool, got {dtype_of(mask)}; use astype")
-    shape = broadcast_shape(shape_of(x), shape_of(mask))
+    return mask
+
+
+def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
+    """A vector of the elements where the mask is true. The two broadcast."""
+    shape = broadcast_shape(shape_of(x), shape_of(expect_mask(mask)))
     return broadcast(x, shape)[broadcast(mask, shape)]

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from imperative.core.arguments import Ints, axis_of, integer, integers, takes_dim
+from imperative.core.arguments import Ints, also_spelled, axis_of, integer, integers, takes_dim
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
@@ -15,8 +15,12 @@ from imperative.core.views import as_root
 from imperative.ops.arithmetic import promoted_dtype
 from imperative.ops.indexing import AddSlices, indices_along, subscripts
 from imperative.ops.manipulation import with_shape
+from imperative.ops.shapes import at_least
 
-__all__ = ["add_n", "cat", "chunk", "concat", "split", "stack"]
+__all__ = [
+    "add_n", "cat", "chunk", "column_stack", "concat", "dsplit", "dstack", "hsplit", "hstack",
+    "split", "split_with_sizes", "stack", "tensor_split", "vsplit", "vstack",
+]  # fmt: skip
 
 
 def _cuts(axis: int, sizes: Iterable[int]) -> tuple[Index, ...]:
@@ -89,12 +93,36 @@ def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor
     return as_root(with_shape(concat(x, axis), (*shape[:axis], len(x), *shape[axis:])))
 
 
+def hstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Join along axis 1, or vectors and numbers end to end."""
+    parts = [at_least(part, 1) for part in x]
+    return concat(parts, 0 if _first_rank(parts) == 1 else 1)
+
+
+def vstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Join along axis 0. A vector counts as one row."""
+    return concat([at_least(part, 2) for part in x], 0)
+
+
+def dstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Join along axis 2, after `atleast_3d`."""
+    return concat([at_least(part, 3) for part in x], 2)
+
+
+def column_stack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Join along axis 1. A vector counts as one column."""
+    return concat([part if len(shape_of(part)) > 1 else at_least(part, 2).T for part in x], 1)
+
+
+def _axis_to_split(x: Tensor, axis: int) -> int:
+    if not shape_of(x):
+        raise op_error(ValueError, "cannot split a 0-D tensor; give it an axis first")
+    return axis_of(axis, x.ndim)
+
+
 def _sections(x: Tensor, num_or_sections: Ints, axis: int) -> tuple[int, Shape]:
     """The axis, and the size of each part."""
-    shape = shape_of(x)
-    if not shape:
-        raise op_error(ValueError, "cannot split a 0-D tensor; give it an axis first")
-    axis = axis_of(axis, len(shape))
+    shape, axis = shape_of(x), _axis_to_split(x, axis)
     if isinstance(num_or_sections, list | tuple):
         given = integers(num_or_sections, "a section", minimum=-1)
         rest = shape[axis] - sum(given) - 1
@@ -128,6 +156,48 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
 @takes_dim
 def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
     return split(x, chunks, axis)
+
+
+def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]:
+    """Views of consecutive parts with these sizes."""
+    return split_views(x, integers(split_sizes, "split_sizes", minimum=0), dim)
+
+
+@also_spelled(
+    indices_or_sections="num_or_indices", indices="num_or_indices", sections="num_or_indices"
+)
+def tensor_split(
+    x: Tensor, num_or_indices: Ints, axis: int = 0, name: str | None = None
+) -> list[Tensor]:
+    """Copies of some nearly equal parts, the larger first, or of the parts between some indices.
+
+    >>> [part.tolist() for part in paddle.arange(5).tensor_split(2)]
+    [[0, 1, 2], [3, 4]]
+    >>> [part.tolist() for part in paddle.arange(5).tensor_split([1, 3])]
+    [[0], [1, 2], [3, 4]]
+    """
+    axis = _axis_to_split(x, axis)
+    if isinstance(num_or_indices, Sequence) or getattr(num_or_indices, "ndim", 0):
+        cuts = itertools.pairwise([0, *integers(num_or_indices, "an index"), None])
+        parts = subscripts(x, indices_along(axis, [(start, stop, None) for start, stop in cuts]))
+        return [part.clone() for part in parts]
+    count, size = integer(num_or_indices, "the number of parts", minimum=1), shape_of(x)[axis]
+    return split(x, [(size + count - 1 - i) // count for i in range(count)], axis)
+
+
+def hsplit(x: Tensor, num_or_indices: Ints, name: str | None = None) -> list[Tensor]:
+    """`tensor_split` along axis 1, or along a vector."""
+    return tensor_split(x, num_or_indices, 1 if len(shape_of(x)) > 1 else 0)
+
+
+def vsplit(x: Tensor, num_or_indices: Ints, name: str | None = None) -> list[Tensor]:
+    """`tensor_split` along axis 0."""
+    return tensor_split(x, num_or_indices, 0)
+
+
+def dsplit(x: Tensor, num_or_indices: Ints, name: str | None = None) -> list[Tensor]:
+    """`tensor_split` along axis 2."""
+    return tensor_split(x, num_or_indices, 2)
 
 
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from imperative.core import dtypes
 from imperative.core.arguments import (
     Ints,
@@ -24,8 +26,9 @@ from imperative.core.views import ViewOp, logical_layout
 from kernels_cpu import Array
 
 __all__ = [
-    "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "reshape",
-    "squeeze", "transpose", "unsqueeze",
+    "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "matrix_transpose",
+    "moveaxis", "ravel", "reshape", "squeeze", "swapaxes", "transpose", "unflatten", "unsqueeze",
+    "view", "view_as",
 ]  # fmt: skip
 
 
@@ -46,6 +49,19 @@ class Cast(Op):
 
     def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
         return astype(dout, x_spec.dtype)
+
+
+class Bitcast(Op):
+    """The same bytes as another dtype. The last axis grows or shrinks to fit."""
+
+    on_host = True
+
+    def infer(x: Spec, *, dtype: AnyDType) -> Spec:
+        if dtype.itemsize == x.dtype.itemsize:
+            return Spec(x.shape, dtype)
+        if not x.ndim or (length := x.shape[-1] * x.dtype.itemsize) % dtype.itemsize:
+            raise op_error(ValueError, f"the last axis of {x} must hold a whole number of {dtype}")
+        return Spec((*x.shape[:-1], length // dtype.itemsize), dtype)
 
 
 class Reshape(ViewOp):
@@ -160,6 +176,24 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return with_shape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
+def ravel(input: Tensor) -> Tensor:
+    """All the elements as a vector, in row-major order. It is a view where `reshape` is."""
+    return flatten(input)
+
+
+def unflatten(x: Tensor, axis: int, shape: Ints, name: str | None = None) -> Tensor:
+    """A view with one axis split into axes of these sizes, one of which may be -1."""
+    old, sizes = shape_of(x), _sizes(shape, ())
+    if not old:
+        raise op_error(ValueError, "a 0-D tensor has no axis to split; use reshape")
+    axis = axis_of(axis, len(old))
+    if sizes.count(-1) == 1 and 0 not in sizes:
+        sizes = tuple([old[axis] // -math.prod(sizes) if n == -1 else n for n in sizes])
+    if -1 in sizes or math.prod(sizes) != old[axis]:
+        raise op_error(ValueError, f"cannot split size {old[axis]} of {x.shape} into {shape}")
+    return with_shape(x, (*old[:axis], *sizes, *old[axis + 1 :]))
+
+
 @takes_dim
 def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> Tensor:
     """Remove those of the given axes, or of all axes, that have size 1."""
@@ -188,6 +222,31 @@ def transpose(
     return permute(x, tuple([axis_of(axis, rank) for axis in integers(perm, "perm")]))
 
 
+def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:
+    """A view with each axis of `source` at its `destination`. The others keep their order.
+
+    >>> paddle.ones([2, 3, 4]).moveaxis(0, -1).shape
+    [3, 4, 2]
+    """
+    rank = len(shape_of(x))
+    old, new = (
+        [axis_of(i, rank) for i in integers(each, "axis")] for each in (source, destination)
+    )
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise op_error(
+            ValueError, f"{source} and {destination} must name equally many axes, each once"
+        )
+    moved, others = dict(zip(new, old, strict=True)), (i for i in range(rank) if i not in old)
+    return permute(x, tuple([moved[i] if i in moved else next(others) for i in range(rank)]))
+
+
+def matrix_transpose(x: Tensor, name: str | None = None) -> Tensor:
+    """A view with the last two axes swapped."""
+    if (rank := len(shape_of(x))) < 2:
+        raise op_error(ValueError, f"needs at least 2 axes, got {x.shape}")
+    return permute(x, (*range(rank - 2), rank - 1, rank - 2))
+
+
 def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
     """A copy broadcast to `shape`, in which -1 keeps a size."""
     old, sizes = shape_of(x), _sizes(shape, more)
@@ -210,9 +269,23 @@ def reorder(x: Tensor, dims: Ints, *more: int) -> Tensor:
     return transpose(x, integers((dims, *more) if more else dims, "dims"))
 
 
-def view(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
-    """`reshape`."""
-    return reshape(x, shape, *more)
+@also_spelled(shape_or_dtype="shape", size="shape", dtype="shape")
+def view(x: Tensor, shape: Ints | DTypeLike, *more: int, name: str | None = None) -> Tensor:
+    """`reshape`. Given a dtype, it is a copy of the bytes of `x` as that type, with no gradient.
+
+    >>> paddle.to_tensor([1.0]).view("uint8").tolist()
+    [0, 0, 128, 63]
+    """
+    if not isinstance(shape, dtypes.DType | str | type | np.dtype):
+        return reshape(x, shape, *more)
+    dtype = dtypes.resolve(shape)
+    return with_shape(x, shape_of(x)) if dtype == dtype_of(x) else apply(Bitcast, x, dtype=dtype)
+
+
+def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
+    """`reshape`, to the shape of `other`."""
+    return with_shape(x, shape_of(other))
 
 
 broadcast_to = expand
+swapaxes = transpose

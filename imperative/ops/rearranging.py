@@ -17,8 +17,8 @@ from imperative.ops.joining import concat
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 __all__ = [
-    "diag", "diagonal", "flip", "meshgrid", "repeat_interleave", "roll", "rot90", "slice",
-    "strided_slice", "tile", "tril", "triu", "unbind", "unstack",
+    "diag", "diagonal", "flip", "meshgrid", "repeat_interleave", "reverse", "roll", "rot90",
+    "slice", "strided_slice", "tile", "tril", "triu", "unbind", "unstack",
 ]  # fmt: skip
 
 
@@ -34,14 +34,24 @@ def tile(x: Tensor, repeat_times: Ints, *more: int, name: str | None = None) -> 
 
 @takes_dim
 def repeat_interleave(
-    x: Tensor, repeats: int | Tensor, axis: int | None = None, name: str | None = None
+    x: Tensor,
+    repeats: int | Tensor,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    output_size: int | None = None,
 ) -> Tensor:
-    """Each entry several times in a row, of the flattened tensor if `axis` is None."""
+    """Each entry several times in a row, of the flattened tensor if `axis` is None.
+
+    `output_size`, if given, must be the size of that axis in the result.
+    """
     x = x.flatten() if axis is None or not shape_of(x) else x
     along, counts = axis_of(axis or 0, x.ndim), integers(repeats, "repeats", minimum=0)
     size = shape_of(x)[along]
     if len(counts) != 1 and len(counts) != size:
         raise op_error(ValueError, f"repeats must be one number or {size}, got {len(counts)}")
+    if output_size is not None:
+        one_of(output_size, "output_size", [size * counts[0] if len(counts) == 1 else sum(counts)])
     if len(counts) != 1:
         positions = np.repeat(np.arange(len(counts)), np.array(counts, int))
         return x[(*[builtins.slice(None)] * along, positions)]
@@ -92,24 +102,31 @@ def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     return where(_diagonal_numbers(x) <= integer(diagonal, "diagonal"), x, False)
 
 
-def _on_diagonal(x: Tensor, rows: int, columns: int, offset: int) -> tuple[Tensor, Tensor]:
-    top, left = max(-offset, 0), max(offset, 0)
-    steps = coordinates(x, maximum(-maximum(top - rows, left - columns), 0), 0, 1)
-    return steps + top, steps + left
-
-
-def diagonal(
-    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
-) -> Tensor:
-    """The diagonal of two axes, as a new last one."""
+def matrices_of(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    """A view with these two axes last."""
     rank = len(shape_of(x))
     pair = axis_of(axis1, rank, "axis1"), axis_of(axis2, rank, "axis2")
     if pair[0] == pair[1]:
         raise op_error(
             ValueError, f"needs two different axes of {x.shape}, got {axis1} and {axis2}"
         )
-    matrices = permute(x, (*(i for i in range(rank) if i not in pair), *pair))
-    return matrices[(..., *_on_diagonal(x, *shape_of(matrices)[-2:], integer(offset, "offset")))]  # type: ignore[call-arg]
+    return permute(x, (*(i for i in range(rank) if i not in pair), *pair))
+
+
+def diagonal_positions(matrices: Tensor, offset: int) -> tuple[Tensor, Tensor]:
+    """The rows and the columns of a diagonal."""
+    (rows, columns), offset = shape_of(matrices)[-2:], integer(offset, "offset")
+    top, left = max(-offset, 0), max(offset, 0)
+    steps = coordinates(matrices, maximum(-maximum(top - rows, left - columns), 0), 0, 1)
+    return steps + top, steps + left
+
+
+def diagonal(
+    x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+) -> Tensor:
+    """A copy of the diagonal of two axes, as a new last one. `diagonal_scatter` writes to it."""
+    matrices = matrices_of(x, axis1, axis2)
+    return matrices[(..., *diagonal_positions(matrices, offset))]
 
 
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
@@ -121,7 +138,7 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None 
     size = shape_of(x)[0] + abs(integer(offset, "offset"))
     with on_device_of(x):
         out = full([size, size], padding_value, dtype_of(x))
-    out[_on_diagonal(x, size, size, offset)] = x
+    out[diagonal_positions(out, offset)] = x
     return out
 
 
@@ -189,3 +206,6 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None 
     for _ in range(integer(k, "k") % 4):
         x = x.flip(plane[1]).transpose(*plane)
     return x.clone()
+
+
+reverse = flip
