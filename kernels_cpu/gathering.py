@@ -297,6 +297,9 @@ def scatter_add(value: Array, *indices: Array, shape: Shape) -> Array:
     selection = _selection(indices, shape, _LEAST_TO_ADD)
     if not (selection and is_floating(value.dtype) and _is_movable(value)):
         out = layout.full(shape=shape, value=0, dtype=value.dtype)
+        if value.ndim:  # into a vector, `np.add.at` reads past the end of one that broadcasts
+            selected = _broadcast(*[index.shape for index in indices]) + shape[len(indices) :]
+            value = value if value.shape == selected else np.broadcast_to(value, selected)
         quietly(np.add.at, out, _checked(indices, shape), value)
         return out
     values = _spread(value, selection)

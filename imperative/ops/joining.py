@@ -171,9 +171,9 @@ def tensor_split(
 ) -> list[Tensor]:
     """Copies of some nearly equal parts, the larger first, or of the parts between some indices.
 
-    >>> [part.tolist() for part in paddle.arange(5).tensor_split(2)]
+    >>> [part.tolist() for part in paddle.tensor_split(paddle.arange(5), 2)]
     [[0, 1, 2], [3, 4]]
-    >>> [part.tolist() for part in paddle.arange(5).tensor_split([1, 3])]
+    >>> [part.tolist() for part in paddle.tensor_split(paddle.arange(5), [1, 3])]
     [[0], [1, 2], [3, 4]]
     """
     axis = _axis_to_split(x, axis)

@@ -225,7 +225,7 @@ def transpose(
 def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:
     """A view with each axis of `source` at its `destination`. The others keep their order.
 
-    >>> paddle.ones([2, 3, 4]).moveaxis(0, -1).shape
+    >>> paddle.moveaxis(paddle.ones([2, 3, 4]), 0, -1).shape
     [3, 4, 2]
     """
     rank = len(shape_of(x))

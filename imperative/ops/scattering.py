@@ -35,7 +35,7 @@ def scatter_reduce(
     broadcasting.
 
     >>> index, src = paddle.to_tensor([0, 0, 2]), paddle.to_tensor([4, 7, -1])
-    >>> paddle.zeros([3], "int64").scatter_reduce(0, index, src, "amax").tolist()
+    >>> paddle.scatter_reduce(paddle.zeros([3], "int64"), 0, index, src, "amax").tolist()
     [7, 0, 0]
     """
     return put_along_axis(input, index, src, dim, reduce, include_self, broadcast=False)

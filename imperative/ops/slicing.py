@@ -54,7 +54,7 @@ def unfold(x: Tensor, axis: int, size: int, step: int, name: str | None = None) 
 
     That axis then counts the windows, and a new last one runs through each.
 
-    >>> paddle.arange(5).unfold(0, 3, 2).tolist()
+    >>> paddle.unfold(paddle.arange(5), 0, 3, 2).tolist()
     [[0, 1, 2], [2, 3, 4]]
     """
     axis, length = _axis_and_size(x, axis)
@@ -73,7 +73,7 @@ def as_strided(
 
     Elements count in row-major order, from `offset` *bytes* after the first one of `x`.
 
-    >>> paddle.arange(4).as_strided([3, 2], [1, 1]).tolist()
+    >>> paddle.as_strided(paddle.arange(4), [3, 2], [1, 1]).tolist()
     [[0, 1], [1, 2], [2, 3]]
     """
     sizes, steps = integers(shape, "shape", minimum=0), integers(stride, "stride", minimum=0)
