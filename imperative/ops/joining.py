@@ -177,7 +177,7 @@ def tensor_split(
     [[0], [1, 2], [3, 4]]
     """
     axis = _axis_to_split(x, axis)
-    if isinstance(num_or_indices, Sequence) or getattr(num_or_indices, "ndim", 0):
+    if isinstance(num_or_indices, Sequence) or getattr(num_or_indices, "shape", None):
         cuts = itertools.pairwise([0, *integers(num_or_indices, "an index"), None])
         parts = subscripts(x, indices_along(axis, [(start, stop, None) for start, stop in cuts]))
         return [part.clone() for part in parts]
