@@ -6,9 +6,10 @@ from imperative.core.tensor import Tensor, dtype_of, size_of
 from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
+from imperative.nn.functional import elementwise_loss
 from imperative.nn.functional.elementwise_loss import errors
-from imperative.nn.functional.loss import log_where_counted, where_counted
-from imperative.ops.arithmetic import as_float, promote, strong_multiply
+from imperative.nn.functional.loss import where_counted
+from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import full, zeros_like
 
 softmax_with_cross_entropy = operator(F.softmax_with_cross_entropy)
@@ -52,9 +53,7 @@ def mse_loss(input: Tensor, label: Tensor) -> Tensor:
 
 @operator
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4) -> Tensor:
-    input, label = promote(as_float(input), label)
-    negative = (label - 1) * log_where_counted(1 - input + epsilon, 1 - label)
-    return negative - label * log_where_counted(input + epsilon, label)
+    return elementwise_loss.log_loss(input, label, epsilon)
 
 
 @operator

@@ -3,22 +3,32 @@
 import math
 from collections.abc import Callable
 
-from imperative.core.arguments import one_of, takes_dim
-from imperative.core.dispatch import apply
+from imperative.core.arguments import axis_of, integer, number, one_of, takes_dim
+from imperative.core.dispatch import apply, train_or_test
+from imperative.core.dtypes import finfo
 from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly
 from imperative.core.signatures import name_was_in_place_of
-from imperative.core.tensor import Tensor, shape_of, size_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.classification import log_softmax, softmax
+from imperative.ops.creation import on_device_of
 from imperative.ops.formulas import formula
+from imperative.ops.gathering import coordinates
 from imperative.ops.joining import split_views
 from imperative.ops.manipulation import with_shape
+from imperative.ops.random import rand, uniform
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
+
+__all__ = [
+    "celu", "gumbel_softmax", "hardshrink", "maxout", "rrelu", "softshrink", "softsign", "swiglu",
+    "tanhshrink", "thresholded_relu",
+]  # fmt: skip
 
 
 @formula
-def _leaky_relu(x: Tensor, negative_slope: float) -> Tensor:
+def _leaky_relu(x: Tensor, negative_slope: float | Tensor) -> Tensor:
     x, slope = promote(x, negative_slope)
     if not x.is_floating_point() or slope.ndim:
         return (x >= 0).where(x, strong_multiply(x, slope))
@@ -52,6 +62,30 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     return _prelu(x, weight)
 
 
+def rrelu(
+    x: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`leaky_relu` with a random slope for each element, uniform from `lower` to `upper`.
+
+    When not training, the slope is the mean of the two.
+    """
+    x, lower = as_float(x), number(lower, "lower", 0, 1)
+    upper = number(upper, "upper", lower, 1)
+
+    def random() -> Tensor:
+        with on_device_of(x):
+            return _leaky_relu(x, uniform(shape_of(x), dtype_of(x), lower, upper))
+
+    def steady() -> Tensor:
+        return _leaky_relu(x, (lower + upper) / 2)
+
+    return train_or_test(x, random, steady) if training else steady()
+
+
 def _parts(x: Tensor) -> tuple[Tensor, Tensor]:
     """min(x, 0) and max(x, 0). At 0 the first has the whole slope, so that a function of the two
     has the derivatives of its left side there."""
@@ -77,7 +111,21 @@ def selu(
     alpha: float = 1.6732632423543772,
     name: str | None = None,
 ) -> Tensor:
+    """`scale * elu(x, alpha)`. The defaults keep a mean of 0 and a variance of 1."""
     return _elu(x, alpha, scale)
+
+
+@formula
+def _celu(x: Tensor, alpha: float) -> Tensor:
+    below, above = _parts(x)
+    return above + alpha * (below / alpha).expm1()
+
+
+def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """x if it is positive, and otherwise `alpha * (exp(x / alpha) - 1)`: an ELU with no kink."""
+    if not number(alpha, "alpha"):
+        raise op_error(ValueError, "alpha must not be 0; relu is the limit there")
+    return _celu(x, alpha)
 
 
 @formula
@@ -108,6 +156,7 @@ def _log_sigmoid(x: Tensor) -> Tensor:
 
 
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """log(sigmoid(x)), without its underflow."""
     return _log_sigmoid(x)
 
 
@@ -201,6 +250,117 @@ def swish(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     return _swish(x)
 
 
+@formula
+def _swiglu(gates: Tensor, values: Tensor) -> Tensor:
+    return strong_multiply(_swish(gates), values)
+
+
+@broadcasts_plainly
+def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
+    """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`.
+
+    >>> F.swiglu(paddle.to_tensor([30.0, 0.0, 2.0, 5.0])).tolist()
+    [60.0, 0.0]
+    """
+    return _swiglu(*split_views(x, 2, -1)) if y is None else _swiglu(x, y)
+
+
+@formula
+def _hardshrink(x: Tensor, threshold: float) -> Tensor:
+    return (x.abs() < threshold).where(0, x)
+
+
+def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """0 where |x| is less than the threshold, and otherwise x."""
+    return _hardshrink(as_float(x), number(threshold, "threshold"))
+
+
+@formula
+def _softshrink(x: Tensor, threshold: float) -> Tensor:
+    return (x.abs() <= threshold).where(0, x - threshold * x.detach().sign())
+
+
+def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """x moved towards 0 by the threshold, but not past it.
+
+    >>> F.softshrink(paddle.to_tensor([-2.0, 0.25, 1.0])).tolist()
+    [-1.5, 0.0, 0.5]
+    """
+    return _softshrink(as_float(x), number(threshold, "threshold", low=0))
+
+
+@formula
+def _tanhshrink(x: Tensor) -> Tensor:
+    return x - tanh(x)
+
+
+def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
+    """x - tanh(x)."""
+    return _tanhshrink(as_float(x))
+
+
+@formula
+def _softsign(x: Tensor) -> Tensor:
+    x = x.clip(-1e18, 1e18)  # beyond those, the result is -1 or 1 in float64
+    return x / (1 + x.abs())
+
+
+def softsign(x: Tensor, name: str | None = None) -> Tensor:
+    """x / (1 + |x|)."""
+    return _softsign(as_float(x))
+
+
+@formula
+def _thresholded_relu(x: Tensor, threshold: float, value: float) -> Tensor:
+    return (x <= threshold).where(value, x)
+
+
+def thresholded_relu(
+    x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None
+) -> Tensor:
+    """x where it is over the threshold, and otherwise `value`."""
+    return _thresholded_relu(as_float(x), number(threshold, "threshold"), number(value, "value"))
+
+
+def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
+    """The greatest of each run of `groups` channels along `axis`, whose size it divides.
+
+    >>> F.maxout(paddle.to_tensor([[1, 4, 3, 2]]), 2).tolist()
+    [[4, 3]]
+    """
+    shape, count = shape_of(x), integer(groups, "groups", minimum=1)
+    axis = axis_of(axis, len(shape))
+    if not shape or shape[axis] % count:
+        raise op_error(ValueError, f"groups={count} must divide axis {axis} of {x.shape}")
+    runs = with_shape(x, (*shape[:axis], shape[axis] // count, count, *shape[axis + 1 :]))
+    return runs.max(axis + 1)
+
+
+@formula
+def _perturbed(logits: Tensor, fractions: Tensor, temperature: float) -> Tensor:
+    waits = -fractions.clip(float(finfo(dtype_of(fractions)).tiny)).log()
+    return (logits - waits.log()) / temperature
+
+
+def gumbel_softmax(
+    x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
+) -> Tensor:
+    """A differentiable draw of a class from logits: `softmax((x + Gumbel noise) / temperature)`.
+
+    With `hard` the result is one-hot, and still has the gradient of the softmax.
+    """
+    if not number(temperature, "temperature") > 0:
+        raise op_error(ValueError, f"temperature must be positive, got {temperature}")
+    x, shape, axis = as_float(x), shape_of(x), axis_of(axis, x.ndim)
+    with on_device_of(x):
+        scores = _perturbed(x, rand(shape, dtype_of(x)), float(temperature))
+    soft = softmax(scores, axis)
+    if not (hard and shape):
+        return soft
+    is_drawn = coordinates(x, shape[axis], axis, len(shape)) == scores.argmax(axis, keepdim=True)
+    return is_drawn.astype(dtype_of(x)) + (soft - soft.detach())
+
+
 def _unchanged(x: Tensor) -> Tensor:
     return x
 
@@ -217,6 +377,8 @@ _BY_NAME: dict[str | None, Callable[[Tensor], Tensor]] = {
     "leaky_relu": leaky_relu,
     "elu": elu,
     "selu": selu,
+    "celu": celu,
+    "softsign": softsign,
     "gelu": gelu,
     "silu": swish,
     "mish": mish,

@@ -3,17 +3,25 @@
 An element whose `weight` is 0 adds nothing, whatever it holds.
 """
 
+import math
+from collections.abc import Callable
+
 from imperative.core.arguments import number
 from imperative.core.dispatch import builder_for
 from imperative.core.dtypes import FLOAT64, INT64, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.nn.functional.activation import logistic_losses
-from imperative.nn.functional.loss import reduced, where_counted
+from imperative.nn.functional.activation import log_sigmoid, logistic_losses
+from imperative.nn.functional.loss import log_where_counted, reduced, where_counted
 from imperative.ops.arithmetic import as_float, difference, promote, strong_multiply
 from imperative.ops.formulas import formula
 from imperative.ops.unary import relu
+
+__all__ = [
+    "gaussian_nll_loss", "hinge_embedding_loss", "log_loss", "multi_label_soft_margin_loss",
+    "poisson_nll_loss", "soft_margin_loss",
+]  # fmt: skip
 
 _TINY = 1e-12
 
@@ -38,6 +46,7 @@ def mse_loss(
 
 
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    """`(input - label) ** 2` for each element."""
     return mse_loss(input, label, "none")
 
 
@@ -91,6 +100,14 @@ def _counted(input: Tensor, label: Tensor, weight: Tensor | None) -> tuple[Tenso
     return where_counted(input, weight), where_counted(label, weight)
 
 
+def _refuse(x: Tensor, is_wrong: Callable[[Tensor], Tensor], complaint: str) -> None:
+    """Only eagerly on the CPU: to read `x` would break a trace, or wait for a GPU."""
+    if builder_for(x) is None and x.place.is_cpu_place():
+        marks = is_wrong(x.detach()).numpy()
+        if marks.any():
+            raise op_error(ValueError, f"{x.numpy()[marks][0]} {complaint}")
+
+
 def _bounded_log(p: Tensor) -> Tensor:
     """At least -100, with a slope of at most 1 / _TINY."""
     saturated = p.detach().log().clip(-100) + (p - p.detach()) / _TINY
@@ -128,14 +145,11 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The loss of probabilities, each term at most 100."""
     input, label = _counted(input, label, weight)
-    if builder_for(input) is None and input.place.is_cpu_place():  # elsewhere the loss is NaN
-        is_wrong = _is_no_probability(input.detach())
-        if is_wrong.numpy().any():
-            raise op_error(
-                ValueError,
-                f"{input.numpy()[is_wrong.numpy()][0]} is no probability; apply sigmoid, or use "
-                "binary_cross_entropy_with_logits",
-            )
+    _refuse(  # or else the loss is NaN
+        input,
+        _is_no_probability,
+        "is no probability; apply sigmoid, or use binary_cross_entropy_with_logits",
+    )
     return _cross_entropies(input, label, weight, reduction)
 
 
@@ -151,6 +165,31 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(logit)`, without its rounding. `pos_weight` scales the
     positive term."""
     return _logistic(*_counted(logit, label, weight), weight, pos_weight, reduction)
+
+
+def multi_label_soft_margin_loss(
+    input: Tensor,
+    label: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """Each sample's mean `binary_cross_entropy_with_logits` over the classes, on the last axis."""
+    losses = binary_cross_entropy_with_logits(input, label, weight, "none")
+    return reduced(losses.mean(-1), reduction)
+
+
+@formula
+def _log_loss(input: Tensor, label: Tensor, epsilon: float) -> Tensor:
+    negative = (label - 1) * log_where_counted(1 - input + epsilon, 1 - label)
+    return negative - label * log_where_counted(input + epsilon, label)
+
+
+def log_loss(
+    input: Tensor, label: Tensor, epsilon: float = 1e-4, name: str | None = None
+) -> Tensor:
+    """`-label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)` for each element."""
+    return _log_loss(*_counted(input, label, None), number(epsilon, "epsilon", low=0))
 
 
 @broadcasts_plainly
@@ -212,3 +251,108 @@ def margin_ranking_loss(
 ) -> Tensor:
     """`max(0, margin - label * (input - other))`, for labels of 1 and -1."""
     return _hinge(input, other, label, margin, reduction)
+
+
+@formula
+def _soft_margin(input: Tensor, label: Tensor, reduction: str) -> Tensor:
+    return reduced(-log_sigmoid(strong_multiply(label, input)), reduction)
+
+
+def soft_margin_loss(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """`log(1 + exp(-label * input))`, for labels of 1 and -1. It does not overflow.
+
+    >>> F.soft_margin_loss(paddle.to_tensor([-200.0]), paddle.to_tensor([1.0])).item()
+    200.0
+    """
+    input = as_float(input)
+    return _soft_margin(*_counted(input, label.astype(dtype_of(input)), None), reduction)
+
+
+@formula
+def by_kinship(label: Tensor, if_alike: Tensor, excess: Tensor, reduction: str) -> Tensor:
+    """The loss of pairs: `if_alike` for a label of 1, max(0, excess) for -1, and otherwise 0."""
+    return reduced((label == 1).where(if_alike, (label == -1).where(relu(excess), 0)), reduction)
+
+
+@broadcasts_plainly
+def hinge_embedding_loss(
+    input: Tensor,
+    label: Tensor,
+    margin: float = 1.0,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """For distances: `input` where the label is 1, and `max(0, margin - input)` where it is -1."""
+    return by_kinship(label, as_float(input), margin - as_float(input), reduction)
+
+
+@formula
+def _poisson(
+    input: Tensor, label: Tensor, log_input: bool, full: bool, epsilon: float, reduction: str
+) -> Tensor:
+    rate = input.exp() if log_input else input
+    log_rate = input if log_input else log_where_counted(input + epsilon, label)
+    loss = rate - strong_multiply(label, log_rate)
+    if full:
+        count = label.clip(1)
+        stirling = count * count.log() - count + 0.5 * (2 * math.pi * count).log()
+        loss = loss + (label > 1).where(stirling, 0)
+    return reduced(loss, reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-8,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """The loss of counts `label` under Poisson distributions: `rate - label * log(rate)`.
+
+    `input` is the rate's logarithm; without `log_input` it is the rate, and `epsilon` is added
+    under the logarithm. `full` adds Stirling's approximation of log(label!).
+    """
+    epsilon = number(epsilon, "epsilon", low=0)
+    return _poisson(*_counted(input, label, None), log_input, full, epsilon, reduction)
+
+
+@formula
+def _gaussian(
+    input: Tensor, label: Tensor, variance: Tensor, full: bool, epsilon: float, reduction: str
+) -> Tensor:
+    is_small = (variance >= 0) & (variance < epsilon)
+    variance = is_small.where(epsilon + (variance - variance.detach()), variance)
+    loss = 0.5 * (variance.log() + (input - label).square() / variance)
+    return reduced(loss + 0.5 * math.log(2 * math.pi) if full else loss, reduction)
+
+
+@broadcasts_plainly
+def gaussian_nll_loss(
+    input: Tensor,
+    label: Tensor,
+    variance: Tensor,
+    full: bool = False,
+    epsilon: float = 1e-6,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """`(log(variance) + (input - label) ** 2 / variance) / 2`, plus `log(2 * pi) / 2` if `full`.
+
+    `variance` has the shape of `input`, or is shared along the last axis. One under `epsilon`
+    counts as `epsilon`, and still gets a gradient.
+    """
+    shape, own = shape_of(input), shape_of(variance)
+    if own not in (shape, shape[:-1], (*shape[:-1], 1)):
+        raise op_error(
+            ValueError,
+            f"variance must have the input's shape {input.shape}, or that with the last axis "
+            f"left out or 1; got {variance.shape}",
+        )
+    _refuse(variance, lambda x: x < 0, "is a negative variance; apply softplus or exp")
+    variance = as_float(variance if len(own) == len(shape) else variance.unsqueeze(-1))
+    epsilon = number(epsilon, "epsilon", low=0)
+    return _gaussian(as_float(input), label, variance, full, epsilon, reduction)

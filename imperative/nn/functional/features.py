@@ -20,8 +20,10 @@ from imperative.ops.gathering import within_range
 from imperative.ops.indexing import PaddedTake, Take
 from imperative.ops.inplace import assign
 from imperative.ops.linalg import vector_norm
-from imperative.ops.manipulation import broadcast
+from imperative.ops.manipulation import broadcast, with_shape
 from imperative.ops.reduction import without_axes
+
+__all__ = ["bilinear", "pairwise_distance"]
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
@@ -132,6 +134,45 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     a, b = (broadcast(as_float(x), shape) for x in promote(x1, x2))
     cosine = _cosine(a, b, unit_scale(a, axes), unit_scale(b, axes), eps, *axes)
     return without_axes(cosine, axes, keepdim=False)
+
+
+@broadcasts_plainly
+def pairwise_distance(
+    x: Tensor,
+    y: Tensor,
+    p: float = 2.0,
+    epsilon: float = 1e-6,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The p-norm of `x - y + epsilon` along the last axis. The two broadcast.
+
+    >>> F.pairwise_distance(paddle.to_tensor([[3.0, 4.0]]), paddle.zeros([2]), epsilon=0).tolist()
+    [5.0]
+    """
+    steps = as_float(x) - as_float(y) + epsilon
+    axes = axes_of(-1, steps.ndim)
+    return without_axes(vector_norm(steps, number(p, "p"), axes), axes, keepdim)
+
+
+@broadcasts_plainly
+def bilinear(
+    x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """out[n, k] = x1[n] @ weight[k] @ x2[n] + bias[0, k], for a weight of [out, in1, in2]."""
+    *batch, first = shape_of(x1) or (0,)
+    count, *widths = shape_of(weight) or (0,)
+    if len(widths) != 2 or widths[0] != first or shape_of(x2) != (*batch, widths[1]):
+        raise op_error(
+            ValueError,
+            f"needs x1 [N, in1], x2 [N, in2] and weight [out, in1, in2], got {x1.shape}, "
+            f"{x2.shape} and {weight.shape}",
+        )
+    if bias is not None and shape_of(bias) not in ((count,), (1, count)):
+        raise op_error(ValueError, f"bias must have shape {[1, count]}, got {bias.shape}")
+    rows = as_float(x2).matmul(with_shape(weight, (count * first, widths[1])), transpose_y=True)
+    out = (with_shape(rows, (*batch, count, first)) * x1.unsqueeze(-2)).sum(-1)
+    return out if bias is None else out + bias.flatten()
 
 
 @broadcasts_plainly

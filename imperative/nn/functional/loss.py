@@ -13,6 +13,8 @@ from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax,
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
+__all__ = ["dice_loss"]
+
 REDUCTIONS = "mean", "sum", "none"
 
 
@@ -39,7 +41,7 @@ def log_where_counted(p: Tensor, weight: Tensor) -> Tensor:
     return (((p > 0) & (p < math.inf)) | (weight != 0)).where(p, 1).log()
 
 
-def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
+def class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
     if shape_of(weight) != (shape_of(scores)[axis],):
         raise op_error(
             ValueError, f"weight must have shape {[scores.shape[axis]]}, got {weight.shape}"
@@ -63,7 +65,7 @@ def _soft_loss(
     """Each sample's loss, and its weight: that of its classes, mixed as in the target."""
     weights = None
     if weight is not None:
-        aligned = _class_weights(weight, scores, axis).unsqueeze([-1] * (scores.ndim - 1 - axis))
+        aligned = class_weights(weight, scores, axis).unsqueeze([-1] * (scores.ndim - 1 - axis))
         weights = (target * aligned).sum(axis, keepdim=True)
         target = target * weights
     return _soft_terms(scores, target, axis, take_log), weights
@@ -108,7 +110,7 @@ def _hard_loss(
     log_p = at_label(rows)
     is_counted, weights = labels != ignore_index, None
     if weight is not None:
-        per_class = _class_weights(weight, scores, axis)
+        per_class = class_weights(weight, scores, axis)
         weights = at_label(broadcast(per_class, shape_of(rows)))
         weights = smoothed(weights, per_class) if smoothing else weights
     if take_log:  # after picking, since other classes may have probability 0
@@ -201,3 +203,19 @@ def softmax_with_cross_entropy(
     loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
     loss = loss if loss.ndim == logits.ndim else loss.unsqueeze(axis)
     return (loss, softmax(logits, axis)) if return_softmax else loss
+
+
+def dice_loss(
+    input: Tensor, label: Tensor, epsilon: float = 1e-5, name: str | None = None
+) -> Tensor:
+    """The mean over samples of 1 - Dice coefficient, for probabilities [N, ..., classes].
+
+    `label` holds class numbers [N, ..., 1]. With those as one-hot vectors t, the coefficient is
+    `2 * sum(input * t) / (sum(input) + sum(t) + epsilon)`.
+    """
+    if len(shape_of(input)) < 2:
+        raise op_error(ValueError, f"the input must be [N, ..., classes], got {input.shape}")
+    input, (count, *others, _) = as_float(input), shape_of(input)
+    picked = apply(PickClass, *_as_rows(input, label, input.ndim - 1), ignore_index=None)
+    overlap = with_shape(picked, (count, math.prod(others))).sum(1)
+    return (1 - 2 * overlap / (input.flatten(1).sum(1) + math.prod(others) + epsilon)).mean()

@@ -16,6 +16,8 @@ from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import PlaceSlice, ReplaceSlice, index_select
 from imperative.ops.manipulation import broadcast
 
+__all__ = ["zeropad2d"]
+
 Sides = list[tuple[int, int]]  # before and after, for each axis
 
 
@@ -95,3 +97,18 @@ def pad(
         return _framed(x, sides, value)
     spatial = sides[1:-1] if channels_last else sides[2:]
     return in_own_format(_with_pixels(channels_first(x, data_format), spatial, mode), data_format)
+
+
+def for_each_side(padding: Ints, sides: int) -> list[int]:
+    """From a number for each, or one for all."""
+    amounts = integers(padding, "padding")
+    if len(amounts) not in (1, sides):
+        raise op_error(ValueError, f"padding must be 1 or {sides} integers, got {padding}")
+    return list(amounts) * (sides // len(amounts))
+
+
+def zeropad2d(
+    x: Tensor, padding: Ints, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
+    """Surround images with zeros, by [left, right, top, bottom] or by one number on each side."""
+    return pad(x, for_each_side(padding, 4), data_format=data_format, pad_from_left_axis=False)

@@ -1,12 +1,24 @@
 """Dropout."""
 
-from imperative.core.arguments import Ints, axes_of, is_channels_last, number, one_of
+from imperative.core.arguments import Ints, axes_of, number, one_of
 from imperative.core.dispatch import train_or_test
 from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import strong_multiply
+from imperative.ops.arithmetic import as_float, strong_multiply
 from imperative.ops.creation import on_device_of
+from imperative.ops.formulas import formula
 from imperative.ops.random import DropoutMask, draw, state_for
+
+__all__ = ["alpha_dropout", "dropout1d", "dropout3d", "feature_alpha_dropout"]
+
+_LEAST_SELU = -1.7580993408473766
+
+
+def _mask(x: Tensor, axes: tuple[int, ...], p: float, kept: float, seed: int | None) -> Tensor:
+    """0 with probability `p`, and otherwise `kept`. It varies only along `axes`."""
+    sizes = [size if i in axes else 1 for i, size in enumerate(shape_of(x))]
+    with on_device_of(x):
+        return draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
 
 
 def dropout(
@@ -35,11 +47,8 @@ def seeded_dropout(
     axes = axes_of(axis, len(shape))
 
     def masked() -> Tensor:
-        sizes = [size if i in axes else 1 for i, size in enumerate(shape)]
         kept = 1 / (1 - p) if upscale and p < 1 else 1.0
-        with on_device_of(x):
-            mask = draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
-        return strong_multiply(x, mask)
+        return strong_multiply(x, _mask(x, axes, p, kept, seed))
 
     def steady() -> Tensor:
         return x.clone() if upscale else strong_multiply(x, 1 - p)
@@ -47,6 +56,20 @@ def seeded_dropout(
     if p == 0:
         return x
     return train_or_test(x, masked, steady) if training else steady()
+
+
+def _batch_and_channels(x: Tensor, data_format: str, *formats: str) -> list[int]:
+    if len(one_of(data_format, "data_format", formats)) != len(shape_of(x)):
+        raise op_error(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
+    return [0, data_format.index("C")]
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Zero whole channels of a batch of sequences [N, C, L], or of one sequence [C, L]."""
+    axes = [0] if len(shape_of(input)) == 2 else _batch_and_channels(input, "NCL", "NCL")
+    return dropout(input, p, axes, training, inplace)
 
 
 def dropout2d(
@@ -57,7 +80,48 @@ def dropout2d(
     name: str | None = None,
 ) -> Tensor:
     """Zero whole channels of a batch of images."""
-    channels = 3 if is_channels_last(data_format) else 1
-    if len(shape_of(x)) != 4:
-        raise op_error(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
-    return dropout(x, p, [0, channels], training)
+    return dropout(x, p, _batch_and_channels(x, data_format, "NCHW", "NHWC"), training)
+
+
+def dropout3d(
+    x: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Zero whole channels of a batch of volumes."""
+    return dropout(x, p, _batch_and_channels(x, data_format, "NCDHW", "NDHWC"), training)
+
+
+@formula
+def _saturated(x: Tensor, mask: Tensor, p: float) -> Tensor:
+    scale = ((1 - p) * (1 + p * _LEAST_SELU**2)) ** -0.5 if p < 1 else 0.0
+    return scale * ((mask != 0).where(x, _LEAST_SELU) - p * _LEAST_SELU)
+
+
+def _alpha_dropout(x: Tensor, p: float, axes: tuple[int, ...], training: bool) -> Tensor:
+    x, p = as_float(x), number(p, "p", 0, 1)
+    if p == 0 or not training:
+        return x
+    return train_or_test(x, lambda: _saturated(x, _mask(x, axes, p, 1.0, None), p), x.clone)
+
+
+def alpha_dropout(
+    x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
+) -> Tensor:
+    """Dropout for SELU networks, which keeps a mean of 0 and a variance of 1.
+
+    Each element becomes the least value of `selu` with probability `p`. All are then scaled and
+    shifted.
+    """
+    return _alpha_dropout(x, p, tuple(range(x.ndim)), training)
+
+
+def feature_alpha_dropout(
+    x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
+) -> Tensor:
+    """`alpha_dropout` of whole channels of [N, C, ...]."""
+    if x.ndim < 2:
+        raise op_error(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
+    return _alpha_dropout(x, p, (0, 1), training)

@@ -6,10 +6,16 @@ from imperative.core.arguments import integer, takes_dim
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
+from imperative.nn.functional import activation
 from imperative.nn.initializer import Constant
-from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.nn.layer.function import FunctionLayer, RandomLayer
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
+
+__all__ = [
+    "CELU", "GLU", "Hardshrink", "Maxout", "RReLU", "Softmax2D", "Softshrink", "Softsign",
+    "Tanhshrink", "ThresholdedReLU",
+]  # fmt: skip
 
 
 class ReLU(Layer):
@@ -27,8 +33,6 @@ class ReLU(Layer):
 
 class LeakyReLU(Layer):
     """x if it is positive, and otherwise `negative_slope * x`."""
-
-    _paddle_names = underscored("negative_slope")
 
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__()
@@ -64,8 +68,6 @@ class Tanh(Layer):
 class Softmax(Layer):
     """exp(x), scaled to add up to 1 along `axis`."""
 
-    _paddle_names = underscored("axis")
-
     @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
@@ -78,10 +80,20 @@ class Softmax(Layer):
         return f"axis={self.axis}"
 
 
+class Softmax2D(Layer):
+    """`Softmax` over the channels of images [N, C, H, W], or of one image [C, H, W]."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim not in (3, 4):
+            raise ValueError(f"Softmax2D: the input must have 3 or 4 axes, got {x.shape}")
+        return F.softmax(x, -3)
+
+
 class LogSoftmax(Layer):
     """The logarithm of `Softmax`, without its underflow."""
-
-    _paddle_names = underscored("axis")
 
     @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
@@ -131,7 +143,6 @@ class Swish(FunctionLayer, function=F.swish):
 
 
 class Silu(FunctionLayer, function=F.swish):
-    _paddle_names = underscored("inplace")
     inplace = False
 
     @name_was_in_place_of("inplace")
@@ -144,15 +155,11 @@ class Silu(FunctionLayer, function=F.swish):
 
 
 class ELU(FunctionLayer, function=F.elu):
-    _paddle_names = underscored("alpha")
-
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(alpha=alpha)
 
 
 class SELU(FunctionLayer, function=F.selu):
-    _paddle_names = underscored("scale", "alpha")
-
     @name_was_in_place_of("scale")
     def __init__(
         self,
@@ -164,15 +171,11 @@ class SELU(FunctionLayer, function=F.selu):
 
 
 class GELU(FunctionLayer, function=F.gelu):
-    _paddle_names = underscored("approximate")
-
     def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
         super().__init__(approximate=approximate)
 
 
 class Softplus(FunctionLayer, function=F.softplus):
-    _paddle_names = underscored("beta", "threshold")
-
     def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
         super().__init__(beta=beta, threshold=threshold)
 
@@ -188,8 +191,6 @@ class Mish(FunctionLayer, function=F.mish):
 
 
 class Hardtanh(FunctionLayer, function=F.hardtanh):
-    _paddle_names = underscored("min", "max")
-
     def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
         super().__init__(min=min, max=max)
 
@@ -202,3 +203,48 @@ class Hardsigmoid(FunctionLayer, function=F.hardsigmoid):
 class Hardswish(FunctionLayer, function=F.hardswish):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
+
+
+class CELU(FunctionLayer, function=activation.celu):
+    def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
+        super().__init__(alpha=alpha)
+
+
+class GLU(FunctionLayer, function=activation.glu):
+    def __init__(self, axis: int = -1, name: str | None = None) -> None:
+        super().__init__(axis=axis)
+
+
+class Hardshrink(FunctionLayer, function=activation.hardshrink):
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(threshold=threshold)
+
+
+class Softshrink(FunctionLayer, function=activation.softshrink):
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(threshold=threshold)
+
+
+class Tanhshrink(FunctionLayer, function=activation.tanhshrink):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class Softsign(FunctionLayer, function=activation.softsign):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+
+class ThresholdedReLU(FunctionLayer, function=activation.thresholded_relu):
+    def __init__(self, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> None:
+        super().__init__(threshold=threshold, value=value)
+
+
+class Maxout(FunctionLayer, function=activation.maxout):
+    def __init__(self, groups: int, axis: int = 1, name: str | None = None) -> None:
+        super().__init__(groups=groups, axis=axis)
+
+
+class RReLU(RandomLayer, function=activation.rrelu):
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, name: str | None = None) -> None:
+        super().__init__(lower=lower, upper=upper)

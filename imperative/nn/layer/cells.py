@@ -11,7 +11,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Uniform
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import full, on_device_of
 from imperative.ops.indexing import narrow
@@ -110,7 +110,6 @@ class LSTMCell(GatedCell):
     """
 
     _gates = 4
-    _paddle_names = underscored(proj_size="_proj_size")
 
     @name_was_in_place_of("proj_size")
     def __init__(

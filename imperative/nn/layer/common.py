@@ -3,19 +3,24 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, also_spelled, integer, number
+from imperative.core.arguments import Ints, also_spelled, axis_of, integer, integers, number
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.static_builder import initializing
 from imperative.nn import functional as F
+from imperative.nn.functional import regularization
 from imperative.nn.functional.activation import activation_named
-from imperative.nn.functional.features import padding_row
+from imperative.nn.functional.features import bilinear, padding_row, pairwise_distance
 from imperative.nn.initializer import XavierUniform
-from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.nn.layer.function import FunctionLayer, RandomLayer
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr, new_parameter
 from imperative.ops.creation import zeros
 from imperative.ops.manipulation import flatten
+
+__all__ = [
+    "AlphaDropout", "Bilinear", "Dropout3D", "FeatureAlphaDropout", "PairwiseDistance", "Unflatten",
+]  # fmt: skip
 
 
 class Linear(Layer):
@@ -105,6 +110,30 @@ class FC(Layer):
         return f"size={self.weight.shape[1]}, act={self._act}"
 
 
+class Bilinear(Layer):
+    """`functional.bilinear`, with `weight` as [out_features, in1_features, in2_features]."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        weight_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        shape = integers([out_features, in1_features, in2_features], "a number of features", 1)
+        self.weight = self.create_parameter(shape, as_attr(weight_attr))
+        self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return bilinear(x1, x2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return "in1_features={1}, in2_features={2}, out_features={0}".format(*self.weight.shape)
+
+
 class Embedding(Layer):
     """`functional.embedding`, with a weight of [num_embeddings, embedding_dim].
 
@@ -188,6 +217,21 @@ class Dropout2D(Layer):
         return f"p={self.p}"
 
 
+class Dropout3D(RandomLayer, function=regularization.dropout3d):
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(p=number(p, "p", 0, 1), data_format=data_format)
+
+
+class AlphaDropout(RandomLayer, function=regularization.alpha_dropout):
+    def __init__(self, p: float = 0.5, name: str | None = None) -> None:
+        super().__init__(p=number(p, "p", 0, 1))
+
+
+class FeatureAlphaDropout(RandomLayer, function=regularization.feature_alpha_dropout):
+    def __init__(self, p: float = 0.5, name: str | None = None) -> None:
+        super().__init__(p=number(p, "p", 0, 1))
+
+
 class Flatten(Layer):
     """Merges the axes from `start_axis` to `stop_axis`, inclusive."""
 
@@ -197,6 +241,21 @@ class Flatten(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return flatten(input, self.start_axis, self.stop_axis)
+
+
+class Unflatten(Layer):
+    """Splits `axis` into axes of `shape`, of which one size may be -1."""
+
+    def __init__(self, axis: int, shape: Ints, name: str | None = None) -> None:
+        super().__init__()
+        self.axis, self.shape = axis, shape
+
+    def forward(self, input: Tensor) -> Tensor:
+        sizes, axis = shape_of(input), axis_of(self.axis, input.ndim)
+        return input.reshape([*sizes[:axis], *integers(self.shape, "shape"), *sizes[axis + 1 :]])
+
+    def extra_repr(self) -> str:
+        return f"axis={self.axis}, shape={self.shape}"
 
 
 class Identity(Layer):
@@ -210,7 +269,12 @@ class Identity(Layer):
 
 
 class CosineSimilarity(FunctionLayer, function=F.cosine_similarity):
-    _paddle_names = underscored("axis", "eps")
-
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         super().__init__(axis=axis, eps=eps)
+
+
+class PairwiseDistance(FunctionLayer, function=pairwise_distance):
+    def __init__(
+        self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(p=p, epsilon=epsilon, keepdim=keepdim)

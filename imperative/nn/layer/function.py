@@ -38,3 +38,10 @@ class FunctionLayer(Layer):
     def extra_repr(self) -> str:
         shown = {k: v for k, v in self._settings().items() if not hasattr(v, "shape")}
         return ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
+
+
+class RandomLayer(FunctionLayer):
+    """Its function also takes `training`, which follows `train` and `eval`."""
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return super().forward(*inputs, training=self.training, **kwargs)

@@ -2,19 +2,30 @@
 
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
+from imperative.nn.functional import elementwise_loss, margin_loss
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.nn.layer.layers import Layer
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
+    "GaussianNLLLoss",
+    "HingeEmbeddingLoss",
     "KLDivLoss",
     "L1Loss",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
     "NLLLoss",
+    "PoissonNLLLoss",
     "SmoothL1Loss",
+    "SoftMarginLoss",
+    "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
 ]
 
 
@@ -57,8 +68,6 @@ class CrossEntropyLoss(Layer):
 
 class NLLLoss(Layer):
     """See `functional.nll_loss`."""
-
-    _paddle_names = underscored("weight", "ignore_index", "reduction")
 
     def __init__(
         self,
@@ -137,3 +146,98 @@ class MarginRankingLoss(FunctionLayer, function=F.margin_ranking_loss):
         self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
     ) -> None:
         super().__init__(margin=margin, reduction=reduction)
+
+
+class SoftMarginLoss(FunctionLayer, function=elementwise_loss.soft_margin_loss):
+    def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__(reduction=reduction)
+
+
+class MultiLabelSoftMarginLoss(
+    FunctionLayer, function=elementwise_loss.multi_label_soft_margin_loss
+):
+    def __init__(
+        self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(weight=weight, reduction=reduction)
+
+
+class HingeEmbeddingLoss(FunctionLayer, function=elementwise_loss.hinge_embedding_loss):
+    def __init__(
+        self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
+    ) -> None:
+        super().__init__(margin=margin, reduction=reduction)
+
+
+class PoissonNLLLoss(FunctionLayer, function=elementwise_loss.poisson_nll_loss):
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        epsilon: float = 1e-8,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(log_input=log_input, full=full, epsilon=epsilon, reduction=reduction)
+
+
+class GaussianNLLLoss(FunctionLayer, function=elementwise_loss.gaussian_nll_loss):
+    def __init__(
+        self,
+        full: bool = False,
+        epsilon: float = 1e-6,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(full=full, epsilon=epsilon, reduction=reduction)
+
+
+class MultiMarginLoss(FunctionLayer, function=margin_loss.multi_margin_loss):
+    def __init__(
+        self,
+        p: int = 1,
+        margin: float = 1.0,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(p=p, margin=margin, weight=weight, reduction=reduction)
+
+
+class MultiLabelMarginLoss(FunctionLayer, function=margin_loss.multi_label_margin_loss):
+    def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__(reduction=reduction)
+
+
+class CosineEmbeddingLoss(FunctionLayer, function=margin_loss.cosine_embedding_loss):
+    def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
+        super().__init__(margin=margin, reduction=reduction)
+
+
+class TripletMarginLoss(FunctionLayer, function=margin_loss.triplet_margin_loss):
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        epsilon: float = 1e-6,
+        swap: bool = False,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(margin=margin, p=p, epsilon=epsilon, swap=swap, reduction=reduction)
+
+
+class TripletMarginWithDistanceLoss(
+    FunctionLayer, function=margin_loss.triplet_margin_with_distance_loss
+):
+    def __init__(
+        self,
+        distance_function: margin_loss.Distance | None = None,
+        margin: float = 1.0,
+        swap: bool = False,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            distance_function=distance_function, margin=margin, swap=swap, reduction=reduction
+        )

@@ -10,7 +10,7 @@ from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, ParamAttr
 from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.sync_batch_norm import statistics_over_ranks
@@ -151,7 +151,6 @@ class BatchNorm(_BatchNormBase):
     statistics, and `trainable_statistics` always the batch's.
     """
 
-    _paddle_names = underscored(_data_layout="_data_format")
     _use_global_stats, _trainable_statistics = None, False
 
     def __init__(

@@ -13,7 +13,7 @@ from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from imperative.nn.layer.container import LayerList
-from imperative.nn.layer.layers import Layer, has_hooks, underscored
+from imperative.nn.layer.layers import Layer, has_hooks
 from imperative.nn.parameter import AttrLike, Parameter
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat, stack
@@ -230,8 +230,6 @@ class LSTM(_Deep):
     `direction` is "forward" or "bidirectional". `dropout` acts between layers. With a `proj_size`,
     the outputs and the hidden state have that width.
     """
-
-    _paddle_names = underscored(proj_size="_proj_size")
 
     def __init__(
         self,

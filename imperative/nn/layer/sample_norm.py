@@ -7,10 +7,14 @@ from imperative.core.arguments import Ints, also_spelled, integer, integers, num
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn import functional as F
+from imperative.nn.functional.norm import local_response_norm
 from imperative.nn.initializer import Constant
+from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike
 from imperative.ops.batch_norm import is_channels_last_format
+
+__all__ = ["LocalResponseNorm"]
 
 
 def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: AttrLike) -> Any:
@@ -136,3 +140,16 @@ class InstanceNorm3D(_InstanceNorm):
     """`functional.instance_norm` for volumes. Its parameters are `scale` and `bias`."""
 
     _ranks = (5,)
+
+
+class LocalResponseNorm(FunctionLayer, function=local_response_norm):
+    def __init__(
+        self,
+        size: int,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        k: float = 1.0,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(size=size, alpha=alpha, beta=beta, k=k, data_format=data_format)

@@ -1,0 +1,68 @@
+"""Normalizations that are made of other ops."""
+
+from imperative.core.arguments import Ints, integer, integers, number
+from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly
+from imperative.core.tensor import Tensor, shape_of
+from imperative.nn.functional.padding import pad
+from imperative.ops.arithmetic import as_float
+from imperative.ops.batch_norm import channels_first, in_own_format
+from imperative.ops.formulas import formula
+
+__all__ = ["local_response_norm", "rms_norm"]
+
+
+@formula
+def _damped(x: Tensor, alpha: float, beta: float, k: float, *neighbours: Tensor) -> Tensor:
+    first, *others = (each.square() for each in neighbours)
+    return x / (k + alpha / len(neighbours) * sum(others, first)) ** beta
+
+
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """`x / (k + alpha * m) ** beta`, where m is the mean square of `size` neighbouring channels.
+
+    Those are `size // 2` before each channel, and the rest from it on. Missing ones count as 0.
+    """
+    x, size = channels_first(as_float(x), data_format), integer(size, "size", minimum=1)
+    padded = pad(x, [0, 0, size // 2, (size - 1) // 2] + [0, 0] * (x.ndim - 2))
+    neighbours = [padded[:, i : i + shape_of(x)[1]] for i in range(size)]
+    return in_own_format(_damped(x, alpha, beta, k, *neighbours), data_format)
+
+
+@formula
+def _over_rms(x: Tensor, weight: Tensor | None, eps: float, rank: int) -> tuple[Tensor, Tensor]:
+    inverse = (x.square().mean(list(range(-rank, 0)), True) + eps).rsqrt()
+    return (x * inverse if weight is None else x * inverse * weight), inverse
+
+
+@broadcasts_plainly
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    eps: float = 1e-5,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`input / sqrt(mean(input ** 2) + eps) * weight`, with the mean over the last axes.
+
+    As in Paddle, the result is a pair. Its second part is the vector of the inverse roots.
+
+    >>> out, inverse = F.rms_norm(paddle.to_tensor([[2.0, -2.0]]), 2, eps=0)
+    >>> out.tolist(), inverse.tolist()
+    ([[1.0, -1.0]], [0.5])
+    """
+    last = integers(normalized_shape, "normalized_shape", minimum=1)
+    if not last or shape_of(input)[-len(last) :] != last:
+        raise op_error(ValueError, f"the input must end in {list(last)}, got {input.shape}")
+    if weight is not None and shape_of(weight) != last:
+        weight = weight.reshape(last)
+    out, inverse = _over_rms(as_float(input), weight, number(eps, "eps", low=0), len(last))
+    return out, inverse.flatten()

@@ -1,0 +1,151 @@
+"""Padding as layers.
+
+`padding` is one number for every side, or (before, after) for each spatial axis from the last:
+[left, right] of a sequence, then [top, bottom] of an image, then [front, back] of a volume.
+"""
+
+from typing import Any
+
+from imperative.core.arguments import Ints
+from imperative.nn.functional.padding import for_each_side, pad
+from imperative.nn.layer.function import FunctionLayer
+
+__all__ = [
+    "CircularPad1D", "CircularPad2D", "CircularPad3D", "ConstantPad1D", "ConstantPad2D",
+    "ConstantPad3D", "Pad1D", "Pad2D", "Pad3D", "ReflectionPad1D", "ReflectionPad2D",
+    "ReflectionPad3D", "ReplicationPad1D", "ReplicationPad2D", "ReplicationPad3D", "ZeroPad1D",
+    "ZeroPad2D", "ZeroPad3D",
+]  # fmt: skip
+
+
+class _Padding(FunctionLayer, function=pad):
+    _format: str  # the default, which also gives the rank
+
+    def __init__(
+        self,
+        padding: Ints,
+        mode: str = "constant",
+        value: float = 0.0,
+        data_format: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        amounts, data_format = self._for_each_side(padding), data_format or self._format
+        super().__init__(pad=amounts, mode=mode, value=value, data_format=data_format)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"pad": self._for_each_side(self.pad)}
+
+    def _for_each_side(self, padding: Ints) -> list[int]:
+        return for_each_side(padding, 2 * (len(self._format) - 2))
+
+
+class _InOneMode(_Padding):
+    _only_mode = "constant"
+
+    def __init__(
+        self, padding: Ints, data_format: str | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(padding, self._only_mode, data_format=data_format)
+
+
+class _WithValue(_Padding):
+    def __init__(
+        self, padding: Ints, value: float, data_format: str | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(padding, value=value, data_format=data_format)
+
+
+class Pad1D(_Padding):
+    """`functional.pad` of sequences, by [before, after], or by one number on each side."""
+
+    _format = "NCL"
+
+
+class Pad2D(_Padding):
+    """`functional.pad` of images, by [left, right, top, bottom], or by one number on each side."""
+
+    _format = "NCHW"
+
+
+class Pad3D(_Padding):
+    """`functional.pad` of volumes, by [left, right, top, bottom, front, back] or by one number."""
+
+    _format = "NCDHW"
+
+
+class ZeroPad1D(_InOneMode, Pad1D):
+    """`Pad1D` with zeros."""
+
+
+class ZeroPad2D(_InOneMode, Pad2D):
+    """`Pad2D` with zeros."""
+
+
+class ZeroPad3D(_InOneMode, Pad3D):
+    """`Pad3D` with zeros."""
+
+
+class ConstantPad1D(_WithValue, Pad1D):
+    """`Pad1D` with `value`."""
+
+
+class ConstantPad2D(_WithValue, Pad2D):
+    """`Pad2D` with `value`."""
+
+
+class ConstantPad3D(_WithValue, Pad3D):
+    """`Pad3D` with `value`."""
+
+
+class ReflectionPad1D(_InOneMode, Pad1D):
+    """`Pad1D` with the mirror image, in which the edge is not repeated."""
+
+    _only_mode = "reflect"
+
+
+class ReflectionPad2D(_InOneMode, Pad2D):
+    """`Pad2D` with the mirror image, in which the edge is not repeated."""
+
+    _only_mode = "reflect"
+
+
+class ReflectionPad3D(_InOneMode, Pad3D):
+    """`Pad3D` with the mirror image, in which the edge is not repeated."""
+
+    _only_mode = "reflect"
+
+
+class ReplicationPad1D(_InOneMode, Pad1D):
+    """`Pad1D` with copies of the edge."""
+
+    _only_mode = "replicate"
+
+
+class ReplicationPad2D(_InOneMode, Pad2D):
+    """`Pad2D` with copies of the edge."""
+
+    _only_mode = "replicate"
+
+
+class ReplicationPad3D(_InOneMode, Pad3D):
+    """`Pad3D` with copies of the edge."""
+
+    _only_mode = "replicate"
+
+
+class CircularPad1D(_InOneMode, Pad1D):
+    """`Pad1D` with what lies at the opposite edge."""
+
+    _only_mode = "circular"
+
+
+class CircularPad2D(_InOneMode, Pad2D):
+    """`Pad2D` with what lies at the opposite edge."""
+
+    _only_mode = "circular"
+
+
+class CircularPad3D(_InOneMode, Pad3D):
+    """`Pad3D` with what lies at the opposite edge."""
+
+    _only_mode = "circular"
