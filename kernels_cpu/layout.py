@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu.copying import LEAST, copy_into
+from kernels_cpu.dtypes import complex_of, real_of
 from kernels_cpu.formula import SMALL
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool
@@ -252,6 +253,24 @@ def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
 @implements("transpose")
 def transpose(x: Array, *, order: Order) -> Array:
     return x.transpose(order)
+
+
+@implements("as_real")
+def as_real(x: Array) -> Array:
+    return x[..., None].view(real_of(x.dtype))
+
+
+@implements("as_complex")
+def as_complex(x: Array) -> Array:
+    """A view if each pair lies as a complex number does, or else a copy."""
+    pairs = x if has_complex_layout(x) else copy(x, order=tuple(range(x.ndim)))
+    return pairs.view(complex_of(x.dtype))[..., 0]
+
+
+@implements("has_complex_layout")
+def has_complex_layout(x: Array) -> bool:
+    size = x.itemsize
+    return x.strides[-1] == size and not any(step % (2 * size) for step in x.strides[:-1])
 
 
 @implements("detach")

@@ -9,9 +9,9 @@ import numpy as np
 
 import kernels_cpu
 from kernels_cpu import layout as cpu
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu.dtypes import complex_of, is_floating, is_half, is_native, real_of
 from kernels_cuda.registry import implements
-from kernels_cuda.runtime.array import Order, reshaped_strides
+from kernels_cuda.runtime.array import DeviceArray, Order, reshaped_strides
 from kernels_cuda.runtime.device import Array, Device, selected
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
@@ -86,7 +86,37 @@ def _truncated(x: Any) -> Any:
     return int64(x)
 
 
+@implements("as_real")
+def as_real(x: Array) -> Array:
+    strides = *[2 * step for step in x.strides], 1
+    return DeviceArray(x.device, x.owner, x.address, real_of(x.dtype), (*x.shape, 2), strides)
+
+
+@implements("as_complex")
+def as_complex(x: Array) -> Array:
+    """A view if each pair lies as a complex number does, or else a copy."""
+    pairs = x if has_complex_layout(x) else copy(x, order=tuple(range(x.ndim)))
+    strides = tuple(step // 2 for step in pairs.strides[:-1])
+    dtype = complex_of(x.dtype)
+    return DeviceArray(x.device, pairs.owner, pairs.address, dtype, x.shape[:-1], strides)
+
+
+@implements("has_complex_layout")
+def has_complex_layout(x: Array) -> bool:
+    return x.strides[-1] == 1 and not any(step % 2 for step in x.strides[:-1])
+
+
+def _as_native(x: Array) -> Array:
+    """The same memory, in a dtype that kernels can move."""
+    if is_half(x.dtype):
+        return DeviceArray(x.device, x.owner, x.address, np.dtype(np.int16), x.shape, x.strides)
+    return as_real(x)
+
+
 def _copy_into(out: Array, x: Array) -> Array:
+    if not is_native(x.dtype):
+        _copy_into(_as_native(out), _as_native(x))
+        return out
     match coalesce_dims(out.shape, out.strides, x.broadcast(out.shape).strides):
         case (columns, (1, source_column)), (rows, (target_row, 1)), *batch if (
             len(batch) <= 1 and min(rows, columns) >= WARP // 2
@@ -146,6 +176,8 @@ def to_host(x: Array) -> kernels_cpu.Array:
 
 @functools.lru_cache(maxsize=1024)
 def _constant(device: Device, content: bytes, dtype: np.dtype[Any]) -> Array:
+    if not is_native(dtype):
+        return device.write(np.frombuffer(content, dtype).reshape(()))
     return filled(device.empty((), dtype), np.frombuffer(content, dtype).item())
 
 

@@ -4,16 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core import devices, instrumentation
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact, is_native
 from imperative.core.instrumentation import Origin
 from imperative.core.op import Op
 from imperative.ops.formulas import Fused
 
 
 def _has_nan(array: Any) -> bool:
-    if array is None or not is_floating(array.dtype) or not array.size:
+    if array is None or not is_inexact(array.dtype) or not array.size:
         return False
     kernels = devices.kernels_of(array)
+    if not is_native(array.dtype):
+        return bool(((values := kernels.to_host(array)) != values).any())
     highest = kernels.reduce_max(array, axes=tuple(range(array.ndim)), keepdim=False)
     return bool((value := kernels.to_host(highest)) != value)
 

@@ -10,6 +10,7 @@ import numpy as np
 from imperative.core import devices, instrumentation
 from imperative.core.deferred import Deferred
 from imperative.core.devices import CPU, Device
+from imperative.core.dtypes import is_native
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, link
 from imperative.core.instrumentation import Origin, op_hooks
@@ -41,6 +42,11 @@ from kernels_cpu.formula import SMALL
 Inputs = tuple[Tensor | None, ...]
 # Runs an op eagerly, given its attributes with plain integers for sizes.
 RunOp = Callable[[dict[str, Any]], tuple[Tensor, ...]]
+# Gives an op's outputs by way of other ops.
+Lowering = Callable[[type[Op], Inputs, dict[str, Any]], tuple[Tensor, ...]]
+
+# By `dtype.char`, from an op to its lowering if it has one. `ops/lowering.py` fills this in.
+lowerings: dict[str, Callable[[type[Op]], Lowering | None]] = {}
 
 _MOST_CALLS = 4096
 _HOST_ARRAY, _new = np.ndarray, object.__new__
@@ -71,6 +77,14 @@ def describe(op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str
         if x is None and not re.search("None|Optional", str(op.infer.__annotations__.get(name))):
             raise op_error(TypeError, f"{name} must be a Tensor, got None")
     return Call(op, [None if x is None else spec_of(x) for x in inputs], attributes)
+
+
+def _lowering(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> Lowering | None:
+    """It is only asked for calls that are not remembered, so other dtypes pay nothing for it."""
+    for dtype in [*[x._data.dtype for x in inputs if x is not None], attributes.get("dtype")]:
+        if (find := lowerings.get(getattr(dtype, "char", ""))) and (lower := find(op)):
+            return lower
+    return None
 
 
 def expect_room(call: Call) -> None:
@@ -156,6 +170,8 @@ def apply_all(
             is_tracked = True
     call = _calls.get(tuple(key))
     if call is None:
+        if lower := _lowering(op, inputs, attributes):
+            return lower(op, inputs, attributes)
         if len(_calls) >= _MOST_CALLS:
             _calls.clear()
         call = describe(op, inputs, attributes)
@@ -288,6 +304,9 @@ def _build(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Te
     builder: Builder | None = builder_for(*inputs)
     if builder is None:
         return apply_all(op, inputs, attributes)
+    if lower := _lowering(op, inputs, attributes):
+        with building(builder):
+            return lower(op, inputs, attributes)
     is_tracked = builder.is_static or any(x._source() for x in inputs if x is not None)
     if is_tracked and modes.grad and op.decompose and not op.rules:
         with building(builder):
@@ -345,6 +364,14 @@ def run_kernel(
         raise type(error)(f"{site.culprit()}: {error}") from None
 
 
+def _needs_host(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> bool:
+    """A GPU can hold complex numbers and half precision, and make views of them, but no more."""
+    for dtype in [*[x.dtype for x in arrays if x is not None], attributes.get("dtype")]:
+        if isinstance(dtype, np.dtype) and not is_native(dtype):
+            return op.compute is None and not (op.moves_data and op.shares is not None)
+    return op.on_host
+
+
 def _run_placed(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """On the device of what the op overwrites, or else its first GPU, or else the current one.
 
@@ -360,7 +387,7 @@ def _run_placed(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any])
         home = places[op.inputs.index(op.writes[0])]
     else:
         home = next((d for d in places.values() if d != CPU), CPU) if places else devices.current()
-    device = CPU if op.on_host else home
+    device = CPU if home == CPU or _needs_host(op, arrays, attributes) else home
     inputs: list[Any] = [
         x if x is None else devices.moved(x, device if i in places else CPU)
         for i, x in enumerate(arrays)

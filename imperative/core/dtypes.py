@@ -1,12 +1,19 @@
 """Element types. Users see Paddle's `DType`; ops and kernels use NumPy's dtypes."""
 
+import functools
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
+from kernels_cpu.dtypes import complex_of as complex_of
+from kernels_cpu.dtypes import is_complex as is_complex
 from kernels_cpu.dtypes import is_floating as is_floating
+from kernels_cpu.dtypes import is_half as is_half
+from kernels_cpu.dtypes import is_native as is_native
+from kernels_cpu.dtypes import real_of as real_of
 
 NumpyDType: TypeAlias = np.dtype[Any]
 
@@ -20,7 +27,13 @@ class DType:
 
     def __init__(self, name: str) -> None:
         self.name = name.upper()
-        self.dtype = np.dtype(name)  # which makes NumPy accept this object as a dtype
+
+    @functools.cached_property
+    def dtype(self) -> NumpyDType:
+        """NumPy's, which makes NumPy accept this object as a dtype."""
+        if self == "bfloat16":
+            PUBLIC[np.dtype(_ml_dtypes().bfloat16)] = bfloat16
+        return np.dtype(self.name.lower())
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, DType):
@@ -33,16 +46,48 @@ class DType:
         return hash(self.name.lower())  # NumPy's `name` takes microseconds
 
     def __repr__(self) -> str:
-        return f"paddle.{self.dtype.name}"
+        return f"paddle.{self.name.lower()}"
 
 
 DTypeLike: TypeAlias = DType | str | type | NumpyDType
 
-_NAMES = "bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"
-PUBLIC = {np.dtype(name): DType(name) for name in _NAMES}
-bool_, uint8, int8, int16, int32, int64, float32, float64 = PUBLIC.values()
+bool_, uint8, int8, int16, int32, int64 = _EXACT = tuple(
+    map(DType, ["bool", "uint8", "int8", "int16", "int32", "int64"])
+)
+float16, float32, float64, complex64, complex128 = _INEXACT = tuple(
+    map(DType, ["float16", "float32", "float64", "complex64", "complex128"])
+)
+bfloat16 = DType("bfloat16")
+PUBLIC = {each.dtype: each for each in _EXACT + _INEXACT}  # bfloat16 joins when it is first used
 
 _default = FLOAT32
+
+
+def _ml_dtypes() -> Any:
+    return importlib.import_module("ml_dtypes")
+
+
+def is_inexact(dtype: NumpyDType) -> bool:
+    """Floating or complex: what can have a gradient."""
+    return is_floating(dtype) or is_complex(dtype)
+
+
+def named(name: Any) -> NumpyDType:
+    """`np.dtype(name)`, which also knows bfloat16."""
+    is_bfloat16 = (type(name) is str and name == "bfloat16") or np.dtype(name).char == "E"
+    return bfloat16.dtype if is_bfloat16 else np.dtype(name)
+
+
+def widest(dtype: NumpyDType) -> NumpyDType:
+    """float64 for a float, and complex128 for a complex dtype. Any other stays as it is."""
+    return complex128.dtype if is_complex(dtype) else FLOAT64 if is_floating(dtype) else dtype
+
+
+def result_type(*dtypes: NumpyDType) -> NumpyDType:
+    """The narrowest dtype that holds them all. That of float16 and bfloat16 is float32."""
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    return np.result_type(*[FLOAT32 if is_half(dtype) else dtype for dtype in dtypes])
 
 
 def resolve(dtype: DTypeLike | None, default: NumpyDType | None = None) -> NumpyDType:
@@ -52,18 +97,19 @@ def resolve(dtype: DTypeLike | None, default: NumpyDType | None = None) -> Numpy
     if isinstance(dtype, int):
         raise op_error(TypeError, f"got {dtype} for dtype; put sizes in a list, and name keepdim")
     try:
-        resolved = np.dtype(dtype)
+        resolved = named(dtype)
     except TypeError:
         resolved = None
     if resolved is None or resolved not in PUBLIC:
-        raise op_error(TypeError, f"dtype {dtype} is not supported; use one of {', '.join(_NAMES)}")
-    return FLOAT64 if modes.widened and resolved == FLOAT32 else resolved
+        names = ", ".join(each.name.lower() for each in (*_EXACT, bfloat16, *_INEXACT))
+        raise op_error(TypeError, f"dtype {dtype} is not supported; use one of {names}")
+    return widest(resolved) if modes.widened else resolved
 
 
 def resolve_float(dtype: DTypeLike | None) -> NumpyDType:
     resolved = resolve(dtype)
     if not is_floating(resolved):
-        raise op_error(TypeError, f"dtype must be float32 or float64, got {resolved}")
+        raise op_error(TypeError, f"dtype must be a float, such as float32, got {resolved}")
     return resolved
 
 
@@ -73,14 +119,15 @@ def get_default_dtype() -> str:
 
 
 def set_default_dtype(d: DTypeLike) -> None:
-    """Choose float32 or float64 for Python floats and new parameters."""
+    """Choose the float dtype for Python floats and new parameters."""
     global _default
     _default = resolve_float(d)
 
 
 def finfo(dtype: DTypeLike) -> Any:
-    """Has `min`, `max`, `eps` and `tiny`."""
-    return np.finfo(resolve_float(dtype))
+    """Has `min`, `max`, `eps` and `tiny`. For a complex dtype, they are those of its parts."""
+    resolved = resolve_float(real_of(resolve(dtype)))
+    return (np if resolved.kind == "f" else _ml_dtypes()).finfo(resolved)
 
 
 def iinfo(dtype: DTypeLike) -> Any:

@@ -2,15 +2,16 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from imperative.core.dtypes import NumpyDType, is_floating
+from imperative.core.dtypes import NumpyDType, is_complex, is_inexact, is_native
 from imperative.core.errors import op_error
 from imperative.core.modes import eagerly
 from imperative.core.symbolic_sizes import broadcast_size
+from imperative.core.trees import map_leaves
 
 
 class Spec(NamedTuple):
@@ -52,6 +53,11 @@ class Op:
 
     `decompose(*inputs, **attributes)` is optional: the same, in other ops. It is what is saved and
     exported, what runs on a device with no kernel, and what is differentiated if there is no rule.
+
+    No op sees half precision unless it `moves_data`, and complex numbers are refused unless it says
+    how it takes them. The gradient of a complex z is dL/dRe(z) + i dL/dIm(z). For an op that is
+    complex differentiable, that comes from the real rule at the conjugates of what it reads.
+    `ops/lowering.py` declares all this for the basic ops.
     """
 
     name: ClassVar[str]  # by default the class's, in snake case
@@ -72,6 +78,9 @@ class Op:
     is_opaque: ClassVar[bool] = False  # its attributes are Python objects that belong to one call
     keeps_inputs: ClassVar[bool] = False  # what it saved is copied before a write spoils it
     absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it
+    moves_data: ClassVar[bool] = False  # it computes nothing, and so takes every dtype
+    takes_complex: ClassVar[bool] = False  # its CPU kernel does, and its rules are written for that
+    is_holomorphic: ClassVar[bool] = False  # likewise, but its rules are given conjugates
     # For an activation, from its input's Spec and its attributes: what a batch norm takes for it.
     absorbed_as: ClassVar[Callable[..., dict[str, Any] | None] | None] = None
     infer: ClassVar[Callable[..., Any]]
@@ -129,10 +138,23 @@ def common_dtype(*specs: Spec | None) -> NumpyDType:
 
 
 def common_float(*specs: Spec | None) -> NumpyDType:
+    """It may be complex, if the op takes that."""
     dtype = common_dtype(*specs)
-    if not is_floating(dtype):
+    if not is_inexact(dtype):
         raise op_error(TypeError, f"expected float32 or float64, got {dtype}; convert with astype")
     return dtype
+
+
+def _expect_dtypes(op: type[Op], specs: Sequence[Spec | None]) -> None:
+    for spec in specs:
+        if spec is None or is_native(spec.dtype) or op.moves_data or op.is_opaque:
+            continue
+        if not is_complex(spec.dtype):  # only a program that was edited gets here
+            raise op_error(TypeError, f"{op.name} has no kernel for {spec}; cast it to float32")
+        if not (op.takes_complex or op.is_holomorphic):
+            raise op_error(
+                TypeError, f"{op.name} needs real numbers, got {spec}; use real(), imag() or abs()"
+            )
 
 
 def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
@@ -209,6 +231,17 @@ def parameters_of(rule: Any) -> tuple[str, ...]:
     return getattr(rule, "parameters", declared)  # type: ignore[no-any-return]
 
 
+def _at_conjugates(rule: Callable[..., Any], names: Collection[str]) -> Callable[..., Any]:
+    def conjugate(x: Any) -> Any:
+        return x.conj() if x is not None and is_complex(x._data.dtype) else x
+
+    def _call(*douts: Any, **arguments: Any) -> Any:
+        conjugates = {name: map_leaves(conjugate, arguments[name]) for name in names}
+        return rule(*douts, **arguments | conjugates)
+
+    return _call
+
+
 class Call:
     """An op with checked shapes and attributes. All that follows from those is worked out once."""
 
@@ -216,11 +249,13 @@ class Call:
         self, op: type[Op], inputs: Sequence[Spec | None], attributes: dict[str, Any]
     ) -> None:
         self.op, self.inputs, self.attributes = op, tuple(inputs), attributes
+        _expect_dtypes(op, inputs)
         outputs = op.infer(*inputs, **attributes)
         self.outputs: tuple[Spec, ...] = (outputs,) if type(outputs) is Spec else outputs
+        _expect_dtypes(op, self.outputs)
         constant = [op.outputs.index(name) for name in op.auxiliary]
         self.carriers = [  # of gradients
-            i for i, out in enumerate(self.outputs) if is_floating(out.dtype) and i not in constant
+            i for i, out in enumerate(self.outputs) if is_inexact(out.dtype) and i not in constant
         ]
         self.has_ports = any(self.carriers)  # an output other than the first is among them
         self.written = [op.inputs.index(name) for name in op.writes]
@@ -238,7 +273,7 @@ class Call:
     def _has_gradient(self, position: int) -> bool:
         spec, rules = self.inputs[position], self.op.rules
         has_rule = "grad" in rules or f"grad_{self.name_of(position)}" in rules
-        return has_rule and spec is not None and is_floating(spec.dtype) and bool(self.carriers)
+        return has_rule and spec is not None and is_inexact(spec.dtype) and bool(self.carriers)
 
     def _recipe(self, wanted: Wanted) -> GradRecipe:
         positions: list[int | None] = [i for i, is_wanted in enumerate(wanted) if is_wanted]
@@ -278,4 +313,6 @@ class Call:
         if inspect.unwrap(function).__code__.co_flags & inspect.CO_VARKEYWORDS:
             constants |= self.attributes
         values = [(name, slots[name]) for name in names if name in slots]
+        if op.is_holomorphic and any(is_complex(out.dtype) for out in self.outputs):
+            function = _at_conjugates(function, dict(values))
         return Rule(function, position, constants, values, douts)

@@ -3,7 +3,7 @@
 A shape rule checks only what users can get wrong. The schema adds what the framework's own callers
 never get wrong, for ops that come from a file or were edited, since kernels check no bounds.
 
-`int`, `float`, `bool`, `str`, `Literal`, `tuple[...]`, unions and classes mean what they say.
+Numbers, `bool`, `str`, `Literal`, `tuple[...]`, unions and classes mean what they say.
 `Annotated` adds a check, which gets the value and the number of axes of the op's first input.
 """
 
@@ -51,6 +51,7 @@ AnyDType: TypeAlias = Annotated[NumpyDType, lambda x, _: x in dtypes.PUBLIC]
 FloatDType: TypeAlias = Annotated[AnyDType, lambda x, _: is_floating(x)]
 
 _TYPES: dict[Any, Any] = {int: (int, Dim), float: (bool, int, float, Dim), Spec: (Spec,)}
+_TYPES[complex] = *_TYPES[float], complex
 
 
 def _fits(hint: Any, x: Any, rank: int) -> bool:

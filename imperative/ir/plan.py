@@ -10,7 +10,7 @@ import numpy as np
 
 from imperative.core import dtypes
 from imperative.core.dispatch import expect_room
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact
 from imperative.core.op import Call, Spec
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import Sizes, is_symbolic, substitute
@@ -29,7 +29,7 @@ def concrete(attributes: dict[str, Any], sizes: Sizes) -> dict[str, Any]:
     """With each symbol's value. A dtype is resolved again, as finite differences widen it."""
     return substitute(  # type: ignore[no-any-return]
         attributes,
-        lambda x: dtypes.resolve(x) if isinstance(x, np.dtype) and is_floating(x) else sizes.of(x),
+        lambda x: dtypes.resolve(x) if isinstance(x, np.dtype) and is_inexact(x) else sizes.of(x),
     )
 
 
