@@ -36,4 +36,5 @@ def modulus(x: Array) -> Array:
 @implements("angle")
 @quiet
 def angle(x: Array) -> Array:
-    return np.arctan2(x.imag, x.real, out=_real_like(x))
+    np.arctan2(x.imag, x.real, out=(out := _real_like(x)))
+    return out

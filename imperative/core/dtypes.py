@@ -58,7 +58,18 @@ float16, float32, float64, complex64, complex128 = _INEXACT = tuple(
     map(DType, ["float16", "float32", "float64", "complex64", "complex128"])
 )
 bfloat16 = DType("bfloat16")
-PUBLIC = {each.dtype: each for each in _EXACT + _INEXACT}  # bfloat16 joins when it is first used
+
+
+class _Public(dict[NumpyDType, DType]):
+    """bfloat16 joins when it is first used, which may be in an array from a pickle."""
+
+    def __missing__(self, dtype: NumpyDType) -> DType:
+        if is_half(dtype) and dtype == bfloat16.dtype:
+            return bfloat16
+        raise KeyError(dtype)
+
+
+PUBLIC = _Public({each.dtype: each for each in _EXACT + _INEXACT})
 
 _default = FLOAT32
 
@@ -74,8 +85,8 @@ def is_inexact(dtype: NumpyDType) -> bool:
 
 def named(name: Any) -> NumpyDType:
     """`np.dtype(name)`, which also knows bfloat16."""
-    is_bfloat16 = (type(name) is str and name == "bfloat16") or np.dtype(name).char == "E"
-    return bfloat16.dtype if is_bfloat16 else np.dtype(name)
+    dtype = bfloat16.dtype if type(name) is str and name == "bfloat16" else np.dtype(name)
+    return PUBLIC[dtype].dtype if is_half(dtype) and dtype.isnative else dtype
 
 
 def widest(dtype: NumpyDType) -> NumpyDType:

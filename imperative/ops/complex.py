@@ -113,7 +113,7 @@ class Angle(OnHost):
 
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         size = x.abs()
-        return _scaled(x * 1j, dout / (size == 0).where(1, size), size)
+        return _scaled(complex(-imag(x), real(x)), dout / (size == 0).where(1, size), size)
 
 
 def is_complex(x: Tensor) -> bool:

@@ -49,6 +49,7 @@ _HOLOMORPHIC = (
     *(unary.Sin, unary.Cos, unary.Tanh, unary.Sigmoid),
 )
 
+_op: type[Op]
 for _op in _MOVING:
     _op.moves_data = True
 for _op in _TAKING_COMPLEX:

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from imperative.core import devices
+from imperative.core import devices, dtypes
 from imperative.serialization.files import FormatError
 from imperative.serialization.values import Arrays
 
@@ -88,7 +88,7 @@ def _array(file: IO[bytes], name: str, entry: dict[str, Any], start: int, end: i
     _expect(repr(name), size, file.readinto(array.reshape(-1).view(np.uint8)))  # type: ignore[attr-defined]
     if dtype.kind == "b":
         return np.asarray(array.view(np.uint8) != 0)
-    return widened(array) if entry["dtype"] == "BF16" else array
+    return array
 
 
 def read(file: IO[bytes]) -> Archive:
@@ -103,6 +103,9 @@ def read(file: IO[bytes]) -> Archive:
         check_version(int(metadata[_VERSION]), VERSION)
     in_order = sorted(entries.items(), key=lambda item: item[1]["data_offsets"])
     arrays = {name: _array(file, name, entry, start, end) for name, entry in in_order}
+    for name in [name for name, entry in in_order if entry["dtype"] == "BF16"]:
+        bits = arrays[name]
+        arrays[name] = bits.view(dtypes.bfloat16.dtype) if is_ours else widened(bits)
     if is_ours and _checksum(metadata[_CONTENT], arrays) != metadata[_CHECKSUM]:
         raise FormatError("is damaged: its content does not match its checksum. Use another copy.")
     return Archive(json.loads(metadata[_CONTENT]) if is_ours else None, arrays)

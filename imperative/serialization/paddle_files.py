@@ -68,7 +68,8 @@ def read(file: IO[bytes], return_numpy: bool) -> Any:
 def _plain(value: Any, path: tuple[Any, ...]) -> Any:
     match value:
         case Tensor():
-            return value.name, value.numpy()
+            array = value.numpy()
+            return value.name, array.view(np.uint16) if value.dtype == "bfloat16" else array
         case Mapping():
             return {key: _plain(item, (*path, key)) for key, item in value.items()}
         case list() | tuple():

@@ -33,6 +33,7 @@ _BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
 _TWISTER_WORDS, _PHILOX_WORDS = 624, 4
 _PADDLE_INTEGERS = {1: "bool", 2: "uint8", 3: "int8", 5: "int16", 7: "int32", 9: "int64"}
 _PADDLE_DTYPES = _PADDLE_INTEGERS | {10: "float32", 11: "float64", 15: "float16", 16: "bfloat16"}
+_PADDLE_DTYPES |= {12: "complex64", 13: "complex128"}
 
 
 def refusal(what: str) -> FormatError:
@@ -157,9 +158,7 @@ def _paddle_random_state(*, state: Any) -> Any:
 
 
 def _paddle_dtype(*, state: int) -> Any:
-    """One that is not offered is its name."""
-    name = _PADDLE_DTYPES[state]
-    return next((dtype for dtype in dtypes.PUBLIC.values() if dtype == name), name)
+    return dtypes.PUBLIC[dtypes.named(_PADDLE_DTYPES[state])]
 
 
 def _static_tensor(source: Any, names: Any = None) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.core import symbolic_sizes
+from imperative.core import dtypes, symbolic_sizes
 from imperative.core.errors import Location
 from imperative.core.op import SAVED_OPS, Spec
 from imperative.core.schema import check_schema
@@ -133,7 +133,7 @@ class _GraphReader(Decoder):
         self.kinds |= {
             "size": self._sizes.__getitem__,
             "value": self._program.values.__getitem__,
-            "dtype": lambda name: np.dtype(str(name)),
+            "dtype": lambda name: dtypes.named(str(name)),
             "literal": lambda number: Literal(held[number]),
         }
 
@@ -143,7 +143,7 @@ class _GraphReader(Decoder):
         return self._program.add_value(name, spec)
 
     def _declare(self, name: str, dtype: str, shape: list[Any]) -> Value:
-        value = self._new(name, Spec(tuple(self.decode(shape)), np.dtype(str(dtype))))
+        value = self._new(name, Spec(tuple(self.decode(shape)), dtypes.named(str(dtype))))
         for size in value.spec.shape:
             if symbolic_sizes.is_symbolic(size) and size.function is None:
                 self._program.definers.setdefault(size.operands[0], value)

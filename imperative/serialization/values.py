@@ -26,11 +26,13 @@ _NAMESPACES: dict[str, Any] = {
     "namespace": argparse.Namespace,
     "simple_namespace": types.SimpleNamespace,
 }
+_TENSORS = "tensor", "complex_tensor"  # the second is kept as pairs of floats
 _DEEPEST = 100
 
 
 def fits_safetensors(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.isnative
+    is_number = dtype.kind in "biu" or dtypes.is_floating(dtype)
+    return is_number and dtype.itemsize <= 8 and dtype.isnative
 
 
 def place_of(path: tuple[Any, ...]) -> str:
@@ -61,10 +63,15 @@ class Encoder:
 
     def _stored(self, value: Any, path: tuple[Any, ...]) -> Any:
         if isinstance(value, Tensor):
-            return {"tensor": [self._keep(value.numpy(), path), value._name]}  # noqa: SLF001
+            array, name = value.numpy(), value._name  # noqa: SLF001
+            if not dtypes.is_complex(array.dtype):
+                return {"tensor": [self._keep(array, path), name]}
+            pairs = array[..., None].view(dtypes.real_of(array.dtype))
+            return {"complex_tensor": [self._keep(pairs, path), name]}
         array = np.array(value, order="C")
         kind = "scalar" if isinstance(value, np.generic) else "array"
-        if array.dtype.hasobject or array.dtype.kind == "V" or np.ma.is_masked(value):
+        is_record = array.dtype.kind == "V" and not dtypes.is_half(array.dtype)
+        if array.dtype.hasobject or is_record or np.ma.is_masked(value):
             raise refuse(value, path)
         if fits_safetensors(array.dtype):
             return {kind: [self._keep(array, path), None]}
@@ -120,13 +127,18 @@ class Encoder:
         ]
 
 
-def as_tensor(array: NDArray[Any], name: str | None = None) -> Any:
-    """float16 becomes float32, which holds it exactly. What no tensor can hold stays an array."""
-    if array.dtype not in dtypes.PUBLIC and array.dtype != np.float16:
-        return array
-    tensor = to_tensor(array, "float32" if array.dtype == np.float16 else None)
+def _named_tensor(array: NDArray[Any], name: str | None, dtype: str | None = None) -> Tensor:
+    tensor = to_tensor(array, dtype)
     tensor._name = name  # noqa: SLF001
     return tensor
+
+
+def as_tensor(array: NDArray[Any], name: str | None = None) -> Any:
+    """For a file from elsewhere. float16 becomes float32, which holds it exactly and is faster.
+    What no tensor can hold stays an array."""
+    if array.dtype not in dtypes.PUBLIC:
+        return array
+    return _named_tensor(array, name, "float32" if array.dtype == np.float16 else None)
 
 
 class Decoder:
@@ -140,7 +152,7 @@ class Decoder:
             "complex": complex,
             "bytes": base64.b64decode,
             "path": Path,
-            "dtype": lambda name: dtypes.PUBLIC[np.dtype(str(name))],
+            "dtype": lambda name: dtypes.PUBLIC[dtypes.named(str(name))],
             "numpy_dtype": lambda code: np.dtype(str(code)),
             "range": lambda bounds: range(*bounds),
             "deque": lambda parts: deque(*self.decode(parts)),
@@ -150,8 +162,10 @@ class Decoder:
 
     def _stored(self, kind: str, entry: str, detail: str | None) -> Any:
         array = self._arrays.pop(entry)
-        if kind == "tensor":
-            return array if self._return_numpy else as_tensor(array, detail and str(detail))
+        if kind == "complex_tensor":
+            array = array.view(dtypes.complex_of(array.dtype)).reshape(array.shape[:-1])
+        if kind in _TENSORS:
+            return array if self._return_numpy else _named_tensor(array, detail and str(detail))
         if detail is not None:  # NumPy refuses to view bytes as objects
             array = array.view(str(detail)).reshape(array.shape[:-1])
         return array[()] if kind == "scalar" else array
@@ -162,7 +176,7 @@ class Decoder:
         if not isinstance(data, dict):
             return data
         ((kind, content),) = data.items()
-        if kind in ("tensor", "array", "scalar"):
+        if kind in (*_TENSORS, "array", "scalar"):
             if content[0] not in self._made:
                 self._made[content[0]] = self._stored(kind, *content)
             return self._made[content[0]]

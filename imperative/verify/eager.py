@@ -8,10 +8,10 @@ import numpy as np
 
 from imperative.autograd.engine import BackwardPass
 from imperative.comm.world import alone
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_complex, is_inexact, widest
 from imperative.core.modes import building, enable_grad, modes
 from imperative.core.storage import Storage
-from imperative.core.tensor import Tensor, wrap
+from imperative.core.tensor import Tensor, dtype_of, wrap
 from imperative.core.trees import leaves
 from imperative.ir.program import Value
 from imperative.jit.observer import Observer
@@ -43,7 +43,7 @@ def checking() -> Iterator[None]:
 
 @contextlib.contextmanager
 def widened(state: Sequence[Tensor] = ()) -> Iterator[None]:
-    """Everything that would be float32 is float64, including these tensors."""
+    """All floats and complex numbers have double precision, including these tensors."""
     floats = [x for x in state if is_float(x)]
     fields = [dict(vars(x)) for x in floats]
     try:
@@ -60,16 +60,20 @@ def widened(state: Sequence[Tensor] = ()) -> Iterator[None]:
 
 def lend(x: Tensor, values: Any) -> None:
     """Within `widened`, give a tensor other values without touching its own memory."""
-    x._data, x._storage = to_tensor(values, "float64")._data, Storage()
+    x._data, x._storage = to_tensor(values, widest(dtype_of(x)))._data, Storage()
     x._view = x._logical = None  # noqa: SLF001
+
+
+def random_like(x: Tensor, random: np.random.Generator) -> Any:
+    drawn = random.standard_normal(x.shape)
+    return drawn + 1j * random.standard_normal(x.shape) if is_complex(dtype_of(x)) else drawn
 
 
 def weights_for(outputs: Sequence[Tensor]) -> list[Tensor | None]:
     """A plain sum would hide errors: the gradient of a softmax's sum is zero."""
     random = np.random.default_rng(1)
     return [
-        to_tensor(random.standard_normal(out.shape), out.dtype) if is_float(out) else None
-        for out in outputs
+        to_tensor(random_like(out, random), out.dtype) if is_float(out) else None for out in outputs
     ]
 
 
@@ -121,7 +125,7 @@ class EagerRun:
         return {value: known[node] for value, node in (nodes | targets).items() if node in known}
 
     def is_trained(self, source: Value) -> bool:
-        return source.needs_grad and is_floating(source.spec.dtype)
+        return source.needs_grad and is_inexact(source.spec.dtype)
 
     def value(self, value: Value) -> Tensor | None:
         """None for the ops that only a program has, which carry writes between views."""

@@ -11,9 +11,10 @@ from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Operation, Value
 from imperative.ops.batch_norm import BatchNormOwnMoments
+from imperative.ops.complex import conj
 from imperative.ops.creation import to_tensor
 from imperative.verify.causes import cuts
-from imperative.verify.eager import EagerRun, checking, lend, widened
+from imperative.verify.eager import EagerRun, checking, lend, random_like, widened
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
 from imperative.verify.samples import as_tensors
 
@@ -46,7 +47,8 @@ class _Slopes:
 
     def _terms(self, outputs: Sequence[Tensor]) -> Any:
         pairs = zip(outputs, self.run.weights, strict=True)
-        return np.concatenate([[], *[(x * w).numpy().ravel() for x, w in pairs if w is not None]])
+        terms = [(x * conj(w)).numpy().real.ravel() for x, w in pairs if w is not None]
+        return np.concatenate([[], *terms])
 
     def _evaluate(self) -> Any:
         """None if the shapes are no longer the same, as when a mask has changed."""
@@ -66,11 +68,11 @@ class _Slopes:
         x, grad = self.tensors[source], self.run.grads.get(source)
         start = x.numpy()
         scales = _scales(start)
-        direction = scales * self._random.standard_normal(start.shape)
+        direction = scales * random_like(x, self._random)
         gradient = np.zeros(start.shape) if grad is None else grad.numpy()
         with np.errstate(all="ignore"):
             claimed, size = (
-                float(np.sum(gradient * direction)),
+                float(np.sum(gradient.conj() * direction).real),
                 float(np.linalg.norm(gradient * scales)),
             )
         noise, found = _ROUNDING * float(np.linalg.norm(self._base[self._counts])), []
@@ -178,9 +180,10 @@ def gradcheck(
     rtol: float = 1e-5,
     atol: float = 1e-8,
 ) -> Report:
-    """Compare the gradient of each float input and parameter with finite differences in float64.
+    """Compare the gradient of each float or complex input and parameter with finite differences.
 
-    Raises `TraceMismatch` at the op whose rule is wrong. Nothing is left changed.
+    These are taken in double precision. Raises `TraceMismatch` at the op whose rule is wrong.
+    Nothing is left changed.
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
     with checking():

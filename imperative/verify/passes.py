@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from imperative.core.tensor import Tensor
+from imperative.core.dtypes import widest
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Program, Value, are_identical
 from imperative.ops.creation import to_tensor
 from imperative.static.passes import BUILT_IN, FUSE_ELEMENTWISE, Pass, optimized
@@ -50,7 +51,8 @@ class PassCheck:
             else:
                 with widened():
                     wide = {
-                        v: to_tensor(x, "float64") if is_float(x) else x for v, x in sources.items()
+                        v: to_tensor(x, widest(dtype_of(x))) if is_float(x) else x
+                        for v, x in sources.items()
                     }
                     old, new = (run_program(stage, wide) for stage in self._stages[i : i + 2])
                 self._compare(i, old, new, label, tolerance)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact, widest
 from imperative.core.errors import Location
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Operation
@@ -68,10 +68,14 @@ class Tolerance:
         if not differs.any():
             return None
         allowed = 0.0
-        if is_floating(a.dtype):
+        if is_inexact(a.dtype):
             allowed = self.atol + self.rtol * float(np.abs(a[np.isfinite(a)]).max(initial=0))
         with np.errstate(all="ignore"):
-            gap = np.nan_to_num(np.abs(a.astype(float) - b), nan=np.inf, posinf=np.inf)
+            gap = np.nan_to_num(
+                np.abs(a.astype(np.result_type(widest(a.dtype), float)) - b),
+                nan=np.inf,
+                posinf=np.inf,
+            )
         gap = np.where(differs, np.maximum(gap, np.finfo(float).tiny), 0)
         if gap.max() <= allowed:
             return None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.creation import to_tensor
 
@@ -21,7 +21,8 @@ class Sample(NamedTuple):
 
 
 def is_float(x: Tensor) -> bool:
-    return is_floating(dtype_of(x))
+    """Or complex."""
+    return is_inexact(dtype_of(x))
 
 
 def as_tensors(inputs: Any, name: str) -> list[Tensor]:
@@ -64,7 +65,7 @@ def _resampled(x: Tensor, shape: Sequence[int], random: np.random.Generator) -> 
     drawn = np.asarray(
         random.choice(values, shape) if values.size else np.zeros(shape, values.dtype)
     )
-    if not is_floating(values.dtype):
+    if not is_inexact(values.dtype):
         return drawn
     sizes = np.where(drawn == 0, 0.1 * (np.abs(values).max(initial=0) or 1), drawn)
     return sizes * random.uniform(0.5, 1, shape)
@@ -81,7 +82,7 @@ def invented_samples(
             shape = [size + growth * (axis in free) for axis, size in enumerate(x.shape)]
             values = _resampled(x, shape, random)
             tensors.append(
-                to_tensor(change(values) if is_floating(values.dtype) else values, x.dtype)
+                to_tensor(change(values) if is_inexact(values.dtype) else values, x.dtype)
             )
         return Sample(f"fresh inputs ({label})", tensors, is_invented=True)
 

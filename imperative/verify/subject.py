@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from imperative.autograd.api import differentiate
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact
 from imperative.core.modes import no_grad
 from imperative.core.symbolic_sizes import Sizes
 from imperative.core.tensor import Tensor, resolved, spec_of
@@ -54,10 +54,10 @@ class Subject:
 
     def append_backward(self) -> None:
         whole, outputs = self.forward.clone(), self.outputs or []
-        targets = [value for value in whole.inputs if is_floating(value.spec.dtype)]
+        targets = [value for value in whole.inputs if is_inexact(value.spec.dtype)]
         targets += [value for value, x in whole.state.items() if not x.stop_gradient]
         for i, out in enumerate(outputs):
-            if is_floating(out.spec.dtype):
+            if is_inexact(out.spec.dtype):
                 self._weights[i] = whole.new_value("weights", out.spec)
         whole.inputs += self._weights.values()
         builder = StaticBuilder(whole)
