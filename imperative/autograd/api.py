@@ -81,6 +81,8 @@ def grad(
 class _NoGradient(Op, abstract=True):
     """Stands for an op that was built with no gradient in view, as `append_backward` builds."""
 
+    is_opaque = True
+
     def infer(*inputs: Spec, results: tuple[Value, ...]) -> tuple[Spec, ...]:
         return tuple(value.spec for value in results)
 

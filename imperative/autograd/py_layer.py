@@ -14,7 +14,7 @@ import numpy as np
 
 from imperative.autograd.engine import conforming
 from imperative.core.dispatch import apply_all, attach, builder_for, describe
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact
 from imperative.core.grad_node import link
 from imperative.core.modes import call_opaque, call_with_grad, eagerly, modes
 from imperative.core.op import TOKEN, Op, Spec, Wanted, are_as_promised
@@ -141,7 +141,7 @@ class PyForward(Op):
     ) -> Any:
         inputs = [eagerly(Tensor.clone, wrap(array)) for array in arrays]
         for x in inputs:
-            x.stop_gradient = not is_floating(dtype_of(x))
+            x.stop_gradient = not is_inexact(dtype_of(x))
         forward = _Forward.run(layer, arguments.tree, inputs)._replace(copies=inputs)
         if not are_as_promised(real := list(map(spec_of, forward.results)), results):
             raise BrokenAssumptionError(

@@ -18,7 +18,7 @@ from imperative.core.arguments import (
     number,
 )
 from imperative.core.dispatch import apply, builder_for
-from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
+from imperative.core.dtypes import DTypeLike, NumpyDType, is_complex, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import Context, broadcasts_plainly, building, modes, note_graph_break
 from imperative.core.op import Op, Spec
@@ -39,14 +39,14 @@ _ARRAY_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
 
 
 class Full(Op):
-    def infer(*, shape: Shape, value: float, dtype: AnyDType) -> Spec:
+    def infer(*, shape: Shape, value: complex, dtype: AnyDType) -> Spec:
         return Spec(shape, dtype)
 
 
 class FullLike(Op):
     """Takes over the layout of x, as optimizer state should."""
 
-    def infer(x: Spec, *, value: float) -> Spec:
+    def infer(x: Spec, *, value: complex) -> Spec:
         return x
 
 
@@ -134,9 +134,13 @@ def _has_own_dtype(data: Any) -> bool:
 def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
     array, is_numpys = _as_array(data), isinstance(data, np.ndarray | np.generic)
     is_typed = is_numpys or (_has_own_dtype(data) and array.dtype != np.float16)
-    if dtype is None and (is_typed or not is_floating(array.dtype)):
+    if dtype is None and (is_typed or not dtypes.is_inexact(array.dtype)):
         dtype = array.dtype
     resolved = dtypes.resolve(dtype)
+    if is_complex(array.dtype) and not is_complex(resolved):
+        if dtype is not None:
+            raise op_error(TypeError, f"{resolved} cannot hold the complex numbers {data!r:.80}")
+        resolved = dtypes.complex_of(resolved)
     if not is_typed and resolved != array.dtype and resolved.kind in "iu":
         array = _as_integers(data, array, resolved)
     if modes.builder is None:
@@ -162,8 +166,8 @@ def _as_array(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise op_error(ValueError, f"nested lists must have equal lengths ({error})") from None
-    if array.dtype.kind not in "biuf":
-        raise op_error(TypeError, f"expected real numbers, got {array.dtype}: {data!r:.80}")
+    if array.dtype.kind not in "biu" and not dtypes.is_inexact(array.dtype):
+        raise op_error(TypeError, f"expected numbers, got {array.dtype}: {data!r:.80}")
     if isinstance(data, list | tuple) and array.dtype == np.float64 and (array >= 2.0**63).any():
         numbers = np.array(data, object).ravel()  # NumPy has no integer type for -1 and 2 ** 63
         if all(isinstance(each, int) for each in numbers):
@@ -230,7 +234,7 @@ def in_dtype_of(x: Tensor, value: Any) -> Tensor:
         return value.astype(dtype)
     if isinstance(value, np.ndarray):
         _expect_all_in_range(_as_array(value), dtype)
-    if isinstance(value, int | float | np.number):
+    if isinstance(value, int | float | complex | np.number):
         return scalar_like(x, _fill_value(value, dtype))
     return tensor_on_device_of(x, value, dtype)
 
@@ -271,8 +275,12 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
     if type(sizes := known_sizes(value)) is Dim:
         return sizes  # type: ignore[return-value]
     plain = value.item() if hasattr(value, "item") else value
+    if isinstance(plain, complex) and is_complex(dtype):
+        return plain  # type: ignore[return-value]
     if not isinstance(plain, int | float):
-        raise op_error(TypeError, f"the fill value must be a number, got {value!r}")
+        raise op_error(
+            TypeError, f"the fill value must be a number that fits {dtype}, got {value!r}"
+        )
     expect_in_range(plain, dtype)
     return plain
 
@@ -281,7 +289,8 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
 def full(
     shape: Ints, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    resolved = dtypes.resolve(dtype, dtypes.BOOL if isinstance(fill_value, bool) else None)
+    own = np.dtype(type(fill_value)) if type(fill_value) in (bool, complex) else None
+    resolved = dtypes.resolve(dtype, own)
     sizes = integers(shape, "shape", minimum=0)
     if isinstance(fill_value, Tensor) and fill_value.size == 1:
         return fill_value.detach().astype(resolved).reshape([]).expand(sizes)

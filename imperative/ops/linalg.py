@@ -6,7 +6,7 @@ from typing import Any
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of, takes_dim
 from imperative.core.devices import CPU
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import DTypeLike, is_floating
+from imperative.core.dtypes import DTypeLike, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.op import (
@@ -155,7 +155,7 @@ def addmm(
     name: str | None = None,
 ) -> Tensor:
     """`beta * input + alpha * (x @ y)`. Integers count as int64."""
-    if not any(is_floating(dtype_of(each)) for each in (input, x, y)):
+    if not any(is_inexact(dtype_of(each)) for each in (input, x, y)):
         input, x, y = (each.astype("int64") for each in (input, x, y))
     return strong_multiply(whole(beta), input) + strong_multiply(whole(alpha), matmul(x, y))
 
