@@ -3,9 +3,9 @@
 from typing import Any as _Any
 
 from imperative.core.errors import not_offered as _not_offered
-from imperative.vision import datasets, models, transforms
+from imperative.vision import datasets, models, ops, transforms
 
-__all__ = ["datasets", "models", "transforms"]
+__all__ = ["datasets", "models", "ops", "transforms"]
 
 
 def __getattr__(name: str) -> _Any:
