@@ -15,6 +15,7 @@ from imperative import (
     dataset,
     device,
     distributed,
+    fft,
     framework,
     io,
     jit,
@@ -29,6 +30,7 @@ from imperative import (
     profiler,
     reader,
     regularizer,
+    signal,
     static,
     tensor,
     utils,
@@ -44,9 +46,12 @@ from imperative.amp import (
 )
 from imperative.autograd import grad
 from imperative.core.dtypes import DType as dtype  # noqa: N813 - Paddle's name
-from imperative.core.dtypes import bool_ as bool
 from imperative.core.dtypes import (
+    bfloat16,
+    complex64,
+    complex128,
     finfo,
+    float16,
     float32,
     float64,
     get_default_dtype,
@@ -58,6 +63,7 @@ from imperative.core.dtypes import (
     set_default_dtype,
     uint8,
 )
+from imperative.core.dtypes import bool_ as bool
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
@@ -130,9 +136,12 @@ __all__ = [
     "autocast",
     "autograd",
     "batch",
+    "bfloat16",
     "bool",
     "callbacks",
     "check_trace",
+    "complex64",
+    "complex128",
     "create_parameter",
     "dataset",
     "device",
@@ -142,7 +151,9 @@ __all__ = [
     "e",
     "enable_grad",
     "enable_static",
+    "fft",
     "finfo",
+    "float16",
     "float32",
     "float64",
     "flops",
@@ -273,15 +284,17 @@ _exports.add(
     __name__, {name: x for name, x in vars(_FunctionMethods).items() if name[-1] == "_" != name[0]}
 )
 _exports.publish(_sys.modules[__name__], __all__)
-for _module in framework, linalg, static, utils.dlpack:
+for _module in fft, framework, linalg, signal, static, utils.dlpack:
     _exports.publish(_module, _module.__all__)
+for _name in signal.__all__:
+    setattr(Tensor, _name, getattr(signal, _name))
 
 # `from imperative import *` leaves Python's own of these names alone.
 float, int = float32, int32
 __all__[:] = [name for name in __all__ if name not in ("complex", "range")]
 
 # These are imported when they are first used.
-_LAZY = "distribution", "fft", "fluid", "incubate", "inference", "signal", "version"
+_LAZY = "distribution", "fluid", "incubate", "inference", "version"
 
 
 def __getattr__(name: str) -> _Any:

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from imperative.core.errors import op_error
 from imperative.core.schema import Padding, Pair, Shape
 from imperative.core.symbolic_sizes import Dim, Unknown, maximum
@@ -69,7 +71,8 @@ def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ..
 
 
 def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
-    if not hasattr(value, "__float__") and not hasattr(value, "__index__"):
+    is_number = hasattr(value, "__float__") or hasattr(value, "__index__")
+    if not is_number or isinstance(value, np.complexfloating):
         raise op_error(TypeError, f"{name} must be a number, got {value!r}")
     if not low <= float(value) <= high:
         raise op_error(ValueError, f"{name} must be between {low} and {high}, got {value}")

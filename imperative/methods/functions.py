@@ -7,9 +7,12 @@ from imperative.core.tensor import Tensor
 from imperative.ops import (
     arithmetic,
     classification,
+    complex,
     creation,
+    diagonals,
     dlpack,
     gathering,
+    grids,
     indexing,
     inplace,
     joining,
@@ -17,9 +20,13 @@ from imperative.ops import (
     logic,
     manipulation,
     ordering,
+    products,
     random,
     rearranging,
     reduction,
+    scattering,
+    shapes,
+    slicing,
     transfer,
     unary,
 )
@@ -70,8 +77,13 @@ class FunctionMethods:
     add_n = joining.add_n
     chunk = joining.chunk
     concat = joining.concat
+    dsplit = joining.dsplit
+    hsplit = joining.hsplit
     split = joining.split
+    split_with_sizes = joining.split_with_sizes
     stack = joining.stack
+    tensor_split = joining.tensor_split
+    vsplit = joining.vsplit
 
     addmm, addmm_ = with_in_place(linalg.addmm)
     bmm = linalg.bmm
@@ -117,6 +129,19 @@ class FunctionMethods:
     logical_or, logical_or_ = with_in_place(logic.logical_or, convert)
     not_equal, not_equal_ = with_in_place(logic.not_equal, convert)
 
+    angle = complex.angle
+    as_complex = complex.as_complex
+    as_real = complex.as_real
+    conj = complex.conj
+    imag = complex.imag
+    is_complex = complex.is_complex
+    isreal = complex.isreal
+    polar = complex.polar
+    real = complex.real
+    sgn = complex.sgn
+    view_as_complex = complex.view_as_complex
+    view_as_real = complex.view_as_real
+
     argsort = ordering.argsort
     cumsum, cumsum_ = with_in_place(ordering.cumsum, convert)
     kthvalue = ordering.kthvalue
@@ -125,24 +150,74 @@ class FunctionMethods:
     topk = ordering.topk
     unique = ordering.unique
 
+    argwhere = gathering.argwhere
+    gather_nd = gathering.gather_nd
+    index_sample = gathering.index_sample
+    masked_fill, masked_fill_ = with_in_place(gathering.masked_fill)
+    masked_select = gathering.masked_select
+    multiplex = gathering.multiplex
+    put_along_axis, put_along_axis_ = with_in_place(gathering.put_along_axis)
+    scatter, scatter_ = with_in_place(gathering.scatter)
+    scatter_nd_add = gathering.scatter_nd_add
+    shard_index = gathering.shard_index
+    take = gathering.take
+    take_along_axis = gathering.take_along_axis
+
+    as_strided = slicing.as_strided
+    narrow = slicing.narrow
+    unfold = slicing.unfold
+
     astype = manipulation.astype
     cast, cast_ = with_in_place(manipulation.cast, convert)
     clone = manipulation.clone
     expand = manipulation.expand
     expand_as = manipulation.expand_as
     flatten, flatten_ = with_in_place(manipulation.flatten, replace)
+    matrix_transpose = manipulation.matrix_transpose
+    moveaxis = manipulation.moveaxis
+    ravel = manipulation.ravel
     permute = manipulation.reorder
     reshape, reshape_ = with_in_place(manipulation.reshape, replace)
     squeeze, squeeze_ = with_in_place(manipulation.squeeze, replace)
+    swapaxes = manipulation.swapaxes
     transpose, transpose_ = with_in_place(manipulation.transpose, replace)
+    unflatten = manipulation.unflatten
     unsqueeze, unsqueeze_ = with_in_place(manipulation.unsqueeze, replace)
     view = manipulation.view
+    view_as = manipulation.view_as
+
+    atleast_1d = shapes.atleast_1d
+    atleast_2d = shapes.atleast_2d
+    atleast_3d = shapes.atleast_3d
+    broadcast_shape = shapes.broadcast_shape
+    broadcast_shapes = shapes.broadcast_shapes
+    broadcast_tensors = shapes.broadcast_tensors
+    is_empty = shapes.is_empty
+    rank = shapes.rank
+
+    baddbmm, baddbmm_ = with_in_place(products.baddbmm)
+    cdist = products.cdist
+    cross = products.cross
+    inner = products.inner
+    kron = products.kron
+    tensordot = products.tensordot
 
     bernoulli = random.bernoulli
     multinomial = random.multinomial
 
+    block_diag = diagonals.block_diag
+    diag_embed = diagonals.diag_embed
+    diagflat = diagonals.diagflat
+    diagonal_scatter = diagonals.diagonal_scatter
+    fill_diagonal_tensor, fill_diagonal_tensor_ = with_in_place(diagonals.fill_diagonal_tensor)
+    trace = diagonals.trace
+
+    combinations = grids.combinations
+    vander = grids.vander
+
     copy_ = inplace.copy_
     fill_ = inplace.fill_
+    fill_diagonal_ = inplace.fill_diagonal_
     normal_ = inplace.normal_
     resize_ = inplace.resize_
     uniform_ = inplace.uniform_
@@ -172,16 +247,18 @@ class FunctionMethods:
     nonzero = indexing.nonzero
     where = indexing.where
 
-    gather_nd = gathering.gather_nd
-    index_sample = gathering.index_sample
-    masked_fill, masked_fill_ = with_in_place(gathering.masked_fill)
-    masked_select = gathering.masked_select
-    put_along_axis, put_along_axis_ = with_in_place(gathering.put_along_axis)
-    scatter, scatter_ = with_in_place(gathering.scatter)
-    scatter_nd_add = gathering.scatter_nd_add
-    take_along_axis = gathering.take_along_axis
+    index_add, index_add_ = with_in_place(scattering.index_add)
+    index_fill, index_fill_ = with_in_place(scattering.index_fill)
+    index_put, index_put_ = with_in_place(scattering.index_put)
+    masked_scatter, masked_scatter_ = with_in_place(scattering.masked_scatter)
+    scatter_add, scatter_add_ = with_in_place(scattering.scatter_add)
+    scatter_nd = scattering.scatter_nd
+    scatter_reduce = scattering.scatter_reduce
+    select_scatter = scattering.select_scatter
+    slice_scatter = scattering.slice_scatter
 
     is_floating_point = creation.is_floating_point
+    is_integer = creation.is_integer
     is_tensor = creation.is_tensor
     numel = creation.numel
 
@@ -211,6 +288,7 @@ class FunctionMethods:
     bitwise_invert_ = bitwise_not_
     broadcast_to = expand
     repeat = tile
+    swapdims = swapaxes
     take_along_dim = take_along_axis
     reverse = flip
 

@@ -83,14 +83,11 @@ from imperative.nn.layer.transformer import (
 )
 from imperative.nn.layer.vision import (
     Fold,
-    Pad1D,
-    Pad2D,
     PixelShuffle,
     Unfold,
     Upsample,
     UpsamplingBilinear2D,
     UpsamplingNearest2D,
-    ZeroPad2D,
 )
 from imperative.nn.parameter import Parameter
 
@@ -158,8 +155,6 @@ __all__ = [
     "MultiHeadAttention",
     "NLLLoss",
     "PReLU",
-    "Pad1D",
-    "Pad2D",
     "Parameter",
     "ParameterList",
     "PixelShuffle",
@@ -186,7 +181,6 @@ __all__ = [
     "Upsample",
     "UpsamplingBilinear2D",
     "UpsamplingNearest2D",
-    "ZeroPad2D",
     "functional",
     "initializer",
     "loss",

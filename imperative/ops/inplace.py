@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from imperative.core.arguments import Function, Ints, integers, number
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact
 from imperative.core.errors import op_error
 from imperative.core.locks import locks
 from imperative.core.modes import modes
@@ -19,6 +19,7 @@ from imperative.core.views import write
 from imperative.ops import random
 from imperative.ops.arithmetic import Operand
 from imperative.ops.creation import in_dtype_of, on_device_of, to_tensor
+from imperative.ops.diagonals import fill_diagonal
 from imperative.ops.indexing import Assign
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import with_shape
@@ -32,7 +33,7 @@ def storable(value: Any, x: Tensor) -> Tensor:
     """`value` in the dtype of `x`, unless that would drop fractions."""
     value = value if isinstance(value, Tensor) else np.asarray(value)
     dtype = dtype_of(value) if isinstance(value, Tensor) else value.dtype
-    if is_floating(dtype) and not is_floating(dtype_of(x)):
+    if is_inexact(dtype) and not is_inexact(dtype_of(x)):
         raise op_error(TypeError, f"cannot store {dtype} in {dtype_of(x)}; convert with astype")
     return in_dtype_of(x, value)
 
@@ -151,6 +152,13 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = N
     with on_device_of(x):
         x.set_value(random.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)
     return x
+
+
+def fill_diagonal_(
+    x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: str | None = None
+) -> Tensor:
+    """Set a diagonal. With `wrap`, that of a tall matrix starts again below its square part."""
+    return update(fill_diagonal, x, value, offset, wrap)
 
 
 def where_(

@@ -25,7 +25,8 @@ def operands(function, dtype):
     required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
     if any(p.name not in ("x", "y", "input", "weight") for p in required):
         return None
-    values = np.random.default_rng(0).uniform(0.1, 0.9, (len(required), 3, 3))
+    shape = (3, 3, 3) if "bmm" in function.__name__ else (3, 3)
+    values = np.random.default_rng(0).uniform(0.1, 0.9, (len(required), *shape))
     return [paddle.to_tensor(each * (1 if dtype == "float32" else 9), dtype) for each in values]
 
 
@@ -34,7 +35,8 @@ def test_a_form_in_place_leaves_the_plain_result_in_the_tensor(name):
     is_integral = name.startswith(("bitwise", "gcd", "lcm", "ldexp"))
     x, *others = operands(getattr(paddle, name), "int64" if is_integral else "float32")
     x = x.float() if name == "ldexp_" else x
-    want = getattr(paddle, name[:-1])(x.clone(), *others)
+    others = [others[0][0]] if name == "fill_diagonal_tensor_" else others
+    want = getattr(x.clone(), name[:-1])(*others)
     assert getattr(x, name)(*others) is x
     np.testing.assert_array_equal(x.numpy(), want.numpy(), strict=True)
 
