@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from kernels_cpu.convolution import WEIGHT_ORDER, output_shape
 from kernels_cpu.convolution.passes import Padding
+from kernels_cpu.convolution.slicewise import Slicewise
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cuda import depthwise, elementwise, layout, tiled_gemm
 from kernels_cuda.batch_norm import batch_norm
 from kernels_cuda.operands import Matrix, Pair, Windows, has_quads, in_fours, padded, target_of
-from kernels_cuda.registry import implements
+from kernels_cuda.registry import implements, kernels
 from kernels_cuda.runtime.array import Order, Shape
 from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.language import divisor
@@ -253,3 +254,9 @@ def conv2d_weight_grad(
     left = tiled_gemm.Operand(source, windows, False)
     tiled_gemm.multiply(rows, left, _matrix(grads), None, target, windows.lines)
     return _deliver(out, accumulate)
+
+
+_slicewise = Slicewise(kernels, lambda like, shape: like.device.empty(shape, like.dtype))
+implements("conv3d")(_slicewise.convolve)
+implements("conv3d_input_grad")(_slicewise.input_grad)
+implements("conv3d_weight_grad")(_slicewise.weight_grad)

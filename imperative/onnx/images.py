@@ -9,7 +9,7 @@ import numpy as np
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import FLOAT32, INT32, INT64
 from imperative.core.op import Spec
-from imperative.core.schema import Padding, Pair, Shape
+from imperative.core.schema import Pair, Shape
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, are_fixed, fixed
 from imperative.ops.convolution import extent_of
@@ -23,27 +23,27 @@ Pool = Callable[[str, str, int], list[str]]
 _PLACINGS = {"centres": "half_pixel", "corners": "align_corners", "origins": "asymmetric"}
 
 
-def _pads(padding: Padding) -> list[int]:
-    return [padding[0], padding[2], padding[1], padding[3]]
+def _pads(padding: Shape) -> list[int]:
+    return [*padding[::2], *padding[1::2]]
 
 
 def _padded(g: GraphBuilder, x: str, padding: tuple[Any, ...], value: str | None = None) -> str:
-    return g.pad(x, [(0, 0), (0, 0), padding[:2], padding[2:]], value)
+    return g.pad(x, [(0, 0), (0, 0), *zip(padding[::2], padding[1::2], strict=True)], value)
 
 
 def _per_channel(g: GraphBuilder, vector: Wire, rank: int) -> str:
     return g.reshape(vector, vector.shape + (1,) * (rank - 2))
 
 
-def _conv2d(
+def _conv(
     g: GraphBuilder,
     x: Wire,
     weight: Wire,
     bias: Wire | None,
     *,
-    stride: Pair,
-    padding: Padding,
-    dilation: Pair,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
 ) -> str:
     channels, each = fixed(x.shape[1], weight.shape[1])
     how = {"strides": stride, "dilations": dilation, "group": channels // each}
@@ -52,29 +52,28 @@ def _conv2d(
     return g("Conv", _padded(g, x, padding), weight, bias, **how)
 
 
-def _conv2d_transpose(
+def _conv_transpose(
     g: GraphBuilder,
     y: Wire,
     weight: Wire,
     bias: Wire | None,
     *,
     x_shape: Shape,
-    stride: Pair,
-    padding: Padding,
-    dilation: Pair,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
 ) -> str:
     channels, each = fixed(x_shape[1], weight.shape[1])
     how = {"strides": stride, "dilations": dilation, "group": channels // each}
-    extent = extent_of(weight.shape, dilation)
-    whole = [(y.shape[2 + i] - 1) * stride[i] + extent[i] for i in (0, 1)]
-    after = [x_shape[2 + i] + padding[2 * i] - whole[i] for i in (0, 1)]
+    extent, axes = extent_of(weight.shape, dilation), range(len(stride))
+    whole = [(y.shape[2 + i] - 1) * stride[i] + extent[i] for i in axes]
+    after = [x_shape[2 + i] + padding[2 * i] - whole[i] for i in axes]
     if are_fixed([*padding, *after]):
-        extra = [after[i] + padding[2 * i + 1] for i in (0, 1)]
+        extra = [after[i] + padding[2 * i + 1] for i in axes]
         return g("ConvTranspose", y, weight, bias, pads=_pads(padding), output_padding=extra, **how)
-    out = _padded(
-        g, g("ConvTranspose", y, weight, **how), (-padding[0], after[0], -padding[2], after[1])
-    )
-    return out if bias is None else g("Add", out, _per_channel(g, bias, 4))
+    sides = tuple(side for i in axes for side in (-padding[2 * i], after[i]))
+    out = _padded(g, g("ConvTranspose", y, weight, **how), sides)
+    return out if bias is None else g("Add", out, _per_channel(g, bias, len(x_shape)))
 
 
 def _even_window(x: Wire, output_size: Pair) -> Any:
@@ -278,8 +277,10 @@ def _grid_sample(
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    "conv2d": _conv2d,
-    "conv2d_transpose": _conv2d_transpose,
+    "conv2d": _conv,
+    "conv3d": _conv,
+    "conv2d_transpose": _conv_transpose,
+    "conv3d_transpose": _conv_transpose,
     "max_pool2d": _max_pool2d,
     "avg_pool2d": _avg_pool2d,
     "max_unpool2d": _max_unpool2d,

@@ -1,31 +1,30 @@
-"""2-D convolution and its transpose. The three passes are each other's gradients, to any order."""
+"""Convolution and its transpose. The three passes are each other's gradients, to any order.
 
-from collections.abc import Sequence
-from typing import Any, TypedDict, Unpack
+There are ops for images and for volumes. A sequence is an image of one row.
+"""
 
-from imperative.core.arguments import (
-    Ints,
-    PaddingLike,
-    integer,
-    integers,
-    is_channels_last,
-    padding_of,
-    pair,
-)
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeAlias, TypedDict, Unpack
+
+from imperative.core.arguments import Ints, PaddingLike, integer, integers
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
-from imperative.core.schema import Padding, Pair, Rank1, Rank4, Shape
+from imperative.core.schema import Count, Margin, Padding, Pair, Rank1, Rank4, Shape
 from imperative.core.tensor import Tensor, shape_of
 from imperative.core.views import as_root
 from imperative.ops.interpolate import resample
 from imperative.ops.manipulation import Copy, permute
-from kernels_cpu.convolution import WEIGHT_ORDER
+from imperative.ops.windows import has_channels_last, per_axis, sides_of
+from kernels_cpu.convolution import weight_order
 
 __all__ = ["conv2d", "conv2d_transpose"]
 
 PADDING_MODES = "zeros", "reflect", "replicate", "circular"
+_TAPS = {1: "length", 2: "h, w", 3: "d, h, w"}
+
+Rank5: TypeAlias = Annotated[Spec, lambda x, _: x.ndim == 5]
 
 
 class Geometry(TypedDict):
@@ -34,13 +33,22 @@ class Geometry(TypedDict):
     dilation: Pair
 
 
-def extent_of(weight_shape: Shape, dilation: Pair) -> Pair:
-    return (weight_shape[2] - 1) * dilation[0] + 1, (weight_shape[3] - 1) * dilation[1] + 1
+class Geometry3d(TypedDict):
+    stride: tuple[Count, Count, Count]
+    padding: tuple[Margin, Margin, Margin, Margin, Margin, Margin]
+    dilation: tuple[Count, Count, Count]
 
 
-def _output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Shape:
-    if len(x) != 4 or len(weight) != 4:
-        raise op_error(ValueError, f"input {list(x)} and weight {list(weight)} must have 4 axes")
+def extent_of(weight_shape: Shape, dilation: Shape) -> Shape:
+    return tuple([(weight_shape[i] - 1) * gap + 1 for i, gap in enumerate(dilation, 2)])
+
+
+def _output_shape(x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Shape:
+    axes = range(len(stride))
+    if not len(x) == len(weight) == len(axes) + 2:
+        raise op_error(
+            ValueError, f"input {list(x)} and weight {list(weight)} must have {len(axes) + 2} axes"
+        )
     if 0 in x[1:] or 0 in weight or x[1] % weight[1] or weight[0] % (x[1] // weight[1]):
         raise op_error(
             ValueError,
@@ -48,108 +56,184 @@ def _output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilat
             "and the number of groups must divide both the channels and the filters",
         )
     extent = extent_of(weight, dilation)
-    padded = x[2] + padding[0] + padding[1], x[3] + padding[2] + padding[3]
-    if extent[0] > padded[0] or extent[1] > padded[1]:
+    padded = [x[2 + i] + padding[2 * i] + padding[2 * i + 1] for i in axes]
+    if any(extent[i] > padded[i] for i in axes):
         raise op_error(
             ValueError,
-            f"the kernel spans {list(extent)}, more than the padded image's {list(padded)}; "
+            f"the kernel spans {list(extent)}, more than the padded image's {padded}; "
             "use a larger image or more padding",
         )
-    return x[0], weight[0], *((padded[i] - extent[i]) // stride[i] + 1 for i in (0, 1))
+    return x[0], weight[0], *((padded[i] - extent[i]) // stride[i] + 1 for i in axes)
 
 
-class Conv2d(Op):
+class _Forward(Op, abstract=True):
     """The number of groups is the ratio of the channels of x and of weight."""
 
-    weight_order = WEIGHT_ORDER
     caches = "weight"
     buffer = "accumulate"
 
-    def infer(x: Rank4, weight: Rank4, bias: Rank1 | None, **geometry: Unpack[Geometry]) -> Spec:
+    def result(x: Spec, weight: Spec, bias: Spec | None, **geometry: Any) -> Spec:
         expect_shape(bias, "bias", weight.shape[:1])
         return Spec(_output_shape(x.shape, weight.shape, **geometry), common_float(x, weight, bias))
 
     def grad_x(dout: Tensor, weight: Tensor, x_spec: Spec, **geometry: Any) -> Tensor:
-        return apply(Conv2dInputGrad, dout, weight, None, x_shape=x_spec.shape, **geometry)
+        return _input_grad(dout, weight, None, x_shape=x_spec.shape, **geometry)
 
     def grad_weight(dout: Tensor, x: Tensor, weight_spec: Spec, **geometry: Any) -> Tensor:
-        return apply(Conv2dWeightGrad, x, dout, weight_shape=weight_spec.shape, **geometry)
+        return _weight_grad(x, dout, weight_shape=weight_spec.shape, **geometry)
 
     def grad_bias(dout: Tensor) -> Tensor:
-        return dout.sum([0, 2, 3])
+        return dout.sum([0, *range(2, dout.ndim)])
 
 
-class Conv2dInputGrad(Op):
+class _InputGrad(Op, abstract=True):
     """y has the shape of the convolution's output. This is also a transposed convolution."""
 
-    saved_as = "conv2d_transpose"
-    weight_order = WEIGHT_ORDER
     buffer = "accumulate"
 
-    def infer(
-        y: Rank4, weight: Rank4, bias: Rank1 | None, *, x_shape: Shape, **geometry: Unpack[Geometry]
-    ) -> Spec:
+    def result(y: Spec, weight: Spec, bias: Spec | None, x_shape: Shape, **geometry: Any) -> Spec:
         expect_shape(y, "the output's gradient", _output_shape(x_shape, weight.shape, **geometry))
         expect_shape(bias, "bias", x_shape[1:2])
         return Spec(x_shape, common_float(y, weight, bias))
 
     def grad_y(dout: Tensor, weight: Tensor, x_shape: Shape, **geometry: Any) -> Tensor:
-        return apply(Conv2d, dout, weight, None, **geometry)
+        return _forward(dout, weight, None, **geometry)
 
     def grad_weight(
         dout: Tensor, y: Tensor, weight_spec: Spec, x_shape: Shape, **geometry: Any
     ) -> Tensor:
-        return apply(Conv2dWeightGrad, dout, y, weight_shape=weight_spec.shape, **geometry)
+        return _weight_grad(dout, y, weight_shape=weight_spec.shape, **geometry)
 
-    grad_bias = Conv2d.grad_bias
+    grad_bias = _Forward.grad_bias
 
 
-class Conv2dWeightGrad(Op, savable=False):
+class _WeightGrad(Op, abstract=True):
     """y has the shape of the convolution's output."""
 
     buffer = "accumulate"
 
-    def infer(x: Rank4, y: Rank4, *, weight_shape: Shape, **geometry: Unpack[Geometry]) -> Spec:
+    def result(x: Spec, y: Spec, weight_shape: Shape, **geometry: Any) -> Spec:
         expect_shape(y, "the output's gradient", _output_shape(x.shape, weight_shape, **geometry))
         return Spec(weight_shape, common_float(x, y))
 
     def grad_x(
         dout: Tensor, y: Tensor, x_spec: Spec, weight_shape: Shape, **geometry: Any
     ) -> Tensor:
-        return apply(Conv2dInputGrad, y, dout, None, x_shape=x_spec.shape, **geometry)
+        return _input_grad(y, dout, None, x_shape=x_spec.shape, **geometry)
 
     def grad_y(dout: Tensor, x: Tensor, weight_shape: Shape, **geometry: Any) -> Tensor:
-        return apply(Conv2d, x, dout, None, **geometry)
+        return _forward(x, dout, None, **geometry)
 
 
-def dilation_under(padding: PaddingLike, dilation: Ints) -> Ints:
-    """Paddle drops the dilation if the padding is "SAME", and models were trained that way."""
-    is_dropped = modes.follows_paddle and isinstance(padding, str) and padding.upper() == "SAME"
-    return 1 if is_dropped else dilation
+class Conv2d(_Forward):
+    weight_order = weight_order(2)
+
+    def infer(x: Rank4, weight: Rank4, bias: Rank1 | None, **geometry: Unpack[Geometry]) -> Spec:
+        return _Forward.result(x, weight, bias, **geometry)
 
 
-def as_images(x: Tensor, data_format: str) -> Tensor:
-    """A batch of images as [N, C, H, W]."""
-    channels_last = is_channels_last(data_format)
-    if len(shape_of(x)) != 4:
+class Conv2dInputGrad(_InputGrad):
+    saved_as = "conv2d_transpose"
+    weight_order = weight_order(2)
+
+    def infer(
+        y: Rank4, weight: Rank4, bias: Rank1 | None, *, x_shape: Shape, **geometry: Unpack[Geometry]
+    ) -> Spec:
+        return _InputGrad.result(y, weight, bias, x_shape, **geometry)
+
+
+class Conv2dWeightGrad(_WeightGrad, savable=False):
+    def infer(x: Rank4, y: Rank4, *, weight_shape: Shape, **geometry: Unpack[Geometry]) -> Spec:
+        return _WeightGrad.result(x, y, weight_shape, **geometry)
+
+
+class Conv3d(_Forward):
+    weight_order = weight_order(3)
+
+    def infer(x: Rank5, weight: Rank5, bias: Rank1 | None, **geometry: Unpack[Geometry3d]) -> Spec:
+        return _Forward.result(x, weight, bias, **geometry)
+
+
+class Conv3dInputGrad(_InputGrad):
+    saved_as = "conv3d_transpose"
+    weight_order = weight_order(3)
+
+    def infer(
+        y: Rank5,
+        weight: Rank5,
+        bias: Rank1 | None,
+        *,
+        x_shape: Shape,
+        **geometry: Unpack[Geometry3d],
+    ) -> Spec:
+        return _InputGrad.result(y, weight, bias, x_shape, **geometry)
+
+
+class Conv3dWeightGrad(_WeightGrad, savable=False):
+    def infer(x: Rank5, y: Rank5, *, weight_shape: Shape, **geometry: Unpack[Geometry3d]) -> Spec:
+        return _WeightGrad.result(x, y, weight_shape, **geometry)
+
+
+def _of_rank(planar: type[Op], solid: type[Op]) -> Callable[..., Tensor]:
+    """Applies the one of two ops that suits the stride."""
+    return lambda *inputs, **attributes: apply(
+        solid if len(attributes["stride"]) == 3 else planar, *inputs, **attributes
+    )
+
+
+_forward = _of_rank(Conv2d, Conv3d)
+_input_grad = _of_rank(Conv2dInputGrad, Conv3dInputGrad)
+_weight_grad = _of_rank(Conv2dWeightGrad, Conv3dWeightGrad)
+
+
+def as_images(x: Tensor, data_format: str, rank: int = 2) -> Tensor:
+    """A batch of sequences, images or volumes, with the channels on axis 1."""
+    channels_last = has_channels_last(data_format, rank)
+    if len(shape_of(x)) != rank + 2:
         raise op_error(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
-    return permute(x, (0, 3, 1, 2)) if channels_last else x
+    return permute(x, (0, rank + 1, *range(1, rank + 1))) if channels_last else x
 
 
 def in_format(images: Tensor, data_format: str) -> Tensor:
     """Undo `as_images`, for the fresh result of an op."""
-    return as_root(permute(images, (0, 2, 3, 1))) if is_channels_last(data_format) else images
+    if data_format[1] == "C":
+        return images
+    return as_root(permute(images, (0, *range(2, len(data_format)), 1)))
 
 
-def in_weight_layout(weight: Tensor, op: type[Op] = Conv2d) -> Tensor:
+def in_weight_layout(weight: Tensor, op: type[Op] | None = None) -> Tensor:
     """A copy that the kernels read, and write gradients for, without rearranging it."""
-    return apply(Copy, weight, order=op.weight_order if weight.ndim == 4 else (2, 1, 0))
+    order = op.weight_order if op and weight.ndim > 3 else weight_order(weight.ndim - 2)
+    return apply(Copy, weight, order=order)
 
 
 def pad_with_pixels(x: Tensor, sides: Sequence[Pair], mode: str) -> Tensor:
     """`sides` is (before, after) for each axis after the channels."""
     sizes = [size + sum(pair) for size, pair in zip(shape_of(x)[2:], sides, strict=True)]
     return resample(x, sizes, [(mode, *pair) for pair in sides])
+
+
+def _dilation(value: Ints, rank: int, padding: PaddingLike) -> Shape:
+    """Paddle drops it if the padding is "SAME", and models were trained that way."""
+    is_dropped = modes.follows_paddle and isinstance(padding, str) and padding.upper() == "SAME"
+    return per_axis(1 if is_dropped else value, rank, "dilation")
+
+
+def _run(
+    run: Callable[..., Tensor],
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    **others: Shape,
+) -> Tensor:
+    if len(stride) > 1:
+        return run(x, weight, bias, stride=stride, padding=padding, dilation=dilation, **others)
+    geometry = (1, *stride), (0, 0, *padding), (1, *dilation)
+    rows = _run(run, x.unsqueeze(2), weight.unsqueeze(2), bias, *geometry, **others)
+    return as_root(rows.squeeze(2))
 
 
 def convolve(
@@ -161,14 +245,16 @@ def convolve(
     dilation: Ints,
     groups: int,
     data_format: str,
-    padding_mode: str,
+    padding_mode: str = "zeros",
+    rank: int = 2,
 ) -> Tensor:
-    """`conv2d` with one of the PADDING_MODES."""
-    images, weight_shape = as_images(x, data_format), shape_of(weight)
+    """A convolution along `rank` axes, with one of the PADDING_MODES."""
+    images, weight_shape = as_images(x, data_format, rank), shape_of(weight)
     groups, shape = integer(groups, "groups", minimum=1), shape_of(images)
-    if len(weight_shape) != 4:
+    if len(weight_shape) != len(shape):
         raise op_error(
-            ValueError, f"weight must be [filters, C / groups, h, w], got {weight.shape}"
+            ValueError,
+            f"weight must be [filters, C / groups, {_TAPS[rank]}], got {weight.shape}",
         )
     if weight_shape[1] * groups != shape[1]:
         raise op_error(
@@ -176,11 +262,60 @@ def convolve(
             f"the input {x.shape} has {shape[1]} channels, but weight {weight.shape} "
             f"with groups={groups} expects {weight_shape[1] * groups}",
         )
-    steps, gaps = pair(stride, "stride"), pair(dilation_under(padding, dilation), "dilation")
-    sides = padding_of(padding, shape[2:], extent_of(weight_shape, gaps), steps, images is not x)
+    steps, gaps = per_axis(stride, rank, "stride"), _dilation(dilation, rank, padding)
+    sides = sides_of(padding, shape[2:], extent_of(weight_shape, gaps), steps, images is not x)
     if padding_mode != "zeros":
-        images, sides = pad_with_pixels(images, [sides[:2], sides[2:]], padding_mode), (0, 0, 0, 0)
-    out = apply(Conv2d, images, weight, bias, stride=steps, padding=sides, dilation=gaps)
+        pairs = list(zip(sides[::2], sides[1::2], strict=True))
+        images, sides = pad_with_pixels(images, pairs, padding_mode), (0,) * len(sides)
+    return in_format(_run(_forward, images, weight, bias, steps, sides, gaps), data_format)
+
+
+def convolve_transposed(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: PaddingLike,
+    dilation: Ints,
+    groups: int,
+    data_format: str,
+    output_padding: Ints,
+    output_size: Ints | None,
+    rank: int = 2,
+) -> Tensor:
+    """A transposed convolution along `rank` axes."""
+    images, weight_shape, axes = as_images(x, data_format, rank), shape_of(weight), range(rank)
+    groups, shape = integer(groups, "groups", minimum=1), shape_of(images)
+    if len(weight_shape) != len(shape) or weight_shape[0] != shape[1] or weight_shape[0] % groups:
+        raise op_error(
+            ValueError,
+            f"the input {x.shape} has {shape[1]} channels, so weight must be [{shape[1]}, filters "
+            f"/ groups, {_TAPS[rank]}], and groups must divide them; got {weight.shape} and "
+            f"groups={groups}",
+        )
+    steps, gaps = per_axis(stride, rank, "stride"), _dilation(dilation, rank, padding)
+    extent = extent_of(weight_shape, gaps)
+    extra = per_axis(output_padding, rank, "output_padding", minimum=0)
+    sides = sides_of(padding, shape[2:], extent, steps, images is not x)
+    least = [(shape[2 + i] - 1) * steps[i] + extent[i] - sum(sides[2 * i :][:2]) for i in axes]
+    size = tuple([least[i] + extra[i] for i in axes])
+    if output_size is not None:
+        if any(extra):
+            raise op_error(ValueError, f"give output_padding ({extra}) or output_size, not both")
+        size = per_axis(integers(output_size, "output_size"), rank, "output_size")
+    if any(n < 1 for n in size):
+        raise op_error(ValueError, f"padding {padding} leaves a size of {list(size)}; use less")
+    is_guess = any(type(n) is not int for n in least)  # the op checks it again with real sizes
+    if not all(
+        extra[i] < steps[i] and (is_guess or 0 <= size[i] - least[i] < steps[i]) for i in axes
+    ):
+        raise op_error(
+            ValueError,
+            f"output_padding or output_size gives {list(size)}, which must be at least {least} and "
+            f"exceed that by less than the stride {list(steps)}",
+        )
+    x_shape = shape[0], weight_shape[1] * groups, *(1,) * (rank == 1), *size
+    out = _run(_input_grad, images, weight, bias, steps, sides, gaps, x_shape=x_shape)
     return in_format(out, data_format)
 
 
@@ -200,7 +335,7 @@ def conv2d(
     `padding` is "SAME", "VALID", one number, [down, across], [top, bottom, left, right], or a pair
     for each axis of `x`.
     """
-    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, "zeros")
+    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
 def conv2d_transpose(
@@ -221,38 +356,5 @@ def conv2d_transpose(
     `padding` is cut from the result. Several sizes convolve to that of `x`; `output_padding`, which
     is under the stride, or else `output_size` chooses among them.
     """
-    images, weight_shape = as_images(x, data_format), shape_of(weight)
-    groups, shape = integer(groups, "groups", minimum=1), shape_of(images)
-    if len(weight_shape) != 4 or weight_shape[0] != shape[1] or weight_shape[0] % groups:
-        raise op_error(
-            ValueError,
-            f"the input {x.shape} has {shape[1]} channels, so weight must be [{shape[1]}, filters "
-            f"/ groups, h, w], and groups must divide them; got {weight.shape} and groups={groups}",
-        )
-    steps, gaps = pair(stride, "stride"), pair(dilation_under(padding, dilation), "dilation")
-    extent, extra = extent_of(weight_shape, gaps), pair(output_padding, "output_padding", minimum=0)
-    sides = padding_of(padding, shape[2:], extent, steps, images is not x)
-    least = [
-        (shape[2 + i] - 1) * steps[i] + extent[i] - sum(sides[2 * i : 2 * i + 2]) for i in (0, 1)
-    ]
-    size = least[0] + extra[0], least[1] + extra[1]
-    if output_size is not None:
-        if any(extra):
-            raise op_error(ValueError, f"give output_padding ({extra}) or output_size, not both")
-        size = pair(integers(output_size, "output_size"), "output_size")
-    if any(n < 1 for n in size):
-        raise op_error(ValueError, f"padding {padding} leaves a size of {list(size)}; use less")
-    is_guess = any(type(n) is not int for n in least)  # the op checks it again with real sizes
-    if not all(
-        extra[i] < steps[i] and (is_guess or 0 <= size[i] - least[i] < steps[i]) for i in (0, 1)
-    ):
-        raise op_error(
-            ValueError,
-            f"output_padding or output_size gives {list(size)}, which must be at least {least} and "
-            f"exceed that by less than the stride {list(steps)}",
-        )
-    out_shape = shape[0], weight_shape[1] * groups, *size
-    geometry = {"stride": steps, "padding": sides, "dilation": gaps}
-    return in_format(
-        apply(Conv2dInputGrad, images, weight, bias, x_shape=out_shape, **geometry), data_format
-    )
+    geometry = stride, padding, dilation, groups, data_format
+    return convolve_transposed(x, weight, bias, *geometry, output_padding, output_size)

@@ -34,18 +34,24 @@ from kernels_cpu.convolution.passes import (
     forward_pass,
 )
 from kernels_cpu.convolution.planar import Planar, planar_cost
+from kernels_cpu.convolution.slicewise import Slicewise
 from kernels_cpu.convolution.trimmed import TrimmedCorrelator, trim, trimmed_cost
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
 from kernels_cpu.layout import CHANNELS_LAST, Order, elements, flat
 from kernels_cpu.microkernel import Epilogue
 from kernels_cpu.reduction import add_copies
-from kernels_cpu.registry import implements
+from kernels_cpu.registry import implements, kernels
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
 
-# [height, width, input channels of a group, filters]: a matrix with a column for each filter.
-WEIGHT_ORDER = (2, 3, 1, 0)
+
+def weight_order(rank: int) -> Order:
+    """[the taps' axes, input channels of a group, filters]: a matrix with a column per filter."""
+    return *range(2, 2 + rank), 1, 0
+
+
+WEIGHT_ORDER = weight_order(2)
 
 Algorithm = TypeVar("Algorithm")
 Options = list[tuple[float, Callable[[], Algorithm]]]  # each one's cost, and what makes it
@@ -242,3 +248,9 @@ def conv2d_weight_grad(
     if copies > 1:
         add_copies(partial, flat(out))
     return _deliver(out, accumulate)
+
+
+_slicewise = Slicewise(kernels, lambda like, shape: pool.empty(shape, like.dtype))
+implements("conv3d")(_slicewise.convolve)
+implements("conv3d_input_grad")(_slicewise.input_grad)
+implements("conv3d_weight_grad")(_slicewise.weight_grad)

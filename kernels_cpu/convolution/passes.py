@@ -112,32 +112,39 @@ def find_zero_taps(weight: Array, taps: int) -> frozenset[int]:
     return frozenset(tap for tap, row in rows if not (row[:_GLANCE].any() or row.any()))
 
 
-def _shifts(taps: int, before: int, dilation: int) -> list[int]:
-    return [tap * dilation - before for tap in range(taps)]
+def forward_axis(size: int, taps: int, stride: int, padding: Shape, dilation: int) -> Axis:
+    shifts = [tap * dilation - padding[0] for tap in range(taps)]
+    outputs = (size + padding[1] - shifts[-1] - 1) // stride + 1
+    return Axis(outputs, stride, list(range(taps)), shifts)
+
+
+def reach(axis: Axis, shift: int, size: int) -> range:
+    """The outputs for which a tap is inside a source of this size."""
+    return range(
+        max(-(shift // axis.stride), 0), min(-((shift - size) // axis.stride), axis.outputs)
+    )
 
 
 def forward_pass(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Pass:
-    axes = []
-    for i in 0, 1:
-        shifts = _shifts(weight[2 + i], padding[2 * i], dilation[i])
-        outputs = (x[2 + i] + padding[2 * i + 1] - shifts[-1] - 1) // stride[i] + 1
-        axes.append(Axis(outputs, stride[i], list(range(len(shifts))), shifts))
-    down, across = axes
+    down, across = (
+        forward_axis(x[2 + i], weight[2 + i], stride[i], padding[2 * i :], dilation[i])
+        for i in (0, 1)
+    )
     out = x[0], weight[0], down.outputs, across.outputs
     return Pass(x, weight, out, [down], [across], dilation != (1, 1), False)
 
 
-def _phases(size: int, forward: Axis) -> list[Axis]:
+def phases_of(size: int, forward: Axis) -> list[Axis]:
     """Input i was read by output (i - shift) / stride, for each tap that makes this whole."""
     phases, stride = [], forward.stride
     for first in range(min(stride, size)):
         taps = [tap for tap, shift in enumerate(forward.shifts) if (first - shift) % stride == 0]
-        reach = [(first - forward.shifts[tap]) // stride for tap in taps]
-        phases.append(Axis(len(range(first, size, stride)), 1, taps, reach, first, stride))
+        shifts = [(first - forward.shifts[tap]) // stride for tap in taps]
+        phases.append(Axis(len(range(first, size, stride)), 1, taps, shifts, first, stride))
     return phases
 
 
 def backward_pass(forward: Pass) -> Pass:
     x = forward.source
-    phases = _phases(x[2], forward.down[0]), _phases(x[3], forward.across[0])
+    phases = phases_of(x[2], forward.down[0]), phases_of(x[3], forward.across[0])
     return Pass(forward.out, forward.weight, x, *phases, forward.is_dilated, True)

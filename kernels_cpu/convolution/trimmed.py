@@ -8,7 +8,7 @@ import itertools
 import math
 
 from kernels_cpu.convolution.direct import LAUNCH_COST, DirectCorrelator, direct_cost
-from kernels_cpu.convolution.passes import Axis, Pass
+from kernels_cpu.convolution.passes import Axis, Pass, reach
 from kernels_cpu.layout import CHANNELS_LAST, elements
 from kernels_cpu.microkernel import Epilogue
 from kernels_cpu.reduction import add_copies
@@ -18,13 +18,6 @@ from kernels_cpu.runtime.simd import LANES
 
 _PACKING_COST = 40  # of a vector of weights, in vector multiplications
 _MOST_TAPS = 256  # more make too many regions to be worth counting
-
-
-def _reach(axis: Axis, shift: int, size: int) -> range:
-    """The outputs for which a tap is inside a source of this size."""
-    return range(
-        max(-(shift // axis.stride), 0), min(-((shift - size) // axis.stride), axis.outputs)
-    )
 
 
 def _part(axis: Axis, outputs: range, chosen: list[int]) -> Axis:
@@ -37,10 +30,10 @@ def _part(axis: Axis, outputs: range, chosen: list[int]) -> Axis:
 def _regions(phases: list[Axis], size: int) -> list[Axis]:
     regions = []
     for axis in phases:
-        reaches = [_reach(axis, shift, size) for shift in axis.shifts]
+        reaches = [reach(axis, shift, size) for shift in axis.shifts]
         cuts = {0, axis.outputs} | {cut for r in reaches if r for cut in (r.start, r.stop)}
         for start, stop in itertools.pairwise(sorted(cuts)):
-            inside = [i for i, reach in enumerate(reaches) if start in reach]
+            inside = [i for i, outputs in enumerate(reaches) if start in outputs]
             regions.append(_part(axis, range(start, stop), inside))
     return regions
 
@@ -75,8 +68,8 @@ class TrimmedCorrelator:
         self._shape = images, height, width, filters
         self._taps: list[tuple[slice, slice, DirectCorrelator] | None] = []
         for y, x in itertools.product(down.taps, across.taps):
-            ys = _reach(down, down.shifts[y], job.source[2])
-            xs = _reach(across, across.shifts[x], job.source[3])
+            ys = reach(down, down.shifts[y], job.source[2])
+            xs = reach(across, across.shifts[x], job.source[3])
             tap = job._replace(
                 weight=(*job.weight[:2], 1, 1),
                 out=(images, filters, len(ys), len(xs)),

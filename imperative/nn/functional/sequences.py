@@ -1,69 +1,13 @@
-"""Convolution and pooling along one axis, as that of images with a height of one."""
+"""Convolution and pooling of sequences, which are [N, C, L] or, as "NLC", [N, L, C]."""
 
-from collections.abc import Callable
 from typing import Any
 
-from imperative.core.arguments import Ints, PaddingLike, integers, one_of
-from imperative.core.errors import op_error
-from imperative.core.tensor import Tensor, shape_of
-from imperative.core.trees import map_leaves
-from imperative.core.views import as_root
-from imperative.ops import pooling
-from imperative.ops.convolution import conv2d_transpose, convolve
+from imperative.core.arguments import Ints, PaddingLike
+from imperative.core.tensor import Tensor
+from imperative.ops.convolution import convolve, convolve_transposed
+from imperative.ops.pooling import adaptive, sliding, unpool
 
-
-def as_pair(value: Ints | None, name: str, height: int = 1) -> Any:
-    if value is None:
-        return None
-    if len(numbers := integers(value, name)) != 1:
-        raise op_error(ValueError, f"{name} must be one integer, got {value}")
-    return height, numbers[0]
-
-
-def _padding(value: Any, data_format: str = "NCL") -> PaddingLike:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list | tuple) and len(value) == 3 and isinstance(value[0], list | tuple):
-        return [*value[: data_format.index("L")], (0, 0), *value[data_format.index("L") :]]
-    if len(numbers := integers(value, "padding")) not in (1, 2):
-        raise op_error(ValueError, f"padding must be one integer or two, got {value}")
-    return 0, 0, numbers[0], numbers[-1]
-
-
-def _as_image(x: Tensor, data_format: str, function: Callable[[Tensor, str], Any]) -> Any:
-    axis = one_of(data_format, "data_format", ("NCL", "NLC")).index("L")
-    if len(shape_of(x)) != 3:
-        raise op_error(ValueError, f"the input must be [{', '.join(data_format)}], got {x.shape}")
-    result = function(x.unsqueeze(axis), data_format.replace("L", "HW"))
-    return map_leaves(lambda out: as_root(out.squeeze(axis)), result)
-
-
-def _filters(weight: Tensor) -> Tensor:
-    if len(shape_of(weight)) != 3:
-        raise op_error(ValueError, f"weight must have 3 axes, got {weight.shape}")
-    return weight.unsqueeze(2)
-
-
-def convolve_sequence(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Ints,
-    padding: PaddingLike,
-    dilation: Ints,
-    groups: int,
-    data_format: str,
-    padding_mode: str,
-) -> Tensor:
-    def run(images: Tensor, form: str) -> Tensor:
-        geometry = (
-            as_pair(stride, "stride"),
-            _padding(padding, data_format),
-            as_pair(dilation, "dilation"),
-        )
-        return convolve(images, _filters(weight), bias, *geometry, groups, form, padding_mode)
-
-    return _as_image(x, data_format, run)  # type: ignore[no-any-return]
+__all__ = ["max_unpool1d"]
 
 
 def conv1d(
@@ -78,9 +22,7 @@ def conv1d(
     name: str | None = None,
 ) -> Tensor:
     """`conv2d` for sequences. Two numbers for `padding` are before and after."""
-    return convolve_sequence(
-        x, weight, bias, stride, padding, dilation, groups, data_format, "zeros"
-    )
+    return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, rank=1)
 
 
 def conv1d_transpose(
@@ -97,20 +39,8 @@ def conv1d_transpose(
     name: str | None = None,
 ) -> Tensor:
     """`conv2d_transpose` for sequences."""
-
-    def run(images: Tensor, form: str) -> Tensor:
-        sides = _padding(padding, data_format), as_pair(output_padding, "output_padding", 0)
-        steps, gaps = as_pair(stride, "stride"), as_pair(dilation, "dilation")
-        size = as_pair(output_size, "output_size")
-        return conv2d_transpose(
-            images, _filters(weight), bias, steps, *sides, gaps, groups, size, form
-        )
-
-    return _as_image(x, data_format, run)  # type: ignore[no-any-return]
-
-
-def _window(kernel_size: Ints, stride: Ints | None, padding: PaddingLike) -> tuple[Any, Any, Any]:
-    return as_pair(kernel_size, "kernel_size"), as_pair(stride, "stride"), _padding(padding)
+    geometry = stride, padding, dilation, groups, data_format
+    return convolve_transposed(x, weight, bias, *geometry, output_padding, output_size, rank=1)
 
 
 def max_pool1d(
@@ -123,8 +53,25 @@ def max_pool1d(
     name: str | None = None,
 ) -> Any:
     """`max_pool2d` for sequences."""
-    window = _window(kernel_size, stride, padding)
-    return _as_image(x, "NCL", lambda x, _: pooling.max_pool2d(x, *window, return_mask, ceil_mode))
+    return sliding(1, x, kernel_size, stride, padding, ceil_mode, "NCL").maxima(return_mask)
+
+
+def max_unpool1d(
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    data_format: str = "NCL",
+    output_size: Ints | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`max_unpool2d` for sequences.
+
+    >>> F.max_unpool1d(paddle.to_tensor([[[5.0, 7.0]]]), paddle.to_tensor([[[1, 2]]]), 2).tolist()
+    [[[0.0, 5.0, 7.0, 0.0]]]
+    """
+    return unpool(1, x, indices, kernel_size, stride, padding, data_format, output_size)
 
 
 def avg_pool1d(
@@ -137,19 +84,16 @@ def avg_pool1d(
     name: str | None = None,
 ) -> Any:
     """`avg_pool2d` for sequences."""
-    window = _window(kernel_size, stride, padding)
-    return _as_image(x, "NCL", lambda x, _: pooling.avg_pool2d(x, *window, ceil_mode, exclusive))
+    return sliding(1, x, kernel_size, stride, padding, ceil_mode, "NCL").means(exclusive)
 
 
 def adaptive_avg_pool1d(x: Tensor, output_size: Ints, name: str | None = None) -> Any:
     """`adaptive_avg_pool2d` for sequences."""
-    size = as_pair(output_size, "output_size")
-    return _as_image(x, "NCL", lambda x, _: pooling.adaptive_avg_pool2d(x, size))
+    return adaptive(1, x, output_size, "NCL").means()
 
 
 def adaptive_max_pool1d(
     x: Tensor, output_size: Ints, return_mask: bool = False, name: str | None = None
 ) -> Any:
     """`adaptive_max_pool2d` for sequences."""
-    size = as_pair(output_size, "output_size")
-    return _as_image(x, "NCL", lambda x, _: pooling.adaptive_max_pool2d(x, size, return_mask))
+    return adaptive(1, x, output_size, "NCL").maxima(return_mask)

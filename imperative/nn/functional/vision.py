@@ -1,23 +1,27 @@
 """Resizing, warping and regrouping the pixels of images."""
 
 import functools
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 from imperative.core.arguments import Ints, integer, integers, number, one_of, pair
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import NumpyDType, is_floating
+from imperative.core.dtypes import INT64, NumpyDType, is_floating
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
+from imperative.core.op import common_float
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same, maximum
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.views import as_root
-from imperative.nn.functional.padding import copied_along
+from imperative.nn.functional.padding import copied_along, pad
 from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.convolution import as_images, in_format
 from imperative.ops.creation import arange, full, on_device_of
 from imperative.ops.formulas import formula
+from imperative.ops.gathering import coordinates
 from imperative.ops.interpolate import GridSample, resample
 from imperative.ops.joining import stack
 from imperative.ops.manipulation import Copy, broadcast, permute, with_shape
@@ -101,6 +105,9 @@ def interpolate(
         (f"smooth {kind}", scale) if antialias else (kind, scale, placing)
         for scale in ([None] * len(old) if recompute_scale_factor else scales)
     ]
+    if modes.follows_paddle and kind in ("linear", "cubic") and not antialias:
+        first = kind, None, "corners"  # Paddle takes the first pixel for a lone output
+        rules = [first if is_same(n, 1) else rule for n, rule in zip(sizes, rules, strict=True)]
     return in_own_format(resampled(images, sizes, rules), data_format)
 
 
@@ -127,13 +134,16 @@ def _coordinates(count: int, dtype: NumpyDType, align_corners: bool) -> Tensor:
 def affine_grid(
     theta: Tensor, out_shape: Ints, align_corners: bool = True, name: str | None = None
 ) -> Tensor:
-    """The grid for `grid_sample` that maps each output point (x, y, 1) through a [2, 3] matrix."""
+    """The grid for `grid_sample` that maps each output point (x, y, 1) through a [2, 3] matrix.
+
+    For volumes, `out_shape` is [N, C, D, H, W], and a [3, 4] matrix maps (x, y, z, 1).
+    """
     shape = integers(out_shape, "out_shape", minimum=0)
     if len(shape) not in (4, 5) or shape_of(theta) != (shape[0], len(shape) - 2, len(shape) - 1):
         raise op_error(
             ValueError,
             f"needs theta [N, 2, 3] and out_shape [N, C, H, W], got {theta.shape} and "
-            f"{list(shape)}",
+            f"{list(shape)}; for volumes, they are [N, 3, 4] and [N, C, D, H, W]",
         )
     count, sizes, rank = shape[0], shape[2:], len(shape) - 2
     moved, points = theta[:, None, :, rank], 1
@@ -147,14 +157,62 @@ def affine_grid(
     return with_shape(moved, (count, *sizes, rank))
 
 
+def _as_pixels(grid: Tensor, size: Tensor, align_corners: bool) -> Tensor:
+    return (grid + 1) * (size - 1) / 2 if align_corners else ((grid + 1) * size - 1) / 2
+
+
 @formula
 def _folded(grid: Tensor, size: Tensor, reflects: bool, align_corners: bool) -> Tensor:
     """Coordinates as pixels within the image."""
     if reflects:  # about -1 and 1
         phase = grid + 1 - 4 * ((grid + 1) / 4).floor()
         grid = (grid.abs() <= 1).where(grid, 1 - (phase - 2).abs())
-    pixel = (grid + 1) * (size - 1) / 2 if align_corners else ((grid + 1) * size - 1) / 2
+    pixel = _as_pixels(grid, size, align_corners)
     return (pixel <= 0).where(0, (pixel >= size - 1).where(size - 1, pixel))
+
+
+@formula
+def _blended(low: Tensor, high: Tensor, fraction: Tensor) -> Tensor:
+    return low * (1 - fraction) + high * fraction
+
+
+def _sample_volumes(
+    x: Tensor, grid: Tensor, nearest: bool, padding_mode: str, align_corners: bool
+) -> Tensor:
+    """The volumes get a frame of zeros, into which points outside them are moved."""
+    (count, channels, *size), shape = shape_of(x), shape_of(grid)
+    if len(shape) != 5 or (shape[0], shape[4]) != (count, 3) or 0 in size:
+        raise op_error(
+            ValueError,
+            "needs volumes [N, C, D, H, W] with at least one voxel and a grid [N, d, h, w, 3], "
+            f"got {x.shape} and {grid.shape}",
+        )
+    dtype = common_float(spec_of(x), spec_of(grid))
+    framed = pad(permute(x, (0, 2, 3, 4, 1)), [0, 0, *[1, 2] * 3, 0, 0])
+    voxels = with_shape(framed, (math.prod(shape_of(framed)[:4]), channels))
+    first, fractions = coordinates(grid, count, 0, 4), []
+    for axis, length in enumerate(size):
+        with on_device_of(grid):
+            line, edge = grid[..., 2 - axis], full([], length, dtype)
+        if padding_mode == "zeros":
+            pixel = _as_pixels(line, edge, align_corners)
+        else:
+            pixel = _folded(line, edge, padding_mode == "reflection", align_corners)
+        pixel = ((pixel >= -1) & (pixel < edge)).where(pixel, edge)
+        low = (pixel.round() if nearest else pixel.floor()).detach()
+        first = first * (length + 3) + low.astype(INT64) + 1
+        fractions.append((pixel - low).unsqueeze(-1))
+    steps = (size[1] + 3) * (size[2] + 3), size[2] + 3, 1
+
+    def read(corner: Tensor, axis: int) -> Tensor:
+        if axis == 3:
+            return voxels[corner]
+        sides = read(corner, axis + 1), read(corner + steps[axis], axis + 1)
+        return _blended(*sides, fractions[axis])
+
+    # As for images, the nearest voxel gives the grid a gradient of zero.
+    samples = voxels[first] + 0 * sum(fractions) if nearest else read(first, 0)
+    return as_root(permute(samples, (0, 4, 1, 2, 3)))
 
 
 def grid_sample(
@@ -168,11 +226,13 @@ def grid_sample(
     """Read images at the points (x, y) of a grid [N, h, w, 2], in which the image spans -1 to 1.
 
     `mode` is "bilinear" or "nearest". `padding_mode` is "zeros", "border" or "reflection". A point
-    that is NaN reads 0.
+    that is NaN reads 0. Volumes [N, C, D, H, W] take a grid [N, d, h, w, 3] of points (x, y, z).
     """
     nearest = one_of(mode, "mode", ("bilinear", "nearest")) == "nearest"
     placing = "corners" if align_corners else "edges"
     one_of(padding_mode, "padding_mode", ("zeros", "border", "reflection"))
+    if len(shape_of(x)) == 5:
+        return _sample_volumes(x, grid, nearest, padding_mode, bool(align_corners))
     if padding_mode != "zeros" and len(shape_of(x)) == 4 and shape_of(grid)[3:] == (2,):
         with on_device_of(grid):  # a whole row of them, so that the kernel's rows are long
             sizes = [full(shape_of(grid)[2:3], shape_of(x)[i], dtype_of(grid)) for i in (3, 2)]

@@ -1,26 +1,23 @@
 """Convolution layers."""
 
 import math
-from typing import Any
 
-from imperative.core.arguments import (
-    Ints,
-    PaddingLike,
-    integer,
-    is_channels_last,
-    one_of,
-    padding_of,
-    pair,
-)
+from imperative.core.arguments import Ints, PaddingLike, integer, one_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
 from imperative.ir.static_builder import initializing, take_over
-from imperative.nn import functional as F
-from imperative.nn.functional.sequences import as_pair, convolve_sequence
 from imperative.nn.initializer import Normal
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
-from imperative.ops.convolution import PADDING_MODES, convolve, in_weight_layout
+from imperative.ops.convolution import (
+    PADDING_MODES,
+    convolve,
+    convolve_transposed,
+    in_weight_layout,
+)
+from imperative.ops.windows import FORMATS, has_channels_last, per_axis, sides_of
+
+__all__ = ["Conv3D", "Conv3DTranspose"]
 
 
 class _Convolution(Layer):
@@ -52,11 +49,13 @@ class _Convolution(Layer):
                 f"{type(self).__name__}: groups={groups} must divide both "
                 f"in_channels={in_channels} and out_channels={out_channels}"
             )
-        self._kernel_size = self._sizes(kernel_size, "kernel_size")
-        self._stride = self._sizes(stride, "stride")
-        self._dilation = self._sizes(dilation, "dilation")
-        if self._rank == 2:  # to fail early
-            padding_of(padding, (1, 1), (1, 1), (1, 1), is_channels_last(data_format))
+        self._kernel_size = per_axis(kernel_size, self._rank, "kernel_size")
+        self._stride = per_axis(stride, self._rank, "stride")
+        self._dilation = per_axis(dilation, self._rank, "dilation")
+        data_format = self._own_format(data_format)
+        ones = (1,) * self._rank
+        is_last = has_channels_last(data_format, self._rank)
+        sides_of(padding, ones, ones, ones, is_last)  # to fail early
         self._padding, self._data_format = padding, data_format
         self._padding_mode = one_of(padding_mode, "padding_mode", PADDING_MODES)
 
@@ -71,12 +70,18 @@ class _Convolution(Layer):
             take_over(self.weight, in_weight_layout(self.weight.detach()))
         self.bias = self.create_parameter([out_channels], bias and bias_attr, is_bias=True)
 
-    def _sizes(self, value: Ints, name: str) -> tuple[int, ...]:
-        return pair(value, name) if self._rank == 2 else pair(as_pair(value, name), name)[1:]
+    def _own_format(self, data_format: str) -> str:
+        """The default, "NCHW", means channels first at any rank."""
+        return FORMATS[self._rank][0] if data_format == "NCHW" else data_format
 
-    def _geometry(self) -> dict[str, Any]:
-        names = "stride", "padding", "dilation", "groups", "data_format"
-        return {name: getattr(self, f"_{name}") for name in names}
+    def _geometry(self) -> tuple[Ints, PaddingLike, Ints, int, str]:
+        data_format = self._own_format(self._data_format)
+        return self._stride, self._padding, self._dilation, self._groups, data_format
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(
+            x, self.weight, self.bias, *self._geometry(), self._padding_mode, self._rank
+        )
 
     def extra_repr(self) -> str:
         return (
@@ -92,30 +97,25 @@ class Conv2D(_Convolution):
     `padding_mode` is "zeros", "reflect", "replicate" or "circular".
     """
 
-    _paddle_names = underscored(_updated_padding="_padding")
-
-    def forward(self, x: Tensor) -> Tensor:
-        geometry = self._stride, self._padding, self._dilation, self._groups
-        return convolve(x, self.weight, self.bias, *geometry, self._data_format, self._padding_mode)
-
 
 class Conv1D(_Convolution):
     """`Conv2D` for sequences. `data_format` is "NCL", the default, or "NLC"."""
 
     _rank = 1
 
-    def forward(self, x: Tensor) -> Tensor:
-        geometry: Any = self._geometry() | {"data_format": self._data_format.replace("NCHW", "NCL")}
-        return convolve_sequence(
-            x, self.weight, self.bias, **geometry, padding_mode=self._padding_mode
-        )
+
+class Conv3D(_Convolution):
+    """`Conv2D` for volumes. `data_format` is "NCDHW", the default, or "NDHWC".
+
+    >>> nn.Conv3D(1, 8, 3, padding=1)(paddle.zeros([2, 1, 4, 5, 6])).shape
+    [2, 8, 4, 5, 6]
+    """
+
+    _rank = 3
 
 
-class Conv2DTranspose(_Convolution):
-    """`functional.conv2d_transpose`, with a weight of [in, out / groups, height, width]."""
-
+class _TransposedConvolution(_Convolution):
     _is_transposed = True
-    _paddle_names = underscored(output_padding="_output_padding")
 
     def __init__(
         self,
@@ -137,23 +137,24 @@ class Conv2DTranspose(_Convolution):
 
     def forward(self, x: Tensor, output_size: Ints | None = None) -> Tensor:
         """`output_size` takes the place of `output_padding`."""
-        function = F.conv2d_transpose if self._rank == 2 else F.conv1d_transpose
-        extra = self._output_padding if output_size is None else 0
-        return function(
-            x,
-            self.weight,
-            self.bias,
-            output_padding=extra,
-            output_size=output_size,
-            **self._geometry(),
-        )
+        sizes = self._output_padding if output_size is None else 0, output_size
+        return convolve_transposed(x, self.weight, self.bias, *self._geometry(), *sizes, self._rank)
 
 
-class Conv1DTranspose(_Convolution):
+class Conv2DTranspose(_TransposedConvolution):
+    """`functional.conv2d_transpose`, with a weight of [in, out / groups, height, width]."""
+
+
+class Conv3DTranspose(_TransposedConvolution):
+    """`Conv2DTranspose` for volumes. `data_format` is "NCDHW", the default, or "NDHWC"."""
+
+    _rank = 3
+
+
+class Conv1DTranspose(_TransposedConvolution):
     """`Conv2DTranspose` for sequences. As in Paddle, `groups` comes before `dilation`."""
 
-    _rank, _is_transposed = 1, True
-    _paddle_names = underscored(output_padding="_output_padding")
+    _rank = 1
 
     def __init__(
         self,
@@ -169,8 +170,5 @@ class Conv1DTranspose(_Convolution):
         bias_attr: AttrLike = None,
         data_format: str = "NCL",
     ) -> None:
-        sizes = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
-        super().__init__(*sizes, "zeros", weight_attr, bias_attr, data_format)
-        self._output_padding = output_padding
-
-    forward = Conv2DTranspose.forward
+        sizes = in_channels, out_channels, kernel_size, stride, padding, output_padding
+        super().__init__(*sizes, dilation, groups, weight_attr, bias_attr, data_format)

@@ -1,166 +1,48 @@
 """Pooling as layers."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
+from imperative.nn.functional import pooling, sequences, volumes
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer, underscored
+from imperative.ops.pooling import GridSize
+
+__all__ = [
+    "AdaptiveAvgPool3D", "AdaptiveMaxPool3D", "AvgPool3D", "FractionalMaxPool2D",
+    "FractionalMaxPool3D", "LPPool1D", "LPPool2D", "MaxPool3D", "MaxUnPool1D", "MaxUnPool3D",
+]  # fmt: skip
 
 
-class MaxPool2D(Layer):
-    """See `functional.max_pool2d`."""
+class _Pooling(FunctionLayer):
+    """The names of its settings come from the function, since older pickles lack them."""
 
-    _paddle_names = underscored(ksize="kernel_size")
+    _shown: tuple[str, ...] = "kernel_size", "stride", "padding"
 
-    def __init__(
-        self,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: PaddingLike = 0,
-        return_mask: bool = False,
-        ceil_mode: bool = False,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self.kernel_size = kernel_size
-        self.stride = stride
-        self.padding = padding
-        self.return_mask = return_mask
-        self.ceil_mode = ceil_mode
-        self.data_format = data_format
-
-    def forward(self, x: Tensor) -> Any:
-        return F.max_pool2d(
-            x,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.return_mask,
-            self.ceil_mode,
-            self.data_format,
-        )
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None) -> None:
+        super().__init_subclass__(function)
+        if function is not None:
+            cls._setting_names = tuple(inspect.signature(function).parameters)[1:-1]
 
     def extra_repr(self) -> str:
-        return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
 
 
-class AvgPool2D(Layer):
-    """See `functional.avg_pool2d`."""
-
-    _paddle_names = underscored(ksize="kernel_size", divisor="divisor_override")
-
-    def __init__(
-        self,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: PaddingLike = 0,
-        ceil_mode: bool = False,
-        exclusive: bool = True,
-        divisor_override: float | None = None,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self.kernel_size = kernel_size
-        self.stride = stride
-        self.padding = padding
-        self.ceil_mode = ceil_mode
-        self.exclusive = exclusive
-        self.divisor_override = divisor_override
-        self.data_format = data_format
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.avg_pool2d(
-            x,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.ceil_mode,
-            self.exclusive,
-            self.divisor_override,
-            self.data_format,
-        )
-
-    def extra_repr(self) -> str:
-        return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+class _Adaptive(_Pooling):
+    _shown = ("output_size",)
 
 
-class AdaptiveAvgPool2D(Layer):
-    """See `functional.adaptive_avg_pool2d`."""
-
-    _paddle_names = underscored("output_size", "data_format")
-    _name = None  # which PaddleClas's subclass passes on
-
-    def __init__(
-        self,
-        output_size: int | Sequence[int | None],
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self.output_size = output_size
-        self.data_format = data_format
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(x, self.output_size, self.data_format)
-
-    def extra_repr(self) -> str:
-        return f"output_size={self.output_size}"
-
-
-class AdaptiveMaxPool2D(Layer):
-    """See `functional.adaptive_max_pool2d`."""
-
-    _paddle_names = underscored("output_size", "return_mask")
-
-    def __init__(
-        self,
-        output_size: int | Sequence[int | None],
-        return_mask: bool = False,
-        name: str | None = None,
-    ) -> None:
-        super().__init__()
-        self.output_size = output_size
-        self.return_mask = return_mask
-
-    def forward(self, x: Tensor) -> Any:
-        return F.adaptive_max_pool2d(x, self.output_size, self.return_mask)
-
-    def extra_repr(self) -> str:
-        return f"output_size={self.output_size}"
-
-
-class MaxUnPool2D(FunctionLayer, function=F.max_unpool2d):
-    _paddle_names = underscored(ksize="kernel_size")
-
-    def __init__(
-        self,
-        kernel_size: Ints,
-        stride: Ints | None = None,
-        padding: Ints = 0,
-        data_format: str = "NCHW",
-        output_size: Ints | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(
-            kernel_size=kernel_size,
-            stride=stride,
-            padding=padding,
-            data_format=data_format,
-            output_size=output_size,
-        )
-
+class _Unpooling(FunctionLayer):
     def forward(self, x: Tensor, indices: Tensor, output_size: Ints | None = None) -> Any:
         return super().forward(
             x, indices, **({} if output_size is None else {"output_size": output_size})
         )
 
 
-class MaxPool1D(FunctionLayer, function=F.max_pool1d):
+class MaxPool1D(FunctionLayer, function=sequences.max_pool1d):
     def __init__(
         self,
         kernel_size: Ints,
@@ -179,7 +61,49 @@ class MaxPool1D(FunctionLayer, function=F.max_pool1d):
         )
 
 
-class AvgPool1D(FunctionLayer, function=F.avg_pool1d):
+class MaxPool2D(_Pooling, function=F.max_pool2d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            return_mask=return_mask,
+            ceil_mode=ceil_mode,
+            data_format=data_format,
+        )
+
+
+class MaxPool3D(_Pooling, function=volumes.max_pool3d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        return_mask: bool = False,
+        ceil_mode: bool = False,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            return_mask=return_mask,
+            ceil_mode=ceil_mode,
+            data_format=data_format,
+        )
+
+
+class AvgPool1D(FunctionLayer, function=sequences.avg_pool1d):
     def __init__(
         self,
         kernel_size: Ints,
@@ -198,13 +122,220 @@ class AvgPool1D(FunctionLayer, function=F.avg_pool1d):
         )
 
 
-class AdaptiveAvgPool1D(FunctionLayer, function=F.adaptive_avg_pool1d):
+class AvgPool2D(_Pooling, function=F.avg_pool2d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        divisor_override: float | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            exclusive=exclusive,
+            divisor_override=divisor_override,
+            data_format=data_format,
+        )
+
+
+class AvgPool3D(_Pooling, function=volumes.avg_pool3d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        ceil_mode: bool = False,
+        exclusive: bool = True,
+        divisor_override: float | None = None,
+        data_format: str = "NCDHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            exclusive=exclusive,
+            divisor_override=divisor_override,
+            data_format=data_format,
+        )
+
+
+class AdaptiveAvgPool1D(FunctionLayer, function=sequences.adaptive_avg_pool1d):
     def __init__(self, output_size: Ints, name: str | None = None) -> None:
         super().__init__(output_size=output_size)
 
 
-class AdaptiveMaxPool1D(FunctionLayer, function=F.adaptive_max_pool1d):
+class AdaptiveAvgPool2D(_Adaptive, function=F.adaptive_avg_pool2d):
+    def __init__(
+        self, output_size: GridSize, data_format: str = "NCHW", name: str | None = None
+    ) -> None:
+        super().__init__(output_size=output_size, data_format=data_format)
+
+
+class AdaptiveAvgPool3D(_Adaptive, function=volumes.adaptive_avg_pool3d):
+    def __init__(
+        self, output_size: GridSize, data_format: str = "NCDHW", name: str | None = None
+    ) -> None:
+        super().__init__(output_size=output_size, data_format=data_format)
+
+
+class AdaptiveMaxPool1D(FunctionLayer, function=sequences.adaptive_max_pool1d):
     def __init__(
         self, output_size: Ints, return_mask: bool = False, name: str | None = None
     ) -> None:
         super().__init__(output_size=output_size, return_mask=return_mask)
+
+
+class AdaptiveMaxPool2D(_Adaptive, function=F.adaptive_max_pool2d):
+    def __init__(
+        self, output_size: GridSize, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(output_size=output_size, return_mask=return_mask)
+
+
+class AdaptiveMaxPool3D(_Adaptive, function=volumes.adaptive_max_pool3d):
+    def __init__(
+        self, output_size: GridSize, return_mask: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(output_size=output_size, return_mask=return_mask)
+
+
+class MaxUnPool1D(_Unpooling, function=sequences.max_unpool1d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCL",
+        output_size: Ints | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+        )
+
+
+class MaxUnPool2D(_Unpooling, function=F.max_unpool2d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCHW",
+        output_size: Ints | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+        )
+
+
+class MaxUnPool3D(_Unpooling, function=volumes.max_unpool3d):
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        data_format: str = "NCDHW",
+        output_size: Ints | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            data_format=data_format,
+            output_size=output_size,
+        )
+
+
+class LPPool1D(FunctionLayer, function=pooling.lp_pool1d):
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        ceil_mode: bool = False,
+        data_format: str = "NCL",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            norm_type=norm_type,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            data_format=data_format,
+        )
+
+
+class LPPool2D(FunctionLayer, function=pooling.lp_pool2d):
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
+        ceil_mode: bool = False,
+        data_format: str = "NCHW",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            norm_type=norm_type,
+            kernel_size=kernel_size,
+            stride=stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            data_format=data_format,
+        )
+
+
+class FractionalMaxPool2D(FunctionLayer, function=pooling.fractional_max_pool2d):
+    def __init__(
+        self,
+        output_size: GridSize,
+        kernel_size: Ints | None = None,
+        random_u: float | None = None,
+        return_mask: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            output_size=output_size,
+            kernel_size=kernel_size,
+            random_u=random_u,
+            return_mask=return_mask,
+        )
+
+
+class FractionalMaxPool3D(FunctionLayer, function=pooling.fractional_max_pool3d):
+    def __init__(
+        self,
+        output_size: GridSize,
+        kernel_size: Ints | None = None,
+        random_u: float | None = None,
+        return_mask: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            output_size=output_size,
+            kernel_size=kernel_size,
+            random_u=random_u,
+            return_mask=return_mask,
+        )

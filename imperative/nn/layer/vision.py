@@ -6,7 +6,6 @@ from imperative.core.arguments import Ints, integers
 from imperative.nn import functional as F
 from imperative.nn.functional.vision import Factors
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import underscored
 
 
 class Upsample(FunctionLayer, function=F.interpolate):
@@ -59,7 +58,6 @@ class UpsamplingNearest2D(Upsample):
 
 
 class _Padding(FunctionLayer, function=F.pad):
-    _paddle_names = underscored("mode", "data_format", padding="pad")
     _sides: int
 
     def __init__(self, padding: Ints, **settings: Any) -> None:
@@ -117,8 +115,6 @@ class ZeroPad2D(Pad2D):
 
 
 class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
-    _paddle_names = underscored("upscale_factor", "data_format")
-
     def __init__(
         self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
     ) -> None:
