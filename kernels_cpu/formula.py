@@ -49,7 +49,7 @@ FUNCTIONS = (
 )
 BINARY_FUNCTIONS = (
     *("floor_divide", "gelu_grad", "maximum", "minimum", "power", "remainder"),
-    "strong_multiply",
+    *("atan2", "copysign", "hypot", "strong_multiply"),
 )
 EXPRESSIONS |= {name: name + "({})" for name in FUNCTIONS}
 EXPRESSIONS |= {name: name + "({}, {})" for name in BINARY_FUNCTIONS}

@@ -230,3 +230,30 @@ def randint(state: Array, *, shape: Shape, dtype: np.dtype[Any], low: int, high:
 @implements("randperm")
 def randperm(state: Array, *, count: int) -> Array:
     return _numpy_generator(state).permutation(count)
+
+
+def _expect_between(x: Array, name: str, low: float, high: float) -> None:
+    if (wrong := x[~((x >= low) & (x <= high))]).size:
+        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {wrong[0]!s}")
+
+
+@implements("poisson")
+def poisson(state: Array, rate: Array) -> Array:
+    _expect_between(rate, "a Poisson distribution's rate", 0, 1e18)
+    return np.asarray(_numpy_generator(state).poisson(rate), rate.dtype)
+
+
+@implements("binomial")
+def binomial(state: Array, count: Array, chance: Array) -> Array:
+    _expect_between(count, "a binomial distribution's count", 0, 1e18)
+    _expect_between(chance, "a binomial distribution's probability", 0, 1)
+    return np.asarray(_numpy_generator(state).binomial(count.astype(np.int64), chance), np.int64)
+
+
+@implements("standard_gamma")
+def standard_gamma(state: Array, shape: Array) -> Array:
+    """A draw that would underflow is the least normal number, whose logarithm is finite."""
+    limits = np.finfo(shape.dtype)
+    _expect_between(shape, "a gamma distribution's shape", limits.smallest_subnormal, limits.max)
+    drawn = _numpy_generator(state).standard_gamma(shape)
+    return np.asarray(np.maximum(drawn, limits.tiny), shape.dtype)

@@ -93,6 +93,21 @@ def minimum(x: Any, y: Any) -> Any:
 
 
 @helper
+def atan2(x: Any, y: Any) -> Any:
+    return math.atan2(x, y)
+
+
+@helper
+def hypot(x: Any, y: Any) -> Any:
+    return math.hypot(x, y)
+
+
+@helper
+def copysign(x: Any, y: Any) -> Any:
+    return math.copysign(x, y)
+
+
+@helper
 def bitwise_and(x: int, y: int) -> int:
     return x & y
 

@@ -79,6 +79,32 @@ def _strong_multiply(g: GraphBuilder, x: Wire, y: Wire) -> str:
     return g("Where", is_kept, product, g.constant(0, x.dtype))
 
 
+def _copysign(g: GraphBuilder, x: str, y: Wire) -> str:
+    """By a product, since onnxruntime's Where loses the sign of a zero."""
+    zero, one, minus_one = (g.constant(n, y.dtype) for n in (0, 1, -1))
+    is_negative = g("Or", g("Less", y, zero), g("Less", g("Reciprocal", y), zero))
+    return g("Mul", g("Abs", x), g("Where", is_negative, minus_one, one))
+
+
+def _ratio_of_sizes(g: GraphBuilder, above: str, below: str) -> str:
+    """That of two zeros is 0, and of two infinities 1."""
+    return g("Where", g("Equal", above, below), g("Sign", above), g("Div", above, below))
+
+
+def _atan2(g: GraphBuilder, x: Wire, y: Wire) -> str:
+    angle = g("Atan", _ratio_of_sizes(g, g("Abs", x), g("Abs", y)))
+    is_left = g("Less", _copysign(g, g.constant(1, y.dtype), y), g.constant(0, y.dtype))
+    return _copysign(g, g("Where", is_left, g("Sub", g.constant(np.pi, x.dtype), angle), angle), x)
+
+
+def _hypot(g: GraphBuilder, x: Wire, y: Wire) -> str:
+    width, height = g("Abs", x), g("Abs", y)
+    is_wide = g("Less", height, width)
+    longer, shorter = g("Where", is_wide, width, height), g("Where", is_wide, height, width)
+    ratio = _ratio_of_sizes(g, shorter, longer)
+    return g("Mul", longer, g("Sqrt", g("Add", g("Mul", ratio, ratio), g.constant(1, x.dtype))))
+
+
 def _less_equal(g: GraphBuilder, x: Wire, y: Wire) -> str:
     return g("Or", g("Less", x, y), g("Equal", x, y))
 
@@ -132,6 +158,9 @@ _NUMERIC: dict[str, Callable[..., str]] = {
 RULES: dict[str, Callable[..., Any]] = {
     **{name: widened(rule) for name, rule in _NUMERIC.items()},
     **{f"bitwise_{kind.lower()}": _logical(kind) for kind in ("And", "Or", "Xor", "Not")},
+    "atan2": _atan2,
+    "copysign": _copysign,
+    "hypot": _hypot,
     "select": _select,
     "strong_multiply": _strong_multiply,
     "matmul_no_nan": _matmul_no_nan,

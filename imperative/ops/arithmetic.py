@@ -83,6 +83,12 @@ def as_float(x: Tensor) -> Tensor:
     return x if is_floating(dtype_of(x)) else x.astype(dtypes.resolve(None))
 
 
+def float_pair(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
+    """Two tensors of one float dtype."""
+    x, y = promote(x, y)
+    return as_float(x), as_float(y)
+
+
 def whole(value: Any) -> Any:
     """A float such as 2.0 as an int, so that integers which meet it stay exact."""
     is_whole = isinstance(value, float | np.floating) and value.is_integer()
@@ -118,6 +124,11 @@ class NumericBinary(Binary, abstract=True):
         if x.dtype.kind == "b":
             raise op_error(TypeError, f"expected numbers, got {x} and {y}; convert with astype")
         return Binary.infer(x, y)
+
+
+class FloatBinary(Binary, abstract=True):
+    def infer(x: Spec, y: Spec) -> Spec:
+        return Spec(broadcast_shape(x.shape, y.shape), common_float(x, y))
 
 
 class Add(Binary):
@@ -159,14 +170,11 @@ class Multiply(Binary):
         return _factor_grad(dout, x, y_spec.shape)
 
 
-class StrongMultiply(Binary):
+class StrongMultiply(FloatBinary):
     """x * y with a strong zero: 0 times infinity is 0. An operand that is NaN still gives NaN."""
 
     saved_as = "strong_multiply"
     buffer = "into"
-
-    def infer(x: Spec, y: Spec) -> Spec:
-        return Spec(broadcast_shape(x.shape, y.shape), common_float(x, y))
 
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
         return strong_multiply(dout, y)
@@ -244,12 +252,18 @@ class Minimum(Binary):
         return _share(dout, x, y)
 
 
-def add(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
+    """`x + alpha * y`."""
+    if alpha != 1:
+        y = y * alpha
     out = repeat_binary(Add, x, y)
     return apply(Add, *promote(x, y)) if out is None else out
 
 
-def subtract(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
+    """`x - alpha * y`."""
+    if alpha != 1:
+        y = y * alpha
     out = repeat_binary(Subtract, x, y)
     return apply(Subtract, *promote(x, y)) if out is None else out
 
@@ -276,7 +290,7 @@ def divide(
         x, y = promote(x, y)
         rounds_up = one_of(rounding_mode, "rounding_mode", ("floor", "trunc")) == "trunc"
         return x // y + (((x < 0) != (y < 0)) & (x % y != 0)) if rounds_up else x // y
-    return apply(Divide, *map(as_float, promote(x, y)))
+    return apply(Divide, *float_pair(x, y))
 
 
 def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:

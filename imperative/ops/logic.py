@@ -24,8 +24,9 @@ from imperative.ops.inplace import into
 
 __all__ = [
     "allclose", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "equal_all",
-    "greater_equal", "greater_than", "isclose", "isfinite", "isinf", "isnan", "less_equal",
-    "less_than", "logical_and", "logical_not", "logical_or", "not_equal",
+    "greater_equal", "greater_than", "isclose", "isfinite", "isinf", "isnan", "isneginf",
+    "isposinf", "less_equal", "less_than", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "not_equal",
 ]  # fmt: skip
 
 
@@ -149,6 +150,11 @@ def logical_or(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
     return not_equal(x, 0) | not_equal(y, 0)
 
 
+def logical_xor(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """Where exactly one of the two is not 0."""
+    return bitwise_xor(not_equal(x, 0), not_equal(y, 0))
+
+
 def logical_not(x: Tensor, *, name: str | None = None) -> Tensor:
     return equal(x, 0)
 
@@ -157,8 +163,18 @@ def isnan(x: Tensor, name: str | None = None) -> Tensor:
     return not_equal(x, x)
 
 
+def isposinf(x: Tensor, name: str | None = None) -> Tensor:
+    """Where `x` is +inf."""
+    return equal(x, math.inf)
+
+
+def isneginf(x: Tensor, name: str | None = None) -> Tensor:
+    """Where `x` is -inf."""
+    return equal(x, -math.inf)
+
+
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
-    return equal(x, math.inf) | equal(x, -math.inf)
+    return isposinf(x) | isneginf(x)
 
 
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:

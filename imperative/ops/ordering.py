@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core import dtypes
-from imperative.core.arguments import axis_of, integer, takes_dim
+from imperative.core.arguments import axis_of, integer, one_of, takes_dim
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
@@ -16,10 +16,13 @@ from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import tensor_on_device_of, zeros_like
 from imperative.ops.gathering import take_along_axis
-from imperative.ops.reduction import without_axes
+from imperative.ops.reduction import index_dtype, without_axes
 from kernels_cpu import kernels
 
-__all__ = ["argsort", "cumsum", "kthvalue", "median", "sort", "topk", "unique"]
+__all__ = [
+    "argsort", "cumsum", "kthvalue", "median", "msort", "sort", "topk", "unique",
+    "unique_consecutive",
+]  # fmt: skip
 
 
 class Argsort(Op):
@@ -81,6 +84,11 @@ def sort(
     return take_along_axis(x, order, axis) if x.ndim else x.clone()
 
 
+def msort(input: Tensor) -> Tensor:
+    """Sort along the first axis."""
+    return sort(input, 0)
+
+
 def _axis_holding(x: Tensor, axis: int | None, k: int, least: int) -> tuple[int, int]:
     """The axis, by default the last, and a `k` that it is long enough for."""
     shape, count = shape_of(x), integer(k, "k", minimum=least)
@@ -132,13 +140,41 @@ def cumsum(
     return apply(Cumsum, x, axis=along) if x.ndim else x.clone()
 
 
+def _lower_median(x: Tensor, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    along = axis_of(axis, x.ndim)
+    if not x.ndim:
+        return _ranked(x, along, False, 0, 1)
+    middle = maximum(shape_of(x)[along] - 1, 0) // 2
+    positions = apply(Argsort, x, axis=along, descending=False, start=middle, stop=middle + 1)
+    if is_floating(dtype_of(x)):
+        has_nan = x.isnan().any(along, keepdim=True)
+        positions = has_nan.where(x.argmax(along, keepdim=True), positions)
+    values = take_along_axis(x, positions, along)
+    return without_axes(values, (along,), keepdim), without_axes(positions, (along,), keepdim)
+
+
 @takes_dim
 def median(
-    x: Tensor, axis: int | None = None, keepdim: bool = False, *, name: str | None = None
-) -> Tensor:
-    """Of an even number of values, the mean of the middle two."""
+    x: Tensor,
+    axis: int | None = None,
+    keepdim: bool = False,
+    mode: str = "avg",
+    name: str | None = None,
+) -> Any:
+    """The middle value. Of an even number, it is the mean of the middle two. NaN wins.
+
+    With `mode="min"` it is the lower of those, and an `axis` gives its positions too.
+
+    >>> x = to_tensor([4.0, 1.0, 2.0, 3.0])
+    >>> median(x).item(), median(x, mode="min").item()
+    (2.5, 2.0)
+    """
+    if one_of(mode, "mode", ("avg", "min")) == "min":
+        if axis is not None:
+            return _lower_median(x, axis, keepdim)
+        return _lower_median(x.flatten(), 0, False)[0].reshape([1] * x.ndim if keepdim else [])
     wide = x if is_floating(dtype_of(x)) else x.astype(dtypes.INT64)
-    values = wide.flatten() if axis is None else wide
+    values = wide.flatten() if axis is None or not x.ndim else wide
     along = axis_of(axis or 0, values.ndim)
     count = shape_of(values)[along]
     below = maximum(count - 1, 0) // 2
@@ -147,7 +183,7 @@ def median(
     if is_floating(dtype_of(x)):
         out = out.isinf().where((middle / 2).mean(along, keepdim) * 2, out)  # the sum may overflow
         out = values.isnan().any(along, keepdim).where(np.nan, out)
-    return out.reshape([1] * x.ndim) if axis is None and keepdim else out
+    return out.reshape([1] * x.ndim) if keepdim and (axis is None or not x.ndim) else out
 
 
 def _distinct(array: Any, has_index: bool, has_inverse: bool, axis: int | None) -> Any:
@@ -179,3 +215,31 @@ def unique(
     others = [tensor_on_device_of(x, each.ravel(), dtype) for each in wanted]
     distinct = tensor_on_device_of(x, values, dtype_of(x))
     return (distinct, *others) if others else distinct
+
+
+def unique_consecutive(
+    x: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    dtype: DTypeLike = "int64",
+    name: str | None = None,
+) -> Any:
+    """The first of each run of equal values or slices. It reads the tensor, and has no gradient.
+
+    It can also give the run that each element is in, and the length of each run.
+
+    >>> [part.tolist() for part in unique_consecutive(to_tensor([1, 1, 2, 1]), return_counts=True)]
+    [[1, 2, 1], [2, 1, 1]]
+    """
+    along = 0 if axis is None else axis_of(axis, len(shape_of(x)))
+    array = x.numpy().ravel() if axis is None or not x.ndim else x.numpy()
+    slices = np.moveaxis(array, along, 0)
+    is_new = np.ones(len(slices), bool)
+    is_new[1:] = (slices[1:] != slices[:-1]).any(tuple(range(1, slices.ndim)))
+    starts = np.flatnonzero(is_new)
+    found = [is_new.cumsum() - 1] if return_inverse else []
+    found += [np.diff(starts, append=len(slices))] if return_counts else []
+    others = [tensor_on_device_of(x, each, index_dtype(dtype)) for each in found]
+    firsts = tensor_on_device_of(x, array.take(starts, along), dtype_of(x))
+    return (firsts, *others) if others else firsts

@@ -10,7 +10,7 @@ import numpy as np
 
 from imperative.core import devices, dtypes
 from imperative.core.arguments import Ints, integer, integers, number
-from imperative.core.dispatch import apply, builder_for
+from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.locks import locks
@@ -19,8 +19,10 @@ from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import AnyDType, FloatDType, Shape, Size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float, promote
-from imperative.ops.creation import on_device_of, placeable, to_tensor, zeros_like
+from imperative.ops.checking import expect_values
+from imperative.ops.creation import on_device_of, placeable, to_tensor
 from imperative.ops.formulas import formula
+from imperative.ops.searching import count_below
 
 __all__ = [
     "bernoulli", "get_cuda_rng_state", "get_rng_state", "manual_seed", "multinomial", "normal",
@@ -202,11 +204,10 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
 def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
     """1 with the probability in `x`, or with `p`, and otherwise 0."""
     chance = x if p is None else p if isinstance(p, Tensor) else number(p, "p", 0, 1)
-    # To read them would break a trace, or wait for a GPU.
-    if isinstance(chance, Tensor) and builder_for(chance) is None and chance.place.is_cpu_place():
-        values = chance.numpy()
-        if (wrong := values[~((values >= 0) & (values <= 1))]).size:
-            raise op_error(ValueError, f"{wrong[0]} is no probability; apply sigmoid or clip")
+    if isinstance(chance, Tensor):
+        expect_values(
+            chance, lambda p: (p >= 0) & (p <= 1), "is no probability; apply sigmoid or clip"
+        )
     with on_device_of(x):
         return (rand(shape_of(x), dtype_of(x)) < chance).astype(dtype_of(x))
 
@@ -229,7 +230,7 @@ def multinomial(
     if replacement:
         may_overflow = dtype_of(x) == dtypes.FLOAT64
         totals = (weights / weights.max(-1, keepdim=True) if may_overflow else weights).cumsum(-1)
-        return _first_above(totals, fractions * totals[..., -1:])
+        return count_below(totals[..., :-1], fractions * totals[..., -1:], or_equal=True)
     return _ringing_times(fractions, weights).topk(count, largest=False)[1]
 
 
@@ -247,15 +248,6 @@ def _ringing_times(fractions: Tensor, weights: Tensor) -> Tensor:
     In logarithms, the time of the smallest weight is still finite.
     """
     return (weights > 0).where((-(-fractions).log1p()).log() - weights.log(), math.inf)
-
-
-def _first_above(totals: Tensor, targets: Tensor) -> Tensor:
-    """A binary search of each rising row of `totals`, whose last is above all its `targets`."""
-    found, last = zeros_like(targets, "int64"), int(shape_of(totals)[-1]) - 1
-    for bit in reversed(range(last.bit_length())):
-        probe = (found + (2**bit - 1)).clip(max=last)
-        found = (totals.take_along_axis(probe, -1) <= targets).where(probe + 1, found)
-    return found
 
 
 def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

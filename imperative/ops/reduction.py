@@ -3,7 +3,7 @@
 import math
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, axes_of, axis_of, one_of, takes_dim
+from imperative.core.arguments import Ints, axes_of, axis_of, number, one_of, takes_dim
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
@@ -23,12 +23,12 @@ from imperative.ops.joining import concat
 from imperative.ops.manipulation import astype, broadcast, squeeze, with_shape
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod", "std", "sum",
-    "var",
+    "all", "amax", "amin", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod",
+    "std", "sum", "var",
 ]  # fmt: skip
 
 
-def _reduced(shape: Shape, axes: Shape, keepdim: bool) -> Shape:
+def reduced_shape(shape: Shape, axes: Shape, keepdim: bool) -> Shape:
     return tuple([1 if i in axes else n for i, n in enumerate(shape) if keepdim or i not in axes])
 
 
@@ -36,12 +36,12 @@ def _with_axes(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
     """Make a result broadcast against the tensor that it came from."""
     if reduced.ndim in (0, len(shape)):
         return reduced
-    return with_shape(reduced, _reduced(shape, axes, keepdim=True))
+    return with_shape(reduced, reduced_shape(shape, axes, keepdim=True))
 
 
 class ReduceSum(Op):
     def infer(x: Spec, *, axes: Axes, keepdim: bool) -> Spec:
-        return Spec(_reduced(x.shape, axes, keepdim), x.dtype)
+        return Spec(reduced_shape(x.shape, axes, keepdim), x.dtype)
 
     def grad_x(dout: Tensor, x_spec: Spec, axes: Shape) -> Tensor:
         return broadcast(_with_axes(dout, x_spec.shape, axes), x_spec.shape)
@@ -51,7 +51,7 @@ class Extreme(Op, abstract=True):
     def infer(x: Spec, *, axes: Axes, keepdim: bool) -> Spec:
         if 0 in [x.shape[axis] for axis in axes]:
             raise op_error(ValueError, f"axes {list(axes)} of {x} must hold at least one element")
-        return Spec(_reduced(x.shape, axes, keepdim), x.dtype)
+        return Spec(reduced_shape(x.shape, axes, keepdim), x.dtype)
 
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
         shape = shape_of(x)
@@ -76,7 +76,7 @@ class ReduceProd(Op):
     saved_as = "reduce_prod"  # the rounds depend on the sizes
 
     def infer(x: Spec, *, axes: Axes) -> Spec:
-        return Spec(_reduced(x.shape, axes, keepdim=True), common_float(x))
+        return Spec(reduced_shape(x.shape, axes, keepdim=True), common_float(x))
 
     def decompose(x: Tensor, *, axes: Shape) -> Tensor:
         return _product_in_rounds(x, axes)
@@ -119,7 +119,7 @@ class RootSumSquares(Op):
     saved_as = "root_sum_squares"
 
     def infer(x: Spec, *, axes: Axes, divisor: Size) -> Spec:
-        return Spec(_reduced(x.shape, axes, keepdim=True), common_float(x))
+        return Spec(reduced_shape(x.shape, axes, keepdim=True), common_float(x))
 
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, divisor: int) -> Tensor:
         is_zero, finite = out == 0, out.minimum(float(dtypes.finfo(dtype_of(out)).max))
@@ -184,8 +184,16 @@ def sum(
 
 @takes_dim
 def mean(
-    x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
+    x: Tensor,
+    axis: Ints | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
+    """The average, after a conversion to `dtype` if that is given."""
+    if dtype is not None:
+        return astype(mean(astype(x, dtype), axis, keepdim), dtype)
     if is_floating(dtype_of(x)):
         return _reduce(ReduceSum, x, axis, keepdim) / _count(x, axis)
     total = exactly(lambda part: _reduce(ReduceSum, part, axis, keepdim), x)
@@ -218,8 +226,22 @@ def var(
     unbiased: bool = True,
     keepdim: bool = False,
     name: str | None = None,
+    *,
+    correction: float = 1,
 ) -> Tensor:
-    axes, divisor = axes_of(axis, len(shape_of(x))), maximum(_count(x, axis) - bool(unbiased), 0)
+    """The sum of squared deviations, over the count less `correction`, or less 0 if not `unbiased`.
+
+    >>> var(to_tensor([1.0, 3.0])).item(), var(to_tensor([1.0, 3.0]), correction=0).item()
+    (2.0, 1.0)
+    """
+    if unbiased is not None and not unbiased:
+        if correction not in (0, 1):
+            raise op_error(ValueError, f"give unbiased=False or correction={correction}, not both")
+        correction = 0
+    lost, axes = number(correction, "correction"), axes_of(axis, len(shape_of(x)))
+    divisor = maximum(_count(x, axis) - math.ceil(lost), 0)
+    if fraction := math.ceil(lost) - lost:
+        divisor = divisor + fraction if _count(x, axis) > lost else 0
     kept = _squared_deviations(x, _first_values(x, axes), *axes)
     return _as_result(without_axes(kept, axes, keepdim) / divisor, x)
 
@@ -267,11 +289,14 @@ def all(
     return ~any(~astype(x, dtypes.BOOL), axis, keepdim)
 
 
+def index_dtype(dtype: DTypeLike) -> str:
+    return one_of(dtypes.resolve(dtype).name, "dtype", ("int32", "int64"))
+
+
 def _position(
     x: Tensor, axis: int | None, keepdim: bool, dtype: DTypeLike, largest: bool
 ) -> Tensor:
-    rank = len(shape_of(x))
-    one_of(dtypes.resolve(dtype).name, "dtype", ("int32", "int64"))
+    rank, dtype = len(shape_of(x)), index_dtype(dtype)
     along = 0 if axis is None else axis_of(axis, rank)
     if axis is None or not rank:
         found = apply(ArgExtreme, x.flatten(), axis=0, keepdim=False, largest=largest)
@@ -340,3 +365,7 @@ def prod(
     else:
         kept = _product_in_rounds(x.clone(), axes)
     return into(out, without_axes(kept, axes, keepdim))
+
+
+amax = max
+amin = min

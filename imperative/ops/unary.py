@@ -8,7 +8,7 @@ from imperative.core.dispatch import apply, apply_all, repeat_binary
 from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
-from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float, pow, strong_multiply
 from imperative.ops.creation import scalar_like, zeros_like
 from imperative.ops.formulas import Fused, formula
@@ -27,6 +27,7 @@ __all__ = [
     "log2",
     "log10",
     "neg",
+    "positive",
     "reciprocal",
     "round",
     "rsqrt",
@@ -211,6 +212,12 @@ class Leak(Op):
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Negative, x)
+
+
+def positive(x: Tensor, name: str | None = None) -> Tensor:
+    """`+x`, which is `x` itself."""
+    Unary.infer(Spec(shape_of(x), dtype_of(x)))
+    return x
 
 
 def abs(x: Tensor, name: str | None = None) -> Tensor:

@@ -283,6 +283,30 @@ def _sine(x: Lanes, name: str, shift: float) -> Lanes:
     return out.unless(abs(x) > 2**20, lambda: x.from_libm(name))
 
 
+def _atan2(y: Lanes, x: Lanes) -> Lanes:
+    """The series about the nearest multiple of pi / 4."""
+    is_steep, width, height = abs(y) > abs(x), abs(x), abs(y)
+    slope = height.put(is_steep, width) / width.put(is_steep, height)
+    slope = slope.put(width == height, 1).put((y == 0) & (x == 0), 0)
+    is_diagonal = slope > math.tan(math.pi / 8)
+    rest = slope.put(is_diagonal, (slope - 1) / (slope + 1))
+    square, count = rest * rest, 9 if x.is_single else 20
+    series = square.polynomial([(-1) ** n / (2 * n + 1) for n in range(1, count)])
+    angle = (rest * square).fma(series, rest)
+    angle = angle.put(is_diagonal, angle + math.pi / 4)
+    angle = angle.put(is_steep, math.pi / 2 - angle)
+    return angle.put(x.like(1).llvm("copysign", x) < 0, math.pi - angle).llvm("copysign", y)
+
+
+def _hypot(x: Lanes, y: Lanes) -> Lanes:
+    """The squares of float32 are in range in float64."""
+    if not x.is_single:
+        return x.from_libm("hypot", y)
+    a, b = x.converted(is_single=False), y.converted(is_single=False)
+    length = a.fma(a, b * b).llvm("sqrt").converted(is_single=True)
+    return length.put((abs(x) == math.inf) | (abs(y) == math.inf), math.inf)
+
+
 # The usual exponents, and those of their gradients.
 _SHORTCUTS: dict[float, Callable[[Lanes], Lanes]] = {
     0.5: lambda x: x.llvm("sqrt"),
@@ -381,6 +405,9 @@ gelu = _for_kernels(_gelu)
 gelu_grad = _for_kernels(_gelu_grad)
 sin = _for_kernels(lambda x: _sine(x, "sin", 0), "sin")
 cos = _for_kernels(lambda x: _sine(x, "cos", 0.5), "cos")
+atan2 = _for_kernels(_atan2)
+hypot = _for_kernels(_hypot)
+copysign = _for_kernels(lambda x, y: x.llvm("copysign", y), "copysign")
 floor = _for_kernels(lambda x: x.llvm("floor"), "floor")
 ceil = _for_kernels(lambda x: x.llvm("ceil"))
 rint = _for_kernels(lambda x: x.llvm("rint"))

@@ -1,0 +1,129 @@
+"""Draws from distributions other than the uniform and the normal."""
+
+import math
+from typing import Any
+
+from imperative.core import dtypes
+from imperative.core.arguments import Ints, integers, number
+from imperative.core.dispatch import apply
+from imperative.core.dtypes import FLOAT64, INT64, DTypeLike
+from imperative.core.errors import op_error
+from imperative.core.op import Spec, common_float
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ops.arithmetic import FloatBinary, as_float, strong_multiply
+from imperative.ops.checking import expect_values
+from imperative.ops.creation import on_device_of
+from imperative.ops.random import Draw, State, normal, randint, random_state, uniform
+from imperative.ops.special import gamma_density, gammainc_slope
+
+__all__ = ["binomial", "log_normal", "poisson", "randint_like", "standard_gamma"]
+
+
+class Poisson(Draw):
+    on_host = True
+
+    def infer(state: State, rate: Spec) -> Spec:
+        return Spec(rate.shape, common_float(rate))
+
+
+class Binomial(Draw):
+    on_host = True
+
+    def infer(state: State, count: Spec, chance: Spec) -> Spec:
+        return Spec(FloatBinary.infer(count, chance).shape, INT64)
+
+
+class StandardGamma(Draw):
+    """The gradient holds each draw's quantile fixed (Figurnov, Mohamed and Mnih, 2018)."""
+
+    on_host = True
+
+    def infer(state: State, shape: Spec) -> Spec:
+        return Spec(shape.shape, common_float(shape))
+
+    def grad_shape(dout: Tensor, shape: Tensor, out: Tensor) -> Tensor:
+        slope = -gammainc_slope(shape, out) / gamma_density(shape, out)
+        return strong_multiply(dout, slope.astype(dtype_of(out)))
+
+
+def poisson(x: Tensor, name: str | None = None) -> Tensor:
+    """Counts from Poisson distributions whose means are `x`, in its dtype."""
+    return apply(Poisson, random_state(), as_float(x.detach()))
+
+
+def binomial(count: Tensor, prob: Tensor, name: str | None = None) -> Tensor:
+    """How many of `count` trials succeed, each with the probability `prob`, as int64."""
+    return apply(Binomial, random_state(), count.astype(FLOAT64), prob.astype(FLOAT64))
+
+
+def standard_gamma(x: Tensor, name: str | None = None) -> Tensor:
+    """Draws from gamma distributions whose shapes are `x` and whose rate is 1.
+
+    They are never 0, and have the reparameterization gradient.
+    """
+    return apply(StandardGamma, random_state(), as_float(x))
+
+
+def log_normal(
+    mean: float | Tensor = 1.0,
+    std: float | Tensor = 2.0,
+    shape: Ints | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`exp(normal(mean, std, shape))`: the parameters are those of the logarithm."""
+    return normal(mean, std, shape).exp()
+
+
+def open_uniform(shape: Ints, dtype: DTypeLike | None) -> Tensor:
+    """Uniform on (0, 1), so that the logarithms of it and of 1 minus it are finite."""
+    return uniform(shape, dtype, float(dtypes.finfo(dtypes.resolve_float(dtype)).eps) / 4, 1.0)
+
+
+def exponential(shape: Ints, dtype: DTypeLike | None, lam: float = 1.0) -> Tensor:
+    """Positive waiting times at the rate `lam`."""
+    times = -open_uniform(shape, FLOAT64).log() / number(lam, "lam", low=math.ulp(0))
+    return times.astype(dtypes.resolve_float(dtype))
+
+
+def cauchy(shape: Ints, dtype: DTypeLike | None, loc: float = 0, scale: float = 1) -> Tensor:
+    slopes = ((open_uniform(shape, FLOAT64) - 0.5) * math.pi).tan()
+    values = slopes * number(scale, "scale", low=math.ulp(0)) + number(loc, "loc")
+    return values.astype(dtypes.resolve_float(dtype))
+
+
+def geometric(shape: Ints, dtype: DTypeLike | None, probs: float | Tensor) -> Tensor:
+    """How many trials it takes to succeed once: 1, 2, 3..."""
+    if isinstance(probs, Tensor):
+        expect_values(probs, lambda p: (p > 0) & (p <= 1), "is no probability above 0")
+        rate: Any = -(-probs.detach().astype(FLOAT64)).log1p()
+    else:
+        chance = number(probs, "probs", math.ulp(0), 1)
+        rate = -math.log1p(-chance) if chance < 1 else math.inf
+    return (exponential(shape, FLOAT64).divide(rate).floor() + 1).astype(dtypes.resolve(dtype))
+
+
+def whole_numbers(shape: Ints, dtype: DTypeLike, low: int = 0, high: int | None = None) -> Tensor:
+    """Uniform on [low, high) in any dtype. By default it goes as high as that holds them all."""
+    resolved = dtypes.resolve(dtype)
+    if resolved.kind in "iu":
+        return randint(low, dtypes.iinfo(resolved).max + 1 if high is None else high, shape, dtype)
+    most = 1 if resolved.kind == "b" else int(2 / float(dtypes.finfo(resolved).eps))
+    low, high = integers([low, most + 1 if high is None else high], "a bound")
+    if resolved.kind != "b" and max(-low, high - 1) > most:
+        raise op_error(
+            ValueError, f"{resolved} cannot hold every integer from {low} to {high}; use int64"
+        )
+    return randint(low, high, shape).astype(resolved)
+
+
+def randint_like(
+    x: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Integers from [low, high), or from [0, low), in the shape and by default the dtype of `x`."""
+    low, high = (0, low) if high is None else (low, high)
+    with on_device_of(x):
+        return whole_numbers(shape_of(x), dtypes.resolve(dtype, dtype_of(x)), low, high)
