@@ -43,7 +43,7 @@ def _recurrence(
         for row in range(length):
             for column in range(width):
                 i = start + row * inner + column
-                state = np.float64(peek(terms, i))
+                state: float = np.float64(peek(terms, i))
                 if row:
                     state = _advanced(peek(states, column), peek(factors, i), state)
                 states[np.uint64(column)] = out[np.uint64(i)] = state

@@ -356,15 +356,21 @@ def scale(
     scale: Operand = 1.0,
     bias: float = 0.0,
     bias_after_scale: bool = True,
-    *,
+    act: str | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
+    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`.
+
+    `act` names an activation to apply to that: "gelu", "relu", "sigmoid" or "tanh".
+    """
 
     def scaled(values: Tensor, factor: Operand, offset: float) -> Tensor:
         out = values * factor + offset if bias_after_scale else (values + offset) * factor
         return out.astype(dtype_of(x))
 
+    if act is not None:
+        activation = OPS[one_of(act, "act", ("gelu", "relu", "sigmoid", "tanh"))]
+        return apply(activation, as_float(scaled(x, scale, bias)))
     if is_floating(dtype_of(x)):
         return scaled(x, scale, bias)
     factor, offset, wide = whole(scale), whole(bias), x.astype(dtypes.INT64)

@@ -4,19 +4,32 @@ import math
 from typing import Any
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, integers, number
+from imperative.core.arguments import Ints, integer, integers, number, one_of
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import FLOAT64, INT64, DTypeLike
 from imperative.core.errors import op_error
+from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Spec, common_float
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import FloatBinary, as_float, strong_multiply
 from imperative.ops.checking import expect_values
 from imperative.ops.creation import on_device_of
-from imperative.ops.random import Draw, State, normal, randint, random_state, uniform
+from imperative.ops.joining import stack
+from imperative.ops.random import (
+    Draw,
+    State,
+    Uniform,
+    draw,
+    new_state,
+    normal,
+    randint,
+    random_state,
+    uniform,
+)
+from imperative.ops.searching import count_below
 from imperative.ops.special import gamma_density, gammainc_slope
 
-__all__ = ["binomial", "log_normal", "poisson", "randint_like", "standard_gamma"]
+__all__ = ["binomial", "log_normal", "poisson", "randint_like", "standard_gamma", "top_p_sampling"]
 
 
 class Poisson(Draw):
@@ -127,3 +140,60 @@ def randint_like(
     low, high = (0, low) if high is None else (low, high)
     with on_device_of(x):
         return whole_numbers(shape_of(x), dtypes.resolve(dtype, dtype_of(x)), low, high)
+
+
+def _row_fractions(rows: int, seeds: Tensor | None, seed: int) -> Tensor:
+    """A uniform draw for each row, as [rows, 1]."""
+
+    def drawn(shape: Ints, seed: int) -> Tensor:
+        return draw(
+            Uniform, shape, FLOAT64, None if seed == -1 else new_state(seed), low=0.0, high=1.0
+        )
+
+    if seeds is None:
+        return drawn([rows, 1], integer(seed, "seed"))
+    return stack([drawn([1], each) for each in seeds.flatten().tolist()])
+
+
+@broadcasts_plainly
+def top_p_sampling(
+    x: Tensor,
+    ps: Tensor,
+    threshold: Tensor | None = None,
+    topp_seed: Tensor | None = None,
+    seed: int = -1,
+    k: int = 0,
+    mode: str = "truncated",
+    return_top: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, ...]:
+    """Nucleus sampling: draw from each row's likeliest classes, whose probabilities add up to `ps`.
+
+    `x` is probabilities [rows, classes], and `ps`, `threshold` and `topp_seed` have a number for
+    each row. It gives the drawn probabilities and classes, as [rows, 1], and with `return_top`
+    those of the `k` likeliest too. The class that passes `ps` counts only up to there, unless
+    `mode` is "non-truncated". No class below `threshold` is drawn, except the likeliest.
+
+    >>> top_p_sampling(to_tensor([[0.1, 0.7, 0.2]]), to_tensor([0.5]))[1].tolist()
+    [[1]]
+    """
+    given = [each for each in (ps, threshold, topp_seed) if each is not None]
+    if x.ndim != 2 or any(math.prod(shape_of(each)) != shape_of(x)[0] for each in given):
+        raise op_error(
+            ValueError,
+            "needs probabilities [rows, classes] and settings with a number for each row, "
+            f"got {x.shape} and {[each.shape for each in given]}",
+        )
+    classes = x.argsort(-1, descending=True)
+    ordered = x.detach().take_along_axis(classes, -1)
+    room = ps.reshape([-1, 1]) - (ordered.cumsum(-1, FLOAT64) - ordered)
+    is_cut = one_of(mode, "mode", ("truncated", "non-truncated")) == "truncated"
+    weights = (room > 0).where(room.minimum(ordered) if is_cut else ordered, 0)
+    if threshold is not None:
+        weights = (ordered >= threshold.reshape([-1, 1])).where(weights, 0)
+    totals = weights.cumsum(-1, FLOAT64)
+    with on_device_of(x):
+        targets = (1 - _row_fractions(shape_of(x)[0], topp_seed, seed)) * totals[:, -1:]
+    rank = count_below(totals[:, :-1], targets, or_equal=False)
+    found = ordered.take_along_axis(rank, -1), classes.take_along_axis(rank, -1)
+    return (*found, *x.detach().topk(k)) if return_top else found

@@ -106,7 +106,7 @@ def histogram(
     x, count = _samples(input), integer(bins, "bins", minimum=1)
     _expect_weights(weight, shape_of(x))
     low, high = _span(x, None if min == max else (min, max))
-    place = ((x - low) * count / (high - low)).floor().fmin(count - 1)
+    place = ((x - low) * count / (high - low)).floor().clip(max=count - 1)
     totals = _totals(((x >= low) & (x <= high)).where(place, count).astype(INT64), count, weight)
     if density:
         totals = totals.astype(FLOAT64) / totals.sum() * count / (high - low)
@@ -173,5 +173,7 @@ def histogramdd(
     if density:
         totals = totals.astype(FLOAT64) / totals.sum()
         for axis, own in enumerate(edges):
-            totals = totals / with_shape(own.diff(), (shape[axis], *[1] * (len(shape) - 1 - axis)))
+            totals = totals / with_shape(
+                own[1:] - own[:-1], (shape[axis], *[1] * (len(shape) - 1 - axis))
+            )
     return totals.astype(dtype_of(columns[0])), edges

@@ -1,14 +1,26 @@
-"""Shifts and common divisors. Results wrap round as those of `*` do."""
+"""Counting, shifts and common divisors. Results wrap round as those of `*` do."""
 
+import math
+
+from imperative.core.arguments import number
 from imperative.core.dispatch import apply
+from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import Binary, Operand, promote
-from imperative.ops.inplace import into
+from imperative.ops.inplace import assign, into
 
-__all__ = ["bitwise_left_shift", "bitwise_right_shift", "gcd", "lcm"]
+__all__ = ["bitwise_left_shift", "bitwise_right_shift", "gcd", "increment", "lcm"]
+
+
+def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
+    """Add `value` to a counter of one element, in place. An integer one drops the fraction."""
+    if math.prod(shape_of(x)) != 1:
+        raise op_error(ValueError, f"a counter has one element, got {x.shape}; use add_")
+    step = number(value, "value") if is_floating(dtype_of(x)) else int(value)
+    return assign(x + step, x)
 
 
 def _expect_integers(x: Spec) -> Spec:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from imperative.core import devices, dtypes
+from imperative.core import place as places
 from imperative.core.arguments import Ints, integer, integers, number
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
@@ -25,8 +26,8 @@ from imperative.ops.formulas import formula
 from imperative.ops.searching import count_below
 
 __all__ = [
-    "bernoulli", "get_cuda_rng_state", "get_rng_state", "manual_seed", "multinomial", "normal",
-    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed",
+    "Generator", "bernoulli", "get_cuda_rng_state", "get_rng_state", "manual_seed", "multinomial",
+    "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "seed",
     "set_cuda_rng_state", "set_rng_state", "standard_normal", "uniform",
 ]  # fmt: skip
 
@@ -74,19 +75,19 @@ def _seed_words(seed: int) -> Any:
     return np.array([integer(seed, "seed") % 2**64, 0], np.uint64).view(np.int64)
 
 
-def _new_state(seed: int) -> Tensor:
+def new_state(seed: int) -> Tensor:
     with devices.on(devices.CPU):
         return to_tensor(_seed_words(seed))
 
 
 def state_for(seed: int | None) -> Tensor | None:
     """A generator of its own for a seed other than 0, which gives the same values every time."""
-    return _new_state(seed) if seed else None
+    return new_state(seed) if seed else None
 
 
 @functools.cache
 def _generator() -> Tensor:
-    state = eagerly(_new_state, secrets.randbits(64))
+    state = eagerly(new_state, secrets.randbits(64))
     state.name = "random_state"
     return state
 
@@ -96,9 +97,49 @@ def random_state() -> Tensor:
         return _generator()
 
 
-def seed(seed: int) -> None:
+class Generator:
+    """A handle on the generator that all draws use. As in Paddle, it has no state of its own.
+
+    >>> generator = Generator().manual_seed(7)
+    >>> state, first = generator.get_state(), rand([2])
+    >>> generator.set_state(state)
+    >>> rand([2]).tolist() == first.tolist(), generator.initial_seed()
+    (True, 7)
+    """
+
+    def __init__(self, device: places.PlaceLike = None) -> None:
+        if device is not None:
+            places.resolve(device)  # all devices share one generator
+
+    def manual_seed(self, seed: int) -> "Generator":
+        """Start afresh from this seed."""
+        random_state().set_value(_seed_words(seed))
+        return self
+
+    def seed(self) -> int:
+        """Start afresh from a seed that the operating system picks, and give that."""
+        return self.manual_seed(secrets.randbits(64)).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed that the draws come from."""
+        return int(self.get_state()[0]) % 2**64
+
+    def random(self) -> int:
+        """Draw an integer of 64 bits."""
+        return int(randint(-(2**63), 2**63)) % 2**64
+
+    def get_state(self) -> Any:
+        """What `set_state` takes to repeat the draws from here on."""
+        return get_rng_state()[0]
+
+    def set_state(self, state: Any) -> None:
+        """Go on drawing from where `get_state` was called."""
+        set_rng_state([state])
+
+
+def seed(seed: int) -> Generator:
     """Make initial weights, dropout, shuffling and random tensors repeatable."""
-    random_state().set_value(_seed_words(seed))
+    return Generator().manual_seed(seed)
 
 
 def get_rng_state(device: str | None = None) -> list[Any]:

@@ -21,24 +21,29 @@ __all__ = [
 class Special(Op, abstract=True):
     is_elementwise = on_host = True
 
-    def infer(x: Spec) -> Spec:
-        return Spec(x.shape, common_float(x))
+
+def _like(x: Spec) -> Spec:
+    return Spec(x.shape, common_float(x))
 
 
 class Erfinv(Special):
+    infer = _like
+
     @formula
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
         return strong_multiply(dout, (out * out).exp()) * (math.sqrt(math.pi) / 2)
 
 
 class Gammaln(Special):
+    infer = _like
+
     def grad_x(dout: Tensor, x: Tensor) -> Tensor:
         return strong_multiply(dout, digamma(x))
 
 
 class Polygamma(Special):
     def infer(x: Spec, *, order: Margin) -> Spec:
-        return Special.infer(x)
+        return _like(x)
 
     def grad_x(dout: Tensor, x: Tensor, order: int) -> Tensor:
         return strong_multiply(dout, polygamma(x, order + 1))
@@ -48,7 +53,7 @@ class Bessel(Special):
     """The modified Bessel function of the first kind, if `scaled` times exp(-|x|)."""
 
     def infer(x: Spec, *, order: Margin, scaled: bool) -> Spec:
-        return Special.infer(x)
+        return _like(x)
 
     def grad_x(dout: Tensor, x: Tensor, out: Tensor, order: int, scaled: bool) -> Tensor:
         slope = _bessel(x, order + 1, scaled)
@@ -57,10 +62,8 @@ class Bessel(Special):
         return strong_multiply(dout, slope - x.sign() * out if scaled else slope)
 
 
-class Gammainc(FloatBinary):
+class Gammainc(Special):
     """The share of a gamma distribution of shape x that is below y, or if `upper` above it."""
-
-    on_host = True
 
     def infer(x: Spec, y: Spec, *, upper: bool) -> Spec:
         return FloatBinary.infer(x, y)

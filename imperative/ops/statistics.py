@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from imperative.core.arguments import Ints, axes_of, axis_of, number, one_of
 from imperative.core.dtypes import BOOL, FLOAT64, INT64, DTypeLike, is_floating, resolve
 from imperative.core.errors import op_error
@@ -74,7 +76,7 @@ def _fractions(x: Tensor, q: Any) -> Tensor:
         expect_values(q, lambda q: (q >= 0) & (q <= 1), "is no quantile; q must be between 0 and 1")
         fractions = q.astype(FLOAT64)
     else:
-        each = q if isinstance(q, Sequence) or getattr(q, "ndim", 0) else [q]
+        each = q if isinstance(q, Sequence | np.ndarray) else [q]
         fractions = tensor_on_device_of(x, [number(one, "q", 0, 1) for one in each], FLOAT64)
     if fractions.ndim > 1 or 0 in shape_of(fractions):
         raise op_error(ValueError, f"q must be a number or a vector of them, got {fractions.shape}")
@@ -95,12 +97,13 @@ def _quantile(
     def at(whole: Tensor) -> Tensor:
         return take_along_axis(rows, take_along_axis(order, whole.astype(INT64), -1), -1)
 
-    if one_of(interpolation, "interpolation", _INTERPOLATIONS) in ("linear", "midpoint"):
+    if one_of(interpolation, "interpolation", _INTERPOLATIONS) == "nearest":
+        out = at(rank.round())
+    elif interpolation in ("lower", "higher"):
+        out = at(rank.floor() if interpolation == "lower" else rank.ceil())
+    else:
         weight = (rank - rank.floor()).astype(dtype_of(rows)) if interpolation == "linear" else 0.5
         out = _between(at(rank.floor()), at(rank.ceil()), weight)
-    else:
-        rounding = {"lower": rank.floor, "higher": rank.ceil, "nearest": rank.round}
-        out = at(rounding[interpolation]())
     if (count := shape_of(fractions)[0]) != 1:
         out, shape = permute(out, (out.ndim - 1, *range(out.ndim - 1))), (count, *shape)
     return with_shape(out, shape).astype(dtype_of(x) if is_floating(dtype_of(x)) else resolve(None))

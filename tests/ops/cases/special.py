@@ -30,6 +30,22 @@ CASES = [
     on_scipy("bessel", paddle.i1, special.i1, BOX),
     on_scipy("bessel-scaled", paddle.i0e, special.i0e, BOX, lacks="bessel"),
     Case("cumprod", lambda x: paddle.cumprod(x, 1), lambda x: x.cumprod(1), [BOX], grad_atol=1e-6),
+    # Draws whose outcome is certain, for the checks of saving and tracing.
+    step("poisson", lambda x: paddle.poisson(x * 0), np.zeros_like, ROW, onnx_lacks="poisson"),
+    step(
+        "binomial",
+        lambda x: paddle.binomial(x, x / x),
+        lambda x: x,
+        labels(9, 5) + 1,
+        onnx_lacks="binomial",
+    ),
+    step(
+        "standard_gamma",
+        lambda x: paddle.standard_gamma(x * 2.0**120) / 2.0**120,
+        lambda x: x,
+        Positive(ROW),
+        onnx_lacks="standard_gamma",
+    ),
     step("cumprod-large", lambda x: paddle.cumprod(x, 0), lambda x: x.cumprod(0), (3, 11_000)),
     Case("cummax", lambda x: paddle.cummax(x, 2)[0], lambda x: np.maximum.accumulate(x, 2), [BOX]),
 ]
@@ -93,6 +109,9 @@ INTEGER_CASES = [
     IntegerCase("frexp", lambda x, y: paddle.ldexp(*paddle.frexp(x)), rounds=True),
     *(exact(name, lambda y: y) for name in ("trunc", "positive", "nan_to_num", "msort")),
     *(exact(name, lambda y: y != y) for name in ("isposinf", "isneginf")),
+    IntegerCase(
+        "increment", lambda x, y: paddle.increment(y[0, -2].clone()), lambda x, y: y[0, -1]
+    ),
     exact("frac", lambda y: y * 0),
     exact("signbit", lambda y: y < 0),
     exact("copysign", each(lambda y, x: -abs(y) if x < 0 else abs(y)), arity=2, wraps=True),
@@ -133,4 +152,11 @@ INTEGER_CASES = [
         lambda x, y: np.bincount((y[0] % 100).astype(int)),
     ),
 ]
-WITHOUT_INTEGERS = ["binomial", "log_normal", "poisson", "randint_like", "standard_gamma"]
+WITHOUT_INTEGERS = [
+    "binomial",
+    "log_normal",
+    "poisson",
+    "randint_like",
+    "standard_gamma",
+    "top_p_sampling",
+]
