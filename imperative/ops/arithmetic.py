@@ -8,7 +8,7 @@ import numpy as np
 from imperative.core import dtypes
 from imperative.core.arguments import one_of
 from imperative.core.dispatch import apply, repeat_binary
-from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating
+from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.op import OPS, Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
@@ -36,20 +36,24 @@ _HALF = 2**32  # where an int64 is cut in two
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, Tensor | int | float | np.ndarray | np.number | np.bool_)
+    return isinstance(value, Tensor | int | float | complex | np.ndarray | np.number | np.bool_)
 
 
 def promoted_dtype(tensors: Sequence[Tensor]) -> NumpyDType:
     """Floats beat integers, and a 0-D float does not widen one that has axes."""
-    floats = [x for x in tensors if is_floating(dtype_of(x))]
+    floats = [x for x in tensors if is_inexact(dtype_of(x))]
     deciding = [x for x in floats if shape_of(x)] or floats or tensors
-    return np.result_type(*map(dtype_of, deciding))
+    dtype = dtypes.result_type(*map(dtype_of, deciding))
+    is_complex = any(dtypes.is_complex(dtype_of(x)) for x in floats)
+    return dtypes.complex_of(dtype) if is_complex else dtype
 
 
-def _with_scalar(x: Tensor, scalar: float) -> tuple[Tensor, Tensor]:
+def _with_scalar(x: Tensor, scalar: Any) -> tuple[Tensor, Tensor]:
     """A Python number takes the tensor's dtype if it can."""
     dtype = dtype_of(x)
-    if not is_floating(dtype) and not isinstance(scalar, bool):
+    if type(scalar) is complex:
+        x = x.astype(dtypes.complex_of(dtype if is_inexact(dtype) else dtypes.resolve(None)))
+    elif not is_inexact(dtype) and not isinstance(scalar, bool):
         if isinstance(scalar, float):
             dtype = dtypes.resolve(None)
         elif dtype.kind == "b" or not np.iinfo(dtype).min <= scalar <= np.iinfo(dtype).max:
@@ -67,20 +71,22 @@ def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
                 return x, y
             dtype = promoted_dtype([x, y])
             return x.astype(dtype), y.astype(dtype)
-        if type(y) in (int, float, bool, Dim, Unknown):
+        if type(y) in (int, float, bool, complex, Dim, Unknown):
             return _with_scalar(x, y)
         if not is_operand(y):
             raise op_error(TypeError, f"expected a Tensor, array or number, got {y!r:.80}")
         return promote(
             x, tensor_on_device_of(x, y) if isinstance(y, np.ndarray) else np.asarray(y).item()
         )
-    if isinstance(y, Tensor) or (isinstance(y, np.ndarray) and isinstance(x, int | float)):
+    if isinstance(y, Tensor) or (
+        isinstance(y, np.ndarray) and isinstance(x, int | float | complex)
+    ):
         return promote(y, x)[::-1]
     return promote(to_tensor(x), y)
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if is_floating(dtype_of(x)) else x.astype(dtypes.resolve(None))
+    return x if is_inexact(dtype_of(x)) else x.astype(dtypes.resolve(None))
 
 
 def float_pair(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
@@ -371,7 +377,7 @@ def scale(
     if act is not None:
         activation = OPS[one_of(act, "act", ("gelu", "relu", "sigmoid", "tanh"))]
         return apply(activation, as_float(scaled(x, scale, bias)))
-    if is_floating(dtype_of(x)):
+    if is_inexact(dtype_of(x)):
         return scaled(x, scale, bias)
     factor, offset, wide = whole(scale), whole(bias), x.astype(dtypes.INT64)
     if isinstance(factor, int) and isinstance(offset, int):

@@ -100,7 +100,7 @@ def unfusable(name: str, location: Location | None, op: type[Op], detail: str = 
 
 def fits_formula(op: type[Op], specs: Sequence[Any], out: Spec, attributes: dict[str, Any]) -> bool:
     kinds = {spec.dtype for spec in (*specs, out)}
-    if any(dtype.kind not in "fb" for dtype in kinds) or len(kinds - {dtypes.BOOL}) > 1:
+    if kinds - {dtypes.BOOL} not in (set(), {dtypes.FLOAT32}, {dtypes.FLOAT64}):
         return False
     if op.kernel in REDUCTIONS:
         return are_last(attributes["axes"], specs[0].ndim) and out.dtype != dtypes.BOOL

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import BOOL, FLOAT64, is_floating
+from imperative.core.dtypes import BOOL, FLOAT64, is_complex, is_floating, is_inexact, result_type
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op, Spec
@@ -19,6 +19,7 @@ from imperative.ops.arithmetic import (
     subtract,
     whole,
 )
+from imperative.ops.complex import imag, real
 from imperative.ops.creation import full, tensor_on_device_of
 from imperative.ops.inplace import into
 
@@ -85,13 +86,13 @@ def _comparable(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:
     if isinstance(other, np.ndarray):
         other = tensor_on_device_of(x, other)
     if isinstance(other, Tensor) and dtype_of(other) != dtype_of(x):
-        dtype = np.result_type(dtype_of(x), dtype_of(other))
+        dtype = result_type(dtype_of(x), dtype_of(other))
         return x.astype(dtype), other.astype(dtype)
     return promote(x, other)
 
 
 def _holds_integers(x: Operand) -> bool:
-    return isinstance(x, Tensor) and x._data.dtype.kind != "f"
+    return isinstance(x, Tensor) and x._data.dtype.kind in "biu"
 
 
 def equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
@@ -174,10 +175,14 @@ def isneginf(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
+    if isinstance(x, Tensor) and is_complex(dtype_of(x)):
+        return isinf(real(x)) | isinf(imag(x))
     return isposinf(x) | isneginf(x)
 
 
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
+    if isinstance(x, Tensor) and is_complex(dtype_of(x)):
+        return isfinite(real(x)) & isfinite(imag(x))
     return less_than(x, math.inf) & greater_than(x, -math.inf)
 
 
@@ -209,7 +214,7 @@ def isclose(
 ) -> Tensor:
     """Where `|x - y| <= atol + rtol * |y|`."""
     x, y = _comparable(x, y)
-    if not is_floating(dtype_of(x)):
+    if not is_inexact(dtype_of(x)):
         return exactly(subtract, x, y).abs() <= atol + rtol * y.astype(FLOAT64).abs()
     close = (x == y) | (y.isfinite() & ((x - y).abs() <= atol + rtol * y.abs()))
     return close | (x.isnan() & y.isnan()) if equal_nan else close

@@ -132,7 +132,7 @@ def cumsum(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Running sums, of the flattened tensor if `axis` is None. Integers add up as int64."""
-    if dtype is not None or not is_floating(dtype_of(x)):
+    if dtype is not None or not dtypes.is_inexact(dtype_of(x)):
         x = x.astype(dtypes.resolve(dtype, dtypes.INT64))
     if axis is None:
         return apply(Cumsum, x.flatten(), axis=0)

@@ -21,6 +21,7 @@ from imperative.core.schema import AnyDType, FloatDType, Shape, Size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float, promote
 from imperative.ops.checking import expect_values
+from imperative.ops.complex import as_complex
 from imperative.ops.creation import on_device_of, placeable, to_tensor
 from imperative.ops.formulas import formula
 from imperative.ops.searching import count_below
@@ -158,7 +159,10 @@ def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
 def draw(
     op: type[Draw], shape: Ints, dtype: DTypeLike | None, state: Tensor | None = None, **how: float
 ) -> Tensor:
+    """Of a complex dtype, it draws each of the two parts."""
     sizes, state = integers(shape, "shape", minimum=0), random_state() if state is None else state
+    if dtypes.is_complex(resolved := dtypes.resolve(dtype)):
+        return as_complex(draw(op, (*sizes, 2), dtypes.real_of(resolved), state, **how)).clone()
     return apply(op, state, shape=sizes, dtype=dtypes.resolve_float(dtype), **how)
 
 
@@ -173,8 +177,8 @@ def uniform(
 ) -> Tensor:
     """From [min, max). A `seed` other than 0 gives the same values every time."""
     low, high = number(min, "min"), number(max, "max")
-    resolved = dtypes.resolve_float(dtype)
-    largest = float(np.finfo(resolved).max)
+    resolved = dtypes.resolve(dtype)
+    largest = float(dtypes.finfo(resolved).max)
     if not (-largest <= low <= high <= largest and high - low < math.inf):
         raise op_error(
             ValueError, f"needs finite bounds of {resolved} with min <= max, got {min} and {max}"
@@ -190,25 +194,34 @@ def rand(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -
 
 @placeable
 def randn(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Standard normal."""
-    return draw(Normal, shape, dtype, mean=0.0, std=1.0)
+    """Standard normal. The two parts of a complex number share the variance of 1."""
+    std = math.sqrt(0.5) if dtypes.is_complex(dtypes.resolve(dtype)) else 1.0
+    return draw(Normal, shape, dtype, mean=0.0, std=std)
 
 
 @broadcasts_plainly
 def normal(
-    mean: float | Tensor = 0.0,
+    mean: complex | Tensor = 0.0,
     std: float | Tensor = 1.0,
     shape: Ints | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """If `mean` or `std` is a tensor, the result has their shape."""
+    """If `mean` or `std` is a tensor, the result has their shape.
+
+    With a complex `mean`, each of the two parts has the deviation `std`.
+    """
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         centre, spread = promote(mean, std)
         sizes = broadcast_shape(shape_of(centre), shape_of(spread))
-        return centre + spread * randn(sizes, dtype_of(centre))
+        with on_device_of(centre):
+            return centre + spread * draw(Normal, sizes, dtype_of(centre), mean=0.0, std=1.0)
     if shape is None:
         raise op_error(ValueError, "needs a shape, unless mean or std is a tensor")
-    return draw(Normal, shape, None, mean=number(mean, "mean"), std=number(std, "std", low=0))
+    deviation = number(std, "std", low=0)
+    if isinstance(mean, complex):
+        dtype = dtypes.complex_of(dtypes.resolve(None))
+        return draw(Normal, shape, dtype, mean=0.0, std=deviation) + mean  # type: ignore[operator]
+    return draw(Normal, shape, None, mean=number(mean, "mean"), std=deviation)
 
 
 @placeable
@@ -234,7 +247,7 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
     """0 to n - 1 in a random order."""
     count, resolved = integer(n, "n", minimum=0), dtypes.resolve(dtype)
     if dtypes.is_floating(resolved):
-        exact = 2 ** (np.finfo(resolved).nmant + 1)
+        exact = 2 ** (dtypes.finfo(resolved).nmant + 1)
     else:
         exact = 1 if resolved.kind == "b" else np.iinfo(resolved).max
     if resolved != dtypes.INT64 and count - 1 > exact:

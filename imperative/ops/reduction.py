@@ -5,7 +5,7 @@ import math
 from imperative.core import dtypes
 from imperative.core.arguments import Ints, axes_of, axis_of, number, one_of, takes_dim
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import DTypeLike, is_floating
+from imperative.core.dtypes import DTypeLike, is_floating, is_half, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_to_fit
@@ -177,7 +177,7 @@ def sum(
     name: str | None = None,
 ) -> Tensor:
     """Booleans and integers add up as int64, unless `dtype` says otherwise."""
-    if dtype is not None or not is_floating(dtype_of(x)):
+    if dtype is not None or not is_inexact(dtype_of(x)):
         x = astype(x, dtypes.resolve(dtype, dtypes.INT64))
     return _reduce(ReduceSum, x, axis, keepdim)
 
@@ -194,7 +194,9 @@ def mean(
     """The average, after a conversion to `dtype` if that is given."""
     if dtype is not None:
         return astype(mean(astype(x, dtype), axis, keepdim), dtype)
-    if is_floating(dtype_of(x)):
+    if is_half(dtype_of(x)):  # whose range the sum and the count may leave
+        return astype(mean(astype(x, dtypes.FLOAT32), axis, keepdim), dtype_of(x))
+    if is_inexact(dtype_of(x)):
         return _reduce(ReduceSum, x, axis, keepdim) / _count(x, axis)
     total = exactly(lambda part: _reduce(ReduceSum, part, axis, keepdim), x)
     return _as_result(total / _count(x, axis), x)
@@ -242,6 +244,9 @@ def var(
     divisor = maximum(_count(x, axis) - math.ceil(lost), 0)
     if fraction := math.ceil(lost) - lost:
         divisor = divisor + fraction if _count(x, axis) > lost else 0
+    if is_half(dtype_of(x)):
+        wide = astype(x, dtypes.FLOAT32)
+        return astype(var(wide, axis, keepdim=keepdim, correction=lost), dtype_of(x))
     kept = _squared_deviations(x, _first_values(x, axes), *axes)
     return _as_result(without_axes(kept, axes, keepdim) / divisor, x)
 

@@ -17,7 +17,6 @@ __all__ = [
     "rad2deg", "sinc", "sinh", "stanh",
 ]  # fmt: skip
 
-_FAR = 2**30  # from here on, 1 + x * x is x * x even in float64
 # sin(x) / x in x * x, from the highest power down. It is exact in float64 up to x = 1.
 _SINC_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(9)))
 
@@ -130,7 +129,7 @@ def cosh(x: Tensor, name: str | None = None) -> Tensor:
 @formula
 def _asinh(x: Tensor) -> Tensor:
     size = (x < 0).where(-x, x)  # abs would have no slope at 0
-    is_far = size > _FAR
+    is_far = size > 2 / math.sqrt(finfo(dtype_of(x)).eps)  # where 1 + x * x is x * x
     near, far = is_far.where(0, size), is_far.where(size, 1)
     out = is_far.where(
         far.log() + math.log(2), (near + near * near / (1 + (1 + near * near).sqrt())).log1p()
