@@ -206,21 +206,18 @@ def normal(
     shape: Ints | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """If `mean` or `std` is a tensor, the result has their shape.
-
-    With a complex `mean`, each of the two parts has the deviation `std`.
-    """
+    """If `mean` or `std` is a tensor, the result has their shape. `mean` may be complex."""
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         centre, spread = promote(mean, std)
         sizes = broadcast_shape(shape_of(centre), shape_of(spread))
         with on_device_of(centre):
-            return centre + spread * draw(Normal, sizes, dtype_of(centre), mean=0.0, std=1.0)
+            return centre + spread * randn(sizes, dtype_of(centre))
     if shape is None:
         raise op_error(ValueError, "needs a shape, unless mean or std is a tensor")
     deviation = number(std, "std", low=0)
     if isinstance(mean, complex):
-        dtype = dtypes.complex_of(dtypes.resolve(None))
-        return draw(Normal, shape, dtype, mean=0.0, std=deviation) + mean  # type: ignore[operator]
+        centre = to_tensor(mean)
+        return centre + deviation * randn(shape, dtype_of(centre))
     return draw(Normal, shape, None, mean=number(mean, "mean"), std=deviation)
 
 
