@@ -11,10 +11,14 @@ from imperative.ops import (
     creation,
     diagonals,
     dlpack,
+    draws,
+    floats,
     gathering,
     grids,
+    histograms,
     indexing,
     inplace,
+    integer_math,
     joining,
     linalg,
     logic,
@@ -24,10 +28,15 @@ from imperative.ops import (
     random,
     rearranging,
     reduction,
+    scans,
     scattering,
+    searching,
     shapes,
     slicing,
+    special,
+    statistics,
     transfer,
+    trigonometry,
     unary,
 )
 from imperative.ops.inplace import convert, replace, with_in_place
@@ -60,6 +69,21 @@ class FunctionMethods:
     square, square_ = with_in_place(unary.square)
     tan, tan_ = with_in_place(unary.tan)
     tanh, tanh_ = with_in_place(unary.tanh)
+
+    acos, acos_ = with_in_place(trigonometry.acos)
+    acosh, acosh_ = with_in_place(trigonometry.acosh)
+    asin, asin_ = with_in_place(trigonometry.asin)
+    asinh, asinh_ = with_in_place(trigonometry.asinh)
+    atan, atan_ = with_in_place(trigonometry.atan)
+    atan2 = trigonometry.atan2
+    atanh, atanh_ = with_in_place(trigonometry.atanh)
+    cosh, cosh_ = with_in_place(trigonometry.cosh)
+    deg2rad = trigonometry.deg2rad
+    hypot, hypot_ = with_in_place(trigonometry.hypot)
+    rad2deg = trigonometry.rad2deg
+    sinc, sinc_ = with_in_place(trigonometry.sinc)
+    sinh, sinh_ = with_in_place(trigonometry.sinh)
+    stanh = trigonometry.stanh
 
     add, add_ = with_in_place(arithmetic.add)
     clip, clip_ = with_in_place(arithmetic.clip)
@@ -97,6 +121,8 @@ class FunctionMethods:
     t, t_ = with_in_place(linalg.t, replace)
 
     all = reduction.all
+    amax = reduction.amax
+    amin = reduction.amin
     any = reduction.any
     argmax = reduction.argmax
     argmin = reduction.argmin
@@ -122,11 +148,14 @@ class FunctionMethods:
     isfinite = logic.isfinite
     isinf = logic.isinf
     isnan = logic.isnan
+    isneginf = logic.isneginf
+    isposinf = logic.isposinf
     less_equal, less_equal_ = with_in_place(logic.less_equal, convert)
     less_than, less_than_ = with_in_place(logic.less_than, convert)
     logical_and, logical_and_ = with_in_place(logic.logical_and, convert)
     logical_not, logical_not_ = with_in_place(logic.logical_not, convert)
     logical_or, logical_or_ = with_in_place(logic.logical_or, convert)
+    logical_xor, logical_xor_ = with_in_place(logic.logical_xor, convert)
     not_equal, not_equal_ = with_in_place(logic.not_equal, convert)
 
     angle = complex.angle
@@ -146,9 +175,11 @@ class FunctionMethods:
     cumsum, cumsum_ = with_in_place(ordering.cumsum, convert)
     kthvalue = ordering.kthvalue
     median = ordering.median
+    msort = ordering.msort
     sort = ordering.sort
     topk = ordering.topk
     unique = ordering.unique
+    unique_consecutive = ordering.unique_consecutive
 
     argwhere = gathering.argwhere
     gather_nd = gathering.gather_nd
@@ -205,12 +236,26 @@ class FunctionMethods:
     bernoulli = random.bernoulli
     multinomial = random.multinomial
 
+    bincount = histograms.bincount
+    histogram = histograms.histogram
+    histogram_bin_edges = histograms.histogram_bin_edges
+    histogramdd = histograms.histogramdd
+
+    bitwise_left_shift, bitwise_left_shift_ = with_in_place(integer_math.bitwise_left_shift)
+    bitwise_right_shift, bitwise_right_shift_ = with_in_place(integer_math.bitwise_right_shift)
+    gcd, gcd_ = with_in_place(integer_math.gcd)
+    increment = integer_math.increment
+    lcm, lcm_ = with_in_place(integer_math.lcm)
+
     block_diag = diagonals.block_diag
     diag_embed = diagonals.diag_embed
     diagflat = diagonals.diagflat
     diagonal_scatter = diagonals.diagonal_scatter
     fill_diagonal_tensor, fill_diagonal_tensor_ = with_in_place(diagonals.fill_diagonal_tensor)
     trace = diagonals.trace
+
+    bucketize = searching.bucketize
+    isin = searching.isin
 
     combinations = grids.combinations
     vander = grids.vander
@@ -224,9 +269,40 @@ class FunctionMethods:
     where_ = inplace.where_
     zero_ = inplace.zero_
 
+    copysign, copysign_ = with_in_place(floats.copysign)
+    fmax = floats.fmax
+    fmin = floats.fmin
+    frac, frac_ = with_in_place(floats.frac)
+    frexp = floats.frexp
+    heaviside = floats.heaviside
+    ldexp, ldexp_ = with_in_place(floats.ldexp)
+    nan_to_num, nan_to_num_ = with_in_place(floats.nan_to_num)
+    nextafter = floats.nextafter
+    signbit = floats.signbit
+    trunc, trunc_ = with_in_place(floats.trunc)
+
+    count_nonzero = statistics.count_nonzero
+    dist = statistics.dist
+    mode = statistics.mode
+    nanmean = statistics.nanmean
+    nanmedian = statistics.nanmedian
+    nanquantile = statistics.nanquantile
+    nansum = statistics.nansum
+    quantile = statistics.quantile
+    reduce_as = statistics.reduce_as
+    renorm, renorm_ = with_in_place(statistics.renorm)
+
     cpu = transfer.cpu
     cuda = transfer.cuda
     to = transfer.to
+
+    cummax = scans.cummax
+    cummin = scans.cummin
+    cumprod, cumprod_ = with_in_place(scans.cumprod, convert)
+    cumulative_trapezoid = scans.cumulative_trapezoid
+    diff = scans.diff
+    logcumsumexp = scans.logcumsumexp
+    trapezoid = scans.trapezoid
 
     diag = rearranging.diag
     diagonal = rearranging.diagonal
@@ -241,6 +317,20 @@ class FunctionMethods:
     triu, triu_ = with_in_place(rearranging.triu)
     unbind = rearranging.unbind
     unstack = rearranging.unstack
+
+    digamma, digamma_ = with_in_place(special.digamma)
+    erfinv, erfinv_ = with_in_place(special.erfinv)
+    gammainc, gammainc_ = with_in_place(special.gammainc)
+    gammaincc, gammaincc_ = with_in_place(special.gammaincc)
+    i0, i0_ = with_in_place(special.i0)
+    i0e = special.i0e
+    i1 = special.i1
+    i1e = special.i1e
+    lgamma, lgamma_ = with_in_place(special.lgamma)
+    logaddexp = special.logaddexp
+    logit, logit_ = with_in_place(special.logit)
+    multigammaln, multigammaln_ = with_in_place(special.multigammaln)
+    polygamma, polygamma_ = with_in_place(special.polygamma)
 
     gather = indexing.gather
     index_select = indexing.index_select
@@ -263,6 +353,8 @@ class FunctionMethods:
     numel = creation.numel
 
     softmax = classification.softmax
+
+    top_p_sampling = draws.top_p_sampling
 
     # Second names
 
@@ -290,6 +382,8 @@ class FunctionMethods:
     repeat = tile
     swapdims = swapaxes
     take_along_dim = take_along_axis
+    gammaln = lgamma
+    gammaln_ = lgamma_
     reverse = flip
 
     # Operators
@@ -305,6 +399,8 @@ class FunctionMethods:
     __mod__, __rmod__ = remainder, _reflected(remainder)
     __pow__, __rpow__ = pow, _reflected(pow)
     __matmul__, __rmatmul__ = matmul, _reflected(matmul)
+    __lshift__, __rlshift__ = bitwise_left_shift, _reflected(bitwise_left_shift)
+    __rshift__, __rrshift__ = bitwise_right_shift, _reflected(bitwise_right_shift)
     __xor__, __rxor__ = bitwise_xor, _reflected(bitwise_xor)
     __and__, __rand__ = bitwise_and, _reflected(bitwise_and)
     __or__, __ror__ = bitwise_or, _reflected(bitwise_or)
