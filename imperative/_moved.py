@@ -90,4 +90,5 @@ Program.__setstate__ = _restore_program  # type: ignore[attr-defined]
 Replay._nodes = {}
 for _name in "add", "subtract", "multiply", "divide", "scale", "clip", "masked_fill", "floor":
     setattr(inplace, f"{_name}_", getattr(Tensor, f"{_name}_"))
-inplace.set_value = Tensor.set_value  # type: ignore[attr-defined]
+for _name in "normal_", "set_value", "uniform_":
+    setattr(inplace, _name, getattr(Tensor, _name))

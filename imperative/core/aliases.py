@@ -24,7 +24,7 @@ ALIASES = {
     "end_dim": ("stop_axis",),
     "eps": ("epsilon",),
     "exponent": ("y",),
-    "from": ("min",),
+    "from": ("min", "from_"),
     "input": ("x", "arr", "values"),
     "kernel_size": ("kernel_sizes",),
     "lambd": ("lam", "threshold"),

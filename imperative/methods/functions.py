@@ -28,6 +28,7 @@ from imperative.ops import (
     random,
     rearranging,
     reduction,
+    refills,
     scans,
     scattering,
     searching,
@@ -236,6 +237,15 @@ class FunctionMethods:
     bernoulli = random.bernoulli
     multinomial = random.multinomial
 
+    bernoulli_ = refills.bernoulli_
+    cauchy_ = refills.cauchy_
+    exponential_ = refills.exponential_
+    geometric_ = refills.geometric_
+    log_normal_ = refills.log_normal_
+    normal_ = refills.normal_
+    random_ = refills.random_
+    uniform_ = refills.uniform_
+
     bincount = histograms.bincount
     histogram = histograms.histogram
     histogram_bin_edges = histograms.histogram_bin_edges
@@ -263,9 +273,7 @@ class FunctionMethods:
     copy_ = inplace.copy_
     fill_ = inplace.fill_
     fill_diagonal_ = inplace.fill_diagonal_
-    normal_ = inplace.normal_
     resize_ = inplace.resize_
-    uniform_ = inplace.uniform_
     where_ = inplace.where_
     zero_ = inplace.zero_
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from imperative.core.arguments import Function, Ints, integers, number
+from imperative.core.arguments import Function, Ints, integers
 from imperative.core.dtypes import is_inexact
 from imperative.core.errors import op_error
 from imperative.core.locks import locks
@@ -16,9 +16,8 @@ from imperative.core.modes import modes
 from imperative.core.rebinding import rebind
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of, spec_of
 from imperative.core.views import write
-from imperative.ops import random
 from imperative.ops.arithmetic import Operand
-from imperative.ops.creation import in_dtype_of, on_device_of, to_tensor
+from imperative.ops.creation import in_dtype_of, to_tensor
 from imperative.ops.diagonals import fill_diagonal
 from imperative.ops.indexing import Assign
 from imperative.ops.joining import concat
@@ -136,22 +135,6 @@ def fill_(x: Tensor, value: float) -> Tensor:
 
 def zero_(x: Tensor) -> Tensor:
     return fill_(x, 0)
-
-
-def uniform_(
-    x: Tensor, min: float = 0, max: float = 1, seed: int = 0, name: str | None = None
-) -> Tensor:
-    """Refill it, outside the gradient graph."""
-    with on_device_of(x):
-        x.set_value(random.uniform(shape_of(x), dtype_of(x), min, max, seed))
-    return x
-
-
-def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
-    """Refill it, outside the gradient graph."""
-    with on_device_of(x):
-        x.set_value(random.randn(shape_of(x), dtype_of(x)) * number(std, "std", low=0) + mean)
-    return x
 
 
 def fill_diagonal_(

@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import stats
 from support.helpers import assert_close, leaf
 
 import imperative as paddle
@@ -78,6 +79,28 @@ def test_a_trained_leaf_is_reshaped_only_without_gradients():
 def test_fractions_are_not_dropped_in_place():
     with pytest.raises(TypeError, match="sqrt_: cannot store float32 in int64"):
         paddle.arange(3).sqrt_()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "law"),
+    [
+        ("uniform_", (1, 3), stats.uniform(1, 2)),
+        ("normal_", (1, 3), stats.norm(1, 3)),
+        ("log_normal_", (0, 0.5), stats.lognorm(0.5)),
+        ("exponential_", (2,), stats.expon(scale=0.5)),
+        ("cauchy_", (1, 3), stats.cauchy(1, 3)),
+        ("geometric_", (0.3,), stats.geom(0.3)),
+        ("bernoulli_", (0.3,), stats.bernoulli(0.3)),
+        ("random_", (2, 7), stats.randint(2, 7)),
+        ("random_", (7,), stats.randint(0, 7)),
+    ],
+)
+def test_a_refill_follows_its_distribution(name, arguments, law):
+    x = paddle.zeros([20_000])
+    assert getattr(x, name)(*arguments) is x
+    points = law.ppf([0.1, 0.3, 0.5, 0.7, 0.9])
+    shares = (x.numpy()[:, None] <= points).mean(0)
+    np.testing.assert_allclose(shares, law.cdf(points), atol=0.015)  # four standard errors
 
 
 def test_detach_in_place():
