@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from imperative.comm import world
-from imperative.core.arguments import integer, one_of
+from imperative.core.arguments import integer, number, one_of
 from imperative.core.errors import not_offered
 from imperative.optimizer import lr
 from imperative.serialization.files import PathLike
@@ -22,6 +22,7 @@ __all__ = [
     "LRScheduler",
     "ModelCheckpoint",
     "ProgBarLogger",
+    "ReduceLROnPlateau",
     "TensorBoard",
     "VisualDL",
 ]
@@ -38,6 +39,18 @@ def _figures(logs: Logs) -> dict[str, float]:
         for i, each in enumerate(values if name not in ("step", "batch_size") else []):
             figures[f"{name}_{i}" if len(values) > 1 else name] = float(each)
     return figures
+
+
+def _monitored(logs: Logs, name: str) -> float:
+    if (value := _figures(logs).get(name)) is None:
+        raise ValueError(f"cannot monitor {name!r}; there are {list(_figures(logs))}")
+    return value
+
+
+def _sign_of(mode: str, monitor: str) -> int:
+    """-1 if higher values are better, and otherwise 1."""
+    one_of(mode, "mode", ("auto", "min", "max"))
+    return -1 if mode == "max" or (mode == "auto" and "acc" in monitor) else 1
 
 
 class Callback:
@@ -178,9 +191,7 @@ class EarlyStopping(Callback):
         baseline: float | None = None,
         save_best_model: bool = True,
     ) -> None:
-        mode = one_of(mode, "mode", ("auto", "min", "max"))
-        self._sign = -1 if mode == "max" or (mode == "auto" and "acc" in monitor) else 1
-        self.monitor = monitor
+        self.monitor, self._sign = monitor, _sign_of(mode, monitor)
         self.patience = integer(patience, "patience", 0)
         self.verbose = verbose
         self.min_delta, self.baseline, self.stopped_epoch = abs(min_delta), baseline, 0
@@ -207,8 +218,7 @@ class EarlyStopping(Callback):
     def on_eval_end(self, logs: Any = None) -> None:
         if not self._is_training:
             return
-        if (value := _figures(logs).get(self.monitor)) is None:
-            raise ValueError(f"cannot monitor {self.monitor!r}; there are {list(_figures(logs))}")
+        value = _monitored(logs, self.monitor)
         if self._sign * (value - self.best_value) < -self.min_delta:
             self.best_value, self.wait_epoch = value, 0
             if self.save_best_model and self.params.get("save_dir") is not None:
@@ -219,6 +229,58 @@ class EarlyStopping(Callback):
             self.model.stop_training, self.stopped_epoch = True, self._epoch + 1
             if self.verbose and not world.current().rank:
                 print(f"stopping early: the best {self.monitor} was {self.best_value:.4f}")
+
+
+class ReduceLROnPlateau(Callback):
+    """Multiplies the learning rate by `factor`, down to `min_lr`, when `monitor` has not improved.
+
+    `patience`, `mode` and `min_delta` are as for `EarlyStopping`. After each change, `cooldown`
+    evaluations pass before it counts again. The optimizer's rate must be a number.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "loss",
+        factor: float = 0.1,
+        patience: int = 10,
+        verbose: int = 1,
+        mode: str = "auto",
+        min_delta: float = 1e-4,
+        cooldown: int = 0,
+        min_lr: float = 0,
+    ) -> None:
+        self.monitor, self._sign, self.verbose = monitor, _sign_of(mode, monitor), verbose
+        self.factor, self.min_lr = number(factor, "factor", 0, 1), number(min_lr, "min_lr", low=0)
+        self.patience = integer(patience, "patience", minimum=0)
+        self.cooldown, self.min_delta = integer(cooldown, "cooldown", minimum=0), abs(min_delta)
+        self._reset()
+
+    def _reset(self) -> None:
+        self.best, self.wait, self.cooldown_counter = self._sign * math.inf, 0, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("best", "wait", "cooldown_counter")}
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._reset()
+        if not self.params["evaluates"]:
+            warnings.warn("ReduceLROnPlateau needs eval_data, so it will do nothing", stacklevel=4)
+
+    def on_eval_end(self, logs: Any = None) -> None:
+        value, optimizer = _monitored(logs, self.monitor), self.model._optimizer
+        if isinstance(optimizer._learning_rate, lr.LRScheduler):
+            warnings.warn("ReduceLROnPlateau does nothing to a rate with a schedule", stacklevel=4)
+            return
+        self.cooldown_counter = max(self.cooldown_counter - 1, 0)
+        if self._sign * (value - self.best) < -self.min_delta:
+            self.best, self.wait = value, 0
+        elif not self.cooldown_counter:
+            self.wait += 1
+            if self.wait >= self.patience and optimizer.get_lr() > self.min_lr:
+                optimizer.set_lr(max(optimizer.get_lr() * self.factor, self.min_lr))
+                self.wait, self.cooldown_counter = 0, self.cooldown
+                if self.verbose and not world.current().rank:
+                    print(f"reducing the learning rate to {optimizer.get_lr():g}")
 
 
 class TensorBoard(Callback):

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import integer, integers
+from imperative.core.arguments import integer, integers, one_of
 from imperative.core.errors import not_offered
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.gathering import coordinates
 
-__all__ = ["Accuracy", "Metric", "Precision", "Recall", "accuracy"]
+__all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 __getattr__ = not_offered(__name__)
 
 
@@ -141,3 +141,42 @@ class Recall(_Binary):
 
     def accumulate(self) -> float:
         return self.tp / max(self.tp + self.fn, 1)
+
+
+class Auc(Metric):
+    """The area under the ROC curve of a binary classifier, from a histogram of its probabilities.
+
+    That has `num_thresholds` steps. The area is 0 until both classes have been seen.
+
+    >>> auc = Auc()
+    >>> auc.update([[0.9, 0.1], [0.6, 0.4], [0.7, 0.3], [0.2, 0.8]], [0, 0, 1, 1])
+    >>> auc.accumulate()
+    0.75
+    """
+
+    def __init__(self, curve: str = "ROC", num_thresholds: int = 4095, name: str = "auc") -> None:
+        one_of(curve, "curve", ["ROC"])
+        self._num_thresholds, self._name = integer(num_thresholds, "num_thresholds", 1), name
+        self.reset()
+
+    def name(self) -> str:
+        return self._name
+
+    def reset(self) -> None:
+        self._stat_neg, self._stat_pos = np.zeros((2, self._num_thresholds + 1))
+
+    def update(self, preds: Any, labels: Any) -> None:
+        """`preds` is [samples, 2], with the probability of label 1 second."""
+        scores, truth = np.asarray(preds), np.asarray(labels).ravel() != 0
+        if scores.shape != (len(truth), 2):
+            raise ValueError(f"preds must be [{len(truth)}, 2], got {list(scores.shape)}")
+        if not ((scores[:, 1] >= 0) & (scores[:, 1] <= 1)).all():
+            raise ValueError("preds must be probabilities, from 0 to 1; apply softmax first")
+        bins = (scores[:, 1] * self._num_thresholds).astype(int)
+        np.add.at(self._stat_pos, bins[truth], 1)
+        np.add.at(self._stat_neg, bins[~truth], 1)
+
+    def accumulate(self) -> float:
+        """The chance that a positive sample scores above a negative one. A tie counts as half."""
+        beaten = self._stat_neg.cumsum() - self._stat_neg / 2
+        return float(self._stat_pos @ beaten / max(self._stat_pos.sum() * self._stat_neg.sum(), 1))

@@ -8,7 +8,7 @@ from typing import Any
 from imperative.autograd import engine
 from imperative.comm import buckets, world
 from imperative.comm.sync import make_alike
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_inexact
 from imperative.core.modes import Context, building, changed, eagerly, modes
 from imperative.core.tensor import Tensor, has_no_values, is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
@@ -99,7 +99,7 @@ class Replica:
         members = [
             each
             for each in reversed(candidates)
-            if is_floating(each.form.spec.dtype) and each.form.is_shaped
+            if is_inexact(each.form.spec.dtype) and each.form.is_shaped
             if each.form.is_trained or is_statistic(each.tensor)
         ]
         groups = buckets.grouped([member.form.spec for member in members], *self._limits)

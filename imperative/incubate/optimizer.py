@@ -48,7 +48,7 @@ class ModelAverage(Optimizer):
     ) -> None:
         if in_static_mode():
             raise NotImplementedError("ModelAverage is for eager code, not for static programs")
-        super().__init__(0.0, parameters, weight_decay=None, grad_clip=None)
+        super().__init__(0.0, parameters)
         self.average_window = number(average_window_rate, "average_window_rate", low=0)
         self.min_average_window = integer(min_average_window, "min_average_window", minimum=0)
         self.max_average_window = integer(

@@ -3,6 +3,8 @@
 from imperative.core.errors import not_offered as _not_offered
 from imperative.io.collate import default_collate_fn
 from imperative.io.dataset import (
+    ChainDataset,
+    ComposeDataset,
     ConcatDataset,
     Dataset,
     IterableDataset,
@@ -17,12 +19,15 @@ from imperative.io.sampler import (
     RandomSampler,
     Sampler,
     SequenceSampler,
+    SubsetRandomSampler,
     WeightedRandomSampler,
 )
 from imperative.io.workers import get_worker_info
 
 __all__ = [
     "BatchSampler",
+    "ChainDataset",
+    "ComposeDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",
@@ -32,6 +37,7 @@ __all__ = [
     "Sampler",
     "SequenceSampler",
     "Subset",
+    "SubsetRandomSampler",
     "TensorDataset",
     "WeightedRandomSampler",
     "default_collate_fn",

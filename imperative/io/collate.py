@@ -42,7 +42,7 @@ def _sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
 def _stacked(batch: Sequence[Any]) -> Any:
     arrays = [np.asarray(sample) for sample in batch]
     for i, array in enumerate(arrays):
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biufc":
             raise TypeError(
                 f"cannot stack {type(batch[i]).__name__} samples, such as sample {i} of a batch, "
                 f"{batch[i]!r:.60}; pass a collate_fn"
@@ -86,7 +86,7 @@ def as_tensors(batch: Any) -> Any:
     """Turn the arrays of numbers in a batch into tensors, all on the current device."""
     if isinstance(batch, Tensor):
         return on_device(batch, devices.current())
-    if isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biuf":
+    if isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biufc":
         return to_tensor(batch)
     if isinstance(batch, Mapping):
         return _mapping_like(batch, {key: as_tensors(value) for key, value in batch.items()})

@@ -99,6 +99,42 @@ class ConcatDataset(Dataset):
         return self._starts[-1]
 
 
+class ChainDataset(IterableDataset):
+    """The samples of several streams, one stream after another."""
+
+    def __init__(self, datasets: Iterable[Iterable[Any]]) -> None:
+        self.datasets = list(datasets)
+        for each in self.datasets:
+            if not isinstance(each, Iterable):
+                raise TypeError(
+                    f"ChainDataset needs streams, got a {type(each).__name__}; use ConcatDataset"
+                )
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self.datasets)
+
+
+class ComposeDataset(Dataset):
+    """Sample i has the fields of sample i of each of several data sets, side by side.
+
+    >>> ComposeDataset([[(1, 2)], ["a"]])[0]
+    (1, 2, 'a')
+    """
+
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        if len(set(lengths := list(map(len, self.datasets)))) != 1:
+            raise ValueError(f"ComposeDataset needs data sets of one length, got lengths {lengths}")
+
+    def __getitem__(self, idx: int) -> tuple[Any, ...]:
+        samples = [dataset[idx] for dataset in self.datasets]
+        parts = [each if isinstance(each, list | tuple) else [each] for each in samples]
+        return tuple(itertools.chain(*parts))
+
+    def __len__(self) -> int:
+        return len(self.datasets[0])
+
+
 def random_split(dataset: Any, lengths: Sequence[float], generator: None = None) -> list[Subset]:
     """Random subsets that do not overlap. `lengths` are counts, or fractions that add up to 1."""
     if generator is not None:

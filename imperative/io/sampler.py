@@ -1,7 +1,7 @@
 """Samplers: the order in which a loader visits a data set."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,20 @@ class RandomSampler(Sampler):
     @num_samples.setter
     def num_samples(self, count: int) -> None:
         self._count = integer(count, "num_samples", minimum=1)
+
+
+class SubsetRandomSampler(Sampler):
+    """The given indices, in a new random order each time."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        super().__init__()
+        self.indices = indices
+
+    def __iter__(self) -> Iterator[int]:
+        return (self.indices[i] for i in RandomSampler(self.indices))
+
+    def __len__(self) -> int:
+        return len(self.indices)
 
 
 class BatchSampler(Sampler):

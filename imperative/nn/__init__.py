@@ -4,7 +4,7 @@ import sys as _sys
 
 from imperative import _exports
 from imperative.core.errors import not_offered as _not_offered
-from imperative.nn import functional, initializer, utils
+from imperative.nn import functional, init, initializer, utils
 from imperative.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from imperative.nn.layer import loss
 from imperative.nn.layer.activation import (
@@ -182,6 +182,7 @@ __all__ = [
     "UpsamplingBilinear2D",
     "UpsamplingNearest2D",
     "functional",
+    "init",
     "initializer",
     "loss",
     "utils",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import also_spelled, number, one_of
+from imperative.core.arguments import also_spelled, integer, number, one_of
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import not_offered
 from imperative.core.modes import eagerly
@@ -18,7 +18,9 @@ from imperative.ops.creation import full, to_tensor
 
 __all__ = [
     "Assign",
+    "Bilinear",
     "Constant",
+    "Dirac",
     "Initializer",
     "KaimingNormal",
     "KaimingUniform",
@@ -29,6 +31,7 @@ __all__ = [
     "XavierNormal",
     "XavierUniform",
     "calculate_gain",
+    "set_global_initializer",
 ]
 __getattr__ = not_offered(__name__)
 
@@ -186,6 +189,60 @@ class Orthogonal(Initializer):
         q, r = np.linalg.qr(eagerly(lambda: random.randn([max(sides), min(sides)]).numpy()))
         q = self._gain * q * np.sign(np.diag(r))  # the signs make it uniform
         return to_tensor((q if q.shape == sides else q.T).reshape(shape), dtype)
+
+
+class Dirac(Initializer):
+    """Filters that copy each input channel of a group to its output channel of the same number."""
+
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        self._groups = integer(groups, "groups", minimum=1)
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        if len(shape) not in (3, 4, 5) or shape[0] % self._groups:
+            raise ValueError(
+                f"Dirac needs filters of 3 to 5 axes, whose number is a multiple of "
+                f"groups={self._groups}; got {list(shape)}"
+            )
+        filters = np.zeros(shape)
+        centre: list[Any] = [size // 2 for size in shape[2:]]
+        identity = np.eye(shape[0] // self._groups, shape[1])
+        filters[..., *centre] = np.tile(identity, (self._groups, 1))
+        return to_tensor(filters, dtype)
+
+
+class Bilinear(Initializer):
+    """Filters with which a transposed convolution enlarges an image by bilinear interpolation.
+
+    For a factor f, give it one group for each channel, a stride of f, a kernel of `2 * f - f % 2`
+    and a padding of `f // 2`.
+    """
+
+    def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise ValueError(f"Bilinear needs square filters with 4 axes, got {list(shape)}")
+        size = shape[3]
+        ramp = 1 - abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
+        return to_tensor(np.broadcast_to(np.outer(ramp, ramp), shape), dtype)
+
+
+_global: dict[bool, Initializer | None] = {}  # by whether it is for biases
+
+
+def set_global_initializer(
+    weight_init: Initializer | None, bias_init: Initializer | None = None
+) -> None:
+    """Have later parameters use these in place of their layers' defaults. None undoes it.
+
+    An initializer in a `ParamAttr` still comes first.
+    """
+    for given in weight_init, bias_init:
+        if not isinstance(given, Initializer | None):
+            raise TypeError(f"expected an initializer from nn.initializer or None, got {given!r}")
+    _global.update({False: weight_init, True: bias_init})
+
+
+def global_initializer(is_bias: bool) -> Initializer | None:
+    return _global.get(bool(is_bias))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

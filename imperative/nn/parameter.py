@@ -13,7 +13,7 @@ from imperative.core.names import unique_name
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.static_builder import blank_tensor, in_static_mode, initializing, take_over
-from imperative.nn.initializer import Constant, Initializer, XavierUniform
+from imperative.nn.initializer import Constant, Initializer, XavierUniform, global_initializer
 from imperative.ops.creation import to_tensor, zeros
 from imperative.regularizer import L1Decay, L2Decay
 
@@ -155,7 +155,8 @@ def initialized_parameter(
     parameter = new_parameter(shape, dtype, settings, f"{owner}.{'b' if is_bias else 'w'}")
     starts_at_zero = is_bias or not dtypes.is_floating(dtypes.resolve(dtype))
     fallback = Constant(0) if starts_at_zero else XavierUniform()
-    initializer = settings.initializer or default_initializer or fallback
+    chosen = settings.initializer or global_initializer(is_bias)
+    initializer = chosen or default_initializer or fallback
     if modes.skips_initializers and not in_static_mode() and parameter.is_floating_point():
         parameter._skipped, initializer = initializer, Constant(np.nan)  # noqa: SLF001
     with initializing(parameter):

@@ -1,4 +1,4 @@
-"""Changing how a layer's weight is made, and clipping gradients in place."""
+"""Changing how a layer's weight is made, clipping gradients in place, and flattening weights."""
 
 import math
 from collections.abc import Iterable
@@ -19,8 +19,17 @@ from imperative.nn.layer.conv import Conv1DTranspose, Conv2DTranspose
 from imperative.nn.layer.layers import DerivedWeight, Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.creation import zeros
+from imperative.ops.joining import concat
 
-__all__ = ["clip_grad_norm_", "remove_weight_norm", "spectral_norm", "weight_norm"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "remove_weight_norm",
+    "spectral_norm",
+    "vector_to_parameters",
+    "weight_norm",
+]
 __getattr__ = not_offered(__name__)
 
 Model = TypeVar("Model", bound=Layer)
@@ -183,3 +192,35 @@ def clip_grad_norm_(
     for grad in grads:
         grad.copy_(scaled(grad, factor))
     return norm.astype(grads[0].dtype)
+
+
+@no_grad
+def clip_grad_value_(parameters: Iterable[Tensor] | Tensor, clip_value: float) -> None:
+    """Limit each element of the gradients to [-clip_value, clip_value]."""
+    limit = number(clip_value, "clip_value", low=0)
+    for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
+        if (grad := parameter.grad) is not None:
+            grad.copy_(grad.clip(-limit, limit))
+
+
+def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) -> Tensor:
+    """All their elements in one vector. As in Paddle, it is a new leaf that takes a gradient.
+
+    >>> parameters_to_vector(nn.Linear(2, 3).parameters()).shape
+    [9]
+    """
+    vector = concat([parameter.detach().flatten() for parameter in parameters])
+    vector.stop_gradient = False
+    return vector
+
+
+def vector_to_parameters(
+    vec: Tensor, parameters: Iterable[Tensor], name: str | None = None
+) -> None:
+    """Overwrite the parameters with the parts of a vector, as `parameters_to_vector` lays them."""
+    listed = list(parameters)
+    sizes = [parameter.size for parameter in listed]
+    if vec.shape != [sum(sizes)]:
+        raise ValueError(f"these parameters need a vector of {sum(sizes)}, got shape {vec.shape}")
+    for parameter, part in zip(listed, vec.detach().split(sizes), strict=True):
+        parameter.set_value(part.reshape(parameter.shape).astype(parameter.dtype))

@@ -18,7 +18,8 @@ from kernels_cpu.formula import InPlace
 
 Results = tuple[Tensor | None, ...]
 
-_SCALARS = {"rate": (), "beta1_power": (1,), "beta2_power": (1,)}  # all else is like the weight
+# All other inputs are like the weight.
+_SCALARS = {"rate": ()} | dict.fromkeys(["beta1_power", "beta2_power", "a", "b", "c", "d"], (1,))
 
 
 class Update(Op, abstract=True):
@@ -164,6 +165,78 @@ class Adam(Update):
         step = rate * root / (1 - beta1_power) * moment1 / scale
         new = _unless_frozen(weight, rate, shrunk - step)
         return new, moment1, moment2, moment2_max, beta1_power * beta1, beta2_power * beta2
+
+
+class ReweightedAdam(Update):
+    """Adam's moments, with a step whose coefficients the caller works out, as for NAdam."""
+
+    writes = "weight", "moment1", "moment2"
+
+    def rule(
+        weight: Tensor,
+        moment1: Tensor,
+        moment2: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        a: Tensor,
+        b: Tensor,
+        c: Tensor,
+        d: Tensor,
+        *,
+        l2: float,
+        beta1: float,
+        beta2: float,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        moment1 = _average(moment1, beta1, gradient)
+        moment2 = _average(moment2, beta2, gradient, gradient)
+        step = _divided(a * moment1 + b * gradient, c * moment2.sqrt() + d, epsilon=0)
+        return _unless_frozen(weight, rate, weight - rate * step), moment1, moment2
+
+
+class Adamax(Update):
+    writes = "weight", "moment", "peak", "beta1_power"
+
+    def rule(
+        weight: Tensor,
+        moment: Tensor,
+        peak: Tensor,
+        beta1_power: Tensor,
+        gradient: Tensor,
+        rate: Tensor,
+        *,
+        l2: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        moment = _average(moment, beta1, gradient)
+        peak = gradient.abs().maximum(_flushed(beta2 * peak + epsilon))
+        step = rate / (1 - beta1_power) * _divided(moment, peak, epsilon)
+        return _unless_frozen(weight, rate, weight - step), moment, peak, beta1_power * beta1
+
+
+class Rprop(Update):
+    writes = "weight", "previous", "steps"
+
+    def rule(
+        weight: Tensor,
+        previous: Tensor,
+        steps: Tensor,
+        gradient: Tensor,
+        *,
+        l2: float,
+        low: float,
+        high: float,
+        shrink: float,
+        grow: float,
+    ) -> Results:
+        gradient = _decayed(gradient, weight, l2)
+        agreement = gradient.sign() * previous.sign()
+        steps = (agreement > 0).where(steps * grow, (agreement < 0).where(steps * shrink, steps))
+        steps, gradient = steps.clip(low, high), (agreement < 0).where(0, gradient)
+        return weight - steps * gradient.sign(), gradient, steps
 
 
 class RmsProp(Update):

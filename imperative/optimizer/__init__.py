@@ -2,9 +2,29 @@
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.optimizer import lr
+from imperative.optimizer.adam_variants import Adamax, Lamb, NAdam, RAdam
 from imperative.optimizer.adaptive import Adadelta, Adagrad, RMSProp
 from imperative.optimizer.algorithms import SGD, Adam, AdamW, Momentum
+from imperative.optimizer.full_batch import ASGD, Rprop
+from imperative.optimizer.lbfgs import LBFGS
 from imperative.optimizer.optimizer import Optimizer
 
-__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
+__all__ = [
+    "ASGD",
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Lamb",
+    "Momentum",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSProp",
+    "Rprop",
+    "lr",
+]
 __getattr__ = _not_offered(__name__)

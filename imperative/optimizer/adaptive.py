@@ -5,16 +5,16 @@ from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor
 from imperative.ops import optimizers
 from imperative.ops.creation import full_like
-from imperative.optimizer.lr import LRScheduler
 from imperative.optimizer.optimizer import (
     Clip,
     Decay,
     Optimizer,
     Parameters,
-    Setting,
     Settings,
     State,
 )
+from imperative.optimizer.scheduler import LRScheduler
+from imperative.optimizer.setting import Setting
 
 
 class _Adaptive(Optimizer):
@@ -61,9 +61,7 @@ class RMSProp(_Adaptive):
         name: str | None = None,
     ) -> None:
         own = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
-        super().__init__(
-            learning_rate, parameters, **own, weight_decay=weight_decay, grad_clip=grad_clip
-        )
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, **own)
 
 
 class Adagrad(_Adaptive):
@@ -84,9 +82,7 @@ class Adagrad(_Adaptive):
         initial_accumulator_value: float = 0.0,
     ) -> None:
         own = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value}
-        super().__init__(
-            learning_rate, parameters, **own, weight_decay=weight_decay, grad_clip=grad_clip
-        )
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, **own)
 
 
 class Adadelta(_Adaptive):
@@ -106,6 +102,4 @@ class Adadelta(_Adaptive):
         name: str | None = None,
     ) -> None:
         own = {"epsilon": epsilon, "rho": rho}
-        super().__init__(
-            learning_rate, parameters, **own, weight_decay=weight_decay, grad_clip=grad_clip
-        )
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, **own)

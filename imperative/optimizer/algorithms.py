@@ -10,16 +10,16 @@ from imperative.core.tensor import Tensor
 from imperative.ops import optimizers
 from imperative.ops.creation import full, zeros_like
 from imperative.ops.indexing import Assign
-from imperative.optimizer.lr import LRScheduler
 from imperative.optimizer.optimizer import (
     Clip,
     Decay,
     Optimizer,
     Parameters,
-    Setting,
     Settings,
     State,
 )
+from imperative.optimizer.scheduler import LRScheduler
+from imperative.optimizer.setting import Setting
 from imperative.regularizer import L2Decay
 
 
@@ -100,7 +100,21 @@ class Momentum(Optimizer):
         apply(optimizers.Momentum, parameter, velocity, grad, rate, l2=l2, **how)
 
 
-class Adam(Optimizer):
+class MomentOptimizer(Optimizer):
+    """The base of those that keep moving averages, at the rates `beta1` and `beta2`."""
+
+    _beta1, _beta2, _epsilon = Setting("beta1"), Setting("beta2"), Setting("epsilon")
+
+    def _check(self, settings: Settings) -> None:
+        super()._check(settings)
+        settings["epsilon"] = number(settings["epsilon"], "epsilon", low=0)
+        for name in "beta1", "beta2":
+            settings[name] = number(settings[name], name, low=0)
+            if settings[name] > 1 - 1e-7:  # any closer rounds to 1 in float32
+                raise ValueError(f"{name} must be less than 1, got {settings[name]}")
+
+
+class Adam(MomentOptimizer):
     """`weight -= rate * m / (sqrt(v) + epsilon)`, for bias-corrected averages m and v of the
     gradient and its square. With `amsgrad`, v is the largest so far.
 
@@ -109,7 +123,6 @@ class Adam(Optimizer):
 
     _state_names = "moment1", "moment2", "moment2_max", "beta1_pow_acc", "beta2_pow_acc"
     _corrects_first, _lazy_mode = True, False
-    _beta1, _beta2, _epsilon = Setting("beta1"), Setting("beta2"), Setting("epsilon")
 
     def __init__(
         self,
@@ -140,14 +153,6 @@ class Adam(Optimizer):
 
     def _configuration(self) -> list[Any]:
         return [*super()._configuration(), self._lazy_mode]
-
-    def _check(self, settings: Settings) -> None:
-        super()._check(settings)
-        settings["epsilon"] = number(settings["epsilon"], "epsilon", low=0)
-        for name in "beta1", "beta2":
-            settings[name] = number(settings[name], name, low=0)
-            if settings[name] > 1 - 1e-7:  # any closer rounds to 1 in float32
-                raise ValueError(f"{name} must be less than 1, got {settings[name]}")
 
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
         moments = self._state_names[: 3 if settings["amsgrad"] else 2]

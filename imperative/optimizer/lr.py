@@ -4,97 +4,36 @@ An *epoch* here is one call of `step`, whether that comes after each batch or ea
 """
 
 import bisect
-import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
-from imperative.core.arguments import Function, integer, integers, number, one_of
+from imperative.core.arguments import integer, integers, number, one_of
 from imperative.core.errors import not_offered
-from imperative.core.modes import modes, note_graph_break
+from imperative.optimizer.cyclic import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
+from imperative.optimizer.scheduler import LRScheduler
 
 __all__ = [
     "CosineAnnealingDecay",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialDecay",
     "InverseTimeDecay",
     "LRScheduler",
     "LambdaDecay",
+    "LinearLR",
     "LinearWarmup",
     "MultiStepDecay",
+    "MultiplicativeDecay",
     "NaturalExpDecay",
     "NoamDecay",
+    "OneCycleLR",
     "PiecewiseDecay",
     "PolynomialDecay",
     "ReduceOnPlateau",
     "StepDecay",
 ]
 __getattr__ = not_offered(__name__)
-
-
-def seen_by_traces(method: Function) -> Function:
-    """For a method that reads or changes a learning rate, which a traced step must follow."""
-    changes = method.__name__.startswith(("step", "set_"))
-
-    @functools.wraps(method)
-    def _call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        call = functools.partial(method, self, *args, **kwargs)
-        return call() if modes.builder is None else modes.builder.on_schedule(self, call, changes)
-
-    return cast(Function, _call)
-
-
-class LRScheduler:
-    """A subclass sets its attributes, calls this constructor, and defines `get_lr`."""
-
-    def __init__(
-        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
-    ) -> None:
-        self.base_lr = self.last_lr = number(learning_rate, "learning_rate", low=0)
-        self.last_epoch, self.verbose = integer(last_epoch, "last_epoch", minimum=-1), verbose
-        self.step()
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for name in vars(cls).keys() & {"__call__", "get_lr", "step"}:
-            if inspect.isfunction(vars(cls)[name]):
-                setattr(cls, name, seen_by_traces(vars(cls)[name]))
-
-    @seen_by_traces
-    def __call__(self) -> float:
-        """The current rate."""
-        return self.last_lr
-
-    def get_lr(self) -> float:
-        """The rate for epoch `self.last_epoch`, given the initial one in `self.base_lr`."""
-        raise NotImplementedError(f"{type(self).__name__} must define get_lr")
-
-    @seen_by_traces
-    def step(self, epoch: int | None = None) -> None:
-        """Move to the next epoch, or to `epoch`."""
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self.last_lr = self.get_lr()
-        self._report()
-
-    def _report(self) -> None:
-        if self.verbose:
-            print(f"epoch {self.last_epoch}: {type(self).__name__} gives rate {self.last_lr}")
-
-    def state_keys(self) -> None:
-        """Set `self.keys` to the attributes that `state_dict` holds."""
-        self.keys = ["last_epoch", "last_lr"]
-
-    def state_dict(self) -> dict[str, Any]:
-        self.state_keys()
-        return {key: getattr(self, key) for key in self.keys}
-
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        note_graph_break("loads a schedule's state")
-        self.state_keys()
-        if missing := [key for key in self.keys if key not in state_dict]:
-            raise ValueError(f"the state of a {type(self).__name__} lacks {missing}")
-        for key in self.keys:
-            setattr(self, key, state_dict[key])
 
 
 def _ascending(values: Sequence[int], name: str) -> list[int]:
@@ -256,6 +195,28 @@ class NoamDecay(LRScheduler):
         return self.base_lr * height / math.sqrt(self.d_model)
 
 
+class LinearLR(LRScheduler):
+    """The rate times a factor that goes from `start_factor` to `end_factor` in `total_steps`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        total_steps: int,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.total_steps = integer(total_steps, "total_steps", minimum=1)
+        self.start_factor = number(start_factor, "start_factor", low=0)
+        self.end_factor = number(end_factor, "end_factor", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        done = min(self.last_epoch / self.total_steps, 1)
+        return self.base_lr * (self.start_factor + (self.end_factor - self.start_factor) * done)
+
+
 class LinearWarmup(LRScheduler):
     """Goes from `start_lr` to `end_lr` in `warmup_steps`, then starts on `learning_rate`."""
 
@@ -312,6 +273,18 @@ class LambdaDecay(LRScheduler):
 
     def get_lr(self) -> float:
         return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class MultiplicativeDecay(LambdaDecay):
+    """Multiplies the rate by `lr_lambda(epoch)` in each epoch from 1 on."""
+
+    _known = 0, 1.0  # an epoch and the product up to it, so that a step takes constant time
+
+    def get_lr(self) -> float:
+        epoch, product = self._known if self._known[0] <= self.last_epoch else (0, 1.0)
+        product *= math.prod(map(self.lr_lambda, range(epoch + 1, self.last_epoch + 1)))
+        self._known = self.last_epoch, product
+        return self.base_lr * product
 
 
 class ReduceOnPlateau(LRScheduler):

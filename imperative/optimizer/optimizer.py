@@ -12,7 +12,7 @@ import numpy as np
 from imperative.autograd.api import append_backward
 from imperative.core import devices
 from imperative.core.arguments import number
-from imperative.core.dtypes import FLOAT64
+from imperative.core.dtypes import FLOAT32, FLOAT64, NumpyDType
 from imperative.core.modes import eagerly, modes, no_grad, note_graph_break
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, is_statistic
@@ -31,7 +31,8 @@ from imperative.ir.static_builder import (
 from imperative.ir.tracer import MAKES_STATE
 from imperative.nn.clip import Pairs
 from imperative.ops.creation import on_device_of, to_tensor
-from imperative.optimizer.lr import LRScheduler, seen_by_traces
+from imperative.optimizer.scheduler import LRScheduler, seen_by_traces
+from imperative.optimizer.setting import Setting
 from imperative.regularizer import L1Decay, L2Decay
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
@@ -53,53 +54,14 @@ def _tensors(parameters: Any) -> list[Any]:
     return list(parameters)
 
 
+def _state_dtype(parameter: Tensor) -> NumpyDType:
+    """In half precision, moments would underflow and their decay would round to 1."""
+    return FLOAT32 if (dtype := parameter._data.dtype).itemsize == 2 else dtype
+
+
 def _among(items: Iterable[Named]) -> Callable[[Tensor], bool]:
     keys = {item if isinstance(item, str) else id(item) for item in list(items)}
     return lambda parameter: id(parameter) in keys or parameter._name in keys  # noqa: SLF001
-
-
-class Setting:
-    """The attribute under which Paddle keeps a setting, and through which scripts change it.
-
-    `key` is the constructor's name for it, and `checked` its name once `_check` has run. Groups
-    with a value of their own keep that.
-    """
-
-    def __init__(self, key: str, checked: str | None = None) -> None:
-        self.key, self.checked = key, checked or key
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def _is_known(self, optimizer: Any) -> bool:
-        """Otherwise it is a plain attribute of a user's subclass."""
-        return self.key in vars(optimizer).get("_defaults", ())
-
-    def _as_checked(self, optimizer: Any, value: Any) -> Any:
-        optimizer._check(settings := {**optimizer._defaults, self.key: value})  # noqa: SLF001
-        return settings[self.checked]
-
-    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
-        if optimizer is None:
-            return self
-        if self.name in vars(optimizer):
-            return vars(optimizer)[self.name]
-        if not self._is_known(optimizer):
-            raise AttributeError(f"{type(optimizer).__name__} has no {self.name}")
-        return self._as_checked(optimizer, optimizer._defaults[self.key])  # noqa: SLF001
-
-    def __set__(self, optimizer: Any, value: Any) -> None:
-        if not self._is_known(optimizer):
-            vars(optimizer)[self.name] = value
-            return
-        note_graph_break("changes an optimizer's settings")
-        defaults = optimizer._defaults  # noqa: SLF001
-        old, new = (self._as_checked(optimizer, x) for x in (defaults[self.key], value))
-        for settings in optimizer._settings_of.values():  # noqa: SLF001
-            if repr(settings[self.checked]) == repr(old):  # regularizers have no ==
-                settings[self.checked] = new
-        defaults[self.key] = value
-        vars(optimizer).pop(self.name, None)
 
 
 class Optimizer:
@@ -114,8 +76,15 @@ class Optimizer:
     _grad_clip, regularization = Setting("grad_clip"), Setting("weight_decay")
 
     def __init__(
-        self, learning_rate: float | LRScheduler, parameters: Parameters, **settings: Any
+        self,
+        learning_rate: float | LRScheduler,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+        **settings: Any,
     ) -> None:
+        settings |= {"weight_decay": weight_decay, "grad_clip": grad_clip}
         if not isinstance(learning_rate, LRScheduler):
             learning_rate = number(learning_rate, "learning_rate", low=0)
         note_graph_break(MAKES_STATE)
@@ -178,18 +147,22 @@ class Optimizer:
             )
         super().__setattr__(name, value)
 
+    def _first_state(self, parameter: Tensor) -> State:
+        like = parameter.detach().astype(_state_dtype(parameter))
+        return self._new_state(like, self._settings_of[parameter])
+
     def _state_of(self, parameter: Tensor) -> State:
         if parameter not in self._state:
             with initializing(parameter), devices.on(parameter._data.device):
-                values, state = self._new_state(parameter, self._settings_of[parameter]), {}
+                values, state = self._first_state(parameter), {}
                 for name, value in values.items():
                     state[name] = blank_tensor(f"{parameter.name}_{name}_0")
                     take_over(state[name], value)
             self._state[parameter] = state
+        dtype, device = _state_dtype(parameter), parameter._data.device
         for tensor in self._state[parameter].values():
-            own, wanted = tensor._data, parameter._data
-            if own.dtype != wanted.dtype or own.device != wanted.device:  # after `Layer.to`
-                take_over(tensor, tensor.to(parameter))
+            if tensor._data.dtype != dtype or tensor._data.device != device:  # after `Layer.to`
+                take_over(tensor, tensor.to(parameter.place, dtype))
         return self._state[parameter]
 
     @seen_by_traces
@@ -220,25 +193,29 @@ class Optimizer:
 
     @no_grad
     def _apply(self, pairs: Pairs, base_rate: Tensor) -> None:
-        rates = {1.0: base_rate}
+        rates = {1.0: base_rate}  # by factor
         for parameter, _ in pairs:  # before any is updated
             if not isinstance(decay := getattr(parameter, "regularizer", None), _REGULARIZERS):
                 raise TypeError(
                     f"the regularizer of {parameter.name} must be L1Decay or L2Decay, got {decay!r}"
                 )
-        for parameter, grad in self._clipped(pairs):
-            settings = self._settings_of[parameter]
-            own = getattr(parameter, "optimize_attr", {})
-            factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
-            if factor not in rates:
-                rates[factor] = base_rate * factor
-            if settings.get("rescale_grad", 1) != 1:
-                grad = grad * settings["rescale_grad"]
-            decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
-            if isinstance(decay, L1Decay):
-                grad = grad + decay.coeff * parameter.sign()
-            l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
-            self._update(parameter, grad, rates[factor], l2, settings)
+        for pair in self._clipped(pairs):
+            self._append_optimize_op(rates, pair)
+
+    def _append_optimize_op(self, block: Any, param_and_grad: tuple[Tensor, Tensor]) -> None:
+        """Update one parameter. Subclasses wrap this, as in Paddle, and hand on `block`."""
+        rates, (parameter, grad) = block, param_and_grad
+        settings, own = self._settings_of[parameter], getattr(parameter, "optimize_attr", {})
+        factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
+        if factor not in rates:
+            rates[factor] = rates[1.0] * factor
+        if settings.get("rescale_grad", 1) != 1:
+            grad = grad * settings["rescale_grad"]
+        decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
+        if isinstance(decay, L1Decay):
+            grad = grad + decay.coeff * parameter.sign()
+        l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
+        self._update(parameter, grad, rates[factor], l2, settings)
 
     def _step(self, parameters: Iterable[Tensor]) -> Pairs:
         if in_static_mode():
@@ -392,10 +369,15 @@ class Optimizer:
         note_graph_break("loads an optimizer's state")
         eagerly(self._load, state_dict)
 
+    def _converted(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """One parameter's saved state, which may be Paddle's, in the form that is kept here."""
+        return saved
+
     def _load(self, state_dict: Mapping[str, Any]) -> None:
         loaded = {}
-        for parameter, values in self._by_parameter(state_dict).items():
-            state = loaded[parameter] = self._new_state(parameter, self._settings_of[parameter])
+        for parameter, saved in self._by_parameter(state_dict).items():
+            values = self._converted(saved)
+            state = loaded[parameter] = self._first_state(parameter)
             expected = {name: tensor.shape for name, tensor in state.items()}
             given = {name: list(np.shape(value)) for name, value in values.items()}
             if given != expected:
@@ -408,7 +390,7 @@ class Optimizer:
         if isinstance(self._learning_rate, LRScheduler) and _SCHEDULE_KEY in state_dict:
             self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
         for parameter in self._state.keys() - loaded.keys():
-            loaded[parameter] = self._new_state(parameter, self._settings_of[parameter])
+            loaded[parameter] = self._first_state(parameter)
         for parameter, values in loaded.items():  # in place, since programs hold these tensors
             for name, tensor in self._state_of(parameter).items():
                 tensor.set_value(values[name])

@@ -51,6 +51,7 @@ CALLS = {
     "nested": lambda call, net, x: call(lambda y: call(net, y.exp()).sin(), x),
     "constant input": lambda call, net, x: call(net, x.detach()) + x,
     "closure and keywords": lambda call, net, x: call(lambda y: [net(y) * x, 3], y=x.exp())[0],
+    "to_static": lambda call, net, x: call(paddle.jit.to_static(net), x),
     "view": lambda call, net, x: call(net, (x * x)[1:]),
 }
 

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 from imperative.core import devices
 from imperative.core.dispatch import builder_for
 from imperative.core.grad_node import Node
-from imperative.core.modes import call_with_grad, eagerly, modes
+from imperative.core.modes import call_with_grad, changed, eagerly, modes
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves
+from imperative.jit.settings import settings as jit_settings
 from imperative.ops.random import get_rng_state, set_rng_state
 
 __all__ = ["recompute"]
@@ -35,6 +36,12 @@ class _Segment:
         self._start = Node().time
         self._ops: list[Any] = []
         self._repeated: list[Any] | None = None
+
+    def run(self) -> Any:
+        """A trace's first call and its replays have different graphs, so nothing is traced."""
+        args, kwargs = map_leaves(lambda leaf: leaf, self._arguments)  # it may edit its lists
+        with devices.on(self._device), changed(jit_settings, "is_enabled", False):
+            return call_with_grad(True, self._function, *args, **kwargs)
 
     def _nodes_of(self, result: Any) -> list[Node]:
         """The segment's nodes, in an order that depends only on the shape of their graph."""
@@ -71,11 +78,10 @@ class _Segment:
                 f"recompute cannot run {name} again, since an argument has been changed in place. "
                 "Change a clone() instead."
             )
-        (args, kwargs), now = self._arguments, get_rng_state()
+        now = get_rng_state()
         try:
             set_rng_state(self._rng_state or now)
-            with devices.on(self._device):
-                nodes = self._nodes_of(call_with_grad(True, self._function, *args, **kwargs))
+            nodes = self._nodes_of(self.run())
         finally:
             if self._rng_state is not None:
                 set_rng_state(now)
@@ -130,6 +136,6 @@ def recompute(
     if not modes.grad or builder_for(*_tensors_in((args, kwargs))) is not None:
         return function(*args, **kwargs)
     segment = _Segment(function, (args, kwargs), preserve_rng_state)
-    result = function(*args, **kwargs)
+    result: Result = segment.run()
     segment.drop_saved(result)
     return result

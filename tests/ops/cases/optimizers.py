@@ -1,3 +1,4 @@
+import numpy as np
 from support import references as ref
 from support.case import LARGE, Last, step
 
@@ -21,6 +22,21 @@ def update(name, kind, settings, **options):
     return step(name, op, reference, Last(LARGE), LARGE, Last(LARGE), is_update=True, atol=atol)
 
 
+def first_step(name, kind, settings, change):
+    """Later steps are compared with Paddle's in the API table."""
+
+    def op(weight, grad):
+        weight = weight.detach().clone()
+        weight.stop_gradient, weight.grad = False, grad
+        getattr(paddle.optimizer, kind)(0.1, parameters=[weight], **settings).step()
+        return weight.detach()
+
+    def reference(weight, grad):
+        return weight - 0.1 * change(grad)
+
+    return step(name, op, reference, Last(LARGE), LARGE, is_update=True, atol=3e-7)
+
+
 CASES = [
     update("sgd", "SGD", {"weight_decay": 0.3}, decay=0.3),
     update("momentum", "Momentum", {}),
@@ -37,4 +53,7 @@ CASES = [
     update("rmsprop", "RMSProp", {"epsilon": 1e-3, "momentum": 0.5, "centered": True}),
     update("adagrad", "Adagrad", {"epsilon": 1e-3}),
     update("adadelta", "Adadelta", {"epsilon": 1e-3, "weight_decay": 0.3}, decay=0.3),
+    first_step("adamax", "Adamax", {"epsilon": 0.5}, lambda g: g / np.maximum(abs(g), 0.5)),
+    first_step("radam", "RAdam", {}, lambda g: g),
+    first_step("rprop", "Rprop", {}, np.sign),
 ]

@@ -1,0 +1,230 @@
+"""Relatives of Adam, which share its moving averages m and v of the gradient and its square."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from imperative.core.arguments import number
+from imperative.core.dispatch import apply
+from imperative.core.tensor import Tensor, dtype_of
+from imperative.nn.clip import norm_and_factor
+from imperative.ops import optimizers
+from imperative.ops.creation import full, full_like, ones, zeros, zeros_like
+from imperative.ops.indexing import Assign
+from imperative.optimizer.algorithms import MomentOptimizer
+from imperative.optimizer.optimizer import Clip, Decay, Parameters, Settings, State
+from imperative.optimizer.scheduler import LRScheduler
+from imperative.optimizer.setting import Setting
+
+
+class Adamax(MomentOptimizer):
+    """Adam that divides by `u = max(beta2 * u + epsilon, |grad|)` in place of `sqrt(v)`."""
+
+    _state_names = "moment", "inf_norm", "beta1_pow_acc"
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, **own)
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        state = {name: zeros_like(parameter) for name in self._state_names[:2]}
+        return state | {"beta1_pow_acc": full([1], settings["beta1"], parameter.dtype)}
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        own = {name: settings[name] for name in ("beta1", "beta2", "epsilon")}
+        state = self._state_of(parameter).values()
+        apply(optimizers.Adamax, parameter, *state, grad, rate, l2=l2, **own)
+
+
+class Lamb(MomentOptimizer):
+    """Adam's step plus `lamb_weight_decay * weight`, scaled to the norm of the weight.
+
+    Parameters for which `exclude_from_weight_decay_fn` is true do not decay. The step of one that
+    does not decay is scaled only with `always_adapt`.
+    """
+
+    _state_names = "moment1", "moment2", "beta1_pow_acc", "beta2_pow_acc"
+    _lamb_weight_decay = Setting("lamb_weight_decay")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        lamb_weight_decay: float = 0.01,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        parameters: Parameters = None,
+        grad_clip: Clip = None,
+        exclude_from_weight_decay_fn: Callable[[Tensor], bool] | None = None,
+        multi_precision: bool = False,
+        always_adapt: bool = False,
+        name: str | None = None,
+    ) -> None:
+        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        own |= {"lamb_weight_decay": lamb_weight_decay, "always_adapt": always_adapt}
+        super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
+        self._is_excluded = exclude_from_weight_decay_fn or (lambda _: False)
+
+    def _configuration(self) -> list[Any]:
+        return [*super()._configuration(), list(map(self._is_excluded, self._with_state()))]
+
+    def _check(self, settings: Settings) -> None:
+        super()._check(settings)
+        settings["lamb_weight_decay"] = number(settings["lamb_weight_decay"], "lamb_weight_decay")
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        state = {name: zeros_like(parameter) for name in self._state_names[:2]}
+        for beta in "beta1", "beta2":
+            state[f"{beta}_pow_acc"] = full([1], settings[beta], parameter.dtype)
+        return state
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        first, second, *powers = self._state_of(parameter).values()
+        own = {name: settings[name] for name in ("beta1", "beta2", "epsilon")}
+        grad = grad + l2 * parameter if l2 else grad
+        step = zeros_like(parameter)  # a rate of -1 leaves Adam's step here
+        inputs = step, first, second, None, *powers, grad, full_like(rate, -1)
+        apply(optimizers.Adam, *inputs, l2=0.0, decay=0.0, corrects_first=True, **own)
+        decay = 0 if self._is_excluded(parameter) else settings["lamb_weight_decay"]
+        step = step + decay * parameter if decay else step
+        if decay or settings["always_adapt"]:
+            size, length = (norm_and_factor([x], 1)[0] for x in (parameter, step))
+            rate = rate * ((size > 0) & (length > 0)).where(size / length, 1).astype(rate.dtype)
+        apply(optimizers.Sgd, parameter, step, rate, l2=0.0)
+
+
+class _Reweighted(MomentOptimizer):
+    """`weight -= rate * (a * m + b * grad) / (c * sqrt(v) + d)`, for numbers that follow the step.
+
+    The rest of its state is one number each, which Paddle's files repeat for every element.
+    """
+
+    def _advance(self, state: State, settings: Settings) -> tuple[Tensor, ...]:
+        """Move the numbers in `state` on by a step, and give a, b, c and d."""
+        raise NotImplementedError
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        state = {name: ones([1], parameter.dtype) for name in self._state_names}
+        return state | {name: zeros_like(parameter) for name in ("moment1", "moment2")}
+
+    def _converted(self, saved: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: value if name in ("moment1", "moment2") else np.asarray(value).ravel()[:1]
+            for name, value in saved.items()
+        }
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        state = self._state_of(parameter)
+        inputs = state["moment1"], state["moment2"], grad, rate, *self._advance(state, settings)
+        betas = {name: settings[name] for name in ("beta1", "beta2")}
+        apply(optimizers.ReweightedAdam, parameter, *inputs, l2=l2, **betas)
+
+
+def _multiply(state: Tensor, factor: Tensor | float) -> Tensor:
+    return apply(Assign, state, state * factor)
+
+
+class NAdam(_Reweighted):
+    """Adam with Nesterov momentum, which at step t is `beta1 * (1 - 0.96 ** (t * decay) / 2)`."""
+
+    _state_names = "momentum_decay_pow", "beta2_pow", "mu_product", "moment1", "moment2", "step"
+    _momentum_decay = Setting("momentum_decay")
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.002,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        momentum_decay: float = 0.004,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "momentum_decay": momentum_decay}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, **own)
+
+    def _check(self, settings: Settings) -> None:
+        super()._check(settings)
+        settings["momentum_decay"] = number(settings["momentum_decay"], "momentum_decay", low=0)
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        return super()._new_state(parameter, settings) | {"step": zeros([1], parameter.dtype)}
+
+    def _converted(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Paddle keeps only 0.96 ** t, which underflows after 2,500 steps. So we count them."""
+        saved = super()._converted(saved)
+        power = float(saved.get("momentum_decay_pow", [1])[0])
+        return {"step": np.array([round(math.log(max(power, 1e-300), 0.96))])} | saved
+
+    def _advance(self, state: State, settings: Settings) -> tuple[Tensor, ...]:
+        step = apply(Assign, state["step"], state["step"] + 1)
+        _multiply(state["momentum_decay_pow"], 0.96)
+        exponent = settings["momentum_decay"] * math.log(0.96)
+        now, following = (
+            settings["beta1"] * (1 - (exponent * t).exp() / 2) for t in (step, step + 1)
+        )
+        product = _multiply(state["mu_product"], now)
+        return (
+            following / (1 - product * following),
+            (1 - now) / (1 - product),
+            (1 - _multiply(state["beta2_pow"], settings["beta2"])).rsqrt(),
+            full_like(step, settings["epsilon"]),
+        )
+
+
+class RAdam(_Reweighted):
+    """Rectified Adam: its first steps are those of momentum, and later ones are shortened until v
+    rests on enough gradients."""
+
+    _state_names = "beta1_pow", "beta2_pow", "rho", "moment1", "moment2"
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, **own)
+
+    def _advance(self, state: State, settings: Settings) -> tuple[Tensor, ...]:
+        beta2 = float(dtype_of(state["rho"]).type(settings["beta2"]))  # as the power has it
+        power1 = _multiply(state["beta1_pow"], settings["beta1"])
+        power2 = _multiply(state["beta2_pow"], beta2)
+        # This is t * beta2 ** t / (1 - beta2 ** t).
+        lag = apply(Assign, state["rho"], (state["rho"] * (beta2 - power2) + power2) / (1 - power2))
+        limit = 2 / (1 - beta2) - 1
+        length = limit - 2 * lag  # of the plain average that is as steady as v
+        is_steady = length > 5
+        ratio = (length - 4) * (length - 2) * limit / (length * ((limit - 4) * (limit - 2)))
+        return (
+            is_steady.where((ratio * (1 - power2)).sqrt(), 1) / (1 - power1),
+            zeros_like(lag),
+            is_steady.astype(lag.dtype),
+            is_steady.where(full_like(lag, settings["epsilon"]), 1),
+        )

@@ -1,0 +1,134 @@
+"""Schedules whose rate rises as well as falls."""
+
+import bisect
+import math
+from collections.abc import Callable
+
+from imperative.core.arguments import integer, number, one_of
+from imperative.optimizer.scheduler import LRScheduler
+
+
+def _cosine(start: float, end: float, done: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Follows a cosine down to `eta_min` over `T_0` epochs, and then starts again.
+
+    Each round is `T_mult` times as long as the last. `step` also takes a fractional epoch.
+
+    >>> schedule = CosineAnnealingWarmRestarts(1.0, T_0=2)
+    >>> [(schedule(), schedule.step())[0] for _ in range(4)]
+    [1.0, 0.5, 1.0, 0.5]
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_0: int,  # noqa: N803 - Paddle's name
+        T_mult: int = 1,  # noqa: N803
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.T_0, self.T_mult = integer(T_0, "T_0", 1), integer(T_mult, "T_mult", 1)
+        self.eta_min = number(eta_min, "eta_min", low=0)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        position, length = self.last_epoch, self.T_0
+        while self.T_mult > 1 and position >= length:
+            position, length = position - length, length * self.T_mult
+        return _cosine(self.base_lr, self.eta_min, position % length / length)
+
+    def step(self, epoch: float | None = None) -> None:
+        if epoch is not None:
+            number(epoch, "epoch", low=0)
+        super().step(epoch)  # type: ignore[arg-type]
+        self.last_epoch = math.floor(self.last_epoch)
+
+
+class CyclicLR(LRScheduler):
+    """Rises linearly to `max_learning_rate` in `step_size_up` epochs, falls back, and repeats.
+
+    The height above the base is constant for the `mode` "triangular", halved in each cycle for
+    "triangular2", and multiplied by `exp_gamma` in each epoch for "exp_range". A `scale_fn` takes
+    the mode's place. It gets the number of the "cycle", from 1, or of "iterations": see
+    `scale_mode`.
+    """
+
+    def __init__(
+        self,
+        base_learning_rate: float,
+        max_learning_rate: float,
+        step_size_up: int,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        exp_gamma: float = 1.0,
+        scale_fn: Callable[[int], float] | None = None,
+        scale_mode: str = "cycle",
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.max_lr = number(max_learning_rate, "max_learning_rate", low=0)
+        self.step_size_up = integer(step_size_up, "step_size_up", minimum=1)
+        down = step_size_up if step_size_down is None else step_size_down
+        self.step_size_down = integer(down, "step_size_down", minimum=1)
+        if scale_fn is None:
+            one_of(mode, "mode", ("triangular", "triangular2", "exp_range"))
+        self.mode, self.gamma, self.scale_fn = mode, number(exp_gamma, "exp_gamma", 0), scale_fn
+        self.scale_mode = one_of(scale_mode, "scale_mode", ("cycle", "iterations"))
+        super().__init__(base_learning_rate, last_epoch, verbose)
+
+    def _scale(self, cycles: int) -> float:
+        if self.scale_fn is not None:
+            return self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        if self.mode == "exp_range":
+            return self.gamma**self.last_epoch
+        return 0.5**cycles if self.mode == "triangular2" else 1
+
+    def get_lr(self) -> float:
+        length = self.step_size_up + self.step_size_down
+        cycles, position = divmod(self.last_epoch, length)
+        height = min(position / self.step_size_up, (length - position) / self.step_size_down)
+        return self.base_lr + (self.max_lr - self.base_lr) * height * self._scale(cycles)
+
+
+class OneCycleLR(LRScheduler):
+    """Rises to `max_learning_rate` over the share `phase_pct` of `total_steps`, and then falls.
+
+    It starts at `max_learning_rate / divide_factor`, and ends and stays at `end_learning_rate`.
+    With `three_phase`, it first returns to the start as fast as it rose. `anneal_strategy` is the
+    shape of each phase: "cos" or "linear".
+    """
+
+    def __init__(
+        self,
+        max_learning_rate: float,
+        total_steps: int,
+        divide_factor: float = 25.0,
+        end_learning_rate: float = 0.0001,
+        phase_pct: float = 0.3,
+        anneal_strategy: str = "cos",
+        three_phase: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        peak = number(max_learning_rate, "max_learning_rate", low=0)
+        start = peak / number(divide_factor, "divide_factor", low=math.ulp(0))
+        self.total_steps = integer(total_steps, "total_steps", minimum=1)
+        self.anneal_strategy = one_of(anneal_strategy, "anneal_strategy", ("cos", "linear"))
+        top = number(phase_pct, "phase_pct", 0, 0.5 if three_phase else 1) * total_steps - 1
+        self._corners = [(0.0, start), (max(top, 0), peak)]  # epochs and rates
+        self._corners += [(max(2 * top, 0), start)] * bool(three_phase)
+        self._corners += [(total_steps - 1, number(end_learning_rate, "end_learning_rate", 0))]
+        super().__init__(start, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        passed = bisect.bisect_right(self._corners, (self.last_epoch, math.inf))
+        if self.last_epoch >= self._corners[-1][0]:
+            return self._corners[-1][1]
+        (first, start), (last, end) = self._corners[passed - 1 : passed + 1]
+        done = (self.last_epoch - first) / (last - first)
+        is_linear = self.anneal_strategy == "linear"
+        return start + (end - start) * done if is_linear else _cosine(start, end, done)

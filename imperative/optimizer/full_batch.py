@@ -1,0 +1,92 @@
+"""Update rules for the gradient of a whole data set: its sign, or its sum over stored batches."""
+
+from collections.abc import Sequence
+
+from imperative.core.arguments import integer, number
+from imperative.core.dispatch import apply
+from imperative.core.tensor import Tensor, shape_of
+from imperative.ops import optimizers
+from imperative.ops.creation import full_like, zeros, zeros_like
+from imperative.ops.indexing import Assign
+from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
+from imperative.optimizer.scheduler import LRScheduler
+
+
+class ASGD(Optimizer):
+    """Stochastic average gradient: SGD on the mean of the last `batch_num` gradients.
+
+    It stores them all. This is not PyTorch's `ASGD`, which averages weights.
+    """
+
+    _state_names = "d", "y", "m"  # their sum, the gradients, and the number of steps
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        batch_num: int = 1,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        self._n = integer(batch_num, "batch_num", minimum=1)
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        history = zeros([self._n, *shape_of(parameter)], parameter.dtype)
+        return {"d": zeros_like(parameter), "y": history, "m": zeros([1], parameter.dtype)}
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        total, history, steps = self._state_of(parameter).values()
+        grad, oldest = grad + l2 * parameter if l2 else grad, (steps % self._n).astype("int64")
+        apply(Assign, total, total - history[oldest][0] + grad)
+        history[oldest] = grad.unsqueeze(0)
+        count = apply(Assign, steps, steps + 1).clip(max=self._n)
+        apply(optimizers.Sgd, parameter, total, rate / count[0].astype(rate.dtype), l2=0.0)
+
+
+class Rprop(Optimizer):
+    """Resilient backpropagation: each element moves against its gradient by a step of its own.
+
+    Steps start at `learning_rate` and stay in `learning_rate_range`. One is multiplied by `etas[1]`
+    while the gradient keeps its sign. At a change, it is multiplied by `etas[0]` and not taken.
+    """
+
+    _state_names = "prevs", "learning_rates"
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        learning_rate_range: Sequence[float] = (1e-5, 50),
+        parameters: Parameters = None,
+        etas: Sequence[float] = (0.5, 1.2),
+        grad_clip: Clip = None,
+        multi_precision: bool = False,
+        name: str | None = None,
+    ) -> None:
+        own = {"learning_rate_range": learning_rate_range, "etas": etas}
+        super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
+        number(self.get_lr(), "learning_rate", *learning_rate_range)
+
+    def _check(self, settings: Settings) -> None:
+        super()._check(settings)
+        (low, high), (shrink, grow) = settings["learning_rate_range"], settings["etas"]
+        if not (0 < low <= high and 0 < shrink < 1 < grow):
+            raise ValueError(
+                "Rprop needs a learning_rate_range with 0 < low <= high, and etas with "
+                f"0 < first < 1 < second; got {low, high} and {shrink, grow}"
+            )
+
+    def _new_state(self, parameter: Tensor, settings: Settings) -> State:
+        first = self.get_lr() * settings.get("learning_rate", 1)
+        return {"prevs": zeros_like(parameter), "learning_rates": full_like(parameter, first)}
+
+    def _update(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
+    ) -> None:
+        numbers = map(float, (*settings["learning_rate_range"], *settings["etas"]))
+        own = dict(zip(("low", "high", "shrink", "grow"), numbers, strict=True))
+        apply(optimizers.Rprop, parameter, *self._state_of(parameter).values(), grad, l2=l2, **own)
