@@ -121,6 +121,15 @@ def is_complex(x: Tensor) -> bool:
     return dtypes.is_complex(dtype_of(x))
 
 
+def real_float(x: Tensor) -> Tensor:
+    """`as_float`, for a function whose ops would take complex numbers, and make nonsense of them."""
+    if is_complex(x):
+        raise op_error(
+            TypeError, f"needs real numbers, got {dtype_of(x)}; use real(), imag() or abs()"
+        )
+    return as_float(x)
+
+
 def in_single_or_double(x: Tensor) -> Tensor:
     """Integers in the default dtype, and half precision, which has no complex dtype, in float32."""
     x = as_float(x)

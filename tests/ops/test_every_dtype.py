@@ -17,6 +17,7 @@ FUNCTIONS = {
     for name in module.__all__
     if inspect.isfunction(function := getattr(module, name)) and not name.endswith("_")
     if inspect.unwrap(function).__module__.startswith(("imperative.ops", "imperative.nn.func"))
+    if name != "to_dlpack"  # NumPy makes the capsules, and has no bfloat16
     if not prefix or function is not getattr(paddle, name, None)
 }
 INDEX, MASK = np.array([2, 0, 2]), np.eye(3, dtype=bool)
@@ -73,6 +74,7 @@ REFERENCES = {
     "swish": lambda z: z * sigmoid(z),
     "tanhshrink": lambda z: z - np.tanh(z),
     "triplet_margin_loss": triplet_loss,
+    "triplet_margin_with_distance_loss": triplet_loss,
 }
 
 
@@ -116,7 +118,7 @@ def working_calls(function):
     """The first few that it takes in float32."""
     names = list(inspect.signature(function).parameters)
     found = []
-    for call in [call for call in CALLS if "name" not in names[: len(call)]]:
+    for call in [call for call in CALLS if {"name", "output"}.isdisjoint(names[: len(call)])]:
         with contextlib.suppress(Exception):
             results(function, arrays_for(call, is_complex=False), "float32")
             found.append(call)
@@ -211,5 +213,5 @@ def test_half_precision_gives_nearly_what_float32_does(function, dtype, toleranc
 
 
 def test_the_sweep_reaches_most_functions():
-    common = ["add", "concat", "gather", "matmul", "where", "F.conv2d", "F.pad", "F.softmax"]
+    common = ["add", "concat", "gather", "matmul", "where", "conv2d", "F.pad", "F.softmax"]
     assert all(working_calls(FUNCTIONS[name]) for name in common)
