@@ -122,7 +122,7 @@ def is_complex(x: Tensor) -> bool:
 
 
 def real_float(x: Tensor) -> Tensor:
-    """`as_float`, for a function whose ops would take complex numbers, and make nonsense of them."""
+    """`as_float`, for a function whose ops would take complex numbers and give nonsense."""
     if is_complex(x):
         raise op_error(
             TypeError, f"needs real numbers, got {dtype_of(x)}; use real(), imag() or abs()"

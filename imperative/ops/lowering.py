@@ -17,6 +17,7 @@ from imperative.core.view_paths import ReplaceByPath, ViewByPath
 from imperative.core.views import ReplaceValues, ViewOp, as_root
 from imperative.ops import (
     arithmetic,
+    clipping,
     creation,
     indexing,
     joining,
@@ -108,6 +109,8 @@ _FOR_COMPLEX: dict[type[Op], Any] = {
     unary.Absolute: lambda x: apply(Modulus, x),
     unary.Sign: sgn,
     reduction.RootSumSquares: _root_sum_squares,
+    clipping.SumOfSquares: lambda x: apply(clipping.SumOfSquares, as_real(x)),
+    clipping.ScaleBy: lambda x, factor: as_complex(apply(clipping.ScaleBy, as_real(x), factor)),
 }
 
 

@@ -173,7 +173,7 @@ class Filter(nn.Layer):
 
     def forward(self, x):
         spectrum = paddle.fft.rfft(x)
-        spectrum[:, :3] = spectrum[:, :3] * self.gain * (1 + 1j)
+        spectrum[:, :3] = spectrum[:, :3].clone() * self.gain * (1 + 1j)
         return paddle.fft.irfft(spectrum, x.shape[-1])
 
 

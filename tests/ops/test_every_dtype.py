@@ -213,5 +213,5 @@ def test_half_precision_gives_nearly_what_float32_does(function, dtype, toleranc
 
 
 def test_the_sweep_reaches_most_functions():
-    common = ["add", "concat", "gather", "matmul", "where", "conv2d", "F.pad", "F.softmax"]
+    common = ["add", "concat", "gather", "matmul", "where", "conv2d", "F.pad", "F.normalize"]
     assert all(working_calls(FUNCTIONS[name]) for name in common)
