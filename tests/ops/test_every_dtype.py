@@ -6,6 +6,7 @@ import inspect
 
 import numpy as np
 import pytest
+from scipy.integrate import cumulative_trapezoid
 from support.api_table import flattened, real_parts
 
 import imperative as paddle
@@ -34,6 +35,8 @@ CALLS = [
     [[(3, 3), (3, 3)]],
 ]
 MOST_CALLS = 3
+DRAWS = {"log_normal", "normal", "rand_like", "randn_like"}  # whose complex values are their own
+ALWAYS_FLOAT32 = {"histogram_bin_edges", "histogramdd"}
 
 
 def sigmoid(z):
@@ -55,6 +58,7 @@ REFERENCES = {
     "bilinear": lambda a, b, weight: np.einsum("...i,oij,...j->...o", a, weight, b),
     "bmm": np.matmul,
     "cross": lambda a, b: np.cross(a, b, axis=a.shape.index(3)),
+    "cumulative_trapezoid": cumulative_trapezoid,
     "dot": lambda a, b: (a * b).sum(-1),
     "equal_all": np.array_equal,
     "glu": lambda z, axis=-1: np.split(z, 2, axis)[0] * sigmoid(np.split(z, 2, axis)[1]),
@@ -70,11 +74,13 @@ REFERENCES = {
     "sgn": np.sign,
     "sigmoid": sigmoid,
     "silu": lambda z: z * sigmoid(z),
+    "stanh": lambda z, a=0.67, b=1.7159: b * np.tanh(a * z),
     "swiglu": lambda z, w: z * sigmoid(z) * w,
     "swish": lambda z: z * sigmoid(z),
     "tanhshrink": lambda z: z - np.tanh(z),
     "triplet_margin_loss": triplet_loss,
     "triplet_margin_with_distance_loss": triplet_loss,
+    "unique_consecutive": np.ravel,  # no two are equal
 }
 
 
@@ -142,7 +148,9 @@ def is_linear(function, arguments, got):
     )
     if not [x.shape for x in real] == [x.shape for x in imag] == [x.shape for x in zero]:
         return False
-    return agree(got, [a + 1j * (b * 1.0 - c) for a, b, c in zip(real, imag, zero, strict=True)])
+    with np.errstate(all="ignore"):
+        parts = zip(real, imag, zero, strict=True)
+        return agree(got, [a + 1j * (b * 1.0 - c) for a, b, c in parts])
 
 
 def is_right(function, arguments, got):
@@ -195,7 +203,8 @@ def test_complex_numbers_give_numpys_values_or_a_type_error(function):
             got = results(function, arguments, "complex128")
         except TypeError:
             continue
-        assert is_right(function, arguments, got), f"for {call}: refuse it, or add a reference"
+        is_known = function.__name__ in DRAWS or is_right(function, arguments, got)
+        assert is_known, f"for {call}: refuse it, or add a reference"
         assert has_the_right_gradient(function, arguments), call
 
 
@@ -207,7 +216,8 @@ def test_half_precision_gives_nearly_what_float32_does(function, dtype, toleranc
         arguments = arrays_for(call, is_complex=False)
         wanted = results(function, arguments, "float32")
         for got, want in zip(results(function, arguments, dtype), wanted, strict=True):
-            assert got.dtype.name == (dtype if want.dtype == np.float32 else want.dtype.name), call
+            follows = want.dtype == np.float32 and function.__name__ not in ALWAYS_FLOAT32
+            assert got.dtype.name == (dtype if follows else want.dtype.name), call
             allowed = tolerance * np.abs(want[np.isfinite(want)] * 1.0).max(initial=1)
             np.testing.assert_allclose(got.astype(want.dtype) * 1.0, want * 1.0, 0, allowed)
 
