@@ -30,6 +30,12 @@ Seed = tuple[Tensor, Tensor | None]  # an output, and its gradient if that is no
 Deliver = Callable[[Node, Tensor], None]
 
 TAKES_GRADIENT = "computes a gradient"
+# Ops that serve several functions, so that their names would mislead in a message.
+_FAMILIES = {
+    "group_norm": "a normalization",
+    "conv2d": "a convolution",
+    "conv2d_input_grad": "a transposed convolution",
+}
 
 
 def gradient_builder(what: str, node: Node | None = None) -> Any:
@@ -50,11 +56,15 @@ def ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
     return sorted(found, key=operator.attrgetter("time"))
 
 
+def _name(node: Node) -> str:
+    kernel = node.call.op.kernel if node.call else ""
+    return _FAMILIES.get(kernel, kernel)
+
+
 def _released(node: Node) -> RuntimeError:
-    name = node.call and node.call.op.kernel
     return op_error(
         RuntimeError,
-        f"an earlier backward pass released the values that the gradient of {name} needs. "
+        f"an earlier backward pass released the values that the gradient of {_name(node)} needs. "
         "Pass retain_graph=True to that one, or detach() tensors kept from an earlier step.",
     )
 
@@ -62,15 +72,16 @@ def _released(node: Node) -> RuntimeError:
 def _check_saved(node: Node, wanted: Wanted) -> None:
     if node.call is None:
         return
-    name = node.call.op.kernel
     if (saved := node.saved) is None:
         raise _released(node)
     for slot, (array, storage, version) in saved.items():
         if storage.version != version and slot in node.call.recipe(wanted).slots:
+            lost, writer = storage.overwritten
+            where = f" at\n  {writer.quoted()}\n" if writer and lost >= version else ". "
             raise op_error(
                 RuntimeError,
-                f"the gradient of {name} needs its {node.call.name_of(slot)!r} "
-                f"({array.dtype}{list(array.shape)}), which has since been changed in place. "
+                f"the gradient of {_name(node)} needs its {node.call.name_of(slot)!r} "
+                f"({array.dtype}{list(array.shape)}), which has since been changed in place{where}"
                 "Change a clone() instead, or call backward before the write or optimizer step.",
             )
 

@@ -65,15 +65,15 @@ def _module(path: str) -> ModuleType:
 def _extend(module: ModuleType) -> None:
     """Let a module find the paths below it, and the names of its sources."""
     path = module.__name__.partition(".")[2]
+    is_made_up = "__file__" not in vars(module)
     otherwise = vars(module).get("__getattr__") or not_offered(module.__name__)
 
     def __getattr__(name: str) -> Any:  # noqa: N807
         if (inner := f"{path}.{name}".lstrip(".")) in _SOURCES:
             return _module(inner)
-        is_offered = not name.startswith("__") or (name == "__all__" and not module.__spec__.origin)  # type: ignore[union-attr]
+        is_offered = not name.startswith("__") or (name == "__all__" and is_made_up)
         for source in map(_module, _SOURCES.get(path, ()) if is_offered else ()):
-            # A sibling must come from the parent, not from here, or `a.b.b.b` would have no end.
-            if f"{source.__name__}.{name}" not in sys.modules and hasattr(source, name):
+            if hasattr(source, name):
                 return getattr(source, name)
         return otherwise(name)
 

@@ -86,10 +86,13 @@ def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ())
     if True not in wanted:
         return None
     recipe, saved = call.recipes.get(wanted) or call.recipe(wanted), {}
+    node = _new(Node)  # calling __init__ would take as long as the rest
     for slot in recipe.slots if values else ():
         value = values[slot]
-        saved[slot] = value._data, value._storage, value._storage.version
-    node = _new(Node)  # calling __init__ would take as long as the rest
+        storage = value._storage
+        saved[slot], storage.is_saved = (value._data, storage, storage.version), True
+        if value._logical is not None:  # a view, so that `x[:1] = f(x[:1])` has a gradient
+            storage.announce_writes(node)
     node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
     node.releases = not recipe.holds_only_constants
     return node

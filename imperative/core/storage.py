@@ -4,7 +4,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from imperative.core import devices
-from imperative.core.errors import warn_at_caller
+from imperative.core.errors import Location, user_location, warn_at_caller
 from imperative.core.locks import locks
 from kernels_cpu import Array
 
@@ -31,6 +31,8 @@ class Storage:
     # Defaults live on the class, since nearly every op makes a Storage and few ever change one.
     version = 0
     is_shared = False  # with another library, whose writes are not counted
+    is_saved = False  # for a gradient, since the last write of the user's
+    overwritten: tuple[int, Location | None] = -1, None  # the last version that was, and where
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
     _readers: "weakref.WeakSet[Any] | None" = None
@@ -69,6 +71,11 @@ class Storage:
             if self._readers is None:
                 self._readers = weakref.WeakSet()
             self._readers.add(reader)
+
+    def note_writer(self) -> None:
+        """For the error of a backward pass that misses today's values."""
+        if self.is_saved:
+            self.is_saved, self.overwritten = False, (self.version, user_location())
 
     def before_write(self) -> None:
         if self._readers is not None:

@@ -163,6 +163,8 @@ def write(op: type[Op], target: Tensor, *inputs: Tensor, **attributes: Any) -> N
         )
     target._source()  # so that all the views above it are up to date before the write
     old_nodes = [view.parent._source() for _, view in views]
+    target._storage.note_writer()
+    root._storage.note_writer()
     node = apply_all(op, (target, *inputs), attributes)[0]._node
     if not modes.grad:
         return
