@@ -10,7 +10,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import imperative.compat  # noqa: F401
 from imperative.cli import old_python
 
 _PACKAGE, _ALIAS = "imperative", "paddle"

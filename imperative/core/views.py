@@ -50,7 +50,7 @@ class ViewOp(Op, abstract=True):
             out._data if is_plain else getattr(kernels, cls.kernel)(logical, **attributes)
         )
         if modes.grad:  # a view made under no_grad is detached
-            out._view = View(cls, attributes, x, x._source(), out._storage.version)
+            out._view = View(cls, attributes, x, x._source(), out._storage.version, x._former)
 
 
 class Detach(ViewOp):
@@ -84,6 +84,7 @@ class View:
     parent: Tensor
     parent_node: Node | None
     version: int
+    parent_former: Tensor | None  # tells whether the parent's object has been rebound since
 
     def refresh(self, x: Tensor) -> None:
         """Bring the node of `x`, whose view this is, up to date with the writes to its memory."""
@@ -123,9 +124,11 @@ def detach(x: Tensor) -> Tensor:
 def _lineage(x: Tensor) -> tuple[list[tuple[Tensor, View]], Tensor]:
     """The views from `x` up, and their root."""
     views = []
-    while x._view is not None:
-        views.append((x, x._view))
-        x = x._view.parent
+    while (view := x._view) is not None:
+        while (former := view.parent._former) is not view.parent_former and former is not None:
+            view.parent = former
+        views.append((x, view))
+        x = view.parent
     return views, x
 
 
@@ -139,7 +142,9 @@ def _shorten(views: list[tuple[Tensor, View]]) -> None:
         else:
             path = Path(path, view.op, view.attributes)
             attributes = {"path": path, "shape": tensor._data.shape}
-            tensor._view = View(ViewByPath, attributes, base, base._source(), view.version)
+            tensor._view = View(
+                ViewByPath, attributes, base, base._source(), view.version, base._former
+            )
         if (node := tensor._node) is not None and (node.hooks or node.keeps_grad is True):
             base, path = tensor, None
 

@@ -1,7 +1,12 @@
 """Choosing the device, asking what there is, and waiting for it."""
 
+import re as _re
+import sys as _sys
+from types import ModuleType as _ModuleType
+
 from imperative.core import devices as _devices
 from imperative.core import place as _place
+from imperative.core.device_name import DeviceName as _DeviceName
 from imperative.core.errors import not_offered as _not_offered
 from imperative.core.place import get_device, is_compiled_with_cuda, set_device
 from imperative.device import cuda
@@ -108,3 +113,16 @@ def is_compiled_with_rocm() -> bool:
 def is_compiled_with_xpu() -> bool:
     """False: Kunlun's processors are not supported."""
     return False
+
+
+class _CallableModule(_ModuleType):
+    def __call__(self, type: str | int, index: int | None = None) -> _DeviceName:
+        """`device("cuda", 1)` names a device, as `Tensor.device` does."""
+        name = f"cuda:{type}" if isinstance(type, int) else type.lower().replace("gpu", "cuda")
+        name = name if index is None else f"{name}:{index}"
+        if not _re.fullmatch(r"cpu|cuda(:\d+)?", name):
+            raise ValueError(f"unknown device {name!r}; use 'cpu', 'cuda' or 'cuda:N'")
+        return _DeviceName(name)
+
+
+_sys.modules[__name__].__class__ = _CallableModule

@@ -14,7 +14,7 @@ from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.core.views import as_root
 from imperative.ops.manipulation import permute, with_shape
-from imperative.ops.unary import ReluGrad
+from imperative.ops.unary import Relu, ReluGrad
 
 __all__ = ["batch_norm"]
 
@@ -202,6 +202,10 @@ class BatchNormParameterGrads(Op):
         return (grad * normal).sum(axes), grad.sum(axes)
 
 
+def _has_one_value(shape: Shape) -> bool:
+    return type(count := count_of(shape)) is int and count == 1
+
+
 def normalize_batch(
     x: Tensor,
     running: tuple[Tensor, Tensor],
@@ -241,7 +245,15 @@ def normalize_batch(
             apply(MovingAverage, average, value, momentum=number(momentum, "momentum", 0, 1))
         return out
 
-    if own_moments and (shared or size_of(x)):
+    def unchanged() -> Tensor:
+        """What Paddle makes of one value for each channel. Its parameters get zero gradients."""
+        zeros = [_spread(vector, x) * 0 for vector in (weight, bias) if vector is not None]
+        out = sum(zeros, x.clone())
+        return apply(Relu, out) if relu else out
+
+    if own_moments and modes.follows_paddle and not shared and _has_one_value(shape_of(x)):
+        out = train_or_test(x, unchanged, with_running_moments)
+    elif own_moments and (shared or size_of(x)):
         out = train_or_test(x, with_own_moments, with_running_moments)
     else:
         out = with_running_moments()

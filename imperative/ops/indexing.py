@@ -385,7 +385,7 @@ def subscripts(x: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
     source, version = x._source(), storage.version
     parents, nothing = (source,), dict[int, Any]()
     for view, call in zip(views, _subscript_calls(spec_of(x), indices), strict=True):
-        view._view = View(Subscript, call.attributes, x, source, version)
+        view._view = View(Subscript, call.attributes, x, source, version, x._former)
         if source is not None:  # as `link` does, for a rule that saves nothing
             view._node, view._stop_gradient = (node := Node()), False
             node.call, node.parents, node.saved = call, parents, nothing

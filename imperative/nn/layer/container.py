@@ -1,4 +1,4 @@
-"""Layers that hold a sequence of layers or parameters."""
+"""Layers that hold a sequence or a dict of layers or parameters."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from imperative.nn.layer.layers import Layer, has_hooks
 from imperative.nn.layer.norm import with_relu
 from imperative.nn.parameter import Parameter
 
+__all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
+
 _CALL, _RELU = Layer.__call__, ReLU.forward  # as they are before a user patches them
 
 
-class _Series(Layer):
-    """Members in order, reached by position, slice or name."""
-
+class _Container(Layer):
     _registry = "_sub_layers"
     _kind: type = Layer
 
@@ -26,6 +26,13 @@ class _Series(Layer):
     def _items(self) -> dict[str, Any]:
         items: dict[str, Any] = vars(self)[self._registry]
         return items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class _Series(_Container):
+    """Members in order, reached by position, slice or name."""
 
     def _key(self, index: int | str) -> str:
         if isinstance(index, str):
@@ -37,9 +44,6 @@ class _Series(Layer):
     def _renumber(self, members: list[Any]) -> None:
         self._items.clear()
         self.extend(members)
-
-    def __len__(self) -> int:
-        return len(self._items)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items.values())
@@ -141,47 +145,6 @@ class LayerList(_Series):
         self.extend(() if sublayers is None else sublayers)
 
 
-class LayerDict(Layer):
-    """A dict whose layers belong to the model."""
-
-    def __init__(
-        self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None
-    ) -> None:
-        super().__init__()
-        self.update(sublayers or {})
-
-    def __getitem__(self, key: str) -> Any:
-        return self._sub_layers[key]
-
-    def __setitem__(self, key: str, sublayer: Layer) -> None:
-        self.add_sublayer(key, sublayer)
-
-    def __delitem__(self, key: str) -> None:
-        del self._sub_layers[key]
-
-    def __len__(self) -> int:
-        return len(self._sub_layers)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._sub_layers)
-
-    def keys(self) -> Iterable[str]:
-        return self._sub_layers.keys()
-
-    def values(self) -> Iterable[Any]:
-        return self._sub_layers.values()
-
-    def items(self) -> Iterable[tuple[str, Any]]:
-        return self._sub_layers.items()
-
-    def pop(self, key: str) -> Any:
-        return self._sub_layers.pop(key)
-
-    def update(self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
-        for key, sublayer in dict(sublayers).items():
-            self[key] = sublayer
-
-
 class ParameterList(_Series):
     """A list whose parameters belong to the model."""
 
@@ -191,3 +154,65 @@ class ParameterList(_Series):
     def __init__(self, parameters: Iterable[Parameter] | None = None) -> None:
         super().__init__()
         self.extend(() if parameters is None else parameters)
+
+
+class _Dictionary(_Container):
+    """Members by name."""
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: str, member: Any) -> None:
+        self._register(self._registry, key, member, self._kind)
+
+    def __delitem__(self, key: str) -> None:
+        del self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def keys(self) -> Iterable[str]:
+        return self._items.keys()
+
+    def values(self) -> Iterable[Any]:
+        return self._items.values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._items.items()
+
+    def pop(self, key: str) -> Any:
+        return self._items.pop(key)
+
+    def clear(self) -> None:
+        self._items.clear()
+
+
+class LayerDict(_Dictionary):
+    """A dict whose layers belong to the model."""
+
+    def __init__(
+        self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(sublayers or {})
+
+    def update(self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
+        for key, sublayer in dict(sublayers).items():
+            self[key] = sublayer
+
+
+class ParameterDict(_Dictionary):
+    """A dict whose parameters belong to the model."""
+
+    _registry = "_parameters"
+    _kind = Parameter
+
+    def __init__(
+        self, parameters: Mapping[str, Parameter] | Iterable[tuple[str, Parameter]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(parameters or {})
+
+    def update(self, parameters: Mapping[str, Parameter] | Iterable[tuple[str, Parameter]]) -> None:
+        for key, parameter in dict(parameters).items():
+            self[key] = parameter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import reprlib
 import textwrap
@@ -22,6 +23,7 @@ from imperative.core.tensor import Tensor, dtype_of, has_no_values
 from imperative.ir.static_builder import initializing, take_over
 from imperative.nn.initializer import Initializer
 from imperative.nn.layer import switching
+from imperative.nn.layer.shorthands import Shorthands
 from imperative.nn.parameter import (
     AttrLike,
     Parameter,
@@ -68,6 +70,20 @@ def has_hooks(layer: Layer) -> bool:
     return bool(layer._forward_pre_hooks or layer._forward_post_hooks)  # noqa: SLF001
 
 
+class _WithKeywords(functools.partial[Any]):
+    """A hook that also gets the call's keyword arguments."""
+
+
+def _add_hook(
+    hooks: dict[object, Any], hook: Callable[..., Any], prepend: bool, with_kwargs: bool
+) -> RemovableHandle:
+    earlier = list(hooks)
+    handle = RemovableHandle(hooks, _WithKeywords(hook) if with_kwargs else hook)
+    for key in earlier if prepend else ():
+        hooks[key] = hooks.pop(key)
+    return handle
+
+
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
@@ -90,7 +106,7 @@ def _check_ties(own: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None
             )
 
 
-class Layer:
+class Layer(Shorthands):
     """Subclass it: call `super().__init__()`, assign layers and parameters, and define `forward`.
 
     A plain tensor that is assigned as an attribute becomes a buffer that `state_dict` leaves out.
@@ -128,21 +144,34 @@ class Layer:
 
     def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
-            if (changed := hook(self, inputs)) is not None:
+            if type(hook) is _WithKeywords:
+                inputs, kwargs = hook(self, inputs, kwargs) or (inputs, kwargs)
+            elif (changed := hook(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
         output = self.forward(*inputs, **kwargs)
         for hook in list(self._forward_post_hooks.values()):
-            if (changed := hook(self, inputs, output)) is not None:
-                output = changed
+            is_plain = type(hook) is not _WithKeywords
+            changed = hook(self, inputs, output) if is_plain else hook(self, inputs, kwargs, output)
+            output = output if changed is None else changed
         return output
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs."""
-        return RemovableHandle(self._forward_pre_hooks, hook)
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs.
 
-    def register_forward_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call `hook(layer, inputs, output)` after `forward`. A result replaces the output."""
-        return RemovableHandle(self._forward_post_hooks, hook)
+        `with_kwargs`, it is `hook(layer, inputs, kwargs)`, and a result replaces both.
+        """
+        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
+
+    def register_forward_post_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(layer, inputs, output)` after `forward`. A result replaces the output.
+
+        `with_kwargs`, it is `hook(layer, inputs, kwargs, output)`.
+        """
+        return _add_hook(self._forward_post_hooks, hook, prepend, with_kwargs)
 
     @switching.built_in
     def train(self, mode: bool = True) -> Self:
@@ -215,6 +244,8 @@ class Layer:
                 )
             self._forget(name)
         vars(self)[registry][name] = member
+        if name in vars(Shorthands):
+            vars(self)[name] = member
 
     def _forget(self, name: str) -> None:
         for members in vars(self), self._parameters, self._sub_layers, self._buffers:

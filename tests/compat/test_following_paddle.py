@@ -1,0 +1,96 @@
+"""Under `imperative run`, a script gets Paddle's version, and the oddities that models rely on."""
+
+import json
+
+import numpy as np
+import pytest
+from support.helpers import assert_close, leaf, normal, python, script
+
+import imperative as paddle
+from imperative import nn
+from imperative.cli.old_python import is_for_paddle_1
+from imperative.core.modes import changed, modes
+from imperative.nn import functional as F
+
+RUN = "-m", "imperative", "run"
+
+
+def as_paddle():
+    return changed(modes, "follows_paddle", True)
+
+
+def test_a_plain_import_is_itself():
+    assert paddle.__version__ == paddle.version.full_version == paddle._version.__version__
+    assert (paddle.to_tensor(7) // 2).shape == []
+
+
+def test_threads_and_child_processes_follow_too(tmp_path):
+    source = """
+        import json, subprocess, sys
+        from concurrent.futures import ThreadPoolExecutor
+        import imperative as paddle
+
+        def facts():
+            seven, version = paddle.to_tensor(7), paddle.version
+            return [
+                paddle.__version__, version.major + version.minor + version.patch,
+                (seven // 2).shape, (9 // seven).shape, (seven // seven).shape,
+                isinstance(seven, paddle.static.Variable),
+            ]
+
+        print(json.dumps(ThreadPoolExecutor().submit(facts).result()), flush=True)
+        if not sys.argv[1:]:
+            subprocess.run([sys.executable, __file__, "child"])
+    """
+    lines = python(*RUN, script(tmp_path, source)).stdout.splitlines()
+    assert list(map(json.loads, lines)) == [["3.3.1", "331", [1], [1], [], True]] * 2
+
+
+@pytest.mark.slow
+def test_a_fluid_script_gets_fluids_version(tmp_path):
+    source = "import paddle, paddle.fluid\nprint(paddle.__version__, paddle.version.minor)"
+    assert python(*RUN, script(tmp_path, source)).stdout.split() == ["1.8.5", "8"]
+
+
+@pytest.mark.parametrize(
+    ("source", "is_old"),
+    [
+        (b"from paddle import fluid\nfluid.optimizer.SGD", True),
+        (b"import paddle\nx = paddle.fluid.data('x', [1])", True),
+        (b"import paddle  # paddle.fluid.layers is gone", False),
+        (b"import paddle.fluid as fluid\nimport paddle.nn as nn", False),
+        (b"from paddle import fluid, nn", False),
+        (b"import paddle.fluid\npaddle.enable_static()", False),
+    ],
+)
+def test_which_scripts_are_for_paddle_1(source, is_old):
+    assert is_for_paddle_1(source) == is_old
+
+
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv2d_transpose])
+def test_same_padding_drops_the_dilation(convolve):
+    x, weight = leaf(normal(1, 2, 5, 6)), leaf(normal(2, 2, 3, 3))
+    with as_paddle():
+        dropped = convolve(x, weight, padding="same", dilation=2)
+        explicit = convolve(x, weight, padding=2, dilation=2)
+    assert dropped.tolist() == convolve(x, weight, padding=1).tolist()
+    assert explicit.tolist() == convolve(x, weight, padding="same", dilation=2).tolist()
+
+
+def test_a_saved_program_keeps_what_it_was_traced_with(tmp_path):
+    layer, x = nn.Conv2D(2, 2, 3, padding="SAME", dilation=2), paddle.to_tensor(normal(1, 2, 5, 6))
+    with as_paddle():
+        want = layer(x)
+        paddle.jit.save(layer, str(tmp_path / "model"), [x])
+    assert_close(paddle.jit.load(str(tmp_path / "model"))(x), want, atol=1e-6)
+    assert not np.allclose(layer(x), want)
+
+
+def test_batch_norm_passes_on_a_lone_value():
+    layer, x = nn.BatchNorm(2, act="relu"), leaf([[[[3.0]], [[-4.0]]]])
+    with as_paddle():
+        out = layer(x)
+    out.sum().backward()
+    assert (out.flatten().tolist(), x.grad.flatten().tolist()) == ([3, 0], [1, 0])
+    assert layer.weight.grad.tolist() == layer.bias.grad.tolist() == layer._mean.tolist() == [0, 0]
+    assert layer(x).flatten().tolist() == [0, 0]
