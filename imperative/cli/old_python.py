@@ -13,7 +13,7 @@ import numpy as np
 
 # The positions of tp_as_number in CPython's PyTypeObject, and of two entries in that table.
 _TABLE, _ENTRIES = 10, {"__int__": 16, "__float__": 18}
-_IMPORT = re.compile(rb"(?m)^\s*(import|from)\b.*\b(paddle|imperative)\b.*\bfluid\b")
+_IMPORT = re.compile(rb"(?m)^\s*(import|from)\b[^#\n]*\b(paddle|imperative)\b[^#\n]*\bfluid\b")
 _USE = re.compile(rb"(?m)^[^#\n]*\bpaddle\.fluid\.")
 # Paddle 1.8 had none of these, so a script that uses one beside fluid is from Paddle 2's time.
 _LATER = re.compile(

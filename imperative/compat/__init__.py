@@ -4,8 +4,11 @@ Importing the package attaches the attributes and makes the module paths importa
 that stand behind those paths load when a script first asks for one of their names.
 """
 
+import sys
+
 from imperative.compat import attributes, paths, release
 
+vars(sys.modules["imperative"])["paddle"] = sys.modules["imperative"]  # as Paddle imports itself
 attributes.attach()
 paths.install()
 release.inherit()

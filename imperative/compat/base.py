@@ -43,6 +43,7 @@ from imperative.nn.parameter import (
     as_attr,
     initialized_parameter,
 )
+from imperative.ops.random import seed
 from imperative.static.executor import Executor
 
 __all__ = [
@@ -80,6 +81,7 @@ __all__ = [
     "no_grad",
     "program_guard",
     "scope_guard",
+    "seed",
     "signature_safe_contextmanager",
     "use_pir_api",
 ]

@@ -16,3 +16,9 @@ def __getattr__(name: str) -> Callable[..., Any]:
         return op(*args[:start], **dict(zip(args[start::2], args[start + 1 :: 2], strict=True)))
 
     return call
+
+
+def distribute_fpn_proposals(fpn_rois: Any, rois_num: Any, *args: Any) -> tuple[Any, ...]:
+    """This form is first told the lengths of its two lists, and has them in another order."""
+    rois, counts, order = __getattr__("distribute_fpn_proposals")(fpn_rois, rois_num, *args[2:])
+    return rois, order, counts

@@ -11,6 +11,10 @@ from imperative.core.errors import not_offered
 # A package, and its files in Paddle. Each stands for the package, unless we have such a file.
 _FILES = {
     "distributed": "collective communication",
+    "distribution": "bernoulli beta binomial categorical cauchy chi2 continuous_bernoulli "
+    "dirichlet distribution exponential exponential_family gamma geometric gumbel independent kl "
+    "laplace lkj_cholesky lognormal multinomial multivariate_normal normal poisson student_t "
+    "transform transformed_distribution uniform",
     "framework": "dtype framework io",
     "io": "dataloader reader",
     "io.dataloader": "batch_sampler collate dataset sampler worker",
@@ -51,6 +55,7 @@ for _path, _source in {
     "nn.layer.norm": "compat.private",
     "nn.layer.transformer": "compat.private",
     "tensor.linalg": "linalg",
+    "utils": "compat.private",
     "utils.download": "compat.private",
     "vision.transforms.functional": "compat.private",
     "vision.transforms.transforms": "compat.private",

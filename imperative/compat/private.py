@@ -2,7 +2,7 @@
 
 # ruff: noqa: SLF001
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,3 +66,24 @@ def _get_unique_endpoints(trainer_endpoints: Sequence[str]) -> set[str]:
     """The first "host:port" of each host."""
     ordered = sorted(trainer_endpoints, reverse=True)
     return set({endpoint.partition(":")[0]: endpoint for endpoint in ordered}.values())
+
+
+def is_url(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def flatten(nest: Any) -> list[Any]:
+    """What lists, tuples and dicts hold, at any depth. A dict goes in the order of its keys."""
+    nest = [nest[key] for key in sorted(nest)] if isinstance(nest, dict) else nest
+    return [x for part in nest for x in flatten(part)] if isinstance(nest, list | tuple) else [nest]
+
+
+def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
+    """Call `func` on what several nests have in each place, and nest the results alike."""
+    first = structure[0]
+    if isinstance(first, dict):
+        return type(first)({k: map_structure(func, *(x[k] for x in structure)) for k in first})
+    if not isinstance(first, list | tuple):
+        return func(*structure)
+    parts = [map_structure(func, *each) for each in zip(*structure, strict=True)]
+    return getattr(first, "_make", type(first))(parts)

@@ -14,6 +14,7 @@ from typing import Any
 from imperative.core import devices
 from imperative.core.deferred import Deferred
 from imperative.core.locks import locks
+from imperative.core.modes import modes
 from imperative.core.op import Call
 from imperative.core.storage import Storage
 from kernels_cpu import Array
@@ -93,6 +94,8 @@ def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ())
         saved[slot], storage.is_saved = (value._data, storage, storage.version), True
         if value._logical is not None:  # a view, so that `x[:1] = f(x[:1])` has a gradient
             storage.announce_writes(node)
+    if saved and modes.packing:
+        saved = modes.packing(saved)
     node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
     node.releases = not recipe.holds_only_constants
     return node

@@ -34,6 +34,7 @@ class _Modes(threading.local):
     namer: Any = None  # under `unique_name.guard`
     device: Any = None  # in place of the process's current one
     dialect: Dialect | None = None
+    packing: Any = None  # under `saved_tensors_hooks`
     is_plain = False  # within a function that `broadcasts_plainly`
     shows_symbols = False  # a variable's shape has them in place of -1
     chose_eager = False  # by `disable_static`, rather than by default

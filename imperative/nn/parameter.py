@@ -153,7 +153,7 @@ def initialized_parameter(
     default_initializer: Initializer | None,
 ) -> Parameter:
     parameter = new_parameter(shape, dtype, settings, f"{owner}.{'b' if is_bias else 'w'}")
-    starts_at_zero = is_bias or not dtypes.is_floating(dtypes.resolve(dtype))
+    starts_at_zero = is_bias or not dtypes.is_inexact(dtypes.resolve(dtype))
     fallback = Constant(0) if starts_at_zero else XavierUniform()
     chosen = settings.initializer or global_initializer(is_bias)
     initializer = chosen or default_initializer or fallback

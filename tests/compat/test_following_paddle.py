@@ -94,3 +94,21 @@ def test_batch_norm_passes_on_a_lone_value():
     assert (out.flatten().tolist(), x.grad.flatten().tolist()) == ([3, 0], [1, 0])
     assert layer.weight.grad.tolist() == layer.bias.grad.tolist() == layer._mean.tolist() == [0, 0]
     assert layer(x).flatten().tolist() == [0, 0]
+
+
+def test_a_pooling_window_may_exceed_the_image():
+    x = paddle.arange(4.0).reshape([1, 1, 2, 2])
+    with as_paddle():
+        assert (F.avg_pool2d(x, 7).item(), F.max_pool2d(x, 3, 2).item()) == (1.5, 3)
+
+
+def test_resizing_to_one_pixel_takes_the_first():
+    x = paddle.arange(4.0).reshape([1, 1, 2, 2])
+    with as_paddle():
+        assert F.interpolate(x, [1, 1], mode="bilinear").item() == 0
+    assert F.interpolate(x, [1, 1], mode="bilinear").item() == 1.5
+
+
+def test_fluids_soft_relu_which_paddlegan_imports():
+    x = paddle.to_tensor([0.0, 9.0])
+    assert_close(paddle.fluid.layers.nn.soft_relu(x, 2), np.log1p(np.exp([0, 2])))

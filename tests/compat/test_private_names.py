@@ -7,12 +7,11 @@ import pytest
 from support.helpers import leaf, python, script
 
 import imperative as paddle
-import imperative.compat
 from imperative import nn
 from imperative.compat.paths import _SOURCES
 
 
-@pytest.mark.parametrize("path", _SOURCES)
+@pytest.mark.parametrize("path", [x for x in _SOURCES if not x.startswith("distribution.")])
 def test_each_path_imports_and_is_an_attribute(path):
     found = paddle
     for name in path.split("."):
@@ -119,3 +118,47 @@ def test_the_transforms_helpers():
 
 def test_one_endpoint_for_each_host():
     assert paddle.utils.download._get_unique_endpoints(["b:2", "a:3", "b:1"]) == {"a:3", "b:1"}
+
+
+def test_a_layer_says_how_its_parameters_are_trained():
+    layer = nn.Conv2D(1, 1, 1, weight_attr=paddle.ParamAttr(learning_rate=2), bias_attr=False)
+    twin = nn.Conv2D(1, 1, 3, weight_attr=layer._param_attr, bias_attr=layer._bias_attr)
+    assert (twin.weight.optimize_attr, twin.bias) == ({"learning_rate": 2}, None)
+
+
+def test_nests():
+    nest = {"b": [1, (2,)], "a": 3}
+    assert paddle.utils.flatten(nest) == [3, 1, 2]
+    assert paddle.utils.map_structure(max, nest, {"a": 4, "b": [0, [5]]}) == {
+        "b": [1, (5,)],
+        "a": 4,
+    }
+
+
+def values(results):
+    return paddle.utils.map_structure(paddle.Tensor.tolist, list(results))
+
+
+def test_the_detection_ops_order_their_arguments_and_results():
+    old, new, ops = paddle._legacy_C_ops, paddle._C_ops, paddle.vision.ops
+    boxes, count = paddle.to_tensor([[0.0, 0, 60, 60], [0, 0, 9, 9]]), paddle.full([1], 2, "int32")
+    levels = "min_level", 2, "max_level", 3, "refer_level", 3, "refer_scale", 32
+    rois, order, counts = values(old.distribute_fpn_proposals(boxes, count, 2, 2, *levels))
+    assert (rois, order, counts) == ([[[0, 0, 9, 9]], [[0, 0, 60, 60]]], [[1], [0]], [[1], [1]])
+    assert values(new.distribute_fpn_proposals(boxes, count, *levels[1::2])) == [
+        rois,
+        counts,
+        order,
+    ]
+
+    scores = paddle.to_tensor([[[0.0, 0], [0.25, 0.5]]])
+    limits = "score_threshold", 0.1, "nms_top_k", 5, "keep_top_k", 1
+    want = [[[1, 0.5, 0, 0, 9, 9]], [[1]], [1]]
+    assert values(old.matrix_nms(boxes[None], scores, *limits)) == want
+    assert values(old.multiclass_nms3(boxes[None], scores, None, *limits)) == want
+
+    coded = old.box_coder(boxes, None, boxes + 1, "variance", [0.5] * 4)
+    assert coded.tolist() == ops.box_coder(boxes, [0.5] * 4, boxes + 1).tolist()
+    x = paddle.ones([1, 1, 2, 2])
+    priors = old.prior_box(x, x, "min_sizes", [1.0], "step_w", 2.0, "step_h", 3.0, "clip", False)
+    assert values(priors) == values(ops.prior_box(x, x, [1.0], steps=[2.0, 3.0]))

@@ -80,6 +80,12 @@ softplus = operator(F.softplus)
 
 
 @operator
+def soft_relu(x: Tensor, threshold: float = 40.0) -> Tensor:
+    """log(1 + exp(x)), of x clipped to within `threshold`."""
+    return F.softplus(x.clip(-threshold, threshold))
+
+
+@operator
 def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
     """Integers stay integers between whole bounds."""
     return arithmetic.clip(x, whole(min), whole(max))

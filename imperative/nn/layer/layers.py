@@ -45,11 +45,6 @@ class _Keys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def underscored(*names: str, **others: str) -> Mapping[str, str]:
-    """`_paddle_names`, for settings that Paddle keeps behind an underscore, and for `others`."""
-    return {f"_{name}": name for name in names} | others
-
-
 class DerivedWeight:
     """A forward pre-hook that also stands for the attribute `name`, which is made at each read."""
 
@@ -112,7 +107,7 @@ class Layer(Shorthands):
     A plain tensor that is assigned as an attribute becomes a buffer that `state_dict` leaves out.
     """
 
-    # Paddle's names for settings that have others here. Scripts change layers through them.
+    # Paddle's names for settings that have others here, which `compat` fills in.
     _paddle_names: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:

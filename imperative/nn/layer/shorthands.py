@@ -44,7 +44,7 @@ class Shorthands:
 
     def modules(self: Any) -> Iterator[Any]:
         """This layer, and those in it at any depth."""
-        return iter(self.sublayers(include_self=True))
+        yield from self.sublayers(include_self=True)
 
     def named_modules(
         self: Any, *, prefix: str = "", remove_duplicate: bool = True
