@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, also_spelled, axis_of, integer, integers, number
+from imperative.core.arguments import Ints, also_spelled, integer, integers, number
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.static_builder import initializing
@@ -16,7 +16,7 @@ from imperative.nn.layer.function import FunctionLayer, RandomLayer
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr, new_parameter
 from imperative.ops.creation import zeros
-from imperative.ops.manipulation import flatten
+from imperative.ops.manipulation import flatten, unflatten
 
 __all__ = [
     "AlphaDropout", "Bilinear", "Dropout3D", "FeatureAlphaDropout", "PairwiseDistance", "Unflatten",
@@ -251,8 +251,7 @@ class Unflatten(Layer):
         self.axis, self.shape = axis, shape
 
     def forward(self, input: Tensor) -> Tensor:
-        sizes, axis = shape_of(input), axis_of(self.axis, input.ndim)
-        return input.reshape([*sizes[:axis], *integers(self.shape, "shape"), *sizes[axis + 1 :]])
+        return unflatten(input, self.axis, self.shape)
 
     def extra_repr(self) -> str:
         return f"axis={self.axis}, shape={self.shape}"

@@ -2,13 +2,14 @@
 
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
-from imperative.nn.functional import elementwise_loss, margin_loss
+from imperative.nn.functional import alignment, elementwise_loss, margin_loss
 from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.layers import Layer
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
     "CosineEmbeddingLoss",
     "CrossEntropyLoss",
     "GaussianNLLLoss",
@@ -22,6 +23,7 @@ __all__ = [
     "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
+    "RNNTLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
     "TripletMarginLoss",
@@ -241,3 +243,35 @@ class TripletMarginWithDistanceLoss(
         super().__init__(
             distance_function=distance_function, margin=margin, swap=swap, reduction=reduction
         )
+
+
+class CTCLoss(Layer):
+    """See `functional.ctc_loss`."""
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__()
+        self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
+
+    def forward(
+        self,
+        log_probs: Tensor,
+        labels: Tensor,
+        input_lengths: Tensor,
+        label_lengths: Tensor,
+        norm_by_times: bool = False,
+    ) -> Tensor:
+        options = self.blank, self.reduction, norm_by_times, self.zero_infinity
+        return alignment.ctc_loss(log_probs, labels, input_lengths, label_lengths, *options)
+
+
+class RNNTLoss(FunctionLayer, function=alignment.rnnt_loss):
+    def __init__(
+        self,
+        blank: int = 0,
+        fastemit_lambda: float = 0.001,
+        reduction: str = "mean",
+        name: str | None = None,
+    ) -> None:
+        super().__init__(blank=blank, fastemit_lambda=fastemit_lambda, reduction=reduction)

@@ -25,6 +25,35 @@ def evaluating(name, shape):
     return Row(f"nn.{name}", run, [shape])
 
 
+class BeamSearch(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.embedding, self.head = (
+            nn.LSTMCell(3, 4),
+            nn.Embedding(5, 3),
+            nn.Linear(4, 5),
+        )
+
+    def forward(self, hidden, memory):
+        decoder = nn.BeamSearchDecoder(self.cell, 0, 1, 3, self.embedding, self.head)
+        return nn.dynamic_decode(decoder, (hidden, memory), 4, return_length=True)
+
+
+class Countdown:
+    """A decoder whose sequences end one after another."""
+
+    tracks_own_finished = False
+
+    def initialize(self, inits):
+        return None, inits, inits[:, 0] < 0
+
+    def step(self, time, inputs, states, by):
+        return states * time.astype("float32"), states - by, None, states[:, 0] <= by
+
+    def finalize(self, outputs, final_states, sequence_lengths):
+        return -outputs, final_states
+
+
 _ACTIVATIONS = [
     *(
         Row(f"F.{name}", getattr(F, name), [ROWS_OF_4])
@@ -94,6 +123,12 @@ ROWS = [
     layer("Unflatten", -1, [2, -1]),
     # Paddle's gradient is not that of its result.
     layer("SpectralNorm", [2, 3, 2], 1, 2, on=[(2, 3, 2)], recorded_grad=False),
+    Row("nn.BeamSearchDecoder", BeamSearch, [ROWS_OF_4] * 2, is_layer=True, differentiable=False),
+    Row(
+        "nn.dynamic_decode",
+        lambda x: nn.dynamic_decode(Countdown(), x, None, True, True, return_length=True, by=1),
+        [np.float32([[1, 5], [3, 7]])],
+    ),
     Row("F.sequence_mask", F.sequence_mask, [np.int64([[2, 0], [1, 3]])]),
     Row("F.sequence_mask-maxlen", lambda x: F.sequence_mask(x, 2, "float32"), [np.int32([1, 3])]),
     Row("F.gather_tree", F.gather_tree, [*np.random.RandomState(0).randint(0, 3, (2, 4, 2, 3))]),

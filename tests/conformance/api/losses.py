@@ -14,6 +14,10 @@ BITS, CLASSES = (SIGNS + 1) / 2, np.int64([2, 0, 3])
 COUNTS = np.float32([[0, 1, 2, 7], [3, 0, 1, 1], [0, 0, 4, 2]])
 LISTS = np.int64([[3, 0, -1, 1], [1, 1, 2, -1], [-1, 0, 0, 0]])
 WEIGHTS = np.float32([0.5, 2, 1, 3])
+TARGETS = np.int32([[1, 1, 2], [2, 1, 0], [1, 0, 0]])
+FRAMES, LENGTHS = np.int64([5, 3, 4]), np.int64([3, 2, 1])
+CTC = [(5, 3, 4), TARGETS, FRAMES, LENGTHS]
+RNNT = [(3, 5, 4, 4), TARGETS, np.int32(FRAMES), np.int32(LENGTHS)]
 
 
 def both(function, layer, inputs, options, **how):
@@ -33,7 +37,27 @@ def adaptive(x, label, head, bias, *tails):
     return F.adaptive_log_softmax_with_loss(x, label, head, [tails[:2], tails[2:]], [2, 4, 7], bias)
 
 
+def with_grad(loss):
+    """For a gradient that is scaled on purpose, and so is not the slope."""
+
+    def run(x, *target):
+        out = loss(x, *target)
+        return out, *paddle.grad(out.sum(), x)
+
+    return run
+
+
 ROWS = [
+    *both("ctc_loss", "CTCLoss", CTC, {"blank": 3, "zero_infinity": True}),
+    Row("F.ctc_loss-empty", lambda *x: F.ctc_loss(*x, reduction="sum"), [*CTC[:3], LENGTHS - 1]),
+    Row(
+        "F.ctc_loss-norm_by_times",
+        with_grad(functools.partial(F.ctc_loss, norm_by_times=True)),
+        CTC,
+        differentiable=False,
+    ),
+    Row("F.rnnt_loss", functools.partial(F.rnnt_loss, fastemit_lambda=0), RNNT),
+    Row("nn.RNNTLoss", with_grad(nn.RNNTLoss(3, 0.5, "none")), RNNT, differentiable=False),
     *both("soft_margin_loss", "SoftMarginLoss", [SCORES, SIGNS], {}),
     *both(
         "multi_label_soft_margin_loss",

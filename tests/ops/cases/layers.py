@@ -38,6 +38,10 @@ def seeded(function):
     return IntegerCase(f"F.{function.__name__}", call, rounds=True)
 
 
+def spelling(frames):
+    return map(paddle.to_tensor, ([[1]], [frames], [1]))
+
+
 def last_four(y, *shape):
     return y[0, -4:].reshape(shape)
 
@@ -72,6 +76,8 @@ INTEGER_CASES = [
         lambda x, y: F.adaptive_log_softmax_with_loss(bits(x), labels(x), bits(y), [], [len(x)])[0],
         rounds=True,
     ),
+    as_floats(F.ctc_loss, lambda x, y: (bits(y)[:, None], *spelling(len(y)))),
+    as_floats(F.rnnt_loss, lambda x, y: (bits(y)[None, -2:][None], *spelling(1))),
     moved("maxout", lambda y: F.maxout(y[:, -4:], 2), lambda y: y[:, [-3, -1]]),
     moved("zeropad2d", lambda y: F.zeropad2d(y, 1), lambda y: np.pad(y, 1)),
     moved(
