@@ -161,7 +161,7 @@ def _prepared(
     within_range(input_lengths, size=frames + 1, noun="input_length")
     within_range(label_lengths, size=width + 1, noun="label_length")
     is_bad = (labels < 0) | (labels >= classes) | (labels == blank)
-    if (is_bad := is_bad & (np.arange(width) < label_lengths[:, None])).any():
+    if is_bad.any() and (is_bad := is_bad & (np.arange(width) < label_lengths[:, None])).any():
         raise bad_target(labels.flat[is_bad.argmax()], int(is_bad.argmax()), classes, blank)
     order, steps = (0, 1, 2), (count * classes, classes)
     if x.strides[1] > x.strides[0]:

@@ -49,7 +49,7 @@ def test_ctc_of_empty_tensors(shape, device):
 
 
 def test_ctc_hides_padding_and_passes_on_nan(device):
-    logits, target = normal(4, 2, 3), ([[1, 2], [2, 2]], [3, 4], [2, 2])
+    logits, target = normal(4, 2, 3), ([[1, 2, -9], [2, 2, 7]], [3, 4], [2, 2])
     want = run(F.ctc_loss, logits, *target, reduction="none")
     logits[3, 0] = logits[1, 1] = math.nan
     loss, grad = run(F.ctc_loss, logits, *target, reduction="none")

@@ -25,6 +25,10 @@ def _with_gradient_times(x: Tensor, factor: Tensor | float) -> Tensor:
     return x.detach() + (finite - finite.detach()) * factor
 
 
+def _at_least_one(lengths: Tensor, loss: Tensor) -> Tensor:
+    return lengths.astype(dtype_of(loss)).maximum(1)
+
+
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,
@@ -61,9 +65,9 @@ def ctc_loss(
     if zero_infinity:
         loss = (loss == math.inf).where(0, loss)
     if norm_by_times:
-        loss = _with_gradient_times(loss, 1 / input_lengths.clip(1).astype(dtype_of(loss)))
+        loss = _with_gradient_times(loss, 1 / _at_least_one(input_lengths, loss))
     if reduction == "mean":
-        loss = loss / label_lengths.clip(1).astype(dtype_of(loss))
+        loss = loss / _at_least_one(label_lengths, loss)
     return reduced(loss, reduction)
 
 

@@ -151,8 +151,9 @@ def dynamic_decode(
     """Call `decoder.step` until all sequences are finished, or step `max_step_num` is done.
 
     Steps count from 0, as in Paddle. It returns the outputs as [batch, time, ...] or with time
-    first, the final states, and with `return_length` the lengths. `impute_finished` keeps the
-    states of finished sequences as they were, unless the decoder `tracks_own_finished`.
+    first, the final states, and with `return_length` the lengths. Unless the decoder
+    `tracks_own_finished`, a length leaves out the step that ends the sequence, and
+    `impute_finished` keeps a sequence's states as they were before that step.
 
     The loop reads whether to go on, so it runs eagerly only. `is_test` changes nothing.
     """
@@ -166,8 +167,9 @@ def dynamic_decode(
         if getattr(decoder, "tracks_own_finished", False):
             states, lengths, finished = next_states, getattr(next_states, "lengths", lengths), ends
         else:
+            finished = finished | ends
             states = _kept_where(finished, states, next_states) if impute_finished else next_states
-            lengths, finished = finished.where(lengths, lengths + 1), finished | ends
+            lengths = finished.where(lengths, lengths + 1)
         steps.append(outputs)
     outputs = _zipped(lambda *each: stack(each), *steps)
     if hasattr(decoder, "finalize"):

@@ -32,10 +32,10 @@ def ctc(name, shape, targets, frames, lengths, blank=0, order=(0, 1, 2), **optio
 
 
 CASES = [
-    ctc(  # repeats, padding that is no class, an empty target, and too few frames
+    ctc(  # repeats, padding, an empty target, and too few frames
         "edges",
         (4, 4, 3),
-        np.int32([[1, 1, 0], [0, 1, -9], [7, 7, 7], [1, 1, 1]]),
+        np.int32([[1, 1, 0], [0, 1, 0], [0, 0, 0], [1, 1, 1]]),
         [4, 3, 2, 4],
         [3, 2, 0, 3],
         blank=2,
