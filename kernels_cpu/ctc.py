@@ -10,7 +10,7 @@ input's dtype. The gradient sweeps both ways again, so nothing is kept between t
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,8 @@ _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 _MOVES_PER_STATE = 16
 _NEGLIGIBLE = -60.0  # a logarithm. Far smaller powers are subnormal, which is slow
 _MARGIN = 2  # unreachable states before each row of a table
+_FORWARD: Any = np.int64(1)  # Numba would compile a sweep for each plain integer
+_BACKWARD: Any = np.int64(-1)
 
 
 class _Batch(NamedTuple):
@@ -63,13 +65,13 @@ def _log_sum(x: Floats, a: Vector, b: Vector, c: Vector) -> Vector:
 def _sweep(
     x: Floats, target: Offsets, sample: int, frames: int, way: int, p: _Batch, table: Doubles
 ) -> float:
-    """The log-probability of the target, by a sweep forward if `way` is 1, and backward if -1.
+    """The log-probability of the target, by a sweep one way through the frames.
 
     Row 0 of the table is 0 for each state that a skip may reach, and otherwise -inf. Row 1 is the
     start, and row 2 + t has the log-probability of all paths that are in each state at frame t.
     """
     states, width = 2 * len(target) + 1, 2 * len(target) + 1 + _MARGIN
-    first = 0 if way == 1 else len(target) - 1
+    first = 0 if way == _FORWARD else len(target) - 1
     table[: 2 * width] = -np.inf
     for i in range(1, len(target)):
         if target[first + way * i] != target[first + way * (i - 1)]:
@@ -84,7 +86,8 @@ def _sweep(
             stay, move = load(table, before, count), load(table, before - 1, count)
             store(table, row + k, count, _log_sum(x, stay, move, skip))
         if t < frames:
-            start = sample * p.sample_step + (t if way == 1 else frames - 1 - t) * p.frame_step
+            frame = t if way == _FORWARD else frames - 1 - t
+            start = sample * p.sample_step + frame * p.frame_step
             table[row] += x[start + p.blank]
             for i in range(len(target)):
                 table[row + 2 * i + 1] += x[start + target[first + way * i]]
@@ -107,7 +110,7 @@ def _ctc_loss(
     first, last = share(len(out), part, parts)
     for n in range(first, last):
         target = labels[n * p.labels : n * p.labels + lengths[n]]
-        out[n] = 0 - _sweep(x, target, n, frames[n], np.int64(1), p, own(scratch, part, parts))
+        out[n] = 0 - _sweep(x, target, n, frames[n], _FORWARD, p, own(scratch, part, parts))
 
 
 @kernel
@@ -127,8 +130,8 @@ def _ctc_loss_grad(
     first, last = share(len(dout), part, parts)
     for n in range(first, last):
         target = labels[n * p.labels : n * p.labels + lengths[n]]
-        total = _sweep(x, target, n, frames[n], np.int64(1), p, alphas)
-        _sweep(x, target, n, frames[n], np.int64(-1), p, betas)
+        total = _sweep(x, target, n, frames[n], _FORWARD, p, alphas)
+        _sweep(x, target, n, frames[n], _BACKWARD, p, betas)
         states, width = 2 * len(target) + 1, 2 * len(target) + 1 + _MARGIN
         for t in range(p.frames):
             start = n * p.sample_step + t * p.frame_step

@@ -9,6 +9,8 @@ from support.helpers import assert_close, leaf, normal
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn, to_tensor
+from imperative.core import devices
+from kernels_cpu.formula import SMALL
 
 
 @pytest.mark.parametrize(
@@ -88,6 +90,65 @@ def test_multi_label_margin_loss_of_scores_that_are_not_finite():
     scores = to_tensor([[0, -math.inf, -math.inf, 1], [math.nan, 0, 0, 0], [0, math.inf, 0, 0]])
     loss = F.multi_label_margin_loss(scores, to_tensor([[0, -1, 0, 0]] * 3), "none")
     np.testing.assert_array_equal(loss, [0.5, math.nan, math.inf])
+
+
+@pytest.mark.parametrize("margins", [(1, 0.5, 0), (1, 0, 0.4), (1.3, 0.2, 0.1)])
+def test_margin_cross_entropy(margins):
+    cosines, own = np.tanh(normal(3, 4, dtype=float)), ([0, 1, 2], [2, 0, 3])
+    scores = cosines.copy()
+    scores[own] = np.cos(margins[0] * np.arccos(cosines[own]) + margins[1]) - margins[2]
+    chances = np.exp(8 * scores) / np.exp(8 * scores).sum(1, keepdims=True)
+
+    def run(x):
+        return F.margin_cross_entropy(x, to_tensor(own[1]), *margins, 8, None, True, None)
+
+    loss, softmax = run(to_tensor(cosines))
+    assert_close(loss, -np.log(chances[own])[:, None])
+    assert_close(softmax, chances)
+    paddle.gradcheck(run, [leaf(cosines)])
+
+
+def test_margin_cross_entropy_of_cosines_at_their_ends():
+    cosines = leaf([[1.0, 1.0], [-1.0000001, 0.0]])
+    loss = F.margin_cross_entropy(cosines, to_tensor([0, 0]), reduction="sum")
+    assert loss.item() == pytest.approx(64, abs=1e-3)
+    assert paddle.grad(loss, cosines)[0].isfinite().all()
+
+
+def test_an_embedding_from_a_table():
+    layer = nn.Embedding(2, 1, _weight=to_tensor([[3.0], [4.0]]), _freeze=True)
+    out = layer(to_tensor([1, 0]))
+    assert (out.tolist(), out.stop_gradient) == ([[4], [3]], True)
+
+
+@pytest.mark.exhaustive_if_emulated
+@pytest.mark.parametrize("make", [nn.Embedding, nn.LayerNorm, nn.GroupNorm])
+def test_a_layer_is_made_on_its_device(make, device):
+    with devices.on("cpu"):
+        layer = make(2, 2, device=str(device))
+    assert {str(p.place) for p in layer.parameters()} == {f"Place({device})"}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(F.celu, F.hardshrink, F.softshrink, F.softsign, F.tanhshrink, F.thresholded_relu),
+        F.swiglu,
+        lambda x: F.local_response_norm(x, 3, 0.5),
+        lambda x: F.soft_margin_loss(x, x.detach().sign(), "none"),
+        lambda x: F.hinge_embedding_loss(x, x.detach().round(), reduction="none"),
+        lambda x: F.poisson_nll_loss(x, x.square(), full=True, reduction="none"),
+        lambda x: F.gaussian_nll_loss(x, x.flip(1), x.abs(), epsilon=0.1, reduction="none"),
+        lambda x: F.log_loss(x.sigmoid(), x.flip(1).sigmoid()),
+        lambda x: F.multi_margin_loss(x, x.argmin(1), 2, reduction="none"),
+    ],
+)
+def test_a_large_input_is_fused_and_gives_the_same(function):
+    x = leaf(normal(SMALL // 8, 8, dtype=float))
+    whole, halves = function(x), paddle.concat([function(half) for half in x.chunk(2)])
+    assert_close(whole, halves)
+    assert_close(*(paddle.grad(out.sum(), x)[0] for out in (whole, halves)))
 
 
 @pytest.mark.parametrize("classes", [2, 5, 9])

@@ -13,6 +13,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.classification import log_softmax, softmax
+from imperative.ops.complex import real_float
 from imperative.ops.creation import on_device_of
 from imperative.ops.formulas import formula
 from imperative.ops.gathering import coordinates
@@ -272,7 +273,7 @@ def _hardshrink(x: Tensor, threshold: float) -> Tensor:
 
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """0 where |x| is less than the threshold, and otherwise x."""
-    return _hardshrink(as_float(x), number(threshold, "threshold"))
+    return _hardshrink(real_float(x), number(threshold, "threshold"))
 
 
 @formula
@@ -286,7 +287,7 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     >>> F.softshrink(paddle.to_tensor([-2.0, 0.25, 1.0])).tolist()
     [-1.5, 0.0, 0.5]
     """
-    return _softshrink(as_float(x), number(threshold, "threshold", low=0))
+    return _softshrink(real_float(x), number(threshold, "threshold", low=0))
 
 
 @formula

@@ -3,10 +3,11 @@
 import math
 
 from imperative.core.arguments import integer, number, one_of
-from imperative.core.dispatch import apply, spec_of
+from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
-from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
+from imperative.nn.functional.features import with_gradient_times
 from imperative.nn.functional.loss import REDUCTIONS, reduced
 from imperative.nn.functional.padding import pad
 from imperative.ops.arithmetic import as_float
@@ -18,11 +19,6 @@ from imperative.ops.indexing import Take
 from imperative.ops.joining import stack
 
 __all__ = ["ctc_loss", "rnnt_loss"]
-
-
-def _with_gradient_times(x: Tensor, factor: Tensor | float) -> Tensor:
-    finite = x.isinf().where(0, x)
-    return x.detach() + (finite - finite.detach()) * factor
 
 
 def _at_least_one(lengths: Tensor, loss: Tensor) -> Tensor:
@@ -65,7 +61,7 @@ def ctc_loss(
     if zero_infinity:
         loss = (loss == math.inf).where(0, loss)
     if norm_by_times:
-        loss = _with_gradient_times(loss, 1 / _at_least_one(input_lengths, loss))
+        loss = with_gradient_times(loss, 1 / _at_least_one(input_lengths, loss))
     if reduction == "mean":
         loss = loss / _at_least_one(label_lengths, loss)
     return reduced(loss, reduction)
@@ -125,7 +121,7 @@ def rnnt_loss(
     lengths = within_range(label_lengths, shape[2], "label_length").astype("int64")
     waits, emits = _diagonals(as_float(input), label, frames, lengths, blank)
     if number(fastemit_lambda, "fastemit_lambda", low=0):
-        emits = _with_gradient_times(emits, 1 + fastemit_lambda)
+        emits = with_gradient_times(emits, 1 + fastemit_lambda)
     done = coordinates(input, shape[2], 1, 2)
     rows = [(done == 0).where(full_like(waits[0], 0), -math.inf)]
     for wait, emit in zip(waits.unbind(), emits.unbind(), strict=True):

@@ -15,6 +15,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.activation import log_sigmoid, logistic_losses
 from imperative.nn.functional.loss import log_where_counted, reduced, where_counted
 from imperative.ops.arithmetic import as_float, difference, promote, strong_multiply
+from imperative.ops.complex import real_float
 from imperative.ops.formulas import formula
 from imperative.ops.unary import relu
 
@@ -94,7 +95,7 @@ def _counted(input: Tensor, label: Tensor, weight: Tensor | None) -> tuple[Tenso
         raise op_error(
             ValueError, f"the labels must have the input's shape {input.shape}, got {label.shape}"
         )
-    input, label = promote(as_float(input), label)
+    input, label = map(real_float, promote(as_float(input), label))
     if weight is None:
         return input, label
     return where_counted(input, weight), where_counted(label, weight)

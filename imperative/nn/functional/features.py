@@ -2,7 +2,7 @@
 
 import math
 
-from imperative.core.arguments import axes_of, integer, number, one_of, takes_dim
+from imperative.core.arguments import axes_of, integer, number, takes_dim
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
@@ -14,16 +14,22 @@ from imperative.nn.functional.regularization import dropout
 from imperative.ops.arithmetic import as_float, promote
 from imperative.ops.attention import AttentionScores, MaskedSoftmax, MatmulNoNan
 from imperative.ops.classification import softmax
-from imperative.ops.creation import full, on_device_of, zeros
+from imperative.ops.creation import full, on_device_of, ones_like, zeros
 from imperative.ops.formulas import formula
 from imperative.ops.gathering import within_range
-from imperative.ops.indexing import PaddedTake, Take
+from imperative.ops.indexing import PaddedTake, ScatterAdd, Take
 from imperative.ops.inplace import assign
 from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast, with_shape
 from imperative.ops.reduction import without_axes
 
 __all__ = ["bilinear", "pairwise_distance"]
+
+
+def with_gradient_times(x: Tensor, factor: Tensor | float) -> Tensor:
+    """The values of `x`, through which a gradient passes scaled."""
+    finite = x.isinf().where(0, x)
+    return x.detach() + (finite - finite.detach()) * factor
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
@@ -47,11 +53,11 @@ def embedding(
     """The row of `weight` for each id. `padding_idx` reads zeros, and gives its row no gradient.
 
     With `max_norm`, rows that are read are first shrunk to that norm, in place. Gradients are
-    dense, so `sparse` only marks the weight for Adam's `lazy_mode`.
+    dense, so `sparse` only marks the weight for Adam's `lazy_mode`. `scale_grad_by_freq` divides
+    each row's gradient by the number of times that `x` names it.
     """
     if len(shape_of(weight)) != 2:
         raise op_error(ValueError, f"weight must be [rows, width], got {weight.shape}")
-    one_of(scale_grad_by_freq, "scale_grad_by_freq", [False])
     if sparse and not hasattr(weight, "_is_sparse"):
         vars(weight)["_is_sparse"] = True
     ids = within_range(x, shape_of(weight)[0], "id")
@@ -62,8 +68,13 @@ def embedding(
             norms = vector_norm(rows, norm_type, (1,))
             weight[read] = (norms > max_norm).where(rows * (max_norm / (norms + 1e-7)), rows)
     if skipped is None:
-        return apply(Take, weight, ids)
-    return apply(PaddedTake, weight, ids, padding=skipped)
+        out = apply(Take, weight, ids)
+    else:
+        out = apply(PaddedTake, weight, ids, padding=skipped)
+    if not scale_grad_by_freq:
+        return out
+    counts = apply(ScatterAdd, ones_like(ids, dtype_of(out)), ids, shape=shape_of(weight)[:1])
+    return with_gradient_times(out, 1 / apply(Take, counts, ids).unsqueeze(-1))
 
 
 def unit_scale(x: Tensor, axes: tuple[int, ...], least: float = 0) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from imperative.comm import world
 from imperative.core.arguments import number
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
@@ -12,15 +13,16 @@ from imperative.nn.functional.elementwise_loss import by_kinship
 from imperative.nn.functional.features import cosine_similarity, pairwise_distance
 from imperative.nn.functional.loss import class_weights, cross_entropy, reduced, where_counted
 from imperative.ops.arithmetic import as_float
-from imperative.ops.classification import PickClass
+from imperative.ops.classification import PickClass, softmax
 from imperative.ops.creation import zeros_like
 from imperative.ops.formulas import formula
 from imperative.ops.gathering import coordinates, put_along_axis, within_range
+from imperative.ops.trigonometry import acos
 from imperative.ops.unary import relu
 
 __all__ = [
-    "cosine_embedding_loss", "multi_label_margin_loss", "multi_margin_loss", "npair_loss",
-    "triplet_margin_loss", "triplet_margin_with_distance_loss",
+    "cosine_embedding_loss", "margin_cross_entropy", "multi_label_margin_loss", "multi_margin_loss",
+    "npair_loss", "triplet_margin_loss", "triplet_margin_with_distance_loss",
 ]  # fmt: skip
 
 Distance = Callable[[Tensor, Tensor], Tensor]
@@ -66,6 +68,44 @@ def multi_margin_loss(
         weights = class_weights(weight, input, 1)[label.flatten()]
         loss = where_counted(loss, weights) * weights
     return reduced(loss, reduction)
+
+
+def _angle(cosine: Tensor) -> Tensor:
+    """Rounding can put a cosine at or beyond -1 or 1, where the slope would be infinite."""
+    is_inside = cosine.abs() < 1
+    return is_inside.where(acos(is_inside.where(cosine, 0)), acos(cosine.detach().clip(-1, 1)))
+
+
+def margin_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    margin1: float = 1.0,
+    margin2: float = 0.5,
+    margin3: float = 0.0,
+    scale: float = 64.0,
+    group: object = None,
+    return_softmax: bool = False,
+    reduction: str | None = "mean",
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The loss of ArcFace, CosFace and SphereFace, for cosines [N, C] and labels [N].
+
+    The label's cos(a) becomes `cos(margin1 * a + margin2) - margin3`. All are multiplied by `scale`
+    for `cross_entropy`, which is [N, 1] without a reduction. `return_softmax` adds their softmax.
+
+    Classes cannot be split among ranks, so a job with several must pass `group=False`.
+    """
+    if group is not False and world.partners().size > 1:
+        raise op_error(
+            NotImplementedError,
+            "classes cannot be split among ranks; give each rank all of them, and group=False",
+        )
+    logits = as_float(logits)
+    own, is_label = _at_labels(logits, label)
+    if (margin1, margin2) != (1, 0):
+        own = (margin1 * _angle(own) + margin2).cos()
+    scores = scale * is_label.where(own - margin3, logits)
+    loss = cross_entropy(scores, label.flatten().unsqueeze(1), reduction=reduction or "none")
+    return (loss, softmax(scores)) if return_softmax else loss
 
 
 def multi_label_margin_loss(

@@ -5,8 +5,8 @@ from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.padding import pad
-from imperative.ops.arithmetic import as_float
 from imperative.ops.batch_norm import channels_first, in_own_format
+from imperative.ops.complex import real_float
 from imperative.ops.formulas import formula
 
 __all__ = ["local_response_norm", "rms_norm"]
@@ -31,7 +31,7 @@ def local_response_norm(
 
     Those are `size // 2` before each channel, and the rest from it on. Missing ones count as 0.
     """
-    x, size = channels_first(as_float(x), data_format), integer(size, "size", minimum=1)
+    x, size = channels_first(real_float(x), data_format), integer(size, "size", minimum=1)
     padded = pad(x, [0, 0, size // 2, (size - 1) // 2] + [0, 0] * (x.ndim - 2))
     neighbours = [padded[:, i : i + shape_of(x)[1]] for i in range(size)]
     return in_own_format(_damped(x, alpha, beta, k, *neighbours), data_format)
@@ -64,5 +64,5 @@ def rms_norm(
         raise op_error(ValueError, f"the input must end in {list(last)}, got {input.shape}")
     if weight is not None and shape_of(weight) != last:
         weight = weight.reshape(last)
-    out, inverse = _over_rms(as_float(input), weight, number(eps, "eps", low=0), len(last))
+    out, inverse = _over_rms(real_float(input), weight, number(eps, "eps", low=0), len(last))
     return out, inverse.flatten()

@@ -2,9 +2,11 @@
 
 from imperative.core.arguments import Ints, axes_of, number, one_of
 from imperative.core.dispatch import train_or_test
+from imperative.core.dtypes import real_of
 from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import as_float, strong_multiply
+from imperative.ops.arithmetic import strong_multiply
+from imperative.ops.complex import real_float
 from imperative.ops.creation import on_device_of
 from imperative.ops.formulas import formula
 from imperative.ops.random import DropoutMask, draw, state_for
@@ -18,7 +20,7 @@ def _mask(x: Tensor, axes: tuple[int, ...], p: float, kept: float, seed: int | N
     """0 with probability `p`, and otherwise `kept`. It varies only along `axes`."""
     sizes = [size if i in axes else 1 for i, size in enumerate(shape_of(x))]
     with on_device_of(x):
-        return draw(DropoutMask, sizes, dtype_of(x), state_for(seed), p=p, kept=kept)
+        return draw(DropoutMask, sizes, real_of(dtype_of(x)), state_for(seed), p=p, kept=kept)
 
 
 def dropout(
@@ -101,7 +103,7 @@ def _saturated(x: Tensor, mask: Tensor, p: float) -> Tensor:
 
 
 def _alpha_dropout(x: Tensor, p: float, axes: tuple[int, ...], training: bool) -> Tensor:
-    x, p = as_float(x), number(p, "p", 0, 1)
+    x, p = real_float(x), number(p, "p", 0, 1)
     if p == 0 or not training:
         return x
     return train_or_test(x, lambda: _saturated(x, _mask(x, axes, p, 1.0, None), p), x.clone)

@@ -5,6 +5,7 @@ from typing import Any
 
 from imperative.core.arguments import Ints, also_spelled, integer, integers, number
 from imperative.core.dtypes import DTypeLike
+from imperative.core.place import PlaceLike
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.static_builder import initializing
 from imperative.nn import functional as F
@@ -14,7 +15,7 @@ from imperative.nn.functional.features import bilinear, padding_row, pairwise_di
 from imperative.nn.initializer import XavierUniform
 from imperative.nn.layer.function import FunctionLayer, RandomLayer
 from imperative.nn.layer.layers import Layer
-from imperative.nn.parameter import AttrLike, as_attr, new_parameter
+from imperative.nn.parameter import AttrLike, Parameter, as_attr, new_parameter
 from imperative.ops.creation import zeros
 from imperative.ops.manipulation import flatten, unflatten
 
@@ -138,9 +139,10 @@ class Embedding(Layer):
     """`functional.embedding`, with a weight of [num_embeddings, embedding_dim].
 
     `sparse` only lets an Adam with `lazy_mode` pass over the rows that have no gradient.
+    `_weight` is a table to start from, and `_freeze` keeps the weight from being trained.
     """
 
-    _scale_grad_by_freq = property(lambda self: False)  # Paddle's, which cannot be set here
+    _scale_grad_by_freq = False
 
     def __init__(
         self,
@@ -150,7 +152,11 @@ class Embedding(Layer):
         max_norm: float | None = None,
         norm_type: float = 2.0,
         *,
+        scale_grad_by_freq: bool = False,
         sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: PlaceLike = None,
         dtype: DTypeLike | None = None,
         weight_attr: AttrLike = None,
         name: str | None = None,
@@ -164,17 +170,27 @@ class Embedding(Layer):
         )
         self._padding_idx = padding_row(padding_idx, num_embeddings)
         self._max_norm, self._norm_type = max_norm, norm_type
-        self.weight = self.create_parameter(shape, as_attr(weight_attr))
+        self._scale_grad_by_freq = scale_grad_by_freq
+        if _weight is None:
+            self.weight = self.create_parameter(shape, as_attr(weight_attr))
+        elif shape_of(_weight) == shape:
+            self.weight = _weight if isinstance(_weight, Parameter) else Parameter(_weight)
+        else:
+            raise ValueError(f"_weight must have shape {list(shape)}, got {_weight.shape}")
+        self.to(device)
+        if _freeze:
+            self.weight.trainable = False
         if sparse:
             self.weight._is_sparse = True  # noqa: SLF001
-        if self._padding_idx is not None:
+        if self._padding_idx is not None and _weight is None:
             with initializing(self.weight):
                 values = self.weight.detach().clone()
                 values[self._padding_idx] = 0
                 self.weight.set_value(values)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.embedding(x, self.weight, self._padding_idx, self._max_norm, self._norm_type)
+        options = self._padding_idx, self._max_norm, self._norm_type
+        return F.embedding(x, self.weight, *options, scale_grad_by_freq=self._scale_grad_by_freq)
 
     def extra_repr(self) -> str:
         return "{}, {}, padding_idx={}".format(*self.weight.shape, self._padding_idx)

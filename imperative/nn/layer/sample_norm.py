@@ -5,6 +5,7 @@ from typing import Any
 
 from imperative.core.arguments import Ints, also_spelled, integer, integers, number
 from imperative.core.dtypes import DTypeLike
+from imperative.core.place import PlaceLike
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn import functional as F
 from imperative.nn.functional.norm import local_response_norm
@@ -36,6 +37,7 @@ class LayerNorm(Layer):
         *,
         elementwise_affine: bool = True,
         bias: bool = True,
+        device: PlaceLike = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -43,6 +45,7 @@ class LayerNorm(Layer):
         self._epsilon = number(epsilon, "epsilon", low=0)
         attrs = (weight_attr, bias and bias_attr) if elementwise_affine else (False, False)
         self.weight, self.bias = _scale_and_shift(self, math.prod(self._normalized_shape), *attrs)
+        self.to(device)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
@@ -66,6 +69,7 @@ class GroupNorm(Layer):
         name: str | None = None,
         *,
         affine: bool = True,
+        device: PlaceLike = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(dtype=dtype)
@@ -78,6 +82,7 @@ class GroupNorm(Layer):
         self._epsilon = number(epsilon, "epsilon", low=0)
         attrs = (weight_attr, bias_attr) if affine else (False, False)
         self.weight, self.bias = _scale_and_shift(self, num_channels, *attrs)
+        self.to(device)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(

@@ -25,6 +25,14 @@ def evaluating(name, shape):
     return Row(f"nn.{name}", run, [shape])
 
 
+def by_frequency(table):
+    embedding = nn.Embedding(4, 2, padding_idx=0, scale_grad_by_freq=True)
+    embedding.weight.set_value(table)
+    out = embedding(paddle.to_tensor([[1, 3, 1], [0, 1, 3]]))
+    (out * paddle.arange(6.0).reshape([2, 3, 1])).sum().backward()
+    return out, embedding.weight.grad
+
+
 class BeamSearch(nn.Layer):
     def __init__(self):
         super().__init__()
@@ -116,6 +124,7 @@ ROWS = [
     evaluating("AlphaDropout", ROWS_OF_4),
     evaluating("FeatureAlphaDropout", ROWS_OF_4),
     Row("F.dropout1d", lambda x: F.dropout1d(x, training=False) * 1, [ROWS_OF_4]),
+    Row("nn.Embedding-by-frequency", by_frequency, [(4, 2)], differentiable=False),
     Row("F.bilinear", F.bilinear, [(2, 3), (2, 4), (5, 3, 4)]),
     layer("Bilinear", 3, 4, 2, on=[(2, 3), (2, 4)]),
     Row("F.pairwise_distance", F.pairwise_distance, [ROWS_OF_4, (4,)]),

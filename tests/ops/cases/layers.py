@@ -64,6 +64,7 @@ INTEGER_CASES = [
     as_floats(F.gaussian_nll_loss, lambda x, y: (x // 4, bits(y), y.clip(1))),
     as_floats(F.log_loss, small, epsilon=0.5),
     as_floats(F.dice_loss, lambda x, y: (y.clip(0), labels(y))),
+    as_floats(F.margin_cross_entropy, lambda x, y: (bits(y), labels(y))),
     as_floats(F.multi_margin_loss, lambda x, y: (y, labels(y))),
     as_floats(F.multi_label_margin_loss, lambda x, y: (y, bits(x).astype("int64"))),
     as_floats(F.cosine_embedding_loss, lambda x, y: (x, y.clip(0), bits(y[0]))),
