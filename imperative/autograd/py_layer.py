@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imperative.autograd.engine import conforming
+from imperative.autograd.packing import Packed
 from imperative.core.dispatch import apply_all, attach, builder_for, describe
 from imperative.core.dtypes import is_inexact
 from imperative.core.grad_node import link
@@ -37,7 +38,11 @@ class PyLayerContext:
         self._gave_none: list[bool] = []  # for each input, in the last `backward`
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        self._saved = [(x, x._storage.version if isinstance(x, Tensor) else 0) for x in tensors]
+        kept = [
+            Packed(x, modes.packing) if modes.packing and isinstance(x, Tensor) else x
+            for x in tensors
+        ]
+        self._saved = [(x, x._storage.version if isinstance(x, Tensor) else 0) for x in kept]
 
     def saved_tensor(self) -> tuple[Any, ...]:
         for x, version in self._saved:
@@ -46,7 +51,13 @@ class PyLayerContext:
                     f"a PyLayer saved a tensor of shape {x.shape} that has since been changed in "
                     "place; change a clone() instead"
                 )
-        return tuple(self._in_graph.get(id(x), x) for x, _ in self._saved)
+        return tuple(self._recalled(x) for x, _ in self._saved)
+
+    def _recalled(self, saved: Any) -> Any:
+        original, x = (
+            (saved.original(), saved.unpacked()) if isinstance(saved, Packed) else (saved, saved)
+        )
+        return self._in_graph.get(id(original), x)
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
         self._constant = list(outputs)
