@@ -71,7 +71,7 @@ def _invert(part: int, parts: int, x: Floats, out: Floats, n: int, scratch: Doub
 @quiet
 def inverse(x: Array) -> Array:
     n = x.shape[-1]
-    if 0 < n <= _LARGEST and x.size >= _LEAST_BATCH * n * n:
+    if x.dtype.kind == "f" and 0 < n <= _LARGEST and x.size >= _LEAST_BATCH * n * n:
         out, parts = pool.empty(x.shape, x.dtype), threads.parts_for(n * x.size)
         scratch = pool.scratch(parts, 2 * n * n * LANES, np.dtype(np.float64))
         _invert(parts, elements(x, tuple(range(x.ndim))), out.ravel(), n, scratch)

@@ -14,7 +14,6 @@ from imperative.core.op import (
     Spec,
     broadcast_shape,
     common_dtype,
-    common_float,
     expect_shape,
     unchanged,
 )
@@ -22,9 +21,11 @@ from imperative.core.schema import Rank1, Rank2Up
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
+from imperative.ops.decompositions import SingularValues
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
+from imperative.ops.solving import Lapack, adjoint, expect_square
 
 __all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "outer", "t"]
 
@@ -57,33 +58,12 @@ class Matmul(Op):
     grad_bias = unchanged
 
 
-class Inverse(Op):
-    on_host = True
-
+class Inverse(Lapack):
     def infer(x: Spec) -> Spec:
-        if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
-            raise op_error(ValueError, f"needs square matrices, [..., n, n], got {x}")
-        return Spec(x.shape, common_float(x))
+        return expect_square(x)
 
     def grad_x(dout: Tensor, out: Tensor) -> Tensor:
-        return -(_flipped(out) @ dout @ _flipped(out))
-
-
-class SingularValues(Op):
-    outputs = "out", "left", "right"
-    auxiliary = "left", "right"
-    on_host = True
-
-    def infer(x: Rank2Up) -> tuple[Spec, ...]:
-        *batch, rows, columns = x.shape
-        count, dtype = min(rows, columns), common_float(x)
-        shapes = (count,), (rows, count), (columns, count)
-        return tuple(Spec((*batch, *shape), dtype) for shape in shapes)
-
-    def grad_x(dout: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        if modes.grad:
-            raise NotImplementedError("the matrix norms 2, -2 and 'nuc' have no second derivative")
-        return (left * dout.unsqueeze(-2)).matmul(right, transpose_y=True)
+        return -(adjoint(out) @ dout @ adjoint(out))
 
 
 def _product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -187,6 +167,7 @@ def _may_be_zero(size: Any) -> bool:
 
 def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     """It keeps the axes. No power overflows, and a norm or an element of 0 has no gradient."""
+    x = x.abs() if dtype_of(x).kind == "c" else x
     if math.isinf(p):
         return x.abs().max(axes, True) if p > 0 else x.abs().min(axes, True)
     if p in (0, 1):

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import axis_of, integer, integers, number, one_of
+from imperative.core.dtypes import INT64, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import broadcast_shape
 from imperative.core.symbolic_sizes import hints, maximum
-from imperative.core.tensor import Tensor, shape_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float, difference, promote
 from imperative.ops.creation import on_device_of
 from imperative.ops.formulas import formula
 from imperative.ops.grids import triu_indices
 from imperative.ops.joining import stack
-from imperative.ops.linalg import addmm, matmul, vector_norm
-from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.linalg import addmm, inner_product, matmul, vector_norm
+from imperative.ops.manipulation import broadcast, moveaxis, permute, with_shape
+from imperative.ops.solving import conjugate
 
 __all__ = ["baddbmm", "cdist", "cross", "inner", "kron", "pdist", "tensordot", "vecdot"]
 
@@ -95,14 +97,17 @@ def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return tensordot(x, y, [-1])
 
 
-@formula
-def _summed_products(x: Tensor, y: Tensor, axis: int) -> Tensor:
-    return x.multiply(y).sum(axis)
-
-
 def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
-    """The dot products of the vectors along `axis`, after broadcasting."""
-    return _summed_products(x, y, axis_of(axis, max(len(shape_of(x)), len(shape_of(y)))))
+    """The dot products of the vectors along `axis`, after broadcasting.
+
+    Complex `x` is conjugated, and integers count as int64.
+    """
+    x, y = promote(conjugate(x), y)
+    wide = dtype_of(x) if is_inexact(dtype_of(x)) else INT64
+    shape = broadcast_shape(shape_of(x), shape_of(y))
+    return inner_product(
+        *[moveaxis(broadcast(each.astype(wide), shape), axis, -1) for each in (x, y)]
+    )
 
 
 def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 import operator
 
 import numpy as np
-from support.case import BOX, Case, alike, labels, step
+from support.case import BOX, Case, alike, labels
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -52,11 +52,11 @@ CASES = [
     Case("norm", lambda x: x.norm(3, 1), lambda x: np.linalg.norm(x, 3, 1), [BOX]),
     Case("norm-euclidean", lambda x: x.norm(2, 1), lambda x: np.linalg.norm(x, 2, 1), [BOX]),
     Case("norm-matrix", lambda x: x.norm(1, [2, 0]), lambda x: np.linalg.norm(x, 1, (2, 0)), [BOX]),
-    step(
+    Case(
         "norm-nuclear",
         lambda x: x.norm("nuc", [0, 2]),
         lambda x: np.linalg.norm(x, "nuc", (0, 2)),
-        BOX,
+        [BOX],
         onnx_lacks="singular_values",
     ),
     Case(
