@@ -73,6 +73,8 @@ def _first_rank(x: Sequence[Tensor]) -> int:
 @takes_dim
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along an existing axis."""
+    if modes.follows_paddle and isinstance(x, list | tuple):  # scalars once had the shape [1]
+        x = [part if shape_of(part) else part.reshape([1]) for part in x]
     axis = axis_of(axis, _first_rank(x))
     if len(set(map(dtype_of, x))) > 1 or modes.widened:
         dtype = promoted_dtype(list(x))
