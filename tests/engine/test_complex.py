@@ -209,7 +209,7 @@ def test_a_model_trains_on_each_device_and_in_a_trace(device):
 
         return step
 
-    steps = stepper(eager), paddle.jit.to_static(stepper(traced))
+    steps = stepper(eager), paddle.jit.to_static(stepper(traced), full_graph=True)
     losses = [[step(x).item() for _ in range(4)] for step in steps]
     assert losses[0] == pytest.approx(losses[1])
     assert losses[0] == sorted(losses[0], reverse=True)
