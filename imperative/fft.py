@@ -98,7 +98,7 @@ def fft(
 
     >>> from imperative.fft import fft
     >>> fft(to_tensor([1.0, 2.0, 0.0, 0.0])).tolist()
-    [(3-0j), (1-2j), (-1-0j), (1+2j)]
+    [(3+0j), (1-2j), (-1+0j), (1+2j)]
     """
     return fftn(x, n, [axis], norm)
 

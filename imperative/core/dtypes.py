@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import types
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -135,10 +136,21 @@ def set_default_dtype(d: DTypeLike) -> None:
     _default = resolve_float(d)
 
 
+@functools.cache
+def _limits(dtype: NumpyDType) -> dict[str, Any]:
+    limits = (np if dtype.kind == "f" else _ml_dtypes()).finfo(dtype)
+    sizes = "min max eps epsneg tiny smallest_normal smallest_subnormal resolution"
+    counts = "bits nmant nexp minexp maxexp precision"
+    found = {name: float(getattr(limits, name)) for name in sizes.split()}
+    return found | {name: int(getattr(limits, name)) for name in counts.split()} | {"dtype": dtype}
+
+
 def finfo(dtype: DTypeLike) -> Any:
-    """Has `min`, `max`, `eps` and `tiny`. For a complex dtype, they are those of its parts."""
-    resolved = resolve_float(real_of(resolve(dtype)))
-    return (np if resolved.kind == "f" else _ml_dtypes()).finfo(resolved)
+    """Has `min`, `max`, `eps`, `tiny` and `bits`, as Python numbers.
+
+    For a complex dtype, they are those of its parts.
+    """
+    return types.SimpleNamespace(**_limits(resolve_float(real_of(resolve(dtype)))))
 
 
 def iinfo(dtype: DTypeLike) -> Any:

@@ -325,7 +325,7 @@ def test_the_cuda_array_interface(gpu):
     assert paddle.to_tensor(offered(x[:0]), "int32").shape == [0, 6]
     for changes, message in [
         ({"mask": x}, "mask"),
-        ({"typestr": "<f2"}, "float16 is not supported"),
+        ({"typestr": "<u4"}, "uint32 is not supported"),
         ({"strides": (24, 3)}, "not aligned"),
         ({"data": (normal(24).ctypes.data, False)}, "not in the memory"),
     ]:

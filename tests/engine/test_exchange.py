@@ -50,8 +50,8 @@ def test_what_cannot_be_shared_is_copied_or_refused():
         assert (paddle.from_dlpack(array).add_(1).tolist(), array.tolist()) == ([1] * 3, [0] * 3)
         with pytest.raises(BufferError, match="copy=False"):
             paddle.from_dlpack(array, copy=False)
-    with pytest.raises(TypeError, match="complex64"):
-        paddle.from_dlpack(np.zeros(1, "complex64"))
+    with pytest.raises(TypeError, match="uint32"):
+        paddle.from_dlpack(np.zeros(1, "uint32"))
     dlpack.from_dlpack(capsule := dlpack.to_dlpack(backwards))
     with pytest.raises(TypeError, match="unused capsule"):
         dlpack.from_dlpack(capsule)

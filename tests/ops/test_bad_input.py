@@ -44,7 +44,7 @@ MISTAKES = [
     (lambda: IMAGES.item(), ValueError, "[2, 3, 5, 5]|one number"),
     (lambda: to_tensor([[1], [2, 3]]), ValueError, "to_tensor|equal lengths"),
     (lambda: to_tensor(["a"]), TypeError, "to_tensor|'a'"),
-    (lambda: to_tensor(np.ones(1, "float16")), TypeError, "to_tensor|float16|float32"),
+    (lambda: to_tensor(np.ones(1, "uint32")), TypeError, "to_tensor|uint32|int64"),
     (lambda: paddle.zeros([2, -1]), ValueError, "zeros|-1"),
     (lambda: paddle.full([1], 300, "uint8"), ValueError, "full|300|uint8"),
     (lambda: paddle.randint(5, 5), ValueError, "randint|5"),

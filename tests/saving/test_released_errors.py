@@ -8,7 +8,11 @@ import pytest
 sys.path.append(str(Path(__file__).parents[1] / "saved" / "lib"))
 from released import RELEASES, SAVED, transcripts
 
-CORRECTED = dict(transcripts.parse((SAVED / "corrected-programs.txt").read_text()))
+CORRECTED = {
+    source: text
+    for name in ("corrected-errors.txt", "corrected-programs.txt")
+    for source, text in transcripts.parse((SAVED / name).read_text())
+}
 
 
 def cases(name):
@@ -21,7 +25,7 @@ def cases(name):
 
 @pytest.mark.parametrize(("source", "recorded"), cases("errors.txt"))
 def test_a_bad_call(source, recorded):
-    assert transcripts.outcome(source) == recorded
+    assert transcripts.outcome(source) == CORRECTED.get(source, recorded)
 
 
 @pytest.mark.parametrize(("source", "recorded"), cases("programs.txt"))
