@@ -9,6 +9,7 @@ from imperative.ops import (
     classification,
     complex,
     creation,
+    decompositions,
     diagonals,
     dlpack,
     draws,
@@ -23,6 +24,7 @@ from imperative.ops import (
     linalg,
     logic,
     manipulation,
+    matrix_functions,
     ordering,
     products,
     random,
@@ -34,6 +36,7 @@ from imperative.ops import (
     searching,
     shapes,
     slicing,
+    solving,
     special,
     statistics,
     transfer,
@@ -232,6 +235,7 @@ class FunctionMethods:
     cross = products.cross
     inner = products.inner
     kron = products.kron
+    multi_dot = products.multi_dot
     tensordot = products.tensordot
 
     bernoulli = random.bernoulli
@@ -267,8 +271,23 @@ class FunctionMethods:
     bucketize = searching.bucketize
     isin = searching.isin
 
+    cholesky = solving.cholesky
+    cholesky_inverse = solving.cholesky_inverse
+    cholesky_solve = solving.cholesky_solve
+    lu = solving.lu
+    lu_unpack = solving.lu_unpack
+    solve = solving.solve
+
     combinations = grids.combinations
     vander = grids.vander
+
+    cond = matrix_functions.cond
+    corrcoef = matrix_functions.corrcoef
+    cov = matrix_functions.cov
+    lstsq = matrix_functions.lstsq
+    matrix_power = matrix_functions.matrix_power
+    pinv = matrix_functions.pinv
+    slogdet = matrix_functions.slogdet
 
     copy_ = inplace.copy_
     fill_ = inplace.fill_
@@ -339,6 +358,15 @@ class FunctionMethods:
     logit, logit_ = with_in_place(special.logit)
     multigammaln, multigammaln_ = with_in_place(special.multigammaln)
     polygamma, polygamma_ = with_in_place(special.polygamma)
+
+    eig = decompositions.eig
+    eigvals = decompositions.eigvals
+    eigvalsh = decompositions.eigvalsh
+    householder_product = decompositions.householder_product
+    ormqr = decompositions.ormqr
+    pca_lowrank = decompositions.pca_lowrank
+    qr = decompositions.qr
+    svd_lowrank = decompositions.svd_lowrank
 
     gather = indexing.gather
     index_select = indexing.index_select
