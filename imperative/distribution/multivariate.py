@@ -46,7 +46,7 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 
 class MultivariateNormal(Distribution):
-    """The Gaussian over vectors, with the mean `loc` [..., d] and one of three matrices [..., d, d].
+    """The Gaussian over vectors with the mean `loc` [..., d] and one of three matrices [..., d, d].
 
     Those are the covariance, its inverse, and its lower Cholesky factor, which is the cheapest.
 

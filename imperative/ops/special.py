@@ -193,7 +193,9 @@ def logaddexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 def _logit(x: Tensor, margin: float | None) -> Tensor:
     if margin is None:
         return x.log() - (-x).log1p()
-    return x.clip(margin, 1 - margin).log() - (1 - x).clip(margin, 1 - margin).log()
+    is_low, is_high = x < margin, 1 - x < margin  # 1 - margin may round to 1
+    end = math.log1p(-margin) - math.log(margin)
+    return is_low.where(-end, is_high.where(end, _logit((is_low | is_high).where(0.5, x), None)))
 
 
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:

@@ -88,6 +88,19 @@ def test_the_usual_powers(exponent, dtype):
         assert_within_ulps(evaluate("power", x, np.array(exponent, dtype)), exact, 3)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "ulps"), [("atan2", 3), ("hypot", 1), ("copysign", 0)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_function_of_two_operands(name, ulps, dtype):
+    pairs = [each.ravel() for each in np.meshgrid(specials(dtype), specials(dtype))]
+    x, y = samples(dtype)[-110_000:], samples(dtype, seed=1)[-110_000:]
+    x, y = np.concatenate([x, pairs[0]]), np.concatenate([y, pairs[1]])
+    with np.errstate(all="ignore"):
+        assert_within_ulps(
+            evaluate(name, x, y), getattr(np, name)(x.astype(np.longdouble), y), ulps
+        )
+
+
 @pytest.mark.parametrize("name", ["remainder", "floor_divide"])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_division_with_a_remainder(name, dtype):
