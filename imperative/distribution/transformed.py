@@ -1,5 +1,7 @@
 """Changes of variables: the base class, chains, and the distributions that they make."""
 
+# ruff: noqa: SLF001 - these classes share their private members
+
 from collections.abc import Sequence
 from typing import Any
 

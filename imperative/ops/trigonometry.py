@@ -1,6 +1,6 @@
 """Inverse trigonometric and hyperbolic functions, as formulas over a few primitives.
 
-Each formula avoids cancellation near 0 and overflow on the way, in its gradient too.
+Each formula avoids overflow on the way, and cancellation near 0, in its gradient too.
 """
 
 import math
@@ -104,9 +104,9 @@ def acos(x: Tensor, name: str | None = None) -> Tensor:
 
 @formula
 def _sinh(x: Tensor) -> Tensor:
-    """2 sinh(x / 2) cosh(x / 2), since exp(x) overflows before the result does."""
+    """(expm1(x) - expm1(-x)) / 2 from half of x, since exp(x) overflows before the result does."""
     rise, fall = (x * 0.5).expm1(), (x * -0.5).expm1()
-    return (rise - fall) * ((rise + fall) * 0.5 + 1)
+    return rise * (rise * 0.5 + 1) - fall * (fall * 0.5 + 1)
 
 
 def sinh(x: Tensor, name: str | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from imperative.ops import draws
 from kernels_cpu.formula import SMALL
 
 INF, NAN = math.inf, math.nan
-SIZES = np.float32([0, 1e-30, 1e-7, 1e-3, 0.3, 0.9, 1 - 1e-7, 1, 1 + 1e-6, 3, 89, 1e4, 1e20, 3e38])
+SIZES = np.float32([0, 1e-30, 1e-7, 1e-3, 0.3, 0.9, 1 - 1e-7, 1, 1 + 1e-6, 3, 88, 1e4, 1e20, 3e38])
 # Each function and its derivative.
 FUNCTIONS = {
     "asin": (np.arcsin, lambda x: 1 / np.sqrt(1 - x * x)),
@@ -24,7 +24,7 @@ FUNCTIONS = {
     "asinh": (np.arcsinh, lambda x: 1 / np.hypot(x, 1)),
     "acosh": (np.arccosh, lambda x: 1 / np.sqrt(x - 1) / np.sqrt(x + 1)),
     "atanh": (np.arctanh, lambda x: 1 / (1 - x * x)),
-    "i1": (special.i1, lambda x: special.ivp(1, x.clip(-99, 99))),
+    "i1": (lambda x: special.i1(x.clip(-99, 99)), lambda x: special.ivp(1, x.clip(-99, 99))),
 }
 
 
@@ -36,8 +36,6 @@ def test_values_and_slopes_of_every_size(name, repeats):
     out = getattr(paddle, name)(x)
     with np.errstate(all="ignore"):
         want, slopes = (each(x.numpy().astype(float)).astype("float32") for each in FUNCTIONS[name])
-    if name == "i1":
-        want = np.where(abs(x.numpy()) > 99, x.numpy() * INF, want)  # SciPy gives NaN at infinity
     np.testing.assert_allclose(out, want, 1e-6)
     is_defined = ~np.isnan(want)
     np.testing.assert_allclose(paddle.grad(out, x)[0][is_defined], slopes[is_defined], 2e-6, 1e-38)
@@ -55,6 +53,11 @@ def test_they_fuse_into_one_kernel(device):
     got, want = fused(*inputs), function(*inputs)
     assert_close(got, want, 1e-5, 1e-5)
     assert_close(paddle.grad(got, inputs)[1], paddle.grad(want, inputs)[1], 1e-4, 1e-4)
+
+
+def test_sinh_and_cosh_overflow_no_sooner_than_their_results():
+    x = to_tensor(89.25)
+    np.testing.assert_allclose([x.sinh().item(), x.cosh().item()], math.cosh(89.25), 1e-6)
 
 
 def test_sinc_near_zero_and_far_away():

@@ -8,6 +8,7 @@ import imperative as paddle
 D = paddle.distribution
 REAL, POSITIVE, CHANCE = (2, 3), Between(0.5, 3, (2, 3)), Between(0.1, 0.9, (2, 3))
 COUNTS, BITS = np.float32([[0, 1, 4], [2, 5, 3]]), np.float32([[0, 1, 1], [1, 0, 0]])
+CRASHING = {"recorded_grad": False}  # Paddle's backward pass does
 MOMENTS = "mean variance entropy "
 
 
@@ -81,7 +82,7 @@ ROWS = [
     named("Chi2", [POSITIVE], POSITIVE, MOMENTS + "log_prob"),
     named("Beta", [POSITIVE, POSITIVE], CHANCE, MOMENTS + "log_prob prob"),
     named("Dirichlet", [POSITIVE], np.float32([0.2, 0.5, 0.3]), MOMENTS + "log_prob prob"),
-    named("Bernoulli", [CHANCE], BITS, MOMENTS + "logits log_prob prob cdf"),
+    named("Bernoulli", [CHANCE], BITS, MOMENTS + "logits log_prob prob cdf", **CRASHING),
     # Paddle's closed forms cancel in float32, the more so the nearer 0.5 is.
     named(
         "ContinuousBernoulli",
@@ -98,9 +99,15 @@ ROWS = [
         COUNTS,
         MOMENTS + "log_prob prob",
         traces=False,
+        **CRASHING,
     ),
     members(
-        "Multinomial", lambda p: D.Multinomial(5, p), [CHANCE], COUNTS[0], MOMENTS + "log_prob prob"
+        "Multinomial",
+        lambda p: D.Multinomial(5, p),
+        [CHANCE],
+        COUNTS[0],
+        MOMENTS + "log_prob prob",
+        **CRASHING,
     ),
     *(
         members(f"MultivariateNormal-{key}", make, [(3,), (3, 3)], REAL, MOMENTS + "log_prob")
@@ -137,7 +144,7 @@ ROWS = [
     *(divergence(name, [POSITIVE]) for name in ("Exponential", "Dirichlet", "Poisson")),
     divergence("Bernoulli", [CHANCE]),
     divergence("ContinuousBernoulli", [Between(0.05, 0.25, (2, 3))]),
-    divergence("Binomial", [CHANCE], lambda p: D.Binomial(6, p), traces=False),
+    divergence("Binomial", [CHANCE], lambda p: D.Binomial(6, p), traces=False, **CRASHING),
     divergence("MultivariateNormal", [REAL, (2, 3, 3)], gaussian("covariance_matrix")),
     *(
         transform(name, getattr(D, name), REAL)
