@@ -12,8 +12,8 @@ from imperative.core.dtypes import FLOAT32, FLOAT64, INT64, is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import as_float
 from imperative.ops.checking import expect_values
+from imperative.ops.complex import in_single_or_double
 from imperative.ops.creation import ones_like, scalar_like
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import ScatterAdd
@@ -60,7 +60,7 @@ def bincount(
 
 
 def _samples(x: Tensor) -> Tensor:
-    return x.detach() if is_floating(dtype_of(x)) else x.astype(FLOAT64)
+    return in_single_or_double(x.detach()) if is_floating(dtype_of(x)) else x.astype(FLOAT64)
 
 
 def _span(x: Tensor, bounds: Sequence[float] | None) -> tuple[Tensor, Tensor]:
@@ -160,7 +160,7 @@ def histogramdd(
     if len(shape_of(x)) < 2 or not shape_of(x)[-1]:
         raise op_error(ValueError, f"expected points [..., D] with two axes or more, got {x.shape}")
     _expect_weights(weights, shape_of(x)[:-1])
-    columns = as_float(x.detach()).unbind(-1)
+    columns = in_single_or_double(x.detach()).unbind(-1)
     edges = _edges_of_each(columns, bins, ranges)
     shape = tuple(len(own) - 1 for own in edges)
     cell: Any = 0

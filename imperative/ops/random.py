@@ -301,11 +301,13 @@ def _ringing_times(fractions: Tensor, weights: Tensor) -> Tensor:
     return (weights > 0).where((-(-fractions).log1p()).log() - weights.log(), math.inf)
 
 
+@placeable
 def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     with on_device_of(x):
         return randn(shape_of(x), dtype or dtype_of(x))
 
 
+@placeable
 def rand_like(x: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     with on_device_of(x):
         return rand(shape_of(x), dtype or dtype_of(x))

@@ -10,6 +10,7 @@ from imperative.core.op import Op, Spec, common_float
 from imperative.core.schema import Margin
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.arithmetic import FloatBinary, Operand, as_float, float_pair, strong_multiply
+from imperative.ops.complex import real_float
 from imperative.ops.formulas import formula
 
 __all__ = [
@@ -203,7 +204,7 @@ def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tenso
 
     With an `eps` above 0, `x` is first clipped to [eps, 1 - eps].
     """
-    return _logit(as_float(x), number(eps, "eps", 0, 0.5) if eps else None)
+    return _logit(real_float(x), number(eps, "eps", 0, 0.5) if eps else None)
 
 
 lgamma = gammaln

@@ -4,12 +4,15 @@ Each formula avoids overflow on the way, and cancellation near 0, in its gradien
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from imperative.core.arguments import number
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import finfo
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.arithmetic import FloatBinary, Operand, as_float, float_pair, strong_multiply
+from imperative.ops.complex import is_complex, real
 from imperative.ops.formulas import formula
 
 __all__ = [
@@ -72,9 +75,14 @@ def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     return apply(Atan2, *float_pair(x, y))
 
 
+def _rotated(hyperbolic: Callable[[Tensor], Any], z: Any) -> Tensor:
+    """The circular function of a complex number, from its hyperbolic one."""
+    return hyperbolic(z * 1j) * -1j  # type: ignore[no-any-return]
+
+
 def atan(x: Tensor, name: str | None = None) -> Tensor:
     """The arc tangent, from -pi / 2 to pi / 2."""
-    return atan2(as_float(x), 1)
+    return _rotated(_atanh, x) if is_complex(x) else atan2(as_float(x), 1)
 
 
 def _other_side(x: Tensor) -> Tensor:
@@ -89,7 +97,7 @@ def _asin(x: Tensor) -> Tensor:
 
 def asin(x: Tensor, name: str | None = None) -> Tensor:
     """The arc sine, from -pi / 2 to pi / 2. It is NaN outside [-1, 1]."""
-    return _asin(as_float(x))
+    return _rotated(_asinh, x) if is_complex(x) else _asin(as_float(x))
 
 
 @formula
@@ -99,7 +107,7 @@ def _acos(x: Tensor) -> Tensor:
 
 def acos(x: Tensor, name: str | None = None) -> Tensor:
     """The arc cosine, from 0 to pi. It is NaN outside [-1, 1]."""
-    return _acos(as_float(x))
+    return math.pi / 2 - asin(x) if is_complex(x) else _acos(as_float(x))
 
 
 @formula
@@ -128,13 +136,14 @@ def cosh(x: Tensor, name: str | None = None) -> Tensor:
 
 @formula
 def _asinh(x: Tensor) -> Tensor:
-    size = (x < 0).where(-x, x)  # abs would have no slope at 0
-    is_far = size > 2 / math.sqrt(finfo(dtype_of(x)).eps)  # where 1 + x * x is x * x
+    is_left = (real(x) if is_complex(x) else x) < 0
+    size = is_left.where(-x, x)  # abs would have no slope at 0
+    is_far = x.abs() > 2 / math.sqrt(finfo(dtype_of(x)).eps)  # where 1 + x * x is x * x
     near, far = is_far.where(0, size), is_far.where(size, 1)
     out = is_far.where(
         far.log() + math.log(2), (near + near * near / (1 + (1 + near * near).sqrt())).log1p()
     )
-    return (x < 0).where(-out, out)
+    return is_left.where(-out, out)
 
 
 def asinh(x: Tensor, name: str | None = None) -> Tensor:

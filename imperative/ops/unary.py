@@ -5,7 +5,7 @@ from typing import Any
 
 from imperative.core.arguments import integer
 from imperative.core.dispatch import apply, apply_all, repeat_binary
-from imperative.core.dtypes import finfo, is_floating
+from imperative.core.dtypes import finfo, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, common_float, expect_shape, expect_to_fit
 from imperative.core.tensor import Tensor, dtype_of, shape_of
@@ -246,7 +246,7 @@ def _round_integers(x: Tensor, unit: int) -> Tensor:
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Halves go to the even neighbour."""
     places = integer(decimals, "decimals")
-    if not is_floating(dtype_of(x)):
+    if not is_inexact(dtype_of(x)):
         return _round_integers(x, 10 ** min(-places, 19)) if places < 0 else x.clone()
     if not places:
         return apply(Rint, x)

@@ -55,6 +55,12 @@ def test_they_fuse_into_one_kernel(device):
     assert_close(paddle.grad(got, inputs)[1], paddle.grad(want, inputs)[1], 1e-4, 1e-4)
 
 
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "i1"])
+def test_complex_operands(name):
+    z = np.array([0.3 + 0.2j, -2 + 0.5j, 0.1 - 3j, -1e9 - 1e9j if name[0] == "a" else -1 - 1j])
+    np.testing.assert_allclose(getattr(paddle, name)(to_tensor(z)), FUNCTIONS[name][0](z), 1e-12)
+
+
 def test_sinh_and_cosh_overflow_no_sooner_than_their_results():
     x = to_tensor(89.25)
     np.testing.assert_allclose([x.sinh().item(), x.cosh().item()], math.cosh(89.25), 1e-6)
