@@ -194,7 +194,7 @@ class Independent(Distribution):
 
     >>> normals = paddle.distribution.Normal(paddle.zeros([5, 3]), 1.0)
     >>> Independent(normals, 1).log_prob(normals.sample()).shape
-    paddle.Size([5])
+    [5]
     """
 
     def __init__(self, base: Distribution, reinterpreted_batch_rank: int) -> None:

@@ -87,7 +87,7 @@ class Categorical(Distribution):
 
     >>> choice = Categorical(to_tensor([[0.0, 0.0, -np.inf], [0.0, -np.inf, -np.inf]]))
     >>> choice.sample([4]).shape, choice.probs(to_tensor([[1], [0]])).tolist()
-    (paddle.Size([4, 2]), [[0.5], [1.0]])
+    ([4, 2], [[0.5], [1.0]])
     """
 
     def __init__(self, logits: Value, name: str | None = None) -> None:

@@ -74,7 +74,7 @@ class Normal(_LocationScale):
     With a complex `loc`, the two parts are independent and share the variance.
 
     >>> Normal([0.0, 5.0], 2.0).sample([3]).shape
-    paddle.Size([3, 2])
+    [3, 2]
     >>> round(Normal(0.0, 1.0).prob(to_tensor(0.0)).item(), 4)
     0.3989
     """

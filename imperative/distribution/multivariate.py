@@ -54,7 +54,7 @@ class MultivariateNormal(Distribution):
 
     >>> normal = MultivariateNormal([0.0, 1.0], scale_tril=to_tensor([[2.0, 0.0], [1.0, 1.0]]))
     >>> normal.variance.tolist(), normal.sample([5]).shape
-    ([4.0, 2.0], paddle.Size([5, 2]))
+    ([4.0, 2.0], [5, 2])
     """
 
     def __init__(

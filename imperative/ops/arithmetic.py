@@ -101,6 +101,7 @@ def whole(value: Any) -> Any:
     return int(value) if is_whole and -(2**63) <= int(value) < 2**63 else value
 
 
+@broadcasts_plainly
 def exactly(linear: Callable[..., Tensor], *integers: Tensor) -> Tensor:
     """A sum or difference of integers that cannot wrap round, rounded once to float64."""
     wide = [x.astype(dtypes.INT64) for x in integers]

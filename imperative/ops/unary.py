@@ -239,7 +239,7 @@ def ceil(x: Tensor, name: str | None = None) -> Tensor:
 def _round_integers(x: Tensor, unit: int) -> Tensor:
     if unit >= 2**63:
         return zeros_like(x)
-    count, rest = x // unit, (x % unit).astype("int64")
+    count, rest = x.floor_divide(unit), (x % unit).astype("int64")
     return ((count + (rest + count % 2 > unit // 2)) * unit).astype(dtype_of(x))
 
 

@@ -104,7 +104,7 @@ def test_the_gradient_of_rsample_is_that_of_the_moments(make):
     assert made.sample().stop_gradient
     got = paddle.grad(made.rsample().square(), x, retain_graph=True)[0].numpy()
     want = paddle.grad(made.variance + made.mean.square(), x)[0][0].item()
-    assert got.mean() == pytest.approx(want, abs=4 * stats.sem(got))
+    assert got.mean() == pytest.approx(want, abs=4 * float(stats.sem(got)))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,9 @@ def test_a_divergence_is_the_mean_of_the_log_ratio(pair):
     p, q = pair()
     drawn = p.sample([COUNT // 4])
     ratios = (p.log_prob(drawn) - q.log_prob(drawn)).numpy()
-    assert p.kl_divergence(q).item() == pytest.approx(ratios.mean(), 1e-6, 4 * stats.sem(ratios))
+    assert p.kl_divergence(q).item() == pytest.approx(
+        ratios.mean(), 1e-6, 4 * float(stats.sem(ratios))
+    )
 
 
 def test_draws_of_vectors():

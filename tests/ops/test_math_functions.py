@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import special, stats
-from support.helpers import assert_close, leaf
+from support.helpers import assert_close, leaf, python
 
 import imperative as paddle
 from imperative import to_tensor
@@ -250,3 +250,9 @@ X, WHOLE = paddle.ones([2, 3]), to_tensor([1, -2])
 def test_a_mistake(call, kind, clue):
     with pytest.raises(kind, match=clue):
         call()
+
+
+@pytest.mark.exhaustive
+def test_paddles_shape_of_a_0d_quotient_does_not_leak_into_integer_statistics():
+    source = "import imperative as p; x = p.arange(12); print(x.mean().ndim, x[9].round(-1).ndim)"
+    assert python("-c", source, IMPERATIVE_PADDLE_VERSION="3.3.1").stdout == "0 0\n"

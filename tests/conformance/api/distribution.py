@@ -9,6 +9,7 @@ D = paddle.distribution
 REAL, POSITIVE, CHANCE = (2, 3), Between(0.5, 3, (2, 3)), Between(0.1, 0.9, (2, 3))
 COUNTS, BITS = np.float32([[0, 1, 4], [2, 5, 3]]), np.float32([[0, 1, 1], [1, 0, 0]])
 CRASHING = {"recorded_grad": False}  # Paddle's backward pass does
+NO_SLOPE = {"recorded_grad": False}  # Paddle's gradient is not that of its values
 MOMENTS = "mean variance entropy "
 
 
@@ -76,7 +77,13 @@ ROWS = [
     named("Laplace", [REAL, POSITIVE], CHANCE, MOMENTS + "stddev log_prob cdf icdf"),
     named("Cauchy", [REAL, POSITIVE], REAL, "entropy log_prob prob cdf"),
     named("Gumbel", [REAL, POSITIVE], REAL, MOMENTS + "stddev log_prob prob cdf"),
-    named("StudentT", [Between(2.5, 9, (2, 3)), REAL, POSITIVE], REAL, MOMENTS + "log_prob prob"),
+    named(
+        "StudentT",
+        [Between(2.5, 9, (2, 3)), REAL, POSITIVE],
+        REAL,
+        MOMENTS + "log_prob prob",
+        **NO_SLOPE,
+    ),
     named("Exponential", [POSITIVE], CHANCE, MOMENTS + "log_prob prob cdf icdf"),
     named("Gamma", [POSITIVE, POSITIVE], POSITIVE, MOMENTS + "log_prob prob"),
     named("Chi2", [POSITIVE], POSITIVE, MOMENTS + "log_prob"),
@@ -113,9 +120,16 @@ ROWS = [
         members(f"MultivariateNormal-{key}", make, [(3,), (3, 3)], REAL, MOMENTS + "log_prob")
         for key, make in {
             "covariance": gaussian("covariance_matrix"),
-            "precision": gaussian("precision_matrix"),
             "scale_tril": gaussian("scale_tril", lower),
         }.items()
+    ),
+    members(
+        "MultivariateNormal-precision",
+        gaussian("precision_matrix"),
+        [(3,), (3, 3)],
+        REAL,
+        MOMENTS + "log_prob",
+        **NO_SLOPE,
     ),
     Row(
         "distribution.LKJCholesky",
