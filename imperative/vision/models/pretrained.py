@@ -1,14 +1,21 @@
-"""ImageNet weights by Wightman, Touvron and Jégou, which timm publishes under Apache 2.0."""
+"""Loading trained weights.
+
+The ResNets have those of Wightman, Touvron and Jégou, which timm publishes under Apache 2.0.
+"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from imperative.core.errors import warn_at_caller
 from imperative.nn import Layer
 from imperative.serialization.checkpoints import load
 from imperative.serialization.files import PathLike
 
+Source: TypeAlias = bool | PathLike
+Network = TypeVar("Network", bound=Layer)
+
 _FILE = "model.safetensors"
+_PADDLES_FOLDER = "~/.cache/paddle/hapi/weights"
 
 
 def _downloaded(name: str) -> Path:
@@ -39,7 +46,7 @@ def _in_our_terms(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def load_pretrained(model: Layer, name: str, source: bool | PathLike) -> None:
+def load_pretrained(model: Layer, name: str, source: Source) -> None:
     """From the Hugging Face Hub, or from a folder or file. A head of another size stays new."""
     path = _downloaded(name) if isinstance(source, int) else Path(source).expanduser()
     path = path / _FILE if path.is_dir() else path
@@ -57,3 +64,17 @@ def load_pretrained(model: Layer, name: str, source: bool | PathLike) -> None:
         model.load_state_dict(state)
     except (ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is not for this {name}: {error!s:.400}") from None
+
+
+def with_weights(model: Network, name: str, source: Source) -> Network:
+    """For a network with no weights to fetch. True looks where Paddle keeps its downloads."""
+    if source and isinstance(source, int):
+        source = Path(_PADDLES_FOLDER, f"{name}.pdparams").expanduser()
+        if not source.exists():
+            raise FileNotFoundError(
+                f"no pretrained weights are offered for {name}. Pass as pretrained the path of a "
+                f"checkpoint, such as Paddle's, or put it at {source}."
+            )
+    if source:
+        load_pretrained(model, name, source)
+    return model

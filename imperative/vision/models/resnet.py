@@ -1,4 +1,4 @@
-"""ResNet, after He, Zhang, Ren and Sun, 2015."""
+"""ResNet, after He, Zhang, Ren and Sun, 2015, and its variants ResNeXt and Wide ResNet."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,7 @@ from imperative import nn
 from imperative.core.arguments import one_of
 from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
-from imperative.serialization.files import PathLike
-from imperative.vision.models.pretrained import load_pretrained
+from imperative.vision.models.pretrained import Source, load_pretrained, with_weights
 
 __all__ = [
     "BasicBlock",
@@ -19,6 +18,14 @@ __all__ = [
     "resnet50",
     "resnet101",
     "resnet152",
+    "resnext50_32x4d",
+    "resnext50_64x4d",
+    "resnext101_32x4d",
+    "resnext101_64x4d",
+    "resnext152_32x4d",
+    "resnext152_64x4d",
+    "wide_resnet50_2",
+    "wide_resnet101_2",
 ]
 __getattr__ = not_offered(__name__)
 
@@ -143,29 +150,85 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _resnet(depth: int, pretrained: bool | PathLike, options: dict[str, Any]) -> ResNet:
+def _resnet(depth: int, pretrained: Source, options: dict[str, Any]) -> ResNet:
     model = ResNet(BasicBlock if depth < 50 else BottleneckBlock, depth, **options)
     if pretrained:
         load_pretrained(model, f"resnet{depth}", pretrained)
     return model
 
 
-def resnet18(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
+def resnet18(pretrained: Source = False, **kwargs: Any) -> ResNet:
     """`pretrained` is True for timm's ImageNet weights, or a folder or file that has them."""
     return _resnet(18, pretrained, kwargs)
 
 
-def resnet34(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
+def resnet34(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """As `resnet18`, with 34 layers."""
     return _resnet(34, pretrained, kwargs)
 
 
-def resnet50(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
+def resnet50(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """As `resnet18`, with 50 layers."""
     return _resnet(50, pretrained, kwargs)
 
 
-def resnet101(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
+def resnet101(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """As `resnet18`, with 101 layers."""
     return _resnet(101, pretrained, kwargs)
 
 
-def resnet152(pretrained: bool | PathLike = False, **kwargs: Any) -> ResNet:
+def resnet152(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """As `resnet18`, with 152 layers."""
     return _resnet(152, pretrained, kwargs)
+
+
+def resnext50_32x4d(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNeXt-50, with 32 groups of 4. `pretrained` may be the path of a checkpoint."""
+    return with_weights(
+        ResNet(BottleneckBlock, 50, 4, groups=32, **kwargs), "resnext50_32x4d", pretrained
+    )
+
+
+def resnext50_64x4d(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNeXt-50, with 64 groups of 4. `pretrained` may be the path of a checkpoint."""
+    return with_weights(
+        ResNet(BottleneckBlock, 50, 4, groups=64, **kwargs), "resnext50_64x4d", pretrained
+    )
+
+
+def resnext101_32x4d(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNeXt-101, with 32 groups of 4. `pretrained` may be the path of a checkpoint."""
+    return with_weights(
+        ResNet(BottleneckBlock, 101, 4, groups=32, **kwargs), "resnext101_32x4d", pretrained
+    )
+
+
+def resnext101_64x4d(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNeXt-101, with 64 groups of 4. `pretrained` may be the path of a checkpoint."""
+    return with_weights(
+        ResNet(BottleneckBlock, 101, 4, groups=64, **kwargs), "resnext101_64x4d", pretrained
+    )
+
+
+def resnext152_32x4d(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNeXt-152, with 32 groups of 4. `pretrained` may be the path of a checkpoint."""
+    return with_weights(
+        ResNet(BottleneckBlock, 152, 4, groups=32, **kwargs), "resnext152_32x4d", pretrained
+    )
+
+
+def resnext152_64x4d(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNeXt-152, with 64 groups of 4. `pretrained` may be the path of a checkpoint."""
+    return with_weights(
+        ResNet(BottleneckBlock, 152, 4, groups=64, **kwargs), "resnext152_64x4d", pretrained
+    )
+
+
+def wide_resnet50_2(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNet-50 with bottlenecks twice as wide. `pretrained` may be the path of a checkpoint."""
+    return with_weights(ResNet(BottleneckBlock, 50, 128, **kwargs), "wide_resnet50_2", pretrained)
+
+
+def wide_resnet101_2(pretrained: Source = False, **kwargs: Any) -> ResNet:
+    """ResNet-101 with bottlenecks twice as wide. `pretrained` may be the path of a checkpoint."""
+    return with_weights(ResNet(BottleneckBlock, 101, 128, **kwargs), "wide_resnet101_2", pretrained)
