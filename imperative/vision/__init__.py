@@ -4,8 +4,17 @@ from typing import Any as _Any
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.vision import datasets, models, ops, transforms
+from imperative.vision.datasets.backends import get_image_backend, image_load, set_image_backend
 
-__all__ = ["datasets", "models", "ops", "transforms"]
+__all__ = [
+    "datasets",
+    "get_image_backend",
+    "image_load",
+    "models",
+    "ops",
+    "set_image_backend",
+    "transforms",
+]
 
 
 def __getattr__(name: str) -> _Any:

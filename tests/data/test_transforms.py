@@ -152,3 +152,67 @@ def test_a_named_tuple_keeps_its_fields():
 def test_a_mask_that_does_not_move_with_its_image_gets_a_warning():
     with pytest.warns(UserWarning, match="leaves the mask unchanged"):
         T.RandomHorizontalFlip(1, keys=("image", "mask"))((COLOURS, COLOURS[..., 0]))
+
+
+WARPS = {
+    "rotate": lambda image: T.rotate(image, 25, center=(3, 1), fill=7),
+    "right-angle": lambda image: T.rotate(image, 90, expand=True),
+    "affine": lambda image: T.affine(image, 20, (1, -1), 1.2, 10, fill=(1, 2, 3), center=(1, 2)),
+    "perspective": lambda image: T.perspective(
+        image, [(0, 0), (4, 0), (4, 3), (0, 3)], [(0.3, 1), (4, 0.2), (3.1, 3), (0, 2.6)]
+    ),
+}
+
+
+@both_kinds
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float32"])
+@pytest.mark.parametrize("warp", WARPS.values(), ids=WARPS)
+def test_every_kind_of_image_is_warped_alike(applied, dtype, warp):
+    want = np.array(warp(Image.fromarray(COLOURS)), dtype)
+    np.testing.assert_array_equal(applied(warp, COLOURS.astype(dtype)), want, strict=True)
+
+
+def test_a_warp_blends_the_edge_with_the_fill_and_has_a_gradient(device):
+    image = paddle.to_tensor([[[2.0, 4.0]]], stop_gradient=False)
+    out = T.affine(image, 0, (0.5, 0), 1, 0, "bilinear", fill=10)
+    assert out.tolist() == [[[6, 3]]]
+    assert paddle.grad(out, image)[0].tolist() == [[[1, 0.5]]]
+
+
+@pytest.mark.parametrize("quality", ["brightness", "contrast", "saturation"])
+def test_a_tensor_of_bytes_changes_colour_as_pillows_image_does(quality):
+    def adjusted(image):
+        return getattr(T, f"adjust_{quality}")(image, 1.4)
+
+    got = on_tensor(adjusted, COLOURS)
+    assert got.dtype == np.uint8
+    assert np.abs(got - np.int64(adjusted(COLOURS))).max() <= 1  # Pillow truncates
+
+
+@pytest.mark.parametrize("kind", [np.array, Image.fromarray, T.to_tensor])
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("pixels", [COLOURS, COLOURS[..., 0]], ids=["rgb", "grey"])
+def test_erasing_with_noise(kind, inplace, pixels):
+    np.random.seed(0)
+    out = T.RandomErasing(1, (0.2, 0.2), (1, 1), "random", inplace)(image := kind(pixels))
+    assert (out is image) == inplace
+    assert np.sum(np.array(out) != np.array(kind(pixels))) == pixels.size // 5
+    assert np.array_equal(image, kind(pixels)) != inplace
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: T.affine(COLOURS, 0, (0, 0), 0, 0), "scale must be above 0"),
+        (lambda: T.affine(COLOURS, 0, (1, 2, 3), 1, 0), "translate must be two numbers"),
+        (lambda: T.perspective(COLOURS, [(0, 0)], [(1, 1)]), "four points"),
+        (lambda: T.rotate(paddle.ones([1, 2, 2]), 9, "bicubic"), "interpolation must be one of"),
+        (lambda: T.adjust_hue(paddle.ones([2, 2, 2]), 0.1), "1 or 3 channels"),
+        (lambda: T.erase(COLOURS, -1, 0, 1, 1, 0), "at least 0, got -1"),
+        (lambda: T.RandomErasing(value="noise"), "got 'noise'"),
+        (lambda: T.RandomErasing(1, value=(1, 2))(COLOURS), "3 channels"),
+    ],
+)
+def test_bad_settings_are_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

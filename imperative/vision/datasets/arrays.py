@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from imperative.core.arguments import one_of
 from imperative.io import Dataset
+from imperative.vision.datasets.backends import get_image_backend
 from imperative.vision.pillow import pillow
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -27,6 +28,8 @@ class ImageArrays(Dataset):
 
     def __init__(self, mode: str, transform: Transform, backend: str | None) -> None:
         self.mode = one_of(mode.lower(), "mode", ("train", "test"))
+        if backend is None and get_image_backend() != "pil":
+            backend = get_image_backend()
         self.transform, self.backend = transform, one_of(backend, "backend", (None, "cv2", "pil"))
 
     def __getitem__(self, idx: int) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from imperative.core.errors import warn_at_caller
 from imperative.io import Dataset
 from imperative.vision.datasets.arrays import PathLike, Transform
+from imperative.vision.datasets.backends import default_loader
 from imperative.vision.datasets.image_files import (
     entries,
     files_under,
@@ -47,7 +48,8 @@ class _Files(Dataset):
         transform: Transform = None,
         is_valid_file: Callable[[str], bool] | None = None,
     ) -> None:
-        self.root, self.loader, self.transform = os.fspath(root), loader or load_rgb, transform
+        self.root, self.transform = os.fspath(root), transform
+        self.loader = loader or default_loader()
         self.extensions = (
             (extensions,) if isinstance(extensions, str) else tuple(extensions or EXTENSIONS)
         )

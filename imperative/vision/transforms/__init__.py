@@ -2,6 +2,17 @@
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.vision.transforms import functional
+from imperative.vision.transforms.augmentation import (
+    BrightnessTransform,
+    ColorJitter,
+    ContrastTransform,
+    HueTransform,
+    RandomAffine,
+    RandomErasing,
+    RandomPerspective,
+    RandomRotation,
+    SaturationTransform,
+)
 from imperative.vision.transforms.classes import (
     BaseTransform,
     CenterCrop,
@@ -18,28 +29,23 @@ from imperative.vision.transforms.classes import (
     Transpose,
 )
 from imperative.vision.transforms.functional import (
-    center_crop,
-    crop,
-    hflip,
-    normalize,
-    pad,
-    resize,
-    to_grayscale,
-    to_tensor,
-    vflip,
-)
-from imperative.vision.transforms.pillow_based import (
-    BrightnessTransform,
-    ColorJitter,
-    ContrastTransform,
-    HueTransform,
-    RandomRotation,
-    SaturationTransform,
     adjust_brightness,
     adjust_contrast,
     adjust_hue,
     adjust_saturation,
+    affine,
+    center_crop,
+    crop,
+    erase,
+    hflip,
+    normalize,
+    pad,
+    perspective,
+    resize,
     rotate,
+    to_grayscale,
+    to_tensor,
+    vflip,
 )
 
 __all__ = [
@@ -53,8 +59,11 @@ __all__ = [
     "HueTransform",
     "Normalize",
     "Pad",
+    "RandomAffine",
     "RandomCrop",
+    "RandomErasing",
     "RandomHorizontalFlip",
+    "RandomPerspective",
     "RandomResizedCrop",
     "RandomRotation",
     "RandomVerticalFlip",
@@ -66,12 +75,15 @@ __all__ = [
     "adjust_contrast",
     "adjust_hue",
     "adjust_saturation",
+    "affine",
     "center_crop",
     "crop",
+    "erase",
     "functional",
     "hflip",
     "normalize",
     "pad",
+    "perspective",
     "resize",
     "rotate",
     "to_grayscale",

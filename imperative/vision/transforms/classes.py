@@ -11,7 +11,7 @@ from imperative.core.arguments import Ints, number, pair
 from imperative.core.errors import warn_at_caller
 from imperative.core.tensor import Tensor
 from imperative.vision.transforms import functional as F
-from imperative.vision.transforms.functional import Floats
+from imperative.vision.transforms.pixels import Floats, size_of
 
 Keys = Sequence[str] | None
 
@@ -198,10 +198,10 @@ class RandomCrop(BaseTransform):
             image = F.pad(image, self.padding, self.fill, self.padding_mode)
         if self.pad_if_needed:
             lacking = [
-                max(new - old, 0) for new, old in zip(self.size, F.size_of(image), strict=True)
+                max(new - old, 0) for new, old in zip(self.size, size_of(image), strict=True)
             ]
             image = F.pad(image, lacking[::-1], self.fill, self.padding_mode)
-        room = [max(old - new, 0) for new, old in zip(self.size, F.size_of(image), strict=True)]
+        room = [max(old - new, 0) for new, old in zip(self.size, size_of(image), strict=True)]
         top, left = (random.randint(0, each) for each in room) if any(room) else (0, 0)
         return F.crop(image, top, left, *self.size)
 
@@ -246,4 +246,4 @@ class RandomResizedCrop(BaseTransform):
         return (rows - height) // 2, (columns - width) // 2, height, width
 
     def _apply_image(self, image: Any) -> Any:
-        return F.resize(F.crop(image, *self._box(*F.size_of(image))), self.size, self.interpolation)
+        return F.resize(F.crop(image, *self._box(*size_of(image))), self.size, self.interpolation)

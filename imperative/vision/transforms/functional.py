@@ -4,7 +4,6 @@ The result is of the same kind, unless a function says otherwise.
 """
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,80 +18,54 @@ from imperative.nn import functional as F
 from imperative.ops import creation
 from imperative.ops.joining import concat
 from imperative.vision.pillow import is_deep, is_pillow_image, pillow, resampled
+from imperative.vision.transforms.colours import (
+    adjust_brightness,
+    adjust_contrast,
+    adjust_hue,
+    adjust_saturation,
+)
+from imperative.vision.transforms.pixels import (
+    LUMA,
+    Floats,
+    colour_of,
+    float_for,
+    rounded_like,
+    size_of,
+    through_array,
+)
+from imperative.vision.transforms.warping import affine, perspective, rotate
 
 __all__ = [
+    "adjust_brightness",
+    "adjust_contrast",
+    "adjust_hue",
+    "adjust_saturation",
+    "affine",
     "center_crop",
     "crop",
+    "erase",
     "hflip",
     "normalize",
     "pad",
+    "perspective",
     "resize",
+    "rotate",
     "to_grayscale",
     "to_tensor",
     "vflip",
 ]
 __getattr__ = not_offered(__name__)
 
-Floats = float | Sequence[float]
-
 _PILLOW_FILTERS = "nearest", "bilinear", "bicubic", "box", "lanczos", "hamming"
 _WIDER = {"uint16": "int32", "uint32": "int64", "float16": "float32"}  # which no tensor can have
-_LUMA = 0.299, 0.587, 0.114
 _TENSOR_PADDING = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}
-
-
-def size_of(img: Any) -> tuple[int, int]:
-    """Its height and width."""
-    if is_pillow_image(img):
-        return img.height, img.width
-    if isinstance(img, Tensor) and img.ndim >= 2:
-        return img.shape[-2], img.shape[-1]
-    if isinstance(img, np.ndarray) and img.ndim in (2, 3):
-        return img.shape[0], img.shape[1]
-    shown = (
-        f"{type(img).__name__} of shape {list(img.shape)}"
-        if hasattr(img, "shape")
-        else type(img).__name__
-    )
-    raise TypeError(
-        f"expected a Pillow image, an array of [H, W, C] or a tensor of [C, H, W], got {shown}"
-    )
-
-
-def _through_array(img: Any, change: Callable[[Any], Any]) -> Any:
-    """For a change that only moves pixels."""
-    if isinstance(img, np.ndarray):
-        return np.array(change(img))
-    out = pillow().fromarray(np.ascontiguousarray(change(np.asarray(img))))
-    if out.mode != img.mode:
-        out = pillow().frombytes(img.mode, out.size, out.tobytes())
-    if img.mode in ("P", "PA") and img.palette is not None:
-        out.putpalette(img.getpalette(None), img.palette.mode)
-    out.info = img.info.copy()  # which says what colour is transparent
-    return out
 
 
 def _part(img: Any, rows: slice, columns: slice) -> Any:
     size_of(img)
     if isinstance(img, Tensor):
         return img[..., rows, columns].clone()
-    return _through_array(img, lambda array: array[rows, columns])
-
-
-def _float_for(pixels: Any) -> np.dtype[Any]:
-    """The narrowest float type that holds the values of an array or a tensor."""
-    return np.promote_types(np.dtype(pixels.dtype), np.float32)
-
-
-def _rounded_like(model: Any, values: Any) -> Any:
-    """Floats in the dtype of `model`. Both are arrays, or both are tensors."""
-    dtype = np.dtype(model.dtype)
-    if not is_floating(dtype):
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        high = high if dtype.itemsize < 8 else np.nextafter(float(high), 0)
-        whole = values.round() if isinstance(values, Tensor) else np.floor(values + 0.5)
-        values = whole.clip(float(low), float(high))
-    return values.astype(model.dtype)
+    return through_array(img, lambda array: array[rows, columns])
 
 
 def to_tensor(pic: Any, data_format: str = "CHW") -> Tensor:
@@ -123,7 +96,7 @@ def normalize(
     """
     shape = (-1, 1, 1) if one_of(data_format, "data_format", ("CHW", "HWC")) == "CHW" else (-1,)
     values: Any = img if isinstance(img, Tensor) else np.asarray(img)
-    exact = _float_for(values)
+    exact = float_for(values)
     centre, spread = (np.array(each, exact).reshape(shape) for each in (mean, std))
     channels = values.shape[-len(shape)] if values.ndim > 2 else 1
     if not {len(centre), len(spread)} <= {1, channels} or not spread.all():
@@ -165,27 +138,14 @@ def resize(img: Any, size: Ints, interpolation: str = "bilinear") -> Any:
             return img[..., rows, :][..., columns]
         return img.take(rows, 0).take(columns, 1)
     if isinstance(img, Tensor):
-        planes = img.astype(_float_for(img)).reshape([1, -1, *old])
+        planes = img.astype(float_for(img)).reshape([1, -1, *old])
         out = F.interpolate(planes, new, mode=mode).reshape([*img.shape[:-2], *new])
-        return _rounded_like(img, out)
+        return rounded_like(img, out)
     with building(None), devices.on(devices.CPU):
-        exact = _float_for(img) if is_floating(img.dtype) else np.float64
+        exact = float_for(img) if is_floating(img.dtype) else np.float64
         planes = creation.to_tensor(img.astype(exact)).reshape([1, *old, -1])
         array = F.interpolate(planes, new, mode=mode, data_format="NHWC").numpy()
-    return _rounded_like(img, array).reshape(new + img.shape[2:])
-
-
-def _colour(fill: Floats, dtype: np.dtype[Any], channels: int) -> Any:
-    """A value for each channel."""
-    given = np.array(fill).reshape(-1)
-    with np.errstate(invalid="ignore"):
-        colour = given.astype(dtype)
-    if len(given) not in (1, channels) or (dtype.kind in "iu" and (colour != given).any()):
-        raise ValueError(
-            f"fill must be one value that {dtype} holds, or one for each of the image's "
-            f"{channels} channels; got {fill}"
-        )
-    return colour
+    return rounded_like(img, array).reshape(new + img.shape[2:])
 
 
 def pad(img: Any, padding: Ints, fill: Floats = 0, padding_mode: str = "constant") -> Any:
@@ -201,7 +161,7 @@ def pad(img: Any, padding: Ints, fill: Floats = 0, padding_mode: str = "constant
         mode = _TENSOR_PADDING[one_of(padding_mode, "a tensor's padding_mode", _TENSOR_PADDING)]
         values = [0]
         if mode == "constant":
-            values = _colour(fill, img.dtype.dtype, [1, *img.shape][-3]).tolist()
+            values = colour_of(fill, img.dtype.dtype, [1, *img.shape][-3]).tolist()
         groups = img.reshape([-1, len(values), *size_of(img)]).split(len(values), 1)
         sides = left, right, top, bottom
         parts = [F.pad(x, sides, mode, value) for x, value in zip(groups, values, strict=True)]
@@ -212,11 +172,13 @@ def pad(img: Any, padding: Ints, fill: Floats = 0, padding_mode: str = "constant
         widths = [(top, bottom), (left, right), (0, 0)][: array.ndim]
         if one_of(padding_mode, "padding_mode", [*_TENSOR_PADDING, "symmetric"]) != "constant":
             return np.pad(array, widths, padding_mode)  # type: ignore[call-overload]
-        out = np.full_like(np.pad(array, widths), _colour(fill, array.dtype, [*array.shape, 1][2]))
+        out = np.full_like(
+            np.pad(array, widths), colour_of(fill, array.dtype, [*array.shape, 1][2])
+        )
         out[top : top + array.shape[0], left : left + array.shape[1]] = array
         return out
 
-    return _through_array(img, framed)
+    return through_array(img, framed)
 
 
 def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
@@ -264,6 +226,30 @@ def to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
     if channels == 1:
         out = pixels[..., [0] * count]
     else:
-        luma = np.array([_LUMA] * count, _float_for(img)).T
-        out = _rounded_like(img, pixels[..., :3].astype(luma.dtype) @ luma)
+        luma = np.array([LUMA] * count, float_for(img)).T
+        out = rounded_like(img, pixels[..., :3].astype(luma.dtype) @ luma)
     return out.transpose(-3, -1) if is_tensor else out
+
+
+def erase(img: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False) -> Any:
+    """Set h rows from row i, and w columns from column j, to `v`, which broadcasts as pixels do.
+
+    With `inplace`, the image itself is changed and returned.
+    """
+    size_of(img)
+    i, j, h, w = integers([i, j, h, w], "the erased region", minimum=0)
+    if isinstance(img, Tensor):
+        out = img if inplace else img.clone()
+        out[..., i : i + h, j : j + w] = v
+        return out
+
+    def erased(array: Any) -> Any:
+        array[i : i + h, j : j + w] = v
+        return array
+
+    if isinstance(img, np.ndarray):
+        return erased(img if inplace else img.copy())
+    changed = through_array(img, lambda array: erased(array.copy()))
+    if inplace:
+        img.paste(changed)
+    return img if inplace else changed
