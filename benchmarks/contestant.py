@@ -26,8 +26,9 @@ def tiny_ops(kit, array):
 
 
 def make_step(framework, name, static=False, batches=1):
-    kit = Torch(framework.endswith("last")) if framework.startswith("torch") else Imperative()
     workload, random = WORKLOADS[name], np.random.default_rng(0)
+    is_last, rank = framework.endswith("last"), max(len(workload.input_shape), 4)
+    kit = Torch(is_last, rank=rank) if framework.startswith("torch") else Imperative()
     shape = batches * workload.input_shape[0], *workload.input_shape[1:]
     inputs = random.standard_normal(shape, np.float32)
     if workload.layers is None:
@@ -43,10 +44,11 @@ def make_step(framework, name, static=False, batches=1):
         predict = kit.predictor(model)
         return lambda: predict(kit.tensor(inputs))
     # Labels keep changing, or the loss would vanish and the gradients become subnormal.
-    labels = random.integers(0, classes, (shape[0] + 1000, *pixels))
+    spare = 1000 if rank == 4 else 10
+    labels = random.integers(0, classes, (shape[0] + spare, *pixels))
     train = kit.trainer(model)
     return lambda: train(
-        kit.tensor(inputs), kit.tensor(labels[random.integers(1000) :][: shape[0]])
+        kit.tensor(inputs), kit.tensor(labels[random.integers(spare) :][: shape[0]])
     )
 
 

@@ -2,6 +2,16 @@
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Volumes(NamedTuple):
+    """The 3-D layers."""
+
+    conv: type
+    conv_transpose: type
+    norm: type
+    max_pool: type
 
 
 class Imperative:
@@ -13,6 +23,8 @@ class Imperative:
         self.conv_transpose, self.functional = self.nn.Conv2DTranspose, self.nn.functional
         self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
         self.compiled, self.concat = paddle.jit.to_static, paddle.concat
+        nn = self.nn
+        self.volumes = Volumes(nn.Conv3D, nn.Conv3DTranspose, nn.BatchNorm3D, nn.MaxPool3D)
 
     def tensor(self, array, needs_grad=False):
         """An image that needs a gradient comes from a layer, and so is channels-last."""
@@ -47,19 +59,24 @@ class Imperative:
 
 
 class Torch:
-    def __init__(self, channels_last, device="cpu"):
+    def __init__(self, channels_last, device="cpu", rank=4):
+        """`rank` is that of the tensors which take the memory format."""
         import torch
 
         self.torch, self.nn, self.Module = torch, torch.nn, torch.nn.Module
         self.max_pool, self.norm = torch.nn.MaxPool2d, torch.nn.BatchNorm2d
         self.conv_transpose, self.functional = torch.nn.ConvTranspose2d, torch.nn.functional
-        self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        nn = self.nn
+        self.volumes = Volumes(nn.Conv3d, nn.ConvTranspose3d, nn.BatchNorm3d, nn.MaxPool3d)
+        last = torch.channels_last_3d if rank == 5 else torch.channels_last
+        self.rank, self.layout = rank, last if channels_last else torch.contiguous_format
         self.device, self.grad, self.concat = device, torch.autograd.grad, torch.cat
         self.synchronize, self.compiled = getattr(torch, device).synchronize, torch.compile
 
     def tensor(self, array, needs_grad=False):
         x = self.torch.from_numpy(array).to(self.device)
-        return (x.to(memory_format=self.layout) if x.ndim == 4 else x).requires_grad_(needs_grad)
+        x = x.to(memory_format=self.layout) if x.ndim == self.rank else x
+        return x.requires_grad_(needs_grad)
 
     def placed(self, model):
         return model.to(self.device, memory_format=self.layout)

@@ -43,11 +43,9 @@ def flops_of(workload):
         out = run()
         if op.kernel == "matmul":
             counts.append(out.size * arrays[0].shape[-1])
-        elif op.kernel.startswith("conv2d"):
-            x, y = arrays[:2]
-            pixels, weight = {"conv2d": (out, y), "conv2d_input_grad": (x, y)}.get(
-                op.kernel, (y, out)
-            )
+        elif op.kernel.startswith(("conv2d", "conv3d")):
+            (x, y, *_), which = arrays, op.kernel[len("conv2d") :]
+            pixels, weight = {"": (out, y), "_input_grad": (x, y)}.get(which, (y, out))
             counts.append(pixels.size * math.prod(weight.shape[1:]))
         return out
 

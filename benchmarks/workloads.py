@@ -1,6 +1,7 @@
 """The networks, written once against a kit that either framework supplies."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 
@@ -176,6 +177,33 @@ def unet(kit):
     return [kit.conv(3, 32, 3, 1, 1, bias=True), outer, *head(kit, 32, 10)]
 
 
+def unet3d(kit, widths=(16, 32, 64)):
+    """For segmenting volumes: max pooling down, transposed convolutions up, and three classes."""
+    volumes = kit.volumes
+
+    def block(channels, filters):
+        layers = []
+        for count in channels, filters:
+            layers += volumes.conv(count, filters, 3, padding=1), volumes.norm(filters), kit.relu()
+        return kit.nn.Sequential(*layers)
+
+    class Level(kit.Module):
+        def __init__(self, channels, width, *deeper):
+            super().__init__()
+            self.down, self.up = block(channels, width), block(2 * width, width)
+            self.inner = kit.nn.Sequential(
+                volumes.max_pool(2),
+                Level(width, *deeper) if len(deeper) > 1 else block(width, *deeper),
+                volumes.conv_transpose(deeper[0], width, 2, 2),
+            )
+
+        def forward(self, x):
+            x = self.down(x)
+            return self.up(kit.concat([x, self.inner(x)], 1))
+
+    return [Level(1, *widths), volumes.conv(widths[0], 3, 1)]
+
+
 class Workload(NamedTuple):
     layers: Callable | None  # None stands for the chain of tiny ops
     input_shape: tuple[int, ...]
@@ -198,5 +226,7 @@ WORKLOADS = MODELS | {
     "lenet": Workload(lenet, (100, 1, 28, 28)),
     "efficient": Workload(efficient, (16, 3, 128, 128)),
     "unet": Workload(unet, (16, 3, 32, 32)),
+    "unet3d": Workload(unet3d, (2, 1, 48, 48, 48)),
+    "unet3d-narrow": Workload(partial(unet3d, widths=(8, 16, 32, 64)), (2, 1, 32, 32, 32)),
     "tiny-ops": Workload(None, (16,)),
 }

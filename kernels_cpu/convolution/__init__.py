@@ -1,8 +1,8 @@
-"""The three passes of a 2-D convolution, each by the algorithm that suits its shapes.
+"""The three passes of a convolution, each by the algorithm that suits its shapes.
 
 Images may come in any layout, and results are channels-last. Weights are fastest in WEIGHT_ORDER,
 which their gradients also have. `padding` is (top, bottom, left, right). The number of groups
-follows from the shapes.
+follows from the shapes. The functions take volumes too, which `volumes.py` gives them.
 
 `accumulate` is an array of the result's shape. If given, the finished result is added to it, once,
 so that it rounds as a separate sum would. Only the returned array is sure to hold the total.
@@ -34,18 +34,18 @@ from kernels_cpu.convolution.passes import (
     forward_pass,
 )
 from kernels_cpu.convolution.planar import Planar, planar_cost
-from kernels_cpu.convolution.slicewise import Slicewise
 from kernels_cpu.convolution.trimmed import TrimmedCorrelator, trim, trimmed_cost
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
-from kernels_cpu.layout import CHANNELS_LAST, Order, elements, flat
+from kernels_cpu.layout import Order, channels_last, elements, flat
 from kernels_cpu.microkernel import Epilogue
 from kernels_cpu.reduction import add_copies
-from kernels_cpu.registry import implements, kernels
+from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
 
 
+@functools.cache
 def weight_order(rank: int) -> Order:
     """[the taps' axes, input channels of a group, filters]: a matrix with a column per filter."""
     return *range(2, 2 + rank), 1, 0
@@ -56,6 +56,7 @@ WEIGHT_ORDER = weight_order(2)
 Algorithm = TypeVar("Algorithm")
 Options = list[tuple[float, Callable[[], Algorithm]]]  # each one's cost, and what makes it
 
+_choices: list[Any] = []
 _allows_winograd = os.environ.get("IMPERATIVE_WINOGRAD") != "0"
 
 
@@ -73,9 +74,15 @@ def output_shape(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilati
     return forward_pass(x, weight, stride, padding, dilation).out
 
 
+def choice(function: Callable[..., Algorithm]) -> Callable[..., Algorithm]:
+    """Remember what a function chooses for each problem, until `forget_choices`."""
+    _choices.append(cached := functools.lru_cache(maxsize=512)(function))
+    return cached
+
+
 def forget_choices() -> None:
-    _convolver.cache_clear()
-    _correlator.cache_clear()
+    for cached in _choices:
+        cached.cache_clear()
 
 
 def _winograd_cost(job: Pass, dtype: np.dtype[Any]) -> float:
@@ -87,37 +94,55 @@ def _cheapest(options: Options[Algorithm]) -> Algorithm:
     return min(options, key=lambda option: option[0])[1]()
 
 
-@functools.lru_cache(maxsize=512)
+def convolvers(job: Pass, forward: Pass, dtype: np.dtype[Any]) -> Options[Convolver]:
+    options: Options[Convolver] = [
+        (direct_cost(job), lambda: Direct(job)),
+        (_winograd_cost(job, dtype), lambda: Winograd(job)),
+    ]
+    if len(job.weight) == 4:
+        options += [
+            (depthwise_cost(job), lambda: Depthwise(job)),
+            (col2im_cost(job), lambda: Col2im(job, forward)),
+            (planar_cost(job), lambda: Planar(job)),
+            (trimmed_cost(job), lambda: Direct(trim(job))),
+        ]
+    return options
+
+
+def correlators(job: Pass, dtype: np.dtype[Any]) -> Options[Correlator]:
+    options: Options[Correlator] = [
+        (direct_cost(job), lambda: DirectCorrelator(job)),
+        (_winograd_cost(job, dtype), lambda: WinogradCorrelator(job)),
+    ]
+    if len(job.weight) == 4:
+        options += [
+            (depthwise_cost(job), lambda: Depthwise(job, correlates=True)),
+            (planar_cost(job, True), lambda: Planar(job, correlates=True)),
+            (trimmed_cost(job, True), lambda: TrimmedCorrelator(job)),
+        ]
+    return options
+
+
+@choice
 def _convolver(
     zero_taps: frozenset[int], is_backward: bool, dtype: np.dtype[Any], *geometry: Any
 ) -> tuple[Shape, Convolver | None]:
     """The result's shape, and what computes it unless it is empty."""
     forward = forward_pass(*geometry)
     job = (backward_pass(forward) if is_backward else forward)._replace(zero_taps=zero_taps)
-    if 0 in job.out:
-        return job.out, None
-    options: Options[Convolver] = [
-        (direct_cost(job), lambda: Direct(job)),
-        (depthwise_cost(job), lambda: Depthwise(job)),
-        (col2im_cost(job), lambda: Col2im(job, forward)),
-        (_winograd_cost(job, dtype), lambda: Winograd(job)),
-        (planar_cost(job), lambda: Planar(job)),
-        (trimmed_cost(job), lambda: Direct(trim(job))),
-    ]
-    return job.out, _cheapest(options)
+    shape = job.out
+    if len(job.weight) == 5:
+        shape = job.samples, job.out[1], job.out_depth, *job.out[2:]
+    return shape, None if 0 in shape else _cheapest(convolvers(job, forward, dtype))
 
 
-@functools.lru_cache(maxsize=512)
+@choice
 def _correlator(dtype: np.dtype[Any], *geometry: Any) -> Correlator:
-    job = forward_pass(*geometry)
-    options: Options[Correlator] = [
-        (direct_cost(job), lambda: DirectCorrelator(job)),
-        (depthwise_cost(job), lambda: Depthwise(job, correlates=True)),
-        (_winograd_cost(job, dtype), lambda: WinogradCorrelator(job)),
-        (planar_cost(job, True), lambda: Planar(job, correlates=True)),
-        (trimmed_cost(job, True), lambda: TrimmedCorrelator(job)),
-    ]
-    return _cheapest(options)
+    return _cheapest(correlators(forward_pass(*geometry), dtype))
+
+
+def _pixels(x: Array, algorithm: Convolver | Correlator) -> Array:
+    return elements(x, algorithm.order if x.ndim == 4 else channels_last(5))
 
 
 def _destination(shape: Shape, like: Array, order: Order, accumulate: Array | None) -> Array:
@@ -143,18 +168,16 @@ def _convolve(
     norm: tuple[Array, ...] = (),
 ) -> Array:
     """`problem` has the arguments of `_convolver` that do not depend on values."""
-    weights = elements(weight, WEIGHT_ORDER)
-    zero_taps = find_zero_taps(weights, weight.shape[2] * weight.shape[3])
+    weights = elements(weight, weight_order(weight.ndim - 2))
+    zero_taps = find_zero_taps(weights, math.prod(weight.shape[2:]))
     shape, algorithm = _convolver(zero_taps, *problem)
-    out = _destination(shape, source, CHANNELS_LAST, accumulate)
+    out = _destination(shape, source, channels_last(source.ndim), accumulate)
     if algorithm is not None:
         biases = weights if bias is None else elements(bias, (0,))  # unread if there are none
         if norm:
             biases = np.concatenate([norm[0] if bias is None else bias, *norm])
         how = Epilogue(bias is not None, shape[1] if norm else 0, relu, out is accumulate)
-        algorithm.convolve(
-            elements(source, algorithm.order), weights, biases, flat(out), how, cache
-        )
+        algorithm.convolve(_pixels(source, algorithm), weights, biases, flat(out), how, cache)
     return _deliver(out, accumulate)
 
 
@@ -234,23 +257,18 @@ def conv2d_weight_grad(
     accumulate: Array | None = None,
 ) -> Array:
     """The gradient of conv2d's weight. Its last bits depend on the number of threads."""
+    order = weight_order(x.ndim - 2)
     if dout.size == 0:
-        zeros = layout.empty(weight_shape, x.dtype, WEIGHT_ORDER)
+        zeros = layout.empty(weight_shape, x.dtype, order)
         zeros.fill(0)
         return _deliver(zeros, accumulate)
     algorithm = _correlator(x.dtype, x.shape, weight_shape, stride, padding, dilation)
     copies = algorithm.copies
     adds_in_place = copies == 1 and algorithm.rounds_once
-    out = _destination(weight_shape, x, WEIGHT_ORDER, accumulate if adds_in_place else None)
+    out = _destination(weight_shape, x, order, accumulate if adds_in_place else None)
     partial = flat(out) if copies == 1 else pool.empty((copies * out.size,), x.dtype)
     how = Epilogue(False, 0, False, out is accumulate)
-    algorithm.correlate(elements(x, algorithm.order), elements(dout, algorithm.order), partial, how)
+    algorithm.correlate(_pixels(x, algorithm), _pixels(dout, algorithm), partial, how)
     if copies > 1:
         add_copies(partial, flat(out))
     return _deliver(out, accumulate)
-
-
-_slicewise = Slicewise(kernels, lambda like, shape: pool.empty(shape, like.dtype))
-implements("conv3d")(_slicewise.convolve)
-implements("conv3d_input_grad")(_slicewise.input_grad)
-implements("conv3d_weight_grad")(_slicewise.weight_grad)

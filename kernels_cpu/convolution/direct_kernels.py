@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kernels_cpu.convolution.direct_plan import Sweep
+from kernels_cpu.convolution.passes import locate_slice
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
 from kernels_cpu.runtime.kernel import (
     Floats,
@@ -55,31 +56,45 @@ def _frame_row(s: Sweep, line: int) -> int:
 
 
 @helper
-def _fill_frame(source: Floats, s: Sweep, band: _Band, frame: Floats) -> None:
+def _source_slice(s: Sweep, image: int, shift: int) -> tuple[int, int]:
+    """The first row of the slice that a layer reads, and how many it has: none in the padding."""
+    sample, z = locate_slice(image, s.slices)
+    z = z * s.stride_z + shift
+    return (sample * s.depth + z) * s.height, s.height if 0 <= z < s.depth else 0
+
+
+@helper
+def _fill_layer(source: Floats, s: Sweep, band: _Band, shift: int, frame: Floats) -> None:
     top, row_size = _frame_row(s, band.first), s.frame_width * s.channels
     edge = s.left - band.left * s.stride_x
     left = min(max(edge, 0), s.frame_width)
     right = max(min(edge + s.width, s.frame_width), left)
+    image, y = divmod(top, s.frame_height)
+    y, (first_row, height) = y - s.top, _source_slice(s, image, shift)
     for row in range(_frame_row(s, band.last - 1) + s.window_height - top):
-        image, y = divmod(top + row, s.frame_height)
-        y -= s.top
-        pixels = right - left if 0 <= y < s.height else 0
+        if y + s.top == s.frame_height:
+            image, y = image + 1, -s.top
+            first_row, height = _source_slice(s, image, shift)
+        pixels = right - left if 0 <= y < height else 0
         start = row * row_size + left * s.channels
         stop = start + pixels * s.channels
         for i in range(row * row_size, start, LANES):
             store(frame, i, start - i, splat(frame, 0))
-        corner = ((image * s.height + y) * s.width + left - edge) * s.channels
+        corner = ((first_row + y) * s.width + left - edge) * s.channels
         for i in range(0, stop - start, LANES):
             store(frame, start + i, stop - start - i, read(source, corner + i, stop - start - i))
         for i in range(stop, (row + 1) * row_size, LANES):
             store(frame, i, (row + 1) * row_size - i, splat(frame, 0))
+        y += 1
 
 
 @helper
 def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows: Offsets) -> None:
     """Fill the frame if there is one, and note where in it, or in `source`, each window starts."""
     if s.copies:
-        _fill_frame(source, s, band, frame)
+        for layer in range(s.layers):
+            rows = frame[s.frame_size // s.layers * layer :]
+            _fill_layer(source, s, band, s.front + layer * s.layer_gap, rows)
         origin = _frame_row(s, band.first) * s.frame_width
     else:
         origin = s.top * s.width + s.left - band.left * s.stride_x
@@ -92,9 +107,14 @@ def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows:
 
 @helper
 def _note_targets(s: Sweep, band: _Band, targets: Offsets) -> None:
+    image, y = divmod(band.first, s.lines_per_image)
+    sample, z = locate_slice(image, s.slices)
     for line in range(band.first, band.last):
-        image, y = divmod(line, s.lines_per_image)
-        start = s.out_start + image * s.out_image_stride + y * s.out_line_stride
+        start = s.out_start + sample * s.out_sample_stride + z * s.out_image_stride
+        start += y * s.out_line_stride
+        y += 1
+        if y == s.lines_per_image:
+            y, (sample, z) = 0, (sample + 1, 0) if z + 1 == s.slices else (sample, z + 1)
         row = targets[(line - band.first) * band.length :]
         for x in range(band.length):
             row[x] = start + (band.left + x) * s.out_pixel_stride

@@ -2,6 +2,7 @@
 
 A *line* is one row of outputs, numbered through the whole batch. A *band* is a few lines. The
 source rows that a band reads are copied, with their padding, into a *frame* that stays in cache.
+In a volume, the frame has a *layer* of such rows for each depth tap.
 A very long row, as of a sound, is cut into *pieces*, and each of them counts as a line and a band.
 """
 
@@ -32,6 +33,13 @@ class Sweep(NamedTuple):
     frame_height: int
     frame_width: int
     copies: int  # 0 if the source is its own frame
+    # Along the depth: output slice z reads source slice `z * stride_z + front + layer * layer_gap`.
+    depth: int
+    slices: int
+    stride_z: int
+    front: int
+    layers: int
+    layer_gap: int
     # The windows.
     lines: int
     lines_per_image: int
@@ -43,6 +51,7 @@ class Sweep(NamedTuple):
     window_height: int
     # Where the outputs go.
     out_start: int
+    out_sample_stride: int
     out_image_stride: int
     out_line_stride: int
     out_pixel_stride: int
@@ -73,8 +82,8 @@ class Plan(NamedTuple):
         return self.sweep.band_lines * self.sweep.line_length
 
 
-def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
-    images, channels, height, width = job.source
+def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
+    images, (_, channels, height, width) = job.samples * deep.outputs, job.source
     _, columns, out_height, out_width = job.out
     groups, panel = job.groups, panel_width(columns // job.groups)
 
@@ -84,6 +93,8 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
     frame_height = (down.outputs - 1) * down.stride + window_height
     frame_width = (across.outputs - 1) * across.stride + window_width
     copies = max(top, left, frame_height - top - height, frame_width - left - width) > 0
+    if (deep.outputs, deep.stride, deep.shifts) != (job.depth, 1, [0]):
+        copies = True
     if not copies:
         frame_height, frame_width = height, width
 
@@ -107,18 +118,24 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
     skipped_rows = max(0, frame_height - down.outputs * down.stride)
     frame_rows = (band_lines - 1) * down.stride + window_height + images_entered * skipped_rows
 
-    corners = np.add.outer(
-        (np.array(down.shifts, np.int64) + top) * frame_width,
-        np.array(across.shifts, np.int64) + left,
-    )
-    taps = np.array([y * job.weight[3] + x for y in down.taps for x in across.taps], np.int64)
+    layer_size = copies * -(-frame_rows * frame_width * channels // LANES) * LANES
+    corners = [
+        layer * layer_size + ((y + top) * frame_width + x + left) * channels
+        for layer, y, x in itertools.product(range(len(deep.taps)), down.shifts, across.shifts)
+    ]
+    places = itertools.product(deep.taps, down.taps, across.taps)
+    taps = np.array([(z * job.weight[-2] + y) * job.weight[-1] + x for z, y, x in places], np.int64)
+    front, second, *_ = *deep.shifts, 0, 0
+    slice_size = out_height * out_width * columns
     counts = np.array([tap not in job.zero_taps for tap in taps], bool)
     sweep = Sweep(
         height, width, channels, top, left, frame_height, frame_width, int(copies),
+        job.depth, deep.outputs, deep.stride, front, len(deep.taps), second - front,
         lines, down.outputs, length, across.outputs, pieces,
         down.stride, across.stride, window_height,
-        out_start=(down.first * out_width + across.first) * columns,
-        out_image_stride=out_height * out_width * columns,
+        out_start=deep.first * slice_size + (down.first * out_width + across.first) * columns,
+        out_sample_stride=job.out_depth * slice_size,
+        out_image_stride=deep.step * slice_size,
         out_line_stride=down.step * out_width * columns,
         out_pixel_stride=across.step * columns,
         groups=groups,
@@ -126,13 +143,14 @@ def _plan(job: Pass, down: Axis, across: Axis, parts: int) -> Plan:
         group_columns=columns // groups,
         panel_width=panel,
         band_lines=band_lines,
-        frame_size=copies * -(-frame_rows * frame_width * channels // LANES) * LANES,
+        frame_size=len(deep.taps) * layer_size,
         panel_parts=panel_parts,
         streams_weights=int(by_panel),
     )  # fmt: skip
-    steps = np.add.outer(corners.ravel()[counts] * channels, np.arange(channels // groups)).ravel()
+    steps = np.add.outer(np.array(corners, np.int64)[counts], np.arange(channels // groups)).ravel()
     return Plan(sweep, line_parts * panel_parts, steps, taps[counts])
 
 
 def plans(job: Pass, parts: int) -> list[Plan]:
-    return [_plan(job, *axes, parts) for axes in itertools.product(job.down, job.across)]
+    phases = itertools.product(job.deep, job.down, job.across)
+    return [_plan(job, *axes, parts) for axes in phases]

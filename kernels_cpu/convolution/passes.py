@@ -4,6 +4,8 @@ In each, a window slides over a *source*, which is zero outside its edges. The f
 pass and the weight gradient slide it over the input. The input gradient slides it over the output's
 gradient, in one *phase* for each position within a stride. A phase has only the taps that reach its
 position, so nothing is multiplied by inserted zeros.
+
+The slices of volumes count as a batch of images. An image is a volume with a depth of one.
 """
 
 import math
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from kernels_cpu.layout import Order
 from kernels_cpu.microkernel import MULTIPLICATIONS_PER_MOVE, Epilogue
 from kernels_cpu.runtime import threads
-from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.kernel import Array, helper
 
 Pair = tuple[int, int]
 Shape = tuple[int, ...]
@@ -36,12 +38,21 @@ class Axis(NamedTuple):
     step: int = 1
 
 
+FLAT = Axis(1, 1, [0], [0])
+
+
 class Pass(NamedTuple):
-    """Shapes are Paddle's. The phases are all pairs of one from `down` and one from `across`."""
+    """Shapes are Paddle's, but `source` and `out` have any depth folded into the batch.
+
+    The phases are all combinations of one each from `deep`, `down` and `across`.
+    """
 
     source: Shape
     weight: Shape
     out: Shape
+    depth: int  # of the source
+    out_depth: int
+    deep: list[Axis]
     down: list[Axis]
     across: list[Axis]
     is_dilated: bool
@@ -53,8 +64,12 @@ class Pass(NamedTuple):
         return (self.out if self.is_backward else self.source)[1] // self.weight[1]
 
     @property
+    def samples(self) -> int:
+        return self.source[0] // self.depth
+
+    @property
     def phases(self) -> int:
-        return len(self.down) * len(self.across)
+        return len(self.deep) * len(self.down) * len(self.across)
 
     @property
     def windows(self) -> int:
@@ -65,9 +80,9 @@ class Pass(NamedTuple):
     @property
     def products(self) -> int:
         """The pairs of an output pixel and one of its taps, including those that read padding."""
-        both = self.down, self.across
-        uses = (sum(axis.outputs * len(axis.taps) for axis in axes) for axes in both)
-        return self.out[0] * math.prod(uses)
+        every = self.deep, self.down, self.across
+        uses = (sum(axis.outputs * len(axis.taps) for axis in axes) for axes in every)
+        return self.samples * math.prod(uses)
 
     @property
     def weight_strides(self) -> Pair:
@@ -104,6 +119,12 @@ class Correlator(Protocol):
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None: ...
 
 
+@helper
+def locate_slice(number: int, depth: int) -> tuple[int, int]:
+    """`divmod`, but images do not pay for a division."""
+    return (number, 0) if depth == 1 else divmod(number, depth)
+
+
 def find_zero_taps(weight: Array, taps: int) -> frozenset[int]:
     """The taps that are zero in every filter, numbered by rows. One weight clears most taps."""
     if all(weight[:: len(weight) // taps].tolist()):
@@ -125,13 +146,17 @@ def reach(axis: Axis, shift: int, size: int) -> range:
     )
 
 
-def forward_pass(x: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair) -> Pass:
-    down, across = (
+def forward_pass(x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Pass:
+    axes = [
         forward_axis(x[2 + i], weight[2 + i], stride[i], padding[2 * i :], dilation[i])
-        for i in (0, 1)
+        for i in range(len(stride))
+    ]
+    (deep, down, across), depth = [FLAT, *axes][-3:], math.prod(x[2:-2])
+    source = x[0] * depth, x[1], *x[-2:]
+    out = x[0] * deep.outputs, weight[0], down.outputs, across.outputs
+    return Pass(
+        source, weight, out, depth, deep.outputs, [deep], [down], [across], max(dilation) > 1, False
     )
-    out = x[0], weight[0], down.outputs, across.outputs
-    return Pass(x, weight, out, [down], [across], dilation != (1, 1), False)
 
 
 def phases_of(size: int, forward: Axis) -> list[Axis]:
@@ -145,6 +170,13 @@ def phases_of(size: int, forward: Axis) -> list[Axis]:
 
 
 def backward_pass(forward: Pass) -> Pass:
-    x = forward.source
-    phases = phases_of(x[2], forward.down[0]), phases_of(x[3], forward.across[0])
-    return Pass(forward.out, forward.weight, x, *phases, forward.is_dilated, True)
+    return forward._replace(
+        source=forward.out,
+        out=forward.source,
+        depth=forward.out_depth,
+        out_depth=forward.depth,
+        deep=phases_of(forward.depth, forward.deep[0]),
+        down=phases_of(forward.source[2], forward.down[0]),
+        across=phases_of(forward.source[3], forward.across[0]),
+        is_backward=True,
+    )

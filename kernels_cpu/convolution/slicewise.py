@@ -28,7 +28,7 @@ class Slicewise:
         cache: Any = None,
         **geometry: Shape,
     ) -> Any:
-        deep, planar = _split(x.shape, weight.shape, **geometry)
+        deep, planar = split_geometry(x.shape, weight.shape, **geometry)
         images = self._sum_taps(self._kernels.conv2d, x, weight, bias, deep, **planar)
         return self._deliver(
             self._as_volumes(images, x.shape[0], deep).transpose(_CHANNELS_FIRST), accumulate
@@ -45,7 +45,7 @@ class Slicewise:
         **geometry: Shape,
     ) -> Any:
         k, (count, channels, depth, *size) = self._kernels, x_shape
-        deep, planar = _split(x_shape, weight.shape, **geometry)
+        deep, planar = split_geometry(x_shape, weight.shape, **geometry)
         out = self._empty(dout, (count, depth, *size, channels))
         for phase in phases_of(depth, deep):
             target = k.subscript(out, index=(_ALL, (phase.first, None, phase.step)))
@@ -64,7 +64,7 @@ class Slicewise:
         self, x: Any, dout: Any, *, weight_shape: Shape, accumulate: Any = None, **geometry: Shape
     ) -> Any:
         k, (filters, channels, depth, *size) = self._kernels, weight_shape
-        deep, planar = _split(x.shape, weight_shape, **geometry)
+        deep, planar = split_geometry(x.shape, weight_shape, **geometry)
         out = self._empty(x, (depth, *size, channels, filters)).transpose((4, 3, 0, 1, 2))
         grads = self._as_images(dout.transpose(_CHANNELS_LAST))
         for tap, shift in enumerate(deep.shifts):
@@ -113,7 +113,7 @@ class Slicewise:
         return self._kernels.reshape(pixels, shape=(count, deep.outputs, *pixels.shape[1:]))
 
 
-def _split(
+def split_geometry(
     x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape
 ) -> tuple[Axis, dict[str, Shape]]:
     """The geometry along the depth, and within a slice."""

@@ -18,10 +18,10 @@ from kernels_cpu.convolution import winograd_kernels as kernels
 from kernels_cpu.convolution import winograd_leaks
 from kernels_cpu.convolution.direct import Direct, DirectCorrelator
 from kernels_cpu.convolution.passes import Axis, Cache, Pass
-from kernels_cpu.convolution.winograd_kernels import HALF, PIECE, POINTS, STAGE
+from kernels_cpu.convolution.winograd_kernels import PIECE, POINTS
 from kernels_cpu.convolution.winograd_tiling import Tiling
 from kernels_cpu.layout import CHANNELS_LAST
-from kernels_cpu.microkernel import Epilogue, panel_width, whole_tiles
+from kernels_cpu.microkernel import DEPTH, Epilogue, panel_width, whole_tiles
 from kernels_cpu.reduction import add_copies
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
@@ -75,7 +75,7 @@ def _points(taps: list[int]) -> range:
 
 def _tiles(job: Pass) -> tuple[int, int, int]:
     down, across = -(-job.down[0].outputs // 4), -(-job.across[0].outputs // 4)
-    return down, across, job.source[0] * down * across
+    return down, across, job.out[0] * down * across
 
 
 def _vectors(count: int) -> int:
@@ -86,8 +86,19 @@ def _patches(job: Pass) -> int:
     return len(_cut(job.down).corners) * len(_cut(job.across).corners)
 
 
+def _layers(job: Pass) -> int:
+    return len(job.deep[0].taps)
+
+
+def _slots(job: Pass, tiles: int) -> int:
+    """The most that this many tiles in a row can need."""
+    stacks, stride = (tiles + job.out_depth - 2) // job.out_depth + 1, job.deep[0].stride
+    overlap = _layers(job) - stride
+    return tiles * stride + overlap * (stacks if overlap > 0 else 1)
+
+
 def _filter_vectors(job: Pass) -> int:
-    return _patches(job) * len(job.down) * len(job.across) * job.source[1] * _vectors(job.out[1])
+    return _patches(job) * job.phases * _layers(job) * job.source[1] * _vectors(job.out[1])
 
 
 def _keeps_filters(job: Pass) -> bool:
@@ -96,6 +107,8 @@ def _keeps_filters(job: Pass) -> bool:
 
 def _largest_block(job: Pass, keeps_filters: bool) -> int:
     """Small blocks stay in cache, and large ones repay a pass over the filters."""
+    if _layers(job) > 1:  # and the slots that neighbouring blocks both transform
+        return 96
     if _patches(job) * job.source[1] <= 16 and job.out[1] <= 32:
         return 24
     if keeps_filters:
@@ -105,17 +118,20 @@ def _largest_block(job: Pass, keeps_filters: bool) -> int:
 
 def winograd_cost(job: Pass) -> float:
     """It does not depend on the number of threads, so neither does the choice."""
-    phases, tiles, channels = len(job.down) * len(job.across), _tiles(job)[2], job.source[1]
+    phases, tiles, channels = job.phases, _tiles(job)[2], job.source[1]
+    if job.deep[0].step > 1:  # the input gradient of a stride in depth
+        return math.inf
     if job.groups > 1 or job.is_dilated or job.zero_taps or phases > _MOST_PIECES:
         return math.inf
-    if not 0 < _patches(job) * phases <= _MOST_PIECES or math.prod(job.weight[2:]) == 1:
+    if not 0 < _patches(job) * phases <= _MOST_PIECES or math.prod(job.weight[-2:]) == 1:
         return math.inf
     points = math.prod(
         sum(len(_points(taps)) for phase in _cut(axes).taps for taps in phase)
         for axes in (job.down, job.across)
     )
-    products = 1.1 * whole_tiles(tiles) * points * (channels + 3) * _vectors(job.out[1])
-    transforms = _patches(job) * _vectors(channels) * _PATCH_COST
+    terms, block = channels * _layers(job) + 3, _largest_block(job, _keeps_filters(job))
+    products = 1.1 * whole_tiles(tiles) * points * terms * _vectors(job.out[1])
+    transforms = _patches(job) * _vectors(channels) * _PATCH_COST * _slots(job, block) / block
     transforms += phases * _vectors(job.out[1]) * _TILE_COST
     times = min(-(-tiles // _largest_block(job, False)), 2 if _keeps_filters(job) else tiles)
     filters = _filter_vectors(job) * _FILTER_COST
@@ -132,7 +148,7 @@ def _tables(job: Pass) -> tuple[Array, Array]:
         for rows, columns in itertools.product(*phase):
             pieces.append(sum(1 << 6 * i + j for i in _points(rows) for j in _points(columns)))
             pieces += [
-                -1 if min(y, x) < 0 else y * job.weight[3] + x for y in rows for x in columns
+                -1 if min(y, x) < 0 else y * job.weight[-1] + x for y in rows for x in columns
             ]
     corners = list(itertools.product(down.corners, across.corners))
     return np.array(corners, np.int64).ravel(), np.array(pieces, np.int64)
@@ -150,11 +166,11 @@ class _Launch:
 
     def __init__(self, job: Pass, mode: Mode) -> None:
         (_, channels, height, width), (_, columns, out_height, out_width) = job.source, job.out
-        down, across, tiles = _tiles(job)
+        (down, across, tiles), (deep,), layers = _tiles(job), job.deep, _layers(job)
         panel = panel_width(columns) if _vectors(columns) % 2 else 2 * LANES
         panels = -(-columns // panel)
         chunk = _GRADIENT_CHUNK if mode is Mode.CORRELATES and channels > _CHUNK else _CHUNK
-        chunk = min(chunk, _vectors(channels) * LANES)
+        chunk = min(chunk, _vectors(channels) * LANES, _vectors(-(-DEPTH // layers)) * LANES)
         chunks = -(-channels // chunk)
 
         panel_parts = 1 if mode is Mode.KEEPS else _panel_parts(job, panels, tiles)
@@ -168,24 +184,33 @@ class _Launch:
 
         corners, pieces = _tables(job)
         products = sum(int(mask).bit_count() for mask in pieces[::PIECE]) * chunks * panels
-        is_fetched = max(channels, columns) <= _MOST_FETCHED_CHANNELS
+        is_fetched = max(channels, columns) <= _MOST_FETCHED_CHANNELS and job.depth == 1
         sizes = [is_fetched * math.prod(shape) * block // tiles for shape in (job.source, job.out)]
-        planes = block * chunk, block * panel, whole_tiles(chunk) * panel
+        planes = _slots(job, block) * chunk, block * panel, whole_tiles(chunk * layers) * panel
         keeps_filters = mode in (Mode.KEEPS, Mode.CACHES)
         t = Tiling._make([
+            job.depth, job.out_depth, deep.stride, min(deep.shifts), layers,
+            math.prod(job.weight[-2:]), (job.out_depth - 1) * deep.stride + layers,
             height, width, channels, job.down[0].stride, job.across[0].stride,
             out_height, out_width, columns, job.down[0].step, job.across[0].step, len(job.across),
-            *job.weight_strides, down, across, tiles, block, chunk, panel, task_panels * panel,
-            int(keeps_filters), *[-(-size // products // LINE) * LINE for size in sizes],
+            *job.weight_strides, down, across, tiles, block, _slots(job, block), chunk, panel,
+            task_panels * panel, int(keeps_filters),
+            *[-(-size // products // LINE) * LINE for size in sizes],
             *[size + LINE for size in planes],
         ])  # fmt: skip
 
         self.parts, self.shares, self.tiling, self.panels = job.parts, shares, t, panels
-        self.tables = corners, pieces, np.arange(block) * chunk, np.arange(chunk), t
-        slots = len(pieces) // PIECE * chunks * panels if keeps_filters else 1
-        self.filters = slots * POINTS * t.filter_plane
+        by_channel = np.add.outer(np.arange(chunk), (np.array(deep.shifts) - t.front) * chunk)
+        self.tables = corners, pieces, by_channel.ravel(), t
+        homes = len(pieces) // PIECE * chunks * panels if keeps_filters else 1
+        self.filters = homes * POINTS * t.filter_plane
         blocks = POINTS * (_patches(job) * chunks * t.input_plane + t.output_plane)
-        self.scratch = HALF + STAGE * panel + blocks + (0 if mode is Mode.CACHES else self.filters)
+        self._scratch = kernels.staging_size(t) + blocks + (mode is not Mode.CACHES) * self.filters
+
+    def scratch(self, like: Array) -> tuple[Array, Array]:
+        """Room for each part's floats, and for its table of tiles."""
+        floats = pool.scratch(self.parts, self._scratch, like.dtype)
+        return floats, pool.scratch(self.parts, self.tiling.block, np.dtype(np.int64))
 
 
 class Winograd:
@@ -210,12 +235,11 @@ class Winograd:
         if cache is not None and self._caching and self._caching.filters <= MOST_CACHED:
             launch, found = self._caching, cache.get(self._key)
             kept = pool.aligned(launch.filters, out.dtype) if found is None else found
-        scratch = pool.scratch(launch.parts, launch.scratch, out.dtype)
         peaks = np.empty(launch.tiling.total, out.dtype)
-        leaks = np.empty(len(self._job.down) * len(self._job.across) * len(peaks), np.int64)
+        leaks = np.empty(self._job.phases * len(peaks), np.int64)
         kernels.winograd_convolve(
             launch.parts, source, weight, bias, out, *launch.tables, self._probes, peaks, leaks,
-            how, scratch, kept, kept is found, new_queue(launch.parts),
+            how, *launch.scratch(out), kept, kept is found, new_queue(launch.parts),
         )  # fmt: skip
         if cache is not None and kept is not _NOTHING:
             cache[self._key] = kept  # only now, since another thread may look
@@ -240,9 +264,8 @@ class WinogradCorrelator:
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         launch, parts, t = self._launch, self._launch.parts, self._launch.tiling
-        scratch = pool.scratch(parts, launch.scratch, out.dtype)
         peaks = np.empty((1 + launch.panels) * t.total, out.dtype)
-        arguments = *launch.tables, peaks, scratch, self.copies, new_queue(parts)
+        arguments = *launch.tables, peaks, *launch.scratch(out), self.copies, new_queue(parts)
         kernels.winograd_correlate(parts, source, dout, out, *arguments)
         leaks = np.empty(math.prod(self._job.weight[2:]), np.int64)
         winograd_leaks.find_leaking_taps(parts, source, dout, self._quotas, t, peaks, leaks)

@@ -6,13 +6,18 @@ matrix products, one for each *point*, which run on the microkernel. A *block* o
 transformed, multiplied and transformed back at a time, a *chunk* of channels at a time, so that it
 stays in cache.
 
+In a volume, the tiles at one place in every slice are a *stack*, and are numbered in a row. Each
+source slice that a stack reads has a *slot* for its transformed patches, which the tiles over it
+share. A *layer* is a depth tap. Layers lengthen the products' sums, as more channels would.
+
 `corners` has the row and column of each patch. `pieces` has PIECE entries for each phase and patch:
 a bit for each point that counts, then the place of each tap in the filter, or -1. `winograd_leaks`
 explains `peaks`, `probes` and `leaks`.
 """
 
+from kernels_cpu.convolution.passes import locate_slice
 from kernels_cpu.convolution.winograd_leaks import find_leaks
-from kernels_cpu.convolution.winograd_tiling import Tiling, tile_corner
+from kernels_cpu.convolution.winograd_tiling import Tiling, first_slot, stack_corner, tile_corner
 from kernels_cpu.convolution.winograd_transforms import (
     gather_filter,
     gather_output,
@@ -38,12 +43,19 @@ from kernels_cpu.runtime.simd import (
     store,
 )
 from kernels_cpu.runtime.stealing import claim
-from kernels_cpu.runtime.streaming import fetch
+from kernels_cpu.runtime.streaming import LINE, fetch
 
 POINTS, PIECE = 36, 10
 HALF = POINTS * LANES  # room for a tile that is transformed one way and not yet the other
 STAGE = 9 * (LANES + 1)  # rows of a panel, for filters on their way to being transformed
 _ROW = 6 * LANES
+_SLICES_AHEAD = 2
+
+
+@helper
+def staging_size(t: Tiling) -> int:
+    """The start of a part's scratch, which the transforms use in turn."""
+    return HALF + max(STAGE * t.panel_width, t.slots * LANES)
 
 
 @helper
@@ -57,6 +69,13 @@ def _count(position: int, size: int, lanes: int) -> int:
     return lanes if 0 <= position < size else 0
 
 
+@helper
+def _fetch_rows(images: Floats, start: int, step: int, rows: int, length: int) -> None:
+    """The hardware cannot follow a stack from slice to slice."""
+    for row in range(rows):
+        fetch(images, start + row * step, length + LINE - 1)
+
+
 @routine
 def _spread_patches(
     source: Floats,
@@ -66,20 +85,28 @@ def _spread_patches(
     count: int,
     half: Floats,
     out: Floats,
+    by_tile: Offsets,
     peaks: Floats,
 ) -> None:
-    """out[patch][chunk][point][tile, channel], and peaks[tile]."""
+    """out[patch][chunk][point][slot, channel], where in a plane each tile starts, and its peak."""
     keep_loops_rolled()
-    gap, height, down = t.stride_y, t.height, t.stride_y * t.width * t.channels
-    for i in range(count):
-        image, top, left = tile_corner(t, first + i)
-        peak = splat(half, 0)
+    gap, down, origin = t.stride_y, t.stride_y * t.width * t.channels, first_slot(t, first)
+    for i in range(first_slot(t, first + count - 1) + t.layers - origin):
+        stack, z = locate_slice(origin + i, t.stack_slots)
+        sample, top, left = stack_corner(t, stack)
+        image, peak = sample * t.depth + z + t.front, splat(half, 0)
+        height = t.height if 0 <= z + t.front < t.depth else 0
+        if t.depth > 1:
+            y, x = top * gap + peek(corners, 0), left * t.stride_x + peek(corners, 1)
+            ahead = (((image + _SLICES_AHEAD) * t.height + y) * t.width + x) * t.channels
+            _fetch_rows(source, ahead, t.width * t.channels, 6 * gap, 6 * t.stride_x * t.channels)
         for patch in range(len(corners) // 2):
             y = top * gap + peek(corners, 2 * patch)
             x = left * t.stride_x + peek(corners, 2 * patch + 1)
             target = patch * _patch_size(t) + i * t.chunk
             for c in range(0, t.channels, LANES):
-                start, lanes = ((image * height + y) * t.width + x) * t.channels + c, t.channels - c
+                start = ((image * t.height + y) * t.width + x) * t.channels + c
+                lanes = t.channels - c
                 for j in range(6):
                     if 0 <= x + j * t.stride_x < t.width:
                         column = (
@@ -102,7 +129,12 @@ def _spread_patches(
                 target += LANES
                 if (c + LANES) % t.chunk == 0:
                     target += POINTS * t.input_plane - t.chunk
-        peaks[first + i] = lane_max(peak)
+        store(half, HALF + i * LANES, LANES, peak)
+    for i in range(count):
+        slot, peak = first_slot(t, first + i) - origin, splat(half, 0)
+        for j in range(slot, slot + t.layers):
+            peak = max_magnitude(peak, (load(half, HALF + j * LANES, LANES),))
+        by_tile[i], peaks[first + i] = slot * t.chunk, lane_max(peak)
 
 
 @helper
@@ -115,14 +147,17 @@ def _reached(array: Floats, t: Tiling, tile: int) -> int:
 def _spread_filters(
     weight: Floats, piece: Offsets, t: Tiling, k: int, left: int, scratch: Floats, out: Floats
 ) -> None:
-    """out[point][channel, column], for the chunk from channel `k` and the panel from `left`."""
+    """out[point][channel, layer, column], for the chunk from `k` and the panel from `left`."""
     keep_loops_rolled()
     half, stage, width = scratch, scratch[HALF:], t.panel_width
     depth, columns = min(t.chunk, t.channels - k), min(width, t.columns - left)
     size = STAGE // 9 * width
-    for top in range(0, depth, LANES):
+    for turn in range(t.layers * -(-depth // LANES)):
+        top, layer = locate_slice(turn, t.layers)
+        top *= LANES
         rows = min(LANES, depth - top)
-        corner = (k + top) * t.depth_stride + left * t.column_stride
+        corner = layer * t.slice_taps * t.channels * t.columns
+        corner += (k + top) * t.depth_stride + left * t.column_stride
         for n in range(9):
             tap = peek(piece, 1 + n)
             pack_panel(
@@ -130,8 +165,10 @@ def _spread_filters(
                 rows, 0 if tap < 0 else columns, stage[n * size :], width,
             )  # fmt: skip
         for i in range(0, rows * width, LANES):
-            ahead = corner + LANES * t.depth_stride + i % width * t.column_stride
-            ahead += i // width * max(t.depth_stride, t.column_stride)
+            channel, column = divmod(i, width)
+            ahead = corner + LANES * t.depth_stride + column * t.column_stride
+            ahead += channel * max(t.depth_stride, t.column_stride)
+            target = ((top + channel) * t.layers + layer) * width + column
             for n in range(9):
                 prefetch(weight, peek(piece, 1 + n) * t.channels * t.columns + ahead)
             for j in range(3):
@@ -139,7 +176,7 @@ def _spread_filters(
             for j in range(6):
                 if peek(piece, 0) >> 6 * j & 63:
                     row = spread_filter(three(half, j * _ROW, LANES))
-                    put(out, 6 * j * t.filter_plane + top * width + i, t.filter_plane, row)
+                    put(out, 6 * j * t.filter_plane + target, t.filter_plane, row)
 
 
 @routine
@@ -163,9 +200,12 @@ def _gather_tiles(
     keep_loops_rolled()
     down, across = t.step_y * t.out_width * t.columns, t.step_x * t.columns
     for i in range(count):
-        image, top, x = tile_corner(t, first + i)
+        sample, z, top, x = tile_corner(t, first + i)
         top, x = top * t.step_y + phase // t.phases_across, x * t.step_x + phase % t.phases_across
-        corner = ((image * t.out_height + top) * t.out_width + x) * t.columns
+        corner = (((sample * t.out_depth + z) * t.out_height + top) * t.out_width + x) * t.columns
+        if t.out_depth > 1 and left == 0:
+            ahead = corner + _SLICES_AHEAD * t.out_height * t.out_width * t.columns
+            _fetch_rows(out, ahead, down, 4, 4 * across)
         for c in range(left, min(left + t.panel_width, t.columns), LANES):
             for j in range(6):
                 start = j * t.output_plane + i * t.panel_width + c - left
@@ -194,7 +234,6 @@ def winograd_convolve(
     out: Floats,
     corners: Offsets,
     pieces: Offsets,
-    by_tile: Offsets,
     by_channel: Offsets,
     t: Tiling,
     probes: Offsets,
@@ -202,11 +241,12 @@ def winograd_convolve(
     leaks: Offsets,
     epilogue: Epilogue,
     scratch: Floats,
+    tables: Offsets,
     kept: Floats,
     is_ready: bool,
     queue: Offsets,
 ) -> None:
-    """The forward pass or the input gradient. `by_tile` and `by_channel` index an input plane.
+    """The forward pass or the input gradient. `by_channel` steps through an input plane.
 
     A task is some columns of a block. Transformed filters go to `kept`, or if that is empty to the
     part's scratch. With `is_ready`, an earlier call has left them there. Each output is summed in
@@ -214,12 +254,12 @@ def winograd_convolve(
     `leaks` for it.
     """
     scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
-    outputs = scratch[HALF + STAGE * width :]
+    outputs, by_tile = scratch[staging_size(t) :], own(tables, part, parts)
     inputs = outputs[POINTS * t.output_plane :]
     streamed = t.filter_plane if len(kept) else 0  # cached filters come from afar
     home = kept if len(kept) else inputs[patches * _patch_size(t) :]
     groups, spread, coming, going = -(-t.columns // t.task_columns), -1, 0, 0
-    slots = len(pieces) // PIECE * -(-t.channels // t.chunk) * t.keeps_filters  # of one panel
+    homes = len(pieces) // PIECE * -(-t.channels // t.chunk) * t.keeps_filters  # of one panel
     while True:
         task = claim(queue, -(-t.total // t.block) * groups, part, parts)
         if task < 0:
@@ -227,7 +267,7 @@ def winograd_convolve(
         first, first_column = task // groups * t.block, task % groups * t.task_columns
         count = min(t.block, t.total - first)
         if first != spread:
-            _spread_patches(source, corners, t, first, count, scratch, inputs, peaks)
+            _spread_patches(source, corners, t, first, count, scratch, inputs, by_tile, peaks)
             find_leaks(source, probes, t, first, count, peaks, leaks)
             coming, going, spread = (
                 _reached(source, t, first + count),
@@ -235,13 +275,13 @@ def winograd_convolve(
                 first,
             )
         for left in range(first_column, min(first_column + t.task_columns, t.columns), width):
-            slot = left // width * slots * POINTS * t.filter_plane
+            place = left // width * homes * POINTS * t.filter_plane
             for phase in range(len(pieces) // (PIECE * patches)):
                 started, plane = 0, 0
                 for patch in range(patches):
                     piece = pieces[(phase * patches + patch) * PIECE :]
                     for k in range(0, t.channels, t.chunk):
-                        filters, steps = home[slot:], by_channel[: t.channels - k]
+                        filters, steps = home[place:], by_channel[: (t.channels - k) * t.layers]
                         if not is_ready:
                             _spread_filters(weight, piece, t, k, left, scratch, filters)
                         for point in range(POINTS):
@@ -255,7 +295,7 @@ def winograd_convolve(
                                     started >> point & 1 == 1, panel[t.filter_plane :][:streamed],
                                 ))  # fmt: skip
                         started, plane = started | piece[0], plane + POINTS
-                        slot += t.keeps_filters * POINTS * t.filter_plane
+                        place += t.keeps_filters * POINTS * t.filter_plane
                 for point in range(POINTS):
                     for i in range(0, 0 if started >> point & 1 else count * width, LANES):
                         store(outputs, point * t.output_plane + i, LANES, splat(outputs, 0))
@@ -281,8 +321,11 @@ def _spread_gradients(
     keep_loops_rolled()
     columns, height, down = t.columns, t.out_height, t.out_width * t.columns
     for i in range(count):
-        image, y, x = tile_corner(t, first + i)
-        peak = splat(half, 0)
+        sample, z, y, x = tile_corner(t, first + i)
+        image, peak = sample * t.out_depth + z, splat(half, 0)
+        if t.out_depth > 1 and left == 0:
+            ahead = ((image + _SLICES_AHEAD) * height + y) * down + x * columns
+            _fetch_rows(dout, ahead, down, 4, 4 * columns)
         for c in range(left, left + t.panel_width, LANES):
             for j in range(4):
                 lanes = _count(x + j, t.out_width, max(columns - c, 0))
@@ -314,9 +357,11 @@ def _gather_filters(
 ) -> None:
     """The inverse of `_spread_filters`. Points that do not count reach only absent taps."""
     keep_loops_rolled()
-    for channel in range(min(t.chunk, t.channels - k)):
+    for row in range(min(t.chunk, t.channels - k) * t.layers):
+        channel, layer = locate_slice(row, t.layers)
+        channel += layer * t.slice_taps * t.channels + k
         for c in range(left, min(left + t.panel_width, t.columns), LANES):
-            start = channel * t.panel_width + c - left
+            start = row * t.panel_width + c - left
             for j in range(6):
                 column = six(sums, start + j * t.filter_plane, 6 * t.filter_plane)
                 put(half, j * LANES, _ROW, gather_filter(column))
@@ -324,7 +369,7 @@ def _gather_filters(
             for j in range(3):
                 for value in gather_filter(six(half, j * _ROW, LANES)):
                     if peek(piece, n) >= 0:
-                        target = (peek(piece, n) * t.channels + k + channel) * t.columns + c
+                        target = (peek(piece, n) * t.channels + channel) * t.columns + c
                         prefetch(out, target + 2 * t.columns)
                         deliver(value, out, target, t.columns - c, out, 0, epilogue)
                     n += 1
@@ -339,11 +384,11 @@ def winograd_correlate(
     out: Floats,
     corners: Offsets,
     pieces: Offsets,
-    by_tile: Offsets,
     by_channel: Offsets,
     t: Tiling,
     peaks: Floats,
     scratch: Floats,
+    tables: Offsets,
     copies: int,
     queue: Offsets,
 ) -> None:
@@ -352,7 +397,8 @@ def winograd_correlate(
     `peaks` gets a row for the source, and then one for each panel of `dout`.
     """
     scratch, width = own(scratch, part, parts), t.panel_width
-    gradients, groups = scratch[HALF:], -(-t.columns // t.task_columns)
+    gradients, by_tile = scratch[staging_size(t) :], own(tables, part, parts)
+    groups = -(-t.columns // t.task_columns)
     sums = gradients[POINTS * t.output_plane :]
     inputs = sums[POINTS * t.filter_plane :]
     while True:
@@ -364,7 +410,7 @@ def winograd_correlate(
         for first in range(first_tile, last_tile, t.block):
             count = min(t.block, last_tile - first)
             how = Epilogue(False, 0, False, first > first_tile)
-            _spread_patches(source, corners, t, first, count, scratch, inputs, peaks)
+            _spread_patches(source, corners, t, first, count, scratch, inputs, by_tile, peaks)
             coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
             for left in range(first_column, min(first_column + t.task_columns, t.columns), width):
                 panel_peaks = peaks[(1 + left // width) * t.total :]
@@ -380,7 +426,7 @@ def winograd_correlate(
                                 patches = inputs[(plane + point) * t.input_plane :]
                                 multiply_into(Product(
                                     patches,
-                                    by_channel[: t.channels - k], by_tile[:count],
+                                    by_channel[: (t.channels - k) * t.layers], by_tile[:count],
                                     gradients[point * t.output_plane :], width,
                                     sums[point * t.filter_plane :], False,
                                     patches[t.input_plane :][: t.input_plane],

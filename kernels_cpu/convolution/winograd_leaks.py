@@ -12,7 +12,7 @@ import itertools
 
 import numpy as np
 
-from kernels_cpu.convolution.passes import Axis, Pass
+from kernels_cpu.convolution.passes import Axis, Pass, reach
 from kernels_cpu.convolution.winograd_tiling import Tiling, tile_corner
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, routine, share
 from kernels_cpu.runtime.simd import (
@@ -96,26 +96,29 @@ def find_leaks(
         down, across = divmod(phase, t.phases_across)
         has_taps = peek(probes, phase * size + 2) != 0
         for tile in range(first, first + count):
-            image, top, left = tile_corner(t, tile)
+            sample, z, top, left = tile_corner(t, tile)
             peak, doubtful = np.float64(peek(peaks, tile)), 0
             if peak != 0 and has_taps:
                 doubtful = _inside(t, top * t.step_y + down, left * t.step_x + across)
-            i, enough = phase * size, peak / RANGE
-            while doubtful and i < (phase + 1) * size and peak < _LARGEST:
-                y, x = top * t.stride_y + peek(probes, i), left * t.stride_x + peek(probes, i + 1)
-                if doubtful & peek(probes, i + 2) and 0 <= y < t.height and 0 <= x < t.width:
-                    pixel = (image * t.height + y) * t.width + x
-                    if _pixel_peak(source, pixel, t.channels, enough) >= enough:
-                        doubtful &= ~peek(probes, i + 2)
-                i += 3
+            front, enough = z * t.stride_z + t.front, peak / RANGE
+            for z in range(max(front, 0), min(front + t.layers, t.depth)):
+                i = phase * size
+                while doubtful and i < (phase + 1) * size and peak < _LARGEST:
+                    y = top * t.stride_y + peek(probes, i)
+                    x = left * t.stride_x + peek(probes, i + 1)
+                    if doubtful & peek(probes, i + 2) and 0 <= y < t.height and 0 <= x < t.width:
+                        pixel = ((sample * t.depth + z) * t.height + y) * t.width + x
+                        if _pixel_peak(source, pixel, t.channels, enough) >= enough:
+                            doubtful &= ~peek(probes, i + 2)
+                    i += 3
             leaks[phase * t.total + tile] = doubtful
 
 
 def output_masks(leaks: Array, job: Pass, t: Tiling) -> list[Array]:
     """The same leaks, as a flat mask of each phase's output pixels."""
     bits = np.unpackbits(leaks.astype("<u2").view(np.uint8), bitorder="little")
-    tiles = bits.reshape(-1, job.source[0], t.down, t.across, 4, 4)
-    phases = tiles.swapaxes(3, 4).reshape(len(tiles), -1, 4 * t.down, 4 * t.across)
+    tiles = bits.reshape(-1, job.samples, t.down, t.across, t.out_depth, 4, 4)
+    phases = tiles.transpose(0, 1, 4, 2, 5, 3, 6).reshape(len(tiles), -1, 4 * t.down, 4 * t.across)
     return [
         phase[:, : down.outputs, : across.outputs].astype(np.int32).ravel()
         for phase, (down, across) in zip(
@@ -125,11 +128,13 @@ def output_masks(leaks: Array, job: Pass, t: Tiling) -> list[Array]:
 
 
 def quotas_for(job: Pass) -> Array:
-    """For each tap: its two shifts, and how many large terms it needs. One image has as many."""
-    (down,), (across,) = job.down, job.across
-    quota = min(max(down.outputs * across.outputs // 6, 2), TERMS)
-    shifts = itertools.product(down.shifts, across.shifts)
-    return np.array([(y, x, quota) for y, x in shifts], np.int64).ravel()
+    """For each tap: its three shifts, and how many large terms it needs. One sample has as many."""
+    (deep,), (down,), (across,) = job.deep, job.down, job.across
+    quota = min(max(deep.outputs * down.outputs * across.outputs // 6, 2), TERMS)
+    shifts = itertools.product(deep.shifts, down.shifts, across.shifts)
+    # A layer that reads only padding has slots of zeros, into which nothing leaks.
+    rows = [(z, y, x, quota if reach(deep, z, job.depth) else 0) for z, y, x in shifts]
+    return np.array(rows, np.int64).ravel()
 
 
 @helper
@@ -163,22 +168,25 @@ def find_leaking_taps(
         enough = max(enough, _term_peak(peaks, t, tile) / TERM_RANGE)
     first, last = share(len(leaks), part, parts)
     for tap in range(first, last):
-        lacking, tile = peek(quotas, 3 * tap + 2) if enough > 0 else 0, 0
+        lacking, tile = peek(quotas, 4 * tap + 3) if enough > 0 else 0, 0
         while lacking > 0 and tile < t.total and enough < np.inf:
             for i in range(16 if _term_peak(peaks, t, tile) >= enough else 0):
-                image, top, left = tile_corner(t, tile)
+                sample, front, top, left = tile_corner(t, tile)
                 top, left = top + i // 4, left + i % 4
-                y = top * t.stride_y + peek(quotas, 3 * tap)
-                x = left * t.stride_x + peek(quotas, 3 * tap + 1)
+                z = front * t.stride_z + peek(quotas, 4 * tap)
+                y = top * t.stride_y + peek(quotas, 4 * tap + 1)
+                x = left * t.stride_x + peek(quotas, 4 * tap + 2)
                 if (
                     top < t.out_height
                     and left < t.out_width
+                    and 0 <= z < t.depth
                     and 0 <= y < t.height
                     and 0 <= x < t.width
                 ):
+                    image = sample * t.out_depth + front
                     output = (image * t.out_height + top) * t.out_width + left
                     wanted = enough / _pixel_peak(dout, output, t.columns, np.inf)
-                    pixel = (image * t.height + y) * t.width + x
+                    pixel = ((sample * t.depth + z) * t.height + y) * t.width + x
                     lacking -= _pixel_peak(source, pixel, t.channels, wanted) >= wanted
             tile += 1
         leaks[tap] = max(lacking, 0)

@@ -4,12 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernels_cpu.convolution.passes import locate_slice
 from kernels_cpu.runtime.kernel import helper
 
 
 class Tiling(NamedTuple):
     """Sizes count elements. A *plane* holds one point of a block, padded to stagger cache sets."""
 
+    depth: int
+    out_depth: int
+    stride_z: int
+    front: int  # the first source slice that output slice 0 reads
+    layers: int  # depth taps
+    slice_taps: int  # the taps in each
+    stack_slots: int
     height: int
     width: int
     channels: int
@@ -27,6 +35,7 @@ class Tiling(NamedTuple):
     across: int
     total: int
     block: int
+    slots: int  # at most, for a block
     chunk: int
     panel_width: int
     task_columns: int
@@ -39,8 +48,22 @@ class Tiling(NamedTuple):
 
 
 @helper
-def tile_corner(t: Tiling, tile: int) -> tuple[int, int, int]:
-    """The image, row and column of a tile's first output."""
-    line, across = divmod(np.uint64(tile), np.uint64(t.across))  # unsigned is faster
-    image, down = divmod(line, np.uint64(t.down))
-    return np.int64(image), np.int64(down) * 4, np.int64(across) * 4  # type: ignore[return-value]
+def stack_corner(t: Tiling, stack: int) -> tuple[int, int, int]:
+    """The sample, row and column of a stack's first output."""
+    line, across = divmod(np.uint64(stack), np.uint64(t.across))  # unsigned is faster
+    sample, down = divmod(line, np.uint64(t.down))
+    return np.int64(sample), np.int64(down) * 4, np.int64(across) * 4  # type: ignore[return-value]
+
+
+@helper
+def tile_corner(t: Tiling, tile: int) -> tuple[int, int, int, int]:
+    """The sample, slice, row and column of a tile's first output."""
+    stack, z = locate_slice(tile, t.out_depth)
+    sample, top, left = stack_corner(t, stack)
+    return sample, z, top, left
+
+
+@helper
+def first_slot(t: Tiling, tile: int) -> int:
+    stack, z = locate_slice(tile, t.out_depth)
+    return stack * t.stack_slots + z * t.stride_z

@@ -1,11 +1,10 @@
-"""Layers that resize, pad and regroup pixels."""
+"""Layers that resize and regroup pixels."""
 
-from typing import Any
-
-from imperative.core.arguments import Ints, integers
+from imperative.core.arguments import Ints
 from imperative.nn import functional as F
 from imperative.nn.functional.vision import Factors
 from imperative.nn.layer.function import FunctionLayer
+from imperative.nn.layer.padding import Pad1D, Pad2D, ZeroPad2D  # noqa: F401 - as pickles name them
 
 
 class Upsample(FunctionLayer, function=F.interpolate):
@@ -55,63 +54,6 @@ class UpsamplingNearest2D(Upsample):
         name: str | None = None,
     ) -> None:
         super().__init__(size, scale_factor, "nearest", False, data_format=data_format)
-
-
-class _Padding(FunctionLayer, function=F.pad):
-    _sides: int
-
-    def __init__(self, padding: Ints, **settings: Any) -> None:
-        super().__init__(pad=self._for_each_side(padding), **settings)
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"pad": self._for_each_side(self.pad)}
-
-    def _for_each_side(self, padding: Ints) -> list[int]:
-        amounts, sides = integers(padding, "padding"), self._sides
-        if len(amounts) not in (1, sides):
-            raise ValueError(
-                f"{type(self).__name__}: padding must be 1 or {sides} integers, got {padding}"
-            )
-        return list(amounts) * (sides // len(amounts))
-
-
-class Pad1D(_Padding):
-    """`functional.pad` of sequences, by [before, after], or by one number on each side."""
-
-    _sides = 2
-
-    def __init__(
-        self,
-        padding: Ints,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCL",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(padding, mode=mode, value=value, data_format=data_format)
-
-
-class Pad2D(_Padding):
-    """`functional.pad` of images, by [left, right, top, bottom], or by one number on each side."""
-
-    _sides = 4
-
-    def __init__(
-        self,
-        padding: Ints,
-        mode: str = "constant",
-        value: float = 0.0,
-        data_format: str = "NCHW",
-        name: str | None = None,
-    ) -> None:
-        super().__init__(padding, mode=mode, value=value, data_format=data_format)
-
-
-class ZeroPad2D(Pad2D):
-    """`Pad2D` with zeros."""
-
-    def __init__(self, padding: Ints, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(padding, data_format=data_format)
 
 
 class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
