@@ -7,6 +7,8 @@ import inspect
 import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
+from scipy.linalg import expm
+from scipy.linalg.lapack import zgeqrf, zungqr
 from support.api_table import flattened, real_parts
 
 import imperative as paddle
@@ -18,7 +20,6 @@ FUNCTIONS = {
     for name in module.__all__
     if inspect.isfunction(function := getattr(module, name)) and not name.endswith("_")
     if inspect.unwrap(function).__module__.startswith(("imperative.ops", "imperative.nn.func"))
-    if name != "to_dlpack"  # NumPy makes the capsules, and has no bfloat16
     if not prefix or function is not getattr(paddle, name, None)
 }
 INDEX, MASK = np.array([2, 0, 2]), np.eye(3, dtype=bool)
@@ -35,7 +36,14 @@ CALLS = [
     [[(3, 3), (3, 3)]],
 ]
 MOST_CALLS = 3
+NO_INPUTS = {"name", "output", "rowvar"}  # parameters that the calls must not reach
 DRAWS = {"log_normal", "normal", "rand_like", "randn_like"}  # whose complex values are their own
+# These need special matrices, or have several right answers. They are in `test_linalg_edges.py`, or
+# in `test_factors_of_complex_matrices` below.
+FACTORIZATIONS = {
+    *["cholesky", "eig", "eigh", "eigvalsh", "lu", "svd"],
+    *["lstsq", "ormqr", "pca_lowrank", "svd_lowrank"],
+}
 ALWAYS_FLOAT32 = {"histogram_bin_edges", "histogramdd"}
 
 
@@ -57,13 +65,18 @@ REFERENCES = {
     "baddbmm": lambda c, a, b: c + a @ b,
     "bilinear": lambda a, b, weight: np.einsum("...i,oij,...j->...o", a, weight, b),
     "bmm": np.matmul,
+    "cholesky_inverse": lambda z: np.linalg.inv(np.tril(z) @ np.tril(z).conj().mT),
+    "cholesky_solve": lambda b, z: np.linalg.solve(np.tril(z) @ np.tril(z).conj().mT, b),
     "cross": lambda a, b: np.cross(a, b, axis=a.shape.index(3)),
     "cumulative_trapezoid": cumulative_trapezoid,
     "dot": lambda a, b: (a * b).sum(-1),
     "equal_all": np.array_equal,
     "glu": lambda z, axis=-1: np.split(z, 2, axis)[0] * sigmoid(np.split(z, 2, axis)[1]),
+    "householder_product": lambda z, tau: zungqr(z, tau)[0],
+    "inverse": np.linalg.inv,
     "linear": lambda z, weight, bias=0: z @ weight + bias,
     "masked_fill": lambda z, mask, value: np.where(mask, value, z),
+    "matrix_exp": expm,
     "mm": np.matmul,
     "mv": np.matmul,
     "nonzero": np.argwhere,
@@ -74,10 +87,12 @@ REFERENCES = {
     "sgn": np.sign,
     "sigmoid": sigmoid,
     "silu": lambda z: z * sigmoid(z),
+    "slogdet": lambda z: np.stack(np.linalg.slogdet(z)),
     "stanh": lambda z, a=0.67, b=1.7159: b * np.tanh(a * z),
     "swiglu": lambda z, w: z * sigmoid(z) * w,
     "swish": lambda z: z * sigmoid(z),
     "tanhshrink": lambda z: z - np.tanh(z),
+    "triangular_solve": lambda z, b: np.linalg.solve(np.triu(z), b),
     "triplet_margin_loss": triplet_loss,
     "triplet_margin_with_distance_loss": triplet_loss,
     "unique_consecutive": np.ravel,  # no two are equal
@@ -124,7 +139,7 @@ def working_calls(function):
     """The first few that it takes in float32."""
     names = list(inspect.signature(function).parameters)
     found = []
-    for call in [call for call in CALLS if {"name", "output"}.isdisjoint(names[: len(call)])]:
+    for call in [call for call in CALLS if NO_INPUTS.isdisjoint(names[: len(call)])]:
         with contextlib.suppress(Exception):
             results(function, arrays_for(call, is_complex=False), "float32")
             found.append(call)
@@ -191,11 +206,13 @@ def has_the_right_gradient(function, arguments):
     return claimed == pytest.approx(float(loss(1e-6)[0] - loss(-1e-6)[0]) / 2e-6, 1e-5, 1e-6)
 
 
-every_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+def every_function(but):
+    kept = {name: each for name, each in FUNCTIONS.items() if each.__name__ not in but}
+    return pytest.mark.parametrize("function", kept.values(), ids=kept)
 
 
 @pytest.mark.exhaustive  # its calls in real numbers compile many kernels
-@every_function
+@every_function(but=FACTORIZATIONS)
 def test_complex_numbers_give_numpys_values_or_a_type_error(function):
     for call in working_calls(function):
         arguments = arrays_for(call, is_complex=True)
@@ -210,7 +227,9 @@ def test_complex_numbers_give_numpys_values_or_a_type_error(function):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.01), ("bfloat16", 0.08)])
-@every_function
+@every_function(
+    but={"to_dlpack", "lstsq", "pca_lowrank"}
+)  # no bfloat16; ranks that rounding decides
 def test_half_precision_gives_nearly_what_float32_does(function, dtype, tolerance):
     for call in working_calls(function):
         arguments = arrays_for(call, is_complex=False)
@@ -220,6 +239,18 @@ def test_half_precision_gives_nearly_what_float32_does(function, dtype, toleranc
             assert got.dtype.name == (dtype if follows else want.dtype.name), call
             allowed = tolerance * np.abs(want[np.isfinite(want)] * 1.0).max(initial=1)
             np.testing.assert_allclose(got.astype(want.dtype) * 1.0, want * 1.0, 0, allowed)
+
+
+@pytest.mark.exhaustive
+def test_factors_of_complex_matrices():
+    a, b = arrays_for([(4, 3), (4, 2)], is_complex=True)
+    z, w, linalg = paddle.to_tensor(a), paddle.to_tensor(b), paddle.linalg
+    assert agree([linalg.lstsq(z, w)[0].numpy()], [np.linalg.lstsq(a, b)[0]])
+    packed, tau, *_ = zgeqrf(a)
+    q = linalg.ormqr(paddle.to_tensor(packed), paddle.to_tensor(tau), paddle.to_tensor(b[:3]))
+    assert agree([q.numpy()], [np.linalg.qr(a)[0] @ b[:3]])
+    for (u, s, v), want in (linalg.svd_lowrank(z), a), (linalg.pca_lowrank(z), a - a.mean(0)):
+        assert agree([(u * s @ v.conj().T).numpy()], [want])
 
 
 def test_the_sweep_reaches_most_functions():
