@@ -13,6 +13,8 @@ FLAGS: dict[str, Any] = {
     "FLAGS_cudnn_deterministic": False,
     # On the CPU, let float32 convolutions use an algorithm that is faster and rounds more.
     "FLAGS_use_winograd": convolution.allows_winograd(),
+    # Slices and transposes are views. It cannot be turned off.
+    "FLAGS_use_stride_kernel": True,
 }
 
 
@@ -23,6 +25,7 @@ def set_flags(flags: Mapping[str, Any]) -> None:
         name: type(FLAGS[one_of(name, "a flag", FLAGS)])(integer(value, name, minimum=0))
         for name, value in flags.items()
     }
+    one_of(checked.get("FLAGS_use_stride_kernel", True), "FLAGS_use_stride_kernel", [True])
     FLAGS.update(checked)
     if "FLAGS_use_winograd" in checked:
         convolution.allow_winograd(FLAGS["FLAGS_use_winograd"])

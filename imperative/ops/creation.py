@@ -1,6 +1,7 @@
 """Making tensors."""
 
 import functools
+import inspect
 import math
 from typing import Any, cast
 
@@ -82,8 +83,9 @@ class Constant(Op):
 def placeable(function: Function) -> Function:
     """Give a function that makes a tensor the keywords `device`, `requires_grad` and `size`.
 
-    It also takes `pin_memory`, which bears only on speed.
+    It also takes `pin_memory`, which bears only on speed, and `zeros(2, 3)` for `zeros([2, 3])`.
     """
+    takes_sizes = list(inspect.signature(function).parameters)[:2] == ["shape", "dtype"]
 
     @also_spelled(size="shape")
     @functools.wraps(function)
@@ -91,6 +93,8 @@ def placeable(function: Function) -> Function:
         *args: Any, device: places.PlaceLike = None, requires_grad: bool = False, **kwargs: Any
     ) -> Any:
         kwargs.pop("pin_memory", None)
+        if takes_sizes and len(args) > 1 and isinstance(args[1], int | np.integer | Dim | Tensor):
+            args = (args,)
         if device is None:
             result = function(*args, **kwargs)
         else:

@@ -23,9 +23,12 @@ from imperative.ops.solving import (
     matrix_size,
     mirrored,
     over_adjoint,
+    shorter,
     solve,
     triangular_solve,
 )
+
+__all__ = ["eigvalsh"]
 
 Grads = list[Tensor | None]
 
@@ -75,7 +78,7 @@ class SingularValues(Lapack):
 
     def infer(x: Spec, *, full: bool = False) -> tuple[Spec, ...]:
         *batch, rows, columns = expect_matrices(x).shape
-        count = min(rows, columns)
+        count = shorter(rows, columns)
         vectors = (Spec((*batch, n, n if full else count), x.dtype) for n in (rows, columns))
         return Spec((*batch, count), dtypes.real_of(x.dtype)), *vectors
 
@@ -139,12 +142,12 @@ class Qr(Lapack):
 
     def infer(x: Spec, *, full: bool) -> tuple[Spec, ...]:
         *batch, rows, columns = expect_matrices(x).shape
-        inner = rows if full else min(rows, columns)
+        inner = rows if full else shorter(rows, columns)
         return Spec((*batch, rows, inner), x.dtype), Spec((*batch, inner, columns), x.dtype)
 
     def grad_x(dq: Tensor, dr: Tensor, q: Tensor, r: Tensor) -> Tensor:
         """The first k columns decide q. Any others are just multiplied by qᴴ."""
-        k = min(shape_of(r)[-2:])
+        k = shorter(*shape_of(r)[-2:])
         (q, dq), square, dbeside = _leading(q, dq, k), r[..., :k, :k], dr[..., :k, k:]
         dq = dq + q @ (r[..., :k, k:] @ adjoint(dbeside))
         middle = mirrored(square @ adjoint(dr[..., :k, :k].triu()) - adjoint(dq) @ q)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from imperative.core.arguments import integer
 from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.views import as_root
 from imperative.ops.arithmetic import Operand, promoted_dtype
 from imperative.ops.creation import in_dtype_of, on_device_of, zeros
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import where
 from imperative.ops.manipulation import moveaxis
-from imperative.ops.rearranging import diag, diagonal, diagonal_positions, matrices_of
+from imperative.ops.rearranging import diag, diagonal_view
 from imperative.ops.shapes import at_least
 
 __all__ = [
@@ -23,15 +24,14 @@ def trace(
 ) -> Tensor:
     """The sum of `diagonal`. Integers of under 32 bits add up as int64."""
     dtype = dtype_of(x)
-    return diagonal(x, offset, axis1, axis2).sum(-1, dtype if dtype.itemsize >= 4 else None)
+    return diagonal_view(x, offset, axis1, axis2).sum(-1, dtype if dtype.itemsize >= 4 else None)
 
 
 def diagonal_scatter(
     x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
     """A copy of `x` with `y` written where `diagonal` reads."""
-    matrices = matrices_of(out := x.clone(), axis1, axis2)
-    matrices[(..., *diagonal_positions(matrices, offset))] = y
+    diagonal_view(out := x.clone(), offset, axis1, axis2)[...] = y
     return out
 
 
@@ -72,8 +72,9 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     *batch, length = shape_of(input)
     size = length + abs(integer(offset, "offset"))
     with on_device_of(input):
-        blank = zeros([*batch, size, size], dtype_of(input))
-    return diagonal_scatter(moveaxis(blank, [-2, -1], [dim1, dim2]), input, offset, dim1, dim2)
+        out = zeros([*batch, size, size], dtype_of(input))
+    diagonal_view(out, offset, -2, -1)[...] = input
+    return as_root(moveaxis(out, [-2, -1], [dim1, dim2]))
 
 
 def diagflat(x: Tensor, offset: int = 0, name: str | None = None) -> Tensor:

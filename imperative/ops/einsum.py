@@ -15,7 +15,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import promoted_dtype
 from imperative.ops.linalg import Matmul, inner_product
 from imperative.ops.manipulation import broadcast, permute, with_shape
-from imperative.ops.rearranging import diagonal
+from imperative.ops.rearranging import diagonal_view
 
 __all__ = ["einsum"]
 
@@ -85,7 +85,7 @@ def _without_repeats(x: Tensor, labels: list[Label]) -> _Term:
         if label in labels[first + 1 :]:
             second = labels.index(label, first + 1)
             rest = [each for i, each in enumerate(labels) if i not in (first, second)]
-            return _without_repeats(diagonal(x, 0, first, second), [*rest, label])
+            return _without_repeats(diagonal_view(x, 0, first, second), [*rest, label])
     return _Term(x, labels)
 
 

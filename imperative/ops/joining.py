@@ -129,7 +129,7 @@ def _sections(x: Tensor, num_or_sections: Ints, axis: int) -> tuple[int, Shape]:
         given = integers(num_or_sections, "a section", minimum=-1)
         rest = shape[axis] - sum(given) - 1
         sizes = [rest if size == -1 else size for size in given]
-        is_valid = given.count(-1) <= 1 and min(sizes, default=0) >= 0
+        is_valid = given.count(-1) <= 1 and all(size >= 0 for size in sizes)
     else:
         count = integer(num_or_sections, "the number of parts", minimum=1)
         sizes, is_valid = [shape[axis] // count] * count, True

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of, takes_dim
+from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
+from imperative.core.op import Op, Spec, common_dtype, expect_shape
+from imperative.core.schema import Rank2Up
 from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.creation import arange, full, on_device_of
+from imperative.core.views import ViewOp
+from imperative.ops.creation import arange, full, on_device_of, zeros
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import index_select, indices_along, narrow, subscripts, where
 from imperative.ops.joining import concat
@@ -102,31 +107,66 @@ def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     return where(_diagonal_numbers(x) <= integer(diagonal, "diagonal"), x, False)
 
 
-def matrices_of(x: Tensor, axis1: int, axis2: int) -> Tensor:
-    """A view with these two axes last."""
-    rank = len(shape_of(x))
-    pair = axis_of(axis1, rank, "axis1"), axis_of(axis2, rank, "axis2")
+class Diagonal(ViewOp):
+    """Of the square matrices in the last two axes."""
+
+    def infer(x: Rank2Up) -> Spec:
+        if x.shape[-1] != x.shape[-2]:
+            raise op_error(ValueError, f"needs square matrices, got {x}")
+        return Spec(x.shape[:-1], x.dtype)
+
+    def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
+        return apply(ReplaceDiagonal, zeros(*x_spec), dout)
+
+    def decompose(x: Tensor) -> Tensor:
+        steps = coordinates(x, shape_of(x)[-1], 0, 1)
+        return x[..., steps, steps]
+
+    def write_back(parent: Spec) -> Any:
+        return ReplaceDiagonal, True, {}
+
+
+class ReplaceDiagonal(Op):
+    """A copy of x, with value in place of its diagonal."""
+
+    moves_data = True
+
+    def infer(x: Rank2Up, value: Spec) -> Spec:
+        expect_shape(value, "value", Diagonal.infer(x).shape)
+        return Spec(x.shape, common_dtype(x, value))
+
+    def grad_x(dout: Tensor) -> Tensor:
+        return where(_diagonal_numbers(dout) == 0, False, dout)
+
+    def grad_value(dout: Tensor) -> Tensor:
+        return apply(Diagonal, dout)
+
+    def decompose(x: Tensor, value: Tensor) -> Tensor:
+        return where(_diagonal_numbers(x) == 0, value.unsqueeze(-1), x)
+
+
+def diagonal_view(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    shape, offset = shape_of(x), integer(offset, "offset")
+    pair = axis_of(axis1, len(shape), "axis1"), axis_of(axis2, len(shape), "axis2")
     if pair[0] == pair[1]:
         raise op_error(
             ValueError, f"needs two different axes of {x.shape}, got {axis1} and {axis2}"
         )
-    return permute(x, (*(i for i in range(rank) if i not in pair), *pair))
-
-
-def diagonal_positions(matrices: Tensor, offset: int) -> tuple[Tensor, Tensor]:
-    """The rows and the columns of a diagonal."""
-    (rows, columns), offset = shape_of(matrices)[-2:], integer(offset, "offset")
+    matrices = permute(x, (*(i for i in range(x.ndim) if i not in pair), *pair))
     top, left = max(-offset, 0), max(offset, 0)
-    steps = coordinates(matrices, maximum(-maximum(top - rows, left - columns), 0), 0, 1)
-    return steps + top, steps + left
+    size = maximum(-maximum(top - shape[pair[0]], left - shape[pair[1]]), 0)
+    return apply(Diagonal, matrices[..., top : top + size, left : left + size])
 
 
 def diagonal(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
-    """A copy of the diagonal of two axes, as a new last one. `diagonal_scatter` writes to it."""
-    matrices = matrices_of(x, axis1, axis2)
-    return matrices[(..., *diagonal_positions(matrices, offset))]
+    """The diagonal of two axes, as a new last one.
+
+    It is a copy, but under `imperative run` a view, as in Paddle.
+    """
+    view = diagonal_view(x, offset, axis1, axis2)
+    return view if modes.follows_paddle else view.clone()
 
 
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
@@ -134,11 +174,11 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None 
     if len(shape_of(x)) not in (1, 2):
         raise op_error(ValueError, f"needs a vector or a matrix, got {x.shape}")
     if x.ndim == 2:
-        return diagonal(x, offset)
+        return diagonal_view(x, offset).clone()
     size = shape_of(x)[0] + abs(integer(offset, "offset"))
     with on_device_of(x):
         out = full([size, size], padding_value, dtype_of(x))
-    out[diagonal_positions(out, offset)] = x
+    diagonal_view(out, offset)[...] = x
     return out
 
 

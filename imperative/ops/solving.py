@@ -11,6 +11,7 @@ from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, Wanted, broadcast_shape, common_float
 from imperative.core.schema import Size
+from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import promote
 from imperative.ops.creation import eye, on_device_of, zeros
@@ -53,6 +54,11 @@ def matrix_size(x: Tensor, is_square: bool = False) -> tuple[int, int]:
     """The numbers of rows and columns, for a function that needs them before any op checks `x`."""
     checked = (expect_square if is_square else expect_matrices)(Spec(shape_of(x), dtype_of(x)))
     return checked.shape[-2], checked.shape[-1]
+
+
+def shorter(rows: int, columns: int) -> int:
+    """`min`, for sizes that may be symbolic."""
+    return -maximum(-rows, -columns)  # type: ignore[no-any-return]
 
 
 class Lapack(Op, abstract=True):
@@ -126,7 +132,7 @@ class PivotOrder(Lapack):
 def _order(factors: Tensor, pivots: Tensor) -> Tensor:
     """As a column."""
     rows, columns = matrix_size(factors)
-    if shape_of(pivots) != (expected := (*shape_of(factors)[:-2], min(rows, columns))):
+    if shape_of(pivots) != (expected := (*shape_of(factors)[:-2], shorter(rows, columns))):
         raise op_error(
             ValueError, f"pivots for {factors.shape} must be {list(expected)}, got {pivots.shape}"
         )
@@ -143,7 +149,11 @@ class Lu(Lapack):
 
     def infer(x: Spec) -> tuple[Spec, ...]:
         *batch, rows, columns = expect_matrices(x).shape
-        return x, Spec((*batch, min(rows, columns)), dtypes.INT32), Spec((*batch,), dtypes.INT32)
+        return (
+            x,
+            Spec((*batch, shorter(rows, columns)), dtypes.INT32),
+            Spec((*batch,), dtypes.INT32),
+        )
 
     def grad_x(dout: Tensor, out: Tensor, pivots: Tensor) -> Tensor:
         """What lies beside or below the leading square is a triangular solve with its factors."""
@@ -248,7 +258,7 @@ def lu_unpack(
         is_source = coordinates(x, rows, x.ndim - 2, x.ndim) == matrix_transpose(order)
         swaps = is_source.astype(dtype_of(x))
     if unpack_ludata:
-        k = min(rows, columns)
+        k = shorter(rows, columns)
         lower, upper = x[..., :k].tril(-1) + identity(x, rows, k), x[..., :k, :].triu()
     return swaps, lower, upper
 

@@ -5,6 +5,7 @@ import pytest
 from support.helpers import assert_close
 
 import imperative as paddle
+from imperative.core.modes import modes
 from imperative.ops.diagonals import fill_diagonal
 
 
@@ -15,6 +16,7 @@ def ints(*values):
 @pytest.mark.parametrize(
     ("call", "error", "clue"),
     [
+        (lambda x: paddle.set_flags({"FLAGS_use_stride_kernel": 0}), ValueError, "got False"),
         (lambda x: paddle.narrow(x, 1, 2, 3), IndexError, "3 entries from 2 do not fit axis 1"),
         (lambda x: paddle.crop(x, [2]), ValueError, "an entry for each axis"),
         (lambda x: paddle.crop(x, [2, 4], [0, 1]), IndexError, "crop: 4 entries from 1"),
@@ -76,6 +78,23 @@ def test_bad_input_is_refused(call, error, clue):
 def test_a_write_to_a_view_reaches_its_base(view):
     view(x := paddle.zeros([3, 4])).fill_(1)
     assert x[0, 0] == 1
+
+
+def test_under_run_a_diagonal_is_a_view(device, monkeypatch):
+    def scaled(x):
+        (out := x * x).diagonal(1, 2, 0).scale_(3)
+        return out
+
+    x = paddle.ones([3, 1, 2], requires_grad=True)
+    assert scaled(x).sum() == 6
+    monkeypatch.setattr(modes, "follows_paddle", True)
+    assert scaled(x)[:, 0].tolist() == [[1, 1], [3, 1], [1, 3]]
+    assert paddle.grad(scaled(x), x)[0][:, 0].tolist() == [[2, 2], [6, 2], [2, 6]]
+
+
+def test_under_run_scalars_can_be_joined(monkeypatch):
+    monkeypatch.setattr(modes, "follows_paddle", True)
+    assert paddle.concat([paddle.to_tensor(1), ints(2, 3)]).tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("shape", [(7, 3), (2, 4), (3, 3, 3)])

@@ -82,6 +82,7 @@ _CREATION = [
         lambda x: paddle.ones_like(x, requires_grad=True).stop_gradient,
         [np.ones(1)],
     ),
+    call("ones-sizes", [], 2, 1, 3, dtype="int32"),
     call("range", [], 4),
     call("range-fractions", [], 1, 2, 0.25),
     call("range-down", [], 5, -1, -2, "int64"),

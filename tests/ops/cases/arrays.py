@@ -1,13 +1,19 @@
-"""Shapes, indexing, creation and products. All but `bitcast` are composed of other rows' ops."""
+"""Shapes, indexing, creation and products. Most are composed of other rows' ops."""
 
 import itertools
 
 import numpy as np
-from support.case import IntegerCase, labels, step
+from support.case import Case, IntegerCase, labels, step
 
 import imperative as paddle
 
 CASES = [
+    Case(
+        "diagonal_scatter",
+        lambda x, y: paddle.diagonal_scatter(x, y, -1),
+        lambda x, y: np.where(np.eye(4, 3, -1), y, x),
+        [(4, 3), (3,)],
+    ),
     step(
         "bitcast",
         lambda x: paddle.view(x.T, "int16"),

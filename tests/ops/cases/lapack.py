@@ -108,5 +108,6 @@ CASES = [
 ]
 
 INTEGER_CASES = [
-    IntegerCase("cholesky", lambda x, y: paddle.cholesky(y[0].clip(1).diag()), rounds=True)
+    IntegerCase("eigvalsh", lambda x, y: paddle.eigvalsh(y), rounds=True),
+    IntegerCase("cholesky", lambda x, y: paddle.cholesky(y[0].clip(1).diag()), rounds=True),
 ]
