@@ -151,7 +151,8 @@ def lu(x: Array) -> tuple[Array, Array, Array]:
     """Both factors in one matrix; the row swaps and the first zero pivot, counted from 1."""
     from scipy.linalg import get_lapack_funcs
 
-    (getrf,), batch = get_lapack_funcs(["getrf"], [x]), x.shape[:-2]
+    getrf: Any = get_lapack_funcs("getrf", [x])
+    batch = x.shape[:-2]
     factors, infos = np.empty(x.shape, x.dtype), np.zeros(batch, np.int32)
     pivots = np.zeros((*batch, min(x.shape[-2:])), np.int32)
     for i in np.ndindex(batch) if x.size else ():

@@ -140,6 +140,12 @@ def test_distances_far_from_the_origin_and_between_equal_points(mode):
     assert_close(paddle.grad(distances, x)[0], np.array([[-1.2, -1.6], [1.2, 1.6]]))
 
 
+def test_a_view_as_another_dtype_keeps_the_bits_of_halves_and_complex_numbers():
+    assert paddle.ones([1], "float16").view("int16").tolist() == [0x3C00]
+    assert paddle.to_tensor([0x3F80], "int16").view("bfloat16").item() == 1
+    assert paddle.to_tensor([1 + 2j]).view("float32").tolist() == [1, 2]
+
+
 def test_whole_powers_of_logspace_are_not_rounded_down():
     assert paddle.logspace(0, 12, 13, dtype="int64").tolist() == [10**n for n in range(13)]
 
@@ -148,4 +154,4 @@ def test_results_stay_on_the_device_of_their_input(device):
     x = paddle.ones([3, 3], device="cpu")
     results = paddle.pdist(x), paddle.diag_embed(x), paddle.unfold(x, 0, 2, 1), paddle.rank(x)
     assert {str(each.place) for each in results} == {"Place(cpu)"}
-    assert str(paddle.zeros_like(x, device=device).place) == f"Place({device})"
+    assert str(paddle.zeros_like(x, device=str(device)).place) == f"Place({device})"
