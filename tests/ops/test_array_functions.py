@@ -16,7 +16,7 @@ def ints(*values):
 @pytest.mark.parametrize(
     ("call", "error", "clue"),
     [
-        (lambda x: paddle.set_flags({"FLAGS_use_stride_kernel": 0}), ValueError, "got False"),
+        (lambda x: paddle.set_flags({"FLAGS_use_stride_kernel": False}), ValueError, "got False"),
         (lambda x: paddle.narrow(x, 1, 2, 3), IndexError, "3 entries from 2 do not fit axis 1"),
         (lambda x: paddle.crop(x, [2]), ValueError, "an entry for each axis"),
         (lambda x: paddle.crop(x, [2, 4], [0, 1]), IndexError, "crop: 4 entries from 1"),
