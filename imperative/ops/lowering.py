@@ -7,6 +7,8 @@ A *lowering* puts other ops in an op's place, before any program or gradient gra
 
 from typing import Any
 
+import numpy as np
+
 from imperative.core import dispatch
 from imperative.core.dispatch import Inputs, Lowering, apply, apply_all
 from imperative.core.dtypes import BOOL, FLOAT32, NumpyDType, is_floating, is_half, real_of
@@ -30,6 +32,7 @@ from imperative.ops import (
 from imperative.ops.complex import Modulus, as_complex, as_real, complex, is_complex, real, sgn
 from imperative.ops.manipulation import Cast, Copy
 from imperative.ops.optimizers import _SCALARS, Update
+from imperative.ops.random import Uniform
 from imperative.ops.transfer import Transfer
 from kernels_cpu.dtypes import COMPLEX, HALVES
 
@@ -80,7 +83,15 @@ def _in_float32(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tup
     return tuple([apply(Cast, x, dtype=dtype) if rounds else x for x, rounds in pairs])
 
 
+def _uniform(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
+    """Rounding must not take a draw up to the bound that it excludes."""
+    high, low = np.array([attributes["high"], attributes["low"]], attributes["dtype"])
+    return (_in_float32(op, inputs, attributes)[0].minimum(float(np.nextafter(high, low))),)
+
+
 def _for_half(op: type[Op]) -> Lowering | None:
+    if op is Uniform:
+        return _uniform
     return None if op.moves_data or op.is_opaque else _in_float32
 
 

@@ -48,6 +48,11 @@ def test_creation(dtype):
         assert (made[0].dtype, made[0].tolist()) == (dtype, made[1].astype(dtype).tolist()), name
 
 
+def test_a_uniform_draw_stays_under_its_bound(dtype):
+    assert paddle.rand([20000], dtype).max() < 1
+    assert paddle.bernoulli(paddle.ones([20000], dtype)).all()
+
+
 def test_promotion(dtype):
     x = paddle.ones([2], dtype)
     for other in 2.5, 2, paddle.ones([2], "int64"), paddle.to_tensor(1.0):
