@@ -79,7 +79,8 @@ def test_a_kernel_gives_what_its_decomposition_does(table):
         for arrays, attributes, results in table[1][op]:
             parts = dispatch.decomposed(op, tensors(arrays), attributes)
             for got, want in zip(results, parts, strict=True):
-                assert_close(got, want, 1e-10)
+                for part in np.real, np.imag:
+                    assert_close(part(got), part(np.asarray(want)), 1e-10)
 
 
 def test_an_elementwise_op_does_not_look_at_positions(table):
