@@ -2,15 +2,16 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager as signature_safe_contextmanager
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import imperative
-from imperative.core import dtypes
+from imperative.core import devices, dtypes
 from imperative.core.dtypes import DTypeLike
-from imperative.core.modes import no_grad
+from imperative.core.flags import get_flags, set_flags
+from imperative.core.modes import building, no_grad
 from imperative.core.names import unique_name
 from imperative.core.place import (
     CPUPlace,
@@ -70,7 +71,9 @@ __all__ = [
     "default_startup_program",
     "dygraph_only",
     "get_cuda_device_count",
+    "get_flags",
     "global_scope",
+    "guard",
     "in_dygraph_mode",
     "in_dynamic_mode",
     "in_dynamic_or_pir_mode",
@@ -82,6 +85,7 @@ __all__ = [
     "program_guard",
     "scope_guard",
     "seed",
+    "set_flags",
     "signature_safe_contextmanager",
     "use_pir_api",
 ]
@@ -110,6 +114,13 @@ in_dynamic_or_pir_mode = use_pir_api
 
 def in_pir_mode() -> bool:
     return not in_dynamic_mode()
+
+
+@signature_safe_contextmanager
+def guard(place: Place | None = None) -> Iterator[None]:
+    """`base.dygraph.guard`: run eagerly for a while."""
+    with building(None), devices.on(resolve(place)):
+        yield
 
 
 def _current_expected_place() -> Place:

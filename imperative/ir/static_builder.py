@@ -251,7 +251,10 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     for program in programs:
         if not isinstance(program, Program):
             raise TypeError(f"program_guard needs Programs, got {type(program).__name__}")
-    with changed(modes, "programs", programs), building(StaticBuilder(*programs)):
+    # In Paddle it only names the programs, so a script that has chosen eager mode stays in it.
+    stays_eager = modes.follows_paddle and modes.chose_eager and modes.builder is None
+    builder = None if stays_eager else StaticBuilder(*programs)
+    with changed(modes, "programs", programs), building(builder):
         yield
 
 

@@ -112,3 +112,20 @@ def test_resizing_to_one_pixel_takes_the_first():
 def test_fluids_soft_relu_which_paddlegan_imports():
     x = paddle.to_tensor([0.0, 9.0])
     assert_close(paddle.fluid.layers.nn.soft_relu(x, 2), np.log1p(np.exp([0, 2])))
+
+
+def test_a_sublayers_own_eval_is_not_called():
+    class Exporting(nn.Layer):
+        def eval(self):
+            self.register_buffer("folded", paddle.ones([1]))
+
+    model = nn.Sequential(Exporting())
+    with as_paddle():
+        assert (model.eval().state_dict(), model[0].training) == ({}, False)
+    assert list(model.eval().state_dict()) == ["0.folded"]
+
+
+def test_program_guard_leaves_eager_mode_on_once_it_is_chosen(fresh_programs):
+    paddle.disable_static()
+    with as_paddle(), paddle.static.program_guard(paddle.static.Program()):
+        assert paddle.ones([1]).item() == 1

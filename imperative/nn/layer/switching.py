@@ -1,7 +1,8 @@
 """Switching between training and evaluation, through the layers' own `train` and `eval`.
 
 Paddle never calls a sublayer's, so scripts also use those names for whole loops. A method counts as
-a switch only if it needs no argument but a `mode`, and its other options are flags.
+a switch only if it needs no argument but a `mode`, and its other options are flags. Where we follow
+Paddle, none is called: in its suites, a sublayer's `eval` may rebuild the layer for export.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from imperative.core.arguments import Function
+from imperative.core.modes import modes
 
 # The ids of the layers that are being switched: an override may call the other one, or its owner's.
 _under_way: ContextVar[frozenset[int]] = ContextVar("under_way", default=frozenset())
@@ -80,7 +82,7 @@ def _descend(root: Any, training: bool) -> None:
         for child in layer._sub_layers.values():  # noqa: SLF001
             if child is not None and id(child) not in seen:
                 seen.add(id(child))
-                if switch := _own_switch(child, training):
+                if not modes.follows_paddle and (switch := _own_switch(child, training)):
                     switches.append((child, switch))
                 else:
                     waiting.append(child)
@@ -102,7 +104,7 @@ def switch(layer: Any, training: bool) -> None:
 def evaluate(layer: Any) -> None:
     """`Layer`'s own `eval`. As in PyTorch, it goes through an override of `train(mode)`."""
     is_called_by_override = id(layer) in _under_way.get() or _override(layer, "eval")
-    (set_mode if is_called_by_override else switch)(layer, False)
+    (set_mode if is_called_by_override or modes.follows_paddle else switch)(layer, False)
 
 
 @contextlib.contextmanager
