@@ -32,7 +32,7 @@ VarDesc = SimpleNamespace(
         FP16="float16",  # scripts compare with it
         FP32=dtypes.float32,
         FP64=dtypes.float64,
-        **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if not is_floating(dtype.dtype)},
+        **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind in "biu"},
     )
 )
 

@@ -34,7 +34,7 @@ def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = N
 
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
     """Refill it with numbers whose logarithms are normal, with this mean and deviation."""
-    return _refilled(x, lambda *form: _normal(*form, mean, std).exp())
+    return _refilled(x, lambda shape, dtype: _normal(shape, dtype, mean, std).exp())
 
 
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:

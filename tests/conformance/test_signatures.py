@@ -13,36 +13,36 @@ DIFFERENT = {
     "It means channels first, as Paddle's default does": [
         "nn.BatchNorm3D(data_format)",
         "nn.Conv1D(data_format)",
-        "nn.Conv1d(data_format)",
+        "nn.Conv3D(data_format)",
+        "nn.Conv3DTranspose(data_format)",
+        *[
+            f"nn.{kind}Pad{rank}D(data_format)"
+            for kind in ("", "Zero", "Constant", "Reflection", "Replication", "Circular")
+            for rank in (1, 2, 3)
+        ],
         "nn.InstanceNorm1D(data_format)",
         "nn.InstanceNorm3D(data_format)",
     ],
     "None is the default dtype, which is float32 unless it was set": [
         "nn.BatchNorm(dtype)",
         "nn.Layer(dtype)",
-        "nn.Module(dtype)",
         "nn.RNNCellBase(dtype)",
     ],
     "The two defaults mean the same": [
         "metric.Precision(name)",
         "metric.Recall(name)",
         "Tensor.var(unbiased)",
-        "var(unbiased)",
     ],
     "There is one backend": ["jit.to_static(backend)"],
     "Opsets before 13 are not offered": ["onnx.export(opset_version)"],
-    "It is an alias of ours": ["Tensor.softmax(dim)", "softmax(dim)"],
+    "It is an alias of ours": ["Tensor.softmax(dim)"],
     "A string in that place is an error": [
-        *[f"{home}transpose{tail}(name)" for home in ("", "Tensor.") for tail in ("", "_")],
+        *[f"Tensor.{name}(name)" for name in ("swapaxes", "transpose", "transpose_")],
     ],
     "A string in that place is taken as the name": [
         "nn.functional.swish(name)",
         "nn.SyncBatchNorm(name)",
-        *[
-            f"{home}bitwise_{kind}_(name)"
-            for home in ("", "Tensor.")
-            for kind in ("and", "or", "xor", "not", "invert")
-        ],
+        *[f"Tensor.bitwise_{kind}_(name)" for kind in ("and", "or", "xor", "invert")],
     ],
 }
 
@@ -55,12 +55,24 @@ UNREAD = {
         "amp.GradScaler(decr_every_n_nan_or_inf, use_dynamic_loss_scaling)",
         "amp.GradScaler.load_state_dict(state_dict)",
         "amp.GradScaler.unscale_(optimizer)",
+        "amp.is_bfloat16_supported(device)",
+        "autocast(device_type, cache_enabled)",
+        "get_autocast_cpu_dtype(device_type)",
+        "is_autocast_enabled(device_type)",
+        *[f"optimizer.{name}(multi_precision)" for name in ("ASGD", "Lamb", "Rprop")],
         "optimizer.Adam(multi_precision)",
         "optimizer.AdamW(multi_precision)",
         "optimizer.Momentum(multi_precision)",
         "optimizer.SGD(multi_precision)",
     ],
     "It bears only on speed or memory": [
+        "as_tensor(pin_memory)",
+        "nn.dynamic_decode(is_test)",
+        "static.nn.batch_norm(in_place)",
+        "static.nn.conv2d(use_cudnn)",
+        "static.nn.conv2d_transpose(use_cudnn)",
+        "Tensor.isin(assume_unique)",
+        "utils.download.get_path_from_url(method)",
         "DataParallel(find_unused_parameters)",
         "io.DataLoader(use_buffer_reader, reader_buffer_size, use_shared_memory)",
         "io.DataLoader(persistent_workers)",
@@ -96,7 +108,11 @@ UNREAD = {
         "metric.Accuracy.update(args)",
         "nn.functional.instance_norm(running_mean, running_var, momentum)",
         "nn.Identity(args, kwargs)",
-        "nn.initializer.Initializer.forward(block)",
+        "nn.initializer.Bilinear.forward(block)",
+        "nn.BeamSearchDecoder.finalize(sequence_lengths)",
+        "nn.BeamSearchDecoder.step(time)",
+        "Tensor.bitwise_left_shift(is_arithmetic)",
+        "Tensor.bitwise_left_shift_(is_arithmetic)",
         "nn.InstanceNorm1D(momentum)",
         "nn.InstanceNorm2D(momentum)",
         "nn.InstanceNorm3D(momentum)",
@@ -107,6 +123,7 @@ UNREAD = {
         "nn.BatchNorm(do_model_average_for_mean_and_var)",
     ],
     "What Paddle leaves undefined is 0": ["Tensor.resize_(fill_zero)"],
+    "A program prints in one way": ["framework.Program.to_string(throw_on_error, with_details)"],
     "All devices share one generator": ["get_cuda_rng_state(device)", "set_cuda_rng_state(device)"],
     "We write our own format, and tell a file's by its content": [
         "load(safetensors)",
@@ -133,6 +150,7 @@ def offered():
 
 
 OFFERED = dict(offered())
+FIRST_PATHS = {member: path for path, member in reversed(OFFERED.items())}
 
 
 def positional(signature):
@@ -180,8 +198,9 @@ def listed(table):
 
 def test_order_and_defaults_are_paddles():
     found = {
-        f"{path}({name})": what
+        f"{FIRST_PATHS[member]}({name})": what
         for path, member in OFFERED.items()
+        if not path.startswith("framework.Parameter.")  # Paddle's class for static mode
         for name, what in differences(inspect.signature(member), parsed(SIGNATURES[path])).items()
     }
     accepted = listed(DIFFERENT)
@@ -190,7 +209,7 @@ def test_order_and_defaults_are_paddles():
 
 
 def test_every_argument_is_read():
-    first_paths = {member: path for path, member in reversed(OFFERED.items()) if ".on_" not in path}
+    first_paths = {member: path for member, path in FIRST_PATHS.items() if ".on_" not in path}
     found = {f"{path}({name})" for member, path in first_paths.items() for name in unread(member)}
     assert found == listed(UNREAD)
 

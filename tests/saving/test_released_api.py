@@ -25,6 +25,11 @@ from released import RELEASES, api
 CORRECTED_DEFAULTS = {
     "imperative.Tensor.uniform_": ("min=-1.0, max=1.0", "min=0, max=1"),
 }
+# Defaults that are spelt otherwise now, and mean the same.
+CORRECTED_DEFAULTS |= {
+    f"imperative.nn.{name}": (f"data_format='{form}'", "data_format=None")
+    for name, form in {"Pad1D": "NCL", "Pad2D": "NCHW", "ZeroPad2D": "NCHW"}.items()
+}
 
 
 @functools.cache
