@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from imperative.core import devices, dtypes
-from imperative.core.dtypes import is_floating
 from imperative.core.place import CPUPlace, CUDAPlace
 from imperative.core.tensor import Tensor as VarBase
 from imperative.fluid.dialect import convertible
