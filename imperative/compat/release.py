@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imperative import static
+from imperative.compat import scalar_arrays
 from imperative.core.modes import follow_paddle, modes
 from imperative.core.tensor import Tensor
 
@@ -32,6 +33,7 @@ def follow(version: str) -> None:
     follow_paddle()
     for name in "__floordiv__", "__rfloordiv__":
         setattr(Tensor, name, _with_paddles_shape(getattr(Tensor, name)))
+    Tensor.numpy = scalar_arrays.numpy  # type: ignore[method-assign]
     vars(static)["Variable"] = Tensor  # `isinstance` holds for eager tensors too
 
 

@@ -28,9 +28,10 @@ def _adaptive_pool(layer: Any, x: Tensor, out: Tensor) -> int:
 _RULES: dict[type, Callable[[Any, Tensor, Tensor], int]] = {
     kind: rule
     for kinds, rule in [
-        ((nn.Conv1D, nn.Conv2D, nn.Conv1DTranspose, nn.Conv2DTranspose), _convolution),
-        ((nn.AdaptiveAvgPool1D, nn.AdaptiveAvgPool2D), _adaptive_pool),
-        ((nn.AvgPool1D, nn.AvgPool2D, nn.LeakyReLU), lambda layer, x, out: out.size),
+        ((nn.Conv1D, nn.Conv2D, nn.Conv3D), _convolution),
+        ((nn.Conv1DTranspose, nn.Conv2DTranspose, nn.Conv3DTranspose), _convolution),
+        ((nn.AdaptiveAvgPool1D, nn.AdaptiveAvgPool2D, nn.AdaptiveAvgPool3D), _adaptive_pool),
+        ((nn.AvgPool1D, nn.AvgPool2D, nn.AvgPool3D, nn.LeakyReLU), lambda layer, x, out: out.size),
         ((nn.BatchNorm, nn.BatchNorm2D), lambda layer, x, out: 2 * out.size),
         ((nn.Linear,), lambda layer, x, out: x.shape[-1] * out.size),
     ]
@@ -82,10 +83,10 @@ def flops(
     finally:
         for hook in hooks:
             hook.remove()
+    sizes = {layer: sum(p.size for p in layer.parameters()) for layer in shapes}
     if print_detail:
-        sizes = {layer: sum(p.size for p in layer.parameters()) for layer in shapes}
         rows = [(paths[x], *shapes[x], f"{sizes[x]:,}", f"{counts[x]:,}") for x in shapes]
         print(table(("Layer", "Input", "Output", "Parameters", "Operations"), rows, texts=3))
     total = counts.total()
-    print(f"Total Flops: {total}     Total Params: {sum(p.size for p in net.parameters())}")
+    print(f"Total Flops: {total}     Total Params: {sum(sizes.values())}")
     return total

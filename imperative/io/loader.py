@@ -81,7 +81,6 @@ class DataLoader:
         self._place = next(iter(places), None) if isinstance(places, list | tuple) else places
         if batch_size is not None:
             batch_size = integer(batch_size, "batch_size", minimum=1)
-            collate_fn = collate_fn or default_collate_fn
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
                 raise ValueError("an IterableDataset sets its own order; omit shuffle and samplers")
@@ -105,7 +104,8 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def _batches(self) -> Iterator[Any]:
-        reader = _Reader(self.dataset, self.collate_fn, self.batch_size, self.drop_last)
+        collate = self.collate_fn or (default_collate_fn if self.batch_size else None)
+        reader = _Reader(self.dataset, collate, self.batch_size, self.drop_last)
         requests = itertools.repeat(None) if self.batch_sampler is None else self.batch_sampler
         seed = int(randint(2**31))  # drawn without workers too, so that they change no order
         settings = self.num_workers, self.prefetch_factor, self.timeout, self.worker_init_fn, seed

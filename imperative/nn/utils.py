@@ -15,7 +15,7 @@ from imperative.nn.clip import norm_and_factor, scaled
 from imperative.nn.initializer import Normal
 from imperative.nn.layer.common import Linear
 from imperative.nn.layer.container import ParameterList
-from imperative.nn.layer.conv import Conv1DTranspose, Conv2DTranspose
+from imperative.nn.layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from imperative.nn.layer.layers import DerivedWeight, Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.creation import zeros
@@ -155,7 +155,7 @@ def spectral_norm(
             f"spectral_norm follows {name!r} when its layer is called, and "
             f"{type(layer).__name__} has no forward; move it to the layer that uses it"
         )
-    usual = int(isinstance(layer, Linear | Conv1DTranspose | Conv2DTranspose))
+    usual = int(isinstance(layer, Linear | Conv1DTranspose | Conv2DTranspose | Conv3DTranspose))
     axis = axis_of(usual if dim is None else dim, weight.ndim, "dim")
     if axis > 1:
         raise ValueError(f"spectral_norm: dim must be 0 or 1, got {dim}")

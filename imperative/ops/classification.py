@@ -79,6 +79,8 @@ def _check_labels(label: Spec, rows: Spec) -> None:
 class PickClass(Op):
     """out[i] = x[i, label[i]], or 0 where the label is ignored."""
 
+    keeps_inputs = True  # another loss may then edit the labels, as paddleseg's Dice loss does
+
     def infer(x: Rank2, label: Rank1, *, ignore_index: int | None) -> Spec:
         _check_labels(label, x)
         return Spec(label.shape, x.dtype)
@@ -92,6 +94,7 @@ class MeanClassLoss(Op):
 
     outputs = "out", "factor"  # of each term
     auxiliary = ("factor",)
+    keeps_inputs = True
 
     def infer(x: Rank2, label: Rank1, *, ignore_index: int) -> tuple[Spec, Spec]:
         _check_labels(label, x)

@@ -19,6 +19,8 @@ import imperative.nn.functional as F
 from imperative import fluid, io, nn
 from imperative.comm import world
 from imperative.core import devices
+from imperative.distributed import fleet
+from imperative.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
 
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 BATCH = 4  # on each rank
@@ -637,3 +639,42 @@ def test_arrays_travel_outside_the_pickle():
     tracemalloc.stop()
     assert max(gathered(peak)) < 1.5 * state["weight"].nbytes
     np.testing.assert_array_equal(got["weight"], state["weight"])
+
+
+# fleet
+
+
+@pytest.mark.parametrize("recomputes", [False, True])
+def test_fleet_trains_as_one_process(recomputes):
+    def recomputed(model, step, part):
+        return fleet.utils.recompute(loss_of, model, step, part)
+
+    fleet.init(is_collective=True)
+    assert (fleet.worker_index(), fleet.worker_num()) == (RANK, SIZE)
+    model = trained(
+        fleet.distributed_model(plain(RANK)), OWN, recomputed if recomputes else loss_of
+    )
+    assert_as_one_process(values(model), values(trained(plain(), ALL)))
+
+
+def test_fleet_trains_a_program(fresh_programs):
+    paddle.enable_static()
+    layer = nn.Linear(1, 1, nn.initializer.Constant(0))
+    loss = layer(paddle.static.data("x", [1, 1])).sum()
+    fleet.distributed_optimizer(paddle.optimizer.SGD(1.0)).minimize(loss)
+    paddle.static.Executor().run(paddle.static.default_startup_program())
+    paddle.static.Executor().run(feed={"x": np.float32([[RANK]])})
+    paddle.disable_static()
+    assert layer.weight.item() == pytest.approx(-(SIZE - 1) / 2)
+
+
+def test_gradients_averaged_by_hand_are_those_of_one_process():
+    model, whole, rare = paddle.DataParallel(plain()), plain(), nn.Linear(1, 1)
+    with model.no_sync():
+        loss_of(model, 0, OWN).backward()
+    if not RANK:
+        rare.weight.sum().backward()
+    fused_allreduce_gradients([*model.parameters(), *rare.parameters()], None)
+    loss_of(whole, 0, ALL).backward()
+    assert_as_one_process(*([p.grad for p in each.parameters()] for each in (model, whole)), 1e-4)
+    assert (rare.weight.grad.item(), rare.bias.grad) == (pytest.approx(1 / SIZE), None)

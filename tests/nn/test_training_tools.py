@@ -1,12 +1,13 @@
 """`flops`, `ModelAverage` and trace files. The expected numbers are Paddle 3.3.1's."""
 
 import json
+import textwrap
 
 import pytest
+from support.helpers import python, script
 
 import imperative as paddle
-from imperative import nn
-from imperative.hapi.flops import flops
+from imperative import flops, nn
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,36 @@ def test_a_chrome_trace_has_an_event_for_each_op(tmp_path, timer_only):
     events = {(each["name"], each["cat"]) for each in json.loads(file.read_text())["traceEvents"]}
     assert events >= {("exp", "forward"), ("strong_multiply", "backward")} or timer_only
     assert bool(events) != timer_only
+
+
+def test_a_loader_shows_no_collate_fn_unless_it_was_given_one():
+    """PaddleClas takes one as a sign that labels are mixed, and then reports no accuracy."""
+    loader = paddle.io.DataLoader(range(2), batch_size=2)
+    assert (loader.collate_fn, next(iter(loader)).tolist()) == (None, [0, 1])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_another_loss_may_edit_the_labels_after_cross_entropy(reduction):
+    x, labels = paddle.to_tensor([[0.0, 0.0]], stop_gradient=False), paddle.to_tensor([1])
+    loss = nn.functional.cross_entropy(x, labels, reduction=reduction)
+    labels[labels == 1] = 0
+    loss.sum().backward()
+    assert x.grad.tolist() == [[0.5, -0.5]]
+
+
+@pytest.mark.slow
+def test_under_run_a_trainer_may_treat_a_scalar_as_one_element(tmp_path):
+    source = """
+        import paddle
+        loss = paddle.ones([2]).sum()
+        total = loss.numpy()
+        total += loss.numpy()
+        print(total[0], total.shape, repr(total), type(total / 2))
+        paddle.save({"best": total}, "state")
+        print(paddle.load("state")["best"].item(), paddle.concat([loss, loss]).tolist())
+    """
+    path = script(tmp_path, textwrap.dedent(source))
+    assert python("-m", "imperative", "run", path, cwd=tmp_path).stdout.splitlines() == [
+        "4.0 () array(4., dtype=float32) <class 'numpy.float32'>",
+        "4.0 [2.0, 2.0]",
+    ]
