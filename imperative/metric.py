@@ -7,7 +7,7 @@ import numpy as np
 
 from imperative.core.arguments import integer, integers, one_of
 from imperative.core.errors import not_offered
-from imperative.core.modes import broadcasts_plainly
+from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops.gathering import coordinates
 
@@ -76,7 +76,9 @@ class Metric:
 
 
 def _one_or_all(values: Any) -> Any:
-    return values.tolist() if len(values) > 1 else float(values[0])
+    """Paddle gives NumPy's floats, whose methods its scripts may call."""
+    figures = list(values) if modes.follows_paddle else values.tolist()
+    return figures if len(figures) > 1 else figures[0]
 
 
 class Accuracy(Metric):
@@ -179,4 +181,5 @@ class Auc(Metric):
     def accumulate(self) -> float:
         """The chance that a positive sample scores above a negative one. A tie counts as half."""
         beaten = self._stat_neg.cumsum() - self._stat_neg / 2
-        return float(self._stat_pos @ beaten / max(self._stat_pos.sum() * self._stat_neg.sum(), 1))
+        pairs = max(self._stat_pos.sum() * self._stat_neg.sum(), 1)
+        return _one_or_all(np.array([self._stat_pos @ beaten / pairs]))  # type: ignore[no-any-return]

@@ -1,9 +1,12 @@
 """A table of a network's layers."""
 
+import inspect
 from typing import Any
 
+import numpy as np
+
 from imperative.core.dtypes import is_floating
-from imperative.core.modes import no_grad
+from imperative.core.modes import modes, no_grad
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.nn import Layer
@@ -38,6 +41,17 @@ def shapes_in(values: Any) -> str:
     return " ".join(str(x.shape) for x in leaves(values) if isinstance(x, Tensor))
 
 
+def _is_several(net: Layer, inputs: Any) -> bool:
+    """A list is the arguments, unless `forward` takes fewer. Then it is the one argument."""
+    if not isinstance(inputs, list | tuple):
+        return False
+    try:
+        inspect.signature(net.forward).bind(*inputs)
+    except TypeError:
+        return False
+    return True
+
+
 def summary(
     net: Layer, input_size: Any = None, dtypes: Any = None, input: Any = None
 ) -> dict[str, int]:
@@ -57,7 +71,7 @@ def summary(
     ]
     try:
         with no_grad(), switched(net, False):
-            net(*inputs) if isinstance(inputs, list | tuple) else net(inputs)
+            net(*inputs) if input is None or _is_several(net, inputs) else net(inputs)
     finally:
         for hook in hooks:
             hook.remove()
@@ -74,4 +88,5 @@ def summary(
     trainable = sum(p.size for p in net.parameters() if not p.stop_gradient)
     print(table(("Layer", "Type", "Input", "Output", "Parameters"), rows, texts=4))
     print(f"{total:,} parameters, of which {trainable:,} are trained")
-    return {"total_params": total, "trainable_params": trainable}
+    count: Any = np.int64 if modes.follows_paddle else int
+    return {"total_params": count(total), "trainable_params": count(trainable)}

@@ -102,3 +102,11 @@ def test_under_run_a_trainer_may_treat_a_scalar_as_one_element(tmp_path):
         "4.0 () array(4., dtype=float32) <class 'numpy.float32'>",
         "4.0 [2.0, 2.0]",
     ]
+
+
+def test_summary_gives_a_list_whole_to_a_forward_that_takes_one_argument():
+    class Joined(nn.Linear):
+        def forward(self, parts):
+            return super().forward(paddle.concat(parts))
+
+    assert paddle.summary(Joined(2, 1), input=[paddle.ones([1])] * 2)["total_params"] == 3
