@@ -77,6 +77,7 @@ class Lamb(MomentOptimizer):
         own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
         own |= {"lamb_weight_decay": lamb_weight_decay, "always_adapt": always_adapt}
         super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
+        self._expect_no_master_weights(multi_precision)
         self._is_excluded = exclude_from_weight_decay_fn or (lambda _: False)
 
     def _configuration(self) -> list[Any]:

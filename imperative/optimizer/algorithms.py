@@ -36,6 +36,7 @@ class SGD(Optimizer):
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
+        self._expect_no_master_weights(multi_precision)
 
     def _update(
         self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
@@ -75,6 +76,7 @@ class Momentum(Optimizer):
             grad_clip=grad_clip,
             rescale_grad=rescale_grad,
         )
+        self._expect_no_master_weights(multi_precision)
 
     @property
     def _regularization_coeff(self) -> float:
@@ -150,6 +152,7 @@ class Adam(MomentOptimizer):
             amsgrad=amsgrad,
         )
         self._lazy_mode = lazy_mode
+        self._expect_no_master_weights(multi_precision)
 
     def _configuration(self) -> list[Any]:
         return [*super()._configuration(), self._lazy_mode]
@@ -224,6 +227,7 @@ class AdamW(Adam):
             weight_decay,
             grad_clip,
             lazy_mode,
+            multi_precision,
             amsgrad=amsgrad,
         )
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun

@@ -32,6 +32,7 @@ class ASGD(Optimizer):
     ) -> None:
         self._n = integer(batch_num, "batch_num", minimum=1)
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
+        self._expect_no_master_weights(multi_precision)
 
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
         history = zeros([self._n, *shape_of(parameter)], parameter.dtype)
@@ -69,6 +70,7 @@ class Rprop(Optimizer):
     ) -> None:
         own = {"learning_rate_range": learning_rate_range, "etas": etas}
         super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
+        self._expect_no_master_weights(multi_precision)
         number(self.get_lr(), "learning_rate", *learning_rate_range)
 
     def _check(self, settings: Settings) -> None:

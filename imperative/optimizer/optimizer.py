@@ -103,6 +103,13 @@ class Optimizer:
         if not self._settings_of:
             raise ValueError("parameters is empty; are the model's layers in a LayerList?")
 
+    def _expect_no_master_weights(self, multi_precision: bool) -> None:
+        if multi_precision and any(_state_dtype(p) != p._data.dtype for p in self._settings_of):
+            raise NotImplementedError(
+                "multi_precision would keep float32 copies of 16-bit weights, which is not "
+                "offered; keep the weights in float32"
+            )
+
     def _add_group(self, group: Mapping[str, Any], defaults: Settings) -> None:
         allowed = ["params", "learning_rate", *defaults]
         if "params" not in group or not group.keys() <= set(allowed):

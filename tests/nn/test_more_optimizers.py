@@ -216,3 +216,11 @@ def test_streams_are_chained_and_a_subset_is_shuffled():
     assert [batch.tolist() for batch in chained] == [[0, 1, 5], [6, 7]]
     sampler = paddle.io.SubsetRandomSampler(range(10, 40))
     assert sorted(sampler) == list(range(10, 40)) != list(sampler) != list(sampler)
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Momentum", "Adam", "AdamW", "Lamb", "ASGD", "Rprop"])
+def test_master_weights_are_refused_where_they_would_matter(kind):
+    getattr(optim, kind)(parameters=linear().parameters(), multi_precision=True)
+    halves = linear().to(dtype="float16").parameters()
+    with pytest.raises(NotImplementedError, match="keep the weights in float32"):
+        getattr(optim, kind)(parameters=halves, multi_precision=True)
