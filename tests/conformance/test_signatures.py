@@ -182,7 +182,7 @@ def unread(member):
     if not inspect.isfunction(function) or isinstance(member, enum.EnumType):
         return []
     code = function.__code__
-    if {"NotImplementedError", "locals"} & set(code.co_names):
+    if {"NotImplementedError", "_lacks", "locals"} & set(code.co_names):
         return []
     read = {*code.co_cellvars, "self", "cls", "name"}
     for step in dis.get_instructions(code):
