@@ -16,7 +16,8 @@ from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import tensor_on_device_of, zeros_like
 from imperative.ops.gathering import take_along_axis
-from imperative.ops.reduction import index_dtype, without_axes
+from imperative.ops.manipulation import with_shape
+from imperative.ops.reduction import index_dtype, reduced_shape, without_axes
 from kernels_cpu import kernels
 
 __all__ = [
@@ -149,8 +150,8 @@ def _lower_median(x: Tensor, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     if is_floating(dtype_of(x)):
         has_nan = x.isnan().any(along, keepdim=True)
         positions = has_nan.where(x.argmax(along, keepdim=True), positions)
-    values = take_along_axis(x, positions, along)
-    return without_axes(values, (along,), keepdim), without_axes(positions, (along,), keepdim)
+    shape = reduced_shape(shape_of(x), (along,), keepdim)
+    return with_shape(take_along_axis(x, positions, along), shape), with_shape(positions, shape)
 
 
 @takes_dim

@@ -18,7 +18,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float, strong_multiply
 from imperative.ops.creation import zeros_like
 from imperative.ops.formulas import formula
-from imperative.ops.gathering import coordinates, take_along_axis
+from imperative.ops.gathering import coordinates, put_along_axis
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import with_shape
 from imperative.ops.reduction import index_dtype
@@ -76,12 +76,15 @@ class Recurrence(Op):
 
 
 class RunningExtreme(Op):
-    """NaN wins. It is a constant to the gradient, so its callers detach `x`."""
+    """NaN wins. Of equal values, the last one gets the gradient."""
 
     saved_as = "running_extreme"
 
     def infer(x: Spec, *, axis: Axis, largest: bool) -> Spec:
         return _expect_an_axis(x)
+
+    def grad_x(dout: Tensor, x: Tensor, out: Tensor, axis: int) -> Tensor:
+        return put_along_axis(zeros_like(x), _sources(x, out, axis), dout, axis, "add")
 
     def decompose(x: Tensor, *, axis: int, largest: bool) -> Tensor:
         for steps in _doublings(x, axis):
@@ -122,12 +125,15 @@ def latest(is_marked: Tensor, axis: int) -> Tensor:
     return apply(RunningExtreme, is_marked.where(positions, 0), axis=axis, largest=True)
 
 
+def _sources(x: Tensor, extremes: Tensor, axis: int) -> Tensor:
+    return latest((x == extremes) | x.isnan(), axis)
+
+
 def _records(x: Tensor, axis: int | None, dtype: DTypeLike, largest: bool) -> tuple[Tensor, Tensor]:
     lines, along, shape = _lines(x, axis)
-    best = apply(RunningExtreme, lines.detach(), axis=along, largest=largest)
-    positions = latest((lines == best) | lines.isnan(), along)
-    values = take_along_axis(lines, positions, along)
-    return with_shape(values, shape), with_shape(positions, shape).astype(index_dtype(dtype))
+    values = apply(RunningExtreme, lines, axis=along, largest=largest)
+    positions = _sources(lines, values, along).astype(index_dtype(dtype))
+    return with_shape(values, shape), with_shape(positions, shape)
 
 
 def cummax(
