@@ -276,6 +276,7 @@ def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1
 
 
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x * y`, element by element."""
     out = repeat_binary(Multiply, x, y)
     return apply(Multiply, *promote(x, y)) if out is None else out
 
@@ -301,6 +302,7 @@ def divide(
 
 
 def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x // y`: the quotient rounded down, as in Python. An integer 0 in `y` is an error."""
     return apply(FloorDivide, *promote(x, y))
 
 
@@ -323,6 +325,7 @@ def _small_power(x: Tensor, exponent: int) -> Tensor:
 
 
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """`x ** y`. A negative power of integers is an error."""
     if type(y) is int and y == 2:
         return _square(x)
     is_small = type(y) in (int, float) and y in range(2, _MOST_FACTORS + 1)

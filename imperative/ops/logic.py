@@ -96,26 +96,32 @@ def _holds_integers(x: Operand) -> bool:
 
 
 def equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Where `x == y`. `equal_all` compares whole tensors."""
     return apply(Equal, *_comparable(x, y))
 
 
 def not_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Where `x != y`, which includes wherever either is NaN."""
     return apply(NotEqual, *_comparable(x, y))
 
 
 def less_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Where `x < y`."""
     return apply(LessThan, *_comparable(x, y))
 
 
 def less_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Where `x <= y`."""
     return apply(LessEqual, *_comparable(x, y))
 
 
 def greater_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Where `x > y`."""
     return apply(LessThan, *_comparable(y, x))
 
 
 def greater_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
+    """Where `x >= y`."""
     return apply(LessEqual, *_comparable(y, x))
 
 
@@ -123,11 +129,13 @@ def greater_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 def bitwise_and(
     x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None
 ) -> Tensor:
+    """`x & y`, of integers or booleans."""
     return into(out, apply(BitwiseAnd, *promote(x, y)))
 
 
 @name_was_in_place_of("out")
 def bitwise_or(x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None) -> Tensor:
+    """`x | y`, of integers or booleans."""
     return into(out, apply(BitwiseOr, *promote(x, y)))
 
 
@@ -135,19 +143,23 @@ def bitwise_or(x: Tensor, y: Operand, out: Tensor | None = None, name: str | Non
 def bitwise_xor(
     x: Tensor, y: Operand, out: Tensor | None = None, name: str | None = None
 ) -> Tensor:
+    """`x ^ y`, of integers or booleans."""
     return into(out, apply(BitwiseXor, *promote(x, y)))
 
 
 @name_was_in_place_of("out")
 def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
+    """`~x`, of integers or booleans."""
     return into(out, apply(BitwiseNot, x))
 
 
 def logical_and(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+    """Where neither of the two is 0."""
     return not_equal(x, 0) & not_equal(y, 0)
 
 
 def logical_or(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
+    """Where at least one of the two is not 0."""
     return not_equal(x, 0) | not_equal(y, 0)
 
 
@@ -157,10 +169,12 @@ def logical_xor(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 
 def logical_not(x: Tensor, *, name: str | None = None) -> Tensor:
+    """Where `x` is 0."""
     return equal(x, 0)
 
 
 def isnan(x: Tensor, name: str | None = None) -> Tensor:
+    """Where `x` is NaN."""
     return not_equal(x, x)
 
 
@@ -175,12 +189,14 @@ def isneginf(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
+    """Where `x` is +inf or -inf."""
     if isinstance(x, Tensor) and is_complex(dtype_of(x)):
         return isinf(real(x)) | isinf(imag(x))
     return isposinf(x) | isneginf(x)
 
 
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
+    """Where `x` is neither infinite nor NaN."""
     if isinstance(x, Tensor) and is_complex(dtype_of(x)):
         return isfinite(real(x)) & isfinite(imag(x))
     return less_than(x, math.inf) & greater_than(x, -math.inf)

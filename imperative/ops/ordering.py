@@ -81,6 +81,7 @@ def sort(
     stable: bool = False,
     name: str | None = None,
 ) -> Tensor:
+    """The values in order along an axis. NaN is the largest."""
     order = argsort(x, axis, descending)
     return take_along_axis(x, order, axis) if x.ndim else x.clone()
 

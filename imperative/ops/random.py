@@ -303,12 +303,14 @@ def _ringing_times(fractions: Tensor, weights: Tensor) -> Tensor:
 
 @placeable
 def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`randn`, with the shape and device of `x`, and by default its dtype."""
     with on_device_of(x):
         return randn(shape_of(x), dtype or dtype_of(x))
 
 
 @placeable
 def rand_like(x: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
+    """`rand`, with the shape and device of `x`, and by default its dtype."""
     with on_device_of(x):
         return rand(shape_of(x), dtype or dtype_of(x))
 

@@ -284,6 +284,7 @@ def min(
 def any(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
+    """Whether some element is not 0."""
     return sum(astype(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
 
 
@@ -291,6 +292,7 @@ def any(
 def all(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
+    """Whether no element is 0, which is true of none at all."""
     return ~any(~astype(x, dtypes.BOOL), axis, keepdim)
 
 

@@ -211,6 +211,7 @@ class Leak(Op):
 
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:
+    """`-x`."""
     return apply(Negative, x)
 
 
@@ -221,18 +222,22 @@ def positive(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def abs(x: Tensor, name: str | None = None) -> Tensor:
+    """|x|. That of a complex number is real. At 0 the gradient is 0."""
     return apply(Absolute, x)
 
 
 def sign(x: Tensor, name: str | None = None) -> Tensor:
+    """-1, 0 or 1, in the dtype of `x`. NaN stays NaN."""
     return apply(Sign, x)
 
 
 def floor(x: Tensor, name: str | None = None) -> Tensor:
+    """Round down. Integers stay as they are."""
     return apply(Floor, x)
 
 
 def ceil(x: Tensor, name: str | None = None) -> Tensor:
+    """Round up. Integers stay as they are."""
     return apply(Ceil, x)
 
 
@@ -259,10 +264,12 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
 
 
 def exp(x: Tensor, name: str | None = None) -> Tensor:
+    """e to the power of x."""
     return apply(Exp, as_float(x))
 
 
 def log(x: Tensor, name: str | None = None) -> Tensor:
+    """The natural logarithm. It is -inf at 0, and NaN below."""
     return apply(Log, as_float(x))
 
 
@@ -283,38 +290,47 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
 
 
 def log2(x: Tensor, name: str | None = None) -> Tensor:
+    """The logarithm to base 2, which is exact for powers of 2."""
     return _logarithm(x, 2)
 
 
 def log10(x: Tensor, name: str | None = None) -> Tensor:
+    """The logarithm to base 10."""
     return _logarithm(x, 10)
 
 
 def erf(x: Tensor, name: str | None = None) -> Tensor:
+    """The error function: 2 / sqrt(pi) times the integral of exp(-t * t) from 0 to x."""
     return apply(Erf, as_float(x))
 
 
 def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
+    """`1 / x`, as floats."""
     return 1 / as_float(x)
 
 
 def sqrt(x: Tensor, name: str | None = None) -> Tensor:
+    """The square root. It is NaN below 0."""
     return apply(Sqrt, as_float(x))
 
 
 def sin(x: Tensor, name: str | None = None) -> Tensor:
+    """The sine of an angle in radians."""
     return apply(Sin, as_float(x))
 
 
 def cos(x: Tensor, name: str | None = None) -> Tensor:
+    """The cosine of an angle in radians."""
     return apply(Cos, as_float(x))
 
 
 def tanh(x: Tensor, name: str | None = None) -> Tensor:
+    """The hyperbolic tangent, from -1 to 1."""
     return apply(Tanh, as_float(x))
 
 
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """The logistic function, 1 / (1 + exp(-x))."""
     return apply(Sigmoid, as_float(x))
 
 
@@ -324,10 +340,12 @@ def _rsqrt(x: Tensor) -> Tensor:
 
 
 def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
+    """`1 / sqrt(x)`."""
     return _rsqrt(x)
 
 
 def square(x: Tensor, name: str | None = None) -> Tensor:
+    """`x * x`."""
     return pow(x, 2)
 
 
@@ -345,4 +363,5 @@ def _tan(x: Tensor) -> Tensor:
 
 
 def tan(x: Tensor, name: str | None = None) -> Tensor:
+    """The tangent of an angle in radians."""
     return _tan(x)
