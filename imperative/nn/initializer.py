@@ -9,10 +9,10 @@ import numpy as np
 from imperative.core.arguments import also_spelled, integer, number, one_of
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import not_offered
-from imperative.core.modes import eagerly
+from imperative.core.modes import eagerly, modes
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ir.static_builder import in_static_mode, initializing
+from imperative.ir.static_builder import in_static_mode, initializing, take_over
 from imperative.ops import random
 from imperative.ops.creation import full, to_tensor
 
@@ -34,6 +34,20 @@ __all__ = [
     "set_global_initializer",
 ]
 __getattr__ = not_offered(__name__)
+
+
+def _mean(value: Any) -> Any:
+    """Published code has `Normal(layer.weight, std=0.02)`, never called, which Paddle lets pass."""
+    return value if isinstance(value, Tensor) and value.size != 1 else number(value, "mean")
+
+
+def _number(mean: Any) -> float:
+    if isinstance(mean, Tensor):
+        raise TypeError(
+            f"mean must be a number, got a tensor of shape {mean.shape}. To fill a tensor, call "
+            "the initializer on it."
+        )
+    return float(mean)
 
 
 class Initializer:
@@ -67,6 +81,12 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value = np.array(value)
 
+    def forward(self, param: Tensor, block: None = None) -> None:
+        if not modes.follows_paddle or self._value.shape == shape_of(param):
+            return super().forward(param, block)
+        with initializing(param):  # in Paddle, the tensor takes the value's shape
+            return take_over(param, self._sample(self._value.shape, dtype_of(param)))
+
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
         return to_tensor(self._value, dtype)
 
@@ -83,10 +103,11 @@ class Uniform(Initializer):
 class Normal(Initializer):
     @also_spelled(loc="mean", scale="std")
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
-        self._mean, self._std = number(mean, "mean"), number(std, "std", low=0)
+        self._mean, self._std = _mean(mean), number(std, "std", low=0)
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        return random.draw(random.Normal, shape, dtype, mean=self._mean, std=self._std)
+        mean = _number(self._mean)
+        return random.draw(random.Normal, shape, dtype, mean=mean, std=self._std)
 
 
 class TruncatedNormal(Initializer):
@@ -100,14 +121,14 @@ class TruncatedNormal(Initializer):
         b: float = 2.0,
         name: str | None = None,
     ) -> None:
-        self._mean, self._std = number(mean, "mean"), number(std, "std", low=0)
+        self._mean, self._std = _mean(mean), number(std, "std", low=0)
         self._bounds = number(a, "a"), number(b, "b", low=a)
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
-        (low, high), op = self._bounds, random.TruncatedNormal
+        (low, high), op, mean = self._bounds, random.TruncatedNormal, _number(self._mean)
         if self._std == 0:
-            return full(shape, min(max(self._mean, low), high), dtype)
-        return random.draw(op, shape, dtype, mean=self._mean, std=self._std, low=low, high=high)
+            return full(shape, min(max(mean, low), high), dtype)
+        return random.draw(op, shape, dtype, mean=mean, std=self._std, low=low, high=high)
 
 
 def fans_of(shape: Shape) -> tuple[int, int]:

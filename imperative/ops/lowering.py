@@ -29,9 +29,9 @@ from imperative.ops import (
     reduction,
     unary,
 )
-from imperative.ops.complex import Modulus, as_complex, as_real, complex, is_complex, real, sgn
+from imperative.ops.complex import Modulus, as_complex, as_real, complex, is_complex, sgn
 from imperative.ops.manipulation import Cast, Copy
-from imperative.ops.optimizers import _SCALARS, Update
+from imperative.ops.optimizers import Update
 from imperative.ops.random import Uniform
 from imperative.ops.transfer import Transfer
 from kernels_cpu.dtypes import COMPLEX, HALVES
@@ -131,10 +131,7 @@ def _replaced(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple
 
 def _update_parts(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     """To an optimizer, as in PyTorch, a complex weight is two real ones."""
-    parts = [
-        x if x is None or not is_complex(x) else real(x) if name in _SCALARS else as_real(x)
-        for name, x in zip(op.inputs, inputs, strict=True)
-    ]
+    parts = [as_real(x) if x is not None and is_complex(x) else x for x in inputs]
     apply_all(op, tuple(parts), attributes)
     return inputs[:1]  # type: ignore[return-value]
 

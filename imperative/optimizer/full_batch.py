@@ -43,6 +43,7 @@ class ASGD(Optimizer):
     ) -> None:
         total, history, steps = self._state_of(parameter).values()
         grad, oldest = grad + l2 * parameter if l2 else grad, (steps % self._n).astype("int64")
+        grad = grad.as_real() if grad.is_complex() else grad  # as the state is
         apply(Assign, total, total - history[oldest][0] + grad)
         history[oldest] = grad.unsqueeze(0)
         count = apply(Assign, steps, steps + 1).clip(max=self._n)

@@ -12,7 +12,7 @@ import numpy as np
 from imperative.autograd.api import append_backward
 from imperative.core import devices
 from imperative.core.arguments import number
-from imperative.core.dtypes import FLOAT32, FLOAT64, NumpyDType
+from imperative.core.dtypes import FLOAT32, FLOAT64, NumpyDType, real_of
 from imperative.core.modes import eagerly, modes, no_grad, note_graph_break
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, is_statistic
@@ -56,7 +56,7 @@ def _tensors(parameters: Any) -> list[Any]:
 
 def _state_dtype(parameter: Tensor) -> NumpyDType:
     """In half precision, moments would underflow and their decay would round to 1."""
-    return FLOAT32 if (dtype := parameter._data.dtype).itemsize == 2 else dtype
+    return FLOAT32 if (dtype := parameter._data.dtype).itemsize == 2 else real_of(dtype)
 
 
 def _among(items: Iterable[Named]) -> Callable[[Tensor], bool]:
@@ -155,7 +155,9 @@ class Optimizer:
         super().__setattr__(name, value)
 
     def _first_state(self, parameter: Tensor) -> State:
-        like = parameter.detach().astype(_state_dtype(parameter))
+        """That of a complex parameter is for its pairs of floats."""
+        like = parameter.detach()
+        like = (like.as_real() if like.is_complex() else like).astype(_state_dtype(parameter))
         return self._new_state(like, self._settings_of[parameter])
 
     def _state_of(self, parameter: Tensor) -> State:

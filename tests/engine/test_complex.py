@@ -177,7 +177,7 @@ class Filter(nn.Layer):
         return paddle.fft.irfft(spectrum, x.shape[-1])
 
 
-@pytest.mark.parametrize("name", ["SGD", "Momentum", "Adam", "AdamW", "RMSProp"])
+@pytest.mark.parametrize("name", ["SGD", "Momentum", "AdamW", "RMSProp", "RAdam", "Rprop", "ASGD"])
 def test_an_optimizer_trains_a_complex_weight_as_two_real_ones(name):
     start, target = numbers(3), paddle.to_tensor(numbers(3))
     z = paddle.to_tensor(start, stop_gradient=False)

@@ -87,7 +87,7 @@ def test_another_loss_may_edit_the_labels_after_cross_entropy(reduction):
 
 
 @pytest.mark.slow
-def test_under_run_a_trainer_may_treat_a_scalar_as_one_element(tmp_path):
+def test_under_run_scalars_count_as_one_element_and_assign_sets_the_shape(tmp_path):
     source = """
         import paddle
         loss = paddle.ones([2]).sum()
@@ -96,11 +96,13 @@ def test_under_run_a_trainer_may_treat_a_scalar_as_one_element(tmp_path):
         print(total[0], total.shape, repr(total), type(total / 2))
         paddle.save({"best": total}, "state")
         print(paddle.load("state")["best"].item(), paddle.concat([loss, loss]).tolist())
+        print(paddle.nn.Linear(2, 2, paddle.nn.initializer.Assign([1, 2])).weight.tolist())
     """
     path = script(tmp_path, textwrap.dedent(source))
     assert python("-m", "imperative", "run", path, cwd=tmp_path).stdout.splitlines() == [
         "4.0 () array(4., dtype=float32) <class 'numpy.float32'>",
         "4.0 [2.0, 2.0]",
+        "[1.0, 2.0]",
     ]
 
 
@@ -110,3 +112,10 @@ def test_summary_gives_a_list_whole_to_a_forward_that_takes_one_argument():
             return super().forward(paddle.concat(parts))
 
     assert paddle.summary(Joined(2, 1), input=[paddle.ones([1])] * 2)["total_params"] == 3
+
+
+@pytest.mark.parametrize("kind", [nn.initializer.Normal, nn.initializer.TruncatedNormal])
+def test_a_weight_in_place_of_the_mean_is_an_error_only_when_it_is_used(kind):
+    mistaken = kind(weight := paddle.ones([2, 2]), std=0.02)
+    with pytest.raises(TypeError, match="call the initializer on it"):
+        mistaken(weight)
