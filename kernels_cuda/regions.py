@@ -84,9 +84,10 @@ def _align_one(
     )
     total, count = x.dtype(0), x.dtype(max(rows, 1)) * x.dtype(max(columns, 1))
     for row in range(rows):
-        for column in range(columns):
+        y = top + dy * x.dtype(row)
+        for column in range(columns if x.dtype(-1) <= y <= x.dtype(s.height) else 0):
             for corner in unrolled(4):
-                v, v_weight = _neighbour(top + dy * x.dtype(row), s.height, corner >> 1)
+                v, v_weight = _neighbour(y, s.height, corner >> 1)
                 u, u_weight = _neighbour(left + dx * x.dtype(column), s.width, corner & 1)
                 weight = v_weight * u_weight / count
                 pixel = ((images[box] * s.height + v) * s.width + u) * s.channels.size + channel

@@ -50,6 +50,12 @@ def _numbers(values: Any, name: str, count: int | None = None) -> list[float]:
     return listed
 
 
+def _ratios(aspect_ratios: Numbers) -> list[float]:
+    if not all(ratios := _numbers(aspect_ratios, "aspect_ratios")):
+        raise op_error(ValueError, f"aspect_ratios must be above 0, got {aspect_ratios}")
+    return ratios
+
+
 def _with_variances(boxes: Tensor, variance: Numbers) -> tuple[Tensor, Tensor]:
     spread = tensor_on_device_of(boxes, _numbers(variance, "variance", 4), dtype_of(boxes))
     return boxes, spread.expand_as(boxes)
@@ -120,7 +126,7 @@ def prior_box(
     sizes_of(input, "input", "N", "C", "H", "W")
     sizes_of(image, "image", "N", "C", "H", "W")
     ratios, sides = [1.0], _numbers(min_sizes, "min_sizes")
-    for ratio in _numbers(aspect_ratios, "aspect_ratios"):
+    for ratio in _ratios(aspect_ratios):
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
             ratios += [ratio, 1 / ratio] if flip else [ratio]
     longest = [] if max_sizes is None else _numbers(max_sizes, "max_sizes")
@@ -152,7 +158,7 @@ def anchor_generator(
     """Faster R-CNN's anchors, in pixels, and their variances: both [H, W, ratios * sizes, 4]."""
     sizes_of(input, "input", "N", "C", "H", "W")
     (across, down), sizes = _numbers(stride, "stride", 2), []
-    for ratio in _numbers(aspect_ratios, "aspect_ratios"):
+    for ratio in _ratios(aspect_ratios):
         width = math.floor(math.sqrt(across * down / ratio) + 0.5)
         height = math.floor(width * ratio + 0.5)
         for size in _numbers(anchor_sizes, "anchor_sizes"):
