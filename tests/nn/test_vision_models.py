@@ -36,3 +36,13 @@ def test_pretrained_weights_that_are_not_offered_come_from_a_file(tmp_path, monk
 def test_a_size_that_does_not_exist_is_refused():
     with pytest.raises(ValueError, match="scale must be one of 0.25"):
         models.ShuffleNetV2(0.75)
+
+
+def test_a_subclass_of_resnet_may_make_its_own_stages():
+    class Dilated(models.ResNet):
+        def _make_layer(self, block, planes, blocks, stride=1, dilate=False):
+            return super()._make_layer(block, planes // 16, 2, stride, dilate=planes == 512)
+
+    model = Dilated(models.resnet.BottleneckBlock, num_classes=0)
+    assert [(x.conv2._dilation[0], x.stride) for x in model.layer4] == [(1, 1), (1, 1)]
+    assert (model.inplanes, model.dilation) == (128, 2)

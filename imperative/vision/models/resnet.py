@@ -122,26 +122,38 @@ class ResNet(nn.Layer):
         groups: int = 1,
     ) -> None:
         super().__init__()
-        self.num_classes, self.with_pool, channels = num_classes, with_pool, 64
-        self.conv1, self.bn1 = _conv(3, channels, 7, 2), nn.BatchNorm2D(channels)
+        self.num_classes, self.with_pool = num_classes, with_pool
+        self.groups, self.base_width, self._norm_layer = groups, width, nn.BatchNorm2D
+        self.inplanes, self.dilation = 64, 1
+        self.conv1, self.bn1 = _conv(3, self.inplanes, 7, 2), nn.BatchNorm2D(self.inplanes)
         self.relu, self.maxpool = nn.ReLU(), nn.MaxPool2D(3, 2, 1)
         for stage, count in enumerate(_STAGES[one_of(depth, "depth", _STAGES)]):
-            blocks, planes = nn.Sequential(), 64 << stage
-            for i in range(count):
-                stride = 2 if stage and not i else 1
-                filters = planes * block.expansion
-                shortcut = None
-                if (stride, channels) != (1, filters):
-                    shortcut = nn.Sequential(
-                        _conv(channels, filters, 1, stride), nn.BatchNorm2D(filters)
-                    )
-                blocks.append(block(channels, planes, stride, shortcut, groups, width))
-                channels = filters
-            self.add_sublayer(f"layer{stage + 1}", blocks)
+            layer = self._make_layer(block, 64 << stage, count, stride=2 if stage else 1)
+            self.add_sublayer(f"layer{stage + 1}", layer)
         if with_pool:
             self.avgpool = nn.AdaptiveAvgPool2D(1)
         if num_classes > 0:
-            self.fc = nn.Linear(channels, num_classes)
+            self.fc = nn.Linear(512 * block.expansion, num_classes)
+
+    def _make_layer(
+        self, block: type[_Block], planes: int, blocks: int, stride: int = 1, dilate: bool = False
+    ) -> nn.Sequential:
+        """One stage. Published subclasses call and override this, and set what it reads."""
+        first_dilation, filters, shortcut = self.dilation, planes * block.expansion, None
+        if dilate:
+            self.dilation, stride = self.dilation * stride, 1
+        if (stride, self.inplanes) != (1, filters):
+            shortcut = nn.Sequential(
+                _conv(self.inplanes, filters, 1, stride), self._norm_layer(filters)
+            )
+        rest = self.groups, self.base_width
+        layers = [
+            block(self.inplanes, planes, stride, shortcut, *rest, first_dilation, self._norm_layer)
+        ]
+        self.inplanes = filters
+        for _ in range(1, blocks):  # as in Paddle, these are never dilated
+            layers.append(block(filters, planes, 1, None, *rest, 1, self._norm_layer))
+        return nn.Sequential(*layers)
 
     def forward(self, x: Tensor) -> Any:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
