@@ -16,12 +16,13 @@ def _area(boxes: Floats, i: int, offset: float) -> Any:
 
 
 @helper
-def _iou(boxes: Floats, i: int, j: int, offset: float) -> Any:
+def _iou(boxes: Floats, i: int, j: int, offset: float, empty_iou: float) -> Any:
     width = min(boxes[4 * i + 2], boxes[4 * j + 2]) - max(boxes[4 * i], boxes[4 * j])
     height = min(boxes[4 * i + 3], boxes[4 * j + 3]) - max(boxes[4 * i + 1], boxes[4 * j + 1])
-    shared = (width + offset) * (height + offset)
-    if width >= 0 and height >= 0 and shared > 0:
-        return shared / (_area(boxes, i, offset) + _area(boxes, j, offset) - shared)
+    if width >= 0 and height >= 0:
+        shared = (width + offset) * (height + offset)
+        union = _area(boxes, i, offset) + _area(boxes, j, offset) - shared
+        return shared / union if union else empty_iou
     return offset - offset
 
 
@@ -35,12 +36,13 @@ def _suppress(
     max_iou: Real,
     eta: Real,
     offset: Real,
+    empty_iou: Real,
 ) -> None:
     """Boxes come best first. A suppressed one scores -inf, and the kept ones move to the front."""
     kept = 0
     for i in range(len(scores)):
         j = 0
-        while j < kept != most and not _iou(boxes, i, j, offset) > max_iou:
+        while j < kept != most and not _iou(boxes, i, j, offset, empty_iou) > max_iou:
             j += 1
         if j < kept or kept == most:
             scores[i] = -math.inf
@@ -67,7 +69,7 @@ def _decay(
     for i in range(len(scores)):
         least = 1.0
         for j in range(i):
-            iou = _iou(boxes, i, j, offset)
+            iou = _iou(boxes, i, j, offset, 0.0)
             worst[i] = max(worst[i], iou)
             if iou > worst[j]:  # or else the factor is at least 1
                 if is_gaussian:
@@ -100,12 +102,14 @@ def nms(
     eta: float,
     sigma: float,
     pixel_offset: bool,
+    empty_iou: float,
 ) -> tuple[Array, Array, Array, Array]:
     """Each class but `background` enters its best `candidates` above `min_score`.
 
     A "hard" decay drops a box that overlaps a kept one by more than `max_iou`, which shrinks by
-    `eta` while it is over 0.5. An image keeps its best `detections` above `min_new_score`, in
-    `order` of score, of class and then score, or of class and then row. A limit of -1 is none.
+    `eta` while it is over 0.5. To it, boxes that touch and have no area overlap by `empty_iou`.
+    An image keeps its best `detections` above `min_new_score`, in `order` of score, of class and
+    then score, or of class and then row. A limit of -1 is none.
     """
     if (counts < 0).any() or counts.sum() != len(scores):
         raise ValueError(f"the counts {counts.tolist()} must add up to the {len(scores)} boxes")
@@ -116,7 +120,7 @@ def nms(
         rows = start + _best(scores[start:stop, label], min_score, candidates)
         own, new = boxes[rows, label].ravel(), scores[rows, label]
         if decay == "hard":
-            _suppress(1, own, new, detections, max_iou, eta, offset)
+            _suppress(1, own, new, detections, max_iou, eta, offset, empty_iou)
         else:
             _decay(1, own, new, np.zeros_like(new), decay == "gaussian", sigma, offset)
         return rows, np.full_like(rows, label), new

@@ -86,6 +86,7 @@ class Nms(Op):
         eta: float = 1.0,
         sigma: float = 2.0,
         pixel_offset: bool = False,
+        empty_iou: float = 0.0,
     ) -> Any:
         if boxes.shape[1] != 1:
             expect_shape(boxes, "boxes", (*scores.shape, 4))

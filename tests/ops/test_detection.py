@@ -6,6 +6,7 @@ from support.helpers import assert_close, normal
 
 import imperative as paddle
 from imperative import to_tensor
+from imperative.core import devices
 from imperative.static import InputSpec
 from imperative.vision import ops
 
@@ -54,11 +55,11 @@ def test_an_infinite_pixel_reaches_only_its_own_bin(pool):
 
 
 @pytest.mark.exhaustive_if_emulated
-def test_the_deterministic_gradient_of_roi_align(device):
+def test_the_deterministic_gradient_of_roi_align(device, monkeypatch):
     x = to_tensor(normal(1, 3, 6, 6), "float32", stop_gradient=False)
     grads = []
     for flag in True, False:
-        paddle.set_flags({"FLAGS_cudnn_deterministic": flag})
+        monkeypatch.setitem(devices.FLAGS, "FLAGS_cudnn_deterministic", flag)
         grads += paddle.grad(ops.roi_align(x, to_tensor(BOXES), counts(3), 2), x)
     assert_close(*grads, 1e-5)
 

@@ -141,6 +141,7 @@ def multiclass_nms(
     """
     how = _settings(score_threshold, nms_top_k, keep_top_k, background_label, normalized)
     how |= {"max_iou": number(nms_threshold, "nms_threshold"), "eta": number(nms_eta, "nms_eta")}
+    how["empty_iou"] = 1.0  # Paddle drops such boxes here, and keeps them in `nms`
     first, second, _ = sizes_of(bboxes, "bboxes", "N", "M", 4)
     if scores.ndim == 2 and rois_num is not None:
         sizes_of(scores, "scores", first, second)

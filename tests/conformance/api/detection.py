@@ -58,6 +58,7 @@ def anchor_generator(x, **options):
 
 # Within the image, over its edges, and wholly outside.
 ROIS = np.float32([[1.2, 0.6, 9.1, 7.5], [-3, -4.4, 5, 6.5], [6.3, 4, 17, 15], [30, 30, 35, 36]])
+FLAT = np.float32([[1, 1, 1, 3], [1, 2, 1, 4], [0, 0, 2, 2], [5, 5, 5, 5]])
 DETECTIONS = [boxes(2, 12), uniform(2, 3, 12)]
 SCORED = [boxes(20), uniform(20), random.randint(0, 3, 20)]
 RPN = [uniform(2, 2, 3, 4), uniform(2, 8, 3, 4, low=-1), np.float32([[14, 12], [9, 16]])]
@@ -107,6 +108,17 @@ ROWS = [
     pooled("RoIAlign", ops.RoIAlign(2, 0.5)),
     pooled("RoIPool", ops.RoIPool(3)),
     pooled("PSRoIPool", ops.PSRoIPool((2, 1), 0.4)),
+    constant("nms-no-area", ops.nms, [FLAT]),
+    constant(
+        "multiclass_nms-no-area",
+        lambda *x: multiclass_nms(*x, None, 0.0, -1, -1, 0.5, True, 1.0, -1),
+        [FLAT[None], np.float32([[[4, 3, 2, 1]]])],
+    ),
+    constant(
+        "matrix_nms-no-area",
+        lambda *x: given(ops.matrix_nms(*x, 0.0, 0.0, -1, -1, background_label=-1)),
+        [FLAT[None], np.float32([[[4, 3, 2, 1]]])],
+    ),
     constant("nms", ops.nms, SCORED[:1]),
     constant("nms-scores", lambda x, scores: ops.nms(x, 0.2, scores), SCORED[:2]),
     constant("nms-categories", lambda x, *rest: ops.nms(x, 0.1, *rest, [0, 2], 6), SCORED),
