@@ -193,6 +193,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
+    short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
     expected = {(name, "serial" if name in short else "threads") for name in names}
     expected |= {("convolve", "deep")}
     expected |= {("matmul", path) for path in (*products, "serial")}

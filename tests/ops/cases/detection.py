@@ -49,16 +49,16 @@ def roi_align(size, samples):
     return reference
 
 
-def roi_pool(x):
+def roi_pool(x, bins=2):
     def span(low, high, i):
-        length = (high - low + 1) / 2
+        length = (high - low + 1) / bins
         return slice(
             max(low + math.floor(i * length), 0), max(low + math.ceil((i + 1) * length), 0)
         )
 
-    out = np.zeros((len(BOXES), x.shape[1], 2, 2))
+    out = np.zeros((len(BOXES), x.shape[1], bins, bins))
     whole = np.trunc(BOXES + np.copysign(0.5, BOXES)).astype(int)
-    for (box, (x1, y1, x2, y2)), i, j in itertools.product(enumerate(whole), (0, 1), (0, 1)):
+    for (box, (x1, y1, x2, y2)), i, j in itertools.product(enumerate(whole), *[range(bins)] * 2):
         pixels = x[IMAGES[box], :, span(y1, y2, i), span(x1, x2, j)]
         out[box, :, i, j] = pixels.max((1, 2)) if pixels.size else 0
     return out
@@ -101,6 +101,22 @@ CASES = [
         roi_align((1, 1), 2),
         [Last((3, 19, 4, 5))],
         is_linear=True,
+    ),
+    Case(
+        "roi_align-threads",
+        pooled(ops.roi_align, 8),
+        roi_align((8, 8), 0),
+        [(3, 70, 3, 4)],
+        is_linear=True,
+        atol=1e-6,
+    ),
+    Case(
+        "roi_pool-threads",
+        pooled(ops.roi_pool, 8),
+        lambda x: roi_pool(x, 8),
+        [(3, 70, 3, 4)],
+        grad_atol=1e-5,
+        onnx_lacks="roi_argmax",
     ),
     Case("roi_pool", pooled(ops.roi_pool, 2), roi_pool, [(3, 3, 5, 6)], onnx_lacks="roi_argmax"),
     step(
