@@ -2,9 +2,10 @@
 
 # ruff: noqa: SLF001 - these classes share their private members
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core.arguments import integers
 from imperative.core.errors import op_error
 from imperative.core.op import broadcast_shape
 from imperative.core.schema import Shape
@@ -159,19 +160,30 @@ class TransformedDistribution(Distribution):
         if len(before) < takes:
             raise op_error(ValueError, f"the transforms need {takes} axes, and {base} has fewer")
         shape = self._chain.forward_shape(before)
-        if self._chain.inverse_shape(shape) != before:  # the batch would share its draws
-            raise op_error(
-                ValueError,
-                f"the transforms broadcast {base} to {list(shape)}; give its parameters that shape",
-            )
+        whole = self._chain.inverse_shape(shape)
+        if whole[len(whole) - len(base.event_shape) :] != base.event_shape:
+            raise op_error(ValueError, f"the transforms broadcast the event of {base} to {shape}")
         batch = len(shape) - gives - max(len(base.event_shape) - takes, 0)
         super().__init__(shape[:batch], shape[batch:])
 
+    def _drawn(self, draw: Callable[[Shape], Tensor], shape: Sequence[int]) -> Tensor:
+        """Where the transforms broadcast the base, each member of the batch gets its own draw."""
+        first, own = integers(shape, "shape", minimum=0), self._base._extend_shape(())
+        whole = self._chain.inverse_shape(self._extend_shape(()))
+        padded = (1,) * (len(whole) - len(own)) + own
+        if whole == own:
+            return self._chain.forward(draw(first))
+        grown = [i for i, size in enumerate(whole) if size != padded[i]]
+        axes = grown + [i for i in range(len(whole)) if i not in grown]
+        x = draw((*first, *[whole[i] for i in grown])).reshape([*first, *[whole[i] for i in axes]])
+        places = [len(first) + axes.index(i) for i in range(len(whole))]
+        return self._chain.forward(x.transpose([*range(len(first)), *places]))
+
     def sample(self, shape: Sequence[int] = ()) -> Tensor:
-        return self._chain.forward(self._base.sample(shape)).detach()
+        return self._drawn(self._base.sample, shape).detach()
 
     def rsample(self, shape: Sequence[int] = ()) -> Tensor:
-        return self._chain.forward(self._base.rsample(shape))
+        return self._drawn(self._base.rsample, shape)
 
     def log_prob(self, value: Value) -> Tensor:
         y, rank = as_tensor(value), len(self.event_shape)

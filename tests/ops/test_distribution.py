@@ -203,6 +203,15 @@ def test_a_chain_counts_a_constant_jacobian_for_each_element():
     assert_close(dist.ChainTransform(chain).forward_log_det_jacobian(x), want)
 
 
+def test_a_transform_that_broadcasts_gives_each_member_its_own_draw():
+    base = dist.Normal([[0.0], [10.0]], 1.0)
+    made = dist.AffineTransform([0.0, 100.0, 200.0], 1.0)(base)
+    drawn = made.rsample([2000]).numpy()
+    assert made.batch_shape == (2, 3)
+    assert abs(drawn.mean(0) - [[0, 100, 200], [10, 110, 210]]).max() < 0.1
+    assert abs(np.corrcoef(drawn.reshape(2000, 6).T) - np.eye(6)).max() < 0.1
+
+
 class Waiting(dist.ExponentialFamily):
     _mean_carrier_measure = 0
 

@@ -60,8 +60,7 @@ ROWS = [
     row("dist-0", [RISING, RISING[0]], 0),
     row("reduce_as", [BOX, np.zeros((3, 1), "float32")]),
     row("reduce_as-integers", [REPEATS.astype("int32"), np.zeros(5, "int32")]),
-    # Paddle's gradient is not the slope.
-    row("renorm", [BOX], 2.0, 1, 3.0, options={"recorded_grad": False}),
+    row("renorm", [BOX], 2.0, 1, 3.0),
     row("histogram", [POINTS], 7),
     row("histogram-range", [REPEATS], 3, 1, 4),
     row("histogram-constant", [np.float32([2, 2])], 4),
