@@ -14,25 +14,38 @@ FLAGS: dict[str, Any] = {
     # On the CPU, let float32 convolutions use an algorithm that is faster and rounds more.
     "FLAGS_use_winograd": convolution.allows_winograd(),
 }
-# Paddle's switches for what always holds here: slices and transposes are views.
-_ALWAYS_ON = ("FLAGS_use_stride_kernel",)
+# Paddle's switches for what cannot be changed here: views share memory, and `detect_anomaly` is
+# what looks for NaN.
+_FIXED = {"FLAGS_use_stride_kernel": True, "FLAGS_check_nan_inf": False}
+# These tune Paddle's allocator and cuDNN, and change no result. They are only remembered.
+_HINTS: dict[str, Any] = {
+    "FLAGS_allocator_strategy": "auto_growth",
+    "FLAGS_conv_workspace_size_limit": 512,
+    "FLAGS_cudnn_batchnorm_spatial_persistent": False,
+    "FLAGS_cudnn_exhaustive_search": False,
+    "FLAGS_eager_delete_tensor_gb": 0.0,
+    "FLAGS_fraction_of_gpu_memory_to_use": 0.92,
+}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _FIXED:
+        return one_of(value, name, [_FIXED[name]])
+    if name in _HINTS:
+        return value
+    return type(FLAGS[one_of(name, "a flag", FLAGS)])(integer(value, name, minimum=0))
 
 
 def set_flags(flags: Mapping[str, Any]) -> None:
     """Change `FLAGS_max_inplace_grad_add` (8), `FLAGS_cudnn_deterministic` (False) or
-    `FLAGS_use_winograd` (True)."""
-    for name in flags.keys() & _ALWAYS_ON:
-        one_of(flags[name], name, [True])
-    checked = {
-        name: type(FLAGS[one_of(name, "a flag", FLAGS)])(integer(value, name, minimum=0))
-        for name, value in flags.items()
-        if name not in _ALWAYS_ON
-    }
-    FLAGS.update(checked)
+    `FLAGS_use_winograd` (True). Paddle's flags for its allocator and for cuDNN do nothing."""
+    checked = {name: _checked(name, value) for name, value in flags.items()}
+    for table in FLAGS, _HINTS:
+        table.update({name: checked[name] for name in checked.keys() & table.keys()})
     if "FLAGS_use_winograd" in checked:
         convolution.allow_winograd(FLAGS["FLAGS_use_winograd"])
 
 
 def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
-    names = [flags] if isinstance(flags, str) else flags
-    return {name: name in _ALWAYS_ON or FLAGS[one_of(name, "a flag", FLAGS)] for name in names}
+    names, others = [flags] if isinstance(flags, str) else flags, _FIXED | _HINTS
+    return {x: others[x] if x in others else FLAGS[one_of(x, "a flag", FLAGS)] for x in names}

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from imperative.core.arguments import one_of
 from imperative.core.errors import Location
 from imperative.core.instrumentation import Origin
 from imperative.core.modes import Dialect, eagerly
@@ -258,10 +259,16 @@ class Program(ProgramGraph, Drawable):
         """Those that the program uses, trainable or not."""
         return [tensor for tensor in self.state.values() if hasattr(tensor, "trainable")]
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """Its parameters and other state by name, for `save` and `static.set_program_state`."""
-        generator = random_state()
-        return {value.name: x for value, x in self.state.items() if x is not generator}
+    def state_dict(self, mode: str = "all") -> dict[str, Tensor]:
+        """Its state by name, for `save` and `static.set_program_state`: "all" of it, its
+        parameters ("param"), or the rest, such as an optimizer's ("opt")."""
+        generator, unwanted = random_state(), {"all": None, "param": False, "opt": True}
+        is_left_out = unwanted[one_of(mode, "mode", unwanted)]
+        return {
+            value.name: x
+            for value, x in self.state.items()
+            if x is not generator and hasattr(x, "trainable") is not is_left_out
+        }
 
     def global_block(self) -> Program:
         """The program itself, since it has no nested blocks."""

@@ -109,6 +109,8 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor, array or list, written into `output` if that is given."""
     if output is None:
         return (x if isinstance(x, Tensor) else to_tensor(x)).clone()
+    if modes.follows_paddle and tuple(np.shape(x)) != tuple(output.shape):
+        return rebind(output, assign(x))
     value = expect_same_shape(storable(x, output), output)
     is_trained_leaf = output.is_leaf and not output._stop_gradient
     write(Assign, output.detach() if is_trained_leaf else output, value)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from imperative.core import dtypes
 from imperative.core.tensor import Tensor
+from imperative.ir.scope import Slot
 from imperative.ops.creation import to_tensor
 
 Arrays = dict[str, NDArray[Any]]
@@ -86,6 +87,8 @@ class Encoder:
                 if id(value) not in self._kept:
                     self._kept[id(value)] = value, self._stored(value, path)
                 return self._kept[id(value)][1]
+            case Slot():
+                return self.encode(value._tensor, path)  # noqa: SLF001
             case None | bool() | int() | str():
                 return value
             case float():

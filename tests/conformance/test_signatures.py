@@ -37,10 +37,10 @@ DIFFERENT = {
     "Opsets before 13 are not offered": ["onnx.export(opset_version)"],
     "It is an alias of ours": ["Tensor.softmax(dim)"],
     "A string in that place is an error": [
-        *[f"Tensor.{name}(name)" for name in ("swapaxes", "transpose", "transpose_")],
+        *[f"Tensor.{name}(name)" for name in ("swapaxes", "transpose_")],
     ],
     "A string in that place is taken as the name": [
-        "nn.functional.swish(name)",
+        "nn.functional.silu(name)",
         "nn.SyncBatchNorm(name)",
         *[f"Tensor.bitwise_{kind}_(name)" for kind in ("and", "or", "xor", "invert")],
     ],
@@ -59,11 +59,6 @@ UNREAD = {
         "autocast(device_type, cache_enabled)",
         "get_autocast_cpu_dtype(device_type)",
         "is_autocast_enabled(device_type)",
-        *[f"optimizer.{name}(multi_precision)" for name in ("ASGD", "Lamb", "Rprop")],
-        "optimizer.Adam(multi_precision)",
-        "optimizer.AdamW(multi_precision)",
-        "optimizer.Momentum(multi_precision)",
-        "optimizer.SGD(multi_precision)",
     ],
     "It bears only on speed or memory": [
         "as_tensor(pin_memory)",
@@ -118,7 +113,8 @@ UNREAD = {
         "nn.InstanceNorm3D(momentum)",
         "static.save_inference_model(executor)",
     ],
-    "It is for ModelAverage, or for Model in static mode, which are not offered": [
+    "It is for ModelAverage or Model in static mode, which are not offered": [
+        "static.nn.batch_norm(do_model_average_for_mean_and_var)",
         "Model(labels)",
         "nn.BatchNorm(do_model_average_for_mean_and_var)",
     ],

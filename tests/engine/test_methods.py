@@ -12,7 +12,7 @@ from support.helpers import assert_close, leaf
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
-from imperative.core import printing
+from imperative.core import flags, printing
 
 IN_PLACE = [
     name
@@ -196,3 +196,25 @@ def test_print_options(monkeypatch):
     paddle.set_printoptions(sci_mode=True)
     assert "[3.33e-01, ..., 2.33e+00]" in repr(x)
     assert "..." not in repr(x.numpy())
+
+
+def test_a_handle_saves_as_its_tensor(tmp_path):
+    paddle.save({"w": paddle.arange(3).get_tensor()}, tmp_path / "w")
+    assert paddle.load(tmp_path / "w")["w"].tolist() == [0, 1, 2]
+
+
+def test_paddles_own_flags_are_remembered_or_refused(monkeypatch):
+    monkeypatch.setattr(flags, "_HINTS", dict(flags._HINTS))
+    paddle.set_flags({"FLAGS_cudnn_exhaustive_search": True})
+    assert paddle.get_flags("FLAGS_cudnn_exhaustive_search").popitem()[1] is True
+    with pytest.raises(ValueError, match="FLAGS_check_nan_inf must be one of False"):
+        paddle.set_flags({"FLAGS_check_nan_inf": True})
+
+
+def test_a_program_gives_its_parameters_apart_from_its_other_state(fresh_programs):
+    with paddle.static.program_guard(program := paddle.static.Program()):
+        loss = paddle.static.nn.fc(paddle.static.data("x", [1, 2]), 1, bias_attr=False).sum()
+        paddle.optimizer.Momentum().minimize(loss)
+    (weight,), others = program.state_dict("param"), program.state_dict("opt")
+    assert f"{weight}_velocity_0" in others
+    assert len(program.state_dict()) == len(others) + 1
