@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypedDict, Unpack
 
 from imperative.core.arguments import Ints, PaddingLike, integer, integers
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
@@ -174,16 +174,22 @@ class Conv3dWeightGrad(_WeightGrad, savable=False):
         return _WeightGrad.result(x, y, weight_shape, **geometry)
 
 
-def _of_rank(planar: type[Op], solid: type[Op]) -> Callable[..., Tensor]:
-    """Applies the one of two ops that suits the stride."""
-    return lambda *inputs, **attributes: apply(
-        solid if len(attributes["stride"]) == 3 else planar, *inputs, **attributes
-    )
+def _forward(*inputs: Tensor | None, **attributes: Any) -> Tensor:
+    return apply_all(Conv3d if _is_3d(attributes) else Conv2d, inputs, attributes)[0]
 
 
-_forward = _of_rank(Conv2d, Conv3d)
-_input_grad = _of_rank(Conv2dInputGrad, Conv3dInputGrad)
-_weight_grad = _of_rank(Conv2dWeightGrad, Conv3dWeightGrad)
+def _input_grad(*inputs: Tensor | None, **attributes: Any) -> Tensor:
+    op = Conv3dInputGrad if _is_3d(attributes) else Conv2dInputGrad
+    return apply_all(op, inputs, attributes)[0]
+
+
+def _weight_grad(*inputs: Tensor, **attributes: Any) -> Tensor:
+    op = Conv3dWeightGrad if _is_3d(attributes) else Conv2dWeightGrad
+    return apply_all(op, inputs, attributes)[0]
+
+
+def _is_3d(attributes: dict[str, Any]) -> bool:
+    return len(attributes["stride"]) == 3
 
 
 def as_images(x: Tensor, data_format: str, rank: int = 2) -> Tensor:

@@ -139,8 +139,9 @@ class Pooling(NamedTuple):
         return self._finished(apply(AvgPool2d, _as_planes(self.images), **windows, divisor=divisor))
 
     def _finished(self, planes: Tensor) -> Tensor:
-        size = tuple([slide.outputs for slide in self.slides])
-        return in_format(_from_planes(planes, size), self.data_format)
+        if len(self.slides) != 2:
+            planes = _from_planes(planes, tuple([slide.outputs for slide in self.slides]))
+        return in_format(planes, self.data_format)
 
 
 def sliding(
@@ -187,16 +188,21 @@ def adaptive(rank: int, x: Tensor, output_size: GridSize, data_format: str) -> P
 
 def _windows(*slides: Slide) -> dict[str, Any]:
     """The ops' attributes, from a slide across and perhaps one down before it."""
-    down, across = (Slide(1), *slides)[-2:]
-    outputs, extent, stride, _, _ = zip(down, across, strict=True)
-    window = extent, stride, (down.before, down.after, across.before, across.after)
-    return {"output_size": outputs, "window": None if None in extent else window}
+    down, across = slides if len(slides) == 2 else (Slide(1), *slides)
+    sides = down.before, down.after, across.before, across.after
+    window = (down.extent, across.extent), (down.stride, across.stride), sides
+    return {
+        "output_size": (down.outputs, across.outputs),
+        "window": None if None in window[0] else window,
+    }
 
 
 def _as_planes(x: Tensor) -> Tensor:
     """With just one axis between the channels and the last. Flat positions stay as they are."""
+    if x.ndim == 4:
+        return x
     shape = shape_of(x)
-    return x if len(shape) == 4 else with_shape(x, (*shape[:2], math.prod(shape[2:-1]), shape[-1]))
+    return with_shape(x, (*shape[:2], math.prod(shape[2:-1]), shape[-1]))
 
 
 def _from_planes(planes: Tensor, size: Shape) -> Tensor:

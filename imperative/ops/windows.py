@@ -20,9 +20,14 @@ def has_channels_last(data_format: str, rank: int) -> bool:
 
 def per_axis(value: Any, rank: int, name: str, minimum: int = 1) -> Shape:
     """From one number for all axes, or one for each."""
-    is_plain = type(value) is tuple and len(value) == rank and set(map(type, value)) == {int}
-    if is_plain and min(value) >= minimum:  # as layers keep them
-        return value  # type: ignore[no-any-return]
+    if type(value) is int and value >= minimum:
+        return (value,) * rank
+    if type(value) is tuple and len(value) == rank:  # as layers keep them
+        for item in value:
+            if type(item) is not int or item < minimum:
+                break
+        else:
+            return value
     items = integers(value, name, minimum)
     if len(items) not in (1, rank):
         raise op_error(ValueError, f"{name} must be {_COUNTS[rank]}, got {value!r}")

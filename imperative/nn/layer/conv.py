@@ -79,9 +79,8 @@ class _Convolution(Layer):
         return self._stride, self._padding, self._dilation, self._groups, data_format
 
     def forward(self, x: Tensor) -> Tensor:
-        return convolve(
-            x, self.weight, self.bias, *self._geometry(), self._padding_mode, self._rank
-        )
+        geometry = self._geometry()
+        return convolve(x, self.weight, self.bias, *geometry, self._padding_mode, self._rank)
 
     def extra_repr(self) -> str:
         return (

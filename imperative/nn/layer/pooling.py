@@ -18,7 +18,7 @@ __all__ = [
 
 
 class _Pooling(FunctionLayer):
-    """The names of its settings come from the function, since older pickles lack them."""
+    """Its settings are the function's parameters, in order. Older pickles do not list them."""
 
     _shown: tuple[str, ...] = "kernel_size", "stride", "padding"
 
@@ -26,6 +26,9 @@ class _Pooling(FunctionLayer):
         super().__init_subclass__(function)
         if function is not None:
             cls._setting_names = tuple(inspect.signature(function).parameters)[1:-1]
+
+    def forward(self, x: Tensor) -> Any:
+        return self._function(x, *[getattr(self, name) for name in self._setting_names])
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
