@@ -46,6 +46,7 @@ _MODULES = {
     "ops.transposed_convolution": "ops.convolution",
     "ops.updates": "ops.optimizers",
     "serialization.op_forms": "core.schema",
+    "vision.transforms.pillow_based": "vision.transforms",
 }
 _NAMES = {
     "OpMethods": "TensorMethods",

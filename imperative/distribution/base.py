@@ -1,7 +1,5 @@
 """What all distributions share, and the table of KL divergences."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 

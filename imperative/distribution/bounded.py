@@ -1,7 +1,5 @@
 """The uniform distribution, and its exponential tilt."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 import math
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """Distributions of counts. Logarithms of factorials cancel, so they work in float64."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The gamma distribution, its special cases, and the proportions of gamma draws."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 import math
 from collections.abc import Sequence
 

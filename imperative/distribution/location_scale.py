@@ -1,7 +1,5 @@
 """Distributions of `loc + scale * z` for a standard z, and the log-normal."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 import math
 from collections.abc import Sequence
 

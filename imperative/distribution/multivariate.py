@@ -1,7 +1,5 @@
 """Distributions that are described by a Cholesky factor, or are over one."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Changes of variables: the base class, chains, and the distributions that they make."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

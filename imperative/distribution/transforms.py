@@ -1,7 +1,5 @@
 """The built-in changes of variables."""
 
-# ruff: noqa: SLF001 - these classes share their private members
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,3 +1,0 @@
-"""Earlier pickles name this module."""
-
-from imperative.vision.transforms import *  # noqa: F403
