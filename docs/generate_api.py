@@ -13,8 +13,8 @@ INTRODUCTION = """# API
 
 Everything that is public. A name that is not here is internal, and may change. `help()` has the
 whole of each description. `name` arguments are accepted for Paddle's sake and change nothing.
-As in Paddle, functions that make a tensor also take `device`, `requires_grad` and `size`, and many
-take `dim` for `axis`.
+As in Paddle, functions that make a tensor also take `device` and `requires_grad`, and all take
+[other spellings](tensors.md#other-spellings) of their keywords.
 
 This page is written by `python docs/generate_api.py`.
 """
@@ -32,8 +32,17 @@ RETURNED_ONLY = {
 }
 
 
+# Public, but not brought in by `from imperative import *`.
+UNSTARRED = "complex distribution float incubate inference int range signal version"
+
+
+def members_of(module):
+    names = [*module.__all__, *(UNSTARRED.split() if module is imperative else ())]
+    return {name: getattr(module, name) for name in sorted(names)}
+
+
 def public_classes(module):
-    for member in (getattr(module, name) for name in module.__all__):
+    for member in members_of(module).values():
         if inspect.ismodule(member):
             yield from public_classes(member)
         elif inspect.isclass(member):
@@ -64,8 +73,17 @@ def row(name, member):
 
 
 def table(title, members):
-    rows = [row(name, member) for name, member in members.items()]
-    return "\n".join([f"## {title}", "", "| Name | |", "|---|---|", *rows, ""])
+    """Forms in place and second names are only listed."""
+    first = {id(x): name for name, x in members.items() if getattr(x, "__name__", "") == name}
+    seconds = {name: first[id(x)] for name, x in members.items() if first.get(id(x), name) != name}
+    in_place = [name for name, x in members.items() if str(x.__doc__).endswith("`, in place.")]
+    rows = [row(name, x) for name, x in members.items() if name not in {*seconds, *in_place}]
+    lines = [f"## {title}", "", "| Name | |", "|---|---|", *rows, ""]
+    if in_place:
+        lines.append(f"[Forms in place](tensors.md#forms-in-place): `{'`, `'.join(in_place)}`.\n")
+    if pairs := [f"`{name}` for `{own}`" for name, own in seconds.items() if name not in in_place]:
+        lines.append(f"Second names: {', '.join(pairs)}.\n")
+    return "\n".join(lines)
 
 
 def own_methods(kind):
@@ -81,7 +99,7 @@ def own_methods(kind):
 
 
 def sections(module, seen):
-    members = {name: getattr(module, name) for name in sorted(module.__all__)}
+    members = members_of(module)
     if own := {name: member for name, member in members.items() if not inspect.ismodule(member)}:
         yield table(module.__name__, own)
     for name, kind in members.items():

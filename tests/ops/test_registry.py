@@ -91,4 +91,5 @@ def test_an_elementwise_op_does_not_look_at_positions(table):
                     op, tensors(np.array(np.flip(x)) for x in arrays), attributes
                 )
             for got, want in zip(flipped, results, strict=True):
-                assert_close(got, np.flip(want), 1e-10)
+                for part in np.real, np.imag:
+                    assert_close(part(got.numpy()), part(np.flip(want)), 1e-10)
