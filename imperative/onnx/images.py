@@ -245,7 +245,7 @@ def _resample(
         step = ratio if rule[1] is None else g.constant(1 / rule[1], FLOAT32)
         sources = g.cast(g("Mul", g.cast(g.arange(size), FLOAT32), step), INT64)
         return g("Gather", x, sources, axis=axis)
-    is_resize = kind in ("linear", "cubic") and rank == 4 and x.dtype == FLOAT32
+    is_resize = (kind, rank) in (("linear", 4), ("cubic", 4), ("linear", 5)) and x.dtype == FLOAT32
     # Runtimes differ over a fractional scale, so that goes by the matrix if it can.
     if is_resize and ((rule[1] or 1) % 1 == 0 or rule[2] == "corners" or not are_fixed([old])):
         return _resize(g, x, axis, rule)
@@ -257,7 +257,7 @@ def _resize(g: GraphBuilder, x: Wire, axis: int, rule: tuple[Any, ...]) -> str:
     unused = g.constant([], FLOAT32) if g.opset < 13 else None
     if rule[1] is None or rule[2] == "corners":
         return g("Resize", x, unused, unused, g.sizes(g.results[0].shape), **how)
-    scales = [rule[1] if i == axis else 1 for i in range(4)]
+    scales = [rule[1] if i == axis else 1 for i in range(len(x.shape))]
     return g("Resize", x, unused, g.constant(scales, FLOAT32), **how)
 
 

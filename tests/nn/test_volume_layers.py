@@ -1,6 +1,7 @@
 """What the recordings cannot show of 3-D layers and the rarer poolings: edges, errors, layouts."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from support.helpers import assert_close, leaf, normal
 
@@ -119,3 +120,11 @@ def test_a_saved_unet_takes_volumes_of_any_size(tmp_path):
     for shape in (1, 1, 4, 6, 8), (3, 1, 2, 4, 4), (0, 1, 2, 2, 2):
         x = paddle.to_tensor(normal(*shape))
         assert_close(loaded(x), model(x).numpy(), 1e-5, 1e-6)
+
+
+def test_an_exported_unet_takes_volumes_of_any_size(tmp_path):
+    model = UNet().eval()
+    paddle.onnx.export(model, tmp_path / "unet", [InputSpec([None, 1, None, None, None], name="x")])
+    x = normal(2, 1, 4, 6, 8)
+    (out,) = onnxruntime.InferenceSession(tmp_path / "unet.onnx").run(None, {"x": x})
+    assert_close(out, model(paddle.to_tensor(x)).numpy(), 1e-5, 2e-6)
