@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias, overload
 
 from imperative.core import devices
 from imperative.core.arguments import integer
@@ -78,9 +78,13 @@ def set_device(device: Place | str | int) -> Place:
     return place_of(chosen)
 
 
-def get_device() -> str:
-    """The current device: "cpu" or "gpu:N"."""
-    return str(devices.current())
+@overload
+def get_device() -> str: ...
+@overload
+def get_device(input: Any) -> int: ...
+def get_device(input: Any = None) -> str | int:
+    """The current device: "cpu" or "gpu:N". Of a tensor: its GPU's number, or -1 on the CPU."""
+    return str(devices.current()) if input is None else int(input.get_device())
 
 
 def is_compiled_with_cuda() -> bool:

@@ -141,7 +141,10 @@ def create_parameter(
     settings = as_attr(attr)
     settings = replace(settings, name=settings.name or name)
     owner = unique_name("create_parameter")
-    return initialized_parameter(shape, dtype, owner, settings, is_bias, default_initializer)
+    parameter = initialized_parameter(shape, dtype, owner, settings, is_bias, default_initializer)
+    if in_static_mode():  # the program lists it, even before an op reads it
+        modes.builder.capture(parameter)
+    return parameter
 
 
 def initialized_parameter(

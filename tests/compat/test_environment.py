@@ -134,3 +134,13 @@ def test_lazy_parameters_hold_nan_until_they_are_filled():
     assert math.isnan(layer.weight.item())
     layer.weight.initialize()
     assert (layer.weight.item(), nn.Linear(1, 1).bias.item()) == (3, 0)
+
+
+def test_a_tensors_device_by_number():
+    assert paddle.get_device(paddle.ones([1])) == -1
+
+
+def test_a_program_lists_a_parameter_that_it_has_not_used(fresh_programs):
+    with paddle.static.program_guard(program := paddle.static.Program()):
+        weight = paddle.create_parameter([2], "float32")
+    assert [x.name for x in program.all_parameters()] == [weight.name]

@@ -60,3 +60,9 @@ def test_a_parameter_dict():
     assert members["two"] is two
     with pytest.raises(TypeError, match="Parameter"):
         members["three"] = paddle.ones([1])
+
+
+def test_a_list_pops_and_numbers_its_layers_anew():
+    first, second = nn.ReLU(), nn.Tanh()
+    layers = nn.LayerList([first, second])
+    assert (layers.pop(0), list(layers.named_children())) == (first, [("0", second)])

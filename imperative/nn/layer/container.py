@@ -81,6 +81,12 @@ class _Series(_Container):
 
     __iadd__ = extend
 
+    def pop(self, key: int | str | slice) -> Any:
+        """Take out a member, or a slice of them, and return it."""
+        taken = self[key]
+        del self[key]
+        return taken
+
     def insert(self, index: int, member: Any) -> None:
         """Members are numbered anew, unless some have names."""
         position = operator.index(index)
