@@ -5,14 +5,14 @@ import importlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager as signature_safe_contextmanager
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import imperative
+from imperative.compat.layer_helper import LayerHelper
 from imperative.core import devices, dtypes
 from imperative.core.dtypes import DTypeLike
 from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import building, no_grad
-from imperative.core.names import unique_name
 from imperative.core.place import (
     CPUPlace,
     CUDAPinnedPlace,
@@ -35,14 +35,9 @@ from imperative.ir.static_builder import (
     in_static_mode,
     program_guard,
 )
-from imperative.nn.functional.activation import activation_named
-from imperative.nn.initializer import Initializer
 from imperative.nn.parameter import (
-    AttrLike,
     ParamAttr,
     Parameter,
-    as_attr,
-    initialized_parameter,
 )
 from imperative.ops.random import seed
 from imperative.static.executor import Executor
@@ -181,43 +176,3 @@ def check_variable_and_dtype(
     if in_static_mode():
         check_type(input, input_name, Tensor, op_name, extra_message)
         check_dtype(input.dtype, input_name, expected_dtype, op_name, extra_message)
-
-
-class LayerHelper:
-    """Keeps a function's arguments and makes its parameters. It cannot append Paddle's ops."""
-
-    def __init__(self, layer_type: str, **kwargs: Any) -> None:
-        self.layer_type, self.kwargs = layer_type, kwargs
-        self.name = kwargs.get("name") or unique_name(layer_type)
-        self.param_attr, self.bias_attr = kwargs.get("param_attr"), kwargs.get("bias_attr")
-
-    def input_dtype(self, input_param_name: str = "input") -> dtypes.DType | None:
-        given = self.kwargs.get(input_param_name, [])
-        return next((x.dtype for x in ([given] if isinstance(given, Tensor) else given)), None)
-
-    def create_parameter(
-        self,
-        attr: AttrLike,
-        shape: list[int],
-        dtype: DTypeLike | None = None,
-        is_bias: bool = False,
-        default_initializer: Initializer | None = None,
-    ) -> Parameter | None:
-        if attr is False:
-            return None
-        settings = as_attr(attr)
-        return initialized_parameter(
-            shape, dtype, self.name, settings, is_bias, default_initializer
-        )
-
-    def append_activation(self, input_var: Tensor) -> Tensor:
-        act = self.kwargs.get("act")
-        return input_var if act is None else activation_named(act)(input_var)
-
-    def append_op(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"LayerHelper cannot append Paddle's op {self.layer_type!r} to a program. Run this "
-            "code eagerly, or call the op's public function, which works in every mode."
-        )
-
-    create_variable_for_type_inference = append_op

@@ -114,3 +114,15 @@ def distribute_fpn_proposals(
     levels = min_level, max_level, refer_level, refer_scale
     rois, order, counts = ops.distribute_fpn_proposals(fpn_rois, *levels, pixel_offset, rois_num)
     return rois, counts, order
+
+
+def spectral_norm(
+    weight: Tensor, u: Tensor, v: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Tensor:
+    """Unlike `nn.SpectralNorm`, it takes no gradient through the power iterations."""
+    matrix = weight.moveaxis(dim, 0).flatten(1)
+    fixed, u, v = matrix.detach(), u.detach(), v.detach()
+    for _ in range(power_iters):
+        v = (v := u @ fixed) / (v.norm() + eps)
+        u = (u := fixed @ v) / (u.norm() + eps)
+    return weight / (u @ (matrix @ v))

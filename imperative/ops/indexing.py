@@ -393,7 +393,9 @@ def subscripts(x: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
 
 
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
-    """A copy of the entries at `index` along one axis."""
+    """A copy of the entries at `index` along one axis, which may also come first."""
+    if isinstance(index, int) and isinstance(axis, Tensor):
+        index, axis = axis, index
     if len(shape_of(index)) > 1 or dtype_of(index).kind not in "iu":
         raise op_error(
             ValueError, f"index must be a vector of integers, got {dtype_of(index)}{index.shape}"
@@ -402,8 +404,24 @@ def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = Non
     return selected if index.ndim else selected.clone()
 
 
-def gather(x: Tensor, index: Tensor, axis: int | None = None, name: str | None = None) -> Tensor:
-    """As `index_select`, but `index` may also be a column."""
+def gather(
+    x: Tensor,
+    index: Tensor,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    dim: int | None = None,
+) -> Tensor:
+    """As `index_select`, but `index` may also be a column.
+
+    As in PyTorch, `gather(x, dim, index)` is `take_along_axis`, without broadcasting.
+    """
+    if isinstance(index, int) and isinstance(axis, Tensor):
+        index, axis, dim = axis, None, index
+    if dim is not None:
+        if axis is not None:
+            raise op_error(TypeError, "give axis or dim, not both")
+        return x.take_along_axis(index, dim, False)
     is_column = shape_of(index)[1:] == (1,)
     return index_select(x, index.flatten() if is_column else index, axis or 0)
 

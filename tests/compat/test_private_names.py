@@ -4,7 +4,7 @@ import importlib
 
 import numpy as np
 import pytest
-from support.helpers import leaf, python, script
+from support.helpers import assert_close, leaf, python, script
 
 import imperative as paddle
 from imperative import nn
@@ -77,13 +77,38 @@ def test_a_legacy_op_takes_attributes_in_pairs():
         paddle._legacy_C_ops.argsort(x, "upwards", True)
 
 
-def test_a_layer_helper_keeps_arguments_and_appends_no_op():
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_layers_helper_appends_an_op(is_traced):
+    layer = nn.SpectralNorm([2, 2])
+
+    def normalized(weight):
+        out = layer._helper.create_variable_for_type_inference("float32")
+        inputs = {"Weight": weight, "U": layer.weight_u, "V": layer.weight_v}
+        layer._helper.append_op("spectral_norm", inputs, {"Out": out}, {"power_iters": 20})
+        return out
+
+    normalized = paddle.jit.to_static(normalized, full_graph=True) if is_traced else normalized
+    for largest in 2.0, 4.0:
+        out = normalized(weight := leaf([[largest, 0], [0, 1]]))
+        assert_close(out, [[1, 0], [0, 1 / largest]], atol=1e-6)
+        assert_close(paddle.grad(out[1, 1], weight)[0][0, 0], -(largest**-2))
+
+
+def test_attributes_that_follow_from_a_layers_weights():
+    attention, x = nn.MultiHeadAttention(4, 2, vdim=3), paddle.ones([1, 5, 4])
+    assert (attention.kdim, attention.vdim, nn.Embedding(7, 2)._num_embeddings) == (4, 3, 7)
+    assert [part.shape for part in attention._prepare_qkv(x, x, x[..., :3])] == [[1, 2, 5, 2]] * 3
+    attention.kdim = own = nn.ReLU()
+    assert attention.kdim is own
+
+
+def test_a_layer_helper_keeps_arguments_and_refuses_other_ops():
     helper = paddle.common_ops_import.LayerHelper("mine", input=leaf([-1.0]), act="relu")
     assert helper.append_activation(helper.kwargs["input"]).item() == 0
     assert helper.input_dtype() == helper.kwargs["input"].dtype
     assert helper.create_parameter(None, [2], is_bias=True).name == "mine_0.b_0"
     with pytest.raises(NotImplementedError, match="'mine'"):
-        helper.append_op(type="mine")
+        helper.append_op("mine", {}, {})
 
 
 def test_argument_checks_apply_to_programs_only():
