@@ -129,3 +129,7 @@ def test_program_guard_leaves_eager_mode_on_once_it_is_chosen(fresh_programs):
     paddle.disable_static()
     with as_paddle(), paddle.static.program_guard(paddle.static.Program()):
         assert paddle.ones([1]).item() == 1
+
+
+def test_losses_of_both_scalar_shapes_add_up():
+    assert paddle.add_n([leaf(1.0), leaf([2.0])]).tolist() == [3]
