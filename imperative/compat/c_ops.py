@@ -119,10 +119,13 @@ def distribute_fpn_proposals(
 def spectral_norm(
     weight: Tensor, u: Tensor, v: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Tensor:
-    """Unlike `nn.SpectralNorm`, it takes no gradient through the power iterations."""
-    matrix = weight.moveaxis(dim, 0).flatten(1)
+    """`nn.SpectralNorm`, with the gradient that Paddle's op has and PaddleGAN's models were tuned
+    with: each result passes its gradient to its own weight only."""
+    rows_first = weight.moveaxis(dim, 0)
+    matrix = rows_first.flatten(1)
     fixed, u, v = matrix.detach(), u.detach(), v.detach()
     for _ in range(power_iters):
         v = (v := u @ fixed) / (v.norm() + eps)
         u = (u := fixed @ v) / (u.norm() + eps)
-    return weight / (u @ (matrix @ v))
+    largest = u @ (fixed @ v) + u.outer(v) * (matrix - fixed)
+    return (matrix / largest).reshape(rows_first.shape).moveaxis(0, dim)
