@@ -204,7 +204,7 @@ def dsplit(x: Tensor, num_or_indices: Ints, name: str | None = None) -> list[Ten
 
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape. Among tensors of shape [1], some may be 0-D."""
-    terms: Any = inputs if isinstance(inputs, list | tuple) else [inputs]
+    terms = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     if {shape_of(x) for x in terms} == {(), (1,)}:  # as a model's losses may be
         terms = [x.reshape([1]) for x in terms]
     stacked = stack(terms)
