@@ -84,13 +84,40 @@ def _scatter_add(g: GraphBuilder, value: Wire, *indices: Wire, shape: Shape) -> 
     return _put(g, zeros, value, *indices, reduction="add")
 
 
+def _counts(g: GraphBuilder, labels: str, ignore_index: int) -> str:
+    return g("Not", g("Equal", labels, g.constant(ignore_index)))
+
+
+def _pick_class(g: GraphBuilder, x: Wire, label: Wire, *, ignore_index: int | None) -> str:
+    def picked(labels: str) -> str:
+        column = g("GatherElements", x, g.along("Unsqueeze", labels, [1]), axis=1)
+        return g.along("Squeeze", column, [1])
+
+    labels = g.cast(label, INT64)
+    if ignore_index is None:
+        return picked(labels)
+    counts = _counts(g, labels, ignore_index)
+    values = picked(g("Where", counts, labels, g.constant(0)))
+    return g("Where", counts, values, g.constant(0, x.dtype))
+
+
+def _mean_class_loss(g: GraphBuilder, x: Wire, label: Wire, *, ignore_index: int) -> list[str]:
+    def total(values: str) -> str:
+        return g.along("ReduceSum", values, [0], keepdims=0)
+
+    count = total(g.cast(_counts(g, g.cast(label, INT64), ignore_index), x.dtype))
+    factor = g("Div", g.constant(-1, x.dtype), g("Max", count, g.constant(1, x.dtype)))
+    terms = g("Mul", _pick_class(g, x, label, ignore_index=ignore_index), factor)
+    return [total(terms), factor]
+
+
 def _place_class(
     g: GraphBuilder, value: Wire, label: Wire, *, classes: int, ignore_index: Any
 ) -> str:
     labels, values = (g.along("Unsqueeze", x, [1]) for x in (g.cast(label, INT64), value))
     chosen = g("Equal", labels, g.arange(classes))
     if ignore_index is not None:
-        chosen = g("And", chosen, g("Not", g("Equal", labels, g.constant(ignore_index))))
+        chosen = g("And", chosen, _counts(g, labels, ignore_index))
     return g("Where", chosen, values, g.constant(0, value.dtype))
 
 
@@ -117,6 +144,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "take": _take,
     "put": _put,
     "scatter_add": _scatter_add,
+    "pick_class": _pick_class,
+    "mean_class_loss": _mean_class_loss,
     "place_class": _place_class,
     "nonzero": _nonzero,
 }

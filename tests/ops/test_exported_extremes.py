@@ -57,7 +57,11 @@ LIMITS = [
         "input [1-9].*(inf|nan)",
         "it folds weights, and skips padding",
     ),
-    ("interpolate-\\(|grid_sample.*bilinear", "input 0.*(inf|nan)", "it reads pixels of weight 0"),
+    (
+        "interpolate-\\(|grid_sample.*bilinear|roi_align",
+        "input 0.*(inf|nan)",
+        "it reads pixels of weight 0",
+    ),
     ("(group|instance|layer)_norm", r"input 0: times 1e\+30", "the squares overflow float32"),
     ("log_softmax", "times 30", "here and there, the log of a sum near 1 is only good to 1e-7"),
     ("moments", "all inf", "the kernel's mean of infinities is NaN, as their variance is"),

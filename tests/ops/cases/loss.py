@@ -10,23 +10,12 @@ WEIGHTS = np.array([0.5, 1, 2, 3])
 SOFT = np.exp(ref.log_softmax(np.arange(24.0).reshape(6, 4) % 5))
 
 
-def loss(name, op, reference, onnx_lacks="pick_class"):
-    return Case(
-        f"cross_entropy-{name}",
-        op,
-        reference,
-        [(6, 4), labels(4, 6), WEIGHTS],
-        onnx_lacks=onnx_lacks,
-    )
+def loss(name, op, reference):
+    return Case(f"cross_entropy-{name}", op, reference, [(6, 4), labels(4, 6), WEIGHTS])
 
 
 CASES = [
-    loss(
-        "plain",
-        lambda x, y, w: F.cross_entropy(x, y),
-        lambda x, y, w: ref.cross_entropy(x, y),
-        "mean_class_loss",
-    ),
+    loss("plain", lambda x, y, w: F.cross_entropy(x, y), lambda x, y, w: ref.cross_entropy(x, y)),
     loss("weighted", F.cross_entropy, ref.cross_entropy),
     loss(
         "ignoring",
@@ -55,13 +44,11 @@ CASES = [
         lambda x, y: F.cross_entropy(x, y, axis=1, reduction="none"),
         lambda x, y: -np.take_along_axis(ref.log_softmax(x, 1), y, 1),
         [Last((2, 3, 4, 5)), labels(3, 2, 1, 4, 5)],
-        onnx_lacks="pick_class",
     ),
     Case(
         "cross_entropy-large",
         F.cross_entropy,
         ref.cross_entropy,
         [(2200, 30), labels(30, 2200)],
-        onnx_lacks="mean_class_loss",
     ),
 ]
