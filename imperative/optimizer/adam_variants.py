@@ -78,7 +78,11 @@ class Lamb(MomentOptimizer):
         own |= {"lamb_weight_decay": lamb_weight_decay, "always_adapt": always_adapt}
         super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
         self._expect_no_master_weights(multi_precision)
-        self._is_excluded = exclude_from_weight_decay_fn or (lambda _: False)
+        self._exclude_from_weight_decay_fn = exclude_from_weight_decay_fn
+
+    def _is_excluded(self, parameter: Tensor) -> bool:
+        excludes = self._exclude_from_weight_decay_fn
+        return excludes is not None and bool(excludes(parameter))
 
     def _configuration(self) -> list[Any]:
         return [*super()._configuration(), list(map(self._is_excluded, self._with_state()))]

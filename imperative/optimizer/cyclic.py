@@ -1,6 +1,6 @@
 """Schedules whose rate rises as well as falls."""
 
-import bisect
+import itertools
 import math
 from collections.abc import Callable
 
@@ -119,16 +119,15 @@ class OneCycleLR(LRScheduler):
         self.total_steps = integer(total_steps, "total_steps", minimum=1)
         self.anneal_strategy = one_of(anneal_strategy, "anneal_strategy", ("cos", "linear"))
         top = number(phase_pct, "phase_pct", 0, 0.5 if three_phase else 1) * total_steps - 1
-        self._corners = [(0.0, start), (max(top, 0), peak)]  # epochs and rates
-        self._corners += [(max(2 * top, 0), start)] * bool(three_phase)
+        self._corners = [(0.0, start), (top, peak)]  # epochs and rates
+        self._corners += [(2 * top, start)] * bool(three_phase)
         self._corners += [(total_steps - 1, number(end_learning_rate, "end_learning_rate", 0))]
         super().__init__(start, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        passed = bisect.bisect_right(self._corners, (self.last_epoch, math.inf))
-        if self.last_epoch >= self._corners[-1][0]:
-            return self._corners[-1][1]
-        (first, start), (last, end) = self._corners[passed - 1 : passed + 1]
-        done = (self.last_epoch - first) / (last - first)
-        is_linear = self.anneal_strategy == "linear"
-        return start + (end - start) * done if is_linear else _cosine(start, end, done)
+        for (first, start), (last, end) in itertools.pairwise(self._corners):
+            if self.last_epoch < last:
+                done = (self.last_epoch - first) / (last - first)
+                is_linear = self.anneal_strategy == "linear"
+                return start + (end - start) * done if is_linear else _cosine(start, end, done)
+        return self._corners[-1][1]

@@ -1,12 +1,13 @@
 """Update rules for the gradient of a whole data set: its sign, or its sum over stored batches."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from imperative.core.arguments import integer, number
 from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops import optimizers
-from imperative.ops.creation import full_like, zeros, zeros_like
+from imperative.ops.creation import ones_like, zeros, zeros_like
 from imperative.ops.indexing import Assign
 from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
 from imperative.optimizer.scheduler import LRScheduler
@@ -61,7 +62,7 @@ class Rprop(Optimizer):
 
     def __init__(
         self,
-        learning_rate: float | LRScheduler = 0.001,
+        learning_rate: float = 0.001,
         learning_rate_range: Sequence[float] = (1e-5, 50),
         parameters: Parameters = None,
         etas: Sequence[float] = (0.5, 1.2),
@@ -72,7 +73,13 @@ class Rprop(Optimizer):
         own = {"learning_rate_range": learning_rate_range, "etas": etas}
         super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
         self._expect_no_master_weights(multi_precision)
-        number(self.get_lr(), "learning_rate", *learning_rate_range)
+        if isinstance(learning_rate, LRScheduler):
+            self.set_lr_scheduler(learning_rate)
+        number(learning_rate, "learning_rate", *learning_rate_range)
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> NoReturn:
+        """Not offered: only the first step reads the rate."""
+        raise TypeError("Rprop adapts its own steps, and follows no schedule; give it a number")
 
     def _check(self, settings: Settings) -> None:
         super()._check(settings)
@@ -84,8 +91,11 @@ class Rprop(Optimizer):
             )
 
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
-        first = self.get_lr() * settings.get("learning_rate", 1)
-        return {"prevs": zeros_like(parameter), "learning_rates": full_like(parameter, first)}
+        return {"prevs": zeros_like(parameter), "learning_rates": ones_like(parameter)}
+
+    def _first_state(self, parameter: Tensor) -> State:
+        state, rate = super()._first_state(parameter), self.get_lr() * self._rate_factor(parameter)
+        return state | {"learning_rates": state["learning_rates"] * rate}
 
     def _update(
         self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings

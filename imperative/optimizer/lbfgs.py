@@ -54,9 +54,12 @@ class LBFGS(Optimizer):
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
-        for settings in self._settings_of.values():
-            if settings.get("learning_rate", 1) != 1 or settings["grad_clip"] is not None:
-                raise ValueError("LBFGS needs the true gradient, so leave out grad_clip and groups")
+        for parameter, settings in self._settings_of.items():
+            if self._rate_factor(parameter) != 1 or settings["grad_clip"] is not None:
+                raise ValueError(
+                    "LBFGS needs the true gradient, so leave out grad_clip and the rates of single "
+                    "parameters or groups"
+                )
             if getattr(settings["weight_decay"], "coeff", 0):
                 raise ValueError("LBFGS takes no weight_decay; add the penalty to the loss")
         if not all(p.is_floating_point() for p in self._trained()):

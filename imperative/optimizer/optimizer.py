@@ -156,8 +156,9 @@ class Optimizer:
 
     def _first_state(self, parameter: Tensor) -> State:
         """That of a complex parameter is for its pairs of floats."""
-        like = parameter.detach()
-        like = (like.as_real() if like.is_complex() else like).astype(_state_dtype(parameter))
+        like = parameter.detach().as_real() if parameter.is_complex() else parameter
+        if like._data.dtype != (dtype := _state_dtype(parameter)):
+            like = like.detach().astype(dtype)
         return self._new_state(like, self._settings_of[parameter])
 
     def _state_of(self, parameter: Tensor) -> State:
@@ -211,11 +212,15 @@ class Optimizer:
         for pair in self._clipped(pairs):
             self._append_optimize_op(rates, pair)
 
+    def _rate_factor(self, parameter: Tensor) -> Any:
+        """Its group's multiple of the learning rate, or else its `ParamAttr`'s."""
+        own = getattr(parameter, "optimize_attr", {}).get("learning_rate", 1.0)
+        return self._settings_of[parameter].get("learning_rate", own)
+
     def _append_optimize_op(self, block: Any, param_and_grad: tuple[Tensor, Tensor]) -> None:
         """Update one parameter. Subclasses wrap this, as in Paddle, and hand on `block`."""
         rates, (parameter, grad) = block, param_and_grad
-        settings, own = self._settings_of[parameter], getattr(parameter, "optimize_attr", {})
-        factor = settings.get("learning_rate", own.get("learning_rate", 1.0))
+        settings, factor = self._settings_of[parameter], self._rate_factor(parameter)
         if factor not in rates:
             rates[factor] = rates[1.0] * factor
         if settings.get("rescale_grad", 1) != 1:

@@ -4,6 +4,7 @@ Their numbers are compared with Paddle's in the API table.
 """
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -224,3 +225,33 @@ def test_master_weights_are_refused_where_they_would_matter(kind):
     halves = linear().to(dtype="float16").parameters()
     with pytest.raises(NotImplementedError, match="keep the weights in float32"):
         getattr(optim, kind)(parameters=halves, multi_precision=True)
+
+
+def test_one_cycle_with_no_time_to_rise_starts_on_its_way_down():
+    assert lr.OneCycleLR(0.5, 30, phase_pct=0.01)() == pytest.approx(0.49931513)  # as Paddle's
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_optimizer_is_pickled_with_its_layer(kind):
+    optimizer, step = trainer(kind, layer := linear())
+    step(paddle.to_tensor(BATCHES[0]))
+    pairs = (layer, optimizer), pickle.loads(pickle.dumps((layer, optimizer)))
+    for each, its_optimizer in pairs:
+        each(paddle.to_tensor(BATCHES[1])).sum().backward()
+        its_optimizer.step()
+    assert_array_equal(*(each.weight.numpy() for each, _ in pairs))
+
+
+def test_a_parameters_own_rate_is_honoured_or_refused():
+    attr = paddle.ParamAttr(initializer=nn.initializer.Constant(1), learning_rate=0.25)
+    weight = paddle.create_parameter([1], "float32", attr=attr)
+    weight.sum().backward()
+    optim.Rprop(0.5, parameters=[weight]).step()
+    assert weight.tolist() == [0.875]
+    with pytest.raises(ValueError, match="rates of single parameters"):
+        optim.LBFGS(parameters=[weight])
+
+
+def test_rprop_refuses_a_schedule():
+    with pytest.raises(TypeError, match="follows no schedule"):
+        optim.Rprop(lr.StepDecay(0.1, 2), parameters=linear().parameters())
