@@ -76,6 +76,29 @@ def test_top_k_counts_without_categories_too():
     assert ops.nms(ones(0, 4)).tolist() == []
 
 
+def test_boxes_without_scores_rank_as_they_come_across_categories():
+    kept = ops.nms(to_tensor(BOXES), 0.5, None, counts(1, 0, 1), [0, 1], top_k=2)
+    assert kept.tolist() == [0, 1]
+
+
+def saved_pooling(batch, path):
+    specs = [InputSpec([batch, 1, 4, 4]), InputSpec([None, 4]), InputSpec([batch], "int32")]
+    paddle.jit.save(ops.RoIAlign(2), path / "model", specs)
+    return paddle.jit.load(path / "model")
+
+
+def test_pooling_one_image_is_saved_for_any_number_of_boxes(tmp_path):
+    inputs = paddle.randn([1, 1, 4, 4]), to_tensor(BOXES), counts(3)
+    assert_close(saved_pooling(1, tmp_path)(*inputs), ops.roi_align(*inputs, 2))
+
+
+@pytest.mark.parametrize("numbers", [(-1, 3), (1, 1), (0, 2**31 - 1)])
+def test_a_saved_model_refuses_bad_counts(numbers, tmp_path):
+    pool = saved_pooling(None, tmp_path)
+    with pytest.raises(IndexError, match="out of range"):
+        pool(ones(2, 1, 4, 4), to_tensor(BOXES), counts(*numbers))
+
+
 def test_results_that_paddle_gives_no_gradient_have_none():
     x = to_tensor(normal(1, 6, 2, 2), "float32", stop_gradient=False)
     boxes = to_tensor(BOXES, stop_gradient=False)

@@ -2,9 +2,10 @@
 
 from imperative.core.dispatch import builder_for
 from imperative.core.errors import op_error
+from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.creation import arange, on_device_of
-from imperative.ops.gathering import within_range
+from imperative.ops.creation import zeros_like
+from imperative.ops.gathering import coordinates, within_range
 
 
 def sizes_of(x: Tensor, name: str, *axes: int | str) -> tuple[int, ...]:
@@ -26,6 +27,8 @@ def image_of_each(boxes: Tensor, counts: Tensor, name: str, batch: int | str = "
     is_eager = builder_for(boxes, counts) is None
     if is_eager and (sum(listed := counts.tolist()) != total or min(listed, default=0) < 0):
         raise op_error(ValueError, f"{name} {listed} must be counts that add up to {total} boxes")
-    with on_device_of(boxes):
-        passed = arange(total).unsqueeze(1) >= counts.astype("int64").cumsum(0)
+    if is_same(images, 1):  # whatever the count is, as when `jit.save` makes up its inputs
+        return zeros_like(boxes[:, 0], "int32")
+    ends = within_range(counts, total + 1, "count of boxes").astype("int64").cumsum(0)
+    passed = coordinates(boxes, total, 0, 2) >= ends
     return within_range(passed.sum(1).astype("int32"), images, "box's image")

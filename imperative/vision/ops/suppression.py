@@ -9,8 +9,9 @@ from imperative.core.dispatch import apply_all
 from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import as_float
-from imperative.ops.creation import full, on_device_of, tensor_on_device_of, zeros_like
+from imperative.ops.creation import full, on_device_of, tensor_on_device_of
 from imperative.ops.detection import Nms
+from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import permute
 from imperative.vision.ops.arguments import sizes_of
@@ -44,7 +45,9 @@ def nms(
     [1, 2]
     """
     (count, _), boxes = sizes_of(boxes, "boxes", "M", 4), as_float(boxes)
-    scores = zeros_like(boxes[:, 0]) if scores is None else as_float(scores)
+    if scores is None:
+        scores = -coordinates(boxes, count, 0, 1).astype(dtype_of(boxes))
+    scores = as_float(scores)
     sizes_of(scores, "scores", count)
     if dtype_of(scores) != dtype_of(boxes):
         boxes, scores = boxes.astype("float64"), scores.astype("float64")
