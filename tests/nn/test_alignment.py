@@ -119,3 +119,22 @@ def test_the_blank_is_a_class_and_no_label(device):
         run(F.ctc_loss, normal(4, 1, 3), [[1, 2]], [4], [2], blank=2)
     with pytest.raises(ValueError, match="blank=3 is a class"):
         run(F.ctc_loss, normal(4, 1, 3), [[1, 2]], [4], [2], blank=3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "batch"), [("CTCLoss", [4, 3, 3], 3), ("RNNTLoss", [-1, 4, 2, 3], -1)]
+)
+def test_a_saved_loss_checks_its_targets(kind, shape, batch, tmp_path):
+    integers = [paddle.static.InputSpec(each, "int64") for each in ([batch, 1], [batch], [batch])]
+    layer = getattr(paddle.nn, kind)()
+    paddle.jit.save(layer, tmp_path / "model", [paddle.static.InputSpec(shape), *integers])
+    loaded = paddle.jit.load(tmp_path / "model")
+    x = paddle.randn([3 if size < 0 else size for size in shape])
+
+    def targets(label=2, frames=3, length=1):
+        return map(paddle.to_tensor, ([[1], [2], [label]], [4, 2, frames], [1, 0, length]))
+
+    assert loaded(x, *targets()).item() == pytest.approx(layer(x, *targets()).item())
+    for bad in {"label": 3}, {"label": -1}, {"frames": 5}, {"frames": -1}, {"length": 2}:
+        with pytest.raises(IndexError, match="out of range"):
+            loaded(x, *targets(**bad))

@@ -6,7 +6,8 @@ from imperative.core.arguments import integer, number, one_of
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
-from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
+from imperative.core.op import Spec
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.features import with_gradient_times
 from imperative.nn.functional.loss import REDUCTIONS, reduced
 from imperative.nn.functional.padding import pad
@@ -116,7 +117,8 @@ def rnnt_loss(
             f"needs input [batch, frames, longest + 1, classes] in which blank={blank} is a class, "
             f"and label [batch, longest]; got {input.shape} and {label.shape}",
         )
-    check_targets(shape[0], *map(spec_of, (label, input_lengths, label_lengths)))
+    targets = label, input_lengths, label_lengths
+    check_targets(shape[0], *(Spec(shape_of(x), dtype_of(x)) for x in targets))
     frames = within_range(input_lengths, shape[1] + 1, "input_length").astype("int64")
     lengths = within_range(label_lengths, shape[2], "label_length").astype("int64")
     waits, emits = _diagonals(as_float(input), label, frames, lengths, blank)
