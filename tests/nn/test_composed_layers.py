@@ -1,6 +1,7 @@
 """What the API table cannot hold: random layers, what Paddle lacks or gets wrong, and errors."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -230,3 +231,19 @@ def test_bad_arguments(call, clue):
 def test_a_label_out_of_range(call):
     with pytest.raises(IndexError, match="4"):
         call(to_tensor([4]))
+
+
+@pytest.mark.parametrize("act", ["relu", "gelu", "hard_swish"])
+def test_a_layer_that_holds_its_activation_is_pickled(act):
+    layer = pickle.loads(pickle.dumps(nn.TransformerEncoderLayer(2, 1, 2, activation=act)))
+    assert layer.activation is getattr(F, act.replace("_", ""))
+
+
+def test_a_saved_sequence_mask_finds_the_greatest_length(tmp_path):
+    specs = [paddle.static.InputSpec([None], "int64")]
+    paddle.jit.save(paddle.jit.to_static(F.sequence_mask), tmp_path / "model", specs)
+    mask = paddle.jit.load(tmp_path / "model")
+    assert mask(to_tensor([2, 0, 3])).tolist() == [[1, 1, 0], [0, 0, 0], [1, 1, 1]]
+    with pytest.raises(IndexError, match="length 70000"):
+        mask(to_tensor([70_000]))
+    assert F.sequence_mask(to_tensor([70_000])).shape == [1, 70_000]

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, PaddingLike, one_of, padding_of, pair
+from imperative.core.arguments import Ints, PaddingLike, integer, one_of, padding_of, pair
 from imperative.core.modes import modes
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, shape_of
@@ -11,8 +11,10 @@ from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
+from imperative.nn.functional.norm import damped_by_neighbours
 from imperative.nn.functional.regularization import seeded_dropout
 from imperative.nn.functional.vision import new_sizes, resampled
+from imperative.ops.arithmetic import as_float
 from imperative.ops.convolution import as_images, in_format
 
 
@@ -154,9 +156,8 @@ def lrn(
     input: Tensor, n: int = 5, k: float = 1.0, alpha: float = 1e-4, beta: float = 0.75
 ) -> Tensor:
     """Divide by `(k + alpha * the sum of the squares of n channels) ** beta`."""
-    squares = as_images(input, "NCHW").square().flatten(2).unsqueeze(1)
-    sums = F.avg_pool2d(squares, (n, 1), 1, [(n - 1) // 2, n // 2, 0, 0], divisor_override=1)
-    return input / (k + alpha * sums.reshape(shape_of(input))) ** beta
+    x, n = as_float(as_images(input, "NCHW")), integer(n, "n", minimum=1)
+    return damped_by_neighbours(x, (n - 1) // 2, n // 2, alpha, beta, k)
 
 
 @operator

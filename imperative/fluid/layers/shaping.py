@@ -24,8 +24,6 @@ cast, slice = operator(manipulation.cast), operator(rearranging.slice)
 unstack = operator(rearranging.unstack)
 reverse = operator(rearranging.flip)
 
-_LONGEST = 65_536
-
 
 @operator
 def strided_slice(input: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Tensor:
@@ -177,11 +175,5 @@ def one_hot(input: Tensor, depth: int, allow_out_of_range: bool = False) -> Tens
 
 @operator
 def sequence_mask(x: Tensor, maxlen: Any = None, dtype: DTypeLike = "int64") -> Tensor:
-    """1 at the positions below each length, up to `maxlen` or else the longest, at most 65,536."""
-    positions: Tensor
-    if maxlen is None:
-        longest = gathering.within_range(x.astype("int64"), _LONGEST + 1, "length").max()
-        positions = indexing.nonzero(gathering.coordinates(x, _LONGEST, 0, 1) < longest).flatten()
-    else:
-        positions = gathering.coordinates(x, integer(maxlen, "maxlen", minimum=0), 0, 1)
-    return (positions < x.unsqueeze(-1)).astype(dtype)
+    """1 at the positions below each length, up to `maxlen` or else the longest."""
+    return F.sequence_mask(x, maxlen, dtype)

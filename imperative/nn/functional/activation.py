@@ -1,6 +1,7 @@
 """Activations that are made of other ops, and activations by name."""
 
 import math
+import sys
 from collections.abc import Callable
 
 from imperative.core.arguments import axis_of, integer, number, one_of, takes_dim
@@ -12,7 +13,7 @@ from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.batch_norm import is_channels_last_format
-from imperative.ops.classification import log_softmax, softmax
+from imperative.ops.classification import softmax
 from imperative.ops.complex import real_float
 from imperative.ops.creation import on_device_of
 from imperative.ops.formulas import formula
@@ -366,31 +367,17 @@ def _unchanged(x: Tensor) -> Tensor:
     return x
 
 
-_BY_NAME: dict[str | None, Callable[[Tensor], Tensor]] = {
-    None: _unchanged,
-    "relu": relu,
-    "relu6": relu6,
-    "swish": swish,
-    "sigmoid": sigmoid,
-    "tanh": tanh,
-    "softmax": softmax,
-    "log_softmax": log_softmax,
-    "leaky_relu": leaky_relu,
-    "elu": elu,
-    "selu": selu,
-    "celu": celu,
-    "softsign": softsign,
-    "gelu": gelu,
-    "silu": swish,
-    "mish": mish,
-    "softplus": softplus,
-    "hardsigmoid": hardsigmoid,
-    "hard_sigmoid": hardsigmoid,
-    "hardswish": hardswish,
-    "hard_swish": hardswish,
-}
+_NAMES = (
+    None, "relu", "relu6", "swish", "sigmoid", "tanh", "softmax", "log_softmax", "leaky_relu",
+    "elu", "selu", "celu", "softsign", "gelu", "silu", "mish", "softplus", "hardsigmoid",
+    "hard_sigmoid", "hardswish", "hard_swish",
+)  # fmt: skip
 
 
 def activation_named(act: str | None) -> Callable[[Tensor], Tensor]:
-    """What a layer's `act` argument stands for."""
-    return _BY_NAME[one_of(act, "act", _BY_NAME)]
+    """What a layer's `act` argument stands for: the public function, which can be pickled."""
+    name = one_of(act, "act", _NAMES)
+    if name is None:
+        return _unchanged
+    functional = sys.modules["imperative.nn.functional"]
+    return getattr(functional, name.replace("hard_", "hard"))  # type: ignore[no-any-return]

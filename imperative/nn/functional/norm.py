@@ -15,7 +15,16 @@ __all__ = ["local_response_norm", "rms_norm"]
 @formula
 def _damped(x: Tensor, alpha: float, beta: float, k: float, *neighbours: Tensor) -> Tensor:
     first, *others = (each.square() for each in neighbours)
-    return x / (k + alpha / len(neighbours) * sum(others, first)) ** beta
+    return x / (k + alpha * sum(others, first)) ** beta
+
+
+def damped_by_neighbours(
+    x: Tensor, before: int, after: int, alpha: float, beta: float, k: float
+) -> Tensor:
+    """`x / (k + alpha * s) ** beta`, where s sums the squares in a window of channels on axis 1."""
+    padded = pad(x, [0, 0, before, after] + [0, 0] * (x.ndim - 2))
+    neighbours = [padded[:, i : i + shape_of(x)[1]] for i in range(before + 1 + after)]
+    return _damped(x, alpha, beta, k, *neighbours)
 
 
 def local_response_norm(
@@ -32,9 +41,8 @@ def local_response_norm(
     Those are `size // 2` before each channel, and the rest from it on. Missing ones count as 0.
     """
     x, size = channels_first(real_float(x), data_format), integer(size, "size", minimum=1)
-    padded = pad(x, [0, 0, size // 2, (size - 1) // 2] + [0, 0] * (x.ndim - 2))
-    neighbours = [padded[:, i : i + shape_of(x)[1]] for i in range(size)]
-    return in_own_format(_damped(x, alpha, beta, k, *neighbours), data_format)
+    out = damped_by_neighbours(x, size // 2, (size - 1) // 2, alpha / size, beta, k)
+    return in_own_format(out, data_format)
 
 
 @formula
