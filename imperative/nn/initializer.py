@@ -68,6 +68,8 @@ class Initializer:
 
 
 class Constant(Initializer):
+    """Every element is `value`."""
+
     def __init__(self, value: float = 0.0) -> None:
         self._value = value
 
@@ -92,6 +94,8 @@ class Assign(Initializer):
 
 
 class Uniform(Initializer):
+    """Values drawn uniformly from `low` to `high`."""
+
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
         self._low = number(low, "low")
         self._high = number(high, "high", low=self._low)
@@ -101,6 +105,8 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
+    """Values drawn from a normal distribution with this `mean` and standard deviation."""
+
     @also_spelled(loc="mean", scale="std")
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
         self._mean, self._std = _mean(mean), number(std, "std", low=0)

@@ -193,15 +193,18 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
 
 
 def center_crop(img: Any, output_size: Ints) -> Any:
+    """The middle of an image. `output_size` is (height, width), or one number for both."""
     (rows, columns), (height, width) = size_of(img), pair(output_size, "size")
     return crop(img, round((rows - height) / 2), round((columns - width) / 2), height, width)
 
 
 def hflip(img: Any) -> Any:
+    """The image mirrored from left to right."""
     return _part(img, slice(None), slice(None, None, -1))
 
 
 def vflip(img: Any) -> Any:
+    """The image mirrored from top to bottom."""
     return _part(img, slice(None, None, -1), slice(None))
 
 
