@@ -135,6 +135,11 @@ def softmax(
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that rounds to 0.
+
+    >>> log_softmax(paddle.to_tensor([0.0, 1000.0])).tolist()
+    [-1000.0, 0.0]
+    """
     return _along(LogSoftmax, x, axis, dtype)
 
 

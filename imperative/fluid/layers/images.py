@@ -11,7 +11,7 @@ from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
-from imperative.nn.functional.norm import damped_by_neighbours
+from imperative.nn.functional.norm import cross_channel_norm
 from imperative.nn.functional.regularization import seeded_dropout
 from imperative.nn.functional.vision import new_sizes, resampled
 from imperative.ops.arithmetic import as_float
@@ -157,7 +157,7 @@ def lrn(
 ) -> Tensor:
     """Divide by `(k + alpha * the sum of the squares of n channels) ** beta`."""
     x, n = as_float(as_images(input, "NCHW")), integer(n, "n", minimum=1)
-    return damped_by_neighbours(x, (n - 1) // 2, n // 2, alpha, beta, k)
+    return cross_channel_norm(x, (n - 1) // 2, n // 2, alpha, beta, k)
 
 
 @operator

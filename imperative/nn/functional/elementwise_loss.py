@@ -272,7 +272,7 @@ def soft_margin_loss(
 
 
 @formula
-def by_kinship(label: Tensor, if_alike: Tensor, excess: Tensor, reduction: str) -> Tensor:
+def pair_loss(label: Tensor, if_alike: Tensor, excess: Tensor, reduction: str) -> Tensor:
     """The loss of pairs: `if_alike` for a label of 1, max(0, excess) for -1, and otherwise 0."""
     return reduced((label == 1).where(if_alike, (label == -1).where(relu(excess), 0)), reduction)
 
@@ -286,7 +286,7 @@ def hinge_embedding_loss(
     name: str | None = None,
 ) -> Tensor:
     """For distances: `input` where the label is 1, and `max(0, margin - input)` where it is -1."""
-    return by_kinship(label, as_float(input), margin - as_float(input), reduction)
+    return pair_loss(label, as_float(input), margin - as_float(input), reduction)
 
 
 @formula

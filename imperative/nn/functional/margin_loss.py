@@ -9,7 +9,7 @@ from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
-from imperative.nn.functional.elementwise_loss import by_kinship
+from imperative.nn.functional.elementwise_loss import pair_loss
 from imperative.nn.functional.features import cosine_similarity, pairwise_distance
 from imperative.nn.functional.loss import class_weights, cross_entropy, reduced, where_counted
 from imperative.ops.arithmetic import as_float
@@ -154,7 +154,7 @@ def cosine_embedding_loss(
             f"needs two inputs [N, D] and labels [N], got {input1.shape}, {input2.shape} and "
             f"{label.shape}",
         )
-    return by_kinship(label, 1 - cosine, cosine - margin, reduction)
+    return pair_loss(label, 1 - cosine, cosine - margin, reduction)
 
 
 def triplet_margin_with_distance_loss(

@@ -18,7 +18,7 @@ def _damped(x: Tensor, alpha: float, beta: float, k: float, *neighbours: Tensor)
     return x / (k + alpha * sum(others, first)) ** beta
 
 
-def damped_by_neighbours(
+def cross_channel_norm(
     x: Tensor, before: int, after: int, alpha: float, beta: float, k: float
 ) -> Tensor:
     """`x / (k + alpha * s) ** beta`, where s sums the squares in a window of channels on axis 1."""
@@ -41,7 +41,7 @@ def local_response_norm(
     Those are `size // 2` before each channel, and the rest from it on. Missing ones count as 0.
     """
     x, size = channels_first(real_float(x), data_format), integer(size, "size", minimum=1)
-    out = damped_by_neighbours(x, size // 2, (size - 1) // 2, alpha / size, beta, k)
+    out = cross_channel_norm(x, size // 2, (size - 1) // 2, alpha / size, beta, k)
     return in_own_format(out, data_format)
 
 
