@@ -120,12 +120,14 @@ def spectral_norm(
     weight: Tensor, u: Tensor, v: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Tensor:
     """`nn.SpectralNorm`, with the gradient that Paddle's op has and PaddleGAN's models were tuned
-    with: each result passes its gradient to its own weight only."""
+    with: each weight gets its own result's, times the slope of the results' sum."""
     rows_first = weight.moveaxis(dim, 0)
     matrix = rows_first.flatten(1)
     fixed, u, v = matrix.detach(), u.detach(), v.detach()
     for _ in range(power_iters):
         v = (v := u @ fixed) / (v.norm() + eps)
         u = (u := fixed @ v) / (u.norm() + eps)
-    largest = u @ (fixed @ v) + u.outer(v) * (matrix - fixed)
-    return (matrix / largest).reshape(rows_first.shape).moveaxis(0, dim)
+    largest = u @ (fixed @ v)
+    slope = 1 - u.outer(v) * fixed.sum() / largest
+    out = (fixed + slope * (matrix - fixed)) / largest
+    return out.reshape(rows_first.shape).moveaxis(0, dim)

@@ -91,7 +91,9 @@ def test_a_layers_helper_appends_an_op(is_traced):
     for largest in 2.0, 4.0:
         out = normalized(weight := leaf([[largest, 0], [0, 1]]))
         assert_close(out, [[1, 0], [0, 1 / largest]], atol=1e-6)
-        assert_close(paddle.grad(out, weight)[0], np.array([[0, 1], [1, 1]]) / largest, atol=1e-6)
+        assert_close(
+            paddle.grad(out, weight)[0], np.array([[-1 / largest, 1], [1, 1]]) / largest, atol=1e-6
+        )
 
 
 def test_attributes_that_follow_from_a_layers_weights():
