@@ -59,6 +59,16 @@ def eigh(x: Array, *, upper: bool) -> list[Array]:
     return list(np.linalg.eigh(x, "U" if upper else "L"))
 
 
+@_lapack("svdvals")
+def svdvals(x: Array) -> list[Array]:
+    return [np.linalg.svdvals(x)]
+
+
+@_lapack("eigvalsh")
+def eigvalsh(x: Array, *, upper: bool) -> list[Array]:
+    return [np.linalg.eigvalsh(x, "U" if upper else "L")]
+
+
 @_lapack("eig")
 def eig(x: Array) -> list[Array]:
     return [each.astype(np.result_type(x, np.complex64)) for each in np.linalg.eig(x)]

@@ -294,11 +294,14 @@ def divide(
     x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
 ) -> Tensor:
     """The true quotient, also of integers, unless `rounding_mode` is "floor" or "trunc"."""
-    if rounding_mode is not None:
-        x, y = promote(x, y)
-        rounds_up = one_of(rounding_mode, "rounding_mode", ("floor", "trunc")) == "trunc"
-        return x // y + (((x < 0) != (y < 0)) & (x % y != 0)) if rounds_up else x // y
-    return apply(Divide, *float_pair(x, y))
+    if rounding_mode is None:
+        return apply(Divide, *float_pair(x, y))
+    x, y = promote(x, y)
+    if one_of(rounding_mode, "rounding_mode", ("floor", "trunc")) == "floor":
+        return x // y
+    if is_floating(dtype_of(x)):
+        return (x / y).detach().trunc()
+    return x // y + (((x < 0) != (y < 0)) & (x % y != 0))
 
 
 def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
@@ -307,7 +310,7 @@ def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """With the sign of `y`, as in Python."""
+    """`x % y`, which has the sign of `y`, as in Python."""
     return apply(Remainder, *promote(x, y))
 
 
@@ -335,12 +338,12 @@ def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 def maximum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """At a tie, each operand gets half of the gradient."""
+    """The larger of each pair of elements. NaN wins. At a tie, each gets half of the gradient."""
     return apply(Maximum, *promote(x, y))
 
 
 def minimum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """At a tie, each operand gets half of the gradient."""
+    """The smaller of each pair of elements. NaN wins. At a tie, each gets half of the gradient."""
     return apply(Minimum, *promote(x, y))
 
 

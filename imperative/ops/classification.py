@@ -128,6 +128,11 @@ def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tenso
 def softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
+    """`exp(x) / sum(exp(x))` along an axis, without overflow. `dtype` converts `x` first.
+
+    >>> softmax(paddle.to_tensor([1000.0, 1000.0, -np.inf])).tolist()
+    [0.5, 0.5, 0.0]
+    """
     return _along(Softmax, x, axis, dtype)
 
 

@@ -244,10 +244,12 @@ def in_dtype_of(x: Tensor, value: Any) -> Tensor:
 
 
 def is_tensor(x: object) -> bool:
+    """Whether `x` is a Tensor, which a Parameter is too."""
     return isinstance(x, Tensor)
 
 
 def is_floating_point(x: Tensor) -> bool:
+    """Whether `x` holds floats. Complex numbers do not count."""
     return is_floating(dtype_of(x))
 
 
@@ -293,6 +295,14 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
 def full(
     shape: Ints, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
+    """A tensor with `fill_value` in every element.
+
+    Without `dtype` it has the default float type, even for an integer, unless the value is a bool
+    or a complex number.
+
+    >>> full([2], 7).tolist()
+    [7.0, 7.0]
+    """
     own = np.dtype(type(fill_value)) if type(fill_value) in (bool, complex) else None
     resolved = dtypes.resolve(dtype, own)
     sizes = integers(shape, "shape", minimum=0)
@@ -303,11 +313,13 @@ def full(
 
 @placeable
 def zeros(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A tensor of zeros, by default in the default float type."""
     return full(shape, 0, dtype)
 
 
 @placeable
 def ones(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A tensor of ones, by default in the default float type."""
     return full(shape, 1, dtype)
 
 
@@ -321,6 +333,7 @@ def empty(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) 
 def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
+    """`full`, with the shape of `x`, and by default its dtype and device."""
     if dtype is not None or isinstance(fill_value, Tensor):
         sizes = shape_of(x)
         with on_device_of(x):
@@ -330,11 +343,13 @@ def full_like(
 
 @placeable
 def zeros_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Zeros with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 0, dtype)
 
 
 @placeable
 def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Ones with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 1, dtype)
 
 
@@ -409,6 +424,7 @@ def eye(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere. By default it is square."""
     rows = integer(num_rows, "num_rows", minimum=0)
     columns = rows if num_columns is None else integer(num_columns, "num_columns", minimum=0)
     return (arange(rows).unsqueeze(1) == arange(columns)).astype(dtypes.resolve(dtype))

@@ -137,6 +137,25 @@ class Eig(Lapack):
         return dx if dtypes.is_complex(x_spec.dtype) else dx.real()
 
 
+# Values are much faster to find alone. A gradient needs the vectors, so these then decompose.
+
+
+class Svdvals(Lapack):
+    def infer(x: Spec) -> Spec:
+        return SingularValues.infer(x)[0]
+
+    def decompose(x: Tensor) -> Tensor:
+        return apply(SingularValues, x)
+
+
+class Eigvalsh(Lapack):
+    def infer(x: Spec, *, upper: bool) -> Spec:
+        return Eigh.infer(x, upper=upper)[0]
+
+    def decompose(x: Tensor, *, upper: bool) -> Tensor:
+        return apply(Eigh, x, upper=upper)
+
+
 class Qr(Lapack):
     outputs = "q", "r"
 
@@ -171,7 +190,11 @@ def svd(
 
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:
     """The singular values, largest first. Their gradient is finite even if some are equal."""
-    return apply(SingularValues, x)
+    return apply(Svdvals, x)
+
+
+def _is_upper(triangle: str) -> bool:
+    return one_of(triangle, "UPLO", ("L", "U")) == "U"
 
 
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:  # noqa: N803
@@ -182,13 +205,13 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
     >>> eigh(paddle.to_tensor([[2.0, 1.0], [1.0, 2.0]]))[0].tolist()
     [1.0, 3.0]
     """
-    values, vectors = apply_all(Eigh, (x,), {"upper": one_of(UPLO, "UPLO", ("L", "U")) == "U"})
+    values, vectors = apply_all(Eigh, (x,), {"upper": _is_upper(UPLO)})
     return values, vectors
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:  # noqa: N803
     """The eigenvalues of `eigh`. Their gradient is finite even if some are equal."""
-    return eigh(x, UPLO)[0]
+    return apply(Eigvalsh, x, upper=_is_upper(UPLO))
 
 
 def eig(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,8 @@ __all__ = [
     "cartesian_prod", "combinations", "logspace", "range", "tril_indices", "triu_indices", "vander",
 ]  # fmt: skip
 
+_ROUNDING = 1e-9  # of a step, by which `range` may overshoot: 0.3 / 0.1 is just under 3
+
 
 @placeable
 def range(
@@ -40,7 +42,8 @@ def range(
     if all(isinstance(each, int) for each in (first, last, stride)):
         beyond = last + (1 if stride > 0 else -1)
     else:  # half a step after the last value, where rounding cannot change the count
-        beyond = first + (math.floor((last - first) / stride) + 0.5) * stride
+        steps = (last - first) / stride + _ROUNDING
+        beyond = first + (math.floor(steps) + 0.5) * stride
     return arange(first, beyond, stride, dtypes.resolve(dtype))
 
 

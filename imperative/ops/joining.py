@@ -157,6 +157,7 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
 
 @takes_dim
 def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
+    """`split` into `chunks` equal parts along an axis."""
     return split(x, chunks, axis)
 
 

@@ -21,7 +21,7 @@ from imperative.core.schema import Rank1, Rank2Up
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
-from imperative.ops.decompositions import SingularValues
+from imperative.ops.decompositions import SingularValues, svdvals  # noqa: F401 - old pickles name it here
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
@@ -89,22 +89,32 @@ def matmul(
     transpose_y: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """As in NumPy: leading axes broadcast, and a vector counts as one row or one column."""
+    """The matrix product `x @ y`: [..., m, k] and [..., k, n] give [..., m, n].
+
+    Leading axes broadcast, and a vector counts as one row or one column. `transpose_x` and
+    `transpose_y` first swap the last two axes.
+
+    >>> matmul(paddle.ones([5, 2, 3]), paddle.ones([4, 3]), transpose_y=True).shape
+    [5, 2, 4]
+    """
     x, y = promote(x, y)
     return _product(_flipped(x) if transpose_x else x, _flipped(y) if transpose_y else y)
 
 
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
+    """The matrix product: [m, k] and [k, n] give [m, n]. Other ranks go as in `matmul`."""
     return matmul(input, mat2)
 
 
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The products of two batches of matrices: [b, m, k] and [b, k, n] give [b, m, n]."""
     if len(shape_of(x)) != 3 or len(shape_of(y)) != 3:
         raise op_error(ValueError, f"needs [b, m, k] and [b, k, n], got {x.shape} and {y.shape}")
     return matmul(x, y)
 
 
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
+    """A matrix times a vector: [m, k] and [k] give [m]."""
     if len(shape_of(x)) != 2 or len(shape_of(vec)) != 1:
         raise op_error(ValueError, f"needs [m, k] and [k], got {x.shape} and {vec.shape}")
     return matmul(x, vec)
@@ -117,7 +127,7 @@ def inner_product(x: Tensor, y: Tensor) -> Tensor:
 
 
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """Of two vectors, or of the rows of two matrices."""
+    """The dot product of two vectors, or of each pair of rows of two matrices."""
     if shape_of(x) != shape_of(y) or x.ndim not in (1, 2):
         raise op_error(
             ValueError, f"needs vectors or rows of one shape, got {x.shape} and {y.shape}"
@@ -141,7 +151,7 @@ def addmm(
 
 
 def inverse(x: Tensor, name: str | None = None) -> Tensor:
-    """Of each matrix. A singular one raises ZeroDivisionError."""
+    """The inverse of each matrix in [..., n, n]. A singular one raises ZeroDivisionError."""
     return apply(Inverse, x)
 
 
@@ -189,7 +199,7 @@ def _matrix_norm(x: Tensor, p: float | str, rows: int, columns: int) -> Tensor:
         return vector_norm(x, 2, (rows, columns))
     if p in ("nuc", 2, -2):
         others = [i for i in range(x.ndim) if i not in (rows, columns)]
-        values = apply(SingularValues, permute(x, (*others, rows, columns)))
+        values = svdvals(permute(x, (*others, rows, columns)))
         chosen = values.sum(-1) if p == "nuc" else values[..., 0 if p == 2 else -1]
         return chosen.unsqueeze(sorted([rows, columns]))
     summed, compared = (rows, columns) if p in (1, -1) else (columns, rows)

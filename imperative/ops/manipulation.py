@@ -261,6 +261,7 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
 
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`expand` to the shape of `y`."""
     return expand(x, shape_of(y))
 
 

@@ -6,11 +6,12 @@ from imperative.core.dispatch import apply, apply_all
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.op import Spec
+from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import ReplaceValues
 from imperative.ops import linalg
 from imperative.ops.arithmetic import as_float, promote
-from imperative.ops.creation import on_device_of, ones_like, zeros, zeros_like
+from imperative.ops.creation import on_device_of, ones_like, scalar_like, zeros, zeros_like
 from imperative.ops.decompositions import eigvalsh, svdvals
 from imperative.ops.joining import concat, stack
 from imperative.ops.linalg import inverse, norm
@@ -139,9 +140,8 @@ def pinv(
     return apply(Pinv, x, rcond=number(rcond, "rcond", low=0))
 
 
-def _rounding(x: Tensor) -> float:
-    """Relative to the largest singular value, the size of those that rounding alone may give."""
-    return float(dtypes.finfo(dtype_of(x)).eps) * max(matrix_size(x))
+def _epsilon(x: Tensor) -> float:
+    return float(dtypes.finfo(dtype_of(x)).eps)
 
 
 def _count_above(values: Tensor, atol: float | Tensor, rtol: float | Tensor) -> Tensor:
@@ -168,9 +168,9 @@ def matrix_rank(
             raise op_error(ValueError, "give tol, or atol and rtol, but not both")
         atol, rtol = tol, 0.0
     atol, x = 0.0 if atol is None else atol, x.detach()
-    if rtol is None:
-        rtol = (atol <= 0) * _rounding(x)
     values = eigvalsh(x).abs().sort(descending=True) if hermitian else svdvals(x)
+    if rtol is None:  # as a tensor, since a size may be symbolic
+        rtol = scalar_like(values, maximum(*matrix_size(x))) * _epsilon(x) * (atol <= 0)
     return _count_above(values, atol, rtol)
 
 
@@ -196,7 +196,7 @@ def lstsq(
     rows, columns = matrix_size(x)
     if shape_of(y)[-2:-1] != (rows,):
         raise op_error(ValueError, f"needs [..., m, n] and [..., m, k], got {x.shape}, {y.shape}")
-    rcond = _rounding(x) if rcond is None else rcond
+    rcond = _epsilon(x) * max(rows, columns) if rcond is None else rcond
     solution, real = pinv(x, rcond) @ y, dtypes.real_of(dtype_of(x))
     with on_device_of(x):
         residuals, rank, values = zeros([0], real), zeros([0], "int64"), zeros([0], real)

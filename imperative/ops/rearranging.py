@@ -65,6 +65,11 @@ def repeat_interleave(
 
 
 def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
+    """A copy with the order reversed along one axis or several.
+
+    >>> flip(to_tensor([[1, 2], [3, 4]]), -1).tolist()
+    [[2, 1], [4, 3]]
+    """
     axes = axes_of(axis, len(shape_of(x))) if integers(axis, "axis") else ()
     return x[
         tuple(builtins.slice(None, None, -1 if i in axes else None) for i in range(x.ndim))
@@ -229,6 +234,7 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
 def strided_slice(
     x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None = None
 ) -> Tensor:
+    """A view of `start:end:stride` along each of `axes`, as in a Python slice."""
     lists = [integers(each, "an index") for each in (axes, starts, ends, strides)]
     if len(set(map(len, lists))) != 1:
         raise op_error(ValueError, f"axes, starts, ends and strides must be equally long: {lists}")

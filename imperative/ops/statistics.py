@@ -163,7 +163,7 @@ def nanmedian(
     numbers = count_nonzero(~rows.isnan(), -1, keepdim=True)
     positions = take_along_axis(rows.argsort(-1), (numbers - 1).clip(min=0) // 2, -1)
     values = with_shape(take_along_axis(rows, positions, -1), shape)
-    if not isinstance(axis, int):
+    if not isinstance(axis, int | np.integer):
         return values
     return values, with_shape((numbers > 0).where(positions, -1), shape)
 

@@ -214,3 +214,18 @@ def test_empty_matrices_and_batches(function, shape):
 def test_bad_input_is_refused(call, error, clue):
     with pytest.raises(error, match=clue):
         call(paddle.ones([2, 2]))
+
+
+def test_a_saved_matrix_rank_takes_any_number_of_rows(tmp_path):
+    spec = [paddle.static.InputSpec([None, 3])]
+    paddle.jit.save(paddle.jit.to_static(linalg.matrix_rank, input_spec=spec), f"{tmp_path}/rank")
+    rank = paddle.jit.load(f"{tmp_path}/rank")
+    assert [rank(paddle.eye(rows, 3)).item() for rows in (2, 3, 9)] == [2, 3, 3]
+
+
+def test_values_without_a_gradient_skip_the_vectors(monkeypatch):
+    monkeypatch.delattr(np.linalg, "svd")
+    monkeypatch.delattr(np.linalg, "eigh")
+    x = paddle.to_tensor([[2.0, 9.0], [0.0, -3.0]])
+    assert linalg.eigvalsh(x).tolist() == [-3, 2]
+    assert linalg.svdvals(x.tril()).tolist() == [3, 2]

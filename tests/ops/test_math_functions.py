@@ -256,3 +256,37 @@ def test_a_mistake(call, kind, clue):
 def test_paddles_shape_of_a_0d_quotient_does_not_leak_into_integer_statistics():
     source = "import imperative as p; x = p.arange(12); print(x.mean().ndim, x[9].round(-1).ndim)"
     assert python("-c", source, IMPERATIVE_PADDLE_VERSION="3.3.1").stdout == "0 0\n"
+
+
+def test_trunc_division_of_floats_rounds_the_quotient():
+    x, y = to_tensor([1, INF, -7, 1]), to_tensor([0.1, 2, 2, -INF])
+    assert paddle.divide(x, y, rounding_mode="trunc").tolist() == [10, INF, -3, 0]
+
+
+def test_gammaln_of_either_infinity():
+    assert paddle.gammaln(to_tensor([INF, -INF])).tolist() == [INF, INF]
+
+
+def test_trigamma_is_as_exact_as_scipy():
+    x = np.concatenate([np.geomspace(1e-200, 1e200, 41), np.arange(-3, 12, 0.25), [INF, NAN]])
+    np.testing.assert_allclose(paddle.polygamma(to_tensor(x), 1), special.polygamma(1, x), 4e-15)
+    assert paddle.polygamma(to_tensor(-0.5), 1).item() == pytest.approx(4 + math.pi**2 / 2)
+
+
+def test_nanmedian_gives_positions_for_a_numpy_axis():
+    found = paddle.nanmedian(to_tensor([[NAN, 5], [2, NAN]]), np.int64(1), mode="min")
+    assert [each.tolist() for each in found] == [[5, 2], [1, 0]]
+
+
+def test_range_reaches_an_end_that_rounding_falls_short_of():
+    assert [len(paddle.range(0, end, 0.1)) for end in (0.3, 0.7, 0.2999)] == [4, 8, 3]
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_running_extremes_of_a_large_tensor(axis):
+    x = np.random.default_rng(0).integers(-999, 999, (SMALL // 90, 7, 13)).astype("float32").T
+    x[x == 0] = NAN
+    for function, reference in (paddle.cummax, np.maximum), (paddle.cummin, np.minimum):
+        values, positions = function(to_tensor(x), axis)
+        np.testing.assert_array_equal(values, reference.accumulate(x, axis))
+        np.testing.assert_array_equal(values, np.take_along_axis(x, positions.numpy(), axis))

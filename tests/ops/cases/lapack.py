@@ -98,6 +98,8 @@ CASES = [
         prepare=symmetric,
         outputs=2,
     ),
+    host("singular_values-alone", linalg.svdvals, np.linalg.svdvals, (2, 2, 3)),
+    host("eigh-values", linalg.eigvalsh, np.linalg.eigvalsh, (2, 3, 3), prepare=symmetric),
     host(
         "eig",
         lambda x: [each.abs() for each in linalg.eig(x)],
