@@ -55,6 +55,7 @@ class Recurrence(Op):
     """
 
     saved_as = "recurrence"  # the rounds depend on the sizes
+    keeps_inputs = True  # `cumprod_` overwrites the factors
 
     def infer(factors: Spec, terms: Spec, *, axis: Axis) -> Spec:
         expect_shape(factors, "factors", _expect_an_axis(terms).shape)

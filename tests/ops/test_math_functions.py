@@ -290,3 +290,8 @@ def test_running_extremes_of_a_large_tensor(axis):
         values, positions = function(to_tensor(x), axis)
         np.testing.assert_array_equal(values, reference.accumulate(x, axis))
         np.testing.assert_array_equal(values, np.take_along_axis(x, positions.numpy(), axis))
+
+
+def test_cumprod_in_place_has_a_gradient():
+    x = leaf(np.float32([2, 3, 4]))
+    assert paddle.grad((x * 1).cumprod_(0), x)[0].tolist() == [16, 10, 6]
