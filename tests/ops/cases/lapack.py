@@ -98,8 +98,22 @@ CASES = [
         prepare=symmetric,
         outputs=2,
     ),
-    host("singular_values-alone", linalg.svdvals, np.linalg.svdvals, (2, 2, 3)),
-    host("eigh-values", linalg.eigvalsh, np.linalg.eigvalsh, (2, 3, 3), prepare=symmetric),
+    # A rank has no gradient, and so reaches the kernels that find no vectors.
+    host(
+        "singular_values-alone",
+        lambda x: (linalg.svdvals(x), linalg.matrix_rank(x)),
+        lambda x: (np.linalg.svdvals(x), np.linalg.matrix_rank(x)),
+        (2, 2, 3),
+        outputs=2,
+    ),
+    host(
+        "eigh-values",
+        lambda x: (linalg.eigvalsh(x), linalg.matrix_rank(x, hermitian=True)),
+        lambda x: (np.linalg.eigvalsh(x), np.linalg.matrix_rank(x)),
+        (2, 3, 3),
+        prepare=symmetric,
+        outputs=2,
+    ),
     host(
         "eig",
         lambda x: [each.abs() for each in linalg.eig(x)],
