@@ -114,7 +114,16 @@ def test_fluids_soft_relu_which_paddlegan_imports():
     assert_close(paddle.fluid.layers.nn.soft_relu(x, 2), np.log1p(np.exp([0, 2])))
 
 
-def test_a_sublayers_own_eval_is_not_called():
+def test_a_sublayers_own_train_is_still_called():
+    class Frozen(nn.Layer):
+        def train(self):
+            self.training = False
+
+    with as_paddle():
+        assert not nn.Sequential(Frozen()).train()[0].training
+
+
+def test_a_sublayers_lone_eval_is_not_called():
     class Exporting(nn.Layer):
         def eval(self):
             self.register_buffer("folded", paddle.ones([1]))

@@ -1,8 +1,7 @@
 """Switching between training and evaluation, through the layers' own `train` and `eval`.
 
 Paddle never calls a sublayer's, so scripts also use those names for whole loops. A method counts as
-a switch only if it needs no argument but a `mode`, and its other options are flags. Where we follow
-Paddle, none is called: in its suites, a sublayer's `eval` may rebuild the layer for export.
+a switch only if it needs no argument but a `mode`, and its other options are flags.
 """
 
 import contextlib
@@ -75,6 +74,11 @@ def _call_marked(layer: Any, call: Callable[[], object]) -> None:
         _under_way.reset(token)
 
 
+def _is_heeded(sublayer: Any) -> bool:
+    """In Paddle's suites, an `eval` with no `train` to undo it rebuilds a layer for export."""
+    return not modes.follows_paddle or _override(sublayer, "train") is not None
+
+
 def _descend(root: Any, training: bool) -> None:
     seen, waiting, switches = {id(root), *_under_way.get()}, [root], []
     for layer in waiting:
@@ -82,7 +86,7 @@ def _descend(root: Any, training: bool) -> None:
         for child in layer._sub_layers.values():  # noqa: SLF001
             if child is not None and id(child) not in seen:
                 seen.add(id(child))
-                if not modes.follows_paddle and (switch := _own_switch(child, training)):
+                if _is_heeded(child) and (switch := _own_switch(child, training)):
                     switches.append((child, switch))
                 else:
                     waiting.append(child)
@@ -104,7 +108,7 @@ def switch(layer: Any, training: bool) -> None:
 def evaluate(layer: Any) -> None:
     """`Layer`'s own `eval`. As in PyTorch, it goes through an override of `train(mode)`."""
     is_called_by_override = id(layer) in _under_way.get() or _override(layer, "eval")
-    (set_mode if is_called_by_override or modes.follows_paddle else switch)(layer, False)
+    (set_mode if is_called_by_override else switch)(layer, False)
 
 
 @contextlib.contextmanager
