@@ -1,10 +1,8 @@
 """Publishing names: functions and layers get Paddle's keyword aliases here."""
 
-import importlib
 import inspect
-import pkgutil
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from imperative.core.aliases import with_aliases
@@ -28,8 +26,7 @@ def _public_form(function: Callable[..., Any]) -> Callable[..., Any]:
     return _published[function]
 
 
-def publish(owner: Any, names: Iterable[str]) -> None:
-    """For these members of a module or class: its functions, and its classes' constructors."""
+def _publish(owner: Any, names: Iterable[str]) -> None:
     for name in names:
         member = vars(owner).get(name)
         if inspect.isfunction(member) and member.__module__.startswith(_COMPUTING):
@@ -37,21 +34,33 @@ def publish(owner: Any, names: Iterable[str]) -> None:
         elif inspect.isclass(member):
             for kind in member.__mro__:
                 if kind.__module__.startswith("imperative.nn.layer"):
-                    publish(kind, ["__init__"])
+                    _publish(kind, ["__init__"])
 
 
-def add(module: str, members: dict[str, Any]) -> None:
+def publish(module: str) -> None:
+    """Give aliases to a module's public functions, and to its layers' constructors."""
+    _publish(sys.modules[module], sys.modules[module].__all__)
+
+
+def publish_methods(kind: type, *names: str) -> None:
+    _publish(kind, names)
+
+
+def names_in(package: str, but: Collection[str] = ()) -> list[str]:
+    """The `__all__` of each of its files that has been imported."""
+    paths = [path.rpartition(".") for path in sorted(sys.modules) if path.startswith(package)]
+    files = [
+        f"{package}.{file}" for folder, _, file in paths if folder == package and file not in but
+    ]
+    return [name for file in files for name in vars(sys.modules[file]).get("__all__", ())]
+
+
+def add(module: str, members: Mapping[str, Any]) -> None:
     """Give a module further public names."""
     namespace = vars(sys.modules[module])
     namespace["__all__"] += [name for name in members if name not in namespace["__all__"]]
     namespace.update(members)
 
 
-def gather(namespace: dict[str, Any], package: str, but: Collection[str] = ()) -> None:
-    for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        if found.name not in but:
-            module = importlib.import_module(f"{package}.{found.name}")
-            for name in getattr(module, "__all__", ()):
-                namespace[name] = getattr(module, name)
-                if name not in namespace["__all__"]:
-                    namespace["__all__"].append(name)
+def add_second_names(module: str, firsts: Mapping[str, str]) -> None:
+    add(module, {second: getattr(sys.modules[module], x) for second, x in firsts.items()})

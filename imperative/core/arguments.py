@@ -38,10 +38,6 @@ def also_spelled(**spellings: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def takes_dim(function: Function) -> Function:
-    return also_spelled(dim="axis")(function)
-
-
 def known_sizes(value: Any) -> Any:
     """What a tensor of sizes stands for, even in a program. Anything else stays as it is."""
     sizes = value._folded() if hasattr(value, "_folded") else getattr(value, "_sizes", None)

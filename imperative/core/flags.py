@@ -47,5 +47,6 @@ def set_flags(flags: Mapping[str, Any]) -> None:
 
 
 def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
+    """The values of one flag or several, by name."""
     names, others = [flags] if isinstance(flags, str) else flags, _FIXED | _HINTS
     return {x: others[x] if x in others else FLAGS[one_of(x, "a flag", FLAGS)] for x in names}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from imperative._exports import publish
+from imperative._exports import publish_methods
 from imperative.autograd import engine
 from imperative.core import views
 from imperative.core.arguments import Ints
@@ -247,4 +247,6 @@ for _owner in TensorMethods.__mro__[-2::-1]:
         if callable(_member) or isinstance(_member, property):
             setattr(Tensor, _name, _member)
 _named = {x for name, x in vars(FunctionMethods).items() if name[0] != "_"}
-publish(Tensor, [name for name, x in vars(FunctionMethods).items() if callable(x) and x in _named])
+publish_methods(
+    Tensor, *[name for name, x in vars(FunctionMethods).items() if callable(x) and x in _named]
+)

@@ -1,6 +1,6 @@
 """Softmax, and looking up class labels."""
 
-from imperative.core.arguments import axis_of, integer, takes_dim
+from imperative.core.arguments import axis_of, integer
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
@@ -124,7 +124,6 @@ def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tenso
     return apply(op, x, axis=axis) if x.ndim else apply(op, x[None], axis=0)[0]
 
 
-@takes_dim
 def softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -136,7 +135,6 @@ def softmax(
     return _along(Softmax, x, axis, dtype)
 
 
-@takes_dim
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:

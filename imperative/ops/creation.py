@@ -87,7 +87,6 @@ def placeable(function: Function) -> Function:
     """
     takes_sizes = list(inspect.signature(function).parameters)[:2] == ["shape", "dtype"]
 
-    @also_spelled(size="shape")
     @functools.wraps(function)
     def _call(
         *args: Any, device: places.PlaceLike = None, requires_grad: bool = False, **kwargs: Any

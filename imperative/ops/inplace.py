@@ -101,6 +101,7 @@ def with_in_place(
 
 
 def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
+    """Overwrite `x` with `src`, which broadcasts."""
     x[...] = src
     return x
 
@@ -131,11 +132,13 @@ def into(out: Result | None, result: Result) -> Result:
 
 
 def fill_(x: Tensor, value: float) -> Tensor:
+    """Set every element to `value`."""
     x[...] = value
     return x
 
 
 def zero_(x: Tensor) -> Tensor:
+    """Set every element to 0."""
     return fill_(x, 0)
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from imperative.core.arguments import Ints, also_spelled, axis_of, integer, integers, takes_dim
+from imperative.core.arguments import Ints, also_spelled, axis_of, integer, integers
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
@@ -70,7 +70,6 @@ def _first_rank(x: Sequence[Tensor]) -> int:
     return len(shape_of(x[0]))
 
 
-@takes_dim
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along an existing axis."""
     if modes.follows_paddle and isinstance(x, list | tuple):  # scalars once had the shape [1]
@@ -82,7 +81,6 @@ def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tenso
     return apply(Concat, *x, axis=axis)
 
 
-@takes_dim
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Join along a new axis."""
     axis = axis_of(axis, _first_rank(x) + 1)
@@ -155,7 +153,6 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
     return list(apply_all(Split, (x,), {"axis": axis, "sizes": sizes}))
 
 
-@takes_dim
 def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`split` into `chunks` equal parts along an axis."""
     return split(x, chunks, axis)

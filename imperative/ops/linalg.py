@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of, takes_dim
+from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of
 from imperative.core.devices import CPU
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_inexact
@@ -206,7 +206,6 @@ def _matrix_norm(x: Tensor, p: float | str, rows: int, columns: int) -> Tensor:
     return vector_norm(vector_norm(x, 1, (summed,)), math.copysign(math.inf, float(p)), (compared,))
 
 
-@takes_dim
 def norm(
     x: Tensor,
     p: float | str | None = None,

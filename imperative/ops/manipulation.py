@@ -12,7 +12,6 @@ from imperative.core.arguments import (
     axes_of,
     axis_of,
     integers,
-    takes_dim,
 )
 from imperative.core.devices import kernels_of
 from imperative.core.dispatch import apply, apply_all, deferred_copy
@@ -165,7 +164,6 @@ def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tens
     return with_shape(x, sizes)
 
 
-@also_spelled(start_dim="start_axis", end_dim="stop_axis")
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """Merge the axes from `start_axis` to `stop_axis`, inclusive."""
     shape = shape_of(x)
@@ -194,7 +192,6 @@ def unflatten(x: Tensor, axis: int, shape: Ints, name: str | None = None) -> Ten
     return with_shape(x, (*old[:axis], *sizes, *old[axis + 1 :]))
 
 
-@takes_dim
 def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> Tensor:
     """Remove those of the given axes, or of all axes, that have size 1."""
     shape = shape_of(x)
@@ -202,7 +199,6 @@ def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> 
     return with_shape(x, tuple([n for i, n in enumerate(shape) if i not in axes or n != 1]))
 
 
-@takes_dim
 def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
     """Insert axes of size 1, one after another."""
     shape = list(shape_of(x))

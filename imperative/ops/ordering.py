@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core import dtypes
-from imperative.core.arguments import axis_of, integer, one_of, takes_dim
+from imperative.core.arguments import axis_of, integer, one_of
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
@@ -58,7 +58,6 @@ def _ranked(x: Tensor, axis: int, descending: bool, start: int, stop: int) -> tu
     return take_along_axis(x, positions, axis), positions
 
 
-@takes_dim
 def argsort(
     x: Tensor,
     axis: int = -1,
@@ -73,7 +72,6 @@ def argsort(
     return apply(Argsort, x, axis=axis, descending=bool(descending))
 
 
-@takes_dim
 def sort(
     x: Tensor,
     axis: int = -1,
@@ -100,7 +98,6 @@ def _axis_holding(x: Tensor, axis: int | None, k: int, least: int) -> tuple[int,
     return along, count
 
 
-@takes_dim
 def topk(
     x: Tensor,
     k: int,
@@ -114,7 +111,6 @@ def topk(
     return _ranked(x, along, bool(largest), 0, count)
 
 
-@takes_dim
 def kthvalue(
     x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -129,7 +125,6 @@ def kthvalue(
     return values, positions
 
 
-@takes_dim
 def cumsum(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -155,7 +150,6 @@ def _lower_median(x: Tensor, axis: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return with_shape(take_along_axis(x, positions, along), shape), with_shape(positions, shape)
 
 
-@takes_dim
 def median(
     x: Tensor,
     axis: int | None = None,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of, takes_dim
+from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, one_of
 from imperative.core.dispatch import apply
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
@@ -37,7 +37,6 @@ def tile(x: Tensor, repeat_times: Ints, *more: int, name: str | None = None) -> 
     return with_shape(copies, tuple(count * size for count, size in pairs))
 
 
-@takes_dim
 def repeat_interleave(
     x: Tensor,
     repeats: int | Tensor,
@@ -76,7 +75,6 @@ def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
     ].clone()
 
 
-@takes_dim
 def roll(x: Tensor, shifts: Ints, axis: Ints | None = None, name: str | None = None) -> Tensor:
     """Move entries to higher positions, and round. With no `axis`, as if flattened."""
     if axis is None:
@@ -202,7 +200,6 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
     ]
 
 
-@takes_dim
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """Views of the entries along an axis."""
     if not shape_of(input):

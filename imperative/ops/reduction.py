@@ -3,7 +3,7 @@
 import math
 
 from imperative.core import dtypes
-from imperative.core.arguments import Ints, axes_of, axis_of, number, one_of, takes_dim
+from imperative.core.arguments import Ints, axes_of, axis_of, number, one_of
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike, is_floating, is_half, is_inexact
 from imperative.core.errors import op_error
@@ -168,7 +168,6 @@ def _as_result(statistic: Tensor, x: Tensor) -> Tensor:
     return statistic if is_floating(dtype_of(x)) else astype(statistic, dtypes.resolve(None))
 
 
-@takes_dim
 def sum(
     x: Tensor,
     axis: Ints | None = None,
@@ -182,7 +181,6 @@ def sum(
     return _reduce(ReduceSum, x, axis, keepdim)
 
 
-@takes_dim
 def mean(
     x: Tensor,
     axis: Ints | None = None,
@@ -221,7 +219,6 @@ def _squared_deviations(x: Tensor, first: Tensor, *axes: int) -> Tensor:
     return apply(ReduceSum, _deviations(x, first, *axes).square(), axes=axes, keepdim=True)
 
 
-@takes_dim
 def var(
     x: Tensor,
     axis: Ints | None = None,
@@ -251,7 +248,6 @@ def var(
     return _as_result(without_axes(kept, axes, keepdim) / divisor, x)
 
 
-@takes_dim
 def std(
     x: Tensor,
     axis: Ints | None = None,
@@ -280,7 +276,6 @@ def min(
     return _reduce(ReduceMin, x, axis, keepdim)
 
 
-@takes_dim
 def any(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -288,7 +283,6 @@ def any(
     return sum(astype(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
 
 
-@takes_dim
 def all(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -311,7 +305,6 @@ def _position(
     return astype(apply(ArgExtreme, x, axis=along, keepdim=bool(keepdim), largest=largest), dtype)
 
 
-@takes_dim
 def argmax(
     x: Tensor,
     axis: int | None = None,
@@ -323,7 +316,6 @@ def argmax(
     return _position(x, axis, keepdim, dtype, largest=True)
 
 
-@takes_dim
 def argmin(
     x: Tensor,
     axis: int | None = None,
@@ -344,7 +336,6 @@ def _logsumexp(x: Tensor, *axes: int) -> Tensor:
     return total.log() + highest
 
 
-@takes_dim
 def logsumexp(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -353,7 +344,6 @@ def logsumexp(
     return without_axes(_logsumexp(as_float(x), *axes), axes, keepdim)
 
 
-@takes_dim
 @name_was_in_place_of("out")
 def prod(
     x: Tensor,

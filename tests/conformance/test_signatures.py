@@ -119,6 +119,9 @@ UNREAD = {
         "nn.BatchNorm(do_model_average_for_mean_and_var)",
     ],
     "What Paddle leaves undefined is 0": ["Tensor.resize_(fill_zero)"],
+    "An op decides whether its result has a gradient": [
+        "framework.LayerHelper.create_variable_for_type_inference(stop_gradient)"
+    ],
     "A program prints in one way": ["framework.Program.to_string(throw_on_error, with_details)"],
     "All devices share one generator": ["get_cuda_rng_state(device)", "set_cuda_rng_state(device)"],
     "We write our own format, and tell a file's by its content": [

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 
-from imperative.core.arguments import axis_of, integer, number, one_of, takes_dim
+from imperative.core.arguments import axis_of, integer, number, one_of
 from imperative.core.dispatch import apply, train_or_test
 from imperative.core.dtypes import finfo
 from imperative.core.errors import op_error
@@ -24,8 +24,9 @@ from imperative.ops.random import rand, uniform
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
 __all__ = [
-    "celu", "gumbel_softmax", "hardshrink", "maxout", "rrelu", "softshrink", "softsign", "swiglu",
-    "tanhshrink", "thresholded_relu",
+    "celu", "elu", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish",
+    "hardtanh", "leaky_relu", "log_sigmoid", "maxout", "mish", "prelu", "relu6", "rrelu", "selu",
+    "softplus", "softshrink", "softsign", "swiglu", "swish", "tanhshrink", "thresholded_relu",
 ]  # fmt: skip
 
 
@@ -222,7 +223,6 @@ def _gated(values: Tensor, gates: Tensor) -> Tensor:
     return strong_multiply(values, sigmoid(gates))
 
 
-@takes_dim
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half along `axis`, times the sigmoid of the second."""
     return _gated(*split_views(x, 2, axis))

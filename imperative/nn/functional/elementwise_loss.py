@@ -20,8 +20,10 @@ from imperative.ops.formulas import formula
 from imperative.ops.unary import relu
 
 __all__ = [
-    "gaussian_nll_loss", "hinge_embedding_loss", "log_loss", "multi_label_soft_margin_loss",
-    "poisson_nll_loss", "soft_margin_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "gaussian_nll_loss",
+    "hinge_embedding_loss", "kl_div", "l1_loss", "log_loss", "margin_ranking_loss", "mse_loss",
+    "multi_label_soft_margin_loss", "poisson_nll_loss", "sigmoid_focal_loss", "smooth_l1_loss",
+    "soft_margin_loss", "square_error_cost",
 ]  # fmt: skip
 
 _TINY = 1e-12

@@ -2,7 +2,7 @@
 
 import math
 
-from imperative.core.arguments import axes_of, integer, number, takes_dim
+from imperative.core.arguments import axes_of, integer, number
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import finfo, is_floating
 from imperative.core.errors import op_error
@@ -23,7 +23,10 @@ from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast, with_shape
 from imperative.ops.reduction import without_axes
 
-__all__ = ["bilinear", "pairwise_distance"]
+__all__ = [
+    "bilinear", "cosine_similarity", "embedding", "label_smooth", "normalize", "pairwise_distance",
+    "scaled_dot_product_attention",
+]  # fmt: skip
 
 
 def with_gradient_times(x: Tensor, factor: Tensor | float) -> Tensor:
@@ -106,7 +109,6 @@ def _normalized(x: Tensor, scale: Tensor | int, order: float, epsilon: float, *a
     )
 
 
-@takes_dim
 @name_was_in_place_of("out")
 def normalize(
     x: Tensor,
@@ -133,7 +135,6 @@ def _cosine(
     return cosine - (cosine.detach() - cosine.detach().clip(-1, 1))
 
 
-@takes_dim
 @broadcasts_plainly
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The dot product along `axis`, over the product of the lengths or `eps`. The two broadcast.

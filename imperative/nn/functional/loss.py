@@ -13,7 +13,7 @@ from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax,
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
-__all__ = ["dice_loss"]
+__all__ = ["cross_entropy", "dice_loss", "nll_loss", "softmax_with_cross_entropy"]
 
 REDUCTIONS = "mean", "sum", "none"
 

@@ -16,7 +16,7 @@ from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import PlaceSlice, ReplaceSlice, index_select
 from imperative.ops.manipulation import broadcast
 
-__all__ = ["zeropad2d"]
+__all__ = ["pad", "zeropad2d"]
 
 Sides = list[tuple[int, int]]  # before and after, for each axis
 

@@ -11,7 +11,9 @@ from imperative.ops.creation import on_device_of
 from imperative.ops.formulas import formula
 from imperative.ops.random import DropoutMask, draw, state_for
 
-__all__ = ["alpha_dropout", "dropout1d", "dropout3d", "feature_alpha_dropout"]
+__all__ = [
+    "alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout",
+]  # fmt: skip
 
 _LEAST_SELU = -1.7580993408473766
 

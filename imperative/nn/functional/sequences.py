@@ -7,7 +7,10 @@ from imperative.core.tensor import Tensor
 from imperative.ops.convolution import convolve, convolve_transposed
 from imperative.ops.pooling import adaptive, sliding, unpool
 
-__all__ = ["max_unpool1d"]
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_max_pool1d", "avg_pool1d", "conv1d", "conv1d_transpose",
+    "max_pool1d", "max_unpool1d",
+]  # fmt: skip
 
 
 def conv1d(

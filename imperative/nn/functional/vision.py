@@ -27,6 +27,10 @@ from imperative.ops.joining import stack
 from imperative.ops.manipulation import Copy, broadcast, permute, with_shape
 from imperative.ops.unfold import Fold, Unfold
 
+__all__ = [
+    "affine_grid", "fold", "grid_sample", "interpolate", "pixel_shuffle", "unfold", "upsample",
+]  # fmt: skip
+
 Factors = float | Sequence[float] | Tensor | None
 
 # The kind of each mode's rule, and how many axes it resizes, if that is fixed.

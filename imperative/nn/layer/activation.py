@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from imperative.core.arguments import integer, takes_dim
+from imperative.core.arguments import integer
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
@@ -13,8 +13,35 @@ from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, as_attr
 
 __all__ = [
-    "CELU", "GLU", "Hardshrink", "Maxout", "RReLU", "Softmax2D", "Softshrink", "Softsign",
-    "Tanhshrink", "ThresholdedReLU",
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "SELU",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "LogSoftmax",
+    "Maxout",
+    "Mish",
+    "PReLU",
+    "RReLU",
+    "ReLU",
+    "ReLU6",
+    "Sigmoid",
+    "Silu",
+    "Softmax",
+    "Softmax2D",
+    "Softplus",
+    "Softshrink",
+    "Softsign",
+    "Swish",
+    "Tanh",
+    "Tanhshrink",
+    "ThresholdedReLU",
 ]  # fmt: skip
 
 
@@ -68,7 +95,6 @@ class Tanh(Layer):
 class Softmax(Layer):
     """exp(x), scaled to add up to 1 along `axis`."""
 
-    @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
         self.axis = axis
@@ -95,7 +121,6 @@ class Softmax2D(Layer):
 class LogSoftmax(Layer):
     """The logarithm of `Softmax`, without its underflow."""
 
-    @takes_dim
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__()
         self.axis = axis

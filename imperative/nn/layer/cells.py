@@ -17,6 +17,8 @@ from imperative.ops.creation import full, on_device_of
 from imperative.ops.indexing import narrow
 from imperative.ops.linalg import t
 
+__all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
+
 
 class RNNCellBase(Layer):
     """A subclass defines `forward(inputs, states=None)`, and `state_shape` without the batch."""

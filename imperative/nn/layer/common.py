@@ -20,7 +20,20 @@ from imperative.ops.creation import zeros
 from imperative.ops.manipulation import flatten, unflatten
 
 __all__ = [
-    "AlphaDropout", "Bilinear", "Dropout3D", "FeatureAlphaDropout", "PairwiseDistance", "Unflatten",
+    "FC",
+    "AlphaDropout",
+    "Bilinear",
+    "CosineSimilarity",
+    "Dropout",
+    "Dropout2D",
+    "Dropout3D",
+    "Embedding",
+    "FeatureAlphaDropout",
+    "Flatten",
+    "Identity",
+    "Linear",
+    "PairwiseDistance",
+    "Unflatten",
 ]  # fmt: skip
 
 

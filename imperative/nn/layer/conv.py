@@ -17,7 +17,7 @@ from imperative.ops.convolution import (
 )
 from imperative.ops.windows import FORMATS, has_channels_last, per_axis, sides_of
 
-__all__ = ["Conv3D", "Conv3DTranspose"]
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
 class _Convolution(Layer):

@@ -34,6 +34,8 @@ from imperative.nn.parameter import (
 from imperative.ops.inplace import storable
 from imperative.ops.transfer import on_device
 
+__all__ = ["Layer"]
+
 Member = TypeVar("Member")
 Sublayer = TypeVar("Sublayer", bound="Layer | None")
 

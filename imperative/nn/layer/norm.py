@@ -15,6 +15,8 @@ from imperative.nn.parameter import AttrLike, ParamAttr
 from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.sync_batch_norm import statistics_over_ranks
 
+__all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "SyncBatchNorm"]
+
 
 class _BatchNormBase(Layer):
     """As in Paddle, the running `_mean` and `_variance` are parameters that are not trained."""

@@ -12,8 +12,10 @@ from imperative.nn.layer.function import FunctionLayer
 from imperative.ops.pooling import GridSize
 
 __all__ = [
-    "AdaptiveAvgPool3D", "AdaptiveMaxPool3D", "AvgPool3D", "FractionalMaxPool2D",
-    "FractionalMaxPool3D", "LPPool1D", "LPPool2D", "MaxPool3D", "MaxUnPool1D", "MaxUnPool3D",
+    "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D", "AdaptiveMaxPool1D",
+    "AdaptiveMaxPool2D", "AdaptiveMaxPool3D", "AvgPool1D", "AvgPool2D", "AvgPool3D",
+    "FractionalMaxPool2D", "FractionalMaxPool3D", "LPPool1D", "LPPool2D", "MaxPool1D", "MaxPool2D",
+    "MaxPool3D", "MaxUnPool1D", "MaxUnPool2D", "MaxUnPool3D",
 ]  # fmt: skip
 
 

@@ -18,6 +18,8 @@ from imperative.nn.parameter import AttrLike, Parameter
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat, stack
 
+__all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
+
 
 def _across(function: Callable[..., Tensor], *trees: Any) -> Any:
     """Apply a function to the corresponding tensors of some equally nested states."""

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, also_spelled, integer, integers, number
+from imperative.core.arguments import Ints, integer, integers, number
 from imperative.core.dtypes import DTypeLike
 from imperative.core.place import PlaceLike
 from imperative.core.tensor import Tensor, shape_of
@@ -15,7 +15,10 @@ from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike
 from imperative.ops.batch_norm import is_channels_last_format
 
-__all__ = ["LocalResponseNorm"]
+__all__ = [
+    "GroupNorm", "InstanceNorm1D", "InstanceNorm2D", "InstanceNorm3D", "LayerNorm",
+    "LocalResponseNorm",
+]  # fmt: skip
 
 
 def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: AttrLike) -> Any:
@@ -26,7 +29,6 @@ def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: 
 class LayerNorm(Layer):
     """`functional.layer_norm`. As in Paddle, the weight and the bias are flat."""
 
-    @also_spelled(eps="epsilon")
     def __init__(
         self,
         normalized_shape: Ints,
@@ -57,7 +59,6 @@ class LayerNorm(Layer):
 class GroupNorm(Layer):
     """See `functional.group_norm`."""
 
-    @also_spelled(eps="epsilon")
     def __init__(
         self,
         num_groups: int,

@@ -16,6 +16,11 @@ from imperative.ops.creation import full, on_device_of, zeros
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import with_shape
 
+__all__ = [
+    "MultiHeadAttention", "Transformer", "TransformerDecoder", "TransformerDecoderLayer",
+    "TransformerEncoder", "TransformerEncoderLayer",
+]  # fmt: skip
+
 Attrs = AttrLike | list[AttrLike] | tuple[AttrLike, ...]
 
 

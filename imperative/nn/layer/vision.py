@@ -6,6 +6,10 @@ from imperative.nn.functional.vision import Factors
 from imperative.nn.layer.function import FunctionLayer
 from imperative.nn.layer.padding import Pad1D, Pad2D, ZeroPad2D  # noqa: F401 - as pickles name them
 
+__all__ = [
+    "Fold", "PixelShuffle", "Unfold", "Upsample", "UpsamplingBilinear2D", "UpsamplingNearest2D",
+]  # fmt: skip
+
 
 class Upsample(FunctionLayer, function=F.interpolate):
     def __init__(
