@@ -12,7 +12,16 @@ from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.trees import leaves
 from imperative.ir.decomposition import decompose
 from imperative.ir.program import Operation, Program, Value
-from imperative.onnx import arithmetic, creation, detection, images, indexing, reduction, unary
+from imperative.onnx import (
+    arithmetic,
+    creation,
+    detection,
+    images,
+    indexing,
+    recurrent,
+    reduction,
+    unary,
+)
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type, is_empty
 from imperative.ops.indexing import Nonzero
 from imperative.ops.random import random_state
@@ -20,7 +29,7 @@ from imperative.serialization.programs import Graph
 
 RULES: dict[Any, Any] = {  # by `saved_as`
     name: rule
-    for family in (arithmetic, creation, detection, images, indexing, reduction, unary)
+    for family in (arithmetic, creation, detection, images, indexing, recurrent, reduction, unary)
     for name, rule in family.RULES.items()
 }
 

@@ -47,6 +47,7 @@ class GatedCell(RNNCellBase):
     """Its inputs' share of a step is separate, so that a whole sequence can take it at once."""
 
     _gates: int
+    _op_cell: str
     _proj_size = 0
     # Scripts replace these, under Paddle's names.
     _gate_activation, _activation = staticmethod(F.sigmoid), staticmethod(F.tanh)
@@ -84,6 +85,11 @@ class GatedCell(RNNCellBase):
     def state_shape(self) -> Any:
         return (self.hidden_size,)
 
+    def _kind(self) -> str | None:
+        """Its name to the recurrent op, unless a script has changed what it computes."""
+        is_usual = self._gate_activation is F.sigmoid and self._activation is F.tanh
+        return self._op_cell if is_usual else None
+
     def _project(self, inputs: Tensor) -> Tensor:
         return F.linear(inputs, t(self.weight_ih), self.bias_ih)
 
@@ -111,7 +117,7 @@ class LSTMCell(GatedCell):
     With a `proj_size`, `weight_ho` takes the hidden state down to that width.
     """
 
-    _gates = 4
+    _gates, _op_cell = 4, "lstm"
 
     @name_was_in_place_of("proj_size")
     def __init__(
@@ -148,7 +154,7 @@ class LSTMCell(GatedCell):
 class GRUCell(GatedCell):
     """The gates' order is reset, update, candidate."""
 
-    _gates = 3
+    _gates, _op_cell = 3, "gru"
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         new, old = self._split(projected), self._split(self._recur(states))
@@ -169,6 +175,10 @@ class SimpleRNNCell(GatedCell):
     ) -> None:
         super().__init__(input_size, hidden_size, *attrs, **named)
         self.activation = one_of(activation, "activation", ("tanh", "relu"))
+
+    def _kind(self) -> str | None:
+        is_usual = self._activation_fn is None and self.activation in ("tanh", "relu")
+        return self.activation if is_usual else None
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         activation = self._activation_fn or activation_named(self.activation)

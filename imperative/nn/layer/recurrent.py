@@ -1,22 +1,25 @@
 """Running cells along sequences, which are [batch, time, ...] unless `time_major`.
 
 Each takes `(inputs, initial_states=None, sequence_length=None)` and gives the outputs and the final
-states. Past a sequence's length, its states stay as they are.
+states. Past a sequence's length, its states stay as they are. The built-in cells take a whole
+sequence as one op (`fused_cells.py`), and any other is called step by step.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core.arguments import integer, number, one_of
+from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, shape_of
 from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from imperative.nn.layer.container import LayerList
-from imperative.nn.layer.layers import Layer, has_hooks
+from imperative.nn.layer.fused_cells import can_fuse, run_fused, runs_as
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, Parameter
-from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat, stack
+from imperative.ops.recurrent import is_within
 
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 
@@ -37,20 +40,23 @@ def _where_running(is_running: Tensor, new: Any, old: Any) -> Any:
     return _across(chosen, new, old)
 
 
-def _is_running(inputs: Tensor, sequence_length: Tensor, time: int) -> Tensor:
-    """Whether each step is within its sequence. It broadcasts against `inputs`."""
+def _check_sequences(inputs: Tensor, sequence_length: Tensor | None, time: int) -> None:
     shape = shape_of(inputs)
-    if shape_of(sequence_length) != (shape[1 - time],):
+    if len(shape) < 2 or is_same(shape[time], 0):
+        raise ValueError(f"a sequence needs a batch axis and at least one step, got {inputs.shape}")
+    if sequence_length is not None and shape_of(sequence_length) != (shape[1 - time],):
         raise ValueError(
             f"sequence_length {sequence_length.shape} must have an entry for each of {inputs.shape}"
         )
-    lengths = sequence_length.unsqueeze([time, *range(2, len(shape))])
-    return coordinates(inputs, shape[time], time, len(shape)) < lengths
 
 
-def _is_plain(cell: Layer) -> bool:
-    is_own = type(cell).forward is GatedCell.forward and "forward" not in vars(cell)
-    return is_own and not has_hooks(cell)
+def _are_states_of(cell: Layer, states: list[Tensor], batch: int) -> bool:
+    """Whether they have the cell's very shapes. Step by step, others may broadcast."""
+    return list(map(shape_of, states)) == [(batch, size) for size in leaves(cell.state_shape)]
+
+
+def _as_states(tensors: Sequence[Tensor]) -> Any:
+    return tuple(tensors) if len(tensors) > 1 else tensors[0]
 
 
 def _stand_in(layer: Layer, **members: Any) -> Layer:
@@ -77,19 +83,23 @@ class RNN(Layer):
         **kwargs: Any,
     ) -> tuple[Any, Any]:
         cell, time, states = self.cell, 0 if self.time_major else 1, initial_states
-        if len(shape_of(inputs)) < 2 or not shape_of(inputs)[time]:
-            raise ValueError(
-                f"a sequence needs a batch axis and at least one step, got {inputs.shape}"
-            )
+        _check_sequences(inputs, sequence_length, time)
+        # Past a length, the op gives zeros, and this layer what the cell makes of the padding.
+        if sequence_length is None and not kwargs and can_fuse(cell, inputs, self.time_major):
+            starts = [] if states is None else list(leaves(states))
+            if states is None or _are_states_of(cell, starts, shape_of(inputs)[1 - time]):
+                starts = [x.unsqueeze(0) for x in starts]
+                out, ends = run_fused([cell], inputs, starts, None, not time, self.is_reverse)
+                return out, _as_states([x.squeeze(0) for x in ends])
         running = None
         if sequence_length is not None:
-            within = _is_running(inputs, sequence_length, time)
+            within = is_within(inputs, sequence_length, time)
             running = within.flatten(1).unbind(time)
             if inputs.is_floating_point():  # a NaN in the padding would reach the gradients
                 inputs = (within | inputs.isfinite()).where(inputs, 0)
         if states is None:
             states = cell.get_initial_states(inputs, batch_dim_idx=1 - time)
-        is_plain = _is_plain(cell)
+        is_plain = runs_as(cell, GatedCell)
         advance, steps = (cell._advance, cell._project(inputs)) if is_plain else (cell, inputs)  # noqa: SLF001
         direction, outputs = -1 if self.is_reverse else 1, []
         for t, step in list(enumerate(steps.unbind(time)))[::direction]:
@@ -165,7 +175,8 @@ class _Deep(LayerList):
     def _cells(self, depth: int) -> dict[str, tuple[Layer, str]]:
         """By their names in that layer, with the suffix that their parameters have in this one."""
         names = {"cell": ""} if self.num_directions == 1 else {"cell_fw": "", "cell_bw": "_reverse"}
-        return {k: (getattr(self[depth], k), f"_l{depth}{way}") for k, way in names.items()}
+        layer = self[depth]
+        return {k: (getattr(layer, k), f"_l{depth}{way}") for k, way in names.items()}
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
         super().add_parameter(name, parameter)
@@ -175,14 +186,16 @@ class _Deep(LayerList):
                     cell.add_parameter(name.removesuffix(suffix), parameter)
         return parameter
 
-    def _layer_at(self, depth: int) -> Layer:
-        """With what has taken its parameters' places here, as under `weight_norm`."""
+    def _cells_at(self, depth: int) -> dict[str, Layer]:
+        """With what has taken their parameters' places here, as under `weight_norm`."""
         cells = {}
         for name, (cell, suffix) in self._cells(depth).items():
             keys = [key for key in cell._parameters if key + suffix not in self._parameters]
-            others = {key: getattr(self, key + suffix, None) for key in keys}
-            cells[name] = _stand_in(cell, **{k: x for k, x in others.items() if x is not None})
-        return _stand_in(self[depth], time_major=self.time_major, **cells)
+            others = {
+                key: x for key in keys if (x := getattr(self, key + suffix, None)) is not None
+            }
+            cells[name] = _stand_in(cell, **others) if others else cell
+        return cells
 
     def _cell(self, *arguments: Any) -> GatedCell:
         raise NotImplementedError
@@ -190,7 +203,7 @@ class _Deep(LayerList):
     def flatten_parameters(self) -> None:
         """Does nothing. It is for cuDNN."""
 
-    def _by_layer(self, states: Any, batch: int) -> list[Any]:
+    def _by_layer(self, states: Any, batch: int) -> list[list[Tensor]]:
         count, ways = self.num_layers * self.num_directions, self.num_directions
         tensors, shape = list(leaves(states)), (count, batch, self.hidden_size)
         hidden = (count, batch, self._proj_size or self.hidden_size)
@@ -200,8 +213,25 @@ class _Deep(LayerList):
                 f"{type(self).__name__}: each initial state must be {list(shape)}, and an LSTM has "
                 f"two{first}; got {[x.shape for x in tensors]}"
             )
-        each = [replace_leaves(states, Tensor, [x[i] for x in tensors]) for i in range(count)]
-        return each if ways == 1 else [each[i : i + 2] for i in range(0, count, 2)]
+        if count == ways:
+            return [tensors]
+        return [[x[i : i + ways] for x in tensors] for i in range(0, count, ways)]
+
+    def _run_layer(
+        self, depth: int, x: Tensor, states: list[Tensor], lengths: Tensor | None
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        layer, cells, is_single = self[depth], self._cells_at(depth), self.num_directions == 1
+        is_usual = runs_as(layer, RNN if is_single else BiRNN)
+        if is_usual and all(can_fuse(cell, x, self.time_major) for cell in cells.values()):
+            is_reverse = is_single and layer.is_reverse
+            return run_fused([*cells.values()], x, states, lengths, self.time_major, is_reverse)
+        starts = [_as_states([y[i] for y in states]) if states else None for i in range(len(cells))]
+        within = None if lengths is None else is_within(x, lengths, 0 if self.time_major else 1)
+        out, ends = _stand_in(layer, time_major=self.time_major, **cells)(
+            x if within is None else within.where(x, 0), starts[0] if is_single else starts, lengths
+        )
+        ends = list(leaves(_stacked([ends] if is_single else ends)))
+        return out if within is None else within.where(out, 0), ends
 
     def forward(
         self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
@@ -212,25 +242,35 @@ class _Deep(LayerList):
                 f"{type(self).__name__}: the input must have 3 axes and end in {self.input_size}, "
                 f"got {inputs.shape}"
             )
+        _check_sequences(inputs, sequence_length, time)
         starts = (
-            [None] * self.num_layers
+            [list[Tensor]()] * self.num_layers
             if initial_states is None
             else self._by_layer(initial_states, shape[1 - time])
         )
-        within = None if sequence_length is None else _is_running(inputs, sequence_length, time)
-        out, finals = inputs if within is None else within.where(inputs, 0), list[Any]()
+        lengths = None if sequence_length is None else sequence_length.astype("int64")
+        out, finals = inputs, []
         for depth, start in enumerate(starts):
-            out = F.dropout(out, self.dropout, training=self.training) if depth else out
-            out, final = self._layer_at(depth)(out, start, sequence_length)
-            finals += final if self.num_directions == 2 else [final]
-        return out if within is None else within.where(out, 0), _stacked(finals)
+            if depth and self.dropout:
+                out = F.dropout(out, self.dropout, training=self.training)
+            out, final = self._run_layer(depth, out, start, lengths)
+            finals.append(final)
+        if len(finals) == 1:
+            return out, _as_states(finals[0])
+        return out, _as_states([concat(each) for each in zip(*finals, strict=True)])
 
 
 class LSTM(_Deep):
     """Layers of `LSTMCell`s. It gives `outputs, (hidden, memory)`.
 
     `direction` is "forward" or "bidirectional". `dropout` acts between layers. With a `proj_size`,
-    the outputs and the hidden state have that width.
+    the outputs and the hidden state have that width. It is called with inputs [batch, time,
+    input_size], perhaps initial states, and perhaps a `sequence_length` for each sample.
+
+    >>> lstm = paddle.nn.LSTM(4, 8, num_layers=2, direction="bidirectional")
+    >>> outputs, (hidden, memory) = lstm(paddle.ones([3, 5, 4]))
+    >>> outputs.shape, hidden.shape
+    ([3, 5, 16], [4, 3, 8])
     """
 
     def __init__(
