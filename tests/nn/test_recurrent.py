@@ -1,11 +1,15 @@
-"""Recurrent layers' projections, padding, and weights under other names."""
+"""Recurrent layers' projections, padding, open lengths, and weights under other names."""
 
 import numpy as np
+import onnx
 import pytest
-from support.helpers import assert_close, leaf, normal
+from support.exporting import exported, reloaded
+from support.helpers import ROOT, assert_close, leaf, normal
 
 import imperative as paddle
-from imperative import nn
+from imperative import jit, nn
+from imperative.static import InputSpec
+from kernels_cpu.runtime import threads
 
 X = normal(2, 4, 3)
 
@@ -102,3 +106,119 @@ def test_a_recurrent_weight_can_be_replaced(make):
     layer.weight_hh_l1 = new
     plain.weight_hh_l1.set_value(new)
     assert layer(x)[0].tolist() == plain(x)[0].tolist()
+
+
+def values_and_gradients(layer, x, lengths=None):
+    out, states = layer(x := leaf(x), None, lengths)
+    results = [out, *(states if isinstance(states, tuple) else [states])]
+    seeds = [paddle.to_tensor(normal(*each.shape)) for each in results]
+    return *results, *paddle.grad(results, [x, *layer.parameters()], seeds)
+
+
+def check_against_steps(layer, batch):
+    """A hook makes a layer call its cells one step at a time."""
+    x, lengths, calls = normal(batch, 3, 3), paddle.to_tensor(3 - np.arange(batch) % 4), []
+    fused = values_and_gradients(layer, x, lengths)
+    for cell in layer[0].children():
+        cell.register_forward_post_hook(lambda *_: calls.append(1))
+    for got, want in zip(fused, values_and_gradients(layer, x, lengths), strict=True):
+        assert_close(got, want, 1e-4, atol=1e-5)
+    assert len(calls) == 3 * layer.num_directions
+
+
+@pytest.mark.parametrize(
+    ("batch", "units"), [(1, 70), (2, 33), (7, 16), (11, 9), (17, 65), (101, 3), (3, 150)]
+)
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_partial_tiles_and_blocks(kind, batch, units):
+    check_against_steps(kind(3, units, direction="bidirect" if units % 2 else "forward"), batch)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_layer_wider_than_a_block_of_gpu_threads(kind, device):
+    check_against_steps(kind(3, 257, direction="bidirect"), 2)
+
+
+def test_directions_with_different_cells():
+    layer = nn.SimpleRNN(3, 4, direction="bidirect", bias_hh_attr=False)
+    layer[0].cell_bw.activation = "relu"
+    check_against_steps(layer, 3)
+
+
+@pytest.mark.parametrize(("batch", "units"), [(1, 200), (30, 64)])
+def test_no_bit_depends_on_how_threads_share_a_sweep(batch, units, monkeypatch):
+    layer, found = nn.LSTM(3, units), []
+    for count in 1, 2, 3:
+        monkeypatch.setattr(threads, "COUNT", count)
+        found.append([x.tolist() for x in values_and_gradients(layer, normal(batch, 9, 3))[:3]])
+    assert found[0] == found[1] == found[2]
+
+
+def test_an_empty_batch(device):
+    out, _, _, _, *grads = values_and_gradients(nn.LSTM(3, 2), X[:0])
+    assert out.shape == [0, 4, 2]
+    assert not any(grad.numpy().any() for grad in grads)
+
+
+def test_an_output_may_be_written_before_the_backward_pass():
+    layer, x = nn.GRU(3, 2), leaf(X)
+    want = paddle.grad(layer(x)[0] * 2, x)[0]
+    assert paddle.grad(layer(x)[0].scale_(2), x)[0].tolist() == want.tolist()
+
+
+def test_inference_sees_a_weight_change():
+    layer, x = nn.LSTM(3, 2), paddle.to_tensor(X)
+    with paddle.no_grad():
+        layer(x)
+        layer.weight_hh_l0.scale_(3)
+        got = layer(x)[0]
+    assert got.tolist() == layer(x)[0].tolist()
+
+
+class Padded(nn.Layer):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x, lengths):
+        out, states = self.layer(x, None, lengths)
+        return out, states[-1]
+
+
+@pytest.mark.parametrize(
+    ("make", "node"),
+    [
+        (lambda: nn.LSTM(3, 4, 2, "bidirect"), "LSTM"),
+        (lambda: nn.LSTM(3, 4, 2, proj_size=2), "LSTM"),
+        (lambda: nn.GRU(3, 4, 2, bias_ih_attr=False), "GRU"),
+        (lambda: nn.SimpleRNN(3, 4, 2, "bidirect"), "RNN"),
+    ],
+)
+def test_saving_and_export_with_an_open_length(make, node, tmp_path):
+    model = Padded(make()).eval()
+    specs = [InputSpec([None, None, 3]), InputSpec([None], "int32")]
+    loaded, served = reloaded(model, tmp_path, specs), exported(model, tmp_path, specs)
+    nodes = [each.op_type for each in onnx.load(tmp_path / "model.onnx").graph.node]
+    assert nodes.count(node) == 2
+    for lengths in [1], [7, 0, 3]:
+        x = normal(len(lengths), max(lengths), 3)
+        x[np.arange(max(lengths)) >= np.c_[lengths]] = np.nan
+        inputs = paddle.to_tensor(x), paddle.to_tensor(lengths, "int32")
+        for want, same, near in zip(model(*inputs), loaded(*inputs), served(*inputs), strict=True):
+            assert same.tolist() == want.tolist()
+            assert_close(near, want, atol=5e-7)
+
+
+def test_training_a_loaded_layer_at_another_length(tmp_path):
+    layer, x = nn.BiRNN(nn.GRUCell(3, 2), nn.LSTMCell(3, 4)), leaf(X)
+    loaded = reloaded(layer, tmp_path, [InputSpec([None, None, 3])]).train()
+    assert paddle.grad(loaded(x)[0], x)[0].tolist() == paddle.grad(layer(x)[0], x)[0].tolist()
+
+
+def test_an_unrolled_program_of_an_earlier_release():
+    stem = ROOT / "tests" / "saved" / "unrolled-lstm"
+    with np.load(f"{stem}.npz") as recorded:
+        out, states = jit.load(stem)(paddle.to_tensor(recorded["x"]))
+        for got, name in zip([out, *states], ["out", "hidden", "memory"], strict=True):
+            assert_close(got, recorded[name], atol=1e-7)
