@@ -46,7 +46,7 @@ class _At(NamedTuple):
     row: int  # in a sequence
     gate: int  # the first, in a sequence of gates
     state: int
-    count: int  # of units from here on
+    rest: int  # units from here on
 
 
 @helper
@@ -63,12 +63,12 @@ def _at(s: Sequences, b: Block, time: int, sample: int, unit: int) -> _At:
 
 @helper
 def _gate(gates: Floats, s: Sequences, at: _At, i: int) -> Vector:
-    return load(gates, at.gate + i * s.units, at.count)
+    return load(gates, at.gate + i * s.units, at.rest)
 
 
 @helper
 def _set_gate(gates: Floats, s: Sequences, at: _At, i: int, value: Vector) -> None:
-    store(gates, at.gate + i * s.units, at.count, value)
+    store(gates, at.gate + i * s.units, at.rest, value)
 
 
 @helper
@@ -113,28 +113,28 @@ def _forward(panels: Floats, a: Forward, s: Sequences, b: Block, sums: Floats) -
             at = _at(s, b, time, b.top + m, b.left + u)
             kept = splat(sums, 0)
             if not is_running:
-                hidden = load(a.previous, at.row, at.count)
+                hidden = load(a.previous, at.row, at.rest)
             elif s.cell == LSTM:
                 admit, keep = _gate(a.gates, s, at, 0), _gate(a.gates, s, at, 1)
-                kept = load(a.memory, at.state, at.count)
+                kept = load(a.memory, at.state, at.rest)
                 memory = keep * kept + admit * _gate(a.gates, s, at, 2)
-                store(a.memory, at.state, at.count, memory)
+                store(a.memory, at.state, at.rest, memory)
                 hidden = _gate(a.gates, s, at, 3) * tanh(memory)
             elif s.cell == GRU:
                 reset, keep = _gate(a.gates, s, at, 0), _gate(a.gates, s, at, 1)
                 kept = _recurred(a, s, b, sums, m, u, 2)
                 candidate = tanh(_gate(a.gates, s, at, 2) + reset * kept)
                 _set_gate(a.gates, s, at, 2, candidate)
-                hidden = (load(a.previous, at.row, at.count) - candidate) * keep + candidate
+                hidden = (load(a.previous, at.row, at.rest) - candidate) * keep + candidate
             else:
                 hidden = _gate(a.gates, s, at, 0)
             if len(a.cells):
-                store(a.cells, at.row, at.count, kept)
-            store(a.out, at.row, at.count, where(is_running, hidden, 0))
+                store(a.cells, at.row, at.rest, kept)
+            store(a.out, at.row, at.rest, where(is_running, hidden, 0))
             if b.step + 1 < s.steps:
-                store(a.previous, at.row + onward, at.count, hidden)
+                store(a.previous, at.row + onward, at.rest, hidden)
             else:
-                store(a.hidden, at.state, at.count, hidden)
+                store(a.hidden, at.state, at.rest, hidden)
 
 
 @helper
@@ -146,17 +146,17 @@ def _begin_or_advance(panels: Floats, a: Forward, s: Sequences, b: Block, sums: 
     for sample in range(b.top, b.bottom):
         for unit in range(b.left, b.right, LANES):
             at = _at(s, b, _time(s, b.direction, 0), sample, unit)
-            store(a.previous, at.row, at.count, load(a.hidden, at.state, at.count))
+            store(a.previous, at.row, at.rest, load(a.hidden, at.state, at.rest))
 
 
 @helper
 def _lstm_grad(a: Backward, s: Sequences, at: _At, dhidden: Vector) -> None:
     admit, keep = _gate(a.gates, s, at, 0), _gate(a.gates, s, at, 1)
     candidate, show = _gate(a.gates, s, at, 2), _gate(a.gates, s, at, 3)
-    before = load(a.cells, at.row, at.count)
+    before = load(a.cells, at.row, at.rest)
     squashed = tanh(keep * before + admit * candidate)
-    dmemory = load(a.dmemory, at.state, at.count) + dhidden * show * (1 - squashed * squashed)
-    store(a.dmemory, at.state, at.count, dmemory * keep)
+    dmemory = load(a.dmemory, at.state, at.rest) + dhidden * show * (1 - squashed * squashed)
+    store(a.dmemory, at.state, at.rest, dmemory * keep)
     _set_gate(a.dprojected, s, at, 0, dmemory * candidate * admit * (1 - admit))
     _set_gate(a.dprojected, s, at, 1, dmemory * before * keep * (1 - keep))
     _set_gate(a.dprojected, s, at, 2, dmemory * admit * (1 - candidate * candidate))
@@ -169,8 +169,8 @@ def _gru_grad(a: Backward, s: Sequences, at: _At, dhidden: Vector) -> Vector:
     reset, keep = _gate(a.gates, s, at, 0), _gate(a.gates, s, at, 1)
     candidate = _gate(a.gates, s, at, 2)
     dcandidate = dhidden * (1 - keep) * (1 - candidate * candidate)
-    dreset = dcandidate * load(a.cells, at.row, at.count) * reset * (1 - reset)
-    dkeep = dhidden * (load(a.previous, at.row, at.count) - candidate) * keep * (1 - keep)
+    dreset = dcandidate * load(a.cells, at.row, at.rest) * reset * (1 - reset)
+    dkeep = dhidden * (load(a.previous, at.row, at.rest) - candidate) * keep * (1 - keep)
     _set_gate(a.dprojected, s, at, 0, dreset)
     _set_gate(a.dprojected, s, at, 1, dkeep)
     _set_gate(a.dprojected, s, at, 2, dcandidate)
@@ -192,7 +192,7 @@ def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats)
     for m in range(height):
         for u in range(0, b.right - b.left, LANES):
             at = _at(s, b, time, b.top + m, b.left + u)
-            dhidden, zero = load(a.dhidden, at.state, at.count), splat(sums, 0)
+            dhidden, zero = load(a.dhidden, at.state, at.rest), splat(sums, 0)
             if b.step:
                 dhidden += load(sums, m * SUMS_STRIDE + u, LANES)
             if b.step == s.steps:
@@ -202,7 +202,7 @@ def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats)
                     _set_gate(a.dprojected, s, at, i, zero)
                     _set_gate(a.drecurred, s, at, i, zero)
             else:
-                total, dhidden = dhidden + load(a.dout, at.row, at.count), zero
+                total, dhidden = dhidden + load(a.dout, at.row, at.rest), zero
                 if s.cell == LSTM:
                     _lstm_grad(a, s, at, total)
                 elif s.cell == GRU:
@@ -211,7 +211,7 @@ def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats)
                     out = _gate(a.gates, s, at, 0)
                     grad = total * (1 - out * out) if s.cell == TANH else where(out > 0, total, 0)
                     _set_gate(a.dprojected, s, at, 0, grad)
-            store(a.dhidden, at.state, at.count, dhidden)
+            store(a.dhidden, at.state, at.rest, dhidden)
 
 
 sweep_forward = sweep_of("sweep_forward", Forward, _begin_or_advance)

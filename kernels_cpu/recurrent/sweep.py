@@ -38,7 +38,7 @@ class Block(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """`height` rows of `a`, each of `depth` elements, and `count` adjacent panels."""
+    """`height` rows of `a`, each of `depth` elements, and `breadth` adjacent panels."""
 
     a: Floats
     start: int
@@ -47,7 +47,7 @@ class Factors(NamedTuple):
     depth: int
     panels: Floats
     first: int  # where they start
-    count: int
+    breadth: int
 
 
 @kernel
@@ -79,7 +79,7 @@ def first_panel(s: Sequences, b: Block) -> int:
 @helper
 def _place(f: Factors, i: int, m: int, n: int, height: int) -> tuple[int, int, int]:
     """Where strip i of a tile reads and writes. Over an edge, it repeats the last row or panel."""
-    row, panel = min(m + i % height, f.height - 1), min(n + i // height, f.count - 1)
+    row, panel = min(m + i % height, f.height - 1), min(n + i // height, f.breadth - 1)
     target = row * SUMS_STRIDE + panel * WIDTH
     return f.start + row * f.stride, f.first + panel * f.depth * WIDTH, target
 
@@ -91,8 +91,8 @@ def _add(f: Factors, place: tuple[int, int, int], k: int, total: Any) -> Any:
 
 
 @helper
-def _tile(f: Factors, sums: Floats, m: int, n: int, height: int, count: int) -> None:
-    """`height` rows times `count` panels. Both are constants, so the compiler drops the strips
+def _tile(f: Factors, sums: Floats, m: int, n: int, height: int, breadth: int) -> None:
+    """`height` rows times `breadth` panels. Both are constants, so the compiler drops the strips
     that are not stored, and merges the loads that repeat."""
     p0, p1, p2 = _place(f, 0, m, n, height), _place(f, 1, m, n, height), _place(f, 2, m, n, height)
     p3, p4, p5 = _place(f, 3, m, n, height), _place(f, 4, m, n, height), _place(f, 5, m, n, height)
@@ -104,9 +104,9 @@ def _tile(f: Factors, sums: Floats, m: int, n: int, height: int, count: int) -> 
     store_strip(sums, p1[2], t1)
     store_strip(sums, p2[2], t2)
     store_strip(sums, p3[2], t3)
-    if height * count > 4:
+    if height * breadth > 4:
         store_strip(sums, p4[2], t4)
-    if height * count > 5:
+    if height * breadth > 5:
         store_strip(sums, p5[2], t5)
 
 
@@ -115,13 +115,13 @@ def multiply(f: Factors, sums: Floats) -> None:
     """The microkernel's tile has six rows, of which a small batch would leave most idle. These
     fit the rows, and take several panels where that is needed to hide the latency of a sum."""
     if f.height == 1:
-        for n in range(0, f.count, 4):
+        for n in range(0, f.breadth, 4):
             _tile(f, sums, 0, n, 1, 4)
     elif f.height == 2:
-        for n in range(0, f.count, 2):
+        for n in range(0, f.breadth, 2):
             _tile(f, sums, 0, n, 2, 2)
     else:
-        for n in range(f.count):
+        for n in range(f.breadth):
             m = 0
             while m < f.height:
                 rest = f.height - m

@@ -87,8 +87,8 @@ class GatedCell(RNNCellBase):
 
     def _kind(self) -> str | None:
         """Its name to the recurrent op, unless a script has changed what it computes."""
-        is_usual = self._gate_activation is F.sigmoid and self._activation is F.tanh
-        return self._op_cell if is_usual else None
+        usual = GatedCell._gate_activation, GatedCell._activation
+        return self._op_cell if (self._gate_activation, self._activation) == usual else None
 
     def _project(self, inputs: Tensor) -> Tensor:
         return F.linear(inputs, t(self.weight_ih), self.bias_ih)

@@ -87,7 +87,8 @@ def _projected(
     weight_ih, weight_hh, *biases = weights
     if states:
         time = 1 - how["time_major"]
-        steps, first = shape_of(x)[time], 0
+        steps = shape_of(x)[time]
+        first: Any = 0
         if how["direction"] == "reverse":
             first = (steps if lengths is None else lengths.clip(0, steps).unsqueeze([time, 2])) - 1
         is_first = coordinates(x, steps, time, 3) == first
