@@ -93,6 +93,7 @@ from imperative.ir.static_builder import disable_static, enable_static, in_dynam
 from imperative.jit.fusion import fuse
 from imperative.methods.functions import FunctionMethods as _FunctionMethods
 from imperative.nn.parameter import LazyGuard, ParamAttr, create_parameter
+from imperative.ops import lowering as _lowering  # noqa: F401 - it registers itself
 from imperative.ops.arithmetic import *
 from imperative.ops.complex import *
 from imperative.ops.conversion import *
