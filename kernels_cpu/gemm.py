@@ -1,149 +1,90 @@
-"""Batched matrix multiplication on the microkernel, or by `gemv` if it is thin."""
+"""Batched matrix multiplication: by `gemm_kernels`, or by `gemv` if it is thin.
+
+Operands are read where they lie, so transposing one or splitting it into heads costs no copy.
+"""
 
 import functools
+import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cpu import elementwise, microkernel
+from kernels_cpu import elementwise, gemm_kernels, layout
 from kernels_cpu.dtypes import is_floating
+from kernels_cpu.formula import Shape
+from kernels_cpu.gemm_kernels import WIDTH, Gemm
 from kernels_cpu.gemv import LEAST_SAVING, Gemv, Sizes, axpy_cost, dot_cost
-from kernels_cpu.layout import (
-    arrange,
-    dense_strides,
-    elements,
-    flat,
-    is_dense,
-    memory_order,
-    restore,
-)
-from kernels_cpu.microkernel import (
-    DEPTH,
-    Epilogue,
-    Product,
-    multiply,
-    pack_panel,
-    panel_width,
-    whole_tiles,
-)
+from kernels_cpu.layout import Order, arrange, dense_strides, elements, flat
+from kernels_cpu.microkernel import DEPTH, MULTIPLICATIONS_PER_MOVE, whole_tiles
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own
+from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
-from kernels_cpu.runtime.stealing import claim, new_queue
+from kernels_cpu.runtime.stealing import new_queue
+from kernels_cpu.tiles import memory_of
 
-# Rows that share one packing of a panel. Their running sums must fit the second-level cache.
-_TALLEST_BLOCK = 528
-# In vector multiplications: setting up a task, and moving an element to transpose it.
-_TASK_COST, _MOVE_COST = 300, 4
+_BLOCK = 256 * DEPTH  # elements of B that are packed at a time: half of a second-level cache
+_TALLEST_BLOCK = 1056  # rows that share one packing
+# In vector multiplications: setting up a task, moving an element to transpose it, packing a vector.
+_TASK_COST, _MOVE_COST, _PACK_COST = 300, 4, 12
 
-
-class _Product(NamedTuple):
-    """out[rows, columns] = a[rows, depth] @ b[depth, columns]; strides count elements."""
-
-    rows: int
-    columns: int
-    depth: int
-    a_row_stride: int
-    a_depth_stride: int
-    b_depth_stride: int
-    b_column_stride: int
-    block_rows: int
-    width: int
+Multiply = Callable[[Array, Array, Array | None], Array]
 
 
-@kernel
-def _matmul(
-    part: int,
-    parts: int,
-    a: Floats,
-    b: Floats,
-    bias: Floats,
-    out: Floats,
-    starts: Offsets,
-    p: _Product,
-    epilogue: Epilogue,
-    scratch: Floats,
-    tables: Offsets,
-    queue: Offsets,
-) -> None:
-    """A task is one block of rows times one panel, which is packed DEPTH rows at a time.
+class _Matrices(NamedTuple):
+    """A batch of them; strides count elements."""
 
-    Matrix i of the batch starts at starts[2 * i] in `a`, and at starts[2 * i + 1] in `b`.
-    """
-    scratch, tables = own(scratch, part, parts), own(tables, part, parts)
-    panel, sums = scratch[: DEPTH * p.width], scratch[DEPTH * p.width :]
-    steps, rows, targets = tables[:DEPTH], tables[DEPTH:], tables[DEPTH + p.block_rows :]
-    for k in range(min(DEPTH, p.depth)):
-        steps[k] = k * p.a_depth_stride
-    blocks, panels = -(-p.rows // p.block_rows), -(-p.columns // p.width)
-    while True:
-        task = claim(queue, len(starts) // 2 * blocks * panels, part, parts)
-        if task < 0:
-            return
-        matrix = task // (blocks * panels)
-        top, left = task // panels % blocks * p.block_rows, task % panels * p.width
-        height, columns = min(p.block_rows, p.rows - top), min(p.width, p.columns - left)
-        for m in range(height):
-            rows[m] = starts[2 * matrix] + (top + m) * p.a_row_stride
-            targets[m] = (matrix * p.rows + top + m) * p.columns + left
-        for k in range(0, p.depth, DEPTH):
-            depth = min(DEPTH, p.depth - k)
-            corner = starts[2 * matrix + 1] + k * p.b_depth_stride + left * p.b_column_stride
-            pack_panel(
-                b, corner, p.b_depth_stride, p.b_column_stride, depth, columns, panel, p.width
-            )
-            left_side = a[k * p.a_depth_stride :], rows[:height], steps[:depth]
-            stretch = Product(*left_side, panel, p.width, sums, k > 0, panel[:0])
-            multiply(
-                stretch, k + depth == p.depth, out, targets, columns, bias[left:], epilogue, b[:0]
-            )
+    shape: Shape
+    strides: Shape
 
+    @classmethod
+    def dense(cls, shape: Shape, order: Order | None = None) -> "_Matrices":
+        return cls(shape, dense_strides(shape, 1, order or tuple(range(len(shape)))))
 
-def _block_rows(rows: int, other_tasks: int, parts: int) -> int:
-    """Blocks as tall as fit the cache, in a number that shares out evenly over the parts."""
-    blocks = -(-rows // _TALLEST_BLOCK)
-    if blocks * other_tasks < 8 * parts:
-        multiple = parts // math.gcd(parts, other_tasks)
-        blocks = -(-blocks // multiple) * multiple
-    return whole_tiles(-(-rows // blocks))
-
-
-class _Operand(NamedTuple):
-    """A batch of matrices; strides count elements."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    def transposed(self) -> "_Operand":
-        return _Operand._make((*each[:-2], each[-1], each[-2]) for each in self)
+    def transposed(self) -> "_Matrices":
+        return _Matrices._make((*each[:-2], each[-1], each[-2]) for each in self)
 
     def is_contiguous(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == 1
 
+    def order(self) -> Order:
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
 
-class _Thin(NamedTuple):
-    """A way to multiply without packing."""
+    def has_interleaved_rows(self) -> bool:
+        """Whether the matrices' rows take turns in memory, as those of attention's heads do."""
+        batch = zip(self.shape[:-2], self.strides, strict=False)
+        is_inside = any(size > 1 and 0 < stride < self.strides[-2] for size, stride in batch)
+        return is_inside and self.strides[-1] == 1 and min(self.shape[-2:]) > 1
 
-    gemv: Gemv
-    transposes: bool  # it computes b.T @ a.T
-    copies: bool  # the rows of its left operand are first made contiguous
+    def reader(self) -> Callable[[Array], Array]:
+        """What gives a kernel the memory of such an array."""
+        dense = dense_strides(self.shape, 1, self.order())
+        pairs = zip(self.shape, self.strides, dense, strict=True)
+        return flat if all(size == 1 or own == other for size, own, other in pairs) else _with_gaps
 
 
-def _starts(a: _Operand, b: _Operand) -> Array:
-    starts = np.zeros((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), 2), np.int64)
-    for side, (shape, strides) in enumerate([a, b]):
-        for index, stride in zip(np.indices(shape[:-2], sparse=True), strides, strict=False):
-            starts[..., side] += index * stride
+def _with_gaps(x: Array) -> Array:
+    return memory_of(x, x.dtype)
+
+
+def _starts(batch: Shape, *operands: _Matrices) -> Array:
+    """For each matrix of the batch, where it starts in each operand."""
+    starts = np.zeros((*batch, len(operands)), np.int64)
+    for side, (shape, strides) in enumerate(operands):
+        for axis in range(-len(shape), -2):
+            if shape[axis] > 1:
+                steps = np.arange(shape[axis]) * strides[axis]
+                starts[..., side] += steps.reshape(-1, *[1] * (-3 - axis))
     return starts.ravel()
 
 
-def _packed_cost(a: _Operand, b: _Operand) -> float:
+def _packed_cost(a: _Matrices, b: _Matrices) -> float:
     """In vector multiplications, for one matrix."""
     rows, (depth, columns) = a.shape[-2], b.shape[-2:]
     vectors = -(-columns // LANES)
-    packing = 12 * vectors * depth
+    packing = _PACK_COST * vectors * depth
     if not b.is_contiguous(-1):
         squares = (depth - depth % LANES) * (columns - columns % LANES) * b.is_contiguous(-2)
         packing += 3 * (depth * columns - squares)
@@ -151,10 +92,9 @@ def _packed_cost(a: _Operand, b: _Operand) -> float:
     return _TASK_COST + packing + products
 
 
-def _thin(a: _Operand, b: _Operand) -> _Thin | None:
-    """The cheapest, if it saves enough to be worth compiling."""
-    matrices = math.prod(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]))
-    least, best = _packed_cost(a, b) - LEAST_SAVING / matrices, None
+def _thin(a: _Matrices, b: _Matrices, batch: Shape) -> Multiply | None:
+    """The cheapest way to multiply without packing, if it saves enough to be worth compiling."""
+    least, best = _packed_cost(a, b) - LEAST_SAVING / math.prod(batch), None
     for transposes, left, right in (False, a, b), (True, b.transposed(), a.transposed()):
         rows, (depth, columns) = left.shape[-2], right.shape[-2:]
         for is_dot in False, True:
@@ -166,77 +106,100 @@ def _thin(a: _Operand, b: _Operand) -> _Thin | None:
     if best is None:
         return None
     left, right, is_dot, transposes, copies = best
-    if copies:
-        left = left._replace(strides=dense_strides(left.shape, 1, tuple(range(len(left.shape)))))
+    left = _Matrices.dense(left.shape) if copies else left
     rows, (depth, columns) = left.shape[-2], right.shape[-2:]
     run_stride = right.strides[-1 if is_dot else -2]
     sizes = Sizes(rows, columns, depth, left.strides[-2], left.strides[-1], run_stride)
-    return _Thin(Gemv(is_dot, sizes, _starts(left, right)), transposes, copies)
+    gemv, shape = Gemv(is_dot, sizes, _starts(batch, left, right)), (*batch, rows, columns)
+    read_left = functools.partial(elements, order=left.order()) if copies else left.reader()
+    read_right, order = right.reader(), tuple(range(len(shape)))
+
+    def multiply(x: Array, y: Array, bias: Array | None) -> Array:
+        x, y, out = *((y.mT, x.mT) if transposes else (x, y)), pool.empty(shape, x.dtype)
+        gemv(read_left(x), read_right(y), out.ravel())
+        out = arrange(out.mT, order) if transposes else out
+        return out if bias is None else elementwise.add(out, bias, into=out)
+
+    return multiply
 
 
-@functools.lru_cache(maxsize=256)
+def _blocks(matrices: int, rows: int, columns: int, depth: int, parts: int) -> tuple[int, int]:
+    """The size of a task: as large as fits the cache, in a number that shares out evenly."""
+    widest = _BLOCK // min(max(depth, 64), DEPTH) // WIDTH * WIDTH
+    least_down, least_across = -(-rows // _TALLEST_BLOCK), -(-columns // widest)
+
+    def size(counts: tuple[int, int]) -> tuple[int, int]:
+        return whole_tiles(-(-rows // counts[0])), -(-columns // (counts[1] * WIDTH)) * WIDTH
+
+    def time(block: tuple[int, int]) -> int:
+        height, width = block
+        tasks = matrices * -(-rows // height) * -(-columns // width)
+        return -(-tasks // parts) * (height * width + _PACK_COST * (height + width))
+
+    options = [range(least, least + parts) for least in (least_down, least_across)]
+    return min(map(size, itertools.product(*options)), key=time)
+
+
+def _packed(a: _Matrices, b: _Matrices, batch: Shape, parts: int) -> Multiply:
+    """If the rows of `b` are interleaved, so are the result's, and merging its heads is a view."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    shape, follows = (*batch, rows, columns), b.has_interleaved_rows() and b.shape[:-2] == batch
+    order = b.order() if follows and b.order()[-1] == len(batch) + 1 else tuple(range(len(shape)))
+    result = _Matrices.dense(shape, order)
+    blocks = _blocks(math.prod(batch), rows, columns, depth, parts)
+    strides = *a.strides[-2:], *b.strides[-2:], result.strides[-2]
+    gemm, starts = (
+        Gemm._make([rows, columns, depth, *strides, *blocks]),
+        _starts(batch, a, b, result),
+    )
+    read_a, read_b, room = a.reader(), b.reader(), gemm_kernels.scratch_size(gemm)
+
+    def multiply(x: Array, y: Array, bias: Array | None) -> Array:
+        out, scratch = layout.empty(shape, x.dtype, order), pool.scratch(parts, room, x.dtype)
+        shift = scratch[:0] if bias is None else elements(bias, (0,))
+        arrays = read_a(x), read_b(y), shift, flat(out), starts
+        gemm_kernels.matmul(parts, *arrays, gemm, scratch, new_queue(parts))
+        return out
+
+    return multiply
+
+
+@functools.lru_cache(maxsize=512)
 def _plan(
-    a_shape: tuple[int, ...],
-    a_strides: tuple[int, ...],
-    b_shape: tuple[int, ...],
-    b_strides: tuple[int, ...],
-    itemsize: int,
-    parts: int,
-) -> _Thin | tuple[_Product, Array]:
-    a = _Operand(a_shape, tuple(stride // itemsize for stride in a_strides))
-    b = _Operand(b_shape, tuple(stride // itemsize for stride in b_strides))
-    if thin := _thin(a, b):
+    a_shape: Shape, a_strides: Shape, b_shape: Shape, b_strides: Shape, itemsize: int, parts: int
+) -> Multiply:
+    a = _Matrices(a_shape, tuple([stride // itemsize for stride in a_strides]))
+    b = _Matrices(b_shape, tuple([stride // itemsize for stride in b_strides]))
+    batch = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
+    if thin := _thin(a, b, batch):
         return thin
-    (rows, depth), columns, starts = a_shape[-2:], b_shape[-1], _starts(a, b)
-    width = panel_width(columns)
-    block_rows = _block_rows(rows, len(starts) // 2 * -(-columns // width), parts)
-    strides = *a.strides[-2:], *b.strides[-2:]
-    return _Product._make([rows, columns, depth, *strides, block_rows, width]), starts
+    plain = _packed(a, b, batch, parts)
+    if b.has_interleaved_rows() or not a.transposed().has_interleaved_rows():
+        return plain
+    flipped = _packed(b.transposed(), a.transposed(), batch, parts)  # as for the gradient of keys
+    return lambda x, y, bias: flipped(y.mT, x.mT, None).mT if bias is None else plain(x, y, bias)
 
 
-def _multiply_thin(thin: _Thin, x: Array, y: Array, out: Array) -> Array:
-    order = tuple(range(out.ndim))
-    if thin.transposes:
-        x, y, out = y.mT, x.mT, out.reshape(out.mT.shape)
-    thin.gemv(elements(x, order[: x.ndim]) if thin.copies else flat(x), flat(y), flat(out))
-    return arrange(out.mT, order) if thin.transposes else out
-
-
-def _dense(x: Array) -> Array:
-    """Any order of axes will do, so a transposed operand costs no copy."""
-    if x.flags.forc and x.flags.writeable:
+def _readable(x: Array) -> Array:
+    """`x`, or a dense copy if it runs backwards or neither its rows nor its columns are runs."""
+    flags = x.flags
+    if flags.behaved and (flags.forc or (x.itemsize in x.strides[-2:] and min(x.strides) >= 0)):
         return x
-    order = memory_order(x)
-    return x if is_dense(x, order) else restore(arrange(x, order), order)
+    order = layout.memory_order(x)
+    return layout.restore(arrange(x, order), order)
 
 
 @implements("matmul")
 def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
-    batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    out = pool.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype)
-    if not is_floating(x.dtype) or x.size == 0 or y.size == 0:
-        np.matmul(x, y, out=out)
+    if not (x.size and y.size and is_floating(x.dtype)):
+        batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        out = np.matmul(x, y, out=pool.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype))
         return out if bias is None else np.add(out, bias, out=out)
-    x, y = _dense(x), _dense(y)
-    multiplications = out.size * x.shape[-1]
-    parts = threads.parts_for(multiplications // microkernel.MULTIPLICATIONS_PER_MOVE + y.size)
-    plan = _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)
-    if isinstance(plan, _Thin):
-        out = _multiply_thin(plan, x, y, out)
-        return out if bias is None else elementwise.add(out, bias, into=out)
-    product, starts = plan
-    _matmul(
-        parts,
-        flat(x),
-        flat(y),
-        np.empty(0, x.dtype) if bias is None else arrange(bias, (0,)),
-        flat(out),
-        starts,
-        product,
-        Epilogue(bias is not None, 0, False, False),
-        pool.scratch(parts, (DEPTH + product.block_rows) * product.width, x.dtype),
-        pool.scratch(parts, DEPTH + 2 * product.block_rows, starts.dtype),
-        new_queue(parts),
-    )
-    return out
+    if y.ndim == 2 < x.ndim:  # one tall product
+        rows = layout.reshape(x, shape=(x.size // x.shape[-1], x.shape[-1]))
+        return matmul(rows, y, bias).reshape(*x.shape[:-1], -1)
+    x, y = _readable(x), _readable(y)
+    multiplications = max(x.size * y.shape[-1], y.size * x.shape[-2])
+    parts = threads.parts_for(multiplications // MULTIPLICATIONS_PER_MOVE + y.size)
+    return _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)(x, y, bias)

@@ -52,8 +52,16 @@ def replace_slice(x: Array, value: Array, *, index: Index) -> Array:
 
 
 def _empty_for(value: Array, shape: Shape) -> Array:
-    """In the layout of `value`, if they have the same axes."""
-    order = layout.memory_order(value) if value.ndim == len(shape) else tuple(range(len(shape)))
+    """In the layout of `value`, if they have the same axes.
+
+    Queries, keys and values that are [batch, head, position, feature], with the heads stored side
+    by side, are stacked just outside the heads: as the product made them that they were cut from.
+    """
+    order = layout.memory_order(value)
+    if len(shape) == 5 and value.shape == shape[1:] and order == (0, 2, 1, 3):
+        order = 1, 3, 0, 2, 4
+    elif value.ndim != len(shape):
+        order = tuple(range(len(shape)))
     return layout.empty(shape, value.dtype, order)
 
 

@@ -1,5 +1,7 @@
 """Batched matrix multiplication on the tiled GEMM."""
 
+import math
+
 import numpy as np
 
 from kernels_cpu.dtypes import is_floating
@@ -33,6 +35,9 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         return layout.cast(
             matmul(x64, y64, bias and layout.cast(bias, dtype=_INT64)), dtype=x.dtype
         )
+    if y.ndim == 2 < x.ndim:  # one tall product
+        tall = layout.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
+        return matmul(tall, y, bias).reshape(*x.shape[:-1], y.shape[-1])
     batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     if len(batch) > RANK:  # dense, the batch coalesces into one axis
         x, y = (layout.dense(each.broadcast(batch + each.shape[-2:])) for each in (x, y))

@@ -1,7 +1,8 @@
 """A result that is not computed until it is read. The gradient graph is the same either way.
 
 If an activation is the first to read a normalization's, one kernel does both, and the value between
-them is never stored. An elementwise op reads the broadcast view that `expand` would have copied.
+them is never stored. Elementwise ops and matrix products read the view that `expand`, or a
+`reshape` that merges heads, would have copied.
 """
 
 from collections.abc import Callable

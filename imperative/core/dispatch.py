@@ -236,10 +236,20 @@ def deferred_copy(data: Any) -> Deferred | None:
     source = data[tuple([slice(None if step else 1) for step in data.strides])]
     if data.size < 4 * source.size:
         return None
-    view = np.broadcast_to(source.copy(), data.shape)
-    copy = Deferred(view, lambda: kernels.copy(view, order=None), [])
+    return copy_when_needed(np.broadcast_to(source.copy(), data.shape))
+
+
+def copy_when_needed(view: Array, *owner: Storage) -> Deferred:
+    """Until then, or until its `owner` is written, ops that can do so read the view."""
+    copy = Deferred(view, lambda: kernels.copy(view, order=None), list(owner))
     copy.view = view
     return copy
+
+
+def readable(x: Tensor) -> Array:
+    """An array with the values of `x`, to read at once and not to keep."""
+    array: Array | None = _uncopied(x)
+    return resolved(x)._data if array is None else array
 
 
 def _uncopied(x: Any) -> Any:
@@ -250,7 +260,8 @@ def _uncopied(x: Any) -> Any:
 
 def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     arrays = list(map(_uncopied, inputs))
-    if op.is_elementwise and not op_hooks and set(map(type, arrays)) == {_HOST_ARRAY}:
+    kinds = {type(array) for array, x in zip(arrays, inputs, strict=True) if x is not None}
+    if (op.is_elementwise or op.reads_views) and not op_hooks and kinds == {_HOST_ARRAY}:
         return apply_all(op, inputs, attributes, lambda: run_kernel(op, arrays, attributes, True))
     if len(inputs) == 1 and op.absorbed_as and not op_hooks and arrays[0] is None:
         run = inputs[0]._data.run

@@ -75,6 +75,7 @@ class Op:
     host_input: ClassVar[str | None] = None  # an input that every device's kernel reads on the host
     on_host: ClassVar[bool] = False  # a GPU sends it to the CPU's kernel and back
     is_elementwise: ClassVar[bool] = False  # each element comes from those at its own position
+    reads_views: ClassVar[bool] = False  # like those, it needs no deferred copy to be made
     is_opaque: ClassVar[bool] = False  # its attributes are Python objects that belong to one call
     keeps_inputs: ClassVar[bool] = False  # what it saved is copied before a write spoils it
     absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it

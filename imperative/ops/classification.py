@@ -118,6 +118,47 @@ class PlaceClass(Op):
         return apply(PickClass, dout, label, ignore_index=ignore_index)
 
 
+class PickLogSoftmax(Op):
+    """PickClass of the LogSoftmax of x, which is never stored: for a large vocabulary."""
+
+    outputs = "out", "highest", "inverse"  # a row's softmax is exp(x - highest) * inverse
+    auxiliary = "highest", "inverse"
+    keeps_inputs = True
+
+    def infer(x: Rank2, label: Rank1, *, ignore_index: int) -> tuple[Spec, ...]:
+        _check_labels(label, x)
+        if x.shape[1] == 0:
+            raise op_error(ValueError, f"{x} has no classes")
+        return (Spec(label.shape, common_float(x)),) * 3
+
+    def decompose(x: Tensor, label: Tensor, *, ignore_index: int) -> tuple[Tensor, ...]:
+        logs = apply(LogSoftmax, x, axis=1)
+        picked = apply(PickClass, logs, label, ignore_index=ignore_index)
+        return picked, x.detach().max(1), logs.detach().max(1).exp()
+
+    def grad_x(
+        dout: Tensor, x: Tensor, label: Tensor, highest: Tensor, inverse: Tensor, ignore_index: int
+    ) -> Tensor:
+        inputs = dout, x, label, highest, inverse
+        return apply(PickLogSoftmaxGrad, *inputs, ignore_index=ignore_index)
+
+
+class PickLogSoftmaxGrad(Op, savable=False):
+    """y * (one_hot(label) - softmax(x)). A row that is ignored, or whose y is 0, is zeros."""
+
+    def infer(
+        y: Rank1, x: Rank2, label: Rank1, highest: Rank1, inverse: Rank1, *, ignore_index: int
+    ) -> Spec:
+        _check_labels(label, x)
+        for name, vector in {"y": y, "highest": highest, "inverse": inverse}.items():
+            expect_shape(vector, name, label.shape)
+        return Spec(x.shape, common_float(y, x, highest, inverse))
+
+    def decompose(y: Tensor, x: Tensor, label: Tensor, *_: Tensor, ignore_index: int) -> Tensor:
+        placed = apply(PlaceClass, y, label, classes=shape_of(x)[1], ignore_index=ignore_index)
+        return apply(LogSoftmaxGrad, placed, apply(LogSoftmax, x, axis=1), axis=1)
+
+
 def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
     axis = axis_of(axis, len(shape_of(x)))
     x = x if dtype is None else astype(x, dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of
 from imperative.core.devices import CPU
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, readable
 from imperative.core.dtypes import DTypeLike, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
@@ -26,21 +26,38 @@ from imperative.ops.formulas import formula
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
 from imperative.ops.solving import Lapack, adjoint, expect_square
+from kernels_cpu import kernels
 
 __all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "outer", "t"]
 
 _MATRIX_NORMS = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
 
 
+def _needs_no_op(operand: Tensor) -> bool:
+    """Whether nothing would record or keep a view of it that a gradient rule makes."""
+    return not modes.grad and modes.builder is None and operand._data.device == CPU
+
+
 def _flipped(x: Tensor, is_operand: bool = False) -> Tensor:
-    if is_operand and not modes.grad and modes.builder is None and x._data.device == CPU:
-        return wrap(x._data.swapaxes(-1, -2))  # nothing records or keeps it, so it needs no op
+    if is_operand and _needs_no_op(x):
+        return wrap(readable(x).swapaxes(-1, -2))
     rank = len(shape_of(x))
     return x if rank < 2 else permute(x, (*range(rank - 2), rank - 1, rank - 2))
 
 
+def _as_rows(x: Tensor) -> Tensor:
+    *leading, width = shape_of(x)
+    if len(leading) == 1:
+        return x
+    if _needs_no_op(x):
+        return wrap(kernels.reshape(readable(x), shape=(math.prod(leading), width)))
+    return with_shape(x, (math.prod(leading), width))
+
+
 class Matmul(Op):
     """out[..., m, n] = x[..., m, k] @ y[..., k, n] + bias[n]. Leading axes broadcast."""
+
+    reads_views = True
 
     def infer(x: Rank2Up, y: Rank2Up, bias: Rank1 | None) -> Spec:
         if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-2]:
@@ -52,7 +69,9 @@ class Matmul(Op):
     def grad_x(dout: Tensor, y: Tensor) -> Tensor:
         return apply(Matmul, dout, _flipped(y, is_operand=True), None)
 
-    def grad_y(dout: Tensor, x: Tensor) -> Tensor:
+    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
+        if y_spec.ndim == 2:  # one deep product, where there would be a batch to add up
+            x, dout = _as_rows(x), _as_rows(dout)
         return apply(Matmul, _flipped(x, is_operand=True), dout, None)
 
     grad_bias = unchanged
@@ -74,9 +93,6 @@ def _product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if len(right) == 1:
         return _product(x, y.unsqueeze(1), bias).squeeze(-1)
-    if len(right) == 2 and len(left) != 2:  # one tall product, and one for the gradient of y
-        rows = with_shape(x, (math.prod(left[:-1]), left[-1]))
-        return with_shape(apply(Matmul, rows, y, bias), (*left[:-1], right[-1]))
     if len(left) == 1:
         return apply(Matmul, x.unsqueeze(0), y, bias).squeeze(-2)
     return apply(Matmul, x, y, bias)

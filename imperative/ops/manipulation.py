@@ -14,15 +14,18 @@ from imperative.core.arguments import (
     integers,
 )
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply, apply_all, deferred_copy
+from imperative.core.dispatch import apply, apply_all, copy_when_needed, deferred_copy
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
+from imperative.core.instrumentation import op_hooks
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, expect_to_fit, unchanged
 from imperative.core.schema import AnyDType, Order, Shape
 from imperative.core.symbolic_sizes import hints, is_same
-from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.core.views import ViewOp, logical_layout
+from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
+from imperative.core.views import ViewOp, as_root, logical_layout
 from kernels_cpu import Array
+from kernels_cpu.formula import SMALL
 
 __all__ = [
     "broadcast_to", "cast", "clone", "expand", "expand_as", "flatten", "matrix_transpose",
@@ -74,6 +77,8 @@ class Reshape(ViewOp):
         return Spec(shape, x.dtype)
 
     def grad_x(dout: Tensor, x_spec: Spec) -> Tensor:
+        if not modes.grad and _is_stored_in_order(dout):  # gradients may share memory
+            dout = wrap(dout._data, dout._storage)
         return with_shape(dout, x_spec.shape)
 
     def must_copy(array: Array, **attributes: Any) -> bool:
@@ -110,9 +115,28 @@ class Broadcast(ViewOp):
     grad_x = unchanged
 
 
+def _is_stored_in_order(view: Tensor) -> bool:
+    """Whether a large eager view is row-major, which in Paddle it need not be. Such is the
+    transpose of a product whose heads are about to be merged."""
+    data = view._data
+    if view._logical is None or type(data) is not np.ndarray or modes.builder or op_hooks:
+        return False
+    return data.size >= SMALL and data.flags.carray and not view._storage.has_copies()
+
+
+def _reshaped_copy(x: Tensor, shape: Shape) -> Tensor:
+    """For `_is_stored_in_order`. The memory is shared until one side is written."""
+    (alias,) = apply_all(Copy, (x,), {"order": tuple(range(x.ndim))}, lambda: x._data)
+    out = as_root(apply(Reshape, alias, shape=shape))
+    out._data = copy_when_needed(out._data, x._storage)  # type: ignore[assignment]
+    return out
+
+
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, where each size means itself."""
     if x._logical is not None and not kernels_of(x._data).can_view(logical_layout(x), hints(shape)):
+        if _is_stored_in_order(x):
+            return _reshaped_copy(x, shape)
         x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
     return apply(Reshape, x, shape=shape)
 

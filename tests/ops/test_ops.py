@@ -20,7 +20,7 @@ from imperative.autograd import PyLayer
 from imperative.core import devices
 from kernels_cpu import convolution, microkernel
 from kernels_cpu.convolution.direct_plan import Sweep
-from kernels_cpu.gemm import _Product
+from kernels_cpu.gemm_kernels import WIDTH, Gemm
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import BUILT_IN, Kernel
 from kernels_cpu.runtime.simd import HAS_SHUFFLE, LANES
@@ -161,9 +161,11 @@ def test_the_trace_agrees_with_eager_code(case, device):
 def algorithm(kernel, parts, args):
     """The paths through the kernels that a launch takes."""
     yield kernel.name, "serial" if parts == 1 else "threads"
-    for plan in (arg for arg in args if isinstance(arg, Sweep | _Product)):
+    for plan in (arg for arg in args if isinstance(arg, Sweep | Gemm)):
         if kernel.name == "matmul":
-            yield "matmul", f"width {plan.width}"
+            yield "matmul", f"width {(plan.columns - 1) % WIDTH // LANES * LANES + LANES}"
+            yield "matmul", "wide" if plan.columns > plan.block_columns else "narrow"
+            yield "matmul", "six rows" if plan.a_depth_stride == 1 else "bands"
             yield "matmul", "deep" if plan.depth > microkernel.DEPTH else "shallow"
             yield "matmul", "blocks" if plan.rows > plan.block_rows else "one block"
             yield "matmul", "packs rows" if plan.b_column_stride == 1 else "packs columns"
@@ -191,6 +193,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     names = [kernel.name for kernel in BUILT_IN if HAS_SHUFFLE or kernel.name != "shuffle_blocks"]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
+    products = *products, "wide", "narrow", "six rows", "bands"
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it

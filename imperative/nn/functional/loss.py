@@ -4,18 +4,26 @@ import math
 
 from imperative.core.arguments import axis_of, integer, number, one_of
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import is_floating, is_half
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
+from imperative.core.op import Op
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops.arithmetic import as_float, strong_multiply
-from imperative.ops.classification import MeanClassLoss, PickClass, log_softmax, softmax
+from imperative.ops.classification import (
+    MeanClassLoss,
+    PickClass,
+    PickLogSoftmax,
+    log_softmax,
+    softmax,
+)
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import broadcast, permute, with_shape
 
 __all__ = ["cross_entropy", "dice_loss", "nll_loss", "softmax_with_cross_entropy"]
 
 REDUCTIONS = "mean", "sum", "none"
+_MANY_CLASSES = 1024
 
 
 def reduced(loss: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
@@ -96,18 +104,19 @@ def _hard_loss(
     axis: int,
     smoothing: float = 0.0,
     take_log: bool = False,
+    pick: type[Op] = PickClass,
 ) -> tuple[Tensor, Tensor]:
     """Each sample's loss and its weight, both in the label's shape."""
     rows, labels = _as_rows(scores, label, axis)
 
-    def at_label(values: Tensor) -> Tensor:
-        return apply(PickClass, values, labels, ignore_index=integer(ignore_index, "ignore_index"))
+    def at_label(values: Tensor, op: type[Op] = PickClass) -> Tensor:
+        return apply(op, values, labels, ignore_index=integer(ignore_index, "ignore_index"))
 
     def smoothed(picked: Tensor, every_class: Tensor) -> Tensor:
         uniform = is_counted.where(every_class.mean(-1), 0)
         return strong_multiply(picked, 1 - smoothing) + smoothing * uniform
 
-    log_p = at_label(rows)
+    log_p = at_label(rows, pick)
     is_counted, weights = labels != ignore_index, None
     if weight is not None:
         per_class = class_weights(weight, scores, axis)
@@ -125,6 +134,13 @@ def _hard_loss(
     else:
         loss = where_counted(loss, weights) * weights
     return loss if label.ndim == 1 else with_shape(loss, shape_of(label)), weights
+
+
+def _has_many_classes(scores: Tensor, axis: int) -> bool:
+    """On the last axis. Half precision would round what PickLogSoftmax keeps for its gradient."""
+    classes, dtype = shape_of(scores)[axis], dtype_of(scores)
+    is_many = axis == scores.ndim - 1 and type(classes) is int and classes >= _MANY_CLASSES
+    return is_many and is_floating(dtype) and not is_half(dtype)
 
 
 def cross_entropy(
@@ -149,8 +165,11 @@ def cross_entropy(
         raise op_error(ValueError, "the input needs an axis of classes, got a 0-D tensor")
     axis = axis_of(axis, input.ndim)
     smoothing = number(label_smoothing, "label_smoothing", 0, 1)
-    scores = log_softmax(input, axis) if use_softmax else as_float(input)
     weights: Tensor | None
+    if use_softmax and not (soft_label or smoothing) and _has_many_classes(input, axis):
+        loss, weights = _hard_loss(input, label, weight, ignore_index, axis, pick=PickLogSoftmax)
+        return reduced(loss, reduction, weights)
+    scores = log_softmax(input, axis) if use_softmax else as_float(input)
     if soft_label or (smoothing and is_floating(dtype_of(label)) and label.ndim == input.ndim):
         if shape_of(label) != shape_of(input) or ignore_index != -100:
             raise op_error(

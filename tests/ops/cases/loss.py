@@ -51,4 +51,11 @@ CASES = [
         ref.cross_entropy,
         [(2200, 30), labels(30, 2200)],
     ),
+    Case(
+        "cross_entropy-vocabulary",
+        lambda x, y: F.cross_entropy(x, y, ignore_index=1),
+        lambda x, y: ref.cross_entropy(x, y, np.ones(1029), 1),
+        [(33, 1029), np.array([1028, 1, 0] * 11)],
+        saved_atol=2e-6,
+    ),
 ]

@@ -1,0 +1,292 @@
+"""The blocked matrix product, in the manner of Goto and van de Geijn.
+
+A block of B is packed into panels, and stays in the second-level cache. Six rows of A at a time are
+packed too, stay in the first-level cache, and meet each panel in turn. So A is read once for each
+block, and the result is written along its rows. The tiles prefetch what is to be packed next.
+
+A tile is that of `microkernel.py`, but with constant offsets in place of tables.
+"""
+
+from typing import NamedTuple
+
+from kernels_cpu.layout import copy_matrix
+from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST, Six
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Strip,
+    fma_strip,
+    keep_loops_rolled,
+    load,
+    load_strip,
+    peek,
+    prefetch,
+    splat,
+    store,
+    store_strip,
+    zero_strip,
+)
+from kernels_cpu.runtime.stealing import claim
+from kernels_cpu.runtime.streaming import LINE
+
+Tile = tuple[Strip, ...]
+
+WIDTH = WIDEST * LANES  # of a panel
+_PITCH = DEPTH + LINE  # of A's packed rows, which then do not compete for the cache's sets
+_STEPS = 8  # between two prefetches
+_BAND = _STEPS * ROWS  # rows of a transposed A that are packed at a time: whole cache lines
+_BAND_SIZE, _TILE_SIZE = _BAND * _PITCH, ROWS * WIDTH
+_AHEAD = 8  # rows that are prefetched while packing
+
+
+class Gemm(NamedTuple):
+    """out[rows, columns] = a[rows, depth] @ b[depth, columns]; strides count elements."""
+
+    rows: int
+    columns: int
+    depth: int
+    a_row_stride: int
+    a_depth_stride: int
+    b_depth_stride: int
+    b_column_stride: int
+    out_stride: int
+    block_rows: int
+    block_columns: int  # a multiple of WIDTH
+
+
+class _Soon(NamedTuple):
+    """What a row of tiles prefetches: tile j gets source[start + min(j, last) * jump + i * step],
+    with an i for each _STEPS of its depth."""
+
+    source: Floats
+    start: int
+    step: int
+    jump: int
+    last: int
+
+
+def scratch_size(p: Gemm) -> int:
+    return _BAND_SIZE + _TILE_SIZE + min(p.depth, DEPTH) * p.block_columns
+
+
+@helper
+def _six(start: int, stride: int, rows: int) -> Six:
+    """Where a tile's rows start. One that hangs over the edge repeats the last."""
+    last = start + (rows - 1) * stride
+    return (
+        start,
+        min(start + stride, last),
+        min(start + 2 * stride, last),
+        min(start + 3 * stride, last),
+        min(start + 4 * stride, last),
+        min(start + 5 * stride, last),
+    )
+
+
+@helper
+def _step(a: Floats, k: int, b: Strip, tile: Tile) -> Tile:
+    """Add the outer product of six elements of A and a row of the panel."""
+    return (
+        fma_strip(peek(a, k), b, tile[0]),
+        fma_strip(peek(a, k + _PITCH), b, tile[1]),
+        fma_strip(peek(a, k + 2 * _PITCH), b, tile[2]),
+        fma_strip(peek(a, k + 3 * _PITCH), b, tile[3]),
+        fma_strip(peek(a, k + 4 * _PITCH), b, tile[4]),
+        fma_strip(peek(a, k + 5 * _PITCH), b, tile[5]),
+    )
+
+
+@helper
+def _plus(tile: Tile, terms: Floats, rows: Six, at: int) -> Tile:
+    return (
+        fma_strip(1, load_strip(tile[0], terms, rows[0] + at), tile[0]),
+        fma_strip(1, load_strip(tile[0], terms, rows[1] + at), tile[1]),
+        fma_strip(1, load_strip(tile[0], terms, rows[2] + at), tile[2]),
+        fma_strip(1, load_strip(tile[0], terms, rows[3] + at), tile[3]),
+        fma_strip(1, load_strip(tile[0], terms, rows[4] + at), tile[4]),
+        fma_strip(1, load_strip(tile[0], terms, rows[5] + at), tile[5]),
+    )
+
+
+@helper
+def _store_tile(tile: Tile, out: Floats, rows: Six, at: int) -> None:
+    """From the last row up, so that a real row overwrites those beyond the edge."""
+    store_strip(out, rows[5] + at, tile[5])
+    store_strip(out, rows[4] + at, tile[4])
+    store_strip(out, rows[3] + at, tile[3])
+    store_strip(out, rows[2] + at, tile[2])
+    store_strip(out, rows[1] + at, tile[1])
+    store_strip(out, rows[0] + at, tile[0])
+
+
+@helper
+def _prefetch_row(array: Floats, start: int) -> None:
+    for j in range(0, WIDTH, LINE):
+        prefetch(array, start + j)
+
+
+@routine
+def _whole_tiles(
+    a: Floats, panels: Floats, depth: int, count: int, out: Floats, targets: Six,
+    resume: bool, bias: Floats, next_a: _Soon, next_b: _Soon,
+) -> None:  # fmt: skip
+    """Six packed rows of A times `count` panels."""
+    zero, whole = zero_strip(out, WIDEST), depth - depth % _STEPS
+    for j in range(count):
+        left, start, tile = j * WIDTH, j * WIDTH * depth, (zero, zero, zero, zero, zero, zero)
+        for i in range(ROWS):  # a loop over the tuple would be a jump table
+            _prefetch_row(out, targets[0] + i * (targets[1] - targets[0]) + left + LINE - 1)
+        in_a = next_a.start + min(j, next_a.last) * next_a.jump
+        in_b = next_b.start + min(j, next_b.last) * next_b.jump
+        for front in range(0, whole, _STEPS):
+            prefetch(next_a.source, in_a)
+            prefetch(next_b.source, in_b)
+            in_a, in_b = in_a + next_a.step, in_b + next_b.step
+            for i in range(_STEPS):
+                k = front + i
+                _prefetch_row(panels, start + (k + 16) * WIDTH)
+                tile = _step(a, k, load_strip(zero, panels, start + k * WIDTH), tile)
+        for k in range(whole, depth):
+            tile = _step(a, k, load_strip(zero, panels, start + k * WIDTH), tile)
+        if resume:
+            tile = _plus(tile, out, targets, left)
+        if len(bias):
+            tile = _plus(tile, bias, (0, 0, 0, 0, 0, 0), left)
+        _store_tile(tile, out, targets, left)
+
+
+@helper
+def _narrow_tile(zero: Strip, a: Floats, panel: Floats, depth: int, sums: Floats) -> None:
+    tile = zero, zero, zero, zero, zero, zero
+    for k in range(depth):
+        tile = _step(a, k, load_strip(zero, panel, k * WIDTH), tile)
+    _store_tile(tile, sums, _six(0, WIDTH, ROWS), 0)
+
+
+@routine
+def _edge_tile(a: Floats, panel: Floats, depth: int, columns: int, sums: Floats) -> None:
+    """A tile of fewer than WIDTH columns goes to `sums`."""
+    keep_loops_rolled()
+    if columns <= LANES:
+        _narrow_tile(zero_strip(sums, 1), a, panel, depth, sums)
+    elif columns <= 2 * LANES or WIDEST == 2:
+        _narrow_tile(zero_strip(sums, 2), a, panel, depth, sums)
+    else:
+        _narrow_tile(zero_strip(sums, WIDEST), a, panel, depth, sums)
+
+
+@routine
+def _pack(
+    x: Floats, start: int, down: int, across: int, rows: int, columns: int, out: Floats, pitch: int
+) -> None:
+    keep_loops_rolled()
+    copy_matrix(x, start, down, across, rows, columns, out, 0, pitch)
+
+
+@helper
+def _clear(x: Floats, start: int, stop: int) -> None:
+    """For what lies beyond an edge: leftover bits can be subnormal numbers, which are very slow."""
+    for i in range(start, stop, LANES):
+        store(x, i, LANES, splat(x, 0))
+
+
+@routine
+def _pack_b(b: Floats, start: int, p: Gemm, depth: int, columns: int, panels: Floats) -> None:
+    """Contiguous rows are read in order, each for all the panels."""
+    keep_loops_rolled()
+    whole = columns // WIDTH * WIDTH if p.b_column_stride == 1 else 0
+    for k in range(depth):
+        for left in range(0, whole, WIDTH):
+            at = start + k * p.b_depth_stride + left
+            _prefetch_row(b, at + _AHEAD * p.b_depth_stride)
+            store_strip(panels, left * depth + k * WIDTH, load_strip(zero_strip(b, WIDEST), b, at))
+    for left in range(whole, columns, WIDTH):
+        count, at = min(columns - left, WIDTH), start + left * p.b_column_stride
+        panel = panels[left * depth :]
+        _clear(panel, 0, depth * WIDTH * (count < WIDTH))
+        _pack(b, at, p.b_depth_stride, p.b_column_stride, depth, count, panel, WIDTH)
+
+
+@helper
+def _next_a(a: Floats, corner: int, m: int, p: Gemm, depth: int) -> _Soon:
+    """The six rows after those from m, or an eighth of the next band."""
+    if p.a_depth_stride == 1:
+        return _Soon(a, corner + (m + ROWS) * p.a_row_stride, _STEPS, p.a_row_stride, ROWS - 1)
+    k = m % _BAND // ROWS * (depth // _STEPS)
+    start = corner + m - m % _BAND + _BAND + k * p.a_depth_stride
+    return _Soon(a, start, p.a_depth_stride, LINE, _BAND // LINE)
+
+
+@helper
+def _next_b(b: Floats, corner: int, turn: int, p: Gemm) -> _Soon:
+    """One of the pieces of the block at `corner`, or nothing new if there are no more."""
+    if p.b_column_stride == 1 and turn < _STEPS * WIDTH // LINE:
+        start = corner + turn % _STEPS * (DEPTH // _STEPS) * p.b_depth_stride
+        return _Soon(b, start + turn // _STEPS * LINE, p.b_depth_stride, WIDTH, p.columns)
+    if p.b_column_stride != 1 and turn < WIDTH:
+        start = corner + turn * p.b_column_stride
+        return _Soon(b, start, _STEPS, WIDTH * p.b_column_stride, p.columns)
+    return _Soon(b, 0, 0, 0, 0)
+
+
+@kernel
+def matmul(
+    part: int,
+    parts: int,
+    a: Floats,
+    b: Floats,
+    bias: Floats,
+    out: Floats,
+    starts: Offsets,
+    p: Gemm,
+    scratch: Floats,
+    queue: Offsets,
+) -> None:
+    """A task is one block of the result. Its sums go DEPTH terms at a time, and the bias is last.
+
+    Matrix i of the batch starts at starts[3 * i] in `a`, and at the next two in `b` and `out`.
+    One of each operand's two strides should be 1. The bias may be empty.
+    """
+    keep_loops_rolled()
+    scratch = own(scratch, part, parts)
+    sums, panels = scratch[_BAND_SIZE:], scratch[_BAND_SIZE + _TILE_SIZE :]
+    down, across = -(-p.rows // p.block_rows), -(-p.columns // p.block_columns)
+    band = ROWS if p.a_depth_stride == 1 else _BAND
+    while True:
+        task = claim(queue, len(starts) // 3 * down * across, part, parts)
+        if task < 0:
+            return
+        matrix = 3 * (task // (down * across))
+        top, left = task // across % down * p.block_rows, task % across * p.block_columns
+        height, columns = min(p.block_rows, p.rows - top), min(p.block_columns, p.columns - left)
+        edge = columns // WIDTH * WIDTH
+        for k in range(0, p.depth, DEPTH):
+            depth, is_last = min(DEPTH, p.depth - k), k + DEPTH >= p.depth
+            in_a = peek(starts, matrix) + top * p.a_row_stride + k * p.a_depth_stride
+            in_b = peek(starts, matrix + 1) + k * p.b_depth_stride + left * p.b_column_stride
+            _pack_b(b, in_b, p, depth, columns, panels)
+            shift, packed = bias[left if is_last else len(bias) :], band
+            for m in range(0, height, ROWS):
+                if packed == band:
+                    rows, at, packed = min(band, height - m), in_a + m * p.a_row_stride, 0
+                    _pack(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
+                    _clear(scratch, rows * _PITCH, -(-rows // ROWS) * ROWS * _PITCH)
+                six, rows, packed = scratch[packed * _PITCH :], min(ROWS, height - m), packed + ROWS
+                target = peek(starts, matrix + 2) + (top + m) * p.out_stride + left
+                turn = DEPTH if is_last else (height - m - 1) // ROWS
+                _whole_tiles(
+                    six, panels, depth, edge // WIDTH, out, _six(target, p.out_stride, rows), k > 0,
+                    shift, _next_a(a, in_a, m, p, depth),
+                    _next_b(b, in_b + DEPTH * p.b_depth_stride, turn, p),
+                )  # fmt: skip
+                if edge == columns:
+                    continue
+                _edge_tile(six, panels[edge * depth :], depth, columns - edge, sums)
+                for i in range(rows):
+                    for j in range(edge, columns, LANES):
+                        value = load(sums, i * WIDTH + j - edge, LANES)
+                        if k:
+                            value += load(out, target + i * p.out_stride + j, columns - j)
+                        if len(shift):
+                            value += load(shift, j, columns - j)
+                        store(out, target + i * p.out_stride + j, columns - j, value)
