@@ -1,4 +1,4 @@
-"""Batched matrix multiplication: by `gemm_kernels`, or by `gemv` if it is thin.
+"""Batched matrix multiplication: by `gemm_kernels`, or if it is thin by `few_rows` or `gemv`.
 
 Operands are read where they lie, so transposing one or splitting it into heads costs no copy.
 """
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels_cpu import elementwise, gemm_kernels, layout
+from kernels_cpu import elementwise, few_rows, gemm_kernels, layout
 from kernels_cpu.dtypes import is_floating
 from kernels_cpu.formula import Shape
 from kernels_cpu.gemm_kernels import WIDTH, Gemm
@@ -128,7 +128,7 @@ def _blocks(matrices: int, rows: int, columns: int, depth: int, parts: int) -> t
     widest = _BLOCK // min(max(depth, 64), DEPTH) // WIDTH * WIDTH
     least_down, least_across = -(-rows // _TALLEST_BLOCK), -(-columns // widest)
 
-    def size(counts: tuple[int, int]) -> tuple[int, int]:
+    def size(counts: Shape) -> tuple[int, int]:
         return whole_tiles(-(-rows // counts[0])), -(-columns // (counts[1] * WIDTH)) * WIDTH
 
     def time(block: tuple[int, int]) -> int:
@@ -196,6 +196,8 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         out = np.matmul(x, y, out=pool.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype))
         return out if bias is None else np.add(out, bias, out=out)
+    if y.ndim == 2 and few_rows.suits(x, y):
+        return few_rows.matmul(x, y, bias)
     if y.ndim == 2 < x.ndim:  # one tall product
         rows = layout.reshape(x, shape=(x.size // x.shape[-1], x.shape[-1]))
         return matmul(rows, y, bias).reshape(*x.shape[:-1], -1)

@@ -205,6 +205,15 @@ def _vector(given: Array | None, x: Array, default: int) -> Array:
     return np.full(x.shape[1], default, x.dtype) if given is None else arrange(given, (0,))
 
 
+def _by_rows(x: Array, weight: Array, bias: Array, epsilon: float) -> tuple[Array, Array, Array]:
+    out, column = pool.empty(x.shape, x.dtype), (len(x), 1)
+    mean, inverse = np.empty(column, x.dtype), np.empty(column, x.dtype)
+    values = x.ravel() if x.flags.carray else _matrices(x)
+    arrays = values, weight, bias, out.ravel(), mean.ravel(), inverse.ravel()
+    layer_norm_kernels.layer_norm(threads.parts_for(3 * x.size), *arrays, epsilon)
+    return out, mean, inverse
+
+
 def _by_planes(
     x: Array, weight: Array, bias: Array, groups: int, epsilon: float
 ) -> tuple[Array, Array, Array]:
@@ -239,14 +248,13 @@ def group_norm(
     vectors = _vector(weight, x, 1), _vector(bias, x, 0)
     if planes.is_planar(x):
         out, mean, inverse = quietly(_by_planes, x, *vectors, groups, epsilon)
+    elif x.size == len(x) * x.shape[1] and groups == 1:
+        out, mean, inverse = _by_rows(x, *vectors, epsilon)
     else:
         parts, out, *scratch, sizes = _prepare(x, groups)
         mean, inverse = (pool.empty((len(x), groups), x.dtype) for _ in range(2))
         arrays = _matrices(x), *vectors, flat(out), flat(mean), flat(inverse)
-        if sizes.pixels == groups == 1:
-            layer_norm_kernels.layer_norm(parts, *arrays, epsilon)
-        else:
-            _group_norm(parts, *arrays, *scratch, sizes, epsilon)
+        _group_norm(parts, *arrays, *scratch, sizes, epsilon)
     if x.itemsize == 4 and np.count_nonzero(inverse) < inverse.size:  # squares have overflowed
         wide = [each if each is None else each.astype(np.float64) for each in (x, weight, bias)]
         results = group_norm(*wide, groups=groups, epsilon=epsilon)  # type: ignore[arg-type]

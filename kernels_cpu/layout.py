@@ -204,7 +204,8 @@ def concat(*arrays: Array, axis: int) -> Array:
         largest = next(equals, largest)
     shape = *largest.shape[:axis], sum(sizes), *largest.shape[axis + 1 :]
     out = empty(shape, largest.dtype, memory_order(largest))
-    if largest.size < SMALL:
+    is_appending = 8 * (shape[axis] - most) < most and largest.flags.c_contiguous  # as to a cache
+    if largest.size < (_LEAST_FILL if is_appending and shape[-1] >= 16 else SMALL):
         return np.concatenate(arrays, axis, out=out)
     for piece, x in zip(_pieces(out, axis, sizes), arrays, strict=True):
         copy_into(piece, x)

@@ -311,6 +311,25 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
     return out
 
 
+def repeat_view(op: type[Op], x: Tensor, **attributes: Any) -> Tensor:
+    """`apply` for a view op, with a fast path under `no_grad`, where a decoder makes many."""
+    data = getattr(x, "_data", None)
+    if (
+        modes.grad
+        or modes.builder is not None
+        or op_hooks
+        or type(data) is not _HOST_ARRAY
+        or not (x._logical is data or (x._logical is None and data.flags.c_contiguous))
+        or (op, *attributes.items(), data.shape, data.dtype) not in _calls
+        or op.must_copy(data, **attributes)  # type: ignore[attr-defined]
+    ):
+        return apply_all(op, (x,), attributes)[0]
+    out = _new(Tensor)
+    out._data = out._logical = getattr(kernels, op.kernel)(data, **attributes)
+    out._storage = x._storage
+    return out
+
+
 def _build(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     builder: Builder | None = builder_for(*inputs)
     if builder is None:

@@ -259,12 +259,19 @@ class Minimum(Binary):
         return _share(dout, x, y)
 
 
+def _promoted(op: type[Op], x: Any, y: Any) -> Tensor:
+    """Once a number is a tensor, the fast path may take it."""
+    x, y = promote(x, y)
+    out = repeat_binary(op, x, y)
+    return apply(op, x, y) if out is None else out
+
+
 def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x + alpha * y`."""
     if alpha != 1:
         y = y * alpha
     out = repeat_binary(Add, x, y)
-    return apply(Add, *promote(x, y)) if out is None else out
+    return _promoted(Add, x, y) if out is None else out
 
 
 def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
@@ -272,13 +279,13 @@ def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1
     if alpha != 1:
         y = y * alpha
     out = repeat_binary(Subtract, x, y)
-    return apply(Subtract, *promote(x, y)) if out is None else out
+    return _promoted(Subtract, x, y) if out is None else out
 
 
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x * y`, element by element."""
     out = repeat_binary(Multiply, x, y)
-    return apply(Multiply, *promote(x, y)) if out is None else out
+    return _promoted(Multiply, x, y) if out is None else out
 
 
 def strong_multiply(x: Operand, y: Operand) -> Tensor:
@@ -286,7 +293,7 @@ def strong_multiply(x: Operand, y: Operand) -> Tensor:
     out = repeat_binary(StrongMultiply, x, y)
     if out is None:
         x, y = promote(x, y)
-        out = apply(StrongMultiply if is_floating(dtype_of(x)) else Multiply, x, y)
+        out = _promoted(StrongMultiply if is_floating(dtype_of(x)) else Multiply, x, y)
     return out
 
 

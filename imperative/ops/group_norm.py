@@ -109,6 +109,10 @@ def instance_norm(
     return group_norm(x, channels, eps, weight, bias, data_format)
 
 
+def _as_vector(x: Tensor | None) -> Tensor | None:
+    return x if x is None or len(shape_of(x)) == 1 else x.flatten()
+
+
 def layer_norm(
     x: Tensor,
     normalized_shape: Ints,
@@ -128,7 +132,4 @@ def layer_norm(
         out = out if weight is None else out * with_shape(weight, last)
         return out if bias is None else out + with_shape(bias, last)
     rows = with_shape(x, (math.prod(shape[: -len(last)]), math.prod(last)))
-    weight, bias = (
-        each if each is None or each.ndim == 1 else each.flatten() for each in (weight, bias)
-    )
-    return with_shape(_normalize(rows, weight, bias, 1, epsilon), shape)
+    return with_shape(_normalize(rows, _as_vector(weight), _as_vector(bias), 1, epsilon), shape)

@@ -14,7 +14,7 @@ from support.shapes import assert_same_slopes, check_conv, divided, only, paddin
 import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
-from kernels_cpu import gemm, gemv, layout
+from kernels_cpu import few_rows, gemm, gemv, layout
 from kernels_cpu.convolution import WEIGHT_ORDER, col2im, planar, trimmed, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
 from kernels_cpu.runtime.simd import LANES
@@ -343,6 +343,7 @@ def test_thin_matmul(batches, sizes, flips, block, slab, parts):
     with (
         mock.patch.multiple(gemm, LEAST_SAVING=-math.inf, _plan=gemm._plan.__wrapped__),
         mock.patch.multiple(gemv, BLOCK=block, SLAB=slab),
+        mock.patch.object(few_rows, "suits", return_value=False),
         spying(gemv.Gemv, "__call__") as spy,
     ):
         for count in 1, parts:
@@ -351,6 +352,44 @@ def test_thin_matmul(batches, sizes, flips, block, slab, parts):
     assert spy.call_count == 2 and results[0].flags.c_contiguous
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0], x.astype(float) @ y + bias, 0, 1e-5 * depth**0.5)
+
+
+@settings(max_examples=200)
+@given(
+    sizes=st.tuples(st.integers(1, 7), st.integers(1, 40), st.integers(64, 200) | st.just(5001)),
+    order=st.sampled_from("CF"),
+    parts=part_counts,
+)
+def test_few_rows(sizes, order, parts):
+    rows, depth, columns = sizes
+    x, y = normal(rows, depth), normal(depth, columns, seed=1).copy(order)
+    bias, results = normal(columns, seed=2), []
+    for count in 1, parts:
+        with divided(count):
+            results.append(few_rows.matmul(x, y, bias))
+    np.testing.assert_array_equal(*results)
+    np.testing.assert_allclose(results[0], x.astype(float) @ y + bias, 0, 1e-5 * depth**0.5)
+
+
+@settings(max_examples=200)
+@given(
+    sizes=st.tuples(st.integers(1, 110), st.integers(1, 20) | st.just(DEPTH + 9), channel_counts),
+    orders=st.tuples(*[st.permutations(range(4))] * 2),
+    gaps=st.tuples(*[st.sampled_from([slice(1, None), slice(None, 0, -1)])] * 2),
+    parts=part_counts,
+)
+def test_matmul_of_views(sizes, orders, gaps, parts):
+    """Heads that are cut from a larger array, in any order of axes."""
+    operands = []
+    for shape, order, gap in zip([sizes[:2], sizes[1:]], orders, gaps, strict=True):
+        stored = normal(*[(2, 3, *shape)[axis] + 1 for axis in order])
+        operands.append(layout.restore(stored[gap, 1:, :-1, 1:], tuple(order)))
+    (x, y), bias = operands, normal(sizes[2])
+    with divided(parts):
+        results = gemm.matmul(x, y, bias) - bias, gemm.matmul(x, y, None)
+    assert layout.fills_memory(results[1])
+    for got in results:
+        np.testing.assert_allclose(got, x.astype(float) @ y, 0, 1e-5 * sizes[1] ** 0.5)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 7, 32])

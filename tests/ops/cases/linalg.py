@@ -25,6 +25,7 @@ CASES = [
             ("wide", (13, 260), (260, 256 + 3 * LANES)),
             ("large-batch", (5, 50, 60), (5, 60, 2 * LANES - 1)),
             ("one-row", (1, 600), (600, 290)),
+            ("one-row-batched", (2, 1, 300), (2, 300, 290)),
             ("tiny-batch", (900, 2, 3), (900, 3, 3)),
         ]
     ),
@@ -34,6 +35,13 @@ CASES = [
         lambda x, y: x.T @ y.T,
         [(300, 70), (90, 300)],
         is_linear=True,
+    ),
+    *(
+        alike(f"matmul-{name}", lambda x, y: x @ y.T, left, right, is_linear=True)
+        for name, left, right in [
+            ("tied", (3, 1, 131), (515, 131)),
+            ("dots", (2, 2100), (40, 2100)),
+        ]
     ),
     alike("matmul-strided", lambda x, y: x[::-2, 1:] @ y[:, ::3], (9, 8), (7, 10), is_linear=True),
     alike(
