@@ -196,6 +196,13 @@ def dropout_mask(
     return _draw(_dropout_mask, state, shape, dtype, p, kept)
 
 
+@implements("reserve_draw")
+def reserve_draw(state: Array) -> Array:
+    reserved = state.copy()
+    state[1] += 1
+    return reserved
+
+
 @implements("normal")
 def normal(state: Array, *, shape: Shape, dtype: np.dtype[Any], mean: float, std: float) -> Array:
     scratch = pool.scratch(threads.COUNT, _BATCH, np.dtype(float))

@@ -62,6 +62,15 @@ class DropoutMask(Draw):
         return Spec(shape, dtype)
 
 
+class ReserveDraw(Draw):
+    """The state as it was, from which another op can make the draw, as often as it likes."""
+
+    on_host = True
+
+    def infer(state: State) -> Spec:
+        return state
+
+
 class Randint(Draw):
     def infer(state: State, *, shape: Shape, dtype: IntegerDType, low: int, high: int) -> Spec:
         return Spec(shape, dtype)

@@ -191,6 +191,13 @@ def _scaled_exp(x: Lanes) -> Lanes:
     return part.fma(factor, factor).put(x < math.log(x.limits.smallest_subnormal) - 0.7, 0)
 
 
+def _flushed_exp(x: Lanes) -> Lanes:
+    """exp(x) for x <= 0, or 0 if that is nearly subnormal, which would slow what it multiplies."""
+    twos, part = _exp_parts(x)
+    factor = _power_of_two(twos)
+    return part.fma(factor, factor).put(x < math.log(x.limits.tiny) + 7, 0)
+
+
 def _expm1(x: Lanes) -> Lanes:
     twos, part = _exp_parts(x.clip(-40, math.log(x.limits.max) + 0.25))
     half = _power_of_two(twos, -1)
@@ -392,6 +399,7 @@ def _across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
 
 exp = _for_kernels(_exp)
 scaled_exp = _for_kernels(_scaled_exp)
+flushed_exp = _for_kernels(_flushed_exp)
 expm1 = _for_kernels(_expm1)
 log = _for_kernels(_log)
 log1p = _for_kernels(_log1p)

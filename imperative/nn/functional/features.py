@@ -1,20 +1,17 @@
-"""Looking up vectors, comparing them, and attending to them."""
+"""Looking up vectors, and comparing them."""
 
 import math
 
 from imperative.core.arguments import axes_of, integer, number
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import finfo, is_floating
+from imperative.core.dtypes import finfo
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, no_grad
 from imperative.core.op import broadcast_shape
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.nn.functional.regularization import dropout
 from imperative.ops.arithmetic import as_float, promote
-from imperative.ops.attention import AttentionScores, MaskedSoftmax, MatmulNoNan
-from imperative.ops.classification import softmax
-from imperative.ops.creation import full, on_device_of, ones_like, zeros
+from imperative.ops.creation import ones_like
 from imperative.ops.formulas import formula
 from imperative.ops.gathering import within_range
 from imperative.ops.indexing import PaddedTake, ScatterAdd, Take
@@ -25,7 +22,6 @@ from imperative.ops.reduction import without_axes
 
 __all__ = [
     "bilinear", "cosine_similarity", "embedding", "label_smooth", "normalize", "pairwise_distance",
-    "scaled_dot_product_attention",
 ]  # fmt: skip
 
 
@@ -197,64 +193,3 @@ def label_smooth(
     share = number(epsilon, "epsilon", 0, 1)
     prior = 1 / shape_of(label)[-1] if prior_dist is None else prior_dist.flatten()
     return (1 - share) * label + share * prior
-
-
-def _as_bias(mask: Tensor, scores: Tensor) -> Tensor:
-    if is_floating(dtype_of(mask)):
-        return mask.astype(dtype_of(scores))
-    with on_device_of(mask):
-        return mask.astype(bool).where(zeros([], dtype_of(scores)), -math.inf)
-
-
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float, dropout_p: float
-) -> tuple[Tensor, Tensor]:
-    """The result and the weights, for [..., length, width]."""
-    query = as_float(query) * scale
-    if mask is None:
-        weights = dropout(softmax(query.matmul(key, transpose_y=True)), dropout_p)
-        return weights @ value, weights
-    scores = apply(AttentionScores, *promote(query, key.transpose(-1, -2)))
-    weights = dropout(apply(MaskedSoftmax, scores, _as_bias(mask, scores)), dropout_p)
-    return apply(MatmulNoNan, *promote(weights, value)), weights
-
-
-def _for_each_head(x: Tensor, heads: int) -> Tensor:
-    own = shape_of(x)[1]
-    is_shared = 1 < own < heads and not heads % own  # a single head broadcasts
-    return x.repeat_interleave(heads // own, 1) if is_shared else x
-
-
-def scaled_dot_product_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    training: bool = True,
-    backend: str | None = None,
-    scale: float | None = None,
-    enable_gqa: bool = True,
-    name: str | None = None,
-) -> Tensor:
-    """Attention for tensors of [batch, length, heads, width].
-
-    A mask broadcasts to [batch, heads, queries, keys]. Floats are added to the scores. False, the
-    integer 0 and -inf hide a key and its value, whatever they hold. A query that sees none gives 0.
-    With `enable_gqa`, a group of query heads may share a head of keys. `backend` is only a hint.
-    """
-    if any(len(shape_of(x)) != 4 for x in (query, key, value)):
-        shapes = f"{query.shape}, {key.shape} and {value.shape}"
-        raise op_error(ValueError, f"needs [batch, length, heads, width], got {shapes}")
-    if is_causal:
-        if attn_mask is not None:
-            raise op_error(ValueError, "give attn_mask or is_causal, not both")
-        with on_device_of(query):
-            attn_mask = full([shape_of(query)[1], shape_of(key)[1]], -math.inf).triu(1)
-    q, k, v = (x.transpose([0, 2, 1, 3]) for x in (query, key, value))
-    if enable_gqa:
-        k, v = (_for_each_head(x, shape_of(q)[1]) for x in (k, v))
-    scale = 1 / math.sqrt(q.shape[-1]) if scale is None else scale
-    rate = number(dropout_p, "dropout_p", 0, 1) if training else 0
-    return attend(q, k, v, attn_mask, scale, rate)[0].transpose([0, 2, 1, 3])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from imperative.core.arguments import integer, number
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import activation_named
-from imperative.nn.functional.features import attend
+from imperative.nn.functional.attention import attend, attend_with_weights
 from imperative.nn.layer.common import Dropout, Linear
 from imperative.nn.layer.container import LayerList
 from imperative.nn.layer.layers import Layer
@@ -64,11 +64,12 @@ class MultiHeadAttention(Layer):
     def _heads(self, x: Tensor) -> Tensor:
         if len(shape_of(x)) != 3:
             raise ValueError(f"attention needs [batch, length, features], got {x.ndim} axes")
-        return with_shape(x, (*shape_of(x)[:2], self.num_heads, self.head_dim)).transpose(1, 2)
+        return with_shape(x, (*shape_of(x)[:2], self.num_heads, self.head_dim))
 
     def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Both projected, as [batch, heads, length, features of a head]."""
-        return self._heads(self.k_proj(key)), self._heads(self.v_proj(value))
+        k, v = self._heads(self.k_proj(key)), self._heads(self.v_proj(value))
+        return k.transpose(1, 2), v.transpose(1, 2)
 
     def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
         """A `StaticCache` of the projections, or a `Cache`, which is empty without `value`."""
@@ -95,9 +96,13 @@ class MultiHeadAttention(Layer):
         if isinstance(cache, self.Cache):
             k, v = cache = self.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
         q, rate = self._heads(self.q_proj(query)), self.dropout if self.training else 0
-        heads, weights = attend(q, k, v, attn_mask, self.head_dim**-0.5, rate)
-        out = self.out_proj(heads.transpose(1, 2).flatten(2))
-        extras = [weights] * bool(self.need_weights) + [cache] * (cache is not None)
+        inputs = q, k.transpose(1, 2), v.transpose(1, 2), attn_mask
+        if self.need_weights:
+            heads, *extras = attend_with_weights(*inputs, dropout=rate)
+        else:
+            heads, extras = attend(*inputs, dropout=rate), []
+        out = self.out_proj(heads.flatten(2))
+        extras += [cache] * (cache is not None)
         return (out, *extras) if extras else out
 
 

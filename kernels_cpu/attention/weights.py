@@ -1,4 +1,4 @@
-"""Attention under a mask. Values that are not finite are rare, and take slower ways."""
+"""The steps of attention that keeps its weights. What is not finite takes slower ways."""
 
 import numpy as np
 

@@ -1,0 +1,150 @@
+"""Attention on arrays of [batch, length, heads, features], in memory that is linear in the length.
+
+What is hidden has no effect even if it is not finite. The tiled kernels multiply it by 0, so if a
+result has a NaN they run again, leaving such terms out.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kernels_cpu import layout
+from kernels_cpu.attention.backward import Inputs, attend_tiles_grad
+from kernels_cpu.attention.decoding import Sizes, attend_rows
+from kernels_cpu.attention.forward import attend_tiles
+from kernels_cpu.attention.plan import plan_for
+from kernels_cpu.attention.tiles import Operand, Settings
+from kernels_cpu.random import stream_of
+from kernels_cpu.registry import implements
+from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.numpy_calls import quiet
+from kernels_cpu.runtime.simd import LANES
+from kernels_cpu.runtime.stealing import new_queue
+from kernels_cpu.tiles import memory_of
+
+_BY_POSITION = 0, 2, 1, 3  # from the order of a bias's axes to that of a query's
+
+
+def _operand(x: Array) -> Operand:
+    size, strides = x.itemsize, x.strides
+    if strides[3] != size or min(strides) < 0:
+        x = layout.arrange(x, (0, 1, 2, 3))
+        strides = x.strides
+    data = memory_of(x, x.dtype) if x.size else np.empty(0, x.dtype)
+    return Operand(data, strides[0] // size, strides[1] // size, strides[2] // size, x.shape[3])
+
+
+def _bias_operand(bias: Array | None, like: Array, keys: int) -> Operand:
+    if bias is None:
+        return Operand(np.empty(0, like.dtype), 0, 0, 0, 0)
+    if bias.shape[3] != keys:
+        bias = np.repeat(bias, keys, 3)
+    x = _operand(bias.transpose(_BY_POSITION))
+    batch, heads, queries = (size > 1 for size in bias.shape[:3])
+    return Operand(x.data, x.batch * batch, x.position * queries, x.head * heads, keys)
+
+
+@quiet
+def _stream(seed: Array) -> int:
+    return int(np.uint64(stream_of(seed)).view(np.int64))
+
+
+def _settings(seed: Array | None, scale: float, is_causal: bool, dropout: float) -> Settings:
+    if seed is None:
+        return Settings(float(scale), is_causal, 0, 1.0, 0, False)
+    kept = 1 / (1 - dropout) if dropout < 1 else 1.0
+    return Settings(float(scale), is_causal, math.ceil(dropout * 2**53), kept, _stream(seed), False)
+
+
+def _is_decoding(query: Array, key: Array, seed: Array | None) -> bool:
+    return seed is None and query.shape[1] * query.shape[2] <= key.shape[2] * (LANES // 2)
+
+
+def _forward(
+    query: Array, key: Array, value: Array, bias: Array | None, how: Settings, by_rows: bool
+) -> tuple[Array, Array]:
+    (batch, length, query_heads, _), (_, keys, heads, features) = query.shape, value.shape
+    out = pool.empty((batch, length, query_heads, features), query.dtype)
+    statistics = pool.empty((batch, length, query_heads, 2), query.dtype)
+    if not (statistics.size and keys):
+        return layout.filled(out, 0), layout.filled(statistics, 0)
+    inputs = _operand(query), _operand(key), _operand(value), _bias_operand(bias, query, keys)
+    operands = *inputs, _operand(out), _operand(statistics)
+    if by_rows:
+        group, width = query_heads // heads, query.shape[3] + features
+        parts = threads.parts_for(batch * length * query_heads * keys * width)
+        scratch = pool.scratch(parts, width + keys + 2 * LANES, query.dtype)
+        sizes = Sizes(batch, heads, group, length * group, keys)
+        attend_rows(parts, scratch, *operands, sizes, how.scale, how.is_causal)
+        return out, statistics
+    plan = plan_for(query.shape, value.shape, False, threads.COUNT)
+    scratch, queue = pool.scratch(plan.parts, plan.at.douts, query.dtype), new_queue(plan.parts)
+    attend_tiles(plan.parts, scratch, *operands, plan, how, queue)
+    if queue[-1]:
+        careful = how._replace(is_careful=True)
+        attend_tiles(plan.parts, scratch, *operands, plan, careful, new_queue(plan.parts))
+    return out, statistics
+
+
+@implements("attention")
+def attention(
+    query: Array, key: Array, value: Array, bias: Array | None, seed: Array | None, **settings: Any
+) -> tuple[Array, Array]:
+    """The result, and for each query the peak of its scores and the inverse of softmax's total."""
+    how = _settings(seed, **settings)
+    return _forward(query, key, value, bias, how, _is_decoding(query, key, seed))
+
+
+@implements("attention_grad")
+@quiet
+def attention_grad(
+    dout: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    seed: Array | None,
+    out: Array,
+    statistics: Array,
+    *,
+    for_bias: bool,
+    **settings: Any,
+) -> tuple[Array, ...]:
+    """The gradients of the query, the key and the value, and then that of the bias or nothing."""
+    dtype, keys, how = query.dtype, key.shape[1], _settings(seed, **settings)
+    bias_shape = bias.shape if bias is not None and for_bias else (0,)
+    if not (dout.size and keys):
+        return tuple(np.zeros(s, dtype) for s in (query.shape, key.shape, value.shape, bias_shape))
+    if _is_decoding(query, key, seed):  # the statistics must be of scores that round as these do
+        out, statistics = _forward(query, key, value, bias, how, by_rows=False)
+    plan = plan_for(query.shape, value.shape, True, threads.COUNT)
+    inputs = Inputs(
+        *(_operand(dout), _operand(query), _operand(key), _operand(value)),
+        *(_bias_operand(bias, query, keys), _operand(out), _operand(statistics)),
+    )
+    dq = pool.empty(query.shape, dtype)
+    dk, dv = (pool.empty((plan.copies * len(x), *x.shape[1:]), dtype) for x in (key, value))
+    task_axes = (len(query), query.shape[2], query.shape[1])[: 3 if plan.copies > 1 else 2]
+    is_shared = for_bias and bias_shape[: len(task_axes)] != task_axes  # between threads
+    dbias = pool.empty((plan.parts if is_shared else 1, *bias_shape[:3], keys), dtype)
+    target, step = _bias_operand(None, query, keys), dbias[0].size * is_shared
+    if for_bias:
+        target = _bias_operand(dbias[0], query, keys)._replace(data=dbias.ravel())
+    grads = _operand(dq), _operand(dk), _operand(dv), target, step
+    scratch, has_nan = pool.scratch(plan.parts, plan.at.end, dtype), np.zeros(1, np.int64)
+    for attempt in how, how._replace(is_careful=True):
+        layout.filled(dbias, 0)
+        attend_tiles_grad(plan.parts, scratch, inputs, *grads, plan, attempt, has_nan)
+        if not has_nan[0]:
+            break
+    if for_bias and bias_shape[3] != keys:
+        dbias = dbias.sum(-1, keepdims=True)
+    dbias = _total(dbias, 1)[0] if for_bias else np.empty(0, dtype)
+    return dq, _total(dk, len(key)), _total(dv, len(key)), dbias
+
+
+def _total(copies: Array, length: int) -> Array:
+    """The sum of arrays of this length that lie one after another."""
+    return copies if len(copies) == length else copies.reshape(-1, length, *copies.shape[1:]).sum(0)

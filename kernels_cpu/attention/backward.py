@@ -1,0 +1,199 @@
+"""The gradients of attention. Each tile's weights are made again, from the rows' statistics.
+
+With P for the weights and delta = sum(dout * out) for each row:
+
+    dscores = P * (dout @ v.T - delta)    dq = dscores @ k    dk = dscores.T @ q    dv = P.T @ dout
+"""
+
+from typing import NamedTuple
+
+from kernels_cpu.attention.plan import Plan
+from kernels_cpu.attention.tiles import (
+    Operand,
+    Rows,
+    Settings,
+    draw_factors,
+    fill,
+    key_start,
+    keys_seen,
+    make_scores,
+    multiply,
+    read_keys,
+    read_panel,
+    row_start,
+    rows_from,
+    times,
+    write_panel,
+)
+from kernels_cpu.microkernel import ROWS
+from kernels_cpu.runtime.elementary import flushed_exp
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
+from kernels_cpu.runtime.simd import LANES, first_lanes, fma, lane_bits, load, splat, store, where
+
+
+class Inputs(NamedTuple):
+    dout: Operand
+    q: Operand
+    k: Operand
+    v: Operand
+    bias: Operand
+    out: Operand
+    statistics: Operand
+
+
+@routine
+def _read_strips(w: Floats, at: int, p: Plan, x: Operand, chunk: Rows, factor: float) -> None:
+    for r in range(chunk.size):
+        start = row_start(x, chunk, r)
+        for left in range(0, x.features, p.strip):
+            target = at + left * p.chunk + r * p.strip
+            for c in range(0, p.strip, LANES):
+                value = load(x.data, start + left + c, max(x.features - left - c, 0))
+                store(w, target + c, LANES, value * factor)
+
+
+@routine
+def _add_strips(w: Floats, at: int, p: Plan, out: Operand, start: int, count: int) -> bool:
+    """Add a block's gradient to the whole. Says whether that has a NaN."""
+    is_nan = first_lanes(0)
+    for i in range(count):
+        for left in range(0, out.features, p.strip):
+            source, row = at + left * p.block + i * p.strip - left, start + i * out.position
+            for c in range(left, min(left + p.strip, out.features), LANES):
+                rest = out.features - c
+                total = load(out.data, row + c, rest) + load(w, source + c, rest)
+                store(out.data, row + c, rest, total)
+                is_nan |= total != total
+    return bool(lane_bits(is_nan))
+
+
+@helper
+def _read_chunk(w: Floats, p: Plan, how: Settings, x: Inputs, chunk: Rows) -> None:
+    at, width = p.at, p.width
+    for r in range(0, chunk.size, width):
+        rows, panel = rows_from(chunk, r, width), r * p.depth
+        read_panel(w, at.queries + panel, p, x.q, rows, 0, x.q.features, how.scale)
+        read_panel(w, at.douts + panel, p, x.dout, rows, 0, x.v.features, 1.0)
+        read_panel(w, at.sums + panel, p, x.out, rows, 0, x.v.features, 1.0)
+        read_panel(w, at.statistics + r * LANES, p, x.statistics, rows, 0, 2, 1.0)
+        for j in range(0, width, LANES):
+            delta = splat(w, 0)  # in the microkernel's order, so that a lone key's terms cancel
+            for i in range(panel + j, panel + x.v.features * width, width):
+                dout, out = load(w, at.douts + i, LANES), load(w, at.sums + i, LANES)
+                delta = fma(where(out == 0, 0, dout), where(dout == 0, 0, out), delta)
+            store(w, at.statistics + r * LANES + 2 * width + j, LANES, delta)
+        fill(w, at.sums + panel, at.sums + panel + width * p.depth, 0.0)
+    _read_strips(w, at.query_rows, p, x.q, chunk, how.scale)
+    _read_strips(w, at.dout_rows, p, x.dout, chunk, 1.0)
+
+
+@routine
+def _differentiate(
+    w: Floats, p: Plan, how: Settings, panel: int, statistics: int, first: int, last: int
+) -> None:
+    """Turn scores into weights, and the weights' gradient into that of the scores."""
+    width, scores, dscores = p.width, p.at.scores + panel, p.at.dscores + panel
+    for j in range(0, width, LANES):
+        peak, inverse = load(w, statistics + j, LANES), load(w, statistics + width + j, LANES)
+        delta = load(w, statistics + 2 * width + j, LANES)
+        for i in range(first * width + j, last * width, width):
+            weight = times(flushed_exp(load(w, scores + i, LANES) - peak), inverse, how.is_careful)
+            used, dweight = weight, load(w, dscores + i, LANES)
+            if how.threshold:
+                factor = load(w, p.at.bias + i, LANES)
+                used = times(weight, factor, how.is_careful)
+                dweight = times(dweight, factor, how.is_careful)
+            store(w, scores + i, LANES, used)
+            store(w, dscores + i, LANES, times(weight, dweight - delta, how.is_careful))
+
+
+@helper
+def _band(
+    w: Floats, p: Plan, how: Settings, x: Inputs, dbias: Operand, chunk: Rows, top: int, key: int
+) -> None:
+    """Add the terms of one block and the band of rows from `top`."""
+    at, width, band, careful = p.at, p.width, rows_from(chunk, top, p.band), how.is_careful
+    count = min(
+        p.block, p.keys - key, (keys_seen(p.keys, how, band) - key + ROWS - 1) // ROWS * ROWS
+    )
+    low, high = count, 0
+    for r in range(top, top + band.size if count > 0 else 0, width):
+        rows, panel, own_panel = rows_from(chunk, r, width), p.band_lanes[r - top], r * p.depth
+        scores, dscores = at.scores + panel, at.dscores + panel
+        first, last = make_scores(
+            w, scores, at.queries + own_panel, p, how, x.bias, rows, x.q.features, key
+        )
+        if first < last:
+            low, high = min(low, first), max(high, last)
+            keys, grads = p.block_rows[first:last], dscores + first * width
+            steps = p.features[: x.v.features]
+            multiply(w, at.values, keys, steps, at.douts + own_panel, width, grads, False, careful)
+            if how.threshold:
+                draw_factors(w, p, how, rows, key, first, last)
+            _differentiate(w, p, how, panel, at.statistics + r * LANES, first, last)
+            features = p.features[: x.q.features]
+            multiply(w, at.keys, features, keys, grads, width, at.sums + own_panel, True, careful)
+        for start in scores, dscores:
+            fill(w, start, start + first * width, 0.0)
+            fill(w, start + last * width, start + count * width, 0.0)
+        if dbias.features and first < last:
+            write_panel(w, dscores, p, dbias, rows, key, last, 1.0, True)
+    keys, lanes = p.panel_rows[low:high], p.band_lanes[: band.size]
+    for left, right, sums, size in (
+        (at.dscores, at.query_rows, at.dkeys, x.q.features),
+        (at.scores, at.dout_rows, at.dvalues, x.v.features),
+    ):
+        for c in range(0, size if low < high else 0, p.strip):
+            strip, target = right + c * p.chunk + top * p.strip, sums + c * p.block + low * p.strip
+            multiply(w, left, keys, lanes, strip, p.strip, target, True, careful)
+
+
+@kernel
+def attend_tiles_grad(
+    part: int,
+    parts: int,
+    scratch: Floats,
+    x: Inputs,
+    dq: Operand,
+    dk: Operand,
+    dv: Operand,
+    dbias: Operand,
+    bias_step: int,
+    p: Plan,
+    how: Settings,
+    has_nan: Offsets,
+) -> None:
+    """A task is one of `p.copies` shares of a head's chunks, and has a copy of its dk and dv.
+
+    The copies lie one after another, as more of the batch. `dbias` is added to, and each part has
+    its own, `bias_step` after the last. Shares are fixed, so that each sum has one order.
+    """
+    w, at = own(scratch, part, parts), p.at
+    own_dbias = Operand(
+        dbias.data[part * bias_step :], dbias.batch, dbias.position, dbias.head, dbias.features
+    )
+    for task in range(*share(p.batch * p.heads * p.copies, part, parts)):
+        pair, copy = divmod(task, p.copies)
+        batch, head = divmod(pair, p.heads)
+        home = Rows(copy * p.batch + batch, head, p.group, 0, 0)
+        for grad in dk, dv:
+            for key in range(p.keys):
+                for c in range(0, grad.features, LANES):
+                    store(grad.data, key_start(grad, home, key) + c, grad.features - c, splat(w, 0))
+        for start in range(copy * p.chunk, p.rows, p.copies * p.chunk):
+            chunk = Rows(batch, head, p.group, start, min(p.chunk, p.rows - start))
+            _read_chunk(w, p, how, x, chunk)
+            for key in range(0, keys_seen(p.keys, how, chunk), p.block):
+                count = min(p.block, p.keys - key)
+                read_keys(w, at.keys, p.pitch, x.k, key_start(x.k, chunk, key), count)
+                read_keys(w, at.values, p.pitch, x.v, key_start(x.v, chunk, key), count)
+                fill(w, at.dkeys, at.end, 0.0)
+                for top in range(0, chunk.size, p.band):
+                    _band(w, p, how, x, own_dbias, chunk, top, key)
+                for sums, grad in (at.dkeys, dk), (at.dvalues, dv):
+                    if _add_strips(w, sums, p, grad, key_start(grad, home, key), count):
+                        has_nan[0] = 1
+            for r in range(0, chunk.size, p.width):
+                rows, sums = rows_from(chunk, r, p.width), at.sums + r * p.depth
+                if write_panel(w, sums, p, dq, rows, 0, dq.features, how.scale, False):
+                    has_nan[0] = 1

@@ -1,0 +1,251 @@
+"""What the two passes of tiled attention share. `w` is a thread's scratch, which `plan.py` maps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernels_cpu.attention.plan import Plan
+from kernels_cpu.microkernel import ROWS, Product, multiply_into
+from kernels_cpu.random import fraction_bits
+from kernels_cpu.runtime.kernel import Floats, Offsets, Real, helper, routine
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Vector,
+    first_lanes,
+    fma,
+    lane_bits,
+    load,
+    peek,
+    prefetch,
+    splat,
+    store,
+    transpose_square,
+    where,
+)
+
+ROWS_AHEAD = 8  # how far to prefetch: the hardware does not follow rows that are pages apart
+
+
+class Operand(NamedTuple):
+    """[batch, length, heads, features], with these strides and adjacent features.
+
+    A bias has a feature for each key, or none if it is absent.
+    """
+
+    data: Floats
+    batch: int
+    position: int
+    head: int
+    features: int
+
+
+class Settings(NamedTuple):
+    scale: float
+    is_causal: bool
+    threshold: int  # a weight is dropped if its random bits are less
+    kept: float  # the factor of the others
+    stream: int  # of those bits
+    is_careful: bool  # terms with a factor of 0 are left out, which only matters if there is a NaN
+
+
+class Rows(NamedTuple):
+    """Some of the rows that share a head of keys."""
+
+    batch: int
+    head: int
+    group: int
+    first: int
+    size: int
+
+
+@helper
+def rows_from(rows: Rows, start: int, most: int) -> Rows:
+    return Rows(rows.batch, rows.head, rows.group, rows.first + start, min(most, rows.size - start))
+
+
+@helper
+def row_start(x: Operand, rows: Rows, r: int) -> int:
+    position, member = (
+        (rows.first + r, 0) if rows.group == 1 else divmod(rows.first + r, rows.group)
+    )
+    return rows.batch * x.batch + position * x.position + (rows.head * rows.group + member) * x.head
+
+
+@helper
+def key_start(x: Operand, rows: Rows, key: int) -> int:
+    return rows.batch * x.batch + key * x.position + rows.head * x.head
+
+
+@helper
+def keys_seen(keys: int, how: Settings, rows: Rows) -> int:
+    """How many the last of the rows may see."""
+    return min(keys, (rows.first + rows.size - 1) // rows.group + 1) if how.is_causal else keys
+
+
+@helper
+def seen_in_block(p: Plan, how: Settings, rows: Rows, key: int) -> int:
+    """`keys_seen` in the block that starts at `key`, rounded up to whole tiles."""
+    seen = keys_seen(p.keys, how, rows) - key
+    return min(p.block, p.keys - key, (seen + ROWS - 1) // ROWS * ROWS)
+
+
+@helper
+def times(a: Vector, b: Vector, is_careful: bool) -> Vector:
+    return where((a == 0) | (b == 0), 0, a * b) if is_careful else a * b
+
+
+@helper
+def fill(w: Floats, start: int, stop: int, value: Real) -> None:
+    for i in range(start, stop, LANES):
+        store(w, i, LANES, splat(w, value))
+
+
+@routine
+def read_keys(w: Floats, at: int, pitch: int, x: Operand, start: int, count: int) -> None:
+    for i in range(count):
+        row = start + i * x.position
+        for c in range(0, x.features, LANES):
+            prefetch(x.data, row + ROWS_AHEAD * x.position + c)
+            store(w, at + i * pitch + c, LANES, load(x.data, row + c, x.features - c))
+
+
+@routine
+def read_panel(
+    w: Floats, at: int, p: Plan, x: Operand, rows: Rows, column: int, count: int, factor: float
+) -> None:
+    """`count` columns of the rows, transposed. Spare lanes repeat the last row."""
+    pitch = p.stage_pitch
+    for r in range(p.width):
+        start = row_start(x, rows, min(r, rows.size - 1)) + column
+        for c in range(0, count, LANES):
+            prefetch(x.data, start + ROWS_AHEAD * x.position + c)
+            store(w, r * pitch + c, LANES, load(x.data, start + c, count - c) * factor)
+    for r in range(0, p.width, LANES):
+        for c in range(0, count, LANES):
+            transpose_square(w, r * pitch + c, pitch, w, at + c * p.width + r, p.width)
+
+
+@routine
+def write_panel(
+    w: Floats,
+    at: int,
+    p: Plan,
+    out: Operand,
+    rows: Rows,
+    column: int,
+    count: int,
+    factor: float,
+    accumulates: bool,
+) -> bool:
+    """The reverse of `read_panel`. Says whether it wrote a NaN."""
+    pitch = p.stage_pitch
+    for r in range(0, rows.size, LANES):
+        for c in range(0, count, LANES):
+            transpose_square(w, at + c * p.width + r, p.width, w, r * pitch + c, pitch)
+    is_nan = first_lanes(0)
+    for r in range(rows.size):
+        start = row_start(out, rows, r) + column
+        for c in range(0, count, LANES):
+            prefetch(out.data, start + ROWS_AHEAD * out.position + c)
+            value = load(w, r * pitch + c, count - c) * factor
+            if accumulates:
+                value += load(out.data, start + c, count - c)
+            store(out.data, start + c, count - c, value)
+            is_nan |= value != value
+    return bool(lane_bits(is_nan))
+
+
+@routine
+def multiply(
+    w: Floats,
+    a: int,
+    rows: Offsets,
+    steps: Offsets,
+    panel: int,
+    width: int,
+    sums: int,
+    accumulates: bool,
+    is_careful: bool,
+) -> None:
+    """The microkernel's product, within the scratch. It may write whole tiles of rows.
+
+    A careful one leaves out terms with a factor of 0, and rounds the rest as the microkernel does.
+    """
+    if not is_careful:
+        multiply_into(Product(w[a:], rows, steps, w[panel:], width, w[sums:], accumulates, w[:0]))
+        return
+    for m in range(len(rows)):
+        for j in range(0, width, LANES):
+            total, target = splat(w, 0), sums + m * width + j
+            for k in range(len(steps)):
+                x = splat(w, peek(w, a + peek(rows, m) + peek(steps, k)))
+                y = load(w, panel + k * width + j, LANES)
+                total = where((x == 0) | (y == 0), total, fma(x, y, total))
+            store(w, target, LANES, total + load(w, target, LANES) if accumulates else total)
+
+
+@helper
+def _is_hidden(w: Floats, start: int, stop: int) -> bool:
+    for i in range(start, stop, LANES):  # noqa: SIM110 - Numba has no `all` of a generator
+        if lane_bits(load(w, i, LANES) != -np.inf):
+            return False
+    return True
+
+
+@routine
+def make_scores(
+    w: Floats,
+    scores: int,
+    queries: int,
+    p: Plan,
+    how: Settings,
+    bias: Operand,
+    rows: Rows,
+    features: int,
+    key: int,
+) -> tuple[int, int]:
+    """A panel's scores with the block that starts at `key`, and -inf for those that are hidden.
+
+    Gives the range of the block that it made: whole tiles at either end that no row sees are left
+    out. The range ends on a whole tile too, unless the block ends first.
+    """
+    first, last, width = 0, seen_in_block(p, how, rows, key), p.width
+    if bias.features and last > 0:
+        read_panel(w, p.at.bias, p, bias, rows, key, last, 1.0)
+        while first < last and _is_hidden(
+            w, p.at.bias + first * width, p.at.bias + min(first + ROWS, last) * width
+        ):
+            first += ROWS
+        while first < last and _is_hidden(
+            w, p.at.bias + (last - 1) // ROWS * ROWS * width, p.at.bias + last * width
+        ):
+            last = (last - 1) // ROWS * ROWS
+    if first >= last:
+        return 0, 0
+    keys, steps = p.block_rows[first:last], p.features[:features]
+    multiply(w, p.at.keys, keys, steps, queries, width, scores + first * width, False, False)
+    for i in range(first * width, last * width if bias.features else 0, LANES):
+        term = load(w, p.at.bias + i, LANES)
+        store(w, scores + i, LANES, where(term == -np.inf, term, load(w, scores + i, LANES) + term))
+    for i in range(max(first, rows.first // rows.group + 1 - key), last if how.is_causal else 0):
+        earlier = (key + i) * rows.group - rows.first  # rows that come before this key
+        for j in range(0, min(earlier, width), LANES):
+            at = scores + i * width + j
+            store(w, at, LANES, where(first_lanes(earlier - j), -np.inf, load(w, at, LANES)))
+    return first, last
+
+
+@routine
+def draw_factors(
+    w: Floats, p: Plan, how: Settings, rows: Rows, key: int, first: int, last: int
+) -> None:
+    """A panel of what `dropout_mask` gives for weights of [batch, heads, queries, keys]."""
+    stream, queries = np.uint64(how.stream), p.rows // p.group
+    for r in range(p.width):
+        position, member = divmod(rows.first + r, p.group)
+        head = (rows.batch * p.heads + rows.head) * p.group + member
+        start = (head * queries + position) * p.keys + key
+        for i in range(first, last):
+            w[np.uint64(i)] = how.kept * (fraction_bits(stream, start + i) >= how.threshold)
+        for i in range(first, last):
+            w[np.uint64(p.at.bias + i * p.width + r)] = peek(w, i)
