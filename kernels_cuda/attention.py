@@ -1,83 +1,258 @@
-"""Attention under a mask: the plain kernels, and passes that undo what hidden values do to them."""
+"""Tiled attention on [batch, length, heads, features], by the formulas of `kernels_cpu/attention/`.
+
+A block owns 64 x 64 elements of one result, so there are no atomics. Wider heads take more blocks.
+"""
 
 import math
 from typing import Any
 
+import kernels_cpu
+from kernels_cpu.attention import settings_for
+from kernels_cuda import layout
+from kernels_cuda.attention_tiles import (
+    ALL_LANES,
+    PITCH,
+    SHARED,
+    STAGE,
+    TILE,
+    Axes,
+    Matrix,
+    Problem,
+    by_feature,
+    by_position,
+    corner_of,
+    dropped,
+    make_scores,
+    multiply_no_nan,
+    own_column,
+    own_row,
+    row_number,
+    write_tile,
+)
+from kernels_cuda.attention_weights import times_no_nan
 from kernels_cuda.elementwise import compute
-from kernels_cuda.gemm import matmul
-from kernels_cuda.reduction import reduce_sum, softmax
+from kernels_cuda.reduction import reduce_sum
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.kernel import kernel
-from kernels_cuda.runtime.language import In, Out, blocks_for, helper, thread_number
+from kernels_cuda.runtime.language import (
+    In,
+    Out,
+    Real,
+    blocks_for,
+    cuda,
+    helper,
+    int32,
+    unrolled,
+)
 from kernels_cuda.runtime.numbers import like
-from kernels_cuda.strided import Indexer, indexers, offsets_of
+from kernels_cuda.runtime.pointers import pointer_to
+
+_BY_POSITION = 0, 2, 1, 3  # from the order of a bias's axes to that of a query's
+# What a launch of `_gradient` sums: dscores @ x, dscores.T @ x, weights.T @ x, or dscores.
+_FOR_QUERIES, _FOR_KEYS, _FOR_VALUES, _FOR_BIAS = range(4)
 
 
 @helper
-def _biased(x: Any, bias: Any) -> Any:
-    return bias if bias == like(x, -math.inf) else x + bias
+def _greater(peak: Any, score: Any) -> Any:
+    """Never NaN, so that what is hidden stays 0."""
+    return score if score > peak else peak
 
 
 @helper
-def _unless_hidden(weight: Any, score: Any) -> Any:
-    return like(weight, 0) if score == like(score, -math.inf) else weight
-
-
-@helper
-def times_no_nan(x: Any, y: Any) -> Any:
-    return like(x, 0) if x == like(x, 0) or y == like(x, 0) else x * y
-
-
-@helper
-def _score_grad(dout: Any, weight: Any, total: Any) -> Any:
-    return times_no_nan(weight, dout - total)
-
-
-@implements("masked_softmax")
-def masked_softmax(x: Array, bias: Array) -> Array:
-    scores = compute(_biased, x.dtype, x, bias)
-    weights = softmax(scores, axis=scores.ndim - 1)
-    return compute(_unless_hidden, x.dtype, weights, scores, into=weights)
-
-
-@implements("masked_softmax_grad")
-def masked_softmax_grad(dout: Array, weights: Array) -> Array:
-    terms = compute(times_no_nan, dout.dtype, dout, weights)
-    total = reduce_sum(terms, axes=(dout.ndim - 1,), keepdim=True)
-    return compute(_score_grad, dout.dtype, dout, weights, total, into=terms)
-
-
-@implements("attention_scores")
-def attention_scores(x: Array, y: Array) -> Array:
-    return matmul(x, y, None)
+def _finite(peak: Any) -> Any:
+    return like(peak, 0) if peak == like(peak, -math.inf) else peak
 
 
 @kernel
-def _redo_nan(
-    out: Out, x: In, y: In, indexer: Indexer, depth: int, x_step: int, y_step: int
+def _attention(
+    out: Out, statistics: Out, q: In, k: In, v: In, bias: In, size: Axes, p: Problem
 ) -> None:
-    """A thread for each element of out = x @ y. If that is NaN, it adds the terms again, without
-    those that have a factor of 0. The indexer gives the first factors, and the steps the rest."""
-    if thread_number() < indexer.elements:
-        target, a, b, _ = offsets_of(indexer, thread_number())
-        if out[target] != out[target]:
-            total = out.dtype(0)
-            for k in range(depth):
-                total += times_no_nan(x[a + k * x_step], y[b + k * y_step])
-            out[target] = total
+    """An online softmax over the keys' tiles. The 16 threads of a row share its peak and total."""
+    shared = pointer_to(cuda.shared.array(SHARED, out.dtype))
+    tile, sums = cuda.local.array(16, out.dtype), cuda.local.array(16, out.dtype)
+    peaks, totals = cuda.local.array(4, out.dtype), cuda.local.array(4, out.dtype)
+    for n in unrolled(16):
+        sums[n], peaks[n // 4], totals[n // 4] = 0, -math.inf, 0
+    batch, top, head, column = corner_of(size)
+    for left in range(0, min(p.keys, top + TILE) if p.is_causal else p.keys, TILE):
+        if not make_scores(tile, shared, q, k, bias, p, (batch, top, head, int32(left))):
+            continue
+        for i in unrolled(4):
+            peak, total = peaks[i], out.dtype(0)
+            for j in unrolled(4):
+                peak = _greater(peak, tile[4 * i + j])
+            for bit in unrolled(4):
+                peak = _greater(peak, cuda.shfl_xor_sync(ALL_LANES, peak, int32(1 << bit)))
+            shrink = math.exp(peaks[i] - _finite(peak))
+            for j in unrolled(4):
+                power = math.exp(tile[4 * i + j] - _finite(peak))
+                total, sums[4 * i + j] = total + power, times_no_nan(sums[4 * i + j], shrink)
+                power = dropped(power, p, batch, top + own_row(i), head, left + own_column(j))
+                shared[STAGE + own_row(i) * PITCH + own_column(j)] = power
+            peaks[i], totals[i] = peak, totals[i] * shrink + total
+        cuda.syncthreads()
+        powers = Matrix(shared + STAGE, int32(PITCH), int32(1), int32(TILE))
+        values = by_feature(v, p.v, (batch, left, head // p.group, column), size.feature)
+        depth = min(TILE, p.keys - left) if size.feature else 0
+        multiply_no_nan(tile, shared, powers, values, depth)
+        for n in unrolled(16):
+            sums[n] += tile[n]
+    for i in unrolled(4):
+        total = totals[i]
+        for bit in unrolled(4):
+            total += cuda.shfl_xor_sync(ALL_LANES, total, int32(1 << bit))
+        inverse = total if total == out.dtype(0) else out.dtype(1) / total
+        for j in unrolled(4):
+            sums[4 * i + j] *= inverse
+        if column + own_column(0) == 0 and top + own_row(i) < size.position:
+            row = row_number(size, batch, top + own_row(i), head)
+            statistics[2 * row], statistics[2 * row + 1] = _finite(peaks[i]), inverse
+    write_tile(out, size, sums)
 
 
-@implements("matmul_no_nan")
-def matmul_no_nan(x: Array, y: Array) -> Array:
-    out = matmul(x, y, None)
-    rows = x.view((*x.shape[:-1], 1), x.strides).broadcast(out.shape)
-    columns = y.view((*y.shape[:-2], 1, y.shape[-1]), y.strides).broadcast(out.shape)
-    depth, steps = x.shape[-1], (x.strides[-1], y.strides[-2])
-    for indexer, (part, *starts) in indexers(out, rows, columns):
-        factors = [
-            start.view((*start.shape, depth), (*start.strides, step))
-            for start, step in zip(starts, steps, strict=True)
-        ]
-        _redo_nan(blocks_for(indexer.elements), part, *factors, indexer, depth, *steps)
-    return out
+@helper
+def _span(first: int, count: int, is_own: bool) -> range:
+    """The tiles that a block visits along one axis."""
+    return range(first if is_own else 0, first + 1 if is_own else count, TILE)
+
+
+@kernel
+def _gradient(
+    out: Out,
+    x: In,
+    dout: In,
+    q: In,
+    k: In,
+    v: In,
+    bias: In,
+    statistics: In,
+    deltas: In,
+    size: Axes,
+    x_steps: Axes,
+    dout_steps: Axes,
+    p: Problem,
+    target: int,
+    factor: Real,
+) -> None:
+    """`factor` times the sum that `target` names, also over the batches or heads that share it."""
+    shared = pointer_to(cuda.shared.array(SHARED, out.dtype))
+    tile, sums = cuda.local.array(16, out.dtype), cuda.local.array(16, out.dtype)
+    dweights = cuda.local.array(16, out.dtype)
+    for n in unrolled(16):
+        sums[n], dweights[n] = 0, 0
+    own_batch, own_top, own_head, column = corner_of(size)
+    batches, heads = p.size.batch // size.batch, p.size.head // size.head
+    by_key = target in (_FOR_KEYS, _FOR_VALUES)
+    for member in range(batches * heads):
+        batch, head = own_batch + member // heads, own_head * heads + member % heads
+        for top in _span(own_top, p.size.position, not by_key):
+            for left in _span(own_top if by_key else column, p.keys, target != _FOR_QUERIES):
+                place = int32(batch), int32(top), int32(head), int32(left)
+                if p.is_causal and left >= top + TILE:
+                    break
+                if not make_scores(tile, shared, q, k, bias, p, place):
+                    continue
+                if target != _FOR_VALUES:
+                    douts = by_position(dout, dout_steps, batch, top, head, p.size.position)
+                    values = by_position(v, p.v, batch, left, head // p.group, p.keys)
+                    multiply_no_nan(dweights, shared, douts, values, p.value_features)
+                for n in unrolled(16):
+                    query, key = top + own_row(n // 4), left + own_column(n % 4)
+                    row = row_number(p.size, batch, min(query, p.size.position - 1), head)
+                    power = math.exp(tile[n] - statistics[2 * row])
+                    weight = times_no_nan(power, statistics[2 * row + 1])
+                    term = weight if target == _FOR_VALUES else dweights[n]
+                    term = dropped(term, p, batch, query, head, key)
+                    if target != _FOR_VALUES:
+                        term = times_no_nan(weight, term - deltas[row])
+                    tile[n] = shared[STAGE + own_row(n // 4) * PITCH + own_column(n % 4)] = term
+                if target != _FOR_BIAS:
+                    cuda.syncthreads()
+                    down, along = (1, PITCH) if by_key else (PITCH, 1)
+                    terms = Matrix(shared + STAGE, int32(down), int32(along), int32(TILE))
+                    first, length = (top, p.size.position) if by_key else (left, p.keys)
+                    x_head = head if by_key else head // p.group
+                    others = by_feature(x, x_steps, (batch, first, x_head, column), size.feature)
+                    multiply_no_nan(tile, shared, terms, others, min(TILE, length - first))
+                for n in unrolled(16):
+                    sums[n] += tile[n] * factor
+    write_tile(out, size, sums)
+
+
+def _steps(x: Array) -> Axes:
+    return Axes(*[step if size > 1 else 0 for size, step in zip(x.shape, x.strides, strict=True)])
+
+
+def _problem(
+    query: Array, key: Array, value: Array, bias: Array | None, seed: Any, **settings: Any
+) -> Problem:
+    sizes = Axes(*query.shape), key.shape[1], query.shape[2] // key.shape[2], value.shape[3]
+    terms = query if bias is None else bias.transpose(_BY_POSITION)
+    steps = map(_steps, (query, key, value, terms))
+    return Problem._make([*sizes, *steps, *settings_for(seed, **settings)[:5]])
+
+
+def _blocks(size: Axes) -> int:
+    tiles = blocks_for(size.position, TILE) * max(blocks_for(size.feature, TILE), 1)
+    return size.batch * size.head * tiles
+
+
+@implements("attention")
+def attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    seed: kernels_cpu.Array | None,
+    **settings: Any,
+) -> tuple[Array, Array]:
+    size = Axes(*query.shape[:3], value.shape[3])
+    out, statistics = (query.device.empty((*size[:3], n), query.dtype) for n in (size.feature, 2))
+    if statistics.size:
+        problem = _problem(query, key, value, bias, seed, **settings)
+        _attention(_blocks(size), out, statistics, query, key, value, bias, size, problem)
+    return out, statistics
+
+
+@implements("attention_grad")
+def attention_grad(
+    dout: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    seed: kernels_cpu.Array | None,
+    out: Array,
+    statistics: Array,
+    *,
+    for_bias: bool,
+    **settings: Any,
+) -> tuple[Array, ...]:
+    device, dtype, keys = query.device, query.dtype, key.shape[1]
+    bias_shape = bias.shape if bias is not None and for_bias else (0,)
+    if not (dout.size and keys):
+        shapes = query.shape, key.shape, value.shape, bias_shape
+        return tuple(layout.filled(device.empty(shape, dtype), 0) for shape in shapes)
+    p = _problem(query, key, value, bias, seed, **settings)
+    deltas = reduce_sum(compute(times_no_nan, dtype, dout, out), axes=(3,), keepdim=True)
+    rows = [layout.dense(each, (0, 1, 2, 3)) for each in (statistics, deltas)]
+
+    def gradient(shape: tuple[int, ...], target: int, x: Array, factor: float = 1) -> Array:
+        size, grad = Axes(*shape), device.empty(shape, dtype)
+        inputs = x, dout, query, key, value, bias, *rows, size, _steps(x), _steps(dout), p
+        _gradient(_blocks(size) if grad.size else 0, grad, *inputs, target, factor)
+        return grad
+
+    dq = gradient(query.shape, _FOR_QUERIES, key, p.scale)
+    dk = gradient(key.shape, _FOR_KEYS, query, p.scale)
+    dv = gradient(value.shape, _FOR_VALUES, dout)
+    if not for_bias:
+        return dq, dk, dv, device.empty(bias_shape, dtype)
+    batch, heads, queries, columns = bias_shape
+    if queries == 1:  # the sum over queries is a product with ones
+        ones = layout.filled(device.empty((1, 1, 1, 1), dtype), 1)
+        dbias = gradient((batch, keys, heads, 1), _FOR_KEYS, ones).transpose((0, 2, 3, 1))
+    else:
+        dbias = gradient((batch, queries, heads, keys), _FOR_BIAS, query).transpose(_BY_POSITION)
+    return dq, dk, dv, dbias if columns == keys else reduce_sum(dbias, axes=(3,), keepdim=True)

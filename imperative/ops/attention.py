@@ -31,12 +31,7 @@ from imperative.ops.reduction import SumTo
 
 Probability: TypeAlias = Annotated[float, lambda x, _: 0 <= x <= 1]
 
-SWAPPED = (
-    0,
-    2,
-    1,
-    3,
-)  # between [batch, length, heads, features] and [batch, heads, length, features]
+_SWAPPED = 0, 2, 1, 3  # between [batch, length, heads, width] and [batch, heads, length, width]
 _MORE_THAN_ANY_COUNT = 2.0**40
 
 
@@ -107,7 +102,7 @@ class AttentionScores(MatmulNoNan):
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
     """[batch, heads, length, features], with a shared head repeated for each of its group."""
-    x, own = permute(x, SWAPPED), shape_of(x)[2]
+    x, own = permute(x, _SWAPPED), shape_of(x)[2]
     return x if own in (heads, 1) else x.repeat_interleave(heads // own, 1)
 
 
@@ -115,7 +110,7 @@ def _by_position(grad: Tensor, x: Tensor) -> Tensor:
     """The gradient of `_by_head(x)`."""
     batch, length, own, features = shape_of(x)
     grouped = with_shape(grad, (batch, own, shape_of(grad)[1] // (own or 1), length, features))
-    return permute(grouped.sum(2), SWAPPED)
+    return permute(grouped.sum(2), _SWAPPED)
 
 
 def _scores(
@@ -126,7 +121,7 @@ def _scores(
         with on_device_of(query):
             future = full([shape_of(query)[1], shape_of(key)[1]], -math.inf, query.dtype).triu(1)
         bias = future if bias is None else (future == 0).where(bias, future)
-    q, k = permute(query, SWAPPED) * scale, _by_head(key, shape_of(query)[2])
+    q, k = permute(query, _SWAPPED) * scale, _by_head(key, shape_of(query)[2])
     if bias is None:
         return q.matmul(k, transpose_y=True), None
     return apply(AttentionScores, q, k.transpose(-1, -2)), bias
@@ -142,7 +137,7 @@ def attention_weights(
 
 def weighted_values(weights: Tensor, value: Tensor, is_masked: bool) -> Tensor:
     v = _by_head(value, shape_of(weights)[1])
-    return permute(apply(MatmulNoNan, weights, v) if is_masked else weights @ v, SWAPPED)
+    return permute(apply(MatmulNoNan, weights, v) if is_masked else weights @ v, _SWAPPED)
 
 
 def _dropped(x: Tensor, seed: Tensor | None, dropout: float) -> Tensor:
@@ -161,7 +156,7 @@ def _statistics(scores: Tensor, bias: Tensor | None) -> Tensor:
     peak = concat([scores, floor], 3).max(3, keepdim=True)
     peak = (peak == -math.inf).where(0, peak)
     total = (scores - peak).exp().sum(3, keepdim=True)
-    return permute(concat([peak, (total == 0).where(0, 1 / total)], 3), SWAPPED)
+    return permute(concat([peak, (total == 0).where(0, 1 / total)], 3), _SWAPPED)
 
 
 class Attention(Op):
@@ -294,4 +289,4 @@ class AttentionGrad(Op, savable=False):
         else:
             with on_device_of(query):
                 dbias = zeros([0], query.dtype)
-        return permute(dq, SWAPPED), _by_position(dk, key), _by_position(dv, value), dbias
+        return permute(dq, _SWAPPED), _by_position(dk, key), _by_position(dv, value), dbias

@@ -4,6 +4,7 @@ What is hidden has no effect even if it is not finite. The tiled kernels multipl
 result has a NaN they run again, leaving such terms out.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,7 +14,7 @@ from kernels_cpu import layout
 from kernels_cpu.attention.backward import Inputs, attend_tiles_grad
 from kernels_cpu.attention.decoding import Sizes, attend_rows
 from kernels_cpu.attention.forward import attend_tiles
-from kernels_cpu.attention.plan import plan_for
+from kernels_cpu.attention.plan import Shape, plan_for
 from kernels_cpu.attention.tiles import Operand, Settings
 from kernels_cpu.random import stream_of
 from kernels_cpu.registry import implements
@@ -22,18 +23,23 @@ from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import new_queue
-from kernels_cpu.tiles import memory_of
+from kernels_cpu.tiles import broadcast_strides, in_elements, memory_of
 
 _BY_POSITION = 0, 2, 1, 3  # from the order of a bias's axes to that of a query's
 
 
+@functools.lru_cache(maxsize=1024)
+def _steps(shape: Shape, strides: Shape, itemsize: int) -> Shape | None:
+    """The rest of an `Operand`, unless the array must be copied. An axis of 1 broadcasts."""
+    steps = broadcast_strides(shape, in_elements(strides, itemsize), 4)
+    return (*steps[:3], shape[3]) if min(steps) >= 0 and (steps[3] == 1 or shape[3] < 2) else None
+
+
 def _operand(x: Array) -> Operand:
-    size, strides = x.itemsize, x.strides
-    if strides[3] != size or min(strides) < 0:
-        x = layout.arrange(x, (0, 1, 2, 3))
-        strides = x.strides
-    data = memory_of(x, x.dtype) if x.size else np.empty(0, x.dtype)
-    return Operand(data, strides[0] // size, strides[1] // size, strides[2] // size, x.shape[3])
+    steps = _steps(x.shape, x.strides, x.itemsize)
+    if steps is None:
+        return _operand(layout.copy(x, order=(0, 1, 2, 3)))
+    return tuple.__new__(Operand, (memory_of(x, x.dtype), *steps))  # twice as fast as a call
 
 
 def _bias_operand(bias: Array | None, like: Array, keys: int) -> Operand:
@@ -41,9 +47,7 @@ def _bias_operand(bias: Array | None, like: Array, keys: int) -> Operand:
         return Operand(np.empty(0, like.dtype), 0, 0, 0, 0)
     if bias.shape[3] != keys:
         bias = np.repeat(bias, keys, 3)
-    x = _operand(bias.transpose(_BY_POSITION))
-    batch, heads, queries = (size > 1 for size in bias.shape[:3])
-    return Operand(x.data, x.batch * batch, x.position * queries, x.head * heads, keys)
+    return _operand(bias.transpose(_BY_POSITION))
 
 
 @quiet
@@ -51,7 +55,7 @@ def _stream(seed: Array) -> int:
     return int(np.uint64(stream_of(seed)).view(np.int64))
 
 
-def _settings(seed: Array | None, scale: float, is_causal: bool, dropout: float) -> Settings:
+def settings_for(seed: Array | None, scale: float, is_causal: bool, dropout: float) -> Settings:
     if seed is None:
         return Settings(float(scale), is_causal, 0, 1.0, 0, False)
     kept = 1 / (1 - dropout) if dropout < 1 else 1.0
@@ -93,7 +97,7 @@ def attention(
     query: Array, key: Array, value: Array, bias: Array | None, seed: Array | None, **settings: Any
 ) -> tuple[Array, Array]:
     """The result, and for each query the peak of its scores and the inverse of softmax's total."""
-    how = _settings(seed, **settings)
+    how = settings_for(seed, **settings)
     return _forward(query, key, value, bias, how, _is_decoding(query, key, seed))
 
 
@@ -113,7 +117,7 @@ def attention_grad(
     **settings: Any,
 ) -> tuple[Array, ...]:
     """The gradients of the query, the key and the value, and then that of the bias or nothing."""
-    dtype, keys, how = query.dtype, key.shape[1], _settings(seed, **settings)
+    dtype, keys, how = query.dtype, key.shape[1], settings_for(seed, **settings)
     bias_shape = bias.shape if bias is not None and for_bias else (0,)
     if not (dout.size and keys):
         return tuple(np.zeros(s, dtype) for s in (query.shape, key.shape, value.shape, bias_shape))

@@ -22,13 +22,23 @@ from kernels_cpu.attention.tiles import (
     read_panel,
     row_start,
     rows_from,
+    seen_in_block,
     times,
     write_panel,
 )
-from kernels_cpu.microkernel import ROWS
 from kernels_cpu.runtime.elementary import flushed_exp
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
-from kernels_cpu.runtime.simd import LANES, first_lanes, fma, lane_bits, load, splat, store, where
+from kernels_cpu.runtime.kernel import Floats, Offsets, kernel, own, share, subroutine
+from kernels_cpu.runtime.simd import (
+    LANES,
+    first_lanes,
+    fma,
+    keep_loops_rolled,
+    lane_bits,
+    load,
+    splat,
+    store,
+    where,
+)
 
 
 class Inputs(NamedTuple):
@@ -41,8 +51,9 @@ class Inputs(NamedTuple):
     statistics: Operand
 
 
-@routine
+@subroutine
 def _read_strips(w: Floats, at: int, p: Plan, x: Operand, chunk: Rows, factor: float) -> None:
+    keep_loops_rolled()
     for r in range(chunk.size):
         start = row_start(x, chunk, r)
         for left in range(0, x.features, p.strip):
@@ -52,9 +63,10 @@ def _read_strips(w: Floats, at: int, p: Plan, x: Operand, chunk: Rows, factor: f
                 store(w, target + c, LANES, value * factor)
 
 
-@routine
+@subroutine
 def _add_strips(w: Floats, at: int, p: Plan, out: Operand, start: int, count: int) -> bool:
     """Add a block's gradient to the whole. Says whether that has a NaN."""
+    keep_loops_rolled()
     is_nan = first_lanes(0)
     for i in range(count):
         for left in range(0, out.features, p.strip):
@@ -67,8 +79,9 @@ def _add_strips(w: Floats, at: int, p: Plan, out: Operand, start: int, count: in
     return bool(lane_bits(is_nan))
 
 
-@helper
+@subroutine
 def _read_chunk(w: Floats, p: Plan, how: Settings, x: Inputs, chunk: Rows) -> None:
+    keep_loops_rolled()
     at, width = p.at, p.width
     for r in range(0, chunk.size, width):
         rows, panel = rows_from(chunk, r, width), r * p.depth
@@ -87,11 +100,12 @@ def _read_chunk(w: Floats, p: Plan, how: Settings, x: Inputs, chunk: Rows) -> No
     _read_strips(w, at.dout_rows, p, x.dout, chunk, 1.0)
 
 
-@routine
+@subroutine
 def _differentiate(
     w: Floats, p: Plan, how: Settings, panel: int, statistics: int, first: int, last: int
 ) -> None:
     """Turn scores into weights, and the weights' gradient into that of the scores."""
+    keep_loops_rolled()
     width, scores, dscores = p.width, p.at.scores + panel, p.at.dscores + panel
     for j in range(0, width, LANES):
         peak, inverse = load(w, statistics + j, LANES), load(w, statistics + width + j, LANES)
@@ -107,15 +121,14 @@ def _differentiate(
             store(w, dscores + i, LANES, times(weight, dweight - delta, how.is_careful))
 
 
-@helper
+@subroutine
 def _band(
     w: Floats, p: Plan, how: Settings, x: Inputs, dbias: Operand, chunk: Rows, top: int, key: int
 ) -> None:
     """Add the terms of one block and the band of rows from `top`."""
+    keep_loops_rolled()
     at, width, band, careful = p.at, p.width, rows_from(chunk, top, p.band), how.is_careful
-    count = min(
-        p.block, p.keys - key, (keys_seen(p.keys, how, band) - key + ROWS - 1) // ROWS * ROWS
-    )
+    count = seen_in_block(p, how, band, key)
     low, high = count, 0
     for r in range(top, top + band.size if count > 0 else 0, width):
         rows, panel, own_panel = rows_from(chunk, r, width), p.band_lanes[r - top], r * p.depth
@@ -168,6 +181,7 @@ def attend_tiles_grad(
     The copies lie one after another, as more of the batch. `dbias` is added to, and each part has
     its own, `bias_step` after the last. Shares are fixed, so that each sum has one order.
     """
+    keep_loops_rolled()
     w, at = own(scratch, part, parts), p.at
     own_dbias = Operand(
         dbias.data[part * bias_step :], dbias.batch, dbias.position, dbias.head, dbias.features

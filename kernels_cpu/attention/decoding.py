@@ -11,6 +11,7 @@ from kernels_cpu.runtime.simd import (
     LANES,
     first_lanes,
     fma,
+    keep_loops_rolled,
     lane_max,
     lane_sum,
     load,
@@ -73,6 +74,7 @@ def attend_rows(
     is_causal: bool,
 ) -> None:
     """A task is one row. The scratch holds a query or its sums, and then a score for each key."""
+    keep_loops_rolled()
     batch, heads, group, rows, keys = sizes
     w, scores = own(scratch, part, parts), -(-max(q.features, v.features) // LANES) * LANES
     for task in range(*share(batch * heads * rows, part, parts)):

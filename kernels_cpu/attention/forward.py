@@ -22,16 +22,26 @@ from kernels_cpu.attention.tiles import (
     write_panel,
 )
 from kernels_cpu.runtime.elementary import flushed_exp
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine
-from kernels_cpu.runtime.simd import LANES, fma, lane_bits, load, splat, store, where
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, subroutine
+from kernels_cpu.runtime.simd import (
+    LANES,
+    fma,
+    keep_loops_rolled,
+    lane_bits,
+    load,
+    splat,
+    store,
+    where,
+)
 from kernels_cpu.runtime.stealing import claim
 
 
-@routine
+@subroutine
 def _exponentiate(
     w: Floats, start: int, stop: int, width: int, statistics: int, sums: int, sums_end: int
 ) -> None:
     """Turn a panel's scores into powers, and bring its statistics and sums to the new peaks."""
+    keep_loops_rolled()
     for j in range(0, width, LANES):
         old = peak = load(w, statistics + j, LANES)
         for i in range(start + j, stop, width):
@@ -80,6 +90,7 @@ def attend_tiles(
 
     `statistics` gets each row's peak and the inverse of its total, or zeros if it sees no key.
     """
+    keep_loops_rolled()
     w, at, width, chunks = own(scratch, part, parts), p.at, p.width, -(-p.rows // p.chunk)
     features = p.features[: v.features]
     while True:

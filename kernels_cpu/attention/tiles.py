@@ -7,12 +7,13 @@ import numpy as np
 from kernels_cpu.attention.plan import Plan
 from kernels_cpu.microkernel import ROWS, Product, multiply_into
 from kernels_cpu.random import fraction_bits
-from kernels_cpu.runtime.kernel import Floats, Offsets, Real, helper, routine
+from kernels_cpu.runtime.kernel import Floats, Offsets, Real, helper, subroutine
 from kernels_cpu.runtime.simd import (
     LANES,
     Vector,
     first_lanes,
     fma,
+    keep_loops_rolled,
     lane_bits,
     load,
     peek,
@@ -65,9 +66,8 @@ def rows_from(rows: Rows, start: int, most: int) -> Rows:
 
 @helper
 def row_start(x: Operand, rows: Rows, r: int) -> int:
-    position, member = (
-        (rows.first + r, 0) if rows.group == 1 else divmod(rows.first + r, rows.group)
-    )
+    row = rows.first + r
+    position, member = (row, 0) if rows.group == 1 else divmod(row, rows.group)
     return rows.batch * x.batch + position * x.position + (rows.head * rows.group + member) * x.head
 
 
@@ -100,8 +100,9 @@ def fill(w: Floats, start: int, stop: int, value: Real) -> None:
         store(w, i, LANES, splat(w, value))
 
 
-@routine
+@subroutine
 def read_keys(w: Floats, at: int, pitch: int, x: Operand, start: int, count: int) -> None:
+    keep_loops_rolled()
     for i in range(count):
         row = start + i * x.position
         for c in range(0, x.features, LANES):
@@ -109,11 +110,12 @@ def read_keys(w: Floats, at: int, pitch: int, x: Operand, start: int, count: int
             store(w, at + i * pitch + c, LANES, load(x.data, row + c, x.features - c))
 
 
-@routine
+@subroutine
 def read_panel(
     w: Floats, at: int, p: Plan, x: Operand, rows: Rows, column: int, count: int, factor: float
 ) -> None:
     """`count` columns of the rows, transposed. Spare lanes repeat the last row."""
+    keep_loops_rolled()
     pitch = p.stage_pitch
     for r in range(p.width):
         start = row_start(x, rows, min(r, rows.size - 1)) + column
@@ -125,7 +127,7 @@ def read_panel(
             transpose_square(w, r * pitch + c, pitch, w, at + c * p.width + r, p.width)
 
 
-@routine
+@subroutine
 def write_panel(
     w: Floats,
     at: int,
@@ -138,6 +140,7 @@ def write_panel(
     accumulates: bool,
 ) -> bool:
     """The reverse of `read_panel`. Says whether it wrote a NaN."""
+    keep_loops_rolled()
     pitch = p.stage_pitch
     for r in range(0, rows.size, LANES):
         for c in range(0, count, LANES):
@@ -155,7 +158,7 @@ def write_panel(
     return bool(lane_bits(is_nan))
 
 
-@routine
+@subroutine
 def multiply(
     w: Floats,
     a: int,
@@ -171,6 +174,7 @@ def multiply(
 
     A careful one leaves out terms with a factor of 0, and rounds the rest as the microkernel does.
     """
+    keep_loops_rolled()
     if not is_careful:
         multiply_into(Product(w[a:], rows, steps, w[panel:], width, w[sums:], accumulates, w[:0]))
         return
@@ -192,7 +196,7 @@ def _is_hidden(w: Floats, start: int, stop: int) -> bool:
     return True
 
 
-@routine
+@subroutine
 def make_scores(
     w: Floats,
     scores: int,
@@ -209,6 +213,7 @@ def make_scores(
     Gives the range of the block that it made: whole tiles at either end that no row sees are left
     out. The range ends on a whole tile too, unless the block ends first.
     """
+    keep_loops_rolled()
     first, last, width = 0, seen_in_block(p, how, rows, key), p.width
     if bias.features and last > 0:
         read_panel(w, p.at.bias, p, bias, rows, key, last, 1.0)
@@ -235,7 +240,7 @@ def make_scores(
     return first, last
 
 
-@routine
+@subroutine
 def draw_factors(
     w: Floats, p: Plan, how: Settings, rows: Rows, key: int, first: int, last: int
 ) -> None:

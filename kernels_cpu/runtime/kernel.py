@@ -88,9 +88,16 @@ class _Unwrapped(CPUDispatcher):
         return self.py_func(*args, **kwargs)
 
 
-def _for_kernels(function: Function, is_inlined: bool) -> Function:
+class _Unspecialized(_Unwrapped):
+    """Numba would compile it again for each constant that a call passes."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+def _for_kernels(function: Function, is_inlined: bool, kind: Any = _Unwrapped) -> Function:
     options = {**OPTIONS, "nopython": True, "no_cpython_wrapper": True, "forceinline": is_inlined}
-    return typing.cast(Function, _Unwrapped(function, targetoptions=options))
+    return typing.cast(Function, kind(function, targetoptions=options))
 
 
 def helper(function: Function) -> Function:
@@ -101,6 +108,11 @@ def helper(function: Function) -> Function:
 def routine(function: Function) -> Function:
     """A helper that may stay a function of its own, whose loops then have all the registers."""
     return _for_kernels(function, is_inlined=False)
+
+
+def subroutine(function: Function) -> Function:
+    """A routine that is compiled once, whatever constants its callers pass."""
+    return _for_kernels(function, is_inlined=False, kind=_Unspecialized)
 
 
 @helper

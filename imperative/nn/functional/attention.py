@@ -41,10 +41,8 @@ def _broadcast(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -
     (shared,) = broadcast_shape(shapes[1][2:3], shapes[2][2:3])
     (heads,) = broadcast_shape((shared,), masked[1:2]) if shapes[0][2] == 1 else shapes[0][2:3]
     return [
-        broadcast(x, (batch, shape[1], count, shape[3]))
-        for x, shape, count in zip(
-            (query, key, value), shapes, (heads, shared, shared), strict=True
-        )
+        broadcast(x, (batch, shape_of(x)[1], count, shape_of(x)[3]))
+        for x, count in ((query, heads), (key, shared), (value, shared))
     ]
 
 
@@ -54,13 +52,12 @@ def _inputs(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> t
     if not len(q) == len(k) == len(v) == 4:
         shapes = f"{query.shape}, {key.shape} and {value.shape}"
         raise op_error(ValueError, f"needs [batch, length, heads, width], got {shapes}")
-    query = as_float(query)
-    if not dtype_of(query) == dtype_of(key) == dtype_of(value):
-        dtype = promoted_dtype([query, key, value])
+    if not (is_floating(dtype := dtype_of(query)) and dtype == dtype_of(key) == dtype_of(value)):
+        dtype = promoted_dtype([as_float(query), key, value])
         query, key, value = (x.astype(dtype) for x in (query, key, value))
     bias = None if mask is None else _as_bias(mask, query)
-    is_alike = is_same(q[0], k[0]) and is_same(k[0], v[0]) and is_same(k[2], v[2])
-    if is_alike and not is_same(q[2], 1) and (bias is None or not is_same(q[0], 1)):
+    may_spread = is_same(q[2], 1) or (bias is not None and is_same(q[0], 1))
+    if is_same(q[0], k[0]) and is_same(k[0], v[0]) and is_same(k[2], v[2]) and not may_spread:
         return query, key, value, bias
     return *_broadcast(query, key, value, bias), bias
 
@@ -69,7 +66,6 @@ def _scale(scale: float | None, query: Tensor) -> float:
     return 1 / math.sqrt(max(shape_of(query)[3], 1)) if scale is None else number(scale, "scale")
 
 
-@broadcasts_plainly
 def attend(
     query: Tensor,
     key: Tensor,
@@ -86,9 +82,8 @@ def attend(
         return apply_all(Attention, (*inputs, None), settings | {"dropout": 0.0})[0]
 
     def with_dropout() -> Tensor:
-        return apply(
-            Attention, *inputs, apply(ReserveDraw, random_state()), **settings, dropout=dropout
-        )
+        seed = apply(ReserveDraw, random_state())
+        return apply_all(Attention, (*inputs, seed), settings | {"dropout": dropout})[0]
 
     return train_or_test(query, with_dropout, steady) if dropout else steady()
 

@@ -1,0 +1,201 @@
+"""What the attention kernels share. A block makes a tile of 64 queries by 64 keys at a time, of
+which each thread holds 4 x 4 elements, 16 apart."""
+
+import math
+from typing import Any, NamedTuple
+
+from kernels_cpu.random import fraction_bits
+from kernels_cuda.attention_weights import times_no_nan
+from kernels_cuda.runtime.language import (
+    Long,
+    Real,
+    cuda,
+    helper,
+    int32,
+    unrolled,
+)
+from kernels_cuda.runtime.numbers import like
+from kernels_cuda.runtime.pointers import is_given
+
+TILE, _DEPTH = 64, 8
+PITCH = TILE + 1  # so that a column of shared memory has no bank conflicts
+STAGE = 2 * _DEPTH * PITCH  # two operands' pieces, which a tile of weights follows
+SHARED = STAGE + TILE * PITCH
+ALL_LANES = 0xFFFFFFFF
+
+
+class Axes(NamedTuple):
+    """Sizes or strides."""
+
+    batch: int
+    position: int
+    head: int
+    feature: int
+
+
+class Problem(NamedTuple):
+    size: Axes  # of the query
+    keys: int
+    group: int
+    value_features: int
+    q: Axes
+    k: Axes
+    v: Axes
+    bias: Axes
+    scale: Real
+    is_causal: bool
+    threshold: Long  # a weight is dropped if its random bits are less
+    kept: Real
+    stream: Long
+
+
+class Matrix(NamedTuple):
+    """Up to TILE rows, along which a product sums."""
+
+    data: Any
+    row_step: int
+    step: int
+    rows: int
+
+
+@helper
+def own_row(i: int) -> int:
+    return int32((cuda.threadIdx.x >> 4) + 16 * i)
+
+
+@helper
+def own_column(j: int) -> int:
+    return int32((cuda.threadIdx.x & 15) + 16 * j)
+
+
+@helper
+def _offset(steps: Axes, batch: int, position: int, head: int, feature: int) -> int:
+    start = batch * steps.batch + position * steps.position
+    return int32(start + head * steps.head + feature * steps.feature)
+
+
+@helper
+def by_position(x: Any, steps: Axes, batch: int, first: int, head: int, length: int) -> Matrix:
+    start = _offset(steps, batch, first, head, 0)
+    return Matrix(x + start, steps.position, steps.feature, int32(length - first))
+
+
+@helper
+def by_feature(x: Any, steps: Axes, corner: tuple[int, ...], count: int) -> Matrix:
+    batch, position, head, first = corner
+    start = _offset(steps, batch, position, head, first)
+    return Matrix(x + start, steps.feature, steps.position, int32(count - first))
+
+
+@helper
+def _stage(shared: Any, x: Matrix, first: int, depth: int) -> None:
+    """Adjacent threads read adjacent elements, whichever way those lie."""
+    for n in range(cuda.threadIdx.x, TILE * _DEPTH, 256):
+        row, k = (n >> 3, n & 7) if x.step == 1 else (n & 63, n >> 6)
+        is_inside = row < x.rows and first + k < depth
+        value = x.data[row * x.row_step + (first + k) * x.step] if is_inside else shared.dtype(0)
+        shared[k * PITCH + row] = value
+
+
+@helper
+def _multiply(sums: Any, shared: Any, a: Matrix, b: Matrix, depth: int) -> None:
+    """This thread's part of a @ b.T. The whole block must call it."""
+    for n in unrolled(16):
+        sums[n] = 0
+    for first in range(0, depth, _DEPTH):
+        _stage(shared, a, first, depth)
+        _stage(shared + _DEPTH * PITCH, b, first, depth)
+        cuda.syncthreads()
+        for k in range(_DEPTH):
+            left = shared + (k * PITCH + own_row(0))
+            right = shared + ((k + _DEPTH) * PITCH + own_column(0))
+            for n in unrolled(16):
+                sums[n] += left[n // 4 * 16] * right[n % 4 * 16]
+        cuda.syncthreads()
+
+
+@helper
+def multiply_no_nan(sums: Any, shared: Any, a: Matrix, b: Matrix, depth: int) -> None:
+    """A thread that gets a NaN sums again, without the terms that have a factor of 0."""
+    _multiply(sums, shared, a, b, depth)
+    total = sums[0]
+    for n in unrolled(15):
+        total += sums[n + 1]
+    if total != total:
+        for n in unrolled(16):
+            sums[n] = 0
+        for k in range(depth):
+            for i in unrolled(4):
+                x = a.data[min(own_row(i), a.rows - 1) * a.row_step + k * a.step]
+                for j in unrolled(4):
+                    y = b.data[min(own_column(j), b.rows - 1) * b.row_step + k * b.step]
+                    sums[4 * i + j] += times_no_nan(x, y)
+
+
+@helper
+def _term(bias: Any, p: Problem, batch: int, query: int, head: int, key: int) -> Any:
+    """What is added to a score: -inf if it is hidden, or past an edge."""
+    if query >= p.size.position or key >= p.keys or (p.is_causal and key > query):
+        return bias.dtype(-math.inf)
+    return bias[_offset(p.bias, batch, query, head, key)] if is_given(bias) else bias.dtype(0)
+
+
+@helper
+def make_scores(
+    scores: Any, shared: Any, q: Any, k: Any, bias: Any, p: Problem, place: tuple[int, ...]
+) -> bool:
+    """Says whether any of the tile is seen. If not, nothing is multiplied."""
+    batch, top, head, left = place
+    terms, hidden = cuda.local.array(16, q.dtype), q.dtype(-math.inf)
+    seen, is_seen = cuda.shared.array(8, int32), int32(0)
+    for n in unrolled(16):
+        terms[n] = _term(bias, p, batch, top + own_row(n // 4), head, left + own_column(n % 4))
+        is_seen |= int32(terms[n] != hidden)
+    for bit in unrolled(5):
+        is_seen |= cuda.shfl_xor_sync(ALL_LANES, int32(is_seen), int32(1 << bit))
+    cuda.syncthreads()  # the last tile's readers are done
+    if cuda.threadIdx.x & 31 == 0:
+        seen[cuda.threadIdx.x >> 5] = is_seen
+    cuda.syncthreads()
+    for warp in unrolled(8):
+        is_seen |= seen[warp]
+    if is_seen:
+        queries = by_position(q, p.q, batch, top, head, p.size.position)
+        keys = by_position(k, p.k, batch, left, head // p.group, p.keys)
+        _multiply(scores, shared, queries, keys, p.size.feature)
+        for n in unrolled(16):
+            scores[n] = hidden if terms[n] == hidden else scores[n] * p.scale + terms[n]
+    return bool(is_seen)
+
+
+@helper
+def dropped(x: Any, p: Problem, batch: int, query: int, head: int, key: int) -> Any:
+    """Times what `dropout_mask` gives for weights of [batch, heads, queries, keys]."""
+    if p.threshold == 0:
+        return x
+    index = ((batch * p.size.head + head) * p.size.position + query) * p.keys + key
+    return like(x, 0) if fraction_bits(p.stream, index) < p.threshold else x * p.kept
+
+
+@helper
+def corner_of(size: Axes) -> tuple[int, int, int, int]:
+    """This block's corner in a result. One with no features still has a block for each tile."""
+    rest, across = divmod(cuda.blockIdx.x, max((size.feature + TILE - 1) // TILE, 1))
+    rest, down = divmod(rest, (size.position + TILE - 1) // TILE)
+    batch, head = divmod(rest, size.head)
+    return int32(batch), int32(down * TILE), int32(head), int32(across * TILE)
+
+
+@helper
+def row_number(size: Axes, batch: int, position: int, head: int) -> int:
+    """Its number in a dense array."""
+    return int32((batch * size.position + position) * size.head + head)
+
+
+@helper
+def write_tile(out: Any, size: Axes, sums: Any) -> None:
+    batch, top, head, left = corner_of(size)
+    for n in unrolled(16):
+        row, column = top + own_row(n // 4), left + own_column(n % 4)
+        if row < size.position and column < size.feature:
+            out[row_number(size, batch, row, head) * size.feature + column] = sums[n]
