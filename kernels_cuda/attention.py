@@ -207,7 +207,7 @@ def attention(
     seed: kernels_cpu.Array | None,
     **settings: Any,
 ) -> tuple[Array, Array]:
-    size = Axes(*query.shape[:3], value.shape[3])
+    size = Axes(*query.shape)._replace(feature=value.shape[3])
     out, statistics = (query.device.empty((*size[:3], n), query.dtype) for n in (size.feature, 2))
     if statistics.size:
         problem = _problem(query, key, value, bias, seed, **settings)

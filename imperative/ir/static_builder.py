@@ -172,7 +172,7 @@ class StaticBuilder(ProgramBuilder):
         del ops[start:]
         result = training()
         # Both branches end in one value, so that later ops serve either.
-        test_ops[-1].outputs = (self.value_of(result),)
+        test_ops[-1].outputs = (self.value_of(result), *test_ops[-1].outputs[1:])
         self.program.alternatives.append(Alternative(ops[start:], test_ops))
         return result
 

@@ -4,8 +4,8 @@ from imperative import _exports
 from imperative import ops as _ops
 from imperative.core.errors import not_offered as _not_offered
 from imperative.nn.functional.activation import *
-from imperative.nn.functional.attention import *
 from imperative.nn.functional.alignment import *
+from imperative.nn.functional.attention import *
 from imperative.nn.functional.class_tree import *
 from imperative.nn.functional.decoding import *
 from imperative.nn.functional.elementwise_loss import *

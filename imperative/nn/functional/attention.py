@@ -18,6 +18,8 @@ from imperative.ops.creation import on_device_of, zeros
 from imperative.ops.manipulation import broadcast, with_shape
 from imperative.ops.random import ReserveDraw, random_state
 
+__all__ = ["scaled_dot_product_attention"]
+
 
 def _as_bias(mask: Tensor, query: Tensor) -> Tensor:
     shape = shape_of(mask)
