@@ -26,6 +26,7 @@ from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type,
 from imperative.ops.indexing import Nonzero
 from imperative.ops.random import random_state
 from imperative.serialization.programs import Graph
+from imperative.static.passes import REMOVE_DEAD_OPS, optimized
 
 RULES: dict[Any, Any] = {  # by `saved_as`
     name: rule
@@ -82,7 +83,10 @@ def _check_state(program: Program) -> None:
 
 def decomposed(graph: Graph) -> Graph:
     """With each op that has no rule in parts, if it has any."""
-    return graph._replace(program=decompose(graph.program, lambda op: op.saved_as in RULES))
+    program = decompose(graph.program, lambda op: op.saved_as in RULES)
+    results = tuple(leaves(graph.outputs))
+    keep = [*(x for x in results if isinstance(x, Value)), *program.sizers(results)]
+    return graph._replace(program=optimized(program, keep, [REMOVE_DEAD_OPS]))
 
 
 def converted(graph: Graph, opset: int) -> Any:
