@@ -157,6 +157,10 @@ def append_backward(
     `stop_gradient=False` get gradients too. Each can be fetched as `NAME@GRAD`.
     """
     program = program_of(loss, "loss")
+    if program.prefix:
+        raise ValueError(
+            "a branch or loop body cannot train; return the loss, and minimize it outside"
+        )
     blocked = {find(program, item, "exclude") for item in no_grad_set or ()}
     if parameter_list is None:
         listed_values = [value for value, x in program.state.items() if not x.stop_gradient]

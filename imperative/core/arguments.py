@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
 from imperative.core.schema import Padding, Pair, Shape
 from imperative.core.symbolic_sizes import Dim, Unknown, maximum
 
@@ -38,10 +39,19 @@ def also_spelled(**spellings: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def known_sizes(value: Any) -> Any:
-    """What a tensor of sizes stands for, even in a program. Anything else stays as it is."""
-    sizes = value._folded() if hasattr(value, "_folded") else getattr(value, "_sizes", None)
-    return value if sizes is None or value._storage.version else sizes
+def known_sizes(value: Any, reads: bool = True) -> Any:
+    """What a tensor of sizes stands for, even in a program. Anything else stays as it is.
+
+    Unless it `reads`, so does a tensor that depends on more than shapes.
+    """
+    if not hasattr(value, "_sizes"):
+        return value
+    builder: Any = modes.builder or getattr(value._data, "builder", None)
+    if hasattr(builder, "sizes_in"):
+        sizes = builder.sizes_in(value, reads)
+    else:
+        sizes = None if value._storage.version else value._sizes
+    return value if sizes is None else sizes
 
 
 def integer(value: Any, name: str, minimum: int | None = None) -> int:

@@ -17,6 +17,11 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 Error = TypeVar("Error", bound=Exception)
 
+WRITE_AS_OPS = (
+    "write `if` as static.nn.cond(x > 0, lambda: a, lambda: b), and `while` as "
+    "static.nn.while_loop(lambda x: x > 0, lambda x: [x - 1], [x])"
+)
+
 _OP_MODULES = (
     *(f"imperative.{name}" for name in ("core", "comm", "ops", "ir", "autograd.engine", "methods")),
     *(f"imperative.{name}" for name in ("nn.functional", "fluid.layers", "fluid.mode")),

@@ -4,13 +4,15 @@ Arithmetic on a `Dim` builds an expression. Anything that needs a plain answer (
 `range`) gets one from the *hint*, the size's value while a trace was recorded, and leaves a `Guard`
 in the program: the trace holds only while that answer does.
 
-A static program has no hints. Only the framework's own checks compare its sizes, and they get the
-benefit of the doubt: an unknown size is large, is neither 0 nor 1, and equals what it should. The
-executor checks every op again with the real sizes.
+A static program has no hints, and nor has a size that changes in a loop. Only the framework's own
+checks compare such an *unknown* size, and they get the benefit of the doubt: it is large, is
+neither 0 nor 1, and equals what it should. Each run verifies that: shape rules run again with the
+real sizes, and a function that put sizes in order has left a guard.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
     "//": operator.floordiv,
     "%": operator.mod,
     "max": max,
+    "signed": operator.sub,  # a number, from its positive and its negative part
     "broadcast": lambda a, b: b if a == 1 else a,
     "sliced": lambda size, *bounds: len(range(size)[slice(*bounds)]),
 }
@@ -97,6 +100,11 @@ def is_symbolic(value: object) -> TypeGuard[Dim]:
     return type(value) is Dim
 
 
+def is_unknown(value: object) -> bool:
+    """Whether it is a size with no hint."""
+    return type(value) is Dim and not value.has_hint
+
+
 def declared_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """With -1 for each symbolic size."""
     return tuple(-1 if is_symbolic(size) else size for size in shape)
@@ -125,6 +133,14 @@ def _forcing(function: Callable[[Any, Any], Any]) -> Callable[[Dim, Any], Any]:
     )
 
 
+def _is_natural(function: str | None, operands: tuple[Any, ...]) -> bool:
+    """Whether a size is sure not to be negative."""
+    if function in (None, "sliced", "signed"):
+        return function != "signed"
+    signs = [x.is_natural if type(x) is Dim else x >= 0 for x in operands]
+    return any(signs) if function == "max" else all(signs)
+
+
 class Dim:
     """A symbol, with its name as the one operand, or a function of sizes."""
 
@@ -134,6 +150,7 @@ class Dim:
         self.symbols: frozenset[str] = frozenset().union(*[dim.symbols for dim in dims])
         self.has_hint: bool = all(dim.has_hint for dim in dims)
         self.depends_on_values: bool = any(dim.depends_on_values for dim in dims)
+        self.is_natural = _is_natural(function, operands)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -185,15 +202,17 @@ class Dim:
         answer = bool(_RELATIONS[relation](self.hint, _hint(other)))
         if other is self:
             return answer
-        if not self.has_hint or (is_symbolic(other) and not other.has_hint):
-            if relation != "==":
+        if is_unknown(self) or is_unknown(other):
+            answer = is_symbolic(other) or bool(other > 1) if relation == "==" else answer
+            if not is_symbolic(other) and self._is_sure(relation, other):
                 return answer
-            answer = is_symbolic(other) or bool(other > 1)
-            if not answer:
-                return False
         if modes.builder is not None:
             modes.builder.assume(self, relation, other, answer)
         return answer
+
+    def _is_sure(self, relation: str, number: Any) -> bool:
+        is_below = number < 0 or (number == 0 and relation in ("<", ">="))
+        return bool(abs(number) == math.inf or (self.is_natural and is_below))
 
     def __bool__(self) -> bool:
         return not self._compare("==", 0)
@@ -229,7 +248,14 @@ def symbol(name: str, hint: int | None, depends_on_values: bool = False) -> Dim:
 
 
 def _expression(function: str, *operands: Any) -> Any:
-    hint = _FUNCTIONS[function](*map(_hint, operands))
+    try:
+        hint = _FUNCTIONS[function](*map(_hint, operands))
+    except (ZeroDivisionError, ValueError):
+        if not any(map(is_unknown, operands[1:])):
+            raise
+        hint = _LARGE  # only the stand-in for the divisor or the step is 0
+    if function == "signed" and is_unknown(operands[0]):
+        hint = _LARGE
     if Dim not in map(type, operands):
         return hint
     key = function, *[(id(operand),) if type(operand) is Dim else operand for operand in operands]
@@ -289,6 +315,10 @@ def maximum(a: Any, b: Any) -> Any:
     return _expression("max", a, b)
 
 
+def signed(positive: Any, negative: Any) -> Any:
+    return _expression("signed", positive, negative)
+
+
 def sliced(size: Any, bounds: tuple[Any, Any, Any]) -> Any:
     """The length of a slice."""
     is_whole = all(bound is None for bound in bounds)
@@ -324,6 +354,17 @@ def dims_in(value: Any) -> Iterator[Dim]:
     elif isinstance(value, tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from dims_in(item)
+
+
+def symbols_in(value: Any) -> list[Dim]:
+    """Those that the sizes within tuples and dicts are made of."""
+    found: dict[int, Dim] = {}
+    waiting = list(dims_in(value))
+    while waiting:
+        if id(dim := waiting.pop()) not in found:
+            found[id(dim)] = dim
+            waiting += dims_in(dim.operands)
+    return [dim for dim in found.values() if dim.function is None]
 
 
 class Unknown(int):

@@ -15,7 +15,7 @@ from imperative.core.grad_node import Node, link
 from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, unchanged
-from imperative.core.tensor import Tensor, spec_of, wrap
+from imperative.core.tensor import Tensor, has_no_values, spec_of, wrap
 from imperative.core.view_paths import Path, ViewByPath
 from kernels_cpu import Array
 
@@ -170,9 +170,10 @@ def write(op: type[Op], target: Tensor, *inputs: Tensor, **attributes: Any) -> N
     old_nodes = [view.parent._source() for _, view in views]
     target._storage.note_writer()
     root._storage.note_writer()
-    node = apply_all(op, (target, *inputs), attributes)[0]._node
-    if not modes.grad:
+    out = apply_all(op, (target, *inputs), attributes)[0]
+    if not modes.grad or has_no_values(out):
         return
+    node = out._node
     for (tensor, view), old_node in zip(views, old_nodes, strict=True):
         if node is not None or old_node is not None:
             inverse, takes_parent, settings = view.op.write_back(

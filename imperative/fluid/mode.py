@@ -12,7 +12,7 @@ from imperative.core.modes import broadcasts_plainly, building, modes
 from imperative.core.tensor import Tensor, has_no_values
 from imperative.core.trees import leaves
 from imperative.fluid.dialect import FluidDialect, in_dialect
-from imperative.ir.static_builder import Variable, default_builder
+from imperative.ir.static_builder import Variable, default_builder, in_static_mode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def in_dygraph_mode() -> bool:
     """Whether fluid's functions run at once."""
     if modes.builder is not None:
-        return not modes.builder.is_static
+        return not in_static_mode()
     return modes.dialect is not None or modes.chose_eager
 
 
@@ -40,7 +40,7 @@ def in_fluid_mode(function: Function) -> Function:
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
         builder = _builder_for((args, kwargs))
-        if builder is None or not builder.is_static:
+        if builder is None or not builder.is_static or builder.is_in_trace:
             return function(*args, **kwargs)
         with building(builder), in_dialect():
             return function(*args, **kwargs)

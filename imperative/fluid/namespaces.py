@@ -9,16 +9,14 @@ from imperative.core.errors import not_offered
 
 LOD = "LoD tensors and sequence ops are out of scope. Pad the sequences, and use nn.LSTM or a mask"
 _SEQUENCES = r"sequence_.*|(?i:.*lod.*)|dynamic_(lstmp?|gru)|lstm(_unit)?|gru_unit|.*RNN(Cell)?|rnn"
-_CONTROL = (
-    r"While|while_loop|Switch|IfElse|cond|(switch_)?case|array_(read|write|length)|create_array"
-)
+_CONTROL = r"While|Switch|IfElse|array_(read|write|length)|create_array"
 _SERVERS = r"DistributeTranspiler.*|transpiler|fleet|incubate|DatasetFactory|AsyncExecutor"
 _DETECTION = r".*(box|roi_|yolo|nms|anchor|proposal|detection|ssd_loss|bipartite|iou_sim).*"
 _REASONS = {
     f"{_SEQUENCES}|(LSTM|GRU)Cell|.*crf.*|warpctc|ctc_.*|edit_distance|im2sequence": LOD,
     f"{_CONTROL}|beam_search.*|BeamSearchDecoder|dynamic_decode": (
-        "Static control flow is out of scope. Use Python's own under dygraph.guard, or "
-        "paddle.where and layers.piecewise_decay"
+        "Blocks and tensor arrays are out of scope. Use layers.cond, case and while_loop, with "
+        "concat for a result that grows"
     ),
     _SERVERS: "Parameter servers are out of scope. Use with_data_parallel under mpiexec",
     _DETECTION: "Detection ops are out of scope. Compose them, or write an autograd.CustomOp",

@@ -21,7 +21,7 @@ from imperative.core.instrumentation import LayerCall, with_call
 from imperative.core.modes import Context, changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.size import Size
-from imperative.core.symbolic_sizes import Dim, Guard, is_symbolic, symbol
+from imperative.core.symbolic_sizes import Dim, Guard, dims_in, is_symbolic, is_unknown, symbol
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import LONGEST_CHAIN, Detach, ReplaceValues, ViewOp
 from imperative.ir.program import FORWARD, Operation, Program, Value
@@ -48,17 +48,26 @@ class Binding:
         return self.view is not None and (self.view.op is Detach or not self.view.is_differentiable)
 
 
+def out_of_scope(tensor: Tensor) -> ValueError:
+    return ValueError(
+        f"{tensor.name} was made in a branch or loop body, and exists only there; return it"
+    )
+
+
 class ProgramBuilder:
     """The part that static programs and traces share."""
 
     is_static = False  # tensors have no values
     is_eager = False  # what `in_dynamic_mode` says
+    is_in_trace = False  # it is a tracer, or builds a block for one
+    indexes_by_views = True  # for an index that is a 0-D tensor, as eager code does
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.role = FORWARD
         self.origin: Operation | None = None  # while its gradient rule runs
         self.layers: tuple[LayerCall, ...] = ()
+        self.read_sizes: dict[tuple[Value, int], Dim] = {}  # by tensor and position
         self._assumed: set[tuple[Any, ...]] = set()
 
     # What the two kinds do differently
@@ -142,10 +151,14 @@ class ProgramBuilder:
     def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
         is_users = is_called_by_user(Dim.__module__, Size.__module__)
         key = id(left), relation, (id(right),) if type(right) is Dim else right, is_users
-        symbols = left.symbols | (right.symbols if type(right) is Dim else set())
-        if key not in self._assumed and symbols <= self.program.definers.keys():
+        # Our functions ask whether a size is 0 or 1 to take a short cut, which they can do without.
+        is_short_cut = is_unknown(left) and relation == "==" and not answer and right >= 0
+        if key not in self._assumed and (not is_short_cut or (is_users and self.is_in_trace)):
             self._assumed.add(key)
-            guard = Guard(left, relation, right, answer, self.location(), is_users)
+            self.add_guard(Guard(left, relation, right, answer, self.location(), is_users))
+
+    def add_guard(self, guard: Guard) -> None:
+        if all(dim.symbols <= self.program.definers.keys() for dim in dims_in(guard[:3])):
             self.program.guards.append(guard)
 
     # Values
@@ -175,6 +188,11 @@ class ProgramBuilder:
     def capture(self, tensor: Tensor) -> Value:
         if (value := self.captured(tensor)) is not None:
             return value
+        if (
+            isinstance(owner := getattr(tensor._data, "builder", None), ProgramBuilder)
+            and owner.program.prefix
+        ):
+            raise out_of_scope(tensor)
         program, name = self.program, tensor.name
         spec = Spec(shape_of(tensor), dtype_of(tensor))
         value = (program.new_value if name in program.values else program.add_value)(name, spec)

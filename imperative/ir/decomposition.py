@@ -18,6 +18,7 @@ def decompose(program: Program, is_offered: Callable[[type[Op]], object]) -> Pro
         if operation.op.decompose and not is_offered(operation.op):
             todo += reversed(_parts(program, operation))
         else:
+            operation.replace_blocks(lambda b: b.with_program(decompose(b.program, is_offered)))
             program.ops.append(operation)
     return program
 

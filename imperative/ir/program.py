@@ -73,6 +73,13 @@ class Operation:
     def makes(self) -> list[Value]:
         return list(dict.fromkeys([*self.outputs, *self.updated.values()]))
 
+    def blocks(self) -> dict[str, Block]:
+        return {name: x for name, x in self.attributes.items() if type(x) is Block}
+
+    def replace_blocks(self, replace: Callable[[Block], Block]) -> None:
+        if blocks := self.blocks():
+            self.attributes = self.attributes | {name: replace(x) for name, x in blocks.items()}
+
     def settings(self) -> tuple[Any, ...]:
         return self.op, *self.attributes, *self.attributes.values()
 
@@ -95,7 +102,9 @@ class Operation:
     def call_text(self, attributes: dict[str, Any] | None = None) -> str:
         shown = substitute(attributes or self.attributes, _printable)
         arguments = [value.name for value in self.inputs if value is not None]
-        arguments += [f"{name}={value}" for name, value in shown.items()]
+        arguments += [
+            f"{name}={value}" for name, value in shown.items() if type(value) is not Block
+        ]
         if self.buffer is not None:
             arguments.append(f"{self.op.buffer}={self.buffer.name}")
         return f"{self.type}({', '.join(arguments)})"
@@ -119,6 +128,26 @@ def are_identical(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
+@dataclass(eq=False)
+class Block:
+    """A program as an op's attribute: a branch, or a loop's test or body. It is not edited.
+
+    All that it uses is among its inputs, whose shapes also give the sizes that it has from outside.
+    It has no state and stores nothing.
+    """
+
+    program: Program
+    outputs: tuple[Value, ...]
+    testing: Block | None = None  # takes its place in a clone for testing
+
+    def with_program(self, program: Program) -> Block:
+        return dataclasses.replace(self, program=program)
+
+    def __repr__(self) -> str:
+        lines = [*self.program.op_lines(), f"return {', '.join(x.name for x in self.outputs)}"]
+        return "\n  ".join([f"({', '.join(map(repr, self.program.inputs))}):", *lines])
+
+
 class Alternative(NamedTuple):
     """The ops of dropout or batch norm, and those that replace them in a clone for testing."""
 
@@ -128,6 +157,8 @@ class Alternative(NamedTuple):
 
 class ProgramGraph:
     """The internal interface of a Program, for builders, passes and file formats."""
+
+    prefix = ""  # of the names in a block, which keeps its symbols apart from those outside
 
     def __init__(self) -> None:
         self.ops: list[Operation] = []
@@ -160,7 +191,7 @@ class ProgramGraph:
         return value
 
     def fresh_name(self, stem: str) -> str:
-        number = len(self.values)
+        stem, number = self.prefix + stem, len(self.values)
         while f"{stem}_{number}" in self.values:
             number += 1
         return f"{stem}_{number}"
@@ -200,11 +231,32 @@ class ProgramGraph:
                 unmade.difference_update(made)
         return ops[::-1], needed
 
+    def all_ops(self) -> Iterator[Operation]:
+        """With those in blocks, at any depth."""
+        for operation in self.ops:
+            yield operation
+            for block in operation.blocks().values():
+                yield from block.program.all_ops()
+
+    def op_lines(self) -> Iterator[str]:
+        role = FORWARD if self.prefix else None
+        for operation in self.ops:
+            if operation.role != role:
+                role = operation.role
+                yield f"# {role}"
+            origin = " ".join(map(str, filter(None, [operation.location, operation.layer])))
+            yield f"{operation}  # {origin}" if role == FORWARD else repr(operation)
+            for name, block in operation.blocks().items():
+                yield from (f"  {line}" for line in f"{name}{block}".splitlines())
+
     def keep_only_forward(self, replacements: dict[Operation, list[Operation]]) -> None:
         ops, present = [], set(self.sources())
         earlier: dict[Value | None, Value | None] = {}  # state as it is without a dropped write
         for original in self.ops:
-            kept = replacements.get(original, [original] if original.role == FORWARD else [])
+            is_forward = (
+                original.role == FORWARD or self.prefix
+            )  # a block's results may be gradients
+            kept = replacements.get(original, [original] if is_forward else [])
             for operation in kept:
                 inputs = tuple(earlier.get(value, value) for value in operation.inputs)
                 if present.issuperset(filter(None, inputs)):
@@ -253,6 +305,8 @@ class Program(ProgramGraph, Drawable):
                     for op in training
                 }
             )
+            for operation in twin.ops:
+                operation.replace_blocks(lambda block: block.testing or block)
         return twin
 
     def all_parameters(self) -> list[Tensor]:
@@ -271,7 +325,7 @@ class Program(ProgramGraph, Drawable):
         }
 
     def global_block(self) -> Program:
-        """The program itself, since it has no nested blocks."""
+        """The program itself. Branches and loop bodies are attributes of its ops."""
         return self
 
     current_block, num_blocks = global_block, 1
@@ -317,13 +371,7 @@ class Program(ProgramGraph, Drawable):
     def __repr__(self) -> str:
         lines = [f"input {value}" for value in self.inputs]
         lines += [f"state {value}" for value in (*self.state, *self.rates)]
-        role = None
-        for operation in self.ops:
-            if operation.role != role:
-                role = operation.role
-                lines.append(f"# {role}")
-            origin = " ".join(map(str, filter(None, [operation.location, operation.layer])))
-            lines.append(f"{operation}  # {origin}" if role == FORWARD else repr(operation))
+        lines += self.op_lines()
         lines += [f"store {source.name} = {end.name}" for source, end in self.updates.items()]
         return "\n".join(["Program(", *(f"  {line}" for line in lines), ")"])
 

@@ -1,6 +1,7 @@
 """Running a program: `interpret` on arrays, or `Replay` through `apply` for gradients."""
 
 import contextlib
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from imperative.core.tensor import Tensor, dtype_of, resolved, shape_of, spec_of
 from imperative.core.trees import map_leaves
 from imperative.core.views import write
 from imperative.ir.plan import BrokenAssumptionError, Plan, Plans, Step, concrete
-from imperative.ir.program import Operation, Program, Value
+from imperative.ir.program import Block, Operation, Program, Value
 from imperative.ops.batch_norm import MovingAverage
 from imperative.ops.creation import full
 from imperative.ops.indexing import Assign
@@ -52,11 +53,17 @@ class Draws:
                 self._state[1] = first
 
 
+def _runs_blocks(operation: Operation) -> bool:
+    return operation.op.is_opaque and bool(operation.blocks())
+
+
 @contextlib.contextmanager
 def updating(program: Program) -> Iterator[Draws]:
     """For a run and its stores. Runs that change more than the generator take turns."""
     generator = random_state()
     takes_turns = any(program.state.get(value) is not generator for value in program.updates)
+    # The draws in a block advance a copy of the generator.
+    takes_turns = takes_turns or bool(program.updates and any(map(_runs_blocks, program.ops)))
     with locks.update if takes_turns else contextlib.nullcontext():
         draws = Draws()
         try:
@@ -219,9 +226,18 @@ class Replay:
         )
 
 
+_replays: weakref.WeakKeyDictionary[Block, Replay] = weakref.WeakKeyDictionary()
+
+
+def replay_of(block: Block) -> Replay:
+    return _replays.get(block) or _replays.setdefault(block, Replay(block.program, block.outputs))
+
+
 def _apply(operation: Operation, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
     has_grad = modes.grad and operation.is_differentiable
-    call = has_grad, apply_all, operation.op, operands, attributes
+    call: Any = has_grad, apply_all, operation.op, operands, attributes
+    if _runs_blocks(operation) and modes.builder is None:  # its ops join the gradient graph
+        call = has_grad, operation.op.on_tensors, operands, attributes  # type: ignore[attr-defined]
     if operation.device is None and not instrumentation.op_hooks:
         return call_with_grad(*call)
     with devices.on(resolve(operation.device)), instrumentation.coming_from(operation.origin()):

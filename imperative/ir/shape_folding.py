@@ -1,4 +1,7 @@
-"""Working out sizes that a program holds in small tensors, as in `shape(x)[2:] * 2`."""
+"""Working out sizes that a program holds in small tensors, as in `shape(x)[2:] * 2`.
+
+An entry that depends on values becomes a new symbol, which an op reads in each run.
+"""
 
 import weakref
 from collections.abc import Callable
@@ -6,8 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.dispatch import apply
+from imperative.core.modes import building
+from imperative.core.symbolic_sizes import Dim, is_symbolic, signed
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ir.builder import ProgramBuilder
 from imperative.ir.program import Operation, Program, Value
+from imperative.ops.sizes import ReadSize
 from kernels_cpu import kernels
 
 _MOST_ELEMENTS = 16
@@ -17,9 +25,19 @@ _makers: weakref.WeakKeyDictionary[Program, dict[Value, Operation]] = weakref.We
 _arrays: weakref.WeakKeyDictionary[Program, dict[Value, Any]] = weakref.WeakKeyDictionary()
 
 
+class _Unread:
+    """An entry that depends on values, as does all that is computed from it."""
+
+    def _absorb(self, other: Any) -> Any:
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = _absorb
+    __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = _absorb
+
+
 def _full(*, shape: tuple[int, ...], value: Any, dtype: Any) -> Any:
     out = np.empty(shape, object)
-    out.fill(value if is_symbolic(value) else int(value))
+    out.fill(value if type(value) in (Dim, _Unread) else int(value))
     return out
 
 
@@ -47,10 +65,9 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 
 
-def _is_small(value: Value) -> bool:
-    shape = value.spec.shape
+def _is_small(shape: tuple[int, ...], dtype: Any) -> bool:
     is_fixed = len(shape) <= 1 and not any(map(is_symbolic, shape))
-    return value.spec.dtype.kind == "i" and is_fixed and sum(shape) <= _MOST_ELEMENTS
+    return dtype.kind == "i" and is_fixed and sum(shape) <= _MOST_ELEMENTS
 
 
 def maker_of(program: Program, value: Value) -> Operation | None:
@@ -64,13 +81,16 @@ def maker_of(program: Program, value: Value) -> Operation | None:
     return makers.get(value)
 
 
-def folded(program: Program, value: Value) -> Any:
-    """A size or a tuple of sizes, or None if the value depends on more than shapes."""
+def _folded(program: Program, value: Value) -> Any:
+    """An array of sizes."""
     arrays, todo = _arrays.setdefault(program, {}), [value]
     while value not in arrays:
-        operation = maker_of(program, todo[-1]) if _is_small(todo[-1]) else None
-        if operation is None or operation.type not in _RULES:
-            return None
+        operation = maker_of(program, todo[-1])
+        is_foldable = operation is not None and operation.type in _RULES
+        if not (operation and is_foldable and all(_is_small(*x.spec) for x in operation.reads())):
+            arrays[todo[-1]] = np.full(todo[-1].spec.shape, _Unread())
+            todo.pop()
+            continue
         if unknown := [x for x in operation.reads() if x not in arrays]:
             todo.append(unknown[0])
             continue
@@ -78,4 +98,20 @@ def folded(program: Program, value: Value) -> Any:
         made = _RULES[operation.type](*inputs, **operation.attributes)
         is_array = type(made) is np.ndarray
         arrays[todo.pop()] = made if is_array else _full(shape=(), value=made, dtype=None)
-    return tuple(arrays[value]) if value.spec.ndim else arrays[value].item()
+    return arrays[value]
+
+
+def sizes_in(builder: ProgramBuilder, x: Tensor, reads: bool) -> Any:
+    """A size or a tuple of them. It is None unless `x` is a few integers that are known or read."""
+    if not _is_small(shape_of(x), dtype_of(x)):
+        return None
+    value = builder.value_of(x)
+    sizes = list(_folded(builder.program, value).flat)
+    for i in [i for i, size in enumerate(sizes) if type(size) is _Unread]:
+        if not reads:
+            return None
+        if (value, i) not in builder.read_sizes:
+            with building(builder):
+                builder.read_sizes[value, i] = signed(*shape_of(apply(ReadSize, x, position=i))[1:])
+        sizes[i] = builder.read_sizes[value, i]
+    return tuple(sizes) if x.ndim else sizes[0]

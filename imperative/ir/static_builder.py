@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from imperative.core.dispatch import Inputs, RunOp, apply
-from imperative.core.errors import op_error, user_location
+from imperative.core.errors import WRITE_AS_OPS, op_error, user_location
 from imperative.core.grad_node import Node, RemovableHandle
 from imperative.core.modes import Context, building, changed, modes
 from imperative.core.op import Op, Spec
@@ -15,11 +15,11 @@ from imperative.core.place import PlaceLike, set_device
 from imperative.core.storage import Storage
 from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, has_no_values, resolved, shape_of
-from imperative.ir.builder import Binding, ProgramBuilder
+from imperative.ir.builder import Binding, ProgramBuilder, out_of_scope
 from imperative.ir.program import BACKWARD, OPTIMIZE, Alternative, Program, Value
 from imperative.ir.run import Replay
 from imperative.ir.scope import ScopedPlaceholder, global_scope
-from imperative.ir.shape_folding import folded, maker_of
+from imperative.ir.shape_folding import maker_of, sizes_in
 from imperative.ops.creation import Constant
 from imperative.ops.indexing import Assign
 from kernels_cpu import Array
@@ -63,6 +63,8 @@ class Variable(Tensor):
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
+        if stop and self._builder.program.prefix:  # a block is replayed, so it needs an op
+            self._binding = self.detach()._binding  # type: ignore[attr-defined]
         value = self._binding.value
         value.is_stopped, value.needs_grad = bool(stop), not stop
         value.stopped_at = user_location() if stop else None
@@ -76,16 +78,13 @@ class Variable(Tensor):
     __gt__, __ge__, __ne__ = map(_in_dialect, ["__gt__", "__ge__", "__ne__"])
     __hash__ = object.__hash__
 
-    def _folded(self) -> Any:
-        return folded(self._builder.program, self._builder.value_of(self))
-
     def numpy(self) -> Array:
         operation = maker_of(self._builder.program, self._binding.value)
         if operation is not None and operation.op is Constant:
             return operation.attributes["value"].array.astype(dtype_of(self))  # type: ignore[no-any-return]
         raise RuntimeError(
             f"{self.name} is a variable of a static program, so Python cannot read it or branch on "
-            "it. Fetch it with Executor.run, or use `where` in place of `if`."
+            f"it. Fetch it with Executor.run, or {WRITE_AS_OPS}."
         )
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> NoReturn:
@@ -103,7 +102,7 @@ def is_state(tensor: Tensor) -> bool:
 
 
 class StaticBuilder(ProgramBuilder):
-    is_static = True
+    is_static, indexes_by_views = True, False
 
     def __init__(self, program: Program, startup: Program | None = None) -> None:
         super().__init__(program)
@@ -116,12 +115,19 @@ class StaticBuilder(ProgramBuilder):
         if not isinstance(tensor, Variable):
             return Binding(self.capture(tensor))
         if not self.program.owns(tensor._binding.value):
+            if tensor._builder.program.prefix:
+                raise out_of_scope(tensor)
             raise op_error(
                 ValueError,
                 f"{tensor.name} is a variable of another program; use it under that one's "
                 "program_guard, or declare it again in this one",
             )
         return tensor._binding
+
+    def sizes_in(self, tensor: Tensor, reads: bool) -> Any:
+        """The values of a tensor that was made eagerly count as constants, except in a block."""
+        is_constant = not (has_no_values(tensor) or self.program.prefix)
+        return None if is_constant else sizes_in(self, tensor, reads)
 
     def is_same_state(self, first: Tensor, second: Tensor) -> bool:
         """Parameters that were made in static mode are shared by name."""
@@ -241,7 +247,7 @@ def in_dynamic_mode() -> bool:
 
 
 def in_static_mode() -> bool:
-    return modes.builder is not None and modes.builder.is_static
+    return (builder := modes.builder) is not None and builder.is_static and not builder.is_in_trace
 
 
 @contextlib.contextmanager
@@ -300,7 +306,7 @@ def setting(state: Tensor) -> tuple[Context, Tensor]:
     """Where `set_value` should write: to the values if there are any yet, and otherwise to the
     startup program. In a trace, and for a variable, it is an op like any other."""
     builder = modes.builder
-    if isinstance(builder, StaticBuilder) and builder.startup is None:
+    if isinstance(builder, StaticBuilder) and (builder.startup is None or builder.program.prefix):
         return contextlib.nullcontext(), state
     if is_state(state) and state.name in global_scope()._tensors:
         return building(None), resolved(state)

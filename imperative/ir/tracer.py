@@ -15,6 +15,7 @@ from imperative.core.trees import leaves
 from imperative.core.views import Detach
 from imperative.ir.builder import Binding, ProgramBuilder
 from imperative.ir.program import Operation, Program
+from imperative.ir.shape_folding import sizes_in
 
 ASSIGNS = "keeps a tensor for later, in an attribute or container"
 MAKES_STATE = "makes a parameter or an optimizer"
@@ -32,7 +33,25 @@ class GraphBreak(NamedTuple):
         return f"{self.location} {self.what}"
 
 
+class Unrecorded(ProgramBuilder):
+    """Runs ops within a trace without appending them. Their sizes may be symbolic."""
+
+    is_eager = True
+
+    def __init__(self, before: Callable[[type[Op], Inputs], None]) -> None:
+        super().__init__(Program())
+        self._before = before
+
+    def call(
+        self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
+    ) -> tuple[Tensor, ...]:
+        self._before(op, inputs)
+        return eagerly(run, hints(attributes))
+
+
 class Tracer(ProgramBuilder):
+    is_in_trace = True
+
     def __init__(self, on_graph_break: Callable[[GraphBreak], None] | None = None) -> None:
         super().__init__(Program())
         self.graph_breaks: list[GraphBreak] = []
@@ -87,6 +106,13 @@ class Tracer(ProgramBuilder):
         for out, binding in zip(outputs, self.bind(operation, inputs), strict=True):
             self.attach(out, binding)
         return outputs
+
+    def sizes_in(self, tensor: Tensor, reads: bool) -> Any:
+        is_shape = tensor._sizes is not None and not tensor._storage.version
+        return tensor._sizes if is_shape else sizes_in(self, tensor, reads)
+
+    def unrecorded(self) -> Unrecorded:
+        return Unrecorded(self.before)
 
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
         """Called before each op runs."""

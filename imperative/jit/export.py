@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imperative.autograd.control_ops import steering
 from imperative.comm.world import alone
-from imperative.core.errors import warn_at_caller
-from imperative.core.modes import building, call_with_grad
+from imperative.core.errors import WRITE_AS_OPS, warn_at_caller
+from imperative.core.modes import building, call_with_grad, changed
 from imperative.core.symbolic_sizes import Guard, Sizes, hints, is_symbolic, substitute
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
@@ -36,6 +37,7 @@ from imperative.static.passes import pruned
 
 # What to trace with where a spec is open: a batch, and one of these on other axes, tried in turn.
 _BATCH, _LENGTHS = 2, (32, 64, 224, 256, 16, 8, 3)
+_MOST_ITERATIONS = 10_000  # a loop may never end on such made-up inputs
 
 _FROZEN = {COUNTS, SETS_FLAG, DRAWS, SEEDS, READS_CLOCK, ITERATES}
 
@@ -217,7 +219,7 @@ def _trace(model: Model, arguments: Any, length: int) -> Graph:
     if problem:
         raise RuntimeError(
             f"the model cannot run without its source, because {problem}. Keep values in "
-            "tensors, and use `where` in place of `if`."
+            f"tensors: {WRITE_AS_OPS}."
         )
     return first.graph
 
@@ -270,7 +272,7 @@ def capture(
         raise TypeError(f"expected a layer or a function, got {type(model).__name__}")
     owner = getattr(getattr(model, "dygraph_function", model), "__self__", model)
     mode = switched(owner, is_training) if isinstance(owner, Layer) else contextlib.nullcontext()
-    with mode, building(None), alone():
+    with mode, building(None), alone(), changed(steering, "most_iterations", _MOST_ITERATIONS):
         arguments = _arguments(model, input_spec)
         graph: Graph = call_with_grad(with_grad, _at_some_length, model, arguments)
     _check_sizes_are_open(graph.program)

@@ -14,7 +14,7 @@ import numpy as np
 from imperative.core import devices
 from imperative.core.dispatch import builder_for
 from imperative.core.dtypes import DType, get_default_dtype
-from imperative.core.errors import Location, user_location
+from imperative.core.errors import WRITE_AS_OPS, Location, user_location
 from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
@@ -133,9 +133,11 @@ class StaticFunction:
 
     def _give_up(self, graph_break: GraphBreak) -> None:
         problem = f"{self.__name__} cannot be a static program, because {graph_break}"
+        is_control = np.size(graph_break.seen) == 1 and graph_break.seen is not None
+        advice = f" To branch or loop on a tensor, {WRITE_AS_OPS}." * is_control
         if self._options.full_graph and graph_break.what not in _NEVER_AN_ERROR:
-            raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.")
-        self._warn(f"{problem}. It runs eagerly instead.", graph_break.location)
+            raise RuntimeError(f"{problem}. Keep it in tensors, or pass full_graph=False.{advice}")
+        self._warn(f"{problem}. It runs eagerly instead.{advice}", graph_break.location)
 
     def _on_graph_break(self, is_repeat: bool, graph_break: GraphBreak) -> None:
         is_final = is_repeat or graph_break.what not in _SETTING_UP

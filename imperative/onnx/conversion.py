@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -10,10 +11,12 @@ from onnx import helper
 from imperative._version import __version__
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.trees import leaves
+from imperative.core.views import Detach
 from imperative.ir.decomposition import decompose
 from imperative.ir.program import Operation, Program, Value
 from imperative.onnx import (
     arithmetic,
+    control_flow,
     creation,
     detection,
     images,
@@ -23,14 +26,24 @@ from imperative.onnx import (
     unary,
 )
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type, is_empty
-from imperative.ops.indexing import Nonzero
+from imperative.ops.indexing import Assign, Nonzero
 from imperative.ops.random import random_state
 from imperative.serialization.programs import Graph
 from imperative.static.passes import REMOVE_DEAD_OPS, optimized
 
 RULES: dict[Any, Any] = {  # by `saved_as`
     name: rule
-    for family in (arithmetic, creation, detection, images, indexing, recurrent, reduction, unary)
+    for family in (
+        arithmetic,
+        control_flow,
+        creation,
+        detection,
+        images,
+        indexing,
+        recurrent,
+        reduction,
+        unary,
+    )
     for name, rule in family.RULES.items()
 }
 
@@ -58,8 +71,11 @@ def _convert(g: GraphBuilder, operation: Operation, readers: dict[Value, set[str
             )
         inputs = [value and Wire(g.names[value], value.spec) for value in operation.inputs]
         # Runtimes refuse many nodes whose results are empty, or optimize them wrongly.
-        if all(is_empty(spec.shape) for spec in g.results) and operation.op is not Nonzero:
-            made: Any = [g.full(shape, 0, dtype) for shape, dtype in g.results]
+        gives_sizes = operation.op is Nonzero or operation.op.saved_as in control_flow.RULES
+        if operation.op in (Assign, Detach) and not inputs[0]:  # of the generator, after a block
+            made: Any = ""
+        elif all(is_empty(spec.shape) for spec in g.results) and not gives_sizes:
+            made = [g.full(shape, 0, dtype) for shape, dtype in g.results]
         else:
             made = rule(g, *inputs, **operation.attributes)
     except NoFormError as error:
@@ -68,6 +84,15 @@ def _convert(g: GraphBuilder, operation: Operation, readers: dict[Value, set[str
         ) from None
     g.names |= zip(operation.outputs, made if isinstance(made, list) else [made], strict=False)
     g.names |= {new: "" for new in operation.updated.values() if new not in g.names}
+
+
+def _convert_all(g: GraphBuilder, program: Program, results: Sequence[Value]) -> None:
+    readers = defaultdict(set, {value: {"output"} for value in results})
+    for operation in program.ops:
+        for value in operation.reads():
+            readers[value].add(operation.op.name)
+    for operation in program.ops:
+        _convert(g, operation, readers)
 
 
 def _check_state(program: Program) -> None:
@@ -99,13 +124,8 @@ def converted(graph: Graph, opset: int) -> Any:
     if not results or any(not isinstance(x, Value | None) for x in leaves(graph.outputs)):
         raise ValueError(f"an ONNX model gives only tensors, and this one gives {graph.outputs}")
     _check_state(program)
-    g = GraphBuilder(program, min(opset, _NEWEST))
-    readers = defaultdict(set, {value: {"output"} for value in results})
-    for operation in program.ops:
-        for value in operation.reads():
-            readers[value].add(operation.op.name)
-    for operation in program.ops:
-        _convert(g, operation, readers)
+    g = GraphBuilder(program, min(opset, _NEWEST), _convert_all)
+    _convert_all(g, program, results)
     outputs = [_declared(g.output(value, f"output_{i}"), value) for i, value in enumerate(results)]
     inputs = [_declared(value.name, value) for value in program.inputs]
     initializers = [tensor for tensor in g.initializers if tensor.name in g.used]

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from imperative.core.dtypes import INT32, INT64, NumpyDType
 from imperative.core.op import Spec
 from imperative.core.symbolic_sizes import is_same, is_symbolic
-from imperative.ir.program import Program, Value
+from imperative.ir.program import Block, Program, Value
 from imperative.ops.random import random_state
 
 END = 2**63 - 1
@@ -30,6 +30,10 @@ class Wire(str):
         wire = super().__new__(cls, name)
         wire.shape, wire.dtype = spec
         return wire
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
 
 
 def element_type(dtype: NumpyDType) -> int:
@@ -72,8 +76,9 @@ class GraphBuilder:
     results: list[Spec]  # of the op that is being written
     readers: list[set[str]]  # for each result, the names of the ops that read it
 
-    def __init__(self, program: Program, opset: int) -> None:
-        self.opset, self._definers = opset, program.definers
+    def __init__(self, program: Program, opset: int, convert: Callable[..., None]) -> None:
+        """`convert(builder, program, results)` adds the nodes of a program's ops."""
+        self.opset, self._definers, self._convert = opset, program.definers, convert
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         self.used: set[str] = set()  # the names that nodes read
@@ -91,6 +96,22 @@ class GraphBuilder:
         self.initializers.append(numpy_helper.from_array(array, name))
         return name
 
+    def fresh(self, stem: str) -> str:
+        return f"/{stem}_{next(self._numbers)}"
+
+    def inlined(self, block: Block, inputs: Sequence[str]) -> list[Wire]:
+        """Add a block's nodes, and give its results."""
+        outer = self.names, self._definers, self._sizes, self.results
+        self.names = dict(zip(block.program.inputs, inputs, strict=True))
+        self._definers, self._sizes = block.program.definers, {}
+        self._convert(self, block.program, block.outputs)
+        results = [Wire(self.names[value], value.spec) for value in block.outputs]
+        self.names, self._definers, self._sizes, self.results = outer
+        return results
+
+    def define(self, symbol: Any, size: str) -> None:
+        self._sizes[id(symbol)] = symbol, size
+
     def needs(self, opset: int) -> None:
         if self.opset < opset:
             raise NoFormError(f"it needs opset_version={opset} or later, not {self.opset}")
@@ -104,7 +125,7 @@ class GraphBuilder:
         return self.is_convolved(x) or x in self._after["MatMul"]
 
     def several(self, kind: str, count: int, *inputs: str | None, **attributes: Any) -> list[str]:
-        outputs = [f"/{kind}_{next(self._numbers)}" for _ in range(count)]
+        outputs = [self.fresh(kind) for _ in range(count)]
         names = [str(name or "") for name in inputs]
         while names and not names[-1]:
             names.pop()
@@ -142,7 +163,7 @@ class GraphBuilder:
         array = np.asarray(value).astype(dtype)
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
-            name = self._constants[key] = self._store(array, f"/constant_{next(self._numbers)}")
+            name = self._constants[key] = self._store(array, self.fresh("constant"))
             self.known[name] = array
         return self._constants[key]
 
@@ -238,4 +259,4 @@ class GraphBuilder:
             return self("Div", self("Sub", a, self("Mod", a, b)), b)
         if dim.function == "%" and is_symbolic(dim.operands[1]):  # as in rolling an empty axis
             b = self("Where", self("Equal", b, self.size(0)), self.size(1), b)
-        return self({"+": "Add", "*": "Mul", "%": "Mod"}[dim.function], a, b)
+        return self({"+": "Add", "*": "Mul", "%": "Mod", "signed": "Sub"}[dim.function], a, b)

@@ -277,8 +277,10 @@ def numel(x: Tensor, name: str | None = None) -> Tensor:
 def _fill_value(value: Any, dtype: NumpyDType) -> float:
     if type(value) in (Dim, Unknown):
         return integer(value, "a size")
-    if type(sizes := known_sizes(value)) is Dim:
-        return sizes  # type: ignore[return-value]
+    if (sizes := known_sizes(value)) is not value:
+        value = sizes[0] if type(sizes) is tuple and len(sizes) == 1 else sizes
+        if type(value) is Dim:
+            return value  # type: ignore[return-value]
     plain = value.item() if hasattr(value, "item") else value
     if isinstance(plain, complex) and is_complex(dtype):
         return plain  # type: ignore[return-value]

@@ -33,7 +33,7 @@ from imperative.core.op import (
     unchanged,
 )
 from imperative.core.schema import Index, Rank2, Shape, Size
-from imperative.core.symbolic_sizes import Dim, is_same, sliced
+from imperative.core.symbolic_sizes import Dim, is_same, is_unknown, sliced
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of, wrap
 from imperative.core.views import View, ViewOp, as_root, logical_layout, write
 from imperative.ops.arithmetic import Operand, promote
@@ -56,7 +56,7 @@ class Subscript(ViewOp):
             size = x.shape[axis]
             if isinstance(entry, tuple):
                 shape.append(sliced(size, entry))
-            elif not -size <= entry < size:
+            elif not (is_unknown(size) or is_unknown(entry) or -size <= entry < size):
                 raise op_error(
                     IndexError,
                     f"index {entry} is out of range for axis {axis} of {x}; "
@@ -220,8 +220,12 @@ def _plain(x: Tensor, entry: Any) -> Any:
     """One entry of a key as None, Ellipsis, a slice, an int or a Tensor."""
     if entry is None or entry is ... or type(entry) in (int, slice, Dim):
         return entry
-    if isinstance(entry, Tensor) and isinstance(size := known_sizes(entry), int):
-        return size
+    if isinstance(
+        entry, Tensor
+    ):  # a 0-D one gives a view, except outside a static program's blocks
+        reads = not entry.ndim and getattr(modes.builder, "indexes_by_views", False)
+        if isinstance(size := known_sizes(entry, reads), int):
+            return size
     if isinstance(entry, np.integer):
         return int(entry)
     if isinstance(entry, list | tuple | range | np.ndarray | np.generic | bool):

@@ -60,7 +60,7 @@ class Recorder:
     """A builder. If it `is_strict`, an op that would need a kernel of its own is an error."""
 
     is_static = is_eager = True  # there are no values, but the code need not know
-    layers = ()
+    is_in_trace, layers = False, ()
 
     def __init__(self, name: str, is_strict: bool = False) -> None:
         self._name, self._is_strict, self.is_open = name, is_strict, True

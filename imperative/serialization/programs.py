@@ -21,7 +21,7 @@ from imperative.core.schema import check_schema
 from imperative.core.symbolic_sizes import Dim, Guard
 from imperative.core.tensor import Tensor, spec_of
 from imperative.ir.decomposition import decompose
-from imperative.ir.program import FORWARD, Operation, Program, Value
+from imperative.ir.program import FORWARD, Block, Operation, Program, Value
 from imperative.ops.creation import Literal
 from imperative.ops.random import random_state
 from imperative.serialization import checkpoints, files
@@ -59,7 +59,7 @@ def _for_file(program: Program) -> Program:
 
 def unsavable(program: Program) -> str | None:
     """The first thing in a program that a file cannot hold."""
-    for operation in _for_file(program).ops:
+    for operation in _for_file(program).all_ops():
         if operation.op.saved_as is None:
             kind = ", a CustomOp with no decompose" * hasattr(operation.op, "cpu_kernel")
             return f"{operation.call_text()!s:.200}, from {operation.location}{kind}"
@@ -90,6 +90,9 @@ class _GraphWriter(Encoder):
                 return self.encode(value.item())
             case Literal():
                 return {"literal": self._hold(value.array)}
+            case Block():
+                graph = Graph(value.program, list(value.outputs))
+                return {"block": _GraphWriter(self._hold).write(graph)}
         return super().encode(value, path)
 
     def _declared(self, value: Value) -> list[Any]:
@@ -135,7 +138,18 @@ class _GraphReader(Decoder):
             "value": self._program.values.__getitem__,
             "dtype": lambda name: dtypes.named(str(name)),
             "literal": lambda number: Literal(held[number]),
+            "block": self._block,
         }
+
+    def _block(self, data: dict[str, Any]) -> Block:
+        """It is a graph like any other, and sees no name or size of the one around it."""
+        program, outputs, _ = _GraphReader(self._held).read(data)
+        if program.state or program.updates:
+            raise ValueError("a block cannot have state")
+        if type(outputs) is not list or not all(type(x) is Value for x in outputs):
+            raise ValueError(f"a block must give a list of values, got {outputs!r:.80}")
+        program.prefix = "block/"
+        return Block(program, tuple(outputs))
 
     def _new(self, name: str, spec: Spec) -> Value:
         if not isinstance(name, str) or name in self._program.values:

@@ -1,4 +1,4 @@
-"""Functions that make a layer and call it once. They work eagerly too, with new weights each time.
+"""Control flow, and functions that make a layer and call it once, with new weights each time.
 
 The parameters of `name="x"` are called x.w_0 and x.b_0. `act` names an activation, such as "relu".
 """
@@ -20,9 +20,12 @@ from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
 from imperative.nn.parameter import AttrLike, as_attr, create_parameter
 from imperative.ops.convolution import as_images
+from imperative.static.control_flow import case, cond, switch_case, while_loop
 
 __all__ = [
     "batch_norm",
+    "case",
+    "cond",
     "conv2d",
     "conv2d_transpose",
     "embedding",
@@ -31,6 +34,8 @@ __all__ = [
     "instance_norm",
     "layer_norm",
     "prelu",
+    "switch_case",
+    "while_loop",
 ]
 __getattr__ = not_offered(__name__)
 

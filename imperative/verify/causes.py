@@ -49,7 +49,7 @@ def forward_cause(
         return Cause(
             f"Python {culprit.what}, so the program holds a constant or one side of a branch, "
             f"at {_quoted(culprit.location)}",
-            "keep the value in a tensor, and choose with `where` in place of `if`",
+            "keep the value in a tensor, and use static.nn.cond or while_loop for `if` or `while`",
         )
     for guard in program.guards:
         if sizes.knows(guard.left) and sizes.knows(guard.right) and not guard.holds(sizes):

@@ -1,10 +1,12 @@
 """`check_trace`: do the eager code and its static program agree?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from imperative.autograd.control_ops import steering
 from imperative.core.arguments import number
 from imperative.core.errors import raising_location
+from imperative.core.modes import changed
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor, shape_of, spec_of
 from imperative.ir.program import BACKWARD, FORWARD, Program
@@ -23,16 +25,19 @@ from imperative.verify.samples import (
     Axes,
     Sample,
     as_tensors,
+    branch_samples,
     given_samples,
     invented_samples,
 )
 from imperative.verify.subject import Subject, run_program
 
+_MOST_ITERATIONS = 100
+
 
 def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
     """The forward ops of a program that the user gives, with the axes that it leaves open."""
     declared = [declared_shape(v.spec.shape) for v in program.inputs]
-    for label, tensors, _ in samples:
+    for label, tensors, *_ in samples:
         if len(tensors) != len(declared) or not all(
             fits(shape, shape_of(x)) and value.spec.dtype == spec_of(x).dtype
             for value, shape, x in zip(program.inputs, declared, tensors, strict=True)
@@ -106,6 +111,15 @@ def _refuse_fixed_sizes(
         ) from error
 
 
+def _steered(samples: Sequence[Sample]) -> Iterator[Sample]:
+    """A loop may never end on invented inputs, so both sides leave it after as many iterations."""
+    for sample in samples:
+        steering.branches = sample.branches
+        steering.most_iterations = _MOST_ITERATIONS if sample.is_invented else None
+        yield sample
+    steering.branches, steering.most_iterations = (), None
+
+
 def _compare_on(
     samples: Sequence[Sample],
     function: Callable[..., Any],
@@ -116,7 +130,7 @@ def _compare_on(
     reads, notes, pass_check, count = {}, [], None, 0
     failures: list[tuple[Sample, Exception]] = []
     folds = FOLD_BATCH_NORM in passes and any(step.op is BatchNorm for step in subject.forward.ops)
-    for sample in samples:
+    for sample in _steered(samples):
         try:
             eager = EagerRun(function, sample.tensors, is_eager=True)
         except Exception as error:
@@ -180,12 +194,16 @@ def check_trace(
     if not isinstance(program, Program | None):
         raise TypeError(f"check_trace: program must be a Program, got {type(program).__name__}")
     passes = pipeline_of(build_strategy or BuildStrategy(enable_addto=True))
-    with checking():
+    with checking(), changed(steering, "branches", ()), changed(steering, "most_iterations", None):
         tensors = as_tensors(inputs, "inputs")
         given = [Sample(GIVEN, tensors), *given_samples(tensors, check_inputs)]
         subject, axes = _subject_of(layer_or_function, given, program)
         has_reads = subject.trace is not None and bool(subject.trace.observer.graph_breaks)
-        samples = *given, *invented_samples(tensors, axes, with_other_integers=has_reads)
+        samples: tuple[Sample, ...] = (
+            *given,
+            *invented_samples(tensors, axes, with_other_integers=has_reads),
+        )
+        samples += tuple(branch_samples(tensors, subject.forward))
         report = _compare_on(samples, layer_or_function, subject, passes, tolerance)
         if numeric:
             count = max(compare_with_slopes(layer_or_function, s.tensors, tolerance) for s in given)

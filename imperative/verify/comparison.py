@@ -7,6 +7,7 @@ import numpy as np
 
 from imperative.core.errors import Location
 from imperative.core.views import Detach, ViewOp
+from imperative.ir.block_builder import carries_size
 from imperative.ir.program import Operation, Program, Value
 from imperative.ops.creation import zeros_like
 from imperative.ops.manipulation import Copy
@@ -19,8 +20,8 @@ from imperative.verify.subject import StaticRun, Subject, run_program
 _SIDES = "eager", "static"
 # Whether these appear depends on layouts and on the mode, and they change no value.
 _PLUMBING = Copy, Detach
-# A constant's value is compared as a value, and a PyLayer's arguments by what it makes of them.
-_NOT_COMPARED = "value", "layer", "arguments", "results"
+# A constant's value is compared as a value, and PyLayers' arguments and blocks by what they give.
+_NOT_COMPARED = "value", "layer", "arguments", "results", "if_true", "if_false", "test", "body"
 _COMPARABLE = int, float, str, np.ndarray, np.generic
 
 
@@ -28,6 +29,10 @@ class _Match(NamedTuple):
     position: int  # in the eager run
     eager: Operation
     static: Operation
+
+
+def _is_compared(operation: Operation) -> bool:
+    return operation.op not in _PLUMBING and not carries_size(operation)
 
 
 def _signature(operation: Operation | None, attributes: dict[str, Any] | None = None) -> str:
@@ -102,8 +107,8 @@ class Comparison:
     def _compare_ops(self) -> None:
         eager_ops, ran = self._eager.program.ops, dict(self._static.steps)
         for numbered, theirs in itertools.zip_longest(
-            [(i, op) for i, op in enumerate(eager_ops) if op.op not in _PLUMBING],
-            [op for op in self._subject.forward.ops if op.op not in _PLUMBING],
+            [(i, op) for i, op in enumerate(eager_ops) if _is_compared(op)],
+            filter(_is_compared, self._subject.forward.ops),
         ):
             position, mine = numbered or (len(eager_ops), None)
             left, right = _signature(mine), _signature(theirs, ran.get(theirs))
@@ -200,11 +205,15 @@ class Comparison:
             for value in self._shared_sources()
             if (difference := self._gradient_difference(value, none_is_zero=True))
         }
+        # In a program, a value gets a gradient even if only another branch needs that.
+        has_blocks = any(match.static.blocks() for match in self._matches)
         for _, operation, _ in reversed(self._matches):
             # A view's gradient may take another route around a write, so only the rest must match.
             if issubclass(operation.op, ViewOp) or self._eager.value(operation.outputs[0]) is None:
                 continue
             for value in operation.outputs:
+                if has_blocks and value not in self._eager.grads:
+                    continue
                 if difference := self._gradient_difference(value, none_is_zero=False):
                     # A parameter's gradient says more to a user than an intermediate's.
                     raise self._backward_mismatch(value, next(iter(wrong.values()), difference))

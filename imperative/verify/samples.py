@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from imperative.autograd.control_ops import Cond
 from imperative.core.dtypes import is_inexact
 from imperative.core.tensor import Tensor, dtype_of
+from imperative.ir.program import Program
 from imperative.ops.creation import to_tensor
 
 Axes = Sequence[Sequence[int]]  # for each input, those whose size may vary
@@ -18,6 +20,7 @@ class Sample(NamedTuple):
     label: str
     tensors: list[Tensor]
     is_invented: bool = False  # so the code is entitled to refuse it
+    branches: tuple[bool, ...] = ()  # that each `cond` must take, by depth of nesting
 
 
 def is_float(x: Tensor) -> bool:
@@ -43,7 +46,7 @@ def given_samples(inputs: list[Tensor], check_inputs: Sequence[Any]) -> list[Sam
         Sample(f"check_inputs[{i}]", as_tensors(each, "each of check_inputs"))
         for i, each in enumerate(sets)
     ]
-    for label, tensors, _ in samples:
+    for label, tensors, *_ in samples:
         got, expected = ([f"{x.ndim}-D {x.dtype.dtype}" for x in xs] for xs in (tensors, inputs))
         if got != expected:
             raise ValueError(f"{label} must be like the inputs, {expected}, got {got}")
@@ -69,6 +72,22 @@ def _resampled(x: Tensor, shape: Sequence[int], random: np.random.Generator) -> 
         return drawn
     sizes = np.where(drawn == 0, 0.1 * (np.abs(values).max(initial=0) or 1), drawn)
     return sizes * random.uniform(0.5, 1, shape)
+
+
+def _paths(program: Program) -> Iterator[tuple[bool, ...]]:
+    """The choices that lead into each innermost branch."""
+    for operation in program.ops:
+        for name, block in operation.blocks().items():
+            inner = list(_paths(block.program))
+            if operation.op is Cond:
+                inner = [(name == "if_true", *path) for path in inner or [()]]
+            yield from inner
+
+
+def branch_samples(inputs: list[Tensor], program: Program) -> Iterator[Sample]:
+    for path in dict.fromkeys(_paths(program)):
+        taken = ", then ".join(str(choice).lower() for choice in path)
+        yield Sample(f"the given inputs, with each cond forced to {taken}", inputs, True, path)
 
 
 def invented_samples(

@@ -283,7 +283,7 @@ def test_data_sets(server, monkeypatch):
 
 
 def test_what_is_out_of_scope_says_so():
-    for name, remedy in ("dynamic_lstm", "nn.LSTM"), ("While", "dygraph"), ("yolo_box", "CustomOp"):
+    for name, remedy in ("dynamic_lstm", "nn.LSTM"), ("While", "case"), ("yolo_box", "CustomOp"):
         with pytest.raises(AttributeError, match=f"out of scope.*{remedy}"):
             getattr(layers, name)
     with pytest.raises(ImportError, match="Parameter servers are out of scope"):

@@ -17,6 +17,7 @@ BUILT_IN = {name: op for name, op in OPS.items() if op.__module__.startswith("im
 TESTED_ELSEWHERE = {
     *["constant", "detach", "replace_values", "run_hooks", "py_forward", "py_backward"],  # static/
     *["all_gather", "broadcast_from", "start_average", "finish_average"],  # distributed/
+    *["cond", "while", "control_grad", "read_size"],  # static/test_control_flow.py
     "transfer",  # engine/test_devices.py
     "reserve_draw",  # nn/test_tiled_attention.py
 }

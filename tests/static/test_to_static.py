@@ -96,7 +96,7 @@ def counted_mask(x):
 
 
 def indexed(x):
-    return x[x.argmax()] * x
+    return x.tolist()[x.argmax()] * x
 
 
 def hooked(x):

@@ -1,5 +1,6 @@
 """Fluid's ops. Each also takes a `name`."""
 
+from imperative.fluid.layers.branching import case, cond, switch_case, while_loop
 from imperative.fluid.layers.elementwise import (
     abs,
     argmax,
@@ -182,10 +183,12 @@ __all__ = [
     "autoincreased_step_counter",
     "batch_norm",
     "brelu",
+    "case",
     "cast",
     "ceil",
     "clip",
     "concat",
+    "cond",
     "conv2d",
     "conv2d_transpose",
     "cos",
@@ -312,6 +315,7 @@ __all__ = [
     "sum",
     "sums",
     "swish",
+    "switch_case",
     "tanh",
     "topk",
     "transpose",
@@ -320,6 +324,7 @@ __all__ = [
     "unsqueeze",
     "unstack",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -1,0 +1,178 @@
+"""Branches and loops that a program can hold. Eagerly they are Python's `if` and `while`."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from imperative.autograd.control_ops import branch, iterations
+from imperative.core.dispatch import builder_for
+from imperative.core.modes import building
+from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.trees import leaves
+from imperative.ir.plan import BrokenAssumptionError
+from imperative.ir.static_builder import StaticBuilder
+from imperative.ir.tracer import Tracer
+from imperative.static.staging import Staged, staged_cond, staged_while
+
+Branch = Callable[[], Any]
+
+
+def _expect_callable(function: Any, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function, such as `lambda: x + 1`, got {function!r:.80}")
+
+
+def _either_way(name: str, builder: Any, stage: Callable[[], Staged], in_python: Branch) -> Any:
+    """What cannot be an op is an error in a program, and a graph break in a trace."""
+    if isinstance(builder, StaticBuilder):
+        with building(builder):
+            return stage().appended(builder, in_python)
+    if not isinstance(builder, Tracer):
+        return in_python()
+    breaks, staged = len(builder.graph_breaks), None
+    try:
+        staged = stage()
+        if len(builder.graph_breaks) == breaks:
+            return staged.appended(builder, in_python)
+    except Exception as error:  # if the fault is the code's own, Python meets it again
+        if staged is not None and not isinstance(error, BrokenAssumptionError):
+            raise
+        if len(builder.graph_breaks) == breaks:
+            builder.graph_break(f"calls {name} with code that cannot be traced ({error})")
+    return in_python()
+
+
+def cond(
+    pred: Tensor | bool,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    name: str | None = None,
+    return_names: Sequence[str] | None = None,
+) -> Any:
+    """`true_fn()` if the one element of `pred` is true, and otherwise `false_fn()`.
+
+    A program or trace holds both branches, and runs the one that is chosen. They may use any tensor
+    from outside. Their results, which may be nested, must agree in dtype and rank.
+
+    >>> x = paddle.to_tensor([3.0, 4.0])
+    >>> cond(x.norm() > 1, lambda: x / 2, lambda: x).tolist()
+    [1.5, 2.0]
+    """
+    functions = [(lambda: None) if each is None else each for each in (true_fn, false_fn)]
+    for function, label in zip(functions, ("true_fn", "false_fn"), strict=True):
+        _expect_callable(function, f"cond: {label}")
+    if not isinstance(pred, Tensor):
+        return functions[0]() if pred else functions[1]()
+    builder = builder_for(pred)
+    stage = functools.partial(staged_cond, builder, pred, functions)
+    return _either_way("cond", builder, stage, functools.partial(branch, pred, *functions))
+
+
+def while_loop(
+    cond: Callable[..., Tensor],
+    body: Callable[..., Any],
+    loop_vars: Sequence[Any],
+    is_test: bool = False,
+    name: str | None = None,
+) -> list[Any]:
+    """`while cond(*loop_vars): loop_vars = body(*loop_vars)`, and then the variables in a list.
+
+    Each may be a tensor or a nest of them. In a program or trace, a tensor keeps its dtype and
+    rank from one iteration to the next, and its sizes may change. `is_test` is only a hint.
+
+    >>> i, x = paddle.to_tensor(0), paddle.to_tensor(1.0)
+    >>> i, x = while_loop(lambda i, x: x < 100, lambda i, x: (i + 1, x * 3), [i, x])
+    >>> i.item(), x.item()
+    (5, 243.0)
+    """
+    _expect_callable(cond, "while_loop: cond")
+    _expect_callable(body, "while_loop: body")
+    if not isinstance(loop_vars, list | tuple):
+        raise TypeError(f"while_loop: loop_vars must be a list, got {type(loop_vars).__name__}")
+    if not loop_vars:
+        raise ValueError("while_loop: loop_vars is empty; give the values that the loop changes")
+
+    def step(*values: Any) -> list[Any]:
+        result = body(*values)
+        listed = list(result) if isinstance(result, list | tuple) else [result]
+        if len(listed) != len(values):
+            raise ValueError(
+                f"while_loop: the body must return {len(values)} loop variables, got {len(listed)}"
+            )
+        return listed
+
+    def in_python() -> list[Any]:
+        values = list(loop_vars)
+        for _ in iterations():
+            if not cond(*values):
+                break
+            values = step(*values)
+        return values
+
+    builder = builder_for(*[x for x in leaves(loop_vars) if isinstance(x, Tensor)])
+    stage = functools.partial(staged_while, builder, cond, step, list(loop_vars))
+    return _either_way("while_loop", builder, stage, in_python)  # type: ignore[no-any-return]
+
+
+def _first_true(pairs: Sequence[tuple[Any, Branch]], default: Branch | None) -> Any:
+    if default is None:
+        pairs, default = pairs[:-1], pairs[-1][1]
+    for pred, function in reversed(pairs):
+        default = functools.partial(cond, pred, function, default)
+    return default()
+
+
+def _pairs(items: Any, default: Branch | None, name: str, key: str) -> list[tuple[Any, Branch]]:
+    is_list = isinstance(items, list | tuple) and len(items) > 0
+    if not is_list or not all(isinstance(x, list | tuple) and len(x) == 2 for x in items):
+        raise TypeError(f"{name} must be a list of ({key}, function) pairs, got {items!r:.80}")
+    for function in [pair[1] for pair in items] + [default] * (default is not None):
+        _expect_callable(function, f"{name}: each branch")
+    return list(items)
+
+
+def case(
+    pred_fn_pairs: Sequence[tuple[Tensor, Branch]],
+    default: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """The result of the first function whose predicate is true, as with `if` and `elif`.
+
+    If none is, it is that of `default`, or without one, of the last function. See `cond`.
+
+    >>> x = paddle.to_tensor(5)
+    >>> case([(x < 0, lambda: -x), (x < 9, lambda: x * 2)], default=lambda: x).item()
+    10
+    """
+    return _first_true(_pairs(pred_fn_pairs, default, "case: pred_fn_pairs", "predicate"), default)
+
+
+def switch_case(
+    branch_index: Tensor,
+    branch_fns: Mapping[int, Branch] | Sequence[Branch] | Sequence[tuple[int, Branch]],
+    default: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """The result of the function that has the number in `branch_index`.
+
+    The functions are numbered by a dict, by pairs, or by their positions. Any other number gets
+    `default`, or without one, the function with the highest. See `cond`.
+
+    >>> x = paddle.to_tensor(3.0)
+    >>> switch_case(paddle.to_tensor(1), [lambda: x + 1, lambda: x * x]).item()
+    9.0
+    """
+    if not isinstance(branch_index, Tensor) or dtype_of(branch_index).kind not in "iu":
+        raise TypeError(
+            f"switch_case: branch_index must be a tensor of one integer, got {branch_index!r:.120}"
+        )
+    items: Any = list(branch_fns.items()) if isinstance(branch_fns, Mapping) else branch_fns
+    if isinstance(items, list | tuple) and all(map(callable, items)):
+        items = list(enumerate(items))
+    numbers = [n for n, _ in _pairs(items, default, "switch_case: branch_fns", "number")]
+    if not all(isinstance(n, int) for n in numbers):
+        raise TypeError(f"switch_case: branches must be numbered by integers, got {numbers}")
+    if len(set(numbers)) < len(numbers):
+        raise ValueError(f"switch_case: each branch needs a number of its own, got {numbers}")
+    index, functions = branch_index.astype("int64"), dict(items)
+    return _first_true([(index == n, functions[n]) for n in sorted(numbers)], default)

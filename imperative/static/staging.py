@@ -1,0 +1,228 @@
+"""Turning the functions that `cond` and `while_loop` get into one op of a program or trace."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from imperative.autograd.control_ops import Cond, ControlOp, While, expect_one_element
+from imperative.core.dispatch import apply_all
+from imperative.core.dtypes import is_inexact
+from imperative.core.modes import GradMode, building, modes
+from imperative.core.op import Spec
+from imperative.core.symbolic_sizes import Dim, Unknown, is_same
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.trees import leaves, map_leaves, replace_leaves
+from imperative.core.views import write
+from imperative.ir.block_builder import BlockBuilder, expect_apart, size_carriers
+from imperative.ir.builder import ProgramBuilder
+from imperative.ir.program import Block, Value
+from imperative.ops.creation import full, to_tensor
+from imperative.ops.indexing import Assign
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _spec(x: Tensor) -> Spec:
+    return Spec(shape_of(x), dtype_of(x))
+
+
+def _as_tensor(leaf: Any, like: Any = None) -> Any:
+    """A number becomes one, and takes the dtype of `like` if that loses no fraction."""
+    if not isinstance(leaf, int | float):
+        return leaf
+    fits = isinstance(like, Tensor) and (is_inexact(dtype_of(like)) or isinstance(leaf, int))
+    dtype = dtype_of(like) if fits else None
+    return (
+        full([], leaf, dtype or "int64") if type(leaf) in (Dim, Unknown) else to_tensor(leaf, dtype)
+    )
+
+
+def _paired(first: Any, second: Any, rule: str) -> Iterator[tuple[Any, Any]]:
+    """The leaves of two trees of one form, in the order of the first. A list may meet a tuple."""
+    if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
+        for key in first:
+            yield from _paired(first[key], second[key], rule)
+    elif all(isinstance(x, list | tuple) for x in (first, second)) and len(first) == len(second):
+        for pair in zip(first, second, strict=True):
+            yield from _paired(*pair, rule)
+    elif any(isinstance(x, list | tuple | dict) for x in (first, second)):
+        raise _unlike(first, second, rule)
+    else:
+        yield first, second
+
+
+def _unlike(first: Any, second: Any, rule: str) -> ValueError:
+    shown = map_leaves(lambda x: repr(_spec(x)) if isinstance(x, Tensor) else x, [first, second])
+    return ValueError(
+        f"{rule} in nesting, dtype and rank, got {shown[0]!s:.80} and {shown[1]!s:.80}"
+    )
+
+
+def _is_constant(first: Any, second: Any) -> bool:
+    """Whether two leaves are one plain value, which then needs no place in the op."""
+    if isinstance(first, Tensor) or type(first) is not type(second):
+        return False
+    return first is second or (type(first) in (int, float, str) and first == second)
+
+
+def _expect_alike(first: Any, second: Any, rule: str) -> None:
+    kinds = [(x.ndim, x.dtype) for x in (first, second) if isinstance(x, Tensor)]
+    if len(kinds) < 2 or kinds[0] != kinds[1]:
+        raise _unlike(first, second, rule)
+
+
+def _flag(pred: Any) -> Tensor:
+    flag = pred if isinstance(pred, Tensor) else to_tensor(bool(pred))
+    expect_one_element(_spec(flag))
+    return flag.astype("bool")
+
+
+def _store(builder: Any, target: Tensor, value: Tensor, needs_grad: bool) -> None:
+    """The op gives all its float outputs a gradient, which running statistics must not keep."""
+    if builder.is_static:
+        builder.value_of(value).needs_grad = needs_grad
+    elif not (needs_grad or builder.is_traced(target)):
+        value = value.detach()
+    is_trained_leaf = target.is_leaf and not target._stop_gradient  # noqa: SLF001
+    with GradMode(modes.grad and not is_trained_leaf):
+        write(Assign, target, value)
+
+
+class Staged(NamedTuple):
+    """An op that is ready to append. Until then, no tensor has changed."""
+
+    op: type[ControlOp]
+    inputs: tuple[Tensor, ...]
+    blocks: dict[str, Block]
+    result: Any  # with a tensor in the place of each of the op's first outputs
+    written: dict[int, Tensor]  # by the output that holds its new value
+
+    def appended(self, builder: ProgramBuilder, in_python: Callable[[], Any]) -> Any:
+        """Gives the result. `in_python` does the same with Python's `if` or `while`."""
+        if not (_tensors_in(self.result) or self.written):
+            return self.result
+        run: Any = functools.partial(apply_all, self.op, self.inputs)
+        if builder.is_eager:  # `check_trace` is to compare the op with the code itself
+            run = functools.partial(self._outputs_of, builder, in_python)
+        outputs = list(builder.call(self.op, self.inputs, self.blocks, run))
+        for i, target in self.written.items():
+            ends = [block.outputs[i - len(outputs)] for block in self.blocks.values()]
+            _store(builder, target, outputs[i], any(end.needs_grad for end in ends))
+            outputs[i] = target
+        return replace_leaves(self.result, Tensor, outputs)
+
+    def _outputs_of(self, builder: Any, in_python: Callable[[], Any], _: Any) -> tuple[Tensor, ...]:
+        with building(builder.unrecorded()):
+            pairs = _paired(self.result, in_python(), "the results of eager and traced code differ")
+            results = [_as_tensor(x, like) for like, x in pairs if isinstance(like, Tensor)]
+            results += [x for i, x in self.written.items() if i >= len(results)]
+            return tuple(x.clone() for x in results)
+
+
+def _captured(builders: Sequence[BlockBuilder]) -> tuple[list[Tensor], list[Tensor]]:
+    """The outer tensors that any of the blocks writes, and those that they only read."""
+    used = {x: None for builder in builders for x in builder.captures}
+    written = {x: None for b in builders for x, v in b.captures.items() if v in b.program.updates}
+    return list(written), [x for x in used if x not in written]
+
+
+def _inputs(builder: BlockBuilder, tensors: Sequence[Tensor]) -> list[Value]:
+    return [builder.binding_of(x).value for x in tensors]
+
+
+def staged_cond(outer: ProgramBuilder, pred: Tensor, functions: Sequence[Any]) -> Staged:
+    flag, rule = _flag(pred), "cond: the results of the two branches must agree"
+    builders, trees = [BlockBuilder(outer, name) for name in ("true", "false")], []
+    for builder, function in zip(builders, functions, strict=True):
+        with builder.recording():
+            trees.append(function())
+    merged, results = [], []
+    for first, second in _paired(trees[0], trees[1], rule):
+        if not _is_constant(first, second):
+            with builders[0].recording():
+                first = _as_tensor(first, second if isinstance(second, Tensor) else None)
+            with builders[1].recording():
+                second = _as_tensor(second, first)
+            _expect_alike(first, second, rule)
+            results.append((builders[0].value_of(first), builders[1].value_of(second)))
+        merged.append(first)
+    written, read = _captured(builders)
+    expect_apart(outer, written, used := written + read)
+    used += size_carriers(builders, list(map(outer.value_of, used)))
+    if_true, if_false = (
+        each.finished(_inputs(each, used), [pair[i] for pair in results], _inputs(each, written))
+        for i, each in enumerate(builders)
+    )
+    result, stores = (
+        replace_leaves(trees[0], object, merged),
+        dict(enumerate(written, len(results))),
+    )
+    return Staged(Cond, (flag, *used), {"if_true": if_true, "if_false": if_false}, result, stores)
+
+
+class _Pass:
+    """A loop's test or body, called on variables of these Specs."""
+
+    def __init__(self, outer: ProgramBuilder, name: str, tree: Any, specs: Sequence[Spec]) -> None:
+        self.builder = builder = BlockBuilder(outer, name)
+        self.inputs = [builder.new_input(s, modes.grad and is_inexact(s.dtype)) for s in specs]
+        self.variables = list(map(builder.variable, self.inputs))
+        self.arguments = replace_leaves(tree, Tensor, self.variables)
+
+    def written(self) -> set[int]:
+        return {i for i, value in enumerate(self.inputs) if value in self.builder.program.updates}
+
+
+def _body(
+    outer: ProgramBuilder, step: Callable[..., Any], tree: Any, specs: list[Spec]
+) -> tuple[_Pass, list[Tensor], list[Spec]]:
+    """It is built again for as long as it changes a size that was taken to be fixed."""
+    rule = "while_loop: the loop variables and what the body returns must agree"
+    while True:
+        body, results = _Pass(outer, "body", tree, specs), []
+        with body.builder.recording():
+            for old, new in _paired(tree, step(*body.arguments), rule):
+                if not _is_constant(old, new):
+                    results.append(_as_tensor(new, old))
+                    _expect_alike(old, results[-1], rule)
+        opened = []
+        for spec, old, new in zip(specs, body.inputs, results, strict=True):
+            sizes = zip(spec.shape, old.spec.shape, shape_of(new), strict=True)
+            opened.append(Spec(tuple(n if is_same(a, b) else -1 for n, a, b in sizes), spec.dtype))
+        if all(is_same(a.shape, b.shape) for a, b in zip(specs, opened, strict=True)):
+            return body, results, specs
+        specs = opened
+
+
+def staged_while(
+    outer: ProgramBuilder, cond: Callable[..., Any], step: Callable[..., Any], loop_vars: Any
+) -> Staged:
+    tree = map_leaves(_as_tensor, loop_vars)
+    starts = _tensors_in(tree)
+    body, results, specs = _body(outer, step, tree, list(map(_spec, starts)))
+    test = _Pass(outer, "test", tree, specs)
+    with test.builder.recording():
+        flag = test.builder.value_of(_flag(cond(*test.arguments)))
+    ends = list(map(body.builder.value_of, results))
+    changed = {i: starts[i] for i in sorted(body.written() | test.written())}
+    for i in changed:  # eagerly, that reaches the caller's tensor for as long as it is passed on
+        if results[i] is not body.variables[i]:
+            raise ValueError(
+                f"while_loop: loop variable {i} is changed in place, and then replaced by another "
+                "tensor; return the same one, or change a clone()"
+            )
+    builders = test.builder, body.builder
+    written, read = _captured(builders)
+    expect_apart(outer, [*changed.values(), *written], starts + (used := written + read))
+    used += size_carriers(builders, test.inputs + list(map(outer.value_of, used)))
+    kept = test.inputs + _inputs(test.builder, written)
+    blocks = {
+        "test": test.builder.finished(test.inputs + _inputs(test.builder, used), [flag], kept),
+        "body": body.builder.finished(
+            body.inputs + _inputs(body.builder, used), ends, _inputs(body.builder, written)
+        ),
+    }
+    stores = changed | dict(enumerate(written, len(starts)))
+    return Staged(While, (*starts, *used), blocks, tree, stores)
