@@ -35,7 +35,8 @@ class Storage:
     overwritten: tuple[int, Location | None] = -1, None  # the last version that was, and where
     _cache: tuple[Array, dict[Any, Array]] | None = None
     _origin: _Origin | None = None
-    _readers: "weakref.WeakSet[Any] | None" = None
+    _readers: list[weakref.ref[Any]] | None = None  # a WeakSet would cost as much as a small op
+    _most_readers = 32  # before the dead ones are dropped
     _copies: "weakref.WeakSet[Storage] | None" = None
 
     def cache_for(self, array: Array) -> dict[Any, Array]:
@@ -69,8 +70,11 @@ class Storage:
             return
         with locks.write:
             if self._readers is None:
-                self._readers = weakref.WeakSet()
-            self._readers.add(reader)
+                self._readers = []
+            elif len(self._readers) > self._most_readers:
+                self._readers = [each for each in self._readers if each() is not None]
+                self._most_readers = Storage._most_readers + 2 * len(self._readers)
+            self._readers.append(weakref.ref(reader))
 
     def note_writer(self) -> None:
         """For the error of a backward pass that misses today's values."""
@@ -80,8 +84,9 @@ class Storage:
     def before_write(self) -> None:
         if self._readers is not None:
             with locks.write:
-                for reader in list(self._readers or ()):
-                    reader.before_write(self)
+                for each in list(self._readers or ()):
+                    if (reader := each()) is not None:
+                        reader.before_write(self)
                 self._readers = None
 
     def written(self, by: "Storage | None" = None) -> None:

@@ -77,8 +77,8 @@ def test_paddle_is_this_package_in_every_process(tmp_path):
 
 
 def test_a_module_that_is_not_offered_says_so(tmp_path):
-    result = python(*RUN, script(tmp_path, "import paddle.incubate.nn"), status=1)
-    assert "'paddle.incubate'. If Paddle has it, imperative does not offer it" in result.stderr
+    result = python(*RUN, script(tmp_path, "import paddle.sparse.nn"), status=1)
+    assert "'paddle.sparse'. If Paddle has it, imperative does not offer it" in result.stderr
 
 
 @pytest.mark.exhaustive

@@ -48,3 +48,13 @@ def test_a_write_that_spoils_a_gradient_is_quoted():
     quoted = r"test_writing_over_a_slice.py:\d+ in block: x\[:, :1\] = 0\n"
     with pytest.raises(RuntimeError, match=f"(?s)gradient of a normalization.*{quoted}"):
         out.sum().backward()
+
+
+def test_a_live_graph_is_remembered_among_many_dead_ones():
+    data, weight = paddle.ones([2, 1]), leaf([1.0])
+    kept = data[0] * weight
+    for _ in range(500):
+        data[1] * weight
+    assert len(data._storage._readers) < 50
+    data.zero_()
+    assert paddle.grad(kept, weight)[0].item() == 1
