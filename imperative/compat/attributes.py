@@ -61,7 +61,8 @@ def _prepare_qkv(layer: Any, query: Tensor, key: Tensor, value: Tensor, cache: A
     k, v = cache if isinstance(cache, layer.StaticCache) else layer.compute_kv(key, value)
     if isinstance(cache, layer.Cache):
         k, v = cache = layer.Cache(concat([cache.k, k], 2), concat([cache.v, v], 2))
-    return layer._heads(layer.q_proj(query)), k, v, *([] if cache is None else [cache])
+    q = layer._heads(layer.q_proj(query)).transpose(1, 2)
+    return q, k, v, *([] if cache is None else [cache])
 
 
 # Layers, and their attributes that follow from what we keep.
