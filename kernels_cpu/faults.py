@@ -1,6 +1,10 @@
 """Errors about an array's values, for both devices. Each takes a value and its position."""
 
 
+class DomainError(ValueError):
+    """A value for which an op is not defined. Users get it as a ValueError that names the op."""
+
+
 def zero_divisor(value: int = 0, position: int = 0) -> Exception:
     return ZeroDivisionError("an integer divisor is 0; cast to float to get inf or NaN")
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu.faults import DomainError
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
@@ -82,7 +83,7 @@ def qr(x: Array, *, full: bool) -> list[Array]:
 @_lapack("cholesky")
 def cholesky(x: Array) -> list[Array]:
     remedy = "if rounding is the cause, add a little to its diagonal or use float64"
-    with _failing_as(ValueError, x, f"is not positive definite, as cholesky needs; {remedy}"):
+    with _failing_as(DomainError, x, f"is not positive definite, as cholesky needs; {remedy}"):
         return [np.linalg.cholesky(x)]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu.faults import DomainError
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.elementary import log, rint
@@ -241,7 +242,7 @@ def randperm(state: Array, *, count: int) -> Array:
 
 def _expect_between(x: Array, name: str, low: float, high: float) -> None:
     if (wrong := x[~((x >= low) & (x <= high))]).size:
-        raise ValueError(f"{name} must be between {low:g} and {high:g}, got {wrong[0]!s}")
+        raise DomainError(f"{name} must be between {low:g} and {high:g}, got {wrong[0]!s}")
 
 
 @implements("poisson")

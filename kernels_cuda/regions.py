@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels_cpu import regions as on_cpu
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.regions import LONGEST_BIN
 from kernels_cuda import layout
@@ -141,6 +142,9 @@ def roi_align(
 def roi_align_grad(
     dout: Array, boxes: Array, images: Array, *, shape: Shape, samples: int
 ) -> Array:
+    if dout.device.is_deterministic:  # the number of terms is not known, to sort them
+        arrays = map(layout.to_host, (dout, boxes, images))
+        return dout.device.write(on_cpu.roi_align_grad(*arrays, shape=shape, samples=samples))
     out = layout.filled(dout.device.empty(shape, dout.dtype, CHANNELS_LAST), 0)
     _align(out, dout, boxes, images, samples, True)
     return out

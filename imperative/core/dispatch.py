@@ -37,6 +37,7 @@ from imperative.core.tensor import (
 )
 from imperative.core.trees import leaves, map_leaves
 from kernels_cpu import Array, kernels
+from kernels_cpu.faults import DomainError
 from kernels_cpu.formula import SMALL
 
 Inputs = tuple[Tensor | None, ...]
@@ -388,10 +389,11 @@ def run_kernel(
             origin = origin._replace(formula=attributes.get("formula") if op.decompose else None)
             call = functools.partial(hook, op, arrays, origin, call)
         return call()
-    except (IndexError, ZeroDivisionError) as error:  # what only the values can show
+    except (IndexError, ZeroDivisionError, DomainError) as error:  # what only values can show
+        kind = ValueError if isinstance(error, DomainError) else type(error)
         if site is None:
-            raise op_error(type(error), str(error)) from None
-        raise type(error)(f"{site.culprit()}: {error}") from None
+            raise op_error(kind, str(error)) from None
+        raise kind(f"{site.culprit()}: {error}") from None
 
 
 def _needs_host(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from imperative.ops.arithmetic import Operand, promoted_dtype
 from imperative.ops.creation import in_dtype_of, on_device_of, zeros
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import where
-from imperative.ops.manipulation import moveaxis
+from imperative.ops.manipulation import clone, moveaxis
 from imperative.ops.rearranging import diag, diagonal_view
 from imperative.ops.shapes import at_least
 
@@ -31,7 +31,7 @@ def diagonal_scatter(
     x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
     """A copy of `x` with `y` written where `diagonal` reads."""
-    diagonal_view(out := x.clone(), offset, axis1, axis2)[...] = y
+    diagonal_view(out := clone(x), offset, axis1, axis2)[...] = y
     return out
 
 

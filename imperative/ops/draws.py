@@ -61,7 +61,7 @@ class StandardGamma(Draw):
 
 def poisson(x: Tensor, name: str | None = None) -> Tensor:
     """Counts from Poisson distributions whose means are `x`, in its dtype."""
-    return apply(Poisson, random_state(), as_float(x.detach()))
+    return apply(Poisson, random_state(), as_float(x).detach())
 
 
 def binomial(count: Tensor, prob: Tensor, name: str | None = None) -> Tensor:

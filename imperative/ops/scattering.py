@@ -17,7 +17,7 @@ from imperative.ops.gathering import (
     scatter_nd_add,
 )
 from imperative.ops.indexing import ScatterAdd, nonzero
-from imperative.ops.manipulation import broadcast, moveaxis, with_shape
+from imperative.ops.manipulation import broadcast, clone, moveaxis, with_shape
 from imperative.ops.rearranging import strided_slice
 
 __all__ = [
@@ -95,7 +95,7 @@ def index_put(
     """A copy after `x[indices] = value`. With `accumulate`, every value is added instead."""
     key = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
     if not accumulate:
-        (out := x.clone())[key] = value
+        (out := clone(x))[key] = value
         return out
     sums = apply(ScatterAdd, in_dtype_of(x, value), element_numbers(x)[key], shape=(size_of(x),))
     return x + with_shape(sums, shape_of(x))
@@ -114,7 +114,7 @@ def select_scatter(
     x: Tensor, values: Tensor, axis: int, index: int, name: str | None = None
 ) -> Tensor:
     """A copy with `values` as entry `index` along `axis`."""
-    out = x.clone()
+    out = clone(x)
     out[(*[slice(None)] * axis_of(axis, x.ndim), integer(index, "index"))] = values
     return out
 
@@ -129,5 +129,5 @@ def slice_scatter(
     name: str | None = None,
 ) -> Tensor:
     """A copy with `value` written where `strided_slice` reads."""
-    strided_slice(out := x.clone(), axes, starts, ends, strides)[...] = value
+    strided_slice(out := clone(x), axes, starts, ends, strides)[...] = value
     return out

@@ -30,10 +30,13 @@ def test_the_two_kernel_packages_have_one_interface():
         return [(each.name, each.kind, each.default) for each in parameters]
 
     on_host = {op.kernel for op in OPS.values() if op.on_host}
-    assert vars(kernels_cuda.kernels).keys() == vars(kernels_cpu.kernels).keys() - on_host
+    decomposed = {op.kernel for op in OPS.values() if op.decompose}  # where a device has no kernel
+    on_cuda, on_cpu = vars(kernels_cuda.kernels).keys(), vars(kernels_cpu.kernels).keys() - on_host
+    assert on_cpu - decomposed <= on_cuda <= on_cpu
     for name in vars(kernels_cuda.kernels):
         cpu, cuda = getattr(kernels_cpu.kernels, name), getattr(kernels_cuda.kernels, name)
-        assert cuda.__module__.startswith("kernels_cuda"), name
+        is_shared = cuda.__module__.endswith(".slicewise")  # it is given a device's own kernels
+        assert cuda is not cpu if is_shared else cuda.__module__.startswith("kernels_cuda"), name
         assert spelled(cuda) == spelled(cpu), name
 
 
@@ -278,9 +281,19 @@ def test_deterministic_sampling_gradients_need_no_atomics(gpu, monkeypatch):
     assert_close(*grads)
 
 
-def test_only_those_two_kernels_have_float_atomics():
+def test_a_deterministic_gradient_of_roi_align_needs_no_atomics(gpu, monkeypatch):
+    x, boxes, grads = leaf(normal(1, 3, 6, 7)), paddle.to_tensor([[0.5, 1, 5, 4.5]] * 2), []
+    out = paddle.vision.ops.roi_align(x, boxes, paddle.to_tensor([2], "int32"), 2).square()
+    for is_deterministic in False, True:
+        monkeypatch.setitem(devices.FLAGS, "FLAGS_cudnn_deterministic", is_deterministic)
+        grads += paddle.grad(out, x, retain_graph=True)
+        monkeypatch.setattr(kernels_cuda.regions, "_align", None)
+    assert_close(*grads)
+
+
+def test_only_those_three_kernels_have_float_atomics():
     sources = [path.read_text() for path in (ROOT / "kernels_cuda").glob("*.py")]
-    assert "".join(sources).count("atomic_add(") == 2
+    assert "".join(sources).count("atomic_add(") == 3
 
 
 def test_the_pool_reuses_then_empties_itself_then_reports_sizes(monkeypatch):

@@ -35,6 +35,14 @@ LINES = {
     "hardsigmoid": (F.hardsigmoid, FLAT, (0, 1)),
     "hardswish": (F.hardswish, FLAT, RISING),
     "glu": (lambda x: F.glu(paddle.concat([x, x])), FLAT, RISING),
+    "celu": (lambda x: F.celu(x, 2.0), (0, -2), RISING),
+    "hardshrink": (F.hardshrink, RISING, RISING),
+    "softshrink": (F.softshrink, (1, 0.5), (1, -0.5)),
+    "tanhshrink": (F.tanhshrink, (1, 1), (1, -1)),
+    "thresholded_relu": (F.thresholded_relu, FLAT, RISING),
+    "rrelu": (lambda x: F.rrelu(x, 0.1, 0.3, training=False), (0.2, 0), RISING),
+    "maxout": (lambda x: F.maxout(x.reshape([1, -1]), 1).flatten(), RISING, RISING),
+    "swiglu": (lambda x: F.swiglu(x, paddle.ones_like(x)), FLAT, RISING),
     "fluid-swish": (lambda x: layers.swish(x, 2), FLAT, RISING),
     "fluid-hard_swish": (layers.hard_swish, FLAT, RISING),
     "fluid-hard_sigmoid": (layers.hard_sigmoid, FLAT, (0, 1)),
@@ -48,7 +56,13 @@ every_activation = pytest.mark.parametrize("name", LINES)
 def test_the_table_has_every_activation():
     offered = {getattr(F, name) for name in F.__all__}
     own = [f for f in offered if inspect.getmodule(f) is activation]
-    assert {f.__name__ for f in own} - set(LINES) == set()
+    # The first nears its limits too slowly for this table, and the second draws at random.
+    assert {f.__name__ for f in own} - set(LINES) == {"softsign", "gumbel_softmax"}
+
+
+def test_softsign_at_infinity():
+    out = F.softsign(x := leaf([-np.inf, np.inf]))
+    assert (out.tolist(), paddle.grad(out, x)[0].tolist()) == ([-1, 1], [0, 0])
 
 
 @every_activation
