@@ -15,6 +15,7 @@ ATOLS = {
 }
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.stem)
 def test_program(program, device, run_as_paddle, tmp_path):
     run_as_paddle(program, tmp_path / "out.npz")

@@ -109,7 +109,9 @@ def test_ctrl_c_while_a_kernel_compiles(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shapes", ["fixed", "changing"])
+@pytest.mark.parametrize(
+    "shapes", ["fixed", pytest.param("changing", marks=pytest.mark.exhaustive)]
+)
 def test_memory_is_flat(tmp_path, shapes):
     source = """
         import gc, random, resource, sys

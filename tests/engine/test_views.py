@@ -44,6 +44,7 @@ def integers_first(key):
     return (*basic, ...), (*fancy, ...)
 
 
+@pytest.mark.exhaustive_if_emulated
 @settings(max_examples=1000)
 @given(key=keys, broadcast=st.booleans())
 def test_any_key_reads_and_writes_as_in_numpy(device, key, broadcast):

@@ -40,6 +40,7 @@ def planned_for(gpu, processors, side=None):
 sides = st.sampled_from([tiled_gemm.SMALL, tiled_gemm.LARGE])
 
 
+@pytest.mark.exhaustive_if_emulated
 @settings(max_examples=150)
 @given(
     images=st.integers(1, 3),
@@ -87,6 +88,7 @@ def test_convolution_accumulates_as_a_sum_would(gpu, processors, order, each):
         assert (plain.min() == 0) == ("relu" in options)
 
 
+@pytest.mark.exhaustive_if_emulated
 @settings(max_examples=120)
 @given(
     batches=st.sampled_from([((), ()), ((3,), (3,)), ((2, 1), (3,)), ((), (2,))]),
