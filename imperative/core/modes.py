@@ -37,6 +37,7 @@ class _Modes(threading.local):
     packing: Any = None  # under `saved_tensors_hooks`
     is_plain = False  # within a function that `broadcasts_plainly`
     shows_symbols = False  # a variable's shape has them in place of -1
+    unknown_is_one = False  # in comparisons, where it is otherwise large
     chose_eager = False  # by `disable_static`, rather than by default
     is_alone = False  # layers exchange nothing with other ranks
     skips_initializers = False  # under `LazyGuard`

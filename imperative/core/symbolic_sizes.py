@@ -6,8 +6,9 @@ in the program: the trace holds only while that answer does.
 
 A static program has no hints, and nor has a size that changes in a loop. Only the framework's own
 checks compare such an *unknown* size, and they get the benefit of the doubt: it is large, is
-neither 0 nor 1, and equals what it should. Each run verifies that: shape rules run again with the
-real sizes, and a function that put sizes in order has left a guard.
+neither 0 nor 1, and equals what it should, or if a shape rule refuses that, it is 1. Each run
+verifies this: shape rules run again with the real sizes, and a function that put sizes in order has
+left a guard.
 """
 
 from __future__ import annotations
@@ -203,6 +204,9 @@ class Dim:
         if other is self:
             return answer
         if is_unknown(self) or is_unknown(other):
+            if modes.unknown_is_one:
+                sides = (1 if is_unknown(side) else _hint(side) for side in (self, other))
+                return bool(_RELATIONS[relation](*sides))
             answer = is_symbolic(other) or bool(other > 1) if relation == "==" else answer
             if not is_symbolic(other) and self._is_sure(relation, other):
                 return answer
@@ -309,6 +313,22 @@ def is_same(a: Any, b: Any) -> bool:
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
     return a is b or (Dim not in (type(a), type(b)) and a == b)
+
+
+def presumed(size: Any, relation: str, other: Any) -> bool:
+    """A comparison that an unknown size is taken to satisfy, under a guard."""
+    if not is_unknown(size):
+        return bool(_RELATIONS[relation](size, other))
+    if modes.builder is not None:
+        modes.builder.assume(size, relation, other, True)
+    return True
+
+
+def is_one(size: Any) -> bool:
+    """Where the answer changes a result, which in a trace must be that of the eager code."""
+    if is_unknown(size) and modes.builder is not None and modes.builder.is_in_trace:
+        return presumed(size, "==", 1) if size.hint == 1 else not presumed(size, ">", 1)
+    return bool(size == 1)
 
 
 def maximum(a: Any, b: Any) -> Any:

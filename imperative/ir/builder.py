@@ -18,13 +18,13 @@ from imperative.core.dtypes import INT64
 from imperative.core.errors import Location, is_called_by_user, user_location
 from imperative.core.grad_node import Node
 from imperative.core.instrumentation import LayerCall, with_call
-from imperative.core.modes import Context, changed, eagerly, modes
+from imperative.core.modes import Context, changed, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.size import Size
 from imperative.core.symbolic_sizes import Dim, Guard, dims_in, is_symbolic, is_unknown, symbol
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import LONGEST_CHAIN, Detach, ReplaceValues, ViewOp
-from imperative.ir.program import FORWARD, Operation, Program, Value
+from imperative.ir.program import FORWARD, Operation, Program, Value, checked_call
 from imperative.ops.creation import Arange
 from imperative.ops.indexing import Put, Take
 from imperative.ops.manipulation import Reshape
@@ -266,7 +266,7 @@ class ProgramBuilder:
     ) -> Operation:
         """Append an op. `hints` are the real shapes of its outputs, if it has been run."""
         program = self.program
-        call = eagerly(Call, op, [value and value.spec for value in inputs], attributes)
+        call = checked_call(op, inputs, attributes)
         flows = zip(inputs, call.differentiable, strict=True)
         needs_grad = any(x and has and x.needs_grad and not x.is_stopped for x, has in flows)
         given = [x for x in inputs if x]  # those with open sizes decide the dialect, if any have

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from imperative.core import dtypes
 from imperative.core.dispatch import expect_room
 from imperative.core.dtypes import is_inexact
+from imperative.core.modes import modes
 from imperative.core.op import Call, Spec
 from imperative.core.schema import Shape
-from imperative.core.symbolic_sizes import Sizes, is_symbolic, substitute
+from imperative.core.symbolic_sizes import Dim, Sizes, dims_in, is_same, is_symbolic, substitute
 from imperative.ir.program import Operation, Program, Value
 
 Step = tuple[Operation, dict[str, Any]]  # with its attributes in plain integers
@@ -33,6 +34,14 @@ def concrete(attributes: dict[str, Any], sizes: Sizes) -> dict[str, Any]:
     )
 
 
+class _Check(NamedTuple):
+    """An op's latest. In a loop, most ops keep their shapes while a few sizes change."""
+
+    dims: list[Dim]  # in its attributes
+    key: Any
+    result: tuple[Step, tuple[Spec, ...]]
+
+
 class Plan:
     """A program's steps for one combination of shapes.
 
@@ -41,8 +50,13 @@ class Plan:
     """
 
     def __init__(
-        self, program: Program, sources: Mapping[Value, Spec], is_lenient: bool = False
+        self,
+        program: Program,
+        sources: Mapping[Value, Spec],
+        is_lenient: bool = False,
+        checks: dict[Operation, _Check] | None = None,
     ) -> None:
+        self._checks = {} if checks is None else checks
         self.sizes, self.updated = Sizes(), program.updates.keys()
         self._ops, self._is_lenient = program.ops, is_lenient
         self._guards = [] if is_lenient else program.guards
@@ -75,15 +89,21 @@ class Plan:
             self._record(operation, tuple(real))
 
     def _check(self, operation: Operation) -> tuple[Step, tuple[Spec, ...]]:
+        last = self._checks.get(operation)
+        dims = last.dims if last else list(dims_in(operation.attributes))
         try:
-            attributes = concrete(operation.attributes, self.sizes)
             inputs = [self._specs[value] if value else None for value in operation.inputs]
+            key = inputs, list(map(self.sizes.of, dims)), modes.widened
+            if last and last.key == key:
+                return last.result
+            attributes = concrete(operation.attributes, self.sizes)
             operation.check(inputs, attributes)
             call = Call(operation.op, inputs, attributes)
             expect_room(call)
-            return (operation, attributes), call.outputs
         except (ValueError, IndexError, ZeroDivisionError) as error:
             raise BrokenAssumptionError(f"{operation.culprit()}, cannot run: {error}") from None
+        self._checks[operation] = check = _Check(dims, key, ((operation, attributes), call.outputs))
+        return check.result
 
     def _record(self, operation: Operation, specs: tuple[Spec, ...]) -> None:
         for value, spec in zip(operation.outputs, specs, strict=True):
@@ -94,6 +114,8 @@ class Plan:
 
     def _learn(self, value: Value, spec: Spec) -> None:
         self._specs[value], sizes = spec, self.sizes
+        if is_same(value.spec.shape, spec.shape):
+            return
         known_before = len(sizes)
         is_as_built = spec.ndim == value.spec.ndim
         for declared, size in zip(value.spec.shape, spec.shape, strict=False):
@@ -129,10 +151,15 @@ class Plans:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._plans: dict[tuple[Spec, ...], Plan] = {}
+        self._checks: dict[Operation, _Check] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may be an earlier version's, so it plans anew."""
+        Plans.__init__(self, state["_program"])
 
     def get(self, sources: Mapping[Value, Spec]) -> Plan:
         key = tuple(sources.values())
-        plan = self._plans.pop(key, None) or Plan(self._program, sources)
+        plan = self._plans.pop(key, None) or Plan(self._program, sources, checks=self._checks)
         self._plans[key] = plan
         for old in list(self._plans)[:-_MOST_PLANS]:
             self._plans.pop(old, None)

@@ -6,6 +6,7 @@ value, and `updates` says which value each input or piece of state ends on.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import operator
@@ -16,7 +17,7 @@ from typing import Any, ClassVar, NamedTuple
 from imperative.core.arguments import one_of
 from imperative.core.errors import Location
 from imperative.core.instrumentation import Origin
-from imperative.core.modes import Dialect, eagerly
+from imperative.core.modes import Dialect, changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.schema import check_schema
 from imperative.core.symbolic_sizes import Dim, Guard, dims_in, substitute
@@ -84,8 +85,7 @@ class Operation:
         return self.op, *self.attributes, *self.attributes.values()
 
     def call(self) -> Call:
-        specs = [value and value.spec for value in self.inputs]
-        return eagerly(Call, self.op, specs, self.attributes)
+        return checked_call(self.op, self.inputs, self.attributes)
 
     def check(self, inputs: Sequence[Spec | None], attributes: dict[str, Any]) -> None:
         """One that comes from a file, or that was edited, must also fit its op's schema."""
@@ -111,6 +111,17 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"{', '.join(map(repr, self.makes()))} = {self.call_text()}"
+
+
+def checked_call(op: type[Op], inputs: Sequence[Value | None], attributes: dict[str, Any]) -> Call:
+    """An op is refused only if unknown sizes can be neither large nor 1."""
+    specs = [value and value.spec for value in inputs]
+    try:
+        return eagerly(Call, op, specs, attributes)
+    except (ValueError, IndexError):
+        with contextlib.suppress(ValueError, IndexError), changed(modes, "unknown_is_one", True):
+            return eagerly(Call, op, specs, attributes)
+        raise
 
 
 class _Text(str):

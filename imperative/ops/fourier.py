@@ -11,7 +11,7 @@ from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op, Spec
 from imperative.core.schema import Axis, Shape, Size
-from imperative.core.symbolic_sizes import is_same
+from imperative.core.symbolic_sizes import is_same, is_unknown
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.complex import expect_complex, expect_real
 from imperative.ops.gathering import coordinates
@@ -39,7 +39,9 @@ def resized(x: Tensor, axis: int, size: int, start: int = 0) -> Tensor:
     shape = shape_of(x)
     if is_same(shape[axis], size):
         return x
-    if shape[axis] > size:
+    if is_unknown(shape[axis]) or is_unknown(size):  # either may be needed
+        shape = shape_of(x := narrow(x, axis, 0, size))
+    elif shape[axis] > size:
         return narrow(x, axis, 0, size)
     (index,) = indices_along(axis, [(start, start + shape[axis], None)])
     return apply(PlaceSlice, x, shape=_with_size(shape, axis, size), index=index)

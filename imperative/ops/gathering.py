@@ -12,6 +12,7 @@ from imperative.core.dtypes import INT64, iinfo
 from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec, broadcast_shape
 from imperative.core.schema import Size
+from imperative.core.symbolic_sizes import is_unknown
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.core.views import ReplaceValues, write
 from imperative.ops.arithmetic import Operand
@@ -111,7 +112,8 @@ def _multiplied(x: Tensor, values: Tensor, indices: list[Tensor], include_self: 
     values, targets = _listed(x, values, indices)
     order, reach = targets.argsort(), 1
     values, targets = values[order], targets[order]
-    while reach < shape_of(targets)[0]:
+    (count,) = shape_of(targets)
+    while reach < (2**40 if is_unknown(count) else count):  # further rounds change nothing
         earlier = where(targets[reach:] == targets[:-reach], values[:-reach], True)
         values, reach = concat([values[:reach], values[reach:] * earlier]), 2 * reach
     products = with_shape(_replaced(ones_like(x).flatten(), values, [targets]), shape_of(x))

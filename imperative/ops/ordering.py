@@ -12,7 +12,7 @@ from imperative.core.errors import op_error
 from imperative.core.op import Op, Spec
 from imperative.core.schema import Axis, Size
 from imperative.core.signatures import name_was_in_place_of
-from imperative.core.symbolic_sizes import is_same, maximum
+from imperative.core.symbolic_sizes import is_same, maximum, presumed
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import tensor_on_device_of, zeros_like
 from imperative.ops.gathering import take_along_axis
@@ -93,7 +93,7 @@ def _axis_holding(x: Tensor, axis: int | None, k: int, least: int) -> tuple[int,
     """The axis, by default the last, and a `k` that it is long enough for."""
     shape, count = shape_of(x), integer(k, "k", minimum=least)
     along = axis_of(-1 if axis is None else axis, len(shape))
-    if count > (shape[along] if shape else 1):
+    if not presumed(count, "<=", shape[along] if shape else 1):
         raise op_error(ValueError, f"k={count} is more than axis {along} of {x.shape} holds")
     return along, count
 

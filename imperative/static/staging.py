@@ -32,6 +32,8 @@ def _as_tensor(leaf: Any, like: Any = None) -> Any:
     """A number becomes one, and takes the dtype of `like` if that loses no fraction."""
     if not isinstance(leaf, int | float):
         return leaf
+    if isinstance(like, float) and type(leaf) is int:
+        leaf = float(leaf)
     fits = isinstance(like, Tensor) and (is_inexact(dtype_of(like)) or isinstance(leaf, int))
     dtype = dtype_of(like) if fits else None
     return (
@@ -142,7 +144,7 @@ def staged_cond(outer: ProgramBuilder, pred: Tensor, functions: Sequence[Any]) -
     for first, second in _paired(trees[0], trees[1], rule):
         if not _is_constant(first, second):
             with builders[0].recording():
-                first = _as_tensor(first, second if isinstance(second, Tensor) else None)
+                first = _as_tensor(first, second)
             with builders[1].recording():
                 second = _as_tensor(second, first)
             _expect_alike(first, second, rule)

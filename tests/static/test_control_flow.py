@@ -83,7 +83,11 @@ def stopped(x):
         scale.stop_gradient = True
         return x * scale
 
-    return cond(x.sum() > 0, scaled, lambda: x) + cond(x[0] > 2, lambda: 1.5, lambda: x[0])
+    return cond(x.sum() > 0, scaled, lambda: x) + number(x)
+
+
+def number(x):
+    return cond(x[0] > 2, lambda: x[0], lambda: cond(x[0] > 0, lambda: 1, lambda: 2.5))
 
 
 def sized(x):
@@ -454,6 +458,22 @@ def test_an_open_axis_may_be_longer_than_any_stand_in(main):
     x = static.data("x", [-1], "uint8")
     feed = {"x": np.full(3_000_000, 7, "uint8")}
     assert static.Executor().run(main, feed, x[2_500_000])[0] == 7
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: paddle.fft.rfft(x, 3).abs(),
+        lambda x: x[:1].put_along_axis(paddle.zeros_like(x, "int64"), x, 0, "mul"),
+        lambda x: paddle.topk(paddle.arange(9.0), (x > 0).sum() + 1)[0],
+    ],
+)
+def test_no_result_rests_on_how_large_a_size_is(function):
+    with static.program_guard(main := static.Program()):
+        y = function(static.data("x", [-1]))
+    for array in MIXED:
+        got = static.Executor().run(main, {"x": array}, y)[0]
+        assert_close(got, function(paddle.to_tensor(array)), 1e-5, 1e-6)
 
 
 def test_a_size_that_a_function_would_refuse_is_refused_in_the_run(main):
