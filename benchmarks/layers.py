@@ -1,7 +1,7 @@
 """Time single layers on the CPU beside PyTorch, forward and backward, and print a Markdown table.
 
 The two take turns in one process. Images are channels-last for us, as they are between layers, and
-PyTorch is credited with the better of its two memory formats.
+PyTorch is credited with the better of its two memory formats. Inference is forward alone.
 """
 
 import copy
@@ -27,6 +27,12 @@ def warp(functional):
     return lambda x, theta: functional.grid_sample(
         x, functional.affine_grid(theta, x.shape, align_corners=True), align_corners=True
     )
+
+
+def recurrent(name, batch, length, width, both=False):
+    own = getattr(P, name)(width, width, direction="bidirect" if both else "forward")
+    peer = getattr(T, name.removeprefix("Simple"))
+    return own, peer(width, width, batch_first=True, bidirectional=both), (batch, length, width)
 
 
 IMAGES = 16, 64, 32, 32
@@ -65,11 +71,19 @@ LAYERS = {
         T.TransformerEncoderLayer(256, 4, 1024, 0.0, batch_first=True),
         (16, 128, 256),
     ),
-    "LSTM": (P.LSTM(128, 128), T.LSTM(128, 128, batch_first=True), (32, 50, 128)),
+    "LSTM": recurrent("LSTM", 32, 50, 128),
+    "LSTM, wide": recurrent("LSTM", 16, 20, 1024),
+    "LSTM, narrow and bidirectional": recurrent("LSTM", 32, 100, 16, both=True),
+    "LSTM, one sequence": recurrent("LSTM", 1, 200, 64),
+    "LSTM, one wide sequence": recurrent("LSTM", 1, 50, 512),
+    "LSTM, inference": recurrent("LSTM", 32, 50, 128),
+    "LSTM, one sequence, inference": recurrent("LSTM", 1, 200, 64),
+    "GRU": recurrent("GRU", 32, 50, 128),
+    "SimpleRNN": recurrent("SimpleRNN", 32, 50, 256),
 }
 
 
-def passes(kit, layer, shapes):
+def passes(kit, layer, shapes, is_inference):
     arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
     arrays[1:] = [np.eye(2, 3, dtype=np.float32) + array / 10 for array in arrays[1:]]
     inputs = [kit.tensor(array, needs_grad=True) for array in arrays]
@@ -78,6 +92,8 @@ def passes(kit, layer, shapes):
     def forward():
         return out[0] if isinstance(out := layer(*inputs), tuple) else out
 
+    if is_inference:
+        return (torch if isinstance(kit, Torch) else paddle).no_grad()(forward)
     dout = forward().detach()
     return lambda: kit.grad(forward(), wanted, dout)
 
@@ -96,11 +112,12 @@ def main(names):
     for name, (own, peer, *shapes) in LAYERS.items():
         if names and not any(part in name for part in names):
             continue
-        runs = [passes(Imperative(), own, shapes)]
-        runs += [passes(Torch(last), copy.deepcopy(peer), shapes) for last in (False, True)]
+        how = shapes, name.endswith("inference")
+        runs = [passes(Imperative(), own, *how)]
+        runs += [passes(Torch(last), copy.deepcopy(peer), *how) for last in (False, True)]
         rounds = [[seconds(run) for run in runs] for _ in range(9)]
         ours, *theirs = (1000 * statistics.median(each) for each in zip(*rounds, strict=True))
-        cells = name, "x".join(map(str, shapes[0])), f"{ours:.1f}", f"{min(theirs):.1f}"
+        cells = name, "x".join(map(str, shapes[0])), f"{ours:.2f}", f"{min(theirs):.2f}"
         print(f"| {' | '.join(cells)} | {min(theirs) / ours:.2f} |", flush=True)
 
 

@@ -14,7 +14,7 @@ from kernels_cpu.recurrent.sweep import (
 )
 from kernels_cpu.runtime.elementary import sigmoid, tanh
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper
-from kernels_cpu.runtime.simd import LANES, Vector, load, peek, splat, store, where
+from kernels_cpu.runtime.simd import LANES, Vector, load, peek, prefetch, splat, store, where
 
 
 class Forward(NamedTuple):
@@ -62,6 +62,19 @@ def _at(s: Sequences, b: Block, time: int, sample: int, unit: int) -> _At:
 
 
 @helper
+def _onward(s: Sequences, direction: int) -> int:
+    """From a place in a sequence to the same one a step later."""
+    return (-1 if direction >= s.first_reversed else 1) * s.step_stride * s.directions * s.units
+
+
+@helper
+def _prefetch_gates(gates: Floats, s: Sequences, at: _At, distance: int) -> None:
+    """Each sample is a stream in each array, which is more than the hardware follows."""
+    for i in range(s.gates):
+        prefetch(gates, at.gate + distance * s.gates + i * s.units)
+
+
+@helper
 def _gate(gates: Floats, s: Sequences, at: _At, i: int) -> Vector:
     return load(gates, at.gate + i * s.units, at.rest)
 
@@ -106,11 +119,15 @@ def _forward(panels: Floats, a: Forward, s: Sequences, b: Block, sums: Floats) -
     for m in range(height):
         if time < peek(a.lengths, b.top + m):
             _activate(a, s, b, sums, time, m)
-    onward = (_time(s, b.direction, b.step + 1) - time) * s.step_stride * s.directions * s.units
+    onward = _onward(s, b.direction)
     for m in range(height):
         is_running = time < peek(a.lengths, b.top + m)
         for u in range(0, b.right - b.left, LANES):
             at = _at(s, b, time, b.top + m, b.left + u)
+            _prefetch_gates(a.gates, s, at, onward)
+            prefetch(a.out, at.row + onward)
+            prefetch(a.cells, at.row + onward)
+            prefetch(a.previous, at.row + 2 * onward)
             kept = splat(sums, 0)
             if not is_running:
                 hidden = load(a.previous, at.row, at.rest)
@@ -184,6 +201,7 @@ def _gru_grad(a: Backward, s: Sequences, at: _At, dhidden: Vector) -> Vector:
 def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats) -> None:
     """Each step begins with the product for the one before, so it takes an extra one to end."""
     time, height = _time(s, b.direction, s.steps - 1 - b.step), b.bottom - b.top
+    back = -_onward(s, b.direction)
     if b.step:
         corner = _at(s, b, _time(s, b.direction, s.steps - b.step), b.top, 0)
         depth, count = s.gates * s.units, -(-(b.right - b.left) // WIDTH)
@@ -192,6 +210,10 @@ def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats)
     for m in range(height):
         for u in range(0, b.right - b.left, LANES):
             at = _at(s, b, time, b.top + m, b.left + u)
+            _prefetch_gates(a.gates, s, at, back)
+            _prefetch_gates(a.dprojected, s, at, back)
+            prefetch(a.dout, at.row + back)
+            prefetch(a.cells, at.row + back)
             dhidden, zero = load(a.dhidden, at.state, at.rest), splat(sums, 0)
             if b.step:
                 dhidden += load(sums, m * SUMS_STRIDE + u, LANES)
