@@ -13,7 +13,7 @@ from imperative.ops.joining import concat
 from imperative.ops.recurrent import Recurrent
 
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-_STEP_COST = 4_000_000  # of an unrolled step's many ops, in multiplications
+_STEP_COST = 10_000_000  # of an unrolled step's many ops, in multiplications
 
 
 def runs_as(layer: Layer, kind: type[Layer]) -> bool:
