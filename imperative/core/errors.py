@@ -26,6 +26,7 @@ _OP_MODULES = (
     *(f"imperative.{name}" for name in ("core", "comm", "ops", "ir", "autograd.engine", "methods")),
     *(f"imperative.{name}" for name in ("nn.functional", "fluid.layers", "fluid.mode")),
     *(f"imperative.{name}" for name in ("autograd.custom_op", "vision.ops", "fft", "signal")),
+    "imperative.nn.layer.fused_cells",
 )
 _NOT_THE_USERS = {"imperative", "kernels_cpu", "numba", "numpy", "tqdm", *sys.stdlib_module_names}
 

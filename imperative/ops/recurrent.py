@@ -1,11 +1,12 @@
 """A recurrent layer over a whole sequence. `kernels_cpu/recurrent` has the method."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.dtypes import INT64
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, Wanted, common_float, expect_shape
 from imperative.core.schema import Rank1, Rank2, Rank3
 from imperative.core.symbolic_sizes import is_symbolic
@@ -70,6 +71,8 @@ class Recurrent(Op):
         gates, state = ways * GATES[cell] * units, Spec((ways, batch, units), dtype)
         last_memory = state if cell == "lstm" else Spec((ways, batch, 0), dtype)
         expect_shape(weight_hh, "weight_hh", (gates, units))
+        if x.shape[2] != weight_ih.shape[-1]:
+            raise op_error(ValueError, f"the cell takes {weight_ih.shape[-1]} features, got {x}")
         expect_shape(weight_ih, "weight_ih", (gates, x.shape[2]))
         expect_shape(bias_ih, "bias_ih", (gates,))
         expect_shape(bias_hh, "bias_hh", (gates,))
@@ -100,10 +103,13 @@ class Recurrent(Op):
     ) -> tuple[Tensor | None, ...]:
         shape, dx, dweight_ih = shape_of(x), None, None
         dout = _zeros(x, *shape[:2], shape_of(previous)[1]) if douts[0] is None else douts[0]
-        x = _without_padding(x, lengths, 1 - how["time_major"])
+        x = _without_padding(x, lengths, time := 1 - how["time_major"])
+        is_open = modes.builder and modes.builder.is_static and is_symbolic(shape[time])
         read = dout, *douts[1:3], gates, previous, cells, weight_hh, lengths
         dprojected, dweight_hh, dbias_hh, *dstates = apply_all(
-            RecurrentGrad, (*read, x, weight_ih, bias_ih, bias_hh, hidden, memory), how
+            _OpenRecurrentGrad if is_open and modes.grad else RecurrentGrad,
+            (*read, x, weight_ih, bias_ih, bias_hh, hidden, memory),
+            how,
         )
         if wanted[0]:
             dx = with_shape(apply(Matmul, dprojected, weight_ih, None), shape)
@@ -153,10 +159,6 @@ class RecurrentGrad(Op, savable=False):
         x, weight_ih, bias_ih, bias_hh, hidden, memory = inputs[8:]
         time, ways = 1 - time_major, 1 + (direction == "bidirectional")
         (steps, batch), units = shape_of(x.swapaxes(0, time))[:2], shape_of(weight_hh)[1]
-        if is_symbolic(steps):
-            raise NotImplementedError(
-                "a recurrent layer's gradient can be differentiated only at a fixed length"
-            )
         states = [
             _zeros(x, ways, batch, units * is_used) if each is None else each
             for each, is_used in zip(
@@ -177,6 +179,17 @@ class RecurrentGrad(Op, savable=False):
         dgates, dweight, dbias, dhidden, dmemory = zip(*grads, strict=True)
         dgates = with_shape(concat(dgates, 2), shape_of(gates))
         return [dgates, concat(dweight), concat(dbias), stack(dhidden), stack(dmemory)]
+
+
+class _OpenRecurrentGrad(RecurrentGrad, abstract=True):
+    """For a program that leaves the length open, where the decomposition cannot be unrolled."""
+
+    name = kernel = RecurrentGrad.name
+
+    def grad(douts: list[Tensor | None]) -> NoReturn:
+        raise NotImplementedError(
+            "a recurrent layer's second derivative needs a fixed length; declare it in static.data"
+        )
 
 
 # From the gradients of a step's new states: those of the inputs' and the states' shares of its

@@ -7,7 +7,7 @@ from support.exporting import exported, reloaded
 from support.helpers import ROOT, assert_close, leaf, normal
 
 import imperative as paddle
-from imperative import jit, nn
+from imperative import jit, nn, static
 from imperative.static import InputSpec
 from kernels_cpu.runtime import threads
 
@@ -214,6 +214,27 @@ def test_training_a_loaded_layer_at_another_length(tmp_path):
     layer, x = nn.BiRNN(nn.GRUCell(3, 2), nn.LSTMCell(3, 4)), leaf(X)
     loaded = reloaded(layer, tmp_path, [InputSpec([None, None, 3])]).train()
     assert paddle.grad(loaded(x)[0], x)[0].tolist() == paddle.grad(layer(x)[0], x)[0].tolist()
+
+
+def test_a_programs_gradient_at_an_open_length():
+    layer, x = nn.GRU(3, 2), leaf(X)
+    with static.program_guard(program := static.Program()):
+        data = static.data("x", [None, None, 3])
+        data.stop_gradient = False
+        (grad,) = static.gradients(layer(data)[0], data)
+        with pytest.raises(NotImplementedError, match="second derivative needs a fixed length"):
+            static.gradients(grad, data)
+    (got,) = static.Executor().run(program, {"x": X}, [grad])
+    assert_close(got, paddle.grad(layer(x)[0], x)[0])
+
+
+def test_errors_name_the_layer():
+    with pytest.raises(TypeError, match="^GRU: .*one dtype"):
+        nn.GRU(3, 2)(paddle.to_tensor(X, "float64"))
+    with pytest.raises(ValueError, match=r"^RNN: .*takes 5 features"):
+        nn.RNN(nn.GRUCell(5, 2))(paddle.to_tensor(X))
+    with pytest.raises(TypeError, match="^GRU: expected a Tensor"):
+        nn.GRU(3, 2)(paddle.to_tensor(X), None, [1, 2])
 
 
 def test_an_unrolled_program_of_an_earlier_release():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.dispatch import apply_all
-from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.symbolic_sizes import is_same, is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.layer.cells import GatedCell
 from imperative.nn.layer.layers import Layer, has_hooks
@@ -14,6 +14,16 @@ from imperative.ops.recurrent import Recurrent
 
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _STEP_COST = 10_000_000  # of an unrolled step's many ops, in multiplications
+
+
+def check_sequences(inputs: Tensor, sequence_length: Tensor | None, time: int) -> None:
+    shape = shape_of(inputs)
+    if len(shape) < 2 or is_same(shape[time], 0):
+        raise ValueError(f"a sequence needs a batch axis and at least one step, got {inputs.shape}")
+    if sequence_length is not None and shape_of(sequence_length) != (shape[1 - time],):
+        raise ValueError(
+            f"sequence_length {sequence_length.shape} must have an entry for each of {inputs.shape}"
+        )
 
 
 def runs_as(layer: Layer, kind: type[Layer]) -> bool:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core.arguments import integer, number, one_of
-from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, shape_of
 from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
 from imperative.nn.layer.container import LayerList
-from imperative.nn.layer.fused_cells import can_fuse, run_fused, runs_as
+from imperative.nn.layer.fused_cells import can_fuse, check_sequences, run_fused, runs_as
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import AttrLike, Parameter
 from imperative.ops.joining import concat, stack
@@ -38,16 +37,6 @@ def _where_running(is_running: Tensor, new: Any, old: Any) -> Any:
         return is_running.unsqueeze([-1] * (new.ndim - 1)).where(new, old)
 
     return _across(chosen, new, old)
-
-
-def _check_sequences(inputs: Tensor, sequence_length: Tensor | None, time: int) -> None:
-    shape = shape_of(inputs)
-    if len(shape) < 2 or is_same(shape[time], 0):
-        raise ValueError(f"a sequence needs a batch axis and at least one step, got {inputs.shape}")
-    if sequence_length is not None and shape_of(sequence_length) != (shape[1 - time],):
-        raise ValueError(
-            f"sequence_length {sequence_length.shape} must have an entry for each of {inputs.shape}"
-        )
 
 
 def _are_states_of(cell: Layer, states: list[Tensor], batch: int) -> bool:
@@ -83,7 +72,7 @@ class RNN(Layer):
         **kwargs: Any,
     ) -> tuple[Any, Any]:
         cell, time, states = self.cell, 0 if self.time_major else 1, initial_states
-        _check_sequences(inputs, sequence_length, time)
+        check_sequences(inputs, sequence_length, time)
         # Past a length, the op gives zeros, and this layer what the cell makes of the padding.
         if sequence_length is None and not kwargs and can_fuse(cell, inputs, self.time_major):
             starts = [] if states is None else list(leaves(states))
@@ -242,7 +231,7 @@ class _Deep(LayerList):
                 f"{type(self).__name__}: the input must have 3 axes and end in {self.input_size}, "
                 f"got {inputs.shape}"
             )
-        _check_sequences(inputs, sequence_length, time)
+        check_sequences(inputs, sequence_length, time)
         starts = (
             [list[Tensor]()] * self.num_layers
             if initial_states is None
