@@ -130,13 +130,17 @@ class BlockBuilder(StaticBuilder):
 
     def on_rebind(self, tensor: Tensor, new: Tensor) -> None:
         if not self.owns(tensor) or self.binding_of(tensor).value in self.program.inputs:
-            self._refuse("change an outer tensor's shape or dtype in place; drop the underscore")
+            self._refuse("change an outer tensor's shape or dtype in place; return a new one")
 
     def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
         old = layer._buffers.get(name)
-        if old is not None and old is not tensor:
+        if not (old is None or old is tensor or isinstance(old, Variable)):
             self._refuse(f"replace the buffer {name!r}; change it with set_value")
-        return super().on_attribute(layer, name, tensor)
+        if not self.is_in_trace:
+            return super().on_attribute(layer, name, tensor)
+        if isinstance(tensor, Variable):
+            self._refuse(f"keep a tensor as {name!r}; return it")
+        return self.outer.on_attribute(layer, name, tensor)
 
     def on_hook(self, tensor: Tensor, hook: Callable[..., Any]) -> NoReturn:
         self._refuse("add a hook to a tensor from outside; do that before it")

@@ -132,8 +132,9 @@ class PythonState:
         if self._outer:  # a tracer in C puts itself back when it is called
             sys.settrace(self._on_call)
         builder = modes.builder
-        is_own = self._builder in (builder, getattr(builder, "outer", None))  # as a fused call is
-        if self._ignored is not None or not is_own:
+        while builder is not self._builder and hasattr(builder, "outer"):
+            builder = builder.outer  # of a fused call or a block
+        if self._ignored is not None or builder is not self._builder:
             return outer
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(_ENGINE):

@@ -12,6 +12,7 @@ from imperative.core.trees import leaves
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.static_builder import StaticBuilder
 from imperative.ir.tracer import Tracer
+from imperative.static.closures import closures_unchanged
 from imperative.static.staging import Staged, staged_cond, staged_while
 
 Branch = Callable[[], Any]
@@ -22,13 +23,25 @@ def _expect_callable(function: Any, name: str) -> None:
         raise TypeError(f"{name} must be a function, such as `lambda: x + 1`, got {function!r:.80}")
 
 
-def _either_way(name: str, builder: Any, stage: Callable[[], Staged], in_python: Branch) -> Any:
+def _either_way(
+    name: str,
+    builder: Any,
+    stager: Callable[..., Staged],
+    operand: Any,
+    functions: Sequence[Any],
+    in_python: Branch,
+) -> Any:
     """What cannot be an op is an error in a program, and a graph break in a trace."""
+    if not isinstance(builder, StaticBuilder | Tracer):
+        return in_python()
+
+    def stage() -> Staged:
+        with closures_unchanged(functions if builder.is_in_trace else ()):
+            return stager(builder, operand, *functions)
+
     if isinstance(builder, StaticBuilder):
         with building(builder):
             return stage().appended(builder, in_python)
-    if not isinstance(builder, Tracer):
-        return in_python()
     breaks, staged = len(builder.graph_breaks), None
     try:
         staged = stage()
@@ -63,9 +76,8 @@ def cond(
         _expect_callable(function, f"cond: {label}")
     if not isinstance(pred, Tensor):
         return functions[0]() if pred else functions[1]()
-    builder = builder_for(pred)
-    stage = functools.partial(staged_cond, builder, pred, functions)
-    return _either_way("cond", builder, stage, functools.partial(branch, pred, *functions))
+    in_python = functools.partial(branch, pred, *functions)
+    return _either_way("cond", builder_for(pred), staged_cond, pred, functions, in_python)
 
 
 def while_loop(
@@ -110,8 +122,9 @@ def while_loop(
         return values
 
     builder = builder_for(*[x for x in leaves(loop_vars) if isinstance(x, Tensor)])
-    stage = functools.partial(staged_while, builder, cond, step, list(loop_vars))
-    return _either_way("while_loop", builder, stage, in_python)  # type: ignore[no-any-return]
+    return list(
+        _either_way("while_loop", builder, staged_while, loop_vars, (cond, step), in_python)
+    )
 
 
 def _first_true(pairs: Sequence[tuple[Any, Branch]], default: Branch | None) -> Any:

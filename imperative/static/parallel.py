@@ -89,6 +89,12 @@ def _share_batch_norms(program: Program, keep: Collection[Value]) -> None:
     ops = []
     for operation in program.ops:
         inputs: Any = operation.inputs
+        inner = (step for block in operation.blocks().values() for step in block.program.all_ops())
+        if any(step.op is Moments for step in inner):
+            raise ValueError(
+                f"sync_batch_norm cannot share a batch norm within {operation.culprit()}, since "
+                "ranks may run it unequally often; move it out"
+            )
         if operation.op is Moments:
             operation.op = SharedMoments
         elif operation.op is BatchNormInputGrad and inputs[2] in means:

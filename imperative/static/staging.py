@@ -134,7 +134,7 @@ def _inputs(builder: BlockBuilder, tensors: Sequence[Tensor]) -> list[Value]:
     return [builder.binding_of(x).value for x in tensors]
 
 
-def staged_cond(outer: ProgramBuilder, pred: Tensor, functions: Sequence[Any]) -> Staged:
+def staged_cond(outer: ProgramBuilder, pred: Tensor, *functions: Callable[[], Any]) -> Staged:
     flag, rule = _flag(pred), "cond: the results of the two branches must agree"
     builders, trees = [BlockBuilder(outer, name) for name in ("true", "false")], []
     for builder, function in zip(builders, functions, strict=True):
@@ -199,9 +199,9 @@ def _body(
 
 
 def staged_while(
-    outer: ProgramBuilder, cond: Callable[..., Any], step: Callable[..., Any], loop_vars: Any
+    outer: ProgramBuilder, loop_vars: Any, cond: Callable[..., Any], step: Callable[..., Any]
 ) -> Staged:
-    tree = map_leaves(_as_tensor, loop_vars)
+    tree = map_leaves(_as_tensor, list(loop_vars))
     starts = _tensors_in(tree)
     body, results, specs = _body(outer, step, tree, list(map(_spec, starts)))
     test = _Pass(outer, "test", tree, specs)

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -137,6 +138,7 @@ def main():
         yield program
 
 
+@pytest.mark.exhaustive_if_emulated
 @every_function
 def test_in_a_program(function, arrays, device):
     with static.program_guard(main := static.Program()):
@@ -334,6 +336,17 @@ def test_a_branch_that_is_not_taken_is_not_run():
     assert [float(entry(x, paddle.to_tensor(i))) for i in (9, 1, 2)] == [-1, 5, -1]
 
 
+def test_python_state_that_a_nested_branch_reads_is_guarded():
+    settings = types.SimpleNamespace(scale=2.0)
+
+    @jit.to_static(full_graph=True)
+    def function(x):
+        return case([(x < 0, x.sin), (x < 1, x.cos)], lambda: x * settings.scale)
+
+    for settings.scale in 2.0, 3.0:
+        assert function(paddle.to_tensor(5.0)).item() == 5 * settings.scale
+
+
 def test_printing(main):
     x = static.data("x", [-1])
     while_loop(lambda y: y.sum() < 9, lambda y: paddle.concat([y, x]), [x * 2])
@@ -379,6 +392,11 @@ def leaks(x):
     return kept[0] + 1
 
 
+def fills_an_empty_variable(x):
+    out = fluid.layers.create_tensor("float32")
+    return cond(x[0] > 0, lambda: fluid.layers.assign(x, out), lambda: x)
+
+
 def writes_beside_a_view(x):
     y = x * 1
     first = y[0]
@@ -399,6 +417,7 @@ def grown(x, body):
         (lambda x: cond(x[0] > 0, x, x), "true_fn must be a function"),
         (lambda x: cond(x[0] > 0, lambda: x.reshape_([2, 1])), "shape or dtype in place"),
         (lambda x: cond(x[0] > 0, lambda: static.append_backward(x.sum())), "cannot train"),
+        (fills_an_empty_variable, "shape or dtype in place"),
         (leaks, "made in a branch or loop body"),
         (writes_beside_a_view, "take views inside"),
         (lambda x: grown(x, lambda y: y.astype("int32")), r"float32\[2\] and int32\[2\]"),
@@ -424,12 +443,24 @@ def branches_on_a_growing_size(x):
     return grown(x, lambda y: paddle.concat([y, y + (y.shape[0] == 1)]))[0]
 
 
+def counts_in_python(x):
+    count, rows = 0, []
+
+    def doubled(y):
+        nonlocal count
+        count += 1
+        rows.append(y)
+        return y * 2
+
+    return grown(x, doubled)[0] * count + sum(rows)
+
+
 def gives_two_ranks(x):
     return cond(x.sum() > 0, lambda: x, lambda: x.sum())
 
 
 @pytest.mark.parametrize(
-    "function", [reads_in_a_branch, branches_on_a_growing_size, gives_two_ranks]
+    "function", [reads_in_a_branch, branches_on_a_growing_size, counts_in_python, gives_two_ranks]
 )
 def test_what_cannot_be_an_op_runs_eagerly(function):
     traced, x = jit.to_static(function), paddle.to_tensor([2.0])

@@ -105,6 +105,8 @@ def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
         return inplace.assign(value.reshape([1]) if not value.ndim else value, out)
     name = out.name
     fresh = (value.reshape([1]) if not value.ndim else value).astype(dtype_of(out)).clone()
+    if isinstance(fresh, Variable) and modes.builder is not None:
+        modes.builder.on_rebind(out, fresh)
     vars(out).update(vars(fresh))
     if isinstance(out, Variable):
         del out._builder.program.values[name]
