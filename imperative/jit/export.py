@@ -259,8 +259,8 @@ def _check_sizes_are_open(program: Program) -> None:
         if (guard.relation, guard.answer, type(guard.right)) == ("==", True, int):
             raise ValueError(
                 f"{guard.location} needs {guard.left.formula()} as a plain number, as a loop, "
-                "len() or a recurrent layer does, so a trace holds for only one size. Give that "
-                "size in input_spec."
+                "len() or a custom recurrent cell does, so a trace holds for only one size. Give "
+                "that size in input_spec, or loop with static.nn.while_loop."
             )
 
 
