@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from imperative.core.flags import FLAGS
 from imperative.core.symbolic_sizes import is_same
 from imperative.ir.program import OPTIMIZE, Operation, Program, Value
-from imperative.static import chains, fusion
+from imperative.static import attention, chains, fusion
 
 
 class Pass(NamedTuple):
@@ -112,27 +112,28 @@ def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
 
 REMOVE_DEAD_OPS = Pass("remove_dead_ops", _remove_dead_ops)
 ADDTO = Pass("enable_addto", _addto)
+FUSE_ATTENTION = Pass("fuse_attention", attention.fuse_attention, is_exact=False)
 FOLD_BATCH_NORM = Pass("fold_batch_norm", fusion.fold_batch_norm)
 FUSE_EPILOGUES = Pass("fuse_epilogues", fusion.fuse_epilogues)
 FUSE_ELEMENTWISE = Pass("fuse_elementwise", chains.fuse_elementwise)
-FUSIONS = FOLD_BATCH_NORM, FUSE_EPILOGUES, FUSE_ELEMENTWISE
+FUSIONS = FUSE_ATTENTION, FOLD_BATCH_NORM, FUSE_EPILOGUES, FUSE_ELEMENTWISE
 REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
 BUILT_IN = REMOVE_DEAD_OPS, ADDTO, *FUSIONS, REUSE_BUFFERS
 
 
 @dataclasses.dataclass
 class BuildStrategy:
-    """Which passes run. On the CPU, none of the six changes a bit of what a program gives.
+    """Which passes run. On the CPU, only `fuse_attention` changes a bit of what a program gives.
 
     `remove_dead_ops` drops what no fetch or update needs. `enable_addto` has a convolution's
     gradient kernel add into the gradient that a value already has, in place of a separate sum.
     `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
     `fold_batch_norm` has a convolution apply the running statistics of a batch norm after it.
     `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `fuse_elementwise`
-    makes one kernel of each chain of elementwise ops on large tensors. `passes` are more of them,
-    which run after `enable_addto` and before those three. Of Paddle's other settings,
-    `enable_inplace` also turns on `memory_optimize`, and `reduce_strategy` and the `fuse_` ones
-    are only hints.
+    makes one kernel of each chain of elementwise ops on large tensors. `fuse_attention` puts the
+    tiled op in the place of attention that is spelt out. `passes` are more of them, which run after
+    `enable_addto` and before those four. Of Paddle's other settings, `enable_inplace` also turns on
+    `memory_optimize`, and `reduce_strategy` and the other `fuse_` ones are only hints.
 
     With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
     program that has gradients.
@@ -147,6 +148,7 @@ class BuildStrategy:
     fuse_epilogues: bool = True
     sync_batch_norm: bool = False
     fuse_elementwise: bool = True
+    fuse_attention: bool = True
     ReduceStrategy = enum.Enum("ReduceStrategy", "AllReduce Reduce")
     _HINTS: ClassVar[tuple[str, ...]] = ("reduce_strategy",)
 
@@ -162,6 +164,7 @@ def pipeline_of(strategy: BuildStrategy) -> list[Pass]:
         *[REMOVE_DEAD_OPS] * bool(strategy.remove_dead_ops),
         *[ADDTO] * bool(strategy.enable_addto),
         *strategy.passes,
+        *[FUSE_ATTENTION] * bool(strategy.fuse_attention),
         *[FOLD_BATCH_NORM] * bool(strategy.fold_batch_norm),
         *[FUSE_EPILOGUES] * bool(strategy.fuse_epilogues),
         *[FUSE_ELEMENTWISE] * bool(strategy.fuse_elementwise),

@@ -161,3 +161,15 @@ def test_a_clone_for_testing_drops_nothing():
 def test_wrong_shapes(key, value, mask, words):
     with pytest.raises(ValueError, match=words):
         F.scaled_dot_product_attention(*map(paddle.ones, [(2, 3, 4, 8), key, value, mask]))
+
+
+def test_packed_groups_of_queries():
+    qkv = leaf(normal(2, 5, 4, 3, 8))
+    out, weights = F.flash_attn_qkvpacked(qkv, causal=True)
+    parts = qkv[:, :, :2].flatten(2, 3), qkv[:, :, 2], qkv[:, :, 3]
+    assert_close(out, F.scaled_dot_product_attention(*parts, is_causal=True))
+    assert weights is None
+    with pytest.raises(ValueError, match=r"group \+ 2"):
+        F.flash_attn_qkvpacked(qkv[:, :, :2])
+    with pytest.raises(NotImplementedError, match="rng_name"):
+        F.flash_attn_qkvpacked(qkv, 0.5, rng_name="local")

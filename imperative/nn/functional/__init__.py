@@ -10,6 +10,7 @@ from imperative.nn.functional.class_tree import *
 from imperative.nn.functional.decoding import *
 from imperative.nn.functional.elementwise_loss import *
 from imperative.nn.functional.features import *
+from imperative.nn.functional.flash_attention import *
 from imperative.nn.functional.loss import *
 from imperative.nn.functional.margin_loss import *
 from imperative.nn.functional.norm import *

@@ -1,6 +1,7 @@
 import numpy as np
-from support.case import Case
+from support.case import Case, IntegerCase
 
+import imperative as paddle
 import imperative.nn.functional as F
 from imperative.nn.functional.attention import attend_with_weights
 
@@ -68,3 +69,14 @@ CASES = [
         atol=2e-7,
     ),
 ]
+
+INTEGER_CASES = [
+    IntegerCase(
+        "F.flash_attn_qkvpacked",
+        lambda x, y: F.flash_attn_qkvpacked(paddle.stack([x * 0, y * 0, x], 1)[:, None, :, None])[
+            0
+        ],
+        rounds=True,
+    )
+]
+WITHOUT_INTEGERS = ["F.sdp_kernel"]
