@@ -72,11 +72,9 @@ def measure(framework, clock):
 
 def main(options):
     settings = os.environ | ({"OMP_NUM_THREADS": "1"} if "--cpu-time" in options else {})
+    commands = [[sys.executable, __file__, name, *options] for name in ("imperative", "torch")]
     (memory, own), (peer_memory, peer) = (
-        json.loads(
-            subprocess.check_output([sys.executable, __file__, name, *options], env=settings)
-        )
-        for name in ("imperative", "torch")
+        json.loads(subprocess.check_output(command, env=settings)) for command in commands
     )
     print("| Batch, queries, keys, heads, width | Causal | Forward, ms | Speed-up |", end="")
     print(" With backward, ms | Speed-up |\n|---|---|---|---|---|---|")

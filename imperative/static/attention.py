@@ -88,7 +88,7 @@ def _build(
     inputs = (
         *(arranged(folded.applied_to(query)), arranged(key, _KEYS_IN), arranged(value)),
         None if folded.bias is None else _with_four_axes(folded.bias),
-        seed and builder.variable(seed),
+        None if seed is None else builder.variable(seed),
     )
     rate = match.draw.attributes["p"] if match.draw else 0.0
     settings = {"scale": folded.scale, "is_causal": False, "dropout": rate}

@@ -75,6 +75,7 @@ UNREAD = {
         "nn.BatchNorm(in_place)",
         "nn.ClipGradByGlobalNorm(auto_skip_clip)",
         "nn.functional.scaled_dot_product_attention(backend)",
+        *(f"nn.functional.sdp_kernel(enable_{x})" for x in ("math", "flash", "mem_efficient")),
         "optimizer.Adam(use_multi_tensor)",
         "optimizer.Momentum(use_multi_tensor)",
         "reader.buffered(size)",

@@ -70,13 +70,11 @@ CASES = [
     ),
 ]
 
-INTEGER_CASES = [
-    IntegerCase(
-        "F.flash_attn_qkvpacked",
-        lambda x, y: F.flash_attn_qkvpacked(paddle.stack([x * 0, y * 0, x], 1)[:, None, :, None])[
-            0
-        ],
-        rounds=True,
-    )
-]
-WITHOUT_INTEGERS = ["F.sdp_kernel"]
+
+def packed(x, y):
+    qkv = paddle.stack([x * 0, y * 0, x], 1)
+    return F.flash_attn_qkvpacked(qkv[:, None, :, None])[0]
+
+
+INTEGER_CASES = [IntegerCase("F.flash_attn_qkvpacked", packed, rounds=True)]
+WITHOUT_INTEGERS = ["sdp_kernel"]
