@@ -12,9 +12,9 @@ import numpy as np
 
 from kernels_cpu import layout
 from kernels_cpu.attention.backward import Inputs, attend_tiles_grad
-from kernels_cpu.attention.decoding import Sizes, attend_rows
+from kernels_cpu.attention.decoding import BUNDLE, Sizes, attend_rows
 from kernels_cpu.attention.forward import attend_tiles
-from kernels_cpu.attention.plan import Shape, plan_for
+from kernels_cpu.attention.plan import Shape, plan_for, rounded_up
 from kernels_cpu.attention.tiles import Operand, Settings
 from kernels_cpu.random import stream_of
 from kernels_cpu.registry import implements
@@ -77,10 +77,11 @@ def _forward(
     inputs = _operand(query), _operand(key), _operand(value), _bias_operand(bias, query, keys)
     operands = *inputs, _operand(out), _operand(statistics)
     if by_rows:
-        group, width = query_heads // heads, query.shape[3] + features
-        parts = threads.parts_for(batch * length * query_heads * keys * width)
-        scratch = pool.scratch(parts, width + keys + 2 * LANES, query.dtype)
-        sizes = Sizes(batch, heads, group, length * group, keys)
+        group, width = query_heads // heads, max(query.shape[3], features)
+        parts = threads.parts_for(2 * batch * length * query_heads * keys * width)
+        sums, scores = rounded_up(width, LANES), rounded_up(keys, LANES)
+        sizes = Sizes(batch, heads, group, length * group, keys, sums, sums + scores)
+        scratch = pool.scratch(parts, BUNDLE * sizes.slot, query.dtype)
         attend_rows(parts, scratch, *operands, sizes, how.scale, how.is_causal)
         return out, statistics
     plan = plan_for(query.shape, value.shape, False, threads.COUNT)

@@ -23,6 +23,7 @@ Shape = tuple[int, ...]
 
 _MOST_KEYS = 144  # in a block, so that a panel of scores stays in the first cache
 _MOST_ROWS = 512  # in a chunk
+_MOST_ELEMENTS = 1 << 16  # likewise
 _BAND = 64  # rows whose terms are added to the keys' gradients at once
 _MOST_COPIES = 4  # of those gradients, where threads must share a head
 
@@ -71,7 +72,7 @@ class Plan(NamedTuple):
     band_lanes: Offsets  # across the panels of a band
 
 
-def _rounded_up(size: int, step: int) -> int:
+def rounded_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
@@ -95,21 +96,22 @@ def plan_for(query: Shape, value: Shape, is_backward: bool, thread_count: int) -
     parts = min(thread_count, threads.parts_for(work * (4 if is_backward else 2)))
     width, strip = panel_width(rows), panel_width(features)
     band = max(_BAND // width, 1) * width
-    copies, most = 1, _MOST_ROWS // 2 if is_backward else _MOST_ROWS
+    most = max(min(_MOST_ROWS, _MOST_ELEMENTS // (features or 1)) // (1 + is_backward), band)
+    copies = 1
     if parts > 1 and pairs < 4 * parts:  # too few heads to share out evenly
         if is_backward:
             copies = min(parts // math.gcd(parts, pairs), _MOST_COPIES, -(-rows // band))
         pieces = 4 * copies - 3 if is_backward else -(-4 * parts // pairs)
         most = min(most, -(-rows // pieces))
-    chunk = _rounded_up(_evenly(rows, most), band)
+    chunk = rounded_up(_evenly(rows, most), band)
     block = whole_tiles(_evenly(keys, _MOST_KEYS))
-    length, depth = _rounded_up(block, LANES), _rounded_up(whole_tiles(features), LANES)
+    length, depth = rounded_up(block, LANES), rounded_up(whole_tiles(features), LANES)
     pitch, stage_pitch = _pitch(features), _pitch(max(features, block))
-    columns = _rounded_up(features, strip)
+    columns = rounded_up(features, strip)
     sizes = [width * stage_pitch, block * pitch, block * pitch, length * width, chunk * LANES]
     sizes += [length * band, chunk * depth, chunk * depth, chunk * depth, length * band]
     sizes += [chunk * columns, chunk * columns, block * columns, block * columns]
-    at = Scratch(*itertools.accumulate([_rounded_up(size, LINE) for size in sizes], initial=0))
+    at = Scratch(*itertools.accumulate([rounded_up(size, LINE) for size in sizes], initial=0))
     lanes = np.arange(band)
     return Plan(
         *(batch, heads, group, rows, keys, width, band, chunk, block, depth),

@@ -100,13 +100,20 @@ def fill(w: Floats, start: int, stop: int, value: Real) -> None:
         store(w, i, LANES, splat(w, value))
 
 
+@helper
+def _ahead(x: Operand, rows: int) -> int:
+    """How far to prefetch: some rows on, or if there are few, to the same row of the next head."""
+    return x.head if rows <= 4 * ROWS_AHEAD else ROWS_AHEAD * x.position
+
+
 @subroutine
 def read_keys(w: Floats, at: int, pitch: int, x: Operand, start: int, count: int) -> None:
     keep_loops_rolled()
+    ahead = _ahead(x, count)
     for i in range(count):
         row = start + i * x.position
         for c in range(0, x.features, LANES):
-            prefetch(x.data, row + ROWS_AHEAD * x.position + c)
+            prefetch(x.data, row + ahead + c)
             store(w, at + i * pitch + c, LANES, load(x.data, row + c, x.features - c))
 
 
@@ -116,11 +123,11 @@ def read_panel(
 ) -> None:
     """`count` columns of the rows, transposed. Spare lanes repeat the last row."""
     keep_loops_rolled()
-    pitch = p.stage_pitch
+    pitch, ahead = p.stage_pitch, _ahead(x, p.rows)
     for r in range(p.width):
         start = row_start(x, rows, min(r, rows.size - 1)) + column
         for c in range(0, count, LANES):
-            prefetch(x.data, start + ROWS_AHEAD * x.position + c)
+            prefetch(x.data, start + ahead + c)
             store(w, r * pitch + c, LANES, load(x.data, start + c, count - c) * factor)
     for r in range(0, p.width, LANES):
         for c in range(0, count, LANES):
@@ -141,7 +148,7 @@ def write_panel(
 ) -> bool:
     """The reverse of `read_panel`. Says whether it wrote a NaN."""
     keep_loops_rolled()
-    pitch = p.stage_pitch
+    pitch, ahead = p.stage_pitch, _ahead(out, p.rows)
     for r in range(0, rows.size, LANES):
         for c in range(0, count, LANES):
             transpose_square(w, at + c * p.width + r, p.width, w, r * pitch + c, pitch)
@@ -149,7 +156,7 @@ def write_panel(
     for r in range(rows.size):
         start = row_start(out, rows, r) + column
         for c in range(0, count, LANES):
-            prefetch(out.data, start + ROWS_AHEAD * out.position + c)
+            prefetch(out.data, start + ahead + c)
             value = load(w, r * pitch + c, count - c) * factor
             if accumulates:
                 value += load(out.data, start + c, count - c)
