@@ -178,6 +178,11 @@ def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass])
     kept = {*keep, *program.updates.values()}
     for each in passes:
         each.run(result, kept)
+    if inner := [each for each in passes if each in (*FUSIONS, REUSE_BUFFERS)]:
+        for operation in result.ops:
+            operation.replace_blocks(
+                lambda b: b.with_program(optimized(b.program, b.outputs, inner))
+            )
     return result
 
 
