@@ -13,6 +13,7 @@ from kernels_cuda.attention_tiles import (
     ALL_LANES,
     PITCH,
     SHARED,
+    SPOTS,
     STAGE,
     TILE,
     Axes,
@@ -21,10 +22,11 @@ from kernels_cuda.attention_tiles import (
     by_feature,
     by_position,
     corner_of,
-    dropped,
+    dropped_bits,
     make_scores,
     multiply_no_nan,
     own_column,
+    own_part,
     own_row,
     row_number,
     write_tile,
@@ -64,6 +66,12 @@ def _finite(peak: Any) -> Any:
     return like(peak, 0) if peak == like(peak, -math.inf) else peak
 
 
+@helper
+def _kept(x: Any, dropped: int, p: Problem) -> Any:
+    """After dropout, for the lowest of the bits."""
+    return like(x, 0) if dropped & 1 else x * p.kept
+
+
 @kernel
 def _attention(
     out: Out, statistics: Out, q: In, k: In, v: In, bias: In, size: Axes, p: Problem
@@ -76,20 +84,22 @@ def _attention(
         sums[n], peaks[n // 4], totals[n // 4] = 0, -math.inf, 0
     batch, top, head, column = corner_of(size)
     for left in range(0, min(p.keys, top + TILE) if p.is_causal else p.keys, TILE):
-        if not make_scores(tile, shared, q, k, bias, p, (batch, top, head, int32(left))):
+        place = batch, top, head, int32(left)
+        if not make_scores(shared, tile, q, k, bias, p, place):
             continue
+        own, dropped = own_part(shared), dropped_bits(p, place)
         for i in unrolled(4):
-            peak, total = peaks[i], out.dtype(0)
-            for j in unrolled(4):
-                peak = _greater(peak, tile[4 * i + j])
-            for bit in unrolled(4):
+            peak, total, row = peaks[i], out.dtype(0), own + SPOTS[4 * i]
+            for j in range(4):
+                peak = _greater(peak, row[16 * j])
+            for bit in range(4):
                 peak = _greater(peak, cuda.shfl_xor_sync(ALL_LANES, peak, int32(1 << bit)))
+            for j in range(4):
+                power = math.exp(row[16 * j] - _finite(peak))
+                total, row[16 * j] = total + power, _kept(power, dropped >> 4 * i + j, p)
             shrink = math.exp(peaks[i] - _finite(peak))
             for j in unrolled(4):
-                power = math.exp(tile[4 * i + j] - _finite(peak))
-                total, sums[4 * i + j] = total + power, times_no_nan(sums[4 * i + j], shrink)
-                power = dropped(power, p, batch, top + own_row(i), head, left + own_column(j))
-                shared[STAGE + own_row(i) * PITCH + own_column(j)] = power
+                sums[4 * i + j] = times_no_nan(sums[4 * i + j], shrink)
             peaks[i], totals[i] = peak, totals[i] * shrink + total
         cuda.syncthreads()
         powers = Matrix(shared + STAGE, int32(PITCH), int32(1), int32(TILE))
@@ -117,6 +127,31 @@ def _span(first: int, count: int, is_own: bool) -> range:
     return range(first if is_own else 0, first + 1 if is_own else count, TILE)
 
 
+@helper
+def _make_terms(
+    shared: Any,
+    tile: Any,
+    statistics: Any,
+    deltas: Any,
+    p: Problem,
+    place: tuple[int, ...],
+    for_values: bool,
+) -> None:
+    """Turn the scores in shared memory into weights after dropout, or else into their own gradient.
+
+    For that, `tile` has the gradient of those weights. It gets the result too.
+    """
+    (batch, top, head, _), own, dropped = place, own_part(shared), dropped_bits(p, place)
+    for i in unrolled(4):
+        row = row_number(p.size, batch, min(top + own_row(i), p.size.position - 1), head)
+        peak, inverse, delta = statistics[2 * row], statistics[2 * row + 1], deltas[row]
+        for j in unrolled(4):
+            weight = times_no_nan(math.exp(own[SPOTS[4 * i + j]] - peak), inverse)
+            term = _kept(weight if for_values else tile[4 * i + j], dropped >> 4 * i + j, p)
+            term = term if for_values else times_no_nan(weight, term - delta)
+            tile[4 * i + j] = own[SPOTS[4 * i + j]] = term
+
+
 @kernel
 def _gradient(
     out: Out,
@@ -138,9 +173,8 @@ def _gradient(
     """`factor` times the sum that `target` names, also over the batches or heads that share it."""
     shared = pointer_to(cuda.shared.array(SHARED, out.dtype))
     tile, sums = cuda.local.array(16, out.dtype), cuda.local.array(16, out.dtype)
-    dweights = cuda.local.array(16, out.dtype)
     for n in unrolled(16):
-        sums[n], dweights[n] = 0, 0
+        sums[n] = 0
     own_batch, own_top, own_head, column = corner_of(size)
     batches, heads = p.size.batch // size.batch, p.size.head // size.head
     by_key = target in (_FOR_KEYS, _FOR_VALUES)
@@ -151,22 +185,13 @@ def _gradient(
                 place = int32(batch), int32(top), int32(head), int32(left)
                 if p.is_causal and left >= top + TILE:
                     break
-                if not make_scores(tile, shared, q, k, bias, p, place):
+                if not make_scores(shared, tile, q, k, bias, p, place):
                     continue
                 if target != _FOR_VALUES:
                     douts = by_position(dout, dout_steps, batch, top, head, p.size.position)
                     values = by_position(v, p.v, batch, left, head // p.group, p.keys)
-                    multiply_no_nan(dweights, shared, douts, values, p.value_features)
-                for n in unrolled(16):
-                    query, key = top + own_row(n // 4), left + own_column(n % 4)
-                    row = row_number(p.size, batch, min(query, p.size.position - 1), head)
-                    power = math.exp(tile[n] - statistics[2 * row])
-                    weight = times_no_nan(power, statistics[2 * row + 1])
-                    term = weight if target == _FOR_VALUES else dweights[n]
-                    term = dropped(term, p, batch, query, head, key)
-                    if target != _FOR_VALUES:
-                        term = times_no_nan(weight, term - deltas[row])
-                    tile[n] = shared[STAGE + own_row(n // 4) * PITCH + own_column(n % 4)] = term
+                    multiply_no_nan(tile, shared, douts, values, p.value_features)
+                _make_terms(shared, tile, statistics, deltas, p, place, target == _FOR_VALUES)
                 if target != _FOR_BIAS:
                     cuda.syncthreads()
                     down, along = (1, PITCH) if by_key else (PITCH, 1)

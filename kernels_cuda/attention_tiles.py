@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kernels_cpu.random import fraction_bits
 from kernels_cuda.attention_weights import times_no_nan
 from kernels_cuda.runtime.language import (
+    BLOCK,
     Long,
     Real,
     cuda,
@@ -14,13 +15,13 @@ from kernels_cuda.runtime.language import (
     int32,
     unrolled,
 )
-from kernels_cuda.runtime.numbers import like
 from kernels_cuda.runtime.pointers import is_given
 
 TILE, _DEPTH = 64, 8
 PITCH = TILE + 1  # so that a column of shared memory has no bank conflicts
 STAGE = 2 * _DEPTH * PITCH  # two operands' pieces, which a tile of weights follows
 SHARED = STAGE + TILE * PITCH
+SPOTS = tuple(16 * (i * PITCH + j) for i in range(4) for j in range(4))
 ALL_LANES = 0xFFFFFFFF
 
 
@@ -90,7 +91,7 @@ def by_feature(x: Any, steps: Axes, corner: tuple[int, ...], count: int) -> Matr
 @helper
 def _stage(shared: Any, x: Matrix, first: int, depth: int) -> None:
     """Adjacent threads read adjacent elements, whichever way those lie."""
-    for n in range(cuda.threadIdx.x, TILE * _DEPTH, 256):
+    for n in range(cuda.threadIdx.x, TILE * _DEPTH, BLOCK):
         row, k = (n >> 3, n & 7) if x.step == 1 else (n & 63, n >> 6)
         is_inside = row < x.rows and first + k < depth
         value = x.data[row * x.row_step + (first + k) * x.step] if is_inside else shared.dtype(0)
@@ -141,40 +142,50 @@ def _term(bias: Any, p: Problem, batch: int, query: int, head: int, key: int) ->
 
 
 @helper
+def own_part(shared: Any) -> Any:
+    """Of the tile in shared memory. This thread's elements are at SPOTS from there."""
+    return shared + (STAGE + own_row(0) * PITCH + own_column(0))
+
+
+@helper
 def make_scores(
-    scores: Any, shared: Any, q: Any, k: Any, bias: Any, p: Problem, place: tuple[int, ...]
+    shared: Any, sums: Any, q: Any, k: Any, bias: Any, p: Problem, place: tuple[int, ...]
 ) -> bool:
-    """Says whether any of the tile is seen. If not, nothing is multiplied."""
+    """Into the tile in shared memory, unless none is seen. Says whether any is."""
     batch, top, head, left = place
-    terms, hidden = cuda.local.array(16, q.dtype), q.dtype(-math.inf)
-    seen, is_seen = cuda.shared.array(8, int32), int32(0)
-    for n in unrolled(16):
-        terms[n] = _term(bias, p, batch, top + own_row(n // 4), head, left + own_column(n % 4))
-        is_seen |= int32(terms[n] != hidden)
+    seen, is_seen, hidden = cuda.shared.array(8, int32), int32(0), q.dtype(-math.inf)
+    cuda.syncthreads()  # the last tile's readers are done
+    for n in range(cuda.threadIdx.x, TILE * TILE, BLOCK):
+        term = _term(bias, p, batch, top + (n >> 6), head, left + (n & 63))
+        shared[STAGE + (n >> 6) * PITCH + (n & 63)] = term
+        is_seen |= int32(term != hidden)
     for bit in unrolled(5):
         is_seen |= cuda.shfl_xor_sync(ALL_LANES, int32(is_seen), int32(1 << bit))
-    cuda.syncthreads()  # the last tile's readers are done
     if cuda.threadIdx.x & 31 == 0:
         seen[cuda.threadIdx.x >> 5] = is_seen
     cuda.syncthreads()
-    for warp in unrolled(8):
+    for warp in range(8):
         is_seen |= seen[warp]
     if is_seen:
         queries = by_position(q, p.q, batch, top, head, p.size.position)
         keys = by_position(k, p.k, batch, left, head // p.group, p.keys)
-        _multiply(scores, shared, queries, keys, p.size.feature)
+        _multiply(sums, shared, queries, keys, p.size.feature)
+        own = own_part(shared)
         for n in unrolled(16):
-            scores[n] = hidden if terms[n] == hidden else scores[n] * p.scale + terms[n]
+            term = own[SPOTS[n]]
+            own[SPOTS[n]] = term if term == hidden else sums[n] * p.scale + term
     return bool(is_seen)
 
 
 @helper
-def dropped(x: Any, p: Problem, batch: int, query: int, head: int, key: int) -> Any:
-    """Times what `dropout_mask` gives for weights of [batch, heads, queries, keys]."""
-    if p.threshold == 0:
-        return x
-    index = ((batch * p.size.head + head) * p.size.position + query) * p.keys + key
-    return like(x, 0) if fraction_bits(p.stream, index) < p.threshold else x * p.kept
+def dropped_bits(p: Problem, place: tuple[int, ...]) -> int:
+    """Bit 4 * i + j is set if `dropout_mask`, for [batch, heads, queries, keys], has a 0 there."""
+    (batch, top, head, left), bits = place, 0
+    for n in range(16 if p.threshold else 0):
+        row = (batch * p.size.head + head) * p.size.position + top + own_row(n >> 2)
+        index = row * p.keys + left + own_column(n & 3)
+        bits |= (fraction_bits(p.stream, index) < p.threshold) << n
+    return int32(bits)
 
 
 @helper

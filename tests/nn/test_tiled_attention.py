@@ -12,6 +12,8 @@ from imperative.distributed.fleet.utils import recompute
 from imperative.nn.functional.attention import attend, attend_with_weights
 from kernels_cpu.runtime import pool, threads
 
+pytestmark = pytest.mark.exhaustive_if_emulated
+
 # batch, queries, keys, heads, heads of keys, width, width of values, and the shape of a bias
 SHAPES = {
     "one-query": (2, 1, 300, 2, 2, 20, 9, (2, 1, 1, 300)),
