@@ -155,6 +155,7 @@ def test_no_bit_depends_on_how_threads_share_a_sweep(batch, units, monkeypatch):
     assert found[0] == found[1] == found[2]
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_an_empty_batch(device):
     out, _, _, _, *grads = values_and_gradients(nn.LSTM(3, 2), X[:0])
     assert out.shape == [0, 4, 2]
