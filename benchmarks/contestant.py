@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from kits import Imperative, Torch, onnx_predictor
-from workloads import WORKLOADS
+from workloads import TOKENS, WORKLOADS
 
 
 def tiny_ops(kit, array):
@@ -31,6 +31,7 @@ def make_step(framework, name, static=False, batches=1):
     kit = Torch(is_last, rank=rank) if framework.startswith("torch") else Imperative()
     shape = batches * workload.input_shape[0], *workload.input_shape[1:]
     inputs = random.standard_normal(shape, np.float32)
+    inputs = random.integers(0, TOKENS, shape) if workload.reads_tokens else inputs
     if workload.layers is None:
         small = np.abs(inputs) / 8
         return lambda: tiny_ops(kit, small)
@@ -38,18 +39,16 @@ def make_step(framework, name, static=False, batches=1):
     if framework == "onnxruntime":
         predict = onnx_predictor(model, shape, int(os.environ["OMP_NUM_THREADS"]))
         return lambda: predict(inputs)
-    _, classes, *pixels = model(kit.tensor(inputs[:2])).shape
-    model = kit.compiled(model) if static else model
     if not workload.trains:
-        predict = kit.predictor(model)
+        predict = kit.predictor(kit.compiled(model) if static else model)
         return lambda: predict(kit.tensor(inputs))
+    rows, classes, *pixels = model(kit.tensor(inputs[:2])).shape
+    rows = rows // 2 * shape[0]  # a sequence has one for each position
     # Labels keep changing, or the loss would vanish and the gradients become subnormal.
     spare = 1000 if rank == 4 else 10
-    labels = random.integers(0, classes, (shape[0] + spare, *pixels))
-    train = kit.trainer(model)
-    return lambda: train(
-        kit.tensor(inputs), kit.tensor(labels[random.integers(spare) :][: shape[0]])
-    )
+    labels = random.integers(0, classes, (rows + spare, *pixels))
+    train = kit.trainer(kit.compiled(model) if static else model, workload.uses_adamw)
+    return lambda: train(kit.tensor(inputs), kit.tensor(labels[random.integers(spare) :][:rows]))
 
 
 def make_product(framework, size):

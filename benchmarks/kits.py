@@ -1,6 +1,7 @@
 """The same building blocks from each framework. A kit imports its framework when it is made."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ class Imperative:
         self.conv_transpose, self.functional = self.nn.Conv2DTranspose, self.nn.functional
         self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
         self.compiled, self.concat = paddle.jit.to_static, paddle.concat
-        nn = self.nn
+        nn, self.Conv2D = self.nn, self.nn.Conv2D
+        self.attention = self.functional.scaled_dot_product_attention
         self.volumes = Volumes(nn.Conv3D, nn.Conv3DTranspose, nn.BatchNorm3D, nn.MaxPool3D)
 
     def tensor(self, array, needs_grad=False):
@@ -44,8 +46,12 @@ class Imperative:
     def global_pool(self):
         return self.nn.AdaptiveAvgPool2D(1)
 
-    def trainer(self, model):
-        optimizer = self.paddle.optimizer.Momentum(1e-3, parameters=model.parameters())
+    def lstm(self, features, width, layers, both_ways):
+        return self.nn.LSTM(features, width, layers, "bidirect" if both_ways else "forward")
+
+    def trainer(self, model, uses_adamw=False):
+        rules, parameters = self.paddle.optimizer, model.parameters()
+        optimizer = (rules.AdamW if uses_adamw else rules.Momentum)(1e-3, parameters=parameters)
 
         def step(inputs, labels):
             self.functional.cross_entropy(model(inputs), labels, axis=1).backward()
@@ -66,7 +72,7 @@ class Torch:
         self.torch, self.nn, self.Module = torch, torch.nn, torch.nn.Module
         self.max_pool, self.norm = torch.nn.MaxPool2d, torch.nn.BatchNorm2d
         self.conv_transpose, self.functional = torch.nn.ConvTranspose2d, torch.nn.functional
-        nn = self.nn
+        nn, self.Conv2D = self.nn, self.nn.Conv2d
         self.volumes = Volumes(nn.Conv3d, nn.ConvTranspose3d, nn.BatchNorm3d, nn.MaxPool3d)
         last = torch.channels_last_3d if rank == 5 else torch.channels_last
         self.rank, self.layout = rank, last if channels_last else torch.contiguous_format
@@ -90,9 +96,18 @@ class Torch:
     def global_pool(self):
         return self.nn.AdaptiveAvgPool2d(1)
 
-    def trainer(self, model):
-        model = self.placed(model)
-        optimizer = self.torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
+    def lstm(self, features, width, layers, both_ways):
+        return self.nn.LSTM(features, width, layers, batch_first=True, bidirectional=both_ways)
+
+    def attention(self, *inputs, **options):
+        """On [batch, length, heads, features], as Paddle's."""
+        inputs = [x.transpose(1, 2) for x in inputs]
+        return self.functional.scaled_dot_product_attention(*inputs, **options).transpose(1, 2)
+
+    def trainer(self, model, uses_adamw=False):
+        model, rules = self.placed(model), self.torch.optim
+        rule = rules.AdamW if uses_adamw else partial(rules.SGD, momentum=0.9)
+        optimizer = rule(model.parameters(), 1e-3, fused=True)
 
         def step(inputs, labels):
             self.functional.cross_entropy(model(inputs), labels).backward()

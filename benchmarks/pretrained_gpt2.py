@@ -61,7 +61,7 @@ if __name__ == "__main__":
     from tokenizers import Tokenizer
 
     folder = EXAMPLE["download"]("distilbert/distilgpt2")
-    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(EXAMPLE["__doc__"]).ids
-    errors = differences(folder, ids)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+    errors = differences(folder, tokenizer.encode(EXAMPLE["__doc__"]).ids)
     print("the logits differ by at most {:.1e}, and with the cache by {:.1e}".format(*errors))
     sys.exit(int(not np.max(errors) < 1e-3))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+TOKENS = 4096
+
 
 def conv_block(kit, channels, filters, size=3, stride=1, groups=1, relu=True):
     conv = kit.conv(channels, filters, size, stride, groups)
@@ -204,10 +206,112 @@ def unet3d(kit, widths=(16, 32, 64)):
     return [Level(1, *widths), volumes.conv(widths[0], 3, 1)]
 
 
+def apply(kit, function):
+    class Apply(kit.Module):
+        def forward(self, x):
+            return function(x)
+
+    return Apply()
+
+
+def per_token(kit, width, classes):
+    return [apply(kit, lambda x: x.reshape([-1, width])), kit.nn.Linear(width, classes)]
+
+
+def transformer_blocks(kit, count, width, heads, attend):
+    """`attend` gets the block, and its projection as [batch, length, 3, heads, features]."""
+    linear, norm = kit.nn.Linear, kit.nn.LayerNorm
+
+    class Block(kit.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm1, self.norm2 = norm(width), norm(width)
+            self.qkv, self.out = linear(width, 3 * width), linear(width, width)
+            self.fc1, self.fc2 = linear(width, 4 * width), linear(4 * width, width)
+
+        def forward(self, x):
+            batch, length, _ = x.shape
+            qkv = self.qkv(self.norm1(x)).reshape([batch, length, 3, heads, -1])
+            x = x + self.out(attend(self, qkv).reshape([batch, length, width]))
+            return x + self.fc2(kit.functional.gelu(self.fc1(self.norm2(x))))
+
+    return [Block() for _ in range(count)]
+
+
+def vit(kit, width=192):
+    """Its attention is spelt out, as in most published models."""
+
+    def attend(_, qkv):
+        qkv = qkv.permute(2, 0, 3, 1, 4)
+        scores = qkv[0] @ qkv[1].permute(0, 1, 3, 2) * qkv.shape[-1] ** -0.5
+        return (kit.functional.softmax(scores, -1) @ qkv[2]).permute(0, 2, 1, 3)
+
+    return [
+        kit.Conv2D(3, width, 16, 16),
+        apply(kit, lambda x: x.flatten(2).permute(0, 2, 1)),
+        *transformer_blocks(kit, 4, width, 3, attend),
+        kit.nn.LayerNorm(width),
+        apply(kit, lambda x: x.mean(1)),
+        kit.nn.Linear(width, 100),
+    ]
+
+
+def gpt(kit, width=256):
+    def attend(_, qkv):
+        return kit.attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2], is_causal=True)
+
+    blocks = transformer_blocks(kit, 4, width, 4, attend)
+    ends = kit.nn.LayerNorm(width), *per_token(kit, width, TOKENS)
+    return [kit.nn.Embedding(TOKENS, width), *blocks, *ends]
+
+
+def decoding(kit, width=768, past=128):
+    """One token of DistilGPT2, with its tied embeddings. Each step appends to the same cache."""
+
+    def attend(block, qkv):
+        if not hasattr(block, "cache"):
+            block.cache = [kit.concat([qkv[:, :, i]] * past, 1) for i in (1, 2)]
+        key, value = (kit.concat([old, qkv[:, :, i]], 1) for i, old in enumerate(block.cache, 1))
+        return kit.attention(qkv[:, :, 0], key, value)
+
+    embedding = kit.nn.Embedding(50257, width)
+    blocks = transformer_blocks(kit, 6, width, 12, attend)
+    return [
+        embedding,
+        *blocks,
+        kit.nn.LayerNorm(width),
+        apply(kit, lambda x: x @ embedding.weight.T),
+    ]
+
+
+def two_lstms(kit, features, width, both_ways=False):
+    return [kit.lstm(features, width, 2, both_ways), apply(kit, lambda results: results[0])]
+
+
+def lstm(kit, width=200):
+    embedding = kit.nn.Embedding(TOKENS, width)
+    return [embedding, *two_lstms(kit, width, width), *per_token(kit, width, TOKENS)]
+
+
+def crnn(kit):
+    return [
+        *conv_block(kit, 1, 32),
+        kit.max_pool(2, 2, 0),
+        *conv_block(kit, 32, 64),
+        kit.max_pool(2, 2, 0),
+        *conv_block(kit, 64, 128),
+        apply(kit, lambda x: x.mean(2).permute(0, 2, 1)),
+        *two_lstms(kit, 128, 96, both_ways=True),
+        *per_token(kit, 192, 37),
+    ]
+
+
 class Workload(NamedTuple):
     layers: Callable | None  # None stands for the chain of tiny ops
     input_shape: tuple[int, ...]
     trains: bool = True
+    uses_adamw: bool = False
+    reads_tokens: bool = False
 
 
 # The headline is the geometric mean of these.
@@ -228,5 +332,10 @@ WORKLOADS = MODELS | {
     "unet": Workload(unet, (16, 3, 32, 32)),
     "unet3d": Workload(unet3d, (2, 1, 48, 48, 48)),
     "unet3d-narrow": Workload(partial(unet3d, widths=(8, 16, 32, 64)), (2, 1, 32, 32, 32)),
+    "vit": Workload(vit, (8, 3, 224, 224), uses_adamw=True),
+    "gpt": Workload(gpt, (4, 256), uses_adamw=True, reads_tokens=True),
+    "lstm": Workload(lstm, (20, 35), uses_adamw=True, reads_tokens=True),
+    "crnn": Workload(crnn, (16, 1, 32, 100), uses_adamw=True),
+    "decoding": Workload(decoding, (1, 1), trains=False, reads_tokens=True),
     "tiny-ops": Workload(None, (16,)),
 }

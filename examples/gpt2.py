@@ -1,6 +1,6 @@
 """GPT-2: load DistilGPT2, continue a prompt with a key-value cache, and fine-tune it on a text.
 
-It needs the extra `hub`, and downloads 353 MB once.
+It needs `pip install ".[hub]" "tokenizers>=1"`, and downloads 353 MB once.
 """
 
 import argparse
@@ -97,7 +97,7 @@ def generate(model, prompt, count, top_k=40):
         yield ids.item()
 
 
-def fine_tune(model, text, steps, learning_rate=1e-4, batch_size=2, length=64):
+def fine_tune(model, text, steps, learning_rate=5e-5, batch_size=2, length=64):
     """Yield the loss of each step, on random stretches of a list of ids."""
     text, window = paddle.to_tensor(text), paddle.arange(min(length + 1, len(text)))
     optimizer = paddle.optimizer.AdamW(learning_rate, parameters=model.parameters())
@@ -115,7 +115,8 @@ def main(prompt, model, tokens, text, steps):
 
     paddle.seed(0)
     folder = Path(model) if Path(model).is_dir() else download(model)
-    network, tokenizer = load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    network = load(folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     if text:
         ids = tokenizer.encode(text.read_text(encoding="utf-8")).ids
         for step, loss in enumerate(fine_tune(network, ids, steps), 1):

@@ -86,8 +86,8 @@ def _packed_cost(a: _Matrices, b: _Matrices) -> float:
     vectors = -(-columns // LANES)
     packing = _PACK_COST * vectors * depth
     if not b.is_contiguous(-1):
-        squares = (depth - depth % LANES) * (columns - columns % LANES) * b.is_contiguous(-2)
-        packing += 3 * (depth * columns - squares)
+        has_squares = b.is_contiguous(-2) and min(depth, columns) >= LANES
+        packing += 0 if has_squares else 3 * depth * columns
     products = whole_tiles(rows) * (max(vectors, 1.5) * depth + 20 * vectors)
     return _TASK_COST + packing + products
 
@@ -189,6 +189,13 @@ def _readable(x: Array) -> Array:
     return layout.restore(arrange(x, order), order)
 
 
+def _multiply(x: Array, y: Array, bias: Array | None) -> Array:
+    x, y = _readable(x), _readable(y)
+    multiplications = max(x.size * y.shape[-1], y.size * x.shape[-2])
+    parts = threads.parts_for(multiplications // MULTIPLICATIONS_PER_MOVE + y.size)
+    return _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)(x, y, bias)
+
+
 @implements("matmul")
 def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
@@ -196,12 +203,11 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         out = np.matmul(x, y, out=pool.empty((*batch, x.shape[-2], y.shape[-1]), x.dtype))
         return out if bias is None else np.add(out, bias, out=out)
-    if y.ndim == 2 and few_rows.suits(x, y):
+    if y.ndim > 2:
+        return _multiply(x, y, bias)
+    if few_rows.suits(x, y):
         return few_rows.matmul(x, y, bias)
-    if y.ndim == 2 < x.ndim:  # one tall product
-        rows = layout.reshape(x, shape=(x.size // x.shape[-1], x.shape[-1]))
-        return matmul(rows, y, bias).reshape(*x.shape[:-1], -1)
-    x, y = _readable(x), _readable(y)
-    multiplications = max(x.size * y.shape[-1], y.size * x.shape[-2])
-    parts = threads.parts_for(multiplications // MULTIPLICATIONS_PER_MOVE + y.size)
-    return _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)(x, y, bias)
+    if x.ndim == 2:
+        return _multiply(x, y, bias)
+    tall = layout.reshape(x, shape=(x.size // x.shape[-1], x.shape[-1]))
+    return _multiply(tall, y, bias).reshape(*x.shape[:-1], -1)

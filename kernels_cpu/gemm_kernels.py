@@ -9,7 +9,8 @@ A tile is that of `microkernel.py`, but with constant offsets in place of tables
 
 from typing import NamedTuple
 
-from kernels_cpu.layout import copy_matrix
+import numpy as np
+
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST, Six
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine
 from kernels_cpu.runtime.simd import (
@@ -24,6 +25,7 @@ from kernels_cpu.runtime.simd import (
     splat,
     store,
     store_strip,
+    transpose_square,
     zero_strip,
 )
 from kernels_cpu.runtime.stealing import claim
@@ -56,7 +58,7 @@ class Gemm(NamedTuple):
 
 class _Soon(NamedTuple):
     """What a row of tiles prefetches: tile j gets source[start + min(j, last) * jump + i * step],
-    with an i for each _STEPS of its depth."""
+    with an i for each _STEPS of its depth. Of A, it also gets what is half a jump further."""
 
     source: Floats
     start: int
@@ -132,14 +134,17 @@ def _whole_tiles(
 ) -> None:  # fmt: skip
     """Six packed rows of A times `count` panels."""
     zero, whole = zero_strip(out, WIDEST), depth - depth % _STEPS
+    stride = targets[1] - targets[0]
     for j in range(count):
         left, start, tile = j * WIDTH, j * WIDTH * depth, (zero, zero, zero, zero, zero, zero)
-        for i in range(ROWS):  # a loop over the tuple would be a jump table
-            _prefetch_row(out, targets[0] + i * (targets[1] - targets[0]) + left + LINE - 1)
+        following = targets[0] + (left + WIDTH + LINE - 1 if j + 1 < count else ROWS * stride)
+        for i in range(ROWS):
+            _prefetch_row(out, following + i * stride)
         in_a = next_a.start + min(j, next_a.last) * next_a.jump
         in_b = next_b.start + min(j, next_b.last) * next_b.jump
         for front in range(0, whole, _STEPS):
             prefetch(next_a.source, in_a)
+            prefetch(next_a.source, in_a + next_a.jump // 2)
             prefetch(next_b.source, in_b)
             in_a, in_b = in_a + next_a.step, in_b + next_b.step
             for i in range(_STEPS):
@@ -179,8 +184,23 @@ def _edge_tile(a: Floats, panel: Floats, depth: int, columns: int, sums: Floats)
 def _pack(
     x: Floats, start: int, down: int, across: int, rows: int, columns: int, out: Floats, pitch: int
 ) -> None:
-    keep_loops_rolled()
-    copy_matrix(x, start, down, across, rows, columns, out, 0, pitch)
+    """Copy a matrix with these strides. A square that would pass an edge is moved back."""
+    if across == 1:
+        for i in range(rows):
+            prefetch(x, start + (i + 2 * _AHEAD) * down)
+            for j in range(0, columns, LANES):
+                store(out, i * pitch + j, LANES, load(x, start + i * down + j, columns - j))
+    elif down == 1 and min(rows, columns) >= LANES:
+        for left in range(0, columns, LANES):
+            for top in range(0, rows, LANES):
+                i, j = min(top, rows - LANES), min(left, columns - LANES)
+                for n in range(LANES):
+                    prefetch(x, start + i + (j + LANES + n) * across)
+                transpose_square(x, start + i + j * across, across, out, i * pitch + j, pitch)
+    else:
+        for j in range(columns):
+            for i in range(rows):
+                out[np.uint64(i * pitch + j)] = peek(x, start + i * down + j * across)
 
 
 @helper
@@ -188,6 +208,23 @@ def _clear(x: Floats, start: int, stop: int) -> None:
     """For what lies beyond an edge: leftover bits can be subnormal numbers, which are very slow."""
     for i in range(start, stop, LANES):
         store(x, i, LANES, splat(x, 0))
+
+
+@routine
+def _pack_a(a: Floats, start: int, p: Gemm, rows: int, depth: int, out: Floats) -> None:
+    """The rows are _PITCH apart. They have been prefetched."""
+    keep_loops_rolled()
+    _clear(out, rows * _PITCH, -(-rows // ROWS) * ROWS * _PITCH)
+    if p.a_depth_stride != 1:
+        _pack(a, start, p.a_row_stride, p.a_depth_stride, rows, depth, out, _PITCH)
+        return
+    four, whole = zero_strip(a, 4), depth - depth % (4 * LANES)
+    for i in range(rows):
+        at = start + i * p.a_row_stride
+        for k in range(0, whole, 4 * LANES):
+            store_strip(out, i * _PITCH + k, load_strip(four, a, at + k))
+        for k in range(whole, depth, LANES):
+            store(out, i * _PITCH + k, LANES, load(a, at + k, depth - k))
 
 
 @routine
@@ -207,21 +244,46 @@ def _pack_b(b: Floats, start: int, p: Gemm, depth: int, columns: int, panels: Fl
         _pack(b, at, p.b_depth_stride, p.b_column_stride, depth, count, panel, WIDTH)
 
 
+class _Block(NamedTuple):
+    """Some rows and columns of one matrix, and where they start in each array."""
+
+    rows: int
+    columns: int
+    a: int
+    b: int
+    out: int
+    left: int
+
+
 @helper
-def _next_a(a: Floats, corner: int, m: int, p: Gemm, depth: int) -> _Soon:
-    """The six rows after those from m, or an eighth of the next band."""
+def _block(task: int, starts: Offsets, p: Gemm) -> _Block:
+    down, across = -(-p.rows // p.block_rows), -(-p.columns // p.block_columns)
+    matrix = min(3 * (task // (down * across)), len(starts) - 3)
+    top, left = task // across % down * p.block_rows, task % across * p.block_columns
+    return _Block(
+        min(p.block_rows, p.rows - top),
+        min(p.block_columns, p.columns - left),
+        peek(starts, matrix) + top * p.a_row_stride,
+        peek(starts, matrix + 1) + left * p.b_column_stride,
+        peek(starts, matrix + 2) + top * p.out_stride + left,
+        left,
+    )
+
+
+@helper
+def _next_a(a: Floats, corner: int, turn: int, p: Gemm, depth: int) -> _Soon:
+    """The six rows at `corner`, or one of the pieces of the band there."""
     if p.a_depth_stride == 1:
-        return _Soon(a, corner + (m + ROWS) * p.a_row_stride, _STEPS, p.a_row_stride, ROWS - 1)
-    k = m % _BAND // ROWS * (depth // _STEPS)
-    start = corner + m - m % _BAND + _BAND + k * p.a_depth_stride
-    return _Soon(a, start, p.a_depth_stride, LINE, _BAND // LINE)
+        return _Soon(a, corner, _STEPS, 2 * p.a_row_stride, ROWS // 2 - 1)
+    start = corner + turn * (depth // _STEPS) * p.a_depth_stride
+    return _Soon(a, start, p.a_depth_stride, 2 * LINE, _BAND // LINE // 2)
 
 
 @helper
-def _next_b(b: Floats, corner: int, turn: int, p: Gemm) -> _Soon:
+def _next_b(b: Floats, corner: int, turn: int, p: Gemm, depth: int) -> _Soon:
     """One of the pieces of the block at `corner`, or nothing new if there are no more."""
     if p.b_column_stride == 1 and turn < _STEPS * WIDTH // LINE:
-        start = corner + turn % _STEPS * (DEPTH // _STEPS) * p.b_depth_stride
+        start = corner + turn % _STEPS * (depth // _STEPS) * p.b_depth_stride
         return _Soon(b, start + turn // _STEPS * LINE, p.b_depth_stride, WIDTH, p.columns)
     if p.b_column_stride != 1 and turn < WIDTH:
         start = corner + turn * p.b_column_stride
@@ -250,34 +312,33 @@ def matmul(
     keep_loops_rolled()
     scratch = own(scratch, part, parts)
     sums, panels = scratch[_BAND_SIZE:], scratch[_BAND_SIZE + _TILE_SIZE :]
-    down, across = -(-p.rows // p.block_rows), -(-p.columns // p.block_columns)
+    tasks = len(starts) // 3 * -(-p.rows // p.block_rows) * -(-p.columns // p.block_columns)
     band = ROWS if p.a_depth_stride == 1 else _BAND
     while True:
-        task = claim(queue, len(starts) // 3 * down * across, part, parts)
+        task = claim(queue, tasks, part, parts)
         if task < 0:
             return
-        matrix = 3 * (task // (down * across))
-        top, left = task // across % down * p.block_rows, task % across * p.block_columns
-        height, columns = min(p.block_rows, p.rows - top), min(p.block_columns, p.columns - left)
-        edge = columns // WIDTH * WIDTH
+        block, likely = _block(task, starts, p), _block(task + 1, starts, p)
+        height, columns, edge = block.rows, block.columns, block.columns // WIDTH * WIDTH
         for k in range(0, p.depth, DEPTH):
-            depth, is_last = min(DEPTH, p.depth - k), k + DEPTH >= p.depth
-            in_a = peek(starts, matrix) + top * p.a_row_stride + k * p.a_depth_stride
-            in_b = peek(starts, matrix + 1) + k * p.b_depth_stride + left * p.b_column_stride
+            depth, shift = min(DEPTH, p.depth - k), bias[:0]
+            in_a, in_b = block.a + k * p.a_depth_stride, block.b + k * p.b_depth_stride
+            then_a, then_b = in_a + DEPTH * p.a_depth_stride, in_b + DEPTH * p.b_depth_stride
+            if k + depth == p.depth:
+                then_a, then_b, shift = likely.a, likely.b, bias[block.left :]
             _pack_b(b, in_b, p, depth, columns, panels)
-            shift, packed = bias[left if is_last else len(bias) :], band
+            top = -band
             for m in range(0, height, ROWS):
-                if packed == band:
-                    rows, at, packed = min(band, height - m), in_a + m * p.a_row_stride, 0
-                    _pack(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
-                    _clear(scratch, rows * _PITCH, -(-rows // ROWS) * ROWS * _PITCH)
-                six, rows, packed = scratch[packed * _PITCH :], min(ROWS, height - m), packed + ROWS
-                target = peek(starts, matrix + 2) + (top + m) * p.out_stride + left
-                turn = DEPTH if is_last else (height - m - 1) // ROWS
+                if m == top + band:
+                    top, rows = m, min(band, height - m)
+                    _pack_a(a, in_a + m * p.a_row_stride, p, rows, depth, scratch)
+                six, rows = scratch[(m - top) * _PITCH :], min(ROWS, height - m)
+                target = block.out + m * p.out_stride
+                soon = in_a + (top + band) * p.a_row_stride if top + band < height else then_a
                 _whole_tiles(
                     six, panels, depth, edge // WIDTH, out, _six(target, p.out_stride, rows), k > 0,
-                    shift, _next_a(a, in_a, m, p, depth),
-                    _next_b(b, in_b + DEPTH * p.b_depth_stride, turn, p),
+                    shift, _next_a(a, soon, (m - top) // ROWS, p, depth),
+                    _next_b(b, then_b, (height - m - 1) // ROWS, p, depth),
                 )  # fmt: skip
                 if edge == columns:
                     continue

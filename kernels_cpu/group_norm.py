@@ -6,7 +6,7 @@ read twice each way, in blocks of rows. Large row-major inputs stay so, and go p
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -198,7 +198,7 @@ def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, Array, _Sizes]:
 
 
 def _matrices(x: Array) -> Array:
-    return arrange(x, channels_last(x.ndim)).ravel()
+    return layout.elements(x, channels_last(x.ndim))
 
 
 def _vector(given: Array | None, x: Array, default: int) -> Array:
@@ -208,8 +208,7 @@ def _vector(given: Array | None, x: Array, default: int) -> Array:
 def _by_rows(x: Array, weight: Array, bias: Array, epsilon: float) -> tuple[Array, Array, Array]:
     out, column = pool.empty(x.shape, x.dtype), (len(x), 1)
     mean, inverse = np.empty(column, x.dtype), np.empty(column, x.dtype)
-    values = x.ravel() if x.flags.carray else _matrices(x)
-    arrays = values, weight, bias, out.ravel(), mean.ravel(), inverse.ravel()
+    arrays = _matrices(x), weight, bias, out.ravel(), mean.ravel(), inverse.ravel()
     layer_norm_kernels.layer_norm(threads.parts_for(3 * x.size), *arrays, epsilon)
     return out, mean, inverse
 
@@ -262,6 +261,11 @@ def group_norm(
     return out, mean, inverse
 
 
+def _parameter_grads(totals: Array, channels: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    sums = np.add.reduce(totals)
+    return sums[:channels].astype(dtype), sums[channels : 2 * channels].astype(dtype)
+
+
 @implements("group_norm_grads")
 def group_norm_grads(
     dout: Array, x: Array, mean: Array, inverse: Array, weight: Array | None
@@ -271,12 +275,12 @@ def group_norm_grads(
     if planes.is_planar(x):
         return quietly(_grads_by_planes, dout, x, weight, mean, inverse)  # type: ignore[no-any-return]
     parts, out, scratch, wide_scratch, sizes = _prepare(x, mean.shape[1])
-    totals, channels = zero_totals(parts, 2 * sizes.channels), sizes.channels
+    totals = zero_totals(parts, 2 * sizes.channels)
     inputs = _matrices(dout), _matrices(x), weight, _matrices(mean), _matrices(inverse)
     arrays = *inputs, flat(out), totals.ravel(), scratch
     if sizes.pixels == sizes.groups == 1:
         layer_norm_kernels.layer_norm_grads(parts, *arrays)
     else:
         _group_norm_grads(parts, *arrays, wide_scratch, sizes)
-    sums = layout.cast(quietly(np.add.reduce, totals), dtype=x.dtype)
-    return out, sums[:channels].copy(), sums[channels : 2 * channels].copy()
+    weight_grad, bias_grad = quietly(_parameter_grads, totals, sizes.channels, x.dtype)
+    return out, weight_grad, bias_grad

@@ -15,7 +15,7 @@ import numpy as np
 
 from imperative.core import dtypes
 from imperative.core.arguments import axis_of, integer, known_sizes
-from imperative.core.dispatch import apply, builder_for
+from imperative.core.dispatch import apply, builder_for, repeat_view
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
@@ -249,6 +249,8 @@ def _axes_used(entry: Any) -> int:
 
 
 def _bounds(entry: slice) -> tuple[int | None, int | None, int | None]:
+    if entry.start is entry.stop is entry.step is None:
+        return None, None, None
     start, stop, step = (
         None if bound is None else integer(bound, "a slice's bound")
         for bound in (entry.start, entry.stop, entry.step)
@@ -278,8 +280,11 @@ class _Selection(NamedTuple):
 
 
 def _select(x: Tensor, key: Any) -> _Selection:
-    shape = shape_of(x)
-    entries = [_plain(x, entry) for entry in (key if isinstance(key, tuple) else [key])]
+    shape, given = shape_of(x), key if isinstance(key, tuple) else (key,)
+    if len(given) <= len(shape) and {int, slice}.issuperset(map(type, given)):
+        plain = [entry if type(entry) is int else _bounds(entry) for entry in given]
+        return _Selection(repeat_view(Subscript, x, index=tuple(plain)), [], 0)
+    entries = [_plain(x, entry) for entry in given]
     used = sum(map(_axes_used, entries))
     if used > len(shape):
         raise op_error(IndexError, f"{used} indices are too many for shape {list(shape)}")

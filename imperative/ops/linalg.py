@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of
 from imperative.core.devices import CPU
 from imperative.core.dispatch import apply, readable
@@ -27,6 +29,7 @@ from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
 from imperative.ops.solving import Lapack, adjoint, expect_square
 from kernels_cpu import kernels
+from kernels_cpu.formula import SMALL
 
 __all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "outer", "t"]
 
@@ -77,6 +80,24 @@ class Matmul(Op):
     grad_bias = unchanged
 
 
+class MatmulByTransposed(Matmul):
+    """For a matrix y that is stored by columns, such as tied embeddings. So is its gradient."""
+
+    kernel = "matmul"
+
+    def decompose(x: Tensor, y: Tensor, bias: Tensor | None) -> Tensor:
+        return apply(Matmul, x, y, bias)
+
+    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
+        return _flipped(Matmul.grad_y(x, dout, y_spec))
+
+
+def _is_transposed_weight(y: Tensor) -> bool:
+    data = y._data
+    is_large = type(data) is np.ndarray and data.ndim == 2 and data.size >= SMALL
+    return is_large and modes.builder is None and data.flags.fnc
+
+
 class Inverse(Lapack):
     def infer(x: Spec) -> Spec:
         return expect_square(x)
@@ -95,7 +116,7 @@ def _product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
         return _product(x, y.unsqueeze(1), bias).squeeze(-1)
     if len(left) == 1:
         return apply(Matmul, x.unsqueeze(0), y, bias).squeeze(-2)
-    return apply(Matmul, x, y, bias)
+    return apply(MatmulByTransposed if _is_transposed_weight(y) else Matmul, x, y, bias)
 
 
 def matmul(

@@ -25,6 +25,8 @@ _EXP_TAIL = 0.499999934, 0.1666652, 0.0416683959, 0.00836879733, 0.00138144315
 # erf(x) / x as a ratio of polynomials in x * x, fitted on [-4, 4] to a relative error of 2.5e-8.
 _ERF_ABOVE = 1.12837914, 0.193546315, 0.053101921, 3.88340011e-3, 2.84567521e-4, 1.98677739e-6
 _ERF_BELOW = 1.0, 0.504858511, 0.115350526, 0.0152073636, 1.18558541e-3, 3.74202086e-5
+# The normal tail over the density, in 1 / (1 + scale * x): Abramowitz and Stegun's formula 26.2.17.
+_MILLS_SCALE, _MILLS = 0.2316419, (0.31938153, -0.356563782, 1.781477937, -1.821255978, 1.330274429)
 
 
 def _operator(
@@ -267,8 +269,14 @@ def _gelu(x: Lanes) -> Lanes:
 
 def _gelu_grad(dout: Lanes, x: Lanes) -> Lanes:
     near = x.clip(-40, 40)
-    bell = _exp(-0.5 * near * near) * (1 / math.sqrt(math.tau))
-    return dout * near.fma(bell, _normal_below(near))
+    if not x.is_single:
+        bell = _exp(-0.5 * near * near) * (1 / math.sqrt(math.tau))
+        return dout * near.fma(bell, _normal_below(near))
+    size = abs(near)
+    bell = _flushed_exp(size.fma(-0.5 * size, -math.log(math.tau) / 2))
+    t = 1 / size.fma(_MILLS_SCALE, 1)
+    at_minus_size = bell * t.fma(t.polynomial(_MILLS), -size)
+    return dout * at_minus_size.put(x > 0, 1 - at_minus_size).put(x == 0, 0.5)
 
 
 def _sine(x: Lanes, name: str, shift: float) -> Lanes:

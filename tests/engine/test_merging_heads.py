@@ -74,3 +74,9 @@ def test_views_under_no_grad_share_memory_each_time():
             x.reshape([6, 4]).transpose([1, 0])[1].fill_(1)
             x.transpose([2, 1, 0]).reshape([-1]).fill_(2)  # a copy
         assert x.tolist() == [[[0, 1, 0, 0]] * 3] * 2
+
+
+def test_the_gradient_of_tied_embeddings_has_their_layout():
+    x, weight = paddle.to_tensor(normal(2, 20, 70)), leaf(normal(300, 70))
+    (grad,) = paddle.grad(paddle.matmul(x, weight, transpose_y=True).square().sum(), weight)
+    assert grad._data.flags.c_contiguous
