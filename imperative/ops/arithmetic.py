@@ -13,7 +13,7 @@ from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.op import OPS, Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
 from imperative.core.schema import Shape
-from imperative.core.symbolic_sizes import Dim, Unknown, is_same
+from imperative.core.symbolic_sizes import Dim, Unknown, is_same, is_unknown
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import (
     expect_in_range,
@@ -56,6 +56,8 @@ def _with_scalar(x: Tensor, scalar: Any) -> tuple[Tensor, Tensor]:
     elif not is_inexact(dtype) and not isinstance(scalar, bool):
         if isinstance(scalar, float):
             dtype = dtypes.resolve(None)
+        elif is_unknown(scalar):  # a size of a static program
+            dtype = dtype if dtype.itemsize >= 4 else dtypes.INT64
         elif dtype.kind == "b" or not np.iinfo(dtype).min <= scalar <= np.iinfo(dtype).max:
             dtype = dtypes.INT64
             expect_in_range(scalar, dtype)

@@ -21,7 +21,7 @@ from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, expect_to_fit, unchanged
 from imperative.core.schema import AnyDType, Order, Shape
-from imperative.core.symbolic_sizes import hints, is_same
+from imperative.core.symbolic_sizes import hints, is_one, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.core.views import ViewOp, as_root, logical_layout
 from kernels_cpu import Array
@@ -220,7 +220,7 @@ def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> 
     """Remove those of the given axes, or of all axes, that have size 1."""
     shape = shape_of(x)
     axes = axes_of(axis, len(shape))
-    return with_shape(x, tuple([n for i, n in enumerate(shape) if i not in axes or n != 1]))
+    return with_shape(x, tuple([n for i, n in enumerate(shape) if not (i in axes and is_one(n))]))
 
 
 def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
