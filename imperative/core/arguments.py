@@ -70,6 +70,9 @@ def integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
     """From one integer, or from a sequence, array or tensor of them."""
+    is_plain = type(value) in (list, tuple) and set(map(type, value)) == {int}
+    if is_plain and (minimum is None or min(value) >= minimum):
+        return tuple(value)
     if hasattr(value, "tolist") and hasattr(value := known_sizes(value), "tolist"):
         value = value.tolist()
     items = value if isinstance(value, list | tuple | range) else [value]
@@ -111,6 +114,8 @@ def pair(value: Any, name: str, minimum: int = 1) -> Pair:
 
 def axis_of(value: Any, rank: int, name: str = "axis") -> int:
     """Counted from the front. As in Paddle, a 0-D tensor accepts 0 and -1."""
+    if type(value) is int and -rank <= value < rank:
+        return value % rank
     if type(value) is bool:  # as in `x.var(False)`, which is PyTorch's `unbiased`
         raise op_error(TypeError, f"got {value} for {name}; pass the flag by its name")
     axis, count = int(integer(value, name)), max(rank, 1)
