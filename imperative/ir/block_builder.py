@@ -69,13 +69,10 @@ class BlockBuilder(StaticBuilder):
         return super().call(op, inputs, attributes, run)
 
     def add_guard(self, guard: Guard) -> None:
-        """A trace answers for the sizes that it knows. Others are checked if the block runs."""
-        if not (is_unknown(guard.left) or is_unknown(guard.right)):
-            self.outer.add_guard(guard)
-        elif guard.is_users and self.is_in_trace:
+        """It is checked only if the block runs."""
+        if guard.is_users and self.is_in_trace and any(map(is_unknown, guard[:3])):
             self._refuse("compare a size that changes from run to run; use paddle.shape and cond")
-        else:
-            self.program.guards.append(guard)
+        self.program.guards.append(guard)
 
     def finished(
         self, inputs: Sequence[Value], results: Sequence[Value], ends: Sequence[Value]

@@ -12,7 +12,7 @@ import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from imperative.core.arguments import one_of
 from imperative.core.errors import Location
@@ -242,12 +242,15 @@ class ProgramGraph:
                 unmade.difference_update(made)
         return ops[::-1], needed
 
-    def all_ops(self) -> Iterator[Operation]:
-        """With those in blocks, at any depth."""
+    def with_nested(self) -> Iterator[Self]:
+        """It, and the programs of its blocks at any depth."""
+        yield self
         for operation in self.ops:
-            yield operation
             for block in operation.blocks().values():
-                yield from block.program.all_ops()
+                yield from block.program.with_nested()  # type: ignore[misc]
+
+    def all_ops(self) -> Iterator[Operation]:
+        return (operation for program in self.with_nested() for operation in program.ops)
 
     def op_lines(self) -> Iterator[str]:
         role = FORWARD if self.prefix else None

@@ -34,8 +34,10 @@ class _Trial(Sizes):
 
 def warn_of_branches(program: Program, consequence: str) -> None:
     """Once for each line that branches."""
-    found = {id(guard) for guard in _branches(program)}
-    firsts = {g.location: g for g in reversed(program.guards) if id(g) in found}
+    programs = list(program.with_nested())
+    found = {id(guard) for each in programs for guard in _branches(each)}
+    guards = [guard for each in programs for guard in each.guards]
+    firsts = {g.location: g for g in reversed(guards) if id(g) in found}
     for guard in reversed(firsts.values()):
         warn_at_caller(f"{consequence} only while {guard}, as {guard.location} assumes")
 

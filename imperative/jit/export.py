@@ -243,7 +243,8 @@ def _broken_guards(program: Program, batch: int, stretch: Callable[[int], int]) 
         for axis, size in enumerate(value.spec.shape):
             for name in getattr(size, "symbols", ()):
                 sizes[name] = stretch(hints(size)) if axis else batch
-    decided = [g for g in program.guards if sizes.knows(g.left) and sizes.knows(g.right)]
+    guards = (guard for each in program.with_nested() for guard in each.guards)
+    decided = [g for g in guards if sizes.knows(g.left) and sizes.knows(g.right)]
     return [guard for guard in decided if not guard.holds(sizes)]
 
 

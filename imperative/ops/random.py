@@ -11,7 +11,7 @@ import numpy as np
 from imperative.core import devices, dtypes
 from imperative.core import place as places
 from imperative.core.arguments import Ints, integer, integers, number
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.locks import locks
@@ -275,14 +275,20 @@ def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Ten
 def multinomial(
     x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None
 ) -> Tensor:
-    """Positions along the last axis, drawn in proportion to the weights there, which it reads."""
+    """Positions along the last axis, drawn in proportion to the weights there.
+
+    It reads them to check them, except in a static program, a branch or a loop body.
+    """
     count, shape = integer(num_samples, "num_samples", minimum=1), shape_of(x)
     needed = 1 if replacement else count
-    if len(shape) not in (1, 2) or not (_possible_classes(as_float(x.detach())) >= needed).all():
+    is_readable = not getattr(builder_for(x), "is_static", False)
+    if len(shape) not in (1, 2) or (
+        is_readable and not (_possible_classes(as_float(x.detach())) >= needed).all()
+    ):
         raise op_error(
             ValueError,
             f"needs a vector or rows of finite weights, none negative and at least {needed} "
-            f"positive; got {x.numpy()}",
+            f"positive; got {x.numpy() if is_readable else x.shape}",
         )
     weights = x.detach().astype("float64")
     with on_device_of(x):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from imperative.autograd.control_ops import branch, iterations
+from imperative.autograd.control_ops import branch, iterations, steering
 from imperative.core.dispatch import builder_for
 from imperative.core.modes import building
 from imperative.core.tensor import Tensor, dtype_of
@@ -130,6 +130,9 @@ def while_loop(
 def _first_true(pairs: Sequence[tuple[Any, Branch]], default: Branch | None) -> Any:
     if default is None:
         pairs, default = pairs[:-1], pairs[-1][1]
+    preds = [pred for pred, _ in pairs if isinstance(pred, Tensor)]
+    if builder_for(*preds) is None and not steering.branches:
+        return next((function for pred, function in pairs if pred), default)()
     for pred, function in reversed(pairs):
         default = functools.partial(cond, pred, function, default)
     return default()

@@ -347,6 +347,49 @@ def test_python_state_that_a_nested_branch_reads_is_guarded():
         assert function(paddle.to_tensor(5.0)).item() == 5 * settings.scale
 
 
+def test_a_branch_may_need_sizes_that_the_other_lacks(tmp_path):
+    def function(x):
+        return cond(paddle.shape(x)[2] > 3, lambda: F.max_pool1d(x, 4), lambda: x)
+
+    spec = [InputSpec([1, 1, None])]
+    for run in (
+        reloaded(function, tmp_path, spec),
+        lambda x: exported(function, tmp_path, spec)(x)[0],
+    ):
+        assert [run(paddle.ones([1, 1, n])).shape[2] for n in (2, 8)] == [2, 2]
+
+
+def test_an_export_warns_of_pythons_branch_on_a_size_within_a_block(tmp_path):
+    def function(x):
+        return cond(x.sum() > 0, lambda: x * 2 if x.shape[0] > 1 else x, lambda: x)
+
+    with pytest.warns(UserWarning, match=r"only while x.shape\[0\] > 1"):
+        exported(function, tmp_path, OPEN)
+    with pytest.raises(ValueError, match="as a plain number"):
+        exported(lambda x: cond(x.sum() > 0, lambda: x * len(x), lambda: x), tmp_path, OPEN)
+
+
+def test_sampling_in_a_loop():
+    def sample(weights):
+        def step(ids):
+            return paddle.concat([ids, paddle.multinomial(weights)])
+
+        return while_loop(lambda ids: ids.numel() < 9, step, [paddle.to_tensor([0])])[0]
+
+    results = []
+    for function in sample, jit.to_static(sample, full_graph=True):
+        paddle.seed(0)
+        results.append([function(paddle.ones([5])).tolist() for _ in range(2)])
+    assert results[0] == results[1]
+
+
+def test_passes_reach_into_blocks(main):
+    x = static.data("x", [-1, 1, 4, 4])
+    y = cond(x.sum() > 0, lambda: static.nn.conv2d(x, 1, 1, act="relu"), lambda: x)
+    assert "relu(" in str(main)
+    assert "relu(" not in str(static.CompiledProgram(main).optimized(y))
+
+
 def test_printing(main):
     x = static.data("x", [-1])
     while_loop(lambda y: y.sum() < 9, lambda y: paddle.concat([y, x]), [x * 2])
