@@ -150,7 +150,7 @@ class Plans:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._plans: dict[tuple[Spec, ...], Plan] = {}
+        self._plans: dict[tuple[Any, ...], Plan] = {}
         self._checks: dict[Operation, _Check] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -158,7 +158,7 @@ class Plans:
         Plans.__init__(self, state["_program"])
 
     def get(self, sources: Mapping[Value, Spec]) -> Plan:
-        key = tuple(sources.values())
+        key = modes.widened, *sources.values()
         plan = self._plans.pop(key, None) or Plan(self._program, sources, checks=self._checks)
         self._plans[key] = plan
         for old in list(self._plans)[:-_MOST_PLANS]:
