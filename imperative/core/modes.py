@@ -42,6 +42,7 @@ class _Modes(threading.local):
     is_alone = False  # layers exchange nothing with other ranks
     skips_initializers = False  # under `LazyGuard`
     follows_paddle = False  # see `follow_paddle`
+    is_for_onnx = False  # what is traced will be exported
     widened = False  # asking for float32 gives float64, as finite differences need
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import integer
-from imperative.core.modes import building
+from imperative.core.modes import building, changed, modes
 from imperative.jit.branches import warn_of_branches
 from imperative.jit.export import Model, capture
 from imperative.serialization import files
@@ -29,7 +29,8 @@ def export(
     from imperative.onnx.conversion import converted, decomposed  # which imports that package
 
     target = files.as_path(path, "" if str(path).endswith(".onnx") else ".onnx")
-    graph = capture(layer, input_spec, is_training=False, with_grad=False)
+    with changed(modes, "is_for_onnx", True):
+        graph = capture(layer, input_spec, is_training=False, with_grad=False)
     with building(None):
         graph = decomposed(graph)
         content = converted(graph, integer(opset_version, "opset_version")).SerializeToString()

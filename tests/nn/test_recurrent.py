@@ -244,3 +244,12 @@ def test_an_unrolled_program_of_an_earlier_release():
         out, states = jit.load(stem)(paddle.to_tensor(recorded["x"]))
         for got, name in zip([out, *states], ["out", "hidden", "memory"], strict=True):
             assert_close(got, recorded[name], atol=1e-7)
+
+
+def test_a_float64_layer_runs_in_onnxruntime(tmp_path):
+    layer, x = (
+        nn.LSTM(3, 2, direction="bidirect").to(dtype="float64"),
+        paddle.randn([2, 4, 3], "float64"),
+    )
+    got = exported(layer, tmp_path, [paddle.static.InputSpec([None, 4, 3], "float64")])(x)
+    assert_close(got[0], layer(x)[0], 1e-9)

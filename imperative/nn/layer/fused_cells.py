@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.dispatch import apply_all
+from imperative.core.modes import modes
 from imperative.core.symbolic_sizes import is_same, is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.layer.cells import GatedCell
@@ -36,6 +37,8 @@ def can_fuse(cell: Layer, inputs: Tensor, time_major: bool) -> bool:
     shape = shape_of(inputs)
     if len(shape) != 3 or not runs_as(cell, GatedCell) or cell._kind() is None:  # noqa: SLF001
         return False
+    if modes.is_for_onnx and inputs.dtype == "float64" and not is_symbolic(shape[1 - time_major]):
+        return False  # onnxruntime has recurrent nodes only for float32
     if not cell._proj_size or is_symbolic(shape[0]) or is_symbolic(shape[1]):  # noqa: SLF001
         return True
     units, width = shape_of(cell.weight_ho)

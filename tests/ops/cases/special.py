@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from scipy import special, stats
-from support.case import BOX, Case, IntegerCase, Positive, labels, step
+from support.case import BOX, LARGE, Case, IntegerCase, Positive, labels, step
 
 import imperative as paddle
 
@@ -26,6 +26,13 @@ CASES = [
     ),
     on_scipy("gammaln", paddle.gammaln, special.gammaln, Positive(BOX)),
     on_scipy("polygamma", paddle.digamma, special.digamma, Positive(BOX)),
+    on_scipy(
+        "trigamma",
+        lambda x: paddle.polygamma(x, 1),
+        lambda x: special.polygamma(1, x),
+        Positive((90, 101)),
+        lacks="polygamma",
+    ),
     on_scipy("gammainc", paddle.gammainc, special.gammainc, Positive((2, 5)), Positive(ROW)),
     on_scipy("bessel", paddle.i1, special.i1, BOX),
     on_scipy("bessel-scaled", paddle.i0e, special.i0e, BOX, lacks="bessel"),
@@ -47,6 +54,7 @@ CASES = [
         onnx_lacks="standard_gamma",
     ),
     step("cumprod-large", lambda x: paddle.cumprod(x, 0), lambda x: x.cumprod(0), (3, 11_000)),
+    step("cummin", lambda x: paddle.cummin(x, 1)[0], lambda x: np.minimum.accumulate(x, 1), LARGE),
     Case("cummax", lambda x: paddle.cummax(x, 2)[0], lambda x: np.maximum.accumulate(x, 2), [BOX]),
 ]
 
