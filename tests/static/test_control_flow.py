@@ -557,6 +557,23 @@ def test_a_size_that_a_function_would_refuse_is_refused_in_the_run(main):
         static.Executor().run(main, {"n": -2}, zeros)
 
 
+def test_squeezing_a_size_that_grows():
+    def step(y):
+        return paddle.concat([y, y[-1:].squeeze()[None] + y.squeeze().ndim])
+
+    function = jit.to_static(lambda x: grown(x, step)[0])
+    assert function(paddle.to_tensor([1.0, 1.0])).tolist() == [1, 1, 2, 3, 4]
+    with pytest.warns(UserWarning, match="relies on"):
+        assert function(paddle.to_tensor([2.0])).tolist() == [2, 2, 3, 4]
+
+
+def test_an_unknown_size_as_an_operand_of_integers(main):
+    x = static.data("x", [-1, -1], "uint8")
+    results = x + x.shape[0], x.astype("int32") + x.size
+    got = static.Executor().run(main, {"x": np.ones((2, 1), "uint8")}, results)
+    assert [each.tolist() for each in got] == [[[3], [3]]] * 2
+
+
 # Files
 
 
