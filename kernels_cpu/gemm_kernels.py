@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST, Six
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine
+from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, subroutine
 from kernels_cpu.runtime.simd import (
     LANES,
     Strip,
@@ -111,17 +111,6 @@ def _plus(tile: Tile, terms: Floats, rows: Six, at: int) -> Tile:
 
 
 @helper
-def _store_tile(tile: Tile, out: Floats, rows: Six, at: int) -> None:
-    """From the last row up, so that a real row overwrites those beyond the edge."""
-    store_strip(out, rows[5] + at, tile[5])
-    store_strip(out, rows[4] + at, tile[4])
-    store_strip(out, rows[3] + at, tile[3])
-    store_strip(out, rows[2] + at, tile[2])
-    store_strip(out, rows[1] + at, tile[1])
-    store_strip(out, rows[0] + at, tile[0])
-
-
-@helper
 def _prefetch_row(array: Floats, start: int) -> None:
     for j in range(0, WIDTH, LINE):
         prefetch(array, start + j)
@@ -157,7 +146,13 @@ def _whole_tiles(
             tile = _plus(tile, out, targets, left)
         if len(bias):
             tile = _plus(tile, bias, (0, 0, 0, 0, 0, 0), left)
-        _store_tile(tile, out, targets, left)
+        # From the last row up, so that a real row overwrites those beyond the edge.
+        store_strip(out, targets[5] + left, tile[5])
+        store_strip(out, targets[4] + left, tile[4])
+        store_strip(out, targets[3] + left, tile[3])
+        store_strip(out, targets[2] + left, tile[2])
+        store_strip(out, targets[1] + left, tile[1])
+        store_strip(out, targets[0] + left, tile[0])
 
 
 @helper
@@ -165,7 +160,8 @@ def _narrow_tile(zero: Strip, a: Floats, panel: Floats, depth: int, sums: Floats
     tile = zero, zero, zero, zero, zero, zero
     for k in range(depth):
         tile = _step(a, k, load_strip(zero, panel, k * WIDTH), tile)
-    _store_tile(tile, sums, _six(0, WIDTH, ROWS), 0)
+    for i, row in enumerate(tile):
+        store_strip(sums, i * WIDTH, row)
 
 
 @routine
@@ -180,15 +176,19 @@ def _edge_tile(a: Floats, panel: Floats, depth: int, columns: int, sums: Floats)
         _narrow_tile(zero_strip(sums, WIDEST), a, panel, depth, sums)
 
 
-@routine
+@subroutine
 def _pack(
     x: Floats, start: int, down: int, across: int, rows: int, columns: int, out: Floats, pitch: int
 ) -> None:
     """Copy a matrix with these strides. A square that would pass an edge is moved back."""
+    keep_loops_rolled()
     if across == 1:
+        four, whole = zero_strip(x, 4), columns - columns % (4 * LANES)
         for i in range(rows):
             prefetch(x, start + (i + 2 * _AHEAD) * down)
-            for j in range(0, columns, LANES):
+            for j in range(0, whole, 4 * LANES):
+                store_strip(out, i * pitch + j, load_strip(four, x, start + i * down + j))
+            for j in range(whole, columns, LANES):
                 store(out, i * pitch + j, LANES, load(x, start + i * down + j, columns - j))
     elif down == 1 and min(rows, columns) >= LANES:
         for left in range(0, columns, LANES):
@@ -204,27 +204,10 @@ def _pack(
 
 
 @helper
-def _clear(x: Floats, start: int, stop: int) -> None:
+def _clear(x: Floats) -> None:
     """For what lies beyond an edge: leftover bits can be subnormal numbers, which are very slow."""
-    for i in range(start, stop, LANES):
+    for i in range(0, len(x), LANES):
         store(x, i, LANES, splat(x, 0))
-
-
-@routine
-def _pack_a(a: Floats, start: int, p: Gemm, rows: int, depth: int, out: Floats) -> None:
-    """The rows are _PITCH apart. They have been prefetched."""
-    keep_loops_rolled()
-    _clear(out, rows * _PITCH, -(-rows // ROWS) * ROWS * _PITCH)
-    if p.a_depth_stride != 1:
-        _pack(a, start, p.a_row_stride, p.a_depth_stride, rows, depth, out, _PITCH)
-        return
-    four, whole = zero_strip(a, 4), depth - depth % (4 * LANES)
-    for i in range(rows):
-        at = start + i * p.a_row_stride
-        for k in range(0, whole, 4 * LANES):
-            store_strip(out, i * _PITCH + k, load_strip(four, a, at + k))
-        for k in range(whole, depth, LANES):
-            store(out, i * _PITCH + k, LANES, load(a, at + k, depth - k))
 
 
 @routine
@@ -240,7 +223,7 @@ def _pack_b(b: Floats, start: int, p: Gemm, depth: int, columns: int, panels: Fl
     for left in range(whole, columns, WIDTH):
         count, at = min(columns - left, WIDTH), start + left * p.b_column_stride
         panel = panels[left * depth :]
-        _clear(panel, 0, depth * WIDTH * (count < WIDTH))
+        _clear(panel[: depth * WIDTH * (count < WIDTH)])
         _pack(b, at, p.b_depth_stride, p.b_column_stride, depth, count, panel, WIDTH)
 
 
@@ -330,8 +313,9 @@ def matmul(
             top = -band
             for m in range(0, height, ROWS):
                 if m == top + band:
-                    top, rows = m, min(band, height - m)
-                    _pack_a(a, in_a + m * p.a_row_stride, p, rows, depth, scratch)
+                    top, rows, at = m, min(band, height - m), in_a + m * p.a_row_stride
+                    _pack(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
+                    _clear(scratch[rows * _PITCH : -(-rows // ROWS) * ROWS * _PITCH])
                 six, rows = scratch[(m - top) * _PITCH :], min(ROWS, height - m)
                 target = block.out + m * p.out_stride
                 soon = in_a + (top + band) * p.a_row_stride if top + band < height else then_a
