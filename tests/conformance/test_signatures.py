@@ -63,6 +63,7 @@ UNREAD = {
     "It bears only on speed or memory": [
         "as_tensor(pin_memory)",
         "nn.dynamic_decode(is_test)",
+        "static.nn.while_loop(is_test)",
         "static.nn.batch_norm(in_place)",
         "static.nn.conv2d(use_cudnn)",
         "static.nn.conv2d_transpose(use_cudnn)",
@@ -112,6 +113,7 @@ UNREAD = {
         "nn.InstanceNorm1D(momentum)",
         "nn.InstanceNorm2D(momentum)",
         "nn.InstanceNorm3D(momentum)",
+        "static.nn.cond(return_names)",
         "static.save_inference_model(executor)",
     ],
     "It is for ModelAverage or Model in static mode, which are not offered": [
