@@ -14,6 +14,7 @@ from imperative.ir.program import BACKWARD, Operation, Program, Value
 from imperative.ir.static_builder import StaticBuilder
 from imperative.ops.attention import Attention, AttentionGrad
 from imperative.ops.creation import scalar_like
+from imperative.ops.indexing import Assign
 from imperative.ops.manipulation import broadcast, permute, with_shape
 from imperative.ops.random import ReserveDraw
 from imperative.static.attention_patterns import Gradients, Graph, Match, gradients_of, match_at
@@ -125,7 +126,8 @@ def _can_go(graph: Graph, match: Match, old: set[Operation], given: set[Value]) 
     return (
         old.issuperset(filter(None, [match.scores, match.draw]))
         and all(graph.number(value) is not None for value in read - made - given)
-        and not any(each.buffer or (each.updated and each is not match.draw) for each in old)
+        and not any(each.buffer for each in old)
+        and all(each.op is Assign or each is match.draw for each in old if each.updated)
         and all(each.is_differentiable >= match.result.is_differentiable for each in forward)
     )
 

@@ -11,7 +11,7 @@ from imperative.ir.program import BACKWARD, FORWARD, Operation, Program, Value
 from imperative.ops.arithmetic import Add, Divide, Multiply, StrongMultiply, Subtract
 from imperative.ops.classification import Softmax
 from imperative.ops.creation import Constant, Full, FullLike
-from imperative.ops.indexing import Select
+from imperative.ops.indexing import Assign, Select
 from imperative.ops.linalg import Matmul
 from imperative.ops.manipulation import Copy, Reshape, Transpose
 from imperative.ops.random import DropoutMask
@@ -70,9 +70,9 @@ class Graph:
         return float(number) if type(number) in (int, float) else None
 
     def maker(self, value: Value) -> Operation | None:
-        """Behind any ops that change nothing."""
-        while (maker := self.makers.get(value)) and _changes_nothing(maker):
-            value = maker.reads()[0]
+        """Behind any ops that only pass their last input on, as a write in place does."""
+        while (maker := self.makers.get(value)) and _passes_on(maker):
+            value = maker.reads()[-1]
         return maker
 
     def is_flipped(self, value: Value, of: Value) -> bool:
@@ -81,11 +81,11 @@ class Graph:
         return bool(maker and maker.inputs == (of,) and maker.attributes.get("order") == order)
 
 
-def _changes_nothing(operation: Operation) -> bool:
+def _passes_on(operation: Operation) -> bool:
     if operation.op is Transpose:
         return bool(operation.attributes["order"] == tuple(range(operation.outputs[0].spec.ndim)))
-    is_same_shape = operation.op is Reshape and is_same(
-        operation.reads()[0].spec.shape, operation.outputs[0].spec.shape
+    is_same_shape = operation.op in (Reshape, Assign) and is_same(
+        operation.reads()[-1].spec.shape, operation.outputs[0].spec.shape
     )
     return is_same_shape or operation.op is Copy
 

@@ -18,6 +18,7 @@ from kernels_cpu.attention.tiles import (
     keys_seen,
     make_scores,
     multiply,
+    reach_of,
     read_keys,
     read_panel,
     row_start,
@@ -35,6 +36,7 @@ from kernels_cpu.runtime.simd import (
     keep_loops_rolled,
     lane_bits,
     load,
+    prefetch,
     splat,
     store,
     where,
@@ -64,16 +66,22 @@ def _read_strips(w: Floats, at: int, p: Plan, x: Operand, chunk: Rows, factor: f
 
 
 @subroutine
-def _add_strips(w: Floats, at: int, p: Plan, out: Operand, start: int, count: int) -> bool:
-    """Add a block's gradient to the whole. Says whether that has a NaN."""
+def _write_strips(
+    w: Floats, at: int, p: Plan, out: Operand, start: int, count: int, accumulates: bool
+) -> bool:
+    """A block's gradient. Says whether it wrote a NaN."""
     keep_loops_rolled()
-    is_nan = first_lanes(0)
+    is_nan, ahead = first_lanes(0), reach_of(out, count)
     for i in range(count):
+        row = start + i * out.position
         for left in range(0, out.features, p.strip):
-            source, row = at + left * p.block + i * p.strip - left, start + i * out.position
+            source = at + left * p.block + i * p.strip - left
+            prefetch(out.data, row + ahead + left)
             for c in range(left, min(left + p.strip, out.features), LANES):
                 rest = out.features - c
-                total = load(out.data, row + c, rest) + load(w, source + c, rest)
+                total = load(w, source + c, rest)
+                if accumulates:
+                    total += load(out.data, row + c, rest)
                 store(out.data, row + c, rest, total)
                 is_nan |= total != total
     return bool(lane_bits(is_nan))
@@ -88,7 +96,10 @@ def _read_chunk(w: Floats, p: Plan, how: Settings, x: Inputs, chunk: Rows) -> No
         read_panel(w, at.queries + panel, p, x.q, rows, 0, x.q.features, how.scale)
         read_panel(w, at.douts + panel, p, x.dout, rows, 0, x.v.features, 1.0)
         read_panel(w, at.sums + panel, p, x.out, rows, 0, x.v.features, 1.0)
-        read_panel(w, at.statistics + r * LANES, p, x.statistics, rows, 0, 2, 1.0)
+        for i in range(width):
+            peak = at.statistics + r * LANES + i
+            source = row_start(x.statistics, rows, min(i, rows.size - 1))
+            w[peak], w[peak + width] = x.statistics.data[source], x.statistics.data[source + 1]
         for j in range(0, width, LANES):
             delta = splat(w, 0)  # in the microkernel's order, so that a lone key's terms cancel
             for i in range(panel + j, panel + x.v.features * width, width):
@@ -190,10 +201,7 @@ def attend_tiles_grad(
         pair, copy = divmod(task, p.copies)
         batch, head = divmod(pair, p.heads)
         home = Rows(copy * p.batch + batch, head, p.group, 0, 0)
-        for grad in dk, dv:
-            for key in range(p.keys):
-                for c in range(0, grad.features, LANES):
-                    store(grad.data, key_start(grad, home, key) + c, grad.features - c, splat(w, 0))
+        written = 0  # keys whose gradients have been begun
         for start in range(copy * p.chunk, p.rows, p.copies * p.chunk):
             chunk = Rows(batch, head, p.group, start, min(p.chunk, p.rows - start))
             _read_chunk(w, p, how, x, chunk)
@@ -205,9 +213,16 @@ def attend_tiles_grad(
                 for top in range(0, chunk.size, p.band):
                     _band(w, p, how, x, own_dbias, chunk, top, key)
                 for sums, grad in (at.dkeys, dk), (at.dvalues, dv):
-                    if _add_strips(w, sums, p, grad, key_start(grad, home, key), count):
+                    first = key_start(grad, home, key)
+                    if _write_strips(w, sums, p, grad, first, count, key < written):
                         has_nan[0] = 1
+                written = max(written, key + count)
             for r in range(0, chunk.size, p.width):
                 rows, sums = rows_from(chunk, r, p.width), at.sums + r * p.depth
                 if write_panel(w, sums, p, dq, rows, 0, dq.features, how.scale, False):
                     has_nan[0] = 1
+        fill(w, at.dkeys, at.end if written < p.keys else 0, 0.0)
+        for key in range(written, p.keys, p.block):  # which no query sees
+            for grad in dk, dv:
+                count = min(p.block, p.keys - key)
+                _write_strips(w, at.dkeys, p, grad, key_start(grad, home, key), count, False)

@@ -17,6 +17,7 @@ from kernels_cpu.attention.tiles import (
     multiply,
     read_keys,
     read_panel,
+    row_start,
     rows_from,
     times,
     write_panel,
@@ -129,6 +130,8 @@ def attend_tiles(
         for r in range(0, chunk.size, width):
             rows, sums = rows_from(chunk, r, width), at.sums + r * p.depth
             _normalize(w, width, at.statistics + r * LANES, sums, sums + v.features * width)
-            write_panel(w, at.statistics + r * LANES, p, statistics, rows, 0, 2, 1.0, False)
+            for i in range(rows.size):
+                peak, target = at.statistics + r * LANES + i, row_start(statistics, rows, i)
+                statistics.data[target], statistics.data[target + 1] = w[peak], w[peak + width]
             if write_panel(w, sums, p, out, rows, 0, v.features, 1.0, False):
                 queue[-1] = 1

@@ -108,7 +108,7 @@ def plan_for(query: Shape, value: Shape, is_backward: bool, thread_count: int) -
     length, depth = rounded_up(block, LANES), rounded_up(whole_tiles(features), LANES)
     pitch, stage_pitch = _pitch(features), _pitch(max(features, block))
     columns = rounded_up(features, strip)
-    sizes = [width * stage_pitch, block * pitch, block * pitch, length * width, chunk * LANES]
+    sizes = [LANES * stage_pitch, block * pitch, block * pitch, length * width, chunk * LANES]
     sizes += [length * band, chunk * depth, chunk * depth, chunk * depth, length * band]
     sizes += [chunk * columns, chunk * columns, block * columns, block * columns]
     at = Scratch(*itertools.accumulate([rounded_up(size, LINE) for size in sizes], initial=0))

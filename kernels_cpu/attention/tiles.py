@@ -16,13 +16,17 @@ from kernels_cpu.runtime.simd import (
     keep_loops_rolled,
     lane_bits,
     load,
+    load_strip,
     peek,
     prefetch,
     splat,
     store,
+    store_strip,
     transpose_square,
     where,
+    zero_strip,
 )
+from kernels_cpu.runtime.streaming import LINE
 
 ROWS_AHEAD = 8  # how far to prefetch: the hardware does not follow rows that are pages apart
 
@@ -101,7 +105,7 @@ def fill(w: Floats, start: int, stop: int, value: Real) -> None:
 
 
 @helper
-def _ahead(x: Operand, rows: int) -> int:
+def reach_of(x: Operand, rows: int) -> int:
     """How far to prefetch: some rows on, or if there are few, to the same row of the next head."""
     return x.head if rows <= 4 * ROWS_AHEAD else ROWS_AHEAD * x.position
 
@@ -109,12 +113,22 @@ def _ahead(x: Operand, rows: int) -> int:
 @subroutine
 def read_keys(w: Floats, at: int, pitch: int, x: Operand, start: int, count: int) -> None:
     keep_loops_rolled()
-    ahead = _ahead(x, count)
+    ahead, pair = reach_of(x, count), zero_strip(w, 2)
+    whole = x.features - x.features % (2 * LANES)
     for i in range(count):
         row = start + i * x.position
-        for c in range(0, x.features, LANES):
+        for c in range(0, whole, 2 * LANES):
+            prefetch(x.data, row + ahead + c)
+            store_strip(w, at + i * pitch + c, load_strip(pair, x.data, row + c))
+        for c in range(whole, x.features, LANES):
             prefetch(x.data, row + ahead + c)
             store(w, at + i * pitch + c, LANES, load(x.data, row + c, x.features - c))
+
+
+@helper
+def _whole_squares(rows: Rows, r: int, count: int) -> int:
+    """How many columns of the rows from r can be transposed in place, without being staged."""
+    return count // LANES * LANES if rows.group == 1 and r + LANES <= rows.size else 0
 
 
 @subroutine
@@ -123,15 +137,22 @@ def read_panel(
 ) -> None:
     """`count` columns of the rows, transposed. Spare lanes repeat the last row."""
     keep_loops_rolled()
-    pitch, ahead = p.stage_pitch, _ahead(x, p.rows)
-    for r in range(p.width):
-        start = row_start(x, rows, min(r, rows.size - 1)) + column
-        for c in range(0, count, LANES):
-            prefetch(x.data, start + ahead + c)
-            store(w, r * pitch + c, LANES, load(x.data, start + c, count - c) * factor)
-    for r in range(0, p.width, LANES):
-        for c in range(0, count, LANES):
-            transpose_square(w, r * pitch + c, pitch, w, at + c * p.width + r, p.width)
+    pitch, ahead, width = p.stage_pitch, reach_of(x, p.rows), p.width
+    for r in range(0, width, LANES):
+        whole, start = _whole_squares(rows, r, count), row_start(x, rows, r) + column
+        for c in range(0, whole, LANES):
+            for i in range(LANES if c % LINE == 0 else 0):
+                prefetch(x.data, start + i * x.position + ahead + c)
+            transpose_square(x.data, start + c, x.position, w, at + c * width + r, width)
+        for i in range(LANES if whole < count else 0):
+            start = row_start(x, rows, min(r + i, rows.size - 1)) + column
+            for c in range(whole, count, LANES):
+                prefetch(x.data, start + ahead + c)
+                store(w, i * pitch + c, LANES, load(x.data, start + c, count - c))
+        for c in range(whole, count, LANES):
+            transpose_square(w, c, pitch, w, at + c * width + r, width)
+    for i in range(at, at + count * width if factor != 1 else 0, LANES):
+        store(w, i, LANES, load(w, i, LANES) * factor)
 
 
 @subroutine
@@ -146,22 +167,30 @@ def write_panel(
     factor: float,
     accumulates: bool,
 ) -> bool:
-    """The reverse of `read_panel`. Says whether it wrote a NaN."""
+    """The reverse of `read_panel`, which leaves the panel scaled. Says whether it wrote a NaN."""
     keep_loops_rolled()
-    pitch, ahead = p.stage_pitch, _ahead(out, p.rows)
+    pitch, ahead, width, is_nan = p.stage_pitch, reach_of(out, p.rows), p.width, first_lanes(0)
     for r in range(0, rows.size, LANES):
-        for c in range(0, count, LANES):
-            transpose_square(w, at + c * p.width + r, p.width, w, r * pitch + c, pitch)
-    is_nan = first_lanes(0)
-    for r in range(rows.size):
+        is_own = first_lanes(rows.size - r)
+        for i in range(at + r, at + count * width, width):
+            value = load(w, i, LANES) * factor
+            store(w, i, LANES, value)
+            is_nan |= is_own & (value != value)
+        whole = 0 if accumulates else _whole_squares(rows, r, count)
         start = row_start(out, rows, r) + column
-        for c in range(0, count, LANES):
-            prefetch(out.data, start + ahead + c)
-            value = load(w, r * pitch + c, count - c) * factor
-            if accumulates:
-                value += load(out.data, start + c, count - c)
-            store(out.data, start + c, count - c, value)
-            is_nan |= value != value
+        for c in range(0, whole, LANES):
+            for i in range(LANES if c % LINE == 0 else 0):
+                prefetch(out.data, start + i * out.position + ahead + c)
+            transpose_square(w, at + c * width + r, width, out.data, start + c, out.position)
+        for c in range(whole, count, LANES):
+            transpose_square(w, at + c * width + r, width, w, c, pitch)
+        for i in range(min(LANES, rows.size - r) if whole < count else 0):
+            start = row_start(out, rows, r + i) + column
+            for c in range(whole, count, LANES):
+                value = load(w, i * pitch + c, LANES)
+                if accumulates:
+                    value += load(out.data, start + c, count - c)
+                store(out.data, start + c, count - c, value)
     return bool(lane_bits(is_nan))
 
 

@@ -27,6 +27,11 @@ def kept(scores):
     return paddle.where(paddle.to_tensor(~HIDDEN), scores, paddle.full_like(scores, -math.inf))
 
 
+def without_gradient(q, k):
+    with paddle.no_grad():
+        return product(q, k)
+
+
 def bias():
     return paddle.to_tensor(normal(3, 1, 7, seed=5))
 
@@ -43,6 +48,7 @@ FOUND = {
     "divided-by-a-tensor": attention(lambda q, k: product(q, k) / paddle.full([1], 4.0).sqrt()),
     "bias-first": attention(lambda q, k: (bias() + product(q, k)) / 2 - bias()),
     "masked_fill": attention(lambda q, k: filled(q, k, HIDDEN, -math.inf) + bias()),
+    "in-place": attention(lambda q, k: product(q, k).scale_(0.5).add_(bias())),
     "finite-fill": attention(lambda q, k: filled(q, k, NOTHING_SEEN, -1e9)),
     "where": attention(lambda q, k: kept(product(q, k))),
     "dropout": attention(product, lambda weights: F.dropout(weights, 0.3)),
@@ -57,6 +63,7 @@ LEFT = {
     "factor-for-each-key": attention(lambda q, k: product(q, k) * bias()),
     "reciprocal": attention(lambda q, k: 1 / (product(q, k) + 50)),
     "dropped-rows": attention(product, lambda weights: F.dropout(weights, 0.3, axis=[0, 1, 2])),
+    "no_grad": attention(without_gradient),
     "detached": attention(product, lambda weights: weights.detach()),
     "weights-read": lambda q, k, v: (w := F.softmax(product(q, k))) @ v + w.max(),
 }
