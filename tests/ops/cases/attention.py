@@ -62,11 +62,18 @@ CASES = [
         atol=4e-7,
     ),
     Case(
+        "attention-decoding",
+        F.scaled_dot_product_attention,
+        attention,
+        [(1, 1, 4, 33), (1, 261, 4, 33), (1, 261, 4, 5)],
+        atol=4e-7,
+    ),
+    Case(
         "attention-weights",
-        lambda *inputs: attend_with_weights(*inputs)[0],
-        lambda q, k, v, seen: attention(q, k, v, hiding(seen)),
-        [*HEADS, SEEN],
-        atol=2e-7,
+        lambda *inputs: attend_with_weights(*inputs, None, is_causal=True)[0],
+        causal_reference,
+        [(1, 131, 2, 12)] * 3,
+        atol=4e-7,
     ),
 ]
 
