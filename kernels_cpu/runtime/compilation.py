@@ -14,6 +14,7 @@ from typing import Any
 
 import numba
 from numba.core import bytecode, caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 from kernels_cpu.runtime import cache, extensions
 from kernels_cpu.runtime.fingerprint import Fingerprint
@@ -96,7 +97,10 @@ class _DiskCache(caching.NullCache):
             announce(self._label, found.problem)
             _renumber_symbols()
             return None
-        target_context.refresh()
+        # Loading needs only Numba's runtime. What it compiles with is slow to import.
+        rtsys.initialize(target_context)
+        if b"_numba_hashsecret" in payload:  # the only symbols that those imports define
+            target_context.refresh()
         parts = _Unpickler(io.BytesIO(payload)).load()
         compiled = compiler.CompileResult._rebuild(target_context, *parts)
         return compiled._replace(signature=sig)  # a script's NamedTuple is unpickled as a copy
