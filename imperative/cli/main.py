@@ -8,6 +8,7 @@ from pathlib import Path
 
 from imperative._version import __version__
 from imperative.cli import demo, doctor, warmup
+from imperative.cli.ahead import compiling_ahead
 from imperative.cli.check import check_script
 from imperative.cli.run import run_script
 from imperative.distributed import get_rank
@@ -65,7 +66,8 @@ def _demo(folder: Path, epochs: int) -> int:
     except (ImportError, OSError, RuntimeError, ValueError) as error:
         sys.exit(f"imperative demo: {error}")
     try:
-        demo.main(train_set, test_set, epochs)
+        with compiling_ahead():
+            demo.main(train_set, test_set, epochs)
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0

@@ -86,7 +86,7 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path)
     cold, warm = (
         python("-m", "imperative", "demo", IMPERATIVE_CACHE_DIR=tmp_path) for _ in range(2)
     )
-    assert "compiling winograd_convolve" in cold.stderr
+    assert "compiling convolve" in cold.stderr
     assert "compiling" not in warm.stderr
     assert re.search(r"epoch 3: +\d+%", warm.stderr)
     assert re.search(r"\d+ images/s", warm.stdout)
