@@ -33,7 +33,8 @@ def job(folder, source, ranks=2, status=0, how=(), **environment):
 
 
 @slow
-@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_all_that_holds_for_one_rank_holds_for_more(ranks, tmp_path):
     tests = "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/distributed/test_ranks.py"
     # In pytest's usual folder, the ranks would race to remove what earlier runs have left.

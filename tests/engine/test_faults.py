@@ -186,7 +186,8 @@ def test_a_containers_memory_limit(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "count"),
     [
-        *[("files", 300), ("forged", 3), ("arguments", 2)],
+        *[("files", 300), ("forged", 3)],
+        pytest.param("arguments", 2, marks=pytest.mark.exhaustive),
         pytest.param("forged", 30, marks=pytest.mark.exhaustive),
     ],
 )

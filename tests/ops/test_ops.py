@@ -29,8 +29,8 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 every_differentiable_case = pytest.mark.parametrize(
     "case", [case for case in CASES if case.differentiable], ids=lambda case: case.id
 )
-# The emulator would have to compile each kernel a second time.
-in_float64 = pytest.mark.exhaustive_if_emulated
+# The emulator takes minutes to compile every kernel.
+exhaustive_if_emulated = pytest.mark.exhaustive_if_emulated
 FLOAT64_FINER = 1e-7  # by how much an `atol` for float32 shrinks
 
 
@@ -69,8 +69,9 @@ def check_gradients(case):
     check_slopes(terms, case, arrays, gradients(case, arrays, "float64")[1])
 
 
+@exhaustive_if_emulated
 @every_case
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=in_float64)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_values(case, dtype, device):
     arrays, scale = case.sample(), 1 if dtype == "float32" else FLOAT64_FINER
     tensors = case.tensors(arrays, dtype)
@@ -84,7 +85,7 @@ def test_values(case, dtype, device):
         np.testing.assert_array_equal(tensor, array.astype(tensor.dtype), "an input was changed")
 
 
-@in_float64
+@exhaustive_if_emulated
 @every_differentiable_case
 def test_gradients_match_finite_differences(case, device):
     check_gradients(case)
@@ -108,7 +109,7 @@ def test_a_wrong_gradient_of_a_second_output_is_noticed(fault):
             check_gradients(row)
 
 
-@in_float64
+@exhaustive_if_emulated
 @every_differentiable_case
 def test_second_derivatives_match_finite_differences(case, device):
     def terms(arrays):
@@ -121,7 +122,7 @@ def test_second_derivatives_match_finite_differences(case, device):
     check_slopes(terms, case, arrays, paddle.grad(grads, inputs, seeds, allow_unused=True))
 
 
-@in_float64
+@exhaustive_if_emulated
 @every_differentiable_case
 def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
     tensors = case.tensors(case.sample(), "float64")
@@ -139,6 +140,7 @@ def test_a_gradient_is_the_same_when_no_other_is_wanted(case):
         assert_close(gradients_of(case, alone)[0], want)
 
 
+@exhaustive_if_emulated
 @every_differentiable_case
 def test_float32_gradients_match_float64_on_the_cpu(case, device):
     arrays = case.sample()
@@ -150,7 +152,7 @@ def test_float32_gradients_match_float64_on_the_cpu(case, device):
         assert_close(got, want, 2e-5, atol)
 
 
-@pytest.mark.exhaustive_if_emulated  # it runs each row many times
+@exhaustive_if_emulated
 @every_case
 def test_the_trace_agrees_with_eager_code(case, device):
     tensors = case.tensors(case.sample(), "float32")

@@ -8,11 +8,11 @@ from imperative.static.nn import cond, switch_case, while_loop
 
 
 def branches(x, y):
-    return cond(x.sum() > 0, lambda: (x * y, y.tanh()), lambda: (x - y * y, y))
+    return cond(x.sum() > 0, lambda: (x * y, y.tanh()), lambda: (x - y * y, y.sin()))
 
 
 def branches_reference(x, y):
-    return (x * y, np.tanh(y)) if x.sum() > 0 else (x - y * y, y)
+    return (x * y, np.tanh(y)) if x.sum() > 0 else (x - y * y, np.sin(y))
 
 
 def unfolded(x, w, count):
