@@ -124,21 +124,16 @@ def _matmul(g: GraphBuilder, x: Wire, y: Wire, bias: Wire | None) -> str:
 
 
 def _matmul_no_nan(g: GraphBuilder, x: Wire, y: Wire) -> str:
-    """The plain product, and three more only if that has a NaN."""
+    """The plain product, and two more only if that has a NaN."""
     product, zero, many = g("MatMul", x, y), g.constant(0, x.dtype), g.constant(2.0**40, x.dtype)
 
     def mended() -> str:
-        # A term counts 1 if it is finite, and otherwise `many`. Among the signed, a NaN counts 0.
-        finite, marks, signed = [], [], []
+        finite, marks = [], []
         for each in x, y:
             is_finite = g("Equal", g("Mul", each, zero), zero)
             finite.append(g("Where", is_finite, each, zero))
             marks.append(g("Where", is_finite, g("Abs", g("Sign", each)), many))
-            signed.append(g("Mul", g("Where", g("IsNaN", each), zero, g("Sign", each)), marks[-1]))
-        count, balance = g("MatMul", *marks), g("MatMul", *signed)
-        agree = g("Less", g("Sub", count, g("Abs", balance)), g.constant(2.0**39, x.dtype))
-        infinite = g("Where", agree, g("Div", balance, zero), product)
-        return g("Where", g("Less", count, many), g("MatMul", *finite), infinite)
+        return g("Where", g("Less", g("MatMul", *marks), many), g("MatMul", *finite), product)
 
     return g.unless(g("IsNaN", g("ReduceSum", product, keepdims=0)), product, mended)
 

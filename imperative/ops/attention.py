@@ -19,6 +19,7 @@ from imperative.core.op import (
     expect_to_fit,
 )
 from imperative.core.schema import Rank2Up, Rank4
+from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.classification import softmax
@@ -103,7 +104,7 @@ class AttentionScores(MatmulNoNan):
 def _by_head(x: Tensor, heads: int) -> Tensor:
     """[batch, heads, length, features], with a shared head repeated for each of its group."""
     x, own = permute(x, _SWAPPED), shape_of(x)[2]
-    return x if own in (heads, 1) else x.repeat_interleave(heads // own, 1)
+    return x if own in (heads, 1) else x.repeat_interleave(heads // maximum(own, 1), 1)
 
 
 def _by_position(grad: Tensor, x: Tensor) -> Tensor:

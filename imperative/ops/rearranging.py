@@ -60,7 +60,7 @@ def repeat_interleave(
         positions = np.repeat(np.arange(len(counts)), np.array(counts, int))
         return x[(*[builtins.slice(None)] * along, positions)]
     with on_device_of(x):
-        return index_select(x, arange(size * counts[0]) // max(counts[0], 1), along)
+        return index_select(x, arange(size * counts[0]) // maximum(counts[0], 1), along)
 
 
 def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:

@@ -105,8 +105,8 @@ def test_after_warmup_only_unusual_formulas_compile(tmp_path):
     every_op = "-c", "from support.op_table import run_table; run_table('float32')"
     settings = {"IMPERATIVE_CACHE_DIR": tmp_path, "IMPERATIVE_SHOW_COMPILATION": 1}
     compiled = python(*every_op, cwd=ROOT / "tests", **settings).stderr
-    # One row moves int64 numbers, and one draws float64 ones.
-    wide = ["transpose for float64", "uniform for float64"]
+    # One row moves int64 numbers, one scans positions, and one draws float64 numbers.
+    wide = ["transpose for float64", "running_extreme for int64", "uniform for float64"]
     assert re.findall("compiling (?!fused_)(.*),", compiled) == wide
     usual = """
         import imperative as paddle

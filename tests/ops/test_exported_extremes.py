@@ -66,7 +66,12 @@ LIMITS = [
     ("log_softmax", "times 30", "here and there, the log of a sum near 1 is only good to 1e-7"),
     ("recurrent|lstm", r"inf|nan", "its recurrent nodes clip their gates, which drops NaN"),
     ("recurrent-(gru|relu)", r"input [24]: times 1e\+", "the same, for huge recurrent weights"),
-    ("recurrent-tanh", "^times 1e-", "the tanh of its RNN is only good to 1e-7"),
+    ("recurrent-(tanh|wide)", "^times 1e-", "the tanh of its RNN is only good to 1e-7"),
+    (
+        "attention-(masked|grouped|packed|causal)",
+        "input [02]: .*inf",
+        "a query that sees one infinite value and not another gets NaN",
+    ),
     ("attention$", "input 0: inf and nan", "with no mask, scores that are all -inf give NaN"),
     ("moments", "all inf", "the kernel's mean of infinities is NaN, as their variance is"),
 ]
