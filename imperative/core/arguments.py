@@ -10,8 +10,8 @@ import numpy as np
 
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
-from imperative.core.schema import Padding, Pair, Shape
-from imperative.core.symbolic_sizes import Dim, Unknown, maximum
+from imperative.core.schema import Pair
+from imperative.core.symbolic_sizes import Dim, Unknown
 
 Ints: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
@@ -134,39 +134,3 @@ def axes_of(value: Any, rank: int) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise op_error(ValueError, f"axis {value} names an axis twice; give each once")
     return tuple(sorted(axes)) if axes and rank else tuple(range(rank))
-
-
-def is_channels_last(data_format: str) -> bool:
-    return one_of(data_format, "data_format", ("NCHW", "NHWC")) == "NHWC"
-
-
-def padding_of(
-    value: Any, size: Shape, window: Shape, stride: Pair, channels_last: bool
-) -> Padding:
-    """From any of Paddle's spellings, for an image of `size` under a window of that extent."""
-    if type(value) is int and value >= 0:
-        return value, value, value, value
-    if isinstance(value, str):
-        if one_of(value.upper(), "padding", ("SAME", "VALID")) == "VALID":
-            return 0, 0, 0, 0
-        down, across = (maximum(window[i] - 1 - (size[i] - 1) % stride[i], 0) for i in (0, 1))
-        return down // 2, down - down // 2, across // 2, across - across // 2
-    sides = value
-    if isinstance(value, list | tuple) and value and isinstance(value[0], list | tuple):
-        spatial = (1, 2) if channels_last else (2, 3)
-        pairs = [integers(item, "padding") for item in value]
-        if [len(item) for item in pairs] != [2] * 4 or any(
-            any(item) for axis, item in enumerate(pairs) if axis not in spatial
-        ):
-            raise op_error(
-                ValueError, f"padding {value} must be four pairs, zero for batch and channels"
-            )
-        sides = pairs[spatial[0]] + pairs[spatial[1]]
-    match integers(sides, "padding", minimum=0):
-        case (every,):
-            return every, every, every, every
-        case (down, across):
-            return down, down, across, across
-        case (top, bottom, left, right):
-            return top, bottom, left, right
-    raise op_error(ValueError, f"padding must have 1, 2 or 4 integers, got {value}")

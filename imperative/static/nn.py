@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from imperative import nn
-from imperative.core.arguments import Ints, PaddingLike, axis_of, integer, one_of, padding_of, pair
+from imperative.core.arguments import Ints, PaddingLike, axis_of, integer, one_of, pair
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import not_offered, op_error
 from imperative.core.names import unique_name
@@ -20,6 +20,7 @@ from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
 from imperative.nn.parameter import AttrLike, as_attr, create_parameter
 from imperative.ops.convolution import as_images
+from imperative.ops.windows import sides_of
 from imperative.static.control_flow import case, cond, switch_case, while_loop
 
 __all__ = [
@@ -67,7 +68,7 @@ def filter_size_for(
     """That of the transposed convolution that gives `output_size`."""
     old, new = shape_of(as_images(x, layout))[2:], pair(output_size, "output_size")
     steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
-    sides = padding_of(padding, old, (1, 1), steps, layout == "NHWC")
+    sides = sides_of(padding, old, (1, 1), steps, layout == "NHWC")
     down, across = (
         (new[i] - (int(old[i]) - 1) * steps[i] + sum(sides[2 * i : 2 * i + 2]) - 1) // gaps[i] + 1
         for i in (0, 1)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, PaddingLike, integer, one_of, padding_of, pair
+from imperative.core.arguments import Ints, PaddingLike, integer, one_of, pair
 from imperative.core.modes import modes
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, shape_of
@@ -16,6 +16,7 @@ from imperative.nn.functional.regularization import seeded_dropout
 from imperative.nn.functional.vision import new_sizes, resampled
 from imperative.ops.arithmetic import as_float
 from imperative.ops.convolution import as_images, in_format
+from imperative.ops.windows import sides_of
 
 
 @operator
@@ -37,7 +38,7 @@ def pool2d(
     if global_pooling:
         return in_format(adaptive_pool2d(as_images(input, data_format), 1, pool_type), data_format)
     size, window = shape_of(as_images(input, data_format))[2:], pair(pool_size, "pool_size")
-    sides = padding_of(
+    sides = sides_of(
         pool_padding, size, window, pair(pool_stride, "pool_stride"), data_format == "NHWC"
     )
     # Paddle rounded towards 0, so a window a little larger than the image gave one pixel.
