@@ -117,6 +117,11 @@ class Op:
             OPS[cls.name] = cls
             SAVED_OPS.update({cls.saved_as: cls} if cls.saved_as else {})
 
+    @classmethod
+    def written_positions(cls, count: int) -> list[int]:
+        """Which inputs the kernel changes in place, in a call with `count` of them."""
+        return [cls.inputs.index(name) for name in cls.writes]
+
 
 OPS: dict[str, type[Op]] = {}
 SAVED_OPS: dict[str | None, type[Op]] = {}  # by their names in files
@@ -259,7 +264,7 @@ class Call:
             i for i, out in enumerate(self.outputs) if is_inexact(out.dtype) and i not in constant
         ]
         self.has_ports = any(self.carriers)  # an output other than the first is among them
-        self.written = [op.inputs.index(name) for name in op.writes]
+        self.written = op.written_positions(len(inputs))
         self.differentiable = [self._has_gradient(i) for i in range(len(inputs))]
         self.recipes: dict[Wanted, GradRecipe] = {}
 
