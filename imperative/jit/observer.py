@@ -37,7 +37,7 @@ class Observer(Tracer):
         return super().capture(tensor)
 
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
-        written = [inputs[op.inputs.index(name)] for name in op.writes]
+        written = [inputs[i] for i in op.written_positions(len(inputs))]
         storages = {x._storage for x in written if x is not None}
         # Every draw writes to one tensor, so only state that is new since then is looked at.
         first = min((self._scanned.get(storage, 0) for storage in storages), default=None)

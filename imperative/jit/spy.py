@@ -29,7 +29,7 @@ class Spy(ProgramBuilder):
         self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
     ) -> tuple[Tensor, ...]:
         self.read |= {x._storage for x in inputs if x is not None}
-        written = (inputs[op.inputs.index(name)] for name in op.writes)
+        written = (inputs[i] for i in op.written_positions(len(inputs)))
         self.written |= {x._storage for x in written if x is not None}
         return eagerly(run, hints(attributes))
 
