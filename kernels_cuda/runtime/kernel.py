@@ -52,6 +52,16 @@ def parameter_codes(kind: Any) -> str:
     return "Q" if isinstance(kind, Pointer | types.NoneType) else _CODES[kind.name]
 
 
+def addresses_among(signature: Sequence[Any]) -> dict[int, int]:
+    """From the position of each array to the parameter that is its address."""
+    found, first = {}, 0
+    for position, kind in enumerate(signature):
+        if isinstance(kind, Pointer | types.Array):
+            found[position] = first + (0 if isinstance(kind, Pointer) else 4)
+        first += len(parameter_codes(kind))
+    return found
+
+
 def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, tuple):
         for item in value:
