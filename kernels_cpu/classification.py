@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from kernels_cpu import faults
+from kernels_cpu.bounds import is_within
 from kernels_cpu.layout import elements
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.elementary import EXP_SCALE, scaled_exp
-from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Offsets, helper, kernel, share
-from kernels_cpu.runtime.numpy_calls import quietly
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, share
 from kernels_cpu.runtime.simd import (
     LANES,
     Vector,
@@ -36,7 +36,7 @@ def _checked(label: Array, classes: int, ignore_index: int | None) -> tuple[Arra
     It also skips any label that is not a class.
     """
     labels = elements(label.astype(np.int64, copy=False), (0,))
-    if labels.size and labels.view(np.uint64).max() >= classes:
+    if labels.size and not is_within(labels, classes, ignore_index):
         is_bad = ((labels < 0) | (labels >= classes)) & (labels != ignore_index)
         if is_bad.any():
             row = is_bad.argmax()
@@ -55,22 +55,23 @@ def pick_class(x: Array, label: Array, *, ignore_index: int | None) -> Array:
 
 @kernel
 def _sum_picked(
-    part: int, parts: int, x: Floats, labels: Offsets, totals: Doubles, classes: int, skipped: int
-) -> None:
+    part: int, parts: int, x: Floats, labels: Offsets, mean: Floats, factor: Floats, classes: int,
+    skipped: int,
+) -> None:  # fmt: skip
     total, count = 0.0, 0
     for row, label in enumerate(labels):
         if 0 <= label < classes and label != skipped:
             total, count = total + peek(x, row * classes + label), count + 1
-    totals[0], totals[1] = (0 - total) / max(count, 1), -1 / max(count, 1)
+    mean[0], factor[0] = (0 - total) / max(count, 1), -1 / max(count, 1)
 
 
 @implements("mean_class_loss")
 def mean_class_loss(x: Array, label: Array, *, ignore_index: int) -> tuple[Array, Array]:
     """Minus the mean of x[i, label[i]] where the label is not ignored, and each term's factor."""
     labels, skipped = _checked(label, x.shape[1], ignore_index)
-    totals = np.empty(2)
-    _sum_picked(1, elements(x, (0, 1)), labels, totals, x.shape[1], skipped)
-    return quietly(np.array, totals[0], x.dtype), np.array(totals[1], x.dtype)
+    mean, factor = pool.empty((), x.dtype), pool.empty((), x.dtype)
+    _sum_picked(1, elements(x, (0, 1)), labels, mean.ravel(), factor.ravel(), x.shape[1], skipped)
+    return mean, factor
 
 
 @kernel

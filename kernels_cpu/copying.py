@@ -8,8 +8,10 @@ import numpy as np
 from kernels_cpu import shuffling, tiles
 from kernels_cpu.formula import SMALL, Shape
 from kernels_cpu.runtime import simd, threads
+from kernels_cpu.runtime.capture import have_one_layout
 from kernels_cpu.runtime.kernel import Array, Floats, Kernel, Offsets, kernel, share
 from kernels_cpu.runtime.simd import LANES, load, peek, prefetch, splat, store, store_past_cache
+from kernels_cpu.runtime.stand_ins import StandIn
 from kernels_cpu.tiles import memory_of, rows_and_columns, tile_at
 
 # NumPy is as fast below these sizes: for a transposition, and for long rows.
@@ -118,9 +120,12 @@ def _plan(
 
 def copy_into(out: Array, x: Array) -> Array:
     """Overwrite `out` with `x`, which may broadcast. They have no memory in common."""
+    size = out.size
+    if size and isinstance(out, StandIn) and not have_one_layout(out, x):
+        size = max(size, _LEAST_IN_ROWS)  # a plan cannot leave it to NumPy
     if (
-        out.size >= LEAST
-        and (plan := _plan(out.size, out.dtype, out.shape, out.strides, x.shape, x.strides))
+        size >= LEAST
+        and (plan := _plan(size, out.dtype, out.shape, out.strides, x.shape, x.strides))
         and out.dtype == x.dtype
         and out.flags.behaved
         and x.flags.aligned

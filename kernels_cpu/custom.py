@@ -135,7 +135,7 @@ class CheckedKernel:
         signature = types.void(types.intp, types.intp, *kinds)
         with explaining(label):
             compiled = compile_cached(self.function, signature, label)
-        return self._launchers.setdefault(dtypes, threads.spread(compiled, kinds))
+        return self._launchers.setdefault(dtypes, threads.Launcher(compiled, kinds))
 
 
 def kernel(function: Callable[..., None]) -> CheckedKernel:

@@ -2,6 +2,7 @@
 
 NumPy is the quickest to call on small arrays. Large floats get a generated kernel, except that the
 sums, products and ReLUs which a network does at every layer share one, so that it starts sooner.
+A plan has no use for NumPy, so on stand-ins those are kernels at any size: they give the same bits.
 
 `into` is an operand that is not needed afterwards. The result may take its memory, if that has the
 layout that the result would have had anyway.
@@ -9,6 +10,7 @@ layout that the result would have had anyway.
 
 import contextvars
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +26,7 @@ from kernels_cpu.runtime import elementary, threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet_context, quietly
 from kernels_cpu.runtime.simd import LANES, splat, where
+from kernels_cpu.runtime.stand_ins import StandIn
 from kernels_cpu.runtime.streaming import read, write
 
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _ADD_RELU, _GATE, _STRONG_MULTIPLY = range(7)
@@ -57,9 +60,16 @@ def _arithmetic(part: int, parts: int, x: Floats, y: Floats, out: Floats, operat
         write(out, i, last - i, value)
 
 
+_broadcast = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
+def _is_small(x: Array) -> bool:
+    return x.size < SMALL and not isinstance(x, StandIn)
+
+
 def _plan(*operands: Array) -> tuple[tuple[int, ...], Order]:
     """The result's shape and order. A layout other than C's wins, so images stay channels-last."""
-    shape = np.broadcast(*operands).shape
+    shape = _broadcast(*[x.shape for x in operands])
     for x in operands:
         if x.shape == shape and not x.flags.c_contiguous and 0 not in x.strides:
             return shape, layout.memory_order(x)
@@ -94,7 +104,7 @@ def _with_threads(operation: int, x: Array, y: Array, into: Array | None) -> Arr
 
 
 def _stays_small(x: Array, y: Array) -> bool:
-    return x.shape == y.shape or np.broadcast(x, y).size < SMALL
+    return x.shape == y.shape or math.prod(_broadcast(x.shape, y.shape)) < SMALL
 
 
 def _has_no_gaps(x: Array) -> bool:
@@ -125,7 +135,8 @@ def _binary(
     dtype: np.dtype[Any] | None = None,
 ) -> Callable[..., Array]:
     def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
-        if x.size * y.size < SMALL or (x.size < SMALL and _stays_small(x, y)):
+        is_small = x.size * y.size < SMALL or (x.size < SMALL and _stays_small(x, y))
+        if is_small and (operation is None or not isinstance(x, StandIn)):
             out = quiet_context().run(function, x, y)
             return out if x.ndim else np.asarray(out)
         if not _is_generated(name, x.dtype):
@@ -170,7 +181,7 @@ def _zero(dtype: np.dtype[Any]) -> Array:
 
 @implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
-    if x.size < SMALL or not is_floating(x.dtype):
+    if _is_small(x) or not is_floating(x.dtype):
         out = np.maximum(x, _zero(x.dtype))
         return out if x.ndim else np.asarray(out)
     return _with_threads(_GATE, x, x, into)
@@ -179,7 +190,7 @@ def relu(x: Array, *, into: Array | None = None) -> Array:
 @implements("relu_grad")
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
-    if dout.size < SMALL:
+    if _is_small(dout):
         zero = _zero(out.dtype)
         return np.where(out <= zero, zero, dout)
     return _with_threads(_GATE, dout, out, into)
@@ -187,7 +198,7 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
 
 @implements("add_relu")
 def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
-    if x.size < SMALL or x.shape != y.shape:
+    if _is_small(x) or x.shape != y.shape:
         total = add(x, y, into=into)
         return relu(total, into=total)
     return _with_threads(_ADD_RELU, x, y, into)
@@ -202,7 +213,8 @@ def power(x: Array, y: Array) -> Array:
 
 @implements("select")
 def select(condition: Array, x: Array, y: Array) -> Array:
-    if np.broadcast(condition, x, y).size < SMALL or not is_floating(x.dtype):
+    size = math.prod(_broadcast(condition.shape, x.shape, y.shape))
+    if size < SMALL or not is_floating(x.dtype):
         return np.where(condition, x, y)
     return evaluate("select", condition, x, y)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu import faults, layout, tiles
+from kernels_cpu.bounds import is_within
 from kernels_cpu.copying import LEAST
 from kernels_cpu.dtypes import is_floating
 from kernels_cpu.formula import SMALL, Shape
@@ -21,6 +22,7 @@ from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, share
 from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import LANES, fence, load, peek, prefetch, store, store_past_cache
+from kernels_cpu.runtime.stand_ins import StandIn
 from kernels_cpu.runtime.streaming import AHEAD, LINE, fetch
 from kernels_cpu.tiles import memory_of, rows_and_columns, tile_at
 
@@ -144,19 +146,17 @@ def _checked(indices: tuple[Array, ...], shape: Shape) -> tuple[Array, ...]:
     return indices
 
 
-def _is_within(index: Array, size: int) -> bool:
-    """In one pass: read without a sign, a negative number is huge."""
-    return bool(np.maximum.reduce(index.view(np.uint64), None) < size)
-
-
 def _from_zero(index: Array, size: int) -> Array:
     """Checked, in int64, and with none that counts from the end."""
     is_plain = index.dtype == _INT64 and index.flags.aligned and min(index.strides, default=0) >= 0
     wide = index if is_plain else index.astype(_INT64)
-    if _is_within(wide, size):
+    if is_within(wide, size):
         return wide
     _checked((index,), (size,))
     return np.where(wide < 0, wide + size, wide)
+
+
+_FIRST = np.zeros(1, _INT64)
 
 
 class _Selection(NamedTuple):
@@ -237,10 +237,11 @@ def _spread(value: Array, selection: _Selection) -> Array:
 
 def add_into(out: Array, x: Array) -> Array:
     """Add `x`, which may broadcast, to `out`. They have no memory in common."""
-    if out.size < SMALL or not (is_floating(x.dtype) and _is_movable(x)):
+    least = 1 if isinstance(out, StandIn) else SMALL
+    if out.size < least or not (is_floating(x.dtype) and _is_movable(x)):
         quietly(np.add, out, x, out)
     else:  # a scatter to the one entry of a new axis
-        selection = _Selection((np.zeros(1, _INT64),), out.shape, None, (1, *out.shape))
+        selection = _Selection((_FIRST,), out.shape, None, (1, *out.shape))
         _transfer(selection, out[None], _spread(x, selection), writes=True, adds=True)
     return out
 
@@ -248,7 +249,7 @@ def add_into(out: Array, x: Array) -> Array:
 @implements("within_range")
 def within_range(x: Array, *, size: int, noun: str) -> Array:
     """`x` itself, if all its integers are from 0 up to `size`."""
-    if x.size and not _is_within(x.astype(_INT64, copy=False), size):
+    if x.size and not is_within(x.astype(_INT64, copy=False), size):
         position = int(((x < 0) | (x >= size)).argmax())
         raise faults.out_of_range(x.flat[position], position, size, noun)
     return x
@@ -258,6 +259,7 @@ def within_range(x: Array, *, size: int, noun: str) -> Array:
 def take(x: Array, *indices: Array) -> Array:
     """A large result keeps the layout of `x`."""
     least = 4 * SMALL if len(indices) == 1 and x.flags.c_contiguous else LEAST
+    least = 1 if isinstance(x, StandIn) else least
     if not (selection := _selection(indices, x.shape, least)) or not _is_movable(x):
         return np.asarray(x[_checked(indices, x.shape)])
     out = layout.empty(selection.walked, x.dtype, selection.order_from(layout.memory_order(x)))
@@ -294,7 +296,7 @@ def put(x: Array, value: Array, *indices: Array) -> Array:
 @implements("scatter_add")
 def scatter_add(value: Array, *indices: Array, shape: Shape) -> Array:
     """Zeros of `shape`, with each value added at its position, in order."""
-    selection = _selection(indices, shape, _LEAST_TO_ADD)
+    selection = _selection(indices, shape, 1 if isinstance(value, StandIn) else _LEAST_TO_ADD)
     if not (selection and is_floating(value.dtype) and _is_movable(value)):
         out = layout.full(shape=shape, value=0, dtype=value.dtype)
         if value.ndim:  # into a vector, `np.add.at` reads past the end of one that broadcasts

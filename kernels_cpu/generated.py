@@ -28,16 +28,16 @@ from kernels_cpu.runtime.kernel import (
     Kernel,
     Offsets,
     helper,
+    kernel,
     share,
     share_vectors,
 )
-from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.tiles import memory_of
 
 Place = tuple[int, int, int]  # along the outer axes, the innermost first
 Operand = tuple[Shape, Shape, np.dtype[Any]]  # its shape, strides and dtype
 
-_OUTER, _BYTE = 3, np.dtype(np.uint8)
+_OUTER, _BYTE, _DOUBLE = 3, np.dtype(np.uint8), np.dtype(np.float64)
 _SHORTEST_ROW = 8  # that is worth its own turn of the loop
 _FEWEST_TERMS = 16  # of a total that is worth adding up on the way
 
@@ -67,6 +67,15 @@ def next_row(walk: Offsets, place: Place) -> Place:
     if i + 1 < walk[1]:
         return i + 1, j, k
     return (0, j + 1, k) if j + 1 < walk[2] else (0, 0, k + 1)
+
+
+@kernel
+def _add_shares(part: int, parts: int, out: Floats, shares: Doubles) -> None:
+    for i in range(len(out)):
+        total = shares[i]
+        for other in range(i + len(out), len(shares), len(out)):
+            total += shares[other]
+        out[i] = total
 
 
 _NAMES = {"__name__": __name__, "absolute": simd.magnitude, "Flags": Flags, "Floats": Floats}
@@ -304,11 +313,12 @@ def _launched(found: Analysis, given: Sequence[Array]) -> tuple[Array, ...]:
     flats, totals = [_flat(x, plan.order) for x in (*arrays, *outs)], []
     for n, i in enumerate(found.formula.outputs if found.totals else (), len(arrays)):
         if i in found.totals:
-            totals.append((flats[n], shares := np.zeros((parts, flats[n].size))))
-            flats[n] = shares.ravel()
+            size = (parts * flats[n].size,)
+            totals.append((flats[n], shares := layout.full(shape=size, value=0, dtype=_DOUBLE)))
+            flats[n] = shares
     kernel_for(plan.source, found.dtype)(parts, plan.numbers, plan.walk, *flats)
     for out, shares in totals:
-        quietly(np.copyto, out, quietly(shares.sum, 0), "same_kind")
+        _add_shares(1, out, shares)
     return outs
 
 

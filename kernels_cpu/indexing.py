@@ -17,6 +17,7 @@ from kernels_cpu.formula import SMALL, Shape
 from kernels_cpu.gathering import add_into
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.stand_ins import StandIn
 
 Index = tuple[int | tuple[int | None, int | None, int | None] | None, ...]
 
@@ -114,7 +115,7 @@ def add_slices(x: Array | None, *values: Array, shape: Shape, indices: tuple[Ind
             layout.filled(out, 0)
         for part, value in pairs:
             add_into(part, value)
-    elif largest.size >= SMALL:
+    elif largest.size >= SMALL or isinstance(out, StandIn):
         for part, value in pairs:
             copy_into(part, value)
     else:

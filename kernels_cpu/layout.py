@@ -25,6 +25,7 @@ from kernels_cpu.runtime.simd import (
     store,
     transpose_square,
 )
+from kernels_cpu.runtime.stand_ins import StandIn
 
 Order = tuple[int, ...]
 
@@ -139,6 +140,8 @@ def copy(x: Array, *, order: Order | None) -> Array:
 @implements("cast")
 def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
     out = empty(x.shape, dtype, memory_order(x))
+    if x.dtype == dtype:
+        return copy_into(out, x)
     quietly(np.copyto, out, x, "unsafe")
     return out
 
@@ -146,7 +149,9 @@ def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
 @implements("assign")
 def assign(target: Array, value: Array) -> Array:
     """Overwrite `target` with `value`, which may broadcast and may overlap it."""
-    if target.size >= LEAST and not np.may_share_memory(target, value):
+    if (target.size >= LEAST or isinstance(target, StandIn)) and not np.may_share_memory(
+        target, value
+    ):
         return copy_into(target, value)
     target[...] = value
     return target
@@ -179,7 +184,7 @@ def filled(out: Array, value: float) -> Array:
     if out.size < _LEAST_FILL:
         quietly(out.fill, value)
     else:
-        copy_into(out, filled(np.empty((), out.dtype), value))
+        copy_into(out, filled(pool.empty((), out.dtype), value))
     return out
 
 
@@ -205,7 +210,8 @@ def concat(*arrays: Array, axis: int) -> Array:
     shape = *largest.shape[:axis], sum(sizes), *largest.shape[axis + 1 :]
     out = empty(shape, largest.dtype, memory_order(largest))
     is_appending = 8 * (shape[axis] - most) < most and largest.flags.c_contiguous  # as to a cache
-    if largest.size < (_LEAST_FILL if is_appending and shape[-1] >= 16 else SMALL):
+    least = _LEAST_FILL if is_appending and shape[-1] >= 16 else SMALL
+    if largest.size < least and not isinstance(out, StandIn):
         return np.concatenate(arrays, axis, out=out)
     for piece, x in zip(_pieces(out, axis, sizes), arrays, strict=True):
         copy_into(piece, x)
@@ -286,7 +292,7 @@ def replace_values(x: Array, new: Array) -> Array:
 
 @implements("broadcast")
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
-    if x.ndim or not x.flags.carray:
+    if x.ndim or not x.flags.carray or isinstance(x, StandIn):
         return np.broadcast_to(x, shape)
     out: Array = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))  # several times as fast
     out.flags.writeable = False

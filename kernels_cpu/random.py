@@ -37,6 +37,7 @@ from kernels_cpu.runtime.simd import (
     store,
     where,
 )
+from kernels_cpu.runtime.stand_ins import StandIn
 
 Shape = tuple[int, ...]
 
@@ -173,10 +174,22 @@ def _truncated_normal(
         out[i] = between_tails(tails, unit(stream, i), mean, low, high)
 
 
+@kernel
+def _count_draw(part: int, parts: int, state: Offsets) -> None:
+    state[1] += 1
+
+
+def _advance(state: Array) -> None:
+    if isinstance(state, StandIn):
+        _count_draw(1, state)
+    else:
+        state[1] += 1
+
+
 def _draw(fill: Kernel, state: Array, shape: Shape, dtype: np.dtype[Any], *settings: Any) -> Array:
     out = pool.empty(shape, dtype)
     fill(threads.parts_for(8 * out.size), out.ravel(), state, *settings)
-    state[1] += 1
+    _advance(state)
     return out
 
 
@@ -200,7 +213,7 @@ def dropout_mask(
 @implements("reserve_draw")
 def reserve_draw(state: Array) -> Array:
     reserved = state.copy()
-    state[1] += 1
+    _advance(state)
     return reserved
 
 

@@ -9,13 +9,14 @@ from kernels_cpu.dtypes import is_floating
 from kernels_cpu.formula import SMALL
 from kernels_cpu.reduction_kernels import MAX, MIN, PRODUCT, SQUARES, SUM, reduce
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import threads
+from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, share_vectors
 from kernels_cpu.runtime.numpy_calls import quiet
 from kernels_cpu.runtime.simd import LANES, Vector, load, store, widen
 
 Axes = tuple[int, ...]
 
+_FLOAT64 = np.dtype(np.float64)
 SPARE = 8  # doubles between two parts' totals: a cache line
 
 
@@ -39,7 +40,7 @@ def add_to(totals: Doubles, offset: int, count: int, value: Vector) -> None:
 
 def zero_totals(parts: int, count: int) -> Array:
     """A row of float64 totals for each part, with a cache line to spare between them."""
-    return np.zeros((parts, count + SPARE))
+    return pool.zeros((parts, count + SPARE), _FLOAT64)
 
 
 @kernel
@@ -70,8 +71,8 @@ def sum_floats(x: Array, axes: Axes) -> Array:
 
 
 def _without(kept: Any, axes: Axes, keepdim: bool) -> Array:
-    array = np.asarray(kept)
-    return array if keepdim else array.squeeze(axes)
+    array = np.asarray(kept) if isinstance(kept, np.generic) else kept
+    return array if keepdim else array.squeeze(axes)  # type: ignore[no-any-return]
 
 
 @implements("reduce_sum")

@@ -8,15 +8,15 @@ the columns are. Each axis has an entry: into how many pieces it is cut, their l
 
 import math
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernels_cpu.formula import Shape, coalesced
 from kernels_cpu.runtime.kernel import Array, Offsets, helper
-from kernels_cpu.runtime.pool import ALIGNMENT
+from kernels_cpu.runtime.pool import ALIGNMENT, SMALLEST_POOLED
 from kernels_cpu.runtime.simd import peek
+from kernels_cpu.runtime.stand_ins import StandIn, bytes_at, extent_of
 from kernels_cpu.runtime.streaming import AHEAD
 
 _HEADER, _ENTRY = 5, 6
@@ -138,6 +138,8 @@ def is_for_memory(columns: Axis, others: Sequence[Axis], itemsize: int) -> bool:
 
 
 def starts_a_line(x: Array) -> bool:
+    if isinstance(x, StandIn):
+        return x.buffer.is_new and x.buffer.size >= SMALLEST_POOLED and not x.offset % ALIGNMENT
     return not x.ctypes.data % ALIGNMENT
 
 
@@ -166,8 +168,7 @@ def memory_of(x: Array, dtype: np.dtype[Any] | None = None) -> Array:
     dtype = _BITS[x.itemsize] if dtype is None else dtype
     if x.flags.carray:
         return x.ravel() if x.dtype is dtype else x.ravel().view(dtype)
-    reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
-    start = x.ctypes.data + sum([reach for reach in reaches if reach < 0])
-    count = sum(map(abs, reaches)) // x.itemsize + 1
-    interface = {"data": (start, False), "shape": (count,), "typestr": dtype.str, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=x))
+    low, high = extent_of(x.shape, x.strides, x.itemsize)
+    if isinstance(x, StandIn):
+        return x.viewed(bytes_at, low, high - low).view(dtype)
+    return bytes_at(x, low, high - low).view(dtype)

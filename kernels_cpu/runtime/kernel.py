@@ -16,6 +16,7 @@ from numba.core.registry import CPUDispatcher
 from numpy.typing import NDArray
 
 from kernels_cpu.runtime import threads
+from kernels_cpu.runtime.capture import current
 from kernels_cpu.runtime.compilation import OPTIONS, compile_cached
 
 Array = NDArray[Any]
@@ -51,16 +52,20 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
         self.name = function.__name__.lstrip("_")
-        self._launchers: dict[np.dtype[Any], Callable[[int, tuple[Any, ...]], None]] = {}
+        self._launchers: dict[np.dtype[Any], threads.Launcher] = {}
 
     def __call__(self, parts: int, *args: Any) -> None:
         dtype = args[0].dtype
-        (self._launchers.get(dtype) or self._compile(dtype))(parts, args)
+        launcher = self._launchers.get(dtype) or self._compile(dtype)
+        if current.capture is None:
+            launcher(parts, args)
+        else:
+            current.capture.launch(launcher, parts, args)
 
-    def _compile(self, dtype: np.dtype[Any]) -> Callable[[int, tuple[Any, ...]], None]:
+    def _compile(self, dtype: np.dtype[Any]) -> threads.Launcher:
         kinds = _numba_types(self.function, numba.from_dtype(dtype))
         compiled = compile_cached(self.function, types.void(*kinds), f"{self.name} for {dtype}")
-        return self._launchers.setdefault(dtype, threads.spread(compiled, kinds[2:]))
+        return self._launchers.setdefault(dtype, threads.Launcher(compiled, kinds[2:]))
 
     def prepare(self, dtype: np.dtype[Any]) -> None:
         """Compile all that a launch with floats of this dtype needs, or load it from the cache."""

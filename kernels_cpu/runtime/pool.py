@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cpu.runtime import limits
+from kernels_cpu.runtime.capture import current
 
 MEMORY = limits.memory()
 ALIGNMENT = 64
@@ -61,6 +62,8 @@ class Pool:
         self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
     ) -> NDArray[Any]:
         """Like numpy.empty. `strides` must be those of a dense array."""
+        if current.capture is not None:
+            return current.capture.empty(shape, dtype, strides)  # type: ignore[no-any-return]
         size = math.prod(shape) * dtype.itemsize
         if size < SMALLEST_POOLED:
             return np.ndarray(shape, dtype, None, 0, strides)
@@ -134,6 +137,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.after_fork)
 
 
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """For small arrays, such as counters and totals; `layout.full` uses threads."""
+    if current.capture is None:
+        return np.zeros(shape, dtype)
+    out = empty(shape, dtype)
+    out.fill(0)
+    return out
+
+
 def aligned(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A flat array that starts on a cache line however small it is."""
     return empty((max(count, SMALLEST_POOLED // dtype.itemsize),), dtype)[:count]
@@ -159,8 +171,15 @@ def scratch(parts: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     """
     if count > KEPT_SCRATCH:
         return fresh_scratch(parts, count, dtype)
+    if current.capture is not None:
+        return current.capture.workspace(parts * KEPT_SCRATCH, dtype)  # type: ignore[no-any-return]
+    return workspace(parts * KEPT_SCRATCH, dtype)[: parts * KEPT_SCRATCH]
+
+
+def workspace(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """This thread's, with at least `count` elements."""
     kept = _workspace.arrays.get(dtype)
-    if kept is None or len(kept) < parts * KEPT_SCRATCH:
-        raw = np.empty(parts * KEPT_SCRATCH + ALIGNMENT, dtype)  # only what is touched costs memory
+    if kept is None or len(kept) < count:
+        raw = np.empty(count + ALIGNMENT, dtype)  # only what is touched costs memory
         kept = _workspace.arrays[dtype] = raw[-raw.ctypes.data % ALIGNMENT // dtype.itemsize :]
-    return kept[: parts * KEPT_SCRATCH]
+    return kept

@@ -6,9 +6,11 @@ Who does a task varies from run to run, so this is only for results that do not 
 
 import numpy as np
 
+from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array, Offsets, helper, share
 from kernels_cpu.runtime.simd import take_number
 
+_INT64 = np.dtype(np.int64)
 _MOST_PARTIAL = 80_000  # elements of each part's partial results
 _LINE = 16  # counters from one part's to the next, so that they share no cache line
 
@@ -24,7 +26,7 @@ def copies_for(parts: int, pieces: int, size: int) -> int:
 
 def new_queue(parts: int) -> Array:
     """For one launch."""
-    return np.zeros(parts * _LINE, np.int64)
+    return pool.zeros((parts * _LINE,), _INT64)
 
 
 @helper

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 
 from kernels_cpu.runtime import limits
-from kernels_cpu.runtime.compilation import address_of, compile_cached
+from kernels_cpu.runtime.compilation import OPTIONS, address_of, compile_cached
 from kernels_cpu.runtime.simd import intrinsic
 
 # The least work that repays a thread, in elements read or written: about 4 microseconds.
@@ -40,6 +41,7 @@ def usable_cpus(cgroups: Path = limits.CGROUPS, membership: Path = limits.MEMBER
 
 
 COUNT = usable_cpus()  # lowered when processes that train together share a machine
+launched = 0  # kernels, so far
 
 
 def parts_for(work: int) -> int:
@@ -67,27 +69,58 @@ def _call_compiled(context: Any, builder: Any, address: Any, kinds: Any, values:
 
 
 @intrinsic
+def _call_team(_: Any, team: Any, entry: Any, payload: Any, parts: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _call_compiled(context, builder, args[0], [types.intp] * 3, args[1:])
+
+    return types.void(*[types.intp] * 4), emit
+
+
+@numba.njit(**OPTIONS, no_cpython_wrapper=True)  # type: ignore[untyped-decorator]
+def start(team: int, payload: int, entry: int, parts: int) -> None:
+    """Run all the parts of a launch. Without a team, they take turns."""
+    if team and parts > 1:
+        _call_team(team, entry, payload, parts)
+    else:
+        for part in range(parts):
+            _call(entry, payload, part, parts)
+
+
+@intrinsic
 def _hand_over(_: Any, team: Any, kernel: Any, parts: Any, args: Any) -> Any:
-    """Leave the kernel's address and arguments on the stack, for each of the team to pick up."""
+    """Leave a launch's *words* on the stack, for each of the team to pick up.
+
+    They are the address of an entry that unpacks them, the kernel's, and each scalar that Numba
+    passes for the arguments. With no parts, they are written to the address `team` instead.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        parcel = cgutils.make_anonymous_struct(builder, [values[1], values[3]])
+        def slot(builder: Any, words: Any, index: int, kind: Any) -> Any:
+            return builder.bitcast(builder.gep(words, [_WORD(index)]), kind.as_pointer())
+
+        packer = context.get_arg_packer(tuple(args))
+        scalars = packer.as_arguments(builder, cgutils.unpack_tuple(builder, values[3], len(args)))
         entry = ir.Function(builder.module, _ENTRY, builder.module.get_unique_name("entry"))
         entry.linkage = "internal"
+        sent = [builder.ptrtoint(entry, _WORD), values[1], *scalars]
+
         inner = ir.IRBuilder(entry.append_basic_block())
-        received = inner.load(inner.inttoptr(entry.args[0], parcel.type.as_pointer()))
-        unpacked = cgutils.unpack_tuple(inner, inner.extract_value(received, 1), len(args))
-        _call_compiled(
-            context,
-            inner,
-            inner.extract_value(received, 0),
-            [types.intp, types.intp, *args],
-            [*entry.args[1:], *unpacked],
+        words = inner.inttoptr(entry.args[0], _WORD.as_pointer())
+        _, address, *received = (
+            inner.load(slot(inner, words, i, x.type)) for i, x in enumerate(sent)
         )
+        arguments = [*entry.args[1:], *packer.from_arguments(inner, received)]
+        _call_compiled(context, inner, address, [types.intp, types.intp, *args], arguments)
         inner.ret_void()
-        payload = cgutils.alloca_once_value(builder, parcel)
-        words = [builder.ptrtoint(entry, _WORD), builder.ptrtoint(payload, _WORD), values[2]]
-        _call_compiled(context, builder, values[0], [types.intp] * 3, words)
+
+        runs = builder.icmp_signed("!=", values[2], _WORD(0))
+        stack = cgutils.alloca_once(builder, _WORD, len(sent))
+        words = builder.select(runs, stack, builder.inttoptr(values[0], stack.type))
+        for i, x in enumerate(sent):
+            builder.store(x, slot(builder, words, i, x.type))
+        with builder.if_then(runs):
+            launch = [sent[0], builder.ptrtoint(words, _WORD), values[2]]
+            _call_compiled(context, builder, values[0], [types.intp] * 3, launch)
 
     return types.void(types.intp, types.intp, types.intp, args), emit
 
@@ -127,23 +160,53 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def spread(kernel: Any, argument_types: list[Any]) -> Callable[[int, tuple[Any, ...]], None]:
-    """A function that calls `kernel(part, parts, *args)` for every part, at once if it can."""
-    packed = types.BaseTuple.from_types(argument_types)
-    signature = types.void(types.intp, types.intp, types.intp, packed)
-    fork = compile_cached(_fork, signature)
-    address = address_of(kernel)
+def with_team(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(team, *args)`, with the team's address, or with 0 if it cannot be had."""
+    if not _threads_allowed or _team_lock.locked():
+        return function(0, *args)
+    with _team_lock:  # unlike acquire() and try, leaves no gap for Ctrl-C to fall into
+        team, _ = compiled_team()
+        if _caller.team_size != COUNT:
+            numba.set_num_threads(min(COUNT, config.NUMBA_NUM_THREADS))
+            _caller.team_size = COUNT
+        return function(team, *args)
 
-    def launch(parts: int, args: tuple[Any, ...]) -> None:
-        if parts > 1 and _threads_allowed and not _team_lock.locked():
-            with _team_lock:  # unlike acquire() and try, leaves no gap for Ctrl-C to fall into
-                team, _ = compiled_team()
-                if _caller.team_size != COUNT:
-                    numba.set_num_threads(min(COUNT, config.NUMBA_NUM_THREADS))
-                    _caller.team_size = COUNT
-                fork(team, address, parts, args)
+
+def _are_addresses(kind: Any) -> list[bool]:
+    """For each scalar that Numba passes. An array's data comes after its owners and sizes."""
+    if isinstance(kind, types.BaseTuple):
+        return [each for member in kind for each in _are_addresses(member)]
+    if isinstance(kind, types.Array):
+        return [False] * 4 + [True] + [False] * 2 * kind.ndim
+    return [False]
+
+
+class Launcher:
+    """Calls `kernel(part, parts, *args)` for every part, at once if it can."""
+
+    def __init__(self, kernel: Any, argument_types: list[Any]) -> None:
+        packed = types.BaseTuple.from_types(argument_types)
+        self._fork = compile_cached(_fork, types.void(types.intp, types.intp, types.intp, packed))
+        self._kernel, self._address, self._types = kernel, address_of(kernel), packed
+
+    def __call__(self, parts: int, args: tuple[Any, ...]) -> None:
+        global launched
+        launched += 1
+        if parts == 1:
+            self._kernel(0, 1, *args)
+        elif parts:
+            with_team(self._spread, parts, args)
+
+    def _spread(self, team: int, parts: int, args: tuple[Any, ...]) -> None:
+        if team:
+            self._fork(team, self._address, parts, args)
         else:
             for part in range(parts):
-                kernel(part, parts, *args)
+                self._kernel(part, parts, *args)
 
-    return launch
+    def words_for(self, args: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
+        """Those of a launch, and which of them are the arrays' addresses."""
+        are_addresses = [False, False, *_are_addresses(self._types)]
+        words = np.zeros(len(are_addresses), np.int64)
+        self._fork(words.ctypes.data, self._address, 0, args)
+        return words.tolist(), [i for i, is_address in enumerate(are_addresses) if is_address]
