@@ -72,7 +72,7 @@ def sum_floats(x: Array, axes: Axes) -> Array:
 
 def _without(kept: Any, axes: Axes, keepdim: bool) -> Array:
     array = np.asarray(kept) if isinstance(kept, np.generic) else kept
-    return array if keepdim else array.squeeze(axes)  # type: ignore[no-any-return]
+    return array if keepdim else array.squeeze(axes)
 
 
 @implements("reduce_sum")

@@ -177,7 +177,7 @@ def _are_addresses(kind: Any) -> list[bool]:
     if isinstance(kind, types.BaseTuple):
         return [each for member in kind for each in _are_addresses(member)]
     if isinstance(kind, types.Array):
-        return [False] * 4 + [True] + [False] * 2 * kind.ndim
+        return [i == 4 for i in range(5 + 2 * kind.ndim)]
     return [False]
 
 
