@@ -275,6 +275,7 @@ class InPlace:
     inputs: tuple[int, ...]  # their positions among an op's
     targets: tuple[int, ...]  # for each output, the input that it overwrites
     repeats: tuple[bool, ...]  # for each input, whether it is one number for all elements
+    rate: int | None  # the input that is float64, whatever the others are
 
     def analysed(self, dtype: np.dtype[Any]) -> Analysis:
         return analysed(self.formula, *[((), dtype)] * len(self.inputs))

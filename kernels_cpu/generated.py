@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernels_cpu import formula as formulas
-from kernels_cpu import layout
+from kernels_cpu import layout, tables
 from kernels_cpu.formula import Analysis, Formula, Shape, analysed, coalesced, defined, indented
 from kernels_cpu.layout import Order
 from kernels_cpu.registry import implements, kernels
@@ -81,6 +81,7 @@ def _add_shares(part: int, parts: int, out: Floats, shares: Doubles) -> None:
 _NAMES = {"__name__": __name__, "absolute": simd.magnitude, "Flags": Flags, "Floats": Floats}
 _NAMES |= {"Doubles": Doubles, "Offsets": Offsets, "share_vectors": share_vectors}
 _NAMES |= {"tile": tile, "start_of": start_of, "next_row": next_row}
+_NAMES |= {"array_at": tables.array_at, "share_of_row": tables.share_of_row, "float64": np.float64}
 _OF_LANES = {"reduce_max": "max_of_lanes({})", "reduce_min": "min_of_lanes({})"}
 
 

@@ -1,7 +1,6 @@
-"""A formula that overwrites some of its inputs, as an optimizer's does, in one pass.
+"""A formula that overwrites some of its inputs, as an optimizer's does, for many weights at once.
 
-The others should have the layout of the first that is written; those that do not are copied, and
-copied back.
+A weight's other arrays should have its layout; those that do not are copied, and copied back.
 """
 
 import functools
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cpu import generated, layout
+from kernels_cpu import generated, layout, tables
 from kernels_cpu.formula import InPlace, indented
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import threads
@@ -24,30 +23,36 @@ def _prepared(how: InPlace, dtype: np.dtype[Any]) -> tuple[Kernel, Array]:
         how.formula.outputs, lambda i: None if how.repeats[i] else f"read(x{i}, i, last - i)"
     )
     loop += [f"store(x{i}, i, last - i, {found.name(new)})" for i, new in how.stores()]
+    row = ["size, first, last = share_of_row(starts, row, part, parts)"]
+    for i in range(count):
+        kind = "float64" if i == how.rate else "numbers.dtype"
+        array = f"array_at(table[{count} * row + {i}], {1 if how.repeats[i] else 'size'}, {kind})"
+        row.append(f"v{i} = real({array}[0])" if how.repeats[i] else f"x{i} = {array}")
+    row += ["for i in range(first, last, LANES):", *indented(loop)]
     body = [f"k{n} = real(numbers[{n}])" for n in range(len(found.numbers))]
-    body += [f"v{i} = real(x{i}[0])" for i in range(count) if how.repeats[i]]
-    body += [f"first, last = share_vectors(len(x{how.targets[0]}), part, parts)"]
-    body += ["for i in range(first, last, LANES):", *indented(loop)]
-    arrays = ", ".join(f"x{i}: Floats" for i in range(count))
-    header = f"def {found.title()}(part: int, parts: int, numbers: Floats, {arrays}):"
-    source = "\n".join([header, *indented(body), ""])
+    body += ["for row in range(len(starts) - 1):", *indented(row)]
+    parameters = "part: int, parts: int, numbers: Floats, table: Offsets, starts: Offsets"
+    source = "\n".join([f"def {found.title()}({parameters}):", *indented(body), ""])
     return generated.kernel_for(source, dtype), found.rounded_numbers()
 
 
 @implements("update")
-def update(arrays: Sequence[Array], how: InPlace) -> None:
-    inputs = [arrays[i] for i in how.inputs]
-    first = inputs[how.targets[0]]
-    order, flats, copied = layout.memory_order(first), [], []
-    for i, x in enumerate(inputs):
-        if how.repeats[i]:
-            flats.append(x.astype(first.dtype).ravel())
-        elif (view := x if x.ndim == 1 else x.transpose(order)).flags.carray:
-            flats.append(view.ravel())
-        else:
-            flats.append(layout.elements(x, order))
-            copied += [(view, flats[i])] * (i in how.targets)
+def update(rows: Sequence[Sequence[Array]], how: InPlace) -> None:
+    dense, sizes, copied = [], [], []
+    for row in rows:
+        first = row[how.inputs[how.targets[0]]]
+        order = layout.memory_order(first)
+        strides = layout.dense_strides(first.shape, first.itemsize, order)
+        sizes.append(first.size)
+        for i, position in enumerate(how.inputs):
+            x = row[position]
+            is_alike = x.strides == strides and x.flags.writeable
+            if not (how.repeats[i] or is_alike or layout.is_dense(x, order)):
+                x = layout.copy(x, order=order)
+                copied += [(row[position], x)] * (i in how.targets)
+            dense.append(x)
     launch, numbers = _prepared(how, first.dtype)
-    launch(threads.parts_for(2 * len(how.targets) * first.size), numbers, *flats)
-    for view, result in copied:
-        view[...] = result.reshape(view.shape)
+    parts = threads.parts_for(2 * len(how.targets) * sum(sizes))
+    launch(parts, numbers, tables.addresses(*dense), tables.starts_of(*sizes))
+    for target, result in copied:
+        layout.assign(target, result)

@@ -25,7 +25,12 @@ def _sum_of_squares(out: Out, x: In, p: ReducePlan) -> None:
 
 
 @implements("sum_of_squares")
-def sum_of_squares(x: Array) -> Array:
+def sum_of_squares(*arrays: Array) -> Array:
+    sums = [_of_one(x).reshape(1) for x in arrays]
+    return reduce_sum(layout.concat(*sums, axis=0), axes=(0,), keepdim=False)
+
+
+def _of_one(x: Array) -> Array:
     plan = plan_reduction(1, x.size, 1, x.device.processors)
     parts = x.device.empty((plan.parts,), np.dtype(np.float64))
     _sum_of_squares(plan.blocks, parts, layout.dense(x, x.order), plan)
@@ -39,5 +44,5 @@ def _scaled(x: Any, factor: float) -> float:
 
 
 @implements("scale_by")
-def scale_by(x: Array, factor: Array) -> Array:
-    return elementwise.compute(_scaled, x.dtype, x, factor)
+def scale_by(x: Array, factor: Array, *more: Array) -> tuple[Array, ...]:
+    return tuple([elementwise.compute(_scaled, x.dtype, each, factor) for each in (x, *more)])

@@ -34,7 +34,12 @@ def _prepared(how: InPlace, dtype: np.dtype[Any]) -> tuple[Kernel, list[float]]:
 
 
 @implements("update")
-def update(arrays: Sequence[Array], how: InPlace) -> None:
+def update(rows: Sequence[Sequence[Array]], how: InPlace) -> None:
+    for row in rows:
+        _update_one(row, how)
+
+
+def _update_one(arrays: Sequence[Array], how: InPlace) -> None:
     inputs = [arrays[i] for i in how.inputs]
     first = inputs[how.targets[0]]
     dense = [x if how.repeats[i] else layout.dense(x, first.order) for i, x in enumerate(inputs)]

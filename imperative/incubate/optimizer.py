@@ -8,7 +8,7 @@ from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
 from imperative.ir.static_builder import in_static_mode
 from imperative.ops.creation import zeros, zeros_like
-from imperative.optimizer.optimizer import Optimizer, Parameters, Settings, State
+from imperative.optimizer.optimizer import Batch, Optimizer, Parameters, Settings, State
 
 __all__ = ["ModelAverage"]
 __getattr__ = not_offered(__name__)
@@ -62,9 +62,11 @@ class ModelAverage(Optimizer):
             for name in self._state_names
         }
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
+        for parameter, _, _ in batch:
+            self._add(parameter)
+
+    def _add(self, parameter: Tensor) -> None:
         state = self._state_of(parameter)
         block, earlier, last = (state[name] for name in self._sums)
         last_length, length, steps = (state[name] for name in self._counts)

@@ -281,7 +281,7 @@ class ProgramBuilder:
         for position in call.written:
             if (old := inputs[position]) is not None:
                 is_result = position == call.written[0] and op.returns_written
-                name = program.fresh_name(op.inputs[position])
+                name = program.fresh_name(op.inputs[position % len(op.inputs)])
                 updated[position] = outputs[0] if is_result else program.add_value(name, old.spec)
         where = self.location(), self.layer_path()
         operation = Operation(

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from imperative.core.arguments import number
-from imperative.core.dispatch import apply
+from imperative.core.dispatch import apply, apply_all
 from imperative.core.dtypes import FLOAT64
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor, dtype_of, size_of
@@ -23,14 +23,22 @@ def _is_clipped(parameter: Tensor) -> bool:
 
 
 @no_grad
-def _changed(pairs: Pairs, change: Callable[[Tensor], Tensor]) -> Pairs:
-    return [(p, change(grad) if _is_clipped(p) else grad) for p, grad in pairs]
+def _changed(pairs: Pairs, change: Callable[[list[Tensor]], Sequence[Tensor]]) -> Pairs:
+    grads = [grad for p, grad in pairs if _is_clipped(p)]
+    new = iter(change(grads) if grads else ())
+    return [(p, next(new) if _is_clipped(p) else grad) for p, grad in pairs]
+
+
+def _are_alike(grads: Sequence[Tensor]) -> bool:
+    """Whether one op can take them all."""
+    return len({(grad._data.dtype, grad._data.device) for grad in grads}) == 1
 
 
 def _joint_norm(grads: Sequence[Tensor], p: float) -> Tensor:
     if p == 2:
-        sums = [apply(SumOfSquares, grad) for grad in grads]
-        return (stack(sums).sum() if len(sums) > 1 else sums[0]).sqrt()
+        if _are_alike(grads):
+            return apply(SumOfSquares, *grads).sqrt()
+        return stack([apply(SumOfSquares, grad) for grad in grads]).sum().sqrt()
     wide = grads if math.isinf(p) else [grad.astype(FLOAT64) for grad in grads]
     norms = stack([grad.flatten().norm(p).astype(FLOAT64) for grad in wide])
     return norms.norm(p)
@@ -49,8 +57,14 @@ def norm_and_factor(grads: Sequence[Tensor], limit: float, p: float = 2) -> tupl
     return norm, (norm <= limit).where(1, limit / units / unit)
 
 
-def scaled(grad: Tensor, factor: Tensor) -> Tensor:
-    return apply(ScaleBy, grad, factor)
+def scaled(grads: Sequence[Tensor], factor: Tensor) -> Sequence[Tensor]:
+    if _are_alike(grads):
+        return apply_all(ScaleBy, (grads[0], factor, *grads[1:]), {})
+    return [apply(ScaleBy, grad, factor) for grad in grads]
+
+
+def _clipped_together(grads: Sequence[Tensor], limit: float) -> Sequence[Tensor]:
+    return scaled(grads, norm_and_factor(grads, limit)[1])
 
 
 class ClipGradByValue:
@@ -61,7 +75,7 @@ class ClipGradByValue:
         self.min = number(-self.max if min is None else min, "min", high=self.max)
 
     def __call__(self, params_grads: Pairs) -> Pairs:
-        return _changed(params_grads, lambda grad: grad.clip(self.min, self.max))
+        return _changed(params_grads, lambda grads: [g.clip(self.min, self.max) for g in grads])
 
 
 class ClipGradByNorm:
@@ -72,7 +86,7 @@ class ClipGradByNorm:
 
     def __call__(self, params_grads: Pairs) -> Pairs:
         return _changed(
-            params_grads, lambda grad: scaled(grad, norm_and_factor([grad], self.clip_norm)[1])
+            params_grads, lambda grads: [_clipped_together([g], self.clip_norm)[0] for g in grads]
         )
 
 
@@ -88,8 +102,4 @@ class ClipGradByGlobalNorm:
         self.clip_norm, self.group_name = number(clip_norm, "clip_norm", low=0), group_name
 
     def __call__(self, params_grads: Pairs) -> Pairs:
-        grads = [grad.detach() for p, grad in params_grads if _is_clipped(p)]
-        if not grads:
-            return params_grads
-        _, factor = norm_and_factor(grads, self.clip_norm)
-        return _changed(params_grads, lambda grad: scaled(grad, factor))
+        return _changed(params_grads, lambda grads: _clipped_together(grads, self.clip_norm))

@@ -189,8 +189,8 @@ def clip_grad_norm_(
     norm, factor = norm_and_factor(grads, limit, number(norm_type, "norm_type"))
     if error_if_nonfinite and not math.isfinite(norm):
         raise RuntimeError(f"the gradients' norm is {norm.item()}, so they cannot be clipped")
-    for grad in grads:
-        grad.copy_(scaled(grad, factor))
+    for grad, new in zip(grads, scaled(grads, factor), strict=True):
+        grad.copy_(new)
     return norm.astype(grads[0].dtype)
 
 

@@ -3,26 +3,29 @@
 from imperative.core.dtypes import FLOAT64
 from imperative.core.op import Op, Spec, common_dtype, common_float, expect_shape
 from imperative.core.tensor import Tensor, dtype_of
+from imperative.ops.joining import stack
 
 
 class SumOfSquares(Op):
-    """Of all elements, in float64."""
+    """Of all elements of all inputs, in float64."""
 
-    def infer(x: Spec) -> Spec:
-        common_float(x)
+    def infer(*xs: Spec) -> Spec:
+        common_float(*xs)
         return Spec((), FLOAT64)
 
-    def decompose(x: Tensor) -> Tensor:
-        return x.astype(FLOAT64).square().sum()
+    def decompose(*xs: Tensor) -> Tensor:
+        sums = [x.astype(FLOAT64).square().sum() for x in xs]
+        return stack(sums).sum() if len(sums) > 1 else sums[0]
 
 
 class ScaleBy(Op):
-    """x times one float64 number, which may be too small for the dtype of x."""
+    """x, and any more, times one float64 number, which may be too small for their dtype."""
 
-    def infer(x: Spec, factor: Spec) -> Spec:
+    def infer(x: Spec, factor: Spec, *more: Spec) -> tuple[Spec, ...]:
         expect_shape(factor, "factor", ())
         common_dtype(factor, Spec((), FLOAT64))
-        return Spec(x.shape, common_float(x))
+        common_float(x, *more)
+        return x, *more
 
-    def decompose(x: Tensor, factor: Tensor) -> Tensor:
-        return (x.astype(FLOAT64) * factor).astype(dtype_of(x))
+    def decompose(x: Tensor, factor: Tensor, *more: Tensor) -> list[Tensor]:
+        return [(each.astype(FLOAT64) * factor).astype(dtype_of(x)) for each in (x, *more)]

@@ -15,6 +15,7 @@ from imperative.core.dtypes import BOOL, FLOAT32, NumpyDType, is_floating, is_ha
 from imperative.core.errors import op_error
 from imperative.core.op import Op
 from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.trees import leaves
 from imperative.core.view_paths import ReplaceByPath, ViewByPath
 from imperative.core.views import ReplaceValues, ViewOp, as_root
 from imperative.ops import (
@@ -72,7 +73,7 @@ def _in_float32(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tup
     if asked is not None and is_half(asked):
         attributes = attributes | {"dtype": FLOAT32}
     outputs = apply_all(op, tuple([widened.get(id(x), x) for x in inputs]), attributes)
-    written = [inputs[op.inputs.index(name)] for name in op.writes]
+    written = [inputs[i] for i in op.written_positions(len(inputs))]
     for x in written:
         if x is not None and id(x) in widened:
             apply(indexing.Assign, x.detach(), apply(Cast, widened[id(x)], dtype=dtype_of(x)))
@@ -115,18 +116,23 @@ def _root_sum_squares(x: Tensor, **attributes: Any) -> Tensor:
     return apply(reduction.RootSumSquares, x.abs(), **attributes)
 
 
+def _scale_by(x: Tensor, factor: Tensor, *more: Tensor) -> list[Tensor]:
+    parts = apply_all(clipping.ScaleBy, (as_real(x), factor, *map(as_real, more)), {})
+    return list(map(as_complex, parts))
+
+
 _FOR_COMPLEX: dict[type[Op], Any] = {
     Cast: _cast,
     unary.Absolute: lambda x: apply(Modulus, x),
     unary.Sign: sgn,
     reduction.RootSumSquares: _root_sum_squares,
-    clipping.SumOfSquares: lambda x: apply(clipping.SumOfSquares, as_real(x)),
-    clipping.ScaleBy: lambda x, factor: as_complex(apply(clipping.ScaleBy, as_real(x), factor)),
+    clipping.SumOfSquares: lambda *xs: apply(clipping.SumOfSquares, *map(as_real, xs)),
+    clipping.ScaleBy: _scale_by,
 }
 
 
 def _replaced(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
-    return (_FOR_COMPLEX[op](*inputs, **attributes),)
+    return tuple(leaves(_FOR_COMPLEX[op](*inputs, **attributes)))
 
 
 def _update_parts(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:

@@ -1,15 +1,17 @@
-"""Optimizer updates. Each is a formula, which runs as one pass over a weight and its state."""
+"""Optimizer updates. Each is a formula, which runs as one pass over all weights and their state."""
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, cast
 
 from imperative.core import devices
-from imperative.core.dtypes import NumpyDType, finfo
+from imperative.core.dispatch import Inputs, apply_all
+from imperative.core.dtypes import FLOAT64, NumpyDType, finfo
 from imperative.core.modes import eagerly
-from imperative.core.op import OPS, Op, Spec, common_float, expect_shape
+from imperative.core.op import OPS, Op, Spec, common_dtype, common_float, expect_shape
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.creation import scalar_like
 from imperative.ops.recording import Recorder
@@ -23,35 +25,61 @@ _SCALARS = {"rate": ()} | dict.fromkeys(["beta1_power", "beta2_power", "a", "b",
 
 
 class Update(Op, abstract=True):
-    """`rule` gives a new value for each input that the op `writes`, or None to leave it."""
+    """`rule` gives a new value for each input that the op `writes`, or None to leave it.
+
+    The op takes a *row* of the rule's inputs for each weight, one row after another.
+    """
 
     rule: ClassVar[Callable[..., Results]]
 
     def __init_subclass__(cls) -> None:
         @functools.wraps(cls.rule)
         def infer(*inputs: Any, **_: Any) -> Spec:
-            named = dict(zip(cls.inputs, inputs, strict=True))
-            for name, spec in named.items():
-                expect_shape(spec, name, _SCALARS.get(name, inputs[0].shape))
-            return Spec(inputs[0].shape, common_float(*(named | {"rate": None}).values()))
+            for row in cls.rows(inputs):
+                named = dict(zip(cls.inputs, row, strict=True))
+                for (name, spec), first in zip(named.items(), inputs, strict=False):
+                    if (spec is None) != (first is None):
+                        raise ValueError(f"{cls.name} needs {name} for all weights or for none")
+                    expect_shape(spec, name, _SCALARS.get(name, row[0].shape))
+                common_dtype(named.pop("rate", None), Spec((), FLOAT64))
+                common_float(inputs[0], *named.values())
+            return inputs[0]  # type: ignore[no-any-return]
 
         cls.infer = infer
         super().__init_subclass__(savable=False)
         cls.follows_inputs = True
 
     @classmethod
+    def rows(cls, inputs: Sequence[Any]) -> list[Sequence[Any]]:
+        width = len(cls.inputs)
+        return [inputs[start : start + width] for start in range(0, len(inputs), width)]
+
+    @classmethod
+    def written_positions(cls, count: int) -> list[int]:
+        own = super().written_positions(count)
+        return [start + i for start in range(0, count, len(cls.inputs)) for i in own]
+
+    @classmethod
     def compute(cls, *arrays: Any, **settings: Any) -> Array:
-        weight, absent = arrays[0], tuple([x is None for x in arrays])
-        for update in _recorded(cls.name, weight.dtype, absent, **settings):
-            devices.kernels_of(weight).update(arrays, update)
+        weight, rows = arrays[0], cls.rows(arrays)
+        absent = tuple([x is None for x in rows[0]])
+        for how in _recorded(cls.name, weight.dtype, absent, **settings):
+            devices.kernels_of(weight).update(rows, how)
         return weight  # type: ignore[no-any-return]
+
+
+def update(op: type[Update], rows: Sequence[Inputs], **settings: Any) -> None:
+    """One op for all the rows, unless weights share memory, and so must take turns."""
+    are_apart = len({row[0]._storage for row in rows}) == len(rows)  # type: ignore[union-attr]
+    for inputs in [tuple(itertools.chain(*rows))] if rows and are_apart else rows:
+        apply_all(op, inputs, settings)
 
 
 @functools.lru_cache(maxsize=256)
 def _recorded(
     name: str, dtype: NumpyDType, absent: tuple[bool, ...], **settings: Any
 ) -> list[InPlace]:
-    """One kernel for all that is like the weight, then one for any scalars."""
+    """One kernel for all that is like the weights, then one for any scalars."""
     op, recorder = cast(type[Update], OPS[name]), eagerly(Recorder, name)
     shapes = [_SCALARS.get(each, (2,)) for each in op.inputs]
     stand_ins = [recorder.stand_in(Spec(shape, dtype)) for shape in shapes]
@@ -64,6 +92,7 @@ def _recorded(
             task.inputs,
             tuple(task.inputs.index(targets[n]) for n in task.outputs),
             tuple(shapes[i] != shapes[targets[task.outputs[0]]] for i in task.inputs),
+            next((n for n, i in enumerate(task.inputs) if op.inputs[i] == "rate"), None),
         )
         for task in plan.tasks
     ]

@@ -13,8 +13,9 @@ from imperative.nn.clip import norm_and_factor
 from imperative.ops import optimizers
 from imperative.ops.creation import full, full_like, ones, zeros, zeros_like
 from imperative.ops.indexing import Assign
+from imperative.ops.optimizers import update
 from imperative.optimizer.algorithms import MomentOptimizer
-from imperative.optimizer.optimizer import Clip, Decay, Parameters, Settings, State
+from imperative.optimizer.optimizer import Batch, Clip, Decay, Parameters, Settings, State
 from imperative.optimizer.scheduler import LRScheduler
 from imperative.optimizer.setting import Setting
 
@@ -42,12 +43,10 @@ class Adamax(MomentOptimizer):
         state = {name: zeros_like(parameter) for name in self._state_names[:2]}
         return state | {"beta1_pow_acc": full([1], settings["beta1"], parameter.dtype)}
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         own = {name: settings[name] for name in ("beta1", "beta2", "epsilon")}
-        state = self._state_of(parameter).values()
-        apply(optimizers.Adamax, parameter, *state, grad, rate, l2=l2, **own)
+        rows = [(p, *self._state_of(p).values(), grad, rate) for p, grad, rate in batch]
+        update(optimizers.Adamax, rows, l2=l2, **own)
 
 
 class Lamb(MomentOptimizer):
@@ -97,21 +96,28 @@ class Lamb(MomentOptimizer):
             state[f"{beta}_pow_acc"] = full([1], settings[beta], parameter.dtype)
         return state
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
-        first, second, *powers = self._state_of(parameter).values()
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         own = {name: settings[name] for name in ("beta1", "beta2", "epsilon")}
-        grad = grad + l2 * parameter if l2 else grad
-        step = zeros_like(parameter)  # a rate of -1 leaves Adam's step here
-        inputs = step, first, second, None, *powers, grad, full_like(rate, -1)
-        apply(optimizers.Adam, *inputs, l2=0.0, decay=0.0, corrects_first=True, **own)
+        backwards, rows = full_like(batch[0][2], -1), []  # this rate leaves Adam's step in zeros
+        for parameter, grad, _ in batch:
+            first, second, *powers = self._state_of(parameter).values()
+            grad = grad + l2 * parameter if l2 else grad
+            rows.append((zeros_like(parameter), first, second, None, *powers, grad, backwards))
+        update(optimizers.Adam, rows, l2=0.0, decay=0.0, corrects_first=True, **own)
+        steps = zip(batch, rows, strict=True)
+        adapted = [self._adapted(p, row[0], rate, settings) for (p, _, rate), row in steps]
+        update(optimizers.Sgd, adapted, l2=0.0)
+
+    def _adapted(
+        self, parameter: Tensor, step: Any, rate: Tensor, settings: Settings
+    ) -> tuple[Tensor, Tensor, Tensor]:
         decay = 0 if self._is_excluded(parameter) else settings["lamb_weight_decay"]
-        step = step + decay * parameter if decay else step
+        if decay:
+            apply(Assign, step, step + decay * parameter)
         if decay or settings["always_adapt"]:
             size, length = (norm_and_factor([x], 1)[0] for x in (parameter, step))
             rate = rate * ((size > 0) & (length > 0)).where(size / length, 1).astype(rate.dtype)
-        apply(optimizers.Sgd, parameter, step, rate, l2=0.0)
+        return parameter, step, rate
 
 
 class _Reweighted(MomentOptimizer):
@@ -134,13 +140,14 @@ class _Reweighted(MomentOptimizer):
             for name, value in saved.items()
         }
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
-        state = self._state_of(parameter)
-        inputs = state["moment1"], state["moment2"], grad, rate, *self._advance(state, settings)
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
+        rows = []
+        for parameter, grad, rate in batch:
+            state = self._state_of(parameter)
+            moments = state["moment1"], state["moment2"]
+            rows.append((parameter, *moments, grad, rate, *self._advance(state, settings)))
         betas = {name: settings[name] for name in ("beta1", "beta2")}
-        apply(optimizers.ReweightedAdam, parameter, *inputs, l2=l2, **betas)
+        update(optimizers.ReweightedAdam, rows, l2=l2, **betas)
 
 
 def _multiply(state: Tensor, factor: Tensor | float) -> Tensor:

@@ -1,11 +1,11 @@
 """Update rules that scale each gradient by its own history."""
 
 from imperative.core.arguments import number
-from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor
 from imperative.ops import optimizers
 from imperative.ops.creation import full_like
 from imperative.optimizer.optimizer import (
+    Batch,
     Clip,
     Decay,
     Optimizer,
@@ -31,11 +31,10 @@ class _Adaptive(Optimizer):
         start = settings.get("initial_accumulator_value", 0)
         return {name: full_like(parameter, start) for name in self._state_names}
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         own = {name: settings[name] for name in self._setting_names}
-        apply(self._op, parameter, *self._state_of(parameter).values(), grad, rate, l2=l2, **own)
+        rows = [(p, *self._state_of(p).values(), grad, rate) for p, grad, rate in batch]
+        optimizers.update(self._op, rows, l2=l2, **own)
 
 
 class RMSProp(_Adaptive):

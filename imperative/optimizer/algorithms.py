@@ -1,6 +1,8 @@
 """The update rules. `multi_precision`, `use_lowprecision_moment` and `use_multi_tensor` change
 nothing for float32 or float64 parameters, and are accepted for Paddle's sake."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +12,9 @@ from imperative.core.tensor import Tensor
 from imperative.ops import optimizers
 from imperative.ops.creation import full, zeros_like
 from imperative.ops.indexing import Assign
+from imperative.ops.optimizers import update
 from imperative.optimizer.optimizer import (
+    Batch,
     Clip,
     Decay,
     Optimizer,
@@ -38,10 +42,8 @@ class SGD(Optimizer):
         super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
         self._expect_no_master_weights(multi_precision)
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
-        apply(optimizers.Sgd, parameter, grad, rate, l2=l2)
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
+        update(optimizers.Sgd, batch, l2=l2)
 
 
 class Momentum(Optimizer):
@@ -94,12 +96,10 @@ class Momentum(Optimizer):
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
         return {"velocity": zeros_like(parameter)}
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
-        velocity = self._state_of(parameter)["velocity"]
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
+        rows = [(p, self._state_of(p)["velocity"], grad, rate) for p, grad, rate in batch]
         how = {"momentum": settings["momentum"], "nesterov": bool(settings["use_nesterov"])}
-        apply(optimizers.Momentum, parameter, velocity, grad, rate, l2=l2, **how)
+        update(optimizers.Momentum, rows, l2=l2, **how)
 
 
 class MomentOptimizer(Optimizer):
@@ -164,18 +164,18 @@ class Adam(MomentOptimizer):
             state[f"{beta}_pow_acc"] = full([1], settings[beta], parameter.dtype)
         return state
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
-        state, before = list(map(self._state_of(parameter).get, self._state_names)), []
-        if self._lazy_mode and getattr(parameter, "_is_sparse", False) and not l2:
-            before = [(x, x.clone()) for x in (parameter, *state[:3]) if x is not None]
-        apply(
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
+        names = self._state_names
+        rows = [(p, *map(self._state_of(p).get, names), grad, rate) for p, grad, rate in batch]
+        before = [
+            (x, x.clone(), grad)
+            for *own, _, _, grad, _ in (rows if self._lazy_mode and not l2 else ())
+            for x in own
+            if x is not None and getattr(own[0], "_is_sparse", False)
+        ]
+        update(
             optimizers.Adam,
-            parameter,
-            *state,
-            grad,
-            rate,
+            rows,
             l2=l2,
             decay=settings.get("decoupled_decay", 0.0),
             beta1=settings["beta1"],
@@ -183,7 +183,7 @@ class Adam(MomentOptimizer):
             epsilon=settings["epsilon"],
             corrects_first=self._corrects_first,
         )
-        for tensor, old in before:
+        for tensor, old, grad in before:
             apply(Assign, tensor, (grad != 0).any(1, keepdim=True).where(tensor, old))
 
 
@@ -250,11 +250,13 @@ class AdamW(Adam):
         settings["weight_decay"] = None
         super()._check(settings)
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         if self._lr_ratio is not None:
-            rate = rate * self._lr_ratio(parameter)
-        if self._decays is not None and not self._decays(parameter.name):
-            settings = {**settings, "decoupled_decay": 0.0}
-        super()._update(parameter, grad, rate, l2, settings)
+            times = functools.cache(operator.mul)
+            batch = [(p, grad, times(rate, self._lr_ratio(p))) for p, grad, rate in batch]
+        if self._decays is not None:
+            exempt = {p for p, _, _ in batch if not self._decays(p.name)}
+            undecayed = {**settings, "decoupled_decay": 0.0}
+            super()._update([row for row in batch if row[0] in exempt], l2, undecayed)
+            batch = [row for row in batch if row[0] not in exempt]
+        super()._update(batch, l2, settings)

@@ -9,7 +9,15 @@ from imperative.core.tensor import Tensor, shape_of
 from imperative.ops import optimizers
 from imperative.ops.creation import ones_like, zeros, zeros_like
 from imperative.ops.indexing import Assign
-from imperative.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Settings, State
+from imperative.optimizer.optimizer import (
+    Batch,
+    Clip,
+    Decay,
+    Optimizer,
+    Parameters,
+    Settings,
+    State,
+)
 from imperative.optimizer.scheduler import LRScheduler
 
 
@@ -39,16 +47,19 @@ class ASGD(Optimizer):
         history = zeros([self._n, *shape_of(parameter)], parameter.dtype)
         return {"d": zeros_like(parameter), "y": history, "m": zeros([1], parameter.dtype)}
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
+        optimizers.update(optimizers.Sgd, [self._averaged(*row, l2) for row in batch], l2=0.0)
+
+    def _averaged(
+        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
         total, history, steps = self._state_of(parameter).values()
         grad, oldest = grad + l2 * parameter if l2 else grad, (steps % self._n).astype("int64")
         grad = grad.as_real() if grad.is_complex() else grad  # as the state is
         apply(Assign, total, total - history[oldest][0] + grad)
         history[oldest] = grad.unsqueeze(0)
         count = apply(Assign, steps, steps + 1).clip(max=self._n)
-        apply(optimizers.Sgd, parameter, total, rate / count[0].astype(rate.dtype), l2=0.0)
+        return parameter, total, rate / count[0].astype(rate.dtype)
 
 
 class Rprop(Optimizer):
@@ -97,9 +108,8 @@ class Rprop(Optimizer):
         state, rate = super()._first_state(parameter), self.get_lr() * self._rate_factor(parameter)
         return state | {"learning_rates": state["learning_rates"] * rate}
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         numbers = map(float, (*settings["learning_rate_range"], *settings["etas"]))
         own = dict(zip(("low", "high", "shrink", "grow"), numbers, strict=True))
-        apply(optimizers.Rprop, parameter, *self._state_of(parameter).values(), grad, l2=l2, **own)
+        rows = [(p, *self._state_of(p).values(), grad) for p, grad, _ in batch]
+        optimizers.update(optimizers.Rprop, rows, l2=l2, **own)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -40,9 +40,12 @@ Decay: TypeAlias = float | L1Decay | L2Decay | None
 Clip: TypeAlias = Callable[[Pairs], Pairs] | None
 Settings: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Tensor]
+# Parameters of one dtype and device that have equal settings, each with its gradient and rate.
+Batch: TypeAlias = list[tuple[Tensor, Tensor, Tensor]]
 
 _SCHEDULE_KEY, _MASK_KEY = "LR_Scheduler", "parameters_with_state"
 _REGULARIZERS = L1Decay, L2Decay, type(None)
+_NOT_FOR_RULES = "learning_rate", "weight_decay", "grad_clip"
 
 
 def _tensors(parameters: Any) -> list[Any]:
@@ -137,9 +140,7 @@ class Optimizer:
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
         return {}
 
-    def _update(
-        self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float, settings: Settings
-    ) -> None:
+    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         raise NotImplementedError
 
     @property
@@ -162,18 +163,22 @@ class Optimizer:
         return self._new_state(like, self._settings_of[parameter])
 
     def _state_of(self, parameter: Tensor) -> State:
-        if parameter not in self._state:
+        if (state := self._state.get(parameter)) is None:
             with initializing(parameter), devices.on(parameter._data.device):
                 values, state = self._first_state(parameter), {}
                 for name, value in values.items():
                     state[name] = blank_tensor(f"{parameter.name}_{name}_0")
                     take_over(state[name], value)
             self._state[parameter] = state
-        dtype, device = _state_dtype(parameter), parameter._data.device
-        for tensor in self._state[parameter].values():
-            if tensor._data.dtype != dtype or tensor._data.device != device:  # after `Layer.to`
-                take_over(tensor, tensor.to(parameter.place, dtype))
-        return self._state[parameter]
+        own = parameter._data
+        for tensor in state.values():  # all of it follows the parameter after `Layer.to`
+            data = tensor._data
+            if data.device == own.device and (
+                data.dtype == own.dtype or data.dtype == _state_dtype(parameter)
+            ):
+                break
+            take_over(tensor, tensor.to(parameter.place, _state_dtype(parameter)))
+        return state
 
     @seen_by_traces
     def get_lr(self) -> float:
@@ -193,13 +198,14 @@ class Optimizer:
         self._learning_rate = scheduler
 
     def _clipped(self, pairs: Pairs) -> Pairs:
-        groups: dict[int, tuple[Clip, list[tuple[Tensor, Tensor]]]] = {}
-        for parameter, grad in pairs:
-            settings = self._settings_of[parameter]
-            groups.setdefault(id(settings), (settings["grad_clip"], []))[1].append(
-                (parameter, grad)
-            )
-        return [pair for clip, own in groups.values() for pair in (clip(own) if clip else own)]
+        groups: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        for pair in pairs:
+            groups[id(self._settings_of[pair[0]])].append(pair)
+        clipped: list[tuple[Tensor, Tensor]] = []
+        for own in groups.values():
+            clip = self._settings_of[own[0][0]]["grad_clip"]
+            clipped += clip(own) if clip else own
+        return clipped
 
     @no_grad
     def _apply(self, pairs: Pairs, base_rate: Tensor) -> None:
@@ -209,8 +215,11 @@ class Optimizer:
                 raise TypeError(
                     f"the regularizer of {parameter.name} must be L1Decay or L2Decay, got {decay!r}"
                 )
-        for pair in self._clipped(pairs):
-            self._append_optimize_op(rates, pair)
+        if getattr(self._append_optimize_op, "__func__", None) is Optimizer._append_optimize_op:
+            self._update_all(rates, self._clipped(pairs))
+        else:
+            for pair in self._clipped(pairs):
+                self._append_optimize_op(rates, pair)
 
     def _rate_factor(self, parameter: Tensor) -> Any:
         """Its group's multiple of the learning rate, or else its `ParamAttr`'s."""
@@ -219,17 +228,28 @@ class Optimizer:
 
     def _append_optimize_op(self, block: Any, param_and_grad: tuple[Tensor, Tensor]) -> None:
         """Update one parameter. Subclasses wrap this, as in Paddle, and hand on `block`."""
-        rates, (parameter, grad) = block, param_and_grad
-        settings, factor = self._settings_of[parameter], self._rate_factor(parameter)
-        if factor not in rates:
-            rates[factor] = rates[1.0] * factor
-        if settings.get("rescale_grad", 1) != 1:
-            grad = grad * settings["rescale_grad"]
-        decay = getattr(parameter, "regularizer", None) or settings["weight_decay"]
-        if isinstance(decay, L1Decay):
-            grad = grad + decay.coeff * parameter.sign()
-        l2 = decay.coeff if isinstance(decay, L2Decay) else 0.0
-        self._update(parameter, grad, rates[factor], l2, settings)
+        self._update_all(block, [param_and_grad])
+
+    def _update_all(self, rates: dict[Any, Tensor], pairs: Pairs) -> None:
+        batches: dict[tuple[Any, ...], Batch] = defaultdict(list)
+        last = None
+        for parameter, grad in pairs:
+            if (settings := self._settings_of[parameter]) is not last:  # another group
+                last, rescale = settings, settings.get("rescale_grad", 1)
+                rule = repr([item for item in settings.items() if item[0] not in _NOT_FOR_RULES])
+            if (factor := self._rate_factor(parameter)) not in rates:
+                rates[factor] = rates[1.0] * factor
+            if rescale != 1:
+                grad = grad * rescale
+            decay, l2 = getattr(parameter, "regularizer", None) or settings["weight_decay"], 0.0
+            if isinstance(decay, L1Decay):
+                grad = grad + decay.coeff * parameter.sign()
+            elif decay is not None:
+                l2 = decay.coeff
+            data = parameter._data
+            batches[l2, rule, data.dtype, data.device].append((parameter, grad, rates[factor]))
+        for (l2, *_), batch in batches.items():
+            self._update(batch, l2, self._settings_of[batch[0][0]])
 
     def _step(self, parameters: Iterable[Tensor]) -> Pairs:
         if in_static_mode():

@@ -191,3 +191,46 @@ def test_minimize_takes_parameters_and_their_names():
     (loss := a + b + c).backward()
     SGD(1, [a, b, c]).minimize(loss, parameters=[a.name, b], no_grad_set={b.name})
     assert [x.item() for x in (a, b, c)] == [0, 1, 1]
+
+
+SHAPES = [(3,), (300, 301), (), (0, 4), (17, 5), (70001,)]
+
+
+@pytest.mark.parametrize("kind", [Momentum, AdamW])
+def test_one_op_for_all_parameters_gives_the_bits_of_one_for_each(kind, device):
+    together, apart = (
+        [leaf(normal(*shape).astype("float32")) for shape in SHAPES] for _ in range(2)
+    )
+    for a, b in zip(together, apart, strict=True):
+        b.set_value(a)
+        a.grad = b.grad = (a * a).detach()
+    together[4].grad = together[4].grad.T.contiguous().T  # in another layout than its weight
+    groups = [{"params": [p], "learning_rate": 1 / (1 + i)} for i, p in enumerate(together)]
+    joint = kind(0.1, parameters=groups, weight_decay=0.01)
+    single = [
+        kind(0.1, parameters=[group | {"params": [p]}], weight_decay=0.01)
+        for group, p in zip(groups, apart, strict=True)
+    ]
+    for optimizer in [joint, *single] * 2:
+        optimizer.step()
+    for a, b in zip(together, apart, strict=True):
+        assert a.numpy().tobytes() == b.numpy().tobytes()
+
+
+def test_a_program_has_one_update_for_each_decay():
+    with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+        loss = model(paddle.static.data("x", [3, 2])).sum()
+        clip = nn.ClipGradByGlobalNorm(1.0)
+        ops, _ = AdamW(apply_decay_param_fun=lambda x: ".w_" in x, grad_clip=clip).minimize(loss)
+    counts = [[op.type for op in ops].count(x) for x in ("adam", "sum_of_squares", "scale_by")]
+    assert counts == [2, 1, 1]
+
+
+def test_parameters_that_share_memory_both_get_their_updates():
+    first = paddle.zeros([1 << 17])
+    second = first.detach()
+    for weight in first, second:
+        weight.stop_gradient, weight.grad = False, paddle.ones_like(weight)
+    SGD(1.0, [first, second]).step()
+    assert set(first.tolist()) == {-2}
