@@ -3,15 +3,20 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from imperative.core import devices
+from imperative.core.dtypes import is_half
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import to_tensor
 from imperative.ops.transfer import on_device
+
+
+def holds_numbers(array: Any) -> bool:
+    return array.dtype.kind in "biufc" or is_half(array.dtype)
 
 
 def _expect_alike(values: list[Any], what: str) -> None:
@@ -39,27 +44,44 @@ def _sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
     return model._make(items) if hasattr(model, "_make") else items
 
 
-def _stacked(batch: Sequence[Any]) -> Any:
+def stacked(batch: Sequence[Any]) -> Any:
     arrays = [np.asarray(sample) for sample in batch]
     for i, array in enumerate(arrays):
-        if array.dtype.kind not in "biufc":
+        if not holds_numbers(array):
             raise TypeError(
                 f"cannot stack {type(batch[i]).__name__} samples, such as sample {i} of a batch, "
                 f"{batch[i]!r:.60}; pass a collate_fn"
             )
     _expect_alike([array.shape for array in arrays], "shape")
-    stacked = np.array(arrays)
-    if stacked.dtype.kind == "f":
+    result = np.array(arrays)
+    if result.dtype.kind == "f":
         for i, array in enumerate(arrays):
             if (
                 array.dtype.kind in "iu"
-                and (stacked[i].astype(object) != array.astype(object)).any()
+                and (result[i].astype(object) != array.astype(object)).any()
             ):
                 raise ValueError(
-                    f"sample {i} of a batch has integers that {stacked.dtype}, the batch's common "
+                    f"sample {i} of a batch has integers that {result.dtype}, the batch's common "
                     "dtype, would round. Give the samples one dtype."
                 )
-    return stacked
+    return result
+
+
+def collated(batch: Sequence[Any], stack: Callable[[Sequence[Any]], Any]) -> Any:
+    """The samples' structure, with `stack` of all their values at each place in it."""
+    first = batch[0]
+    if isinstance(first, str | bytes):
+        return list(batch)
+    if isinstance(first, Mapping):
+        _expect_alike([set(sample) for sample in batch], "keys")
+        fields = {key: collated([sample[key] for sample in batch], stack) for key in first}
+        return _mapping_like(first, fields)
+    if isinstance(first, Sequence):
+        _expect_alike([len(sample) for sample in batch], "length")
+        if names := getattr(first, "_fields", None):
+            _expect_alike([getattr(sample, "_fields", names) for sample in batch], "fields")
+        return _sequence_like(first, [collated(x, stack) for x in zip(*batch, strict=True)])
+    return stack(batch)
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
@@ -67,32 +89,28 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
 
     Named tuples and dicts keep their classes. Other sequences become lists, and mappings dicts.
     """
-    first = batch[0]
-    if isinstance(first, str | bytes):
-        return list(batch)
-    if isinstance(first, Mapping):
-        _expect_alike([set(sample) for sample in batch], "keys")
-        fields = {key: default_collate_fn([sample[key] for sample in batch]) for key in first}
-        return _mapping_like(first, fields)
-    if isinstance(first, Sequence):
-        _expect_alike([len(sample) for sample in batch], "length")
-        if names := getattr(first, "_fields", None):
-            _expect_alike([getattr(sample, "_fields", names) for sample in batch], "fields")
-        return _sequence_like(first, [default_collate_fn(x) for x in zip(*batch, strict=True)])
-    return _stacked(batch)
+    return collated(batch, stacked)
+
+
+def map_leaves(function: Callable[[Any], Any], batch: Any) -> Any:
+    """Apply a function to all that is in a batch's mappings, lists and tuples."""
+    if isinstance(batch, Mapping):
+        return _mapping_like(batch, {key: map_leaves(function, x) for key, x in batch.items()})
+    if isinstance(batch, list | tuple):
+        return _sequence_like(batch, [map_leaves(function, x) for x in batch])
+    return function(batch)
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return on_device(value, devices.current())
+    is_array = isinstance(value, np.ndarray | np.generic)
+    return to_tensor(value) if is_array and holds_numbers(value) else value
 
 
 def as_tensors(batch: Any) -> Any:
-    """Turn the arrays of numbers in a batch into tensors, all on the current device."""
-    if isinstance(batch, Tensor):
-        return on_device(batch, devices.current())
-    if isinstance(batch, np.ndarray | np.generic) and batch.dtype.kind in "biufc":
-        return to_tensor(batch)
-    if isinstance(batch, Mapping):
-        return _mapping_like(batch, {key: as_tensors(value) for key, value in batch.items()})
-    if isinstance(batch, list | tuple):
-        return _sequence_like(batch, [as_tensors(value) for value in batch])
-    return batch
+    """Copy the arrays of numbers in a batch into tensors. All tensors go to the current device."""
+    return map_leaves(_as_tensor, batch)
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """DataLoader: batches of tensors from a data set."""
 
 import itertools
+import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +15,12 @@ from imperative.core.tensor import Tensor
 from imperative.io.collate import as_tensors, default_collate_fn
 from imperative.io.dataset import IterableDataset, prepare_for_workers
 from imperative.io.sampler import BatchSampler, batched
-from imperative.io.workers import in_workers
+from imperative.io.shared_memory import collate_for_sending
+from imperative.io.workers import Workers
 from imperative.ops.random import randint
+
+# Not on the loaders themselves, which could then not be copied or pickled.
+_idle_workers: "weakref.WeakKeyDictionary[DataLoader, Workers]" = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -39,6 +45,18 @@ class _Reader:
             yield item if self.collate is None else self.collate(item)
 
 
+def _on_cpu(items: Iterable[Any]) -> Iterator[Any]:
+    """Take each item with the CPU as the current device."""
+    with devices.on(devices.CPU):
+        remaining, end = iter(items), object()
+    while True:
+        with devices.on(devices.CPU):
+            item = next(remaining, end)
+        if item is end:
+            return
+        yield item
+
+
 class DataLoader:
     """Iterates over a data set in batches of tensors.
 
@@ -49,11 +67,15 @@ class DataLoader:
 
     With `num_workers`, that many processes start for each pass. Each seeds `random`, NumPy and
     this package differently, calls `worker_init_fn(id)`, and works `prefetch_factor` batches
-    ahead. `persistent_workers` and the buffer and memory settings are only hints.
+    ahead. `persistent_workers` keeps them, with their copies of the data set, from one complete
+    pass to the next. Large arrays come through shared memory where there is room, or with
+    `use_shared_memory=False` through a pipe. The buffer settings have no effect.
 
     The data set's code runs with the CPU as its current device. Batches then go to `places`, or
     to the first of a list, by default the current device.
     """
+
+    use_shared_memory, persistent_workers = True, False  # for loaders in old pickles
 
     def __init__(
         self,
@@ -96,6 +118,7 @@ class DataLoader:
         self.num_workers = integer(num_workers, "num_workers", minimum=0)
         self.prefetch_factor = integer(prefetch_factor, "prefetch_factor", minimum=1)
         self.timeout, self.worker_init_fn = number(timeout, "timeout", low=0), worker_init_fn
+        self.use_shared_memory, self.persistent_workers = use_shared_memory, persistent_workers
 
     def __len__(self) -> int:
         """The number of batches."""
@@ -104,17 +127,32 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def _batches(self) -> Iterator[Any]:
-        collate = self.collate_fn or (default_collate_fn if self.batch_size else None)
+        default = collate_for_sending if self.num_workers else default_collate_fn
+        collate = self.collate_fn or (default if self.batch_size else None)
         reader = _Reader(self.dataset, collate, self.batch_size, self.drop_last)
         requests = itertools.repeat(None) if self.batch_sampler is None else self.batch_sampler
-        seed = int(randint(2**31))  # drawn without workers too, so that they change no order
-        settings = self.num_workers, self.prefetch_factor, self.timeout, self.worker_init_fn, seed
-        if workers := self.num_workers:
-            prepare_for_workers()
-        batches = (
-            in_workers(reader, requests, self.dataset, *settings) if workers else reader(requests)
-        )
-        yield from batches
+        with devices.on(devices.CPU):
+            seed = int(randint(2**31))  # drawn without workers too, so that they change no order
+            workers = self._workers(reader, seed) if self.num_workers else None
+        if workers is None:
+            yield from map(self._delivered, _on_cpu(reader(requests)))
+            return
+        try:
+            yield from workers.batches(_on_cpu(requests), self._delivered, self.timeout)
+        except BaseException:  # also when the pass is abandoned
+            workers.stop()
+            raise
+        if self.persistent_workers:
+            _idle_workers[self] = workers
+        else:
+            workers.stop()
+
+    def _workers(self, reader: _Reader, seed: int) -> Workers:
+        if (idle := _idle_workers.pop(self, None)) and idle.owner == os.getpid():
+            return idle
+        prepare_for_workers()
+        settings = self.num_workers, self.prefetch_factor, self.worker_init_fn
+        return Workers(reader, self.dataset, *settings, seed, self.use_shared_memory)
 
     def _delivered(self, batch: Any) -> Any:
         with devices.on(resolve(self._place)):
@@ -127,11 +165,7 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         """Data is loaded eagerly, also in static mode."""
         batches, end = self._batches(), object()
-        while True:
-            with devices.on(devices.CPU):
-                batch = eagerly(next, batches, end)
-            if batch is end:
-                return
-            yield eagerly(self._delivered, batch)
+        while (batch := eagerly(next, batches, end)) is not end:
+            yield batch
 
     __call__ = __iter__
