@@ -8,7 +8,7 @@ from importlib import metadata
 
 import numpy as np
 
-from kernels_cpu.runtime import cache, kernel, simd, threads
+from kernels_cpu.runtime import cache, kernel, launch_list, simd, threads
 
 _PACKAGES = "numpy", "numba", "llvmlite", "numba-cuda", "cuda-bindings", "mpi4py"
 
@@ -40,9 +40,10 @@ def cache_problem() -> str:
     return ""
 
 
-def compilations(dtypes: Sequence[str]) -> list[Callable[[], None]]:
-    return [
+def compilations(dtypes: Sequence[str]) -> list[Callable[[], object]]:
+    prepared = [
         functools.partial(each.prepare, np.dtype(dtype))
         for dtype in dtypes
         for each in kernel.BUILT_IN
     ]
+    return [*prepared, launch_list.compiled_loop]

@@ -67,6 +67,11 @@ class StandIn:
     """`shadow` has its layout, over memory that is never touched. `origin` is where the buffer
     starts in that memory."""
 
+    # So that an assignment, as to `real`, raises too.
+    __slots__ = (
+        "_origin", "buffer", "dtype", "flags", "itemsize", "nbytes", "ndim", "shadow", "shape",
+        "size", "strides",
+    )  # fmt: skip
     __array_ufunc__ = None
     __array__ = __bool__ = __eq__ = __ne__ = _refuse
 

@@ -14,6 +14,7 @@ from support.op_table import (
     value_atols,
     weights_for,
 )
+from support.planning import plan_every_call
 
 import imperative as paddle
 from imperative.autograd import PyLayer
@@ -192,12 +193,15 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
 
     monkeypatch.setattr(Kernel, "__call__", spy)
     run_table("float32")
+    plan_every_call(monkeypatch)
+    run_table("float32", only="embedding")  # and the draws: some kernels serve only plans
     names = [kernel.name for kernel in BUILT_IN if HAS_SHUFFLE or kernel.name != "shuffle_blocks"]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
     products = *products, "wide", "narrow", "six rows", "bands"
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
+    short |= {"add_shares", "find_outside", "count_draw"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
     expected = {(name, "serial" if name in short else "threads") for name in names}
     expected |= {("convolve", "deep")}
