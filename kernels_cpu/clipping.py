@@ -7,7 +7,7 @@ import numpy as np
 from kernels_cpu import layout, tables
 from kernels_cpu.reduction import reduce_sum
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime import capture, pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, Offsets, kernel, share_vectors
 from kernels_cpu.runtime.simd import LANES, fma, lane_sum, splat, store, widen
 from kernels_cpu.runtime.streaming import read
@@ -50,7 +50,7 @@ def sum_of_squares(*arrays: Array) -> Array:
     parts, like = threads.parts_for(sum(sizes)), _of_dtype(arrays[0].dtype)
     totals = pool.empty((len(arrays), parts), np.dtype(np.float64))
     _sums_of_squares(
-        parts, like, tables.addresses(*dense), tables.starts_of(*sizes), totals.ravel()
+        parts, like, capture.addresses(*dense), tables.starts_of(*sizes), totals.ravel()
     )
     return reduce_sum(reduce_sum(totals, axes=(1,), keepdim=False), axes=(0,), keepdim=False)
 
@@ -77,7 +77,7 @@ def _scale(
 def scale_by(x: Array, factor: Array, *more: Array) -> tuple[Array, ...]:
     dense, sizes = list(map(_dense, (x, *more))), [each.size for each in (x, *more)]
     outs = tuple([layout.empty(each.shape, x.dtype, layout.memory_order(each)) for each in dense])
-    table = tables.addresses(*[each for pair in zip(dense, outs, strict=True) for each in pair])
+    table = capture.addresses(*[each for pair in zip(dense, outs, strict=True) for each in pair])
     parts, starts = threads.parts_for(2 * sum(sizes)), tables.starts_of(*sizes)
     _scale(parts, _of_dtype(x.dtype), table, starts, layout.elements(factor, ()))
     return outs

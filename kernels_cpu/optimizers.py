@@ -12,7 +12,7 @@ import numpy as np
 from kernels_cpu import generated, layout, tables
 from kernels_cpu.formula import InPlace, indented
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import threads
+from kernels_cpu.runtime import capture, threads
 from kernels_cpu.runtime.kernel import Array, Kernel
 
 
@@ -53,6 +53,6 @@ def update(rows: Sequence[Sequence[Array]], how: InPlace) -> None:
             dense.append(x)
     launch, numbers = _prepared(how, first.dtype)
     parts = threads.parts_for(2 * len(how.targets) * sum(sizes))
-    launch(parts, numbers, tables.addresses(*dense), tables.starts_of(*sizes))
+    launch(parts, numbers, capture.addresses(*dense), tables.starts_of(*sizes))
     for target, result in copied:
         layout.assign(target, result)

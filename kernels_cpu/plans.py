@@ -14,7 +14,7 @@ from numba.core import config
 
 from kernels_cpu import layout
 from kernels_cpu.copying import copy_into
-from kernels_cpu.registry import implements
+from kernels_cpu.registry import Function, implements
 from kernels_cpu.runtime import arena, capture, pool, threads
 from kernels_cpu.runtime.capture import Callback, Capture, Command, is_dense, leaves
 from kernels_cpu.runtime.kernel import Array
@@ -188,13 +188,20 @@ class Graph:
         return _mapped(lambda view: view.of(slots), _View, self._outputs)
 
 
+def plannable(function: Function) -> Function:
+    """Declare that a function outside this package does no more than a built-in wrapper may."""
+    function.is_plannable = True  # type: ignore[attr-defined]
+    return function
+
+
 def can_plan(function: Callable[..., Any]) -> bool:
     """A user's wrapper may print, count or read a global, and a plan would not do that again.
 
     The compiled loop would also lose the errors of Numba's bounds checks.
     """
     module = getattr(function, "__module__", None) or ""
-    return module.startswith("kernels_cpu.") and not config.BOUNDSCHECK
+    is_trusted = module.startswith("kernels_cpu.") or hasattr(function, "is_plannable")
+    return is_trusted and not config.BOUNDSCHECK
 
 
 def _layouts(tree: Any) -> list[Any]:

@@ -16,10 +16,6 @@ from kernels_cpu.runtime.kernel import Array, Offsets, helper, share_vectors
 from kernels_cpu.runtime.simd import intrinsic
 
 
-def addresses(*arrays: Array) -> Array:
-    return np.array([x.ctypes.data for x in arrays], np.int64)
-
-
 @functools.lru_cache(maxsize=256)
 def starts_of(*sizes: int) -> Array:
     """Where each row would start if they lay end to end, and where the last would end."""

@@ -72,6 +72,7 @@ class StandIn:
         "_origin", "buffer", "dtype", "flags", "itemsize", "nbytes", "ndim", "shadow", "shape",
         "size", "strides",
     )  # fmt: skip
+    device = "cpu"
     __array_ufunc__ = None
     __array__ = __bool__ = __eq__ = __ne__ = _refuse
 

@@ -20,11 +20,6 @@ def normal(*shape):
     return random.standard_normal(shape, F32)
 
 
-def built_in(function):
-    function.__module__ = "kernels_cpu.of_a_test"
-    return function
-
-
 def graph_of(function, *arrays, **attributes):
     recorder = plans.Recorder()
     like = function(*[x.copy() for x in arrays], **attributes)
@@ -110,7 +105,7 @@ def test_python_runs_between_launches():
 
 
 def test_a_temporary_of_numpys_is_not_taken_for_a_table():
-    @built_in
+    @plans.plannable
     def wrapper(x):
         return kernels.add(x, kernels.add(np.ones(x.shape, F32), x))
 
@@ -146,7 +141,7 @@ def test_a_failed_check_may_take_another_way():
 
 
 def test_a_callback_runs_only_when_its_status_is_set():
-    @built_in
+    @plans.plannable
     def wrapper(x, status):
         out = kernels.add(x, x)
         capture.when(status, np.negative, out, out)
@@ -161,7 +156,7 @@ def test_a_callback_runs_only_when_its_status_is_set():
 
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
 def test_fills_end_where_their_arrays_do(dtype):
-    @built_in
+    @plans.plannable
     def wrapper(x):
         x[1:6] = 3
         return x
@@ -174,7 +169,9 @@ def test_fills_end_where_their_arrays_do(dtype):
 
 
 def test_a_table_has_the_addresses_of_each_run():
-    graph, _ = graph_of(built_in(lambda x, y: capture.addresses(y[2:], x)), normal(4), normal(4))
+    graph, _ = graph_of(
+        plans.plannable(lambda x, y: capture.addresses(y[2:], x)), normal(4), normal(4)
+    )
     x, y = normal(4), normal(4)
     assert graph.run([x, y])[0].tolist() == [y.ctypes.data + 8, x.ctypes.data]
 
@@ -201,7 +198,7 @@ def test_an_eager_call_is_planned_for_each_layout_and_setting(monkeypatch):
         return len(calls)
 
     assert direct_calls(x, y) == 2 * per_plan  # a user's wrapper
-    built_in(wrapper)
+    plans.plannable(wrapper)
     capture.forget_plans()
     assert [direct_calls(x, y), direct_calls(y, x), direct_calls(x.T, y)] == [per_plan, 0, per_plan]
     monkeypatch.setattr(threads, "COUNT", threads.COUNT + 1)
@@ -213,5 +210,5 @@ def test_a_capture_leaves_the_pool_as_it_was():
         pool.empty((3,), F32)
         return np.exp(x)
 
-    graph_of(built_in(failing), normal(3))
+    graph_of(plans.plannable(failing), normal(3))
     assert type(pool.empty((3,), F32)) is np.ndarray
