@@ -44,6 +44,7 @@ MULTIPLICATIONS_PER_MOVE = LANES
 
 
 Six = tuple[int, int, int, int, int, int]
+Tile = tuple[Strip, ...]
 
 
 class Product(NamedTuple):
@@ -83,75 +84,127 @@ def panel_width(columns: int) -> int:
     return -(-vectors // panels) * LANES
 
 
+@helper
 def whole_tiles(rows: int) -> int:
     return -(-rows // ROWS) * ROWS
 
 
 @helper
-def _tile_rows(rows: Offsets, m: int) -> Six:
+def six_from(table: Offsets, m: int, origin: int) -> Six:
+    """origin + table[m : m + ROWS], which must all be there."""
+    return (
+        origin + peek(table, m),
+        origin + peek(table, m + 1),
+        origin + peek(table, m + 2),
+        origin + peek(table, m + 3),
+        origin + peek(table, m + 4),
+        origin + peek(table, m + 5),
+    )
+
+
+@helper
+def _tile_rows(rows: Offsets, m: int, count: int) -> Six:
     """A tile that hangs over the edge repeats the last row."""
-    last = len(rows) - 1
+    if m + ROWS <= count:
+        return six_from(rows, m, 0)
+    last = count - 1
     return (
         peek(rows, m),
         peek(rows, min(m + 1, last)),
         peek(rows, min(m + 2, last)),
         peek(rows, min(m + 3, last)),
         peek(rows, min(m + 4, last)),
-        peek(rows, min(m + 5, last)),
+        peek(rows, last),
     )
 
 
 @helper
-def _evenly(start: int, step: int) -> Six:
-    third = start + 3 * step
-    return start, start + step, start + 2 * step, third, third + step, third + 2 * step
-
-
-@helper
-def _step(p: Product, rows: Six, k: int, tile: tuple[Strip, ...]) -> tuple[Strip, ...]:
+def _step(a: Floats, rows: Six, step: int, b: Strip, tile: Tile) -> Tile:
     """Add the outer product of six elements of A and a row of the panel."""
-    step, b = peek(p.steps, k), load_strip(tile[0], p.panel, k * len(tile[0]) * LANES)
     return (
-        fma_strip(peek(p.a, rows[0] + step), b, tile[0]),
-        fma_strip(peek(p.a, rows[1] + step), b, tile[1]),
-        fma_strip(peek(p.a, rows[2] + step), b, tile[2]),
-        fma_strip(peek(p.a, rows[3] + step), b, tile[3]),
-        fma_strip(peek(p.a, rows[4] + step), b, tile[4]),
-        fma_strip(peek(p.a, rows[5] + step), b, tile[5]),
+        fma_strip(peek(a, rows[0] + step), b, tile[0]),
+        fma_strip(peek(a, rows[1] + step), b, tile[1]),
+        fma_strip(peek(a, rows[2] + step), b, tile[2]),
+        fma_strip(peek(a, rows[3] + step), b, tile[3]),
+        fma_strip(peek(a, rows[4] + step), b, tile[4]),
+        fma_strip(peek(a, rows[5] + step), b, tile[5]),
     )
 
 
 @helper
-def _tile(
-    zero: Strip, p: Product, m: int, start: int, out: Floats, targets: Six, pace: int
-) -> None:
-    """The tile from row m, as wide as `zero`.
+def tile_product(
+    zero: Strip, a: Floats, rows: Six, steps: Offsets, panel: Floats, corner: int,
+    soon: Floats, ahead: int, pace: int,
+) -> Tile:  # fmt: skip
+    """Six rows of A times the panel at `corner`, which is as wide as `zero`.
 
-    Its earlier sums, if any, are at `sums[start]`. Row i goes to `out[targets[i]]`.
+    Meanwhile it prefetches from `soon[ahead]` on, `pace` elements for each step.
     """
-    width, steps, ahead = len(zero) * LANES, len(p.steps), m // ROWS * len(p.steps) * pace
-    rows, tile = _tile_rows(p.rows, m), (zero, zero, zero, zero, zero, zero)
-    for k in range(0, steps - 1, 2):  # two at a time, since counting costs instructions too
+    width, depth, tile = len(zero) * LANES, len(steps), (zero, zero, zero, zero, zero, zero)
+    for k in range(0, depth - 1, 2):  # two at a time, since counting costs instructions too
         if len(zero) > 1:  # the narrowest tile has no load to spare
-            prefetch(p.soon, ahead + k * pace)
-        tile = _step(p, rows, k + 1, _step(p, rows, k, tile))
-    if steps % 2:
-        tile = _step(p, rows, steps - 1, tile)
-    for i, row in enumerate(tile):
-        total = fma_strip(1, load_strip(row, p.sums, start + i * width), row) if p.resume else row
-        store_strip(out, targets[i], total)
+            prefetch(soon, ahead + k * pace)
+        for i in range(k, k + 2):
+            tile = _step(a, rows, peek(steps, i), load_strip(zero, panel, corner + i * width), tile)
+    if depth % 2:
+        last = load_strip(zero, panel, corner + (depth - 1) * width)
+        tile = _step(a, rows, peek(steps, depth - 1), last, tile)
+    return tile
 
 
 @helper
-def _any_tile(p: Product, m: int, start: int, out: Floats, targets: Six, pace: int) -> None:
+def _plus(row: Strip, sums: Floats, start: int) -> Strip:
+    return fma_strip(1, load_strip(row, sums, start), row)
+
+
+@helper
+def plus_tile(tile: Tile, sums: Floats, start: int) -> Tile:
+    width = len(tile[0]) * LANES
+    return (
+        _plus(tile[0], sums, start),
+        _plus(tile[1], sums, start + width),
+        _plus(tile[2], sums, start + 2 * width),
+        _plus(tile[3], sums, start + 3 * width),
+        _plus(tile[4], sums, start + 4 * width),
+        _plus(tile[5], sums, start + 5 * width),
+    )
+
+
+@helper
+def store_tile(sums: Floats, start: int, tile: Tile) -> None:
+    for i, row in enumerate(tile):
+        store_strip(sums, start + i * len(row) * LANES, row)
+
+
+@helper
+def _tiles(zero: Strip, p: Product, out: Floats, targets: Offsets, coming: Floats) -> None:
+    """The rows stay in `sums` if there are no `targets`."""
+    width, last, pace, ahead = len(zero) * LANES, len(p.rows), _pace(p), 0
+    fetched, portion = 0, len(coming) * ROWS // last // LINE * LINE if len(coming) else 0
+    for m in range(0, last, ROWS):
+        fetched, rows = fetch(coming, fetched, portion), _tile_rows(p.rows, m, last)
+        tile = tile_product(zero, p.a, rows, p.steps, p.panel, 0, p.soon, ahead, pace)
+        ahead += len(p.steps) * pace
+        if p.resume:
+            tile = plus_tile(tile, p.sums, m * width)
+        if len(targets):
+            places = _tile_rows(targets, m, last)
+            for i, row in enumerate(tile):
+                store_strip(out, places[i], row)
+        else:
+            store_tile(p.sums, m * width, tile)
+
+
+@helper
+def _any_tiles(p: Product, out: Floats, targets: Offsets, coming: Floats) -> None:
     if p.width == LANES:
-        _tile(zero_strip(out, 1), p, m, start, out, targets, pace)
+        _tiles(zero_strip(out, 1), p, out, targets, coming)
     elif p.width == 2 * LANES or WIDEST == 2:
-        _tile(zero_strip(out, 2), p, m, start, out, targets, pace)
+        _tiles(zero_strip(out, 2), p, out, targets, coming)
     elif p.width == 3 * LANES:
-        _tile(zero_strip(out, 3), p, m, start, out, targets, pace)
+        _tiles(zero_strip(out, 3), p, out, targets, coming)
     else:
-        _tile(zero_strip(out, 4), p, m, start, out, targets, pace)
+        _tiles(zero_strip(out, 4), p, out, targets, coming)
 
 
 @helper
@@ -165,9 +218,7 @@ def _pace(p: Product) -> int:
 @helper
 def multiply_into(p: Product) -> None:
     """A stretch whose result stays in `sums`."""
-    pace = _pace(p)
-    for m in range(0, len(p.rows), ROWS):
-        _any_tile(p, m, m * p.width, p.sums, _evenly(m * p.width, p.width), pace)
+    _any_tiles(p, p.sums, p.rows[:0], p.sums[:0])
 
 
 @helper
@@ -227,19 +278,10 @@ def multiply(
 
     Otherwise they stay in `sums`. `coming` is prefetched too, a little before each tile.
     """
-    rows, width, pace = len(p.rows), p.width, _pace(p)
-    goes_straight = finish and columns == width and is_plain(epilogue)
-    fetched, portion = 0, len(coming) * ROWS // rows // LINE * LINE
-    for m in range(0, rows, ROWS):
-        fetched = fetch(coming, fetched, portion)
-        start = m * width if p.resume or not finish else 0  # one call: stay on the same cache lines
-        if goes_straight:
-            home, places = out, _tile_rows(targets[:rows], m)
-        else:
-            home, places = p.sums, _evenly(start, width)
-        _any_tile(p, m, start, home, places, pace)
-        for i in range(min(ROWS, rows - m) if finish and not goes_straight else 0):
-            target = peek(targets, m + i)
-            for j in range(0, columns, LANES):
-                value = load(p.sums, start + i * width + j, LANES)
-                deliver(value, out, target + j, columns - j, bias, j, epilogue)
+    goes_straight = finish and columns == p.width and is_plain(epilogue)
+    _any_tiles(p, out, targets[: len(p.rows) * goes_straight], coming)
+    for m in range(len(p.rows) if finish and not goes_straight else 0):
+        target = peek(targets, m)
+        for j in range(0, columns, LANES):
+            value = load(p.sums, m * p.width + j, LANES)
+            deliver(value, out, target + j, columns - j, bias, j, epilogue)

@@ -201,7 +201,7 @@ class _Launch:
 
         self.parts, self.shares, self.tiling, self.panels = job.parts, shares, t, panels
         by_channel = np.add.outer(np.arange(chunk), (np.array(deep.shifts) - t.front) * chunk)
-        self.tables = corners, pieces, by_channel.ravel(), t
+        self.tables = corners, pieces, np.resize(by_channel, whole_tiles(by_channel.size)), t
         homes = len(pieces) // PIECE * chunks * panels if keeps_filters else 1
         self.filters = homes * POINTS * t.filter_plane
         blocks = POINTS * (_patches(job) * chunks * t.input_plane + t.output_plane)

@@ -17,6 +17,7 @@ explains `peaks`, `probes` and `leaks`.
 
 from kernels_cpu.convolution.passes import locate_slice
 from kernels_cpu.convolution.winograd_leaks import find_leaks
+from kernels_cpu.convolution.winograd_products import Planes, Products, Streams, multiply_points
 from kernels_cpu.convolution.winograd_tiling import Tiling, first_slot, stack_corner, tile_corner
 from kernels_cpu.convolution.winograd_transforms import (
     gather_filter,
@@ -29,7 +30,7 @@ from kernels_cpu.convolution.winograd_transforms import (
     spread_output,
     three,
 )
-from kernels_cpu.microkernel import Epilogue, Product, deliver, is_plain, multiply_into, pack_panel
+from kernels_cpu.microkernel import Epilogue, deliver, is_plain, pack_panel, whole_tiles
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
 from kernels_cpu.runtime.simd import (
     LANES,
@@ -61,6 +62,12 @@ def staging_size(t: Tiling) -> int:
 @helper
 def _patch_size(t: Tiling) -> int:
     return -(-t.channels // t.chunk) * POINTS * t.input_plane
+
+
+@helper
+def _depth(t: Tiling, k: int) -> int:
+    """The terms in each sum of the chunk from channel `k`."""
+    return min(t.chunk, t.channels - k) * t.layers
 
 
 @helper
@@ -135,6 +142,8 @@ def _spread_patches(
         for j in range(slot, slot + t.layers):
             peak = max_magnitude(peak, (load(half, HALF + j * LANES, LANES),))
         by_tile[i], peaks[first + i] = slot * t.chunk, lane_max(peak)
+    for i in range(count, whole_tiles(count)):
+        by_tile[i] = 0
 
 
 @helper
@@ -281,19 +290,17 @@ def winograd_convolve(
                 for patch in range(patches):
                     piece = pieces[(phase * patches + patch) * PIECE :]
                     for k in range(0, t.channels, t.chunk):
-                        filters, steps = home[place:], by_channel[: (t.channels - k) * t.layers]
+                        filters, steps = home[place:], by_channel[: _depth(t, k)]
                         if not is_ready:
                             _spread_filters(weight, piece, t, k, left, scratch, filters)
-                        for point in range(POINTS):
-                            if piece[0] >> point & 1:
-                                coming = fetch(source, coming, t.source_fetch)
-                                going = fetch(out, going, t.out_fetch)
-                                panel = filters[point * t.filter_plane :]
-                                multiply_into(Product(
-                                    inputs[(plane + point) * t.input_plane :], by_tile[:count],
-                                    steps, panel, width, outputs[point * t.output_plane :],
-                                    started >> point & 1 == 1, panel[t.filter_plane :][:streamed],
-                                ))  # fmt: skip
+                        products = Products(
+                            Planes(inputs[plane * t.input_plane :], t.input_plane),
+                            by_tile[: whole_tiles(count)], steps, Planes(filters, t.filter_plane),
+                            Planes(outputs, t.output_plane), piece[0], started,
+                            Planes(filters, streamed),
+                        )  # fmt: skip
+                        streams = Streams(source, coming, out, going)
+                        coming, going = multiply_points(products, t, streams)
                         started, plane = started | piece[0], plane + POINTS
                         place += t.keeps_filters * POINTS * t.filter_plane
                 for point in range(POINTS):
@@ -357,7 +364,7 @@ def _gather_filters(
 ) -> None:
     """The inverse of `_spread_filters`. Points that do not count reach only absent taps."""
     keep_loops_rolled()
-    for row in range(min(t.chunk, t.channels - k) * t.layers):
+    for row in range(_depth(t, k)):
         channel, layer = locate_slice(row, t.layers)
         channel += layer * t.slice_taps * t.channels + k
         for c in range(left, min(left + t.panel_width, t.columns), LANES):
@@ -419,17 +426,13 @@ def winograd_correlate(
                 for patch in range(len(corners) // 2):
                     piece = pieces[patch * PIECE :]
                     for k in range(0, t.channels, t.chunk):
-                        for point in range(POINTS):
-                            if piece[0] >> point & 1:
-                                coming = fetch(source, coming, t.source_fetch)
-                                going = fetch(dout, going, t.out_fetch)
-                                patches = inputs[(plane + point) * t.input_plane :]
-                                multiply_into(Product(
-                                    patches,
-                                    by_channel[: (t.channels - k) * t.layers], by_tile[:count],
-                                    gradients[point * t.output_plane :], width,
-                                    sums[point * t.filter_plane :], False,
-                                    patches[t.input_plane :][: t.input_plane],
-                                ))  # fmt: skip
+                        patches = Planes(inputs[plane * t.input_plane :], t.input_plane)
+                        products = Products(
+                            patches, by_channel[: whole_tiles(_depth(t, k))],
+                            by_tile[:count], Planes(gradients, t.output_plane),
+                            Planes(sums, t.filter_plane), piece[0], 0, patches,
+                        )  # fmt: skip
+                        streams = Streams(source, coming, dout, going)
+                        coming, going = multiply_points(products, t, streams)
                         _gather_filters(sums, piece, t, k, left, scratch, copy, how)
                         plane += POINTS
