@@ -8,6 +8,7 @@ again, which is cheaper than reading a saved output.
 import numpy as np
 
 from kernels_cpu import batch_norm_planes as planes
+from kernels_cpu.copying import copy_into
 from kernels_cpu.formula import Activation
 from kernels_cpu.generated import with_formula
 from kernels_cpu.layout import channels_last, elements, empty, flat
@@ -72,7 +73,7 @@ def _moments(part: int, parts: int, x: Floats, totals: Doubles, channels: int) -
 
 
 @helper
-def _both_totals(totals: Doubles, channels: int, c: int) -> tuple[float, float]:
+def both_totals(totals: Doubles, channels: int, c: int) -> tuple[float, float]:
     first = second = 0.0
     for i in range(c, len(totals), 2 * channels + SPARE):
         first, second = first + totals[i], second + totals[i + channels]
@@ -85,7 +86,7 @@ def _finish_moments(
 ) -> None:
     rows = len(x) // len(mean)
     for c in range(len(mean)):
-        total, squares = _both_totals(totals, len(mean), c)
+        total, squares = both_totals(totals, len(mean), c)
         spread = squares / rows - (total / rows) ** 2
         mean[c], variance[c] = x[c] + total / rows, 0 if spread < 0 else spread
 
@@ -239,7 +240,7 @@ def _finish_grad_sums(
     epsilon: Real,
 ) -> None:
     for c in range(len(variance)):
-        products, bias_grad[c] = _both_totals(totals, len(variance), c)
+        products, bias_grad[c] = both_totals(totals, len(variance), c)
         weight_grad[c] = products / np.sqrt(variance[c] + epsilon)
 
 
@@ -278,6 +279,25 @@ def _normalize_input_grad(
 
 
 @kernel
+def _fold(
+    part: int,
+    parts: int,
+    out: Floats,
+    mean: Floats,
+    variance: Floats,
+    weight: Floats,
+    bias: Floats,
+    first: Floats,
+    epsilon: Real,
+) -> None:
+    size = len(mean)
+    for c in range(0, size, LANES):
+        scale = _or(weight, c, 1) / sqrt(_or(variance, c, 1) + epsilon)
+        for i, value in enumerate((_or(first, c, 0), _or(mean, c, 0), scale, _or(bias, c, 0))):
+            store(out, i * size + c, size - c, value)
+
+
+@kernel
 def _move_average(
     part: int, parts: int, average: Floats, value: Floats, kept: Real, taken: Real
 ) -> None:
@@ -287,14 +307,26 @@ def _move_average(
 
 def _vectors(*vectors: Array | None) -> list[Array]:
     """As the kernels take them. The first is never absent."""
-    return [
-        vectors[0][:0].copy() if v is None else v if v.flags.carray else v.copy()  # type: ignore[index]
-        for v in vectors
-    ]
+    absent = np.empty(0, vectors[0].dtype)  # type: ignore[union-attr]
+    return [absent if v is None else v if v.flags.carray else elements(v, (0,)) for v in vectors]
 
 
 def _tables(parts: int, x: Array) -> Array:
     return pool.scratch(parts, _TABLE_ROWS * (x.shape[1] + 2 * LANES), x.dtype)
+
+
+def epilogue_vectors(
+    first: Array | None,
+    mean: Array,
+    variance: Array,
+    weight: Array | None,
+    bias: Array | None,
+    epsilon: float,
+) -> Array:
+    """What an `Epilogue` reads to add the bias `first`, and then to normalize as we do here."""
+    out = pool.empty((4 * len(mean),), mean.dtype)
+    _fold(1, out, *_vectors(mean, variance, weight, bias, first), epsilon)
+    return out
 
 
 @implements("moments")
@@ -304,7 +336,7 @@ def moments(x: Array) -> tuple[Array, Array]:
         return planes.moments(x)
     channels, parts = x.shape[1], threads.parts_for(x.size)
     matrix, totals = elements(x, channels_last(x.ndim)), zero_totals(parts, 2 * channels).ravel()
-    mean, variance = np.empty(channels, x.dtype), np.empty(channels, x.dtype)
+    mean, variance = pool.empty((channels,), x.dtype), pool.empty((channels,), x.dtype)
     _moments(parts, matrix, totals, channels)
     _finish_moments(1, matrix, totals, mean, variance)
     return mean, variance
@@ -352,7 +384,7 @@ def batch_norm_parameter_grads(
         vectors = mean, variance, weight, bias
         return planes.parameter_grads(dout, x, vectors, epsilon, relu, activation)
     channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
-    grads = np.zeros(channels, x.dtype), np.zeros(channels, x.dtype)
+    grads = pool.zeros((channels,), x.dtype), pool.zeros((channels,), x.dtype)
     before = empty(x.shape, x.dtype, order) if activation else grads[0][:0]
     if x.size:
         totals = zero_totals(parts, 2 * channels).ravel()
@@ -396,6 +428,4 @@ def moving_average(average: Array, value: Array, *, momentum: float) -> Array:
     """Move the vector `average` towards `value`, in place."""
     moved, value = _vectors(average, value)
     _move_average(1, moved, value, momentum, 1 - momentum)
-    if moved is not average:
-        average[:] = moved
-    return average
+    return average if moved is average else copy_into(average, moved)

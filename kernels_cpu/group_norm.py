@@ -6,23 +6,26 @@ read twice each way, in blocks of rows. Large row-major inputs stay so, and go p
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kernels_cpu import layer_norm_kernels, layout
 from kernels_cpu import normalization_planes as planes
+from kernels_cpu.batch_norm import both_totals
 from kernels_cpu.layout import arrange, channels_last, empty, flat
 from kernels_cpu.reduction import add_to, block_rows, in_next_block, zero_totals
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime import capture, pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, own, share
 from kernels_cpu.runtime.numpy_calls import quietly
 from kernels_cpu.runtime.simd import LANES, Vector, fma, load, prefetch, splat, store, widen
 from kernels_cpu.runtime.streaming import LINE
+from kernels_cpu.zero_rows import zero_rows
 
 # The rows of a part's table of per-channel values.
 _MEAN, _INVERSE, _SLOPE, _SHIFT, _ROWS = range(5)
+_FLOAT64 = np.dtype(np.float64)
 
 
 class _Sizes(NamedTuple):
@@ -186,6 +189,14 @@ def _group_norm_grads(
                     store(out, i, high - c, (load(dout, i, high - c) * scale - trend) * inverse)
 
 
+@kernel
+def _add_totals(
+    part: int, parts: int, weight_grad: Floats, bias_grad: Floats, totals: Doubles
+) -> None:
+    for c in range(len(weight_grad)):
+        weight_grad[c], bias_grad[c] = both_totals(totals, len(weight_grad), c)
+
+
 def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, Array, _Sizes]:
     """Slabs start on cache lines, so no two threads write to one."""
     parts, channels = threads.parts_for(3 * x.size), x.shape[1]
@@ -194,7 +205,7 @@ def _prepare(x: Array, groups: int) -> tuple[int, Array, Array, Array, _Sizes]:
     sizes = _Sizes(len(x), math.prod(x.shape[2:]), channels, groups, slabs)
     scratch = pool.scratch(parts, _ROWS * channels, x.dtype)
     out = empty(x.shape, x.dtype, channels_last(x.ndim))
-    return parts, out, scratch, np.empty(parts * (2 * channels + LINE)), sizes
+    return parts, out, scratch, pool.empty((parts * (2 * channels + LINE),), _FLOAT64), sizes
 
 
 def _matrices(x: Array) -> Array:
@@ -202,12 +213,16 @@ def _matrices(x: Array) -> Array:
 
 
 def _vector(given: Array | None, x: Array, default: int) -> Array:
-    return np.full(x.shape[1], default, x.dtype) if given is None else arrange(given, (0,))
+    return (
+        capture.table(np.full(x.shape[1], default, x.dtype))
+        if given is None
+        else arrange(given, (0,))
+    )
 
 
 def _by_rows(x: Array, weight: Array, bias: Array, epsilon: float) -> tuple[Array, Array, Array]:
     out, column = pool.empty(x.shape, x.dtype), (len(x), 1)
-    mean, inverse = np.empty(column, x.dtype), np.empty(column, x.dtype)
+    mean, inverse = pool.empty(column, x.dtype), pool.empty(column, x.dtype)
     arrays = _matrices(x), weight, bias, out.ravel(), mean.ravel(), inverse.ravel()
     layer_norm_kernels.layer_norm(threads.parts_for(3 * x.size), *arrays, epsilon)
     return out, mean, inverse
@@ -254,16 +269,11 @@ def group_norm(
         mean, inverse = (pool.empty((len(x), groups), x.dtype) for _ in range(2))
         arrays = _matrices(x), *vectors, flat(out), flat(mean), flat(inverse)
         _group_norm(parts, *arrays, *scratch, sizes, epsilon)
-    if x.itemsize == 4 and np.count_nonzero(inverse) < inverse.size:  # squares have overflowed
+    if x.itemsize == 4 and zero_rows(flat(inverse), 1):  # squares have overflowed
         wide = [each if each is None else each.astype(np.float64) for each in (x, weight, bias)]
         results = group_norm(*wide, groups=groups, epsilon=epsilon)  # type: ignore[arg-type]
         out, mean, inverse = (layout.cast(each, dtype=x.dtype) for each in results)
     return out, mean, inverse
-
-
-def _parameter_grads(totals: Array, channels: int, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    sums = np.add.reduce(totals)
-    return sums[:channels].astype(dtype), sums[channels : 2 * channels].astype(dtype)
 
 
 @implements("group_norm_grads")
@@ -282,5 +292,6 @@ def group_norm_grads(
         layer_norm_kernels.layer_norm_grads(parts, *arrays)
     else:
         _group_norm_grads(parts, *arrays, wide_scratch, sizes)
-    weight_grad, bias_grad = quietly(_parameter_grads, totals, sizes.channels, x.dtype)
+    weight_grad, bias_grad = pool.empty(weight.shape, x.dtype), pool.empty(weight.shape, x.dtype)
+    _add_totals(1, weight_grad, bias_grad, totals.ravel())
     return out, weight_grad, bias_grad

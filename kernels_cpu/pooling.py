@@ -4,13 +4,13 @@ Large row-major float32 inputs with few channels, or one row, go to `pooling_pla
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from kernels_cpu import pooling_windows as windows
-from kernels_cpu.elementwise import multiply
 from kernels_cpu.formula import SMALL
 from kernels_cpu.layout import CHANNELS_LAST, elements, empty, flat
 from kernels_cpu.pooling_planes import (
@@ -23,6 +23,7 @@ from kernels_cpu.pooling_windows import Pair, Window
 from kernels_cpu.reduction import reduce_sum
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.capture import table
 from kernels_cpu.runtime.kernel import (
     Array,
     Doubles,
@@ -244,7 +245,10 @@ def max_pool2d_grad(dout: Array, mask: Array, *, input_size: Pair, window: Windo
         out = pool.empty(dout.shape[:2] + input_size, dout.dtype)
         arrays = elements(dout, (0, 1, 2, 3)), flat(out), flat(mask)
         max_pool_planes_grad(
-            threads.parts_for(2 * out.size), *arrays, mask[0, 0].size, out[0, 0].size
+            threads.parts_for(2 * out.size),
+            *arrays,
+            math.prod(mask.shape[2:]),
+            math.prod(input_size),
         )
         return out
     out, sizes, parts = _prepare(dout, input_size)
@@ -280,7 +284,10 @@ def _weighted_sums(
     make = windows.inverse_spans if is_grad else windows.spans
     if _stays_row_major(x, *geometry[1:]):
         out = pool.empty(x.shape[:2] + size, x.dtype)
-        tables = weights.astype(x.dtype), _spans_of_planes(make, x.shape[2:], size[0], geometry)
+        tables = (
+            table(weights.astype(x.dtype)),
+            _spans_of_planes(make, x.shape[2:], size[0], geometry),
+        )
         window_sum_planes(
             threads.parts_for(x.size + out.size), flat(x), flat(out), *tables, is_grad
         )
@@ -296,8 +303,8 @@ def avg_pool2d(x: Array, *, output_size: Pair, window: Window, divisor: str | fl
     geometry = x.shape[2:], output_size, window
     whole = [0, x.shape[2], 0, x.shape[3]]
     if x.size >= SMALL and output_size == (1, 1) and windows.spans(*geometry).tolist() == whole:
-        sums = reduce_sum(x, axes=(2, 3), keepdim=True)
-        return multiply(sums, windows.weights(*geometry, divisor).astype(x.dtype), into=sums)
+        divisor = 1 / windows.weights(*geometry, divisor).item()
+        x, geometry = reduce_sum(x, axes=(2, 3), keepdim=True), ((1, 1), (1, 1), None)
     return _weighted_sums(x, output_size, geometry, divisor, is_grad=False)
 
 

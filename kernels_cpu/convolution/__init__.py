@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kernels_cpu import elementwise, layout
+from kernels_cpu.batch_norm import epilogue_vectors
 from kernels_cpu.convolution.col2im import Col2im, col2im_cost
 from kernels_cpu.convolution.depthwise import Depthwise, depthwise_cost
 from kernels_cpu.convolution.direct import Direct, DirectCorrelator, direct_cost
@@ -30,7 +31,6 @@ from kernels_cpu.convolution.passes import (
     Pass,
     Shape,
     backward_pass,
-    find_zero_taps,
     forward_pass,
 )
 from kernels_cpu.convolution.planar import Planar, planar_cost
@@ -40,9 +40,9 @@ from kernels_cpu.layout import Order, channels_last, elements, flat
 from kernels_cpu.microkernel import Epilogue
 from kernels_cpu.reduction import add_copies
 from kernels_cpu.registry import implements
-from kernels_cpu.runtime import pool
+from kernels_cpu.runtime import capture, pool
 from kernels_cpu.runtime.kernel import Array
-from kernels_cpu.runtime.numpy_calls import quiet
+from kernels_cpu.zero_rows import zero_rows
 
 
 @functools.cache
@@ -83,6 +83,7 @@ def choice(function: Callable[..., Algorithm]) -> Callable[..., Algorithm]:
 def forget_choices() -> None:
     for cached in _choices:
         cached.cache_clear()
+    capture.forget_plans()
 
 
 def _winograd_cost(job: Pass, dtype: np.dtype[Any]) -> float:
@@ -165,18 +166,17 @@ def _convolve(
     relu: bool,
     accumulate: Array | None,
     cache: Cache,
-    norm: tuple[Array, ...] = (),
+    norm: Array | None = None,
 ) -> Array:
     """`problem` has the arguments of `_convolver` that do not depend on values."""
     weights = elements(weight, weight_order(weight.ndim - 2))
-    zero_taps = find_zero_taps(weights, math.prod(weight.shape[2:]))
+    zero_taps = zero_rows(weights, weight.shape[0] * weight.shape[1])
     shape, algorithm = _convolver(zero_taps, *problem)
     out = _destination(shape, source, channels_last(source.ndim), accumulate)
     if algorithm is not None:
         biases = weights if bias is None else elements(bias, (0,))  # unread if there are none
-        if norm:
-            biases = np.concatenate([norm[0] if bias is None else bias, *norm])
-        how = Epilogue(bias is not None, shape[1] if norm else 0, relu, out is accumulate)
+        biases, normalize = (biases, 0) if norm is None else (norm, shape[1])
+        how = Epilogue(bias is not None, normalize, relu, out is accumulate)
         algorithm.convolve(_pixels(source, algorithm), weights, biases, flat(out), how, cache)
     return _deliver(out, accumulate)
 
@@ -200,7 +200,6 @@ def conv2d(
 
 
 @implements("fused_conv2d")
-@quiet
 def fused_conv2d(
     x: Array,
     weight: Array,
@@ -218,10 +217,9 @@ def fused_conv2d(
     cache: Cache = None,
 ) -> Array:
     """`conv2d`, then `batch_norm` if there is a mean. It rounds as they do."""
-    norm: tuple[Array, ...] = ()
+    norm = None
     if mean is not None and variance is not None:
-        factor = (1 if scale is None else scale) / np.sqrt(variance + epsilon)
-        norm = mean, factor, np.zeros_like(mean) if shift is None else shift
+        norm = epilogue_vectors(bias, mean, variance, scale, shift, epsilon)
     problem = False, x.dtype, x.shape, weight.shape, stride, padding, dilation
     return _convolve(problem, x, weight, bias, relu, None, cache, norm)
 

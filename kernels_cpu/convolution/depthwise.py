@@ -18,7 +18,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 
 from kernels_cpu.convolution.passes import Cache, Pass
 from kernels_cpu.convolution.winograd_transforms import put_some
-from kernels_cpu.layout import CHANNELS_LAST
+from kernels_cpu.layout import CHANNELS_LAST, elements
 from kernels_cpu.microkernel import Epilogue, deliver, is_plain
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, Positions, helper, kernel, own, share
@@ -306,7 +306,7 @@ class Depthwise:
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
         if self._regrouping:  # from [tap, channel, group, filter] to [tap, filter, group, channel]
-            weight = weight.reshape(self._regrouping).swapaxes(1, 3).flatten()
+            weight = elements(weight.reshape(self._regrouping), (0, 3, 2, 1))
         arguments = *self._tables, self._sizes, how, new_queue(self.copies)
         _depthwise_convolve(self.copies, source, weight, bias, out, *arguments)
 

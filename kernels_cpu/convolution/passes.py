@@ -21,8 +21,6 @@ Shape = tuple[int, ...]
 Padding = tuple[int, int, int, int]
 Cache = dict[Any, Array] | None
 
-_GLANCE = 1024  # weights of a tap, among which even a pruned one has some that are not zero
-
 
 class Axis(NamedTuple):
     """One phase along one axis.
@@ -123,14 +121,6 @@ class Correlator(Protocol):
 def locate_slice(number: int, depth: int) -> tuple[int, int]:
     """`divmod`, but images do not pay for a division."""
     return (number, 0) if depth == 1 else divmod(number, depth)
-
-
-def find_zero_taps(weight: Array, taps: int) -> frozenset[int]:
-    """The taps that are zero in every filter, numbered by rows. One weight clears most taps."""
-    if all(weight[:: len(weight) // taps].tolist()):
-        return frozenset()
-    rows = enumerate(weight.reshape(taps, -1))
-    return frozenset(tap for tap, row in rows if not (row[:_GLANCE].any() or row.any()))
 
 
 def forward_axis(size: int, taps: int, stride: int, padding: Shape, dilation: int) -> Axis:

@@ -10,7 +10,7 @@ import enum
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from kernels_cpu.convolution.winograd_tiling import Tiling
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.microkernel import DEPTH, Epilogue, panel_width, whole_tiles
 from kernels_cpu.reduction import add_copies
-from kernels_cpu.runtime import pool
+from kernels_cpu.runtime import capture, pool
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import copies_for, new_queue
@@ -32,7 +32,7 @@ from kernels_cpu.runtime.streaming import LINE
 # Measured: transforming one vector of a patch, a tile or a filter, in vector multiplications.
 _PATCH_COST, _TILE_COST, _FILTER_COST = 480, 380, 220
 _MOST_PIECES = 16
-_NOTHING = np.empty(0, np.float32)
+_NOTHING, _INT64 = np.empty(0, np.float32), np.dtype(np.int64)
 # A part keeps the transformed filters if they are at most this many elements. Otherwise it makes
 # them anew for each block, which reads a quarter as much as loading them would.
 MOST_KEPT = 320_000
@@ -210,7 +210,7 @@ class _Launch:
     def scratch(self, like: Array) -> tuple[Array, Array]:
         """Room for each part's floats, and for its table of tiles."""
         floats = pool.scratch(self.parts, self._scratch, like.dtype)
-        return floats, pool.scratch(self.parts, self.tiling.block, np.dtype(np.int64))
+        return floats, pool.scratch(self.parts, self.tiling.block, _INT64)
 
 
 class Winograd:
@@ -235,17 +235,19 @@ class Winograd:
         if cache is not None and self._caching and self._caching.filters <= MOST_CACHED:
             launch, found = self._caching, cache.get(self._key)
             kept = pool.aligned(launch.filters, out.dtype) if found is None else found
-        peaks = np.empty(launch.tiling.total, out.dtype)
-        leaks = np.empty(self._job.phases * len(peaks), np.int64)
+        peaks = pool.empty((launch.tiling.total,), out.dtype)
+        leaks = pool.empty((self._job.phases * len(peaks),), _INT64)
         kernels.winograd_convolve(
             launch.parts, source, weight, bias, out, *launch.tables, self._probes, peaks, leaks,
             how, *launch.scratch(out), kept, kept is found, new_queue(launch.parts),
         )  # fmt: skip
         if cache is not None and kept is not _NOTHING:
             cache[self._key] = kept  # only now, since another thread may look
-        if np.count_nonzero(leaks):
-            chosen = winograd_leaks.output_masks(leaks, self._job, launch.tiling)
-            self._direct.convolve(source, weight, bias, out, how, cache, chosen)
+        capture.when(leaks, self._mend, leaks, source, weight, bias, out, how, cache)
+
+    def _mend(self, leaks: Array, *arguments: Any) -> None:
+        chosen = winograd_leaks.output_masks(leaks, self._job, self._plain.tiling)
+        self._direct.convolve(*arguments, chosen=chosen)  # type: ignore[misc]
 
 
 class WinogradCorrelator:
@@ -264,14 +266,16 @@ class WinogradCorrelator:
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         launch, parts, t = self._launch, self._launch.parts, self._launch.tiling
-        peaks = np.empty((1 + launch.panels) * t.total, out.dtype)
+        peaks = pool.empty(((1 + launch.panels) * t.total,), out.dtype)
         arguments = *launch.tables, peaks, *launch.scratch(out), self.copies, new_queue(parts)
         kernels.winograd_correlate(parts, source, dout, out, *arguments)
-        leaks = np.empty(math.prod(self._job.weight[2:]), np.int64)
+        leaks = pool.empty((math.prod(self._job.weight[2:]),), _INT64)
         winograd_leaks.find_leaking_taps(parts, source, dout, self._quotas, t, peaks, leaks)
-        if np.count_nonzero(leaks):
-            size = len(out) // self.copies
-            partial = pool.empty((self._direct.copies * size,), out.dtype)
-            self._direct.correlate(source, dout, partial, how)
-            add_copies(partial, out[:size])
-            out[size:] = 0
+        capture.when(leaks, self._start_again, source, dout, out, how)
+
+    def _start_again(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
+        size = len(out) // self.copies
+        partial = pool.empty((self._direct.copies * size,), out.dtype)
+        self._direct.correlate(source, dout, partial, how)
+        add_copies(partial, out[:size])
+        out[size:] = 0

@@ -43,7 +43,8 @@ class Streams(NamedTuple):
 
 @helper
 def _multiply(zero: Strip, p: Products, t: Tiling, s: Streams) -> tuple[int, int]:
-    width, depth, points, coming, going = len(zero) * LANES, len(p.steps), p.points, s.coming, s.going
+    width, depth, points = len(zero) * LANES, len(p.steps), p.points
+    coming, going = s.coming, s.going
     pace = min(-(-p.soon.size * ROWS // (len(p.rows) * depth)), LINE // 2)
     while points:
         point = trailing_zeros(points)
