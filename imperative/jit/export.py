@@ -11,7 +11,7 @@ from imperative.autograd.control_ops import steering
 from imperative.comm.world import alone
 from imperative.core.errors import WRITE_AS_OPS, warn_at_caller
 from imperative.core.modes import building, call_with_grad, changed
-from imperative.core.symbolic_sizes import Guard, Sizes, hints, is_symbolic, substitute
+from imperative.core.symbolic_sizes import Sizes, dims_in, is_symbolic, substitute
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.ir.program import Program, Value
@@ -35,13 +35,14 @@ from imperative.serialization.programs import Graph
 from imperative.static.inputs import InputSpec
 from imperative.static.passes import pruned
 
-# What to trace with where a spec is open: a batch, and one of these on other axes, tried in turn.
-_BATCH, _LENGTHS = 2, (32, 64, 224, 256, 16, 8, 3)
+# What to trace with where a spec is open.
+_BATCH, _LENGTHS, _SHORT = 2, (32, 64, 224, 256, 16, 8, 3), 8
 _MOST_ITERATIONS = 10_000  # a loop may never end on such made-up inputs
 
 _FROZEN = {COUNTS, SETS_FLAG, DRAWS, SEEDS, READS_CLOCK, ITERATES}
 
 Model = Layer | Callable[..., Any]
+Guess = tuple[int, ...]  # a size for each open axis of the inputs, in order
 
 
 class _Following(Observer):
@@ -90,10 +91,10 @@ def _names(model: Model, arguments: tuple[Any, Any]) -> Iterator[str]:
             yield own or (parameter if len(inputs) == 1 else f"{parameter}_{i}")
 
 
-def _stand_in(observer: Observer, spec: Any, name: str, length: int) -> Tensor:
+def _stand_in(observer: Observer, spec: Any, name: str, sizes: Iterator[int]) -> Tensor:
     if name in observer.program.values:
         raise ValueError(f"two inputs are called {name!r}; give each InputSpec its own name")
-    shape = [size if size >= 0 else length if i else _BATCH for i, size in enumerate(spec.shape)]
+    shape = [size if size >= 0 else next(sizes) for size in spec.shape]
     with building(None):
         sample = ones(shape, spec.dtype) if isinstance(spec, InputSpec) else to_tensor(spec)
     return observer.input(sample, name, [i for i, size in enumerate(spec.shape) if size < 0])
@@ -111,13 +112,13 @@ def _plain(leaf: Any) -> Any:
     return leaf if isinstance(leaf, (Value, *PLAIN)) else repr(leaf)
 
 
-def _run(model: Model, arguments: Any, length: int, undo: contextlib.ExitStack) -> _Run:
-    observer, names = _Following(), _names(model, arguments)
+def _run(model: Model, arguments: Any, guess: Guess, undo: contextlib.ExitStack) -> _Run:
+    observer, names, sizes = _Following(), _names(model, arguments), iter(guess)
     undo.callback(observer.undo)
     with observer.recording():
         args, kwargs = map_leaves(
             lambda leaf: (
-                _stand_in(observer, leaf, next(names), length)
+                _stand_in(observer, leaf, next(names), sizes)
                 if isinstance(leaf, InputSpec | Tensor)
                 else leaf
             ),
@@ -208,13 +209,13 @@ def _carried(first: _Run, second: _Run | None) -> Iterator[str]:
         warn_at_caller(warning)
 
 
-def _trace(model: Model, arguments: Any, length: int) -> Graph:
+def _trace(model: Model, arguments: Any, guess: Guess) -> Graph:
     with contextlib.ExitStack() as undo:
-        first, second = _run(model, arguments, length, undo), None
+        first, second = _run(model, arguments, guess, undo), None
         problem = next(iter(first.problems), None)
         if first.findings and not problem:
             with contextlib.suppress(Exception):
-                second = _run(model, arguments, length, undo)
+                second = _run(model, arguments, guess, undo)
             problem = next(_carried(first, second), None)
     if problem:
         raise RuntimeError(
@@ -224,40 +225,38 @@ def _trace(model: Model, arguments: Any, length: int) -> Graph:
     return first.graph
 
 
-def _at_some_length(model: Model, arguments: Any) -> Graph:
+def _guesses(specs: Sequence[InputSpec]) -> Iterator[Guess]:
+    """Specs do not say which open sizes must agree, so the usual layouts are tried in turn."""
+    axes = [[i for i, size in enumerate(spec.shape) if size < 0] for spec in specs]
+    count = sum(map(len, axes))
+    for length in _LENGTHS:  # the batch comes first
+        yield tuple(length if i else _BATCH for own in axes for i in own)
+    for length in _LENGTHS:  # or after fixed axes, as in a recurrent layer's states
+        yield tuple(length if i > own[0] else _BATCH for own in axes for i in own)
+    for length in _SHORT, _LENGTHS[0]:  # or anywhere, or nowhere
+        yield (length,) * count
+    for longer in range(count):  # as a mask is, which spans a cache and the new positions
+        yield tuple(_SHORT * (1 + (i == longer)) for i in range(count))
+
+
+def _at_some_sizes(model: Model, arguments: Any) -> Graph:
     specs = [leaf for leaf in leaves(arguments) if isinstance(leaf, InputSpec)]
-    errors: list[Exception] = []
-    for length in _LENGTHS if any(-1 in spec.shape[1:] for spec in specs) else _LENGTHS[:1]:
+    first: Any = None
+    for guess in dict.fromkeys(_guesses(specs)):
         try:
-            return _trace(model, arguments, length)
+            return _trace(model, arguments, guess)
         except (ValueError, IndexError, AssertionError) as error:
-            errors.append(error)
-    errors[0].add_note(f"The model was being traced for {specs}. Give every size that is fixed.")
-    raise errors[0]
-
-
-def _broken_guards(program: Program, batch: int, stretch: Callable[[int], int]) -> list[Guard]:
-    """The guards that fail for another batch, with the other open sizes changed too."""
-    sizes = Sizes()
-    for value in program.inputs:
-        for axis, size in enumerate(value.spec.shape):
-            for name in getattr(size, "symbols", ()):
-                sizes[name] = stretch(hints(size)) if axis else batch
-    guards = (guard for each in program.with_nested() for guard in each.guards)
-    decided = [g for g in guards if sizes.knows(g.left) and sizes.knows(g.right)]
-    return [guard for guard in decided if not guard.holds(sizes)]
-
-
-def warn_of_branches(program: Program, consequence: str) -> None:
-    probes = (1, lambda n: n), (1000, lambda n: n), (2, lambda n: 8 * n), (2, lambda n: n + 1)
-    if guards := [guard for probe in probes for guard in _broken_guards(program, *probe)]:
-        warn_at_caller(f"{consequence} only while {guards[0]}, as {guards[0].location} assumes")
+            first = first or error
+    first.add_note(f"The model was being traced for {specs}. Give every size that is fixed.")
+    raise first
 
 
 def _check_sizes_are_open(program: Program) -> None:
-    larger_batch = _broken_guards(program, 2 * _BATCH, lambda size: size)
-    for guard in larger_batch + _broken_guards(program, _BATCH, lambda size: 2 * size):
-        if (guard.relation, guard.answer, type(guard.right)) == ("==", True, int):
+    given = dims_in(tuple(value.spec.shape for value in program.inputs))
+    doubled = Sizes({dim.formula(): 2 * dim.hint for dim in given})
+    for guard in (guard for each in program.with_nested() for guard in each.guards):
+        pins_size = (guard.relation, guard.answer, type(guard.right)) == ("==", True, int)
+        if pins_size and doubled.knows(guard.left) and not guard.holds(doubled):
             raise ValueError(
                 f"{guard.location} needs {guard.left.formula()} as a plain number, as a loop, "
                 "len() or a custom recurrent cell does, so a trace holds for only one size. Give "
@@ -275,6 +274,6 @@ def capture(
     mode = switched(owner, is_training) if isinstance(owner, Layer) else contextlib.nullcontext()
     with mode, building(None), alone(), changed(steering, "most_iterations", _MOST_ITERATIONS):
         arguments = _arguments(model, input_spec)
-        graph: Graph = call_with_grad(with_grad, _at_some_length, model, arguments)
+        graph: Graph = call_with_grad(with_grad, _at_some_sizes, model, arguments)
     _check_sizes_are_open(graph.program)
     return graph

@@ -16,7 +16,8 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves
 from imperative.ir.program import Value
 from imperative.ir.run import Replay
-from imperative.jit.export import Model, capture, warn_of_branches
+from imperative.jit.branches import warn_of_branches
+from imperative.jit.export import Model, capture
 from imperative.nn import Layer, Parameter
 from imperative.ops.creation import to_tensor
 from imperative.serialization import programs

@@ -1,5 +1,7 @@
 """The loss of connectionist temporal classification. `kernels_cpu/ctc.py` has the method."""
 
+from collections.abc import Callable
+
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import FLOAT64
 from imperative.core.errors import op_error
@@ -79,9 +81,7 @@ class CtcLossGrad(Op):
         frame, sample, state = (coordinates(x, size, i, 3) for i, size in enumerate(sizes))
         frames_left = input_lengths.astype("int64")[None, :, None] - 1 - frame
         states_left = 2 * label_lengths.astype("int64")[None, :, None] - state
-        is_label = (state % 2 == 1) & (states_left >= 0)
-        listed = concat([labels, full_like(label_lengths, 0, dtype_of(labels))[:, None]], 1)
-        classes = is_label.where(apply(Take, listed, sample, state // 2).astype("int64"), blank)
+        classes = state_classes(labels, label_lengths, blank)[None]
         is_inside = (frames_left >= 0) & (states_left >= 0)
         scores = apply(Take, x, frame, sample, classes).astype(FLOAT64).clip(_NEVER)
         scores = is_inside.where(scores, _NEVER)
@@ -96,13 +96,32 @@ class CtcLossGrad(Op):
         return apply(ScatterAdd, values, frame, sample, classes, shape=shape_of(x))
 
 
+def state_classes(labels: Tensor, label_lengths: Tensor, blank: int) -> Tensor:
+    """[batch, states]: a blank, the first label, a blank and so on, and blanks for the padding."""
+    count, longest = shape_of(labels)
+    sample, state = coordinates(labels, count, 0, 2), coordinates(labels, 2 * longest + 1, 1, 2)
+    is_label = (state % 2 == 1) & (state < 2 * label_lengths.astype("int64")[:, None])
+    listed = concat([labels, full_like(label_lengths, 0, dtype_of(labels))[:, None]], 1)
+    return is_label.where(apply(Take, listed, sample, state // 2).astype("int64"), blank)
+
+
+def transition(classes: Tensor, never: float) -> Callable[[Tensor], Tensor]:
+    """A function that takes the log-probabilities of the paths in each state on to the next frame.
+    A path stays, moves on, or skips a blank between different labels."""
+    state = coordinates(classes, shape_of(classes)[1], 1, 2)
+    may_move, may_skip = state > 0, (state > 1) & (classes != classes.roll(2, 1))
+
+    def advance(paths: Tensor) -> Tensor:
+        moved = may_move.where(paths.roll(1, 1), never)
+        return stack([paths, moved, may_skip.where(paths.roll(2, 1), never)]).logsumexp(0)
+
+    return advance
+
+
 def _arrivals(scores: Tensor, classes: Tensor) -> Tensor:
     """For each frame, sample and state, the log-probability of all paths up to that frame."""
-    state = coordinates(scores, shape_of(scores)[2], 1, 2)
-    may_skip = (state > 1) & (classes != classes.roll(2, 1))
+    state, advance = coordinates(scores, shape_of(scores)[2], 1, 2), transition(classes, _NEVER)
     rows = [(state < 2).where(full_like(classes, 0, FLOAT64), _NEVER)]
     for frame in scores[:-1].unbind():
-        stay = rows[-1] + frame
-        move = (state > 0).where(stay.roll(1, 1), _NEVER)
-        rows.append(stack([stay, move, may_skip.where(stay.roll(2, 1), _NEVER)]).logsumexp(0))
+        rows.append(advance(rows[-1] + frame))
     return stack(rows)

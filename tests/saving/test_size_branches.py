@@ -11,7 +11,7 @@ from imperative.static import InputSpec
 IMAGES, ROWS = InputSpec([None, 3, None, None]), InputSpec([None, None])
 
 
-@pytest.fixture(params=[paddle.onnx.export], ids=["onnx"])
+@pytest.fixture(params=[paddle.onnx.export, paddle.jit.save], ids=["onnx", "saved"])
 def export(request, tmp_path):
     return lambda model, *specs: request.param(model, tmp_path / "model", specs)
 

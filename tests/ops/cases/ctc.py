@@ -26,7 +26,6 @@ def ctc(name, shape, targets, frames, lengths, blank=0, order=(0, 1, 2), **optio
         lambda x, *rest: F.ctc_loss(x.transpose(order), *rest, blank, "none", zero_infinity=True),
         lambda x, *rest: reference(x.transpose(order), *rest, blank),
         [shape, *map(np.array, (targets, frames, lengths))],
-        onnx_lacks="ctc_loss",
         **options,
     )
 
