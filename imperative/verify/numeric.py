@@ -166,7 +166,9 @@ def compare_with_slopes(
                 cause="Python state, or random numbers from NumPy",
                 fix="check_trace finds the line",
             )
-        checked = slopes.tensors if slopes.has_terms() else {}
+        # Not those that each call makes anew, such as the results of a `grad` within it.
+        lasting = set(tensors.values())
+        checked = [v for v, x in slopes.tensors.items() if x in lasting and slopes.has_terms()]
         for source in checked:
             if difference := slopes.disagreement(source):
                 raise _mismatch(source.name, difference, slopes.run, tolerance)
