@@ -38,7 +38,7 @@ def test_a_projected_lstm():
         [4, 2, 2],
         [4, 2, 5],
     ]
-    with pytest.raises(ValueError, match="the first ends in 2"):
+    with pytest.raises(ValueError, match=r"shapes \[\[4, 2, 2\], \[4, 2, 5\]\], got"):
         layer(paddle.to_tensor(X), states[::-1])
 
 
@@ -253,3 +253,20 @@ def test_a_float64_layer_runs_in_onnxruntime(tmp_path):
     )
     got = exported(layer, tmp_path, [paddle.static.InputSpec([None, 4, 3], "float64")])(x)
     assert_close(got[0], layer(x)[0], 1e-9)
+
+
+class Sums(nn.RNNCellBase):
+    state_shape = (-1, 3)
+
+    def forward(self, inputs, total):
+        total = total + inputs["x"] * inputs["weight"][0].unsqueeze(1)
+        return total, total
+
+
+def test_a_cell_with_nested_inputs():
+    x, weight = paddle.to_tensor(X), paddle.to_tensor(normal(2, 4))
+    _, total = nn.RNN(Sums())({"x": x, "weight": [weight]}, None, paddle.to_tensor([4, 2]))
+    terms = X * weight.numpy()[..., None]
+    assert_close(total, [terms[0].sum(0), terms[1, :2].sum(0)], atol=1e-6)
+    with pytest.raises(ValueError, match=r"one length, got \[3, 4\]"):
+        nn.RNN(Sums())({"x": x, "weight": [weight[:, 1:]]})

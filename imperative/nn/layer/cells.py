@@ -8,6 +8,7 @@ from imperative.core.arguments import integer, one_of
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.trees import leaves
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Uniform
@@ -31,13 +32,17 @@ class RNNCellBase(Layer):
         init_value: float = 0.0,
         batch_dim_idx: int = 0,
     ) -> Any:
-        """A tensor for each shape within `shape`, by default `state_shape`."""
+        """A tensor for each shape within `shape`, by default `state_shape`.
+
+        The batch size is put in front of each, in the place of a leading -1 if there is one.
+        """
         shape = self.state_shape if shape is None else shape
         if not isinstance(shape[0], int):
             return tuple(
                 self.get_initial_states(batch_ref, each, dtype, init_value, batch_dim_idx)
                 for each in shape
             )
+        batch_ref, shape = next(leaves(batch_ref)), shape[1:] if shape[0] == -1 else shape
         own = dtype_of(batch_ref) if is_floating(dtype_of(batch_ref)) else None
         with on_device_of(batch_ref):
             return full([shape_of(batch_ref)[batch_dim_idx], *shape], init_value, dtype or own)

@@ -32,6 +32,18 @@ def _stacked(trees: list[Any], axis: int = 0) -> Any:
     return _across(lambda *tensors: stack(tensors, axis), *trees)
 
 
+def _unstacked(tree: Any, axis: int) -> list[Any]:
+    parts = [x.unbind(axis) for x in leaves(tree)]
+    if len(lengths := set(map(len, parts))) != 1:
+        raise ValueError(f"nested sequences must have one length, got {sorted(lengths)}")
+    return [replace_leaves(tree, Tensor, step) for step in zip(*parts, strict=True)]
+
+
+def _with_finite_padding(x: Tensor, lengths: Tensor, time: int) -> Tensor:
+    """A NaN there would reach the gradients."""
+    return (is_within(x, lengths, time) | x.isfinite()).where(x, 0) if x.is_floating_point() else x
+
+
 def _where_running(is_running: Tensor, new: Any, old: Any) -> Any:
     def chosen(new: Tensor, old: Tensor) -> Tensor:
         return is_running.unsqueeze([-1] * (new.ndim - 1)).where(new, old)
@@ -58,7 +70,7 @@ def _stand_in(layer: Layer, **members: Any) -> Layer:
 
 
 class RNN(Layer):
-    """Runs any cell along a sequence."""
+    """Runs any cell along a sequence, or along several that are nested in lists and dicts."""
 
     def __init__(self, cell: Layer, is_reverse: bool = False, time_major: bool = False) -> None:
         super().__init__()
@@ -66,15 +78,17 @@ class RNN(Layer):
 
     def forward(
         self,
-        inputs: Tensor,
+        inputs: Any,
         initial_states: Any = None,
         sequence_length: Tensor | None = None,
         **kwargs: Any,
     ) -> tuple[Any, Any]:
         cell, time, states = self.cell, 0 if self.time_major else 1, initial_states
-        check_sequences(inputs, sequence_length, time)
+        for x in leaves(inputs):
+            check_sequences(x, sequence_length, time)
         # Past a length, the op gives zeros, and this layer what the cell makes of the padding.
-        if sequence_length is None and not kwargs and can_fuse(cell, inputs, self.time_major):
+        is_simple = isinstance(inputs, Tensor) and sequence_length is None and not kwargs
+        if is_simple and can_fuse(cell, inputs, self.time_major):
             starts = [] if states is None else list(leaves(states))
             if states is None or _are_states_of(cell, starts, shape_of(inputs)[1 - time]):
                 starts = [x.unsqueeze(0) for x in starts]
@@ -82,16 +96,14 @@ class RNN(Layer):
                 return out, _as_states([x.squeeze(0) for x in ends])
         running = None
         if sequence_length is not None:
-            within = is_within(inputs, sequence_length, time)
-            running = within.flatten(1).unbind(time)
-            if inputs.is_floating_point():  # a NaN in the padding would reach the gradients
-                inputs = (within | inputs.isfinite()).where(inputs, 0)
+            running = is_within(next(leaves(inputs)), sequence_length, time).flatten(1).unbind(time)
+            inputs = _across(lambda x: _with_finite_padding(x, sequence_length, time), inputs)
         if states is None:
             states = cell.get_initial_states(inputs, batch_dim_idx=1 - time)
         is_plain = runs_as(cell, GatedCell)
         advance, steps = (cell._advance, cell._project(inputs)) if is_plain else (cell, inputs)  # noqa: SLF001
         direction, outputs = -1 if self.is_reverse else 1, []
-        for t, step in list(enumerate(steps.unbind(time)))[::direction]:
+        for t, step in list(enumerate(_unstacked(steps, time)))[::direction]:
             output, new = advance(step, states, **kwargs)
             states = new if running is None else _where_running(running[t], new, states)
             outputs.append(output)
@@ -107,7 +119,7 @@ class BiRNN(Layer):
 
     def forward(
         self,
-        inputs: Tensor,
+        inputs: Any,
         initial_states: Any = None,
         sequence_length: Tensor | None = None,
         **kwargs: Any,
@@ -196,11 +208,11 @@ class _Deep(LayerList):
         count, ways = self.num_layers * self.num_directions, self.num_directions
         tensors, shape = list(leaves(states)), (count, batch, self.hidden_size)
         hidden = (count, batch, self._proj_size or self.hidden_size)
-        if list(map(shape_of, tensors)) != [hidden, shape][: 1 + isinstance(self, LSTM)]:
-            first = f", of which the first ends in {self._proj_size}" if self._proj_size else ""
+        wanted = [hidden, shape][: 1 + isinstance(self, LSTM)]
+        if list(map(shape_of, tensors)) != wanted:
             raise ValueError(
-                f"{type(self).__name__}: each initial state must be {list(shape)}, and an LSTM has "
-                f"two{first}; got {[x.shape for x in tensors]}"
+                f"{type(self).__name__}: the initial states must have the shapes "
+                f"{list(map(list, wanted))}, got {[x.shape for x in tensors]}"
             )
         if count == ways:
             return [tensors]
