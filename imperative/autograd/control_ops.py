@@ -9,10 +9,10 @@ import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from imperative.autograd.engine import BackwardPass
+from imperative.autograd.engine import BackwardPass, gradient_builder
 from imperative.core import dtypes
 from imperative.core.dispatch import apply_all
 from imperative.core.errors import op_error
@@ -151,6 +151,8 @@ class _Derivative:
     attributes: dict[str, Any]
     wanted: Wanted
     seeded: list[int]  # the outputs that have gradients
+    # For the inputs where zeros would not do for no gradient: whether the first run gave them one.
+    is_reached: dict[int, bool | None] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return self.op.kernel
@@ -170,17 +172,40 @@ class _Derivative:
 
 
 class ControlGrad(ControlOp, savable=False):
-    """An input that the branch or the iterations did not use gets zeros."""
+    """An input that the branch or the iterations did not use gets zeros, as in Paddle's programs.
+
+    Eager code gives it none. Where an optimizer could tell the two apart, a traced step does so
+    too, and then holds only for runs that use the same such inputs.
+    """
 
     def infer(*inputs: Spec, of: _Derivative) -> tuple[Spec, ...]:
         return tuple(itertools.compress(inputs, of.wanted))
 
     def run(*inputs: Tensor, of: _Derivative) -> Any:
-        pairs = zip(of(*inputs), itertools.compress(inputs, of.wanted), strict=True)
+        grads = of(*inputs)
+        for i, was_reached in of.is_reached.items():
+            if was_reached is None:
+                of.is_reached[i] = grads[i] is not None
+            elif was_reached != (grads[i] is not None):
+                raise BrokenAssumptionError(
+                    "a parameter with no gradient yet is used by one branch"
+                )
+        pairs = zip(grads, itertools.compress(inputs, of.wanted), strict=True)
         return [zeros_like(x) if grad is None else grad for grad, x in pairs]
 
     def grad(douts: Any, inputs: tuple[Tensor, ...], wanted: Wanted, **attributes: Any) -> Any:
         return _gradients(ControlGrad, attributes, inputs, wanted, douts)
+
+
+def _has_leaf_without_gradient(builder: Any, x: Tensor) -> bool:
+    """Whether `x` comes from a parameter that an optimizer would skip, unless it got zeros."""
+    program = builder.program
+    _, needed = program.slice_for([builder.value_of(x)])
+    tensors = [program.state[value] for value in needed if value in program.state]
+    nodes = [node for each in tensors if (node := each._source()) and node.keeps_grad]
+    for node in nodes:
+        gradient_builder("reads a gradient", node)  # which guards the answer
+    return any(node.grad is None and not node.is_cleared for node in nodes)
 
 
 def _gradients(
@@ -193,5 +218,12 @@ def _gradients(
     listed = [douts] if isinstance(douts, Tensor) else douts
     given = {i: dout for i, dout in enumerate(listed) if dout is not None}
     of, operands = _Derivative(op, attributes, wanted, list(given)), (*inputs, *given.values())
-    grads = iter(apply_all(ControlGrad, operands, {"of": of}) if modes.builder else of(*operands))
+    if (builder := modes.builder) is None:
+        grads = iter(of(*operands))
+    else:
+        for i, x in enumerate(() if builder.is_static else itertools.compress(inputs, wanted)):
+            if _has_leaf_without_gradient(builder, x):
+                of.is_reached[i] = None
+        results = enumerate(apply_all(ControlGrad, operands, {"of": of}))
+        grads = (None if of.is_reached.get(i) is False else grad for i, grad in results)
     return [next(grads) if is_wanted else None for is_wanted in wanted]

@@ -4,18 +4,23 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from imperative.autograd.control_ops import branch, iterations, steering
+from imperative.autograd.control_ops import branch, expect_one_element, iterations, steering
 from imperative.core.dispatch import builder_for
 from imperative.core.modes import building
-from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.op import Spec
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.trees import leaves
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.static_builder import StaticBuilder
 from imperative.ir.tracer import Tracer
+from imperative.ops.creation import on_device_of, to_tensor
+from imperative.ops.joining import stack
 from imperative.static.closures import closures_unchanged
-from imperative.static.staging import Staged, staged_cond, staged_while
+from imperative.static.staging import Staged, as_flag, staged_cond, staged_while
 
 Branch = Callable[[], Any]
+
+_LONGEST_CHAIN = 12
 
 
 def _expect_callable(function: Any, name: str) -> None:
@@ -127,15 +132,27 @@ def while_loop(
     )
 
 
-def _first_true(pairs: Sequence[tuple[Any, Branch]], default: Branch | None) -> Any:
-    if default is None:
-        pairs, default = pairs[:-1], pairs[-1][1]
-    preds = [pred for pred, _ in pairs if isinstance(pred, Tensor)]
-    if builder_for(*preds) is None and not steering.branches:
-        return next((function for pred, function in pairs if pred), default)()
-    for pred, function in reversed(pairs):
-        default = functools.partial(cond, pred, function, default)
-    return default()
+def _at(position: Tensor, functions: Sequence[Branch], first: int = 0) -> Any:
+    """Many are halved, so that blocks do not nest deeply. A few form a chain, in which a Python
+    number takes the dtype of the results after it."""
+    if len(functions) == 1:
+        return functions[0]()
+    count = len(functions) // 2 if len(functions) > _LONGEST_CHAIN else 1
+    return cond(
+        position < first + count,
+        functools.partial(_at, position, functions[:count], first),
+        functools.partial(_at, position, functions[count:], first + count),
+    )
+
+
+def _first_true(flags: Tensor, functions: Sequence[Branch], default: Branch) -> Any:
+    return _at((flags.astype("int64").cumsum(0) == 0).sum(), [*functions, default])
+
+
+def _is_plain(*tensors: Any) -> bool:
+    """Whether Python can choose, with no program to build and no branch forced."""
+    builder = builder_for(*[x for x in tensors if isinstance(x, Tensor)])
+    return builder is None and not steering.branches
 
 
 def _pairs(items: Any, default: Branch | None, name: str, key: str) -> list[tuple[Any, Branch]]:
@@ -160,7 +177,19 @@ def case(
     >>> case([(x < 0, lambda: -x), (x < 9, lambda: x * 2)], default=lambda: x).item()
     10
     """
-    return _first_true(_pairs(pred_fn_pairs, default, "case: pred_fn_pairs", "predicate"), default)
+    pairs = _pairs(pred_fn_pairs, default, "case: pred_fn_pairs", "predicate")
+    default = pairs.pop()[1] if default is None else default
+    if _is_plain(*(pred for pred, _ in pairs)):
+        return next((function for pred, function in pairs if pred), default)()
+    flags, functions = [], []
+    for pred, function in pairs:
+        if isinstance(pred, Tensor):
+            flags.append(as_flag(pred).reshape([]))
+            functions.append(function)
+        elif pred:
+            default = function
+            break
+    return _first_true(stack(flags), functions, default) if flags else default()
 
 
 def switch_case(
@@ -190,5 +219,11 @@ def switch_case(
         raise TypeError(f"switch_case: branches must be numbered by integers, got {numbers}")
     if len(set(numbers)) < len(numbers):
         raise ValueError(f"switch_case: each branch needs a number of its own, got {numbers}")
-    index, functions = branch_index.astype("int64"), dict(items)
-    return _first_true([(index == n, functions[n]) for n in sorted(numbers)], default)
+    functions, numbers = dict(items), sorted(numbers)
+    default = functions[numbers.pop()] if default is None else default
+    if _is_plain(branch_index):
+        return functions.get(int(branch_index), default)()
+    expect_one_element(Spec(shape_of(branch_index), dtype_of(branch_index)))
+    with on_device_of(branch_index):
+        flags = branch_index.astype("int64").reshape([]) == to_tensor(numbers, "int64")
+    return _first_true(flags, [functions[n] for n in numbers], default)

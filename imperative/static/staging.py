@@ -9,7 +9,7 @@ from imperative.core.dispatch import apply_all
 from imperative.core.dtypes import is_inexact
 from imperative.core.modes import GradMode, building, modes
 from imperative.core.op import Spec
-from imperative.core.symbolic_sizes import Dim, Unknown, is_same
+from imperative.core.symbolic_sizes import Dim, Unknown, is_same, is_unknown
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.core.views import write
@@ -75,10 +75,9 @@ def _expect_alike(first: Any, second: Any, rule: str) -> None:
         raise _unlike(first, second, rule)
 
 
-def _flag(pred: Any) -> Tensor:
-    flag = pred if isinstance(pred, Tensor) else to_tensor(bool(pred))
-    expect_one_element(_spec(flag))
-    return flag.astype("bool")
+def as_flag(pred: Tensor) -> Tensor:
+    expect_one_element(_spec(pred))
+    return pred.astype("bool")
 
 
 def _store(builder: Any, target: Tensor, value: Tensor, needs_grad: bool) -> None:
@@ -135,7 +134,7 @@ def _inputs(builder: BlockBuilder, tensors: Sequence[Tensor]) -> list[Value]:
 
 
 def staged_cond(outer: ProgramBuilder, pred: Tensor, *functions: Callable[[], Any]) -> Staged:
-    flag, rule = _flag(pred), "cond: the results of the two branches must agree"
+    flag, rule = as_flag(pred), "cond: the results of the two branches must agree"
     builders, trees = [BlockBuilder(outer, name) for name in ("true", "false")], []
     for builder, function in zip(builders, functions, strict=True):
         with builder.recording():
@@ -169,6 +168,7 @@ class _Pass:
 
     def __init__(self, outer: ProgramBuilder, name: str, tree: Any, specs: Sequence[Spec]) -> None:
         self.builder = builder = BlockBuilder(outer, name)
+        self.specs = specs
         self.inputs = [builder.new_input(s, modes.grad and is_inexact(s.dtype)) for s in specs]
         self.variables = list(map(builder.variable, self.inputs))
         self.arguments = replace_leaves(tree, Tensor, self.variables)
@@ -178,35 +178,58 @@ class _Pass:
 
 
 def _body(
-    outer: ProgramBuilder, step: Callable[..., Any], tree: Any, specs: list[Spec]
-) -> tuple[_Pass, list[Tensor], list[Spec]]:
-    """It is built again for as long as it changes a size that was taken to be fixed."""
+    outer: ProgramBuilder, step: Callable[..., Any], loop_vars: list[Any]
+) -> tuple[list[Any], _Pass, list[Tensor]]:
+    """The loop variables as tensors, the body, and its results.
+
+    It is built again for as long as it changes a size that was taken to be fixed, or gives another
+    dtype to a variable that starts as a Python number, as `total = 0` does.
+    """
     rule = "while_loop: the loop variables and what the body returns must agree"
+    tree = map_leaves(_as_tensor, loop_vars)
+    specs = tuple(map(_spec, _tensors_in(tree)))
+    retypings = len(specs) - len(_tensors_in(loop_vars))  # each number may wait for another
     while True:
-        body, results = _Pass(outer, "body", tree, specs), []
+        body = _Pass(outer, "body", tree, specs)
         with body.builder.recording():
-            for old, new in _paired(tree, step(*body.arguments), rule):
-                if not _is_constant(old, new):
-                    results.append(_as_tensor(new, old))
-                    _expect_alike(old, results[-1], rule)
-        opened = []
+            pairs = list(_paired(tree, step(*body.arguments), rule))
+            news = [new if _is_constant(old, new) else _as_tensor(new, old) for old, new in pairs]
+        retyped = replace_leaves(tree, object, map(_as_tensor, leaves(loop_vars), news))
+        starts = tuple(map(_spec, _tensors_in(retyped)))
+        if retypings and [x.dtype for x in starts] != [x.dtype for x in specs]:
+            tree, specs, retypings = retyped, starts, retypings - 1
+            continue
+        for old, new in zip(leaves(tree), news, strict=True):
+            if not _is_constant(old, new):
+                _expect_alike(old, new, rule)
+        results, opened = _tensors_in(news), []
         for spec, old, new in zip(specs, body.inputs, results, strict=True):
             sizes = zip(spec.shape, old.spec.shape, shape_of(new), strict=True)
             opened.append(Spec(tuple(n if is_same(a, b) else -1 for n, a, b in sizes), spec.dtype))
-        if all(is_same(a.shape, b.shape) for a, b in zip(specs, opened, strict=True)):
-            return body, results, specs
-        specs = opened
+        if is_same(specs, tuple(opened)):
+            return tree, body, results
+        specs = tuple(opened)
+
+
+def _loop_flag(pred: Any, test: _Pass) -> Tensor:
+    """Python's True would never end, and in a program it may have compared a size of -1."""
+    if isinstance(pred, Tensor):
+        return as_flag(pred)
+    is_open = any(is_unknown(size) for x in test.inputs for size in x.spec.shape)
+    if pred or (is_open and not test.builder.is_in_trace):
+        raise TypeError(
+            f"while_loop: cond must give a tensor, got {pred!r}; for a size, use paddle.shape(x)[i]"
+        )
+    return to_tensor(False)
 
 
 def staged_while(
     outer: ProgramBuilder, loop_vars: Any, cond: Callable[..., Any], step: Callable[..., Any]
 ) -> Staged:
-    tree = map_leaves(_as_tensor, list(loop_vars))
-    starts = _tensors_in(tree)
-    body, results, specs = _body(outer, step, tree, list(map(_spec, starts)))
-    test = _Pass(outer, "test", tree, specs)
+    tree, body, results = _body(outer, step, list(loop_vars))
+    starts, test = _tensors_in(tree), _Pass(outer, "test", tree, body.specs)
     with test.builder.recording():
-        flag = test.builder.value_of(_flag(cond(*test.arguments)))
+        flag = test.builder.value_of(_loop_flag(cond(*test.arguments), test))
     ends = list(map(body.builder.value_of, results))
     changed = {i: starts[i] for i in sorted(body.written() | test.written())}
     for i in changed:  # eagerly, that reaches the caller's tensor for as long as it is passed on

@@ -283,6 +283,63 @@ def test_training_with_statistics_and_dropout_in_a_branch(make_step):
         assert_close(got, want, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("set_to_zero", [True, False])
+def test_a_whole_step_skips_the_parameters_that_eager_code_does(set_to_zero):
+    def weights(compiled):
+        paddle.seed(0)
+        before, left, right = layers = nn.LayerList([nn.Linear(3, 3) for _ in range(3)])
+        optimizer = paddle.optimizer.Momentum(0.1, 0.9, layers.parameters(), weight_decay=0.5)
+
+        def step(x):
+            y = before(x)
+            cond(x.sum() > 0, lambda: left(x), lambda: right(y)).square().mean().backward()
+            optimizer.step()
+            optimizer.clear_grad(set_to_zero)
+
+        step = compiled(step)
+        for sign in 1, 1, 1, -1, 1, -1, -1, 1, 1:
+            step(paddle.to_tensor(sign * BATCHES[0]))
+            yield from (each.numpy() for each in layers.parameters())
+
+    traced = list(weights(jit.to_static(full_graph=True)))
+    for got, want in zip(traced, list(weights(lambda step: step)), strict=True):
+        assert_close(got, want, 1e-5, 1e-6)
+
+
+def test_a_program_gives_the_other_branch_zeros_as_paddle_does(main):
+    x, weight = static.data("x", [1]), paddle.ones([1])
+    weight.stop_gradient = False
+    grads = static.gradients(cond(x > 0, lambda: x * weight, lambda: x), weight)
+    assert [static.Executor().run(main, {"x": floats(n)}, grads)[0] for n in (2, -2)] == [2, 0]
+
+
+def test_hundreds_of_branches(tmp_path):
+    def function(i):
+        by_number = switch_case(i, {2 * n: lambda n=n: n for n in range(150)}, lambda: -1)
+        return by_number, case([(i < n, lambda n=n: n) for n in range(30)])
+
+    loaded = reloaded(function, tmp_path, [InputSpec([], "int32")])
+    for i, want in (0, [0, 1]), (14, [7, 15]), (27, [-1, 28]), (298, [149, 29]), (-2, [-1, 0]):
+        for run in function, loaded:
+            assert list(map(int, run(paddle.to_tensor(i, "int32")))) == want
+
+
+def test_a_case_with_plain_predicates(main):
+    x = static.data("x", [1])
+    y = case([(False, x.sin), (x > 0, lambda: x / 2), (True, lambda: x), (x < 0, x.cos)], x.exp)
+    assert [static.Executor().run(main, {"x": floats(n)}, y)[0] for n in (2, -2)] == [1, -2]
+
+
+def test_a_python_number_takes_the_dtype_that_the_body_gives_it():
+    @jit.to_static(full_graph=True)
+    def function(x):
+        return while_loop(lambda i, s, e: i < 3, lambda i, s, e: (i + 1, s + x, s), [0, 0, 0.1])
+
+    for _ in range(2):
+        _, total, before = function(paddle.to_tensor(0.1, "float64"))
+        assert (total.item(), before.item()) == (0.1 + 0.1 + 0.1, 0.2)
+
+
 def test_a_layer_with_a_branch_is_checked_and_left_unchanged():
     model = Gated()
     assert "passed" in paddle.check_trace(model, BATCHES[:1]).summary
@@ -466,6 +523,9 @@ def grown(x, body):
         (lambda x: grown(x, lambda y: y.astype("int32")), r"float32\[2\] and int32\[2\]"),
         (lambda x: grown(x, lambda y: (y, y)), "must return 1 loop variables, got 2"),
         (lambda x: grown(x, lambda y: y.scale_(2) + 1), "changed in place, and then replaced"),
+        (lambda x: while_loop(lambda y: True, abs, [x]), "cond must give a tensor"),
+        (lambda x: while_loop(lambda y: y.shape[0] > 1, lambda y: y[1:], [x]), "use paddle.shape"),
+        (lambda x: switch_case(x.argsort(), [x.sin, x.cos]), "must have one element"),
         (lambda x: while_loop(abs, abs, []), "is empty"),
         (lambda x: while_loop(abs, abs, x), "must be a list"),
         (lambda x: case([x[0] > 0]), "list of .predicate, function. pairs"),
