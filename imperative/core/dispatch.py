@@ -10,9 +10,8 @@ import numpy as np
 from imperative.core import devices, instrumentation
 from imperative.core.deferred import Deferred
 from imperative.core.devices import CPU, Device
-from imperative.core.dtypes import is_native
 from imperative.core.errors import op_error
-from imperative.core.grad_node import Node, link
+from imperative.core.grad_node import Node, new_node
 from imperative.core.instrumentation import Origin, op_hooks
 from imperative.core.locks import locks
 from imperative.core.modes import (
@@ -24,7 +23,8 @@ from imperative.core.modes import (
     modes,
 )
 from imperative.core.op import Call, Op, Spec, are_as_promised
-from imperative.core.storage import Storage
+from imperative.core.prepared import Prepared, placement
+from imperative.core.storage import Storage, announce_write, count_write
 from imperative.core.tensor import (
     Placeholder,
     Tensor,
@@ -51,7 +51,8 @@ lowerings: dict[str, Callable[[type[Op]], Lowering | None]] = {}
 
 _MOST_CALLS = 4096
 _HOST_ARRAY, _new = np.ndarray, object.__new__
-_calls: dict[tuple[Any, ...], Call] = {}
+_calls: dict[tuple[Any, ...], Prepared] = {}
+_cpu_kernels = vars(kernels)
 
 
 class Builder(Protocol):
@@ -143,15 +144,15 @@ def apply_all(
         attributes = op.defaults | attributes
     if modes.builder is not None:
         return _build(op, inputs, attributes)
-    arrays: list[Array | None] = []
-    key: list[Any] = [op, *attributes.items()]
+    arrays: list[Any] = []
     sources: list[Node | None] = []
-    is_on_cpu, is_tracked = op.follows_inputs, False
+    key: list[Any] = [op, *attributes.items()] if attributes else [op]
+    has_grad, source = modes.grad, None
     for x in inputs:
         if x is None:
             arrays.append(None)
-            key.append(None)
             sources.append(None)
+            key.append(None)
             continue
         try:
             data: Any = x._data
@@ -162,72 +163,107 @@ def apply_all(
                 return _build(op, inputs, attributes)
             if type(data) is Deferred and run is None:
                 return _after_deferred(op, inputs, attributes)
-            is_on_cpu = False
+            if data.device != CPU:
+                key.append(data.device)
+        if has_grad:
+            source = x._source() if x._view else None if x._stop_gradient else x._node
         arrays.append(data)
-        key += data.shape, data.dtype
-        source = x._source() if x._view else None if x._stop_gradient else x._node
         sources.append(source)
-        if source is not None:
-            is_tracked = True
-    call = _calls.get(tuple(key))
-    if call is None:
+        key += data.shape, data.dtype, source is None
+    if not op.follows_inputs:
+        key.append(devices.current())
+    if (prepared := _calls.get(tuple(key))) is None:
         if lower := _lowering(op, inputs, attributes):
             return lower(op, inputs, attributes)
-        if len(_calls) >= _MOST_CALLS:
-            _calls.clear()
-        call = describe(op, inputs, attributes)
-        if is_on_cpu or not op.follows_inputs:
-            expect_room(call)
-        if not op.is_opaque:
-            _calls[tuple(key)] = call
-    is_tracked = is_tracked and modes.grad
-    if is_tracked and op.decompose and not op.rules:
+        prepared = _prepare(describe(op, inputs, attributes), arrays, sources, tuple(key))
+    if prepared.decomposes:
         return decomposed(op, inputs, attributes)
-    weight = inputs[op.inputs.index(op.caches)] if op.caches else None
-    if weight is not None and modes.grad and not weight._stop_gradient:
+    weight: Any = None if prepared.cached is None else inputs[prepared.cached]
+    if has_grad and weight is not None and not weight._stop_gradient:
         weight = None  # it is about to change, so a cache would only cost memory
-    storage = None
-    if call.written:
-        with locks.write:
-            for position in call.written:
-                if (x := inputs[position]) is not None:
-                    x._storage.before_write()
-            result = run_kernel(op, arrays, attributes, is_on_cpu, weight)
-            for position in call.written:
-                if (x := inputs[position]) is not None:
-                    x._storage.written()
-                    storage = x._storage if x._data is result else storage
+    if prepared.written:
+        outputs = _overwrite(prepared, inputs, arrays, attributes, weight)
     else:
-        result = run() if run else run_kernel(op, arrays, attributes, is_on_cpu, weight)
-    outputs = tuple(map(wrap, result)) if type(result) is tuple else (wrap(result, storage),)
-    if is_tracked and (node := link(call, sources, inputs + outputs)):
-        if call.has_ports or op_hooks or not is_on_cpu or modes.dialect:
+        if run is None:
+            result = run_kernel(op, arrays, attributes, prepared.is_on_cpu, weight, None, prepared)
+        else:
+            result = run()
+        outputs = tuple(map(wrap, result)) if type(result) is tuple else (wrap(result),)
+    if prepared.recipe is not None:
+        for position in prepared.stopped:
+            sources[position] = None
+        node = new_node(prepared.call, prepared.recipe, sources, inputs + outputs)
+        if prepared.call.has_ports or op_hooks or modes.dialect:
             attach(node, inputs, outputs)
         else:
             outputs[0]._node, outputs[0]._stop_gradient = node, False
+            if not prepared.is_on_cpu:
+                node.input_devices = prepared.input_devices
         if op.keeps_inputs:
             node.keep_saved()
-    if op.share:
-        op.share(inputs[0], outputs[0], attributes)
+    if prepared.share:
+        prepared.share(inputs[0], outputs[0], attributes)
     return outputs
+
+
+def _prepare(call: Call, arrays: list[Any], sources: list[Node | None], key: Any) -> Prepared:
+    prepared = Prepared(call, arrays, sources)
+    if prepared.is_on_cpu or not call.op.follows_inputs:
+        expect_room(call)
+    if len(_calls) >= _MOST_CALLS:
+        _calls.clear()
+    if not call.op.is_opaque:
+        _calls[key] = prepared
+    return prepared
+
+
+def _overwrite(
+    prepared: Prepared, inputs: Inputs, arrays: list[Any], attributes: dict[str, Any], weight: Any
+) -> tuple[Tensor, ...]:
+    """Run an op that writes in place."""
+    op, targets = prepared.call.op, [x for i in prepared.written if (x := inputs[i]) is not None]
+    storages = [x._storage for x in targets]
+    with locks.write:
+        announce_write(storages)
+        result = run_kernel(op, arrays, attributes, prepared.is_on_cpu, weight, None, prepared)
+        count_write(storages)
+    if type(result) is tuple:
+        return tuple(map(wrap, result))
+    for x in targets:
+        if x._data is result:
+            return (wrap(result, x._storage),)
+    return (wrap(result),)
 
 
 def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> Tensor:
     """`apply`, for an op that absorbs activations and whose result is like its first input."""
-    if op_hooks or builder_for(*inputs) is not None:
-        return apply(op, *inputs, **attributes)
+    like: Any = getattr(inputs[0], "_data", None)
+    is_small = type(like) is _HOST_ARRAY and like.size < SMALL
+    if is_small or op_hooks or builder_for(*inputs) is not None:
+        return apply_all(op, inputs, attributes)[0]
     arrays: list[Any] = [None if x is None else resolved(x)._data for x in inputs]
     like = arrays[0]
-    if like.size < SMALL or any(x is not None and x.device != like.device for x in arrays):
-        return apply(op, *inputs, **attributes)
+    if like.size < SMALL or len({x.device for x in arrays if x is not None}) > 1:
+        return apply_all(op, inputs, attributes)[0]
 
     def run(**activation: Any) -> Any:
-        return run_kernel(op, arrays, attributes | activation, like.device == CPU)
+        return run_on_arrays(op, arrays, attributes | activation)
 
     def defer() -> Deferred:
         return Deferred(like, run, [x._storage for x in inputs if x is not None])
 
     return apply_all(op, inputs, attributes, defer)[0]
+
+
+def run_on_arrays(op: type[Op], arrays: list[Any], attributes: dict[str, Any]) -> Any:
+    """`run_kernel` for a call that has been checked, with a plan if it recurs."""
+    key = [run_on_arrays, op, *attributes.items()]
+    for x in arrays:
+        key += (None,) if x is None else (x.shape, x.dtype, x.device)
+    if (prepared := _calls.get(tuple(key))) is None:
+        specs = [None if x is None else Spec(x.shape, x.dtype) for x in arrays]
+        prepared = _prepare(Call(op, specs, attributes), arrays, [], tuple(key))
+    return run_kernel(op, arrays, attributes, prepared.is_on_cpu, None, None, prepared)
 
 
 def deferred_copy(data: Any) -> Deferred | None:
@@ -263,7 +299,7 @@ def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tu
     arrays = list(map(_uncopied, inputs))
     kinds = {type(array) for array, x in zip(arrays, inputs, strict=True) if x is not None}
     if (op.is_elementwise or op.reads_views) and not op_hooks and kinds == {_HOST_ARRAY}:
-        return apply_all(op, inputs, attributes, lambda: run_kernel(op, arrays, attributes, True))
+        return apply_all(op, inputs, attributes, lambda: run_on_arrays(op, arrays, attributes))
     if len(inputs) == 1 and op.absorbed_as and not op_hooks and arrays[0] is None:
         run = inputs[0]._data.run
         if run and (activation := op.absorbed_as(spec_of(inputs[0]), **attributes)):
@@ -299,36 +335,27 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
     a, b = x._data, y._data
     if not type(a) is type(b) is _HOST_ARRAY or op_hooks or modes.builder is not None:
         return None
-    if (call := _calls.get((op, a.shape, a.dtype, b.shape, b.dtype))) is None:
+    first = second = None
+    if modes.grad:
+        first = x._source() if x._view else None if x._stop_gradient else x._node
+        second = y._source() if y._view else None if y._stop_gradient else y._node
+    prepared = _calls.get((op, a.shape, a.dtype, first is None, b.shape, b.dtype, second is None))
+    if prepared is None or prepared.stopped:
         return None
-    out = _new(Tensor)
-    out._data, out._storage = getattr(kernels, op.kernel)(a, b), Storage()
-    first = x._source() if x._view else None if x._stop_gradient else x._node
-    second = y._source() if y._view else None if y._stop_gradient else y._node
-    if (first or second) and modes.grad and (node := link(call, (first, second), (x, y, out))):
-        out._node, out._stop_gradient = node, False
+    out, kernel, planned = _new(Tensor), _cpu_kernels[op.kernel], prepared.planned
+    out._data = planned(kernel, (a, b), {}) if planned and planned.launches else kernel(a, b)
+    out._storage = Storage()
+    if prepared.recipe is not None:
+        out._node = new_node(prepared.call, prepared.recipe, (first, second), (x, y, out))
+        out._stop_gradient = False
         if modes.dialect is not None:
             modes.dialect.on_result(out)
     return out
 
 
-def repeat_view(op: type[Op], x: Tensor, **attributes: Any) -> Tensor:
-    """`apply` for a view op, with a fast path under `no_grad`, where a decoder makes many."""
-    data = getattr(x, "_data", None)
-    if (
-        modes.grad
-        or modes.builder is not None
-        or op_hooks
-        or type(data) is not _HOST_ARRAY
-        or not (x._logical is data or (x._logical is None and data.flags.c_contiguous))
-        or (op, *attributes.items(), data.shape, data.dtype) not in _calls
-        or op.must_copy(data, **attributes)  # type: ignore[attr-defined]
-    ):
-        return apply_all(op, (x,), attributes)[0]
-    out = _new(Tensor)
-    out._data = out._logical = getattr(kernels, op.kernel)(data, **attributes)
-    out._storage = x._storage
-    return out
+def remembered(op: type[Op], x: Array, source: Node | None, attribute: Any) -> Prepared | None:
+    """A call on one array on the CPU, with one attribute's name and value, if it is known."""
+    return _calls.get((op, attribute, x.shape, x.dtype, source is None))
 
 
 def _build(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
@@ -376,12 +403,18 @@ def run_kernel(
     is_on_cpu: bool,
     weight: Tensor | None = None,
     site: Site | None = None,
+    prepared: Prepared | None = None,
 ) -> Any:
     """`is_on_cpu` is a promise that nothing needs placing. `weight` is one to keep a cache for."""
     if weight is not None:
         attributes = {**attributes, "cache": weight._storage.cache_for(weight._data)}
     try:
-        if is_on_cpu and not op_hooks and (kernel := getattr(kernels, op.kernel, op.compute)):
+        if is_on_cpu and not op_hooks and (kernel := _cpu_kernels.get(op.kernel) or op.compute):
+            if prepared and (planned := prepared.planned) and planned.launches:
+                return planned(kernel, arrays, attributes)
+            return kernel(*arrays, **attributes)
+        gpu = None if prepared is None or op_hooks else prepared.gpu
+        if gpu and (kernel := getattr(devices.kernels_on(gpu), op.kernel, op.compute)):
             return kernel(*arrays, **attributes)
         call: Callable[[], Any] = functools.partial(_run_placed, op, arrays, attributes)
         for hook in list(op_hooks):
@@ -396,33 +429,11 @@ def run_kernel(
         raise kind(f"{site.culprit()}: {error}") from None
 
 
-def _needs_host(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> bool:
-    """A GPU can hold complex numbers and half precision, and make views of them, but no more."""
-    for dtype in [*[x.dtype for x in arrays if x is not None], attributes.get("dtype")]:
-        if isinstance(dtype, np.dtype) and not is_native(dtype):
-            return op.compute is None and not (op.moves_data and op.shares is not None)
-    return op.on_host
-
-
 def _run_placed(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
-    """On the device of what the op overwrites, or else its first GPU, or else the current one.
-
-    Inputs that are elsewhere are copied over, and copied back if the op writes them.
-    """
-    host_input = op.inputs.index(op.host_input) if op.host_input else None
-    places = {
-        i: x.device
-        for i, x in enumerate(arrays)
-        if x is not None and i != host_input and x.dtype.kind != "O"
-    }
-    if op.writes and op.returns_written:
-        home = places[op.inputs.index(op.writes[0])]
-    else:
-        home = next((d for d in places.values() if d != CPU), CPU) if places else devices.current()
-    device = CPU if home == CPU or _needs_host(op, arrays, attributes) else home
+    """Inputs that are elsewhere are copied over, and copied back if the op writes them."""
+    home, device, needed = placement(op, arrays, attributes)
     inputs: list[Any] = [
-        x if x is None else devices.moved(x, device if i in places else CPU)
-        for i, x in enumerate(arrays)
+        x if x is None else devices.moved(x, there) for x, there in zip(arrays, needed, strict=True)
     ]
     if (buffer := attributes.get(op.buffer or "")) is not None:
         attributes = {**attributes, str(op.buffer): devices.moved(buffer, device)}
@@ -431,7 +442,7 @@ def _run_placed(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any])
     else:
         with devices.on(device):
             result = (op.compute or functools.partial(_by_parts, op, device))(*inputs, **attributes)
-    for position in map(op.inputs.index, op.writes):
+    for position in op.written_positions(len(arrays)):
         if inputs[position] is not arrays[position]:
             devices.assign(arrays[position], inputs[position])
     return result if device == home else map_leaves(lambda x: devices.moved(x, home), result)

@@ -4,9 +4,7 @@ A node stands for one value. It refers to its parents and to saved arrays, never
 the graph has no cycles and is freed as soon as its last tensor is.
 """
 
-import functools
 import itertools
-import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,12 +13,11 @@ from imperative.core import devices
 from imperative.core.deferred import Deferred
 from imperative.core.locks import locks
 from imperative.core.modes import modes
-from imperative.core.op import Call
+from imperative.core.op import Call, GradRecipe
 from imperative.core.storage import Storage
 from kernels_cpu import Array
 
 _clock, _new = itertools.count(), object.__new__
-_is_node = functools.partial(operator.is_not, None)
 
 
 class Node:
@@ -79,25 +76,29 @@ def link(call: Call, sources: Sequence[Node | None], values: Sequence[Any] = ())
 
     `values` are the call's input tensors, then its outputs. Those that its rules read are saved.
     """
-    parents = sources
-    if False in call.differentiable:
-        pairs = zip(sources, call.differentiable, strict=True)
-        parents = [node if flows else None for node, flows in pairs]
-    wanted = tuple(map(_is_node, parents))
-    if True not in wanted:
-        return None
-    recipe, saved = call.recipes.get(wanted) or call.recipe(wanted), {}
+    pairs = zip(sources, call.differentiable, strict=True)
+    parents = [node if flows else None for node, flows in pairs]
+    wanted = tuple([node is not None for node in parents])
+    return new_node(call, call.recipe(wanted), parents, values) if True in wanted else None
+
+
+def new_node(
+    call: Call, recipe: GradRecipe, parents: Sequence[Node | None], values: Sequence[Any]
+) -> Node:
+    """`link`, for parents that are known to be the ones whose gradients `recipe` gives."""
     node = _new(Node)  # calling __init__ would take as long as the rest
-    for slot in recipe.slots if values else ():
-        value = values[slot]
-        storage = value._storage
-        saved[slot], storage.is_saved = (value._data, storage, storage.version), True
-        if value._logical is not None:  # a view, so that `x[:1] = f(x[:1])` has a gradient
-            storage.announce_writes(node)
-    if saved and modes.packing:
-        saved = modes.packing(saved)
-    node.time, node.call, node.parents, node.saved = next(_clock), call, parents, saved
+    node.time, node.call, node.parents = next(_clock), call, parents
     node.releases = not recipe.holds_only_constants
+    node.saved = saved = {}
+    if values and recipe.slots:
+        for slot in recipe.slots:
+            value = values[slot]
+            storage = value._storage
+            saved[slot], storage.is_saved = (value._data, storage, storage.version), True
+            if value._logical is not None:  # a view, so that `x[:1] = f(x[:1])` has a gradient
+                storage.announce_writes(node)
+        if modes.packing:
+            node.saved = modes.packing(saved)
     return node
 
 

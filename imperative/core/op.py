@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -222,7 +223,8 @@ class Rule(NamedTuple):
     douts: dict[str, int]  # parameters to fill from outputs' gradients, if it `has_ports`
 
 
-class GradRecipe(NamedTuple):
+@dataclass(slots=True)
+class GradRecipe:
     """How to get the gradients of some of a call's inputs."""
 
     rules: list[Rule]

@@ -106,3 +106,19 @@ class Storage:
                 other.before_write()
                 devices.assign(other._origin.copy, other._origin.source)
                 other.written(by=self)
+
+
+def announce_write(storages: list[Storage]) -> None:
+    """`before_write` for each. An optimizer writes hundreds, and few of them need a call."""
+    for storage in storages:
+        if storage._readers is not None:
+            storage.before_write()
+
+
+def count_write(storages: list[Storage]) -> None:
+    """`written` for each, likewise."""
+    for storage in storages:
+        if storage._origin is storage._copies is storage._cache is None:
+            storage.version += 1
+        else:
+            storage.written()

@@ -8,16 +8,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply, apply_all, builder_for, describe
+from imperative.core.dispatch import apply, apply_all, builder_for, describe, remembered
 from imperative.core.errors import op_error
-from imperative.core.grad_node import Node, link
+from imperative.core.grad_node import Node, link, new_node
+from imperative.core.instrumentation import op_hooks
 from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, unchanged
 from imperative.core.tensor import Tensor, has_no_values, spec_of, wrap
 from imperative.core.view_paths import Path, ViewByPath
 from kernels_cpu import Array
+from kernels_cpu import kernels as cpu_kernels
 
 LONGEST_CHAIN = 12  # of views that a write passes through one by one
 
@@ -51,6 +55,30 @@ class ViewOp(Op, abstract=True):
         )
         if modes.grad:  # a view made under no_grad is detached
             out._view = View(cls, attributes, x, x._source(), out._storage.version, x._former)
+
+
+def repeat_view(op: type[ViewOp], x: Tensor, name: str, value: Any) -> Tensor:
+    """`apply` for a view op with one attribute, and a fast path for a known call on the CPU."""
+    attributes, data = {name: value}, getattr(x, "_data", None)
+    if type(data) is not np.ndarray or op_hooks or modes.builder is not None:
+        return apply_all(op, (x,), attributes)[0]
+    has_grad, logical = modes.grad, x._logical
+    source = x._source() if has_grad else None
+    if data.flags.c_contiguous:
+        is_plain = logical is None or logical is data
+    else:
+        is_plain = logical is data and not op.must_copy(data, **attributes)
+    prepared = remembered(op, data, source, (name, value)) if is_plain else None
+    if prepared is None or (has_grad and modes.dialect):
+        return apply_all(op, (x,), attributes)[0]
+    out = wrap(getattr(cpu_kernels, op.kernel)(data, **attributes), x._storage)
+    out._logical = out._data
+    if has_grad:
+        out._view = View(op, attributes, x, source, x._storage.version, x._former)
+        if prepared.recipe is not None:
+            out._node = new_node(prepared.call, prepared.recipe, (source,), ())
+            out._stop_gradient = False
+    return out
 
 
 class Detach(ViewOp):

@@ -15,7 +15,7 @@ import numpy as np
 
 from imperative.core import dtypes
 from imperative.core.arguments import axis_of, integer, known_sizes
-from imperative.core.dispatch import apply, builder_for, repeat_view
+from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
@@ -35,7 +35,7 @@ from imperative.core.op import (
 from imperative.core.schema import Index, Rank2, Shape, Size
 from imperative.core.symbolic_sizes import Dim, is_same, is_unknown, sliced
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of, wrap
-from imperative.core.views import View, ViewOp, as_root, logical_layout, write
+from imperative.core.views import View, ViewOp, as_root, logical_layout, repeat_view, write
 from imperative.ops.arithmetic import Operand, promote
 from imperative.ops.creation import arange, full, in_dtype_of, tensor_on_device_of, zeros
 from imperative.ops.manipulation import permute, with_shape
@@ -283,7 +283,7 @@ def _select(x: Tensor, key: Any) -> _Selection:
     shape, given = shape_of(x), key if isinstance(key, tuple) else (key,)
     if len(given) <= len(shape) and {int, slice}.issuperset(map(type, given)):
         plain = [entry if type(entry) is int else _bounds(entry) for entry in given]
-        return _Selection(repeat_view(Subscript, x, index=tuple(plain)), [], 0)
+        return _Selection(repeat_view(Subscript, x, "index", tuple(plain)), [], 0)
     entries = [_plain(x, entry) for entry in given]
     used = sum(map(_axes_used, entries))
     if used > len(shape):
@@ -371,7 +371,7 @@ def indices_along(axis: int, entries: Iterable[Any]) -> tuple[Index, ...]:
 
 
 def narrow(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return apply(Subscript, x, index=(*[_ALL] * axis, (start, stop, None)))
+    return repeat_view(Subscript, x, "index", (*[_ALL] * axis, (start, stop, None)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from imperative.core.arguments import (
     integers,
 )
 from imperative.core.devices import kernels_of
-from imperative.core.dispatch import apply, apply_all, copy_when_needed, deferred_copy, repeat_view
+from imperative.core.dispatch import apply, apply_all, copy_when_needed, deferred_copy
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.instrumentation import op_hooks
@@ -23,7 +23,7 @@ from imperative.core.op import Op, Spec, expect_to_fit, unchanged
 from imperative.core.schema import AnyDType, Order, Shape
 from imperative.core.symbolic_sizes import hints, is_one, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
-from imperative.core.views import ViewOp, as_root, logical_layout
+from imperative.core.views import ViewOp, as_root, logical_layout, repeat_view
 from kernels_cpu import Array
 from kernels_cpu.formula import SMALL
 
@@ -138,12 +138,12 @@ def with_shape(x: Tensor, shape: Shape) -> Tensor:
         if _is_stored_in_order(x):
             return _reshaped_copy(x, shape)
         x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
-    return repeat_view(Reshape, x, shape=shape)
+    return repeat_view(Reshape, x, "shape", shape)
 
 
 def permute(x: Tensor, order: Shape) -> Tensor:
     """`transpose`, for axes that are known to be plain integers from 0."""
-    return repeat_view(Transpose, x, order=order)
+    return repeat_view(Transpose, x, "order", order)
 
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
