@@ -20,6 +20,8 @@ from numba.cuda.typing import templates
 from kernels_cpu.runtime import cache, extensions
 from kernels_cpu.runtime.compilation import announce, holding_ctrl_c
 from kernels_cpu.runtime.fingerprint import Fingerprint
+from kernels_cuda.runtime import toolkit
+from kernels_cuda.runtime.toolkit import Capability
 
 # This module decides how a kernel is compiled and stored, so all its code is in every key.
 _COMPILER = sys._getframe().f_code, metadata.version("numba-cuda")
@@ -29,7 +31,6 @@ _EXTENSIONS = extensions.Extensions(
     [datamodel.default_manager, models.cuda_data_manager],
 )
 
-Capability = tuple[int, int]
 Built = TypeVar("Built")
 
 OLDEST: Capability = (7, 5)
@@ -37,7 +38,8 @@ OLDEST: Capability = (7, 5)
 
 def fingerprint_of(kernel: Any, signature: tuple[Any, ...]) -> Fingerprint:
     with global_compiler_lock:  # numba-cuda also uses what is registered for the CPU
-        return Fingerprint(kernel, (signature, _COMPILER), [*_EXTENSIONS, *extensions.ON_CPU])
+        settings = signature, _COMPILER, *toolkit.versions()
+        return Fingerprint(kernel, settings, [*_EXTENSIONS, *extensions.ON_CPU])
 
 
 class Variant(NamedTuple):
@@ -91,10 +93,13 @@ class Variant(NamedTuple):
 
 class Binary(NamedTuple):
     entry: str
-    cubin: bytes
+    image: bytes  # a cubin, or PTX
 
 
 def assemble(library: Any, capability: Capability) -> Binary:
+    """A card that the toolkit does not know gets PTX, which its driver compiles."""
+    if (target := toolkit.target_for(capability)) != capability:
+        return Binary(library._entry_name, library.get_asm_str(target).encode() + b"\0")
     return Binary(library._entry_name, bytes(library.get_cubin(capability).code))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
+from kernels_cuda.runtime import toolkit
 from kernels_cuda.runtime.compilation import Variant, binary_of
 from kernels_cuda.runtime.device import Device, Triple
 from kernels_cuda.runtime.memory import in_units
@@ -67,8 +68,8 @@ class Card(Device):
 
     def description(self) -> str:
         memory = in_units(_checked(driver.cuDeviceTotalMem(self._handle)))
-        return "{}, compute capability {}.{}, {}, driver for CUDA {}".format(
-            self.name, *self.capability, memory, version()
+        return "{}, compute capability {}.{}, {}, driver for CUDA {}; kernels are {}".format(
+            self.name, *self.capability, memory, version(), toolkit.description(self.capability)
         )
 
     def _with_room(self, function: Any, *arguments: Any) -> Any:
@@ -106,8 +107,8 @@ class Card(Device):
         _checked(self._call(driver.cuMemcpyDtoH, host.ctypes.data, address, host.nbytes))
 
     def load(self, variant: Variant) -> Any:
-        entry, cubin = binary_of(variant, self.capability)
-        module = self._with_room(driver.cuModuleLoadData, cubin)
+        entry, image = binary_of(variant, self.capability)
+        module = self._with_room(driver.cuModuleLoadData, image)
         return self._with_room(driver.cuModuleGetFunction, module, entry.encode())
 
     def shared_room(self, function: Any) -> int:

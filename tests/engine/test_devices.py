@@ -377,7 +377,7 @@ def test_selection_and_fallback():
     [
         ("13.0", [(9, 0)], [True], ""),
         ("13.0", [(6, 1), (7, 5)], [False, True], "capability 6.1, and 7.5 is needed"),
-        ("12.4", [(9, 0)], [], "supports CUDA 12.4, and 13 is needed"),
+        ("11.8", [(9, 0)], [], "supports CUDA 11.8"),
         ("13.0", [], [], "sees no GPU"),
     ],
 )

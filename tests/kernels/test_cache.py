@@ -80,7 +80,7 @@ try:
     strays(1, x)
 except KernelError as error:
     place = str(error).split()[4]
-binaries = [binary_of(each.variant((x.dtype,)), OLDEST).cubin for each in (calls, strays)]
+binaries = [binary_of(each.variant((x.dtype,)), OLDEST).image for each in (calls, strays)]
 print((int(device.read(x)[0]), place, binaries))
 """
 

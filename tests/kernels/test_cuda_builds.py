@@ -60,7 +60,7 @@ class Build:
     def __init__(self, kernel, variant, library, capability, folder):
         self.kernel, self.variant, self.capability = kernel, variant, capability
         self.path = folder / f"sm_{capability[0]}{capability[1]}.cubin"
-        self.path.write_bytes(assemble(library, capability).cubin)
+        self.path.write_bytes(assemble(library, capability).image)
         self.ptx = library.get_asm_str(capability)
         self.usage = tool("cuobjdump", "-res-usage", self.path)
 

@@ -312,7 +312,7 @@ def test_the_tutorials_cuda_kernels_build_with_no_float64(capability, emulator):
     variants = [x[0].variant for key, x in emulator.functions.items() if key[0] in kernels]
     assert len(variants) >= 2
     for variant in variants:
-        assert binary_of(variant, capability).cubin.startswith(b"\x7fELF")
+        assert binary_of(variant, capability).image.startswith(b"\x7fELF")
     assert ".f64" not in variants[-1].lower().get_asm_str(capability)
 
 
