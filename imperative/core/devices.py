@@ -47,7 +47,10 @@ def setting() -> str | None:
 
 def missing_extra() -> str:
     if importlib.util.find_spec("numba_cuda") is None:
-        return 'numba-cuda is not installed; in the checkout, run pip install ".[cuda]"'
+        return (
+            'numba-cuda is not installed; in the checkout, run pip install ".[cuda]", '
+            'or ".[cuda12]" for a CUDA 12 driver'
+        )
     return ""
 
 

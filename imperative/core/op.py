@@ -51,6 +51,7 @@ class Op:
 
     Where gradients share work, one rule called `grad` returns a tuple with an entry for each input.
     It may ask for `wanted`, which says for each input whether its entry will be read.
+    A `joint_grad` is like that, but takes the place of the `grad_NAME` rules if all are wanted.
 
     `decompose(*inputs, **attributes)` is optional: the same, in other ops. It is what is saved and
     exported, what runs on a device with no kernel, and what is differentiated if there is no rule.
@@ -87,6 +88,7 @@ class Op:
     absorbed_as: ClassVar[Callable[..., dict[str, Any] | None] | None] = None
     infer: ClassVar[Callable[..., Any]]
     decompose: ClassVar[Callable[..., Any] | None] = None
+    joint_grad: ClassVar[Callable[..., Any] | None] = None
     compute: ClassVar[Callable[..., Any] | None] = None  # one kernel, in Python, for all devices
     share: ClassVar[Callable[..., None] | None] = None  # marks a view op: see `views.ViewOp`
 
@@ -285,7 +287,8 @@ class Call:
 
     def _recipe(self, wanted: Wanted) -> GradRecipe:
         positions: list[int | None] = [i for i, is_wanted in enumerate(wanted) if is_wanted]
-        rules = [self._bind(i, wanted) for i in ([None] if "grad" in self.op.rules else positions)]
+        is_joint = "grad" in self.op.rules or (self.op.joint_grad is not None and all(wanted))
+        rules = [self._bind(i, wanted) for i in ([None] if is_joint else positions)]
         specs = [*self.inputs, *self.outputs]
         read = {
             slot
@@ -301,7 +304,8 @@ class Call:
 
     def _bind(self, position: int | None, wanted: Wanted) -> Rule:
         op, count = self.op, len(self.inputs)
-        function = getattr(op, "grad" if position is None else f"grad_{self.name_of(position)}")
+        joint = "grad" if "grad" in op.rules else "joint_grad"
+        function = getattr(op, joint if position is None else f"grad_{self.name_of(position)}")
         slots: dict[str, int | range] = {name: i for i, name in enumerate(op.inputs)}
         slots |= {name: count + i for i, name in enumerate(op.outputs)}
         ports = {"douts": 0, "dout": 0} | {f"d{name}": i for i, name in enumerate(op.outputs)}

@@ -17,6 +17,7 @@ from imperative.ops.creation import scalar_like
 from imperative.ops.recording import Recorder
 from kernels_cpu import Array
 from kernels_cpu.formula import InPlace
+from kernels_cpu.plans import plannable
 
 Results = tuple[Tensor | None, ...]
 
@@ -60,6 +61,7 @@ class Update(Op, abstract=True):
         return [start + i for start in range(0, count, len(cls.inputs)) for i in own]
 
     @classmethod
+    @plannable
     def compute(cls, *arrays: Any, **settings: Any) -> Array:
         weight, rows = arrays[0], cls.rows(arrays)
         absent = tuple([x is None for x in rows[0]])
