@@ -12,7 +12,6 @@ from typing import Any
 from imperative import methods  # noqa: F401 - it gives Tensor its methods
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
-from imperative.ir.run import Replay
 from imperative.nn.functional import attention, features
 from imperative.ops import inplace
 
@@ -89,7 +88,6 @@ def _restore_program(program: Program, state: dict[str, Any]) -> None:
 
 sys.meta_path.append(_Forwarder())
 Program.__setstate__ = _restore_program  # type: ignore[attr-defined]
-Replay._nodes = {}
 vars(features)["scaled_dot_product_attention"] = attention.scaled_dot_product_attention
 for _name in "add", "subtract", "multiply", "divide", "scale", "clip", "masked_fill", "floor":
     setattr(inplace, f"{_name}_", getattr(Tensor, f"{_name}_"))

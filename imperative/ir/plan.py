@@ -57,7 +57,7 @@ class Plan:
         checks: dict[Operation, _Check] | None = None,
     ) -> None:
         self._checks = {} if checks is None else checks
-        self.sizes, self.updated = Sizes(), program.updates.keys()
+        self.sizes = Sizes()
         self._ops, self._is_lenient = program.ops, is_lenient
         self._guards = [] if is_lenient else program.guards
         self._specs: dict[Value, Spec] = {}
@@ -71,9 +71,13 @@ class Plan:
             self._record(operation, specs)
             self._steps.append(step)
 
+    def is_complete(self) -> bool:
+        """Whether no size depends on values."""
+        return len(self._steps) == len(self._ops)
+
     def for_one_run(self) -> Plan:
         """A plan that is not complete learns as it goes, so each run needs its own."""
-        if len(self._steps) == len(self._ops):
+        if self.is_complete():
             return self
         twin = copy.copy(self)
         twin.sizes, twin._specs = Sizes(self.sizes), dict(self._specs)

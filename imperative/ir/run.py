@@ -1,131 +1,34 @@
-"""Running a program: `interpret` on arrays, or `Replay` through `apply` for gradients."""
+"""Replaying a program on tensors: through `apply` for a gradient graph, or else on arrays."""
 
 import contextlib
+import functools
+import itertools
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from imperative.core import devices, instrumentation
-from imperative.core.dispatch import apply_all, builder_for, run_kernel
+from imperative.core.dispatch import apply_all, builder_for
 from imperative.core.grad_node import Node
-from imperative.core.locks import locks
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Spec
 from imperative.core.place import resolve
-from imperative.core.symbolic_sizes import SymbolicSizes, is_symbolic
-from imperative.core.tensor import Tensor, dtype_of, resolved, shape_of, spec_of, wrap
-from imperative.core.trees import map_leaves
-from imperative.core.views import write
+from imperative.core.symbolic_sizes import Sizes, SymbolicSizes, dims_in, is_symbolic
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
+from imperative.core.trees import leaves, map_leaves
+from imperative.core.views import ViewOp, write
+from imperative.ir.interpreter import Draws, runs_blocks, takes_turns, updating
+from imperative.ir.interpreter import current_rate as current_rate
 from imperative.ir.plan import BrokenAssumptionError, Plan, Plans, Step, concrete
 from imperative.ir.program import Block, Operation, Program, Value
+from imperative.ir.runner import Runner
 from imperative.ops.batch_norm import MovingAverage
-from imperative.ops.creation import full
 from imperative.ops.indexing import Assign
-from imperative.ops.random import Draw, random_state
+from kernels_cpu.runtime.compilation import holding_ctrl_c
 
 NodeMakers = Mapping[Value, Callable[[], Node]]
-
-_ON_THE_CPU = frozenset([np.ndarray, type(None)])
-
-
-class Draws:
-    """A run writes to copies of its state, and stores them at its end. Its draws cannot wait that
-    long, or another thread would get the same numbers, so they advance the generator itself."""
-
-    def __init__(self) -> None:
-        self._state, self._count = random_state()._data, 0
-        self._start: list[int] = self._state.tolist()
-
-    def is_direct(self, operation: Operation, written: Any) -> bool:
-        """Call it once for each write."""
-        is_direct = written is self._state and issubclass(operation.op, Draw)
-        self._count += is_direct
-        return is_direct
-
-    def undo(self) -> None:
-        """Unless something else has drawn meanwhile."""
-        seed, first = self._start
-        with locks.write:
-            if self._state.tolist() == [seed, first + self._count]:
-                self._state[1] = first
-
-
-def _runs_blocks(operation: Operation) -> bool:
-    return operation.op.is_opaque and bool(operation.blocks())
-
-
-@contextlib.contextmanager
-def updating(program: Program) -> Iterator[Draws]:
-    """For a run and its stores. Runs that change more than the generator take turns."""
-    generator = random_state()
-    takes_turns = any(program.state.get(value) is not generator for value in program.updates)
-    # The draws in a block advance a copy of the generator.
-    takes_turns = takes_turns or bool(program.updates and any(map(_runs_blocks, program.ops)))
-    with locks.update if takes_turns else contextlib.nullcontext():
-        draws = Draws()
-        try:
-            yield draws
-        except BaseException:
-            draws.undo()
-            raise
-
-
-def interpret(
-    plan: Plan,
-    sources: Mapping[Value, Tensor],
-    watch: Callable[[Step, list[Tensor]], None] | None = None,
-    draws: Draws | None = None,
-) -> dict[Value, Tensor]:
-    """The values that no pass has freed. A source is only written where a pass has allowed it."""
-    arrays: dict[Any, Any] = {value: resolved(x)._data for value, x in sources.items()}
-    arrays[None] = None
-    shapes: list[tuple[int, ...]] = []
-    for step in plan.steps(shapes):
-        operation, attributes = step
-        op, inputs = operation.op, [arrays[value] for value in operation.inputs]
-        for position in operation.updated:
-            if draws is not None and draws.is_direct(operation, inputs[position]):
-                continue
-            if position not in operation.in_place:
-                inputs[position] = devices.copied(inputs[position])
-            elif (old := operation.inputs[position]) and old in sources:
-                sources[old]._storage.before_write()
-                sources[old]._storage.written()
-        if operation.buffer is not None:
-            attributes = {**attributes, str(op.buffer): arrays[operation.buffer]}
-        weight = operation.inputs[op.inputs.index(op.caches)] if op.caches else None
-        cached = sources.get(weight) if weight and weight not in plan.updated else None
-        is_on_cpu = op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs))
-        if operation.updated:
-            with locks.write:
-                result = run_kernel(op, inputs, attributes, is_on_cpu, cached, operation)
-        else:
-            result = run_kernel(op, inputs, attributes, is_on_cpu, cached, operation)
-        results = list(result) if type(result) is tuple else [result]
-        shapes[:] = [array.shape for array in results]
-        arrays.update(zip(operation.outputs, results, strict=True))
-        for position, new in operation.updated.items():
-            arrays[new] = inputs[position]
-        if watch is not None:
-            watch(step, [wrap(array) for array in results])
-        for value in operation.frees:
-            del arrays[value]
-    return {value: wrap(array) for value, array in arrays.items() if value is not None}
-
-
-def store(state: Tensor, end: Tensor) -> None:
-    """Leave a run's final value in the tensor that it began from."""
-    if end._data is not state._data:
-        state._storage.before_write()
-        devices.assign(state._data, end._data)
-    state._storage.written()
-
-
-def current_rate(optimizer: Any) -> Tensor:
-    return full([], float(optimizer.get_lr()), "float64")
+Then = Callable[[Any], Any]
 
 
 class _Inlining:
@@ -165,24 +68,103 @@ def _final_moves(program: Program) -> set[Operation]:
     }
 
 
+def _filled(outputs: Any, tensors: Mapping[Value, Tensor], sizes: Sizes) -> Any:
+    return map_leaves(lambda x: tensors[x] if isinstance(x, Value) else sizes.of(x), outputs)
+
+
+class _OnArrays:
+    """A replay by a `Runner`. Results that are views are made afterwards, through `apply`, so that
+    they share memory with their arguments and with each other as they would eagerly."""
+
+    def __init__(self, replay: "Replay") -> None:
+        program, self._outputs, self._nodes = replay.program, replay.outputs, replay.final_nodes
+        self._inputs, self._state = program.inputs, list(program.state.values())
+        places = {value: i for i, value in enumerate([*program.inputs, *program.state])}
+        places |= {end: places[source] for source, end in program.updates.items()}
+        wanted = dict.fromkeys(x for x in leaves(self._outputs) if isinstance(x, Value))
+        self._views: list[tuple[Operation, bool]] = []  # and whether it has open sizes
+        for operation in reversed(program.ops):
+            view = operation.outputs[0] if issubclass(operation.op, ViewOp) else None
+            if view and view in wanted and view not in places:
+                self._views.insert(0, (operation, bool([*dims_in(operation.attributes)])))
+                del wanted[view]
+                wanted |= dict.fromkeys(operation.reads())
+        self._places = {value: places[value] for value in wanted if value in places}
+        self._made = [value for value in wanted if value not in places]
+        self._runner = Runner(program, program.sources(), self._made, replay.is_repeated)
+
+    def __call__(self, inputs: Sequence[Tensor], then: Then) -> Any:
+        def finish(made: list[Tensor], sizes: Sizes) -> Any:
+            tensors = dict(zip(self._made, made, strict=True))
+            if self._places:
+                sources = [*inputs, *self._state]
+                tensors |= {value: sources[i] for value, i in self._places.items()}
+            for view, is_open in self._views:
+                attributes = concrete(view.attributes, sizes) if is_open else view.attributes
+                operands = tuple(map(tensors.get, view.inputs))  # type: ignore[arg-type]
+                (tensors[view.outputs[0]],) = _apply(view, operands, attributes)
+            for value, make in (self._nodes or {}).items():
+                tensors[value]._node, tensors[value]._stop_gradient = make(), False
+            return then(_filled(self._outputs, tensors, sizes))
+
+        if len(inputs) != len(self._inputs):
+            raise ValueError(f"the program takes {self._inputs}, got {len(inputs)} tensors")
+        return self._runner(inputs, self._state, finish)
+
+
 class Replay:
     """`outputs` holds the program's values, sizes and plain values, in any containers.
 
-    `nodes` makes the gradient nodes of values that do not get theirs from their ops.
+    `nodes` makes the gradient nodes of values that do not get theirs from their ops. `final_nodes`
+    is a promise that no gradient graph outlasts a run, but for these nodes of some outputs.
+    `is_repeated` says that the first run's shapes have come before.
     """
 
-    def __init__(self, program: Program, outputs: Any, nodes: NodeMakers | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        outputs: Any,
+        nodes: NodeMakers | None = None,
+        final_nodes: NodeMakers | None = None,
+        is_repeated: bool = False,
+    ) -> None:
         self.program, self.outputs, self._plans = program, outputs, Plans(program)
         self._final_moves, self._nodes = _final_moves(program), nodes or {}
+        self.final_nodes, self.is_repeated = final_nodes, is_repeated
+        self._changes_device = any(operation.device for operation in program.ops)
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Any:
-        """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes."""
-        if not self.program.updates or builder_for(*inputs) is not None:
-            return self._run(inputs, None)
-        with updating(self.program) as draws:
-            return self._run(inputs, draws)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Replay, (self.program, self.outputs, self._nodes, self.final_nodes)
 
-    def _run(self, inputs: Sequence[Tensor], draws: Draws | None) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For the pickles of earlier versions."""
+        Replay.__init__(self, state["program"], state["outputs"], state.get("_nodes"))
+
+    @functools.cached_property
+    def _on_arrays(self) -> _OnArrays:
+        return _OnArrays(self)
+
+    def _leaves_a_graph(self, inputs: Sequence[Tensor]) -> bool:
+        if self.final_nodes is not None:
+            return False
+        sources = itertools.chain(inputs, self.program.state.values())
+        return bool(self._nodes) or (modes.grad and any(map(Tensor._source, sources)))
+
+    def __call__(self, inputs: Sequence[Tensor], then: Then = lambda result: result) -> Any:
+        """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes.
+
+        The result goes through `then`, which no Ctrl-C parts from the stores.
+        """
+        if builder_for(*inputs) is not None:
+            return self._run(inputs, None, then)
+        if not (self._changes_device or self._leaves_a_graph(inputs)):
+            return self._on_arrays(inputs, then)
+        if not self.program.updates:
+            return self._run(inputs, None, then)
+        with updating(takes_turns(self.program)) as draws:
+            return self._run(inputs, draws, then)
+
+    def _run(self, inputs: Sequence[Tensor], draws: Draws | None, then: Then) -> Any:
         sources = self.program.tensors_for(inputs)
         sources |= {value: current_rate(each) for value, each in self.program.rates.items()}
         tensors: dict[Any, Any] = {None: None, **sources}
@@ -213,17 +195,16 @@ class Replay:
                     result.register_hook(hook)
             for value in operation.frees if modes.builder is None else ():
                 del tensors[value]
-        for move in moves:
-            _apply(*move)
-        for source, end in self.program.updates.items():
-            if tensors[end] is not sources[source]:
-                _store(sources[source], tensors[end])
-            tensors[end] = sources[source]
-
-        return map_leaves(
-            lambda leaf: tensors[leaf] if isinstance(leaf, Value) else plan.sizes.of(leaf),
-            self.outputs,
-        )
+        with contextlib.nullcontext() if draws is None else holding_ctrl_c():
+            for move in moves:
+                _apply(*move)
+            for source, end in self.program.updates.items():
+                if tensors[end] is not sources[source]:
+                    _store(sources[source], tensors[end])
+                tensors[end] = sources[source]
+            if draws is not None:
+                draws.keep()
+            return then(_filled(self.outputs, tensors, plan.sizes))
 
 
 _replays: weakref.WeakKeyDictionary[Block, Replay] = weakref.WeakKeyDictionary()
@@ -236,7 +217,7 @@ def replay_of(block: Block) -> Replay:
 def _apply(operation: Operation, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
     has_grad = modes.grad and operation.is_differentiable
     call: Any = has_grad, apply_all, operation.op, operands, attributes
-    if _runs_blocks(operation) and modes.builder is None:  # its ops join the gradient graph
+    if runs_blocks(operation) and modes.builder is None:  # its ops join the gradient graph
         call = has_grad, operation.op.on_tensors, operands, attributes  # type: ignore[attr-defined]
     if operation.device is None and not instrumentation.op_hooks:
         return call_with_grad(*call)

@@ -1,6 +1,8 @@
 """Recording a trace: ops run eagerly, and are appended to a program as well."""
 
 import contextlib
+import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +58,8 @@ class Tracer(ProgramBuilder):
         super().__init__(Program())
         self.graph_breaks: list[GraphBreak] = []
         self._on_graph_break, self._device = on_graph_break, devices.current()
-        self._bindings: dict[int, tuple[Tensor, Binding]] = {}  # holding the tensor keeps its id
+        # By id. They are weak, so that tracing takes no more memory than the eager call.
+        self._bindings: dict[int, tuple[weakref.ref[Tensor], Binding]] = {}
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -64,12 +67,14 @@ class Tracer(ProgramBuilder):
             with building(self):
                 yield
         finally:
-            for tensor, _ in self._bindings.values():
-                tensor._shape = None
+            for reference, _ in list(self._bindings.values()):
+                if (tensor := reference()) is not None:
+                    tensor._shape = None
             self._bindings.clear()
 
     def attach(self, tensor: Tensor, binding: Binding) -> None:
-        self._bindings[id(tensor)] = tensor, binding
+        forget = functools.partial(self._bindings.pop, id(tensor))
+        self._bindings[id(tensor)] = weakref.ref(tensor, forget), binding
         if any(True for _ in dims_in(binding.value.spec.shape)):
             tensor._shape = binding.value.spec.shape
 

@@ -218,7 +218,7 @@ class StaticFunction:
     ) -> Any:
         specs = [*self._specs, *map(InputSpec.from_tensor, inputs[len(self._specs) :])]
         described = replace_leaves(arguments, Tensor, specs)
-        passes = pipeline_of(self._options.build_strategy or BuildStrategy())
+        passes = pipeline_of(self._options.build_strategy or BuildStrategy(enable_addto=True))
         # Code may set itself up once for each shape, as with a mask for each length.
         shapes = tuple(map(shape_of, inputs))
         is_repeat = shapes in self._unsettled

@@ -17,7 +17,8 @@ from imperative.jit.train_step import StepTracer
 from imperative.nn import Layer
 from imperative.optimizer import Optimizer
 from imperative.optimizer.lr import LRScheduler
-from imperative.static.passes import FUSIONS, REUSE_BUFFERS, Pass, optimized
+from imperative.static.copies import DROP_GRADIENT_COPIES
+from imperative.static.passes import ADDTO, FUSIONS, REUSE_BUFFERS, Pass, optimized
 
 RETURNS_SUBCLASS = "gets back a list or dict of a class that a replay cannot rebuild"
 
@@ -125,13 +126,16 @@ class Trace:
         self._has_grad = modes.grad or any(value.needs_grad for value in made)
         sizes = tracer.program.sizers(tuple(leaves(tree)))
         keep = [*outputs, *sizes, *filter(None, self._step.values), *self._step.hooked]
+        final_nodes = self._step.final_nodes
         # Users may save or differentiate `program`, so fused ops are only in the copy that runs.
         last = [each for each in passes if each in (*FUSIONS, REUSE_BUFFERS)]
-        shared = optimized(tracer.program, keep, passes[: len(passes) - len(last)])
+        first = [each for each in passes if each not in (ADDTO, *last)]
+        shared = optimized(tracer.program, keep, first)
         self.program = optimized(shared, keep, [each for each in last if each not in FUSIONS])
-        self._replay = Replay(
-            optimized(shared, keep, last), (tree, self._step.values), tracer.nodes
-        )
+        if final_nodes is not None:  # these rely on its running on arrays
+            last = [DROP_GRADIENT_COPIES, *[ADDTO] * (ADDTO in passes), *last]
+        how = tracer.nodes, final_nodes, True
+        self._replay = Replay(optimized(shared, keep, last), (tree, self._step.values), *how)
         self._devices = self._state_devices()
 
     def _state_devices(self) -> list[Any]:
@@ -142,9 +146,12 @@ class Trace:
         return is_in_place and self._guards.holds() and self._step.holds(inputs)
 
     def replay(self, inputs: Sequence[Tensor]) -> Any:
-        result, grads = call_with_grad(self._has_grad, self._replay, self._step.inputs(inputs))
-        self._step.store(inputs, _tensors_in(result), grads)
-        return result
+        def finish(outputs: Any) -> Any:
+            result, grads = outputs
+            self._step.store(inputs, _tensors_in(result), grads)
+            return result
+
+        return call_with_grad(self._has_grad, self._replay, self._step.inputs(inputs), finish)
 
     def can_replay(self, inputs: Sequence[Tensor]) -> bool:
         """A program would miss that a write to one source also changes another."""

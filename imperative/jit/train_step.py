@@ -170,6 +170,9 @@ class StepTracer(Tracer):
                     list(map(int, dims_in(value.spec)))  # which leaves guards
         return node.call
 
+    def on_sum(self, count: int) -> None:
+        self.program.ops[-1].consumers = count
+
     def recall(self, value: Value, saved: Tensor | None) -> Tensor:
         assert saved is not None
         self.attach(saved, Binding(value))
@@ -216,6 +219,28 @@ class StepTracer(Tracer):
                 self.nodes |= dict.fromkeys(carriers, functools.partial(_released, node.call))
         return StepState(self, results)
 
+    def final_nodes(self, results: Sequence[Tensor]) -> dict[Value, Callable[[], Node]] | None:
+        """The results' nodes, or None if a step leaves a graph that a later pass could follow."""
+        sources = dict(zip(self.program.inputs, self.arguments, strict=False)) | self.program.state
+        written = [sources[value] for value in self.program.updates.keys() & sources.keys()]
+        if not self.has_backward or not all(x.is_leaf for x in written):
+            return None
+        if any(operation.device for operation in self.program.ops):
+            return None
+        found: dict[Value, Callable[[], Node]] = {}
+        for x in results:
+            value, node = self.value_of(x), x._source()
+            if node is None or value in sources or value in self.program.updates.values():
+                continue
+            ancestors = engine.ancestry([node], ())
+            if spent := [each.call for each in ancestors if each.call and each.saved is None]:
+                found[value] = functools.partial(_released, spent[-1])
+            elif node.parents or node.hooks or not self.is_new(node):
+                return None
+            else:
+                found[value] = _leaf
+        return found
+
 
 class StepState:
     """What a trace needs and does beyond its program. It is empty unless that uses gradients."""
@@ -226,6 +251,7 @@ class StepState:
         # Hooks run even if nothing needs their results.
         self.hooked = [step.outputs[0] for step in tracer.program.ops if step.op is engine.RunHooks]
         self._are_cleared = [node.is_cleared for node in tracer.grads]
+        self.final_nodes = tracer.final_nodes(results)
         self._state = list(tracer.program.state.values())
         self._optimizers = set(tracer.program.rates.values())
         self._setting = self._setting_for(tracer.arguments)

@@ -16,9 +16,9 @@ from imperative.core.modes import call_with_grad, eagerly
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.ir.lookup import Named, find
-from imperative.ir.plan import BrokenAssumptionError, Plans
+from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Program, Value
-from imperative.ir.run import Draws, current_rate, interpret, store, updating
+from imperative.ir.runner import Runner
 from imperative.ir.scope import Scope, global_scope
 from imperative.ir.static_builder import default_main_program, is_state
 from imperative.ops.creation import to_tensor
@@ -80,13 +80,26 @@ class CompiledProgram:
 
 
 class _Variant:
-    def __init__(self, program: Program, keep: list[Value], passes: list[Pass]) -> None:
-        self.program = optimized(program, keep, passes)
-        self.plans = Plans(self.program)
+    """A program as it runs for one fetch list and strategy."""
+
+    def __init__(self, original: Program, keep: list[Value], passes: list[Pass]) -> None:
+        program = self.program = optimized(original, keep, passes)
         read = {*keep, *program.updates.values()}
-        for operation in self.program.ops:
+        for operation in program.ops:
             read.update(operation.reads(), program.sizers(operation.attributes))
-        self.sources = [value for value in program.sources() if value in read]
+        sources = [value for value in program.sources() if value in read]
+        self.inputs = [value for value in program.inputs if value in read]
+        self.state = [x for value, x in program.state.items() if value in read]
+        self.unread = [value for value in program.state if value in program.updates.keys() - read]
+        self.runner = Runner(program, sources, [*keep, *map(program.latest, self.unread)])
+
+    def store_unread(self, ends: Sequence[Tensor], scope: Scope) -> None:
+        """A startup program gives its state the first values, and their layout."""
+        for source, end in zip(self.unread, ends, strict=True):
+            if is_state(state := self.program.state[source]):
+                scope._tensors[state.name] = end
+            else:
+                state.set_value(end)
 
 
 def _fed(value: Value, given: Any) -> Tensor:
@@ -141,9 +154,9 @@ class Executor:
         variant = self._variant(program, keep)
         if program._shares_gradients():  # noqa: SLF001
             parallel.start_step(program._program, scope or global_scope())
-        arguments = variant, feed or {}, keep, scope or global_scope(), bool(return_numpy and keep)
-        with devices.on(places.resolve(self.place)), updating(variant.program) as draws:
-            results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments, draws)
+        with devices.on(places.resolve(self.place)):
+            arguments = variant, feed or {}, scope or global_scope()
+            results: list[Tensor] = eagerly(call_with_grad, False, self._run, *arguments)
         return [eagerly(x.numpy) for x in results] if return_numpy else results
 
     def _variant(self, compiled: CompiledProgram, keep: list[Value]) -> _Variant:
@@ -157,57 +170,36 @@ class Executor:
             variant = variants[key] = _Variant(program, keep, passes)
         return variant
 
-    def _sources(
-        self, variant: _Variant, feed: Mapping[Any, Any], scope: Scope
-    ) -> dict[Value, Tensor]:
-        program, inputs = variant.program, {value.name: value for value in variant.program.inputs}
-        given = {}
+    def _inputs(self, variant: _Variant, feed: Mapping[Any, Any]) -> list[Tensor]:
+        program, given = variant.program, {}
         for key, array in feed.items():
             if isinstance(key, Tensor) or key in program.values:
                 value = find(program, key, "feed")
-                if inputs.get(value.name) is not value:
+                if value not in program.inputs:
                     raise ValueError(f"cannot feed {value.name!r}: only inputs from data() are fed")
                 given[value] = _fed(value, array)
-        sources = {}
-        for value in variant.sources:
-            if value in program.state:
-                sources[value] = scope._resolve(program.state[value])
-            elif value in program.rates:
-                sources[value] = current_rate(program.rates[value])
-            elif value not in given:
+        for value in variant.inputs:
+            if value not in given:
                 raise ValueError(
                     f"the feed lacks {value.name!r} ({value.spec}); it has {list(feed)}"
                 )
         if unknown := [key for key in feed if isinstance(key, str) and key not in program.values]:
-            warnings.warn(f"the program has no inputs {unknown}, only {list(inputs)}", stacklevel=6)
-        return {value: given[value] for value in inputs.values() if value in given} | sources
+            names = [value.name for value in program.inputs]
+            warnings.warn(f"the program has no inputs {unknown}, only {names}", stacklevel=6)
+        return [given[value] for value in variant.inputs]
 
-    def _run(
-        self,
-        variant: _Variant,
-        feed: Mapping[Any, Any],
-        keep: list[Value],
-        scope: Scope,
-        waits: bool,
-        draws: Draws,
-    ) -> list[Tensor]:
-        program, sources = variant.program, self._sources(variant, feed, scope)
+    def _run(self, variant: _Variant, feed: Mapping[Any, Any], scope: Scope) -> list[Tensor]:
+        def finish(outputs: list[Tensor], _: Any) -> list[Tensor]:
+            count = len(outputs) - len(variant.unread)
+            variant.store_unread(outputs[count:], scope)
+            for state in variant.program.state.values():
+                if not is_state(state):
+                    scope._tensors.setdefault(state.name, state)
+            return outputs[:count]
+
+        inputs = self._inputs(variant, feed)
         try:
-            plan = variant.plans.get({value: spec_of(x) for value, x in sources.items()})
-            values = interpret(plan, sources, draws=draws)
+            return variant.runner(inputs, list(map(scope._resolve, variant.state)), finish)
         except BrokenAssumptionError as error:
-            fed = [f"{v.name!r} {sources[v].shape}" for v in program.inputs if v in sources]
+            fed = [f"{v.name!r} {x.shape}" for v, x in zip(variant.inputs, inputs, strict=True)]
             raise ValueError(f"with the feeds {', '.join(fed)}: {error}") from None
-        if waits:  # for a GPU to find a bad index before any state is stored
-            devices.synchronize(devices.current())
-        results = [values[value].clone() for value in keep]
-        for source, state in program.state.items():
-            if source in program.updates:
-                end = values[program.updates[source]]
-                if source in sources or not is_state(state):
-                    store(sources.get(source, state), end)
-                else:  # a startup program gives it its first value, and its layout
-                    scope._tensors[state.name] = end.clone()
-            if not is_state(state):
-                scope._tensors.setdefault(state.name, state)
-        return results

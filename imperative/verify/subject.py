@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from imperative.autograd.api import differentiate
+from imperative.core import devices
 from imperative.core.dtypes import is_inexact
 from imperative.core.modes import no_grad
 from imperative.core.symbolic_sizes import Sizes
-from imperative.core.tensor import Tensor, resolved, spec_of
+from imperative.core.tensor import Tensor, resolved, spec_of, wrap
+from imperative.ir.interpreter import interpret
 from imperative.ir.plan import Plan, Step
 from imperative.ir.program import Program, Value
-from imperative.ir.run import interpret
 from imperative.ir.static_builder import StaticBuilder
 from imperative.verify.eager import EagerRun, same_draws
 
@@ -28,14 +29,14 @@ def run_program(program: Program, sources: dict[Value, Tensor]) -> StaticRun:
     """Gets as far as it can, on copies of the sources."""
     plan = Plan(program, {value: spec_of(x) for value, x in sources.items()}, is_lenient=True)
     run = StaticRun(plan.sizes)
-
-    def record(step: Step, results: list[Tensor]) -> None:
-        run.steps.append(step)
-        run.values.update(zip(step[0].outputs, map(Tensor.clone, results), strict=True))
-
     try:
         with same_draws(), no_grad():
-            run.ends = interpret(plan, {value: x.clone() for value, x in sources.items()}, record)
+            arrays = {value: x.clone()._data for value, x in sources.items()}
+            for operation, attributes, _, results in interpret(plan, arrays):
+                run.steps.append((operation, attributes))
+                copies = map(wrap, map(devices.copied, results))
+                run.values.update(zip(operation.outputs, copies, strict=True))
+            run.ends = {value: wrap(array) for value, array in arrays.items() if value}
     except Exception as error:
         run.error = error
     run.values = run.ends | run.values

@@ -1,0 +1,140 @@
+"""Running a plan on arrays, op by op."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imperative.core import devices
+from imperative.core.dispatch import run_kernel
+from imperative.core.locks import locks
+from imperative.core.tensor import Tensor
+from imperative.ir.plan import Plan
+from imperative.ir.program import Operation, Program, Value
+from imperative.ops.creation import full
+from imperative.ops.random import Draw, random_state
+from kernels_cpu import Array
+
+_ON_THE_CPU = frozenset([np.ndarray, type(None)])
+
+
+class Draws:
+    """A run stores its state at its end. Its draws cannot wait that long, or another thread would
+    get the same numbers, so they advance the generator itself, and a run that fails undoes that."""
+
+    def __init__(self) -> None:
+        self.generator = random_state()
+        self.generator._storage.before_write()
+        self._state, self._count = self.generator._data, 0
+        self._start: list[int] = self._state.tolist()
+
+    def is_direct(self, operation: Operation, written: Any) -> bool:
+        """Call it once for each write."""
+        is_direct = written is self._state and issubclass(operation.op, Draw)
+        self._count += is_direct
+        return is_direct
+
+    def reserve(self, count: int) -> Array:
+        """Advance the generator past so many draws, and give a copy to make them from."""
+        with locks.write:
+            own = self._state.copy()
+            self._start, self._count = own.tolist(), count
+            self._state[1] += count
+        return own
+
+    def undo(self) -> None:
+        """Unless something else has drawn meanwhile."""
+        seed, first = self._start
+        with locks.write:
+            if self._state.tolist() == [seed, first + self._count]:
+                self._state[1] = first
+
+    def keep(self) -> None:
+        """The run has stored its state, so there is nothing to undo."""
+        self._count = 0
+
+
+def runs_blocks(operation: Operation) -> bool:
+    return operation.op.is_opaque and bool(operation.blocks())
+
+
+def takes_turns(program: Program) -> bool:
+    """Whether a run changes more than the generator, so that only one thread may be in it."""
+    generator = random_state()
+    if any(program.state.get(value) is not generator for value in program.updates):
+        return True
+    # The draws in a block advance a copy of the generator.
+    return bool(program.updates) and any(map(runs_blocks, program.ops))
+
+
+@contextlib.contextmanager
+def updating(is_exclusive: bool) -> Iterator[Draws]:
+    """For a run and its stores."""
+    with locks.update if is_exclusive else contextlib.nullcontext():
+        draws = Draws()
+        try:
+            yield draws
+        except BaseException:
+            draws.undo()
+            raise
+
+
+def current_rate(optimizer: Any) -> Tensor:
+    return full([], float(optimizer.get_lr()), "float64")
+
+
+def cached_weight(operation: Operation) -> Value | None:
+    """The input that the op's kernel can keep a cache for."""
+    op = operation.op
+    return operation.inputs[op.inputs.index(op.caches)] if op.caches else None
+
+
+class Finished(NamedTuple):
+    """An op that has just run."""
+
+    operation: Operation
+    attributes: dict[str, Any]  # in plain integers
+    inputs: list[Any]
+    results: tuple[Array, ...]
+
+
+def interpret(
+    plan: Plan,
+    arrays: dict[Any, Any],
+    caches: Mapping[Any, Any] | None = None,
+    draws: Draws | None = None,
+) -> Iterator[Finished]:
+    """Run one more op for each item that is taken.
+
+    `arrays` starts with the sources, and ends with the values that no pass has freed. An input is
+    only written where its op is marked `in_place`. `caches` are those of some weights.
+    """
+    arrays[None] = None
+    shapes: list[tuple[int, ...]] = []
+    for operation, attributes in plan.steps(shapes):
+        op, inputs = operation.op, [arrays[value] for value in operation.inputs]
+        for position in operation.updated:
+            is_direct = draws is not None and draws.is_direct(operation, inputs[position])
+            if not is_direct and position not in operation.in_place:
+                inputs[position] = devices.copied(inputs[position])
+        keywords = attributes
+        if operation.buffer is not None:
+            keywords = {**keywords, str(op.buffer): arrays[operation.buffer]}
+        if caches and op.caches and (weight := cached_weight(operation)) in caches:
+            keywords = {**keywords, "cache": caches[weight]}
+        is_on_cpu = op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs))
+        if operation.updated:
+            with locks.write:
+                result = run_kernel(op, inputs, keywords, is_on_cpu, None, operation)
+        else:
+            result = run_kernel(op, inputs, keywords, is_on_cpu, None, operation)
+        results = result if type(result) is tuple else (result,)
+        shapes[:] = [array.shape for array in results]
+        arrays.update(zip(operation.outputs, results, strict=True))
+        for position, new in operation.updated.items():
+            arrays[new] = inputs[position]
+        yield Finished(operation, attributes, inputs, results)
+        for value in operation.frees:
+            del arrays[value]
+        del inputs, keywords, result, results  # so that the next op can have their memory

@@ -1,0 +1,206 @@
+"""Running a program that leaves no gradient graph, as one graph of launches where it can."""
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from imperative.core import devices
+from imperative.core.flags import FLAGS
+from imperative.core.instrumentation import op_hooks
+from imperative.core.modes import modes
+from imperative.core.symbolic_sizes import Sizes
+from imperative.core.tensor import Tensor, resolved, spec_of, wrap
+from imperative.ir.commit import staged
+from imperative.ir.interpreter import (
+    Draws,
+    cached_weight,
+    current_rate,
+    interpret,
+    takes_turns,
+    updating,
+)
+from imperative.ir.plan import Plans
+from imperative.ir.program import BACKWARD, Program, Value, are_identical
+from imperative.ir.recording import Graph, Recording, can_record
+from imperative.ops.random import random_state
+from kernels_cpu.runtime import capture, threads
+from kernels_cpu.runtime.compilation import holding_ctrl_c
+
+Result = TypeVar("Result")
+Finish = Callable[[list[Tensor], Sizes], Result]
+
+_MOST_SIGNATURES = 32
+# Recording takes as long as several runs. So that shapes or weights that keep changing cost next
+# to nothing, it has to be earned by runs, of which only so many can be saved up.
+_RUNS_PER_RECORDING, _MOST_SAVED = 64, 4 * 64
+
+_data_of, _storage_of = operator.attrgetter("_data"), operator.attrgetter("_storage")
+_layout_of = operator.attrgetter("shape", "strides", "dtype", "device")
+
+
+@dataclass
+class _Signature:
+    """What is known for one combination of layouts, while some weights' caches stay the same."""
+
+    caches: list[Any]
+    is_repeated: bool = False
+    graph: Graph | None = None
+    sizes: Any = None
+
+
+class _State(NamedTuple):
+    """The arrays of the last run's state, and the signatures met since they have these layouts."""
+
+    arrays: list[Any]
+    layouts: list[Any]
+    signatures: dict[Any, _Signature]
+
+
+class Runner:
+    """Gives fresh tensors for `outputs`, and stores what the program writes to its sources.
+
+    A run is interpreted until its signature comes a second time, which `is_repeated` promises for
+    the first. That run is recorded, and later ones repeat the recording. If a run fails, no source
+    has changed.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        sources: Sequence[Value],
+        outputs: Sequence[Value],
+        is_repeated: bool = False,
+    ) -> None:
+        """`sources` are those that the ops read, in the order of `program.sources()`."""
+        self._sources, self._staged = sources, staged(program, set(sources), outputs)
+        self._plans, self._takes_turns = Plans(self._staged.program), takes_turns(program)
+        self._optimizers = [program.rates[value] for value in sources if value in program.rates]
+        self._written = [i for i, value in enumerate(sources) if value in program.updates]
+        generator = random_state()
+        self._generator = [i for i, v in enumerate(sources) if program.state.get(v) is generator]
+        # A weight that is being trained is about to change, so a cache would only cost memory.
+        trains = any(operation.role == BACKWARD for operation in program.ops)
+        weights = set(map(cached_weight, program.ops)) & program.state.keys()
+        self._cached = [
+            i
+            for i, value in enumerate(sources)
+            if value in weights and value not in program.updates
+            if not (trains and value.needs_grad)
+        ]
+        self._state, self._saved, self._is_repeated = _State([], [], {}), _MOST_SAVED, is_repeated
+
+    def __call__(
+        self, inputs: Sequence[Tensor], state: Sequence[Tensor], finish: Finish[Result]
+    ) -> Result:
+        """`finish` gets the outputs and the symbols' values. No Ctrl-C parts it from the stores.
+
+        Raises BrokenAssumptionError if the program is not for these sizes.
+        """
+        if not self._written:
+            return self._run(inputs, state, finish, None)
+        with updating(self._takes_turns) as draws:
+            return self._run(inputs, state, finish, draws)
+
+    def _run(
+        self,
+        inputs: Sequence[Tensor],
+        state: Sequence[Tensor],
+        finish: Finish[Result],
+        draws: Draws | None,
+    ) -> Result:
+        known, inputs = self._state, list(map(resolved, inputs))
+        if not are_identical(list(map(_data_of, state)), known.arrays):
+            state = list(map(resolved, state))
+            layouts = list(map(_layout_of, arrays := list(map(_data_of, state))))
+            kept = known.signatures if layouts == known.layouts else {}
+            known = self._state = _State(arrays, layouts, kept)
+        rates, given = list(map(current_rate, self._optimizers)), list(map(_data_of, inputs))
+        tensors = [*inputs, *state, *rates]
+        arrays = [*given, *known.arrays, *map(_data_of, rates)]
+        caches = [tensors[i]._storage.cache_for(arrays[i]) for i in self._cached]
+        settings = devices.current(), threads.COUNT, capture.settings, modes.widened
+        key = *map(_layout_of, given), *settings, *FLAGS.values()
+        signature = self._meet(known.signatures, key, caches)
+        if (graph := signature.graph) is None or op_hooks:
+            return self._interpret(signature, tensors, finish, draws)
+        if draws is not None and self._staged.draws:
+            arrays[self._generator[0]] = draws.reserve(self._staged.draws)
+        return self._store(lambda: graph.run(arrays), tensors, draws, finish, signature.sizes)
+
+    def _store(
+        self,
+        run: Callable[[], list[Any]],
+        tensors: list[Tensor],
+        draws: Draws | None,
+        finish: Finish[Result],
+        sizes: Sizes,
+    ) -> Result:
+        """`run` overwrites the sources, unless it raises, and gives the outputs."""
+        if draws is None:
+            return finish(list(map(wrap, run())), sizes)
+        storages = list(map(_storage_of, map(tensors.__getitem__, self._written)))
+        with holding_ctrl_c():
+            for storage in storages:
+                storage.before_write()
+            outputs = run()
+            for storage in storages:
+                storage.written()
+            draws.keep()
+            return finish(list(map(wrap, outputs)), sizes)
+
+    def _meet(self, signatures: dict[Any, _Signature], key: Any, caches: list[Any]) -> _Signature:
+        signature = signatures.pop(key, None)
+        if signature is not None and are_identical(signature.caches, caches):
+            signature.is_repeated = True
+        else:
+            signature, self._is_repeated = _Signature(caches, self._is_repeated), False
+            for old in list(signatures)[: 1 - _MOST_SIGNATURES]:
+                signatures.pop(old, None)
+        signatures[key], self._saved = signature, min(self._saved + 1, _MOST_SAVED)
+        return signature
+
+    def _should_record(self, signature: _Signature, tensors: list[Tensor]) -> bool:
+        is_due = signature.is_repeated and self._saved >= _RUNS_PER_RECORDING
+        if not is_due or signature.graph is not None or self._staged.draws is None or op_hooks:
+            return False
+        device, self._saved = devices.current(), self._saved - _RUNS_PER_RECORDING
+        places = {x._data.device for i, x in enumerate(tensors) if i not in self._generator}
+        return places <= {device} and can_record(self._staged.program, device)
+
+    def _interpret(
+        self,
+        signature: _Signature,
+        tensors: list[Tensor],
+        finish: Finish[Result],
+        draws: Draws | None,
+    ) -> Result:
+        sources, (_, outputs, commit, _) = self._sources, self._staged
+        plan = self._plans.get(dict(zip(sources, map(spec_of, tensors), strict=True)))
+        arrays = dict(zip(sources, map(_data_of, tensors), strict=True))
+        caches = dict(zip([sources[i] for i in self._cached], signature.caches, strict=True))
+        recording = None
+        if plan.is_complete() and self._should_record(signature, tensors):
+            recording = Recording(devices.current(), arrays, caches)
+        steps = interpret(plan, arrays, caches, draws)
+
+        def advance(count: int | None) -> None:
+            for finished in itertools.islice(steps, count):
+                if recording:
+                    recording.add(finished)
+                del finished  # or it would keep arrays that the next op could reuse
+
+        def after_commit() -> list[Any]:
+            if recording:
+                recording.commit()
+            advance(None)
+            return [arrays[value] for value in outputs]
+
+        advance(commit)
+        if self._takes_turns:  # a GPU reports a bad index only when it is waited for
+            devices.synchronize(devices.current())
+        result = self._store(after_commit, tensors, draws, finish, plan.sizes)
+        if recording:
+            signature.sizes, signature.graph = plan.sizes, recording.finish(outputs)
+        return result
