@@ -67,10 +67,13 @@ class Tracer(ProgramBuilder):
             with building(self):
                 yield
         finally:
-            for reference, _ in list(self._bindings.values()):
-                if (tensor := reference()) is not None:
-                    tensor._shape = None
+            for tensor, _ in self.living():
+                tensor._shape = None
             self._bindings.clear()
+
+    def living(self) -> list[tuple[Tensor, Binding]]:
+        bound = [(reference(), binding) for reference, binding in self._bindings.copy().values()]
+        return [(tensor, binding) for tensor, binding in bound if tensor is not None]
 
     def attach(self, tensor: Tensor, binding: Binding) -> None:
         forget = functools.partial(self._bindings.pop, id(tensor))

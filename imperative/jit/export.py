@@ -56,7 +56,7 @@ class _Following(Observer):
         return self.state.unfollowed(super().call, *call)
 
     def made(self) -> dict[Tensor, Value]:
-        return {x: binding.value for x, binding in self._bindings.values() if self.is_traced(x)}
+        return {x: binding.value for x, binding in self.living() if self.is_traced(x)}
 
     def undo(self) -> None:
         self.state.restore()
