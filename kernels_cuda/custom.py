@@ -14,7 +14,7 @@ from kernels_cuda import layout
 from kernels_cuda.block_reduce import block_max, block_sum
 from kernels_cuda.runtime.array import DeviceArray, Shape
 from kernels_cuda.runtime.compilation import Variant, fingerprint_of
-from kernels_cuda.runtime.device import Array, Device, Triple
+from kernels_cuda.runtime.device import Array, Device, Triple, selected
 from kernels_cuda.runtime.kernel import Loaded
 from kernels_cuda.runtime.language import BLOCK, WARP, blocks_for
 from kernels_cuda.runtime.pointers import QUAD_ALIGNMENT
@@ -86,6 +86,7 @@ def launch(
 ) -> None:
     """`sizes` is (grid, block), and perhaps the bytes of dynamic shared memory, or else None for a
     thread per element of the first of `outs`. Those are the arguments that may be written."""
+    selected.expect_no_capture("it launches a user's kernel")
     if not hasattr(kernel, "py_func") or "launch_bounds" not in kernel.targetoptions:
         raise TypeError(f"cuda_kernel must be decorated with numba.cuda.jit, got {kernel!r}")
     if kernel.targetoptions.get("link"):

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from kernels_cpu.formula import defined
 from kernels_cuda.runtime.device import Array, ErrorFactory
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import In, Out, blocks_for, helper, thread_number
@@ -25,6 +26,20 @@ def report_error(record: Out, number: int, value: int, position: int) -> None:
 @helper
 def has_error(record: In) -> bool:
     return record[0] != 0
+
+
+@functools.cache
+def unless_error(plain: Kernel) -> Kernel:
+    """It takes the error record as one more argument, and does nothing while that is set."""
+    names = [f"x{i}" for i in range(len(plain.hints))]
+    source = f"def {plain.function.__name__}({', '.join(names)}, record):\n"
+    source += f"    if not has_error(record):\n        body({', '.join(names)})\n"
+    known = {"__name__": __name__, "has_error": has_error, "body": helper(plain.function)}
+    function = defined(source, known)
+    function.__annotations__ = dict(zip(names, plain.hints, strict=True), record=In)
+    guarded = Kernel(function, *plain.bounds)
+    guarded.name, guarded.description = f"guarded {plain.name}", plain.description
+    return guarded
 
 
 @functools.cache

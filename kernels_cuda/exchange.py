@@ -28,7 +28,10 @@ def imported(owner: Any, devices: list[Device]) -> Array:
     start, end = foreign.extent()
     if end - start > MOST_ELEMENTS * dtype.itemsize:
         raise MemoryError(f"the {name} spans more than {MOST_ELEMENTS:,} elements; split it")
-    device.wait()  # for its producer, on whichever stream
+    if stream := interface.get("stream"):
+        device.order(int(stream), device.stream)
+    else:  # not every producer that has work queued says where
+        device.wait_for_all()
     out = layout.copy(foreign, order=None)
     device.wait()  # so that the producer may reuse the memory
     return out

@@ -178,7 +178,8 @@ def to_host(x: Array) -> kernels_cpu.Array:
 def _constant(device: Device, content: bytes, dtype: np.dtype[Any]) -> Array:
     if not is_native(dtype):
         return device.write(np.frombuffer(content, dtype).reshape(()))
-    return filled(device.empty((), dtype), np.frombuffer(content, dtype).item())
+    with selected.capturing(None):  # since it is kept
+        return filled(device.empty((), dtype), np.frombuffer(content, dtype).item())
 
 
 @implements("scalar")

@@ -20,6 +20,7 @@ __all__ = ["from_dlpack", "to_dlpack"]
 
 HOST, CUDA = (1, 0), 2
 _HOST_KINDS = 1, 3  # the second is pinned memory
+_NO_ORDERING = -1  # in place of a stream
 
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -52,10 +53,14 @@ def _gpu_capsule(array: Any, device: tuple[int, int]) -> Any:
 
 def _consume(source: Any) -> Any:
     """A NumPy array, or something with `__cuda_array_interface__`, on the source's memory."""
+    ordering = {}
     if hasattr(source, "__dlpack__"):
-        if source.__dlpack_device__()[0] in _HOST_KINDS:
+        kind, index = source.__dlpack_device__()
+        if kind in _HOST_KINDS:
             return source if type(source) is np.ndarray else np.from_dlpack(source)
-        source = source.__dlpack__()
+        if kind == CUDA and any(gpus := devices.survey().gpus[index : index + 1]):
+            ordering = {"stream": gpus[0].stream}  # which the producer lets wait for its own
+        source = source.__dlpack__(**ordering)
     device = _device_field(source)
     if (kind := device[0]) not in (*_HOST_KINDS, CUDA):
         raise BufferError(f"the array is on a device of DLPack type {kind}; copy it to the CPU")
@@ -63,7 +68,8 @@ def _consume(source: Any) -> Any:
     array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: source))
     if kind != CUDA:  # NumPy assumes that it is read-only, which this version cannot say
         return _writable(array, array.__array_interface__)
-    return SimpleNamespace(__cuda_array_interface__=array.__array_interface__, owner=array)
+    interface = array.__array_interface__ | ordering
+    return SimpleNamespace(__cuda_array_interface__=interface, owner=array)
 
 
 def shared_array(x: Tensor) -> Any:
@@ -90,7 +96,9 @@ def dlpack(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """It waits for a GPU, so the memory is ready on any stream."""
+    """The consumer's `stream` is made to wait for a GPU's work. Without one, the host waits."""
+    if stream is not None and not (isinstance(stream, int | np.integer) and stream >= _NO_ORDERING):
+        raise ValueError(f"stream must be a CUDA stream's number, -1 or None, got {stream!r}")
     array, own = resolved(x)._data, dlpack_device(x)
     there = own if dl_device is None else tuple(dl_device)
     if there not in (own, HOST):
@@ -106,7 +114,12 @@ def dlpack(
         array = shared_array(x)
     if array.device == devices.CPU:
         return array.__dlpack__(max_version=max_version)
-    devices.synchronize(array.device)
+    gpu: Any = array.device
+    if stream is None:
+        gpu.synchronize()
+    elif stream != _NO_ORDERING:
+        gpu.raise_pending_error()  # since the consumer's reads will not
+        gpu.order(gpu.stream, int(stream))
     return _gpu_capsule(array, own)
 
 

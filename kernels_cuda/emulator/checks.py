@@ -67,20 +67,23 @@ def _note(m: Any, cell: Any, kind: int, mode: int) -> Fault:
 
 @helper
 def _fault_of(m: Any, address: int, size: int, alignment: int, mode: int) -> Fault:
-    for r in range(m.regions):
-        if m.start[r] <= address and address + size <= m.end[r]:
-            kind, grain = m.kind[r], m.grain[r]
-            if address & (alignment - 1):
-                return Fault.MISALIGNED
-            if kind == INPUT:
-                return Fault.NONE if mode == READ else Fault.WRITE_TO_INPUT
-            first = (address - m.start[r]) >> grain
-            for element in range(first, first + max(size >> grain, 1)):
-                fault = _note(m, _words_at(m.shadow[r] + 8 * SHADOW_WORDS * element), kind, mode)
-                if fault != Fault.NONE:
-                    return fault
-            return Fault.NONE
-    return Fault.STRAY_READ if mode == READ else Fault.STRAY_WRITE
+    r, beyond = 0, m.regions
+    while beyond - r > 1:
+        middle = (r + beyond) // 2
+        r, beyond = (middle, beyond) if m.start[middle] <= address else (r, middle)
+    if not (beyond and m.start[r] <= address and address + size <= m.end[r]):
+        return Fault.STRAY_READ if mode == READ else Fault.STRAY_WRITE
+    kind, grain = m.kind[r], m.grain[r]
+    if address & (alignment - 1):
+        return Fault.MISALIGNED
+    if kind == INPUT:
+        return Fault.NONE if mode == READ else Fault.WRITE_TO_INPUT
+    first = (address - m.start[r]) >> grain
+    for element in range(first, first + max(size >> grain, 1)):
+        fault = _note(m, _words_at(m.shadow[r] + 8 * SHADOW_WORDS * element), kind, mode)
+        if fault != Fault.NONE:
+            return fault
+    return Fault.NONE
 
 
 def is_allowed(m: Any, address: int, size: int, alignment: int, mode: int, site: int) -> int:

@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from kernels_cpu.runtime.compilation import compile_cached
 from kernels_cuda.emulator import checks, machine, scheduler
 from kernels_cuda.emulator.translation import GAP, Program, translate
-from kernels_cuda.runtime.array import Order, Shape
 from kernels_cuda.runtime.compilation import Variant
 from kernels_cuda.runtime.device import Array, Device, Triple
+from kernels_cuda.runtime.memory import Lease
 
 _ALIGNMENT = 256
 _MARGIN = 4096  # bytes around an allocation, so that a stray access does not land in another
 _UNWRITTEN = 0xFF  # bytes that make a NaN, or -1
 _MOST_SHARED = 227 * 1024  # bytes for one block, as on an H100
+_MOST_SHARED_ARRAYS = 64
 _BLOCKS_AT_ONCE = 64  # between chances for a Ctrl-C
 
 
@@ -43,7 +44,7 @@ class _Core:
         self.lock = threading.Lock()
         self._memory = np.zeros(1, machine.MACHINE)
         self.state = self._memory[0]
-        self.shared = _aligned(2 * machine.MOST_REGIONS * GAP)
+        self.shared = _aligned(2 * _MOST_SHARED_ARRAYS * GAP)
         record, word = numba.from_dtype(machine.MACHINE), numba.int64
         self.run = compile_cached(scheduler.run, numba.void(record, *[word] * 5))
         self._check = compile_cached(
@@ -98,6 +99,7 @@ def _regions_of(arrays: Sequence[tuple[Array, bool]]) -> list[_Region]:
     for region in sorted(
         _Region(*x.extent(), machine.OUTPUT if is_written else machine.INPUT, x.dtype.itemsize)
         for x, is_written in arrays
+        if x.size
     ):
         if regions and region.start < regions[-1].end:
             last = regions.pop()
@@ -139,11 +141,11 @@ class Emulator(Device):
     def owns(self, address: int) -> bool:
         return any(0 <= address - start < block.size for start, block in self._blocks.items())
 
-    def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> Array:
+    def lend(self, size: int) -> Lease:
         """An element that no kernel writes cannot be right by luck."""
-        out = super().empty(shape, dtype, order)
-        self._blocks[out.address].fill(_UNWRITTEN)
-        return out
+        lease = super().lend(size)
+        self._blocks[lease.address].fill(_UNWRITTEN)
+        return lease
 
     def upload(self, address: int, host: NDArray[Any]) -> None:
         self.expect_own_process()
@@ -153,8 +155,17 @@ class Emulator(Device):
         self.expect_own_process()
         ctypes.memmove(host.ctypes.data, address, host.nbytes)
 
+    @property
+    def stream(self) -> int:
+        return 1  # the legacy default stream
+
+    def order(self, first: int, then: int) -> None:
+        """Nothing is ever left to run."""
+
     def wait(self) -> None:
         self.expect_own_process()
+
+    wait_for_all = wait
 
     def load(self, variant: Variant) -> _Function:
         program, then = variant.cached("emulator", _build)
@@ -185,6 +196,7 @@ class Emulator(Device):
             _Region(base + offset, base + offset + size, machine.SHARED, itemsize)
             for offset, size, itemsize in shared
         ] + _regions_of(arrays)
+        regions.sort()
         shadows = [
             np.zeros((0 if kind == machine.INPUT else (end - start) // size, machine.SHADOW_WORDS))
             for start, end, kind, size in regions
@@ -192,10 +204,9 @@ class Emulator(Device):
         frames = _aligned(math.prod(block) * function.frame_size)
         with core.lock:
             count = state["regions"] = len(regions)
-            state["start"][:count], state["end"][:count], state["kind"][:count], sizes = zip(
-                *regions, strict=True
-            )
-            state["grain"][:count] = [size.bit_length() - 1 for size in sizes]
+            for field in "start", "end", "kind":
+                state[field][:count] = [getattr(region, field) for region in regions]
+            state["grain"][:count] = [region.itemsize.bit_length() - 1 for region in regions]
             state["shadow"][:count] = [shadow.ctypes.data for shadow in shadows]
             state["nctaid"], state["ntid"], state["frame_size"] = grid, block, function.frame_size
             state["shared_bytes"] = shared_bytes

@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-MOST_THREADS, MOST_REGIONS, WARP = 1024, 64, 32
+MOST_THREADS, MOST_REGIONS, WARP = 1024, 512, 32
 
 
 class Fault(enum.IntEnum):
@@ -54,7 +54,8 @@ MACHINE = np.dtype(
         *_words("fault", "faulty_thread", "faulty_site"),
         *_words("stop", "site", count=MOST_THREADS),
         *_words("shuffle_mask", "shuffle_lane", "offered", "received", count=MOST_THREADS),
-        # The memory that the launch may touch. A shadow has an entry for each 2 ** grain bytes.
+        # The memory that the launch may touch, by address.
+        # A shadow has an entry for each 2 ** grain bytes.
         *_words("regions"),
         *_words("start", "end", "kind", "grain", "shadow", count=MOST_REGIONS),
     ]

@@ -85,14 +85,16 @@ class DeviceArray(Generic[DeviceT]):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Stream 1 is the default one, which a consumer must wait for."""
+        """A consumer must wait for the stream that it names."""
+        device: Any = self.device
+        device.pool.share(self.owner)
         strides = tuple(step * self.dtype.itemsize for step in self.strides)
         return {
             "shape": self.shape,
             "typestr": self.dtype.str,
             "data": (self.address if self.size else 0, False),
             "strides": None if self.is_dense() else strides,
-            "stream": 1,
+            "stream": device.stream,
             "version": 3,
         }
 

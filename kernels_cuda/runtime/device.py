@@ -1,18 +1,19 @@
 """What a card and the emulator have in common: all but the calls that a driver answers."""
 
 import abc
+import contextlib
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cuda.runtime.array import MOST_ELEMENTS, DeviceArray, Order, Shape, dense_strides
 from kernels_cuda.runtime.compilation import Variant
-from kernels_cuda.runtime.memory import Pool
+from kernels_cuda.runtime.memory import Lease, Pool
 
 Array: TypeAlias = DeviceArray["Device"]
 Triple = tuple[int, int, int]
@@ -22,8 +23,22 @@ ErrorFactory = Callable[..., Exception]
 _RECORD = np.dtype(np.int64)
 
 
+class UncapturableError(Exception):
+    """A wrapper does something that a list of launches cannot repeat: see `capture.py`."""
+
+
+class Launch(NamedTuple):
+    """The arguments of `Device.launch`. Only the emulator asks for the arrays."""
+
+    function: Any
+    grid: Triple
+    block: Triple
+    parameters: int
+    arrays: Callable[[], Sequence[tuple[Array, bool]]]
+
+
 class Device(abc.ABC):
-    """Work is queued in order and runs later. Only `read` and `synchronize` wait for it."""
+    """Work is queued on one stream and runs later. Only `read` and `synchronize` wait for it."""
 
     name: str
     processors: int  # multiprocessors, which plans try to fill
@@ -32,6 +47,7 @@ class Device(abc.ABC):
         self.index, self.pool = index, Pool(self)
         self.is_deterministic = False  # no result may depend on the order of float atomics
         self.functions: dict[Any, Any] = {}  # the loaded kernels
+        self.plans: dict[Any, Any] = {}  # of eager calls
         self.lock = threading.RLock()
         self._process = os.getpid()
         self._error_factories: dict[tuple[Any, ...], int] = {}
@@ -60,7 +76,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def upload(self, address: int, host: NDArray[Any]) -> None:
-        """Queue a copy of a contiguous, pageable array, which is free to change on return."""
+        """Queue a copy of a contiguous array, which is free to change on return."""
 
     @abc.abstractmethod
     def download(self, host: NDArray[Any], address: int) -> None: ...
@@ -88,8 +104,33 @@ class Device(abc.ABC):
         `arrays` are those that the parameters point into, each with whether it may be written.
         """
 
+    def launch_all(self, launches: Sequence[Launch]) -> None:
+        for function, grid, block, parameters, arrays in launches:
+            self.launch(function, grid, block, parameters, arrays())
+
+    def graph_of(self, launches: Sequence[Launch]) -> Callable[[set[int]], None]:
+        """A function that queues them all at once.
+
+        It takes the numbers of those whose parameters have changed, and may empty that set.
+        """
+        return lambda _: self.launch_all(launches)
+
+    @property
     @abc.abstractmethod
-    def wait(self) -> None: ...
+    def stream(self) -> int:
+        """Its number, as DLPack and `__cuda_array_interface__` give streams."""
+
+    @abc.abstractmethod
+    def order(self, first: int, then: int) -> None:
+        """Let what the stream `then` is given from now on wait for what `first` has now."""
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Until its own stream has run."""
+
+    @abc.abstractmethod
+    def wait_for_all(self) -> None:
+        """Until the streams of other libraries have run too."""
 
     def open(self) -> None:
         """Get ready for work, or raise RuntimeError."""
@@ -102,6 +143,9 @@ class Device(abc.ABC):
                 "arrays or tensors from cpu(), or start it with multiprocessing's 'spawn'."
             )
 
+    def lend(self, size: int) -> Lease:
+        return self.pool.lend(size)
+
     def empty(self, shape: Shape, dtype: np.dtype[Any], order: Order | None = None) -> Array:
         size = math.prod(shape)
         if size > MOST_ELEMENTS:
@@ -109,19 +153,22 @@ class Device(abc.ABC):
                 f"{dtype}{list(shape)} has {size:,} elements, and a tensor on a GPU can have "
                 f"{MOST_ELEMENTS:,}. Split it, or keep it on the CPU."
             )
-        lease = self.pool.lend(size * dtype.itemsize)
+        if selected.capture is not None:
+            return selected.capture.empty(shape, dtype, dense_strides(shape, order))
+        lease = self.lend(size * dtype.itemsize)
         return DeviceArray(self, lease, lease.address, dtype, shape, dense_strides(shape, order))
 
     def write(self, host: NDArray[Any]) -> Array:
-        """A C-contiguous copy of a NumPy array."""
-        out = self.empty(host.shape, host.dtype)
+        """A C-contiguous copy of a NumPy array. It is a real one even within a capture."""
+        with selected.capturing(None):
+            out = self.empty(host.shape, host.dtype)
         if host.size:
-            # The caller's memory may be pinned, and the driver would then read it later.
-            self.upload(out.address, np.array(host, order="C"))
+            self.upload(out.address, np.asarray(host, order="C"))
         return out
 
     def read(self, x: Array) -> NDArray[Any]:
         """A NumPy copy of a C-contiguous array."""
+        selected.expect_no_capture("it reads values")
         self.raise_pending_error()
         host = np.empty(x.shape, x.dtype)
         if host.size:
@@ -129,7 +176,7 @@ class Device(abc.ABC):
         return host
 
     def synchronize(self) -> None:
-        self.wait()
+        self.wait_for_all()
         self.raise_pending_error()
 
     @property
@@ -167,8 +214,21 @@ class Device(abc.ABC):
 
 
 class _Selection(threading.local):
-    device: Device
+    device: Device  # on which the functions that take no device array make their results
+    capture: Any = None  # which takes this thread's allocations and launches
+
+    @contextlib.contextmanager
+    def capturing(self, capture: Any) -> Iterator[None]:
+        outer = self.capture
+        try:
+            self.capture = capture
+            yield
+        finally:
+            self.capture = outer
+
+    def expect_no_capture(self, reason: str) -> None:
+        if self.capture is not None:
+            raise UncapturableError(reason)
 
 
-# The device on which the functions that take no device array make their results.
 selected = _Selection()

@@ -17,12 +17,12 @@ from numba import types
 
 from kernels_cuda.runtime.array import DeviceArray
 from kernels_cuda.runtime.compilation import Variant, fingerprint_of
-from kernels_cuda.runtime.device import Device, Triple
+from kernels_cuda.runtime.device import Device, Triple, selected
 from kernels_cuda.runtime.language import BLOCK, In, Out, cuda
 from kernels_cuda.runtime.pointers import Pointer
 from kernels_cuda.runtime.unrolling import expand
 
-_SLOT = 8  # bytes for each parameter
+SLOT = 8  # bytes for each parameter
 _SCALARS = {int: types.int32, float: types.float64, bool: types.boolean}
 _CODES = {"bool": "?", "float32": "f", "float64": "d", "uint8": "B", "uint32": "I", "uint64": "Q"}
 _CODES |= {"int8": "b", "int16": "h", "int32": "i", "int64": "q"}
@@ -72,7 +72,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def _encoder(kind: Any) -> Callable[[Any], bytes]:
     codes = parameter_codes(kind)
-    pack = struct.Struct("".join(f"{c}{_SLOT - struct.calcsize(c)}x" for c in codes)).pack
+    pack = struct.Struct("".join(f"{c}{SLOT - struct.calcsize(c)}x" for c in codes)).pack
     if isinstance(kind, types.BaseTuple):
         return functools.lru_cache(maxsize=512)(lambda value: pack(*_leaves(value)))
     if isinstance(kind, types.Array):
@@ -91,17 +91,27 @@ class Loaded:
     """A variant on one device, with the memory from which the driver takes its parameters."""
 
     def __init__(self, variant: Variant, device: Device) -> None:
-        self.variant, self._device, self._function = variant, device, device.load(variant)
+        self.variant, self._device, self.function = variant, device, device.load(variant)
         self._encoders = [_encoder(kind) for kind in variant.signature]
+        self.addresses = addresses_among(variant.signature)
         count = sum(len(parameter_codes(kind)) for kind in variant.signature)
         slots = np.zeros(count, np.uint64)
         self._bytes = slots.data.cast("B")
-        self._pointers = np.arange(count, dtype=np.uint64) * _SLOT + slots.ctypes.data
+        self._pointers = np.arange(count, dtype=np.uint64) * SLOT + slots.ctypes.data
         self._address = self._pointers.ctypes.data
 
     @functools.cached_property
     def _shared_room(self) -> int:
-        return self._device.shared_room(self._function)
+        return self._device.shared_room(self.function)
+
+    def pack(self, args: Sequence[Any]) -> bytes:
+        try:
+            return b"".join([pack(arg) for pack, arg in zip(self._encoders, args, strict=True)])
+        except struct.error as error:
+            raise ValueError(
+                f"a size or setting is too large for {self.variant.label} on a GPU ({error}), "
+                f"among {args}. Run this op on the CPU."
+            ) from None
 
     def launch(
         self,
@@ -116,16 +126,10 @@ class Loaded:
                 f"{self.variant.label} asks for {shared_bytes:,} bytes of dynamic shared memory, "
                 f"and {self._device.name} has {self._shared_room:,} for it; use smaller tiles"
             )
-        try:
-            packed = b"".join([pack(arg) for pack, arg in zip(self._encoders, args, strict=True)])
-        except struct.error as error:
-            raise ValueError(
-                f"a size or setting is too large for {self.variant.label} on a GPU ({error}), "
-                f"among {args}. Run this op on the CPU."
-            ) from None
+        packed = self.pack(args)
         with self._device.lock:
             self._bytes[:] = packed
-            self._device.launch(self._function, grid, block, self._address, arrays, shared_bytes)
+            self._device.launch(self.function, grid, block, self._address, arrays, shared_bytes)
 
 
 class Kernel:
@@ -137,10 +141,11 @@ class Kernel:
     def __init__(self, function: Callable[..., None], threads: int, resident: int) -> None:
         self.function, self.name = function, function.__name__.lstrip("_")
         self.description = function.__doc__ or ""
-        self._block, self._bounds = (threads, 1, 1), (threads, resident)
-        self._hints = _hints(function)
-        self._may_report_error = function.__annotations__.get("record") == Out
-        self._arrays = [(i, hint == Out) for i, hint in enumerate(self._hints) if hint in (In, Out)]
+        self.block, self.bounds = (threads, 1, 1), (threads, resident)
+        self.hints = _hints(function)
+        self.takes_record = "record" in function.__annotations__
+        self.may_report_error = function.__annotations__.get("record") == Out
+        self._arrays = [(i, hint == Out) for i, hint in enumerate(self.hints) if hint in (In, Out)]
 
     def named_after(self, formula: Callable[..., Any]) -> Self:
         """Take the name and docstring of the helper that tells this kernel from its siblings."""
@@ -154,21 +159,30 @@ class Kernel:
         for array, _ in arrays:
             if type(array) is not DeviceArray or array.device is not device:
                 raise TypeError(f"{self.name} needs arrays on one GPU, got {array!r:.80}")
-        dtypes = tuple([(args[i] or args[0]).dtype for i, _ in self._arrays])
-        if blocks:
-            if (self, dtypes) not in device.functions:
-                device.functions[self, dtypes] = Loaded(self.variant(dtypes), device)
+        if blocks and selected.capture is not None:
+            selected.capture.launch(self, blocks, args, arrays)
+        elif blocks:
+            loaded = self.loaded(args)
             with device.lock:
-                device.may_have_error |= self._may_report_error
-                device.functions[self, dtypes].launch((blocks, 1, 1), self._block, args, arrays)
+                device.may_have_error |= self.may_report_error
+                loaded.launch((blocks, 1, 1), self.block, args, arrays)
+
+    def loaded(self, args: Sequence[Any]) -> Loaded:
+        device, dtypes = (
+            args[0].device,
+            tuple([(args[i] or args[0]).dtype for i, _ in self._arrays]),
+        )
+        if (self, dtypes) not in device.functions:
+            device.functions[self, dtypes] = Loaded(self.variant(dtypes), device)
+        return device.functions[self, dtypes]
 
     def variant(self, dtypes: tuple[np.dtype[Any], ...]) -> Variant:
         elements = [numba.from_dtype(dtype) for dtype in dtypes]
         pointers = {i: Pointer(kind) for (i, _), kind in zip(self._arrays, elements, strict=True)}
         signature = tuple(
-            pointers.get(i) or _numba_type(hint, elements[0]) for i, hint in enumerate(self._hints)
+            pointers.get(i) or _numba_type(hint, elements[0]) for i, hint in enumerate(self.hints)
         )
-        jitted = cuda.jit(launch_bounds=self._bounds)(expand(self.function))
+        jitted = cuda.jit(launch_bounds=self.bounds)(expand(self.function))
         label = f"{self.name} for {dtypes[0]}"
         return Variant(jitted, signature, label, fingerprint_of(jitted, signature))
 

@@ -2,7 +2,7 @@
 
 Asking the driver takes long, and giving back waits for the card. All work goes through one stream,
 so a block can be lent again as soon as its last array is gone, even if kernels that use it have
-yet to run.
+yet to run. Only a block that another library has seen must wait for that library's streams.
 """
 
 import gc
@@ -20,6 +20,7 @@ class Memory(Protocol):
     def allocate(self, size: int) -> int | None: ...
     def free(self, address: int) -> None: ...
     def free_and_total(self) -> tuple[int, int]: ...
+    def wait_for_all(self) -> None: ...
 
 
 class Lease:
@@ -41,6 +42,7 @@ class Pool:
         self._lent: dict[int, tuple[weakref.ref[Any], int, int]] = {}
         # The weak references' callback is deque.append: Python code there would swallow a Ctrl-C.
         self._returned: deque[weakref.ref[Any]] = deque()
+        self._shared: set[int] = set()  # addresses
         self._lock = threading.RLock()
 
     @property
@@ -61,6 +63,11 @@ class Pool:
             self._used += size
             self.peak_used = max(self.peak_used, self._used)
         return lease
+
+    def share(self, owner: object) -> None:
+        """Note that work on any stream may use this block from now on."""
+        if isinstance(owner, Lease):
+            self._shared.add(owner.address)
 
     def release(self) -> None:
         """Give the idle blocks back to the driver."""
@@ -83,8 +90,11 @@ class Pool:
         while self._returned:
             if loan := self._lent.pop(id(self._returned.popleft()), None):
                 _, address, size = loan
-                self._idle[size].append(address)
                 self._used -= size
+                if address in self._shared:
+                    self._memory.wait_for_all()
+                    self._shared.remove(address)
+                self._idle[size].append(address)
 
     def _allocate(self, size: int) -> int:
         address = self._memory.allocate(size)

@@ -2,7 +2,6 @@
 
 import math
 import runpy
-import types
 
 import numpy as np
 import pytest
@@ -15,9 +14,7 @@ import imperative as paddle
 from imperative.autograd import CustomOp, Spec
 from imperative.kernels import cpu, gpu
 from imperative.kernels.cpu import LANES, Array, Floats, Real, load, splat, store
-from kernels_cuda import custom
 from kernels_cuda.emulator.device import KernelError
-from kernels_cuda.runtime import driver
 from kernels_cuda.runtime.compilation import binary_of
 
 
@@ -273,34 +270,6 @@ def test_dynamic_shared_memory_and_quads_of_a_view(size, gpu):
 def test_dynamic_shared_memory_is_checked(launch, kind, message, emulator):
     with pytest.raises(kind, match=message):
         on_gpu(reversed_quads, launch)(normal(8))
-
-
-def test_a_card_is_given_dynamic_shared_memory(monkeypatch):
-    """The binary is real, and the driver a stand-in that notes its calls."""
-    calls, real = {}, driver.driver
-    answers = {"cuDeviceGetName": b"card", "cuFuncGetAttribute": 4, "cuMemAlloc": 4096}
-    facts = {"MAJOR": 8, "MINOR": 0, "COUNT": 2, "OPTIN": 100_000}
-
-    class Driver(types.SimpleNamespace):
-        def __getattr__(self, name):
-            def call(*args):
-                calls[name] = args
-                is_fact = name == "cuDeviceGetAttribute"
-                answer = facts[args[0].name.split("_")[-1]] if is_fact else answers.get(name, 1)
-                return real.CUresult.CUDA_SUCCESS, answer
-
-            return getattr(real, name) if name.startswith("CU") else call
-
-    monkeypatch.setattr(driver, "driver", Driver())
-    card = driver.Card(0)
-    x, out = (card.empty((8,), np.dtype("float32")) for _ in range(2))
-    custom.launch(reversed_quads, (3, 64, 99_996), [out], x, out)
-    assert calls["cuLaunchKernel"][1:8] == (3, 1, 1, 64, 1, 1, 99_996)
-    name, size = calls["cuFuncSetAttribute"][1:]
-    assert (name.name, size) == ("CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES", 99_996)
-    assert calls["cuModuleLoadData"][0].startswith(b"\x7fELF")
-    with pytest.raises(ValueError, match="card has 99,996 for it"):
-        custom.launch(reversed_quads, (3, 64, 99_997), [out], x, out)
 
 
 @pytest.mark.exhaustive

@@ -144,12 +144,12 @@ class Function:
         from kernels_cuda.runtime.array import DeviceArray
 
         emulator, function, addresses = self._emulated
-        words, arrays = np.array(values, np.uint64), []
+        signature, words, arrays = self.variant.signature, np.array(values, np.uint64), []
         for position, word in addresses.items():
             start = device_memory.block_of(values[word], 0)
             size, card = device_memory.blocks.get(start, (0, None))
             if card is self.card:
-                dtype = np.dtype(str(self.variant.signature[position].dtype))
+                dtype = np.dtype(str(signature[position].dtype))
                 shape = (size // dtype.itemsize,)
                 arrays.append((DeviceArray(None, None, start, dtype, shape, (1,)), True))
         pointers = words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
