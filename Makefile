@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test quick exhaustive lint bench
+.PHONY: demo test quick exhaustive lint bench card
 
 demo: $(VENV)/.base
 	$(BIN)/imperative demo $(ARGS)
@@ -26,6 +26,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/steps.py $(ARGS)
+
+card: $(VENV)/.dev
+	$(BIN)/python benchmarks/card.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

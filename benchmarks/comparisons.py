@@ -1,26 +1,16 @@
-"""Time programs, matmul, threads and batch sizes, each beside its rival. Prints a Markdown table.
-
-torch.compile needs a C++ compiler.
-"""
+"""Time inference, matmul, threads and batch sizes beside rivals, and print a Markdown table."""
 
 import argparse
 
-from rounds import Contestant, add_options, race, ratios, torch_configurations, with_spread
+from rounds import Contestant, add_options, race, ratios, with_spread
 
-STATIC = Contestant("imperative resnet20 --static")
 EAGER = Contestant("imperative resnet20")
-COMPILED = torch_configurations("resnet20 --static")
 
 # What is timed, and its rivals, of which the fastest counts.
 COMPARISONS = {
-    "ResNet-20, `to_static` against eager": (STATIC, [EAGER]),
-    "ResNet-20, `to_static` against `torch.compile`": (
-        STATIC,
-        [each for each in COMPILED.values() if each.keeps_memory],
-    ),
     "ResNet-18 inference, `to_static` against onnxruntime": (
-        Contestant("imperative resnet18-inference --static"),
-        [Contestant("onnxruntime resnet18-inference")],
+        Contestant("imperative resnet18_infer --compiled"),
+        [Contestant("onnxruntime resnet18_infer")],
     ),
     "Matmul at 1024 against NumPy": (Contestant("imperative matmul"), [Contestant("numpy matmul")]),
     "ResNet-20, 2 threads against 1": (EAGER._replace(threads=2), [EAGER._replace(threads=1)]),
@@ -29,8 +19,8 @@ COMPARISONS = {
         [Contestant("imperative resnet20 --batches 10")],
     ),
     "The demo against 10 times its batch": (
-        Contestant("imperative demo"),
-        [Contestant("imperative demo --batches 10")],
+        Contestant("imperative convnet"),
+        [Contestant("imperative convnet --batches 10")],
     ),
 }
 

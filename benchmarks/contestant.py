@@ -5,6 +5,7 @@ For each number of seconds that it reads, it takes steps for that long and print
 
 import argparse
 import json
+import math
 import os
 import re
 import resource
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from kits import Imperative, Torch, onnx_predictor
-from workloads import TOKENS, WORKLOADS
+from workloads import WORKLOADS
 
 
 def tiny_ops(kit, array):
@@ -25,30 +26,35 @@ def tiny_ops(kit, array):
     y.sum().backward()
 
 
-def make_step(framework, name, static=False, batches=1):
+def make_step(framework, name, is_compiled=False, batches=1):
+    """From NumPy's input to a number in Python."""
     workload, random = WORKLOADS[name], np.random.default_rng(0)
     is_last, rank = framework.endswith("last"), max(len(workload.input_shape), 4)
     kit = Torch(is_last, rank=rank) if framework.startswith("torch") else Imperative()
-    shape = batches * workload.input_shape[0], *workload.input_shape[1:]
-    inputs = random.standard_normal(shape, np.float32)
-    inputs = random.integers(0, TOKENS, shape) if workload.reads_tokens else inputs
+    inputs = workload.inputs(batches * workload.input_shape[0])
     if workload.layers is None:
         small = np.abs(inputs) / 8
         return lambda: tiny_ops(kit, small)
     model = kit.placed(kit.nn.Sequential(*workload.layers(kit)))
     if framework == "onnxruntime":
-        predict = onnx_predictor(model, shape, int(os.environ["OMP_NUM_THREADS"]))
+        predict = onnx_predictor(model, inputs.shape, int(os.environ["OMP_NUM_THREADS"]))
         return lambda: predict(inputs)
     if not workload.trains:
-        predict = kit.predictor(kit.compiled(model) if static else model)
-        return lambda: predict(kit.tensor(inputs))
+        predict = kit.predictor(model, is_compiled)
+        return lambda: predict(kit.tensor(inputs)).sum().item()
     rows, classes, *pixels = model(kit.tensor(inputs[:2])).shape
-    rows = rows // 2 * shape[0]  # a sequence has one for each position
+    rows = rows // 2 * len(inputs)  # a sequence has one for each position
     # Labels keep changing, or the loss would vanish and the gradients become subnormal.
     spare = 1000 if rank == 4 else 10
     labels = random.integers(0, classes, (rows + spare, *pixels))
-    train = kit.trainer(kit.compiled(model) if static else model, workload.uses_adamw)
-    return lambda: train(kit.tensor(inputs), kit.tensor(labels[random.integers(spare) :][:rows]))
+    train = kit.trainer(model, workload.uses_adamw, is_compiled)
+
+    def step():
+        loss = train(kit.tensor(inputs), kit.tensor(labels[random.integers(spare) :][:rows]))
+        if not math.isfinite(loss.item()):
+            sys.exit(f"the loss of {name} is {loss.item()}")
+
+    return step
 
 
 def make_product(framework, size):
@@ -71,13 +77,13 @@ def main():
     frameworks = "imperative", "torch", "torch-channels-last", "onnxruntime", "numpy"
     parser.add_argument("framework", choices=frameworks)
     parser.add_argument("workload", choices=[*WORKLOADS, "matmul"])
-    parser.add_argument("--static", action="store_true", help="to_static or torch.compile")
+    parser.add_argument("--compiled", action="store_true", help="to_static or torch.compile")
     parser.add_argument("--batches", type=int, default=1, help="multiplies the batch size")
     options = parser.parse_args()
     if options.workload == "matmul":
         step = make_product(options.framework, 1024)
     else:
-        step = make_step(options.framework, options.workload, options.static, options.batches)
+        step = make_step(options.framework, options.workload, options.compiled, options.batches)
     for seconds in sys.stdin:
         step()  # to fill the caches again
         times = []

@@ -23,7 +23,8 @@ class Imperative:
         self.relu, self.max_pool, self.norm = self.nn.ReLU, self.nn.MaxPool2D, self.nn.BatchNorm2D
         self.conv_transpose, self.functional = self.nn.Conv2DTranspose, self.nn.functional
         self.grad, self.synchronize = paddle.grad, paddle.device.synchronize
-        self.compiled, self.concat = paddle.jit.to_static, paddle.concat
+        self.concat, self.activate_relu = paddle.concat, self.functional.relu
+        self.compiled = partial(paddle.jit.to_static, full_graph=True)
         nn, self.Conv2D = self.nn, self.nn.Conv2D
         self.attention = self.functional.scaled_dot_product_attention
         self.volumes = Volumes(nn.Conv3D, nn.Conv3DTranspose, nn.BatchNorm3D, nn.MaxPool3D)
@@ -40,7 +41,7 @@ class Imperative:
     def placed(self, model):
         return model
 
-    def conv(self, channels, filters, size, stride, groups, bias=False):
+    def conv(self, channels, filters, size, stride=1, groups=1, bias=False):
         return self.nn.Conv2D(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
 
     def global_pool(self):
@@ -49,19 +50,23 @@ class Imperative:
     def lstm(self, features, width, layers, both_ways):
         return self.nn.LSTM(features, width, layers, "bidirect" if both_ways else "forward")
 
-    def trainer(self, model, uses_adamw=False):
+    def trainer(self, model, uses_adamw=False, is_compiled=False):
         rules, parameters = self.paddle.optimizer, model.parameters()
-        optimizer = (rules.AdamW if uses_adamw else rules.Momentum)(1e-3, parameters=parameters)
+        rule = partial(rules.AdamW, 1e-4) if uses_adamw else partial(rules.Momentum, 1e-3)
+        optimizer = rule(parameters=parameters)
 
         def step(inputs, labels):
-            self.functional.cross_entropy(model(inputs), labels, axis=1).backward()
+            loss = self.functional.cross_entropy(model(inputs), labels, axis=1)
+            loss.backward()
             optimizer.step()
             optimizer.clear_grad()
+            return loss
 
-        return step
+        return self.compiled(step) if is_compiled else step
 
-    def predictor(self, model):
-        return self.paddle.no_grad(model.eval())
+    def predictor(self, model, is_compiled=False):
+        predict = self.paddle.no_grad(model.eval())
+        return self.compiled(predict) if is_compiled else predict
 
 
 class Torch:
@@ -77,7 +82,9 @@ class Torch:
         last = torch.channels_last_3d if rank == 5 else torch.channels_last
         self.rank, self.layout = rank, last if channels_last else torch.contiguous_format
         self.device, self.grad, self.concat = device, torch.autograd.grad, torch.cat
-        self.synchronize, self.compiled = getattr(torch, device).synchronize, torch.compile
+        self.synchronize, self.activate_relu = getattr(torch, device).synchronize, torch.relu_
+        # On a GPU, that mode replays CUDA graphs, as ours does.
+        self.compiled = partial(torch.compile, mode=None if device == "cpu" else "reduce-overhead")
 
     def tensor(self, array, needs_grad=False):
         x = self.torch.from_numpy(array).to(self.device)
@@ -90,7 +97,7 @@ class Torch:
     def relu(self):
         return self.nn.ReLU(inplace=True)
 
-    def conv(self, channels, filters, size, stride, groups, bias=False):
+    def conv(self, channels, filters, size, stride=1, groups=1, bias=False):
         return self.nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=bias)
 
     def global_pool(self):
@@ -104,20 +111,26 @@ class Torch:
         inputs = [x.transpose(1, 2) for x in inputs]
         return self.functional.scaled_dot_product_attention(*inputs, **options).transpose(1, 2)
 
-    def trainer(self, model, uses_adamw=False):
+    def trainer(self, model, uses_adamw=False, is_compiled=False):
         model, rules = self.placed(model), self.torch.optim
-        rule = rules.AdamW if uses_adamw else partial(rules.SGD, momentum=0.9)
-        optimizer = rule(model.parameters(), 1e-3, fused=True)
+        if uses_adamw:
+            optimizer = rules.AdamW(model.parameters(), 1e-4, fused=True)
+        else:
+            optimizer = rules.SGD(model.parameters(), 1e-3, 0.9, fused=True)
+        model = self.compiled(model) if is_compiled else model
 
         def step(inputs, labels):
-            self.functional.cross_entropy(model(inputs), labels).backward()
+            loss = self.functional.cross_entropy(model(inputs), labels)
+            loss.backward()
             optimizer.step()
             optimizer.zero_grad()
+            return loss
 
         return step
 
-    def predictor(self, model):
-        return self.torch.inference_mode()(self.placed(model).eval())
+    def predictor(self, model, is_compiled=False):
+        model = self.placed(model).eval()
+        return self.torch.inference_mode()(self.compiled(model) if is_compiled else model)
 
 
 def onnx_predictor(model, input_shape, threads):

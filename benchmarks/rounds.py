@@ -87,11 +87,14 @@ def with_spread(values):
     return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
-def torch_configurations(arguments, count=threads.COUNT):
+def torch_configurations(workload, count, may_compile):
     return {
-        f"{layout}{', malloc' * keeps}": Contestant(f"{framework} {arguments}", count, keeps)
+        f"{layout}{', malloc' * keeps}{', compiled' * compiles}": Contestant(
+            f"{framework} {workload}{' --compiled' * compiles}", count, keeps
+        )
         for layout, framework in [("NCHW", "torch"), ("channels-last", "torch-channels-last")]
         for keeps in (False, True)
+        for compiles in {False, may_compile}
     }
 
 

@@ -25,13 +25,11 @@ import imperative.distributed as dist
 
 def make_step(kit, workload, wrap=lambda model: model):
     random = np.random.default_rng(dist.get_rank())
-    inputs = random.standard_normal(workload.input_shape, np.float32)
+    inputs = workload.inputs(workload.input_shape[0])
     model = kit.placed(kit.nn.Sequential(*workload.layers(kit)))
-    _, classes, *pixels = model(kit.tensor(inputs[:2])).shape
-    train = kit.trainer(wrap(model))
-    return model, lambda: train(
-        kit.tensor(inputs), kit.tensor(random.integers(0, classes, (len(inputs), *pixels)))
-    )
+    rows, classes = model(kit.tensor(inputs)).shape
+    train = kit.trainer(wrap(model), workload.uses_adamw)
+    return model, lambda: train(kit.tensor(inputs), kit.tensor(random.integers(0, classes, rows)))
 
 
 def with_shared_norms(model):

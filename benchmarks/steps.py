@@ -1,7 +1,8 @@
-"""Time whole eager steps beside PyTorch, and print a Markdown table.
+"""Time whole steps beside PyTorch, and print a Markdown table.
 
 PyTorch runs in both memory formats, each with and without settings that stop malloc from returning
 memory to the system, and is credited with whichever has the lowest median over the rounds.
+With --compiled, it also does all that under torch.compile, which needs a C++ compiler.
 """
 
 import argparse
@@ -30,8 +31,8 @@ class Row(NamedTuple):
 
 
 def measure(workload, options):
-    own = Contestant(f"imperative {workload}", options.threads)
-    peers = torch_configurations(workload, options.threads)
+    own = Contestant(f"imperative {workload}{' --compiled' * options.compiled}", options.threads)
+    peers = torch_configurations(workload, options.threads, options.compiled)
     return Row(*race(own, peers, options.rounds, options.seconds))
 
 
@@ -77,11 +78,10 @@ def draw(rows, path):
     axes = figure.subplots()
     for name, row in rows.items():
         low, middle, high = statistics.quantiles(row.speed_ups, method="inclusive")
-        colour = "#2b6cb0" if name in MODELS else "#a0aec0"
-        axes.barh(name, middle, xerr=[[middle - low], [high - middle]], color=colour)
+        axes.barh(name, middle, xerr=[[middle - low], [high - middle]], color="#2b6cb0")
         axes.text(0.02, name, f"{middle:.2f}", color="white", verticalalignment="center")
     axes.axvline(1, color="black", linewidth=1, linestyle="--")
-    axes.set_xlabel("Speed relative to PyTorch at its best (blue: in the geometric mean)")
+    axes.set_xlabel("Speed relative to PyTorch at its best")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
@@ -89,7 +89,10 @@ def draw(rows, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
+    parser.add_argument(
+        "workloads", nargs="*", default=[*MODELS], help=f"default: {' '.join(MODELS)}"
+    )
+    parser.add_argument("--compiled", action="store_true", help="our whole step under to_static")
     parser.add_argument("--threads", type=int, default=threads.COUNT)
     parser.add_argument("--chart", type=Path, metavar="PNG", help="also draw the speed-ups")
     add_options(parser)
@@ -102,12 +105,12 @@ def main():
     print(f"{options.threads} threads, {simd.LANES} lanes, FMA peak {peak:.0f} GFLOP/s\n")
     print("| Workload | Input | imperative, ms | PyTorch, ms | Speed-up | Of FMA peak | Peak MB |")
     print("|---|---|---|---|---|---|---|")
-    for workload in options.workloads or WORKLOADS:
+    for workload in options.workloads:
         rows[workload] = measure(workload, options)
         print(line(workload, rows[workload], peak), flush=True)
     if rows.keys() >= MODELS.keys():
         mean = statistics.geometric_mean(statistics.median(rows[w].speed_ups) for w in MODELS)
-        print(f"\nGeometric mean of the first {len(MODELS)}: {mean:.2f}")
+        print(f"\nGeometric mean of the {len(MODELS)} models: {mean:.2f}")
     if options.chart:
         draw(rows, options.chart)
 

@@ -1,50 +1,73 @@
-"""The networks, written once against a kit that either framework supplies."""
+"""The networks, written once against a kit that either framework supplies.
+
+They are written as their users write them, with plain `forward` methods.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 TOKENS = 4096
 
 
-def conv_block(kit, channels, filters, size=3, stride=1, groups=1, relu=True):
-    conv = kit.conv(channels, filters, size, stride, groups)
-    return [conv, kit.norm(filters), *([kit.relu()] if relu else [])]
+def conv_block(kit, channels, filters, size=3, stride=1, groups=1, act="relu"):
+    """Convolution, batch norm, and the activation of that name, if any."""
+    activation = kit.activate_relu if act == "relu" else act and getattr(kit.functional, act)
+
+    class Block(kit.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = kit.conv(channels, filters, size, stride, groups)
+            self.norm = kit.norm(filters)
+
+        def forward(self, x):
+            x = self.norm(self.conv(x))
+            return activation(x) if activation else x
+
+    return Block()
 
 
 def head(kit, channels, classes):
     return [kit.global_pool(), kit.nn.Flatten(), kit.nn.Linear(channels, classes)]
 
 
-def residual_stages(kit, channels, widths, depth):
-    class Block(kit.Module):
+def residual_stages(kit, channels, widths, depths, has_bottlenecks=False):
+    block = partial(conv_block, kit)
+
+    class Residual(kit.Module):
         def __init__(self, channels, filters, stride):
             super().__init__()
-            self.body = kit.nn.Sequential(
-                *conv_block(kit, channels, filters, stride=stride),
-                *conv_block(kit, filters, filters, relu=False),
-            )
-            projection = conv_block(kit, channels, filters, 1, stride, relu=False)
-            self.shortcut = kit.nn.Sequential(*(projection if stride > 1 else []))
-            self.relu = kit.relu()
+            if has_bottlenecks:
+                narrow = filters // 4
+                body = block(channels, narrow, 1), block(narrow, narrow, 3, stride)
+                last = block(narrow, filters, 1, act=None)
+            else:
+                body, last = (
+                    [block(channels, filters, 3, stride)],
+                    block(filters, filters, act=None),
+                )
+            self.body = kit.nn.Sequential(*body, last)
+            projects = stride > 1 or channels != filters
+            self.skip = block(channels, filters, 1, stride, act=None) if projects else None
 
         def forward(self, x):
-            return self.relu(self.body(x) + self.shortcut(x))
+            return kit.functional.relu(self.body(x) + (x if self.skip is None else self.skip(x)))
 
-    blocks = []
-    for width in widths:
-        for _ in range(depth):
-            blocks.append(Block(channels, width, 1 if width == channels else 2))
+    for stage, (width, depth) in enumerate(zip(widths, depths, strict=True)):
+        for i in range(depth):
+            yield Residual(channels, width, 2 if stage and not i else 1)
             channels = width
-    return blocks
 
 
-def demo(kit):
+def convnet(kit):
+    """The demo's."""
     return [
-        *conv_block(kit, 1, 32),
-        kit.max_pool(2, 2, 0),
-        *conv_block(kit, 32, 64),
-        kit.max_pool(2, 2, 0),
+        conv_block(kit, 1, 32),
+        kit.max_pool(2),
+        conv_block(kit, 32, 64),
+        kit.max_pool(2),
         kit.nn.Flatten(),
         kit.nn.Linear(64 * 7 * 7, 128),
         kit.relu(),
@@ -58,94 +81,62 @@ def mlp(kit):
 
 
 def resnet20(kit):
-    return [*conv_block(kit, 3, 16), *residual_stages(kit, 16, [16, 32, 64], 3), *head(kit, 64, 10)]
+    stages = residual_stages(kit, 16, [16, 32, 64], [3, 3, 3])
+    return [conv_block(kit, 3, 16), *stages, *head(kit, 64, 10)]
+
+
+def resnet(kit, widths, depths, has_bottlenecks):
+    stem = conv_block(kit, 3, 64, size=7, stride=2), kit.max_pool(3, 2, 1)
+    stages = residual_stages(kit, 64, widths, depths, has_bottlenecks)
+    return [*stem, *stages, *head(kit, widths[-1], 1000)]
 
 
 def resnet18(kit):
-    stem = [*conv_block(kit, 3, 64, size=7, stride=2), kit.max_pool(3, 2, 1)]
-    return [*stem, *residual_stages(kit, 64, [64, 128, 256, 512], 2), *head(kit, 512, 1000)]
+    return resnet(kit, [64, 128, 256, 512], [2, 2, 2, 2], has_bottlenecks=False)
+
+
+def resnet50(kit):
+    return resnet(kit, [256, 512, 1024, 2048], [3, 4, 6, 3], has_bottlenecks=True)
 
 
 def separable(kit):
-    layers, channels = conv_block(kit, 3, 32, stride=2), 32
+    layers, channels = [conv_block(kit, 3, 32, stride=2)], 32
     for filters, stride in (64, 1), (128, 2), (128, 1), (256, 2), (256, 1):
-        layers += conv_block(kit, channels, channels, stride=stride, groups=channels)
-        layers += conv_block(kit, channels, filters, size=1)
+        layers.append(conv_block(kit, channels, channels, stride=stride, groups=channels))
+        layers.append(conv_block(kit, channels, filters, size=1))
         channels = filters
     return [*layers, *head(kit, channels, 10)]
 
 
 def decoder(kit):
-    """It gives each pixel one of three classes."""
-    up = kit.conv_transpose
-    return [up(128, 64, 4, 2, 1), kit.relu(), up(64, 32, 4, 2, 1), kit.relu(), up(32, 3, 4, 2, 1)]
-
-
-def irregular(kit):
-    return [
-        *conv_block(kit, 3, 20, size=5),
-        kit.max_pool(3, 2, 1),
-        *conv_block(kit, 20, 36, size=5),
-        *conv_block(kit, 36, 36, groups=3),
-        *conv_block(kit, 36, 50, stride=2),
-        *head(kit, 50, 10),
-    ]
-
-
-def grouped(kit):
-    """Inverted bottlenecks with 5x5 depthwise filters, then groups of 4 and of 9 channels."""
-    layers, channels = conv_block(kit, 3, 20, stride=2), 20
-    for filters, stride in (20, 1), (36, 2):
-        wide = 3 * channels
-        layers += conv_block(kit, channels, wide, size=1)
-        layers += conv_block(kit, wide, wide, size=5, stride=stride, groups=wide)
-        layers += conv_block(kit, wide, filters, size=1, relu=False)
-        channels = filters
-    layers += conv_block(kit, 36, 36, groups=9)
-    return [*layers, *conv_block(kit, 36, 72, groups=4), *head(kit, 72, 10)]
-
-
-def lenet(kit):
-    """Few channels, biases, and no batch norm."""
-    layers = []
-    for channels, filters in (1, 6), (6, 16):
-        layers += kit.conv(channels, filters, 5, 1, 1, bias=True), kit.relu(), kit.max_pool(2, 2, 0)
-    linear = kit.nn.Linear
-    return [*layers, kit.nn.Flatten(), linear(16 * 7 * 7, 120), kit.relu(), linear(120, 10)]
+    up = partial(kit.conv_transpose, kernel_size=4, stride=2, padding=1)
+    return [up(128, 64), kit.relu(), up(64, 32), kit.relu(), up(32, 3), *head(kit, 3, 10)]
 
 
 def efficient(kit):
-    """Inverted bottlenecks with SiLU and squeeze-and-excitation, in hand-written `forward`s."""
-    ops = kit.functional
+    """Inverted bottlenecks with SiLU and squeeze-and-excitation."""
+    ops, block = kit.functional, partial(conv_block, kit, act="silu")
 
-    class Unit(kit.Module):
-        def __init__(self, channels, filters, size, stride=1, groups=1, act=ops.silu):
-            super().__init__()
-            self.conv = kit.conv(channels, filters, size, stride, groups)
-            self.norm, self.act = kit.norm(filters), act
-
-        def forward(self, x):
-            x = self.norm(self.conv(x))
-            return self.act(x) if self.act else x
-
-    class Block(kit.Module):
+    class Inverted(kit.Module):
         def __init__(self, channels, filters, size, stride):
             super().__init__()
             wide, self.has_skip = 4 * channels, stride == 1 and channels == filters
-            self.widen, self.mix = Unit(channels, wide, 1), Unit(wide, wide, size, stride, wide)
-            self.squeeze = kit.conv(wide, channels, 1, 1, 1, bias=True)
-            self.excite = kit.conv(channels, wide, 1, 1, 1, bias=True)
-            self.narrow = Unit(wide, filters, 1, act=None)
+            self.widen = kit.nn.Sequential(
+                block(channels, wide, 1), block(wide, wide, size, stride, wide)
+            )
+            self.squeeze = kit.conv(wide, channels, 1, bias=True)
+            self.excite = kit.conv(channels, wide, 1, bias=True)
+            self.narrow = block(wide, filters, 1, act=None)
 
         def forward(self, x):
-            y = self.mix(self.widen(x))
+            y = self.widen(x)
             gate = self.excite(ops.relu(self.squeeze(ops.adaptive_avg_pool2d(y, 1))))
             y = self.narrow(y * ops.sigmoid(gate))
             return x + y if self.has_skip else y
 
     plan = [(16, 24, 3, 2), (24, 24, 3, 1), (24, 40, 5, 2), (40, 40, 5, 1), (40, 80, 3, 2)]
-    blocks = [Block(*row) for row in (*plan, (80, 80, 5, 1))]
-    return [Unit(3, 16, 3, 2), *blocks, *head(kit, 80, 10)]
+    blocks = [Inverted(*row) for row in (*plan, (80, 80, 5, 1))]
+    return [block(3, 16, 3, 2), *blocks, *head(kit, 80, 10)]
 
 
 def unet(kit):
@@ -156,9 +147,9 @@ def unet(kit):
         def __init__(self, channels, filters):
             super().__init__()
             self.norm1, self.norm2 = kit.nn.GroupNorm(8, channels), kit.nn.GroupNorm(8, filters)
-            self.conv1 = kit.conv(channels, filters, 3, 1, 1, bias=True)
-            self.conv2 = kit.conv(filters, filters, 3, 1, 1, bias=True)
-            self.skip = kit.conv(channels, filters, 1, 1, 1, bias=True)
+            self.conv1 = kit.conv(channels, filters, 3, bias=True)
+            self.conv2 = kit.conv(filters, filters, 3, bias=True)
+            self.skip = kit.conv(channels, filters, 1, bias=True)
 
         def forward(self, x):
             y = self.conv1(ops.silu(self.norm1(x)))
@@ -176,7 +167,28 @@ def unet(kit):
 
     inner = Level(Block(32, 64), Block(64, 64), Block(128, 32))
     outer = Level(Block(32, 32), inner, Block(64, 32))
-    return [kit.conv(3, 32, 3, 1, 1, bias=True), outer, *head(kit, 32, 10)]
+    return [kit.conv(3, 32, 3, bias=True), outer, *head(kit, 32, 10)]
+
+
+def warp(kit):
+    """A spatial transformer."""
+    ops, identity = kit.functional, np.eye(2, 3, dtype=np.float32)
+
+    class Warp(kit.Module):
+        def __init__(self):
+            super().__init__()
+            self.find = kit.nn.Sequential(
+                *(kit.conv(3, 8, 7, 2), kit.max_pool(2), kit.relu()),
+                *(kit.conv(8, 16, 3, 2), kit.max_pool(2), kit.relu()),
+                *head(kit, 16, 6),
+            )
+
+        def forward(self, x):
+            theta = 0.1 * self.find(x).reshape([-1, 2, 3]) + kit.tensor(identity)
+            grid = ops.affine_grid(theta, list(x.shape), align_corners=True)
+            return ops.grid_sample(x, grid, align_corners=True)
+
+    return [Warp(), conv_block(kit, 3, 16, stride=2), *head(kit, 16, 10)]
 
 
 def unet3d(kit, widths=(16, 32, 64)):
@@ -295,11 +307,11 @@ def lstm(kit, width=200):
 
 def crnn(kit):
     return [
-        *conv_block(kit, 1, 32),
-        kit.max_pool(2, 2, 0),
-        *conv_block(kit, 32, 64),
-        kit.max_pool(2, 2, 0),
-        *conv_block(kit, 64, 128),
+        conv_block(kit, 1, 32),
+        kit.max_pool(2),
+        conv_block(kit, 32, 64),
+        kit.max_pool(2),
+        conv_block(kit, 64, 128),
         apply(kit, lambda x: x.mean(2).permute(0, 2, 1)),
         *two_lstms(kit, 128, 96, both_ways=True),
         *per_token(kit, 192, 37),
@@ -313,29 +325,34 @@ class Workload(NamedTuple):
     uses_adamw: bool = False
     reads_tokens: bool = False
 
+    def inputs(self, batch):
+        random, shape = np.random.default_rng(0), (batch, *self.input_shape[1:])
+        if self.reads_tokens:
+            return random.integers(0, TOKENS, shape)
+        return random.standard_normal(shape, np.float32)
+
 
 # The headline is the geometric mean of these.
 MODELS = {
     "mlp": Workload(mlp, (128, 784)),
-    "demo": Workload(demo, (64, 1, 28, 28)),
+    "convnet": Workload(convnet, (64, 1, 28, 28)),
     "resnet20": Workload(resnet20, (64, 3, 32, 32)),
     "resnet18": Workload(resnet18, (8, 3, 224, 224)),
-    "resnet18-inference": Workload(resnet18, (1, 3, 224, 224), trains=False),
+    "resnet18_infer": Workload(resnet18, (1, 3, 224, 224), trains=False),
+    "resnet50": Workload(resnet50, (4, 3, 224, 224)),
     "separable": Workload(separable, (16, 3, 96, 96)),
     "decoder": Workload(decoder, (32, 128, 8, 8)),
-}
-WORKLOADS = MODELS | {
-    "irregular": Workload(irregular, (32, 3, 37, 37)),
-    "grouped": Workload(grouped, (24, 3, 57, 57)),
-    "lenet": Workload(lenet, (100, 1, 28, 28)),
     "efficient": Workload(efficient, (16, 3, 128, 128)),
-    "unet": Workload(unet, (16, 3, 32, 32)),
-    "unet3d": Workload(unet3d, (2, 1, 48, 48, 48)),
-    "unet3d-narrow": Workload(partial(unet3d, widths=(8, 16, 32, 64)), (2, 1, 32, 32, 32)),
+    "unet": Workload(unet, (16, 3, 32, 32), uses_adamw=True),
+    "warp": Workload(warp, (16, 3, 128, 128)),
     "vit": Workload(vit, (8, 3, 224, 224), uses_adamw=True),
     "gpt": Workload(gpt, (4, 256), uses_adamw=True, reads_tokens=True),
     "lstm": Workload(lstm, (20, 35), uses_adamw=True, reads_tokens=True),
     "crnn": Workload(crnn, (16, 1, 32, 100), uses_adamw=True),
+}
+WORKLOADS = MODELS | {
+    "unet3d": Workload(unet3d, (2, 1, 48, 48, 48)),
+    "unet3d-narrow": Workload(partial(unet3d, widths=(8, 16, 32, 64)), (2, 1, 32, 32, 32)),
     "decoding": Workload(decoding, (1, 1), trains=False, reads_tokens=True),
     "tiny-ops": Workload(None, (16,)),
 }
