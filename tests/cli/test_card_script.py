@@ -30,7 +30,7 @@ def test_a_stage_that_fails_or_hangs_costs_no_other_its_results(tmp_path):
         return card.Stage(title, share, lambda _: [sys.executable, "-S", "-c", source], **options)
 
     stages = {
-        "hangs": stage("Hangs", holds_it + HANGS, card.GRACE + 2, prints_table=True),
+        "hangs": stage("Hangs", holds_it + HANGS, card.GRACE + 3, prints_table=True),
         "fails": stage("Fails", "print('so far'); raise SystemExit(3)"),
         "absent": card.Stage("Absent", 1, lambda _: []),
         "works": stage("Works", "print('gpu:0      Big card, compute capability 9.0')"),
