@@ -1,15 +1,17 @@
-"""Batch normalization over every axis but axis 1, with an optional ReLU or other activation.
+"""Batch normalization over every axis but axis 1, with an optional residual and activation.
 
 Training reads the input twice going forward and twice going back. Kernels see it as a channels-last
 matrix, with a row for each pixel. The backward ones find the activation's slope by normalizing
 again, which is cheaper than reading a saved output.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kernels_cpu import batch_norm_planes as planes
 from kernels_cpu.copying import copy_into
-from kernels_cpu.formula import Activation
+from kernels_cpu.formula import Formula
 from kernels_cpu.generated import with_formula
 from kernels_cpu.layout import channels_last, elements, empty, flat
 from kernels_cpu.normalization_planes import is_planar
@@ -145,13 +147,14 @@ def _activated(x: Vector, numbers: Floats) -> Vector:
 
 @helper
 def _activation_grad(x: Vector, dout: Vector, numbers: Floats) -> Vector:
-    """A copy of the kernel has the formula of the activation's gradient here."""
-    return dout
+    """A copy of the kernel has the formula of another activation's gradient here."""
+    return where(x <= 0, 0, dout)
 
 
 @helper
-def _next_channel(c: int, channels: int) -> int:
-    c += LANES % channels
+def _next_channel(c: int, step: int, channels: int) -> int:
+    """`step` is LANES % channels, which is too slow to find each time."""
+    c += step
     return c - channels if c >= channels else c
 
 
@@ -164,22 +167,24 @@ def _normalize(
     variance: Floats,
     weight: Floats,
     bias: Floats,
+    residual: Floats,
     out: Floats,
     epsilon: Real,
     relu: bool,
     numbers: Floats,
     scratch: Floats,
 ) -> None:
-    """out = (x - mean) * scale + bias."""
+    """out = (x - mean) * scale + bias + residual, if that is not empty."""
     table, channels = own(scratch, part, parts), len(mean)
     _fill_table(table, mean, variance, weight, bias, mean[:0], mean[:0], epsilon, 1)
     first, last = share_vectors(len(x), part, parts)
-    c = first % channels
+    c, step = first % channels, LANES % channels
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
-        value = _activated(_normalized(centred, table, channels, c), numbers)
+        value = _normalized(centred, table, channels, c)
+        value = _activated(value + read(residual, i, last - i) if len(residual) else value, numbers)
         write(out, i, last - i, where(value <= 0, 0, value) if relu else value)
-        c = _next_channel(c, channels)
+        c = _next_channel(c, step, channels)
 
 
 @kernel
@@ -192,6 +197,7 @@ def _normalize_grad_sums(
     variance: Floats,
     weight: Floats,
     bias: Floats,
+    gate: Floats,
     totals: Doubles,
     before: Floats,
     epsilon: Real,
@@ -202,6 +208,7 @@ def _normalize_grad_sums(
     """Sums of dout * (x - mean) and of dout, for each channel, in this part's row of `totals`.
 
     `before`, unless it is empty, gets the gradient before the activation, which is slow to repeat.
+    That is a function of `gate`, or if that is empty, of the normalized x.
     """
     table, channels = own(scratch, part, parts), len(mean)
     _fill_table(table, mean, variance, weight, bias, mean[:0], mean[:0], epsilon, 1)
@@ -220,7 +227,12 @@ def _normalize_grad_sums(
                 if relu:
                     grad = where(_normalized(centred, table, channels, c) <= 0, 0, grad)
                 elif len(before):
-                    grad = _activation_grad(_normalized(centred, table, channels, c), grad, numbers)
+                    if len(gate):
+                        prefetch(gate, ahead)
+                        value = load(gate, i, count)
+                    else:
+                        value = _normalized(centred, table, channels, c)
+                    grad = _activation_grad(value, grad, numbers)
                     prefetch(before, ahead)
                     store(before, i, count, grad)
                 products = fma(grad, centred, products)
@@ -266,7 +278,7 @@ def _normalize_input_grad(
     rows = len(x) // channels
     _fill_table(table, mean, variance, weight, bias, weight_grad, bias_grad, epsilon, rows)
     first, last = share_vectors(len(x), part, parts)
-    c = first % channels
+    c, step = first % channels, LANES % channels
     for i in range(first, last, LANES):
         centred = read(x, i, last - i) - _entry(table, _MEAN, channels, c)
         grad = read(dout, i, last - i)
@@ -275,7 +287,7 @@ def _normalize_input_grad(
         slope = _entry(table, _GRAD_SLOPE, channels, c)
         trend = fma(centred, slope, _entry(table, _GRAD_MEAN, channels, c))
         write(out, i, last - i, (grad - trend) * _entry(table, _SCALE, channels, c))
-        c = _next_channel(c, channels)
+        c = _next_channel(c, step, channels)
 
 
 @kernel
@@ -342,6 +354,10 @@ def moments(x: Array) -> tuple[Array, Array]:
     return mean, variance
 
 
+def _matrix(x: Array | None, dtype: np.dtype[Any]) -> Array:
+    return np.empty(0, dtype) if x is None else elements(x, channels_last(x.ndim))
+
+
 @implements("batch_norm")
 def batch_norm(
     x: Array,
@@ -349,51 +365,70 @@ def batch_norm(
     variance: Array,
     weight: Array | None,
     bias: Array | None,
+    residual: Array | None = None,
     *,
     epsilon: float,
     relu: bool,
-    activation: Activation | None = None,
+    activation: Formula | None = None,
 ) -> Array:
+    """Then it adds `residual`, and applies a ReLU or another `activation`."""
+    vectors = mean, variance, weight, bias
     if is_planar(x):
-        return planes.normalize(x, (mean, variance, weight, bias), epsilon, relu, activation)
-    order, parts = channels_last(x.ndim), threads.parts_for(2 * x.size)
-    out = empty(x.shape, x.dtype, order)
+        return planes.normalize(x, vectors, epsilon, relu, residual, activation)
+    out, parts = empty(x.shape, x.dtype, channels_last(x.ndim)), threads.parts_for(2 * x.size)
     if x.size:
-        inputs = elements(x, order), *_vectors(mean, variance, weight, bias)
-        formula = activation.forward if activation else None
-        launch, numbers = with_formula(_normalize, "_activated", formula, x.dtype)
+        inputs = _matrix(x, x.dtype), *_vectors(*vectors), _matrix(residual, x.dtype)
+        launch, numbers = with_formula(_normalize, "_activated", activation, x.dtype)
         launch(parts, *inputs, flat(out), epsilon, relu, numbers, _tables(parts, x))
     return out
 
 
-@implements("batch_norm_parameter_grads")
-def batch_norm_parameter_grads(
+def _parameter_grads(
     dout: Array,
     x: Array,
-    mean: Array,
-    variance: Array,
-    weight: Array | None,
-    bias: Array | None,
-    *,
+    vectors: planes.Vectors,
     epsilon: float,
     relu: bool,
-    activation: Activation | None = None,
-) -> tuple[Array, ...]:
-    """The gradients of the weight and the bias, and with an `activation`, of its input."""
-    if is_planar(x):
-        vectors = mean, variance, weight, bias
-        return planes.parameter_grads(dout, x, vectors, epsilon, relu, activation)
-    channels, order, parts = len(mean), channels_last(x.ndim), threads.parts_for(2 * x.size)
+    gate: Array | None = None,
+    before: Array | None = None,
+    formula: Formula | None = None,
+) -> tuple[Array, Array]:
+    channels, parts = x.shape[1], threads.parts_for(2 * x.size)
     grads = pool.zeros((channels,), x.dtype), pool.zeros((channels,), x.dtype)
-    before = empty(x.shape, x.dtype, order) if activation else grads[0][:0]
     if x.size:
         totals = zero_totals(parts, 2 * channels).ravel()
-        inputs = elements(dout, order), elements(x, order), *_vectors(mean, variance, weight, bias)
-        formula = activation.backward if activation else None
+        dout, gate, before, matrix = (_matrix(each, x.dtype) for each in (dout, gate, before, x))
+        inputs = dout, matrix, *_vectors(*vectors), gate
         launch, numbers = with_formula(_normalize_grad_sums, "_activation_grad", formula, x.dtype)
-        launch(parts, *inputs, totals, flat(before), epsilon, relu, numbers, _tables(parts, x))
+        launch(parts, *inputs, totals, before, epsilon, relu, numbers, _tables(parts, x))
         _finish_grad_sums(1, inputs[3], totals, *grads, epsilon)
-    return (*grads, before) if activation else grads
+    return grads
+
+
+@implements("batch_norm_parameter_grads")
+def batch_norm_parameter_grads(
+    dout: Array, x: Array, *vectors: Any, epsilon: float, relu: bool
+) -> tuple[Array, Array]:
+    """The gradients of the weight and the bias."""
+    sums = planes.parameter_grads if is_planar(x) else _parameter_grads
+    return sums(dout, x, vectors, epsilon, relu)
+
+
+@implements("fused_batch_norm_grads")
+def fused_batch_norm_grads(
+    dout: Array, x: Array, *others: Any, epsilon: float, formula: Formula | None
+) -> tuple[Array, Array, Array]:
+    """The same after an activation, and the gradient before it: `formula(gate, dout)`.
+
+    `others` are the four vectors and the gate, which by default is the normalized x. The formula
+    is by default a ReLU's.
+    """
+    vectors, gate = others[:4], others[4]
+    if is_planar(x):
+        before = planes.activation_grad(dout, x, vectors, epsilon, gate, formula)
+        return *planes.parameter_grads(before, x, vectors, epsilon, False), before
+    before = empty(x.shape, x.dtype, channels_last(x.ndim))
+    return *_parameter_grads(dout, x, vectors, epsilon, False, gate, before, formula), before
 
 
 @implements("batch_norm_input_grad")

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernels_cpu import elementwise
 from kernels_cpu import normalization_planes as planes
-from kernels_cpu.formula import Activation
+from kernels_cpu.formula import Formula
 from kernels_cpu.generated import fused
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.numpy_calls import quiet
@@ -25,39 +25,42 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 @quiet
 def normalize(
-    x: Array, vectors: Vectors, epsilon: float, relu: bool, activation: Activation | None
+    x: Array,
+    vectors: Vectors,
+    epsilon: float,
+    relu: bool = False,
+    residual: Array | None = None,
+    activation: Formula | None = None,
 ) -> Array:
     mean, variance, weight, bias = vectors
     scale = (1 if weight is None else weight) / np.sqrt(variance + epsilon)
     out = planes.normalize(x, mean, scale, 0 if bias is None else bias)
+    if residual is not None:
+        out = elementwise.add(out, residual, into=out)
     if activation:
-        return fused(out, formula=activation.forward)[0]
+        return fused(out, formula=activation)[0]
     return elementwise.relu(out, into=out) if relu else out
 
 
-def _before_relu(dout: Array, x: Array, vectors: Vectors, epsilon: float, relu: bool) -> Array:
-    return (
-        elementwise.relu_grad(dout, normalize(x, vectors, epsilon, False, None)) if relu else dout
-    )
-
-
-@quiet
-def parameter_grads(
+def activation_grad(
     dout: Array,
     x: Array,
     vectors: Vectors,
     epsilon: float,
-    relu: bool,
-    activation: Activation | None,
-) -> tuple[Array, ...]:
-    dout = _before_relu(dout, x, vectors, epsilon, relu)
-    if activation:
-        (dout,) = fused(
-            normalize(x, vectors, epsilon, False, None), dout, formula=activation.backward
-        )
+    gate: Array | None = None,
+    formula: Formula | None = None,
+) -> Array:
+    gate = normalize(x, vectors, epsilon) if gate is None else gate
+    return fused(gate, dout, formula=formula)[0] if formula else elementwise.relu_grad(dout, gate)
+
+
+@quiet
+def parameter_grads(
+    dout: Array, x: Array, vectors: Vectors, epsilon: float, relu: bool
+) -> tuple[Array, Array]:
+    dout = activation_grad(dout, x, vectors, epsilon) if relu else dout
     sums, products = (each.sum(0) for each in planes.grad_sums(dout, x, vectors[0]))
-    grads = (products / np.sqrt(vectors[1] + epsilon)).astype(x.dtype), sums.astype(x.dtype)
-    return (*grads, dout) if activation else grads
+    return (products / np.sqrt(vectors[1] + epsilon)).astype(x.dtype), sums.astype(x.dtype)
 
 
 @quiet
@@ -67,5 +70,5 @@ def input_grad(
     mean, variance, weight, _ = vectors
     scale = 1 if weight is None else weight
     slope, shift = (0 if each is None else each * scale / (x.size // len(mean)) for each in grads)
-    dout = _before_relu(dout, x, vectors, epsilon, relu)
+    dout = activation_grad(dout, x, vectors, epsilon) if relu else dout
     return planes.input_grad(dout, x, mean, (variance + epsilon) ** -0.5, scale, slope, shift)

@@ -1,4 +1,4 @@
-"""Batch normalization over every axis but axis 1, with an optional ReLU or other activation.
+"""Batch normalization over every axis but axis 1, with an optional residual and activation.
 
 Kernels see the input as a channels-last matrix. A thread stays in one column, so it keeps that
 channel's constants in registers. The backward ones find the ReLU's mask by normalizing again.
@@ -7,7 +7,7 @@ channel's constants in registers. The backward ones find the ReLU's mask by norm
 import math
 from typing import Any, NamedTuple
 
-from kernels_cpu.formula import Activation
+from kernels_cpu.formula import Formula
 from kernels_cpu.layout import channels_last
 from kernels_cuda import layout
 from kernels_cuda.block_reduce import ReducePlan, plan_reduction, rows_of, thread_work
@@ -104,8 +104,8 @@ def _activated(x: Any, numbers: In) -> Any:
 
 @helper
 def _activation_grad(x: Any, dout: Any, numbers: In) -> Any:
-    """A copy of the kernel has the formula of the activation's gradient here."""
-    return dout
+    """A copy of the kernel has the formula of another activation's gradient here."""
+    return like(dout, 0) if x <= like(x, 0) else dout
 
 
 @helper
@@ -121,6 +121,7 @@ def _normalize(
     variance: In,
     weight: In,
     bias: In,
+    residual: In,
     epsilon: Real,
     relu: bool,
     numbers: In,
@@ -130,7 +131,8 @@ def _normalize(
     c = _channel(mean, variance, weight, bias, epsilon, work.column)
     for row in rows_of(work):
         i = work.column + row * p.inner
-        value = _activated(_normalized(x[i] - c.mean, c), numbers)
+        value = _normalized(x[i] - c.mean, c)
+        value = _activated(value + residual[i] if is_given(residual) else value, numbers)
         out[i] = x.dtype(0) if relu and value < x.dtype(0) else value
 
 
@@ -146,12 +148,14 @@ def _normalize_grad_sums(
     epsilon: Real,
     relu: bool,
     numbers: In,
+    gate: In,
     before: Out,
     p: ReducePlan,
 ) -> None:
     """sums[0] and sums[1] are each part's share of the weight's and the bias's gradient.
 
-    `before`, if it is given, gets the gradient before the activation.
+    `before`, if it is given, gets the gradient before the activation. That is a function of
+    `gate`, or without one, of the normalized x.
     """
     work, shared = thread_work(p), cuda.shared.array(BLOCK, x.dtype)
     c = _channel(mean, variance, weight, bias, epsilon, work.column)
@@ -160,7 +164,8 @@ def _normalize_grad_sums(
         i = work.column + row * p.inner
         grad = _passed(dout[i], x[i] - c.mean, c, relu)
         if is_given(before):
-            grad = before[i] = _activation_grad(_normalized(x[i] - c.mean, c), grad, numbers)
+            value = gate[i] if is_given(gate) else _normalized(x[i] - c.mean, c)
+            grad = before[i] = _activation_grad(value, grad, numbers)
         products, total = products + grad * (x[i] - c.mean), total + grad
     products, total = block_sum(products, p, shared), block_sum(total, p, shared)
     if work.result >= 0:
@@ -234,44 +239,55 @@ def batch_norm(
     variance: Array,
     weight: Array | None,
     bias: Array | None,
+    residual: Array | None = None,
     *,
     epsilon: float,
     relu: bool,
-    activation: Activation | None = None,
+    activation: Formula | None = None,
 ) -> Array:
     out, plan = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)), _plan_for(x)
     if x.size:
-        vectors = _vectors(mean, variance, weight, bias)
-        formula = activation.forward if activation else None
-        launch, numbers = with_formula(_normalize, "_activated", formula, x.dtype, x.device)
-        launch(plan.blocks, out, _matrix(x), *vectors, epsilon, relu, numbers, plan)
+        inputs = _matrix(x), *_vectors(mean, variance, weight, bias), residual and _matrix(residual)
+        launch, numbers = with_formula(_normalize, "_activated", activation, x.dtype, x.device)
+        launch(plan.blocks, out, *inputs, epsilon, relu, numbers, plan)
     return out
+
+
+def _parameter_grads(
+    dout: Array,
+    x: Array,
+    vectors: tuple[Any, ...],
+    epsilon: float,
+    relu: bool,
+    gate: Array | None = None,
+    before: Array | None = None,
+    formula: Formula | None = None,
+) -> tuple[Array, Array]:
+    plan = _plan_for(x)
+    sums = x.device.empty((2, plan.parts, plan.inner), x.dtype)
+    if sums.size:
+        how = "_activation_grad", formula, x.dtype, x.device
+        launch, numbers = with_formula(_normalize_grad_sums, *how)
+        inputs, gate = (_matrix(dout), _matrix(x), *_vectors(*vectors)), gate and _matrix(gate)
+        launch(plan.blocks, sums, *inputs, epsilon, relu, numbers, gate, before, plan)
+    totals = sums if plan.parts == 1 else reduce_middle(sums)
+    return totals.at(0, 0), totals.at(1, 0)
 
 
 @implements("batch_norm_parameter_grads")
 def batch_norm_parameter_grads(
-    dout: Array,
-    x: Array,
-    mean: Array,
-    variance: Array,
-    weight: Array | None,
-    bias: Array | None,
-    *,
-    epsilon: float,
-    relu: bool,
-    activation: Activation | None = None,
-) -> tuple[Array, ...]:
-    plan, vectors = _plan_for(x), _vectors(mean, variance, weight, bias)
-    sums = x.device.empty((2, plan.parts, plan.inner), x.dtype)
-    before = x.device.empty(x.shape, x.dtype, channels_last(x.ndim)) if activation else None
-    if sums.size:
-        how = "_activation_grad", activation.backward if activation else None, x.dtype, x.device
-        launch, numbers = with_formula(_normalize_grad_sums, *how)
-        inputs = _matrix(dout), _matrix(x), *vectors
-        launch(plan.blocks, sums, *inputs, epsilon, relu, numbers, before, plan)
-    totals = sums if plan.parts == 1 else reduce_middle(sums)
-    grads = totals.at(0, 0), totals.at(1, 0)
-    return (*grads, before) if before else grads
+    dout: Array, x: Array, *vectors: Any, epsilon: float, relu: bool
+) -> tuple[Array, Array]:
+    return _parameter_grads(dout, x, vectors, epsilon, relu)
+
+
+@implements("fused_batch_norm_grads")
+def fused_batch_norm_grads(
+    dout: Array, x: Array, *others: Any, epsilon: float, formula: Formula | None
+) -> tuple[Array, Array, Array]:
+    before = x.device.empty(x.shape, x.dtype, channels_last(x.ndim))
+    grads = _parameter_grads(dout, x, others[:4], epsilon, False, others[4], before, formula)
+    return *grads, before
 
 
 @implements("batch_norm_input_grad")

@@ -235,8 +235,13 @@ def _overwrite(
     return (wrap(result),)
 
 
-def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> Tensor:
-    """`apply`, for an op that absorbs activations and whose result is like its first input."""
+def apply_deferred(
+    fused: type[Op], op: type[Op], *inputs: Tensor | None, **attributes: Any
+) -> Tensor:
+    """`apply`, for an op whose result is like its first input. `fused` does the work, later.
+
+    That also takes a residual as its last input, and `relu` or the formula of an `activation`.
+    """
     like: Any = getattr(inputs[0], "_data", None)
     is_small = type(like) is _HOST_ARRAY and like.size < SMALL
     if is_small or op_hooks or builder_for(*inputs) is not None:
@@ -246,11 +251,12 @@ def apply_deferred(op: type[Op], *inputs: Tensor | None, **attributes: Any) -> T
     if like.size < SMALL or len({x.device for x in arrays if x is not None}) > 1:
         return apply_all(op, inputs, attributes)[0]
 
-    def run(**activation: Any) -> Any:
-        return run_on_arrays(op, arrays, attributes | activation)
+    def run(residual: Any = None, activation: Any = None, **relu: bool) -> Any:
+        how = {**attributes, **relu, "activation": activation and activation.forward}
+        return run_on_arrays(fused, [*arrays, residual], how)
 
     def defer() -> Deferred:
-        return Deferred(like, run, [x._storage for x in inputs if x is not None])
+        return Deferred(like, run, [x._storage for x in inputs if x is not None], True)
 
     return apply_all(op, inputs, attributes, defer)[0]
 
@@ -295,6 +301,15 @@ def _uncopied(x: Any) -> Any:
     return data.view if type(data) is Deferred and data.run else data
 
 
+def _deferred_sum(x: Any, y: Any) -> Deferred | None:
+    for first, second in (x, y), (y, x):
+        if type(data := getattr(first, "_data", None)) is Deferred and data.takes_residual:
+            is_eager = isinstance(second, Tensor) and not isinstance(second._data, Placeholder)
+            if is_eager and (total := data.plus(resolved(second)._data, second._storage)):
+                return total
+    return None
+
+
 def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     arrays = list(map(_uncopied, inputs))
     kinds = {type(array) for array, x in zip(arrays, inputs, strict=True) if x is not None}
@@ -307,6 +322,8 @@ def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tu
             if out._node is not None:
                 out._node.absorbed_as = activation
             return (out,)
+    if op.name == "add" and not op_hooks and (total := _deferred_sum(*inputs)):
+        return apply_all(op, inputs, attributes, lambda: total)
     for x in inputs:
         if type(getattr(x, "_data", None)) is Deferred:
             resolved(x)

@@ -1,8 +1,9 @@
 """Batch normalization. The ops take channels on axis 1."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, ClassVar, TypedDict, Unpack
 
 from imperative.core.arguments import number, one_of
 from imperative.core.dispatch import apply, apply_all, apply_deferred, train_or_test
@@ -13,8 +14,11 @@ from imperative.core.schema import Rank1, Rank2Up, Shape
 from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.core.views import as_root
+from imperative.ops.arithmetic import Add
+from imperative.ops.formulas import Fused
 from imperative.ops.manipulation import permute, with_shape
 from imperative.ops.unary import Relu, ReluGrad
+from kernels_cpu.formula import Formula
 
 __all__ = ["batch_norm"]
 
@@ -121,10 +125,10 @@ def gradient_rule(moments: type[Op] | None, share: type[Op] | None = None) -> Ca
             inputs, how = (_gated(*inputs, **how), *inputs[1:]), how | {"relu": False}
         none: Grads = None, None
         sums, x_grad = none, None
-        if "activation" in how:
-            grads = apply_all(BatchNormParameterGrads, inputs, how)
+        if activation := how.pop("activation", None):  # which the backward pass has absorbed
+            own = {"epsilon": how["epsilon"], "formula": activation.backward}
+            grads = apply_all(FusedBatchNormGrads, (*inputs, None), own)
             sums, inputs = grads[:2], (grads[2], *inputs[1:])
-            del how["activation"]
         elif moments or wanted[3] or wanted[4]:
             sums = apply_all(BatchNormParameterGrads, inputs, how)
         if wanted[0]:
@@ -186,20 +190,85 @@ class BatchNormInputGrad(Op):
 
 
 class BatchNormParameterGrads(Op):
-    """Takes the output's gradient and BatchNorm's inputs.
-
-    With the `activation` that an eager pass has absorbed, it also gives the gradient before that.
-    """
+    """Takes the output's gradient and BatchNorm's inputs."""
 
     outputs = "weight_grad", "bias_grad"
 
     def infer(y: Spec, x: Spec, *vectors: Spec | None, **how: Unpack[Options]) -> tuple[Spec, ...]:
         vector = per_channel(BatchNormInputGrad.infer(y, x, *vectors, **how))
-        return (vector, vector, x) if "activation" in how else (vector, vector)
+        return vector, vector
 
     def decompose(y: Tensor, *inputs: Any, **how: Any) -> tuple[Tensor, Tensor]:
         (grad, normal, _), axes = _grad_terms(y, inputs, **how), [0, *range(2, y.ndim)]
         return (grad * normal).sum(axes), grad.sum(axes)
+
+
+class FusedBatchNorm(Op):
+    """BatchNorm, plus `residual`, through a ReLU or another activation, with the bits of those."""
+
+    kernel = "batch_norm"
+    normalization: ClassVar[type[Op]] = BatchNorm
+
+    def infer(
+        x: Rank2Up,
+        mean: Rank1,
+        variance: Rank1,
+        weight: Rank1 | None,
+        bias: Rank1 | None,
+        residual: Spec | None,
+        *,
+        activation: Formula | None = None,
+        **how: Unpack[Options],
+    ) -> Spec:
+        expect_shape(residual, "the residual", x.shape)
+        common_float(x, residual)
+        _expect_elementwise(activation, x)
+        return BatchNorm.infer(x, mean, variance, weight, bias, **how)
+
+    @classmethod
+    def decompose(cls, *inputs: Any, epsilon: float, relu: bool, activation: Any) -> Tensor:
+        """Eagerly, these are fused again."""
+        out = _deferred(cls.normalization, *inputs[:5], epsilon=epsilon, relu=False)
+        out = out if inputs[5] is None else apply(Add, out, inputs[5])
+        out = apply(Relu, out) if relu else out
+        return apply(Fused, out, formula=activation) if activation else out
+
+
+class FusedBatchNormOwnMoments(FusedBatchNorm):
+    kernel = "batch_norm"
+    normalization = BatchNormOwnMoments
+
+
+class FusedBatchNormGrads(Op):
+    """An activation's gradient, `formula(gate, y)`, and the BatchNormParameterGrads of that.
+
+    By default, the gate is BatchNorm's result and the formula is a ReLU's.
+    """
+
+    outputs = "weight_grad", "bias_grad", "before"
+
+    def infer(
+        y: Spec, x: Spec, *others: Spec | None, epsilon: float, formula: Formula | None
+    ) -> tuple[Spec, ...]:
+        *vectors, gate = others
+        expect_shape(gate, "the gate", x.shape)
+        common_float(x, gate)
+        _expect_elementwise(formula, x, x)
+        return *BatchNormParameterGrads.infer(y, x, *vectors, epsilon=epsilon, relu=False), x
+
+    def decompose(y: Tensor, *others: Any, epsilon: float, formula: Any) -> tuple[Tensor, ...]:
+        (*inputs, gate), how = others, {"epsilon": epsilon, "relu": False}
+        gate = apply(BatchNorm, *inputs, **how) if gate is None else gate
+        before = apply(Fused, gate, y, formula=formula) if formula else apply(ReluGrad, y, gate)
+        return *apply_all(BatchNormParameterGrads, (before, *inputs), how), before
+
+
+def _expect_elementwise(formula: Formula | None, *inputs: Spec) -> None:
+    if formula and (formula.inputs != len(inputs) or len(formula.outputs) != 1):
+        raise op_error(ValueError, f"{formula} must have {len(inputs)} inputs and one output")
+
+
+_deferred = functools.partial(apply_deferred, FusedBatchNorm)
 
 
 def _has_one_value(shape: Shape) -> bool:
@@ -225,7 +294,7 @@ def normalize_batch(
     `shared` takes them over all ranks, which a rank with an empty batch must join too. If it
     `defers`, the result waits to see whether an activation reads it.
     """
-    run = apply_deferred if defers and not relu else apply
+    run: Any = _deferred if defers and not relu else apply
     find, normalize = shared or (Moments, BatchNormOwnMoments)
     x = channels_first(x, data_format)
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}

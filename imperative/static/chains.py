@@ -25,7 +25,7 @@ class _Chain:
     is_growing: bool = True
 
 
-def _formula_of(operation: Operation) -> Formula:
+def formula_of(operation: Operation) -> Formula:
     if operation.op is Fused:
         return operation.attributes["formula"]  # type: ignore[no-any-return]
     count, op = len(operation.inputs), operation.op
@@ -33,11 +33,11 @@ def _formula_of(operation: Operation) -> Formula:
     return Formula(op.name, count, (step,), (count,))
 
 
-def _is_expression(operation: Operation) -> bool:
+def is_expression(operation: Operation) -> bool:
     """Sums are left out, since in another kernel they would be added up in another order."""
     op, specs = operation.op, [value.spec for value in operation.reads()]
     if op is Fused:
-        return not any(step.kernel in REDUCTIONS for step in _formula_of(operation).steps)
+        return not any(step.kernel in REDUCTIONS for step in formula_of(operation).steps)
     is_plain = op.shares is None and operation.buffer is None and len(operation.outputs) == 1
     is_plain = is_plain and op.kernel not in (*REDUCTIONS, "copy")
     return is_plain and fits_formula(op, specs, operation.outputs[0].spec, operation.attributes)
@@ -45,7 +45,7 @@ def _is_expression(operation: Operation) -> bool:
 
 def _kind(operation: Operation) -> tuple[Any, ...] | None:
     """What the ops of one chain have in common, or None for an op that can be in none."""
-    if not operation.outputs or not _is_expression(operation):
+    if not operation.outputs or not is_expression(operation):
         return None
     # Open sizes go by their hints. If they broadcast after all, the formula still holds.
     shape, values = hints(operation.outputs[0].spec.shape), [*operation.reads(), *operation.outputs]
@@ -97,7 +97,7 @@ def _fused(ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operat
     places: dict[Any, int] = {value: i for i, value in enumerate(inputs)}
     steps: list[Step] = []
     for operation in [numbers[value] for value in read if value in numbers] + ops:
-        formula, own = _formula_of(operation), [places[value] for value in operation.inputs]
+        formula, own = formula_of(operation), [places[value] for value in operation.inputs]
         for step in formula.steps:
             operands, location = tuple(own[n] for n in step.operands), step.location
             steps.append(step._replace(operands=operands, location=location or operation.location))
@@ -134,7 +134,7 @@ def fuse_elementwise(program: Program, keep: Collection[Value]) -> None:
         operation.outputs[0]: operation
         for operation in program.ops
         if operation.type == "full" and not operation.outputs[0].spec.ndim
-        if _is_expression(operation) and operation.outputs[0] not in pinned
+        if is_expression(operation) and operation.outputs[0] not in pinned
     }
     ops = dict(enumerate(program.ops))
     for chain in _chains(program, pinned):

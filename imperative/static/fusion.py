@@ -13,8 +13,8 @@ from imperative.ops.convolution import Conv2d
 from imperative.ops.fused import AddRelu, FusedConv2d
 from imperative.ops.unary import Relu
 
-# Gets two ops, the second of which alone reads the first, as its first input. Gives the fields in
-# which the fused op differs from the first, or None.
+# Gets two ops, the second of which alone reads the first. Gives the fields in which the fused op
+# differs from the first, or None.
 Rule = Callable[[Operation, Operation], dict[str, Any] | None]
 
 
@@ -22,7 +22,7 @@ def _setting(operation: Operation) -> tuple[Any, ...]:
     return operation.role, operation.is_differentiable, operation.device
 
 
-def _join(program: Program, keep: Collection[Value], rule: Rule) -> None:
+def join(program: Program, keep: Collection[Value], rule: Rule) -> None:
     if any(operation.frees for operation in program.ops):
         return  # its memory is planned already, for the ops that it has
     pinned = [*keep, *program.definers.values(), *program.spared]
@@ -30,20 +30,25 @@ def _join(program: Program, keep: Collection[Value], rule: Rule) -> None:
     ops: list[Operation | None] = list(program.ops)
     made_at: dict[Value | None, int] = {}
     last_read: dict[Value, int] = {}
+    last_write = -1
     for i, second in enumerate(program.ops):
-        between, place = second.inputs[0] if second.inputs else None, i
-        if between in made_at and between and readers[between] == 1 and not between.hooks:
+        place = i
+        for between in second.reads():
+            if between not in made_at or readers[between] > 1 or between.hooks:
+                continue
             start = made_at[between]
             first: Any = ops[start]
             # Gradients are added up in the order of the ops that read a value, which must stay.
-            stays = len(second.reads()) == 1
-            is_free = stays or all(last_read[value] == start for value in first.reads())
+            stays, tracked = len(second.reads()) == 1, (x for x in first.reads() if x.needs_grad)
+            is_free = stays or (last_write < start and all(last_read[x] <= start for x in tracked))
             is_alike = _setting(first) == _setting(second) and first.buffer is None
             if is_free and is_alike and (changes := rule(first, second)):
                 place, ops[start], ops[i] = start if stays else i, None, None
                 ops[place] = dataclasses.replace(first, outputs=second.outputs, **changes)
+                break
         made_at |= dict.fromkeys(second.outputs[:1], place)
         last_read |= dict.fromkeys(second.reads(), i)
+        last_write = last_write if second.buffer is None else i
     program.ops = [operation for operation in ops if operation]
 
 
@@ -68,8 +73,8 @@ def _with_relu(first: Operation, second: Operation) -> dict[str, Any] | None:
 
 
 def fold_batch_norm(program: Program, keep: Collection[Value]) -> None:
-    _join(program, keep, _with_batch_norm)
+    join(program, keep, _with_batch_norm)
 
 
 def fuse_epilogues(program: Program, keep: Collection[Value]) -> None:
-    _join(program, keep, _with_relu)
+    join(program, keep, _with_relu)

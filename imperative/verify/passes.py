@@ -6,7 +6,14 @@ from imperative.core.dtypes import widest
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Program, Value, are_identical
 from imperative.ops.creation import to_tensor
-from imperative.static.passes import BUILT_IN, FUSE_ATTENTION, FUSE_ELEMENTWISE, Pass, optimized
+from imperative.static.passes import (
+    BUILT_IN,
+    FUSE_ATTENTION,
+    FUSE_BATCH_NORM,
+    FUSE_ELEMENTWISE,
+    Pass,
+    optimized,
+)
 from imperative.verify.eager import widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import is_float
@@ -50,7 +57,7 @@ class PassCheck:
                 continue
             after = run_program(self._stages[i + 1], sources)
             # A GPU's compiler joins a product and the sum after it, and rounds them once.
-            if each.is_exact and not (each is FUSE_ELEMENTWISE and is_on_gpu):
+            if each.is_exact and not (each in (FUSE_BATCH_NORM, FUSE_ELEMENTWISE) and is_on_gpu):
                 self._compare(i, before, after, label, EXACT)
             else:
                 with widened():

@@ -77,6 +77,30 @@ def test_an_activation_after_row_major_images(activation, monkeypatch):
     deferred_and_not(monkeypatch, use, is_channels_last=False)
 
 
+@pytest.mark.parametrize("is_channels_last", [True, False])
+@pytest.mark.parametrize("activation", [F.relu, F.silu, lambda total: total])
+def test_a_residual_has_no_pass_of_its_own(activation, is_channels_last, monkeypatch):
+    def use(x, layer, y):
+        waiting, skip = y._data, make_layer()(x * x)
+        out = activation(y + skip)
+        results = out, *gradients(out, x, layer.weight, layer.bias)
+        assert type(waiting) is not Deferred or waiting.run is not None
+        return results
+
+    deferred_and_not(monkeypatch, use, is_channels_last=is_channels_last)
+
+
+def test_a_residual_may_be_overwritten_before_the_sum_is_read(monkeypatch):
+    def use(x, layer, y):
+        skip = x.detach() * 2
+        total, wider = skip + y, y + skip[:1]
+        skip.zero_()
+        layer.bias.set_value(normal(SHAPE[1], seed=5))
+        return total, wider, y + y
+
+    deferred_and_not(monkeypatch, use)
+
+
 @pytest.mark.parametrize("activation", [F.relu, nn.LeakyReLU(0.3)])
 def test_on_each_device(activation, device, monkeypatch):
     monkeypatch.setattr(dispatch, "SMALL", 0)
@@ -87,6 +111,7 @@ def test_on_each_device(activation, device, monkeypatch):
     want = activation(layer(x) + 0)
     assert out.tolist() == want.tolist()
     assert gradients(out, x)[0].tolist() == gradients(want, x)[0].tolist()
+    assert activation(layer(x) + x).tolist() == activation(layer(x) * 1 + x).tolist()
 
 
 def read_twice(x, layer, y):

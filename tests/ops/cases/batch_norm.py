@@ -1,12 +1,19 @@
 import numpy as np
 from support import references as ref
-from support.case import LARGE, Case, Last
+from support.case import LARGE, Case, Last, Positive
 
 import imperative as paddle
-from imperative.core.dispatch import apply_all
+from imperative.core.dispatch import apply, apply_all
 from imperative.core.modes import modes
-from imperative.ops.batch_norm import Moments, normalize_batch
+from imperative.ops.batch_norm import (
+    FusedBatchNorm,
+    FusedBatchNormGrads,
+    FusedBatchNormOwnMoments,
+    Moments,
+    normalize_batch,
+)
 from imperative.ops.sync_batch_norm import BatchNormSharedMoments, SharedMoments
+from kernels_cpu.formula import single
 
 
 def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW", sync=False):
@@ -29,7 +36,45 @@ def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW"
     )
 
 
+def fused(name, shape, training, relu=False, activation=None):
+    running = np.linspace(-1, 1, shape[1]), np.linspace(0.5, 2, shape[1])
+    how = {"epsilon": 1e-5, "relu": relu, "activation": activation and single(activation, 1)}
+
+    def op(x, weight, bias, residual):
+        moments = [paddle.to_tensor(vector, x.dtype) for vector in running]
+        if training:
+            moments = apply_all(Moments, (x.detach(),), {})
+        kind = FusedBatchNormOwnMoments if training else FusedBatchNorm
+        return apply(kind, x, *moments, weight, bias, residual, **how)
+
+    def reference(x, weight, bias, residual):
+        out = ref.batch_norm(x, weight, bias, *([] if training else running), axis=1) + residual
+        return np.maximum(out, 0) if relu else getattr(np, activation)(out)
+
+    return Case(f"fused-{name}", op, reference, [shape, *[shape[1:2]] * 2, shape], atol=2e-6)
+
+
+def fused_grads(dout, x, mean, variance, gate):
+    inputs = dout, x, mean, variance, None, None, gate
+    return apply_all(FusedBatchNormGrads, inputs, {"epsilon": 0.01, "formula": None})
+
+
+def fused_grads_reference(dout, x, mean, variance, gate):
+    before, normal = dout * (gate > 0), (x - mean[:, None]) / np.sqrt(variance[:, None] + 0.01)
+    return (before * normal).sum((0, 2)), before.sum((0, 2)), before
+
+
 CASES = [
+    fused("batch_norm-residual", (2, 11, 4, 5), training=True, relu=True),
+    fused("batch_norm-planes", (3, 4, 1400), training=False, activation="tanh"),
+    Case(
+        "fused-batch_norm-grads",
+        fused_grads,
+        fused_grads_reference,
+        [(3, 11, 5), (3, 11, 5), (11,), Positive((11,)), (3, 11, 5)],
+        outputs=3,
+        atol=2e-6,
+    ),
     Case(
         "moments",
         lambda x: apply_all(Moments, (x,), {}),
