@@ -28,6 +28,7 @@ _FUSED: dict[type[Op], type[Op]] = {
     BatchNorm: FusedBatchNorm,
     BatchNormOwnMoments: FusedBatchNormOwnMoments,
 }
+_GRADS = BatchNormParameterGrads, BatchNormInputGrad
 
 
 def _is_elementwise(operation: Operation, inputs: int) -> bool:
@@ -80,6 +81,9 @@ class _Gradients:
             for value in operation.reads():
                 self._readers[value].append(operation)
 
+    def _is_forward(self, value: Value) -> bool:
+        return value not in self._makers or self._makers[value].role == FORWARD
+
     def _is_result(self, value: Any, grad: Operation) -> bool:
         """Whether it is that of the batch norm whose gradient `grad` takes."""
         norm = self._makers.get(value)
@@ -92,9 +96,8 @@ class _Gradients:
         relu, readers = self._makers.get(gated.reads()[1]), self._readers[gated.outputs[0]]
         if relu is None or relu.op is not Relu or gated.outputs[0] in self._pinned:
             return False
-        kinds = BatchNormParameterGrads, BatchNormInputGrad
         if not all(
-            each.op in kinds and self.ops[each] is each and not each.attributes["relu"]
+            each.op in _GRADS and self.ops[each] is each and not each.attributes["relu"]
             and self._is_result(relu.inputs[0], each)
             for each in readers
         ):  # fmt: skip
@@ -117,34 +120,36 @@ class _Gradients:
         makers = [self._makers[x] for x in sums.reads()[1:] if x in self._makers]
         if sums.inputs[0] is not before or any(self._places[x] >= place for x in makers):
             return
-        roles = [x not in self._makers or self._makers[x].role == FORWARD for x in gated.reads()]
-        if roles.count(True) != 1 or (gated.op is ReluGrad and roles[0]):
+        first, second = (self._is_forward(x) for x in gated.reads())
+        if first == second or (first and gated.op is ReluGrad):
             return
-        gate, dout = gated.inputs if roles[0] else gated.inputs[::-1]
-        formula = formula_of(gated) if roles[0] else _swapped(formula_of(gated))
-        self.ops[sums], self.ops[gated] = None, dataclasses.replace(
-            sums,
-            op=FusedBatchNormGrads,
-            inputs=(dout, *sums.inputs[1:], None if self._is_result(gate, sums) else gate),
-            attributes={"epsilon": sums.attributes["epsilon"], "formula": None if gated.op is ReluGrad else formula},
-            outputs=(*sums.outputs, before),
-        )  # fmt: skip
+        gate, dout = gated.inputs if first else gated.inputs[::-1]
+        formula = formula_of(gated) if first else _swapped(formula_of(gated))
+        inputs = dout, *sums.inputs[1:], None if self._is_result(gate, sums) else gate
+        attributes = {
+            "epsilon": sums.attributes["epsilon"],
+            "formula": None if gated.op is ReluGrad else formula,
+        }
+        fields: Any = {
+            "inputs": inputs,
+            "attributes": attributes,
+            "outputs": (*sums.outputs, before),
+        }
+        self.ops[sums] = None
+        self.ops[gated] = dataclasses.replace(sums, op=FusedBatchNormGrads, **fields)
 
 
 def fuse_batch_norm(program: Program, keep: Collection[Value]) -> None:
     """The gradients go first, since they may be all that keeps a batch norm's result needed."""
     if any(operation.frees for operation in program.ops):
         return  # its memory is planned already, for the ops that it has
-    if any(
-        operation.op in (BatchNormParameterGrads, BatchNormInputGrad) for operation in program.ops
-    ):
+    if any(operation.op in _GRADS for operation in program.ops):
         gradients = _Gradients(program, keep)
         for gated in program.ops:
             if gated.role == FORWARD or gated.is_differentiable or gated.buffer is not None:
                 continue
-            if not (gated.op is ReluGrad and gradients.repeat_relu(gated)) and _is_elementwise(
-                gated, 2
-            ):
+            is_gone = gated.op is ReluGrad and gradients.repeat_relu(gated)
+            if not is_gone and _is_elementwise(gated, 2):
                 gradients.sum_as_made(gated)
         program.ops = [operation for operation in gradients.ops.values() if operation]
     join(program, keep, _absorb)

@@ -19,12 +19,10 @@ def optimized_ops(forward):
     """How often each op runs in a program with gradients, which must keep every bit."""
     main, startup = static.Program(), static.Program()
     with static.program_guard(main, startup):
-        x = static.data("x", SHAPE)
-        x.stop_gradient = False
-        layer, images = nn.BatchNorm2D(SHAPE[1]), F.max_pool2d(x, 1)
+        layer, images = nn.BatchNorm2D(SHAPE[1]), nn.Conv2D(19, 19, 1)(static.data("x", SHAPE))
         outs = forward(layer(images), images)
         loss = (outs[0] * static.data("weights", SHAPE)).sum()
-        fetches = [*outs, *static.gradients(loss, [x, layer.weight, layer.bias])]
+        fetches = [*outs, *(grad for _, grad in static.append_backward(loss))]
     executor, feed = static.Executor(), {"x": normal(*SHAPE), "weights": normal(*SHAPE, seed=1)}
     executor.run(startup)
     plain, fused = (
