@@ -178,7 +178,7 @@ def test_a_folded_trace_follows_the_weights_and_still_has_gradients(kernel_calls
 
 def test_check_trace_holds_the_folding_to_its_word(monkeypatch):
     model, x = settled_resnet(), paddle.randn([2, 3, 8, 8])
-    assert "after 7 passes" in paddle.check_trace(model, [x]).summary
+    assert "after 8 passes" in paddle.check_trace(model, [x]).summary
     kernel = getattr(kernels_cpu.kernels, name := fused.FusedConv2d.kernel)
     monkeypatch.setattr(
         kernels_cpu.kernels, name, lambda *a, **k: kernel(*a, **k | {"epsilon": 1e-3})
