@@ -294,7 +294,7 @@ def normalize_batch(
     `shared` takes them over all ranks, which a rank with an empty batch must join too. If it
     `defers`, the result waits to see whether an activation reads it.
     """
-    run: Any = _deferred if defers and not relu else apply
+    run: Callable[..., Tensor] = _deferred if defers and not relu else apply
     find, normalize = shared or (Moments, BatchNormOwnMoments)
     x = channels_first(x, data_format)
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}

@@ -12,6 +12,7 @@ import imperative.nn.functional as F
 from imperative import nn
 from imperative.core import dispatch
 from imperative.core.deferred import Deferred
+from imperative.ops.batch_norm import FusedBatchNormGrads
 from kernels_cpu import kernels
 
 SHAPE = 3, 19, 17, 18  # large enough for generated kernels
@@ -112,6 +113,17 @@ def test_on_each_device(activation, device, monkeypatch):
     assert out.tolist() == want.tolist()
     assert gradients(out, x)[0].tolist() == gradients(want, x)[0].tolist()
     assert activation(layer(x) + x).tolist() == activation(layer(x) * 1 + x).tolist()
+
+
+def test_a_gated_gradient_on_each_device(device):
+    dout, x, gate = (paddle.to_tensor(normal(2, 3, 4, 5, seed=seed)) for seed in range(3))
+    inputs, how = (
+        (dout, x, x[0, :, 0, 0], x[1, :, 0, 0].abs(), None, None, gate),
+        {"epsilon": 0.1, "formula": None},
+    )
+    fused = dispatch.apply_all(FusedBatchNormGrads, inputs, how)
+    for got, want in zip(fused, FusedBatchNormGrads.decompose(*inputs, **how), strict=True):
+        assert got.tolist() == want.tolist()
 
 
 def read_twice(x, layer, y):

@@ -195,6 +195,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     run_table("float32")
     plan_every_call(monkeypatch)
     run_table("float32", only="embedding")  # and the draws: some kernels serve only plans
+    run_table("float32", only="layer_norm")
     names = [kernel.name for kernel in BUILT_IN if HAS_SHUFFLE or kernel.name != "shuffle_blocks"]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
@@ -202,6 +203,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
     short |= {"add_shares", "find_outside", "count_draw"}
+    short |= {"fold", "add_totals", "count_zero_rows"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
     expected = {(name, "serial" if name in short else "threads") for name in names}
     expected |= {("convolve", "deep")}

@@ -84,6 +84,7 @@ def test_other_activations_in_a_traced_step(activation, monkeypatch):
 
     programs = []
     monkeypatch.setattr(trace, "Replay", lambda *how: programs.append(how[0]) or Replay(*how))
-    np.testing.assert_array_equal(train(lambda step: paddle.jit.to_static(step, full_graph=True)), train(lambda step: step))
+    compiled = train(lambda step: paddle.jit.to_static(step, full_graph=True))
+    np.testing.assert_array_equal(compiled, train(lambda step: step))
     ops = Counter(operation.op.name for operation in programs[-1].ops)
     assert ops["fused_batch_norm_own_moments"] == ops["fused_batch_norm_grads"] == 1

@@ -234,7 +234,7 @@ def test_resnet20_with_dropout_passes(seed):
     paddle.seed(seed)
     images = [normal(size, 3, 32, 32, seed=seed) for size in (2, 3)]
     assert (
-        "and after 7 passes" in check_trace(ResNet(), images[:1], check_inputs=[images[1:]]).summary
+        "and after 8 passes" in check_trace(ResNet(), images[:1], check_inputs=[images[1:]]).summary
     )
 
 

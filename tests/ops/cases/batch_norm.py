@@ -56,11 +56,13 @@ def fused(name, shape, training, relu=False, activation=None):
 
 def fused_grads(dout, x, mean, variance, gate):
     inputs = dout, x, mean, variance, None, None, gate
-    return apply_all(FusedBatchNormGrads, inputs, {"epsilon": 0.01, "formula": None})
+    return apply_all(
+        FusedBatchNormGrads, inputs, {"epsilon": 0.01, "formula": single("multiply", 2)}
+    )
 
 
 def fused_grads_reference(dout, x, mean, variance, gate):
-    before, normal = dout * (gate > 0), (x - mean[:, None]) / np.sqrt(variance[:, None] + 0.01)
+    before, normal = dout * gate, (x - mean[:, None]) / np.sqrt(variance[:, None] + 0.01)
     return (before * normal).sum((0, 2)), before.sum((0, 2)), before
 
 
