@@ -10,7 +10,7 @@ input's dtype. The gradient sweeps both ways again, so nothing is kept between t
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from kernels_cpu import layout
 from kernels_cpu.gathering import within_range
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
+from kernels_cpu.runtime.capture import is_set
 from kernels_cpu.runtime.elementary import exp, log, maximum
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -70,6 +71,8 @@ def _sweep(
     Row 0 of the table is 0 for each state that a skip may reach, and otherwise -inf. Row 1 is the
     start, and row 2 + t has the log-probability of all paths that are in each state at frame t.
     """
+    if len(target) > frames:  # no path fits, and nor may the table
+        return -np.inf
     states, width = 2 * len(target) + 1, 2 * len(target) + 1 + _MARGIN
     first = 0 if way == _FORWARD else len(target) - 1
     table[: 2 * width] = -np.inf
@@ -156,31 +159,52 @@ def bad_target(value: int, position: int, classes: int, blank: int) -> Exception
     )
 
 
+@kernel
+def _check_targets(
+    part: int, parts: int, labels: Offsets, frames: Offsets, lengths: Offsets, p: _Batch,
+    status: Offsets,
+) -> None:  # fmt: skip
+    for n in range(len(lengths)):
+        if not (0 <= frames[n] <= p.frames and 0 <= lengths[n] <= p.labels):
+            status[0] = 1
+        for label in labels[n * p.labels : n * p.labels + min(max(lengths[n], 0), p.labels)]:
+            if not 0 <= label < p.classes or label == p.blank:
+                status[0] = 1
+
+
+def _refuse(labels: Array, input_lengths: Array, label_lengths: Array, p: _Batch) -> NoReturn:
+    within_range(input_lengths, size=p.frames + 1, noun="input_length")
+    within_range(label_lengths, size=p.labels + 1, noun="label_length")
+    is_bad = (labels < 0) | (labels >= p.classes) | (labels == p.blank)
+    position = int((is_bad & (np.arange(p.labels) < label_lengths[:, None])).argmax())
+    raise bad_target(labels.flat[position], position, p.classes, p.blank)
+
+
+def _integers(x: Array) -> Array:
+    wide = x if x.dtype == _INT64 else layout.cast(x, dtype=_INT64)
+    return layout.elements(wide, tuple(range(x.ndim)))
+
+
 def _prepared(
     x: Array, labels: Array, input_lengths: Array, label_lengths: Array, blank: int
 ) -> tuple[list[Array], _Batch, tuple[int, ...]]:
     """The inputs, checked and flat, and the order of `x`, which may lie batch first."""
     (frames, count, classes), width = x.shape, labels.shape[1]
-    within_range(input_lengths, size=frames + 1, noun="input_length")
-    within_range(label_lengths, size=width + 1, noun="label_length")
-    is_bad = (labels < 0) | (labels >= classes) | (labels == blank)
-    if is_bad.any() and (is_bad := is_bad & (np.arange(width) < label_lengths[:, None])).any():
-        raise bad_target(labels.flat[is_bad.argmax()], int(is_bad.argmax()), classes, blank)
     order, steps = (0, 1, 2), (count * classes, classes)
     if x.strides[1] > x.strides[0]:
         order, steps = (1, 0, 2), (classes, frames * classes)
-    integers = [np.array(each, _INT64).ravel() for each in (labels, input_lengths, label_lengths)]
-    return (
-        [layout.elements(x, order), *integers],
-        _Batch(frames, classes, width, *steps, blank),
-        order,
-    )
+    integers = [_integers(each) for each in (labels, input_lengths, label_lengths)]
+    batch, status = _Batch(frames, classes, width, *steps, blank), pool.zeros((1,), _INT64)
+    _check_targets(1, *integers, batch, status)
+    if is_set(status):
+        _refuse(labels, input_lengths, label_lengths, batch)
+    return [layout.elements(x, order), *integers], batch, order
 
 
-def _tables(p: _Batch, lengths: Array, each: int) -> tuple[int, Array]:
+def _tables(p: _Batch, samples: int, each: int) -> tuple[int, Array]:
     """The number of parts, and scratch with `each` tables for every part."""
-    size = (p.frames + 3) * (2 * int(lengths.max(initial=0)) + 1 + _MARGIN)
-    parts = min(threads.parts_for(_MOVES_PER_STATE * size * len(lengths)), max(len(lengths), 1))
+    size = (p.frames + 3) * (2 * min(p.labels, p.frames) + 1 + _MARGIN)
+    parts = min(threads.parts_for(_MOVES_PER_STATE * size * samples), max(samples, 1))
     return parts, pool.scratch(each * parts, size, _FLOAT64)
 
 
@@ -190,7 +214,7 @@ def ctc_loss(
 ) -> Array:
     """Minus the log-probability of each target, for log-probabilities [frames, batch, classes]."""
     arrays, batch, _ = _prepared(x, labels, input_lengths, label_lengths, blank)
-    (parts, scratch), out = _tables(batch, label_lengths, 1), np.empty(len(labels), x.dtype)
+    (parts, scratch), out = _tables(batch, len(labels), 1), pool.empty((len(labels),), x.dtype)
     _ctc_loss(parts, *arrays, out, batch, scratch)
     return out
 
@@ -201,6 +225,6 @@ def ctc_loss_grad(
 ) -> Array:
     """-dout times the share of a target's paths that take each class at each frame."""
     arrays, batch, order = _prepared(x, labels, input_lengths, label_lengths, blank)
-    (parts, scratch), grad = _tables(batch, label_lengths, 2), layout.empty(x.shape, x.dtype, order)
+    (parts, scratch), grad = _tables(batch, len(labels), 2), layout.empty(x.shape, x.dtype, order)
     _ctc_loss_grad(parts, *arrays, layout.elements(dout, (0,)), layout.flat(grad), batch, scratch)
     return grad

@@ -4,8 +4,7 @@ The matrix is read once, where it lies and in order, so the time is that of stre
 memory. Each thread has some columns of the result, so no bit depends on their number.
 """
 
-import numpy as np
-
+from kernels_cpu.layout import elements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
 from kernels_cpu.runtime.simd import (
@@ -149,15 +148,11 @@ def suits(x: Array, y: Array) -> bool:
     return is_large and x.size <= _MOST_ROWS * depth and flags.forc and flags.behaved
 
 
-def _flat(x: Array) -> Array:
-    return x.ravel() if x.flags.carray else x.flatten()
-
-
 def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     depth, columns = y.shape
     out = pool.empty((*x.shape[:-1], columns), x.dtype)
-    shift = np.empty(0, x.dtype) if bias is None else _flat(bias)
+    shift = pool.empty((0,), x.dtype) if bias is None else elements(bias, (0,))
     launch = _by_rows if y.flags.c_contiguous else _by_columns
     parts = min(threads.parts_for(y.size), columns // 64)
-    launch(parts, _flat(x), y.ravel("K"), shift, out.ravel(), depth)
+    launch(parts, elements(x, tuple(range(x.ndim))), y.ravel("K"), shift, out.ravel(), depth)
     return out

@@ -7,18 +7,22 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernels_cpu import elementwise, few_rows, gemm_kernels, layout
+from kernels_cpu.copying import copy_into
 from kernels_cpu.dtypes import is_floating
-from kernels_cpu.formula import Shape
-from kernels_cpu.gemm_kernels import WIDTH, Gemm
+from kernels_cpu.formula import SMALL, Shape
+from kernels_cpu.gathering import add_into
+from kernels_cpu.gemm_epilogues import BY_NAME, NOTHING, SUM_COLUMNS
+from kernels_cpu.gemm_kernels import WIDTH, Gemm, band_of
 from kernels_cpu.gemv import LEAST_SAVING, Gemv, Sizes, axpy_cost, dot_cost
 from kernels_cpu.layout import Order, arrange, dense_strides, elements, flat
 from kernels_cpu.microkernel import DEPTH, MULTIPLICATIONS_PER_MOVE, whole_tiles
-from kernels_cpu.registry import implements
+from kernels_cpu.reduction import add_copies, reduce_sum
+from kernels_cpu.registry import implements, kernels
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
@@ -27,8 +31,13 @@ from kernels_cpu.tiles import memory_of
 
 _BLOCK = 256 * DEPTH  # elements of B that are packed at a time: half of a second-level cache
 _TALLEST_BLOCK = 1056  # rows that share one packing
+_PIECE = 1_500_000  # multiplications that are worth claiming at a time
+# Threads that shared a small result would each pack a whole operand, so they share a deep sum.
+_SHALLOWEST_SLAB, _MOST_SLABS, _MOST_PARTIAL = 2 * DEPTH, 16, 4 * _BLOCK
 # In vector multiplications: setting up a task, moving an element to transpose it, packing a vector.
 _TASK_COST, _MOVE_COST, _PACK_COST = 300, 4, 12
+
+_INT64 = np.dtype(np.int64)
 
 Multiply = Callable[[Array, Array, Array | None], Array]
 
@@ -140,28 +149,68 @@ def _blocks(matrices: int, rows: int, columns: int, depth: int, parts: int) -> t
     return min(map(size, itertools.product(*options)), key=time)
 
 
-def _packed(a: _Matrices, b: _Matrices, batch: Shape, parts: int) -> Multiply:
-    """If the rows of `b` are interleaved, so are the result's, and merging its heads is a view."""
-    (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    shape, follows = (*batch, rows, columns), b.has_interleaved_rows() and b.shape[:-2] == batch
-    order = b.order() if follows and b.order()[-1] == len(batch) + 1 else tuple(range(len(shape)))
-    result = _Matrices.dense(shape, order)
-    blocks = _blocks(math.prod(batch), rows, columns, depth, parts)
-    strides = *a.strides[-2:], *b.strides[-2:], result.strides[-2]
-    gemm, starts = (
-        Gemm._make([rows, columns, depth, *strides, *blocks]),
-        _starts(batch, a, b, result),
-    )
-    read_a, read_b, room = a.reader(), b.reader(), gemm_kernels.scratch_size(gemm)
+def _slab_count(rows: int, columns: int, depth: int) -> int:
+    most = min(depth // _SHALLOWEST_SLAB, _MOST_SLABS, _MOST_PARTIAL // (rows * columns))
+    return 1 << most.bit_length() - 1 if most and rows * columns <= _BLOCK else 1
 
-    def multiply(x: Array, y: Array, bias: Array | None) -> Array:
-        out, scratch = layout.empty(shape, x.dtype, order), pool.scratch(parts, room, x.dtype)
-        shift = scratch[:0] if bias is None else elements(bias, (0,))
-        arrays = read_a(x), read_b(y), shift, flat(out), starts
-        gemm_kernels.matmul(parts, *arrays, gemm, scratch, new_queue(parts))
+
+class _Packed:
+    """If the rows of `b` are interleaved, so are the result's, and merging its heads is a view."""
+
+    def __init__(self, a: _Matrices, b: _Matrices, batch: Shape, parts: int) -> None:
+        (rows, depth), columns = a.shape[-2:], b.shape[-1]
+        self.shape, self.order = (*batch, rows, columns), tuple(range(len(batch) + 2))
+        if b.has_interleaved_rows() and b.shape[:-2] == batch and b.order()[-1] == self.order[-1]:
+            self.order = b.order()
+        result, self._parts = _Matrices.dense(self.shape, self.order), parts
+        is_gradient = not batch and not a.is_contiguous(-1)
+        self._slabs = _slab_count(rows, columns, depth) if is_gradient else 1
+        slab, self._starts = -(-depth // self._slabs), _starts(batch, a, b, result)
+        if self._slabs > 1:
+            steps = slab * a.strides[-1], slab * b.strides[-2], rows * columns
+            self._starts = np.outer(range(self._slabs), steps).ravel()
+        matrices, band = len(self._starts) // 3, band_of(a.strides[-1])
+        height, width = _blocks(matrices, rows, columns, slab, parts)
+        piece = -(-_PIECE // (band * width * min(slab, DEPTH))) * band
+        strides = *a.strides[-2:], *b.strides[-2:], result.strides[-2]
+        last = depth - (self._slabs - 1) * slab
+        self._gemm = Gemm._make([rows, columns, slab, *strides, height, width, piece, last])
+        chains = matrices * -(-rows // height) * -(-columns // width) * -(-height // piece)
+        self._chains, self._room = chains * (slab > DEPTH), gemm_kernels.scratch_size(self._gemm)
+        self._read_a, self._read_b = a.reader(), b.reader()
+
+    def __call__(self, x: Array, y: Array, bias: Array | None) -> Array:
+        out = self.empty(x.dtype)
+        self.into(x, y, bias, out)
         return out
 
-    return multiply
+    def empty(self, dtype: np.dtype[Any]) -> Array:
+        return layout.empty(self.shape, dtype, self.order)
+
+    def can_finish(self) -> bool:
+        """Whether the kernel has the final values in hand, as an activation needs them."""
+        return self._slabs == 1
+
+    def into(
+        self, x: Array, y: Array, bias: Array | None, out: Array,
+        epilogue: int = NOTHING, other: Array | None = None,
+    ) -> None:  # fmt: skip
+        scratch = pool.scratch(self._parts, self._room, x.dtype)
+        wholes = copies = flat(out), scratch[:0] if other is None else flat(other)
+        shift = scratch[:0] if bias is None or self._slabs > 1 else elements(bias, (0,))
+        if self._slabs > 1:
+            copies = tuple(pool.empty((self._slabs * len(each),), x.dtype) for each in wholes)
+        counters = new_queue(self._parts), pool.zeros((self._chains,), _INT64)
+        arrays = self._read_a(x), self._read_b(y), shift, *copies
+        gemm_kernels.matmul(
+            self._parts, *arrays, epilogue, self._starts, self._gemm, scratch, *counters
+        )
+        if self._slabs > 1:
+            for partial, whole in zip(copies, wholes, strict=True):
+                if len(whole):
+                    add_copies(partial, whole)
+            if bias is not None:
+                add_into(out, bias)
 
 
 @functools.lru_cache(maxsize=512)
@@ -173,10 +222,10 @@ def _plan(
     batch = np.broadcast_shapes(a_shape[:-2], b_shape[:-2])
     if thin := _thin(a, b, batch):
         return thin
-    plain = _packed(a, b, batch, parts)
+    plain = _Packed(a, b, batch, parts)
     if b.has_interleaved_rows() or not a.transposed().has_interleaved_rows():
         return plain
-    flipped = _packed(b.transposed(), a.transposed(), batch, parts)  # as for the gradient of keys
+    flipped = _Packed(b.transposed(), a.transposed(), batch, parts)  # as for the gradient of keys
     return lambda x, y, bias: flipped(y.mT, x.mT, None).mT if bias is None else plain(x, y, bias)
 
 
@@ -189,11 +238,30 @@ def _readable(x: Array) -> Array:
     return layout.restore(arrange(x, order), order)
 
 
-def _multiply(x: Array, y: Array, bias: Array | None) -> Array:
+def _prepare(x: Array, y: Array) -> tuple[Multiply, Array, Array]:
     x, y = _readable(x), _readable(y)
     multiplications = max(x.size * y.shape[-1], y.size * x.shape[-2])
     parts = threads.parts_for(multiplications // MULTIPLICATIONS_PER_MOVE + y.size)
-    return _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts)(x, y, bias)
+    return _plan(x.shape, x.strides, y.shape, y.strides, x.itemsize, parts), x, y
+
+
+def _multiply(x: Array, y: Array, bias: Array | None) -> Array:
+    multiply, x, y = _prepare(x, y)
+    return multiply(x, y, bias)
+
+
+def _as_rows(x: Array) -> Array:
+    return layout.reshape(x, shape=(x.size // x.shape[-1], x.shape[-1]))
+
+
+def _as_packed(x: Array, y: Array) -> tuple[_Packed, Array, Array] | None:
+    """`_prepare`, if `matmul` would use the packed kernel and give a row-major result."""
+    if not (x.size and y.size and is_floating(x.dtype)) or (y.ndim == 2 and few_rows.suits(x, y)):
+        return None
+    multiply, x, y = _prepare(_as_rows(x) if y.ndim == 2 < x.ndim else x, y)
+    if isinstance(multiply, _Packed) and multiply.order == tuple(sorted(multiply.order)):
+        return multiply, x, y
+    return None
 
 
 @implements("matmul")
@@ -209,5 +277,42 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         return few_rows.matmul(x, y, bias)
     if x.ndim == 2:
         return _multiply(x, y, bias)
-    tall = layout.reshape(x, shape=(x.size // x.shape[-1], x.shape[-1]))
-    return _multiply(tall, y, bias).reshape(*x.shape[:-1], -1)
+    return _multiply(_as_rows(x), y, bias).reshape(*x.shape[:-1], -1)
+
+
+def product_into(x: Array, y: Array, bias: Array | None, out: Array) -> None:
+    """`matmul`, into a row-major array."""
+    if found := _as_packed(x, y):
+        found[0].into(*found[1:], bias, out)
+    else:
+        copy_into(out, matmul(x, y, bias))
+
+
+@implements("matmul_and_sums")
+def matmul_and_sums(x: Array, y: Array) -> tuple[Array, Array]:
+    """x @ y for two matrices, and the sum of the rows of y."""
+    if not (found := _as_packed(x, y)):
+        return matmul(x, y, None), reduce_sum(y, axes=(0,), keepdim=False)
+    out, sums = found[0].empty(x.dtype), pool.empty(y.shape[1:], x.dtype)
+    found[0].into(*found[1:], None, out, SUM_COLUMNS, sums)
+    return out, sums
+
+
+@implements("fused_matmul")
+def fused_matmul(
+    x: Array, y: Array, bias: Array | None, other: Array | None, *, epilogue: str
+) -> tuple[Array, Array]:
+    """The kernel called `epilogue`, of x @ y + bias and any `other` of that shape.
+
+    For a GELU, whose gradient needs it, the second result is the product. Otherwise it is empty.
+    """
+    shape, found = (*x.shape[:-1], y.shape[-1]), _as_packed(x, y)
+    is_dense = other is None or other.flags.carray
+    if found and found[0].can_finish() and is_dense and math.prod(shape) >= SMALL:
+        product = pool.empty(shape, x.dtype)
+        out = pool.empty(shape, x.dtype) if epilogue == "gelu" else product
+        found[0].into(*found[1:], bias, product, BY_NAME[epilogue], out if other is None else other)
+    else:
+        product = matmul(x, y, bias)
+        out = getattr(kernels, epilogue)(product, *([] if other is None else [other]))
+    return out, product if epilogue == "gelu" else pool.empty((0,), x.dtype)

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernels_cpu.gemm_epilogues import SUM_COLUMNS, finish_rows, sum_columns
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST, Six
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, subroutine
+from kernels_cpu.runtime.lockstep import finish_link, wait_for_links
 from kernels_cpu.runtime.simd import (
     LANES,
     Strip,
@@ -54,6 +56,8 @@ class Gemm(NamedTuple):
     out_stride: int
     block_rows: int
     block_columns: int  # a multiple of WIDTH
+    piece_rows: int  # a multiple of `band_of`
+    last_depth: int  # of the batch's last matrix, which is less if the batch is of one sum's slabs
 
 
 class _Soon(NamedTuple):
@@ -69,6 +73,12 @@ class _Soon(NamedTuple):
 
 def scratch_size(p: Gemm) -> int:
     return _BAND_SIZE + _TILE_SIZE + min(p.depth, DEPTH) * p.block_columns
+
+
+@helper
+def band_of(a_depth_stride: int) -> int:
+    """The rows of A that are packed at a time."""
+    return ROWS if a_depth_stride == 1 else _BAND
 
 
 @helper
@@ -212,14 +222,16 @@ def _clear(x: Floats) -> None:
 
 @routine
 def _pack_b(b: Floats, start: int, p: Gemm, depth: int, columns: int, panels: Floats) -> None:
-    """Contiguous rows are read in order, each for all the panels."""
+    """Contiguous rows are read in order, a few at a time for all the panels."""
     keep_loops_rolled()
     whole = columns // WIDTH * WIDTH if p.b_column_stride == 1 else 0
-    for k in range(depth):
+    for front in range(0, depth, _AHEAD):
         for left in range(0, whole, WIDTH):
-            at = start + k * p.b_depth_stride + left
-            _prefetch_row(b, at + _AHEAD * p.b_depth_stride)
-            store_strip(panels, left * depth + k * WIDTH, load_strip(zero_strip(b, WIDEST), b, at))
+            for k in range(front, min(front + _AHEAD, depth)):
+                at, target = start + k * p.b_depth_stride + left, left * depth + k * WIDTH
+                _prefetch_row(b, at + _AHEAD * p.b_depth_stride)
+                _prefetch_row(panels, target + WIDTH * depth)
+                store_strip(panels, target, load_strip(zero_strip(b, WIDEST), b, at))
     for left in range(whole, columns, WIDTH):
         count, at = min(columns - left, WIDTH), start + left * p.b_column_stride
         panel = panels[left * depth :]
@@ -227,29 +239,40 @@ def _pack_b(b: Floats, start: int, p: Gemm, depth: int, columns: int, panels: Fl
         _pack(b, at, p.b_depth_stride, p.b_column_stride, depth, count, panel, WIDTH)
 
 
-class _Block(NamedTuple):
-    """Some rows and columns of one matrix, and where they start in each array."""
+class _Stage(NamedTuple):
+    """A block of one matrix and a stretch of its depth, and where they start in each array."""
 
     rows: int
     columns: int
+    depth: int
     a: int
     b: int
     out: int
     left: int
+    sums: int  # of B's columns, or -1 if another block makes them
+    is_first: bool
+    is_last: bool
 
 
-@helper
-def _block(task: int, starts: Offsets, p: Gemm) -> _Block:
+@subroutine
+def _stage(number: int, starts: Offsets, p: Gemm) -> _Stage:
     down, across = -(-p.rows // p.block_rows), -(-p.columns // p.block_columns)
-    matrix = min(3 * (task // (down * across)), len(starts) - 3)
-    top, left = task // across % down * p.block_rows, task % across * p.block_columns
-    return _Block(
+    block, stretch = divmod(number, -(-p.depth // DEPTH))
+    final = len(starts) // 3 - 1
+    matrix, k = min(block // (down * across), final), stretch * DEPTH
+    top, left = block // across % down * p.block_rows, block % across * p.block_columns
+    depth = p.last_depth if matrix == final else p.depth
+    return _Stage(
         min(p.block_rows, p.rows - top),
         min(p.block_columns, p.columns - left),
-        peek(starts, matrix) + top * p.a_row_stride,
-        peek(starts, matrix + 1) + left * p.b_column_stride,
-        peek(starts, matrix + 2) + top * p.out_stride + left,
+        max(min(DEPTH, depth - k), 0),
+        peek(starts, 3 * matrix) + top * p.a_row_stride + k * p.a_depth_stride,
+        peek(starts, 3 * matrix + 1) + left * p.b_column_stride + k * p.b_depth_stride,
+        peek(starts, 3 * matrix + 2) + top * p.out_stride + left,
         left,
+        -1 if top else matrix * p.columns + left,
+        k == 0,
+        k + DEPTH >= p.depth,
     )
 
 
@@ -274,64 +297,72 @@ def _next_b(b: Floats, corner: int, turn: int, p: Gemm, depth: int) -> _Soon:
     return _Soon(b, 0, 0, 0, 0)
 
 
+@helper
+def _add_edge(sums: Floats, out: Floats, at: int, s: _Stage, bias: Floats, i: int) -> None:
+    """Row i of what `_edge_tile` made."""
+    edge = s.columns // WIDTH * WIDTH
+    for j in range(edge, s.columns, LANES):
+        value = load(sums, i * WIDTH + j - edge, LANES)
+        if not s.is_first:
+            value += load(out, at + j, s.columns - j)
+        if len(bias):
+            value += load(bias, j, s.columns - j)
+        store(out, at + j, s.columns - j, value)
+
+
 @kernel
 def matmul(
-    part: int,
-    parts: int,
-    a: Floats,
-    b: Floats,
-    bias: Floats,
-    out: Floats,
-    starts: Offsets,
-    p: Gemm,
-    scratch: Floats,
-    queue: Offsets,
-) -> None:
-    """A task is one block of the result. Its sums go DEPTH terms at a time, and the bias is last.
+    part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, other: Floats,
+    epilogue: int, starts: Offsets, p: Gemm, scratch: Floats, queue: Offsets, progress: Offsets,
+) -> None:  # fmt: skip
+    """Sums go DEPTH terms at a time. Then come the bias, which may be empty, and the epilogue.
 
     Matrix i of the batch starts at starts[3 * i] in `a`, and at the next two in `b` and `out`.
-    One of each operand's two strides should be 1. The bias may be empty.
+    One of each operand's two strides should be 1. A task is a piece of a stage, a few rows high.
+    A part that is done packs another's stage again and helps with it, so a piece may have to wait
+    for its own earlier stretch. `progress` counts those, for each piece of each block.
     """
     keep_loops_rolled()
     scratch = own(scratch, part, parts)
     sums, panels = scratch[_BAND_SIZE:], scratch[_BAND_SIZE + _TILE_SIZE :]
-    tasks = len(starts) // 3 * -(-p.rows // p.block_rows) * -(-p.columns // p.block_columns)
-    band = ROWS if p.a_depth_stride == 1 else _BAND
+    blocks = len(starts) // 3 * -(-p.rows // p.block_rows) * -(-p.columns // p.block_columns)
+    stretches, pieces = -(-p.depth // DEPTH), -(-p.block_rows // p.piece_rows)
+    band, packed = band_of(p.a_depth_stride), -1
+    s = likely = _stage(0, starts, p)
     while True:
-        task = claim(queue, tasks, part, parts)
+        task = claim(queue, blocks, part, parts, stretches * pieces)
         if task < 0:
             return
-        block, likely = _block(task, starts, p), _block(task + 1, starts, p)
-        height, columns, edge = block.rows, block.columns, block.columns // WIDTH * WIDTH
-        for k in range(0, p.depth, DEPTH):
-            depth, shift = min(DEPTH, p.depth - k), bias[:0]
-            in_a, in_b = block.a + k * p.a_depth_stride, block.b + k * p.b_depth_stride
-            then_a, then_b = in_a + DEPTH * p.a_depth_stride, in_b + DEPTH * p.b_depth_stride
-            if k + depth == p.depth:
-                then_a, then_b, shift = likely.a, likely.b, bias[block.left :]
-            _pack_b(b, in_b, p, depth, columns, panels)
-            top = -band
-            for m in range(0, height, ROWS):
-                if m == top + band:
-                    top, rows, at = m, min(band, height - m), in_a + m * p.a_row_stride
-                    _pack(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
-                    _clear(scratch[rows * _PITCH : -(-rows // ROWS) * ROWS * _PITCH])
-                six, rows = scratch[(m - top) * _PITCH :], min(ROWS, height - m)
-                target = block.out + m * p.out_stride
-                soon = in_a + (top + band) * p.a_row_stride if top + band < height else then_a
-                _whole_tiles(
-                    six, panels, depth, edge // WIDTH, out, _six(target, p.out_stride, rows), k > 0,
-                    shift, _next_a(a, soon, (m - top) // ROWS, p, depth),
-                    _next_b(b, then_b, (height - m - 1) // ROWS, p, depth),
-                )  # fmt: skip
-                if edge == columns:
-                    continue
-                _edge_tile(six, panels[edge * depth :], depth, columns - edge, sums)
+        number, piece = divmod(task, pieces)
+        if number != packed:
+            s, likely, packed = _stage(number, starts, p), _stage(number + 1, starts, p), number
+            _pack_b(b, s.b, p, s.depth, s.columns, panels)
+        depth, edge, first = s.depth, s.columns // WIDTH * WIDTH, piece * p.piece_rows
+        chain = number // stretches * pieces + piece
+        shift = bias[s.left :] if s.is_last else bias[:0]
+        if not s.is_first:
+            wait_for_links(progress, chain, number % stretches)
+        if epilogue == SUM_COLUMNS and piece == 0 and s.sums >= 0:
+            sum_columns(panels, WIDTH, depth, s.columns, other[s.sums :], s.is_first)
+        top = first - band
+        for m in range(first, min(first + p.piece_rows, s.rows), ROWS):
+            if m == top + band:
+                top, rows, at = m, min(band, s.rows - m), s.a + m * p.a_row_stride
+                _pack(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
+                _clear(scratch[rows * _PITCH : -(-rows // ROWS) * ROWS * _PITCH])
+            six, rows = scratch[(m - top) * _PITCH :], min(ROWS, s.rows - m)
+            target = s.out + m * p.out_stride
+            soon = s.a + (top + band) * p.a_row_stride if top + band < s.rows else likely.a
+            _whole_tiles(
+                six, panels, depth, edge // WIDTH, out, _six(target, p.out_stride, rows),
+                not s.is_first, shift, _next_a(a, soon, (m - top) // ROWS, p, depth),
+                _next_b(b, likely.b, (s.rows - m - 1) // ROWS, p, depth),
+            )  # fmt: skip
+            if edge < s.columns:
+                _edge_tile(six, panels[edge * depth :], depth, s.columns - edge, sums)
                 for i in range(rows):
-                    for j in range(edge, columns, LANES):
-                        value = load(sums, i * WIDTH + j - edge, LANES)
-                        if k:
-                            value += load(out, target + i * p.out_stride + j, columns - j)
-                        if len(shift):
-                            value += load(shift, j, columns - j)
-                        store(out, target + i * p.out_stride + j, columns - j, value)
+                    _add_edge(sums, out, target + i * p.out_stride, s, shift, i)
+            if s.is_last and epilogue > SUM_COLUMNS:
+                finish_rows(epilogue, out, other, target, p.out_stride, rows, s.columns)
+        if not s.is_last:
+            finish_link(progress, chain)

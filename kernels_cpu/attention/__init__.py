@@ -14,18 +14,21 @@ from kernels_cpu import layout
 from kernels_cpu.attention.backward import Inputs, attend_tiles_grad
 from kernels_cpu.attention.decoding import BUNDLE, Sizes, attend_rows
 from kernels_cpu.attention.forward import attend_tiles
-from kernels_cpu.attention.plan import Shape, plan_for, rounded_up
+from kernels_cpu.attention.plan import Plan, Shape, plan_for, rounded_up
 from kernels_cpu.attention.tiles import Operand, Settings
 from kernels_cpu.random import stream_of
+from kernels_cpu.reduction import add_copies, reduce_sum
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.capture import is_set
+from kernels_cpu.runtime.kernel import Array, Kernel
 from kernels_cpu.runtime.numpy_calls import quiet
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import new_queue
 from kernels_cpu.tiles import broadcast_strides, in_elements, memory_of
 
 _BY_POSITION = 0, 2, 1, 3  # from the order of a bias's axes to that of a query's
+_NO_SEED = np.empty(0, np.int64)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -46,20 +49,31 @@ def _bias_operand(bias: Array | None, like: Array, keys: int) -> Operand:
     if bias is None:
         return Operand(np.empty(0, like.dtype), 0, 0, 0, 0)
     if bias.shape[3] != keys:
-        bias = np.repeat(bias, keys, 3)
+        bias = layout.copy(np.broadcast_to(bias, (*bias.shape[:3], keys)), order=(0, 1, 2, 3))
     return _operand(bias.transpose(_BY_POSITION))
 
 
-@quiet
-def _stream(seed: Array) -> int:
-    return int(np.uint64(stream_of(seed)).view(np.int64))
-
-
-def settings_for(seed: Array | None, scale: float, is_causal: bool, dropout: float) -> Settings:
+def _unseeded(seed: Array | None, scale: float, is_causal: bool, dropout: float) -> Settings:
     if seed is None:
         return Settings(float(scale), is_causal, 0, 1.0, 0, False)
     kept = 1 / (1 - dropout) if dropout < 1 else 1.0
-    return Settings(float(scale), is_causal, math.ceil(dropout * 2**53), kept, _stream(seed), False)
+    return Settings(float(scale), is_causal, math.ceil(dropout * 2**53), kept, 0, False)
+
+
+@quiet
+def settings_for(seed: Array | None, **settings: Any) -> Settings:
+    """For a GPU, whose kernels do not read the seed themselves."""
+    stream = 0 if seed is None else int(np.uint64(stream_of(seed)).view(np.int64))
+    return _unseeded(seed, **settings)._replace(stream=stream)
+
+
+def _launch_tiles(
+    launch: Kernel, plan: Plan, how: Settings, seed: Array | None, *arrays: Any
+) -> bool:
+    """Says whether a result has a NaN."""
+    queue, state = new_queue(plan.parts), _NO_SEED if seed is None else layout.elements(seed, (0,))
+    launch(plan.parts, *arrays, plan, how, state, queue)
+    return is_set(queue[-1:])
 
 
 def _is_decoding(query: Array, key: Array, seed: Array | None) -> bool:
@@ -67,7 +81,13 @@ def _is_decoding(query: Array, key: Array, seed: Array | None) -> bool:
 
 
 def _forward(
-    query: Array, key: Array, value: Array, bias: Array | None, how: Settings, by_rows: bool
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    seed: Array | None,
+    how: Settings,
+    by_rows: bool,
 ) -> tuple[Array, Array]:
     (batch, length, query_heads, _), (_, keys, heads, features) = query.shape, value.shape
     out = pool.empty((batch, length, query_heads, features), query.dtype)
@@ -85,11 +105,9 @@ def _forward(
         attend_rows(parts, scratch, *operands, sizes, how.scale, how.is_causal)
         return out, statistics
     plan = plan_for(query.shape, value.shape, False, threads.COUNT)
-    scratch, queue = pool.scratch(plan.parts, plan.at.douts, query.dtype), new_queue(plan.parts)
-    attend_tiles(plan.parts, scratch, *operands, plan, how, queue)
-    if queue[-1]:
-        careful = how._replace(is_careful=True)
-        attend_tiles(plan.parts, scratch, *operands, plan, careful, new_queue(plan.parts))
+    scratch = pool.scratch(plan.parts, plan.at.douts, query.dtype)
+    if _launch_tiles(attend_tiles, plan, how, seed, scratch, *operands):
+        _launch_tiles(attend_tiles, plan, how._replace(is_careful=True), seed, scratch, *operands)
     return out, statistics
 
 
@@ -98,12 +116,11 @@ def attention(
     query: Array, key: Array, value: Array, bias: Array | None, seed: Array | None, **settings: Any
 ) -> tuple[Array, Array]:
     """The result, and for each query the peak of its scores and the inverse of softmax's total."""
-    how = settings_for(seed, **settings)
-    return _forward(query, key, value, bias, how, _is_decoding(query, key, seed))
+    how = _unseeded(seed, **settings)
+    return _forward(query, key, value, bias, seed, how, _is_decoding(query, key, seed))
 
 
 @implements("attention_grad")
-@quiet
 def attention_grad(
     dout: Array,
     query: Array,
@@ -118,12 +135,14 @@ def attention_grad(
     **settings: Any,
 ) -> tuple[Array, ...]:
     """The gradients of the query, the key and the value, and then that of the bias or nothing."""
-    dtype, keys, how = query.dtype, key.shape[1], settings_for(seed, **settings)
+    dtype, keys, how = query.dtype, key.shape[1], _unseeded(seed, **settings)
     bias_shape = bias.shape if bias is not None and for_bias else (0,)
     if not (dout.size and keys):
-        return tuple(np.zeros(s, dtype) for s in (query.shape, key.shape, value.shape, bias_shape))
+        return tuple(
+            pool.zeros(s, dtype) for s in (query.shape, key.shape, value.shape, bias_shape)
+        )
     if _is_decoding(query, key, seed):  # the statistics must be of scores that round as these do
-        out, statistics = _forward(query, key, value, bias, how, by_rows=False)
+        out, statistics = _forward(query, key, value, bias, seed, how, by_rows=False)
     plan = plan_for(query.shape, value.shape, True, threads.COUNT)
     inputs = Inputs(
         *(_operand(dout), _operand(query), _operand(key), _operand(value)),
@@ -138,18 +157,23 @@ def attention_grad(
     if for_bias:
         target = _bias_operand(dbias[0], query, keys)._replace(data=dbias.ravel())
     grads = _operand(dq), _operand(dk), _operand(dv), target, step
-    scratch, has_nan = pool.scratch(plan.parts, plan.at.end, dtype), np.zeros(1, np.int64)
+    scratch = pool.scratch(plan.parts, plan.at.end, dtype)
     for attempt in how, how._replace(is_careful=True):
-        layout.filled(dbias, 0)
-        attend_tiles_grad(plan.parts, scratch, inputs, *grads, plan, attempt, has_nan)
-        if not has_nan[0]:
+        if for_bias:
+            layout.filled(dbias, 0)
+        if not _launch_tiles(attend_tiles_grad, plan, attempt, seed, scratch, inputs, *grads):
             break
+    dbias = _total(dbias, 1)[0] if for_bias else pool.empty((0,), dtype)
     if for_bias and bias_shape[3] != keys:
-        dbias = dbias.sum(-1, keepdims=True)
-    dbias = _total(dbias, 1)[0] if for_bias else np.empty(0, dtype)
+        dbias = reduce_sum(dbias, axes=(3,), keepdim=True)
     return dq, _total(dk, len(key)), _total(dv, len(key)), dbias
 
 
 def _total(copies: Array, length: int) -> Array:
     """The sum of arrays of this length that lie one after another."""
-    return copies if len(copies) == length else copies.reshape(-1, length, *copies.shape[1:]).sum(0)
+    if len(copies) == length:
+        return copies
+    out = pool.empty((length, *copies.shape[1:]), copies.dtype)
+    if out.size:
+        add_copies(copies.ravel(), out.ravel())
+    return out

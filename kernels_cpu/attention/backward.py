@@ -23,6 +23,7 @@ from kernels_cpu.attention.tiles import (
     read_panel,
     row_start,
     rows_from,
+    seeded,
     seen_in_block,
     times,
     write_panel,
@@ -41,6 +42,7 @@ from kernels_cpu.runtime.simd import (
     store,
     where,
 )
+from kernels_cpu.runtime.stealing import claim
 
 
 class Inputs(NamedTuple):
@@ -185,19 +187,26 @@ def attend_tiles_grad(
     bias_step: int,
     p: Plan,
     how: Settings,
-    has_nan: Offsets,
+    seed: Offsets,
+    queue: Offsets,
 ) -> None:
     """A task is one of `p.copies` shares of a head's chunks, and has a copy of its dk and dv.
 
     The copies lie one after another, as more of the batch. `dbias` is added to, and each part has
-    its own, `bias_step` after the last. Shares are fixed, so that each sum has one order.
+    its own, `bias_step` after the last. Shares are then fixed, so that each sum has one order. The
+    last element of `queue` is set if a result has a NaN.
     """
     keep_loops_rolled()
-    w, at = own(scratch, part, parts), p.at
+    w, at, how = own(scratch, part, parts), p.at, seeded(how, seed)
     own_dbias = Operand(
         dbias.data[part * bias_step :], dbias.batch, dbias.position, dbias.head, dbias.features
     )
-    for task in range(*share(p.batch * p.heads * p.copies, part, parts)):
+    tasks = p.batch * p.heads * p.copies
+    task, last = share(tasks, part, parts)
+    while True:
+        task = task if bias_step else claim(queue, tasks, part, parts)
+        if task < 0 or (bias_step and task == last):
+            return
         pair, copy = divmod(task, p.copies)
         batch, head = divmod(pair, p.heads)
         home = Rows(copy * p.batch + batch, head, p.group, 0, 0)
@@ -215,14 +224,15 @@ def attend_tiles_grad(
                 for sums, grad in (at.dkeys, dk), (at.dvalues, dv):
                     first = key_start(grad, home, key)
                     if _write_strips(w, sums, p, grad, first, count, key < written):
-                        has_nan[0] = 1
+                        queue[-1] = 1
                 written = max(written, key + count)
             for r in range(0, chunk.size, p.width):
                 rows, sums = rows_from(chunk, r, p.width), at.sums + r * p.depth
                 if write_panel(w, sums, p, dq, rows, 0, dq.features, how.scale, False):
-                    has_nan[0] = 1
+                    queue[-1] = 1
         fill(w, at.dkeys, at.end if written < p.keys else 0, 0.0)
         for key in range(written, p.keys, p.block):  # which no query sees
             for grad in dk, dv:
                 count = min(p.block, p.keys - key)
                 _write_strips(w, at.dkeys, p, grad, key_start(grad, home, key), count, False)
+        task += 1

@@ -19,6 +19,7 @@ from kernels_cpu.attention.tiles import (
     read_panel,
     row_start,
     rows_from,
+    seeded,
     times,
     write_panel,
 )
@@ -85,6 +86,7 @@ def attend_tiles(
     statistics: Operand,
     p: Plan,
     how: Settings,
+    seed: Offsets,
     queue: Offsets,
 ) -> None:
     """A task is a chunk. The last element of `queue` is set if the result has a NaN.
@@ -93,7 +95,7 @@ def attend_tiles(
     """
     keep_loops_rolled()
     w, at, width, chunks = own(scratch, part, parts), p.at, p.width, -(-p.rows // p.chunk)
-    features = p.features[: v.features]
+    features, how = p.features[: v.features], seeded(how, seed)
     while True:
         task = claim(queue, p.batch * p.heads * chunks, part, parts)
         if task < 0:

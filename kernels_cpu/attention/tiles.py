@@ -6,7 +6,7 @@ import numpy as np
 
 from kernels_cpu.attention.plan import Plan
 from kernels_cpu.microkernel import ROWS, Product, multiply_into
-from kernels_cpu.random import fraction_bits
+from kernels_cpu.random import fraction_bits, stream_of
 from kernels_cpu.runtime.kernel import Floats, Offsets, Real, helper, subroutine
 from kernels_cpu.runtime.simd import (
     LANES,
@@ -51,6 +51,13 @@ class Settings(NamedTuple):
     kept: float  # the factor of the others
     stream: int  # of those bits
     is_careful: bool  # terms with a factor of 0 are left out, which only matters if there is a NaN
+
+
+@helper
+def seeded(how: Settings, seed: Offsets) -> Settings:
+    """With the stream of this seed, unless that is empty."""
+    stream = np.int64(stream_of(seed)) if len(seed) else 0
+    return Settings(how.scale, how.is_causal, how.threshold, how.kept, stream, how.is_careful)  # type: ignore[arg-type]
 
 
 class Rows(NamedTuple):

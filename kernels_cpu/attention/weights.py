@@ -6,13 +6,30 @@ from kernels_cpu import elementwise, layout
 from kernels_cpu.gemm import matmul
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share
+from kernels_cpu.runtime.capture import is_set
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, share
 from kernels_cpu.runtime.numpy_calls import quiet
-from kernels_cpu.runtime.simd import LANES, Vector, lane_sum, load, splat, where
+from kernels_cpu.runtime.simd import LANES, Vector, lane_bits, lane_sum, load, splat, where
 from kernels_cpu.runtime.streaming import read, write
 from kernels_cpu.softmax import softmax
 
 _MORE_THAN_ANY_COUNT = 2.0**40
+
+
+@kernel
+def _find_nan(part: int, parts: int, x: Floats, step: int, status: Offsets) -> None:
+    first, last = share(-(-len(x) // step), part, parts)
+    for i in range(first * step, last * step, step):
+        value = read(x, i, len(x) - i)
+        if lane_bits(value != value):
+            status[0] = 1
+
+
+def _has_nan(x: Array, step: int = LANES) -> bool:
+    """In a vector at each step through the memory of a dense array."""
+    status = pool.zeros((1,), np.dtype(np.int64))
+    _find_nan(threads.parts_for(x.size * LANES // step), layout.flat(x), step, status)
+    return is_set(status)
 
 
 @implements("masked_softmax")
@@ -21,8 +38,9 @@ def masked_softmax(x: Array, bias: Array) -> Array:
     """Softmax of x + bias along the last axis, with 0 wherever the bias is -inf."""
     scores = elementwise.add(x, bias)
     out = softmax(scores, axis=scores.ndim - 1)
-    rows = np.isnan(out[..., :1]).any(-1)  # one NaN fills its row, as does hiding all of it
-    if rows.any():
+    # One NaN fills its row, as does hiding all of it.
+    if _has_nan(out, max(out.shape[-1], LANES) if out.flags.c_contiguous else LANES):
+        rows = np.isnan(out[..., 0])
         is_hidden = np.broadcast_to(bias, out.shape)[rows] == -np.inf
         scores[rows] = mended = np.where(is_hidden, -np.inf, scores[rows])
         out = softmax(scores, axis=scores.ndim - 1)  # of all, since the size chooses the kernel
@@ -68,7 +86,7 @@ def attention_scores(x: Array, y: Array) -> Array:
 def matmul_no_nan(x: Array, y: Array) -> Array:
     """x @ y without the terms that have a factor of 0."""
     out = matmul(x, y, None)
-    if np.isnan(out.min(initial=0)):
+    if _has_nan(out):
         finite, marks = [], []
         for each in x, y:
             is_finite = np.isfinite(each)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu.gemm import matmul
-from kernels_cpu.layout import elements
+from kernels_cpu.layout import copy, elements, filled, reshape
 from kernels_cpu.recurrent.sequences import GRU, LSTM, Sequences, sequences_of
 from kernels_cpu.recurrent.steps import Backward, Forward, sweep_backward, sweep_forward
 from kernels_cpu.recurrent.sweep import packed
@@ -27,17 +27,19 @@ from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 
+_INT64 = np.dtype(np.int64)
+
 
 def _flat(x: Array) -> Array:
     return x.ravel() if x.flags.carray else elements(x, tuple(range(x.ndim)))
 
 
 def _lengths(lengths: Array | None, s: Sequences) -> Array:
-    return np.array([s.steps] * s.samples if lengths is None else lengths, np.int64)
+    return filled(pool.empty((s.samples,), _INT64), s.steps) if lengths is None else _flat(lengths)
 
 
 def _state(start: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return np.zeros(shape, dtype) if start is None else np.array(start, order="C")
+    return pool.zeros(shape, dtype) if start is None else copy(start, order=(0, 1, 2))
 
 
 @implements("recurrent")
@@ -58,7 +60,7 @@ def recurrent(
 ) -> tuple[Array, ...]:
     s, dtype = sequences_of(x.shape, weight_hh.shape[1], cell, direction, time_major), x.dtype
     rows, width = s.steps * s.samples, s.directions * s.units
-    gates = matmul(x.reshape(rows, x.shape[2]), weight_ih.T, bias_ih)
+    gates = matmul(reshape(x, shape=(rows, x.shape[2])), weight_ih.T, bias_ih)
     out, previous = pool.empty((*x.shape[:2], width), dtype), pool.empty((rows, width), dtype)
     cells = pool.empty((rows, width if s.cell in (LSTM, GRU) else 0), dtype)
     hidden, memory = _state(hidden, s.hidden_shape, dtype), _state(memory, s.memory_shape, dtype)
@@ -66,7 +68,7 @@ def recurrent(
         cache = {} if cache is None else cache
         if (panels := cache.get((s.gates, s.directions))) is None:
             panels = cache[s.gates, s.directions] = packed(_flat(weight_hh), s, transposed=True)
-        bias = np.zeros(len(weight_hh), dtype) if bias_hh is None else _flat(bias_hh)
+        bias = pool.zeros(weight_hh.shape[:1], dtype) if bias_hh is None else _flat(bias_hh)
         written = [each.ravel() for each in (out, hidden, memory, gates, previous, cells)]
         sweep_forward(panels, Forward(bias, _lengths(lengths, s), *written), s)
     return out, hidden, memory, gates, previous, cells
@@ -99,7 +101,7 @@ def recurrent_grad(
         sweep_backward(packed(_flat(weight_hh), s, transposed=False), arrays, s)
     dweight = matmul(
         drecurred.reshape(len(gates), s.directions, s.gates * s.units).transpose(1, 2, 0),
-        previous.reshape(len(gates), s.directions, s.units).transpose(1, 0, 2),
+        reshape(previous, shape=(len(gates), s.directions, s.units)).transpose(1, 0, 2),
         None,
     )
     dbias = reduce_sum(drecurred, axes=(0,), keepdim=False)

@@ -1,8 +1,10 @@
-"""A barrier within a launch, for a job of many short rounds that each need all of the one before.
+"""Waiting within a launch. Parts may run one after another, so none may wait for a part that has
+not begun, but only for work that a running thread has in hand.
 
-Parts may run one after another, so none may wait for a part that has not begun. Each round has a
-piece for each part, which takes its own and then any that are left. It therefore waits only for
-pieces that a running thread has in hand.
+A barrier serves a job of many short rounds that each need all of the one before. Each round has a
+piece for each part, which takes its own and then any that are left.
+
+A *chain* is of tasks that are handed out in order, and each need only the one before.
 """
 
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array, Offsets, helper
 from kernels_cpu.runtime.simd import intrinsic
 
@@ -18,7 +21,7 @@ _LINE = 16  # counters from one to the next, so that they share no cache line
 
 def new_counters(parts: int) -> Array:
     """For one launch: the number of finished pieces, and how often each piece has been taken."""
-    return np.zeros((1 + parts) * _LINE, np.int64)
+    return pool.zeros(((1 + parts) * _LINE,), np.dtype(np.int64))
 
 
 def _atomic(emit: Any) -> Any:
@@ -56,4 +59,15 @@ def finish_piece(counters: Offsets) -> None:
 @helper
 def wait_for_round(counters: Offsets, round_number: int, parts: int) -> None:
     while _short_of(counters, 0, (round_number + 1) * parts) > 0:
+        pass
+
+
+@helper
+def finish_link(progress: Offsets, chain: int) -> None:
+    _fetch_add(progress, chain, 1)
+
+
+@helper
+def wait_for_links(progress: Offsets, chain: int, count: int) -> None:
+    while _short_of(progress, chain, count) > 0:
         pass

@@ -533,6 +533,28 @@ def fma_strip(_: Any, factor: Any, strip: Any, total: Any) -> Any:
     return strip(factor, strip, strip), emit
 
 
+def _transposed(builder: Any, addresses: list[Any]) -> list[Any]:
+    """log2(n) perfect shuffles of n rows amount to a transposition.
+
+    AVX is slow to shuffle across the halves of a register, so there the loads exchange those.
+    """
+    size, element = 4 if LANES == 8 else LANES, addresses[0].type.pointee
+    half, columns = size // 2, []
+    perfect = [i // size * size + i % size // 2 + i % 2 * LANES for i in range(LANES)]
+    zips = [_constant(_INT32, [first + i for i in perfect]) for first in (0, half)]
+    for left in range(0, LANES, size):
+        starts = [builder.gep(address, [_INT64(left)]) for address in addresses]
+        rows = [_read(builder, start, ir.VectorType(element, size)) for start in starts]
+        if size < LANES:
+            joined = _constant(_INT32, range(LANES))
+            rows = [builder.shuffle_vector(rows[i], rows[i + size], joined) for i in range(size)]
+        for _round in range(size.bit_length() - 1):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, order) for pair in pairs for order in zips]
+        columns += rows
+    return columns
+
+
 def _transposer(write: Callable[[Any, Any, Any], None]) -> Callable[..., Any]:
     """Copy LANES rows of LANES elements, transposed in registers."""
 
@@ -546,19 +568,7 @@ def _transposer(write: Callable[[Any, Any, Any], None]) -> Callable[..., Any]:
                 offset = builder.add(first, builder.mul(step, _INT64(index)))
                 return _address(context, builder, kind, array, offset, _INT64(LANES))
 
-            vector, half = context.get_value_type(VectorType(source.dtype)), LANES // 2
-            rows = [_read(builder, row(source, args[:3], i), vector) for i in range(LANES)]
-            zips = [
-                _constant(_INT32, [first + i // 2 + i % 2 * LANES for i in range(LANES)])
-                for first in (0, half)
-            ]
-            # log2(LANES) perfect shuffles of the rows amount to a transposition.
-            for _round in range(LANES.bit_length() - 1):
-                rows = [
-                    builder.shuffle_vector(rows[i], rows[i + half], order)
-                    for i in range(half)
-                    for order in zips
-                ]
+            rows = _transposed(builder, [row(source, args[:3], i) for i in range(LANES)])
             for i, value in enumerate(rows):
                 write(builder, row(out, args[3:], i), value)
 

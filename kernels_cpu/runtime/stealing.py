@@ -30,13 +30,13 @@ def new_queue(parts: int) -> Array:
 
 
 @helper
-def claim(queue: Offsets, count: int, part: int, parts: int) -> int:
-    """One of `count` tasks that nobody has taken, or -1."""
+def claim(queue: Offsets, count: int, part: int, parts: int, run: int = 1) -> int:
+    """One of `count * run` tasks that nobody has taken, or -1. A run's are handed out in order."""
     for turn in range(part, part + parts):
         owner = turn if turn < parts else turn - parts
         first, last = share(count, owner, parts)
-        if queue[owner * _LINE] < last - first:
-            task: int = first + take_number(queue, owner * _LINE)
-            if task < last:
+        if queue[owner * _LINE] < (last - first) * run:
+            task: int = first * run + take_number(queue, owner * _LINE)
+            if task < last * run:
                 return task
     return -1

@@ -204,6 +204,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
     short |= {"add_shares", "find_outside", "count_draw"}
     short |= {"fold", "add_totals", "count_zero_rows"}
+    short |= {"check_targets", "find_nan"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
     expected = {(name, "serial" if name in short else "threads") for name in names}
     expected |= {("convolve", "deep")}
