@@ -298,21 +298,30 @@ def matmul_and_sums(x: Array, y: Array) -> tuple[Array, Array]:
     return out, sums
 
 
+def _with_epilogue(
+    name: str, x: Array, y: Array, bias: Array | None, other: Array | None, keeps_product: bool
+) -> tuple[Array, Array]:
+    """The elementwise kernel called `name`, of the product and any `other`; and the product."""
+    shape, found = (*x.shape[:-1], y.shape[-1]), _as_packed(x, y)
+    is_dense = other is None or other.flags.carray
+    if not (found and found[0].can_finish() and is_dense and math.prod(shape) >= SMALL):
+        product = matmul(x, y, bias)
+        return getattr(kernels, name)(product, *[] if other is None else [other]), product
+    product = pool.empty(shape, x.dtype)
+    out = pool.empty(shape, x.dtype) if keeps_product else product
+    found[0].into(*found[1:], bias, product, BY_NAME[name], out if other is None else other)
+    return out, product
+
+
 @implements("fused_matmul")
 def fused_matmul(
     x: Array, y: Array, bias: Array | None, other: Array | None, *, epilogue: str
-) -> tuple[Array, Array]:
-    """The kernel called `epilogue`, of x @ y + bias and any `other` of that shape.
+) -> Array:
+    """y is a matrix, and `other` has the result's shape."""
+    return _with_epilogue(epilogue, x, y, bias, other, keeps_product=False)[0]
 
-    For a GELU, whose gradient needs it, the second result is the product. Otherwise it is empty.
-    """
-    shape, found = (*x.shape[:-1], y.shape[-1]), _as_packed(x, y)
-    is_dense = other is None or other.flags.carray
-    if found and found[0].can_finish() and is_dense and math.prod(shape) >= SMALL:
-        product = pool.empty(shape, x.dtype)
-        out = pool.empty(shape, x.dtype) if epilogue == "gelu" else product
-        found[0].into(*found[1:], bias, product, BY_NAME[epilogue], out if other is None else other)
-    else:
-        product = matmul(x, y, bias)
-        out = getattr(kernels, epilogue)(product, *([] if other is None else [other]))
-    return out, product if epilogue == "gelu" else pool.empty((0,), x.dtype)
+
+@implements("matmul_gelu")
+def matmul_gelu(x: Array, y: Array, bias: Array | None) -> tuple[Array, Array]:
+    """For a matrix y: the GELU of x @ y + bias, and that product, which its gradient needs."""
+    return _with_epilogue("gelu", x, y, bias, None, keeps_product=True)

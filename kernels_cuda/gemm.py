@@ -1,12 +1,14 @@
 """Batched matrix multiplication on the tiled GEMM."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from kernels_cpu.dtypes import is_floating
-from kernels_cuda import layout, tiled_gemm
+from kernels_cuda import elementwise, layout, tiled_gemm
 from kernels_cuda.operands import Matrix, has_quads, target_of, with_quads
+from kernels_cuda.reduction import reduce_sum
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.array import Shape
 from kernels_cuda.runtime.device import Array
@@ -48,3 +50,23 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     operands = _operand(x, batch), _operand(_flipped(y), batch)
     tiled_gemm.multiply(images, *operands, bias, target_of(images, rows), depth)
     return out
+
+
+@implements("matmul_and_sums")
+def matmul_and_sums(x: Array, y: Array) -> tuple[Array, Array]:
+    return matmul(x, y, None), reduce_sum(y, axes=(0,), keepdim=False)
+
+
+@implements("fused_matmul")
+def fused_matmul(
+    x: Array, y: Array, bias: Array | None, other: Array | None, *, epilogue: str
+) -> Array:
+    """The epilogue is a launch of its own."""
+    finish: Callable[..., Array] = getattr(elementwise, epilogue)
+    return finish(matmul(x, y, bias), *[] if other is None else [other])
+
+
+@implements("matmul_gelu")
+def matmul_gelu(x: Array, y: Array, bias: Array | None) -> tuple[Array, Array]:
+    product = matmul(x, y, bias)
+    return elementwise.gelu(product), product

@@ -7,7 +7,7 @@ import numpy as np
 
 from imperative.core.arguments import Ints, axes_of, axis_of, integers, number, one_of
 from imperative.core.devices import CPU
-from imperative.core.dispatch import apply, readable
+from imperative.core.dispatch import apply, apply_all, readable
 from imperative.core.dtypes import DTypeLike, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
@@ -16,11 +16,12 @@ from imperative.core.op import (
     Spec,
     broadcast_shape,
     common_dtype,
+    common_float,
     expect_shape,
     unchanged,
 )
-from imperative.core.schema import Rank1, Rank2Up
-from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.schema import Rank1, Rank2, Rank2Up
+from imperative.core.symbolic_sizes import hints, is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.decompositions import SingularValues, svdvals  # noqa: F401 - old pickles name it here
@@ -34,6 +35,7 @@ from kernels_cpu.formula import SMALL
 __all__ = ["addmm", "bmm", "dot", "inverse", "matmul", "mm", "mv", "norm", "outer", "t"]
 
 _MATRIX_NORMS = "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf
+_LEAST_JOINT = 4096  # weights, for their gradient's kernel to make the bias's too
 
 
 def _needs_no_op(operand: Tensor) -> bool:
@@ -79,11 +81,31 @@ class Matmul(Op):
 
     grad_bias = unchanged
 
+    def joint_grad(dout: Tensor, x: Tensor, y: Tensor, y_spec: Spec) -> tuple[Tensor, ...]:
+        dx, (shape, dtype) = Matmul.grad_x(dout, y), y_spec
+        if len(shape) > 2 or dtype.kind != "f" or math.prod(hints(shape)) < _LEAST_JOINT:
+            return dx, Matmul.grad_y(dout, x, y_spec), dout
+        operands = _flipped(_as_rows(x), is_operand=True), _as_rows(dout)
+        return dx, *apply_all(MatmulAndSums, operands, {})
+
+
+class MatmulAndSums(Op):
+    """x @ y, and the sum of the rows of y: the gradients of a linear layer's weight and bias."""
+
+    outputs = "out", "sums"
+
+    def infer(x: Rank2, y: Rank2) -> tuple[Spec, Spec]:
+        return Matmul.infer(x, y, None), Spec(y.shape[1:], common_float(x, y))
+
+    def decompose(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return apply(Matmul, x, y, None), y.sum(0)
+
 
 class MatmulByTransposed(Matmul):
     """For a matrix y that is stored by columns, such as tied embeddings. So is its gradient."""
 
     kernel = "matmul"
+    joint_grad = None  # type: ignore[assignment]
 
     def decompose(x: Tensor, y: Tensor, bias: Tensor | None) -> Tensor:
         return apply(Matmul, x, y, bias)

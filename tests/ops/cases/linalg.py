@@ -1,13 +1,46 @@
 import operator
 
 import numpy as np
+import scipy.special
 from support.case import BOX, Case, alike, labels
 
 import imperative as paddle
 import imperative.nn.functional as F
+from imperative.core.dispatch import apply, apply_all
+from imperative.ops.fused_products import FusedMatmul, MatmulGelu
+from imperative.ops.linalg import MatmulAndSums
 from kernels_cpu.runtime.simd import LANES
 
+
+def gelu(x):
+    return x * scipy.special.ndtr(x)
+
+
 CASES = [
+    Case(
+        "matmul_and_sums",
+        lambda x, y: apply_all(MatmulAndSums, (x, y), {}),
+        lambda x, y: (x @ y, y.sum(0)),
+        [(7, 9), (9, 21)],
+        outputs=2,
+        is_linear=True,
+    ),
+    Case(
+        "fused_matmul",
+        lambda *inputs: apply(FusedMatmul, *inputs, epilogue="add"),
+        lambda x, y, bias, other: x @ y + bias + other,
+        [(2, 3, 4), (4, 5), (5,), (2, 3, 5)],
+        is_linear=True,
+    ),
+    Case(
+        "matmul_gelu",
+        lambda *inputs: apply_all(MatmulGelu, inputs, {}),
+        lambda x, y, bias: (gelu(x @ y + bias), x @ y + bias),
+        [(2, 3, 4), (4, 5), (5,)],
+        outputs=2,
+        atol=1e-6,
+        grad_atol=1e-6,
+    ),
     *(
         alike(f"matmul-{name}", operator.matmul, left, right, is_linear=True)
         for name, left, right in [

@@ -1,0 +1,49 @@
+"""Products that apply an elementwise op as they write. They give their decompositions' bits."""
+
+from typing import Literal, TypeAlias
+
+from imperative.core.dispatch import apply
+from imperative.core.errors import op_error
+from imperative.core.op import Op, Spec, common_float, expect_shape
+from imperative.core.schema import Rank1, Rank2, Rank2Up
+from imperative.core.tensor import Tensor
+from imperative.ops.arithmetic import Add
+from imperative.ops.linalg import Matmul
+from imperative.ops.unary import Gelu, GeluGrad, Relu, ReluGrad
+
+Epilogue: TypeAlias = Literal["relu", "gelu", "add", "relu_grad", "gelu_grad"]
+
+EPILOGUES: dict[str, type[Op]] = {op.name: op for op in (Relu, Gelu, Add, ReluGrad, GeluGrad)}
+
+
+class FusedMatmul(Op):
+    """The op called `epilogue`, of x @ y + bias and, if it takes two inputs, of `other`."""
+
+    def infer(
+        x: Rank2Up, y: Rank2, bias: Rank1 | None, other: Spec | None, *, epilogue: Epilogue
+    ) -> Spec:
+        shape = Matmul.infer(x, y, bias).shape
+        if (count := len(EPILOGUES[epilogue].inputs) - 1) != (other is not None):
+            raise op_error(ValueError, f"{epilogue} takes {count} other inputs, got {other}")
+        expect_shape(other, "other", shape)
+        return Spec(shape, common_float(x, other))
+
+    def decompose(
+        x: Tensor, y: Tensor, bias: Tensor | None, other: Tensor | None, *, epilogue: str
+    ) -> Tensor:
+        others = () if other is None else (other,)
+        return apply(EPILOGUES[epilogue], apply(Matmul, x, y, bias), *others)
+
+
+class MatmulGelu(Op):
+    """The GELU of x @ y + bias, and that product, which the gradient needs."""
+
+    outputs = "out", "product"
+
+    def infer(x: Rank2Up, y: Rank2, bias: Rank1 | None) -> tuple[Spec, Spec]:
+        out = Spec(Matmul.infer(x, y, bias).shape, common_float(x))
+        return out, out
+
+    def decompose(x: Tensor, y: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        product = apply(Matmul, x, y, bias)
+        return apply(Gelu, product), product
