@@ -1,4 +1,5 @@
 import operator
+from dataclasses import replace
 
 import numpy as np
 import scipy.special
@@ -12,11 +13,12 @@ from imperative.ops.linalg import MatmulAndSums
 from kernels_cpu.runtime.simd import LANES
 
 
-def gelu(x):
-    return x * scipy.special.ndtr(x)
+def matmul_gelu(x, y, bias):
+    product = np.tanh(x) @ np.tanh(y) + np.tanh(bias)
+    return product * scipy.special.ndtr(product), product
 
 
-CASES = [
+FUSED = [
     Case(
         "matmul_and_sums",
         lambda x, y: apply_all(MatmulAndSums, (x, y), {}),
@@ -34,13 +36,18 @@ CASES = [
     ),
     Case(
         "matmul_gelu",
-        lambda *inputs: apply_all(MatmulGelu, inputs, {}),
-        lambda x, y, bias: (gelu(x @ y + bias), x @ y + bias),
+        # Bounded, since an exported GELU takes a product to be finite.
+        lambda *inputs: apply_all(MatmulGelu, tuple(x.tanh() for x in inputs), {}),
+        matmul_gelu,
         [(2, 3, 4), (4, 5), (5,)],
         outputs=2,
         atol=1e-6,
         grad_atol=1e-6,
     ),
+]
+CASES = [
+    *FUSED,  # with a gradient to keep, these are decomposed
+    *(replace(case, id=f"{case.id}-kernel", differentiable=False) for case in FUSED),
     *(
         alike(f"matmul-{name}", operator.matmul, left, right, is_linear=True)
         for name, left, right in [
