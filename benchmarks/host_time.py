@@ -1,7 +1,7 @@
 """Time the host's part of a training step on a GPU: how long Python takes to queue it.
 
-It runs on the tests' stand-in for NVIDIA's driver, set to run nothing, and so needs no card. The
-times include the stand-in's own, which is about 3 microseconds for each call.
+It runs on the tests' stand-in for NVIDIA's driver, set to run nothing, and so needs no card. A
+real driver adds its own time to each of the calls that are counted.
 """
 
 import argparse
@@ -36,11 +36,11 @@ def measure(step, batches, rounds):
     """The milliseconds of the fastest round, and the driver's calls, for each step."""
     times = []
     for _ in range(rounds + 2):  # the first two compile and plan
-        stand_in.calls.clear()
+        stand_in.calls()
         start = time.process_time()
         losses = [step(*batch) for batch in batches]
         times.append((time.process_time() - start) / len(losses))
-    return 1e3 * min(times), {name: n / len(batches) for name, n in stand_in.calls.items()}
+    return 1e3 * min(times), {name: n / len(batches) for name, n in stand_in.calls().items()}
 
 
 def main():
@@ -54,8 +54,10 @@ def main():
     counted = "cuLaunchKernel", "cuGraphLaunch", "cuGraphExecKernelNodeSetParams"
     print("| Step | Host, ms | Kernel launches | Graph launches | Nodes updated |")
     print("|---|---|---|---|---|")
-    for mode, wrap in ("eager", lambda step: step), ("compiled", paddle.jit.to_static):
-        milliseconds, calls = measure(wrap(training_step(options.model)), batches, options.rounds)
+    for mode in "eager", "compiled":
+        step = training_step(options.model)
+        step = step if mode == "eager" else paddle.jit.to_static(step, full_graph=True)
+        milliseconds, calls = measure(step, batches, options.rounds)
         counts = " | ".join(f"{calls.get(name, 0):.0f}" for name in counted)
         print(f"| {mode} | {milliseconds:.2f} | {counts} |")
 

@@ -7,7 +7,7 @@ after a fork. The emulator runs the kernels, on the parameters that the driver w
     STAND_IN_CARDS    compute capabilities, by default "9.0". "" is no card.
     STAND_IN_VERSION  the driver's, by default 13000
     STAND_IN_MEMORY   MiB on each card, by default 81920
-    STAND_IN_IDLE     if set, nothing runs and reads give zeros, which leaves the host's time
+    STAND_IN_IDLE     if set, one card runs nothing and reads give zeros, to time the host
 """
 
 # ruff: noqa: N802 - the names are NVIDIA's
@@ -44,8 +44,12 @@ MOST_SHARED, PARAMETER_BYTES = 227 << 10, 4096
 
 Word, Words, Ints = c_uint64, POINTER(c_uint64), POINTER(c_int)  # a word is a pointer or a handle
 
-calls = collections.Counter()  # of each function, for tests to read
+_FREQUENT = (
+    *("cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernel"),
+    *("cuGraphExecKernelNodeSetParams", "cuGraphLaunch"),
+)
 
+_counters = collections.defaultdict(c_uint64)
 _entries, _objects, _handles = {}, {}, itertools.count(0x1000, 0x10)
 _cards = [
     Card(index, (int(major), int(minor)))
@@ -100,7 +104,7 @@ def entry(function, needs_start=True):
     name = function.__name__
 
     def call(*arguments):
-        calls[name] += 1
+        _counters[name].value += 1
         if needs_start and (_process.is_forked or not _process.is_started):
             return NOT_INITIALIZED
         try:
@@ -122,10 +126,41 @@ early_entry = functools.partial(entry, needs_start=False)
 
 def install():
     """From now on, this process finds it under the driver's name."""
+    if IS_IDLE:
+        _compile_frequent_calls()
     addresses = {name: _address_of(name) for name in _entries}
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "libcuda.so.1")).write_bytes(shared_library(path.name, addresses))
         ctypes.CDLL(str(path))
+
+
+def _compile_frequent_calls():
+    """They then only count, so that this module's Python is not taken for the host's time."""
+    import llvmlite.binding as llvm
+
+    source = ""
+    for name in _FREQUENT:
+        counter = f"inttoptr (i64 {ctypes.addressof(_counters[name])} to ptr)"
+        source += f"""define i32 @{name}() {{
+            %old = load i64, ptr {counter}
+            %new = add i64 %old, 1
+            store i64 %new, ptr {counter}
+            ret i32 0
+        }}"""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_default_triple().create_target_machine(jit=True)
+    _process.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(source), machine)
+    _process.engine.finalize_object()
+    _entries.update({name: _process.engine.get_function_address(name) for name in _FREQUENT})
+
+
+def calls():
+    """How often each function has been called since this was last asked."""
+    counts = collections.Counter({name: counter.value for name, counter in _counters.items()})
+    for counter in _counters.values():
+        counter.value = 0
+    return counts
 
 
 def _address_of(name):
@@ -151,6 +186,8 @@ def _card(index):
 
 
 def _current():
+    if IS_IDLE:  # when contexts are not pushed
+        return _cards[0]
     expect(_thread.contexts, INVALID_CONTEXT)
     expect(not (card := _objects[_thread.contexts[-1]]).has_faulted, ILLEGAL_ADDRESS)
     return card
@@ -424,8 +461,6 @@ def _launch(handle, sizes, parameters, extra):
     expect(0 < gx < 2**31 and 0 < gy < 2**16 and 0 < gz < 2**16 and bz <= 64)
     expect(0 < bx * by * bz <= function.entry.most_threads and parameters and not extra)
     expect(shared_bytes <= max(function.most_dynamic_bytes, 0))
-    if IS_IDLE:
-        return None
     values = [
         int.from_bytes(ctypes.string_at(parameters[i], size), "little")
         for i, size in enumerate(function.entry.parameters)
@@ -438,9 +473,9 @@ def cuLaunchKernel(
     function: Word, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint, bz: c_uint,
     shared_bytes: c_uint, stream: Word, parameters: Words, extra: Word,
 ):  # fmt: skip
-    if action := _launch(function, (gx, gy, gz, bx, by, bz, shared_bytes), parameters, extra):
-        expect(_stream(stream).card is _current(), INVALID_HANDLE)
-        _stream(stream).queue(action)
+    action = _launch(function, (gx, gy, gz, bx, by, bz, shared_bytes), parameters, extra)
+    expect(_stream(stream).card is _current(), INVALID_HANDLE)
+    _stream(stream).queue(action)
 
 
 # Graphs
@@ -490,7 +525,7 @@ def cuGraphExecKernelNodeSetParams(executable: Word, handle: Word, node: POINTER
 def cuGraphLaunch(executable: Word, stream: Word):
     nodes = _find(executable, Executable, INVALID_VALUE)
     expect(nodes.card is _stream(stream).card is _current())
-    for action in () if IS_IDLE else nodes.values():
+    for action in nodes.values():
         _stream(stream).queue(action)
 
 
