@@ -179,7 +179,7 @@ class Graph:
                 self._device.raise_pending_error()  # since Python cannot be skipped on the device
             self._call(call, slots)
         if (launches := self._lists[number]).launches:
-            launches.bind([getattr(x, "address", 0) for x in slots])
+            launches.rebind([getattr(x, "address", 0) for x in slots])
             self._device.may_have_error |= launches.may_report_error
             self._graphs[number](launches.stale)
         for slot in self._freed[number]:

@@ -140,12 +140,19 @@ class LaunchList:
             touched = functools.partial(_real, arrays, places, self._addresses)
             self.launches.append(Launch(loaded[number].function, *sizes, parameters, touched))
             first += len(packed[number]) // SLOT
-        self._patches = list(patches.items())
+        self._by_slot = list(patches.items())
+        self._patches = [(slot, *patch[:2]) for slot, own in self._by_slot for patch in own]
 
     def bind(self, addresses: Sequence[int]) -> None:
         """Give each slot its memory."""
+        words, self._addresses[:] = self._words, addresses
+        for slot, word, offset in self._patches:
+            words[word] = addresses[slot] + offset
+
+    def rebind(self, addresses: Sequence[int]) -> None:
+        """As `bind`, where few addresses change. It notes the launches that become `stale`."""
         words, bound = self._words, self._addresses
-        for slot, patches in self._patches:
+        for slot, patches in self._by_slot:
             if (address := addresses[slot]) != bound[slot]:
                 bound[slot] = -1  # should Ctrl-C come in between
                 for word, offset, number in patches:

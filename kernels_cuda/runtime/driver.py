@@ -191,11 +191,18 @@ class Card(Device):
         _checked(self._call(driver.cuLaunchKernel, *arguments))
 
     def launch_all(self, launches: Sequence[Launch]) -> None:
-        self._call(self._launch_each, launches)
-
-    def _launch_each(self, launches: Sequence[Launch]) -> None:
-        for function, grid, block, parameters, _ in launches:
-            _checked(driver.cuLaunchKernel(function, *grid, *block, 0, self._stream, parameters, 0))
+        """`_call`, written out, since nearly every eager op comes here."""
+        self.expect_own_process()
+        _checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            for function, (gx, gy, gz), (bx, by, bz), parameters, _ in launches:
+                result = driver.cuLaunchKernel(
+                    function, gx, gy, gz, bx, by, bz, 0, self._stream, parameters, 0
+                )
+                if result[0] != _SUCCESS:
+                    _checked(result)
+        finally:
+            driver.cuCtxPopCurrent()
 
     def graph_of(self, launches: Sequence[Launch]) -> Callable[[set[int]], None]:
         return _Graph(self, launches)

@@ -5,6 +5,7 @@ so a block can be lent again as soon as its last array is gone, even if kernels 
 yet to run. Only a block that another library has seen must wait for that library's streams.
 """
 
+import functools
 import gc
 import threading
 import weakref
@@ -34,6 +35,11 @@ def in_units(size: int) -> str:
     return f"{size / 2**30:.2f} GiB" if size >= 2**30 else f"{size / 2**20:.2f} MiB"
 
 
+@functools.lru_cache(maxsize=4096)
+def _size_for(count: int) -> int:
+    return block_size(max(count, _SMALLEST_BLOCK))
+
+
 class Pool:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -53,7 +59,7 @@ class Pool:
 
     def lend(self, count: int) -> Lease:
         """At least `count` bytes."""
-        size, lease = block_size(max(count, _SMALLEST_BLOCK)), Lease()
+        size, lease = _size_for(count), Lease()
         with self._lock:
             self._collect()
             idle = self._idle[size]
@@ -61,7 +67,8 @@ class Pool:
             watcher = weakref.ref(lease, self._returned.append)
             self._lent[id(watcher)] = watcher, lease.address, size
             self._used += size
-            self.peak_used = max(self.peak_used, self._used)
+            if self._used > self.peak_used:
+                self.peak_used = self._used
         return lease
 
     def share(self, owner: object) -> None:

@@ -105,14 +105,15 @@ def planned(function: Function) -> Function:
     def call(*args: Any, **attributes: Any) -> Any:
         if selected.capture is not None:
             return function(*args, **attributes)
-        arrays, key = [*args], list[Any]([function])
+        arrays, device = [*args], None
+        key: list[Any] = [function]
         for name, value in attributes.items():
             if type(value) is DeviceArray:
                 arrays.append(value)
                 key.append(name)
             elif name != "cache":  # in which no wrapper here keeps anything
                 key += name, value or repr(value)  # 0.0 equals -0.0
-        device, firsts = None, dict[Any, int]()
+        firsts: dict[Any, int] = {}  # for each block, the first array in it
         for slot, x in enumerate(arrays):
             if x is None:
                 key.append(None)
@@ -124,7 +125,8 @@ def planned(function: Function) -> Function:
             if (first := firsts.setdefault(x.owner, slot)) != slot:
                 key += first, x.address - arrays[first].address
         device = device or selected.device
-        plans, found = device.plans, (device.is_deterministic, *key)
+        key.append(device.is_deterministic)
+        plans, found = device.plans, tuple(key)
         plan = plans.get(found)
         if plan is _SEEN_ONCE:
             plan = plans[found] = _plan_for(device, function, arrays, attributes)

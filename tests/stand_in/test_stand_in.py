@@ -28,4 +28,5 @@ def test_streams_uploads_contexts_and_graphs():
 
 @pytest.mark.exhaustive
 def test_plans_and_training():
-    passes(ROOT / "tests/kernels/test_cuda_plans.py", "-k", "card0", cards="8.0")
+    files = "tests/kernels/test_cuda_plans.py", "tests/engine/test_gpu_steps.py"
+    passes(*files, "-k", "card0", cards="8.0")
