@@ -5,7 +5,6 @@ that function again and keeps the graph, so a backward pass goes over just the b
 iterations that ran. The generator's state is one of the inputs, so the same numbers are drawn.
 """
 
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -20,9 +19,9 @@ from imperative.core.modes import call_with_grad, changed, modes
 from imperative.core.op import Op, Spec, Wanted, are_as_promised
 from imperative.core.symbolic_sizes import SymbolicSizes, is_same, is_symbolic, is_unknown
 from imperative.core.tensor import Tensor, spec_of, wrap
+from imperative.ir.block_runner import runner_of
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Block
-from imperative.ir.run import replay_of
 from imperative.ops.creation import zeros_like
 
 
@@ -106,7 +105,7 @@ class Cond(ControlOp):
         return tuple(itertools.starmap(_either, pairs))
 
     def run(pred: Tensor, *inputs: Tensor, if_true: Block, if_false: Block) -> Any:
-        return branch(pred, *(functools.partial(replay_of(b), inputs) for b in (if_true, if_false)))
+        return branch(pred, lambda: runner_of(if_true)(inputs), lambda: runner_of(if_false)(inputs))
 
     def grad(douts: Any, inputs: tuple[Tensor, ...], wanted: Wanted, **attributes: Any) -> Any:
         return _gradients(Cond, attributes, inputs, wanted, douts)
@@ -132,8 +131,9 @@ class While(ControlOp):
         return tuple(results)
 
     def run(*inputs: Tensor, test: Block, body: Block) -> Any:
-        carried, constant = inputs[: len(body.outputs)], inputs[len(body.outputs) :]
-        check, step = replay_of(test), replay_of(body)
+        carried: Sequence[Tensor] = inputs[: len(body.outputs)]
+        constant = inputs[len(body.outputs) :]
+        check, step = runner_of(test), runner_of(body)
         for _ in iterations():
             goes_on, *carried = check([*carried, *constant])
             if not goes_on:
