@@ -3,27 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnx import helper
-
 from imperative.core.dtypes import BOOL, INT64
 from imperative.core.op import Spec
-from imperative.core.symbolic_sizes import is_symbolic
 from imperative.ir.program import Block
-from imperative.onnx.graph import GraphBuilder, Wire, element_type
-
-
-def _declared(name: str, spec: Spec) -> Any:
-    shape = [None if is_symbolic(size) else size for size in spec.shape]
-    return helper.make_tensor_value_info(name, element_type(spec.dtype), shape)
-
-
-def _subgraph(g: GraphBuilder, inputs: Sequence[Wire], build: Callable[[], list[Wire]]) -> Any:
-    """The generator's state has no name, and is left out."""
-    outer, g.nodes = g.nodes, []
-    outputs = [_declared(g("Identity", x), x.spec) for x in build() if x]
-    nodes, g.nodes = g.nodes, outer
-    declared = [_declared(x, x.spec) for x in inputs if x]
-    return helper.make_graph(nodes, g.fresh("block"), declared, outputs)
+from imperative.onnx.graph import GraphBuilder, Wire
 
 
 def _named_like(wires: Sequence[Wire], names: Sequence[str]) -> list[str]:
@@ -39,7 +22,7 @@ def _cond(g: GraphBuilder, pred: Wire, *inputs: Wire, if_true: Block, if_false: 
             results[:] = g.inlined(block, inputs)
             return results
 
-        return _subgraph(g, [], build)
+        return g.subgraph([], build)
 
     branches = {"then_branch": graph_of(if_true), "else_branch": graph_of(if_false)}
     count = sum(map(bool, results))
@@ -56,7 +39,7 @@ def _while(g: GraphBuilder, *inputs: Wire, test: Block, body: Block) -> Any:
     starts = tested(inputs[: len(body.outputs)])
     own = [Wire(x and g.fresh("carried"), x.spec) for x in starts]
     counter = Wire(g.fresh("iteration"), Spec((), INT64))
-    graph = _subgraph(g, [counter, *own], lambda: tested(g.inlined(body, [*own[1:], *constant])))
+    graph = g.subgraph([counter, *own], lambda: tested(g.inlined(body, [*own[1:], *constant])))
     named = list(filter(None, starts))
     return _named_like(starts[1:], g.several("Loop", len(named) - 1, None, *named, body=graph))
 

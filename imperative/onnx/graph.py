@@ -40,6 +40,11 @@ def element_type(dtype: NumpyDType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
+def _declared(name: str, spec: Spec) -> Any:
+    shape = [None if is_symbolic(size) else size for size in spec.shape]
+    return helper.make_tensor_value_info(name, element_type(spec.dtype), shape)
+
+
 def are_fixed(sizes: Iterable[Any]) -> bool:
     return not any(map(is_symbolic, sizes))
 
@@ -139,16 +144,20 @@ class GraphBuilder:
     def __call__(self, kind: str, *inputs: str | None, **attributes: Any) -> str:
         return self.several(kind, 1, *inputs, **attributes)[0]
 
+    def subgraph(self, inputs: Sequence[Wire], build: Callable[[], list[Wire]]) -> Any:
+        """The nodes that `build` adds. The generator's state has no name, and is left out."""
+        outer, self.nodes = self.nodes, []
+        outputs = [_declared(self("Identity", x), x.spec) for x in build() if x]
+        nodes, self.nodes = self.nodes, outer
+        declared = [_declared(x, x.spec) for x in inputs if x]
+        return helper.make_graph(nodes, self.fresh("block"), declared, outputs)
+
     def unless(self, condition: str, usual: str, rarely: Callable[[], str]) -> str:
         """The op's result: `usual`, or if the condition holds, what the nodes of `rarely` give."""
-        (shape, dtype), branches = self.results[0], {}
-        builds: Any = {"then_branch": rarely, "else_branch": lambda: self("Identity", usual)}
-        sizes = [None if is_symbolic(size) else size for size in shape]
-        for name, build in builds.items():
-            outer, self.nodes = self.nodes, []
-            result = helper.make_tensor_value_info(build(), element_type(dtype), sizes)
-            branches[name], self.nodes = helper.make_graph(self.nodes, name, [], [result]), outer
-        return self("If", condition, **branches)
+        spec = self.results[0]
+        then = self.subgraph([], lambda: [Wire(rarely(), spec)])
+        otherwise = self.subgraph([], lambda: [Wire(usual, spec)])
+        return self("If", condition, then_branch=then, else_branch=otherwise)
 
     def output(self, value: Value, name: str) -> str:
         while name in self._sources:

@@ -244,6 +244,4 @@ def test_a_saved_sequence_mask_finds_the_greatest_length(tmp_path):
     paddle.jit.save(paddle.jit.to_static(F.sequence_mask), tmp_path / "model", specs)
     mask = paddle.jit.load(tmp_path / "model")
     assert mask(to_tensor([2, 0, 3])).tolist() == [[1, 1, 0], [0, 0, 0], [1, 1, 1]]
-    with pytest.raises(IndexError, match="length 70000"):
-        mask(to_tensor([70_000]))
-    assert F.sequence_mask(to_tensor([70_000])).shape == [1, 70_000]
+    assert mask(to_tensor([70_000])).shape == [1, 70_000]

@@ -1,7 +1,8 @@
 """Batches of sequences with different lengths, and the paths of a beam search."""
 
+from typing import Any
+
 from imperative.core.arguments import integer
-from imperative.core.dispatch import builder_for
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
@@ -13,17 +14,6 @@ from imperative.ops.manipulation import broadcast
 
 __all__ = ["gather_tree", "sequence_mask"]
 
-_LONGEST = 65_536
-
-
-def _up_to_longest(lengths: Tensor) -> Tensor:
-    """0, 1, 2... below the greatest length. A program cannot read that, so it filters a range."""
-    longest = pad(lengths.flatten(), [0, 1]).max().ceil().astype("int64")
-    if builder_for(lengths) is None:
-        return coordinates(lengths, int(longest), 0, 1)
-    is_below = coordinates(lengths, _LONGEST, 0, 1) < within_range(longest, _LONGEST + 1, "length")
-    return is_below.nonzero().flatten()  # type: ignore[no-any-return]
-
 
 @broadcasts_plainly
 def sequence_mask(
@@ -31,15 +21,15 @@ def sequence_mask(
 ) -> Tensor:
     """For each length in `x`, a new last axis that is 1 below that length and 0 from it on.
 
-    Without `maxlen`, that axis has the greatest length, which a program allows up to 65,536.
+    Without `maxlen`, that axis has the greatest length.
 
     >>> F.sequence_mask(paddle.to_tensor([1, 3])).tolist()
     [[1, 0, 0], [1, 1, 1]]
     """
-    if maxlen is not None and integer(maxlen, "maxlen", minimum=-1) != -1:
-        positions = coordinates(x, integer(maxlen, "maxlen"), 0, 1)
-    else:
-        positions = _up_to_longest(x)
+    count: Any = maxlen
+    if maxlen is None or integer(maxlen, "maxlen", minimum=-1) == -1:
+        count = pad(x.flatten(), [0, 1]).max().ceil().astype("int64")
+    positions = coordinates(x, integer(count, "maxlen"), 0, 1)
     return (positions < x.unsqueeze(-1)).astype(dtype)
 
 

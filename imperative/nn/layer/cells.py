@@ -8,7 +8,7 @@ from imperative.core.arguments import integer, one_of
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.core.trees import leaves
+from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Uniform
@@ -19,6 +19,20 @@ from imperative.ops.indexing import narrow
 from imperative.ops.linalg import t
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
+
+
+def zip_leaves(function: Callable[..., Tensor], *trees: Any) -> Any:
+    """Apply a function to the corresponding tensors of some equally nested states."""
+    return replace_leaves(trees[0], object, map(function, *map(leaves, trees)))
+
+
+def where_rows(condition: Tensor, chosen: Any, others: Any) -> Any:
+    """`where` for nested states, with a condition that has only their first axes."""
+
+    def choose(x: Tensor, y: Tensor) -> Tensor:
+        return condition[(..., *[None] * (max(x.ndim, y.ndim) - condition.ndim))].where(x, y)
+
+    return zip_leaves(choose, chosen, others)
 
 
 class RNNCellBase(Layer):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 from imperative.core.arguments import integer
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.core.trees import leaves, map_leaves, replace_leaves
+from imperative.core.trees import leaves, map_leaves
 from imperative.nn.functional.decoding import gather_tree
+from imperative.nn.layer.cells import where_rows, zip_leaves
 from imperative.ops.classification import log_softmax
 from imperative.ops.creation import full, full_like, on_device_of, zeros_like
 from imperative.ops.gathering import coordinates
@@ -127,17 +128,6 @@ class BeamSearchDecoder:
         return gather_tree(outputs.predicted_ids, outputs.parent_ids), final_states
 
 
-def _zipped(function: Callable[..., Tensor], *trees: Any) -> Any:
-    return replace_leaves(trees[0], object, map(function, *map(leaves, trees)))
-
-
-def _kept_where(finished: Tensor, old: Any, new: Any) -> Any:
-    def choose(before: Tensor, after: Tensor) -> Tensor:
-        return finished[(..., *[None] * (after.ndim - finished.ndim))].where(before, after)
-
-    return _zipped(choose, old, new)
-
-
 def dynamic_decode(
     decoder: Decoder,
     inits: Any = None,
@@ -168,10 +158,10 @@ def dynamic_decode(
             states, lengths, finished = next_states, getattr(next_states, "lengths", lengths), ends
         else:
             finished = finished | ends
-            states = _kept_where(finished, states, next_states) if impute_finished else next_states
+            states = where_rows(finished, states, next_states) if impute_finished else next_states
             lengths = finished.where(lengths, lengths + 1)
         steps.append(outputs)
-    outputs = _zipped(lambda *each: stack(each), *steps)
+    outputs = zip_leaves(lambda *each: stack(each), *steps)
     if hasattr(decoder, "finalize"):
         outputs, states = decoder.finalize(outputs, states, lengths)
     if not output_time_major:

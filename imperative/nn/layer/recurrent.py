@@ -5,14 +5,21 @@ states. Past a sequence's length, its states stay as they are. The built-in cell
 sequence as one op (`fused_cells.py`), and any other is called step by step.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import integer, number, one_of
 from imperative.core.tensor import Tensor, shape_of
 from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
-from imperative.nn.layer.cells import GatedCell, GRUCell, LSTMCell, SimpleRNNCell
+from imperative.nn.layer.cells import (
+    GatedCell,
+    GRUCell,
+    LSTMCell,
+    SimpleRNNCell,
+    where_rows,
+    zip_leaves,
+)
 from imperative.nn.layer.container import LayerList
 from imperative.nn.layer.fused_cells import can_fuse, check_sequences, run_fused, runs_as
 from imperative.nn.layer.layers import Layer
@@ -23,13 +30,8 @@ from imperative.ops.recurrent import is_within
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "SimpleRNN"]
 
 
-def _across(function: Callable[..., Tensor], *trees: Any) -> Any:
-    """Apply a function to the corresponding tensors of some equally nested states."""
-    return replace_leaves(trees[0], Tensor, map(function, *map(leaves, trees)))
-
-
 def _stacked(trees: list[Any], axis: int = 0) -> Any:
-    return _across(lambda *tensors: stack(tensors, axis), *trees)
+    return zip_leaves(lambda *tensors: stack(tensors, axis), *trees)
 
 
 def _unstacked(tree: Any, axis: int) -> list[Any]:
@@ -42,13 +44,6 @@ def _unstacked(tree: Any, axis: int) -> list[Any]:
 def _with_finite_padding(x: Tensor, lengths: Tensor, time: int) -> Tensor:
     """A NaN there would reach the gradients."""
     return (is_within(x, lengths, time) | x.isfinite()).where(x, 0) if x.is_floating_point() else x
-
-
-def _where_running(is_running: Tensor, new: Any, old: Any) -> Any:
-    def chosen(new: Tensor, old: Tensor) -> Tensor:
-        return is_running.unsqueeze([-1] * (new.ndim - 1)).where(new, old)
-
-    return _across(chosen, new, old)
 
 
 def _are_states_of(cell: Layer, states: list[Tensor], batch: int) -> bool:
@@ -97,7 +92,7 @@ class RNN(Layer):
         running = None
         if sequence_length is not None:
             running = is_within(next(leaves(inputs)), sequence_length, time).flatten(1).unbind(time)
-            inputs = _across(lambda x: _with_finite_padding(x, sequence_length, time), inputs)
+            inputs = zip_leaves(lambda x: _with_finite_padding(x, sequence_length, time), inputs)
         if states is None:
             states = cell.get_initial_states(inputs, batch_dim_idx=1 - time)
         is_plain = runs_as(cell, GatedCell)
@@ -105,7 +100,7 @@ class RNN(Layer):
         direction, outputs = -1 if self.is_reverse else 1, []
         for t, step in list(enumerate(_unstacked(steps, time)))[::direction]:
             output, new = advance(step, states, **kwargs)
-            states = new if running is None else _where_running(running[t], new, states)
+            states = new if running is None else where_rows(running[t], new, states)
             outputs.append(output)
         return _stacked(outputs[::direction], time), states
 
@@ -131,7 +126,7 @@ class BiRNN(Layer):
             )
         ]
         outputs, states = zip(*runs, strict=True)
-        return _across(lambda *both: concat(both, -1), *outputs), states
+        return zip_leaves(lambda *both: concat(both, -1), *outputs), states
 
 
 class _Deep(LayerList):
