@@ -82,6 +82,12 @@ class Variable(Tensor):
         operation = maker_of(self._builder.program, self._binding.value)
         if operation is not None and operation.op is Constant:
             return operation.attributes["value"].array.astype(dtype_of(self))  # type: ignore[no-any-return]
+        if self._builder.program.prefix:
+            raise RuntimeError(
+                f"{self.name} has no value while a branch or loop is built, so Python cannot read "
+                "it or branch on it. Write `and`, `or` and `not` as &, | and ~, and choose with "
+                "static.nn.cond or switch_case."
+            )
         raise RuntimeError(
             f"{self.name} is a variable of a static program, so Python cannot read it or branch on "
             f"it. Fetch it with Executor.run, or {WRITE_AS_OPS}."

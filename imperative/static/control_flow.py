@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from imperative.autograd.control_ops import branch, expect_one_element, iterations, steering
@@ -215,7 +216,7 @@ def switch_case(
     if isinstance(items, list | tuple) and all(map(callable, items)):
         items = list(enumerate(items))
     numbers = [n for n, _ in _pairs(items, default, "switch_case: branch_fns", "number")]
-    if not all(isinstance(n, int) for n in numbers):
+    if not all(isinstance(n, Integral) for n in numbers):
         raise TypeError(f"switch_case: branches must be numbered by integers, got {numbers}")
     if len(set(numbers)) < len(numbers):
         raise ValueError(f"switch_case: each branch needs a number of its own, got {numbers}")

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from imperative.autograd.control_ops import Cond, ControlOp, While, expect_one_element
 from imperative.core.dispatch import apply_all
-from imperative.core.dtypes import is_inexact
+from imperative.core.dtypes import BOOL, NumpyDType, is_inexact
 from imperative.core.modes import GradMode, building, modes
 from imperative.core.op import Spec
 from imperative.core.symbolic_sizes import Dim, Unknown, is_same, is_unknown
@@ -29,16 +31,23 @@ def _spec(x: Tensor) -> Spec:
 
 
 def _as_tensor(leaf: Any, like: Any = None) -> Any:
-    """A number becomes one, and takes the dtype of `like` if that loses no fraction."""
+    """A number becomes one, and takes the dtype of `like` if that can hold its kind."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return to_tensor(np.asarray(leaf))
     if not isinstance(leaf, int | float):
         return leaf
     if isinstance(like, float) and type(leaf) is int:
         leaf = float(leaf)
-    fits = isinstance(like, Tensor) and (is_inexact(dtype_of(like)) or isinstance(leaf, int))
-    dtype = dtype_of(like) if fits else None
+    dtype = dtype_of(like) if isinstance(like, Tensor) and _holds(dtype_of(like), leaf) else None
     return (
         full([], leaf, dtype or "int64") if type(leaf) in (Dim, Unknown) else to_tensor(leaf, dtype)
     )
+
+
+def _holds(dtype: NumpyDType, number: float) -> bool:
+    if dtype == BOOL:
+        return isinstance(number, bool)
+    return is_inexact(dtype) or isinstance(number, int)
 
 
 def _paired(first: Any, second: Any, rule: str) -> Iterator[tuple[Any, Any]]:
@@ -57,8 +66,10 @@ def _paired(first: Any, second: Any, rule: str) -> Iterator[tuple[Any, Any]]:
 
 def _unlike(first: Any, second: Any, rule: str) -> ValueError:
     shown = map_leaves(lambda x: repr(_spec(x)) if isinstance(x, Tensor) else x, [first, second])
+    are_lists = isinstance(first, list) and isinstance(second, list)
     return ValueError(
         f"{rule} in nesting, dtype and rank, got {shown[0]!s:.80} and {shown[1]!s:.80}"
+        + "; a list cannot grow, but a tensor can, with concat" * are_lists
     )
 
 

@@ -340,6 +340,26 @@ def test_a_python_number_takes_the_dtype_that_the_body_gives_it():
         assert (total.item(), before.item()) == (0.1 + 0.1 + 0.1, 0.2)
 
 
+def test_numpys_values_as_loop_variables_and_numbers_of_branches(main):
+    x, start = static.data("x", [2]), [np.int64(0), floats(1, 2)]
+    _, y = while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * x), start)
+    y = switch_case(x.argmax(), dict(zip(np.arange(2), [y.sin, y.neg], strict=True)))
+    assert static.Executor().run(main, {"x": floats(2, 3)}, y)[0].tolist() == [-4, -18]
+
+
+def test_a_loop_names_the_op_that_cannot_run(tmp_path):
+    def total(x, count):
+        def add(i, y):
+            return i + 1, cond(i < 0, lambda: y, lambda: y + x[i])
+
+        return while_loop(lambda i, _: i < count, add, [0, 0.0])[1]
+
+    loaded, x = reloaded(total, tmp_path, [*OPEN, InputSpec([], "int64")]), paddle.ones([3])
+    with pytest.raises(ValueError, match=r"test_control_flow.py:\d+, cannot run: .*index 3"):
+        loaded(x, paddle.to_tensor(4))
+    assert loaded(x, paddle.to_tensor(3)).item() == 3
+
+
 def test_a_layer_with_a_branch_is_checked_and_left_unchanged():
     model = Gated()
     assert "passed" in paddle.check_trace(model, BATCHES[:1]).summary
@@ -526,6 +546,9 @@ def grown(x, body):
         (lambda x: while_loop(lambda y: True, abs, [x]), "cond must give a tensor"),
         (lambda x: while_loop(lambda y: y.shape[0] > 1, lambda y: y[1:], [x]), "use paddle.shape"),
         (lambda x: switch_case(x.argsort(), [x.sin, x.cos]), "must have one element"),
+        (lambda x: cond(x[0] > 0, lambda: 2, lambda: x[0] > 1), r"int64\[\] and bool\[\]"),
+        (lambda x: grown(x, lambda y: y if y[0] > 0 and y[1] > 0 else -y), r"as &, \| and ~"),
+        (lambda x: while_loop(len, lambda ys: [[*ys, x]], [[]]), "a list cannot grow"),
         (lambda x: while_loop(abs, abs, []), "is empty"),
         (lambda x: while_loop(abs, abs, x), "must be a list"),
         (lambda x: case([x[0] > 0]), "list of .predicate, function. pairs"),
@@ -534,7 +557,7 @@ def grown(x, body):
     ],
 )
 def test_refused_in_a_program(function, message, main):
-    with pytest.raises((TypeError, ValueError), match=message):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         function(static.data("x", [2]))
 
 
