@@ -65,13 +65,13 @@ def sanitized(tool):
 
 
 def stages(options):
-    """The timings come early, so that the tests find their kernels compiled."""
+    """The tests come first, since they compile most kernels, and do so on every core."""
     return {
-        "doctor": Stage("Doctor", 45, lambda _: DOCTOR),
-        "kernels": Stage("Kernels", 45, table("kernels", options), prints_table=True),
-        "eager": Stage("Eager steps", 75, table("eager", options), prints_table=True),
-        "compiled": Stage("Compiled steps", 120, table("compiled", options), prints_table=True),
-        "tests": Stage("Tests", 145, lambda _: tests(options)),
+        "tests": Stage("Tests", 180, lambda _: tests(options)),
+        "doctor": Stage("Doctor", 25, lambda _: DOCTOR),
+        "kernels": Stage("Kernels", 40, table("kernels", options), prints_table=True),
+        "eager": Stage("Eager steps", 70, table("eager", options), prints_table=True),
+        "compiled": Stage("Compiled steps", 115, table("compiled", options), prints_table=True),
         **{
             tool: Stage(f"compute-sanitizer: {tool}", 20, lambda _, tool=tool: sanitized(tool))
             for tool in SANITIZERS
