@@ -269,16 +269,22 @@ def analysed(formula: Formula, *inputs: Typed, prefers_rows: bool = False) -> An
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InPlace:
-    """An elementwise formula whose outputs overwrite some of its inputs."""
+    """An elementwise formula whose outputs overwrite some of its inputs, in each row of arrays."""
 
     formula: Formula
-    inputs: tuple[int, ...]  # their positions among an op's
+    width: int  # of a row
+    inputs: tuple[int, ...]  # their positions in a row
     targets: tuple[int, ...]  # for each output, the input that it overwrites
     repeats: tuple[bool, ...]  # for each input, whether it is one number for all elements
     rate: int | None  # the input that is float64, whatever the others are
 
     def analysed(self, dtype: np.dtype[Any]) -> Analysis:
         return analysed(self.formula, *[((), dtype)] * len(self.inputs))
+
+    def rows(self, arrays: Sequence[Any]) -> list[list[Any]]:
+        """The inputs in each row."""
+        starts = range(0, len(arrays), self.width)
+        return [[arrays[start + i] for i in self.inputs] for start in starts]
 
     def stores(self) -> Iterator[tuple[int, int]]:
         return zip(self.targets, self.formula.outputs, strict=True)

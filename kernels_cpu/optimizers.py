@@ -4,7 +4,6 @@ A weight's other arrays should have its layout; those that do not are copied, an
 """
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,19 +36,18 @@ def _prepared(how: InPlace, dtype: np.dtype[Any]) -> tuple[Kernel, Array]:
 
 
 @implements("update")
-def update(rows: Sequence[Sequence[Array]], how: InPlace) -> None:
+def update(*arrays: Array | None, how: InPlace) -> None:
     dense, sizes, copied = [], [], []
-    for row in rows:
-        first = row[how.inputs[how.targets[0]]]
+    for inputs in how.rows(arrays):
+        first = inputs[how.targets[0]]
         order = layout.memory_order(first)
         strides = layout.dense_strides(first.shape, first.itemsize, order)
         sizes.append(first.size)
-        for i, position in enumerate(how.inputs):
-            x = row[position]
+        for i, x in enumerate(inputs):
             is_alike = x.strides == strides and x.flags.writeable
             if not (how.repeats[i] or is_alike or layout.is_dense(x, order)):
                 x = layout.copy(x, order=order)
-                copied += [(row[position], x)] * (i in how.targets)
+                copied += [(inputs[i], x)] * (i in how.targets)
             dense.append(x)
     launch, numbers = _prepared(how, first.dtype)
     parts = threads.parts_for(2 * len(how.targets) * sum(sizes))

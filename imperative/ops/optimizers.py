@@ -36,7 +36,8 @@ class Update(Op, abstract=True):
     def __init_subclass__(cls) -> None:
         @functools.wraps(cls.rule)
         def infer(*inputs: Any, **_: Any) -> Spec:
-            for row in cls.rows(inputs):
+            for start in range(0, len(inputs), len(cls.inputs)):
+                row = inputs[start : start + len(cls.inputs)]
                 named = dict(zip(cls.inputs, row, strict=True))
                 for (name, spec), first in zip(named.items(), inputs, strict=False):
                     if (spec is None) != (first is None):
@@ -51,11 +52,6 @@ class Update(Op, abstract=True):
         cls.follows_inputs = True
 
     @classmethod
-    def rows(cls, inputs: Sequence[Any]) -> list[Sequence[Any]]:
-        width = len(cls.inputs)
-        return [inputs[start : start + width] for start in range(0, len(inputs), width)]
-
-    @classmethod
     def written_positions(cls, count: int) -> list[int]:
         own = super().written_positions(count)
         return [start + i for start in range(0, count, len(cls.inputs)) for i in own]
@@ -63,10 +59,9 @@ class Update(Op, abstract=True):
     @classmethod
     @plannable
     def compute(cls, *arrays: Any, **settings: Any) -> Array:
-        weight, rows = arrays[0], cls.rows(arrays)
-        absent = tuple([x is None for x in rows[0]])
+        weight, absent = arrays[0], tuple([x is None for x in arrays[: len(cls.inputs)]])
         for how in _recorded(cls.name, weight.dtype, absent, **settings):
-            devices.kernels_of(weight).update(rows, how)
+            devices.kernels_of(weight).update(*arrays, how=how)
         return weight  # type: ignore[no-any-return]
 
 
@@ -91,6 +86,7 @@ def _recorded(
     return [
         InPlace(
             task.attributes["formula"],
+            len(op.inputs),
             task.inputs,
             tuple(task.inputs.index(targets[n]) for n in task.outputs),
             tuple(shapes[i] != shapes[targets[task.outputs[0]]] for i in task.inputs),

@@ -234,3 +234,13 @@ def test_parameters_that_share_memory_both_get_their_updates():
         weight.stop_gradient, weight.grad = False, paddle.ones_like(weight)
     SGD(1.0, [first, second]).step()
     assert set(first.tolist()) == {-2}
+
+
+def test_more_parameters_than_one_launch_on_a_gpu_takes(device):
+    starts = [np.arange(size, dtype="float32") for size in range(0, 4900, 70)]
+    weights = [paddle.to_tensor(start, stop_gradient=False) for start in starts]
+    for weight, start in zip(weights, starts, strict=True):
+        weight.grad = paddle.to_tensor(start + 2)
+    Momentum(0.5, parameters=weights).step()
+    for weight, start in zip(weights, starts, strict=True):
+        assert weight.tolist() == (start / 2 - 1).tolist()
