@@ -3,11 +3,13 @@
 Eagerly it runs them. Under a builder that follows gradients, the same code appends them.
 """
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from imperative.autograd import replay
 from imperative.autograd.activation_fusion import absorbing_call
 from imperative.autograd.slice_grads import SliceGrads, Waiting
 from imperative.core import devices, instrumentation
@@ -17,7 +19,7 @@ from imperative.core.grad_node import Node
 from imperative.core.instrumentation import op_hooks
 from imperative.core.locks import locks
 from imperative.core.modes import building, call_opaque, call_with_grad, eagerly, modes
-from imperative.core.op import Call, Op, Rule, Spec, Wanted, parameters_of
+from imperative.core.op import Call, GradRecipe, Op, Rule, Spec, Wanted, parameters_of
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ir.program import BACKWARD
 from imperative.ops.arithmetic import Add, add
@@ -235,6 +237,7 @@ class BackwardPass:
 
     def _run(self, deliver: Deliver, retain_graph: bool) -> None:
         grads, known, builder = self._grads, self._known, self.builder
+        self._may_replay = builder is None and not (modes.grad or modes.dialect or modes.widened)
         slices = self._slices = SliceGrads(grads, builder)
         for node, out, given in self._seeds:
             if node in self.reached and not (known and node in known):
@@ -310,14 +313,36 @@ class BackwardPass:
         if device != self._device and device != devices.current():
             with devices.on(device):  # for the tensors that the rules make
                 return self._pass_on(node, call, wanted, dout)
+        recipe, found = call.recipes.get(wanted) or call.recipe(wanted), None
+        if self._may_replay and type(node.saved) is dict and not (call.has_ports or op_hooks):
+            if recipe.replay is not None:
+                found = recipe.replay(node.saved, dout)
+            elif recipe.passes >= replay.PASSES_BEFORE_RECORDING:
+                rules = functools.partial(self._run_rules, node, call, recipe, wanted)
+                found = replay.record(node, call, recipe, dout, rules)
+            else:
+                recipe.passes += 1
+        if found is None:
+            found = self._run_rules(node, call, recipe, wanted, dout, _saved_value)
+        grads, parents, input_devices = self._grads, node.parents, node.input_devices
+        for i, grad in found:
+            if input_devices and (grad._data.device != input_devices[i] or self.builder):
+                grad = on_device(grad, input_devices[i])
+            parent = parents[i]
+            grads[parent] = self._sum(parent, grad) if parent in grads else grad
+        return None
+
+    def _run_rules(
+        self, node: Node, call: Call, recipe: GradRecipe, wanted: Wanted, dout: Any, value_of: Any
+    ) -> replay.Grads:
         specs: Any = call.inputs
         found, is_eager = [], self.builder is None
-        for rule in (call.recipes.get(wanted) or call.recipe(wanted)).rules:
+        for rule in recipe.rules:
             function, position, arguments, values, _ = rule
             if values:
                 arguments = arguments.copy()
                 for name, slot in values:
-                    arguments[name] = _saved_value(node, slot)
+                    arguments[name] = value_of(node, slot)
             if not call.has_ports:
                 result = function(dout, **arguments)
             elif douts := _by_name(call, rule, dout):
@@ -330,11 +355,7 @@ class BackwardPass:
                 if wanted[i] and grad is not None:
                     is_whole = is_eager and grad._data.shape == specs[i].shape
                     found.append((i, grad if is_whole else sum_to(grad, specs[i].shape)))
-        grads, parents, input_devices = self._grads, node.parents, node.input_devices
-        for i, grad in found:
-            parent, grad = parents[i], on_device(grad, input_devices[i]) if input_devices else grad
-            grads[parent] = self._sum(parent, grad) if parent in grads else grad
-        return None
+        return found
 
 
 # Set by DataParallel. It gets a pass and `retain_graph`, and says whether it has run the pass.
@@ -347,8 +368,14 @@ def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
     if backward_hook is not None and backward.builder is not None:
         backward.builder.graph_break("computes a gradient that ranks may have to average")
     if backward_hook is None or not backward_hook(backward, retain_graph):
-        for node, grad in backward.run(retain_graph).items():
-            deposit(node, grad)
+        grads = backward.run(retain_graph)
+        is_plain = modes.builder is None
+        with locks.update:
+            for node, grad in grads.items():
+                if is_plain and node.grad is None:
+                    node.grad = grad
+                else:
+                    deposit(node, grad)
 
 
 def deposit(node: Node, grad: Tensor) -> None:
@@ -360,3 +387,14 @@ def deposit(node: Node, grad: Tensor) -> None:
             with building(builder):
                 grad = node.grad.detach() + grad
         node.grad = grad
+
+
+def clear(tensors: Iterable[Tensor], set_to_zero: bool) -> None:
+    """Make their gradients zero, or None."""
+    for x in tensors if modes.builder is not None else ():
+        gradient_builder("clears a gradient", x._node)
+    with locks.update:
+        for x in tensors:
+            if (node := x._node) is not None:
+                node.is_cleared = set_to_zero and (node.grad is not None or node.is_cleared)
+                node.grad = None

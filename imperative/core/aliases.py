@@ -65,12 +65,15 @@ def with_aliases(function: Function, store: Callable[[Any, Any], Any] | None = N
     def _parameters() -> set[str]:
         return set(inspect.signature(function).parameters)
 
+    foreign: frozenset[str] | None = None  # the aliases that are not its own parameters
+
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
         if not kwargs:
             return function(*args)
-        out = None
-        for alias in _SPECIAL.intersection(kwargs) - _parameters():
+        nonlocal foreign
+        out, foreign = None, foreign or _SPECIAL - _parameters()
+        for alias in () if foreign.isdisjoint(kwargs) else foreign.intersection(kwargs):
             if alias == "out" and store is not None:
                 out = kwargs.pop(alias)
             elif name := next((x for x in ALIASES.get(alias, ()) if x in _parameters()), None):

@@ -55,7 +55,10 @@ def known_sizes(value: Any, reads: bool = True) -> Any:
 
 
 def integer(value: Any, name: str, minimum: int | None = None) -> int:
-    if type(value) is not int:
+    if type(value) is int:
+        if minimum is None or value >= minimum:
+            return value
+    else:
         is_tensor = hasattr(value, "_sizes")
         value = value.dim if type(value) is Unknown else known_sizes(value)
         value = value[0] if is_tensor and type(value) is tuple and len(value) == 1 else value
@@ -70,9 +73,12 @@ def integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ...]:
     """From one integer, or from a sequence, array or tensor of them."""
-    is_plain = type(value) in (list, tuple) and set(map(type, value)) == {int}
-    if is_plain and (minimum is None or min(value) >= minimum):
-        return tuple(value)
+    if type(value) is list or type(value) is tuple:
+        for item in value:
+            if type(item) is not int or (minimum is not None and item < minimum):
+                break
+        else:
+            return tuple(value)
     if hasattr(value, "tolist") and hasattr(value := known_sizes(value), "tolist"):
         value = value.tolist()
     items = value if isinstance(value, list | tuple | range) else [value]
@@ -80,6 +86,8 @@ def integers(value: Any, name: str, minimum: int | None = None) -> tuple[int, ..
 
 
 def number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    if type(value) is float and low <= value <= high:
+        return value
     is_number = hasattr(value, "__float__") or hasattr(value, "__index__")
     if not is_number or isinstance(value, np.complexfloating):
         raise op_error(TypeError, f"{name} must be a number, got {value!r}")

@@ -261,14 +261,19 @@ def apply_deferred(
     return apply_all(op, inputs, attributes, defer)[0]
 
 
-def run_on_arrays(op: type[Op], arrays: list[Any], attributes: dict[str, Any]) -> Any:
-    """`run_kernel` for a call that has been checked, with a plan if it recurs."""
-    key = [run_on_arrays, op, *attributes.items()]
+def prepared_for(op: type[Op], arrays: list[Any], attributes: dict[str, Any]) -> Prepared:
+    """For a call on arrays, which has no gradient."""
+    key = [devices.current(), op, *attributes.items()]
     for x in arrays:
         key += (None,) if x is None else (x.shape, x.dtype, x.device)
     if (prepared := _calls.get(tuple(key))) is None:
         specs = [None if x is None else Spec(x.shape, x.dtype) for x in arrays]
         prepared = _prepare(Call(op, specs, attributes), arrays, [], tuple(key))
+    return prepared
+
+
+def run_on_arrays(op: type[Op], arrays: list[Any], attributes: dict[str, Any]) -> Any:
+    prepared = prepared_for(op, arrays, attributes)
     return run_kernel(op, arrays, attributes, prepared.is_on_cpu, None, None, prepared)
 
 

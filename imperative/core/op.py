@@ -232,6 +232,8 @@ class GradRecipe:
     rules: list[Rule]
     slots: list[int]  # the values that the rules read
     holds_only_constants: bool  # such as the 2 of x * 2, which is not worth releasing
+    replay: Any = None  # takes the place of the rules: see `autograd/replay.py`
+    passes: float = 0  # that have run the rules, and could have run that
 
 
 def parameters_of(rule: Any) -> tuple[str, ...]:

@@ -118,7 +118,7 @@ def announce_write(storages: list[Storage]) -> None:
 def count_write(storages: list[Storage]) -> None:
     """`written` for each, likewise."""
     for storage in storages:
-        if storage._origin is storage._copies is storage._cache is None:
+        if storage._origin is None and storage._copies is None and not storage._cache:
             storage.version += 1
         else:
             storage.written()

@@ -94,6 +94,8 @@ class Tensor(_Methods):
     @property
     def shape(self) -> Size:
         """A list. In a static program, a size that may vary is -1."""
+        if self._shape is None and not isinstance(self._data, Placeholder):
+            return Size(self._data.shape)
         return Size(map(shown, shape_of(self)))
 
     @property

@@ -115,6 +115,8 @@ class TensorMethods(FunctionMethods, MemoryMethods):
     def grad(self: Any) -> Tensor | None:
         """The sum of the gradients since the last `clear_grad`, for a leaf or `retain_grads`."""
         node = self._node
+        if node is not None and node.grad is not None and modes.builder is None:
+            return node.grad  # type: ignore[no-any-return]
         builder = engine.gradient_builder("reads a gradient", node)
         if node is not None and node.grad is None and node.is_cleared:
             with locks.update, building(builder):
@@ -137,12 +139,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
 
     def clear_gradient(self: Any, set_to_zero: bool = True) -> None:
         """Make an existing gradient zero, or None."""
-        node = self._node
-        engine.gradient_builder("clears a gradient", node)
-        if node is not None:
-            with locks.update:
-                node.is_cleared = set_to_zero and (node.is_cleared or node.grad is not None)
-                node.grad = None
+        engine.clear([self], set_to_zero)
 
     def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the leaves."""

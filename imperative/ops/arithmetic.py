@@ -53,7 +53,7 @@ def _with_scalar(x: Tensor, scalar: Any) -> tuple[Tensor, Tensor]:
     dtype = dtype_of(x)
     if type(scalar) is complex:
         x = x.astype(dtypes.complex_of(dtype if is_inexact(dtype) else dtypes.resolve(None)))
-    elif not is_inexact(dtype) and not isinstance(scalar, bool):
+    elif dtype.kind != "f" and not is_inexact(dtype) and not isinstance(scalar, bool):
         if isinstance(scalar, float):
             dtype = dtypes.resolve(None)
         elif is_unknown(scalar):  # a size of a static program
@@ -88,7 +88,8 @@ def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
 
 
 def as_float(x: Tensor) -> Tensor:
-    return x if is_inexact(dtype_of(x)) else x.astype(dtypes.resolve(None))
+    dtype = dtype_of(x)
+    return x if dtype.kind == "f" or is_inexact(dtype) else x.astype(dtypes.resolve(None))
 
 
 def float_pair(x: Operand, y: Operand) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from imperative.core.dispatch import apply, builder_for
 from imperative.core.modes import call_with_grad, eagerly, modes
 from imperative.core.op import OPS, Call, Op, Spec, Wanted, parameters_of
 from imperative.core.symbolic_sizes import Dim, is_same
-from imperative.core.tensor import Tensor, dtype_of, has_no_values, shape_of
+from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of
 from imperative.ops.recording import Recorder, Recording
 from kernels_cpu.formula import REDUCTIONS, SMALL, Activation, Formula
 
@@ -120,8 +120,9 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
 
 def _is_large(x: Any) -> bool:
     """In a static program it is not known, and the pass decides."""
-    has_values = isinstance(x, Tensor) and not has_no_values(x)
-    return has_values and math.prod(x._data.shape) >= SMALL
+    if not isinstance(x, Tensor):
+        return False
+    return not isinstance(x._data, Placeholder) and math.prod(x._data.shape) >= SMALL
 
 
 def formula(function: Function) -> Function:

@@ -249,12 +249,9 @@ def _axes_used(entry: Any) -> int:
 
 
 def _bounds(entry: slice) -> tuple[int | None, int | None, int | None]:
-    if entry.start is entry.stop is entry.step is None:
-        return None, None, None
-    start, stop, step = (
-        None if bound is None else integer(bound, "a slice's bound")
-        for bound in (entry.start, entry.stop, entry.step)
-    )
+    start = None if entry.start is None else integer(entry.start, "a slice's bound")
+    stop = None if entry.stop is None else integer(entry.stop, "a slice's bound")
+    step = None if entry.step is None else integer(entry.step, "a slice's bound")
     if step == 0:
         raise op_error(ValueError, "a slice's step must not be 0")
     return start, stop, step
@@ -279,11 +276,22 @@ class _Selection(NamedTuple):
         )
 
 
+def _by_slices(x: Tensor, key: Any) -> Tensor | None:
+    """The view for a key of plain integers and slices alone."""
+    index: list[Any] = []
+    for entry in key if isinstance(key, tuple) else (key,):
+        if type(entry) is int:
+            index.append(entry)
+        elif type(entry) is slice:
+            index.append(_bounds(entry))
+        else:
+            return None
+    fits = len(index) <= len(shape_of(x))
+    return repeat_view(Subscript, x, "index", tuple(index)) if fits else None
+
+
 def _select(x: Tensor, key: Any) -> _Selection:
     shape, given = shape_of(x), key if isinstance(key, tuple) else (key,)
-    if len(given) <= len(shape) and {int, slice}.issuperset(map(type, given)):
-        plain = [entry if type(entry) is int else _bounds(entry) for entry in given]
-        return _Selection(repeat_view(Subscript, x, "index", tuple(plain)), [], 0)
     entries = [_plain(x, entry) for entry in given]
     used = sum(map(_axes_used, entries))
     if used > len(shape):
@@ -313,7 +321,7 @@ def _select(x: Tensor, key: Any) -> _Selection:
         axis += len(added) - added.count(None)
         rank += 0 if isinstance(entry, int) else len(added)
     if not by_axis:
-        return _Selection(apply(Subscript, x, index=tuple(index)), [], 0)
+        return _Selection(repeat_view(Subscript, x, "index", tuple(index)), [], 0)
     view = x
     if builder_for(x, *by_axis.values()) or not is_whole(index) or max(by_axis) >= len(by_axis):
         view = apply(Subscript, x, index=tuple(index))
@@ -324,16 +332,16 @@ def _select(x: Tensor, key: Any) -> _Selection:
 
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`: a view, or a copy if the key holds a list, an index tensor or a mask."""
-    selection = _select(x, key)
-    if not selection.indices:
-        view = selection.view
-        if not view.ndim and x.ndim and (dialect := getattr(view._data, "dialect", modes.dialect)):
-            view = dialect.on_index(view)
-        if x._sizes is not None and isinstance(key, int | slice):
-            view._sizes = x._sizes[key]
-        return view
-    taken = apply(Take, selection.view, *selection.indices)
-    return as_root(permute(taken, selection.orders()[0])) if selection.position else taken
+    if (view := _by_slices(x, key)) is None:
+        view, indices, position = selection = _select(x, key)
+        if indices:
+            taken = apply(Take, view, *indices)
+            return as_root(permute(taken, selection.orders()[0])) if position else taken
+    if not view.ndim and x.ndim and (dialect := getattr(view._data, "dialect", modes.dialect)):
+        view = dialect.on_index(view)
+    if x._sizes is not None and isinstance(key, int | slice):
+        view._sizes = x._sizes[key]
+    return view
 
 
 def _with_rank(value: Tensor, rank: int) -> Tensor:
@@ -351,7 +359,9 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         if not value.ndim:  # this needs no coordinates, but the gradient reads the mask
             write(Assign, x, where(key.clone(), value, x))
             return
-    selection, value = _select(x, key), in_dtype_of(x, value)
+    view = _by_slices(x, key)
+    selection = _select(x, key) if view is None else _Selection(view, [], 0)
+    value = in_dtype_of(x, value)
     if not selection.indices:
         write(Assign, selection.view, _with_rank(value, min(value.ndim, selection.view.ndim)))
         return

@@ -134,7 +134,9 @@ def _reshaped_copy(x: Tensor, shape: Shape) -> Tensor:
 
 def with_shape(x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, where each size means itself."""
-    if x._logical is not None and not kernels_of(x._data).can_view(logical_layout(x), hints(shape)):
+    logical = x._logical
+    is_row_major = logical is None or (type(logical) is np.ndarray and logical.flags.c_contiguous)
+    if not is_row_major and not kernels_of(x._data).can_view(logical_layout(x), hints(shape)):
         if _is_stored_in_order(x):
             return _reshaped_copy(x, shape)
         x = apply(Copy, x, order=tuple(range(x.ndim)))  # Paddle also copies, so nothing is shared
@@ -239,7 +241,11 @@ def transpose(
     if other is not None:
         a, b = axis_of(perm, rank), axis_of(other, rank)
         perm = [b if axis == a else a if axis == b else axis for axis in range(rank)]
-    return permute(x, tuple([axis_of(axis, rank) for axis in integers(perm, "perm")]))
+    order = integers(perm, "perm")
+    for axis in order:
+        if type(axis) is not int or not 0 <= axis < rank:
+            return permute(x, tuple([axis_of(axis, rank) for axis in order]))
+    return permute(x, order)
 
 
 def moveaxis(x: Tensor, source: Ints, destination: Ints, name: str | None = None) -> Tensor:

@@ -167,7 +167,7 @@ class Adam(MomentOptimizer):
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         names = self._state_names
         rows = [(p, *map(self._state_of(p).get, names), grad, rate) for p, grad, rate in batch]
-        before = [
+        before: list[Any] = [
             (x, x.clone(), grad)
             for *own, _, _, grad, _ in (rows if self._lazy_mode and not l2 else ())
             for x in own

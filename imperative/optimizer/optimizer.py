@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from imperative.autograd import engine
 from imperative.autograd.api import append_backward
 from imperative.core import devices
 from imperative.core.arguments import number
@@ -254,9 +255,7 @@ class Optimizer:
     def _step(self, parameters: Iterable[Tensor]) -> Pairs:
         if in_static_mode():
             raise RuntimeError("step() is for eager code; in a static program, use minimize(loss)")
-        pairs = [
-            (p, grad) for p in parameters if not p.stop_gradient and (grad := p.grad) is not None
-        ]
+        pairs = [(p, grad) for p in parameters if p._source() and (grad := p.grad) is not None]
         if not pairs:
             return pairs
         builder, find_rate = modes.builder, functools.partial(current_rate, self)
@@ -337,8 +336,7 @@ class Optimizer:
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Make the gradients zero. Without `set_to_zero` they become None, which `step` skips."""
-        for parameter in self._settings_of:
-            parameter.clear_gradient(set_to_zero)
+        engine.clear(self._settings_of, set_to_zero)
 
     clear_gradients = clear_grad
 

@@ -14,7 +14,7 @@ from imperative.nn.functional.activation import activation_named
 from imperative.nn.functional.features import bilinear, padding_row, pairwise_distance
 from imperative.nn.initializer import XavierUniform
 from imperative.nn.layer.function import FunctionLayer, RandomLayer
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, ParameterShortcut
 from imperative.nn.parameter import AttrLike, Parameter, as_attr, new_parameter
 from imperative.ops.creation import zeros
 from imperative.ops.manipulation import flatten, unflatten
@@ -40,6 +40,8 @@ __all__ = [
 class Linear(Layer):
     """`act(x @ weight + bias)`, with `weight` as [in_features, out_features]."""
 
+    weight: Any = ParameterShortcut()
+    bias: Any = ParameterShortcut()
     _act: str | None = None
 
     @also_spelled(param_attr="weight_attr")

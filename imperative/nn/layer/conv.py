@@ -1,13 +1,14 @@
 """Convolution layers."""
 
 import math
+from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, integer, one_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
 from imperative.ir.static_builder import initializing, take_over
 from imperative.nn.initializer import Normal
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, ParameterShortcut
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.convolution import (
     PADDING_MODES,
@@ -21,6 +22,8 @@ __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "
 
 
 class _Convolution(Layer):
+    weight: Any = ParameterShortcut()
+    bias: Any = ParameterShortcut()
     _rank, _is_transposed = 2, False
 
     def __init__(

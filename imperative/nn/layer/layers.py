@@ -56,6 +56,19 @@ class DerivedWeight:
         raise NotImplementedError
 
 
+class ParameterShortcut:
+    """Finds a parameter several times as fast as `Layer.__getattr__`, which is the fallback."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layer: Any, owner: type | None = None) -> Any:
+        try:
+            return layer._parameters[self._name]
+        except KeyError:
+            raise AttributeError(self._name) from None
+
+
 def _deriving(layer: Layer, name: str) -> DerivedWeight | None:
     for hook in vars(layer).get("_forward_pre_hooks", {}).values():
         if isinstance(hook, DerivedWeight) and hook.name == name:
@@ -134,10 +147,12 @@ class Layer(Shorthands):
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if modes.builder is None and not instrumentation.op_hooks:
+        if modes.builder is not None or instrumentation.op_hooks:
+            with (modes.builder or instrumentation).inside(self):
+                return self._call(inputs, kwargs)
+        if self._forward_pre_hooks or self._forward_post_hooks:
             return self._call(inputs, kwargs)
-        with (modes.builder or instrumentation).inside(self):
-            return self._call(inputs, kwargs)
+        return self.forward(*inputs, **kwargs)
 
     def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):

@@ -10,7 +10,7 @@ from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, ParameterShortcut
 from imperative.nn.parameter import AttrLike, ParamAttr
 from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.sync_batch_norm import statistics_over_ranks
@@ -21,6 +21,10 @@ __all__ = ["BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "SyncBatchN
 class _BatchNormBase(Layer):
     """As in Paddle, the running `_mean` and `_variance` are parameters that are not trained."""
 
+    weight: Any = ParameterShortcut()
+    bias: Any = ParameterShortcut()
+    _mean: Any = ParameterShortcut()
+    _variance: Any = ParameterShortcut()
     _ranks: tuple[int, ...] = (2, 3, 4, 5)
     _formats: tuple[str, ...] = ("NCHW", "NHWC")
     _statistic_names: tuple[str | None, str | None] = (None, None)

@@ -11,7 +11,7 @@ from imperative.nn import functional as F
 from imperative.nn.functional.norm import local_response_norm
 from imperative.nn.initializer import Constant
 from imperative.nn.layer.function import FunctionLayer
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, ParameterShortcut
 from imperative.nn.parameter import AttrLike
 from imperative.ops.batch_norm import is_channels_last_format
 
@@ -28,6 +28,9 @@ def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: 
 
 class LayerNorm(Layer):
     """`functional.layer_norm`. As in Paddle, the weight and the bias are flat."""
+
+    weight: Any = ParameterShortcut()
+    bias: Any = ParameterShortcut()
 
     def __init__(
         self,
@@ -58,6 +61,9 @@ class LayerNorm(Layer):
 
 class GroupNorm(Layer):
     """See `functional.group_norm`."""
+
+    weight: Any = ParameterShortcut()
+    bias: Any = ParameterShortcut()
 
     def __init__(
         self,
