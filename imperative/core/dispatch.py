@@ -365,7 +365,7 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
     if prepared is None or prepared.stopped:
         return None
     out, kernel, planned = _new(Tensor), _cpu_kernels[op.kernel], prepared.planned
-    out._data = planned(kernel, (a, b), {}) if planned and planned.launches else kernel(a, b)
+    out._data = planned.call(kernel, (a, b), {}) if planned and planned.launches else kernel(a, b)
     out._storage = Storage()
     if prepared.recipe is not None:
         out._node = new_node(prepared.call, prepared.recipe, (first, second), (x, y, out))
@@ -433,7 +433,7 @@ def run_kernel(
     try:
         if is_on_cpu and not op_hooks and (kernel := _cpu_kernels.get(op.kernel) or op.compute):
             if prepared and (planned := prepared.planned) and planned.launches:
-                return planned(kernel, arrays, attributes)
+                return planned.call(kernel, arrays, attributes)
             return kernel(*arrays, **attributes)
         gpu = None if prepared is None or op_hooks else prepared.gpu
         if gpu and (kernel := getattr(devices.kernels_on(gpu), op.kernel, op.compute)):

@@ -161,10 +161,14 @@ class Capture:
 
 def have_one_layout(one: Any, other: Any) -> bool:
     """Whether a copy from one to the other is that of a run of bytes."""
-    if one.shape != other.shape or one.dtype != other.dtype or not is_dense(one):
-        return False
+    is_alike = one.shape == other.shape and one.dtype == other.dtype
+    return is_alike and is_dense(one) and steps_alike(one, other)
+
+
+def steps_alike(one: Any, other: Any) -> bool:
+    """Whether two arrays of one shape have the same strides, wherever those are used."""
     steps = zip(one.shape, one.strides, other.strides, strict=True)
-    return all(size == 1 or a == b for size, a, b in steps)
+    return not one.size or all(size == 1 or a == b for size, a, b in steps)
 
 
 class _Thread(threading.local):

@@ -5,12 +5,16 @@ back here when the last array that views it is gone, and the most recent one is 
 it may still be in the CPU's cache.
 """
 
+import contextlib
 import ctypes
+import functools
 import math
+import mmap
 import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +26,7 @@ from kernels_cpu.runtime.capture import current
 MEMORY = limits.memory()
 ALIGNMENT = 64
 SMALLEST_POOLED = 16 * 1024
+_SMALLEST_MAPPED = 256 * 1024
 # Idle blocks may add up to twice the most that was ever in use at once, within these bounds. A step
 # needs more than its peak, since each size of block peaks at another time.
 LEAST_IDLE_LIMIT = 64 << 20
@@ -49,6 +54,20 @@ def expect_room(shape: tuple[int, ...], dtype: np.dtype[Any], taken: int = 0) ->
         )
 
 
+def _new_block(size: int) -> Block:
+    """A large one is mapped, so that the system gets it back: `malloc` would keep it."""
+    if size < _SMALLEST_MAPPED:
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+        return (ctypes.c_char * size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
+    try:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private, also after a fork
+    except OSError as error:
+        raise MemoryError(f"the system refuses {size:,} bytes: {error.strerror}") from None
+    with contextlib.suppress(AttributeError, OSError):  # only Linux has huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return (ctypes.c_char * size).from_buffer(memory)
+
+
 class Pool:
     def __init__(self) -> None:
         self.used_bytes = self.idle_bytes = self.peak_bytes = 0
@@ -67,7 +86,24 @@ class Pool:
         size = math.prod(shape) * dtype.itemsize
         if size < SMALLEST_POOLED:
             return np.ndarray(shape, dtype, None, 0, strides)
-        size = block_size(size)
+        return self._lend(block_size(size), shape, dtype, strides)
+
+    def allocator(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
+    ) -> Callable[[], NDArray[Any]]:
+        """`empty`, for one kind of array."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < SMALLEST_POOLED:
+            return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+        return functools.partial(self._lend, block_size(size), shape, dtype, strides)
+
+    def release(self) -> None:
+        """Give all idle blocks back to the system."""
+        with self._lock:
+            self._collect()
+            self._trim(0)
+
+    def _lend(self, size: int, shape: tuple[int, ...], dtype: Any, strides: Any) -> NDArray[Any]:
         with self._lock:
             if self._returned:
                 self._collect()
@@ -123,15 +159,14 @@ class Pool:
 
     def _allocate(self, size: int) -> Block:
         try:
-            raw = np.empty(size + ALIGNMENT, np.uint8)
+            return _new_block(size)
         except MemoryError:
             self._trim(0)
-            raw = np.empty(size + ALIGNMENT, np.uint8)
-        return (ctypes.c_char * size).from_buffer(raw.data, -raw.ctypes.data % ALIGNMENT)
+            return _new_block(size)
 
 
 POOL = Pool()
-empty = POOL.empty
+empty, allocator = POOL.empty, POOL.allocator
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=POOL.after_fork)

@@ -12,6 +12,7 @@ import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn, static
 from imperative.ir.program import Operation
+from kernels_cpu.runtime.pool import POOL
 
 
 @pytest.fixture
@@ -151,10 +152,13 @@ def test_saving_a_program(expect_linear, tmp_path):
 
 
 def peak_bytes(function):
+    """With the pool's, whose large blocks Python does not see."""
+    POOL.release()
+    POOL.peak_bytes = before = POOL.used_bytes
     tracemalloc.start()
     try:
         function()
-        return tracemalloc.get_traced_memory()[1]
+        return tracemalloc.get_traced_memory()[1] + POOL.peak_bytes - before
     finally:
         tracemalloc.stop()
 

@@ -194,7 +194,7 @@ def test_an_eager_call_is_planned_for_each_layout_and_setting(monkeypatch):
     def direct_calls(*arrays):
         calls.clear()
         for _ in range(2 * per_plan):
-            np.testing.assert_array_equal(planned(wrapper, arrays, {}), np.add(*arrays))
+            np.testing.assert_array_equal(planned.call(wrapper, arrays, {}), np.add(*arrays))
         return len(calls)
 
     assert direct_calls(x, y) == 2 * per_plan  # a user's wrapper

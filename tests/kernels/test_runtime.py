@@ -89,12 +89,14 @@ def test_ctrl_c_arrives_as_itself_and_training_can_go_on(tmp_path):
 
         conv, x = paddle.nn.Conv2D(8, 8, 3), paddle.randn([8, 8, 30, 30])
         work = lambda: paddle.grad(conv(x).square().sum(), conv.weight)[0].tolist()
-        want = work()
+        # Compiling holds back a real Ctrl-C, but not this one. Plans are made anew under it.
+        want = [work() for _ in range(plans.CALLS_BEFORE_PLANNING + 1)][0]
+        capture.forget_plans()
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for i in range(200):
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.001 + i * 1e-5)
-                for _ in range(10_000):
+                for _ in range(1000):
                     work()
                 print("an interrupt was lost")
             except KeyboardInterrupt:
