@@ -94,7 +94,8 @@ class Pool:
         """`empty`, for one kind of array."""
         size = math.prod(shape) * dtype.itemsize
         if size < SMALLEST_POOLED:
-            return functools.partial(np.ndarray, shape, dtype, None, 0, strides)
+            make: Any = np.ndarray
+            return functools.partial(make, shape, dtype, None, 0, strides)
         return functools.partial(self._lend, block_size(size), shape, dtype, strides)
 
     def release(self) -> None:

@@ -86,6 +86,8 @@ def test_ctrl_c_arrives_as_itself_and_training_can_go_on(tmp_path):
     source = """
         import signal
         import imperative as paddle
+        from kernels_cpu import plans
+        from kernels_cpu.runtime import capture
 
         conv, x = paddle.nn.Conv2D(8, 8, 3), paddle.randn([8, 8, 30, 30])
         work = lambda: paddle.grad(conv(x).square().sum(), conv.weight)[0].tolist()
