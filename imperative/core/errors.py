@@ -28,6 +28,7 @@ _OP_MODULES = (
     *(f"imperative.{name}" for name in ("autograd.custom_op", "vision.ops", "fft", "signal")),
     "imperative.nn.layer.fused_cells",
 )
+_RUNNERS = "imperative.static.executor", "imperative.jit", "imperative.autograd.control_ops"
 _NOT_THE_USERS = {"imperative", "kernels_cpu", "numba", "numpy", "tqdm", *sys.stdlib_module_names}
 
 
@@ -37,7 +38,7 @@ def _entry_point() -> str | None:
     while frame is not None and (module := frame.f_globals.get("__name__", "")):
         if not module.startswith(_OP_MODULES):
             is_own_method = module.startswith("imperative.") and "self" in frame.f_locals
-            if module.startswith(("imperative.static.executor", "imperative.jit")):
+            if module.startswith(_RUNNERS):
                 return None  # they name the op themselves
             return type(frame.f_locals["self"]).__name__ if is_own_method else name
         is_plumbing = module.endswith((".errors", ".aliases", ".arguments", ".dtypes"))

@@ -36,8 +36,8 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
     "broadcast": lambda a, b: b if a == 1 else a,
     "sliced": lambda size, *bounds: len(range(size)[slice(*bounds)]),
 }
-_RELATIONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le}
-_RELATIONS |= {">": operator.gt, ">=": operator.ge}
+RELATIONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le}
+RELATIONS |= {">": operator.gt, ">=": operator.ge}
 
 # Equal expressions are one object, so `is` tells whether two sizes are sure to be equal.
 _expressions: weakref.WeakValueDictionary[Any, Dim] = weakref.WeakValueDictionary()
@@ -88,8 +88,7 @@ class Guard(NamedTuple):
 
     def holds(self, sizes: Sizes) -> bool:
         return (
-            bool(_RELATIONS[self.relation](sizes.of(self.left), sizes.of(self.right)))
-            == self.answer
+            bool(RELATIONS[self.relation](sizes.of(self.left), sizes.of(self.right))) == self.answer
         )
 
     def __str__(self) -> str:
@@ -162,6 +161,8 @@ class Dim:
         if self.function is None:
             return str(self.operands[0])
         parts = [_formula(operand, depth - 1) if depth else "..." for operand in self.operands]
+        if self.function == "signed":  # by the value that reads it
+            return parts[0].partition(".shape")[0]
         if self.function.isalpha():
             return f"{self.function}({', '.join(parts)})"
         return f"({f' {self.function} '.join(parts)})"
@@ -176,6 +177,12 @@ class Dim:
     __floordiv__, __rfloordiv__ = _symbolic("//"), _symbolic("//", is_reflected=True)
     __mod__, __rmod__ = _symbolic("%"), _symbolic("%", is_reflected=True)
     __eq__, __lt__, __le__, __gt__, __ge__ = map(_comparison, ["==", "<", "<=", ">", ">="])
+
+    def __ne__(self, other: Any) -> Any:
+        is_equal = self.__eq__(other)
+        if is_equal is NotImplemented:
+            return is_equal
+        return not is_equal if type(is_equal) is bool else ~is_equal
 
     def __neg__(self) -> Any:
         return self * -1
@@ -200,19 +207,18 @@ class Dim:
     def _compare(self, relation: str, other: Any) -> Any:
         if not isinstance(other, int | float | np.number):
             return NotImplemented
-        answer = bool(_RELATIONS[relation](self.hint, _hint(other)))
+        answer = bool(RELATIONS[relation](self.hint, _hint(other)))
         if other is self:
             return answer
         if is_unknown(self) or is_unknown(other):
             if modes.unknown_is_one:
                 sides = (1 if is_unknown(side) else _hint(side) for side in (self, other))
-                return bool(_RELATIONS[relation](*sides))
+                return bool(RELATIONS[relation](*sides))
             answer = is_symbolic(other) or bool(other > 1) if relation == "==" else answer
             if not is_symbolic(other) and self._is_sure(relation, other):
                 return answer
-        if modes.builder is not None:
-            modes.builder.assume(self, relation, other, answer)
-        return answer
+        flag = modes.builder and modes.builder.assume(self, relation, other, answer)
+        return answer if flag is None else flag
 
     def _is_sure(self, relation: str, number: Any) -> bool:
         is_below = number < 0 or (number == 0 and relation in ("<", ">="))
@@ -318,7 +324,7 @@ def is_same(a: Any, b: Any) -> bool:
 def presumed(size: Any, relation: str, other: Any) -> bool:
     """A comparison that an unknown size is taken to satisfy, under a guard."""
     if not is_unknown(size):
-        return bool(_RELATIONS[relation](size, other))
+        return bool(RELATIONS[relation](size, other))
     if modes.builder is not None:
         modes.builder.assume(size, relation, other, True)
     return True

@@ -15,7 +15,7 @@ from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
 from imperative.core.modes import building, changed, modes
 from imperative.core.op import Op, Spec
-from imperative.core.symbolic_sizes import Dim, Guard, dims_in, is_unknown, symbols_in
+from imperative.core.symbolic_sizes import Dim, Guard, dims_in, symbols_in
 from imperative.core.tensor import Tensor
 from imperative.ir.builder import Binding, ProgramBuilder, out_of_scope
 from imperative.ir.program import Block, Operation, Program, Value
@@ -70,8 +70,6 @@ class BlockBuilder(StaticBuilder):
 
     def add_guard(self, guard: Guard) -> None:
         """It is checked only if the block runs."""
-        if guard.is_users and self.is_in_trace and any(map(is_unknown, guard[:3])):
-            self._refuse("compare a size that changes from run to run; use paddle.shape and cond")
         self.program.guards.append(guard)
 
     def finished(

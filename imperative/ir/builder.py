@@ -21,11 +21,19 @@ from imperative.core.instrumentation import LayerCall, with_call
 from imperative.core.modes import Context, changed, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.size import Size
-from imperative.core.symbolic_sizes import Dim, Guard, dims_in, is_symbolic, is_unknown, symbol
+from imperative.core.symbolic_sizes import (
+    RELATIONS,
+    Dim,
+    Guard,
+    dims_in,
+    is_symbolic,
+    is_unknown,
+    symbol,
+)
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import LONGEST_CHAIN, Detach, ReplaceValues, ViewOp
 from imperative.ir.program import FORWARD, Operation, Program, Value, checked_call
-from imperative.ops.creation import Arange
+from imperative.ops.creation import Arange, full
 from imperative.ops.indexing import Put, Take
 from imperative.ops.manipulation import Reshape
 
@@ -148,14 +156,19 @@ class ProgramBuilder:
     def inside(self, layer: Any) -> Context:
         return changed(self, "layers", with_call(layer, self.layers))
 
-    def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> None:
+    def assume(self, left: Dim, relation: str, right: Any, answer: bool) -> Tensor | None:
+        """Leave a guard. In a traced block, a size may change from run to run and have no hint. The
+        user's code is then given a tensor in the place of the answer."""
         is_users = is_called_by_user(Dim.__module__, Size.__module__)
+        if is_users and self.is_in_trace and (is_unknown(left) or is_unknown(right)):
+            return RELATIONS[relation](full([], left, INT64), right)  # type: ignore[arg-type, no-any-return]
         key = id(left), relation, (id(right),) if type(right) is Dim else right, is_users
         # Our functions ask whether a size is 0 or 1 to take a short cut, which they can do without.
         is_short_cut = is_unknown(left) and relation == "==" and not answer and right >= 0
-        if key not in self._assumed and (not is_short_cut or (is_users and self.is_in_trace)):
+        if key not in self._assumed and not is_short_cut:
             self._assumed.add(key)
             self.add_guard(Guard(left, relation, right, answer, self.location(), is_users))
+        return None
 
     def add_guard(self, guard: Guard) -> None:
         if all(dim.symbols <= self.program.definers.keys() for dim in dims_in(guard[:3])):

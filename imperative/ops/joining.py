@@ -9,7 +9,7 @@ from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_dtype
 from imperative.core.schema import Axis, Index, Shape
-from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.symbolic_sizes import is_symbolic, presumed
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import as_root
 from imperative.ops.arithmetic import promoted_dtype
@@ -127,7 +127,7 @@ def _sections(x: Tensor, num_or_sections: Ints, axis: int) -> tuple[int, Shape]:
         given = integers(num_or_sections, "a section", minimum=-1)
         rest = shape[axis] - sum(given) - 1
         sizes = [rest if size == -1 else size for size in given]
-        is_valid = given.count(-1) <= 1 and all(size >= 0 for size in sizes)
+        is_valid = given.count(-1) <= 1 and all(presumed(size, ">=", 0) for size in sizes)
     else:
         count = integer(num_or_sections, "the number of parts", minimum=1)
         sizes, is_valid = [shape[axis] // count] * count, True

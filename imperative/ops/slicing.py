@@ -3,6 +3,7 @@
 from imperative.core.arguments import Ints, axis_of, integer, integers
 from imperative.core.devices import kernels_of
 from imperative.core.errors import op_error
+from imperative.core.symbolic_sizes import presumed
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.ops import indexing
 from imperative.ops.creation import full, on_device_of
@@ -24,7 +25,7 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     axis, size = _axis_and_size(input, dim)
     first, count = integer(start, "start"), integer(length, "length", minimum=0)
     first = first + size if first < 0 else first
-    if first < 0 or first + count > size:
+    if first < 0 or not presumed(size - first - count, ">=", 0):
         raise op_error(
             IndexError, f"{count} entries from {start} do not fit axis {axis} of {input.shape}"
         )

@@ -355,7 +355,7 @@ def test_a_loop_names_the_op_that_cannot_run(tmp_path):
         return while_loop(lambda i, _: i < count, add, [0, 0.0])[1]
 
     loaded, x = reloaded(total, tmp_path, [*OPEN, InputSpec([], "int64")]), paddle.ones([3])
-    with pytest.raises(ValueError, match=r"test_control_flow.py:\d+, cannot run: .*index 3"):
+    with pytest.raises(ValueError, match=r"test_control_flow.py:\d+, cannot run: index 3"):
         loaded(x, paddle.to_tensor(4))
     assert loaded(x, paddle.to_tensor(3)).item() == 3
 
@@ -566,7 +566,7 @@ def reads_in_a_branch(x):
 
 
 def branches_on_a_growing_size(x):
-    return grown(x, lambda y: paddle.concat([y, y + (y.shape[0] == 1)]))[0]
+    return grown(x, lambda y: paddle.concat([y, y + 1 if y.shape[0] == 1 else y]))[0]
 
 
 def counts_in_python(x):
@@ -638,6 +638,33 @@ def test_a_size_that_a_function_would_refuse_is_refused_in_the_run(main):
     assert static.Executor().run(main, {"n": 2}, zeros)[0].tolist() == [0, 0]
     with pytest.raises(ValueError, match=r"relies on not .* < 0"):
         static.Executor().run(main, {"n": -2}, zeros)
+
+
+def test_comparing_a_size_that_grows(tmp_path):
+    def function(x):
+        def step(y):
+            more = cond(y.shape[0] % 2 != 0, lambda: y[-1:] + 1, lambda: y[-1:] * 3)
+            return paddle.concat([y, more])
+
+        return while_loop(lambda y: (y.shape[0] < 6) & (y.shape[0] <= 2 * x.shape[0]), step, [x])[0]
+
+    onnx = exported(function, tmp_path, OPEN)
+    traced, loaded = (
+        jit.to_static(function, OPEN, full_graph=True),
+        reloaded(function, tmp_path, OPEN),
+    )
+    for start, want in ([1], [1, 2, 6]), ([0, 0, 1], [0, 0, 1, 2, 6, 7]), ([5] * 7, [5] * 7):
+        for run in function, traced, loaded, lambda x: onnx(x)[0]:
+            assert run(paddle.to_tensor(floats(*start))).tolist() == want
+
+
+def test_cutting_at_a_size_that_is_fed(main):
+    x, n = paddle.arange(4), static.data("n", [], "int64")
+    parts = [*paddle.split(x, [n, -1]), paddle.crop(x, [n], [1])]
+    got = static.Executor().run(main, {"n": 3}, parts)
+    assert [each.tolist() for each in got] == [[0, 1, 2], [3], [1, 2, 3]]
+    with pytest.raises(ValueError, match=r"relies on .*read_size_\d+ .* >= 0"):
+        static.Executor().run(main, {"n": 4}, parts)
 
 
 def test_squeezing_a_size_that_grows():
