@@ -18,7 +18,7 @@ from imperative.ops.unary import Relu
 Rule = Callable[[Operation, Operation], dict[str, Any] | None]
 
 
-def _setting(operation: Operation) -> tuple[Any, ...]:
+def setting_of(operation: Operation) -> tuple[Any, ...]:
     return operation.role, operation.is_differentiable, operation.device
 
 
@@ -41,7 +41,7 @@ def join(program: Program, keep: Collection[Value], rule: Rule) -> None:
             # Gradients are added up in the order of the ops that read a value, which must stay.
             stays, tracked = len(second.reads()) == 1, (x for x in first.reads() if x.needs_grad)
             is_free = stays or (last_write < start and all(last_read[x] <= start for x in tracked))
-            is_alike = _setting(first) == _setting(second) and first.buffer is None
+            is_alike = setting_of(first) == setting_of(second) and first.buffer is None
             if is_free and is_alike and (changes := rule(first, second)):
                 place, ops[start], ops[i] = start if stays else i, None, None
                 ops[place] = dataclasses.replace(first, outputs=second.outputs, **changes)

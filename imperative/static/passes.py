@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from imperative.core.flags import FLAGS
 from imperative.core.symbolic_sizes import is_same
 from imperative.ir.program import OPTIMIZE, Operation, Program, Value
-from imperative.static import attention, batch_norm_fusion, chains, fusion
+from imperative.static import attention, batch_norm_fusion, chains, fusion, product_fusion
 
 
 class Pass(NamedTuple):
@@ -110,12 +110,17 @@ def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
         operation.in_place = tuple(in_place)
 
 
+def _fuse_epilogues(program: Program, keep: Collection[Value]) -> None:
+    fusion.fuse_epilogues(program, keep)
+    product_fusion.fuse_products(program, keep)
+
+
 REMOVE_DEAD_OPS = Pass("remove_dead_ops", _remove_dead_ops)
 ADDTO = Pass("enable_addto", _addto)
 FUSE_ATTENTION = Pass("fuse_attention", attention.fuse_attention, is_exact=False)
 FOLD_BATCH_NORM = Pass("fold_batch_norm", fusion.fold_batch_norm)
 FUSE_BATCH_NORM = Pass("fuse_batch_norm", batch_norm_fusion.fuse_batch_norm)
-FUSE_EPILOGUES = Pass("fuse_epilogues", fusion.fuse_epilogues)
+FUSE_EPILOGUES = Pass("fuse_epilogues", _fuse_epilogues)
 FUSE_ELEMENTWISE = Pass("fuse_elementwise", chains.fuse_elementwise)
 FUSIONS = FUSE_ATTENTION, FOLD_BATCH_NORM, FUSE_BATCH_NORM, FUSE_EPILOGUES, FUSE_ELEMENTWISE
 REUSE_BUFFERS = Pass("reuse_buffers", _reuse_buffers)
@@ -131,11 +136,12 @@ class BuildStrategy:
     `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
     `fold_batch_norm` has a convolution apply the running statistics of a batch norm after it.
     `fuse_batch_norm` has its kernels take over a residual sum, an activation and its gradient.
-    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. `fuse_elementwise`
-    makes one kernel of each chain of elementwise ops on large tensors. `fuse_attention` puts the
-    tiled op in the place of attention that is spelt out. `passes` are more of them, which run after
-    `enable_addto` and before those five. Of Paddle's other settings, `enable_inplace` also turns on
-    `memory_optimize`, and `reduce_strategy` and the other `fuse_` ones are only hints.
+    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it, and a large product
+    a ReLU, a GELU, their gradients or a sum. `fuse_elementwise` makes one kernel of each chain of
+    elementwise ops on large tensors. `fuse_attention` puts the tiled op in the place of attention
+    that is spelt out. `passes` are more of them, which run after `enable_addto` and before those
+    five. Of Paddle's other settings, `enable_inplace` also turns on `memory_optimize`, and
+    `reduce_strategy` and the other `fuse_` ones are only hints.
 
     With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
     program that has gradients.

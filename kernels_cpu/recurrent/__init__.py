@@ -105,4 +105,4 @@ def recurrent_grad(
         None,
     )
     dbias = reduce_sum(drecurred, axes=(0,), keepdim=False)
-    return dprojected, dweight.reshape(weight_hh.shape), dbias, dhidden, dmemory
+    return dprojected, reshape(dweight, shape=weight_hh.shape), dbias, dhidden, dmemory
