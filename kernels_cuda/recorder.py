@@ -29,6 +29,7 @@ from kernels_cuda.runtime.capture import (
     place_of,
 )
 from kernels_cuda.runtime.device import Array, Device, UncapturableError, selected
+from kernels_cuda.runtime.memory import Lease
 from kernels_cuda.runtime.pointers import QUAD_ALIGNMENT
 
 Fallback = Callable[[Sequence[Any], dict[str, Any]], Any]  # takes arrays and attributes
@@ -74,18 +75,19 @@ class _Stage(NamedTuple):
 
 
 class _Arena:
-    """The graphs of a device take turns, so they share one, which is as large as any needs."""
+    """The graphs of a device take turns, so each run borrows the same block, as large as any needs.
+
+    Between runs it lies idle in the pool, which can give it up if memory is short.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device, self._size = device, 0
-        self._block: Any = None
 
-    def block(self, size: int) -> Any:
-        if size > self._size or self._block is None:
-            self._size, self._block = 0, None
-            self._device.pool.release()  # what the eager run of the same step left idle
-            self._block, self._size = self._device.lend(size), size
-        return self._block
+    def borrow(self, size: int) -> Lease:
+        if size > self._size:
+            self._size = size
+            self._device.pool.release()  # a smaller arena, and what the step's eager run left
+        return self._device.lend(self._size)
 
 
 _arenas: weakref.WeakValueDictionary[Device, _Arena] = weakref.WeakValueDictionary()
@@ -145,14 +147,14 @@ class Graph:
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         """`arrays` must have the devices, shapes, dtypes and strides of the recorder's inputs."""
-        slots = [None, *arrays, *[None] * (self._slots - len(arrays) - 1)]
+        slots: list[Any] = [None, *arrays, *[None] * (self._slots - len(arrays) - 1)]
         moved = [
             (i, like)
             for i, like in self._on_device
             if (arrays[i].address - like.address) % QUAD_ALIGNMENT
         ]
         with self._device.lock:
-            slots[0] = self._arena.block(self.nbytes)
+            slots[0] = self._arena.borrow(self.nbytes)
             for i, like in moved:
                 slots[1 + i] = _realigned(arrays[i], like)
             for slot, size in self._fresh:

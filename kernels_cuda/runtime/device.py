@@ -136,6 +136,10 @@ class Device(abc.ABC):
         """Get ready for work, or raise RuntimeError."""
         self.expect_own_process()
 
+    def keep_current(self) -> None:
+        """For a library that works in whichever context the thread has, as MPI does."""
+        self.open()
+
     def expect_own_process(self) -> None:
         if os.getpid() != self._process:
             raise RuntimeError(

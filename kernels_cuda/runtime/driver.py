@@ -78,6 +78,10 @@ class Card(Device):
                 self._stream = _checked(self._in_context(driver.cuStreamCreate, 0))
                 self._event = _checked(self._in_context(driver.cuEventCreate, _UNTIMED))
 
+    def keep_current(self) -> None:
+        self.open()
+        _checked(driver.cuCtxSetCurrent(self._context))
+
     def _in_context(self, function: Any, *arguments: Any) -> Any:
         _checked(driver.cuCtxPushCurrent(self._context))
         try:

@@ -1,5 +1,7 @@
 """Plans of eager calls on a GPU, and the recorder that links calls into graphs."""
 
+import gc
+
 import numpy as np
 import pytest
 from support.helpers import normal
@@ -95,10 +97,14 @@ def test_graphs_share_one_arena(gpu, k):
         x = gpu.write(normal(count))
         return x, recorded(k, [x], lambda call, _, x: [call(k.add, call(k.add, x, x), x)])
 
-    pairs, used = [graph_for(count) for count in (1024, 4096, 2048)], gpu.pool.used
+    gc.collect()  # the graphs of other tests
+    pairs = [graph_for(count) for count in (1024, 4096, 2048)]
     for x, graph in pairs * 2:
         np.testing.assert_array_equal(k.to_host(*graph.run([x])), 3 * normal(x.size))
-    assert gpu.pool.used - used <= 4096 * 4
+    outputs_and_arena = 4 * (1024 + 4096 + 2048) + 4 * 4096
+    assert gpu.pool.reserved - gpu.pool.used <= outputs_and_arena
+    gpu.pool.release()
+    np.testing.assert_array_equal(k.to_host(*graph.run([x])), 3 * normal(x.size))
 
 
 def test_draws_and_host_calls_run_again_at_each_replay(gpu, k):

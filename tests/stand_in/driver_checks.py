@@ -8,6 +8,7 @@ import types
 import numpy as np
 import pytest
 from cuda.bindings import driver
+from cuda.core.utils import StridedMemoryView
 from numba import cuda
 from stand_in_driver import calls
 from support.helpers import normal
@@ -103,6 +104,12 @@ def test_a_consumer_of_dlpack_waits_for_us(names_stream, library):
         x.__dlpack__(stream=-2)
 
 
+def test_numba_can_take_a_tensor_as_it_does_for_a_launch(library):
+    view = StridedMemoryView.from_dlpack(doubled(), stream_ptr=library.stream)
+    library.take(view.ptr)
+    assert library.read() == [2, 4, 6, 8]
+
+
 def test_memory_is_not_reused_while_a_consumer_reads_it(library):
     x = doubled()
     x.__dlpack__(stream=library.stream)
@@ -163,10 +170,12 @@ def test_the_callers_context_is_restored(index):
         with pytest.raises(MemoryError):
             FIRST.pool.lend(1 << 40)
         seen.append(int(call(driver.cuCtxGetCurrent)))
+        FIRST.keep_current()
+        seen.append(int(call(driver.cuCtxGetCurrent)) == int(FIRST._context))
 
     (thread := threading.Thread(target=work)).start()
     thread.join()
-    assert seen == [seen[0], [2, 4, 6, 8], seen[0]]
+    assert seen == [seen[0], [2, 4, 6, 8], seen[0], True]
 
 
 def test_a_forked_process_is_refused():
