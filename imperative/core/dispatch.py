@@ -145,13 +145,12 @@ def apply_all(
     if modes.builder is not None:
         return _build(op, inputs, attributes)
     arrays: list[Any] = []
-    sources: list[Node | None] = []
+    sources: list[Node | None] = [None] * len(inputs)
     key: list[Any] = [op, *attributes.items()] if attributes else [op]
-    has_grad, source = modes.grad, None
+    has_grad, tracked = modes.grad, 0  # a bit for each input that has a source
     for x in inputs:
         if x is None:
             arrays.append(None)
-            sources.append(None)
             key.append(None)
             continue
         try:
@@ -165,11 +164,12 @@ def apply_all(
                 return _after_deferred(op, inputs, attributes)
             if data.device != CPU:
                 key.append(data.device)
-        if has_grad:
-            source = x._source() if x._view else None if x._stop_gradient else x._node
+        if has_grad and (x._source() if x._view else not x._stop_gradient and x._node):
+            sources[len(arrays)] = x._node
+            tracked |= 1 << len(arrays)
         arrays.append(data)
-        sources.append(source)
-        key += data.shape, data.dtype, source is None
+        key += data.shape, data.dtype
+    key.append(tracked)
     if not op.follows_inputs:
         key.append(devices.current())
     if (prepared := _calls.get(tuple(key))) is None:
@@ -218,20 +218,19 @@ def _prepare(call: Call, arrays: list[Any], sources: list[Node | None], key: Any
 
 
 def _overwrite(
-    prepared: Prepared, inputs: Inputs, arrays: list[Any], attributes: dict[str, Any], weight: Any
+    prepared: Prepared, inputs: Any, arrays: list[Any], attributes: dict[str, Any], weight: Any
 ) -> tuple[Tensor, ...]:
     """Run an op that writes in place."""
-    op, targets = prepared.call.op, [x for i in prepared.written if (x := inputs[i]) is not None]
-    storages = [x._storage for x in targets]
+    op, storages = prepared.call.op, [inputs[i]._storage for i in prepared.written]
     with locks.write:
         announce_write(storages)
         result = run_kernel(op, arrays, attributes, prepared.is_on_cpu, weight, None, prepared)
         count_write(storages)
     if type(result) is tuple:
         return tuple(map(wrap, result))
-    for x in targets:
-        if x._data is result:
-            return (wrap(result, x._storage),)
+    for position in prepared.written:
+        if arrays[position] is result:
+            return (wrap(result, inputs[position]._storage),)
     return (wrap(result),)
 
 
@@ -317,9 +316,6 @@ def _deferred_sum(x: Any, y: Any) -> Deferred | None:
 
 def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
     arrays = list(map(_uncopied, inputs))
-    kinds = {type(array) for array, x in zip(arrays, inputs, strict=True) if x is not None}
-    if (op.is_elementwise or op.reads_views) and not op_hooks and kinds == {_HOST_ARRAY}:
-        return apply_all(op, inputs, attributes, lambda: run_on_arrays(op, arrays, attributes))
     if len(inputs) == 1 and op.absorbed_as and not op_hooks and arrays[0] is None:
         run = inputs[0]._data.run
         if run and (activation := op.absorbed_as(spec_of(inputs[0]), **attributes)):
@@ -327,6 +323,9 @@ def _after_deferred(op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tu
             if out._node is not None:
                 out._node.absorbed_as = activation
             return (out,)
+    kinds = {type(array) for array, x in zip(arrays, inputs, strict=True) if x is not None}
+    if (op.is_elementwise or op.reads_views) and not op_hooks and kinds == {_HOST_ARRAY}:
+        return apply_all(op, inputs, attributes, lambda: run_on_arrays(op, arrays, attributes))
     if op.name == "add" and not op_hooks and (total := _deferred_sum(*inputs)):
         return apply_all(op, inputs, attributes, lambda: total)
     for x in inputs:
@@ -361,7 +360,8 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
     if modes.grad:
         first = x._source() if x._view else None if x._stop_gradient else x._node
         second = y._source() if y._view else None if y._stop_gradient else y._node
-    prepared = _calls.get((op, a.shape, a.dtype, first is None, b.shape, b.dtype, second is None))
+    tracked = (1 if first else 0) | (2 if second else 0)
+    prepared = _calls.get((op, a.shape, a.dtype, b.shape, b.dtype, tracked))
     if prepared is None or prepared.stopped:
         return None
     out, kernel, planned = _new(Tensor), _cpu_kernels[op.kernel], prepared.planned
@@ -377,7 +377,7 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
 
 def remembered(op: type[Op], x: Array, source: Node | None, attribute: Any) -> Prepared | None:
     """A call on one array on the CPU, with one attribute's name and value, if it is known."""
-    return _calls.get((op, attribute, x.shape, x.dtype, source is None))
+    return _calls.get((op, attribute, x.shape, x.dtype, 1 if source else 0))
 
 
 def _build(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:

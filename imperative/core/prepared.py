@@ -47,7 +47,8 @@ class Prepared:
 
     def __init__(self, call: Call, arrays: Sequence[Any], sources: Sequence[Node | None]) -> None:
         op = call.op
-        self.call, self.written, self.share = call, call.written, op.share
+        self.call, self.share = call, op.share
+        self.written = [i for i in call.written if arrays[i] is not None]
         self.cached = op.inputs.index(op.caches) if op.caches else None
         self.input_devices = [x if x is None else x.device for x in arrays]
         self.is_on_cpu = op.follows_inputs and {CPU, None}.issuperset(self.input_devices)

@@ -1,8 +1,8 @@
 """What all optimizers share: parameter groups, rates, decay, clipping and state."""
 
-import contextlib
 import functools
 import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -16,7 +16,7 @@ from imperative.core.arguments import number
 from imperative.core.dtypes import FLOAT32, FLOAT64, NumpyDType, real_of
 from imperative.core.modes import eagerly, modes, no_grad, note_graph_break
 from imperative.core.op import Spec
-from imperative.core.tensor import Tensor, is_statistic
+from imperative.core.tensor import Tensor, is_statistic, wrap
 from imperative.ir.lookup import Named, program_of
 from imperative.ir.program import OPTIMIZE, Operation, Program
 from imperative.ir.run import current_rate
@@ -199,6 +199,8 @@ class Optimizer:
         self._learning_rate = scheduler
 
     def _clipped(self, pairs: Pairs) -> Pairs:
+        if not any(map(operator.itemgetter("grad_clip"), self._settings_of.values())):
+            return pairs
         groups: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for pair in pairs:
             groups[id(self._settings_of[pair[0]])].append(pair)
@@ -258,10 +260,13 @@ class Optimizer:
         pairs = [(p, grad) for p in parameters if p._source() and (grad := p.grad) is not None]
         if not pairs:
             return pairs
-        builder, find_rate = modes.builder, functools.partial(current_rate, self)
+        if (builder := modes.builder) is None:
+            kernels = devices.kernels_of(pairs[0][0]._data)
+            self._apply(pairs, wrap(kernels.scalar(float(self.get_lr()), FLOAT64)))
+            return pairs
         with on_device_of(pairs[0][0]):
-            rate = find_rate() if builder is None else builder.learning_rate(self, find_rate)
-        with contextlib.nullcontext() if builder is None else builder.in_role(OPTIMIZE):
+            rate = builder.learning_rate(self, functools.partial(current_rate, self))
+        with builder.in_role(OPTIMIZE):
             self._apply(pairs, rate)
         return pairs
 
@@ -272,16 +277,12 @@ class Optimizer:
             return setting, dict(getattr(setting, "__dict__", ()))
 
         groups = {id(settings): settings for settings in self._settings_of.values()}
-        return [[*map(plain, settings.values())] for settings in groups.values()] + [
-            [
-                id(p),
-                p.stop_gradient,
-                plain(getattr(p, "regularizer", None)),
-                getattr(p, "need_clip", True),
-                dict(getattr(p, "optimize_attr", ())),
-            ]
-            for p in self._settings_of
-        ]
+        found: list[Any] = [[*map(plain, settings.values())] for settings in groups.values()]
+        for p in self._settings_of:
+            decay = getattr(p, "regularizer", None)
+            found += id(p), p._source() is None, decay and plain(decay)
+            found += getattr(p, "need_clip", True), {**getattr(p, "optimize_attr", {})}
+        return found
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
