@@ -164,14 +164,19 @@ def _grid_sample(
                             number += peek(x, image + pixel + c) * weight
                     out[np.uint64((first + i) * s.channels + c)] = number
             continue
+        # Masks are slow. With few channels, each point reads too many, and the next overwrites them.
+        spills = s.channels < LANES
+        has_room = image + s.down.size * s.across.size * s.channels + LANES <= len(x)
         for c in range(0, s.channels, LANES):
+            lanes = LANES if has_room else s.channels - c
             for i in range(count):
                 total = splat(x, 0)
                 for corner in range(4):
                     pixel, weight = _corner(corners, corner, i)
                     if pixel >= 0:
-                        total = fma(load(x, image + pixel + c, s.channels - c), weight, total)
-                store(out, (first + i) * s.channels + c, s.channels - c, total)
+                        total = fma(load(x, image + pixel + c, lanes), weight, total)
+                room = (count - i) * s.channels if spills else s.channels - c
+                store(out, (first + i) * s.channels + c, room, total)
 
 
 @kernel

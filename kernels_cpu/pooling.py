@@ -170,6 +170,9 @@ def _window_sum(
     """
     keep_loops_rolled()
     first, last = share(s.images * s.out_height, part, parts)
+    end = (
+        last * s.out_width * s.channels
+    )  # masks are slow, and the next pixel overwrites any excess
     for line in range(first, last):
         image, row = line // s.out_height * s.height * s.width, line % s.out_height
         top, bottom = _span(spans, row)
@@ -179,8 +182,10 @@ def _window_sum(
                 position, target = top * s.width + left, (line * s.out_width + column) * s.channels
                 factor = splat(x, peek(weights, position))
                 for c in range(0, s.channels, LANES):
-                    value = load(x, (image + position) * s.channels + c, s.channels - c)
-                    write(out, target + c, s.channels - c, value * factor)
+                    start = (image + position) * s.channels + c
+                    write(
+                        out, target + c, end - target - c, load(x, start, len(x) - start) * factor
+                    )
                 continue
             for c in range(0, s.channels, LANES):
                 count, total = s.channels - c, splat(x, 0)

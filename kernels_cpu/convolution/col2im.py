@@ -23,8 +23,8 @@ from kernels_cpu.microkernel import (
     whole_tiles,
 )
 from kernels_cpu.runtime import pool
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own
-from kernels_cpu.runtime.simd import LANES, load, store
+from kernels_cpu.runtime.kernel import Array, Floats, Offsets, kernel, own, routine
+from kernels_cpu.runtime.simd import LANES, first_lanes, keep_loops_rolled, load, store, where
 from kernels_cpu.runtime.stealing import claim, new_queue
 
 BAND_SIZE = 32_768  # elements of the result that are built up at a time
@@ -48,25 +48,26 @@ class _Sizes(NamedTuple):
     left: int
     band: int  # rows
     panel_width: int
+    band_pitch: int  # its rows have margins, for the patches that hang over the edges
+    pitch: int  # of the patches: whole panels, which the microkernel writes fastest
 
 
-@helper
+@routine
 def _add_patches(patches: Floats, s: _Sizes, top: int, rows: int, band: Floats) -> None:
     """One line's patches, which start at row `top` of the band.
 
     A load that overlaps a recent store has to wait, so neighbours are not taken in turn.
     """
-    span, size = s.taps_across * s.channels, s.out_width * s.channels
-    gap = (span + LANES) // (s.stride_x * s.channels) + 1
-    for first in range(gap):
-        for y in range(max(-top, 0), min(s.taps_down, rows - top)):
-            for x in range(first, s.width, gap):
-                left, start = (x * s.stride_x - s.left) * s.channels, (x * s.taps_down + y) * span
-                stop = min(span, size - left)
-                for i in range(max(-left, 0), stop, LANES):
-                    place = (top + y) * size + left + i
-                    total = load(band, place, LANES) + load(patches, start + i, stop - i)
-                    store(band, place, LANES, total)
+    keep_loops_rolled()
+    span, step = s.taps_across * s.channels, s.stride_x * s.channels
+    gap = LANES // step + 1
+    for y in range(max(-top, 0), min(s.taps_down, rows - top)):
+        for i in range(0, span, LANES):
+            used, row = first_lanes(span - i), (top + y) * s.band_pitch + i
+            for first in range(gap):
+                for x in range(first, s.width, gap):
+                    terms = where(used, load(patches, x * s.pitch + y * span + i, LANES), 0)
+                    store(band, row + x * step, LANES, load(band, row + x * step, LANES) + terms)
 
 
 @kernel
@@ -88,9 +89,12 @@ def _gemm_col2im(
     """A task is a band of one image's rows. The tables index one line's pixels and patches."""
     columns, width = s.taps_down * s.taps_across * s.channels, s.panel_width
     panels, row_size = own(scratch, part, parts), s.out_width * s.channels
-    sums = panels[-(-columns // width) * width * s.filters :]
+    sums = panels[s.pitch * s.filters :]
     patches = sums[(s.width + 5) * width :]
-    band = patches[s.width * columns :]
+    biases = patches[s.width * s.pitch :]
+    band = biases[row_size + LANES :]
+    for i in range(row_size if epilogue.add_bias else 0):
+        biases[i] = bias[i] if i < s.channels else biases[i - s.channels]
     for left in range(0, columns, width):
         panel, count = panels[left * s.filters :], min(width, columns - left)
         pack_panel(weight, left * s.filters, 1, s.filters, s.filters, count, panel, width)
@@ -101,7 +105,7 @@ def _gemm_col2im(
             return
         image, top = task // bands, task % bands * s.band
         rows = min(s.band, s.out_height - top)
-        band[: rows * row_size + LANES] = 0
+        band[: rows * s.band_pitch] = 0
         highest = max((top + s.top - s.taps_down) // s.stride_y + 1, 0)
         for y in range(highest, min((top + rows + s.top - 1) // s.stride_y + 1, s.height)):
             line = source[(image * s.height + y) * line_size :]
@@ -111,15 +115,15 @@ def _gemm_col2im(
                     panel, stretch = panels[left * s.filters + k * width :], steps[k : k + DEPTH]
                     multiply(
                         Product(line, pixels, stretch, panel, width, sums, k > 0, soon),
-                        k + DEPTH >= s.filters, patches[left:], targets, min(width, columns - left),
+                        k + DEPTH >= s.filters, patches[left:], targets, width,
                         bias, Epilogue(False, 0, False, False), line[:0],
                     )  # fmt: skip
             _add_patches(patches, s, y * s.stride_y - s.top - top, rows, band)
-        start = (image * s.out_height + top) * row_size
-        run = s.channels if epilogue.add_bias else rows * row_size
-        for i in range(0, rows * row_size, run):
-            for c in range(0, run, LANES):
-                deliver(load(band, i + c, LANES), out, start + i + c, run - c, bias, c, epilogue)
+        for y in range(rows):
+            start = (image * s.out_height + top + y) * row_size
+            for i in range(0, row_size, LANES):
+                value = load(band, y * s.band_pitch + s.left * s.channels + i, LANES)
+                deliver(value, out, start + i, row_size - i, biases, i, epilogue)
 
 
 def col2im_cost(job: Pass) -> float:
@@ -144,11 +148,15 @@ class Col2im:
         band = max(BAND_SIZE // (out_width * channels), 4 * len(down.taps))
         band = min(band, -(-height // -(-parts // images)))
         panel = panel_width(columns)
-        geometry = down.stride, across.stride, -down.shifts[0], -across.shifts[0], band, panel
+        pitch = -(-columns // panel) * panel
+        top, left = -down.shifts[0], -across.shifts[0]
+        reach = max((width - 1) * across.stride + len(across.taps), left + out_width)
+        band_pitch = reach * channels + LANES
+        geometry = down.stride, across.stride, top, left, band, panel, band_pitch, pitch
         self._sizes = _Sizes._make(job.source + job.out[1:] + job.weight[2:] + geometry)
-        self._tables = np.arange(width) * filters, np.arange(filters), np.arange(width) * columns
-        products = (-(-columns // panel) * filters + width + 5) * panel + width * columns
-        self._parts, self._scratch = parts, products + band * out_width * channels + LANES
+        self._tables = np.arange(width) * filters, np.arange(filters), np.arange(width) * pitch
+        products = (filters + width) * pitch + (width + 5) * panel
+        self._parts, self._scratch = parts, products + (band + 1) * band_pitch
 
     def convolve(
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache

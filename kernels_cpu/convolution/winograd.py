@@ -31,6 +31,7 @@ from kernels_cpu.runtime.streaming import LINE
 
 # Measured: transforming one vector of a patch, a tile or a filter, in vector multiplications.
 _PATCH_COST, _TILE_COST, _FILTER_COST = 480, 380, 220
+_SETUP_TERMS = 6  # what a tile of the microkernel costs beside its sums, in terms of them
 _MOST_PIECES = 16
 _NOTHING, _INT64 = np.empty(0, np.float32), np.dtype(np.int64)
 # A part keeps the transformed filters if they are at most this many elements. Otherwise it makes
@@ -129,7 +130,7 @@ def winograd_cost(job: Pass) -> float:
         sum(len(_points(taps)) for phase in _cut(axes).taps for taps in phase)
         for axes in (job.down, job.across)
     )
-    terms, block = channels * _layers(job) + 3, _largest_block(job, _keeps_filters(job))
+    terms, block = channels * _layers(job) + _SETUP_TERMS, _largest_block(job, _keeps_filters(job))
     products = 1.1 * whole_tiles(tiles) * points * terms * _vectors(job.out[1])
     transforms = _patches(job) * _vectors(channels) * _PATCH_COST * _slots(job, block) / block
     transforms += phases * _vectors(job.out[1]) * _TILE_COST
