@@ -164,7 +164,7 @@ def _grid_sample(
                             number += peek(x, image + pixel + c) * weight
                     out[np.uint64((first + i) * s.channels + c)] = number
             continue
-        # Masks are slow. With few channels, each point reads too many, and the next overwrites them.
+        # Masks are slow. A point writes more lanes than it has, if the next one covers them.
         spills = s.channels < LANES
         has_room = image + s.down.size * s.across.size * s.channels + LANES <= len(x)
         for c in range(0, s.channels, LANES):

@@ -34,6 +34,7 @@ from kernels_cpu.convolution.passes import (
     forward_pass,
 )
 from kernels_cpu.convolution.planar import Planar, planar_cost
+from kernels_cpu.convolution.pointwise import Pointwise, pointwise_cost
 from kernels_cpu.convolution.trimmed import TrimmedCorrelator, trim, trimmed_cost
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
 from kernels_cpu.layout import Order, channels_last, elements, flat
@@ -105,6 +106,7 @@ def convolvers(job: Pass, forward: Pass, dtype: np.dtype[Any]) -> Options[Convol
             (depthwise_cost(job), lambda: Depthwise(job)),
             (col2im_cost(job), lambda: Col2im(job, forward)),
             (planar_cost(job), lambda: Planar(job)),
+            (pointwise_cost(job, forward), lambda: Pointwise(job, forward)),
             (trimmed_cost(job), lambda: Direct(trim(job))),
         ]
     return options
@@ -119,6 +121,7 @@ def correlators(job: Pass, dtype: np.dtype[Any]) -> Options[Correlator]:
         options += [
             (depthwise_cost(job), lambda: Depthwise(job, correlates=True)),
             (planar_cost(job, True), lambda: Planar(job, correlates=True)),
+            (pointwise_cost(job, job), lambda: Pointwise(job, job)),
             (trimmed_cost(job, True), lambda: TrimmedCorrelator(job)),
         ]
     return options

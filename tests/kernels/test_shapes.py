@@ -15,7 +15,7 @@ import imperative as paddle
 import imperative.nn.functional as F
 import kernels_cpu
 from kernels_cpu import few_rows, gemm, gemv, layout
-from kernels_cpu.convolution import WEIGHT_ORDER, col2im, planar, trimmed, winograd
+from kernels_cpu.convolution import WEIGHT_ORDER, col2im, planar, pointwise, trimmed, winograd
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST
 from kernels_cpu.runtime.simd import LANES
 
@@ -163,6 +163,45 @@ def test_planar(images, grouping, size, taps, stride, padding, dilation, parts):
     with divided(parts), only(planar.planar_cost), spying(planar.Planar, "correlate") as spy:
         check_conv(x_shape, (groups * filters, channels, *taps), (stride, 1), padding, dilation)
     assert spy.call_count == 1
+
+
+@settings(max_examples=40)
+@given(
+    channels=channel_counts,
+    filters=channel_counts,
+    size=pairs(3, 9),
+    stride=pairs(1, 3),
+    has_patches=st.tuples(st.booleans(), st.booleans()),
+    parts=part_counts,
+)
+def test_pointwise(channels, filters, size, stride, has_patches, parts):
+    taps = [step if is_patch else 1 for step, is_patch in zip(stride, has_patches, strict=True)]
+    with (
+        mock.patch.object(pointwise, "LEAST_SIDE", 1),
+        divided(parts),
+        only(pointwise.pointwise_cost),
+        spying(pointwise.Pointwise, "correlate") as spy,
+    ):
+        check_conv((2, channels, *size), (filters, channels, *taps), stride, (0,) * 4, (1, 1))
+    assert spy.call_count == 1
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_pointwise_has_the_bits_of_the_direct_algorithm(stride):
+    """Which takes its place for an epilogue or a cache."""
+    x, weight = normal(2, 2 * DEPTH + 3, 17, 18), normal(DEPTH + 5, 2 * DEPTH + 3, 1, 1, seed=1)
+    how = {"stride": (stride, stride), "padding": (0,) * 4, "dilation": (1, 1)}
+    bias, results = normal(len(weight)), []
+    for cache in None, {}:
+        with spying(pointwise.gemm, "product_into") as spy:
+            out = kernels_cpu.kernels.conv2d(x, weight, bias, cache=cache, **how)
+            grad = kernels_cpu.kernels.conv2d_input_grad(
+                out, weight, None, x_shape=x.shape, cache=cache, **how
+            )
+        assert spy.call_count == 2 * (cache is None)
+        results.append((out, grad))
+    for got, want in zip(*results, strict=True):
+        np.testing.assert_array_equal(got, want)
 
 
 @settings(max_examples=40)

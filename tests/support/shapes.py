@@ -11,7 +11,15 @@ from hypothesis import strategies as st
 import imperative as paddle
 import imperative.nn.functional as F
 from kernels_cpu import convolution
-from kernels_cpu.convolution import col2im, depthwise, direct_plan, planar, trimmed, winograd
+from kernels_cpu.convolution import (
+    col2im,
+    depthwise,
+    direct_plan,
+    planar,
+    pointwise,
+    trimmed,
+    winograd,
+)
 from kernels_cpu.runtime import threads
 from support import references as ref
 from support.helpers import assert_close, leaf, normal, rounding
@@ -48,6 +56,7 @@ def only(algorithm):
         return lambda *job: 0 if cost is algorithm and cost(*job) < math.inf else math.inf
 
     costs = winograd.winograd_cost, col2im.col2im_cost, planar.planar_cost, trimmed.trimmed_cost
+    costs += (pointwise.pointwise_cost,)
     return mock.patch.multiple(convolution, **{cost.__name__: biased(cost) for cost in costs})
 
 
