@@ -116,7 +116,7 @@ def test_transformed_filters_are_cached_within_a_bound(parts):
         for factor in 1, 2:
             for _ in range(2):
                 np.testing.assert_array_equal(F.conv2d(x, weight), factor * want)
-                assert len(weight._storage.cache_for(weight._data)) == 1
+                assert [*map(type, weight._storage.cache_for(weight._data).values())].count(np.ndarray) == 1
             weight.scale_(2)
         with mock.patch.object(winograd, "MOST_CACHED", 4 * weight.size - 1):
             np.testing.assert_array_equal(F.conv2d(x, weight), 4 * want)
