@@ -29,7 +29,7 @@ processor_counts = st.sampled_from([1, 2, 132])
 def planned_for(gpu, processors, side=None):
     """As a card of this size would be, or with this tile whatever the sizes."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(gpu, "processors", processors))
+        stack.enter_context(mock.patch.multiple(gpu, processors=processors, plans={}))
         if side:
             stack.enter_context(mock.patch.object(tiled_gemm, "_side_for", lambda *_: side))
         stack.callback(tiled_gemm._plan.cache_clear)
