@@ -2,7 +2,7 @@
 
 NumPy is the quickest to call on small arrays. Large floats get a generated kernel, except that the
 sums, products and ReLUs which a network does at every layer share one, so that it starts sooner.
-A plan has no use for NumPy, so on stand-ins those are kernels at any size: they give the same bits.
+On stand-ins those are kernels at any size, which give the same bits and can broadcast in a plan.
 
 `into` is an operand that is not needed afterwards. The result may take its memory, if that has the
 layout that the result would have had anyway.
@@ -24,7 +24,7 @@ from kernels_cpu.layout import Order, arrange, elements
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import elementary, threads
 from kernels_cpu.runtime.kernel import Array, Floats, kernel, share_vectors
-from kernels_cpu.runtime.numpy_calls import quiet_context, quietly
+from kernels_cpu.runtime.numpy_calls import as_array, quiet_context, quietly
 from kernels_cpu.runtime.simd import LANES, splat, where
 from kernels_cpu.runtime.stand_ins import StandIn
 from kernels_cpu.runtime.streaming import read, write
@@ -120,7 +120,7 @@ def _unary(name: str, function: Callable[..., Any]) -> Callable[[Array], Array]:
     @implements(name)
     def run(x: Array) -> Array:
         if x.size < SMALL:
-            return np.asarray(quietly(function, x))
+            return as_array(quietly(function, x))  # type: ignore[no-any-return]
         if _is_generated(name, x.dtype):
             return evaluate(name, x)
         return _with_numpy(function, x.dtype, x)
@@ -136,9 +136,11 @@ def _binary(
 ) -> Callable[..., Array]:
     def run(x: Array, y: Array, *, into: Array | None = None) -> Array:
         is_small = x.size * y.size < SMALL or (x.size < SMALL and _stays_small(x, y))
-        if is_small and (operation is None or not isinstance(x, StandIn)):
+        if is_small and not (
+            isinstance(x, StandIn) and operation is not None and _is_generated(name, x.dtype)
+        ):
             out = quiet_context().run(function, x, y)
-            return out if x.ndim else np.asarray(out)
+            return out if x.ndim else as_array(out)
         if not _is_generated(name, x.dtype):
             return _with_numpy(function, dtype or x.dtype, x, y)
         is_simple = x.shape == y.shape or x.size == 1 or y.size == 1
@@ -161,7 +163,7 @@ def _division(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
 
 
 def _sigmoid(x: Array, out: Array | None = None) -> Any:
-    return np.reciprocal(1 + np.exp(-x), out=out)
+    return np.reciprocal(np.add(np.exp(np.negative(x)), 1), out=out)
 
 
 def _strong_multiply(x: Array, y: Array, out: Array | None = None) -> Any:

@@ -1,5 +1,6 @@
 """Reductions over a sorted tuple of axes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ from kernels_cpu.reduction_kernels import MAX, MIN, PRODUCT, SQUARES, SUM, reduc
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Doubles, Floats, helper, kernel, share_vectors
-from kernels_cpu.runtime.numpy_calls import quiet
-from kernels_cpu.runtime.simd import LANES, Vector, load, store, widen
+from kernels_cpu.runtime.numpy_calls import as_array, quiet
+from kernels_cpu.runtime.simd import LANES, Vector, load, narrow, splat, store, widen
+from kernels_cpu.runtime.stand_ins import StandIn
 
 Axes = tuple[int, ...]
 
@@ -63,15 +65,34 @@ def _is_for_kernels(x: Array) -> bool:
     return x.size >= 4096 and is_floating(x.dtype) and (x.size >= SMALL or x.shape[-1] < 64)
 
 
+@kernel
+def _add_rows(part: int, parts: int, x: Floats, out: Floats) -> None:
+    """In float64 and in order, as NumPy does. So a plan needs no Python for a bias's gradient."""
+    for column in range(0, len(out), LANES):
+        total = widen(splat(x, 0))
+        for i in range(column, len(x), len(out)):
+            total += widen(load(x, i, len(out) - column))
+        store(out, column, len(out) - column, narrow(out, total))
+
+
+def _has_rows_to_add(x: Array, axes: Axes) -> bool:
+    are_leading = axes == tuple(range(len(axes)))
+    return are_leading and x.flags.c_contiguous and x.size > math.prod(x.shape[: len(axes)])
+
+
 def sum_floats(x: Array, axes: Axes) -> Array:
-    """It keeps the axes. A small sum is left in float64."""
+    """It keeps the axes. A small sum may be left in float64."""
     if _is_for_kernels(x):
         return reduce(SUM, x, axes)
+    if isinstance(x, StandIn) and _has_rows_to_add(x, axes):
+        out = pool.empty((1,) * len(axes) + x.shape[len(axes) :], x.dtype)
+        _add_rows(1, x.ravel(), out.ravel())
+        return out
     return np.add.reduce(x, axes, np.float64, keepdims=True)
 
 
 def _without(kept: Any, axes: Axes, keepdim: bool) -> Array:
-    array = np.asarray(kept) if isinstance(kept, np.generic) else kept
+    array: Array = as_array(kept)
     return array if keepdim else array.squeeze(axes)
 
 

@@ -3,7 +3,7 @@
 The notes are a plan, which `plans.py` runs without the wrapper. A wrapper can be planned if it
 
 - allocates all that it or its kernels write through `pool`, `layout` or `new_queue`;
-- touches arrays only by views, launches, `fill`, and copies between equal layouts;
+- touches arrays only by views, launches, `fill`, and copies or ufuncs on one dense layout;
 - passes kernels no other arrays than tables that outlive the call, as cached ones do, or that it
   marks with `table`; and
 - lets values decide nothing, except through `is_set` and `when`.
@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cpu.runtime.launch_list import CHECK, COPY, FILL, LAUNCH, MOST_OPERANDS, TABLE
+from kernels_cpu.runtime.launch_list import CHECK, COPY, FILL, LAUNCH, MOST_OPERANDS, TABLE, UFUNC
+from kernels_cpu.runtime.numpy_calls import inner_loop
 from kernels_cpu.runtime.stand_ins import (
     Array,
     Buffer,
@@ -62,9 +63,8 @@ def _shadows(tree: Any) -> Any:
 
 
 def is_dense(x: Array | StandIn) -> bool:
-    return extent_of(x.shape, x.strides, x.itemsize) == (0, x.nbytes) and (
-        x.size < 2 or all(step or size == 1 for size, step in zip(x.shape, x.strides, strict=True))
-    )
+    has_span = extent_of(x.shape, x.strides, x.itemsize) == (0, x.nbytes)
+    return has_span and (not x.size or all(_steps_of(x)))
 
 
 class Capture:
@@ -145,6 +145,34 @@ class Capture:
             raise UnplannableError("NumPy rearranges an array")
         self.commands.append(Command(COPY, [out, x, out.nbytes]))
 
+    def ufunc(self, ufunc: np.ufunc, operands: Any, out: Any) -> Any:
+        """A plan calls NumPy's own loop, so it needs no compiler and gives NumPy's bits."""
+        arrays = [x for x in operands if type(x) not in (int, float)]
+        like = max(arrays, key=lambda x: (x.size, x.ndim))
+        loop = inner_loop(ufunc, like.dtype) if like.dtype.kind in "fib" else None
+        has_numbers = len(arrays) < len(operands)
+        if not loop or ufunc is np.power or (has_numbers and like.dtype.kind != "f"):
+            raise UnplannableError(f"numpy.{ufunc.__name__} may convert its operands, or raise")
+        function, data, dtype = loop
+        strides = tuple([step // like.itemsize * dtype.itemsize for step in like.strides])
+        out = self.empty(like.shape, dtype, strides) if out is None else out
+        is_fit = type(out) is StandIn and (out.shape, out.dtype) == (like.shape, dtype)
+        if not (is_fit and is_dense(like) and _steps(out.shape, strides) == _steps_of(out)):
+            raise UnplannableError(f"numpy.{ufunc.__name__} needs more than one loop")
+        addresses, steps = [], []
+        for x in operands:
+            x = table(np.array(x, like.dtype)) if type(x) in (int, float) else x
+            is_single = x.size == 1 and x.ndim <= like.ndim and x.dtype == like.dtype
+            overlaps = type(x) is StandIn and x.buffer is out.buffer and x is not out
+            if overlaps or not (is_single or have_one_layout(like, x)):
+                raise UnplannableError(f"numpy.{ufunc.__name__} needs more than one loop")
+            addresses.append(self.address(x))
+            steps.append(0 if is_single and x is not like else x.itemsize)
+        unused = [0] * (2 - len(operands))
+        words = *addresses, out, *unused, *steps, out.itemsize, *unused
+        self.commands.append(Command(UFUNC, [function, data, out.size, *words]))
+        return out
+
     def table(self, entries: Sequence[Any]) -> Any:
         out = self.empty((len(entries),), np.dtype(np.int64))
         self.commands.append(Command(TABLE, [out, *entries]))
@@ -167,8 +195,15 @@ def have_one_layout(one: Any, other: Any) -> bool:
 
 def steps_alike(one: Any, other: Any) -> bool:
     """Whether two arrays of one shape have the same strides, wherever those are used."""
-    steps = zip(one.shape, one.strides, other.strides, strict=True)
-    return not one.size or all(size == 1 or a == b for size, a, b in steps)
+    return not one.size or _steps_of(one) == _steps_of(other)
+
+
+def _steps(shape: Shape, strides: Shape) -> list[int]:
+    return [step for size, step in zip(shape, strides, strict=True) if size > 1]
+
+
+def _steps_of(x: Any) -> list[int]:
+    return _steps(x.shape, x.strides)
 
 
 class _Thread(threading.local):

@@ -24,6 +24,7 @@ COPY = 2  # where to, where from, and a number of bytes
 TABLE = 3  # an address, and the words to write there
 CHECK = 4  # a number to return, if any byte is set among those at an address; and how many
 RETURN = 5  # a number
+UFUNC = 6  # a NumPy loop, its data, a length, and three arrays' addresses and then their strides
 
 CONSTANT = -1
 MOST_OPERANDS = 1024  # of any command but TABLE
@@ -66,6 +67,15 @@ def _stack_words(_: Any) -> Any:
     return types.intp(), emit
 
 
+@intrinsic
+def _call_loop(_: Any, loop: Any, arrays: Any, length: Any, strides: Any, data: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [_WORD] * 4)
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return types.void(*[types.intp] * 5), emit
+
+
 def _run(team: int, command: int, arrays: int) -> int:
     """`command` is the address of the first to run, and `arrays` that of a tuple of the slots."""
     stack = _stack_words()
@@ -83,6 +93,8 @@ def _run(team: int, command: int, arrays: int) -> int:
         a, b, c = _word(stack, 0), _word(stack, 1), _word(stack, 2)
         if kind == LAUNCH:
             threads.start(team, stack + 8, b, a)
+        elif kind == UFUNC:
+            _call_loop(a, stack + 24, stack + 16, stack + 48, b)
         elif kind == FILL:
             for i in range(b // 8):
                 _set_word(a, i, c)

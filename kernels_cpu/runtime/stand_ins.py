@@ -1,7 +1,7 @@
 """Arrays that have a shape, a dtype and a layout, but no values: what a plan is made with.
 
-They offer views and plain copies. All else raises, so code that needs values cannot be planned by
-mistake.
+They offer views, plain copies and simple ufuncs. All else raises, so code that needs values
+cannot be planned by mistake.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ class Owner(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any: ...
     def fill(self, out: StandIn, value: Any) -> None: ...
     def copy(self, out: StandIn, x: Any) -> None: ...
+    def ufunc(self, ufunc: np.ufunc, operands: Any, out: Any) -> StandIn: ...
     def check(self, status: StandIn, callback: Any) -> None: ...
 
 
@@ -73,7 +74,6 @@ class StandIn:
         "size", "strides",
     )  # fmt: skip
     device = "cpu"
-    __array_ufunc__ = None
     __array__ = __bool__ = __eq__ = __ne__ = _refuse
 
     def __init__(self, buffer: Buffer, shadow: Array, origin: int) -> None:
@@ -109,6 +109,12 @@ class StandIn:
             if one is not other and (one.is_new or other.is_new):
                 return False
         raise UnplannableError(f"it calls numpy.{function.__name__}")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        (out,) = options.pop("out", [None])
+        if method != "__call__" or options or ufunc.signature:
+            raise UnplannableError(f"it calls numpy.{ufunc.__name__}.{method}")
+        return self.buffer.owner.ufunc(ufunc, operands, out)
 
     def __len__(self) -> int:
         return len(self.shadow)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.planning import planned_too
 
 from kernels_cpu import kernels, plans
 from kernels_cpu.runtime import arena, capture, pool, threads
@@ -30,8 +31,14 @@ def graph_of(function, *arrays, **attributes):
 @pytest.mark.parametrize(
     "use",
     [
-        *(bool, np.asarray, np.exp, np.count_nonzero, float, list),
-        *(lambda x: x == 0, lambda x: x + 1, lambda x: np.ones(6) * x, lambda x: x.any()),
+        *(bool, np.asarray, np.add.reduce, np.count_nonzero, float, list),
+        *(
+            lambda x: x == 0,
+            lambda x: x + 1,
+            lambda x: np.ones(6) * x,
+            lambda x: np.exp(x[::2]),
+            lambda x: x.any(),
+        ),
         *(lambda x: x[0], lambda x: x[[0, 1]], lambda x: x[::2].ravel(), lambda x: x.tolist()),
         *(
             lambda x: x.reshape(2, 3).T.reshape(6),
@@ -176,6 +183,28 @@ def test_a_table_has_the_addresses_of_each_run():
     assert graph.run([x, y])[0].tolist() == [y.ctypes.data + 8, x.ctypes.data]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bool"])
+@pytest.mark.parametrize("shape", [(), (1,), (37,), (3, 1, 50)])
+def test_numpys_loops_give_numpys_bits(shape, dtype):
+    x, y = (np.asarray(3 * normal(*shape)).astype(dtype).T for _ in range(2))
+    names = ["equal", "less_than", "maximum"] + ["negative", "add"] * (dtype != "bool")
+    names += ["exp", "tanh", "log", "sigmoid", "sin", "atan2"] * dtype.startswith("float")
+    for kernel in [getattr(kernels, name) for name in names]:
+        is_unary = kernel.__code__.co_argcount == 1
+        for operands in [(x,)] if is_unary else [(x, y), (np.asarray(y.flat[0]), x)]:
+            assert planned_too(kernel, operands, {})[1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((300, 2), (0,)), ((7, 9, 19), (0, 1)), ((120, 100), (0,)), ((1, 3), (0,))]
+)
+def test_a_planned_sum_of_rows_rounds_as_numpys(shape, axes, dtype):
+    x = (normal(*shape) * 10.0 ** random.integers(-12, 12, shape)).astype(dtype)
+    x[-1] -= x.sum(0)
+    assert planned_too(kernels.reduce_sum, [x], {"axes": axes, "keepdim": False})[1]
+
+
 def counting(kernel):
     """A wrapper, and a list of its calls on real arrays."""
     calls = []
@@ -208,7 +237,7 @@ def test_an_eager_call_is_planned_for_each_layout_and_setting(monkeypatch):
 def test_a_capture_leaves_the_pool_as_it_was():
     def failing(x):
         pool.empty((3,), F32)
-        return np.exp(x)
+        return np.sort(x)
 
     graph_of(plans.plannable(failing), normal(3))
     assert type(pool.empty((3,), F32)) is np.ndarray

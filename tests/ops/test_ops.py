@@ -194,7 +194,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     monkeypatch.setattr(Kernel, "__call__", spy)
     run_table("float32")
     plan_every_call(monkeypatch)
-    run_table("float32", only="embedding")  # and the draws: some kernels serve only plans
+    run_table("float32", only=("embedding", "linear"))  # and the draws: some kernels serve only plans
     run_table("float32", only="layer_norm")
     names = [kernel.name for kernel in BUILT_IN if HAS_SHUFFLE or kernel.name != "shuffle_blocks"]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
@@ -202,7 +202,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     products = *products, "wide", "narrow", "six rows", "bands"
     sweeps = *widths, "frame", "in place", "groups", "one group", "bands", "one band"
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
-    short |= {"add_shares", "find_outside", "count_draw"}
+    short |= {"add_shares", "add_rows", "find_outside", "count_draw"}
     short |= {"fold", "add_totals", "count_zero_rows"}
     short |= {"check_targets", "find_nan"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
