@@ -194,8 +194,8 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     monkeypatch.setattr(Kernel, "__call__", spy)
     run_table("float32")
     plan_every_call(monkeypatch)
-    run_table("float32", only=("embedding", "linear"))  # and the draws: some kernels serve only plans
-    run_table("float32", only="layer_norm")
+    # With the draws, these reach the kernels that serve only plans.
+    run_table("float32", only=("embedding", "linear", "layer_norm"))
     names = [kernel.name for kernel in BUILT_IN if HAS_SHUFFLE or kernel.name != "shuffle_blocks"]
     widths = [f"width {n * LANES}" for n in range(1, microkernel.WIDEST + 1)]
     products = *widths, "deep", "shallow", "blocks", "one block", "packs rows", "packs columns"
