@@ -108,6 +108,11 @@ def test_winograd_errs_by_under_2e_5_in_every_pass(shape, filters, taps, stride)
         assert_close(got, want, 2e-5, winograd_rounding(depth))
 
 
+def cached_arrays(weight):
+    """Plans are kept there too."""
+    return sum(type(x) is np.ndarray for x in weight._storage.cache_for(weight._data).values())
+
+
 @pytest.mark.parametrize("parts", [1, 2, 3])
 def test_transformed_filters_are_cached_within_a_bound(parts):
     x, weight = paddle.randn([1, 96, 14, 14]), paddle.randn([96, 96, 3, 3])
@@ -116,11 +121,11 @@ def test_transformed_filters_are_cached_within_a_bound(parts):
         for factor in 1, 2:
             for _ in range(2):
                 np.testing.assert_array_equal(F.conv2d(x, weight), factor * want)
-                assert [*map(type, weight._storage.cache_for(weight._data).values())].count(np.ndarray) == 1
+                assert cached_arrays(weight) == 1
             weight.scale_(2)
         with mock.patch.object(winograd, "MOST_CACHED", 4 * weight.size - 1):
             np.testing.assert_array_equal(F.conv2d(x, weight), 4 * want)
-        assert not weight._storage.cache_for(weight._data)
+        assert cached_arrays(weight) == 0
 
 
 @settings(max_examples=200)
