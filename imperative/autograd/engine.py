@@ -365,8 +365,6 @@ backward_hook: Callable[[BackwardPass, bool], bool] | None = None
 def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
     """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
     backward = BackwardPass(seeds)
-    if backward_hook is not None and backward.builder is not None:
-        backward.builder.graph_break("computes a gradient that ranks may have to average")
     if backward_hook is None or not backward_hook(backward, retain_graph):
         grads = backward.run(retain_graph)
         is_plain = modes.builder is None

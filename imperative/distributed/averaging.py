@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
@@ -18,6 +19,8 @@ from imperative.core.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from imperative.comm.mpi import MpiWorld
+
+_steps: weakref.WeakKeyDictionary[Averaged, int] = weakref.WeakKeyDictionary()
 
 
 class Member:
@@ -50,8 +53,9 @@ class Averaged(Protocol):
     """What a pass needs of a `Replica`."""
 
     groups: list[list[Member]]
-    steps: int
+    layer: Any
 
+    def has_changed(self, parameters: list[Tensor]) -> bool: ...
     def averaging(self, is_averaged: bool) -> Context: ...
     def agree(self) -> None: ...
     def trained(self) -> Iterator[Tensor]: ...
@@ -82,16 +86,31 @@ class AveragingPass:
             self._awaited = [
                 {x.tensor._node for x in each} & backward.reached for each in self._groups
             ]
+        with self._finishing(), contextlib.ExitStack() as inner_passes:
+            for replica in self._replicas:
+                inner_passes.enter_context(replica.averaging(False))
+            backward.hurry_leaves()
+            backward.stream(self._receive, retain_graph)
+
+    def exchange(self) -> None:
+        """In place of `run`, if the gradients are there already."""
+        with self._finishing():
+            pass
+
+    @contextlib.contextmanager
+    def _finishing(self) -> Iterator[None]:
         try:
-            with contextlib.ExitStack() as inner_passes:
-                for replica in self._replicas:
-                    inner_passes.enter_context(replica.averaging(False))
-                backward.hurry_leaves()
-                backward.stream(self._receive, retain_graph)
+            yield
             self._finish()
         except BaseException as error:
             self._world.interrupted(self._purpose, error)
             raise
+
+    def offer(self, member: Member) -> tuple[Any, bool]:
+        return member.offer()
+
+    def take(self, member: Member, mean: Any) -> None:
+        member.take(mean)
 
     def _receive(self, node: Node, grad: Tensor) -> None:
         deposit(node, grad)
@@ -108,7 +127,7 @@ class AveragingPass:
 
     def _send_next(self) -> None:
         members = self._groups[len(self._sent)]
-        arrays, marks = zip(*(member.offer() for member in members), strict=True)
+        arrays, marks = zip(*map(self.offer, members), strict=True)
         specs, orders = [x.form.spec for x in members], [x.form.order for x in members]
         bucket = Bucket(self._world, members[0].tensor._data.device, specs, orders, arrays, marks)
         self._sent.append(_Sent(members, bucket))
@@ -125,8 +144,8 @@ class AveragingPass:
         for members, bucket in self._sent:
             for member, mean, is_new in zip(members, *bucket.result(), strict=True):
                 if is_new:
-                    member.take(mean)
+                    self.take(member, mean)
         self._world.advance()
         for replica in self._replicas:
-            check_drift(self._world, replica.trained(), replica.steps)
-            replica.steps += 1
+            _steps[replica] = _steps.get(replica, -1) + 1
+            check_drift(self._world, replica.trained(), _steps[replica])

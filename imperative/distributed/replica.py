@@ -12,6 +12,7 @@ from imperative.core.dtypes import is_inexact
 from imperative.core.modes import Context, building, changed, eagerly, modes
 from imperative.core.tensor import Tensor, has_no_values, is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
+from imperative.distributed.traced import trace_pass
 from imperative.nn import Layer
 from imperative.ops.random import get_rng_state, set_rng_state
 
@@ -42,7 +43,7 @@ class Replica:
         last_megabytes: float = buckets.LAST_MEGABYTES,
         is_averaged: bool = True,
     ) -> None:
-        self.layer, self.is_averaged, self.steps = layer, is_averaged, 0
+        self.layer, self.is_averaged = layer, is_averaged
         self.groups: list[list[Member]] = []  # by bucket
         self._limits, self._is_standing = (bucket_megabytes, last_megabytes), is_averaged
         self._shapes: dict[Tensor, tuple[int, ...]] = {}  # of all that the ranks have compared
@@ -135,7 +136,14 @@ class Replica:
                 eagerly(set_rng_state, own)
 
 
+def _switches() -> Any:
+    """What decides whether a backward pass is averaged."""
+    return modes.is_alone, [(id(each), each.number, each.is_averaged) for each in _living.values()]
+
+
 def _average(backward: engine.BackwardPass, retain_graph: bool) -> bool:
+    if backward.builder is not None:
+        backward.builder.probes.add(_switches)
     if modes.is_alone:
         return False
     replicas, has_changed = [], False
@@ -144,6 +152,8 @@ def _average(backward: engine.BackwardPass, retain_graph: bool) -> bool:
         if any(x._node in backward.reached for x in parameters):
             replicas.append(replica)
             has_changed |= replica.has_changed(parameters)
-    if replicas:
+    if replicas and backward.builder is not None:
+        trace_pass(replicas, backward, retain_graph)
+    elif replicas:
         AveragingPass(replicas, has_changed).run(backward, retain_graph)
     return bool(replicas)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imperative.comm import world
-from imperative.core.tensor import Tensor
 from imperative.distributed.data_parallel import DataParallel
 from imperative.distributed.replica import Replica
 from imperative.nn import Layer
@@ -94,9 +93,15 @@ class RankSync:
         everyones = self._ranks.gather(Outcome(self._samples, losses, computed), "pooling results")
         return [each for each in everyones if each.samples] or everyones[:1]
 
-    def weighted(self, losses: list[Tensor], outcomes: list[Outcome]) -> list[Tensor]:
-        """Scale this rank's mean losses, so that every sample of the step weighs the same."""
+    def weight(self, outcomes: list[Outcome] | None = None) -> float | None:
+        """What scales this rank's mean losses, so that every sample of the step weighs the same.
+
+        Before there are outcomes, it has to ask the other ranks.
+        """
         if self._ranks.size == 1:
-            return losses
-        total = max(sum(each.samples for each in outcomes), 1)
-        return [loss * (self._samples * self._ranks.size / total) for loss in losses]
+            return None
+        if outcomes is None:
+            total = sum(self._ranks.gather(self._samples, "counting samples"))
+        else:
+            total = sum(each.samples for each in outcomes)
+        return self._samples * self._ranks.size / max(total, 1)  # type: ignore[no-any-return]

@@ -24,7 +24,9 @@ from imperative.hapi import sharding
 from imperative.hapi.callback_list import CallbackList
 from imperative.hapi.checkpoint import FitState, restore
 from imperative.hapi.data_parallel import Outcome, RankSync, mean_losses
+from imperative.hapi.steps import CompiledSteps, Results, assess, listed, weighted
 from imperative.hapi.summary import summary
+from imperative.ir.program import are_identical
 from imperative.ir.static_builder import in_static_mode
 from imperative.metric import Metric
 from imperative.nn import Layer
@@ -38,17 +40,13 @@ from imperative.static import InputSpec
 Callbacks = Callback | Sequence[Callback] | None
 
 
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _tensors(values: Any) -> list[Any]:
     def is_data(x: Any) -> bool:
         return isinstance(x, np.ndarray) or (
             isinstance(x, list) and all(isinstance(leaf, int | float) for leaf in leaves(x))
         )
 
-    return [to_tensor(x) if is_data(x) else x for x in _listed(values)]
+    return [to_tensor(x) if is_data(x) else x for x in listed(values)]
 
 
 class Model:
@@ -62,13 +60,15 @@ class Model:
     them, with `batch_size` samples for each. Other data is taken to be this rank's part already.
     """
 
+    _steps: CompiledSteps | None = None  # released pickles lack it
+
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
         if not isinstance(network, Layer):
             raise TypeError(f"Model needs a Layer, got {type(network).__name__}")
         if in_static_mode():
             raise RuntimeError("Model runs eagerly; leave out enable_static, or use jit.to_static")
         self.network, self.stop_training = network, False
-        self._inputs = list(inputs.values()) if isinstance(inputs, dict) else _listed(inputs)
+        self._inputs = list(inputs.values()) if isinstance(inputs, dict) else listed(inputs)
         self._seen: list[Any] | None = None  # specs for the last batch
         self._team = RankSync()  # released pickles hold this attribute name
         self.prepare()
@@ -79,14 +79,21 @@ class Model:
         loss: Callable[..., Any] | None = None,
         metrics: Metric | Sequence[Metric] | None = None,
         amp_configs: Any = None,
+        *,
+        jit_compile: bool = False,
     ) -> None:
-        """`loss(*outputs, *labels)` gives a tensor, or a list whose sum is minimized."""
+        """`loss(*outputs, *labels)` gives a tensor, or a list whose sum is minimized.
+
+        With `jit_compile`, each batch's work is one compiled step, as from `jit.to_static` with
+        `full_graph=True`, so the network and the loss must not read tensors' values in Python.
+        """
         if loss is not None and not callable(loss):
             raise TypeError(f"loss must be a layer or a function, got {loss!r}")
-        if wrong := [each for each in _listed(metrics) if not isinstance(each, Metric)]:
+        if wrong := [each for each in listed(metrics) if not isinstance(each, Metric)]:
             raise TypeError(f"metrics must be instances of metric.Metric, got {wrong[0]!r}")
         amp.auto_cast(enable=amp_configs not in (None, "O0"))
-        self._optimizer, self._loss, self._metrics = optimizer, loss, _listed(metrics)
+        self._optimizer, self._loss, self._metrics = optimizer, loss, listed(metrics)
+        self._steps = CompiledSteps(self.network, loss, optimizer) if jit_compile else None
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
         return self.network.parameters(include_sublayers)
@@ -138,26 +145,36 @@ class Model:
 
     # One batch
 
-    def _run(self, inputs: Any) -> list[Any]:
+    def _noted(self, inputs: Any) -> list[Any]:
         tensors = _tensors(inputs)
         self._seen = [
             InputSpec([None, *x.shape[1:]][: x.ndim], x.dtype) if isinstance(x, Tensor) else x
             for x in tensors
         ]
-        return _listed(self.network(*tensors))
+        return tensors
+
+    def _compiled(self) -> CompiledSteps | None:
+        parts = self.network, self._loss, self._optimizer
+        if self._steps is not None and not are_identical(self._steps.parts, parts):
+            self._steps = CompiledSteps(*parts)
+        return self._steps
+
+    def _run(self, inputs: Any, labels: list[Any] | None) -> Results:
+        if (steps := self._compiled()) is None:
+            return assess(self.network, self._loss, self._noted(inputs), labels)
+        return steps.assess(self._noted(inputs), labels)
 
     def _figure_names(self) -> list[str]:
-        names = [name for metric in self._metrics for name in _listed(metric.name())]
+        names = [name for metric in self._metrics for name in listed(metric.name())]
         return ["loss"] * (self._loss is not None) + names
 
-    def _assess(self, inputs: Any, labels: Any) -> tuple[list[Tensor], list[Outcome]]:
-        """This batch's losses. The outcomes are its own, or within a pass those of all ranks."""
-        arguments = [*self._run(inputs), *_tensors(labels)]
-        losses = [] if self._loss is None else _listed(self._loss(*arguments))
+    def _outcomes(self, results: Results, labels: list[Any]) -> list[Outcome]:
+        """This batch's, or within a pass those of all ranks."""
+        outputs, losses = results
         with no_grad():
-            computed = [_listed(metric.compute(*arguments)) for metric in self._metrics]
+            computed = [listed(metric.compute(*outputs, *labels)) for metric in self._metrics]
         arrays = [list(map(np.asarray, values)) for values in computed]
-        return losses, self._team.pooled([loss.numpy() for loss in losses], arrays)
+        return self._team.pooled([loss.numpy() for loss in losses], arrays)
 
     def _result(self, losses: list[Any], outcomes: list[Outcome]) -> Any:
         for outcome in outcomes:
@@ -170,10 +187,17 @@ class Model:
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("to train, first call prepare with an optimizer and a loss")
         self.network.train()
+        labels = _tensors(labels)
         with self._team.training(self, is_averaged=update):
-            losses, outcomes = self._assess(inputs, labels)
+            if steps := self._compiled():
+                results = steps.train(
+                    self._noted(inputs), labels, self._team.weight(), bool(update)
+                )
+                outcomes = self._outcomes(results, labels)
+                return self._result(mean_losses(outcomes), outcomes)
+            outcomes = self._outcomes(results := self._run(inputs, labels), labels)
             result = self._result(mean_losses(outcomes), outcomes)
-            backward(self._team.weighted(losses, outcomes))
+            backward(weighted(results[1], self._team.weight(outcomes)))
         if update:
             self._optimizer.step()
             self._optimizer.clear_grad()
@@ -183,19 +207,19 @@ class Model:
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """As `train_batch`, in evaluation mode and with no update."""
         self.network.eval()
-        _, outcomes = self._assess(inputs, labels)
+        outcomes = self._outcomes(self._run(inputs, labels := _tensors(labels)), labels)
         return self._result(outcomes[-1].losses, outcomes)
 
     @no_grad
     def predict_batch(self, inputs: Any) -> list[Any]:
         """The outputs as arrays."""
         self.network.eval()
-        return [out.numpy() for out in self._run(inputs)]
+        return [out.numpy() for out in self._run(inputs, None)[0]]
 
     # Passes over data
 
     def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
-        fields = list(batch.values()) if isinstance(batch, dict) else _listed(batch)
+        fields = list(batch.values()) if isinstance(batch, dict) else listed(batch)
         network = self.network._layers if isinstance(self.network, DataParallel) else self.network  # noqa: SLF001
         function = getattr(network.forward, "dygraph_function", network.forward)
         parameters = inspect.signature(function).parameters.values()
@@ -232,7 +256,7 @@ class Model:
                     [[float(np.mean(loss)) for loss in losses]] if self._loss is not None else []
                 )
                 figures += [
-                    each for metric in self._metrics for each in _listed(metric.accumulate())
+                    each for metric in self._metrics for each in listed(metric.accumulate())
                 ]
                 logs = dict(zip(self._figure_names(), figures, strict=True))
             logs |= {"step": step, "batch_size": size}
@@ -277,7 +301,7 @@ class Model:
         batches, takes the place of `epochs`. `save_dir` and `save_freq` make a `ModelCheckpoint`.
         With `resume`, training goes on from its latest checkpoint, if there is one yet.
         """
-        callbacks = _listed(callbacks)
+        callbacks = listed(callbacks)
         keepers = [
             x for x in callbacks if isinstance(x, ModelCheckpoint) and x.save_dir is not None
         ]
@@ -362,7 +386,7 @@ class Model:
         num_iters: int | None = None,
     ) -> Logs:
         """Each metric over all the data. As in Paddle, "loss" is a list of the last batch's."""
-        callback_list = CallbackList(self, _listed(callbacks), log_freq, verbose=verbose)
+        callback_list = CallbackList(self, listed(callbacks), log_freq, verbose=verbose)
         batches = sharding.for_testing(eval_data, batch_size, num_workers)
         self._team.copy_first_weights(self)
         return self._evaluate(batches, num_iters, callback_list)
@@ -379,7 +403,7 @@ class Model:
         """For each output, its arrays batch by batch, or with `stack_outputs` joined into one."""
         batches = sharding.for_testing(test_data, batch_size, num_workers)
         results: list[Any] = []
-        callback_list = CallbackList(self, _listed(callbacks), 10, verbose=verbose)
+        callback_list = CallbackList(self, listed(callbacks), 10, verbose=verbose)
         ranks = world.current() if sharding.is_sharded(batches) else world.ALONE
 
         def predict(step: int, inputs: Any, labels: Any) -> None:

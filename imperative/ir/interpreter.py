@@ -1,7 +1,7 @@
 """Running a plan on arrays, op by op."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from imperative.core import devices
 from imperative.core.dispatch import run_kernel
 from imperative.core.locks import locks
+from imperative.core.op import Op
 from imperative.core.tensor import Tensor
 from imperative.ir.plan import Plan
 from imperative.ir.program import Operation, Program, Value
 from imperative.ops.creation import full
 from imperative.ops.random import Draw, random_state
 from kernels_cpu import Array
+from kernels_cpu.runtime.compilation import holding_ctrl_c as holding_ctrl_c
 
 _ON_THE_CPU = frozenset([np.ndarray, type(None)])
 
@@ -90,6 +92,10 @@ def cached_weight(operation: Operation) -> Value | None:
     return operation.inputs[op.inputs.index(op.caches)] if op.caches else None
 
 
+def is_on_cpu(op: type[Op], arrays: Sequence[Any]) -> bool:
+    return op.follows_inputs and _ON_THE_CPU.issuperset(map(type, arrays))
+
+
 class Finished(NamedTuple):
     """An op that has just run."""
 
@@ -123,12 +129,11 @@ def interpret(
             keywords = {**keywords, str(op.buffer): arrays[operation.buffer]}
         if caches and op.caches and (weight := cached_weight(operation)) in caches:
             keywords = {**keywords, "cache": caches[weight]}
-        is_on_cpu = op.follows_inputs and _ON_THE_CPU.issuperset(map(type, inputs))
         if operation.updated:
             with locks.write:
-                result = run_kernel(op, inputs, keywords, is_on_cpu, None, operation)
+                result = run_kernel(op, inputs, keywords, is_on_cpu(op, inputs), None, operation)
         else:
-            result = run_kernel(op, inputs, keywords, is_on_cpu, None, operation)
+            result = run_kernel(op, inputs, keywords, is_on_cpu(op, inputs), None, operation)
         results = result if type(result) is tuple else (result,)
         shapes[:] = [array.shape for array in results]
         arrays.update(zip(operation.outputs, results, strict=True))

@@ -9,7 +9,7 @@ from imperative.core.dispatch import run_kernel
 from imperative.core.dtypes import is_native
 from imperative.core.trees import leaves
 from imperative.core.views import Detach, ReplaceValues
-from imperative.ir.interpreter import Finished, cached_weight
+from imperative.ir.interpreter import Finished, cached_weight, is_on_cpu
 from imperative.ir.program import Operation, Program, Value
 from imperative.ops.creation import Constant
 from imperative.ops.optimizers import Update
@@ -37,7 +37,8 @@ def can_record(program: Program, device: devices.Device) -> bool:
 
 def _in_python(operation: Operation, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """For a call that the graph cannot hold, or that has met a bad value and must name its op."""
-    return run_kernel(operation.op, arrays, attributes, False, None, operation)
+    op = operation.op
+    return run_kernel(op, arrays, attributes, is_on_cpu(op, arrays), None, operation)
 
 
 class Graph(NamedTuple):

@@ -131,7 +131,9 @@ class Replay:
         self.program, self.outputs, self._plans = program, outputs, Plans(program)
         self._final_moves, self._nodes = _final_moves(program), nodes or {}
         self.final_nodes, self.is_repeated = final_nodes, is_repeated
-        self._changes_device = any(operation.device for operation in program.ops)
+        # A block's ops need the real tensors, to find their weights' caches.
+        has_blocks = final_nodes is None and any(map(runs_blocks, program.ops))
+        self._needs_tensors = has_blocks or any(operation.device for operation in program.ops)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Replay, (self.program, self.outputs, self._nodes, self.final_nodes)
@@ -157,7 +159,7 @@ class Replay:
         """
         if builder_for(*inputs) is not None:
             return self._run(inputs, None, then)
-        if not (self._changes_device or self._leaves_a_graph(inputs)):
+        if not (self._needs_tensors or self._leaves_a_graph(inputs)):
             return self._on_arrays(inputs, then)
         if not self.program.updates:
             return self._run(inputs, None, then)

@@ -10,6 +10,7 @@ from imperative.core import devices
 from imperative.core.flags import FLAGS
 from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
+from imperative.core.storage import announce_write, count_write
 from imperative.core.symbolic_sizes import Sizes
 from imperative.core.tensor import Tensor, resolved, spec_of, wrap
 from imperative.ir.commit import staged
@@ -36,7 +37,7 @@ _MOST_SIGNATURES = 32
 # to nothing, it has to be earned by runs, of which only so many can be saved up.
 _RUNS_PER_RECORDING, _MOST_SAVED = 64, 4 * 64
 
-_data_of, _storage_of = operator.attrgetter("_data"), operator.attrgetter("_storage")
+_data_of = operator.attrgetter("_data")
 _layout_of = operator.attrgetter("shape", "strides", "dtype", "device")
 
 
@@ -111,7 +112,7 @@ class Runner:
         draws: Draws | None,
     ) -> Result:
         known, inputs = self._state, list(map(resolved, inputs))
-        if not are_identical(list(map(_data_of, state)), known.arrays):
+        if not are_identical([x._data for x in state], known.arrays):
             state = list(map(resolved, state))
             layouts = list(map(_layout_of, arrays := list(map(_data_of, state))))
             kept = known.signatures if layouts == known.layouts else {}
@@ -140,13 +141,11 @@ class Runner:
         """`run` overwrites the sources, unless it raises, and gives the outputs."""
         if draws is None:
             return finish(list(map(wrap, run())), sizes)
-        storages = list(map(_storage_of, map(tensors.__getitem__, self._written)))
+        storages = [tensors[i]._storage for i in self._written]
         with holding_ctrl_c():
-            for storage in storages:
-                storage.before_write()
+            announce_write(storages)
             outputs = run()
-            for storage in storages:
-                storage.written()
+            count_write(storages)
             draws.keep()
             return finish(list(map(wrap, outputs)), sizes)
 

@@ -42,13 +42,13 @@ class Scope:
         """The tensor with the values. One that was made eagerly has its own, in every scope."""
         if not has_no_values(state):
             return state
-        if state.name not in self._tensors:
+        if (stored := self._tensors.get(state.name)) is None:
             raise RuntimeError(
                 f"{state.name} has no value in this scope. Run the startup program first: "
                 "Executor().run(default_startup_program())"
             )
-        stored = self._tensors[state.name]
-        if (stored.shape, stored.dtype) != (state.shape, state.dtype):
+        have, want = stored._data, state._data
+        if have.shape != want.shape or have.dtype != want.dtype:
             raise ValueError(
                 f"{state.name} is {state._data.dtype}{state.shape}, but the scope holds "
                 f"{stored._data.dtype}{stored.shape}. Run this program's own startup program."

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.tensor import Tensor
 from imperative.jit.bytecode import Cell
-from imperative.nn import Layer
+from imperative.jit.snapshot import Snapshot
 
 PLAIN = bool, int, float, str, bytes, type(None)
 ABSENT = object()
 OF_A_CALL = "__code__", "__defaults__", "__kwdefaults__"
 
 _MAPPINGS = dict, types.MappingProxyType
+_TENSOR_FIELDS = operator.attrgetter("_data", "_stop_gradient", "_view")
 
 
 def is_same(now: Any, then: Any) -> bool:
@@ -61,8 +61,8 @@ class Guard:
     def rewrite(self, change: Callable[[Any], Any]) -> None:
         """Replace each object that the holder has now."""
 
-    def is_shallow(self) -> bool:
-        """Whether all depends on which objects are the holder's items, or are in its `__dict__`."""
+    def add_to(self, snapshot: Snapshot) -> bool:
+        """Have a snapshot cover all that this guard does, if that is a matter of identity."""
         return False
 
 
@@ -79,9 +79,11 @@ class Items(Guard):
             all(map(operator.is_, now, then)) or all(map(is_same, now, then))
         )
 
-    def is_shallow(self) -> bool:
+    def add_to(self, snapshot: Snapshot) -> bool:
         is_plain = type(self.holder) in (dict, OrderedDict, list, set)
-        return is_plain and all(map(operator.is_, self.read(), self.then))
+        if is_covered := is_plain and all(map(operator.is_, self.read(), self.then)):
+            snapshot.add_items(self.holder)
+        return is_covered
 
     def _entries(self, items: list[Any]) -> dict[Any, Any]:
         if not isinstance(self.holder, _MAPPINGS):
@@ -182,13 +184,15 @@ class Attributes(Guard):
         self.then, self._count = dict(self.then), len(self.then)
 
     def _own(self) -> Any:
+        if isinstance(self.holder, type):
+            return vars(self.holder)
         try:
             return self._lookup(self.holder, "__dict__")
         except AttributeError:
             return {}
 
     def read(self) -> Mapping[Any, Any]:
-        found = vars(self.holder) if isinstance(self.holder, type) else self._own()
+        found = self._own()
         if self._places:
             found = dict(found)
             for name, (descriptor, owner) in self._places.items():
@@ -198,12 +202,20 @@ class Attributes(Guard):
                     found[name] = ABSENT
         return found
 
-    def is_shallow(self) -> bool:
-        is_model = isinstance(self.holder, Layer | Tensor)  # others have more that changes
+    def add_to(self, snapshot: Snapshot) -> bool:
         now, lists = self.read(), [key for key, x in self.then.items() if isinstance(x, list)]
-        return (
-            is_model and not self._places and all(now.get(key) is self.then[key] for key in lists)
-        )
+        if self._lookup is getattr or any(now.get(key) is not self.then[key] for key in lists):
+            return False
+        if any(now[name] is ABSENT for name in self._places):
+            return False
+        own = self._own()
+        snapshot.add_values(own, [name for name in self.then if name in own])
+        snapshot.add_object(self.holder)
+        if not self.is_whole:
+            snapshot.add_names(own)
+        for descriptor, owner in self._places.values():
+            snapshot.add_call(descriptor.__get__, owner, is_single=True)
+        return True
 
     def narrow(self, ignored: list[Any]) -> None:
         """When the code has run, let go of what it did not name, and of these."""
@@ -268,6 +280,9 @@ class Globals(Attributes):
     def _own(self) -> Any:
         return self.holder
 
+    def add_to(self, snapshot: Snapshot) -> bool:
+        return False  # a script's globals come and go, and it names few of them
+
 
 class TensorAttributes(Attributes):
     """What Python can learn of a tensor without reading its values, and what users hang on it."""
@@ -277,6 +292,12 @@ class TensorAttributes(Attributes):
         found = dict.fromkeys(("stop_gradient", "trainable", "requires_grad"), x.stop_gradient)
         found |= {name: getattr(x._data, name) for name in ("shape", "dtype")}
         return found | {name: each for name, each in vars(x).items() if not name.startswith("_")}
+
+    def add_to(self, snapshot: Snapshot) -> bool:
+        *_, view = _TENSOR_FIELDS(self.holder)  # whose `stop_gradient` follows its base's
+        if is_covered := view is None and super().add_to(snapshot):
+            snapshot.add_call(_TENSOR_FIELDS, self.holder)
+        return is_covered
 
     def _set(self, name: Any, value: Any) -> None:
         if name in vars(self.holder):  # the rest is the tracer's to undo
@@ -300,28 +321,26 @@ def content_guard(item: Any) -> type[Guard] | None:
 
 class GuardSet:
     """A network has thousands of guards. Most need no visit if their objects hold the very things
-    that they held when traced, and that is seen in one pass with no Python loop."""
+    that they did when the guards last held, and a `Snapshot` sees that with no Python loop."""
 
     def __init__(self, guards: Iterable[Guard]) -> None:
-        self._quick: list[Guard] = []
-        self._others: list[Guard] = []
-        for guard in guards:
-            (self._quick if guard.is_shallow() else self._others).append(guard)
-        self._objects = [each.holder for each in self._quick if isinstance(each, Attributes)]
-        self._containers = [each.holder for each in self._quick if isinstance(each, Items)]
-        self._dicts = [each for each in self._containers if isinstance(each, dict)]
-        self._then = self._contents()
+        self._guards = list(guards)
+        self._quick, self._misses = (Snapshot(), self._guards), 0
+        if self.holds():
+            self._quick = self._renewed()
 
-    def _contents(self) -> tuple[list[int], list[Any]]:
-        attributes: list[Any] = list(map(vars, self._objects))
-        values = map(dict.values, attributes + self._dicts)
-        holders = attributes + self._containers
-        kinds = map(type, self._objects)
-        return list(map(len, holders)), list(itertools.chain(*holders, *values, kinds))
+    def _renewed(self) -> tuple[Snapshot, list[Guard]]:
+        snapshot = Snapshot()
+        others = [guard for guard in self._guards if not guard.add_to(snapshot)]
+        snapshot.take()
+        return snapshot, others
 
     def holds(self) -> bool:
-        if not all(guard.holds() for guard in self._others):
-            return False
-        now, then = self._contents(), self._then
-        is_as_traced = now[0] == then[0] and all(map(operator.is_, now[1], then[1]))
-        return is_as_traced or all(guard.holds() for guard in self._quick)
+        snapshot, others = self._quick
+        if snapshot.holds():
+            return all(guard.holds() for guard in others)
+        is_held = all(guard.holds() for guard in self._guards)
+        self._misses += is_held
+        if is_held and self._misses.bit_count() == 1:  # ever less often, if it does not last
+            self._quick = self._renewed()
+        return is_held

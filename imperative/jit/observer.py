@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from imperative.autograd.engine import TAKES_GRADIENT
 from imperative.core import devices
 from imperative.core.errors import Location
 from imperative.core.grad_node import Node
@@ -28,13 +29,28 @@ class Observer(Tracer):
         self.seen: dict[Value, Observation] = {}
         self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
         self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
+        self._schedules: dict[int, tuple[object, dict[str, Any]]] = {}
+        self.calls_backward = False
         self._scanned: dict[Storage, int] = {}
         self._originals: dict[Tensor, tuple[Any, dict[str, Any], int]] = {}
 
     def capture(self, tensor: Tensor) -> Value:
-        if (node := tensor._node) is not None:
-            self._grads.setdefault(node, (node.grad, node.is_cleared))
+        self._note(tensor._node)
         return super().capture(tensor)
+
+    def _note(self, node: Node | None) -> None:
+        if node is not None:
+            self._grads.setdefault(node, (node.grad, node.is_cleared))
+
+    def follows_gradients(self, what: str, node: Node | None = None) -> bool:
+        self._note(node)
+        self.calls_backward |= what == TAKES_GRADIENT and node is not None
+        return super().follows_gradients(what, node)
+
+    def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:
+        if changes:
+            self._schedules.setdefault(id(owner), (owner, dict(vars(owner))))
+        return call()
 
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
         written = [inputs[i] for i in op.written_positions(len(inputs))]
@@ -58,6 +74,12 @@ class Observer(Tracer):
         return super().on_attribute(layer, name, tensor)
 
     def undo(self) -> None:
+        self.restore()
+        self._originals.clear()
+        self._scanned.clear()
+
+    def restore(self) -> None:
+        """Unlike `undo`, it also serves after the same code has run again unobserved."""
         for state, (array, fields, version) in reversed(self._originals.items()):
             state._storage.before_write()
             devices.assign(state._data, array)
@@ -69,5 +91,5 @@ class Observer(Tracer):
             layer._buffers[name] = old
         for node, (grad, is_cleared) in self._grads.items():
             node.grad, node.is_cleared = grad, is_cleared
-        self._originals.clear()
-        self._scanned.clear()
+        for owner, fields in self._schedules.values():
+            vars(owner).update(fields)

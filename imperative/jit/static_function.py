@@ -45,6 +45,9 @@ from imperative.static.passes import BuildStrategy, pipeline_of
 Model = TypeVar("Model", bound=Layer)
 
 _MOST_SIGNATURES, _MOST_TRACES = 64, 8  # the second is for each signature
+# Once that many have been traced, another has to be earned by calls, so that shapes that keep
+# changing cost little more than eager code.
+_CALLS_PER_TRACE = 128
 # What code may do on a first call only.
 _SETTING_UP = {ASSIGNS, MAKES_STATE, SETS_FLAG, COUNTS, TALLIES, KEEPS_SIZE}
 _SETTING_UP |= {DRAWS, SEEDS, DEBUGS, *UNGUARDED}
@@ -80,6 +83,7 @@ class StaticFunction:
         self._warned: set[str] = set()
         self._unsettled: set[Any] = set()  # the shapes of a run of traces that changed state
         self._misses = 0  # how many calls in a row have found the state changed
+        self._saved = _MOST_SIGNATURES * _CALLS_PER_TRACE  # calls that no trace has used up
         self._writes_arguments = False
         self._signature = inspect.signature(function)
         self.__doc__, self.__name__ = function.__doc__, getattr(function, "__name__", "function")
@@ -147,12 +151,15 @@ class StaticFunction:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not settings.is_enabled:
             return self.dygraph_function(*args, **kwargs)
-        bound = self._signature.bind(*args, **kwargs)  # so that keywords are in the specs' order
-        arguments = bound.args, bound.kwargs
-        if arrays := [leaf for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)]:
+        arguments = args, kwargs
+        if kwargs:  # so that they are in the specs' order
+            bound = self._signature.bind(*args, **kwargs)
+            arguments = bound.args, bound.kwargs
+        given = list(leaves(arguments))
+        if arrays := [leaf for leaf in given if isinstance(leaf, np.ndarray)]:
             with substituted(arguments, arrays, list(map(to_tensor, arrays))) as arguments:
-                return self._call(arguments)
-        return self._call(arguments)
+                return self._call(arguments, list(leaves(arguments)))
+        return self._call(arguments, given)
 
     def _key(self, arguments: Any, inputs: list[Tensor], axes: list[tuple[int, ...]]) -> Any:
         """All about a call, but for Python state, that its trace may depend on."""
@@ -171,12 +178,12 @@ class StaticFunction:
         setting = modes.grad, is_training, devices.current(), get_default_dtype()
         return outline(arguments, _describe), *shapes, *twins, *setting
 
-    def _call(self, arguments: Any) -> Any:
-        inputs = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
+    def _call(self, arguments: Any, given: list[Any]) -> Any:
+        inputs = [leaf for leaf in given if isinstance(leaf, Tensor)]
         eager = functools.partial(self.dygraph_function, *arguments[0], **arguments[1])
         if builder_for(*inputs) is not None:
             return eager()  # as part of a larger program or trace
-        for leaf in leaves(arguments):
+        for leaf in given:
             if not isinstance(leaf, (Tensor, *_KEYABLE)):
                 what = f"passes a {type(leaf).__name__}, whose changes would go unseen"
                 self._give_up(GraphBreak(what, user_location(), 0, None))
@@ -193,7 +200,7 @@ class StaticFunction:
         self, key: Any, arguments: Any, inputs: list[Tensor], axes: list[tuple[int, ...]]
     ) -> Any:
         eager = functools.partial(self.dygraph_function, *arguments[0], **arguments[1])
-        is_stale = False
+        is_stale, self._saved = False, min(self._saved + 1, _MOST_SIGNATURES * _CALLS_PER_TRACE)
         for trace in self._traces.get(key, ()):
             if not trace.graph_breaks and not trace.holds(inputs):
                 is_stale = True
@@ -209,8 +216,10 @@ class StaticFunction:
         # Tracing only costs time if some state is new at every call, so it is tried ever less.
         self._misses += is_stale
         is_futile = is_stale and self._misses > _MOST_TRACES and self._misses.bit_count() > 1
+        is_futile |= self._saved < _CALLS_PER_TRACE
         if is_futile or (self._writes_arguments and len(list(containers(arguments))) > 1):
             return eager()
+        self._saved -= _CALLS_PER_TRACE
         return self._record(key, arguments, inputs, axes)
 
     def _record(
@@ -240,9 +249,9 @@ class StaticFunction:
         for what, location, *_ in () if breaks else trace.tallies[:1]:
             problem = f"{location} {what}, which replays of {self.__name__} do not repeat"
             self._warn(f"{problem}. Do that outside, or pass full_graph=False.", location)
-        if len(self._traces) >= _MOST_SIGNATURES:
-            self._traces.clear()
-        self._traces[key] = [trace, *self._traces.get(key, ())][:_MOST_TRACES]
+        self._traces[key] = [trace, *self._traces.pop(key, ())][:_MOST_TRACES]
+        for oldest in list(self._traces)[:-_MOST_SIGNATURES]:
+            self._traces.pop(oldest, None)
         self._latest = trace
         return result
 

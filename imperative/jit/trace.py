@@ -7,8 +7,10 @@ from typing import Any
 
 from imperative.core.errors import is_users
 from imperative.core.modes import call_with_grad, modes
+from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves, replace_leaves
+from imperative.core.views import ViewOp
 from imperative.ir.run import Replay
 from imperative.jit.arguments import containers, substituted, with_plain_sizes
 from imperative.jit.guards import PLAIN
@@ -125,21 +127,25 @@ class Trace:
         made = set(outputs) - {*tracer.program.inputs, *tracer.program.state}
         self._has_grad = modes.grad or any(value.needs_grad for value in made)
         sizes = tracer.program.sizers(tuple(leaves(tree)))
-        keep = [*outputs, *sizes, *filter(None, self._step.values), *self._step.hooked]
+        keep = [*outputs, *sizes, *filter(None, self._step.values), *tracer.kept]
         final_nodes = self._step.final_nodes
         # Users may save or differentiate `program`, so fused ops are only in the copy that runs.
         last = [each for each in passes if each in (*FUSIONS, REUSE_BUFFERS)]
         first = [each for each in passes if each not in (ADDTO, *last)]
         shared = optimized(tracer.program, keep, first)
         self.program = optimized(shared, keep, [each for each in last if each not in FUSIONS])
-        if final_nodes is not None:  # these rely on its running on arrays
+        if final_nodes is not None:  # all this relies on its running on arrays
+            for operation in shared.ops:
+                operation.is_differentiable &= issubclass(operation.op, ViewOp)  # for results
             last = [DROP_GRADIENT_COPIES, *[ADDTO] * (ADDTO in passes), *last]
         how = tracer.nodes, final_nodes, True
         self._replay = Replay(optimized(shared, keep, last), (tree, self._step.values), *how)
+        self._state, updates = list(self.program.state.values()), self.program.updates
+        self._written = [i for i, value in enumerate(self.program.sources()) if value in updates]
         self._devices = self._state_devices()
 
     def _state_devices(self) -> list[Any]:
-        return [x._data.device for x in self.program.state.values()]
+        return [x._data.device for x in self._state]
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
         is_in_place = self._state_devices() == self._devices
@@ -155,11 +161,12 @@ class Trace:
 
     def can_replay(self, inputs: Sequence[Tensor]) -> bool:
         """A program would miss that a write to one source also changes another."""
-        if not self.program.updates:
+        if not self._written:
             return True
-        sources = self.program.tensors_for(self._step.inputs(inputs))
-        storages = Counter(x._storage for x in sources.values())
-        return all(
-            storages[sources[value]._storage] == 1 and not sources[value]._storage.has_copies()
-            for value in self.program.updates
-        )
+        storages = [x._storage for x in (*self._step.inputs(inputs), *self._state)]
+        written = [storages[i] for i in self._written]
+        if len(set(storages)) < len(storages):
+            counts = Counter(storages)
+            if any(counts[storage] > 1 for storage in written):
+                return False
+        return not any(map(Storage.has_copies, written))

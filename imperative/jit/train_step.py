@@ -19,6 +19,7 @@ from imperative.core.symbolic_sizes import dims_in, hints
 from imperative.core.tensor import Tensor, spec_of
 from imperative.core.views import Detach
 from imperative.ir.builder import Binding
+from imperative.ir.interpreter import holding_ctrl_c
 from imperative.ir.program import Operation, Value
 from imperative.ir.tracer import MAKES_STATE, GraphBreak, Tracer
 from imperative.jit.spy import Spy
@@ -55,10 +56,6 @@ def _released(call: Call | None) -> Node:
     return node
 
 
-def _traits(node: Node) -> tuple[Any, ...]:
-    return not node.parents, bool(node.keeps_grad), *(node.hooks or {}).values()
-
-
 def _numbers_of(owner: object) -> dict[str, Any]:
     return {name: x for name, x in vars(owner).items() if isinstance(x, int | float)}
 
@@ -79,12 +76,15 @@ class StepTracer(Tracer):
         self.settings: dict[int, tuple[Any, Any]] = {}  # of what it has read a rate from
         self._changed: list[object] = []  # by those effects
         self._lent: dict[Tensor, Any] = {}
+        self.kept: list[Value] = []  # whose ops must run even if nothing needs their results
+        self.probes: set[Callable[[], Any]] = set()  # of more that a replay relies on
+        self._updating = contextlib.ExitStack()
         self._spy, self._passed = Spy(self, self._start), set[Storage]()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         try:
-            with changed(modes, "spy", self._spy), super().recording():
+            with changed(modes, "spy", self._spy), super().recording(), self._updating:
                 yield
         finally:
             for stand_in, own in self._lent.items():
@@ -104,6 +104,8 @@ class StepTracer(Tracer):
             self._passed |= {x._storage for x in inputs if x is not None}
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        if operation.op is engine.RunHooks:
+            self.kept.append(operation.outputs[0])
         if operation.op.is_opaque:
             self._expect_apart(self._spy.read - self._passed)
             self._spy.read.clear()
@@ -183,6 +185,8 @@ class StepTracer(Tracer):
             return rate()
         if any(each is optimizer or each is optimizer._learning_rate for each in self._changed):
             self.graph_break("changes a learning rate before the optimizer's step, not after it")
+        if not self.program.rates:  # from the first update on, the step is finished
+            self._updating.enter_context(holding_ctrl_c())
         tensor = eagerly(rate)
         value = self.program.new_value("learning_rate", spec_of(tensor))
         self.program.rates[value] = optimizer
@@ -246,52 +250,66 @@ class StepState:
     """What a trace needs and does beyond its program. It is empty unless that uses gradients."""
 
     def __init__(self, tracer: StepTracer, results: Sequence[Tensor]) -> None:
-        self._grads, self._effects = list(tracer.grads.values()), tracer.effects
-        self._has_backward, self._rates = tracer.has_backward, list(tracer.settings.values())
-        # Hooks run even if nothing needs their results.
-        self.hooked = [step.outputs[0] for step in tracer.program.ops if step.op is engine.RunHooks]
-        self._are_cleared = [node.is_cleared for node in tracer.grads]
-        self.final_nodes = tracer.final_nodes(results)
+        self._effects, self._rates = tracer.effects, list(tracer.settings.values())
+        self._has_backward, self.final_nodes = tracer.has_backward, tracer.final_nodes(results)
+        self._probes = list(tracer.probes)
         self._state = list(tracer.program.state.values())
         self._optimizers = set(tracer.program.rates.values())
         self._setting = self._setting_for(tracer.arguments)
+        grads = tracer.grads
+        # Most are those of parameters that had no gradient, which need no more than a glance.
+        others = {node: x for node, x in grads.items() if x.owner is not node or x.spec}
+        self._others, self._empty = list(others.values()), [x for x in grads if x not in others]
+        self._flagged = [node for node in self._empty if grads[node].is_cleared is not None]
+        self._flags = [grads[node].is_cleared for node in self._flagged]
+        self._emptied = [(node, node.is_cleared) for node in self._empty if node.grad is None]
+        filled = [node for node in grads if node.grad is not None or node in others]
+        self._filled = [(grads[node], node.is_cleared) for node in filled]
         own = [x._node if x._node and tracer.is_new(x._node) else None for x in results]
-        self.values = [  # what is left in each `grad`, and then in that of each result
+        self.values = [  # what is left in each of those `grad`s, and then in that of each result
             None if node is None or node.grad is None else tracer.value_of(node.grad)
-            for node in (*tracer.grads, *own)
+            for node in (*filled, *own)
         ]
 
     def _setting_for(self, inputs: Sequence[Tensor]) -> Any:
         """Which tensors get gradients, how, and what the optimizers do with those."""
         if not self._has_backward:
             return None
-        first: dict[Node, int] = {}
         nodes = [x._source() for x in (*inputs, *self._state)]
-        graph = [
-            node and (first.setdefault(node, i), _traits(node)) for i, node in enumerate(nodes)
-        ]
+        given, own = nodes[: len(inputs)], nodes[len(inputs) :]
+        # An argument's node is new at each call, unless it is also that of another tensor.
+        twins = [x and (not x.parents, [other is x for other in nodes]) for x in given]
+        keeps = [node and bool(node.keeps_grad) for node in nodes]
+        hooks = [(i, *node.hooks.values()) for i, node in enumerate(nodes) if node and node.hooks]
         optimizers = [each._configuration() for each in self._optimizers]
         dialect: Any = modes.dialect
         dialect = dialect and (dialect.is_evaluating(),)
-        return graph, nodes[len(inputs) :], optimizers, engine.backward_hook, dialect
+        probed = [probe() for probe in self._probes]
+        return own, twins, keeps, hooks, optimizers, engine.backward_hook, probed, dialect
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
-        is_as_traced = all(grad.holds(inputs) for grad in self._grads)
-        is_as_traced &= all(_numbers_of(owner) == numbers for owner, numbers in self._rates)
-        return is_as_traced and self._setting_for(inputs) == self._setting
+        return (
+            not [node for node in self._empty if node.grad is not None]
+            and [node.is_cleared for node in self._flagged] == self._flags
+            and all(grad.holds(inputs) for grad in self._others)
+            and all(_numbers_of(owner) == numbers for owner, numbers in self._rates)
+            and self._setting_for(inputs) == self._setting
+        )
 
     def inputs(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The program's: the arguments, and then the gradients that it reads."""
-        return [*arguments, *(each.node(arguments).grad for each in self._grads if each.spec)]
+        return [*arguments, *(each.node(arguments).grad for each in self._others if each.spec)]
 
     def store(
         self, inputs: Sequence[Tensor], results: Sequence[Tensor], grads: Sequence[Any]
     ) -> None:
         """`grads` are the tensors for `values`."""
-        for each, grad, is_cleared in zip(self._grads, grads, self._are_cleared, strict=False):
+        for node, is_cleared in self._emptied:
+            node.is_cleared = is_cleared
+        for (each, is_cleared), grad in zip(self._filled, grads, strict=False):
             node = each.node(inputs)
             node.grad, node.is_cleared = grad, is_cleared
-        for x, grad in zip(results, grads[len(self._grads) :], strict=True):
+        for x, grad in zip(results, grads[len(self._filled) :], strict=True):
             if grad is not None and x._node is not None:
                 x._node.grad = grad
         for effect in self._effects:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from imperative.autograd.control_ops import steering
+from imperative.autograd.engine import TAKES_GRADIENT
 from imperative.core.arguments import number
 from imperative.core.errors import raising_location
 from imperative.core.modes import changed
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor, shape_of, spec_of
-from imperative.ir.program import BACKWARD, FORWARD, Program
+from imperative.ir.program import BACKWARD, FORWARD, OPTIMIZE, Program
 from imperative.jit.static_function import StaticFunction
 from imperative.ops.batch_norm import BatchNorm
 from imperative.static.executor import CompiledProgram
@@ -29,6 +30,7 @@ from imperative.verify.samples import (
     given_samples,
     invented_samples,
 )
+from imperative.verify.step import StepCheck
 from imperative.verify.subject import Subject, run_program
 
 _MOST_ITERATIONS = 100
@@ -75,6 +77,17 @@ def _refuse_rebinding(trace: EagerRun) -> None:
                 cause="the attribute is given a new tensor, and the program keeps the old one",
                 fix=f"change it in place: self.{name}.set_value(...)",
             )
+
+
+def _is_step(function: Any, trace: EagerRun | None) -> bool:
+    """Whether it leaves gradients or updates weights, or is compiled with its backward pass."""
+    if trace is None:
+        return False
+    static = getattr(function, "forward", function)
+    is_whole = isinstance(static, StaticFunction) and static._options.full_graph  # noqa: SLF001
+    takes_gradient = any(each.what == TAKES_GRADIENT for each in trace.observer.graph_breaks)
+    updates = any(operation.role == OPTIMIZE for operation in trace.program.ops)
+    return trace.observer.calls_backward or updates or (is_whole and takes_gradient)
 
 
 def _subject_of(
@@ -148,6 +161,8 @@ def _compare_on(
         pass_check.run(
             subject.sources(sample.tensors, eager.weights), plain, sample.label, tolerance
         )
+        if sample is samples[0]:
+            pass_check.run_compiled(subject.sources(sample.tensors, eager.weights), sample.label)
         if folds:  # which a backward pass prevents, as it reads the convolution's own result
             sources = subject.sources(sample.tensors)
             inference = PassCheck(subject.forward, subject.outputs or [], passes)
@@ -182,6 +197,9 @@ def check_trace(
     gradients and updated state must agree, also after each pass of `build_strategy` (by default
     all). `numeric` adds `gradcheck`. Returns a report, or raises `TraceMismatch` at the first
     difference. Weights, gradients, statistics and random state are left as they were.
+
+    A function that calls `backward` or an optimizer is checked as a compiled step: a few eager
+    steps and as many compiled ones must leave the same results, weights and optimizer state.
     """
     if not callable(layer_or_function):
         raise TypeError(
@@ -204,6 +222,15 @@ def check_trace(
             *invented_samples(tensors, axes, with_other_integers=has_reads),
         )
         samples += tuple(branch_samples(tensors, subject.forward))
+        if _is_step(layer_or_function, subject.trace):
+            if numeric:
+                raise ValueError("check_trace: numeric=True is for a loss, not a whole step")
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+            are_stopped = [getattr(x, "stop_gradient", True) for x in listed]
+            check = StepCheck(layer_or_function, axes, are_stopped, tolerance)
+            report = check.run(given[0], _steered(samples), passes)
+            _refuse_fixed_sizes(samples, check.failures)
+            return report
         report = _compare_on(samples, layer_or_function, subject, passes, tolerance)
         if numeric:
             count = max(compare_with_slopes(layer_or_function, s.tensors, tolerance) for s in given)

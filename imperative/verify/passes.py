@@ -1,11 +1,17 @@
 """Verifying that each pass is as exact as it declares."""
 
+import contextlib
 from collections.abc import Sequence
 
+from imperative.core import devices
 from imperative.core.dtypes import widest
 from imperative.core.tensor import Tensor, dtype_of
+from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Program, Value, are_identical
+from imperative.ir.recording import can_record
+from imperative.ir.runner import Runner
 from imperative.ops.creation import to_tensor
+from imperative.ops.random import random_state
 from imperative.static.passes import (
     BUILT_IN,
     FUSE_ATTENTION,
@@ -14,7 +20,7 @@ from imperative.static.passes import (
     Pass,
     optimized,
 )
-from imperative.verify.eager import widened
+from imperative.verify.eager import same_draws, widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import is_float
 from imperative.verify.subject import StaticRun, run_program
@@ -70,6 +76,32 @@ class PassCheck:
                 if not (each is FUSE_ATTENTION and _has_nan(old)):
                     self._compare(i, old, new, label, tolerance)
             before = after
+
+    def run_compiled(self, sources: dict[Value, Tensor], label: str) -> None:
+        """The graph of launches must give the bits of the run that it was recorded from."""
+        program, generator = self._stages[-1], random_state()
+        if not can_record(program, devices.current()):
+            return
+        written = {value for value in program.updates if sources[value] is not generator}
+        runner = Runner(program, program.sources(), self._keep, is_repeated=True)
+
+        def results() -> list[Tensor]:
+            own = {v: x.clone() if v in written else x for v, x in sources.items()}
+            inputs, state = ([own[v] for v in part] for part in (program.inputs, program.state))
+            with same_draws():
+                return runner(inputs, state, lambda outputs, _: outputs)
+
+        with contextlib.suppress(BrokenAssumptionError):  # which the other runs put up with
+            for value, old, new in zip(self._keep, results(), results(), strict=True):
+                if difference := EXACT.difference(value.name, old, new, ("op by op", "compiled")):
+                    maker = next((op for op in program.ops if value in op.makes()), None)
+                    raise TraceMismatch(
+                        "the compiled graph differs from the program that it was made of.",
+                        maker and maker.location,
+                        on=label,
+                        value=difference,
+                        cause="a kernel's launches depend on more than its inputs' layouts",
+                    )
 
     def _compare(
         self, i: int, before: StaticRun, after: StaticRun, label: str, tolerance: Tolerance

@@ -3,6 +3,7 @@
 The reference is one process on the combined batch, which each rank works out with plain layers.
 """
 
+import contextlib
 import copy
 import os
 import re
@@ -11,6 +12,7 @@ import warnings
 
 import numpy as np
 import pytest
+from support import tracing
 from support.helpers import assert_close, normal
 
 import imperative as paddle
@@ -180,6 +182,35 @@ def test_ranks_give_the_weights_of_one_process(how):
     got = trained(WRAPPINGS[how](smooth(nn.SyncBatchNorm, seed=RANK)), OWN)
     assert_as_one_process(values(got), values(want := trained(smooth(), ALL)))
     assert got.state_dict().keys() == want.state_dict().keys()
+
+
+@pytest.mark.parametrize("norm", [nn.BatchNorm2D, nn.SyncBatchNorm])
+def test_a_compiled_step_gives_the_bits_of_the_eager_one(norm):
+    def history(wrap):
+        model = paddle.DataParallel(network := smooth(norm, seed=RANK), **TINY)
+        network.add_parameter("rare", network.create_parameter([5], is_bias=True))
+        network.add_parameter("unused", network.create_parameter([5]))
+        optimizer = momentum(model)
+
+        def step(images, labels, update):
+            logits = model(images) if RANK else model(images) + network.rare
+            F.cross_entropy(logits, labels).backward()
+            if update:
+                optimizer.step()
+                optimizer.clear_grad()
+
+        step = wrap(step)
+        for i in range(12):
+            count = BATCH - (i == 9 and RANK == 0)  # so that one rank traces while others replay
+            batch = (paddle.to_tensor(x[i % STEPS, OWN][:count]) for x in (IMAGES, LABELS))
+            with model.no_sync() if i in (2, 6) else contextlib.nullcontext():
+                step(*batch, i not in (2, 4, 6))
+        assert network.unused.grad is None
+        return [x.tobytes() for x in values(model)]
+
+    want = history(lambda step: step)
+    with tracing.replays(7 if SIZE == 1 else 6):
+        assert history(lambda step: paddle.jit.to_static(step, full_graph=True)) == want
 
 
 def test_converted_batch_norms_keep_their_settings():
@@ -369,9 +400,9 @@ def test_even_batches_and_the_fluid_reader():
 SAMPLES = io.TensorDataset([IMAGES.reshape(-1, 3, 6, 6), LABELS.reshape(-1, 1)])
 
 
-def prepared(network):
+def prepared(network, **options):
     model = paddle.Model(network)
-    model.prepare(momentum(network), nn.CrossEntropyLoss(), paddle.metric.Accuracy())
+    model.prepare(momentum(network), nn.CrossEntropyLoss(), paddle.metric.Accuracy(), **options)
     return model
 
 
@@ -391,6 +422,16 @@ def test_fit_gives_the_weights_of_one_process_and_only_rank_0_reports(wrap, tmp_
     assert_as_one_process(values(model.network), values(trained(smooth(), ALL)))
     assert logs.losses[0] == pytest.approx(loss_of(smooth(), 0, ALL).item(), rel=1e-5)
     assert bool(capsys.readouterr().out) == bool(list(tmp_path.iterdir())) == (RANK == 0)
+
+
+def test_a_compiled_fit_weighs_uneven_batches_as_the_eager_one():
+    def weights(jit_compile):
+        model = prepared(smooth(seed=RANK), jit_compile=jit_compile)
+        own = [(IMAGES[i % STEPS, OWN], LABELS[i % STEPS, OWN]) for i in range(4 + RANK)]
+        model.fit([(x[RANK:], y[RANK:]) for x, y in own], verbose=0)
+        return [x.tobytes() for x in values(model.network)]
+
+    assert weights(jit_compile=True) == weights(jit_compile=False)
 
 
 def test_fit_with_more_and_larger_batches_on_some_ranks():

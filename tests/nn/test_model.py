@@ -6,6 +6,7 @@ import io
 import random
 import struct
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import callbacks, metric, nn
+from imperative.ir.recording import Graph
 from imperative.optimizer import SGD, AdamW, lr
 
 X = normal(10, 4)
@@ -43,6 +45,25 @@ def test_fit_is_the_plain_loop(together):
             optimizer.clear_grad()
     for key, value in network.state_dict().items():
         assert_close(model.network.state_dict()[key], value)
+
+
+@pytest.mark.parametrize("together", [1, 2])
+def test_a_compiled_model_gives_the_same_bits(together):
+    def history(jit_compile):
+        paddle.seed(0)
+        network = nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1D(5), nn.Dropout(), nn.Linear(5, 3))
+        model = paddle.Model(network)
+        optimizer = AdamW(lr.ExponentialDecay(0.1, 0.9), parameters=model.parameters())
+        model.prepare(optimizer, nn.CrossEntropyLoss(), metric.Accuracy(), jit_compile=jit_compile)
+        model.fit(DATA, DATA, 4, 4, shuffle=False, verbose=0, accumulate_grad_batches=together)
+        twin = copy.deepcopy(model)
+        twin.train_batch(X, Y)
+        arrays = [*twin.network.state_dict().values(), *model.predict(DATA, 4, 0, True, 0)]
+        return model.evaluate(DATA, 4, verbose=0), [np.asarray(x).tobytes() for x in arrays]
+
+    with mock.patch.object(Graph, "run", autospec=True, side_effect=Graph.run) as run:
+        assert history(jit_compile=True) == history(jit_compile=False)
+    assert run.call_count > 5
 
 
 def test_evaluate_and_predict():

@@ -1,0 +1,218 @@
+"""Checking a whole training step: a few eager steps, against as many of the compiled one."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from imperative.core.dtypes import widest
+from imperative.core.errors import Location
+from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.trees import leaves
+from imperative.ir.program import BACKWARD, FORWARD, OPTIMIZE, Program
+from imperative.jit.observer import Observer
+from imperative.jit.static_function import to_static
+from imperative.ops.creation import to_tensor
+from imperative.static.inputs import InputSpec
+from imperative.static.passes import BUILT_IN, FUSE_ELEMENTWISE, BuildStrategy, Pass, optimized
+from imperative.verify.eager import same_draws, widened
+from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
+from imperative.verify.samples import Axes, Sample, is_float
+
+# A first call is traced, a second is recorded, and a third runs the graph. A step whose first call
+# differs from the rest gets there on the next inputs.
+_STEPS = 3
+_SIDES = "eager", "compiled"
+
+
+class _After(NamedTuple):
+    """Copies of all that one step has given or left."""
+
+    results: list[Any]
+    state: dict[Tensor, Tensor]
+    grads: dict[Tensor, Tensor]
+
+
+def _copy(leaf: Any) -> Any:
+    return to_tensor(leaf) if isinstance(leaf, Tensor) else leaf
+
+
+def _after(result: Any, inputs: list[Tensor], state: Iterable[Tensor]) -> _After:
+    state = list(state)
+    grads = [x._node and x._node.grad for x in (*inputs, *state)]
+    results = [*leaves(result), *inputs, *grads[: len(inputs)]]
+    held = zip(state, grads[len(inputs) :], strict=True)
+    own = {x: to_tensor(grad) for x, grad in held if grad is not None}
+    return _After(list(map(_copy, results)), {x: to_tensor(x) for x in state}, own)
+
+
+def _only(passes: Sequence[Pass]) -> BuildStrategy:
+    switches = [field.name for field in dataclasses.fields(BuildStrategy) if field.default is True]
+    return BuildStrategy(**dict.fromkeys(switches, False), passes=list(passes))  # type: ignore[arg-type]
+
+
+def _last_write(program: Program, x: Tensor | None) -> Location | None:
+    ends = {program.latest(value) for value, own in program.state.items() if own is x}
+    return next((op.location for op in program.ops if not ends.isdisjoint(op.makes())), None)
+
+
+class StepCheck:
+    """`are_stopped` has each input's `stop_gradient`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        axes: Axes,
+        are_stopped: Sequence[bool],
+        tolerance: Tolerance,
+    ) -> None:
+        self._function = getattr(function, "dygraph_function", function)
+        self._axes, self._are_stopped, self._tolerance = axes, are_stopped, tolerance
+        self.failures: list[tuple[Sample, Exception]] = []
+        self._notes: dict[str, None] = {}
+
+    def _inputs(self, sample: Sample) -> list[Tensor]:
+        pairs = zip(sample.tensors, self._are_stopped, strict=True)
+        return [to_tensor(x, stop_gradient=is_stopped) for x, is_stopped in pairs]
+
+    def _compiled(self, sample: Sample, passes: Sequence[Pass]) -> Any:
+        specs = [
+            InputSpec([None if axis in free else n for axis, n in enumerate(x.shape)], x.dtype)
+            for x, free in zip(sample.tensors, self._axes, strict=True)
+        ]
+        # Not the function itself, since `to_static` would change a layer in place.
+        compiled = to_static(
+            functools.partial(self._function), specs, _only(passes), full_graph=True
+        )
+        compiled.__name__ = "the step"
+        return compiled
+
+    def _eager_steps(self, sample: Sample, observer: Observer) -> Iterator[_After]:
+        for _ in range(_STEPS):
+            inputs = self._inputs(sample)
+            with observer.recording():
+                result = self._function(*inputs)
+            yield _after(result, inputs, observer.program.state.values())
+
+    def _call(self, compiled: Any, inputs: list[Tensor]) -> Any:
+        try:
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                result = compiled(*inputs)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise TraceMismatch(
+                "the step runs eagerly, but not compiled.", value=str(error)
+            ) from error
+        self._notes |= {str(each.message): None for each in caught}
+        for graph_break in compiled._latest.graph_breaks[:1] if compiled._latest else ():  # noqa: SLF001
+            raise TraceMismatch(
+                "the step cannot be compiled, and would run eagerly.",
+                graph_break.location,
+                cause=f"Python {graph_break.what}",
+                fix="keep state in tensors that are changed in place, or do this outside the step",
+            )
+        return result
+
+    def _differences(
+        self, eager: _After, own: _After
+    ) -> Iterator[tuple[Tensor | None, str | None]]:
+        """Each with the state that it is in, if any."""
+        pairs: list[tuple[Tensor | None, str, Any, Any]] = [
+            (None, f"result {i}", *pair)
+            for i, pair in enumerate(zip(eager.results, own.results, strict=False))
+        ]
+        for x in filter(eager.state.__contains__, own.state):
+            pairs.append((None, f"{x.name}@GRAD", eager.grads.get(x), own.grads.get(x)))
+            pairs.append((x, x.name, eager.state[x], own.state[x]))
+        for x, name, left, right in pairs:
+            if isinstance(left, Tensor) and isinstance(right, Tensor):
+                yield x, self._tolerance.difference(name, left, right, _SIDES)
+            elif repr(left) != repr(right):
+                yield x, f"{name}: eager {left!r:.80}, compiled {right!r:.80}"
+
+    def _mismatch(self, sample: Sample, compiled: Any) -> tuple[str, Location | None, str] | None:
+        """A headline, a line and a value. Afterwards all state is as it was."""
+        observer = Observer(is_eager=True, keeps_values=False)
+        try:
+            try:
+                with same_draws():
+                    history = list(self._eager_steps(sample, observer))
+            except Exception as error:
+                if not sample.is_invented:
+                    raise
+                self._notes[f"the eager code refuses {sample.label}: {error}"] = None
+                self.failures.append((sample, error))
+                return None
+            observer.restore()
+            with same_draws():
+                for number, eager in enumerate(history, 1):
+                    result = self._call(compiled, inputs := self._inputs(sample))
+                    program = compiled._latest.program if compiled._latest else Program()  # noqa: SLF001
+                    own = _after(result, inputs, program.state.values())
+                    for x, difference in self._differences(eager, own):
+                        if difference:
+                            headline = f"eager and compiled steps first differ in step {number}."
+                            return headline, _last_write(program, x), difference
+            return None
+        finally:
+            observer.undo()
+
+    def _compare(self, sample: Sample, compiled: Any, passes: Sequence[Pass]) -> None:
+        if (found := self._mismatch(sample, compiled)) is None:
+            return
+        headline, location, value = found
+        cause = "the code does something else in each call or mode, which the trace has not seen"
+        fix = "keep state in tensors that are changed in place, and draw with paddle.rand"
+        for count in range(len(passes) + 1):
+            if self._mismatch(sample, self._compiled(sample, passes[:count])):
+                if count:
+                    cause = f"the pass {passes[count - 1].name} changes a result"
+                    fix = "correct it, or leave it out of the BuildStrategy"
+                break
+        raise TraceMismatch(headline, location, on=sample.label, value=value, cause=cause, fix=fix)
+
+    def _compare_widened(self, sample: Sample, program: Program, passes: Sequence[Pass]) -> None:
+        """In float32, an optimizer such as Adam makes a full step of a gradient's rounding."""
+        state = list(program.state.values())
+        grads = {x._node: x._node.grad for x in state if x._node}
+        try:
+            with widened(state):
+                for node in grads:
+                    node.grad = None
+                wide = [
+                    to_tensor(x, widest(dtype_of(x))) if is_float(x) else x for x in sample.tensors
+                ]
+                sample = sample._replace(label=f"{sample.label}, in float64", tensors=wide)
+                self._compare(sample, self._compiled(sample, passes), passes)
+        finally:
+            for node, grad in grads.items():
+                node.grad = grad
+
+    def run(self, given: Sample, samples: Iterable[Sample], passes: Sequence[Pass]) -> Report:
+        is_on_gpu = any(x.place.is_gpu_place() for x in given.tensors)
+        exact = [x for x in passes if x.is_exact and not (x is FUSE_ELEMENTWISE and is_on_gpu)]
+        compiled, count = self._compiled(given, exact), 0
+        for sample in samples:
+            self._compare(sample, compiled, exact)
+            count += 1
+        program = compiled.main_program
+        if any(_changes(each, program) for each in passes if each not in exact):
+            self._compare_widened(given, program, passes)
+        roles = [operation.role for operation in program.ops]
+        summary = (
+            f"step check passed: {roles.count(FORWARD)} forward, {roles.count(BACKWARD)} backward "
+            f"and {roles.count(OPTIMIZE)} optimizer ops leave the results and state of eager code, "
+            f"over {_STEPS} steps on {counted(count - len(self.failures), 'input set')}, "
+            f"after {counted(len(passes), 'pass')}"
+        )
+        return Report(summary, notes=list(self._notes))
+
+
+def _changes(each: Pass, program: Program) -> bool:
+    """Whether a pass that rounds may have anything to do."""
+    if each not in BUILT_IN:
+        return True
+    plain = program.clone()
+    for operation in plain.ops:
+        operation.frees, operation.in_place, operation.buffer = (), (), None
+    return len(optimized(plain, (), [each]).ops) != len(plain.ops)
