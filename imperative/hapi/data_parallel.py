@@ -104,4 +104,4 @@ class RankSync:
             total = sum(self._ranks.gather(self._samples, "counting samples"))
         else:
             total = sum(each.samples for each in outcomes)
-        return self._samples * self._ranks.size / max(total, 1)  # type: ignore[no-any-return]
+        return self._samples * self._ranks.size / max(total, 1)

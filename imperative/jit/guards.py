@@ -192,7 +192,7 @@ class Attributes(Guard):
             return {}
 
     def read(self) -> Mapping[Any, Any]:
-        found = self._own()
+        found: Mapping[Any, Any] = self._own()
         if self._places:
             found = dict(found)
             for name, (descriptor, owner) in self._places.items():

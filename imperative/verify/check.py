@@ -10,7 +10,7 @@ from imperative.core.errors import raising_location
 from imperative.core.modes import changed
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor, shape_of, spec_of
-from imperative.ir.program import BACKWARD, FORWARD, OPTIMIZE, Program
+from imperative.ir.program import BACKWARD, FORWARD, Program
 from imperative.jit.static_function import StaticFunction
 from imperative.ops.batch_norm import BatchNorm
 from imperative.static.executor import CompiledProgram
@@ -80,14 +80,13 @@ def _refuse_rebinding(trace: EagerRun) -> None:
 
 
 def _is_step(function: Any, trace: EagerRun | None) -> bool:
-    """Whether it leaves gradients or updates weights, or is compiled with its backward pass."""
+    """Whether it calls `backward`, or is compiled with the gradients that it takes."""
     if trace is None:
         return False
     static = getattr(function, "forward", function)
     is_whole = isinstance(static, StaticFunction) and static._options.full_graph  # noqa: SLF001
     takes_gradient = any(each.what == TAKES_GRADIENT for each in trace.observer.graph_breaks)
-    updates = any(operation.role == OPTIMIZE for operation in trace.program.ops)
-    return trace.observer.calls_backward or updates or (is_whole and takes_gradient)
+    return trace.observer.calls_backward or (is_whole and takes_gradient)
 
 
 def _subject_of(
@@ -198,7 +197,7 @@ def check_trace(
     all). `numeric` adds `gradcheck`. Returns a report, or raises `TraceMismatch` at the first
     difference. Weights, gradients, statistics and random state are left as they were.
 
-    A function that calls `backward` or an optimizer is checked as a compiled step: a few eager
+    A function that calls `backward` is checked as a compiled step: a few eager
     steps and as many compiled ones must leave the same results, weights and optimizer state.
     """
     if not callable(layer_or_function):

@@ -37,6 +37,11 @@ def _is_unchanged(before: Program, after: Program) -> bool:
     )
 
 
+def is_exact(each: Pass, is_on_gpu: bool) -> bool:
+    """A GPU's compiler joins a product and the sum after it, and rounds them once."""
+    return each.is_exact and not (is_on_gpu and each in (FUSE_ELEMENTWISE, FUSE_BATCH_NORM))
+
+
 def _has_nan(run: StaticRun) -> bool:
     return any(is_float(x) and x.isnan().any() for x in run.values.values())
 
@@ -62,8 +67,7 @@ class PassCheck:
             if each in BUILT_IN and _is_unchanged(*self._stages[i : i + 2]):
                 continue
             after = run_program(self._stages[i + 1], sources)
-            # A GPU's compiler joins a product and the sum after it, and rounds them once.
-            if each.is_exact and not (each in (FUSE_BATCH_NORM, FUSE_ELEMENTWISE) and is_on_gpu):
+            if is_exact(each, is_on_gpu):
                 self._compare(i, before, after, label, EXACT)
             else:
                 with widened():
@@ -97,7 +101,7 @@ class PassCheck:
                     maker = next((op for op in program.ops if value in op.makes()), None)
                     raise TraceMismatch(
                         "the compiled graph differs from the program that it was made of.",
-                        maker and maker.location,
+                        maker.location if maker else None,
                         on=label,
                         value=difference,
                         cause="a kernel's launches depend on more than its inputs' layouts",

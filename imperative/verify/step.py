@@ -10,13 +10,14 @@ from imperative.core.dtypes import widest
 from imperative.core.errors import Location
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.core.trees import leaves
-from imperative.ir.program import BACKWARD, FORWARD, OPTIMIZE, Program
+from imperative.ir.program import Program
 from imperative.jit.observer import Observer
 from imperative.jit.static_function import to_static
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec
-from imperative.static.passes import BUILT_IN, FUSE_ELEMENTWISE, BuildStrategy, Pass, optimized
+from imperative.static.passes import BUILT_IN, BuildStrategy, Pass, optimized
 from imperative.verify.eager import same_draws, widened
+from imperative.verify.passes import is_exact
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
 from imperative.verify.samples import Axes, Sample, is_float
 
@@ -49,7 +50,7 @@ def _after(result: Any, inputs: list[Tensor], state: Iterable[Tensor]) -> _After
 
 def _only(passes: Sequence[Pass]) -> BuildStrategy:
     switches = [field.name for field in dataclasses.fields(BuildStrategy) if field.default is True]
-    return BuildStrategy(**dict.fromkeys(switches, False), passes=list(passes))  # type: ignore[arg-type]
+    return BuildStrategy(**dict.fromkeys(switches, False), passes=list(passes))
 
 
 def _last_write(program: Program, x: Tensor | None) -> Location | None:
@@ -124,11 +125,11 @@ class StepCheck:
         for x in filter(eager.state.__contains__, own.state):
             pairs.append((None, f"{x.name}@GRAD", eager.grads.get(x), own.grads.get(x)))
             pairs.append((x, x.name, eager.state[x], own.state[x]))
-        for x, name, left, right in pairs:
+        for state, name, left, right in pairs:
             if isinstance(left, Tensor) and isinstance(right, Tensor):
-                yield x, self._tolerance.difference(name, left, right, _SIDES)
+                yield state, self._tolerance.difference(name, left, right, _SIDES)
             elif repr(left) != repr(right):
-                yield x, f"{name}: eager {left!r:.80}, compiled {right!r:.80}"
+                yield state, f"{name}: eager {left!r:.80}, compiled {right!r:.80}"
 
     def _mismatch(self, sample: Sample, compiled: Any) -> tuple[str, Location | None, str] | None:
         """A headline, a line and a value. Afterwards all state is as it was."""
@@ -190,7 +191,7 @@ class StepCheck:
 
     def run(self, given: Sample, samples: Iterable[Sample], passes: Sequence[Pass]) -> Report:
         is_on_gpu = any(x.place.is_gpu_place() for x in given.tensors)
-        exact = [x for x in passes if x.is_exact and not (x is FUSE_ELEMENTWISE and is_on_gpu)]
+        exact = [x for x in passes if is_exact(x, is_on_gpu)]
         compiled, count = self._compiled(given, exact), 0
         for sample in samples:
             self._compare(sample, compiled, exact)
@@ -198,12 +199,10 @@ class StepCheck:
         program = compiled.main_program
         if any(_changes(each, program) for each in passes if each not in exact):
             self._compare_widened(given, program, passes)
-        roles = [operation.role for operation in program.ops]
         summary = (
-            f"step check passed: {roles.count(FORWARD)} forward, {roles.count(BACKWARD)} backward "
-            f"and {roles.count(OPTIMIZE)} optimizer ops leave the results and state of eager code, "
-            f"over {_STEPS} steps on {counted(count - len(self.failures), 'input set')}, "
-            f"after {counted(len(passes), 'pass')}"
+            f"step check passed: results and state agree over {_STEPS} steps on "
+            f"{counted(count - len(self.failures), 'input set')}, "
+            f"and after {counted(len(passes), 'pass')}"
         )
         return Report(summary, notes=list(self._notes))
 
