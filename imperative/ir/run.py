@@ -146,11 +146,31 @@ class Replay:
     def _on_arrays(self) -> _OnArrays:
         return _OnArrays(self)
 
+    @functools.cached_property
+    def _reached(self) -> tuple[list[bool], list[Tensor]]:
+        """Whether a gradient could flow to each input, and the state to which one could."""
+        program = self.program
+        reached = {x for x in leaves(self.outputs) if isinstance(x, Value)}
+        reached.update(program.updates, program.updates.values())
+        for operation in reversed(program.ops):
+            has_rule = operation.op.rules or operation.op.decompose
+            if (
+                has_rule
+                and operation.is_differentiable
+                and not reached.isdisjoint(operation.makes())
+            ):
+                reached.update(operation.reads())
+        state = [x for value, x in program.state.items() if value in reached]
+        return [value in reached for value in program.inputs], state
+
     def _leaves_a_graph(self, inputs: Sequence[Tensor]) -> bool:
         if self.final_nodes is not None:
             return False
-        sources = itertools.chain(inputs, self.program.state.values())
-        return bool(self._nodes) or (modes.grad and any(map(Tensor._source, sources)))
+        if self._nodes or not modes.grad:
+            return bool(self._nodes)
+        are_reached, state = self._reached
+        sources = itertools.chain(itertools.compress(inputs, are_reached), state)
+        return any(map(Tensor._source, sources))
 
     def __call__(self, inputs: Sequence[Tensor], then: Then = lambda result: result) -> Any:
         """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes.

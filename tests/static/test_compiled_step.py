@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support import tracing
+from support.helpers import leaf
 from support.networks import small_resnet
 from support.steps import Job, adam, bits, compare, images, mlp, rows, usual
 
@@ -90,6 +91,28 @@ def test_a_resnet_runs_a_graph_and_copies_no_state(device):
     ):
         compare(usual, small_resnet, batch=images, steps=4)
     assert not appended.called
+
+
+def test_gradients_that_are_left_are_not_copied_and_share_nothing():
+    def step(job, x, y):
+        first, last = job.model[0].bias, job.model[3].weight
+        job.optimizer.clear_grad()
+        loss = F.cross_entropy(job.model(x), y) + (job.extra + job.twin).square().sum()
+        loss.backward()
+        return first.grad, last.grad
+
+    job = Job(mlp, adam)
+    job.extra, job.twin = leaf([1.0]), leaf([2.0])
+    run = compiled(job, step)
+    with tracing.graph_runs(2):
+        for i in range(5):
+            job.extra.grad = job.twin.grad = None
+            got = run(*rows(i))
+            job.extra.grad.zero_()
+            assert job.twin.grad.tolist() == [6]
+    assert bits(got) == bits([job.model[0].bias.grad, job.model[3].weight.grad])
+    copies = [op for op in run._latest._replay.program.ops if op.type == "copy"]
+    assert len(copies) < 6
 
 
 def test_results_are_not_overwritten():
@@ -216,6 +239,13 @@ def test_inference_never_uses_stale_filters():
         for i in range(16):
             changes.get(i, bool)()
             assert bits(run(x)) == bits(model(x))
+
+
+def test_no_grad_may_be_within_the_function():
+    model, (x, _) = mlp().eval(), rows(0)
+    run = to_static(paddle.no_grad(lambda x: model(x)))
+    with tracing.graph_runs(1):
+        assert bits([run(x) for _ in range(3)]) == bits([model(x).detach()] * 3)
 
 
 def test_weights_that_change_before_each_call_are_not_recorded_again():
