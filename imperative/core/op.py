@@ -75,6 +75,7 @@ class Op:
     caches: ClassVar[str | None] = None  # the input for which the kernel takes a `cache`
     weight_order: ClassVar[tuple[int, ...] | None] = None  # the best layout for input `weight`
     host_input: ClassVar[str | None] = None  # an input that every device's kernel reads on the host
+    host_output: ClassVar[bool] = False  # its result stays on the host, to be such an input
     on_host: ClassVar[bool] = False  # a GPU sends it to the CPU's kernel and back
     is_elementwise: ClassVar[bool] = False  # each element comes from those at its own position
     reads_views: ClassVar[bool] = False  # like those, it needs no deferred copy to be made

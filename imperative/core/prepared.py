@@ -34,7 +34,9 @@ def placement(
         for i, x in enumerate(arrays)
         if x is not None and i != host_input and x.dtype.kind != "O"
     }
-    if op.writes and op.returns_written:
+    if op.host_output:
+        home = CPU
+    elif op.writes and op.returns_written:
         home = places[op.inputs.index(op.writes[0])]
     else:
         home = next((d for d in places.values() if d != CPU), CPU) if places else devices.current()

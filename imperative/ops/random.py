@@ -65,7 +65,7 @@ class DropoutMask(Draw):
 class ReserveDraw(Draw):
     """The state as it was, from which another op can make the draw, as often as it likes."""
 
-    on_host = True
+    on_host = host_output = True
 
     def infer(state: State) -> Spec:
         return state
