@@ -73,10 +73,15 @@ class Site(Protocol):
     def culprit(self) -> str: ...
 
 
+@functools.cache
+def _is_optional(op: type[Op], name: str) -> bool:
+    return bool(re.search("None|Optional", str(op.infer.__annotations__.get(name))))
+
+
 def describe(op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str, Any]) -> Call:
     """Check a call by the op's shape rule, without running it."""
     for name, x in zip(op.inputs, inputs, strict=False):
-        if x is None and not re.search("None|Optional", str(op.infer.__annotations__.get(name))):
+        if x is None and not _is_optional(op, name):
             raise op_error(TypeError, f"{name} must be a Tensor, got None")
     return Call(op, [None if x is None else spec_of(x) for x in inputs], attributes)
 

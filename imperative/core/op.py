@@ -1,5 +1,6 @@
 """What an op is: one class, with a shape rule, gradient rules and the name of a kernel."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -138,12 +139,13 @@ def unchanged(dout: Any) -> Any:
 
 def common_dtype(*specs: Spec | None) -> NumpyDType:
     present = [spec for spec in specs if spec is not None]
-    if any(spec.dtype != present[0].dtype for spec in present):
-        raise op_error(
-            TypeError,
-            f"the inputs must have one dtype, got {', '.join(map(str, present))}; "
-            "convert with astype",
-        )
+    for spec in present:
+        if spec.dtype != present[0].dtype:
+            raise op_error(
+                TypeError,
+                f"the inputs must have one dtype, got {', '.join(map(str, present))}; "
+                "convert with astype",
+            )
     return present[0].dtype
 
 
@@ -272,8 +274,12 @@ class Call:
         ]
         self.has_ports = any(self.carriers)  # an output other than the first is among them
         self.written = op.written_positions(len(inputs))
-        self.differentiable = [self._has_gradient(i) for i in range(len(inputs))]
         self.recipes: dict[Wanted, GradRecipe] = {}
+
+    @functools.cached_property
+    def differentiable(self) -> list[bool]:
+        """For each input, whether a gradient can flow to it."""
+        return [self._has_gradient(i) for i in range(len(self.inputs))]
 
     def name_of(self, slot: int) -> str:
         if slot >= len(self.inputs):
