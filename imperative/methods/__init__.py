@@ -185,7 +185,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
     @property
     def T(self: Any) -> Tensor:  # noqa: N802 - Paddle's name
         """A view with the axes reversed."""
-        return manipulation.transpose(self, range(self.ndim)[::-1])
+        return manipulation.permute(self, tuple(range(self.ndim))[::-1])
 
     @property
     def mT(self: Any) -> Tensor:  # noqa: N802 - Paddle's name

@@ -12,10 +12,10 @@ from imperative.core.trees import leaves, replace_leaves
 from imperative.nn import functional as F
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Uniform
-from imperative.nn.layer.layers import Layer
+from imperative.nn.layer.layers import Layer, ParameterShortcut
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import full, on_device_of
-from imperative.ops.indexing import narrow
+from imperative.ops.indexing import indices_along, subscripts
 from imperative.ops.linalg import t
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
@@ -65,6 +65,10 @@ class RNNCellBase(Layer):
 class GatedCell(RNNCellBase):
     """Its inputs' share of a step is separate, so that a whole sequence can take it at once."""
 
+    weight_ih: Any = ParameterShortcut()
+    weight_hh: Any = ParameterShortcut()
+    bias_ih: Any = ParameterShortcut()
+    bias_hh: Any = ParameterShortcut()
     _gates: int
     _op_cell: str
     _proj_size = 0
@@ -117,7 +121,8 @@ class GatedCell(RNNCellBase):
 
     def _split(self, gates: Tensor) -> list[Tensor]:
         size = self.hidden_size
-        return [narrow(gates, gates.ndim - 1, i * size, (i + 1) * size) for i in range(self._gates)]
+        bounds = [(start, start + size, None) for start in range(0, self._gates * size, size)]
+        return subscripts(gates, indices_along(gates.ndim - 1, bounds))
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
         raise NotImplementedError
