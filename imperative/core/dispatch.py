@@ -74,14 +74,14 @@ class Site(Protocol):
 
 
 @functools.cache
-def _is_optional(op: type[Op], name: str) -> bool:
-    return bool(re.search("None|Optional", str(op.infer.__annotations__.get(name))))
+def _is_optional(infer: Callable[..., Any], name: str) -> bool:
+    return bool(re.search("None|Optional", str(infer.__annotations__.get(name))))
 
 
 def describe(op: type[Op], inputs: Sequence[Tensor | None], attributes: dict[str, Any]) -> Call:
     """Check a call by the op's shape rule, without running it."""
     for name, x in zip(op.inputs, inputs, strict=False):
-        if x is None and not _is_optional(op, name):
+        if x is None and not _is_optional(op.infer, name):
             raise op_error(TypeError, f"{name} must be a Tensor, got None")
     return Call(op, [None if x is None else spec_of(x) for x in inputs], attributes)
 

@@ -243,5 +243,7 @@ for _owner in TensorMethods.__mro__[-2::-1]:
     for _name, _member in vars(_owner).items():
         if callable(_member) or isinstance(_member, property):
             setattr(Tensor, _name, _member)
-# Operators take no keywords, and are quicker without the aliases.
-publish_methods(Tensor, *[name for name in vars(FunctionMethods) if name[0] != "_"])
+_named = {x for name, x in vars(FunctionMethods).items() if name[0] != "_"}
+publish_methods(
+    Tensor, *[name for name, x in vars(FunctionMethods).items() if callable(x) and x in _named]
+)
