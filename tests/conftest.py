@@ -41,7 +41,11 @@ GPUS = [
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """Long tests go first, or one worker would be left with them while the other stood idle."""
+    """Long tests go first, or one worker would be left with them while the other stood idle.
+
+    Of those, MPI's go last, since each of its ranks would compile the kernels that are not cached.
+    """
+    items.sort(key=lambda item: item.path.name == "test_mpi.py")
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
     for item in items:
         if item.get_closest_marker("emulated") and item.get_closest_marker(
