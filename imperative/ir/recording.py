@@ -23,22 +23,26 @@ def _kernel_of(operation: Operation, kernels: Any) -> Callable[..., Any] | None:
     return op.compute if issubclass(op, Update | Constant) else None
 
 
+def _needs_host(operation: Operation, device: devices.Device) -> bool:
+    """Such an op stays in Python, between two of a GPU's graphs."""
+    dtypes = [value.spec.dtype for value in (*operation.reads(), *operation.outputs)]
+    return device != devices.CPU and (operation.op.on_host or not all(map(is_native, dtypes)))
+
+
 def can_record(program: Program, device: devices.Device) -> bool:
-    """Whether each op has a kernel on this device."""
-    kernels = devices.kernels_on(device)
-    if not hasattr(kernels, "recorder") or not all(_kernel_of(op, kernels) for op in program.ops):
-        return False
-    return device == devices.CPU or not any(
-        operation.op.on_host or not is_native(value.spec.dtype)
-        for operation in program.ops
-        for value in (*operation.reads(), *operation.outputs)
-    )
+    """Whether each op has a kernel, on this device or on the host that it needs."""
+    own, host = devices.kernels_on(device), devices.kernels_on(devices.CPU)
+    return all(_kernel_of(op, host if _needs_host(op, device) else own) for op in program.ops)
 
 
 def _in_python(operation: Operation, arrays: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """For a call that the graph cannot hold, or that has met a bad value and must name its op."""
     op = operation.op
     return run_kernel(op, arrays, attributes, is_on_cpu(op, arrays), None, operation)
+
+
+def _copied(arrays: Sequence[Any], _: Any) -> Any:
+    return devices.copied(*arrays)
 
 
 class Graph(NamedTuple):
@@ -55,7 +59,7 @@ class Recording:
     def __init__(
         self, device: devices.Device, sources: Mapping[Value, Any], caches: Mapping[Any, Any]
     ) -> None:
-        self._kernels, self._caches = devices.kernels_on(device), caches
+        self._device, self._kernels, self._caches = device, devices.kernels_on(device), caches
         self._recorder, self._constants = self._kernels.recorder(), list[Any]()
         self._handles: dict[Any, Any] = {v: self._recorder.input(x) for v, x in sources.items()}
         self._handles[None] = None
@@ -76,7 +80,7 @@ class Recording:
         handles.update({new: given[i] for i, new in operation.updated.items()})
 
     def _copy(self, handle: Any, like: Any) -> Any:
-        return self._recorder.call(self._kernels.copy, [handle], {"order": None}, like)
+        return self._recorder.call(self._kernels.copy, [handle], {"order": None}, like, _copied)
 
     def _call(self, finished: Finished, given: list[Any]) -> list[Any]:
         operation, attributes, _, results = finished
@@ -86,10 +90,9 @@ class Recording:
         if (weight := cached_weight(operation)) in self._caches:
             attributes = {**attributes, "cache": self._caches[weight]}
         like = None if op.writes and op.returns_written and len(results) == 1 else results
-        kernel, fallback = (
-            _kernel_of(operation, self._kernels),
-            functools.partial(_in_python, operation),
-        )
+        fallback = functools.partial(_in_python, operation)
+        on_host = _needs_host(operation, self._device)
+        kernel = fallback if on_host else _kernel_of(operation, self._kernels)
         return list(leaves(self._recorder.call(kernel, given, attributes, like, fallback)))
 
     def commit(self) -> None:

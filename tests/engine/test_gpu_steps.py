@@ -83,3 +83,23 @@ def test_a_compiled_step_with_a_bad_label_stores_nothing(gpu, graph_runs):
         np.testing.assert_array_equal(got, array)
     trainer.train([6])
     assert not any(map(np.array_equal, trainer.state(), before))
+
+
+def test_ops_that_need_the_host_run_between_graphs(gpu, graph_runs):
+    def run(wrap):
+        paddle.seed(5)
+        total = paddle.zeros([1, 4, 2, 4])
+
+        def step(x):
+            mixed = F.scaled_dot_product_attention(x + x, x, x, dropout_p=0.5)
+            total.add_(paddle.lgamma(mixed + 9).astype("float16").astype("float32"))
+            return total + x
+
+        step = wrap(step)
+        with paddle.no_grad():
+            return [step(paddle.to_tensor(normal(1, 4, 2, 4, seed=i))) for i in range(5)]
+
+    want = run(lambda step: step)
+    got = run(lambda step: paddle.jit.to_static(step, full_graph=True))
+    np.testing.assert_array_equal(got, want)
+    assert graph_runs
