@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imperative.core import devices
-from imperative.core.dispatch import run_kernel
+from imperative.core.dispatch import apply, run_kernel
+from imperative.core.dtypes import FLOAT64
 from imperative.core.locks import locks
-from imperative.core.op import Op
+from imperative.core.op import Call, Op, Spec
+from imperative.core.prepared import Prepared
 from imperative.core.tensor import Tensor
 from imperative.ir.plan import Plan
 from imperative.ir.program import Operation, Program, Value
-from imperative.ops.creation import full
+from imperative.ops.creation import Full
 from imperative.ops.random import Draw, random_state
 from kernels_cpu import Array
 from kernels_cpu.runtime.compilation import holding_ctrl_c as holding_ctrl_c
@@ -32,7 +34,7 @@ class Draws:
         self._start: list[int] = self._state.tolist()
 
     def is_direct(self, operation: Operation, written: Any) -> bool:
-        """Call it once for each write."""
+        """Call it once for each op that writes, or for each of its writes."""
         is_direct = written is self._state and issubclass(operation.op, Draw)
         self._count += is_direct
         return is_direct
@@ -83,7 +85,7 @@ def updating(is_exclusive: bool) -> Iterator[Draws]:
 
 
 def current_rate(optimizer: Any) -> Tensor:
-    return full([], float(optimizer.get_lr()), "float64")
+    return apply(Full, shape=(), value=float(optimizer.get_lr()), dtype=FLOAT64)
 
 
 def cached_weight(operation: Operation) -> Value | None:
@@ -105,35 +107,48 @@ class Finished(NamedTuple):
     results: tuple[Array, ...]
 
 
+def _prepare(
+    prepared: dict[Operation, Prepared], operation: Operation, inputs: list[Any], attributes: Any
+) -> Prepared:
+    specs = [None if x is None else Spec(x.shape, x.dtype) for x in inputs]
+    call = Call(operation.op, specs, attributes)
+    return prepared.setdefault(operation, Prepared(call, inputs, ()))
+
+
 def interpret(
     plan: Plan,
     arrays: dict[Any, Any],
     caches: Mapping[Any, Any] | None = None,
     draws: Draws | None = None,
+    prepared: dict[Operation, Prepared] | None = None,
 ) -> Iterator[Finished]:
     """Run one more op for each item that is taken.
 
     `arrays` starts with the sources, and ends with the values that no pass has freed. An input is
-    only written where its op is marked `in_place`. `caches` are those of some weights.
+    only written where its op is marked `in_place`. `caches` are those of some weights. Runs
+    whose shapes are all alike can share `prepared`, and so get the plans that eager calls have.
     """
     arrays[None] = None
     shapes: list[tuple[int, ...]] = []
     for operation, attributes in plan.steps(shapes):
         op, inputs = operation.op, [arrays[value] for value in operation.inputs]
-        for position in operation.updated:
-            is_direct = draws is not None and draws.is_direct(operation, inputs[position])
-            if not is_direct and position not in operation.in_place:
+        is_direct = draws and operation.updated and draws.is_direct(operation, inputs[0])
+        if len(operation.in_place) < len(operation.updated) and not is_direct:
+            for position in operation.updated.keys() - operation.in_place:
                 inputs[position] = devices.copied(inputs[position])
         keywords = attributes
         if operation.buffer is not None:
             keywords = {**keywords, str(op.buffer): arrays[operation.buffer]}
         if caches and op.caches and (weight := cached_weight(operation)) in caches:
             keywords = {**keywords, "cache": caches[weight]}
+        on_cpu, known = is_on_cpu(op, inputs), None
+        if prepared is not None and on_cpu and operation.buffer is None:
+            known = prepared.get(operation) or _prepare(prepared, operation, inputs, attributes)
         if operation.updated:
             with locks.write:
-                result = run_kernel(op, inputs, keywords, is_on_cpu(op, inputs), None, operation)
+                result = run_kernel(op, inputs, keywords, on_cpu, None, operation, known)
         else:
-            result = run_kernel(op, inputs, keywords, is_on_cpu(op, inputs), None, operation)
+            result = run_kernel(op, inputs, keywords, on_cpu, None, operation, known)
         results = result if type(result) is tuple else (result,)
         shapes[:] = [array.shape for array in results]
         arrays.update(zip(operation.outputs, results, strict=True))

@@ -3,13 +3,14 @@
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from imperative.core import devices
 from imperative.core.flags import FLAGS
 from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
+from imperative.core.prepared import Prepared
 from imperative.core.storage import announce_write, count_write
 from imperative.core.symbolic_sizes import Sizes
 from imperative.core.tensor import Tensor, resolved, spec_of, wrap
@@ -22,8 +23,8 @@ from imperative.ir.interpreter import (
     takes_turns,
     updating,
 )
-from imperative.ir.plan import Plans
-from imperative.ir.program import BACKWARD, Program, Value, are_identical
+from imperative.ir.plan import Plan, Plans
+from imperative.ir.program import BACKWARD, Operation, Program, Value, are_identical
 from imperative.ir.recording import Graph, Recording, can_record
 from imperative.ops.random import random_state
 from kernels_cpu.runtime import capture, threads
@@ -47,8 +48,9 @@ class _Signature:
 
     caches: list[Any]
     is_repeated: bool = False
+    plan: Plan | None = None  # if no size depends on values
     graph: Graph | None = None
-    sizes: Any = None
+    prepared: dict[Operation, Prepared] = field(default_factory=dict)  # while it has no graph
 
 
 class _State(NamedTuple):
@@ -124,11 +126,12 @@ class Runner:
         settings = devices.current(), threads.COUNT, capture.settings, modes.widened
         key = *map(_layout_of, given), *settings, *FLAGS.values()
         signature = self._meet(known.signatures, key, caches)
-        if (graph := signature.graph) is None or op_hooks:
+        graph, plan = signature.graph, signature.plan
+        if graph is None or plan is None or op_hooks:
             return self._interpret(signature, tensors, finish, draws)
         if draws is not None and self._staged.draws:
             arrays[self._generator[0]] = draws.reserve(self._staged.draws)
-        return self._store(lambda: graph.run(arrays), tensors, draws, finish, signature.sizes)
+        return self._store(lambda: graph.run(arrays), tensors, draws, finish, plan.sizes)
 
     def _store(
         self,
@@ -176,13 +179,18 @@ class Runner:
         draws: Draws | None,
     ) -> Result:
         sources, (_, outputs, commit, _) = self._sources, self._staged
-        plan = self._plans.get(dict(zip(sources, map(spec_of, tensors), strict=True)))
+        if (plan := signature.plan) is None:
+            plan = self._plans.get(dict(zip(sources, map(spec_of, tensors), strict=True)))
         arrays = dict(zip(sources, map(_data_of, tensors), strict=True))
         caches = dict(zip([sources[i] for i in self._cached], signature.caches, strict=True))
-        recording = None
-        if plan.is_complete() and self._should_record(signature, tensors):
-            recording = Recording(devices.current(), arrays, caches)
-        steps = interpret(plan, arrays, caches, draws)
+        recording = prepared = None
+        if plan.is_complete():
+            if self._should_record(signature, tensors):
+                recording = Recording(devices.current(), arrays, caches)
+            elif signature.plan is not None:
+                prepared = signature.prepared
+            signature.plan = plan
+        steps = interpret(plan, arrays, caches, draws, prepared)
 
         def advance(count: int | None) -> None:
             for finished in itertools.islice(steps, count):
@@ -201,5 +209,5 @@ class Runner:
             devices.synchronize(devices.current())
         result = self._store(after_commit, tensors, draws, finish, plan.sizes)
         if recording:
-            signature.sizes, signature.graph = plan.sizes, recording.finish(outputs)
+            signature.graph, signature.prepared = recording.finish(outputs), {}
         return result

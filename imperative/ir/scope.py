@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from imperative.core.modes import Context, changed, modes
-from imperative.core.tensor import Placeholder, Tensor, has_no_values
+from imperative.core.tensor import Placeholder, Tensor
 from kernels_cpu import Array
 
 
@@ -40,14 +40,14 @@ class Scope:
 
     def _resolve(self, state: Tensor) -> Tensor:
         """The tensor with the values. One that was made eagerly has its own, in every scope."""
-        if not has_no_values(state):
+        if not isinstance(want := state._data, Placeholder):
             return state
         if (stored := self._tensors.get(state.name)) is None:
             raise RuntimeError(
                 f"{state.name} has no value in this scope. Run the startup program first: "
                 "Executor().run(default_startup_program())"
             )
-        have, want = stored._data, state._data
+        have = stored._data
         if have.shape != want.shape or have.dtype != want.dtype:
             raise ValueError(
                 f"{state.name} is {state._data.dtype}{state.shape}, but the scope holds "

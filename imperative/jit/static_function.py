@@ -4,6 +4,7 @@ import contextlib
 import enum
 import functools
 import inspect
+import itertools
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ from imperative.core.modes import modes
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves, outline, replace_leaves
 from imperative.ir.plan import BrokenAssumptionError
-from imperative.ir.program import Program
+from imperative.ir.program import Program, are_identical
 from imperative.ir.tracer import ASSIGNS, MAKES_STATE, GraphBreak
 from imperative.jit.arguments import containers, substituted
 from imperative.jit.guards import PLAIN
@@ -54,7 +55,7 @@ _SETTING_UP |= {DRAWS, SEEDS, DEBUGS, *UNGUARDED}
 # These need not change any tensor, so even with `full_graph` they only make the code run eagerly.
 _NEVER_AN_ERROR = {COUNTS, DEBUGS, WRITES_ARGUMENT, SHARES_ARGUMENT, *UNGUARDED}
 _NEVER_AN_ERROR |= {KEEPS_SIZE, SEEDS, RETURNS_SUBCLASS}
-_KEYABLE = *PLAIN, np.generic, enum.Enum, DType, Layer, type, types.FunctionType
+_KEYABLE = Tensor, *PLAIN, np.generic, enum.Enum, DType, Layer, type, types.FunctionType
 
 
 def _describe(leaf: Any) -> Any:
@@ -155,6 +156,8 @@ class StaticFunction:
         if kwargs:  # so that they are in the specs' order
             bound = self._signature.bind(*args, **kwargs)
             arguments = bound.args, bound.kwargs
+        elif all(map(isinstance, args, itertools.repeat(Tensor))):
+            return self._call(arguments, list(args))
         given = list(leaves(arguments))
         if arrays := [leaf for leaf in given if isinstance(leaf, np.ndarray)]:
             with substituted(arguments, arrays, list(map(to_tensor, arrays))) as arguments:
@@ -165,18 +168,20 @@ class StaticFunction:
         """All about a call, but for Python state, that its trace may depend on."""
         shapes = [
             (
-                x.stop_gradient,
-                dtype_of(x),
+                x._source() is None,
+                x._data.dtype,
                 x._data.device,
-                *[n for i, n in enumerate(shape_of(x)) if i not in free],
+                *([n for i, n in enumerate(shape_of(x)) if i not in free] if free else shape_of(x)),
             )
             for x, free in zip(inputs, axes, strict=True)
         ]
+        is_flat = not arguments[1] and are_identical(arguments[0], inputs)  # as is usual
         first: dict[int, int] = {}  # which of them are one object
-        twins = [first.setdefault(id(x), len(first)) for x in (*inputs, *containers(arguments))]
+        given = inputs if is_flat else (*inputs, *containers(arguments))
+        twins = [first.setdefault(id(x), len(first)) for x in given]
         is_training = getattr(getattr(self.dygraph_function, "__self__", None), "training", None)
         setting = modes.grad, is_training, devices.current(), get_default_dtype()
-        return outline(arguments, _describe), *shapes, *twins, *setting
+        return is_flat or outline(arguments, _describe), *shapes, *twins, *setting
 
     def _call(self, arguments: Any, given: list[Any]) -> Any:
         inputs = [leaf for leaf in given if isinstance(leaf, Tensor)]
@@ -184,7 +189,7 @@ class StaticFunction:
         if builder_for(*inputs) is not None:
             return eager()  # as part of a larger program or trace
         for leaf in given:
-            if not isinstance(leaf, (Tensor, *_KEYABLE)):
+            if not isinstance(leaf, _KEYABLE):
                 what = f"passes a {type(leaf).__name__}, whose changes would go unseen"
                 self._give_up(GraphBreak(what, user_location(), 0, None))
                 return eager()

@@ -154,7 +154,7 @@ class Trace:
     def replay(self, inputs: Sequence[Tensor]) -> Any:
         def finish(outputs: Any) -> Any:
             result, grads = outputs
-            self._step.store(inputs, _tensors_in(result), grads)
+            self._step.store(inputs, result, grads)
             return result
 
         return call_with_grad(self._has_grad, self._replay, self._step.inputs(inputs), finish)

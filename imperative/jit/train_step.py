@@ -17,6 +17,7 @@ from imperative.core.op import Call, Op, Spec
 from imperative.core.storage import Storage
 from imperative.core.symbolic_sizes import dims_in, hints
 from imperative.core.tensor import Tensor, spec_of
+from imperative.core.trees import leaves
 from imperative.core.views import Detach
 from imperative.ir.builder import Binding
 from imperative.ir.interpreter import holding_ctrl_c
@@ -212,8 +213,8 @@ class StepTracer(Tracer):
     def finish(self, results: Sequence[Tensor]) -> "StepState":
         """Call it while tracing, when the code has returned `results`."""
         self._expect_apart(self._spy.written)
-        leaves = [x._node for x in self.program.state.values() if x._node and x._node.keeps_grad]
-        if self.has_backward and any(node.time > self._start for node in leaves):
+        trained = [x._node for x in self.program.state.values() if x._node and x._node.keeps_grad]
+        if self.has_backward and any(node.time > self._start for node in trained):
             self.graph_break(MAKES_STATE)
         for node in self._made:
             operation, node.operation = node.operation, None
@@ -270,6 +271,8 @@ class StepState:
             None if node is None or node.grad is None else tracer.value_of(node.grad)
             for node in (*filled, *own)
         ]
+        if not any(self.values[len(filled) :]):
+            del self.values[len(filled) :]
 
     def _setting_for(self, inputs: Sequence[Tensor]) -> Any:
         """Which tensors get gradients, how, and what the optimizers do with those."""
@@ -288,7 +291,7 @@ class StepState:
         return own, twins, keeps, hooks, optimizers, engine.backward_hook, probed, dialect
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
-        return (
+        return not (self._has_backward or self._rates) or (
             not [node for node in self._empty if node.grad is not None]
             and [node.is_cleared for node in self._flagged] == self._flags
             and all(grad.holds(inputs) for grad in self._others)
@@ -300,16 +303,15 @@ class StepState:
         """The program's: the arguments, and then the gradients that it reads."""
         return [*arguments, *(each.node(arguments).grad for each in self._others if each.spec)]
 
-    def store(
-        self, inputs: Sequence[Tensor], results: Sequence[Tensor], grads: Sequence[Any]
-    ) -> None:
+    def store(self, inputs: Sequence[Tensor], result: Any, grads: Sequence[Any]) -> None:
         """`grads` are the tensors for `values`."""
         for node, is_cleared in self._emptied:
             node.is_cleared = is_cleared
         for (each, is_cleared), grad in zip(self._filled, grads, strict=False):
             node = each.node(inputs)
             node.grad, node.is_cleared = grad, is_cleared
-        for x, grad in zip(results, grads[len(self._filled) :], strict=True):
+        results = (leaf for leaf in leaves(result) if isinstance(leaf, Tensor))
+        for grad, x in zip(grads[len(self._filled) :], results, strict=False):
             if grad is not None and x._node is not None:
                 x._node.grad = grad
         for effect in self._effects:

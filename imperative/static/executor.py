@@ -14,7 +14,7 @@ from imperative.core.dtypes import is_floating
 from imperative.core.flags import FLAGS
 from imperative.core.modes import call_with_grad, eagerly
 from imperative.core.symbolic_sizes import declared_shape
-from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
+from imperative.core.tensor import Tensor, dtype_of, has_no_values, shape_of, spec_of
 from imperative.ir.lookup import Named, find
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Program, Value
@@ -193,7 +193,7 @@ class Executor:
             count = len(outputs) - len(variant.unread)
             variant.store_unread(outputs[count:], scope)
             for state in variant.program.state.values():
-                if not is_state(state):
+                if not has_no_values(state):
                     scope._tensors.setdefault(state.name, state)
             return outputs[:count]
 
