@@ -17,7 +17,7 @@ from kernels_cpu.dtypes import is_floating
 from kernels_cpu.formula import SMALL, Shape
 from kernels_cpu.gathering import add_into
 from kernels_cpu.gemm_epilogues import BY_NAME, NOTHING, SUM_COLUMNS
-from kernels_cpu.gemm_kernels import WIDTH, Gemm, band_of
+from kernels_cpu.gemm_kernels import WIDTH, Gemm, band_of, stretch_of
 from kernels_cpu.gemv import LEAST_SAVING, Gemv, Sizes, axpy_cost, dot_cost
 from kernels_cpu.layout import Order, arrange, dense_strides, elements, flat
 from kernels_cpu.microkernel import DEPTH, MULTIPLICATIONS_PER_MOVE, whole_tiles
@@ -134,7 +134,7 @@ def _thin(a: _Matrices, b: _Matrices, batch: Shape) -> Multiply | None:
 
 def _blocks(matrices: int, rows: int, columns: int, depth: int, parts: int) -> tuple[int, int]:
     """The size of a task: as large as fits the cache, in a number that shares out evenly."""
-    widest = _BLOCK // min(max(depth, 64), DEPTH) // WIDTH * WIDTH
+    widest = _BLOCK // max(stretch_of(depth), 64) // WIDTH * WIDTH
     least_down, least_across = -(-rows // _TALLEST_BLOCK), -(-columns // widest)
 
     def size(counts: Shape) -> tuple[int, int]:
@@ -171,10 +171,13 @@ class _Packed:
             self._starts = np.outer(range(self._slabs), steps).ravel()
         matrices, band = len(self._starts) // 3, band_of(a.strides[-1])
         height, width = _blocks(matrices, rows, columns, slab, parts)
-        piece = -(-_PIECE // (band * width * min(slab, DEPTH))) * band
+        stretch = stretch_of(slab)
+        piece = -(-_PIECE // (band * width * stretch)) * band
         strides = *a.strides[-2:], *b.strides[-2:], result.strides[-2]
         last = depth - (self._slabs - 1) * slab
-        self._gemm = Gemm._make([rows, columns, slab, *strides, height, width, piece, last])
+        self._gemm = Gemm._make(
+            [rows, columns, slab, *strides, stretch, height, width, piece, last]
+        )
         chains = matrices * -(-rows // height) * -(-columns // width) * -(-height // piece)
         self._chains, self._room = chains * (slab > DEPTH), gemm_kernels.scratch_size(self._gemm)
         self._read_a, self._read_b = a.reader(), b.reader()

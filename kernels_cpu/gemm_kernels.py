@@ -54,6 +54,7 @@ class Gemm(NamedTuple):
     b_depth_stride: int
     b_column_stride: int
     out_stride: int
+    stretch: int  # terms that are added up at a time: no more than DEPTH
     block_rows: int
     block_columns: int  # a multiple of WIDTH
     piece_rows: int  # a multiple of `band_of`
@@ -71,8 +72,14 @@ class _Soon(NamedTuple):
     last: int
 
 
+def stretch_of(depth: int) -> int:
+    """They are nearly equal, since a short one would cost a pass over the result for little."""
+    count = -(-depth // DEPTH)
+    return min(-(-depth // (count * _STEPS)) * _STEPS, depth)
+
+
 def scratch_size(p: Gemm) -> int:
-    return _BAND_SIZE + _TILE_SIZE + min(p.depth, DEPTH) * p.block_columns
+    return _BAND_SIZE + _TILE_SIZE + p.stretch * p.block_columns
 
 
 @helper
@@ -148,7 +155,8 @@ def _whole_tiles(
             in_a, in_b = in_a + next_a.step, in_b + next_b.step
             for i in range(_STEPS):
                 k = front + i
-                _prefetch_row(panels, start + (k + 16) * WIDTH)
+                if WIDTH > LINE:  # the hardware keeps up with one line for each step
+                    _prefetch_row(panels, start + (k + 16) * WIDTH)
                 tile = _step(a, k, load_strip(zero, panels, start + k * WIDTH), tile)
         for k in range(whole, depth):
             tile = _step(a, k, load_strip(zero, panels, start + k * WIDTH), tile)
@@ -257,22 +265,22 @@ class _Stage(NamedTuple):
 @subroutine
 def _stage(number: int, starts: Offsets, p: Gemm) -> _Stage:
     down, across = -(-p.rows // p.block_rows), -(-p.columns // p.block_columns)
-    block, stretch = divmod(number, -(-p.depth // DEPTH))
+    block, stretch = divmod(number, -(-p.depth // p.stretch))
     final = len(starts) // 3 - 1
-    matrix, k = min(block // (down * across), final), stretch * DEPTH
+    matrix, k = min(block // (down * across), final), stretch * p.stretch
     top, left = block // across % down * p.block_rows, block % across * p.block_columns
     depth = p.last_depth if matrix == final else p.depth
     return _Stage(
         min(p.block_rows, p.rows - top),
         min(p.block_columns, p.columns - left),
-        max(min(DEPTH, depth - k), 0),
+        max(min(p.stretch, depth - k), 0),
         peek(starts, 3 * matrix) + top * p.a_row_stride + k * p.a_depth_stride,
         peek(starts, 3 * matrix + 1) + left * p.b_column_stride + k * p.b_depth_stride,
         peek(starts, 3 * matrix + 2) + top * p.out_stride + left,
         left,
         -1 if top else matrix * p.columns + left,
         k == 0,
-        k + DEPTH >= p.depth,
+        k + p.stretch >= p.depth,
     )
 
 
@@ -315,7 +323,7 @@ def matmul(
     part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, other: Floats,
     epilogue: int, starts: Offsets, p: Gemm, scratch: Floats, queue: Offsets, progress: Offsets,
 ) -> None:  # fmt: skip
-    """Sums go DEPTH terms at a time. Then come the bias, which may be empty, and the epilogue.
+    """Sums go a stretch at a time. Then come the bias, which may be empty, and the epilogue.
 
     Matrix i of the batch starts at starts[3 * i] in `a`, and at the next two in `b` and `out`.
     One of each operand's two strides should be 1. A task is a piece of a stage, a few rows high.
@@ -326,7 +334,7 @@ def matmul(
     scratch = own(scratch, part, parts)
     sums, panels = scratch[_BAND_SIZE:], scratch[_BAND_SIZE + _TILE_SIZE :]
     blocks = len(starts) // 3 * -(-p.rows // p.block_rows) * -(-p.columns // p.block_columns)
-    stretches, pieces = -(-p.depth // DEPTH), -(-p.block_rows // p.piece_rows)
+    stretches, pieces = -(-p.depth // p.stretch), -(-p.block_rows // p.piece_rows)
     band, packed = band_of(p.a_depth_stride), -1
     s = likely = _stage(0, starts, p)
     while True:

@@ -18,7 +18,16 @@ from kernels_cpu.runtime.elementary import (
     scaled_exp,
     sum_of_lanes,
 )
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, own, share, share_vectors
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Floats,
+    Offsets,
+    helper,
+    kernel,
+    own,
+    share,
+    share_vectors,
+)
 from kernels_cpu.runtime.simd import (
     LANES,
     Vector,
@@ -31,11 +40,13 @@ from kernels_cpu.runtime.simd import (
     where,
 )
 from kernels_cpu.runtime.squares import SQUARE, load_square, store_square
+from kernels_cpu.runtime.stealing import claim, new_queue
 from kernels_cpu.runtime.streaming import AHEAD, read, write
 
 _MOVES_PER_EXP = 4
 _LONGEST_SHORT_ROW = 4 * LANES
 _BLOCK = 64  # vectors that are added up by themselves, which bounds rounding
+_LONGEST_ROW, _TOGETHER = 2 * _BLOCK * LANES, 2048  # elements, for `_row_softmax`
 
 
 @helper
@@ -87,6 +98,55 @@ def _softmax(
                 store(out, i, count, load(out, i, count) * total)
             i += step
         top, column = (top, column + LANES) if column + LANES < inner else (stop, 0)
+
+
+@helper
+def _greater(a: Vector, b: Vector) -> Vector:
+    return where(a > b, a, b)
+
+
+@kernel
+def _row_softmax(
+    part: int, parts: int, x: Floats, out: Floats, length: int, scratch: Floats, queue: Offsets
+) -> None:
+    """For rows of at least two vectors, whose last is moved back so that it needs no mask.
+
+    A task's rows take each step together, so that their latencies overlap.
+    """
+    keep_loops_rolled()
+    table, rows, together = own(scratch, part, parts), len(x) // length, -(-_TOGETHER // length)
+    last, whole = length - LANES, (length - 1) // LANES * LANES
+    is_repeated = first_lanes(whole - last)
+    while True:
+        top = claim(queue, -(-rows // together), part, parts) * together
+        if top < 0:
+            return
+        count = min(together, rows - top)
+        for r in range(count):
+            start = (top + r) * length
+            even, odd = load(x, start + last, LANES), load(x, start + last - LANES, LANES)
+            for i in range(start, start + last - LANES, 2 * LANES):
+                even = _greater(load(x, i, LANES), even)
+                odd = _greater(load(x, i + LANES, LANES), odd)
+            store(table, r * LANES, LANES, max_of_lanes(_greater(even, odd)))
+        for r in range(count):
+            start, highest = (top + r) * length, load(table, r * LANES, LANES)
+            power = scaled_exp(load(x, start + last, LANES) - highest)
+            store(out, start + last, LANES, power)
+            total = where(is_repeated, 0, power)
+            for i in range(start, start + whole, LANES):
+                prefetch(x, i + together * length)
+                prefetch(out, i + AHEAD)
+                power = scaled_exp(load(x, i, LANES) - highest)
+                store(out, i, LANES, power)
+                total += power
+            store(table, r * LANES, LANES, 1 / sum_of_lanes(total))
+        for r in range(count):
+            start, inverse = (top + r) * length, load(table, r * LANES, LANES)
+            final = load(out, start + last, LANES) * inverse
+            for i in range(start, start + whole, LANES):
+                store(out, i, LANES, load(out, i, LANES) * inverse)
+            store(out, start + last, LANES, final)
 
 
 @kernel
@@ -154,6 +214,9 @@ def _normalized_exponential(x: Array, axis: int, as_logarithm: bool) -> Array:
     if inner == 1 and length <= _LONGEST_SHORT_ROW and x.size >= SMALL:
         scratch = pool.scratch(parts, _LONGEST_SHORT_ROW * LANES + SQUARE, x.dtype)
         _short_softmax(parts, *arrays, length, as_logarithm, scratch)
+    elif inner == 1 and length <= _LONGEST_ROW and x.size >= SMALL and not as_logarithm:
+        scratch = pool.scratch(parts, _TOGETHER, x.dtype)
+        _row_softmax(parts, *arrays, length, scratch, new_queue(parts))
     elif x.size:
         _softmax(parts, *arrays, length, inner, as_logarithm)
     return out

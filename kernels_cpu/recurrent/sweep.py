@@ -15,11 +15,20 @@ from kernels_cpu.recurrent.sequences import Sequences
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own, routine, share
 from kernels_cpu.runtime.lockstep import finish_piece, new_counters, take_piece, wait_for_round
-from kernels_cpu.runtime.simd import LANES, fma_strip, load_strip, peek, store_strip, zero_strip
+from kernels_cpu.runtime.simd import (
+    LANES,
+    fma_strip,
+    load_strip,
+    peek,
+    prefetch,
+    store_strip,
+    zero_strip,
+)
 
 WIDTH = 2 * LANES  # units in a panel
 _PANELS = 4  # of units in a block, whose sums are still in cache when their gates are applied
 _TALLEST = 8 * ROWS  # samples in a block
+_STEPS_AHEAD = 48  # rows of a panel that are prefetched
 SUMS_STRIDE = (4 * _PANELS + 1) * WIDTH  # room for four gates, and no power of two
 # Numbers of weights. From the first, one sample's step repays a barrier. From the second, they
 # come from so far that each thread should read only its share.
@@ -98,6 +107,8 @@ def _tile(f: Factors, sums: Floats, m: int, n: int, height: int, breadth: int) -
     p3, p4, p5 = _place(f, 3, m, n, height), _place(f, 4, m, n, height), _place(f, 5, m, n, height)
     t0 = t1 = t2 = t3 = t4 = t5 = zero_strip(sums, 2)
     for k in range(f.depth):
+        if breadth == 1:
+            prefetch(f.panels, p0[1] + (k + _STEPS_AHEAD) * WIDTH)
         t0, t1, t2 = _add(f, p0, k, t0), _add(f, p1, k, t1), _add(f, p2, k, t2)
         t3, t4, t5 = _add(f, p3, k, t3), _add(f, p4, k, t4), _add(f, p5, k, t5)
     store_strip(sums, p0[2], t0)
@@ -177,7 +188,9 @@ def sweep_of(name: str, arrays_type: Any, run_block: Any) -> Callable[..., None]
                             continue
                         start, stop = share(-(-s.units // WIDTH), turn % team, team)
                         start, stop = start * WIDTH, min(stop * WIDTH, s.units)
-                    for left in range(start, stop, _PANELS * WIDTH):
+                    count = -(-(stop - start) // (_PANELS * WIDTH))
+                    for i in range(count):  # to and fro, since the last weights are still in cache
+                        left = start + (count - 1 - i if step % 2 else i) * _PANELS * WIDTH
                         right = min(left + _PANELS * WIDTH, stop)
                         block = Block(direction, step, top, bottom, left, right)
                         run_block(panels, arrays, s, block, sums)

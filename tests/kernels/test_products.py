@@ -1,4 +1,4 @@
-"""The blocked product's slabs, pieces and epilogues."""
+"""The blocked product's slabs, pieces and epilogues, and the softmax of attention's scores."""
 
 from unittest import mock
 
@@ -8,6 +8,7 @@ from support.helpers import normal
 from support.shapes import divided
 
 from kernels_cpu import gemm, kernels
+from kernels_cpu.runtime.simd import LANES
 
 
 @pytest.fixture(autouse=True)
@@ -46,3 +47,13 @@ def test_epilogues_give_the_bits_of_separate_kernels(epilogue, sizes):
         np.testing.assert_array_equal(got, want)
     if epilogue == "gelu":
         np.testing.assert_equal(kernels.matmul_gelu(x, y, bias), (want, product))
+
+
+@pytest.mark.parametrize("length", [4 * LANES + 1, 5 * LANES, 6 * LANES - 1, 6 * LANES + 2, 500])
+def test_softmax_of_rows_that_end_anywhere_in_a_vector(length):
+    x = normal(17000 // length + length, length)
+    x[range(length), range(length)] = 200  # whose power would overflow if it were missed
+    x[-1, -1], x[-2, 0], x[-3, 1:] = np.nan, np.inf, -np.inf
+    with divided(3), np.errstate(invalid="ignore"):
+        got, powers = kernels.softmax(x, axis=1), np.exp(x - x.max(1, keepdims=True).astype(float))
+    np.testing.assert_allclose(got, powers / powers.sum(1, keepdims=True), 2e-6, 1e-37)

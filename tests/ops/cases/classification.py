@@ -20,6 +20,7 @@ CASES = [
         grad_atol=4e-7,
     ),
     step("softmax-long", F.softmax, lambda x: np.exp(ref.log_softmax(x)), (3, 5500)),
+    step("softmax-rows", F.softmax, lambda x: np.exp(ref.log_softmax(x)), (170, 101)),
     step("softmax-short", F.softmax, lambda x: np.exp(ref.log_softmax(x)), (8000, 5)),
     step("one_hot", lambda i: F.one_hot(i, 4), lambda i: np.eye(4, dtype="f")[i], labels(4, 2, 3)),
 ]
