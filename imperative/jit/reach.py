@@ -97,7 +97,10 @@ def _is_read_unseen(item: Any) -> bool:
     """Whether code that is not followed may read any attribute: a built-in layer's `forward`, or
     a library's decorator."""
     if isinstance(item, types.FunctionType):
-        return bool(item.__closure__) and not is_users(item.__globals__.get("__name__", ""))
+        # Our decorators of our own functions hold no settings, only what they have looked up.
+        is_ours = hasattr(item, "__wrapped__") and str(item.__module__).startswith("imperative.")
+        is_users_code = is_users(item.__globals__.get("__name__", ""))
+        return bool(item.__closure__) and not (is_ours or is_users_code)
     kinds = [kind for kind in type(item).__mro__ if issubclass(kind, Layer) and kind is not Layer]
     return any(not is_users(kind.__module__) for kind in kinds)
 

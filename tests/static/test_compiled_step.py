@@ -15,6 +15,7 @@ from support.steps import Job, adam, bits, compare, images, mlp, rows, usual
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn, optimizer, static
+from imperative.core.aliases import with_aliases
 from imperative.ir import commit
 from imperative.jit import to_static
 
@@ -281,6 +282,14 @@ def test_threads_draw_different_numbers():
     with ThreadPoolExecutor(4) as pool:
         drawn = list(pool.map(draw, [paddle.zeros([4])] * 100))
     assert len({x.numpy().tobytes() for x in drawn}) == 100
+
+
+def test_a_function_of_ours_that_sets_itself_up_costs_no_second_trace():
+    fresh = with_aliases(F.softmax.__wrapped__)
+    run = to_static(lambda x: fresh(x, axis=0))
+    with tracing.traces(1):
+        for _ in range(2):
+            run(paddle.ones([2]))
 
 
 def test_tracing_keeps_no_dead_values():
