@@ -98,7 +98,7 @@ class AllReduce:
         self._buffer = array if takes_gpu_memory() else devices.moved(array, devices.CPU)
         devices.synchronize(self._buffer.device)  # MPI knows nothing of queued kernels
         if (gpu := self._buffer.device) != devices.CPU:
-            gpu.keep_current()  # type: ignore[attr-defined]
+            gpu.keep_current()  # type: ignore[union-attr]
         self._request = comm.Iallreduce(MPI.IN_PLACE, self._buffer)
 
     def advance(self) -> bool:

@@ -1,6 +1,6 @@
 """Plans of eager calls on a GPU, and the recorder that links calls into graphs."""
 
-import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from support.helpers import normal
 import kernels_cpu
 from imperative.core import devices
 from kernels_cuda import elementwise
+from kernels_cuda.emulator.device import Emulator
 
 FLOAT32 = np.dtype("float32")
 
@@ -92,17 +93,18 @@ def test_a_graph_follows_its_inputs_and_keeps_no_output(gpu, k):
             np.testing.assert_array_equal(k.to_host(array), want)
 
 
-def test_graphs_share_one_arena(gpu, k):
+def test_graphs_share_one_arena():
+    k = devices.kernels_on(gpu := Emulator())
+
     def graph_for(count):
         x = gpu.write(normal(count))
         return x, recorded(k, [x], lambda call, _, x: [call(k.add, call(k.add, x, x), x)])
 
-    gc.collect()  # the graphs of other tests
     pairs = [graph_for(count) for count in (1024, 4096, 2048)]
     for x, graph in pairs * 2:
         np.testing.assert_array_equal(k.to_host(*graph.run([x])), 3 * normal(x.size))
     outputs_and_arena = 4 * (1024 + 4096 + 2048) + 4 * 4096
-    assert gpu.pool.reserved - gpu.pool.used <= outputs_and_arena
+    assert gpu.pool.reserved - gpu.pool.used == outputs_and_arena
     gpu.pool.release()
     np.testing.assert_array_equal(k.to_host(*graph.run([x])), 3 * normal(x.size))
 
@@ -158,3 +160,14 @@ def test_a_graph_takes_inputs_that_are_aligned_otherwise(gpu, k):
     graph.run([(x := gpu.write(values)).at(slice(1, None)).reshape(4, 4), gpu.write(weight)])
     want = np.append(values[0], values[1:].reshape(4, 4) @ weight)
     np.testing.assert_array_equal(k.to_host(x), want)
+
+
+def test_threads_may_share_a_graph(gpu, k):
+    def body(call, _, x):
+        return [call(k.add, call(lambda x: k.add(x, x), call(k.add, x, x)), x)]
+
+    graph = recorded(k, [gpu.write(normal(8))], body)
+    inputs = [normal(8, seed=i).round() for i in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda x: k.to_host(*graph.run([gpu.write(x)])), inputs))
+    np.testing.assert_array_equal(results, 5 * np.array(inputs))
