@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from support.helpers import normal
+from support.helpers import leaf, normal
 
+import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn, static
 
@@ -41,3 +42,15 @@ def test_a_product_that_is_fetched_or_broadcast_stays():
         product, other = layer(x), layer(x)
         fetches = [product, F.relu(product), layer(x) + x[0], other + other]
     assert compared(main, {"x": normal(*x.shape)}, fetches) == []
+
+
+def test_sequential_joins_linear_and_relu(kernel_calls):
+    layer, x, results = nn.Linear(24, 96), leaf(normal(2, 100, 24)), []
+    for function in nn.Sequential(layer, nn.ReLU()), lambda x: F.relu(layer(x)):
+        out = function(x)
+        grads = paddle.grad(out.sin().sum(), [x, *layer.parameters()])
+        results.append([each.numpy() for each in (out, *grads)])
+    assert (kernel_calls["fused_matmul"], kernel_calls["relu"]) == (1, 1)
+    np.testing.assert_equal(*results)
+    with pytest.raises(ValueError, match=r"\[2, 100, 23\] and \[24, 96\]"):
+        nn.Sequential(layer, nn.ReLU())(x[..., 1:])

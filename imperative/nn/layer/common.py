@@ -1,6 +1,7 @@
 """Fully connected layers, embeddings, dropout, and layers that only reshape."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from imperative.core.arguments import Ints, also_spelled, integer, integers, number
@@ -17,6 +18,7 @@ from imperative.nn.layer.function import FunctionLayer, RandomLayer
 from imperative.nn.layer.layers import Layer, ParameterShortcut
 from imperative.nn.parameter import AttrLike, Parameter, as_attr, new_parameter
 from imperative.ops.creation import zeros
+from imperative.ops.fused_products import linear_relu
 from imperative.ops.manipulation import flatten, unflatten
 
 __all__ = [
@@ -67,6 +69,16 @@ class Linear(Layer):
 
     def extra_repr(self) -> str:
         return "in_features={}, out_features={}".format(*self.weight.shape)
+
+
+_LINEAR = Linear.forward, F.linear
+
+
+def linear_with_relu(layer: Layer) -> Callable[[Tensor], Tensor] | None:
+    """For a plain `Linear`: a quicker way to the very result of `forward` and then a ReLU."""
+    if type(layer) is Linear and (Linear.forward, F.linear) == _LINEAR and layer._act is None:  # noqa: SLF001
+        return lambda x: linear_relu(x, layer.weight, layer.bias)
+    return None
 
 
 class FC(Layer):

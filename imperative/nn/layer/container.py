@@ -9,6 +9,7 @@ from typing import Any, Self
 from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
 from imperative.nn.layer.activation import ReLU
+from imperative.nn.layer.common import linear_with_relu
 from imperative.nn.layer.layers import Layer, has_hooks
 from imperative.nn.layer.norm import with_relu
 from imperative.nn.parameter import Parameter
@@ -109,7 +110,7 @@ def _joined(layer: Layer, relu: ReLU) -> Callable[[Any], Any] | None:
     """Nothing else can read what is between the two, so it need not be stored."""
     if op_hooks or modes.builder is not None or ReLU.forward is not _RELU:
         return None
-    both = with_relu(layer)
+    both = with_relu(layer) or linear_with_relu(layer)
     return both if both and _is_unobserved(layer) and _is_unobserved(relu) else None
 
 
