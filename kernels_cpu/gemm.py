@@ -199,10 +199,10 @@ class _Packed:
         epilogue: int = NOTHING, other: Array | None = None,
     ) -> None:  # fmt: skip
         scratch = pool.scratch(self._parts, self._room, x.dtype)
-        wholes = copies = flat(out), scratch[:0] if other is None else flat(other)
+        wholes = copies = [flat(out), scratch[:0] if other is None else flat(other)]
         shift = scratch[:0] if bias is None or self._slabs > 1 else elements(bias, (0,))
         if self._slabs > 1:
-            copies = tuple(pool.empty((self._slabs * len(each),), x.dtype) for each in wholes)
+            copies = [pool.empty((self._slabs * len(each),), x.dtype) for each in wholes]
         counters = new_queue(self._parts), pool.zeros((self._chains,), _INT64)
         arrays = self._read_a(x), self._read_b(y), shift, *copies
         gemm_kernels.matmul(

@@ -58,7 +58,7 @@ def _kind(operation: Operation) -> tuple[Any, ...] | None:
     return (shape, floats, needs_grad, setting) if all(is_whole[count:]) else None
 
 
-def _is_large(value: Value) -> bool:
+def is_large(value: Value) -> bool:
     return math.prod(hints(value.spec.shape)) >= SMALL
 
 
@@ -74,10 +74,10 @@ def _chains(program: Program, ends: Collection[Value]) -> list[list[int]]:
         for other in read:
             other.is_growing = False
         if (kind := _kind(operation)) is None:
-            if operation.op.shares is None and any(map(_is_large, operation.outputs)):
+            if operation.op.shares is None and any(map(is_large, operation.outputs)):
                 last_result = i
             continue
-        chain = _Chain(kind, [i], set(filter(_is_large, operation.reads())))
+        chain = _Chain(kind, [i], set(filter(is_large, operation.reads())))
         chain.is_growing = not any(value in ends or value.hooks for value in operation.outputs)
         for other in growing:
             positions = sorted(other.positions + chain.positions)

@@ -1,27 +1,25 @@
 """The pass that has a large product by a matrix apply the elementwise op after it."""
 
 import dataclasses
-import math
 from collections.abc import Collection
 from typing import Any
 
 from imperative.core.dtypes import is_floating
-from imperative.core.symbolic_sizes import hints, is_same
+from imperative.core.symbolic_sizes import is_same
 from imperative.ir.program import BACKWARD, Operation, Program, Value
 from imperative.ops.arithmetic import Add
 from imperative.ops.fused_products import EPILOGUES, FusedMatmul, MatmulGelu
 from imperative.ops.linalg import Matmul
 from imperative.ops.unary import Gelu
 from imperative.static.attention_patterns import Graph
+from imperative.static.chains import is_large
 from imperative.static.fusion import join, setting_of
-from kernels_cpu.formula import SMALL
 
 
 def _is_large_product(operation: Operation) -> bool:
     if operation.op is not Matmul or operation.reads()[1].spec.ndim > 2:
         return False
-    shape, dtype = operation.outputs[0].spec
-    return is_floating(dtype) and math.prod(hints(shape)) >= SMALL
+    return is_floating(operation.outputs[0].spec.dtype) and is_large(operation.outputs[0])
 
 
 def _with_epilogue(first: Operation, second: Operation) -> dict[str, Any] | None:

@@ -14,7 +14,7 @@ from imperative.ops.joining import concat
 from imperative.ops.recurrent import Recurrent
 
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
-_STEP_COST = 10_000_000  # of an unrolled step's many ops, in multiplications
+_STEP_COST = 30_000_000  # of an unrolled step's many ops, in multiplications
 
 
 def check_sequences(inputs: Tensor, sequence_length: Tensor | None, time: int) -> None:
