@@ -49,7 +49,7 @@ def test_a_stage_that_fails_or_hangs_costs_no_other_its_results(tmp_path):
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_a_rehearsal_on_the_stand_in_driver(tmp_path):
-    python(SCRIPT, "compiled", "--rehearse", "--seconds=800", f"--out={tmp_path}")
+    python(SCRIPT, "compiled", "--rehearse", "--seconds=4000", f"--out={tmp_path}")
     report = (tmp_path / "report.md").read_text()
     assert report.startswith("# Stand-in card 0")
     assert report.count("agrees with the CPU") == 5
