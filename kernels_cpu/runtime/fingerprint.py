@@ -196,7 +196,7 @@ class _Reach:
             return value._defn, value._prefer_literal, value._ctor_kwargs
         if isinstance(value, numba.types.Type):
             return _contents(value, "_code")  # which counts the types that the process has made
-        if isinstance(value, ir.Type):
+        if isinstance(value, ir.Type | ir.Constant):  # which remember having been printed
             return str(value)
         if isinstance(value, property):
             return value.fget, value.fset

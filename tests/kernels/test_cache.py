@@ -11,6 +11,7 @@ import types
 
 import numba
 import pytest
+from llvmlite import ir
 from support.helpers import ROOT, python, script
 
 from kernels_cpu.runtime import cache, extensions
@@ -247,6 +248,16 @@ def test_the_key_follows(source, monkeypatch):
 )
 def test_what_cannot_be_followed_is_a_problem(source, monkeypatch):
     assert "cannot follow" in fingerprint(source, monkeypatch).problem
+
+
+def test_an_llvm_constant_keeps_its_key_once_a_compilation_has_printed_it():
+    def key(constant):
+        return Fingerprint(lambda: constant, ()).key
+
+    zero, one = (ir.Constant(ir.IntType(8), n) for n in (0, 1))
+    before = key(zero)
+    assert str(zero) == "i8 0"
+    assert key(zero) == before != key(one)
 
 
 def test_a_constant_that_changes_under_a_compiled_helper_is_not_cached(monkeypatch, tmp_path):
