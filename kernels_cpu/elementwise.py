@@ -140,7 +140,7 @@ def _binary(
             isinstance(x, StandIn) and operation is not None and _is_generated(name, x.dtype)
         ):
             out = quiet_context().run(function, x, y)
-            return out if x.ndim else as_array(out)
+            return out if x.ndim else as_array(out)  # type: ignore[no-any-return]
         if not _is_generated(name, x.dtype):
             return _with_numpy(function, dtype or x.dtype, x, y)
         is_simple = x.shape == y.shape or x.size == 1 or y.size == 1
