@@ -2,36 +2,45 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from imperative.core import devices
-from imperative.core.dispatch import apply, run_kernel
-from imperative.core.dtypes import FLOAT64
+from imperative.core.dispatch import run_kernel
 from imperative.core.locks import locks
 from imperative.core.op import Call, Op, Spec
 from imperative.core.prepared import Prepared
-from imperative.core.tensor import Tensor
 from imperative.ir.plan import Plan
 from imperative.ir.program import Operation, Program, Value
-from imperative.ops.creation import Full
 from imperative.ops.random import Draw, random_state
 from kernels_cpu import Array
-from kernels_cpu.runtime.compilation import holding_ctrl_c as holding_ctrl_c
+from kernels_cpu.runtime.interrupts import HeldCtrlC as HeldCtrlC
 
 _ON_THE_CPU = frozenset([np.ndarray, type(None)])
 
 
 class Draws:
     """A run stores its state at its end. Its draws cannot wait that long, or another thread would
-    get the same numbers, so they advance the generator itself, and a run that fails undoes that."""
+    get the same numbers, so they advance the generator itself. An error in the `with` block undoes
+    that."""
 
     def __init__(self) -> None:
-        self.generator = random_state()
-        self.generator._storage.before_write()
-        self._state, self._count = self.generator._data, 0
+        generator = random_state()
+        generator._storage.before_write()
+        self._state, self._count = generator._data, 0
         self._start: list[int] = self._state.tolist()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        """It leaves the generator alone if something else has drawn meanwhile."""
+        if failure is not None:
+            seed, first = self._start
+            with locks.write:
+                if self._state.tolist() == [seed, first + self._count]:
+                    self._state[1] = first
 
     def is_direct(self, operation: Operation, written: Any) -> bool:
         """Call it once for each op that writes, or for each of its writes."""
@@ -46,13 +55,6 @@ class Draws:
             self._start, self._count = own.tolist(), count
             self._state[1] += count
         return own
-
-    def undo(self) -> None:
-        """Unless something else has drawn meanwhile."""
-        seed, first = self._start
-        with locks.write:
-            if self._state.tolist() == [seed, first + self._count]:
-                self._state[1] = first
 
     def keep(self) -> None:
         """The run has stored its state, so there is nothing to undo."""
@@ -72,20 +74,8 @@ def takes_turns(program: Program) -> bool:
     return bool(program.updates) and any(map(runs_blocks, program.ops))
 
 
-@contextlib.contextmanager
-def updating(is_exclusive: bool) -> Iterator[Draws]:
-    """For a run and its stores."""
-    with locks.update if is_exclusive else contextlib.nullcontext():
-        draws = Draws()
-        try:
-            yield draws
-        except BaseException:
-            draws.undo()
-            raise
-
-
-def current_rate(optimizer: Any) -> Tensor:
-    return apply(Full, shape=(), value=float(optimizer.get_lr()), dtype=FLOAT64)
+def turn(is_exclusive: bool) -> contextlib.AbstractContextManager[Any]:
+    return locks.update if is_exclusive else contextlib.nullcontext()
 
 
 def cached_weight(operation: Operation) -> Value | None:

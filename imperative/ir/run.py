@@ -18,17 +18,21 @@ from imperative.core.symbolic_sizes import Sizes, SymbolicSizes, dims_in, is_sym
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves, map_leaves
 from imperative.core.views import ViewOp, write
-from imperative.ir.interpreter import Draws, runs_blocks, takes_turns, updating
-from imperative.ir.interpreter import current_rate as current_rate
+from imperative.ir.interpreter import Draws, runs_blocks, takes_turns, turn
 from imperative.ir.plan import BrokenAssumptionError, Plan, Plans, Step, concrete
 from imperative.ir.program import Block, Operation, Program, Value
 from imperative.ir.runner import Runner
 from imperative.ops.batch_norm import MovingAverage
+from imperative.ops.creation import full
 from imperative.ops.indexing import Assign
-from kernels_cpu.runtime.compilation import holding_ctrl_c
+from kernels_cpu.runtime.interrupts import HeldCtrlC
 
 NodeMakers = Mapping[Value, Callable[[], Node]]
 Then = Callable[[Any], Any]
+
+
+def current_rate(optimizer: Any) -> Tensor:
+    return full([], float(optimizer.get_lr()), "float64")
 
 
 class _Inlining:
@@ -183,7 +187,7 @@ class Replay:
             return self._on_arrays(inputs, then)
         if not self.program.updates:
             return self._run(inputs, None, then)
-        with updating(takes_turns(self.program)) as draws:
+        with turn(takes_turns(self.program)), Draws() as draws:
             return self._run(inputs, draws, then)
 
     def _run(self, inputs: Sequence[Tensor], draws: Draws | None, then: Then) -> Any:
@@ -217,7 +221,7 @@ class Replay:
                     result.register_hook(hook)
             for value in operation.frees if modes.builder is None else ():
                 del tensors[value]
-        with contextlib.nullcontext() if draws is None else holding_ctrl_c():
+        with contextlib.nullcontext() if draws is None else HeldCtrlC():
             for move in moves:
                 _apply(*move)
             for source, end in self.program.updates.items():

@@ -1,5 +1,6 @@
 """Running a program that leaves no gradient graph, as one graph of launches where it can."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from imperative.core import devices
+from imperative.core.dtypes import FLOAT64
 from imperative.core.flags import FLAGS
 from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
@@ -18,17 +20,16 @@ from imperative.ir.commit import staged
 from imperative.ir.interpreter import (
     Draws,
     cached_weight,
-    current_rate,
     interpret,
     takes_turns,
-    updating,
+    turn,
 )
 from imperative.ir.plan import Plan, Plans
 from imperative.ir.program import BACKWARD, Operation, Program, Value, are_identical
 from imperative.ir.recording import Graph, Recording, can_record
 from imperative.ops.random import random_state
 from kernels_cpu.runtime import capture, threads
-from kernels_cpu.runtime.compilation import holding_ctrl_c
+from kernels_cpu.runtime.interrupts import HeldCtrlC
 
 Result = TypeVar("Result")
 Finish = Callable[[list[Tensor], Sizes], Result]
@@ -40,6 +41,12 @@ _RUNS_PER_RECORDING, _MOST_SAVED = 64, 4 * 64
 
 _data_of = operator.attrgetter("_data")
 _layout_of = operator.attrgetter("shape", "strides", "dtype", "device")
+
+
+@functools.lru_cache(maxsize=8)
+def _rate(value: float, device: devices.Device) -> Tensor:
+    """No op writes to a learning rate, so runs can share one."""
+    return wrap(devices.kernels_on(device).full(shape=(), value=value, dtype=FLOAT64))
 
 
 @dataclass
@@ -103,7 +110,7 @@ class Runner:
         """
         if not self._written:
             return self._run(inputs, state, finish, None)
-        with updating(self._takes_turns) as draws:
+        with turn(self._takes_turns), Draws() as draws:
             return self._run(inputs, state, finish, draws)
 
     def _run(
@@ -119,11 +126,12 @@ class Runner:
             layouts = list(map(_layout_of, arrays := list(map(_data_of, state))))
             kept = known.signatures if layouts == known.layouts else {}
             known = self._state = _State(arrays, layouts, kept)
-        rates, given = list(map(current_rate, self._optimizers)), list(map(_data_of, inputs))
+        device, given = devices.current(), list(map(_data_of, inputs))
+        rates = [_rate(float(each.get_lr()), device) for each in self._optimizers]
         tensors = [*inputs, *state, *rates]
         arrays = [*given, *known.arrays, *map(_data_of, rates)]
         caches = [tensors[i]._storage.cache_for(arrays[i]) for i in self._cached]
-        settings = devices.current(), threads.COUNT, capture.settings, modes.widened
+        settings = device, threads.COUNT, capture.settings, modes.widened
         key = *map(_layout_of, given), *settings, *FLAGS.values()
         signature = self._meet(known.signatures, key, caches)
         graph, plan = signature.graph, signature.plan
@@ -145,7 +153,7 @@ class Runner:
         if draws is None:
             return finish(list(map(wrap, run())), sizes)
         storages = [tensors[i]._storage for i in self._written]
-        with holding_ctrl_c():
+        with HeldCtrlC():
             announce_write(storages)
             outputs = run()
             count_write(storages)

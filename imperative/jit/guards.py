@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from imperative.core.errors import is_users
 from imperative.jit.bytecode import Cell
 from imperative.jit.snapshot import Snapshot
 
@@ -212,7 +213,7 @@ class Attributes(Guard):
         snapshot.add_values(own, [name for name in self.then if name in own])
         snapshot.add_object(self.holder)
         if not self.is_whole:
-            snapshot.add_names(own)
+            snapshot.add_names(own, only_grows=_is_a_librarys(self.holder))
         for descriptor, owner in self._places.values():
             snapshot.add_call(descriptor.__get__, owner, is_single=True)
         return True
@@ -259,6 +260,13 @@ class Attributes(Guard):
             self._own()[name] = value
 
 
+def _is_a_librarys(holder: Any) -> bool:
+    """Whether it is a module or class that the user has not written. These have many names."""
+    if isinstance(holder, types.ModuleType):
+        return not is_users(holder.__name__)
+    return isinstance(holder, type) and not is_users(str(holder.__module__))
+
+
 def _places_of(holder: Any) -> dict[Hashable, tuple[Any, Any]]:
     """A descriptor and its object for each piece of state that is not in `__dict__`."""
     if isinstance(holder, types.FunctionType):
@@ -281,7 +289,13 @@ class Globals(Attributes):
         return self.holder
 
     def add_to(self, snapshot: Snapshot) -> bool:
-        return False  # a script's globals come and go, and it names few of them
+        """A script's globals come and go, so it covers just those that the code names."""
+        own = self.holder
+        if any(isinstance(x, list) and own.get(name) is not x for name, x in self.then.items()):
+            return False
+        for name in self.names:
+            snapshot.add_call(own.__getitem__ if name in own else own.__contains__, name, True)
+        return True
 
 
 class TensorAttributes(Attributes):
@@ -338,7 +352,7 @@ class GuardSet:
     def holds(self) -> bool:
         snapshot, others = self._quick
         if snapshot.holds():
-            return all(guard.holds() for guard in others)
+            return not others or all(guard.holds() for guard in others)
         is_held = all(guard.holds() for guard in self._guards)
         self._misses += is_held
         if is_held and self._misses.bit_count() == 1:  # ever less often, if it does not last

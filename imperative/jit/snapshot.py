@@ -14,6 +14,7 @@ class Snapshot:
         self._sized: list[Any] = []
         self._views: list[Any] = []  # which follow their containers
         self._named: list[Any] = []
+        self._growing: list[Any] = []
         self._objects: list[Any] = []
         self._with_dicts: list[Any] = []
         # Functions and their arguments: those that give a tuple, and those that give one object.
@@ -36,9 +37,9 @@ class Snapshot:
         if keys:
             self.add_call(operator.itemgetter(*keys), mapping, is_single=len(keys) == 1)
 
-    def add_names(self, mapping: Any) -> None:
-        """Its keys, which are compared as text."""
-        self._named.append(mapping)
+    def add_names(self, mapping: Any, only_grows: bool) -> None:
+        """Its keys, which are compared as text. If none is ever deleted, a new one is the last."""
+        (self._growing if only_grows and mapping else self._named).append(mapping)
 
     def add_object(self, holder: Any) -> None:
         """Its class, and which dict it keeps its attributes in, if it could be given another."""
@@ -58,16 +59,19 @@ class Snapshot:
         dicts = map(object.__getattribute__, self._with_dicts, itertools.repeat("__dict__"))
         return itertools.chain(*self._views, *tuples, singles, map(type, self._objects), dicts)
 
+    def _keys(self) -> list[Any]:
+        return [*itertools.chain(*self._named), *map(next, map(reversed, self._growing))]
+
     def take(self) -> None:
         self._lengths = list(map(len, self._sized))
-        self._names = list(itertools.chain(*self._named))
+        self._names = self._keys()
         self._then = list(self._contents())
 
     def holds(self) -> bool:
         try:
             return (
                 list(map(len, self._sized)) == self._lengths
-                and list(itertools.chain(*self._named)) == self._names
+                and self._keys() == self._names
                 and all(map(operator.is_, self._contents(), self._then))
             )
         except (KeyError, AttributeError, ValueError):  # an attribute, slot or cell is gone

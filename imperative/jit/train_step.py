@@ -20,7 +20,7 @@ from imperative.core.tensor import Tensor, spec_of
 from imperative.core.trees import leaves
 from imperative.core.views import Detach
 from imperative.ir.builder import Binding
-from imperative.ir.interpreter import holding_ctrl_c
+from imperative.ir.interpreter import HeldCtrlC
 from imperative.ir.program import Operation, Value
 from imperative.ir.tracer import MAKES_STATE, GraphBreak, Tracer
 from imperative.jit.spy import Spy
@@ -187,7 +187,7 @@ class StepTracer(Tracer):
         if any(each is optimizer or each is optimizer._learning_rate for each in self._changed):
             self.graph_break("changes a learning rate before the optimizer's step, not after it")
         if not self.program.rates:  # from the first update on, the step is finished
-            self._updating.enter_context(holding_ctrl_c())
+            self._updating.enter_context(HeldCtrlC())
         tensor = eagerly(rate)
         value = self.program.new_value("learning_rate", spec_of(tensor))
         self.program.rates[value] = optimizer
