@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -50,8 +51,12 @@ Lowering = Callable[[type[Op], Inputs, dict[str, Any]], tuple[Tensor, ...]]
 lowerings: dict[str, Callable[[type[Op]], Lowering | None]] = {}
 
 _MOST_CALLS = 4096
+# A call with this many inputs is wide. An optimizer's takes half a megabyte to remember, and is a
+# new one at each step if its momentum follows a schedule.
+_WIDE, _MOST_WIDE_CALLS = 64, 64
 _HOST_ARRAY, _new = np.ndarray, object.__new__
 _calls: dict[tuple[Any, ...], Prepared] = {}
+_wide_keys: deque[tuple[Any, ...]] = deque()
 _cpu_kernels = vars(kernels)
 
 
@@ -219,6 +224,10 @@ def _prepare(call: Call, arrays: list[Any], sources: list[Node | None], key: Any
         _calls.clear()
     if not call.op.is_opaque:
         _calls[key] = prepared
+        if len(arrays) >= _WIDE:
+            _wide_keys.append(key)
+            if len(_wide_keys) > _MOST_WIDE_CALLS:
+                _calls.pop(_wide_keys.popleft(), None)
     return prepared
 
 
@@ -229,8 +238,12 @@ def _overwrite(
     op, storages = prepared.call.op, [inputs[i]._storage for i in prepared.written]
     with locks.write:
         announce_write(storages)
-        result = run_kernel(op, arrays, attributes, prepared.is_on_cpu, weight, None, prepared)
-        count_write(storages)
+        try:
+            result = run_kernel(op, arrays, attributes, prepared.is_on_cpu, weight, None, prepared)
+            count_write(storages)
+        except KeyboardInterrupt:  # most likely as the kernel returns, having written
+            count_write(storages)
+            raise
     if type(result) is tuple:
         return tuple(map(wrap, result))
     for position in prepared.written:

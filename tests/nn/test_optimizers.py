@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import deque
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ from support.helpers import leaf, normal
 
 import imperative as paddle
 from imperative import nn
+from imperative.core import dispatch
 from imperative.optimizer import SGD, Adam, AdamW, Momentum, lr
+from kernels_cpu import kernels
 
 
 def steps(model, optimizer, schedule, count):
@@ -244,3 +247,34 @@ def test_more_parameters_than_one_launch_on_a_gpu_takes(device):
     Momentum(0.5, parameters=weights).step()
     for weight, start in zip(weights, starts, strict=True):
         assert weight.tolist() == (start / 2 - 1).tolist()
+
+
+def test_a_momentum_that_keeps_changing_takes_no_more_memory(monkeypatch):
+    monkeypatch.setattr(dispatch, "_MOST_WIDE_CALLS", 2)
+    monkeypatch.setattr(dispatch, "_wide_keys", deque())
+    monkeypatch.setattr(dispatch, "_calls", {})
+    weights = [leaf(np.zeros(2, "float32")) for _ in range(20)]
+    optimizer, counts = Momentum(1.0, parameters=weights), []
+    for i in range(6):
+        for weight in weights:
+            weight.grad = paddle.ones_like(weight)
+        optimizer._momentum = 0.9 - i / 100
+        optimizer.step()
+        counts.append(len(dispatch._calls))
+    assert counts[-1] == counts[2]
+
+
+def test_an_interrupted_step_leaves_no_stale_filters(monkeypatch):
+    def interrupted(*arrays, update=kernels.update, **attributes):
+        update(*arrays, **attributes)
+        raise KeyboardInterrupt
+
+    layer, x = nn.Conv2D(8, 8, 3), paddle.to_tensor(normal(2, 8, 5, 5)).astype("float32")
+    layer(x).sum().backward()
+    with paddle.no_grad():
+        layer(x)
+        monkeypatch.setattr(kernels, "update", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            SGD(1.0, [layer.weight]).step()
+        expected = nn.functional.conv2d(x, layer.weight.clone(), layer.bias)
+        np.testing.assert_array_equal(layer(x).numpy(), expected.numpy())
