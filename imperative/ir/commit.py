@@ -98,14 +98,14 @@ def _late_ops(program: Program, stored: Collection[Value], aliases: _Aliases) ->
 
 
 def _write_in_place(
-    staged: Staged, sources: Collection[Value], kept: Collection[Value], aliases: _Aliases
+    staged: Staged, stored: Collection[Value], kept: Collection[Value], aliases: _Aliases
 ) -> set[Value]:
     """Mark each write whose old value is dead. Gives the values that lie in a source's memory."""
     ops = staged.program.ops
     last_read = {root: i for i, operation in enumerate(ops) for root in aliases.read_by(operation)}
     last_read |= dict.fromkeys(map(aliases.root, kept), len(ops))
     elsewhere = {*staged.outputs, *(operation.buffer for operation in ops)}
-    at_home = set(sources)
+    at_home = set(staged.program.sources())
     for i, operation in enumerate(ops):
         operation.in_place = ()
         reads = Counter(aliases.read_by(operation) if operation.updated else ())
@@ -113,8 +113,8 @@ def _write_in_place(
             old: Any = operation.inputs[position]
             root = aliases.root(old)
             is_dead = last_read[root] == i and reads[root] == 1 and old not in aliases.views
-            may_overwrite = root not in at_home or (i >= staged.commit and new not in elsewhere)
-            if is_dead and may_overwrite:
+            is_due = i >= staged.commit and aliases.origin(old) in stored and new not in elsewhere
+            if is_dead and (is_due or root not in at_home):
                 operation.in_place += (position,)
                 at_home.update([new] if root in at_home else [])
     return at_home
@@ -158,7 +158,7 @@ def staged(original: Program, sources: Collection[Value], outputs: Sequence[Valu
     program.ops.sort(key=late.__contains__)
     draws = len(chain[1:]) if is_only_drawn_from else None
     result, kept = Staged(program, own, len(program.ops) - len(late), draws), [*own, *ends.values()]
-    at_home = _write_in_place(result, sources, [*kept, *program.spared], aliases)
+    at_home = _write_in_place(result, ends, [*kept, *program.spared], aliases)
     for operation in program.ops:
         if operation.updated.get(0) in chain:
             operation.in_place = (0,)

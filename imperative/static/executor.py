@@ -87,6 +87,8 @@ class _Variant:
         read = {*keep, *program.updates.values()}
         for operation in program.ops:
             read.update(operation.reads(), program.sizers(operation.attributes))
+        # What it writes to a feed does not reach the caller.
+        program.updates = {x: end for x, end in program.updates.items() if x in program.state}
         sources = [value for value in program.sources() if value in read]
         self.inputs = [value for value in program.inputs if value in read]
         self.state = [x for value, x in program.state.items() if value in read]

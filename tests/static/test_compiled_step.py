@@ -320,6 +320,15 @@ def test_a_program_runs_a_graph(fresh_programs):
         assert history(lambda executor: executor.run) == want
 
 
+def test_a_program_does_not_write_to_its_feed(fresh_programs):
+    with static.program_guard(main := static.Program()):
+        x = static.data("x", [2])
+        x.scale_(3)
+    executor, fed = static.Executor(), paddle.ones([2])
+    assert [executor.run(main, {"x": fed}, [x])[0].tolist() for _ in range(3)] == [[3, 3]] * 3
+    assert fed.tolist() == [1, 1]
+
+
 def test_a_loaded_model_runs_a_graph(tmp_path):
     model, x = small_resnet().eval(), images(0)[0]
     paddle.jit.save(model, tmp_path / "model", [static.InputSpec([None, 3, 8, 8])])
