@@ -18,6 +18,7 @@ TESTED_ELSEWHERE = {
     *["constant", "detach", "replace_values", "run_hooks", "py_forward", "py_backward"],  # static/
     *["all_gather", "broadcast_from", "start_average", "finish_average"],  # distributed/
     *["cond", "while", "control_grad", "read_size"],  # static/test_control_flow.py
+    "average_gradients",  # distributed/test_ranks.py
     "transfer",  # engine/test_devices.py
     "reserve_draw",  # nn/test_tiled_attention.py
 }
