@@ -33,6 +33,10 @@ from kernels_cpu.runtime.threads import Launcher
 
 Shape = tuple[int, ...]
 
+# What all shadows lie in, by size. One step makes hundreds of plans, and address space may be
+# limited.
+_untouched: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
 
 class Command(NamedTuple):
     """An operand is a number, a stand-in for its address, or the `Callback` of a check."""
@@ -73,7 +77,6 @@ class Capture:
         self.kept: list[Any] = []  # whose addresses the commands hold
         self.workspaces: dict[np.dtype[Any], StandIn] = {}
         self._borrowed: list[weakref.ref[Array]] = []
-        self._shadows: dict[int, Array] = {}
 
     def begin(self) -> list[Command]:
         """The list that the next call's commands go to."""
@@ -84,8 +87,8 @@ class Capture:
         """A new buffer starts at the lowest element, and any other at the first."""
         low, high = extent_of(shape, strides, dtype.itemsize)
         bits = (high - low).bit_length()
-        if (memory := self._shadows.get(bits)) is None:
-            memory = self._shadows[bits] = np.empty(1 << bits, np.uint8)
+        if (memory := _untouched.get(bits)) is None:
+            memory = _untouched[bits] = np.empty(1 << bits, np.uint8)
         shadow: Array = np.ndarray(shape, dtype, memory, -low, strides)
         origin = address_of(memory) - (0 if is_new else low)
         return StandIn(Buffer(self, high - low, is_new), shadow, origin)

@@ -241,3 +241,9 @@ def test_a_capture_leaves_the_pool_as_it_was():
 
     graph_of(plans.plannable(failing), normal(3))
     assert type(pool.empty((3,), F32)) is np.ndarray
+
+
+def test_captures_share_the_address_space_of_their_stand_ins():
+    x = np.empty(1000, np.float32)
+    first, second = (plans.Recorder().input(x) for _ in range(2))
+    assert np.shares_memory(first.shadow, second.shadow)
