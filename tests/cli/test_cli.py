@@ -1,7 +1,9 @@
+import os
 import re
 import shutil
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from support.helpers import ROOT, python, script
 
 from imperative.cli.demo import SAMPLE
+from kernels_cpu.runtime import cache
 
 RUN = "-m", "imperative", "run"
 
@@ -96,12 +99,22 @@ def test_the_demo_learns_shows_its_compilations_and_compiles_only_once(tmp_path)
     assert float(re.fullmatch(r"test accuracy: (0\.\d{4})", last)[1]) >= 0.84
 
 
+def warm_up(root):
+    """Leave a cache of only what `warmup` uses, without compiling again what other tests have."""
+    (folder := root / cache.folder().name).mkdir()
+    yesterday = time.time() - 24 * 3600
+    for entry in cache.folder().glob("*-*"):
+        os.utime(shutil.copy(entry, folder), (yesterday, yesterday))
+    printed = python("-m", "imperative", "warmup", IMPERATIVE_CACHE_DIR=root).stdout
+    assert f"kernels are ready in {folder}" in printed
+    for entry in folder.iterdir():
+        if entry.stat().st_mtime < yesterday + 3600:  # using an entry renews its date
+            entry.unlink()
+
+
 @pytest.mark.exhaustive
 def test_after_warmup_only_unusual_formulas_compile(tmp_path):
-    assert (
-        "kernels are ready"
-        in python("-m", "imperative", "warmup", IMPERATIVE_CACHE_DIR=tmp_path).stdout
-    )
+    warm_up(tmp_path)
     every_op = "-c", "from support.op_table import run_table; run_table('float32')"
     settings = {"IMPERATIVE_CACHE_DIR": tmp_path, "IMPERATIVE_SHOW_COMPILATION": 1}
     compiled = python(*every_op, cwd=ROOT / "tests", **settings).stderr
