@@ -83,7 +83,8 @@ def _inlined(library: Any) -> str:
             function.linkage = "internal"
             function.add_function_attribute("alwaysinline")
     passes = llvm.create_new_module_pass_manager()
-    for name in "always_inliner", "sroa", "instruction_combine", "simplify_cfg", "sroa":
+    # SROA is several times quicker on the functions one by one than on what inlining makes of them.
+    for name in "sroa", "always_inliner", "sroa", "instruction_combine", "simplify_cfg", "sroa":
         getattr(passes, f"add_{name}_pass")()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, _pass_builder())

@@ -4,6 +4,7 @@ So the binaries that the tests inspect are the ones that a card would run. This 
 of numba-cuda, whose version is pinned.
 """
 
+import functools
 import pickle
 import sys
 import types
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 from numba.cuda import compiler, cudadecl, cudaimpl, datamodel, dispatcher, models
-from numba.cuda.core import imputils
+from numba.cuda.core import imputils, targetconfig
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.typing import templates
 
@@ -42,6 +43,16 @@ def fingerprint_of(kernel: Any, signature: tuple[Any, ...]) -> Fingerprint:
         return Fingerprint(kernel, settings, [*_EXTENSIONS, *extensions.ON_CPU])
 
 
+@functools.cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    return {name: option.default for name, option in kind.options.items()}
+
+
+def _flag_values(flags: Any) -> dict[str, Any]:
+    """numba-cuda's own takes a sixth of its time, since each lookup of an overload calls it."""
+    return _defaults(flags.__class__) | flags._values
+
+
 class Variant(NamedTuple):
     """A `cuda.jit` kernel for one signature. Only those with a fingerprint are kept on disk."""
 
@@ -58,6 +69,7 @@ class Variant(NamedTuple):
         with (
             global_compiler_lock,
             mock.patch.object(dispatcher, "get_current_device", return_value=card),
+            mock.patch.object(targetconfig.TargetConfig, "values", _flag_values),
         ):
             return compiler._compile_pyfunc_with_fixup(
                 self.kernel.py_func,
