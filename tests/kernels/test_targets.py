@@ -17,11 +17,13 @@ TESTS = (
     "tests/kernels/test_image_shapes.py",
     "tests/kernels/test_moving.py",
     "tests/kernels/test_along_axes.py",
+    "tests/kernels/test_products.py",
     "tests/kernels/test_public_tools.py",
     "tests/ops/test_ops.py",
 )
 CHOSEN = "_shapes or _windows or test_volumes or _moving or test_values or reach_every"
 CHOSEN += " or _along_axes or tutorials_op or greatest_lane or test_a_scan or test_a_loss"
+CHOSEN += " or test_products"
 FLOAT32 = "-k", f"({CHOSEN}) and not float64"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
