@@ -11,6 +11,8 @@ pixel's window starts and `steps` walks over a window. Swapping the tables trans
 
 from typing import NamedTuple
 
+import numpy as np
+
 from kernels_cpu.layout import copy_matrix
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper
 from kernels_cpu.runtime.simd import (
@@ -36,11 +38,13 @@ from kernels_cpu.runtime.streaming import LINE, fetch
 # and one element of A take the rest.
 ROWS = 6
 WIDEST = 4 if REGISTERS == 32 else 2
+WIDE = min(3, WIDEST)  # so that no width is compiled which cannot occur
 # Callers pass at most this many steps at a time, so that the panel stays in cache for all the
 # tiles. It also makes a long sum a sum of short ones, which rounds less.
 DEPTH = 256
 # The microkernel does about this many multiplications in the time it takes to move one element.
 MULTIPLICATIONS_PER_MOVE = LANES
+OVERWRITE, ADD, ADD_RELU, RELU_GRAD = range(4)  # the last three are as those ops of (new, old)
 
 
 Six = tuple[int, int, int, int, int, int]
@@ -69,12 +73,12 @@ class Epilogue(NamedTuple):
     add_bias: bool
     normalize: int
     relu: bool
-    accumulate: bool
+    merge: int  # with what the result's array holds
 
 
 @helper
 def is_plain(epilogue: Epilogue) -> bool:
-    return not (epilogue.add_bias or epilogue.normalize > 0 or epilogue.relu or epilogue.accumulate)
+    return not (epilogue.add_bias or epilogue.normalize > 0 or epilogue.relu or epilogue.merge > 0)
 
 
 def panel_width(columns: int) -> int:
@@ -153,46 +157,22 @@ def tile_product(
 
 
 @helper
-def _plus(row: Strip, sums: Floats, start: int) -> Strip:
-    return fma_strip(1, load_strip(row, sums, start), row)
-
-
-@helper
-def plus_tile(tile: Tile, sums: Floats, start: int) -> Tile:
-    width = len(tile[0]) * LANES
-    return (
-        _plus(tile[0], sums, start),
-        _plus(tile[1], sums, start + width),
-        _plus(tile[2], sums, start + 2 * width),
-        _plus(tile[3], sums, start + 3 * width),
-        _plus(tile[4], sums, start + 4 * width),
-        _plus(tile[5], sums, start + 5 * width),
-    )
-
-
-@helper
-def store_tile(sums: Floats, start: int, tile: Tile) -> None:
-    for i, row in enumerate(tile):
-        store_strip(sums, start + i * len(row) * LANES, row)
-
-
-@helper
 def _tiles(zero: Strip, p: Product, out: Floats, targets: Offsets, coming: Floats) -> None:
     """The rows stay in `sums` if there are no `targets`."""
     width, last, pace, ahead = len(zero) * LANES, len(p.rows), _pace(p), 0
     fetched, portion = 0, len(coming) * ROWS // last // LINE * LINE if len(coming) else 0
     for m in range(0, last, ROWS):
         fetched, rows = fetch(coming, fetched, portion), _tile_rows(p.rows, m, last)
-        tile = tile_product(zero, p.a, rows, p.steps, p.panel, 0, p.soon, ahead, pace)
+        tile = tile_product(zero, p.a, rows, p.steps, p.panel, np.intp(0), p.soon, ahead, pace)
         ahead += len(p.steps) * pace
-        if p.resume:
-            tile = plus_tile(tile, p.sums, m * width)
-        if len(targets):
-            places = _tile_rows(targets, m, last)
-            for i, row in enumerate(tile):
-                store_strip(out, places[i], row)
-        else:
-            store_tile(p.sums, m * width, tile)
+        places = _tile_rows(targets, m, last) if len(targets) else rows
+        for i, row in enumerate(tile):
+            start = (m + i) * width
+            total = fma_strip(1, load_strip(row, p.sums, start), row) if p.resume else row
+            if len(targets):
+                store_strip(out, places[i], total)
+            else:
+                store_strip(p.sums, start, total)
 
 
 @helper
@@ -202,9 +182,9 @@ def _any_tiles(p: Product, out: Floats, targets: Offsets, coming: Floats) -> Non
     elif p.width == 2 * LANES or WIDEST == 2:
         _tiles(zero_strip(out, 2), p, out, targets, coming)
     elif p.width == 3 * LANES:
-        _tiles(zero_strip(out, 3), p, out, targets, coming)
+        _tiles(zero_strip(out, WIDE), p, out, targets, coming)
     else:
-        _tiles(zero_strip(out, 4), p, out, targets, coming)
+        _tiles(zero_strip(out, WIDEST), p, out, targets, coming)
 
 
 @helper
@@ -240,6 +220,19 @@ def pack_panel(
 
 
 @helper
+def _relu(value: Vector) -> Vector:
+    return where(value <= 0, 0, value)
+
+
+@helper
+def _merged(new: Vector, out: Floats, offset: int, count: int, merge: int) -> Vector:
+    old = load(out, offset, count)
+    if merge == ADD:
+        return new + old
+    return where(old <= 0, 0, new) if merge == RELU_GRAD else _relu(new + old)
+
+
+@helper
 def deliver(
     value: Vector,
     out: Floats,
@@ -257,10 +250,38 @@ def deliver(
         scale, shift = load(bias, 2 * size + column, count), load(bias, 3 * size + column, count)
         value = fma(value - load(bias, size + column, count), scale, shift)
     if epilogue.relu:
-        value = where(value <= 0, 0, value)
-    if epilogue.accumulate:
-        value += load(out, offset, count)
+        value = _relu(value)
+    if epilogue.merge > 0:
+        value = _merged(value, out, offset, count, epilogue.merge)
     store(out, offset, count, value)
+
+
+@helper
+def deliver_four(
+    values: Strip, out: Floats, places: tuple[int, int, int, int], count: int, bias: Floats,
+    column: int, epilogue: Epilogue,
+) -> None:  # fmt: skip
+    """`deliver` for four rows, which share its branches. One may repeat another."""
+    a, b, c, d = values
+    if epilogue.add_bias:
+        term = load(bias, column, count)
+        a, b, c, d = a + term, b + term, c + term, d + term
+    if epilogue.normalize > 0:
+        size, mean = epilogue.normalize, load(bias, epilogue.normalize + column, count)
+        scale, shift = load(bias, 2 * size + column, count), load(bias, 3 * size + column, count)
+        centred = a - mean, b - mean, c - mean, d - mean
+        a, b, c, d = fma_strip(scale, centred, (shift, shift, shift, shift))
+    if epilogue.relu:
+        a, b, c, d = _relu(a), _relu(b), _relu(c), _relu(d)
+    if epilogue.merge > 0:
+        a = _merged(a, out, places[0], count, epilogue.merge)
+        b = _merged(b, out, places[1], count, epilogue.merge)
+        c = _merged(c, out, places[2], count, epilogue.merge)
+        d = _merged(d, out, places[3], count, epilogue.merge)
+    store(out, places[0], count, a)
+    store(out, places[1], count, b)
+    store(out, places[2], count, c)
+    store(out, places[3], count, d)
 
 
 @helper
@@ -280,8 +301,18 @@ def multiply(
     """
     goes_straight = finish and columns == p.width and is_plain(epilogue)
     _any_tiles(p, out, targets[: len(p.rows) * goes_straight], coming)
-    for m in range(len(p.rows) if finish and not goes_straight else 0):
-        target = peek(targets, m)
-        for j in range(0, columns, LANES):
-            value = load(p.sums, m * p.width + j, LANES)
-            deliver(value, out, target + j, columns - j, bias, j, epilogue)
+    last, width = len(p.rows) - 1, p.width
+    for j in range(0, columns if finish and not goes_straight else 0, LANES):
+        for m in range(0, last + 1, 4):
+            b, c, d = min(m + 1, last), min(m + 2, last), min(m + 3, last)
+            values = (
+                load(p.sums, m * width + j, LANES), load(p.sums, b * width + j, LANES),
+                load(p.sums, c * width + j, LANES), load(p.sums, d * width + j, LANES),
+            )  # fmt: skip
+            places = (
+                peek(targets, m) + j,
+                peek(targets, b) + j,
+                peek(targets, c) + j,
+                peek(targets, d) + j,
+            )
+            deliver_four(values, out, places, columns - j, bias, j, epilogue)

@@ -225,6 +225,28 @@ def conv2d_input_grad(
     return _deliver(out, accumulate)
 
 
+@implements("merged_conv2d")
+def merged_conv2d(
+    other: Array | None,
+    *inputs: Any,
+    merge: str,
+    epsilon: float,
+    x_shape: Shape | None,
+    into: Array | None = None,
+    **how: Any,
+) -> Array:
+    """Here only a ReLU or a plain sum saves a pass."""
+    adds = merge == "add" and inputs[3] is None and into is other is not inputs[0]
+    own = {"relu": other is None, "accumulate": other if adds else None}
+    if x_shape is not None:
+        out = conv2d_input_grad(*inputs[:3], x_shape=x_shape, **own, **how)  # type: ignore[arg-type]
+    elif inputs[3] is None:
+        out = conv2d(*inputs[:3], **own, **how)  # type: ignore[arg-type]
+    else:
+        out = fused_conv2d(*inputs, epsilon=epsilon, relu=other is None, **how)
+    return out if adds or other is None else getattr(elementwise, merge)(out, other, into=out)
+
+
 @implements("conv2d_weight_grad")
 def conv2d_weight_grad(
     x: Array,

@@ -1,17 +1,20 @@
 """Passes that fuse an op into the one before, so that the value between them is never stored."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
 from imperative.core.dtypes import is_floating
+from imperative.core.symbolic_sizes import hints, is_same
 from imperative.ir.program import Operation, Program, Value
 from imperative.ops.arithmetic import Add
 from imperative.ops.batch_norm import BatchNorm
-from imperative.ops.convolution import Conv2d
-from imperative.ops.fused import AddRelu, FusedConv2d
-from imperative.ops.unary import Relu
+from imperative.ops.convolution import Conv2d, Conv2dInputGrad
+from imperative.ops.fused import MERGES, AddRelu, FusedConv2d, MergedConv2d
+from imperative.ops.unary import Relu, ReluGrad
+from kernels_cpu.formula import SMALL
 
 # Gets two ops, the second of which alone reads the first. Gives the fields in which the fused op
 # differs from the first, or None.
@@ -72,9 +75,26 @@ def _with_relu(first: Operation, second: Operation) -> dict[str, Any] | None:
     return None
 
 
+def _with_merge(first: Operation, second: Operation) -> dict[str, Any] | None:
+    """A large convolution takes over a sum, or a ReLU or its gradient."""
+    if first.op not in (Conv2d, FusedConv2d, Conv2dInputGrad) or second.op not in MERGES.values():
+        return None
+    (result,), how = first.outputs, {"epsilon": 0.0, "x_shape": None} | first.attributes
+    other = next((value for value in second.reads() if value is not result), None)
+    if how.pop("relu", False) or second.buffer or math.prod(hints(result.spec.shape)) < SMALL:
+        return None
+    if other and not is_same(other.spec.shape, result.spec.shape):
+        return None
+    if second.op is ReluGrad and second.inputs[0] is other:
+        return None
+    inputs = (other, *first.inputs, None, None, None, None)[:8]
+    return {"op": MergedConv2d, "inputs": inputs, "attributes": how | {"merge": second.op.name}}
+
+
 def fold_batch_norm(program: Program, keep: Collection[Value]) -> None:
     join(program, keep, _with_batch_norm)
 
 
 def fuse_epilogues(program: Program, keep: Collection[Value]) -> None:
     join(program, keep, _with_relu)
+    join(program, keep, _with_merge)

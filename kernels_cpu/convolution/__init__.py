@@ -38,7 +38,7 @@ from kernels_cpu.convolution.pointwise import Pointwise, pointwise_cost
 from kernels_cpu.convolution.trimmed import TrimmedCorrelator, trim, trimmed_cost
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
 from kernels_cpu.layout import Order, channels_last, elements, flat
-from kernels_cpu.microkernel import Epilogue
+from kernels_cpu.microkernel import ADD, ADD_RELU, OVERWRITE, RELU_GRAD, Epilogue
 from kernels_cpu.reduction import add_copies
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import capture, pool
@@ -57,6 +57,7 @@ WEIGHT_ORDER = weight_order(2)
 Algorithm = TypeVar("Algorithm")
 Options = list[tuple[float, Callable[[], Algorithm]]]  # each one's cost, and what makes it
 
+_MERGES = {"add": ADD, "add_relu": ADD_RELU, "relu_grad": RELU_GRAD}
 _choices: list[Any] = []
 _allows_winograd = os.environ.get("IMPERATIVE_WINOGRAD") != "0"
 
@@ -170,6 +171,7 @@ def _convolve(
     accumulate: Array | None,
     cache: Cache,
     norm: Array | None = None,
+    merge: int = ADD,
 ) -> Array:
     """`problem` has the arguments of `_convolver` that do not depend on values."""
     weights = elements(weight, weight_order(weight.ndim - 2))
@@ -179,7 +181,7 @@ def _convolve(
     if algorithm is not None:
         biases = weights if bias is None else elements(bias, (0,))  # unread if there are none
         biases, normalize = (biases, 0) if norm is None else (norm, shape[1])
-        how = Epilogue(bias is not None, normalize, relu, out is accumulate)
+        how = Epilogue(bias is not None, normalize, relu, merge if out is accumulate else OVERWRITE)
         algorithm.convolve(_pixels(source, algorithm), weights, biases, flat(out), how, cache)
     return _deliver(out, accumulate)
 
@@ -246,6 +248,37 @@ def conv2d_input_grad(
     return _convolve(problem, dout, weight, bias, relu, accumulate, cache)
 
 
+@implements("merged_conv2d")
+def merged_conv2d(
+    other: Array | None,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *vectors: Any,
+    merge: str,
+    epsilon: float,
+    x_shape: Shape | None,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
+    into: Array | None = None,
+    cache: Cache = None,
+) -> Array:
+    """The kernel called `merge`, of a result and any `other`, which is best given as `into` too.
+
+    The result is that of `fused_conv2d`, or with an `x_shape`, of `conv2d_input_grad`.
+    """
+    norm = None if vectors[0] is None else epilogue_vectors(bias, *vectors, epsilon=epsilon)  # type: ignore[misc]
+    shapes = x_shape or x.shape, weight.shape
+    problem = x_shape is not None, x.dtype, *shapes, stride, padding, dilation
+    if other is None:
+        return _convolve(problem, x, weight, bias, True, None, cache, norm)
+    if into is other is not x and layout.is_dense(other, layout.CHANNELS_LAST):
+        return _convolve(problem, x, weight, bias, False, other, cache, norm, _MERGES[merge])
+    out = _convolve(problem, x, weight, bias, False, None, cache, norm)
+    return getattr(elementwise, merge)(out, other, into=out)  # type: ignore[no-any-return]
+
+
 @implements("conv2d_weight_grad")
 def conv2d_weight_grad(
     x: Array,
@@ -268,7 +301,7 @@ def conv2d_weight_grad(
     adds_in_place = copies == 1 and algorithm.rounds_once
     out = _destination(weight_shape, x, order, accumulate if adds_in_place else None)
     partial = flat(out) if copies == 1 else pool.empty((copies * out.size,), x.dtype)
-    how = Epilogue(False, 0, False, out is accumulate)
+    how = Epilogue(False, 0, False, ADD if out is accumulate else OVERWRITE)
     algorithm.correlate(_pixels(x, algorithm), _pixels(dout, algorithm), partial, how)
     if copies > 1:
         add_copies(partial, flat(out))

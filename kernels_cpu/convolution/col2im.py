@@ -14,6 +14,7 @@ from kernels_cpu.convolution.passes import Cache, Pass
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.microkernel import (
     DEPTH,
+    OVERWRITE,
     Epilogue,
     Product,
     deliver,
@@ -116,7 +117,7 @@ def _gemm_col2im(
                     multiply(
                         Product(line, pixels, stretch, panel, width, sums, k > 0, soon),
                         k + DEPTH >= s.filters, patches[left:], targets, width,
-                        bias, Epilogue(False, 0, False, False), line[:0],
+                        bias, Epilogue(False, 0, False, OVERWRITE), line[:0],
                     )  # fmt: skip
             _add_patches(patches, s, y * s.stride_y - s.top - top, rows, band)
         for y in range(rows):

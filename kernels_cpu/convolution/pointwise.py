@@ -13,7 +13,7 @@ from kernels_cpu.convolution.direct import Direct, direct_cost
 from kernels_cpu.convolution.passes import Cache, Pass
 from kernels_cpu.copying import copy_into
 from kernels_cpu.layout import CHANNELS_LAST, elements, filled
-from kernels_cpu.microkernel import Epilogue
+from kernels_cpu.microkernel import Epilogue, is_plain
 from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 
@@ -29,8 +29,8 @@ def pointwise_cost(job: Pass, forward: Pass) -> float:
         for axis, size, length in zip(axes, taps, forward.source[2:], strict=True)
     )
     is_wide = min(job.windows, filters, channels * math.prod(taps)) >= LEAST_SIDE
-    is_plain = job.groups == 1 and not job.zero_taps and not (job.is_backward and max(taps) > 1)
-    return 0.9 * direct_cost(job) if is_apart and is_wide and is_plain else math.inf
+    is_dense = job.groups == 1 and not job.zero_taps and not (job.is_backward and max(taps) > 1)
+    return 0.9 * direct_cost(job) if is_apart and is_wide and is_dense else math.inf
 
 
 class Pointwise:
@@ -65,13 +65,8 @@ class Pointwise:
         self, source: Array, weight: Array, bias: Array, out: Array, how: Epilogue, cache: Cache
     ) -> None:
         rows, has_gaps = self._job.windows, self._job.is_backward and not self._is_whole
-        if (
-            cache is not None
-            or how.normalize
-            or how.relu
-            or how.accumulate
-            or (has_gaps and how.add_bias)
-        ):
+        is_simple = is_plain(how if has_gaps else how._replace(add_bias=False))
+        if cache is not None or not is_simple:
             self._direct.convolve(source, weight, bias, out, how, cache)
             return
         filters, shift = weight.reshape(-1, self._job.weight[0]), bias if how.add_bias else None

@@ -23,14 +23,21 @@ from kernels_cpu.convolution.winograd_transforms import (
     gather_filter,
     gather_output,
     put,
-    put_some,
     six,
     spread_filter,
     spread_input,
     spread_output,
     three,
 )
-from kernels_cpu.microkernel import Epilogue, deliver, is_plain, pack_panel, whole_tiles
+from kernels_cpu.microkernel import (
+    ADD,
+    OVERWRITE,
+    Epilogue,
+    deliver,
+    deliver_four,
+    pack_panel,
+    whole_tiles,
+)
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
 from kernels_cpu.runtime.simd import (
     LANES,
@@ -224,8 +231,9 @@ def _gather_tiles(
                 room = t.out_width - x if top + j * t.step_y < t.out_height else 0
                 row = gather_output(six(half, j * _ROW, LANES))
                 skipped = peek(leaks, first + i) >> 4 * j
-                if room > 3 * t.step_x and is_plain(epilogue) and skipped == 0:
-                    put_some(out, target, across, t.columns - c, row)
+                if room > 3 * t.step_x and skipped == 0:
+                    places = target, target + across, target + 2 * across, target + 3 * across
+                    deliver_four(row, out, places, t.columns - c, bias, c, epilogue)
                     continue
                 for value in row:
                     if room > 0 and skipped & 1 == 0:
@@ -416,7 +424,7 @@ def winograd_correlate(
         first_tile, last_tile = share(t.total, task // groups, copies)
         for first in range(first_tile, last_tile, t.block):
             count = min(t.block, last_tile - first)
-            how = Epilogue(False, 0, False, first > first_tile)
+            how = Epilogue(False, 0, False, ADD if first > first_tile else OVERWRITE)
             _spread_patches(source, corners, t, first, count, scratch, inputs, by_tile, peaks)
             coming, going = _reached(source, t, first + count), _reached(dout, t, first + count)
             for left in range(first_column, min(first_column + t.task_columns, t.columns), width):

@@ -6,9 +6,17 @@ Each is only a few short tiles, so they share one loop, with as little as possib
 from typing import NamedTuple
 
 from kernels_cpu.convolution.winograd_tiling import Tiling
-from kernels_cpu.microkernel import ROWS, WIDEST, plus_tile, six_from, store_tile, tile_product
+from kernels_cpu.microkernel import ROWS, WIDE, WIDEST, six_from, tile_product
 from kernels_cpu.runtime.kernel import Floats, Offsets, helper, routine
-from kernels_cpu.runtime.simd import LANES, Strip, trailing_zeros, zero_strip
+from kernels_cpu.runtime.simd import (
+    LANES,
+    Strip,
+    fma_strip,
+    load_strip,
+    store_strip,
+    trailing_zeros,
+    zero_strip,
+)
 from kernels_cpu.runtime.streaming import LINE, fetch
 
 
@@ -56,9 +64,11 @@ def _multiply(zero: Strip, p: Products, t: Tiling, s: Streams) -> tuple[int, int
                 zero, p.a.values, six_from(p.rows, m, point * p.a.size), p.steps,
                 p.panels.values, corner, p.soon.values, ahead, pace,
             )  # fmt: skip
-            if p.started >> point & 1:
-                tile = plus_tile(tile, p.sums.values, start)
-            store_tile(p.sums.values, start, tile)
+            for i, row in enumerate(tile):
+                total, place = row, start + i * width
+                if p.started >> point & 1:
+                    total = fma_strip(1, load_strip(row, p.sums.values, place), row)
+                store_strip(p.sums.values, place, total)
             start, ahead = start + ROWS * width, ahead + depth * pace
     return coming, going
 
@@ -71,5 +81,5 @@ def multiply_points(p: Products, t: Tiling, s: Streams) -> tuple[int, int]:
     if t.panel_width == 2 * LANES or WIDEST == 2:
         return _multiply(zero_strip(s.out, 2), p, t, s)
     if t.panel_width == 3 * LANES:
-        return _multiply(zero_strip(s.out, 3), p, t, s)
-    return _multiply(zero_strip(s.out, 4), p, t, s)
+        return _multiply(zero_strip(s.out, WIDE), p, t, s)
+    return _multiply(zero_strip(s.out, WIDEST), p, t, s)

@@ -47,13 +47,6 @@ def put(array: Floats, start: int, step: int, vectors: Vectors) -> None:
 
 
 @helper
-def put_some(array: Floats, start: int, step: int, count: int, vectors: Vectors) -> None:
-    for vector in vectors:
-        store(array, start, count, vector)
-        start += step
-
-
-@helper
 def spread_input(d: Vectors) -> Vectors:
     even_a, odd_a = fma(-_BB, d[2], d[4]), fma(-_BB, d[1], d[3])
     even_b, odd_b = fma(-_AA, d[2], d[4]), fma(-_AA, d[1], d[3])

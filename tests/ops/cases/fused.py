@@ -4,7 +4,7 @@ from support.case import SAME, Case, Last, Positive, step
 
 import imperative as paddle
 from imperative.core.dispatch import apply
-from imperative.ops.fused import AddRelu, FusedConv2d
+from imperative.ops.fused import AddRelu, FusedConv2d, MergedConv2d
 from kernels_cpu.runtime.simd import LANES
 
 
@@ -27,6 +27,22 @@ def fused_conv(name, channels, filters, normalizes, atol=2e-6):
     return step(
         f"fused-{name}", op, reference, images, (filters, channels, 3, 3), vector, *norm, atol=atol
     )
+
+
+def merged_conv(merge, x_shape=None):
+    how = {"stride": (1, 1), "padding": SAME, "dilation": (1, 1)}
+
+    def op(x, weight, other=None):
+        inputs = other, x, weight, *[None] * 5
+        return apply(MergedConv2d, *inputs, merge=merge, epsilon=0.0, x_shape=x_shape, **how)
+
+    def reference(x, weight, other=0):
+        if x_shape:
+            return np.maximum(ref.conv2d_grads(np.zeros(x_shape), weight, x, **how)[0], 0)
+        return np.maximum(ref.conv2d(x, weight, np.zeros(3), **how) + other, 0)
+
+    shapes = (2, 3, 5, 4), (3, 3, 3, 3), *[(2, 3, 5, 4)] * (x_shape is None)
+    return step(f"fused-merged-{merge}", op, reference, *shapes, atol=2e-6)
 
 
 @paddle.fuse
@@ -52,6 +68,8 @@ CASES = [
     fused_conv("norm", 3, LANES + 3, normalizes=True),
     fused_conv("winograd", 32, 35, normalizes=True, atol=1.3e-4),
     fused_conv("depthwise", 1, LANES + 3, normalizes=True),
+    merged_conv("add_relu"),
+    merged_conv("relu", x_shape=(2, 3, 5, 4)),
     *[
         Case(
             f"fused-add_relu-{name}",
