@@ -159,8 +159,8 @@ def tile_product(
 @helper
 def _tiles(zero: Strip, p: Product, out: Floats, targets: Offsets, coming: Floats) -> None:
     """The rows stay in `sums` if there are no `targets`."""
-    width, last, pace, ahead = len(zero) * LANES, len(p.rows), _pace(p), 0
-    fetched, portion = 0, len(coming) * ROWS // last // LINE * LINE if len(coming) else 0
+    width, last, pace, ahead = len(zero) * LANES, len(p.rows), _pace(p), np.intp(0)
+    fetched, portion = ahead, len(coming) * ROWS // last // LINE * LINE if len(coming) else 0
     for m in range(0, last, ROWS):
         fetched, rows = fetch(coming, fetched, portion), _tile_rows(p.rows, m, last)
         tile = tile_product(zero, p.a, rows, p.steps, p.panel, np.intp(0), p.soon, ahead, pace)
@@ -304,15 +304,17 @@ def multiply(
     last, width = len(p.rows) - 1, p.width
     for j in range(0, columns if finish and not goes_straight else 0, LANES):
         for m in range(0, last + 1, 4):
-            b, c, d = min(m + 1, last), min(m + 2, last), min(m + 3, last)
+            rows = m, min(m + 1, last), min(m + 2, last), min(m + 3, last)
             values = (
-                load(p.sums, m * width + j, LANES), load(p.sums, b * width + j, LANES),
-                load(p.sums, c * width + j, LANES), load(p.sums, d * width + j, LANES),
-            )  # fmt: skip
-            places = (
-                peek(targets, m) + j,
-                peek(targets, b) + j,
-                peek(targets, c) + j,
-                peek(targets, d) + j,
+                load(p.sums, rows[0] * width + j, LANES),
+                load(p.sums, rows[1] * width + j, LANES),
+                load(p.sums, rows[2] * width + j, LANES),
+                load(p.sums, rows[3] * width + j, LANES),
             )
-            deliver_four(values, out, places, columns - j, bias, j, epilogue)
+            places = (
+                peek(targets, rows[0]),
+                peek(targets, rows[1]),
+                peek(targets, rows[2]),
+                peek(targets, rows[3]),
+            )
+            deliver_four(values, out[j:], places, columns - j, bias, j, epilogue)

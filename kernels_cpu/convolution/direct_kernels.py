@@ -13,9 +13,10 @@ from kernels_cpu.runtime.kernel import (
     inlined,
     kernel,
     own,
+    routine,
     share,
 )
-from kernels_cpu.runtime.simd import LANES, peek, splat, store
+from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, peek, splat, store
 from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import read
 
@@ -63,8 +64,9 @@ def _source_slice(s: Sweep, image: int, shift: int) -> tuple[int, int]:
     return (sample * s.depth + z) * s.height, s.height if 0 <= z < s.depth else 0
 
 
-@helper
+@routine
 def _fill_layer(source: Floats, s: Sweep, band: _Band, shift: int, frame: Floats) -> None:
+    keep_loops_rolled()
     top, row_size = _frame_row(s, band.first), s.frame_width * s.channels
     edge = s.left - band.left * s.stride_x
     left = min(max(edge, 0), s.frame_width)
@@ -88,9 +90,10 @@ def _fill_layer(source: Floats, s: Sweep, band: _Band, shift: int, frame: Floats
         y += 1
 
 
-@helper
+@routine
 def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows: Offsets) -> None:
     """Fill the frame if there is one, and note where in it, or in `source`, each window starts."""
+    keep_loops_rolled()
     if s.copies:
         for layer in range(s.layers):
             rows = frame[s.frame_size // s.layers * layer :]
@@ -105,8 +108,9 @@ def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows:
             row[x] = (corner + x * s.stride_x) * s.channels
 
 
-@helper
+@routine
 def _note_targets(s: Sweep, band: _Band, targets: Offsets) -> None:
+    keep_loops_rolled()
     image, y = divmod(band.first, s.lines_per_image)
     sample, z = locate_slice(image, s.slices)
     for line in range(band.first, band.last):
@@ -127,11 +131,12 @@ def _has_any(mask: Positions, start: int, count: int) -> bool:
     return count > 0
 
 
-@helper
+@routine
 def _keep_chosen(
     mask: Positions, start: int, count: int, windows: Offsets, targets: Offsets
 ) -> int:
     """Move the chosen pixels to the front of both tables, and say how many they are."""
+    keep_loops_rolled()
     kept = 0
     for i in range(count):
         windows[kept], targets[kept] = peek(windows, i), peek(targets, i)

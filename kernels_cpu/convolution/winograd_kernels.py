@@ -38,7 +38,16 @@ from kernels_cpu.microkernel import (
     pack_panel,
     whole_tiles,
 )
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, share
+from kernels_cpu.runtime.kernel import (
+    Floats,
+    Offsets,
+    helper,
+    kernel,
+    own,
+    routine,
+    share,
+    subroutine,
+)
 from kernels_cpu.runtime.simd import (
     LANES,
     keep_loops_rolled,
@@ -83,9 +92,10 @@ def _count(position: int, size: int, lanes: int) -> int:
     return lanes if 0 <= position < size else 0
 
 
-@helper
+@subroutine
 def _fetch_rows(images: Floats, start: int, step: int, rows: int, length: int) -> None:
     """The hardware cannot follow a stack from slice to slice."""
+    keep_loops_rolled()
     for row in range(rows):
         fetch(images, start + row * step, length + LINE - 1)
 
@@ -270,6 +280,7 @@ def winograd_convolve(
     one order, whatever the number of parts. Parts that share a block write the same `peaks` and
     `leaks` for it.
     """
+    keep_loops_rolled()
     scratch, patches, width = own(scratch, part, parts), len(corners) // 2, t.panel_width
     outputs, by_tile = scratch[staging_size(t) :], own(tables, part, parts)
     inputs = outputs[POINTS * t.output_plane :]
