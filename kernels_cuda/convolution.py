@@ -228,22 +228,30 @@ def conv2d_input_grad(
 @implements("merged_conv2d")
 def merged_conv2d(
     other: Array | None,
-    *inputs: Any,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    *vectors: Any,
     merge: str,
     epsilon: float,
     x_shape: Shape | None,
+    stride: Pair,
+    padding: Padding,
+    dilation: Pair,
     into: Array | None = None,
-    **how: Any,
+    cache: Cache = None,
 ) -> Array:
     """Here only a ReLU or a plain sum saves a pass."""
-    adds = merge == "add" and inputs[3] is None and into is other is not inputs[0]
-    own = {"relu": other is None, "accumulate": other if adds else None}
+    mean, variance, scale, shift = vectors
+    adds = merge == "add" and mean is None and into is other is not x
+    how: Any = {"stride": stride, "padding": padding, "dilation": dilation, "relu": other is None}
+    how |= {"accumulate": other} if adds else {}
     if x_shape is not None:
-        out = conv2d_input_grad(*inputs[:3], x_shape=x_shape, **own, **how)  # type: ignore[arg-type]
-    elif inputs[3] is None:
-        out = conv2d(*inputs[:3], **own, **how)  # type: ignore[arg-type]
+        out = conv2d_input_grad(x, weight, bias, x_shape=x_shape, **how)
+    elif mean is None:
+        out = conv2d(x, weight, bias, **how)
     else:
-        out = fused_conv2d(*inputs, epsilon=epsilon, relu=other is None, **how)
+        out = fused_conv2d(x, weight, bias, mean, variance, scale, shift, epsilon=epsilon, **how)
     return out if adds or other is None else getattr(elementwise, merge)(out, other, into=out)
 
 

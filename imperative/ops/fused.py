@@ -86,7 +86,7 @@ class MergedConv2d(Op):
         if x_shape is None:
             out = FusedConv2d.infer(
                 x, weight, bias, *vectors, epsilon=epsilon, relu=False, **geometry
-            )  # type: ignore[misc]
+            )
         else:
             out = Conv2dInputGrad.infer(x, weight, bias, x_shape=x_shape, **geometry)
         expect_shape(other, "the other operand", out.shape)

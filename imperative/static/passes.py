@@ -136,12 +136,13 @@ class BuildStrategy:
     `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
     `fold_batch_norm` has a convolution apply the running statistics of a batch norm after it.
     `fuse_batch_norm` has its kernels take over a residual sum, an activation and its gradient.
-    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it, and a large product
-    a ReLU, a GELU, their gradients or a sum. `fuse_elementwise` makes one kernel of each chain of
-    elementwise ops on large tensors. `fuse_attention` puts the tiled op in the place of attention
-    that is spelt out. `passes` are more of them, which run after `enable_addto` and before those
-    five. Of Paddle's other settings, `enable_inplace` also turns on `memory_optimize`, and
-    `reduce_strategy` and the other `fuse_` ones are only hints.
+    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. A large convolution
+    or product also takes a sum or a ReLU's gradient, and a product a GELU or its gradient.
+    `fuse_elementwise` makes one kernel of each chain of elementwise ops on large tensors.
+    `fuse_attention` puts the tiled op in the place of attention that is spelt out. `passes` are
+    more of them, which run after `enable_addto` and before those five. Of Paddle's other settings,
+    `enable_inplace` also turns on `memory_optimize`, and `reduce_strategy` and the other `fuse_`
+    ones are only hints.
 
     With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
     program that has gradients.

@@ -268,7 +268,8 @@ def merged_conv2d(
 
     The result is that of `fused_conv2d`, or with an `x_shape`, of `conv2d_input_grad`.
     """
-    norm = None if vectors[0] is None else epilogue_vectors(bias, *vectors, epsilon=epsilon)  # type: ignore[misc]
+    mean, variance, scale, shift = vectors
+    norm = None if mean is None else epilogue_vectors(bias, mean, variance, scale, shift, epsilon)
     shapes = x_shape or x.shape, weight.shape
     problem = x_shape is not None, x.dtype, *shapes, stride, padding, dilation
     if other is None:

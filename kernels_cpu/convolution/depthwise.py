@@ -37,7 +37,7 @@ def depthwise_cost(job: Pass) -> float:
 
 def _tables(job: Pass, tap_size: int, lanes: Array) -> Tables:
     (_, channels, _, width), stride = job.source, job.across[0].stride
-    depth, spans = channels // job.groups, []
+    depth, spans = channels // job.groups, list[tuple[int, int]]()
     threes: list[int] = []
     phases: list[int] = []
     for ys, xs in itertools.product(job.down, job.across):

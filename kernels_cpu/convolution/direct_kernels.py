@@ -222,14 +222,14 @@ def convolve(
         rows, (channel, column, columns) = windows[:pixels], _locate_panel(s, panel)
         turn = last, panel, count
         coming, soon = _in_next_band(source, s, turn), _in_next_band(out, s, turn)
-        for k in range(0, max(len(steps), 1), DEPTH):  # with no taps, the sums are zero
-            stretch, weights = steps[k : k + DEPTH], panels[(panel * len(steps) + k) * width :]
+        for k in range(0, max(len(steps), 1), s.stretch):  # with no taps, the sums are zero
+            stretch, weights = steps[k : k + s.stretch], panels[(panel * len(steps) + k) * width :]
             if s.streams_weights:
-                soon = weights[len(stretch) * width :][: DEPTH * width]
+                soon = weights[len(stretch) * width :][: s.stretch * width]
             multiply(
                 Product(a[channel:], rows, stretch, weights, width, sums, k > 0, soon),
-                k + DEPTH >= len(steps), out[column:], targets, columns, bias[column:], epilogue,
-                coming,
+                k + s.stretch >= len(steps), out[column:], targets, columns, bias[column:],
+                epilogue, coming,
             )  # fmt: skip
             coming = soon = sums[:0]
 

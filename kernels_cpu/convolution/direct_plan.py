@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cpu.convolution.passes import Axis, Pass
+from kernels_cpu.gemm_kernels import stretch_of
 from kernels_cpu.microkernel import panel_width
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
@@ -60,6 +61,7 @@ class Sweep(NamedTuple):
     group_channels: int
     group_columns: int
     panel_width: int
+    stretch: int  # steps that are added up at a time, as in a plain product
     # The division of work. The weight gradient's parts first share out the panels, then the lines.
     band_lines: int
     frame_size: int
@@ -128,6 +130,7 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
     front, second, *_ = *deep.shifts, 0, 0
     slice_size = out_height * out_width * columns
     counts = np.array([tap not in job.zero_taps for tap in taps], bool)
+    steps = np.add.outer(np.array(corners, np.int64)[counts], np.arange(channels // groups)).ravel()
     sweep = Sweep(
         height, width, channels, top, left, frame_height, frame_width, int(copies),
         job.depth, deep.outputs, deep.stride, front, len(deep.taps), second - front,
@@ -142,12 +145,12 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
         group_channels=channels // groups,
         group_columns=columns // groups,
         panel_width=panel,
+        stretch=stretch_of(max(len(steps), 1)),
         band_lines=band_lines,
         frame_size=len(deep.taps) * layer_size,
         panel_parts=panel_parts,
         streams_weights=int(by_panel),
     )  # fmt: skip
-    steps = np.add.outer(np.array(corners, np.int64)[counts], np.arange(channels // groups)).ravel()
     return Plan(sweep, line_parts * panel_parts, steps, taps[counts])
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support.helpers import normal
+from support.helpers import leaf, normal
 
 import imperative as paddle
 import imperative.nn.functional as F
@@ -88,3 +88,18 @@ def test_other_activations_in_a_traced_step(activation, monkeypatch):
     np.testing.assert_array_equal(compiled, train(lambda step: step))
     ops = Counter(operation.op.name for operation in programs[-1].ops)
     assert ops["fused_batch_norm_own_moments"] == ops["fused_batch_norm_grads"] == 1
+
+
+def test_a_traced_block_has_the_eager_gradients():
+    """Here the fused op is differentiated, through its parts."""
+    layer, x = nn.BatchNorm2D(SHAPE[1]), leaf(normal(*SHAPE))
+
+    def block(x):
+        images = F.max_pool2d(x, 1)
+        return F.relu(layer(images) + images) * x
+
+    traced = paddle.jit.to_static(block)
+    traced(x)
+    got, want = (paddle.grad(each(x), [x, *layer.parameters()[:2]]) for each in (traced, block))
+    for one, other in zip(got, want, strict=True):
+        np.testing.assert_array_equal(one, other)

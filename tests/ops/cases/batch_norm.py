@@ -1,6 +1,6 @@
 import numpy as np
 from support import references as ref
-from support.case import LARGE, Case, Last, Positive
+from support.case import LARGE, Case, Last, Positive, step
 
 import imperative as paddle
 from imperative.core.dispatch import apply, apply_all
@@ -51,7 +51,7 @@ def fused(name, shape, training, relu=False, activation=None):
         out = ref.batch_norm(x, weight, bias, *([] if training else running), axis=1) + residual
         return np.maximum(out, 0) if relu else getattr(np, activation)(out)
 
-    return Case(f"fused-{name}", op, reference, [shape, *[shape[1:2]] * 2, shape], atol=2e-6)
+    return step(f"fused-{name}", op, reference, shape, *[shape[1:2]] * 2, shape, atol=2e-6)
 
 
 def fused_grads(dout, x, mean, variance, gate):
@@ -69,12 +69,13 @@ def fused_grads_reference(dout, x, mean, variance, gate):
 CASES = [
     fused("batch_norm-residual", (2, 11, 4, 5), training=True, relu=True),
     fused("batch_norm-planes", (3, 4, 1400), training=False, activation="tanh"),
-    Case(
+    step(
         "fused-batch_norm-grads",
         fused_grads,
         fused_grads_reference,
-        [(3, 11, 5), (3, 11, 5), (11,), Positive((11,)), (3, 11, 5)],
+        *[(3, 11, 5), (3, 11, 5), (11,), Positive((11,)), (3, 11, 5)],
         outputs=3,
+        saved_atol=4e-6,
         atol=2e-6,
     ),
     Case(
