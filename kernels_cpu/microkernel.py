@@ -9,7 +9,7 @@ which cover any stride, and any window of an image: for a convolution, `rows` sa
 pixel's window starts and `steps` walks over a window. Swapping the tables transposes A.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -159,20 +159,21 @@ def tile_product(
 @helper
 def _tiles(zero: Strip, p: Product, out: Floats, targets: Offsets, coming: Floats) -> None:
     """The rows stay in `sums` if there are no `targets`."""
-    width, last, pace, ahead = len(zero) * LANES, len(p.rows), _pace(p), np.intp(0)
-    fetched, portion = ahead, len(coming) * ROWS // last // LINE * LINE if len(coming) else 0
+    start: Any = np.intp(0)  # for a literal, Numba would compile the helpers once more
+    width, last, pace, ahead = len(zero) * LANES, len(p.rows), _pace(p), start
+    fetched, portion = start, len(coming) * ROWS // last // LINE * LINE if len(coming) else 0
     for m in range(0, last, ROWS):
         fetched, rows = fetch(coming, fetched, portion), _tile_rows(p.rows, m, last)
-        tile = tile_product(zero, p.a, rows, p.steps, p.panel, np.intp(0), p.soon, ahead, pace)
+        tile = tile_product(zero, p.a, rows, p.steps, p.panel, start, p.soon, ahead, pace)
         ahead += len(p.steps) * pace
         places = _tile_rows(targets, m, last) if len(targets) else rows
         for i, row in enumerate(tile):
-            start = (m + i) * width
-            total = fma_strip(1, load_strip(row, p.sums, start), row) if p.resume else row
+            own = (m + i) * width
+            total = fma_strip(1, load_strip(row, p.sums, own), row) if p.resume else row
             if len(targets):
                 store_strip(out, places[i], total)
             else:
-                store_strip(p.sums, start, total)
+                store_strip(p.sums, own, total)
 
 
 @helper
