@@ -161,13 +161,15 @@ class Runner:
             return finish(list(map(wrap, outputs)), sizes)
 
     def _meet(self, signatures: dict[Any, _Signature], key: Any, caches: list[Any]) -> _Signature:
-        signature = signatures.pop(key, None)
-        if signature is not None and are_identical(signature.caches, caches):
-            signature.is_repeated = True
-        else:
+        if (signature := signatures.pop(key, None)) is None:
             signature, self._is_repeated = _Signature(caches, self._is_repeated), False
             for old in list(signatures)[: 1 - _MOST_SIGNATURES]:
                 signatures.pop(old, None)
+        elif are_identical(signature.caches, caches):
+            signature.is_repeated = True
+        else:  # weights may change before each run, as a mean teacher's do, so use no caches yet
+            signatures[key] = _Signature(caches)
+            return self._meet(signatures, (key, None), [None] * len(caches))
         signatures[key], self._saved = signature, min(self._saved + 1, _MOST_SAVED)
         return signature
 
@@ -190,7 +192,8 @@ class Runner:
         if (plan := signature.plan) is None:
             plan = self._plans.get(dict(zip(sources, map(spec_of, tensors), strict=True)))
         arrays = dict(zip(sources, map(_data_of, tensors), strict=True))
-        caches = dict(zip([sources[i] for i in self._cached], signature.caches, strict=True))
+        pairs = zip(self._cached, signature.caches, strict=True)
+        caches = {sources[i]: cache for i, cache in pairs if cache is not None}
         recording = prepared = None
         if plan.is_complete():
             if self._should_record(signature, tensors):

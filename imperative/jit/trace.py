@@ -169,4 +169,6 @@ class Trace:
             counts = Counter(storages)
             if any(counts[storage] > 1 for storage in written):
                 return False
+        if [x for x in written if x.is_shared] and sum(x.is_shared for x in storages) > 1:
+            return False  # another library may have lent the same memory twice
         return not any(map(Storage.has_copies, written))

@@ -236,7 +236,7 @@ def test_inference_never_uses_stale_filters():
         11: lambda: model[1]._mean.add_(paddle.ones([1])),
         13: lambda: np.from_dlpack(weight.detach()).__imul__(2),
     }
-    with paddle.no_grad(), tracing.recordings(3), tracing.graph_runs(7):
+    with paddle.no_grad(), tracing.recordings(4), tracing.graph_runs(10):
         for i in range(16):
             changes.get(i, bool)()
             assert bits(run(x)) == bits(model(x))
@@ -249,13 +249,20 @@ def test_no_grad_may_be_within_the_function():
         assert bits([run(x) for _ in range(3)]) == bits([model(x).detach()] * 3)
 
 
-def test_weights_that_change_before_each_call_are_not_recorded_again():
+def test_weights_that_change_before_each_call_share_one_graph():
     model, x = _convolutions().eval(), images(0)[0]
     run = to_static(lambda x: model(x))
-    with paddle.no_grad(), tracing.recordings(1):
+    with paddle.no_grad(), tracing.recordings(2), tracing.graph_runs(4):
         for _ in range(8):
-            run(x)
+            assert bits(run(x)) == bits(model(x))
             model[0].weight.scale_(0.5)
+
+
+def test_arguments_that_share_another_librarys_memory():
+    run, memory = to_static(lambda x, y: x.add_(y) + y), np.ones(2, "float32")
+    for _ in range(3):
+        run(paddle.ones([2]), paddle.ones([2]))
+    assert run(paddle.from_dlpack(memory), paddle.from_dlpack(memory)).tolist() == [4, 4]
 
 
 def test_shapes_that_keep_changing_are_seldom_recorded_or_traced():
