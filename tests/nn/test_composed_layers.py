@@ -245,3 +245,14 @@ def test_a_saved_sequence_mask_finds_the_greatest_length(tmp_path):
     mask = paddle.jit.load(tmp_path / "model")
     assert mask(to_tensor([2, 0, 3])).tolist() == [[1, 1, 0], [0, 0, 0], [1, 1, 1]]
     assert mask(to_tensor([70_000])).shape == [1, 70_000]
+
+
+@pytest.mark.parametrize("shape", [(7,), (1, 1, 512), (200, 33), (0, 4)])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rms_norm_gives_the_same_bits_for_inference(shape, dtype, kernel_calls):
+    x, weight = leaf(normal(*shape), dtype), leaf(normal(shape[-1], seed=1), dtype)
+    tracked = F.rms_norm(x, shape[-1], weight)
+    with paddle.no_grad():
+        for got, want in zip(F.rms_norm(x, shape[-1], weight), tracked, strict=True):
+            np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
+    assert kernel_calls["small_rms_norm"] == 1

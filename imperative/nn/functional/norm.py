@@ -8,6 +8,7 @@ from imperative.nn.functional.padding import pad
 from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.complex import real_float
 from imperative.ops.formulas import formula
+from imperative.ops.rms_norm import over_rms
 
 __all__ = ["local_response_norm", "rms_norm"]
 
@@ -45,12 +46,6 @@ def local_response_norm(
     return in_own_format(out, data_format)
 
 
-@formula
-def _over_rms(x: Tensor, weight: Tensor | None, eps: float, rank: int) -> tuple[Tensor, Tensor]:
-    inverse = (x.square().mean(list(range(-rank, 0)), True) + eps).rsqrt()
-    return (x * inverse if weight is None else x * inverse * weight), inverse
-
-
 @broadcasts_plainly
 def rms_norm(
     input: Tensor,
@@ -72,5 +67,5 @@ def rms_norm(
         raise op_error(ValueError, f"the input must end in {list(last)}, got {input.shape}")
     if weight is not None and shape_of(weight) != last:
         weight = weight.reshape(last)
-    out, inverse = _over_rms(real_float(input), weight, number(eps, "eps", low=0), len(last))
-    return out, inverse.flatten()
+    out, inverse = over_rms(real_float(input), weight, number(eps, "eps", low=0), len(last))
+    return out, inverse

@@ -1,7 +1,9 @@
 from support import references as ref
-from support.case import LARGE, Case, Last
+from support.case import LARGE, Case, Last, step
 
 import imperative.nn.functional as F
+from imperative.core.dispatch import apply_all
+from imperative.ops.rms_norm import SmallRmsNorm
 from kernels_cpu.runtime.simd import LANES
 
 
@@ -16,7 +18,20 @@ def grouped(name, shape, groups):
     )
 
 
+def rms_norm(x, weight):
+    inverse = ((x * x).mean(-1, keepdims=True) + 0.1) ** -0.5
+    return x * inverse * weight, inverse.ravel()
+
+
 CASES = [
+    step(
+        "rms_norm",
+        lambda *x: apply_all(SmallRmsNorm, x, {"eps": 0.1}),
+        rms_norm,
+        (2, 3, 7),
+        (7,),
+        outputs=2,
+    ),
     grouped("pairs", (3, 6, 4, 5), 3),
     grouped("instances", Last(LARGE), 37),
     grouped("planes", (2, 6, 53, 55), 3),
