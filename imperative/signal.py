@@ -8,16 +8,26 @@ from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import as_root
-from imperative.ops.complex import conj, in_single_or_double, is_complex
+from imperative.ops.complex import complex, conj, in_single_or_double, is_complex
 from imperative.ops.creation import on_device_of, ones
 from imperative.ops.fourier import resized
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import ScatterAdd
+from imperative.ops.interpolate import Resample
 from imperative.ops.manipulation import permute
 
 __all__ = ["istft", "stft"]
 
 _LEAST_COVERAGE = 1e-11  # of a sample, by the squares of the windows over it
+
+
+def _reflected(x: Tensor, margin: int) -> Tensor:
+    """Padded along its last axis."""
+    if is_complex(x):
+        return complex(_reflected(x.real(), margin), _reflected(x.imag(), margin))
+    size, rule = shape_of(x)[-1] + 2 * margin, ("reflect", margin, margin)
+    padded = apply(Resample, x[None, None], axis=x.ndim + 1, size=size, rule=rule, transposed=False)
+    return padded[0, 0]
 
 
 def _hop_and_window(
@@ -86,7 +96,7 @@ def stft(
         )
     positions = _positions(x, (length + 2 * margin - size) // hop + 1, size, hop)
     if reflects:
-        positions = (length - 1) - ((positions - margin).abs() - (length - 1)).abs()
+        x = _reflected(x, margin)
     elif center:
         x = resized(x, x.ndim - 1, length + 2 * margin, start=margin)
     frames = x[..., positions] * window
