@@ -178,7 +178,8 @@ class Optimizer:
                 data.dtype == own.dtype or data.dtype == _state_dtype(parameter)
             ):
                 break
-            take_over(tensor, tensor.to(parameter.place, _state_dtype(parameter)))
+            with initializing(parameter):
+                take_over(tensor, tensor.to(parameter.place, _state_dtype(parameter)))
         return state
 
     @seen_by_traces

@@ -154,6 +154,14 @@ def test_a_change_between_steps_is_followed(change, traces):
     compare(usual, make=OPTIMIZERS["adamw"], between=between, traces=traces)
 
 
+def test_the_optimizers_state_follows_a_model_that_is_converted():
+    def step(job, x, y):
+        return usual(job, x.astype(job.model[0].weight.dtype), y)
+
+    # The step after the conversion finds gradients of zero, and so has a trace of its own.
+    compare(step, between=lambda job, i: i == 1 and job.model.to(dtype="float64"), traces=3)
+
+
 def test_a_parameter_that_is_thawed():
     def frozen():
         model = mlp()
