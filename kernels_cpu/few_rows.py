@@ -6,7 +6,7 @@ memory. Each thread has some columns of the result, so no bit depends on their n
 
 from kernels_cpu.layout import elements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, share, share_vectors
+from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, own, share, share_vectors
 from kernels_cpu.runtime.simd import (
     LANES,
     Strip,
@@ -36,18 +36,17 @@ def _pair(x: Floats, at: int, count: int) -> Strip:
 
 
 @helper
-def _add_pair(out: Floats, at: int, count: int, terms: Strip) -> None:
-    total = fma_strip(1, terms, _pair(out, at, count))
-    store(out, at, count, total[0])
-    store(out, at + LANES, max(count - LANES, 0), total[1])
+def _store_pair(out: Floats, at: int, count: int, pair: Strip) -> None:
+    store(out, at, count, pair[0])
+    store(out, at + LANES, max(count - LANES, 0), pair[1])
 
 
 @helper
 def _add_six_rows(
-    a: Floats, b: Floats, out: Floats, k: int, j: int, count: int, depth: int, columns: int
-) -> None:
-    """out[:, j : j + count] += a[:, k : k + 6] @ b[k : k + 6, j : j + count]."""
-    at = k * columns + j
+    a: Floats, k: int, depth: int, b: Floats, at: int, count: int, columns: int,
+    sums: Floats, j: int, pitch: int,
+) -> None:  # fmt: skip
+    """sums[:, j : j + count] += a[:, k : k + 6] @ the six rows of b from `at`."""
     b0, b1 = _pair(b, at, count), _pair(b, at + columns, count)
     b2, b3 = _pair(b, at + 2 * columns, count), _pair(b, at + 3 * columns, count)
     b4, b5 = _pair(b, at + 4 * columns, count), _pair(b, at + 5 * columns, count)
@@ -55,42 +54,49 @@ def _add_six_rows(
         total = fma_strip(peek(a, k + 1), b1, fma_strip(peek(a, k), b0, zero_strip(a, 2)))
         total = fma_strip(peek(a, k + 3), b3, fma_strip(peek(a, k + 2), b2, total))
         total = fma_strip(peek(a, k + 5), b5, fma_strip(peek(a, k + 4), b4, total))
-        _add_pair(out, j, count, total)
-        k, j = k + depth, j + columns
+        _store_pair(sums, j, _PAIR, fma_strip(1, total, _pair(sums, j, _PAIR)))
+        k, j = k + depth, j + pitch
 
 
 @kernel
 def _by_rows(
-    part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, depth: int
-) -> None:
-    """out = a @ b + bias, where all are row-major. The bias may be empty."""
+    part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, depth: int,
+    scratch: Floats,
+) -> None:  # fmt: skip
+    """out = a @ b + bias, where all are row-major. The bias may be empty.
+
+    A block's sums are in the scratch, where they share no cache line with another thread's.
+    """
     keep_loops_rolled()
     rows, columns, whole = len(a) // depth, len(b) // depth, depth - depth % _STREAMS
-    first, last = share_vectors(columns, part, parts)
+    sums, (first, last) = own(scratch, part, parts), share_vectors(columns, part, parts)
     blocks = -(-(last - first) * rows // _BLOCK)
     for block in range(blocks):
         left, right = share_vectors(last - first, block, blocks)
-        left, right = first + left, first + right
-        edge = right - (right - left) % _PAIR
-        for m in range(rows):
-            for j in range(left, right, LANES):
-                store(out, m * columns + j, right - j, splat(out, 0))
+        left, width = first + left, right - left
+        edge, pitch = width - width % _PAIR, ((width + _PAIR) // LINE + 1 | 1) * LINE
+        for j in range(0, rows * pitch, LANES):
+            store(sums, j, LANES, splat(sums, 0))
         for k in range(0, whole, _STREAMS):
-            for j in range(left, edge, _PAIR):
-                soon = k * columns + j + _AHEAD
-                soon += _STREAMS * columns - (right - left) if j + _AHEAD >= right else 0
+            start = k * columns + left
+            for j in range(0, edge, _PAIR):
+                soon = start + j + _AHEAD
+                soon += _STREAMS * columns - width if j + _AHEAD >= width else 0
                 for i in range(_STREAMS):
                     for line in range(0, _PAIR, LINE):
                         prefetch(b, soon + i * columns + line)
-                _add_six_rows(a, b, out, k, j, _PAIR, depth, columns)
-            if edge < right:
-                _add_six_rows(a, b, out, k, edge, right - edge, depth, columns)
+                _add_six_rows(a, k, depth, b, start + j, _PAIR, columns, sums, j, pitch)
+            if edge < width:
+                rest = width - edge
+                _add_six_rows(a, k, depth, b, start + edge, rest, columns, sums, edge, pitch)
         for m in range(rows):
-            for j in range(left, right, _PAIR):
-                total = _pair(bias, j, right - j if len(bias) else 0)
+            for j in range(0, width, _PAIR):
+                at, count = left + j, width - j
+                total = _pair(bias, at, count if len(bias) else 0)
                 for k in range(whole, depth):
-                    total = fma_strip(a[m * depth + k], _pair(b, k * columns + j, right - j), total)
-                _add_pair(out, m * columns + j, right - j, total)
+                    total = fma_strip(a[m * depth + k], _pair(b, k * columns + at, count), total)
+                total = fma_strip(1, total, _pair(sums, m * pitch + j, _PAIR))
+                _store_pair(out, m * columns + at, count, total)
 
 
 @helper
@@ -152,7 +158,11 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     depth, columns = y.shape
     out = pool.empty((*x.shape[:-1], columns), x.dtype)
     shift = pool.empty((0,), x.dtype) if bias is None else elements(bias, (0,))
-    launch = _by_rows if y.flags.c_contiguous else _by_columns
-    parts = min(threads.parts_for(y.size), columns // 64)
-    launch(parts, elements(x, tuple(range(x.ndim))), y.ravel("K"), shift, out.ravel(), depth)
+    arrays = elements(x, tuple(range(x.ndim))), y.ravel("K"), shift, out.ravel()
+    parts = min(threads.parts_for(y.size), columns // (64 if y.flags.c_contiguous else 16))
+    if y.flags.c_contiguous:
+        room = _BLOCK + x.size // depth * (_PAIR + 4 * LINE)
+        _by_rows(parts, *arrays, depth, pool.scratch(parts, room, x.dtype))
+    else:
+        _by_columns(parts, *arrays, depth)
     return out
