@@ -39,6 +39,9 @@ _NOTHING, _INT64 = np.empty(0, np.float32), np.dtype(np.int64)
 MOST_KEPT = 320_000
 MOST_CACHED = 3 << 20  # for a weight that is not being trained; more would wait on memory
 _CHUNK, _GRADIENT_CHUNK = 64, 48  # channels; the second fills whole tiles of the microkernel
+# The weight gradient transforms all its sums back after each block, so its blocks are larger, if
+# a tile's patches have at most so many channels in all.
+_GRADIENT_BLOCK, _MOST_SPREAD = 132, 512
 _MOST_FETCHED_CHANNELS = 64  # the hardware prefetches longer pixels by itself
 
 
@@ -113,7 +116,7 @@ def _largest_block(job: Pass, keeps_filters: bool) -> int:
     if _patches(job) * job.source[1] <= 16 and job.out[1] <= 32:
         return 24
     if keeps_filters:
-        return 12
+        return 18
     return 66 if _patches(job) == 1 else 36
 
 
@@ -177,6 +180,8 @@ class _Launch:
         panel_parts = 1 if mode is Mode.KEEPS else _panel_parts(job, panels, tiles)
         task_panels = panels // panel_parts if mode in (Mode.KEEPS, Mode.CORRELATES) else 1
         largest = _largest_block(job, mode is Mode.KEEPS)
+        if mode is Mode.CORRELATES and layers == 1 and _patches(job) * channels <= _MOST_SPREAD:
+            largest = _GRADIENT_BLOCK
         shares = min(job.parts // panel_parts, tiles)
         if mode is Mode.CORRELATES:
             shares = copies_for(shares, max(tiles // largest, shares), math.prod(job.weight))
