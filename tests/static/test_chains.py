@@ -140,13 +140,13 @@ def test_the_check_proves_the_pass_and_sees_a_fault_in_it(monkeypatch, device):
     layer = nn.Linear(4, 4)
     inputs = [leaf(normal(3, 4))]
     paddle.check_trace(lambda x: gate(layer(x), x), inputs)
-    formula_of = chains._formula_of
+    formula_of = chains.formula_of
 
     def swapped(operation):
         found = formula_of(operation)
         steps = [step._replace(operands=step.operands[::-1]) for step in found.steps]
         return found._replace(steps=tuple(steps)) if operation.type == "subtract" else found
 
-    monkeypatch.setattr(chains, "_formula_of", swapped)
+    monkeypatch.setattr(chains, "formula_of", swapped)
     with pytest.raises(Exception, match="the pass fuse_elementwise first changes"):
         paddle.check_trace(lambda x: gate(layer(x), x), inputs)
