@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernels_cpu.runtime.compilation import holding_ctrl_c
+from kernels_cpu.runtime.interrupts import holding_ctrl_c
 from kernels_cuda import layout
 from kernels_cuda.device_errors import unless_error
 from kernels_cuda.registry import implements
@@ -167,7 +167,7 @@ class Graph:
                 self._run_rest(slots, arrays, [i for i, x in moved if x.owner in self._written])
             return [self._array(x, slots) for x in self._outputs]
 
-    @holding_ctrl_c()
+    @holding_ctrl_c
     def _run_rest(self, slots: list[Any], arrays: Sequence[Any], moved: list[int]) -> None:
         """All that may overwrite state, when that is more than one call of the driver."""
         for number in range(self._committed, len(self._stages)):

@@ -1,15 +1,12 @@
 """Compiling one function for one signature, through the disk cache."""
 
-import contextlib
 import io
 import itertools
 import os
 import pickle
-import signal
 import sys
-import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -18,6 +15,7 @@ from numba.core.runtime import rtsys
 
 from kernels_cpu.runtime import cache, extensions
 from kernels_cpu.runtime.fingerprint import Fingerprint
+from kernels_cpu.runtime.interrupts import holding_ctrl_c
 
 # This module decides how a kernel is compiled and stored, so all its code is in every key.
 _OWN_CODE = sys._getframe().f_code
@@ -37,26 +35,6 @@ def announce(label: str | None, problem: str = "") -> None:
         clear = "\r\x1b[K" if sys.stderr.isatty() else ""
         when = f"in every run, since {problem}" if problem else "once for this machine"
         print(f"{clear}compiling {label}, {when}", file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def holding_ctrl_c() -> Iterator[None]:
-    """Let a Ctrl-C wait until the block ends, unless a second comes.
-
-    Inside Numba and LLVM it can be swallowed by a callback, or leave them unable to compile.
-    """
-    usual = signal.getsignal(signal.SIGINT)
-    if not callable(usual) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *event: usual(*held.pop()) if held else held.append(event))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-        if held:
-            usual(*held.pop())
 
 
 def _renumber_symbols() -> None:
@@ -111,7 +89,7 @@ class _DiskCache(caching.NullCache):
             cache.save(self._name, self.fingerprint.key, serialize.dumps(cres._reduce()))
 
 
-@holding_ctrl_c()
+@holding_ctrl_c
 def compile_cached(
     function: Callable[..., Any], signature: Any, label: str | None = None, **options: Any
 ) -> Any:
@@ -123,7 +101,7 @@ def compile_cached(
     return dispatcher
 
 
-@holding_ctrl_c()
+@holding_ctrl_c
 def address_of(dispatcher: Any) -> int:
     """Where the machine code of a function from `compile_cached` starts."""
     (compiled,) = dispatcher.overloads.values()

@@ -1,7 +1,11 @@
 """Holding back Ctrl-C."""
 
 import _signal  # type: ignore[import-not-found]
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class HeldCtrlC:
@@ -32,3 +36,14 @@ class HeldCtrlC:
             _signal.signal(_signal.SIGINT, self._usual)
             if self._held:
                 self._usual(*self._held)
+
+
+def holding_ctrl_c(function: Function) -> Function:
+    """Inside Numba and LLVM, a Ctrl-C can be swallowed by a callback, or break the compiler."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with HeldCtrlC():
+            return function(*args, **kwargs)
+
+    return cast(Function, call)

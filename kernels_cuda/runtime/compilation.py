@@ -19,8 +19,9 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.typing import templates
 
 from kernels_cpu.runtime import cache, extensions
-from kernels_cpu.runtime.compilation import announce, holding_ctrl_c
+from kernels_cpu.runtime.compilation import announce
 from kernels_cpu.runtime.fingerprint import Fingerprint
+from kernels_cpu.runtime.interrupts import holding_ctrl_c
 from kernels_cuda.runtime import toolkit
 from kernels_cuda.runtime.toolkit import Capability
 
@@ -84,7 +85,7 @@ class Variant(NamedTuple):
                 launch_bounds=options["launch_bounds"],
             )[0]
 
-    @holding_ctrl_c()
+    @holding_ctrl_c
     def cached(self, target: str, build: Callable[..., Built], *settings: Any) -> Built:
         """`build(self, *settings)`. The code of `build` is part of the key."""
         if self.fingerprint is None:
