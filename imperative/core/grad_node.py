@@ -30,7 +30,8 @@ class Node:
     name = ""  # of a leaf's tensor, if it has one
     parents: Sequence["Node | None"] = ()
     port: int | None = None  # which output it is
-    ports: "weakref.WeakValueDictionary[int, Node] | None" = None
+    # Not a WeakValueDictionary, whose Python callbacks can swallow a Ctrl-C.
+    ports: "dict[int, weakref.ref[Node]] | None" = None
     # By slot: the array, its storage, and the version that the op saw. None once released.
     saved: dict[int, tuple[Array, Storage, int]] | None = None
     operation: Any = None  # under a builder: the program's op, whose values the rules then read
@@ -54,8 +55,10 @@ class Node:
             return self
         with locks.write:
             if self.ports is None:
-                self.ports = weakref.WeakValueDictionary()
-            node = self.ports.setdefault(position, Node())
+                self.ports = {}
+            if (node := self.ports[position]() if position in self.ports else None) is None:
+                node = Node()
+                self.ports[position] = weakref.ref(node)
         node.parents, node.port = (self,), position
         return node
 

@@ -34,8 +34,8 @@ from kernels_cpu.runtime.threads import Launcher
 Shape = tuple[int, ...]
 
 # What all shadows lie in, by size. One step makes hundreds of plans, and address space may be
-# limited.
-_untouched: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+# limited. A WeakValueDictionary would run Python as they go, which can swallow a Ctrl-C.
+_untouched: dict[int, weakref.ref[Array]] = {}
 
 
 class Command(NamedTuple):
@@ -87,8 +87,9 @@ class Capture:
         """A new buffer starts at the lowest element, and any other at the first."""
         low, high = extent_of(shape, strides, dtype.itemsize)
         bits = (high - low).bit_length()
-        if (memory := _untouched.get(bits)) is None:
-            memory = _untouched[bits] = np.empty(1 << bits, np.uint8)
+        if (memory := _untouched[bits]() if bits in _untouched else None) is None:
+            memory = np.empty(1 << bits, np.uint8)
+            _untouched[bits] = weakref.ref(memory)
         shadow: Array = np.ndarray(shape, dtype, memory, -low, strides)
         origin = address_of(memory) - (0 if is_new else low)
         return StandIn(Buffer(self, high - low, is_new), shadow, origin)
