@@ -32,14 +32,25 @@ class _Trial(Sizes):
         return self._size if name in self._varied else self._traced[name]
 
 
-def warn_of_branches(program: Program, consequence: str) -> None:
-    """Once for each line that branches."""
+def warn_of_branches(program: Program, consequence: str, checks_guards: bool = False) -> None:
+    """Once for each line that branches.
+
+    A model that `checks_guards` refuses sizes that should be equal just as our functions do.
+    """
     programs = list(program.with_nested())
     found = {id(guard) for each in programs for guard in _branches(each)}
     guards = [guard for each in programs for guard in each.guards]
+    guards = [guard for guard in guards if not (checks_guards and _matches_sizes(guard))]
     firsts = {g.location: g for g in reversed(guards) if id(g) in found}
     for guard in reversed(firsts.values()):
         warn_at_caller(f"{consequence} only while {guard}, as {guard.location} assumes")
+
+
+def _matches_sizes(guard: Guard) -> bool:
+    is_equality = (guard.relation, guard.answer) == ("==", True)
+    return (
+        is_equality and not guard.is_users and is_symbolic(guard.left) and is_symbolic(guard.right)
+    )
 
 
 def _symbols(guard: Guard) -> set[str]:

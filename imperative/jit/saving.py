@@ -39,7 +39,7 @@ def save(
     """
     expect_hints(hints, "combine_params", "skip_prune_program", "clip_extra")
     graphs = {"eval": capture(layer, input_spec, is_training=False, with_grad=True)}
-    warn_of_branches(graphs["eval"].program, "the saved model runs")
+    warn_of_branches(graphs["eval"].program, "the saved model runs", checks_guards=True)
     if isinstance(layer, Layer):
         with contextlib.suppress(Exception):  # it may need labels, say; loading will tell
             graph = capture(layer, input_spec, is_training=True, with_grad=True)

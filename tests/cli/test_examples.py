@@ -8,10 +8,8 @@ from support.helpers import ROOT, python
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "epochs"),
-    [("autoencoder", 2), pytest.param("spatial_transformer", 6, marks=pytest.mark.exhaustive)],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "epochs"), [("autoencoder", 2), ("spatial_transformer", 6)])
 def test_an_example_learns_and_saves_a_picture(tmp_path, name, epochs):
     printed = python(ROOT / "examples" / f"{name}.py", "--epochs", epochs, cwd=tmp_path).stdout
     before, after = map(float, re.search(r"before: (\S+), after: (\S+)", printed).groups())

@@ -186,7 +186,7 @@ def test_a_containers_memory_limit(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("kind", "count"),
     [
-        *[("files", 300), ("forged", 3)],
+        ("files", 300),
         pytest.param("arguments", 2, marks=pytest.mark.exhaustive),
         pytest.param("forged", 30, marks=pytest.mark.exhaustive),
     ],

@@ -283,6 +283,7 @@ def linked_functions(compiled):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_function_in_a_built_in_kernel_is_in_its_key():
     seen = set()
     for each in BUILT_IN:

@@ -17,6 +17,7 @@ MASKS = {
     "float32": lambda seen: np.where(seen, 0, -np.inf).astype("float32"),
     "float64": lambda seen: np.where(seen, 0, -np.inf),
 }
+pytestmark = pytest.mark.exhaustive_if_emulated
 every_mask = pytest.mark.parametrize("as_mask", MASKS.values(), ids=MASKS)
 every_spoiler = pytest.mark.parametrize("spoiler", SPOILERS)
 # Query 1 sees no key, and no query sees key 2.

@@ -108,6 +108,7 @@ def test_any_size_in_another_process(tmp_path):
         assert got.tolist() == model.eval()(paddle.to_tensor(x)).tolist()
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_a_loaded_model_trains_as_its_source_does(tmp_path, device):
     original = small_resnet()
     original.stem[0].weight.stop_gradient = True

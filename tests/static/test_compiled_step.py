@@ -85,6 +85,7 @@ def test_the_third_call_runs_a_graph(step):
         compare(step)
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_a_resnet_runs_a_graph_and_copies_no_state(device):
     with (
         tracing.graph_runs(2),

@@ -26,6 +26,7 @@ FUSED = [
         [(7, 9), (9, 21)],
         outputs=2,
         is_linear=True,
+        saved_atol=2e-6,  # its decomposition sums in float64
     ),
     Case(
         "fused_matmul",
