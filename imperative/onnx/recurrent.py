@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core.dtypes import INT32
+from imperative.core.symbolic_sizes import is_symbolic, maximum
 from imperative.onnx.graph import GraphBuilder, Wire, fixed
 
 # The node, our gates in its order, and its attributes for one direction.
@@ -14,6 +15,12 @@ _NODES = {
     "tanh": ("RNN", [0], ["Tanh"]),
     "relu": ("RNN", [0], ["Relu"]),
 }
+
+
+def _with_a_sample(g: GraphBuilder, x: Wire, axis: int) -> Wire:
+    """With one of zeros, if there is none along `axis`."""
+    sides = [(0, maximum(1 - size, 0) if i == axis else 0) for i, size in enumerate(x.shape)]
+    return Wire(g.pad(x, sides), x.spec)
 
 
 def _recurrent(
@@ -37,7 +44,11 @@ def _recurrent(
     places = g.constant(np.arange(rows).reshape(ways, -1, units)[:, order].reshape(ways, -1))
     biases = [bias or g.full([rows], 0, x.dtype) for bias in (bias_ih, bias_hh)]
     w, r, *b = (g("Gather", each, places) for each in (weight_ih, weight_hh, *biases))
-    ends = None
+    ends, batch, across = None, x.shape[time_major], int(time_major)
+    is_padded = bool(lengths) and is_symbolic(batch)
+    if lengths and is_padded:  # onnxruntime crashes on the lengths of an empty batch
+        x, lengths = _with_a_sample(g, x, across), _with_a_sample(g, lengths, 0)
+        starts = [start and _with_a_sample(g, start, 1) for start in starts]
     if lengths:  # runtimes refuse one that is out of range, and lose the state of an empty sequence
         steps, one = g.constant(x.shape[1 - time_major]), g.constant(1)
         is_empty = g("Less", lengths, one)
@@ -52,7 +63,10 @@ def _recurrent(
         out = g("Where", is_empty, zero, out)
         finals = [g("Where", is_empty, a or zero, z) for a, z in zip(starts, finals, strict=True)]
     out = g("Transpose", out, perm=[0, 2, 1, 3] if time_major else [2, 0, 1, 3])
-    return [g("Reshape", out, g.constant([0, 0, ways * units])), *finals]
+    out = g("Reshape", out, g.constant([0, 0, ways * units]))
+    if is_padded:
+        return [g.slice(out, across, 0, batch, 1), *(g.slice(z, 1, 0, batch, 1) for z in finals)]
+    return [out, *finals]
 
 
 RULES = {"recurrent": _recurrent}

@@ -120,7 +120,8 @@ def test_after_warmup_only_unusual_formulas_compile(tmp_path):
     compiled = python(*every_op, cwd=ROOT / "tests", **settings).stderr
     # One row moves int64 numbers, one scans positions, and one draws float64 numbers.
     wide = ["transpose for float64", "running_extreme for int64", "uniform for float64"]
-    assert re.findall("compiling (?!fused_)(.*),", compiled) == wide
+    own_formula = "normalize_grad_sums for float32"  # in place of an activation's gradient
+    assert re.findall("compiling (?!fused_)(.*),", compiled) == [own_formula, *wide]
     usual = """
         import imperative as paddle
         from imperative import nn

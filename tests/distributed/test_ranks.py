@@ -5,6 +5,7 @@ The reference is one process on the combined batch, which each rank works out wi
 
 import contextlib
 import copy
+import gc
 import os
 import re
 import tracemalloc
@@ -209,6 +210,7 @@ def test_a_compiled_step_gives_the_bits_of_the_eager_one(norm):
         return [x.tobytes() for x in values(model)]
 
     want = history(lambda step: step)
+    gc.collect()  # a step is traced again when a wrapper goes, as those of earlier tests would
     with tracing.replays(7 if SIZE == 1 else 6):
         assert history(lambda step: paddle.jit.to_static(step, full_graph=True)) == want
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba.core import config
 from support.case import Case
 from support.helpers import assert_close
 from support.op_table import (
@@ -206,6 +207,8 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     short |= {"fold", "add_totals", "count_zero_rows"}
     short |= {"check_targets", "find_nan"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
+    if config.BOUNDSCHECK:  # which turns plans off
+        names = set(names) - {"add_rows", "count_zero_rows", "find_outside", "count_draw"}
     expected = {(name, "serial" if name in short else "threads") for name in names}
     expected |= {("convolve", "deep")}
     expected |= {("matmul", path) for path in (*products, "serial")}

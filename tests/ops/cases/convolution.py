@@ -43,7 +43,7 @@ def transposed(name, x, weight, groups, stride, padding=(0, 0), extra=(0, 0), di
 
 
 CASES = [
-    conv("many-weights", (2, 300, 9, 9), (16, 300, 4, 4), stride=(3, 3)),
+    conv("many-weights", (2, 300, 13, 13), (8, 300, 4, 4), stride=(3, 3)),
     conv("one-channel", (9, 1, 28, 28), (2 * LANES, 1, 3, 3), padding=SAME),
     conv("narrow", Last((4, 5, 23, 21)), (LANES - 1, 5, 3, 3), padding=SAME),
     conv("three-vectors", (3, 20, 13, 13), (2 * LANES + 3, 20, 5, 5), padding=(2, 2, 2, 2)),
