@@ -5,6 +5,7 @@ from support.op_table import CASES, gradients
 from support.planning import plan_every_call
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 def test_plans_of_a_row(case, monkeypatch):
     plan_every_call(monkeypatch)  # which compares them
