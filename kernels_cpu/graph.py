@@ -49,10 +49,9 @@ class _Memory:
                 self._add_bytes({x.buffer: 0}, x.buffer.size)
         for dtype, x in noted.workspaces.items():
             self._add({x.buffer: 0}, functools.partial(pool.workspace, len(x), dtype))
-        lives = self._lives(calls)
-        offsets, self.nbytes = arena.pack(list(lives.values()), pool.ALIGNMENT)
-        if lives:
-            self._add_bytes(dict(zip(lives, offsets, strict=True)), self.nbytes)
+        offsets, self.nbytes = arena.place(list(map(self._unplaced, calls)), pool.ALIGNMENT)
+        if offsets:
+            self._add_bytes(offsets, self.nbytes)
 
     def _add(self, offsets: dict[Buffer, int], allocate: Callable[[], Array]) -> int:
         slot = self._count + len(self.allocators)
@@ -63,15 +62,12 @@ class _Memory:
     def _add_bytes(self, offsets: dict[Buffer, int], size: int) -> None:
         self._byte_slots.add(self._add(offsets, pool.allocator((size,), _BYTE)))
 
-    def _lives(self, calls: list[Call]) -> dict[Buffer, arena.Life]:
-        lives: dict[Buffer, arena.Life] = {}
-        for time, call in enumerate(calls):
-            needs_python = any(command.kind in (CHECK, RETURN) for command in call.commands)
-            for x in leaves(call if needs_python else call.commands):
-                if type(x) is StandIn and x.buffer not in self._places:
-                    first = lives[x.buffer].first if x.buffer in lives else time
-                    lives[x.buffer] = arena.Life(x.buffer.size, first, time)
-        return lives
+    def _unplaced(self, call: Call) -> dict[Buffer, int]:
+        """The sizes of the buffers that a call uses, and that have no slot of their own."""
+        needs_python = any(command.kind in (CHECK, RETURN) for command in call.commands)
+        used = leaves(call if needs_python else call.commands)
+        buffers = [x.buffer for x in used if type(x) is StandIn]
+        return {buffer: buffer.size for buffer in buffers if buffer not in self._places}
 
     def place_of(self, x: StandIn) -> tuple[int, int]:
         slot, offset = self._places[x.buffer]

@@ -2,7 +2,9 @@
 
 import bisect
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Buffer = TypeVar("Buffer")
 
 
 class Life(NamedTuple):
@@ -11,6 +13,16 @@ class Life(NamedTuple):
     size: int
     first: int
     last: int
+
+
+def place(uses: Sequence[dict[Buffer, int]], alignment: int) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and the arena's size, from the sizes of those that each step uses."""
+    lives: dict[Buffer, Life] = {}
+    for time, sizes in enumerate(uses):
+        for buffer, size in sizes.items():
+            lives[buffer] = Life(size, lives[buffer].first if buffer in lives else time, time)
+    offsets, total = pack(list(lives.values()), alignment)
+    return dict(zip(lives, offsets, strict=True)), total
 
 
 def pack(lives: Sequence[Life], alignment: int) -> tuple[list[int], int]:

@@ -91,14 +91,15 @@ def pack(uses: Sequence[Sequence[Array]], apart: Places) -> tuple[dict[Buffer, i
 
     Those in `apart` have other memory.
     """
-    lives: dict[Any, arena.Life] = {}
-    for time, arrays in enumerate(uses):
-        for buffer in [x.owner for x in arrays]:
-            if type(buffer) is Buffer and buffer.size is not None and buffer not in apart:
-                first = lives[buffer].first if buffer in lives else time
-                lives[buffer] = arena.Life(max(buffer.size, 1), first, time)
-    offsets, size = arena.pack(list(lives.values()), _ALIGNMENT)
-    return dict(zip(lives, offsets, strict=True)), size
+    sizes = [
+        {
+            buffer: max(buffer.size, 1)
+            for buffer in [x.owner for x in arrays]
+            if type(buffer) is Buffer and buffer.size is not None and buffer not in apart
+        }
+        for arrays in uses
+    ]
+    return arena.place(sizes, _ALIGNMENT)
 
 
 def place_of(x: Any, places: Places) -> tuple[int, int]:
