@@ -1,0 +1,29 @@
+"""Automatic mixed precision, with Paddle's API."""
+
+from imperative.amp.autocasting import (
+    auto_cast,
+    autocast,
+    get_autocast_cpu_dtype,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_enabled,
+    is_bfloat16_supported,
+    is_float16_supported,
+)
+from imperative.amp.decoration import decorate
+from imperative.amp.grad_scaler import GradScaler
+from imperative.core.errors import not_offered
+
+__all__ = [
+    "GradScaler",
+    "auto_cast",
+    "autocast",
+    "decorate",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "is_autocast_enabled",
+    "is_bfloat16_supported",
+    "is_float16_supported",
+]
+__getattr__ = not_offered(__name__)
