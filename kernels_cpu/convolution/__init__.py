@@ -198,6 +198,7 @@ def conv2d(
     relu: bool = False,
     accumulate: Array | None = None,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     """x correlated with each filter, plus bias, through a ReLU if asked."""
     problem = False, x.dtype, x.shape, weight.shape, stride, padding, dilation
@@ -220,6 +221,7 @@ def fused_conv2d(
     epsilon: float,
     relu: bool,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     """`conv2d`, then `batch_norm` if there is a mean. It rounds as they do."""
     norm = None
@@ -242,6 +244,7 @@ def conv2d_input_grad(
     relu: bool = False,
     accumulate: Array | None = None,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     """The gradient of conv2d's input. It has an epilogue because it is also a transposed conv."""
     problem = True, dout.dtype, x_shape, weight.shape, stride, padding, dilation
@@ -263,6 +266,7 @@ def merged_conv2d(
     dilation: Pair,
     into: Array | None = None,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     """The kernel called `merge`, of a result and any `other`, which is best given as `into` too.
 
@@ -290,6 +294,7 @@ def conv2d_weight_grad(
     padding: Padding,
     dilation: Pair,
     accumulate: Array | None = None,
+    precision: str | None = None,
 ) -> Array:
     """The gradient of conv2d's weight. Its last bits depend on the number of threads."""
     order = weight_order(x.ndim - 2)

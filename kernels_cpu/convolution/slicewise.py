@@ -26,7 +26,7 @@ class Slicewise:
         *,
         accumulate: Any = None,
         cache: Any = None,
-        **geometry: Shape,
+        **geometry: Any,
     ) -> Any:
         deep, planar = split_geometry(x.shape, weight.shape, **geometry)
         images = self._sum_taps(self._kernels.conv2d, x, weight, bias, deep, **planar)
@@ -42,7 +42,7 @@ class Slicewise:
         *,
         x_shape: Shape,
         accumulate: Any = None,
-        **geometry: Shape,
+        **geometry: Any,
     ) -> Any:
         k, (count, channels, depth, *size) = self._kernels, x_shape
         deep, planar = split_geometry(x_shape, weight.shape, **geometry)
@@ -61,7 +61,7 @@ class Slicewise:
         return self._deliver(out.transpose(_CHANNELS_FIRST), accumulate)
 
     def weight_grad(
-        self, x: Any, dout: Any, *, weight_shape: Shape, accumulate: Any = None, **geometry: Shape
+        self, x: Any, dout: Any, *, weight_shape: Shape, accumulate: Any = None, **geometry: Any
     ) -> Any:
         k, (filters, channels, depth, *size) = self._kernels, weight_shape
         deep, planar = split_geometry(x.shape, weight_shape, **geometry)
@@ -80,7 +80,7 @@ class Slicewise:
         return self._kernels.add(accumulate, result, into=accumulate)
 
     def _sum_taps(
-        self, run: Any, source: Any, weight: Any, bias: Any, deep: Axis, **planar: Shape
+        self, run: Any, source: Any, weight: Any, bias: Any, deep: Axis, **planar: Any
     ) -> Any:
         total = None
         for tap, shift in zip(deep.taps, deep.shifts, strict=True):
@@ -114,8 +114,8 @@ class Slicewise:
 
 
 def split_geometry(
-    x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape
-) -> tuple[Axis, dict[str, Shape]]:
-    """The geometry along the depth, and within a slice."""
+    x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape, **options: Any
+) -> tuple[Axis, dict[str, Any]]:
+    """The geometry along the depth, and within a slice. Options, such as `precision`, go with it."""
     deep = forward_axis(x[2], weight[2], stride[0], padding[:2], dilation[0])
-    return deep, {"stride": stride[1:], "padding": padding[2:], "dilation": dilation[1:]}
+    return deep, {"stride": stride[1:], "padding": padding[2:], "dilation": dilation[1:]} | options

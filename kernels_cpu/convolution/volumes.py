@@ -35,7 +35,12 @@ def _least_cost(
 
 @convolution.choice
 def goes_slicewise(
-    which: Which, dtype: np.dtype[Any], x: Shape, weight: Shape, **geometry: Shape
+    which: Which,
+    dtype: np.dtype[Any],
+    x: Shape,
+    weight: Shape,
+    precision: str | None = None,
+    **geometry: Shape,
 ) -> bool:
     deep, planar = split_geometry(x, weight, **geometry)
     if x[0] == 0:
