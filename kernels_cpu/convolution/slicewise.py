@@ -116,6 +116,6 @@ class Slicewise:
 def split_geometry(
     x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape, **options: Any
 ) -> tuple[Axis, dict[str, Any]]:
-    """The geometry along the depth, and within a slice. Options, such as `precision`, go with it."""
+    """The geometry along the depth, and within a slice, which options like `precision` join."""
     deep = forward_axis(x[2], weight[2], stride[0], padding[:2], dilation[0])
     return deep, {"stride": stride[1:], "padding": padding[2:], "dilation": dilation[1:]} | options
