@@ -230,6 +230,8 @@ def attention(
     value: Array,
     bias: Array | None,
     seed: kernels_cpu.Array | None,
+    *,
+    precision: str | None = None,
     **settings: Any,
 ) -> tuple[Array, Array]:
     size = Axes(*query.shape)._replace(feature=value.shape[3])
@@ -252,6 +254,7 @@ def attention_grad(
     statistics: Array,
     *,
     for_bias: bool,
+    precision: str | None = None,
     **settings: Any,
 ) -> tuple[Array, ...]:
     device, dtype, keys = query.device, query.dtype, key.shape[1]

@@ -49,8 +49,8 @@ def masked_softmax_grad(dout: Array, weights: Array) -> Array:
 
 
 @implements("attention_scores")
-def attention_scores(x: Array, y: Array) -> Array:
-    return matmul(x, y, None)
+def attention_scores(x: Array, y: Array, *, precision: str | None = None) -> Array:
+    return matmul(x, y, None, precision=precision)
 
 
 @kernel
@@ -69,8 +69,8 @@ def _redo_nan(
 
 
 @implements("matmul_no_nan")
-def matmul_no_nan(x: Array, y: Array) -> Array:
-    out = matmul(x, y, None)
+def matmul_no_nan(x: Array, y: Array, *, precision: str | None = None) -> Array:
+    out = matmul(x, y, None, precision=precision)
     rows = x.view((*x.shape[:-1], 1), x.strides).broadcast(out.shape)
     columns = y.view((*y.shape[:-2], 1, y.shape[-1]), y.strides).broadcast(out.shape)
     depth, steps = x.shape[-1], (x.strides[-1], y.strides[-2])

@@ -87,7 +87,13 @@ def _matrix(x: Array) -> tiled_gemm.Operand:
 
 
 def _sweep(
-    out: Array, source: Array, weight: Array, bias: Array | None, slides: Any, *epilogue: bool
+    out: Array,
+    source: Array,
+    weight: Array,
+    bias: Array | None,
+    slides: Any,
+    precision: str | None,
+    *epilogue: bool,
 ) -> None:
     """`weight` is [group, tap down, tap across, source channel, out channel].
 
@@ -106,7 +112,7 @@ def _sweep(
     windows = _windows(source, out.shape, weight.shape[1:3], slides)
     left = tiled_gemm.Operand(source, windows, True)
     tiled_gemm.multiply(
-        out, left, _matrix(weight), bias and _by_group(bias, shape[0]), target, depth
+        out, left, _matrix(weight), bias and _by_group(bias, shape[0]), target, depth, precision
     )
 
 
@@ -143,6 +149,7 @@ def conv2d(
     relu: bool = False,
     accumulate: Array | None = None,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     shape = output_shape(x.shape, weight.shape, stride, padding, dilation)
     out, groups = _destination(shape, x, CHANNELS_LAST, accumulate), x.shape[1] // weight.shape[1]
@@ -151,7 +158,7 @@ def conv2d(
     else:
         taps = _by_group(weight.transpose(WEIGHT_ORDER), groups)
         arrays = _by_group(_pixels(out), groups), _source(x, groups), taps
-    _sweep(*arrays, bias, _slides(stride, padding, dilation), relu, out is accumulate)
+    _sweep(*arrays, bias, _slides(stride, padding, dilation), precision, relu, out is accumulate)
     return _deliver(out, accumulate)
 
 
@@ -171,12 +178,11 @@ def fused_conv2d(
     epsilon: float,
     relu: bool,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     """Here a batch norm is still a pass of its own."""
-    is_last = mean is None
-    out = conv2d(
-        x, weight, bias, stride=stride, padding=padding, dilation=dilation, relu=relu and is_last
-    )
+    how: Any = {"stride": stride, "padding": padding, "dilation": dilation, "precision": precision}
+    out = conv2d(x, weight, bias, relu=relu and mean is None, **how)
     if mean is None or variance is None:
         return out
     return batch_norm(out, mean, variance, scale, shift, epsilon=epsilon, relu=relu)
@@ -208,6 +214,7 @@ def conv2d_input_grad(
     relu: bool = False,
     accumulate: Array | None = None,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     out = _destination(x_shape, dout, CHANNELS_LAST, accumulate)
     groups = x_shape[1] // weight.shape[1]
@@ -221,7 +228,7 @@ def conv2d_input_grad(
     for phase in itertools.product(*axes):
         own_pixels, own_taps, slides = zip(*phase, strict=True)
         arrays = pixels.at(*group, slice(None), *own_pixels), source, taps.at(*group, *own_taps)
-        _sweep(*arrays, bias, slides, relu, out is accumulate)
+        _sweep(*arrays, bias, slides, precision, relu, out is accumulate)
     return _deliver(out, accumulate)
 
 
@@ -240,12 +247,13 @@ def merged_conv2d(
     dilation: Pair,
     into: Array | None = None,
     cache: Cache = None,
+    precision: str | None = None,
 ) -> Array:
     """Here only a ReLU or a plain sum saves a pass."""
     mean, variance, scale, shift = vectors
     adds = merge == "add" and mean is None and into is other is not x
     how: Any = {"stride": stride, "padding": padding, "dilation": dilation, "relu": other is None}
-    how |= {"accumulate": other} if adds else {}
+    how |= {"precision": precision} | ({"accumulate": other} if adds else {})
     if x_shape is not None:
         out = conv2d_input_grad(x, weight, bias, x_shape=x_shape, **how)
     elif mean is None:
@@ -265,6 +273,7 @@ def conv2d_weight_grad(
     padding: Padding,
     dilation: Pair,
     accumulate: Array | None = None,
+    precision: str | None = None,
 ) -> Array:
     """The depth is every pixel of the batch, so it nearly always uses split-K."""
     groups, taps = x.shape[1] // weight_shape[1], weight_shape[2:]
@@ -282,7 +291,7 @@ def conv2d_weight_grad(
     rows = _by_group(out.transpose(WEIGHT_ORDER), groups)
     target = target_of(rows, source.shape[-1], accumulate=out is accumulate)
     left = tiled_gemm.Operand(source, windows, False)
-    tiled_gemm.multiply(rows, left, _matrix(grads), None, target, windows.lines)
+    tiled_gemm.multiply(rows, left, _matrix(grads), None, target, windows.lines, precision)
     return _deliver(out, accumulate)
 
 

@@ -11,7 +11,7 @@ from kernels_cuda.operands import Matrix, has_quads, target_of, with_quads
 from kernels_cuda.reduction import reduce_sum
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.array import Shape
-from kernels_cuda.runtime.device import Array
+from kernels_cuda.runtime.device import Array, selected
 from kernels_cuda.strided import RANK
 
 _INT64 = np.dtype(np.int64)
@@ -29,8 +29,14 @@ def _operand(x: Array, batch: Shape) -> tiled_gemm.Operand:
     return tiled_gemm.Operand(lines.broadcast(batch + lines.shape[-2:]), form, runs_deep)
 
 
+@implements("precisions")
+def precisions() -> frozenset[str]:
+    """The half types that the selected device has tensor cores for."""
+    return frozenset({"bfloat16", "float16"} if selected.device.capability >= (8, 0) else ())
+
+
 @implements("matmul")
-def matmul(x: Array, y: Array, bias: Array | None) -> Array:
+def matmul(x: Array, y: Array, bias: Array | None, *, precision: str | None = None) -> Array:
     """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
     if not is_floating(x.dtype) and x.dtype != _INT64:
         x64, y64 = layout.cast(x, dtype=_INT64), layout.cast(y, dtype=_INT64)
@@ -39,7 +45,7 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
         )
     if y.ndim == 2 < x.ndim:  # one tall product
         tall = layout.reshape(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
-        return matmul(tall, y, bias).reshape(*x.shape[:-1], y.shape[-1])
+        return matmul(tall, y, bias, precision=precision).reshape(*x.shape[:-1], y.shape[-1])
     batch = () if x.ndim == y.ndim == 2 else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     if len(batch) > RANK:  # dense, the batch coalesces into one axis
         x, y = (layout.dense(each.broadcast(batch + each.shape[-2:])) for each in (x, y))
@@ -48,25 +54,33 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     images = out.reshape(*batch, 1, 1, rows, columns)
     bias = bias and layout.dense(bias).broadcast((*batch, columns))
     operands = _operand(x, batch), _operand(_flipped(y), batch)
-    tiled_gemm.multiply(images, *operands, bias, target_of(images, rows), depth)
+    tiled_gemm.multiply(images, *operands, bias, target_of(images, rows), depth, precision)
     return out
 
 
 @implements("matmul_and_sums")
-def matmul_and_sums(x: Array, y: Array) -> tuple[Array, Array]:
-    return matmul(x, y, None), reduce_sum(y, axes=(0,), keepdim=False)
+def matmul_and_sums(x: Array, y: Array, *, precision: str | None = None) -> tuple[Array, Array]:
+    return matmul(x, y, None, precision=precision), reduce_sum(y, axes=(0,), keepdim=False)
 
 
 @implements("fused_matmul")
 def fused_matmul(
-    x: Array, y: Array, bias: Array | None, other: Array | None, *, epilogue: str
+    x: Array,
+    y: Array,
+    bias: Array | None,
+    other: Array | None,
+    *,
+    epilogue: str,
+    precision: str | None = None,
 ) -> Array:
     """The epilogue is a launch of its own."""
     finish: Callable[..., Array] = getattr(elementwise, epilogue)
-    return finish(matmul(x, y, bias), *[] if other is None else [other])
+    return finish(matmul(x, y, bias, precision=precision), *[] if other is None else [other])
 
 
 @implements("matmul_gelu")
-def matmul_gelu(x: Array, y: Array, bias: Array | None) -> tuple[Array, Array]:
-    product = matmul(x, y, bias)
+def matmul_gelu(
+    x: Array, y: Array, bias: Array | None, *, precision: str | None = None
+) -> tuple[Array, Array]:
+    product = matmul(x, y, bias, precision=precision)
     return elementwise.gelu(product), product

@@ -206,6 +206,7 @@ def recurrent(
     direction: str,
     time_major: bool,
     cache: dict[Any, Any] | None = None,
+    precision: str | None = None,
 ) -> tuple[Array, ...]:
     s, empty = (
         sequences_of(x.shape, weight_hh.shape[1], cell, direction, time_major),
@@ -213,7 +214,10 @@ def recurrent(
     )
     rows, width, depth = s.steps * s.samples, s.directions * s.units, s.gates * s.units
     gates = matmul(
-        layout.reshape(x, shape=(rows, x.shape[2])), weight_ih.transpose((1, 0)), bias_ih
+        layout.reshape(x, shape=(rows, x.shape[2])),
+        weight_ih.transpose((1, 0)),
+        bias_ih,
+        precision=precision,
     )
     out, previous = empty((*x.shape[:2], width), x.dtype), empty((rows, width), x.dtype)
     cells = empty((rows, width if s.gates > 1 else 0), x.dtype)
@@ -227,7 +231,7 @@ def recurrent(
     else:
         by_direction = weight.reshape(s.units, s.directions, depth).transpose((1, 0, 2))
         for step in range(s.steps):
-            recurred = matmul(hidden, by_direction, None)
+            recurred = matmul(hidden, by_direction, None, precision=precision)
             _sweep_forward(_blocks(s), *results, recurred, *given, step, step + 1)
     return results
 
@@ -246,6 +250,7 @@ def recurrent_grad(
     cell: str,
     direction: str,
     time_major: bool,
+    precision: str | None = None,
 ) -> tuple[Array, ...]:
     s = sequences_of(dout.shape, weight_hh.shape[1], cell, direction, time_major)
     rows, depth = gates.shape[0], s.gates * s.units
@@ -262,12 +267,13 @@ def recurrent_grad(
     )
     _sweep_backward(_blocks(s), *results, weight, *given, 0, 1 if s.units > BLOCK else s.steps + 1)
     for turn in range(1, s.steps + 1) if s.units > BLOCK else ():
-        products = matmul(_at_step(drecurred, s, s.steps - turn), weight, None)
+        products = matmul(_at_step(drecurred, s, s.steps - turn), weight, None, precision=precision)
         _sweep_backward(_blocks(s), *results, products, *given, turn, turn + 1)
     dweight = matmul(
         drecurred.reshape(rows, s.directions, depth).transpose((1, 2, 0)),
         layout.dense(previous).reshape(rows, s.directions, s.units).transpose((1, 0, 2)),
         None,
+        precision=precision,
     )
     dbias = reduce_sum(drecurred, axes=(0,), keepdim=False)
     return dprojected, dweight.reshape(*weight_hh.shape), dbias, dhidden, dmemory

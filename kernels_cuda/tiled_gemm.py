@@ -236,7 +236,13 @@ def _plan(
 
 
 def multiply(
-    out: Array, a: Operand, b: Operand, bias: Array | None, target: Target, depth: int
+    out: Array,
+    a: Operand,
+    b: Operand,
+    bias: Array | None,
+    target: Target,
+    depth: int,
+    precision: str | None,
 ) -> None:
     """out[batch, row, column] = the sum over the depth of a[batch, row] * b[batch, column].
 

@@ -112,7 +112,7 @@ def _regions_of(arrays: Sequence[tuple[Array, bool]]) -> list[_Region]:
 class Emulator(Device):
     """It claims few processors, so that small problems take the paths of large ones."""
 
-    name = "emulator"
+    name, capability = "emulator", (9, 0)
 
     def __init__(self, index: int = 0, processors: int = 2, capacity: int = 8 << 30) -> None:
         super().__init__(index)
