@@ -14,7 +14,7 @@ import numpy as np
 from kernels_cpu import faults, layout, tiles
 from kernels_cpu.bounds import is_within
 from kernels_cpu.copying import LEAST
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu.dtypes import is_floating, is_native
 from kernels_cpu.formula import SMALL, Shape
 from kernels_cpu.layout import Order
 from kernels_cpu.registry import implements
@@ -230,6 +230,10 @@ def _is_movable(x: Array) -> bool:
     return tiles.is_movable(x.dtype) and x.flags.aligned
 
 
+def _is_addable(x: Array) -> bool:
+    return is_floating(x.dtype) and is_native(x.dtype) and _is_movable(x)
+
+
 def _spread(value: Array, selection: _Selection) -> Array:
     whole = value if value.shape == selection.shape else np.broadcast_to(value, selection.shape)
     return layout.reshape(whole, shape=selection.walked)
@@ -238,7 +242,7 @@ def _spread(value: Array, selection: _Selection) -> Array:
 def add_into(out: Array, x: Array) -> Array:
     """Add `x`, which may broadcast, to `out`. They have no memory in common."""
     least = 1 if isinstance(out, StandIn) else SMALL
-    if out.size < least or not (is_floating(x.dtype) and _is_movable(x)):
+    if out.size < least or not _is_addable(x):
         quietly(np.add, out, x, out)
     else:  # a scatter to the one entry of a new axis
         selection = _Selection((_FIRST,), out.shape, None, (1, *out.shape))
@@ -297,7 +301,7 @@ def put(x: Array, value: Array, *indices: Array) -> Array:
 def scatter_add(value: Array, *indices: Array, shape: Shape) -> Array:
     """Zeros of `shape`, with each value added at its position, in order."""
     selection = _selection(indices, shape, 1 if isinstance(value, StandIn) else _LEAST_TO_ADD)
-    if not (selection and is_floating(value.dtype) and _is_movable(value)):
+    if not (selection and _is_addable(value)):
         out = layout.full(shape=shape, value=0, dtype=value.dtype)
         if value.ndim:  # into a vector, `np.add.at` reads past the end of one that broadcasts
             selected = _broadcast(*[index.shape for index in indices]) + shape[len(indices) :]

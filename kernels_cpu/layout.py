@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu import casting
 from kernels_cpu.copying import LEAST, copy_into
 from kernels_cpu.dtypes import complex_of, real_of
 from kernels_cpu.formula import SMALL
@@ -137,13 +138,20 @@ def copy(x: Array, *, order: Order | None) -> Array:
     return copy_into(empty(x.shape, x.dtype, memory_order(x) if order is None else order), x)
 
 
+def _converted(x: Array, dtype: np.dtype[Any], order: Order) -> Array:
+    out = empty(x.shape, dtype, order)
+    if x.dtype == dtype:
+        copy_into(out, x)
+    elif casting.has_kernel(x, out.dtype):
+        casting.convert(flat(out), elements(x, order))
+    else:
+        casting.convert_with_numpy(out, x)
+    return out
+
+
 @implements("cast")
 def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
-    out = empty(x.shape, dtype, memory_order(x))
-    if x.dtype == dtype:
-        return copy_into(out, x)
-    quietly(np.copyto, out, x, "unsafe")
-    return out
+    return _converted(x, dtype, memory_order(x))
 
 
 @implements("assign")
@@ -160,11 +168,9 @@ def assign(target: Array, value: Array) -> Array:
 @implements("from_host")
 def from_host(x: Array, dtype: np.dtype[Any]) -> Array:
     """A copy of a NumPy array that a user owns."""
-    out = pool.empty(x.shape, dtype)
     if x.dtype == dtype:
-        return copy_into(out, x)
-    quietly(np.copyto, out, x, "unsafe")
-    return out
+        return copy_into(pool.empty(x.shape, dtype), x)
+    return _converted(x, dtype, tuple(range(x.ndim)))
 
 
 @implements("scalar")

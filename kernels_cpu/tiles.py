@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels_cpu.dtypes import is_half
 from kernels_cpu.formula import Shape, coalesced
 from kernels_cpu.runtime.kernel import Array, Offsets, helper
 from kernels_cpu.runtime.pool import ALIGNMENT, SMALLEST_POOLED
@@ -20,7 +21,11 @@ from kernels_cpu.runtime.stand_ins import StandIn, bytes_at, extent_of
 from kernels_cpu.runtime.streaming import AHEAD
 
 _HEADER, _ENTRY = 5, 6
-_BITS: dict[int, np.dtype[Any]] = {4: np.dtype(np.float32), 8: np.dtype(np.float64)}
+_BITS: dict[int, np.dtype[Any]] = {
+    2: np.dtype(np.uint16),
+    4: np.dtype(np.float32),
+    8: np.dtype(np.float64),
+}
 _SHORT_RUN, _SHORT_ROW, _SMALL_TILE = 8, 16, 256  # below these, the loop around costs too much
 TILE = 16384  # elements
 _STRIDED_COLUMNS = 512  # whose cache lines are still there for the next row
@@ -134,6 +139,7 @@ def is_for_memory(columns: Axis, others: Sequence[Axis], itemsize: int) -> bool:
     lengths = [*(axis.out for axis in axes), columns.size] if axes else []
     is_whole = columns.out == 1 and not any(n * itemsize % ALIGNMENT for n in lengths)
     size = columns.size * math.prod(axis.size for axis in axes)
+    is_whole &= itemsize >= 4  # only floats are stored past the cache
     return is_whole and min(span + 1, 4 * size) * itemsize >= _UNCACHED
 
 
@@ -144,8 +150,8 @@ def starts_a_line(x: Array) -> bool:
 
 
 def is_movable(dtype: np.dtype[Any]) -> bool:
-    """Whether kernels can take its elements for floats, whose bits they only move."""
-    return dtype.itemsize in _BITS and dtype.kind in "fiu"
+    """Whether kernels can take its elements for others of their size, whose bits they only move."""
+    return dtype.itemsize in _BITS and (dtype.kind in "fiu" or is_half(dtype))
 
 
 def in_elements(strides: Shape, itemsize: int) -> Shape:
