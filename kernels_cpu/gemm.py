@@ -268,7 +268,7 @@ def _as_packed(x: Array, y: Array) -> tuple[_Packed, Array, Array] | None:
 
 
 @implements("matmul")
-def matmul(x: Array, y: Array, bias: Array | None) -> Array:
+def matmul(x: Array, y: Array, bias: Array | None, *, precision: str | None = None) -> Array:
     """x @ y + bias. Both have at least two axes, and their leading axes broadcast."""
     if not (x.size and y.size and is_floating(x.dtype)):
         batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
@@ -283,7 +283,9 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     return _multiply(_as_rows(x), y, bias).reshape(*x.shape[:-1], -1)
 
 
-def product_into(x: Array, y: Array, bias: Array | None, out: Array) -> None:
+def product_into(
+    x: Array, y: Array, bias: Array | None, out: Array, *, precision: str | None = None
+) -> None:
     """`matmul`, into a row-major array."""
     if found := _as_packed(x, y):
         found[0].into(*found[1:], bias, out)
@@ -292,7 +294,7 @@ def product_into(x: Array, y: Array, bias: Array | None, out: Array) -> None:
 
 
 @implements("matmul_and_sums")
-def matmul_and_sums(x: Array, y: Array) -> tuple[Array, Array]:
+def matmul_and_sums(x: Array, y: Array, *, precision: str | None = None) -> tuple[Array, Array]:
     """x @ y for two matrices, and the sum of the rows of y."""
     if not (found := _as_packed(x, y)):
         return matmul(x, y, None), reduce_sum(y, axes=(0,), keepdim=False)
@@ -318,13 +320,21 @@ def _with_epilogue(
 
 @implements("fused_matmul")
 def fused_matmul(
-    x: Array, y: Array, bias: Array | None, other: Array | None, *, epilogue: str
+    x: Array,
+    y: Array,
+    bias: Array | None,
+    other: Array | None,
+    *,
+    epilogue: str,
+    precision: str | None = None,
 ) -> Array:
     """y is a matrix, and `other` has the result's shape."""
     return _with_epilogue(epilogue, x, y, bias, other, keeps_product=False)[0]
 
 
 @implements("matmul_gelu")
-def matmul_gelu(x: Array, y: Array, bias: Array | None) -> tuple[Array, Array]:
+def matmul_gelu(
+    x: Array, y: Array, bias: Array | None, *, precision: str | None = None
+) -> tuple[Array, Array]:
     """For a matrix y: the GELU of x @ y + bias, and that product, which its gradient needs."""
     return _with_epilogue("gelu", x, y, bias, None, keeps_product=True)

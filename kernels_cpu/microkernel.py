@@ -7,6 +7,9 @@ elements follows the one before. A is never copied. It is described by two table
 
 which cover any stride, and any window of an image: for a convolution, `rows` says where each output
 pixel's window starts and `steps` walks over a window. Swapping the tables transposes A.
+
+A and the panel are both floats, or both pairs of bfloat16 along the depth (`runtime/pairs.py`).
+Offsets and steps then count pairs, and the sums are float32.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernels_cpu.layout import copy_matrix
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper
+from kernels_cpu.runtime.kernel import Floats, Offsets, Packed, helper
+from kernels_cpu.runtime.pairs import dot_strip
 from kernels_cpu.runtime.simd import (
     LANES,
     REGISTERS,
@@ -54,10 +58,10 @@ Tile = tuple[Strip, ...]
 class Product(NamedTuple):
     """One stretch of A @ panel, which may take several over its depth."""
 
-    a: Floats
+    a: Packed
     rows: Offsets
     steps: Offsets
-    panel: Floats
+    panel: Packed
     width: int  # from `panel_width`
     sums: Floats  # whole_tiles(len(rows)) * width elements, which carry the total between stretches
     resume: bool  # whether there was an earlier one
@@ -123,21 +127,21 @@ def _tile_rows(rows: Offsets, m: int, count: int) -> Six:
 
 
 @helper
-def _step(a: Floats, rows: Six, step: int, b: Strip, tile: Tile) -> Tile:
+def _step(a: Packed, rows: Six, step: int, b: Strip, tile: Tile) -> Tile:
     """Add the outer product of six elements of A and a row of the panel."""
     return (
-        fma_strip(peek(a, rows[0] + step), b, tile[0]),
-        fma_strip(peek(a, rows[1] + step), b, tile[1]),
-        fma_strip(peek(a, rows[2] + step), b, tile[2]),
-        fma_strip(peek(a, rows[3] + step), b, tile[3]),
-        fma_strip(peek(a, rows[4] + step), b, tile[4]),
-        fma_strip(peek(a, rows[5] + step), b, tile[5]),
+        dot_strip(peek(a, rows[0] + step), b, tile[0]),
+        dot_strip(peek(a, rows[1] + step), b, tile[1]),
+        dot_strip(peek(a, rows[2] + step), b, tile[2]),
+        dot_strip(peek(a, rows[3] + step), b, tile[3]),
+        dot_strip(peek(a, rows[4] + step), b, tile[4]),
+        dot_strip(peek(a, rows[5] + step), b, tile[5]),
     )
 
 
 @helper
 def tile_product(
-    zero: Strip, a: Floats, rows: Six, steps: Offsets, panel: Floats, corner: int,
+    zero: Strip, a: Packed, rows: Six, steps: Offsets, panel: Packed, corner: int,
     soon: Floats, ahead: int, pace: int,
 ) -> Tile:  # fmt: skip
     """Six rows of A times the panel at `corner`, which is as wide as `zero`.

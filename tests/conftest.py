@@ -12,7 +12,9 @@ import kernels_cpu
 from imperative.core import devices, names
 from imperative.core.modes import modes
 from imperative.ir import static_builder
+from kernels_cpu import precision
 from kernels_cpu.runtime import pool
+from kernels_cpu.runtime.pairs import PAIR
 
 pytest_plugins = ["support.datasets", "support.paddle_programs"]
 
@@ -88,6 +90,15 @@ def emulator(monkeypatch):
 
 
 @pytest.fixture
+def bfloat16_products():
+    """The CPU's products round to bfloat16 where they may, with the instruction or without."""
+    was_allowed = bool(precision.precisions())
+    precision.allow_bfloat16(True)
+    yield
+    precision.allow_bfloat16(was_allowed)
+
+
+@pytest.fixture
 def fresh_programs(monkeypatch):
     """The default programs, the scope and the names, as a new process has them."""
     monkeypatch.setattr(
@@ -111,7 +122,7 @@ def _poisoned_memory(monkeypatch):
 
     def empty(shape, dtype, strides=None):
         array = allocate(shape, dtype, strides)
-        array.fill(np.nan if dtype.kind == "f" else 113)
+        array.fill(np.nan if dtype.kind == "f" else 0x7FC07FC0 if dtype == PAIR else 113)
         return array
 
     monkeypatch.setattr(pool, "empty", empty)

@@ -113,7 +113,14 @@ def _forward(
 
 @implements("attention")
 def attention(
-    query: Array, key: Array, value: Array, bias: Array | None, seed: Array | None, **settings: Any
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    seed: Array | None,
+    *,
+    precision: str | None = None,
+    **settings: Any,
 ) -> tuple[Array, Array]:
     """The result, and for each query the peak of its scores and the inverse of softmax's total."""
     how = _unseeded(seed, **settings)
@@ -132,6 +139,7 @@ def attention_grad(
     statistics: Array,
     *,
     for_bias: bool,
+    precision: str | None = None,
     **settings: Any,
 ) -> tuple[Array, ...]:
     """The gradients of the query, the key and the value, and then that of the bias or nothing."""

@@ -78,14 +78,14 @@ def masked_softmax_grad(dout: Array, weights: Array) -> Array:
 
 
 @implements("attention_scores")
-def attention_scores(x: Array, y: Array) -> Array:
-    return matmul(x, y, None)
+def attention_scores(x: Array, y: Array, *, precision: str | None = None) -> Array:
+    return matmul(x, y, None, precision=precision)
 
 
 @implements("matmul_no_nan")
-def matmul_no_nan(x: Array, y: Array) -> Array:
+def matmul_no_nan(x: Array, y: Array, *, precision: str | None = None) -> Array:
     """x @ y without the terms that have a factor of 0."""
-    out = matmul(x, y, None)
+    out = matmul(x, y, None, precision=precision)
     if _has_nan(out):
         finite, marks = [], []
         for each in x, y:
@@ -93,5 +93,7 @@ def matmul_no_nan(x: Array, y: Array) -> Array:
             finite.append(np.where(is_finite, each, 0))
             marks.append(np.where(is_finite, (each != 0).astype(x.dtype), _MORE_THAN_ANY_COUNT))
         has_finite_terms = matmul(marks[0], marks[1], None) < _MORE_THAN_ANY_COUNT
-        np.copyto(out, matmul(finite[0], finite[1], None), where=has_finite_terms)
+        np.copyto(
+            out, matmul(finite[0], finite[1], None, precision=precision), where=has_finite_terms
+        )
     return out

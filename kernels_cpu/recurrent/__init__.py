@@ -57,10 +57,11 @@ def recurrent(
     direction: str,
     time_major: bool,
     cache: dict[Any, Array] | None = None,
+    precision: str | None = None,
 ) -> tuple[Array, ...]:
     s, dtype = sequences_of(x.shape, weight_hh.shape[1], cell, direction, time_major), x.dtype
     rows, width = s.steps * s.samples, s.directions * s.units
-    gates = matmul(reshape(x, shape=(rows, x.shape[2])), weight_ih.T, bias_ih)
+    gates = matmul(reshape(x, shape=(rows, x.shape[2])), weight_ih.T, bias_ih, precision=precision)
     out, previous = pool.empty((*x.shape[:2], width), dtype), pool.empty((rows, width), dtype)
     cells = pool.empty((rows, width if s.cell in (LSTM, GRU) else 0), dtype)
     hidden, memory = _state(hidden, s.hidden_shape, dtype), _state(memory, s.memory_shape, dtype)
@@ -88,6 +89,7 @@ def recurrent_grad(
     cell: str,
     direction: str,
     time_major: bool,
+    precision: str | None = None,
 ) -> tuple[Array, ...]:
     s, dtype = sequences_of(dout.shape, weight_hh.shape[1], cell, direction, time_major), dout.dtype
     dprojected = pool.empty(gates.shape, dtype)
@@ -103,6 +105,7 @@ def recurrent_grad(
         drecurred.reshape(len(gates), s.directions, s.gates * s.units).transpose(1, 2, 0),
         reshape(previous, shape=(len(gates), s.directions, s.units)).transpose(1, 0, 2),
         None,
+        precision=precision,
     )
     dbias = reduce_sum(drecurred, axes=(0,), keepdim=False)
     return dprojected, reshape(dweight, shape=weight_hh.shape), dbias, dhidden, dmemory

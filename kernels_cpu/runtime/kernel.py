@@ -28,22 +28,36 @@ Doubles = Annotated[Array, lambda _: types.float64[::1]]
 Offsets = Annotated[Array, lambda _: types.int64[::1]]
 Flags = Annotated[Array, lambda _: types.uint8[::1]]  # booleans, as bytes
 Positions = Annotated[Array, lambda _: types.int32[::1]]
+# A product's packed operands are floats, or pairs of bfloat16 (`pairs.py`). If a kernel's first
+# array is one of these and holds pairs, its Floats are float32.
+Packed = Annotated[Array, lambda real: real[::1]]
+Pairs = Annotated[Array, lambda _: types.uint32[::1]]
 
 _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _numba_types(annotated: Any, real: Any) -> list[Any]:
-    """The types of a function's parameters, or of a NamedTuple's fields."""
+def _hints(annotated: Any) -> list[Any]:
+    """Of a function's parameters, or of a NamedTuple's fields."""
     hints = typing.get_type_hints(annotated, include_extras=True)
-    hints.pop("return", None)
-    return [
-        hint.__metadata__[0](real)
-        if typing.get_origin(hint) is Annotated
-        else _SCALARS.get(hint) or types.BaseTuple.from_types(_numba_types(hint, real), hint)
-        for hint in hints.values()
-    ]
+    return [hint for name, hint in hints.items() if name != "return"]
+
+
+def _numba_type(hint: Any, real: Any, packed: Any) -> Any:
+    if typing.get_origin(hint) is Annotated:
+        return hint.__metadata__[0](packed if hint is Packed else real)
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    return types.BaseTuple.from_types([_numba_type(x, real, packed) for x in _hints(hint)], hint)
+
+
+def _numba_types(function: Any, first: Any) -> list[Any]:
+    """A kernel's signature, for the dtype of its first array."""
+    hints = _hints(function)
+    if hints[2] is Pairs or (hints[2] is Packed and first == types.uint32):
+        return [_numba_type(hint, types.float32, types.uint32) for hint in hints]
+    return [_numba_type(hint, first, first) for hint in hints]
 
 
 class Kernel:

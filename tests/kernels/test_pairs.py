@@ -1,0 +1,65 @@
+"""Rounding to pairs of bfloat16, and the microkernel on them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from kernels_cpu.microkernel import Product, multiply_into, whole_tiles
+from kernels_cpu.pairing import pack_pairs
+from kernels_cpu.runtime.kernel import Floats, Offsets, Pairs, kernel
+from kernels_cpu.runtime.simd import LANES
+
+UNTOUCHED = 0xDEADBEEF
+
+
+@kernel
+def _pack(part: int, parts: int, out: Pairs, x: Floats, sizes: Offsets, along_rows: bool) -> None:
+    pack_pairs(x, 0, sizes[0], sizes[1], sizes[2], sizes[3], out, sizes[4], along_rows)
+
+
+@kernel
+def _multiply(
+    part: int, parts: int, a: Pairs, rows: Offsets, steps: Offsets, panel: Pairs, sums: Floats
+) -> None:
+    multiply_into(Product(a, rows, steps, panel, 2 * LANES, sums, False, sums[:0]))
+
+
+def packed(x, along_rows):
+    height, width = np.add(x.shape, (0, 1) if along_rows else (1, 0)) // (
+        (1, 2) if along_rows else (2, 1)
+    )
+    out = np.full((height + 1, width + 3), UNTOUCHED, np.uint32)
+    sizes = np.array([*np.floor_divide(x.strides, 4), *x.shape, width + 3])
+    _pack(1, out.ravel(), x.ravel("K"), sizes, along_rows)
+    assert (out[height:] == UNTOUCHED).all()
+    assert (out[:, width:] == UNTOUCHED).all()
+    return np.ascontiguousarray(out[:height, :width])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("along_rows", [False, True])
+def test_pairs_are_rounded_neighbours(order, along_rows):
+    for shape in (1, 1), (5, 7), (32, 32), (33, 70), (71, 35), (64, 3), (31, 31), (15, 15):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32).copy(order)
+        lines = x if along_rows else x.T
+        even = np.pad(lines, [(0, 0), (0, lines.shape[1] % 2)])
+        want = even.astype(ml_dtypes.bfloat16, order="C").view(np.uint32)
+        np.testing.assert_array_equal(packed(x, along_rows), want if along_rows else want.T)
+
+
+def test_rounding_ties_overflow_subnormal_numbers_and_nan():
+    cases = {0x3F808000: 0x3F80, 0x3F818000: 0x3F82, 0x3F808001: 0x3F81, 0x7F7FFFFF: 0x7F80}
+    cases |= {0xFF800000: 0xFF80, 0x807FFFFF: 0x8000, 0x7F800001: 0x7FC0, 0xFFFFFFFF: 0xFFFF}
+    x = np.array([list(cases)], np.uint32).view(np.float32)
+    assert packed(x, True).view(np.uint16)[0].tolist() == list(cases.values())
+
+
+def test_the_microkernel_adds_the_later_product_of_each_pair_first():
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(s, np.float32) for s in [(7, 22), (22, 2 * LANES)])
+    sums = np.empty((whole_tiles(7), 2 * LANES), np.float32)
+    operands = packed(a, True).ravel(), np.arange(7) * 11, np.arange(11), packed(b, False).ravel()
+    _multiply(1, *operands, sums.ravel())
+    a, b = (x.astype(ml_dtypes.bfloat16).astype(np.float32) for x in (a, b))
+    want = sum(np.outer(a[:, k ^ 1], b[k ^ 1]) for k in range(22))
+    np.testing.assert_array_equal(sums[:7], want)
