@@ -28,20 +28,24 @@ FLOAT32 = "-k", f"({CHOSEN}) and not float64"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 GENERIC = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 OTHERS = {4: GENERIC} | ({8: AVX2} if simd.LANES > 8 and platform.machine() == "x86_64" else {})
-OTHERS |= {16: {"IMPERATIVE_FORCE_16_LANES": 1}} if simd.LANES < 16 else {}
+WIDEST = {"IMPERATIVE_FORCE_16_LANES": 1} if simd.LANES < 16 else {}
 # Optimizing would double the time to compile, and the same accesses are checked without it.
 CHECKED = {"NUMBA_BOUNDSCHECK": 1, "NUMBA_OPT": 0}
 
 
-def test_with_bounds_checking():
-    python(*PYTEST, *TESTS, *FLOAT32, cwd=ROOT, **CHECKED)
+def _run_kernel_tests(lanes, settings):
+    report = "from kernels_cpu.runtime.simd import LANES; print(LANES)"
+    assert int(python("-c", report, **settings).stdout) == lanes
+    python(*PYTEST, *TESTS, *FLOAT32, cwd=ROOT, **settings)
+
+
+def test_with_bounds_checking_and_the_widest_vectors():
+    _run_kernel_tests(16, WIDEST | CHECKED)
 
 
 @pytest.mark.parametrize("lanes", OTHERS)
 def test_with_other_vectors(lanes):
-    report = "from kernels_cpu.runtime.simd import LANES; print(LANES)"
-    assert int(python("-c", report, **OTHERS[lanes]).stdout) == lanes
-    python(*PYTEST, *TESTS, *FLOAT32, cwd=ROOT, **OTHERS[lanes])
+    _run_kernel_tests(lanes, OTHERS[lanes])
 
 
 def test_bounds_checking_sees_vector_accesses(tmp_path):
