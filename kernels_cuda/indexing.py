@@ -241,9 +241,10 @@ def _reaching(x: Array, part: Array, addressed: int) -> Array:
 
 @implements("take")
 def take(x: Array, *indices: Array) -> Array:
-    within, places = _spread(x, _places(indices, x.shape, x.strides), len(indices))
+    places = _places(indices, x.shape, x.strides)
+    within, places = _spread(layout.as_words(x), places, len(indices))
     out = x.device.empty(within.shape, x.dtype)
-    for indexer, (target, source, entries) in indexers(out, within, places):
+    for indexer, (target, source, entries) in indexers(layout.as_words(out), within, places):
         _take(
             blocks_for(indexer.elements),
             target,
@@ -270,8 +271,8 @@ def put(x: Array, value: Array, *indices: Array) -> Array:
     owners = layout.filled(x.device.empty(addressed, _INT32), -1)
     _claim(blocks_for(cells.size), owners, cells, cells.size)
     _yield_to_owners(blocks_for(cells.size), places, cells, owners, cells.size)
-    within, places = _spread(x, places, len(indices))
-    value = layout.copy(value, order=None) if layout.overlap(x, value) else value
+    within, places = _spread(layout.as_words(x), places, len(indices))
+    value = layout.as_words(layout.copy(value, order=None) if layout.overlap(x, value) else value)
     for indexer, (target, *others) in indexers(within, value.broadcast(within.shape), places):
         _put(blocks_for(indexer.elements), _reaching(x, target, len(indices)), *others, indexer)
     return x

@@ -9,9 +9,9 @@ import numpy as np
 
 import kernels_cpu
 from kernels_cpu import layout as cpu
-from kernels_cpu.dtypes import complex_of, is_floating, is_half, is_native, real_of
+from kernels_cpu.dtypes import complex_of, is_complex, is_floating, is_half, real_of
 from kernels_cuda.registry import implements
-from kernels_cuda.runtime.array import DeviceArray, Order, reshaped_strides
+from kernels_cuda.runtime.array import DeviceArray, Order, dense_strides, reshaped_strides
 from kernels_cuda.runtime.device import Array, Device, selected
 from kernels_cuda.runtime.kernel import kernel
 from kernels_cuda.runtime.language import (
@@ -24,14 +24,19 @@ from kernels_cuda.runtime.language import (
     blocks_for,
     cuda,
     divisor,
+    float32,
     helper,
+    int32,
     int64,
     split,
     thread_number,
+    uint64,
     unrolled,
 )
+from kernels_cuda.runtime.numbers import like
 from kernels_cuda.strided import coalesce_dims, evaluate
 
+_WORD = np.dtype(np.int16)
 _PASSES = WARP * WARP // BLOCK  # in which a block moves a square of WARP by WARP
 _PADDED = WARP + 1  # so that a column of the square lies in different banks
 
@@ -86,6 +91,23 @@ def _truncated(x: Any) -> Any:
     return int64(x)
 
 
+@helper
+def _rounded_to_odd(x: Any) -> Any:
+    """The float32 next to an inexact float64 whose last bit is set.
+
+    That is never a tie for a half type, so rounding it once more gives what rounding `x` would.
+    """
+    nearest = float32(x)
+    back, bits = like(x, nearest), float32(nearest).view(int32)
+    return nearest if back == x else int32(bits - (abs(back) > abs(x)) | 1).view(float32)
+
+
+@helper
+def _integer_rounded_to_odd(x: int) -> Any:
+    size = _rounded_to_odd(uint64(abs(int64(x))))  # unsigned, so that 2 ** 63 fits
+    return -size if x < 0 else size
+
+
 @implements("as_real")
 def as_real(x: Array) -> Array:
     strides = *[2 * step for step in x.strides], 1
@@ -106,16 +128,16 @@ def has_complex_layout(x: Array) -> bool:
     return x.strides[-1] == 1 and not any(step % 2 for step in x.strides[:-1])
 
 
-def _as_native(x: Array) -> Array:
-    """The same memory, in a dtype that kernels can move."""
-    if is_half(x.dtype):
-        return DeviceArray(x.device, x.owner, x.address, np.dtype(np.int16), x.shape, x.strides)
-    return as_real(x)
+def as_words(x: Array) -> Array:
+    """A half array's memory as int16, whose kernels move it bit for bit. Any other as it is."""
+    if not is_half(x.dtype):
+        return x
+    return DeviceArray(x.device, x.owner, x.address, _WORD, x.shape, x.strides)
 
 
 def _copy_into(out: Array, x: Array) -> Array:
-    if not is_native(x.dtype):
-        _copy_into(_as_native(out), _as_native(x))
+    if is_half(x.dtype) or is_complex(x.dtype):
+        _copy_into(*map(as_words if is_half(x.dtype) else as_real, (out, x)))
         return out
     match coalesce_dims(out.shape, out.strides, x.broadcast(out.shape).strides):
         case (columns, (1, source_column)), (rows, (target_row, 1)), *batch if (
@@ -149,12 +171,26 @@ def dense(x: Array, order: Order | None = None) -> Array:
 
 @implements("cast")
 def cast(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    if x.dtype == dtype:
+        return copy(x, order=None)
     formula = _truncated if is_floating(x.dtype) and dtype.kind in "iu" else _same
+    if is_half(dtype) and not np.can_cast(x.dtype, np.float32):
+        formula = _rounded_to_odd if is_floating(x.dtype) else _integer_rounded_to_odd
     return evaluate(formula, x.device.empty(x.shape, dtype, x.order), x)
 
 
 def as_dtype(x: Array, dtype: np.dtype[Any]) -> Array:
     return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+@implements("bitcast")
+def bitcast(x: Array, *, dtype: np.dtype[Any]) -> Array:
+    if dtype.kind == "b":  # which must be 0 or 1
+        return cast(bitcast(x, dtype=np.dtype(np.uint8)), dtype=dtype)
+    own = copy(x, order=tuple(range(x.ndim)))
+    last = [size * x.dtype.itemsize // dtype.itemsize for size in x.shape[-1:]]
+    shape = *x.shape[:-1], *last
+    return DeviceArray(x.device, own.owner, own.address, dtype, shape, dense_strides(shape))
 
 
 @implements("assign")
@@ -176,7 +212,7 @@ def to_host(x: Array) -> kernels_cpu.Array:
 
 @functools.lru_cache(maxsize=1024)
 def _constant(device: Device, content: bytes, dtype: np.dtype[Any]) -> Array:
-    if not is_native(dtype):
+    if is_complex(dtype):
         return device.write(np.frombuffer(content, dtype).reshape(()))
     with selected.capturing(None):  # since it is kept
         return filled(device.empty((), dtype), np.frombuffer(content, dtype).item())
@@ -190,6 +226,9 @@ def scalar(value: float, dtype: np.dtype[Any]) -> Array:
 
 def filled(out: Array, value: float) -> Array:
     """Set every element of a dense array."""
+    if is_half(out.dtype):
+        filled(as_words(out), cpu.scalar(value, out.dtype).view(_WORD).item())
+        return out
     plain = value if is_floating(out.dtype) or out.dtype == np.bool_ else int(value)
     _fill(blocks_for(out.size), out, plain, out.size)
     return out

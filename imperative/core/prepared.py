@@ -7,16 +7,16 @@ import numpy as np
 
 from imperative.core import devices
 from imperative.core.devices import CPU, Device
-from imperative.core.dtypes import is_native
+from imperative.core.dtypes import is_complex
 from imperative.core.grad_node import Node
 from imperative.core.op import Call, Op
 from kernels_cpu.plans import Planned
 
 
 def _needs_host(op: type[Op], arrays: Sequence[Any], attributes: dict[str, Any]) -> bool:
-    """A GPU can hold complex numbers and half precision, and make views of them, but no more."""
+    """A GPU can hold complex numbers, and make views of them, but no more."""
     for dtype in [*[x.dtype for x in arrays if x is not None], attributes.get("dtype")]:
-        if isinstance(dtype, np.dtype) and not is_native(dtype):
+        if isinstance(dtype, np.dtype) and is_complex(dtype):
             return op.compute is None and not (op.moves_data and op.shares is not None)
     return op.on_host
 

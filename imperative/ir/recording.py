@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from imperative.core import devices
 from imperative.core.dispatch import run_kernel
-from imperative.core.dtypes import is_native
+from imperative.core.dtypes import is_complex
 from imperative.core.trees import leaves
 from imperative.core.views import Detach, ReplaceValues
 from imperative.ir.interpreter import Finished, cached_weight, is_on_cpu
@@ -26,7 +26,7 @@ def _kernel_of(operation: Operation, kernels: Any) -> Callable[..., Any] | None:
 def _needs_host(operation: Operation, device: devices.Device) -> bool:
     """Such an op stays in Python, between two of a GPU's graphs."""
     dtypes = [value.spec.dtype for value in (*operation.reads(), *operation.outputs)]
-    return device != devices.CPU and (operation.op.on_host or not all(map(is_native, dtypes)))
+    return device != devices.CPU and (operation.op.on_host or any(map(is_complex, dtypes)))
 
 
 def can_record(program: Program, device: devices.Device) -> bool:

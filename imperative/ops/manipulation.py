@@ -56,7 +56,7 @@ class Cast(Op):
 class Bitcast(Op):
     """The same bytes as another dtype. The last axis grows or shrinks to fit."""
 
-    on_host = moves_data = True
+    moves_data = True
 
     def infer(x: Spec, *, dtype: AnyDType) -> Spec:
         if dtype.itemsize == x.dtype.itemsize:

@@ -11,7 +11,6 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Self
 
-import numba
 import numpy as np
 from numba import types
 
@@ -19,7 +18,7 @@ from kernels_cuda.runtime.array import DeviceArray
 from kernels_cuda.runtime.compilation import Variant, fingerprint_of
 from kernels_cuda.runtime.device import Device, Triple, selected
 from kernels_cuda.runtime.language import BLOCK, In, Out, cuda
-from kernels_cuda.runtime.pointers import Pointer
+from kernels_cuda.runtime.pointers import Pointer, pointer_type
 from kernels_cuda.runtime.unrolling import expand
 
 SLOT = 8  # bytes for each parameter
@@ -177,10 +176,10 @@ class Kernel:
         return device.functions[self, dtypes]
 
     def variant(self, dtypes: tuple[np.dtype[Any], ...]) -> Variant:
-        elements = [numba.from_dtype(dtype) for dtype in dtypes]
-        pointers = {i: Pointer(kind) for (i, _), kind in zip(self._arrays, elements, strict=True)}
+        pointers = {i: pointer_type(x) for (i, _), x in zip(self._arrays, dtypes, strict=True)}
+        real = pointer_type(dtypes[0]).dtype
         signature = tuple(
-            pointers.get(i) or _numba_type(hint, elements[0]) for i, hint in enumerate(self.hints)
+            pointers.get(i) or _numba_type(hint, real) for i, hint in enumerate(self.hints)
         )
         jitted = cuda.jit(launch_bounds=self.bounds)(expand(self.function))
         label = f"{self.name} for {dtypes[0]}"

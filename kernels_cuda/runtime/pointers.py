@@ -7,11 +7,15 @@ round when negative, so the compiler does all the arithmetic that leads to it in
     p + n             a pointer n elements on
     p.dtype           the element's type, which also converts: p.dtype(0)
     is_given(p)       False where None was passed for the array
+
+To a kernel, an array of float16 or bfloat16 is one of float32: a load widens, and a store rounds.
 """
 
 import operator
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba.cuda import nvvmutils, types
 from numba.cuda.cudadecl import registry as typing_registry
@@ -20,16 +24,39 @@ from numba.cuda.datamodel import models
 from numba.cuda.extending import intrinsic, register_model
 from numba.cuda.typing.templates import AbstractTemplate, AttributeTemplate
 
+from kernels_cpu.dtypes import is_half
+from kernels_cuda.runtime import halves
+
 QUAD_ALIGNMENT = 16  # bytes
 
 
 class Pointer(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Pointer({dtype})")
+    """Kernels see elements of `dtype`. Memory holds `stored`, which differs if `half` names one."""
+
+    def __init__(self, dtype: Any, half: str | None = None) -> None:
+        self.dtype, self.half, self.stored = dtype, half, types.int16 if half else dtype
+        super().__init__(f"Pointer({half or dtype})")
 
 
-register_model(Pointer)(models.PointerModel)
+def pointer_type(dtype: np.dtype[Any]) -> Pointer:
+    return (
+        Pointer(types.float32, dtype.name) if is_half(dtype) else Pointer(numba.from_dtype(dtype))
+    )
+
+
+@register_model(Pointer)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, pointer: Pointer) -> None:
+        element = manager.lookup(pointer.stored).get_data_type()
+        super().__init__(manager, pointer, element.as_pointer())
+
+
+def _from_memory(builder: Any, pointer: Pointer, item: Any) -> Any:
+    return halves.widened(builder, item, pointer.half) if pointer.half else item
+
+
+def _for_memory(builder: Any, pointer: Pointer, value: Any) -> Any:
+    return halves.narrowed(builder, value, pointer.half) if pointer.half else value
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -55,14 +82,14 @@ _define(operator.add, lambda p, i: p(p, i))(_address)
 
 @_define(operator.getitem, lambda p, i: p.dtype(p, i))
 def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    address = _address(context, builder, signature, args)
-    return context.unpack_value(builder, signature.return_type, address)
+    pointer, address = signature.args[0], _address(context, builder, signature, args)
+    return _from_memory(builder, pointer, context.unpack_value(builder, pointer.stored, address))
 
 
 @_define(operator.setitem, lambda p, i: types.void(p, i, p.dtype), types.Any)
 def _store(context: Any, builder: Any, signature: Any, args: Any) -> None:
-    address = _address(context, builder, signature, args)
-    context.pack_value(builder, signature.args[2], args[2], address)
+    pointer, address = signature.args[0], _address(context, builder, signature, args)
+    context.pack_value(builder, pointer.stored, _for_memory(builder, pointer, args[2]), address)
 
 
 @typing_registry.register_attr
@@ -98,18 +125,24 @@ def pointer_to(_: Any, array: Any) -> Any:
 
 
 def _quad_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    quad = ir.VectorType(context.get_data_type(signature.args[0].dtype), 4)
+    quad = ir.VectorType(context.get_data_type(signature.args[0].stored), 4)
     return builder.bitcast(_address(context, builder, signature, args), quad.as_pointer())
+
+
+def _quad_alignment(pointer: Pointer) -> int:
+    return QUAD_ALIGNMENT // 2 if pointer.half else QUAD_ALIGNMENT
 
 
 @intrinsic
 def load_quad(_: Any, pointer: Any, index: Any) -> Any:
-    """pointer[index : index + 4], from a multiple of 16 bytes. For float32 it is one load."""
+    """pointer[index : index + 4], from a multiple of 16 bytes, or of 8 for a half type."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        quad = builder.load(_quad_address(context, builder, signature, args), align=QUAD_ALIGNMENT)
+        address = _quad_address(context, builder, signature, args)
+        quad = builder.load(address, align=_quad_alignment(pointer))
         items = [builder.extract_element(quad, ir.IntType(32)(i)) for i in range(4)]
-        return context.make_tuple(builder, signature.return_type, items)
+        values = [_from_memory(builder, pointer, item) for item in items]
+        return context.make_tuple(builder, signature.return_type, values)
 
     if not isinstance(pointer, Pointer):
         return None
@@ -121,11 +154,12 @@ def store_quad(_: Any, pointer: Any, index: Any, values: Any) -> Any:
     """Write a tuple of four elements where `load_quad` would read them."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        quad = ir.VectorType(context.get_data_type(pointer.dtype), 4)(ir.Undefined)
+        quad = ir.VectorType(context.get_data_type(pointer.stored), 4)(ir.Undefined)
         for i in range(4):
-            item = builder.extract_value(args[2], i)
+            item = _for_memory(builder, pointer, builder.extract_value(args[2], i))
             quad = builder.insert_element(quad, item, ir.IntType(32)(i))
-        builder.store(quad, _quad_address(context, builder, signature, args), align=QUAD_ALIGNMENT)
+        address = _quad_address(context, builder, signature, args)
+        builder.store(quad, address, align=_quad_alignment(pointer))
 
     if not isinstance(pointer, Pointer):
         return None
@@ -134,14 +168,14 @@ def store_quad(_: Any, pointer: Any, index: Any, values: Any) -> Any:
 
 @intrinsic
 def atomic_add(_: Any, pointer: Any, index: Any, value: Any) -> Any:
-    """For floats. Sums of these depend on the order in which threads happen to run."""
+    """For float32 and float64. Such sums depend on the order in which threads happen to run."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         declare = getattr(nvvmutils, f"declare_atomic_add_{pointer.dtype}")
         address = _address(context, builder, signature, args)
         return builder.call(declare(builder.module), [address, args[2]])
 
-    return pointer.dtype(pointer, index, pointer.dtype), generate
+    return None if pointer.half else (pointer.dtype(pointer, index, pointer.dtype), generate)
 
 
 @intrinsic

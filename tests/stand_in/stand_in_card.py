@@ -149,7 +149,8 @@ class Function:
             start = device_memory.block_of(values[word], 0)
             size, card = device_memory.blocks.get(start, (0, None))
             if card is self.card:
-                dtype = np.dtype(str(signature[position].dtype))
+                kind = signature[position]  # a pointer, or an array of a user's kernel
+                dtype = np.dtype(str(getattr(kind, "stored", kind.dtype)))
                 shape = (size // dtype.itemsize,)
                 arrays.append((DeviceArray(None, None, start, dtype, shape, (1,)), True))
         pointers = words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
