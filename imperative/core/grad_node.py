@@ -44,7 +44,9 @@ class Node:
     hooks: dict[object, Callable[[Any], Any]] | None = None
     keeps_grad: Any = False  # whether backward() leaves a gradient here
     grad: Any = None
+    grad_dtype: Any = None  # in place of its tensor's, for a half-precision weight's `master_grad`
     is_cleared = False  # the gradient is zero, and nobody has needed the zeros yet
+    is_averaged = False  # over the ranks, since a `GradScaler` last looked
 
     def __init__(self) -> None:
         self.time = next(_clock)  # parents are always older
