@@ -67,6 +67,8 @@ REDUCTIONS = {
     "reduce_max": ("maximum({}, {})", "real(-inf)"),
     "reduce_min": ("minimum({}, {})", "real(inf)"),
 }
+# The kernels that widen half precision and round to it by themselves, on both devices.
+TAKING_HALF: set[str] = set()
 _VIEWS = {"detach", "broadcast", "replace_values"}
 _LITERALS = 0, 1, -1, 2, 0.5  # other numbers are arguments, so that a new one needs no compiling
 
