@@ -27,6 +27,11 @@ def is_native(dtype: np.dtype[Any]) -> bool:
     return dtype.char not in HALVES + COMPLEX
 
 
+def computed_in(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """float32 for half precision. Any other stays as it is."""
+    return np.dtype(np.float32) if is_half(dtype) else dtype
+
+
 def real_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The dtype of a complex number's parts. Any other stays as it is."""
     return np.dtype(dtype.char.lower()) if is_complex(dtype) else dtype

@@ -10,6 +10,7 @@ import numpy as np
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from kernels_cpu.dtypes import complex_of as complex_of
+from kernels_cpu.dtypes import computed_in as computed_in
 from kernels_cpu.dtypes import is_complex as is_complex
 from kernels_cpu.dtypes import is_floating as is_floating
 from kernels_cpu.dtypes import is_half as is_half
@@ -99,7 +100,7 @@ def result_type(*dtypes: NumpyDType) -> NumpyDType:
     """The narrowest dtype that holds them all. That of float16 and bfloat16 is float32."""
     if len(set(dtypes)) == 1:
         return dtypes[0]
-    return np.result_type(*[FLOAT32 if is_half(dtype) else dtype for dtype in dtypes])
+    return np.result_type(*map(computed_in, dtypes))
 
 
 def resolve(dtype: DTypeLike | None, default: NumpyDType | None = None) -> NumpyDType:
