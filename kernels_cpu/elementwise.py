@@ -3,6 +3,7 @@
 NumPy is the quickest to call on small arrays. Large floats get a generated kernel, except that the
 sums, products and ReLUs which a network does at every layer share one, so that it starts sooner.
 On stand-ins those are kernels at any size, which give the same bits and can broadcast in a plan.
+Half precision is computed in float32 and rounded, by NumPy and by generated kernels alike.
 
 `into` is an operand that is not needed afterwards. The result may take its memory, if that has the
 layout that the result would have had anyway.
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import faults, layout
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu.dtypes import is_floating, is_half
 from kernels_cpu.formula import EXPRESSIONS, SMALL
 from kernels_cpu.generated import evaluate
 from kernels_cpu.layout import Order, arrange, elements
@@ -144,6 +145,7 @@ def _binary(
         if not _is_generated(name, x.dtype):
             return _with_numpy(function, dtype or x.dtype, x, y)
         is_simple = x.shape == y.shape or x.size == 1 or y.size == 1
+        is_simple = is_simple and not is_half(x.dtype)
         if operation is not None and is_simple and _has_no_gaps(x) and _has_no_gaps(y):
             return _with_threads(operation, x, y, into)
         return evaluate(name, x, y)
@@ -163,6 +165,8 @@ def _division(function: Callable[..., Any]) -> Callable[[Array, Array], Array]:
 
 
 def _sigmoid(x: Array, out: Array | None = None) -> Any:
+    if is_half(x.dtype):  # and so small, with no `out`
+        return _sigmoid(x.astype(np.float32)).astype(x.dtype)
     return np.reciprocal(np.add(np.exp(np.negative(x)), 1), out=out)
 
 
@@ -183,6 +187,8 @@ def _zero(dtype: np.dtype[Any]) -> Array:
 
 @implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
+    if is_half(x.dtype):
+        return evaluate("relu", x)
     if _is_small(x) or not is_floating(x.dtype):
         out = np.maximum(x, _zero(x.dtype))
         return out if x.ndim else np.asarray(out)
@@ -192,6 +198,8 @@ def relu(x: Array, *, into: Array | None = None) -> Array:
 @implements("relu_grad")
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
+    if is_half(out.dtype):
+        return evaluate("relu_grad", dout, out)
     if _is_small(dout):
         zero = _zero(out.dtype)
         return np.where(out <= zero, zero, dout)
@@ -200,7 +208,7 @@ def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
 
 @implements("add_relu")
 def add_relu(x: Array, y: Array, *, into: Array | None = None) -> Array:
-    if _is_small(x) or x.shape != y.shape:
+    if _is_small(x) or x.shape != y.shape or is_half(x.dtype):
         total = add(x, y, into=into)
         return relu(total, into=total)
     return _with_threads(_ADD_RELU, x, y, into)

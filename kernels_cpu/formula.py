@@ -3,6 +3,8 @@
 Both devices print their kernels from what is here. A formula's values are numbered: first its
 inputs, then the result of each step. A *total* is a sum that no step reads, such as the gradient of
 a broadcast input. It may be over any axes.
+
+Values of half precision are held in float32, and each is rounded as its own op would round it.
 """
 
 import dataclasses
@@ -17,7 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu.dtypes import computed_in, is_floating, is_half
+from kernels_cpu.runtime.numpy_calls import quietly
 
 Shape = tuple[int, ...]
 Typed = tuple[Shape, np.dtype[Any]]
@@ -70,6 +73,7 @@ REDUCTIONS = {
 # The kernels that widen half precision and round to it by themselves, on both devices.
 TAKING_HALF: set[str] = set()
 _VIEWS = {"detach", "broadcast", "replace_values"}
+_NEVER_ROUNDING = {"absolute", "copy", "maximum", "minimum", "negative", "relu", "select", *_VIEWS}
 _LITERALS = 0, 1, -1, 2, 0.5  # other numbers are arguments, so that a new one needs no compiling
 
 
@@ -127,6 +131,10 @@ def are_last(axes: Shape, rank: int) -> bool:
     return 0 < len(axes) < rank == axes[0] + len(axes)
 
 
+def _held(number: float, dtype: np.dtype[Any]) -> float:
+    return float(quietly(np.array, number, dtype)) if is_half(dtype) else number
+
+
 class Analysis:
     """A formula for inputs of some shapes and dtypes. One kernel runs over the shape `domain`,
     whose last `row_axes` make a row. With `prefers_rows`, no sum of rows counts as a total."""
@@ -153,16 +161,16 @@ class Analysis:
                     summed.add(shape)
                 shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
             elif kernel == "full" and attributes["value"] not in _LITERALS:
-                self.numbers[i] = attributes["value"]
+                self.numbers[i] = _held(attributes["value"], attributes["dtype"])
             self.shapes.append(shape)
             is_test = "equal" in kernel or "less" in kernel
             dtype = attributes["dtype"] if "dtype" in attributes else self.dtypes[operands[-1]]
             self.dtypes.append(np.dtype(bool) if is_test else dtype)
-        self.formula = formula._replace(steps=tuple(steps))
+        self.formula, self._read = formula._replace(steps=tuple(steps)), read
         self.domain: Shape = np.broadcast_shapes(*self.shapes)
         self.row_axes = max((count for _, count in rows), default=0)
         self.leading = self.domain[: len(self.domain) - self.row_axes]
-        reals = set(self.dtypes) - {np.dtype(bool)}
+        reals = set(map(computed_in, self.dtypes)) - {np.dtype(bool)}
         self.dtype = next(iter(reals), np.dtype(bool))
         outputs = {self.shapes[i] for i in formula.outputs if i not in self.totals}
         self.is_regular = (
@@ -207,7 +215,13 @@ class Analysis:
         if step.kernel == "cast" and self.is_boolean(value):
             return f"{names[0]} != real(0)"
         flags = [name for name, is_set in step.attributes if is_set is True]
-        return EXPRESSIONS[" ".join([step.kernel, *flags])].format(*names)
+        text, dtype = (
+            EXPRESSIONS[" ".join([step.kernel, *flags])].format(*names),
+            self.dtypes[value],
+        )
+        # What is only stored is rounded by the store.
+        is_rounded = is_half(dtype) and value in self._read and step.kernel not in _NEVER_ROUNDING
+        return f"round_{dtype}({text})" if is_rounded else text
 
     def statements(self, targets: Iterable[int], load: Callable[[int], str | None]) -> list[str]:
         """Those that compute some values from the inputs and from finished reductions. `load` gives

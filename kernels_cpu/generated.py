@@ -16,10 +16,11 @@ import numpy as np
 
 from kernels_cpu import formula as formulas
 from kernels_cpu import layout, tables
+from kernels_cpu.dtypes import is_half
 from kernels_cpu.formula import Analysis, Formula, Shape, analysed, coalesced, defined, indented
 from kernels_cpu.layout import Order
 from kernels_cpu.registry import implements, kernels
-from kernels_cpu.runtime import elementary, simd, streaming, threads
+from kernels_cpu.runtime import elementary, halves, simd, streaming, threads
 from kernels_cpu.runtime.kernel import (
     Array,
     Doubles,
@@ -82,6 +83,8 @@ _NAMES = {"__name__": __name__, "absolute": simd.magnitude, "Flags": Flags, "Flo
 _NAMES |= {"Doubles": Doubles, "Offsets": Offsets, "share_vectors": share_vectors}
 _NAMES |= {"tile": tile, "start_of": start_of, "next_row": next_row}
 _NAMES |= {"array_at": tables.array_at, "share_of_row": tables.share_of_row, "float64": np.float64}
+_NAMES |= {"int16": np.int16, "uint16": np.uint16}
+_ANNOTATIONS = {"?": "Flags", "e": "Float16s", "E": "Bfloat16s"}  # by `dtype.char`
 _OF_LANES = {"reduce_max": "max_of_lanes({})", "reduce_min": "min_of_lanes({})"}
 
 
@@ -102,16 +105,25 @@ def _reducing(found: Analysis, steps: list[Any], load: Any) -> list[str]:
     return [*before, "for i in range(left, right, LANES):", *indented(inside), *after]
 
 
+def _loaded(vector: str, dtype: np.dtype[Any]) -> str:
+    """An expression for the values of a vector as it lies in memory."""
+    return f"widened({vector})" if is_half(dtype) else vector + " != 0" * (dtype.kind == "b")
+
+
+def _stored(value: str, array: str, dtype: np.dtype[Any]) -> str:
+    if dtype.kind == "b":
+        return f"where({value}, splat({array}, 1), 0)"
+    return f"rounded({array}, {value})" if is_half(dtype) else value
+
+
 def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
     """`repeats` says of each input and output whether it has one element for a whole row."""
     count, outputs = found.formula.inputs, found.formula.outputs
     names = [*(f"x{i}" for i in range(count)), *(f"out{n}" for n in range(len(outputs)))]
-    are_flags = list(map(found.is_boolean, [*range(count), *outputs]))
+    dtypes = [found.dtypes[i] for i in (*range(count), *outputs)]
 
     def load(i: int) -> str | None:
-        return (
-            None if repeats[i] else f"read(x{i}, x{i}_at + i, right - i)" + " != 0" * are_flags[i]
-        )
+        return None if repeats[i] else _loaded(f"read(x{i}, x{i}_at + i, right - i)", dtypes[i])
 
     terms = {n: found.totals[i].operands[0] for n, i in enumerate(outputs) if i in found.totals}
     of_rows = [n for n in terms if repeats[count + n]]
@@ -127,15 +139,15 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
                 else f"store({at}, load({at}) + widen({term}))"
             )
         for n, i in targets.items():
-            value = f"where({found.name(i)}, splat(out{n}, 1), 0)" if found.is_boolean(i) else None
-            lines.append(f"write(out{n}, out{n}_at{place}, {value or found.name(i)})")
+            value = _stored(found.name(i), f"out{n}", found.dtypes[i])
+            lines.append(f"write(out{n}, out{n}_at{place}, {value})")
         return lines
 
     row = [f"{name}_at = start_of(walk, {n}, place)" for n, name in enumerate(names)]
     row += [f"out{n}_at += len(out{n}) // parts * part" for n in terms]
     row += [f"sum{n} = widen(real(0))" for n in of_rows]
     row += [
-        f"v{i} = splat(x{i}, peek(x{i}, x{i}_at))" + " != 0" * are_flags[i]
+        f"v{i} = " + _loaded(f"splat(x{i}, peek(x{i}, x{i}_at))", dtypes[i])
         for i in range(count)
         if repeats[i]
     ]
@@ -147,7 +159,7 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
     if lines := stores(False, ", 1"):
         row += ["i = 0", *lines]
     arrays = [
-        f"{name}: {'Flags' if are_flags[n] else 'Doubles' if n - count in terms else 'Floats'}"
+        f"{name}: {'Doubles' if n - count in terms else _ANNOTATIONS.get(dtypes[n].char, 'Floats')}"
         for n, name in enumerate(names)
     ]
     parameters = ["part: int", "parts: int", "numbers: Floats", "walk: Offsets", *arrays]
@@ -159,7 +171,7 @@ def source_of(found: Analysis, repeats: Sequence[bool]) -> str:
 
 
 def _defined(source: str, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    names = vars(simd) | vars(streaming) | vars(elementary) | _NAMES
+    names = vars(simd) | vars(streaming) | vars(elementary) | vars(halves) | _NAMES
     return defined(source, names | {"real": simd.number_of(dtype)})
 
 
@@ -289,7 +301,7 @@ def _copied(x: Array, shape: Shape, order: Order) -> Array:
 def _flat(x: Array, order: Order) -> Array:
     """All the memory from the first element to the last, with bytes for booleans."""
     arranged = x.transpose(order) if x.ndim == len(order) else x
-    return memory_of(arranged, _BYTE if x.dtype.kind == "b" else x.dtype)
+    return memory_of(arranged, _BYTE if x.dtype.kind == "b" else halves.bits_dtype(x.dtype))
 
 
 def _prepared(found: Analysis, given: Sequence[Array]) -> tuple[_Launch | None, list[Array]]:

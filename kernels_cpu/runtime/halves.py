@@ -24,8 +24,10 @@ from kernels_cpu.runtime.simd import (
     store,
 )
 
-# A kernel's argument that is float32, whatever its first array is.
+# A kernel's arguments that have one dtype, whatever its first array has.
 Singles = Annotated[Array, lambda _: types.float32[::1]]
+Float16s = Annotated[Array, lambda _: types.int16[::1]]
+Bfloat16s = Annotated[Array, lambda _: types.uint16[::1]]
 
 _BITS: dict[str, np.dtype[Any]] = {"E": np.dtype(np.uint16), "e": np.dtype(np.int16)}
 # Without these, LLVM converts float16 by calling a library that Numba does not link.
@@ -145,6 +147,26 @@ def rounded(_: Any, array: Any, vector: Any) -> Any:
         return vector(array, vector), lambda context, builder, _, args: args[1]
     signature = VectorType(array.dtype)(array, VectorType(types.float32))
     return signature, lambda context, builder, _, args: convert(builder, args[1])
+
+
+@intrinsic
+def round_float16(_: Any, singles: Any) -> Any:
+    """The nearest values that float16 has, still in float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widen_float16(builder, _round_float16(builder, args[0]))
+
+    return singles(singles), emit
+
+
+@intrinsic
+def round_bfloat16(_: Any, singles: Any) -> Any:
+    """The nearest values that bfloat16 has, still in float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widen_bfloat16(builder, _round_bfloat16(builder, args[0]))
+
+    return singles(singles), emit
 
 
 @helper
