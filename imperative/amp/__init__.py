@@ -1,6 +1,7 @@
 """Automatic mixed precision, with Paddle's API."""
 
 from imperative.amp.autocasting import (
+    amp_guard,
     auto_cast,
     autocast,
     get_autocast_cpu_dtype,
@@ -13,11 +14,14 @@ from imperative.amp.autocasting import (
 from imperative.amp.decoration import decorate
 from imperative.amp.grad_scaler import GradScaler
 from imperative.core.errors import not_offered
+from imperative.ops.amp_lists import black_list, white_list
 
 __all__ = [
     "GradScaler",
+    "amp_guard",
     "auto_cast",
     "autocast",
+    "black_list",
     "decorate",
     "get_autocast_cpu_dtype",
     "get_autocast_dtype",
@@ -25,5 +29,6 @@ __all__ = [
     "is_autocast_enabled",
     "is_bfloat16_supported",
     "is_float16_supported",
+    "white_list",
 ]
 __getattr__ = not_offered(__name__)

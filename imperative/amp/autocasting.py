@@ -1,49 +1,92 @@
 """`auto_cast`: blocks of code whose products run in half precision."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
-from imperative.static.amp import fp16_guard, warn_of_float32
+from imperative.core import devices, place
+from imperative.core.autocast import Policy, set_policy
+from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import modes
+from imperative.ops.amp_lists import fitted_to, policy_for
+
+
+class _Block(contextlib.ContextDecorator):
+    """It holds no state, so threads may share it and it may be entered again."""
+
+    def __init__(self, policy: Policy | None) -> None:
+        self._policy = policy
+
+    def __enter__(self) -> None:
+        policy = fitted_to(devices.current(), self._policy)
+        modes.outer_autocasts += (modes.autocast,)
+        set_policy(policy)
+
+    def __exit__(self, *_: object) -> None:
+        if outer := modes.outer_autocasts:  # a generator may change threads
+            modes.outer_autocasts, modes.autocast = outer[:-1], outer[-1]
 
 
 def auto_cast(
     enable: bool = True,
-    custom_white_list: Any = None,
-    custom_black_list: Any = None,
+    custom_white_list: Iterable[str] | None = None,
+    custom_black_list: Iterable[str] | None = None,
     level: str = "O1",
-    dtype: str = "float16",
+    dtype: DTypeLike = "float16",
     use_promote: bool = True,
-) -> contextlib._GeneratorContextManager[None]:
-    """A block or a decorator that changes nothing."""
-    if enable and level != "O0":
-        warn_of_float32()
-    return fp16_guard()
+) -> _Block:
+    """A `with` block or a decorator, in which products may round their operands to `dtype`.
+
+    Matrix products, convolutions, attention and recurrent layers then use the device's faster
+    half-precision instructions, as do their gradients. They add up in float32, and float32 inputs
+    give float32 results. A device that lacks `dtype` keeps float32, and warns once.
+
+    The lists hold Paddle's names of ops. One in `custom_black_list` runs in float32, and one in
+    `custom_white_list` in `dtype`. `level` is "O1", "O2" for a model whose weights `decorate` has
+    converted, "OD" to widen all but products, or "O0" for no effect. At "O2", `use_promote=False`
+    also narrows the inputs of arithmetic, activations and norms.
+
+    >>> with auto_cast(dtype="bfloat16", custom_black_list=["conv2d"]):
+    ...     (paddle.ones([2, 3]) @ paddle.ones([3, 1])).tolist()
+    [[3.0], [3.0]]
+    """
+    lists = custom_white_list, custom_black_list
+    return _Block(policy_for(level, dtype, *lists, use_promote) if enable else None)
 
 
 def autocast(
     device_type: str | None,
-    dtype: Any = "float16",
+    dtype: DTypeLike | None = "float16",
     enabled: bool = True,
     cache_enabled: bool = True,
-) -> contextlib._GeneratorContextManager[None]:
-    """`auto_cast`, with PyTorch's arguments."""
-    return auto_cast(enabled, dtype=dtype)
+) -> _Block:
+    """`auto_cast`, with PyTorch's arguments. As in Paddle, it applies on every device."""
+    return auto_cast(enabled, dtype="float16" if dtype is None else dtype)
 
 
 def is_autocast_enabled(device_type: Any = None) -> bool:
-    """False, even under `auto_cast`, since no op reduces its precision."""
-    return False
+    """Whether this thread is within an `auto_cast` that is enabled."""
+    return modes.autocast is not None
 
 
 def get_autocast_dtype(device_type: Any = None) -> str:
-    """The dtype that `auto_cast` asks for by default, as Paddle gives while autocast is off."""
-    return "float16"
-
-
-def is_float16_supported(device: Any = None) -> bool:
-    """False, since no device computes in a 16-bit float."""
-    return False
+    """The dtype of the `auto_cast` that this thread is within, or else "float16"."""
+    return "float16" if modes.autocast is None else str(modes.autocast.dtype)
 
 
 get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
-is_bfloat16_supported = is_float16_supported
+amp_guard = auto_cast
+
+
+def _precisions(device: Any) -> frozenset[str]:
+    return frozenset(devices.kernels_on(place.resolve(device)).precisions())
+
+
+def is_float16_supported(device: Any = None) -> bool:
+    """Whether a device, by default the current one, multiplies faster in float16."""
+    return "float16" in _precisions(device)
+
+
+def is_bfloat16_supported(device: Any = None) -> bool:
+    """Whether a device, by default the current one, multiplies faster in bfloat16."""
+    return "bfloat16" in _precisions(device)

@@ -13,6 +13,7 @@ from imperative.autograd import replay
 from imperative.autograd.activation_fusion import absorbing_call
 from imperative.autograd.slice_grads import SliceGrads, Waiting
 from imperative.core import devices, instrumentation
+from imperative.core.autocast import without_autocast
 from imperative.core.dispatch import apply, deferred_copy, repeat_binary, unshared
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node
@@ -227,6 +228,7 @@ class BackwardPass:
             self._steps.append(step)
         self._steps[:0] = leaves.values()
 
+    @without_autocast
     def stream(self, deliver: Deliver, retain_graph: bool, create_graph: bool = False) -> None:
         """Deliver each gradient as soon as it is whole. Nodes go in reverse order of time."""
         if self.builder is None:

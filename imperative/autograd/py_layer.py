@@ -14,6 +14,7 @@ import numpy as np
 
 from imperative.autograd.engine import conforming
 from imperative.autograd.packing import Packed
+from imperative.core.autocast import Policy, call_under
 from imperative.core.dispatch import apply_all, attach, builder_for, describe
 from imperative.core.dtypes import is_inexact
 from imperative.core.grad_node import link
@@ -80,10 +81,13 @@ def _blanked(tree: Any) -> Any:
 
 
 class _Arguments:
-    """The arguments that are not tensors. They are not compared or printed."""
+    """The arguments that are not tensors, and the call's `auto_cast`. They are not compared or
+    printed."""
+
+    autocast: Policy | None = None
 
     def __init__(self, tree: Any) -> None:
-        self.tree = tree
+        self.tree, self.autocast = tree, modes.autocast
 
     def __repr__(self) -> str:
         return "..."
@@ -97,6 +101,7 @@ class _Forward(NamedTuple):
     inputs: list[Spec]
     results: list[Tensor]
     tree: Any
+    autocast: Policy | None  # which `backward` runs under too
     copies: Sequence[Tensor] = ()  # what it got in place of the inputs, if a program ran it
 
     @classmethod
@@ -107,7 +112,8 @@ class _Forward(NamedTuple):
             raise TypeError(f"{layer.__name__}.forward must return tensors, got {returned!r:.80}")
         if any(isinstance(out, Variable) for out in results):
             raise ValueError(f"{layer.__name__}.forward uses a variable that is not its argument")
-        return cls(layer, context, list(map(spec_of, inputs)), results, _blanked(returned))
+        specs = list(map(spec_of, inputs))
+        return cls(layer, context, specs, results, _blanked(returned), modes.autocast)
 
     def token(self) -> Any:
         token = np.empty((), object)
@@ -122,9 +128,8 @@ class _Forward(NamedTuple):
                 for d, out in zip(douts, self.results, strict=True)
             ]
         # Gradients are shared between nodes, and `backward` may write to its own.
-        returned = self.layer.backward(
-            self.context, *[d if d is None else d.clone() for d in douts]
-        )
+        own = [d if d is None else d.clone() for d in douts]
+        returned = call_under(self.autocast, self.layer.backward, self.context, *own)
         grads = list(leaves(returned))
         if len(grads) != len(self.inputs):
             raise ValueError(
@@ -153,7 +158,8 @@ class PyForward(Op):
         inputs = [eagerly(Tensor.clone, wrap(array)) for array in arrays]
         for x in inputs:
             x.stop_gradient = not is_inexact(dtype_of(x))
-        forward = _Forward.run(layer, arguments.tree, inputs)._replace(copies=inputs)
+        forward = call_under(arguments.autocast, _Forward.run, layer, arguments.tree, inputs)
+        forward = forward._replace(copies=inputs)
         if not are_as_promised(real := list(map(spec_of, forward.results)), results):
             raise BrokenAssumptionError(
                 f"{layer.__name__} returned {real}, and the program expects {list(results)}"

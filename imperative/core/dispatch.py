@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from imperative.core import devices, instrumentation
+from imperative.core.autocast import Policy, call_under, policies
 from imperative.core.deferred import Deferred
 from imperative.core.devices import CPU, Device
 from imperative.core.errors import op_error
@@ -150,6 +151,8 @@ def apply_all(
     Attributes must be hashable: the checks are remembered for each combination of shapes.
     `run` takes the kernel's place.
     """
+    if policies and (policy := modes.autocast) and policy.governs(op):
+        return call_under(None, _autocast, policy, op, inputs, attributes, run)
     if op.defaults:
         attributes = op.defaults | attributes
     if modes.builder is not None:
@@ -214,6 +217,13 @@ def apply_all(
     if prepared.share:
         prepared.share(inputs[0], outputs[0], attributes)
     return outputs
+
+
+def _autocast(
+    policy: Policy, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: Any
+) -> tuple[Tensor, ...]:
+    converted, attributes = policy.adapted(op, inputs, attributes)
+    return apply_all(op, converted, attributes, run if converted is inputs else None)
 
 
 def _prepare(call: Call, arrays: list[Any], sources: list[Node | None], key: Any) -> Prepared:
@@ -374,6 +384,8 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
     a, b = x._data, y._data
     if not type(a) is type(b) is _HOST_ARRAY or op_hooks or modes.builder is not None:
         return None
+    if policies and (policy := modes.autocast) and policy.lists(op.name):
+        return None
     first = second = None
     if modes.grad:
         first = x._source() if x._view else None if x._stop_gradient else x._node
@@ -414,12 +426,17 @@ def _build(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Te
 
 @broadcasts_plainly
 def decomposed(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
-    """What `op.decompose` gives, as tensors of their own, checked against the shape rule."""
+    """What `op.decompose` gives, as tensors of their own, checked against the shape rule.
+
+    The products among the parts of a product inherit its `precision`.
+    """
     assert op.decompose is not None
     specs = [None if x is None else Spec(shape_of(x), dtype_of(x)) for x in inputs]
     promised = eagerly(Call, op, specs, attributes).outputs
+    own = dict(attributes)
+    policy = Policy(own.pop("precision")) if op.is_product and "precision" in own else None
     with changed(modes, "shows_symbols", True):
-        outputs = list(leaves(op.decompose(*inputs, **attributes)))
+        outputs = list(leaves(call_under(policy, op.decompose, *inputs, **own)))
     real = [Spec(shape_of(x), dtype_of(x)) for x in outputs]
     if not eagerly(are_as_promised, real, promised):
         raise TypeError(f"{op.__name__}.decompose gives {real}, and its infer {list(promised)}")

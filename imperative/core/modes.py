@@ -34,6 +34,8 @@ class _Modes(threading.local):
     namer: Any = None  # under `unique_name.guard`
     device: Any = None  # in place of the process's current one
     dialect: Dialect | None = None
+    autocast: Any = None  # the `Policy` of `amp.auto_cast`
+    outer_autocasts: tuple[Any, ...] = ()  # those of the blocks around it
     packing: Any = None  # under `saved_tensors_hooks`
     is_plain = False  # within a function that `broadcasts_plainly`
     shows_symbols = False  # a variable's shape has them in place of -1

@@ -83,6 +83,7 @@ class Op:
     is_opaque: ClassVar[bool] = False  # its attributes are Python objects that belong to one call
     keeps_inputs: ClassVar[bool] = False  # what it saved is copied before a write spoils it
     absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it
+    is_product: ClassVar[bool] = False  # it takes `schema.Rounding`; `decompose` need not
     moves_data: ClassVar[bool] = False  # it computes nothing, and so takes every dtype
     takes_complex: ClassVar[bool] = False  # its CPU kernel does, and its rules are written for that
     is_holomorphic: ClassVar[bool] = False  # likewise, but its rules are given conjugates

@@ -13,7 +13,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -50,6 +50,14 @@ Index: TypeAlias = tuple[int | tuple[int | None, int | None, int | None] | None,
 AnyDType: TypeAlias = Annotated[NumpyDType, lambda x, _: x in dtypes.PUBLIC]
 FloatDType: TypeAlias = Annotated[AnyDType, lambda x, _: is_floating(x)]
 
+
+class Rounding(TypedDict):
+    """A product's `precision` permits its kernel to round float32 operands to that type. Sums and
+    results stay float32. Without the permission, the attribute is absent."""
+
+    precision: NotRequired[Literal["bfloat16", "float16"]]
+
+
 _TYPES: dict[Any, Any] = {int: (int, Dim), float: (bool, int, float, Dim), Spec: (Spec,)}
 _TYPES[complex] = *_TYPES[float], complex
 
@@ -58,7 +66,7 @@ def _fits(hint: Any, x: Any, rank: int) -> bool:
     kind, parts = typing.get_origin(hint), typing.get_args(hint)
     if kind is Annotated:
         return _fits(parts[0], x, rank) and all(check(x, rank) for check in parts[1:])
-    if kind in (typing.Union, types.UnionType):
+    if kind in (typing.Union, types.UnionType, NotRequired):
         return any(_fits(part, x, rank) for part in parts)
     if kind is Literal:
         return any(type(x) is type(part) and x == part for part in parts)
@@ -88,8 +96,10 @@ def check_schema(op: type[Op], inputs: Sequence[Spec | None], attributes: dict[s
     for i, spec in enumerate(inputs):
         if not _fits(input_hints[min(i, len(op.inputs))], spec, 0):
             raise ValueError(f"input {i} of {name} cannot be {spec}")
-    if attributes.keys() != hints.keys() and (op.saved_as or attributes.keys() < hints.keys()):
-        raise ValueError(f"{name} needs the attributes {list(hints)}, got {list(attributes)}")
+    optional = {key for key, hint in hints.items() if typing.get_origin(hint) is NotRequired}
+    needed, given = [key for key in hints if key not in optional], attributes.keys() - optional
+    if given != set(needed) and (op.saved_as or given < set(needed)):
+        raise ValueError(f"{name} needs the attributes {needed}, got {list(attributes)}")
     for key, value in attributes.items():
         plain = value.item() if isinstance(value, np.generic) else value
         if not _fits(hints.get(key, Any), plain, inputs[0].ndim if inputs and inputs[0] else 0):

@@ -66,8 +66,8 @@ class FusedFunction:
         if modes.builder is not None or not is_plain or any(map(has_no_values, tensors)):
             return self._run(args, kwargs)
         ids = list(map(id, tensors))
-        setting = modes.grad, modes.widened, get_default_dtype(), *map(ids.index, ids)
-        key = outline((args, kwargs), _describe), setting
+        setting = modes.grad, modes.autocast, modes.widened, get_default_dtype()
+        key = outline((args, kwargs), _describe), *setting, *map(ids.index, ids)
         if (known := self._shortcuts.get(key)) and known.holds(tensors):
             return known.recording.run([tensors[x] if type(x) is int else x for x in known.inputs])
         if len(self._tries) >= _MOST_KEYS:

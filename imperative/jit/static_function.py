@@ -180,7 +180,7 @@ class StaticFunction:
         given = inputs if is_flat else (*inputs, *containers(arguments))
         twins = [first.setdefault(id(x), len(first)) for x in given]
         is_training = getattr(getattr(self.dygraph_function, "__self__", None), "training", None)
-        setting = modes.grad, is_training, devices.current(), get_default_dtype()
+        setting = modes.grad, modes.autocast, is_training, devices.current(), get_default_dtype()
         return is_flat or outline(arguments, _describe), *shapes, *twins, *setting
 
     def _call(self, arguments: Any, given: list[Any]) -> Any:

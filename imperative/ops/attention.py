@@ -5,8 +5,9 @@ decompositions and for callers that want the weights.
 """
 
 import math
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, Unpack
 
+from imperative.core.autocast import call_under
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
 from imperative.core.op import (
@@ -18,7 +19,7 @@ from imperative.core.op import (
     expect_shape,
     expect_to_fit,
 )
-from imperative.core.schema import Rank2Up, Rank4
+from imperative.core.schema import Rank2Up, Rank4, Rounding
 from imperative.core.symbolic_sizes import maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.arithmetic import strong_multiply
@@ -75,15 +76,16 @@ class MatmulNoNan(Op):
     """x @ y without the terms that have a factor of 0, so that inf or NaN does not count there."""
 
     saved_as = "matmul_no_nan"
+    is_product = True
 
-    def infer(x: Rank2Up, y: Rank2Up) -> Spec:
+    def infer(x: Rank2Up, y: Rank2Up, **_: Unpack[Rounding]) -> Spec:
         return Spec(Matmul.infer(x, y, None).shape, common_float(x, y))
 
-    def grad_x(dout: Tensor, y: Tensor) -> Tensor:
-        return apply(MatmulNoNan, dout, y.transpose(-1, -2))
+    def grad_x(dout: Tensor, y: Tensor, **rounding: str) -> Tensor:
+        return apply(MatmulNoNan, dout, y.transpose(-1, -2), **rounding)
 
-    def grad_y(dout: Tensor, x: Tensor) -> Tensor:
-        return apply(MatmulNoNan, x.transpose(-1, -2), dout)
+    def grad_y(dout: Tensor, x: Tensor, **rounding: str) -> Tensor:
+        return apply(MatmulNoNan, x.transpose(-1, -2), dout, **rounding)
 
     def decompose(x: Tensor, y: Tensor) -> Tensor:
         finite, marks = [], []
@@ -91,7 +93,8 @@ class MatmulNoNan(Op):
             is_finite = each.isfinite()
             finite.append(is_finite.where(each, 0))
             marks.append(is_finite.where((each != 0).astype(dtype_of(x)), _MORE_THAN_ANY_COUNT))
-        return (marks[0] @ marks[1] < _MORE_THAN_ANY_COUNT).where(finite[0] @ finite[1], x @ y)
+        counts = call_under(None, Tensor.matmul, *marks)  # the marks do not fit in float16
+        return (counts < _MORE_THAN_ANY_COUNT).where(finite[0] @ finite[1], x @ y)
 
 
 class AttentionScores(MatmulNoNan):
@@ -172,6 +175,7 @@ class Attention(Op):
     outputs = "out", "statistics"
     auxiliary = ("statistics",)
     host_input = "seed"
+    is_product = True
     saved_as = "attention"
 
     def infer(
@@ -184,8 +188,9 @@ class Attention(Op):
         scale: float,
         is_causal: bool,
         dropout: Probability,
+        **_: Unpack[Rounding],
     ) -> tuple[Spec, Spec]:
-        (batch, length, heads, features), (_, keys, shared, _) = query.shape, key.shape
+        (batch, length, heads, features), (keys, shared) = query.shape, key.shape[1:3]
         if (
             key.shape != (batch, keys, shared, features)
             or value.shape[:3] != key.shape[:3]
@@ -239,6 +244,7 @@ class AttentionGrad(Op, savable=False):
 
     outputs = "dquery", "dkey", "dvalue", "dbias"
     host_input = "seed"
+    is_product = True
 
     def infer(
         dout: Rank4,
@@ -254,6 +260,7 @@ class AttentionGrad(Op, savable=False):
         is_causal: bool,
         dropout: Probability,
         for_bias: bool,
+        **_: Unpack[Rounding],
     ) -> tuple[Spec, ...]:
         settings: Any = {"scale": scale, "is_causal": is_causal, "dropout": dropout}
         result, rows = Attention.infer(query, key, value, bias, seed, **settings)

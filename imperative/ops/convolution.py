@@ -4,14 +4,14 @@ There are ops for images and for volumes. A sequence is an image of one row.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeAlias, TypedDict, Unpack
+from typing import Annotated, Any, TypeAlias, Unpack
 
 from imperative.core.arguments import Ints, PaddingLike, integer, integers
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
-from imperative.core.schema import Count, Margin, Padding, Pair, Rank1, Rank4, Shape
+from imperative.core.schema import Count, Margin, Padding, Pair, Rank1, Rank4, Rounding, Shape
 from imperative.core.tensor import Tensor, shape_of
 from imperative.core.views import as_root
 from imperative.ops.interpolate import resample
@@ -27,13 +27,13 @@ _TAPS = {1: "length", 2: "h, w", 3: "d, h, w"}
 Rank5: TypeAlias = Annotated[Spec, lambda x, _: x.ndim == 5]
 
 
-class Geometry(TypedDict):
+class Geometry(Rounding):
     stride: Pair
     padding: Padding
     dilation: Pair
 
 
-class Geometry3d(TypedDict):
+class Geometry3d(Rounding):
     stride: tuple[Count, Count, Count]
     padding: tuple[Margin, Margin, Margin, Margin, Margin, Margin]
     dilation: tuple[Count, Count, Count]
@@ -43,7 +43,9 @@ def extent_of(weight_shape: Shape, dilation: Shape) -> Shape:
     return tuple([(weight_shape[i] - 1) * gap + 1 for i, gap in enumerate(dilation, 2)])
 
 
-def _output_shape(x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape) -> Shape:
+def _output_shape(
+    x: Shape, weight: Shape, stride: Shape, padding: Shape, dilation: Shape, **_: Any
+) -> Shape:
     axes = range(len(stride))
     if not len(x) == len(weight) == len(axes) + 2:
         raise op_error(
@@ -71,6 +73,7 @@ class _Forward(Op, abstract=True):
 
     caches = "weight"
     buffer = "accumulate"
+    is_product = True
 
     def result(x: Spec, weight: Spec, bias: Spec | None, **geometry: Any) -> Spec:
         expect_shape(bias, "bias", weight.shape[:1])
@@ -90,6 +93,7 @@ class _InputGrad(Op, abstract=True):
     """y has the shape of the convolution's output. This is also a transposed convolution."""
 
     buffer = "accumulate"
+    is_product = True
 
     def result(y: Spec, weight: Spec, bias: Spec | None, x_shape: Shape, **geometry: Any) -> Spec:
         expect_shape(y, "the output's gradient", _output_shape(x_shape, weight.shape, **geometry))
@@ -111,6 +115,7 @@ class _WeightGrad(Op, abstract=True):
     """y has the shape of the convolution's output."""
 
     buffer = "accumulate"
+    is_product = True
 
     def result(x: Spec, y: Spec, weight_shape: Shape, **geometry: Any) -> Spec:
         expect_shape(y, "the output's gradient", _output_shape(x.shape, weight_shape, **geometry))

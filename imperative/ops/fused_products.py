@@ -1,14 +1,15 @@
 """Products that apply an elementwise op as they write. They give their decompositions' bits."""
 
 import functools
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
 from imperative.core.dispatch import apply, apply_all, run_on_arrays
 from imperative.core.errors import op_error
+from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
-from imperative.core.schema import Rank1, Rank2, Rank2Up
+from imperative.core.schema import Rank1, Rank2, Rank2Up, Rounding
 from imperative.core.tensor import Tensor
 from imperative.ops.arithmetic import Add
 from imperative.ops.linalg import Matmul, linear
@@ -23,8 +24,16 @@ EPILOGUES: dict[str, type[Op]] = {op.name: op for op in (Relu, Gelu, Add, ReluGr
 class FusedMatmul(Op):
     """The op called `epilogue`, of x @ y + bias and, if it takes two inputs, of `other`."""
 
+    is_product = True
+
     def infer(
-        x: Rank2Up, y: Rank2, bias: Rank1 | None, other: Spec | None, *, epilogue: Epilogue
+        x: Rank2Up,
+        y: Rank2,
+        bias: Rank1 | None,
+        other: Spec | None,
+        *,
+        epilogue: Epilogue,
+        **_: Unpack[Rounding],
     ) -> Spec:
         shape = Matmul.infer(x, y, bias).shape
         if (count := len(EPILOGUES[epilogue].inputs) - 1) != (other is not None):
@@ -43,8 +52,9 @@ class MatmulGelu(Op):
     """The GELU of x @ y + bias, and that product, which the gradient needs."""
 
     outputs = "out", "product"
+    is_product = True
 
-    def infer(x: Rank2Up, y: Rank2, bias: Rank1 | None) -> tuple[Spec, Spec]:
+    def infer(x: Rank2Up, y: Rank2, bias: Rank1 | None, **_: Unpack[Rounding]) -> tuple[Spec, Spec]:
         out = Spec(Matmul.infer(x, y, bias).shape, common_float(x))
         return out, out
 
@@ -67,6 +77,8 @@ def linear_relu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not _is_fusable(*arrays):
         return relu(linear(x, weight, bias))
     # No gradient rule reads the product, so its tensor can hold the ReLU's result.
-    run = functools.partial(run_on_arrays, FusedMatmul, [*arrays, None], {"epilogue": "relu"})
+    rounding = modes.autocast.rounding(Matmul, x._data.dtype) if modes.autocast else {}
+    attributes = {"epilogue": "relu", **rounding}
+    run = functools.partial(run_on_arrays, FusedMatmul, [*arrays, None], attributes)
     (product,) = apply_all(Matmul, (x, weight, bias), {}, run)
     return apply_all(Relu, (product,), {}, lambda: product._data)[0]

@@ -1,7 +1,7 @@
 """Matrix products, inverses and norms."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from imperative.core.op import (
     expect_shape,
     unchanged,
 )
-from imperative.core.schema import Rank1, Rank2, Rank2Up
+from imperative.core.schema import Rank1, Rank2, Rank2Up, Rounding
 from imperative.core.symbolic_sizes import hints, is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
@@ -62,39 +62,42 @@ def _as_rows(x: Tensor) -> Tensor:
 class Matmul(Op):
     """out[..., m, n] = x[..., m, k] @ y[..., k, n] + bias[n]. Leading axes broadcast."""
 
-    reads_views = True
+    reads_views = is_product = True
 
-    def infer(x: Rank2Up, y: Rank2Up, bias: Rank1 | None) -> Spec:
+    def infer(x: Rank2Up, y: Rank2Up, bias: Rank1 | None, **_: Unpack[Rounding]) -> Spec:
         if x.ndim < 2 or y.ndim < 2 or x.shape[-1] != y.shape[-2]:
             raise op_error(ValueError, f"needs [..., m, k] and [..., k, n], got {x} and {y}")
         expect_shape(bias, "bias", y.shape[-1:])
         batch = broadcast_shape(x.shape[:-2], y.shape[:-2])
         return Spec((*batch, x.shape[-2], y.shape[-1]), common_dtype(x, y, bias))
 
-    def grad_x(dout: Tensor, y: Tensor) -> Tensor:
-        return apply(Matmul, dout, _flipped(y, is_operand=True), None)
+    def grad_x(dout: Tensor, y: Tensor, **rounding: str) -> Tensor:
+        return apply(Matmul, dout, _flipped(y, is_operand=True), None, **rounding)
 
-    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
+    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec, **rounding: str) -> Tensor:
         if y_spec.ndim == 2:  # one deep product, where there would be a batch to add up
             x, dout = _as_rows(x), _as_rows(dout)
-        return apply(Matmul, _flipped(x, is_operand=True), dout, None)
+        return apply(Matmul, _flipped(x, is_operand=True), dout, None, **rounding)
 
     grad_bias = unchanged
 
-    def joint_grad(dout: Tensor, x: Tensor, y: Tensor, y_spec: Spec) -> tuple[Tensor, ...]:
-        dx, (shape, dtype) = Matmul.grad_x(dout, y), y_spec
+    def joint_grad(
+        dout: Tensor, x: Tensor, y: Tensor, y_spec: Spec, **rounding: str
+    ) -> tuple[Tensor, ...]:
+        dx, (shape, dtype) = Matmul.grad_x(dout, y, **rounding), y_spec
         if len(shape) > 2 or dtype.kind != "f" or math.prod(hints(shape)) < _LEAST_JOINT:
-            return dx, Matmul.grad_y(dout, x, y_spec), dout
+            return dx, Matmul.grad_y(dout, x, y_spec, **rounding), dout
         operands = _flipped(_as_rows(x), is_operand=True), _as_rows(dout)
-        return dx, *apply_all(MatmulAndSums, operands, {})
+        return dx, *apply_all(MatmulAndSums, operands, rounding)
 
 
 class MatmulAndSums(Op):
     """x @ y, and the sum of the rows of y: the gradients of a linear layer's weight and bias."""
 
     outputs = "out", "sums"
+    is_product = True
 
-    def infer(x: Rank2, y: Rank2) -> tuple[Spec, Spec]:
+    def infer(x: Rank2, y: Rank2, **_: Unpack[Rounding]) -> tuple[Spec, Spec]:
         return Matmul.infer(x, y, None), Spec(y.shape[1:], common_float(x, y))
 
     def decompose(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,8 +113,8 @@ class MatmulByTransposed(Matmul):
     def decompose(x: Tensor, y: Tensor, bias: Tensor | None) -> Tensor:
         return apply(Matmul, x, y, bias)
 
-    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec) -> Tensor:
-        return _flipped(Matmul.grad_y(x, dout, y_spec))
+    def grad_y(dout: Tensor, x: Tensor, y_spec: Spec, **rounding: str) -> Tensor:
+        return _flipped(Matmul.grad_y(x, dout, y_spec, **rounding))
 
 
 def _is_transposed_weight(y: Tensor) -> bool:

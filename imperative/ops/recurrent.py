@@ -1,14 +1,14 @@
 """A recurrent layer over a whole sequence. `kernels_cpu/recurrent` has the method."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, Unpack
 
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.dtypes import INT64
 from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from imperative.core.op import Op, Spec, Wanted, common_float, expect_shape
-from imperative.core.schema import Rank1, Rank2, Rank3
+from imperative.core.schema import Rank1, Rank2, Rank3, Rounding
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import full, on_device_of
@@ -50,6 +50,7 @@ class Recurrent(Op):
     outputs = "out", "last_hidden", "last_memory", "gates", "previous", "cells"
     auxiliary = "gates", "previous", "cells"
     caches = "weight_hh"
+    is_product = True
 
     def infer(
         x: Rank3,
@@ -64,6 +65,7 @@ class Recurrent(Op):
         cell: Cell,
         direction: Direction,
         time_major: bool,
+        **_: Unpack[Rounding],
     ) -> tuple[Spec, ...]:
         dtype = common_float(x, weight_ih, weight_hh, bias_ih, bias_hh, hidden, memory)
         ways, batch = 1 + (direction == "bidirectional"), x.shape[int(time_major)]
@@ -111,11 +113,12 @@ class Recurrent(Op):
             (*read, x, weight_ih, bias_ih, bias_hh, hidden, memory),
             how,
         )
+        rounding = {name: how[name] for name in how.keys() & {"precision"}}
         if wanted[0]:
-            dx = with_shape(apply(Matmul, dprojected, weight_ih, None), shape)
+            dx = with_shape(apply(Matmul, dprojected, weight_ih, None, **rounding), shape)
         if wanted[1]:
             rows = with_shape(x, (shape[0] * shape[1], shape[2]))
-            dweight_ih = apply(Matmul, dprojected.T, rows, None)
+            dweight_ih = apply(Matmul, dprojected.T, rows, None, **rounding)
         dbias_ih = dprojected.sum(0) if how["cell"] == "gru" and wanted[3] else dbias_hh
         return dx, dweight_ih, dweight_hh, dbias_ih, dbias_hh, *dstates, None
 
@@ -125,6 +128,7 @@ class RecurrentGrad(Op, savable=False):
     states. Only the decomposition, which is for higher derivatives, reads from `x` on."""
 
     outputs = "projected_grad", "weight_grad", "bias_grad", "hidden_grad", "memory_grad"
+    is_product = True
 
     def infer(
         y: Rank3,
@@ -145,6 +149,7 @@ class RecurrentGrad(Op, savable=False):
         cell: Cell,
         direction: Direction,
         time_major: bool,
+        **_: Unpack[Rounding],
     ) -> tuple[Spec, ...]:
         inputs = x, weight_ih, weight_hh, bias_ih, bias_hh, hidden, memory, lengths
         results = Recurrent.infer(*inputs, cell=cell, direction=direction, time_major=time_major)

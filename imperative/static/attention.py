@@ -92,7 +92,11 @@ def _build(
         None if seed is None else builder.variable(seed),
     )
     rate = match.draw.attributes["p"] if match.draw else 0.0
-    settings = {"scale": folded.scale, "is_causal": False, "dropout": rate}
+    settings = {
+        "scale": folded.scale,
+        "is_causal": False,
+        "dropout": rate,
+    } | match.result.attributes
     outputs = apply_all(Attention, inputs, settings)
     made = {match.result: restored(outputs[0])}
     if grads is not None:

@@ -162,6 +162,7 @@ def match_at(graph: Graph, result: Operation) -> Match | None:
         widths = hints((scores.reads()[0].spec.shape[-1], value.spec.shape[-1]))
         has_size = hints(scores.outputs[0].spec.shape[-2:]) == hints(weights.spec.shape[-2:])
         is_offered = out.spec.ndim <= 4 and is_floating(out.spec.dtype) and max(widths) <= _WIDEST
+        is_offered &= scores.attributes == result.attributes  # one precision serves both
         if has_size and is_offered and _can_fold(steps):
             return Match(scores, steps, draw, result)
     return None

@@ -1,6 +1,5 @@
 """Running programs."""
 
-import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -10,7 +9,9 @@ import numpy as np
 from imperative.comm import world
 from imperative.core import devices
 from imperative.core import place as places
+from imperative.core.autocast import without_autocast
 from imperative.core.dtypes import is_floating
+from imperative.core.errors import warn_at_caller
 from imperative.core.flags import FLAGS
 from imperative.core.modes import call_with_grad, eagerly
 from imperative.core.symbolic_sizes import declared_shape
@@ -187,9 +188,10 @@ class Executor:
                 )
         if unknown := [key for key in feed if isinstance(key, str) and key not in program.values]:
             names = [value.name for value in program.inputs]
-            warnings.warn(f"the program has no inputs {unknown}, only {names}", stacklevel=6)
+            warn_at_caller(f"the program has no inputs {unknown}, only {names}")
         return [given[value] for value in variant.inputs]
 
+    @without_autocast
     def _run(self, variant: _Variant, feed: Mapping[Any, Any], scope: Scope) -> list[Tensor]:
         def finish(outputs: list[Tensor], _: Any) -> list[Tensor]:
             count = len(outputs) - len(variant.unread)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar, NamedTuple
 
+from imperative.core.autocast import without_autocast
 from imperative.core.flags import FLAGS
 from imperative.core.symbolic_sizes import is_same
 from imperative.ir.program import OPTIMIZE, Operation, Program, Value
@@ -183,6 +184,7 @@ def pipeline_of(strategy: BuildStrategy) -> list[Pass]:
     ]
 
 
+@without_autocast
 def optimized(program: Program, keep: Collection[Value], passes: Sequence[Pass]) -> Program:
     """A copy after some passes. What it stores is always kept."""
     result = program.clone()

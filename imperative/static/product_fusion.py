@@ -31,7 +31,7 @@ def _with_epilogue(first: Operation, second: Operation) -> dict[str, Any] | None
         return None
     if other is not None and not is_same(other.spec.shape, product.spec.shape):
         return None
-    attributes = {"epilogue": second.op.name}
+    attributes = first.attributes | {"epilogue": second.op.name}
     return {"op": FusedMatmul, "inputs": (*first.inputs, other), "attributes": attributes}
 
 

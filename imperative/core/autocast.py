@@ -1,0 +1,95 @@
+"""What `auto_cast` does to a call, before dispatch checks it or any program sees it.
+
+A policy applies once, to the calls that users' code makes. Gradient rules, decompositions and the
+ops of a finished program run without one, since their attributes already say what it chose.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+from imperative.core.dtypes import FLOAT32, is_half
+from imperative.core.modes import Function, Result, modes
+from imperative.core.op import Op
+from imperative.core.tensor import Tensor
+
+
+class Policy(NamedTuple):
+    """The lists hold the names of ops, and of functions that count as one."""
+
+    dtype: str
+    white: frozenset[str] = frozenset()  # these run in `dtype`
+    black: frozenset[str] = frozenset()  # and these in float32
+
+    def governs(self, op: type[Op]) -> bool:
+        """A kernel in Python may call ops, which must be shielded from the policy."""
+        return op.is_product or op.compute is not None or self.lists(op.name)
+
+    def lists(self, name: str) -> bool:
+        return name in self.black or name in self.white
+
+    def rounding(self, op: type[Op], dtype: Any) -> dict[str, str]:
+        """The attributes that it adds to a call whose first input has this dtype."""
+        is_narrow = (dtype == FLOAT32 or is_half(dtype)) and not modes.widened
+        is_rounded = op.is_product and is_narrow and op.name not in self.black
+        return {"precision": self.dtype} if is_rounded else {}
+
+    def converted(self, name: str, args: Sequence[Any], count: int | None = None) -> Any:
+        """The arguments, or that many of them, in the dtype that `name` is listed for."""
+        if name in self.black:
+            target, is_other = "float32", is_half
+        elif name in self.white and not modes.widened:
+            target, is_other = self.dtype, FLOAT32.__eq__
+        else:
+            return args
+        due = {id(x): x for x in args[:count] if isinstance(x, Tensor) and is_other(x._data.dtype)}
+        copies = {key: x.astype(target) for key, x in due.items()}
+        return tuple([copies.get(id(x), x) for x in args]) if due else args
+
+    def adapted(self, op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Any, Any]:
+        """The inputs and attributes to call an op with. A norm's weights are not narrowed."""
+        if op.is_product and op.name not in self.black:
+            dtype = getattr(getattr(inputs[0], "_data", None), "dtype", None)
+            return inputs, attributes if dtype is None else self.rounding(op, dtype) | attributes
+        count = None if op.is_elementwise or op.name in self.black else 1
+        return inputs if op.writes else self.converted(op.name, inputs, count), attributes
+
+
+# All that have been in force. While there is none, dispatch need not look at the thread's mode.
+policies: set[Policy] = set()
+
+
+def set_policy(policy: Policy | None) -> None:
+    if policy is not None:
+        policies.add(policy)
+    modes.autocast = policy
+
+
+def call_under(
+    policy: Policy | None, function: Callable[..., Result], /, *args: Any, **kwargs: Any
+) -> Result:
+    """Call a function with this policy in force, or with none."""
+    outer = modes.autocast
+    try:
+        set_policy(policy)
+        return function(*args, **kwargs)
+    finally:
+        modes.autocast = outer
+
+
+def without_autocast(function: Function) -> Function:
+    """For a function that runs ops whose precision has been chosen already."""
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        if policies and modes.autocast:
+            return call_under(None, function, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Function, _call)
+
+
+def call_as_op(name: str, function: Callable[..., Result], args: Sequence[Any]) -> Result:
+    """Call a composed function, to which the policy in force applies as a whole, by `name`."""
+    policy: Policy = modes.autocast
+    return call_under(None, lambda: function(*policy.converted(name, args)))
