@@ -7,6 +7,8 @@ follows from the shapes. The functions take volumes too, which `volumes.py` give
 `accumulate` is an array of the result's shape. If given, the finished result is added to it, once,
 so that it rounds as a separate sum would. Only the returned array is sure to hold the total.
 `cache` is a dict in which packed weights are kept; its owner empties it when the weight changes.
+With a `precision` of bfloat16, the direct algorithm may round its operands, and then competes with
+the float32 ones.
 """
 
 import functools
@@ -39,10 +41,12 @@ from kernels_cpu.convolution.trimmed import TrimmedCorrelator, trim, trimmed_cos
 from kernels_cpu.convolution.winograd import Winograd, WinogradCorrelator, winograd_cost
 from kernels_cpu.layout import Order, channels_last, elements, flat
 from kernels_cpu.microkernel import ADD, ADD_RELU, OVERWRITE, RELU_GRAD, Epilogue
+from kernels_cpu.precision import wants_pairs
 from kernels_cpu.reduction import add_copies
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import capture, pool
 from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.pairs import PAIR
 from kernels_cpu.zero_rows import zero_rows
 
 
@@ -88,43 +92,64 @@ def forget_choices() -> None:
     capture.forget_plans()
 
 
+def operand_type(x: Array, precision: str | None) -> np.dtype[Any]:
+    """The narrowest that an algorithm may multiply in. PAIR allows float32 too."""
+    return PAIR if wants_pairs(precision, x.dtype) else x.dtype
+
+
 def _winograd_cost(job: Pass, dtype: np.dtype[Any]) -> float:
     """float64 is for checking, and never takes an algorithm that rounds more."""
-    return winograd_cost(job) if _allows_winograd and dtype == np.float32 else math.inf
+    return winograd_cost(job) if _allows_winograd and dtype != np.float64 else math.inf
 
 
 def _cheapest(options: Options[Algorithm]) -> Algorithm:
     return min(options, key=lambda option: option[0])[1]()
 
 
-def convolvers(job: Pass, forward: Pass, dtype: np.dtype[Any]) -> Options[Convolver]:
-    options: Options[Convolver] = [
-        (direct_cost(job), lambda: Direct(job)),
-        (_winograd_cost(job, dtype), lambda: Winograd(job)),
-    ]
+def _direct_convolvers(job: Pass, forward: Pass) -> Options[Convolver]:
+    options: Options[Convolver] = [(direct_cost(job), lambda: Direct(job))]
     if len(job.weight) == 4:
         options += [
-            (depthwise_cost(job), lambda: Depthwise(job)),
-            (col2im_cost(job), lambda: Col2im(job, forward)),
-            (planar_cost(job), lambda: Planar(job)),
             (pointwise_cost(job, forward), lambda: Pointwise(job, forward)),
             (trimmed_cost(job), lambda: Direct(trim(job))),
         ]
     return options
 
 
+def _direct_correlators(job: Pass) -> Options[Correlator]:
+    options: Options[Correlator] = [(direct_cost(job, True), lambda: DirectCorrelator(job))]
+    if len(job.weight) == 4:
+        options += [
+            (pointwise_cost(job, job, True), lambda: Pointwise(job, job)),
+            (trimmed_cost(job, True), lambda: TrimmedCorrelator(job)),
+        ]
+    return options
+
+
+def convolvers(job: Pass, forward: Pass, dtype: np.dtype[Any]) -> Options[Convolver]:
+    options = _direct_convolvers(job, forward)
+    options.append((_winograd_cost(job, dtype), lambda: Winograd(job)))
+    if len(job.weight) == 4:
+        options += [
+            (depthwise_cost(job), lambda: Depthwise(job)),
+            (col2im_cost(job), lambda: Col2im(job, forward)),
+            (planar_cost(job), lambda: Planar(job)),
+        ]
+    if dtype == PAIR:
+        options += _direct_convolvers(job._replace(is_paired=True), forward)
+    return options
+
+
 def correlators(job: Pass, dtype: np.dtype[Any]) -> Options[Correlator]:
-    options: Options[Correlator] = [
-        (direct_cost(job), lambda: DirectCorrelator(job)),
-        (_winograd_cost(job, dtype), lambda: WinogradCorrelator(job)),
-    ]
+    options = _direct_correlators(job)
+    options.append((_winograd_cost(job, dtype), lambda: WinogradCorrelator(job)))
     if len(job.weight) == 4:
         options += [
             (depthwise_cost(job), lambda: Depthwise(job, correlates=True)),
             (planar_cost(job, True), lambda: Planar(job, correlates=True)),
-            (pointwise_cost(job, job), lambda: Pointwise(job, job)),
-            (trimmed_cost(job, True), lambda: TrimmedCorrelator(job)),
         ]
+    if dtype == PAIR:
+        options += _direct_correlators(job._replace(is_paired=True))
     return options
 
 
@@ -201,7 +226,7 @@ def conv2d(
     precision: str | None = None,
 ) -> Array:
     """x correlated with each filter, plus bias, through a ReLU if asked."""
-    problem = False, x.dtype, x.shape, weight.shape, stride, padding, dilation
+    problem = False, operand_type(x, precision), x.shape, weight.shape, stride, padding, dilation
     return _convolve(problem, x, weight, bias, relu, accumulate, cache)
 
 
@@ -227,7 +252,7 @@ def fused_conv2d(
     norm = None
     if mean is not None and variance is not None:
         norm = epilogue_vectors(bias, mean, variance, scale, shift, epsilon)
-    problem = False, x.dtype, x.shape, weight.shape, stride, padding, dilation
+    problem = False, operand_type(x, precision), x.shape, weight.shape, stride, padding, dilation
     return _convolve(problem, x, weight, bias, relu, None, cache, norm)
 
 
@@ -247,7 +272,7 @@ def conv2d_input_grad(
     precision: str | None = None,
 ) -> Array:
     """The gradient of conv2d's input. It has an epilogue because it is also a transposed conv."""
-    problem = True, dout.dtype, x_shape, weight.shape, stride, padding, dilation
+    problem = True, operand_type(dout, precision), x_shape, weight.shape, stride, padding, dilation
     return _convolve(problem, dout, weight, bias, relu, accumulate, cache)
 
 
@@ -275,7 +300,7 @@ def merged_conv2d(
     mean, variance, scale, shift = vectors
     norm = None if mean is None else epilogue_vectors(bias, mean, variance, scale, shift, epsilon)
     shapes = x_shape or x.shape, weight.shape
-    problem = x_shape is not None, x.dtype, *shapes, stride, padding, dilation
+    problem = x_shape is not None, operand_type(x, precision), *shapes, stride, padding, dilation
     if other is None:
         return _convolve(problem, x, weight, bias, True, None, cache, norm)
     if into is other is not x and layout.is_dense(other, layout.CHANNELS_LAST):
@@ -302,7 +327,8 @@ def conv2d_weight_grad(
         zeros = layout.empty(weight_shape, x.dtype, order)
         zeros.fill(0)
         return _deliver(zeros, accumulate)
-    algorithm = _correlator(x.dtype, x.shape, weight_shape, stride, padding, dilation)
+    geometry = weight_shape, stride, padding, dilation
+    algorithm = _correlator(operand_type(x, precision), x.shape, *geometry)
     copies = algorithm.copies
     adds_in_place = copies == 1 and algorithm.rounds_once
     out = _destination(weight_shape, x, order, accumulate if adds_in_place else None)

@@ -6,24 +6,43 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernels_cpu.convolution import direct_kernels as kernels
-from kernels_cpu.convolution.direct_plan import Plan, plans
+from kernels_cpu.convolution.direct_plan import Plan, first_twins, plans
 from kernels_cpu.convolution.passes import Cache, Pass
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cpu.microkernel import DEPTH, Epilogue, whole_tiles
+from kernels_cpu.precision import SPEEDUP
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import Array
+from kernels_cpu.runtime.pairs import PAIR
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import copies_for, new_queue
 
 LAUNCH_COST = 100_000  # of a phase, in vector multiplications
 _WRITE_COST = 30  # of a pixel with few channels
+_ROUNDING_COST = 4  # of a vector, or of a pixel's channels if they are fewer
 _ALL = np.empty(0, np.int32)
 
 
-def direct_cost(job: Pass) -> float:
+def _paired_share(job: Pass, correlates: bool) -> float:
+    """The time of the products in bfloat16, as a share of their time in float32."""
+    if correlates:
+        return math.prod(first_twins(job)) / (job.samples * job.out[2]) * 2 / SPEEDUP
+    channels = job.source[1] // job.groups
+    return -(-channels // 2) / channels * 2 / SPEEDUP
+
+
+def _rounding_cost(job: Pass, correlates: bool) -> float:
+    pixels = min(job.phases * job.source[0] * job.source[2] * job.source[3], job.products)
+    vectors = pixels * job.groups * -(-job.source[1] // job.groups // LANES)
+    return _ROUNDING_COST * (vectors + correlates * math.prod(job.out) / LANES)
+
+
+def direct_cost(job: Pass, correlates: bool = False) -> float:
     """In vector multiplications, which is the unit of every algorithm's estimate."""
     columns, overhead = job.out[1] // job.groups, 1.15 if job.phases == 1 else 1.4
     products = overhead * job.products * job.source[1] * -(-columns // LANES)
+    if job.is_paired:
+        products = products * _paired_share(job, correlates) + _rounding_cost(job, correlates)
     writes = _WRITE_COST * math.prod(job.out) // columns if columns <= LANES // 2 else 0
     return products + writes + max(job.phases - 4, 0) * LAUNCH_COST  # the overhead covers four
 
@@ -31,17 +50,21 @@ def direct_cost(job: Pass) -> float:
 class _Phase:
     def __init__(self, job: Pass, plan: Plan) -> None:
         s, (filters, channels) = plan.sweep, job.weight[:2]
-        self.plan, self.key = plan, (job.is_backward, s.groups, plan.taps.tobytes())
+        self.plan, self.key = plan, (job.is_backward, job.is_paired, s.groups, plan.taps.tobytes())
+        self._is_paired = job.is_paired
         self.scratch = s.frame_size + whole_tiles(plan.band_pixels) * s.panel_width
         self.table = 2 * plan.band_pixels
         self._size = plan.panels * len(plan.steps) * s.panel_width
         self._strides = channels * filters, filters // s.groups, *job.weight_strides
 
     def packed(self, weight: Array) -> Array:
-        plan, panels = self.plan, pool.aligned(self._size, weight.dtype)
+        plan, panels = (
+            self.plan,
+            pool.aligned(self._size, PAIR if self._is_paired else weight.dtype),
+        )
         if self._size:
             parts = threads.parts_for(2 * self._size)
-            kernels.pack_weight(parts, weight, panels, plan.taps, plan.sweep, *self._strides)
+            kernels.pack_weight(parts, panels, weight, plan.taps, plan.sweep, *self._strides)
         return panels
 
 
@@ -74,7 +97,7 @@ class Direct:
             tables = pool.scratch(parts, phase.table, steps.dtype)
             mask = chosen[i] if chosen else _ALL
             arguments = steps, mask, s, how, scratch, tables, new_queue(parts)
-            kernels.convolve(parts, source, panels, bias, out, *arguments)
+            kernels.convolve(parts, panels, source, bias, out, *arguments)
 
 
 class DirectCorrelator:
@@ -82,7 +105,7 @@ class DirectCorrelator:
     rounds_once = True
 
     def __init__(self, job: Pass) -> None:
-        (plan,) = plans(job, job.parts)
+        (plan,) = plans(job, job.parts, has_twins=job.is_paired)
         s = plan.sweep
         sums = plan.panels // s.panel_parts * whole_tiles(len(plan.steps))
         teams, self._plan = plan.parts // s.panel_parts, plan
@@ -92,7 +115,7 @@ class DirectCorrelator:
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         s, parts, steps, _ = self._plan
-        scratch = pool.scratch(parts, self._scratch, out.dtype)
+        scratch = pool.scratch(parts, self._scratch, PAIR if s.twin_pixels else out.dtype)
         tables = pool.scratch(parts, self._plan.band_pixels, steps.dtype)
-        arguments = steps, self._targets, s, how, scratch, tables, self.copies, new_queue(parts)
-        kernels.correlate(parts, source, dout, out, *arguments)
+        arguments = steps, self._targets, s, how, tables, self.copies, new_queue(parts)
+        kernels.correlate(parts, scratch, source, dout, out, *arguments)

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+from kernels_cpu.convolution.direct_pairs import round_filters, round_outputs, round_pixels
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.convolution.passes import locate_slice
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
 from kernels_cpu.runtime.kernel import (
     Floats,
     Offsets,
+    Packed,
     Positions,
     helper,
     inlined,
@@ -16,6 +18,7 @@ from kernels_cpu.runtime.kernel import (
     routine,
     share,
 )
+from kernels_cpu.runtime.pairs import as_floats, as_packed, by_packing, terms_in
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, peek, splat, store
 from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import read
@@ -43,11 +46,11 @@ def _panel_count(s: Sweep) -> int:
 
 @helper
 def _locate_panel(s: Sweep, panel: int) -> tuple[int, int, int]:
-    """A panel's first source channel, its first output column, and how many columns it has."""
+    """Where a panel's channels start in a pixel, its first column, and how many it has."""
     group, position = divmod(panel, _panel_count(s) // s.groups)
     left = position * s.panel_width
     columns = min(s.panel_width, s.group_columns - left)
-    return group * s.group_channels, group * s.group_columns + left, columns
+    return group * s.group_depth, group * s.group_columns + left, columns
 
 
 @helper
@@ -64,10 +67,19 @@ def _source_slice(s: Sweep, image: int, shift: int) -> tuple[int, int]:
     return (sample * s.depth + z) * s.height, s.height if 0 <= z < s.depth else 0
 
 
+@helper
+def _copy_pixels(
+    source: Floats, s: Sweep, corners: tuple[int, int], pixels: int, frame: Floats, start: int
+) -> None:
+    size = pixels * s.channels
+    for i in range(0, size, LANES):
+        store(frame, start + i, size - i, read(source, corners[0] + i, size - i))
+
+
 @routine
-def _fill_layer(source: Floats, s: Sweep, band: _Band, shift: int, frame: Floats) -> None:
+def _fill_layer(source: Floats, s: Sweep, band: _Band, shift: int, frame: Packed) -> None:
     keep_loops_rolled()
-    top, row_size = _frame_row(s, band.first), s.frame_width * s.channels
+    top, row_size = _frame_row(s, band.first), s.frame_width * s.pitch
     edge = s.left - band.left * s.stride_x
     left = min(max(edge, 0), s.frame_width)
     right = max(min(edge + s.width, s.frame_width), left)
@@ -77,21 +89,23 @@ def _fill_layer(source: Floats, s: Sweep, band: _Band, shift: int, frame: Floats
         if y + s.top == s.frame_height:
             image, y = image + 1, -s.top
             first_row, height = _source_slice(s, image, shift)
-        pixels = right - left if 0 <= y < height else 0
-        start = row * row_size + left * s.channels
-        stop = start + pixels * s.channels
+        corner = ((first_row + y) * s.width + left - edge) * s.channels
+        has_twin = 0 <= y + s.twin_rows < height and corner + s.twin_offset < len(source)
+        corners = corner if 0 <= y < height else -1, corner + s.twin_offset if has_twin else -1
+        pixels = right - left if max(corners) >= 0 else 0
+        start = row * row_size + left * s.pitch
+        stop = start + pixels * s.pitch
         for i in range(row * row_size, start, LANES):
             store(frame, i, start - i, splat(frame, 0))
-        corner = ((first_row + y) * s.width + left - edge) * s.channels
-        for i in range(0, stop - start, LANES):
-            store(frame, start + i, stop - start - i, read(source, corner + i, stop - start - i))
+        if s.window_height >= s.stride_y or (y + s.top) % s.stride_y < s.window_height:
+            by_packing(frame, _copy_pixels, round_pixels)(source, s, corners, pixels, frame, start)
         for i in range(stop, (row + 1) * row_size, LANES):
             store(frame, i, (row + 1) * row_size - i, splat(frame, 0))
         y += 1
 
 
 @routine
-def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows: Offsets) -> None:
+def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Packed, windows: Offsets) -> None:
     """Fill the frame if there is one, and note where in it, or in `source`, each window starts."""
     keep_loops_rolled()
     if s.copies:
@@ -105,7 +119,7 @@ def _prepare_band(source: Floats, s: Sweep, band: _Band, frame: Floats, windows:
         corner = _frame_row(s, line) * s.frame_width - origin
         row = windows[(line - band.first) * band.length :]
         for x in range(band.length):
-            row[x] = (corner + x * s.stride_x) * s.channels
+            row[x] = (corner + x * s.stride_x) * s.pitch
 
 
 @routine
@@ -153,12 +167,20 @@ def _in_next_band(images: Floats, s: Sweep, turn: tuple[int, int, int]) -> Float
     return images[start : start + size]
 
 
+@helper
+def _copy_outputs(
+    dout: Floats, s: Sweep, first: int, count: int, column: int, columns: int, panel: Floats
+) -> None:
+    filters = s.out_pixel_stride
+    pack_panel(dout, first * filters + column, filters, 1, count, columns, panel, s.panel_width)
+
+
 @kernel
 def pack_weight(
     part: int,
     parts: int,
+    panels: Packed,
     weight: Floats,
-    panels: Floats,
     taps: Offsets,
     s: Sweep,
     tap_stride: int,
@@ -167,22 +189,24 @@ def pack_weight(
     column_stride: int,
 ) -> None:
     """Copy the filters into panels, in the order of the plan's steps."""
-    depth = s.group_channels
     first, last = share(_panel_count(s) * len(taps), part, parts)
     for task in range(first, last):
         _, column, columns = _locate_panel(s, task // len(taps))
         group, left = divmod(column, s.group_columns)
         corner = taps[task % len(taps)] * tap_stride + group * group_stride + left * column_stride
-        rows = panels[task * depth * s.panel_width :]
-        pack_panel(weight, corner, depth_stride, column_stride, depth, columns, rows, s.panel_width)
+        rows = panels[task * s.group_depth * s.panel_width :]
+        by_packing(panels, pack_panel, round_filters)(
+            weight, corner, depth_stride, column_stride, s.group_channels, columns, rows,
+            s.panel_width,
+        )  # fmt: skip
 
 
 @kernel
 def convolve(
     part: int,
     parts: int,
+    panels: Packed,
     source: Floats,
-    panels: Floats,
     bias: Floats,
     out: Floats,
     steps: Offsets,
@@ -199,10 +223,10 @@ def convolve(
     Unless `chosen` is empty, only the pixels that are not 0 in it are computed.
     """
     scratch, tables = own(scratch, part, parts), own(tables, part, parts)
-    frame, sums = scratch[: s.frame_size], scratch[s.frame_size :]
+    frame, sums = as_packed(panels, scratch[: s.frame_size]), scratch[s.frame_size :]
     windows, targets = tables, tables[s.band_lines * s.line_length :]
-    a, width, count, prepared = frame if s.copies else source, s.panel_width, _panel_count(s), -1
-    pixels = 0
+    a = frame if s.copies else as_packed(panels, source)
+    width, count, prepared, pixels = s.panel_width, _panel_count(s), -1, 0
     while True:
         task = claim(queue, -(-s.lines // s.band_lines) * count, part, parts)
         if task < 0:
@@ -221,7 +245,8 @@ def convolve(
             prepared = first
         rows, (channel, column, columns) = windows[:pixels], _locate_panel(s, panel)
         turn = last, panel, count
-        coming, soon = _in_next_band(source, s, turn), _in_next_band(out, s, turn)
+        coming = _in_next_band(source, s, turn)
+        soon = as_packed(panels, _in_next_band(out, s, turn))
         for k in range(0, max(len(steps), 1), s.stretch):  # with no taps, the sums are zero
             stretch, weights = steps[k : k + s.stretch], panels[(panel * len(steps) + k) * width :]
             if s.streams_weights:
@@ -231,13 +256,14 @@ def convolve(
                 k + s.stretch >= len(steps), out[column:], targets, columns, bias[column:],
                 epilogue, coming,
             )  # fmt: skip
-            coming = soon = sums[:0]
+            coming, soon = source[:0], panels[:0]
 
 
 @kernel
 def correlate(
     part: int,
     parts: int,
+    scratch: Packed,
     source: Floats,
     dout: Floats,
     out: Floats,
@@ -245,7 +271,6 @@ def correlate(
     targets: Offsets,
     s: Sweep,
     epilogue: Epilogue,
-    scratch: Floats,
     tables: Offsets,
     copies: int,
     queue: Offsets,
@@ -257,8 +282,12 @@ def correlate(
     """
     scratch, windows, width = own(scratch, part, parts), own(tables, part, parts), s.panel_width
     frame, packed = scratch[: s.frame_size], scratch[s.frame_size :]
-    sums, panel_sums = packed[DEPTH * width :], -(-len(steps) // ROWS) * ROWS * width
-    a, filters = frame if s.copies else source, s.out_pixel_stride
+    sums, panel_sums = (
+        as_floats(packed[DEPTH * width :]),
+        -(-len(steps) // ROWS) * ROWS * width,
+    )
+    a, filters = frame if s.copies else as_packed(frame, source), s.out_pixel_stride
+    halves = terms_in(frame)  # the first stretches each prefetch from one
     while True:
         task = claim(queue, copies * s.panel_parts, part, parts)
         if task < 0:
@@ -275,19 +304,20 @@ def correlate(
             for panel in range(first_panel, last_panel):
                 channel, column, columns = _locate_panel(s, panel)
                 turn = last, panel - first_panel, last_panel - first_panel
-                coming, soon = _in_next_band(source, s, turn), _in_next_band(dout, s, turn)
                 totals = sums[(panel - first_panel) * panel_sums :]
                 for k in range(0, pixels, even_depth):
                     stretch = windows[k : min(k + even_depth, pixels)]
-                    corner = (start + k) * filters + column
-                    right = dout[corner:]  # which is a panel already, if it has just one
-                    if columns != width or filters != width:
-                        pack_panel(dout, corner, filters, 1, len(stretch), columns, packed, width)
+                    right = as_packed(frame, dout[(start + k) * filters + column :])
+                    if halves > 1 or columns != width or filters != width:  # or it is a panel
                         right = packed
+                        by_packing(frame, _copy_outputs, round_outputs)(
+                            dout, s, start + k, len(stretch), column, columns, packed
+                        )
+                    coming = _in_next_band(own(source, k // even_depth, halves), s, turn)
+                    soon = _in_next_band(own(dout, k // even_depth, halves), s, turn)
                     resume = first > first_line or k > 0
                     multiply(
                         Product(a[channel:], steps, stretch, right, width, totals, resume, soon),
                         last == last_line and k + even_depth >= pixels, copy[column:], targets,
-                        columns, packed, epilogue, coming,
+                        columns, sums, epilogue, coming,
                     )  # fmt: skip
-                    coming = soon = sums[:0]

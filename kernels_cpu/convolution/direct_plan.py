@@ -4,6 +4,7 @@ A *line* is one row of outputs, numbered through the whole batch. A *band* is a 
 source rows that a band reads are copied, with their padding, into a *frame* that stays in cache.
 In a volume, the frame has a *layer* of such rows for each depth tap.
 A very long row, as of a sound, is cut into *pieces*, and each of them counts as a line and a band.
+In bfloat16 there is always a frame, and its elements are pairs: see `direct_pairs`.
 """
 
 import itertools
@@ -17,9 +18,13 @@ from kernels_cpu.gemm_kernels import stretch_of
 from kernels_cpu.microkernel import panel_width
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
+from kernels_cpu.runtime.streaming import LINE
 
 # Enough output pixels to repay fetching each panel of weights, few enough for the cache.
 BAND_PIXELS = 256
+_CLASHING_PITCH = (
+    128  # pixels that are a multiple of this apart compete for a few of a cache's sets
+)
 
 
 class Sweep(NamedTuple):
@@ -34,6 +39,12 @@ class Sweep(NamedTuple):
     frame_height: int
     frame_width: int
     copies: int  # 0 if the source is its own frame
+    pitch: int  # of the frame's pixels
+    pixel_gap: int  # between those that need rounding
+    # From a pixel to its twin, or all 0: in rows of its image, source elements, and output pixels.
+    twin_rows: int
+    twin_offset: int
+    twin_pixels: int
     # Along the depth: output slice z reads source slice `z * stride_z + front + layer * layer_gap`.
     depth: int
     slices: int
@@ -59,6 +70,7 @@ class Sweep(NamedTuple):
     # A group has its own channels and its own panels.
     groups: int
     group_channels: int
+    group_depth: int  # the elements that they take in a frame or a panel
     group_columns: int
     panel_width: int
     stretch: int  # steps that are added up at a time, as in a plain product
@@ -84,10 +96,33 @@ class Plan(NamedTuple):
         return self.sweep.band_lines * self.sweep.line_length
 
 
-def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
-    images, (_, channels, height, width) = job.samples * deep.outputs, job.source
-    _, columns, out_height, out_width = job.out
+def first_twins(job: Pass) -> tuple[int, int]:
+    """How many samples, and rows of each image's outputs, have the others as their twins.
+
+    If both numbers are odd, the middle sample has zeros.
+    """
+    samples, rows = job.samples, job.out[2]
+    return (samples, rows // 2) if samples % 2 and not rows % 2 else (-(-samples // 2), rows)
+
+
+def _twin_distances(job: Pass) -> tuple[int, int, int]:
+    (samples, rows), (_, channels, height, width) = first_twins(job), job.source
+    if rows < job.out[2]:
+        down = rows * job.down[0].stride
+        return down, down * width * channels, rows * job.out[3]
+    pixels = samples * job.out_depth * rows * job.out[3]
+    return 0, samples * job.depth * height * width * channels, pixels
+
+
+def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int, has_twins: bool) -> Plan:
+    samples, rows = first_twins(job) if has_twins else (job.samples, down.outputs)
+    images, (_, channels, height, width) = samples * deep.outputs, job.source
+    down, (_, columns, out_height, out_width) = down._replace(outputs=rows), job.out
     groups, panel = job.groups, panel_width(columns // job.groups)
+    group_depth = -(-channels // groups // (2 if job.is_paired and not has_twins else 1))
+    pitch = groups * group_depth
+    if job.is_paired and pitch % _CLASHING_PITCH == 0:
+        pitch += LINE
 
     top, left = -min(down.shifts, default=0), -min(across.shifts, default=0)
     window_height = max(down.shifts, default=0) + top + 1
@@ -95,7 +130,7 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
     frame_height = (down.outputs - 1) * down.stride + window_height
     frame_width = (across.outputs - 1) * across.stride + window_width
     copies = max(top, left, frame_height - top - height, frame_width - left - width) > 0
-    if (deep.outputs, deep.stride, deep.shifts) != (job.depth, 1, [0]):
+    if job.is_paired or (deep.outputs, deep.stride, deep.shifts) != (job.depth, 1, [0]):
         copies = True
     if not copies:
         frame_height, frame_width = height, width
@@ -120,9 +155,9 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
     skipped_rows = max(0, frame_height - down.outputs * down.stride)
     frame_rows = (band_lines - 1) * down.stride + window_height + images_entered * skipped_rows
 
-    layer_size = copies * -(-frame_rows * frame_width * channels // LANES) * LANES
+    layer_size = copies * -(-frame_rows * frame_width * pitch // LANES) * LANES
     corners = [
-        layer * layer_size + ((y + top) * frame_width + x + left) * channels
+        layer * layer_size + ((y + top) * frame_width + x + left) * pitch
         for layer, y, x in itertools.product(range(len(deep.taps)), down.shifts, across.shifts)
     ]
     places = itertools.product(deep.taps, down.taps, across.taps)
@@ -130,9 +165,11 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
     front, second, *_ = *deep.shifts, 0, 0
     slice_size = out_height * out_width * columns
     counts = np.array([tap not in job.zero_taps for tap in taps], bool)
-    steps = np.add.outer(np.array(corners, np.int64)[counts], np.arange(channels // groups)).ravel()
+    steps = np.add.outer(np.array(corners, np.int64)[counts], np.arange(group_depth)).ravel()
     sweep = Sweep(
-        height, width, channels, top, left, frame_height, frame_width, int(copies),
+        height, width, channels, top, left, frame_height, frame_width, int(copies), pitch,
+        across.stride if window_width == 1 and left <= 0 else 1,
+        *(_twin_distances(job) if has_twins else (0, 0, 0)),
         job.depth, deep.outputs, deep.stride, front, len(deep.taps), second - front,
         lines, down.outputs, length, across.outputs, pieces,
         down.stride, across.stride, window_height,
@@ -143,6 +180,7 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
         out_pixel_stride=across.step * columns,
         groups=groups,
         group_channels=channels // groups,
+        group_depth=group_depth,
         group_columns=columns // groups,
         panel_width=panel,
         stretch=stretch_of(max(len(steps), 1)),
@@ -154,6 +192,6 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int) -> Plan:
     return Plan(sweep, line_parts * panel_parts, steps, taps[counts])
 
 
-def plans(job: Pass, parts: int) -> list[Plan]:
+def plans(job: Pass, parts: int, has_twins: bool = False) -> list[Plan]:
     phases = itertools.product(job.deep, job.down, job.across)
-    return [_plan(job, *axes, parts) for axes in phases]
+    return [_plan(job, *axes, parts, has_twins) for axes in phases]

@@ -56,6 +56,7 @@ class Pass(NamedTuple):
     is_dilated: bool
     is_backward: bool
     zero_taps: frozenset[int] = frozenset()  # in every filter, so they are left out of the sums
+    is_paired: bool = False  # whether the operands are rounded to pairs of bfloat16
 
     @property
     def groups(self) -> int:

@@ -20,7 +20,7 @@ from kernels_cpu.runtime.kernel import Array
 LEAST_SIDE = 128  # of each matrix
 
 
-def pointwise_cost(job: Pass, forward: Pass) -> float:
+def pointwise_cost(job: Pass, forward: Pass, correlates: bool = False) -> float:
     (filters, channels, *taps), axes = job.weight, (*forward.down, *forward.across)
     is_apart = all(
         axis.shifts == list(range(size))
@@ -30,7 +30,9 @@ def pointwise_cost(job: Pass, forward: Pass) -> float:
     )
     is_wide = min(job.windows, filters, channels * math.prod(taps)) >= LEAST_SIDE
     is_dense = job.groups == 1 and not job.zero_taps and not (job.is_backward and max(taps) > 1)
-    return 0.9 * direct_cost(job) if is_apart and is_wide and is_dense else math.inf
+    if job.is_paired:
+        return math.inf
+    return 0.9 * direct_cost(job, correlates) if is_apart and is_wide and is_dense else math.inf
 
 
 class Pointwise:

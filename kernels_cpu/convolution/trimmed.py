@@ -48,7 +48,7 @@ def trimmed_cost(job: Pass, correlates: bool = False) -> float:
     if taps > _MOST_TAPS or 4 * (trimmed := trim(job)).products > 3 * job.products:
         return math.inf
     if correlates:  # with a copy of the output's gradient for each tap
-        products = direct_cost(job) * trimmed.products / job.products
+        products = direct_cost(job, True) * trimmed.products / job.products
         return products * (1 + 2 * LANES / job.weight[1]) + 2 * taps * LAUNCH_COST
     packed = math.prod(
         sum(len(axis.taps) for axis in axes) for axes in (trimmed.down, trimmed.across)

@@ -39,7 +39,6 @@ def goes_slicewise(
     dtype: np.dtype[Any],
     x: Shape,
     weight: Shape,
-    precision: str | None = None,
     **geometry: Shape,
 ) -> bool:
     deep, planar = split_geometry(x, weight, **geometry)
@@ -53,6 +52,12 @@ def goes_slicewise(
     return weight[2] * each < _least_cost(which, dtype, x, weight, **geometry)
 
 
+def _by_slices(
+    which: Which, source: Array, *shapes: Shape, precision: str | None = None, **geometry: Shape
+) -> bool:
+    return goes_slicewise(which, convolution.operand_type(source, precision), *shapes, **geometry)
+
+
 @implements("conv3d")
 def conv3d(
     x: Array,
@@ -63,7 +68,7 @@ def conv3d(
     cache: Any = None,
     **geometry: Any,
 ) -> Any:
-    by_slices = goes_slicewise("forward", x.dtype, x.shape, weight.shape, **geometry)
+    by_slices = _by_slices("forward", x, x.shape, weight.shape, **geometry)
     run = _slicewise.convolve if by_slices else convolution.conv2d
     return run(x, weight, bias, accumulate=accumulate, cache=cache, **geometry)
 
@@ -78,7 +83,7 @@ def conv3d_input_grad(
     accumulate: Array | None = None,
     **geometry: Any,
 ) -> Any:
-    by_slices = goes_slicewise("input_grad", dout.dtype, x_shape, weight.shape, **geometry)
+    by_slices = _by_slices("input_grad", dout, x_shape, weight.shape, **geometry)
     run = _slicewise.input_grad if by_slices else convolution.conv2d_input_grad
     return run(dout, weight, bias, x_shape=x_shape, accumulate=accumulate, **geometry)
 
@@ -87,6 +92,6 @@ def conv3d_input_grad(
 def conv3d_weight_grad(
     x: Array, dout: Array, *, weight_shape: Shape, accumulate: Array | None = None, **geometry: Any
 ) -> Any:
-    by_slices = goes_slicewise("weight_grad", x.dtype, x.shape, weight_shape, **geometry)
+    by_slices = _by_slices("weight_grad", x, x.shape, weight_shape, **geometry)
     run = _slicewise.weight_grad if by_slices else convolution.conv2d_weight_grad
     return run(x, dout, weight_shape=weight_shape, accumulate=accumulate, **geometry)

@@ -1,0 +1,66 @@
+"""How the direct algorithm rounds its operands to pairs of bfloat16, as it copies them.
+
+A pair is two terms of one sum. In the forward pass and the input gradient they are neighbouring
+channels. The weight gradient sums over pixels, so it pairs each pixel with its *twin*, which is at
+the same place in the other half of the batch, or of the image.
+"""
+
+from kernels_cpu.convolution.direct_plan import Sweep
+from kernels_cpu.pairing import pack_pairs, pair_run
+from kernels_cpu.runtime.kernel import Floats, Pairs, helper, routine
+from kernels_cpu.runtime.pairs import paired
+from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, prefetch, splat, store
+from kernels_cpu.runtime.streaming import read
+
+_ROWS_AHEAD = 8
+
+
+@routine
+def round_pixels(
+    source: Floats, s: Sweep, corners: tuple[int, int], pixels: int, frame: Pairs, start: int
+) -> None:
+    """Part of a row. `corners` are where it and its twin start, or negative for a row of zeros."""
+    keep_loops_rolled()
+    first, second = corners
+    for x in range(0, pixels, s.pixel_gap):
+        at, target = x * s.channels, start + x * s.pitch
+        if s.twin_pixels:
+            for i in range(0, s.channels, LANES):
+                low = read(source, first + at + i, (s.channels - i) * (first >= 0))
+                high = read(source, second + at + i, (s.channels - i) * (second >= 0))
+                store(frame, target + i, s.channels - i, paired(low, high))
+        else:
+            for group in range(s.groups):
+                run = first + at + group * s.group_channels
+                pair_run(source, run, s.group_channels, frame, target + group * s.group_depth)
+
+
+@routine
+def round_outputs(
+    dout: Floats, s: Sweep, first: int, count: int, column: int, columns: int, panel: Pairs
+) -> None:
+    """A panel of `count` twins. Pixels come in runs of `twin_pixels`, each before its twins'."""
+    keep_loops_rolled()
+    filters, width, (run, place) = s.out_pixel_stride, s.panel_width, divmod(first, s.twin_pixels)
+    for row in range(count):
+        at = (2 * run * s.twin_pixels + place) * filters + column
+        twin = at + s.twin_pixels * filters
+        for j in range(0, width, LANES):
+            prefetch(dout, at + _ROWS_AHEAD * filters + j)
+            prefetch(dout, twin + _ROWS_AHEAD * filters + j)
+            used = max(columns - j, 0)
+            low, high = load(dout, at + j, used), load(dout, twin + j, used * (twin < len(dout)))
+            store(panel, row * width + j, LANES, paired(low, high))
+        run, place = (run + 1, 0) if place + 1 == s.twin_pixels else (run, place + 1)
+
+
+@helper
+def round_filters(
+    weight: Floats, start: int, down: int, across: int, rows: int, columns: int, panel: Pairs,
+    width: int,
+) -> None:  # fmt: skip
+    """`pack_panel`, with two rows in each."""
+    for j in range(columns // LANES * LANES, width, LANES):
+        for i in range((rows + 1) // 2):
+            store(panel, i * width + j, LANES, splat(panel, 0))
+    pack_pairs(weight, start, down, across, rows, columns, panel, width, False)
