@@ -372,7 +372,7 @@ def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
         is_plain = modes.builder is None
         with locks.update:
             for node, grad in grads.items():
-                if is_plain and node.grad is None:
+                if is_plain and node.grad is None and node.grad_dtype is None:
                     node.grad = grad
                 else:
                     deposit(node, grad)
@@ -380,6 +380,9 @@ def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
 
 def deposit(node: Node, grad: Tensor) -> None:
     builder = gradient_builder(TAKES_GRADIENT, node)
+    if node.grad_dtype is not None:
+        with building(builder):
+            grad = grad.astype(node.grad_dtype)
     with locks.update:
         if node.grad is not None and modes.dialect is not None:
             grad = modes.dialect.accumulate(node.grad, grad)

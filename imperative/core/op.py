@@ -14,6 +14,7 @@ from imperative.core.errors import op_error
 from imperative.core.modes import eagerly
 from imperative.core.symbolic_sizes import broadcast_size
 from imperative.core.trees import map_leaves
+from kernels_cpu.formula import TAKING_HALF
 
 
 class Spec(NamedTuple):
@@ -57,9 +58,9 @@ class Op:
     `decompose(*inputs, **attributes)` is optional: the same, in other ops. It is what is saved and
     exported, what runs on a device with no kernel, and what is differentiated if there is no rule.
 
-    No op sees half precision unless it `moves_data`, and complex numbers are refused unless it says
-    how it takes them. The gradient of a complex z is dL/dRe(z) + i dL/dIm(z). For an op that is
-    complex differentiable, that comes from the real rule at the conjugates of what it reads.
+    An op gets half precision as float32 unless it `sees_half`, and complex numbers are refused
+    unless it says how it takes them. The gradient of a complex z is dL/dRe(z) + i dL/dIm(z). If the
+    op is complex differentiable, that comes from the real rule at the conjugates of what it reads.
     `ops/lowering.py` declares all this for the basic ops.
     """
 
@@ -85,6 +86,7 @@ class Op:
     absorbs_relu: ClassVar[bool] = False  # `relu=True` gives the very bits of a ReLU after it
     is_product: ClassVar[bool] = False  # it takes `schema.Rounding`; `decompose` need not
     moves_data: ClassVar[bool] = False  # it computes nothing, and so takes every dtype
+    takes_half: ClassVar[bool] = False  # its kernels widen and round it by themselves
     takes_complex: ClassVar[bool] = False  # its CPU kernel does, and its rules are written for that
     is_holomorphic: ClassVar[bool] = False  # likewise, but its rules are given conjugates
     # For an activation, from its input's Spec and its attributes: what a batch norm takes for it.
@@ -122,6 +124,11 @@ class Op:
                 raise ValueError(f"{cls.__name__} has the name of {taken}; give it another `name`")
             OPS[cls.name] = cls
             SAVED_OPS.update({cls.saved_as: cls} if cls.saved_as else {})
+
+    @classmethod
+    def sees_half(cls) -> bool:
+        """Whether it gets half precision as it is, with no casts around it."""
+        return cls.moves_data or cls.is_opaque or cls.takes_half or cls.kernel in TAKING_HALF
 
     @classmethod
     def written_positions(cls, count: int) -> list[int]:
@@ -162,9 +169,9 @@ def _expect_dtypes(op: type[Op], specs: Sequence[Spec | None]) -> None:
     for spec in specs:
         if spec is None or is_native(spec.dtype) or op.moves_data or op.is_opaque:
             continue
-        if not is_complex(spec.dtype):  # only a program that was edited gets here
+        if not (is_complex(spec.dtype) or op.sees_half()):  # in a program that was edited
             raise op_error(TypeError, f"{op.name} has no kernel for {spec}; cast it to float32")
-        if not (op.takes_complex or op.is_holomorphic):
+        if is_complex(spec.dtype) and not (op.takes_complex or op.is_holomorphic):
             raise op_error(
                 TypeError, f"{op.name} needs real numbers, got {spec}; use real(), imag() or abs()"
             )

@@ -27,7 +27,7 @@ _BLACK_AT_O1 = """acos asin atanh c_softmax_with_cross_entropy cosh cross_entrop
     softplus square tan tanh_shrink triplet_margin_loss"""
 
 _ATTENTION = "attention attention_scores matmul_no_nan"
-# Paddle's names, and the ops and formulas that do their work. Any other name stands for itself.
+# Paddle's names, and the ops and formulas that do their work. Each name also stands for itself.
 _COUNTERPARTS = {
     "matmul matmul_v2 bmm": f"matmul matmul_by_transposed {_ATTENTION}",
     "mul linear linear_v2 einsum fused_gemm_epilogue fused_feedforward": (
@@ -72,7 +72,7 @@ _COUNTERPARTS = {
     "grid_sampler": "grid_sample",
 }
 _OURS = {name: ours.split() for names, ours in _COUNTERPARTS.items() for name in names.split()}
-_OURS |= {name: [name] for name in ("relu", "sigmoid", "tanh", "sqrt", "relu6", "leaky_relu")}
+_OURS |= {name: [] for name in ("relu", "sigmoid", "tanh", "sqrt", "relu6", "leaky_relu")}
 
 
 def white_list() -> dict[str, dict[str, set[str]]]:
@@ -88,7 +88,7 @@ def black_list() -> dict[str, dict[str, set[str]]]:
 
 
 def _ours(names: Iterable[str]) -> set[str]:
-    return {own for name in names for own in _OURS.get(name, [name])}
+    return {own for name in names for own in (name, *_OURS.get(name, ()))}
 
 
 def name_set(names: Any, what: str) -> frozenset[str]:
@@ -145,9 +145,16 @@ def _warn_of_float32(device: Device, dtype: str) -> None:
     warn_at_caller(f"{device} has no fast {dtype} products, so amp keeps float32. {advice}.")
 
 
+def has_precision(device: Device, dtype: str) -> bool:
+    """Whether a device multiplies faster in a half type. If not, it warns, once."""
+    if dtype not in kernels_on(device).precisions():
+        _warn_of_float32(device, dtype)
+        return False
+    return True
+
+
 def fitted_to(device: Device, policy: Policy | None) -> Policy | None:
     """Without the casts that would only cost time there. Kernels decline to round by themselves."""
-    if policy is None or policy.dtype in kernels_on(device).precisions():
+    if policy is None or has_precision(device, policy.dtype):
         return policy
-    _warn_of_float32(device, policy.dtype)
     return policy._replace(white=frozenset())

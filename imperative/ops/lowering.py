@@ -1,7 +1,7 @@
 """How ops treat the dtypes that compiled kernels lack: half precision and complex numbers.
 
-Every op takes half precision: it runs in float32, and its results are rounded. An op takes complex
-numbers only if it is listed here or declares so itself (see `Op`), and otherwise refuses them.
+Every op takes half precision. Unless its kernels do (`Op.sees_half`), it runs in float32 and its
+results are rounded. An op takes complex numbers only if it is listed here or declares so itself.
 A *lowering* puts other ops in an op's place, before any program or gradient graph has seen it.
 """
 
@@ -93,7 +93,7 @@ def _uniform(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[
 def _for_half(op: type[Op]) -> Lowering | None:
     if op is Uniform:
         return _uniform
-    return None if op.moves_data or op.is_opaque else _in_float32
+    return None if op.sees_half() else _in_float32
 
 
 def _cast(x: Tensor, *, dtype: NumpyDType) -> Tensor:

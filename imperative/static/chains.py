@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from imperative.core.dtypes import is_floating
+from imperative.core.dtypes import computed_in, is_floating
 from imperative.core.symbolic_sizes import hints
 from imperative.ir.program import BACKWARD, Operation, Program, Value
 from imperative.ops.formula_plans import fits_formula
@@ -52,7 +52,7 @@ def _kind(operation: Operation) -> tuple[Any, ...] | None:
     is_whole, count = [hints(value.spec.shape) == shape for value in values], len(operation.inputs)
     if math.prod(shape) < SMALL or not any(is_whole[:count]):
         return None
-    floats = {value.spec.dtype for value in values if is_floating(value.spec.dtype)}
+    floats = {computed_in(x.spec.dtype) for x in values if is_floating(x.spec.dtype)}
     needs_grad = any(value.needs_grad for value in values)
     setting = operation.role, operation.is_differentiable, operation.device
     return (shape, floats, needs_grad, setting) if all(is_whole[count:]) else None
