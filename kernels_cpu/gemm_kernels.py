@@ -4,17 +4,35 @@ A block of B is packed into panels, and stays in the second-level cache. Six row
 packed too, stay in the first-level cache, and meet each panel in turn. So A is read once for each
 block, and the result is written along its rows. The tiles prefetch what is to be packed next.
 
-A tile is that of `microkernel.py`, but with constant offsets in place of tables.
+A tile is that of `microkernel.py`, but with constant offsets in place of tables. If the scratch
+is of pairs, packing rounds to bfloat16, and each *step* of a tile adds two terms.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
 from kernels_cpu.gemm_epilogues import SUM_COLUMNS, finish_rows, sum_columns
+from kernels_cpu.gemm_packing import (
+    WIDTH,
+    clear,
+    copy_b,
+    copy_block,
+    prefetch_row,
+    round_a,
+    round_b,
+)
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST, Six
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, routine, subroutine
+from kernels_cpu.runtime.kernel import (
+    Floats,
+    Offsets,
+    Packed,
+    helper,
+    kernel,
+    own,
+    routine,
+    subroutine,
+)
 from kernels_cpu.runtime.lockstep import finish_link, wait_for_links
+from kernels_cpu.runtime.pairs import as_floats, by_packing, dot_strip, terms_in
 from kernels_cpu.runtime.simd import (
     LANES,
     Strip,
@@ -24,10 +42,8 @@ from kernels_cpu.runtime.simd import (
     load_strip,
     peek,
     prefetch,
-    splat,
     store,
     store_strip,
-    transpose_square,
     zero_strip,
 )
 from kernels_cpu.runtime.stealing import claim
@@ -35,12 +51,10 @@ from kernels_cpu.runtime.streaming import LINE
 
 Tile = tuple[Strip, ...]
 
-WIDTH = WIDEST * LANES  # of a panel
 _PITCH = DEPTH + LINE  # of A's packed rows, which then do not compete for the cache's sets
 _STEPS = 8  # between two prefetches
 _BAND = _STEPS * ROWS  # rows of a transposed A that are packed at a time: whole cache lines
 _BAND_SIZE, _TILE_SIZE = _BAND * _PITCH, ROWS * WIDTH
-_AHEAD = 8  # rows that are prefetched while packing
 
 
 class Gemm(NamedTuple):
@@ -54,7 +68,7 @@ class Gemm(NamedTuple):
     b_depth_stride: int
     b_column_stride: int
     out_stride: int
-    stretch: int  # terms that are added up at a time: no more than DEPTH
+    stretch: int  # terms that are added up at a time: no more than DEPTH steps
     block_rows: int
     block_columns: int  # a multiple of WIDTH
     piece_rows: int  # a multiple of `band_of`
@@ -63,7 +77,7 @@ class Gemm(NamedTuple):
 
 class _Soon(NamedTuple):
     """What a row of tiles prefetches: tile j gets source[start + min(j, last) * jump + i * step],
-    with an i for each _STEPS of its depth. Of A, it also gets what is half a jump further."""
+    with an i for each _STEPS terms of its depth. Of A, it also gets what is half a jump further."""
 
     source: Floats
     start: int
@@ -72,14 +86,15 @@ class _Soon(NamedTuple):
     last: int
 
 
-def stretch_of(depth: int) -> int:
+def stretch_of(depth: int, terms: int = 1) -> int:
     """They are nearly equal, since a short one would cost a pass over the result for little."""
-    count = -(-depth // DEPTH)
-    return min(-(-depth // (count * _STEPS)) * _STEPS, depth)
+    count, unit = -(-depth // (DEPTH * terms)), _STEPS * terms
+    return min(-(-depth // (count * unit)) * unit, depth)
 
 
-def scratch_size(p: Gemm) -> int:
-    return _BAND_SIZE + _TILE_SIZE + p.stretch * p.block_columns
+def scratch_size(p: Gemm, terms: int) -> int:
+    """With pairs, the panels are followed by a row for the sums of B's columns."""
+    return _BAND_SIZE + _TILE_SIZE + (-(-p.stretch // terms) + terms - 1) * p.block_columns
 
 
 @helper
@@ -103,15 +118,15 @@ def _six(start: int, stride: int, rows: int) -> Six:
 
 
 @helper
-def _step(a: Floats, k: int, b: Strip, tile: Tile) -> Tile:
+def _step(a: Packed, k: int, b: Strip, tile: Tile) -> Tile:
     """Add the outer product of six elements of A and a row of the panel."""
     return (
-        fma_strip(peek(a, k), b, tile[0]),
-        fma_strip(peek(a, k + _PITCH), b, tile[1]),
-        fma_strip(peek(a, k + 2 * _PITCH), b, tile[2]),
-        fma_strip(peek(a, k + 3 * _PITCH), b, tile[3]),
-        fma_strip(peek(a, k + 4 * _PITCH), b, tile[4]),
-        fma_strip(peek(a, k + 5 * _PITCH), b, tile[5]),
+        dot_strip(peek(a, k), b, tile[0]),
+        dot_strip(peek(a, k + _PITCH), b, tile[1]),
+        dot_strip(peek(a, k + 2 * _PITCH), b, tile[2]),
+        dot_strip(peek(a, k + 3 * _PITCH), b, tile[3]),
+        dot_strip(peek(a, k + 4 * _PITCH), b, tile[4]),
+        dot_strip(peek(a, k + 5 * _PITCH), b, tile[5]),
     )
 
 
@@ -127,15 +142,9 @@ def _plus(tile: Tile, terms: Floats, rows: Six, at: int) -> Tile:
     )
 
 
-@helper
-def _prefetch_row(array: Floats, start: int) -> None:
-    for j in range(0, WIDTH, LINE):
-        prefetch(array, start + j)
-
-
 @routine
 def _whole_tiles(
-    a: Floats, panels: Floats, depth: int, count: int, out: Floats, targets: Six,
+    a: Packed, panels: Packed, depth: int, count: int, out: Floats, targets: Six,
     resume: bool, bias: Floats, next_a: _Soon, next_b: _Soon,
 ) -> None:  # fmt: skip
     """Six packed rows of A times `count` panels."""
@@ -145,18 +154,19 @@ def _whole_tiles(
         left, start, tile = j * WIDTH, j * WIDTH * depth, (zero, zero, zero, zero, zero, zero)
         following = targets[0] + (left + WIDTH + LINE - 1 if j + 1 < count else ROWS * stride)
         for i in range(ROWS):
-            _prefetch_row(out, following + i * stride)
+            prefetch_row(out, following + i * stride)
         in_a = next_a.start + min(j, next_a.last) * next_a.jump
         in_b = next_b.start + min(j, next_b.last) * next_b.jump
         for front in range(0, whole, _STEPS):
-            prefetch(next_a.source, in_a)
-            prefetch(next_a.source, in_a + next_a.jump // 2)
-            prefetch(next_b.source, in_b)
-            in_a, in_b = in_a + next_a.step, in_b + next_b.step
+            for _ in range(terms_in(a)):
+                prefetch(next_a.source, in_a)
+                prefetch(next_a.source, in_a + next_a.jump // 2)
+                prefetch(next_b.source, in_b)
+                in_a, in_b = in_a + next_a.step, in_b + next_b.step
             for i in range(_STEPS):
                 k = front + i
                 if WIDTH > LINE:  # the hardware keeps up with one line for each step
-                    _prefetch_row(panels, start + (k + 16) * WIDTH)
+                    prefetch_row(panels, start + (k + 16) * WIDTH)
                 tile = _step(a, k, load_strip(zero, panels, start + k * WIDTH), tile)
         for k in range(whole, depth):
             tile = _step(a, k, load_strip(zero, panels, start + k * WIDTH), tile)
@@ -174,7 +184,7 @@ def _whole_tiles(
 
 
 @helper
-def _narrow_tile(zero: Strip, a: Floats, panel: Floats, depth: int, sums: Floats) -> None:
+def _narrow_tile(zero: Strip, a: Packed, panel: Packed, depth: int, sums: Floats) -> None:
     tile = zero, zero, zero, zero, zero, zero
     for k in range(depth):
         tile = _step(a, k, load_strip(zero, panel, k * WIDTH), tile)
@@ -183,7 +193,7 @@ def _narrow_tile(zero: Strip, a: Floats, panel: Floats, depth: int, sums: Floats
 
 
 @routine
-def _edge_tile(a: Floats, panel: Floats, depth: int, columns: int, sums: Floats) -> None:
+def _edge_tile(a: Packed, panel: Packed, depth: int, columns: int, sums: Floats) -> None:
     """A tile of fewer than WIDTH columns goes to `sums`."""
     keep_loops_rolled()
     if columns <= LANES:
@@ -192,59 +202,6 @@ def _edge_tile(a: Floats, panel: Floats, depth: int, columns: int, sums: Floats)
         _narrow_tile(zero_strip(sums, 2), a, panel, depth, sums)
     else:
         _narrow_tile(zero_strip(sums, WIDEST), a, panel, depth, sums)
-
-
-@subroutine
-def _pack(
-    x: Floats, start: int, down: int, across: int, rows: int, columns: int, out: Floats, pitch: int
-) -> None:
-    """Copy a matrix with these strides. A square that would pass an edge is moved back."""
-    keep_loops_rolled()
-    if across == 1:
-        four, whole = zero_strip(x, 4), columns - columns % (4 * LANES)
-        for i in range(rows):
-            prefetch(x, start + (i + 2 * _AHEAD) * down)
-            for j in range(0, whole, 4 * LANES):
-                store_strip(out, i * pitch + j, load_strip(four, x, start + i * down + j))
-            for j in range(whole, columns, LANES):
-                store(out, i * pitch + j, LANES, load(x, start + i * down + j, columns - j))
-    elif down == 1 and min(rows, columns) >= LANES:
-        for left in range(0, columns, LANES):
-            for top in range(0, rows, LANES):
-                i, j = min(top, rows - LANES), min(left, columns - LANES)
-                for n in range(LANES):
-                    prefetch(x, start + i + (j + LANES + n) * across)
-                transpose_square(x, start + i + j * across, across, out, i * pitch + j, pitch)
-    else:
-        for j in range(columns):
-            for i in range(rows):
-                out[np.uint64(i * pitch + j)] = peek(x, start + i * down + j * across)
-
-
-@helper
-def _clear(x: Floats) -> None:
-    """For what lies beyond an edge: leftover bits can be subnormal numbers, which are very slow."""
-    for i in range(0, len(x), LANES):
-        store(x, i, LANES, splat(x, 0))
-
-
-@routine
-def _pack_b(b: Floats, start: int, p: Gemm, depth: int, columns: int, panels: Floats) -> None:
-    """Contiguous rows are read in order, a few at a time for all the panels."""
-    keep_loops_rolled()
-    whole = columns // WIDTH * WIDTH if p.b_column_stride == 1 else 0
-    for front in range(0, depth, _AHEAD):
-        for left in range(0, whole, WIDTH):
-            for k in range(front, min(front + _AHEAD, depth)):
-                at, target = start + k * p.b_depth_stride + left, left * depth + k * WIDTH
-                _prefetch_row(b, at + _AHEAD * p.b_depth_stride)
-                _prefetch_row(panels, target + WIDTH * depth)
-                store_strip(panels, target, load_strip(zero_strip(b, WIDEST), b, at))
-    for left in range(whole, columns, WIDTH):
-        count, at = min(columns - left, WIDTH), start + left * p.b_column_stride
-        panel = panels[left * depth :]
-        _clear(panel[: depth * WIDTH * (count < WIDTH)])
-        _pack(b, at, p.b_depth_stride, p.b_column_stride, depth, count, panel, WIDTH)
 
 
 class _Stage(NamedTuple):
@@ -320,8 +277,8 @@ def _add_edge(sums: Floats, out: Floats, at: int, s: _Stage, bias: Floats, i: in
 
 @kernel
 def matmul(
-    part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, other: Floats,
-    epilogue: int, starts: Offsets, p: Gemm, scratch: Floats, queue: Offsets, progress: Offsets,
+    part: int, parts: int, scratch: Packed, a: Floats, b: Floats, bias: Floats, out: Floats,
+    other: Floats, epilogue: int, starts: Offsets, p: Gemm, queue: Offsets, progress: Offsets,
 ) -> None:  # fmt: skip
     """Sums go a stretch at a time. Then come the bias, which may be empty, and the epilogue.
 
@@ -332,10 +289,11 @@ def matmul(
     """
     keep_loops_rolled()
     scratch = own(scratch, part, parts)
-    sums, panels = scratch[_BAND_SIZE:], scratch[_BAND_SIZE + _TILE_SIZE :]
+    sums, panels = as_floats(scratch[_BAND_SIZE:]), scratch[_BAND_SIZE + _TILE_SIZE :]
+    pack_a, pack_b = by_packing(scratch, copy_block, round_a), by_packing(scratch, copy_b, round_b)
     blocks = len(starts) // 3 * -(-p.rows // p.block_rows) * -(-p.columns // p.block_columns)
     stretches, pieces = -(-p.depth // p.stretch), -(-p.block_rows // p.piece_rows)
-    band, packed = band_of(p.a_depth_stride), -1
+    band, packed, terms = band_of(p.a_depth_stride), -1, terms_in(scratch)
     s = likely = _stage(0, starts, p)
     while True:
         task = claim(queue, blocks, part, parts, stretches * pieces)
@@ -344,30 +302,33 @@ def matmul(
         number, piece = divmod(task, pieces)
         if number != packed:
             s, likely, packed = _stage(number, starts, p), _stage(number + 1, starts, p), number
-            _pack_b(b, s.b, p, s.depth, s.columns, panels)
+            strides, is_summed = (p.b_depth_stride, p.b_column_stride), epilogue == SUM_COLUMNS
+            pack_b(b, s.b, strides, s.depth, s.columns, panels, is_summed and s.sums >= 0)
         depth, edge, first = s.depth, s.columns // WIDTH * WIDTH, piece * p.piece_rows
-        chain = number // stretches * pieces + piece
+        chain, steps = number // stretches * pieces + piece, -(-depth // terms)
         shift = bias[s.left :] if s.is_last else bias[:0]
         if not s.is_first:
             wait_for_links(progress, chain, number % stretches)
         if epilogue == SUM_COLUMNS and piece == 0 and s.sums >= 0:
-            sum_columns(panels, WIDTH, depth, s.columns, other[s.sums :], s.is_first)
+            totals = 0 if terms == 1 else steps * -(-s.columns // WIDTH) * WIDTH
+            source, count = as_floats(panels[totals:]), depth if terms == 1 else 1
+            sum_columns(source, WIDTH, count, s.columns, other[s.sums :], s.is_first)
         top = first - band
         for m in range(first, min(first + p.piece_rows, s.rows), ROWS):
             if m == top + band:
                 top, rows, at = m, min(band, s.rows - m), s.a + m * p.a_row_stride
-                _pack(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
-                _clear(scratch[rows * _PITCH : -(-rows // ROWS) * ROWS * _PITCH])
+                pack_a(a, at, p.a_row_stride, p.a_depth_stride, rows, depth, scratch, _PITCH)
+                clear(scratch[rows * _PITCH : -(-rows // ROWS) * ROWS * _PITCH])
             six, rows = scratch[(m - top) * _PITCH :], min(ROWS, s.rows - m)
             target = s.out + m * p.out_stride
             soon = s.a + (top + band) * p.a_row_stride if top + band < s.rows else likely.a
             _whole_tiles(
-                six, panels, depth, edge // WIDTH, out, _six(target, p.out_stride, rows),
+                six, panels, steps, edge // WIDTH, out, _six(target, p.out_stride, rows),
                 not s.is_first, shift, _next_a(a, soon, (m - top) // ROWS, p, depth),
                 _next_b(b, likely.b, (s.rows - m - 1) // ROWS, p, depth),
             )  # fmt: skip
             if edge < s.columns:
-                _edge_tile(six, panels[edge * depth :], depth, s.columns - edge, sums)
+                _edge_tile(six, panels[edge * steps :], steps, s.columns - edge, sums)
                 for i in range(rows):
                     _add_edge(sums, out, target + i * p.out_stride, s, shift, i)
             if s.is_last and epilogue > SUM_COLUMNS:

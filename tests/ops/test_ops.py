@@ -22,7 +22,8 @@ from imperative.autograd import PyLayer
 from imperative.core import devices
 from kernels_cpu import convolution, microkernel
 from kernels_cpu.convolution.direct_plan import Sweep
-from kernels_cpu.gemm_kernels import WIDTH, Gemm
+from kernels_cpu.gemm_kernels import Gemm
+from kernels_cpu.gemm_packing import WIDTH
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import BUILT_IN, Kernel
 from kernels_cpu.runtime.simd import HAS_SHUFFLE, LANES
