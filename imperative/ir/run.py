@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from imperative.core import devices, instrumentation
+from imperative.core.autocast import without_autocast
 from imperative.core.dispatch import apply_all, builder_for
 from imperative.core.grad_node import Node
 from imperative.core.modes import call_with_grad, modes
@@ -176,6 +177,7 @@ class Replay:
         sources = itertools.chain(itertools.compress(inputs, are_reached), state)
         return any(map(Tensor._source, sources))
 
+    @without_autocast
     def __call__(self, inputs: Sequence[Tensor], then: Then = lambda result: result) -> Any:
         """Raises BrokenAssumptionError, having changed nothing, if it is not for these sizes.
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from imperative.core import devices
+from imperative.core.autocast import call_under
 from imperative.core.dispatch import builder_for
 from imperative.core.grad_node import Node
 from imperative.core.modes import call_with_grad, changed, eagerly, modes
@@ -33,7 +34,7 @@ class _Segment:
         self._arguments = map_leaves(lambda leaf: leaf, arguments)  # the caller may edit its lists
         self._versions = [(x._storage, x._storage.version) for x in _tensors_in(arguments)]
         self._rng_state = get_rng_state() if repeats_draws else None
-        self._start = Node().time
+        self._start, self._autocast = Node().time, modes.autocast
         self._ops: list[Any] = []
         self._repeated: list[Any] | None = None
 
@@ -41,7 +42,7 @@ class _Segment:
         """A trace's first call and its replays have different graphs, so nothing is traced."""
         args, kwargs = map_leaves(lambda leaf: leaf, self._arguments)  # it may edit its lists
         with devices.on(self._device), changed(jit_settings, "is_enabled", False):
-            return call_with_grad(True, self._function, *args, **kwargs)
+            return call_under(self._autocast, call_with_grad, True, self._function, *args, **kwargs)
 
     def _nodes_of(self, result: Any) -> list[Node]:
         """The segment's nodes, in an order that depends only on the shape of their graph."""
