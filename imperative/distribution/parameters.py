@@ -10,10 +10,11 @@ from imperative.core.errors import op_error
 from imperative.core.op import broadcast_shape
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import as_float, promoted_dtype
+from imperative.ops.arithmetic import as_float
 from imperative.ops.checking import expect_values
 from imperative.ops.creation import on_device_of, tensor_on_device_of, to_tensor
 from imperative.ops.manipulation import broadcast
+from imperative.ops.promotion import promoted_dtype
 
 Value: TypeAlias = Tensor | float | Sequence[Any] | NDArray[Any]
 

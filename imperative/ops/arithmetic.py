@@ -1,6 +1,6 @@
 """Arithmetic on two operands, which broadcast and are promoted to one dtype."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from imperative.core import dtypes
 from imperative.core.arguments import one_of
 from imperative.core.dispatch import apply, repeat_binary
-from imperative.core.dtypes import DTypeLike, NumpyDType, is_floating, is_inexact
+from imperative.core.dtypes import DTypeLike, is_floating, is_inexact
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly, modes
 from imperative.core.op import OPS, Op, Spec, broadcast_shape, common_dtype, common_float, unchanged
@@ -22,6 +22,7 @@ from imperative.ops.creation import (
     to_tensor,
 )
 from imperative.ops.formulas import formula
+from imperative.ops.promotion import in_float32, promoted_dtype
 from kernels_cpu import Array
 
 __all__ = [
@@ -32,20 +33,12 @@ __all__ = [
 Operand: TypeAlias = Tensor | float | Array
 
 _MOST_FACTORS = 8  # up to here a power is a product, whose roundings add up to 4 ulps
+_FLOAT16 = dtypes.finfo("float16")
 _HALF = 2**32  # where an int64 is cut in two
 
 
 def is_operand(value: object) -> bool:
     return isinstance(value, Tensor | int | float | complex | np.ndarray | np.number | np.bool_)
-
-
-def promoted_dtype(tensors: Sequence[Tensor]) -> NumpyDType:
-    """Floats beat integers, and a 0-D float does not widen one that has axes."""
-    floats = [x for x in tensors if is_inexact(dtype_of(x))]
-    deciding = [x for x in floats if shape_of(x)] or floats or tensors
-    dtype = dtypes.result_type(*map(dtype_of, deciding))
-    is_complex = any(dtypes.is_complex(dtype_of(x)) for x in floats)
-    return dtypes.complex_of(dtype) if is_complex else dtype
 
 
 def _with_scalar(x: Tensor, scalar: Any) -> tuple[Tensor, Tensor]:
@@ -262,8 +255,20 @@ class Minimum(Binary):
         return _share(dout, x, y)
 
 
+def _overflows_float16(x: Any, y: Any) -> bool:
+    """Whether one is a float16 tensor, and the other a number that would become inf or 0 in it."""
+    tensor, value = (x, y) if isinstance(x, Tensor) else (y, x)
+    if not isinstance(tensor, Tensor) or tensor._data.dtype.char != "e":
+        return False
+    if isinstance(value, int | float):
+        return value != 0 and not _FLOAT16.tiny <= abs(value) <= _FLOAT16.max
+    return isinstance(value, Dim | Unknown)
+
+
 def _promoted(op: type[Op], x: Any, y: Any) -> Tensor:
     """Once a number is a tensor, the fast path may take it."""
+    if _overflows_float16(x, y):
+        return in_float32(_promoted)(op, x, y)
     x, y = promote(x, y)
     out = repeat_binary(op, x, y)
     return apply(op, x, y) if out is None else out
@@ -304,6 +309,8 @@ def divide(
     x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
 ) -> Tensor:
     """The true quotient, also of integers, unless `rounding_mode` is "floor" or "trunc"."""
+    if _overflows_float16(x, y):
+        return in_float32(divide)(x, y, rounding_mode=rounding_mode)
     if rounding_mode is None:
         return apply(Divide, *float_pair(x, y))
     x, y = promote(x, y)

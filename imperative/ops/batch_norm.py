@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypedDict, Unpack
 
 from imperative.core.arguments import number, one_of
 from imperative.core.dispatch import apply, apply_all, apply_deferred, train_or_test
+from imperative.core.dtypes import is_half
 from imperative.core.errors import op_error
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Op, Spec, common_float, expect_shape
@@ -17,6 +18,7 @@ from imperative.core.views import as_root
 from imperative.ops.arithmetic import Add
 from imperative.ops.formulas import Fused
 from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.promotion import at_least_float32
 from imperative.ops.unary import Relu, ReluGrad
 from kernels_cpu.formula import Formula
 
@@ -296,7 +298,8 @@ def normalize_batch(
     """
     run: Callable[..., Tensor] = _deferred if defers and not relu else apply
     find, normalize = shared or (Moments, BatchNormOwnMoments)
-    x = channels_first(x, data_format)
+    dtype = dtype_of(x)
+    x = at_least_float32(channels_first(x, data_format))  # so that the moments are not rounded
     how = {"epsilon": number(epsilon, "epsilon", low=0), "relu": relu}
 
     def with_running_moments() -> Tensor:
@@ -305,8 +308,8 @@ def normalize_batch(
         return run(BatchNorm, x, *fixed, weight, bias, **how)
 
     def with_own_moments() -> Tensor:
-        vector = Spec(shape_of(x)[1:2], dtype_of(x))
-        if any((shape_of(average), dtype_of(average)) != vector for average in running):
+        fitting = [(shape_of(x)[1:2], each) for each in (dtype, dtype_of(x))]
+        if any((shape_of(average), dtype_of(average)) not in fitting for average in running):
             with_running_moments()  # raises, before either is written
         moments = call_with_grad(False, apply_all, find, (x,), {})  # `normalize` has their gradient
         out = run(normalize, x, *moments, weight, bias, **how)
@@ -326,7 +329,7 @@ def normalize_batch(
         out = train_or_test(x, with_own_moments, with_running_moments)
     else:
         out = with_running_moments()
-    return in_own_format(out, data_format)
+    return in_own_format(out.astype(dtype) if is_half(dtype) else out, data_format)
 
 
 def batch_norm(

@@ -14,6 +14,7 @@ from imperative.core.tensor import Tensor, dtype_of
 from imperative.core.views import ViewOp
 from imperative.ops.arithmetic import as_float, promote, strong_multiply
 from imperative.ops.creation import ones_like, zeros_like
+from imperative.ops.promotion import at_least_float32
 
 __all__ = [
     "angle", "as_complex", "as_real", "complex", "conj", "imag", "is_complex", "isreal", "polar",
@@ -132,8 +133,7 @@ def real_float(x: Tensor) -> Tensor:
 
 def in_single_or_double(x: Tensor) -> Tensor:
     """Integers in the default dtype, and half precision, which has no complex dtype, in float32."""
-    x = as_float(x)
-    return x.astype(dtypes.FLOAT32) if dtypes.is_half(dtype_of(x)) else x
+    return at_least_float32(as_float(x))
 
 
 def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:

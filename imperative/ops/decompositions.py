@@ -12,6 +12,7 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.creation import on_device_of, zeros_like
 from imperative.ops.diagonals import diag_embed
 from imperative.ops.joining import concat
+from imperative.ops.promotion import in_float32
 from imperative.ops.random import randn
 from imperative.ops.solving import (
     Lapack,
@@ -214,12 +215,14 @@ def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:  # 
     return apply(Eigvalsh, x, upper=_is_upper(UPLO))
 
 
+@in_float32
 def eig(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     """The eigenvalues, in no set order, and the unit eigenvectors as columns. Both are complex."""
     values, vectors = apply_all(Eig, (x,), {})
     return values, vectors
 
 
+@in_float32
 def eigvals(x: Tensor, name: str | None = None) -> Tensor:
     """The eigenvalues of `eig`."""
     return apply(Eig, x)
@@ -236,6 +239,7 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tenso
     return factors[1] if mode == "r" else factors
 
 
+@in_float32
 def householder_product(x: Tensor, tau: Tensor, name: str | None = None) -> Tensor:
     """The first n columns of the product of the reflections `I - tau[i] * v @ vᴴ`.
 
@@ -254,6 +258,7 @@ def householder_product(x: Tensor, tau: Tensor, name: str | None = None) -> Tens
     return identity(x, rows, columns) - vectors @ weights
 
 
+@in_float32
 def ormqr(
     x: Tensor,
     tau: Tensor,
@@ -268,6 +273,7 @@ def ormqr(
     return q @ y if left else y @ q
 
 
+@in_float32
 def svd_lowrank(
     x: Tensor,
     q: int | None = None,
@@ -293,6 +299,7 @@ def svd_lowrank(
     return basis @ left, values, right
 
 
+@in_float32
 def pca_lowrank(
     x: Tensor, q: int | None = None, center: bool = True, niter: int = 2, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:

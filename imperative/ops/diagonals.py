@@ -6,11 +6,12 @@ from imperative.core.arguments import integer
 from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import as_root
-from imperative.ops.arithmetic import Operand, promoted_dtype
+from imperative.ops.arithmetic import Operand
 from imperative.ops.creation import in_dtype_of, on_device_of, zeros
 from imperative.ops.gathering import coordinates
 from imperative.ops.indexing import where
 from imperative.ops.manipulation import clone, moveaxis
+from imperative.ops.promotion import promoted_dtype
 from imperative.ops.rearranging import diag, diagonal_view
 from imperative.ops.shapes import at_least
 

@@ -12,9 +12,9 @@ from imperative.core.errors import op_error
 from imperative.core.modes import eagerly
 from imperative.core.symbolic_sizes import broadcast_size
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ops.arithmetic import promoted_dtype
 from imperative.ops.linalg import Matmul, inner_product
 from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.promotion import promoted_dtype
 from imperative.ops.rearranging import diagonal_view
 
 __all__ = ["einsum"]

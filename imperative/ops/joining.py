@@ -12,9 +12,9 @@ from imperative.core.schema import Axis, Index, Shape
 from imperative.core.symbolic_sizes import is_symbolic, presumed
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import as_root
-from imperative.ops.arithmetic import promoted_dtype
 from imperative.ops.indexing import AddSlices, indices_along, subscripts
 from imperative.ops.manipulation import with_shape
+from imperative.ops.promotion import promoted_dtype
 from imperative.ops.shapes import at_least
 
 __all__ = [

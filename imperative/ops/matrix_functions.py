@@ -16,6 +16,7 @@ from imperative.ops.decompositions import eigvalsh, svdvals
 from imperative.ops.joining import concat, stack
 from imperative.ops.linalg import inverse, norm
 from imperative.ops.manipulation import expand_as, matrix_transpose
+from imperative.ops.promotion import in_float32
 from imperative.ops.reduction import without_axes
 from imperative.ops.solving import (
     Lapack,
@@ -125,6 +126,7 @@ def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     return out
 
 
+@in_float32
 def pinv(
     x: Tensor, rcond: float | Tensor = 1e-15, hermitian: bool = False, name: str | None = None
 ) -> Tensor:
@@ -150,6 +152,7 @@ def _count_above(values: Tensor, atol: float | Tensor, rtol: float | Tensor) -> 
     return values.greater_than(values[..., :1].multiply(relative).maximum(absolute)).sum(-1)
 
 
+@in_float32
 def matrix_rank(
     x: Tensor,
     tol: float | Tensor | None = None,
@@ -174,6 +177,7 @@ def matrix_rank(
     return _count_above(values, atol, rtol)
 
 
+@in_float32
 def lstsq(
     x: Tensor,
     y: Tensor,
@@ -244,6 +248,7 @@ def matrix_norm(
     return norm(x, p, axis, keepdim)
 
 
+@in_float32
 def cond(x: Tensor, p: float | str | None = None, name: str | None = None) -> Tensor:
     """The condition number `matrix_norm(x, p) * matrix_norm(inv(x), p)`; by default p is 2.
 
@@ -270,6 +275,7 @@ def _weights(given: Tensor | None, name: str, ones: Tensor) -> Tensor:
     return given.astype(dtype_of(ones)).unsqueeze(0)
 
 
+@in_float32
 def cov(
     x: Tensor,
     rowvar: bool = True,
@@ -298,6 +304,7 @@ def cov(
     return ((centred * weights) @ adjoint(centred) / divisor).squeeze()
 
 
+@in_float32
 def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:
     """Pearson's correlation of each two rows of x, or without `rowvar`, of each two columns."""
     covariances = cov(x, rowvar)

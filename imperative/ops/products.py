@@ -19,6 +19,7 @@ from imperative.ops.grids import triu_indices
 from imperative.ops.joining import stack
 from imperative.ops.linalg import addmm, inner_product, matmul, vector_norm
 from imperative.ops.manipulation import broadcast, moveaxis, permute, with_shape
+from imperative.ops.promotion import in_float32
 from imperative.ops.solving import conjugate
 
 __all__ = ["baddbmm", "cdist", "cross", "inner", "kron", "pdist", "tensordot", "vecdot"]
@@ -97,6 +98,7 @@ def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return tensordot(x, y, [-1])
 
 
+@in_float32
 def vecdot(x: Tensor, y: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The dot products of the vectors along `axis`, after broadcasting.
 
@@ -119,6 +121,7 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return with_shape(spaced_x * spaced_y, tuple(a * b for a, b in zip(outer, block, strict=True)))
 
 
+@in_float32
 def cross(x: Tensor, y: Tensor, axis: int | None = 9, name: str | None = None) -> Tensor:
     """The cross products of the 3-vectors along `axis`, by default the first axis of size 3."""
     shape = broadcast_shape(shape_of(x), shape_of(y))
@@ -180,6 +183,7 @@ def _distances_by_product(x: Tensor, y: Tensor) -> Tensor:
 
 
 @broadcasts_plainly
+@in_float32
 def cdist(
     x: Tensor,
     y: Tensor,
@@ -207,6 +211,7 @@ def cdist(
     return _distances(x.unsqueeze(-2), y.unsqueeze(-3), p)
 
 
+@in_float32
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     """The p-norm distance between each two rows of a matrix: (0, 1), (0, 2), ..., (1, 2), ..."""
     if len(shape_of(x)) != 2:

@@ -21,6 +21,7 @@ from imperative.ops.indexing import narrow
 from imperative.ops.inplace import into
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import astype, broadcast, squeeze, with_shape
+from imperative.ops.promotion import in_float32
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod",
@@ -192,8 +193,8 @@ def mean(
     """The average, after a conversion to `dtype` if that is given."""
     if dtype is not None:
         return astype(mean(astype(x, dtype), axis, keepdim), dtype)
-    if is_half(dtype_of(x)):  # whose range the sum and the count may leave
-        return astype(mean(astype(x, dtypes.FLOAT32), axis, keepdim), dtype_of(x))
+    if is_half(dtype_of(x)):  # not as a decorator, which would round past a `dtype`
+        return in_float32(mean)(x, axis, keepdim)
     if is_inexact(dtype_of(x)):
         return _reduce(ReduceSum, x, axis, keepdim) / _count(x, axis)
     total = exactly(lambda part: _reduce(ReduceSum, part, axis, keepdim), x)
@@ -219,6 +220,7 @@ def _squared_deviations(x: Tensor, first: Tensor, *axes: int) -> Tensor:
     return apply(ReduceSum, _deviations(x, first, *axes).square(), axes=axes, keepdim=True)
 
 
+@in_float32
 def var(
     x: Tensor,
     axis: Ints | None = None,
@@ -241,13 +243,11 @@ def var(
     divisor = maximum(_count(x, axis) - math.ceil(lost), 0)
     if fraction := math.ceil(lost) - lost:
         divisor = divisor + fraction if _count(x, axis) > lost else 0
-    if is_half(dtype_of(x)):
-        wide = astype(x, dtypes.FLOAT32)
-        return astype(var(wide, axis, keepdim=keepdim, correction=lost), dtype_of(x))
     kept = _squared_deviations(x, _first_values(x, axes), *axes)
     return _as_result(without_axes(kept, axes, keepdim) / divisor, x)
 
 
+@in_float32
 def std(
     x: Tensor,
     axis: Ints | None = None,
@@ -336,6 +336,7 @@ def _logsumexp(x: Tensor, *axes: int) -> Tensor:
     return total.log() + highest
 
 
+@in_float32
 def logsumexp(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:

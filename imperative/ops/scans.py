@@ -21,6 +21,7 @@ from imperative.ops.formulas import formula
 from imperative.ops.gathering import coordinates, put_along_axis
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import with_shape
+from imperative.ops.promotion import in_float32
 from imperative.ops.reduction import index_dtype
 
 __all__ = [
@@ -163,15 +164,19 @@ def _exp_below(x: Tensor, peak: Tensor) -> Tensor:
     return ((x == peak) & peak.isinf()).where(0, x - peak).exp()
 
 
+@in_float32
+def _log_running_sums(lines: Tensor, axis: int) -> Tensor:
+    peaks = apply(RunningExtreme, lines.detach(), axis=axis, largest=True)
+    rescaling = _exp_below(delayed(peaks, axis, first=peaks), peaks)
+    return apply(Recurrence, rescaling, _exp_below(lines, peaks), axis=axis).log() + peaks
+
+
 def logcumsumexp(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """log(cumsum(exp(x))), without overflow or underflow. It flattens if `axis` is None."""
     lines, along, shape = _lines(as_float(x if dtype is None else x.astype(dtype)), axis)
-    peaks = apply(RunningExtreme, lines.detach(), axis=along, largest=True)
-    rescaling = _exp_below(delayed(peaks, along, first=peaks), peaks)
-    sums = apply(Recurrence, rescaling, _exp_below(lines, peaks), axis=along)
-    return with_shape(sums.log() + peaks, shape)
+    return with_shape(_log_running_sums(lines, along), shape)
 
 
 def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -222,6 +227,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: float | Tensor | None, axis: in
     return heights * diff(points if is_floating(dtype_of(x)) else points * 1.0, axis=-1 - after)
 
 
+@in_float32
 def trapezoid(
     y: Tensor,
     x: Tensor | None = None,
@@ -239,6 +245,7 @@ def trapezoid(
     return _trapezoids(y, x, dx, axis).sum(axis)
 
 
+@in_float32
 def cumulative_trapezoid(
     y: Tensor,
     x: Tensor | None = None,

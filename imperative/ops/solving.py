@@ -18,6 +18,7 @@ from imperative.ops.creation import eye, on_device_of, zeros
 from imperative.ops.gathering import coordinates, take_along_axis
 from imperative.ops.joining import concat
 from imperative.ops.manipulation import broadcast, matrix_transpose
+from imperative.ops.promotion import in_float32
 
 __all__ = ["cholesky"]
 
@@ -218,12 +219,14 @@ def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     return adjoint(apply(Cholesky, adjoint(x))) if upper else apply(Cholesky, x)
 
 
+@in_float32
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The `out` of `A @ out = x`, given `y = cholesky(A, upper)`. x is [..., n, k]."""
     lower = adjoint(y) if upper else y
     return triangular_solve(adjoint(lower), triangular_solve(lower, x, upper=False))
 
 
+@in_float32
 def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The inverse of A, given `x = cholesky(A, upper)`."""
     return cholesky_solve(identity(x, matrix_size(x)[0]), x, upper)
@@ -263,6 +266,7 @@ def lu_unpack(
     return swaps, lower, upper
 
 
+@in_float32
 def lu_solve(
     b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N", name: str | None = None
 ) -> Tensor:

@@ -19,6 +19,7 @@ from imperative.ops.creation import tensor_on_device_of
 from imperative.ops.gathering import coordinates, take_along_axis
 from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.promotion import in_float32
 from imperative.ops.reduction import reduced_shape
 from imperative.ops.scans import delayed, latest
 
@@ -48,6 +49,7 @@ def nansum(
     return x.isnan().where(0, x).sum(axis, dtype, keepdim)
 
 
+@in_float32
 def nanmean(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -187,6 +189,7 @@ def mode(
 
 
 @broadcasts_plainly
+@in_float32
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """The p-norm of all the elements of `x - y`. With `p=0`, how many differ."""
     gap = difference(x, y)
@@ -202,6 +205,7 @@ def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
     return with_shape(terms.sum(axes, keepdim=True) if axes else terms.clone(), shape_of(target))
 
 
+@in_float32
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Scale down each slice along `axis` whose p-norm is over `max_norm`, to that norm."""
     along, limit = axis_of(axis, x.ndim), number(max_norm, "max_norm", low=0)

@@ -20,8 +20,10 @@ from support.planning import plan_every_call
 import imperative as paddle
 from imperative.autograd import PyLayer
 from imperative.core import devices
+from imperative.verify import check
 from kernels_cpu import convolution, microkernel
 from kernels_cpu.convolution.direct_plan import Sweep
+from kernels_cpu.formula import SMALL
 from kernels_cpu.gemm_kernels import Gemm
 from kernels_cpu.gemm_packing import WIDTH
 from kernels_cpu.runtime import threads
@@ -112,17 +114,30 @@ def test_a_wrong_gradient_of_a_second_output_is_noticed(fault):
             check_gradients(row)
 
 
-@exhaustive_if_emulated
+def second_derivatives(case):
+    inputs, grads = gradients(case, case.sample(), "float64", create_graph=True)
+    seeds = [paddle.to_tensor(weights_for(grad, 4)) for grad in grads]
+    return paddle.grad(grads, inputs, seeds, allow_unused=True)
+
+
 @every_differentiable_case
-def test_second_derivatives_match_finite_differences(case, device):
+def test_second_derivatives_match_finite_differences(case):
     def terms(arrays):
         grads = gradients(case, arrays, "float64", create_graph=True)[1]
         return [grad.numpy() * weights_for(grad, 4) for grad in grads]
 
-    arrays = case.sample()
-    inputs, grads = gradients(case, arrays, "float64", create_graph=True)
-    seeds = [paddle.to_tensor(weights_for(grad, 4)) for grad in grads]
-    check_slopes(terms, case, arrays, paddle.grad(grads, inputs, seeds, allow_unused=True))
+    check_slopes(terms, case, case.sample(), second_derivatives(case))
+
+
+@exhaustive_if_emulated
+@every_differentiable_case
+def test_second_derivatives_match_the_cpus(case, gpu):
+    with devices.on("cpu"):
+        wanted = second_derivatives(case)
+    for got, want in zip(second_derivatives(case), wanted, strict=True):
+        assert (got is None) == (want is None)
+        if want is not None:
+            assert_close(got, want, 1e-8)
 
 
 @exhaustive_if_emulated
@@ -157,9 +172,12 @@ def test_float32_gradients_match_float64_on_the_cpu(case, device):
 
 @exhaustive_if_emulated
 @every_case
-def test_the_trace_agrees_with_eager_code(case, device):
+def test_the_trace_agrees_with_eager_code(case, device, monkeypatch):
     tensors = case.tensors(case.sample(), "float32")
-    numeric = case.differentiable and device == "cpu"  # the tests above have a GPU's differences
+    if device != "cpu":  # they find what Python has baked in, which is the same on any device
+        monkeypatch.setattr(check, "invented_samples", lambda *_, **__: ())
+    # The tests above have every row's differences. Here they show that gradcheck agrees.
+    numeric = case.differentiable and device == "cpu" and sum(x.size for x in tensors) < SMALL
     assert "passed" in paddle.check_trace(case.op, tensors, numeric=numeric).summary
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 import imperative as paddle
 
+HALVES = "float16", "bfloat16"
+
 
 class Positive(tuple):
     """The shape of an input with values from 0.5 to 2."""
@@ -36,6 +38,8 @@ class Case:
     grad_atol: float = 0  # added for gradients
     onnx_atol: float = 0  # added for onnxruntime
     saved_atol: float = 0  # for a kernel that rounds otherwise than its saved decomposition
+    halves: tuple[str, ...] = HALVES  # those that can hold this problem
+    widens_half: bool = False  # it gives float32, by way of complex numbers
     is_update: bool = False  # an optimizer's step, which no saved model can hold
     onnx_lacks: str = ""  # the op that makes an export of this row fail
 
@@ -113,6 +117,13 @@ def alike(name, function, *inputs, **options):
 
 def step(name, op, reference, *inputs, **options):
     return Case(name, op, reference, list(inputs), differentiable=False, **options)
+
+
+def exact(array):
+    """The nearest values that both half types hold."""
+    if array.dtype.kind != "f":
+        return array
+    return array.astype(paddle.bfloat16.dtype).astype("f").astype("e").astype(array.dtype)
 
 
 def labels(classes, *shape):

@@ -27,12 +27,20 @@ def assert_close(got, want, rtol=1e-5, atol=0):
     `atol` is for terms that cancel, and may be an array. So that a generous one cannot hide a
     fault, no element is allowed more than `rtol` alone allows the largest.
     """
+    sizes = np.abs(np.asarray(want).astype(float))
+    largest = sizes[np.isfinite(sizes)].max(initial=0.01)
+    with np.errstate(invalid="ignore"):  # an `rtol` of 0 times infinity
+        assert_within(got, want, np.minimum(atol + rtol * (sizes + 0.01), rtol * largest))
+
+
+def assert_within(got, want, allowed):
+    """Same shape, the same infinities and NaNs, and |got - want| <= allowed for the rest."""
     got, want = np.asarray(got).astype(float), np.asarray(want).astype(float)
     assert got.shape == want.shape
     is_finite = np.isfinite(want)
-    np.testing.assert_array_equal(got[~is_finite], want[~is_finite])
-    got, want, atol = (each[is_finite] for each in np.broadcast_arrays(got, want, atol))
-    allowed = np.minimum(atol + rtol * (abs(want) + 0.01), rtol * abs(want).max(initial=0.01))
+    if not is_finite.all():
+        np.testing.assert_array_equal(got[~is_finite], want[~is_finite])
+    got, want, allowed = (each[is_finite] for each in np.broadcast_arrays(got, want, allowed))
     (wrong,) = np.nonzero(~(abs(got - want) <= allowed))
     if wrong.size:
         worst = wrong[np.argmax((abs(got - want) - allowed)[wrong])]

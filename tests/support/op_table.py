@@ -12,12 +12,8 @@ FAMILIES = [
     importlib.import_module(f"ops.cases.{path.stem}")
     for path in sorted((TESTS / "ops" / "cases").glob("*.py"))
 ]
-CASES = [
-    case
-    for family in FAMILIES
-    for row in getattr(family, "CASES", [])
-    for case in row.with_each_output_alone()
-]
+WHOLE_CASES = [row for family in FAMILIES for row in getattr(family, "CASES", [])]
+CASES = [case for row in WHOLE_CASES for case in row.with_each_output_alone()]
 INTEGER_CASES = [case for family in FAMILIES for case in getattr(family, "INTEGER_CASES", [])]
 DRAWS = {name: row for family in FAMILIES for name, row in getattr(family, "DRAWS", {}).items()}
 

@@ -20,6 +20,7 @@ from imperative.ops.formulas import formula
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import split_views
 from imperative.ops.manipulation import with_shape
+from imperative.ops.promotion import in_float32
 from imperative.ops.random import rand, uniform
 from imperative.ops.unary import Gelu, Leak, relu, sigmoid, tanh
 
@@ -344,6 +345,7 @@ def _perturbed(logits: Tensor, fractions: Tensor, temperature: float) -> Tensor:
     return (logits - waits.log()) / temperature
 
 
+@in_float32
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:

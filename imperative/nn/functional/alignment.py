@@ -18,6 +18,7 @@ from imperative.ops.ctc import CtcLoss, check_targets
 from imperative.ops.gathering import coordinates, within_range
 from imperative.ops.indexing import Take
 from imperative.ops.joining import stack
+from imperative.ops.promotion import in_float32
 
 __all__ = ["ctc_loss", "rnnt_loss"]
 
@@ -26,6 +27,7 @@ def _at_least_one(lengths: Tensor, loss: Tensor) -> Tensor:
     return lengths.astype(dtype_of(loss)).maximum(1)
 
 
+@in_float32
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,
@@ -86,6 +88,7 @@ def _diagonals(
 
 
 @broadcasts_plainly
+@in_float32
 def rnnt_loss(
     input: Tensor,
     label: Tensor,

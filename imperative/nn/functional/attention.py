@@ -12,10 +12,11 @@ from imperative.core.op import broadcast_shape
 from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional import regularization
-from imperative.ops.arithmetic import as_float, promoted_dtype
+from imperative.ops.arithmetic import as_float
 from imperative.ops.attention import Attention, attention_weights, weighted_values
 from imperative.ops.creation import on_device_of, zeros
 from imperative.ops.manipulation import broadcast, with_shape
+from imperative.ops.promotion import promoted_dtype
 from imperative.ops.random import ReserveDraw, random_state
 
 __all__ = ["scaled_dot_product_attention"]

@@ -17,6 +17,7 @@ from imperative.nn.functional.loss import log_where_counted, reduced, where_coun
 from imperative.ops.arithmetic import as_float, difference, promote, strong_multiply
 from imperative.ops.complex import real_float
 from imperative.ops.formulas import formula
+from imperative.ops.promotion import in_float32
 from imperative.ops.unary import relu
 
 __all__ = [
@@ -41,6 +42,7 @@ def _squared_errors(input: Tensor, label: Tensor, reduction: str) -> Tensor:
     return reduced(errors(input, label).square(), reduction)
 
 
+@in_float32
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -58,6 +60,7 @@ def _distances(input: Tensor, label: Tensor, reduction: str) -> Tensor:
     return reduced(errors(input, label).abs(), reduction)
 
 
+@in_float32
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -78,6 +81,7 @@ def _huber(input: Tensor, label: Tensor, delta: float, is_huber: bool, reduction
     return reduced(loss if is_huber else loss / delta, reduction)
 
 
+@in_float32
 def smooth_l1_loss(
     input: Tensor,
     label: Tensor,
@@ -139,6 +143,7 @@ def _logistic(
 
 
 @broadcasts_plainly
+@in_float32
 def binary_cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -157,6 +162,7 @@ def binary_cross_entropy(
 
 
 @broadcasts_plainly
+@in_float32
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -170,6 +176,7 @@ def binary_cross_entropy_with_logits(
     return _logistic(*_counted(logit, label, weight), weight, pos_weight, reduction)
 
 
+@in_float32
 def multi_label_soft_margin_loss(
     input: Tensor,
     label: Tensor,
@@ -188,6 +195,7 @@ def _log_loss(input: Tensor, label: Tensor, epsilon: float) -> Tensor:
     return negative - label * log_where_counted(input + epsilon, label)
 
 
+@in_float32
 def log_loss(
     input: Tensor, label: Tensor, epsilon: float = 1e-4, name: str | None = None
 ) -> Tensor:
@@ -196,6 +204,7 @@ def log_loss(
 
 
 @broadcasts_plainly
+@in_float32
 def sigmoid_focal_loss(
     logit: Tensor,
     label: Tensor,
@@ -227,6 +236,7 @@ def _divergence(input: Tensor, label: Tensor, log_target: bool, reduction: str) 
     return reduced(loss, reduction)
 
 
+@in_float32
 def kl_div(
     input: Tensor,
     label: Tensor,
@@ -244,6 +254,7 @@ def _hinge(input: Tensor, other: Tensor, label: Tensor, margin: float, reduction
 
 
 @broadcasts_plainly
+@in_float32
 def margin_ranking_loss(
     input: Tensor,
     other: Tensor,
@@ -261,6 +272,7 @@ def _soft_margin(input: Tensor, label: Tensor, reduction: str) -> Tensor:
     return reduced(-log_sigmoid(strong_multiply(label, input)), reduction)
 
 
+@in_float32
 def soft_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -280,6 +292,7 @@ def pair_loss(label: Tensor, if_alike: Tensor, excess: Tensor, reduction: str) -
 
 
 @broadcasts_plainly
+@in_float32
 def hinge_embedding_loss(
     input: Tensor,
     label: Tensor,
@@ -305,6 +318,7 @@ def _poisson(
     return reduced(loss, reduction)
 
 
+@in_float32
 def poisson_nll_loss(
     input: Tensor,
     label: Tensor,
@@ -334,6 +348,7 @@ def _gaussian(
 
 
 @broadcasts_plainly
+@in_float32
 def gaussian_nll_loss(
     input: Tensor,
     label: Tensor,

@@ -18,6 +18,7 @@ from imperative.ops.indexing import PaddedTake, ScatterAdd, Take
 from imperative.ops.inplace import assign
 from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast, with_shape
+from imperative.ops.promotion import in_float32
 from imperative.ops.reduction import without_axes
 
 __all__ = [
@@ -105,6 +106,12 @@ def _normalized(x: Tensor, scale: Tensor | int, order: float, epsilon: float, *a
     )
 
 
+@in_float32
+def _unit_vectors(x: Tensor, order: float, axes: tuple[int, ...], epsilon: float) -> Tensor:
+    scale = unit_scale(x, axes, epsilon) if order else 1  # p = 0 only counts
+    return _normalized(x, scale, order, epsilon, *axes)
+
+
 @name_was_in_place_of("out")
 def normalize(
     x: Tensor,
@@ -115,9 +122,8 @@ def normalize(
     name: str | None = None,
 ) -> Tensor:
     """`x` over its p-norm along `axis`, or over `epsilon` if that is more."""
-    order, axes, x = number(p, "p"), axes_of(axis, len(shape_of(x))), as_float(x)
-    scale = unit_scale(x, axes, epsilon) if order else 1  # p = 0 only counts
-    result = _normalized(x, scale, order, epsilon, *axes)
+    order, axes = number(p, "p"), axes_of(axis, len(shape_of(x)))
+    result = _unit_vectors(as_float(x), order, axes, epsilon)
     return result if out is None else assign(result, out)
 
 
@@ -132,6 +138,7 @@ def _cosine(
 
 
 @broadcasts_plainly
+@in_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The dot product along `axis`, over the product of the lengths or `eps`. The two broadcast.
 
@@ -145,6 +152,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
 
 
 @broadcasts_plainly
+@in_float32
 def pairwise_distance(
     x: Tensor,
     y: Tensor,

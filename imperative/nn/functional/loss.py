@@ -4,7 +4,7 @@ import math
 
 from imperative.core.arguments import axis_of, integer, number, one_of
 from imperative.core.dispatch import apply
-from imperative.core.dtypes import is_floating, is_half
+from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.op import Op
@@ -19,6 +19,7 @@ from imperative.ops.classification import (
 )
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import broadcast, permute, with_shape
+from imperative.ops.promotion import in_float32
 
 __all__ = ["cross_entropy", "dice_loss", "nll_loss", "softmax_with_cross_entropy"]
 
@@ -137,12 +138,13 @@ def _hard_loss(
 
 
 def _has_many_classes(scores: Tensor, axis: int) -> bool:
-    """On the last axis. Half precision would round what PickLogSoftmax keeps for its gradient."""
+    """On the last axis."""
     classes, dtype = shape_of(scores)[axis], dtype_of(scores)
     is_many = axis == scores.ndim - 1 and type(classes) is int and classes >= _MANY_CLASSES
-    return is_many and is_floating(dtype) and not is_half(dtype)
+    return is_many and is_floating(dtype)
 
 
+@in_float32
 def cross_entropy(
     input: Tensor,
     label: Tensor,
@@ -194,6 +196,7 @@ def cross_entropy(
     return reduced(loss, reduction, weights)
 
 
+@in_float32
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -224,6 +227,7 @@ def softmax_with_cross_entropy(
     return (loss, softmax(logits, axis)) if return_softmax else loss
 
 
+@in_float32
 def dice_loss(
     input: Tensor, label: Tensor, epsilon: float = 1e-5, name: str | None = None
 ) -> Tensor:

@@ -17,6 +17,7 @@ from imperative.ops.classification import PickClass, softmax
 from imperative.ops.creation import zeros_like
 from imperative.ops.formulas import formula
 from imperative.ops.gathering import coordinates, put_along_axis, within_range
+from imperative.ops.promotion import in_float32
 from imperative.ops.trigonometry import acos
 from imperative.ops.unary import relu
 
@@ -45,6 +46,7 @@ def _mean_shortfall(x: Tensor, own: Tensor, is_label: Tensor, margin: float, p: 
     return (relu(is_label.where(0, margin - own + x)) ** p).mean(1)
 
 
+@in_float32
 def multi_margin_loss(
     input: Tensor,
     label: Tensor,
@@ -76,6 +78,7 @@ def _angle(cosine: Tensor) -> Tensor:
     return is_inside.where(acos(is_inside.where(cosine, 0)), acos(cosine.detach().clip(-1, 1)))
 
 
+@in_float32
 def margin_cross_entropy(
     logits: Tensor,
     label: Tensor,
@@ -108,6 +111,7 @@ def margin_cross_entropy(
     return (loss, softmax(scores)) if return_softmax else loss
 
 
+@in_float32
 def multi_label_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -135,6 +139,7 @@ def multi_label_margin_loss(
 
 
 @broadcasts_plainly
+@in_float32
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -185,6 +190,7 @@ def triplet_margin_with_distance_loss(
     return reduced(relu(excess), reduction)
 
 
+@in_float32
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,
@@ -211,6 +217,7 @@ def triplet_margin_loss(
     )
 
 
+@in_float32
 def npair_loss(anchor: Tensor, positive: Tensor, labels: Tensor, l2_reg: float = 0.002) -> Tensor:
     """The N-pair loss of two batches of embeddings [N, D], which share `labels` [N].
 

@@ -8,6 +8,7 @@ from imperative.nn.functional.padding import pad
 from imperative.ops.batch_norm import channels_first, in_own_format
 from imperative.ops.complex import real_float
 from imperative.ops.formulas import formula
+from imperative.ops.promotion import in_float32
 from imperative.ops.rms_norm import over_rms
 
 __all__ = ["local_response_norm", "rms_norm"]
@@ -19,6 +20,7 @@ def _damped(x: Tensor, alpha: float, beta: float, k: float, *neighbours: Tensor)
     return x / (k + alpha * sum(others, first)) ** beta
 
 
+@in_float32
 def cross_channel_norm(
     x: Tensor, before: int, after: int, alpha: float, beta: float, k: float
 ) -> Tensor:
@@ -47,6 +49,7 @@ def local_response_norm(
 
 
 @broadcasts_plainly
+@in_float32
 def rms_norm(
     input: Tensor,
     normalized_shape: Ints,

@@ -12,6 +12,7 @@ from imperative.ops.creation import arange, full, on_device_of
 from imperative.ops.formulas import formula
 from imperative.ops.indexing import index_select
 from imperative.ops.pooling import GridSize, Pooling, grid_size, sliding
+from imperative.ops.promotion import in_float32
 from imperative.ops.random import rand
 from imperative.ops.windows import FORMATS, per_axis
 
@@ -35,6 +36,7 @@ def _lp_pool(pooling: Pooling, norm_type: float) -> Any:
     return _root(totals, power) if power > 1 else totals ** (1 / power)
 
 
+@in_float32
 def lp_pool1d(
     x: Tensor,
     norm_type: float,
@@ -53,6 +55,7 @@ def lp_pool1d(
     return _lp_pool(sliding(1, x, kernel_size, stride, padding, ceil_mode, data_format), norm_type)
 
 
+@in_float32
 def lp_pool2d(
     x: Tensor,
     norm_type: float,

@@ -25,6 +25,7 @@ from imperative.ops.gathering import coordinates
 from imperative.ops.interpolate import GridSample, resample
 from imperative.ops.joining import stack
 from imperative.ops.manipulation import Copy, broadcast, permute, with_shape
+from imperative.ops.promotion import at_least_float32, in_float32
 from imperative.ops.unfold import Fold, Unfold
 
 __all__ = [
@@ -135,6 +136,7 @@ def _coordinates(count: int, dtype: NumpyDType, align_corners: bool) -> Tensor:
     return arange(count, dtype=dtype) * (2 / gaps) + (-1 if align_corners else (1 - gaps) / gaps)
 
 
+@in_float32
 def affine_grid(
     theta: Tensor, out_shape: Ints, align_corners: bool = True, name: str | None = None
 ) -> Tensor:
@@ -235,8 +237,10 @@ def grid_sample(
     nearest = one_of(mode, "mode", ("bilinear", "nearest")) == "nearest"
     placing = "corners" if align_corners else "edges"
     one_of(padding_mode, "padding_mode", ("zeros", "border", "reflection"))
+    grid = at_least_float32(grid)  # half precision cannot hold a position in pixels
     if len(shape_of(x)) == 5:
-        return _sample_volumes(x, grid, nearest, padding_mode, bool(align_corners))
+        how = nearest, padding_mode, bool(align_corners)
+        return _sample_volumes(at_least_float32(x), grid, *how).astype(dtype_of(x))
     if padding_mode != "zeros" and len(shape_of(x)) == 4 and shape_of(grid)[3:] == (2,):
         with on_device_of(grid):  # a whole row of them, so that the kernel's rows are long
             sizes = [full(shape_of(grid)[2:3], shape_of(x)[i], dtype_of(grid)) for i in (3, 2)]

@@ -1,6 +1,6 @@
 import numpy as np
 from support import references as ref
-from support.case import LARGE, Case, Last, Positive, step
+from support.case import LARGE, Case, Last, Positive, exact, step
 
 import imperative as paddle
 from imperative.core.dispatch import apply, apply_all
@@ -16,9 +16,13 @@ from imperative.ops.sync_batch_norm import BatchNormSharedMoments, SharedMoments
 from kernels_cpu.formula import single
 
 
+def running_moments(channels):
+    return exact(np.linspace(-1, 1, channels)), exact(np.linspace(0.5, 2, channels))
+
+
 def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW", sync=False):
     axis = 1 if data_format == "NCHW" else -1
-    running = np.linspace(-1, 1, shape[axis]), np.linspace(0.5, 2, shape[axis])
+    running = running_moments(shape[axis])
 
     def op(x, weight=None, bias=None):
         how = {"momentum": 0.9, "epsilon": 1e-5, "data_format": data_format, "relu": relu}
@@ -37,7 +41,7 @@ def norm(name, shape, training=True, relu=False, affine=True, data_format="NCHW"
 
 
 def fused(name, shape, training, relu=False, activation=None):
-    running = np.linspace(-1, 1, shape[1]), np.linspace(0.5, 2, shape[1])
+    running = running_moments(shape[1])
     how = {"epsilon": 1e-5, "relu": relu, "activation": activation and single(activation, 1)}
 
     def op(x, weight, bias, residual):

@@ -20,7 +20,9 @@ def row(name, op, reference, *inputs, lacks="complex", **options):
     def on_arrays(real, imag):
         return pairs(reference(real + 1j * imag))
 
-    return Case(name, on_tensors, on_arrays, list(inputs), onnx_lacks=lacks, **options)
+    return Case(
+        name, on_tensors, on_arrays, list(inputs), onnx_lacks=lacks, widens_half=True, **options
+    )
 
 
 CASES = [
@@ -34,6 +36,7 @@ CASES = [
         lambda x: np.hypot(*x),
         [(2, 5)],
         onnx_lacks="as_complex",
+        halves=(),  # it is a view, and no complex dtype has such parts
     ),
     row("fft", lambda z: paddle.fft.fft2(z), np.fft.fft2, (3, 4), (3, 4), atol=2e-6),
     row(
@@ -51,6 +54,7 @@ CASES = [
         [(3, 4)],
         atol=2e-6,
         onnx_lacks="rfft",
+        widens_half=True,
     ),
 ]
 

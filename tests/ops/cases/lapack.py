@@ -120,6 +120,7 @@ CASES = [
         lambda x: list(map(np.abs, np.linalg.eig(x))),
         (3, 3),
         outputs=2,
+        widens_half=True,
     ),
 ]
 

@@ -111,14 +111,14 @@ CASES = [
     ),
     Case(
         "inverse",
-        lambda x: (x + 4 * paddle.eye(3)).inverse(),
+        lambda x: (x + 4 * paddle.eye(3, dtype=x.dtype)).inverse(),
         lambda x: np.linalg.inv(x + 4 * np.eye(3)),
         [(2, 3, 3)],
         onnx_lacks="inverse",
     ),
     Case(
         "inverse-batch",
-        lambda x: (x + 9 * paddle.eye(8)).inverse(),
+        lambda x: (x + 9 * paddle.eye(8, dtype=x.dtype)).inverse(),
         lambda x: np.linalg.inv(x + 9 * np.eye(8)),
         [(131, 8, 8)],
         onnx_lacks="inverse",

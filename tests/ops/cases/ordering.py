@@ -21,6 +21,8 @@ CASES = [
         outputs=2,
     ),
     Case("median", lambda x: x.median(1), lambda x: np.median(x, 1), [BOX]),
-    step("topk-few", lambda x: x.topk(2)[1], lambda x: (-x).argsort()[:, :2], (330, 200)),
+    step(
+        "topk-few", lambda x: x.topk(2)[1], lambda x: (-x).argsort(stable=True)[:, :2], (330, 200)
+    ),
     step("argsort", lambda x: x.argsort(), lambda x: x.argsort(stable=True), (550, 40)),
 ]

@@ -52,6 +52,7 @@ CASES = [
         lambda x: x,
         Positive(ROW),
         onnx_lacks="standard_gamma",
+        halves=("bfloat16",),  # float16 lacks the range
     ),
     step("cumprod-large", lambda x: paddle.cumprod(x, 0), lambda x: x.cumprod(0), (3, 11_000)),
     step("cummin", lambda x: paddle.cummin(x, 1)[0], lambda x: np.minimum.accumulate(x, 1), LARGE),
