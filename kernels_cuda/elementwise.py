@@ -1,6 +1,7 @@
 """Elementwise kernels. Operands have one dtype and broadcast; the result takes over their layout.
 
-`into` is an operand that is not needed afterwards. The result may take its memory.
+`into` is an operand that is not needed afterwards. The result may take its memory. Half precision
+is computed in float32, and rounded once.
 """
 
 import functools
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernels_cpu import faults
-from kernels_cpu.dtypes import is_floating
+from kernels_cpu.dtypes import is_floating, is_half
 from kernels_cuda import formulas, layout
 from kernels_cuda.device_errors import check_values
 from kernels_cuda.registry import implements
@@ -43,9 +44,8 @@ def compute(
 
 def _unary(formula: Formula, for_float32: Formula | None = None) -> Callable[[Array], Array]:
     def run(x: Array) -> Array:
-        return compute(
-            for_float32 if for_float32 and x.dtype == np.float32 else formula, x.dtype, x
-        )
+        is_single = x.dtype == np.float32 or is_half(x.dtype)
+        return compute(for_float32 if for_float32 and is_single else formula, x.dtype, x)
 
     return run
 

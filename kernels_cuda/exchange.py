@@ -9,10 +9,10 @@ from kernels_cuda.runtime.array import MOST_ELEMENTS, DeviceArray, dense_strides
 from kernels_cuda.runtime.device import Array, Device
 
 
-def imported(owner: Any, devices: list[Device]) -> Array:
+def imported(owner: Any, dtype: np.dtype[Any], devices: list[Device]) -> Array:
     """A copy, on the device that holds the original."""
     interface, name = owner.__cuda_array_interface__, type(owner).__name__
-    shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+    shape = tuple(map(int, interface["shape"]))
     if interface.get("mask") is not None:
         raise ValueError(f"the {name} has a mask, which a tensor cannot keep; fill it first")
     if 0 in shape:

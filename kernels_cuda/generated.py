@@ -14,6 +14,7 @@ from kernels_cuda.device_errors import has_error
 from kernels_cuda.registry import implements, kernels
 from kernels_cuda.runtime import language
 from kernels_cuda.runtime.device import Array
+from kernels_cuda.runtime.halves import round_bfloat16, round_float16
 from kernels_cuda.runtime.kernel import Kernel, kernel
 from kernels_cuda.runtime.language import blocks_for
 
@@ -24,6 +25,7 @@ _NAMES |= {"reduce_sum": block_reduce.block_reduce(functions.add)}
 _NAMES |= {"reduce_max": block_reduce.block_reduce(functions.maximum)}
 _NAMES |= {"reduce_min": block_reduce.block_reduce(functions.minimum)}
 _NAMES |= {"remainder": functions.float_remainder, "floor_divide": functions.float_floor_divide}
+_NAMES |= {"round_float16": round_float16, "round_bfloat16": round_bfloat16}
 _FOR_FLOAT32 = {"sin": functions.single_sin, "cos": functions.single_cos}
 
 

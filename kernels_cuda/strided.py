@@ -88,15 +88,16 @@ def _mapping(formula: Callable[..., Any], arity: int) -> Kernel:
         """out = formula(x, y, z), without the operands that it does not take.
 
         A thread issues the loads of all its elements before it uses one, to keep memory busy.
+        NVVM unrolls the loops by itself, and `unrolled` would double the time to compile them.
         """
         first = cuda.blockIdx.x * (BLOCK * _EACH) + cuda.threadIdx.x
         targets, xs = cuda.local.array(_EACH, int32), cuda.local.array(_EACH, x.dtype)
         ys, zs = cuda.local.array(_EACH, y.dtype), cuda.local.array(_EACH, z.dtype)
-        for n in unrolled(_EACH):
+        for n in range(_EACH):
             if first + n * BLOCK < indexer.elements:
                 targets[n], a, b, c = offsets_of(indexer, first + n * BLOCK)
                 xs[n], ys[n], zs[n] = x[a], y[b], z[c]
-        for n in unrolled(_EACH):
+        for n in range(_EACH):
             if first + n * BLOCK < indexer.elements:
                 out[targets[n]] = formula(*(xs[n], ys[n], zs[n])[:arity])
 

@@ -181,13 +181,13 @@ def synchronize(device: Device) -> None:
         device.synchronize()
 
 
-def foreign_array(owner: Any) -> Array:
+def foreign_array(owner: Any, dtype: Any) -> Array:
     """A copy of what another library offers through `__cuda_array_interface__`."""
     gpus, problem, _ = survey()
     if not any(gpus):
         raise RuntimeError(f"cannot read a {type(owner).__name__} on a GPU, since {problem}")
     exchange = importlib.import_module("kernels_cuda.exchange")
-    return exchange.imported(owner, list(filter(None, gpus)))  # type: ignore[no-any-return]
+    return exchange.imported(owner, dtype, list(filter(None, gpus)))  # type: ignore[no-any-return]
 
 
 def for_users_kernels(device: Device) -> Any:

@@ -179,9 +179,12 @@ def _as_array(data: Any) -> Array:
 
 
 def _from_foreign_gpu_array(data: Any) -> Tensor:
-    dtypes.resolve(np.dtype(data.__cuda_array_interface__["typestr"]))
+    typestr = data.__cuda_array_interface__["typestr"]
+    # The interface has no code for bfloat16, so libraries give it as two opaque bytes.
+    dtype = dtypes.bfloat16.dtype if typestr in ("<V2", "|V2") else np.dtype(typestr)
+    dtypes.resolve(dtype)  # which says what is supported
     note_graph_break("reads another library's array")
-    return wrap(devices.foreign_array(data))
+    return wrap(devices.foreign_array(data, dtype))
 
 
 @also_spelled(device="place")

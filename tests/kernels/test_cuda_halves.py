@@ -1,5 +1,7 @@
 """Half tensors on a GPU: their casts and moves are exact, and need no help from the host."""
 
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -133,3 +135,13 @@ def test_moves_keep_every_bit(half, transfers):
             assert got.place.is_gpu_place()
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
             assert got.numpy().tobytes() == want.numpy().tobytes()
+
+
+@each_half
+def test_the_cuda_array_interface(half, transfers):
+    values = every_value(half)[63::64].reshape(32, 32)
+    x = paddle.to_tensor(values).T
+    transfers.clear()
+    y = paddle.to_tensor(SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__))
+    assert (transfers, y.dtype) == ([], half)
+    assert y.numpy().tobytes() == values.T.tobytes()
