@@ -144,6 +144,8 @@ def kernels_on(device: Device) -> Any:
     package = sys.modules["kernels_cuda"]
     package.runtime.device.selected.device = device
     device.is_deterministic = FLAGS["FLAGS_cudnn_deterministic"]
+    device.tf32_convolutions = FLAGS["FLAGS_cudnn_allow_tf32"]
+    device.tf32_products = FLAGS["FLAGS_cublas_allow_tf32"]
     return package.kernels
 
 

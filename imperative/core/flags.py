@@ -11,6 +11,10 @@ FLAGS: dict[str, Any] = {
     "FLAGS_max_inplace_grad_add": 8,
     # On a GPU, add scattered gradients in a fixed order. The CPU always does.
     "FLAGS_cudnn_deterministic": False,
+    # On a GPU with tensor cores, let float32 convolutions round their operands to TF32.
+    "FLAGS_cudnn_allow_tf32": False,
+    # The same for all other products.
+    "FLAGS_cublas_allow_tf32": False,
     # On the CPU, let float32 convolutions use an algorithm that is faster and rounds more.
     "FLAGS_use_winograd": convolution.allows_winograd(),
 }
@@ -37,8 +41,9 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def set_flags(flags: Mapping[str, Any]) -> None:
-    """Change `FLAGS_max_inplace_grad_add` (8), `FLAGS_cudnn_deterministic` (False) or
-    `FLAGS_use_winograd` (True). Paddle's flags for its allocator and for cuDNN do nothing."""
+    """Change `FLAGS_max_inplace_grad_add` (8), `FLAGS_cudnn_deterministic` (False),
+    `FLAGS_cudnn_allow_tf32` (False), `FLAGS_cublas_allow_tf32` (False) or `FLAGS_use_winograd`
+    (True). Paddle's flags that tune its allocator and cuDNN do nothing."""
     checked = {name: _checked(name, value) for name, value in flags.items()}
     for table in FLAGS, _HINTS:
         table.update({name: checked[name] for name in checked.keys() & table.keys()})

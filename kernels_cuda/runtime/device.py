@@ -41,11 +41,13 @@ class Device(abc.ABC):
     """Work is queued on one stream and runs later. Only `read` and `synchronize` wait for it."""
 
     name: str
+    capability: tuple[int, int]
     processors: int  # multiprocessors, which plans try to fill
 
     def __init__(self, index: int) -> None:
         self.index, self.pool = index, Pool(self)
         self.is_deterministic = False  # no result may depend on the order of float atomics
+        self.tf32_convolutions = self.tf32_products = False  # whether they may round to TF32
         self.functions: dict[Any, Any] = {}  # the loaded kernels
         self.plans: dict[Any, Any] = {}  # of eager calls
         self.lock = threading.RLock()

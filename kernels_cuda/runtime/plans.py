@@ -125,7 +125,7 @@ def planned(function: Function) -> Function:
             if (first := firsts.setdefault(x.owner, slot)) != slot:
                 key += first, x.address - arrays[first].address
         device = device or selected.device
-        key.append(device.is_deterministic)
+        key += device.is_deterministic, device.tf32_convolutions, device.tf32_products
         plans, found = device.plans, tuple(key)
         plan = plans.get(found)
         if plan is _SEEN_ONCE:
