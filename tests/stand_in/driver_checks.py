@@ -63,7 +63,7 @@ class Library:
         return self.capsule()
 
     def capsule(self):
-        array = types.SimpleNamespace(__cuda_array_interface__=self.interface)
+        array = types.SimpleNamespace(__cuda_array_interface__=self.interface, dtype=np.dtype("f4"))
         return paddle.ops.dlpack._gpu_capsule(array, (2, 0))
 
 
