@@ -21,6 +21,7 @@ from kernels_cpu.gemm_packing import (
     round_b,
 )
 from kernels_cpu.microkernel import DEPTH, ROWS, WIDEST, Six
+from kernels_cpu.pairing import steps_for
 from kernels_cpu.runtime.kernel import (
     Floats,
     Offsets,
@@ -305,7 +306,7 @@ def matmul(
             strides, is_summed = (p.b_depth_stride, p.b_column_stride), epilogue == SUM_COLUMNS
             pack_b(b, s.b, strides, s.depth, s.columns, panels, is_summed and s.sums >= 0)
         depth, edge, first = s.depth, s.columns // WIDTH * WIDTH, piece * p.piece_rows
-        chain, steps = number // stretches * pieces + piece, -(-depth // terms)
+        chain, steps = number // stretches * pieces + piece, steps_for(scratch, depth)
         shift = bias[s.left :] if s.is_last else bias[:0]
         if not s.is_first:
             wait_for_links(progress, chain, number % stretches)

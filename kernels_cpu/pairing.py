@@ -3,8 +3,8 @@
 A number that has no partner is paired with 0. Nothing is written beyond the pairs themselves.
 """
 
-from kernels_cpu.runtime.kernel import Floats, Pairs, helper, subroutine
-from kernels_cpu.runtime.pairs import paired, paired_neighbours
+from kernels_cpu.runtime.kernel import Floats, Packed, Pairs, helper, subroutine
+from kernels_cpu.runtime.pairs import paired, paired_neighbours, terms_in
 from kernels_cpu.runtime.simd import (
     LANES,
     keep_loops_rolled,
@@ -18,6 +18,12 @@ from kernels_cpu.runtime.simd import (
 from kernels_cpu.runtime.streaming import LINE
 
 _AHEAD = 16  # lines of the matrix that are prefetched
+
+
+@helper
+def steps_for(packed: Packed, depth: int) -> int:
+    """How many elements of this array `depth` numbers take."""
+    return (depth + terms_in(packed) - 1) // terms_in(packed)
 
 
 @helper

@@ -16,6 +16,7 @@ from kernels_cpu.attention.decoding import BUNDLE, Sizes, attend_rows
 from kernels_cpu.attention.forward import attend_tiles
 from kernels_cpu.attention.plan import Plan, Shape, plan_for, rounded_up
 from kernels_cpu.attention.tiles import Operand, Settings
+from kernels_cpu.precision import wants_pairs
 from kernels_cpu.random import stream_of
 from kernels_cpu.reduction import add_copies, reduce_sum
 from kernels_cpu.registry import implements
@@ -23,12 +24,14 @@ from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.capture import is_set
 from kernels_cpu.runtime.kernel import Array, Kernel
 from kernels_cpu.runtime.numpy_calls import quiet
+from kernels_cpu.runtime.pairs import PAIR
 from kernels_cpu.runtime.simd import LANES
 from kernels_cpu.runtime.stealing import new_queue
 from kernels_cpu.tiles import broadcast_strides, in_elements, memory_of
 
 _BY_POSITION = 0, 2, 1, 3  # from the order of a bias's axes to that of a query's
 _NO_SEED = np.empty(0, np.int64)
+_LEAST_TO_ROUND = 16  # rows, keys and features. With fewer, rounding costs what it saves
 
 
 @functools.lru_cache(maxsize=1024)
@@ -80,6 +83,18 @@ def _is_decoding(query: Array, key: Array, seed: Array | None) -> bool:
     return seed is None and query.shape[1] * query.shape[2] <= key.shape[2] * (LANES // 2)
 
 
+def _terms(query: Array, value: Array, precision: str | None) -> int:
+    """2 to round to pairs, or else 1. It is the same for both passes, whose scores must agree."""
+    rows = query.shape[1] * query.shape[2] // value.shape[2]
+    is_large = min(rows, value.shape[1], query.shape[3], value.shape[3]) >= _LEAST_TO_ROUND
+    return 2 if is_large and wants_pairs(precision, query.dtype) else 1
+
+
+def _scratch(plan: Plan, size: int, dtype: np.dtype[Any], terms: int) -> Array:
+    floats = pool.scratch(plan.parts, size, dtype)
+    return floats if terms == 1 else floats.view(PAIR)
+
+
 def _forward(
     query: Array,
     key: Array,
@@ -87,6 +102,7 @@ def _forward(
     bias: Array | None,
     seed: Array | None,
     how: Settings,
+    precision: str | None,
     by_rows: bool,
 ) -> tuple[Array, Array]:
     (batch, length, query_heads, _), (_, keys, heads, features) = query.shape, value.shape
@@ -104,8 +120,9 @@ def _forward(
         scratch = pool.scratch(parts, BUNDLE * sizes.slot, query.dtype)
         attend_rows(parts, scratch, *operands, sizes, how.scale, how.is_causal)
         return out, statistics
-    plan = plan_for(query.shape, value.shape, False, threads.COUNT)
-    scratch = pool.scratch(plan.parts, plan.at.douts, query.dtype)
+    terms = _terms(query, value, precision)
+    plan = plan_for(query.shape, value.shape, False, threads.COUNT, terms)
+    scratch = _scratch(plan, plan.at.douts, query.dtype, terms)
     if _launch_tiles(attend_tiles, plan, how, seed, scratch, *operands):
         _launch_tiles(attend_tiles, plan, how._replace(is_careful=True), seed, scratch, *operands)
     return out, statistics
@@ -124,7 +141,7 @@ def attention(
 ) -> tuple[Array, Array]:
     """The result, and for each query the peak of its scores and the inverse of softmax's total."""
     how = _unseeded(seed, **settings)
-    return _forward(query, key, value, bias, seed, how, _is_decoding(query, key, seed))
+    return _forward(query, key, value, bias, seed, how, precision, _is_decoding(query, key, seed))
 
 
 @implements("attention_grad")
@@ -150,8 +167,9 @@ def attention_grad(
             pool.zeros(s, dtype) for s in (query.shape, key.shape, value.shape, bias_shape)
         )
     if _is_decoding(query, key, seed):  # the statistics must be of scores that round as these do
-        out, statistics = _forward(query, key, value, bias, seed, how, by_rows=False)
-    plan = plan_for(query.shape, value.shape, True, threads.COUNT)
+        out, statistics = _forward(query, key, value, bias, seed, how, precision, by_rows=False)
+    terms = _terms(query, value, precision)
+    plan = plan_for(query.shape, value.shape, True, threads.COUNT, terms)
     inputs = Inputs(
         *(_operand(dout), _operand(query), _operand(key), _operand(value)),
         *(_bias_operand(bias, query, keys), _operand(out), _operand(statistics)),
@@ -165,7 +183,7 @@ def attention_grad(
     if for_bias:
         target = _bias_operand(dbias[0], query, keys)._replace(data=dbias.ravel())
     grads = _operand(dq), _operand(dk), _operand(dv), target, step
-    scratch = pool.scratch(plan.parts, plan.at.end, dtype)
+    scratch = _scratch(plan, plan.at.end, dtype, terms)
     for attempt in how, how._replace(is_careful=True):
         if for_bias:
             layout.filled(dbias, 0)

@@ -5,6 +5,7 @@ their powers and the sum of values that those weigh, and rescales the last two a
 import numpy as np
 
 from kernels_cpu.attention.plan import Plan
+from kernels_cpu.attention.rounding import pair_along, pair_down, query_factor
 from kernels_cpu.attention.tiles import (
     Operand,
     Rows,
@@ -23,8 +24,10 @@ from kernels_cpu.attention.tiles import (
     times,
     write_panel,
 )
+from kernels_cpu.pairing import steps_for
 from kernels_cpu.runtime.elementary import flushed_exp
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper, kernel, own, subroutine
+from kernels_cpu.runtime.kernel import Floats, Offsets, Packed, helper, kernel, own, subroutine
+from kernels_cpu.runtime.pairs import as_floats
 from kernels_cpu.runtime.simd import (
     LANES,
     fma,
@@ -77,7 +80,7 @@ def _normalize(w: Floats, width: int, statistics: int, sums: int, sums_end: int)
 def attend_tiles(
     part: int,
     parts: int,
-    scratch: Floats,
+    scratch: Packed,
     q: Operand,
     k: Operand,
     v: Operand,
@@ -94,8 +97,8 @@ def attend_tiles(
     `statistics` gets each row's peak and the inverse of its total, or zeros if it sees no key.
     """
     keep_loops_rolled()
-    w, at, width, chunks = own(scratch, part, parts), p.at, p.width, -(-p.rows // p.chunk)
-    features, how = p.features[: v.features], seeded(how, seed)
+    z, at, width, chunks = own(scratch, part, parts), p.at, p.width, -(-p.rows // p.chunk)
+    w, features, how = as_floats(z), p.features[: v.features], seeded(how, seed)
     while True:
         task = claim(queue, p.batch * p.heads * chunks, part, parts)
         if task < 0:
@@ -104,7 +107,9 @@ def attend_tiles(
         chunk = Rows(pair // p.heads, pair % p.heads, p.group, start, min(p.chunk, p.rows - start))
         for r in range(0, chunk.size, width):
             rows, peaks = rows_from(chunk, r, width), at.statistics + r * LANES
-            read_panel(w, at.queries + r * p.depth, p, q, rows, 0, q.features, how.scale)
+            queries = at.queries + r * p.depth
+            read_panel(w, queries, p, q, rows, 0, q.features, query_factor(z, how.scale))
+            pair_down(z, queries, width, q.features, width, queries)
             fill(w, at.sums + r * p.depth, at.sums + (r + width) * p.depth, 0.0)
             fill(w, peaks, peaks + width, -np.inf)
             fill(w, peaks + width, peaks + 2 * width, 0.0)
@@ -112,10 +117,12 @@ def attend_tiles(
             count = min(p.block, p.keys - key)
             read_keys(w, at.keys, p.pitch, k, key_start(k, chunk, key), count)
             read_keys(w, at.values, p.pitch, v, key_start(v, chunk, key), count)
+            pair_along(z, at.keys, p.pitch, count, k.features)
+            pair_down(z, at.values, p.pitch, count, v.features, at.values)
             for r in range(0, chunk.size, width):
                 rows, sums = rows_from(chunk, r, width), at.sums + r * p.depth
                 first, last = make_scores(
-                    w, at.scores, at.queries + r * p.depth, p, how, bias, rows, q.features, key
+                    z, at.scores, at.queries + r * p.depth, p, how, bias, rows, q.features, key
                 )
                 if first == last:
                     continue
@@ -127,8 +134,9 @@ def attend_tiles(
                     for i in range(top, bottom, LANES):
                         factor = load(w, at.bias + i - at.scores, LANES)
                         store(w, i, LANES, times(load(w, i, LANES), factor, how.is_careful))
-                keys = p.block_rows[first:last]
-                multiply(w, at.values, features, keys, top, width, sums, True, how.is_careful)
+                pair_down(z, top, width, last - first, width, top)
+                keys = p.block_rows[steps_for(z, first) : steps_for(z, last)]
+                multiply(z, at.values, features, keys, top, width, sums, True, how.is_careful)
         for r in range(0, chunk.size, width):
             rows, sums = rows_from(chunk, r, width), at.sums + r * p.depth
             _normalize(w, width, at.statistics + r * LANES, sums, sums + v.features * width)

@@ -41,6 +41,7 @@ class Scratch(NamedTuple):
     sums: int  # likewise: the result, or the queries' gradient
     douts: int
     dscores: int
+    paired_keys: int  # the block again, if it is rounded
     query_rows: int  # the chunk as it is, in strips of `strip` columns
     dout_rows: int
     dkeys: int  # a block, in such strips
@@ -65,7 +66,7 @@ class Plan(NamedTuple):
     copies: int  # the backward pass has as many tasks for a head, which take its chunks in turn
     parts: int
     at: Scratch
-    # Tables of offsets for the microkernel.
+    # Tables of offsets for the microkernel. The last two are for panels that are paired along rows.
     features: Offsets  # along a key
     block_rows: Offsets  # down a block
     panel_rows: Offsets  # down a panel
@@ -87,8 +88,8 @@ def _pitch(size: int) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def plan_for(query: Shape, value: Shape, is_backward: bool, thread_count: int) -> Plan:
-    """No size is 0, except perhaps the queries' features."""
+def plan_for(query: Shape, value: Shape, is_backward: bool, thread_count: int, terms: int) -> Plan:
+    """No size is 0, except perhaps the queries' features. `terms` is 2 for pairs, or else 1."""
     batch, keys, heads, _ = value
     group, features = query[2] // heads, max(query[3], value[3])
     rows, pairs = query[1] * group, batch * heads
@@ -110,14 +111,15 @@ def plan_for(query: Shape, value: Shape, is_backward: bool, thread_count: int) -
     columns = rounded_up(features, strip)
     sizes = [LANES * stage_pitch, block * pitch, block * pitch, length * width, chunk * LANES]
     sizes += [length * band, chunk * depth, chunk * depth, chunk * depth, length * band]
+    sizes += [block // 2 * pitch * (terms - 1)]
     sizes += [chunk * columns, chunk * columns, block * columns, block * columns]
     at = Scratch(*itertools.accumulate([rounded_up(size, LINE) for size in sizes], initial=0))
-    lanes = np.arange(band)
+    lanes, across = np.arange(band // terms), width // terms
     return Plan(
         *(batch, heads, group, rows, keys, width, band, chunk, block, depth),
         *(pitch, stage_pitch, strip, copies, parts, at),
         features=np.arange(features),
         block_rows=np.arange(block) * pitch,
-        panel_rows=np.arange(block) * width,
-        band_lanes=lanes // width * width * length + lanes % width,
+        panel_rows=np.arange(block) * across,
+        band_lanes=lanes // across * width * length + lanes % across,
     )

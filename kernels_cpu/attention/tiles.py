@@ -1,18 +1,23 @@
-"""What the two passes of tiled attention share. `w` is a thread's scratch, which `plan.py` maps."""
+"""What the two passes of tiled attention share. `w` is a thread's scratch, which `plan.py` maps.
+
+`z` is the same memory, as floats or as the pairs of `rounding.py`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from kernels_cpu.attention.plan import Plan
+from kernels_cpu.attention.rounding import careful_step, query_factor
 from kernels_cpu.microkernel import ROWS, Product, multiply_into
+from kernels_cpu.pairing import steps_for
 from kernels_cpu.random import fraction_bits, stream_of
-from kernels_cpu.runtime.kernel import Floats, Offsets, Real, helper, subroutine
+from kernels_cpu.runtime.kernel import Floats, Offsets, Packed, Real, helper, subroutine
+from kernels_cpu.runtime.pairs import as_floats
 from kernels_cpu.runtime.simd import (
     LANES,
     Vector,
     first_lanes,
-    fma,
     keep_loops_rolled,
     lane_bits,
     load,
@@ -203,7 +208,7 @@ def write_panel(
 
 @subroutine
 def multiply(
-    w: Floats,
+    z: Packed,
     a: int,
     rows: Offsets,
     steps: Offsets,
@@ -218,16 +223,16 @@ def multiply(
     A careful one leaves out terms with a factor of 0, and rounds the rest as the microkernel does.
     """
     keep_loops_rolled()
+    w = as_floats(z)
     if not is_careful:
-        multiply_into(Product(w[a:], rows, steps, w[panel:], width, w[sums:], accumulates, w[:0]))
+        multiply_into(Product(z[a:], rows, steps, z[panel:], width, w[sums:], accumulates, w[:0]))
         return
     for m in range(len(rows)):
         for j in range(0, width, LANES):
             total, target = splat(w, 0), sums + m * width + j
             for k in range(len(steps)):
-                x = splat(w, peek(w, a + peek(rows, m) + peek(steps, k)))
-                y = load(w, panel + k * width + j, LANES)
-                total = where((x == 0) | (y == 0), total, fma(x, y, total))
+                x = splat(z, peek(z, a + peek(rows, m) + peek(steps, k)))
+                total = careful_step(z, x, load(z, panel + k * width + j, LANES), total)
             store(w, target, LANES, total + load(w, target, LANES) if accumulates else total)
 
 
@@ -241,7 +246,7 @@ def _is_hidden(w: Floats, start: int, stop: int) -> bool:
 
 @subroutine
 def make_scores(
-    w: Floats,
+    z: Packed,
     scores: int,
     queries: int,
     p: Plan,
@@ -257,7 +262,7 @@ def make_scores(
     out. The range ends on a whole tile too, unless the block ends first.
     """
     keep_loops_rolled()
-    first, last, width = 0, seen_in_block(p, how, rows, key), p.width
+    w, first, last, width = as_floats(z), 0, seen_in_block(p, how, rows, key), p.width
     if bias.features and last > 0:
         read_panel(w, p.at.bias, p, bias, rows, key, last, 1.0)
         while first < last and _is_hidden(
@@ -270,8 +275,11 @@ def make_scores(
             last = (last - 1) // ROWS * ROWS
     if first >= last:
         return 0, 0
-    keys, steps = p.block_rows[first:last], p.features[:features]
-    multiply(w, p.at.keys, keys, steps, queries, width, scores + first * width, False, False)
+    keys, steps = p.block_rows[first:last], p.features[: steps_for(z, features)]
+    multiply(z, p.at.keys, keys, steps, queries, width, scores + first * width, False, False)
+    if query_factor(z, how.scale) != how.scale:
+        for i in range(scores + first * width, scores + last * width, LANES):
+            store(w, i, LANES, load(w, i, LANES) * how.scale)
     for i in range(first * width, last * width if bias.features else 0, LANES):
         term = load(w, p.at.bias + i, LANES)
         store(w, scores + i, LANES, where(term == -np.inf, term, load(w, scores + i, LANES) + term))

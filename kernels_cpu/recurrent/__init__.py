@@ -21,7 +21,7 @@ from kernels_cpu.gemm import matmul
 from kernels_cpu.layout import copy, elements, filled, reshape
 from kernels_cpu.recurrent.sequences import GRU, LSTM, Sequences, sequences_of
 from kernels_cpu.recurrent.steps import Backward, Forward, sweep_backward, sweep_forward
-from kernels_cpu.recurrent.sweep import packed
+from kernels_cpu.recurrent.sweep import packed, panels_dtype
 from kernels_cpu.reduction import reduce_sum
 from kernels_cpu.registry import implements
 from kernels_cpu.runtime import pool
@@ -67,8 +67,9 @@ def recurrent(
     hidden, memory = _state(hidden, s.hidden_shape, dtype), _state(memory, s.memory_shape, dtype)
     if out.size:
         cache = {} if cache is None else cache
-        if (panels := cache.get((s.gates, s.directions))) is None:
-            panels = cache[s.gates, s.directions] = packed(_flat(weight_hh), s, transposed=True)
+        form = panels_dtype(s, dtype, precision)
+        if (panels := cache.get(key := (s.gates, s.directions, form))) is None:
+            panels = cache[key] = packed(_flat(weight_hh), s, form, transposed=True)
         bias = pool.zeros(weight_hh.shape[:1], dtype) if bias_hh is None else _flat(bias_hh)
         written = [each.ravel() for each in (out, hidden, memory, gates, previous, cells)]
         sweep_forward(panels, Forward(bias, _lengths(lengths, s), *written), s)
@@ -100,7 +101,8 @@ def recurrent_grad(
         read = map(_flat, (dout, gates, previous, cells))
         written = [each.ravel() for each in (dprojected, drecurred, dhidden, dmemory)]
         arrays = Backward._make([_lengths(lengths, s), *read, *written])
-        sweep_backward(packed(_flat(weight_hh), s, transposed=False), arrays, s)
+        panels = packed(_flat(weight_hh), s, panels_dtype(s, dtype, precision), transposed=False)
+        sweep_backward(panels, arrays, s)
     dweight = matmul(
         drecurred.reshape(len(gates), s.directions, s.gates * s.units).transpose(1, 2, 0),
         reshape(previous, shape=(len(gates), s.directions, s.units)).transpose(1, 0, 2),

@@ -13,7 +13,7 @@ from kernels_cpu.recurrent.sweep import (
     sweep_of,
 )
 from kernels_cpu.runtime.elementary import sigmoid, tanh
-from kernels_cpu.runtime.kernel import Floats, Offsets, helper
+from kernels_cpu.runtime.kernel import Floats, Offsets, Packed, helper
 from kernels_cpu.runtime.simd import LANES, Vector, load, peek, prefetch, splat, store, where
 
 
@@ -110,12 +110,12 @@ def _activate(a: Forward, s: Sequences, b: Block, sums: Floats, time: int, m: in
 
 
 @helper
-def _forward(panels: Floats, a: Forward, s: Sequences, b: Block, sums: Floats) -> None:
+def _forward(panels: Packed, a: Forward, s: Sequences, b: Block, sums: Floats) -> None:
     time, height = _time(s, b.direction, b.step), b.bottom - b.top
     corner, count = _at(s, b, time, b.top, 0), -(-(b.right - b.left) // WIDTH) * s.gates
     stride = s.sample_stride * s.directions * s.units
     rows = a.previous, corner.row, stride, height, s.units
-    multiply(Factors(*rows, panels, first_panel(s, b), count), sums)
+    multiply(Factors(*rows, panels, first_panel(panels, s, b), count), s.units, sums)
     for m in range(height):
         if time < peek(a.lengths, b.top + m):
             _activate(a, s, b, sums, time, m)
@@ -155,7 +155,7 @@ def _forward(panels: Floats, a: Forward, s: Sequences, b: Block, sums: Floats) -
 
 
 @helper
-def _begin_or_advance(panels: Floats, a: Forward, s: Sequences, b: Block, sums: Floats) -> None:
+def _begin_or_advance(panels: Packed, a: Forward, s: Sequences, b: Block, sums: Floats) -> None:
     """An extra first step puts the initial states where the products read them."""
     if b.step:
         _forward(panels, a, s, Block(b.direction, b.step - 1, *b[2:]), sums)
@@ -198,7 +198,7 @@ def _gru_grad(a: Backward, s: Sequences, at: _At, dhidden: Vector) -> Vector:
 
 
 @helper
-def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats) -> None:
+def _backward(panels: Packed, a: Backward, s: Sequences, b: Block, sums: Floats) -> None:
     """Each step begins with the product for the one before, so it takes an extra one to end."""
     time, height = _time(s, b.direction, s.steps - 1 - b.step), b.bottom - b.top
     back = -_onward(s, b.direction)
@@ -206,7 +206,7 @@ def _backward(panels: Floats, a: Backward, s: Sequences, b: Block, sums: Floats)
         corner = _at(s, b, _time(s, b.direction, s.steps - b.step), b.top, 0)
         depth, count = s.gates * s.units, -(-(b.right - b.left) // WIDTH)
         rows = a.drecurred, corner.gate, s.sample_stride * s.directions * depth, height, depth
-        multiply(Factors(*rows, panels, first_panel(s, b), count), sums)
+        multiply(Factors(*rows, panels, first_panel(panels, s, b), count), s.units, sums)
     for m in range(height):
         for u in range(0, b.right - b.left, LANES):
             at = _at(s, b, time, b.top + m, b.left + u)

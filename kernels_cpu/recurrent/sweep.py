@@ -3,6 +3,8 @@
 Samples and directions are independent, so threads share those and never meet. Where they are too
 few, or the weights too large for each thread to read them all, threads share the units instead,
 and go through the steps in lockstep. Every sum has one order either way.
+
+If the panels are pairs of bfloat16, each product first rounds its rows of the left operand.
 """
 
 import functools
@@ -10,17 +12,34 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernels_cpu.microkernel import MULTIPLICATIONS_PER_MOVE, ROWS, pack_panel
+from kernels_cpu.pairing import pack_pairs, pair_run, steps_for
+from kernels_cpu.precision import wants_pairs
 from kernels_cpu.recurrent.sequences import Sequences
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, Offsets, helper, kernel, own, routine, share
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Floats,
+    Offsets,
+    Packed,
+    Pairs,
+    helper,
+    kernel,
+    own,
+    routine,
+    share,
+)
 from kernels_cpu.runtime.lockstep import finish_piece, new_counters, take_piece, wait_for_round
+from kernels_cpu.runtime.pairs import PAIR, as_pairs, by_packing, dot_strip
 from kernels_cpu.runtime.simd import (
     LANES,
-    fma_strip,
     load_strip,
     peek,
     prefetch,
+    splat,
+    store,
     store_strip,
     zero_strip,
 )
@@ -30,9 +49,11 @@ _PANELS = 4  # of units in a block, whose sums are still in cache when their gat
 _TALLEST = 8 * ROWS  # samples in a block
 _STEPS_AHEAD = 48  # rows of a panel that are prefetched
 SUMS_STRIDE = (4 * _PANELS + 1) * WIDTH  # room for four gates, and no power of two
+_SUMS = _TALLEST * SUMS_STRIDE
 # Numbers of weights. From the first, one sample's step repays a barrier. From the second, they
 # come from so far that each thread should read only its share.
 _WORTH_SHARING, _TOO_LARGE_TO_REPEAT = 1 << 16, 1 << 20
+_LEAST_TO_ROUND = 32  # units
 
 
 class Block(NamedTuple):
@@ -49,40 +70,55 @@ class Block(NamedTuple):
 class Factors(NamedTuple):
     """`height` rows of `a`, each of `depth` elements, and `breadth` adjacent panels."""
 
-    a: Floats
+    a: Packed
     start: int
     stride: int
     height: int
     depth: int
-    panels: Floats
+    panels: Packed
     first: int  # where they start
     breadth: int
 
 
+@helper
+def _round_panel(
+    b: Floats, start: int, down: int, across: int, rows: int, columns: int, panel: Pairs, width: int
+) -> None:
+    for i in range(0, steps_for(panel, rows) * width * (columns < width), LANES):
+        store(panel, i, LANES, splat(panel, 0))
+    pack_pairs(b, start, down, across, rows, columns, panel, width, False)
+
+
 @kernel
 def _pack_recurrent(
-    part: int, parts: int, weight: Floats, panels: Floats, s: Sequences, transposed: bool
+    part: int, parts: int, panels: Packed, weight: Floats, s: Sequences, transposed: bool
 ) -> None:
     down, across = (1, s.units) if transposed else (s.units, 1)
-    columns = -(-s.units // WIDTH)
+    columns, pack = -(-s.units // WIDTH), by_packing(panels, pack_panel, _round_panel)
     for i in range(*share(s.directions * columns * s.gates, part, parts)):
         direction, left, gate = i // s.gates // columns, i // s.gates % columns * WIDTH, i % s.gates
         start = (direction * s.gates + gate) * s.units * s.units + left * across
-        used = min(WIDTH, s.units - left)
-        pack_panel(weight, start, down, across, s.units, used, panels[i * s.units * WIDTH :], WIDTH)
+        used, panel = min(WIDTH, s.units - left), panels[i * steps_for(panels, s.units) * WIDTH :]
+        pack(weight, start, down, across, s.units, used, panel, WIDTH)
 
 
-def packed(weight: Array, s: Sequences, transposed: bool) -> Array:
+def panels_dtype(s: Sequences, dtype: np.dtype[Any], precision: str | None) -> np.dtype[Any]:
+    return PAIR if s.units >= _LEAST_TO_ROUND and wants_pairs(precision, dtype) else dtype
+
+
+def packed(weight: Array, s: Sequences, dtype: np.dtype[Any], transposed: bool) -> Array:
     """A panel of [units, WIDTH] for each direction, each WIDTH of units and each gate."""
-    size = s.directions * -(-s.units // WIDTH) * s.gates * s.units * WIDTH
-    panels = pool.aligned(size, weight.dtype)
-    _pack_recurrent(threads.parts_for(size), weight, panels, s, transposed)
+    steps = -(-s.units // 2) if dtype == PAIR else s.units
+    size = s.directions * -(-s.units // WIDTH) * s.gates * steps * WIDTH
+    panels = pool.aligned(size, dtype)
+    _pack_recurrent(threads.parts_for(size), panels, weight, s, transposed)
     return panels
 
 
 @helper
-def first_panel(s: Sequences, b: Block) -> int:
-    return (b.direction * -(-s.units // WIDTH) * WIDTH + b.left) * s.gates * s.units
+def first_panel(panels: Packed, s: Sequences, b: Block) -> int:
+    columns = b.direction * -(-s.units // WIDTH) * WIDTH + b.left
+    return columns * s.gates * steps_for(panels, s.units)
 
 
 @helper
@@ -96,7 +132,7 @@ def _place(f: Factors, i: int, m: int, n: int, height: int) -> tuple[int, int, i
 @helper
 def _add(f: Factors, place: tuple[int, int, int], k: int, total: Any) -> Any:
     strip = load_strip(total, f.panels, place[1] + k * WIDTH)
-    return fma_strip(peek(f.a, place[0] + k), strip, total)
+    return dot_strip(peek(f.a, place[0] + k), strip, total)
 
 
 @helper
@@ -122,7 +158,7 @@ def _tile(f: Factors, sums: Floats, m: int, n: int, height: int, breadth: int) -
 
 
 @routine
-def multiply(f: Factors, sums: Floats) -> None:
+def _tiles(f: Factors, sums: Floats) -> None:
     """The microkernel's tile has six rows, of which a small batch would leave most idle. These
     fit the rows, and take several panels where that is needed to hide the latency of a sum."""
     if f.height == 1:
@@ -147,6 +183,28 @@ def multiply(f: Factors, sums: Floats) -> None:
                     m += 5
 
 
+@helper
+def _plain_tiles(f: Factors, units: int, sums: Floats) -> None:
+    _tiles(f, sums)
+
+
+@helper
+def _rounded_tiles(f: Factors, units: int, sums: Floats) -> None:
+    """Pairs lie within a gate, as the panels' do. They are kept after the sums."""
+    pairs, steps, gates = as_pairs(sums[_SUMS:]), (units + 1) // 2, f.depth // units
+    for m in range(f.height):
+        for i in range(gates):
+            pair_run(f.a, f.start + m * f.stride + i * units, units, pairs, (m * gates + i) * steps)
+    depth = gates * steps
+    _tiles(Factors(pairs, 0, depth, f.height, depth, f.panels, f.first, f.breadth), sums)
+
+
+@helper
+def multiply(f: Factors, units: int, sums: Floats) -> None:
+    """The left operand is floats, and its depth is of one or more gates."""
+    by_packing(f.panels, _plain_tiles, _rounded_tiles)(f, units, sums)
+
+
 @functools.lru_cache(maxsize=256)
 def _division(s: Sequences, most_parts: int) -> tuple[int, int, bool]:
     """The number of parts, the blocks of samples in a direction, and whether to go in lockstep."""
@@ -167,7 +225,7 @@ def sweep_of(name: str, arrays_type: Any, run_block: Any) -> Callable[..., None]
     def sweep(
         part: int,
         parts: int,
-        panels: Floats,
+        panels: Packed,
         arrays: arrays_type,
         s: Sequences,
         blocks: int,
@@ -204,7 +262,8 @@ def sweep_of(name: str, arrays_type: Any, run_block: Any) -> Callable[..., None]
 
     def launch(panels: Array, arrays: Any, s: Sequences) -> None:
         parts, blocks, in_lockstep = _division(s, threads.COUNT)
-        scratch = pool.scratch(parts, _TALLEST * SUMS_STRIDE, panels.dtype)
+        rounded = _TALLEST * s.gates * -(-s.units // 2) if panels.dtype == PAIR else 0
+        scratch = pool.scratch(parts, _SUMS + rounded, arrays.gates.dtype)
         compiled(parts, panels, arrays, s, blocks, in_lockstep, scratch, new_counters(parts))
 
     return launch

@@ -91,3 +91,81 @@ def test_the_environment_variable(monkeypatch):
     monkeypatch.setenv("IMPERATIVE_BFLOAT16", "yes")
     with pytest.raises(ValueError, match="IMPERATIVE_BFLOAT16 must be 0 or 1.*'yes'"):
         precision._from_environment()
+
+
+def assert_within_rounding(results, wanted):
+    """A few roundings, each of up to 2 ** -8, but more than float32's."""
+    for got, want in zip(results, wanted, strict=True):
+        assert 1e-5 < np.linalg.norm(got - want) / np.linalg.norm(want) < 2**-7
+        np.testing.assert_allclose(got, want, 0, 2**-6 * abs(want).max())
+
+
+def attended(q, k, v, bias, dout, is_causal, scale):
+    how = {"scale": scale, "is_causal": is_causal, "dropout": 0.0, **ROUNDING}
+    results = kernels.attention(q, k, v, bias, None, **how)
+    grads = kernels.attention_grad(dout, q, k, v, bias, None, *results, for_bias=True, **how)
+    return results[0], *grads
+
+
+def attention_reference(q, k, v, bias, dout, is_causal, scale):
+    group = q.shape[2] // k.shape[2]
+    q, dout = (x.astype(float).swapaxes(1, 2) for x in (q, dout))
+    k, v = (x.astype(float).swapaxes(1, 2).repeat(group, 1) for x in (k, v))
+    scores = q @ k.mT * scale + bias
+    powers = np.exp(scores) * (np.tri(*scores.shape[2:]) if is_causal else 1)
+    weights = powers / powers.sum(-1, keepdims=True)
+    dscores = weights * (dout @ v.mT - (dout * (weights @ v)).sum(-1, keepdims=True))
+    shared = dscores.mT @ q * scale, weights.mT @ dout
+    shared = [x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in shared]
+    return *(x.swapaxes(1, 2) for x in (weights @ v, dscores @ k * scale, *shared)), dscores
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("is_causal", "scale"), [(False, 0.25), (True, 0.3)])
+@pytest.mark.parametrize(
+    "sizes", [(16, 16, 1, 16, 16), (37, 151, 3, 17, 33), (301, 299, 1, 64, 64), (70, 45, 2, 81, 20)]
+)
+def test_attention(sizes, is_causal, scale):
+    length, keys, group, features, values = sizes
+    q, dout = normal(2, length, 2 * group, features), normal(2, length, 2 * group, values, seed=1)
+    k, v = normal(2, keys, 2, features, seed=2), normal(2, keys, 2, values, seed=3)
+    q, k = (rounded(x).astype("float32") for x in (q, k))  # so that the scores are exact
+    bias = normal(2, 2 * group, length, keys, seed=4)
+    bias[0, :, :, 1:14] = bias[1, :, length // 2 :, :7] = -np.inf
+    arguments = q, k, v, bias, dout, is_causal, scale
+    for parts in 1, 3:
+        with divided(parts):
+            assert_within_rounding(attended(*arguments), attention_reference(*arguments))
+
+
+@pytest.mark.exhaustive
+def test_attention_has_the_same_bits_whatever_is_hidden():
+    q, k, v, dout = (normal(1, 41, 2, 19, seed=seed) for seed in range(4))
+    bias = np.zeros((1, 1, 41, 41), "float32")
+    bias[..., [7, 40]] = -np.inf
+    want = attended(q, k, v, bias, dout, True, 0.2)
+    k[:, 7], v[:, 7], v[:, 40] = np.nan, np.inf, np.nan
+    np.testing.assert_equal(attended(q, k, v, bias, dout, True, 0.2), want)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("cell", "gates"), [("lstm", 4), ("gru", 3), ("tanh", 1)])
+@pytest.mark.parametrize(("samples", "units"), [(1, 32), (2, 151), (53, 45)])
+def test_recurrent_layers(cell, gates, samples, units):
+    x, dout = normal(samples, 5, 3), normal(samples, 5, 2 * units, seed=1)  # x is too thin to round
+    weight_ih = normal(2 * gates * units, 3, seed=2)
+    weight_hh = normal(2 * gates * units, units, seed=3) / units**0.5
+    how, cache = {"cell": cell, "direction": "bidirectional", "time_major": False}, {}
+
+    def run(**rounding):
+        made = kernels.recurrent(
+            x, weight_ih, weight_hh, *[None] * 5, **how, **rounding, cache=cache
+        )
+        saved = *made[3:], weight_hh, None
+        return made[0], *kernels.recurrent_grad(dout, None, None, *saved, **how, **rounding)[:4]
+
+    want, got = run(), run(**ROUNDING)
+    assert_within_rounding(got, want)
+    with divided(3):
+        np.testing.assert_equal(run(**ROUNDING), got)
+    np.testing.assert_equal(run(), want)
