@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernels_cpu.dtypes import computed_in
 from kernels_cpu.formula import InPlace, indented
 from kernels_cuda import layout
 from kernels_cuda.multi_tensor import Template, launches
@@ -42,8 +43,9 @@ def update(*arrays: Array | None, how: InPlace) -> None:
         copied += [(inputs[i], own[i]) for i in how.targets if own[i] is not inputs[i]]
         dense.append(own)
         sizes.append(first.size)
-    template, numbers = _prepared(how, first.dtype)
-    for launch, blocks, arguments in launches(template, dense, sizes, first.dtype):
+    dtype = computed_in(first.dtype)
+    template, numbers = _prepared(how, dtype)
+    for launch, blocks, arguments in launches(template, dense, sizes, dtype):
         launch(blocks, *arguments, first.device.record, *numbers)
     for target, result in copied:
         layout.assign(target, result)

@@ -11,13 +11,17 @@ from imperative.amp.autocasting import (
     is_bfloat16_supported,
     is_float16_supported,
 )
-from imperative.amp.decoration import decorate
+from imperative.amp.decoration import amp_decorate, decorate
 from imperative.amp.grad_scaler import GradScaler
 from imperative.core.errors import not_offered
 from imperative.ops.amp_lists import black_list, white_list
+from imperative.optimizer.loss_scaling import AmpScaler, OptimizerState
 
 __all__ = [
+    "AmpScaler",
     "GradScaler",
+    "OptimizerState",
+    "amp_decorate",
     "amp_guard",
     "auto_cast",
     "autocast",

@@ -1,8 +1,47 @@
 """`decorate`: models whose weights are stored in half precision."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from imperative.static.amp import warn_of_float32
+from imperative import nn
+from imperative.core.arguments import one_of
+from imperative.core.dtypes import FLOAT32, NumpyDType, is_floating, resolve, resolve_float
+from imperative.core.tensor import Tensor, dtype_of, is_statistic
+from imperative.ir.static_builder import initializing, take_over
+from imperative.ops.amp_lists import half_name, has_precision
+from imperative.optimizer import Optimizer
+
+_NORMS = nn.LayerNorm, nn.GroupNorm, nn.InstanceNorm1D, nn.InstanceNorm2D, nn.InstanceNorm3D
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _all_of(kind: type, given: Any, name: str) -> list[Any]:
+    if wrong := [each for each in _listed(given) if not isinstance(each, kind)]:
+        raise TypeError(f"{name} must be one {kind.__name__} or a list of them, got {wrong[0]!r}")
+    return _listed(given)
+
+
+def _kept_wide(layers: Iterable[nn.Layer], excluded: Any) -> set[Tensor]:
+    kinds = [x for x in _listed(excluded) if isinstance(x, type) and issubclass(x, nn.Layer)]
+    others = [x for x in _listed(excluded) if x not in kinds]
+    kept = {p for x in _all_of(nn.Layer, others, "excluded_layers") for p in x.parameters()}
+    for layer in layers:
+        own = layer.parameters(include_sublayers=False)
+        if isinstance(layer, (*_NORMS, *kinds)) or any(map(is_statistic, own)):  # a batch norm
+            kept.update(own)
+    return kept
+
+
+def _convert(parameter: Tensor, dtype: NumpyDType, master_grad: bool) -> None:
+    with initializing(parameter):
+        grad = parameter.grad
+        if dtype_of(parameter) != dtype:
+            take_over(parameter, parameter.detach().astype(dtype))
+        parameter._own_node().grad_dtype = FLOAT32 if master_grad else None  # noqa: SLF001
+        parameter.grad = grad
 
 
 def decorate(
@@ -15,6 +54,35 @@ def decorate(
     master_grad: bool = False,
     excluded_layers: Any = None,
 ) -> Any:
-    """The models, and the optimizers if there are any, as they are."""
-    warn_of_float32()
+    """At level "O2", store the parameters in `dtype`, in place. "O1" changes nothing.
+
+    Those of norm layers stay as they are, and so do those of `excluded_layers`: layers with all
+    that is within them, or classes of layers. On a device that lacks `dtype` all stay, with one
+    warning. Unless `master_weight` is False, the optimizers update float32 copies. With
+    `master_grad`, gradients are kept and added up in float32. `save_dtype` is that of the floats in
+    a model's `state_dict`. Returns the models, and the optimizers too if there are any.
+
+    >>> model = paddle.nn.Linear(2, 3)
+    >>> optimizer = paddle.optimizer.Adam(parameters=model.parameters())
+    >>> model, optimizer = decorate(model, optimizer, "O2", "bfloat16", save_dtype="float32")
+    >>> model.state_dict()["weight"].dtype == paddle.float32
+    True
+    """
+    half = resolve(half_name(dtype))
+    if one_of(level, "level", ("O1", "O2")) == "O2":
+        roots = _all_of(nn.Layer, models, "models")
+        layers = [layer for root in roots for layer in root.sublayers(include_self=True)]
+        trainers = _all_of(Optimizer, optimizers, "optimizers")
+        saved = None if save_dtype is None else resolve_float(save_dtype).name
+        kept = _kept_wide(layers, excluded_layers)
+        for p in dict.fromkeys(p for root in roots for p in root.parameters() if p not in kept):
+            if is_floating(dtype_of(p)) and has_precision(p._data.device, half.name):
+                _convert(p, half, master_grad)
+        for optimizer in trainers:
+            optimizer._multi_precision = master_weight is not False  # noqa: SLF001
+        for layer in layers if saved else ():
+            layer._save_dtype = saved  # noqa: SLF001
     return models if optimizers is None else (models, optimizers)
+
+
+amp_decorate = decorate

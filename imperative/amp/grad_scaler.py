@@ -1,15 +1,25 @@
 """`GradScaler`: loss scaling, which keeps small float16 gradients from vanishing."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from imperative.core.tensor import Tensor
-from imperative.optimizer import Optimizer
-from imperative.static.amp import warn_of_float32
+from imperative.optimizer.loss_scaling import AmpScaler
 
 
-class GradScaler:
-    """float32 gradients need no scaling, so this only steps the optimizer."""
+class GradScaler(AmpScaler):
+    """Multiplies the loss by a scale, and divides the gradients by it before a step.
+
+    A step whose gradients overflow changes nothing. After `decr_every_n_nan_or_inf` of those in a
+    row, the scale is multiplied by `decr_ratio`, and after `incr_every_n_steps` good steps in a row
+    by `incr_ratio`. Without `use_dynamic_loss_scaling` it stays as it is.
+
+    >>> w = to_tensor([1.0], stop_gradient=False)
+    >>> optimizer, scaler = paddle.optimizer.SGD(0.25, [w]), GradScaler(init_loss_scaling=8)
+    >>> for factor in 2.0, float("inf"):
+    ...     scaler.scale(w * factor).backward()
+    ...     scaler.step(optimizer)
+    ...     scaler.update()
+    ...     optimizer.clear_grad()
+    >>> w.tolist(), scaler.state_dict()["scale"].tolist()
+    ([0.5], [4.0])
+    """
 
     def __init__(
         self,
@@ -21,29 +31,12 @@ class GradScaler:
         decr_every_n_nan_or_inf: int = 1,
         use_dynamic_loss_scaling: bool = True,
     ) -> None:
-        if enable:
-            warn_of_float32()
-
-    def scale(self, var: Tensor) -> Tensor:
-        return var
-
-    def unscale_(self, optimizer: Optimizer) -> None:
-        """Does nothing."""
-
-    def step(self, optimizer: Optimizer) -> None:
-        optimizer.step()
-
-    def minimize(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        return optimizer.minimize(*args, **kwargs)
-
-    def update(self) -> None:
-        """Does nothing."""
-
-    def is_enable(self) -> bool:
-        return False
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Does nothing."""
+        super().__init__(
+            enable,
+            init_loss_scaling,
+            incr_ratio,
+            decr_ratio,
+            incr_every_n_steps,
+            decr_every_n_nan_or_inf,
+            use_dynamic_loss_scaling,
+        )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from imperative.core import devices
+from imperative.core.dtypes import NumpyDType, computed_in
 from imperative.core.op import Spec
 from kernels_cpu import Array, layout
 
@@ -42,7 +43,8 @@ class Bucket:
     """The mean over the ranks of some arrays of one dtype. Making a bucket starts the exchange.
 
     An array of None counts as zeros. `orders` say how each lies in the bucket and in the result,
-    and must be the same on all ranks. `marks` are counted up along with the arrays.
+    and must be the same on all ranks. `marks` are counted up along with the arrays. Half precision
+    is added up in float32, and the means are rounded to the dtypes in `specs`.
     """
 
     def __init__(
@@ -57,11 +59,12 @@ class Bucket:
         rooms = [-(-math.prod(spec.shape) // _ALIGNMENT) * _ALIGNMENT for spec in specs]
         *starts, self._end = itertools.accumulate(rooms, initial=0)
         self._places, self._count = list(zip(starts, specs, orders, strict=True)), world.size
-        kernels, dtype = devices.kernels_on(device), specs[0].dtype
+        kernels = devices.kernels_on(device)
+        dtype = computed_in(specs[0].dtype)
         flat = kernels.full(shape=(self._end + len(marks),), value=0, dtype=dtype)
         for part, array in zip(self._parts(flat), arrays, strict=True):
             if array is not None:
-                devices.assign(part, array)
+                devices.assign(part, _in_dtype(array, dtype))
         devices.assign(_section(flat, self._end, flat.size), np.array(marks, dtype))
         self._reduction = world.start_sum(flat)
 
@@ -81,7 +84,12 @@ class Bucket:
         kernels = devices.kernels_of(total)
         marks = kernels.to_host(_section(total, self._end, total.size)) > 0
         mean = kernels.divide(total, kernels.scalar(self._count, total.dtype), into=total)
-        return self._parts(mean), marks.tolist()
+        parts = zip(self._parts(mean), self._places, strict=True)
+        return [_in_dtype(part, spec.dtype) for part, (_, spec, _) in parts], marks.tolist()
+
+
+def _in_dtype(array: Any, dtype: NumpyDType) -> Any:
+    return array if array.dtype == dtype else devices.kernels_of(array).cast(array, dtype=dtype)
 
 
 def _section(flat: Any, start: int, stop: int) -> Any:

@@ -15,12 +15,19 @@ from imperative.comm.sync import Form, check_drift
 from imperative.core import devices
 from imperative.core.grad_node import Node
 from imperative.core.modes import Context
-from imperative.core.tensor import Tensor, wrap
+from imperative.core.op import Spec
+from imperative.core.tensor import Tensor, spec_of, wrap
 
 if TYPE_CHECKING:
     from imperative.comm.mpi import MpiWorld
 
 _steps: weakref.WeakKeyDictionary[Averaged, int] = weakref.WeakKeyDictionary()
+
+
+def exchanged_spec(x: Tensor) -> Spec:
+    """That of a parameter's gradient, or of a running statistic."""
+    dtype = None if x._node is None else x._node.grad_dtype
+    return spec_of(x) if dtype is None else Spec(x._data.shape, dtype)
 
 
 class Member:
@@ -41,7 +48,7 @@ class Member:
     def take(self, mean: Any) -> None:
         x: Any = self.tensor
         if self.form.is_trained:
-            x._node.grad = wrap(devices.moved(mean, x._data.device))
+            x._node.grad, x._node.is_averaged = wrap(devices.moved(mean, x._data.device)), True
         else:
             x._storage.before_write()
             devices.assign(x._data, mean)
@@ -128,7 +135,7 @@ class AveragingPass:
     def _send_next(self) -> None:
         members = self._groups[len(self._sent)]
         arrays, marks = zip(*map(self.offer, members), strict=True)
-        specs, orders = [x.form.spec for x in members], [x.form.order for x in members]
+        specs, orders = [exchanged_spec(x.tensor) for x in members], [x.form.order for x in members]
         bucket = Bucket(self._world, members[0].tensor._data.device, specs, orders, arrays, marks)
         self._sent.append(_Sent(members, bucket))
 

@@ -14,6 +14,7 @@ from imperative.core.tensor import Tensor, has_no_values, is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.distributed.traced import trace_pass
 from imperative.nn import Layer
+from imperative.nn.layer.layers import own_state
 from imperative.ops.random import get_rng_state, set_rng_state
 
 _living: "weakref.WeakValueDictionary[int, Replica]" = weakref.WeakValueDictionary()
@@ -80,7 +81,7 @@ class Replica:
         if not self._is_active:
             return
         parameters = dict(self.layer.named_parameters())
-        listed, saved = set(parameters.values()), self.layer.state_dict()
+        listed, saved = set(parameters.values()), own_state(self.layer)
         state = parameters | {name: x for name, x in saved.items() if x not in listed}
         known = {} if copies_all else self._shapes
         settled = {name for name, x in state.items() if known.get(x) == x._data.shape}

@@ -13,8 +13,8 @@ from imperative.core import devices
 from imperative.core.dispatch import apply_all
 from imperative.core.modes import call_with_grad, eagerly
 from imperative.core.op import Op, Spec
-from imperative.core.tensor import Tensor, is_statistic, spec_of
-from imperative.distributed.averaging import Averaged, AveragingPass, Member
+from imperative.core.tensor import Tensor, is_statistic
+from imperative.distributed.averaging import Averaged, AveragingPass, Member, exchanged_spec
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class AverageGradients(Op):
     is_opaque = True
 
     def infer(*arrays: Spec, of: _Exchange) -> tuple[Spec, ...]:
-        return tuple(map(spec_of, of.wanted))
+        return tuple(map(exchanged_spec, of.wanted))
 
     def compute(*arrays: Any, of: _Exchange) -> tuple[Any, ...]:
         averaging = _OnArrays(of, arrays)
@@ -71,12 +71,13 @@ class AverageGradients(Op):
                 "traced. Use each parameter in the first step, or run the step eagerly."
             )
         return tuple(
-            averaging.means[x] if x in averaging.means else _zeros_like(x._data) for x in of.wanted
+            averaging.means[x] if x in averaging.means else _zeros_for(x) for x in of.wanted
         )
 
 
-def _zeros_like(array: Any) -> Any:
-    return devices.kernels_of(array).full_like(array, value=0)
+def _zeros_for(x: Tensor) -> Any:
+    kernels = devices.kernels_of(x._data)
+    return kernels.cast(kernels.full_like(x._data, value=0), dtype=exchanged_spec(x).dtype)
 
 
 def trace_pass(replicas: Sequence[Averaged], backward: BackwardPass, retain_graph: bool) -> None:
@@ -98,4 +99,4 @@ def trace_pass(replicas: Sequence[Averaged], backward: BackwardPass, retain_grap
         if x not in grads:
             x.set_value(mean)
         elif x in (exchange.received or ()):
-            x._node.grad = mean  # type: ignore[union-attr]
+            x._node.grad, x._node.is_averaged = mean, True  # type: ignore[union-attr]

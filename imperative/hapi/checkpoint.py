@@ -9,6 +9,7 @@ import numpy as np
 
 from imperative.callbacks import Callback
 from imperative.comm import world
+from imperative.nn.layer.layers import own_state
 from imperative.ops.creation import zeros_like
 from imperative.ops.random import get_rng_state, set_rng_state
 from imperative.serialization import checkpoints
@@ -17,9 +18,9 @@ from imperative.serialization.files import PathLike
 _FILE = "resume.ckpt"
 
 
-def restore(model: Any, weights: Any, moments: Any) -> None:
+def restore(model: Any, weights: Any, moments: Any, scaling: Any) -> None:
     """The weights go first, since they may give layers their shapes."""
-    own = model.network.state_dict()
+    own = own_state(model.network)
     before = {key: x.detach().clone() for key, x in own.items()}
     model.network.set_state_dict(weights)
     try:
@@ -30,6 +31,7 @@ def restore(model: Any, weights: Any, moments: Any) -> None:
             own[key].set_value(before[key])
         error.add_note("To leave the optimizer out, use Model.load with reset_optimizer=True.")
         raise
+    model._precision.scaler.load_state_dict(scaling)  # noqa: SLF001
 
 
 class FitState:
@@ -71,8 +73,9 @@ class FitState:
         if world.current().rank:
             return
         state = {
-            "network": model.network.state_dict(),
+            "network": own_state(model.network),
             "optimizer": model._optimizer.state_dict(),
+            "scaler": model._precision.scaler.state_dict(),  # noqa: SLF001
             "rate": model._optimizer.get_lr(),
             **ranks[0],
             "other_ranks": ranks[1:],
@@ -93,12 +96,12 @@ class FitState:
             state |= others[ranks.rank - 1]
         model = self._model
         parameters = dict(model.network.named_parameters())
-        if differing := state["network"].keys() ^ model.network.state_dict().keys():
+        if differing := state["network"].keys() ^ own_state(model.network).keys():
             raise ValueError(
                 f"{path} is for another network: only one of them has {sorted(differing)}. Use "
                 "another save_dir."
             )
-        restore(model, state["network"], state["optimizer"])
+        restore(model, state["network"], state["optimizer"], state.get("scaler", {}))
         if isinstance(model._optimizer._learning_rate, int | float):  # a callback may have set it
             model._optimizer.set_lr(state["rate"])
         for key, parameter in parameters.items():

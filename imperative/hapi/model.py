@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from imperative import amp, jit
-from imperative.autograd import backward
 from imperative.callbacks import Callback, Logs, ModelCheckpoint
 from imperative.comm import world
 from imperative.core.arguments import integer
@@ -24,12 +23,21 @@ from imperative.hapi import sharding
 from imperative.hapi.callback_list import CallbackList
 from imperative.hapi.checkpoint import FitState, restore
 from imperative.hapi.data_parallel import Outcome, RankSync, mean_losses
-from imperative.hapi.steps import CompiledSteps, Results, assess, listed, weighted
+from imperative.hapi.precision import FULL, Precision
+from imperative.hapi.steps import (
+    CompiledSteps,
+    Results,
+    add_gradients,
+    assess,
+    listed,
+    update_weights,
+)
 from imperative.hapi.summary import summary
 from imperative.ir.program import are_identical
 from imperative.ir.static_builder import in_static_mode
 from imperative.metric import Metric
 from imperative.nn import Layer
+from imperative.nn.layer.layers import own_state
 from imperative.nn.parameter import accepts_shape
 from imperative.ops.creation import to_tensor
 from imperative.optimizer import Optimizer
@@ -60,7 +68,9 @@ class Model:
     them, with `batch_size` samples for each. Other data is taken to be this rank's part already.
     """
 
-    _steps: CompiledSteps | None = None  # released pickles lack it
+    # Released pickles lack these.
+    _steps: CompiledSteps | None = None
+    _precision = FULL
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
         if not isinstance(network, Layer):
@@ -84,6 +94,8 @@ class Model:
     ) -> None:
         """`loss(*outputs, *labels)` gives a tensor, or a list whose sum is minimized.
 
+        `amp_configs` is a level of mixed precision, "O1" or "O2", or a dict with "level", "dtype",
+        the lists of `amp.auto_cast` and the settings of `amp.GradScaler`.
         With `jit_compile`, each batch's work is one compiled step, as from `jit.to_static` with
         `full_graph=True`, so the network and the loss must not read tensors' values in Python.
         """
@@ -91,9 +103,13 @@ class Model:
             raise TypeError(f"loss must be a layer or a function, got {loss!r}")
         if wrong := [each for each in listed(metrics) if not isinstance(each, Metric)]:
             raise TypeError(f"metrics must be instances of metric.Metric, got {wrong[0]!r}")
-        amp.auto_cast(enable=amp_configs not in (None, "O0"))
+        self._precision = precision = Precision(amp_configs)
+        if precision.level == "O2":
+            amp.decorate(self.network, optimizer, "O2", precision.dtype)
         self._optimizer, self._loss, self._metrics = optimizer, loss, listed(metrics)
-        self._steps = CompiledSteps(self.network, loss, optimizer) if jit_compile else None
+        self._steps = (
+            CompiledSteps(self.network, loss, optimizer, precision) if jit_compile else None
+        )
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
         return self.network.parameters(include_sublayers)
@@ -103,7 +119,7 @@ class Model:
         return summary(self.network, self._inputs if input_size is None else input_size, dtype)
 
     def save(self, path: PathLike, training: bool = True) -> None:
-        """Write PATH.pdparams, and PATH.pdopt if there is an optimizer.
+        """Write PATH.pdparams, PATH.pdopt if there is an optimizer, and PATH.pdscaler for a scaler.
 
         Without `training` it is `jit.save`, for `inputs`, or else for batches like the last one.
         During `fit`, only rank 0 writes.
@@ -111,10 +127,13 @@ class Model:
         if self._team.is_fitting and world.current().rank:
             return None
         if not training:
-            return jit.save(self.network, path, self._inputs or self._seen)
+            with self._precision.forward(is_training=False):
+                return jit.save(self.network, path, self._inputs or self._seen)
         states = {as_path(path, ".pdparams"): self.network.state_dict()}
         if self._optimizer is not None:
             states[as_path(path, ".pdopt")] = self._optimizer.state_dict()
+        if scaling := self._precision.scaler.state_dict():
+            states[as_path(path, ".pdscaler")] = scaling
         return checkpoints.save_together(states)
 
     def load(
@@ -128,7 +147,8 @@ class Model:
         prefix = str(as_path(path)).removesuffix(".pdparams")
         uses_optimizer = self._optimizer is not None and not reset_optimizer
         weights, moments = checkpoints.read_pair(prefix, with_second=uses_optimizer)
-        own = self.network.state_dict()
+        scaler_file, own = as_path(prefix, ".pdscaler"), own_state(self.network)
+        uses_scaler = self._precision.scaler.is_enable() and scaler_file.exists()
         unfit = [
             k
             for k, x in own.items()
@@ -141,7 +161,9 @@ class Model:
             )
         if unfit:
             warn_at_caller(f"{unfit} and the optimizer were not loaded, since they do not fit")
-        restore(self, weights | {key: own[key] for key in unfit}, None if unfit else moments)
+        moments = None if unfit else moments
+        scaling = checkpoints.load(scaler_file) if uses_scaler and moments is not None else {}
+        restore(self, weights | {key: own[key] for key in unfit}, moments, scaling)
 
     # One batch
 
@@ -154,14 +176,14 @@ class Model:
         return tensors
 
     def _compiled(self) -> CompiledSteps | None:
-        parts = self.network, self._loss, self._optimizer
+        parts = self.network, self._loss, self._optimizer, self._precision
         if self._steps is not None and not are_identical(self._steps.parts, parts):
             self._steps = CompiledSteps(*parts)
         return self._steps
 
     def _run(self, inputs: Any, labels: list[Any] | None) -> Results:
         if (steps := self._compiled()) is None:
-            return assess(self.network, self._loss, self._noted(inputs), labels)
+            return assess(self.network, self._loss, self._precision, self._noted(inputs), labels)
         return steps.assess(self._noted(inputs), labels)
 
     def _figure_names(self) -> list[str]:
@@ -197,10 +219,9 @@ class Model:
                 return self._result(mean_losses(outcomes), outcomes)
             outcomes = self._outcomes(results := self._run(inputs, labels), labels)
             result = self._result(mean_losses(outcomes), outcomes)
-            backward(weighted(results[1], self._team.weight(outcomes)))
+            add_gradients(results[1], self._team.weight(outcomes), self._precision)
         if update:
-            self._optimizer.step()
-            self._optimizer.clear_grad()
+            update_weights(self._optimizer, self._precision)
         return result
 
     @no_grad

@@ -121,7 +121,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         if node is not None and node.grad is None and node.is_cleared:
             with locks.update, building(builder):
                 if node.grad is None:  # another thread may have left one meanwhile
-                    node.grad = creation.zeros_like(self)
+                    node.grad = creation.zeros_like(self, node.grad_dtype)
         return None if node is None else node.grad
 
     @grad.setter
@@ -129,7 +129,8 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         node = self._own_node()
         engine.gradient_builder("sets a gradient", node)
         if grad is not None:
-            grad = engine.conforming(grad, self, "grad").detach().clone()
+            like = self if node.grad_dtype is None else self.detach().astype(node.grad_dtype)
+            grad = engine.conforming(grad, like, "grad").detach().clone()
         with locks.update:
             node.grad, node.is_cleared = grad, False
 

@@ -1,4 +1,4 @@
-"""Measuring and shrinking gradients whose norm may be beyond the range of float32."""
+"""Measuring and scaling many gradients in one op, for clipping and for loss scaling."""
 
 from imperative.core.dtypes import FLOAT64
 from imperative.core.op import Op, Spec, common_dtype, common_float, expect_shape
@@ -8,6 +8,8 @@ from imperative.ops.joining import stack
 
 class SumOfSquares(Op):
     """Of all elements of all inputs, in float64."""
+
+    takes_half = True
 
     def infer(*xs: Spec) -> Spec:
         common_float(*xs)
@@ -21,6 +23,8 @@ class SumOfSquares(Op):
 class ScaleBy(Op):
     """x, and any more, times one float64 number, which may be too small for their dtype."""
 
+    takes_half = True
+
     def infer(x: Spec, factor: Spec, *more: Spec) -> tuple[Spec, ...]:
         expect_shape(factor, "factor", ())
         common_dtype(factor, Spec((), FLOAT64))
@@ -29,3 +33,16 @@ class ScaleBy(Op):
 
     def decompose(x: Tensor, factor: Tensor, *more: Tensor) -> list[Tensor]:
         return [(each.astype(FLOAT64) * factor).astype(dtype_of(x)) for each in (x, *more)]
+
+
+class Unscale(Op):
+    """ScaleBy's results, and then how many of their elements are infinite or NaN, in float64."""
+
+    takes_half = True
+
+    def infer(x: Spec, factor: Spec, *more: Spec) -> tuple[Spec, ...]:
+        return *ScaleBy.infer(x, factor, *more), Spec((), FLOAT64)
+
+    def decompose(x: Tensor, factor: Tensor, *more: Tensor) -> list[Tensor]:
+        outs = ScaleBy.decompose(x, factor, *more)
+        return [*outs, stack([(~out.isfinite()).astype(FLOAT64).sum() for out in outs]).sum()]

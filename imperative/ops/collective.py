@@ -82,6 +82,7 @@ class StartAverage(Op):
     """Gives a token for FinishAverage. The ops between the two overlap with the exchange."""
 
     outputs = ("token",)
+    takes_half = True
 
     def infer(*arrays: Spec, purpose: str) -> Spec:
         return TOKEN
@@ -96,6 +97,8 @@ class StartAverage(Op):
 
 
 class FinishAverage(Op):
+    takes_half = True
+
     def infer(token: Spec, *, specs: tuple[Spec, ...]) -> tuple[Spec, ...]:
         return specs
 

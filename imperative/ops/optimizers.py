@@ -5,13 +5,13 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from imperative.core import devices
 from imperative.core.dispatch import Inputs, apply_all
-from imperative.core.dtypes import FLOAT64, NumpyDType, finfo
+from imperative.core.dtypes import FLOAT64, NumpyDType, computed_in, finfo
 from imperative.core.modes import eagerly
-from imperative.core.op import OPS, Op, Spec, common_dtype, common_float, expect_shape
+from imperative.core.op import Op, Spec, common_dtype, common_float, expect_shape
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ops.creation import scalar_like
 from imperative.ops.recording import Recorder
@@ -22,34 +22,42 @@ from kernels_cpu.plans import plannable
 Results = tuple[Tensor | None, ...]
 
 # All other inputs are like the weight.
-_SCALARS = {"rate": ()} | dict.fromkeys(["beta1_power", "beta2_power", "a", "b", "c", "d"], (1,))
+_SCALARS = {"rate": ()} | dict.fromkeys(["beta1_power", "beta2_power", *"abcd", "skip"], (1,))
+_MIXED_INPUTS = "rounded", "skip"
 
 
 class Update(Op, abstract=True):
     """`rule` gives a new value for each input that the op `writes`, or None to leave it.
 
-    The op takes a *row* of the rule's inputs for each weight, one row after another.
+    The op takes a *row* of the rule's inputs for each weight, one row after another. Where float32
+    is computed, those that are like the weight may be in half precision.
+
+    Its twin `mixed` is for mixed precision, and takes two more inputs in a row, either optional.
+    With `rounded`, the weight is a float32 *master weight*, and the model's own gets the rounded
+    result. Where `skip` is not 0, nothing changes.
     """
 
     rule: ClassVar[Callable[..., Results]]
+    mixed: ClassVar[type["Update"]]
+    takes_half = True
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, is_mixed: bool = False) -> None:
         @functools.wraps(cls.rule)
         def infer(*inputs: Any, **_: Any) -> Spec:
             for start in range(0, len(inputs), len(cls.inputs)):
-                row = inputs[start : start + len(cls.inputs)]
-                named = dict(zip(cls.inputs, row, strict=True))
-                for (name, spec), first in zip(named.items(), inputs, strict=False):
-                    if (spec is None) != (first is None):
-                        raise ValueError(f"{cls.name} needs {name} for all weights or for none")
-                    expect_shape(spec, name, _SCALARS.get(name, row[0].shape))
-                common_dtype(named.pop("rate", None), Spec((), FLOAT64))
-                common_float(inputs[0], *named.values())
+                _check_row(cls, inputs[start : start + len(cls.inputs)], inputs)
             return inputs[0]  # type: ignore[no-any-return]
 
         cls.infer = infer
-        super().__init_subclass__(savable=False)
+        super().__init_subclass__(abstract=is_mixed, savable=False)
         cls.follows_inputs = True
+        if is_mixed:
+            cls.inputs, cls.writes = (*cls.inputs, *_MIXED_INPUTS), (*cls.writes, "rounded")
+            optional = dict.fromkeys(_MIXED_INPUTS, Tensor | None)
+            infer.__annotations__ = infer.__annotations__ | optional
+        else:
+            path = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.mixed"}
+            cls.mixed = type(f"Mixed{cls.__name__}", (cls,), path, is_mixed=True)
 
     @classmethod
     def written_positions(cls, count: int) -> list[int]:
@@ -59,29 +67,64 @@ class Update(Op, abstract=True):
     @classmethod
     @plannable
     def compute(cls, *arrays: Any, **settings: Any) -> Array:
-        weight, absent = arrays[0], tuple([x is None for x in arrays[: len(cls.inputs)]])
-        for how in _recorded(cls.name, weight.dtype, absent, **settings):
-            devices.kernels_of(weight).update(*arrays, how=how)
-        return weight  # type: ignore[no-any-return]
+        dtypes = tuple([None if x is None else x.dtype for x in arrays[: len(cls.inputs)]])
+        for how in _recorded(cls, dtypes, **settings):  # type: ignore[arg-type]
+            devices.kernels_of(arrays[0]).update(*arrays, how=how)
+        return arrays[0]  # type: ignore[no-any-return]
+
+
+def _check_row(op: type[Update], row: Sequence[Any], first_row: Sequence[Any]) -> None:
+    computed = Spec(row[0].shape, computed_in(common_float(row[0])))
+    for name, spec, first in zip(op.inputs, row, first_row[: len(row)], strict=True):
+        if (spec is None) != (first is None):
+            raise ValueError(f"{op.name} needs {name} for all weights or for none")
+        if spec is not None:
+            expect_shape(spec, name, _SCALARS.get(name, computed.shape))
+            common_dtype(spec, first)
+            widened = spec if name in _SCALARS else spec._replace(dtype=computed_in(spec.dtype))
+            common_dtype(widened, Spec((), FLOAT64) if name == "rate" else computed)
 
 
 def update(op: type[Update], rows: Sequence[Inputs], **settings: Any) -> None:
     """One op for all the rows, unless weights share memory, and so must take turns."""
-    are_apart = len({row[0]._storage for row in rows}) == len(rows)  # type: ignore[union-attr]
+    own = -2 if rows and "rounded" in op.inputs and rows[0][-2] is not None else 0
+    are_apart = len({row[own]._storage for row in rows}) == len(rows)  # type: ignore[union-attr]
     for inputs in [tuple(itertools.chain(*rows))] if rows and are_apart else rows:
         apply_all(op, inputs, settings)
 
 
+def unrounded(weight: Tensor, master: Tensor, half: NumpyDType) -> Tensor:
+    """The master weight, except where the model's own has been given another value since."""
+    limits = finfo(half)
+    least = max(limits.tiny, math.sqrt(_negligible(master)))  # so that nothing is subnormal
+    rounding = (master.abs() + least) * (limits.eps / 2)
+    is_rounded: Tensor = (master - weight).abs() <= rounding
+    return is_rounded.where(master, weight)
+
+
+def _mixed_rule(
+    op: type[Update], half: NumpyDType, /, *row: Any, **settings: Any
+) -> list[Tensor | None]:
+    weight, *others, rounded, skip = row
+    start = weight if rounded is None else unrounded(rounded, weight, half)
+    results: list[Any] = list(op.rule(start, *others, **settings))
+    if rounded is not None:
+        results += [None] * (len(others) + 1 - len(results)) + [results[0].clone()]
+    if skip is None:
+        return results
+    pairs = zip(row, results, strict=False)
+    return [None if new is None else (skip != 0).where(old, new) for old, new in pairs]
+
+
 @functools.lru_cache(maxsize=256)
-def _recorded(
-    name: str, dtype: NumpyDType, absent: tuple[bool, ...], **settings: Any
-) -> list[InPlace]:
+def _recorded(op: type[Update], dtypes: tuple[Any, ...], **settings: Any) -> list[InPlace]:
     """One kernel for all that is like the weights, then one for any scalars."""
-    op, recorder = cast(type[Update], OPS[name]), eagerly(Recorder, name)
+    recorder, computed = eagerly(Recorder, op.name), computed_in(dtypes[0])
     shapes = [_SCALARS.get(each, (2,)) for each in op.inputs]
-    stand_ins = [recorder.stand_in(Spec(shape, dtype)) for shape in shapes]
-    tensors = [None if lacks else x for x, lacks in zip(stand_ins, absent, strict=True)]
-    plan, result = recorder.record(op.rule, *tensors, **settings)
+    stand_ins = [recorder.stand_in(Spec(shape, computed)) for shape in shapes]
+    tensors = [None if dtype is None else x for x, dtype in zip(stand_ins, dtypes, strict=True)]
+    rule = functools.partial(_mixed_rule, op, dtypes[-2]) if "skip" in op.inputs else op.rule
+    plan, result = recorder.record(rule, *tensors, **settings)
     targets = {plan.results[new.number]: i for i, new in enumerate(result) if new is not None}
     return [
         InPlace(
@@ -330,3 +373,27 @@ class Adadelta(Update):
         step = gradient * _divided(steps + epsilon, squares + epsilon, epsilon).sqrt()
         new = _unless_frozen(weight, rate, weight - rate * step)
         return new, squares, _average(steps, rho, step, step)
+
+
+class AdaptLossScale(Update):
+    """`good` and `bad` count the steps in a row without and with an overflow."""
+
+    writes = "scale", "good", "bad"
+
+    def rule(
+        scale: Tensor,
+        good: Tensor,
+        bad: Tensor,
+        overflow: Tensor,
+        *,
+        incr_ratio: float,
+        decr_ratio: float,
+        incr_every_n_steps: int,
+        decr_every_n_nan_or_inf: int,
+    ) -> Results:
+        good, bad = (overflow != 0).where(0, good + 1), (overflow != 0).where(bad + 1, 0)
+        grows, shrinks = good >= incr_every_n_steps, bad >= decr_every_n_nan_or_inf
+        new = grows.where(scale * incr_ratio, shrinks.where(scale * decr_ratio, scale))
+        limits = finfo(dtype_of(scale))
+        is_usable = (new >= limits.tiny) & (new <= limits.max)  # it would stay 0 or inf for good
+        return is_usable.where(new, scale), grows.where(0, good), shrinks.where(0, bad)

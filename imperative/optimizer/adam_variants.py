@@ -13,7 +13,6 @@ from imperative.nn.clip import norm_and_factor
 from imperative.ops import optimizers
 from imperative.ops.creation import full, full_like, ones, zeros, zeros_like
 from imperative.ops.indexing import Assign
-from imperative.ops.optimizers import update
 from imperative.optimizer.algorithms import MomentOptimizer
 from imperative.optimizer.optimizer import Batch, Clip, Decay, Parameters, Settings, State
 from imperative.optimizer.scheduler import LRScheduler
@@ -46,7 +45,7 @@ class Adamax(MomentOptimizer):
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         own = {name: settings[name] for name in ("beta1", "beta2", "epsilon")}
         rows = [(p, *self._state_of(p).values(), grad, rate) for p, grad, rate in batch]
-        update(optimizers.Adamax, rows, l2=l2, **own)
+        self._run(optimizers.Adamax, rows, l2=l2, **own)
 
 
 class Lamb(MomentOptimizer):
@@ -76,7 +75,7 @@ class Lamb(MomentOptimizer):
         own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
         own |= {"lamb_weight_decay": lamb_weight_decay, "always_adapt": always_adapt}
         super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
-        self._expect_no_master_weights(multi_precision)
+        self._multi_precision = multi_precision
         self._exclude_from_weight_decay_fn = exclude_from_weight_decay_fn
 
     def _is_excluded(self, parameter: Tensor) -> bool:
@@ -99,23 +98,26 @@ class Lamb(MomentOptimizer):
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         own = {name: settings[name] for name in ("beta1", "beta2", "epsilon")}
         backwards, rows = full_like(batch[0][2], -1), []  # this rate leaves Adam's step in zeros
-        for parameter, grad, _ in batch:
+        weights = [self._precise(parameter) for parameter, _, _ in batch]
+        for (parameter, grad, _), weight in zip(batch, weights, strict=True):
             first, second, *powers = self._state_of(parameter).values()
-            grad = grad + l2 * parameter if l2 else grad
-            rows.append((zeros_like(parameter), first, second, None, *powers, grad, backwards))
-        update(optimizers.Adam, rows, l2=0.0, decay=0.0, corrects_first=True, **own)
-        steps = zip(batch, rows, strict=True)
-        adapted = [self._adapted(p, row[0], rate, settings) for (p, _, rate), row in steps]
-        update(optimizers.Sgd, adapted, l2=0.0)
+            grad = grad + l2 * weight if l2 else grad
+            rows.append((zeros_like(weight), first, second, None, *powers, grad, backwards))
+        self._run(optimizers.Adam, rows, l2=0.0, decay=0.0, corrects_first=True, **own)
+        adapted = [
+            self._adapted(parameter, weight, row[0], rate, settings)
+            for (parameter, _, rate), weight, row in zip(batch, weights, rows, strict=True)
+        ]
+        self._run(optimizers.Sgd, adapted, l2=0.0)
 
     def _adapted(
-        self, parameter: Tensor, step: Any, rate: Tensor, settings: Settings
+        self, parameter: Tensor, weight: Tensor, step: Any, rate: Tensor, settings: Settings
     ) -> tuple[Tensor, Tensor, Tensor]:
         decay = 0 if self._is_excluded(parameter) else settings["lamb_weight_decay"]
         if decay:
-            apply(Assign, step, step + decay * parameter)
+            apply(Assign, step, step + decay * weight)
         if decay or settings["always_adapt"]:
-            size, length = (norm_and_factor([x], 1)[0] for x in (parameter, step))
+            size, length = (norm_and_factor([x], 1)[0] for x in (weight, step))
             rate = rate * ((size > 0) & (length > 0)).where(size / length, 1).astype(rate.dtype)
         return parameter, step, rate
 
@@ -129,6 +131,9 @@ class _Reweighted(MomentOptimizer):
     def _advance(self, state: State, settings: Settings) -> tuple[Tensor, ...]:
         """Move the numbers in `state` on by a step, and give a, b, c and d."""
         raise NotImplementedError
+
+    def _multiply(self, state: Tensor, factor: Tensor | float) -> Tensor:
+        return self._assign(state, state * factor)
 
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
         state = {name: ones([1], parameter.dtype) for name in self._state_names}
@@ -147,11 +152,7 @@ class _Reweighted(MomentOptimizer):
             moments = state["moment1"], state["moment2"]
             rows.append((parameter, *moments, grad, rate, *self._advance(state, settings)))
         betas = {name: settings[name] for name in ("beta1", "beta2")}
-        update(optimizers.ReweightedAdam, rows, l2=l2, **betas)
-
-
-def _multiply(state: Tensor, factor: Tensor | float) -> Tensor:
-    return apply(Assign, state, state * factor)
+        self._run(optimizers.ReweightedAdam, rows, l2=l2, **betas)
 
 
 class NAdam(_Reweighted):
@@ -189,17 +190,17 @@ class NAdam(_Reweighted):
         return {"step": np.array([round(math.log(max(power, 1e-300), 0.96))])} | saved
 
     def _advance(self, state: State, settings: Settings) -> tuple[Tensor, ...]:
-        step = apply(Assign, state["step"], state["step"] + 1)
-        _multiply(state["momentum_decay_pow"], 0.96)
+        step = self._assign(state["step"], state["step"] + 1)
+        self._multiply(state["momentum_decay_pow"], 0.96)
         exponent = settings["momentum_decay"] * math.log(0.96)
         now, following = (
             settings["beta1"] * (1 - (exponent * t).exp() / 2) for t in (step, step + 1)
         )
-        product = _multiply(state["mu_product"], now)
+        product = self._multiply(state["mu_product"], now)
         return (
             following / (1 - product * following),
             (1 - now) / (1 - product),
-            (1 - _multiply(state["beta2_pow"], settings["beta2"])).rsqrt(),
+            (1 - self._multiply(state["beta2_pow"], settings["beta2"])).rsqrt(),
             full_like(step, settings["epsilon"]),
         )
 
@@ -226,10 +227,10 @@ class RAdam(_Reweighted):
 
     def _advance(self, state: State, settings: Settings) -> tuple[Tensor, ...]:
         beta2 = float(dtype_of(state["rho"]).type(settings["beta2"]))  # as the power has it
-        power1 = _multiply(state["beta1_pow"], settings["beta1"])
-        power2 = _multiply(state["beta2_pow"], beta2)
+        power1 = self._multiply(state["beta1_pow"], settings["beta1"])
+        power2 = self._multiply(state["beta2_pow"], beta2)
         # This is t * beta2 ** t / (1 - beta2 ** t).
-        lag = apply(Assign, state["rho"], (state["rho"] * (beta2 - power2) + power2) / (1 - power2))
+        lag = self._assign(state["rho"], (state["rho"] * (beta2 - power2) + power2) / (1 - power2))
         limit = 2 / (1 - beta2) - 1
         length = limit - 2 * lag  # of the plain average that is as steady as v
         is_steady = length > 5

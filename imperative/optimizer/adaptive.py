@@ -34,7 +34,7 @@ class _Adaptive(Optimizer):
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         own = {name: settings[name] for name in self._setting_names}
         rows = [(p, *self._state_of(p).values(), grad, rate) for p, grad, rate in batch]
-        optimizers.update(self._op, rows, l2=l2, **own)
+        self._run(self._op, rows, l2=l2, **own)
 
 
 class RMSProp(_Adaptive):

@@ -1,5 +1,5 @@
-"""The update rules. `multi_precision`, `use_lowprecision_moment` and `use_multi_tensor` change
-nothing for float32 or float64 parameters, and are accepted for Paddle's sake."""
+"""The update rules. `use_lowprecision_moment` and `use_multi_tensor` only save memory or time in
+Paddle, and change nothing here."""
 
 import functools
 import operator
@@ -12,7 +12,6 @@ from imperative.core.tensor import Tensor
 from imperative.ops import optimizers
 from imperative.ops.creation import full, zeros_like
 from imperative.ops.indexing import Assign
-from imperative.ops.optimizers import update
 from imperative.optimizer.optimizer import (
     Batch,
     Clip,
@@ -40,10 +39,10 @@ class SGD(Optimizer):
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay=weight_decay, grad_clip=grad_clip)
-        self._expect_no_master_weights(multi_precision)
+        self._multi_precision = multi_precision
 
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
-        update(optimizers.Sgd, batch, l2=l2)
+        self._run(optimizers.Sgd, batch, l2=l2)
 
 
 class Momentum(Optimizer):
@@ -78,7 +77,7 @@ class Momentum(Optimizer):
             grad_clip=grad_clip,
             rescale_grad=rescale_grad,
         )
-        self._expect_no_master_weights(multi_precision)
+        self._multi_precision = multi_precision
 
     @property
     def _regularization_coeff(self) -> float:
@@ -99,7 +98,7 @@ class Momentum(Optimizer):
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         rows = [(p, self._state_of(p)["velocity"], grad, rate) for p, grad, rate in batch]
         how = {"momentum": settings["momentum"], "nesterov": bool(settings["use_nesterov"])}
-        update(optimizers.Momentum, rows, l2=l2, **how)
+        self._run(optimizers.Momentum, rows, l2=l2, **how)
 
 
 class MomentOptimizer(Optimizer):
@@ -152,7 +151,7 @@ class Adam(MomentOptimizer):
             amsgrad=amsgrad,
         )
         self._lazy_mode = lazy_mode
-        self._expect_no_master_weights(multi_precision)
+        self._multi_precision = multi_precision
 
     def _configuration(self) -> list[Any]:
         return [*super()._configuration(), self._lazy_mode]
@@ -166,14 +165,16 @@ class Adam(MomentOptimizer):
 
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
         names = self._state_names
-        rows = [(p, *map(self._state_of(p).get, names), grad, rate) for p, grad, rate in batch]
+        rows: list[Any] = [
+            (p, *map(self._state_of(p).get, names), grad, rate) for p, grad, rate in batch
+        ]
         before: list[Any] = [
             (x, x.clone(), grad)
             for *own, _, _, grad, _ in (rows if self._lazy_mode and not l2 else ())
-            for x in own
+            for x in (*own, self._master_of(own[0]))
             if x is not None and getattr(own[0], "_is_sparse", False)
         ]
-        update(
+        self._run(
             optimizers.Adam,
             rows,
             l2=l2,

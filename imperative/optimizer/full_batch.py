@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from imperative.core.arguments import integer, number
-from imperative.core.dispatch import apply
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ops import optimizers
 from imperative.ops.creation import ones_like, zeros, zeros_like
-from imperative.ops.indexing import Assign
 from imperative.optimizer.optimizer import (
     Batch,
     Clip,
@@ -41,24 +39,25 @@ class ASGD(Optimizer):
     ) -> None:
         self._n = integer(batch_num, "batch_num", minimum=1)
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
-        self._expect_no_master_weights(multi_precision)
+        self._multi_precision = multi_precision
 
     def _new_state(self, parameter: Tensor, settings: Settings) -> State:
         history = zeros([self._n, *shape_of(parameter)], parameter.dtype)
         return {"d": zeros_like(parameter), "y": history, "m": zeros([1], parameter.dtype)}
 
     def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
-        optimizers.update(optimizers.Sgd, [self._averaged(*row, l2) for row in batch], l2=0.0)
+        self._run(optimizers.Sgd, [self._averaged(*row, l2) for row in batch], l2=0.0)
 
     def _averaged(
         self, parameter: Tensor, grad: Tensor, rate: Tensor, l2: float
     ) -> tuple[Tensor, Tensor, Tensor]:
         total, history, steps = self._state_of(parameter).values()
-        grad, oldest = grad + l2 * parameter if l2 else grad, (steps % self._n).astype("int64")
-        grad = grad.as_real() if grad.is_complex() else grad  # as the state is
-        apply(Assign, total, total - history[oldest][0] + grad)
-        history[oldest] = grad.unsqueeze(0)
-        count = apply(Assign, steps, steps + 1).clip(max=self._n)
+        grad = grad + l2 * self._precise(parameter) if l2 else grad
+        grad = (grad.as_real() if grad.is_complex() else grad).astype(total.dtype)  # as state is
+        oldest = history[position := (steps % self._n).astype("int64")][0]
+        self._assign(total, total - oldest + grad)
+        history[position] = self._unless_skipped(oldest, grad).unsqueeze(0)
+        count = self._assign(steps, steps + 1).clip(max=self._n)
         return parameter, total, rate / count[0].astype(rate.dtype)
 
 
@@ -83,7 +82,7 @@ class Rprop(Optimizer):
     ) -> None:
         own = {"learning_rate_range": learning_rate_range, "etas": etas}
         super().__init__(learning_rate, parameters, None, grad_clip, name, **own)
-        self._expect_no_master_weights(multi_precision)
+        self._multi_precision = multi_precision
         if isinstance(learning_rate, LRScheduler):
             self.set_lr_scheduler(learning_rate)
         number(learning_rate, "learning_rate", *learning_rate_range)
@@ -112,4 +111,4 @@ class Rprop(Optimizer):
         numbers = map(float, (*settings["learning_rate_range"], *settings["etas"]))
         own = dict(zip(("low", "high", "shrink", "grow"), numbers, strict=True))
         rows = [(p, *self._state_of(p).values(), grad) for p, grad, _ in batch]
-        optimizers.update(optimizers.Rprop, rows, l2=l2, **own)
+        self._run(optimizers.Rprop, rows, l2=l2, **own)

@@ -13,7 +13,8 @@ from imperative.autograd import engine
 from imperative.autograd.api import append_backward
 from imperative.core import devices
 from imperative.core.arguments import number
-from imperative.core.dtypes import FLOAT32, FLOAT64, NumpyDType, real_of
+from imperative.core.autocast import without_autocast
+from imperative.core.dtypes import FLOAT64, NumpyDType, computed_in, real_of
 from imperative.core.modes import eagerly, modes, no_grad, note_graph_break
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, is_statistic, wrap
@@ -32,6 +33,7 @@ from imperative.ir.static_builder import (
 from imperative.ir.tracer import MAKES_STATE
 from imperative.nn.clip import Pairs
 from imperative.ops.creation import on_device_of, to_tensor
+from imperative.optimizer.mixed_precision import MASTERS_KEY, MixedPrecision, plain_name
 from imperative.optimizer.scheduler import LRScheduler, seen_by_traces
 from imperative.optimizer.setting import Setting
 from imperative.regularizer import L1Decay, L2Decay
@@ -60,7 +62,7 @@ def _tensors(parameters: Any) -> list[Any]:
 
 def _state_dtype(parameter: Tensor) -> NumpyDType:
     """In half precision, moments would underflow and their decay would round to 1."""
-    return FLOAT32 if (dtype := parameter._data.dtype).itemsize == 2 else real_of(dtype)
+    return computed_in(real_of(parameter._data.dtype))
 
 
 def _among(items: Iterable[Named]) -> Callable[[Tensor], bool]:
@@ -68,12 +70,14 @@ def _among(items: Iterable[Named]) -> Callable[[Tensor], bool]:
     return lambda parameter: id(parameter) in keys or parameter._name in keys  # noqa: SLF001
 
 
-class Optimizer:
+class Optimizer(MixedPrecision):
     """The base of the optimizers.
 
     `learning_rate` is a number or a schedule. `parameters` lists tensors, or groups: dicts that
     hold tensors under "params" and may override the other settings. A group's "learning_rate"
     multiplies the optimizer's. `weight_decay` is a regularizer, or a number for L2Decay.
+    With `multi_precision`, a float16 or bfloat16 parameter is the rounded copy of a float32 master
+    weight, in which small updates add up.
     """
 
     _state_names: ClassVar[tuple[str, ...]] = ()
@@ -106,13 +110,6 @@ class Optimizer:
             self._add_group(group, settings)
         if not self._settings_of:
             raise ValueError("parameters is empty; are the model's layers in a LayerList?")
-
-    def _expect_no_master_weights(self, multi_precision: bool) -> None:
-        if multi_precision and any(_state_dtype(p) != p._data.dtype for p in self._settings_of):
-            raise NotImplementedError(
-                "multi_precision would keep float32 copies of 16-bit weights, which is not "
-                "offered; keep the weights in float32"
-            )
 
     def _add_group(self, group: Mapping[str, Any], defaults: Settings) -> None:
         allowed = ["params", "learning_rate", *defaults]
@@ -212,6 +209,7 @@ class Optimizer:
         return clipped
 
     @no_grad
+    @without_autocast
     def _apply(self, pairs: Pairs, base_rate: Tensor) -> None:
         rates = {1.0: base_rate}  # by factor
         for parameter, _ in pairs:  # before any is updated
@@ -219,10 +217,11 @@ class Optimizer:
                 raise TypeError(
                     f"the regularizer of {parameter.name} must be L1Decay or L2Decay, got {decay!r}"
                 )
+        pairs = self._clipped(self._unscaled(pairs))
         if getattr(self._append_optimize_op, "__func__", None) is Optimizer._append_optimize_op:
-            self._update_all(rates, self._clipped(pairs))
+            self._update_all(rates, pairs)
         else:
-            for pair in self._clipped(pairs):
+            for pair in pairs:
                 self._append_optimize_op(rates, pair)
 
     def _rate_factor(self, parameter: Tensor) -> Any:
@@ -251,7 +250,8 @@ class Optimizer:
             elif decay is not None:
                 l2 = decay.coeff
             data = parameter._data
-            batches[l2, rule, data.dtype, data.device].append((parameter, grad, rates[factor]))
+            kind = l2, rule, data.dtype, grad._data.dtype, data.device
+            batches[kind].append((parameter, grad, rates[factor]))
         for (l2, *_), batch in batches.items():
             self._update(batch, l2, self._settings_of[batch[0][0]])
 
@@ -283,7 +283,7 @@ class Optimizer:
             decay = getattr(p, "regularizer", None)
             found += id(p), p._source() is None, decay and plain(decay)
             found += getattr(p, "need_clip", True), {**getattr(p, "optimize_attr", {})}
-        return found
+        return [*found, self._multi_precision]
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
@@ -356,18 +356,21 @@ class Optimizer:
         If some parameters are frozen and have none, one more entry says which.
         """
         names = Counter(parameter.name for parameter in self._with_state())
-        if self._state_names and (repeated := [name for name in names if names[name] > 1]):
+        masters = self._saved_masters(self._with_state())
+        if (self._state_names or masters) and (repeated := [x for x in names if names[x] > 1]):
             raise ValueError(
                 f"state is saved by name, and several parameters are called {repeated}"
             )
         state: dict[str, Any] = {
-            f"{parameter.name}_{name}_0": tensor
+            f"{self._saved_name(parameter)}_{name}_0": tensor
             for parameter in self._with_state()
             for name, tensor in self._state_of(parameter).items()
         }
         having = set(self._with_state())
         if state and not having.issuperset(self._candidates()):
             state[_MASK_KEY] = eagerly(to_tensor, [p in having for p in self._candidates()])
+        if masters:
+            state[MASTERS_KEY] = masters
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
         return state
@@ -377,8 +380,8 @@ class Optimizer:
         for key, value in state_dict.items():
             name = next((name for name in self._state_names if key.endswith(f"_{name}_0")), None)
             if name is not None:
-                saved.setdefault(key.removesuffix(f"_{name}_0"), {})[name] = value
-            elif key not in (_SCHEDULE_KEY, _MASK_KEY):
+                saved.setdefault(plain_name(key.removesuffix(f"_{name}_0")), {})[name] = value
+            elif key not in (_SCHEDULE_KEY, _MASK_KEY, MASTERS_KEY):
                 raise ValueError(f"set_state_dict: {key!r} is not state of {type(self).__name__}")
         named = {parameter.name: parameter for parameter in self._settings_of}
         if saved.keys() <= named.keys():
@@ -421,6 +424,7 @@ class Optimizer:
                 )
             for name, value in values.items():
                 state[name].set_value(value)
+        masters = self._matched_masters(state_dict.get(MASTERS_KEY, {}), self._with_state())
         if isinstance(self._learning_rate, LRScheduler) and _SCHEDULE_KEY in state_dict:
             self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
         for parameter in self._state.keys() - loaded.keys():
@@ -428,3 +432,5 @@ class Optimizer:
         for parameter, values in loaded.items():  # in place, since programs hold these tensors
             for name, tensor in self._state_of(parameter).items():
                 tensor.set_value(values[name])
+        for master, value in masters:
+            master.set_value(value)

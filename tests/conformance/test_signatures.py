@@ -48,13 +48,6 @@ DIFFERENT = {
 
 # For each reason, the parameters that are never read. `name` never is.
 UNREAD = {
-    "There is no reduced precision, and amp says so": [
-        "amp.decorate(level, dtype, master_weight, save_dtype, master_grad, excluded_layers)",
-        "amp.GradScaler(init_loss_scaling, incr_ratio, decr_ratio, incr_every_n_steps)",
-        "amp.GradScaler(decr_every_n_nan_or_inf, use_dynamic_loss_scaling)",
-        "amp.GradScaler.load_state_dict(state_dict)",
-        "amp.GradScaler.unscale_(optimizer)",
-    ],
     "As in Paddle, one state of autocast serves all devices, and no cast is cached": [
         "autocast(device_type, cache_enabled)",
         "get_autocast_cpu_dtype(device_type)",

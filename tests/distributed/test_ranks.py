@@ -721,3 +721,36 @@ def test_gradients_averaged_by_hand_are_those_of_one_process():
     loss_of(whole, 0, ALL).backward()
     assert_as_one_process(*([p.grad for p in each.parameters()] for each in (model, whole)), 1e-4)
     assert (rare.weight.grad.item(), rare.bias.grad) == (pytest.approx(1 / SIZE), None)
+
+
+@pytest.mark.parametrize("how", ["input", "gradient", "fleet", "compiled"])
+def test_an_overflow_on_one_rank_skips_the_step_on_all(how):
+    layer = nn.Linear(1, 1, nn.initializer.Constant(0))
+    optimizer, scaler = paddle.optimizer.SGD(1.0, layer.parameters()), paddle.amp.GradScaler()
+    model = layer if how == "fleet" else paddle.DataParallel(layer)
+    scaler = fleet.distributed_scaler(scaler) if how == "fleet" else scaler
+
+    def step(x):
+        scaler.scale(model(paddle.ones_like(x) if how == "gradient" else x).sum()).backward()
+        if how == "gradient":
+            layer.weight.grad.multiply_(x)
+        scaler.step(optimizer), scaler.update(), optimizer.clear_grad()
+
+    run = paddle.jit.to_static(step, full_graph=True) if how == "compiled" else step
+    for overflows in False, True, False, True, False:
+        run(paddle.full([1, 1], np.inf if overflows and RANK == SIZE - 1 else 1))
+    assert (layer.weight.item(), scaler.state_dict()["scale"].item()) == (-3, 2**14)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_is_added_up_in_float32(dtype):
+    x, everyones = paddle.full([2], 2048 if RANK == 0 else 1, dtype), []
+    dist.all_gather(everyones, x)
+    assert [(each.dtype, each[0].item()) for each in everyones[1:]] == [(x.dtype, 1)] * (SIZE - 1)
+    dist.all_reduce(x)
+    assert x.tolist() == paddle.full([2], 2047 + SIZE).astype(dtype).tolist()
+    dist.broadcast(x := paddle.full([2], RANK + 1, dtype), SIZE - 1)
+    assert x.tolist() == [SIZE] * 2
+    layer = nn.Linear(1, 1).to(dtype=dtype)
+    paddle.DataParallel(layer)(paddle.full([1, 1], 49152, dtype)).sum().backward()
+    assert (layer.weight.grad.dtype, layer.weight.grad.item()) == (x.dtype, 49152)  # not 2 x

@@ -191,7 +191,7 @@ for _ in range(2):
 print(x.item(), loss.dtype == paddle.float32)
 """
     result = python("-W", "always", "-c", source)
-    assert (result.stdout, result.stderr.count("in float32")) == ("0.25 True\n", 1)
+    assert (result.stdout, result.stderr.count("keeps float32")) == ("0.25 True\n", 1)
 
 
 class Augmented(paddle.io.Dataset):

@@ -219,14 +219,6 @@ def test_streams_are_chained_and_a_subset_is_shuffled():
     assert sorted(sampler) == list(range(10, 40)) != list(sampler) != list(sampler)
 
 
-@pytest.mark.parametrize("kind", ["SGD", "Momentum", "Adam", "AdamW", "Lamb", "ASGD", "Rprop"])
-def test_master_weights_are_refused_where_they_would_matter(kind):
-    getattr(optim, kind)(parameters=linear().parameters(), multi_precision=True)
-    halves = linear().to(dtype="float16").parameters()
-    with pytest.raises(NotImplementedError, match="keep the weights in float32"):
-        getattr(optim, kind)(parameters=halves, multi_precision=True)
-
-
 def test_one_cycle_with_no_time_to_rise_starts_on_its_way_down():
     assert lr.OneCycleLR(0.5, 30, phase_pct=0.01)() == pytest.approx(0.49931513)  # as Paddle's
 

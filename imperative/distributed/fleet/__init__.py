@@ -16,6 +16,7 @@ __all__ = [
     "barrier_worker",
     "distributed_model",
     "distributed_optimizer",
+    "distributed_scaler",
     "init",
     "is_first_worker",
     "utils",
@@ -28,4 +29,4 @@ _fleet = Fleet()
 init, barrier_worker = _fleet.init, _fleet.barrier_worker
 distributed_model, distributed_optimizer = _fleet.distributed_model, _fleet.distributed_optimizer
 worker_index, worker_num = _fleet.worker_index, _fleet.worker_num
-is_first_worker = _fleet.is_first_worker
+is_first_worker, distributed_scaler = _fleet.is_first_worker, _fleet.distributed_scaler

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from imperative.amp import AmpScaler
 from imperative.core.tensor import Tensor
 from imperative.distributed.collectives import barrier
 from imperative.distributed.data_parallel import DataParallel
@@ -76,6 +77,17 @@ class Fleet:
         self._adopt(strategy)
         self.user_defined_optimizer = optimizer
         return copy.copy(self) if in_static_mode() else optimizer
+
+    def distributed_scaler(self, scaler: AmpScaler) -> AmpScaler:
+        """The scaler, which from now on skips a step on all ranks if any has overflowed.
+
+        For gradients that a `DataParallel` has averaged, every scaler does so.
+        """
+        if not isinstance(scaler, AmpScaler):
+            raise TypeError(f"scaler must be an amp.GradScaler, got {scaler!r}")
+        init_parallel_env()
+        scaler._is_distributed = True  # noqa: SLF001
+        return scaler
 
     def minimize(
         self,

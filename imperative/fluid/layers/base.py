@@ -15,6 +15,7 @@ from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor
 from imperative.fluid.mode import Function, in_fluid_mode
 from imperative.nn.initializer import Initializer
+from imperative.nn.layer.layers import own_state
 from imperative.nn.parameter import AttrLike, as_attr
 
 _living: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
@@ -84,7 +85,7 @@ class Layer(nn.Layer):
         use_structured_name: bool = True,
     ) -> Any:
         own = self.state_dict(include_sublayers=include_sublayers)
-        rest = {key: x for key, x in self.state_dict().items() if key not in own}
+        rest = {key: x for key, x in own_state(self).items() if key not in own}
         return self.set_state_dict({**stat_dict, **rest}, use_structured_name)
 
     load_dict = set_dict  # type: ignore[assignment]

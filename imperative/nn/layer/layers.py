@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import re
 import reprlib
@@ -40,6 +41,8 @@ Member = TypeVar("Member")
 Sublayer = TypeVar("Sublayer", bound="Layer | None")
 
 _REGISTRIES = "_parameters", "_sub_layers", "_buffers"
+
+_wants_own = contextvars.ContextVar("wants_own", default=False)
 
 
 class _Keys(NamedTuple):
@@ -116,6 +119,15 @@ def _check_ties(own: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None
             )
 
 
+def own_state(layer: Layer) -> dict[str, Tensor]:
+    """A layer's `state_dict` with its very tensors, whatever its `save_dtype` is."""
+    token = _wants_own.set(True)
+    try:
+        return layer.state_dict()
+    finally:
+        _wants_own.reset(token)
+
+
 class Layer(Shorthands):
     """Subclass it: call `super().__init__()`, assign layers and parameters, and define `forward`.
 
@@ -124,6 +136,7 @@ class Layer(Shorthands):
 
     # Paddle's names for settings that have others here, which `compat` fills in.
     _paddle_names: ClassVar[Mapping[str, str]] = {}
+    _save_dtype: str | None = None  # from `amp.decorate`
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         self._parameters: dict[str, Parameter | None] = {}
@@ -383,6 +396,8 @@ class Layer(Shorthands):
                 with initializing(tensor):
                     grad, fresh = tensor.grad, tensor.detach().astype(converted)
                     take_over(tensor, on_device(fresh, home) if moves else fresh)
+                    if converted != own and tensor._node is not None:
+                        tensor._node.grad_dtype = None
                     tensor.grad = grad
         for layer in self.sublayers(include_self=True) if target is not None else ():
             layer._dtype = np.dtype(target).name  # noqa: SLF001
@@ -394,14 +409,22 @@ class Layer(Shorthands):
         include_sublayers: bool = True,
         structured_name_prefix: str = "",
     ) -> dict[str, Tensor]:
-        """The parameters and persistable buffers by path. These are the tensors, not copies."""
+        """The parameters and persistable buffers by path. These are the tensors, not copies,
+        unless `amp.decorate` was given a `save_dtype`."""
         state = {} if destination is None else destination
         for path, layer in self._walk("") if include_sublayers else [("", self)]:
             saved = [item for item in layer._buffers.items() if item[0] in layer._saved_buffers]  # noqa: SLF001
             for name, tensor in *layer._parameters.items(), *saved:
                 if tensor is not None:
-                    state[structured_name_prefix + _join(path, name)] = tensor
+                    state[structured_name_prefix + _join(path, name)] = layer._as_saved(tensor)  # noqa: SLF001
         return state
+
+    def _as_saved(self, tensor: Tensor) -> Tensor:
+        if self._save_dtype is None or _wants_own.get() or not is_floating(dtype_of(tensor)):
+            return tensor
+        converted = tensor.detach().astype(self._save_dtype)
+        converted.name = tensor.name
+        return converted
 
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
@@ -415,7 +438,7 @@ class Layer(Shorthands):
             raise TypeError(
                 f"set_state_dict needs a dict, such as load(path) gives; got {state_dict!r:.80}"
             )
-        own = self.state_dict()
+        own = own_state(self)
         if not use_structured_name:
             own = {tensor.name: tensor for tensor in own.values()}
         values = {}
@@ -448,7 +471,7 @@ class Layer(Shorthands):
     ) -> tuple[list[str], list[str]]:
         """`set_state_dict`, but missing or unexpected keys are an error, or without `strict` are
         only returned."""
-        own = self.state_dict()
+        own = own_state(self)
         keys = _Keys(
             [k for k in own if k not in state_dict], [k for k in state_dict if k not in own]
         )

@@ -2,6 +2,9 @@ import numpy as np
 from support.case import BOX, LARGE, Last, step
 
 from imperative import nn
+from imperative.core.dispatch import apply_all
+from imperative.ops.clipping import Unscale
+from imperative.ops.creation import full
 
 
 def clipped(*grads):
@@ -12,4 +15,16 @@ def reference(*grads):
     return [2 * grad / np.sqrt(sum((each**2).sum() for each in grads)) for grad in grads]
 
 
-CASES = [step("clip_by_norm", clipped, reference, BOX, Last(LARGE), outputs=2, saved_atol=1e-9)]
+def unscaled(x, y):
+    x, y = x.detach(), y.detach()
+    *outs, count = apply_all(Unscale, (x, full([], 0.125, "float64"), y), {})
+    barred = apply_all(Unscale, ((y > 0).where(np.inf, y), full([], 1, "float64")), {})[1]
+    return *outs, ((count + barred) == (y > 0).sum().astype("float64")).astype(x.dtype)
+
+
+CASES = [
+    step("clip_by_norm", clipped, reference, BOX, Last(LARGE), outputs=2, saved_atol=1e-9),
+    step(
+        "unscale", unscaled, lambda x, y: (x / 8, y / 8, np.ones(())), BOX, Last(LARGE), outputs=3
+    ),
+]

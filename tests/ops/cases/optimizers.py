@@ -3,6 +3,7 @@ from support import references as ref
 from support.case import LARGE, Last, step
 
 import imperative as paddle
+from imperative.ops import optimizers
 
 
 def update(name, kind, settings, **options):
@@ -37,7 +38,27 @@ def first_step(name, kind, settings, change):
     return step(name, op, reference, Last(LARGE), LARGE, is_update=True, atol=3e-7)
 
 
+def adapted_scale(x):
+    """From counts of 0 or 1, with every combination of them and an overflow."""
+    scale, good, bad, overflow = (each.astype(x.dtype) for each in _streaks(x.detach()))
+    settings = {"incr_ratio": 3.0, "incr_every_n_steps": 2}
+    settings |= {"decr_ratio": 0.25, "decr_every_n_nan_or_inf": 2}
+    optimizers.update(optimizers.AdaptLossScale, [(scale, good, bad, overflow)], **settings)
+    return scale, good, bad
+
+
+def _streaks(x):
+    return x * x + 1, x[::-1] > 0, x[:, ::-1] > 0, x > 0
+
+
+def reference_scale(x):
+    scale, good, bad, overflow = _streaks(x)
+    factor = np.select([overflow & bad, ~overflow & good], [0.25, 3], 1)
+    return scale * factor, 1.0 * (~overflow & ~good), 1.0 * (overflow & ~bad)
+
+
 CASES = [
+    step("loss_scale", adapted_scale, reference_scale, (8, 9), outputs=3, is_update=True),
     update("sgd", "SGD", {"weight_decay": 0.3}, decay=0.3),
     update("momentum", "Momentum", {}),
     update(
