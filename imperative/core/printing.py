@@ -7,6 +7,7 @@ import numpy as np
 
 from imperative.core.arguments import integer
 from kernels_cpu import Array
+from kernels_cpu.dtypes import computed_in
 
 _options: dict[str, Any] = {}
 
@@ -37,4 +38,6 @@ def as_text(array: Array, indent: str) -> str:
         scientific = functools.partial(np.format_float_scientific, precision=digits, unique=False)
         options |= {"formatter": {"float_kind": scientific}} if sci_mode else {"suppress": True}
     with np.printoptions(**options):
-        return np.array2string(array, separator=", ", prefix=indent)
+        return np.array2string(
+            array.astype(computed_in(array.dtype), copy=False), separator=", ", prefix=indent
+        )

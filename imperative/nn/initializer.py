@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core.arguments import also_spelled, integer, number, one_of
-from imperative.core.dtypes import NumpyDType
+from imperative.core.dtypes import NumpyDType, computed_in
 from imperative.core.errors import not_offered
 from imperative.core.modes import eagerly, modes
 from imperative.core.schema import Shape
@@ -213,7 +213,8 @@ class Orthogonal(Initializer):
         if len(shape) < 2:
             raise ValueError(f"Orthogonal needs at least 2 axes, got {list(shape)}")
         sides = shape[0], math.prod(shape[1:])
-        q, r = np.linalg.qr(eagerly(lambda: random.randn([max(sides), min(sides)]).numpy()))
+        drawn = eagerly(lambda: random.randn([max(sides), min(sides)]).numpy())
+        q, r = np.linalg.qr(drawn.astype(computed_in(drawn.dtype)))
         q = self._gain * q * np.sign(np.diag(r))  # the signs make it uniform
         return to_tensor((q if q.shape == sides else q.T).reshape(shape), dtype)
 

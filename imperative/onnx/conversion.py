@@ -9,6 +9,8 @@ import onnx
 from onnx import helper
 
 from imperative._version import __version__
+from imperative.core.dtypes import FLOAT32, computed_in, is_half
+from imperative.core.op import Op, Spec
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.trees import leaves
 from imperative.core.views import Detach
@@ -28,6 +30,7 @@ from imperative.onnx import (
 )
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type, is_empty
 from imperative.ops.indexing import Assign, Nonzero
+from imperative.ops.manipulation import Cast
 from imperative.ops.random import random_state
 from imperative.serialization.programs import Graph
 from imperative.static.passes import REMOVE_DEAD_OPS, optimized
@@ -62,29 +65,56 @@ def _declared(name: str, value: Value) -> Any:
     return helper.make_tensor_value_info(name, element_type(value.spec.dtype), shape)
 
 
+def _apply(g: GraphBuilder, op: type[Op], inputs: list[Any], attributes: Any) -> list[str]:
+    # Runtimes refuse many nodes whose results are empty, or optimize them wrongly.
+    gives_sizes = op is Nonzero or op.saved_as in control_flow.RULES
+    if all(is_empty(spec.shape) for spec in g.results) and not gives_sizes:
+        return [g.full(shape, 0, dtype) for shape, dtype in g.results]
+    made = RULES[op.saved_as](g, *inputs, **attributes)
+    return made if isinstance(made, list) else [made]
+
+
+def _apply_in_float32(
+    g: GraphBuilder, op: type[Op], inputs: list[Any], attributes: Any
+) -> list[str]:
+    """As we compute half precision. Runtimes have few kernels for it, even to move it."""
+
+    def widened(x: Any) -> Any:
+        if x is None or not is_half(x.dtype):
+            return x
+        return Wire(g.cast(x, FLOAT32), Spec(x.shape, FLOAT32))
+
+    if "dtype" in attributes:
+        attributes = attributes | {"dtype": computed_in(attributes["dtype"])}
+    results, g.results = g.results, [Spec(shape, computed_in(dtype)) for shape, dtype in g.results]
+    pairs = zip(_apply(g, op, list(map(widened, inputs)), attributes), results, strict=False)
+    return [g.cast(x, spec.dtype) if is_half(spec.dtype) else x for x, spec in pairs]
+
+
 def _convert(g: GraphBuilder, operation: Operation, readers: dict[Value, set[str]]) -> None:
     g.results = [value.spec for value in operation.outputs]
     g.readers = [readers[value] for value in operation.outputs]
+    # ONNX has no permission to round, so such a product stays in float32.
+    op, attributes = operation.op, dict(operation.attributes)
+    attributes.pop("precision", None)
     try:
-        if (rule := RULES.get(operation.op.saved_as)) is None:
-            is_own = hasattr(operation.op, "cpu_kernel")
+        if op.saved_as not in RULES:
+            is_own = hasattr(op, "cpu_kernel")
             raise NoFormError(
                 "it is a CustomOp with no decompose" if is_own else "there is no rule for it"
             )
         inputs = [value and Wire(g.names[value], value.spec) for value in operation.inputs]
-        # Runtimes refuse many nodes whose results are empty, or optimize them wrongly.
-        gives_sizes = operation.op is Nonzero or operation.op.saved_as in control_flow.RULES
-        if operation.op in (Assign, Detach) and not inputs[0]:  # of the generator, after a block
-            made: Any = ""
-        elif all(is_empty(spec.shape) for spec in g.results) and not gives_sizes:
-            made = [g.full(shape, 0, dtype) for shape, dtype in g.results]
+        if op in (Assign, Detach) and not inputs[0]:  # of the generator, after a block
+            made = [""]
+        elif op is Cast or op.saved_as in control_flow.RULES:
+            made = _apply(g, op, inputs, attributes)
         else:
-            made = rule(g, *inputs, **operation.attributes)
+            made = _apply_in_float32(g, op, inputs, attributes)
     except NoFormError as error:
         raise NotImplementedError(
             f"{operation.call_text()!s:.200}, from {operation.location}, has no ONNX form: {error}"
         ) from None
-    g.names |= zip(operation.outputs, made if isinstance(made, list) else [made], strict=False)
+    g.names |= zip(operation.outputs, made, strict=False)
     g.names |= {new: "" for new in operation.updated.values() if new not in g.names}
 
 

@@ -38,7 +38,9 @@ _HALF = 2**32  # where an int64 is cut in two
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, Tensor | int | float | complex | np.ndarray | np.number | np.bool_)
+    if isinstance(value, Tensor | int | float | complex | np.ndarray | np.number | np.bool_):
+        return True
+    return isinstance(value, np.generic) and is_floating(value.dtype)  # bfloat16 is no np.number
 
 
 def _with_scalar(x: Tensor, scalar: Any) -> tuple[Tensor, Tensor]:

@@ -26,6 +26,7 @@ from imperative.core.op import Op, Spec
 from imperative.core.schema import AnyDType, Shape, Size
 from imperative.core.symbolic_sizes import Dim, Unknown, maximum
 from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of, wrap
+from imperative.core.trees import map_leaves
 from imperative.ops.transfer import on_device
 from kernels_cpu import Array
 
@@ -136,10 +137,14 @@ def _has_own_dtype(data: Any) -> bool:
 
 def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
     array, is_numpys = _as_array(data), isinstance(data, np.ndarray | np.generic)
-    is_typed = is_numpys or (_has_own_dtype(data) and array.dtype != np.float16)
+    # Another library's float16 becomes the default dtype, as it does in a file.
+    is_kept = array.dtype != np.float16 or isinstance(data, list | tuple)
+    is_typed = is_numpys or (_has_own_dtype(data) and is_kept)
     if dtype is None and (is_typed or not dtypes.is_inexact(array.dtype)):
         dtype = array.dtype
     resolved = dtypes.resolve(dtype)
+    if resolved.char == "E" and array.dtype == np.uint16:  # bfloat16 as Paddle gives it, in bits
+        array = array.view(resolved)
     if is_complex(array.dtype) and not is_complex(resolved):
         if dtype is not None:
             raise op_error(TypeError, f"{resolved} cannot hold the complex numbers {data!r:.80}")
@@ -169,6 +174,10 @@ def _as_array(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise op_error(ValueError, f"nested lists must have equal lengths ({error})") from None
+    except TypeError:  # ml_dtypes takes no 0-D tensor for a number
+        if not isinstance(data, list | tuple):
+            raise
+        array = np.asarray(map_leaves(np.asarray, data))
     if array.dtype.kind not in "biu" and not dtypes.is_inexact(array.dtype):
         raise op_error(TypeError, f"expected numbers, got {array.dtype}: {data!r:.80}")
     if isinstance(data, list | tuple) and array.dtype == np.float64 and (array >= 2.0**63).any():

@@ -1,15 +1,17 @@
 """Sharing memory with other libraries, through DLPack.
 
-NumPy makes and consumes the capsules; for a GPU, only their device is rewritten.
+NumPy makes and consumes the capsules; a GPU and bfloat16, which it lacks, are written into them.
 """
 
 import ctypes
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from imperative.core import devices, dtypes
+from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import note_graph_break
 from imperative.core.storage import UNSEEN_WRITES
@@ -21,33 +23,73 @@ __all__ = ["from_dlpack", "to_dlpack"]
 HOST, CUDA = (1, 0), 2
 _HOST_KINDS = 1, 3  # the second is pinned memory
 _NO_ORDERING = -1  # in place of a stream
+_UINT16, _BFLOAT16 = (1, 16), (4, 16)
+_VERSIONED, _BEFORE_TENSOR = b"dltensor_versioned", 32  # a capsule of DLPack 1, and its first bytes
 
 _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
 
 
-def _device_field(capsule: Any) -> Any:
-    """A DLTensor starts with its data's address, and then its device's type and number."""
-    try:
-        address = _pointer(capsule, b"dltensor")
-    except ValueError:
+class _Header(ctypes.Structure):
+    """How a DLTensor starts."""
+
+    _fields_ = [
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),  # its type and number
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 2),  # its kind and bits
+    ]
+
+
+def _header(capsule: Any, *, may_be_versioned: bool = True) -> _Header:
+    if may_be_versioned and _is_named(capsule, _VERSIONED):
+        return _Header.from_address(_pointer(capsule, _VERSIONED) + _BEFORE_TENSOR)
+    if not _is_named(capsule, b"dltensor"):
         raise TypeError(
             "expected an array with __dlpack__, or an unused capsule of DLPack 0; got "
             f"{capsule!r:.80}"
-        ) from None
-    return (ctypes.c_int32 * 2).from_address(address + ctypes.sizeof(ctypes.c_void_p))
+        )
+    return _Header.from_address(_pointer(capsule, b"dltensor"))
+
+
+def _capsule(array: Any, dtype: NumpyDType, **options: Any) -> Any:
+    """Of a NumPy array that holds elements of this dtype."""
+    if dtype.char != "E":
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    _header(capsule).dtype[:] = _BFLOAT16
+    return capsule
+
+
+def _array(make_capsule: Callable[..., Any]) -> Any:
+    """`np.from_dlpack`, given a `__dlpack__`."""
+    is_bfloat16 = False
+
+    def relabelled(**options: Any) -> Any:
+        nonlocal is_bfloat16
+        header = _header(capsule := make_capsule(**options))
+        if is_bfloat16 := tuple(header.dtype) == _BFLOAT16:
+            header.dtype[:] = _UINT16
+        return capsule
+
+    array = np.from_dlpack(SimpleNamespace(__dlpack__=relabelled))
+    return array.view(dtypes.bfloat16.dtype) if is_bfloat16 else array
 
 
 def _writable(owner: Any, interface: dict[str, Any]) -> Any:
     """An array that keeps its owner alive."""
     described = interface | {"data": (interface["data"][0], False), "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=described, owner=owner))
+    described.pop("descr", None)
+    return np.asarray(SimpleNamespace(__array_interface__=described, owner=owner)).view(owner.dtype)
 
 
 def _gpu_capsule(array: Any, device: tuple[int, int]) -> Any:
-    capsule = _writable(array, array.__cuda_array_interface__).__dlpack__()
-    _device_field(capsule)[:] = device
+    capsule = _capsule(_writable(array, array.__cuda_array_interface__), array.dtype)
+    _header(capsule).device[:] = device
     return capsule
 
 
@@ -57,15 +99,15 @@ def _consume(source: Any) -> Any:
     if hasattr(source, "__dlpack__"):
         kind, index = source.__dlpack_device__()
         if kind in _HOST_KINDS:
-            return source if type(source) is np.ndarray else np.from_dlpack(source)
+            return source if type(source) is np.ndarray else _array(source.__dlpack__)
         if kind == CUDA and any(gpus := devices.survey().gpus[index : index + 1]):
             ordering = {"stream": gpus[0].stream}  # which the producer lets wait for its own
         source = source.__dlpack__(**ordering)
-    device = _device_field(source)
+    device = _header(source, may_be_versioned=False).device
     if (kind := device[0]) not in (*_HOST_KINDS, CUDA):
         raise BufferError(f"the array is on a device of DLPack type {kind}; copy it to the CPU")
     device[:] = HOST
-    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: source))
+    array = _array(lambda **_: source)
     if kind != CUDA:  # NumPy assumes that it is read-only, which this version cannot say
         return _writable(array, array.__array_interface__)
     interface = array.__array_interface__ | ordering
@@ -113,7 +155,7 @@ def dlpack(
     else:
         array = shared_array(x)
     if array.device == devices.CPU:
-        return array.__dlpack__(max_version=max_version)
+        return _capsule(array, array.dtype, max_version=max_version)
     gpu: Any = array.device
     if stream is None:
         gpu.synchronize()

@@ -40,11 +40,6 @@ def check_version(version: Any, newest: int) -> None:
         )
 
 
-def widened(bfloat16: Any) -> Any:
-    """bfloat16 is the upper half of a float32."""
-    return np.asarray(bfloat16.astype(np.uint32) << 16).view(np.float32)
-
-
 def _checksum(content: str, arrays: Arrays) -> str:
     crc = zlib.crc32(content.encode())
     for name, array in sorted(arrays.items()):
@@ -88,7 +83,7 @@ def _array(file: IO[bytes], name: str, entry: dict[str, Any], start: int, end: i
     _expect(repr(name), size, file.readinto(array.reshape(-1).view(np.uint8)))  # type: ignore[attr-defined]
     if dtype.kind == "b":
         return np.asarray(array.view(np.uint8) != 0)
-    return array
+    return array.view(dtypes.bfloat16.dtype) if entry["dtype"] == "BF16" else array
 
 
 def read(file: IO[bytes]) -> Archive:
@@ -103,9 +98,6 @@ def read(file: IO[bytes]) -> Archive:
         check_version(int(metadata[_VERSION]), VERSION)
     in_order = sorted(entries.items(), key=lambda item: item[1]["data_offsets"])
     arrays = {name: _array(file, name, entry, start, end) for name, entry in in_order}
-    for name in [name for name, entry in in_order if entry["dtype"] == "BF16"]:
-        bits = arrays[name]
-        arrays[name] = bits.view(dtypes.bfloat16.dtype) if is_ours else widened(bits)
     if is_ours and _checksum(metadata[_CONTENT], arrays) != metadata[_CHECKSUM]:
         raise FormatError("is damaged: its content does not match its checksum. Use another copy.")
     return Archive(json.loads(metadata[_CONTENT]) if is_ours else None, arrays)

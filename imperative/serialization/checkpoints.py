@@ -13,7 +13,7 @@ from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
 from imperative.serialization import archive, files, paddle_files
 from imperative.serialization.files import FormatError, PathLike
-from imperative.serialization.values import Decoder, Encoder, as_tensor
+from imperative.serialization.values import Decoder, Encoder, from_elsewhere
 
 # How some files start that are mistaken for checkpoints.
 _OTHERS = {
@@ -55,11 +55,12 @@ def _is_safetensors(start: bytes) -> bool:
     )
 
 
-def _parse(file: IO[bytes], return_numpy: bool) -> Checkpoint:
+def _parse(file: IO[bytes], return_numpy: bool, keep_dtype: bool) -> Checkpoint:
+    loaded = functools.partial(from_elsewhere, return_numpy=return_numpy, keep_dtype=keep_dtype)
     start = file.read(32)
     file.seek(-len(start), io.SEEK_CUR)
     if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04") and not _is_safetensors(start):
-        return Checkpoint(paddle_files.read(file, return_numpy), {})
+        return Checkpoint(paddle_files.read(file, loaded), {})
     if len(start) < 10:
         raise FormatError(f"is truncated: it has {len(start)} bytes. Use another copy.")
     if not _is_safetensors(start) and start[8:10] not in (b'{"', b"{}"):
@@ -68,7 +69,7 @@ def _parse(file: IO[bytes], return_numpy: bool) -> Checkpoint:
         raise FormatError(f"{guess}. Only safetensors files and Paddle's checkpoints are read.")
     content, arrays = archive.read(file)
     if content is None:
-        return Checkpoint({k: x if return_numpy else as_tensor(x) for k, x in arrays.items()}, {})
+        return Checkpoint({key: loaded(arrays.pop(key)) for key in list(arrays)}, {})
     decoder = Decoder(arrays, return_numpy)
     return Checkpoint(decoder.decode(content["value"]), dict(decoder.decode(content["notes"])))
 
@@ -79,9 +80,11 @@ def _seekable(source: Path | IO[bytes]) -> Iterator[IO[bytes]]:
         yield file if file.seekable() else io.BytesIO(file.read())
 
 
-def read(source: Path | IO[bytes], return_numpy: bool = False) -> Checkpoint:
+def read(
+    source: Path | IO[bytes], return_numpy: bool = False, keep_dtype: bool = False
+) -> Checkpoint:
     with _seekable(source) as file, files.blaming(source), building(None):
-        return _parse(file, return_numpy)
+        return _parse(file, return_numpy, keep_dtype)
 
 
 def read_pair(prefix: PathLike, with_second: bool = True) -> tuple[Any, Any]:
@@ -124,18 +127,19 @@ def load(
     path: PathLike | IO[bytes],
     *,
     return_numpy: bool = False,
+    keep_dtype: bool = False,
     map_location: place.PlaceLike = None,
     safetensors: bool = False,
 ) -> Any:
     """Read a file from `save`, any other safetensors file, or one of Paddle's. No code is run.
 
     The content tells which, so `safetensors` is only a hint. Tensors go to `map_location`, by
-    default
-    the current device, and have `stop_gradient`. The path of a `jit.save` gives its state.
+    default the current device, and have `stop_gradient`. The path of a `jit.save` gives its state.
+    Half precision in another library's file becomes float32, unless `keep_dtype` is set.
     """
     source: Any = path if hasattr(path, "read") else files.as_path(path)
     if source is not path and not source.is_file():
         weights = files.as_path(source, ".pdiparams")
         source = weights if weights.is_file() else source
     with devices.on(place.resolve(map_location)):
-        return read(source, return_numpy).value
+        return read(source, return_numpy, keep_dtype).value

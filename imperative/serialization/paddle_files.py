@@ -1,7 +1,7 @@
 """Paddle's own checkpoints, which are pickles.
 
 In a state dict a tensor is an array, and a table gives the tensors' names. Anywhere else it is a
-pair of its name and an array.
+pair of its name and an array. bfloat16 is kept as its bits, in uint16.
 """
 
 import argparse
@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from imperative.core.dtypes import bfloat16, is_half
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
-from imperative.serialization.archive import widened
 from imperative.serialization.pickles import load_plain
-from imperative.serialization.values import as_tensor, refuse
+from imperative.serialization.values import refuse
 
 _NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 
@@ -38,21 +38,21 @@ def _has_pairs(value: Any) -> bool:
     return any(map(_has_pairs, value.values() if isinstance(value, dict) else value))
 
 
-def _converted(value: Any, is_tensor: Callable[[Any], bool], return_numpy: bool) -> Any:
+def _converted(value: Any, is_tensor: Callable[[Any], bool], loaded: Callable[..., Any]) -> Any:
     """Containers change in place if they can, and so keep their classes and settings."""
     if is_tensor(value):
         name, array = value if _is_pair(value) else (None, value)
-        array = widened(array) if array.dtype == np.uint16 else array  # as Paddle keeps bfloat16
-        return array if return_numpy else as_tensor(array, name)
+        return loaded(array.view(bfloat16.dtype) if array.dtype == np.uint16 else array, name)
     if isinstance(value, tuple):
-        return tuple(_converted(x, is_tensor, return_numpy) for x in value)
+        return tuple(_converted(x, is_tensor, loaded) for x in value)
     if isinstance(members := _members(value), dict | list | deque):
         for key, x in list(members.items() if isinstance(members, dict) else enumerate(members)):
-            members[key] = _converted(x, is_tensor, return_numpy)
+            members[key] = _converted(x, is_tensor, loaded)
     return value
 
 
-def read(file: IO[bytes], return_numpy: bool) -> Any:
+def read(file: IO[bytes], loaded: Callable[..., Any]) -> Any:
+    """`loaded(array, name)` takes each tensor's place."""
     content = load_plain(file)
     if isinstance(content, dict):
         for key, whole in content.pop(_PIECES, {}).items():  # old protocols split large arrays
@@ -62,14 +62,13 @@ def read(file: IO[bytes], return_numpy: bool) -> Any:
             if isinstance(content.get(key), np.ndarray):
                 content[key] = str(name), content[key]
     is_tensor = _is_pair if _has_pairs(content) else lambda x: isinstance(x, np.ndarray)
-    return _converted(content, is_tensor, return_numpy)
+    return _converted(content, is_tensor, loaded)
 
 
 def _plain(value: Any, path: tuple[Any, ...]) -> Any:
     match value:
         case Tensor():
-            array = value.numpy()
-            return value.name, array.view(np.uint16) if value.dtype == "bfloat16" else array
+            return value.name, _plain(value.numpy(), path)
         case Mapping():
             return {key: _plain(item, (*path, key)) for key, item in value.items()}
         case list() | tuple():
@@ -77,6 +76,8 @@ def _plain(value: Any, path: tuple[Any, ...]) -> Any:
             return items if isinstance(value, list) else tuple(items)
         case np.ndarray() | np.generic() if value.dtype.kind in "biufcSU":
             return value
+        case np.ndarray() if is_half(value.dtype):
+            return value.view(np.uint16)
         case _ if type(value) in (type(None), bool, int, float, str, bytes):
             return value
     raise refuse(value, path)

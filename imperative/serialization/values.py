@@ -136,12 +136,15 @@ def _named_tensor(array: NDArray[Any], name: str | None, dtype: str | None = Non
     return tensor
 
 
-def as_tensor(array: NDArray[Any], name: str | None = None) -> Any:
-    """For a file from elsewhere. float16 becomes float32, which holds it exactly and is faster.
-    What no tensor can hold stays an array."""
-    if array.dtype not in dtypes.PUBLIC:
-        return array
-    return _named_tensor(array, name, "float32" if array.dtype == np.float16 else None)
+def from_elsewhere(
+    array: NDArray[Any], name: str | None = None, *, return_numpy: bool, keep_dtype: bool
+) -> Any:
+    """A tensor of a file that is not ours. Half precision becomes float32, which holds it exactly,
+    but an array keeps NumPy's own float16. What no tensor can hold stays an array."""
+    is_widened = dtypes.is_half(array.dtype) and array.dtype.isnative and not keep_dtype
+    if return_numpy or array.dtype not in dtypes.PUBLIC:
+        return array.astype(np.float32) if is_widened and array.dtype != np.float16 else array
+    return _named_tensor(array, name, "float32" if is_widened else None)
 
 
 class Decoder:

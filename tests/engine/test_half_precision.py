@@ -2,9 +2,12 @@
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
+import safetensors.numpy
 from support.helpers import python
 
 import imperative as paddle
@@ -31,6 +34,44 @@ def test_making_and_reading(dtype, device):
     x[0] = 7
     x[[1], [0]] += 1
     assert x.astype("int64").tolist() == [[7, 7], [1, 0]]
+
+
+def test_lists_of_tensors_and_numpy_scalars(dtype):
+    x = paddle.to_tensor([1.5, 2], dtype)
+    for made in paddle.to_tensor(list(x)), paddle.to_tensor([x, x])[1], x * x.numpy()[1] / 2:
+        assert (made.dtype, made.tolist()) == (dtype, [1.5, 2])
+    assert repr(x).endswith("[1.5, 2. ])")
+
+
+def test_uint16_is_read_as_bits_only_for_bfloat16(dtype):
+    x = paddle.zeros([1], dtype)
+    x.set_value(np.array([0x3F80], np.uint16))
+    assert x.item() == (1 if dtype == "bfloat16" else 0x3F80)
+
+
+def test_as_the_default_dtype(dtype):
+    paddle.set_default_dtype(dtype)
+    try:
+        layer = nn.Linear(3, 3, weight_attr=nn.initializer.Orthogonal())
+        assert layer(paddle.rand([2, 3]) + paddle.to_tensor([0.5])).dtype == dtype
+    finally:
+        paddle.set_default_dtype("float32")
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_dlpack_shares_memory_and_keeps_the_dtype(dtype, version):
+    x = paddle.arange(6, dtype=dtype).reshape([2, 3]).T
+    other = SimpleNamespace(
+        __dlpack__=lambda **_: x.__dlpack__(max_version=version),
+        __dlpack_device__=x.__dlpack_device__,
+    )
+    shared = [paddle.from_dlpack(other), paddle.from_dlpack(paddle.to_dlpack(x), copy=False)]
+    assert [(y.dtype, y.tolist()) for y in shared] == [(dtype, x.tolist())] * 2
+    shared[1][0, 1] = 9
+    assert x[0, 1] == 9
+    if dtype == "bfloat16":  # which NumPy must not take for integers
+        with pytest.raises((BufferError, RuntimeError), match="dtype"):
+            np.from_dlpack(other)
 
 
 def test_creation(dtype):
@@ -105,9 +146,37 @@ def test_checkpoints(dtype, tmp_path):
     state = paddle.load(tmp_path / "ours")
     assert state["x"].dtype == state["array"].dtype == state["dtype"] == dtype
     assert state["x"].tolist() == x.tolist()
+
+
+def test_other_files_are_widened_unless_asked_not_to_be(dtype, tmp_path):
+    x = paddle.randn([2, 3], dtype)
     paddle.save({"x": x}, tmp_path / "paddles", format="paddle")
-    widened = paddle.load(tmp_path / "paddles")["x"]
-    assert (widened.dtype, widened.tolist()) == (paddle.float32, x.tolist())
+    paddle.save({"x": x.numpy()}, tmp_path / "arrays", format="paddle")
+    safetensors.numpy.save_file({"x": x.numpy()}, tmp_path / "other")
+    for path in tmp_path.iterdir():
+        for options, want in [
+            ({}, "float32"),
+            ({"keep_dtype": True}, dtype),
+            ({"return_numpy": True}, "float16" if dtype == "float16" else "float32"),
+            ({"return_numpy": True, "keep_dtype": True}, dtype),
+        ]:
+            loaded = paddle.load(path, **options)["x"]
+            assert (loaded.dtype, loaded.tolist()) == (want, x.tolist())
+            assert isinstance(loaded, np.ndarray) == ("return_numpy" in options)
+
+
+def test_onnx_gives_the_same_values(dtype, tmp_path):
+    model = network().to(dtype=dtype)
+    model.eval()
+
+    def function(x):  # in float32 at both ends, since onnxruntime takes no array of bfloat16
+        scores = model(x.astype(dtype)).abs()
+        return paddle.concat([scores * 0.1, (scores > 0.5).where(scores, 1)], 1).astype("float32")
+
+    paddle.onnx.export(function, tmp_path / "model", [InputSpec([None, 1, 4, 4], name="x")])
+    x = paddle.randn([3, 1, 4, 4])
+    (got,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
+    np.testing.assert_allclose(got, function(x).numpy(), 0, 4 * paddle.finfo(dtype).eps)
 
 
 @pytest.mark.exhaustive
