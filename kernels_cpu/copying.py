@@ -123,6 +123,11 @@ def copy_into(out: Array, x: Array) -> Array:
     size = out.size
     if size and isinstance(out, StandIn) and not have_one_layout(out, x):
         size = max(size, _LEAST_IN_ROWS)  # a plan cannot leave it to NumPy
+    if size >= LEAST and out.itemsize == 2 and out.dtype == x.dtype:
+        target, source = tiles.in_pairs(out), tiles.in_pairs(x)
+        if target is not None and source is not None:
+            copy_into(target, source)
+            return out
     if (
         size >= LEAST
         and (plan := _plan(size, out.dtype, out.shape, out.strides, x.shape, x.strides))

@@ -267,7 +267,10 @@ def take(x: Array, *indices: Array) -> Array:
     if not (selection := _selection(indices, x.shape, least)) or not _is_movable(x):
         return np.asarray(x[_checked(indices, x.shape)])
     out = layout.empty(selection.walked, x.dtype, selection.order_from(layout.memory_order(x)))
-    _transfer(selection, x, out, writes=False)
+    source, target = tiles.in_pairs(x) if x.ndim > len(indices) else None, tiles.in_pairs(out)
+    if source is None or target is None:
+        source, target = x, out
+    _transfer(selection, source, target, writes=False)
     return out.reshape(selection.shape)
 
 

@@ -154,6 +154,14 @@ def is_movable(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize in _BITS and (dtype.kind in "fiu" or is_half(dtype))
 
 
+def in_pairs(x: Array) -> Array | None:
+    """16-bit data viewed as pairs, which move twice as fast, if it has such a view."""
+    if x.itemsize != 2 or not x.ndim or x.strides[-1] != 2 or x.shape[-1] % 2:
+        return None
+    pairs = x.view(_BITS[4])
+    return pairs if pairs.flags.aligned else None
+
+
 def in_elements(strides: Shape, itemsize: int) -> Shape:
     return tuple(stride // itemsize for stride in strides)
 

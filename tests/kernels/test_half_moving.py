@@ -58,6 +58,8 @@ VIEWS = {
     "transposed": lambda x: x.T,
     "channels last": lambda x: x.transpose(0, 2, 1),
     "sliced": lambda x: x[:, 1:, 1:-1],
+    "pairs": lambda x: x.reshape(-1)[:184000].reshape(4, 230, 200)[:, ::-1, 2:],
+    "odd pairs": lambda x: x.reshape(-1)[:184000].reshape(4, 230, 200)[:, :, 1:-1],
     "strided": lambda x: x[::-1, :, ::2],
     "broadcast": lambda x: np.broadcast_to(x[:, :1], x.shape),
 }
@@ -70,12 +72,13 @@ def test_copies_and_casts_of_any_layout(every, view):
     assert_same_bits(kernels.cast(x, dtype=FLOAT32), x.astype(FLOAT32))
 
 
-def test_gathering_and_scattering(every):
-    table, index = np.resize(every, (900, 77)), np.random.default_rng(0).permutation(900)
+@pytest.mark.parametrize("width", [77, 78])
+def test_gathering_and_scattering(every, width):
+    table, index = np.resize(every, (900, width)), np.random.default_rng(0).permutation(900)
     assert_same_bits(kernels.take(table, index), table[index])
     assert_same_bits(kernels.put(np.zeros_like(table), table[index], index), table)
     ones = np.ones_like(table)
-    assert np.array_equal(kernels.scatter_add(ones, index // 2, shape=(450, 77)), 2 * ones[:450])
+    assert np.array_equal(kernels.scatter_add(ones, index // 2, shape=(450, width)), 2 * ones[:450])
 
 
 def test_a_cast_of_any_size_can_be_planned(every):
