@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from imperative.core import dtypes
+from imperative.core.autocast import without_autocast
 from imperative.core.dispatch import apply_all
 from imperative.core.errors import Location
 from imperative.core.modes import eagerly, modes
@@ -49,6 +50,7 @@ class Plan(NamedTuple):
     tasks: list[_Task]
     results: list[int]
 
+    @without_autocast
     def run(
         self, inputs: Sequence[Tensor], before: Callable[..., None] | None = None
     ) -> list[Tensor]:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from imperative.core import dtypes
+from imperative.core.autocast import call_as_op, policies
 from imperative.core.dispatch import apply, builder_for
 from imperative.core.modes import call_with_grad, eagerly, modes
 from imperative.core.op import OPS, Call, Op, Spec, Wanted, parameters_of
 from imperative.core.symbolic_sizes import Dim, is_same
 from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of
+from imperative.ops.promotion import in_float32
 from imperative.ops.recording import Recorder, Recording
 from kernels_cpu.formula import REDUCTIONS, SMALL, Activation, Formula
 
@@ -118,25 +120,33 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
     return plan.run(tensors)
 
 
-def _is_large(x: Any) -> bool:
+def _has_large(args: Sequence[Any]) -> bool:
     """In a static program it is not known, and the pass decides."""
-    if not isinstance(x, Tensor):
-        return False
-    return not isinstance(x._data, Placeholder) and math.prod(x._data.shape) >= SMALL
+    for x in args:
+        is_known = isinstance(x, Tensor) and not isinstance(x._data, Placeholder)
+        if is_known and math.prod(x._data.shape) >= SMALL:
+            return True
+    return False
 
 
 def formula(function: Function) -> Function:
-    """Fuse a built-in function or gradient rule of tensors and plain values, if they are large."""
-    owner, _, name = function.__qualname__.rpartition(".")
-    name, parameters = f"{owner.lower()}_{name}".lstrip("_"), parameters_of(function)
+    """Fuse a built-in function or gradient rule of tensors and plain values, if they are large.
+
+    At any size, it counts as one op to `auto_cast`, and rounds half precision once.
+    """
+    owner, _, own_name = function.__qualname__.rpartition(".")
+    name, parameters = f"{owner.lower()}_{own_name}".lstrip("_"), parameters_of(function)
+    unfused = in_float32(function)
 
     @functools.wraps(function)
     def _call(*args: Any, **named: Any) -> Any:
         if named:
             args += tuple([named[each] for each in parameters[len(args) :]])
-        if not any(map(_is_large, args)) or not all(isinstance(x, _PLAIN) for x in args):
-            return function(*args)
+        if policies and modes.autocast:
+            return call_as_op(own_name.lstrip("_"), _call, args)
+        if not _has_large(args) or not all(isinstance(x, _PLAIN) for x in args):
+            return unfused(*args)
         builder = builder_for(*[x for x in args if isinstance(x, Tensor)])
-        return function(*args) if builder and builder.is_static else _run_pure(function, name, args)
+        return unfused(*args) if builder and builder.is_static else _run_pure(unfused, name, args)
 
     return cast(Function, _call)
