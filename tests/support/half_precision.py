@@ -18,7 +18,9 @@ import numpy as np
 import imperative as paddle
 from imperative.core import devices, instrumentation
 from imperative.core.dtypes import is_half
+from imperative.ops.formulas import Fused
 from imperative.ops.manipulation import Cast
+from kernels_cpu.formula import analysed
 from support.case import exact
 from support.helpers import assert_within
 from support.op_table import gradient_atols, gradients_of, value_atols
@@ -30,6 +32,13 @@ def results(case, arrays, dtype):
     if not case.differentiable:
         return outputs
     return outputs + gradients_of(case, case.tensors(arrays, dtype), weigh=exact)
+
+
+def roundings_within(formula, arrays):
+    """A mark for each value that a formula rounds and does not store, as the unfused ops would."""
+    dtypes = analysed(formula, *[(x.shape, x.dtype) for x in arrays]).dtypes
+    inner = (i for i, _ in formula.numbered() if i not in formula.outputs)
+    return {object() for i in inner if is_half(dtypes[i])}
 
 
 def count_roundings(run):
@@ -45,6 +54,8 @@ def count_roundings(run):
     def follow(op, arrays, origin, call):
         result = call()
         earlier = set().union(*map(roundings, arrays))
+        if op is Fused:
+            earlier |= roundings_within(origin.formula, arrays)
         for out in result if isinstance(result, tuple) else [result]:
             rounds = is_half(out.dtype) and (op is Cast or not op.moves_data)
             before[id(out)] = out, earlier | {id(out)} if rounds else earlier
