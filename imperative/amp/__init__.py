@@ -1,5 +1,6 @@
 """Automatic mixed precision, with Paddle's API."""
 
+from imperative.amp import debugging
 from imperative.amp.autocasting import (
     amp_guard,
     auto_cast,
@@ -26,6 +27,7 @@ __all__ = [
     "auto_cast",
     "autocast",
     "black_list",
+    "debugging",
     "decorate",
     "get_autocast_cpu_dtype",
     "get_autocast_dtype",

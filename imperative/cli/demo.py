@@ -64,7 +64,7 @@ def total_over_ranks(*numbers: float) -> list[float]:
     return totals.tolist()  # type: ignore[no-any-return]
 
 
-def train(model: nn.Layer, dataset: Dataset, epochs: int) -> None:
+def train(model: nn.Layer, dataset: Dataset, epochs: int, amp: bool = False) -> None:
     share = max(BATCH_SIZE // dist.get_world_size(), 1)  # under mpiexec, ranks split each batch
     sampler = DistributedBatchSampler(dataset, share, shuffle=True)
     loader = DataLoader(dataset, batch_sampler=sampler)
@@ -79,7 +79,8 @@ def train(model: nn.Layer, dataset: Dataset, epochs: int) -> None:
             loader, f"epoch {epoch}", unit=" steps", leave=False, disable=dist.get_rank() > 0
         )
         for images, labels in bar:
-            loss = F.cross_entropy(model(images), labels)
+            with paddle.amp.auto_cast(amp, dtype="bfloat16"):  # whose range needs no loss scaling
+                loss = F.cross_entropy(model(images), labels)
             loss.backward()
             optimizer.step()
             optimizer.clear_grad()
@@ -100,10 +101,10 @@ def accuracy(model: nn.Layer, dataset: Dataset) -> float:
     return total_over_ranks(correct)[0] / len(dataset)
 
 
-def main(train_set: Dataset, test_set: Dataset, epochs: int) -> None:
+def main(train_set: Dataset, test_set: Dataset, epochs: int, amp: bool = False) -> None:
     paddle.seed(0)
     model = ConvNet()
-    train(model, train_set, epochs)
+    train(model, train_set, epochs, amp)
     images, _ = next(iter(DataLoader(test_set, batch_size=8)))
     report(paddle.check_trace(model, [images]).summary)  # a static trace would compute the same
     report(f"test accuracy: {accuracy(model, test_set):.4f}")

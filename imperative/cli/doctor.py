@@ -9,6 +9,7 @@ import imperative as paddle
 import imperative.nn.functional as F
 from imperative.comm import world
 from imperative.core import devices
+from imperative.ops.amp_lists import describe_precisions
 from kernels_cpu.runtime import info
 
 _TOLERANCE = 1e-4  # of the largest value
@@ -71,10 +72,12 @@ def main() -> int:
         return 1
     is_well = not is_broken and (any(gpus) or devices.setting() != "gpu")
     _show("devices", ", ".join(map(str, [devices.CPU, *filter(None, gpus)])))
+    _show("cpu precision", describe_precisions(devices.CPU))
     if problem:
         _show("unusable GPU" if any(gpus) else "no GPU", problem)
     for gpu in filter(None, gpus):
         _show(str(gpu), gpu.description())
+        _show("  precision", describe_precisions(gpu))
         for name in _TRIALS:
             agrees, verdict = _verdict(name, gpu)
             _show(f"  {name}", verdict)

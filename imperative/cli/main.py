@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a folder with the four IDX files (default: 5,000 images that come with the package)",
     )
     train.add_argument("--epochs", type=_positive, default=3, metavar="N", help="default: 3")
+    train.add_argument("--amp", action="store_true", help="train with bfloat16 products")
 
     about = "run a script as `python SCRIPT` would, with `paddle` meaning this package"
     run = commands.add_parser("run", help=about, description=about)
@@ -59,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _demo(folder: Path, epochs: int) -> int:
+def _demo(folder: Path, epochs: int, amp: bool) -> int:
     try:
         os.environ.setdefault("IMPERATIVE_SHOW_COMPILATION", "0" if get_rank() else "1")
         train_set, test_set = demo.load(folder)
@@ -67,7 +68,7 @@ def _demo(folder: Path, epochs: int) -> int:
         sys.exit(f"imperative demo: {error}")
     try:
         with compiling_ahead():
-            demo.main(train_set, test_set, epochs)
+            demo.main(train_set, test_set, epochs, amp)
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0
@@ -89,4 +90,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return doctor.main()
     if options.command == "warmup":
         return warmup.main(["float32", "float64"] if options.float64 else ["float32"])
-    return _demo(options.data, options.epochs)
+    return _demo(options.data, options.epochs, options.amp)

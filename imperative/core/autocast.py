@@ -89,7 +89,15 @@ def without_autocast(function: Function) -> Function:
     return cast(Function, _call)
 
 
-def call_as_op(name: str, function: Callable[..., Result], args: Sequence[Any]) -> Result:
+def is_black(name: str) -> bool:
+    """Whether the policy in force wants a float32 result from a function of this name."""
+    return modes.autocast is not None and name in modes.autocast.black
+
+
+def call_as_op(
+    name: str, function: Callable[..., Result], args: Sequence[Any], /, **kwargs: Any
+) -> Result:
     """Call a composed function, to which the policy in force applies as a whole, by `name`."""
-    policy: Policy = modes.autocast
-    return call_under(None, lambda: function(*policy.converted(name, args)))
+    given = call_under(None, modes.autocast.converted, name, (*args, *kwargs.values()))
+    named = dict(zip(kwargs, given[len(args) :], strict=True))
+    return call_under(None, function, *given[: len(args)], **named)

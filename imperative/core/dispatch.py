@@ -476,7 +476,10 @@ def run_kernel(
         call: Callable[[], Any] = functools.partial(_run_placed, op, arrays, attributes)
         for hook in list(op_hooks):
             origin = site.origin() if site else instrumentation.origin()
-            origin = origin._replace(formula=attributes.get("formula") if op.decompose else None)
+            origin = origin._replace(
+                formula=attributes.get("formula") if op.decompose else None,
+                precision=attributes.get("precision") if op.is_product else None,
+            )
             call = functools.partial(hook, op, arrays, origin, call)
         return call()
     except (IndexError, ZeroDivisionError, DomainError) as error:  # what only values can show

@@ -17,6 +17,7 @@ class Origin(NamedTuple):
     layer: str  # such as "Net.features.0 (Conv2D)", or ""
     gradient_of: str | None = None  # the forward op
     formula: Any = None  # what a fused op consists of
+    precision: str | None = None  # what a product may round its operands to
 
 
 # Gets an op, its arrays, its origin and a function that runs it, whose result it must return.

@@ -6,10 +6,11 @@ from typing import Any
 
 from imperative.core.arguments import one_of
 from imperative.core.autocast import Policy
-from imperative.core.devices import Device, kernels_on
+from imperative.core.devices import CPU, Device, kernels_on
 from imperative.core.dtypes import resolve
 from imperative.core.errors import did_you_mean, warn_at_caller
 from imperative.core.op import OPS
+from kernels_cpu import precision
 
 LEVELS, DTYPES = ("O0", "OD", "O1", "O2"), ("float16", "bfloat16")
 
@@ -25,6 +26,12 @@ _BLACK_AT_O1 = """acos asin atanh c_softmax_with_cross_entropy cosh cross_entrop
     margin_cross_entropy mean nll_loss pnorm pow reciprocal reduce_mean reduce_prod reduce_sum
     renorm rsqrt sigmoid_cross_entropy_with_logits sinh softmax softmax_with_cross_entropy softmin
     softplus square tan tanh_shrink triplet_margin_loss"""
+
+# Paddle composes these of ops in that list.
+_COMPOSED = """binary_cross_entropy cosine_embedding_loss cosine_similarity ctc_loss dice_loss
+    gaussian_nll_loss hinge_embedding_loss kl_div l1_loss logsumexp margin_ranking_loss mse_loss
+    multi_label_margin_loss multi_label_soft_margin_loss multi_margin_loss npair_loss
+    pairwise_distance poisson_nll_loss rms_norm rnnt_loss sigmoid_focal_loss soft_margin_loss"""
 
 _ATTENTION = "attention attention_scores matmul_no_nan"
 # Paddle's names, and the ops and formulas that do their work. Each name also stands for itself.
@@ -54,17 +61,15 @@ _COUNTERPARTS = {
     "tanh_shrink": "tanhshrink",
     "sum mean reduce_mean": "reduce_sum",
     "cumprod": "recurrence",
-    "dist pnorm p_norm frobenius_norm": "root_sum_squares",
+    "dist pnorm p_norm frobenius_norm": "root_sum_squares vector_norm matrix_norm",
     "softmax softmin": "softmax masked_softmax",
     "layer_norm instance_norm": "group_norm",
     "batch_norm sync_batch_norm": "batch_norm batch_norm_own_moments batch_norm_shared_moments",
     "pool2d": "max_pool2d avg_pool2d",
     "max_pool2d_with_index": "max_pool2d",
-    "cross_entropy cross_entropy2 softmax_with_cross_entropy nll_loss": (
-        "mean_class_loss pick_class pick_log_softmax soft_terms"
-    ),
-    "sigmoid_cross_entropy_with_logits": "logistic",
-    "huber_loss": "huber",
+    "cross_entropy2 softmax_with_cross_entropy": "cross_entropy",
+    "sigmoid_cross_entropy_with_logits": "binary_cross_entropy_with_logits",
+    "huber_loss": "smooth_l1_loss",
     "lookup_table lookup_table_v2": "embedding",
     "linear_interp_v2 bilinear_interp_v2 trilinear_interp_v2 bicubic_interp_v2 nearest_interp_v2": (
         "resample resample2d"
@@ -101,8 +106,9 @@ def name_set(names: Any, what: str) -> frozenset[str]:
 
 
 def _warn_of_typos(names: frozenset[str]) -> None:
-    known = {*_OURS, *f"{_WHITE} {_WHITE_IN_FLOAT16} {_BLACK} {_BLACK_AT_O1}".split(), *OPS}
-    for name in sorted(names - known - _ours(known)):
+    listed = f"{_WHITE} {_WHITE_IN_FLOAT16} {_BLACK} {_BLACK_AT_O1} {_COMPOSED}"
+    known = _ours([*_OURS, *OPS, *listed.split()])
+    for name in sorted(names - known):
         warn_at_caller(f"amp's lists have no effect on {name!r}{did_you_mean(name, known)}")
 
 
@@ -115,9 +121,11 @@ def _policy(
             f"{sorted(both)} are in both custom_white_list and custom_black_list; choose one"
         )
     _warn_of_typos(white | black)
-    wide, narrow = _ours(black_list()[dtype][level]), _ours(white)
+    wide, narrow = _ours(_BLACK.split()), _ours(white)
+    if level != "O2":
+        wide |= _ours(f"{_BLACK_AT_O1} {_COMPOSED}".split())
     if level == "OD":
-        wide = _ours(_OURS) | _ours(black_list()[dtype]["O1"])
+        wide |= _ours(_OURS)
         wide |= {name for name, op in OPS.items() if not (op.moves_data or op.is_opaque)}
         wide -= {name for name, op in OPS.items() if op.is_product}
     wide = (wide - narrow) | _ours(black)
@@ -151,6 +159,12 @@ def has_precision(device: Device, dtype: str) -> bool:
         _warn_of_float32(device, dtype)
         return False
     return True
+
+
+def describe_precisions(device: Device) -> str:
+    halves = " or ".join(sorted(kernels_on(device).precisions()))
+    text = f"auto_cast multiplies in {halves}" if halves else "auto_cast keeps float32"
+    return f"{text} (bfloat16: {precision.describe()})" if device == CPU else text
 
 
 def fitted_to(device: Device, policy: Policy | None) -> Policy | None:

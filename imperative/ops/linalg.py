@@ -27,6 +27,7 @@ from imperative.ops.arithmetic import as_float, promote, strong_multiply, whole
 from imperative.ops.decompositions import SingularValues, svdvals  # noqa: F401 - old pickles name it here
 from imperative.ops.formulas import formula
 from imperative.ops.manipulation import permute, with_shape
+from imperative.ops.promotion import in_float32
 from imperative.ops.reduction import RootSumSquares, unit_near, without_axes
 from imperative.ops.solving import Lapack, adjoint, expect_square
 from kernels_cpu import kernels
@@ -237,6 +238,7 @@ def _may_be_zero(size: Any) -> bool:
     return size.depends_on_values if is_symbolic(size) else size == 0
 
 
+@in_float32
 def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     """It keeps the axes. No power overflows, and a norm or an element of 0 has no gradient."""
     x = x.abs() if dtype_of(x).kind == "c" else x
@@ -256,6 +258,7 @@ def vector_norm(x: Tensor, p: float, axes: tuple[int, ...]) -> Tensor:
     return root if unit is None else root * unit
 
 
+@in_float32
 def _matrix_norm(x: Tensor, p: float | str, rows: int, columns: int) -> Tensor:
     if p == "fro":
         return vector_norm(x, 2, (rows, columns))

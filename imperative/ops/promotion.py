@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from imperative.core import dtypes
+from imperative.core.autocast import call_as_op, policies
 from imperative.core.dtypes import FLOAT32, NumpyDType, is_half, is_inexact
+from imperative.core.modes import modes
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.trees import map_leaves
 from kernels_cpu.dtypes import HALVES
@@ -44,11 +46,14 @@ def in_float32(function: Function) -> Function:
     """Have a function of several ops widen half precision, and round only its results.
 
     Each op would otherwise round its own: a sum or a count would overflow, and an epsilon vanish.
-    The function must neither write to its arguments nor take a `dtype`.
+    The function must neither write to its arguments nor take a `dtype`. To `auto_cast` it is one
+    op, so the products within it are not rounded.
     """
 
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
+        if policies and modes.autocast:
+            return call_as_op(function.__name__.lstrip("_"), _call, args, **kwargs)
         for x in (*args, *kwargs.values()) if kwargs else args:
             if isinstance(x, Tensor) and x._data.dtype.char in HALVES:
                 return _rounded_once(function, *args, **kwargs)

@@ -10,6 +10,7 @@ from imperative.core.autocast import without_autocast
 from imperative.core.flags import FLAGS
 from imperative.core.symbolic_sizes import is_same
 from imperative.ir.program import OPTIMIZE, Operation, Program, Value
+from imperative.ops.arithmetic import Add
 from imperative.static import attention, batch_norm_fusion, chains, fusion, product_fusion
 
 
@@ -65,7 +66,8 @@ def _addto(program: Program, keep: Collection[Value]) -> None:
     ops, overwritten = dict(enumerate(program.ops)), set[Value]()
     made_at = {op.outputs[0]: i for i, op in ops.items() if op.op.buffer == "accumulate"}
     for position, total in enumerate(program.ops):
-        orders = (total.reads()[::-1], total.reads()) if 1 < total.consumers <= limit else ()
+        is_sum = total.op is Add and 1 < total.consumers <= limit  # a half one may end in a cast
+        orders = (total.reads()[::-1], total.reads()) if is_sum else ()
         for fresh, existing in orders:
             if fresh not in made_at or readers[fresh] > 1:
                 continue

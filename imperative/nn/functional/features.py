@@ -3,6 +3,7 @@
 import math
 
 from imperative.core.arguments import axes_of, integer, number
+from imperative.core.autocast import is_black
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import finfo
 from imperative.core.errors import op_error
@@ -18,7 +19,7 @@ from imperative.ops.indexing import PaddedTake, ScatterAdd, Take
 from imperative.ops.inplace import assign
 from imperative.ops.linalg import vector_norm
 from imperative.ops.manipulation import broadcast, with_shape
-from imperative.ops.promotion import in_float32
+from imperative.ops.promotion import at_least_float32, in_float32
 from imperative.ops.reduction import without_axes
 
 __all__ = [
@@ -71,6 +72,7 @@ def embedding(
         out = apply(Take, weight, ids)
     else:
         out = apply(PaddedTake, weight, ids, padding=skipped)
+    out = at_least_float32(out) if is_black("embedding") else out
     if not scale_grad_by_freq:
         return out
     counts = apply(ScatterAdd, ones_like(ids, dtype_of(out)), ids, shape=shape_of(weight)[:1])
