@@ -46,7 +46,7 @@ def auto_cast(
     converted, "OD" to widen all but products, or "O0" for no effect. At "O2", `use_promote=False`
     also narrows the inputs of arithmetic, activations and norms.
 
-    >>> with auto_cast(dtype="bfloat16", custom_black_list=["conv2d"]):
+    >>> with auto_cast(enable=is_bfloat16_supported(), dtype="bfloat16"):
     ...     (paddle.ones([2, 3]) @ paddle.ones([3, 1])).tolist()
     [[3.0], [3.0]]
     """

@@ -12,6 +12,7 @@ from imperative.core.dtypes import FLOAT32, is_half
 from imperative.core.modes import Function, Result, modes
 from imperative.core.op import Op
 from imperative.core.tensor import Tensor
+from kernels_cpu.dtypes import HALVES
 
 
 class Policy(NamedTuple):
@@ -37,12 +38,13 @@ class Policy(NamedTuple):
     def converted(self, name: str, args: Sequence[Any], count: int | None = None) -> Any:
         """The arguments, or that many of them, in the dtype that `name` is listed for."""
         if name in self.black:
-            target, is_other = "float32", is_half
+            sources, target = HALVES, "float32"
         elif name in self.white and not modes.widened:
-            target, is_other = self.dtype, FLOAT32.__eq__
+            sources, target = FLOAT32.char, self.dtype
         else:
             return args
-        due = {id(x): x for x in args[:count] if isinstance(x, Tensor) and is_other(x._data.dtype)}
+        tensors = [x for x in args[:count] if isinstance(x, Tensor)]
+        due = {id(x): x for x in tensors if x._data.dtype.char in sources}
         copies = {key: x.astype(target) for key, x in due.items()}
         return tuple([copies.get(id(x), x) for x in args]) if due else args
 

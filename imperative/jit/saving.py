@@ -19,6 +19,7 @@ from imperative.ir.run import Replay
 from imperative.jit.branches import warn_of_branches
 from imperative.jit.export import Model, capture
 from imperative.nn import Layer, Parameter
+from imperative.nn.layer.layers import own_state
 from imperative.ops.creation import to_tensor
 from imperative.serialization import programs
 from imperative.serialization.files import PathLike
@@ -44,7 +45,7 @@ def save(
         with contextlib.suppress(Exception):  # it may need labels, say; loading will tell
             graph = capture(layer, input_spec, is_training=True, with_grad=True)
             graphs |= {} if programs.unsavable(graph.program) else {"train": graph}
-    state = layer.state_dict() if isinstance(layer, Layer) else graphs["eval"].program.state_dict()
+    state = own_state(layer) if isinstance(layer, Layer) else graphs["eval"].program.state_dict()
     with building(None):
         programs.write(programs.SavedModel(graphs, state), path)
 

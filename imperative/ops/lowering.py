@@ -72,6 +72,8 @@ def _in_float32(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tup
     widened = {key: apply(Cast, x, dtype=FLOAT32) for key, x in halves.items()}
     if asked is not None and is_half(asked):
         attributes = attributes | {"dtype": FLOAT32}
+    if op.is_product and floats[:2] == [dtype, dtype] and is_half(dtype):
+        attributes = {"precision": dtype.name} | attributes  # rounding them again is exact
     outputs = apply_all(op, tuple([widened.get(id(x), x) for x in inputs]), attributes)
     written = [inputs[i] for i in op.written_positions(len(inputs))]
     for x in written:
