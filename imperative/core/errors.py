@@ -29,7 +29,8 @@ _OP_MODULES = (
     "imperative.nn.layer.fused_cells",
 )
 _RUNNERS = "imperative.static.executor", "imperative.jit", "imperative.autograd.control_ops"
-_NOT_THE_USERS = {"imperative", "kernels_cpu", "numba", "numpy", "tqdm", *sys.stdlib_module_names}
+_NOT_THE_USERS = {"imperative", "kernels_cpu", "kernels_cuda", "numba", "numpy", "tqdm"}
+_NOT_THE_USERS |= sys.stdlib_module_names
 
 
 def _entry_point() -> str | None:
