@@ -187,22 +187,20 @@ def _zero(dtype: np.dtype[Any]) -> Array:
 
 @implements("relu")
 def relu(x: Array, *, into: Array | None = None) -> Array:
-    if is_half(x.dtype):
-        return evaluate("relu", x)
     if _is_small(x) or not is_floating(x.dtype):
         out = np.maximum(x, _zero(x.dtype))
         return out if x.ndim else np.asarray(out)
-    return _with_threads(_GATE, x, x, into)
+    return evaluate("relu", x) if is_half(x.dtype) else _with_threads(_GATE, x, x, into)
 
 
 @implements("relu_grad")
 def relu_grad(dout: Array, out: Array, *, into: Array | None = None) -> Array:
     """`dout` where the ReLU's output is not zero."""
-    if is_half(out.dtype):
-        return evaluate("relu_grad", dout, out)
     if _is_small(dout):
         zero = _zero(out.dtype)
         return np.where(out <= zero, zero, dout)
+    if is_half(out.dtype):
+        return evaluate("relu_grad", dout, out)
     return _with_threads(_GATE, dout, out, into)
 
 

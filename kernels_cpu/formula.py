@@ -71,7 +71,7 @@ REDUCTIONS = {
     "reduce_min": ("minimum({}, {})", "real(inf)"),
 }
 # The kernels that widen half precision and round to it by themselves, on both devices.
-TAKING_HALF: set[str] = set()
+TAKING_HALF = {*EXPRESSIONS, "add_relu", "fused", "padded_take"}
 _VIEWS = {"detach", "broadcast", "replace_values"}
 _NEVER_ROUNDING = {"absolute", "copy", "maximum", "minimum", "negative", "relu", "select", *_VIEWS}
 _LITERALS = 0, 1, -1, 2, 0.5  # other numbers are arguments, so that a new one needs no compiling

@@ -101,7 +101,7 @@ def unfusable(name: str, location: Location | None, op: type[Op], detail: str = 
 
 
 def fits_formula(op: type[Op], specs: Sequence[Any], out: Spec, attributes: dict[str, Any]) -> bool:
-    kinds = {spec.dtype for spec in (*specs, out)}
+    kinds = {dtypes.computed_in(spec.dtype) for spec in (*specs, out)}
     if kinds - {dtypes.BOOL} not in (set(), {dtypes.FLOAT32}, {dtypes.FLOAT64}):
         return False
     if op.kernel in REDUCTIONS:

@@ -148,7 +148,25 @@ class SumTo(Op, savable=False):
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     is_whole = x._data.shape == shape if modes.builder is None else is_same(shape_of(x), shape)
-    return x if is_whole else apply(SumTo, x, shape=shape)
+    if is_whole:
+        return x
+    return _sum_to(x, *shape) if is_half(dtype_of(x)) else apply(SumTo, x, shape=shape)
+
+
+# As formulas, sums of half precision widen their terms as they read them.
+@formula
+def _sum_to(x: Tensor, *shape: int) -> Tensor:
+    return apply(SumTo, x, shape=shape)
+
+
+@formula
+def _reduce_sum(x: Tensor, keepdim: bool, *axes: int) -> Tensor:
+    return apply(ReduceSum, x, axes=axes, keepdim=keepdim)
+
+
+@formula
+def _mean(x: Tensor, keepdim: bool, *axes: int) -> Tensor:
+    return _reduce_sum(x, keepdim, *axes) / math.prod([shape_of(x)[axis] for axis in axes])
 
 
 def _reduce(op: type[Op], x: Tensor, axis: Ints | None, keepdim: bool) -> Tensor:
@@ -179,6 +197,8 @@ def sum(
     """Booleans and integers add up as int64, unless `dtype` says otherwise."""
     if dtype is not None or not is_inexact(dtype_of(x)):
         x = astype(x, dtypes.resolve(dtype, dtypes.INT64))
+    if is_half(dtype_of(x)):
+        return _reduce_sum(x, bool(keepdim), *axes_of(axis, len(shape_of(x))))
     return _reduce(ReduceSum, x, axis, keepdim)
 
 
@@ -193,8 +213,8 @@ def mean(
     """The average, after a conversion to `dtype` if that is given."""
     if dtype is not None:
         return astype(mean(astype(x, dtype), axis, keepdim), dtype)
-    if is_half(dtype_of(x)):  # not as a decorator, which would round past a `dtype`
-        return in_float32(mean)(x, axis, keepdim)
+    if is_half(dtype_of(x)):
+        return _mean(x, bool(keepdim), *axes_of(axis, len(shape_of(x))))
     if is_inexact(dtype_of(x)):
         return _reduce(ReduceSum, x, axis, keepdim) / _count(x, axis)
     total = exactly(lambda part: _reduce(ReduceSum, part, axis, keepdim), x)

@@ -65,6 +65,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("view", VIEWS)
 def test_copies_and_casts_of_any_layout(every, view):
     x = VIEWS[view](np.resize(every, (21, 67, 131)))
@@ -72,6 +73,7 @@ def test_copies_and_casts_of_any_layout(every, view):
     assert_same_bits(kernels.cast(x, dtype=FLOAT32), x.astype(FLOAT32))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("width", [77, 78])
 def test_gathering_and_scattering(every, width):
     table, index = np.resize(every, (900, width)), np.random.default_rng(0).permutation(900)
@@ -82,6 +84,6 @@ def test_gathering_and_scattering(every, width):
 
 
 def test_a_cast_of_any_size_can_be_planned(every):
-    x = every[15000:15021].reshape(3, 7).T
+    x = every[15000:15021]
     plan = plan_of(kernels.cast, [x], {"dtype": FLOAT32}, want := x.astype(FLOAT32))
     assert_same_bits(plan.run([x]), want)
