@@ -6,33 +6,55 @@ the same place in the other half of the batch, or of the image.
 """
 
 from kernels_cpu.convolution.direct_plan import Sweep
-from kernels_cpu.pairing import pack_pairs, pair_run
+from kernels_cpu.convolution.passes import Pair
+from kernels_cpu.pairing import pack_pairs
 from kernels_cpu.runtime.kernel import Floats, Pairs, helper, routine
-from kernels_cpu.runtime.pairs import paired
+from kernels_cpu.runtime.pairs import paired, paired_neighbours
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, load, prefetch, splat, store
 from kernels_cpu.runtime.streaming import read
 
 _ROWS_AHEAD = 8
 
 
+@helper
+def _pair_twins(
+    source: Floats, corners: Pair, left: int, count: int, frame: Pairs, at: int
+) -> None:
+    first, second = corners
+    for i in range(0, count, LANES):
+        low = read(source, first + left + i, (count - i) * (first >= 0))
+        high = read(source, second + left + i, (count - i) * (second >= 0))
+        store(frame, at + i, LANES, paired(low, high))
+
+
+@helper
+def _pair_channels(source: Floats, start: int, count: int, frame: Pairs, at: int) -> None:
+    for i in range(0, count, 2 * LANES):
+        first = read(source, start + i, count - i)
+        second = read(source, start + i + LANES, max(count - i - LANES, 0))
+        store(frame, at + i // 2, LANES, paired_neighbours(first, second))
+
+
 @routine
 def round_pixels(
-    source: Floats, s: Sweep, corners: tuple[int, int], pixels: int, frame: Pairs, start: int
+    source: Floats, s: Sweep, corners: Pair, pixels: int, frame: Pairs, at: int
 ) -> None:
-    """Part of a row. `corners` are where it and its twin start, or negative for a row of zeros."""
+    """Part of a row. `corners` are where it and its twin start, or negative for a row of zeros.
+
+    It stores whole vectors, so up to LANES elements after the last pixel are overwritten.
+    """
     keep_loops_rolled()
-    first, second = corners
+    run = s.channels if s.twin_pixels else s.group_channels
+    if s.pixel_gap == 1 and s.pitch * (1 if s.twin_pixels else 2) == s.channels and pixels:
+        pixels, run = 1, pixels * s.channels  # they are one run
     for x in range(0, pixels, s.pixel_gap):
-        at, target = x * s.channels, start + x * s.pitch
+        left, target = x * s.channels, at + x * s.pitch
         if s.twin_pixels:
-            for i in range(0, s.channels, LANES):
-                low = read(source, first + at + i, (s.channels - i) * (first >= 0))
-                high = read(source, second + at + i, (s.channels - i) * (second >= 0))
-                store(frame, target + i, s.channels - i, paired(low, high))
-        else:
-            for group in range(s.groups):
-                run = first + at + group * s.group_channels
-                pair_run(source, run, s.group_channels, frame, target + group * s.group_depth)
+            _pair_twins(source, corners, left, run, frame, target)
+            continue
+        for channel in range(0, s.channels, run):
+            _pair_channels(source, corners[0] + left + channel, run, frame, target)
+            target += s.group_depth
 
 
 @routine

@@ -156,6 +156,7 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int, has_twins
     frame_rows = (band_lines - 1) * down.stride + window_height + images_entered * skipped_rows
 
     layer_size = copies * -(-frame_rows * frame_width * pitch // LANES) * LANES
+    layer_size += job.is_paired * LANES  # see `round_pixels`
     corners = [
         layer * layer_size + ((y + top) * frame_width + x + left) * pitch
         for layer, y, x in itertools.product(range(len(deep.taps)), down.shifts, across.shifts)
