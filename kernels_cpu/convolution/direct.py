@@ -19,7 +19,7 @@ from kernels_cpu.runtime.stealing import copies_for, new_queue
 
 LAUNCH_COST = 100_000  # of a phase, in vector multiplications
 _WRITE_COST = 30  # of a pixel with few channels
-_ROUNDING_COST = 4  # of a vector, or of a pixel's channels if they are fewer
+_ROUNDING_COST = 10  # of a vector, or of a pixel's channels if they are fewer
 _ALL = np.empty(0, np.int32)
 
 
@@ -115,7 +115,8 @@ class DirectCorrelator:
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         s, parts, steps, _ = self._plan
-        scratch = pool.scratch(parts, self._scratch, PAIR if s.twin_pixels else out.dtype)
+        scratch = pool.scratch(parts, self._scratch, out.dtype)
+        scratch = scratch.view(PAIR) if s.twin_pixels else scratch
         tables = pool.scratch(parts, self._plan.band_pixels, steps.dtype)
         arguments = steps, self._targets, s, how, tables, self.copies, new_queue(parts)
         kernels.correlate(parts, scratch, source, dout, out, *arguments)

@@ -44,17 +44,17 @@ def round_pixels(
     It stores whole vectors, so up to LANES elements after the last pixel are overwritten.
     """
     keep_loops_rolled()
-    run = s.channels if s.twin_pixels else s.group_channels
+    run, groups = s.channels if s.twin_pixels else s.group_channels, s.groups
     if s.pixel_gap == 1 and s.pitch * (1 if s.twin_pixels else 2) == s.channels and pixels:
-        pixels, run = 1, pixels * s.channels  # they are one run
+        run, groups, pixels = pixels * s.channels, 1, 1  # they are one run
     for x in range(0, pixels, s.pixel_gap):
         left, target = x * s.channels, at + x * s.pitch
         if s.twin_pixels:
             _pair_twins(source, corners, left, run, frame, target)
             continue
-        for channel in range(0, s.channels, run):
-            _pair_channels(source, corners[0] + left + channel, run, frame, target)
-            target += s.group_depth
+        for group in range(groups):
+            start = corners[0] + left + group * run
+            _pair_channels(source, start, run, frame, target + group * s.group_depth)
 
 
 @routine

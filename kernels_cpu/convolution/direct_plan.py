@@ -130,7 +130,8 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int, has_twins
     frame_height = (down.outputs - 1) * down.stride + window_height
     frame_width = (across.outputs - 1) * across.stride + window_width
     copies = max(top, left, frame_height - top - height, frame_width - left - width) > 0
-    if job.is_paired or (deep.outputs, deep.stride, deep.shifts) != (job.depth, 1, [0]):
+    rounds = job.is_paired and down.taps and across.taps
+    if rounds or (deep.outputs, deep.stride, deep.shifts) != (job.depth, 1, [0]):
         copies = True
     if not copies:
         frame_height, frame_width = height, width

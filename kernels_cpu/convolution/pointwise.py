@@ -30,8 +30,8 @@ def pointwise_cost(job: Pass, forward: Pass, correlates: bool = False) -> float:
     )
     is_wide = min(job.windows, filters, channels * math.prod(taps)) >= LEAST_SIDE
     is_dense = job.groups == 1 and not job.zero_taps and not (job.is_backward and max(taps) > 1)
-    if job.is_paired:
-        return math.inf
+    if job.is_paired and not correlates and channels % 2 and max(taps) > 1:
+        return math.inf  # the direct algorithm would pair other terms
     return 0.9 * direct_cost(job, correlates) if is_apart and is_wide and is_dense else math.inf
 
 
@@ -41,6 +41,8 @@ class Pointwise:
 
     def __init__(self, job: Pass, forward: Pass) -> None:
         self._job, self._forward = job, forward
+        precision = "bfloat16" if job.is_paired else None
+        self._multiply = functools.partial(gemm.product_into, precision=precision)
         self._is_whole = forward.source[2:] == forward.out[2:]
 
     @functools.cached_property
@@ -73,16 +75,16 @@ class Pointwise:
             return
         filters, shift = weight.reshape(-1, self._job.weight[0]), bias if how.add_bias else None
         if not self._job.is_backward:
-            gemm.product_into(self._matrix(source), filters, shift, out.reshape(rows, -1))
+            self._multiply(self._matrix(source), filters, shift, out.reshape(rows, -1))
             return
         product = pool.empty((rows * len(filters),), out.dtype) if has_gaps else out
-        gemm.product_into(source.reshape(rows, -1), filters.mT, shift, product.reshape(rows, -1))
+        self._multiply(source.reshape(rows, -1), filters.mT, shift, product.reshape(rows, -1))
         if has_gaps:
             windows = self._windows(filled(out, 0))
             copy_into(windows, product.reshape(windows.shape))
 
     def correlate(self, source: Array, dout: Array, out: Array, how: Epilogue) -> None:
         filters = self._job.weight[0]
-        gemm.product_into(
+        self._multiply(
             self._matrix(source).mT, dout.reshape(-1, filters), None, out.reshape(-1, filters)
         )
