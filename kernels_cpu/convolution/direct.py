@@ -58,10 +58,8 @@ class _Phase:
         self._strides = channels * filters, filters // s.groups, *job.weight_strides
 
     def packed(self, weight: Array) -> Array:
-        plan, panels = (
-            self.plan,
-            pool.aligned(self._size, PAIR if self._is_paired else weight.dtype),
-        )
+        plan, dtype = self.plan, PAIR if self._is_paired else weight.dtype
+        panels = pool.aligned(self._size, dtype)
         if self._size:
             parts = threads.parts_for(2 * self._size)
             kernels.pack_weight(parts, panels, weight, plan.taps, plan.sweep, *self._strides)

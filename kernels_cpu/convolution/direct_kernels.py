@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kernels_cpu.convolution.direct_pairs import round_filters, round_outputs, round_pixels
+from kernels_cpu.convolution.direct_pairs import Corners, round_filters, round_outputs, round_pixels
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.convolution.passes import locate_slice
 from kernels_cpu.microkernel import DEPTH, ROWS, Epilogue, Product, multiply, pack_panel
@@ -18,7 +18,7 @@ from kernels_cpu.runtime.kernel import (
     routine,
     share,
 )
-from kernels_cpu.runtime.pairs import as_floats, as_packed, by_packing, terms_in
+from kernels_cpu.runtime.pairs import as_floats, as_packed, by_packing
 from kernels_cpu.runtime.simd import LANES, keep_loops_rolled, peek, splat, store
 from kernels_cpu.runtime.stealing import claim
 from kernels_cpu.runtime.streaming import read
@@ -69,7 +69,7 @@ def _source_slice(s: Sweep, image: int, shift: int) -> tuple[int, int]:
 
 @helper
 def _copy_pixels(
-    source: Floats, s: Sweep, corners: tuple[int, int], pixels: int, frame: Floats, start: int
+    source: Floats, s: Sweep, corners: Corners, pixels: int, frame: Floats, start: int
 ) -> None:
     size = pixels * s.channels
     for i in range(0, size, LANES):
@@ -162,7 +162,8 @@ def _keep_chosen(
 def _in_next_band(images: Floats, s: Sweep, turn: tuple[int, int, int]) -> Floats:
     """What to prefetch. `turn` is the band's first line, and which of how many shares of it."""
     line, number, count = turn
-    size = len(images) // s.lines * s.band_lines // count * (1 - s.streams_weights)
+    is_ahead = s.streams_weights == 0 and s.twin_pixels == 0
+    size = len(images) // s.lines * s.band_lines // count * is_ahead
     start = int(line / s.lines * len(images)) + number * size
     return images[start : start + size]
 
@@ -287,7 +288,6 @@ def correlate(
         -(-len(steps) // ROWS) * ROWS * width,
     )
     a, filters = frame if s.copies else as_packed(frame, source), s.out_pixel_stride
-    halves = terms_in(frame)  # the first stretches each prefetch from one
     while True:
         task = claim(queue, copies * s.panel_parts, part, parts)
         if task < 0:
@@ -304,20 +304,21 @@ def correlate(
             for panel in range(first_panel, last_panel):
                 channel, column, columns = _locate_panel(s, panel)
                 turn = last, panel - first_panel, last_panel - first_panel
+                coming, soon = _in_next_band(source, s, turn), _in_next_band(dout, s, turn)
                 totals = sums[(panel - first_panel) * panel_sums :]
                 for k in range(0, pixels, even_depth):
                     stretch = windows[k : min(k + even_depth, pixels)]
+                    # The output's gradient is a panel already, if it has just one.
                     right = as_packed(frame, dout[(start + k) * filters + column :])
-                    if halves > 1 or columns != width or filters != width:  # or it is a panel
+                    if s.twin_pixels or columns != width or filters != width:
                         right = packed
                         by_packing(frame, _copy_outputs, round_outputs)(
                             dout, s, start + k, len(stretch), column, columns, packed
                         )
-                    coming = _in_next_band(own(source, k // even_depth, halves), s, turn)
-                    soon = _in_next_band(own(dout, k // even_depth, halves), s, turn)
                     resume = first > first_line or k > 0
                     multiply(
                         Product(a[channel:], steps, stretch, right, width, totals, resume, soon),
                         last == last_line and k + even_depth >= pixels, copy[column:], targets,
                         columns, sums, epilogue, coming,
                     )  # fmt: skip
+                    coming = soon = sums[:0]

@@ -6,7 +6,6 @@ the same place in the other half of the batch, or of the image.
 """
 
 from kernels_cpu.convolution.direct_plan import Sweep
-from kernels_cpu.convolution.passes import Pair
 from kernels_cpu.pairing import pack_pairs
 from kernels_cpu.runtime.kernel import Floats, Pairs, helper, routine
 from kernels_cpu.runtime.pairs import paired, paired_neighbours
@@ -15,10 +14,12 @@ from kernels_cpu.runtime.streaming import read
 
 _ROWS_AHEAD = 8
 
+Corners = tuple[int, int]  # where some pixels start, and their twins; negative if they are padding
+
 
 @helper
 def _pair_twins(
-    source: Floats, corners: Pair, left: int, count: int, frame: Pairs, at: int
+    source: Floats, corners: Corners, left: int, count: int, frame: Pairs, at: int
 ) -> None:
     first, second = corners
     for i in range(0, count, LANES):
@@ -37,16 +38,18 @@ def _pair_channels(source: Floats, start: int, count: int, frame: Pairs, at: int
 
 @routine
 def round_pixels(
-    source: Floats, s: Sweep, corners: Pair, pixels: int, frame: Pairs, at: int
+    source: Floats, s: Sweep, corners: Corners, pixels: int, frame: Pairs, at: int
 ) -> None:
-    """Part of a row. `corners` are where it and its twin start, or negative for a row of zeros.
-
-    It stores whole vectors, so up to LANES elements after the last pixel are overwritten.
-    """
+    """Part of a row. It stores whole vectors, so it overwrites up to LANES elements after that."""
     keep_loops_rolled()
     run, groups = s.channels if s.twin_pixels else s.group_channels, s.groups
     if s.pixel_gap == 1 and s.pitch * (1 if s.twin_pixels else 2) == s.channels and pixels:
         run, groups, pixels = pixels * s.channels, 1, 1  # they are one run
+    elif s.channels < LANES and groups == 1 and not s.twin_pixels:  # as in a colour image
+        for x in range(pixels):
+            pixel = read(source, corners[0] + x * run, run)
+            store(frame, at + x * s.pitch, LANES, paired_neighbours(pixel, pixel))
+        return
     for x in range(0, pixels, s.pixel_gap):
         left, target = x * s.channels, at + x * s.pitch
         if s.twin_pixels:

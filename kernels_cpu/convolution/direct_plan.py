@@ -18,13 +18,10 @@ from kernels_cpu.gemm_kernels import stretch_of
 from kernels_cpu.microkernel import panel_width
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.simd import LANES
-from kernels_cpu.runtime.streaming import LINE
 
 # Enough output pixels to repay fetching each panel of weights, few enough for the cache.
+# In bfloat16, half as many are faster.
 BAND_PIXELS = 256
-_CLASHING_PITCH = (
-    128  # pixels that are a multiple of this apart compete for a few of a cache's sets
-)
 
 
 class Sweep(NamedTuple):
@@ -121,8 +118,6 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int, has_twins
     groups, panel = job.groups, panel_width(columns // job.groups)
     group_depth = -(-channels // groups // (2 if job.is_paired and not has_twins else 1))
     pitch = groups * group_depth
-    if job.is_paired and pitch % _CLASHING_PITCH == 0:
-        pitch += LINE
 
     top, left = -min(down.shifts, default=0), -min(across.shifts, default=0)
     window_height = max(down.shifts, default=0) + top + 1
@@ -150,14 +145,15 @@ def _plan(job: Pass, deep: Axis, down: Axis, across: Axis, parts: int, has_twins
     panel_parts = math.gcd(parts, panels) if by_panel else 1
     line_parts = min(parts // panel_parts, lines)
     own_lines = -(-lines // line_parts)
-    least_lines = max(-(-BAND_PIXELS // across.outputs), window_height // down.stride)
+    band_pixels = -(-BAND_PIXELS // (1 + job.is_paired))
+    least_lines = max(-(-band_pixels // across.outputs), window_height // down.stride)
     band_lines = -(-own_lines // max(1, own_lines // least_lines)) if pieces == 1 else 1
     images_entered = (band_lines - 1) // down.outputs + 1
     skipped_rows = max(0, frame_height - down.outputs * down.stride)
     frame_rows = (band_lines - 1) * down.stride + window_height + images_entered * skipped_rows
 
     layer_size = copies * -(-frame_rows * frame_width * pitch // LANES) * LANES
-    layer_size += job.is_paired * LANES  # see `round_pixels`
+    layer_size += job.is_paired * LANES  # for `round_pixels` to overwrite
     corners = [
         layer * layer_size + ((y + top) * frame_width + x + left) * pitch
         for layer, y, x in itertools.product(range(len(deep.taps)), down.shifts, across.shifts)

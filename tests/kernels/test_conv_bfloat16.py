@@ -11,10 +11,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import references as ref
 from support.helpers import normal
-from support.shapes import divided, only, paddings, pairs
+from support.shapes import divided, only, paddings, pairs, spying
 
 from kernels_cpu import convolution, kernels, layout, plans
-from kernels_cpu.convolution import trimmed, volumes
+from kernels_cpu.convolution import pointwise, trimmed, volumes
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.usefixtures("bfloat16_products")]
 
@@ -86,7 +86,7 @@ counts = st.integers(1, 5) | st.sampled_from([16, 17, 33, 34, 70])
     parts=st.integers(1, 3),
     band_pixels=st.sampled_from([1, 10, 256]),
 )
-@example(2, (1, 256, 128), (5, 5), (3, 3), (1, 1), (1,) * 4, (1, 1), None, 2, 256)  # padded pixels
+@example(2, (1, 256, 128), (5, 5), (3, 3), (1, 1), (1,) * 4, (1, 1), None, 2, 256)  # stretches
 @example(3, (1, 3, 5), (30, 41), (3, 3), (1, 1), (1,) * 4, (1, 1), None, 1, 900)  # long sums
 @example(1, (1, 4, 5), (2, 61), (1, 1), (1, 2), (0,) * 4, (1, 1), None, 2, 4)  # rows in pieces
 def test_shapes(
@@ -148,6 +148,24 @@ def test_epilogues_are_not_rounded():
         got = kernels.fused_conv2d(x, weight, bias, *vectors, relu=True, **fused, **HALF)
     want = kernels.fused_conv2d(rounded(x), rounded(weight), bias, *vectors, relu=True, **fused)
     np.testing.assert_allclose(got, want, atol=2e-5 * want.max())
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride", "plain_products"),
+    [(129, 1, 1, 3), (700, 1, 2, 3), (34, 2, 2, 2), (33, 2, 2, 1)],
+)
+def test_the_direct_algorithm_stands_in_for_a_plain_product(channels, taps, stride, plain_products):
+    geometry = {"stride": (stride, stride), "padding": (0,) * 4, "dilation": (1, 1)}
+    shapes = (2, channels, 9 * stride, 8 * stride), (130, channels, taps, taps)
+    with spying(pointwise.gemm, "product_into") as products:
+        check(*shapes, **geometry)
+    assert products.call_count == plain_products
+    x, weight, dout = operands(*shapes, **geometry)
+    how = {"cache": {}, **geometry, **HALF}
+    out, dx, _ = passes(x, weight, dout, **geometry, **HALF)
+    np.testing.assert_array_equal(kernels.conv2d(x, weight, None, **how), out)
+    got = kernels.conv2d_input_grad(dout, weight, None, x_shape=x.shape, **how)
+    np.testing.assert_array_equal(got, dx)
 
 
 def test_one_cache_serves_both_precisions():
