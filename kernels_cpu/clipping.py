@@ -118,7 +118,17 @@ def scale_by(x: Array, factor: Array, *more: Array) -> tuple[Array, ...]:
     return _scaled((x, *more), factor)[0]
 
 
+@kernel
+def _add_up(part: int, parts: int, counts: Doubles, total: Doubles) -> None:
+    """Unlike NumPy's sum, it can be part of a plan."""
+    total[0] = 0
+    for count in counts:
+        total[0] += count
+
+
 @implements("unscale")
 def unscale(x: Array, factor: Array, *more: Array) -> tuple[Array, ...]:
     outs, overflows = _scaled((x, *more), factor)
-    return *outs, reduce_sum(overflows, axes=(0,), keepdim=False)
+    total = pool.empty((), overflows.dtype)
+    _add_up(1, overflows, total.reshape(1))
+    return *outs, total

@@ -37,7 +37,7 @@ _SCALE_BY = Template(
 )
 _UNSCALE = Template(
     "unscale",
-    "out[block] counts that block's products that are NaN or beyond `limit`.",
+    "out[block] counts that block's products that are NaN or beyond `limit`, in float64.",
     ("In", "Out"),
     ("out: Out", "factor: In", "limit: Real"),
     (

@@ -17,6 +17,7 @@ MODULES = [
 NAMES = {"paddle": paddle, "nn": paddle.nn, "F": paddle.nn.functional, "np": np}
 
 
+@pytest.mark.filterwarnings("ignore:.* amp keeps float32")  # on a CPU that lacks bfloat16
 @pytest.mark.parametrize("name", MODULES)
 def test_examples(name):
     module = importlib.import_module(name)

@@ -5,9 +5,9 @@ from typing import Any
 
 from imperative import nn
 from imperative.core.arguments import one_of
-from imperative.core.dtypes import FLOAT32, NumpyDType, is_floating, resolve, resolve_float
-from imperative.core.tensor import Tensor, dtype_of, is_statistic
-from imperative.ir.static_builder import initializing, take_over
+from imperative.core.dtypes import FLOAT32, is_floating, resolve, resolve_float
+from imperative.core.tensor import Tensor, dtype_of
+from imperative.nn.layer.conversion import convert, is_batch_norm
 from imperative.ops.amp_lists import half_name, has_precision
 from imperative.optimizer import Optimizer
 
@@ -29,19 +29,15 @@ def _kept_wide(layers: Iterable[nn.Layer], excluded: Any) -> set[Tensor]:
     others = [x for x in _listed(excluded) if x not in kinds]
     kept = {p for x in _all_of(nn.Layer, others, "excluded_layers") for p in x.parameters()}
     for layer in layers:
-        own = layer.parameters(include_sublayers=False)
-        if isinstance(layer, (*_NORMS, *kinds)) or any(map(is_statistic, own)):  # a batch norm
-            kept.update(own)
+        if isinstance(layer, (*_NORMS, *kinds)) or is_batch_norm(layer):
+            kept.update(layer.parameters(include_sublayers=False))
     return kept
 
 
-def _convert(parameter: Tensor, dtype: NumpyDType, master_grad: bool) -> None:
-    with initializing(parameter):
-        grad = parameter.grad
-        if dtype_of(parameter) != dtype:
-            take_over(parameter, parameter.detach().astype(dtype))
-        parameter._own_node().grad_dtype = FLOAT32 if master_grad else None  # noqa: SLF001
-        parameter.grad = grad
+def _keep_float32_grad(parameter: Tensor) -> None:
+    grad = parameter.grad
+    parameter._own_node().grad_dtype = FLOAT32  # noqa: SLF001
+    parameter.grad = grad
 
 
 def decorate(
@@ -77,7 +73,9 @@ def decorate(
         kept = _kept_wide(layers, excluded_layers)
         for p in dict.fromkeys(p for root in roots for p in root.parameters() if p not in kept):
             if is_floating(dtype_of(p)) and has_precision(p._data.device, half.name):
-                _convert(p, half, master_grad)
+                convert(p, half)
+                if master_grad:
+                    _keep_float32_grad(p)
         for optimizer in trainers:
             optimizer._multi_precision = master_weight is not False  # noqa: SLF001
         for layer in layers if saved else ():

@@ -106,7 +106,7 @@ class AmpScaler:
         if not var.is_complex():
             var = var.astype(FLOAT64 if dtype_of(var) == FLOAT64 else FLOAT32)
         # A copy, since `update` may come before the backward pass that reads it.
-        return var * self._scale[0].astype(real_of(dtype_of(var))).clone()
+        return var * self._scale.reshape([]).astype(real_of(dtype_of(var))).clone()
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale now, as before clipping them. `step` then does not."""
@@ -183,7 +183,7 @@ class AmpScaler:
         groups: dict[Any, list[int]] = defaultdict(list)
         for i, grad in enumerate(grads):
             groups[grad._data.dtype, grad._data.device].append(i)
-        inverse = (1 / self._scale[0]).astype(FLOAT64)
+        inverse = (1 / self._scale.reshape([])).astype(FLOAT64)
         results, overflow = list(grads), zeros_like(self._found_inf)
         for positions in groups.values():
             alike = [grads[i] for i in positions]

@@ -90,7 +90,7 @@ class MixedPrecision:
         return update(op.mixed, mixed, **settings)
 
     def _unless_skipped(self, old: Tensor, new: Tensor) -> Tensor:
-        return new if self._overflow is None else self._overflow[0].where(old, new)
+        return new if self._overflow is None else self._overflow.reshape([]).where(old, new)
 
     def _assign(self, state: Tensor, value: Tensor) -> Tensor:
         return apply(Assign, state, self._unless_skipped(state, value))

@@ -754,3 +754,18 @@ def test_half_precision_is_added_up_in_float32(dtype):
     layer = nn.Linear(1, 1).to(dtype=dtype)
     paddle.DataParallel(layer)(paddle.full([1, 1], 49152, dtype)).sum().backward()
     assert (layer.weight.grad.dtype, layer.weight.grad.item()) == (x.dtype, 49152)  # not 2 x
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_master_gradients_are_averaged_without_rounding(compiled, bfloat16_products):
+    layer = nn.Linear(1, 1)
+    paddle.amp.decorate(layer, None, "O2", "bfloat16", master_grad=True)
+    model = paddle.DataParallel(layer)
+
+    def step(x):
+        model(x).sum().backward()
+
+    run = paddle.jit.to_static(step, full_graph=True) if compiled else step
+    for value in 1024, 1, 1, 1:
+        run(paddle.full([1, 1], value * (RANK + 1), "bfloat16"))
+    assert layer.weight.grad.item() == pytest.approx(1027 * (SIZE + 1) / 2)

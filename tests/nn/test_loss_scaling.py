@@ -7,7 +7,7 @@ import pytest
 from support.helpers import leaf, normal
 
 import imperative as paddle
-from imperative import amp, nn, static
+from imperative import amp, fluid, nn, static
 from imperative import optimizer as optim
 
 SETTINGS = {"incr_ratio": 4.0, "incr_every_n_steps": 3, "decr_every_n_nan_or_inf": 2}
@@ -102,6 +102,16 @@ def test_a_static_program_scales_and_skips(fresh_programs):
         assert scale_of(scaler) == scale
     paddle.disable_static()
     assert layer.weight.item() == -np.isfinite(FACTORS).sum()
+
+
+def test_a_fluid_optimizer():
+    with fluid.dygraph.guard():
+        weight, scaler = leaf([1.0]), amp.AmpScaler()
+        (scaled := scaler.scale(weight * 2)).backward()
+        with pytest.raises(ValueError, match="with a parameter_list"):
+            scaler.minimize(fluid.optimizer.SGD(0.25), scaled)
+        scaler.minimize(fluid.optimizer.SGD(0.25, [weight]), scaled)
+    assert weight.item() == 0.5
 
 
 def test_accumulation_and_clipping_after_unscaling():

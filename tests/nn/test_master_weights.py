@@ -31,7 +31,8 @@ def network(seed=0):
     return nn.Sequential(nn.Linear(5, 8), nn.LayerNorm(8), nn.Tanh(), nn.Linear(8, 2))
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float16", marks=exhaustive)])
+@exhaustive
+@pytest.mark.parametrize("dtype", HALVES)
 def test_small_updates_add_up_in_the_master(dtype, device):
     weight, grad = half(normal(3, 37), dtype), half(normal(3, 37, seed=1), dtype)
     optimizer = optim.SGD(2**-12, [weight], multi_precision=True)
@@ -84,6 +85,19 @@ def test_decorate_keeps_float32_where_the_type_is_no_faster():
     assert {p.dtype for p in model.parameters()} == {paddle.float32}
 
 
+def test_layers_convert_all_but_the_excluded():
+    def sizes():
+        return [layer.parameters()[0].itemsize for layer in model]
+
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1D(2), nn.PReLU())
+    assert (model.bfloat16() is model, sizes()) == (True, [2, 4, 2])
+    assert (model.half() is model, sizes()) == (True, [2, 2, 2])
+    assert (model.float(nn.PReLU) is model, sizes()) == (True, [4, 4, 2])
+    assert (model.float16([nn.Linear]) is model, sizes()) == (True, [4, 2, 2])
+    with pytest.raises(TypeError, match="must be a class"):
+        model.float16(model[0])
+
+
 def test_master_gradients_add_up_in_float32(bfloat16_products):
     layer = amp.decorate(nn.PReLU(), level="O2", dtype="bfloat16", master_grad=True)
     for factor in 1024, 1:
@@ -121,7 +135,7 @@ def bits(model):
 
 @pytest.mark.parametrize(
     ("level", "jit_compile"),
-    [("O2", False), ("O2", True), pytest.param("O1", True, marks=exhaustive)],
+    [("O2", True), *(pytest.param(level, False, marks=exhaustive) for level in ("O1", "O2"))],
 )
 def test_fit_resumes_bit_for_bit(level, jit_compile, bfloat16_products, tmp_path):
     """The scale starts so high that steps overflow."""

@@ -20,10 +20,10 @@ from imperative.core.errors import warn_at_caller
 from imperative.core.grad_node import RemovableHandle
 from imperative.core.modes import eagerly, modes
 from imperative.core.names import unique_name
-from imperative.core.tensor import Tensor, dtype_of, has_no_values
-from imperative.ir.static_builder import initializing, take_over
+from imperative.core.tensor import Tensor, dtype_of
 from imperative.nn.initializer import Initializer
 from imperative.nn.layer import switching
+from imperative.nn.layer.conversion import convert
 from imperative.nn.layer.shorthands import Shorthands
 from imperative.nn.parameter import (
     AttrLike,
@@ -33,7 +33,6 @@ from imperative.nn.parameter import (
     initialized_parameter,
 )
 from imperative.ops.inplace import storable
-from imperative.ops.transfer import on_device
 
 __all__ = ["Layer"]
 
@@ -389,16 +388,7 @@ class Layer(Shorthands):
         home = None if device is None else place.resolve(device)
         target = None if dtype is None else dtypes.resolve_float(dtype)
         for tensor in *self.parameters(), *self.buffers():
-            own = dtype_of(tensor)
-            converted = target if target is not None and is_floating(own) else own
-            moves = home not in (None, tensor._data.device) and not has_no_values(tensor)
-            if moves or converted != own:
-                with initializing(tensor):
-                    grad, fresh = tensor.grad, tensor.detach().astype(converted)
-                    take_over(tensor, on_device(fresh, home) if moves else fresh)
-                    if converted != own and tensor._node is not None:
-                        tensor._node.grad_dtype = None
-                    tensor.grad = grad
+            convert(tensor, target, home)
         for layer in self.sublayers(include_self=True) if target is not None else ():
             layer._dtype = np.dtype(target).name  # noqa: SLF001
         return self

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imperative.core.arguments import integer, number, one_of
-from imperative.core.dtypes import DTypeLike
+from imperative.core.dtypes import DTypeLike, computed_in, resolve
 from imperative.core.signatures import name_was_in_place_of
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.activation import activation_named
@@ -49,6 +49,7 @@ class _BatchNormBase(Layer):
         self._data_format = one_of(data_format, "data_format", self._formats)
         self._use_global_stats = use_global_stats
         self._act: str | None = None
+        self._dtype = computed_in(resolve(self._dtype)).name  # as in Paddle, never half precision
         shape, one = [num_features], Constant(1.0)
         self.weight = self.create_parameter(shape, weight_attr, default_initializer=one)
         self.bias = self.create_parameter(shape, bias_attr, is_bias=True)

@@ -6,6 +6,7 @@ from typing import Any
 from imperative.core.dtypes import DTypeLike
 from imperative.core.place import CUDAPlace
 from imperative.core.tensor import is_statistic
+from imperative.nn.layer.conversion import convert_layers
 from imperative.nn.parameter import Parameter
 
 
@@ -16,9 +17,24 @@ class Shorthands:
         """Convert the floating-point parameters and buffers in place, and return the layer."""
         return self.to(dtype=dtype)
 
-    def float(self) -> Any:
-        """`astype("float32")`."""
-        return Shorthands.astype(self, "float32")
+    def float(self, excluded_layers: Any = None) -> Any:
+        """`astype("float32")`, except for layers of the classes in `excluded_layers`."""
+        convert_layers(self, "float32", excluded_layers, spares_batch_norms=False)
+        return self
+
+    def float16(self, excluded_layers: Any = None) -> Any:
+        """As `float`, to float16. By default it excludes the batch norms."""
+        convert_layers(self, "float16", excluded_layers, spares_batch_norms=True)
+        return self
+
+    def bfloat16(self, excluded_layers: Any = None) -> Any:
+        """As `float`, to bfloat16. By default it excludes the batch norms."""
+        convert_layers(self, "bfloat16", excluded_layers, spares_batch_norms=True)
+        return self
+
+    def half(self) -> Any:
+        """`astype("float16")`."""
+        return Shorthands.astype(self, "float16")
 
     def double(self) -> Any:
         """`astype("float64")`."""
