@@ -1,13 +1,22 @@
-"""Half tensors on a GPU: their casts and moves are exact, and need no help from the host."""
+"""Half tensors on a GPU: they are rounded as NumPy rounds them, and never leave the device."""
 
+import functools
+import operator
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
+from support.helpers import normal
 
 import imperative as paddle
+from imperative import nn
 from imperative.core import devices
+from imperative.core.trees import leaves
+from kernels_cuda import layout, strided
+from kernels_cuda.emulator.device import Emulator
+from kernels_cuda.recorder import Graph
+from kernels_cuda.runtime.compilation import OLDEST, assemble
 
 HALVES = [np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)]
 each_half = pytest.mark.parametrize("half", HALVES, ids=str)
@@ -109,6 +118,13 @@ def test_other_casts_are_numpys(source, target, transfers):
         assert_same_numbers(cast_on_gpu(x, target, transfers), x.astype(target))
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("source", "target"), [HALVES, HALVES[::-1]], ids=str)
+def test_the_oldest_card_can_convert_them(source, target):
+    variant = strided._mapping(layout._same, 1).variant((target, source, source, source))
+    assert assemble(variant.lower(), OLDEST).image.startswith(b"\x7fELF")
+
+
 def moves(x, rows):
     """`x` is [32, 32], and `rows` has three different indices."""
     made = paddle.full([3, 32], 1 + 2**-8 + 2**-11 + 2**-40, x.dtype)
@@ -138,10 +154,75 @@ def test_moves_keep_every_bit(half, transfers):
 
 
 @each_half
-def test_the_cuda_array_interface(half, transfers):
+@pytest.mark.parametrize("way", ["interface", "dlpack"])
+def test_other_libraries_get_and_give_them_on_the_device(half, way, transfers):
     values = every_value(half)[63::64].reshape(32, 32)
     x = paddle.to_tensor(values).T
     transfers.clear()
-    y = paddle.to_tensor(SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__))
-    assert (transfers, y.dtype) == ([], half)
+    if way == "dlpack":
+        y = paddle.from_dlpack(paddle.utils.dlpack.to_dlpack(x))
+    else:
+        y = paddle.to_tensor(SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__))
+    assert (transfers, y.dtype, y.place.is_gpu_place()) == ([], half, True)
     assert y.numpy().tobytes() == values.T.tobytes()
+
+
+def chain(x, y):
+    """NumPy rounds after each step, and so must a formula."""
+    return ((x * y + x) / y).astype("float32") * x.astype("float32"), x - y
+
+
+@each_half
+@pytest.mark.parametrize(
+    "function", [operator.truediv, pytest.param(chain, marks=pytest.mark.exhaustive)]
+)
+def test_an_elementwise_op_or_a_formula_is_one_launch(half, function, emulator, monkeypatch):
+    arrays = every_value(half)[::3], np.random.default_rng(0).permutation(every_value(half)[::3])
+    tensors, launches, launch = list(map(paddle.to_tensor, arrays)), [], Emulator.launch
+    monkeypatch.setattr(Emulator, "launch", lambda *args: launches.append(launch(*args)))
+    call = paddle.fuse(chain) if function is chain else function
+    for _ in range(3):  # the later ones by plans
+        launches.clear()
+        results = call(*tensors)
+    assert len(launches) == 1
+    with np.errstate(all="ignore"):
+        for got, want in zip(leaves(results), leaves(function(*arrays)), strict=True):
+            assert_same_numbers(got.numpy(), want)
+
+
+def train_in_float16(compiled, transfers):
+    """The first scale overflows. Gives the weights, the scale, and the last step's transfers."""
+    paddle.seed(1)
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=model.parameters())
+    model, optimizer = paddle.amp.decorate(model, optimizer, level="O2", dtype="float16")
+    scaler = paddle.amp.GradScaler(init_loss_scaling=2.0**20, decr_ratio=2.0**-10)
+
+    def step(x, labels):
+        with paddle.amp.auto_cast(level="O2", dtype="float16"):
+            loss = nn.functional.cross_entropy(model(x), labels)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.clear_grad()
+
+    step, batch = compiled(step), (paddle.to_tensor(normal(6, 4)), paddle.arange(6) % 3)
+    for _ in range(6):
+        transfers.clear()
+        step(*batch)
+    last = list(transfers)
+    return [x.numpy() for x in model.parameters()], scaler.state_dict()["scale"].item(), last
+
+
+@pytest.mark.exhaustive_if_emulated
+def test_a_compiled_step_with_a_scaler_is_one_graph(transfers, monkeypatch):
+    runs, run = [], Graph.run
+    monkeypatch.setattr(Graph, "run", lambda graph, x: runs.append(graph) or run(graph, x))
+    wanted, _, eager_transfers = train_in_float16(lambda step: step, transfers)
+    compiled = functools.partial(paddle.jit.to_static, full_graph=True)
+    weights, scale, compiled_transfers = train_in_float16(compiled, transfers)
+    assert (scale, eager_transfers, compiled_transfers) == (2.0**10, [], [])
+    assert len(runs) >= 2 and {(graph, graph.python_calls) for graph in runs} == {(runs[0], 0)}
+    for got, want in zip(weights, wanted, strict=True):
+        assert got.dtype == np.float16
+        assert_same_numbers(got, want)

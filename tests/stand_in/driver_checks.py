@@ -152,6 +152,15 @@ def test_uploads_do_not_wait_and_reuse_only_what_has_been_copied():
     np.testing.assert_array_equal(paddle.to_tensor(large), large)
 
 
+def test_a_cast_to_half_precision_is_one_launch():
+    x = paddle.to_tensor([1.0, 2049.0, 2051.0, 65520.0])
+    calls()
+    y = x.astype("float16")
+    assert (counts := calls())["cuLaunchKernel"] == 1
+    assert sum(count for name, count in counts.items() if "Memcpy" in name) == 0
+    assert y.tolist() == [1, 2048, 2052, np.inf]
+
+
 def test_freeing_waits_for_queued_work():
     y = doubled()
     paddle.device.cuda.empty_cache()
