@@ -1,5 +1,6 @@
 """Measuring and scaling many gradients in one op, for clipping and for loss scaling."""
 
+from imperative.core.dispatch import apply
 from imperative.core.dtypes import FLOAT64
 from imperative.core.op import Op, Spec, common_dtype, common_float, expect_shape
 from imperative.core.tensor import Tensor, dtype_of
@@ -33,6 +34,23 @@ class ScaleBy(Op):
 
     def decompose(x: Tensor, factor: Tensor, *more: Tensor) -> list[Tensor]:
         return [(each.astype(FLOAT64) * factor).astype(dtype_of(x)) for each in (x, *more)]
+
+
+class ScaleLoss(Op):
+    """x * scale. It is an op of its own so that the anomaly mode can tell scaled gradients."""
+
+    kernel = "multiply"
+
+    def infer(x: Spec, scale: Spec) -> Spec:
+        expect_shape(scale, "scale", ())
+        common_float(x, scale)
+        return x
+
+    def grad_x(dout: Tensor, scale: Tensor) -> Tensor:
+        return apply(ScaleLoss, dout, scale)
+
+    def decompose(x: Tensor, scale: Tensor) -> Tensor:
+        return x * scale
 
 
 class Unscale(Op):

@@ -17,14 +17,14 @@ from imperative.comm import world
 from imperative.core.arguments import integer, number
 from imperative.core.autocast import without_autocast
 from imperative.core.dispatch import apply, apply_all
-from imperative.core.dtypes import FLOAT32, FLOAT64, finfo, real_of
+from imperative.core.dtypes import FLOAT32, FLOAT64, finfo
 from imperative.core.modes import no_grad, note_graph_break
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, has_no_values
 from imperative.ir.static_builder import Variable, blank_tensor, initializing, take_over
 from imperative.ir.tracer import MAKES_STATE
 from imperative.nn.clip import Pairs
-from imperative.ops.clipping import Unscale
+from imperative.ops.clipping import ScaleLoss, Unscale
 from imperative.ops.collective import all_sum
 from imperative.ops.complex import as_complex, as_real
 from imperative.ops.creation import full, zeros_like
@@ -103,10 +103,11 @@ class AmpScaler:
         if not self._enable:
             return var
         self._follow(var)
-        if not var.is_complex():
-            var = var.astype(FLOAT64 if dtype_of(var) == FLOAT64 else FLOAT32)
+        if var.is_complex():
+            return as_complex(self.scale(as_real(var)))
+        var = var.astype(FLOAT64 if dtype_of(var) == FLOAT64 else FLOAT32)
         # A copy, since `update` may come before the backward pass that reads it.
-        return var * self._scale.reshape([]).astype(real_of(dtype_of(var))).clone()
+        return apply(ScaleLoss, var, self._scale.reshape([]).astype(dtype_of(var)).clone())
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the gradients by the scale now, as before clipping them. `step` then does not."""

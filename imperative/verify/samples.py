@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from imperative.autograd.control_ops import Cond
-from imperative.core.dtypes import is_inexact
+from imperative.core.dtypes import finfo, is_half, is_inexact
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Program
 from imperative.ops.creation import to_tensor
@@ -100,9 +100,10 @@ def invented_samples(
         for x, free in zip(inputs, axes, strict=True):
             shape = [size + growth * (axis in free) for axis, size in enumerate(x.shape)]
             values = _resampled(x, shape, random)
-            tensors.append(
-                to_tensor(change(values) if is_inexact(values.dtype) else values, x.dtype)
-            )
+            values = change(values) if is_inexact(values.dtype) else values
+            if is_half(dtype_of(x)):
+                values = np.clip(values, finfo(x.dtype).min, finfo(x.dtype).max)
+            tensors.append(to_tensor(values, x.dtype))
         return Sample(f"fresh inputs ({label})", tensors, is_invented=True)
 
     negated = [-x if is_float(x) else x for x in inputs]

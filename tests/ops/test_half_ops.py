@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.case import HALVES, exact
-from support.half_precision import half_problem, results
+from support.half_precision import expected, results
 from support.helpers import leaf, normal
 from support.op_table import WHOLE_CASES, weights_for
 
@@ -21,13 +21,33 @@ ROWS = [case for case in WHOLE_CASES if case.halves and any(map(is_float, case.i
 @pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("case", ROWS, ids=lambda case: case.id)
 def test_values_and_gradients(case, device):
-    arrays, wanted = half_problem(case)
+    arrays = list(map(exact, case.sample()))
+    wanted = expected(case, arrays, case.halves[0])
     for dtype in case.halves:
         for i, (got, want) in enumerate(zip(results(case, arrays, dtype), wanted, strict=True)):
             own = "float32" if case.widens_half and i < case.outputs else dtype
             assert got.dtype == (own if want.values.dtype == np.float64 else want.values.dtype)
             assert str(got.place) == f"Place({device})"
             want.check(got, dtype)
+
+
+PRODUCTS = "attention", "conv", "einsum", "fused_matmul", "linear", "matmul", "recurrent"
+ROUNDED = {"conv-pointwise", "matmul-deep"}  # at least, being large enough
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in ROWS if case.id.startswith(PRODUCTS)], ids=lambda case: case.id
+)
+def test_products_under_auto_cast(case, bfloat16_products):
+    arrays = case.sample()
+    with paddle.amp.auto_cast(dtype="bfloat16"):
+        found, wanted = results(case, arrays, "float32"), expected(case, arrays, "float32")
+    for got, want in zip(found, wanted, strict=True):
+        assert got.dtype == paddle.float32
+        want.check(got, "bfloat16")
+    if case.id in ROUNDED:
+        with pytest.raises(AssertionError, match="elements differ"):
+            wanted[0]._replace(roundings=0).check(found[0], "float32")
 
 
 def drawn(*shape, mean=0.0, std=1.0):
@@ -122,7 +142,8 @@ def test_a_wider_argument_keeps_the_result_wide():
 @pytest.mark.parametrize("dtype", HALVES)
 def test_the_bound_refuses_a_second_rounding_of_one_op(dtype):
     (case,) = [case for case in ROWS if case.id == "matmul-deep"]
-    arrays, (want, *_) = half_problem(case)
+    arrays = list(map(exact, case.sample()))
+    want = expected(case, arrays, dtype)[0]
     x, y = case.tensors(arrays, dtype)
     assert want.roundings == 1
     with pytest.raises(AssertionError, match="elements differ"):

@@ -8,7 +8,8 @@ weights are exact, and kernels accumulate in float32. So beyond what the row is 
 - Each of the n roundings before it is taken to move an element by at most u of the largest. They
   are independent, each with a deviation of at most u / sqrt(3), so 3 u sqrt(n) is five deviations.
 
-n is counted, not chosen: it is how many ops round on the way to that result.
+n is counted, not chosen: it is how many ops round on the way to that result. Under `auto_cast`,
+results stay float32, and each product counts for its two operands.
 """
 
 from typing import NamedTuple
@@ -41,7 +42,7 @@ def roundings_within(formula, arrays):
     return {object() for i in inner if is_half(dtypes[i])}
 
 
-def count_roundings(run):
+def count_roundings(run, dtype):
     """For each tensor that `run` gives, how many ops have rounded on the way to it."""
     before = {}  # by an array's id: the array, which keeps the id its own, and those ops' results
 
@@ -58,7 +59,10 @@ def count_roundings(run):
             earlier |= roundings_within(origin.formula, arrays)
         for out in result if isinstance(result, tuple) else [result]:
             rounds = is_half(out.dtype) and (op is Cast or not op.moves_data)
-            before[id(out)] = out, earlier | {id(out)} if rounds else earlier
+            own = {id(out)} if rounds else set()
+            if origin.precision and dtype == "float32":  # half operands are exact
+                own |= {(id(out), operand) for operand in "xy"}
+            before[id(out)] = out, earlier | own
         return result
 
     instrumentation.op_hooks.append(follow)
@@ -83,13 +87,12 @@ class Expected(NamedTuple):
         assert_within(got, self.values, last + earlier + in_float32)
 
 
-def half_problem(case):
-    """The inputs, and what is expected of each of `results`."""
-    arrays = list(map(exact, case.sample()))
+def expected(case, arrays, dtype):
+    """For each of the `results` in this dtype."""
     wanted, atols = case.expected(arrays), value_atols(case)
     with devices.on("cpu"):
         if case.differentiable:
             grads = gradients_of(case, case.tensors(arrays, "float64"), weigh=exact)
             wanted, atols = wanted + [x.numpy() for x in grads], atols + gradient_atols(case)
-        counts = count_roundings(lambda: results(case, arrays, case.halves[0]))
-    return arrays, [Expected(*each) for each in zip(wanted, atols, counts, strict=True)]
+        counts = count_roundings(lambda: results(case, arrays, dtype), dtype)
+    return [Expected(*each) for each in zip(wanted, atols, counts, strict=True)]

@@ -1,9 +1,9 @@
 import numpy as np
-from support.case import BOX, LARGE, Last, step
+from support.case import BOX, LARGE, Case, Last, step
 
 from imperative import nn
-from imperative.core.dispatch import apply_all
-from imperative.ops.clipping import Unscale
+from imperative.core.dispatch import apply, apply_all
+from imperative.ops.clipping import ScaleLoss, Unscale
 from imperative.ops.creation import full
 
 
@@ -23,6 +23,7 @@ def unscaled(x, y):
 
 
 CASES = [
+    Case("scale_loss", lambda x: apply(ScaleLoss, x, full([], 8, x.dtype)), lambda x: x * 8, [BOX]),
     step("clip_by_norm", clipped, reference, BOX, Last(LARGE), outputs=2, saved_atol=1e-9),
     step(
         "unscale", unscaled, lambda x, y: (x / 8, y / 8, np.ones(())), BOX, Last(LARGE), outputs=3
