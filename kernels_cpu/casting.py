@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernels_cpu.dtypes import is_half
+from kernels_cpu.dtypes import is_bfloat16, is_half
 from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.halves import Singles, bits_of, rounded, widened
 from kernels_cpu.runtime.kernel import Array, Floats, Kernel, share_vectors
@@ -51,6 +51,6 @@ def _rounded_to_odd(x: Array) -> Array:
 @quiet
 def convert_with_numpy(out: Array, x: Array) -> None:
     """Between any dtypes. ml_dtypes would round twice on its way to bfloat16, through float32."""
-    if out.dtype.char == "E" and x.itemsize >= 4 and x.dtype.char not in "fFD":
+    if is_bfloat16(out.dtype) and x.itemsize >= 4 and x.dtype.char not in "fFD":
         x = _rounded_to_odd(x.astype(np.float64, copy=False))
     np.copyto(out, x, "unsafe")

@@ -18,6 +18,11 @@ def is_half(dtype: np.dtype[Any]) -> bool:
     return dtype.char in HALVES
 
 
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """Without importing ml_dtypes."""
+    return dtype.char in HALVES and dtype.char != "e"
+
+
 def is_complex(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "c"
 

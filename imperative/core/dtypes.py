@@ -11,6 +11,7 @@ from imperative.core.errors import op_error
 from imperative.core.modes import modes
 from kernels_cpu.dtypes import complex_of as complex_of
 from kernels_cpu.dtypes import computed_in as computed_in
+from kernels_cpu.dtypes import is_bfloat16 as is_bfloat16
 from kernels_cpu.dtypes import is_complex as is_complex
 from kernels_cpu.dtypes import is_floating as is_floating
 from kernels_cpu.dtypes import is_half as is_half

@@ -143,7 +143,7 @@ def _from_array(data: Any, dtype: DTypeLike | None) -> Tensor:
     if dtype is None and (is_typed or not dtypes.is_inexact(array.dtype)):
         dtype = array.dtype
     resolved = dtypes.resolve(dtype)
-    if resolved.char == "E" and array.dtype == np.uint16:  # bfloat16 as Paddle gives it, in bits
+    if dtypes.is_bfloat16(resolved) and array.dtype == np.uint16:  # its bits, as Paddle gives them
         array = array.view(resolved)
     if is_complex(array.dtype) and not is_complex(resolved):
         if dtype is not None:

@@ -58,7 +58,7 @@ def _header(capsule: Any, *, may_be_versioned: bool = True) -> _Header:
 
 def _capsule(array: Any, dtype: NumpyDType, **options: Any) -> Any:
     """Of a NumPy array that holds elements of this dtype."""
-    if dtype.char != "E":
+    if not dtypes.is_bfloat16(dtype):
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _header(capsule).dtype[:] = _BFLOAT16
