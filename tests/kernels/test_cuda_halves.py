@@ -216,6 +216,8 @@ def train_in_float16(compiled, transfers):
 
 @pytest.mark.exhaustive_if_emulated
 def test_a_compiled_step_with_a_scaler_is_one_graph(transfers, monkeypatch):
+    if "float16" not in devices.kernels_on(devices.current()).precisions():
+        pytest.skip("amp keeps float32 on this card")
     runs, run = [], Graph.run
     monkeypatch.setattr(Graph, "run", lambda graph, x: runs.append(graph) or run(graph, x))
     wanted, _, eager_transfers = train_in_float16(lambda step: step, transfers)
