@@ -242,9 +242,9 @@ def _reaching(x: Array, part: Array, addressed: int) -> Array:
 @implements("take")
 def take(x: Array, *indices: Array) -> Array:
     places = _places(indices, x.shape, x.strides)
-    within, places = _spread(layout.as_words(x), places, len(indices))
+    within, places = _spread(layout.as_int16(x), places, len(indices))
     out = x.device.empty(within.shape, x.dtype)
-    for indexer, (target, source, entries) in indexers(layout.as_words(out), within, places):
+    for indexer, (target, source, entries) in indexers(layout.as_int16(out), within, places):
         _take(
             blocks_for(indexer.elements),
             target,
@@ -271,8 +271,8 @@ def put(x: Array, value: Array, *indices: Array) -> Array:
     owners = layout.filled(x.device.empty(addressed, _INT32), -1)
     _claim(blocks_for(cells.size), owners, cells, cells.size)
     _yield_to_owners(blocks_for(cells.size), places, cells, owners, cells.size)
-    within, places = _spread(layout.as_words(x), places, len(indices))
-    value = layout.as_words(layout.copy(value, order=None) if layout.overlap(x, value) else value)
+    within, places = _spread(layout.as_int16(x), places, len(indices))
+    value = layout.as_int16(layout.copy(value, order=None) if layout.overlap(x, value) else value)
     for indexer, (target, *others) in indexers(within, value.broadcast(within.shape), places):
         _put(blocks_for(indexer.elements), _reaching(x, target, len(indices)), *others, indexer)
     return x

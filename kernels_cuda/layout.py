@@ -36,7 +36,7 @@ from kernels_cuda.runtime.language import (
 from kernels_cuda.runtime.numbers import like
 from kernels_cuda.strided import coalesce_dims, evaluate
 
-_WORD = np.dtype(np.int16)
+_INT16 = np.dtype(np.int16)
 _PASSES = WARP * WARP // BLOCK  # in which a block moves a square of WARP by WARP
 _PADDED = WARP + 1  # so that a column of the square lies in different banks
 
@@ -128,16 +128,16 @@ def has_complex_layout(x: Array) -> bool:
     return x.strides[-1] == 1 and not any(step % 2 for step in x.strides[:-1])
 
 
-def as_words(x: Array) -> Array:
+def as_int16(x: Array) -> Array:
     """A half array's memory as int16, whose kernels move it bit for bit. Any other as it is."""
     if not is_half(x.dtype):
         return x
-    return DeviceArray(x.device, x.owner, x.address, _WORD, x.shape, x.strides)
+    return DeviceArray(x.device, x.owner, x.address, _INT16, x.shape, x.strides)
 
 
 def _copy_into(out: Array, x: Array) -> Array:
     if is_half(x.dtype) or is_complex(x.dtype):
-        _copy_into(*map(as_words if is_half(x.dtype) else as_real, (out, x)))
+        _copy_into(*map(as_int16 if is_half(x.dtype) else as_real, (out, x)))
         return out
     match coalesce_dims(out.shape, out.strides, x.broadcast(out.shape).strides):
         case (columns, (1, source_column)), (rows, (target_row, 1)), *batch if (
@@ -227,7 +227,7 @@ def scalar(value: float, dtype: np.dtype[Any]) -> Array:
 def filled(out: Array, value: float) -> Array:
     """Set every element of a dense array."""
     if is_half(out.dtype):
-        filled(as_words(out), cpu.scalar(value, out.dtype).view(_WORD).item())
+        filled(as_int16(out), cpu.scalar(value, out.dtype).view(_INT16).item())
         return out
     plain = value if is_floating(out.dtype) or out.dtype == np.bool_ else int(value)
     _fill(blocks_for(out.size), out, plain, out.size)
