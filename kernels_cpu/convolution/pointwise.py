@@ -10,7 +10,7 @@ import math
 
 from kernels_cpu import gemm
 from kernels_cpu.convolution.direct import Direct, direct_cost
-from kernels_cpu.convolution.passes import Cache, Pass
+from kernels_cpu.convolution.passes import Cache, Pass, forward_pass
 from kernels_cpu.copying import copy_into
 from kernels_cpu.layout import CHANNELS_LAST, elements, filled
 from kernels_cpu.microkernel import Epilogue, is_plain
@@ -18,6 +18,18 @@ from kernels_cpu.runtime import pool
 from kernels_cpu.runtime.kernel import Array
 
 LEAST_SIDE = 128  # of each matrix
+
+
+def _pairs_across_taps(job: Pass) -> bool:
+    """Whether a pair of bfloat16 would hold two pixels' channels, as no direct one does."""
+    return job.is_paired and job.weight[1] % 2 == 1 and max(job.weight[2:]) > 1
+
+
+def _flattened(job: Pass) -> Pass:
+    """A forward pass as one of 1x1 filters, whose pixels are its windows."""
+    (images, filters, *size), depth = job.out, math.prod(job.weight[1:])
+    shapes = (images, depth, *size), (filters, depth, 1, 1)
+    return forward_pass(*shapes, (1, 1), (0, 0, 0, 0), (1, 1))._replace(is_paired=job.is_paired)
 
 
 def pointwise_cost(job: Pass, forward: Pass, correlates: bool = False) -> float:
@@ -30,9 +42,9 @@ def pointwise_cost(job: Pass, forward: Pass, correlates: bool = False) -> float:
     )
     is_wide = min(job.windows, filters, channels * math.prod(taps)) >= LEAST_SIDE
     is_dense = job.groups == 1 and not job.zero_taps and not (job.is_backward and max(taps) > 1)
-    if job.is_paired and not correlates and channels % 2 and max(taps) > 1:
-        return math.inf  # the direct algorithm would pair other terms
-    return 0.9 * direct_cost(job, correlates) if is_apart and is_wide and is_dense else math.inf
+    if not (is_apart and is_wide and is_dense):
+        return math.inf
+    return 0.9 * direct_cost(_flattened(job) if _pairs_across_taps(job) else job, correlates)
 
 
 class Pointwise:
@@ -47,7 +59,7 @@ class Pointwise:
 
     @functools.cached_property
     def _direct(self) -> Direct:
-        return Direct(self._job)
+        return Direct(_flattened(self._job) if _pairs_across_taps(self._job) else self._job)
 
     def _windows(self, images: Array) -> Array:
         """A view of the input: [image, row, column, a tap's row, its column, channel]."""
@@ -71,6 +83,7 @@ class Pointwise:
         rows, has_gaps = self._job.windows, self._job.is_backward and not self._is_whole
         is_simple = is_plain(how if has_gaps else how._replace(add_bias=False))
         if cache is not None or not is_simple:
+            source = self._matrix(source).ravel() if _pairs_across_taps(self._job) else source
             self._direct.convolve(source, weight, bias, out, how, cache)
             return
         filters, shift = weight.reshape(-1, self._job.weight[0]), bias if how.add_bias else None

@@ -152,7 +152,7 @@ def test_epilogues_are_not_rounded():
 
 @pytest.mark.parametrize(
     ("channels", "taps", "stride", "plain_products"),
-    [(129, 1, 1, 3), (700, 1, 2, 3), (34, 2, 2, 2), (33, 2, 2, 1)],
+    [(129, 1, 1, 3), (700, 1, 2, 3), (34, 2, 2, 2), (33, 2, 2, 2)],
 )
 def test_the_direct_algorithm_stands_in_for_a_plain_product(channels, taps, stride, plain_products):
     geometry = {"stride": (stride, stride), "padding": (0,) * 4, "dilation": (1, 1)}
