@@ -67,11 +67,12 @@ def sanitized(tool):
 def stages(options):
     """The tests come first, since they compile most kernels, and do so on every core."""
     return {
-        "tests": Stage("Tests", 180, lambda _: tests(options)),
+        "tests": Stage("Tests", 160, lambda _: tests(options)),
         "doctor": Stage("Doctor", 25, lambda _: DOCTOR),
         "kernels": Stage("Kernels", 40, table("kernels", options), prints_table=True),
-        "eager": Stage("Eager steps", 70, table("eager", options), prints_table=True),
-        "compiled": Stage("Compiled steps", 115, table("compiled", options), prints_table=True),
+        "mixed": Stage("Mixed precision", 50, table("mixed", options), prints_table=True),
+        "eager": Stage("Eager steps", 60, table("eager", options), prints_table=True),
+        "compiled": Stage("Compiled steps", 95, table("compiled", options), prints_table=True),
         **{
             tool: Stage(f"compute-sanitizer: {tool}", 20, lambda _, tool=tool: sanitized(tool))
             for tool in SANITIZERS

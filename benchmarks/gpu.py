@@ -3,7 +3,8 @@
 PyTorch needs its CUDA build, and without it only our times are shown. It runs with cuBLAS, and with
 cuDNN's own choice of algorithm in the better of its two memory formats, with TF32 off and then on.
 For compiled steps it gets the better of eager and torch.compile, with TF32 off. Inputs are on the
-card before the clock starts.
+card before the clock starts. In the table "mixed", both sides run under autocast to bfloat16, but a
+row marked "half" gives PyTorch operands that are bfloat16 already, and so times cuBLAS alone.
 
 Each row has a process. They compile side by side, and are then timed one at a time.
 """
@@ -36,6 +37,7 @@ CONVOLUTIONS = [
     ((64, 256, 14, 14), 1024, 1, 1, 1),
     ((64, 128, 56, 56), 128, 3, 1, 128),
 ]
+ATTENTION = 8, 2048, 12, 64  # batch, length, heads and features. It is timed forward only.
 # At their own batch sizes, the models mostly measure the host.
 LARGE_BATCH = "resnet18", 64
 
@@ -47,6 +49,35 @@ def normal(*shape):
 def matmul(size, kit):
     x, y = kit.tensor(normal(size, size)), kit.tensor(normal(size, size))
     return lambda: x @ y
+
+
+def half_matmul(size, kit):
+    """Our time includes rounding the operands."""
+    if not isinstance(kit, Torch):
+        return autocast(functools.partial(matmul, size), kit)
+    x, y = (kit.tensor(normal(size, size)).bfloat16() for _ in range(2))
+    return lambda: x @ y
+
+
+def attention(shape, kit):
+    inputs = [kit.tensor(normal(*shape)) for _ in range(3)]
+    return lambda: kit.attention(*inputs, is_causal=True)
+
+
+def autocast(job, kit):
+    """The job's call in bfloat16. Its gradients follow the forward pass."""
+    if isinstance(kit, Torch):
+        block = functools.partial(kit.torch.autocast, kit.device, kit.torch.bfloat16)
+    else:
+        block = functools.partial(kit.paddle.amp.auto_cast, dtype="bfloat16")
+    with block():
+        call = job(kit)
+
+    def run():
+        with block():
+            return call()
+
+    return run
 
 
 def convolution(shape, filters, size, stride, groups, kit):
@@ -80,6 +111,19 @@ def step_jobs(is_small):
     batches = [(name, 2 if is_small else each.input_shape[0]) for name, each in MODELS.items()]
     for name, batch in batches if is_small else [LARGE_BATCH, *batches]:
         yield f"{name}, batch {batch}", functools.partial(model_step, name, batch)
+
+
+def mixed_jobs(is_small):
+    for size in [96] if is_small else MATMULS:
+        yield f"matmul {size}, half", functools.partial(half_matmul, size)
+    shape = (1, 96, 2, 64) if is_small else ATTENTION
+    own = f"causal attention {'x'.join(map(str, shape))}", functools.partial(attention, shape)
+    for name, job in *kernel_jobs(is_small), own, next(step_jobs(is_small)):
+        if "depthwise" not in name:
+            yield name, functools.partial(autocast, job)
+
+
+TABLES = {"kernels": kernel_jobs, "mixed": mixed_jobs, "eager": step_jobs, "compiled": step_jobs}
 
 
 class Result(NamedTuple):
@@ -140,6 +184,8 @@ def within(seconds, function):
 def columns(job, options, deadline):
     """For each column of times, the runs of which the fastest counts, and any remark."""
     peers = torch_kits(options)
+    if options.table == "mixed":
+        return [[Run(job, Imperative())], [Run(job, kit) for kit in peers]], ""
     if options.table != "compiled":
         rivals = [[Run(job, kit, allows_tf32) for kit in peers] for allows_tf32 in (False, True)]
         return [[Run(job, Imperative())], *rivals], ""
@@ -215,7 +261,7 @@ def line(name, result, width):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["kernels", "eager", "compiled"])
+    parser.add_argument("table", choices=TABLES)
     parser.add_argument("--only", default="", metavar="REGEX", help="rows whose names match")
     parser.add_argument("--seconds", type=float, default=0.15, help="for each figure")
     parser.add_argument("--patience", type=float, default=900, help="seconds for all compiling")
@@ -225,11 +271,11 @@ def main():
     os.environ.setdefault("IMPERATIVE_DEVICE", "gpu")
     # Or each process would start threads, and PyTorch's compiler processes, for every core.
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
-    jobs = (kernel_jobs if options.table == "kernels" else step_jobs)(options.rehearse)
+    jobs = TABLES[options.table](options.rehearse)
     if not (jobs := [(name, job) for name, job in jobs if re.search(options.only, name)]):
         parser.error(f"no row of {options.table} matches {options.only}")
     titles = ["Work", "imperative, ms", "PyTorch, ms", "Speed"]
-    titles += [] if options.table == "compiled" else ["With TF32, ms", "Speed"]
+    titles += [] if options.table in ("compiled", "mixed") else ["With TF32, ms", "Speed"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|", flush=True)
     times = {}
     for name, result in measured(jobs, options):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kernels_cpu.random import fraction_bits
 from kernels_cuda.attention_weights import times_no_nan
 from kernels_cuda.runtime.language import (
+    ALL_LANES,
     BLOCK,
     Long,
     Real,
@@ -15,6 +16,7 @@ from kernels_cuda.runtime.language import (
     int32,
     unrolled,
 )
+from kernels_cuda.runtime.numbers import like
 from kernels_cuda.runtime.pointers import is_given
 
 TILE, _DEPTH = 64, 8
@@ -22,7 +24,8 @@ PITCH = TILE + 1  # so that a column of shared memory has no bank conflicts
 STAGE = 2 * _DEPTH * PITCH  # two operands' pieces, which a tile of weights follows
 SHARED = STAGE + TILE * PITCH
 SPOTS = tuple(16 * (i * PITCH + j) for i in range(4) for j in range(4))
-ALL_LANES = 0xFFFFFFFF
+# What a gradient's launch sums: dscores @ x, dscores.T @ x, weights.T @ x, or dscores.
+FOR_QUERIES, FOR_KEYS, FOR_VALUES, FOR_BIAS = range(4)
 
 
 class Axes(NamedTuple):
@@ -60,6 +63,23 @@ class Matrix(NamedTuple):
 
 
 @helper
+def greater(peak: Any, score: Any) -> Any:
+    """Never NaN, so that what is hidden stays 0."""
+    return score if score > peak else peak
+
+
+@helper
+def finite(peak: Any) -> Any:
+    return like(peak, 0) if peak == like(peak, -math.inf) else peak
+
+
+@helper
+def after_dropout(x: Any, dropped: int, p: Problem) -> Any:
+    """By the lowest of the bits."""
+    return like(x, 0) if dropped & 1 else x * p.kept
+
+
+@helper
 def own_row(i: int) -> int:
     return int32((cuda.threadIdx.x >> 4) + 16 * i)
 
@@ -70,21 +90,21 @@ def own_column(j: int) -> int:
 
 
 @helper
-def _offset(steps: Axes, batch: int, position: int, head: int, feature: int) -> int:
+def offset_at(steps: Axes, batch: int, position: int, head: int, feature: int) -> int:
     start = batch * steps.batch + position * steps.position
     return int32(start + head * steps.head + feature * steps.feature)
 
 
 @helper
 def by_position(x: Any, steps: Axes, batch: int, first: int, head: int, length: int) -> Matrix:
-    start = _offset(steps, batch, first, head, 0)
+    start = offset_at(steps, batch, first, head, 0)
     return Matrix(x + start, steps.position, steps.feature, int32(length - first))
 
 
 @helper
 def by_feature(x: Any, steps: Axes, corner: tuple[int, ...], count: int) -> Matrix:
     batch, position, head, first = corner
-    start = _offset(steps, batch, position, head, first)
+    start = offset_at(steps, batch, position, head, first)
     return Matrix(x + start, steps.feature, steps.position, int32(count - first))
 
 
@@ -134,11 +154,11 @@ def multiply_no_nan(sums: Any, shared: Any, a: Matrix, b: Matrix, depth: int) ->
 
 
 @helper
-def _term(bias: Any, p: Problem, batch: int, query: int, head: int, key: int) -> Any:
+def term_at(bias: Any, p: Problem, batch: int, query: int, head: int, key: int) -> Any:
     """What is added to a score: -inf if it is hidden, or past an edge."""
     if query >= p.size.position or key >= p.keys or (p.is_causal and key > query):
         return bias.dtype(-math.inf)
-    return bias[_offset(p.bias, batch, query, head, key)] if is_given(bias) else bias.dtype(0)
+    return bias[offset_at(p.bias, batch, query, head, key)] if is_given(bias) else bias.dtype(0)
 
 
 @helper
@@ -148,24 +168,31 @@ def own_part(shared: Any) -> Any:
 
 
 @helper
+def _in_any_thread(flag: int, warps: Any) -> int:
+    """The whole block must call it. `warps` is shared memory, with an element for each."""
+    for bit in unrolled(5):
+        flag |= cuda.shfl_xor_sync(ALL_LANES, int32(flag), int32(1 << bit))
+    if cuda.threadIdx.x & 31 == 0:
+        warps[cuda.threadIdx.x >> 5] = flag
+    cuda.syncthreads()
+    for warp in range(8):
+        flag |= warps[warp]
+    return flag
+
+
+@helper
 def make_scores(
     shared: Any, sums: Any, q: Any, k: Any, bias: Any, p: Problem, place: tuple[int, ...]
 ) -> bool:
     """Into the tile in shared memory, unless none is seen. Says whether any is."""
     batch, top, head, left = place
-    seen, is_seen, hidden = cuda.shared.array(8, int32), int32(0), q.dtype(-math.inf)
+    is_seen, hidden = int32(0), q.dtype(-math.inf)
     cuda.syncthreads()  # the last tile's readers are done
     for n in range(cuda.threadIdx.x, TILE * TILE, BLOCK):
-        term = _term(bias, p, batch, top + (n >> 6), head, left + (n & 63))
+        term = term_at(bias, p, batch, top + (n >> 6), head, left + (n & 63))
         shared[STAGE + (n >> 6) * PITCH + (n & 63)] = term
         is_seen |= int32(term != hidden)
-    for bit in unrolled(5):
-        is_seen |= cuda.shfl_xor_sync(ALL_LANES, int32(is_seen), int32(1 << bit))
-    if cuda.threadIdx.x & 31 == 0:
-        seen[cuda.threadIdx.x >> 5] = is_seen
-    cuda.syncthreads()
-    for warp in range(8):
-        is_seen |= seen[warp]
+    is_seen = _in_any_thread(is_seen, cuda.shared.array(8, int32))
     if is_seen:
         queries = by_position(q, p.q, batch, top, head, p.size.position)
         keys = by_position(k, p.k, batch, left, head // p.group, p.keys)
@@ -178,13 +205,18 @@ def make_scores(
 
 
 @helper
+def is_dropped(p: Problem, batch: int, query: int, head: int, key: int) -> bool:
+    """Whether `dropout_mask`, for [batch, heads, queries, keys], has a 0 there."""
+    row = (batch * p.size.head + head) * p.size.position + query
+    return fraction_bits(p.stream, row * p.keys + key) < p.threshold
+
+
+@helper
 def dropped_bits(p: Problem, place: tuple[int, ...]) -> int:
-    """Bit 4 * i + j is set if `dropout_mask`, for [batch, heads, queries, keys], has a 0 there."""
+    """Bit 4 * i + j is for this thread's row i and column j."""
     (batch, top, head, left), bits = place, 0
     for n in range(16 if p.threshold else 0):
-        row = (batch * p.size.head + head) * p.size.position + top + own_row(n >> 2)
-        index = row * p.keys + left + own_column(n & 3)
-        bits |= (fraction_bits(p.stream, index) < p.threshold) << n
+        bits |= is_dropped(p, batch, top + own_row(n >> 2), head, left + own_column(n & 3)) << n
     return int32(bits)
 
 
@@ -201,6 +233,17 @@ def corner_of(size: Axes) -> tuple[int, int, int, int]:
 def row_number(size: Axes, batch: int, position: int, head: int) -> int:
     """Its number in a dense array."""
     return int32((batch * size.position + position) * size.head + head)
+
+
+@helper
+def has_nan(out: Any, size: Axes) -> int:
+    """In this block's tile."""
+    (batch, top, head, left), found = corner_of(size), int32(0)
+    for n in range(16):
+        row, column = top + own_row(n >> 2), left + own_column(n & 3)
+        if row < size.position and column < size.feature:
+            found |= math.isnan(out[row_number(size, batch, row, head) * size.feature + column])
+    return _in_any_thread(found, cuda.shared.array(8, int32))
 
 
 @helper

@@ -17,11 +17,12 @@ from kernels_cpu.convolution.slicewise import Slicewise
 from kernels_cpu.layout import CHANNELS_LAST
 from kernels_cuda import depthwise, elementwise, layout, tiled_gemm
 from kernels_cuda.batch_norm import batch_norm
-from kernels_cuda.operands import Matrix, Pair, Windows, has_quads, in_fours, padded, target_of
+from kernels_cuda.operands import Matrix, Pair, Windows, has_quads, target_of
 from kernels_cuda.registry import implements, kernels
 from kernels_cuda.runtime.array import Order, Shape
 from kernels_cuda.runtime.device import Array
 from kernels_cuda.runtime.language import divisor
+from kernels_cuda.tiled_gemm import Cores, as_lines, line_length
 
 Cache = dict[Any, Array] | None
 
@@ -70,13 +71,19 @@ def _by_group(x: Array, groups: int) -> Array:
     return x.view((groups, *x.shape[:-1], each), (each * step, *x.strides))
 
 
-def _source(x: Array, groups: int) -> Array:
+def _cores_for(
+    precision: str | None, runs_deep: bool, sizes: Any, *operands: Array
+) -> Cores | None:
+    precision = precision or ("tf32" if operands[0].device.tf32_convolutions else None)
+    return tiled_gemm.cores_for(precision, (Windows, runs_deep, False), sizes, *operands)
+
+
+def _source(x: Array, groups: int, cores: Cores | None) -> Array:
     """[group, image, y, x, channel] in quads, with evenly spaced pixels."""
     grouped = _by_group(x.transpose(CHANNELS_LAST), groups)
     if grouped.shape[-1] % 4 == 0 and not x.is_dense(CHANNELS_LAST):
         grouped = _by_group(_pixels(x), groups)
-    shape = *grouped.shape[:-1], in_fours(grouped.shape[-1])
-    return grouped if has_quads(grouped) else padded(grouped, shape)
+    return as_lines(grouped, cores)
 
 
 def _matrix(x: Array) -> tiled_gemm.Operand:
@@ -92,7 +99,7 @@ def _sweep(
     weight: Array,
     bias: Array | None,
     slides: Any,
-    precision: str | None,
+    cores: Cores | None,
     *epilogue: bool,
 ) -> None:
     """`weight` is [group, tap down, tap across, source channel, out channel].
@@ -104,15 +111,15 @@ def _sweep(
         windows = _windows(source, out.shape, weight.shape[:2], slides)
         depthwise.sweep(out, source, weight, bias, windows, target)
         return
-    shape = *weight.shape[:3], source.shape[-1], in_fours(weight.shape[-1])
+    shape = *weight.shape[:3], source.shape[-1], line_length(weight.shape[-1], cores)
     depth = math.prod(shape[1:4])
     is_usable = shape == weight.shape and layout.can_view(weight, (shape[0], depth, shape[-1]))
-    if not (is_usable and has_quads(weight)):
-        weight = padded(weight, shape)
+    if cores or not (is_usable and has_quads(weight)):
+        weight = as_lines(weight, cores, source.shape[-1])
     windows = _windows(source, out.shape, weight.shape[1:3], slides)
     left = tiled_gemm.Operand(source, windows, True)
     tiled_gemm.multiply(
-        out, left, _matrix(weight), bias and _by_group(bias, shape[0]), target, depth, precision
+        out, left, _matrix(weight), bias and _by_group(bias, shape[0]), target, depth, cores
     )
 
 
@@ -154,11 +161,18 @@ def conv2d(
     shape = output_shape(x.shape, weight.shape, stride, padding, dilation)
     out, groups = _destination(shape, x, CHANNELS_LAST, accumulate), x.shape[1] // weight.shape[1]
     if _is_depthwise(x.shape[1], weight.shape):
-        arrays = _pixels(out), _pixels(x), _filters(weight)
+        arrays, cores = (_pixels(out), _pixels(x), _filters(weight)), None
     else:
+        sizes = (
+            groups,
+            shape[0] * shape[2] * shape[3],
+            shape[1] // groups,
+            math.prod(weight.shape[1:]),
+        )
+        cores = _cores_for(precision, True, sizes, x, weight)
         taps = _by_group(weight.transpose(WEIGHT_ORDER), groups)
-        arrays = _by_group(_pixels(out), groups), _source(x, groups), taps
-    _sweep(*arrays, bias, _slides(stride, padding, dilation), precision, relu, out is accumulate)
+        arrays = _by_group(_pixels(out), groups), _source(x, groups, cores), taps
+    _sweep(*arrays, bias, _slides(stride, padding, dilation), cores, relu, out is accumulate)
     return _deliver(out, accumulate)
 
 
@@ -219,16 +233,19 @@ def conv2d_input_grad(
     out = _destination(x_shape, dout, CHANNELS_LAST, accumulate)
     groups = x_shape[1] // weight.shape[1]
     if _is_depthwise(x_shape[1], weight.shape):
-        pixels, source, taps = _pixels(out), _pixels(dout), _filters(weight)
+        pixels, source, taps, cores = _pixels(out), _pixels(dout), _filters(weight), None
     else:
-        pixels, source = _by_group(_pixels(out), groups), _source(dout, groups)
+        depth = weight.shape[0] // groups * math.prod(weight.shape[2:])  # of all the phases
+        sizes = groups, dout.shape[0] * math.prod(dout.shape[2:]), weight.shape[1], depth
+        cores = _cores_for(precision, True, sizes, dout, weight)
+        pixels, source = _by_group(_pixels(out), groups), _source(dout, groups, cores)
         taps = _by_group(weight.transpose(WEIGHT_ORDER), groups).transpose((0, 1, 2, 4, 3))
     group = [slice(None)] * (pixels.ndim - 4)
     axes = map(_phases, x_shape[2:], weight.shape[2:], _slides(stride, padding, dilation))
     for phase in itertools.product(*axes):
         own_pixels, own_taps, slides = zip(*phase, strict=True)
         arrays = pixels.at(*group, slice(None), *own_pixels), source, taps.at(*group, *own_taps)
-        _sweep(*arrays, bias, slides, precision, relu, out is accumulate)
+        _sweep(*arrays, bias, slides, cores, relu, out is accumulate)
     return _deliver(out, accumulate)
 
 
@@ -284,14 +301,17 @@ def conv2d_weight_grad(
         sums = depthwise.weight_grad(source, grads, math.prod(taps), windows)
         return _deliver(sums.as_dense(weight_shape, WEIGHT_ORDER), accumulate)
     out = _destination(weight_shape, x, WEIGHT_ORDER, accumulate)
-    source, grads = _source(x, groups), _source(dout, groups)
+    depth = dout.shape[0] * math.prod(dout.shape[2:])
+    sizes = groups, math.prod(weight_shape[1:]), weight_shape[0] // groups, depth
+    cores = _cores_for(precision, False, sizes, x, dout)
+    source, grads = _source(x, groups, cores), _source(dout, groups, cores)
     if not layout.can_view(grads, (groups, math.prod(grads.shape[1:4]), grads.shape[4])):
         grads = layout.dense(grads)
     windows = _windows(source, grads.shape, taps, slides)
     rows = _by_group(out.transpose(WEIGHT_ORDER), groups)
     target = target_of(rows, source.shape[-1], accumulate=out is accumulate)
     left = tiled_gemm.Operand(source, windows, False)
-    tiled_gemm.multiply(rows, left, _matrix(grads), None, target, windows.lines, precision)
+    tiled_gemm.multiply(rows, left, _matrix(grads), None, target, depth, cores)
     return _deliver(out, accumulate)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from kernels_cpu.dtypes import is_floating
 from kernels_cuda import elementwise, layout, tiled_gemm
-from kernels_cuda.operands import Matrix, has_quads, target_of, with_quads
+from kernels_cuda.operands import Matrix, has_quads, target_of
 from kernels_cuda.reduction import reduce_sum
 from kernels_cuda.registry import implements
 from kernels_cuda.runtime.array import Shape
-from kernels_cuda.runtime.device import Array, selected
+from kernels_cuda.runtime.device import Array
 from kernels_cuda.strided import RANK
 
 _INT64 = np.dtype(np.int64)
@@ -21,18 +21,16 @@ def _flipped(x: Array) -> Array:
     return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-def _operand(x: Array, batch: Shape) -> tiled_gemm.Operand:
+def _runs_deep(x: Array) -> bool:
+    return has_quads(x) or abs(x.strides[-1]) <= abs(x.strides[-2])
+
+
+def _operand(x: Array, batch: Shape, cores: tiled_gemm.Cores | None) -> tiled_gemm.Operand:
     """From [..., rows or columns, depth]. A transposed operand costs no copy."""
-    runs_deep = has_quads(x) or abs(x.strides[-1]) <= abs(x.strides[-2])
-    lines = with_quads(x if runs_deep else _flipped(x))
+    runs_deep = _runs_deep(x)
+    lines = tiled_gemm.as_lines(x if runs_deep else _flipped(x), cores)
     form = Matrix(lines.shape[-2], lines.shape[-1], lines.strides[-2])
     return tiled_gemm.Operand(lines.broadcast(batch + lines.shape[-2:]), form, runs_deep)
-
-
-@implements("precisions")
-def precisions() -> frozenset[str]:
-    """The half types that the selected device has tensor cores for."""
-    return frozenset({"bfloat16", "float16"} if selected.device.capability >= (8, 0) else ())
 
 
 @implements("matmul")
@@ -53,8 +51,11 @@ def matmul(x: Array, y: Array, bias: Array | None, *, precision: str | None = No
     out = x.device.empty((*batch, rows, columns), x.dtype)
     images = out.reshape(*batch, 1, 1, rows, columns)
     bias = bias and layout.dense(bias).broadcast((*batch, columns))
-    operands = _operand(x, batch), _operand(_flipped(y), batch)
-    tiled_gemm.multiply(images, *operands, bias, target_of(images, rows), depth, precision)
+    y, precision = _flipped(y), precision or ("tf32" if x.device.tf32_products else None)
+    forms, sizes = (Matrix, _runs_deep(x), _runs_deep(y)), (math.prod(batch), rows, columns, depth)
+    cores = tiled_gemm.cores_for(precision, forms, sizes, x, y)
+    operands = _operand(x, batch, cores), _operand(y, batch, cores)
+    tiled_gemm.multiply(images, *operands, bias, target_of(images, rows), depth, cores)
     return out
 
 

@@ -62,15 +62,31 @@ class Target(NamedTuple):
     accumulate: bool
 
 
+class Grid(NamedTuple):
+    """A GEMM's blocks are numbered by [split, batch, tile down, tile across]."""
+
+    across: Divisor
+    down: Divisor
+    batch: Divisor
+    depth: int
+    split_depth: int
+    split_step: int  # between the splits' results in memory
+
+
 @helper
 def _zeros(x: In) -> Quad:
     return x.dtype(0), x.dtype(0), x.dtype(0), x.dtype(0)
 
 
 @helper
-def matrix_quad(x: In, start: int, m: Matrix, line: int, position: int) -> Any:
-    is_inside = is_within(line, m.lines) & is_within(position, m.length)
-    return load_quad(x, start + line * m.stride + position) if is_inside else _zeros(x)
+def quad_at(x: In, start: int, place: tuple[int, bool]) -> Any:
+    return load_quad(x, start + place[0]) if place[1] else _zeros(x)
+
+
+@helper
+def in_matrix(m: Matrix, line: int, position: int) -> tuple[int, bool]:
+    """An element's offset, and whether there is one."""
+    return line * m.stride + position, is_within(line, m.lines) & is_within(position, m.length)
 
 
 @helper
@@ -83,7 +99,7 @@ def corner_of(w: Windows, line: int) -> tuple[int, int, int]:
 
 
 @helper
-def window_quad(x: In, start: int, w: Windows, line: int, position: int) -> Any:
+def in_windows(w: Windows, line: int, position: int) -> tuple[int, bool]:
     """One of `line` and `position` is fixed for a thread, so half of this leaves its loop."""
     image, top, left = corner_of(w, line)
     tap, channel = split(position, w.channels)
@@ -91,8 +107,10 @@ def window_quad(x: In, start: int, w: Windows, line: int, position: int) -> Any:
     row, column = int32(top + down * w.dilation[0]), int32(left + across * w.dilation[1])
     is_inside = is_within(line, w.lines) & is_within(position, w.length)
     is_inside &= is_within(row, w.size[0]) & is_within(column, w.size[1])
-    offset = start + image + row * w.steps[1] + column * w.steps[2] + channel
-    return load_quad(x, offset) if is_inside else _zeros(x)
+    return image + row * w.steps[1] + column * w.steps[2] + channel, is_inside
+
+
+LOCATORS: dict[type, Any] = {Matrix: in_matrix, Windows: in_windows}
 
 
 @helper
@@ -145,10 +163,6 @@ def padded(x: Array, shape: tuple[int, ...]) -> Array:
         layout.filled(out, 0)
     layout.assign(out.view(x.shape, out.strides), x)
     return out
-
-
-def with_quads(x: Array) -> Array:
-    return x if has_quads(x) else padded(x, (*x.shape[:-1], in_fours(x.shape[-1])))
 
 
 def target_of(out: Array, width: int, relu: bool = False, accumulate: bool = False) -> Target:

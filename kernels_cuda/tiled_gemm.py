@@ -7,26 +7,33 @@ the next step overlaps the arithmetic of this one.
 
 Split-K: if there are too few tiles to fill the device, or the depth would round badly, several
 blocks share the depth, and a second kernel adds their sums in a fixed order.
+
+`tensor_gemm.py` has the same kernel for tensor cores.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernels_cuda import tensor_cores
 from kernels_cuda.operands import (
+    LOCATORS,
+    Grid,
     Matrix,
     Target,
     Windows,
     emit,
+    has_quads,
     in_fours,
-    matrix_quad,
+    padded,
+    quad_at,
     row_of,
     target_of,
-    window_quad,
 )
-from kernels_cuda.runtime.device import Array
+from kernels_cuda.runtime.device import Array, Device
 from kernels_cuda.runtime.kernel import Kernel, kernel, kernel_with
 from kernels_cuda.runtime.language import (
     Divisor,
@@ -43,12 +50,16 @@ from kernels_cuda.runtime.language import (
 )
 from kernels_cuda.runtime.pointers import is_given, load_quad, pointer_to, store_quad
 from kernels_cuda.strided import Indexer, coalesce_dims, indexer_of, offsets_of
+from kernels_cuda.tensor_gemm import DEEPEST_STAGE, tensor_gemm
 
 DEPTH = 8
 LARGE, SMALL = 128, 64  # the sides of a tile, whose blocks have twice as many threads
 _RESIDENT = {LARGE: 2, SMALL: 4}  # blocks that a processor should hold at once
 _SHALLOWEST_SPLIT, _DEEPEST_SUM = 256, 8192
 _MOST_SCRATCH = 2**26  # elements, past which a long sum is not worth splitting
+
+Sizes = tuple[int, int, int, int]  # batch, rows, columns and depth
+Forms = tuple[type, bool, bool]  # the left operand's kind, and whether each operand runs deep
 
 
 class Operand(NamedTuple):
@@ -59,15 +70,11 @@ class Operand(NamedTuple):
     runs_deep: bool  # its lines run along the depth, and not along the result's rows or columns
 
 
-class _Grid(NamedTuple):
-    """Blocks are numbered by [split, batch, tile down, tile across]."""
+class Cores(NamedTuple):
+    """A choice of tensor cores for a product, whose operands must then be `packed`."""
 
-    across: Divisor
-    down: Divisor
-    batch: Divisor
-    depth: int
-    split_depth: int
-    split_step: int  # between the splits' results in memory
+    precision: str
+    side: int
 
 
 @helper
@@ -80,19 +87,17 @@ def _add_outer_product(sums: Any, a: Any, b: Any) -> None:
 @functools.cache
 def _tile_loader(kind: type, runs_deep: bool, side: int) -> tuple[Callable[..., Any], ...]:
     """Helpers that fetch this thread's quad, and put it in a buffer of [DEPTH, side + 4]."""
-    quad_at: Any = matrix_quad if kind is Matrix else window_quad
+    locate = LOCATORS[kind]
     pitch, quads = side + 4, side // 4  # the pitch keeps a transposing store free of bank conflicts
 
     @helper
     def fetch(x: In, start: int, form: Any, corner: int, k: int) -> Any:
         thread = cuda.threadIdx.x
         if runs_deep:
-            return quad_at(
-                x, start, form, int32(corner + (thread >> 1)), int32(k + (thread & 1) * 4)
-            )
-        return quad_at(
-            x, start, form, int32(k + thread // quads), int32(corner + thread % quads * 4)
-        )
+            line, position = corner + (thread >> 1), k + (thread & 1) * 4
+        else:
+            line, position = k + thread // quads, corner + thread % quads * 4
+        return quad_at(x, start, locate(form, int32(line), int32(position)))
 
     @helper
     def put(buffer: Any, quad: Any) -> None:
@@ -139,7 +144,7 @@ def _gemm(side: int, a_kind: type, a_runs_deep: bool, b_runs_deep: bool) -> Kern
         b_form: Matrix,
         t: Target,
         batch: Indexer,
-        grid: _Grid,
+        grid: Grid,
     ) -> None:
         shared = pointer_to(cuda.shared.array(shared_size, out.dtype, alignment=16))
         sums = pointer_to(cuda.local.array(sums_size, out.dtype))
@@ -215,24 +220,27 @@ def _tiles(side: int, batch: int, rows: int, columns: int) -> int:
     return batch * blocks_for(rows, side) * blocks_for(columns, side)
 
 
-def _side_for(sizes: tuple[int, int, int], most_splits: int, processors: int) -> int:
+def _most_splits(depth: int) -> int:
+    return max(depth // _SHALLOWEST_SPLIT, 1)
+
+
+def _side_for(sizes: Sizes, processors: int) -> int:
     """The large tile, unless it would be mostly padding or leave processors idle."""
-    large, small = _tiles(LARGE, *sizes), _tiles(SMALL, *sizes)
-    return LARGE if 4 * large <= 1.25 * small and large * most_splits >= 2 * processors else SMALL
+    large, small = _tiles(LARGE, *sizes[:3]), _tiles(SMALL, *sizes[:3])
+    fills = large * _most_splits(sizes[3]) >= 2 * processors
+    return LARGE if fills and 4 * large <= 1.25 * small else SMALL
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(
-    batch: int, rows: int, columns: int, depth: int, processors: int, is_single: bool
-) -> tuple[int, _Grid]:
-    most_splits = max(depth // _SHALLOWEST_SPLIT, 1)
-    side = _side_for((batch, rows, columns), most_splits, processors) if is_single else SMALL
+def _plan(sizes: Sizes, side: int, step: int, processors: int) -> Grid:
+    """Each split's depth is a multiple of `step`."""
+    batch, rows, columns, depth = sizes
     filling = _RESIDENT[side] * processors // _tiles(side, batch, rows, columns)
     rounding = min(blocks_for(depth, _DEEPEST_SUM), _MOST_SCRATCH // (batch * rows * columns))
-    splits = max(min(filling, most_splits), rounding, 1)
-    split_depth = DEPTH * max(blocks_for(depth, DEPTH * splits), 1)
+    splits = max(min(filling, _most_splits(depth)), rounding, 1)
+    split_depth = step * max(blocks_for(depth, step * splits), 1)
     counts = map(divisor, (blocks_for(columns, side), blocks_for(rows, side), batch))
-    return side, _Grid._make([*counts, depth, split_depth, batch * rows * in_fours(columns)])
+    return Grid._make([*counts, depth, split_depth, batch * rows * in_fours(columns)])
 
 
 def multiply(
@@ -242,7 +250,7 @@ def multiply(
     bias: Array | None,
     target: Target,
     depth: int,
-    precision: str | None,
+    cores: Cores | None,
 ) -> None:
     """out[batch, row, column] = the sum over the depth of a[batch, row] * b[batch, column].
 
@@ -253,10 +261,15 @@ def multiply(
         return
     device, shape = out.device, out.shape[:-4]
     steps = [x.strides[: len(shape)] for x in (out, a.array, b.array, bias or out)]
-    batch, is_single = indexer_of(coalesce_dims(shape, *steps)), out.dtype == np.float32
-    side, grid = _plan(batch.elements, *target[:2], depth, device.processors, is_single)
-    kind: type = type(a.form)
-    gemm = _gemm(side, kind, a.runs_deep, b.runs_deep)
+    batch = indexer_of(coalesce_dims(shape, *steps))
+    whole = batch.elements, target.rows, target.columns, depth
+    forms: Forms = type(a.form), a.runs_deep, b.runs_deep
+    if cores:
+        gemm = tensor_gemm(*cores, *forms, resident=_RESIDENT[cores.side])
+        grid = _plan(whole, cores.side, DEEPEST_STAGE, device.processors)
+    else:
+        side = _side_for(whole, device.processors) if out.dtype == np.float32 else SMALL
+        gemm, grid = _gemm(side, *forms), _plan(whole, side, DEPTH, device.processors)
     splits = max(blocks_for(depth, grid.split_depth), 1)
     blocks = splits * batch.elements * grid.down.size * grid.across.size
     if splits == 1:
@@ -273,3 +286,49 @@ def multiply(
     gemm(blocks, sums, a.array, b.array, None, a.form, b.form, plain, indexer, grid)
     sizes = divisor(rows), divisor(columns // 4), splits
     _split_k_reduce(blocks_for(grid.split_step // 4), out, sums, bias, target, batch, *sizes)
+
+
+def line_length(count: int, cores: Cores | None) -> int:
+    """With its padding."""
+    return tensor_cores.in_chunks(count, cores.precision) if cores else in_fours(count)
+
+
+def as_lines(x: Array, cores: Cores | None, lines: int | None = None) -> Array:
+    """`x` as a kernel can read it. With `lines`, a dense copy that is padded to so many."""
+    if cores:
+        return tensor_cores.packed(x, cores.precision, lines)
+    if lines is None and has_quads(x):
+        return x
+    return padded(x, (*x.shape[:-2], lines or x.shape[-2], in_fours(x.shape[-1])))
+
+
+def _trial(device: Device, forms: Forms, cores: Cores | None) -> list[Array]:
+    """A product with partial tiles and more stages than there are buffers, whose sums are exact."""
+    (kind, a_runs_deep, b_runs_deep), size, rng = forms, 144, np.random.default_rng(0)
+    x, y = (device.write(rng.integers(-8, 9, (size, size)).astype(np.float32)) for _ in range(2))
+    matrix = Matrix(size, size, size)
+    counts = map(divisor, (9, 8, 3, 16))  # 3 x 3 windows on images of 9 x 8 with 16 channels
+    windows = Windows._make(
+        [size, size, *counts, (1, 1), (-1, -1), (1, 1), (9, 8), (1152, 128, 16)]
+    )
+    a = Operand(as_lines(x, cores), matrix if kind is Matrix else windows, a_runs_deep)
+    b, out = Operand(as_lines(y, cores), matrix, b_runs_deep), device.empty(x.shape, x.dtype)
+    images = out.reshape(1, 1, size, size)
+    multiply(images, a, b, None, target_of(images, size), size, cores)
+    return [out]
+
+
+@functools.cache
+def _is_sound(device: Device, forms: Forms, cores: Cores) -> bool:
+    trial = functools.partial(_trial, device, forms)
+    return tensor_cores.agrees(device, f"{cores.precision} product", trial, cores, tolerance=0)
+
+
+def cores_for(precision: str | None, forms: Forms, sizes: Sizes, *operands: Array) -> Cores | None:
+    """None where float32 is to be kept."""
+    precision = tensor_cores.worthwhile(precision, math.prod(sizes), *operands)
+    if precision is None:
+        return None
+    device = operands[0].device
+    cores = Cores(precision, _side_for(sizes, device.processors))
+    return cores if _is_sound(device, forms, cores) else None

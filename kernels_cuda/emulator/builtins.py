@@ -6,7 +6,7 @@ from a card's. A kernel that needs anything else is refused by name.
 
 import math
 
-from kernels_cuda.emulator.machine import AT_BARRIER, AT_SHUFFLE, WARP, offset_of
+from kernels_cuda.emulator.machine import AT_BARRIER, AT_SHUFFLE, MOST_OPERANDS, WARP, offset_of
 
 
 def field(name: str, index: int = 0) -> str:
@@ -29,6 +29,25 @@ def _set_own(name: str, value: str) -> str:
   %{name}.at = getelementptr i64, ptr {field(name)}, i32 %thread
   %{name}.wide = zext i32 {value} to i64
   store i64 %{name}.wide, ptr %{name}.at"""
+
+
+def posting(name: str, code: int, operands: list[str]) -> str:
+    """A function that leaves an instruction for the scheduler. `operands` are its constraints."""
+    kinds = [{"f": "float", "l": "i64"}.get(each, "i32") for each in operands]
+    stores = "".join(
+        f"""
+  %at.{i} = getelementptr [{MOST_OPERANDS} x i64], ptr {field("operands", i)}, i32 %thread
+  store i64 0, ptr %at.{i}
+  store {kind} %{i}, ptr %at.{i}"""
+        for i, kind in enumerate(kinds)
+    )
+    return f"""
+define internal void @{name}({", ".join(kinds)}) noinline {{
+begin:
+  %thread = load i32, ptr {field("thread")}
+  {_set_own("instruction", str(code))}{stores}
+  ret void
+}}"""
 
 
 def _for_floats(kind: str, bits: int, suffix: str) -> str:

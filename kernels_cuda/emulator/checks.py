@@ -2,6 +2,7 @@
 
 Races are found by rule, not by luck. Two accesses to one element conflict if one of them writes,
 unless both are atomic, one thread made both, or a barrier of their block came between them.
+An asynchronous copy writes from when it starts until its thread has waited for it.
 """
 
 from typing import Any
@@ -12,25 +13,31 @@ from numba.extending import intrinsic
 from kernels_cpu.runtime.kernel import helper
 from kernels_cuda.emulator.machine import (
     ATOMIC,
+    END_COPY,
     INPUT,
     OUTPUT,
     READ,
     SHADOW_WORDS,
     SHARED,
+    START_COPY,
     Fault,
 )
 
-_SEVERAL, _ATOMICS = -1, -2  # in place of a thread's number
+_SEVERAL, _ATOMICS, _IN_FLIGHT = -1, -2, -3  # in place of a thread's number
 
 
-@intrinsic
-def _words_at(_: Any, address: Any) -> Any:
-    pointer = types.CPointer(types.int64)
+def _pointer_cast(kind: Any) -> Any:
+    @intrinsic
+    def at(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(pointer))
+        return types.CPointer(kind)(types.int64), generate
 
-    return pointer(types.int64), generate
+    return at
+
+
+_words_at, halves_at = _pointer_cast(types.int64), _pointer_cast(types.uint16)
 
 
 @helper
@@ -49,6 +56,11 @@ def _is_concurrent(m: Any, kind: int, who: int, when: int) -> bool:
 def _note(m: Any, cell: Any, kind: int, mode: int) -> Fault:
     """Compare an access with the last ones to the same element, and remember it."""
     writer, written, reader, read = cell[0], cell[1], cell[2], cell[3]
+    if writer == _IN_FLIGHT and written >= m.block_began:
+        if mode != END_COPY:
+            return Fault.COPY_IN_FLIGHT
+        cell[0], cell[1] = m.thread, m.clock
+        return Fault.NONE
     are_atomic = mode == ATOMIC and writer == _ATOMICS
     if (_is_concurrent(m, kind, writer, written) and not are_atomic) or (
         mode != READ and _is_concurrent(m, kind, reader, read)
@@ -57,7 +69,9 @@ def _note(m: Any, cell: Any, kind: int, mode: int) -> Fault:
     if kind == SHARED and written < m.block_began and mode in (READ, ATOMIC):
         return Fault.UNWRITTEN_SHARED
     # An earlier block's access is never forgotten, since no barrier puts it in order.
-    if mode != READ:
+    if mode == START_COPY:
+        cell[0], cell[1] = _IN_FLIGHT, m.clock
+    elif mode != READ:
         if not (are_atomic and kind == OUTPUT and written < m.block_began):
             cell[0], cell[1] = _ATOMICS if mode == ATOMIC else m.thread, m.clock
     elif kind == SHARED or not 0 < read < m.block_began:
@@ -84,6 +98,16 @@ def _fault_of(m: Any, address: int, size: int, alignment: int, mode: int) -> Fau
         if fault != Fault.NONE:
             return fault
     return Fault.NONE
+
+
+@helper
+def access(m: Any, thread: int, address: int, size: int, mode: int) -> bool:
+    """`is_allowed`, on behalf of a thread that has paused."""
+    m.thread = thread
+    fault = _fault_of(m, address, size, size, mode)
+    if fault != Fault.NONE:
+        report(m, fault, thread, m.site[thread])
+    return fault == Fault.NONE
 
 
 def is_allowed(m: Any, address: int, size: int, alignment: int, mode: int, site: int) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cpu.runtime.compilation import compile_cached
-from kernels_cuda.emulator import checks, machine, scheduler
+from kernels_cuda.emulator import checks, instructions, machine, scheduler
 from kernels_cuda.emulator.translation import GAP, Program, translate
 from kernels_cuda.runtime.compilation import Variant
 from kernels_cuda.runtime.device import Array, Device, Triple
@@ -26,6 +26,7 @@ _UNWRITTEN = 0xFF  # bytes that make a NaN, or -1
 _MOST_SHARED = 227 * 1024  # bytes for one block, as on an H100
 _MOST_SHARED_ARRAYS = 64
 _BLOCKS_AT_ONCE = 64  # between chances for a Ctrl-C
+_RECORD, _WORD = numba.from_dtype(machine.MACHINE), numba.int64
 
 
 class KernelError(RuntimeError):
@@ -45,19 +46,32 @@ class _Core:
         self._memory = np.zeros(1, machine.MACHINE)
         self.state = self._memory[0]
         self.shared = _aligned(2 * _MOST_SHARED_ARRAYS * GAP)
-        record, word = numba.from_dtype(machine.MACHINE), numba.int64
-        self.run = compile_cached(scheduler.run, numba.void(record, *[word] * 5))
-        self._check = compile_cached(
-            checks.is_allowed, word(record, *[word] * 5), no_cfunc_wrapper=False
-        )
-        (check,) = self._check.overloads.values()
-        address = check.library.get_pointer_to_function(check.fndesc.llvm_cfunc_wrapper_name)
-        llvm.add_symbol("emulated.check", address)
+        self.state["address"] = self._memory.ctypes.data
+        self.state["shared"] = self.shared.ctypes.data
+        self._compiled: list[Any] = []  # kept, since only their addresses are used
+        self.run = compile_cached(scheduler.run, numba.void(_RECORD, *[_WORD] * 5))
+        check = self._address_of(checks.is_allowed, _WORD(_RECORD, *[_WORD] * 5))
+        llvm.add_symbol("emulated.check", check)
         llvm.add_symbol("emulated.machine", self._memory.ctypes.data)
         llvm.add_symbol("emulated.shared", self.shared.ctypes.data)
 
+    def _address_of(self, function: Any, signature: Any) -> int:
+        self._compiled.append(compile_cached(function, signature, no_cfunc_wrapper=False))
+        (own,) = self._compiled[-1].overloads.values()
+        return int(own.library.get_pointer_to_function(own.fndesc.llvm_cfunc_wrapper_name))
+
+    @functools.cached_property
+    def serve(self) -> int:
+        """It is compiled only for a kernel that has inline PTX."""
+        return self._address_of(instructions.serve, numba.void(_RECORD, _WORD))
+
 
 _core = functools.cache(_Core)
+
+
+def bank_conflicts() -> int:
+    """How many the instructions for tensor cores have had, in all launches so far."""
+    return int(_core().state["bank_conflicts"])
 
 
 class _Function:
@@ -68,6 +82,7 @@ class _Function:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(program.code))
         self._engine.finalize_object()
         self.start, self.resume = map(self._engine.get_function_address, ("start", "resume"))
+        self.serve = core.serve if program.has_inline_ptx else 0
         frame = _aligned(1 << 20)
         with core.lock:
             ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.start)(
@@ -209,7 +224,7 @@ class Emulator(Device):
             state["grain"][:count] = [region.itemsize.bit_length() - 1 for region in regions]
             state["shadow"][:count] = [shadow.ctypes.data for shadow in shadows]
             state["nctaid"], state["ntid"], state["frame_size"] = grid, block, function.frame_size
-            state["shared_bytes"] = shared_bytes
+            state["shared_bytes"], state["serve"] = shared_bytes, function.serve
             state["block"] = state["clock"] = state["fault"] = 0
             entries = function.start, function.resume, parameters, frames.ctypes.data
             for first in range(0, blocks, _BLOCKS_AT_ONCE):

@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from kernels_cpu.runtime.kernel import helper
 from kernels_cuda.emulator.checks import report
-from kernels_cuda.emulator.machine import AT_BARRIER, AT_SHUFFLE, DONE, NEW, WARP, Fault
+from kernels_cuda.emulator.machine import AT_BARRIER, AT_SHUFFLE, DONE, NEW, READY, WARP, Fault
 
 _UNDEFINED = -1  # what a shuffle gets from a lane that takes no part: as a float, NaN
 
@@ -45,7 +45,19 @@ def _exchange(m: Any, first: int, last: int) -> bool:
                 report(m, Fault.SPLIT_SHUFFLE, thread, m.site[thread])
             takes_part = (mask & at_shuffle) >> lane & 1
             m.received[thread] = m.offered[first + lane] if takes_part else _UNDEFINED
+            m.stop[thread] = READY
     return at_shuffle != 0
+
+
+@helper
+def _serve(m: Any, first: int, last: int) -> bool:
+    """Whether a thread of this warp can go on."""
+    if m.serve:
+        _call(m.serve, m.address, first)
+        for thread in range(first, last):
+            if m.stop[thread] == READY:
+                return True
+    return _exchange(m, first, last)
 
 
 @helper
@@ -67,15 +79,15 @@ def run(m: Any, start: int, resume: int, parameters: int, frames: int, blocks: i
         _place(m.ctaid, m.nctaid, m.block)
         m.block_began = m.clock + 1
         for thread in range(threads):
-            m.stop[thread] = NEW
+            m.stop[thread], m.copies[thread] = NEW, 0
         while m.clock < m.block_began or _is_at_one_barrier(m, threads):
             m.clock += 1
             for first in range(0, threads, WARP):
                 last, passes_barrier = min(first + WARP, threads), True
-                while not m.fault and (passes_barrier or _exchange(m, first, last)):
+                while not m.fault and (passes_barrier or _serve(m, first, last)):
                     for thread in range(first, last):
                         stop = m.stop[thread]
-                        if stop == AT_SHUFFLE or (passes_barrier and stop != DONE):
+                        if stop == READY or (passes_barrier and stop != DONE):
                             _place(m.tid, m.ntid, thread)
                             m.thread, m.stop[thread] = thread, DONE
                             frame = frames + thread * m.frame_size

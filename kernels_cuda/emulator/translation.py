@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 from numba.cuda.cudadrv import nvvm
 
-from kernels_cuda.emulator.builtins import BUILTINS, field
-from kernels_cuda.emulator.machine import ATOMIC, READ, WRITE
+from kernels_cuda.emulator.builtins import BUILTINS, field, posting
+from kernels_cuda.emulator.instructions import MODELLED
+from kernels_cuda.emulator.machine import AT_INSTRUCTION, ATOMIC, MOST_RESULTS, READ, WRITE
 
 SHARED_BYTES = 48 * 1024  # the most that a kernel may declare
 GAP = 1 << 16  # between shared arrays, so that a stray access does not land in the next
@@ -24,6 +25,10 @@ _DYNAMIC_SIZE = re.compile(r'asm sideeffect "mov.u32 \$0, %dynamic_smem_size;", 
 _NAME = r'(?:[\w.$-]+|"[^"]*")'
 _TYPE = r"(?P<type><[^>]*>|\[.*?\]|\w+)"
 _POINTER = rf"ptr (?P<pointer>[%@]{_NAME}|null|getelementptr [^(]*\(.*\))"
+_INLINE_PTX = re.compile(
+    rf"(?:(?P<result>%{_NAME}) = )?(?:tail )?call (?P<type>{{.*?}}|\w+) asm (?:sideeffect )?"
+    r'"(?P<text>[^"]*)", "(?P<constraints>[^"]*)"(?P<operands>\(.*\))'
+)
 _ACCESSES = {
     READ: re.compile(rf"= load (?:volatile |atomic )*{_TYPE}, {_POINTER}.*align (?P<align>\d+)"),
     WRITE: re.compile(rf"^\s*store (?:volatile )?{_TYPE} .*?, {_POINTER}, align (?P<align>\d+)"),
@@ -38,6 +43,7 @@ class Program(NamedTuple):
     shared: list[tuple[int, int, int]]  # the offset, size and item size of each shared array
     dynamic: tuple[int, int]  # the offset and item size of the dynamic shared memory
     lines: list[str]  # for each site, where it is in the kernel's source
+    has_inline_ptx: bool
 
 
 @functools.cache
@@ -95,7 +101,8 @@ def _inlined(library: Any) -> str:
         and not hasattr(ctypes.CDLL(None), function.name)
     ]
     text = str(module)
-    missing += ["inline PTX"] * (" asm " in text)
+    unknown = set(re.findall(r' asm [a-z ]*"([^"]*)"', text)) - MODELLED.keys()
+    missing += [f"inline PTX `{each}`" for each in sorted(unknown)]
     if missing:
         raise NotImplementedError(f"the emulator has no {', '.join(missing)}")
     return text
@@ -108,6 +115,7 @@ class _Rewriter:
         self._metadata = dict(re.findall(r"(?m)^(!\d+) = (.*)", module))
         self._private = self._private_pointers(body)
         self.lines: list[str] = []
+        self.definitions: set[str] = set()  # of the functions that the new text calls
 
     @staticmethod
     def _private_pointers(body: str) -> set[str]:
@@ -151,7 +159,7 @@ class _Rewriter:
   %safe.{site} = select i1 %is.allowed.{site}, ptr {pointer}, ptr @emulated.scratch
 {instruction[: access.start("pointer")]}%safe.{site}{instruction[access.end("pointer") :]}"""
 
-    def _suspension(self, instruction: str, stop: str) -> tuple[str, str]:
+    def _suspension(self, instruction: str, stop: int) -> tuple[str, str]:
         site = self._site(instruction)
         return (
             f"resumed.{site}",
@@ -166,6 +174,19 @@ class _Rewriter:
 resumed.{site}:""",
         )
 
+    def _modelled(self, instruction: str, ptx: re.Match[str]) -> tuple[str, str]:
+        """The scheduler runs it while the thread is suspended."""
+        code, (label, pause) = MODELLED[ptx["text"]], self._suspension(instruction, AT_INSTRUCTION)
+        operands = [each for each in ptx["constraints"].split(",") if each.isalpha()]
+        self.definitions.add(posting(f"post.{code}", code, operands))
+        text = f"  call void @post.{code}{ptx['operands']}{pause}"
+        if ptx["result"]:
+            text += f"""
+  %{label}.thread = load i64, ptr {field("thread")}
+  %{label}.at = getelementptr [{MOST_RESULTS} x i32], ptr {field("results")}, i64 %{label}.thread
+  {ptx["result"]} = load {ptx["type"]}, ptr %{label}.at"""
+        return label, text
+
     def rewrite(self, body: str) -> str:
         lines, label = [], ""
         last_part: dict[str, str] = {}  # of each basic block that a pause has cut
@@ -173,7 +194,9 @@ resumed.{site}:""",
             if start := re.match(rf"({_NAME}):", line):
                 label = start[1]
             elif pause := re.search(r"@emulated.pause\(i32 (\d)", line):
-                last_part[label], line = self._suspension(line, pause[1])
+                last_part[label], line = self._suspension(line, int(pause[1]))
+            elif ptx := _INLINE_PTX.search(line):
+                last_part[label], line = self._modelled(line, ptx)
             elif re.match(r"\s*(%\S+ = (load|atomicrmw|cmpxchg)|store) ", line):
                 line = self._checked(line)
             elif line.lstrip().startswith("ret void"):
@@ -253,9 +276,11 @@ def translate(library: Any) -> Program:
 @emulated.shared = external global i8
 @emulated.scratch = internal global [64 x i8] zeroinitializer, align 64
 declare i64 @emulated.check(ptr, ptr, i64, i64, i64, i64)
+{"".join(sorted(rewriter.definitions))}
 {_as_coroutine(definition[1], body)}""")
     module.triple, module.data_layout = target_machine().triple, str(target_machine().target_data)
     module.verify()
     builder = _pass_builder()
     builder.getModulePassManager().run(module, builder)
-    return Program(target_machine().emit_object(module), shared, dynamic, rewriter.lines)
+    code = target_machine().emit_object(module)
+    return Program(code, shared, dynamic, rewriter.lines, bool(rewriter.definitions))

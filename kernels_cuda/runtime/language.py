@@ -20,6 +20,7 @@ Unsigned = Annotated[int, "uint32"]
 
 BLOCK = 256  # threads, unless a kernel says otherwise
 WARP = 32
+ALL_LANES = 0xFFFFFFFF  # as a shuffle's mask
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -14,11 +14,13 @@ from support.op_table import run_table
 
 import imperative as paddle
 from imperative.core import devices
-from kernels_cuda import formulas, strided, tiled_gemm
+from kernels_cuda import formulas, fragments, strided, tensor_attention, tiled_gemm
+from kernels_cuda.attention_tiles import FOR_KEYS
 from kernels_cuda.emulator.device import Emulator
 from kernels_cuda.operands import Matrix, Windows
 from kernels_cuda.runtime.compilation import assemble
 from kernels_cuda.runtime.kernel import Kernel, parameter_codes
+from kernels_cuda.tensor_gemm import tensor_gemm
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +58,10 @@ def builds(kernel, dtypes, capabilities, folder):
     return [Build(kernel, variant, library, capability, folder) for capability in capabilities]
 
 
+def count_of(loop, prefix):
+    return sum(count for opcode, count in loop.items() if opcode.startswith(prefix))
+
+
 class Build:
     def __init__(self, kernel, variant, library, capability, folder):
         self.kernel, self.variant, self.capability = kernel, variant, capability
@@ -79,7 +85,7 @@ class Build:
             (self.kernel.name, self.capability, fault) for fault, holds in checks.items() if holds
         ]
 
-    def main_loop(self):
+    def main_loop(self, product="FFMA"):
         """The opcodes of the loop with the most multiplications."""
         pattern = r"(?m)^(\.L\w+):|\*/\s+(?:@!?U?P\w+ )?([A-Z][\w.]*)(.*?);"
         lines = re.findall(pattern, tool("nvdisasm", "-c", self.path))  # label, opcode, operands
@@ -90,7 +96,7 @@ class Build:
             if opcode.startswith("BRA")
             and (start := labels[re.search(r"\.L\w+", operands)[0]]) < end
         ]
-        return max(loops, key=lambda loop: loop["FFMA"])
+        return max(loops, key=lambda loop: count_of(loop, product))
 
 
 @functools.cache
@@ -117,6 +123,7 @@ def test_the_op_table_launches_every_kernel():
     reached = {kernel.function.__code__ for kernel, _ in launched()}
     kernels = [x for x in gc.get_objects() if type(x) is Kernel]
     own = [k for k in kernels if re.match(r"kernels_cuda\.(?!discovery)", k.function.__module__)]
+    own = [k for k in own if ".tensor_" not in k.function.__module__]  # see test_tensor_cores.py
     assert len(own) > 30
     assert [kernel.name for kernel in own if kernel.function.__code__ not in reached] == []
 
@@ -143,7 +150,40 @@ def test_products_build_cleanly_and_mostly_multiply(name, side, capabilities, tm
         loads = [opcode for opcode in loop if opcode.startswith(("LDG", "LDS", "LD."))]
         assert {opcode[:3] for opcode in loads} == {"LDG", "LDS"}
         assert all(".128" in opcode for opcode in loads)
-        assert sum(count for opcode, count in loop.items() if opcode.startswith("BAR")) == 1
+        assert count_of(loop, "BAR") == 1
+
+
+def tensor_loops(kernel, dtypes, precision, folder):
+    """The main loop on each architecture. `dtypes` has an f for float32, and a p for packed."""
+    dtypes = tuple(FLOAT32 if each == "f" else fragments.PACKED[precision] for each in dtypes)
+    opcode = {"bfloat16": "16816.F32.BF16", "float16": "16816.F32", "tf32": "1688.F32.TF32"}
+    for build in builds(kernel, dtypes, [(8, 0), (9, 0)], folder):
+        assert build.faults() == []
+        loop = build.main_loop("HMMA")
+        assert loop[f"HMMA.{opcode[precision]}"] == count_of(loop, "HMMA")
+        assert all(each.endswith(".128") for each in loop if each.startswith("LDGSTS"))
+        assert count_of(loop, "BAR") == 1
+        yield loop
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("precision", "name"),
+    [("bfloat16", "convolution"), ("float16", "weight-gradient"), ("tf32", "matmul-True-False")],
+)
+def test_products_build_for_tensor_cores(precision, name, tmp_path):
+    kernel = tensor_gemm(precision, tiled_gemm.LARGE, *PRODUCTS[name], resident=2)
+    for loop in tensor_loops(kernel, "fppf", precision, tmp_path):
+        assert (count_of(loop, "HMMA"), count_of(loop, "LDGSTS")) == (64, 8)
+        assert loop.total() <= 4 * 64
+
+
+@pytest.mark.exhaustive
+def test_attention_builds_for_tensor_cores(tmp_path):
+    """The kernel that needs the most registers."""
+    kernel = tensor_attention._gradient("bfloat16", 128, FOR_KEYS)
+    for loop in tensor_loops(kernel, "fppppfff", "bfloat16", tmp_path):
+        assert (count_of(loop, "HMMA"), count_of(loop, "LDGSTS")) == (96, 8)
 
 
 @every_architecture
