@@ -16,11 +16,14 @@ TESTS = (
     "tests/kernels/test_volumes.py",
     "tests/kernels/test_image_shapes.py",
     "tests/kernels/test_moving.py",
+    "tests/kernels/test_half_moving.py",
     "tests/kernels/test_along_axes.py",
     "tests/kernels/test_products.py",
     "tests/kernels/test_public_tools.py",
     "tests/ops/test_ops.py",
 )
+# The instruction exists only for the widest vectors.
+BFLOAT16 = ("tests/kernels/test_conv_bfloat16.py",)
 CHOSEN = "_shapes or _windows or test_volumes or _moving or test_values or reach_every"
 CHOSEN += " or _along_axes or tutorials_op or greatest_lane or test_a_scan or test_a_loss"
 CHOSEN += " or test_products"
@@ -33,14 +36,14 @@ WIDEST = {"IMPERATIVE_FORCE_16_LANES": 1} if simd.LANES < 16 else {}
 CHECKED = {"NUMBA_BOUNDSCHECK": 1, "NUMBA_OPT": 0}
 
 
-def _run_kernel_tests(lanes, settings):
+def _run_kernel_tests(lanes, settings, *more):
     report = "from kernels_cpu.runtime.simd import LANES; print(LANES)"
     assert int(python("-c", report, **settings).stdout) == lanes
-    python(*PYTEST, *TESTS, *FLOAT32, cwd=ROOT, **settings)
+    python(*PYTEST, *TESTS, *more, *FLOAT32, cwd=ROOT, **settings)
 
 
 def test_with_bounds_checking_and_the_widest_vectors():
-    _run_kernel_tests(16, WIDEST | CHECKED)
+    _run_kernel_tests(16, WIDEST | CHECKED, *BFLOAT16)
 
 
 @pytest.mark.parametrize("lanes", OTHERS)
