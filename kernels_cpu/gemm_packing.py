@@ -11,6 +11,7 @@ from kernels_cpu.runtime.kernel import Floats, Packed, Pairs, helper, routine, s
 from kernels_cpu.runtime.pairs import as_floats, paired
 from kernels_cpu.runtime.simd import (
     LANES,
+    Vector,
     keep_loops_rolled,
     load,
     load_strip,
@@ -98,12 +99,8 @@ def round_a(
 
 
 @helper
-def _add_rows(b: Floats, start: int, down: int, rows: int, columns: int, totals: Floats) -> None:
-    for j in range(0, columns, LANES):
-        total = load(b, start + j, columns - j)
-        for k in range(1, rows):
-            total += load(b, start + k * down + j, columns - j)
-        store(totals, j, LANES, load(totals, j, LANES) + total)
+def _add_to(totals: Floats, at: int, terms: Vector) -> None:
+    store(totals, at, LANES, load(totals, at, LANES) + terms)
 
 
 @routine
@@ -115,24 +112,28 @@ def round_b(
     a bias's gradient is of the numbers before they are rounded."""
     keep_loops_rolled()
     (down, across), steps, width = strides, (depth + 1) // 2, -(-columns // WIDTH) * WIDTH
-    whole = columns // WIDTH * WIDTH if across == 1 else 0
+    whole, even = columns // WIDTH * WIDTH if across == 1 else 0, depth - depth % 2
     totals = as_floats(panels[steps * width : (steps + is_summed) * width])
     clear(totals)
-    for front in range(0, depth, _AHEAD):
-        rows = min(_AHEAD, depth - front)
+    for front in range(0, even, _AHEAD):
         for left in range(0, whole, WIDTH):
-            for k in range(front, front + rows - 1, 2):
+            for k in range(front, min(front + _AHEAD, even), 2):
                 at, target = start + k * down + left, left * steps + k // 2 * WIDTH
                 prefetch_row(b, at + _AHEAD * down)
                 prefetch_row(b, at + (_AHEAD + 1) * down)
                 prefetch_row(panels, target + WIDTH * steps)
                 for j in range(0, WIDTH, LANES):
-                    pairs = paired(load(b, at + j, LANES), load(b, at + down + j, LANES))
-                    store(panels, target + j, LANES, pairs)
-        _add_rows(b, start + front * down, down, rows, columns * is_summed, totals)
-    for left in range(0 if depth % 2 else whole, columns, WIDTH):
-        done = depth // 2 if left < whole else 0
-        count, panel = min(columns - left, WIDTH), panels[left * steps + done * WIDTH :]
+                    low, high = load(b, at + j, LANES), load(b, at + down + j, LANES)
+                    store(panels, target + j, LANES, paired(low, high))
+                    if is_summed:
+                        _add_to(totals, left + j, low + high)
+    for left in range(whole if depth == even else 0, columns, WIDTH):
+        top, count = even if left < whole else 0, min(columns - left, WIDTH)
+        panel, at = panels[left * steps + top // 2 * WIDTH :], start + top * down + left * across
         clear(panel[: steps * WIDTH * (count < WIDTH)])
-        at = start + 2 * done * down + left * across
-        pack_pairs(b, at, down, across, depth - 2 * done, count, panel, WIDTH, False)
+        pack_pairs(b, at, down, across, depth - top, count, panel, WIDTH, False)
+        for j in range(0, count * is_summed, LANES):
+            total = splat(b, 0)
+            for k in range(depth - top):
+                total += load(b, at + k * down + j, count - j)
+            _add_to(totals, left + j, total)
