@@ -26,11 +26,11 @@ def tiny_ops(kit, array):
     y.sum().backward()
 
 
-def make_step(framework, name, is_compiled=False, batches=1):
+def make_step(framework, name, is_compiled=False, batches=1, bf16=False):
     """From NumPy's input to a number in Python."""
     workload, random = WORKLOADS[name], np.random.default_rng(0)
     is_last, rank = framework.endswith("last"), max(len(workload.input_shape), 4)
-    kit = Torch(is_last, rank=rank) if framework.startswith("torch") else Imperative()
+    kit = Torch(is_last, rank=rank, bf16=bf16) if "torch" in framework else Imperative(bf16)
     inputs = workload.inputs(batches * workload.input_shape[0])
     if workload.layers is None:
         small = np.abs(inputs) / 8
@@ -78,12 +78,15 @@ def main():
     parser.add_argument("framework", choices=frameworks)
     parser.add_argument("workload", choices=[*WORKLOADS, "matmul"])
     parser.add_argument("--compiled", action="store_true", help="to_static or torch.compile")
+    parser.add_argument("--bf16", action="store_true", help="under autocast to bfloat16")
     parser.add_argument("--batches", type=int, default=1, help="multiplies the batch size")
     options = parser.parse_args()
     if options.workload == "matmul":
         step = make_product(options.framework, 1024)
     else:
-        step = make_step(options.framework, options.workload, options.compiled, options.batches)
+        step = make_step(
+            options.framework, options.workload, options.compiled, options.batches, options.bf16
+        )
     for seconds in sys.stdin:
         step()  # to fill the caches again
         times = []

@@ -1,6 +1,7 @@
 """The same building blocks from each framework. A kit imports its framework when it is made."""
 
 import tempfile
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +16,19 @@ class Volumes(NamedTuple):
     max_pool: type
 
 
+def _within(context, model):
+    def predict(inputs):
+        with context():
+            return model(inputs)
+
+    return model if context is nullcontext else predict
+
+
 class Imperative:
-    def __init__(self):
+    def __init__(self, bf16=False):
         import imperative as paddle
 
+        self.autocast = partial(paddle.amp.auto_cast, dtype="bfloat16") if bf16 else nullcontext
         self.paddle, self.nn, self.Module = paddle, paddle.nn, paddle.nn.Layer
         self.relu, self.max_pool, self.norm = self.nn.ReLU, self.nn.MaxPool2D, self.nn.BatchNorm2D
         self.conv_transpose, self.functional = self.nn.Conv2DTranspose, self.nn.functional
@@ -56,7 +66,8 @@ class Imperative:
         optimizer = rule(parameters=parameters)
 
         def step(inputs, labels):
-            loss = self.functional.cross_entropy(model(inputs), labels, axis=1)
+            with self.autocast():
+                loss = self.functional.cross_entropy(model(inputs), labels, axis=1)
             loss.backward()
             optimizer.step()
             optimizer.clear_grad()
@@ -65,15 +76,16 @@ class Imperative:
         return self.compiled(step) if is_compiled else step
 
     def predictor(self, model, is_compiled=False):
-        predict = self.paddle.no_grad(model.eval())
+        predict = self.paddle.no_grad(_within(self.autocast, model.eval()))
         return self.compiled(predict) if is_compiled else predict
 
 
 class Torch:
-    def __init__(self, channels_last, device="cpu", rank=4):
+    def __init__(self, channels_last, device="cpu", rank=4, bf16=False):
         """`rank` is that of the tensors which take the memory format."""
         import torch
 
+        self.autocast = partial(torch.autocast, device, torch.bfloat16) if bf16 else nullcontext
         self.torch, self.nn, self.Module = torch, torch.nn, torch.nn.Module
         self.max_pool, self.norm = torch.nn.MaxPool2d, torch.nn.BatchNorm2d
         self.conv_transpose, self.functional = torch.nn.ConvTranspose2d, torch.nn.functional
@@ -120,7 +132,8 @@ class Torch:
         model = self.compiled(model) if is_compiled else model
 
         def step(inputs, labels):
-            loss = self.functional.cross_entropy(model(inputs), labels)
+            with self.autocast():
+                loss = self.functional.cross_entropy(model(inputs), labels)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad()
@@ -130,7 +143,8 @@ class Torch:
 
     def predictor(self, model, is_compiled=False):
         model = self.placed(model).eval()
-        return self.torch.inference_mode()(self.compiled(model) if is_compiled else model)
+        predict = _within(self.autocast, self.compiled(model) if is_compiled else model)
+        return self.torch.inference_mode()(predict)
 
 
 def onnx_predictor(model, input_shape, threads):

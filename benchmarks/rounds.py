@@ -87,10 +87,10 @@ def with_spread(values):
     return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
-def torch_configurations(workload, count, may_compile):
+def torch_configurations(workload, count, may_compile, bf16=False):
     return {
         f"{layout}{', malloc' * keeps}{', compiled' * compiles}": Contestant(
-            f"{framework} {workload}{' --compiled' * compiles}", count, keeps
+            f"{framework} {workload}{' --compiled' * compiles}{' --bf16' * bf16}", count, keeps
         )
         for layout, framework in [("NCHW", "torch"), ("channels-last", "torch-channels-last")]
         for keeps in (False, True)

@@ -3,6 +3,7 @@
 PyTorch runs in both memory formats, each with and without settings that stop malloc from returning
 memory to the system, and is credited with whichever has the lowest median over the rounds.
 With --compiled, it also does all that under torch.compile, which needs a C++ compiler.
+With --bf16, both run under autocast to bfloat16. The FMA peak is still that of float32.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from rounds import Contestant, Result, add_options, race, ratios, torch_configur
 from workloads import MODELS, WORKLOADS
 
 from imperative.core import instrumentation
+from kernels_cpu import precision
 from kernels_cpu.runtime import simd, threads
 
 
@@ -31,8 +33,9 @@ class Row(NamedTuple):
 
 
 def measure(workload, options):
-    own = Contestant(f"imperative {workload}{' --compiled' * options.compiled}", options.threads)
-    peers = torch_configurations(workload, options.threads, options.compiled)
+    flags = " --compiled" * options.compiled + " --bf16" * options.bf16
+    own = Contestant(f"imperative {workload}{flags}", options.threads)
+    peers = torch_configurations(workload, options.threads, options.compiled, options.bf16)
     return Row(*race(own, peers, options.rounds, options.seconds))
 
 
@@ -93,6 +96,7 @@ def main():
         "workloads", nargs="*", default=[*MODELS], help=f"default: {' '.join(MODELS)}"
     )
     parser.add_argument("--compiled", action="store_true", help="our whole step under to_static")
+    parser.add_argument("--bf16", action="store_true", help="both under autocast to bfloat16")
     parser.add_argument("--threads", type=int, default=threads.COUNT)
     parser.add_argument("--chart", type=Path, metavar="PNG", help="also draw the speed-ups")
     add_options(parser)
@@ -103,6 +107,8 @@ def main():
         parser.error(f"--threads must be from 1 to {threads.COUNT} here")
     peak, rows = peak_gflops(options.threads), {}
     print(f"{options.threads} threads, {simd.LANES} lanes, FMA peak {peak:.0f} GFLOP/s\n")
+    if options.bf16:
+        print(f"Our bfloat16 products: {precision.describe()}\n")
     print("| Workload | Input | imperative, ms | PyTorch, ms | Speed-up | Of FMA peak | Peak MB |")
     print("|---|---|---|---|---|---|---|")
     for workload in options.workloads:

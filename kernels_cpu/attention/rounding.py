@@ -78,7 +78,7 @@ def _itself(x: Vector) -> Vector:
 
 @helper
 def _in_bfloat16(x: Vector) -> Vector:
-    return unpaired(paired(x, x))[0]
+    return unpaired(paired(x, x))[1]
 
 
 @helper

@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.helpers import normal
-from support.shapes import divided
+from support.shapes import divided, spying
 
-from kernels_cpu import gemm, kernels, precision
+from kernels_cpu import attention, gemm, kernels, precision
 
 pytestmark = pytest.mark.usefixtures("bfloat16_products")
 ROUNDING = {"precision": "bfloat16"}
@@ -134,8 +134,9 @@ def test_attention(sizes, is_causal, scale):
     bias[0, :, :, 1:14] = bias[1, :, length // 2 :, :7] = -np.inf
     arguments = q, k, v, bias, dout, is_causal, scale
     for parts in 1, 3:
-        with divided(parts):
+        with divided(parts), spying(attention, "_launch_tiles") as launches:
             assert_within_rounding(attended(*arguments), attention_reference(*arguments))
+        assert launches.call_count == 2  # leftovers in the scratch gave no NaN to be mended
 
 
 @pytest.mark.exhaustive
