@@ -2,11 +2,22 @@
 
 The matrix is read once, where it lies and in order, so the time is that of streaming it from
 memory. Each thread has some columns of the result, so no bit depends on their number.
+A matrix in half precision is widened as it is read, with the results of a float32 copy.
 """
 
 from kernels_cpu.layout import elements
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.kernel import Array, Floats, helper, kernel, own, share, share_vectors
+from kernels_cpu.runtime.halves import bits_of, load_wide
+from kernels_cpu.runtime.kernel import (
+    Array,
+    Floats,
+    Packed,
+    helper,
+    kernel,
+    own,
+    share,
+    share_vectors,
+)
 from kernels_cpu.runtime.simd import (
     LANES,
     Strip,
@@ -31,8 +42,8 @@ _PAIR = 2 * LANES
 
 
 @helper
-def _pair(x: Floats, at: int, count: int) -> Strip:
-    return load(x, at, count), load(x, at + LANES, max(count - LANES, 0))
+def _pair(x: Packed, at: int, count: int) -> Strip:
+    return load_wide(x, at, count), load_wide(x, at + LANES, max(count - LANES, 0))
 
 
 @helper
@@ -43,7 +54,7 @@ def _store_pair(out: Floats, at: int, count: int, pair: Strip) -> None:
 
 @helper
 def _add_six_rows(
-    a: Floats, k: int, depth: int, b: Floats, at: int, count: int, columns: int,
+    a: Floats, k: int, depth: int, b: Packed, at: int, count: int, columns: int,
     sums: Floats, j: int, pitch: int,
 ) -> None:  # fmt: skip
     """sums[:, j : j + count] += a[:, k : k + 6] @ the six rows of b from `at`."""
@@ -60,7 +71,7 @@ def _add_six_rows(
 
 @kernel
 def _by_rows(
-    part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, depth: int,
+    part: int, parts: int, b: Packed, a: Floats, bias: Floats, out: Floats, depth: int,
     scratch: Floats,
 ) -> None:  # fmt: skip
     """out = a @ b + bias, where all are row-major. The bias may be empty.
@@ -101,12 +112,12 @@ def _by_rows(
 
 @helper
 def _add_products(
-    a: Floats, rows: tuple[int, int], b: Floats, runs: tuple[int, ...], k: int, count: int,
+    a: Floats, rows: tuple[int, int], b: Packed, runs: tuple[int, ...], k: int, count: int,
     sums: tuple[Strip, Strip],
 ) -> tuple[Strip, Strip]:  # fmt: skip
     four = (
-        load(b, runs[0] + k, count), load(b, runs[1] + k, count),
-        load(b, runs[2] + k, count), load(b, runs[3] + k, count),
+        load_wide(b, runs[0] + k, count), load_wide(b, runs[1] + k, count),
+        load_wide(b, runs[2] + k, count), load_wide(b, runs[3] + k, count),
     )  # fmt: skip
     upper, lower = load(a, rows[0] + k, count), load(a, rows[1] + k, count)
     return fma_strip(upper, four, sums[0]), fma_strip(lower, four, sums[1])
@@ -120,7 +131,7 @@ def _store_sums(sums: Strip, bias: Floats, out: Floats, row: int, four: tuple[in
 
 @kernel
 def _by_columns(
-    part: int, parts: int, a: Floats, b: Floats, bias: Floats, out: Floats, depth: int
+    part: int, parts: int, b: Packed, a: Floats, bias: Floats, out: Floats, depth: int
 ) -> None:
     """As `_by_rows`, for a column-major `b`, such as tied embeddings.
 
@@ -158,7 +169,7 @@ def matmul(x: Array, y: Array, bias: Array | None) -> Array:
     depth, columns = y.shape
     out = pool.empty((*x.shape[:-1], columns), x.dtype)
     shift = pool.empty((0,), x.dtype) if bias is None else elements(bias, (0,))
-    arrays = elements(x, tuple(range(x.ndim))), y.ravel("K"), shift, out.ravel()
+    arrays = bits_of(y.ravel("K")), elements(x, tuple(range(x.ndim))), shift, out.ravel()
     parts = min(threads.parts_for(y.size), columns // (64 if y.flags.c_contiguous else 16))
     if y.flags.c_contiguous:
         room = _BLOCK + x.size // depth * (_PAIR + 4 * LINE)

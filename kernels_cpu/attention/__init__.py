@@ -31,7 +31,7 @@ from kernels_cpu.tiles import broadcast_strides, in_elements, memory_of
 
 _BY_POSITION = 0, 2, 1, 3  # from the order of a bias's axes to that of a query's
 _NO_SEED = np.empty(0, np.int64)
-_LEAST_TO_ROUND = 16  # rows, keys and features. With fewer, rounding costs what it saves
+_LEAST_TO_ROUND = 32  # rows and keys, and half as many features. With less, it costs what it saves
 
 
 @functools.lru_cache(maxsize=1024)
@@ -86,7 +86,7 @@ def _is_decoding(query: Array, key: Array, seed: Array | None) -> bool:
 def _terms(query: Array, value: Array, precision: str | None) -> int:
     """2 to round to pairs, or else 1. It is the same for both passes, whose scores must agree."""
     rows = query.shape[1] * query.shape[2] // value.shape[2]
-    is_large = min(rows, value.shape[1], query.shape[3], value.shape[3]) >= _LEAST_TO_ROUND
+    is_large = min(rows, value.shape[1], 2 * query.shape[3], 2 * value.shape[3]) >= _LEAST_TO_ROUND
     return 2 if is_large and wants_pairs(precision, query.dtype) else 1
 
 

@@ -28,8 +28,8 @@ Doubles = Annotated[Array, lambda _: types.float64[::1]]
 Offsets = Annotated[Array, lambda _: types.int64[::1]]
 Flags = Annotated[Array, lambda _: types.uint8[::1]]  # booleans, as bytes
 Positions = Annotated[Array, lambda _: types.int32[::1]]
-# A product's packed operands are floats, or pairs of bfloat16 (`pairs.py`). If a kernel's first
-# array is one of these and holds pairs, its Floats are float32.
+# A product's operands are floats, or the bits of half precision (`halves.py`, `pairs.py`). If a
+# kernel's first array is one of these two and holds bits, its Floats are float32.
 Packed = Annotated[Array, lambda real: real[::1]]
 Pairs = Annotated[Array, lambda _: types.uint32[::1]]
 
@@ -55,9 +55,9 @@ def _numba_type(hint: Any, real: Any, packed: Any) -> Any:
 def _numba_types(function: Any, first: Any) -> list[Any]:
     """A kernel's signature, for the dtype of its first array."""
     hints = _hints(function)
-    if hints[2] is Pairs or (hints[2] is Packed and first == types.uint32):
-        return [_numba_type(hint, types.float32, types.uint32) for hint in hints]
-    return [_numba_type(hint, first, first) for hint in hints]
+    packed = types.uint32 if hints[2] is Pairs else first
+    holds_bits = hints[2] in (Packed, Pairs) and isinstance(packed, types.Integer)
+    return [_numba_type(hint, types.float32 if holds_bits else first, packed) for hint in hints]
 
 
 class Kernel:

@@ -123,7 +123,7 @@ def attention_reference(q, k, v, bias, dout, is_causal, scale):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("is_causal", "scale"), [(False, 0.25), (True, 0.3)])
 @pytest.mark.parametrize(
-    "sizes", [(16, 16, 1, 16, 16), (37, 151, 3, 17, 33), (301, 299, 1, 64, 64), (70, 45, 2, 81, 20)]
+    "sizes", [(32, 32, 1, 16, 16), (37, 151, 3, 17, 33), (301, 299, 1, 64, 64), (70, 45, 2, 81, 20)]
 )
 def test_attention(sizes, is_causal, scale):
     length, keys, group, features, values = sizes
