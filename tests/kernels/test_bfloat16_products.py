@@ -8,7 +8,7 @@ import pytest
 from support.helpers import normal
 from support.shapes import divided, spying
 
-from kernels_cpu import attention, gemm, kernels, precision
+from kernels_cpu import attention, few_rows, gemm, kernels, precision
 
 pytestmark = pytest.mark.usefixtures("bfloat16_products")
 ROUNDING = {"precision": "bfloat16"}
@@ -82,6 +82,16 @@ def test_what_is_not_rounded():
     precision.allow_bfloat16(False)
     assert kernels.precisions() == frozenset()
     assert keeps_its_bits(x, y)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("dtype", "order"), [(ml_dtypes.bfloat16, "C"), (np.float16, "F")])
+def test_few_rows_read_half_precision_as_its_float32_copy(dtype, order):
+    x, y, bias = normal(3, 131), normal(131, 277, seed=1).astype(dtype, order), normal(277)
+    with divided(2):
+        got = few_rows.matmul(x, y, bias)
+        np.testing.assert_array_equal(got, few_rows.matmul(x, y.astype("float32"), bias))
+    np.testing.assert_allclose(got, x @ y.astype(float) + bias, 0, 1e-4)
 
 
 def test_the_environment_variable(monkeypatch):

@@ -1,8 +1,12 @@
 """Rounding to pairs of bfloat16, and the microkernel on them."""
 
+import platform
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
+from support.helpers import python, script
 
 from kernels_cpu.microkernel import Product, multiply_into, whole_tiles
 from kernels_cpu.pairing import pack_pairs
@@ -63,3 +67,35 @@ def test_the_microkernel_adds_the_later_product_of_each_pair_first():
     a, b = (x.astype(ml_dtypes.bfloat16).astype(np.float32) for x in (a, b))
     want = sum(np.outer(a[:, k ^ 1], b[k ^ 1]) for k in range(22))
     np.testing.assert_array_equal(sums[:7], want)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it builds for x86")
+def test_the_main_loops_have_the_instruction_and_do_not_spill(tmp_path):
+    source = """
+        import numba
+        from kernels_cpu import gemm_kernels, kernels, microkernel
+        from kernels_cpu.pairing import pair_rows
+        from kernels_cpu.runtime.compilation import OPTIONS
+
+        assert kernels.precisions() == {"bfloat16"}
+
+        @numba.njit("void(float32[::1], uint32[::1], int64[::1], int64)", **OPTIONS)
+        def tiles(x, z, table, n):
+            pair_rows(x, n, 2 * n, n, z, n)
+            microkernel.multiply_into(microkernel.Product(z, table, table, z, 64, x, n > 0, x))
+            soon = gemm_kernels._Soon(x, n, n, n, n)
+            gemm_kernels._whole_tiles(z, z, n, n, x, (n, n, n, n, n, n), n > 0, x, soon, soon)
+
+        print(tiles.inspect_asm(tiles.signatures[0]))
+    """
+    features = "+avx,+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512bf16"
+    target = {"NUMBA_CPU_NAME": "znver4", "NUMBA_CPU_FEATURES": features, "IMPERATIVE_BFLOAT16": ""}
+    assembly = python(script(tmp_path, source), **target).stdout
+    blocks = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1$", assembly, re.MULTILINE)
+    loops = [body for _, body in blocks if body.count("vdpbf16ps") >= 48]  # two steps of a tile
+    assert len(loops) >= 2
+    for body in loops:
+        assert not re.search(r"vfmadd|vmov\w+\t%zmm|%rsp.*%zmm", body)
+    assert "vcvtne2ps2bf16" in assembly
