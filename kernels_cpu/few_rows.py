@@ -11,7 +11,7 @@ from kernels_cpu.runtime.halves import bits_of, load_wide
 from kernels_cpu.runtime.kernel import (
     Array,
     Floats,
-    Packed,
+    Narrow,
     helper,
     kernel,
     own,
@@ -42,7 +42,7 @@ _PAIR = 2 * LANES
 
 
 @helper
-def _pair(x: Packed, at: int, count: int) -> Strip:
+def _pair(x: Narrow, at: int, count: int) -> Strip:
     return load_wide(x, at, count), load_wide(x, at + LANES, max(count - LANES, 0))
 
 
@@ -54,7 +54,7 @@ def _store_pair(out: Floats, at: int, count: int, pair: Strip) -> None:
 
 @helper
 def _add_six_rows(
-    a: Floats, k: int, depth: int, b: Packed, at: int, count: int, columns: int,
+    a: Floats, k: int, depth: int, b: Narrow, at: int, count: int, columns: int,
     sums: Floats, j: int, pitch: int,
 ) -> None:  # fmt: skip
     """sums[:, j : j + count] += a[:, k : k + 6] @ the six rows of b from `at`."""
@@ -71,7 +71,7 @@ def _add_six_rows(
 
 @kernel
 def _by_rows(
-    part: int, parts: int, b: Packed, a: Floats, bias: Floats, out: Floats, depth: int,
+    part: int, parts: int, b: Narrow, a: Floats, bias: Floats, out: Floats, depth: int,
     scratch: Floats,
 ) -> None:  # fmt: skip
     """out = a @ b + bias, where all are row-major. The bias may be empty.
@@ -112,7 +112,7 @@ def _by_rows(
 
 @helper
 def _add_products(
-    a: Floats, rows: tuple[int, int], b: Packed, runs: tuple[int, ...], k: int, count: int,
+    a: Floats, rows: tuple[int, int], b: Narrow, runs: tuple[int, ...], k: int, count: int,
     sums: tuple[Strip, Strip],
 ) -> tuple[Strip, Strip]:  # fmt: skip
     four = (
@@ -131,7 +131,7 @@ def _store_sums(sums: Strip, bias: Floats, out: Floats, row: int, four: tuple[in
 
 @kernel
 def _by_columns(
-    part: int, parts: int, b: Packed, a: Floats, bias: Floats, out: Floats, depth: int
+    part: int, parts: int, b: Narrow, a: Floats, bias: Floats, out: Floats, depth: int
 ) -> None:
     """As `_by_rows`, for a column-major `b`, such as tied embeddings.
 

@@ -23,7 +23,7 @@ _AHEAD = 16  # lines of the matrix that are prefetched
 @helper
 def steps_for(packed: Packed, depth: int) -> int:
     """How many elements of this array `depth` numbers take."""
-    return (depth + terms_in(packed) - 1) // terms_in(packed)
+    return (depth + terms_in(packed) - 1) // terms_in(packed)  # type: ignore[no-any-return]
 
 
 @helper

@@ -8,7 +8,9 @@ from importlib import metadata
 
 import numpy as np
 
+from kernels_cpu.registry import kernels
 from kernels_cpu.runtime import cache, kernel, launch_list, simd, threads
+from kernels_cpu.runtime.pairs import PAIR
 
 _PACKAGES = "numpy", "numba", "llvmlite", "numba-cuda", "cuda-bindings", "mpi4py"
 
@@ -46,4 +48,6 @@ def compilations(dtypes: Sequence[str]) -> list[Callable[[], object]]:
         for dtype in dtypes
         for each in kernel.BUILT_IN
     ]
+    if "float32" in dtypes and kernels.precisions():
+        prepared += [functools.partial(x.prepare, PAIR) for x in kernel.BUILT_IN if x.takes_pairs]
     return [*prepared, launch_list.compiled_loop]

@@ -28,9 +28,9 @@ Doubles = Annotated[Array, lambda _: types.float64[::1]]
 Offsets = Annotated[Array, lambda _: types.int64[::1]]
 Flags = Annotated[Array, lambda _: types.uint8[::1]]  # booleans, as bytes
 Positions = Annotated[Array, lambda _: types.int32[::1]]
-# A product's operands are floats, or the bits of half precision (`halves.py`, `pairs.py`). If a
-# kernel's first array is one of these two and holds bits, its Floats are float32.
-Packed = Annotated[Array, lambda real: real[::1]]
+# If a kernel's first array is one of these and holds no floats, its Floats are float32.
+Narrow = Annotated[Array, lambda real: real[::1]]  # floats, or the bits of `halves.py`
+Packed = Annotated[Array, lambda real: real[::1]]  # floats, or the pairs of `pairs.py`
 Pairs = Annotated[Array, lambda _: types.uint32[::1]]
 
 _SCALARS = {int: types.intp, float: types.float64, bool: types.boolean}
@@ -46,7 +46,7 @@ def _hints(annotated: Any) -> list[Any]:
 
 def _numba_type(hint: Any, real: Any, packed: Any) -> Any:
     if typing.get_origin(hint) is Annotated:
-        return hint.__metadata__[0](packed if hint is Packed else real)
+        return hint.__metadata__[0](packed if hint in (Narrow, Packed) else real)
     if hint in _SCALARS:
         return _SCALARS[hint]
     return types.BaseTuple.from_types([_numba_type(x, real, packed) for x in _hints(hint)], hint)
@@ -56,7 +56,7 @@ def _numba_types(function: Any, first: Any) -> list[Any]:
     """A kernel's signature, for the dtype of its first array."""
     hints = _hints(function)
     packed = types.uint32 if hints[2] is Pairs else first
-    holds_bits = hints[2] in (Packed, Pairs) and isinstance(packed, types.Integer)
+    holds_bits = hints[2] in (Narrow, Packed, Pairs) and isinstance(packed, types.Integer)
     return [_numba_type(hint, types.float32 if holds_bits else first, packed) for hint in hints]
 
 
@@ -80,6 +80,10 @@ class Kernel:
         kinds = _numba_types(self.function, numba.from_dtype(dtype))
         compiled = compile_cached(self.function, types.void(*kinds), f"{self.name} for {dtype}")
         return self._launchers.setdefault(dtype, threads.Launcher(compiled, kinds[2:]))
+
+    @property
+    def takes_pairs(self) -> bool:
+        return _hints(self.function)[2] is Packed
 
     def prepare(self, dtype: np.dtype[Any]) -> None:
         """Compile all that a launch with floats of this dtype needs, or load it from the cache."""

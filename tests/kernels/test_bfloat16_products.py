@@ -9,6 +9,8 @@ from support.helpers import normal
 from support.shapes import divided, spying
 
 from kernels_cpu import attention, few_rows, gemm, kernels, precision
+from kernels_cpu.runtime import info
+from kernels_cpu.runtime.pairs import PAIR
 
 pytestmark = pytest.mark.usefixtures("bfloat16_products")
 ROUNDING = {"precision": "bfloat16"}
@@ -92,6 +94,17 @@ def test_few_rows_read_half_precision_as_its_float32_copy(dtype, order):
         got = few_rows.matmul(x, y, bias)
         np.testing.assert_array_equal(got, few_rows.matmul(x, y.astype("float32"), bias))
     np.testing.assert_allclose(got, x @ y.astype(float) + bias, 0, 1e-4)
+
+
+def test_warmup_compiles_for_pairs_only_where_they_are_used():
+    def rounding():
+        jobs = [x for x in info.compilations(["float32"]) if getattr(x, "args", ()) == (PAIR,)]
+        return {job.func.__self__.name for job in jobs}
+
+    assert {"matmul", "attend_tiles_grad", "sweep_forward"} <= rounding()
+    assert "by_rows" not in rounding()
+    precision.allow_bfloat16(False)
+    assert rounding() == set()
 
 
 def test_the_environment_variable(monkeypatch):
