@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numba import config
 
 from imperative.core.dtypes import FLOAT32, named
 from kernels_cpu import kernels
@@ -83,6 +84,7 @@ def test_gathering_and_scattering(every, width):
     assert np.array_equal(kernels.scatter_add(ones, index // 2, shape=(450, width)), 2 * ones[:450])
 
 
+@pytest.mark.skipif(config.BOUNDSCHECK, reason="bounds checking turns plans off")
 def test_a_cast_of_any_size_can_be_planned(every):
     x = every[15000:15021]
     plan = plan_of(kernels.cast, [x], {"dtype": FLOAT32}, want := x.astype(FLOAT32))
