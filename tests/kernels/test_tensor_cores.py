@@ -158,6 +158,15 @@ def test_attention(run, queries, keys, is_causal, has_bias, dropout):
 
 
 @exhaustive
+def test_attention_in_tf32(run):
+    """Its weights are multiplied in another order than those in half precision."""
+    inputs = [rounded(x, "tf32") for x in draw(*[(1, 70, 2, 40)] * 3)]
+    how = {"scale": 0.25, "is_causal": False, "dropout": 0.0}
+    got = run("attention", *map(np.float32, inputs), None, None, precision="tf32", **how)
+    assert_near(got[0], on_the_cpu("attention", *inputs, None, None, **how)[0], 2**-10)
+
+
+@exhaustive
 def test_hidden_positions_reach_no_result_of_attention(run):
     dout, q, k, v = draw(*[(1, 40, 1, 16)] * 4)
     bias = np.where(np.arange(40) < 37, 0, -np.inf).astype("float32").reshape(1, 1, 1, 40)
@@ -181,6 +190,22 @@ def test_tf32_is_off_until_its_flag_is_set(run, monkeypatch):
                 assert_near(paddle.matmul(paddle.to_tensor(x), paddle.to_tensor(y), True), a.T @ b)
     finally:
         paddle.set_flags({"FLAGS_cublas_allow_tf32": False})
+
+
+@exhaustive
+def test_auto_cast_reaches_them_in_a_compiled_function(run, monkeypatch):
+    use_side(monkeypatch, 64)
+    tiled_gemm._is_sound.cache_clear()
+    x, y = draw((40, 32), (32, 24))
+
+    @paddle.jit.to_static(full_graph=True)
+    def product(x, y):
+        with paddle.amp.auto_cast(dtype="bfloat16"):
+            return x @ y
+
+    for _ in range(3):
+        got = product(paddle.to_tensor(x), paddle.to_tensor(y))
+        assert_near(got.astype("float32"), rounded(x, "bfloat16") @ rounded(y, "bfloat16"))
 
 
 def test_float32_is_kept_where_tensor_cores_are_absent_or_no_faster(emulator):
