@@ -205,7 +205,9 @@ def load_inference_model(
     params_filename: str | None = None,
 ) -> list[Any]:
     """`[program, feed names, fetch targets]`."""
-    loaded = saving.load_inference_model(Path(dirname, model_filename or _MODEL), executor)
+    loaded = saving.load_inference_model(
+        dirname, executor, model_filename=model_filename or _MODEL, params_filename=params_filename
+    )
     for value in loaded[0].inputs:
         value.dialect = FluidDialect(checks_feeds=False)
     return loaded

@@ -132,7 +132,12 @@ class TranslatedLayer(Layer):
         )
 
 
-def load(path: PathLike) -> TranslatedLayer:
-    """A layer, in evaluation mode, from `save` or `static.save_inference_model`. No code is run."""
+def load(
+    path: PathLike, *, model_filename: str | None = None, params_filename: str | None = None
+) -> TranslatedLayer:
+    """A layer, in evaluation mode, from `save` or `save_inference_model`, ours or Paddle's.
+
+    The path may also be a folder, with the files of these names. No code is run.
+    """
     with building(None):
-        return TranslatedLayer(read_model(path))
+        return TranslatedLayer(read_model(path, model_filename, params_filename, True))

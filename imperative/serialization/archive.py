@@ -62,7 +62,7 @@ def write(archive: Archive, path: Path) -> None:
         ) from None
 
 
-def _expect(what: str, needed: int, there: int) -> None:
+def expect_bytes(what: str, needed: int, there: int) -> None:
     if needed > there:
         raise FormatError(
             f"is truncated or damaged: {what} needs {needed:,} bytes, and only {there:,} are "
@@ -70,19 +70,23 @@ def _expect(what: str, needed: int, there: int) -> None:
         )
 
 
+def read_array(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    devices.expect_room(shape, dtype)
+    array = np.empty(shape, dtype)
+    count = file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
+    expect_bytes("an array", array.nbytes, count)
+    return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
+
+
 def _array(file: IO[bytes], name: str, entry: dict[str, Any], start: int, end: int) -> Any:
     if entry["dtype"] not in _DTYPES:
         raise FormatError(f"holds {name!r} as {entry['dtype']}, which cannot be read")
     dtype, shape = np.dtype(_DTYPES[entry["dtype"]]), tuple(map(int, entry["shape"]))
     size, (first, stop) = math.prod(shape) * dtype.itemsize, entry["data_offsets"]
-    _expect(f"{name!r}, {dtype}{list(shape)},", size, end - file.tell())
+    expect_bytes(f"{name!r}, {dtype}{list(shape)},", size, end - file.tell())
     if (start + first, start + stop) != (file.tell(), file.tell() + size):
         raise ValueError(f"{name!r} is not where its size puts it")
-    devices.expect_room(shape, dtype)
-    array = np.empty(shape, dtype)
-    _expect(repr(name), size, file.readinto(array.reshape(-1).view(np.uint8)))  # type: ignore[attr-defined]
-    if dtype.kind == "b":
-        return np.asarray(array.view(np.uint8) != 0)
+    array = read_array(file, shape, dtype)
     return array.view(dtypes.bfloat16.dtype) if entry["dtype"] == "BF16" else array
 
 
@@ -91,7 +95,7 @@ def read(file: IO[bytes]) -> Archive:
     origin, end = file.tell(), file.seek(0, os.SEEK_END)
     file.seek(origin)
     length = int.from_bytes(file.read(8), "little")
-    _expect("the header", 8 + length, end - origin)
+    expect_bytes("the header", 8 + length, end - origin)
     entries, start = json.loads(file.read(length)), file.tell()
     metadata = entries.pop("__metadata__", None) or {}
     if is_ours := not metadata.keys().isdisjoint([_VERSION, _CONTENT, _CHECKSUM]):

@@ -46,7 +46,7 @@ def save_together(values: Mapping[Path, Any], **notes: Any) -> None:
     files.replace({path: writer(x, stamp=stamp, **notes) for path, x in values.items()}, stamp)
 
 
-def _is_safetensors(start: bytes) -> bool:
+def is_safetensors(start: bytes) -> bool:
     """A length under 4 GB, and then JSON, which may have white space on both sides of its brace."""
     return (
         start[4:8] == bytes(4)
@@ -59,11 +59,11 @@ def _parse(file: IO[bytes], return_numpy: bool, keep_dtype: bool) -> Checkpoint:
     loaded = functools.partial(from_elsewhere, return_numpy=return_numpy, keep_dtype=keep_dtype)
     start = file.read(32)
     file.seek(-len(start), io.SEEK_CUR)
-    if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04") and not _is_safetensors(start):
+    if start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04") and not is_safetensors(start):
         return Checkpoint(paddle_files.read(file, loaded), {})
     if len(start) < 10:
         raise FormatError(f"is truncated: it has {len(start)} bytes. Use another copy.")
-    if not _is_safetensors(start) and start[8:10] not in (b'{"', b"{}"):
+    if not is_safetensors(start) and start[8:10] not in (b'{"', b"{}"):
         guesses = [guess for magic, guess in _OTHERS.items() if start.startswith(magic)]
         guess = guesses[0] if guesses else "is damaged, or of another kind"
         raise FormatError(f"{guess}. Only safetensors files and Paddle's checkpoints are read.")

@@ -39,6 +39,13 @@ def as_path(path: PathLike, suffix: str = "") -> Path:
     return Path(os.fspath(path) + suffix).expanduser()
 
 
+def within(folder: Path, name: str) -> Path:
+    """The file for a variable. Its name may lead to a subfolder, but not out of the folder."""
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts or "\0" in name:
+        raise ValueError(f"the variable {name!r} cannot have a file in {folder}; use one file")
+    return folder / name
+
+
 def new_stamp() -> str:
     """Ranks that all save at one point of a job give stamps that start alike."""
     return world.joined().moment()[:_SHARED_DIGITS] + uuid.uuid4().hex[_SHARED_DIGITS:]

@@ -250,21 +250,15 @@ def write(model: SavedModel, prefix: PathLike) -> None:
 def _content(path: Path) -> Any:
     content = json.loads(path.read_bytes())
     if content.pop("kind", None) != _KIND:
-        raise FormatError(
-            "is not a program of this framework. Paddle's own cannot be read: build the model from "
-            "its source, and load its .pdparams."
-        )
+        raise FormatError("is not the program of these weights; copy the two as a pair")
     check_version(content.pop("version"), VERSION)
     if content.pop("crc32") != _checksum(content):
         raise FormatError("is damaged: its content does not match its checksum. Use another copy.")
     return content
 
 
-def read(prefix: PathLike, as_parameter: Callable[[Tensor, bool], Tensor]) -> SavedModel:
+def read(text: Path, weights: Path, as_parameter: Callable[[Tensor, bool], Tensor]) -> SavedModel:
     """`as_parameter(tensor, trainable)` makes a parameter again of each tensor that was one."""
-    weights, text = files.as_path(prefix, ".pdiparams"), files.as_path(prefix, ".json")
-    if not weights.exists():
-        raise FileNotFoundError(f"there is no {weights}; give the path as it was given for saving")
     state, notes = checkpoints.read(weights)
     text = files.companion(text, notes.get("stamp"))
     with files.blaming(text):

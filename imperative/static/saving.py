@@ -22,7 +22,7 @@ from imperative.nn import Parameter
 from imperative.ops.convolution import in_weight_layout
 from imperative.ops.random import get_rng_state, random_state, set_rng_state
 from imperative.optimizer.lr import LRScheduler
-from imperative.serialization import checkpoints, files, programs
+from imperative.serialization import checkpoints, files, model_files, programs
 from imperative.serialization.files import PathLike
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.passes import pruned
@@ -156,8 +156,23 @@ def _as_parameter(tensor: Tensor, trainable: bool) -> Tensor:
     return parameter
 
 
-def read_model(prefix: PathLike) -> programs.SavedModel:
-    model = programs.read(prefix, _as_parameter)
+def read_model(
+    path: PathLike,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+    with_training: bool = False,
+) -> programs.SavedModel:
+    """Ours or one of Paddle's, at any path that `model_files.locate` takes.
+
+    One of Paddle's gets a graph for training only `with_training`.
+    """
+    found = model_files.locate(path, model_filename, params_filename)
+    if found.is_ours:
+        model = programs.read(found.program, found.weights, _as_parameter)
+    else:
+        from imperative.static.importer import models  # which few programs need
+
+        model = models.read(found.program, found.weights, _as_parameter, with_training)
     program = model.graphs["eval"].program
     users = (step for step in program.ops if step.op.weight_order)
     for value, op in {x.inputs[x.op.inputs.index("weight")]: x.op for x in users}.items():
@@ -166,9 +181,17 @@ def read_model(prefix: PathLike) -> programs.SavedModel:
     return model
 
 
-def load_inference_model(path_prefix: PathLike, executor: Executor | None = None) -> list[Any]:
-    """`[program, feed names, fetch targets]`, from `save_inference_model` or `jit.save`."""
+def load_inference_model(
+    path_prefix: PathLike,
+    executor: Executor | None = None,
+    *,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+) -> list[Any]:
+    """`[program, feed names, fetch targets]`, from `save_inference_model` or `jit.save`, ours or
+    Paddle's. The path may also be a folder, with the files of these names. No code is run."""
     with on_place_of(executor), building(None):
-        program, outputs, _ = read_model(path_prefix).graphs["eval"]
+        model = read_model(path_prefix, model_filename, params_filename)
+    program, outputs, _ = model.graphs["eval"]
     targets = [StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)]
     return [program, [value.name for value in program.inputs], targets]

@@ -210,7 +210,7 @@ def test_bad_files(tmp_path):
         "checksum": text.replace("matmul", "divide"),
         "format version 2": text.replace('"version": 1', '"version": 2'),
         "not saved together": (tmp_path / "b.json").read_text(),
-        "Paddle's own cannot be read": '{"base_code": {"magic": "pir"}}',
+        "not the program of these weights": '{"base_code": {"magic": "pir"}}',
     }.items():
         (tmp_path / "a.json").write_text(content)
         with pytest.raises(ValueError, match=f"a.json .*{cause}"):

@@ -1,0 +1,92 @@
+"""Paddle's binary format for the weights of programs: tensors one after another, with no names.
+
+Each has a version, its LoD offsets, another version, a small protobuf message with its dtype and
+shape, and then its elements. The message is decoded here, so that weights need no extra package.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from imperative.core import dtypes
+from imperative.serialization import files
+from imperative.serialization.archive import expect_bytes, read_array
+from imperative.serialization.files import FormatError
+
+# By Paddle's number for each, which its programs use too.
+DTYPES: dict[int, np.dtype[Any]] = {
+    number: dtypes.named(name)
+    for number, name in [
+        *enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"]),
+        *enumerate(["uint8", "int8", "bfloat16", "complex64", "complex128"], start=20),
+    ]
+}
+
+_DTYPE, _SIZE = 0x08, 0x10  # the tags of the message's fields
+_LONGEST_MESSAGE = 512
+
+
+def is_stream(start: bytes) -> bool:
+    """Whether a file that starts so may be one: version 0, and a small number of LoD levels."""
+    return start[:4] == bytes(4) and start[5:12] == bytes(7)
+
+
+def _bytes(file: IO[bytes], count: int, end: int, what: str) -> bytes:
+    expect_bytes(what, count, end - file.tell())
+    return file.read(count)
+
+
+def _varints(message: bytes) -> Iterator[int]:
+    value = shift = 0
+    for byte in message:
+        value, shift = value | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            yield value
+            value = shift = 0
+
+
+def _array(file: IO[bytes], end: int, label: str) -> NDArray[Any]:
+    def number(width: int) -> int:
+        return int.from_bytes(_bytes(file, width, end, f"the header of {label}"), "little")
+
+    version = number(4)
+    for _ in range(0 if version else number(8)):
+        _bytes(file, number(8), end, f"the LoD of {label}")
+    if version or number(4) or (length := number(4)) > _LONGEST_MESSAGE:
+        raise FormatError(f"is damaged, or of another kind: {label} has no tensor's header")
+    fields = list(_varints(_bytes(file, length, end, f"the header of {label}")))
+    if len(fields) % 2 or fields[::2] != [_DTYPE, *[_SIZE] * (len(fields) // 2 - 1)]:
+        raise FormatError(f"is damaged: the header of {label} gives no dtype and shape")
+    code, *shape = fields[1::2]
+    if code not in DTYPES:
+        raise FormatError(f"holds {label} in Paddle's dtype number {code}, which cannot be read")
+    size = math.prod(shape) * DTYPES[code].itemsize
+    expect_bytes(f"{label}, {DTYPES[code]}{shape},", size, end - file.tell())
+    return read_array(file, tuple(shape), DTYPES[code])
+
+
+def arrays_in(file: IO[bytes]) -> list[NDArray[Any]]:
+    """From the file's position on. Nothing is allocated that the file does not back with bytes."""
+    origin, end = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(origin)
+    arrays: list[NDArray[Any]] = []
+    while file.tell() < end:
+        arrays.append(_array(file, end, f"tensor {len(arrays) + 1}"))
+    return arrays
+
+
+def read(path: Path, names: list[str]) -> dict[str, NDArray[Any]]:
+    """The variables of these names. Paddle wrote them in the order of the names' characters."""
+    with path.open("rb") as file, files.blaming(path):
+        arrays = arrays_in(file)
+        if len(arrays) != len(names):
+            raise FormatError(
+                f"holds {len(arrays)} tensors, and {len(names)} are wanted ({', '.join(names):.200}"
+                "). It does not name them, so it must be whole, and saved from the same variables."
+            )
+    return dict(zip(sorted(names), arrays, strict=True))

@@ -1,0 +1,185 @@
+"""How a rule is registered, and how an op's inputs and attributes become its arguments.
+
+A rule is a function of tensors and plain values, for an op's legacy and PIR spellings alike:
+
+    @rule("reshape", legacy="reshape2", shape="ShapeTensor Shape shape")
+    def _reshape(x: Tensor, shape: Shape) -> Tensor: ...
+
+PIR's inputs go to its first parameters, in order. Any other parameter takes the first input or
+attribute that the op has among its spellings, or else of its own name, whatever the case and the
+underscores. Its annotation says how that is converted. An input or attribute that no parameter
+takes is refused, unless it changes no result.
+"""
+
+import inspect
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
+
+import numpy as np
+
+from imperative.core.arguments import integer, integers
+from imperative.core.schema import Shape
+from imperative.core.symbolic_sizes import is_symbolic
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.ir.shape_folding import maker_of
+from imperative.ir.static_builder import Variable
+from imperative.serialization.tensor_streams import DTYPES
+from imperative.static.importer.description import PIR, Block, Declaration, Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+DType: TypeAlias = np.dtype[Any]
+Scalar: TypeAlias = float | Tensor  # a number, unless the program computes it
+
+# Attributes that change no result, as do those that are false or empty.
+_HINTS = {
+    *("op_role", "op_role_var", "op_namescope", "op_callstack", "op_device", "struct_name"),
+    *("is_test", "place", "place_type", "force_cpu", "stop_gradient", "persistable", "name"),
+    *("use_cudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type"),
+    *("workspace_size_MB", "exhaustive_search", "use_addto", "with_quant_attr", "out_threshold"),
+    *("Scale_in", "Scale_in_eltwise", "Scale_weights", "Scale_out", "Scale_x", "Scale_y"),
+    *("scale_x", "scale_y", "scale_out", "fuse_brelu_threshold"),
+}
+# And those that change none at these values.
+_NEUTRAL = {"data_format": "AnyLayout", "head_number": 1}
+
+
+class Frame(Protocol):
+    """For a rule with blocks: the variables as they are at its op."""
+
+    values: dict[str, Any]
+    variables: dict[str, Declaration]
+
+    def __getitem__(self, name: str) -> Any: ...
+    def run(self, block: Block, given: Mapping[str, Any]) -> "Frame":
+        """The variables after a block, which also sees `given`. This frame is unchanged."""
+
+
+def constant(x: Any) -> Any:
+    """The number in a tensor that was filled with one. Anything else stays as it is."""
+    if isinstance(x, Variable) and all(not is_symbolic(n) and n == 1 for n in shape_of(x)):
+        maker = maker_of(x._builder.program, x._binding.value)
+        if maker is not None and maker.type == "full":
+            value = maker.attributes["value"]
+            return value if is_symbolic(value) or dtype_of(x).kind not in "iu" else int(value)
+    return x
+
+
+def _one(given: Any) -> Any:
+    return given[0] if isinstance(given, list) and len(given) == 1 else given
+
+
+def _integer(given: Any) -> int:
+    value = constant(_one(given))
+    return integer(int(value) if type(value) is float and value.is_integer() else value, "a size")
+
+
+def _shape(given: Any) -> Shape:
+    if isinstance(given, list) and len(given) != 1:
+        return tuple(map(_integer, given))
+    return integers(_one(given), "a size")
+
+
+_CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
+    Tensor: _one,
+    list[Tensor]: list,
+    Shape: _shape,
+    int: _integer,
+    float: lambda given: float(constant(_one(given))),
+    Scalar: lambda given: constant(_one(given)),
+    DType: lambda given: None if given == -1 else DTYPES[given] if type(given) is int else given,
+}
+
+
+def _converted(given: Any, annotation: Any) -> Any:
+    if isinstance(annotation, types.UnionType) and types.NoneType in get_args(annotation):
+        first, *others = (kind for kind in get_args(annotation) if kind is not types.NoneType)
+        annotation = first | others[0] if others else first
+    return _CONVERSIONS[annotation](given) if annotation in _CONVERSIONS else given
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    parameters: list[inspect.Parameter]
+    spellings: dict[str, list[str]]
+    outputs: list[str]  # the slots of a legacy op that get the results, in order
+    ignored: list[str]
+
+    def _arguments(self, node: Node, frame: Frame) -> dict[str, Any]:
+        def value_of(key: Any) -> Any:
+            if key not in node.inputs:
+                return node.attributes[key]
+            values = [frame[name] for name in node.inputs[key]]
+            return values[0] if node.is_pir else values
+
+        given, arguments = node.attributes | node.inputs, {}
+        by_plain_name = {_plain(key): key for key in given if isinstance(key, str)}
+        unused = set(given) - _HINTS - set(self.ignored)
+        for position, parameter in enumerate(self.parameters):
+            name, annotation = parameter.name, parameter.annotation
+            own = name if name in given else by_plain_name.get(_plain(name))
+            slot = None if parameter.kind is parameter.KEYWORD_ONLY else position
+            keys = [x for x in (slot, *self.spellings.get(name, [own])) if x in given]
+            keys += [name] if node.is_pir and name in given else []
+            unused.difference_update(keys)
+            if annotation in (Node, Frame):
+                arguments[name] = node if annotation is Node else frame
+            elif keys:
+                arguments[name] = _converted(value_of(keys[0]), annotation)
+        if any(parameter.annotation is Node for parameter in self.parameters):
+            return arguments  # the rule sees to the rest
+        for key in sorted(unused, key=str):
+            if key in node.inputs:
+                raise ValueError(f"its input {key} is not supported")
+            if given[key] and given[key] != _NEUTRAL.get(key):
+                raise ValueError(f"{key}={given[key]!r} is not supported")
+        return arguments
+
+    def call(self, node: Node, frame: Frame) -> Iterator[tuple[str, Any]]:
+        """The variables that the op sets. One that the rule does not give stays unset."""
+        returned = self.function(**self._arguments(node, frame))
+        results = returned if isinstance(returned, tuple) else (returned,)
+        slots = list(node.outputs) if node.is_pir or len(node.outputs) == 1 else self.outputs
+        for slot, result in zip(slots, results, strict=False):
+            if result is not None and slot in node.outputs:
+                is_spread = isinstance(result, list) and not node.is_pir
+                yield from zip(node.outputs[slot], result if is_spread else [result], strict=True)
+        if node.type not in RULES:  # PIR's form in place
+            yield node.inputs[0][0], results[0]
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    both: str = "",
+    *,
+    legacy: str = "",
+    pir: str = "",
+    outputs: str = "Out",
+    ignores: str = "",
+    **spellings: str,
+) -> Callable[[Function], Function]:
+    """Register a function for op types. Every argument is a list of words.
+
+    It returns a value, or a tuple in the order of PIR's outputs, whose legacy slots are `outputs`.
+    `ignores` names inputs and attributes that change no result of these ops.
+    """
+
+    def register(function: Function) -> Function:
+        parameters = list(inspect.signature(function).parameters.values())
+        spelled = {name: words.split() for name, words in spellings.items()}
+        made = Rule(function, parameters, spelled, outputs.split(), ignores.split())
+        in_pir = [name if "." in name else PIR + name for name in f"{both} {pir}".split()]
+        RULES.update(dict.fromkeys([*f"{both} {legacy}".split(), *in_pir], made))
+        return function
+
+    return register
+
+
+def rule_for(node: Node) -> Rule:
+    return RULES.get(node.type) or RULES[node.type.removesuffix("_") if node.is_pir else node.type]
