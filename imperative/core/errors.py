@@ -42,7 +42,7 @@ def _entry_point() -> str | None:
             if module.startswith(_RUNNERS):
                 return None  # they name the op themselves
             return type(frame.f_locals["self"]).__name__ if is_own_method else name
-        is_plumbing = module.endswith((".errors", ".aliases", ".arguments", ".dtypes"))
+        is_plumbing = module.endswith((".errors", ".aliases", ".arguments", ".dtypes", ".autocast"))
         if not is_plumbing and not frame.f_code.co_name.startswith(("_", "<")):
             name = frame.f_code.co_name
         frame = frame.f_back

@@ -8,8 +8,8 @@ weights are exact, and kernels accumulate in float32. So beyond what the row is 
 - Each of the n roundings before it is taken to move an element by at most u of the largest. They
   are independent, each with a deviation of at most u / sqrt(3), so 3 u sqrt(n) is five deviations.
 
-n is counted, not chosen: it is how many ops round on the way to that result. Under `auto_cast`,
-results stay float32, and each product counts for its two operands.
+n is counted, not chosen: it is how many ops round on the way to that result. A product also counts
+for its two operands if they are float32, under `auto_cast`, or made within it, as attention's are.
 """
 
 from typing import NamedTuple
@@ -42,7 +42,7 @@ def roundings_within(formula, arrays):
     return {object() for i in inner if is_half(dtypes[i])}
 
 
-def count_roundings(run, dtype):
+def count_roundings(run, has_exact_operands):
     """For each tensor that `run` gives, how many ops have rounded on the way to it."""
     before = {}  # by an array's id: the array, which keeps the id its own, and those ops' results
 
@@ -60,7 +60,7 @@ def count_roundings(run, dtype):
         for out in result if isinstance(result, tuple) else [result]:
             rounds = is_half(out.dtype) and (op is Cast or not op.moves_data)
             own = {id(out)} if rounds else set()
-            if origin.precision and dtype == "float32":  # half operands are exact
+            if origin.precision and not has_exact_operands:
                 own |= {(id(out), operand) for operand in "xy"}
             before[id(out)] = out, earlier | own
         return result
@@ -94,5 +94,6 @@ def expected(case, arrays, dtype):
         if case.differentiable:
             grads = gradients_of(case, case.tensors(arrays, "float64"), weigh=exact)
             wanted, atols = wanted + [x.numpy() for x in grads], atols + gradient_atols(case)
-        counts = count_roundings(lambda: results(case, arrays, dtype), dtype)
+        is_exact = case.is_linear and dtype != "float32"
+        counts = count_roundings(lambda: results(case, arrays, dtype), is_exact)
     return [Expected(*each) for each in zip(wanted, atols, counts, strict=True)]
