@@ -30,3 +30,9 @@ def test_streams_uploads_contexts_and_graphs():
 def test_plans_and_training():
     files = "tests/kernels/test_cuda_plans.py", "tests/engine/test_gpu_steps.py"
     passes(*files, "-k", "card0", cards="8.0")
+
+
+@pytest.mark.exhaustive
+def test_a_card_checks_its_tensor_core_kernels():
+    chosen = "card0 and (wrong_layout or auto_cast)"
+    passes("tests/kernels/test_tensor_cores.py", "-k", chosen, cards="8.0")
