@@ -13,14 +13,17 @@ pytestmark = [
 ]
 
 
-def built(*args, **options):
+BF16 = {"decorate": static.amp.bf16.decorate_bf16}
+
+
+def built(*args, decorate=static.amp.decorate, **options):
     """Two linear layers, the second of them in a guard."""
     main, startup = static.Program(), static.Program()
     with static.program_guard(main, startup):
         hidden = nn.Linear(4, 4)(static.data("x", [3, 4]))
         with static.amp.fp16_guard():
             loss = (last := nn.Linear(4, 1))(hidden).mean()
-        optimizer = static.amp.decorate(paddle.optimizer.SGD(0.5), *args, **options)
+        optimizer = decorate(paddle.optimizer.SGD(0.5), *args, **options)
         optimizer.minimize(loss)
     return main, startup, optimizer, hidden, last.weight
 
@@ -35,6 +38,9 @@ def precisions(program):
         ((), {}, "float16", "float16"),
         ((None, 128.0), {"use_bf16": True}, "bfloat16", "bfloat16"),
         ((None, "O2", "bfloat16"), {}, "bfloat16", "bfloat16"),
+        ((), BF16, "bfloat16", "bfloat16"),
+        ((), BF16 | {"use_pure_bf16": True}, None, "bfloat16"),
+        ((static.amp.bf16.AutoMixedPrecisionListsBF16(None, None, ["x"]),), BF16, None, "bfloat16"),
         ((), {"level": "O0"}, None, None),
         ((), {"use_pure_fp16": True}, None, "float16"),
         ((), {"level": "O2", "use_amp_guard": True}, None, "float16"),
@@ -46,8 +52,14 @@ def test_which_products_may_round(args, options, first, second):
     assert precisions(built(*args, **options)[0]) == [first, second, second, second, first]
 
 
-def test_a_step_is_unscaled_or_else_skipped():
-    main, startup, optimizer, hidden, weight = built(level="O1", init_loss_scaling=64)
+def twice(optimizer, **options):
+    return static.amp.decorate(static.amp.decorate(optimizer), **options)
+
+
+@pytest.mark.parametrize("decorate", [static.amp.decorate, twice])
+def test_a_step_is_unscaled_or_else_skipped(decorate):
+    options = {"decorate": decorate, "level": "O1", "init_loss_scaling": 64}
+    main, startup, optimizer, hidden, weight = built(**options)
     (executor := static.Executor()).run(startup)
     before, fetches = weight.numpy(), [hidden, weight, optimizer.get_loss_scaling()]
     values, after, scale = executor.run(main, {"x": normal(3, 4)}, fetches)
@@ -63,6 +75,13 @@ def test_a_program_for_testing_rounds_only_if_asked():
     for is_asked, expected in (False, None), (True, "float16"):
         optimizer.amp_init(paddle.CPUPlace(), None, program, is_asked)
         assert precisions(program) == [expected]
+
+
+def test_rewriting_a_program_for_bfloat16():
+    with static.program_guard(program := static.Program(), static.Program()):
+        nn.Linear(4, 4)(static.data("x", [3, 4]))
+    static.amp.bf16.rewrite_program_bf16(program)
+    assert precisions(program) == ["bfloat16"]
 
 
 def test_bad_arguments():
