@@ -7,6 +7,7 @@ The parameters have the names of the ops' attributes, by which `legacy_c_ops` pa
 from collections.abc import Sequence
 from typing import Any
 
+from imperative.core.autocast import without_autocast
 from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
 from imperative.ops import gathering, ordering
@@ -116,6 +117,7 @@ def distribute_fpn_proposals(
     return rois, counts, order
 
 
+@without_autocast
 def spectral_norm(
     weight: Tensor, u: Tensor, v: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
 ) -> Tensor:

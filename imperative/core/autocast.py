@@ -8,11 +8,23 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
-from imperative.core.dtypes import FLOAT32, is_half
+import numpy as np
+
+from imperative.core.dtypes import FLOAT32
+from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import Function, Result, modes
 from imperative.core.op import Op
 from imperative.core.tensor import Tensor
 from kernels_cpu.dtypes import HALVES
+
+_NARROW = frozenset({FLOAT32.char, *HALVES})
+
+
+def _has_half(args: Sequence[Any]) -> bool:
+    for x in args:  # noqa: SIM110, since a generator would take twice as long
+        if isinstance(x, Tensor) and x._data.dtype.char in HALVES:
+            return True
+    return False
 
 
 class Policy(NamedTuple):
@@ -21,19 +33,25 @@ class Policy(NamedTuple):
     dtype: str
     white: frozenset[str] = frozenset()  # these run in `dtype`
     black: frozenset[str] = frozenset()  # and these in float32
+    is_idle_on_cpu: bool = False  # the CPU lacks `dtype`
 
-    def governs(self, op: type[Op]) -> bool:
-        """A kernel in Python may call ops, which must be shielded from the policy."""
-        return op.is_product or op.compute is not None or self.lists(op.name)
+    def governs(self, op: type[Op], inputs: Sequence[Any]) -> bool:
+        """Whether its inputs may need casts, or its kernel, being Python, may call other ops."""
+        if op.compute is not None or op.name in self.white:
+            return True
+        return op.name in self.black and (op.is_product or _has_half(inputs))
 
     def lists(self, name: str) -> bool:
         return name in self.black or name in self.white
 
-    def rounding(self, op: type[Op], dtype: Any) -> dict[str, str]:
-        """The attributes that it adds to a call whose first input has this dtype."""
-        is_narrow = (dtype == FLOAT32 or is_half(dtype)) and not modes.widened
-        is_rounded = op.is_product and is_narrow and op.name not in self.black
-        return {"precision": self.dtype} if is_rounded else {}
+    def permit(self, op: type[Op], first: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+        """A product's attributes, with its `precision`. `first` is its first input's data."""
+        if self.is_idle_on_cpu and type(first) is np.ndarray and not (modes.builder or op_hooks):
+            return attributes  # nothing would read it
+        is_narrow = first is not None and first.dtype.char in _NARROW
+        if is_narrow and op.name not in self.black and not modes.widened:
+            return {"precision": self.dtype, **attributes}
+        return attributes
 
     def converted(self, name: str, args: Sequence[Any], count: int | None = None) -> Any:
         """The arguments, or that many of them, in the dtype that `name` is listed for."""
@@ -51,8 +69,7 @@ class Policy(NamedTuple):
     def adapted(self, op: type[Op], inputs: Any, attributes: dict[str, Any]) -> tuple[Any, Any]:
         """The inputs and attributes to call an op with. A norm's weights are not narrowed."""
         if op.is_product and op.name not in self.black:
-            dtype = getattr(getattr(inputs[0], "_data", None), "dtype", None)
-            return inputs, attributes if dtype is None else self.rounding(op, dtype) | attributes
+            return inputs, self.permit(op, getattr(inputs[0], "_data", None), attributes)
         count = None if op.is_elementwise or op.name in self.black else 1
         return inputs if op.writes else self.converted(op.name, inputs, count), attributes
 
@@ -100,6 +117,8 @@ def call_as_op(
     name: str, function: Callable[..., Result], args: Sequence[Any], /, **kwargs: Any
 ) -> Result:
     """Call a composed function, to which the policy in force applies as a whole, by `name`."""
+    if not (name in modes.autocast.white or _has_half((*args, *kwargs.values()))):
+        return call_under(None, function, *args, **kwargs)
     given = call_under(None, modes.autocast.converted, name, (*args, *kwargs.values()))
     named = dict(zip(kwargs, given[len(args) :], strict=True))
     return call_under(None, function, *given[: len(args)], **named)

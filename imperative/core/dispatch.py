@@ -151,8 +151,11 @@ def apply_all(
     Attributes must be hashable: the checks are remembered for each combination of shapes.
     `run` takes the kernel's place.
     """
-    if policies and (policy := modes.autocast) and policy.governs(op):
-        return call_under(None, _autocast, policy, op, inputs, attributes, run)
+    if policies and (policy := modes.autocast):
+        if policy.governs(op, inputs):
+            return call_under(None, _autocast, policy, op, inputs, attributes, run)
+        if op.is_product:
+            attributes = policy.permit(op, getattr(inputs[0], "_data", None), attributes)
     if op.defaults:
         attributes = op.defaults | attributes
     if modes.builder is not None:

@@ -21,6 +21,7 @@ from imperative.ops.arithmetic import promote
 from imperative.ops.creation import eye, in_dtype_of, on_device_of, ones_like
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat
+from imperative.ops.promotion import in_float32
 from imperative.ops.random import randn
 from imperative.ops.scans import delayed
 from imperative.ops.solving import cholesky, triangular_solve
@@ -39,6 +40,12 @@ def _inverse_of_lower(x: Tensor) -> Tensor:
     return triangular_solve(x, _identity(shape_of(x)[-1], x), upper=False)
 
 
+@in_float32
+def _gram(x: Tensor) -> Tensor:
+    return x @ x.mT
+
+
+@in_float32
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     if matrices.ndim == 2:
         return vectors @ matrices.mT
@@ -95,13 +102,12 @@ class MultivariateNormal(Distribution):
     @property
     def covariance_matrix(self) -> Tensor:
         """`scale_tril` times its transpose."""
-        return self.scale_tril @ self.scale_tril.mT
+        return _gram(self.scale_tril)
 
     @property
     def precision_matrix(self) -> Tensor:
         """The inverse of `covariance_matrix`."""
-        inverse = _inverse_of_lower(self.scale_tril)
-        return inverse.mT @ inverse
+        return _gram(_inverse_of_lower(self.scale_tril).mT)
 
     @property
     def mean(self) -> Tensor:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from imperative.core.arguments import axis_of, integer, number
+from imperative.core.autocast import without_autocast
 from imperative.core.errors import not_offered
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
@@ -119,6 +120,7 @@ class _SpectralNorm(_Derived):
         vector.set_value((unit != 0).any().where(unit, vector))
 
     @no_grad
+    @without_autocast
     def iterate(self, layer: Layer, count: int) -> None:
         matrix, u, v = self.parts(layer)
         for _ in range(count):
@@ -130,6 +132,7 @@ class _SpectralNorm(_Derived):
         if layer.training:
             self.iterate(layer, self.iterations)
 
+    @without_autocast
     def weight(self, layer: Layer) -> Tensor:
         matrix, u, v = self.parts(layer)
         largest = u.clone() @ (matrix @ v.clone())

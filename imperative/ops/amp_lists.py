@@ -99,8 +99,8 @@ def _ours(names: Iterable[str]) -> set[str]:
 def name_set(names: Any, what: str) -> frozenset[str]:
     """A custom list, checked."""
     is_list = isinstance(names, Iterable) and not isinstance(names, str)
-    listed = list(names) if is_list else []
-    if not (is_list or names is None) or not all(isinstance(name, str) for name in listed):
+    listed = list(names) if is_list else [names] if names else []
+    if not all(isinstance(name, str) for name in listed):
         raise TypeError(f"{what} must be a list of ops' names, such as ['softmax']; got {names!r}")
     return frozenset(listed)
 
@@ -136,9 +136,13 @@ def _policy(
 
 def policy_for(level: Any, dtype: Any, white: Any, black: Any, promotes: bool) -> Policy | None:
     """From the arguments of `auto_cast`, which it checks. There is none at level O0."""
-    level = one_of(level.upper() if isinstance(level, str) else level, "level", LEVELS)
+    level = level_name(level)
     lists = name_set(white, "custom_white_list"), name_set(black, "custom_black_list")
     return None if level == "O0" else _policy(level, half_name(dtype), *lists, bool(promotes))
+
+
+def level_name(level: Any) -> str:
+    return one_of(level.upper() if isinstance(level, str) else level, "level", LEVELS)
 
 
 def half_name(dtype: Any) -> str:
@@ -171,4 +175,4 @@ def fitted_to(device: Device, policy: Policy | None) -> Policy | None:
     """Without the casts that would only cost time there. Kernels decline to round by themselves."""
     if policy is None or has_precision(device, policy.dtype):
         return policy
-    return policy._replace(white=frozenset())
+    return policy._replace(white=frozenset(), is_idle_on_cpu=device == CPU)

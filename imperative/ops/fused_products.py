@@ -77,8 +77,9 @@ def linear_relu(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if not _is_fusable(*arrays):
         return relu(linear(x, weight, bias))
     # No gradient rule reads the product, so its tensor can hold the ReLU's result.
-    rounding = modes.autocast.rounding(Matmul, x._data.dtype) if modes.autocast else {}
-    attributes = {"epilogue": "relu", **rounding}
+    attributes = {"epilogue": "relu"}
+    if modes.autocast:
+        attributes = modes.autocast.permit(Matmul, x._data, attributes)
     run = functools.partial(run_on_arrays, FusedMatmul, [*arrays, None], attributes)
     (product,) = apply_all(Matmul, (x, weight, bias), {}, run)
     return apply_all(Relu, (product,), {}, lambda: product._data)[0]

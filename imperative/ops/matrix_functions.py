@@ -115,6 +115,7 @@ def matrix_exp(x: Tensor, name: str | None = None) -> Tensor:
     return apply(MatrixExp, x)
 
 
+@in_float32
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """The product of `n` copies of each matrix, or if `n` is negative, of its inverse."""
     size, count = matrix_size(x, is_square=True)[0], integer(n, "n")

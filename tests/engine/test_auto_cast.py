@@ -105,7 +105,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("is_black", [False, True])
+@pytest.mark.parametrize("is_black", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_two_orders_of_gradients_inherit_the_precision(name, is_black, fresh_programs):
     function, shapes = CALLS[name]
     with static.program_guard(program := static.Program(), static.Program()):
@@ -189,7 +189,7 @@ def test_a_black_op_gives_what_it_would_in_float32(name):
         ({"level": "OD"}, ["float32", "float32"], ["float32", "float32"]),
         ({"level": "O2"}, ["bfloat16", "bfloat16"], ["float32", "float32"]),
         ({"level": "O2", "use_promote": False}, ["bfloat16"] * 2, ["bfloat16"] * 2),
-        ({"custom_black_list": {"elementwise_add"}}, ["float32"] * 2, ["float32"] * 2),
+        ({"custom_black_list": "elementwise_add"}, ["float32"] * 2, ["float32"] * 2),
         ({"custom_white_list": ("elementwise_add", "softmax")}, ["bfloat16"] * 2, ["bfloat16"] * 2),
     ],
 )
@@ -216,6 +216,11 @@ def test_a_composed_function_is_one_op_to_the_lists():
         with products() as seen:
             F.affine_grid(paddle.ones([1, 2, 3]), [1, 1, 4, 4])
             paddle.linalg.cov(paddle.ones([2, 3]))
+            paddle.linalg.matrix_power(square := paddle.eye(2), 2)
+            nn.SpectralNorm([2, 2])(square)
+            nn.utils.spectral_norm(nn.Linear(2, 2))
+            gaussian = paddle.distribution.MultivariateNormal([0.0, 0.0], scale_tril=square)
+            gaussian.covariance_matrix, gaussian.precision_matrix, gaussian.log_prob(square)
     assert set(seen) == {None}
 
 
@@ -230,7 +235,7 @@ def test_the_default_lists_are_copies():
     [
         ({"level": "O3"}, ValueError, "level must be one of 'O0', 'OD', 'O1', 'O2', got 'O3'"),
         ({"dtype": paddle.float32}, ValueError, "'float16', 'bfloat16', got 'float32'"),
-        ({"custom_black_list": "exp"}, TypeError, "must be a list of ops' names"),
+        ({"custom_black_list": 3}, TypeError, "must be a list of ops' names"),
         ({"custom_white_list": [paddle.exp]}, TypeError, "must be a list of ops' names"),
         ({"custom_white_list": ["exp"], "custom_black_list": ["exp"]}, ValueError, "in both"),
     ],
@@ -352,6 +357,7 @@ def test_an_edited_precision_is_checked():
         static.Executor().run(program, {}, [out])
 
 
+@pytest.mark.exhaustive
 def test_onnx_gets_the_float32_model(tmp_path):
     net = nn.Sequential(nn.Conv2D(1, 2, 3), nn.Flatten(2), nn.Linear(4, 3))
     for enable in False, True:

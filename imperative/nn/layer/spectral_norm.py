@@ -3,6 +3,7 @@
 import math
 
 from imperative.core.arguments import Ints, axis_of, integer, integers, number
+from imperative.core.autocast import without_autocast
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.functional.features import normalize
@@ -37,6 +38,7 @@ class SpectralNorm(Layer):
             for size in (shape[self._dim], math.prod(shape) // shape[self._dim])
         )
 
+    @without_autocast
     def forward(self, x: Tensor) -> Tensor:
         if list(shape_of(x)) != self._weight_shape:
             raise ValueError(f"SpectralNorm: expected shape {self._weight_shape}, got {x.shape}")
