@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from imperative import nn
-from imperative.core.arguments import one_of
 from imperative.core.dtypes import FLOAT32, is_floating, resolve, resolve_float
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.nn.layer.conversion import convert, is_batch_norm
-from imperative.ops.amp_lists import half_name, has_precision
-from imperative.optimizer import Optimizer
+from imperative.ops.amp_lists import half_name, has_precision, level_name
+from imperative.optimizer.loss_scaling import optimizers_in
 
 _NORMS = nn.LayerNorm, nn.GroupNorm, nn.InstanceNorm1D, nn.InstanceNorm2D, nn.InstanceNorm3D
 
@@ -18,16 +17,16 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _all_of(kind: type, given: Any, name: str) -> list[Any]:
-    if wrong := [each for each in _listed(given) if not isinstance(each, kind)]:
-        raise TypeError(f"{name} must be one {kind.__name__} or a list of them, got {wrong[0]!r}")
+def _layers(given: Any, name: str) -> list[nn.Layer]:
+    if wrong := [each for each in _listed(given) if not isinstance(each, nn.Layer)]:
+        raise TypeError(f"{name} must be one Layer or a list of them, got {wrong[0]!r}")
     return _listed(given)
 
 
 def _kept_wide(layers: Iterable[nn.Layer], excluded: Any) -> set[Tensor]:
     kinds = [x for x in _listed(excluded) if isinstance(x, type) and issubclass(x, nn.Layer)]
     others = [x for x in _listed(excluded) if x not in kinds]
-    kept = {p for x in _all_of(nn.Layer, others, "excluded_layers") for p in x.parameters()}
+    kept = {p for x in _layers(others, "excluded_layers") for p in x.parameters()}
     for layer in layers:
         if isinstance(layer, (*_NORMS, *kinds)) or is_batch_norm(layer):
             kept.update(layer.parameters(include_sublayers=False))
@@ -50,7 +49,7 @@ def decorate(
     master_grad: bool = False,
     excluded_layers: Any = None,
 ) -> Any:
-    """At level "O2", store the parameters in `dtype`, in place. "O1" changes nothing.
+    """At level "O2", store the parameters in `dtype`, in place. Other levels change nothing.
 
     Those of norm layers stay as they are, and so do those of `excluded_layers`: layers with all
     that is within them, or classes of layers. On a device that lacks `dtype` all stay, with one
@@ -64,11 +63,12 @@ def decorate(
     >>> model.state_dict()["weight"].dtype == paddle.float32
     True
     """
-    half = resolve(half_name(dtype))
-    if one_of(level, "level", ("O1", "O2")) == "O2":
-        roots = _all_of(nn.Layer, models, "models")
+    if (level := level_name(level)) != "O0":
+        half = resolve(half_name(dtype))
+    if level == "O2":
+        roots = _layers(models, "models")
         layers = [layer for root in roots for layer in root.sublayers(include_self=True)]
-        trainers = _all_of(Optimizer, optimizers, "optimizers")
+        trainers = [inner for each in _listed(optimizers) for inner in optimizers_in(each)]
         saved = None if save_dtype is None else resolve_float(save_dtype).name
         kept = _kept_wide(layers, excluded_layers)
         for p in dict.fromkeys(p for root in roots for p in root.parameters() if p not in kept):

@@ -90,6 +90,12 @@ class Optimizer(modern.Optimizer):
             return clipped_as_set(pairs[0][1]._builder.program, pairs)
         return super()._clipped(pairs)
 
+    def _find_parameters(self, listed: Sequence[Named] | None) -> None:
+        if not self._has_list or listed is not None:
+            found = [p for p in listed or living_parameters() if isinstance(p, Tensor)]
+            new = [p for p in found if p not in self._settings_of and p.grad is not None]
+            self._add_group({"params": new}, self._defaults)
+
     def backward(
         self,
         loss: Tensor,
@@ -131,10 +137,7 @@ class Optimizer(modern.Optimizer):
             ), pairs
         if parameter_list is not None and not parameter_list:
             raise ValueError("parameter_list is empty; take it from a layer's parameters()")
-        if not self._has_list or parameter_list is not None:
-            found = [p for p in parameter_list or living_parameters() if isinstance(p, Tensor)]
-            new = [p for p in found if p not in self._settings_of and p.grad is not None]
-            self._add_group({"params": new}, self._defaults)
+        self._find_parameters(parameter_list)
         if self._waiting is not None:
             self.set_dict(self._waiting)
         if isinstance(self._learning_rate, LearningRateDecay):

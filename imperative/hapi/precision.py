@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from imperative import amp
-from imperative.core.arguments import one_of
-from imperative.ops.amp_lists import half_name
+from imperative.core.errors import warn_at_caller
+from imperative.ops.amp_lists import half_name, level_name
 
-_LISTS = "custom_white_list", "custom_black_list"
+_CASTING = "custom_white_list", "custom_black_list", "use_promote"
 _SCALING = (
     *("init_loss_scaling", "incr_ratio", "decr_ratio", "use_dynamic_loss_scaling"),
     *("incr_every_n_steps", "decr_every_n_nan_or_inf"),
 )
-_KEYS = "level", "dtype", *_LISTS, *_SCALING
+_KEYS = "level", "dtype", *_CASTING, *_SCALING
 
 
 class Precision:
@@ -25,18 +25,18 @@ class Precision:
         configs = configs or "O0"
         given: Mapping[str, Any] = {"level": configs} if isinstance(configs, str) else configs
         if unknown := [key for key in given if key not in _KEYS]:
-            raise ValueError(f"amp_configs may hold {list(_KEYS)}, got {unknown}")
-        self.level = one_of(given.get("level", "O1"), "the level", ("O0", "O1", "O2"))
+            warn_at_caller(f"amp_configs may hold {list(_KEYS)}, so {unknown} have no effect")
+        self.level = level_name(given.get("level", "O1"))
         self.dtype = half_name(given.get("dtype", "float16"))
-        lists = {key: given[key] for key in _LISTS if key in given}
-        self._auto_cast = amp.auto_cast(level=self.level, dtype=self.dtype, **lists)
+        casting = {key: given[key] for key in _CASTING if key in given}
+        self._auto_cast = amp.auto_cast(level=self.level, dtype=self.dtype, **casting)
         scaling = {key: given[key] for key in _SCALING if key in given}
         is_scaled = self.dtype == "float16" or bool(scaling)  # bfloat16 has float32's range
         self.scaler = amp.GradScaler(self.level != "O0" and is_scaled, **scaling)
 
     def forward(self, is_training: bool) -> contextlib.AbstractContextManager[None]:
         """As in Paddle, a model at "O1" is evaluated in float32."""
-        is_cast = self.level == "O2" or (self.level == "O1" and is_training)
+        is_cast = self.level == "O2" or (self.level != "O0" and is_training)
         return self._auto_cast if is_cast else contextlib.nullcontext()
 
 

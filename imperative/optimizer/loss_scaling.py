@@ -18,9 +18,11 @@ from imperative.core.arguments import integer, number
 from imperative.core.autocast import without_autocast
 from imperative.core.dispatch import apply, apply_all
 from imperative.core.dtypes import FLOAT32, FLOAT64, finfo
+from imperative.core.errors import warn_at_caller
 from imperative.core.modes import no_grad, note_graph_break
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, has_no_values
+from imperative.core.trees import leaves, map_leaves
 from imperative.ir.static_builder import Variable, blank_tensor, initializing, take_over
 from imperative.ir.tracer import MAKES_STATE
 from imperative.nn.clip import Pairs
@@ -60,6 +62,34 @@ def _skips_by_itself(optimizer: Any) -> bool:
     return all(each.startswith(("imperative.optimizer", "imperative.fluid")) for each in modules)
 
 
+def _held_by(wrapper: Any) -> list[Any]:
+    return list(leaves(list(getattr(wrapper, "__dict__", {}).values())))
+
+
+def optimizers_in(optimizer: Any) -> list[Optimizer]:
+    """Itself, or those that it wraps."""
+    if isinstance(optimizer, Optimizer):
+        return [optimizer]
+    if not callable(getattr(optimizer, "step", None) or getattr(optimizer, "minimize", None)):
+        raise TypeError(f"optimizers must be objects with a step method, got {optimizer!r}")
+    return [each for each in _held_by(optimizer) if isinstance(each, Optimizer)]
+
+
+def _trained_by(optimizer: Any, listed: Any) -> list[Tensor]:
+    """One that is written from scratch may keep its parameters under any name."""
+    found: list[Tensor] = []
+    for each in optimizers_in(optimizer):
+        each._find_parameters(listed)  # noqa: SLF001
+        found += each._parameter_list  # noqa: SLF001
+    if not (found or isinstance(optimizer, Optimizer)):
+        held = leaves(getattr(optimizer, "_parameter_list", None) or _held_by(optimizer))
+        if not (found := [x for x in held if isinstance(x, Tensor) and not x.stop_gradient]):
+            raise TypeError(
+                f"to unscale its gradients, {type(optimizer).__name__} needs a _parameter_list"
+            )
+    return list(dict.fromkeys(found))
+
+
 class AmpScaler:
     """`GradScaler` under its older name, with other defaults."""
 
@@ -78,12 +108,11 @@ class AmpScaler:
     ) -> None:
         self._enable, self._is_dynamic = bool(enable), bool(enable and use_dynamic_loss_scaling)
         self._init_loss_scaling = _checked_scale(init_loss_scaling) if enable else 1.0
-        self.set_incr_ratio(incr_ratio)
-        self.set_decr_ratio(decr_ratio)
-        self.set_incr_every_n_steps(incr_every_n_steps)
-        self.set_decr_every_n_nan_or_inf(decr_every_n_nan_or_inf)
+        self._incr_ratio, self._incr_every_n_steps = incr_ratio, incr_every_n_steps
+        self._decr_ratio, self._decr_every_n_nan_or_inf = decr_ratio, decr_every_n_nan_or_inf
         if not enable:
             return
+        self._configure(self._settings())
         note_graph_break(MAKES_STATE)
         self._scale = _state("loss_scaling", self._init_loss_scaling)
         self._incr_count = _state("num_good_steps", 0)
@@ -96,15 +125,21 @@ class AmpScaler:
     # A step
 
     @without_autocast
-    def scale(self, var: Tensor) -> Tensor:
-        """`var` times the scale, in at least float32. Call `backward` on this."""
-        if not isinstance(var, Tensor):
-            raise TypeError(f"scale needs a Tensor, such as the loss; got {type(var).__name__}")
+    def scale(self, var: Any) -> Any:
+        """The loss, or each of a list, times the scale, in at least float32."""
         if not self._enable:
             return var
+        for optimizer, (stage, overflow) in self._progress.items():
+            if stage is OptimizerState.STEPPED:  # new gradients are coming
+                self._progress[optimizer] = OptimizerState.INIT, overflow
+        return map_leaves(self._scaled, var)
+
+    def _scaled(self, var: Tensor) -> Tensor:
+        if not isinstance(var, Tensor):
+            raise TypeError(f"scale needs a Tensor, such as the loss; got {type(var).__name__}")
         self._follow(var)
         if var.is_complex():
-            return as_complex(self.scale(as_real(var)))
+            return as_complex(self._scaled(as_real(var)))
         var = var.astype(FLOAT64 if dtype_of(var) == FLOAT64 else FLOAT32)
         # A copy, since `update` may come before the backward pass that reads it.
         return apply(ScaleLoss, var, self._scale.reshape([]).astype(dtype_of(var)).clone())
@@ -120,7 +155,12 @@ class AmpScaler:
                 if stage is OptimizerState.UNSCALED
                 else "unscale_() is being called after step(); call update() first"
             )
-        parameters = optimizer._parameter_list  # noqa: SLF001
+        self._unscale(optimizer)
+
+    def _unscale(self, optimizer: Any, listed: Any = None) -> None:
+        if optimizer in self._progress:
+            warn_at_caller("the loss scale cannot adapt, since update() does not follow each step")
+        parameters = _trained_by(optimizer, listed)
         nodes: list[Any] = [p._node for p in parameters if p._source() and p.grad is not None]
         grads, overflow = self._unscaled([node.grad for node in nodes])
         if world.joined().size > 1 and (self._is_distributed or any(x.is_averaged for x in nodes)):
@@ -138,7 +178,9 @@ class AmpScaler:
                 "step() has already been called since the last update(); call update() after it"
             )
         self._unless_overflowed(optimizer, optimizer.step)
-        return None if self._is_dynamic else self.update()
+        if not self._is_dynamic:  # and so it needs no `update`
+            self._adapt(self._progress.pop(optimizer)[1])
+        return None
 
     def update(self) -> None:
         """Shrink the scale if any optimizer has overflowed, or grow it after enough good steps."""
@@ -159,15 +201,12 @@ class AmpScaler:
             inner = getattr(optimizer, "user_defined_optimizer", optimizer)  # within fleet's
             with inner._unscaling(self._append_unscaling):  # noqa: SLF001
                 return minimize()
-        result = self._unless_overflowed(optimizer, minimize)
+        listed = args[2] if len(args) > 2 else kwargs.get("parameter_list")  # as fluid's takes it
+        result = self._unless_overflowed(optimizer, minimize, listed)
         self.update()
         return result or ([], [])
 
     def _stage(self, optimizer: Any) -> OptimizerState:
-        if not hasattr(optimizer, "_parameter_list"):
-            raise TypeError(f"expected an optimizer, got {type(optimizer).__name__}")
-        if not getattr(optimizer, "_has_list", True):  # fluid's would find them too late
-            raise ValueError("to unscale its gradients, make the optimizer with a parameter_list")
         return self._progress.get(optimizer, (OptimizerState.INIT,))[0]
 
     def _follow(self, x: Tensor) -> None:
@@ -195,9 +234,11 @@ class AmpScaler:
                 results[i] = as_complex(out) if is_complex else out
         return results, overflow
 
-    def _unless_overflowed(self, optimizer: Any, step: Callable[[], Any]) -> Any:
+    def _unless_overflowed(
+        self, optimizer: Any, step: Callable[[], Any], listed: Any = None
+    ) -> Any:
         if self._stage(optimizer) is OptimizerState.INIT:
-            self.unscale_(optimizer)
+            self._unscale(optimizer, listed)
         _, overflow = self._progress[optimizer]
         if _skips_by_itself(optimizer):
             with optimizer._unscaling(lambda pairs: (pairs, overflow)):  # noqa: SLF001
@@ -224,6 +265,10 @@ class AmpScaler:
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, f"_{name}") for name in _SETTINGS}
+
+    def _configure(self, settings: Mapping[str, Any]) -> None:
+        for name in _SETTINGS:
+            getattr(self, f"set_{name}")(settings[name])
 
     def is_enable(self) -> bool:
         return self._enable
@@ -290,11 +335,10 @@ class AmpScaler:
             return
         if missing := [key for key in self.state_dict() if key not in state_dict]:
             raise ValueError(f"the state of a {type(self).__name__} lacks {missing}")
-        checked = AmpScaler(False, **{name: state_dict[name] for name in _SETTINGS})
+        AmpScaler._configure(AmpScaler(False), state_dict)  # a check, before anything changes
         good, bad = (integer(state_dict[key], key, 0) for key in ("incr_count", "decr_count"))
         self.set_init_loss_scaling(np.asarray(state_dict["scale"]).item())
-        for name in _SETTINGS:
-            setattr(self, f"_{name}", getattr(checked, f"_{name}"))
+        self._configure(state_dict)
         self._incr_count.set_value(np.array([good], FLOAT32))
         self._decr_count.set_value(np.array([bad], FLOAT32))
         self._is_dynamic = bool(state_dict["use_dynamic_loss_scaling"])

@@ -32,7 +32,7 @@ class MixedPrecision:
     """A base of `Optimizer`. Update rules write only through `_run` and `_assign`."""
 
     _multi_precision = False
-    _unscaler: Unscaler | None = None
+    _unscalers: tuple[Unscaler, ...] = ()
     _overflow: Tensor | None = None
 
     @functools.cached_property
@@ -64,15 +64,16 @@ class MixedPrecision:
     def _unscaling(self, unscaler: Unscaler) -> Iterator[None]:
         """A step within this block changes nothing if it overflows, with no read by the host."""
         try:
-            self._unscaler = unscaler
+            self._unscalers += (unscaler,)
             yield
         finally:
-            for name in "_unscaler", "_overflow":
+            for name in "_unscalers", "_overflow":
                 vars(self).pop(name, None)
 
     def _unscaled(self, pairs: Pairs) -> Pairs:
-        if self._unscaler is not None:
-            pairs, self._overflow = self._unscaler(pairs)
+        for unscaler in reversed(self._unscalers):  # a scaler may be given a decorated optimizer
+            pairs, overflow = unscaler(pairs)
+            self._overflow = overflow if self._overflow is None else self._overflow | overflow
         return pairs
 
     def _run(self, op: type[Update], rows: Sequence[Any], **settings: Any) -> None:

@@ -146,6 +146,9 @@ class Optimizer(MixedPrecision):
         """A tuple, since a change to it would have no effect."""
         return tuple(self._settings_of)
 
+    def _find_parameters(self, listed: Sequence[Named] | None) -> None:
+        """Before an eager update, fluid's optimizers take on those that have gradients."""
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_param_groups" and type(self).step is Optimizer.step:
             raise AttributeError(

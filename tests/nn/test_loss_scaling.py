@@ -75,9 +75,12 @@ def check_skipping(kind, compiled, count=None):
         assert (bits(weight, optimizer), scale_of(scaler)) == (bits(twin, plain), scale)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_an_overflow_changes_nothing_but_the_scale(compiled):
-    check_skipping("Adam", compiled)
+@pytest.mark.parametrize(
+    ("kind", "compiled"),
+    [("SGD", False), ("SGD", True), pytest.param("Adam", False, marks=pytest.mark.exhaustive)],
+)
+def test_an_overflow_changes_nothing_but_the_scale(kind, compiled):
+    check_skipping(kind, compiled)
 
 
 @pytest.mark.exhaustive
@@ -104,14 +107,46 @@ def test_a_static_program_scales_and_skips(fresh_programs):
     assert layer.weight.item() == -np.isfinite(FACTORS).sum()
 
 
-def test_a_fluid_optimizer():
+@pytest.mark.parametrize("listed", ["first", "late", "never"])
+def test_a_fluid_optimizer(listed):
     with fluid.dygraph.guard():
-        weight, scaler = leaf([1.0]), amp.AmpScaler()
-        (scaled := scaler.scale(weight * 2)).backward()
-        with pytest.raises(ValueError, match="with a parameter_list"):
-            scaler.minimize(fluid.optimizer.SGD(0.25), scaled)
-        scaler.minimize(fluid.optimizer.SGD(0.25, [weight]), scaled)
-    assert weight.item() == 0.5
+        layer, scaler = fluid.dygraph.Linear(1, 1), amp.AmpScaler()
+        optimizer = fluid.optimizer.SGD(0.25, [layer.bias] if listed == "first" else None)
+        (scaled := scaler.scale(layer(paddle.ones([1, 1])) * 2)).backward()
+        scaler.minimize(optimizer, scaled, None, [layer.bias] if listed == "late" else None)
+    assert layer.bias.item() == -0.5
+    assert layer.weight.grad.item() == (2 if listed == "never" else 2**16)
+
+
+class Wrapper:
+    def __init__(self, *parts):
+        self.parts = parts
+
+    def step(self):
+        for part in self.parts:
+            part.set_value(part - part.grad) if paddle.is_tensor(part) else part.step()
+
+
+@pytest.mark.parametrize("is_wrapping", [False, True])
+def test_an_optimizer_of_another_class(is_wrapping):
+    weight, scaler = leaf([0.0]), amp.GradScaler()
+    optimizer = Wrapper(optim.SGD(1.0, [weight]) if is_wrapping else weight)
+    for factor in 3, np.inf:
+        paddle.autograd.backward(scaler.scale([weight * factor, weight * 1]))
+        scaler.step(optimizer), scaler.update()
+    assert weight.item() == -4
+    with pytest.raises(TypeError, match="Wrapper needs a _parameter_list"):
+        scaler.step(Wrapper())
+
+
+def test_a_loop_without_update_trains_and_is_warned():
+    weight, scaler = leaf([0.0]), amp.GradScaler()
+    optimizer = optim.SGD(1.0, [weight])
+    with pytest.warns(UserWarning, match="update.. does not follow each step"):
+        for _ in range(2):
+            scaler.scale(weight).backward()
+            scaler.step(optimizer), optimizer.clear_grad()
+    assert weight.item() == -2
 
 
 def test_accumulation_and_clipping_after_unscaling():
@@ -175,6 +210,15 @@ def test_a_fixed_scale_needs_no_update():
     assert (weight.item(), scale_of(scaler)) == (-2, 2**16)
 
 
+def test_a_fixed_scale_unscales_each_optimizer_once():
+    weights, scaler = [leaf([0.0]), leaf([0.0])], amp.GradScaler(use_dynamic_loss_scaling=False)
+    optimizers = [optim.SGD(1.0, [weight]) for weight in weights]
+    scaler.scale(sum(weights)).backward()
+    for call in scaler.unscale_, scaler.step:
+        list(map(call, optimizers))
+    assert [weight.item() for weight in weights] == [-1, -1]
+
+
 @pytest.mark.parametrize(
     "setting",
     [{"init_loss_scaling": 0}, {"incr_ratio": 1}, {"decr_ratio": 1}, {"incr_every_n_steps": 0}],
@@ -182,6 +226,7 @@ def test_a_fixed_scale_needs_no_update():
 def test_bad_settings(setting):
     with pytest.raises(ValueError, match="must be"):
         amp.GradScaler(**setting)
+    assert amp.GradScaler(False, **setting).scale(3) == 3
 
 
 def test_state_is_saved_under_paddles_keys(tmp_path):

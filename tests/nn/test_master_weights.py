@@ -77,6 +77,17 @@ def test_decorate_converts_all_but_norms_and_excluded_layers(bfloat16_products):
     assert model[0][0].bias.tolist() == [2] * 8
 
 
+def test_masters_load_from_paddles_keys(bfloat16_products):
+    """Paddle numbers the masters of a second optimizer from 1."""
+    layer = nn.PReLU()
+    optimizer = optim.Momentum(parameters=layer.parameters())
+    amp.decorate(layer, optimizer, "O2", "bfloat16")
+    state = {"other.w_0_fp32_master_1_velocity_0": np.float32([2])}
+    optimizer.set_state_dict(state | {"master_weights": {"other.w_0": np.float32([0.2501])}})
+    velocity = optimizer.state_dict()[f"{layer.parameters()[0].name}_fp32_master_0_velocity_0"]
+    assert (velocity.item(), master_of(optimizer).item()) == (2, np.float32(0.2501))
+
+
 def test_decorate_keeps_float32_where_the_type_is_no_faster():
     model = network()
     with pytest.warns(UserWarning, match="keeps float32"):
@@ -133,10 +144,8 @@ def bits(model):
     return [p.numpy().tobytes() for p in model.parameters()], repr(scaling)
 
 
-@pytest.mark.parametrize(
-    ("level", "jit_compile"),
-    [("O2", True), *(pytest.param(level, False, marks=exhaustive) for level in ("O1", "O2"))],
-)
+@exhaustive
+@pytest.mark.parametrize(("level", "jit_compile"), [("O2", True), ("O1", False), ("O2", False)])
 def test_fit_resumes_bit_for_bit(level, jit_compile, bfloat16_products, tmp_path):
     """The scale starts so high that steps overflow."""
     options = {"batch_size": 4, "verbose": 0, "shuffle": False}
@@ -152,7 +161,12 @@ def test_fit_resumes_bit_for_bit(level, jit_compile, bfloat16_products, tmp_path
     assert bits(resumed) == bits(loaded) == bits(whole)
 
 
-@pytest.mark.parametrize("configs", ["O3", {"use_pure_fp16": True}, {"incr_ratio": 1}, 1])
+@pytest.mark.parametrize("configs", ["O3", {"incr_ratio": 1}, 1])
 def test_bad_amp_configs(configs):
-    with pytest.raises((TypeError, ValueError), match="must be|may hold"):
+    with pytest.raises((TypeError, ValueError), match="must be"):
         paddle.Model(network()).prepare(amp_configs=configs)
+
+
+def test_amp_configs_that_have_no_effect_are_pointed_out():
+    with pytest.warns(UserWarning, match="use_fp16_guard.* have no effect"):
+        paddle.Model(network()).prepare(amp_configs={"level": "O1", "use_fp16_guard": False})

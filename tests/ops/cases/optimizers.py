@@ -38,6 +38,17 @@ def first_step(name, kind, settings, change):
     return step(name, op, reference, Last(LARGE), LARGE, is_update=True, atol=3e-7)
 
 
+def mixed_sgd(weight, grad):
+    """A skipped step and then a real one, of a master weight and its rounded copy."""
+    wide = "float64" if weight.dtype == paddle.float64 else "float32"
+    master, rounded = weight.detach().astype(wide).clone(), weight.detach().clone()
+    rate = paddle.full([], 0.125, "float64")
+    for skip in 1, 0:
+        row = master, grad.detach(), rate, rounded, paddle.full([1], skip, wide)
+        optimizers.update(optimizers.Sgd.mixed, [row], l2=0.0)
+    return rounded
+
+
 def adapted_scale(x):
     """From counts of 0 or 1, with every combination of them and an overflow."""
     scale, good, bad, overflow = (each.astype(x.dtype) for each in _streaks(x.detach()))
@@ -59,6 +70,7 @@ def reference_scale(x):
 
 CASES = [
     step("loss_scale", adapted_scale, reference_scale, (8, 9), outputs=3, is_update=True),
+    step("mixed_sgd", mixed_sgd, lambda w, g: w - g / 8, Last(LARGE), LARGE, is_update=True),
     update("sgd", "SGD", {"weight_decay": 0.3}, decay=0.3),
     update("momentum", "Momentum", {}),
     update(
