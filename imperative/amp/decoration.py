@@ -26,7 +26,7 @@ def _layers(given: Any, name: str) -> list[nn.Layer]:
 def _kept_wide(layers: Iterable[nn.Layer], excluded: Any) -> set[Tensor]:
     kinds = [x for x in _listed(excluded) if isinstance(x, type) and issubclass(x, nn.Layer)]
     others = [x for x in _listed(excluded) if x not in kinds]
-    kept = {p for x in _layers(others, "excluded_layers") for p in x.parameters()}
+    kept = set[Tensor](p for x in _layers(others, "excluded_layers") for p in x.parameters())
     for layer in layers:
         if isinstance(layer, (*_NORMS, *kinds)) or is_batch_norm(layer):
             kept.update(layer.parameters(include_sublayers=False))

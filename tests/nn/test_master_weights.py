@@ -170,3 +170,21 @@ def test_bad_amp_configs(configs):
 def test_amp_configs_that_have_no_effect_are_pointed_out():
     with pytest.warns(UserWarning, match="use_fp16_guard.* have no effect"):
         paddle.Model(network()).prepare(amp_configs={"level": "O1", "use_fp16_guard": False})
+
+
+@exhaustive
+def test_float16_training_on_a_gpu_follows_float32(gpu):
+    """The scale starts so high that the first step overflows."""
+    layer, twin = (nn.Linear(5, 2, nn.initializer.Constant(0.25)) for _ in range(2))
+    optimizer, plain = (optim.SGD(0.1, each.parameters()) for each in (layer, twin))
+    amp.decorate(layer, optimizer, "O2")
+    scaler = amp.GradScaler(init_loss_scaling=2.0**20, decr_ratio=2.0**-10)
+    x, y = paddle.to_tensor(X), paddle.to_tensor(Y)
+    for _ in range(2):
+        with amp.auto_cast(level="O2"):
+            scaled = scaler.scale((layer(x) * y).mean())
+        scaled.backward()
+        scaler.minimize(optimizer, scaled), optimizer.clear_grad()
+    (twin(x) * y).mean().backward(), plain.step()
+    assert (layer.weight.dtype, scaler.state_dict()["scale"]) == (paddle.float16, 1024)
+    np.testing.assert_allclose(layer.weight.numpy(), twin.weight.numpy(), rtol=2**-10)
