@@ -18,8 +18,13 @@ def is_float(spec):
 ROWS = [case for case in WHOLE_CASES if case.halves and any(map(is_float, case.inputs))]
 
 
+def marked(case):
+    """Each optimizer compiles kernels of its own for each dtype."""
+    return pytest.param(case, id=case.id, marks=[pytest.mark.exhaustive] * case.is_update)
+
+
 @pytest.mark.exhaustive_if_emulated
-@pytest.mark.parametrize("case", ROWS, ids=lambda case: case.id)
+@pytest.mark.parametrize("case", list(map(marked, ROWS)))
 def test_values_and_gradients(case, device):
     arrays = list(map(exact, case.sample()))
     wanted = expected(case, arrays, case.halves[0])

@@ -12,6 +12,7 @@ n is counted, not chosen: it is how many ops round on the way to that result. A 
 for its two operands if they are float32, under `auto_cast`, or made within it, as attention's are.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,10 @@ from support.op_table import gradient_atols, gradients_of, value_atols
 
 def results(case, arrays, dtype):
     """The outputs, then the gradients."""
-    outputs = case.run(*case.tensors(arrays, dtype))
+    outputs = case.run(*(tensors := case.tensors(arrays, dtype)))
     if not case.differentiable:
         return outputs
-    return outputs + gradients_of(case, case.tensors(arrays, dtype), weigh=exact)
+    return outputs + gradients_of(replace(case, op=lambda *_: outputs), tensors, weigh=exact)
 
 
 def roundings_within(formula, arrays):
