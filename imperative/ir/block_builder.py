@@ -23,6 +23,23 @@ from imperative.ir.static_builder import StaticBuilder, Variable
 from imperative.ops.creation import Full
 
 
+class Resizable(Variable):
+    """A variable whose first size may change when it is written, in a block too.
+
+    It only holds the value: ops take what `read` gives, whose shape is current.
+    """
+
+    def __init__(self, first: Tensor) -> None:
+        super().__init__(modes.builder, Binding(modes.builder.value_of(first)))
+
+    def read(self) -> Tensor:
+        return Variable(modes.builder, Binding(modes.builder.value_of(self)))
+
+    def replace(self, new: Tensor) -> None:
+        builder = modes.builder
+        builder._write(builder.binding_of(self), builder.value_of(new))
+
+
 class BlockBuilder(StaticBuilder):
     """`outer` builds the program, trace or block that the op goes into."""
 
@@ -57,9 +74,34 @@ class BlockBuilder(StaticBuilder):
             return super().binding_of(tensor)
         if tensor not in self.captures:
             outside = self.outer.value_of(tensor)
-            value = self.new_input(outside.spec, outside.needs_grad, outside.name)
+            if isinstance(tensor, Resizable):
+                opened = Spec((-1, *outside.spec.shape[1:]), outside.spec.dtype)
+                value = self.new_input(opened, outside.needs_grad)
+            else:
+                value = self.new_input(outside.spec, outside.needs_grad, outside.name)
             value.dialect, self.captures[tensor] = outside.dialect, value
         return Binding(self.captures[tensor])
+
+    def hoisted(self, tensor: Tensor) -> Tensor | None:
+        """The same, computed before the op, or None if it depends on what the block changes."""
+        if not self.owns(tensor):
+            return tensor
+        program, end = self.program, self.value_of(tensor)
+        ops, needed = [], {end}
+        for step in reversed(program.ops):
+            if not needed.isdisjoint(step.makes()):
+                ops.append(step)
+                needed.update(step.reads())
+        outside = {value: self.outer.value_of(x) for x, value in self.captures.items()}
+        changing = {*program.inputs} - outside.keys() | program.updates.keys()
+        sizes = symbols_in(tuple(step.attributes for step in ops))
+        if changing & needed or any(dim.formula() in program.definers for dim in sizes):
+            return None
+        for step in reversed(ops):
+            inputs = [value and outside[value] for value in step.inputs]
+            twin = self.outer.emit(step.op, inputs, step.attributes, step.is_differentiable)
+            outside.update(zip(step.makes(), twin.makes(), strict=True))
+        return self.outer.recall(outside[end], None)
 
     def call(
         self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
@@ -147,6 +189,11 @@ class BlockBuilder(StaticBuilder):
         if changes:
             self._refuse("change a learning rate; do that outside")
         return self.outer.on_schedule(owner, call, changes)
+
+
+def outermost(builder: ProgramBuilder) -> Any:
+    """The builder of the whole program, from that of any block in it."""
+    return outermost(builder.outer) if isinstance(builder, BlockBuilder) else builder
 
 
 def _symbols_of(value: Value) -> list[Dim]:

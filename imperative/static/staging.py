@@ -1,12 +1,14 @@
 """Turning the functions that `cond` and `while_loop` get into one op of a program or trace."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imperative.autograd.control_ops import Cond, ControlOp, While, expect_one_element
+from imperative.core import names
 from imperative.core.dispatch import apply_all
 from imperative.core.dtypes import BOOL, NumpyDType, is_inexact
 from imperative.core.modes import GradMode, building, modes
@@ -15,9 +17,10 @@ from imperative.core.symbolic_sizes import Dim, Unknown, is_same, is_unknown
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.trees import leaves, map_leaves, replace_leaves
 from imperative.core.views import write
-from imperative.ir.block_builder import BlockBuilder, expect_apart, size_carriers
+from imperative.ir.block_builder import BlockBuilder, Resizable, expect_apart, size_carriers
 from imperative.ir.builder import ProgramBuilder
 from imperative.ir.program import Block, Value
+from imperative.ir.static_builder import Variable
 from imperative.ops.creation import full, to_tensor
 from imperative.ops.indexing import Assign
 
@@ -80,7 +83,7 @@ def _is_constant(first: Any, second: Any) -> bool:
     return first is second or (type(first) in (int, float, str) and first == second)
 
 
-def _expect_alike(first: Any, second: Any, rule: str) -> None:
+def expect_alike(first: Any, second: Any, rule: str) -> None:
     kinds = [(x.ndim, x.dtype) for x in (first, second) if isinstance(x, Tensor)]
     if len(kinds) < 2 or kinds[0] != kinds[1]:
         raise _unlike(first, second, rule)
@@ -93,10 +96,13 @@ def as_flag(pred: Tensor) -> Tensor:
 
 def _store(builder: Any, target: Tensor, value: Tensor, needs_grad: bool) -> None:
     """The op gives all its float outputs a gradient, which running statistics must not keep."""
-    if builder.is_static:
+    if isinstance(target, Resizable):
+        target.replace(value)
+        return
+    if not builder.is_static:
+        value = value if needs_grad or builder.is_traced(target) else value.detach()
+    elif not isinstance(target, Variable):  # which a later iteration may give a gradient
         builder.value_of(value).needs_grad = needs_grad
-    elif not (needs_grad or builder.is_traced(target)):
-        value = value.detach()
     is_trained_leaf = target.is_leaf and not target._stop_gradient  # noqa: SLF001
     with GradMode(modes.grad and not is_trained_leaf):
         write(Assign, target, value)
@@ -111,12 +117,12 @@ class Staged(NamedTuple):
     result: Any  # with a tensor in the place of each of the op's first outputs
     written: dict[int, Tensor]  # by the output that holds its new value
 
-    def appended(self, builder: ProgramBuilder, in_python: Callable[[], Any]) -> Any:
-        """Gives the result. `in_python` does the same with Python's `if` or `while`."""
+    def appended(self, builder: ProgramBuilder, in_python: Callable[[], Any] | None = None) -> Any:
+        """Gives the result. For a trace, `in_python` does the same with `if` or `while`."""
         if not (_tensors_in(self.result) or self.written):
             return self.result
         run: Any = functools.partial(apply_all, self.op, self.inputs)
-        if builder.is_eager:  # `check_trace` is to compare the op with the code itself
+        if builder.is_eager and in_python:  # `check_trace` compares the op with the code itself
             run = functools.partial(self._outputs_of, builder, in_python)
         outputs = list(builder.call(self.op, self.inputs, self.blocks, run))
         for i, target in self.written.items():
@@ -144,12 +150,21 @@ def _inputs(builder: BlockBuilder, tensors: Sequence[Tensor]) -> list[Value]:
     return [builder.binding_of(x).value for x in tensors]
 
 
+def branch_builders(outer: ProgramBuilder) -> list[BlockBuilder]:
+    return [BlockBuilder(outer, name) for name in ("true", "false")]
+
+
 def staged_cond(outer: ProgramBuilder, pred: Tensor, *functions: Callable[[], Any]) -> Staged:
-    flag, rule = as_flag(pred), "cond: the results of the two branches must agree"
-    builders, trees = [BlockBuilder(outer, name) for name in ("true", "false")], []
+    flag, builders, trees = as_flag(pred), branch_builders(outer), []
     for builder, function in zip(builders, functions, strict=True):
         with builder.recording():
             trees.append(function())
+    return staged_branches(flag, builders, trees)
+
+
+def staged_branches(flag: Tensor, builders: Sequence[BlockBuilder], trees: Sequence[Any]) -> Staged:
+    """From the two branches, once they are recorded, and what each gives."""
+    outer, rule = builders[0].outer, "cond: the results of the two branches must agree"
     merged, results = [], []
     for first, second in _paired(trees[0], trees[1], rule):
         if not _is_constant(first, second):
@@ -157,12 +172,12 @@ def staged_cond(outer: ProgramBuilder, pred: Tensor, *functions: Callable[[], An
                 first = _as_tensor(first, second)
             with builders[1].recording():
                 second = _as_tensor(second, first)
-            _expect_alike(first, second, rule)
+            expect_alike(first, second, rule)
             results.append((builders[0].value_of(first), builders[1].value_of(second)))
         merged.append(first)
     written, read = _captured(builders)
     expect_apart(outer, written, used := written + read)
-    used += size_carriers(builders, list(map(outer.value_of, used)))
+    used += size_carriers(builders, _inputs(builders[0], used))
     if_true, if_false = (
         each.finished(_inputs(each, used), [pair[i] for pair in results], _inputs(each, written))
         for i, each in enumerate(builders)
@@ -174,34 +189,57 @@ def staged_cond(outer: ProgramBuilder, pred: Tensor, *functions: Callable[[], An
     return Staged(Cond, (flag, *used), {"if_true": if_true, "if_false": if_false}, result, stores)
 
 
-class _Pass:
+class LoopPart:
     """A loop's test or body, called on variables of these Specs."""
 
     def __init__(self, outer: ProgramBuilder, name: str, tree: Any, specs: Sequence[Spec]) -> None:
-        self.builder = builder = BlockBuilder(outer, name)
-        self.specs = specs
-        self.inputs = [builder.new_input(s, modes.grad and is_inexact(s.dtype)) for s in specs]
-        self.variables = list(map(builder.variable, self.inputs))
-        self.arguments = replace_leaves(tree, Tensor, self.variables)
+        self.builder = BlockBuilder(outer, name)
+        self.specs: list[Spec] = []
+        self.inputs: list[Value] = []
+        self.variables: list[Tensor] = []
+        self.arguments = replace_leaves(tree, Tensor, map(self.new_variable, specs))
+
+    def new_variable(self, spec: Spec) -> Tensor:
+        self.specs.append(spec)
+        self.inputs.append(self.builder.new_input(spec, modes.grad and is_inexact(spec.dtype)))
+        self.variables.append(self.builder.variable(self.inputs[-1]))
+        return self.variables[-1]
 
     def written(self) -> set[int]:
         return {i for i, value in enumerate(self.inputs) if value in self.builder.program.updates}
 
 
+def _name_rewinder() -> Callable[[], None]:
+    """A function that makes the numbers in names go on from where they are now."""
+    counters = names.current().counters
+    numbers = {stem: next(counter) for stem, counter in list(counters.items())}
+
+    def rewind() -> None:
+        counters.clear()
+        counters.update({stem: itertools.count(number) for stem, number in numbers.items()})
+
+    rewind()
+    return rewind
+
+
 def _body(
     outer: ProgramBuilder, step: Callable[..., Any], loop_vars: list[Any]
-) -> tuple[list[Any], _Pass, list[Tensor]]:
+) -> tuple[list[Any], LoopPart, list[Tensor]]:
     """The loop variables as tensors, the body, and its results.
 
     It is built again for as long as it changes a size that was taken to be fixed, or gives another
-    dtype to a variable that starts as a Python number, as `total = 0` does.
+    dtype to a variable that starts as a Python number, as `total = 0` does. In a program, the
+    parameters that it makes get the same names each time, and so are the same.
     """
     rule = "while_loop: the loop variables and what the body returns must agree"
     tree = map_leaves(_as_tensor, loop_vars)
     specs = tuple(map(_spec, _tensors_in(tree)))
     retypings = len(specs) - len(_tensors_in(loop_vars))  # each number may wait for another
+    rewind_names = None if outer.is_in_trace else _name_rewinder()
     while True:
-        body = _Pass(outer, "body", tree, specs)
+        if rewind_names:
+            rewind_names()
+        body = LoopPart(outer, "body", tree, specs)
         with body.builder.recording():
             pairs = list(_paired(tree, step(*body.arguments), rule))
             news = [new if _is_constant(old, new) else _as_tensor(new, old) for old, new in pairs]
@@ -212,7 +250,7 @@ def _body(
             continue
         for old, new in zip(leaves(tree), news, strict=True):
             if not _is_constant(old, new):
-                _expect_alike(old, new, rule)
+                expect_alike(old, new, rule)
         results, opened = _tensors_in(news), []
         for spec, old, new in zip(specs, body.inputs, results, strict=True):
             sizes = zip(spec.shape, old.spec.shape, shape_of(new), strict=True)
@@ -222,7 +260,7 @@ def _body(
         specs = tuple(opened)
 
 
-def _loop_flag(pred: Any, test: _Pass) -> Tensor:
+def _loop_flag(pred: Any, test: LoopPart) -> Tensor:
     """Python's True would never end, and in a program it may have compared a size of -1."""
     if isinstance(pred, Tensor):
         return as_flag(pred)
@@ -237,8 +275,15 @@ def _loop_flag(pred: Any, test: _Pass) -> Tensor:
 def staged_while(
     outer: ProgramBuilder, loop_vars: Any, cond: Callable[..., Any], step: Callable[..., Any]
 ) -> Staged:
-    tree, body, results = _body(outer, step, list(loop_vars))
-    starts, test = _tensors_in(tree), _Pass(outer, "test", tree, body.specs)
+    return staged_loop(*_body(outer, step, list(loop_vars)), cond)
+
+
+def staged_loop(
+    tree: Any, body: LoopPart, results: Sequence[Tensor], cond: Callable[..., Any]
+) -> Staged:
+    """From the loop variables' first values, and the body once it is recorded."""
+    outer = body.builder.outer
+    starts, test = _tensors_in(tree), LoopPart(outer, "test", tree, body.specs)
     with test.builder.recording():
         flag = test.builder.value_of(_loop_flag(cond(*test.arguments), test))
     ends = list(map(body.builder.value_of, results))
@@ -252,7 +297,7 @@ def staged_while(
     builders = test.builder, body.builder
     written, read = _captured(builders)
     expect_apart(outer, [*changed.values(), *written], starts + (used := written + read))
-    used += size_carriers(builders, test.inputs + list(map(outer.value_of, used)))
+    used += size_carriers(builders, test.inputs + _inputs(test.builder, used))
     kept = test.inputs + _inputs(test.builder, written)
     blocks = {
         "test": test.builder.finished(test.inputs + _inputs(test.builder, used), [flag], kept),

@@ -1,0 +1,276 @@
+"""One step of a recurrent network, with the weights laid out and named as in Paddle 1.8."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from imperative.core.arguments import integer, one_of
+from imperative.core.dtypes import DTypeLike
+from imperative.core.names import unique_name
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.fluid.layers import utils
+from imperative.fluid.layers.base import Layer, Owner
+from imperative.fluid.layers.parameters import fc
+from imperative.fluid.mode import in_fluid_mode, operator
+from imperative.nn import functional as F
+from imperative.nn.parameter import AttrLike, as_attr
+from imperative.ops.creation import full
+from imperative.ops.joining import concat
+
+__all__ = ["GRUCell", "LSTMCell", "RNNCell", "gru_unit", "lstm_unit"]
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "identity": lambda x: x,
+    "sigmoid": F.sigmoid,
+    "tanh": F.tanh,
+    "relu": F.relu,
+}
+
+
+def with_suffix(attr: AttrLike, suffix: str) -> AttrLike:
+    """For one of several parameters that an attribute describes, if it names them."""
+    if attr is False or as_attr(attr).name is None:
+        return attr
+    return replace(as_attr(attr), name=f"{as_attr(attr).name}{suffix}")
+
+
+def gru_step(
+    input: Tensor,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: str = "tanh",
+    gate_activation: str = "sigmoid",
+    origin_mode: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The memory of `weight` [n, 3n] holds the gates' matrix [n, 2n], and then the candidate's."""
+    act = _ACTIVATIONS[one_of(activation, "activation", _ACTIVATIONS)]
+    gate_act = _ACTIVATIONS[one_of(gate_activation, "gate_activation", _ACTIVATIONS)]
+    n = shape_of(weight)[0]
+    for_gates, for_candidate = weight.flatten().split([2 * n * n, n * n])
+    x = input if bias is None else input + bias.flatten()
+    gates = gate_act(x[:, : 2 * n] + hidden @ for_gates.reshape([n, 2 * n]))
+    update, reset_hidden = gates[:, :n], gates[:, n:] * hidden
+    candidate = act(x[:, 2 * n :] + reset_hidden @ for_candidate.reshape([n, n]))
+    start, end = (candidate, hidden) if origin_mode else (hidden, candidate)
+    return start + update * (end - start), reset_hidden, concat([gates, candidate], 1)
+
+
+@operator
+def gru_unit(
+    input: Tensor,
+    hidden: Tensor,
+    size: int,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    activation: str = "tanh",
+    gate_activation: str = "sigmoid",
+    origin_mode: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One step, on an `input` that is already projected to `size`, three times the hidden width.
+
+    It gives the new hidden state, the old one after the reset gate, and the gates.
+    """
+    layer, n = Layer("gru_unit", dtype_of(input)), integer(size, "size", minimum=3) // 3
+    weight = layer.create_parameter([n, 3 * n], param_attr)
+    bias = layer.create_parameter([1, 3 * n], bias_attr, is_bias=True)
+    return gru_step(input, hidden, weight, bias, activation, gate_activation, origin_mode)
+
+
+@operator
+def lstm_unit(
+    x_t: Tensor,
+    hidden_t_prev: Tensor,
+    cell_t_prev: Tensor,
+    forget_bias: float = 0.0,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+) -> tuple[Tensor, Tensor]:
+    """One step, which gives the new hidden state and cell."""
+    gates = fc(concat([x_t, hidden_t_prev], 1), 4 * cell_t_prev.shape[1], 1, param_attr, bias_attr)
+    admit, forget, show, candidate = gates.chunk(4, 1)
+    cell = (forget + forget_bias).sigmoid() * cell_t_prev + admit.sigmoid() * candidate.tanh()
+    return show.sigmoid() * cell.tanh(), cell
+
+
+class _Unit(Layer):
+    """Its first call makes the parameters, for an input of that width."""
+
+    def __init__(
+        self,
+        name_scope: str,
+        hidden_size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        gate_activation: Activation | None = None,
+        activation: Activation | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(Owner(unique_name(f"{name_scope}/{type(self).__name__}")), dtype)
+        self._hidden_size = integer(hidden_size, "hidden_size", minimum=1)
+        self._param_attr, self._bias_attr = param_attr, bias_attr
+        self._gate_activation, self._activation = gate_activation or F.sigmoid, activation or F.tanh
+
+    def _new_weight(self, input: Tensor, gates: int, suffix: str = "") -> Any:
+        shape = [int(shape_of(input)[-1]) + self._hidden_size, gates * self._hidden_size]
+        return self.create_parameter(shape, with_suffix(self._param_attr, suffix))
+
+    def _new_bias(self, gates: int, suffix: str = "") -> Any:
+        attr = with_suffix(self._bias_attr, suffix)
+        return self.create_parameter([gates * self._hidden_size], attr, is_bias=True)
+
+
+class BasicGRUUnit(_Unit):
+    """`new_hidden = unit(input, pre_hidden)`."""
+
+    def _build_once(self, input: Tensor, pre_hidden: Tensor) -> None:
+        self._gate_weight = self._new_weight(input, 2, "_gate")
+        self._candidate_weight = self._new_weight(input, 1, "_candidate")
+        self._gate_bias = self._new_bias(2, "_gate")
+        self._candidate_bias = self._new_bias(1, "_candidate")
+
+    def forward(self, input: Tensor, pre_hidden: Tensor) -> Tensor:
+        gates = F.linear(concat([input, pre_hidden], 1), self._gate_weight, self._gate_bias)
+        reset, update = self._gate_activation(gates).chunk(2, 1)
+        both = concat([input, reset * pre_hidden], 1)
+        candidate = self._activation(F.linear(both, self._candidate_weight, self._candidate_bias))
+        return candidate + update * (pre_hidden - candidate)
+
+
+class BasicLSTMUnit(_Unit):
+    """`new_hidden, new_cell = unit(input, pre_hidden, pre_cell)`."""
+
+    def __init__(
+        self,
+        name_scope: str,
+        hidden_size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        gate_activation: Activation | None = None,
+        activation: Activation | None = None,
+        forget_bias: float = 1.0,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        super().__init__(
+            name_scope, hidden_size, param_attr, bias_attr, gate_activation, activation, dtype
+        )
+        self._forget_bias = forget_bias
+
+    def _build_once(self, input: Tensor, pre_hidden: Tensor, pre_cell: Tensor) -> None:
+        self._weight, self._bias = self._new_weight(input, 4), self._new_bias(4)
+
+    def forward(self, input: Tensor, pre_hidden: Tensor, pre_cell: Tensor) -> tuple[Tensor, Tensor]:
+        gate, act = self._gate_activation, self._activation
+        gates = F.linear(concat([input, pre_hidden], 1), self._weight, self._bias)
+        admit, candidate, forget, show = gates.chunk(4, 1)
+        cell = pre_cell * gate(forget + self._forget_bias) + gate(admit) * act(candidate)
+        return act(cell) * gate(show), cell
+
+
+def _is_shape(nest: Any) -> bool:
+    return isinstance(nest, list | tuple) and all(isinstance(size, int) for size in nest)
+
+
+def _map_shapes(function: Callable[[Any], Any], nest: Any) -> Any:
+    if _is_shape(nest):
+        return function(nest)
+    if isinstance(nest, dict):
+        return {key: _map_shapes(function, nest[key]) for key in sorted(nest)}
+    return getattr(nest, "_make", type(nest))([_map_shapes(function, each) for each in nest])
+
+
+class RNNCell:
+    """A subclass defines `call(inputs, states)`, which gives the outputs and the new states.
+
+    With a `state_shape`, which leaves out the batch, `rnn` can start it from zeros.
+    """
+
+    def call(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
+        raise NotImplementedError(f"{type(self).__name__} must define call(inputs, states)")
+
+    def __call__(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
+        return self.call(inputs, states, **kwargs)
+
+    @property
+    def state_shape(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a state_shape, or initial states")
+
+    state_dtype: Any = "float32"
+
+    @in_fluid_mode
+    def get_initial_states(
+        self,
+        batch_ref: Any,
+        shape: Any = None,
+        dtype: Any = "float32",
+        init_value: float = 0,
+        batch_dim_idx: int = 0,
+    ) -> Any:
+        """A tensor for each shape in the nest `shape`, with the batch in front or for a first -1.
+
+        `dtype` is one for all, or is nested likewise. None means `state_dtype`.
+        """
+        batch = shape_of(utils.flatten(batch_ref)[0])[batch_dim_idx]
+        dtypes = utils.flatten(self.state_dtype if dtype is None else dtype)
+
+        def filled(sizes: Any) -> Tensor:
+            own = dtypes.pop(0) if len(dtypes) > 1 else dtypes[0]
+            return full([batch, *sizes[sizes[0] == -1 :]], init_value, own)
+
+        return _map_shapes(filled, self.state_shape if shape is None else shape)
+
+
+class GRUCell(RNNCell):
+    """A `BasicGRUUnit`, whose hidden state is also its output."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        gate_activation: Activation | None = None,
+        activation: Activation | None = None,
+        dtype: DTypeLike = "float32",
+        name: str = "GRUCell",
+    ) -> None:
+        self.hidden_size = hidden_size
+        self.gru_unit = BasicGRUUnit(
+            name, hidden_size, param_attr, bias_attr, gate_activation, activation, dtype
+        )
+
+    def call(self, inputs: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        hidden = self.gru_unit(inputs, states)
+        return hidden, hidden
+
+    @property
+    def state_shape(self) -> list[int]:
+        return [self.hidden_size]
+
+
+class LSTMCell(RNNCell):
+    """A `BasicLSTMUnit`, whose states are [hidden, cell]."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        gate_activation: Activation | None = None,
+        activation: Activation | None = None,
+        forget_bias: float = 1.0,
+        dtype: DTypeLike = "float32",
+        name: str = "LSTMCell",
+    ) -> None:
+        self.hidden_size = hidden_size
+        settings = param_attr, bias_attr, gate_activation, activation, forget_bias, dtype
+        self.lstm_unit = BasicLSTMUnit(name, hidden_size, *settings)
+
+    def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, list[Tensor]]:  # type: ignore[override]
+        hidden, cell = self.lstm_unit(inputs, *states)
+        return hidden, [hidden, cell]
+
+    @property
+    def state_shape(self) -> list[list[int]]:
+        return [[self.hidden_size], [self.hidden_size]]
