@@ -31,6 +31,7 @@ from imperative.ops import (
     unary,
 )
 from imperative.ops.complex import Modulus, as_complex, as_real, complex, is_complex, sgn
+from imperative.ops.half_weights import few_rows_product
 from imperative.ops.manipulation import Cast, Copy
 from imperative.ops.optimizers import Update
 from imperative.ops.random import Uniform
@@ -92,9 +93,16 @@ def _uniform(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[
     return (_in_float32(op, inputs, attributes)[0].minimum(float(np.nextafter(high, low))),)
 
 
+def _matmul(op: type[Op], inputs: Inputs, attributes: dict[str, Any]) -> tuple[Tensor, ...]:
+    product = few_rows_product(inputs)
+    return _in_float32(op, inputs, attributes) if product is None else (product,)
+
+
 def _for_half(op: type[Op]) -> Lowering | None:
     if op is Uniform:
         return _uniform
+    if issubclass(op, linalg.Matmul):
+        return _matmul
     return None if op.sees_half() else _in_float32
 
 

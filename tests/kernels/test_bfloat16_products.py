@@ -8,6 +8,8 @@ import pytest
 from support.helpers import normal
 from support.shapes import divided, spying
 
+import imperative as paddle
+import imperative.nn.functional as F
 from kernels_cpu import attention, few_rows, gemm, kernels, precision
 from kernels_cpu.runtime import info
 from kernels_cpu.runtime.pairs import PAIR
@@ -94,6 +96,19 @@ def test_few_rows_read_half_precision_as_its_float32_copy(dtype, order):
         got = few_rows.matmul(x, y, bias)
         np.testing.assert_array_equal(got, few_rows.matmul(x, y.astype("float32"), bias))
     np.testing.assert_allclose(got, x @ y.astype(float) + bias, 0, 1e-4)
+
+
+@pytest.mark.exhaustive
+def test_decoding_makes_no_float32_copy_of_a_weight():
+    x, weight, bias = (
+        paddle.to_tensor(normal(*s), "bfloat16") for s in [(2, 1, 131), (131, 277), (277,)]
+    )
+    for rows, shift in (x, bias), (x, None), (x.astype("float32"), bias):
+        want = F.linear(rows, weight, shift)
+        with paddle.no_grad(), spying(few_rows, "matmul") as product:
+            got = F.linear(rows, weight, shift)
+        assert product.call_args.args[1].dtype == ml_dtypes.bfloat16
+        np.testing.assert_array_equal(got.numpy(), want.numpy(), strict=True)
 
 
 def test_warmup_compiles_for_pairs_only_where_they_are_used():
