@@ -12,7 +12,7 @@ from kernels_cpu.runtime.simd import TARGET_FEATURES
 
 SPEEDUP = 1.95  # of a tile, over float32's
 
-# Intel's cores with AMX have the dot product too, but it is slower there than float32.
+# Intel's cores with AMX have the dot product too, but it is reported to be slower than float32.
 _IS_FASTER = HAS_INSTRUCTIONS and "+amx-bf16" not in TARGET_FEATURES.split(",")
 
 

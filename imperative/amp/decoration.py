@@ -7,7 +7,7 @@ from imperative import nn
 from imperative.core.dtypes import FLOAT32, is_floating, resolve, resolve_float
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.nn.layer.conversion import convert, is_batch_norm
-from imperative.ops.amp_lists import half_name, has_precision, level_name
+from imperative.ops.amp_lists import half_name, has_precision, is_float32, level_name
 from imperative.optimizer.loss_scaling import optimizers_in
 
 _NORMS = nn.LayerNorm, nn.GroupNorm, nn.InstanceNorm1D, nn.InstanceNorm2D, nn.InstanceNorm3D
@@ -63,7 +63,8 @@ def decorate(
     >>> model.state_dict()["weight"].dtype == paddle.float32
     True
     """
-    if (level := level_name(level)) != "O0":
+    level = "O0" if is_float32(dtype) else level_name(level)
+    if level != "O0":
         half = resolve(half_name(dtype))
     if level == "O2":
         roots = _layers(models, "models")

@@ -135,19 +135,30 @@ def _policy(
 
 
 def policy_for(level: Any, dtype: Any, white: Any, black: Any, promotes: bool) -> Policy | None:
-    """From the arguments of `auto_cast`, which it checks. There is none at level O0."""
+    """From the arguments of `auto_cast`, which it checks. O0 and float32 need none."""
     level = level_name(level)
     lists = name_set(white, "custom_white_list"), name_set(black, "custom_black_list")
-    return None if level == "O0" else _policy(level, half_name(dtype), *lists, bool(promotes))
+    if level == "O0" or is_float32(dtype):
+        return None
+    return _policy(level, half_name(dtype), *lists, bool(promotes))
 
 
 def level_name(level: Any) -> str:
     return one_of(level.upper() if isinstance(level, str) else level, "level", LEVELS)
 
 
+def _dtype_name(dtype: Any) -> str:
+    return dtype.lower() if isinstance(dtype, str) else resolve(dtype).name
+
+
+def is_float32(dtype: Any) -> bool:
+    """Paddle refuses it, but it is a plain way to ask for no mixed precision."""
+    return _dtype_name(dtype) == "float32"
+
+
 def half_name(dtype: Any) -> str:
     """The name of a half type, however it is spelt."""
-    return one_of(dtype.lower() if isinstance(dtype, str) else resolve(dtype).name, "dtype", DTYPES)
+    return one_of(_dtype_name(dtype), "dtype", DTYPES)
 
 
 @functools.cache

@@ -234,7 +234,7 @@ def test_the_default_lists_are_copies():
     ("options", "kind", "problem"),
     [
         ({"level": "O3"}, ValueError, "level must be one of 'O0', 'OD', 'O1', 'O2', got 'O3'"),
-        ({"dtype": paddle.float32}, ValueError, "'float16', 'bfloat16', got 'float32'"),
+        ({"dtype": paddle.int8}, ValueError, "'float16', 'bfloat16', got 'int8'"),
         ({"custom_black_list": 3}, TypeError, "must be a list of ops' names"),
         ({"custom_white_list": [paddle.exp]}, TypeError, "must be a list of ops' names"),
         ({"custom_white_list": ["exp"], "custom_black_list": ["exp"]}, ValueError, "in both"),
@@ -243,6 +243,13 @@ def test_the_default_lists_are_copies():
 def test_bad_arguments(options, kind, problem):
     with pytest.raises(kind, match=problem):
         amp.auto_cast(**options)
+
+
+def test_float32_asks_for_no_mixed_precision():
+    layer = amp.decorate(paddle.nn.Linear(2, 2), level="O2", dtype="float32")
+    with amp.auto_cast(dtype=paddle.float32), products() as seen:
+        layer(paddle.ones([2, 2]))
+    assert (seen, layer.weight.dtype) == ([None], "float32")
 
 
 def test_a_misspelt_name_is_pointed_out():
