@@ -131,7 +131,8 @@ from imperative.ops.statistics import *
 from imperative.ops.trigonometry import *
 from imperative.ops.unary import *
 from imperative.reader import batch
-from imperative.serialization.checkpoints import load, save
+from imperative.serialization.checkpoints import save
+from imperative.serialization.loading import load
 from imperative.verify.check import check_trace
 from imperative.verify.numeric import gradcheck
 from imperative.verify.report import TraceMismatch

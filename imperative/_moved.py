@@ -14,6 +14,7 @@ from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
 from imperative.nn.functional import attention, features
 from imperative.ops import inplace
+from imperative.serialization import checkpoints, loading
 
 # Each module that is gone, and those that have its names now.
 _MODULES = {
@@ -89,6 +90,7 @@ def _restore_program(program: Program, state: dict[str, Any]) -> None:
 sys.meta_path.append(_Forwarder())
 Program.__setstate__ = _restore_program  # type: ignore[attr-defined]
 vars(features)["scaled_dot_product_attention"] = attention.scaled_dot_product_attention
+vars(checkpoints)["load"] = loading.load
 for _name in "add", "subtract", "multiply", "divide", "scale", "clip", "masked_fill", "floor":
     setattr(inplace, f"{_name}_", getattr(Tensor, f"{_name}_"))
 for _name in "normal_", "set_value", "uniform_":

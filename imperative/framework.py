@@ -9,7 +9,8 @@ from imperative.core.place import CPUPlace, CUDAPlace
 from imperative.ir.static_builder import in_dynamic_mode
 from imperative.nn.parameter import ParamAttr
 from imperative.ops.random import seed as manual_seed
-from imperative.serialization.checkpoints import load, save
+from imperative.serialization.checkpoints import save
+from imperative.serialization.loading import load
 
 __all__ = [
     "CPUPlace",

@@ -1,6 +1,6 @@
-"""Saving and loading under the old names, in this package's own formats."""
+"""Saving and loading under the old names. It reads Paddle's formats and ours, and writes ours."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,11 @@ from imperative.reader import (
     shuffle,
     xmap_readers,
 )
-from imperative.serialization import checkpoints
+from imperative.serialization import files, loading, programs, variables
 from imperative.serialization.files import PathLike
+from imperative.serialization.model_files import MODEL
 from imperative.static import Executor, saving
-from imperative.static.saving import save, set_program_state
+from imperative.static.saving import load, load_program_state, save, set_program_state
 
 __all__ = [
     "DataLoader",
@@ -36,6 +37,9 @@ __all__ = [
     "chain",
     "compose",
     "firstn",
+    "get_program_parameter",
+    "get_program_persistable_vars",
+    "is_belong_to_optimizer",
     "is_parameter",
     "is_persistable",
     "load",
@@ -58,8 +62,6 @@ __getattr__ = missing(__name__)
 
 Predicate = Callable[[Tensor], bool] | None
 
-_VARIABLES, _MODEL = "__variables__", "__model__"
-
 
 def is_parameter(var: Tensor) -> bool:
     return isinstance(var, Parameter)
@@ -67,6 +69,19 @@ def is_parameter(var: Tensor) -> bool:
 
 def is_persistable(var: Tensor) -> bool:
     return var.persistable
+
+
+def is_belong_to_optimizer(var: Tensor) -> bool:
+    """Whether it is state, but no parameter."""
+    return is_persistable(var) and not is_parameter(var)
+
+
+def get_program_parameter(program: Program) -> list[Tensor]:
+    return list(_chosen(program, None, is_parameter).values())
+
+
+def get_program_persistable_vars(program: Program) -> list[Tensor]:
+    return list(_chosen(program, None, is_persistable).values())
 
 
 def _chosen(
@@ -79,13 +94,6 @@ def _chosen(
     }
 
 
-def _mark(folder: PathLike, names: Iterable[str]) -> None:
-    """Scripts look for the files that Paddle wrote, so each gets an empty one."""
-    for name in names:
-        if Path(name).name == name:
-            Path(folder, name).touch()
-
-
 def save_vars(
     executor: Executor,
     dirname: PathLike,
@@ -94,14 +102,14 @@ def save_vars(
     predicate: Predicate = None,
     filename: str | None = None,
 ) -> None:
-    """Write `vars`, or the program's state that `predicate` accepts, to one file in a folder.
+    """Write `vars`, or the program's state that `predicate` accepts, to a folder.
 
-    With no `filename`, they join those that are there. Each also gets an empty file of its name.
+    Each gets a file of its name, unless all go in one that is called `filename`.
     """
-    state, path = _chosen(main_program, vars, predicate), Path(dirname, filename or _VARIABLES)
-    earlier = checkpoints.load(path, map_location="cpu") if path.exists() and not filename else {}
-    checkpoints.save(earlier | state, path)
-    _mark(dirname, () if filename else state)
+    folder, name = Path(dirname), filename
+    if filename:
+        folder, name = Path(dirname, filename).parent, Path(filename).name
+    files.replace_in(folder, variables.writers(_chosen(main_program, vars, predicate), name))
 
 
 def load_vars(
@@ -112,23 +120,14 @@ def load_vars(
     predicate: Predicate = None,
     filename: str | None = None,
 ) -> None:
-    """Set what `save_vars` would write. If any is missing, none is set."""
+    """Set what `save_vars` would write, here or in Paddle. If any is missing, none is set.
+
+    The folder may also be that of an inference model.
+    """
+    state, path = _chosen(main_program, vars, predicate), Path(dirname, filename or "")
     with saving.on_place_of(executor), building(None):
-        saving.set_state(
-            _chosen(main_program, vars, predicate), _read(Path(dirname), filename), dirname
-        )
-
-
-def _read(folder: Path, filename: str | None) -> Any:
-    """Scripts also take parameters from the folder of an inference model."""
-    names = [filename] if filename else [_VARIABLES]
-    for path in (folder / name for name in (*names, f"{_MODEL}.pdiparams")):
-        if path.is_file() and path.stat().st_size:
-            return checkpoints.load(path)
-    raise FileNotFoundError(
-        f"there is no {folder / names[0]}. A folder that Paddle itself wrote cannot be read: save "
-        "it again there with fluid.save, and use fluid.load."
-    )
+        saved = loading.variables_at(files.latest(path), list(state)) if state else {}
+        saving.set_state(state, saved, path)
 
 
 def _for_all(
@@ -154,31 +153,6 @@ save_persistables, load_persistables = (
 )
 
 
-def load(
-    program: Program,
-    model_path: PathLike,
-    executor: Any = None,
-    var_list: Sequence[Tensor] | None = None,
-) -> None:
-    """From `save`, or as much as a folder of `save_vars` has."""
-    if not _is_folder(model_path):
-        return saving.load(program, model_path, executor, var_list)
-    saved = _read(Path(model_path), None)
-    return load_vars(executor, model_path, program, var_list, lambda var: var.name in saved)
-
-
-def _is_folder(path: PathLike) -> bool:
-    return Path(path).is_dir() and not Path(f"{path}.pdparams").exists()
-
-
-def load_program_state(model_path: PathLike) -> dict[str, Any]:
-    """Arrays by name, from `save` or from a folder of `save_vars`."""
-    if not _is_folder(model_path):
-        return saving.load_program_state(model_path)
-    with building(None):
-        return {name: x.numpy() for name, x in _read(Path(model_path), None).items()}
-
-
 def save_inference_model(
     dirname: PathLike,
     feeded_var_names: str | Sequence[str],
@@ -188,14 +162,24 @@ def save_inference_model(
     model_filename: str | None = None,
     params_filename: str | None = None,
     export_for_deployment: bool = True,
+    program_only: bool = False,
 ) -> list[str]:
-    """`static.save_inference_model` to a folder. Both files are named after `model_filename`."""
+    """`static.save_inference_model` to a folder: the program as `model_filename`, and unless it is
+    `program_only`, its state as `save_vars` writes it."""
     targets = [target_vars] if isinstance(target_vars, Tensor) else list(target_vars)
-    path = Path(dirname, model_filename or _MODEL)
-    saving.save_inference_model(path, feeded_var_names, targets, executor, program=main_program)
-    saved = checkpoints.load(f"{path}.pdiparams", return_numpy=True)
-    _mark(dirname, [path.name, *([params_filename] if params_filename else saved)])
+    model = saving.inference_model(feeded_var_names, targets, main_program)
+    program = Path(dirname, _base(model_filename) or MODEL)
+    with building(None):
+        writers = {} if program_only else variables.writers(model.state, _base(params_filename))
+        if program.name in writers:
+            raise ValueError(f"the program and its weights cannot both be called {program.name!r}")
+        files.replace_in(program.parent, writers | {program.name: programs.writer_apart(model)})
     return [x.name for x in targets]
+
+
+def _base(filename: str | None) -> str | None:
+    """Paddle drops the folders that scripts put before these names."""
+    return filename and Path(filename).name
 
 
 def load_inference_model(
@@ -204,10 +188,18 @@ def load_inference_model(
     model_filename: str | None = None,
     params_filename: str | None = None,
 ) -> list[Any]:
-    """`[program, feed names, fetch targets]`."""
+    """`[program, feed names, fetch targets]`, from `save_inference_model` here or in Paddle.
+
+    The parameters also take their names' places in the global scope.
+    """
     loaded = saving.load_inference_model(
-        dirname, executor, model_filename=model_filename or _MODEL, params_filename=params_filename
+        dirname,
+        executor,
+        model_filename=_base(model_filename),
+        params_filename=_base(params_filename),
     )
-    for value in loaded[0].inputs:
-        value.dialect = FluidDialect(checks_feeds=False)
+    saving.publish(loaded[0])
+    dialect = FluidDialect(checks_feeds=False)
+    for value in loaded[0].values.values():
+        value.dialect = dialect
     return loaded

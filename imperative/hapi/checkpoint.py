@@ -12,7 +12,7 @@ from imperative.comm import world
 from imperative.nn.layer.layers import own_state
 from imperative.ops.creation import zeros_like
 from imperative.ops.random import get_rng_state, set_rng_state
-from imperative.serialization import checkpoints
+from imperative.serialization import checkpoints, loading
 from imperative.serialization.files import PathLike
 
 _FILE = "resume.ckpt"
@@ -89,7 +89,7 @@ class FitState:
         """Only rank 0 reads the file, which the other machines may not have."""
         ranks, path = world.current(), Path(folder, _FILE).expanduser()
         is_here = not ranks.rank and path.exists()
-        state = checkpoints.load(path, map_location="cpu") if is_here else None
+        state = loading.load(path, map_location="cpu") if is_here else None
         if (state := ranks.share(state, 0, "resuming")) is None:
             return
         if 0 < ranks.rank <= len(others := state.get("other_ranks", ())):

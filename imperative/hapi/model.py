@@ -41,7 +41,7 @@ from imperative.nn.layer.layers import own_state
 from imperative.nn.parameter import accepts_shape
 from imperative.ops.creation import to_tensor
 from imperative.optimizer import Optimizer
-from imperative.serialization import checkpoints
+from imperative.serialization import checkpoints, loading
 from imperative.serialization.files import PathLike, as_path
 from imperative.static import InputSpec
 
@@ -162,7 +162,7 @@ class Model:
         if unfit:
             warn_at_caller(f"{unfit} and the optimizer were not loaded, since they do not fit")
         moments = None if unfit else moments
-        scaling = checkpoints.load(scaler_file) if uses_scaler and moments is not None else {}
+        scaling = loading.load(scaler_file) if uses_scaler and moments is not None else {}
         restore(self, weights | {key: own[key] for key in unfit}, moments, scaling)
 
     # One batch

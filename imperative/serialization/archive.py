@@ -32,6 +32,15 @@ class Archive(NamedTuple):
     arrays: Arrays
 
 
+def is_safetensors(start: bytes) -> bool:
+    """A length under 4 GB, and then JSON, which may have white space on both sides of its brace."""
+    return (
+        start[4:8] == bytes(4)
+        and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
+        and len(start) > 8
+    )
+
+
 def check_version(version: Any, newest: int) -> None:
     if version not in range(1, newest + 1):
         raise FormatError(

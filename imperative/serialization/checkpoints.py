@@ -1,4 +1,4 @@
-"""`save` and `load`."""
+"""Checkpoints: one file with tensors and plain values."""
 
 import contextlib
 import functools
@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from imperative.core import devices, place
 from imperative.core.arguments import expect_hints, one_of
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
-from imperative.serialization import archive, files, paddle_files
+from imperative.serialization import archive, files, paddle_files, tensor_streams
+from imperative.serialization.archive import is_safetensors
 from imperative.serialization.files import FormatError, PathLike
 from imperative.serialization.values import Decoder, Encoder, from_elsewhere
 
@@ -24,7 +24,6 @@ _OTHERS = {
     b"\x1f\x8b": "is gzipped",
     b"<": "is a web page, perhaps from a failed download",
     b"{": "is JSON; if it is a program, give its path without .json to jit.load",
-    bytes(8): "is zeros at the start: damaged, or the weights of one of Paddle's programs",
 }
 
 
@@ -46,15 +45,6 @@ def save_together(values: Mapping[Path, Any], **notes: Any) -> None:
     files.replace({path: writer(x, stamp=stamp, **notes) for path, x in values.items()}, stamp)
 
 
-def is_safetensors(start: bytes) -> bool:
-    """A length under 4 GB, and then JSON, which may have white space on both sides of its brace."""
-    return (
-        start[4:8] == bytes(4)
-        and start[8:].lstrip(b" \t\r\n")[:1] in (b"{", b"")
-        and len(start) > 8
-    )
-
-
 def _parse(file: IO[bytes], return_numpy: bool, keep_dtype: bool) -> Checkpoint:
     loaded = functools.partial(from_elsewhere, return_numpy=return_numpy, keep_dtype=keep_dtype)
     start = file.read(32)
@@ -63,6 +53,13 @@ def _parse(file: IO[bytes], return_numpy: bool, keep_dtype: bool) -> Checkpoint:
         return Checkpoint(paddle_files.read(file, loaded), {})
     if len(start) < 10:
         raise FormatError(f"is truncated: it has {len(start)} bytes. Use another copy.")
+    if tensor_streams.is_stream(start):
+        if len(found := tensor_streams.arrays_in(file)) > 1:
+            raise FormatError(
+                f"holds {len(found)} tensors without their names. Keep it beside its program, or "
+                "give it to static.load with var_list."
+            )
+        return Checkpoint(loaded(found[0]), {})
     if not is_safetensors(start) and start[8:10] not in (b'{"', b"{}"):
         guesses = [guess for magic, guess in _OTHERS.items() if start.startswith(magic)]
         guess = guesses[0] if guesses else "is damaged, or of another kind"
@@ -121,25 +118,3 @@ def save(
         return files.write_to(path, writer(obj))
     with building(None):
         return files.write_to(path, paddle_files.writer(obj, protocol))
-
-
-def load(
-    path: PathLike | IO[bytes],
-    *,
-    return_numpy: bool = False,
-    keep_dtype: bool = False,
-    map_location: place.PlaceLike = None,
-    safetensors: bool = False,
-) -> Any:
-    """Read a file from `save`, any other safetensors file, or one of Paddle's. No code is run.
-
-    The content tells which, so `safetensors` is only a hint. Tensors go to `map_location`, by
-    default the current device, and have `stop_gradient`. The path of a `jit.save` gives its state.
-    Half precision in another library's file becomes float32, unless `keep_dtype` is set.
-    """
-    source: Any = path if hasattr(path, "read") else files.as_path(path)
-    if source is not path and not source.is_file():
-        weights = files.as_path(source, ".pdiparams")
-        source = weights if weights.is_file() else source
-    with devices.on(place.resolve(map_location)):
-        return read(source, return_numpy, keep_dtype).value

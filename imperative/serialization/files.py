@@ -12,7 +12,7 @@ import shutil
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,6 +25,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Writer: TypeAlias = Callable[[Path], object]
 
 _SHARED_DIGITS = 16
+_UNFINISHED, _READY = ".files-part", ".files-ready"
 
 
 class FormatError(ValueError):
@@ -39,10 +40,16 @@ def as_path(path: PathLike, suffix: str = "") -> Path:
     return Path(os.fspath(path) + suffix).expanduser()
 
 
+def is_folder(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and Path(path).is_dir()
+
+
 def within(folder: Path, name: str) -> Path:
     """The file for a variable. Its name may lead to a subfolder, but not out of the folder."""
-    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts or "\0" in name:
-        raise ValueError(f"the variable {name!r} cannot have a file in {folder}; use one file")
+    parts = Path(name).parts
+    is_possible = parts and "\0" not in name and all(len(os.fsencode(x)) < 256 for x in parts)
+    if not is_possible or Path(name).anchor or ".." in parts:
+        raise ValueError(f"the variable {name!r:.300} cannot have a file in {folder}")
     return folder / name
 
 
@@ -138,6 +145,64 @@ def replace(writers: Mapping[Path, Writer], stamp: str | None = None) -> None:
         _remove_abandoned(target)
 
 
+def _files_in(folder: Path) -> dict[str, Path]:
+    """By their paths from there. Hidden ones are left out."""
+    found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
+    return {name: path for name, path in found.items() if path.is_file() and "/." not in f"/{name}"}
+
+
+def _move_up(ready: Path) -> None:
+    for draft in [path for path in ready.rglob("*") if path.is_file()]:
+        target = ready.parent / draft.relative_to(ready)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(target)
+    shutil.rmtree(ready, ignore_errors=True)
+
+
+def replace_in(folder: Path, writers: Mapping[str, Writer]) -> None:
+    """Replace any number of a folder's files as one, and keep its others.
+
+    They are written in a hidden folder, whose renaming commits them. If a kill then leaves some
+    there, `contents` finds them, and the next save moves them up.
+    """
+    drafts = folder / f".{uuid.uuid4().hex}{_UNFINISHED}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _locked(folder, waits=True) as is_alone:
+            for left in sorted(folder.glob(f".*{_UNFINISHED}")) if is_alone else ():
+                shutil.rmtree(left, ignore_errors=True)
+            for left in sorted(folder.glob(f".*{_READY}")) if is_alone else ():
+                _move_up(left)
+            drafts.mkdir()
+            for name, write in writers.items():
+                if (target := within(folder, name)).is_dir():
+                    raise OSError(errno.EISDIR, f"{name} is a folder")
+                (drafts / name).parent.mkdir(parents=True, exist_ok=True)
+                _write_draft(target, (drafts / name).parent, write)
+            _move_up(drafts.rename(drafts.with_name(drafts.name.replace(_UNFINISHED, _READY))))
+            with contextlib.suppress(OSError), _opened(folder) as descriptor:
+                os.fsync(descriptor)
+    except OSError as error:
+        problem = f"Cannot save ({error.strerror or error}); any earlier file is unchanged"
+        raise OSError(error.errno, problem, str(folder)) from None
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+
+
+def contents(folder: Path, names: Iterable[str] | None = None) -> dict[str, Path]:
+    """Where each file of a folder is as of the last `replace_in`: all, or those of `names`."""
+    places, listed = [folder, *sorted(folder.glob(f".*{_READY}"))], list(names or ())
+    if names is None:
+        return {name: path for place in places for name, path in _files_in(place).items()}
+    paths = ((name, within(place, name)) for place in places for name in listed)
+    return {name: path for name, path in paths if path.is_file()}
+
+
+def latest(path: Path) -> Path:
+    """`contents` for one file."""
+    return contents(path.parent, [path.name]).get(path.name, path) if not path.is_dir() else path
+
+
 def companion(path: Path, stamp: object) -> Path:
     """Where the file is that was saved together with one that holds `stamp`."""
     target = path.resolve()
@@ -168,7 +233,7 @@ def blaming(source: Any) -> Iterator[None]:
         raise ValueError(f"{name} {error}") from None
     except MemoryError as error:
         raise MemoryError(f"{name} does not fit in memory: {error}") from None
-    except OSError:
+    except (OSError, ImportError):
         raise
     except Exception as error:
         raise ValueError(

@@ -1,51 +1,68 @@
 """Finding the files of a saved model, which each release of Paddle laid out in its own way."""
 
+import enum
 from pathlib import Path
 from typing import NamedTuple
 
-from imperative.serialization.checkpoints import is_safetensors
+from imperative.serialization.archive import is_safetensors
 from imperative.serialization.files import PathLike
+from imperative.serialization.programs import APART, PAIR
 
-MODEL = "__model__"
+MODEL, WEIGHTS, PROGRAMS = "__model__", ".pdiparams", (".pdmodel", ".json")
 
-_PROGRAMS = ".json", ".pdmodel"
-_WEIGHTS = ".pdiparams"
 _USUAL_WEIGHTS = "__params__", "params"  # beside fluid's program
+
+
+class Layout(enum.Enum):
+    PAIR = enum.auto()  # our PATH.json and PATH.pdiparams
+    APART = enum.auto()  # our program that names its variables, as fluid's did
+    PADDLE = enum.auto()
 
 
 class ModelFiles(NamedTuple):
     program: Path
     weights: Path  # one file, or a folder with a file for each variable
-    is_ours: bool
+    layout: Layout
+
+    def paths(self) -> list[Path]:
+        """With those that may lie beside them."""
+        usual = (self.program.with_name(name) for name in (self.program.stem, *_USUAL_WEIGHTS))
+        return [self.program, self.weights, Path(f"{self.weights}.info"), *usual]
 
 
-def _has_content(path: Path) -> bool:
-    """Beside our files are empty ones, under the names that fluid gave its own."""
-    return path.is_file() and path.stat().st_size > 0
+def _start(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(64)
 
 
-def _is_ours(weights: Path) -> bool:
-    if not weights.is_file():
-        return False
-    with weights.open("rb") as file:
-        return is_safetensors(file.read(32))
+def _is_kind(program: Path, kind: str) -> bool:
+    return _start(program).startswith(f'{{"kind": "{kind}"'.encode())
+
+
+def _with_weights(program: Path, given: Path | None) -> ModelFiles:
+    twin = program.with_suffix(WEIGHTS)
+    if _is_kind(program, PAIR):
+        return ModelFiles(program, given if given and _start(given) else twin, Layout.PAIR)
+    usual = [twin] * (program.suffix in PROGRAMS) + [*map(program.with_name, _USUAL_WEIGHTS)]
+    weights = given or next(filter(Path.is_file, usual), program.parent)
+    return ModelFiles(program, weights, Layout.APART if _is_kind(program, APART) else Layout.PADDLE)
 
 
 def _at(path: Path, given: Path | None) -> ModelFiles | None:
-    """`path` is a program's file, or what its name starts with."""
-    own = [path] if _has_content(path) and path.suffix != _WEIGHTS else []
-    prefix = path.with_suffix("") if path.suffix in (*_PROGRAMS, _WEIGHTS) else path
-    for stem in dict.fromkeys([prefix] if own else [path, prefix]):
-        weights = given if given and _has_content(given) else Path(f"{stem}{_WEIGHTS}")
-        if _is_ours(weights) and (not own or path.suffix == ".json"):
-            return ModelFiles(Path(f"{stem}.json"), weights, True)
-        programs = own or [Path(f"{stem}{suffix}") for suffix in reversed(_PROGRAMS)]
-        for program in filter(Path.is_file, programs):
-            if given or program.suffix in _PROGRAMS:
-                return ModelFiles(program, given or weights, False)
-            usual = filter(_has_content, (program.with_name(name) for name in _USUAL_WEIGHTS))
-            return ModelFiles(program, next(usual, program.parent), False)
-    return None
+    """`path` is one of the files, or what their names start with. Where a pair of ours was saved
+    over one of Paddle's models, its weights tell which is the later."""
+    stems = [path, path.with_suffix("")] if path.suffix in (*PROGRAMS, WEIGHTS) else [path]
+    programs = [Path(f"{stem}{suffix}") for stem in stems for suffix in PROGRAMS]
+    if path.suffix != WEIGHTS:
+        programs.insert(0 if path.suffix in PROGRAMS else len(programs), path)
+    if apart := [program for program in programs if _is_kind(program, APART)]:
+        return _with_weights(apart[0], given)
+    for stem in stems:
+        if is_safetensors(_start(weights := Path(f"{stem}{WEIGHTS}"))):
+            return ModelFiles(Path(f"{stem}.json"), weights, Layout.PAIR)
+    return next((_with_weights(program, given) for program in programs if program.is_file()), None)
 
 
 def find(
@@ -61,8 +78,9 @@ def find(
         return found
     if not place.is_dir():
         return None
-    stems = {x.with_suffix("") for x in (*place.glob(f"*{_WEIGHTS}"), *place.glob("*.pdmodel"))}
-    tried = [place / MODEL, *(stems if len(stems) == 1 else ()), place / "model"]
+    weights = list(place.glob(f"*{WEIGHTS}"))
+    tried = [place / MODEL, *weights * (len(weights) == 1), place / f"model{WEIGHTS}"]
+    tried += [place / "model"] * (place / "params").is_file()
     return next(filter(None, (_at(each, given) for each in tried)), None)
 
 
@@ -74,5 +92,5 @@ def locate(
         return found
     raise FileNotFoundError(
         f"there is no model at {Path(path, model_filename or '')}. Give the path as it was given "
-        f"for saving: what PATH{_WEIGHTS} and its program start with, or a folder with {MODEL}."
+        f"for saving: what PATH{WEIGHTS} and its program start with, or a folder with {MODEL}."
     )

@@ -1,11 +1,14 @@
 """Models without their source: programs in PATH.json, and state in PATH.pdiparams.
 
+Under fluid's names, a program stands apart from its variables, and refers to them by name.
+
 Saved programs must open in every later version, so no op's `saved_as`, attribute or default may
 change its meaning.
 """
 
 from __future__ import annotations
 
+import base64
 import json
 import zlib
 from collections.abc import Callable
@@ -24,14 +27,16 @@ from imperative.ir.decomposition import decompose
 from imperative.ir.program import FORWARD, Block, Operation, Program, Value
 from imperative.ops.creation import Literal
 from imperative.ops.random import random_state
-from imperative.serialization import checkpoints, files
+from imperative.serialization import checkpoints, files, variables
 from imperative.serialization.archive import check_version
 from imperative.serialization.files import FormatError, PathLike
 from imperative.serialization.values import Decoder, Encoder
 
 VERSION = 1
 
-_KIND = "imperative program"
+PAIR, APART = "imperative program", "imperative fluid program"  # the kinds
+
+AsParameter = Callable[[Tensor, bool], Tensor]  # from a tensor, and whether it is trainable
 
 
 class Graph(NamedTuple):
@@ -193,7 +198,10 @@ class _GraphReader(Decoder):
             value = self._declare(*declared)
             tensor = random_state() if number is None else self._held[number]
             if spec_of(tensor) != value.spec:
-                raise ValueError(f"{value} does not describe its tensor, {spec_of(tensor)}")
+                raise FormatError(
+                    f"has {value}, and its weights have {spec_of(tensor)}. One is damaged, or they "
+                    "are of different models."
+                )
             program.state[value] = tensor
         program.ops = [self._operation(operation) for operation in data["ops"]]
         program.updates = {program.values[a]: program.values[b] for a, b in data["stores"]}
@@ -230,26 +238,49 @@ def _expect_no_other_json(path: Path) -> None:
         raise FileExistsError(f"{path} is not a program, and would be lost; choose another path")
 
 
-def write(model: SavedModel, prefix: PathLike) -> None:
-    paths = files.as_path(prefix, ".pdiparams"), files.as_path(prefix, ".json")
-    _expect_no_other_json(paths[1])
+def _text(model: SavedModel, kind: str, more: Callable[[list[Any]], Any]) -> tuple[str, list[Any]]:
+    """The JSON, with what `more` says of the held values, and those."""
     if problem := unsavable(model.graphs["eval"].program):
         raise ValueError(
             f"cannot save {problem}. A file holds no Python and no gradient ops, so write that "
             "part with the framework's own functions, or save the state_dict()."
         )
-    stamp, (graphs, values) = files.new_stamp(), encoded(model.graphs)
-    content = {"stamp": stamp, "graphs": graphs}
-    text = json.dumps({"kind": _KIND, "version": VERSION, "crc32": _checksum(content), **content})
-    decoded(json.loads(text)["graphs"], values)  # so that no file is written that cannot be read
-    roles = {key: getattr(x, "trainable", None) for key, x in model.state.items()}
-    weights = checkpoints.writer(model.state, stamp=stamp, held=values, trainable=roles)
+    graphs, held = encoded(model.graphs)
+    content = {**more(held), "graphs": graphs}
+    text = json.dumps({"kind": kind, "version": VERSION, "crc32": _checksum(content), **content})
+    decoded(json.loads(text)["graphs"], held)  # so that no file is written that cannot be read
+    return text, held
+
+
+def _roles(model: SavedModel) -> dict[str, bool | None]:
+    return {key: getattr(x, "trainable", None) for key, x in model.state.items()}
+
+
+def write(model: SavedModel, prefix: PathLike) -> None:
+    paths = files.as_path(prefix, ".pdiparams"), files.as_path(prefix, ".json")
+    _expect_no_other_json(paths[1])
+    stamp = files.new_stamp()
+    text, held = _text(model, PAIR, lambda _: {"stamp": stamp})
+    weights = checkpoints.writer(model.state, stamp=stamp, held=held, trainable=_roles(model))
     files.replace({paths[0]: weights, paths[1]: lambda path: path.write_text(text)}, stamp)
 
 
-def _content(path: Path) -> Any:
+def writer_apart(model: SavedModel) -> files.Writer:
+    """For the program alone. It holds its arrays itself."""
+    names = {id(x): name for name, x in model.state.items()}
+
+    def described(x: Any) -> Any:
+        return names.get(id(x)) or [x.dtype.name, x.shape, base64.b64encode(x.tobytes()).decode()]
+
+    text, _ = _text(
+        model, APART, lambda held: {"held": [*map(described, held)], "trainable": _roles(model)}
+    )
+    return lambda path: path.write_text(text)
+
+
+def _content(path: Path, kind: str) -> Any:
     content = json.loads(path.read_bytes())
-    if content.pop("kind", None) != _KIND:
+    if content.pop("kind", None) != kind:
         raise FormatError("is not the program of these weights; copy the two as a pair")
     check_version(content.pop("version"), VERSION)
     if content.pop("crc32") != _checksum(content):
@@ -257,20 +288,49 @@ def _content(path: Path) -> Any:
     return content
 
 
-def read(text: Path, weights: Path, as_parameter: Callable[[Tensor, bool], Tensor]) -> SavedModel:
-    """`as_parameter(tensor, trainable)` makes a parameter again of each tensor that was one."""
+def _model(
+    graphs: Any, state: dict[str, Tensor], held: list[Any], roles: Any, as_parameter: AsParameter
+) -> SavedModel:
+    parameters = {
+        id(state[key]): as_parameter(state[key], trainable)
+        for key, trainable in roles.items()
+        if trainable is not None
+    }
+    graphs = decoded(graphs, [parameters.get(id(x), x) for x in held])
+    state = {key: parameters.get(id(x), x) for key, x in state.items()}
+    return SavedModel({"eval": graphs["eval"]} | graphs, state)
+
+
+def read(text: Path, weights: Path, as_parameter: AsParameter) -> SavedModel:
+    if not weights.exists():
+        raise FileNotFoundError(f"there is no {weights}; give the path as it was given for saving")
     state, notes = checkpoints.read(weights)
     text = files.companion(text, notes.get("stamp"))
     with files.blaming(text):
-        content = _content(text)
+        content = _content(text, PAIR)
         if not files.is_one_save(content["stamp"], notes.get("stamp")):
             raise FormatError(f"was not saved together with {weights}; copy the two as a pair")
-        parameters = {
-            id(state[key]): as_parameter(state[key], trainable)
-            for key, trainable in notes["trainable"].items()
-            if trainable is not None
-        }
-        held = [parameters.get(id(x), x) for x in notes["held"]]
-        graphs = decoded(content["graphs"], held)
-        state = {key: parameters.get(id(x), x) for key, x in state.items()}
-        return SavedModel({"eval": graphs["eval"]} | graphs, state)
+        return _model(content["graphs"], state, notes["held"], notes["trainable"], as_parameter)
+
+
+def _apart(program: Path, weights: Path) -> tuple[Any, dict[str, Tensor]]:
+    with files.blaming(program):
+        content = _content(files.latest(program), APART)
+        names = list(content["trainable"])
+    return content, variables.read_all(files.latest(weights), names, program)
+
+
+def state_apart(program: Path, weights: Path) -> dict[str, Tensor]:
+    return _apart(program, weights)[1]
+
+
+def _array(dtype: str, shape: list[int], data: str) -> Any:
+    kind = dtypes.bfloat16.dtype if dtype == "bfloat16" else np.dtype(str(dtype))
+    return np.frombuffer(base64.b64decode(data), kind).reshape(shape).copy()
+
+
+def read_apart(program: Path, weights: Path, as_parameter: AsParameter) -> SavedModel:
+    content, state = _apart(program, weights)
+    with files.blaming(program):
+        held = [state[x] if isinstance(x, str) else _array(*x) for x in content["held"]]
+        return _model(content["graphs"], state, held, content["trainable"], as_parameter)

@@ -4,9 +4,10 @@ Each has a version, its LoD offsets, another version, a small protobuf message w
 shape, and then its elements. The message is decoded here, so that weights need no extra package.
 """
 
+import bisect
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,8 +33,8 @@ _LONGEST_MESSAGE = 512
 
 
 def is_stream(start: bytes) -> bool:
-    """Whether a file that starts so may be one: version 0, and a small number of LoD levels."""
-    return start[:4] == bytes(4) and start[5:12] == bytes(7)
+    """Whether a file that starts so may be one, even cut short: version 0, and few LoD levels."""
+    return not any(start[:4] + start[5:12])
 
 
 def _bytes(file: IO[bytes], count: int, end: int, what: str) -> bytes:
@@ -80,10 +81,15 @@ def arrays_in(file: IO[bytes]) -> list[NDArray[Any]]:
     return arrays
 
 
-def read(path: Path, names: list[str]) -> dict[str, NDArray[Any]]:
+def read(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
     """The variables of these names. Paddle wrote them in the order of the names' characters."""
     with path.open("rb") as file, files.blaming(path):
         arrays = arrays_in(file)
+        # Paddle's programs store some learning rates that ours only compute.
+        first = bisect.bisect_left(sorted(names), "learning_rate")
+        rates = slice(first, first + max(len(arrays) - len(names), 0))
+        if all(x.size == 1 and x.dtype.kind == "f" for x in arrays[rates]):
+            del arrays[rates]
         if len(arrays) != len(names):
             raise FormatError(
                 f"holds {len(arrays)} tensors, and {len(names)} are wanted ({', '.join(names):.200}"

@@ -1,11 +1,15 @@
 """Saving static programs: their state, to train on, or their forward ops, for inference."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from imperative.core import devices, place
 from imperative.core.arguments import expect_hints
-from imperative.core.modes import building
+from imperative.core.errors import warn_at_caller
+from imperative.core.modes import building, modes
 from imperative.core.tensor import Tensor, resolved, spec_of
 from imperative.core.trees import leaves
 from imperative.ir.lookup import Named, find
@@ -22,8 +26,9 @@ from imperative.nn import Parameter
 from imperative.ops.convolution import in_weight_layout
 from imperative.ops.random import get_rng_state, random_state, set_rng_state
 from imperative.optimizer.lr import LRScheduler
-from imperative.serialization import checkpoints, files, model_files, programs
+from imperative.serialization import checkpoints, files, loading, model_files, programs
 from imperative.serialization.files import PathLike
+from imperative.serialization.model_files import Layout
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.passes import pruned
 
@@ -73,35 +78,63 @@ def set_state(state: Mapping[str, Tensor], saved: Mapping[str, Any], source: Pat
             resolved(x).set_value(saved[name])
 
 
+def _prefix_of_pair(model_path: PathLike) -> str | None:
+    """What the files of `save` start with, unless the path leads to something else."""
+    prefix = re.sub(r"\.(pdparams|pdopt|pdmodel)$", "", os.fspath(model_path))
+    is_other = Path(model_path).exists() or model_files.find(model_path)
+    return None if is_other and not Path(f"{prefix}.pdparams").exists() else prefix
+
+
 def load(
     program: Program,
     model_path: PathLike,
     executor: Executor | None = None,
     var_list: Sequence[Tensor] | None = None,
 ) -> None:
-    """Set the program's state, or that in `var_list`, by name. If any is missing, none is set."""
+    """Set the program's state, or that in `var_list`, by name. If any is missing, none is set.
+
+    The path may also be a saved model, or a folder or file of fluid's `save_vars`. From a model or
+    a folder, only the variables that it has are set.
+    """
     state = program_in(program).state_dict() if var_list is None else {x.name: x for x in var_list}
-    prefix = str(files.as_path(model_path)).removesuffix(".pdparams")
     with on_place_of(executor), building(None):
+        if (prefix := _prefix_of_pair(model_path)) is None:
+            saved = loading.variables_at(path := Path(model_path), list(state))
+            found = (
+                state if path.is_file() else {name: state[name] for name in state if name in saved}
+            )
+            if not found:
+                warn_at_caller(f"{path} has none of the program's variables, so none was loaded")
+            set_state(found, saved, path)
+            return
         parameters, others = checkpoints.read_pair(prefix)
         set_state(state, {**(others or {}), **parameters}, prefix)
         if var_list is None and others and program_in(program).updates:  # it trains on
             if _RANDOM in others:
                 set_rng_state(others[_RANDOM])
-            for schedule, saved in zip(
+            for schedule, position in zip(
                 _schedules(program_in(program)), others.get(_SCHEDULES, ()), strict=False
             ):
-                schedule.set_state_dict(saved)
+                schedule.set_state_dict(position)
 
 
-def load_program_state(model_path: PathLike) -> dict[str, Any]:
-    """What `save` wrote, as arrays by name."""
-    parameters, others = checkpoints.read_pair(str(model_path).removesuffix(".pdparams"))
-    with building(None):
+def load_program_state(
+    model_path: PathLike, var_list: Sequence[Tensor] | None = None
+) -> dict[str, Any]:
+    """Arrays by name, from any path that `load` takes: all, or those in `var_list`.
+
+    One file of Paddle's `save_vars` needs the list, since it has no names.
+    """
+    names = None if var_list is None else [x.name for x in var_list]
+    with devices.on(place.resolve("cpu")), building(None):
+        if (prefix := _prefix_of_pair(model_path)) is None:
+            saved = loading.variables_at(Path(model_path), names)
+        else:
+            parameters, others = checkpoints.read_pair(prefix)
+            saved = (others or {}) | parameters
+        wanted = saved.keys() if names is None else set(names)
         return {
-            name: x.numpy()
-            for name, x in ((others or {}) | parameters).items()
-            if isinstance(x, Tensor)
+            name: x.numpy() for name, x in saved.items() if isinstance(x, Tensor) and name in wanted
         }
 
 
@@ -112,20 +145,10 @@ def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
         set_state(state, {name: Tensor(state_dict[name]) for name in state}, "state_dict")
 
 
-def save_inference_model(
-    path_prefix: PathLike,
-    feed_vars: Named | Sequence[Named],
-    fetch_vars: Named | Sequence[Named],
-    executor: Executor | None = None,
-    *,
-    program: Program | None = None,
-    **hints: Any,
-) -> None:
-    """Write the ops from some inputs to some results, as for testing, with their state.
-
-    The files are those of `jit.save`.
-    """
-    expect_hints(hints, "clip_extra", "legacy_format")
+def inference_model(
+    feed_vars: Named | Sequence[Named], fetch_vars: Named | Sequence[Named], program: Program | None
+) -> programs.SavedModel:
+    """The ops from some inputs to some results, as for testing, with their state."""
     builders = [x._builder for x in leaves(fetch_vars) if hasattr(x, "_builder")]
     source = builders[0].program if program is None and builders else program_in(program)
     forward = source.clone(for_test=True)
@@ -143,10 +166,26 @@ def save_inference_model(
     forward.inputs = feeds
     forward.guards = [g for g in forward.guards if known >= {*forward.sizers((g.left, g.right))}]
     graph = programs.Graph(pruned(forward, fetches), fetches[0] if len(fetches) == 1 else fetches)
+    return programs.SavedModel({"eval": graph}, graph.program.state_dict())
+
+
+def save_inference_model(
+    path_prefix: PathLike,
+    feed_vars: Named | Sequence[Named],
+    fetch_vars: Named | Sequence[Named],
+    executor: Executor | None = None,
+    *,
+    program: Program | None = None,
+    **hints: Any,
+) -> None:
+    """Write the ops from some inputs to some results, as for testing, with their state.
+
+    The files are those of `jit.save`.
+    """
+    expect_hints(hints, "clip_extra", "legacy_format")
+    model = inference_model(feed_vars, fetch_vars, program)
     with building(None):
-        programs.write(
-            programs.SavedModel({"eval": graph}, graph.program.state_dict()), path_prefix
-        )
+        programs.write(model, path_prefix)
 
 
 def _as_parameter(tensor: Tensor, trainable: bool) -> Tensor:
@@ -167,8 +206,10 @@ def read_model(
     One of Paddle's gets a graph for training only `with_training`.
     """
     found = model_files.locate(path, model_filename, params_filename)
-    if found.is_ours:
+    if found.layout is Layout.PAIR:
         model = programs.read(found.program, found.weights, _as_parameter)
+    elif found.layout is Layout.APART:
+        model = programs.read_apart(found.program, found.weights, _as_parameter)
     else:
         from imperative.static.importer import models  # which few programs need
 
@@ -179,6 +220,11 @@ def read_model(
         if value in program.state:
             take_over(program.state[value], in_weight_layout(program.state[value].detach(), op))
     return model
+
+
+def publish(program: Program) -> None:
+    """Put a loaded program's tensors in the scope, where Paddle's scripts look for them."""
+    global_scope()._tensors.update(program.state_dict())
 
 
 def load_inference_model(
@@ -193,5 +239,7 @@ def load_inference_model(
     with on_place_of(executor), building(None):
         model = read_model(path_prefix, model_filename, params_filename)
     program, outputs, _ = model.graphs["eval"]
+    if modes.follows_paddle:
+        publish(program)
     targets = [StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)]
     return [program, [value.name for value in program.inputs], targets]

@@ -4,11 +4,13 @@ It runs in a process of its own, since the fault that it looks for is a crash.
 """
 
 import collections
+import contextlib
 import copy
 import faulthandler
 import gzip
 import json
 import random
+import shutil
 import sys
 import warnings
 from pathlib import Path
@@ -77,6 +79,28 @@ def files(folder, count):
     for content in idx, gzip.compress(idx, mtime=0):
         read = lambda: read_idx(folder / "idx", 3)  # noqa: E731
         yield from outcomes(folder / "idx", content, read, count, content is not idx)
+
+
+def paddle_models(folder, count):
+    """Paddle's files have no checksum, so damage may also give another model."""
+
+    def run(path):
+        layer = paddle.jit.load(path)
+        with contextlib.suppress(*CLEAR):
+            layer(paddle.ones([2, 1, 8, 8]))
+
+    shutil.copytree(TESTS / "conformance" / "saved", folder, dirs_exist_ok=True)
+    for name in (
+        *(
+            "fluid/inference/__model__",
+            "fluid/inference/fc_0.b_0",
+            "fluid/inference_two_files/params",
+        ),
+        *("pdmodel/model.pdmodel", "pdmodel/model.pdiparams.info"),
+        *("pir/model.json", "pir/model.pdiparams"),
+    ):
+        path = folder / name
+        yield from outcomes(path, path.read_bytes(), lambda p=path: run(p.parent), count, False)
 
 
 def slots(holder):

@@ -1,6 +1,7 @@
 """Entering eager mode, and its tensors and checkpoints."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from imperative.fluid.mode import guard
 from imperative.fluid.namespaces import missing
 from imperative.nn import Parameter
 from imperative.ops.creation import to_tensor
-from imperative.serialization import checkpoints
+from imperative.serialization import checkpoints, loading, model_files
 from imperative.serialization.files import PathLike, as_path
 
 __all__ = ["BackwardStrategy", "guard", "load_dygraph", "no_grad", "save_dygraph", "to_variable"]
@@ -53,16 +54,20 @@ def save_persistables(model_dict: Mapping[str, Any], dirname: PathLike = "save_d
 
 
 def load_persistables(dirname: PathLike = "save_dir") -> tuple[Any, Any]:
-    return load_dygraph(Path(dirname, "model"))
+    """From `save_persistables`, here or in Paddle 1.5, which wrote a file for each variable."""
+    return load_dygraph(Path(dirname, "model") if any(Path(dirname).glob("model.pd*")) else dirname)
 
 
 def load_dygraph(model_path: PathLike) -> tuple[Any, Any]:
-    """The arrays in PATH.pdparams and in PATH.pdopt, or None for one that is not there."""
-    prefix = str(as_path(model_path)).removesuffix(".pdparams").removesuffix(".pdopt")
-    paths = [as_path(prefix, suffix) for suffix in (".pdparams", ".pdopt")]
+    """The arrays in PATH.pdparams and in PATH.pdopt, or None for one that is not there.
+
+    The path may also be that of a saved model, or of a folder with a file for each variable.
+    """
+    prefix = os.fspath(model_path).removesuffix(".pdparams").removesuffix(".pdopt")
+    paths = [Path(prefix + suffix).expanduser() for suffix in (".pdparams", ".pdopt")]
     if not any(path.exists() for path in paths):
-        raise FileNotFoundError(f"there is neither {paths[0]} nor {paths[1]}")
-    weights, moments = (
-        checkpoints.load(x, return_numpy=True) if x.exists() else None for x in paths
-    )
+        if not (Path(prefix).is_dir() or model_files.find(prefix)):
+            raise FileNotFoundError(f"there is neither {paths[0]} nor {paths[1]}")
+        return loading.load(prefix, return_numpy=True), None
+    weights, moments = (loading.load(x, return_numpy=True) if x.exists() else None for x in paths)
     return weights, moments

@@ -9,8 +9,8 @@ from imperative.core.tensor import Tensor, shape_of
 from imperative.ir.program import Program
 from imperative.ir.static_builder import StaticBuilder, Variable
 from imperative.serialization.files import FormatError
+from imperative.serialization.paddle_programs.description import Block, Description, Node
 from imperative.serialization.programs import Graph
-from imperative.static.importer.description import Block, Description, Node
 from imperative.static.importer.rules import rule_for
 from imperative.static.inputs import data
 from imperative.static.passes import pruned
@@ -63,11 +63,6 @@ class _Frame:
 
 
 def expect_known_ops(description: Description) -> None:
-    if not description.fetches:
-        raise FormatError(
-            "fetches nothing, so it is truncated, or is not an inference model. For a training "
-            "program, build it from its source and use static.load."
-        )
     unknown = set()
     for node in description.block.all_nodes():
         try:

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from imperative.core.errors import warn_at_caller
 from imperative.nn import Layer
-from imperative.serialization.checkpoints import load
 from imperative.serialization.files import PathLike
+from imperative.serialization.loading import load
 
 Source: TypeAlias = bool | PathLike
 Network = TypeVar("Network", bound=Layer)

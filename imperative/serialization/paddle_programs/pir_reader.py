@@ -9,7 +9,13 @@ from typing import Any
 
 from imperative.core import dtypes
 from imperative.serialization.files import FormatError
-from imperative.static.importer.description import PIR, Block, Declaration, Description, Node
+from imperative.serialization.paddle_programs.description import (
+    PIR,
+    Block,
+    Declaration,
+    Description,
+    Node,
+)
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
 _DTYPES = {"bool": "bool", "bf16": "bfloat16", "ui8": "uint8", "index": "int64"}

@@ -5,8 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from imperative.serialization.files import FormatError
+from imperative.serialization.paddle_programs.description import (
+    Block,
+    Declaration,
+    Description,
+    Node,
+)
 from imperative.serialization.tensor_streams import DTYPES
-from imperative.static.importer.description import Block, Declaration, Description, Node
 
 # The fields that are used, as "number name type". A star marks one that repeats.
 _SCHEMA = {

@@ -1,0 +1,1 @@
+"""Reading the programs that Paddle saved, and their weights, as plain data."""
