@@ -90,7 +90,11 @@ def locate(
     """As `find`, for a model that must be there."""
     if found := find(path, model_filename, params_filename):
         return found
+    if model_filename or Path(path).is_dir():
+        raise FileNotFoundError(
+            f"there is no model at {Path(path, model_filename or MODEL)}. Give the path as it was "
+            "given for saving, and model_filename if that was."
+        )
     raise FileNotFoundError(
-        f"there is no model at {Path(path, model_filename or '')}. Give the path as it was given "
-        f"for saving: what PATH{WEIGHTS} and its program start with, or a folder with {MODEL}."
+        f"there is no {path}{WEIGHTS}; give the path as it was given for saving"
     )

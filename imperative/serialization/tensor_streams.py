@@ -68,7 +68,7 @@ def _array(file: IO[bytes], end: int, label: str) -> NDArray[Any]:
         raise FormatError(f"holds {label} in Paddle's dtype number {code}, which cannot be read")
     size = math.prod(shape) * DTYPES[code].itemsize
     expect_bytes(f"{label}, {DTYPES[code]}{shape},", size, end - file.tell())
-    return read_array(file, tuple(shape), DTYPES[code])
+    return np.asarray(read_array(file, tuple(shape), DTYPES[code]))
 
 
 def arrays_in(file: IO[bytes]) -> list[NDArray[Any]]:
@@ -81,7 +81,7 @@ def arrays_in(file: IO[bytes]) -> list[NDArray[Any]]:
     return arrays
 
 
-def read(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+def read(path: Path, names: Sequence[str], wanted_by: object) -> dict[str, NDArray[Any]]:
     """The variables of these names. Paddle wrote them in the order of the names' characters."""
     with path.open("rb") as file, files.blaming(path):
         arrays = arrays_in(file)
@@ -92,7 +92,8 @@ def read(path: Path, names: Sequence[str]) -> dict[str, NDArray[Any]]:
             del arrays[rates]
         if len(arrays) != len(names):
             raise FormatError(
-                f"holds {len(arrays)} tensors, and {len(names)} are wanted ({', '.join(names):.200}"
-                "). It does not name them, so it must be whole, and saved from the same variables."
+                f"holds {len(arrays)} tensors, and {wanted_by} has {len(names)}: "
+                f"{', '.join(names):.200}. It does not name them, so it must be whole, and saved "
+                "from the same variables."
             )
     return dict(zip(sorted(names), arrays, strict=True))

@@ -25,9 +25,11 @@ def writers(state: Mapping[str, Tensor], filename: str | None) -> dict[str, file
     return {name: checkpoints.writer(x) for name, x in state.items()}
 
 
-def _named(name: str, x: Tensor) -> Tensor:
-    x.name, x.persistable = name, True
-    return x
+def _named(state: dict[str, Tensor], names: Sequence[str] | None) -> dict[str, Tensor]:
+    chosen = state if names is None else {name: state[name] for name in names if name in state}
+    for name, x in chosen.items():
+        x.name, x.persistable = name, True
+    return chosen
 
 
 def _start(path: Path) -> bytes:
@@ -35,7 +37,9 @@ def _start(path: Path) -> bytes:
         return file.read(32)
 
 
-def _in_file(path: Path, names: Sequence[str] | None) -> dict[str, Tensor]:
+def _in_file(
+    path: Path, names: Sequence[str] | None, wanted_by: object = "the list"
+) -> dict[str, Tensor]:
     if not path.stat().st_size and (behind := path.with_name(_BEHIND_EMPTY_FILES[1])).is_file():
         path = behind
     if not tensor_streams.is_stream(_start(path)):
@@ -45,7 +49,7 @@ def _in_file(path: Path, names: Sequence[str] | None) -> dict[str, Tensor]:
         return {name: x for name, x in state.items() if isinstance(x, Tensor)}
     if names is None:
         raise ValueError(f"{path} does not name its variables; give them as var_list")
-    arrays = tensor_streams.read(path, names)
+    arrays = tensor_streams.read(path, names, wanted_by)
     return {name: to_tensor(arrays.pop(name)) for name in list(arrays)}
 
 
@@ -104,16 +108,18 @@ def read(
     `others` are files in a folder that are known to be no variables.
     """
     state = _in_folder(path, names, others) if path.is_dir() else _in_file(path, names)
-    wanted = state if names is None else names
-    return {name: _named(name, state[name]) for name in wanted if name in state}
+    return _named(state, names)
 
 
 def read_all(path: Path, names: Sequence[str], program: Path) -> dict[str, Tensor]:
     """The state of a saved program."""
-    with files.blaming(program):
-        for name in names if path.is_dir() else ():
-            files.within(path, name)
-    state = read(path, names) if names else {}
+    if path.is_dir():
+        with files.blaming(program):
+            for name in names:
+                files.within(path, name)
+        state = read(path, names)
+    else:
+        state = _named(_in_file(path, names, program), names)
     if missing := [name for name in names if name not in state]:
         raise ValueError(
             f"{program} needs {', '.join(missing):.300}, which {path} lacks. If the weights are in "

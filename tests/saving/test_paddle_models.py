@@ -184,7 +184,7 @@ def test_a_huge_constant_is_not_made_in_loading(copies):
     [
         ("pir/model.json", 900, "is damaged"),
         ("pir/model.pdiparams", 860, "truncated or damaged: tensor 8, float32.36, 3., needs 432"),
-        ("pir/model.pdiparams", 40, "holds 1 tensors, and 8 are wanted"),
+        ("pir/model.pdiparams", 40, "holds 1 tensors, and .*model.json has 8"),
         ("pdmodel/model.pdmodel", 900, "is damaged"),
         ("pdmodel/model.pdiparams.info", 90, "truncated"),
         ("fluid/inference/__model__", 0, "truncated"),

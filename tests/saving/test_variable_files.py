@@ -114,7 +114,7 @@ def test_every_way_to_paddles_weights():
         fluid.load_program_state(PADDLES / "params_one_file/params")
     with pytest.raises(ValueError, match="params holds 7 tensors without their names"):
         paddle.load(PADDLES / "params_one_file/params")
-    with pytest.raises(ValueError, match="params holds 7 tensors, and 6 are wanted"):
+    with pytest.raises(ValueError, match="params holds 7 tensors, and the list has 6"):
         fluid.load_program_state(PADDLES / "params_one_file/params", listed[1:])
 
 

@@ -27,7 +27,8 @@ _DTYPES |= {f"c{bits}": f"complex{bits}" for bits in (64, 128)}
 def _value(attribute: dict[str, Any]) -> Any:
     if "VD" in attribute:  # what JSON has no number for
         return float(attribute["VD"])
-    match attribute["#"].partition(".a_")[2], attribute.get("D"):
+    content: Any = attribute.get("D")
+    match attribute["#"].partition(".a_")[2], content:
         case "array", items:
             return [_value(item) for item in items]
         case "dtype", name:
@@ -36,7 +37,7 @@ def _value(attribute: dict[str, Any]) -> Any:
             return complex(real, imag)
         case "scalar", [_, number]:
             return number
-    return attribute.get("D")
+    return content
 
 
 def _attributes(listed: list[dict[str, Any]]) -> dict[str, Any]:
@@ -83,7 +84,7 @@ class _Reader:
         return Node(kind, inputs, outputs, attributes, blocks)
 
     def block(self, region: dict[str, Any]) -> Block:
-        nodes, arguments = [], []
+        nodes, arguments = [], list[str]()
         for block in region["blocks"]:  # one, or none in a branch that is left out
             arguments += map(self._declare, block["args"])
             for op in block["ops"]:
