@@ -1,6 +1,16 @@
-"""What each of Paddle's ops computes, in our own functions. `registry` says how to write a rule."""
+"""What each of Paddle's ops computes, in our own functions. `registry` says how to write a rule.
 
-from imperative.static.importer.rules import basic  # noqa: F401
+The detection ops' rules are beside their functions, in `vision.ops.importing`.
+"""
+
+from imperative.static.importer.rules import (  # noqa: F401
+    creation,
+    elementwise,
+    indexing,
+    networks,
+    reduction,
+    shaping,
+)
 from imperative.static.importer.rules.registry import rule_for
 
 __all__ = ["rule_for"]

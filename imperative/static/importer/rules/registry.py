@@ -12,6 +12,7 @@ takes is refused, unless it changes no result.
 """
 
 import inspect
+import operator
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
@@ -38,10 +39,11 @@ _HINTS = {
     *("use_cudnn", "use_mkldnn", "use_onednn", "mkldnn_data_type", "onednn_data_type"),
     *("workspace_size_MB", "exhaustive_search", "use_addto", "with_quant_attr", "out_threshold"),
     *("Scale_in", "Scale_in_eltwise", "Scale_weights", "Scale_out", "Scale_x", "Scale_y"),
-    *("scale_x", "scale_y", "scale_out", "fuse_brelu_threshold"),
+    *("scale_x", "scale_y", "scale_out", "fuse_brelu_threshold", "infer_flags", "inplace"),
 }
 # And those that change none at these values.
 _NEUTRAL = {"data_format": "AnyLayout", "head_number": 1}
+_MOST_STEPS = 4096
 
 
 class Frame(Protocol):
@@ -65,6 +67,13 @@ def constant(x: Any) -> Any:
     return x
 
 
+def few(count: int, what: str) -> int:
+    """A count that a rule loops over, which a damaged file could make endless."""
+    if not 0 <= (count := operator.index(count)) <= _MOST_STEPS:
+        raise ValueError(f"it has {count} {what}, and may have up to {_MOST_STEPS}")
+    return count
+
+
 def _one(given: Any) -> Any:
     return given[0] if isinstance(given, list) and len(given) == 1 else given
 
@@ -82,7 +91,7 @@ def _shape(given: Any) -> Shape:
 
 _CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
     Tensor: _one,
-    list[Tensor]: list,
+    list[Tensor]: lambda given: given if isinstance(given, list) else [given],
     Shape: _shape,
     int: _integer,
     float: lambda given: float(constant(_one(given))),
@@ -114,7 +123,7 @@ class Rule(NamedTuple):
             if key not in node.inputs:
                 return node.attributes[key]
             values = [frame[name] for name in node.inputs[key]]
-            return values[0] if node.is_pir else values
+            return values[0] if len(values) == 1 else values
 
         given, arguments = node.attributes | node.inputs, {}
         by_plain_name = {_plain(key): key for key in given if isinstance(key, str)}
@@ -123,8 +132,8 @@ class Rule(NamedTuple):
             name, annotation = parameter.name, parameter.annotation
             own = name if name in given else by_plain_name.get(_plain(name))
             slot = None if parameter.kind is parameter.KEYWORD_ONLY else position
-            keys = [x for x in (slot, *self.spellings.get(name, [own])) if x in given]
-            keys += [name] if node.is_pir and name in given else []
+            keys = [x for x in (slot, *self.spellings.get(name, ()), own) if x in given]
+            keys.sort(key=lambda key: given[key] == [])
             unused.difference_update(keys)
             if annotation in (Node, Frame):
                 arguments[name] = node if annotation is Node else frame
@@ -179,6 +188,12 @@ def rule(
         return function
 
     return register
+
+
+def namesakes(module: types.ModuleType, names: str) -> None:
+    """Register functions that have their ops' names, and take their attributes as they are."""
+    for name in names.split():
+        rule(name)(getattr(module, name))
 
 
 def rule_for(node: Node) -> Rule:

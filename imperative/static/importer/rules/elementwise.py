@@ -1,0 +1,145 @@
+"""Rules for the ops that work element by element."""
+
+from collections.abc import Callable
+
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.nn import functional as F
+from imperative.ops import arithmetic, floats, logic, special, trigonometry, unary
+from imperative.ops.batch_norm import is_channels_last_format
+from imperative.ops.indexing import where
+from imperative.ops.joining import add_n
+from imperative.static.importer.rules.registry import DType, Scalar, namesakes, rule
+
+namesakes(unary, "abs sign floor ceil round exp expm1 log log1p log2 log10 erf reciprocal")
+namesakes(unary, "sqrt rsqrt square sin cos tan tanh sigmoid relu")
+namesakes(trigonometry, "asin acos atan sinh cosh asinh acosh atanh stanh")
+namesakes(logic, "logical_and logical_or logical_xor logical_not")
+namesakes(logic, "bitwise_and bitwise_or bitwise_xor bitwise_not")
+namesakes(F, "elu selu celu gelu silu softsign softplus thresholded_relu maxout")
+
+rule("atan2", x="X1", y="X2")(trigonometry.atan2)
+rule("trunc", input="X")(floats.trunc)
+rule("logit")(special.logit)
+rule("lerp")(arithmetic.lerp)
+rule("where")(where)
+rule(pir="add_n", legacy="sum", inputs="X")(add_n)
+rule(pir="isnan", legacy="isnan_v2")(logic.isnan)
+rule(pir="isinf", legacy="isinf_v2")(logic.isinf)
+rule(pir="isfinite", legacy="isfinite_v2")(logic.isfinite)
+rule("logsigmoid")(F.log_sigmoid)
+rule("tanh_shrink")(F.tanhshrink)
+rule("leaky_relu", negative_slope="alpha")(F.leaky_relu)
+rule("softshrink", threshold="lambda")(F.softshrink)
+rule(pir="hardshrink", legacy="hard_shrink")(F.hardshrink)
+rule(pir="hardsigmoid", legacy="hard_sigmoid")(F.hardsigmoid)
+rule(pir="hardtanh", legacy="brelu", min="t_min", max="t_max")(F.hardtanh)
+rule("mish", ignores="lambda threshold")(F.mish)  # softplus is x there, but for rounding
+
+
+def _divide(x: Tensor, y: Tensor) -> Tensor:
+    return arithmetic.divide(x, y, rounding_mode="trunc" if dtype_of(x).kind in "iu" else None)
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def broadcasting(x: Tensor, y: Tensor, *, axis: int = -1) -> Tensor:
+        """The operand with fewer axes starts at `axis` of the other."""
+        rank = max(x.ndim, y.ndim)
+        if axis >= 0:
+            x, y = (
+                z.reshape([*shape_of(z), *[1] * (rank - axis - z.ndim)]) if 0 < z.ndim < rank else z
+                for z in (x, y)
+            )
+        return function(x, y)
+
+    return broadcasting
+
+
+for _pir, _legacy, _function in [
+    ("add", "add", arithmetic.add),
+    ("subtract", "sub", arithmetic.subtract),
+    ("multiply", "mul", arithmetic.multiply),
+    ("divide", "div", _divide),
+    ("floor_divide", "floordiv", arithmetic.floor_divide),
+    ("remainder", "mod", arithmetic.remainder),
+    ("elementwise_pow", "pow", arithmetic.pow),
+    ("maximum", "max", arithmetic.maximum),
+    ("minimum", "min", arithmetic.minimum),
+    ("fmax", "fmax", floats.fmax),
+    ("fmin", "fmin", floats.fmin),
+]:
+    rule(pir=_pir, legacy=f"elementwise_{_legacy}")(_binary(_function))
+
+for _name in "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal":
+    rule(_name)(_binary(getattr(logic, _name)))
+
+
+@rule("assign share_data memcpy memcpy_d2h memcpy_h2d", ignores="dst_place_type")
+def _identity(x: Tensor) -> Tensor:
+    return x
+
+
+@rule("cast", dtype="out_dtype", ignores="in_dtype")
+def _cast(x: Tensor, *, dtype: DType) -> Tensor:
+    return x if dtype_of(x) == dtype else x.astype(dtype)
+
+
+@rule("scale", factor="ScaleTensor scale")
+def _scale(x: Tensor, factor: Scalar, *, bias: float = 0, bias_after_scale: bool = True) -> Tensor:
+    if isinstance(factor, Tensor):
+        return arithmetic.scale(x, factor.reshape([]), bias, bias_after_scale)
+    if dtype_of(x).kind != "f" or (bias and factor != 1):
+        return arithmetic.scale(x, factor, bias, bias_after_scale)
+    return x + bias if bias else x if factor == 1 else x * factor
+
+
+@rule("increment", value="step")
+def _increment(x: Tensor, *, value: float) -> Tensor:
+    return arithmetic.scale(x, 1, value)
+
+
+@rule("pow", y="FactorTensor factor")
+def _pow(x: Tensor, y: Scalar) -> Tensor:
+    return _cast(x**y, dtype=dtype_of(x))
+
+
+@rule("clip", low="Min min", high="Max max")
+def _clip(x: Tensor, low: Scalar, high: Scalar) -> Tensor:
+    def bound(value: Scalar) -> Scalar | None:
+        if isinstance(value, Tensor):
+            return value.reshape([]).astype(dtype_of(x))
+        if dtype_of(x).kind == "f":
+            return value if abs(value) < 3.4e38 else None
+        return int(value) if abs(value) < 2 ** (8 * dtype_of(x).itemsize - 1) else None
+
+    return arithmetic.clip(x, bound(low), bound(high))
+
+
+@rule("relu6")
+def _relu6(x: Tensor, *, threshold: float = 6) -> Tensor:
+    return F.relu6(x) if threshold == 6 else x.clip(0, threshold)
+
+
+@rule("swish")
+def _swish(x: Tensor, *, beta: float = 1) -> Tensor:
+    return F.swish(x) if beta == 1 else x * F.sigmoid(beta * x)
+
+
+@rule(pir="hardswish", legacy="hard_swish")
+def _hardswish(x: Tensor, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Tensor:
+    if (threshold, scale, offset) == (6, 6, 3):
+        return F.hardswish(x)
+    return x * (x + offset).clip(0, threshold) / scale
+
+
+@rule("prelu")
+def _prelu(x: Tensor, alpha: Tensor, *, mode: str, data_format: str = "NCHW") -> Tensor:
+    if mode == "element":
+        return (x > 0).where(x, x * alpha)
+    return F.prelu(x, alpha.flatten(), data_format)
+
+
+@rule("affine_channel")
+def _affine_channel(x: Tensor, scale: Tensor, bias: Tensor, *, data_layout: str) -> Tensor:
+    is_last = data_layout != "AnyLayout" and is_channels_last_format(data_layout)
+    shape = [-1] if is_last else [-1, *[1] * (x.ndim - 2)]
+    return x * scale.reshape(shape) + bias.reshape(shape)
