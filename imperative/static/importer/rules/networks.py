@@ -273,13 +273,12 @@ def _dropout(
 _CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "tanh", "RNN_RELU": "relu"}
 
 
-@rule("rnn", outputs="Out DropoutState State", ignores="input_size hidden_size seed")
+@rule("rnn", outputs="Out DropoutState State", ignores="4 input_size hidden_size seed")
 def _rnn(
     input: Tensor,
     pre_state: list[Tensor],
     weight_list: list[Tensor],
     sequence_length: Tensor | None = None,
-    dropout_state_in: Any = None,
     *,
     mode: str,
     num_layers: int,
@@ -287,7 +286,10 @@ def _rnn(
     dropout_prob: float = 0,
     is_test: bool = True,
 ) -> tuple[Tensor, None, list[Tensor]]:
-    """`weight_list` has two matrices for each layer and direction, and then as many biases."""
+    """`weight_list` has two matrices for each layer and direction, and then as many biases.
+
+    PIR's input 4 is the state of cuDNN's dropout, which files do not hold.
+    """
     x, ways, half, finals = input, 1 + is_bidirec, len(weight_list) // 2, []
     if half != 2 * ways * num_layers:
         raise ValueError(f"{len(weight_list)} weights do not make {num_layers} layers")

@@ -127,7 +127,7 @@ class Rule(NamedTuple):
 
         given, arguments = node.attributes | node.inputs, {}
         by_plain_name = {_plain(key): key for key in given if isinstance(key, str)}
-        unused = set(given) - _HINTS - set(self.ignored)
+        unused = {key for key in given if key not in _HINTS and str(key) not in self.ignored}
         for position, parameter in enumerate(self.parameters):
             name, annotation = parameter.name, parameter.annotation
             own = name if name in given else by_plain_name.get(_plain(name))
@@ -176,7 +176,7 @@ def rule(
     """Register a function for op types. Every argument is a list of words.
 
     It returns a value, or a tuple in the order of PIR's outputs, whose legacy slots are `outputs`.
-    `ignores` names inputs and attributes that change no result of these ops.
+    `ignores` names or numbers inputs and attributes that change no result of these ops.
     """
 
     def register(function: Function) -> Function:
