@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Error = TypeVar("Error", bound=Exception)
 
@@ -76,11 +76,18 @@ def did_you_mean(name: str, names: Iterable[str]) -> str:
 
 
 def not_offered(
-    module: str, why: Callable[[str], str | None] | None = None
-) -> Callable[[str], NoReturn]:
-    """A module's `__getattr__`, which tells a missing feature from a broken installation."""
+    module: str,
+    why: Callable[[str], str | None] | None = None,
+    stand_in: Callable[[str], Any] | None = None,
+) -> Callable[[str], Any]:
+    """A module's `__getattr__`, which tells a missing feature from a broken installation.
 
-    def report(name: str) -> NoReturn:
+    It gives what `stand_in` has for a name, unless that is None.
+    """
+
+    def report(name: str) -> Any:
+        if stand_in and (found := stand_in(name)) is not None:
+            return found
         reason = (why and why(name)) or (
             "If Paddle has it, imperative does not offer it yet; docs/api.md lists what there is"
         )

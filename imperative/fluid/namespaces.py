@@ -1,40 +1,109 @@
-"""Fluid's many import paths, and its names that are out of scope."""
+"""Fluid's many import paths, and its names that are out of scope.
 
+Such a name can be imported and subclassed, since programs do that in code which they never run.
+"""
+
+import functools
 import re
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
 
 from imperative.core.errors import not_offered
 
 LOD = "LoD tensors and sequence ops are out of scope. Pad the sequences, and use nn.LSTM or a mask"
-_SEQUENCES = r"sequence_.*|(?i:.*lod.*)|dynamic_(lstmp?|gru)|lstm(_unit)?|gru_unit|.*RNN(Cell)?|rnn"
-_CONTROL = r"While|Switch|IfElse|array_(read|write|length)|create_array"
-_SERVERS = r"DistributeTranspiler.*|transpiler|fleet|incubate|DatasetFactory|AsyncExecutor"
-_DETECTION = r".*(box|roi_|yolo|nms|anchor|proposal|detection|ssd_loss|bipartite|iou_sim).*"
-_REASONS = {
-    f"{_SEQUENCES}|(LSTM|GRU)Cell|.*crf.*|warpctc|ctc_.*|edit_distance|im2sequence": LOD,
-    f"{_CONTROL}|beam_search.*|BeamSearchDecoder|dynamic_decode": (
-        "Blocks and tensor arrays are out of scope. Use layers.cond, case and while_loop, with "
-        "concat for a result that grows"
-    ),
-    _SERVERS: "Parameter servers are out of scope. Use with_data_parallel under mpiexec",
-    _DETECTION: "Detection ops are out of scope. Compose them, or write an autograd.CustomOp",
+_SERVERS = "Parameter servers are out of scope. Use with_data_parallel under mpiexec"
+_SLIM = "Pruning and quantization are out of scope. For a smaller model, use amp or export to ONNX"
+_BEAMS = "Beams in LoD tensors are out of scope. Use BeamSearchDecoder and dynamic_decode"
+_DETECTION = "Detection ops are out of scope. Use paddle.vision.ops, or write an autograd.CustomOp"
+
+# For each reason, a pattern of the names that it applies to, in any of fluid's modules.
+_NAMES = {
+    LOD: r"sequence_.*|(.*_)?lod(_.*|tensor)|LoD.*|dynamic_(lstmp?|gru)|DynamicRNN|im2sequence"
+    r"|row_conv|hash|var_conv_2d|match_matrix_tensor|fused_embedding_seq_pool",
+    _BEAMS: r"beam_search(_decode)?|InitState|StateCell|TrainingDecoder",
+    _SERVERS: r"DistributeTranspiler.*|transpiler|fleet|incubate|(InMemory|Queue)Dataset|dataset"
+    r"|DatasetFactory|DataFeedDesc|AsyncExecutor|data_generator|HDFSClient|.*selected_rows"
+    r"|continuous_value_model|filter_by_instag|ctr_metric_bundle|multi_(up|down)load",
+    _SLIM: r"slim|quantize|QuantizeTranspiler|Compressor",
+    _DETECTION: r".*(box|roi_|yolo|nms|anchor|proposal|detection|target_assign).*|DetectionMAP"
+    r"|ssd_loss|bipartite_match|iou_similarity|generate_mask_labels",
+}
+# The same for the packages of which no module is offered.
+_PACKAGES = {
+    LOD: "lod_tensor",
+    _BEAMS: "contrib.decoder",
+    _SERVERS: "incubate|transpiler|dataset|data_feed_desc|communicator|distributed|contrib.utils",
+    _SLIM: "contrib.(slim|quantize)",
 }
 
 
-def _reason(name: str) -> str | None:
-    return next((why for names, why in _REASONS.items() if re.fullmatch(names, name)), None)
+class OutOfScope(type):
+    """The type of the stand-in for a function, class or object. Calling one is an error."""
+
+    reason: str
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{cls.__name__} is not offered. {cls.reason}.")
+
+    def __getattr__(cls, name: str) -> "OutOfScope":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _stand_in(f"{cls.__name__}.{name}", cls.reason)
+
+    def __repr__(cls) -> str:
+        return f"<{cls.__name__}, which is out of scope>"
 
 
-def missing(module: str) -> Callable[[str], NoReturn]:
-    """A module's `__getattr__`."""
-    return not_offered(module, _reason)
+@functools.cache
+def _stand_in(name: str, reason: str) -> OutOfScope:
+    return OutOfScope(name, (), {"reason": reason})
+
+
+def _reason(text: str, patterns: dict[str, str]) -> str | None:
+    return next((why for why, pattern in patterns.items() if re.fullmatch(pattern, text)), None)
+
+
+def missing(module: str, everything: str | None = None) -> Callable[[str], Any]:
+    """A module's `__getattr__`. `everything` is the reason why all its names are out of scope."""
+
+    def stand_in(name: str) -> OutOfScope | None:
+        reason = None if name.startswith("__") else everything or _reason(name, _NAMES)
+        return _stand_in(name, reason) if reason else None
+
+    return not_offered(module, lambda name: _reason(name, _NAMES), stand_in if everything else None)
+
+
+class _Finder:
+    """Makes a module of stand-ins for each path in a package that is out of scope."""
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        patterns = {why: rf"{__package__}\.({paths})(\..*)?" for why, paths in _PACKAGES.items()}
+        if not name.startswith(f"{__package__}.") or not (reason := _reason(name, patterns)):
+            return None
+        return ModuleSpec(name, self, loader_state=reason, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = ModuleType(spec.name)
+        vars(module)["__getattr__"] = missing(spec.name, spec.loader_state)
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+sys.meta_path.append(_Finder())
 
 
 def also_at(module: str, *paths: str) -> None:
-    """Make a module importable under more paths, each within a module that exists."""
+    """Make a module importable under more paths, each within a module that exists.
+
+    A name that the outer module has already, such as the function `layers.rnn`, keeps its meaning.
+    """
     for path in paths:
         parent, _, name = path.rpartition(".")
         sys.modules[path] = sys.modules[module]
-        setattr(sys.modules[parent], name, sys.modules[module])
+        vars(sys.modules[parent]).setdefault(name, sys.modules[module])
+        vars(sys.modules[parent]).setdefault("__path__", [])

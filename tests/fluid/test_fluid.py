@@ -283,7 +283,7 @@ def test_data_sets(server, monkeypatch):
 
 
 def test_what_is_out_of_scope_says_so():
-    for name, remedy in ("dynamic_lstm", "nn.LSTM"), ("While", "case"), ("yolo_box", "CustomOp"):
+    for name, remedy in ("dynamic_lstm", "nn.LSTM"), ("yolo_box", "CustomOp"):
         with pytest.raises(AttributeError, match=f"out of scope.*{remedy}"):
             getattr(layers, name)
     with pytest.raises(ImportError, match="Parameter servers are out of scope"):
@@ -330,7 +330,7 @@ def test_check_lists_what_would_stop_a_script(tmp_path, monkeypatch, capsys):
         except ImportError:
             ops = fluid.layers
         relu(dynamic_gru(data("x", [1], lod_level=1)))
-        ops.While({}.iteritems())
+        ops.DynamicRNN({}.iteritems())
     """
     script(tmp_path, "unicode", "lib/tools.py")
     assert main(["run", "--check", str(script(tmp_path, source))]) == 1

@@ -18,6 +18,20 @@ from imperative.ops.arithmetic import as_float
 from imperative.ops.convolution import as_images, in_format
 from imperative.ops.windows import sides_of
 
+__all__ = [
+    "adaptive_pool2d",
+    "affine_channel",
+    "affine_grid",
+    "dropout",
+    "grid_sampler",
+    "image_resize",
+    "lrn",
+    "pixel_shuffle",
+    "pool2d",
+    "resize_bilinear",
+    "resize_nearest",
+]
+
 
 @operator
 def pool2d(

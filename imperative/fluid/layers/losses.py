@@ -12,6 +12,19 @@ from imperative.nn.functional.loss import where_counted
 from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import full, zeros_like
 
+__all__ = [
+    "accuracy",
+    "cross_entropy",
+    "huber_loss",
+    "label_smooth",
+    "log_loss",
+    "mse_loss",
+    "sigmoid_cross_entropy_with_logits",
+    "smooth_l1",
+    "softmax_with_cross_entropy",
+    "square_error_cost",
+]
+
 softmax_with_cross_entropy = operator(F.softmax_with_cross_entropy)
 
 

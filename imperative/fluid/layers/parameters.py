@@ -17,6 +17,19 @@ from imperative.nn.initializer import Constant, Initializer
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.static.nn import channels_of, filter_size_for
 
+__all__ = [
+    "batch_norm",
+    "conv2d",
+    "conv2d_transpose",
+    "create_parameter",
+    "embedding",
+    "fc",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "prelu",
+]
+
 
 def _owner(name: str | None, stem: str) -> Any:
     return Owner(name or unique_name(stem))

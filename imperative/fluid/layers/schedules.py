@@ -13,9 +13,22 @@ from imperative.core.modes import building, modes
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.variables import create_global_var, increment
 from imperative.fluid.mode import in_dygraph_mode, in_fluid_mode
+from imperative.ir.block_builder import outermost
 from imperative.ir.program import OPTIMIZE
 from imperative.ir.static_builder import appending
 from imperative.ops.creation import full, full_like
+
+__all__ = [
+    "autoincreased_step_counter",
+    "cosine_decay",
+    "exponential_decay",
+    "inverse_time_decay",
+    "linear_lr_warmup",
+    "natural_exp_decay",
+    "noam_decay",
+    "piecewise_decay",
+    "polynomial_decay",
+]
 
 
 @in_fluid_mode
@@ -23,7 +36,7 @@ def autoincreased_step_counter(
     counter_name: str | None = None, begin: int = 1, step: int = 1
 ) -> Tensor:
     """int64 state that each run advances first. A clone for testing leaves it as it is."""
-    name, program = counter_name or "@STEP_COUNTER@", modes.builder.program
+    name, program = counter_name or "@STEP_COUNTER@", outermost(modes.builder).program
     if name not in program.values:
         counter = create_global_var([1], begin - step, "int64", name=name)
         with appending(program, OPTIMIZE, modes.builder.startup):

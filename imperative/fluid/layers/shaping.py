@@ -20,6 +20,33 @@ from imperative.ops import (
     rearranging,
 )
 
+__all__ = [
+    "cast",
+    "concat",
+    "expand",
+    "expand_as",
+    "flatten",
+    "gather",
+    "gather_nd",
+    "one_hot",
+    "pad",
+    "pad2d",
+    "reshape",
+    "reverse",
+    "scatter",
+    "sequence_mask",
+    "shape",
+    "slice",
+    "split",
+    "squeeze",
+    "stack",
+    "strided_slice",
+    "transpose",
+    "unsqueeze",
+    "unstack",
+    "where",
+]
+
 cast, slice = operator(manipulation.cast), operator(rearranging.slice)
 unstack = operator(rearranging.unstack)
 reverse = operator(rearranging.flip)

@@ -16,8 +16,31 @@ from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.mode import in_fluid_mode, operator
 from imperative.fluid.namespaces import LOD
 from imperative.fluid.reader import GeneratorLoader
-from imperative.ir.static_builder import Variable, blank_tensor, initializing, take_over
+from imperative.ir.static_builder import Variable, blank_tensor, initializing, is_state, take_over
 from imperative.ops import creation, inplace, random
+from imperative.static.blocks import assign_outer, is_outer
+
+__all__ = [
+    "assign",
+    "create_global_var",
+    "create_tensor",
+    "data",
+    "fill_constant",
+    "fill_constant_batch_size_like",
+    "gaussian_random",
+    "gaussian_random_batch_size_like",
+    "increment",
+    "linspace",
+    "ones",
+    "ones_like",
+    "py_reader",
+    "range",
+    "read_file",
+    "uniform_random",
+    "uniform_random_batch_size_like",
+    "zeros",
+    "zeros_like",
+]
 
 
 @in_fluid_mode
@@ -101,10 +124,16 @@ def create_tensor(dtype: DTypeLike, name: str | None = None, persistable: bool =
 def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
     if out is None:
         return value
+    value = value if value.ndim else value.reshape([1])
+    if is_outer(out):
+        return assign_outer(value, out)
     if not is_same(shape_of(out), (0,)):
-        return inplace.assign(value.reshape([1]) if not value.ndim else value, out)
+        return inplace.assign(value, out)
     name = out.name
-    fresh = (value.reshape([1]) if not value.ndim else value).astype(dtype_of(out)).clone()
+    fresh = value.astype(dtype_of(out)).clone()
+    if is_state(out):  # from `create_var`, with no shape yet
+        take_over(out, fresh)
+        return out
     if isinstance(fresh, Variable) and modes.builder is not None:
         modes.builder.on_rebind(out, fresh)
     vars(out).update(vars(fresh))
