@@ -79,6 +79,10 @@ def _check_saved(node: Node, wanted: Wanted) -> None:
         raise _released(node)
     for slot, (array, storage, version) in saved.items():
         if storage.version != version and slot in node.call.recipe(wanted).slots:
+            source = node.parents[slot] if slot < len(node.parents) else None
+            if modes.dialect is not None and source is not None and not source.parents:
+                modes.dialect.on_stale_weight()
+                continue
             lost, writer = storage.overwritten
             where = f" at\n  {writer.quoted()}\n" if writer and lost >= version else ". "
             raise op_error(

@@ -7,9 +7,9 @@ The parameters have the names of the ops' attributes, by which `legacy_c_ops` pa
 from collections.abc import Sequence
 from typing import Any
 
-from imperative.core.autocast import without_autocast
 from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
+from imperative.nn.functional.norm import paddle_spectral_norm
 from imperative.ops import gathering, ordering
 from imperative.vision import ops
 from imperative.vision.ops.boxes import anchor_generator as anchor_generator
@@ -19,7 +19,7 @@ __getattr__ = not_offered(
     "imperative._C_ops", lambda _: "Only the ops that model suites call are here; use a public one"
 )
 
-multiclass_nms3 = multiclass_nms
+multiclass_nms3, spectral_norm = multiclass_nms, paddle_spectral_norm
 
 
 def argsort(
@@ -115,21 +115,3 @@ def distribute_fpn_proposals(
     levels = min_level, max_level, refer_level, refer_scale
     rois, order, counts = ops.distribute_fpn_proposals(fpn_rois, *levels, pixel_offset, rois_num)
     return rois, counts, order
-
-
-@without_autocast
-def spectral_norm(
-    weight: Tensor, u: Tensor, v: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
-) -> Tensor:
-    """`nn.SpectralNorm`, with the gradient that Paddle's op has and PaddleGAN's models were tuned
-    with: each weight gets its own result's, times the slope of the results' sum."""
-    rows_first = weight.moveaxis(dim, 0)
-    matrix = rows_first.flatten(1)
-    fixed, u, v = matrix.detach(), u.detach(), v.detach()
-    for _ in range(power_iters):
-        v = (v := u @ fixed) / (v.norm() + eps)
-        u = (u := fixed @ v) / (u.norm() + eps)
-    largest = u @ (fixed @ v)
-    slope = 1 - u.outer(v) * fixed.sum() / largest
-    out = (fixed + slope * (matrix - fixed)) / largest
-    return out.reshape(rows_first.shape).moveaxis(0, dim)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from imperative.core.errors import is_users
+from imperative.core.errors import is_users, warn_at_caller
 from imperative.core.modes import Context, changed, modes
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.ir.program import FORWARD
-from imperative.ir.static_builder import default_builder
+from imperative.ir.static_builder import default_builder, in_static_mode
 
 
 class OneElement(np.ndarray[Any, Any]):
@@ -90,12 +90,21 @@ class FluidDialect:
         self._last_switched = weakref.ref(layer)
 
     def is_evaluating(self) -> bool:
-        """Any layer's `eval` puts all eager code into that mode."""
+        """Any layer's `eval` puts all eager code into that mode, and so does `no_grad`."""
+        if not (modes.grad or in_static_mode()):
+            return True
         return not getattr(self._last_switched and self._last_switched(), "training", True)
 
     def on_seed(self, given: Any) -> Any:
         """The argument of `backward` may be a BackwardStrategy, which changes nothing."""
         return given if isinstance(given, Tensor) else None
+
+    def on_stale_weight(self) -> None:
+        """A gradient needs a weight that has been updated since the forward pass."""
+        warn_at_caller(
+            "a weight has changed since the forward pass. As in Paddle 1.8, the gradient uses its "
+            "new value; for the true one, call backward before minimize."
+        )
 
     def accumulate(self, old: Any, new: Any) -> Any:
         """`backward` overwrites a gradient."""

@@ -6,13 +6,15 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
-from imperative.core import devices
+from imperative.core import devices, names
 from imperative.core import place as places
-from imperative.core.modes import broadcasts_plainly, building, modes
+from imperative.core.modes import broadcasts_plainly, building, changed, modes
 from imperative.core.tensor import Tensor, has_no_values
 from imperative.core.trees import leaves
 from imperative.fluid.dialect import FluidDialect, in_dialect
-from imperative.ir.static_builder import Variable, default_builder, in_static_mode
+from imperative.ir.builder import Binding
+from imperative.ir.program import Program
+from imperative.ir.static_builder import Variable, default_builder, in_static_mode, program_guard
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,6 +50,27 @@ def in_fluid_mode(function: Function) -> Function:
     return cast(Function, _call)
 
 
+def declaration(function: Function) -> Function:
+    """For those that make inputs. Eager scripts use these to describe a loader's batches."""
+    declare = in_fluid_mode(function)
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        if not in_dygraph_mode():
+            return declare(*args, **kwargs)
+        with program_guard(Program(), Program()):
+            return declare(*args, **kwargs)
+
+    return cast(Function, _call)
+
+
+def own_copy(x: Any) -> Any:
+    """A variable stops being a view, since fluid's ops copy. That shows when either is written."""
+    if isinstance(x, Variable) and x._binding.parent is not None:
+        x._binding = Binding(x._builder.value_of(x))
+    return x
+
+
 def operator(function: Function) -> Function:
     """For the functions in `layers`. They take a `name`, and give [1] in place of a 0-D tensor."""
     takes_name = "name" in inspect.signature(function).parameters
@@ -59,7 +82,10 @@ def operator(function: Function) -> Function:
         if not takes_name:
             kwargs.pop("name", None)
         out = function(*args, **kwargs)
-        return out.reshape([1]) if isinstance(out, Tensor) and not out.ndim else out
+        out = out.reshape([1]) if isinstance(out, Tensor) and not out.ndim else out
+        for each in leaves(out) if modes.builder is not None else ():
+            own_copy(each)
+        return out
 
     return cast(Function, _call)
 
@@ -69,9 +95,14 @@ def guard(place: places.PlaceLike = None) -> Iterator[None]:
     """Run eagerly, with tensors that behave as in Paddle 1.8.
 
     `backward` overwrites gradients, a result that is still in use keeps its gradient, and one
-    indexed element has shape [1].
+    indexed element has shape [1]. Names such as `linear_0` count from 0 again.
     """
-    with in_dialect(), building(None), devices.on(places.resolve(place)):
+    with (
+        in_dialect(),
+        building(None),
+        devices.on(places.resolve(place)),
+        changed(modes, "namer", names.Namer()),
+    ):
         yield
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from imperative.core.arguments import integer
 from imperative.ir.program import Program
 
-settings = SimpleNamespace(is_enabled=True)
+# `latest` is a weak reference to the function that was traced last.
+settings = SimpleNamespace(is_enabled=True, latest=None)
 # Whether each kind of report that is on also goes to standard output.
 _reports: dict[str, bool] = {}
 

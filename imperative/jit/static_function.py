@@ -7,6 +7,7 @@ import inspect
 import itertools
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -238,7 +239,7 @@ class StaticFunction:
         is_repeat = shapes in self._unsettled
         how = passes, functools.partial(self._on_graph_break, is_repeat), self._options.full_graph
         trace = Trace(self.dygraph_function, arguments, inputs, axes, *how)
-        self._latest_arguments = described
+        self._latest_arguments, settings.latest = described, weakref.ref(self)
         report_trace(self.__name__, shapes, trace.program)
         result, trace.result = trace.result, None
         breaks = {each.what for each in trace.graph_breaks}

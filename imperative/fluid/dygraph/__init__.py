@@ -1,8 +1,8 @@
 """Fluid's eager mode."""
 
-from imperative.autograd import grad
 from imperative.fluid.dygraph.base import (
     BackwardStrategy,
+    grad,
     guard,
     load_dygraph,
     load_persistables,
@@ -11,7 +11,28 @@ from imperative.fluid.dygraph.base import (
     save_persistables,
     to_variable,
 )
-from imperative.fluid.dygraph.jit import TracedLayer, declarative
+from imperative.fluid.dygraph.classes import (
+    BCELoss,
+    GRUUnit,
+    L1Loss,
+    LayerList,
+    MSELoss,
+    NLLLoss,
+    ParameterList,
+    Sequential,
+)
+from imperative.fluid.dygraph.decays import (
+    LambdaDecay,
+    MultiStepDecay,
+    ReduceLROnPlateau,
+    StepDecay,
+)
+from imperative.fluid.dygraph.jit import (
+    ProgramTranslator,
+    TracedLayer,
+    declarative,
+    dygraph_to_static_func,
+)
 from imperative.fluid.dygraph.parallel import DataParallel, ParallelEnv, prepare_context
 from imperative.fluid.layers.base import Layer
 from imperative.fluid.layers.classes import (
@@ -19,6 +40,8 @@ from imperative.fluid.layers.classes import (
     BatchNorm,
     Conv2D,
     Conv2DTranspose,
+    Conv3D,
+    Conv3DTranspose,
     Dropout,
     Embedding,
     GroupNorm,
@@ -28,6 +51,7 @@ from imperative.fluid.layers.classes import (
     Pool2D,
     PRelu,
 )
+from imperative.fluid.layers.more_classes import NCE, BilinearTensorProduct, SpectralNorm
 from imperative.fluid.layers.schedules import (
     CosineDecay,
     ExponentialDecay,
@@ -40,31 +64,43 @@ from imperative.fluid.layers.schedules import (
     PolynomialDecay,
 )
 from imperative.fluid.mode import disable_dygraph, enable_dygraph
+from imperative.fluid.mode import disable_dygraph as disable_imperative
+from imperative.fluid.mode import enable_dygraph as enable_imperative
 from imperative.fluid.mode import in_dygraph_mode as enabled
 from imperative.fluid.namespaces import also_at as _also_at
 from imperative.fluid.namespaces import missing as _missing
-from imperative.nn import LayerList, ParameterList, Sequential
 
 __all__ = [
     "FC",
+    "NCE",
+    "BCELoss",
     "BackwardStrategy",
     "BatchNorm",
+    "BilinearTensorProduct",
     "Conv2D",
     "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
     "CosineDecay",
     "DataParallel",
     "Dropout",
     "Embedding",
     "ExponentialDecay",
+    "GRUUnit",
     "GroupNorm",
     "InstanceNorm",
     "InverseTimeDecay",
+    "L1Loss",
+    "LambdaDecay",
     "Layer",
     "LayerList",
     "LayerNorm",
     "LearningRateDecay",
     "Linear",
     "LinearLrWarmup",
+    "MSELoss",
+    "MultiStepDecay",
+    "NLLLoss",
     "NaturalExpDecay",
     "NoamDecay",
     "PRelu",
@@ -73,11 +109,18 @@ __all__ = [
     "PiecewiseDecay",
     "PolynomialDecay",
     "Pool2D",
+    "ProgramTranslator",
+    "ReduceLROnPlateau",
     "Sequential",
+    "SpectralNorm",
+    "StepDecay",
     "TracedLayer",
     "declarative",
     "disable_dygraph",
+    "disable_imperative",
+    "dygraph_to_static_func",
     "enable_dygraph",
+    "enable_imperative",
     "enabled",
     "grad",
     "guard",
@@ -91,5 +134,5 @@ __all__ = [
 ]
 __getattr__ = _missing(__name__)
 
-_PARTS = "checkpoint", "container", "layers", "nn", "learning_rate_scheduler"
+_PARTS = "checkpoint", "container", "dygraph_to_static", "layers", "nn", "learning_rate_scheduler"
 _also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS))

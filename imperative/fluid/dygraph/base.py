@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from imperative import autograd
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.fluid.mode import guard
@@ -17,7 +18,15 @@ from imperative.ops.creation import to_tensor
 from imperative.serialization import checkpoints, loading, model_files
 from imperative.serialization.files import PathLike, as_path
 
-__all__ = ["BackwardStrategy", "guard", "load_dygraph", "no_grad", "save_dygraph", "to_variable"]
+__all__ = [
+    "BackwardStrategy",
+    "grad",
+    "guard",
+    "load_dygraph",
+    "no_grad",
+    "save_dygraph",
+    "to_variable",
+]
 __getattr__ = missing(__name__)
 
 
@@ -26,6 +35,22 @@ class BackwardStrategy:
     """For `backward`, whose sums always have one order."""
 
     sort_sum_gradient: bool = False
+
+
+def grad(
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Any = None,
+    backward_strategy: BackwardStrategy | None = None,
+) -> list[Any]:
+    """`paddle.grad`."""
+    how = retain_graph, create_graph, only_inputs, allow_unused
+    return autograd.grad(outputs, inputs, grad_outputs, *how, no_grad_vars)
 
 
 def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Tensor:

@@ -1,6 +1,6 @@
 """Turning an eager layer into a program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core.modes import building, call_with_grad
@@ -12,15 +12,34 @@ from imperative.fluid.namespaces import missing
 from imperative.ir.program import Program, Value
 from imperative.ir.run import Replay
 from imperative.ir.static_builder import StaticBuilder
+from imperative.jit import StaticFunction, enable_to_static
 from imperative.jit import to_static as declarative
 from imperative.jit.export import capture
+from imperative.jit.settings import settings
 from imperative.nn import Layer
 from imperative.serialization.files import PathLike
 from imperative.serialization.programs import Graph
 from imperative.static import Executor, InputSpec
 
-__all__ = ["TracedLayer", "declarative"]
+__all__ = ["ProgramTranslator", "TracedLayer", "declarative", "dygraph_to_static_func"]
 __getattr__ = missing(__name__)
+
+
+def _variables(graph: Graph) -> tuple[list[Any], list[Any]]:
+    """Its inputs and its results."""
+    program, outputs, _ = graph
+    variable = StaticBuilder(program).variable
+    results = [variable(x) for x in leaves(outputs) if isinstance(x, Value)]
+    return list(map(variable, program.inputs)), results
+
+
+def _save(
+    graph: Graph, dirname: PathLike, feed: Sequence[int] | None, fetch: Sequence[int] | None
+) -> None:
+    inputs, results = _variables(graph)
+    names = [x.name for x in (inputs if feed is None else [inputs[i] for i in feed])]
+    targets = results if fetch is None else [results[i] for i in fetch]
+    io.save_inference_model(dirname, names, targets, Executor(), graph[0])
 
 
 class TracedLayer:
@@ -65,11 +84,57 @@ class TracedLayer:
         fetch: Sequence[int] | None = None,
     ) -> None:
         """In evaluation mode, with the inputs and results at these positions, by default all."""
-        program, outputs, _ = self._graph(is_training=False)
-        targets = [
-            StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)
-        ]
-        names = [value.name for value in program.inputs]
-        names = names if feed is None else [names[i] for i in feed]
-        targets = targets if fetch is None else [targets[i] for i in fetch]
-        io.save_inference_model(dirname, names, targets, Executor(), program)
+        _save(self._graph(is_training=False), dirname, feed, fetch)
+
+    def set_strategy(self, build_strategy: Any = None, exec_strategy: Any = None) -> None:
+        """Changes nothing. These tuned Paddle's executor."""
+
+
+def dygraph_to_static_func(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function itself, which builds a program if it is given variables."""
+    return function
+
+
+class ProgramTranslator:
+    """Switches `declarative`, and saves its programs. It traces, and rewrites no source."""
+
+    @classmethod
+    def get_instance(cls) -> "ProgramTranslator":
+        return cls()
+
+    @property
+    def enable_declarative(self) -> bool:
+        return bool(settings.is_enabled)
+
+    def enable(self, enable_declarative: bool) -> None:
+        enable_to_static(enable_declarative)
+
+    def get_func(self, dygraph_func: Callable[..., Any]) -> Callable[..., Any]:
+        return dygraph_func
+
+    def get_output(self, dygraph_func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._function = _as_static(dygraph_func)  # alive, for `save_inference_model`
+        return self._function(*args, **kwargs)
+
+    def get_program(self, dygraph_func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The main and startup programs for these arguments, with the inputs and the results."""
+        self.get_output(dygraph_func, *args, **kwargs)
+        owner = getattr(self._function.dygraph_function, "__self__", None)
+        graph = capture(self._function, None, getattr(owner, "training", True), with_grad=False)
+        return graph[0], Program(), *_variables(graph)
+
+    def save_inference_model(
+        self,
+        dirname: PathLike,
+        feed: Sequence[int] | None = None,
+        fetch: Sequence[int] | None = None,
+    ) -> None:
+        """As `TracedLayer`'s, for the `declarative` function that was traced last."""
+        if (function := settings.latest and settings.latest()) is None:
+            raise RuntimeError("there is nothing to save; first call a @declarative function")
+        _save(capture(function, None, is_training=False, with_grad=False), dirname, feed, fetch)
+
+
+def _as_static(function: Any) -> StaticFunction:
+    target = function.forward if isinstance(function, Layer) else function
+    return target if isinstance(target, StaticFunction) else declarative(target)  # type: ignore[no-any-return]

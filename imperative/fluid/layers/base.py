@@ -3,7 +3,7 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from imperative.nn.layer.layers import own_state
 from imperative.nn.parameter import AttrLike, as_attr
 
 _living: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
+_PER_AXIS = {"stride", "padding", "dilation", "pool_size", "pool_stride", "pool_padding"}
 
 
 def living_parameters() -> list[Tensor]:
@@ -34,6 +35,7 @@ class Layer(nn.Layer):
     """As `nn.Layer`. In a program, parameters that have one name are one, as the first was made."""
 
     _is_built = _is_early = False
+    _rank = 2  # of its windows, if it has any
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         super().__init__(name_scope, dtype)
@@ -78,6 +80,24 @@ class Layer(nn.Layer):
         )
         return enrolled(parameter)
 
+    def named_sublayers(  # type: ignore[override]
+        self,
+        prefix: str = "",
+        include_sublayers: bool = True,
+        include_self: bool = False,
+        *,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, nn.Layer]]:
+        if not include_sublayers:
+            return iter([(prefix, self)] * include_self)
+        return super().named_sublayers(prefix, include_self, remove_duplicate=remove_duplicate)
+
+    def sublayers(  # type: ignore[override]
+        self, include_sublayers: bool = True, *, include_self: bool = False
+    ) -> list[nn.Layer]:
+        """The layers in this one at any depth, or without `include_sublayers` none of them."""
+        return [layer for _, layer in self.named_sublayers("", include_sublayers, include_self)]
+
     def set_dict(  # type: ignore[override]
         self,
         stat_dict: Mapping[str, Any],
@@ -98,11 +118,13 @@ def enrolled(parameter: Tensor) -> Any:
 def scoped(stem: str, has_lazy_channels: bool = False) -> Callable[[Function], Function]:
     """For a constructor. It may then get a `name_scope` first, as up to Paddle 1.6.
 
-    In that spelling a convolution is not told its input's channels.
+    In that spelling a convolution is not told its input's channels. Scripts read a layer's
+    arguments back, so each is kept, as `_stride` and so on.
     """
 
     def decorate(constructor: Function) -> Function:
         names = inspect.getfullargspec(constructor).args[1:]
+        defaults = dict(zip(names[::-1], (constructor.__defaults__ or ())[::-1], strict=False))
 
         @in_fluid_mode
         @functools.wraps(constructor)
@@ -117,6 +139,9 @@ def scoped(stem: str, has_lazy_channels: bool = False) -> Callable[[Function], F
             Layer.__init__(self, scope or stem, given.get("dtype"))
             self._is_early = is_early
             constructor(self, *args, **kwargs)
+            for name, value in (defaults | given).items():
+                is_short = name in _PER_AXIS and isinstance(value, int)
+                vars(self).setdefault(f"_{name}", [value] * self._rank if is_short else value)
 
         return cast(Function, _call)
 

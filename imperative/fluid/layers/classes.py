@@ -1,7 +1,7 @@
 """Fluid's layers. `layers.conv2d` and the like each make one of these and call it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, integer, integers, number, one_of, pair
@@ -19,6 +19,7 @@ from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.convolution import in_weight_layout
 from imperative.ops.creation import zeros
 from imperative.ops.sync_batch_norm import statistics_over_ranks
+from imperative.ops.windows import per_axis
 
 
 class _Weighted(Layer):
@@ -112,14 +113,15 @@ class _Convolution(_Weighted):
     _data_format, _channels_per_row = "NCHW", 1
 
     def _build_once(self, input: Tensor) -> None:
-        channels = shape_of(input)[-1 if self._data_format == "NHWC" else min(1, input.ndim - 1)]
+        channels = shape_of(input)[-1 if self._data_format[-1] == "C" else min(1, input.ndim - 1)]
         self._complete(channels // self._channels_per_row)
         with initializing(self.weight):
             take_over(self.weight, in_weight_layout(self.weight.detach()))
 
 
-class Conv2D(_Convolution):
-    @scoped("conv2d", has_lazy_channels=True)
+class _ForwardConvolution(_Convolution):
+    _convolve: Callable[..., Tensor]
+
     def __init__(
         self,
         num_channels: int,
@@ -140,16 +142,25 @@ class Conv2D(_Convolution):
         if integer(num_channels, "num_channels", 0) % count:
             raise ValueError(f"groups={groups} must divide num_channels={num_channels}")
         shape = integer(num_filters, "num_filters", 1), num_channels // count
-        self._create(
-            shape + pair(filter_size, "filter_size"), param_attr, num_filters, bias_attr, act
-        )
+        window = per_axis(filter_size, self._rank, "filter_size")
+        self._create(shape + window, param_attr, num_filters, bias_attr, act)
 
     def _default(self, shape: Sequence[int]) -> Initializer:
         return Normal(0, math.sqrt(2 / math.prod(shape[1:]) / self._channels_per_row))
 
     def forward(self, input: Tensor) -> Tensor:
-        out = F.conv2d(input, self.weight, self.bias, *self._geometry, self._data_format)
+        out = self._convolve(input, self.weight, self.bias, *self._geometry, self._data_format)
         return activated(out, self._act)
+
+
+class Conv2D(_ForwardConvolution):
+    _convolve = staticmethod(F.conv2d)
+    __init__ = scoped("conv2d", has_lazy_channels=True)(_ForwardConvolution.__init__)
+
+
+class Conv3D(_ForwardConvolution):
+    _convolve, _rank, _data_format = staticmethod(F.conv3d), 3, "NCDHW"
+    __init__ = scoped("conv3d", has_lazy_channels=True)(_ForwardConvolution.__init__)
 
 
 class Conv2DTranspose(_Convolution):
@@ -182,6 +193,39 @@ class Conv2DTranspose(_Convolution):
 
     def forward(self, input: Tensor) -> Tensor:
         out = F.conv2d_transpose(input, self.weight, self.bias, *self._geometry, self._data_format)
+        return activated(out, self._act)
+
+
+class Conv3DTranspose(_Convolution):
+    _rank, _data_format = 3, "NCDHW"
+
+    @scoped("conv3d_transpose", has_lazy_channels=True)
+    def __init__(
+        self,
+        num_channels: int,
+        num_filters: int,
+        filter_size: Ints,
+        padding: PaddingLike = 0,
+        stride: Ints = 1,
+        dilation: Ints = 1,
+        groups: int | None = None,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        use_cudnn: bool = True,
+        act: str | None = None,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        count = integer(groups or 1, "groups", minimum=1)
+        self._geometry = stride, padding, 0, count, dilation, None
+        rows, filters = (
+            integer(num_channels, "num_channels", 0),
+            integer(num_filters, "num_filters", 1),
+        )
+        shape = rows, filters // count, *per_axis(filter_size, 3, "filter_size")
+        self._create(shape, param_attr, filters, bias_attr, act)
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = F.conv3d_transpose(input, self.weight, self.bias, *self._geometry, self._data_format)
         return activated(out, self._act)
 
 
@@ -383,6 +427,7 @@ class Embedding(Layer):
             )
         self._padding_idx = padding_idx
         self.weight = self.create_parameter(pair(size, "size"), as_attr(param_attr))
+        self.weight._is_sparse = is_sparse  # noqa: SLF001
 
     @property
     def _w(self) -> Any:

@@ -5,7 +5,7 @@ tensors.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from imperative.core import devices
@@ -52,12 +52,19 @@ def _decay_step_counter(begin: int = 0) -> Tensor:
 class LearningRateDecay:
     """A subclass defines `step()`: the rate at `self.step_num`, which each call advances."""
 
+    _state: tuple[str, ...] = ("step_num",)
+
     def __init__(self, begin: int = 0, step: int = 1, dtype: str = "float32") -> None:
         self.step_num, self.step_size, self.dtype = begin, step, dtype
 
     def __call__(self) -> Any:
-        rate = self.step()
+        rate = self.current()
         self.step_num += self.step_size
+        return rate
+
+    def current(self) -> Any:
+        """What the next call will give."""
+        rate = self.step()
         return self.create_lr_var(rate) if isinstance(rate, int | float) else rate
 
     def create_lr_var(self, lr: float) -> Tensor:
@@ -66,6 +73,14 @@ class LearningRateDecay:
 
     def step(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define step")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self._state}
+
+    def set_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if absent := [key for key in self._state if key not in state_dict]:
+            raise ValueError(f"this is no state of a {type(self).__name__}: it lacks {absent}")
+        vars(self).update({key: state_dict[key] for key in self._state})
 
 
 class _Formula(LearningRateDecay):
@@ -226,7 +241,7 @@ class LinearLrWarmup(_Formula):
             later = learning_rate
             if isinstance(later, LearningRateDecay):
                 later.step_num = offset + self.step_num
-                later = later.step()
+                later = later.current()
             rising = start_lr + (end_lr - start_lr) * count / max(warmup_steps, 1)
             return (count < warmup_steps).where(rising, later)
 

@@ -13,7 +13,7 @@ from imperative.core.names import unique_name
 from imperative.core.symbolic_sizes import declared_shape, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.dialect import FluidDialect
-from imperative.fluid.mode import in_fluid_mode, operator
+from imperative.fluid.mode import declaration, in_fluid_mode, operator
 from imperative.fluid.namespaces import LOD
 from imperative.fluid.reader import GeneratorLoader
 from imperative.ir.static_builder import Variable, blank_tensor, initializing, is_state, take_over
@@ -43,7 +43,7 @@ __all__ = [
 ]
 
 
-@in_fluid_mode
+@declaration
 def checked_data(
     name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32", lod_level: int = 0
 ) -> Tensor:
@@ -57,7 +57,7 @@ def checked_data(
     return static.data(name, shape, dtype)
 
 
-@in_fluid_mode
+@declaration
 def data(
     name: str,
     shape: Sequence[int | None],

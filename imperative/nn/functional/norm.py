@@ -1,6 +1,7 @@
 """Normalizations that are made of other ops."""
 
 from imperative.core.arguments import Ints, integer, integers, number
+from imperative.core.autocast import without_autocast
 from imperative.core.errors import op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, shape_of
@@ -72,3 +73,21 @@ def rms_norm(
         weight = weight.reshape(last)
     out, inverse = over_rms(real_float(input), weight, number(eps, "eps", low=0), len(last))
     return out, inverse
+
+
+@without_autocast
+def paddle_spectral_norm(
+    weight: Tensor, u: Tensor, v: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Tensor:
+    """`nn.SpectralNorm`, with the gradient that Paddle's op has and PaddleGAN's models were tuned
+    with: each weight gets its own result's, times the slope of the results' sum."""
+    rows_first = weight.moveaxis(dim, 0)
+    matrix = rows_first.flatten(1)
+    fixed, u, v = matrix.detach(), u.detach(), v.detach()
+    for _ in range(power_iters):
+        v = (v := u @ fixed) / (v.norm() + eps)
+        u = (u := fixed @ v) / (u.norm() + eps)
+    largest = u @ (fixed @ v)
+    slope = 1 - u.outer(v) * fixed.sum() / largest
+    out = (fixed + slope * (matrix - fixed)) / largest
+    return out.reshape(rows_first.shape).moveaxis(0, dim)

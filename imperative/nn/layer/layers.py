@@ -363,7 +363,7 @@ class Layer(Shorthands):
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         """The layers in this one, at any depth."""
-        return [layer for _, layer in self.named_sublayers("", include_self)]
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on each layer in this one, innermost first, and then on this one."""

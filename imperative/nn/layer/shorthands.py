@@ -66,7 +66,9 @@ class Shorthands:
         self: Any, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Any]]:
         """`named_sublayers`, with this layer first."""
-        yield from self.named_sublayers(prefix, True, remove_duplicate=remove_duplicate)
+        yield from self.named_sublayers(
+            prefix, include_self=True, remove_duplicate=remove_duplicate
+        )
 
     def add_module(self: Any, name: str, module: Any) -> None:
         """`add_sublayer`."""

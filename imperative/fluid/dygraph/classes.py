@@ -1,0 +1,74 @@
+"""Containers, losses and a cell: the layers that no function in `fluid.layers` is built on."""
+
+from typing import Any
+
+from imperative import nn
+from imperative.core.arguments import integer
+from imperative.core.dtypes import DTypeLike
+from imperative.core.tensor import Tensor
+from imperative.fluid.layers.base import Layer, scoped
+from imperative.fluid.layers.cells import gru_step
+from imperative.nn.parameter import AttrLike, as_attr
+
+
+class Sequential(nn.Sequential, Layer):  # type: ignore[misc]
+    """As `nn.Sequential`."""
+
+
+class LayerList(nn.LayerList, Layer):  # type: ignore[misc]
+    """As `nn.LayerList`."""
+
+
+class ParameterList(nn.ParameterList, Layer):  # type: ignore[misc]
+    """As `nn.ParameterList`."""
+
+
+class _Loss(Layer):
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        loss = super().__call__(*inputs, **kwargs)
+        return loss if loss.ndim else loss.reshape([1])
+
+
+class MSELoss(nn.MSELoss, _Loss):  # type: ignore[misc]
+    """As `nn.MSELoss`, with a sum or mean of shape [1]."""
+
+
+class L1Loss(nn.L1Loss, _Loss):  # type: ignore[misc]
+    """As `nn.L1Loss`, with a sum or mean of shape [1]."""
+
+
+class BCELoss(nn.BCELoss, _Loss):  # type: ignore[misc]
+    """As `nn.BCELoss`, with a sum or mean of shape [1]."""
+
+
+class NLLLoss(nn.NLLLoss, _Loss):  # type: ignore[misc]
+    """As `nn.NLLLoss`, with a sum or mean of shape [1]."""
+
+    def __init__(
+        self, weight: Tensor | None = None, reduction: str = "mean", ignore_index: int = -100
+    ) -> None:
+        super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
+
+
+class GRUUnit(Layer):
+    """See `layers.gru_unit`. `size` is that of the input, three times the state's."""
+
+    @scoped("gru_unit")
+    def __init__(
+        self,
+        size: int,
+        param_attr: AttrLike = None,
+        bias_attr: AttrLike = None,
+        activation: str = "tanh",
+        gate_activation: str = "sigmoid",
+        origin_mode: bool = False,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        width = integer(size, "size", minimum=3) // 3
+        self._how = activation, gate_activation, origin_mode
+        self.weight = self.create_parameter([width, 3 * width], as_attr(param_attr))
+        self.bias = self.create_parameter([1, 3 * width], bias_attr, is_bias=True)
+
+    def forward(self, input: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The new state, the old one after the reset gate, and the gates beside the candidate."""
+        return gru_step(input, hidden, self.weight, self.bias, *self._how)
