@@ -1,12 +1,13 @@
-"""What Python and NumPy have removed since fluid's time, put back for a script that imports it."""
+"""Telling a script of fluid's time, and the builtins and array methods that it expects."""
 
 import builtins
-import collections
-import collections.abc
 import ctypes
 import functools
 import gc
 import re
+import sys
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,17 @@ def is_for_paddle_1(source: bytes) -> bool:
 
 def imports_fluid(source: bytes) -> bool:
     return _IMPORT.search(source) is not None
+
+
+def has_loaded_paddle_2_code(excepted: Collection[str]) -> bool:
+    """Whether a file that was imported, other than those of these modules, uses Paddle 2."""
+    for name, module in list(sys.modules.items()):
+        if name not in excepted and name.partition(".")[0] not in ("imperative", "paddle"):
+            file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+            source = file.read_bytes() if file.suffix == ".py" and file.is_file() else b""
+            if b"paddle" in source and _LATER.search(source):
+                return True
+    return False
 
 
 class _Lenient:
@@ -53,6 +65,7 @@ def _convert_one_element_arrays() -> None:
     )
     (methods,) = gc.get_referents(vars(np.ndarray))
     methods.setdefault("tostring", methods["tobytes"])
+    methods["ptp"] = lambda self, *args, **options: np.ptp(self, *args, **options)
     for name, entry in _ENTRIES.items():
         methods[name], own[entry] = vars(_Lenient)[name], lenient[entry]
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(np.ndarray))
@@ -61,14 +74,4 @@ def _convert_one_element_arrays() -> None:
 @functools.cache
 def supply() -> None:
     vars(builtins).setdefault("xrange", range)
-    for name, kind in {
-        "float": float,
-        "int": int,
-        "object": object,
-        "str": str,
-        "unicode": str,
-    }.items():
-        vars(np).setdefault(name, kind)
-    for name in collections.abc.__all__:
-        vars(collections).setdefault(name, vars(collections.abc)[name])
     _convert_one_element_arrays()

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import importlib
 import importlib.machinery
 import os
 import pkgutil
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imperative.cli import aliasing, old_python
+from imperative.cli.import_hooks import after_import
 from imperative.comm import launcher, world
 from imperative.compat import release
 
@@ -44,6 +46,21 @@ def _set_paddles_variables() -> None:
         os.environ.setdefault("FLAGS_selected_gpus", str(launched.local_rank or 0))
 
 
+def _choose_release(source: bytes) -> None:
+    """A script that does not name fluid itself may still get it through what it imports."""
+    release.follow(release.FLUID if old_python.is_for_paddle_1(source) else release.MODERN)
+    ours = set(sys.modules) - {"__main__"}
+
+    def reconsider(_: types.ModuleType) -> None:
+        if not old_python.has_loaded_paddle_2_code(excepted=ours):
+            release.follow(release.FLUID)
+            if version := sys.modules.get("imperative.version"):
+                importlib.reload(version)
+
+    if not old_python.is_for_paddle_1(source):
+        after_import("imperative.fluid", reconsider)
+
+
 def run_script(script: str, args: Sequence[str]) -> int:
     """Returns the exit status, unless the script raises SystemExit or KeyboardInterrupt."""
     path = str(Path(script).absolute())
@@ -56,7 +73,7 @@ def run_script(script: str, args: Sequence[str]) -> int:
     sys.argv = [script, *args]
     if not sys.flags.safe_path:  # the first entry is ours, and becomes the script's
         sys.path[0] = path if is_package else str(Path(os.path.realpath(path)).parent)
-    release.follow(release.FLUID if old_python.is_for_paddle_1(source) else release.MODERN)
+    _choose_release(source)
     aliasing.install()
     _set_paddles_variables()
     if old_python.imports_fluid(source):  # an earlier import may need it already

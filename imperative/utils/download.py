@@ -22,8 +22,9 @@ _CHUNK = 1 << 16
 _ARCHIVES = ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"
 
 
-def _md5(path: Path) -> str:
-    with path.open("rb") as file:
+def md5file(fname: str | Path) -> str:
+    """A file's MD5, in hexadecimal."""
+    with Path(fname).open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
@@ -39,20 +40,22 @@ def _copy(url: str, target: Path, label: str) -> None:
             raise OSError(f"it ended after {file.tell()} of {size} bytes")
 
 
-def fetch(url: str, folder: Path, md5: str | None, reuse: bool = True) -> Path:
+def fetch(
+    url: str, folder: Path, md5: str | None, reuse: bool = True, name: str | None = None
+) -> Path:
     """The file in `folder`, downloaded unless it is there. It appears only when it is whole."""
     parts = urllib.parse.urlsplit(url)
-    name = PurePosixPath(parts.path).name
+    name = name or PurePosixPath(parts.path).name
     if parts.scheme not in ("http", "https") or name in ("", ".."):
         raise ValueError(f"expected the http or https address of a file, got {url!r}")
     path, draft = folder / name, folder / f"{name}.{uuid.uuid4().hex}.part"
-    there = _md5(path) if reuse and md5 is not None and path.is_file() else None
+    there = md5file(path) if reuse and md5 is not None and path.is_file() else None
     if reuse and path.is_file() and there == (md5 and md5.lower()):
         return path
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _copy(url, draft, name)
-        if md5 is not None and (found := _md5(draft)) != md5.lower():
+        if md5 is not None and (found := md5file(draft)) != md5.lower():
             raise OSError(f"its MD5 is {found}, not {md5}")
         return draft.replace(path)
     except (OSError, http.client.HTTPException) as error:

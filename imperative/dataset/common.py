@@ -1,0 +1,15 @@
+"""Paddle's cache folder of data sets."""
+
+from imperative.core.errors import not_offered
+from imperative.utils.download import fetch, md5file
+from imperative.vision.datasets.arrays import download_folder
+
+__all__ = ["DATA_HOME", "download", "md5file"]
+__getattr__ = not_offered(__name__)
+
+DATA_HOME = str(download_folder(""))
+
+
+def download(url: str, module_name: str, md5sum: str | None, save_name: str | None = None) -> str:
+    """The path of a file in the folder `module_name`. It is downloaded unless it is there."""
+    return str(fetch(url, download_folder(module_name), md5sum, name=save_name))
