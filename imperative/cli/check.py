@@ -77,6 +77,8 @@ def _parsed(source: str) -> tuple[ast.AST, list[Finding]]:
 
 def _lack(path: str) -> str | None:
     """Why a dotted name cannot be had. What follows a function or a class is not looked at."""
+    from imperative.fluid.namespaces import OutOfScope
+
     found: object = importlib.import_module("imperative")
     for name in path.split(".")[1:]:
         if not isinstance(found, ModuleType):
@@ -89,6 +91,8 @@ def _lack(path: str) -> str | None:
                 reason = str(error).partition(". ")[2]
                 return f"{path} is not offered" + f". {reason}" * ("out of scope" in reason)
             found = importlib.import_module(inner)
+        if isinstance(found, OutOfScope):
+            return f"{path} is not offered. {found.reason}."
     return None
 
 
