@@ -1,16 +1,14 @@
 """Gradient clipping."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core.tensor import Tensor
 from imperative.fluid.namespaces import missing
 from imperative.ir.program import Program
 from imperative.ir.static_builder import default_main_program
-from imperative.nn.clip import ClipGradByGlobalNorm as GradientClipByGlobalNorm
-from imperative.nn.clip import ClipGradByNorm as GradientClipByNorm
-from imperative.nn.clip import ClipGradByValue as GradientClipByValue
-from imperative.nn.clip import Pairs
+from imperative.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, Pairs
 
 __all__ = [
     "GradientClipByGlobalNorm",
@@ -22,6 +20,39 @@ __getattr__ = missing(__name__)
 
 # For each program, the clip of each parameter, by name.
 _clips: weakref.WeakKeyDictionary[Program, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+Filter = Callable[[Tensor], bool] | None
+
+
+class _Filtered:
+    """Clips the gradients of the parameters for which `need_clip` is true, by default all."""
+
+    _need_clip: Filter = None
+
+    def __call__(self, params_grads: Pairs) -> Pairs:
+        chosen = [(p, g) for p, g in params_grads if not self._need_clip or self._need_clip(p)]
+        clipped = dict(super().__call__(chosen))  # type: ignore[misc]
+        return [(p, clipped.get(p, grad)) for p, grad in params_grads]
+
+
+class GradientClipByValue(_Filtered, ClipGradByValue):
+    def __init__(self, max: float, min: float | None = None, need_clip: Filter = None) -> None:
+        super().__init__(max, min)
+        self._need_clip = need_clip
+
+
+class GradientClipByNorm(_Filtered, ClipGradByNorm):
+    def __init__(self, clip_norm: float, need_clip: Filter = None) -> None:
+        super().__init__(clip_norm)
+        self._need_clip = need_clip
+
+
+class GradientClipByGlobalNorm(_Filtered, ClipGradByGlobalNorm):
+    def __init__(
+        self, clip_norm: float, group_name: str = "default_group", need_clip: Filter = None
+    ) -> None:
+        super().__init__(clip_norm, group_name)
+        self._need_clip = need_clip
 
 
 def set_gradient_clip(

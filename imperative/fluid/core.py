@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from imperative.core import devices, dtypes
-from imperative.core.place import CPUPlace, CUDAPlace
+from imperative.core.place import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from imperative.core.tensor import Tensor as VarBase
 from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import LOD, missing
@@ -14,8 +14,10 @@ from imperative.ir.scope import Scope
 
 __all__ = [
     "CPUPlace",
+    "CUDAPinnedPlace",
     "CUDAPlace",
     "EOFException",
+    "EnforceNotMet",
     "Layer",
     "LoDTensor",
     "Scope",
@@ -29,11 +31,15 @@ __getattr__ = missing(__name__)
 VarDesc = SimpleNamespace(
     VarType=SimpleNamespace(
         FP16="float16",  # scripts compare with it
+        LOD_TENSOR="lod_tensor",
         FP32=dtypes.float32,
         FP64=dtypes.float64,
         **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind in "biu"},
     )
 )
+
+_Scope = Scope
+EnforceNotMet = ValueError  # for an argument or a feed that does not fit
 
 
 class EOFException(Exception):  # noqa: N818 - Paddle's name
@@ -61,6 +67,8 @@ class LoDTensor:
 
     def lod(self) -> list[Any]:
         return []
+
+    recursive_sequence_lengths = lod
 
     def set_lod(self, lod: Any) -> NoReturn:
         raise NotImplementedError(f"{LOD}.")

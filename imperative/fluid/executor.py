@@ -2,23 +2,25 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from imperative import static
 from imperative.comm import world
+from imperative.core.op import Spec
 from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
-from imperative.core.symbolic_sizes import declared_shape
+from imperative.core.symbolic_sizes import declared_shape, is_same
 from imperative.core.trees import leaves
 from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import converted, next_feeds
 from imperative.ir.lookup import Named, find
-from imperative.ir.program import Program, Value
+from imperative.ir.program import BACKWARD, OPTIMIZE, Operation, Program, Value
 from imperative.ir.scope import Scope, global_scope, scope_guard
-from imperative.ir.static_builder import default_main_program
+from imperative.ir.static_builder import StaticBuilder, default_main_program
+from imperative.ops.manipulation import Copy
 from imperative.static.executor import Fetches
 from imperative.static.inputs import fits
 
@@ -29,6 +31,7 @@ __all__ = [
     "Executor",
     "ParallelExecutor",
     "Scope",
+    "as_numpy",
     "global_scope",
     "memory_optimize",
     "scope_guard",
@@ -50,6 +53,10 @@ class BuildStrategy(static.BuildStrategy):
         "enable_auto_fusion",
         "cache_runtime_context",
         "debug_graphviz_path",
+        "enable_backward_optimizer_op_deps",
+        "use_hierarchical_allreduce",
+        "hierarchical_allreduce_inter_nranks",
+        "mkldnn_enabled_op_types",
     )
 
 
@@ -62,6 +69,7 @@ class ExecutionStrategy:
     use_experimental_executor: bool = False
     allow_op_delay: bool = False
     use_cuda: bool = True
+    use_thread_barrier: bool = False
 
 
 class CompiledProgram(static.CompiledProgram):
@@ -92,6 +100,62 @@ def _conforming(given: Any, value: Value) -> Any:
     )
 
 
+def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
+    """The variables, and the update ops of any results of `minimize`."""
+    fetches, updates = list[Named](), list[Operation]()
+    for item in fetch_list if isinstance(fetch_list, list | tuple) else [fetch_list]:
+        found = [] if item is None else list(leaves(item))
+        ops = [x for x in found if isinstance(x, Operation)]
+        fetches, updates = fetches + ([] if ops else found), updates + ops
+    return fetches, updates
+
+
+def _with_updates(program: Program, chosen: Collection[Operation]) -> Program:
+    """A copy with no other optimizer's ops. Step counters come before any gradient, and stay."""
+    twin, wanted = program.clone(), {value for step in chosen for value in step.makes()}
+    first = next(i for i, step in enumerate(twin.ops) if step.role == BACKWARD)
+    twin.keep_only_forward(
+        {
+            step: [step]
+            for i, step in enumerate(twin.ops)
+            if i < first or step.role != OPTIMIZE or not wanted.isdisjoint(step.makes())
+        }
+    )
+    return twin
+
+
+def _shapeless(program: Program, feeds: Mapping[Any, Any]) -> dict[Value, Any]:
+    values = {getattr(program, "values", {}).get(name): array for name, array in feeds.items()}
+    return {
+        value: array
+        for value, array in values.items()
+        if value and value not in program.sources() and is_same(value.spec.shape, (0,))
+    }
+
+
+def _with_inputs(program: Program, arrays: Mapping[Value, Any]) -> Program:
+    """A copy in which variables from `create_tensor` are inputs, with the shapes of their feeds."""
+    twin, new = program.clone(), dict[Any, Value]()
+    builder, twin.ops = StaticBuilder(twin), []
+    for value, array in arrays.items():
+        new[value] = builder.declare(
+            value.name, Spec(np.shape(array), value.spec.dtype), None, True
+        )
+    for step in program.ops:
+        if new.keys().isdisjoint([*step.reads(), *step.outputs]):
+            twin.ops.append(step)
+        elif step.outputs[0] not in arrays:
+            if step.updated or not (step.op.is_elementwise or step.op is Copy):
+                raise ValueError(
+                    f"{step.culprit()}, needs the shapes of {[x.name for x in arrays]} before "
+                    "they are fed; declare them with fluid.data"
+                )
+            inputs = [new.get(value, value) for value in step.inputs]
+            (out,) = builder.emit(step.op, inputs, step.attributes, False).outputs
+            new[step.outputs[0]] = twin.values[step.outputs[0].name] = out
+    return twin
+
+
 class Executor(static.Executor):
     def __init__(self, place: PlaceLike = None) -> None:
         # Scripts name the first GPU where they mean any, and each rank needs one of its own.
@@ -110,10 +174,20 @@ class Executor(static.Executor):
         return_merged: bool = True,
         use_prune: bool = False,
     ) -> list[Any]:
-        """As `static.Executor`'s. Inputs that `feed` lacks come from a loader that was started."""
+        """As `static.Executor`'s. Inputs that `feed` lacks come from a loader that was started.
+
+        With `use_prune`, `fetch_list` may hold what `minimize` gave, to run only those updates.
+        """
         plain: Any = getattr(program, "_program", program) or default_main_program()
+        feeds, (fetches, updates) = _joined(feed), _split(fetch_list)
+        if updates and not use_prune:
+            raise ValueError("fetch_list holds an optimizer's ops, which needs use_prune=True")
+        if updates:
+            program = plain = _with_updates(plain, updates)
+        if shapeless := _shapeless(plain, feeds):
+            fetches = [getattr(x, "name", x) for x in fetches]
+            program = plain = _with_inputs(plain, shapeless)
         inputs = {value.name: value for value in getattr(plain, "inputs", ())}
-        feeds = _joined(feed)
         feeds |= _joined(next_feeds([value for name, value in inputs.items() if name not in feeds]))
         state = plain.state_dict() if feeds.keys() - inputs.keys() else {}
         for name in state.keys() & feeds.keys():  # a learning rate, say
@@ -124,9 +198,7 @@ class Executor(static.Executor):
             is_checked = getattr(inputs[name].dialect, "checks_feeds", True)
             is_checked &= isinstance(feeds[name], np.ndarray)
             feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])
-        fetches = [] if fetch_list is None else list(leaves(fetch_list))
-        options = {"scope": scope, "return_numpy": return_numpy, "use_prune": use_prune}
-        results = super().run(program, feeds, fetches, **options)  # type: ignore[arg-type]
+        results = super().run(program, feeds, fetches, scope=scope, return_numpy=return_numpy)
         results = [convertible(np.atleast_1d(x)) for x in results] if return_numpy else results
         return results if return_merged else [[x] for x in results]
 
@@ -165,6 +237,21 @@ class ParallelExecutor:
         return self._executor.run(
             self._program, feed, fetch_list, scope=self._scope, return_numpy=return_numpy
         )
+
+    def drop_local_exe_scopes(self) -> None:
+        """There is nothing to free, since a run keeps no temporaries."""
+
+
+def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
+    """The values of some state, or else an object with which to `set` them."""
+    if (slot := (scope or global_scope()).find_var(name)) is None:
+        raise ValueError(f"{name} is not in the scope, which holds only parameters and other state")
+    return as_numpy(slot) if return_numpy else slot
+
+
+def as_numpy(tensor: Any) -> Any:
+    """The values of a fetched tensor, or of each in a list."""
+    return list(map(as_numpy, tensor)) if isinstance(tensor, list) else np.array(tensor)
 
 
 def memory_optimize(

@@ -4,12 +4,16 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from imperative.core import flags
+from imperative.core import devices, dtypes, flags
+from imperative.core.dtypes import DTypeLike
 from imperative.core.flags import get_flags
+from imperative.core.place import CUDAPinnedPlace, Place, place_of
 from imperative.core.tensor import Tensor as Variable
+from imperative.fluid import programs
 from imperative.fluid.core import is_compiled_with_cuda
 from imperative.fluid.mode import in_dygraph_mode
 from imperative.fluid.namespaces import missing
+from imperative.ir.program import Operation as Operator
 from imperative.ir.program import Program
 from imperative.ir.static_builder import (
     default_main_program,
@@ -20,14 +24,20 @@ from imperative.nn import Parameter
 from imperative.static.places import cpu_places, cuda_places
 
 __all__ = [
+    "Block",
+    "Operator",
     "Parameter",
     "Program",
     "Variable",
+    "convert_np_dtype_to_dtype_",
     "cpu_places",
+    "cuda_pinned_places",
     "cuda_places",
     "default_main_program",
     "default_startup_program",
+    "device_guard",
     "get_flags",
+    "grad_var_name",
     "in_dygraph_mode",
     "is_compiled_with_cuda",
     "name_scope",
@@ -36,6 +46,9 @@ __all__ = [
     "set_flags",
 ]
 __getattr__ = missing(__name__)
+
+Block = Program
+programs.attach()
 
 # Flags that tune Paddle's memory and cuDNN.
 _HINTS = (
@@ -55,6 +68,32 @@ _HINTS = (
 def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Changes nothing. It grouped ops in Paddle's drawings."""
     yield
+
+
+@contextlib.contextmanager
+def device_guard(device: str | None = None) -> Iterator[None]:
+    """Only a hint: a program runs on its executor's device."""
+    yield
+
+
+def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]:
+    return [CUDAPinnedPlace() for _ in cpu_places(device_count)]
+
+
+def _current_expected_place() -> Place:
+    return place_of(devices.current())
+
+
+def convert_np_dtype_to_dtype_(np_dtype: DTypeLike) -> dtypes.DType:
+    return dtypes.PUBLIC[dtypes.resolve(np_dtype)]
+
+
+def grad_var_name(var_name: str) -> str:
+    return f"{var_name}@GRAD"
+
+
+def _get_var(name: str, program: Program | None = None) -> Variable:
+    return (program or default_main_program()).var(name)
 
 
 def require_version(min_version: str, max_version: str | None = None) -> None:

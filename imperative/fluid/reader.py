@@ -3,6 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from imperative.ir.program import Program, Value
 from imperative.ir.static_builder import Variable, default_main_program
 from imperative.ops.creation import to_tensor
 from imperative.reader import Reader, batch
+from imperative.static.places import cpu_places
 
 __all__ = ["DataFeeder", "DataLoader", "GeneratorLoader", "PyReader"]
 __getattr__ = missing(__name__)
@@ -75,6 +77,19 @@ class DataFeeder:
     def feed_parallel(self, iterable: Iterable[Any], num_places: int | None = None) -> list[Any]:
         return [self.feed(each) for each in iterable]
 
+    def decorate_reader(
+        self,
+        reader: Reader,
+        multi_devices: bool,
+        num_places: int | None = None,
+        drop_last: bool = True,
+    ) -> Reader:
+        """A reader of feeds, or with `multi_devices` of lists that have one for each place."""
+        if not multi_devices:
+            return lambda: map(self.feed, reader())
+        count = num_places or len(cpu_places())
+        return lambda: map(self.feed_parallel, batched(reader(), count, drop_last))
+
 
 class GeneratorLoader:
     """What `DataLoader.from_generator` gives. Set one of the three kinds of generator.
@@ -82,6 +97,8 @@ class GeneratorLoader:
     Eagerly, it gives lists of tensors. For a program it gives a feed for each place; or, after
     `start()`, it feeds each run by itself, until that raises `core.EOFException`.
     """
+
+    queue = SimpleNamespace(size=lambda: 0)  # of batches that are read ahead
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """Finding the program and the value that a user means by a variable, a parameter or a name."""
 
-from imperative.core.modes import modes
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program, Value
 from imperative.ir.static_builder import StaticBuilder, Variable
@@ -35,6 +34,4 @@ def program_of(variable: Tensor, name: str) -> Program:
         raise TypeError(
             f"{name} must be a variable of a static program, got {type(variable).__name__}"
         )
-    active = modes.builder
-    is_in_active = active is not None and active.program.owns(variable._binding.value)
-    return active.program if is_in_active else variable._builder.program
+    return variable.block

@@ -68,6 +68,14 @@ class Operation:
     def type(self) -> str:
         return self.op.kernel
 
+    @property
+    def input_arg_names(self) -> list[str]:
+        return [value.name for value in self.reads()]
+
+    @property
+    def output_arg_names(self) -> list[str]:
+        return [value.name for value in self.makes()]
+
     def reads(self) -> list[Value]:
         return [value for value in (*self.inputs, self.buffer) if value is not None]
 

@@ -1,17 +1,32 @@
 """Scopes: where the state of static programs lives between runs."""
 
+import copy
 from typing import Any, Self
 
-from imperative.core.modes import Context, changed, modes
+import numpy as np
+
+from imperative.core.dtypes import DType
+from imperative.core.modes import Context, changed, eagerly, modes
+from imperative.core.place import PlaceLike
 from imperative.core.tensor import Placeholder, Tensor
+from imperative.ops.creation import to_tensor
 from kernels_cpu import Array
 
 
 class Slot:
-    """A tensor in a scope. `numpy.array(slot)` reads it."""
+    """A name in a scope. `numpy.array(slot)` reads its tensor."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
+    def __init__(self, tensors: dict[str, Tensor], name: str) -> None:
+        self._tensors, self._name = tensors, name
+
+    @property
+    def _tensor(self) -> Tensor:
+        if not self._is_initialized():
+            raise RuntimeError(f"{self._name} has no value in this scope; set one first")
+        return self._tensors[self._name]
+
+    def _is_initialized(self) -> bool:
+        return self._name in self._tensors
 
     def get_tensor(self) -> Self:
         return self
@@ -19,8 +34,17 @@ class Slot:
     def shape(self) -> list[int]:
         return self._tensor.shape
 
-    def set(self, array: Any, place: object = None) -> None:
-        self._tensor.set_value(array)
+    _get_dims = shape
+
+    def _dtype(self) -> DType:
+        return self._tensor.dtype
+
+    def set(self, array: Any, place: PlaceLike = None) -> None:
+        """A tensor that exists keeps its shape, dtype and place."""
+        if self._is_initialized():
+            self._tensor.set_value(array)
+        else:
+            self._tensors[self._name] = eagerly(to_tensor, np.asarray(array), None, place)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self._tensor.__array__(dtype, copy)
@@ -34,9 +58,15 @@ class Scope:
 
     def find_var(self, name: str) -> Slot | None:
         """`.get_tensor()` of the result converts to an array, and has `set(array)`."""
-        return Slot(self._tensors[name]) if name in self._tensors else None
+        return self.var(name) if name in self._tensors else None
 
-    var = find_var
+    def var(self, name: str) -> Slot:
+        """As `find_var`, but the name may be new."""
+        return Slot(self._tensors, name)
+
+    def new_scope(self) -> Self:
+        """Paddle's inner scopes hold only a run's temporaries, so this has the same state."""
+        return copy.copy(self)
 
     def _resolve(self, state: Tensor) -> Tensor:
         """The tensor with the values. One that was made eagerly has its own, in every scope."""

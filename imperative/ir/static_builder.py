@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from imperative.core.dispatch import Inputs, RunOp, apply
-from imperative.core.errors import WRITE_AS_OPS, op_error, user_location
+from imperative.core.errors import WRITE_AS_OPS, op_error, user_location, warn_at_caller
 from imperative.core.grad_node import Node, RemovableHandle
 from imperative.core.modes import Context, building, changed, modes
 from imperative.core.op import Op, Spec
@@ -16,7 +16,7 @@ from imperative.core.storage import Storage
 from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, has_no_values, resolved, shape_of
 from imperative.ir.builder import Binding, ProgramBuilder, out_of_scope
-from imperative.ir.program import BACKWARD, OPTIMIZE, Alternative, Program, Value
+from imperative.ir.program import BACKWARD, OPTIMIZE, Alternative, Operation, Program, Value
 from imperative.ir.run import Replay
 from imperative.ir.scope import ScopedPlaceholder, global_scope
 from imperative.ir.shape_folding import maker_of, sizes_in
@@ -77,6 +77,28 @@ class Variable(Tensor):
     __lt__, __le__, __eq__ = map(_in_dialect, ["__lt__", "__le__", "__eq__"])
     __gt__, __ge__, __ne__ = map(_in_dialect, ["__gt__", "__ge__", "__ne__"])
     __hash__ = object.__hash__
+
+    lod_level = 0
+
+    @property
+    def block(self) -> Program:
+        """The program that is being built if that has the variable, as a clone does, or its own."""
+        active = modes.builder
+        is_in_active = active is not None and active.program.owns(self._binding.value)
+        return active.program if is_in_active else self._builder.program
+
+    @property
+    def op(self) -> Operation | None:
+        """The op that makes it."""
+        return maker_of(self._builder.program, self._binding.value)
+
+    def __bool__(self) -> bool:
+        """Fluid's scripts write `if mask:` for `if mask is not None:`."""
+        if self._binding.value.dialect is None or self._builder.is_in_trace:
+            return super().__bool__()
+        if dtype_of(self).kind == "b" and is_same(shape_of(self), (1,)):
+            warn_at_caller(f"{self.name} is true to Python, whatever its value; use layers.cond")
+        return True
 
     def numpy(self) -> Array:
         operation = maker_of(self._builder.program, self._binding.value)

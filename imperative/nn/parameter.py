@@ -126,6 +126,8 @@ def new_parameter(shape: Ints, dtype: DTypeLike | None, attr: ParamAttr, stem: s
     parameter._set_up(attr.trainable)  # noqa: SLF001
     parameter.optimize_attr["learning_rate"] = attr.learning_rate
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
+    if attr.do_model_average is False:
+        vars(parameter)["do_model_average"] = False
     return parameter
 
 

@@ -1,8 +1,4 @@
-"""The optimizers with their old arguments.
-
-`learning_rate` is a number, a variable of the program, or eagerly a decay, which each `minimize`
-advances. Eagerly with no `parameter_list`, they train every fluid parameter that has a gradient.
-"""
+"""What fluid's optimizers share: its kinds of learning rate, and the halves of `minimize`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from imperative import optimizer as modern
-from imperative.autograd.api import append_backward
-from imperative.core.arguments import one_of
 from imperative.core.modes import building, note_graph_break
 from imperative.core.tensor import Tensor
+from imperative.fluid.backward import append_backward
 from imperative.fluid.clip import clipped_as_set
 from imperative.fluid.layers.base import living_parameters
 from imperative.fluid.layers.schedules import LearningRateDecay
 from imperative.fluid.layers.variables import create_global_var
 from imperative.fluid.mode import in_dygraph_mode
-from imperative.fluid.namespaces import missing
 from imperative.fluid.unique_name import generate
 from imperative.ir.lookup import Named, program_of
 from imperative.ir.program import Program
@@ -28,21 +22,6 @@ from imperative.nn.clip import Pairs
 from imperative.ops.creation import full
 from imperative.optimizer.optimizer import Clip, Decay
 from imperative.regularizer import L1Decay, L2Decay
-
-__all__ = [
-    "SGD",
-    "Adagrad",
-    "AdagradOptimizer",
-    "Adam",
-    "AdamOptimizer",
-    "Momentum",
-    "MomentumOptimizer",
-    "Optimizer",
-    "RMSProp",
-    "RMSPropOptimizer",
-    "SGDOptimizer",
-]
-__getattr__ = missing(__name__)
 
 Rate = float | Tensor | LearningRateDecay
 Listed = Iterable[Tensor] | None
@@ -102,21 +81,34 @@ class Optimizer(modern.Optimizer):
         startup_program: Program | None = None,
         parameter_list: Sequence[Named] | None = None,
         no_grad_set: Iterable[Named] | None = None,
+        callbacks: None = None,
     ) -> Pairs:
-        """The first half of a static `minimize`."""
+        """The first half of `minimize`: the parameters that have gradients, each with its own."""
+        if not isinstance(loss, Variable):
+            self._find_parameters(parameter_list)
+            return [(p, p.grad) for p in self._settings_of if p.grad is not None]
         listed = (
             self._parameter_list if parameter_list is None and self._has_list else parameter_list
         )
         names = None if listed is None else {getattr(p, "name", p) for p in listed}
         trained = [p for p in program_of(loss, "loss").all_parameters() if not p.stop_gradient]
         chosen = [p for p in trained if names is None or p.name in names]
-        return append_backward(loss, chosen, no_grad_set)
+        return append_backward(loss, chosen, no_grad_set, callbacks)
 
     def apply_gradients(self, params_grads: Pairs) -> Any:
-        """The second half."""
-        return self._append_updates(
-            program_of(params_grads[0][1], "a gradient"), params_grads, None
-        )
+        """The second half, in a program."""
+        return self.apply_optimize(params_grads[0][1], None, params_grads)
+
+    def apply_optimize(
+        self, loss: Tensor, startup_program: Program | None, params_grads: Pairs
+    ) -> Any:
+        """The second half, in a program or eagerly."""
+        if isinstance(loss, Variable):
+            startup = startup_program or loss._builder.startup
+            return self._append_updates(program_of(loss, "loss"), params_grads, startup)
+        for parameter, grad in params_grads:
+            parameter.grad = grad
+        return self.minimize(loss, parameter_list=[p for p, _ in params_grads])[0]
 
     def minimize(
         self,
@@ -132,9 +124,7 @@ class Optimizer(modern.Optimizer):
             if not pairs:
                 raise ValueError(f"minimize needs trainable parameters that {loss.name} depends on")
             pairs = grad_clip(pairs) if grad_clip else pairs
-            return self._append_updates(
-                program_of(loss, "loss"), pairs, startup_program or loss._builder.startup
-            ), pairs
+            return self.apply_optimize(loss, startup_program, pairs), pairs
         if parameter_list is not None and not parameter_list:
             raise ValueError("parameter_list is empty; take it from a layer's parameters()")
         self._find_parameters(parameter_list)
@@ -149,6 +139,10 @@ class Optimizer(modern.Optimizer):
             ):
                 parameter.grad = grad
         return super().minimize(loss, None, parameter_list, no_grad_set)
+
+    def get_opti_var_name_list(self) -> list[str]:
+        """The names of its state, such as moments."""
+        return [tensor.name for state in self._state.values() for tensor in state.values()]
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
@@ -165,88 +159,3 @@ class Optimizer(modern.Optimizer):
             self._learning_rate.step_num = np.asarray(state_dict["global_step"]).item()
 
     set_state_dict = set_dict
-
-
-class SGD(Optimizer, modern.SGD):
-    def __init__(
-        self,
-        learning_rate: Rate,
-        parameter_list: Listed = None,
-        regularization: Decay = None,
-        grad_clip: Clip = None,
-        name: str | None = None,
-    ) -> None:
-        self._set_up(learning_rate, parameter_list, regularization, grad_clip)
-
-
-class Momentum(Optimizer, modern.Momentum):
-    def __init__(
-        self,
-        learning_rate: Rate,
-        momentum: float,
-        parameter_list: Listed = None,
-        use_nesterov: bool = False,
-        regularization: Decay = None,
-        grad_clip: Clip = None,
-        name: str | None = None,
-    ) -> None:
-        own = {"momentum": momentum, "use_nesterov": use_nesterov}
-        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
-
-
-class Adam(Optimizer, modern.Adam):
-    """Unlike today's, it adds epsilon before it corrects the second moment's bias."""
-
-    _corrects_first = False
-
-    def __init__(
-        self,
-        learning_rate: Rate = 0.001,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        parameter_list: Listed = None,
-        regularization: Decay = None,
-        grad_clip: Clip = None,
-        name: str | None = None,
-        lazy_mode: bool = False,
-    ) -> None:
-        one_of(lazy_mode, "lazy_mode", [False])
-        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
-        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
-
-
-class Adagrad(Optimizer, modern.Adagrad):
-    def __init__(
-        self,
-        learning_rate: Rate,
-        epsilon: float = 1e-6,
-        parameter_list: Listed = None,
-        regularization: Decay = None,
-        grad_clip: Clip = None,
-        name: str | None = None,
-        initial_accumulator_value: float = 0.0,
-    ) -> None:
-        own = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value}
-        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
-
-
-class RMSProp(Optimizer, modern.RMSProp):
-    def __init__(
-        self,
-        learning_rate: Rate,
-        rho: float = 0.95,
-        epsilon: float = 1e-6,
-        momentum: float = 0.0,
-        centered: bool = False,
-        parameter_list: Listed = None,
-        regularization: Decay = None,
-        grad_clip: Clip = None,
-        name: str | None = None,
-    ) -> None:
-        own = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
-        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
-
-
-SGDOptimizer, MomentumOptimizer, AdamOptimizer = SGD, Momentum, Adam
-AdagradOptimizer, RMSPropOptimizer = Adagrad, RMSProp

@@ -1,0 +1,88 @@
+"""What a script needs to write a layer of its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import modes
+from imperative.core.rebinding import rebind
+from imperative.core.tensor import Tensor
+from imperative.fluid.layers.base import Layer, Owner
+from imperative.fluid.layers.elementwise import activated, elementwise_add
+from imperative.fluid.layers.variables import create_tensor, stored_in
+from imperative.fluid.mode import in_fluid_mode
+from imperative.fluid.namespaces import missing
+from imperative.ir.program import Program
+from imperative.ir.static_builder import Variable, default_main_program, default_startup_program
+from imperative.nn.initializer import Initializer
+from imperative.nn.parameter import AttrLike
+from imperative.static import layer_helper
+
+__all__ = ["LayerHelper"]
+__getattr__ = missing(__name__)
+
+
+class LayerHelper(layer_helper.LayerHelper):
+    """Keeps a function's arguments, makes its parameters and results, and appends ops by name.
+
+    It knows the op types of Paddle's inference models. For a new one, see `autograd.CustomOp`.
+    """
+
+    @property
+    def main_program(self) -> Program:
+        return default_main_program()
+
+    @property
+    def startup_program(self) -> Program:
+        return default_startup_program()
+
+    def create_parameter(
+        self,
+        attr: AttrLike,
+        shape: list[int],
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Any:
+        owner = Layer(Owner(self.name))
+        return owner.create_parameter(shape, attr, dtype, is_bias, default_initializer)
+
+    def create_variable_for_type_inference(
+        self, dtype: DTypeLike | None, stop_gradient: bool = False
+    ) -> Tensor:
+        return create_tensor(dtype or "float32")
+
+    def create_variable(self, **settings: Any) -> Tensor:
+        return self.main_program.create_var(**settings)  # type: ignore[attr-defined, no-any-return]
+
+    @in_fluid_mode
+    def append_op(
+        self,
+        type: str,
+        inputs: Mapping[str, Any] | None = None,
+        outputs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        stop_gradient: bool = False,
+    ) -> None:
+        super().append_op(type, inputs, outputs, attrs, stop_gradient)
+
+    def _store(self, out: Tensor, result: Tensor) -> None:
+        program = getattr(modes.builder, "program", None)
+        if isinstance(out, Variable) and program and out._binding.value in program.inputs:
+            program.inputs.remove(program.values.pop(name := out.name))  # from `create_var`
+            rebind(out, result.clone()).name = name
+        elif out.shape == [0] and not out.persistable and out.dtype != result.dtype:
+            rebind(out, result)
+        else:
+            stored_in(out, result)
+
+    def append_bias_op(
+        self, input_var: Tensor, dim_start: int = 1, dim_end: int | None = None
+    ) -> Tensor:
+        """Add a new bias over these axes, unless `bias_attr` is False."""
+        shape = list(input_var.shape[dim_start:dim_end])
+        bias = self.create_parameter(self.bias_attr, shape, input_var.dtype, is_bias=True)
+        return input_var if bias is None else elementwise_add(input_var, bias, dim_start)  # type: ignore[no-any-return]
+
+    def append_activation(self, input_var: Tensor) -> Tensor:
+        return activated(input_var, self.kwargs.get("act"))
