@@ -28,7 +28,8 @@ _FILES = {
     "transformer vision",
     "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
     "optimizer": "adadelta adagrad adam adamax adamw lamb lbfgs momentum optimizer rmsprop sgd",
-    "tensor": "attribute creation linalg logic manipulation math ops random search stat tensor",
+    "tensor": "array attribute creation linalg logic manipulation math ops random search stat "
+    "tensor",
     "vision.transforms": "functional transforms",
     "base": "core data_feeder dygraph executor framework layer_helper libpaddle param_attr "
     "wrapped_decorator",
@@ -54,6 +55,7 @@ for _path, _source in {
     "nn.layer.conv": "compat.private",
     "nn.layer.norm": "compat.private",
     "nn.layer.transformer": "compat.private",
+    "tensor": "static.tensor_array",
     "tensor.linalg": "linalg",
     "utils": "compat.private",
     "utils.download": "compat.private",

@@ -14,19 +14,13 @@ from kernels_cpu import Array
 
 
 class Slot:
-    """A name in a scope. `numpy.array(slot)` reads its tensor."""
+    """A tensor in a scope. `numpy.array(slot)` reads it."""
 
-    def __init__(self, tensors: dict[str, Tensor], name: str) -> None:
-        self._tensors, self._name = tensors, name
-
-    @property
-    def _tensor(self) -> Tensor:
-        if not self._is_initialized():
-            raise RuntimeError(f"{self._name} has no value in this scope; set one first")
-        return self._tensors[self._name]
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
 
     def _is_initialized(self) -> bool:
-        return self._name in self._tensors
+        return True
 
     def get_tensor(self) -> Self:
         return self
@@ -40,14 +34,29 @@ class Slot:
         return self._tensor.dtype
 
     def set(self, array: Any, place: PlaceLike = None) -> None:
-        """A tensor that exists keeps its shape, dtype and place."""
-        if self._is_initialized():
-            self._tensor.set_value(array)
-        else:
-            self._tensors[self._name] = eagerly(to_tensor, np.asarray(array), None, place)
+        self._tensor.set_value(array)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self._tensor.__array__(dtype, copy)
+
+
+class _EmptySlot(Slot):
+    """For a name that a scope lacks. The first `set` makes its tensor."""
+
+    def __init__(self, tensors: dict[str, Tensor], name: str) -> None:
+        self._tensors, self._name = tensors, name
+
+    @property
+    def _tensor(self) -> Tensor:  # type: ignore[override]
+        if not self._is_initialized():
+            raise RuntimeError(f"{self._name} has no value in this scope; set one first")
+        return self._tensors[self._name]
+
+    def _is_initialized(self) -> bool:
+        return self._name in self._tensors
+
+    def set(self, array: Any, place: PlaceLike = None) -> None:
+        self._tensors[self._name] = eagerly(to_tensor, np.asarray(array), None, place)
 
 
 class Scope:
@@ -58,11 +67,11 @@ class Scope:
 
     def find_var(self, name: str) -> Slot | None:
         """`.get_tensor()` of the result converts to an array, and has `set(array)`."""
-        return self.var(name) if name in self._tensors else None
+        return Slot(self._tensors[name]) if name in self._tensors else None
 
     def var(self, name: str) -> Slot:
         """As `find_var`, but the name may be new."""
-        return Slot(self._tensors, name)
+        return self.find_var(name) or _EmptySlot(self._tensors, name)
 
     def new_scope(self) -> Self:
         """Paddle's inner scopes hold only a run's temporaries, so this has the same state."""

@@ -8,13 +8,14 @@ from imperative.fluid.namespaces import missing as _missing
 from imperative.fluid.optimizer.averages import ExponentialMovingAverage, ModelAverage
 from imperative.fluid.optimizer.base import Optimizer
 from imperative.fluid.optimizer.composed import (
+    Adadelta,
     DecayedAdagrad,
     Dpsgd,
     Ftrl,
     LambOptimizer,
     LarsMomentum,
 )
-from imperative.fluid.optimizer.kept import SGD, Adadelta, Adagrad, Adam, Adamax, Momentum, RMSProp
+from imperative.fluid.optimizer.kept import SGD, Adagrad, Adam, Adamax, Momentum, RMSProp
 from imperative.fluid.optimizer.wrappers import LookaheadOptimizer, RecomputeOptimizer
 
 __all__ = [

@@ -34,7 +34,9 @@ class Optimizer(modern.Optimizer):
     _rate_variable: Tensor | None = None
     _waiting: Mapping[str, Any] | None = None  # state for parameters that are not known yet
 
-    def _set_up(self, rate: Rate, parameters: Listed, decay: Decay, clip: Clip, **own: Any) -> None:
+    def _set_up(
+        self, rate: Rate, parameters: Listed, decay: Decay, clip: Clip, /, **own: Any
+    ) -> None:
         if isinstance(parameters, L1Decay | L2Decay):  # which had this position up to Paddle 1.6
             parameters, decay = None, parameters
         plain = 0.0 if isinstance(rate, Tensor | LearningRateDecay) else rate

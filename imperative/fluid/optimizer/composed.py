@@ -12,7 +12,7 @@ from imperative.ops.creation import full, ones_like, zeros_like
 from imperative.ops.random import randn
 from imperative.optimizer.optimizer import Batch, Clip, Decay, Settings, State
 
-_FRACTIONS = "beta1", "beta2", "decay"
+_FRACTIONS = "beta1", "beta2", "decay", "rho"
 
 
 def _norm(x: Tensor) -> Tensor:
@@ -44,6 +44,36 @@ class _Composed(Optimizer):
 
     def _average(self, state: Tensor, decay: float, new: Tensor) -> Tensor:
         return self._assign(state, decay * state + (1 - decay) * new)
+
+
+class Adadelta(_Composed):
+    """Unlike today's, it has no use for the learning rate, and the average of updates that scales
+    a step already includes that step."""
+
+    _state_names = "_avg_squared_grad", "_avg_squared_update"
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        epsilon: float = 1e-6,
+        rho: float = 0.95,
+        parameter_list: Listed = None,
+        regularization: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        own = {"epsilon": epsilon, "rho": rho}
+        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
+
+    def _step_of(self, parameter: Tensor, grad: Tensor, rate: Tensor, own: Settings) -> Tensor:
+        (squares, steps), rho, epsilon = (
+            self._state_of(parameter).values(),
+            own["rho"],
+            own["epsilon"],
+        )
+        scaled = grad / (self._average(squares, rho, grad * grad) + epsilon).sqrt()
+        steps = self._average(steps, rho, (steps + epsilon) * scaled * scaled)
+        return scaled * (steps + epsilon).sqrt()
 
 
 class DecayedAdagrad(_Composed):

@@ -2,8 +2,7 @@
 
 from imperative import optimizer as modern
 from imperative.fluid.optimizer.base import Listed, Optimizer, Rate
-from imperative.ops.creation import ones_like
-from imperative.optimizer.optimizer import Batch, Clip, Decay, Settings
+from imperative.optimizer.optimizer import Clip, Decay
 
 
 class SGD(Optimizer, modern.SGD):
@@ -100,24 +99,3 @@ class Adamax(Optimizer, modern.Adamax):
     ) -> None:
         own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon}
         self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
-
-
-class Adadelta(Optimizer, modern.Adadelta):
-    """Unlike today's, it steps as if the learning rate were 1, whatever that is."""
-
-    def __init__(
-        self,
-        learning_rate: Rate,
-        epsilon: float = 1e-6,
-        rho: float = 0.95,
-        parameter_list: Listed = None,
-        regularization: Decay = None,
-        grad_clip: Clip = None,
-        name: str | None = None,
-    ) -> None:
-        own = {"epsilon": epsilon, "rho": rho}
-        self._set_up(learning_rate, parameter_list, regularization, grad_clip, **own)
-
-    def _update(self, batch: Batch, l2: float, settings: Settings) -> None:
-        one = ones_like(batch[0][2])
-        super()._update([(p, grad, one) for p, grad, _ in batch], l2, settings)
