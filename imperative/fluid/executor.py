@@ -13,7 +13,7 @@ from imperative.core.op import Spec
 from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
 from imperative.core.symbolic_sizes import declared_shape, is_same
 from imperative.core.trees import leaves
-from imperative.fluid.dialect import convertible
+from imperative.fluid.dialect import FluidDialect, convertible
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import converted, next_feeds
 from imperative.ir.lookup import Named, find
@@ -141,6 +141,7 @@ def _with_inputs(program: Program, arrays: Mapping[Value, Any]) -> Program:
         new[value] = builder.declare(
             value.name, Spec(np.shape(array), value.spec.dtype), None, True
         )
+        new[value].dialect = FluidDialect(checks_feeds=False)
     for step in program.ops:
         if new.keys().isdisjoint([*step.reads(), *step.outputs]):
             twin.ops.append(step)
