@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from imperative.core.arguments import expect_hints
 from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building
 from imperative.core.names import unique_name
+from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves
@@ -77,19 +78,23 @@ def _matched(saved: Any, given: Any) -> Iterator[Any]:
         raise TypeError(f"the model was saved for the argument {saved!r}, got {shown}")
 
 
+def _with_open(shape: Shape, declared: Shape) -> Shape:
+    """Sizes that were opened stay so."""
+    return tuple(-1 if n == -1 else size for size, n in zip(shape, declared, strict=True))
+
+
 class TranslatedLayer(Layer):
     """What `load` gives. It has the saved layer's state keys, and can be trained further.
 
     It takes the arguments that `input_spec` described, or just their tensors, in order or by name.
     """
 
+    _opened_for: Callable[[list[Shape]], dict[str, programs.Graph]] | None = None
+
     def __init__(self, model: programs.SavedModel) -> None:
         super().__init__()
         self._take(model.graphs)
-        self._input_spec = [
-            InputSpec(declared_shape(value.spec.shape), value.spec.dtype, value.name)
-            for value in model.graphs["eval"].program.inputs
-        ]
+        self._opened_for = model.opened_for
         for key, tensor in model.state.items():
             if isinstance(tensor, Parameter):
                 self.add_parameter(key, tensor)
@@ -101,10 +106,29 @@ class TranslatedLayer(Layer):
 
     def _take(self, graphs: dict[str, programs.Graph]) -> None:
         self._graphs = graphs
-        self._replays = {mode: _replay(graph) for mode, graph in graphs.items()}
+        distinct = {id(graph): graph for graph in graphs.values()}
+        replays = {key: _replay(graph) for key, graph in distinct.items()}
+        self._replays = {mode: replays[id(graph)] for mode, graph in graphs.items()}
+        self._input_spec = [
+            InputSpec(declared_shape(value.spec.shape), value.spec.dtype, value.name)
+            for value in graphs["eval"].program.inputs
+        ]
+
+    def _expect_fit(self, tensors: list[Tensor]) -> None:
+        pairs = list(zip(tensors, self._input_spec, strict=True))
+        is_alike = all(x.dtype == spec.dtype and x.ndim == len(spec.shape) for x, spec in pairs)
+        for x, spec in pairs:
+            if spec.dtype != dtype_of(x) or not fits(spec.shape, shape_of(x)):
+                if not (is_alike and self._opened_for):
+                    raise ValueError(f"the model was saved for {spec}, got {spec_of(x)}")
+                shapes = [_with_open(shape_of(x), spec.shape) for x, spec in pairs]
+                with building(None):
+                    self._take(self._opened_for(shapes))
+                return
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_graphs": programs.encoded(self._graphs), "_replays": None}
+        left_out = dict.fromkeys(["_replays", "_opened_for"])
+        return vars(self) | left_out | {"_graphs": programs.encoded(self._graphs)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -122,9 +146,7 @@ class TranslatedLayer(Layer):
     def forward(self, *inputs: Any, **named: Any) -> Any:
         given = self._in_order(inputs, named)
         tensors = [to_tensor(x) if isinstance(x, np.ndarray) else x for x in given]
-        for x, spec in zip(tensors, self._input_spec, strict=True):
-            if spec.dtype != dtype_of(x) or not fits(spec.shape, shape_of(x)):
-                raise ValueError(f"the model was saved for {spec}, got {spec_of(x)}")
+        self._expect_fit(tensors)
         if self.training and "train" not in self._replays:
             warn_at_caller("this model was saved for evaluation only, and runs as in that mode")
         return self._replays.get("train" if self.training else "eval", self._replays["eval"])(

@@ -20,7 +20,7 @@ import numpy as np
 from imperative.core import dtypes, symbolic_sizes
 from imperative.core.errors import Location
 from imperative.core.op import SAVED_OPS, Spec
-from imperative.core.schema import check_schema
+from imperative.core.schema import Shape, check_schema
 from imperative.core.symbolic_sizes import Dim, Guard
 from imperative.core.tensor import Tensor, spec_of
 from imperative.ir.decomposition import decompose
@@ -48,6 +48,9 @@ class Graph(NamedTuple):
 class SavedModel(NamedTuple):
     graphs: dict[str, Graph]  # for "eval", and for "train" if there is one
     state: dict[str, Tensor]  # as from a layer's `state_dict`
+    # Paddle does not hold inputs to their declared sizes. So for one of its models, this gives
+    # graphs on the same state that also take inputs of some other shapes.
+    opened_for: Callable[[list[Shape]], dict[str, Graph]] | None = None
 
 
 def _checksum(content: Any) -> str:

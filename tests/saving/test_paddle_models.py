@@ -1,5 +1,6 @@
 """The inference models that Paddle saved: what they become, and what is wrong with bad ones."""
 
+import itertools
 import json
 import pickle
 import shutil
@@ -150,6 +151,15 @@ def edited(copies, *replacements):
     return path
 
 
+def test_inputs_are_not_held_to_the_declared_sizes(copies):
+    image, want = example("pir/model")
+    layer = jit.load(edited(copies, ("[-1,1,8,8]", "[1,1,8,8]")))
+    for count in 1, 3, 1:
+        assert_close(layer(image[:count]), want[:count], atol=2e-6)
+    with pytest.raises(ValueError, match="the model was saved for"):
+        layer(image[0])
+
+
 def test_unknown_ops_are_listed_together(copies):
     path = edited(copies, ("1.relu", "1.sparkle"), ("1.flatten", "3.mine"))
     with pytest.raises(ValueError, match="model.json has ops .*: custom_op.mine, pd_op.sparkle"):
@@ -223,3 +233,12 @@ def test_only_legacy_programs_need_protobuf(monkeypatch):
     assert len(paddle.load(SAVED / "fluid/params")) == 7
     with pytest.raises(ImportError, match=r"imperative\[paddle\]"):
         jit.load(SAVED / "pdmodel/model")
+
+
+@pytest.mark.parametrize("kind", ["fluid", "pdmodel", "pir"])
+def test_branches_loops_and_arrays(kind, tmp_path):
+    folder = TESTS / "saved/paddle/control_flow"
+    jit.save(imported := jit.load(folder / kind), tmp_path / "ours")
+    with np.load(folder / f"{kind}.npz") as arrays:
+        for layer, i in itertools.product([imported, jit.load(tmp_path / "ours")], range(2)):
+            assert_close(layer(arrays[f"x{i}"]), arrays[f"y{i}"], atol=1e-6)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,11 @@ class Node(NamedTuple):
     def is_pir(self) -> bool:
         return "." in self.type
 
+    @property
+    def has_modes(self) -> bool:
+        """Whether Paddle's `TranslatedLayer.train()` switches it, which it does to none in PIR."""
+        return "is_test" in self.attributes and not self.is_pir
+
 
 class Block(NamedTuple):
     nodes: list[Node]
@@ -47,6 +53,15 @@ class Description(NamedTuple):
     variables: dict[str, Declaration]
     feeds: list[str]
     fetches: list[tuple[str, str]]  # each result's name for users, and its variable
+
+    def opened_for(self, shapes: Sequence[Sequence[int]]) -> Description:
+        """With each size of a feed open that these shapes, of the same ranks, do not have."""
+        variables = dict(self.variables)
+        for name, given in zip(self.feeds, shapes, strict=True):
+            sizes = zip(variables[name].shape, given, strict=True)
+            shape = tuple(n if n == m else -1 for n, m in sizes)
+            variables[name] = variables[name]._replace(shape=shape)
+        return self._replace(variables=variables)
 
     def stored(self) -> list[str]:
         return [name for name, variable in self.variables.items() if variable.is_stored]

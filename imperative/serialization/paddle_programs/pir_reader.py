@@ -62,10 +62,9 @@ class _Reader:
 
     def _parameter(self, op: dict[str, Any]) -> None:
         _, is_parameter, _, name = op["A"]
-        _, is_stopped, is_trainable = op.get("OA", (True, False, True))
-        self._declare(
-            op["O"], name, True, is_trainable and not is_stopped if is_parameter else None
-        )
+        is_stored, is_stopped, is_trainable = map(bool, op.get("OA", (True, False, True)))
+        role = is_trainable and not is_stopped if is_parameter else None
+        self._declare(op["O"], name, is_stored, role)
 
     def _node(self, op: dict[str, Any]) -> Node | None:
         dialect, _, name = op["#"].partition(".")

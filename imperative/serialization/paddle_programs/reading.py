@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.serialization import files, pickles, variables
 from imperative.serialization.paddle_programs import legacy_reader, pir_reader
-from imperative.serialization.paddle_programs.description import Description
+from imperative.serialization.paddle_programs.description import Declaration, Description
 
 
 class Stored(NamedTuple):
@@ -47,11 +47,17 @@ def _notes(weights: Path) -> dict[str, dict[str, Any]]:
         return {name: dict(note) for name, note in pickles.load_plain(file).items()}
 
 
-def _needed(description: Description, weights: Path) -> list[str]:
-    """One file has all that the program declares. A folder may lack what no op reads."""
+def _used(description: Description) -> set[str]:
+    """Fluid also saved what only training had used."""
     slots = (slot for node in description.block.all_nodes() for slot in node.inputs.values())
-    read = {name for slot in slots for name in slot} | {name for _, name in description.fetches}
-    return sorted(name for name in description.stored() if name in read or not weights.is_dir())
+    return {name for slot in slots for name in slot} | {name for _, name in description.fetches}
+
+
+def _fits(declared: Declaration, x: Tensor) -> bool:
+    """A single number has been declared with and without an axis."""
+    want, got = declared.shape or (1,), shape_of(x) or (1,)
+    has_rank = len(want) == len(got) and declared.dtype == dtype_of(x)
+    return has_rank and all(n in (-1, m) for n, m in zip(want, got, strict=True))
 
 
 def _statistics(description: Description) -> set[str]:
@@ -61,11 +67,14 @@ def _statistics(description: Description) -> set[str]:
 
 def read_state(description: Description, program: Path, weights: Path) -> dict[str, Stored]:
     """By their keys in the layer that was saved, or else by their names."""
-    names, notes, frozen = _needed(description, weights), _notes(weights), _statistics(description)
-    state = {}
+    notes, frozen, state = _notes(weights), _statistics(description), {}
+    wanted = _used(description) | notes.keys()
+    names = sorted(name for name in description.stored() if name in wanted or not weights.is_dir())
     for name, tensor in variables.read_all(weights, names, program).items():
+        if name not in wanted:
+            continue
         declared, note = description.variables[name], notes.get(name, {})
-        if (shape_of(tensor), dtype_of(tensor)) != declared[:2]:
+        if not _fits(declared, tensor):
             raise ValueError(
                 f"{weights / name if weights.is_dir() else weights} has {name} as "
                 f"{spec_of(tensor)}, and {program} has {declared.dtype}{list(declared.shape)}. "

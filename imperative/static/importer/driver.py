@@ -52,7 +52,7 @@ class _Frame:
         return inner
 
     def call(self, node: Node) -> None:
-        if "is_test" in node.attributes:
+        if node.has_modes:
             node = node._replace(attributes=node.attributes | {"is_test": not self._training})
         for name, value in rule_for(node).call(node, self):
             # Before Paddle 2.5, a single number had the shape [1].

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from imperative.serialization import files
+from imperative.serialization.paddle_programs.description import Description
 from imperative.serialization.paddle_programs.reading import describe, read_state
-from imperative.serialization.programs import AsParameter, SavedModel
+from imperative.serialization.programs import AsParameter, Graph, SavedModel
 from imperative.static.importer.driver import build, expect_known_ops
 
 
@@ -20,9 +21,15 @@ def read(
         for key, (x, is_trainable) in read_state(description, program, weights).items()
     }
     by_name = {x.name: x for x in state.values()}
-    with files.blaming(program):
-        graphs = {"eval": build(description, by_name, training=False)}
-        if with_training:
-            has_modes = any("is_test" in node.attributes for node in description.block.all_nodes())
-            graphs["train"] = build(description, by_name, True) if has_modes else graphs["eval"]
-    return SavedModel(graphs, state)
+    has_modes = with_training and any(node.has_modes for node in description.block.all_nodes())
+
+    def graphs_of(description: Description) -> dict[str, Graph]:
+        with files.blaming(program):
+            graphs = {"eval": build(description, by_name, training=False)}
+            if with_training:
+                graphs["train"] = build(description, by_name, True) if has_modes else graphs["eval"]
+        return graphs
+
+    return SavedModel(
+        graphs_of(description), state, lambda shapes: graphs_of(description.opened_for(shapes))
+    )

@@ -4,6 +4,7 @@ The detection ops' rules are beside their functions, in `vision.ops.importing`.
 """
 
 from imperative.static.importer.rules import (  # noqa: F401
+    control_flow,
     creation,
     elementwise,
     indexing,
