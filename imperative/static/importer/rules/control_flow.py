@@ -203,7 +203,8 @@ def _write_to_array(x: Tensor, i: Tensor, node: Node, frame: Frame) -> TensorArr
 
 
 @rule(pir="array_read slice_array_dense", legacy="read_from_array")
-def _array_read(x: TensorArray, i: Tensor) -> Tensor:
+def array_read(x: TensorArray, i: Tensor) -> Tensor:
+    """A negative position counts from the end."""
     position = i.reshape([]).astype("int64")
     return x[position + (position < 0).astype("int64") * x.length()]
 

@@ -7,8 +7,11 @@ from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.nn import functional as F
 from imperative.ops import gathering, indexing, scattering, searching, slicing
+from imperative.ops.creation import full
+from imperative.static.importer.rules.control_flow import array_read
 from imperative.static.importer.rules.creation import assign_value
 from imperative.static.importer.rules.registry import namesakes, rule
+from imperative.static.tensor_array import TensorArray
 
 namesakes(gathering, "gather_nd index_sample scatter_nd_add masked_select")
 namesakes(searching, "searchsorted")
@@ -44,10 +47,18 @@ def _key(
     return tuple(key)
 
 
+def _array_entry(array: TensorArray, position: int, dropped: Shape) -> Tensor:
+    if not dropped:
+        raise ValueError("a range of a tensor array is not supported")
+    return array_read(array, full([], position, "int64"))
+
+
 @rule("slice strided_slice", **_BOUNDS)
 def _slice(
     x: Tensor, starts: Shape, ends: Shape, steps: Shape = (), *, axes: Shape, dropped: Shape = ()
 ) -> Tensor:
+    if isinstance(x, TensorArray):
+        return _array_entry(x, starts[0], dropped)
     return x[_key(x, axes, starts, ends, steps, dropped)]
 
 
