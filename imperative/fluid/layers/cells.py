@@ -190,8 +190,10 @@ class RNNCell:
     def call(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
         raise NotImplementedError(f"{type(self).__name__} must define call(inputs, states)")
 
-    def __call__(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
+    def forward(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
         return self.call(inputs, states, **kwargs)
+
+    __call__ = forward
 
     @property
     def state_shape(self) -> Any:
