@@ -15,9 +15,9 @@ from imperative.static import tensor_array
 
 @pytest.fixture(autouse=True)
 def own_programs():
-    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
-        with fluid.scope_guard(fluid.Scope()):
-            yield
+    programs = fluid.program_guard(fluid.Program(), fluid.Program())
+    with programs, fluid.unique_name.guard(), fluid.scope_guard(fluid.Scope()):
+        yield
 
 
 def normal(*shape):
@@ -153,10 +153,11 @@ def test_mistakes_in_blocks():
         rnn.step_input(layers.ones([3], "float32"))
 
 
-def test_cudnn_lstm_has_the_weights_of_todays_in_one_vector():
-    x, h, c = normal(5, 2, 3), normal(4, 2, 4), normal(4, 2, 4)[::-1].copy()
+@pytest.mark.parametrize("shape", [(5, 2, 3), (2, 5, 3)])
+def test_cudnn_lstm_has_the_weights_of_todays_in_one_vector(shape):
+    x, h, c = normal(*shape), normal(4, 2, 4), normal(4, 2, 4)[::-1].copy()
     with fluid.dygraph.guard():
-        modern = paddle.nn.LSTM(3, 4, 2, "bidirectional", time_major=True)
+        modern = paddle.nn.LSTM(3, 4, 2, "bidirectional", time_major=shape[1] == 2)
         out, states = modern(paddle.to_tensor(x), tuple(map(paddle.to_tensor, (h, c))))
         flat = [
             getattr(modern, f"{kind}_{side}_l{depth}{way}").numpy().ravel()
@@ -166,7 +167,7 @@ def test_cudnn_lstm_has_the_weights_of_todays_in_one_vector():
             for side in ("ih", "hh")
         ]
     weights = fluid.initializer.NumpyArrayInitializer(np.concatenate(flat))
-    inputs = fluid.data("x", [-1, -1, 3]), fluid.data("h", [4, -1, 4]), fluid.data("c", [4, -1, 4])
+    inputs = fluid.data("x", [-1, *shape[1:]]), fluid.data("h", h.shape), fluid.data("c", c.shape)
     fetches = layers.lstm(*inputs, 5, 4, 2, is_bidirec=True, default_initializer=weights)
     start()
     for got, want in zip(run(list(fetches), x=x, h=h, c=c), [out, *states], strict=True):

@@ -7,8 +7,8 @@ from imperative.core.arguments import integer
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.base import Layer, scoped
-from imperative.fluid.layers.cells import gru_step
 from imperative.nn.parameter import AttrLike, as_attr
+from imperative.static.recurrences import gru_step
 
 
 class Sequential(nn.Sequential, Layer):  # type: ignore[misc]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from imperative.core.arguments import integer, one_of
+from imperative.core.arguments import integer
 from imperative.core.dtypes import DTypeLike
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, shape_of
@@ -16,17 +16,11 @@ from imperative.nn import functional as F
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import full
 from imperative.ops.joining import concat
+from imperative.static.recurrences import gru_step, lstm_step
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "gru_unit", "lstm_unit"]
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
-
-_ACTIVATIONS: dict[str, Activation] = {
-    "identity": lambda x: x,
-    "sigmoid": F.sigmoid,
-    "tanh": F.tanh,
-    "relu": F.relu,
-}
 
 
 def with_suffix(attr: AttrLike, suffix: str) -> AttrLike:
@@ -34,28 +28,6 @@ def with_suffix(attr: AttrLike, suffix: str) -> AttrLike:
     if attr is False or as_attr(attr).name is None:
         return attr
     return replace(as_attr(attr), name=f"{as_attr(attr).name}{suffix}")
-
-
-def gru_step(
-    input: Tensor,
-    hidden: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    activation: str = "tanh",
-    gate_activation: str = "sigmoid",
-    origin_mode: bool = False,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The memory of `weight` [n, 3n] holds the gates' matrix [n, 2n], and then the candidate's."""
-    act = _ACTIVATIONS[one_of(activation, "activation", _ACTIVATIONS)]
-    gate_act = _ACTIVATIONS[one_of(gate_activation, "gate_activation", _ACTIVATIONS)]
-    n = shape_of(weight)[0]
-    for_gates, for_candidate = weight.flatten().split([2 * n * n, n * n])
-    x = input if bias is None else input + bias.flatten()
-    gates = gate_act(x[:, : 2 * n] + hidden @ for_gates.reshape([n, 2 * n]))
-    update, reset_hidden = gates[:, :n], gates[:, n:] * hidden
-    candidate = act(x[:, 2 * n :] + reset_hidden @ for_candidate.reshape([n, n]))
-    start, end = (candidate, hidden) if origin_mode else (hidden, candidate)
-    return start + update * (end - start), reset_hidden, concat([gates, candidate], 1)
 
 
 @operator
@@ -90,9 +62,7 @@ def lstm_unit(
 ) -> tuple[Tensor, Tensor]:
     """One step, which gives the new hidden state and cell."""
     gates = fc(concat([x_t, hidden_t_prev], 1), 4 * cell_t_prev.shape[1], 1, param_attr, bias_attr)
-    admit, forget, show, candidate = gates.chunk(4, 1)
-    cell = (forget + forget_bias).sigmoid() * cell_t_prev + admit.sigmoid() * candidate.tanh()
-    return show.sigmoid() * cell.tanh(), cell
+    return lstm_step(gates, cell_t_prev, forget_bias)
 
 
 class _Unit(Layer):

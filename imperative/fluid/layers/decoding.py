@@ -6,17 +6,15 @@ from typing import Any, NamedTuple
 
 from imperative import nn
 from imperative.core.modes import building, modes
-from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.fluid.layers.utils import flatten, map_structure, pack_sequence_as
 from imperative.fluid.mode import in_fluid_mode, operator
 from imperative.nn import functional as F
 from imperative.nn.layer.cells import where_rows
 from imperative.ops import random
-from imperative.ops.creation import full, zeros, zeros_like
-from imperative.ops.gathering import coordinates, take_along_axis
+from imperative.ops.creation import zeros, zeros_like
 from imperative.ops.joining import concat
-from imperative.ops.manipulation import broadcast, with_shape
+from imperative.static import recurrences
 from imperative.static.control_flow import while_loop
 from imperative.static.tensor_array import create_array, tensor_array_to_tensor
 
@@ -32,23 +30,7 @@ __all__ = [
     "gather_tree",
 ]
 
-
-@operator
-def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
-    """The whole sequence of each final beam of a search. All three are [time, batch, beam]."""
-    shape = shape_of(ids)
-    if len(shape) != 3 or not is_symbolic(shape[0]):
-        return F.gather_tree(ids, parents)
-    links = parents.astype("int64")
-
-    def step_back(time: Tensor, beams: Tensor) -> tuple[Tensor, Tensor]:
-        return time - 1, concat([take_along_axis(links[time].unsqueeze(0), beams[:1], 2), beams])
-
-    last = broadcast(coordinates(ids, shape[2], 2, 3), (1, *shape[1:]))
-    _, beams = while_loop(
-        lambda time, _: time > 0, step_back, [full([], shape[0] - 1, "int64"), last]
-    )
-    return take_along_axis(ids, with_shape(beams[: shape[0]], shape), 2)
+gather_tree = operator(recurrences.gather_tree)
 
 
 class Decoder:

@@ -143,16 +143,16 @@ def _scan(
         x = x.flip(0) if is_reverse else x
         return x if time_major else x.swapaxes(0, 1)
 
-    if lengths is not None:
-        running = steps_of(is_within(flatten(inputs)[0], lengths, int(not time_major))).flatten(1)
+    def held(new: Any, old: Any) -> Any:
+        return map_structure(functools.partial(where_rows, *running), new, old) if running else new
+
     inputs, loop = map_structure(steps_of, inputs), StaticRNN()
+    masks = [] if lengths is None else [is_within(flatten(inputs)[0], lengths, 0).flatten(1)]
+    masks = [mask.flip(0) for mask in masks] if is_reverse else masks
     with loop.step():
-        rows, states = map_structure(loop.step_input, inputs), map_structure(loop.memory, states)
-        memories = flatten(states)
-        choose = (
-            functools.partial(where_rows, loop.step_input(running)) if lengths is not None else None
-        )
-        outputs, new = step(rows, states, lambda a, b: map_structure(choose, a, b) if choose else a)
+        rows, running = map_structure(loop.step_input, (inputs, masks))
+        memories = list(map(loop.memory, flatten(states)))
+        outputs, new = step(rows, pack_sequence_as(states, memories), held)
         map_structure(loop.update_memory, memories, new)
         loop.output(*flatten(outputs))
     outputs = pack_sequence_as(outputs, list(map(sequences_of, flatten(loop()))))
@@ -211,10 +211,8 @@ def _stacked_cells(
     for way, (tag, infix) in enumerate(ways):
         x = input
         for depth in range(integer(num_layers, "num_layers", minimum=1)):
-            weight, bias = (
-                with_suffix(param_attr, f"_{tag}_w_{depth}"),
-                with_suffix(bias_attr, f"_{tag}_b_{depth}"),
-            )
+            weight = with_suffix(param_attr, f"_{tag}_w_{depth}")
+            bias = with_suffix(bias_attr, f"_{tag}_b_{depth}")
             cell = new_cell(weight, bias, name=f"{name}{infix}_layers_{depth}")
             states = cell.get_initial_states(x, None, x.dtype, batch_dim_idx=int(not batch_first))
             if starts[0] is not None:
@@ -308,7 +306,8 @@ def lstm(
     """cuDNN's LSTM, on `input` [time, batch, width]. It gives `outputs, last_hidden, last_cell`.
 
     Its one parameter holds the two matrices of each layer and direction, and then their biases.
-    `max_len` is only a hint.
+    `max_len` is only a hint. Paddle documents the batch as the first axis, and so it is here if
+    only that fits the states.
     """
     ways, rows = 1 + bool(is_bidirec), 4 * hidden_size
     widths = [int(shape_of(input)[-1])] + [ways * hidden_size] * (num_layers - 1)
@@ -321,7 +320,11 @@ def lstm(
     kinds = [
         half[i::2] for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]) for i in (0, 1)
     ]
-    how = {"cell": "lstm", "direction": "bidirectional" if is_bidirec else "forward"}
+    how: dict[str, Any] = {
+        "cell": "lstm",
+        "direction": "bidirectional" if is_bidirec else "forward",
+    }
+    how["time_major"] = bool(shape_of(input)[1] == shape_of(init_h)[1])
     out, ends = input, []
     for depth in range(num_layers):
         if depth and dropout_prob:
@@ -330,7 +333,7 @@ def lstm(
             )
         own = slice(depth * ways, (depth + 1) * ways)
         operands = out, *(concat(kind[own]) for kind in kinds), init_h[own], init_c[own], None
-        out, hidden, cell, *_ = apply_all(Recurrent, operands, how | {"time_major": True})
+        out, hidden, cell, *_ = apply_all(Recurrent, operands, how)
         ends.append((hidden, cell))
     last_hidden, last_cell = map(concat, zip(*ends, strict=True))
     return out, last_hidden, last_cell

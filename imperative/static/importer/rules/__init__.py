@@ -9,6 +9,7 @@ from imperative.static.importer.rules import (  # noqa: F401
     elementwise,
     indexing,
     networks,
+    recurrent,
     reduction,
     shaping,
 )

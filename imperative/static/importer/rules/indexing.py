@@ -15,7 +15,6 @@ from imperative.static.tensor_array import TensorArray
 
 namesakes(gathering, "gather_nd index_sample scatter_nd_add masked_select")
 namesakes(searching, "searchsorted")
-namesakes(F, "gather_tree")
 rule("scatter", index="Ids")(gathering.scatter)
 rule(pir="masked_fill")(gathering.masked_fill)
 rule("index_select", axis="dim")(indexing.index_select)
