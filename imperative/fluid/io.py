@@ -22,9 +22,8 @@ from imperative.reader import (
     shuffle,
     xmap_readers,
 )
-from imperative.serialization import files, loading, programs, variables
+from imperative.serialization import files, loading, model_files, programs, variables
 from imperative.serialization.files import PathLike
-from imperative.serialization.model_files import MODEL
 from imperative.static import Executor, saving
 from imperative.static.saving import load, load_program_state, save, set_program_state
 
@@ -168,7 +167,7 @@ def save_inference_model(
     `program_only`, its state as `save_vars` writes it."""
     targets = [target_vars] if isinstance(target_vars, Tensor) else list(target_vars)
     model = saving.inference_model(feeded_var_names, targets, main_program)
-    program = Path(dirname, _base(model_filename) or MODEL)
+    program = Path(dirname, _base(model_filename) or model_files.MODEL)
     with building(None):
         writers = {} if program_only else variables.writers(model.state, _base(params_filename))
         if program.name in writers:
@@ -192,6 +191,8 @@ def load_inference_model(
 
     The parameters also take their names' places in the global scope.
     """
+    if not (Path(dirname).is_dir() or model_files.find(dirname)):
+        raise FileNotFoundError(f"there is no folder {dirname}")
     loaded = saving.load_inference_model(
         dirname,
         executor,

@@ -45,6 +45,12 @@ def save_together(values: Mapping[Path, Any], **notes: Any) -> None:
     files.replace({path: writer(x, stamp=stamp, **notes) for path, x in values.items()}, stamp)
 
 
+def guess_at(start: bytes) -> str:
+    """What a file is that starts so, and is not of the kind that is wanted."""
+    guesses = (guess for magic, guess in _OTHERS.items() if start.startswith(magic))
+    return next(guesses, "is damaged, or of another kind")
+
+
 def _parse(file: IO[bytes], return_numpy: bool, keep_dtype: bool) -> Checkpoint:
     loaded = functools.partial(from_elsewhere, return_numpy=return_numpy, keep_dtype=keep_dtype)
     start = file.read(32)
@@ -61,9 +67,9 @@ def _parse(file: IO[bytes], return_numpy: bool, keep_dtype: bool) -> Checkpoint:
             )
         return Checkpoint(loaded(found[0]), {})
     if not is_safetensors(start) and start[8:10] not in (b'{"', b"{}"):
-        guesses = [guess for magic, guess in _OTHERS.items() if start.startswith(magic)]
-        guess = guesses[0] if guesses else "is damaged, or of another kind"
-        raise FormatError(f"{guess}. Only safetensors files and Paddle's checkpoints are read.")
+        raise FormatError(
+            f"{guess_at(start)}. Only safetensors files and Paddle's checkpoints are read."
+        )
     content, arrays = archive.read(file)
     if content is None:
         return Checkpoint({key: loaded(arrays.pop(key)) for key in list(arrays)}, {})

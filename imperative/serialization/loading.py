@@ -69,6 +69,8 @@ def load(
         if model and model.layout is Layout.PAIR:
             return checkpoints.read(model.weights, return_numpy, keep_dtype).value
         if not (model or source.is_dir()):
+            weights = files.as_path(source, model_files.WEIGHTS)
+            source = weights if weights.is_file() and not source.exists() else source
             return checkpoints.read(source, return_numpy, keep_dtype).value
         if not (state := _of_model(model) if model else variables.read(source)):
             raise ValueError(f"{source} is a folder with no variables; add the name of a file")

@@ -95,6 +95,6 @@ def locate(
             f"there is no model at {Path(path, model_filename or MODEL)}. Give the path as it was "
             "given for saving, and model_filename if that was."
         )
-    raise FileNotFoundError(
-        f"there is no {path}{WEIGHTS}; give the path as it was given for saving"
-    )
+    lacking = f"{path}{WEIGHTS}"
+    lacking = f"{path}.json or {path}.pdmodel" if Path(lacking).exists() else lacking
+    raise FileNotFoundError(f"there is no {lacking}; give the path as it was given for saving")

@@ -19,17 +19,18 @@ from imperative.serialization import files
 from imperative.serialization.archive import expect_bytes, read_array
 from imperative.serialization.files import FormatError
 
-# By Paddle's number for each, which its programs use too.
-DTYPES: dict[int, np.dtype[Any]] = {
-    number: dtypes.named(name)
-    for number, name in [
-        *enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"]),
-        *enumerate(["uint8", "int8", "bfloat16", "complex64", "complex128"], start=20),
-    ]
-}
+_DTYPES = dict(enumerate(["bool", "int16", "int32", "int64", "float16", "float32", "float64"]))
+_DTYPES |= enumerate(["uint8", "int8", "bfloat16", "complex64", "complex128"], start=20)
 
 _DTYPE, _SIZE = 0x08, 0x10  # the tags of the message's fields
 _LONGEST_MESSAGE = 512
+
+
+def dtype_numbered(number: int) -> np.dtype[Any]:
+    """By Paddle's number for it, which its programs use too."""
+    if number not in _DTYPES:
+        raise FormatError(f"has Paddle's dtype number {number}, which cannot be read")
+    return dtypes.named(_DTYPES[number])
 
 
 def is_stream(start: bytes) -> bool:
@@ -63,12 +64,9 @@ def _array(file: IO[bytes], end: int, label: str) -> NDArray[Any]:
     fields = list(_varints(_bytes(file, length, end, f"the header of {label}")))
     if len(fields) % 2 or fields[::2] != [_DTYPE, *[_SIZE] * (len(fields) // 2 - 1)]:
         raise FormatError(f"is damaged: the header of {label} gives no dtype and shape")
-    code, *shape = fields[1::2]
-    if code not in DTYPES:
-        raise FormatError(f"holds {label} in Paddle's dtype number {code}, which cannot be read")
-    size = math.prod(shape) * DTYPES[code].itemsize
-    expect_bytes(f"{label}, {DTYPES[code]}{shape},", size, end - file.tell())
-    return np.asarray(read_array(file, tuple(shape), DTYPES[code]))
+    dtype, shape = dtype_numbered(fields[1]), fields[3::2]
+    expect_bytes(f"{label}, {dtype}{shape},", math.prod(shape) * dtype.itemsize, end - file.tell())
+    return np.asarray(read_array(file, tuple(shape), dtype))
 
 
 def arrays_in(file: IO[bytes]) -> list[NDArray[Any]]:

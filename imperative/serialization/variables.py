@@ -7,13 +7,11 @@ release has empty files instead, which stand for the variables in one checkpoint
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from imperative.core.errors import warn_at_caller
 from imperative.core.tensor import Tensor
 from imperative.ops.creation import to_tensor
 from imperative.serialization import archive, checkpoints, files, tensor_streams
-from imperative.serialization.files import FormatError
 
 _BEHIND_EMPTY_FILES = "__variables__", "__model__.pdiparams"
 
@@ -53,14 +51,6 @@ def _in_file(
     return {name: to_tensor(arrays.pop(name)) for name in list(arrays)}
 
 
-def _alone_in(path: Path) -> Any:
-    value = checkpoints.read(path, keep_dtype=True).value
-    with files.blaming(path):
-        if not isinstance(value, Tensor):
-            raise FormatError("holds more than one variable; give its name as the filename")
-    return value
-
-
 def _candidates(folder: Path, others: Collection[Path]) -> Iterator[tuple[str, Path, bool]]:
     """Each file's name and path, and whether it starts as a variable's does, even if cut short."""
     for name, path in files.contents(folder).items():
@@ -91,10 +81,14 @@ def _in_folder(
         return {name: x for path in paths for name, x in _in_file(path, None).items()}
 
     paths = dict(_listed(folder, others)) if names is None else files.contents(folder, names)
-    state = {
-        name: behind()[name] if not path.stat().st_size and name in behind() else _alone_in(path)
-        for name, path in paths.items()
-    }
+    state = {}
+    for name, path in paths.items():
+        is_behind = not path.stat().st_size and name in behind()
+        value = behind()[name] if is_behind else checkpoints.read(path, keep_dtype=True).value
+        if isinstance(value, Tensor):
+            state[name] = value
+        else:
+            warn_at_caller(f"{path} holds more than one variable, so it is left out")
     if names is None or any("/" in name for name in names if name not in state):
         return {name: x for name, x in behind().items() if "/" in name} | state  # they had no file
     return state
@@ -122,7 +116,7 @@ def read_all(path: Path, names: Sequence[str], program: Path) -> dict[str, Tenso
         state = _named(_in_file(path, names, program), names)
     if missing := [name for name in names if name not in state]:
         raise ValueError(
-            f"{program} needs {', '.join(missing):.300}, which {path} lacks. If the weights are in "
-            "one file, give its name as params_filename."
+            f"{program} needs {', '.join(missing):.300}, which {path} lacks. Weights in one file "
+            f"must be in {program.stem}.pdiparams, or be named by params_filename."
         )
     return state

@@ -13,7 +13,7 @@ from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Initializer
 from imperative.nn.parameter import AttrLike, Parameter, as_attr, initialized_parameter
 from imperative.ops.creation import zeros
-from imperative.static.importer.description import Declaration, Node
+from imperative.serialization.paddle_programs.description import Declaration, Node
 from imperative.static.importer.rules.registry import RULES
 
 Slots = dict[str, list[Tensor]]

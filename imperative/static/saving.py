@@ -30,6 +30,7 @@ from imperative.serialization import checkpoints, files, loading, model_files, p
 from imperative.serialization.files import PathLike
 from imperative.serialization.model_files import Layout
 from imperative.static.executor import CompiledProgram, Executor
+from imperative.static.importer import models
 from imperative.static.passes import pruned
 
 _RANDOM, _SCHEDULES = "@random_state", "@schedules"
@@ -211,8 +212,6 @@ def read_model(
     elif found.layout is Layout.APART:
         model = programs.read_apart(found.program, found.weights, _as_parameter)
     else:
-        from imperative.static.importer import models  # which few programs need
-
         model = models.read(found.program, found.weights, _as_parameter, with_training)
     program = model.graphs["eval"].program
     users = (step for step in program.ops if step.op.weight_order)

@@ -226,6 +226,15 @@ def test_files_that_do_not_belong(copies):
         jit.load(copies / "fluid/params")
 
 
+def test_a_file_of_another_kind_is_told_apart(copies):
+    (copies / "pdmodel/model.pdmodel").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(ValueError, match="model.pdmodel is a Git LFS pointer"):
+        jit.load(copies / "pdmodel/model")
+    (copies / "pir/model.json").unlink()
+    with pytest.raises(FileNotFoundError, match="there is no .*model.json or .*model.pdmodel"):
+        jit.load(copies / "pir/model")
+
+
 def test_only_legacy_programs_need_protobuf(monkeypatch):
     legacy_reader._program_class.cache_clear()
     monkeypatch.setitem(sys.modules, "google.protobuf", None)

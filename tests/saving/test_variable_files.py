@@ -96,6 +96,15 @@ def test_names_with_folders(tmp_path):
     )
 
 
+def test_one_file_may_have_learning_rates_that_are_no_state_here(tmp_path):
+    """Paddle stored the rate of a piecewise decay, between these two by its name."""
+    parts = ["params/fc_0.b_0", "persistables/fc_0.b_0_beta1_pow_acc_0", "params/fc_0.w_0"]
+    (tmp_path / "all").write_bytes(b"".join((PADDLES / part).read_bytes() for part in parts))
+    listed = [paddle.create_parameter([1], "float32", name) for name in ("z", "a")]
+    state = fluid.load_program_state(tmp_path / "all", listed)
+    assert {name: x.shape for name, x in state.items()} == {"a": (3,), "z": (36, 3)}
+
+
 def test_every_way_to_paddles_weights():
     want = fluid.load_program_state(PADDLES / "save/model")
     want = {name: want[name] for name in (path.name for path in (PADDLES / "params").iterdir())}
@@ -122,6 +131,9 @@ def test_other_files_in_a_folder(tmp_path):
     save_ours(tmp_path, for_inference=False)
     (tmp_path / "log.txt").write_text("epoch 1")
     with pytest.warns(UserWarning, match="log.txt is damaged, or is no variable's file"):
+        assert len(fluid.load_program_state(tmp_path)) == 2
+    paddle.save({"epoch": 1}, tmp_path / "log.txt")
+    with pytest.warns(UserWarning, match="log.txt holds more than one variable"):
         assert len(fluid.load_program_state(tmp_path)) == 2
     with pytest.warns(UserWarning, match="has none of the program's variables"):
         fluid.load(fluid.Program(), tmp_path, exe)

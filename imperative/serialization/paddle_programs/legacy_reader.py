@@ -11,7 +11,7 @@ from imperative.serialization.paddle_programs.description import (
     Description,
     Node,
 )
-from imperative.serialization.tensor_streams import DTYPES
+from imperative.serialization.tensor_streams import dtype_numbered
 
 # The fields that are used, as "number name type". A star marks one that repeats.
 _SCHEMA = {
@@ -106,9 +106,7 @@ def _block(number: int, unread: dict[int, Any]) -> Block:
 
 def _declaration(variable: Any) -> Declaration:
     tensor = variable.type.dense.tensor
-    if tensor.dtype not in DTYPES:
-        raise FormatError(f"has {variable.name} in Paddle's dtype number {tensor.dtype}")
-    dtype, is_trainable = DTYPES[tensor.dtype], None
+    dtype, is_trainable = dtype_numbered(tensor.dtype), None
     # Fluid did not say which are parameters.
     if variable.is_parameter if variable.HasField("is_parameter") else dtype.kind == "f":
         is_trainable = not variable.stop_gradient

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
-from imperative.serialization import files, pickles, variables
+from imperative.serialization import checkpoints, files, pickles, variables
 from imperative.serialization.paddle_programs import legacy_reader, pir_reader
 from imperative.serialization.paddle_programs.description import Declaration, Description
 
@@ -28,8 +28,10 @@ def describe(program: Path) -> Description:
     with files.blaming(program):
         if content.startswith(b'{"') or program.suffix == ".json":
             description = pir_reader.read(json.loads(content))
-        else:
+        elif content[:1] in (b"\n", b""):  # the tag of its first block
             description = legacy_reader.read(content)
+        else:
+            raise files.FormatError(f"{checkpoints.guess_at(content)}. A program is wanted here.")
         _expect_names(description)
         if not description.fetches:
             raise files.FormatError(

@@ -25,8 +25,8 @@ from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.shape_folding import maker_of
 from imperative.ir.static_builder import Variable
-from imperative.serialization.tensor_streams import DTYPES
-from imperative.static.importer.description import PIR, Block, Declaration, Node
+from imperative.serialization.paddle_programs.description import PIR, Block, Declaration, Node
+from imperative.serialization.tensor_streams import dtype_numbered
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 DType: TypeAlias = np.dtype[Any]
@@ -89,6 +89,12 @@ def _shape(given: Any) -> Shape:
     return integers(_one(given), "a size")
 
 
+def _dtype(given: Any) -> Any:
+    if type(given) is not int:
+        return given
+    return None if given == -1 else dtype_numbered(given)
+
+
 _CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
     Tensor: _one,
     list[Tensor]: lambda given: given if isinstance(given, list) else [given],
@@ -96,7 +102,7 @@ _CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
     int: _integer,
     float: lambda given: float(constant(_one(given))),
     Scalar: lambda given: constant(_one(given)),
-    DType: lambda given: None if given == -1 else DTYPES[given] if type(given) is int else given,
+    DType: _dtype,
 }
 
 

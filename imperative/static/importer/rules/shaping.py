@@ -11,7 +11,7 @@ from imperative.nn import functional as F
 from imperative.ops import joining, manipulation, rearranging
 from imperative.ops.manipulation import with_shape
 from imperative.ops.shapes import broadcast_tensors
-from imperative.static.importer.description import Node
+from imperative.serialization.paddle_programs.description import Node
 from imperative.static.importer.rules.registry import Frame, Scalar, few, namesakes, rule
 
 namesakes(rearranging, "flip")
