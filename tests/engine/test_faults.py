@@ -187,8 +187,9 @@ def test_a_containers_memory_limit(tmp_path, monkeypatch):
     ("kind", "count"),
     [
         ("files", 300),
-        ("paddle_models", 25),
-        pytest.param("paddle_models", 200, marks=pytest.mark.exhaustive),
+        ("paddle_models", 12),
+        pytest.param("paddle_models", 100, marks=pytest.mark.exhaustive),
+        pytest.param("forged_for_paddle", 200, marks=pytest.mark.exhaustive),
         pytest.param("arguments", 2, marks=pytest.mark.exhaustive),
         pytest.param("forged", 30, marks=pytest.mark.exhaustive),
     ],

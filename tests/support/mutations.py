@@ -139,6 +139,23 @@ def forged(folder, count):
                 yield "refused"
 
 
+def forged_for_paddle(folder, count):
+    """Paddle 3's programs with a wild number, which loading must not allocate or count up to."""
+    for source in TESTS / "conformance/saved/pir", TESTS / "saved/paddle/control_flow/pir":
+        path = shutil.copytree(source, folder, dirs_exist_ok=True) / "model.json"
+        text, dice = path.read_text(), random.Random(0)
+        for _ in range(count):
+            content = json.loads(text)
+            holder, key = dice.choice([(h, k) for h, k in slots(content) if type(h[k]) is int])
+            holder[key] = dice.choice([*WILD, 10**9, 10**12])
+            path.write_text(json.dumps(content))
+            try:
+                paddle.jit.load(path)
+                yield "read"
+            except ValueError as error:
+                yield "refused" if path.name in str(error) else f"unnamed: {error}"
+
+
 def variants(array, dice):
     """Each as a tensor, and whether it has the same values."""
     x, axis = paddle.to_tensor(array), dice.randrange(array.ndim or 1)

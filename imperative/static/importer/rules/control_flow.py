@@ -97,7 +97,8 @@ def _if(pred: Tensor, *, node: Node, frame: Frame) -> tuple[Any, ...]:
 
         return run
 
-    results, written = cond(pred, *map(branch, node.blocks))
+    if_true, if_false = map(branch, node.blocks)
+    results, written = cond(pred, if_true, if_false)
     frame.values.update(zip(names, written, strict=True))
     return tuple(results)
 
