@@ -5,9 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from imperative._version import __version__
-from imperative.cli import demo, doctor, warmup
+from imperative.cli import convert, demo, doctor, warmup
 from imperative.cli.ahead import compiling_ahead
 from imperative.cli.check import check_script
 from imperative.cli.run import run_script
@@ -20,6 +21,37 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, got {text!r}")
     return int(text)
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZES, as in x=1,3,224,224, got {text!r}")
+    return name, tuple(map(_positive, sizes.split(",")))
+
+
+def _add_convert(commands: Any) -> None:
+    about = "write a saved model in our format or ONNX, and check it on made-up inputs"
+    add = commands.add_parser("convert", help=about, description=about).add_argument
+    add("model", type=Path, metavar="MODEL", help="a folder, a prefix or a program's file")
+    add("out", type=Path, metavar="OUT", help="NAME.onnx, or else a prefix for our format")
+    add("--params", type=Path, metavar="FILE", help="the weights, if their name is unusual")
+    add(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="an input's shape for the check, as in x=1,3,224,224; open sizes stay open",
+    )
+    add("--opset", type=_positive, default=17, metavar="N", help="for ONNX (default: 17)")
+    add(
+        "--tolerance",
+        type=float,
+        default=convert.TOLERANCE,
+        metavar="X",
+        help="as a share of each output's largest magnitude (default: %(default)g)",
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,6 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", nargs=argparse.REMAINDER, default=[], metavar="ARGS")
+
+    _add_convert(commands)
 
     about = "show versions and devices, and compare some GPU kernels with the CPU's"
     commands.add_parser("doctor", help=about, description=about)
@@ -86,6 +120,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             if options.check
             else run_script(options.script, options.args)
         )
+    if options.command == "convert":
+        paths = options.model, options.out, options.params
+        return convert.main(*paths, dict(options.shape), options.opset, options.tolerance)
     if options.command == "doctor":
         return doctor.main()
     if options.command == "warmup":

@@ -10,6 +10,7 @@ from imperative.jit.branches import warn_of_branches
 from imperative.jit.export import Model, capture
 from imperative.serialization import files
 from imperative.serialization.files import PathLike
+from imperative.serialization.programs import Graph
 
 
 def export(
@@ -24,15 +25,21 @@ def export(
 
     `input_spec` is as for `jit.save`, and its open sizes stay open. The file is always checked.
     """
+    target = files.as_path(path, "" if str(path).endswith(".onnx") else ".onnx")
+    with changed(modes, "is_for_onnx", True):
+        graph = capture(layer, input_spec, is_training=False, with_grad=False)
+    content = serialized(graph, integer(opset_version, "opset_version"))
+    files.write_to(target, lambda draft: draft.write_bytes(content))
+
+
+def serialized(graph: Graph, opset: int) -> bytes:
+    """The content of its ONNX file."""
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("export needs the onnx package: install it, or the extra 'onnx'")
     from imperative.onnx.conversion import converted, decomposed  # which imports that package
 
-    target = files.as_path(path, "" if str(path).endswith(".onnx") else ".onnx")
-    with changed(modes, "is_for_onnx", True):
-        graph = capture(layer, input_spec, is_training=False, with_grad=False)
     with building(None):
         graph = decomposed(graph)
-        content = converted(graph, integer(opset_version, "opset_version")).SerializeToString()
+        content: bytes = converted(graph, opset).SerializeToString()
     warn_of_branches(graph.program, "the ONNX model is right")
-    files.write_to(target, lambda draft: draft.write_bytes(content))
+    return content

@@ -65,8 +65,8 @@ def _with_batch_norm(first: Operation, second: Operation) -> dict[str, Any] | No
 def _with_relu(first: Operation, second: Operation) -> dict[str, Any] | None:
     if second.op is not Relu or not is_floating(second.outputs[0].spec.dtype):
         return None
-    if first.op is Add:
-        return {"op": AddRelu}
+    if first.op is Add:  # adding a number is more likely part of a chain, such as a hard swish's
+        return {"op": AddRelu} if all(value.spec.ndim for value in first.reads()) else None
     if first.op is Conv2d:
         inputs, attributes = first.inputs + (None,) * 4, {"epsilon": 0.0, "relu": True}
         return {"op": FusedConv2d, "inputs": inputs, "attributes": first.attributes | attributes}

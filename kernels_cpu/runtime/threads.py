@@ -10,7 +10,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +139,7 @@ def compiled_team() -> tuple[int, Any]:
 
 class _Caller(threading.local):
     team_size = 0  # Numba keeps its thread count for each calling thread
+    limit: int | None = None
 
 
 _caller = _Caller()
@@ -160,15 +161,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+@contextlib.contextmanager
+def at_most(count: int | None) -> Iterator[None]:
+    """Limit the threads of the caller's launches. They have the same parts, and so the same bits."""
+    before, _caller.limit = _caller.limit, count
+    try:
+        yield
+    finally:
+        _caller.limit = before
+
+
 def with_team(function: Callable[..., Any], *args: Any) -> Any:
     """`function(team, *args)`, with the team's address, or with 0 if it cannot be had."""
-    if not _threads_allowed or _team_lock.locked():
+    if not _threads_allowed or _team_lock.locked() or _caller.limit == 1:
         return function(0, *args)
     with _team_lock:  # unlike acquire() and try, leaves no gap for Ctrl-C to fall into
-        team, _ = compiled_team()
-        if _caller.team_size != COUNT:
-            numba.set_num_threads(min(COUNT, config.NUMBA_NUM_THREADS))
-            _caller.team_size = COUNT
+        (team, _), size = compiled_team(), min(COUNT, _caller.limit or COUNT)
+        if _caller.team_size != size:
+            numba.set_num_threads(min(size, config.NUMBA_NUM_THREADS))
+            _caller.team_size = size
         return function(team, *args)
 
 

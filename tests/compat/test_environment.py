@@ -34,12 +34,6 @@ def test_the_device_module_names_devices():
         device("npu")
 
 
-def test_the_predictor_is_refused():
-    assert paddle.inference.Config.Precision.Half is paddle.inference.PrecisionType.Half
-    with pytest.raises(NotImplementedError, match="jit.load"):
-        paddle.inference.Config("model.json", "model.pdiparams")
-
-
 def test_try_import_says_what_to_install():
     with pytest.raises(ImportError, match="pip install absent`"):
         utils.try_import("absent.inner")

@@ -1,0 +1,127 @@
+"""Running a saved model on handles."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from imperative.core import devices, place
+from imperative.core.arguments import integer
+from imperative.core.modes import building, call_with_grad, eagerly
+from imperative.core.symbolic_sizes import declared_shape
+from imperative.core.tensor import Tensor, spec_of
+from imperative.core.trees import leaves
+from imperative.device.cuda import empty_cache
+from imperative.inference import handles
+from imperative.inference.config import Config
+from imperative.ir.program import Value
+from imperative.ops.transfer import on_device
+from imperative.static.freezing import FrozenProgram
+from imperative.static.inputs import fits
+from kernels_cpu.runtime import pool, threads
+
+
+def _handle(among: dict[str, handles.Tensor], name: str, kind: str) -> handles.Tensor:
+    if name not in among:
+        raise ValueError(f"the model has no {kind} {name!r}; it has {list(among)}")
+    return among[name]
+
+
+def _fed(value: Value, x: Tensor) -> Tensor:
+    """Paddle's ops take int32 for int64, so scripts feed either."""
+    (shape, dtype), wanted = spec_of(x), value.spec.dtype
+    is_narrower = dtype.kind == wanted.kind == "i" and dtype.itemsize < wanted.itemsize
+    if not (dtype == wanted or is_narrower) or not fits(declared_shape(value.spec.shape), shape):
+        raise ValueError(f"the input {value.name!r} must be {value.spec}, got {spec_of(x)}")
+    return on_device(x.astype(wanted) if is_narrower else x, devices.current())
+
+
+class Predictor:
+    """A model that is optimized for inference, with a handle for each input and output.
+
+    Each thread needs its own, from `clone`.
+    """
+
+    def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise TypeError(f"expected an inference.Config, got {type(config).__name__}")
+        self._device, self._threads = place.resolve(config._place), config._threads
+        with devices.on(self._device), building(None):
+            program, outputs, _ = config._read().graphs["eval"]  # noqa: SLF001
+        self._feeds = program.inputs
+        self._fetches = [x for x in leaves(outputs) if isinstance(x, Value)]
+        self._program = FrozenProgram(program, self._fetches, config._rounding)
+        self._make_handles()
+
+    def _make_handles(self) -> None:
+        self._inputs, self._outputs = (
+            {value.name: handles.Tensor(value, self._device) for value in values}
+            for values in (self._feeds, self._fetches)
+        )
+
+    def get_input_names(self) -> list[str]:
+        return list(self._inputs)
+
+    def get_output_names(self) -> list[str]:
+        return [value.name for value in self._fetches]
+
+    def get_input_handle(self, name: str) -> handles.Tensor:
+        return _handle(self._inputs, name, "input")
+
+    def get_output_handle(self, name: str) -> handles.Tensor:
+        return _handle(self._outputs, name, "output")
+
+    def run(self, inputs: Sequence[Any] | None = None) -> Any:
+        """Fill the output handles from the input handles, and return True.
+
+        Or take a tensor or array for each input, and return a list of the outputs as tensors.
+        """
+        if inputs is not None:
+            if not isinstance(inputs, list | tuple) or len(inputs) != len(self._inputs):
+                got = len(inputs) if isinstance(inputs, list | tuple) else type(inputs).__name__
+                raise ValueError(f"run takes a list for {self.get_input_names()}, got {got}")
+            for handle, x in zip(self._inputs.values(), inputs, strict=True):
+                is_array = isinstance(x, np.ndarray)
+                (handle.copy_from_cpu if is_array else handle.share_external_data)(x)
+        with devices.on(self._device), threads.at_most(self._threads):
+            results = eagerly(call_with_grad, False, self._compute)
+        for value, result in zip(self._fetches, results, strict=True):
+            self._outputs[value.name].share_external_data(result)
+        return True if inputs is None else results
+
+    def _compute(self) -> list[Tensor]:
+        return self._program([_fed(x, self._inputs[x.name]._data()) for x in self._feeds])  # noqa: SLF001
+
+    def clone(self, stream: None = None) -> Self:
+        """A predictor with handles of its own, which shares this one's weights and graphs."""
+        twin = copy.copy(self)
+        twin._make_handles()  # noqa: SLF001
+        return twin
+
+    def clear_intermediate_tensor(self) -> None:
+        """There is nothing to clear, since a run keeps only its outputs."""
+
+    def try_shrink_memory(self) -> None:
+        """Give the memory that is cached for later runs back to the system."""
+        pool.release() if self._device == devices.CPU else empty_cache()
+
+
+def create_predictor(config: Config) -> Predictor:
+    """Load the model that `config` names. No code is run. Later changes to `config` do nothing."""
+    return Predictor(config)
+
+
+class PredictorPool:
+    """Predictors for `size` threads, which share one model."""
+
+    def __init__(self, config: Config, size: int = 1) -> None:
+        size, first = integer(size, "size", minimum=1), Predictor(config)
+        self._predictors = [first.clone() for _ in range(size)]
+
+    def retrieve(self, index: int) -> Predictor:
+        if not 0 <= index < len(self._predictors):
+            raise IndexError(f"the pool has {len(self._predictors)} predictors, and no {index}")
+        return self._predictors[index]
+
+    retrive = retrieve  # as Paddle 2 spelt it
