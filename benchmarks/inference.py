@@ -2,7 +2,7 @@
 
 MODELS has a folder for each model, with the model.json or model.pdmodel and the model.pdiparams
 that Paddle exported. PYTHON has paddlepaddle installed. Paddle's time is the best of its three
-configurations, and onnxruntime runs what `imperative convert` writes. Each has a process of its own.
+configurations, and onnxruntime runs what `imperative convert` writes. Each has its own process.
 """
 
 import argparse
@@ -141,7 +141,9 @@ def difference(scratch, rival):
     """From Paddle's results, as a share of the largest of each."""
     ours, theirs = (np.load(scratch / f"{name}.npz").values() for name in ("imperative", rival))
     return max(
-        np.abs(x - y).max(initial=0) / (np.abs(y).max(initial=0) or 1) if x.size == y.size else np.inf
+        np.abs(x - y).max(initial=0) / (np.abs(y).max(initial=0) or 1)
+        if x.size == y.size
+        else np.inf
         for x, y in zip(ours, theirs, strict=True)
     )
 
@@ -179,12 +181,16 @@ def main():
             ratios["onnxruntime"] += [onnx / ours] if onnx else []
             shape = "x".join(map(str, max(feed.values(), key=np.size).shape))
             times = f"{ours:.2f} | {ms[best]:.2f} | {best} | {f'{onnx:.2f}' if onnx else 'failed'}"
-            print(f"| {folder.name} | {shape} | {times} | {difference(scratch, best):.0e} |", flush=True)
+            print(
+                f"| {folder.name} | {shape} | {times} | {difference(scratch, best):.0e} |",
+                flush=True,
+            )
     for rival, values in ratios.items():
         if values:
+            mean, wins = statistics.geometric_mean(values), sum(x > 1 for x in values)
             print(
-                f"\n{rival}'s time over ours: {statistics.geometric_mean(values):.2f}, by geometric "
-                f"mean. We are faster on {sum(x > 1 for x in values)} of {len(values)} models."
+                f"\n{rival}'s time over ours: {mean:.2f}, by geometric mean. "
+                f"We are faster on {wins} of {len(values)} models."
             )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imperative.core.modes import call_with_grad, changed, modes
 from imperative.core.schema import Shape
@@ -22,7 +23,6 @@ from imperative.ops.random import seed
 from imperative.serialization import files, model_files, programs
 from imperative.static.inputs import fits
 from imperative.static.saving import read_model
-from kernels_cpu import Array
 
 TOLERANCE = 1e-3  # of a result's largest magnitude
 
@@ -30,6 +30,7 @@ TOLERANCE = 1e-3  # of a result's largest magnitude
 _SIZES, _BATCH = (64, 224, 16), 2
 _INTEGERS = (1, 16), (0, 2), (1, 2), (0, 1)
 
+Array = NDArray[Any]
 Feed = dict[str, Array]
 
 
@@ -54,7 +55,9 @@ def _feeds(inputs: list[Value], given: Mapping[str, Shape]) -> Iterator[Feed]:
             name: tuple(n if n >= 0 else size if axis else batch for axis, n in enumerate(shape))
             for name, shape in (declared | dict(given)).items()
         }
-        yield {value.name: _made_up(value, shapes[value.name], integers, random) for value in inputs}
+        yield {
+            value.name: _made_up(value, shapes[value.name], integers, random) for value in inputs
+        }
 
 
 def _results(graph: programs.Graph, feed: Feed) -> list[Array]:
@@ -120,7 +123,9 @@ def _run_onnx(content: bytes, feed: Feed) -> list[Array]:
             session = importlib.import_module("onnx.reference").ReferenceEvaluator(content)
         return list(map(np.asarray, session.run(None, feed)))
     except Exception as error:  # each has classes of its own
-        raise ValueError(f"the converted model does not run, so nothing was written: {error}") from None
+        raise ValueError(
+            f"the converted model does not run, so nothing was written: {error}"
+        ) from None
 
 
 def _targets(out: Path, source: model_files.ModelFiles) -> list[Path]:
@@ -132,7 +137,9 @@ def _targets(out: Path, source: model_files.ModelFiles) -> list[Path]:
     targets = [out] if out.suffix == ".onnx" else pair
     for target in filter(Path.exists, targets):
         if any(path.exists() and target.samefile(path) for path in source[:2]):
-            raise ValueError(f"{target} is part of the source, and would be lost; choose another OUT")
+            raise ValueError(
+                f"{target} is part of the source, and would be lost; choose another OUT"
+            )
     return targets
 
 
@@ -145,7 +152,7 @@ def convert(
     tolerance: float = TOLERANCE,
 ) -> str:
     """Write the model, unless its results differ from the source's. Returns what was done."""
-    where = path, None, params and str(params.absolute())
+    where = path, None, str(params.absolute()) if params else None
     targets = _targets(out, model_files.locate(*where))
     is_onnx = out.suffix == ".onnx"
     model = read_model(*where, with_training=not is_onnx)

@@ -10,9 +10,17 @@ from imperative.core.place import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from imperative.core.tensor import Tensor as VarBase
 from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import LOD, missing
+from imperative.fluid.predictor import (
+    AnalysisConfig,
+    PaddleBuf,
+    PaddleDType,
+    PaddleTensor,
+    create_paddle_predictor,
+)
 from imperative.ir.scope import Scope
 
 __all__ = [
+    "AnalysisConfig",
     "CPUPlace",
     "CUDAPinnedPlace",
     "CUDAPlace",
@@ -20,9 +28,13 @@ __all__ = [
     "EnforceNotMet",
     "Layer",
     "LoDTensor",
+    "PaddleBuf",
+    "PaddleDType",
+    "PaddleTensor",
     "Scope",
     "VarBase",
     "VarDesc",
+    "create_paddle_predictor",
     "get_cuda_device_count",
     "is_compiled_with_cuda",
 ]

@@ -1,15 +1,14 @@
 """Paddle 1.8's names for `inference`, which scripts import from `fluid.core`."""
 
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.fluid.namespaces import LOD
 from imperative.inference import Config, DataType, Predictor
-from kernels_cpu import Array
 
 AnalysisConfig = Config
 PaddleDType = DataType
@@ -23,6 +22,9 @@ class PaddleBuf:
 
     def reset(self, data: Any) -> None:
         self._array = np.array(data).ravel()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._array, dtype, copy=copy)
 
     def empty(self) -> bool:
         return not self._array.size
@@ -40,14 +42,18 @@ class PaddleTensor:
     """An array for `AnalysisPredictor.run`. Scripts also fill in an empty one's attributes."""
 
     def __init__(
-        self, data: Array | None = None, name: str = "", lod: Sequence[Any] = (), copy: bool = True
+        self,
+        data: NDArray[Any] | None = None,
+        name: str = "",
+        lod: Sequence[Any] = (),
+        copy: bool = True,
     ) -> None:
         array = np.zeros(0, np.float32) if data is None else np.asarray(data)
         self.data, self.shape = PaddleBuf(array), list(array.shape)
         self.name, self.lod, self.dtype = name, list(lod), DataType[array.dtype.name.upper()]
 
-    def as_ndarray(self) -> Array:
-        return self.data._array.astype(self.dtype.name.lower()).reshape(self.shape)
+    def as_ndarray(self) -> NDArray[Any]:
+        return np.array(self.data, self.dtype.name.lower()).reshape(self.shape)
 
 
 class AnalysisPredictor(Predictor):

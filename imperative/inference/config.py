@@ -1,6 +1,7 @@
 """Which model a predictor runs, where, and how precisely."""
 
 import copy
+import dataclasses
 import enum
 import os
 import tempfile
@@ -67,6 +68,15 @@ class PlaceType(enum.Enum):
 _ROUNDINGS = {PrecisionType.Half: "float16", PrecisionType.Bfloat16: "bfloat16"}
 
 
+@dataclasses.dataclass
+class Execution:
+    """The settings that have an effect."""
+
+    place: Place = dataclasses.field(default_factory=CPUPlace)
+    threads: int | None = None
+    precision: str | None = None  # to which products may round their operands
+
+
 def _hint(*args: Any, **kwargs: Any) -> None:
     """A setting of one of Paddle's engines. It has no effect here."""
 
@@ -108,9 +118,7 @@ class Config:
     ) -> None:
         self._folder = self._program = self._params = ""
         self._buffers: tuple[bytes, bytes] | None = None
-        self._place: Place = CPUPlace()
-        self._threads: int | None = None
-        self._rounding: str | None = None
+        self._execution = Execution()
         self._switches = {name: name == "ir_optim" for name, _ in _SWITCHES.values()}
         if isinstance(model, Config):
             vars(self).update(copy.deepcopy(vars(model)))
@@ -186,24 +194,24 @@ class Config:
     ) -> None:
         """Run on this GPU. If it is not there, the CPU stands in, with a warning."""
         self._round_to(precision_mode)
-        self._place = CUDAPlace(device_id)
+        self._execution.place = CUDAPlace(device_id)
 
     def disable_gpu(self) -> None:
         """Run on the CPU, as by default."""
-        self._place = CPUPlace()
+        self._execution.place = CPUPlace()
 
     def use_gpu(self) -> bool:
-        return isinstance(self._place, CUDAPlace)
+        return isinstance(self._execution.place, CUDAPlace)
 
     def gpu_device_id(self) -> int:
-        return getattr(self._place, "device_id", 0)
+        return getattr(self._execution.place, "device_id", 0)
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
         """Use at most so many threads. By default a predictor uses all cores."""
-        self._threads = integer(count, "the number of threads", minimum=1)
+        self._execution.threads = integer(count, "the number of threads", minimum=1)
 
     def cpu_math_library_num_threads(self) -> int:
-        return self._threads or threads.COUNT
+        return self._execution.threads or threads.COUNT
 
     enable_xpu = enable_npu = enable_mlu = enable_ipu = enable_custom_device = _no_device
 
@@ -212,7 +220,8 @@ class Config:
     def _round_to(self, precision: PrecisionType) -> None:
         if PrecisionType(precision) is PrecisionType.Int8:
             _no_int8()
-        self._rounding = _ROUNDINGS.get(PrecisionType(precision), self._rounding)
+        if name := _ROUNDINGS.get(PrecisionType(precision)):
+            self._execution.precision = name
 
     def enable_onednn_bfloat16(self) -> None:
         """Let products round their operands to bfloat16, as under `amp.auto_cast`."""
@@ -246,6 +255,6 @@ class Config:
         files = filter(None, [self._program or self._folder, self._params])
         return (
             f"model: {'in memory' if self._buffers else ', '.join(files)}\n"
-            f"place: {self._place}\nthreads: {self.cpu_math_library_num_threads()}\n"
-            f"products: {self._rounding or 'float32'}"
+            f"place: {self._execution.place}\nthreads: {self.cpu_math_library_num_threads()}\n"
+            f"products: {self._execution.precision or 'float32'}"
         )

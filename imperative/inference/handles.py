@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imperative.core import devices, dtypes, tensor
 from imperative.core.arguments import integers
@@ -13,7 +14,6 @@ from imperative.core.modes import eagerly
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.ir.program import Value
 from imperative.ops.creation import to_tensor
-from kernels_cpu import Array
 
 
 class DataType(enum.Enum):
@@ -60,7 +60,7 @@ class Tensor:
             fits = math.prod(self._shape) == math.prod(self._held.shape)
             self._held = eagerly(self._held.reshape, self._shape) if fits else None
 
-    def copy_from_cpu(self, data: Array) -> None:
+    def copy_from_cpu(self, data: NDArray[Any]) -> None:
         """Take a copy of an array, with its shape."""
         if not isinstance(data, np.ndarray):
             raise TypeError(f"{self._name!r} takes a NumPy array, got {type(data).__name__}")
@@ -76,7 +76,7 @@ class Tensor:
             )
         self._held, (self._shape, self._dtype) = data, tensor.spec_of(data)
 
-    def copy_to_cpu(self) -> Array:
+    def copy_to_cpu(self) -> NDArray[Any]:
         """Its data, as a new row-major array."""
         return np.asarray(eagerly(self._data().numpy), order="C")
 

@@ -46,12 +46,13 @@ class Predictor:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"expected an inference.Config, got {type(config).__name__}")
-        self._device, self._threads = place.resolve(config._place), config._threads
+        execution = config._execution  # noqa: SLF001
+        self._device, self._threads = place.resolve(execution.place), execution.threads
         with devices.on(self._device), building(None):
             program, outputs, _ = config._read().graphs["eval"]  # noqa: SLF001
         self._feeds = program.inputs
         self._fetches = [x for x in leaves(outputs) if isinstance(x, Value)]
-        self._program = FrozenProgram(program, self._fetches, config._rounding)
+        self._program = FrozenProgram(program, self._fetches, execution.precision)
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -91,7 +92,7 @@ class Predictor:
         return True if inputs is None else results
 
     def _compute(self) -> list[Tensor]:
-        return self._program([_fed(x, self._inputs[x.name]._data()) for x in self._feeds])  # noqa: SLF001
+        return self._program([_fed(x, self._inputs[x.name]._data()) for x in self._feeds])
 
     def clone(self, stream: None = None) -> Self:
         """A predictor with handles of its own, which shares this one's weights and graphs."""
@@ -104,7 +105,9 @@ class Predictor:
 
     def try_shrink_memory(self) -> None:
         """Give the memory that is cached for later runs back to the system."""
-        pool.release() if self._device == devices.CPU else empty_cache()
+        pool.POOL.release()
+        if self._device != devices.CPU:
+            empty_cache()
 
 
 def create_predictor(config: Config) -> Predictor:

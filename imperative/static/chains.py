@@ -43,14 +43,14 @@ def is_expression(operation: Operation) -> bool:
     return is_plain and fits_formula(op, specs, operation.outputs[0].spec, operation.attributes)
 
 
-def _kind(operation: Operation) -> tuple[Any, ...] | None:
+def _kind(operation: Operation, least: int) -> tuple[Any, ...] | None:
     """What the ops of one chain have in common, or None for an op that can be in none."""
     if not operation.outputs or not is_expression(operation):
         return None
     # Open sizes go by their hints. If they broadcast after all, the formula still holds.
     shape, values = hints(operation.outputs[0].spec.shape), [*operation.reads(), *operation.outputs]
     is_whole, count = [hints(value.spec.shape) == shape for value in values], len(operation.inputs)
-    if math.prod(shape) < SMALL or not any(is_whole[:count]):
+    if math.prod(shape) < least or not any(is_whole[:count]):
         return None
     floats = {computed_in(x.spec.dtype) for x in values if is_floating(x.spec.dtype)}
     needs_grad = any(value.needs_grad for value in values)
@@ -62,7 +62,7 @@ def is_large(value: Value) -> bool:
     return math.prod(hints(value.spec.shape)) >= SMALL
 
 
-def _chains(program: Program, ends: Collection[Value]) -> list[list[int]]:
+def _chains(program: Program, ends: Collection[Value], least: int) -> list[list[int]]:
     """A chain grows until an op outside it reads one of its values, and runs where it ends."""
     maker: dict[Value, _Chain] = {}
     last_write = last_result = -1  # of the ops that are in no chain
@@ -73,7 +73,7 @@ def _chains(program: Program, ends: Collection[Value]) -> list[list[int]]:
         growing = [other for other in read if other.is_growing and other.positions[-1] > last_write]
         for other in read:
             other.is_growing = False
-        if (kind := _kind(operation)) is None:
+        if (kind := _kind(operation, least)) is None:
             if operation.op.shares is None and any(map(is_large, operation.outputs)):
                 last_result = i
             continue
@@ -90,7 +90,9 @@ def _chains(program: Program, ends: Collection[Value]) -> list[list[int]]:
     return [chain.positions for chain in dict.fromkeys(maker.values()) if len(chain.positions) > 1]
 
 
-def _fused(ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operation]) -> Operation:
+def _fused(
+    ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operation], least: int
+) -> Operation:
     made = {value for operation in ops for value in operation.outputs}
     read = dict.fromkeys(value for operation in ops for value in operation.reads())
     inputs = [value for value in read if value not in made and value not in numbers]
@@ -103,7 +105,7 @@ def _fused(ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operat
             steps.append(step._replace(operands=operands, location=location or operation.location))
             own.append(len(inputs) + len(steps) - 1)
         places |= zip(operation.outputs, [own[n] for n in formula.outputs], strict=True)
-    formula = Formula("chain", len(inputs), tuple(steps), tuple(places[x] for x in outputs))
+    formula = Formula("chain", len(inputs), tuple(steps), tuple(places[x] for x in outputs), least)
     fields: Any = {"inputs": tuple(inputs), "outputs": tuple(outputs), "consumers": 0}
     fused = dataclasses.replace(ops[-1], op=Fused, attributes={"formula": formula}, **fields)
     fused.built_as = fused.settings()
@@ -121,7 +123,8 @@ def _would_save_more(ops: list[Operation]) -> bool:
     )
 
 
-def fuse_elementwise(program: Program, keep: Collection[Value]) -> None:
+def fuse_elementwise(program: Program, keep: Collection[Value], least: int = SMALL) -> None:
+    """Of tensors with `least` elements or more. Below SMALL, that changes last bits."""
     if any(operation.frees for operation in program.ops):
         return  # its memory is planned already, for the ops that it has
     pinned = {*keep, *program.definers.values(), *program.spared}
@@ -137,12 +140,12 @@ def fuse_elementwise(program: Program, keep: Collection[Value]) -> None:
         if is_expression(operation) and operation.outputs[0] not in pinned
     }
     ops = dict(enumerate(program.ops))
-    for chain in _chains(program, pinned):
+    for chain in _chains(program, pinned, least):
         members, own = [program.ops[i] for i in chain], set(chain)
         made = [value for member in members for value in member.outputs]
         outputs = [x for x in made if x in pinned or x.hooks or not readers.get(x, own) <= own]
         if outputs and (has_backward or not _would_save_more(members)):
-            ops[chain[-1]] = _fused(members, outputs, numbers)
+            ops[chain[-1]] = _fused(members, outputs, numbers, least)
             for i in chain[:-1]:
                 del ops[i]
     read = {value for operation in ops.values() for value in operation.reads()}

@@ -11,10 +11,22 @@ from imperative.core.tensor import Tensor, shape_of, spec_of
 from imperative.ir.plan import Plan, concrete
 from imperative.ir.program import Program, Value
 from imperative.ir.run import Replay
+from imperative.static.chains import fuse_elementwise
 from imperative.static.folding import fold_constants, fold_into_weights
-from imperative.static.passes import FUSIONS, REUSE_BUFFERS, optimized, pruned
+from imperative.static.passes import (
+    FUSE_ELEMENTWISE,
+    FUSIONS,
+    REUSE_BUFFERS,
+    Pass,
+    optimized,
+    pruned,
+)
 
 _MOST_SPECIALIZED = 4  # combinations of shapes, each of which costs a run of the passes
+
+# A deployed model runs often enough to repay compiling, even for small tensors.
+_FUSE_SMALL = Pass("fuse_elementwise", functools.partial(fuse_elementwise, least=16), False)
+_PASSES = [*(_FUSE_SMALL if x is FUSE_ELEMENTWISE else x for x in FUSIONS), REUSE_BUFFERS]
 
 
 def _copied(
@@ -100,4 +112,4 @@ class FrozenProgram:
             for operation in program.all_ops():
                 if operation.op.is_product:
                     operation.attributes = operation.attributes | {"precision": self._precision}
-        return Replay(optimized(program, outputs, [*FUSIONS, REUSE_BUFFERS]), outputs)
+        return Replay(optimized(program, outputs, _PASSES), outputs)

@@ -163,7 +163,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def at_most(count: int | None) -> Iterator[None]:
-    """Limit the threads of the caller's launches. They have the same parts, and so the same bits."""
+    """Limit the threads of the caller's launches. Their parts, and so their bits, stay the same."""
     before, _caller.limit = _caller.limit, count
     try:
         yield
