@@ -90,7 +90,7 @@ class Formula(NamedTuple):
     inputs: int
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
-    least: int = SMALL  # elements for which it gets a kernel of its own
+    compiles_small: bool = False  # it gets a kernel of its own at any size
 
     def __repr__(self) -> str:
         return f"<{self.name}: {' '.join(step.op for step in self.steps)}>"

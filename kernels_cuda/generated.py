@@ -111,7 +111,7 @@ def _analysed(formula: Formula, arrays: Sequence[Array]) -> Analysis:
 @implements("fused")
 def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
     found = _analysed(formula, arrays)
-    if found.size < formula.least or not found.is_regular:
+    if (found.size < formulas.SMALL and not formula.compiles_small) or not found.is_regular:
         return formulas.interpret(formula, kernels, arrays)
     if found.totals:  # adding them on the way would take atomics, whose order varies
         return found.summed_apart(kernels, arrays)

@@ -10,13 +10,14 @@ from imperative.core import devices, place
 from imperative.core.arguments import integer
 from imperative.core.modes import building, call_with_grad, eagerly
 from imperative.core.symbolic_sizes import declared_shape
-from imperative.core.tensor import Tensor, spec_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, spec_of
 from imperative.core.trees import leaves
 from imperative.device.cuda import empty_cache
 from imperative.inference import handles
 from imperative.inference.config import Config
 from imperative.ir.program import Value
 from imperative.ops.transfer import on_device
+from imperative.serialization.programs import Graph, SavedModel
 from imperative.static.freezing import FrozenProgram
 from imperative.static.inputs import fits
 from kernels_cpu.runtime import pool, threads
@@ -28,13 +29,46 @@ def _handle(among: dict[str, handles.Tensor], name: str, kind: str) -> handles.T
     return among[name]
 
 
-def _fed(value: Value, x: Tensor) -> Tensor:
+def _converted(value: Value, x: Tensor) -> Tensor:
     """Paddle's ops take int32 for int64, so scripts feed either."""
-    (shape, dtype), wanted = spec_of(x), value.spec.dtype
+    dtype, wanted = dtype_of(x), value.spec.dtype
     is_narrower = dtype.kind == wanted.kind == "i" and dtype.itemsize < wanted.itemsize
-    if not (dtype == wanted or is_narrower) or not fits(declared_shape(value.spec.shape), shape):
-        raise ValueError(f"the input {value.name!r} must be {value.spec}, got {spec_of(x)}")
+    if not (dtype == wanted or is_narrower) or x.ndim != value.spec.ndim:
+        raise _misfit(value, x)
     return on_device(x.astype(wanted) if is_narrower else x, devices.current())
+
+
+def _misfit(value: Value, x: Tensor) -> ValueError:
+    return ValueError(f"the input {value.name!r} must be {value.spec}, got {spec_of(x)}")
+
+
+class _Model:
+    """What a predictor shares with its clones."""
+
+    def __init__(self, saved: SavedModel, precision: str | None) -> None:
+        self._opened_for, self._precision = saved.opened_for, precision
+        self.frozen = self._freeze(saved.graphs)
+
+    def _freeze(self, graphs: dict[str, Graph]) -> FrozenProgram:
+        program, outputs, _ = graphs["eval"]
+        fetches = [x for x in leaves(outputs) if isinstance(x, Value)]
+        return FrozenProgram(program, fetches, self._precision)
+
+    def __call__(self, given: list[Tensor]) -> list[Tensor]:
+        """Paddle does not hold inputs to their saved sizes, so its models may be opened further."""
+        frozen = self.frozen
+        inputs = list(map(_converted, frozen.inputs, given))
+        declared = [declared_shape(value.spec.shape) for value in frozen.inputs]
+        shapes = list(map(shape_of, inputs))
+        if not all(fitting := list(map(fits, declared, shapes))):
+            if self._opened_for is None:
+                raise _misfit(frozen.inputs[i := fitting.index(False)], inputs[i])
+            opened = [
+                tuple(-1 if n == -1 else size for n, size in zip(*pair, strict=True))
+                for pair in zip(declared, shapes, strict=True)
+            ]
+            frozen = self.frozen = self._freeze(self._opened_for(opened))
+        return frozen(inputs)
 
 
 class Predictor:
@@ -49,10 +83,8 @@ class Predictor:
         execution = config._execution  # noqa: SLF001
         self._device, self._threads = place.resolve(execution.place), execution.threads
         with devices.on(self._device), building(None):
-            program, outputs, _ = config._read().graphs["eval"]  # noqa: SLF001
-        self._feeds = program.inputs
-        self._fetches = [x for x in leaves(outputs) if isinstance(x, Value)]
-        self._program = FrozenProgram(program, self._fetches, execution.precision)
+            self._model = _Model(config._read(), execution.precision)  # noqa: SLF001
+        self._feeds, self._fetches = self._model.frozen.inputs, self._model.frozen.outputs
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -85,14 +117,12 @@ class Predictor:
             for handle, x in zip(self._inputs.values(), inputs, strict=True):
                 is_array = isinstance(x, np.ndarray)
                 (handle.copy_from_cpu if is_array else handle.share_external_data)(x)
+        given = [handle._data() for handle in self._inputs.values()]  # noqa: SLF001
         with devices.on(self._device), threads.at_most(self._threads):
-            results = eagerly(call_with_grad, False, self._compute)
+            results = eagerly(call_with_grad, False, self._model, given)
         for value, result in zip(self._fetches, results, strict=True):
             self._outputs[value.name].share_external_data(result)
         return True if inputs is None else results
-
-    def _compute(self) -> list[Tensor]:
-        return self._program([_fed(x, self._inputs[x.name]._data()) for x in self._feeds])
 
     def clone(self, stream: None = None) -> Self:
         """A predictor with handles of its own, which shares this one's weights and graphs."""

@@ -15,6 +15,7 @@ from kernels_cpu.formula import REDUCTIONS, SMALL, Formula, Step
 # Compiling takes time for each op and input. While a chain waits for other ops, its inputs stay in
 # memory, as all the terms of a shared weight's gradient would.
 _MOST_OPS, _MOST_INPUTS, _MOST_WAITING = 48, 12, 2
+_FEWEST = 16  # elements, which leaves out arithmetic on shapes
 
 
 @dataclasses.dataclass(eq=False)
@@ -91,7 +92,7 @@ def _chains(program: Program, ends: Collection[Value], least: int) -> list[list[
 
 
 def _fused(
-    ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operation], least: int
+    ops: list[Operation], outputs: list[Value], numbers: dict[Any, Operation], compiles_small: bool
 ) -> Operation:
     made = {value for operation in ops for value in operation.outputs}
     read = dict.fromkeys(value for operation in ops for value in operation.reads())
@@ -105,7 +106,8 @@ def _fused(
             steps.append(step._replace(operands=operands, location=location or operation.location))
             own.append(len(inputs) + len(steps) - 1)
         places |= zip(operation.outputs, [own[n] for n in formula.outputs], strict=True)
-    formula = Formula("chain", len(inputs), tuple(steps), tuple(places[x] for x in outputs), least)
+    results = tuple(places[x] for x in outputs)
+    formula = Formula("chain", len(inputs), tuple(steps), results, compiles_small)
     fields: Any = {"inputs": tuple(inputs), "outputs": tuple(outputs), "consumers": 0}
     fused = dataclasses.replace(ops[-1], op=Fused, attributes={"formula": formula}, **fields)
     fused.built_as = fused.settings()
@@ -123,8 +125,10 @@ def _would_save_more(ops: list[Operation]) -> bool:
     )
 
 
-def fuse_elementwise(program: Program, keep: Collection[Value], least: int = SMALL) -> None:
-    """Of tensors with `least` elements or more. Below SMALL, that changes last bits."""
+def fuse_elementwise(
+    program: Program, keep: Collection[Value], compiles_small: bool = False
+) -> None:
+    """With `compiles_small`, small tensors get kernels too, which changes their last bits."""
     if any(operation.frees for operation in program.ops):
         return  # its memory is planned already, for the ops that it has
     pinned = {*keep, *program.definers.values(), *program.spared}
@@ -140,12 +144,12 @@ def fuse_elementwise(program: Program, keep: Collection[Value], least: int = SMA
         if is_expression(operation) and operation.outputs[0] not in pinned
     }
     ops = dict(enumerate(program.ops))
-    for chain in _chains(program, pinned, least):
+    for chain in _chains(program, pinned, _FEWEST if compiles_small else SMALL):
         members, own = [program.ops[i] for i in chain], set(chain)
         made = [value for member in members for value in member.outputs]
         outputs = [x for x in made if x in pinned or x.hooks or not readers.get(x, own) <= own]
         if outputs and (has_backward or not _would_save_more(members)):
-            ops[chain[-1]] = _fused(members, outputs, numbers, least)
+            ops[chain[-1]] = _fused(members, outputs, numbers, compiles_small)
             for i in chain[:-1]:
                 del ops[i]
     read = {value for operation in ops.values() for value in operation.reads()}

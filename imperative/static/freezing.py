@@ -25,7 +25,7 @@ from imperative.static.passes import (
 _MOST_SPECIALIZED = 4  # combinations of shapes, each of which costs a run of the passes
 
 # A deployed model runs often enough to repay compiling, even for small tensors.
-_FUSE_SMALL = Pass("fuse_elementwise", functools.partial(fuse_elementwise, least=16), False)
+_FUSE_SMALL = Pass("fuse_small", functools.partial(fuse_elementwise, compiles_small=True), False)
 _PASSES = [*(_FUSE_SMALL if x is FUSE_ELEMENTWISE else x for x in FUSIONS), REUSE_BUFFERS]
 
 
@@ -72,7 +72,8 @@ class FrozenProgram:
     def __init__(
         self, program: Program, outputs: Sequence[Value], precision: str | None = None
     ) -> None:
-        self._program, self._outputs = _copied(program, outputs)
+        self._program, self.outputs = _copied(program, outputs)
+        self.inputs = self._program.inputs
         self._precision, self._is_folded, self._lock = precision, False, threading.Lock()
         self._specialized: dict[tuple[tuple[int, ...], ...], Replay] = {}
 
@@ -83,21 +84,21 @@ class FrozenProgram:
         shapes = tuple(map(shape_of, inputs))
         with self._lock:
             if not self._is_folded:
-                self._program, self._is_folded = self._folded(self._program, self._outputs), True
+                self._program, self._is_folded = self._folded(self._program, self.outputs), True
             if shapes not in self._specialized and len(self._specialized) < _MOST_SPECIALIZED:
                 self._specialized[shapes] = self._specialize(inputs)
             return self._specialized.get(shapes) or self._general
 
     @functools.cached_property
     def _general(self) -> Replay:
-        return self._fused(self._program, self._outputs)
+        return self._fused(self._program, self.outputs)
 
     def _specialize(self, inputs: Sequence[Tensor]) -> Replay:
         sources = self._program.tensors_for(inputs)
         plan = Plan(self._program, {value: spec_of(x) for value, x in sources.items()})
         if not (plan.sizes and plan.is_complete()):
             return self._general
-        program, outputs = _copied(self._program, self._outputs, plan.sizes)
+        program, outputs = _copied(self._program, self.outputs, plan.sizes)
         return self._fused(self._folded(program, outputs), outputs)
 
     @staticmethod

@@ -41,7 +41,7 @@ def saved(folder, model, *specs):
 
 
 def ops_of(predictor, *arrays):
-    return predictor._program.replay_for(list(map(paddle.to_tensor, arrays))).program.ops
+    return predictor._model.frozen.replay_for(list(map(paddle.to_tensor, arrays))).program.ops
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_the_number_of_threads_is_limited(monkeypatch):
     for count in 1, 3, 8:
         (config := Config(PIR)).set_cpu_math_library_num_threads(count)
         predictor = create_predictor(config)
-        predictor._program = lambda inputs: threads.with_team(lambda team: inputs)
+        predictor._model = lambda inputs: threads.with_team(lambda team: inputs)
         predictor.run([recorded("pir")[0]])
     assert sizes == [3, 4]
 
@@ -146,18 +146,28 @@ def test_hints_are_accepted_and_the_rest_is_honoured_or_refused():
 
 def test_mistakes_are_named(tmp_path):
     predictor, (image, _) = create_predictor(Config(PIR)), recorded("pir")
+    own = saved(tmp_path / "own", nn.ReLU(), InputSpec([2]))
     for mistake, message in [
         (lambda: create_predictor(Config()), "names no model"),
         (predictor.run, "has no data yet"),
         (lambda: predictor.get_input_handle("y"), "has no input 'y'; it has"),
         (lambda: predictor.run([image, image]), "takes a list for .* got 2"),
         (lambda: predictor.run([image.astype("float64")]), "must be float32.* got float64"),
-        (lambda: predictor.run([image[..., 1:]]), r"got float32\[6, 1, 8, 7\]"),
+        (lambda: predictor.run([image[0]]), r"got float32\[1, 8, 8\]"),
+        (lambda: own.run([normal(3)]), r"must be float32\[2\], got float32\[3\]"),
     ]:
         with pytest.raises(ValueError, match=message):
             mistake()
     with pytest.raises(FileNotFoundError, match="no model at"):
         create_predictor(Config(tmp_path))
+
+
+def test_paddles_models_take_other_sizes_than_they_declare():
+    predictor = create_predictor(Config(SAVED / "fluid/inference"))
+    image, output = recorded("fluid")
+    wider = np.pad(image, [(0, 0), (0, 0), (0, 0), (0, 1)])  # by a column that the pooling drops
+    for x in image, wider, image:
+        assert_close(predict(predictor, x), output)
 
 
 def test_fluids_names():
