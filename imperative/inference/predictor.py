@@ -117,7 +117,7 @@ class Predictor:
             for handle, x in zip(self._inputs.values(), inputs, strict=True):
                 is_array = isinstance(x, np.ndarray)
                 (handle.copy_from_cpu if is_array else handle.share_external_data)(x)
-        given = [handle._data() for handle in self._inputs.values()]  # noqa: SLF001
+        given = [handle._data() for handle in self._inputs.values()]
         with devices.on(self._device), threads.at_most(self._threads):
             results = eagerly(call_with_grad, False, self._model, given)
         for value, result in zip(self._fetches, results, strict=True):
