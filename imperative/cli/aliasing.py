@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from imperative.cli import old_python, removed_names
+from imperative.cli import old_python
 
 _PACKAGE, _ALIAS = "imperative", "paddle"
 
@@ -48,7 +48,6 @@ _FINDER = _Aliases()
 def install() -> None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
-    removed_names.restore()
     sys.modules[_ALIAS] = importlib.import_module(_PACKAGE)
 
 

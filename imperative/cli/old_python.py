@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from imperative.cli import removed_names
+
 # The positions of tp_as_number in CPython's PyTypeObject, and of two entries in that table.
 _TABLE, _ENTRIES = 10, {"__int__": 16, "__float__": 18}
 _IMPORT = re.compile(rb"(?m)^\s*(import|from)\b[^#\n]*\b(paddle|imperative)\b[^#\n]*\bfluid\b")
+_ANY_IMPORT = re.compile(rb"(?m)^(?:from +([\w.]+) +)?import +([\w.]+)")
 _USE = re.compile(rb"(?m)^[^#\n]*\bpaddle\.fluid\.")
 # Paddle 1.8 had none of these, so a script that uses one beside fluid is from Paddle 2's time.
 _LATER = re.compile(
@@ -29,6 +32,19 @@ def is_for_paddle_1(source: bytes) -> bool:
 
 def imports_fluid(source: bytes) -> bool:
     return _IMPORT.search(source) is not None
+
+
+def leads_to_fluid(source: bytes, folder: Path) -> bool:
+    """Whether a script imports it, itself or through the files in its folder."""
+    sources, seen = [source], set[Path]()
+    for text in sources:  # which grows
+        for package, name in _ANY_IMPORT.findall(text):
+            parts = [part for part in (package + b"." + name).decode().split(".") if part]
+            for stem in (folder.joinpath(*parts[: i + 1]) for i in range(len(parts))):
+                files = {stem.with_suffix(".py"), stem / "__init__.py"} - seen
+                sources += [file.read_bytes() for file in files if file.is_file()]
+                seen |= files
+    return any(map(imports_fluid, sources))
 
 
 def has_loaded_paddle_2_code(excepted: Collection[str]) -> bool:
@@ -74,4 +90,5 @@ def _convert_one_element_arrays() -> None:
 @functools.cache
 def supply() -> None:
     vars(builtins).setdefault("xrange", range)
+    removed_names.restore()
     _convert_one_element_arrays()

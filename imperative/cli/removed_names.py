@@ -1,4 +1,4 @@
-"""Names that Python and other libraries have removed, which `imperative run` puts back.
+"""Names that Python and other libraries have removed, which a fluid script gets back.
 
 Each entry only turns an error into the old result. A library gets its names as it is imported.
 """
@@ -155,7 +155,6 @@ def is_restored(path: str) -> bool:
     return path in _MODULES or name in _NAMES.get(module, ()) or name in _CALLS.get(module, ())
 
 
-@functools.cache
 def restore() -> None:
     sys.meta_path.append(_EmptyModules())
     for name in _NAMES.keys() | _CALLS.keys():

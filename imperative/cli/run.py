@@ -76,7 +76,7 @@ def run_script(script: str, args: Sequence[str]) -> int:
     _choose_release(source)
     aliasing.install()
     _set_paddles_variables()
-    if old_python.imports_fluid(source):  # an earlier import may need it already
+    if old_python.leads_to_fluid(source, Path(path).parent):  # an earlier import may need it
         old_python.supply()
     aliasing.extend_to_child_processes()
     try:

@@ -10,7 +10,8 @@ RUN = "-m", "imperative", "run"
 
 
 def test_removed_names_work_and_cost_nothing_until_their_library_is_imported(tmp_path):
-    script(tmp_path, "from paddle import fluid, __version__ as seen", "agents/__init__.py")
+    script(tmp_path, "from agents.core import seen", "agents/__init__.py")
+    script(tmp_path, "from paddle import fluid, __version__ as seen", "agents/core.py")
     source = """
         import sys
         assert not {"scipy.misc", "PIL.Image"} & set(sys.modules)

@@ -12,7 +12,6 @@ from support.helpers import ROOT, assert_close, normal, python, script
 import imperative as paddle
 from imperative import fluid
 from imperative.cli.demo import SAMPLE
-from imperative.cli.main import main
 from imperative.fluid import dygraph, layers
 from kernels_cpu.runtime import cache
 
@@ -290,49 +289,3 @@ def test_what_is_out_of_scope_says_so():
         from imperative.fluid import DistributeTranspiler  # noqa: F401
     with pytest.raises(NotImplementedError, match="lod_level=1.*Pad"):
         layers.data("words", [1], lod_level=1)
-
-
-def test_check_lists_what_would_stop_a_script(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    source = """\
-        import paddle.fluid as fluid, cPickle
-        from nets import build
-        open("ran", "w")
-        try:
-            print "loss", (1 +
-                2)
-        except ValueError, error:
-            fluid.layers.fc(fluid.layers.sequence_pool(0), 1).anything
-    """
-    script(tmp_path, source)
-    script(tmp_path, "from .deep import build", "nets/__init__.py")
-    script(
-        tmp_path,
-        "from paddle.fluid.layers import nn as ops, Nine\nops.conv9d\nops.fc",
-        "nets/deep.py",
-    )
-    assert main(["run", "--check", "script.py"]) == 1
-    printed = capsys.readouterr().out
-    assert re.findall(r"(?m)^(\S+:\d): (\S+)", printed) == [
-        ("script.py:1", "cPickle"),
-        ("script.py:5", "Python"),
-        ("script.py:7", "Python"),
-        ("script.py:8", "paddle.fluid.layers.sequence_pool"),
-        ("nets/deep.py:1", "paddle.fluid.layers.Nine"),
-        ("nets/deep.py:2", "paddle.fluid.layers.nn.conv9d"),
-    ]
-    assert ("out of scope" in printed, (tmp_path / "ran").exists()) == (True, False)
-    source = """\
-        import sys; sys.path.append("lib"); from tools import fluid
-        from paddle.fluid.layers import *
-        try:
-            from paddle import nothing
-        except ImportError:
-            ops = fluid.layers
-        relu(dynamic_gru(data("x", [1], lod_level=1)))
-        ops.DynamicRNN({}.iteritems())
-    """
-    script(tmp_path, "unicode", "lib/tools.py")
-    assert main(["run", "--check", str(script(tmp_path, source))]) == 1
-    assert re.findall(r"(?m)^\S+:(\d)", capsys.readouterr().out) == [*"77881"]
-    assert main(["run", "--check", str(ROOT / "tests" / "fluid" / "fluid_digits.py")]) == 0

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from imperative.cli import aliasing, old_python, removed_names
+from imperative.cli import aliasing, old_python
 
 
 @pytest.fixture
@@ -13,7 +13,6 @@ def run_as_paddle(fresh_programs, monkeypatch):
     """In this process, where kernels are loaded already, with `paddle` meaning this package."""
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(old_python, "supply", lambda: None)
-    monkeypatch.setattr(removed_names, "restore", lambda: None)
     aliasing.install()
     yield (
         lambda path, *args: (
