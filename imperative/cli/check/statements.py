@@ -150,7 +150,7 @@ class Statements(Expressions):
         if catching:
             fallback = self.attempt(lambda: handle(catching[0]))
             if fallback.has_ended and not fallback.jumps:  # it only rewords the error
-                fallback.stops |= body.stops
+                fallback = body
             else:  # the script is prepared for a module to be absent
                 self.findings -= {
                     x for x in body.stops - earlier if issubclass(x.error, ImportError)
