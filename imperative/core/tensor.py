@@ -191,7 +191,7 @@ class Tensor(_Methods):
         return self.numpy().item(*index)
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self.item()) if modes.dialect is None else modes.dialect.truth(self)
 
     def __int__(self) -> int:
         return int(self.item())

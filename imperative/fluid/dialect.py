@@ -13,7 +13,7 @@ import numpy as np
 from imperative.core.errors import is_users, warn_at_caller
 from imperative.core.modes import Context, changed, modes
 from imperative.core.symbolic_sizes import is_symbolic
-from imperative.core.tensor import Tensor, shape_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.program import FORWARD
 from imperative.ir.static_builder import default_builder, in_static_mode
 
@@ -71,6 +71,12 @@ class FluidDialect:
 
     def on_numpy(self, array: Any) -> Any:
         return convertible(array)
+
+    def truth(self, tensor: Tensor) -> bool:
+        """One number is true if it is positive. Up to Paddle 1.7, `if label:` meant "not None"."""
+        if dtype_of(tensor).kind in "bc" or modes.is_plain:
+            return bool(tensor.item())
+        return tensor.size != 1 or tensor.item() > 0
 
     def on_index(self, element: Any) -> Any:
         """One element has shape [1]."""

@@ -12,6 +12,7 @@ from imperative.core.modes import broadcasts_plainly, building, changed, modes
 from imperative.core.tensor import Tensor, has_no_values
 from imperative.core.trees import leaves
 from imperative.fluid.dialect import FluidDialect, in_dialect
+from imperative.fluid.result_names import names_its_result
 from imperative.ir.builder import Binding
 from imperative.ir.program import Program
 from imperative.ir.static_builder import Variable, default_builder, in_static_mode, program_guard
@@ -76,6 +77,7 @@ def operator(function: Function) -> Function:
     takes_name = "name" in inspect.signature(function).parameters
 
     @in_fluid_mode
+    @names_its_result
     @broadcasts_plainly
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
@@ -104,6 +106,43 @@ def guard(place: places.PlaceLike = None) -> Iterator[None]:
         changed(modes, "namer", names.Namer()),
     ):
         yield
+
+
+class _Tracer:
+    """Paddle's `_dygraph_tracer()`. Its mode is the one that a layer's `eval` switches."""
+
+    training = True
+
+    @property
+    def _train_mode(self) -> bool:
+        return not (isinstance(modes.dialect, FluidDialect) and modes.dialect.is_evaluating())
+
+    def _switch(self, training: bool) -> None:
+        self.training = training
+        if modes.dialect is not None:
+            modes.dialect.on_mode_switch(self)
+
+    train_mode = functools.partialmethod(_switch, True)
+    eval_mode = functools.partialmethod(_switch, False)
+
+
+_tracer = _Tracer()
+
+
+def dygraph_tracer() -> _Tracer | None:
+    return _tracer if in_dygraph_mode() else None
+
+
+def dygraph_only(function: Function) -> Function:
+    """A decorator for a function that cannot build a program."""
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        if not in_dygraph_mode():
+            raise RuntimeError(f"call {function.__name__} under fluid.dygraph.guard()")
+        return function(*args, **kwargs)
+
+    return cast(Function, _call)
 
 
 def enable_dygraph(place: places.PlaceLike = None) -> None:

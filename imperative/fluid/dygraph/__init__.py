@@ -1,5 +1,7 @@
 """Fluid's eager mode."""
 
+from imperative.fluid import core
+from imperative.fluid.dygraph import layer_object_helper, ops
 from imperative.fluid.dygraph.base import (
     BackwardStrategy,
     grad,
@@ -136,3 +138,6 @@ __getattr__ = _missing(__name__)
 
 _PARTS = "checkpoint", "container", "dygraph_to_static", "layers", "nn", "learning_rate_scheduler"
 _also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS))
+_also_at(ops.__name__, f"{__name__}.dygraph_utils", "imperative.fluid.dygraph_utils")
+_also_at(ops.__name__, f"{core.__name__}.ops")
+layer_object_helper.attach()

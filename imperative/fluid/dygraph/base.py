@@ -83,10 +83,11 @@ def load_persistables(dirname: PathLike = "save_dir") -> tuple[Any, Any]:
     return load_dygraph(Path(dirname, "model") if any(Path(dirname).glob("model.pd*")) else dirname)
 
 
-def load_dygraph(model_path: PathLike) -> tuple[Any, Any]:
+def load_dygraph(model_path: PathLike, keep_name_table: bool = False) -> tuple[Any, Any]:
     """The arrays in PATH.pdparams and in PATH.pdopt, or None for one that is not there.
 
     The path may also be that of a saved model, or of a folder with a file for each variable.
+    With `keep_name_table`, one more entry gives the parameter's name for each key.
     """
     prefix = os.fspath(model_path).removesuffix(".pdparams").removesuffix(".pdopt")
     paths = [Path(prefix + suffix).expanduser() for suffix in (".pdparams", ".pdopt")]
@@ -95,4 +96,8 @@ def load_dygraph(model_path: PathLike) -> tuple[Any, Any]:
             raise FileNotFoundError(f"there is neither {paths[0]} nor {paths[1]}")
         return loading.load(prefix, return_numpy=True), None
     weights, moments = (loading.load(x, return_numpy=True) if x.exists() else None for x in paths)
+    if keep_name_table and weights is not None:
+        tensors = loading.load(paths[0]).items()
+        names = {key: x.name for key, x in tensors if isinstance(x, Tensor)}
+        weights["StructuredToParameterName@@"] = names
     return weights, moments
