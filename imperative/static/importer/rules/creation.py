@@ -1,6 +1,8 @@
 """Rules for the ops that make tensors from sizes and numbers."""
 
+import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,22 +48,6 @@ def _full_with_tensor(value: Scalar, shape: Shape, *, dtype: DType) -> Tensor:
 @rule(pir="full_like empty_like", legacy="fill_any_like fill_zeros_like")
 def _full_like(x: Tensor, value: Scalar = 0, *, dtype: DType | None = None) -> Tensor:
     return _full(shape_of(x), value=value, dtype=dtype or dtype_of(x))
-
-
-@rule(pir="full_batch_size_like", legacy="fill_constant_batch_size_like")
-def _full_batch_size_like(
-    input: Tensor,
-    *,
-    shape: Shape,
-    value: float,
-    dtype: DType,
-    input_dim_idx: int = 0,
-    output_dim_idx: int = 0,
-    str_value: str = "",
-) -> Tensor:
-    sizes = list(shape)
-    sizes[output_dim_idx] = shape_of(input)[input_dim_idx]
-    return _full(tuple(sizes), value=value, dtype=dtype, str_value=str_value)
 
 
 @rule(pir="full_int_array")
@@ -144,3 +130,25 @@ def _uniform(shape: Shape, min: float, max: float, *, dtype: DType, seed: int = 
 @rule(pir="gaussian", legacy="gaussian_random", shape="ShapeTensor ShapeTensorList")
 def _gaussian(shape: Shape, *, mean: float, std: float, dtype: DType) -> Tensor:
     return random.randn(shape, dtype) * std + mean
+
+
+def _batch_size_like(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The same rule, with one size of its shape taken from an input."""
+
+    def like(
+        input: Tensor, *, shape: Shape, input_dim_idx: int = 0, output_dim_idx: int = 0, **how: Any
+    ) -> Tensor:
+        sizes = list(shape)
+        sizes[output_dim_idx] = shape_of(input)[input_dim_idx]
+        return function(tuple(sizes), **how)
+
+    *own, _ = inspect.signature(like).parameters.values()
+    _, *others = inspect.signature(function).parameters.values()
+    named = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in others]
+    like.__signature__ = inspect.Signature([*own, *named])  # type: ignore[attr-defined]
+    return like
+
+
+rule(pir="full_batch_size_like", legacy="fill_constant_batch_size_like")(_batch_size_like(_full))
+rule("uniform_random_batch_size_like", ignores="diag_val")(_batch_size_like(_uniform))
+rule(legacy="gaussian_random_batch_size_like")(_batch_size_like(_gaussian))

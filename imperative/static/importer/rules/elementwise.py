@@ -1,5 +1,6 @@
 """Rules for the ops that work element by element."""
 
+import functools
 from collections.abc import Callable
 
 from imperative.core.tensor import Tensor, dtype_of, shape_of
@@ -7,7 +8,6 @@ from imperative.nn import functional as F
 from imperative.ops import arithmetic, floats, logic, special, trigonometry, unary
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.indexing import where
-from imperative.ops.joining import add_n
 from imperative.static.importer.rules.registry import DType, Scalar, namesakes, rule
 
 namesakes(unary, "abs sign floor ceil round exp expm1 log log1p log2 log10 erf reciprocal")
@@ -22,7 +22,6 @@ rule("trunc", input="X")(floats.trunc)
 rule("logit")(special.logit)
 rule("lerp")(arithmetic.lerp)
 rule("where")(where)
-rule(pir="add_n", legacy="sum", inputs="X")(add_n)
 rule(pir="isnan", legacy="isnan_v2")(logic.isnan)
 rule(pir="isinf", legacy="isinf_v2")(logic.isinf)
 rule(pir="isfinite", legacy="isfinite_v2")(logic.isfinite)
@@ -71,6 +70,11 @@ for _pir, _legacy, _function in [
 
 for _name in "equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal":
     rule(_name)(_binary(getattr(logic, _name)))
+
+
+@rule(pir="add_n", legacy="sum")
+def _add_n(x: list[Tensor]) -> Tensor:
+    return functools.reduce(arithmetic.add, x)
 
 
 @rule("assign share_data memcpy memcpy_d2h memcpy_h2d", ignores="dst_place_type")

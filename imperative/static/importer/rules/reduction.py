@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
@@ -104,17 +103,6 @@ def _topk(x: Tensor, k: int, *, axis: int = -1, largest: bool = True) -> tuple[T
 def _argsort(x: Tensor, *, axis: int, descending: bool = False) -> tuple[Tensor, Tensor]:
     order = ordering.argsort(x, axis, descending, stable=True)
     return x.take_along_axis(order, axis, broadcast=False), order
-
-
-@rule(
-    "unique",
-    outputs="Out Indices Index Counts",
-    ignores="return_index return_inverse return_counts",
-)
-def _unique(x: Tensor, *, axis: Shape = (), dtype: DType, is_sorted: bool = False) -> Any:
-    if not is_sorted:
-        raise ValueError("only the sorted form is supported, which paddle.unique saves")
-    return tuple(ordering.unique(x, True, True, True, axis[0] if axis else None, dtype))
 
 
 @rule(
