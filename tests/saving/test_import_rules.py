@@ -1,5 +1,7 @@
 """Each rule of the importer, on small programs that three versions of the real Paddle saved."""
 
+import json
+import shutil
 import tarfile
 
 import numpy as np
@@ -10,6 +12,7 @@ import imperative as paddle
 from imperative.serialization.paddle_programs.reading import describe
 from imperative.static.importer.rules.registry import RULES, rule_for
 
+CONTROL_FLOW = "rules.control_flow", "rules.recurrent"
 ARCHIVES = sorted((TESTS / "saved" / "paddle_ops").glob("*.tar.xz"))
 
 
@@ -36,9 +39,7 @@ def model_in(folder):
     return folder if (folder / "__model__").exists() else folder / "model"
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_a_program_gives_what_paddle_gave(program, saved):
-    folder = saved / program
+def check_results(folder):
     with np.load(folder / "inputs.npz") as inputs, np.load(folder / "outputs.npz") as outputs:
         results = paddle.jit.load(model_in(folder))(*map(paddle.to_tensor, inputs.values()))
         results = results if isinstance(results, list | tuple) else [results]
@@ -48,12 +49,66 @@ def test_a_program_gives_what_paddle_gave(program, saved):
             np.testing.assert_allclose(result, expected, 1e-5, 2e-6, err_msg=f"result {number}")
 
 
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_program_gives_what_paddle_gave(program, saved):
+    check_results(saved / program)
+
+
+def with_edited_ops(folder, copy, edit):
+    """A copy of a PIR model in which each op is replaced by a list of ops."""
+    path = shutil.copytree(folder, copy) / "model.json"
+    content = json.loads(path.read_text())
+    block = content["program"]["regions"][0]["blocks"][0]
+    block["ops"] = [new for op in block["ops"] for new in edit(op)]
+    path.write_text(json.dumps(content))
+    return copy
+
+
+def attribute(name, value):
+    return {"N": name, "AT": {"#": "0.a_i32", "D": value}}
+
+
+def test_the_entries_of_a_vector_may_be_taken_one_by_one(saved, tmp_path):
+    def sliced(op):
+        if op["#"] != "0.split":
+            return [op]
+        return [
+            op | {"#": "0.slice", "A": [attribute("index", i)], "O": [output]}
+            for i, output in enumerate(op["O"])
+        ]
+
+    check_results(with_edited_ops(saved / "3.3.1/joining", tmp_path / "copy", sliced))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("interleaved", 2, "interleaved=2 is not supported"), ("num", 10**9, "1000000000 parts")],
+)
+def test_an_attribute_that_cannot_be_honoured_is_refused(name, value, message, saved, tmp_path):
+    def edit(op):
+        is_split = op["#"] == "1.split_with_num"
+        return [op | {"A": [*op["A"], attribute(name, value)]} if is_split else op]
+
+    folder = with_edited_ops(saved / "3.3.1/joining", tmp_path / "copy", edit)
+    with pytest.raises(ValueError, match=f"split_with_num.*{message}"):
+        paddle.jit.load(folder / "model")
+
+
+@pytest.mark.parametrize("version", ["1.8.5", "2.6.2", "3.3.1"])
+@pytest.mark.parametrize("name", ["reshaping", "resizing", "filling"])
+def test_sizes_in_tensors_are_folded(version, name, saved):
+    path = model_in(saved / version / name)
+    program, _, _ = paddle.static.load_inference_model(str(path), paddle.static.Executor())
+    assert "read_size" not in [op.type for op in program.ops]
+
+
 def test_every_rule_is_used(saved):
-    """But those for control flow, which has tests of its own."""
+    """Control flow has tests of its own, and `builtin.slice` is tested above."""
     files = [
         path for name in ("__model__", "*.pdmodel", "*.json") for path in saved.glob(f"*/*/{name}")
     ]
     nodes = [node for path in files for node in describe(path).block.all_nodes()]
     used = {rule_for(node).function for node in nodes}
-    unused = [name for name, rule in RULES.items() if rule.function not in used]
-    assert not unused
+    unused = {name: rule.function for name, rule in RULES.items() if rule.function not in used}
+    others = [name for name, f in unused.items() if not f.__module__.endswith(CONTROL_FLOW)]
+    assert others == ["builtin.slice"]

@@ -72,6 +72,9 @@ def legacy(kind, inputs, outputs="Out", **attributes):
     return list(made.values())
 
 
+NAMES.update(w=weight, legacy=legacy, builtins=builtins, np=np)
+
+
 def leaves(value):
     if isinstance(value, (list, tuple)):
         return [leaf for part in value for leaf in leaves(part)]
@@ -79,20 +82,12 @@ def leaves(value):
 
 
 def save(expression, folder):
-    main, startup, executor = (
-        static.Program(),
-        static.Program(),
-        static.Executor(*static.cpu_places(1)),
-    )
+    main, startup = static.Program(), static.Program()
+    executor = static.Executor(*static.cpu_places(1))
     feed = {name: x for name, x in INPUTS.items() if re.search(rf"\b{name}\b(?![=(])", expression)}
     with static.program_guard(main, startup):
         fed = {k: static.data(k, [-1, *x.shape[1:]], x.dtype.name) for k, x in feed.items()}
-        results = leaves(
-            eval(
-                expression,
-                {**NAMES, **fed, "w": weight, "legacy": legacy, "builtins": builtins, "np": np},
-            )
-        )
+        results = leaves(eval(expression, {**NAMES, **fed}))
         executor.run(startup)
         if MAJOR == "1":
             path, functions = str(folder), static.io

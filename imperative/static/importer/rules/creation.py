@@ -132,6 +132,19 @@ def _gaussian(shape: Shape, *, mean: float, std: float, dtype: DType) -> Tensor:
     return random.randn(shape, dtype) * std + mean
 
 
+@rule("randint", shape="ShapeTensor ShapeTensorList")
+def _randint(shape: Shape, *, low: int, high: int, dtype: DType) -> Tensor:
+    return random.randint(low, high, shape, dtype)
+
+
+@rule("multinomial")
+def _multinomial(x: Tensor, num_samples: int, *, replacement: bool) -> Tensor:
+    return random.multinomial(x, num_samples, replacement)
+
+
+rule("bernoulli")(random.bernoulli)
+
+
 def _batch_size_like(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The same rule, with one size of its shape taken from an input."""
 

@@ -2,15 +2,21 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
+from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.core.trees import leaves
+from imperative.ir.shape_folding import sizes_in
+from imperative.ir.static_builder import Variable
 from imperative.nn import functional as F
 from imperative.ops import arithmetic, floats, logic, special, trigonometry, unary
 from imperative.ops.batch_norm import is_channels_last_format
 from imperative.ops.indexing import where
-from imperative.static.importer.rules.registry import DType, Scalar, namesakes, rule
+from imperative.serialization.paddle_programs.description import Node
+from imperative.static.importer.rules.registry import DType, Frame, Scalar, namesakes, rule
 
-namesakes(unary, "abs sign floor ceil round exp expm1 log log1p log2 log10 erf reciprocal")
+namesakes(unary, "abs sign floor ceil exp expm1 log log1p log2 log10 erf reciprocal")
 namesakes(unary, "sqrt rsqrt square sin cos tan tanh sigmoid relu")
 namesakes(trigonometry, "asin acos atan sinh cosh asinh acosh atanh stanh")
 namesakes(logic, "logical_and logical_or logical_xor logical_not")
@@ -19,6 +25,7 @@ namesakes(F, "elu selu celu gelu silu softsign softplus thresholded_relu maxout"
 
 rule("atan2", x="X1", y="X2")(trigonometry.atan2)
 rule("trunc", input="X")(floats.trunc)
+rule(pir="round")(unary.round)
 rule("logit")(special.logit)
 rule("lerp")(arithmetic.lerp)
 rule("where")(where)
@@ -35,8 +42,18 @@ rule(pir="hardtanh", legacy="brelu", min="t_min", max="t_max")(F.hardtanh)
 rule("mish", ignores="lambda threshold")(F.mish)  # softplus is x there, but for rounding
 
 
+def _are_sizes(x: Tensor) -> bool:
+    sizes = sizes_in(x._builder, x, reads=False) if isinstance(x, Variable) else None
+    return sizes is not None and all(is_symbolic(n) or n >= 0 for n in leaves(sizes))
+
+
 def _divide(x: Tensor, y: Tensor) -> Tensor:
-    return arithmetic.divide(x, y, rounding_mode="trunc" if dtype_of(x).kind in "iu" else None)
+    """Integers round towards 0. For sizes that is down, which folds."""
+    if dtype_of(x).kind not in "iu":
+        return arithmetic.divide(x, y)
+    if _are_sizes(x) and _are_sizes(y):
+        return arithmetic.floor_divide(x, y)
+    return arithmetic.divide(x, y, rounding_mode="trunc")
 
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -58,7 +75,6 @@ for _pir, _legacy, _function in [
     ("subtract", "sub", arithmetic.subtract),
     ("multiply", "mul", arithmetic.multiply),
     ("divide", "div", _divide),
-    ("floor_divide", "floordiv", arithmetic.floor_divide),
     ("remainder", "mod", arithmetic.remainder),
     ("elementwise_pow", "pow", arithmetic.pow),
     ("maximum", "max", arithmetic.maximum),
@@ -72,6 +88,18 @@ for _name in "equal", "not_equal", "less_than", "less_equal", "greater_than", "g
     rule(_name)(_binary(getattr(logic, _name)))
 
 
+@rule(pir="floor_divide", legacy="elementwise_floordiv")
+def _floor_divide(x: Tensor, y: Tensor, *, axis: int = -1, x_data_format: Any = None) -> Tensor:
+    """The versions that saved `x_data_format` rounded towards 0."""
+    return _binary(arithmetic.floor_divide if x_data_format is None else _divide)(x, y, axis=axis)
+
+
+@rule(legacy="round")
+def round_away(x: Tensor) -> Tensor:
+    """Before Paddle 3, ties went away from 0."""
+    return (x.frac().abs() == 0.5).where(x + x.frac(), x.round())
+
+
 @rule(pir="add_n", legacy="sum")
 def _add_n(x: list[Tensor]) -> Tensor:
     return functools.reduce(arithmetic.add, x)
@@ -80,6 +108,18 @@ def _add_n(x: list[Tensor]) -> Tensor:
 @rule("assign share_data memcpy memcpy_d2h memcpy_h2d", ignores="dst_place_type")
 def _identity(x: Tensor) -> Tensor:
     return x
+
+
+@rule("print")
+def _print(node: Node, frame: Frame) -> Tensor:
+    """A program prints nothing."""
+    return frame[node.inputs[0 if node.is_pir else "In"][0]]
+
+
+@rule("assert")
+def _assert(node: Node) -> tuple[()]:
+    """Python's `assert`, which is dropped as under `python -O`."""
+    return ()
 
 
 @rule("cast", dtype="out_dtype", ignores="in_dtype")

@@ -6,20 +6,35 @@ from collections.abc import Callable
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn import functional as F
-from imperative.ops import linalg, matrix_functions, ordering, reduction, scans
+from imperative.ops import (
+    diagonals,
+    linalg,
+    matrix_functions,
+    ordering,
+    products,
+    reduction,
+    scans,
+    statistics,
+)
 from imperative.ops.einsum import einsum
+from imperative.serialization.paddle_programs.description import Declaration
 from imperative.static.importer.rules.registry import DType, namesakes, rule
 
 namesakes(F, "softmax log_softmax")
 namesakes(linalg, "bmm dot mv")
 rule("inverse", x="Input")(linalg.inverse)
+namesakes(products, "kron")
+rule("cross", axis="dim")(products.cross)
+namesakes(statistics, "dist")
+rule("trace", x="Input")(diagonals.trace)
+rule(pir="bilinear", legacy="bilinear_tensor_product", x1="X", x2="Y")(F.bilinear)
 rule("addmm")(linalg.addmm)
 rule("cumprod")(scans.cumprod)
 rule("kthvalue", outputs="Out Indices")(ordering.kthvalue)
 rule(pir="mean_all", legacy="mean")(reduction.mean)
 
 
-def _reducing(function: Callable[..., Tensor], widens: bool = False) -> Callable[..., Tensor]:
+def _reducing(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def reduce(
         x: Tensor,
         axis: Shape = (),
@@ -27,11 +42,12 @@ def _reducing(function: Callable[..., Tensor], widens: bool = False) -> Callable
         keepdim: bool = False,
         reduce_all: bool = False,
         dtype: DType | None = None,
+        result: Declaration,  # versions differ in whether integers are widened
     ) -> Tensor:
         x = x if dtype is None else x.astype(dtype)
         out = function(x, None if reduce_all else axis or None, keepdim=keepdim)
-        is_right = dtype_of(out) == dtype_of(x) or (widens and dtype is None)
-        return out if is_right else out.astype(dtype_of(x))
+        is_right = dtype_of(out) == result.dtype or dtype_of(out).kind != "i"
+        return out if is_right else out.astype(result.dtype)
 
     return reduce
 
@@ -41,14 +57,12 @@ def _frobenius_norm(x: Tensor, axis: Shape | None, keepdim: bool) -> Tensor:
 
 
 _REDUCING = {"axis": "dim", "dtype": "out_dtype", "ignores": "in_dtype"}
-for _name in "mean", "max", "min", "prod", "any", "all":
+for _name in "sum", "mean", "max", "min", "prod", "any", "all":
     rule(pir=_name, legacy=f"reduce_{_name}", **_REDUCING)(_reducing(getattr(reduction, _name)))
 for _name in "max", "min":
     rule(pir=f"a{_name}", legacy=f"reduce_a{_name}", **_REDUCING)(
         _reducing(getattr(reduction, _name))
     )
-rule(pir="sum", **_REDUCING)(_reducing(reduction.sum, widens=True))
-rule(legacy="reduce_sum", **_REDUCING)(_reducing(reduction.sum))
 rule("logsumexp", **_REDUCING)(_reducing(reduction.logsumexp))
 rule("frobenius_norm", **_REDUCING)(_reducing(_frobenius_norm))
 

@@ -8,11 +8,13 @@ A rule is a function of tensors and plain values, for an op's legacy and PIR spe
 PIR's inputs go to its first parameters, in order. Any other parameter takes the first input or
 attribute that the op has among its spellings, or else of its own name, whatever the case and the
 underscores. Its annotation says how that is converted. An input or attribute that no parameter
-takes is refused, unless it changes no result.
+takes is refused, unless it changes no result. The annotations `Node`, `Frame` and `Declaration` ask
+for the op itself, the variables, and what the file says of the result.
 """
 
 import inspect
 import operator
+import re
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
@@ -40,7 +42,9 @@ _HINTS = {
     *("workspace_size_MB", "exhaustive_search", "use_addto", "with_quant_attr", "out_threshold"),
     *("Scale_in", "Scale_in_eltwise", "Scale_weights", "Scale_out", "Scale_x", "Scale_y"),
     *("scale_x", "scale_y", "scale_out", "fuse_brelu_threshold", "infer_flags", "inplace"),
+    *("skip_quant", "quantization_type", "activation_bits", "weight_bits", "bit_length"),
 }
+_RANGE = re.compile(r"\w+\d_threshold")  # of an input or output, as noted for quantization
 # And those that change none at these values.
 _NEUTRAL = {"data_format": "AnyLayout", "head_number": 1}
 _MOST_STEPS = 4096
@@ -124,6 +128,9 @@ class Rule(NamedTuple):
     outputs: list[str]  # the slots of a legacy op that get the results, in order
     ignored: list[str]
 
+    def _ignores(self, key: str) -> bool:
+        return key in _HINTS or key in self.ignored or bool(_RANGE.fullmatch(key))
+
     def _arguments(self, node: Node, frame: Frame) -> dict[str, Any]:
         def value_of(key: Any) -> Any:
             if key not in node.inputs:
@@ -133,7 +140,7 @@ class Rule(NamedTuple):
 
         given, arguments = node.attributes | node.inputs, {}
         by_plain_name = {_plain(key): key for key in given if isinstance(key, str)}
-        unused = {key for key in given if key not in _HINTS and str(key) not in self.ignored}
+        unused = {key for key in given if not self._ignores(str(key))}
         for position, parameter in enumerate(self.parameters):
             name, annotation = parameter.name, parameter.annotation
             own = name if name in given else by_plain_name.get(_plain(name))
@@ -143,6 +150,8 @@ class Rule(NamedTuple):
             unused.difference_update(keys)
             if annotation in (Node, Frame):
                 arguments[name] = node if annotation is Node else frame
+            elif annotation is Declaration:
+                arguments[name] = frame.variables[next(iter(node.outputs.values()))[0]]
             elif keys:
                 arguments[name] = _converted(value_of(keys[0]), annotation)
         if any(parameter.annotation is Node for parameter in self.parameters):

@@ -21,7 +21,6 @@ rule(pir="tril")(rearranging.tril)
 rule(pir="triu")(rearranging.triu)
 rule(pir="diag", legacy="diag_v2")(rearranging.diag)
 rule("diagonal", x="Input")(rearranging.diagonal)
-rule("repeat_interleave", axis="dim", ignores="output_size")(rearranging.repeat_interleave)
 rule(legacy="reverse")(rearranging.flip)
 rule(legacy="shuffle_channel", groups="group")(F.channel_shuffle)
 
@@ -90,6 +89,11 @@ def _tile(x: Tensor, repeat_times: Shape) -> Tensor:
 @rule(legacy="expand_as")
 def _tile_as(x: Tensor, target_tensor: Tensor) -> Tensor:
     return x.tile([n // m for n, m in zip(shape_of(target_tensor), shape_of(x), strict=True)])
+
+
+@rule("repeat_interleave", axis="dim", ignores="output_size")
+def _repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
+    return x.repeat_interleave(repeats, axis)
 
 
 @rule("roll", shifts="ShiftsTensor")
