@@ -75,7 +75,6 @@ for _pir, _legacy, _function in [
     ("subtract", "sub", arithmetic.subtract),
     ("multiply", "mul", arithmetic.multiply),
     ("divide", "div", _divide),
-    ("remainder", "mod", arithmetic.remainder),
     ("elementwise_pow", "pow", arithmetic.pow),
     ("maximum", "max", arithmetic.maximum),
     ("minimum", "min", arithmetic.minimum),
@@ -92,6 +91,17 @@ for _name in "equal", "not_equal", "less_than", "less_equal", "greater_than", "g
 def _floor_divide(x: Tensor, y: Tensor, *, axis: int = -1, x_data_format: Any = None) -> Tensor:
     """The versions that saved `x_data_format` rounded towards 0."""
     return _binary(arithmetic.floor_divide if x_data_format is None else _divide)(x, y, axis=axis)
+
+
+@rule(pir="remainder", legacy="elementwise_mod")
+def _remainder(
+    x: Tensor, y: Tensor, *, axis: int = -1, x_data_format: Any = None, mkldnn_data_type: Any = None
+) -> Tensor:
+    """Fluid, which saved only the first of those attributes, gave it the sign of x."""
+    remainder = _binary(arithmetic.remainder)
+    if x_data_format is None or mkldnn_data_type is not None or _are_sizes(x):
+        return remainder(x, y, axis=axis)
+    return _binary(arithmetic.multiply)(x.sign(), remainder(x.abs(), y.abs(), axis=axis), axis=axis)
 
 
 @rule(legacy="round")
