@@ -10,11 +10,13 @@ from imperative.core.tensor import Tensor
 from imperative.fluid.namespaces import missing
 from imperative.nn import initializer as modern
 from imperative.nn.initializer import Assign as NumpyArrayInitializer
-from imperative.nn.initializer import Initializer
+from imperative.nn.initializer import Bilinear, Initializer
 from imperative.ops import random
 
 __all__ = [
     "MSRA",
+    "Bilinear",
+    "BilinearInitializer",
     "Constant",
     "ConstantInitializer",
     "Initializer",
@@ -103,3 +105,4 @@ class MSRA(Xavier):
 
 ConstantInitializer, UniformInitializer, NormalInitializer = Constant, Uniform, Normal
 TruncatedNormalInitializer, XavierInitializer, MSRAInitializer = TruncatedNormal, Xavier, MSRA
+BilinearInitializer = Bilinear

@@ -29,7 +29,7 @@ _NAMES = {
     r"|continuous_value_model|filter_by_instag|ctr_metric_bundle|multi_(up|down)load",
     _SLIM: r"slim|quantize|QuantizeTranspiler|Compressor",
     _DETECTION: r".*(box|roi_|yolo|nms|anchor|proposal|detection|target_assign).*|DetectionMAP"
-    r"|ssd_loss|bipartite_match|iou_similarity|generate_mask_labels",
+    r"|ssd_loss|bipartite_match|iou_similarity|generate_mask_labels|sigmoid_focal_loss",
 }
 # The same for the packages of which no module is offered.
 _PACKAGES = {
@@ -73,7 +73,7 @@ def missing(module: str, everything: str | None = None) -> Callable[[str], Any]:
         reason = None if name.startswith("__") else everything or _reason(name, _NAMES)
         return _stand_in(name, reason) if reason else None
 
-    return not_offered(module, lambda name: _reason(name, _NAMES), stand_in if everything else None)
+    return not_offered(module, stand_in=stand_in)
 
 
 class _Finder:

@@ -6,10 +6,11 @@ from typing import Any
 from imperative.core.arguments import Ints
 from imperative.core.tensor import Tensor
 from imperative.fluid import layers
+from imperative.fluid.mode import operator
 from imperative.fluid.namespaces import missing
 from imperative.nn.parameter import AttrLike
 
-__all__ = ["img_conv_group", "simple_img_conv_pool"]
+__all__ = ["glu", "img_conv_group", "scaled_dot_product_attention", "simple_img_conv_pool"]
 __getattr__ = missing(__name__)
 
 
@@ -67,3 +68,23 @@ def img_conv_group(
         if has_norm:
             out = layers.dropout(layers.batch_norm(out, conv_act), rate)
     return layers.pool2d(out, pool_size, pool_type, pool_stride)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """One half along `dim`, times the sigmoid of the other."""
+    values, gates = layers.split(input, 2, dim)
+    return layers.elementwise_mul(values, layers.sigmoid(gates))
+
+
+@operator
+def scaled_dot_product_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, num_heads: int = 1, dropout_rate: float = 0.0
+) -> Tensor:
+    """Of [batch, steps, width]. With several heads, each input first goes through an `fc`."""
+    inputs = [queries, keys, values]
+    if num_heads > 1:
+        inputs = [layers.fc(x, x.shape[2], 2) for x in inputs]
+    q, k, v = (x.unflatten(2, [num_heads, -1]).transpose([0, 2, 1, 3]) for x in inputs)
+    weights = layers.softmax(layers.matmul(q, k, transpose_y=True, alpha=q.shape[3] ** -0.5))
+    weights = layers.dropout(weights, dropout_rate) if dropout_rate else weights
+    return (weights @ v).transpose([0, 2, 1, 3]).flatten(2)

@@ -283,9 +283,21 @@ def test_data_sets(server, monkeypatch):
 
 def test_what_is_out_of_scope_says_so():
     for name, remedy in ("dynamic_lstm", "nn.LSTM"), ("yolo_box", "CustomOp"):
-        with pytest.raises(AttributeError, match=f"out of scope.*{remedy}"):
-            getattr(layers, name)
-    with pytest.raises(ImportError, match="Parameter servers are out of scope"):
-        from imperative.fluid import DistributeTranspiler  # noqa: F401
+        function = getattr(layers, name)
+        with pytest.raises(NotImplementedError, match=f"{name}.*out of scope.*{remedy}"):
+            function(1)
+    from imperative.fluid.contrib.slim.quantization import QuantizationFreezePass
+    from imperative.fluid.incubate.fleet.collective import fleet
+
+    from imperative.fluid import DistributeTranspiler
+
+    class Mine(DistributeTranspiler):
+        pass
+
+    for call in Mine, fleet.init, QuantizationFreezePass:
+        with pytest.raises(NotImplementedError, match="(servers|quantization) are out of scope"):
+            call()
+    with pytest.raises(ImportError, match="Nine"):
+        from imperative.fluid.layers import Nine  # noqa: F401
     with pytest.raises(NotImplementedError, match="lod_level=1.*Pad"):
         layers.data("words", [1], lod_level=1)

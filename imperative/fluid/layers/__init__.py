@@ -9,13 +9,20 @@ from imperative.fluid.layers import utils
 from imperative.fluid.layers.branching import *
 from imperative.fluid.layers.cells import *
 from imperative.fluid.layers.decoding import *
+from imperative.fluid.layers.distributions import *
 from imperative.fluid.layers.elementwise import *
+from imperative.fluid.layers.host import *
 from imperative.fluid.layers.images import *
 from imperative.fluid.layers.losses import *
+from imperative.fluid.layers.metrics import *
+from imperative.fluid.layers.more_parameters import *
 from imperative.fluid.layers.parameters import *
+from imperative.fluid.layers.previews import *
 from imperative.fluid.layers.recurrent import *
+from imperative.fluid.layers.reductions import *
 from imperative.fluid.layers.schedules import *
 from imperative.fluid.layers.schedules import _decay_step_counter as _decay_step_counter
+from imperative.fluid.layers.sequences import *
 from imperative.fluid.layers.shaping import *
 from imperative.fluid.layers.variables import *
 

@@ -1,10 +1,9 @@
-"""Arithmetic, comparisons, activations and reductions."""
+"""Arithmetic, comparisons and activations."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from imperative.core.arguments import Ints, axes_of, integer, one_of
+from imperative.core.arguments import integer, one_of
 from imperative.core.dtypes import finfo
 from imperative.core.errors import op_error
 from imperative.core.symbolic_sizes import is_same
@@ -12,25 +11,23 @@ from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
-from imperative.nn.functional.features import unit_scale
-from imperative.ops import arithmetic, logic, reduction, unary
+from imperative.ops import arithmetic, logic, unary
 from imperative.ops.arithmetic import strong_multiply, whole
 from imperative.ops.creation import full, on_device_of
 from imperative.ops.manipulation import with_shape
 
 __all__ = [
     "abs",
-    "argmax",
-    "argmin",
-    "argsort",
+    "acos",
+    "asin",
+    "atan",
     "brelu",
     "ceil",
     "clip",
     "cos",
-    "cos_sim",
-    "cumsum",
     "elementwise_add",
     "elementwise_div",
+    "elementwise_equal",
     "elementwise_floordiv",
     "elementwise_max",
     "elementwise_min",
@@ -46,9 +43,9 @@ __all__ = [
     "gelu",
     "greater_equal",
     "greater_than",
+    "hard_shrink",
     "hard_sigmoid",
     "hard_swish",
-    "l2_normalize",
     "leaky_relu",
     "less_equal",
     "less_than",
@@ -56,38 +53,35 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "logical_xor",
     "logsigmoid",
-    "matmul",
-    "mean",
-    "mul",
+    "mish",
     "not_equal",
     "pow",
     "reciprocal",
-    "reduce_all",
-    "reduce_any",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_sum",
     "relu",
     "relu6",
     "round",
     "rsqrt",
     "scale",
+    "selu",
     "sigmoid",
     "sign",
     "sin",
     "soft_relu",
     "softmax",
     "softplus",
+    "softshrink",
+    "softsign",
     "sqrt",
     "square",
+    "stanh",
     "sum",
     "sums",
     "swish",
     "tanh",
-    "topk",
+    "tanh_shrink",
+    "thresholded_relu",
 ]
 
 
@@ -120,9 +114,18 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
     return arithmetic.divide(x, y, rounding_mode="trunc")
 
 
+def _maximum(x: Tensor, y: Tensor) -> Tensor:
+    """At a tie, `y` gets all the gradient."""
+    return ((x > y) | (x != x)).where(x, y)
+
+
+def _minimum(x: Tensor, y: Tensor) -> Tensor:
+    return ((x < y) | (x != x)).where(x, y)
+
+
 elementwise_add, elementwise_sub = _binary(arithmetic.add), _binary(arithmetic.subtract)
 elementwise_mul, elementwise_div = _binary(arithmetic.multiply), _binary(_divide)
-elementwise_max, elementwise_min = _binary(arithmetic.maximum), _binary(arithmetic.minimum)
+elementwise_max, elementwise_min = _binary(_maximum), _binary(_minimum)
 elementwise_pow, elementwise_mod = _binary(arithmetic.pow), _binary(arithmetic.remainder)
 elementwise_floordiv = _binary(arithmetic.floor_divide)
 
@@ -136,19 +139,74 @@ def _comparison(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., T
 
 
 equal, not_equal = _comparison(logic.equal), _comparison(logic.not_equal)
-less_than, less_equal = _comparison(logic.less_than), _comparison(logic.less_equal)
+less_equal, elementwise_equal = _comparison(logic.less_equal), operator(logic.equal)
 greater_than, greater_equal = _comparison(logic.greater_than), _comparison(logic.greater_equal)
-logical_and, logical_or = operator(logic.logical_and), operator(logic.logical_or)
-logical_not = operator(logic.logical_not)
+
+
+@operator
+def less_than(
+    x: Tensor, y: Tensor, force_cpu: bool | None = None, cond: Tensor | None = None
+) -> Tensor:
+    return stored_in(cond, logic.less_than(x, y))
+
+
+def _logical(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    @operator
+    def logical(x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
+        return stored_in(out, function(x, y))
+
+    return logical
+
+
+logical_and, logical_or = _logical(logic.logical_and), _logical(logic.logical_or)
+logical_xor = _logical(Tensor.logical_xor)
+
+
+@operator
+def logical_not(x: Tensor, out: Tensor | None = None) -> Tensor:
+    return stored_in(out, logic.logical_not(x))
+
 
 abs, ceil, floor, sign = map(operator, (unary.abs, unary.ceil, unary.floor, unary.sign))
 exp, log, sqrt, rsqrt = map(operator, (unary.exp, unary.log, unary.sqrt, unary.rsqrt))
 sin, cos, square, erf = map(operator, (unary.sin, unary.cos, unary.square, unary.erf))
 relu, sigmoid, tanh = map(operator, (unary.relu, unary.sigmoid, unary.tanh))
 reciprocal, logsigmoid = operator(unary.reciprocal), operator(F.log_sigmoid)
-elu = operator(F.elu)
-gelu = operator(F.gelu)
-softplus = operator(F.softplus)
+acos, asin, atan = map(operator, (Tensor.acos, Tensor.asin, Tensor.atan))
+elu, gelu = operator(F.elu), operator(F.gelu)
+softplus, softsign = operator(F.softplus), operator(F.softsign)
+tanh_shrink, stanh = operator(F.tanhshrink), operator(Tensor.stanh)
+
+
+def _or_default(function: Callable[..., Tensor], x: Tensor, **settings: float | None) -> Tensor:
+    """A setting of None stands for today's default."""
+    return function(x, **{name: value for name, value in settings.items() if value is not None})
+
+
+@operator
+def softshrink(x: Tensor, alpha: float | None = None) -> Tensor:
+    return _or_default(F.softshrink, x, threshold=alpha)
+
+
+@operator
+def hard_shrink(x: Tensor, threshold: float | None = None) -> Tensor:
+    return _or_default(F.hardshrink, x, threshold=threshold)
+
+
+@operator
+def thresholded_relu(x: Tensor, threshold: float | None = None) -> Tensor:
+    return _or_default(F.thresholded_relu, x, threshold=threshold)
+
+
+@operator
+def selu(x: Tensor, scale: float | None = None, alpha: float | None = None) -> Tensor:
+    return _or_default(F.selu, x, scale=scale, alpha=alpha)
+
+
+@operator
+def mish(x: Tensor, threshold: float | None = 20) -> Tensor:
+    """x * tanh(softplus(x)). Above a positive `threshold`, softplus(x) is x."""
+    return x * F.softplus(x, 1, threshold if threshold and threshold > 0 else 20).tanh()
 
 
 @operator
@@ -232,52 +290,16 @@ def softmax(
     return F.softmax(fixed.clip(-64) + (shifted - fixed), axis)
 
 
-_ACTIVATIONS: dict[str, Any] = {
-    f.__name__: f
-    for f in (
-        relu,
-        sigmoid,
-        tanh,
-        softmax,
-        leaky_relu,
-        relu6,
-        brelu,
-        swish,
-        hard_sigmoid,
-        hard_swish,
-        elu,
-        gelu,
-        softplus,
-        abs,
-        exp,
-        sqrt,
-        square,
-    )
-}
+_ACTIVATIONS = """
+abs brelu elu exp gelu hard_shrink hard_sigmoid hard_swish leaky_relu log logsigmoid mish relu relu6
+selu sigmoid soft_relu softmax softplus softshrink softsign sqrt square stanh swish tanh tanh_shrink
+thresholded_relu
+""".split()  # noqa: SIM905
 
 
 def activated(x: Tensor, act: str | None) -> Tensor:
     """With the old default slopes."""
-    return x if act is None else _ACTIVATIONS[one_of(act, "act", _ACTIVATIONS)](x)
-
-
-def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @operator
-    def reduce(input: Tensor, dim: Ints | None = None, keep_dim: bool = False) -> Tensor:
-        return function(input, axis=dim, keepdim=keep_dim)
-
-    return reduce
-
-
-reduce_sum, reduce_mean = _reduction(reduction.sum), _reduction(reduction.mean)
-reduce_max, reduce_min = _reduction(reduction.max), _reduction(reduction.min)
-reduce_all, reduce_any = _reduction(reduction.all), _reduction(reduction.any)
-reduce_prod = _reduction(Tensor.prod)
-
-
-@operator
-def mean(x: Tensor) -> Tensor:
-    return reduction.mean(x)
+    return x if act is None else globals()[one_of(act, "act", _ACTIVATIONS)](x)
 
 
 @operator
@@ -292,57 +314,3 @@ def sum(x: Tensor | Sequence[Tensor]) -> Tensor:
 @operator
 def sums(input: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
     return stored_in(out, sum(input))
-
-
-@operator
-def argmax(x: Tensor, axis: int = 0) -> Tensor:
-    return reduction.argmax(x, axis)
-
-
-@operator
-def argmin(x: Tensor, axis: int = 0) -> Tensor:
-    return reduction.argmin(x, axis)
-
-
-@operator
-def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
-    """The sorted values, and their positions."""
-    return input.sort(axis, descending), input.argsort(axis, descending)
-
-
-@operator
-def cumsum(x: Tensor, axis: int = -1) -> Tensor:
-    return x.cumsum(axis)
-
-
-@operator
-def topk(input: Tensor, k: int) -> Any:
-    return input.topk(k)
-
-
-@operator
-def matmul(
-    x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
-) -> Tensor:
-    product = x.matmul(y, transpose_x, transpose_y)
-    return product if alpha == 1 else product * whole(alpha)
-
-
-@operator
-def mul(x: Tensor, y: Tensor, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Tensor:
-    """The product of two tensors that are each flattened to a matrix, with so many axes as rows."""
-    product = x.flatten(x_num_col_dims) @ y.flatten(y_num_col_dims).flatten(0, -2)
-    return with_shape(product, shape_of(x)[:x_num_col_dims] + shape_of(y)[y_num_col_dims:])
-
-
-@operator
-def l2_normalize(x: Tensor, axis: int, epsilon: float = 1e-12) -> Tensor:
-    factor = unit_scale(arithmetic.as_float(x), axes_of(axis, len(shape_of(x))), math.sqrt(epsilon))
-    x = x * factor
-    squares = x.square().sum(axis, keepdim=True) + epsilon * factor * factor
-    return x / (squares == 0).where(1, squares).sqrt()
-
-
-@operator
-def cos_sim(X: Tensor, Y: Tensor) -> Tensor:  # noqa: N803 - Paddle's names
-    return F.cosine_similarity(X.flatten(1), Y.flatten(1), eps=0).unsqueeze(1)

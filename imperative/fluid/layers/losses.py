@@ -1,31 +1,51 @@
-"""Losses, which are not reduced unless they say so, and accuracy."""
+"""Losses, which are not reduced unless they say so."""
 
-from imperative import metric
+from typing import Any
+
 from imperative.core.dtypes import DTypeLike
-from imperative.core.tensor import Tensor, dtype_of, size_of
-from imperative.fluid.layers.variables import stored_in
+from imperative.core.tensor import Tensor, dtype_of, shape_of
+from imperative.fluid.layers.shaping import as_ids
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.functional import elementwise_loss
 from imperative.nn.functional.elementwise_loss import errors
 from imperative.nn.functional.loss import where_counted
 from imperative.ops.arithmetic import strong_multiply
-from imperative.ops.creation import full, zeros_like
+from imperative.ops.creation import zeros_like
 
 __all__ = [
-    "accuracy",
+    "bpr_loss",
     "cross_entropy",
+    "dice_loss",
     "huber_loss",
+    "kldiv_loss",
     "label_smooth",
     "log_loss",
+    "margin_rank_loss",
     "mse_loss",
+    "npair_loss",
+    "rank_loss",
     "sigmoid_cross_entropy_with_logits",
     "smooth_l1",
     "softmax_with_cross_entropy",
     "square_error_cost",
 ]
 
-softmax_with_cross_entropy = operator(F.softmax_with_cross_entropy)
+npair_loss = operator(F.npair_loss)
+
+
+@operator
+def softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    how = soft_label, ignore_index, numeric_stable_mode, return_softmax, axis
+    return F.softmax_with_cross_entropy(logits, label if soft_label else as_ids(label), *how)
 
 
 @operator
@@ -33,6 +53,7 @@ def cross_entropy(
     input: Tensor, label: Tensor, soft_label: bool = False, ignore_index: int = -100
 ) -> Tensor:
     """Of probabilities, not of logits."""
+    label = label if soft_label else as_ids(label)
     flat = (input == 0).where(0, input)  # no gradient where the loss is cut off
     loss = F.cross_entropy(flat, label, None, ignore_index, "none", soft_label, use_softmax=False)
     return loss.clip(max=1e20)
@@ -103,17 +124,30 @@ def label_smooth(
 
 
 @operator
-def accuracy(
-    input: Tensor,
-    label: Tensor,
-    k: int = 1,
-    correct: Tensor | None = None,
-    total: Tensor | None = None,
-) -> Tensor:
-    """The counts go into `correct` and `total`, which come from `create_tensor`."""
-    share = metric.accuracy(input, label, k)
-    if correct is not None:
-        stored_in(correct, (share * full([], size_of(label), "float32")).round())
-    if total is not None:
-        stored_in(total, full([1], size_of(label), dtype_of(total)))
-    return share
+def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5) -> Tensor:
+    """The mean over the samples. `input` has probabilities along its last axis."""
+    return F.dice_loss(input, as_ids(label), epsilon)
+
+
+@operator
+def kldiv_loss(x: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    return F.kl_div(x, target, reduction)
+
+
+@operator
+def rank_loss(label: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """RankNet's. `label` is the probability that `left` ranks above `right`."""
+    return F.binary_cross_entropy_with_logits(left - right, label, reduction="none")
+
+
+@operator
+def margin_rank_loss(label: Tensor, left: Tensor, right: Tensor, margin: float = 0.1) -> Tensor:
+    return F.margin_ranking_loss(left, right, label, margin, "none")
+
+
+@operator
+def bpr_loss(input: Tensor, label: Tensor) -> Tensor:
+    """Bayesian personalized ranking: the mean `rank_loss` of the label against each other class."""
+    is_label = F.one_hot(as_ids(label).flatten(), shape_of(input)[1]) > 0
+    losses = F.softplus(input - is_label.where(input, 0).sum(1, keepdim=True))
+    return is_label.where(0, losses).sum(1, keepdim=True) / (shape_of(input)[1] - 1)

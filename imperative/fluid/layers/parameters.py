@@ -10,7 +10,8 @@ from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers import classes, elementwise
 from imperative.fluid.layers.base import Layer, Owner
-from imperative.fluid.layers.shaping import without_last_axis
+from imperative.fluid.layers.shaping import as_ids, without_last_axis
+from imperative.fluid.layers.variables import declared
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant, Initializer
@@ -31,12 +32,13 @@ __all__ = [
 ]
 
 
-def _owner(name: str | None, stem: str) -> Any:
+def owner(name: str | None, stem: str) -> Any:
     return Owner(name or unique_name(stem))
 
 
-def _make(kind: Any, name: str | None, stem: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    return kind(_owner(name, stem), *args, **kwargs, dtype=dtype_of(x))
+def layer_for(kind: Any, name: str | None, stem: str, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """A layer with the dtype of `x`, whose parameters are named as its function's are."""
+    return kind(owner(name, stem), *args, **kwargs, dtype=dtype_of(x))
 
 
 @operator
@@ -49,9 +51,8 @@ def create_parameter(
     default_initializer: Initializer | None = None,
 ) -> Any:
     settings = replace(as_attr(attr), name=name) if attr is None else attr
-    return Layer("create_parameter").create_parameter(
-        shape, settings, dtype, is_bias, default_initializer
-    )
+    layer = Layer("create_parameter")
+    return declared(layer.create_parameter(shape, settings, dtype, is_bias, default_initializer))
 
 
 @operator
@@ -71,7 +72,7 @@ def fc(
         x.flatten(num_flatten_dims) for x in ([input] if isinstance(input, Tensor) else input)
     ]
     attrs = param_attr if isinstance(param_attr, list) else [param_attr] * len(inputs)
-    layer, size = Layer(_owner(name, "fc"), dtype_of(inputs[0])), integer(size, "size", minimum=1)
+    layer, size = Layer(owner(name, "fc"), dtype_of(inputs[0])), integer(size, "size", minimum=1)
     weights = [
         layer.create_parameter([int(shape_of(x)[-1]), size], as_attr(attr))
         for x, attr in zip(inputs, attrs, strict=True)
@@ -105,7 +106,7 @@ def conv2d(
         dilation,
         groups,
     )
-    layer = _make(classes.Conv2D, name, "conv2d", input, *sizes, param_attr, bias_attr, act=act)
+    layer = layer_for(classes.Conv2D, name, "conv2d", input, *sizes, param_attr, bias_attr, act=act)
     layer._data_format = data_format  # noqa: SLF001
     return layer(input)  # type: ignore[no-any-return]
 
@@ -140,7 +141,7 @@ def conv2d_transpose(
         dilation,
         groups,
     )
-    layer = _make(
+    layer = layer_for(
         classes.Conv2DTranspose,
         name,
         "conv2d_transpose",
@@ -182,7 +183,7 @@ def batch_norm(
     )
     names = {"moving_mean_name": moving_mean_name, "moving_variance_name": moving_variance_name}
     how = {"data_layout": data_layout, "use_global_stats": use_global_stats}
-    return _make(classes.BatchNorm, name, "batch_norm", input, *settings, **names, **how)(input)
+    return layer_for(classes.BatchNorm, name, "batch_norm", input, *settings, **names, **how)(input)
 
 
 @operator
@@ -198,7 +199,7 @@ def layer_norm(
     name: str | None = None,
 ) -> Any:
     shape = [int(size) for size in shape_of(input)[begin_norm_axis:]]
-    return _make(
+    return layer_for(
         classes.LayerNorm,
         name,
         "layer_norm",
@@ -233,7 +234,7 @@ def group_norm(
         act,
         data_layout,
     )
-    return _make(classes.GroupNorm, name, "group_norm", input, *settings)(input)
+    return layer_for(classes.GroupNorm, name, "group_norm", input, *settings)(input)
 
 
 @operator
@@ -244,7 +245,7 @@ def instance_norm(
     bias_attr: AttrLike = None,
     name: str | None = None,
 ) -> Any:
-    return _make(
+    return layer_for(
         classes.InstanceNorm,
         name,
         "instance_norm",
@@ -260,7 +261,7 @@ def instance_norm(
 def prelu(x: Tensor, mode: str, param_attr: AttrLike = None, name: str | None = None) -> Any:
     attr = as_attr(param_attr)
     attr = replace(attr, initializer=attr.initializer or Constant(0.25))
-    return _make(
+    return layer_for(
         classes.PRelu,
         name,
         "prelu",
@@ -284,7 +285,7 @@ def appended_embedding(
 ) -> Any:
     """The vectors go along a new last axis. Gradients are dense, whatever `is_sparse` is."""
     return classes.Embedding(size, is_sparse, is_distributed, padding_idx, param_attr, dtype=dtype)(
-        input
+        as_ids(input)
     )
 
 

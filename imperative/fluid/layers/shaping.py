@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import Ints, integer, integers, one_of
-from imperative.core.dtypes import DTypeLike
+from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import op_error
-from imperative.core.tensor import Tensor, shape_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of, size_of
 from imperative.fluid.layers.elementwise import activated
 from imperative.fluid.mode import operator
+from imperative.ir.static_builder import Variable
 from imperative.nn import functional as F
 from imperative.ops import (
     creation,
@@ -18,24 +19,35 @@ from imperative.ops import (
     joining,
     manipulation,
     rearranging,
+    scattering,
+    slicing,
 )
 
 __all__ = [
     "cast",
     "concat",
+    "crop",
+    "crop_tensor",
     "expand",
     "expand_as",
     "flatten",
     "gather",
     "gather_nd",
+    "multiplex",
     "one_hot",
     "pad",
     "pad2d",
+    "pad_constant_like",
+    "rank",
     "reshape",
     "reverse",
     "scatter",
+    "scatter_nd",
+    "scatter_nd_add",
     "sequence_mask",
     "shape",
+    "shard_index",
+    "size",
     "slice",
     "split",
     "squeeze",
@@ -50,6 +62,8 @@ __all__ = [
 cast, slice = operator(manipulation.cast), operator(rearranging.slice)
 unstack = operator(rearranging.unstack)
 reverse = operator(rearranging.flip)
+multiplex, shard_index = operator(gathering.multiplex), operator(gathering.shard_index)
+scatter_nd, crop_tensor = operator(scattering.scatter_nd), operator(slicing.crop)
 
 
 @operator
@@ -63,6 +77,17 @@ def shape(input: Tensor) -> Tensor:
     sizes = creation.shape(input).astype("int32")
     sizes._sizes = shape_of(input)  # noqa: SLF001
     return sizes
+
+
+@operator
+def rank(input: Tensor) -> Tensor:
+    return creation.full([1], input.ndim, "int32")
+
+
+@operator
+def size(input: Tensor) -> Tensor:
+    """The number of elements."""
+    return creation.full([1], size_of(input), "int64")
 
 
 @operator
@@ -147,6 +172,17 @@ def scatter(
 
 
 @operator
+def scatter_nd_add(ref: Tensor, index: Tensor, updates: Tensor) -> Tensor:
+    return gathering.scatter_nd_add(ref, index, updates)
+
+
+@operator
+def crop(x: Tensor, shape: Ints, offsets: Ints | None = None) -> Tensor:
+    """Unlike in `crop_tensor`, a tensor as `shape` gives its own shape, not its values."""
+    return slicing.crop(x, shape_of(shape) if isinstance(shape, Tensor) else shape, offsets)
+
+
+@operator
 def where(condition: Tensor) -> Any:
     """Today's `nonzero`."""
     return indexing.nonzero(condition)
@@ -174,6 +210,18 @@ def pad2d(
     return F.pad(input, sides[2:] + sides[:2], mode, pad_value, data_format)
 
 
+@operator
+def pad_constant_like(x: Tensor, y: Tensor, pad_value: float = 0.0) -> Tensor:
+    """`y`, padded at the ends of its axes to the shape of `x`."""
+    sizes = zip(shape_of(x), shape_of(y), strict=True)
+    return pad(y, [side for new, old in sizes for side in (0, new - old)], pad_value)
+
+
+def as_ids(ids: Tensor) -> Tensor:
+    """Paddle did not check feeds, so programs declare as floats what they feed as integers."""
+    return ids.astype("int64") if isinstance(ids, Variable) and is_floating(dtype_of(ids)) else ids
+
+
 def without_last_axis(ids: Tensor) -> Tensor:
     """The older functions take ids as a column."""
     if shape_of(ids)[-1:] != (1,):
@@ -189,7 +237,7 @@ def without_last_axis(ids: Tensor) -> Tensor:
 def appended_one_hot(input: Tensor, depth: int, allow_out_of_range: bool = False) -> Tensor:
     """With a new last axis. With `allow_out_of_range`, a bad id gives zeros."""
     if not allow_out_of_range:
-        return F.one_hot(input, depth)
+        return F.one_hot(as_ids(input), depth)
     classes = gathering.coordinates(input, integer(depth, "depth", 1), 0, 1)
     return (input.unsqueeze(-1) == classes).astype("float32")
 

@@ -10,12 +10,14 @@ from imperative.core.arguments import Ints, integers
 from imperative.core.dtypes import DTypeLike, is_floating, resolve
 from imperative.core.modes import modes
 from imperative.core.names import unique_name
+from imperative.core.rebinding import rebind
 from imperative.core.symbolic_sizes import declared_shape, is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.dialect import FluidDialect
-from imperative.fluid.mode import declaration, in_fluid_mode, operator
+from imperative.fluid.mode import declaration, in_fluid_mode, operator, own_copy
 from imperative.fluid.namespaces import LOD
 from imperative.fluid.reader import GeneratorLoader
+from imperative.ir.block_builder import outermost
 from imperative.ir.static_builder import Variable, blank_tensor, initializing, is_state, take_over
 from imperative.ops import creation, inplace, random
 from imperative.static.blocks import assign_outer, is_outer
@@ -23,8 +25,12 @@ from imperative.static.blocks import assign_outer, is_outer
 __all__ = [
     "assign",
     "create_global_var",
+    "create_py_reader_by_data",
     "create_tensor",
     "data",
+    "diag",
+    "double_buffer",
+    "eye",
     "fill_constant",
     "fill_constant_batch_size_like",
     "gaussian_random",
@@ -36,6 +42,7 @@ __all__ = [
     "py_reader",
     "range",
     "read_file",
+    "sampling_id",
     "uniform_random",
     "uniform_random_batch_size_like",
     "zeros",
@@ -50,9 +57,9 @@ def checked_data(
     """An input of the program. A size of None or -1 may vary, and feeds must fit."""
     if lod_level:
         raise NotImplementedError(f"data({name!r}) has lod_level={lod_level}. {LOD}.")
-    declared = tuple(-1 if size is None else size for size in shape), resolve(dtype)
+    wanted = tuple(-1 if size is None else size for size in shape), resolve(dtype)
     for value in getattr(getattr(modes.builder, "program", None), "inputs", ()):
-        if (value.name, (declared_shape(value.spec.shape), value.spec.dtype)) == (name, declared):
+        if (value.name, (declared_shape(value.spec.shape), value.spec.dtype)) == (name, wanted):
             return modes.builder.variable(value)  # type: ignore[no-any-return]
     return static.data(name, shape, dtype)
 
@@ -93,6 +100,24 @@ def py_reader(
     return GeneratorLoader(inputs, iterable=False)
 
 
+@in_fluid_mode
+def create_py_reader_by_data(
+    capacity: int,
+    feed_list: Sequence[Tensor],
+    name: str | None = None,
+    use_double_buffer: bool = True,
+) -> GeneratorLoader:
+    """`py_reader`, for inputs that are declared already."""
+    return GeneratorLoader(feed_list, iterable=False)
+
+
+def double_buffer(
+    reader: GeneratorLoader, place: Any = None, name: str | None = None
+) -> GeneratorLoader:
+    """The same reader. Reading ahead changed no result."""
+    return reader
+
+
 def read_file(reader: GeneratorLoader) -> Any:
     return reader._variables[0] if len(reader._variables) == 1 else list(reader._variables)  # noqa: SLF001
 
@@ -110,7 +135,14 @@ def create_global_var(
     variable: Tensor = blank_tensor(name or unique_name("global_var"))
     with initializing():
         take_over(variable, creation.full(shape, value, dtype))
-    return variable
+    return declared(variable) if persistable else variable
+
+
+def declared(state: Tensor) -> Tensor:
+    """Make it the program's, so that it is saved and can be fetched even if no op reads it."""
+    if is_state(state) and modes.builder is not None:
+        outermost(modes.builder).capture(state)
+    return state
 
 
 @in_fluid_mode
@@ -125,7 +157,7 @@ def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
     if out is None:
         return value
     value = value if value.ndim else value.reshape([1])
-    if is_outer(out):
+    if is_outer(own_copy(out)):
         return assign_outer(value, out)
     if not is_same(shape_of(out), (0,)):
         return inplace.assign(value, out)
@@ -141,6 +173,16 @@ def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
         del out._builder.program.values[name]
         out.name = name
     return out
+
+
+def defined_as(out: Tensor, result: Tensor) -> None:
+    """`stored_in`, where `out` may come from `create_var`, and is then no longer an input."""
+    program = getattr(modes.builder, "program", None)
+    if isinstance(out, Variable) and program and out._binding.value in program.inputs:
+        program.inputs.remove(program.values.pop(name := out.name))
+        rebind(out, result.clone()).name = name
+    else:
+        stored_in(out, result)
 
 
 @operator
@@ -159,9 +201,14 @@ def increment(x: Tensor, value: float = 1.0, in_place: bool = True) -> Tensor:
 
 @operator
 def fill_constant(
-    shape: Ints, dtype: DTypeLike, value: float, force_cpu: bool = False, out: Tensor | None = None
+    shape: Ints,
+    dtype: DTypeLike,
+    value: float | Tensor,
+    force_cpu: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
-    return stored_in(out, creation.full(shape, value, dtype))
+    sizes = shape.flatten() if isinstance(shape, Tensor) and shape.ndim > 1 else shape
+    return stored_in(out, creation.full(sizes, value, dtype))
 
 
 def _with_batch(x: Tensor, shape: Ints, own_axis: int, axis: int) -> list[int]:
@@ -236,6 +283,22 @@ def ones_like(x: Tensor, out: Tensor | None = None) -> Tensor:
     return stored_in(out, creation.ones_like(x))
 
 
+@operator
+def diag(diagonal: Any) -> Tensor:
+    """A constant matrix with this tensor or array as its diagonal."""
+    return assign(diagonal).detach().diagflat()
+
+
+@operator
+def eye(
+    num_rows: int,
+    num_columns: int | None = None,
+    batch_shape: Sequence[int] | None = None,
+    dtype: DTypeLike = "float32",
+) -> Tensor:
+    return creation.eye(num_rows, num_columns, dtype).tile([*(batch_shape or ()), 1, 1])
+
+
 range, linspace = operator(creation.arange), operator(creation.linspace)
 
 
@@ -253,3 +316,12 @@ def gaussian_random(
     return random.draw(
         random.Normal, shape, dtype, random.state_for(seed), mean=float(mean), std=float(std)
     )
+
+
+@operator
+def sampling_id(
+    x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
+) -> Tensor:
+    """For each row of probabilities, the int64 position where their sum passes a uniform draw."""
+    draws = random.uniform([shape_of(x)[0], 1], dtype_of(x), min, max, seed)
+    return (x.cumsum(1)[:, :-1] <= draws).sum(1)

@@ -1,0 +1,214 @@
+"""Functions of Paddle 2 that 1.8 had already, with the arguments that they had then."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from imperative.core.arguments import Ints
+from imperative.core.dtypes import DTypeLike, is_floating
+from imperative.core.tensor import Tensor, dtype_of
+from imperative.fluid.layers.variables import gaussian_random, stored_in
+from imperative.fluid.mode import operator
+from imperative.nn import functional as F
+from imperative.ops import creation, random, rearranging
+
+__all__ = [
+    "addcmul",
+    "addmm",
+    "allclose",
+    "arange",
+    "bmm",
+    "clamp",
+    "cross",
+    "diag_embed",
+    "dist",
+    "dot",
+    "flip",
+    "full",
+    "full_like",
+    "index_sample",
+    "index_select",
+    "kron",
+    "log1p",
+    "log_softmax",
+    "logsumexp",
+    "meshgrid",
+    "nonzero",
+    "randint",
+    "randn",
+    "randperm",
+    "roll",
+    "t",
+    "trace",
+    "tril",
+    "triu",
+]
+
+bmm, dot = operator(Tensor.bmm), operator(Tensor.dot)
+dist, t = operator(Tensor.dist), operator(Tensor.t)
+diag_embed, index_sample = operator(Tensor.diag_embed), operator(Tensor.index_sample)
+arange = operator(creation.arange)
+
+
+@operator
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, value: float = 1.0, out: Tensor | None = None
+) -> Tensor:
+    return stored_in(out, input + tensor1 * tensor2 * value)
+
+
+@operator
+def addmm(input: Tensor, x: Tensor, y: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return input.addmm(x, y, beta, alpha)
+
+
+@operator
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    return input.allclose(other, rtol, atol, equal_nan)
+
+
+@operator
+def clamp(input: Tensor, min: Any = None, max: Any = None, output: Tensor | None = None) -> Tensor:
+    return stored_in(output, input.clip(min, max))
+
+
+@operator
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    return input.cross(other) if dim is None else input.cross(other, dim)
+
+
+@operator
+def flip(input: Tensor, dims: Ints) -> Tensor:
+    return input.flip(dims)
+
+
+@operator
+def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
+    return input.roll(shifts, dims)
+
+
+@operator
+def index_select(input: Tensor, index: Tensor, dim: int = 0) -> Tensor:
+    return input.index_select(index, dim)
+
+
+@operator
+def kron(x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
+    return stored_in(out, x.kron(y))
+
+
+@operator
+def log1p(x: Tensor, out: Tensor | None = None) -> Tensor:
+    return stored_in(out, x.log1p())
+
+
+@operator
+def log_softmax(input: Tensor, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    return F.log_softmax(input, -1 if axis is None else axis, dtype)
+
+
+@operator
+def logsumexp(
+    x: Tensor, dim: Ints | None = None, keepdim: bool = False, out: Tensor | None = None
+) -> Tensor:
+    return stored_in(out, x.logsumexp(dim, keepdim))
+
+
+@operator
+def meshgrid(input: Sequence[Tensor]) -> list[Tensor]:
+    return rearranging.meshgrid(*input)
+
+
+@operator
+def nonzero(input: Tensor, as_tuple: bool = False) -> Any:
+    return input.nonzero(as_tuple)
+
+
+@operator
+def trace(
+    input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, out: Tensor | None = None
+) -> Tensor:
+    return stored_in(out, input.trace(offset, dim1, dim2))
+
+
+@operator
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.tril(diagonal)
+
+
+@operator
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    return input.triu(diagonal)
+
+
+def _made(value: Tensor, out: Tensor | None, stop_gradient: bool) -> Tensor:
+    """Tensors go on the current device, so these functions' `device` is only a hint."""
+    result = stored_in(out, value)
+    if is_floating(dtype_of(result)):
+        result.stop_gradient = stop_gradient
+    return result
+
+
+@operator
+def full(
+    shape: Ints,
+    fill_value: float | Tensor,
+    out: Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+) -> Tensor:
+    return _made(creation.full(shape, fill_value, dtype or "float32"), out, stop_gradient)
+
+
+@operator
+def full_like(
+    input: Tensor,
+    fill_value: float,
+    out: Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+) -> Tensor:
+    """By default float32, whatever `input` is."""
+    return _made(creation.full_like(input, fill_value, dtype or "float32"), out, stop_gradient)
+
+
+@operator
+def randn(
+    shape: Ints,
+    out: Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+) -> Tensor:
+    return _made(gaussian_random(shape, dtype=dtype or "float32"), out, stop_gradient)
+
+
+@operator
+def randint(
+    low: int,
+    high: int | None = None,
+    shape: Ints | None = None,
+    out: Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    stop_gradient: bool = False,
+    seed: int = 0,
+) -> Tensor:
+    bounds = (0, low) if high is None else (low, high)
+    draws = random.uniform([1] if shape is None else shape, "float64", *bounds, seed)
+    return stored_in(out, draws.floor().astype(dtype or "int64"))
+
+
+@operator
+def randperm(
+    n: int,
+    out: Tensor | None = None,
+    dtype: DTypeLike = "int64",
+    device: str | None = None,
+    stop_gradient: bool = True,
+    seed: int = 0,
+) -> Tensor:
+    return stored_in(out, random.uniform([n], "float64", 0, 1, seed).argsort().astype(dtype))
