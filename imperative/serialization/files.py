@@ -208,7 +208,8 @@ def replace_in(folder: Path, writers: Mapping[str, Writer]) -> None:
 
 def contents(folder: Path, names: Iterable[str] | None = None) -> dict[str, Path]:
     """Where each file of a folder is as of the last `replace_in`: all, or those of `names`."""
-    places, listed = [folder, *sorted(folder.glob(f".*{_READY}"))], list(names or ())
+    with _locked(folder, waits=True):  # so that a save in progress has moved its files
+        places, listed = [folder, *sorted(folder.glob(f".*{_READY}"))], list(names or ())
     if names is None:
         return {name: path for place in places for name, path in _files_in(place).items()}
     paths = ((name, within(place, name)) for place in places for name in listed)

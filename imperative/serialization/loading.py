@@ -43,6 +43,16 @@ def _as_loaded(x: Tensor, return_numpy: bool, keep_dtype: bool) -> Any:
     return x.numpy() if return_numpy else x
 
 
+def _checkpoint_at(path: Path, model: ModelFiles | None) -> Path | None:
+    """The one file that has all that `load` gives, if any does."""
+    if model is not None:
+        return model.weights if model.layout is Layout.PAIR else None
+    if path.is_dir():
+        return None
+    weights = files.as_path(path, model_files.WEIGHTS)
+    return weights if weights.is_file() and not path.exists() else path
+
+
 def load(
     path: PathLike | IO[bytes],
     *,
@@ -66,12 +76,8 @@ def load(
         source = Path(path) if files.is_folder(path) else files.as_path(path)
         is_checkpoint = source.is_file() and source.suffix != model_files.WEIGHTS
         model = None if is_checkpoint else model_files.find(source, model_filename, params_filename)
-        if model and model.layout is Layout.PAIR:
-            return checkpoints.read(model.weights, return_numpy, keep_dtype).value
-        if not (model or source.is_dir()):
-            weights = files.as_path(source, model_files.WEIGHTS)
-            source = weights if weights.is_file() and not source.exists() else source
-            return checkpoints.read(source, return_numpy, keep_dtype).value
+        if checkpoint := _checkpoint_at(source, model):
+            return checkpoints.read(checkpoint, return_numpy, keep_dtype).value
         if not (state := _of_model(model) if model else variables.read(source)):
             raise ValueError(f"{source} is a folder with no variables; add the name of a file")
         return {key: _as_loaded(x, return_numpy, keep_dtype) for key, x in state.items()}

@@ -4,6 +4,7 @@ import enum
 from pathlib import Path
 from typing import NamedTuple
 
+from imperative.serialization import variables
 from imperative.serialization.archive import is_safetensors
 from imperative.serialization.files import PathLike
 from imperative.serialization.programs import APART, PAIR
@@ -41,13 +42,20 @@ def _is_kind(program: Path, kind: str) -> bool:
     return _start(program).startswith(f'{{"kind": "{kind}"'.encode())
 
 
+def _unnamed_weights(program: Path) -> Path:
+    """As in fluid, files for single variables come before one file that nobody named."""
+    if program.suffix in PROGRAMS and (twin := program.with_suffix(WEIGHTS)).is_file():
+        return twin
+    usual = [path for path in map(program.with_name, _USUAL_WEIGHTS) if path.is_file()]
+    return usual[0] if usual and not variables.are_in(program.parent, usual) else program.parent
+
+
 def _with_weights(program: Path, given: Path | None) -> ModelFiles:
-    twin = program.with_suffix(WEIGHTS)
     if _is_kind(program, PAIR):
-        return ModelFiles(program, given if given and _start(given) else twin, Layout.PAIR)
-    usual = [twin] * (program.suffix in PROGRAMS) + [*map(program.with_name, _USUAL_WEIGHTS)]
-    weights = given or next(filter(Path.is_file, usual), program.parent)
-    return ModelFiles(program, weights, Layout.APART if _is_kind(program, APART) else Layout.PADDLE)
+        weights = given if given and _start(given) else program.with_suffix(WEIGHTS)
+        return ModelFiles(program, weights, Layout.PAIR)
+    layout = Layout.APART if _is_kind(program, APART) else Layout.PADDLE
+    return ModelFiles(program, given or _unnamed_weights(program), layout)
 
 
 def _at(path: Path, given: Path | None) -> ModelFiles | None:
@@ -79,8 +87,9 @@ def find(
     if not place.is_dir():
         return None
     weights = list(place.glob(f"*{WEIGHTS}"))
-    tried = [place / MODEL, *weights * (len(weights) == 1), place / f"model{WEIGHTS}"]
-    tried += [place / "model"] * (place / "params").is_file()
+    tried = [place / MODEL, weights[0] if len(weights) == 1 else place / f"model{WEIGHTS}"]
+    if (place / "params").is_file():
+        tried.append(place / "model")
     return next(filter(None, (_at(each, given) for each in tried)), None)
 
 

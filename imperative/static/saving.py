@@ -86,6 +86,14 @@ def _prefix_of_pair(model_path: PathLike) -> str | None:
     return None if is_other and not Path(f"{prefix}.pdparams").exists() else prefix
 
 
+def _load_variables(state: dict[str, Tensor], path: Path) -> None:
+    saved = loading.variables_at(path, list(state))
+    found = {name: x for name, x in state.items() if name in saved or path.is_file()}
+    if not found:
+        warn_at_caller(f"{path} has none of the program's variables, so none was loaded")
+    set_state(found, saved, path)
+
+
 def load(
     program: Program,
     model_path: PathLike,
@@ -100,13 +108,7 @@ def load(
     state = program_in(program).state_dict() if var_list is None else {x.name: x for x in var_list}
     with on_place_of(executor), building(None):
         if (prefix := _prefix_of_pair(model_path)) is None:
-            saved = loading.variables_at(path := Path(model_path), list(state))
-            found = (
-                state if path.is_file() else {name: state[name] for name in state if name in saved}
-            )
-            if not found:
-                warn_at_caller(f"{path} has none of the program's variables, so none was loaded")
-            set_state(found, saved, path)
+            _load_variables(state, Path(model_path))
             return
         parameters, others = checkpoints.read_pair(prefix)
         set_state(state, {**(others or {}), **parameters}, prefix)

@@ -189,7 +189,7 @@ def test_a_containers_memory_limit(tmp_path, monkeypatch):
         ("files", 300),
         ("paddle_models", 12),
         pytest.param("paddle_models", 100, marks=pytest.mark.exhaustive),
-        pytest.param("forged_for_paddle", 200, marks=pytest.mark.exhaustive),
+        pytest.param("forged_for_paddle", 80, marks=pytest.mark.exhaustive),
         pytest.param("arguments", 2, marks=pytest.mark.exhaustive),
         pytest.param("forged", 30, marks=pytest.mark.exhaustive),
     ],

@@ -87,6 +87,16 @@ def test_a_save_replaces_the_model_that_was_there(source, tmp_path):
     assert program.state_dict().keys() == {"fc_0.w_0", "other.w_0"}
 
 
+def test_files_for_single_variables_come_before_one_that_is_not_named(tmp_path):
+    ends = network("fc")
+    fluid.io.save_inference_model(tmp_path, *ends, exe, params_filename="__params__")
+    old = value("fc.w_0")
+    assert paddle.load(tmp_path)["fc.w_0"].tolist() == old
+    exe.run(fluid.default_startup_program())
+    fluid.io.save_inference_model(tmp_path, *ends, exe)
+    assert paddle.load(tmp_path)["fc.w_0"].tolist() == value("fc.w_0") != old
+
+
 def test_names_with_folders(tmp_path):
     network("net/block/fc")
     fluid.io.save_params(exe, tmp_path)
