@@ -216,7 +216,7 @@ def _stacked_cells(
             cell = new_cell(weight, bias, name=f"{name}{infix}_layers_{depth}")
             states = cell.get_initial_states(x, None, x.dtype, batch_dim_idx=int(not batch_first))
             if starts[0] is not None:
-                shape = num_layers, len(ways), -1, shape_of(flatten(states)[0])[1]
+                shape = num_layers, len(ways), *shape_of(flatten(states)[0])
                 states = pack_sequence_as(states, [h.reshape(shape)[depth, way] for h in starts])
             step = functools.partial(_held_step, cell)
             x, last = _scan(step, x, states, lengths, not batch_first, bool(way))
