@@ -22,6 +22,7 @@ from imperative.static.staging import (
     as_flag,
     branch_builders,
     expect_alike,
+    keeping_name,
     staged_branches,
     staged_loop,
 )
@@ -37,7 +38,7 @@ def assign_outer(value: Tensor, out: Tensor) -> Tensor:
     shape, and is zeros if the block does not run."""
     old, new = shape_of(out), shape_of(value)
     if isinstance(out, Variable) and is_same(old, (0,)) and _is_known_outside(new, out):
-        with building(out._builder):
+        with building(out._builder), keeping_name(out):
             rebind(out, zeros(new, dtype_of(value)))
     elif all(is_same(size, 1) for size in (*old, *new)):
         value = value.reshape(old)

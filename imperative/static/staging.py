@@ -1,5 +1,6 @@
 """Turning the functions that `cond` and `while_loop` get into one op of a program or trace."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -94,6 +95,18 @@ def as_flag(pred: Tensor) -> Tensor:
     return pred.astype("bool")
 
 
+@contextlib.contextmanager
+def keeping_name(x: Tensor) -> Iterator[None]:
+    """A write makes a new value. If `x` is a fluid variable, that takes over its name, by which a
+    script may fetch it."""
+    old = x._binding.value if isinstance(x, Variable) else None
+    yield
+    if isinstance(x, Variable) and old and old.dialect and (new := x._binding.value) is not old:
+        values = x._builder.program.values
+        old.name, new.name = new.name, old.name
+        values[old.name], values[new.name] = old, new
+
+
 def _store(builder: Any, target: Tensor, value: Tensor, needs_grad: bool) -> None:
     """The op gives all its float outputs a gradient, which running statistics must not keep."""
     if isinstance(target, Resizable):
@@ -104,7 +117,7 @@ def _store(builder: Any, target: Tensor, value: Tensor, needs_grad: bool) -> Non
     elif not isinstance(target, Variable):  # which a later iteration may give a gradient
         builder.value_of(value).needs_grad = needs_grad
     is_trained_leaf = target.is_leaf and not target._stop_gradient  # noqa: SLF001
-    with GradMode(modes.grad and not is_trained_leaf):
+    with GradMode(modes.grad and not is_trained_leaf), keeping_name(target):
         write(Assign, target, value)
 
 

@@ -95,7 +95,9 @@ class TensorArray:
         return with_shape(self._written()[0][start:end], self._shape_from(table[at])).clone()
 
     def __iter__(self) -> Any:
-        raise TypeError("Python cannot loop over a program's array; use tensor_array_to_tensor")
+        raise TypeError("a program's array is no list; use array_length or tensor_array_to_tensor")
+
+    __len__ = __iter__
 
     def sizes(self, axis: int) -> Tensor:
         """Of each tensor, along this axis."""

@@ -58,6 +58,19 @@ def test_a_gradient_that_reaches_a_variable_only_in_a_later_iteration():
     assert run([grad])[0].tolist() == [4]
 
 
+def test_a_variable_keeps_its_name_when_it_is_written(tmp_path):
+    x, total = fluid.data("x", [-1]), layers.create_tensor("float32", name="total")
+    block, advance = counted_loop(2)
+    with block:
+        layers.assign(x * 2, total)
+        advance()
+    layers.increment(total)
+    assert total.name == "total" and run(["total"], x=np.ones(2, "float32"))[0].tolist() == [3, 3]
+    fluid.io.save_inference_model(str(tmp_path), ["x"], [total], fluid.Executor())
+    loaded, _, fetches = fluid.io.load_inference_model(str(tmp_path), fluid.Executor())
+    assert run(fetches, loaded, x=np.ones(1, "float32"))[0].tolist() == [3]
+
+
 def test_dropout_in_a_step_is_off_in_a_clone_for_testing_and_is_saved_so(tmp_path):
     x, rnn = fluid.data("x", [-1, -1, 8]), layers.StaticRNN()
     with rnn.step():

@@ -21,6 +21,7 @@ from imperative.ir.block_builder import outermost
 from imperative.ir.static_builder import Variable, blank_tensor, initializing, is_state, take_over
 from imperative.ops import creation, inplace, random
 from imperative.static.blocks import assign_outer, is_outer
+from imperative.static.staging import keeping_name
 
 __all__ = [
     "assign",
@@ -160,7 +161,8 @@ def stored_in(out: Tensor | None, value: Tensor) -> Tensor:
     if is_outer(own_copy(out)):
         return assign_outer(value, out)
     if not is_same(shape_of(out), (0,)):
-        return inplace.assign(value, out)
+        with keeping_name(out):
+            return inplace.assign(value, out)
     name = out.name
     fresh = value.astype(dtype_of(out)).clone()
     if is_state(out):  # from `create_var`, with no shape yet
