@@ -57,8 +57,8 @@ def _prior_box(
     offset: float,
     min_max_aspect_ratios_order: bool = False,
 ) -> tuple[Tensor, ...]:
-    sizes = min_sizes, max_sizes or None, aspect_ratios, variances
-    how = flip, clip, (step_w, step_h), offset, min_max_aspect_ratios_order
+    sizes: Any = min_sizes, max_sizes or None, aspect_ratios, variances
+    how: Any = flip, clip, (step_w, step_h), offset, min_max_aspect_ratios_order
     return boxes.prior_box(input, image, *sizes, *how)
 
 
@@ -136,8 +136,8 @@ def _generate_proposals(
     eta: float,
     pixel_offset: bool = True,
 ) -> Any:
-    inputs = scores, bbox_deltas, im_shape, anchors, variances
-    how = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
+    inputs: Any = scores, bbox_deltas, im_shape, anchors, variances
+    how: Any = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
     return proposals.generate_proposals(*inputs, *how, return_rois_num=True)
 
 

@@ -125,7 +125,6 @@ CASES = [
         nms,
         SQUARES,
         (12,),
-        onnx_lacks="nms",
     ),
     step(
         "matrix_nms",

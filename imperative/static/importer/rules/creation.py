@@ -75,7 +75,7 @@ rule(pir="numel", legacy="size", x="Input")(creation.numel)
 
 def _bound(x: Tensor) -> Scalar:
     """A number or a size if it is one, even after a cast to floats."""
-    while isinstance(x := constant(x), Variable) and dtype_of(x).kind == "f":  # type: ignore[redundant-expr]
+    while isinstance(x := constant(x), Variable) and dtype_of(x).kind == "f":
         maker = maker_of(x._builder.program, x._binding.value)
         if maker is None or maker.type not in ("cast", "reshape"):
             return x
@@ -89,7 +89,8 @@ def _arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType | None = N
     if any(isinstance(x, Tensor) or (type(x) is float and x % 1) for x in bounds):
         count = integer(((end - start) / step).ceil().astype("int64"), "a range's length")
         return (start + creation.arange(count, dtype=dtype_of(start)) * step).astype(dtype)
-    return creation.arange(*(int(x) if type(x) is float else x for x in bounds), dtype=dtype)
+    first, last, stride = (int(x) if type(x) is float else x for x in bounds)
+    return creation.arange(first, last, stride, dtype)
 
 
 @rule("linspace", count="Num")

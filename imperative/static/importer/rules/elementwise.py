@@ -121,7 +121,7 @@ def _identity(x: Tensor) -> Tensor:
 
 
 @rule("print")
-def _print(node: Node, frame: Frame) -> Tensor:
+def _print(node: Node, frame: Frame) -> Any:
     """A program prints nothing."""
     return frame[node.inputs[0 if node.is_pir else "In"][0]]
 

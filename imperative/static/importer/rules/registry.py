@@ -138,7 +138,7 @@ class Rule(NamedTuple):
             values = [frame[name] for name in node.inputs[key]]
             return values[0] if len(values) == 1 else values
 
-        given, arguments = node.attributes | node.inputs, {}
+        given, arguments = node.attributes | node.inputs, dict[str, Any]()
         by_plain_name = {_plain(key): key for key in given if isinstance(key, str)}
         unused = {key for key in given if not self._ignores(str(key))}
         for position, parameter in enumerate(self.parameters):
