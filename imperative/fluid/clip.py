@@ -11,6 +11,7 @@ from imperative.ir.static_builder import default_main_program
 from imperative.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue, Pairs
 
 __all__ = [
+    "GradientClipBase",
     "GradientClipByGlobalNorm",
     "GradientClipByNorm",
     "GradientClipByValue",
@@ -24,7 +25,7 @@ _clips: weakref.WeakKeyDictionary[Program, dict[str, Any]] = weakref.WeakKeyDict
 Filter = Callable[[Tensor], bool] | None
 
 
-class _Filtered:
+class GradientClipBase:
     """Clips the gradients of the parameters for which `need_clip` is true, by default all."""
 
     _need_clip: Filter = None
@@ -35,19 +36,19 @@ class _Filtered:
         return [(p, clipped.get(p, grad)) for p, grad in params_grads]
 
 
-class GradientClipByValue(_Filtered, ClipGradByValue):
+class GradientClipByValue(GradientClipBase, ClipGradByValue):
     def __init__(self, max: float, min: float | None = None, need_clip: Filter = None) -> None:
         super().__init__(max, min)
         self._need_clip = need_clip
 
 
-class GradientClipByNorm(_Filtered, ClipGradByNorm):
+class GradientClipByNorm(GradientClipBase, ClipGradByNorm):
     def __init__(self, clip_norm: float, need_clip: Filter = None) -> None:
         super().__init__(clip_norm)
         self._need_clip = need_clip
 
 
-class GradientClipByGlobalNorm(_Filtered, ClipGradByGlobalNorm):
+class GradientClipByGlobalNorm(GradientClipBase, ClipGradByGlobalNorm):
     def __init__(
         self, clip_norm: float, group_name: str = "default_group", need_clip: Filter = None
     ) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from imperative.core import devices, dtypes
 from imperative.core.place import CPUPlace, CUDAPinnedPlace, CUDAPlace
+from imperative.core.size import Size
 from imperative.core.tensor import Tensor as VarBase
 from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import LOD, missing
@@ -44,6 +45,7 @@ VarDesc = SimpleNamespace(
     VarType=SimpleNamespace(
         FP16="float16",  # scripts compare with it
         LOD_TENSOR="lod_tensor",
+        SELECTED_ROWS="selected_rows",
         FP32=dtypes.float32,
         FP64=dtypes.float64,
         **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind in "biu"},
@@ -89,6 +91,25 @@ class LoDTensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return convertible(np.array(self._array, dtype, copy=copy))
+
+
+class _CallableSize(Size):
+    def __call__(self) -> list[int]:
+        return list(self)
+
+
+class FetchedTensor(VarBase):
+    """What a run gives without `return_numpy`: a tensor with the methods of a `LoDTensor`."""
+
+    lod = recursive_sequence_lengths = LoDTensor.lod
+
+    @property
+    def shape(self) -> Size:
+        return _CallableSize(super().shape)
+
+
+def grad_var_suffix() -> str:
+    return "@GRAD"
 
 
 def create_lod_tensor(data: Any, recursive_seq_lens: Any, place: object = None) -> LoDTensor:

@@ -12,7 +12,9 @@ from imperative.comm import world
 from imperative.core.op import Spec
 from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
 from imperative.core.symbolic_sizes import declared_shape, is_same
+from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
+from imperative.fluid.core import FetchedTensor
 from imperative.fluid.dialect import FluidDialect, convertible
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import converted, next_feeds
@@ -98,6 +100,11 @@ def _conforming(given: Any, value: Value) -> Any:
         if has_rows and is_other_rank and not fits(shape, array.shape)
         else array
     )
+
+
+def _fetched(result: Tensor) -> Tensor:
+    result.__class__ = FetchedTensor
+    return result
 
 
 def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
@@ -200,7 +207,7 @@ class Executor(static.Executor):
             is_checked &= isinstance(feeds[name], np.ndarray)
             feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])
         results = super().run(program, feeds, fetches, scope=scope, return_numpy=return_numpy)
-        results = [convertible(np.atleast_1d(x)) for x in results] if return_numpy else results
+        results = [convertible(np.atleast_1d(x)) if return_numpy else _fetched(x) for x in results]
         return results if return_merged else [[x] for x in results]
 
 

@@ -9,9 +9,10 @@ from imperative.core.dtypes import DTypeLike
 from imperative.core.flags import get_flags
 from imperative.core.place import CUDAPinnedPlace, Place, place_of
 from imperative.core.tensor import Tensor as Variable
-from imperative.fluid import programs
+from imperative.fluid import core, programs  # noqa: F401
 from imperative.fluid.core import is_compiled_with_cuda
-from imperative.fluid.mode import in_dygraph_mode
+from imperative.fluid.mode import dygraph_only, in_dygraph_mode
+from imperative.fluid.mode import dygraph_tracer as _dygraph_tracer  # noqa: F401
 from imperative.fluid.namespaces import missing
 from imperative.ir.program import Operation as Operator
 from imperative.ir.program import Program
@@ -36,6 +37,7 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "device_guard",
+    "dygraph_only",
     "get_flags",
     "grad_var_name",
     "in_dygraph_mode",

@@ -9,6 +9,7 @@ from imperative.core.tensor import Tensor
 from imperative.fluid.dialect import FluidDialect
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import DataLoader, PyReader
+from imperative.io import BatchSampler, Dataset
 from imperative.ir.program import Program
 from imperative.nn import Parameter
 from imperative.reader import (
@@ -28,7 +29,9 @@ from imperative.static import Executor, saving
 from imperative.static.saving import load, load_program_state, save, set_program_state
 
 __all__ = [
+    "BatchSampler",
     "DataLoader",
+    "Dataset",
     "PyReader",
     "batch",
     "buffered",

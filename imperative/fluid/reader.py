@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from imperative import io
 from imperative.core.dtypes import NumpyDType
 from imperative.core.modes import eagerly
 from imperative.core.tensor import Tensor, dtype_of
@@ -179,7 +180,27 @@ def next_feeds(inputs: Sequence[Value]) -> list[Any]:
 PyReader = GeneratorLoader
 
 
-class DataLoader:
-    """Only `from_generator`. For a data set, use `paddle.io.DataLoader`."""
+class DataLoader(io.DataLoader):
+    """As `paddle.io`'s. With a `feed_list` and no `return_list`, it gives a program's feeds."""
 
     from_generator: Callable[..., GeneratorLoader] = GeneratorLoader
+
+    def __init__(
+        self,
+        dataset: Any,
+        feed_list: Sequence[Tensor] | None = None,
+        places: Any = None,
+        return_list: bool = False,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(dataset, None, None, True, *args, **kwargs)
+        self._feeder = None
+        if feed_list and not in_dygraph_mode():
+            self._feeder = GeneratorLoader(feed_list, return_list=return_list)
+            self._feeder.set_batch_generator(super().__iter__, places)
+
+    def __iter__(self) -> Iterator[Any]:
+        return super().__iter__() if self._feeder is None else iter(self._feeder)
+
+    __call__ = __iter__

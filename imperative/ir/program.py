@@ -76,6 +76,9 @@ class Operation:
     def output_arg_names(self) -> list[str]:
         return [value.name for value in self.makes()]
 
+    def all_attrs(self) -> dict[str, Any]:
+        return dict(self.attributes)
+
     def reads(self) -> list[Value]:
         return [value for value in (*self.inputs, self.buffer) if value is not None]
 
@@ -84,6 +87,11 @@ class Operation:
 
     def blocks(self) -> dict[str, Block]:
         return {name: x for name, x in self.attributes.items() if type(x) is Block}
+
+    def has_effects(self) -> bool:
+        """Whether it, or an op in its blocks, must run even if nothing needs its results."""
+        nested = (each for block in self.blocks().values() for each in block.program.ops)
+        return bool(self.attributes.get("has_effects")) or any(map(Operation.has_effects, nested))
 
     def replace_blocks(self, replace: Callable[[Block], Block]) -> None:
         if blocks := self.blocks():
@@ -235,14 +243,20 @@ class ProgramGraph:
         """The values whose shapes some attributes or guards depend on."""
         return (self.definers[name] for dim in dims_in(holder) for name in dim.symbols)
 
-    def slice_for(self, results: Iterable[Value]) -> tuple[list[Operation], set[Value]]:
-        """The ops that some values need, in order, and all the values that those need."""
+    def slice_for(
+        self, results: Iterable[Value], with_effects: bool = False
+    ) -> tuple[list[Operation], set[Value]]:
+        """The ops that some values need, in order, and all the values that those need.
+
+        `with_effects`, it also keeps the ops that have any.
+        """
         needed, ops = set(results), []
         unmade = {value for value in needed if value not in self.state}
         for operation in reversed(self.ops):
-            if not unmade:
+            if not (unmade or with_effects):
                 break
-            if not unmade.isdisjoint(made := operation.makes()):
+            made = operation.makes()
+            if not unmade.isdisjoint(made) or (with_effects and operation.has_effects()):
                 ops.append(operation)
                 read = {*operation.reads(), *self.sizers(operation.attributes)}
                 needed |= read

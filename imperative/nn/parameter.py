@@ -43,6 +43,12 @@ class ParamAttr:
         if not isinstance(self.regularizer, L1Decay | L2Decay | None):
             raise TypeError(f"regularizer must be L1Decay or L2Decay, got {self.regularizer!r}")
 
+    @staticmethod
+    def _to_attr(arg: Any) -> Any:
+        if isinstance(arg, list | tuple):
+            return list(map(ParamAttr._to_attr, arg))
+        return arg is not False and as_attr(arg)
+
 
 # False means no parameter at all; None and True mean the default.
 AttrLike: TypeAlias = ParamAttr | Initializer | L1Decay | L2Decay | str | bool | None

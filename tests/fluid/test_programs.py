@@ -139,6 +139,26 @@ def test_the_profiler_forgets_what_came_before_a_reset(capsys):
     assert ("exp" in printed, "tanh" in printed) == (True, False)
 
 
+def test_a_loader_of_a_data_set_feeds_a_program():
+    x = fluid.data("x", [None, 1])
+    loader = fluid.io.DataLoader([(np.float32([i]),) for i in range(3)], [x], batch_size=2)
+    fetched = [exe.run(feed=feed, fetch_list=[x], return_numpy=False)[0] for feed in loader()]
+    assert [(y.shape(), y.lod(), np.argmax(y)) for y in fetched] == [
+        ([2, 1], [], 1),
+        ([1, 1], [], 0),
+    ]
+
+
+def test_a_result_has_one_name_in_two_programs():
+    names = []
+    for uses_dropout in True, False:
+        with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+            x = layers.data("x", [2])
+            out = layers.fc(layers.dropout(x, 0.5) if uses_dropout else x, 2, act="softmax")
+            names.append([out.name, layers.mean(out).name, layers.softmax(out, name="s").name])
+    assert names == [["fc_0.tmp_2", "mean_0.tmp_0", "s.tmp_0"]] * 2
+
+
 def test_a_feeder_decorates_a_reader():
     feeder = fluid.DataFeeder([layers.data("x", [1])])
     batches = feeder.decorate_reader(lambda: ([(i,)] for i in range(5)), True, 2)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from imperative import optimizer as modern
+from imperative.core.errors import warn_at_caller
 from imperative.core.modes import building, note_graph_break
 from imperative.core.tensor import Tensor
 from imperative.fluid.backward import append_backward
@@ -49,7 +50,7 @@ class Optimizer(modern.Optimizer):
         """The rate of the latest eager update, or else of the first."""
         if not isinstance(self._learning_rate, LearningRateDecay):
             return float(self._learning_rate)
-        return float(self._learning_rate.step() if self._latest is None else self._latest)
+        return float(self._learning_rate.current() if self._latest is None else self._latest)
 
     current_step_lr = get_lr
 
@@ -124,7 +125,8 @@ class Optimizer(modern.Optimizer):
         if isinstance(loss, Variable):
             pairs = self.backward(loss, None, parameter_list, no_grad_set)
             if not pairs:
-                raise ValueError(f"minimize needs trainable parameters that {loss.name} depends on")
+                warn_at_caller(f"{loss.name} depends on no trainable parameter, so none is trained")
+                return [], []
             pairs = grad_clip(pairs) if grad_clip else pairs
             return self.apply_optimize(loss, startup_program, pairs), pairs
         if parameter_list is not None and not parameter_list:
@@ -149,6 +151,7 @@ class Optimizer(modern.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         if isinstance(self._learning_rate, LearningRateDecay):
+            state["LR_Scheduler"] = self._learning_rate.state_dict()
             state["global_step"] = np.array([self._learning_rate.step_num])
         return state
 
@@ -157,7 +160,10 @@ class Optimizer(modern.Optimizer):
         self._waiting = None if self._settings_of else state_dict
         if self._waiting is None:
             super().set_state_dict({k: x for k, x in state_dict.items() if k != "global_step"})
-        if isinstance(self._learning_rate, LearningRateDecay) and "global_step" in state_dict:
-            self._learning_rate.step_num = np.asarray(state_dict["global_step"]).item()
+        if isinstance(decay := self._learning_rate, LearningRateDecay):
+            if "LR_Scheduler" in state_dict:
+                decay.set_dict(state_dict["LR_Scheduler"])
+            if "global_step" in state_dict:
+                decay.step_num = np.asarray(state_dict["global_step"]).item()
 
     set_state_dict = set_dict
