@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager as signature_safe_contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import imperative
 from imperative.compat.layer_helper import LayerHelper
 from imperative.core import devices, dtypes
-from imperative.core.dtypes import DTypeLike
 from imperative.core.flags import get_flags, set_flags
 from imperative.core.modes import building, no_grad
 from imperative.core.place import (
@@ -40,6 +39,13 @@ from imperative.nn.parameter import (
     Parameter,
 )
 from imperative.ops.random import seed
+from imperative.static.argument_checks import (
+    check_dtype,
+    check_type,
+    check_variable_and_dtype,
+    convert_dtype,
+    convert_np_dtype_to_dtype_,
+)
 from imperative.static.executor import Executor
 
 __all__ = [
@@ -130,49 +136,3 @@ def dygraph_only(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     return call
-
-
-def convert_dtype(dtype: DTypeLike) -> str:
-    return dtypes.resolve(dtype).name
-
-
-def convert_np_dtype_to_dtype_(np_dtype: DTypeLike) -> dtypes.DType:
-    return dtypes.PUBLIC[dtypes.resolve(np_dtype)]
-
-
-# As in Paddle, these check only the arguments of a static program.
-
-
-def check_type(
-    input: Any, input_name: str, expected_type: Any, op_name: str, extra_message: str = ""
-) -> None:
-    if in_static_mode() and not isinstance(input, expected_type):
-        got = type(input).__name__
-        raise TypeError(
-            f"{op_name}: {input_name} must be {expected_type}, got {got}. {extra_message}"
-        )
-
-
-def check_dtype(
-    input_dtype: DTypeLike,
-    input_name: str,
-    expected_dtype: Collection[str],
-    op_name: str,
-    extra_message: str = "",
-) -> None:
-    if in_static_mode() and (got := convert_dtype(input_dtype)) not in expected_dtype:
-        raise TypeError(
-            f"{op_name}: {input_name} must be {expected_dtype}, got {got}. {extra_message}"
-        )
-
-
-def check_variable_and_dtype(
-    input: Any,
-    input_name: str,
-    expected_dtype: Collection[str],
-    op_name: str,
-    extra_message: str = "",
-) -> None:
-    if in_static_mode():
-        check_type(input, input_name, Tensor, op_name, extra_message)
-        check_dtype(input.dtype, input_name, expected_dtype, op_name, extra_message)

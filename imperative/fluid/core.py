@@ -44,8 +44,6 @@ __getattr__ = missing(__name__)
 VarDesc = SimpleNamespace(
     VarType=SimpleNamespace(
         FP16="float16",  # scripts compare with it
-        LOD_TENSOR="lod_tensor",
-        SELECTED_ROWS="selected_rows",
         FP32=dtypes.float32,
         FP64=dtypes.float64,
         **{dtype.name: dtype for dtype in dtypes.PUBLIC.values() if dtype.dtype.kind in "biu"},

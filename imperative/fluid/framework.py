@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from imperative.core import devices, dtypes, flags
-from imperative.core.dtypes import DTypeLike
+from imperative.core import devices, flags
 from imperative.core.flags import get_flags
 from imperative.core.place import CUDAPinnedPlace, Place, place_of
 from imperative.core.tensor import Tensor as Variable
@@ -13,7 +12,7 @@ from imperative.fluid import core, programs  # noqa: F401
 from imperative.fluid.core import is_compiled_with_cuda
 from imperative.fluid.mode import dygraph_only, in_dygraph_mode
 from imperative.fluid.mode import dygraph_tracer as _dygraph_tracer  # noqa: F401
-from imperative.fluid.namespaces import missing
+from imperative.fluid.namespaces import OutOfScope, missing
 from imperative.ir.program import Operation as Operator
 from imperative.ir.program import Program
 from imperative.ir.static_builder import (
@@ -22,6 +21,7 @@ from imperative.ir.static_builder import (
     program_guard,
 )
 from imperative.nn import Parameter
+from imperative.static.argument_checks import convert_np_dtype_to_dtype_
 from imperative.static.places import cpu_places, cuda_places
 
 __all__ = [
@@ -50,6 +50,7 @@ __all__ = [
 __getattr__ = missing(__name__)
 
 Block = Program
+OpProtoHolder = OutOfScope("OpProtoHolder", (), {"reason": "Paddle's op registry is out of scope"})
 programs.attach()
 
 # Flags that tune Paddle's memory and cuDNN.
@@ -84,10 +85,6 @@ def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]
 
 def _current_expected_place() -> Place:
     return place_of(devices.current())
-
-
-def convert_np_dtype_to_dtype_(np_dtype: DTypeLike) -> dtypes.DType:
-    return dtypes.PUBLIC[dtypes.resolve(np_dtype)]
 
 
 def grad_var_name(var_name: str) -> str:

@@ -11,7 +11,7 @@ from imperative.core.names import unique_name
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, dtype_of, shape_of, wrap
 from imperative.core.trees import leaves
-from imperative.fluid.layer_helper import LayerHelper
+from imperative.fluid.custom_layers import LayerHelper
 from imperative.fluid.layers import variables
 from imperative.fluid.layers.parameters import create_parameter
 from imperative.ir.lookup import Named, find
@@ -109,7 +109,7 @@ class _Members:
             LayerHelper(type).append_op(type, inputs, outputs, attrs, stop_gradient)
 
     def iter_parameters(self: Any) -> Iterator[Tensor]:
-        return iter(self.all_parameters())
+        yield from self.all_parameters()
 
     _var_recursive = Program.var
 

@@ -20,6 +20,12 @@ from imperative.ir.program import Program, Value
 from imperative.ir.static_builder import Variable, default_main_program
 from imperative.ops.creation import to_tensor
 from imperative.reader import Reader, batch
+from imperative.static.argument_checks import (  # noqa: F401 - of `fluid.data_feeder`
+    check_dtype,
+    check_type,
+    check_variable_and_dtype,
+    convert_dtype,
+)
 from imperative.static.places import cpu_places
 
 __all__ = ["DataFeeder", "DataLoader", "GeneratorLoader", "PyReader"]
@@ -187,20 +193,12 @@ class DataLoader(io.DataLoader):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Any = (),
         feed_list: Sequence[Tensor] | None = None,
         places: Any = None,
         return_list: bool = False,
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        super().__init__(dataset, None, None, True, *args, **kwargs)
-        self._feeder = None
-        if feed_list and not in_dygraph_mode():
-            self._feeder = GeneratorLoader(feed_list, return_list=return_list)
-            self._feeder.set_batch_generator(super().__iter__, places)
-
-    def __iter__(self) -> Iterator[Any]:
-        return super().__iter__() if self._feeder is None else iter(self._feeder)
-
-    __call__ = __iter__
+        is_listed = return_list or not feed_list or in_dygraph_mode()
+        super().__init__(dataset, feed_list, places, is_listed, *args, **kwargs)

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support.helpers import assert_close, normal
+from imperative.fluid.layer_helper import LayerHelper
+from support.helpers import ROOT, assert_close, normal, python
 
 from imperative import fluid
 from imperative.fluid import dygraph, layers, metrics, optimizer
 from imperative.fluid.executor import _fetch_var
-from imperative.fluid.layer_helper import LayerHelper
 
 pytestmark = pytest.mark.usefixtures("fresh_programs")
 exe = fluid.Executor(fluid.CPUPlace())
@@ -163,3 +163,8 @@ def test_a_feeder_decorates_a_reader():
     feeder = fluid.DataFeeder([layers.data("x", [1])])
     batches = feeder.decorate_reader(lambda: ([(i,)] for i in range(5)), True, 2)
     assert [[feed["x"].item() for feed in step] for step in batches()] == [[0, 1], [2, 3]]
+
+
+def test_the_cases_from_public_programs():
+    cases = ROOT / "tests" / "conformance" / "fluid_cases.py"
+    assert python("-m", "imperative", "run", cases).stdout.endswith("19 passed, 0 failed\n")

@@ -6,7 +6,7 @@ from typing import Any
 
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
-from imperative.fluid.layer_helper import LayerHelper
+from imperative.fluid.custom_layers import LayerHelper
 from imperative.fluid.layers.base import Layer
 from imperative.fluid.layers.elementwise import activated
 

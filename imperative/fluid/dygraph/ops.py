@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from imperative.core.tensor import Tensor
-from imperative.fluid.layer_helper import LayerHelper
+from imperative.fluid.custom_layers import LayerHelper
 from imperative.fluid.layers.elementwise import activated, elementwise_add
 from imperative.fluid.namespaces import missing
 from imperative.static.importer.rules.registry import RULES

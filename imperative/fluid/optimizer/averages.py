@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from imperative.core.arguments import integer, number
+from imperative.core.dtypes import DTypeLike
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.schedules import autoincreased_step_counter
@@ -101,7 +102,7 @@ class ExponentialMovingAverage(_Average):
     def _average_of(self, parameter: Tensor) -> Tensor:
         weight = 1 - self._decay ** self._steps.astype("float32")
         average = self._ema_vars[parameter.name] / weight.astype(parameter.dtype)
-        return (weight > 0).where(average, parameter.detach())  # type: ignore[no-any-return]
+        return (weight > 0).where(average, parameter.detach())
 
 
 class ModelAverage(_Average):
@@ -136,11 +137,12 @@ class ModelAverage(_Average):
         self._build_programs()
 
     def _new_state(self, parameter: Tensor, prefix: str) -> State:
-        kinds = dict.fromkeys(self._SUMS, (parameter.shape, 0, parameter.dtype))
-        return {
-            key: create_global_var(*kind, name=unique_name(f"{parameter.name}_{prefix}{key}"))
-            for key, kind in (kinds | dict.fromkeys(self._COUNTS, ([1], 0, "int64"))).items()
-        }
+        def zeros(key: str, shape: list[int], dtype: DTypeLike) -> Tensor:
+            name = unique_name(f"{parameter.name}_{prefix}{key}")
+            return create_global_var(shape, 0, dtype, name=name)
+
+        sums = {key: zeros(key, parameter.shape, parameter.dtype) for key in self._SUMS}
+        return sums | {key: zeros(key, [1], "int64") for key in self._COUNTS}
 
     def _add(self, parameter: Tensor) -> None:
         state = self._state[parameter]
@@ -163,4 +165,4 @@ class ModelAverage(_Average):
     def _average_of(self, parameter: Tensor) -> Tensor:
         block, earlier, last, last_length, length, _ = self._state[parameter].values()
         count = (last_length + length).astype(parameter.dtype)
-        return (count > 0).where((block + earlier + last) / count, parameter.detach())  # type: ignore[no-any-return]
+        return (count > 0).where((block + earlier + last) / count, parameter.detach())

@@ -73,7 +73,7 @@ class Adadelta(_Composed):
         )
         scaled = grad / (self._average(squares, rho, grad * grad) + epsilon).sqrt()
         steps = self._average(steps, rho, (steps + epsilon) * scaled * scaled)
-        return scaled * (steps + epsilon).sqrt()
+        return scaled * (steps + epsilon).sqrt()  # type: ignore[no-any-return]
 
 
 class DecayedAdagrad(_Composed):
@@ -96,7 +96,7 @@ class DecayedAdagrad(_Composed):
 
     def _step_of(self, parameter: Tensor, grad: Tensor, rate: Tensor, own: Settings) -> Tensor:
         squares = self._average(self._state_of(parameter)["moment"], own["decay"], grad * grad)
-        return rate * grad / (squares.sqrt() + own["epsilon"])
+        return rate * grad / (squares.sqrt() + own["epsilon"])  # type: ignore[no-any-return]
 
 
 class Ftrl(_Composed):
@@ -220,4 +220,4 @@ class Dpsgd(_Composed):
     def _step_of(self, parameter: Tensor, grad: Tensor, rate: Tensor, own: Settings) -> Tensor:
         factor = norm_and_factor([grad], own["clip"])[1].astype(grad.dtype)
         noise = randn(grad.shape, grad.dtype) * (own["sigma"] / own["batch_size"])
-        return rate * (grad * factor + noise)
+        return rate * (grad * factor + noise)  # type: ignore[no-any-return]

@@ -4,22 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from imperative.core.dtypes import DTypeLike
-from imperative.core.modes import modes
 from imperative.core.rebinding import rebind
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.base import Layer, Owner
 from imperative.fluid.layers.elementwise import activated, elementwise_add
-from imperative.fluid.layers.variables import create_tensor, stored_in
+from imperative.fluid.layers.variables import create_tensor, defined_as
 from imperative.fluid.mode import in_fluid_mode
-from imperative.fluid.namespaces import missing
 from imperative.ir.program import Program
-from imperative.ir.static_builder import Variable, default_main_program, default_startup_program
+from imperative.ir.static_builder import default_main_program, default_startup_program
 from imperative.nn.initializer import Initializer
 from imperative.nn.parameter import AttrLike
 from imperative.static import layer_helper
-
-__all__ = ["LayerHelper"]
-__getattr__ = missing(__name__)
 
 
 class LayerHelper(layer_helper.LayerHelper):
@@ -27,6 +22,9 @@ class LayerHelper(layer_helper.LayerHelper):
 
     It knows the op types of Paddle's inference models. For a new one, see `autograd.CustomOp`.
     """
+
+    def __init__(self, layer_type: str, act: str | None = None, **others: Any) -> None:
+        super().__init__(layer_type, act=act, **others)
 
     @property
     def main_program(self) -> Program:
@@ -67,14 +65,10 @@ class LayerHelper(layer_helper.LayerHelper):
         super().append_op(type, inputs, outputs, attrs, stop_gradient)
 
     def _store(self, out: Tensor, result: Tensor) -> None:
-        program = getattr(modes.builder, "program", None)
-        if isinstance(out, Variable) and program and out._binding.value in program.inputs:
-            program.inputs.remove(program.values.pop(name := out.name))  # from `create_var`
-            rebind(out, result.clone()).name = name
-        elif out.shape == [0] and not out.persistable and out.dtype != result.dtype:
+        if out.shape == [0] and not out.persistable and out.dtype != result.dtype:
             rebind(out, result)
         else:
-            stored_in(out, result)
+            defined_as(out, result)
 
     def append_bias_op(
         self, input_var: Tensor, dim_start: int = 1, dim_end: int | None = None
@@ -82,7 +76,7 @@ class LayerHelper(layer_helper.LayerHelper):
         """Add a new bias over these axes, unless `bias_attr` is False."""
         shape = list(input_var.shape[dim_start:dim_end])
         bias = self.create_parameter(self.bias_attr, shape, input_var.dtype, is_bias=True)
-        return input_var if bias is None else elementwise_add(input_var, bias, dim_start)  # type: ignore[no-any-return]
+        return input_var if bias is None else elementwise_add(input_var, bias, dim_start)
 
     def append_activation(self, input_var: Tensor) -> Tensor:
         return activated(input_var, self.kwargs.get("act"))

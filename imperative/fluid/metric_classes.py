@@ -6,19 +6,6 @@ from typing import Any
 import numpy as np
 
 from imperative import metric
-from imperative.fluid.namespaces import missing
-
-__all__ = [
-    "Accuracy",
-    "Auc",
-    "ChunkEvaluator",
-    "CompositeMetric",
-    "EditDistance",
-    "MetricBase",
-    "Precision",
-    "Recall",
-]
-__getattr__ = missing(__name__)
 
 
 def _ratio(part: Any, whole: Any) -> float:
@@ -43,7 +30,11 @@ class MetricBase:
             if isinstance(total, np.ndarray):
                 setattr(self, name, np.zeros_like(total))
             else:
-                setattr(self, name, type(total)(0) if np.isscalar(total) else None)
+                setattr(
+                    self,
+                    name,
+                    type(total)(0) if isinstance(total, int | float | np.number) else None,
+                )
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self._name, "states": copy.deepcopy(self._totals())}
@@ -101,15 +92,15 @@ class Auc(metric.Auc, MetricBase):
     eval = metric.Auc.accumulate
 
 
-class Accuracy(MetricBase):
-    """The mean of batches' accuracies, weighted by their sizes."""
+class WeightedAverage(MetricBase):
+    """The mean of the values that are added, each with a weight."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
         self.value: Any = 0.0
         self.weight = 0.0
 
-    def update(self, value: Any, weight: Any) -> None:
+    def add(self, value: Any, weight: Any) -> None:
         self.value = self.value + value * np.asarray(weight).item()
         self.weight += np.asarray(weight).item()
 
@@ -117,6 +108,12 @@ class Accuracy(MetricBase):
         if not self.weight:
             raise ValueError("there is nothing to average yet")
         return self.value / self.weight
+
+
+class Accuracy(WeightedAverage):
+    """Of batches' accuracies, weighted by their sizes."""
+
+    update = WeightedAverage.add
 
 
 class ChunkEvaluator(MetricBase):

@@ -4,11 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from imperative.fluid.namespaces import missing
 from imperative.profiler import Profiler
-
-__all__ = ["cuda_profiler", "profiler", "reset_profiler", "start_profiler", "stop_profiler"]
-__getattr__ = missing(__name__)
 
 _running: list[Profiler] = []
 
