@@ -113,6 +113,14 @@ def _check(found: list[Array], expected: list[Array], tolerance: float) -> float
     return max(differences, default=0.0)
 
 
+def _without_idle_state(graph: programs.Graph) -> programs.Graph:
+    """ONNX has no state. A batch norm that was saved in training mode moves statistics in vain."""
+    program = graph.program
+    _, needed = program.slice_for(x for x in leaves(graph.outputs) if isinstance(x, Value))
+    program.updates = {value: end for value, end in program.updates.items() if value in needed}
+    return graph
+
+
 def _run_onnx(content: bytes, feed: Feed) -> list[Array]:
     """By onnxruntime, or without that by the onnx package's own, slow, evaluator."""
     try:
@@ -159,7 +167,7 @@ def convert(
     feed, expected = _example(model.graphs["eval"], shapes or {})
     if is_onnx:
         with changed(modes, "is_for_onnx", True):
-            content = serialized(read_model(*where).graphs["eval"], opset)
+            content = serialized(_without_idle_state(read_model(*where).graphs["eval"]), opset)
         difference = _check(_run_onnx(content, feed), expected, tolerance)
         files.write_to(out, lambda draft: draft.write_bytes(content))
     else:

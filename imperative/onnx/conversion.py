@@ -24,11 +24,13 @@ from imperative.onnx import (
     detection,
     images,
     indexing,
+    nms,
     recurrent,
     reduction,
     unary,
 )
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, element_type, is_empty
+from imperative.ops.detection import Nms
 from imperative.ops.indexing import Assign, Nonzero
 from imperative.ops.manipulation import Cast
 from imperative.ops.random import random_state
@@ -45,6 +47,7 @@ RULES: dict[Any, Any] = {  # by `saved_as`
         detection,
         images,
         indexing,
+        nms,
         recurrent,
         reduction,
         unary,
@@ -67,7 +70,7 @@ def _declared(name: str, value: Value) -> Any:
 
 def _apply(g: GraphBuilder, op: type[Op], inputs: list[Any], attributes: Any) -> list[str]:
     # Runtimes refuse many nodes whose results are empty, or optimize them wrongly.
-    gives_sizes = op is Nonzero or op.saved_as in control_flow.RULES
+    gives_sizes = op in (Nonzero, Nms) or op.saved_as in control_flow.RULES
     if all(is_empty(spec.shape) for spec in g.results) and not gives_sizes:
         return [g.full(shape, 0, dtype) for shape, dtype in g.results]
     made = RULES[op.saved_as](g, *inputs, **attributes)

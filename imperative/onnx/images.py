@@ -13,9 +13,9 @@ from imperative.core.schema import Pair, Shape
 from imperative.core.symbolic_sizes import is_same, maximum
 from imperative.onnx.graph import GraphBuilder, NoFormError, Wire, are_fixed, fixed
 from imperative.ops.convolution import extent_of
-from imperative.ops.creation import ones, to_tensor
+from imperative.ops.creation import to_tensor
 from imperative.ops.interpolate import Resample
-from imperative.ops.pooling import AvgPool2d, Window
+from imperative.ops.pooling import Window
 
 # Takes images, what to pad them with, and how many outputs to give: maxima, and their places.
 Pool = Callable[[str, str, int], list[str]]
@@ -142,13 +142,11 @@ def _avg_pool2d(
 ) -> str:
     if window is None and is_same(output_size, (1, 1)):
         return g("GlobalAveragePool", x)
-    if (window := window or _even_window(x, output_size)) is None:
+    is_open = not are_fixed([*x.shape[2:], *output_size])
+    if (window := window or (None if is_open else _even_window(x, output_size))) is None:
         for axis, size in enumerate(output_size, 2):
             shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
-            x = Wire(
-                _by_matrix(g, x, axis=axis, size=size, rule=("area",), transposed=False),
-                Spec(shape, x.dtype),
-            )
+            x = Wire(_by_area(g, x, axis, size), Spec(shape, x.dtype))
         return x
     how = {"kernel_shape": fixed(*window[0]), "strides": fixed(*window[1])}
     sides, is_plain = _reach(x, output_size, window)
@@ -156,14 +154,29 @@ def _avg_pool2d(
         return g(
             "AveragePool", x, pads=_pads(sides), count_include_pad=int(divisor == "padded"), **how
         )
-    # Each divisor follows from what the op makes of an image of ones.
-    image = ones([1, 1, *fixed(*x.shape[2:])], "float64")
-    wanted, sums = (
-        apply(AvgPool2d, image, output_size=output_size, window=window, divisor=each).numpy()
-        for each in (divisor, 1.0)
-    )
-    factors = g.constant(math.prod(window[0]) * wanted / sums.clip(1), x.dtype)
-    return g("Mul", g("AveragePool", _padded(g, x, sides), **how), factors)
+    means, area = g("AveragePool", _padded(g, x, sides), **how), math.prod(window[0])
+    if not isinstance(divisor, str):
+        return g("Mul", means, g.constant(area / divisor, x.dtype))
+    # The share of each window that counts is its mean over an image of ones.
+    counted = window[2] if divisor == "padded" else (0, 0, 0, 0)
+    sizes = [x.shape[2 + i] + counted[2 * i] + counted[2 * i + 1] for i in (0, 1)]
+    rest = tuple(side - own for side, own in zip(sides, counted, strict=True))
+    shares = g("AveragePool", _padded(g, g.full((1, 1, *sizes), 1, x.dtype), rest), **how)
+    return g("Div", means, g("Max", shares, g.constant(1 / area, x.dtype)))
+
+
+def _by_area(g: GraphBuilder, x: Wire, axis: int, size: Any) -> str:
+    """Each output is the mean of the inputs that it overlaps."""
+    old, rank = x.shape[axis], len(x.shape)
+    length, count, outputs = g.constant(old), g.constant(size), g.arange(size)
+    first = g("Div", g("Mul", outputs, length), count)
+    stop = g("Div", g("Add", g("Mul", outputs, length), g.constant(old + size - 1)), count)
+    widest = (old + size - 1) // size + 1
+    sources = g("Add", g.reshape(g.arange(widest), (widest, 1)), first)  # [tap, output]
+    padded = g.pad(x, [(0, int(i == axis)) for i in range(rank)])  # a 0 for the spare taps to read
+    taps = g("Gather", padded, g("Where", g("Less", sources, stop), sources, length), axis=axis)
+    widths = g.reshape(g.cast(g("Sub", stop, first), x.dtype), (size,) + (1,) * (rank - 1 - axis))
+    return g.along("ReduceSum", g("Div", taps, widths), [axis], keepdims=0)
 
 
 def _max_unpool2d(g: GraphBuilder, x: Wire, mask: Wire, *, output_size: Pair) -> str:
@@ -231,6 +244,12 @@ def _resample(
     if kind in ("reflect", "replicate"):
         sides: Any = [rule[1:] if i == axis else (0, 0) for i in range(rank)]
         return g.pad(x, sides, mode="reflect" if kind == "reflect" else "edge")
+    if kind == "area":
+        return _by_area(g, x, axis, size)
+    if kind in ("linear", "cubic") and rank == 3 and not are_fixed([old, size]):
+        rows = Wire(g.along("Unsqueeze", x, [0]), Spec((1, *x.shape), x.dtype))
+        out = _resample(g, rows, axis=axis + 1, size=size, rule=rule, transposed=False)
+        return g.along("Squeeze", out, [0])
     if kind == "circular":
         return g(
             "Gather",
@@ -248,15 +267,16 @@ def _resample(
     is_resize = (kind, rank) in (("linear", 4), ("cubic", 4), ("linear", 5)) and x.dtype == FLOAT32
     # Runtimes differ over a fractional scale, so that goes by the matrix if it can.
     if is_resize and ((rule[1] or 1) % 1 == 0 or rule[2] == "corners" or not are_fixed([old])):
-        return _resize(g, x, axis, rule)
+        return _resize(g, x, axis, size, rule)
     return _by_matrix(g, x, axis=axis, size=size, rule=rule, transposed=transposed)
 
 
-def _resize(g: GraphBuilder, x: Wire, axis: int, rule: tuple[Any, ...]) -> str:
+def _resize(g: GraphBuilder, x: Wire, axis: int, size: Any, rule: tuple[Any, ...]) -> str:
     how = {"mode": rule[0], "coordinate_transformation_mode": _PLACINGS[rule[2]]}
     unused = g.constant([], FLOAT32) if g.opset < 13 else None
     if rule[1] is None or rule[2] == "corners":
-        return g("Resize", x, unused, unused, g.sizes(g.results[0].shape), **how)
+        shape = [size if i == axis else old for i, old in enumerate(x.shape)]
+        return g("Resize", x, unused, unused, g.sizes(shape), **how)
     scales = [rule[1] if i == axis else 1 for i in range(len(x.shape))]
     return g("Resize", x, unused, g.constant(scales, FLOAT32), **how)
 

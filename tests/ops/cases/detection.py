@@ -134,6 +134,5 @@ CASES = [
         matrix_nms,
         SQUARES,
         np.random.default_rng(1).uniform(0.1, 1, 12),
-        onnx_lacks="nms",
     ),
 ]
