@@ -43,21 +43,36 @@ def _candidates(
     return best, g("GatherElements", rows, chosen, axis=2), count
 
 
-def _suppressed(
-    g: GraphBuilder, boxes: str, scores: str, shape: Any, offset: float, most: int, max_iou: float
-) -> str:
-    """The node would turn round a box whose corners are swapped, so such a box gets no area."""
+def _greedy(g: GraphBuilder, boxes: str, scores: str, shape: Any, most: int, max_iou: float) -> str:
     lists, count = shape[0] * shape[1], shape[2]
-    low, high = (g.slice(boxes, 3, start, start + 2, 1) for start in (0, 2))
-    is_right = g.cast(g("Or", g("Less", low, high), g("Equal", low, high)), FLOAT32)
-    corners = g("Add", boxes, g.constant([0, 0, offset, offset], FLOAT32))
-    is_box = g("Greater", g.along("ReduceMin", is_right, [3]), g.constant(0, FLOAT32))
-    corners = g.reshape(g("Where", is_box, corners, g.constant(0, FLOAT32)), (lists, count, 4))
     scores, nothing = g.reshape(scores, (lists, 1, count)), g.constant([-math.inf], FLOAT32)
     limits = g.size(count if most < 0 else most), g.constant([max_iou], FLOAT32), nothing
-    kept = g("NonMaxSuppression", corners, scores, *limits)
+    kept = g("NonMaxSuppression", g.reshape(boxes, (lists, count, 4)), scores, *limits)
     new = g("ScatterND", g.expand(nothing, (lists, 1, count)), kept, g("GatherND", scores, kept))
     return g.reshape(new, shape)
+
+
+def _suppressed(g: GraphBuilder, boxes: str, scores: str, shape: Any, how: dict[str, Any]) -> str:
+    """The node would turn round a box whose corners are swapped, so such a box gets no area."""
+    zero, offset = g.constant(0, FLOAT32), float(how["pixel_offset"])
+    low, high = (g.slice(boxes, 3, start, start + 2, 1) for start in (0, 2))
+    is_ordered = g.cast(g("Or", g("Less", low, high), g("Equal", low, high)), FLOAT32)
+    is_box = g("Greater", g.along("ReduceMin", is_ordered, [3]), zero)
+    corners = g("Where", is_box, g("Add", boxes, g.constant([0, 0, offset, offset], FLOAT32)), zero)
+    if offset or how["empty_iou"] <= how["max_iou"]:
+        return _greedy(g, corners, scores, shape, how["detections"], how["max_iou"])
+    # Boxes with no area suppress each other if they touch. Grown by a last bit, those overlap.
+    is_flat = g("Equal", g.along("ReduceMin", g("Sub", high, low), [3], keepdims=0), zero)
+    bit = g(
+        "Add", g("Mul", g("Abs", high), g.constant(2**-23, FLOAT32)), g.constant(1e-12, FLOAT32)
+    )
+    grown, nothing = g("Concat", low, g("Add", high, bit), axis=3), g.constant(-math.inf, FLOAT32)
+    usual, flat = g("Where", is_flat, nothing, scores), g("Where", is_flat, scores, nothing)
+    return g(
+        "Max",
+        _greedy(g, corners, usual, shape, how["detections"], how["max_iou"]),
+        _greedy(g, grown, flat, shape, how["detections"], 0),
+    )
 
 
 def _decays(g: GraphBuilder, boxes: str, count: Any, offset: float, sigma: float | None) -> str:
@@ -112,7 +127,7 @@ def _nms(g: GraphBuilder, boxes: Wire, scores: Wire, counts: Wire, **how: Any) -
         raise NoFormError("it needs float32, and a threshold that does not adapt")
     limits = how["background"], how["min_score"], how["candidates"]
     best, rows, count = _candidates(g, scores, counts, *limits)
-    (total, classes), offset = scores.shape, float(how["pixel_offset"])
+    total, classes = scores.shape
     shape, sets = (counts.shape[0], classes, count), boxes.shape[1]
     numbers = g("Mul", rows, g.constant(sets))
     if not is_same(sets, 1):
@@ -121,10 +136,10 @@ def _nms(g: GraphBuilder, boxes: Wire, scores: Wire, counts: Wire, **how: Any) -
     listed = g.reshape(g.pad(boxes, [(0, 1), (0, 0), (0, 0)]), ((total + 1) * sets, 4))
     corners = g("Gather", listed, numbers)
     if how["decay"] == "hard":
-        new = _suppressed(g, corners, best, shape, offset, how["detections"], how["max_iou"])
+        new = _suppressed(g, corners, best, shape, how)
     else:
         sigma = how["sigma"] if how["decay"] == "gaussian" else None
-        new = g("Mul", best, _decays(g, corners, count, offset, sigma))
+        new = g("Mul", best, _decays(g, corners, count, float(how["pixel_offset"]), sigma))
     new = _above(g, new, how["min_new_score"], FLOAT32)
     return _detections(g, rows, new, shape, total, how["detections"], how["order"])
 

@@ -40,6 +40,7 @@ def of_own_boxes(boxes, scores):
         lambda *x: multiclass_nms(*x, None, 0.2, 9, 12, 0.3, False, background_label=1),
         lambda *x: multiclass_nms(*x, None, 2.0),
         lambda *x: matrix_nms(*x, 0.2, 0.3, 9, 12, normalized=False, return_index=True),
+        lambda boxes, scores: multiclass_nms(boxes.clip(0, 9), scores),  # most have no area
         of_own_boxes,
     ],
 )
