@@ -55,7 +55,8 @@ class _Liveness:
 def _remove_dead_ops(program: Program, keep: Collection[Value]) -> None:
     # A guard on a size that depends on values can only be checked if that is computed.
     sized = program.sizers(tuple((guard.left, guard.right) for guard in program.guards))
-    program.ops, _ = program.slice_for([*keep, *(set(sized) - set(program.inputs))])
+    needed = [*keep, *(set(sized) - set(program.inputs))]
+    program.ops, _ = program.slice_for(needed, with_effects=True)
 
 
 def _addto(program: Program, keep: Collection[Value]) -> None:

@@ -103,7 +103,7 @@ def test_sizes_in_tensors_are_folded(version, name, saved):
     assert "read_size" not in [op.type for op in program.ops]
 
 
-@pytest.mark.parametrize("program", ["2.6.2/classes", "3.3.1/lstm"])
+@pytest.mark.parametrize("program", ["2.6.2/classes", "3.3.1/classes", "3.3.1/lstm"])
 def test_a_program_can_be_exported_to_onnx(program, saved, tmp_path):
     folder = saved / program
     paddle.onnx.export(paddle.jit.load(folder / "model"), str(tmp_path / "model"))
@@ -111,12 +111,6 @@ def test_a_program_can_be_exported_to_onnx(program, saved, tmp_path):
     with np.load(folder / "inputs.npz") as inputs, np.load(folder / "outputs.npz") as outputs:
         for result, expected in zip(session.run(None, dict(inputs)), outputs.values(), strict=True):
             np.testing.assert_allclose(result, expected, 1e-5, 2e-6, strict=True)
-
-
-def test_onnx_has_no_nms_of_boxes_that_include_their_last_pixel(saved, tmp_path):
-    model = paddle.jit.load(saved / "3.3.1/classes/model")
-    with pytest.raises(NotImplementedError, match="normalized boxes"):
-        paddle.onnx.export(model, str(tmp_path / "model"))
 
 
 def test_every_rule_is_used(saved):
