@@ -95,10 +95,11 @@ def test_an_attribute_that_cannot_be_honoured_is_refused(name, value, message, s
         paddle.jit.load(folder / "model")
 
 
-@pytest.mark.parametrize("version", ["1.8.5", "2.6.2", "3.3.1"])
-@pytest.mark.parametrize("name", ["reshaping", "resizing", "filling"])
-def test_sizes_in_tensors_are_folded(version, name, saved):
-    path = model_in(saved / version / name)
+@pytest.mark.parametrize(
+    "name", [name for name in PROGRAMS if name.endswith(("reshaping", "resizing", "columns"))]
+)
+def test_sizes_in_tensors_are_folded(name, saved):
+    path = model_in(saved / name)
     program, _, _ = paddle.static.load_inference_model(str(path), paddle.static.Executor())
     assert "read_size" not in [op.type for op in program.ops]
 

@@ -11,11 +11,9 @@ from imperative.core.arguments import integer
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.ir.shape_folding import maker_of
-from imperative.ir.static_builder import Variable
 from imperative.nn import functional as F
 from imperative.ops import creation, random
-from imperative.static.importer.rules.registry import DType, Scalar, constant, rule
+from imperative.static.importer.rules.registry import DType, Scalar, constant, looked_through, rule
 
 
 def _fitted(value: float, dtype: DType) -> float:
@@ -75,11 +73,10 @@ rule(pir="numel", legacy="size", x="Input")(creation.numel)
 
 def _bound(x: Tensor) -> Scalar:
     """A number or a size if it is one, even after a cast to floats."""
-    while isinstance(x := constant(x), Variable) and dtype_of(x).kind == "f":
-        maker = maker_of(x._builder.program, x._binding.value)
-        if maker is None or maker.type not in ("cast", "reshape"):
+    while isinstance(x := constant(x), Tensor) and dtype_of(x).kind == "f":
+        if (source := looked_through(x, "cast", "reshape")) is None:
             return x
-        x = x._builder.variable(*maker.reads())
+        x = source
     return integer(x, "a bound") if isinstance(x, Tensor) else x
 
 

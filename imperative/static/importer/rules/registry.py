@@ -71,6 +71,14 @@ def constant(x: Any) -> Any:
     return x
 
 
+def looked_through(x: Tensor, *kinds: str) -> Tensor | None:
+    """The one input of the op that made `x`, if that op is of one of these kinds."""
+    if not isinstance(x, Variable):
+        return None
+    maker = maker_of(x._builder.program, x._binding.value)
+    return x._builder.variable(*maker.reads()) if maker and maker.type in kinds else None
+
+
 def few(count: int, what: str) -> int:
     """A count that a rule loops over, which a damaged file could make endless."""
     if not 0 <= (count := operator.index(count)) <= _MOST_STEPS:
@@ -90,7 +98,10 @@ def _integer(given: Any) -> int:
 def _shape(given: Any) -> Shape:
     if isinstance(given, list) and len(given) != 1:
         return tuple(map(_integer, given))
-    return integers(_one(given), "a size")
+    sizes = _one(given)
+    if isinstance(sizes, Tensor) and sizes.ndim > 1:  # a stack of tensors of one element
+        sizes = sizes.flatten() if (flat := looked_through(sizes, "reshape")) is None else flat
+    return integers(sizes, "a size")
 
 
 def _dtype(given: Any) -> Any:

@@ -113,6 +113,8 @@ def _concat(x: list[Tensor], axis: int) -> Tensor:
 
 @rule("stack")
 def _stack(x: list[Tensor], *, axis: int) -> Tensor:
+    if axis == 0 and all(is_same(shape_of(part), (1,)) for part in x):
+        return joining.concat(x).unsqueeze(1)  # in which sizes still fold
     return joining.stack(x, axis)
 
 
