@@ -1,17 +1,22 @@
 """What is offered of `fluid.contrib`. This module is also each of its parts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from imperative.comm import world
 from imperative.core.arguments import integer
 from imperative.core.symbolic_sizes import declared_shape
+from imperative.core.tensor import Tensor
 from imperative.fluid.layers.cells import BasicGRUUnit, BasicLSTMUnit
 from imperative.fluid.layers.recurrent import basic_gru, basic_lstm
+from imperative.fluid.layers.variables import assign
 from imperative.fluid.namespaces import also_at, missing
+from imperative.fluid.optimizer.base import Optimizer
 from imperative.io.sampler import batched
-from imperative.ir.program import Program
+from imperative.ir.lookup import program_of
+from imperative.ir.program import OPTIMIZE, Program
+from imperative.ir.static_builder import Variable, appending
 from imperative.reader import Reader
 from imperative.static import amp
 
@@ -21,6 +26,7 @@ __all__ = [
     "basic_gru",
     "basic_lstm",
     "distributed_batch_reader",
+    "extend_with_decoupled_weight_decay",
     "memory_usage",
 ]
 __getattr__ = missing(__name__)
@@ -50,7 +56,46 @@ def memory_usage(program: Program, batch_size: int) -> tuple[float, float, str]:
     return 1.05 * total / 1024**power, 1.1 * total / 1024**power, ("B", "KB", "MB")[power]
 
 
-_PARTS = "layers layers.rnn_impl memory_usage_calc reader reader.distributed_reader"
+class _DecoupledWeightDecay(Optimizer):
+    def __init__(
+        self,
+        weight_decay: float | Tensor,
+        apply_decay_param_fun: Callable[[str], bool] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._coefficient, self._is_decayed = weight_decay, apply_decay_param_fun
+
+    def minimize(  # type: ignore[override]
+        self,
+        loss: Tensor,
+        startup_program: Program | None = None,
+        parameter_list: Any = None,
+        no_grad_set: Any = None,
+    ) -> Any:
+        pairs = self.backward(loss, startup_program, parameter_list, no_grad_set)
+        decayed = [p for p, _ in pairs if self._is_decayed is None or self._is_decayed(p.name)]
+        if not isinstance(loss, Variable):
+            for parameter in decayed:
+                parameter.set_value(parameter.detach() * (1 - self._coefficient))
+            return super().minimize(loss, None, parameter_list, no_grad_set)
+        with appending(program_of(loss, "loss"), OPTIMIZE):
+            for parameter in decayed:
+                assign(parameter.detach() * (1 - self._coefficient), parameter)
+        return self.apply_optimize(loss, startup_program, pairs), pairs
+
+
+def extend_with_decoupled_weight_decay(base_optimizer: type[Optimizer]) -> type[Optimizer]:
+    """A subclass that takes `weight_decay` first, and scales the weights by `1 - weight_decay`
+    before each update. `apply_decay_param_fun` may choose them by their names."""
+    if not (isinstance(base_optimizer, type) and issubclass(base_optimizer, Optimizer)):
+        raise TypeError(f"expected a class of fluid.optimizer, got {base_optimizer!r}")
+    return type("OptimizerWithDecoupledWeightDecay", (_DecoupledWeightDecay, base_optimizer), {})
+
+
+_PARTS = (
+    "extend_optimizer layers layers.rnn_impl memory_usage_calc reader reader.distributed_reader"
+)
 also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS.split()))
 also_at(amp.__name__, f"{__name__}.mixed_precision")
 also_at(

@@ -100,3 +100,12 @@ def test_memory_usage_counts_each_result():
     layers.relu(layers.exp(fluid.data("x", [-1, 256])))
     low, high, unit = fluid.contrib.memory_usage(fluid.default_main_program(), 10)
     assert (low, high, unit) == (pytest.approx(21), pytest.approx(22), "KB")
+
+
+def test_decoupled_weight_decay_eagerly():
+    with fluid.dygraph.guard():
+        weight = layers.create_parameter([1], "float32", attr=fluid.initializer.Constant(4))
+        kind = fluid.contrib.extend_with_decoupled_weight_decay(fluid.optimizer.SGD)
+        (loss := layers.reduce_sum(weight)).backward()
+        kind(0.25, learning_rate=1.0, parameter_list=[weight]).minimize(loss)
+        assert weight.tolist() == [4 * 0.75 - 1]

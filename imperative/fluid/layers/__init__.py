@@ -3,9 +3,9 @@
 # ruff: noqa: F403 - it takes each family's `__all__`
 
 from imperative import _exports
-from imperative.core.tensor import Tensor as Variable
+from imperative.core.tensor import Tensor as Variable  # noqa: F401
 from imperative.fluid import namespaces as _namespaces
-from imperative.fluid.layers import utils
+from imperative.fluid.layers import utils as utils
 from imperative.fluid.layers.branching import *
 from imperative.fluid.layers.cells import *
 from imperative.fluid.layers.decoding import *
@@ -26,8 +26,7 @@ from imperative.fluid.layers.sequences import *
 from imperative.fluid.layers.shaping import *
 from imperative.fluid.layers.variables import *
 
-__all__ = ["Variable", "utils"]
-__all__ += _exports.names_in(__name__, but=["utils"])
+__all__ = _exports.names_in(__name__, but=["utils"])
 __getattr__ = _namespaces.missing(__name__)
 
 _PARTS = """control_flow detection io learning_rate_scheduler loss metric_op nn ops rnn sequence_lod

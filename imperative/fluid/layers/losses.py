@@ -12,6 +12,7 @@ from imperative.nn.functional.elementwise_loss import errors
 from imperative.nn.functional.loss import where_counted
 from imperative.ops.arithmetic import strong_multiply
 from imperative.ops.creation import zeros_like
+from imperative.ops.gathering import coordinates
 
 __all__ = [
     "bpr_loss",
@@ -26,6 +27,7 @@ __all__ = [
     "npair_loss",
     "rank_loss",
     "sigmoid_cross_entropy_with_logits",
+    "sigmoid_focal_loss",
     "smooth_l1",
     "softmax_with_cross_entropy",
     "square_error_cost",
@@ -151,3 +153,15 @@ def bpr_loss(input: Tensor, label: Tensor) -> Tensor:
     is_label = F.one_hot(as_ids(label).flatten(), shape_of(input)[1]) > 0
     losses = F.softplus(input - is_label.where(input, 0).sum(1, keepdim=True))
     return is_label.where(0, losses).sum(1, keepdim=True) / (shape_of(input)[1] - 1)
+
+
+@operator
+def sigmoid_focal_loss(
+    x: Tensor, label: Tensor, fg_num: Tensor, gamma: float = 2.0, alpha: float = 0.25
+) -> Tensor:
+    """Of each logit, divided by `fg_num`. The classes count from 1: a label of 0 is the
+    background, and one of -1 is ignored."""
+    label = label.reshape([-1, 1])
+    targets = (label == coordinates(x, shape_of(x)[1], 1, 2) + 1).astype(dtype_of(x))
+    losses = F.sigmoid_focal_loss(x, targets, None, alpha, gamma, "none")
+    return (label == -1).where(0, losses) / fg_num.clip(1).astype(dtype_of(x))

@@ -8,7 +8,7 @@ from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.base import Layer
 from imperative.fluid.layers.shaping import as_ids
-from imperative.fluid.mode import operator
+from imperative.fluid.mode import in_dygraph_mode, operator
 from imperative.nn import functional as F
 from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import full, to_tensor, zeros
@@ -86,14 +86,18 @@ def ctc_greedy_decoder(
     return (frames < counts).where(kept_first, padding_value), counts
 
 
-def _transitions(scores: Tensor, attr: AttrLike) -> tuple[Tensor, Tensor, Tensor]:
-    """The scores of each first tag, of each last one, and of each [previous, next] pair."""
+def _transitions(scores: Tensor, attr: AttrLike | Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The scores of each first tag, of each last one, and of each [previous, next] pair.
+
+    `attr` may be the parameter itself.
+    """
     if scores.ndim != 3:
         raise op_error(ValueError, f"the input must be [batch, steps, tags], got {scores.shape}")
     tags = int(shape_of(scores)[2])
-    layer = Layer("linear_chain_crf", dtype_of(scores))
-    weight = layer.create_parameter([tags + 2, tags], as_attr(attr))
-    return weight[0], weight[1], weight[2:]
+    if not isinstance(attr, Tensor):
+        layer = Layer("linear_chain_crf", dtype_of(scores))
+        return _transitions(scores, layer.create_parameter([tags + 2, tags], as_attr(attr)))
+    return attr[0], attr[1], attr[2:]
 
 
 def _along_chain(
@@ -113,7 +117,7 @@ def _along_chain(
 
 @operator
 def linear_chain_crf(
-    input: Tensor, label: Tensor, param_attr: AttrLike = None, length: Tensor | None = None
+    input: Tensor, label: Tensor, param_attr: AttrLike | Tensor = None, length: Tensor | None = None
 ) -> Tensor:
     """Minus the log-likelihood of each row of tags, as [batch, 1]."""
     lengths = required(length, "length")
@@ -137,10 +141,15 @@ def linear_chain_crf(
 
 @operator
 def crf_decoding(
-    input: Tensor, param_attr: AttrLike, label: Tensor | None = None, length: Tensor | None = None
+    input: Tensor,
+    param_attr: AttrLike | Tensor,
+    label: Tensor | None = None,
+    length: Tensor | None = None,
 ) -> Tensor:
     """The likeliest tags under the parameter that `param_attr` names, by Viterbi's algorithm, or
     with `label`, 1 where they match it. Beyond the lengths it is 0."""
+    if not isinstance(param_attr, Tensor) and (in_dygraph_mode() or not as_attr(param_attr).name):
+        raise op_error(ValueError, "param_attr must name a program's parameter, or be the tensor")
     is_inside = _is_inside(input, required(length, "length"))
     first, last, pairs = _transitions(input, param_attr)
     batch, steps, tags = shape_of(input)

@@ -63,6 +63,14 @@ def doubled_in_python(x):
     return L.py_func(lambda a: 2 * np.array(a), x, out, lambda y, dy: np.array(y) * np.array(dy), x)
 
 
+def decayed():
+    weights = [L.create_parameter([3], "float32", name) for name in ("decayed", "spared")]
+    kind = fluid.contrib.extend_with_decoupled_weight_decay(fluid.optimizer.Adam)
+    adam = kind(0.1, lambda name: name == "decayed", learning_rate=0.01)
+    adam.minimize(L.reduce_sum(L.square(L.concat(weights))))
+    return weights
+
+
 def crf(x):
     attr, tags, lengths = fluid.ParamAttr("crf"), ids(4, 3, 6), ints([[6], [1], [4]])
     loss = L.linear_chain_crf(x, tags, attr, lengths)
@@ -149,6 +157,12 @@ WITH_GRADIENTS = {
         ],
         *[(2, 1)] * 2,
     ),
+    "focal": (
+        lambda x: L.sigmoid_focal_loss(
+            L.reshape(x, ROWS), ints([[0], [-1], [4]], "int32"), ints([2], "int32")
+        ),
+        ROWS,
+    ),
     "positions": (lambda x: L.add_position_encoding(x, 2.0, 0.5), STEPS),
     "ctc": (
         lambda x: L.warpctc(
@@ -176,6 +190,7 @@ WITHOUT = {
         *[ROWS, (2, 3)],
     ),
     "constants": (lambda: [L.eye(2, 3, [2]), L.diag(np.arange(3, dtype="int32"))],),
+    "decay": (decayed,),
     "unique": (lambda: L.unique_with_counts(ids(5, 9)),),
     "iou": (lambda: L.mean_iou(ids(4, 2, 5), ids(3, 2, 5), 6),),
     "auc": (lambda x: L.auc(L.softmax(x), ids(2, 20, 1), num_thresholds=15)[:2], (20, 2)),
