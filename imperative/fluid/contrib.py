@@ -7,16 +7,18 @@ from typing import Any
 from imperative.comm import world
 from imperative.core.arguments import integer
 from imperative.core.symbolic_sizes import declared_shape
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, shape_of
 from imperative.fluid.layers.cells import BasicGRUUnit, BasicLSTMUnit
 from imperative.fluid.layers.recurrent import basic_gru, basic_lstm
 from imperative.fluid.layers.variables import assign
+from imperative.fluid.mode import operator
 from imperative.fluid.namespaces import also_at, missing
 from imperative.fluid.optimizer.base import Optimizer
 from imperative.io.sampler import batched
 from imperative.ir.lookup import program_of
 from imperative.ir.program import OPTIMIZE, Program
 from imperative.ir.static_builder import Variable, appending
+from imperative.ops.random import uniform
 from imperative.reader import Reader
 from imperative.static import amp
 
@@ -28,6 +30,7 @@ __all__ = [
     "distributed_batch_reader",
     "extend_with_decoupled_weight_decay",
     "memory_usage",
+    "shuffle_batch",
 ]
 __getattr__ = missing(__name__)
 
@@ -54,6 +57,14 @@ def memory_usage(program: Program, batch_size: int) -> tuple[float, float, str]:
     )
     power = (total > 2**10) + (total > 2**20)
     return 1.05 * total / 1024**power, 1.1 * total / 1024**power, ("B", "KB", "MB")[power]
+
+
+@operator
+def shuffle_batch(x: Tensor, seed: int | None = None) -> Tensor:
+    """The rows along the last axis, in a random order."""
+    rows = x.flatten(0, -2)
+    order = uniform(shape_of(rows)[:1], "float64", 0, 1, seed or 0).argsort()
+    return rows.index_select(order).reshape(shape_of(x))
 
 
 class _DecoupledWeightDecay(Optimizer):
@@ -93,9 +104,8 @@ def extend_with_decoupled_weight_decay(base_optimizer: type[Optimizer]) -> type[
     return type("OptimizerWithDecoupledWeightDecay", (_DecoupledWeightDecay, base_optimizer), {})
 
 
-_PARTS = (
-    "extend_optimizer layers layers.rnn_impl memory_usage_calc reader reader.distributed_reader"
-)
+_PARTS = """extend_optimizer layers layers.nn layers.rnn_impl memory_usage_calc reader
+reader.distributed_reader"""
 also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS.split()))
 also_at(amp.__name__, f"{__name__}.mixed_precision")
 also_at(

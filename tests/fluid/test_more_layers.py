@@ -1,6 +1,8 @@
 """What Paddle's recordings cannot show of `fluid.layers`: draws, printing, lengths and errors."""
 
 import itertools
+import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -109,3 +111,30 @@ def test_decoupled_weight_decay_eagerly():
         (loss := layers.reduce_sum(weight)).backward()
         kind(0.25, learning_rate=1.0, parameter_list=[weight]).minimize(loss)
         assert weight.tolist() == [4 * 0.75 - 1]
+
+
+def test_a_sampled_softmax_is_near_the_whole_one():
+    logits, label = paddle.to_tensor(normal(2, 400)), paddle.to_tensor([[0], [3]])
+    sampled = layers.sampled_softmax_with_cross_entropy(logits, label, 300, seed=1)
+    np.testing.assert_allclose(sampled, layers.softmax_with_cross_entropy(logits, label), atol=0.2)
+
+
+def test_shuffle_batch_keeps_the_rows():
+    rows = paddle.arange(40).reshape([20, 2])
+    shuffled = fluid.contrib.layers.shuffle_batch(rows, seed=1).tolist()
+    assert shuffled != sorted(shuffled) == rows.tolist()
+
+
+def test_a_ploter_draws_the_curves_that_have_points(monkeypatch):
+    pyplot, figure, axes = Mock(), Mock(), Mock()
+    pyplot.subplots.return_value = figure, axes
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", pyplot)
+    monkeypatch.delenv("DISABLE_PLOT", raising=False)
+    ploter = paddle.utils.plot.Ploter("train", "test")
+    ploter.append("train", 0, 2.0)
+    ploter.append("train", 1, 1.5)
+    ploter.plot("curve.png")
+    axes.plot.assert_called_once_with((0, 1), (2.0, 1.5), label="train")
+    figure.savefig.assert_called_once_with("curve.png")
+    with pytest.raises(ValueError, match="title must be one of 'train', 'test'"):
+        ploter.append("other", 0, 0)

@@ -66,7 +66,7 @@ def _pool(
     is_max = one_of(pool_type, "pool_type", ("max", "avg")) == "max"
     if is_global:
         whole = adaptive(rank, x, 1, data_format)
-        return whole.maxima(False) if is_max else whole.means()  # type: ignore[no-any-return]
+        return whole.maxima(False) if is_max else whole.means()
     size, is_last = shape_of(as_images(x, data_format, rank))[2:], data_format.endswith("C")
     window = per_axis(pool_size, rank, "pool_size")
     sides = sides_of(padding, size, window, per_axis(pool_stride, rank, "pool_stride"), is_last)

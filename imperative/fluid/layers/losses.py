@@ -1,8 +1,11 @@
 """Losses, which are not reduced unless they say so."""
 
+import math
 from typing import Any
 
+from imperative.core.arguments import one_of
 from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.shaping import as_ids
 from imperative.fluid.mode import operator
@@ -11,8 +14,10 @@ from imperative.nn.functional import elementwise_loss
 from imperative.nn.functional.elementwise_loss import errors
 from imperative.nn.functional.loss import where_counted
 from imperative.ops.arithmetic import strong_multiply
-from imperative.ops.creation import zeros_like
+from imperative.ops.creation import arange, zeros_like
 from imperative.ops.gathering import coordinates
+from imperative.ops.joining import concat
+from imperative.ops.random import uniform
 
 __all__ = [
     "bpr_loss",
@@ -26,6 +31,7 @@ __all__ = [
     "mse_loss",
     "npair_loss",
     "rank_loss",
+    "sampled_softmax_with_cross_entropy",
     "sigmoid_cross_entropy_with_logits",
     "sigmoid_focal_loss",
     "smooth_l1",
@@ -165,3 +171,48 @@ def sigmoid_focal_loss(
     targets = (label == coordinates(x, shape_of(x)[1], 1, 2) + 1).astype(dtype_of(x))
     losses = F.sigmoid_focal_loss(x, targets, None, alpha, gamma, "none")
     return (label == -1).where(0, losses) / fg_num.clip(1).astype(dtype_of(x))
+
+
+def _log_uniform_samples(
+    label: Tensor, classes: int, count: int, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Each row's label and then `count` distinct classes, and their chances to be among those.
+
+    Each class arrives at a rate that falls with its id, and the first to arrive are taken.
+    """
+    rates = (1 / arange(1, classes + 1, dtype="float64")).log1p() / math.log(classes + 1)
+    arrivals = -uniform([classes], "float64", 0, 1, seed).log() / rates
+    times, drawn = arrivals.topk(count, largest=False)
+    samples = concat([label, drawn.expand([shape_of(label)[0], count])], 1)
+    return samples, -(-rates[samples] * times.max()).expm1()
+
+
+@operator
+def sampled_softmax_with_cross_entropy(
+    logits: Tensor,
+    label: Tensor,
+    num_samples: int,
+    num_true: int = 1,
+    remove_accidental_hits: bool = True,
+    use_customized_samples: bool = False,
+    customized_samples: Tensor | None = None,
+    customized_probabilities: Tensor | None = None,
+    seed: int = 0,
+) -> Tensor:
+    """Over each row's label and `num_samples` classes, of which those with low ids are likelier.
+
+    Customized samples and their probabilities are [rows, 1 + num_samples], with the label first.
+    """
+    one_of(num_true, "num_true", (1,))
+    samples, chances = customized_samples, customized_probabilities
+    if not use_customized_samples:
+        samples, chances = _log_uniform_samples(
+            as_ids(label), int(shape_of(logits)[1]), num_samples, seed
+        )
+    if samples is None or chances is None:
+        raise op_error(ValueError, "give customized_samples and customized_probabilities")
+    scores = logits.take_along_axis(samples, 1) - chances.log().astype(dtype_of(logits))
+    if remove_accidental_hits:
+        is_hit = (samples == samples[:, :1]) & (coordinates(logits, num_samples + 1, 1, 2) > 0)
+        scores = is_hit.where(-1e20, scores)
+    return -F.log_softmax(scores)[:, :1]

@@ -6,7 +6,7 @@ from typing import Any
 from imperative.core.arguments import Ints
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.tensor import Tensor, dtype_of
-from imperative.fluid.layers.variables import gaussian_random, stored_in
+from imperative.fluid.layers.variables import fill_constant, gaussian_random, stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.ops import creation, random, rearranging
@@ -122,7 +122,9 @@ def meshgrid(input: Sequence[Tensor]) -> list[Tensor]:
 
 @operator
 def nonzero(input: Tensor, as_tuple: bool = False) -> Any:
-    return input.nonzero(as_tuple)
+    """`as_tuple`, it gives a column for each axis."""
+    found = input.nonzero()
+    return tuple(found.split(input.ndim, 1)) if as_tuple else found
 
 
 @operator
@@ -159,7 +161,7 @@ def full(
     device: str | None = None,
     stop_gradient: bool = True,
 ) -> Tensor:
-    return _made(creation.full(shape, fill_value, dtype or "float32"), out, stop_gradient)
+    return _made(fill_constant(shape, dtype or "float32", fill_value), out, stop_gradient)
 
 
 @operator

@@ -71,6 +71,13 @@ def decayed():
     return weights
 
 
+def sampled(x):
+    samples, chances = ints([[1, 1, 2], [0, 1, 2], [3, 1, 2]]), floats(rng.rand(3, 3))
+    return L.sampled_softmax_with_cross_entropy(
+        L.reshape(x, ROWS), ints([[1], [0], [3]]), 2, 1, True, True, samples, chances
+    )
+
+
 def crf(x):
     attr, tags, lengths = fluid.ParamAttr("crf"), ids(4, 3, 6), ints([[6], [1], [4]])
     loss = L.linear_chain_crf(x, tags, attr, lengths)
@@ -163,6 +170,7 @@ WITH_GRADIENTS = {
         ),
         ROWS,
     ),
+    "sampled": (sampled, ROWS),
     "positions": (lambda x: L.add_position_encoding(x, 2.0, 0.5), STEPS),
     "ctc": (
         lambda x: L.warpctc(
