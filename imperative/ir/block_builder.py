@@ -128,7 +128,7 @@ class BlockBuilder(StaticBuilder):
         def block_of(own: Program, testing: Block | None = None) -> Block:
             outputs = *results, *map(own.latest, ends)
             guarded = own.sizers(tuple((guard.left, guard.right) for guard in own.guards))
-            own.ops, own.updates = own.slice_for([*outputs, *guarded])[0], {}
+            own.ops, own.updates = own.slice_for([*outputs, *guarded], with_effects=True)[0], {}
             return Block(own, outputs, testing)
 
         nested = (block for operation in program.ops for block in operation.blocks().values())

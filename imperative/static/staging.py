@@ -132,7 +132,7 @@ class Staged(NamedTuple):
 
     def appended(self, builder: ProgramBuilder, in_python: Callable[[], Any] | None = None) -> Any:
         """Gives the result. For a trace, `in_python` does the same with `if` or `while`."""
-        if not (_tensors_in(self.result) or self.written):
+        if not any(block.outputs for name, block in self.blocks.items() if name != "test"):
             return self.result
         run: Any = functools.partial(apply_all, self.op, self.inputs)
         if builder.is_eager and in_python:  # `check_trace` compares the op with the code itself
@@ -188,6 +188,8 @@ def staged_branches(flag: Tensor, builders: Sequence[BlockBuilder], trees: Seque
             expect_alike(first, second, rule)
             results.append((builders[0].value_of(first), builders[1].value_of(second)))
         merged.append(first)
+    if outer.is_static and any(step.has_effects() for b in builders for step in b.program.ops):
+        results.append((builders[0].value_of(flag), builders[1].value_of(flag)))  # an op needs one
     written, read = _captured(builders)
     expect_apart(outer, written, used := written + read)
     used += size_carriers(builders, _inputs(builders[0], used))

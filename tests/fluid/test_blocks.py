@@ -1,6 +1,7 @@
 """Fluid's blocks, arrays and recurrent layers, beyond what is recorded from Paddle."""
 
 import collections
+import re
 
 import numpy as np
 import pytest
@@ -69,6 +70,17 @@ def test_a_variable_keeps_its_name_when_it_is_written(tmp_path):
     fluid.io.save_inference_model(str(tmp_path), ["x"], [total], fluid.Executor())
     loaded, _, fetches = fluid.io.load_inference_model(str(tmp_path), fluid.Executor())
     assert run(fetches, loaded, x=np.ones(1, "float32"))[0].tolist() == [3]
+
+
+def test_a_block_prints_whenever_it_runs(capsys):
+    total = integer(0)
+    block, advance = counted_loop(3)
+    with block:
+        with layers.Switch() as switch, switch.case(layers.increment(total) > 1):
+            layers.Print(total)
+        advance()
+    run([])
+    assert re.findall(r"data: (.*)", capsys.readouterr().out) == ["[2]", "[3]"]
 
 
 def test_dropout_in_a_step_is_off_in_a_clone_for_testing_and_is_saved_so(tmp_path):

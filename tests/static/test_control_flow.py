@@ -512,8 +512,8 @@ def leaks(x):
     return kept[0] + 1
 
 
-def fills_an_empty_variable(x):
-    out = fluid.layers.create_tensor("float32")
+def assigns_another_shape(x):
+    out = fluid.layers.zeros([3], "float32")
     return cond(x[0] > 0, lambda: fluid.layers.assign(x, out), lambda: x)
 
 
@@ -537,7 +537,7 @@ def grown(x, body):
         (lambda x: cond(x[0] > 0, x, x), "true_fn must be a function"),
         (lambda x: cond(x[0] > 0, lambda: x.reshape_([2, 1])), "shape or dtype in place"),
         (lambda x: cond(x[0] > 0, lambda: static.append_backward(x.sum())), "cannot train"),
-        (fills_an_empty_variable, "shape or dtype in place"),
+        (assigns_another_shape, r"shape \[2\] in the place of \[3\]"),
         (leaks, "made in a branch or loop body"),
         (writes_beside_a_view, "take views inside"),
         (lambda x: grown(x, lambda y: y.astype("int32")), r"float32\[2\] and int32\[2\]"),
