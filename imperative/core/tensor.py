@@ -263,6 +263,8 @@ class Tensor(_Methods):
         self._stop_gradient, self._view = bool(stop), None
         if self.is_leaf:
             node.keeps_grad, node.name = not stop, self._name or ""
+        elif modes.dialect is not None and modes.builder is None:
+            modes.dialect.on_stop_gradient(node, bool(stop))
 
     @property
     def requires_grad(self) -> bool:

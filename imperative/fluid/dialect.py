@@ -16,6 +16,7 @@ from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.program import FORWARD
 from imperative.ir.static_builder import default_builder, in_static_mode
+from imperative.ops.creation import zeros_like
 
 
 class OneElement(np.ndarray[Any, Any]):
@@ -100,6 +101,14 @@ class FluidDialect:
         if not (modes.grad or in_static_mode()):
             return True
         return not getattr(self._last_switched and self._last_switched(), "training", True)
+
+    def on_stop_gradient(self, node: Any, stop: bool) -> None:
+        """Setting a result's `stop_gradient` also counts for the ops that have used it already."""
+        if stop:
+            node.hooks = node.hooks or {}
+            node.hooks[zeros_like] = zeros_like
+        elif node.hooks:
+            node.hooks.pop(zeros_like, None)
 
     def on_seed(self, given: Any) -> Any:
         """The argument of `backward` may be a BackwardStrategy, which changes nothing."""

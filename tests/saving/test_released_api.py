@@ -30,6 +30,14 @@ CORRECTED_DEFAULTS |= {
     f"imperative.nn.{name}": (f"data_format='{form}'", "data_format=None")
     for name, form in {"Pad1D": "NCL", "Pad2D": "NCHW", "ZeroPad2D": "NCHW"}.items()
 }
+# Fluid's layers took today's argument there, which silently meant something else to its scripts.
+CORRECTED_DEFAULTS |= {
+    f"imperative.fluid.{name}.sublayers": ("(include", "(include_sublayers=True, *, include")
+    for name in (
+        "Layer",
+        *map("dygraph.{}".format, ["DataParallel", "LayerList", "ParameterList", "Sequential"]),
+    )
+}
 
 
 @functools.cache

@@ -68,7 +68,7 @@ def save_dygraph(state_dict: Mapping[str, Any], model_path: PathLike) -> None:
     """To PATH.pdparams if it holds parameters, and otherwise to PATH.pdopt."""
     has_weights = any(isinstance(x, Parameter) for x in state_dict.values())
     is_optimizers = not has_weights and all(
-        key.endswith(("_0", "global_step", "_with_state")) for key in state_dict
+        key.endswith(("_0", "global_step", "LR_Scheduler", "_with_state")) for key in state_dict
     )
     checkpoints.save(state_dict, as_path(model_path, ".pdopt" if is_optimizers else ".pdparams"))
 

@@ -11,15 +11,19 @@ from imperative.nn.parameter import AttrLike, as_attr
 from imperative.static.recurrences import gru_step
 
 
-class Sequential(nn.Sequential, Layer):  # type: ignore[misc]
+class _Container(Layer):
+    set_dict = load_dict = nn.Layer.set_state_dict  # type: ignore[assignment]
+
+
+class Sequential(nn.Sequential, _Container):  # type: ignore[misc]
     """As `nn.Sequential`."""
 
 
-class LayerList(nn.LayerList, Layer):  # type: ignore[misc]
+class LayerList(nn.LayerList, _Container):  # type: ignore[misc]
     """As `nn.LayerList`."""
 
 
-class ParameterList(nn.ParameterList, Layer):  # type: ignore[misc]
+class ParameterList(nn.ParameterList, _Container):  # type: ignore[misc]
     """As `nn.ParameterList`."""
 
 

@@ -80,12 +80,12 @@ class Layer(nn.Layer):
         )
         return enrolled(parameter)
 
-    def named_sublayers(  # type: ignore[override]
+    def named_sublayers(
         self,
         prefix: str = "",
-        include_sublayers: bool = True,
         include_self: bool = False,
         *,
+        include_sublayers: bool = True,
         remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, nn.Layer]]:
         if not include_sublayers:
@@ -96,7 +96,8 @@ class Layer(nn.Layer):
         self, include_sublayers: bool = True, *, include_self: bool = False
     ) -> list[nn.Layer]:
         """The layers in this one at any depth, or without `include_sublayers` none of them."""
-        return [layer for _, layer in self.named_sublayers("", include_sublayers, include_self)]
+        named = self.named_sublayers("", include_self, include_sublayers=include_sublayers)
+        return [layer for _, layer in named]
 
     def set_dict(  # type: ignore[override]
         self,

@@ -4,21 +4,23 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from imperative.core.arguments import Ints, PaddingLike, integer, integers, number, one_of, pair
+from imperative.core.arguments import Ints, PaddingLike, integer, integers, one_of, pair
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor, shape_of
 from imperative.fluid.layers import images
 from imperative.fluid.layers.base import Layer, enrolled, scoped
 from imperative.fluid.layers.elementwise import activated
+from imperative.fluid.layers.norms import BatchNorm as BatchNorm
+from imperative.fluid.layers.norms import GroupNorm as GroupNorm
+from imperative.fluid.layers.norms import InstanceNorm as InstanceNorm
+from imperative.fluid.layers.norms import LayerNorm as LayerNorm
 from imperative.fluid.layers.shaping import without_last_axis
 from imperative.ir.static_builder import initializing, take_over
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant, Initializer, Normal, XavierUniform
-from imperative.nn.parameter import AttrLike, ParamAttr, as_attr, new_parameter
-from imperative.ops.batch_norm import normalize_batch
+from imperative.nn.parameter import AttrLike, Parameter, as_attr, new_parameter
 from imperative.ops.convolution import in_weight_layout
 from imperative.ops.creation import zeros
-from imperative.ops.sync_batch_norm import statistics_over_ranks
 from imperative.ops.windows import per_axis
 
 
@@ -47,7 +49,7 @@ class _Weighted(Layer):
         return XavierUniform()
 
     def _complete(self, size: int) -> None:
-        if given := (weight := self.weight)._deferred:
+        if given := getattr(weight := self.weight, "_deferred", None):
             shape = [n or int(size) for n in weight.shape]
             with initializing(weight):
                 values = zeros(shape, weight.dtype)
@@ -111,17 +113,41 @@ class FC(_Weighted):
 
 class _Convolution(_Weighted):
     _data_format, _channels_per_row = "NCHW", 1
+    _stride: Ints
+    _padding: PaddingLike
+    _dilation: Ints
+    _groups: int
+    _convolve: Callable[..., Tensor]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases pickled the geometry as one tuple, in the function's order."""
+        geometry = state.get("_geometry", ())
+        names = ["_dilation", "_groups"]
+        names = names if len(geometry) == 4 else ["_output_padding", *names, "_output_size"]
+        vars(self).update(zip(["_stride", "_padding", *names], geometry, strict=False), **state)
 
     def _build_once(self, input: Tensor) -> None:
         channels = shape_of(input)[-1 if self._data_format[-1] == "C" else min(1, input.ndim - 1)]
         self._complete(channels // self._channels_per_row)
-        with initializing(self.weight):
-            take_over(self.weight, in_weight_layout(self.weight.detach()))
+        if isinstance(self.weight, Parameter):  # a script's weight norm puts a result in its place
+            with initializing(self.weight):
+                take_over(self.weight, in_weight_layout(self.weight.detach()))
+
+    def forward(self, input: Tensor) -> Tensor:
+        out = self._convolve(
+            input,
+            self.weight,
+            self.bias,
+            self._stride,
+            self._padding,
+            dilation=self._dilation,
+            groups=self._groups,
+            data_format=self._data_format,
+        )
+        return activated(out, self._act)
 
 
 class _ForwardConvolution(_Convolution):
-    _convolve: Callable[..., Tensor]
-
     def __init__(
         self,
         num_channels: int,
@@ -137,8 +163,7 @@ class _ForwardConvolution(_Convolution):
         act: str | None = None,
         dtype: DTypeLike = "float32",
     ) -> None:
-        self._channels_per_row = count = integer(groups or 1, "groups", minimum=1)
-        self._geometry = stride, padding, dilation, count
+        self._channels_per_row = self._groups = count = integer(groups or 1, "groups", minimum=1)
         if integer(num_channels, "num_channels", 0) % count:
             raise ValueError(f"groups={groups} must divide num_channels={num_channels}")
         shape = integer(num_filters, "num_filters", 1), num_channels // count
@@ -147,10 +172,6 @@ class _ForwardConvolution(_Convolution):
 
     def _default(self, shape: Sequence[int]) -> Initializer:
         return Normal(0, math.sqrt(2 / math.prod(shape[1:]) / self._channels_per_row))
-
-    def forward(self, input: Tensor) -> Tensor:
-        out = self._convolve(input, self.weight, self.bias, *self._geometry, self._data_format)
-        return activated(out, self._act)
 
 
 class Conv2D(_ForwardConvolution):
@@ -181,8 +202,8 @@ class Conv2DTranspose(_Convolution):
         act: str | None = None,
         dtype: DTypeLike = "float32",
     ) -> None:
-        count = integer(groups or 1, "groups", minimum=1)
-        self._geometry = stride, padding, 0, dilation, count, output_size
+        self._groups = count = integer(groups or 1, "groups", minimum=1)
+        self._output_size = output_size
         shape = (
             integer(num_channels, "num_channels", 0),
             integer(num_filters, "num_filters", 1) // count,
@@ -191,13 +212,12 @@ class Conv2DTranspose(_Convolution):
             shape + pair(filter_size, "filter_size"), param_attr, num_filters, bias_attr, act
         )
 
-    def forward(self, input: Tensor) -> Tensor:
-        out = F.conv2d_transpose(input, self.weight, self.bias, *self._geometry, self._data_format)
-        return activated(out, self._act)
+    def _convolve(self, *args: Any, **kwargs: Any) -> Tensor:
+        return F.conv2d_transpose(*args, **kwargs, output_size=self._output_size)  # type: ignore[misc]
 
 
 class Conv3DTranspose(_Convolution):
-    _rank, _data_format = 3, "NCDHW"
+    _convolve, _rank, _data_format = staticmethod(F.conv3d_transpose), 3, "NCDHW"
 
     @scoped("conv3d_transpose", has_lazy_channels=True)
     def __init__(
@@ -215,18 +235,13 @@ class Conv3DTranspose(_Convolution):
         act: str | None = None,
         dtype: DTypeLike = "float32",
     ) -> None:
-        count = integer(groups or 1, "groups", minimum=1)
-        self._geometry = stride, padding, 0, count, dilation, None
+        self._groups = count = integer(groups or 1, "groups", minimum=1)
         rows, filters = (
             integer(num_channels, "num_channels", 0),
             integer(num_filters, "num_filters", 1),
         )
         shape = rows, filters // count, *per_axis(filter_size, 3, "filter_size")
         self._create(shape, param_attr, filters, bias_attr, act)
-
-    def forward(self, input: Tensor) -> Tensor:
-        out = F.conv3d_transpose(input, self.weight, self.bias, *self._geometry, self._data_format)
-        return activated(out, self._act)
 
 
 class Pool2D(Layer):
@@ -251,135 +266,6 @@ class Pool2D(Layer):
         return images.pool2d(
             input, *self._window, ceil_mode=self._ceil_mode, exclusive=self._exclusive
         )
-
-
-class _Normalization(Layer):
-    weight: Any
-    bias: Any
-
-    def _create(
-        self, size: int, epsilon: float, param_attr: AttrLike, bias_attr: AttrLike, act: str | None
-    ) -> None:
-        self._epsilon, self._act = number(epsilon, "epsilon", low=0), act
-        self.weight = self.create_parameter([size], param_attr, default_initializer=Constant(1))
-        self.bias = self.create_parameter([size], bias_attr, is_bias=True)
-
-
-class BatchNorm(_Normalization):
-    """As `nn.BatchNorm`."""
-
-    _is_shared = False  # until `SyncBatchNorm.convert_sync_batchnorm`
-
-    @scoped("batch_norm")
-    def __init__(
-        self,
-        num_channels: int,
-        act: str | None = None,
-        is_test: bool = False,
-        momentum: float = 0.9,
-        epsilon: float = 1e-5,
-        param_attr: AttrLike = None,
-        bias_attr: AttrLike = None,
-        dtype: DTypeLike = "float32",
-        data_layout: str = "NCHW",
-        in_place: bool = False,
-        moving_mean_name: str | None = None,
-        moving_variance_name: str | None = None,
-        do_model_average_for_mean_and_var: bool = True,
-        use_global_stats: bool = False,
-        trainable_statistics: bool = False,
-    ) -> None:
-        self._create(num_channels, epsilon, param_attr, bias_attr, act)
-        self._mean, self._variance = (
-            self.create_parameter([num_channels], ParamAttr(name, Constant(start), trainable=False))
-            for name, start in [(moving_mean_name, 0), (moving_variance_name, 1)]
-        )
-        self._mean._is_statistic = self._variance._is_statistic = True  # noqa: SLF001
-        self._how: Any = {"momentum": momentum, "epsilon": epsilon, "data_format": data_layout}
-        self._use_global_stats, self._always_own = use_global_stats, trainable_statistics
-        self.training = not is_test
-
-    def forward(self, input: Tensor) -> Tensor:
-        is_own = (self.training or self._always_own) and not self._use_global_stats
-        is_fused = self._act == "relu"
-        state = (self._mean, self._variance), self.weight, self.bias
-        shared = statistics_over_ranks() if self._is_shared and is_own else None
-        out = normalize_batch(
-            input, *state, own_moments=is_own, relu=is_fused, shared=shared, **self._how
-        )
-        return out if is_fused else activated(out, self._act)
-
-
-class LayerNorm(_Normalization):
-    """Its parameters are flat."""
-
-    @scoped("layer_norm")
-    def __init__(
-        self,
-        normalized_shape: Ints,
-        scale: bool = True,
-        shift: bool = True,
-        epsilon: float = 1e-5,
-        param_attr: AttrLike = None,
-        bias_attr: AttrLike = None,
-        act: str | None = None,
-        dtype: DTypeLike = "float32",
-    ) -> None:
-        self._shape = integers(normalized_shape, "normalized_shape", minimum=1)
-        self._create(
-            math.prod(self._shape), epsilon, scale and param_attr, shift and bias_attr, act
-        )
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight, bias = (
-            p if p is None else p.reshape(self._shape) for p in (self.weight, self.bias)
-        )
-        return activated(F.layer_norm(input, self._shape, weight, bias, self._epsilon), self._act)
-
-
-class GroupNorm(_Normalization):
-    """As in Paddle 1.8, it has a weight or a bias only if that has an attr."""
-
-    @scoped("group_norm")
-    def __init__(
-        self,
-        channels: int,
-        groups: int,
-        epsilon: float = 1e-5,
-        param_attr: AttrLike = None,
-        bias_attr: AttrLike = None,
-        act: str | None = None,
-        data_layout: str = "NCHW",
-        dtype: DTypeLike = "float32",
-    ) -> None:
-        self._groups, self._data_layout = groups, data_layout
-        self._create(channels, epsilon, param_attr or False, bias_attr or False, act)
-
-    def forward(self, input: Tensor) -> Tensor:
-        out = F.group_norm(
-            input, self._groups, self._epsilon, self.weight, self.bias, self._data_layout
-        )
-        return activated(out, self._act)
-
-
-class InstanceNorm(Layer):
-    @scoped("instance_norm")
-    def __init__(
-        self,
-        num_channels: int,
-        epsilon: float = 1e-5,
-        param_attr: AttrLike = None,
-        bias_attr: AttrLike = None,
-        dtype: DTypeLike = "float32",
-    ) -> None:
-        self._epsilon = epsilon
-        self.scale = self.create_parameter(
-            [num_channels], param_attr, default_initializer=Constant(1)
-        )
-        self.bias = self.create_parameter([num_channels], bias_attr, is_bias=True)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.instance_norm(input, weight=self.scale, bias=self.bias, eps=self._epsilon)
 
 
 class PRelu(Layer):

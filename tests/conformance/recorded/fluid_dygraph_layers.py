@@ -66,7 +66,8 @@ with dygraph.guard(fluid.CPUPlace()):
     record(dygraph.Linear(3, 2), normal(2, 3))
     net = dygraph.Sequential(dygraph.LayerList([dygraph.GRUUnit(3)]))
     results["restarted"] = np.array(net[0][0].weight.name == "gru_unit_0.w_0")
-    listed = net.sublayers(True), net.sublayers(False), list(net.named_sublayers("", False, True))
+    named = list(net.named_sublayers(include_sublayers=False, include_self=True))
+    listed = net.sublayers(True), net.sublayers(False), named
     results["sublayers"] = np.array([len(each) for each in listed])
     results["truth"] = np.array([bool(variable(np.float32([x]))) for x in (-1, 0, 0.5)])
 
@@ -79,6 +80,14 @@ with dygraph.guard(fluid.CPUPlace()):
         warnings.simplefilter("ignore")
         early.backward()
     results["after an update"] = x.gradient()
+
+    x = variable(normal(3))
+    stopped, resumed = x * 2, x * 3
+    total = layers.reduce_sum(stopped * resumed + x)
+    stopped.stop_gradient = resumed.stop_gradient = True
+    resumed.stop_gradient = False
+    total.backward()
+    results["stopped late"] = x.gradient()
 
     with dygraph.no_grad():
         results["dropout"] = layers.dropout(dygraph.to_variable(normal(2, 3)), 0.25).numpy()
