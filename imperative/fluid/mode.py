@@ -72,12 +72,30 @@ def own_copy(x: Any) -> Any:
     return x
 
 
+def _never_its_input(function: Function) -> Function:
+    """A layer with nothing to do gives a copy, since scripts set its result's `stop_gradient`."""
+    first_name = next(iter(inspect.signature(function).parameters), "")
+
+    @functools.wraps(function)
+    def _call(*args: Any, **kwargs: Any) -> Any:
+        out = function(*args, **kwargs)
+        first = args[0] if args else kwargs.get(first_name)
+        first = first[0] if isinstance(first, list | tuple) and first else first
+        if out is not first or modes.is_plain or not isinstance(out, Tensor):
+            return out
+        is_also_output = sum(out is x for x in leaves((args, kwargs))) > 1
+        return out if is_also_output else out.clone()
+
+    return function if function.__name__ == "increment" else cast(Function, _call)
+
+
 def operator(function: Function) -> Function:
     """For the functions in `layers`. They take a `name`, and give [1] in place of a 0-D tensor."""
     takes_name = "name" in inspect.signature(function).parameters
 
     @in_fluid_mode
     @names_its_result
+    @_never_its_input
     @broadcasts_plainly
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
