@@ -138,3 +138,12 @@ def test_a_ploter_draws_the_curves_that_have_points(monkeypatch):
     figure.savefig.assert_called_once_with("curve.png")
     with pytest.raises(ValueError, match="title must be one of 'train', 'test'"):
         ploter.append("other", 0, 0)
+
+
+def test_print_and_py_func_run_without_a_fetch(capsys):
+    x = fluid.data("x", [-1])
+    layers.Print(x, message="first")
+    layers.py_func(lambda array: print("second", array), x, None)
+    run(x=np.float32([1, 2]))
+    printed = capsys.readouterr().out
+    assert ("first" in printed, "second [1. 2.]" in printed) == (True, True)

@@ -145,14 +145,14 @@ greater_than, greater_equal = _comparison(logic.greater_than), _comparison(logic
 
 @operator
 def less_than(
-    x: Tensor, y: Tensor, force_cpu: bool | None = None, cond: Tensor | None = None
+    x: Tensor, y: Tensor, cond: Tensor | None = None, *, force_cpu: bool | None = None
 ) -> Tensor:
     return stored_in(cond, logic.less_than(x, y))
 
 
 def _logical(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     @operator
-    def logical(x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
+    def logical(x: Tensor, y: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
         return stored_in(out, function(x, y))
 
     return logical
@@ -163,7 +163,7 @@ logical_xor = _logical(Tensor.logical_xor)
 
 
 @operator
-def logical_not(x: Tensor, out: Tensor | None = None) -> Tensor:
+def logical_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -> Tensor:
     return stored_in(out, logic.logical_not(x))
 
 

@@ -93,7 +93,7 @@ def argsort(input: Tensor, axis: int = -1, descending: bool = False) -> tuple[Te
 
 @operator
 def cumsum(
-    x: Tensor, axis: int | None = None, exclusive: bool | None = None, reverse: bool | None = None
+    x: Tensor, axis: int | None = -1, exclusive: bool | None = None, reverse: bool | None = None
 ) -> Tensor:
     """By default along the last axis. An `exclusive` sum leaves out the element at its position."""
     axis = axis_of(-1 if axis is None else axis, x.ndim)
