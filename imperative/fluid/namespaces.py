@@ -102,6 +102,14 @@ class _Finder:
 sys.meta_path.append(_Finder())
 
 
+class _KeepsFunctions(ModuleType):
+    """Importing a path would otherwise put its module in place of a function of that name."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (isinstance(value, ModuleType) and callable(vars(self).get(name))):
+            super().__setattr__(name, value)
+
+
 def also_at(module: str, *paths: str) -> None:
     """Make a module importable under more paths, each within a module that exists.
 
@@ -110,5 +118,7 @@ def also_at(module: str, *paths: str) -> None:
     for path in paths:
         parent, _, name = path.rpartition(".")
         sys.modules[path] = sys.modules[module]
-        vars(sys.modules[parent]).setdefault(name, sys.modules[module])
-        vars(sys.modules[parent]).setdefault("__path__", [])
+        outer = sys.modules[parent]
+        vars(outer).setdefault("__path__", [])
+        if callable(vars(outer).setdefault(name, sys.modules[module])):
+            outer.__class__ = _KeepsFunctions

@@ -147,3 +147,9 @@ def test_print_and_py_func_run_without_a_fetch(capsys):
     run(x=np.float32([1, 2]))
     printed = capsys.readouterr().out
     assert ("first" in printed, "second [1. 2.]" in printed) == (True, True)
+
+
+def test_importing_a_path_keeps_the_function_of_its_name(run_as_paddle, tmp_path):
+    (script := tmp_path / "script.py").write_text("from paddle.fluid.layers.rnn import RNNCell")
+    run_as_paddle(script)
+    assert callable(layers.rnn)
