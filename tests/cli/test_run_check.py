@@ -165,6 +165,13 @@ def test_what_every_path_meets_is_certain(check):
             fluid.e  # certain
         except Exception:
             sys.exit(1)
+        class Small:
+            def build(self):
+                fluid.f  # certain
+        class Large:
+            def build(self):
+                fluid.g  # certain
+        (Small if flag else Large)().build()
         def endless():
             endless()
         if __name__ == "__main__":

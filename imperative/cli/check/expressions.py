@@ -20,6 +20,7 @@ from imperative.cli.check.values import (
     Instance,
     Known,
     Made,
+    OneOf,
     Scope,
     Super,
     Value,
@@ -111,12 +112,7 @@ class Expressions(Names):
             case ast.IfExp():
                 if (holds := truth(value(node.test))) is not None:
                     return value(node.body if holds else node.orelse)
-                options: list[Value] = []
-                self.either(
-                    lambda: options.append(value(node.body)),
-                    lambda: options.append(value(node.orelse)),
-                )
-                return join(*options)
+                return self.either(value, [node.body, node.orelse])
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 return self._comprehension(node, Scope(scope.source, scope, dict(scope.names)))
         for child in ast.iter_child_nodes(node):
@@ -125,7 +121,11 @@ class Expressions(Names):
         return None
 
     def _attribute(self, owner: Value, name: str, is_called: bool) -> Value:
-        if owner is None and is_called and name in _PYTHON_2_METHODS:
+        if isinstance(owner, OneOf):
+            with contextlib.suppress(ProblemError):  # which only some of them may have
+                found = [self.member(each, name) for each in owner.options]
+                return join(*found) if is_called else None
+        elif owner is None and is_called and name in _PYTHON_2_METHODS:
             if not any(name in module.source.names for module in self.modules.values()):
                 raise ProblemError(f"{name} is a method of Python 2")
         elif isinstance(owner, Known) and owner.object is sys.version_info:
@@ -157,7 +157,10 @@ class Expressions(Names):
             self.assign(loop.target, None, scope)
             for condition in loop.ifs:
                 self.evaluate(condition, scope)
-        self.perhaps(items) if any(loop.ifs for loop in node.generators) else items()
+        if any(loop.ifs for loop in node.generators):
+            self.perhaps(items)
+        else:
+            items()
         return None
 
     def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
@@ -223,6 +226,8 @@ class Expressions(Names):
         match callee:
             case Known():
                 return offered.call(callee, args, {k: v for k, v in keywords.items() if k != "**"})
+            case OneOf(options):
+                return self.either(lambda option: self.call(option, args, keywords), options)
             case Function():
                 return self.enter(callee, args, keywords)
             case Class():

@@ -2,13 +2,14 @@
 
 import ast
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from imperative.cli.check.findings import Finding, ProblemError
 from imperative.cli.check.values import Instance, Scope, Value, is_constant, join
 
+T = TypeVar("T")
 _UNBOUND: Any = object()
 
 
@@ -79,11 +80,18 @@ class Paths:
             value = join(*(option for option in options if option is not _UNBOUND))
             self.store(owner, name, None if _UNBOUND in options and is_constant(value) else value)
 
-    def either(self, *actions: Callable[[], object]) -> None:
-        self.merge(*map(self.attempt, actions))
+    def either(self, follow: Callable[[T], Value], options: Iterable[T]) -> Value:
+        """Follow each option, of which the script takes one. Returns what is known of the result."""
+        results: list[Value] = []
+
+        def attempt(option: T) -> Path:
+            return self.attempt(lambda: results.append(follow(option)))
+
+        self.merge(*map(attempt, options))
+        return join(*results)
 
     def perhaps(self, action: Callable[[], object]) -> None:
-        self.either(action, lambda: None)
+        self.merge(self.attempt(action), Path())
 
     @contextlib.contextmanager
     def landing(self, jump: str) -> Iterator[None]:

@@ -42,9 +42,10 @@ class Statements(Expressions):
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._define(node, scope)
             case ast.If():
-                branches = [functools.partial(self.run, x, scope) for x in (node.body, node.orelse)]
-                holds = truth(self.evaluate(node.test, scope))
-                self.either(*branches) if holds is None else branches[not holds]()
+                if (holds := truth(self.evaluate(node.test, scope))) is None:
+                    self.either(lambda block: self.run(block, scope), [node.body, node.orelse])
+                else:
+                    self.run(node.body if holds else node.orelse, scope)
             case ast.For() | ast.AsyncFor() | ast.While():
                 self._loop(node, scope)
             case ast.Try() | ast.TryStar():
@@ -56,8 +57,8 @@ class Statements(Expressions):
                         self.assign(item.optional_vars, None, scope)
                 self.run(node.body, scope)
             case ast.Match():
-                cases = [functools.partial(self.run, case.body, scope) for case in node.cases]
-                self.either(*cases, lambda: None)
+                blocks = [case.body for case in node.cases]
+                self.either(lambda block: self.run(block, scope), [*blocks, []])
             case ast.Return():
                 value = self.evaluate(node.value, scope) if node.value else Known(None)
                 for values in self.returned[-1:]:
@@ -70,12 +71,12 @@ class Statements(Expressions):
                 self._end()
             case ast.Expr(ast.Call(function, args)) if ast.unparse(function) in _EXITS:
                 status = self.evaluate(args[0], scope) if args else Known(0)
-                self._end() if truth(status) else self._end("exit")
+                self._end(None if truth(status) else "exit")
             case ast.Expr(expression) | ast.Assert(expression):
                 self.evaluate(expression, scope)
 
-    def _end(self, *jumps: str) -> None:
-        self.path.jumps.update(jumps)
+    def _end(self, jump: str | None = None) -> None:
+        self.path.jumps |= {jump} if jump else set()
         self.path.has_ended = True
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:

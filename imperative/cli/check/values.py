@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from imperative.cli.check.findings import Finding
 from imperative.cli.check.sources import Source
 
-Value: TypeAlias = "Known | Made | Opaque | Scope | Function | Instance | Super | None"
+Value: TypeAlias = "Known | Made | Opaque | Scope | Function | Instance | Super | OneOf | None"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,13 @@ class Super:
     instance: Instance
 
 
+@dataclass(frozen=True)
+class OneOf:
+    """One of the script's own functions, classes or objects, such as the model that a flag picks."""
+
+    options: tuple[Value, ...]
+
+
 def is_constant(value: Value) -> bool:
     return isinstance(value, Known) and isinstance(value.object, str | int | float | tuple | None)
 
@@ -102,4 +109,9 @@ def join(*values: Value) -> Value:
     def identity(value: Value) -> Any:
         return id(value.object) if isinstance(value, Known) else value
 
-    return values[0] if len(set(map(identity, values))) == 1 else None
+    flat = [x for value in values for x in (value.options if isinstance(value, OneOf) else [value])]
+    options = tuple({identity(value): value for value in flat}.values())
+    if len(options) == 1:
+        return options[0]
+    are_own = options and all(isinstance(x, Function | Class | Instance) for x in options)
+    return OneOf(options) if are_own else None
