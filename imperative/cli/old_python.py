@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from imperative.cli import removed_names
+from imperative.core.errors import is_called_by_user
 
 # The positions of tp_as_number in CPython's PyTypeObject, and of two entries in that table.
 _TABLE, _ENTRIES = 10, {"__int__": 16, "__float__": 18}
@@ -87,8 +88,38 @@ def _convert_one_element_arrays() -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(np.ndarray))
 
 
+class _RaggedArray:
+    """`np.array`, which up to NumPy 1.23 made an array of objects from rows of unequal length.
+
+    It equals the function that it replaces, so that Numba still knows it in compiled code.
+    """
+
+    def __init__(self, own: Any) -> None:
+        self._own = own
+        functools.update_wrapper(self, own)
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        try:
+            return self._own(*args, **options)
+        except ValueError as error:
+            has_dtype = len(args) > 1 or "dtype" in options
+            if has_dtype or "inhomogeneous" not in str(error) or not is_called_by_user():
+                raise
+        return self._own(*args, dtype=object, **options)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._own
+
+    def __hash__(self) -> int:
+        return hash(self._own)
+
+    def __reduce__(self) -> str:
+        return "array"
+
+
 @functools.cache
 def supply() -> None:
     vars(builtins).setdefault("xrange", range)
     removed_names.restore()
+    vars(np)["array"] = _RaggedArray(np.array)
     _convert_one_element_arrays()

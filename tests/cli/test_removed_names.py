@@ -27,6 +27,7 @@ def test_removed_names_work_and_cost_nothing_until_their_library_is_imported(tmp
         assert np.fromstring("1 2", sep=" ").tolist() == [1, 2]
         assert inspect.getargspec(lambda a, b=1, **c: 0) == (["a", "b"], None, "c", (1,))
         assert random.sample({3: 4}.keys(), 1) == [3]
+        assert np.array([(np.ones(2), 0), (np.ones(2), 1)])[:, 1].tolist() == [0, 1]
         imsave("a.png", [[-1.0, 0.0, 1.0]])
         assert imread("a.png").tolist() == [[0, 128, 255]]
 
@@ -44,6 +45,17 @@ def test_a_package_of_paddle_2_that_imports_fluid_keeps_the_version(tmp_path):
     script(tmp_path, "import paddle.fluid\nfrom paddle import nn", "suite.py")
     source = "import suite, paddle; print(paddle.__version__)"
     assert python(*RUN, script(tmp_path, source)).stdout == "3.3.1\n"
+
+
+@pytest.mark.exhaustive
+def test_ragged_rows_are_only_for_the_script_and_numba_still_compiles_np_array(tmp_path):
+    source = """
+        import numba, numpy as np, paddle.fluid
+        print(numba.njit(lambda: np.array([1, 2]).sum())())
+        paddle.to_tensor([[1], [2, 3]])
+    """
+    result = python(*RUN, script(tmp_path, source), status=1)
+    assert (result.stdout, "ValueError" in result.stderr) == ("3\n", True)
 
 
 def test_old_image_functions():

@@ -123,8 +123,8 @@ class Expressions(Names):
     def _attribute(self, owner: Value, name: str, is_called: bool) -> Value:
         if isinstance(owner, OneOf):
             with contextlib.suppress(ProblemError):  # which only some of them may have
-                found = [self.member(each, name) for each in owner.options]
-                return join(*found) if is_called else None
+                members = [self.member(each, name) for each in owner.options]
+                return join(*members) if is_called else None
         elif owner is None and is_called and name in _PYTHON_2_METHODS:
             if not any(name in module.source.names for module in self.modules.values()):
                 raise ProblemError(f"{name} is a method of Python 2")

@@ -83,7 +83,8 @@ def member(owner: Known, name: str) -> Value:
 
 def _family(kind: type) -> Iterator[type]:
     yield kind
-    for child in filter(_is_ours, type.__subclasses__(kind)):
+    children: list[type] = type.__subclasses__(kind)
+    for child in filter(_is_ours, children):
         yield from _family(child)
 
 

@@ -81,7 +81,7 @@ class Paths:
             self.store(owner, name, None if _UNBOUND in options and is_constant(value) else value)
 
     def either(self, follow: Callable[[T], Value], options: Iterable[T]) -> Value:
-        """Follow each option, of which the script takes one. Returns what is known of the result."""
+        """Follow each option, of which the script takes one, and join their results."""
         results: list[Value] = []
 
         def attempt(option: T) -> Path:

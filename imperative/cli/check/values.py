@@ -89,7 +89,7 @@ class Super:
 
 @dataclass(frozen=True)
 class OneOf:
-    """One of the script's own functions, classes or objects, such as the model that a flag picks."""
+    """One of the script's functions, classes or objects, such as the model that a flag picks."""
 
     options: tuple[Value, ...]
 
