@@ -23,12 +23,12 @@ def programs_in(path):
     return [f"{path.name.removesuffix('.tar.xz')}/{folder}" for folder in sorted(folders)]
 
 
+ESSENTIAL = "reshaping", "slicing", "filling", "convolution", "pooling", "normalizing", "classes"
 PROGRAMS = [program for path in ARCHIVES for program in programs_in(path)]
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """Gives what to load, for a program's name."""
     root = tmp_path_factory.mktemp("paddle_ops")
     for path in ARCHIVES:
         with tarfile.open(path) as archive:
@@ -50,7 +50,13 @@ def check_results(folder):
             np.testing.assert_allclose(result, expected, 1e-5, 2e-6, err_msg=f"result {number}")
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize(
+    "program",
+    [
+        name if name.endswith(ESSENTIAL) else pytest.param(name, marks=pytest.mark.exhaustive)
+        for name in PROGRAMS
+    ],
+)
 def test_a_program_gives_what_paddle_gave(program, saved):
     check_results(saved / program)
 

@@ -26,7 +26,7 @@ namesakes(F, "elu selu celu gelu silu softsign softplus thresholded_relu maxout"
 rule("atan2", x="X1", y="X2")(trigonometry.atan2)
 rule("trunc", input="X")(floats.trunc)
 rule(pir="round")(unary.round)
-rule("logit")(special.logit)
+namesakes(special, "logit erfinv")
 rule("lerp")(arithmetic.lerp)
 rule("where")(where)
 rule(pir="isnan", legacy="isnan_v2")(logic.isnan)
@@ -78,6 +78,7 @@ for _pir, _legacy, _function in [
     ("elementwise_pow", "pow", arithmetic.pow),
     ("maximum", "max", arithmetic.maximum),
     ("minimum", "min", arithmetic.minimum),
+    ("heaviside", "heaviside", floats.heaviside),
     ("fmax", "fmax", floats.fmax),
     ("fmin", "fmin", floats.fmin),
 ]:
@@ -166,6 +167,11 @@ def _clip(x: Tensor, low: Scalar, high: Scalar) -> Tensor:
         return int(value) if abs(value) < 2 ** (8 * dtype_of(x).itemsize - 1) else None
 
     return arithmetic.clip(x, bound(low), bound(high))
+
+
+@rule("isclose", x="Input", y="Other", rtol="Rtol", atol="Atol")
+def _isclose(x: Tensor, y: Tensor, rtol: float, atol: float, *, equal_nan: bool) -> Tensor:
+    return logic.isclose(x, y, rtol, atol, equal_nan)
 
 
 @rule("relu6")

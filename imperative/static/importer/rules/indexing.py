@@ -101,7 +101,12 @@ def _set_value(
     return _set_to_tensor(x, value, starts, ends, steps, axes=axes, dropped=dropped)
 
 
-@rule(pir="crop", legacy="crop_tensor", shape="Shape ShapeTensor", offsets="Offsets OffsetsTensor")
+@rule(
+    pir="crop",
+    legacy="crop crop_tensor",
+    shape="Shape ShapeTensor",
+    offsets="Offsets OffsetsTensor",
+)
 def _crop(x: Tensor, shape: Shape, offsets: Shape) -> Tensor:
     return slicing.crop(x, shape, offsets or None)
 

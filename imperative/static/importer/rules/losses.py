@@ -38,6 +38,15 @@ def _of_probabilities(
     return loss
 
 
+@rule("sigmoid_cross_entropy_with_logits")
+def _logistic_loss(
+    x: Tensor, label: Tensor, *, normalize: bool = False, ignore_index: int = -100
+) -> Tensor:
+    counts = label != ignore_index
+    loss = counts.where(F.binary_cross_entropy_with_logits(x, label, reduction="none"), 0)
+    return loss / counts.sum().clip(1) if normalize else loss
+
+
 @rule("accuracy", outputs="Accuracy Correct Total")
 def _accuracy(out: Tensor, indices: Tensor, label: Tensor) -> tuple[Any, ...]:
     hits = (indices == label.reshape([-1, 1])).any(1)

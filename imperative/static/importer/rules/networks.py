@@ -255,7 +255,7 @@ def _spectral_norm(
     return weight / (u @ (matrix @ v))
 
 
-@rule("dropout", p="dropout_prob", mode="dropout_implementation", ignores="seed fix_seed")
+@rule("dropout", p="dropout_prob", mode="dropout_implementation", ignores="Seed seed fix_seed")
 def _dropout(
     x: Tensor,
     seed_tensor: Tensor | None = None,

@@ -9,6 +9,7 @@ from imperative.nn import functional as F
 from imperative.ops import (
     diagonals,
     linalg,
+    logic,
     matrix_functions,
     ordering,
     products,
@@ -26,8 +27,10 @@ rule("inverse", x="Input")(linalg.inverse)
 namesakes(products, "kron")
 rule("cross", axis="dim")(products.cross)
 namesakes(statistics, "dist")
-rule("trace", x="Input")(diagonals.trace)
+rule("trace", x="Input", axis1="dim1", axis2="dim2")(diagonals.trace)
 rule(pir="bilinear", legacy="bilinear_tensor_product", x1="X", x2="Y")(F.bilinear)
+rule("diag_embed")(diagonals.diag_embed)
+rule("equal_all")(logic.equal_all)
 rule("addmm")(linalg.addmm)
 rule("cumprod")(scans.cumprod)
 rule("kthvalue", outputs="Out Indices")(ordering.kthvalue)
@@ -56,7 +59,7 @@ def _frobenius_norm(x: Tensor, axis: Shape | None, keepdim: bool) -> Tensor:
     return matrix_functions.vector_norm(x, 2, axis, keepdim)
 
 
-_REDUCING = {"axis": "dim", "dtype": "out_dtype", "ignores": "in_dtype"}
+_REDUCING = {"axis": "AxisTensor AxisTensorList dim", "dtype": "out_dtype", "ignores": "in_dtype"}
 for _name in "sum", "mean", "max", "min", "prod", "any", "all":
     rule(pir=_name, legacy=f"reduce_{_name}", **_REDUCING)(_reducing(getattr(reduction, _name)))
 for _name in "max", "min":
@@ -90,6 +93,11 @@ def _p_norm(
     x: Tensor, *, porder: float, axis: int, keepdim: bool, asvector: bool = False
 ) -> Tensor:
     return matrix_functions.vector_norm(x, porder, None if asvector else axis, keepdim)
+
+
+@rule(legacy="cos_sim")
+def _cosine(x: Tensor, y: Tensor) -> Tensor:
+    return F.cosine_similarity(x.flatten(1), y.flatten(1), eps=0).unsqueeze(1)
 
 
 @rule("norm")

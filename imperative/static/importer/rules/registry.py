@@ -43,6 +43,8 @@ _HINTS = {
     *("Scale_in", "Scale_in_eltwise", "Scale_weights", "Scale_out", "Scale_x", "Scale_y"),
     *("scale_x", "scale_y", "scale_out", "fuse_brelu_threshold", "infer_flags", "inplace"),
     *("skip_quant", "quantization_type", "activation_bits", "weight_bits", "bit_length"),
+    *("@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "@ENABLE_CACHE_RUNTIME_CONTEXT@"),
+    "fuse_activation_scale",
 }
 _RANGE = re.compile(r"\w+\d_threshold")  # of an input or output, as noted for quantization
 # And those that change none at these values.

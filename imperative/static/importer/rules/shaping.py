@@ -13,7 +13,6 @@ from imperative.ops.shapes import broadcast_tensors
 from imperative.serialization.paddle_programs.description import Node
 from imperative.static.importer.rules.registry import Frame, Scalar, few, namesakes, rule
 
-namesakes(rearranging, "flip")
 namesakes(F, "pixel_shuffle pixel_unshuffle channel_shuffle temporal_shift unfold fold")
 rule(pir="flatten", legacy="flatten_contiguous_range")(manipulation.flatten)
 rule("transpose", legacy="transpose2", perm="axis")(manipulation.transpose)
@@ -21,7 +20,7 @@ rule(pir="tril")(rearranging.tril)
 rule(pir="triu")(rearranging.triu)
 rule(pir="diag", legacy="diag_v2")(rearranging.diag)
 rule("diagonal", x="Input")(rearranging.diagonal)
-rule(legacy="reverse")(rearranging.flip)
+rule("flip", legacy="reverse", axis="dims")(rearranging.flip)
 rule(legacy="shuffle_channel", groups="group")(F.channel_shuffle)
 
 
@@ -96,7 +95,7 @@ def _repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
     return x.repeat_interleave(repeats, axis)
 
 
-@rule("roll", shifts="ShiftsTensor")
+@rule("roll", shifts="ShiftsTensor", axis="dims")
 def _roll(x: Tensor, shifts: Shape, *, axis: Shape) -> Tensor:
     return x.roll(shifts, axis or None)
 
