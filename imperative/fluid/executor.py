@@ -1,28 +1,28 @@
 """Running programs. A process has one device, so a parallel run is one over a job's ranks."""
 
+import copy
 import dataclasses
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from imperative import static
 from imperative.comm import world
-from imperative.core.op import Spec
 from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
-from imperative.core.symbolic_sizes import declared_shape, is_same
+from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor
 from imperative.core.trees import leaves
 from imperative.fluid.core import FetchedTensor
-from imperative.fluid.dialect import FluidDialect, convertible
+from imperative.fluid.dialect import convertible
 from imperative.fluid.namespaces import missing
 from imperative.fluid.reader import converted, next_feeds
+from imperative.fluid.refitting import refitted
 from imperative.ir.lookup import Named, find
-from imperative.ir.program import BACKWARD, OPTIMIZE, Operation, Program, Value
+from imperative.ir.program import Operation, Program, Value
 from imperative.ir.scope import Scope, global_scope, scope_guard
-from imperative.ir.static_builder import StaticBuilder, default_main_program
-from imperative.ops.manipulation import Copy
+from imperative.ir.static_builder import default_main_program
 from imperative.static.executor import Fetches
 from imperative.static.inputs import fits
 
@@ -91,7 +91,8 @@ def _joined(feed: Any) -> dict[Any, Any]:
 def _conforming(given: Any, value: Value) -> Any:
     """`layers.data` did not check its feeds, so labels come as [N], and images as rows."""
     array, shape = np.asarray(given), declared_shape(value.spec.shape)
-    if np.can_cast(array.dtype, value.spec.dtype, "same_kind"):
+    is_whole = array.dtype.kind == "f" != value.spec.dtype.kind and (array == array.round()).all()
+    if is_whole or np.can_cast(array.dtype, value.spec.dtype, "same_kind"):
         array = converted(array, value.spec.dtype, value.name)
     has_rows = array.ndim and shape[:1] == (-1,) and array.size == len(array) * math.prod(shape[1:])
     is_other_rank = array.ndim != len(shape)
@@ -117,53 +118,6 @@ def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
     return fetches, updates
 
 
-def _with_updates(program: Program, chosen: Collection[Operation]) -> Program:
-    """A copy with no other optimizer's ops. Step counters come before any gradient, and stay."""
-    twin, wanted = program.clone(), {value for step in chosen for value in step.makes()}
-    first = next(i for i, step in enumerate(twin.ops) if step.role == BACKWARD)
-    twin.keep_only_forward(
-        {
-            step: [step]
-            for i, step in enumerate(twin.ops)
-            if i < first or step.role != OPTIMIZE or not wanted.isdisjoint(step.makes())
-        }
-    )
-    return twin
-
-
-def _shapeless(program: Program, feeds: Mapping[Any, Any]) -> dict[Value, Any]:
-    values = {getattr(program, "values", {}).get(name): array for name, array in feeds.items()}
-    return {
-        value: array
-        for value, array in values.items()
-        if value and value not in program.sources() and is_same(value.spec.shape, (0,))
-    }
-
-
-def _with_inputs(program: Program, arrays: Mapping[Value, Any]) -> Program:
-    """A copy in which variables from `create_tensor` are inputs, with the shapes of their feeds."""
-    twin, new = program.clone(), dict[Any, Value]()
-    builder, twin.ops = StaticBuilder(twin), []
-    for value, array in arrays.items():
-        new[value] = builder.declare(
-            value.name, Spec(np.shape(array), value.spec.dtype), None, True
-        )
-        new[value].dialect = FluidDialect(checks_feeds=False)
-    for step in program.ops:
-        if new.keys().isdisjoint([*step.reads(), *step.outputs]):
-            twin.ops.append(step)
-        elif step.outputs[0] not in arrays:
-            if step.updated or not (step.op.is_elementwise or step.op is Copy):
-                raise ValueError(
-                    f"{step.culprit()}, needs the shapes of {[x.name for x in arrays]} before "
-                    "they are fed; declare them with fluid.data"
-                )
-            inputs = [new.get(value, value) for value in step.inputs]
-            (out,) = builder.emit(step.op, inputs, step.attributes, False).outputs
-            new[step.outputs[0]] = twin.values[step.outputs[0].name] = out
-    return twin
-
-
 class Executor(static.Executor):
     def __init__(self, place: PlaceLike = None) -> None:
         # Scripts name the first GPU where they mean any, and each rank needs one of its own.
@@ -186,17 +140,16 @@ class Executor(static.Executor):
 
         With `use_prune`, `fetch_list` may hold what `minimize` gave, to run only those updates.
         """
-        plain: Any = getattr(program, "_program", program) or default_main_program()
-        feeds, (fetches, updates) = _joined(feed), _split(fetch_list)
+        if not isinstance(program, static.CompiledProgram):
+            program = CompiledProgram(default_main_program() if program is None else program)
+        plain, feeds, (fetches, updates) = program._program, _joined(feed), _split(fetch_list)
         if updates and not use_prune:
             raise ValueError("fetch_list holds an optimizer's ops, which needs use_prune=True")
-        if updates:
-            program = plain = _with_updates(plain, updates)
-        if shapeless := _shapeless(plain, feeds):
-            fetches = [getattr(x, "name", x) for x in fetches]
-            program = plain = _with_inputs(plain, shapeless)
-        inputs = {value.name: value for value in getattr(plain, "inputs", ())}
-        feeds |= _joined(next_feeds([value for name, value in inputs.items() if name not in feeds]))
+        feeds |= _joined(next_feeds([value for value in plain.inputs if value.name not in feeds]))
+        if (twin := refitted(plain, feeds, updates)) is not plain:
+            program, fetches = copy.copy(program), [getattr(x, "name", x) for x in fetches]
+            program._program = plain = twin
+        inputs = {value.name: value for value in plain.inputs}
         state = plain.state_dict() if feeds.keys() - inputs.keys() else {}
         for name in state.keys() & feeds.keys():  # a learning rate, say
             (scope or global_scope())._resolve(state[name]).set_value(

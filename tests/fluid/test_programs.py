@@ -39,10 +39,20 @@ def test_a_variable_of_a_block_is_fed_written_or_kept():
 def test_a_tensor_with_no_shape_takes_that_of_its_feed():
     x = layers.create_tensor("float32", "x")
     doubled, mean = x + x, layers.mean(x)
-    with pytest.raises(ValueError, match=r"\['x'\].*declare them with fluid.data"):
+    with pytest.raises(ValueError, match=r"'x' as float32\[3\]; declare that with fluid.data"):
         exe.run(feed={"x": np.ones(3)}, fetch_list=[mean])
     (got,) = exe.run(doubled.block._prune(doubled), {"x": np.ones((2, 1))}, [doubled])
     assert got.tolist() == [[2], [2]]
+
+
+def test_an_unchecked_integer_input_takes_fractions():
+    label = layers.reshape(layers.data("y", [1], dtype="int64"), [-1])
+    optimizer.SGD(0.25).minimize(layers.reduce_sum(layers.square(parameter(0, [1]) - label)))
+    start()
+    got = [
+        exe.run(feed={"y": np.float32([[y]])}, fetch_list=["w"])[0].item() for y in (1.5, 2, 0.5)
+    ]
+    assert got == [0.75, 1.375, 0.9375]
 
 
 def test_a_layer_made_with_a_helper():
