@@ -26,7 +26,6 @@ __all__ = [
     "CUDAPinnedPlace",
     "CUDAPlace",
     "EOFException",
-    "EnforceNotMet",
     "Layer",
     "LoDTensor",
     "PaddleBuf",
@@ -38,6 +37,7 @@ __all__ = [
     "create_paddle_predictor",
     "get_cuda_device_count",
     "is_compiled_with_cuda",
+    "save_op_compatible_info",
 ]
 __getattr__ = missing(__name__)
 
@@ -104,6 +104,10 @@ class FetchedTensor(VarBase):
     @property
     def shape(self) -> Size:
         return _CallableSize(super().shape)
+
+
+def save_op_compatible_info(program_desc: object) -> None:
+    """There is nothing to add, since a saved program has its format's version."""
 
 
 def grad_var_suffix() -> str:

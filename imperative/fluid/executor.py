@@ -22,7 +22,7 @@ from imperative.fluid.refitting import refitted
 from imperative.ir.lookup import Named, find
 from imperative.ir.program import Operation, Program, Value
 from imperative.ir.scope import Scope, global_scope, scope_guard
-from imperative.ir.static_builder import default_main_program
+from imperative.ir.static_builder import Variable, default_main_program
 from imperative.static.executor import Fetches
 from imperative.static.inputs import fits
 
@@ -91,9 +91,12 @@ def _joined(feed: Any) -> dict[Any, Any]:
 def _conforming(given: Any, value: Value) -> Any:
     """`layers.data` did not check its feeds, so labels come as [N], and images as rows."""
     array, shape = np.asarray(given), declared_shape(value.spec.shape)
-    is_whole = array.dtype.kind == "f" != value.spec.dtype.kind and (array == array.round()).all()
-    if is_whole or np.can_cast(array.dtype, value.spec.dtype, "same_kind"):
-        array = converted(array, value.spec.dtype, value.name)
+    array, dtype = np.atleast_1d(array) if shape else array, value.spec.dtype
+    if np.can_cast(array.dtype, dtype, "same_kind"):
+        array = converted(array, dtype, value.name)
+    elif array.dtype.kind in "iuf":
+        with np.errstate(invalid="ignore"):
+            array = exact if np.array_equal(exact := array.astype(dtype), array) else array
     has_rows = array.ndim and shape[:1] == (-1,) and array.size == len(array) * math.prod(shape[1:])
     is_other_rank = array.ndim != len(shape)
     return (
@@ -106,6 +109,13 @@ def _conforming(given: Any, value: Value) -> Any:
 def _fetched(result: Tensor) -> Tensor:
     result.__class__ = FetchedTensor
     return result
+
+
+def _is_namesake(program: Program, wanted: Named) -> bool:
+    """Whether it is another program's, with a name that means the same in any: Paddle's own."""
+    if not isinstance(wanted, Variable) or program.owns(wanted._binding.value):
+        return False
+    return ".tmp_" in wanted.name or program.values.get(wanted.name) in program.inputs
 
 
 def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
@@ -146,6 +156,7 @@ class Executor(static.Executor):
         if updates and not use_prune:
             raise ValueError("fetch_list holds an optimizer's ops, which needs use_prune=True")
         feeds |= _joined(next_feeds([value for value in plain.inputs if value.name not in feeds]))
+        fetches = [x.name if _is_namesake(plain, x) else x for x in fetches]
         if (twin := refitted(plain, feeds, updates)) is not plain:
             program, fetches = copy.copy(program), [getattr(x, "name", x) for x in fetches]
             program._program = plain = twin

@@ -57,7 +57,7 @@ class _Members:
     """They become those of `Program`, which is also its own only block."""
 
     idx, parent_idx = 0, -1
-    program = property(lambda self: self)
+    program = desc = property(lambda self: self)
 
     def create_var(
         self: Any,

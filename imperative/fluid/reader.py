@@ -120,7 +120,8 @@ class GeneratorLoader:
         self._variables, self._is_eager = list(feed_list or ()), in_dygraph_mode() or not feed_list
         self.iterable, self._return_list, self._drop_last = iterable, return_list, drop_last
         self._reader: Reader | None = None
-        self._running: Iterator[Any] = iter(())
+        self._running: Iterator[Any] = iter(())  # after `start`
+        self._cursor: Iterator[Any] | None = None  # for `next`
 
     def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
         """Each item has an array for each variable."""
@@ -158,7 +159,16 @@ class GeneratorLoader:
         is_listed = self._return_list and self.iterable
         return ([list(feed.values()) for feed in step] for step in steps) if is_listed else steps
 
-    __call__ = __iter__
+    def __call__(self) -> Self:
+        """The loader, which may still be given its generator."""
+        self._cursor = None
+        return self
+
+    def __next__(self) -> Any:
+        self._cursor = self._cursor or iter(self)
+        return next(self._cursor)
+
+    next = __next__
 
     def start(self) -> None:
         self._running = iter(self)

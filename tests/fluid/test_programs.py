@@ -160,13 +160,30 @@ def test_a_loader_of_a_data_set_feeds_a_program():
 
 
 def test_a_result_has_one_name_in_two_programs():
-    names = []
+    names, outs = [], []
     for uses_dropout in True, False:
-        with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
+        startup = fluid.Program()
+        with fluid.program_guard(fluid.Program(), startup), fluid.unique_name.guard():
             x = layers.data("x", [2])
             out = layers.fc(layers.dropout(x, 0.5) if uses_dropout else x, 2, act="softmax")
+            outs += [x, out]
             names.append([out.name, layers.mean(out).name, layers.softmax(out, name="s").name])
     assert names == [["fc_0.tmp_2", "mean_0.tmp_0", "s.tmp_0"]] * 2
+    exe.run(startup)
+    got = exe.run(out.block, {"x": np.ones((1, 2))}, outs)
+    assert np.array_equal(got[:2], got[2:])
+
+
+def test_unchecked_inputs_take_what_fits_exactly():
+    flag, rate = layers.data("flag", [1], dtype="bool"), layers.data("rate", [1], False)
+    got = exe.run(feed={"flag": np.float32([1, 0]), "rate": np.float32(2)}, fetch_list=[flag, rate])
+    assert [x.tolist() for x in got] == [[[True], [False]], [2]]
+
+
+def test_a_loader_may_be_called_before_it_has_data():
+    loader = fluid.io.DataLoader.from_generator([layers.data("x", [1])])()
+    loader.set_sample_generator(lambda: ([i] for i in range(2)), 1)
+    assert [np.array(next(loader)[0]["x"]).item() for _ in loader()] == [0, 1]
 
 
 def test_a_feeder_decorates_a_reader():

@@ -152,7 +152,7 @@ class Optimizer(modern.Optimizer):
         state = super().state_dict()
         if isinstance(self._learning_rate, LearningRateDecay):
             state["LR_Scheduler"] = self._learning_rate.state_dict()
-            state["global_step"] = np.array([self._learning_rate.step_num])
+            state["global_step"] = np.array([self._learning_rate.step_num], "int32")
         return state
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:
