@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ import numpy as np
 
 PADDLES = "default", "oneDNN", "no oneDNN"
 IMAGE_SIZE, LENGTH = 224, 32  # for open sizes
-SPIN_SECONDS = 0.03  # idle threads spin for a while before they sleep
+MARGIN = 1.3
 
 
 def predictor(inference, folder, threads, engine):
@@ -72,7 +73,8 @@ def serve(engine, scratch, threads):
         if isinstance(request, str):
             predict, times = load(engine, Path(request), scratch, threads), [0]
             feed = dict(np.load(scratch / "feed.npz"))
-            np.savez(scratch / engine, *[predict(feed) for _ in range(3)][-1])
+            predict(feed)
+            np.savez(scratch / engine, *predict(feed))
         else:
             times = []
             while len(times) < 2 or sum(times) < request:
@@ -83,7 +85,10 @@ def serve(engine, scratch, threads):
 
 
 class Engine:
-    """A process that serves. If a model kills it, the next one starts another."""
+    """A process that serves. If a model kills it, the next one starts another.
+
+    It is stopped between its turns, since its idle threads would spin during the others'.
+    """
 
     def __init__(self, name, python, scratch, threads):
         self._command = [python, __file__, "--serve", name, str(scratch), str(threads)]
@@ -95,16 +100,19 @@ class Engine:
         self._process = self._process or subprocess.Popen(
             self._command, env=self._settings, text=True, **pipes
         )
+        self._process.send_signal(signal.SIGCONT)
         print(json.dumps(request), file=self._process.stdin, flush=True)
 
     def answer(self):
         """In ms, or None if it failed."""
         if line := self._process.stdout.readline():
+            self._process.send_signal(signal.SIGSTOP)
             return float(line)
         return self.close()
 
     def close(self):
         if self._process:
+            self._process.send_signal(signal.SIGCONT)
             self._process.communicate()
         self._process = None
 
@@ -125,15 +133,21 @@ def made_up(folder):
 
 
 def race(engines, folder, rounds, seconds):
-    """The median round of each engine that can run the model."""
+    """The median round of each engine that can run the model.
+
+    Paddle's configurations drop out once they are well behind its best.
+    """
     for engine in engines.values():
         engine.ask(str(folder))
     times = {name: [] for name, engine in engines.items() if engine.answer() is not None}
     for _ in range(rounds):
         for name, own in times.items():
-            time.sleep(SPIN_SECONDS)
             engines[name].ask(seconds)
             own.append(engines[name].answer())
+        times = {name: own for name, own in times.items() if None not in own}
+        fastest = {name: min(times[name]) for name in PADDLES if name in times}
+        for name in [x for x, ms in fastest.items() if ms > MARGIN * min(fastest.values())]:
+            del times[name]
     return {name: statistics.median(own) for name, own in times.items()}
 
 
