@@ -6,11 +6,13 @@ import threading
 from collections.abc import Sequence
 
 from imperative.core.op import Spec
+from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import Sizes, substitute
 from imperative.core.tensor import Tensor, shape_of, spec_of
 from imperative.ir.plan import Plan, concrete
-from imperative.ir.program import Program, Value
+from imperative.ir.program import Operation, Program, Value
 from imperative.ir.run import Replay
+from imperative.ops.creation import Constant
 from imperative.static.chains import fuse_elementwise
 from imperative.static.folding import fold_constants, fold_into_weights
 from imperative.static.passes import (
@@ -61,11 +63,81 @@ def _copied(
     return program, list(map(twin, outputs))
 
 
+def _folded(program: Program, outputs: list[Value]) -> Program:
+    program, keep = pruned(program, outputs), {*outputs, *program.updates.values()}
+    fold_constants(program, keep)
+    fold_into_weights(program, keep)
+    return pruned(program, outputs)
+
+
+def _fused(program: Program, outputs: list[Value]) -> Replay:
+    return Replay(optimized(program, outputs, _PASSES), outputs)
+
+
+def _dynamic_ops(program: Program) -> list[Operation]:
+    """Control flow, ops that give sizes that depend on values, and all that follows from those."""
+    definers, made, ops = set(program.definers.values()), set[Value](), []
+    for step in program.ops:
+        is_python = step.op.compute is not None and step.op is not Constant
+        follows = not made.isdisjoint([*step.reads(), *program.sizers(step.attributes)])
+        if is_python or follows or not definers.isdisjoint(step.outputs):
+            ops.append(step)
+            made.update(step.makes())
+    return ops
+
+
+def _split(program: Program, outputs: list[Value]) -> tuple[Program, list[Value], Program | None]:
+    """A head that can be one compiled graph, its results, and any tail, such as a detector's NMS.
+
+    The tail takes the inputs, and then those results.
+    """
+    if program.updates or not (dynamic := _dynamic_ops(program)):
+        return program, outputs, None
+    head, tail, moved = program.clone(), program.clone(), set(dynamic)
+    head.ops, tail.ops = [step for step in program.ops if step not in moved], dynamic
+    head.definers = {name: x for name, x in program.definers.items() if x in program.inputs}
+    head.guards = [
+        guard
+        for guard in program.guards
+        if set(program.inputs).issuperset(program.sizers((guard.left, guard.right)))
+    ]
+    read = {*outputs, *(value for step in dynamic for value in step.reads())}
+    results = [value for step in head.ops for value in step.makes() if value in read]
+    tail.inputs += results
+    return head, results, pruned(tail, outputs)
+
+
+class _Specializing:
+    """The first few shapes each get a program of their own, in which what depends only on sizes is
+    folded. Later ones share one."""
+
+    def __init__(self, program: Program, outputs: list[Value]) -> None:
+        self._program, self._outputs, self._lock = program, outputs, threading.Lock()
+        self._specialized: dict[tuple[Shape, ...], Replay] = {}
+
+    def replay_for(self, inputs: Sequence[Tensor]) -> Replay:
+        shapes = tuple(map(shape_of, inputs))
+        with self._lock:
+            if shapes not in self._specialized and len(self._specialized) < _MOST_SPECIALIZED:
+                self._specialized[shapes] = self._specialize(inputs)
+            return self._specialized.get(shapes) or self._general
+
+    @functools.cached_property
+    def _general(self) -> Replay:
+        return _fused(pruned(self._program, self._outputs), self._outputs)
+
+    def _specialize(self, inputs: Sequence[Tensor]) -> Replay:
+        sources = self._program.tensors_for(inputs)
+        plan = Plan(self._program, {value: spec_of(x) for value, x in sources.items()})
+        if not (plan.sizes and plan.is_complete()):
+            return self._general
+        program, outputs = _copied(self._program, self._outputs, plan.sizes)
+        return _fused(_folded(program, outputs), outputs)
+
+
 class FrozenProgram:
     """Call it eagerly and without gradients, on a tensor for each input. Threads may share it.
 
-    The first call folds what does not depend on the inputs. The first few shapes then each get a
-    program of their own, in which what depends only on sizes is folded too. Later ones share one.
     With a `precision`, products may round their operands to it.
     """
 
@@ -73,44 +145,19 @@ class FrozenProgram:
         self, program: Program, outputs: Sequence[Value], precision: str | None = None
     ) -> None:
         self._program, self.outputs = _copied(program, outputs)
-        self.inputs = self._program.inputs
-        self._precision, self._is_folded, self._lock = precision, False, threading.Lock()
-        self._specialized: dict[tuple[tuple[int, ...], ...], Replay] = {}
-
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self.replay_for(inputs)(inputs)  # type: ignore[no-any-return]
-
-    def replay_for(self, inputs: Sequence[Tensor]) -> Replay:
-        shapes = tuple(map(shape_of, inputs))
-        with self._lock:
-            if not self._is_folded:
-                self._program, self._is_folded = self._folded(self._program, self.outputs), True
-            if shapes not in self._specialized and len(self._specialized) < _MOST_SPECIALIZED:
-                self._specialized[shapes] = self._specialize(inputs)
-            return self._specialized.get(shapes) or self._general
+        self.inputs, self._precision = self._program.inputs, precision
 
     @functools.cached_property
-    def _general(self) -> Replay:
-        return self._fused(self._program, self.outputs)
+    def parts(self) -> tuple[_Specializing, Replay | None]:
+        """Folding waits for the first call, so that loading a file computes nothing."""
+        program = _folded(self._program, self.outputs)
+        for step in program.all_ops() if self._precision else ():
+            if step.op.is_product:
+                step.attributes = step.attributes | {"precision": self._precision}
+        head, results, tail = _split(program, self.outputs)
+        return _Specializing(head, results), tail and _fused(tail, self.outputs)
 
-    def _specialize(self, inputs: Sequence[Tensor]) -> Replay:
-        sources = self._program.tensors_for(inputs)
-        plan = Plan(self._program, {value: spec_of(x) for value, x in sources.items()})
-        if not (plan.sizes and plan.is_complete()):
-            return self._general
-        program, outputs = _copied(self._program, self.outputs, plan.sizes)
-        return self._fused(self._folded(program, outputs), outputs)
-
-    @staticmethod
-    def _folded(program: Program, outputs: list[Value]) -> Program:
-        program, keep = pruned(program, outputs), {*outputs, *program.updates.values()}
-        fold_constants(program, keep)
-        fold_into_weights(program, keep)
-        return pruned(program, outputs)
-
-    def _fused(self, program: Program, outputs: list[Value]) -> Replay:
-        if self._precision:
-            for operation in program.all_ops():
-                if operation.op.is_product:
-                    operation.attributes = operation.attributes | {"precision": self._precision}
-        return Replay(optimized(program, outputs, _PASSES), outputs)
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        head, tail = self.parts
+        results: list[Tensor] = head.replay_for(inputs)(inputs)
+        return results if tail is None else tail([*inputs, *results])

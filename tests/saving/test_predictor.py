@@ -41,7 +41,8 @@ def saved(folder, model, *specs):
 
 
 def ops_of(predictor, *arrays):
-    return predictor._model.frozen.replay_for(list(map(paddle.to_tensor, arrays))).program.ops
+    head, _ = predictor._model.frozen.parts
+    return head.replay_for(list(map(paddle.to_tensor, arrays))).program.ops
 
 
 @pytest.mark.parametrize(
@@ -234,6 +235,22 @@ def test_the_first_shapes_get_programs_of_their_own(tmp_path):
         assert_close(predict(predictor, ids), model(paddle.to_tensor(ids)))
         kinds = [step.type for step in ops_of(predictor, ids)]
         assert ("arange" in kinds) == (length > 5)
+
+
+def test_what_comes_before_dynamic_ops_is_a_program_of_its_own(tmp_path):
+    def model(x):
+        y = x @ constant(3, 3)
+        kept = y.masked_select(y > 0)
+        total = paddle.static.nn.cond(x.sum() > 0, kept.sum, y.max)
+        return y, kept + paddle.arange(kept.shape[0]), total
+
+    predictor = saved(tmp_path, model, InputSpec([None, 3]))
+    for seed, rows in enumerate([2, 2, 2, 3, 4, 5, 6, 6, 6]):
+        x = normal(rows, 3, seed=seed)
+        for got, want in zip(predictor.run([x]), model(paddle.to_tensor(x)), strict=True):
+            assert_close(got, want)
+    kinds = {step.type for step in ops_of(predictor, x)}
+    assert kinds & {"matmul", "cond", "nonzero", "arange"} == {"matmul"}
 
 
 def test_small_chains_are_one_kernel(tmp_path):
