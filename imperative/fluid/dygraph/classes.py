@@ -15,15 +15,15 @@ class _Container(Layer):
     set_dict = load_dict = nn.Layer.set_state_dict  # type: ignore[assignment]
 
 
-class Sequential(nn.Sequential, _Container):  # type: ignore[misc]
+class Sequential(nn.Sequential, _Container):
     """As `nn.Sequential`."""
 
 
-class LayerList(nn.LayerList, _Container):  # type: ignore[misc]
+class LayerList(nn.LayerList, _Container):
     """As `nn.LayerList`."""
 
 
-class ParameterList(nn.ParameterList, _Container):  # type: ignore[misc]
+class ParameterList(nn.ParameterList, _Container):
     """As `nn.ParameterList`."""
 
 
@@ -33,19 +33,19 @@ class _Loss(Layer):
         return loss if loss.ndim else loss.reshape([1])
 
 
-class MSELoss(nn.MSELoss, _Loss):  # type: ignore[misc]
+class MSELoss(nn.MSELoss, _Loss):
     """As `nn.MSELoss`, with a sum or mean of shape [1]."""
 
 
-class L1Loss(nn.L1Loss, _Loss):  # type: ignore[misc]
+class L1Loss(nn.L1Loss, _Loss):
     """As `nn.L1Loss`, with a sum or mean of shape [1]."""
 
 
-class BCELoss(nn.BCELoss, _Loss):  # type: ignore[misc]
+class BCELoss(nn.BCELoss, _Loss):
     """As `nn.BCELoss`, with a sum or mean of shape [1]."""
 
 
-class NLLLoss(nn.NLLLoss, _Loss):  # type: ignore[misc]
+class NLLLoss(nn.NLLLoss, _Loss):
     """As `nn.NLLLoss`, with a sum or mean of shape [1]."""
 
     def __init__(

@@ -137,4 +137,4 @@ class ProgramTranslator:
 
 def _as_static(function: Any) -> StaticFunction:
     target = function.forward if isinstance(function, Layer) else function
-    return target if isinstance(target, StaticFunction) else declarative(target)  # type: ignore[no-any-return]
+    return target if isinstance(target, StaticFunction) else declarative(target)

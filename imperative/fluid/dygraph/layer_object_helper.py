@@ -16,14 +16,15 @@ __all__ = ["LayerObjectHelper"]
 
 def _tagging_results(kind: str, x: Mapping[str, Any], attrs: Mapping[str, Any]) -> Any:
     """By slot, for the ops of sequence labelling, which Paddle 1.8 had no eager layers for."""
-    label, length = x.get("Label"), x.get("Length", x.get("SeqLength"))
+    length = x.get("Length", x.get("SeqLength"))
     if kind == "chunk_eval":
         slots = "Precision Recall F1-Score NumInferChunks NumLabelChunks NumCorrectChunks"
-        scores = layers.chunk_eval(x["Inference"], label, **attrs, seq_length=length)
+        scores = layers.chunk_eval(x["Inference"], x["Label"], **attrs, seq_length=length)
         return zip(slots.split(), scores, strict=True)
     if kind == "crf_decoding":
-        return [("ViterbiPath", layers.crf_decoding(x["Emission"], x["Transition"], label, length))]
-    loss = layers.linear_chain_crf(x["Emission"], label, x["Transition"], length)
+        path = layers.crf_decoding(x["Emission"], x["Transition"], x.get("Label"), length)
+        return [("ViterbiPath", path)]
+    loss = layers.linear_chain_crf(x["Emission"], x["Label"], x["Transition"], length)
     return [("LogLikelihood", loss)]
 
 

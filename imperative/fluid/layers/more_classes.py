@@ -74,7 +74,7 @@ def _noise(sampler: str, classes: int, custom_dist: Sequence[float] | None) -> n
         return np.full(classes, 1 / classes)
     if sampler == "log_uniform":
         return np.diff(np.log(np.arange(1, classes + 2))) / math.log(classes)
-    if np.shape(custom_dist) != (classes,):  # type: ignore[arg-type]
+    if custom_dist is None or len(custom_dist) != classes:
         raise ValueError(f"custom_dist must list {classes} probabilities, got {custom_dist!r:.80}")
     return np.array(custom_dist, float)
 
