@@ -90,12 +90,12 @@ class Names(Paths):
                 places = spec.submodule_search_locations or [spec.origin or ""]
                 is_read = any(sources.uses_paddle(Path(place)) for place in places)
                 return self._from_spec(spec, name, importer) if is_read else Opaque(name)
-        if self.has_unknown_root:  # it is most often the script's folder, or one above
+        if self.has_unknown_root and importer.is_local:  # it is most often a folder above
             own = own or sources.locate(name, list(map(str, importer.file.parents[:4])))
         if own:
             return self._from_spec(own, name, importer)
         reason = "a module of Python 2" if name in _PYTHON_2_MODULES else "not installed"
-        if self.has_unknown_root and name not in _PYTHON_2_MODULES:
+        if self.has_unknown_root and importer.is_local and name not in _PYTHON_2_MODULES:
             return None
         raise ProblemError(f"{name} is {reason}", ModuleNotFoundError)
 
