@@ -33,8 +33,9 @@ class _Loader(importlib.abc.Loader):
 class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname in _waiting:
-            for finder in sys.meta_path:
-                if finder is not self and (spec := finder.find_spec(fullname, path, target)):
+            others = (x for x in sys.meta_path if x is not self and hasattr(x, "find_spec"))
+            for finder in others:  # an old `six` has only `find_module`
+                if spec := finder.find_spec(fullname, path, target):
                     spec.loader = _Loader(spec)
                     return spec
         return None

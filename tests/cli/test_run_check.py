@@ -11,6 +11,13 @@ from imperative.cli.main import main
 HEAD = "import os, sys, numpy as np, paddle.fluid as fluid\nflag = len(sys.argv) > 1\n"
 
 
+@pytest.fixture(autouse=True)
+def recursion_limit():
+    limit = sys.getrecursionlimit()
+    yield
+    sys.setrecursionlimit(limit)
+
+
 @pytest.fixture
 def check(tmp_path, monkeypatch, capsys):
     """Checks script.py, compares the report with all the files' marks, and returns it."""
@@ -214,6 +221,12 @@ def test_removed_names_are_put_back_only_for_fluid(check):
     """
     check(source)
     check(source.replace("# old", "# certain"), head="import paddle\n")
+
+
+def test_a_long_chain_of_imports(check, tmp_path):
+    for i in range(150):
+        script(tmp_path, f"import link{i + 1}" + "  # certain" * (i == 149), f"link{i}.py")
+    check("import link0")
 
 
 def test_a_script_that_works_and_one_that_is_absent(capsys):

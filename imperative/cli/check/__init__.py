@@ -13,6 +13,7 @@ from imperative.cli.check.statements import Statements
 from imperative.cli.old_python import imports_fluid
 
 _CANNOT_OPEN = 2
+_DEPTH = 10_000  # following one import or call of the script takes dozens of frames
 
 
 def examine(script: Path, restores: bool = True) -> tuple[list[Finding], list[Finding], int]:
@@ -43,6 +44,7 @@ def _counted(count: int, noun: str) -> str:
 def check_script(script: str) -> int:
     """Returns 1 if something will certainly stop the script."""
     main = Path(script) / "__main__.py" if Path(script).is_dir() else Path(script)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEPTH))
     try:
         certain, possible, files = examine(main.resolve())
     except OSError as error:

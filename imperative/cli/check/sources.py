@@ -96,7 +96,7 @@ def locate(name: str, folders: Sequence[str]) -> ModuleSpec | None:
 
 def locate_installed(name: str) -> ModuleSpec | None:
     """The same for what is built in or has a finder of its own, as editable installs do."""
-    finders = (finder for finder in sys.meta_path if finder is not PathFinder)
+    finders = (x for x in sys.meta_path if x is not PathFinder and hasattr(x, "find_spec"))
     return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)
 
 
