@@ -86,7 +86,10 @@ def _per_channel(x: Tensor, result: Value, axis: int) -> Tensor | None:
 def _as_affine(
     operation: Operation, x: Value, axis: int, known: dict[Any, Any]
 ) -> tuple[Any, Any] | None:
-    """The scale and shift that the op applies to each channel of x, if that is all that it does."""
+    """The scale and shift that the op applies to each channel of x, if that is all that it does.
+
+    Either may be None.
+    """
     op, others = operation.op, [value for value in operation.reads() if value is not x]
     if not others or any(value not in known for value in others):
         return None
@@ -99,9 +102,9 @@ def _as_affine(
         return None
     if (y := _per_channel(known[others[0]], x, axis)) is None:
         return None
-    return (None, y if op is Add else -y) if op in (Add, Subtract) else (
-        y if op is Multiply else 1 / y, None
-    )  # fmt: skip
+    if op in (Add, Subtract):
+        return None, y if op is Add else -y
+    return y if op is Multiply else 1 / y, None
 
 
 def _with_affine(
