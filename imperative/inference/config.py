@@ -148,9 +148,11 @@ class Config:
         self._buffers = None
 
     def set_prog_file(self, path: PathLike) -> None:
+        """Name the program's file."""
         self._program = os.fspath(path)
 
     def set_params_file(self, path: PathLike) -> None:
+        """Name the weights' file."""
         self._params = os.fspath(path)
 
     def set_model_buffer(
@@ -160,15 +162,19 @@ class Config:
         self._buffers = bytes(program[:program_size]), bytes(params[:params_size])
 
     def model_dir(self) -> str:
+        """The path, if only one was given."""
         return self._folder
 
     def prog_file(self) -> str:
+        """The program's file, if two paths were given."""
         return self._program
 
     def params_file(self) -> str:
+        """The weights' file, if two paths were given."""
         return self._params
 
     def model_from_memory(self) -> bool:
+        """Whether `set_model_buffer` gave the model."""
         return self._buffers is not None
 
     def _read(self) -> SavedModel:
@@ -201,9 +207,11 @@ class Config:
         self._execution.place = CPUPlace()
 
     def use_gpu(self) -> bool:
+        """Whether `enable_use_gpu` is in force."""
         return isinstance(self._execution.place, CUDAPlace)
 
     def gpu_device_id(self) -> int:
+        """The number that `enable_use_gpu` was given, or 0."""
         return getattr(self._execution.place, "device_id", 0)
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
@@ -211,6 +219,7 @@ class Config:
         self._execution.threads = integer(count, "the number of threads", minimum=1)
 
     def cpu_math_library_num_threads(self) -> int:
+        """The most threads that a predictor will use."""
         return self._execution.threads or threads.COUNT
 
     enable_xpu = enable_npu = enable_mlu = enable_ipu = enable_custom_device = _no_device
@@ -248,6 +257,7 @@ class Config:
     enable_onednn_int8 = enable_quantizer = enable_tensorrt_explicit_quantization = _no_int8
 
     def pass_builder(self) -> PassBuilder:
+        """What takes edits to Paddle's list of passes, as hints."""
         return PassBuilder()
 
     def summary(self) -> str:

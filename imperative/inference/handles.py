@@ -44,6 +44,7 @@ class Tensor:
         self._held: tensor.Tensor | None = None
 
     def name(self) -> str:
+        """The input's or output's name in the model."""
         return self._name
 
     def shape(self) -> list[int]:
@@ -51,6 +52,7 @@ class Tensor:
         return list(self._shape)
 
     def type(self) -> DataType:
+        """That of its data, or until it has any, the one that the model declares."""
         return DataType[self._dtype.name.upper()]
 
     def reshape(self, shape: Sequence[int]) -> None:

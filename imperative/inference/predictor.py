@@ -94,15 +94,19 @@ class Predictor:
         )
 
     def get_input_names(self) -> list[str]:
+        """In the order in which `run` takes a list."""
         return list(self._inputs)
 
     def get_output_names(self) -> list[str]:
+        """In the order in which `run` gives a list."""
         return [value.name for value in self._fetches]
 
     def get_input_handle(self, name: str) -> handles.Tensor:
+        """Where to put the input of this name, before `run`."""
         return _handle(self._inputs, name, "input")
 
     def get_output_handle(self, name: str) -> handles.Tensor:
+        """Where each `run` leaves the output of this name."""
         return _handle(self._outputs, name, "output")
 
     def run(self, inputs: Sequence[Any] | None = None) -> Any:
@@ -153,6 +157,7 @@ class PredictorPool:
         self._predictors = [first.clone() for _ in range(size)]
 
     def retrieve(self, index: int) -> Predictor:
+        """The predictor for thread number `index`."""
         if not 0 <= index < len(self._predictors):
             raise IndexError(f"the pool has {len(self._predictors)} predictors, and no {index}")
         return self._predictors[index]

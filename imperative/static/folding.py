@@ -69,7 +69,7 @@ def fold_constants(program: Program, keep: Collection[Value]) -> None:
     program.ops, present = ops, {*program.state, *(x for step in ops for x in step.outputs)}
     for operation in ops:
         for position, value in enumerate(operation.inputs):
-            if value in known and value not in present:
+            if value and value in known and value not in present:
                 present.add(value)
                 is_filter = operation.op.weight_order and position == 1
                 x = known[value]
@@ -95,7 +95,7 @@ def _as_affine(
         return None
     if op is BatchNorm and axis % x.spec.ndim == 1 and not operation.attributes["relu"]:
         mean, variance, weight, bias = map(known.get, operation.inputs[1:])
-        scale = (variance + operation.attributes["epsilon"]).rsqrt()  # type: ignore[union-attr]
+        scale = (variance + operation.attributes["epsilon"]).rsqrt()
         scale = scale if weight is None else scale * weight
         return scale, (0 if bias is None else bias) - mean * scale
     if op not in (Add, Multiply) and not (op in (Subtract, Divide) and operation.inputs[0] is x):

@@ -5,6 +5,8 @@ import functools
 import threading
 from collections.abc import Sequence
 
+from imperative.core.autocast import without_autocast
+from imperative.core.modes import changed, modes
 from imperative.core.op import Spec
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import Sizes, substitute
@@ -63,10 +65,12 @@ def _copied(
     return program, list(map(twin, outputs))
 
 
+@without_autocast
 def _folded(program: Program, outputs: list[Value]) -> Program:
     program, keep = pruned(program, outputs), {*outputs, *program.updates.values()}
-    fold_constants(program, keep)
-    fold_into_weights(program, keep)
+    with changed(modes, "dialect", None):
+        fold_constants(program, keep)
+        fold_into_weights(program, keep)
     return pruned(program, outputs)
 
 
@@ -155,7 +159,7 @@ class FrozenProgram:
             if step.op.is_product:
                 step.attributes = step.attributes | {"precision": self._precision}
         head, results, tail = _split(program, self.outputs)
-        return _Specializing(head, results), tail and _fused(tail, self.outputs)
+        return _Specializing(head, results), None if tail is None else _fused(tail, self.outputs)
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         head, tail = self.parts

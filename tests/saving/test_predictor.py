@@ -99,6 +99,16 @@ def test_handles(fresh_programs):
     assert (y.shape(), program.ops) == ([2, 3], [])
 
 
+@pytest.mark.filterwarnings("ignore:.* amp keeps float32")
+def test_the_callers_modes_do_not_reach_the_model():
+    image, output = recorded("pir")
+    with (
+        paddle.fluid.dygraph.guard(),
+        paddle.amp.auto_cast(True, ["elementwise_mul"], dtype="bfloat16"),
+    ):
+        assert_close(predict(create_predictor(Config(PIR)), image), output)
+
+
 def test_threads_share_a_model():
     pool, (image, output) = inference.PredictorPool(Config(PIR), 3), recorded("pir")
 
