@@ -15,6 +15,11 @@ OBJECTS = {
     for release in RELEASES
     for name, entry in read(release / "objects.pickle.xz").items()
 }
+# Fluid's names that were today's objects, which their pickles therefore name.
+PARTED = {
+    f"imperative.fluid.dygraph.{name.removeprefix('nn.')}": f"imperative.{name}"
+    for name in ("grad", "nn.LayerList", "nn.ParameterList", "nn.Sequential")
+}
 
 
 @pytest.mark.parametrize("name", OBJECTS)
@@ -30,7 +35,7 @@ def test_functions_and_classes_load_as_the_public_ones(release):
     broken = []
     for path, pickled in read(release / "references.pickle.xz").items():
         try:
-            if (loaded := pickle.loads(pickled)) != api.resolve(path):
+            if (loaded := pickle.loads(pickled)) != api.resolve(PARTED.get(path, path)):
                 broken.append(f"{path} loads as {loaded}")
         except (ImportError, AttributeError) as error:
             broken.append(f"{path}: {error}")
