@@ -137,8 +137,8 @@ def _generate_proposals(
     pixel_offset: bool = True,
 ) -> Any:
     inputs: Any = scores, bbox_deltas, im_shape, anchors, variances
-    how: Any = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
-    return proposals.generate_proposals(*inputs, *how, return_rois_num=True)
+    how: Any = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset, True
+    return proposals.generate_proposals(*inputs, *how)
 
 
 @rule("distribute_fpn_proposals", outputs="MultiFpnRois MultiLevelRoIsNum RestoreIndex")
