@@ -111,11 +111,12 @@ def _fetched(result: Tensor) -> Tensor:
     return result
 
 
-def _is_namesake(program: Program, wanted: Named) -> bool:
-    """Whether it is another program's, with a name that means the same in any: Paddle's own."""
+def _as_fetched_from(program: Program, wanted: Named) -> Named:
+    """Another program's variable stands for its name, if that means the same in any program."""
     if not isinstance(wanted, Variable) or program.owns(wanted._binding.value):
-        return False
-    return ".tmp_" in wanted.name or program.values.get(wanted.name) in program.inputs
+        return wanted
+    is_shared = ".tmp_" in wanted.name or program.values.get(wanted.name) in program.inputs
+    return wanted.name if is_shared else wanted
 
 
 def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
@@ -156,7 +157,7 @@ class Executor(static.Executor):
         if updates and not use_prune:
             raise ValueError("fetch_list holds an optimizer's ops, which needs use_prune=True")
         feeds |= _joined(next_feeds([value for value in plain.inputs if value.name not in feeds]))
-        fetches = [x.name if _is_namesake(plain, x) else x for x in fetches]
+        fetches = [_as_fetched_from(plain, x) for x in fetches]
         if (twin := refitted(plain, feeds, updates)) is not plain:
             program, fetches = copy.copy(program), [getattr(x, "name", x) for x in fetches]
             program._program = plain = twin
