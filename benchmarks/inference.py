@@ -133,7 +133,7 @@ def made_up(folder):
 
 
 def race(engines, folder, rounds, seconds):
-    """The median round of each engine that can run the model.
+    """The median run of the fastest round, for each engine that can run the model.
 
     Paddle's configurations drop out once they are well behind its best.
     """
@@ -148,7 +148,7 @@ def race(engines, folder, rounds, seconds):
         fastest = {name: min(times[name]) for name in PADDLES if name in times}
         for name in [x for x, ms in fastest.items() if ms > MARGIN * min(fastest.values())]:
             del times[name]
-    return {name: statistics.median(own) for name, own in times.items()}
+    return {name: min(own) for name, own in times.items()}
 
 
 def difference(scratch, rival):

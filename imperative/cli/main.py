@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--check",
         action="store_true",
-        help="run nothing, and list Python 2 syntax and Paddle names that are not offered",
+        help="run nothing, and list what would stop the script",
     )
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", nargs=argparse.REMAINDER, default=[], metavar="ARGS")
