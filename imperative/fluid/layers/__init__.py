@@ -32,3 +32,11 @@ __getattr__ = _namespaces.missing(__name__)
 _PARTS = """control_flow detection io learning_rate_scheduler loss metric_op nn ops rnn sequence_lod
 tensor"""
 _namespaces.also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS.split()))
+
+# Where the pickles of earlier releases look for these.
+_FORMERLY = {
+    "elementwise": "argmax argmin argsort cos_sim cumsum l2_normalize matmul mean mul topk",
+    "losses": "accuracy",
+}
+for _file, _names in _FORMERLY.items():
+    vars(globals()[_file]).update({name: globals()[name] for name in _names.split()})
