@@ -10,6 +10,7 @@ import numpy as np
 
 from imperative import static
 from imperative.comm import world
+from imperative.core.modes import eagerly
 from imperative.core.place import CPUPlace, CUDAPlace, PlaceLike
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor
@@ -39,6 +40,8 @@ __all__ = [
     "scope_guard",
 ]
 __getattr__ = missing(__name__)
+
+_RATES = "learning_rate", "learning_rate_warmup"  # of schedules, which scripts read from the scope
 
 
 class BuildStrategy(static.BuildStrategy):
@@ -106,7 +109,9 @@ def _conforming(given: Any, value: Value) -> Any:
     )
 
 
-def _fetched(result: Tensor) -> Tensor:
+def _as_result(result: Tensor, is_array: bool) -> Any:
+    if is_array:
+        return convertible(np.atleast_1d(eagerly(result.numpy)))
     result.__class__ = FetchedTensor
     return result
 
@@ -171,8 +176,10 @@ class Executor(static.Executor):
             is_checked = getattr(inputs[name].dialect, "checks_feeds", True)
             is_checked &= isinstance(feeds[name], np.ndarray)
             feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])
-        results = super().run(program, feeds, fetches, scope=scope, return_numpy=return_numpy)
-        results = [convertible(np.atleast_1d(x)) if return_numpy else _fetched(x) for x in results]
+        rates = [x for x in _RATES if x in plain.values and plain.values[x] not in plain.sources()]
+        results = super().run(program, feeds, [*fetches, *rates], scope=scope, return_numpy=False)
+        (scope or global_scope())._tensors.update(zip(rates, results[len(fetches) :], strict=True))
+        results = [_as_result(x, return_numpy) for x in results[: len(fetches)]]
         return results if return_merged else [[x] for x in results]
 
 

@@ -100,6 +100,12 @@ class WeightedAverage(MetricBase):
         self.value: Any = 0.0
         self.weight = 0.0
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases kept the totals under other names."""
+        names = {"_total": "value", "_weight": "weight"}
+        MetricBase.__init__(self)
+        vars(self).update({names.get(name, name): x for name, x in state.items()})
+
     def add(self, value: Any, weight: Any) -> None:
         self.value = self.value + value * np.asarray(weight).item()
         self.weight += np.asarray(weight).item()

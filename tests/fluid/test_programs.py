@@ -125,6 +125,16 @@ def test_bad_settings_of_optimizers():
         exe.run(fetch_list=[updates])
 
 
+def test_a_run_leaves_the_learning_rate_in_the_scope():
+    rate = layers.piecewise_decay([1], [0.5, 0.25]) * 1
+    rate.name = "learning_rate"
+    start()
+    assert [(exe.run(), _fetch_var("learning_rate").item()) for _ in "ab"] == [
+        ([], 0.5),
+        ([], 0.25),
+    ]
+
+
 def test_metrics():
     both = metrics.CompositeMetric()
     both.add_metric(metrics.Precision()), both.add_metric(metrics.Recall())

@@ -20,6 +20,18 @@ PARTED = {
     f"imperative.fluid.dygraph.{name.removeprefix('nn.')}": f"imperative.{name}"
     for name in ("grad", "nn.LayerList", "nn.ParameterList", "nn.Sequential")
 }
+PARTED |= {
+    f"imperative.{name}": f"imperative.{was}"
+    for name, was in {
+        "fluid.backward.append_backward": "static.append_backward",
+        "fluid.clip.GradientClipByGlobalNorm": "nn.ClipGradByGlobalNorm",
+        "fluid.clip.GradientClipByNorm": "nn.ClipGradByNorm",
+        "fluid.clip.GradientClipByValue": "nn.ClipGradByValue",
+        "fluid.io.DataLoader.from_generator.__call__": "fluid.io.PyReader.__iter__",
+        "fluid.io.PyReader.__call__": "fluid.io.PyReader.__iter__",
+        "static.Scope.var": "static.Scope.find_var",
+    }.items()
+}
 
 
 @pytest.mark.parametrize("name", OBJECTS)
