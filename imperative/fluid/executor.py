@@ -124,6 +124,12 @@ def _as_fetched_from(program: Program, wanted: Named) -> Named:
     return wanted.name if is_shared else wanted
 
 
+def _computes(program: Program, name: str) -> bool:
+    """A pruned program still has the names of the ops that it lost."""
+    value = program.values.get(name)
+    return value is not None and any(value in step.outputs for step in program.ops)
+
+
 def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
     """The variables, and the update ops of any results of `minimize`."""
     fetches, updates = list[Named](), list[Operation]()
@@ -176,7 +182,7 @@ class Executor(static.Executor):
             is_checked = getattr(inputs[name].dialect, "checks_feeds", True)
             is_checked &= isinstance(feeds[name], np.ndarray)
             feeds[name] = feeds[name] if is_checked else _conforming(feeds[name], inputs[name])
-        rates = [x for x in _RATES if x in plain.values and plain.values[x] not in plain.sources()]
+        rates = [name for name in _RATES if _computes(plain, name)]
         results = super().run(program, feeds, [*fetches, *rates], scope=scope, return_numpy=False)
         (scope or global_scope())._tensors.update(zip(rates, results[len(fetches) :], strict=True))
         results = [_as_result(x, return_numpy) for x in results[: len(fetches)]]

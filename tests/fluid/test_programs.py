@@ -126,9 +126,9 @@ def test_bad_settings_of_optimizers():
 
 
 def test_a_run_leaves_the_learning_rate_in_the_scope():
-    rate = layers.piecewise_decay([1], [0.5, 0.25]) * 1
-    rate.name = "learning_rate"
+    layers.piecewise_decay([1], [0.5, 0.25])
     start()
+    assert _fetch_var("learning_rate") == 0
     assert [(exe.run(), _fetch_var("learning_rate").item()) for _ in "ab"] == [
         ([], 0.5),
         ([], 0.25),

@@ -15,7 +15,7 @@ from imperative.fluid.layers.variables import create_global_var, increment
 from imperative.fluid.mode import in_dygraph_mode, in_fluid_mode
 from imperative.ir.block_builder import outermost
 from imperative.ir.program import OPTIMIZE
-from imperative.ir.static_builder import appending
+from imperative.ir.static_builder import Variable, appending, initializing
 from imperative.ops.creation import full, full_like
 
 __all__ = [
@@ -249,8 +249,19 @@ class LinearLrWarmup(_Formula):
         super().__init__(rate_at, begin, step, dtype)
 
 
+@in_fluid_mode
+def _named(rate: Any, name: str) -> Any:
+    """Scripts read two of the rates from the scope, where a run leaves them by these names."""
+    if isinstance(rate, Variable):
+        with initializing():
+            first: Any = full([1], 0, "float32")
+        for each in rate, first:
+            each.block.values.setdefault(name, each._binding.value)
+    return rate
+
+
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
-    return _in_this_mode(PiecewiseDecay(boundaries, values))
+    return _named(_in_this_mode(PiecewiseDecay(boundaries, values)), "learning_rate")
 
 
 def _periodic(kind: type[ExponentialDecay]) -> Callable[..., Any]:
@@ -287,4 +298,5 @@ def noam_decay(d_model: int, warmup_steps: int, learning_rate: float = 1.0) -> A
 
 def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
     begin = int(in_dygraph_mode())
-    return _in_this_mode(LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr, begin))
+    warmup = LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr, begin)
+    return _named(_in_this_mode(warmup), "learning_rate_warmup")
