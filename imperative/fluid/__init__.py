@@ -188,10 +188,3 @@ _PATHS = {
 }
 for _module, _names in _PATHS.items():
     _also_at(_module.__name__, *(f"{__name__}.{name}" for name in _names))
-
-# Where the pickles of earlier releases look for these layers.
-for _home, _moved in {
-    "elementwise": "argmax argmin argsort cos_sim cumsum l2_normalize matmul mean mul topk",
-    "losses": "accuracy",
-}.items():
-    vars(vars(layers)[_home]).update({name: vars(layers)[name] for name in _moved.split()})
