@@ -266,6 +266,8 @@ def _expression(function: str, *operands: Any) -> Any:
         hint = _LARGE  # only the stand-in for the divisor or the step is 0
     if function == "signed" and is_unknown(operands[0]):
         hint = _LARGE
+    if function == "sliced" and not hint and all(map(is_unknown, operands[:2])):
+        hint = _LARGE  # only the stand-in for the start is past the end
     if Dim not in map(type, operands):
         return hint
     key = function, *[(id(operand),) if type(operand) is Dim else operand for operand in operands]

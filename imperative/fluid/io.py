@@ -192,7 +192,7 @@ def load_inference_model(
 ) -> list[Any]:
     """`[program, feed names, fetch targets]`, from `save_inference_model` here or in Paddle.
 
-    The parameters also take their names' places in the global scope.
+    Under `imperative run`, the parameters also take their names' places in the global scope.
     """
     if not (Path(dirname).is_dir() or model_files.find(dirname)):
         raise FileNotFoundError(f"there is no folder {dirname}")
@@ -202,7 +202,6 @@ def load_inference_model(
         model_filename=_base(model_filename),
         params_filename=_base(params_filename),
     )
-    saving.publish(loaded[0])
     dialect = FluidDialect(checks_feeds=False)
     for value in loaded[0].values.values():
         value.dialect = dialect

@@ -78,11 +78,6 @@ def _matched(saved: Any, given: Any) -> Iterator[Any]:
         raise TypeError(f"the model was saved for the argument {saved!r}, got {shown}")
 
 
-def _with_open(shape: Shape, declared: Shape) -> Shape:
-    """Sizes that were opened stay so."""
-    return tuple(-1 if n == -1 else size for size, n in zip(shape, declared, strict=True))
-
-
 class TranslatedLayer(Layer):
     """What `load` gives. It has the saved layer's state keys, and can be trained further.
 
@@ -121,9 +116,8 @@ class TranslatedLayer(Layer):
             if spec.dtype != dtype_of(x) or not fits(spec.shape, shape_of(x)):
                 if not (is_alike and self._opened_for):
                     raise ValueError(f"the model was saved for {spec}, got {spec_of(x)}")
-                shapes = [_with_open(shape_of(x), spec.shape) for x, spec in pairs]
                 with building(None):
-                    self._take(self._opened_for(shapes))
+                    self._take(self._opened_for(list(map(shape_of, tensors))))
                 return
 
     def __getstate__(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from imperative.ops.transfer import on_device
 from imperative.static import parallel
 from imperative.static.inputs import fits
 from imperative.static.passes import BuildStrategy, Pass, optimized, pipeline_of
+from imperative.static.reopening import reopened
 
 _MOST_VARIANTS = 16  # of one program, by fetch list and strategy
 
@@ -154,6 +155,8 @@ class Executor:
         if not isinstance(feed, Mapping | None):
             raise TypeError(f"feed must be a dict of names and arrays, got {type(feed).__name__}")
         keep = _fetched(program._program, fetch_list)
+        if twin := reopened(program._program, feed or {}, keep):
+            program, keep = CompiledProgram(twin[0], program._strategy), twin[1]  # noqa: SLF001
         variant = self._variant(program, keep)
         if program._shares_gradients():  # noqa: SLF001
             parallel.start_step(program._program, scope or global_scope())

@@ -14,7 +14,7 @@ from imperative.nn.initializer import Initializer
 from imperative.nn.parameter import AttrLike, Parameter, as_attr, initialized_parameter
 from imperative.ops.creation import zeros
 from imperative.serialization.paddle_programs.description import Declaration, Node
-from imperative.static.importer.rules.registry import RULES
+from imperative.static.importer.rules import all_rules
 
 Slots = dict[str, list[Tensor]]
 
@@ -91,7 +91,7 @@ class LayerHelper:
         stop_gradient: bool = False,
     ) -> None:
         """`type` is any without blocks that a model which Paddle saved may have."""
-        if type not in RULES or "sub_block" in (attrs or {}):
+        if type not in all_rules() or "sub_block" in (attrs or {}):
             raise NotImplementedError(
                 f"LayerHelper cannot append {type!r}. Call the op's public function, which works "
                 "in every mode, or write an autograd.CustomOp."
@@ -100,7 +100,7 @@ class LayerHelper:
         settings = {name: x for name, x in (attrs or {}).items() if x is not None}
         node = Node(type, _names(operands), _names(results), settings)
         frame: Any = _Frame(operands, results)
-        for name, result in list(RULES[type].call(node, frame)):
+        for name, result in list(all_rules()[type].call(node, frame)):
             self._store(frame[name], result.detach() if stop_gradient else result)
 
     def _store(self, out: Tensor, result: Tensor) -> None:

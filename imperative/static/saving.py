@@ -29,6 +29,7 @@ from imperative.optimizer.lr import LRScheduler
 from imperative.serialization import checkpoints, files, loading, model_files, programs
 from imperative.serialization.files import PathLike
 from imperative.serialization.model_files import Layout
+from imperative.static import reopening
 from imperative.static.executor import CompiledProgram, Executor
 from imperative.static.importer import models
 from imperative.static.passes import pruned
@@ -198,6 +199,14 @@ def _as_parameter(tensor: Tensor, trainable: bool) -> Tensor:
     return parameter
 
 
+def _lay_out_weights(program: Program) -> None:
+    """Give filters the layout that their ops read, which files do not keep."""
+    users = (step for step in program.ops if step.op.weight_order)
+    for value, op in {x.inputs[x.op.inputs.index("weight")]: x.op for x in users}.items():
+        if value in program.state:
+            take_over(program.state[value], in_weight_layout(program.state[value].detach(), op))
+
+
 def read_model(
     path: PathLike,
     model_filename: str | None = None,
@@ -215,17 +224,16 @@ def read_model(
         model = programs.read_apart(found.program, found.weights, _as_parameter)
     else:
         model = models.read(found.program, found.weights, _as_parameter, with_training)
-    program = model.graphs["eval"].program
-    users = (step for step in program.ops if step.op.weight_order)
-    for value, op in {x.inputs[x.op.inputs.index("weight")]: x.op for x in users}.items():
-        if value in program.state:
-            take_over(program.state[value], in_weight_layout(program.state[value].detach(), op))
+    _lay_out_weights(model.graphs["eval"].program)
     return model
 
 
-def publish(program: Program) -> None:
-    """Put a loaded program's tensors in the scope, where Paddle's scripts look for them."""
-    global_scope()._tensors.update(program.state_dict())
+def _put_in_scope(program: Program, is_imported: bool) -> None:
+    """Paddle's scripts look for the parameters there. Ours may have others of these names there."""
+    tensors = global_scope()._tensors
+    for name, x in program.state_dict().items():
+        if modes.follows_paddle or (is_imported and name not in tensors):
+            tensors[name] = x
 
 
 def load_inference_model(
@@ -240,7 +248,8 @@ def load_inference_model(
     with on_place_of(executor), building(None):
         model = read_model(path_prefix, model_filename, params_filename)
     program, outputs, _ = model.graphs["eval"]
-    if modes.follows_paddle:
-        publish(program)
+    _put_in_scope(program, is_imported=model.opened_for is not None)
+    if model.opened_for:
+        reopening.allow(model.graphs["eval"], model.opened_for)
     targets = [StaticBuilder(program).variable(x) for x in leaves(outputs) if isinstance(x, Value)]
     return [program, [value.name for value in program.inputs], targets]

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -11,7 +13,8 @@ from support.helpers import TESTS
 
 import imperative as paddle
 from imperative.serialization.paddle_programs.reading import describe
-from imperative.static.importer.rules.registry import RULES, rule_for
+from imperative.static.importer.rules import MODULES, all_rules, rule_for
+from imperative.static.layer_helper import LayerHelper
 
 CONTROL_FLOW = "rules.control_flow", "rules.recurrent"
 ARCHIVES = sorted((TESTS / "saved" / "paddle_ops").glob("*.tar.xz"))
@@ -120,13 +123,51 @@ def test_a_program_can_be_exported_to_onnx(program, saved, tmp_path):
             np.testing.assert_allclose(result, expected, 1e-5, 2e-6, strict=True)
 
 
+def test_a_variable_that_no_result_needs_cannot_be_fetched(saved):
+    exe, folder = paddle.static.Executor(), saved / "2.6.2/distinct"
+    program, _, _ = paddle.static.load_inference_model(folder / "model", exe)
+    nodes = describe(folder / "model.pdmodel").block.nodes
+    (unused,) = [node for node in nodes if node.type == "unique"][-1].outputs["Counts"]
+    with np.load(folder / "inputs.npz") as inputs, pytest.raises(ValueError, match="no such var"):
+        exe.run(program, dict(inputs), [unused])
+
+
+def flash_attn(inputs, **attributes):
+    helper = LayerHelper("flash_attn")
+    out = helper.create_variable_for_type_inference("float32")
+    tensors = {slot: paddle.to_tensor(x) for slot, x in inputs.items()}
+    helper.append_op("flash_attn", tensors, {"out": out}, attributes)
+    return out.numpy()
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_flash_attention_follows_its_formula(causal):
+    """Paddle runs it only on a GPU, so there is no recording."""
+    q, k, v = np.random.default_rng(0).normal(size=(3, 2, 5, 3, 4)).astype("float32")
+    weights = np.exp(np.einsum("bqhd,bkhd->bhqk", q, k) / 2) * (np.tri(5) if causal else 1)
+    want = np.einsum("bhqk,bkhd->bqhd", weights / weights.sum(-1, keepdims=True), v)
+    got = flash_attn({"q": q, "k": k, "v": v}, causal=causal, dropout=0.5, is_test=True)
+    np.testing.assert_allclose(got, want, 1e-5, 2e-6)
+    with pytest.raises(ValueError, match="as many queries as keys"):
+        flash_attn({"q": q[:, :2], "k": k, "v": v}, causal=True)
+
+
+@pytest.mark.exhaustive
+def test_rules_are_imported_on_demand():
+    code = "import imperative, sys; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {*MODULES} & {*modules}
+
+
 def test_every_rule_is_used(saved):
-    """Control flow has tests of its own, and `builtin.slice` is tested above."""
+    """Control flow has tests of its own, and so have `builtin.slice` and `flash_attn`."""
     files = [
         path for name in ("__model__", "*.pdmodel", "*.json") for path in saved.glob(f"*/*/{name}")
     ]
     nodes = [node for path in files for node in describe(path).block.all_nodes()]
     used = {rule_for(node).function for node in nodes}
-    unused = {name: rule.function for name, rule in RULES.items() if rule.function not in used}
+    unused = {
+        name: rule.function for name, rule in all_rules().items() if rule.function not in used
+    }
     others = [name for name, f in unused.items() if not f.__module__.endswith(CONTROL_FLOW)]
-    assert others == ["builtin.slice"]
+    assert sorted(others) == ["builtin.slice", "flash_attn", "pd_op.flash_attn"]

@@ -160,6 +160,23 @@ def test_inputs_are_not_held_to_the_declared_sizes(copies):
         layer(image[0])
 
 
+@pytest.mark.parametrize("executor", [static.Executor, fluid.Executor])
+def test_feeds_are_not_held_to_the_declared_sizes(executor, copies):
+    exe, (image, want) = executor(), example("pir/model")
+    path = edited(copies, ("[-1,1,8,8]", "[1,1,8,8]"))
+    program, _, targets = static.load_inference_model(path, exe)
+    for count in 1, 3, 2, 1:
+        assert_close(
+            exe.run(program, {"image": image[:count]}, targets)[0], want[:count], atol=2e-6
+        )
+    with pytest.raises(ValueError, match="the feed for 'image' must be"):
+        exe.run(program, {"image": image[0, 0]}, targets)
+    with static.program_guard(program):  # importing it again would lose this
+        targets[0].scale_(2.0)
+    with pytest.raises(ValueError, match="the feed for 'image' must be"):
+        exe.run(program, {"image": image}, targets)
+
+
 def test_unknown_ops_are_listed_together(copies):
     path = edited(copies, ("1.relu", "1.sparkle"), ("1.flatten", "3.mine"))
     with pytest.raises(ValueError, match="model.json has ops .*: custom_op.mine, pd_op.sparkle"):

@@ -9,6 +9,7 @@ from support.helpers import TESTS
 
 import imperative as paddle
 from imperative import fluid
+from imperative.core.modes import changed, modes
 from imperative.fluid import layers
 from imperative.serialization import files
 
@@ -169,3 +170,14 @@ def test_a_folder_is_saved_as_one(tmp_path, monkeypatch):
         assert saved() == want
     fluid.io.save_params(exe, tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fc_0.w_0", "other.w_0"]
+
+
+@pytest.mark.parametrize("follows_paddle", [False, True])
+def test_a_loaded_model_replaces_parameters_only_under_run(follows_paddle, tmp_path):
+    fluid.io.save_inference_model(tmp_path, *network("fc_0"), exe)
+    saved, trained = value("fc_0.w_0"), [[1.0, 2.0], [3.0, 4.0]]
+    fluid.global_scope().find_var("fc_0.w_0").set(np.float32(trained))
+    with changed(modes, "follows_paddle", follows_paddle):
+        program, _, targets = fluid.io.load_inference_model(tmp_path, exe)
+    assert exe.run(program, {"x": np.eye(2, dtype="float32")}, targets)[0].tolist() == saved
+    assert value("fc_0.w_0") == (saved if follows_paddle else trained)

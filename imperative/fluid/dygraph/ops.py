@@ -11,7 +11,7 @@ from imperative.core.tensor import Tensor
 from imperative.fluid.custom_layers import LayerHelper
 from imperative.fluid.layers.elementwise import activated, elementwise_add
 from imperative.fluid.namespaces import missing
-from imperative.static.importer.rules.registry import RULES
+from imperative.static.importer.rules import all_rules
 
 # How many more results these give in Paddle, for their gradients' use. Here they are None.
 _EXTRA_RESULTS = dict.fromkeys(["flatten2", "reshape2", "squeeze2", "transpose2", "unsqueeze2"], 1)
@@ -22,7 +22,7 @@ _LAYERS = {"batch_norm", "dropout", "rnn", "sync_batch_norm"}
 
 def _results(kind: str, inputs: Any, attrs: Any) -> dict[str, Tensor]:
     helper = LayerHelper(kind)
-    slots = ["Output"] if "conv" in kind else RULES[kind].outputs
+    slots = ["Output"] if "conv" in kind else all_rules()[kind].outputs
     outputs = {slot: helper.create_variable_for_type_inference(None) for slot in slots}
     helper.append_op(kind, inputs, outputs, attrs)
     return outputs
@@ -39,7 +39,7 @@ def _call(kind: str, *args: Any) -> Any:
 
 
 def __getattr__(name: str) -> Callable[..., Any]:
-    if name not in RULES or name in _LAYERS:
+    if name not in all_rules() or name in _LAYERS:
         return missing(__name__)(name)  # type: ignore[no-any-return]
     return functools.partial(_call, name)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from imperative.core.modes import building, changed, modes
 from imperative.core.tensor import Tensor, shape_of
-from imperative.ir.program import Program
+from imperative.ir.program import Program, Value
 from imperative.ir.static_builder import StaticBuilder, Variable
 from imperative.serialization.files import FormatError
 from imperative.serialization.paddle_programs.description import Block, Description, Node
@@ -96,6 +96,14 @@ def _take_names(builder: StaticBuilder, values: Mapping[str, Any]) -> None:
             named.add(value)
 
 
+def _only_for(outputs: list[Value], whole: Program) -> Program:
+    """Without the ops that these do not need, or the names of what those made."""
+    program = pruned(whole, outputs)
+    known = {*program.sources(), *(value for step in program.ops for value in step.makes())}
+    program.values = {name: x for name, x in program.values.items() if x in known}
+    return program
+
+
 def build(description: Description, state: Mapping[str, Tensor], training: bool) -> Graph:
     """`state` has the stored variables, by name."""
     with _building(program := Program()) as builder:
@@ -110,4 +118,4 @@ def build(description: Description, state: Mapping[str, Tensor], training: bool)
             builder, {**results, **{k: x for k, x in frame.values.items() if k not in results}}
         )
         outputs = [builder.value_of(results[name]) for name, _ in description.fetches]
-    return Graph(pruned(program, outputs), outputs[0] if len(outputs) == 1 else outputs)
+    return Graph(_only_for(outputs, program), outputs[0] if len(outputs) == 1 else outputs)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from imperative.core.schema import Shape
 from imperative.serialization import files
 from imperative.serialization.paddle_programs.description import Description
 from imperative.serialization.paddle_programs.reading import describe, read_state
@@ -30,6 +31,10 @@ def read(
                 graphs["train"] = build(description, by_name, True) if has_modes else graphs["eval"]
         return graphs
 
-    return SavedModel(
-        graphs_of(description), state, lambda shapes: graphs_of(description.opened_for(shapes))
-    )
+    def opened_for(shapes: list[Shape]) -> dict[str, Graph]:
+        nonlocal description  # sizes that were opened stay so
+        graphs = graphs_of(opened := description.opened_for(shapes))
+        description = opened
+        return graphs
+
+    return SavedModel(graphs_of(description), state, opened_for)

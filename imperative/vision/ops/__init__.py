@@ -1,7 +1,7 @@
 """The ops of object detection, and reading images. A box is (x1, y1, x2, y2)."""
 
 from imperative.core.errors import not_offered as _not_offered
-from imperative.vision.ops import importing as _importing  # noqa: F401 - it registers itself
+from imperative.static.importer import rules as _rules
 from imperative.vision.ops.blocks import ConvNormActivation
 from imperative.vision.ops.boxes import box_coder, prior_box
 from imperative.vision.ops.deformable import DeformConv2D, deform_conv2d
@@ -24,3 +24,4 @@ __all__ = [
     "nms", "prior_box", "psroi_pool", "read_file", "roi_align", "roi_pool", "yolo_box", "yolo_loss",
 ]  # fmt: skip
 __getattr__ = _not_offered(__name__)
+_rules.MODULES.append(f"{__name__}.importing")

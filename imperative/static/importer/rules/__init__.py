@@ -1,20 +1,28 @@
-"""What each of Paddle's ops computes, in our own functions. `registry` says how to write a rule.
+"""What each of Paddle's ops computes, in our own functions. `registry` says how to write a rule."""
 
-The detection ops' rules are beside their functions, in `vision.ops.importing`.
-"""
+import functools
+import importlib
+from collections.abc import Mapping
 
-from imperative.static.importer.rules import (  # noqa: F401
-    control_flow,
-    creation,
-    elementwise,
-    indexing,
-    losses,
-    networks,
-    quantization,
-    recurrent,
-    reduction,
-    shaping,
+from imperative.serialization.paddle_programs.description import Node
+from imperative.static.importer.rules.registry import RULES, Rule
+
+_FAMILIES = (
+    *("control_flow", "creation", "elementwise", "indexing", "losses", "networks"),
+    *("quantization", "recurrent", "reduction", "shaping"),
 )
-from imperative.static.importer.rules.registry import rule_for
+# Few programs need rules, so these are imported on demand. `vision.ops` adds the detection ops'.
+MODULES = [f"{__name__}.{family}" for family in _FAMILIES]
 
-__all__ = ["rule_for"]
+
+@functools.cache
+def all_rules() -> Mapping[str, Rule]:
+    """By op type."""
+    for module in MODULES:
+        importlib.import_module(module)
+    return RULES
+
+
+def rule_for(node: Node) -> Rule:
+    rules = all_rules()
+    return rules.get(node.type) or rules[node.type.removesuffix("_") if node.is_pir else node.type]

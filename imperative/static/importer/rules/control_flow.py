@@ -60,17 +60,18 @@ def _is_number(x: Any) -> bool:
 
 
 def _is_unset(x: Any, other: Any) -> bool:
-    """Whether `x` has no value, or the float that Paddle puts in the place of one."""
+    """Whether `x` has no value, or the number that Paddle puts in the place of one."""
     if not (_is_number(x) and isinstance(other, Tensor)):
         return x is None and other is not None
-    is_unlike = x.dtype != other.dtype or (x.ndim != other.ndim and not _is_number(other))
-    return is_unlike and x.is_floating_point()
+    is_other_rank = x.ndim != other.ndim and not _is_number(other)
+    return is_other_rank or (x.dtype != other.dtype and x.is_floating_point())
 
 
 def _like(x: Any, other: Any) -> Any:
     """`x`, for a path that meets the one of `other`. A number may have an axis on only one."""
     if _is_unset(x, other):
-        return _blank(other)
+        is_kept = x is not None and x.dtype == other.dtype  # it may be the start of a sum
+        return x.reshape([]).expand_as(_blank(other)) if is_kept else _blank(other)
     is_reshaped = _is_number(x) and _is_number(other) and x.ndim != other.ndim
     return x.reshape(shape_of(other)) if is_reshaped else x
 
@@ -157,7 +158,8 @@ def _repeated(step: Callable[..., list[Any]], starts: Sequence[Any]) -> list[Any
         return while_loop(test, body, starts)
     except _FirstValuesError as found:
         pairs = zip(starts, found.args[0], strict=True)
-        return while_loop(test, body, [_blank(end) if _is_unset(x, end) else x for x, end in pairs])
+        firsts = [_like(x, end) if _is_unset(x, end) else x for x, end in pairs]
+        return while_loop(test, body, firsts)
 
 
 @rule(pir="while")

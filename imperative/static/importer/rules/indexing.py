@@ -4,13 +4,13 @@ from typing import Any
 
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same
-from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn import functional as F
 from imperative.ops import gathering, indexing, scattering, searching, slicing
-from imperative.ops.creation import full
+from imperative.ops.creation import arange, full
 from imperative.static.importer.rules.control_flow import array_read
 from imperative.static.importer.rules.creation import assign_value
-from imperative.static.importer.rules.registry import namesakes, rule
+from imperative.static.importer.rules.registry import DType, namesakes, rule
 from imperative.static.tensor_array import TensorArray
 
 namesakes(gathering, "gather_nd index_sample scatter_nd_add masked_select")
@@ -71,9 +71,12 @@ def _set_to_tensor(
     *,
     axes: Shape,
     dropped: Shape = (),
+    none_axes: Shape = (),
 ) -> Tensor:
-    out = x.clone()
-    out[_key(x, axes, starts, ends, steps, dropped)] = value
+    out, key = x.clone(), list(_key(x, axes, starts, ends, steps, dropped))
+    for axis in reversed(none_axes):  # each is before that axis of x
+        key.insert(axis, None)
+    out[tuple(key)] = value
     return out
 
 
@@ -92,13 +95,16 @@ def _set_value(
     *,
     axes: Shape,
     dropped: Shape = (),
+    none_axes: Shape = (),
     value: Tensor | None = None,
     values: Any = (),
     shape: Shape = (),
 ) -> Tensor:
     if value is None:
         value = assign_value(shape=shape, dtype=dtype_of(x), values=values)
-    return _set_to_tensor(x, value, starts, ends, steps, axes=axes, dropped=dropped)
+    return _set_to_tensor(
+        x, value, starts, ends, steps, axes=axes, dropped=dropped, none_axes=none_axes
+    )
 
 
 @rule(
@@ -136,6 +142,32 @@ def _index_put(x: Tensor, indices: list[Tensor], value: Tensor, *, accumulate: b
 @rule("index_add")
 def _index_add(x: Tensor, index: Tensor, add_value: Tensor, *, axis: int) -> Tensor:
     return scattering.index_add(x, index, axis, add_value)
+
+
+@rule(
+    "unique",
+    outputs="Out Indices Index Counts",
+    ignores="return_index return_inverse return_counts",
+)
+def _unique(
+    x: Tensor, *, dtype: DType, axis: Shape = (), is_sorted: bool = False
+) -> tuple[Tensor, ...]:
+    """The distinct values, where each first is, which each element is, and how many each has."""
+    if axis and x.ndim > 1:
+        raise ValueError("distinct slices along an axis are not supported")
+    flat = x.flatten()
+    order = flat.argsort(stable=True)
+    ranked = flat[order]
+    is_new = (ranked != ranked.roll(1)) | (arange(shape_of(flat)[0]) == 0)
+    starts = indexing.nonzero(is_new).flatten()
+    values, firsts = ranked[starts], order[starts]
+    inverse = (is_new.astype("int64").cumsum() - 1)[order.argsort()]
+    counts = (starts.roll(-1) - starts - 1) % shape_of(flat)[0] + 1  # the last runs to the end
+    if not is_sorted:  # fluid's are in order of appearance
+        order = firsts.argsort()
+        values, firsts, counts = values[order], firsts[order], counts[order]
+        inverse = order.argsort()[inverse]
+    return values, firsts.astype(dtype), inverse.astype(dtype), counts.astype(dtype)
 
 
 # These say how a table was trained, and on which servers.

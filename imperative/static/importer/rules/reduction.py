@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from imperative.core.schema import Shape
+from imperative.core.symbolic_sizes import presumed
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn import functional as F
 from imperative.ops import (
@@ -149,3 +150,21 @@ def _mul(x: Tensor, y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int =
 @rule("einsum")
 def _einsum(operands: list[Tensor], *, equation: str) -> Tensor:
     return einsum(equation, *operands)
+
+
+@rule("flash_attn", outputs="out", ignores="rng_name return_softmax")
+def _flash_attn(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    fixed_seed_offset: Tensor | None = None,  # random ops draw from our generator
+    attn_mask: Tensor | None = None,
+    *,
+    dropout: float = 0.0,
+    causal: bool = False,
+    is_test: bool = False,
+) -> Tensor:
+    # Otherwise, where the diagonal lies depends on the release of Paddle's kernel.
+    if causal and not presumed(shape_of(q)[1], "==", shape_of(k)[1]):
+        raise ValueError("causal attention needs as many queries as keys")
+    return F.scaled_dot_product_attention(q, k, v, attn_mask, dropout, causal, not is_test)

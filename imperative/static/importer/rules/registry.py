@@ -222,7 +222,3 @@ def namesakes(module: types.ModuleType, names: str) -> None:
     """Register functions that have their ops' names, and take their attributes as they are."""
     for name in names.split():
         rule(name)(getattr(module, name))
-
-
-def rule_for(node: Node) -> Rule:
-    return RULES.get(node.type) or RULES[node.type.removesuffix("_") if node.is_pir else node.type]

@@ -8,6 +8,7 @@ from imperative.core.symbolic_sizes import is_same, is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn import functional as F
 from imperative.ops import joining, manipulation, rearranging
+from imperative.ops.creation import ones_like, zeros
 from imperative.ops.manipulation import with_shape
 from imperative.ops.shapes import broadcast_tensors
 from imperative.serialization.paddle_programs.description import Node
@@ -90,9 +91,22 @@ def _tile_as(x: Tensor, target_tensor: Tensor) -> Tensor:
     return x.tile([n // m for n, m in zip(shape_of(target_tensor), shape_of(x), strict=True)])
 
 
-@rule("repeat_interleave", axis="dim", ignores="output_size")
-def _repeat_interleave(x: Tensor, *, repeats: int, axis: int) -> Tensor:
-    return x.repeat_interleave(repeats, axis)
+@rule(
+    "repeat_interleave",
+    pir="repeat_interleave_with_tensor_index",
+    counts="RepeatsTensor",
+    axis="dim",
+    ignores="output_size",
+)
+def _repeat_interleave(
+    x: Tensor, counts: Tensor | None = None, *, repeats: int = 0, axis: int
+) -> Tensor:
+    if counts is None:
+        return x.repeat_interleave(repeats, axis)
+    counts = counts.astype("int64").expand([shape_of(x)[axis]])
+    # Each position of the result takes the entry after all those whose repeats have ended.
+    ended = zeros([counts.sum() + 1], "int64").index_add(counts.cumsum(), 0, ones_like(counts))
+    return x.index_select(ended.cumsum()[:-1], axis)
 
 
 @rule("roll", shifts="ShiftsTensor", axis="dims")
