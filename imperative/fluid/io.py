@@ -184,6 +184,12 @@ def _base(filename: str | None) -> str | None:
     return filename and Path(filename).name
 
 
+def _program_name(dirname: PathLike, filename: str | None) -> str | None:
+    """Earlier releases kept those folders, and left an empty file where Paddle's would be."""
+    usual = Path(dirname, _base(filename) or "")
+    return filename if usual.is_file() and not usual.stat().st_size else _base(filename)
+
+
 def load_inference_model(
     dirname: PathLike,
     executor: Executor,
@@ -199,7 +205,7 @@ def load_inference_model(
     loaded = saving.load_inference_model(
         dirname,
         executor,
-        model_filename=_base(model_filename),
+        model_filename=_program_name(dirname, model_filename),
         params_filename=_base(params_filename),
     )
     dialect = FluidDialect(checks_feeds=False)

@@ -63,11 +63,7 @@ class _Model:
         if not all(fitting := list(map(fits, declared, shapes))):
             if self._opened_for is None:
                 raise _misfit(frozen.inputs[i := fitting.index(False)], inputs[i])
-            opened = [
-                tuple(-1 if n == -1 else size for n, size in zip(*pair, strict=True))
-                for pair in zip(declared, shapes, strict=True)
-            ]
-            frozen = self.frozen = self._freeze(self._opened_for(opened))
+            frozen = self.frozen = self._freeze(self._opened_for(shapes))
         return frozen(inputs)
 
 

@@ -30,7 +30,8 @@ def variables_at(path: Path, names: Sequence[str] | None = None) -> dict[str, Te
         if model is None or variables.are_in(path, model.paths()):
             return variables.read(path, names, model.paths() if model else ())
     else:
-        is_models = path.suffix in (*model_files.PROGRAMS, model_files.WEIGHTS) or not path.exists()
+        suffixes = *model_files.PROGRAMS, model_files.WEIGHTS
+        is_models = path.suffix in suffixes or path.name == model_files.MODEL or not path.exists()
         if (model := model_files.find(path) if is_models else None) is None:
             return variables.read(path, names)
     return {x.name: x for x in _of_model(model).values()}

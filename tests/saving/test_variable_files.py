@@ -181,3 +181,17 @@ def test_a_loaded_model_replaces_parameters_only_under_run(follows_paddle, tmp_p
         program, _, targets = fluid.io.load_inference_model(tmp_path, exe)
     assert exe.run(program, {"x": np.eye(2, dtype="float32")}, targets)[0].tolist() == saved
     assert value("fc_0.w_0") == (saved if follows_paddle else trained)
+
+
+def test_an_earlier_model_opens_by_a_name_with_folders(tmp_path):
+    static.save_inference_model(tmp_path / "inner/model", *network("fc_0"))
+    (tmp_path / "model").touch()
+    program, _, targets = fluid.io.load_inference_model(tmp_path, exe, "inner/model")
+    (result,) = exe.run(program, {"x": np.eye(2, dtype="float32")}, targets)
+    assert result.tolist() == value("fc_0.w_0")
+
+
+def test_state_is_read_by_the_path_of_a_program(tmp_path):
+    save_ours(tmp_path, for_inference=True)
+    state = fluid.io.load_program_state(tmp_path / "__model__")
+    assert state["fc_0.w_0"].tolist() == value("fc_0.w_0")
