@@ -184,7 +184,7 @@ def test_a_loaded_model_replaces_parameters_only_under_run(follows_paddle, tmp_p
 
 
 def test_an_earlier_model_opens_by_a_name_with_folders(tmp_path):
-    static.save_inference_model(tmp_path / "inner/model", *network("fc_0"))
+    paddle.static.save_inference_model(tmp_path / "inner/model", *network("fc_0"))
     (tmp_path / "model").touch()
     program, _, targets = fluid.io.load_inference_model(tmp_path, exe, "inner/model")
     (result,) = exe.run(program, {"x": np.eye(2, dtype="float32")}, targets)

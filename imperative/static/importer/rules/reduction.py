@@ -101,9 +101,10 @@ def _cosine(x: Tensor, y: Tensor) -> Tensor:
     return F.cosine_similarity(x.flatten(1), y.flatten(1), eps=0).unsqueeze(1)
 
 
-@rule("norm")
-def _l2_normalize(x: Tensor, *, axis: int, epsilon: float) -> Tensor:
-    return x / (x.square().sum(axis, keepdim=True) + epsilon).sqrt()
+@rule("norm", outputs="Out Norm")
+def _l2_normalize(x: Tensor, *, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    norm = (x.square().sum(axis, keepdim=True) + epsilon).sqrt()
+    return x / norm, norm
 
 
 @rule("cumsum")

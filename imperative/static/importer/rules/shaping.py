@@ -105,7 +105,8 @@ def _repeat_interleave(
         return x.repeat_interleave(repeats, axis)
     counts = counts.astype("int64").expand([shape_of(x)[axis]])
     # Each position of the result takes the entry after all those whose repeats have ended.
-    ended = zeros([counts.sum() + 1], "int64").index_add(counts.cumsum(), 0, ones_like(counts))
+    ended = zeros(counts.sum(keepdim=True) + 1, "int64")
+    ended = ended.index_add(counts.cumsum(), 0, ones_like(counts))
     return x.index_select(ended.cumsum()[:-1], axis)
 
 
