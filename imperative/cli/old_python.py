@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from imperative.cli import removed_names
+from imperative.cli import old_protobuf, removed_names
 from imperative.core.errors import is_called_by_user
 
 # The positions of tp_as_number in CPython's PyTypeObject, and of two entries in that table.
@@ -121,5 +121,6 @@ class _RaggedArray:
 def supply() -> None:
     vars(builtins).setdefault("xrange", range)
     removed_names.restore()
+    old_protobuf.watch()
     vars(np)["array"] = _RaggedArray(np.array)
     _convert_one_element_arrays()

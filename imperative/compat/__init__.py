@@ -7,6 +7,7 @@ that stand behind those paths load when a script first asks for one of their nam
 import sys
 
 from imperative.compat import attributes, paths, release
+from imperative.compat.text import *  # noqa: F403
 from imperative.core.errors import not_offered
 
 __getattr__ = not_offered(__name__)  # Paddle has a module of this name, for other things

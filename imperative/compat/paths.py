@@ -28,6 +28,7 @@ _FILES = {
     "transformer vision",
     "nn.utils": "spectral_norm_hook transform_parameters weight_norm_hook",
     "optimizer": "adadelta adagrad adam adamax adamw lamb lbfgs momentum optimizer rmsprop sgd",
+    "reader": "decorator",
     "tensor": "array attribute creation linalg logic manipulation math ops random search stat "
     "tensor",
     "vision.transforms": "functional transforms",

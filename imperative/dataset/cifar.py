@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from imperative.reader import Reader
-from imperative.vision.datasets import Cifar10
+from imperative.vision.datasets import Cifar10, Cifar100
 
-__all__ = ["test10", "train10"]
+__all__ = ["test10", "test100", "train10", "train100"]
 
 
-def _reader(mode: str, cycle: bool) -> Reader:
-    data = Cifar10(mode=mode)
-
+def _reader(data: Cifar10, cycle: bool = False) -> Reader:
     def samples() -> Iterator[Any]:
         for _ in itertools.repeat(None) if cycle else [None]:
             for image, label in zip(data.images, data.labels.tolist(), strict=True):
@@ -24,8 +22,16 @@ def _reader(mode: str, cycle: bool) -> Reader:
 
 
 def train10(cycle: bool = False) -> Reader:
-    return _reader("train", cycle)
+    return _reader(Cifar10(mode="train"), cycle)
 
 
 def test10(cycle: bool = False) -> Reader:
-    return _reader("test", cycle)
+    return _reader(Cifar10(mode="test"), cycle)
+
+
+def train100() -> Reader:
+    return _reader(Cifar100(mode="train"))
+
+
+def test100() -> Reader:
+    return _reader(Cifar100(mode="test"))

@@ -11,8 +11,10 @@ from imperative.fluid import (
     helpers,
     imperative,
     initializer,
+    install_check,
     io,
     layers,
+    log_helper,
     nets,
     optimizer,
     reader,
@@ -156,12 +158,14 @@ __all__ = [
     "imperative",
     "in_dygraph_mode",
     "initializer",
+    "install_check",
     "io",
     "is_compiled_with_cuda",
     "layers",
     "load",
     "load_dygraph",
     "load_program_state",
+    "log_helper",
     "memory_optimize",
     "name_scope",
     "nets",
@@ -182,9 +186,10 @@ __getattr__ = _missing(__name__)
 
 _PATHS = {
     executor: ["compiler", "parallel_executor"],
-    io: ["dataloader"],
+    io: ["dataloader", "dataloader.batch_sampler", "dataloader.dataset"],
     reader: ["data_feeder"],
     helpers: ["average", "layer_helper", "metrics", "param_attr", "profiler", "wrapped_decorator"],
 }
 for _module, _names in _PATHS.items():
     _also_at(_module.__name__, *(f"{__name__}.{name}" for name in _names))
+_also_at(__name__, f"{__name__}.data", f"{__name__}.input")

@@ -1,11 +1,13 @@
 """What scripts took from Paddle's C++ side."""
 
-from types import SimpleNamespace
+from collections.abc import Mapping
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from imperative.core import devices, dtypes
+from imperative.core.flags import FLAGS
 from imperative.core.place import CPUPlace, CUDAPinnedPlace, CUDAPlace
 from imperative.core.size import Size
 from imperative.core.tensor import Tensor as VarBase
@@ -108,6 +110,11 @@ class FetchedTensor(VarBase):
 
 def save_op_compatible_info(program_desc: object) -> None:
     """There is nothing to add, since a saved program has its format's version."""
+
+
+def globals() -> Mapping[str, Any]:
+    """The flags, to read. `set_flags` changes them."""
+    return MappingProxyType(FLAGS | {"FLAGS_use_mkldnn": False})
 
 
 def grad_var_suffix() -> str:

@@ -5,19 +5,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from imperative.core import devices, flags
+from imperative.core.dtypes import DTypeLike
 from imperative.core.flags import get_flags
+from imperative.core.modes import modes
 from imperative.core.place import CUDAPinnedPlace, Place, place_of
 from imperative.core.tensor import Tensor as Variable
 from imperative.fluid import core, programs  # noqa: F401
 from imperative.fluid.core import is_compiled_with_cuda
+from imperative.fluid.layers.variables import create_tensor
 from imperative.fluid.mode import dygraph_only, in_dygraph_mode
 from imperative.fluid.mode import dygraph_tracer as _dygraph_tracer  # noqa: F401
-from imperative.fluid.namespaces import OutOfScope, missing
+from imperative.fluid.namespaces import missing
 from imperative.ir.program import Operation as Operator
 from imperative.ir.program import Program
 from imperative.ir.static_builder import (
+    default_builder,
     default_main_program,
     default_startup_program,
+    in_static_mode,
     program_guard,
 )
 from imperative.nn import Parameter
@@ -46,11 +51,12 @@ __all__ = [
     "program_guard",
     "require_version",
     "set_flags",
+    "switch_main_program",
+    "switch_startup_program",
 ]
 __getattr__ = missing(__name__)
 
-Block = Program
-OpProtoHolder = OutOfScope("OpProtoHolder", (), {"reason": "Paddle's op registry is out of scope"})
+Block, ParamBase = Program, Parameter
 programs.attach()
 
 # Flags that tune Paddle's memory and cuDNN.
@@ -83,12 +89,38 @@ def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]
     return [CUDAPinnedPlace() for _ in cpu_places(device_count)]
 
 
+def _switch_programs(main: Program, startup: Program) -> tuple[Program, Program]:
+    for program in main, startup:
+        if not isinstance(program, Program):
+            raise TypeError(f"expected a Program, got {type(program).__name__}")
+    previous = default_main_program(), default_startup_program()
+    modes.programs = main, startup
+    if in_static_mode():
+        modes.builder = default_builder()
+    return previous
+
+
+def switch_main_program(program: Program) -> Program:
+    """Make it this thread's default, and return the one before."""
+    return _switch_programs(program, default_startup_program())[0]
+
+
+def switch_startup_program(program: Program) -> Program:
+    """As `switch_main_program`."""
+    return _switch_programs(default_main_program(), program)[1]
+
+
 def _current_expected_place() -> Place:
     return place_of(devices.current())
 
 
 def grad_var_name(var_name: str) -> str:
     return f"{var_name}@GRAD"
+
+
+def _varbase_creator(*, name: str | None = None, dtype: DTypeLike | None = None) -> Variable:
+    """An empty tensor, for an op of `core.ops` to fill."""
+    return create_tensor(dtype or "float32", name)
 
 
 def _get_var(name: str, program: Program | None = None) -> Variable:

@@ -19,18 +19,24 @@ _SLIM = "Pruning and quantization are out of scope. For a smaller model, use amp
 _BEAMS = "Beams in LoD tensors are out of scope. Use BeamSearchDecoder and dynamic_decode"
 _DETECTION = "Detection ops are out of scope. Use paddle.vision.ops, or write an autograd.CustomOp"
 _OPS = "Tools that read fluid's op lists are out of scope. Print the program, or use paddle.summary"
+_INTERNALS = "Paddle's graph passes and op registry are out of scope. Compose layers instead"
+_COMPLEX = "Pairs of real tensors are out of scope. Use paddle.to_tensor of a complex array"
 
 # For each reason, a pattern of the names that it applies to, in any of fluid's modules.
 _NAMES = {
     LOD: r"sequence_.*|(.*_)?lod(_.*|tensor)|LoD.*|dynamic_(lstmp?|gru)|DynamicRNN|im2sequence"
+    r"|SequenceConv|RowConv|max_sequence_len|shrink_memory|search_pyramid_hash"
     r"|row_conv|hash|var_conv_2d|match_matrix_tensor|fused_embedding_seq_pool|evaluator",
     _BEAMS: r"beam_search(_decode)?|InitState|StateCell|TrainingDecoder",
     _SERVERS: r"DistributeTranspiler.*|transpiler|fleet|incubate|(InMemory|Queue)Dataset|dataset"
     r"|DatasetFactory|DataFeedDesc|AsyncExecutor|data_generator|HDFSClient|.*selected_rows"
     r"|continuous_value_model|filter_by_instag|ctr_metric_bundle|multi_(up|down)load"
-    r"|data_norm|tdm_.*|load_persistables_for_.*|convert_dist_to_sparse_program",
+    r"|data_norm|(DGCMomentum|Pipeline)Optimizer|tdm_.*|load_persistables_for_.*|convert_dist_to_sparse_program",
     _SLIM: r"slim|quantize|QuantizeTranspiler|Compressor",
     _OPS: r"model_stat|op_freq_statistic",
+    _INTERNALS: r"Ir(Graph|(Var|Op)?Node)|Graph|(Op|Block|Program)Desc|OpProtoHolder"
+    r"|get_all_op_protos|load_op_library",
+    _COMPLEX: r"ComplexVariable",
     _DETECTION: r".*(box|roi_|yolo|nms|anchor|proposal|detection|target_assign).*|DetectionMAP"
     r"|ssd_loss|bipartite_match|iou_similarity|generate_mask_labels",
 }
@@ -39,9 +45,10 @@ _PACKAGES = {
     LOD: "lod_tensor|evaluator",
     _BEAMS: "contrib.decoder",
     _SERVERS: "incubate|transpiler|dataset|data_feed_desc|communicator|distributed|contrib.utils"
-    "|layers.collective",
+    "|layers.collective|device_worker|trainer_(desc|factory)|distribute_lookup_table",
     _SLIM: "contrib.(slim|quantize)",
-    _OPS: "contrib.(model_stat|op_frequence)|debugger|net_drawer",
+    _OPS: "contrib.(model_stat|op_frequence)|debugger|net_drawer|graphviz",
+    _INTERNALS: "op|proto|default_scope_funcs|layers.(device|layer_function_generator)",
 }
 
 

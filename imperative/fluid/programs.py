@@ -134,7 +134,31 @@ class _Members:
         return _in_role(self, BACKWARD)
 
 
+class _Description:
+    """A variable's `desc`."""
+
+    def __init__(self, variable: Tensor) -> None:
+        self._variable = variable
+
+    def name(self) -> str:
+        return self._variable.name
+
+    def shape(self) -> list[int]:
+        return list(self._variable.shape)
+
+    def dtype(self) -> Any:
+        return self._variable.dtype
+
+    def set_shape(self, shape: Sequence[int]) -> None:
+        """Scripts hide a size from Paddle's checks. Ours accept a known size wherever -1 fits."""
+        own = self.shape()
+        if len(shape) != len(own) or any(n not in (-1, m) for n, m in zip(shape, own, strict=True)):
+            raise ValueError(f"{self.name()} has shape {own}. For {list(shape)}, use reshape")
+
+
 def attach() -> None:
+    tensor: Any = Tensor
+    tensor.desc, tensor.lod_level = property(_Description), 0
     for name, member in vars(_Members).items():
         if not name.startswith("__"):
             setattr(Program, name, member)

@@ -1,6 +1,7 @@
 """Fluid's eager mode."""
 
-from imperative.fluid import core
+from imperative.fluid import core, framework
+from imperative.fluid import layers as _layers
 from imperative.fluid.dygraph import layer_object_helper, ops
 from imperative.fluid.dygraph.base import (
     BackwardStrategy,
@@ -136,8 +137,17 @@ __all__ = [
 ]
 __getattr__ = _missing(__name__)
 
-_PARTS = "checkpoint", "container", "dygraph_to_static", "layers", "nn", "learning_rate_scheduler"
-_also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS))
+_PARTS = """backward_strategy checkpoint container dygraph_to_static
+dygraph_to_static.program_translator layers learning_rate_scheduler nn"""
+_also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS.split()))
 _also_at(ops.__name__, f"{__name__}.dygraph_utils", "imperative.fluid.dygraph_utils")
+_also_at(framework.__name__, f"{__name__}.framework")
 _also_at(ops.__name__, f"{core.__name__}.ops")
 layer_object_helper.attach()
+
+# Scripts that copy a layer's source import what Paddle's file had imported.
+for _source, _names in {
+    framework: "Parameter Variable _dygraph_tracer _varbase_creator in_dygraph_mode",
+    _layers: "utils",
+}.items():
+    globals().update({name: getattr(_source, name) for name in _names.split()})

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from imperative import autograd
-from imperative.core.modes import no_grad
+from imperative.core.modes import Context, GradMode, no_grad
 from imperative.core.tensor import Tensor
-from imperative.fluid.mode import guard
+from imperative.fluid.mode import disable_dygraph, enable_dygraph, guard
+from imperative.fluid.mode import in_dygraph_mode as enabled
 from imperative.fluid.namespaces import missing
 from imperative.nn import Parameter
 from imperative.ops.creation import to_tensor
@@ -20,6 +21,9 @@ from imperative.serialization.files import PathLike, as_path
 
 __all__ = [
     "BackwardStrategy",
+    "disable_dygraph",
+    "enable_dygraph",
+    "enabled",
     "grad",
     "guard",
     "load_dygraph",
@@ -51,6 +55,11 @@ def grad(
     """`paddle.grad`."""
     how = retain_graph, create_graph, only_inputs, allow_unused
     return autograd.grad(outputs, inputs, grad_outputs, *how, no_grad_vars)
+
+
+def _switch_tracer_mode_guard_(is_train: bool = True) -> Context:
+    """What `no_grad` was made of, and scripts used while that was only a decorator."""
+    return GradMode(is_train)
 
 
 def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Tensor:

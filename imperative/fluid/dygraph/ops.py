@@ -1,12 +1,14 @@
 """`core.ops` and `dygraph_utils`, which scripts call in their copies of Paddle's layers.
 
 An op is called as `op(*inputs, "name", value, ...)`, or as `op(inputs, attrs)` up to Paddle 1.7.
+`matmul` also takes a third tensor, which becomes its result.
 """
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
+from imperative.core.rebinding import rebind
 from imperative.core.tensor import Tensor
 from imperative.fluid.custom_layers import LayerHelper
 from imperative.fluid.layers.elementwise import activated, elementwise_add
@@ -33,7 +35,10 @@ def _call(kind: str, *args: Any) -> Any:
         return {slot: [x] for slot, x in _results(kind, args[0], dict(*args[1:])).items()}
     start = next((i for i, arg in enumerate(args) if isinstance(arg, str)), len(args))
     attrs = dict(zip(args[start::2], args[start + 1 :: 2], strict=True))
-    results = list(_results(kind, dict(enumerate(args[:start])), attrs).values())
+    inputs = args[:start]
+    inputs, given = (inputs[:2], inputs[2:]) if kind == "matmul" else (inputs, ())
+    results = list(_results(kind, dict(enumerate(inputs)), attrs).values())
+    results[: len(given)] = map(rebind, given, results)
     extra = [None] * _EXTRA_RESULTS.get(kind, 0)
     return (*results, *extra) if results[1:] or extra else results[0]
 

@@ -141,7 +141,7 @@ class _Convolution(_Weighted):
             self._stride,
             self._padding,
             dilation=self._dilation,
-            groups=self._groups,
+            groups=self._groups or 1,  # a subclass may set its own attributes
             data_format=self._data_format,
         )
         return activated(out, self._act)

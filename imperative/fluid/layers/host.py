@@ -28,6 +28,11 @@ def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [] if items is None else [items]
 
 
+def _as_array(returned: Any, spec: Spec) -> Any:
+    """A number, such as a mean, fills a variable of shape [1]."""
+    return np.atleast_1d(returned) if spec.shape else np.asarray(returned)
+
+
 class HostCall(Op, abstract=True):
     """Calls `function`. `results` are the Specs of what that gives, in which -1 is any size."""
 
@@ -39,7 +44,7 @@ class HostCall(Op, abstract=True):
     def compute(*arrays: Any, function: ArrayFunction, results: tuple[Spec, ...], **_: Any) -> Any:
         returned = eagerly(function, *(eagerly(Tensor.numpy, wrap(array)) for array in arrays))
         pairs = zip(returned, results, strict=True)
-        tensors = [eagerly(to_tensor, np.asarray(x), spec.dtype) for x, spec in pairs]
+        tensors = [eagerly(to_tensor, _as_array(x, spec), spec.dtype) for x, spec in pairs]
         if not are_as_promised(real := list(map(spec_of, tensors)), results):
             raise ValueError(f"the function gave {real}, and its variables are {list(results)}")
         return tuple(x._data for x in tensors)
@@ -93,7 +98,9 @@ def py_func(
         assert backward_func is not None
         passed = itertools.compress(arrays, is_passed + [True] * len(variables))
         pairs = zip(arrays[: len(inputs)], _listed(backward_func(*passed)), strict=True)
-        return [np.zeros_like(array) if grad is None else grad for array, grad in pairs]
+        return [
+            np.full_like(array, grad or 0) if np.ndim(grad) == 0 else grad for array, grad in pairs
+        ]
 
     def backward(saved: Sequence[Tensor], douts: Sequence[Tensor | None]) -> Sequence[Tensor]:
         grads = [
