@@ -14,6 +14,7 @@ from imperative.ops.creation import to_tensor
 from imperative.serialization import archive, checkpoints, files, tensor_streams
 
 _BEHIND_EMPTY_FILES = "__variables__", "__model__.pdiparams"
+_MOST_SHOWN = 3  # names, in an error
 
 
 def writers(state: Mapping[str, Tensor], filename: str | None) -> dict[str, files.Writer]:
@@ -115,8 +116,10 @@ def read_all(path: Path, names: Sequence[str], program: Path) -> dict[str, Tenso
     else:
         state = _named(_in_file(path, names, program), names)
     if missing := [name for name in names if name not in state]:
+        others = f" and {len(missing) - _MOST_SHOWN} more" if missing[_MOST_SHOWN:] else ""
         raise ValueError(
-            f"{program} needs {', '.join(missing):.300}, which {path} lacks. Weights in one file "
-            f"must be in {program.stem}.pdiparams, or be named by params_filename."
+            f"{program} needs {', '.join(missing[:_MOST_SHOWN]):.300}{others}, which {path} lacks. "
+            f"Weights in one file must be in {program.stem}.pdiparams, or be named by "
+            "params_filename."
         )
     return state

@@ -2,7 +2,7 @@
 
 import math
 
-from imperative.core.arguments import axis_of
+from imperative.core.arguments import axis_of, integer
 from imperative.core.schema import Shape
 from imperative.core.symbolic_sizes import is_same, is_symbolic
 from imperative.core.tensor import Tensor, shape_of
@@ -105,8 +105,8 @@ def _repeat_interleave(
         return x.repeat_interleave(repeats, axis)
     counts = counts.astype("int64").expand([shape_of(x)[axis]])
     # Each position of the result takes the entry after all those whose repeats have ended.
-    ended = zeros(counts.sum(keepdim=True) + 1, "int64")
-    ended = ended.index_add(counts.cumsum(), 0, ones_like(counts))
+    total = integer(counts.sum(), "the sum of the repeats")
+    ended = zeros([total + 1], "int64").index_add(counts.cumsum(), 0, ones_like(counts))
     return x.index_select(ended.cumsum()[:-1], axis)
 
 
