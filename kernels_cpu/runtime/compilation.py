@@ -1,12 +1,14 @@
 """Compiling one function for one signature, through the disk cache."""
 
+import contextlib
+import gc
 import io
 import itertools
 import os
 import pickle
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -89,7 +91,20 @@ class _DiskCache(caching.NullCache):
             cache.save(self._name, self.fingerprint.key, serialize.dumps(cres._reduce()))
 
 
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Numba makes so many objects that the garbage collector would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @holding_ctrl_c
+@without_collections()
 def compile_cached(
     function: Callable[..., Any], signature: Any, label: str | None = None, **options: Any
 ) -> Any:

@@ -89,8 +89,7 @@ class Kernel:
         """Compile all that a launch with floats of this dtype needs, or load it from the cache."""
         first_array = _numba_types(self.function, numba.from_dtype(dtype))[2]
         dtype = np.dtype(first_array.dtype.name)
-        if dtype not in self._launchers:
-            self._compile(dtype)
+        _ = (self._launchers.get(dtype) or self._compile(dtype)).fork
         threads.compiled_team()
 
 

@@ -196,9 +196,13 @@ class Launcher:
     """Calls `kernel(part, parts, *args)` for every part, at once if it can."""
 
     def __init__(self, kernel: Any, argument_types: list[Any]) -> None:
-        packed = types.BaseTuple.from_types(argument_types)
-        self._fork = compile_cached(_fork, types.void(types.intp, types.intp, types.intp, packed))
-        self._kernel, self._address, self._types = kernel, address_of(kernel), packed
+        self._kernel, self._address = kernel, address_of(kernel)
+        self._types = types.BaseTuple.from_types(argument_types)
+
+    @functools.cached_property
+    def fork(self) -> Any:
+        """Only threads and plans need it, and it takes as long to compile as a small kernel."""
+        return compile_cached(_fork, types.void(types.intp, types.intp, types.intp, self._types))
 
     def __call__(self, parts: int, args: tuple[Any, ...]) -> None:
         global launched
@@ -210,7 +214,7 @@ class Launcher:
 
     def _spread(self, team: int, parts: int, args: tuple[Any, ...]) -> None:
         if team:
-            self._fork(team, self._address, parts, args)
+            self.fork(team, self._address, parts, args)
         else:
             for part in range(parts):
                 self._kernel(part, parts, *args)
@@ -219,5 +223,5 @@ class Launcher:
         """Those of a launch, and which of them are the arrays' addresses."""
         are_addresses = [False, False, *_are_addresses(self._types)]
         words = np.zeros(len(are_addresses), np.int64)
-        self._fork(words.ctypes.data, self._address, 0, args)
+        self.fork(words.ctypes.data, self._address, 0, args)
         return words.tolist(), [i for i, is_address in enumerate(are_addresses) if is_address]

@@ -19,7 +19,7 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.typing import templates
 
 from kernels_cpu.runtime import cache, extensions
-from kernels_cpu.runtime.compilation import announce
+from kernels_cpu.runtime.compilation import announce, without_collections
 from kernels_cpu.runtime.fingerprint import Fingerprint
 from kernels_cpu.runtime.interrupts import holding_ctrl_c
 from kernels_cuda.runtime import toolkit
@@ -98,7 +98,8 @@ class Variant(NamedTuple):
         self.fingerprint.recheck()
         problem = problem or self.fingerprint.problem
         announce(f"{self.label} ({target})", problem)
-        built = build(self, *settings)
+        with without_collections():
+            built = build(self, *settings)
         if not problem:
             cache.save(name, key, pickle.dumps(built))
         return built
