@@ -173,11 +173,13 @@ def save_inference_model(
     targets = [target_vars] if isinstance(target_vars, Tensor) else list(target_vars)
     model = saving.inference_model(feeded_var_names, targets, main_program)
     program = Path(dirname, _base(model_filename) or model_files.MODEL)
+    weights = None if program_only else _base(params_filename) or None
     with building(None):
-        writers = {} if program_only else variables.writers(model.state, _base(params_filename))
+        writers = {} if program_only else variables.writers(model.state, weights)
         if program.name in writers:
             raise ValueError(f"the program and its weights cannot both be called {program.name!r}")
-        files.replace_in(program.parent, writers | {program.name: programs.writer_apart(model)})
+        writers[program.name] = programs.writer_apart(model, weights)
+        files.replace_in(program.parent, writers)
     return [x.name for x in targets]
 
 

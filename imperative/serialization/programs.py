@@ -268,16 +268,15 @@ def write(model: SavedModel, prefix: PathLike) -> None:
     files.replace({paths[0]: weights, paths[1]: lambda path: path.write_text(text)}, stamp)
 
 
-def writer_apart(model: SavedModel) -> files.Writer:
-    """For the program alone. It holds its arrays itself."""
+def writer_apart(model: SavedModel, weights: str | None) -> files.Writer:
+    """For the program alone. It holds its arrays itself, and names the one file of its weights."""
     names = {id(x): name for name, x in model.state.items()}
 
     def described(x: Any) -> Any:
         return names.get(id(x)) or [x.dtype.name, x.shape, base64.b64encode(x.tobytes()).decode()]
 
-    text, _ = _text(
-        model, APART, lambda held: {"held": [*map(described, held)], "trainable": _roles(model)}
-    )
+    notes = {"trainable": _roles(model), "weights": weights}
+    text, _ = _text(model, APART, lambda held: {"held": [*map(described, held)], **notes})
     return lambda path: path.write_text(text)
 
 
@@ -319,7 +318,9 @@ def read(text: Path, weights: Path, as_parameter: AsParameter) -> SavedModel:
 def _apart(program: Path, weights: Path) -> tuple[Any, dict[str, Tensor]]:
     with files.blaming(program):
         content = _content(files.latest(program), APART)
-        names = list(content["trainable"])
+        names, own = list(content["trainable"]), content["weights"]
+        if not files.latest(weights).is_file():  # so `params_filename` need not be given again
+            weights = program.parent if own is None else files.within(program.parent, own)
     return content, variables.read_all(files.latest(weights), names, program)
 
 

@@ -76,6 +76,21 @@ def test_the_two_named_files_are_a_whole_model(tmp_path):
     program, _, targets = fluid.io.load_inference_model(tmp_path, exe, "graph", "weights")
     (got,) = exe.run(program, {"x": np.eye(2, dtype="float32")}, targets)
     np.testing.assert_allclose(got, np.array(value("fc.w_0")) * [2, 3], rtol=1e-6)
+    (tmp_path / "weights").rename(tmp_path / "moved")
+    with pytest.raises(FileNotFoundError, match="weights"):
+        fluid.io.load_inference_model(tmp_path, exe, "graph")
+    assert fluid.io.load_inference_model(tmp_path, exe, "graph", "moved")[1] == ["x"]
+
+
+@pytest.mark.parametrize(("saved", "asked"), [("one", None), (None, "one"), ("one", "other")])
+def test_our_own_model_finds_its_weights_without_params_filename(saved, asked, tmp_path):
+    fluid.io.save_inference_model(tmp_path, *network("fc"), exe, params_filename=saved)
+    program = fluid.io.load_inference_model(tmp_path, exe, params_filename=asked)[0]
+    assert program.state_dict()["fc.w_0"].tolist() == value("fc.w_0")
+
+
+def test_a_program_without_its_weights_says_what_it_needs(tmp_path):
+    fluid.io.save_inference_model(tmp_path, *network("fc"), exe, None, "graph", program_only=True)
     with pytest.raises(ValueError, match="graph needs fc.w_0.*params_filename"):
         fluid.io.load_inference_model(tmp_path, exe, "graph")
 
