@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import re
 import typing
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def call(name, function):
         for parameter in inspect.signature(function).parameters.values()
         if parameter.name not in ("self", "_")  # the second is an intrinsic's typing context
     ]
-    return f"{name}{inspect.Signature(parameters)}"
+    return re.sub(r"<function (\w+) at \w+>", r"\1", f"{name}{inspect.Signature(parameters)}")
 
 
 def row(name, member):

@@ -4,7 +4,6 @@
 and `use_xmap` are only hints.
 """
 
-import functools
 import itertools
 import tarfile
 from collections.abc import Callable, Iterator
@@ -32,8 +31,12 @@ def default_mapper(is_train: bool, sample: tuple[bytes, int]) -> tuple[Any, int]
     return image.ravel(), sample[1]
 
 
-train_mapper = functools.partial(default_mapper, True)
-test_mapper = functools.partial(default_mapper, False)
+def train_mapper(sample: tuple[bytes, int]) -> tuple[Any, int]:
+    return default_mapper(True, sample)
+
+
+def test_mapper(sample: tuple[bytes, int]) -> tuple[Any, int]:
+    return default_mapper(False, sample)
 
 
 def _reader(part: str, mapper: Mapper, cycle: bool) -> Reader:

@@ -143,11 +143,12 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint_whole(tmp_path):
         write = files._write_draft
 
         def write_half_and_kill_the_other(target, folder, writer):
-            write(target, folder, writer)
+            draft = write(target, folder, writer)
             if target.name == "resume.ckpt" and target.exists():
-                os.truncate(folder / target.name, 100)
+                os.truncate(draft, 100)
                 os.kill(processes[1], signal.SIGKILL)
                 time.sleep(3600)
+            return draft
 
         files._write_draft = write_half_and_kill_the_other
         model.fit(data, batch_size=2, epochs=3, save_dir="run", num_workers=1)

@@ -120,7 +120,7 @@ def test_master_gradients_add_up_in_float32(bfloat16_products):
     ("options", "message"),
     [
         ({"level": "O3"}, "level must be"),
-        ({"dtype": "float32"}, "dtype must be"),
+        ({"dtype": "float64"}, "dtype must be"),
         ({"excluded_layers": "fc"}, "excluded_layers must be"),
         ({"optimizers": [3]}, "optimizers must be"),
     ],

@@ -171,7 +171,7 @@ def test_categorical_shapes_and_masked_classes():
 
 
 def test_following_paddle_categorical_divides_by_the_sum(monkeypatch):
-    monkeypatch.setattr(type(modes), "follows_paddle", True)
+    monkeypatch.setattr(modes, "follows_paddle", True)
     with pytest.warns(UserWarning, match="divide the logits by their sum"):
         assert_close(dist.Categorical([1.0, 2.0, 5.0]).probs(to_tensor([2, 1])), [0.625, 0.25])
 

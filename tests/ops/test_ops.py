@@ -224,7 +224,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     short = {"finish_moments", "finish_grad_sums", "move_average", "sum_picked"}
     short |= {"add_shares", "add_rows", "find_outside", "count_draw"}
     short |= {"fold", "add_totals", "count_zero_rows"}
-    short |= {"check_targets", "find_nan"}
+    short |= {"check_targets", "find_nan", "add_up"}
     short |= {"suppress", "decay"}  # in NMS, each box waits for those before it
     if config.BOUNDSCHECK:  # which turns plans off
         names = set(names) - {"add_rows", "count_zero_rows", "find_outside", "count_draw"}
