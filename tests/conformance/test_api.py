@@ -51,6 +51,7 @@ def test_values_and_gradients_are_paddles(row, device):
             np.testing.assert_array_equal(got[key], array, key, strict=True)
 
 
+@pytest.mark.exhaustive
 @over(has_gradient)
 def test_gradients_are_the_slopes(row):
     paddle.gradcheck(*with_real_outputs(row))  # raises TraceMismatch

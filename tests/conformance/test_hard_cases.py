@@ -22,6 +22,7 @@ OF_KERNELS = [
 ISOLATED = ["case_graphs_are_freed", "case_very_deep_graph", "case_loader_reports_dataset_error"]
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("name", OF_KERNELS)
 def test_on_each_device(name, device, run_as_paddle):
     run_as_paddle(HARD_CASES)[name]()

@@ -42,6 +42,7 @@ def test_all_that_holds_for_one_rank_holds_for_more(ranks, tmp_path):
     assert len(re.findall(r"\d+ passed in", printed)) == ranks
 
 
+@pytest.mark.exhaustive
 @slow
 def test_the_demo_reports_once():
     lines = python("-m", "imperative", "demo", "--epochs", 2, ranks=2).stdout.splitlines()

@@ -355,6 +355,7 @@ ASKS_FOR_A_GPU = """if True:
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_selection_and_fallback():
     def run(setting, status=0):

@@ -20,6 +20,7 @@ from kernels_cpu.runtime import limits, pool
 SUM = "import imperative as paddle; x = paddle.ones([200_000]); print(int((x + x).sum()))"
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's capabilities")
 def test_a_read_only_install_and_home(tmp_path):
@@ -86,6 +87,7 @@ def test_inference_from_several_threads(tmp_path):
     assert results == [model(x).tolist() for x in images] * 12
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_ctrl_c_while_a_kernel_compiles(tmp_path):
     source = """
@@ -108,10 +110,9 @@ def test_ctrl_c_while_a_kernel_compiles(tmp_path):
     assert (result.stdout, result.stderr) == ("400000 True True\n", "")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "shapes", ["fixed", pytest.param("changing", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("shapes", ["fixed", "changing"])
 def test_memory_is_flat(tmp_path, shapes):
     source = """
         import gc, random, resource, sys

@@ -141,6 +141,7 @@ BINARY = [
 ]
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 24))]
 )

@@ -153,6 +153,7 @@ def test_a_file_edited_after_import_does_not_lend_its_key_to_the_old_code(copy):
     assert run(copy, RUN_CPU) == (ON_CPU | {"direct": 10}, {"direct"})
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_device_function_recompiles_its_users_and_errors_follow_moved_lines(copy):
     (result, place, binaries), compiled = run(copy, RUN_CUDA)
@@ -165,6 +166,7 @@ def test_a_device_function_recompiles_its_users_and_errors_follow_moved_lines(co
     assert (later[0] == binaries[0], later[1] == binaries[1]) == (False, True)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_scripts_kernels_that_share_a_name_come_from_different_processes_into_one(copy):
     source = textwrap.dedent("""

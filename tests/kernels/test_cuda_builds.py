@@ -25,14 +25,7 @@ from kernels_cuda.tensor_gemm import tensor_gemm
 pytestmark = pytest.mark.slow
 
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
-# Grouped, because one lowering serves all the architectures of a test.
-every_architecture = pytest.mark.parametrize(
-    "capabilities",
-    [
-        pytest.param([(8, 0)], id="sm_80"),
-        pytest.param([(7, 5), (9, 0)], id="sm_75-sm_90", marks=pytest.mark.exhaustive),
-    ],
-)
+CAPABILITIES = [(7, 5), (8, 0), (9, 0)]  # one lowering serves them all
 PRODUCTS = {
     **{f"matmul-{a}-{b}": (Matrix, a, b) for a, b in itertools.product([True, False], repeat=2)},
     "convolution": (Windows, True, False),
@@ -130,18 +123,19 @@ def test_the_op_table_launches_every_kernel():
 
 @pytest.mark.exhaustive
 def test_kernels_build_cleanly(tmp_path):
-    capabilities = [(7, 5), (8, 0), (9, 0)]
     others = [each for each in launched() if each[0].name != "gemm" and each[1][0] != FLOAT64]
-    found = [build.faults() for each in others for build in builds(*each, capabilities, tmp_path)]
+    found = [build.faults() for each in others for build in builds(*each, CAPABILITIES, tmp_path)]
     assert list(itertools.chain(*found)) == []
 
 
-@every_architecture
 @pytest.mark.parametrize("side", [tiled_gemm.SMALL, tiled_gemm.LARGE])
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_products_build_cleanly_and_mostly_multiply(name, side, capabilities, tmp_path):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.exhaustive] * (x != "convolution")) for x in PRODUCTS],
+)
+def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
     for build in builds(
-        tiled_gemm._gemm(side, *PRODUCTS[name]), (FLOAT32,) * 4, capabilities, tmp_path
+        tiled_gemm._gemm(side, *PRODUCTS[name]), (FLOAT32,) * 4, CAPABILITIES, tmp_path
     ):
         assert build.faults() == []
         loop = build.main_loop()
@@ -186,7 +180,6 @@ def test_attention_builds_for_tensor_cores(tmp_path):
         assert (count_of(loop, "HMMA"), count_of(loop, "LDGSTS")) == (96, 8)
 
 
-@every_architecture
-def test_the_inspection_sees_a_stack_and_f64(capabilities, tmp_path):
-    for build in builds(strided._mapping(formulas.sin, 1), (FLOAT32,) * 4, capabilities, tmp_path):
+def test_the_inspection_sees_a_stack_and_f64(tmp_path):
+    for build in builds(strided._mapping(formulas.sin, 1), (FLOAT32,) * 4, CAPABILITIES, tmp_path):
         assert {"has a stack", "has f64"} <= {fault for _, _, fault in build.faults()}

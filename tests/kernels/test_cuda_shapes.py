@@ -184,6 +184,7 @@ BINARY = operator.floordiv, operator.mod, operator.pow, operator.truediv, operat
 UNARY = "abs", "sign", "floor", "ceil", "round", "exp", "log", "sqrt", "sin", "cos", "tanh"
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_special_values_give_numpys_results(gpu, dtype):
     array = SPECIAL.astype(dtype)
@@ -210,6 +211,7 @@ def test_float32_sines_of_any_size(gpu):
         np.testing.assert_allclose(getattr(paddle, name)(paddle.to_tensor(x)), want, 1e-6)
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize(
     "dtype",
     ["int64", *(pytest.param(n, marks=pytest.mark.exhaustive) for n in ("bool", "uint8", "int8"))],

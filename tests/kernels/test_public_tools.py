@@ -18,6 +18,7 @@ from kernels_cuda.emulator.device import KernelError
 from kernels_cuda.runtime.compilation import binary_of
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2, 3, 301), (5, 1), (0, 4)])
 def test_the_tutorials_op(shape, device):

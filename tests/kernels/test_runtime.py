@@ -42,6 +42,7 @@ def test_racing_writers_leave_a_sound_cache_and_damage_is_a_miss(tmp_path):
     assert add(tmp_path).stderr == ""
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_editing_a_callee_in_another_file_takes_effect(tmp_path):
     copy = shutil.copytree(ROOT / "kernels_cpu", tmp_path / "kernels_cpu")
@@ -51,6 +52,7 @@ def test_editing_a_callee_in_another_file_takes_effect(tmp_path):
     assert add(tmp_path / "cache", cwd=tmp_path).stdout == "0\n"
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_an_unwritable_cache_warns_once(tmp_path):
     (tmp_path / "file").touch()

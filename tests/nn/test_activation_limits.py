@@ -66,7 +66,9 @@ def test_softsign_at_infinity():
 
 
 @every_activation
-@pytest.mark.parametrize("repeats", [1, 4000], ids=["small", "large"])
+@pytest.mark.parametrize(
+    "repeats", [1, pytest.param(4000, marks=pytest.mark.exhaustive)], ids=["small", "large"]
+)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_far_from_zero(name, repeats, dtype):
     function, *lines = LINES[name]

@@ -239,6 +239,7 @@ def test_parameters_that_share_memory_both_get_their_updates():
     assert set(first.tolist()) == {-2}
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_more_parameters_than_one_launch_on_a_gpu_takes(device):
     starts = [np.arange(size, dtype="float32") for size in range(0, 4900, 70)]
     weights = [paddle.to_tensor(start, stop_gradient=False) for start in starts]

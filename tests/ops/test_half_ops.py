@@ -18,13 +18,8 @@ def is_float(spec):
 ROWS = [case for case in WHOLE_CASES if case.halves and any(map(is_float, case.inputs))]
 
 
-def marked(case):
-    """Each optimizer compiles kernels of its own for each dtype."""
-    return pytest.param(case, id=case.id, marks=[pytest.mark.exhaustive] * case.is_update)
-
-
-@pytest.mark.exhaustive_if_emulated
-@pytest.mark.parametrize("case", list(map(marked, ROWS)))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", ROWS, ids=lambda case: case.id)
 def test_values_and_gradients(case, device):
     arrays = list(map(exact, case.sample()))
     wanted = expected(case, arrays, case.halves[0])
@@ -40,6 +35,7 @@ PRODUCTS = "attention", "conv", "einsum", "fused_matmul", "linear", "matmul", "r
 ROUNDED = {"conv-pointwise", "matmul-deep"}  # at least, being large enough
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "case", [case for case in ROWS if case.id.startswith(PRODUCTS)], ids=lambda case: case.id
 )

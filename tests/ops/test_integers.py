@@ -92,6 +92,7 @@ def test_every_function_has_a_row():
     assert missed <= WITHOUT_VALUES
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_large_integers_are_not_rounded(device):
     x = paddle.to_tensor([123456789, BIG, 5])
     assert paddle.scale(x).tolist() == [123456789, BIG, 5]

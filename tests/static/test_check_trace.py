@@ -246,6 +246,7 @@ def test_kinks_and_ties_raise_no_false_alarm(seed, values):
     assert "21 tensors" in gradcheck(net, [values(3, 3, 32, 32, seed=seed).round()]).summary
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_resnet20_passes_finite_differences():
     assert "66 tensors" in gradcheck(ResNet(), [normal(2, 3, 32, 32)]).summary

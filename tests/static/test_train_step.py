@@ -34,6 +34,7 @@ def test_every_optimizer(name):
     compare(usual, make=OPTIMIZERS[name])
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_a_resnet(device):
     compare(usual, small_resnet, OPTIMIZERS["momentum"], images, steps=3)
 

@@ -114,12 +114,10 @@ def slots(holder):
 def forged(folder, count):
     """Edited programs whose checksum has been made to match."""
     path = folder / "model.json"
-    for case in (case for case in CASES if max(map(np.size, case.sample()), default=0) < 3000):
+    savable = (case for case in CASES if not case.is_update)
+    for case in (case for case in savable if max(map(np.size, case.sample()), default=0) < 3000):
         inputs, dice = case.tensors(case.sample(), "float32"), random.Random(case.id)
-        try:
-            paddle.jit.save(lambda *x, case=case: case.op(*x), folder / "model", inputs)
-        except RuntimeError:  # an optimizer's row
-            continue
+        paddle.jit.save(lambda *x, case=case: case.op(*x), folder / "model", inputs)
         text = path.read_text()
         for _ in range(count):
             content = json.loads(text)
