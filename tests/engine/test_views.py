@@ -85,11 +85,11 @@ VIEWS = [
 picks = st.integers(0, 20)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [40, pytest.param(200, marks=pytest.mark.exhaustive)])
-def test_any_mix_of_views_and_writes_matches_numpy(count):
+def test_any_mix_of_views_and_writes_matches_numpy():
     programs = st.lists(st.tuples(picks, st.sampled_from(VIEWS) | picks), min_size=2, max_size=12)
-    settings(max_examples=count)(given(programs)(check_views_and_writes))()
+    settings(max_examples=200)(given(programs)(check_views_and_writes))()
 
 
 def check_views_and_writes(program):

@@ -164,6 +164,7 @@ def test_a_bad_launch_is_refused(launch, attribute, message, emulator):
         op_of(shift, launch=launch)(paddle.to_tensor(X), is_right=attribute)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("example", ["custom_op.py", "custom_cuda_op.py"])
 def test_the_examples_run(example):

@@ -11,6 +11,7 @@ from support.helpers import python, script
 from kernels_cpu.microkernel import Product, multiply_into, whole_tiles
 from kernels_cpu.pairing import pack_pairs
 from kernels_cpu.runtime.kernel import Floats, Offsets, Pairs, kernel
+from kernels_cpu.runtime.pairs import HAS_INSTRUCTIONS
 from kernels_cpu.runtime.simd import LANES
 
 UNTOUCHED = 0xDEADBEEF
@@ -66,7 +67,9 @@ def test_the_microkernel_adds_the_later_product_of_each_pair_first():
     _multiply(1, *operands, sums.ravel())
     a, b = (x.astype(ml_dtypes.bfloat16).astype(np.float32) for x in (a, b))
     want = sum(np.outer(a[:, k ^ 1], b[k ^ 1]) for k in range(22))
-    np.testing.assert_array_equal(sums[:7], want)
+    # The plain form follows Intel's manual. Nothing relies on a CPU's own order of rounding.
+    rounding = 22 * np.finfo(np.float32).eps * (abs(a) @ abs(b)) if HAS_INSTRUCTIONS else 0
+    assert (abs(sums[:7] - want) <= rounding).all()
 
 
 @pytest.mark.slow

@@ -166,6 +166,7 @@ def check(function, x, value, gradient, arriving, dtype):
     same(x.grad.numpy(), gradient)
 
 
+@pytest.mark.exhaustive_if_emulated
 @each_dtype
 @pytest.mark.parametrize(COLUMNS, ELEMENTWISE + REDUCTIONS)
 def test_value_and_gradient(function, x, value, gradient, arriving, dtype, device):

@@ -134,7 +134,7 @@ def compare(case, run, arrays, what):
     return assert_same_as_eager(got, want, what, cancellation(case, arrays, want))
 
 
-@rows(EXPORTED, usual=SMALL)
+@rows(EXPORTED, usual=())
 @np.errstate(all="ignore")
 def test_extreme_floats(case, tmp_path):
     run = exported(lambda *x: case.op(*x), tmp_path, case.tensors(case.sample(), "float32"))

@@ -149,6 +149,7 @@ def test_gradients_are_the_same_when_their_graph_is_recorded(case, device):
         assert_close(got, want, 1e-11)
 
 
+@pytest.mark.exhaustive
 @every_differentiable_case
 def test_a_gradient_is_the_same_when_no_other_is_wanted(case):
     tensors = case.tensors(case.sample(), "float32")
@@ -207,7 +208,7 @@ def test_float32_rows_reach_every_tuned_algorithm(monkeypatch):
     reached, launch = set(), Kernel.__call__
 
     def spy(kernel, parts, *args):
-        if args[0].dtype != np.float64 or kernel.name == "trigamma":  # that one takes only float64
+        if args[0].dtype != np.float64 or kernel.name in ("trigamma", "add_up"):  # float64 only
             reached.update(algorithm(kernel, parts, args))
         launch(kernel, parts, *args)
 

@@ -22,6 +22,7 @@ def passes(*selection, cards):
     python("-m", "pytest", *options, *selection, cwd=ROOT, **settings)
 
 
+@pytest.mark.exhaustive
 def test_streams_uploads_contexts_and_graphs():
     passes(HERE / "driver_checks.py", cards="8.0,8.0")
 

@@ -53,6 +53,7 @@ def scaled_step(model, optimizer, block, scaler):
     return step
 
 
+@pytest.mark.exhaustive
 @every_mode
 def test_a_sound_layer_passes(mode):
     _, x, block = converted(mode, model := Net(), paddle.randn([4, 3, 5, 5]))
