@@ -10,17 +10,16 @@ from dataclasses import replace
 from typing import Any
 
 from imperative import nn
-from imperative.core.arguments import Ints, PaddingLike, axis_of, integer, one_of, pair
+from imperative.core.arguments import Ints, PaddingLike, axis_of, integer, one_of
 from imperative.core.dtypes import DTypeLike
 from imperative.core.errors import not_offered, op_error
 from imperative.core.names import unique_name
-from imperative.core.schema import Pair
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.nn.functional.activation import activation_named
 from imperative.nn.initializer import Constant
 from imperative.nn.parameter import AttrLike, as_attr, create_parameter
 from imperative.ops.convolution import as_images
-from imperative.ops.windows import sides_of
+from imperative.ops.windows import per_axis, sides_of
 from imperative.static.control_flow import case, cond, switch_case, while_loop
 
 __all__ = [
@@ -63,17 +62,22 @@ def channels_of(x: Tensor, data_format: str = "NCHW") -> int:
 
 
 def filter_size_for(
-    x: Tensor, output_size: Any, padding: PaddingLike, stride: Ints, dilation: Ints, layout: str
-) -> Pair:
+    x: Tensor,
+    output_size: Any,
+    padding: PaddingLike,
+    stride: Ints,
+    dilation: Ints,
+    layout: str,
+    rank: int = 2,
+) -> tuple[int, ...]:
     """That of the transposed convolution that gives `output_size`."""
-    old, new = shape_of(as_images(x, layout))[2:], pair(output_size, "output_size")
-    steps, gaps = pair(stride, "stride"), pair(dilation, "dilation")
-    sides = sides_of(padding, old, (1, 1), steps, layout == "NHWC")
-    down, across = (
+    old, new = shape_of(as_images(x, layout, rank))[2:], per_axis(output_size, rank, "output_size")
+    steps, gaps = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    sides = sides_of(padding, old, (1,) * rank, steps, layout.endswith("C"))
+    return tuple(
         (new[i] - (int(old[i]) - 1) * steps[i] + sum(sides[2 * i : 2 * i + 2]) - 1) // gaps[i] + 1
-        for i in (0, 1)
+        for i in range(rank)
     )
-    return down, across
 
 
 def fc(

@@ -16,9 +16,7 @@ from imperative.fluid.layers.variables import stored_in
 from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.parameter import AttrLike, as_attr
-from imperative.ops.convolution import as_images
-from imperative.ops.windows import per_axis, sides_of
-from imperative.static.nn import channels_of
+from imperative.static.nn import channels_of, filter_size_for
 from imperative.vision.ops import deform_conv2d
 
 __all__ = [
@@ -75,17 +73,7 @@ def conv3d_transpose(
 ) -> Tensor:
     """With no `filter_size`, it has the one that gives `output_size`."""
     if filter_size is None:
-        old, new = (
-            shape_of(as_images(input, data_format, 3))[2:],
-            per_axis(output_size, 3, "output_size"),
-        )
-        steps, gaps = per_axis(stride, 3, "stride"), per_axis(dilation, 3, "dilation")
-        sides = sides_of(padding, old, (1, 1, 1), steps, data_format == "NDHWC")
-        filter_size = [
-            (new[i] - (int(old[i]) - 1) * steps[i] + sum(sides[2 * i : 2 * i + 2]) - 1) // gaps[i]
-            + 1
-            for i in range(3)
-        ]
+        filter_size = filter_size_for(input, output_size, padding, stride, dilation, data_format, 3)
     settings = channels_of(input, data_format), num_filters, filter_size, 0, 1, 1, groups
     layer = layer_for(
         classes.Conv3DTranspose, name, "conv3d_transpose", input, *settings, param_attr, bias_attr
