@@ -1,25 +1,22 @@
 """`check_trace`: do the eager code and its static program agree?"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from imperative.autograd.control_ops import steering
 from imperative.autograd.engine import TAKES_GRADIENT
 from imperative.core.arguments import number
-from imperative.core.errors import raising_location
 from imperative.core.modes import changed
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import Tensor, shape_of, spec_of
-from imperative.ir.program import BACKWARD, FORWARD, Program
+from imperative.ir.program import Program
 from imperative.jit.static_function import StaticFunction
-from imperative.ops.batch_norm import BatchNorm
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
-from imperative.static.passes import FOLD_BATCH_NORM, BuildStrategy, Pass, pipeline_of
-from imperative.verify.comparison import Comparison
+from imperative.static.passes import BuildStrategy, pipeline_of
 from imperative.verify.eager import EagerRun, checking
+from imperative.verify.forward_backward import compare_on
 from imperative.verify.numeric import compare_with_slopes
-from imperative.verify.passes import PassCheck
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
 from imperative.verify.samples import (
     GIVEN,
@@ -29,11 +26,11 @@ from imperative.verify.samples import (
     branch_samples,
     given_samples,
     invented_samples,
+    refuse_fixed_sizes,
+    steered,
 )
 from imperative.verify.step import StepCheck
-from imperative.verify.subject import Subject, run_program
-
-_MOST_ITERATIONS = 100
+from imperative.verify.subject import Subject
 
 
 def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
@@ -104,81 +101,6 @@ def _subject_of(
     return Subject(trace.program, trace), axes
 
 
-def _refuse_fixed_sizes(
-    samples: Sequence[Sample], failures: Sequence[tuple[Sample, Exception]]
-) -> None:
-    def is_resized(sample: Sample) -> bool:
-        return [x.shape for x in sample.tensors] != [x.shape for x in samples[0].tensors]
-
-    refused = [(sample, error) for sample, error in failures if is_resized(sample)]
-    if refused and len(refused) == sum(map(is_resized, samples)):
-        sample, error = refused[0]
-        raise TraceMismatch(
-            "a size is declared open, but the code takes no other that was tried.",
-            raising_location(error),
-            on=sample.label,
-            value=str(error),
-            cause="the size is written into the code",
-            fix="use x.shape[i] or -1 for it, or pass a size that works in check_inputs",
-        ) from error
-
-
-def _steered(samples: Sequence[Sample]) -> Iterator[Sample]:
-    """A loop may never end on invented inputs, so both sides leave it after as many iterations."""
-    for sample in samples:
-        steering.branches = sample.branches
-        steering.most_iterations = _MOST_ITERATIONS if sample.is_invented else None
-        yield sample
-    steering.branches, steering.most_iterations = (), None
-
-
-def _compare_on(
-    samples: Sequence[Sample],
-    function: Callable[..., Any],
-    subject: Subject,
-    passes: Sequence[Pass],
-    tolerance: Tolerance,
-) -> Report:
-    reads, notes, pass_check, count = {}, [], None, 0
-    failures: list[tuple[Sample, Exception]] = []
-    folds = FOLD_BATCH_NORM in passes and any(step.op is BatchNorm for step in subject.forward.ops)
-    for sample in _steered(samples):
-        try:
-            eager = EagerRun(function, sample.tensors, is_eager=True)
-        except Exception as error:
-            if not sample.is_invented:
-                raise
-            notes.append(f"the eager code refuses {sample.label}: {error}")
-            failures.append((sample, error))
-            continue
-        if not eager.outputs:
-            raise ValueError(
-                "check_trace: the code returns no tensor, so there is nothing to check"
-            )
-        plain = Comparison(subject, sample, eager, tolerance).run()
-        pass_check = pass_check or PassCheck(subject.whole, subject.results(), passes)
-        pass_check.run(
-            subject.sources(sample.tensors, eager.weights), plain, sample.label, tolerance
-        )
-        if sample is samples[0]:
-            pass_check.run_compiled(subject.sources(sample.tensors, eager.weights), sample.label)
-        if folds:  # which a backward pass prevents, as it reads the convolution's own result
-            sources = subject.sources(sample.tensors)
-            inference = PassCheck(subject.forward, subject.outputs or [], passes)
-            inference.run(sources, run_program(subject.forward, sources), sample.label, tolerance)
-        for graph_break in eager.observer.graph_breaks:
-            if graph_break.location and graph_break.seen is not None:
-                reads[graph_break.location] = graph_break.location.quoted()
-        count += 1
-    _refuse_fixed_sizes(samples, failures)
-    roles = [operation.role for operation in subject.whole.ops]
-    summary = (
-        f"trace check passed: {roles.count(FORWARD)} forward and {roles.count(BACKWARD)} backward "
-        f"ops agree on {counted(count, 'input set')}, and after {counted(len(passes), 'pass')}"
-    )
-    return Report(summary, list(reads.values()), notes)
-
-
 def check_trace(
     layer_or_function: Callable[..., Any],
     inputs: Sequence[Any],
@@ -227,10 +149,10 @@ def check_trace(
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             are_stopped = [getattr(x, "stop_gradient", True) for x in listed]
             check = StepCheck(layer_or_function, axes, are_stopped, tolerance)
-            report = check.run(given[0], _steered(samples), passes)
-            _refuse_fixed_sizes(samples, check.failures)
+            report = check.run(given[0], steered(samples), passes)
+            refuse_fixed_sizes(samples, check.failures)
             return report
-        report = _compare_on(samples, layer_or_function, subject, passes, tolerance)
+        report = compare_on(samples, layer_or_function, subject, passes, tolerance)
         if numeric:
             count = max(compare_with_slopes(layer_or_function, s.tensors, tolerance) for s in given)
             report.summary += f"; finite differences agree for {counted(count, 'tensor')}"

@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.autograd.control_ops import Cond
+from imperative.autograd.control_ops import Cond, steering
 from imperative.core.dtypes import finfo, is_half, is_inexact
+from imperative.core.errors import raising_location
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Program
 from imperative.ops.creation import to_tensor
+from imperative.verify.report import TraceMismatch
 
 Axes = Sequence[Sequence[int]]  # for each input, those whose size may vary
 
 GIVEN = "the given inputs"
+_MOST_ITERATIONS = 100
 
 
 class Sample(NamedTuple):
@@ -118,3 +121,31 @@ def invented_samples(
     sizes = [x.shape[axis] for x, free in zip(inputs, axes, strict=True) for axis in free]
     for growth in dict.fromkeys([1, max(sizes) or 1]) if sizes else ():
         yield sample(f"sizes larger by {growth}", lambda x: x, growth)
+
+
+def refuse_fixed_sizes(
+    samples: Sequence[Sample], failures: Sequence[tuple[Sample, Exception]]
+) -> None:
+    def is_resized(sample: Sample) -> bool:
+        return [x.shape for x in sample.tensors] != [x.shape for x in samples[0].tensors]
+
+    refused = [(sample, error) for sample, error in failures if is_resized(sample)]
+    if refused and len(refused) == sum(map(is_resized, samples)):
+        sample, error = refused[0]
+        raise TraceMismatch(
+            "a size is declared open, but the code takes no other that was tried.",
+            raising_location(error),
+            on=sample.label,
+            value=str(error),
+            cause="the size is written into the code",
+            fix="use x.shape[i] or -1 for it, or pass a size that works in check_inputs",
+        ) from error
+
+
+def steered(samples: Sequence[Sample]) -> Iterator[Sample]:
+    """A loop may never end on invented inputs, so both sides leave it after as many iterations."""
+    for sample in samples:
+        steering.branches = sample.branches
+        steering.most_iterations = _MOST_ITERATIONS if sample.is_invented else None
+        yield sample
+    steering.branches, steering.most_iterations = (), None
