@@ -1,6 +1,7 @@
 """What a check says when it passes, and when it does not."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -23,14 +24,20 @@ class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than
 
 @dataclass
 class Report:
-    """A check that passed. `summary` is one line; printing the report adds the rest."""
+    """A check that passed. `summary` is one line; printing the report adds the rest.
+
+    `findings` are probably mistakes, although both sides of the check make them. `reads` are the
+    lines where Python read a tensor, and `notes` say what the check had to leave out.
+    """
 
     summary: str
     reads: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    findings: list[Any] = field(default_factory=list)
 
     def __repr__(self) -> str:
         rows = [
+            *(f"  finding {finding}" for finding in self.findings),
             *(f"  read    {read}" for read in self.reads),
             *(f"  note    {n}" for n in self.notes),
         ]
