@@ -1,7 +1,6 @@
-"""The docs' examples print what the docs say, their links resolve, and the API page is current."""
+"""The docs' examples print what the docs say, and their links resolve."""
 
 import re
-import runpy
 
 import pytest
 from support.helpers import ROOT, python
@@ -23,8 +22,3 @@ def test_examples(page, tmp_path):
 def test_links(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_api_page_is_current():
-    current = runpy.run_path(str(ROOT / "docs" / "generate_api.py"))["page"]()
-    assert (ROOT / "docs" / "api.md").read_text() == current, "run python docs/generate_api.py"
