@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from support.cuda import HAS_CUDA, NO_CUDA
 
 import imperative as paddle
 import kernels_cpu
@@ -56,8 +57,21 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.exhaustive)
 
 
+def pytest_terminal_summary(terminalreporter):
+    """A line for each reason to skip, where `-rs` would give one for each test."""
+    skipped = collections.defaultdict(list)
+    for report in terminalreporter.stats.get("skipped", ()):
+        skipped[report.longrepr[2].removeprefix("Skipped: ")].append(report.nodeid)
+    for reason, tests in skipped.items():
+        files = [test for test in tests if "::" not in test]
+        whole = f", and all of {', '.join(sorted(set(files)))}" if files else ""
+        terminalreporter.write_line(f"skipped {len(tests) - len(files)} tests{whole}: {reason}")
+
+
 @functools.cache
 def _emulator():
+    if not HAS_CUDA:
+        pytest.skip(NO_CUDA)
     from kernels_cuda.emulator.device import Emulator
 
     return Emulator()

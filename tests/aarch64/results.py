@@ -36,7 +36,7 @@ def train(build, is_compiled):
         optimizer.clear_grad()
         return loss
 
-    step = paddle.jit.to_static(step) if is_compiled else step
+    step = paddle.jit.to_static(step, full_graph=True) if is_compiled else step
     losses = [step(x, labels).item() for _ in range(STEPS)]
     weights = np.concatenate([each.numpy().ravel() for each in model.state_dict().values()])
     name = f"{build.__name__}, {'compiled' if is_compiled else 'eager'}"

@@ -8,7 +8,10 @@ import types
 
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
 from support.helpers import ROOT, assert_close, leaf, normal, python
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 import imperative.nn.functional as F

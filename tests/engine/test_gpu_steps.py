@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
 from support.helpers import assert_close, normal
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 import imperative.nn.functional as F

@@ -12,6 +12,7 @@ import types
 import numba
 import pytest
 from llvmlite import ir
+from support.cuda import needs_cuda
 from support.helpers import ROOT, python, script
 
 from kernels_cpu.runtime import cache, extensions
@@ -153,6 +154,7 @@ def test_a_file_edited_after_import_does_not_lend_its_key_to_the_old_code(copy):
     assert run(copy, RUN_CPU) == (ON_CPU | {"direct": 10}, {"direct"})
 
 
+@needs_cuda
 @pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_device_function_recompiles_its_users_and_errors_follow_moved_lines(copy):

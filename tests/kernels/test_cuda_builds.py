@@ -10,7 +10,10 @@ from importlib import metadata
 
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
 from support.op_table import run_table
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 from imperative.core import devices

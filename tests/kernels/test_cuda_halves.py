@@ -7,7 +7,10 @@ from types import SimpleNamespace
 import ml_dtypes
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
 from support.helpers import normal
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 from imperative import nn

@@ -4,7 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
 from support.helpers import normal
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import kernels_cpu
 from imperative.core import devices

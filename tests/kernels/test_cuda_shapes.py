@@ -9,8 +9,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import references as ref
+from support.cuda import NO_CUDA
 from support.helpers import assert_close, leaf, normal
 from support.shapes import check_conv, paddings, pairs
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 import imperative.nn.functional as F

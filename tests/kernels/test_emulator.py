@@ -5,7 +5,10 @@ import re
 import numpy as np
 import pytest
 from numba import cuda
+from support.cuda import NO_CUDA
 from support.helpers import ROOT, assert_close, normal, python
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 import kernels_cuda

@@ -6,6 +6,9 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 import imperative as paddle
 import kernels_cpu

@@ -5,7 +5,10 @@ from importlib import metadata
 
 import numpy as np
 import pytest
+from support.cuda import NO_CUDA
 from support.helpers import ROOT, TESTS, python
+
+pytest.importorskip("numba_cuda", reason=NO_CUDA)
 
 from kernels_cuda import discovery
 from kernels_cuda.runtime import toolkit

@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from support.cuda import needs_cuda
 from support.helpers import ROOT, python
 
 PAGE = (ROOT / "docs" / "adding-an-op.md").read_text()
@@ -16,6 +17,7 @@ print(*(round(x.item(), 3) for x in paddle.sincos(paddle.ones([]))))
 """
 
 
+@needs_cuda
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("files", "has_kernels"), [(2, False), (4, True)])
 def test_the_new_op_passes_the_op_table(files, has_kernels, tmp_path):

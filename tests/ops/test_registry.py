@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from support.cuda import needs_cuda
 from support.helpers import assert_close
 from support.op_table import run_table
 
 import imperative as paddle
 import kernels_cpu
-import kernels_cuda
 from imperative.core import dispatch
 from imperative.core.op import OPS, Call, Spec, are_as_promised
 from imperative.core.tensor import wrap
@@ -66,7 +66,10 @@ def test_the_table_reaches_every_op_and_shape_rules_tell_the_truth(table):
     assert missed - TESTED_ELSEWHERE == set()
 
 
+@needs_cuda
 def test_every_op_runs_on_both_devices():
+    import kernels_cuda
+
     for op in BUILT_IN.values():
         has_cpu, has_cuda = (
             hasattr(each.kernels, op.kernel) for each in (kernels_cpu, kernels_cuda)

@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.cuda import needs_cuda
 from support.helpers import ROOT, python
 
 HERE = Path(__file__).parent
 
 pytestmark = [
+    needs_cuda,
     pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="the stand-in is a library for Linux"),
 ]
