@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from imperative.core.aliases import with_aliases
+from imperative.core.callers import public_names
 from imperative.ops.inplace import into
 
 _COMPUTING = tuple(
@@ -20,9 +21,12 @@ def _public_form(function: Callable[..., Any]) -> Callable[..., Any]:
         returned = str(function.__annotations__.get("return"))
         takes_out = ("Tensor" in returned or "Any" in returned) and function.__name__[-1] != "_"
         public = with_aliases(function, into if takes_out else None)
+        name = function.__name__  # which the call stack is to show, also for a generated function
+        public.__code__ = public.__code__.replace(co_name=name, co_qualname=name)
+        public_names.add(name)
         _published[function] = _published[public] = public
-        if vars(home := sys.modules[function.__module__]).get(function.__name__) is function:
-            setattr(home, function.__name__, public)
+        if vars(home := sys.modules[function.__module__]).get(name) is function:
+            setattr(home, name, public)
     return _published[function]
 
 
@@ -43,7 +47,8 @@ def publish(module: str) -> None:
 
 
 def publish_methods(kind: type, *names: str) -> None:
-    _publish(kind, names)
+    """Operators take no keywords, and so are spared the wrapper's time."""
+    _publish(kind, [name for name in names if not name.startswith("__")])
 
 
 def names_in(package: str, but: Collection[str] = ()) -> list[str]:

@@ -97,15 +97,17 @@ def _overflow(ran: _Ran, origin: Origin, is_scaled: bool) -> _Ran | None:
 
 
 def _error(ran: _Ran, origin: Origin, finding: str, fix: str = "") -> FloatingPointError:
-    name, location = ran.op.kernel, ran.location or origin.location
+    # Only a step of a user's own fused function has a line, and it is then a call of theirs.
+    name = ran.op.kernel if ran.location else origin.function or ran.op.kernel
+    location = ran.location or origin.location
     title = name if origin.gradient_of is None else f"the gradient of {origin.gradient_of}"
     lines = [f"{title} {finding}"]
     if location is not None:
         lines.append(f"  from    {location.quoted()}")
-    elif origin.gradient_of is not None:
-        lines.append("  from    a line that is unknown; detect anomalies in the forward pass too")
     lines += [f"  layer   {origin.layer}"] * bool(origin.layer)
     inputs = ", ".join(f"{x.dtype}{list(x.shape)}" for x in ran.inputs if x is not None)
+    if origin.gradient_of is not None:  # the op within the gradient
+        name = ran.op.kernel if ran.op.is_elementwise else f"gradient of {origin.gradient_of}"
     lines += [f"  op      {name}({inputs})", *[f"  fix     {fix}"] * bool(fix)]
     return FloatingPointError("\n".join(lines))
 

@@ -369,7 +369,8 @@ def attach(node: Node, inputs: Inputs, outputs: Sequence[Tensor]) -> None:
     """Put the outputs of a node's call into the gradient graph."""
     assert node.call is not None
     node.input_devices = [None if x is None else x._data.device for x in inputs]
-    node.origin = instrumentation.origin() if op_hooks else None
+    if op_hooks:
+        node.origin = instrumentation.origin()
     for i in node.call.carriers:
         outputs[i]._node, outputs[i]._stop_gradient = node.output(i), False
         if modes.dialect is not None:

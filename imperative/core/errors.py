@@ -1,6 +1,7 @@
 """Errors that name the function which the user called, and the user's line of code.
 
-Only this module reads the call stack, and only to word messages: no result depends on it.
+Only this module and `callers.py` read the call stack, and only to word messages: no result depends
+on it.
 """
 
 import difflib

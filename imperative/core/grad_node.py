@@ -4,13 +4,17 @@ A node stands for one value. It refers to its parents and to saved arrays, never
 the graph has no cycles and is freed as soon as its last tensor is.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from imperative.core import devices
+from imperative.core.callers import CallNote, function_of, location_of, note_call
 from imperative.core.deferred import Deferred
+from imperative.core.instrumentation import Origin
 from imperative.core.locks import locks
 from imperative.core.modes import modes
 from imperative.core.op import Call, GradRecipe
@@ -38,7 +42,8 @@ class Node:
     releases = False
     ends_when_released = False  # a later pass stops here, where it would raise
     absorbed_as: dict[str, Any] | None = None  # see `autograd/activation_fusion.py`
-    origin: Any = None  # if it was made while ops were instrumented
+    caller: CallNote | None = None  # who made the call
+    replayed: Any = None  # the op of a traced program that made it
     input_devices: Sequence[Any] = ()  # unless all are known to be the CPU
 
     hooks: dict[object, Callable[[Any], Any]] | None = None
@@ -50,6 +55,23 @@ class Node:
 
     def __init__(self) -> None:
         self.time = next(_clock)  # parents are always older
+
+    @functools.cached_property
+    def origin(self) -> Origin:
+        """It has a layer's path only if the call was instrumented or replayed."""
+        if self.port is not None:
+            return self.parents[0].origin  # type: ignore[union-attr]
+        if self.replayed is not None:
+            return self.replayed.origin()  # type: ignore[no-any-return]
+        function = function_of(self.caller) if self.caller else ""
+        return Origin(location_of(self.caller), "", function=function)
+
+    @property
+    def function(self) -> str:
+        """The name by which the user knows the call: `layer_norm`, although `group_norm` ran."""
+        if self.call is None:
+            return "" if self.port is None else self.parents[0].function  # type: ignore[union-attr]
+        return self.call.op.known_as(self.call.attributes, self.origin.function)
 
     def output(self, position: int) -> "Node":
         """The node of one of the call's outputs."""
@@ -93,6 +115,7 @@ def new_node(
     """`link`, for parents that are known to be the ones whose gradients `recipe` gives."""
     node = _new(Node)  # calling __init__ would take as long as the rest
     node.time, node.call, node.parents = next(_clock), call, parents
+    node.caller = note_call(4)  # above this, the dispatcher, and the function that applies the op
     node.releases = not recipe.holds_only_constants
     node.saved = saved = {}
     if values and recipe.slots:
@@ -105,6 +128,34 @@ def new_node(
         if modes.packing:
             node.saved = modes.packing(saved)
     return node
+
+
+@dataclass(frozen=True, repr=False)
+class GradFn:
+    """A node of the gradient graph, as `Tensor.grad_fn` gives it. A node stands for one op."""
+
+    _node: Node
+
+    def name(self) -> str:
+        """The function whose call made the node, such as "layer_norm", or "leaf"."""
+        return self._node.function or "leaf"
+
+    @property
+    def next_functions(self) -> "list[GradFn]":
+        """The nodes that this one passes gradients on to."""
+        node: Any = self._node if self._node.port is None else self._node.parents[0]
+        return [GradFn(parent) for parent in node.parents if parent is not None]
+
+    def __repr__(self) -> str:
+        location = self._node.origin.location
+        return f"<gradient of {self.name()}{f', from {location}' if location else ''}>"
+
+
+def mark_replayed(outputs: Sequence[Any], operation: Any) -> None:
+    """Let the node of a call that a program's op has just made take that op's name and line."""
+    for out in outputs:
+        if (node := out._node) is not None:
+            (node if node.port is None else node.parents[0]).replayed = operation
 
 
 class RemovableHandle:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from imperative.core.callers import function_of, note_call
 from imperative.core.errors import Location, user_location
 from imperative.core.modes import Context, changed
 from imperative.core.op import Op
@@ -15,9 +16,10 @@ class Origin(NamedTuple):
 
     location: Location | None
     layer: str  # such as "Net.features.0 (Conv2D)", or ""
-    gradient_of: str | None = None  # the forward op
+    gradient_of: str | None = None  # the forward function
     formula: Any = None  # what a fused op consists of
     precision: str | None = None  # what a product may round its operands to
+    function: str = ""  # the public function that was called, unless the op was applied directly
 
 
 # Gets an op, its arrays, its origin and a function that runs it, whose result it must return.
@@ -56,8 +58,8 @@ def inside(layer: Any) -> Context:
     return changed(_now, "layers", with_call(layer, _now.layers))
 
 
-def differentiating(op: type[Op], forward: Origin | None) -> Context:
-    return coming_from((forward or Origin(None, ""))._replace(gradient_of=op.kernel))
+def differentiating(op: type[Op], forward: Origin) -> Context:
+    return coming_from(forward._replace(gradient_of=forward.function or op.kernel))
 
 
 def coming_from(origin: Origin) -> Context:
@@ -65,8 +67,10 @@ def coming_from(origin: Origin) -> Context:
 
 
 def origin() -> Origin:
-    if _now.origin is not None or not _now.layers:
-        return _now.origin or Origin(user_location(), "")
-    layer, path = _now.layers[-1]
-    kind = type(layer).__name__
-    return Origin(user_location(), path if path.endswith(kind) else f"{path} ({kind})")
+    if _now.origin is not None:
+        return _now.origin
+    path = ""
+    if _now.layers:
+        layer, path = _now.layers[-1]
+        path += "" if path.endswith(kind := type(layer).__name__) else f" ({kind})"
+    return Origin(user_location(), path, function=function_of(note_call()))

@@ -31,6 +31,7 @@ class Dialect(Protocol):
 class _Modes(threading.local):
     grad = True
     builder: Any = None  # the `Builder` that ops are appended to, if any
+    layer: Any = None  # the `callers.LayerNote` of the innermost layer that is running
     spy: Any = None  # takes its place within a hook or PyLayer, while a step is traced
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`

@@ -131,6 +131,12 @@ class Op:
         return cls.moves_data or cls.is_opaque or cls.takes_half or cls.kernel in TAKING_HALF
 
     @classmethod
+    def known_as(cls, attributes: dict[str, Any], function: str) -> str:
+        """Its name in messages: that of its PyLayer, or of the public `function` that it serves."""
+        layer = attributes.get("layer")
+        return layer.__name__ if isinstance(layer, type) else function or cls.kernel
+
+    @classmethod
     def written_positions(cls, count: int) -> list[int]:
         """Which inputs the kernel changes in place, in a call with `count` of them."""
         return [cls.inputs.index(name) for name in cls.writes]

@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from imperative.core.callers import function_of, note_call
 from imperative.core.dispatch import Inputs, RunOp
 from imperative.core.dtypes import INT64
 from imperative.core.errors import Location, is_called_by_user, user_location
@@ -300,6 +301,7 @@ class ProgramBuilder:
         operation = Operation(
             op, tuple(inputs), attributes, outputs, updated, self.role, is_differentiable, *where
         )
+        operation.function = self.origin.function if self.origin else function_of(note_call())
         operation.built_as = operation.settings()
         program.ops.append(operation)
         return operation

@@ -59,6 +59,7 @@ class Operation:
     consumers: int = 0  # if it adds up gradients: how many contributions that makes
     device: str | None = None  # in a trace: what was current, if the op had it changed
     built_as: tuple[Any, ...] = ()  # its `settings` when a builder made it
+    function: str = ""  # the public function that it is part of, or part of the gradient of
     # What passes decide.
     frees: tuple[Value, ...] = ()  # not needed after this step
     in_place: tuple[int, ...] = ()  # written inputs that need no copy first
@@ -67,6 +68,17 @@ class Operation:
     @property
     def type(self) -> str:
         return self.op.kernel
+
+    @property
+    def name(self) -> str:
+        """What messages call it: the function that the user called, such as `layer_norm`.
+
+        The op that makes a tensor of a Python number, as in `x * 2`, keeps its own name.
+        """
+        is_number = not self.inputs and not self.outputs[0].spec.shape
+        function = "" if is_number else self.function
+        name = self.op.known_as(self.attributes, function)
+        return f"gradient of {name}" if function and self.role == BACKWARD else name
 
     @property
     def input_arg_names(self) -> list[str]:
@@ -110,7 +122,8 @@ class Operation:
             check_schema(self.op, inputs, attributes)
 
     def origin(self) -> Origin:
-        return Origin(self.location, self.layer, "an op" if self.role == BACKWARD else None)
+        gradient_of = (self.function or "an op") if self.role == BACKWARD else None
+        return Origin(self.location, self.layer, gradient_of, function=self.function)
 
     def culprit(self) -> str:
         return f"{self.call_text()}, from {self.location}"
