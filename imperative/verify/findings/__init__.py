@@ -1,0 +1,1 @@
+"""Probable mistakes in a model, which eager code and its trace make alike."""

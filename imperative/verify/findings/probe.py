@@ -1,0 +1,195 @@
+"""A run of the user's code that notes which layers ran, and how large each gradient was."""
+
+import contextlib
+import functools
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from imperative.autograd.engine import TAKES_GRADIENT, BackwardPass
+from imperative.core.dispatch import apply
+from imperative.core.errors import Location
+from imperative.core.grad_node import Node, RemovableHandle
+from imperative.core.modes import Context, call_with_grad, eagerly, modes
+from imperative.core.tensor import Tensor, is_statistic, resolved
+from imperative.core.trees import leaves
+from imperative.ir.program import Operation, Value
+from imperative.jit.observer import Observer
+from imperative.nn.layer.layers import Layer
+from imperative.ops.clipping import SumOfSquares
+from imperative.ops.creation import to_tensor
+from imperative.ops.recurrent import Recurrent
+from imperative.verify.eager import same_draws, weights_for
+from imperative.verify.samples import is_float
+
+
+class LayerRun(NamedTuple):
+    """The first call of a layer."""
+
+    layer: Layer
+    caller: Layer | None
+    location: Location | None
+    was_training: bool
+
+
+class Read(NamedTuple):
+    """Python has read a tensor's values, after `position` ops."""
+
+    position: int
+    location: Location | None
+
+
+def is_trainable(x: Tensor) -> bool:
+    return not (x.stop_gradient or is_statistic(x) or 0 in x._data.shape)
+
+
+def _norm(x: Tensor) -> float:
+    """On the CPU NumPy finds it, so that no kernel has to be compiled."""
+    data = resolved(x)._data
+    if not isinstance(data, np.ndarray):
+        return math.sqrt(apply(SumOfSquares, x.detach().abs()).item())
+    flat = data.ravel(order="K")
+    with np.errstate(all="ignore"):
+        if flat.dtype == np.float32 and 1e-30 < (total := float(flat @ flat)) < math.inf:
+            return math.sqrt(total)
+        return float(np.linalg.norm(flat.astype(complex if flat.dtype.kind == "c" else float)))
+
+
+class Probe(Observer):
+    """Making one calls the function, takes a backward pass unless that did, and undoes it all.
+
+    The parameters of `layers` are watched even if they take no part. Without `with_gradients`, the
+    run is under `no_grad` and ends where a backward pass would begin. If the code raises, `error`
+    has the exception, and the rest describes the run up to there.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[Tensor],
+        layers: Iterable[Layer],
+        with_gradients: bool = True,
+    ) -> None:
+        super().__init__(is_eager=True, keeps_values=False)
+        self.runs: dict[int, LayerRun] = {}  # by the layer's id
+        self.callers: dict[Operation, list[Layer]] = {}  # outermost first
+        self.results: list[Value] = []
+        self.reads: dict[Value, Read] = {}
+        self.stops: set[Operation] = set()  # that stand for `stop_gradient = True`
+        self.optimizers: list[Any] = []
+        self.norms: dict[Value | Tensor, float] = {}  # of each gradient that was computed
+        self.norms_by_step: dict[Operation, Any] = {}  # of a recurrent op's input, along time
+        self.is_higher_order = False  # a gradient was taken with `create_graph`
+        self.error: Exception | None = None
+        self._with_gradients, self._start = with_gradients, Node().time
+        self._watched: set[Tensor] = set()
+        with contextlib.ExitStack() as self._cleanup, same_draws():
+            self._cleanup.callback(self.undo)
+            self._cleanup.callback(random.setstate, random.getstate())
+            for layer in layers:
+                self._watch_leaves(layer.parameters())
+            try:
+                call_with_grad(with_gradients, self._run, function, inputs)
+            except Exception as error:
+                self.error = error.with_traceback(None)  # whose frames hold the activations
+        state = self.program.state.items()
+        self.norms |= {value: self.norms[x] for value, x in state if x in self.norms}
+
+    def _run(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
+        copies = [to_tensor(x, stop_gradient=not is_float(x)).clone() for x in inputs]
+        with self.recording():
+            stand_ins = [self.input(x, f"input_{i}") for i, x in enumerate(copies)]
+            for value, x in zip(self.program.inputs, stand_ins, strict=True):
+                self._watch(x._source(), value)
+            outputs = [x for x in leaves(function(*stand_ins)) if isinstance(x, Tensor)]
+            self.results = [self.value_of(x) for x in outputs]
+        if self._with_gradients and not self.calls_backward:
+            seeds = zip(outputs, weights_for(outputs), strict=True)
+            # Retained, since part of the graph may be the user's, from before this call.
+            BackwardPass(seeds).stream(lambda node, grad: None, retain_graph=True)
+
+    def is_new(self, x: Tensor) -> bool:
+        """Whether a trainable tensor was made during this run."""
+        return x._node is not None and x._node.time > self._start
+
+    # Gradients
+
+    def _hook(self, node: Node | None, hook: Callable[[Tensor], None]) -> None:
+        if node is not None and self._with_gradients:
+            node.hooks = node.hooks or {}
+            self._cleanup.callback(RemovableHandle(node.hooks, hook).remove)
+
+    def _watch(self, node: Node | None, key: Value | Tensor) -> None:
+        self._hook(node, functools.partial(self._measure, key))
+
+    def _watch_leaves(self, tensors: Iterable[Tensor]) -> None:
+        for x in tensors:
+            if x not in self._watched:
+                self._watched.add(x)
+                self._note(x._node)
+                self._watch(x._node, x)
+
+    def _measure(self, key: Value | Tensor, grad: Tensor) -> None:
+        self.is_higher_order |= modes.grad
+        self.norms[key] = math.hypot(self.norms.get(key, 0), _norm(grad))
+
+    def _measure_steps(self, operation: Operation, grad: Tensor) -> None:
+        others = int(operation.attributes["time_major"]), 2
+        with np.errstate(all="ignore"):
+            squares = np.square(grad.numpy().astype(float))
+        self.norms_by_step[operation] = np.sqrt(squares.sum(others))
+
+    # What the tracer reports
+
+    def inside(self, layer: Layer) -> Context:
+        if id(layer) not in self.runs:
+            caller = self.layers[-1][0] if self.layers else None
+            self.runs[id(layer)] = LayerRun(layer, caller, self.location(), layer.training)
+            self._watch_leaves(layer.parameters(include_sublayers=caller is None))
+        return super().inside(layer)
+
+    def capture(self, tensor: Tensor) -> Value:
+        self._watch_leaves([tensor])
+        return super().capture(tensor)
+
+    def emit(self, *call: Any, **options: Any) -> Operation:
+        operation = super().emit(*call, **options)
+        self.callers[operation] = [layer for layer, _ in self.layers]
+        return operation
+
+    def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        for value, out in zip(operation.outputs, outputs, strict=True):
+            self._watch(out._source(), value)
+        if operation.op is Recurrent and (port := outputs[0]._source()):
+            sequence = port.parents[0].parents[0]
+            self._hook(sequence, functools.partial(self._measure_steps, operation))
+
+    def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        count = len(self.program.ops)
+        super().on_stop_gradient(tensor, stop)
+        self.stops.update(self.program.ops[count:])
+
+    def graph_break(self, what: str, seen: Any = None, where: Location | None = None) -> None:
+        super().graph_break(what, seen, where)
+        if isinstance(seen, np.ndarray) and self._with_gradients:
+            read = Read(len(self.program.ops), self.graph_breaks[-1].location)
+            own = self.layers[-1][0].parameters(include_sublayers=False) if self.layers else []
+            # A graph break has only the values, so the tensor is found by those.
+            for x in reversed([*own, *(x for x, _ in self.living())]):
+                if x._data.shape == seen.shape and np.array_equal(eagerly(x.numpy), seen):
+                    self.reads[self.value_of(x)] = read
+                    break
+
+    def follows_gradients(self, what: str, node: Node | None = None) -> bool:
+        if what == TAKES_GRADIENT and not self._with_gradients:
+            raise RuntimeError("the forward pass is over")
+        self._note(node)
+        self.calls_backward |= what == TAKES_GRADIENT and node is not None
+        return False
+
+    def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
+        self.optimizers.append(optimizer)
+        return super().learning_rate(optimizer, rate)

@@ -1,0 +1,96 @@
+"""`findings_of`: runs the code once or twice more, and looks for each kind of mistake."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from imperative.core.modes import changed, modes
+from imperative.core.tensor import Tensor
+from imperative.ir.program import Program
+from imperative.nn.layer.layers import Layer
+from imperative.nn.parameter import Parameter
+from imperative.ops.batch_norm import BatchNorm
+from imperative.verify.findings.evaluation import in_evaluation
+from imperative.verify.findings.finding import Finding, merged
+from imperative.verify.findings.gradient_flow import expected_to_learn, lost_gradients
+from imperative.verify.findings.gradient_scale import badly_scaled, not_finite
+from imperative.verify.findings.layer_tree import LayerTree, variables_of
+from imperative.verify.findings.probe import Probe
+from imperative.verify.findings.registration import not_optimized, unregistered
+
+
+@contextlib.contextmanager
+def _in_mode(roots: Sequence[Layer], training: bool) -> Iterator[None]:
+    """It sets the flags alone, since a user's own `eval` may rebuild a layer for good."""
+    with contextlib.ExitStack() as stack:
+        for root in roots:
+            for layer in root.sublayers(include_self=True):
+                stack.enter_context(changed(layer, "training", training))
+        yield
+
+
+def _is_constant(x: Tensor) -> bool:
+    values = x.numpy()
+    return bool(np.all(values == values.ravel()[:1].reshape([1] * values.ndim)))
+
+
+def _is_typical(probe: Probe, inputs: Sequence[Tensor]) -> bool:
+    """Whether the gradients have the sizes that training would see.
+
+    They do not on a placeholder such as `ones`, nor where a batch norm uses running statistics that
+    it has yet to gather, and so normalizes nothing.
+    """
+    state = probe.program.state
+    variances = [state.get(each.inputs[2]) for each in probe.program.ops if each.op is BatchNorm]  # type: ignore[arg-type]
+    return not (
+        probe.is_higher_order
+        or all(x.size != 1 and (not x.size or _is_constant(x)) for x in inputs)
+        or any(x is not None and _is_constant(x) for x in variances)
+    )
+
+
+def _findings(
+    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any
+) -> Iterator[Finding]:
+    variables = list(variables_of(code))
+    layers = [x for _, x in variables if isinstance(x, Layer)]
+    probe = Probe(function, inputs, layers)
+    if probe.error is not None:
+        return
+    tree, is_typical = LayerTree(probe, variables), _is_typical(probe, inputs)
+    yield from unregistered(probe, tree)
+    yield from not_optimized(probe, tree)
+
+    is_training = any(root.training for root in tree.roots)
+    tensors = [x for x in expected_to_learn(probe, tree) if is_typical or x not in probe.norms]
+    starved = [x for x in tensors if not probe.norms.get(x)]
+    if starved and tree.roots and not (is_training or probe.calls_backward):
+        # An auxiliary head runs only in training, and code that only predicts needs no gradients.
+        with _in_mode(tree.roots, True):
+            trained = Probe(function, inputs, layers)
+        can_tell = trained.error is None and any(x in trained.norms for x in tree.parameters)
+        starved = [x for x in starved if can_tell and not trained.norms.get(x)]
+    yield from lost_gradients(probe, tree, starved)
+
+    spoiled = list(not_finite(probe, tree))
+    yield from spoiled or (badly_scaled(probe, tree) if is_typical else ())
+
+    if not is_training:
+        yield from in_evaluation(probe, tree, is_simulated=False)
+    elif modes.dialect is None:  # in fluid, the mode is more than the layers' flags
+        with _in_mode(tree.roots, False):
+            probe = Probe(function, inputs, (), with_gradients=False)
+        yield from in_evaluation(probe, LayerTree(probe, variables), is_simulated=True)
+
+
+def findings_of(
+    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program
+) -> list[Finding]:
+    """`function` takes `inputs` and calls `code`, which is the layer or function as the user gave
+    it. `program` is its trace: code that shows no layer or parameter there is not run again."""
+    has_parameters = any(isinstance(x, Parameter) for x in program.state.values())
+    if not (has_parameters or isinstance(code, Layer) or any(each.layer for each in program.ops)):
+        return []
+    return merged(_findings(function, inputs, code))
