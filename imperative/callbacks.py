@@ -1,4 +1,7 @@
-"""What `Model` calls as it goes."""
+"""Callbacks: code that `Model` runs before and after each batch, epoch and evaluation.
+
+Pass them as the `callbacks` of `fit`, `evaluate` or `predict`.
+"""
 
 import math
 import os
@@ -54,48 +57,81 @@ def _sign_of(mode: str, monitor: str) -> int:
 
 
 class Callback:
-    """Subclass it and define any of the `on_` methods. It has `model`, and `params` for the run.
+    """The base of the callbacks. Subclass it, and define any of the `on_` methods.
 
-    `logs` holds "loss", a list with the last batch's losses, and each metric so far in the pass.
+    `self.model` is the `Model`, and `self.params` has the run's settings, such as `"epochs"` and
+    `"steps"`. After a batch or a pass, `logs` holds `"loss"`, a list with the last batch's losses,
+    and each metric so far in the pass.
     """
 
     model: Any = None
     params: dict[str, Any]
 
     def set_params(self, params: dict[str, Any]) -> None:
+        """Keep the run's settings as `self.params`. `Model` calls this before it starts."""
         self.params = params
 
     def set_model(self, model: Any) -> None:
+        """Keep the `Model` as `self.model`. `Model` calls this before it starts."""
         self.model = model
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resumed `fit` should give to `set_state_dict`, after `on_train_begin`."""
+        """The state to keep in a checkpoint, from which `fit(resume=True)` goes on."""
         return {}
 
     def set_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """By default, each entry becomes an attribute."""
+        """Restore what `state_dict` gave, as attributes. It runs after `on_train_begin`."""
         vars(self).update(state_dict)
 
-    def on_train_begin(self, logs: Any = None) -> None: ...
-    def on_train_end(self, logs: Any = None) -> None: ...
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None: ...
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None: ...
-    def on_train_batch_begin(self, step: int, logs: Any = None) -> None: ...
-    def on_train_batch_end(self, step: int, logs: Any = None) -> None: ...
-    def on_eval_begin(self, logs: Any = None) -> None: ...
-    def on_eval_end(self, logs: Any = None) -> None: ...
-    def on_eval_batch_begin(self, step: int, logs: Any = None) -> None: ...
-    def on_eval_batch_end(self, step: int, logs: Any = None) -> None: ...
-    def on_predict_begin(self, logs: Any = None) -> None: ...
-    def on_predict_end(self, logs: Any = None) -> None: ...
-    def on_predict_batch_begin(self, step: int, logs: Any = None) -> None: ...
-    def on_predict_batch_end(self, step: int, logs: Any = None) -> None: ...
+    def on_train_begin(self, logs: Any = None) -> None:
+        """Called when `fit` starts."""
+
+    def on_train_end(self, logs: Any = None) -> None:
+        """Called when `fit` ends, even after an error or an interrupt."""
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        """Called before each epoch of training. Epochs count from 0."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """Called after each epoch's training, and before its evaluation."""
+
+    def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
+        """Called before each training batch. `step` counts from 0 in each epoch."""
+
+    def on_train_batch_end(self, step: int, logs: Any = None) -> None:
+        """Called after each training batch. Set `model.stop_training` to end `fit`."""
+
+    def on_eval_begin(self, logs: Any = None) -> None:
+        """Called before each evaluation, whether by `evaluate` or within `fit`."""
+
+    def on_eval_end(self, logs: Any = None) -> None:
+        """Called after each evaluation, with its figures in `logs`."""
+
+    def on_eval_batch_begin(self, step: int, logs: Any = None) -> None:
+        """Called before each batch of an evaluation."""
+
+    def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
+        """Called after each batch of an evaluation."""
+
+    def on_predict_begin(self, logs: Any = None) -> None:
+        """Called when `predict` starts."""
+
+    def on_predict_end(self, logs: Any = None) -> None:
+        """Called when `predict` ends."""
+
+    def on_predict_batch_begin(self, step: int, logs: Any = None) -> None:
+        """Called before each batch of `predict`."""
+
+    def on_predict_batch_end(self, step: int, logs: Any = None) -> None:
+        """Called after each batch of `predict`."""
 
 
 class ProgBarLogger(Callback):
-    """Prints a line after each pass. Meanwhile it shows a bar at a terminal or in a notebook, or
-    else, with `verbose=2`, a line every `log_freq` steps. `verbose=0` is silent, as are all ranks
-    but the first."""
+    """Prints progress, and a line with the loss and metrics after each pass.
+
+    During a pass it shows a bar at a terminal or in a notebook. Elsewhere, with `verbose=2`, it
+    prints a line every `log_freq` steps. `verbose=0` is silent, as are all ranks but the first.
+    """
 
     def __init__(self, log_freq: int = 1, verbose: int = 2) -> None:
         self.log_freq, self.verbose = integer(log_freq, "log_freq", minimum=1), verbose
@@ -110,6 +146,7 @@ class ProgBarLogger(Callback):
         return ", ".join(f"{name} {value:.4f}" for name, value in _figures(logs).items())
 
     def _advance(self, step: int, logs: Any = None) -> None:
+        """Show the figures after a batch."""
         self._done = step + 1
         if self._bar is not None:
             self._bar.set_postfix_str(self._text(logs), refresh=False)
@@ -118,6 +155,7 @@ class ProgBarLogger(Callback):
             print(f"{self._title}, step {self._done}/{self._steps or '?'}: {self._text(logs)}")
 
     def _end(self, logs: Any = None) -> None:
+        """Print the figures of the pass that has ended."""
         if self._bar is not None:
             self._bar.close()
         if self._level:
@@ -163,10 +201,10 @@ class LRScheduler(Callback):
 
 
 class ModelCheckpoint(Callback):
-    """Has `fit` save the model as `save_dir/EPOCH` every `save_freq` epochs, and at the end as
-    `final`.
+    """Has `fit` save the model as `save_dir/EPOCH` every `save_freq` epochs.
 
-    `save_dir/resume.ckpt` then also has all that `fit(resume=True)` needs.
+    The model at the end is saved as `save_dir/final`, and `save_dir/resume.ckpt` has all that
+    `fit(resume=True)` needs.
     """
 
     def __init__(self, save_freq: int = 1, save_dir: PathLike | None = None) -> None:
@@ -284,7 +322,10 @@ class ReduceLROnPlateau(Callback):
 
 
 class TensorBoard(Callback):
-    """Logs `train/...` at each step, and `eval/...`, on rank 0. It needs tensorboardX."""
+    """Writes the loss and metrics into `log_dir`, for TensorBoard. It needs tensorboardX.
+
+    Rank 0 logs `train/...` at each step, and `eval/...` after each evaluation.
+    """
 
     def __init__(self, log_dir: str | os.PathLike[str]) -> None:
         try:
@@ -310,6 +351,7 @@ class TensorBoard(Callback):
             self._writer.add_scalar(f"{stage}/{name}", value, self._steps)
 
     def _close(self, logs: Any = None) -> None:
+        """Write out and close the log file."""
         if self._writer is not None:
             self._writer.close()
         self._writer = None

@@ -1,4 +1,7 @@
-"""Metrics that add up over batches."""
+"""Metrics that add up over batches.
+
+Give them to `Model.prepare`, or call `update` for each batch and `accumulate` at the end.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -40,9 +43,15 @@ def accuracy(
     total: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The share of rows whose label is among their `k` highest scores.
+    """Top-k accuracy of one batch: the share of rows whose label is among their `k` best scores.
 
-    The number of those rows is written to `correct`, and that of all rows to `total`.
+    `input` is `[N, classes]`, and `label` is `[N]` or `[N, 1]`. The result is a 0-D float32 tensor.
+    If they are given, the number of those rows is written to `correct`, and that of all rows to
+    `total`.
+
+    >>> scores = to_tensor([[0.1, 0.9], [0.8, 0.2]])
+    >>> paddle.metric.accuracy(scores, to_tensor([1, 1])).item()
+    0.5
     """
     hits = _places(input.detach(), label) < integer(k, "k", minimum=1)
     if correct is not None:
@@ -54,24 +63,30 @@ def accuracy(
 
 
 class Metric:
-    """A subclass defines `name`, `reset`, `update` and `accumulate`.
+    """The base of the metrics. A subclass defines `name`, `reset`, `update` and `accumulate`.
 
-    `Model` calls `update(*compute(*outputs, *labels))`, with arrays in place of tensors.
+    For each batch, `Model` calls `update(*compute(*outputs, *labels))`, with NumPy arrays in place
+    of the tensors that `compute` returns.
     """
 
     def name(self) -> str | list[str]:
+        """What the metric is called in logs, or a list of names if it has several figures."""
         raise NotImplementedError(f"{type(self).__name__} must define name")
 
     def reset(self) -> None:
+        """Forget all batches so far."""
         raise NotImplementedError(f"{type(self).__name__} must define reset")
 
     def compute(self, *args: Any) -> Any:
+        """Turn a batch's outputs and labels into the arguments of `update`, by default as is."""
         return args
 
     def update(self, *args: Any) -> Any:
+        """Add one batch to the totals."""
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def accumulate(self) -> Any:
+        """The metric over all batches since the last `reset`."""
         raise NotImplementedError(f"{type(self).__name__} must define accumulate")
 
 
@@ -82,7 +97,14 @@ def _one_or_all(values: Any) -> Any:
 
 
 class Accuracy(Metric):
-    """Top-k accuracy, for each of `topk`."""
+    """Top-k accuracy over many batches, for each `k` in `topk`.
+
+    >>> metric = paddle.metric.Accuracy(topk=(1, 2))
+    >>> scores = to_tensor([[0.7, 0.2, 0.1], [0.5, 0.4, 0.1]])
+    >>> _ = metric.update(metric.compute(scores, to_tensor([0, 1])))
+    >>> metric.accumulate()
+    [0.5, 1.0]
+    """
 
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         self.topk, self._name = integers(topk, "topk", minimum=1), name or "acc"
@@ -95,12 +117,15 @@ class Accuracy(Metric):
         self._hits, self._count = np.zeros(len(self.topk)), 0
 
     def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:
-        """[..., largest k], with a 1 at the place where each label ranks."""
+        """Mark where each label ranks among its scores, for `update`.
+
+        Scores `[..., classes]` and labels give `[..., max(topk)]`, with a 1 at the label's rank.
+        """
         ranks = coordinates(pred, max(self.topk), 0, 1)
         return _places(pred.detach(), label).equal(ranks).astype("float32")
 
     def update(self, correct: Any, *args: Any) -> Any:
-        """Returns this batch's accuracy."""
+        """Add what `compute` gave for a batch, and return that batch's accuracy."""
         rows = np.asarray(correct).reshape(-1, np.shape(correct)[-1])
         hits = np.array([rows[:, :k].sum(dtype=float) for k in self.topk])
         self._hits, self._count = self._hits + hits, self._count + len(rows)
@@ -122,7 +147,7 @@ class _Binary(Metric):
         self.tp = self.fp = self.fn = 0
 
     def update(self, preds: Any, labels: Any) -> None:
-        """Probabilities of 0.5 and more count as 1."""
+        """Add a batch of probabilities, in which 0.5 and more predict 1, and labels of 0 or 1."""
         said, truth = np.asarray(preds).ravel() >= 0.5, np.asarray(labels).ravel() == 1
         if said.shape != truth.shape:
             raise ValueError(f"{said.size} predictions need as many labels, got {truth.size}")
@@ -132,14 +157,14 @@ class _Binary(Metric):
 
 
 class Precision(_Binary):
-    """The share of predicted positives that are right."""
+    """A binary classifier's precision: the share of predicted positives that are right."""
 
     def accumulate(self) -> float:
         return self.tp / max(self.tp + self.fp, 1)
 
 
 class Recall(_Binary):
-    """The share of positives that were found."""
+    """A binary classifier's recall: the share of the positive samples that it finds."""
 
     def accumulate(self) -> float:
         return self.tp / max(self.tp + self.fn, 1)
@@ -168,7 +193,7 @@ class Auc(Metric):
         self._stat_neg, self._stat_pos = np.zeros((2, self._num_thresholds + 1))
 
     def update(self, preds: Any, labels: Any) -> None:
-        """`preds` is [samples, 2], with the probability of label 1 second."""
+        """Add a batch. `preds` is `[N, 2]`, with the probability of label 1 second."""
         scores, truth = np.asarray(preds), np.asarray(labels).ravel() != 0
         if scores.shape != (len(truth), 2):
             raise ValueError(f"preds must be [{len(truth)}, 2], got {list(scores.shape)}")

@@ -1,4 +1,8 @@
-"""Where the time goes, by op and by layer."""
+"""Measuring where the time goes, by op and by layer.
+
+Run some steps within `with Profiler() as profiler`, and then call `profiler.summary()` for tables
+or `profiler.export(path)` for a timeline.
+"""
 
 import enum
 import json
@@ -100,6 +104,7 @@ class Profiler:
         self._since = time.perf_counter() if is_due else None
 
     def start(self) -> None:
+        """Start timing, as entering a `with` block does."""
         self._is_started = True
         self._follow_schedule()
 
@@ -109,6 +114,7 @@ class Profiler:
         self._follow_schedule()
 
     def stop(self) -> None:
+        """Stop timing, and call `on_trace_ready` if there is one."""
         self._is_started = False
         self._follow_schedule()
         if self._on_trace_ready is not None:

@@ -1,4 +1,7 @@
-"""Readers, as fluid scripts use them: functions that give an iterator of samples."""
+"""Readers, as fluid scripts use them: functions that return an iterator of samples.
+
+Each function here makes a new reader from others. New code should use `io.DataLoader`.
+"""
 
 import functools
 import itertools
@@ -27,7 +30,7 @@ Reader: TypeAlias = Callable[[], Iterable[Any]]
 
 
 def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
-    """A reader of lists of samples."""
+    """A reader that groups samples into lists of `batch_size`. `drop_last` omits a short one."""
     size = integer(int(batch_size), "batch_size", minimum=1)
     return lambda: batched(reader(), size, drop_last)
 
@@ -44,6 +47,7 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
 
 
 def map_readers(func: Callable[..., Any], *readers: Reader) -> Reader:
+    """A reader of `func(a, b, ...)`, which takes one sample from each of the readers."""
     return lambda: map(func, *(reader() for reader in readers))
 
 
@@ -64,6 +68,7 @@ def buffered(reader: Reader, size: int) -> Reader:
 
 
 def chain(*readers: Reader) -> Reader:
+    """A reader of all the samples of each of these readers in turn."""
     return lambda: itertools.chain.from_iterable(reader() for reader in readers)
 
 
@@ -85,6 +90,7 @@ def compose(*readers: Reader, check_alignment: bool = True) -> Reader:
 
 
 def firstn(reader: Reader, n: int) -> Reader:
+    """A reader of only the first `n` samples."""
     return lambda: itertools.islice(reader(), n)
 
 

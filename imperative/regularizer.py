@@ -1,4 +1,7 @@
-"""Weight decay: a term that an optimizer adds to the gradient, after clipping."""
+"""Weight decay: a term that an optimizer adds to each gradient, after clipping.
+
+Pass a regularizer as an optimizer's `weight_decay`, or for one parameter in its `ParamAttr`.
+"""
 
 from imperative.core.arguments import number
 from imperative.core.errors import not_offered
@@ -16,8 +19,19 @@ class _Decay:
 
 
 class L1Decay(_Decay):
-    """Adds `coeff * sign(weight)` to the gradient."""
+    """Adds `coeff * sign(weight)` to the gradient: that of a loss `coeff * sum(abs(weight))`."""
 
 
 class L2Decay(_Decay):
-    """Adds `coeff * weight` to the gradient."""
+    """Adds `coeff * weight` to the gradient, as a loss of `coeff * sum(weight ** 2) / 2` would.
+
+    In a `ParamAttr` it replaces the optimizer's `weight_decay`, so `L2Decay(0.0)` exempts that
+    parameter. The decoupled decay of `AdamW` is separate, and still applies.
+
+    >>> w = to_tensor([2.0], stop_gradient=False)
+    >>> optimizer = paddle.optimizer.SGD(1.0, [w], weight_decay=paddle.regularizer.L2Decay(0.25))
+    >>> (0 * w).backward()
+    >>> optimizer.step()
+    >>> w.tolist()
+    [1.5]
+    """

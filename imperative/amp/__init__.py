@@ -1,4 +1,8 @@
-"""Automatic mixed precision, with Paddle's API."""
+"""Automatic mixed precision: faster products in float16 or bfloat16.
+
+Run the forward pass within `auto_cast`. With float16, also use a `GradScaler`, so that small
+gradients do not round to 0.
+"""
 
 from imperative.amp import debugging
 from imperative.amp.autocasting import (

@@ -1,4 +1,9 @@
-"""Training one model in several processes, over MPI. See docs/distributed.md."""
+"""Training one model in several processes, called ranks, over MPI.
+
+Start a script with `mpiexec -n N python SCRIPT`, wrap its model in `DataParallel`, and give each
+rank its share of the data with `io.DistributedBatchSampler`. Without a launcher, the same script
+runs as a job of one rank, and needs no MPI.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.distributed import fleet

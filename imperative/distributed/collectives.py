@@ -16,7 +16,7 @@ from imperative.ops.indexing import Assign
 
 
 class ReduceOp(enum.IntEnum):
-    """`SUM`, `MAX`, `MIN`, `PROD` or `AVG`."""
+    """How `all_reduce` combines the ranks' tensors: `SUM`, `MAX`, `MIN`, `PROD` or `AVG`."""
 
     SUM, MAX, MIN, PROD, AVG = range(5)
 
@@ -53,7 +53,10 @@ def _overwrite(own: Tensor, op: type[Op], **attributes: Any) -> Task:
 def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None, sync_op: bool = True
 ) -> Task:
-    """Overwrite a tensor with its sum over all ranks, or with what `op` says."""
+    """Overwrite `tensor` with its sum over all ranks, or with the reduction that `op` names.
+
+    Every rank must call it, with a tensor of the same shape. No gradient flows through it.
+    """
     own = _detached(tensor, group)
     if not isinstance(op, int) or op not in list(ReduceOp):
         raise ValueError(f"op must be a ReduceOp, such as ReduceOp.SUM; got {op!r}")
@@ -65,7 +68,15 @@ def all_reduce(
 def all_gather(
     tensor_list: list[Tensor], tensor: Tensor, group: None = None, sync_op: bool = True
 ) -> Task:
-    """Make `tensor_list` hold a copy of each rank's tensor. Their first sizes may differ."""
+    """Replace the contents of `tensor_list` with a copy of each rank's `tensor`, in rank order.
+
+    Every rank must call it. The tensors' first sizes may differ. No gradient flows through it.
+
+    >>> parts = []
+    >>> _ = paddle.distributed.all_gather(parts, to_tensor([1.0, 2.0]))
+    >>> [part.tolist() for part in parts]  # in a job of one rank
+    [[1.0, 2.0]]
+    """
     own, ranks = _detached(tensor, group), world.current().size
     _expect_list(tensor_list, "tensor_list")
     tensor_list[:] = apply_all(AllGather, (own,), {"ranks": ranks}) if ranks > 1 else [own.clone()]

@@ -18,12 +18,23 @@ def expect_no_group(group: object) -> None:
 
 
 class DataParallel(Layer):
-    """Wraps a layer so that all ranks train one model. It has that layer's state keys.
+    """Wraps a layer so that all ranks train one model, each on its own batches.
 
     Making it copies rank 0's state to the others. Each `backward` that reaches the layer then
-    leaves the mean of the ranks' gradients, in which a parameter that a rank did not use counts as
-    zero, whatever `find_unused_parameters` says. Gradients travel in buckets of `comm_buffer_size`
-    megabytes while the pass goes on, and the last in one of `last_comm_buffer_size`.
+    leaves the mean of the ranks' gradients. It has the layer's own state keys, so its checkpoints
+    load into the bare layer.
+
+    Args:
+        layers: The model.
+        comm_buffer_size: Gradients travel in buckets of this many megabytes, while the backward
+            pass goes on.
+        last_comm_buffer_size: The size of the last bucket, in megabytes.
+        find_unused_parameters: It has no effect. A parameter that a rank did not use always counts
+            as a gradient of zero there.
+
+    >>> model = paddle.DataParallel(nn.Linear(4, 2))
+    >>> model(paddle.ones([3, 4])).shape, list(model.state_dict())
+    ([3, 2], ['weight', 'bias'])
     """
 
     def __init__(
@@ -69,4 +80,5 @@ class DataParallel(Layer):
         """Does nothing, since `backward` has done it."""
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """The wrapped layer's state, under its own keys."""
         return self._layers.state_dict(*args, **kwargs)

@@ -18,8 +18,15 @@ _is_initialized = False
 
 
 def init_parallel_env(nccl_config: None = None) -> None:
-    """Join the other ranks. Whatever needs them does so too, but the earlier the better: from
-    here on, ranks share their machine's cores, and notice when one of them exits."""
+    """Join the other ranks of the job. Without a launcher, the job is this process alone.
+
+    Whatever needs the other ranks joins them too, but the earlier the better: from here on, ranks
+    share their machine's cores, and notice when one of them exits.
+
+    >>> paddle.distributed.init_parallel_env()
+    >>> paddle.distributed.is_initialized()
+    True
+    """
     global _is_initialized
     one_of(nccl_config, "nccl_config", [None])
     world.current()
@@ -37,23 +44,35 @@ def is_available() -> bool:
 
 
 def get_rank(group: None = None) -> int:
-    """This process's number in the job, from 0."""
+    """This process's number in the job, from 0. By custom, only rank 0 logs and saves.
+
+    >>> paddle.distributed.get_rank()  # without a launcher
+    0
+    """
     expect_no_group(group)
     return world.current().rank
 
 
 def get_world_size(group: None = None) -> int:
-    """How many processes the job has. Without a launcher, 1."""
+    """How many processes the job has.
+
+    >>> paddle.distributed.get_world_size()  # without a launcher
+    1
+    """
     expect_no_group(group)
     return world.current().size
 
 
 @dataclasses.dataclass(init=False)
 class ParallelEnv:
-    """`rank`, `world_size`, and `device_id`, the number of this rank's GPU.
+    """This process's place in the job: `rank`, `world_size`, and `device_id`, its GPU's number.
 
     As in Paddle, these are also called `local_rank`, `nranks` and `dev_id`, so `local_rank` counts
     through the whole job. MPI does the addressing, so the endpoints are empty.
+
+    >>> env = paddle.distributed.ParallelEnv()
+    >>> env.rank, env.world_size  # without a launcher
+    (0, 1)
     """
 
     rank: int = 0

@@ -58,14 +58,25 @@ def _tensors(values: Any) -> list[Any]:
 
 
 class Model:
-    """Trains, evaluates and runs a network.
+    """A ready-made loop that trains, evaluates and runs a network.
 
-    A batch holds the network's inputs, then the labels. `inputs`, a list of `InputSpec`s, says how
-    many the inputs are; by default, as many as `forward` requires. Data is a `Dataset`, or any
-    iterable of batches, for which `batch_size` and the like are not used.
+    Call `prepare` with an optimizer, a loss and metrics, and then `fit`, `evaluate` or `predict`.
+    Their data is a `Dataset`, or any iterable of batches, for which `batch_size` and the like are
+    not used.
 
-    Under a launcher, all ranks train one model. A `Dataset` that has indices is sharded among
-    them, with `batch_size` samples for each. Other data is taken to be this rank's part already.
+    A batch holds the network's inputs, and then the labels. `inputs`, a list of `InputSpec`, says
+    how many the inputs are. By default they are as many as `forward` requires.
+
+    Under a launcher, all ranks train one model. A `Dataset` that has indices is sharded among them,
+    with `batch_size` samples for each. Other data is taken to be this rank's part already.
+
+    >>> x = to_tensor([[-1.0], [1.0]])
+    >>> data = paddle.io.TensorDataset([x, 3 * x])
+    >>> model = paddle.Model(nn.Linear(1, 1))
+    >>> model.prepare(paddle.optimizer.SGD(0.25, model.parameters()), nn.MSELoss())
+    >>> model.fit(data, batch_size=2, epochs=15, verbose=0)
+    >>> round(model.network.weight.item(), 2)
+    3.0
     """
 
     # Released pickles lack these.
@@ -92,12 +103,18 @@ class Model:
         *,
         jit_compile: bool = False,
     ) -> None:
-        """`loss(*outputs, *labels)` gives a tensor, or a list whose sum is minimized.
+        """Set what `fit` and `evaluate` use.
 
-        `amp_configs` is a level of mixed precision, "O1" or "O2", or a dict with "level", "dtype",
-        the lists of `amp.auto_cast` and the settings of `amp.GradScaler`.
-        With `jit_compile`, each batch's work is one compiled step, as from `jit.to_static` with
-        `full_graph=True`, so the network and the loss must not read tensors' values in Python.
+        Args:
+            optimizer: It is needed only for training.
+            loss: A layer or function, called as `loss(*outputs, *labels)`. It gives a tensor, or a
+                list whose sum is minimized.
+            metrics: One `metric.Metric`, or a list of them.
+            amp_configs: A level of mixed precision, `"O1"` or `"O2"`, or a dict with `"level"`,
+                `"dtype"`, the lists of `amp.auto_cast` and the settings of `amp.GradScaler`.
+            jit_compile: Make each batch's work one compiled step, as `jit.to_static` does with
+                `full_graph=True`. The network and the loss must then not read tensors' values in
+                Python.
         """
         if loss is not None and not callable(loss):
             raise TypeError(f"loss must be a layer or a function, got {loss!r}")
@@ -112,10 +129,11 @@ class Model:
         )
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
+        """The network's parameters, to give to an optimizer."""
         return self.network.parameters(include_sublayers)
 
     def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:
-        """`imperative.summary`, by default for the model's `inputs`."""
+        """Print `imperative.summary` of the network, by default for the model's `inputs`."""
         return summary(self.network, self._inputs if input_size is None else input_size, dtype)
 
     def save(self, path: PathLike, training: bool = True) -> None:
@@ -205,7 +223,10 @@ class Model:
         return (losses, figures) if losses and figures else losses or figures
 
     def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
-        """The losses, or those and the metrics. Without `update`, gradients add up."""
+        """Take one training step on a batch. Without `update`, its gradients only add up.
+
+        It returns the list of losses, or if there are metrics, `(losses, metrics)`.
+        """
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("to train, first call prepare with an optimizer and a loss")
         self.network.train()
@@ -226,14 +247,14 @@ class Model:
 
     @no_grad
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
-        """As `train_batch`, in evaluation mode and with no update."""
+        """The losses and metrics of a batch, as from `train_batch`, in evaluation mode."""
         self.network.eval()
         outcomes = self._outcomes(self._run(inputs, labels := _tensors(labels)), labels)
         return self._result(outcomes[-1].losses, outcomes)
 
     @no_grad
     def predict_batch(self, inputs: Any) -> list[Any]:
-        """The outputs as arrays."""
+        """The network's outputs for a batch, in evaluation mode, as a list of NumPy arrays."""
         self.network.eval()
         return [out.numpy() for out in self._run(inputs, None)[0]]
 
@@ -316,11 +337,20 @@ class Model:
         *,
         resume: bool = False,
     ) -> None:
-        """Train, evaluating after the first epoch and every `eval_freq` from there.
+        """Train the network on `train_data` for a number of `epochs`.
 
-        The gradients of `accumulate_grad_batches` add up for each update. `num_iters`, a number of
-        batches, takes the place of `epochs`. `save_dir` and `save_freq` make a `ModelCheckpoint`.
-        With `resume`, training goes on from its latest checkpoint, if there is one yet.
+        Args:
+            train_data: A `Dataset`, which is loaded by `batch_size`, `shuffle`, `drop_last` and
+                `num_workers`, or an iterable of batches such as a `DataLoader`.
+            eval_data: Data to evaluate on, after the first epoch and every `eval_freq` from there.
+            log_freq: How many batches pass between reports of progress.
+            save_dir: A folder for checkpoints, which are written every `save_freq` epochs and at
+                the end.
+            verbose: 0 prints nothing.
+            callbacks: One `callbacks.Callback`, or a list of them.
+            accumulate_grad_batches: How many batches' gradients add up for each update.
+            num_iters: A number of batches to train for, in place of `epochs`.
+            resume: Go on from the latest checkpoint in `save_dir`, if there is one yet.
         """
         callbacks = listed(callbacks)
         keepers = [
@@ -406,7 +436,11 @@ class Model:
         callbacks: Callbacks = None,
         num_iters: int | None = None,
     ) -> Logs:
-        """Each metric over all the data. As in Paddle, "loss" is a list of the last batch's."""
+        """Run the network over `eval_data` in evaluation mode, and return a dict of figures.
+
+        It has each metric over all the data, or over `num_iters` batches. As in Paddle, `"loss"` is
+        a list of the last batch's losses, not a mean.
+        """
         callback_list = CallbackList(self, listed(callbacks), log_freq, verbose=verbose)
         batches = sharding.for_testing(eval_data, batch_size, num_workers)
         self._team.copy_first_weights(self)
@@ -421,7 +455,11 @@ class Model:
         verbose: int = 1,
         callbacks: Callbacks = None,
     ) -> list[Any]:
-        """For each output, its arrays batch by batch, or with `stack_outputs` joined into one."""
+        """Run the network over `test_data` in evaluation mode, and return its outputs.
+
+        The result has an entry for each output: its NumPy arrays batch by batch, or with
+        `stack_outputs` one array of them all.
+        """
         batches = sharding.for_testing(test_data, batch_size, num_workers)
         results: list[Any] = []
         callback_list = CallbackList(self, listed(callbacks), 10, verbose=verbose)

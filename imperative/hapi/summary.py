@@ -57,7 +57,12 @@ def summary(
 ) -> dict[str, int]:
     """Run a network once in evaluation mode, and print each layer's shapes and parameters.
 
-    `input_size` is a shape or an `InputSpec`, or a list of them; None and -1 count as 1.
+    It returns a dict with the counts `"total_params"` and `"trainable_params"`.
+
+    Args:
+        input_size: The input's shape or `InputSpec`, or a list of them. None and -1 count as 1.
+        dtypes: The inputs' dtype, or one for each. By default it is float32.
+        input: A real input, or a list of them, in place of those two.
     """
     inputs = samples_of(input_size, dtypes) if input is None else input
     paths = {layer: path or "(all)" for path, layer in net.named_sublayers(include_self=True)}

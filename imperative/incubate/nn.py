@@ -12,7 +12,7 @@ __getattr__ = not_offered(__name__)
 
 
 class FusedLinear(Layer):
-    """`nn.Linear`. With `transpose_weight`, the weight is [out_features, in_features]."""
+    """`nn.Linear`, whose weight is `[out_features, in_features]` with `transpose_weight`."""
 
     def __init__(
         self,

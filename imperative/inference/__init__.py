@@ -1,4 +1,8 @@
-"""Paddle's deployment API: a `Config` names a saved model, and a `Predictor` runs it."""
+"""Serving a saved model, with Paddle's deployment API.
+
+A `Config` names the files that `jit.save` wrote, `create_predictor` loads and optimizes them, and
+`Predictor.run` computes the outputs.
+"""
 
 from imperative._version import __version__
 from imperative.core.errors import not_offered

@@ -142,7 +142,7 @@ class Config:
     # The model
 
     def set_model(self, model: PathLike, params: PathLike | None = None) -> None:
-        """Takes what the constructor does."""
+        """Name the model, by the same paths that the constructor takes."""
         paths = os.fspath(model), os.fspath(params or "")
         self._folder, self._program, self._params = ("", *paths) if params else (paths[0], "", "")
         self._buffers = None
@@ -158,11 +158,11 @@ class Config:
     def set_model_buffer(
         self, program: bytes, program_size: int, params: bytes, params_size: int
     ) -> None:
-        """The contents of the two files. Loading passes them through a private temporary folder."""
+        """Give the model as the bytes of its two files. Loading uses a temporary folder."""
         self._buffers = bytes(program[:program_size]), bytes(params[:params_size])
 
     def model_dir(self) -> str:
-        """The path, if only one was given."""
+        """The model's folder or prefix, if only one path was given."""
         return self._folder
 
     def prog_file(self) -> str:
@@ -257,7 +257,7 @@ class Config:
     enable_onednn_int8 = enable_quantizer = enable_tensorrt_explicit_quantization = _no_int8
 
     def pass_builder(self) -> PassBuilder:
-        """What takes edits to Paddle's list of passes, as hints."""
+        """Paddle's list of passes. It accepts edits, which have no effect here."""
         return PassBuilder()
 
     def summary(self) -> str:

@@ -17,7 +17,7 @@ from imperative.ops.creation import to_tensor
 
 
 class DataType(enum.Enum):
-    """What a handle's `type` gives."""
+    """The element types that a handle's `type` returns."""
 
     FLOAT32 = 0
     INT64 = 1
@@ -31,7 +31,7 @@ class DataType(enum.Enum):
 
 
 def get_num_bytes_of_data_type(dtype: DataType) -> int:
-    """The size of one element."""
+    """The size in bytes of one element of a `DataType`."""
     return dtypes.resolve(DataType(dtype).name.lower()).itemsize
 
 
@@ -48,11 +48,11 @@ class Tensor:
         return self._name
 
     def shape(self) -> list[int]:
-        """That of its data. Until it has any, an open size is -1."""
+        """The shape of its data. Until it has any, a size that may vary is -1."""
         return list(self._shape)
 
     def type(self) -> DataType:
-        """That of its data, or until it has any, the one that the model declares."""
+        """The `DataType` of its data, or until it has any, the one that the model declares."""
         return DataType[self._dtype.name.upper()]
 
     def reshape(self, shape: Sequence[int]) -> None:
@@ -63,7 +63,7 @@ class Tensor:
             self._held = eagerly(self._held.reshape, self._shape) if fits else None
 
     def copy_from_cpu(self, data: NDArray[Any]) -> None:
-        """Take a copy of an array, with its shape."""
+        """Set the input to a copy of a NumPy array, whose shape it takes."""
         if not isinstance(data, np.ndarray):
             raise TypeError(f"{self._name!r} takes a NumPy array, got {type(data).__name__}")
         with devices.on(self._device):
@@ -79,7 +79,7 @@ class Tensor:
         self._held, (self._shape, self._dtype) = data, tensor.spec_of(data)
 
     def copy_to_cpu(self) -> NDArray[Any]:
-        """Its data, as a new row-major array."""
+        """A copy of its data, as a row-major NumPy array."""
         return np.asarray(eagerly(self._data().numpy), order="C")
 
     def lod(self) -> list[Any]:

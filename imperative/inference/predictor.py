@@ -90,25 +90,25 @@ class Predictor:
         )
 
     def get_input_names(self) -> list[str]:
-        """In the order in which `run` takes a list."""
+        """The names of the inputs, in the order in which `run` takes a list of them."""
         return list(self._inputs)
 
     def get_output_names(self) -> list[str]:
-        """In the order in which `run` gives a list."""
+        """The names of the outputs, in the order in which `run` returns a list of them."""
         return [value.name for value in self._fetches]
 
     def get_input_handle(self, name: str) -> handles.Tensor:
-        """Where to put the input of this name, before `run`."""
+        """The handle into which to copy the input of this name, before `run`."""
         return _handle(self._inputs, name, "input")
 
     def get_output_handle(self, name: str) -> handles.Tensor:
-        """Where each `run` leaves the output of this name."""
+        """The handle in which each `run` leaves the output of this name."""
         return _handle(self._outputs, name, "output")
 
     def run(self, inputs: Sequence[Any] | None = None) -> Any:
-        """Fill the output handles from the input handles, and return True.
+        """Run the model on a list with a tensor or array for each input, and return its outputs.
 
-        Or take a tensor or array for each input, and return a list of the outputs as tensors.
+        Without a list, it reads the input handles, fills the output handles, and returns True.
         """
         if inputs is not None:
             if not isinstance(inputs, list | tuple) or len(inputs) != len(self._inputs):
@@ -141,7 +141,18 @@ class Predictor:
 
 
 def create_predictor(config: Config) -> Predictor:
-    """Load the model that `config` names. No code is run. Later changes to `config` do nothing."""
+    """Load and optimize the model that `config` names, and return its `Predictor`.
+
+    Loading runs no code from the files. Later changes to `config` have no effect.
+
+    >>> import tempfile
+    >>> net = nn.Linear(4, 1, weight_attr=nn.initializer.Constant(0.5))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     paddle.jit.save(net, f"{folder}/net", [paddle.static.InputSpec([None, 4])])
+    ...     predictor = create_predictor(paddle.inference.Config(f"{folder}/net"))
+    >>> predictor.run([np.ones([2, 4], "float32")])[0].tolist()
+    [[2.0], [2.0]]
+    """
     return Predictor(config)
 
 

@@ -1,4 +1,8 @@
-"""Data sets, and loading them in batches."""
+"""Data sets, and loading them in batches.
+
+A `Dataset` gives single samples, a sampler chooses their order, and a `DataLoader` stacks them into
+batches of tensors, in worker processes if asked.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.io.collate import default_collate_fn

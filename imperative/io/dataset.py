@@ -16,7 +16,22 @@ _TENSOR_DATASETS: "weakref.WeakSet[TensorDataset]" = weakref.WeakSet()
 
 
 class Dataset:
-    """Subclass it and define `__getitem__` and `__len__`."""
+    """The base of data sets that are read by index. Define `__getitem__` and `__len__`.
+
+    A sample is usually a tuple or dict of NumPy arrays, tensors and numbers, which a `DataLoader`
+    stacks field by field.
+
+    >>> class Squares(paddle.io.Dataset):
+    ...     def __len__(self):
+    ...         return 4
+    ...
+    ...     def __getitem__(self, i):
+    ...         return i, i * i
+    >>> for x, y in paddle.io.DataLoader(Squares(), batch_size=2):
+    ...     print(x.tolist(), y.tolist())
+    [0, 1] [0, 1]
+    [2, 3] [4, 9]
+    """
 
     def __getitem__(self, idx: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
@@ -26,7 +41,11 @@ class Dataset:
 
 
 class IterableDataset(Dataset):
-    """Subclass it and define `__iter__`. Each worker iterates a copy: see `get_worker_info`."""
+    """The base of data sets that are streams. Define `__iter__`, which yields samples.
+
+    Each worker of a `DataLoader` iterates over its own copy, so use `get_worker_info` to give each
+    a different part.
+    """
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
@@ -36,7 +55,13 @@ class IterableDataset(Dataset):
 
 
 class TensorDataset(Dataset):
-    """Sample i is row i of each of some tensors or arrays."""
+    """A data set over tensors or arrays of one length: sample `i` is the tuple of their rows `i`.
+
+    >>> data = paddle.io.TensorDataset([paddle.ones([5, 3]), paddle.arange(5)])
+    >>> features, label = data[2]
+    >>> len(data), features.shape, label.item()
+    (5, [3], 2)
+    """
 
     def __init__(self, tensors: Sequence[Any]) -> None:
         lengths = [len(tensor) for tensor in tensors]

@@ -58,21 +58,36 @@ def _on_cpu(items: Iterable[Any]) -> Iterator[Any]:
 
 
 class DataLoader:
-    """Iterates over a data set in batches of tensors.
+    """Iterates over a data set in batches of tensors. Its `len` is the number of batches.
 
-    `collate_fn` turns a list of samples into a batch; by default it stacks them. A `batch_sampler`
-    yields lists of indices, in place of `batch_size`, `shuffle` and `drop_last`. A `batch_size` of
-    None gives single samples. With `return_list=False`, a batch is a feed for the variables in
-    `feed_list`.
+    The data set's code runs with the CPU as its current device. The buffer settings have no effect.
 
-    With `num_workers`, that many processes start for each pass. Each seeds `random`, NumPy and
-    this package differently, calls `worker_init_fn(id)`, and works `prefetch_factor` batches
-    ahead. `persistent_workers` keeps them, with their copies of the data set, from one complete
-    pass to the next. Large arrays come through shared memory where there is room, or with
-    `use_shared_memory=False` through a pipe. The buffer settings have no effect.
+    Args:
+        dataset: A `Dataset`, an `IterableDataset`, or anything with a length and indexing.
+        feed_list: The input variables of a static program, for `return_list=False`.
+        places: The device that batches go to, or a list of which the first is used. By default it
+            is the current device.
+        return_list: If False, each batch is a feed: a dict by the names in `feed_list`.
+        batch_sampler: Yields lists of indices, in place of `batch_size`, `shuffle` and `drop_last`.
+        batch_size: How many samples a batch has. None gives single samples, with no batch axis.
+        shuffle: Visit the samples in a new random order in each pass.
+        drop_last: Leave out a last batch that is smaller than the others.
+        collate_fn: Turns a list of samples into a batch. By default each field is stacked.
+        num_workers: How many processes load batches. With 0, this process does. Each worker seeds
+            `random`, NumPy and this package differently.
+        prefetch_factor: How many batches each worker prepares ahead.
+        use_shared_memory: Send large arrays through shared memory where there is room, instead of
+            through a pipe.
+        timeout: How many seconds to wait for a worker's batch. With 0, there is no limit.
+        worker_init_fn: Called in each new worker, with its number.
+        persistent_workers: Keep the workers, with their copies of the data set, from one complete
+            pass to the next. Otherwise each pass starts new ones.
 
-    The data set's code runs with the CPU as its current device. Batches then go to `places`, or
-    to the first of a list, by default the current device.
+    >>> data = paddle.io.TensorDataset([paddle.ones([5, 3]), paddle.arange(5)])
+    >>> for features, labels in paddle.io.DataLoader(data, batch_size=3):
+    ...     print(features.shape, labels.tolist())
+    [3, 3] [0, 1, 2]
+    [2, 3] [3, 4]
     """
 
     use_shared_memory, persistent_workers = True, False  # for loaders in old pickles

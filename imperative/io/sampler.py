@@ -20,7 +20,7 @@ def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[A
 
 
 class Sampler:
-    """Subclass it and define `__iter__`, which yields indices."""
+    """The base of the samplers, which order a data set. Define `__iter__`, which yields indices."""
 
     def __init__(self, data_source: Any = None) -> None:
         self.data_source = data_source
@@ -81,6 +81,7 @@ class RandomSampler(Sampler):
 
     @property
     def num_samples(self) -> int:
+        """How many indices a pass yields, by default the length of the data set."""
         return self._count or len(self.data_source)
 
     @num_samples.setter
@@ -103,7 +104,14 @@ class SubsetRandomSampler(Sampler):
 
 
 class BatchSampler(Sampler):
-    """Lists of indices, into `dataset` or from `sampler`."""
+    """Yields lists of `batch_size` indices, for a `DataLoader`'s `batch_sampler`.
+
+    Give it either a `dataset`, which it visits in order or with `shuffle`, or a `sampler` of
+    indices. `drop_last` leaves out a last batch that is smaller than the others.
+
+    >>> list(BatchSampler(sampler=[4, 2, 0], batch_size=2))
+    [[4, 2], [0]]
+    """
 
     def __init__(
         self,
@@ -132,7 +140,7 @@ class BatchSampler(Sampler):
 
 
 class WeightedRandomSampler(Sampler):
-    """Indices drawn in proportion to their `weights`."""
+    """Draws `num_samples` indices in each pass, with chances in proportion to `weights`."""
 
     def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
         super().__init__()
@@ -158,10 +166,21 @@ class WeightedRandomSampler(Sampler):
 
 
 class DistributedBatchSampler(BatchSampler):
-    """Shards batches over `num_replicas` processes, and gives those of `rank`. By default these
-    are the job's, so a step covers `batch_size` samples on each rank.
+    """A batch sampler that gives each rank of a job its own share of the data set.
 
-    Samples are repeated so that all get as many. A shuffled order depends only on the epoch.
+    Each rank gets `batch_size` samples in a step. Some samples are repeated if that is needed for
+    all ranks to get as many.
+
+    Args:
+        num_replicas: The number of ranks, by default the job's.
+        rank: Whose batches to yield, by default this process's.
+        shuffle: Shuffle each pass. The order depends only on the epoch, so all ranks agree on it.
+        drop_last: Leave out a last batch that is smaller than the others.
+
+    >>> for rank in 0, 1:
+    ...     print(list(DistributedBatchSampler(range(8), 2, num_replicas=2, rank=rank)))
+    [[0, 1], [4, 5]]
+    [[2, 3], [6, 7]]
     """
 
     def __init__(
@@ -186,6 +205,7 @@ class DistributedBatchSampler(BatchSampler):
         self.num_samples = -(-len(dataset) // self.nranks)
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the epoch that seeds the next shuffle. It otherwise goes up by 1 each pass."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[list[int]]:

@@ -66,7 +66,11 @@ class Scope:
         self._tensors: dict[str, Tensor] = {}
 
     def find_var(self, name: str) -> Slot | None:
-        """`.get_tensor()` of the result converts to an array, and has `set(array)`."""
+        """The slot that holds the tensor of this name, or None if there is none.
+
+        Read it with `numpy.array(slot.get_tensor())`, and write it with
+        `slot.get_tensor().set(array)`.
+        """
         return Slot(self._tensors[name]) if name in self._tensors else None
 
     def var(self, name: str) -> Slot:
@@ -111,7 +115,7 @@ def global_scope() -> Scope:
 
 
 def scope_guard(scope: Scope) -> Context:
-    """Make `scope` the global one, for this thread."""
+    """A `with` block in which `scope` is the global scope, for this thread."""
     if not isinstance(scope, Scope):
         raise TypeError(f"scope_guard needs a Scope, got {type(scope).__name__}")
     return changed(modes, "scope", scope)

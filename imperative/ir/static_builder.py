@@ -45,6 +45,7 @@ class Variable(Tensor):
 
     @property
     def name(self) -> str:
+        """Its unique name in the program, by which it can be fed or fetched."""
         return self._binding.value.name
 
     @name.setter
@@ -58,7 +59,7 @@ class Variable(Tensor):
 
     @property
     def stop_gradient(self) -> bool:
-        """Unlike a tensor's, it also affects the ops that have already used the variable."""
+        """Whether gradients stop here. Setting it also affects the ops that already use it."""
         return self._binding.value.is_stopped or not self._binding.value.needs_grad
 
     @stop_gradient.setter
@@ -70,6 +71,7 @@ class Variable(Tensor):
         value.stopped_at = user_location() if stop else None
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Pass its gradient through `hook` when the backward pass is appended."""
         return RemovableHandle(self._binding.value.hooks, hook)
 
     __add__, __sub__, __mul__ = map(_in_dialect, ["__add__", "__sub__", "__mul__"])
@@ -89,7 +91,7 @@ class Variable(Tensor):
 
     @property
     def op(self) -> Operation | None:
-        """The op that makes it."""
+        """The operation that computes it, or None for an input."""
         return maker_of(self._builder.program, self._binding.value)
 
     def __bool__(self) -> bool:
@@ -101,6 +103,7 @@ class Variable(Tensor):
         return True
 
     def numpy(self) -> Array:
+        """The value of a constant. Any other variable raises an error: fetch it in a run."""
         operation = maker_of(self._builder.program, self._binding.value)
         if operation is not None and operation.op is Constant:
             return operation.attributes["value"].array.astype(dtype_of(self))  # type: ignore[no-any-return]
@@ -116,6 +119,7 @@ class Variable(Tensor):
         )
 
     def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> NoReturn:
+        """Always an error. In a program, use `append_backward` or an optimizer's `minimize`."""
         raise RuntimeError(
             f"{self.name} is a variable of a static program; use append_backward or minimize"
         )

@@ -1,4 +1,8 @@
-"""Tracing eager code into programs."""
+"""Tracing eager code into static programs.
+
+`to_static` traces a function, a layer or a whole training step, and replays the trace at later
+calls. `save` writes a traced model to files, which `load` runs without the model's source.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.jit.saving import TranslatedLayer, load, save

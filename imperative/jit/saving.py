@@ -34,10 +34,23 @@ _ABSENT = object()
 def save(
     layer: Model, path: PathLike, input_spec: Sequence[Any] | None = None, **hints: Any
 ) -> None:
-    """Trace a layer or function, and write PATH.json and PATH.pdiparams.
+    """Trace a layer or function, and write its program and weights, to run without its source.
 
-    `input_spec` has an `InputSpec`, a tensor or a plain value for each argument. After `to_static`
-    it may be left out. A layer is traced for evaluation, and if that can be done for training too.
+    A layer is traced for evaluation, and if that can be done, for training too. Read the files with
+    `jit.load` or with `inference.Config`.
+
+    Args:
+        layer: A layer, or a function of tensors.
+        path: The files' prefix. They are `PATH.json` and `PATH.pdiparams`.
+        input_spec: An `InputSpec`, a tensor or a plain value for each argument. A size of None may
+            vary from call to call. After `to_static`, it may be left out.
+
+    >>> import os, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     spec = paddle.static.InputSpec([None, 4])
+    ...     paddle.jit.save(nn.Linear(4, 2), f"{folder}/net", input_spec=[spec])
+    ...     sorted(os.listdir(folder))
+    ['net.json', 'net.pdiparams']
     """
     expect_hints(hints, "combine_params", "skip_prune_program", "clip_extra")
     graphs = {"eval": capture(layer, input_spec, is_training=False, with_grad=True)}
@@ -151,9 +164,19 @@ class TranslatedLayer(Layer):
 def load(
     path: PathLike, *, model_filename: str | None = None, params_filename: str | None = None
 ) -> TranslatedLayer:
-    """A layer, in evaluation mode, from `save` or `save_inference_model`, ours or Paddle's.
+    """Read a model that `jit.save` or `save_inference_model` wrote, here or in Paddle.
 
-    The path may also be a folder, with the files of these names. No code is run.
+    It returns a layer in evaluation mode, which can be called or trained further. `path` is the
+    files' prefix, or a folder that has files called `model_filename` and `params_filename`. Loading
+    runs no code from the files.
+
+    >>> import tempfile
+    >>> net = nn.Linear(4, 1, weight_attr=nn.initializer.Constant(0.5))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     paddle.jit.save(net, f"{folder}/net", [paddle.static.InputSpec([None, 4])])
+    ...     loaded = paddle.jit.load(f"{folder}/net")
+    >>> loaded(paddle.ones([3, 4])).tolist()
+    [[2.0], [2.0], [2.0]]
     """
     with building(None):
         return TranslatedLayer(read_model(path, model_filename, params_filename, True))

@@ -294,13 +294,28 @@ def to_static(
     *,
     full_graph: bool = False,
 ) -> Any:
-    """Trace a function or layer at its first call, and run the trace's ops at later ones.
+    """Trace a function or layer at its first call, and replay the trace's ops at later calls.
 
-    It is also a decorator. A layer is changed in place and returned. `input_spec` has an
-    `InputSpec` for each tensor argument; sizes that it leaves open share one trace. Code that reads
-    a tensor's value, or that changes Python state at every call, runs eagerly with a warning; with
-    `full_graph` most such code is an error, and the function may be a whole training step.
-    `backend` is only a hint.
+    It is also a decorator. A layer is changed in place and returned. Gradients flow through the
+    replay, and new shapes, dtypes or plain arguments get a trace of their own. Code that reads a
+    tensor's value in Python, or that changes Python state at every call, runs eagerly with a
+    warning.
+
+    Args:
+        input_spec: An `InputSpec` for each tensor argument. Sizes that it leaves open share one
+            trace.
+        build_strategy: A `static.BuildStrategy`, which chooses the passes that optimize the trace.
+        backend: It is accepted for Paddle's sake, and has no effect.
+        full_graph: Raise an error for most code that would run eagerly. The function may then be a
+            whole training step, with `backward` and the optimizer's `step`.
+
+    >>> @paddle.jit.to_static
+    ... def double(x):
+    ...     return x + x
+    >>> double(to_tensor([1.0, 2.0])).tolist()  # traces
+    [2.0, 4.0]
+    >>> double(to_tensor([3.0, 4.0])).tolist()  # replays
+    [6.0, 8.0]
     """
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(f"input_spec must be a list of InputSpec, got {input_spec!r}")

@@ -1,4 +1,12 @@
-"""Layers."""
+"""Layers: the building blocks of a model.
+
+A model is a subclass of `Layer` that makes its sublayers in `__init__` and calls them in `forward`.
+In shapes, `N` is the batch size, `C` the number of channels, and `L`, `H`, `W` and `D` are length,
+height, width and depth.
+
+Arguments such as `weight_attr` and `bias_attr` say how a parameter is made. Each takes a
+`ParamAttr`, an initializer or a name, and `bias_attr=False` leaves the bias out.
+"""
 
 import re as _re
 

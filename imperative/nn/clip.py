@@ -68,7 +68,10 @@ def _clipped_together(grads: Sequence[Tensor], limit: float) -> Sequence[Tensor]
 
 
 class ClipGradByValue:
-    """Limit each element to [min, max]. `min` defaults to `-max`."""
+    """For an optimizer's `grad_clip`: limits each element of the gradients to a range.
+
+    The range is from `min`, which defaults to `-max`, to `max`.
+    """
 
     def __init__(self, max: float, min: float | None = None) -> None:
         self.max = number(max, "max")
@@ -79,7 +82,10 @@ class ClipGradByValue:
 
 
 class ClipGradByNorm:
-    """Scale each gradient down to an L2 norm of at most `clip_norm`."""
+    """For an optimizer's `grad_clip`: scales each gradient by `min(1, clip_norm / norm)`.
+
+    `norm` is the L2 norm of that gradient alone.
+    """
 
     def __init__(self, clip_norm: float) -> None:
         self.clip_norm = number(clip_norm, "clip_norm", low=0)
@@ -91,9 +97,18 @@ class ClipGradByNorm:
 
 
 class ClipGradByGlobalNorm:
-    """Scale all gradients by one factor, down to a joint L2 norm of at most `clip_norm`.
+    """For an optimizer's `grad_clip`: scales all gradients by `min(1, clip_norm / norm)`.
 
-    `auto_skip_clip` is only a hint.
+    `norm` is the L2 norm of all the gradients together, so the update keeps its direction. Each
+    parameter group is clipped by itself. The parameters' own `grad` is not changed. `group_name`
+    and `auto_skip_clip` have no effect on the result.
+
+    >>> w = to_tensor([0.0, 0.0], stop_gradient=False)
+    >>> optimizer = paddle.optimizer.SGD(1.0, [w], grad_clip=nn.ClipGradByGlobalNorm(2.5))
+    >>> (w * to_tensor([3.0, 4.0])).sum().backward()  # a gradient of norm 5
+    >>> optimizer.step()
+    >>> w.tolist()
+    [-1.5, -2.0]
     """
 
     def __init__(

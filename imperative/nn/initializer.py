@@ -1,4 +1,9 @@
-"""Initial values for parameters. Pass one to a layer, or call it on a tensor to refill that."""
+"""Initial values for parameters.
+
+Pass an initializer to a layer, as in `nn.Linear(2, 3, weight_attr=Constant(1.0))`, or call it on a
+tensor to refill that in place. A matrix is `[fan_in, fan_out]`. For filters `[out, in, ...]`,
+`fan_in` is `in` times the kernel's size, and `fan_out` is `out` times that.
+"""
 
 import contextlib
 import math
@@ -51,7 +56,10 @@ def _number(mean: Any) -> float:
 
 
 class Initializer:
-    """A subclass defines `forward(param, block=None)`, which fills `param` with `set_value`."""
+    """The base of the initializers. Call one on a tensor to refill that in place.
+
+    A subclass defines `forward(param, block=None)`, which fills `param` with `set_value`.
+    """
 
     def __call__(self, param: Tensor, block: None = None) -> None:
         if getattr(param, "_deferred", None):  # an FC's weight, which has no shape to fill yet
@@ -61,6 +69,7 @@ class Initializer:
             self.forward(param, block)
 
     def forward(self, param: Tensor, block: None = None) -> None:
+        """Overwrite the values of `param`."""
         param.set_value(self._sample(shape_of(param), dtype_of(param)))
 
     def _sample(self, shape: Shape, dtype: NumpyDType) -> Tensor:
@@ -68,7 +77,15 @@ class Initializer:
 
 
 class Constant(Initializer):
-    """Every element is `value`."""
+    """Fills a parameter with `value`.
+
+    >>> linear = nn.Linear(2, 1, weight_attr=nn.initializer.Constant(0.5))
+    >>> linear.weight.tolist()
+    [[0.5], [0.5]]
+    >>> nn.initializer.Constant(1.0)(linear.bias)  # refills it in place
+    >>> linear.bias.tolist()
+    [1.0]
+    """
 
     def __init__(self, value: float = 0.0) -> None:
         self._value = value
@@ -78,7 +95,11 @@ class Constant(Initializer):
 
 
 class Assign(Initializer):
-    """A copy of an array, list or tensor."""
+    """Fills a parameter with a copy of `value`: an array, list or tensor of the same shape.
+
+    >>> nn.Linear(2, 1, weight_attr=nn.initializer.Assign([[1.0], [2.0]])).weight.tolist()
+    [[1.0], [2.0]]
+    """
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value = np.array(value)
@@ -94,7 +115,12 @@ class Assign(Initializer):
 
 
 class Uniform(Initializer):
-    """Values drawn uniformly from `low` to `high`."""
+    """Draws each element uniformly from `low` to `high`.
+
+    >>> weight = nn.Linear(10, 10, weight_attr=nn.initializer.Uniform(-0.5, 0.5)).weight
+    >>> weight.abs().max().item() <= 0.5
+    True
+    """
 
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
         self._low = number(low, "low")
@@ -105,7 +131,12 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
-    """Values drawn from a normal distribution with this `mean` and standard deviation."""
+    """Draws each element from a normal distribution with this `mean` and standard deviation.
+
+    >>> weight = nn.Linear(100, 100, weight_attr=nn.initializer.Normal(std=0.02)).weight
+    >>> round(weight.std().item(), 2)
+    0.02
+    """
 
     @also_spelled(loc="mean", scale="std")
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
@@ -117,7 +148,15 @@ class Normal(Initializer):
 
 
 class TruncatedNormal(Initializer):
-    """Normal values that lie between `a` and `b`, which are not scaled by `std`."""
+    """Draws each element from a normal distribution, restricted to the range from `a` to `b`.
+
+    The bounds are plain values, not multiples of `std`. With `std=0.02`, pass `a=-0.04, b=0.04` to
+    cut at two standard deviations.
+
+    >>> start = nn.initializer.TruncatedNormal(std=1.0, a=-0.5, b=0.5)
+    >>> nn.Linear(10, 10, weight_attr=start).weight.abs().max().item() <= 0.5
+    True
+    """
 
     def __init__(
         self,
@@ -150,7 +189,15 @@ def _with_std(is_uniform: bool, std: float, shape: Shape, dtype: NumpyDType) -> 
 
 
 class XavierNormal(Initializer):
-    """Normal, with variance `gain ** 2 * 2 / (fan_in + fan_out)`."""
+    """Glorot initialization: normal, with `std = gain * sqrt(2 / (fan_in + fan_out))`.
+
+    Unless they are given, the fans are the sizes of a matrix `[in, out]`, or for filters
+    `[out, in, ...]` those two sizes times the kernel's.
+
+    >>> weight = nn.Linear(100, 100, weight_attr=nn.initializer.XavierNormal()).weight
+    >>> round(weight.std().item(), 2)
+    0.1
+    """
 
     _is_uniform = False
 
@@ -170,13 +217,34 @@ class XavierNormal(Initializer):
 
 
 class XavierUniform(XavierNormal):
-    """Uniform, with variance `gain ** 2 * 2 / (fan_in + fan_out)`."""
+    """Glorot initialization: uniform within `gain * sqrt(6 / (fan_in + fan_out))` of 0.
+
+    It is the default for most weights. Unless they are given, the fans are the sizes of a matrix
+    `[in, out]`, or for filters `[out, in, ...]` those two sizes times the kernel's.
+
+    >>> weight = nn.Linear(16, 8, weight_attr=nn.initializer.XavierUniform()).weight
+    >>> weight.abs().max().item() <= 0.5  # sqrt(6 / 24)
+    True
+    """
 
     _is_uniform = True
 
 
 class KaimingNormal(Initializer):
-    """Normal, with variance `calculate_gain(nonlinearity, negative_slope) ** 2 / fan`."""
+    """He initialization, for ReLU networks: normal, with `std = gain / sqrt(fan)`.
+
+    Args:
+        fan_in: Overrides the fan, which is otherwise the first size of a matrix `[in, out]`, or for
+            filters `[out, in, ...]` the size of one filter.
+        negative_slope: The slope below 0, if the nonlinearity is `"leaky_relu"`.
+        nonlinearity: Sets the gain, as in `calculate_gain`. For `"relu"` it is `sqrt(2)`.
+        mode: `"fan_in"` preserves the variance of the activations, and `"fan_out"` that of the
+            gradients.
+
+    >>> weight = nn.Linear(200, 50, weight_attr=nn.initializer.KaimingNormal()).weight
+    >>> round(weight.std().item(), 2)  # sqrt(2 / 200)
+    0.1
+    """
 
     _is_uniform = False
 
@@ -198,13 +266,24 @@ class KaimingNormal(Initializer):
 
 
 class KaimingUniform(KaimingNormal):
-    """Uniform, with variance `calculate_gain(nonlinearity, negative_slope) ** 2 / fan`."""
+    """He initialization, for ReLU networks: uniform within `gain * sqrt(3 / fan)` of 0.
+
+    By default the gain is `sqrt(2)`, and the fan is the number of inputs to each unit. The
+    arguments are those of `KaimingNormal`.
+
+    >>> weight = nn.Linear(24, 8, weight_attr=nn.initializer.KaimingUniform()).weight
+    >>> weight.abs().max().item() <= 0.5  # sqrt(6 / 24)
+    True
+    """
 
     _is_uniform = True
 
 
 class Orthogonal(Initializer):
-    """Orthonormal rows along the first axis, or columns if those are fewer, times `gain`."""
+    """Draws a random orthogonal matrix, times `gain`. Axes after the first count as one.
+
+    The rows are orthonormal, or the columns if there are fewer of those.
+    """
 
     def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
         self._gain = number(gain, "gain")
@@ -274,7 +353,12 @@ def global_initializer(is_bias: bool) -> Initializer | None:
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The scale that keeps variance steady through an activation. `param` is a leaky slope."""
+    """The factor for a weight's standard deviation that makes up for the activation after it.
+
+    It is `sqrt(2)` for `"relu"`, `sqrt(2 / (1 + param ** 2))` for `"leaky_relu"` with the slope
+    `param` (by default 0.01), 5/3 for `"tanh"`, 3/4 for `"selu"`, and 1 for `"sigmoid"`, `"linear"`
+    and convolutions such as `"conv2d"`.
+    """
     slope = 0.01 if param is None else number(param, "param")
     convolutions = [f"conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
     gains = dict.fromkeys(["linear", "sigmoid", *convolutions], 1.0)

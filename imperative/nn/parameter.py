@@ -20,10 +20,23 @@ from imperative.regularizer import L1Decay, L2Decay
 
 @dataclass
 class ParamAttr:
-    """How a layer makes one parameter.
+    """How a layer makes one parameter, and how an optimizer treats it.
 
-    `learning_rate` multiplies the optimizer's, and `regularizer` replaces its `weight_decay`.
-    Without `need_clip`, gradient clipping leaves the parameter out.
+    Pass it as a layer's `weight_attr`, `param_attr` or `bias_attr`. Where one setting is enough, a
+    bare initializer, regularizer or name can stand in for it.
+
+    Args:
+        initializer: One from `nn.initializer`, in place of the layer's default.
+        learning_rate: A factor on the optimizer's learning rate, for this parameter.
+        regularizer: An `L1Decay` or `L2Decay`, in place of the optimizer's `weight_decay`.
+        trainable: False freezes the parameter.
+        do_model_average: False leaves the parameter out of `ModelAverage`.
+        need_clip: False leaves the parameter out of the optimizer's `grad_clip`.
+
+    >>> frozen = paddle.ParamAttr(initializer=nn.initializer.Constant(2.0), trainable=False)
+    >>> weight = nn.Linear(1, 2, weight_attr=frozen).weight
+    >>> weight.tolist(), weight.stop_gradient
+    ([[2.0, 2.0]], True)
     """
 
     name: str | None = None
@@ -70,7 +83,15 @@ def as_attr(attr: AttrLike) -> ParamAttr:
 
 
 class Parameter(Tensor):
-    """A tensor that a layer owns and an optimizer trains."""
+    """A tensor that a layer owns and an optimizer trains.
+
+    It starts as a copy of `data`. Assigning it to a layer's attribute registers it.
+
+    >>> layer = nn.Layer()
+    >>> layer.gain = nn.Parameter(paddle.ones([3]))
+    >>> list(layer.state_dict())
+    ['gain']
+    """
 
     persistable = True
     # Set while a size is unknown, and shown as 0: see `FC`.
@@ -90,6 +111,7 @@ class Parameter(Tensor):
 
     @property
     def trainable(self) -> bool:
+        """Whether it gets a gradient: the opposite of `stop_gradient`. False freezes it."""
         return not self.stop_gradient
 
     @trainable.setter
@@ -145,7 +167,17 @@ def create_parameter(
     is_bias: bool = False,
     default_initializer: Initializer | None = None,
 ) -> Parameter:
-    """Filled by the initializer in `attr`, or the default one, or else Xavier (0 for a bias)."""
+    """A new `Parameter` of this shape and dtype. Within a layer, use `self.create_parameter`.
+
+    Args:
+        attr: A `ParamAttr`, whose initializer takes precedence over the default one.
+        is_bias: Without an initializer, a bias starts at 0, and a weight as `XavierUniform`.
+        default_initializer: What fills it if `attr` has no initializer.
+
+    >>> bias = paddle.create_parameter([2], "float32", is_bias=True)
+    >>> bias.tolist(), bias.stop_gradient
+    ([0.0, 0.0], False)
+    """
     settings = as_attr(attr)
     settings = replace(settings, name=settings.name or name)
     owner = unique_name("create_parameter")

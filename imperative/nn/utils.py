@@ -78,7 +78,12 @@ class _WeightNorm(_Derived):
 
 
 def weight_norm(layer: Model, name: str = "weight", dim: int | None = 0) -> Model:
-    """Train a weight as a direction, `NAME_v`, and a length for each entry of `dim`, `NAME_g`."""
+    """Reparameterize a layer's weight as `g * v / norm(v)`, in place, and return the layer.
+
+    The parameter `name` gives way to two that are trained: the direction, such as `weight_v`, and
+    the lengths, `weight_g`. There is one length for each index along `dim`, or a single one if
+    `dim` is None or -1.
+    """
     weight = _weight_of(layer, name)
     hook = _WeightNorm(name, None if dim in (None, -1) else axis_of(dim or 0, weight.ndim, "dim"))
     layer.add_parameter(f"{name}_v", weight)
@@ -184,7 +189,11 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale the gradients down to a joint norm of at most `max_norm`. Returns the norm before."""
+    """Scale the gradients in place, down to a joint norm of at most `max_norm`.
+
+    Call it between `backward` and `step`. It returns the norm before clipping. `norm_type` is the
+    norm's `p`, and with `error_if_nonfinite` a norm that is NaN or infinite is an error.
+    """
     listed = [parameters] if isinstance(parameters, Tensor) else parameters
     grads, limit = [p.grad for p in listed if p.grad is not None], number(max_norm, "max_norm", 0)
     if not grads:
@@ -199,7 +208,7 @@ def clip_grad_norm_(
 
 @no_grad
 def clip_grad_value_(parameters: Iterable[Tensor] | Tensor, clip_value: float) -> None:
-    """Limit each element of the gradients to [-clip_value, clip_value]."""
+    """Limit each element of the gradients, in place, to within `clip_value` of 0."""
     limit = number(clip_value, "clip_value", low=0)
     for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
         if (grad := parameter.grad) is not None:

@@ -1,4 +1,4 @@
-"""Exporting models for other runtimes. It needs the `onnx` extra."""
+"""Exporting models in the ONNX format, for other runtimes. It needs the `onnx` extra."""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.onnx.exporting import export

@@ -21,9 +21,11 @@ def export(
     *,
     enable_onnx_checker: bool = True,
 ) -> None:
-    """Trace a layer in evaluation mode, or a function, and write PATH.onnx.
+    """Trace a layer in evaluation mode, or a function, and write it as `PATH.onnx`.
 
-    `input_spec` is as for `jit.save`, and its open sizes stay open. The file is always checked.
+    `input_spec` has an `InputSpec`, a tensor or a plain value for each argument, as for `jit.save`.
+    A size of None may vary in the exported model too. The file is always checked, whatever
+    `enable_onnx_checker` says.
     """
     target = files.as_path(path, "" if str(path).endswith(".onnx") else ".onnx")
     with changed(modes, "is_for_onnx", True):

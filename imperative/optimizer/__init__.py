@@ -1,4 +1,9 @@
-"""Optimizers."""
+"""Optimizers, which update parameters from their gradients.
+
+A training step is `loss.backward()`, `optimizer.step()` and `optimizer.clear_grad()`. `Optimizer`
+describes the arguments and methods that all share, and `lr` has the learning-rate schedules. In the
+update rules, `lr` is the current rate and `t` counts the steps from 1.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.optimizer import lr

@@ -20,7 +20,14 @@ from imperative.optimizer.setting import Setting
 
 
 class Adamax(MomentOptimizer):
-    """Adam that divides by `u = max(beta2 * u + epsilon, |grad|)` in place of `sqrt(v)`."""
+    """A form of `Adam` that divides by a decaying maximum of the gradient's size.
+
+    Step `t` is::
+
+        m = beta1 * m + (1 - beta1) * grad
+        u = max(beta2 * u + epsilon, abs(grad))
+        weight -= lr * m / (1 - beta1 ** t) / u
+    """
 
     _state_names = "moment", "inf_norm", "beta1_pow_acc"
 
@@ -49,10 +56,15 @@ class Adamax(MomentOptimizer):
 
 
 class Lamb(MomentOptimizer):
-    """Adam's step plus `lamb_weight_decay * weight`, scaled to the norm of the weight.
+    """LAMB, for large batches: the step of `Adam`, rescaled to the norm of each parameter.
 
-    Parameters for which `exclude_from_weight_decay_fn` is true do not decay. The step of one that
-    does not decay is scaled only with `always_adapt`.
+    With Adam's bias-corrected averages `m` and `v`, each step is::
+
+        step = m / (sqrt(v) + epsilon) + lamb_weight_decay * weight
+        weight -= lr * norm(weight) / norm(step) * step
+
+    A parameter for which `exclude_from_weight_decay_fn(parameter)` is true does not decay. The step
+    of one that does not decay is rescaled only with `always_adapt`.
     """
 
     _state_names = "moment1", "moment2", "beta1_pow_acc", "beta2_pow_acc"
@@ -156,7 +168,14 @@ class _Reweighted(MomentOptimizer):
 
 
 class NAdam(_Reweighted):
-    """Adam with Nesterov momentum, which at step t is `beta1 * (1 - 0.96 ** (t * decay) / 2)`."""
+    """`Adam` with Nesterov momentum.
+
+    The momentum at step `t` is `mu[t] = beta1 * (1 - 0.96 ** (t * momentum_decay) / 2)`. With `p`
+    as its product over the steps so far, and Adam's averages `m` and `v`, each step is::
+
+        ahead = mu[t + 1] * m / (1 - p * mu[t + 1]) + (1 - mu[t]) * grad / (1 - p)
+        weight -= lr * ahead / (sqrt(v / (1 - beta2 ** t)) + epsilon)
+    """
 
     _state_names = "momentum_decay_pow", "beta2_pow", "mu_product", "moment1", "moment2", "step"
     _momentum_decay = Setting("momentum_decay")
@@ -206,8 +225,16 @@ class NAdam(_Reweighted):
 
 
 class RAdam(_Reweighted):
-    """Rectified Adam: its first steps are those of momentum, and later ones are shortened until v
-    rests on enough gradients."""
+    """Rectified `Adam`, which shortens its steps until `v` rests on enough gradients.
+
+    That takes the place of a warm-up. With Adam's averages `m` and `v`, step `t` is::
+
+        limit = 2 / (1 - beta2) - 1
+        n = limit - 2 * t * beta2 ** t / (1 - beta2 ** t)
+        r = sqrt((n - 4) * (n - 2) * limit / ((limit - 4) * (limit - 2) * n))
+        scale = r * sqrt(1 - beta2 ** t) / (sqrt(v) + epsilon) if n > 5 else 1
+        weight -= lr * scale * m / (1 - beta1 ** t)
+    """
 
     _state_names = "beta1_pow", "beta2_pow", "rho", "moment1", "moment2"
 

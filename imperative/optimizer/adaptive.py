@@ -38,9 +38,16 @@ class _Adaptive(Optimizer):
 
 
 class RMSProp(_Adaptive):
-    """`weight -= velocity`, for `velocity = momentum * velocity + rate * grad / sqrt(v + epsilon)`.
+    """RMSProp: divides each gradient by the root of a moving average of its square.
 
-    v is the moving average of the gradient's square, less the square of its average if `centered`.
+    Each step is::
+
+        v = rho * v + (1 - rho) * grad ** 2
+        velocity = momentum * velocity + lr * grad / sqrt(v + epsilon)
+        weight -= velocity
+
+    With `centered`, the square of the gradient's own moving average is subtracted from `v` under
+    the root. The other arguments are those of `Optimizer`.
     """
 
     _op, _setting_names = optimizers.RmsProp, ("rho", "epsilon", "momentum", "centered")
@@ -64,7 +71,13 @@ class RMSProp(_Adaptive):
 
 
 class Adagrad(_Adaptive):
-    """`weight -= rate * grad / (sqrt(v) + epsilon)`, where v sums all squared gradients."""
+    """Adagrad: divides each gradient by the root of the sum of its squares so far.
+
+    The sum starts at `initial_accumulator_value`, and each step is::
+
+        v += grad ** 2
+        weight -= lr * grad / (sqrt(v) + epsilon)
+    """
 
     _op, _setting_names = optimizers.Adagrad, ("epsilon",)
     _state_names = ("moment",)
@@ -85,7 +98,15 @@ class Adagrad(_Adaptive):
 
 
 class Adadelta(_Adaptive):
-    """Scales the gradient by the size of recent updates over that of recent gradients."""
+    """Adadelta: scales each gradient by the size of recent steps over that of recent gradients.
+
+    The original method has a `learning_rate` of 1. Each step is::
+
+        v = rho * v + (1 - rho) * grad ** 2
+        step = grad * sqrt((u + epsilon) / (v + epsilon))
+        u = rho * u + (1 - rho) * step ** 2
+        weight -= lr * step
+    """
 
     _op, _setting_names = optimizers.Adadelta, ("rho", "epsilon")
     _state_names = "_avg_squared_grad", "_avg_squared_update"

@@ -27,7 +27,22 @@ from imperative.regularizer import L2Decay
 
 
 class SGD(Optimizer):
-    """`weight -= rate * grad`."""
+    """Stochastic gradient descent: `weight -= lr * grad`.
+
+    Args:
+        learning_rate: A number, or a schedule from `optimizer.lr`.
+        parameters: The tensors to train, or groups of them, as in `Optimizer`.
+        weight_decay: A number `c`, which adds `c * weight` to each gradient, or a regularizer.
+        grad_clip: Clips the gradients first, as `nn.ClipGradByGlobalNorm` does.
+        multi_precision: Keep float32 master copies of half-precision parameters.
+
+    >>> w = to_tensor([1.0], stop_gradient=False)
+    >>> optimizer = paddle.optimizer.SGD(learning_rate=0.25, parameters=[w])
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> w.tolist()
+    [0.5]
+    """
 
     def __init__(
         self,
@@ -46,9 +61,30 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
-    """`velocity = momentum * velocity + grad`, then `weight -= rate * velocity`.
+    """Stochastic gradient descent with momentum.
 
-    With `use_nesterov`, the step is `grad + momentum * velocity` instead.
+    The velocity starts at 0, and each step is::
+
+        velocity = momentum * velocity + grad
+        weight -= lr * velocity
+
+    Args:
+        learning_rate: A number, or a schedule from `optimizer.lr`.
+        parameters: The tensors to train, or groups of them, as in `Optimizer`.
+        use_nesterov: Step by `lr * (grad + momentum * velocity)` instead.
+        weight_decay: A number `c`, which adds `c * weight` to each gradient, or a regularizer.
+        grad_clip: Clips the gradients first, as `nn.ClipGradByGlobalNorm` does.
+        multi_precision: Keep float32 master copies of half-precision parameters.
+        rescale_grad: A factor on each gradient, after clipping and before the decay.
+
+    >>> w = to_tensor([0.0], stop_gradient=False)
+    >>> optimizer = paddle.optimizer.Momentum(1.0, momentum=0.5, parameters=[w])
+    >>> for _ in range(2):
+    ...     w.sum().backward()
+    ...     optimizer.step()
+    ...     optimizer.clear_grad()
+    >>> w.tolist()  # steps of 1 and 1.5
+    [-2.5]
     """
 
     _state_names = ("velocity",)
@@ -116,10 +152,30 @@ class MomentOptimizer(Optimizer):
 
 
 class Adam(MomentOptimizer):
-    """`weight -= rate * m / (sqrt(v) + epsilon)`, for bias-corrected averages m and v of the
-    gradient and its square. With `amsgrad`, v is the largest so far.
+    """Adam: gradient descent in which each element's step is scaled by its recent gradients.
 
-    With `lazy_mode`, rows of a sparse `Embedding` that have no gradient are left alone.
+    The averages `m` and `v` start at 0, and step `t` is::
+
+        m = beta1 * m + (1 - beta1) * grad
+        v = beta2 * v + (1 - beta2) * grad ** 2
+        weight -= lr * (m / (1 - beta1 ** t)) / (sqrt(v / (1 - beta2 ** t)) + epsilon)
+
+    Args:
+        learning_rate: A number, or a schedule from `optimizer.lr`.
+        parameters: The tensors to train, or groups of them, as in `Optimizer`.
+        weight_decay: A number `c`, which adds `c * weight` to each gradient, or a regularizer. For
+            decay that bypasses the averages, use `AdamW`.
+        grad_clip: Clips the gradients first, as `nn.ClipGradByGlobalNorm` does.
+        lazy_mode: Leave alone the rows of a sparse `Embedding` that have no gradient.
+        multi_precision: Keep float32 master copies of half-precision parameters.
+        amsgrad: Divide by the largest `v` so far.
+
+    >>> w = to_tensor([1.0, 1.0], stop_gradient=False)
+    >>> optimizer = paddle.optimizer.Adam(learning_rate=0.1, parameters=[w])
+    >>> (w * to_tensor([50.0, -0.5])).sum().backward()
+    >>> optimizer.step()
+    >>> [round(x, 3) for x in w.tolist()]  # the first step is lr, whatever the gradient's size
+    [0.9, 1.1]
     """
 
     _state_names = "moment1", "moment2", "moment2_max", "beta1_pow_acc", "beta2_pow_acc"
@@ -189,10 +245,24 @@ class Adam(MomentOptimizer):
 
 
 class AdamW(Adam):
-    """Adam that also multiplies each weight by `1 - rate * weight_decay`.
+    """Adam with decoupled weight decay, the usual choice for transformers.
 
-    `apply_decay_param_fun(name)` says whether a parameter decays, and `lr_ratio(parameter)`
-    multiplies its rate.
+    Each step multiplies the weight by `1 - lr * weight_decay`, and then takes the step of `Adam`,
+    whose other arguments it shares.
+
+    Args:
+        learning_rate: A number, or a schedule from `optimizer.lr`.
+        parameters: The tensors to train, or groups of them, as in `Optimizer`.
+        lr_ratio: A function from a parameter to a factor on its learning rate.
+        apply_decay_param_fun: A function that says whether a parameter decays. It is given the
+            parameter's own `name`, such as `"linear_0.b_0"`, not its key in `state_dict`.
+
+    >>> w = to_tensor([1.0], stop_gradient=False)
+    >>> optimizer = paddle.optimizer.AdamW(0.1, parameters=[w], weight_decay=0.5)
+    >>> w.sum().backward()
+    >>> optimizer.step()
+    >>> round(w.item(), 3)  # 1 * (1 - 0.1 * 0.5) - 0.1
+    0.85
     """
 
     _weight_decay = Setting("weight_decay", "decoupled_decay")

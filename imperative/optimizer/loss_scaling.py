@@ -126,7 +126,14 @@ class AmpScaler:
 
     @without_autocast
     def scale(self, var: Any) -> Any:
-        """The loss, or each of a list, times the scale, in at least float32."""
+        """Multiply the loss, or each of a list, by the scale, in at least float32.
+
+        Call `backward` on the result, and then `step` and `update`.
+
+        >>> scaler = paddle.amp.GradScaler(init_loss_scaling=8)
+        >>> scaler.scale(to_tensor([0.5])).tolist()
+        [4.0]
+        """
         if not self._enable:
             return var
         for optimizer, (stage, overflow) in self._progress.items():
@@ -170,7 +177,17 @@ class AmpScaler:
         self._progress[optimizer] = OptimizerState.UNSCALED, overflow
 
     def step(self, optimizer: Optimizer) -> None:
-        """`optimizer.step()` on the unscaled gradients, unless any is infinite or NaN."""
+        """Unscale the gradients and call `optimizer.step()`, unless any is infinite or NaN.
+
+        Call `update` once all optimizers have stepped.
+
+        >>> w = to_tensor([1.0], stop_gradient=False)
+        >>> scaler = paddle.amp.GradScaler(init_loss_scaling=8)
+        >>> scaler.scale(2 * w).backward()
+        >>> scaler.step(paddle.optimizer.SGD(0.25, [w]))
+        >>> w.tolist()  # as without the scaler
+        [0.5]
+        """
         if not self._enable:
             return optimizer.step()
         if self._stage(optimizer) is OptimizerState.STEPPED:
@@ -183,7 +200,16 @@ class AmpScaler:
         return None
 
     def update(self) -> None:
-        """Shrink the scale if any optimizer has overflowed, or grow it after enough good steps."""
+        """End a step: shrink the scale after an overflow, or grow it after enough good steps.
+
+        >>> w = to_tensor([1.0], stop_gradient=False)
+        >>> scaler = paddle.amp.GradScaler(init_loss_scaling=8, incr_every_n_steps=1)
+        >>> scaler.scale(2 * w).backward()
+        >>> scaler.step(paddle.optimizer.SGD(0.25, [w]))
+        >>> scaler.update()
+        >>> scaler.state_dict()["scale"].tolist()
+        [16.0]
+        """
         if self._enable and self._progress:
             overflows = [overflow for _, overflow in self._progress.values()]
             self._adapt(functools.reduce(operator.or_, overflows))
@@ -271,9 +297,11 @@ class AmpScaler:
             getattr(self, f"set_{name}")(settings[name])
 
     def is_enable(self) -> bool:
+        """Whether it scales at all. A disabled scaler only passes calls on to the optimizer."""
         return self._enable
 
     def is_use_dynamic_loss_scaling(self) -> bool:
+        """Whether `update` adapts the scale."""
         return self._is_dynamic
 
     def get_init_loss_scaling(self) -> float:
@@ -287,31 +315,39 @@ class AmpScaler:
             self._scale.set_value(np.array([self._init_loss_scaling], FLOAT32))
 
     def get_incr_ratio(self) -> float:
+        """The factor by which the scale grows."""
         return self._incr_ratio
 
     def set_incr_ratio(self, new_incr_ratio: float) -> None:
+        """Set the factor by which the scale grows, which must be more than 1."""
         if not (ratio := number(new_incr_ratio, "incr_ratio")) > 1:
             raise ValueError(f"incr_ratio must be more than 1, got {new_incr_ratio}")
         self._incr_ratio = ratio
 
     def get_decr_ratio(self) -> float:
+        """The factor by which the scale shrinks."""
         return self._decr_ratio
 
     def set_decr_ratio(self, new_decr_ratio: float) -> None:
+        """Set the factor by which the scale shrinks, which must be between 0 and 1."""
         if not 0 < (ratio := number(new_decr_ratio, "decr_ratio")) < 1:
             raise ValueError(f"decr_ratio must be between 0 and 1, got {new_decr_ratio}")
         self._decr_ratio = ratio
 
     def get_incr_every_n_steps(self) -> int:
+        """How many good steps in a row make the scale grow."""
         return self._incr_every_n_steps
 
     def set_incr_every_n_steps(self, new_incr_every_n_steps: int) -> None:
+        """Set how many good steps in a row make the scale grow."""
         self._incr_every_n_steps = int(number(new_incr_every_n_steps, "incr_every_n_steps", 1))
 
     def get_decr_every_n_nan_or_inf(self) -> int:
+        """How many overflows in a row make the scale shrink."""
         return self._decr_every_n_nan_or_inf
 
     def set_decr_every_n_nan_or_inf(self, new_decr_every_n_nan_or_inf: int) -> None:
+        """Set how many overflows in a row make the scale shrink."""
         count = int(number(new_decr_every_n_nan_or_inf, "decr_every_n_nan_or_inf", 1))
         self._decr_every_n_nan_or_inf = count
 

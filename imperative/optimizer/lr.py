@@ -44,7 +44,17 @@ def _ascending(values: Sequence[int], name: str) -> list[int]:
 
 
 class StepDecay(LRScheduler):
-    """Multiplies the rate by `gamma` every `step_size` epochs."""
+    """Decay at even intervals: `learning_rate * gamma ** (epoch // step_size)`.
+
+    >>> schedule = StepDecay(1.0, step_size=2, gamma=0.5)
+    >>> for epoch in range(4):
+    ...     print(epoch, schedule())
+    ...     schedule.step()
+    0 1.0
+    1 1.0
+    2 0.5
+    3 0.5
+    """
 
     def __init__(
         self,
@@ -63,7 +73,13 @@ class StepDecay(LRScheduler):
 
 
 class MultiStepDecay(LRScheduler):
-    """Multiplies the rate by `gamma` at each of the `milestones`."""
+    """Multiplies the rate by `gamma` at each epoch in `milestones`, which must ascend.
+
+    >>> schedule = MultiStepDecay(1.0, milestones=[30, 60], gamma=0.5)
+    >>> schedule.step(60)
+    >>> schedule()
+    0.25
+    """
 
     def __init__(
         self,
@@ -82,7 +98,13 @@ class MultiStepDecay(LRScheduler):
 
 
 class PiecewiseDecay(LRScheduler):
-    """`values[i]` until epoch `boundaries[i]`, and the last value after the last boundary."""
+    """Constant rates: `values[i]` before epoch `boundaries[i]`, and `values[-1]` from the last on.
+
+    >>> schedule = PiecewiseDecay(boundaries=[10, 20], values=[0.1, 0.01, 0.001])
+    >>> schedule.step(10)
+    >>> schedule()
+    0.01
+    """
 
     def __init__(
         self,
@@ -113,28 +135,37 @@ class _GammaDecay(LRScheduler):
 
 
 class ExponentialDecay(_GammaDecay):
-    """`learning_rate * gamma ** epoch`."""
+    """Geometric decay: the rate is `learning_rate * gamma ** epoch`."""
 
     def get_lr(self) -> float:
         return self.base_lr * self.gamma**self.last_epoch
 
 
 class NaturalExpDecay(_GammaDecay):
-    """`learning_rate * exp(-gamma * epoch)`."""
+    """Exponential decay: the rate is `learning_rate * exp(-gamma * epoch)`."""
 
     def get_lr(self) -> float:
         return self.base_lr * math.exp(-self.gamma * self.last_epoch)
 
 
 class InverseTimeDecay(_GammaDecay):
-    """`learning_rate / (1 + gamma * epoch)`."""
+    """Hyperbolic decay: the rate is `learning_rate / (1 + gamma * epoch)`."""
 
     def get_lr(self) -> float:
         return self.base_lr / (1 + self.gamma * self.last_epoch)
 
 
 class PolynomialDecay(LRScheduler):
-    """Reaches `end_lr` after `decay_steps`. With `cycle`, it then aims for each multiple."""
+    """Polynomial decay: `end_lr + (learning_rate - end_lr) * (1 - epoch / decay_steps) ** power`.
+
+    After `decay_steps`, the rate stays at `end_lr`. With `cycle` it rises and decays again, since
+    the formula then uses the next multiple of `decay_steps`.
+
+    >>> schedule = PolynomialDecay(1.0, decay_steps=4, end_lr=0.0, power=2)
+    >>> schedule.step(2)
+    >>> schedule()
+    0.25
+    """
 
     def __init__(
         self,
@@ -157,7 +188,20 @@ class PolynomialDecay(LRScheduler):
 
 
 class CosineAnnealingDecay(LRScheduler):
-    """Follows a cosine down to `eta_min` at epoch `T_max`, and on from there."""
+    """Decay along half a cosine, from `learning_rate` to `eta_min` at epoch `T_max`.
+
+    The rate is `eta_min + (learning_rate - eta_min) * (1 + cos(pi * epoch / T_max)) /
+    2`, so after `T_max` it rises again.
+
+    >>> schedule = CosineAnnealingDecay(1.0, T_max=3)
+    >>> for epoch in range(4):
+    ...     print(epoch, round(schedule(), 2))
+    ...     schedule.step()
+    0 1.0
+    1 0.75
+    2 0.25
+    3 0.0
+    """
 
     def __init__(
         self,
@@ -176,7 +220,11 @@ class CosineAnnealingDecay(LRScheduler):
 
 
 class NoamDecay(LRScheduler):
-    """Rises linearly for `warmup_steps`, then falls as `1 / sqrt(d_model * epoch)`."""
+    """The original transformer's schedule: a linear warm-up, then inverse square root decay.
+
+    The rate is `learning_rate * min(epoch ** -0.5, epoch * warmup_steps ** -1.5) / sqrt(d_model)`,
+    which is 0 at epoch 0.
+    """
 
     def __init__(
         self,
@@ -196,7 +244,10 @@ class NoamDecay(LRScheduler):
 
 
 class LinearLR(LRScheduler):
-    """The rate times a factor that goes from `start_factor` to `end_factor` in `total_steps`."""
+    """Scales `learning_rate` by a factor that moves linearly from `start_factor` to `end_factor`.
+
+    It gets there at epoch `total_steps`, and then stays.
+    """
 
     def __init__(
         self,
@@ -218,7 +269,21 @@ class LinearLR(LRScheduler):
 
 
 class LinearWarmup(LRScheduler):
-    """Goes from `start_lr` to `end_lr` in `warmup_steps`, then starts on `learning_rate`."""
+    """A linear warm-up from `start_lr` to `end_lr`, followed by another schedule.
+
+    For the first `warmup_steps`, the rate is
+    `start_lr + (end_lr - start_lr) * epoch / warmup_steps`. Then `learning_rate` takes over: a
+    number, or a schedule that starts at its own epoch 0, and which this one steps.
+
+    >>> schedule = LinearWarmup(ExponentialDecay(1.0, 0.5), 2, start_lr=0.0, end_lr=1.0)
+    >>> for epoch in range(4):
+    ...     print(epoch, schedule())
+    ...     schedule.step()
+    0 0.0
+    1 0.5
+    2 1.0
+    3 0.5
+    """
 
     def __init__(
         self,
@@ -259,7 +324,7 @@ class LinearWarmup(LRScheduler):
 
 
 class LambdaDecay(LRScheduler):
-    """`learning_rate * lr_lambda(epoch)`."""
+    """A schedule from a function of the epoch: the rate is `learning_rate * lr_lambda(epoch)`."""
 
     def __init__(
         self,
@@ -288,7 +353,25 @@ class MultiplicativeDecay(LambdaDecay):
 
 
 class ReduceOnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` when a metric has not improved for over `patience` epochs."""
+    """Multiplies the rate by `factor` when a metric has stopped improving.
+
+    Call `step(metric)` after each evaluation, as with the validation loss.
+
+    Args:
+        mode: `"min"` if lower values are better, or `"max"`.
+        patience: How many epochs in a row may fail to improve. The next one lowers the rate.
+        threshold: By how much a value must beat the best one to count as an improvement.
+        threshold_mode: `"rel"` if the threshold is a fraction of the best value, or `"abs"`.
+        cooldown: How many epochs are ignored after each reduction.
+        min_lr: The rate is never lowered below this.
+        epsilon: A reduction no larger than this is skipped.
+
+    >>> schedule = ReduceOnPlateau(1.0, factor=0.5, patience=1)
+    >>> for loss in 3.0, 2.0, 2.0, 2.0:
+    ...     schedule.step(loss)
+    >>> schedule()
+    0.5
+    """
 
     def __init__(
         self,
@@ -326,7 +409,7 @@ class ReduceOnPlateau(LRScheduler):
         return value < self.best - margin if self.mode == "min" else value > self.best + margin
 
     def step(self, metrics: float, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Take this epoch's value of the metric."""
+        """Record this epoch's value of the metric, and lower the rate if it has stalled."""
         value = float(metrics.item() if hasattr(metrics, "item") else metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         if self.cooldown_counter > 0:

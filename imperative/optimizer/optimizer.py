@@ -71,13 +71,18 @@ def _among(items: Iterable[Named]) -> Callable[[Tensor], bool]:
 
 
 class Optimizer(MixedPrecision):
-    """The base of the optimizers.
+    """The base of the optimizers, with the arguments and methods that they share.
 
-    `learning_rate` is a number or a schedule. `parameters` lists tensors, or groups: dicts that
-    hold tensors under "params" and may override the other settings. A group's "learning_rate"
-    multiplies the optimizer's. `weight_decay` is a regularizer, or a number for L2Decay.
-    With `multi_precision`, a float16 or bfloat16 parameter is the rounded copy of a float32 master
-    weight, in which small updates add up.
+    The optimizers that take `multi_precision` can keep a float32 master copy of each float16 or
+    bfloat16 parameter, in which small updates add up.
+
+    Args:
+        learning_rate: A number, or a schedule from `optimizer.lr`.
+        parameters: The tensors to train, such as `model.parameters()`. It may instead list groups:
+            dicts that hold tensors under `"params"`, and may override the other settings. A group's
+            `"learning_rate"` multiplies the optimizer's.
+        weight_decay: A number `c`, which adds `c * weight` to each gradient, or a regularizer.
+        grad_clip: Clips the gradients before the decay is added, as `nn.ClipGradByGlobalNorm` does.
     """
 
     _state_names: ClassVar[tuple[str, ...]] = ()
@@ -184,17 +189,24 @@ class Optimizer(MixedPrecision):
 
     @seen_by_traces
     def get_lr(self) -> float:
+        """The current learning rate, whether it is fixed or follows a schedule.
+
+        >>> paddle.optimizer.SGD(0.1, nn.Linear(2, 1).parameters()).get_lr()
+        0.1
+        """
         rate = self._learning_rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
     @seen_by_traces
     def set_lr(self, value: float) -> None:
+        """Set a new fixed learning rate. It is an error if the rate follows a schedule."""
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("the learning rate follows a schedule; use set_lr_scheduler")
         self._learning_rate = number(value, "the learning rate", low=0)
 
     @seen_by_traces
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Have the learning rate follow this schedule from now on."""
         if not isinstance(scheduler, LRScheduler):
             raise TypeError(f"expected an LRScheduler, got {scheduler!r}; use set_lr for a number")
         self._learning_rate = scheduler
@@ -289,7 +301,17 @@ class Optimizer(MixedPrecision):
         return [*found, self._multi_precision]
 
     def step(self) -> None:
-        """Update each parameter that has a gradient."""
+        """Update each parameter that has a gradient, in place.
+
+        Call it after `loss.backward()`, and then call `clear_grad`, since gradients add up.
+
+        >>> w = to_tensor([1.0], stop_gradient=False)
+        >>> optimizer = paddle.optimizer.SGD(0.25, [w])
+        >>> (2 * w).backward()
+        >>> optimizer.step()
+        >>> w.tolist()
+        [0.5]
+        """
         self._step(self._settings_of)
 
     def minimize(
@@ -340,7 +362,17 @@ class Optimizer(MixedPrecision):
         return program.ops[first:]
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
-        """Make the gradients zero. Without `set_to_zero` they become None, which `step` skips."""
+        """Reset the parameters' gradients, to which each `backward` would otherwise add.
+
+        They become zeros. With `set_to_zero=False` they become None, so that `step` skips a
+        parameter, and its momentum and decay, until it gets a new gradient.
+
+        >>> w = to_tensor([1.0], stop_gradient=False)
+        >>> (2 * w).backward()
+        >>> paddle.optimizer.SGD(0.1, [w]).clear_grad()
+        >>> w.grad.tolist()
+        [0.0]
+        """
         engine.clear(self._settings_of, set_to_zero)
 
     clear_gradients = clear_grad
@@ -354,9 +386,15 @@ class Optimizer(MixedPrecision):
         return [p for p in self._settings_of if not is_statistic(p)]
 
     def state_dict(self) -> dict[str, Any]:
-        """The state under Paddle's keys, and the schedule's. These are the tensors, not copies.
+        """The optimizer's state and its schedule's, to pass to `save` or `set_state_dict`.
 
-        If some parameters are frozen and have none, one more entry says which.
+        The keys are Paddle's, made from the parameters' names. The values are the tensors
+        themselves, not copies. If some parameters are frozen and have no state, one more entry says
+        which.
+
+        >>> w = paddle.create_parameter([2], "float32", name="w")
+        >>> list(paddle.optimizer.Momentum(0.1, parameters=[w]).state_dict())
+        ['w_velocity_0']
         """
         names = Counter(parameter.name for parameter in self._with_state())
         masters = self._saved_masters(self._with_state())
@@ -405,7 +443,17 @@ class Optimizer(MixedPrecision):
         return dict(zip(own, saved.values(), strict=True))
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copy in state, matched by name or else by order. If it does not fit, nothing changes."""
+        """Copy in what `state_dict` gave, to resume training.
+
+        State is matched to parameters by name, or else by order. If it does not fit, this raises an
+        error and changes nothing.
+
+        >>> w = paddle.create_parameter([2], "float32", name="w")
+        >>> optimizer = paddle.optimizer.Momentum(0.1, parameters=[w])
+        >>> optimizer.set_state_dict({"w_velocity_0": to_tensor([1.0, 2.0])})
+        >>> optimizer.state_dict()["w_velocity_0"].tolist()
+        [1.0, 2.0]
+        """
         note_graph_break("loads an optimizer's state")
         eagerly(self._load, state_dict)
 

@@ -22,7 +22,25 @@ def seen_by_traces(method: Function) -> Function:
 
 
 class LRScheduler:
-    """A subclass sets its attributes, calls this constructor, and defines `get_lr`."""
+    """The base of the learning-rate schedules.
+
+    Pass a schedule as an optimizer's `learning_rate`, and call its `step` yourself. Calling the
+    schedule gives the current rate. A subclass sets its own attributes, then calls this
+    constructor, and defines `get_lr` from `self.base_lr` and `self.last_epoch`.
+
+    Args:
+        learning_rate: The initial rate, which is kept as `base_lr`.
+        last_epoch: The epoch before the first. Pass a later one to resume from there.
+        verbose: Print the rate at each step.
+
+    >>> class Halving(paddle.optimizer.lr.LRScheduler):
+    ...     def get_lr(self):
+    ...         return self.base_lr / 2**self.last_epoch
+    >>> schedule = Halving(1.0)
+    >>> schedule.step()
+    >>> schedule()
+    0.5
+    """
 
     def __init__(
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
@@ -48,7 +66,17 @@ class LRScheduler:
 
     @seen_by_traces
     def step(self, epoch: int | None = None) -> None:
-        """Move to the next epoch, or to `epoch`."""
+        """Move to the next epoch, or to `epoch`, and compute its rate.
+
+        The optimizer does not call this. Call it after each batch or after each pass over the data,
+        whichever the schedule's lengths count.
+
+        >>> schedule = paddle.optimizer.lr.ExponentialDecay(1.0, gamma=0.5)
+        >>> optimizer = paddle.optimizer.SGD(schedule, nn.Linear(2, 1).parameters())
+        >>> schedule.step()
+        >>> optimizer.get_lr()
+        0.5
+        """
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.last_lr = self.get_lr()
         self._report()
@@ -62,10 +90,12 @@ class LRScheduler:
         self.keys = ["last_epoch", "last_lr"]
 
     def state_dict(self) -> dict[str, Any]:
+        """The schedule's position, by default its epoch and rate, but not its settings."""
         self.state_keys()
         return {key: getattr(self, key) for key in self.keys}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Move to the position that `state_dict` gave."""
         note_graph_break("loads a schedule's state")
         self.state_keys()
         if missing := [key for key in self.keys if key not in state_dict]:

@@ -1,4 +1,9 @@
-"""Static programs: build the ops once, then run them with an executor."""
+"""Static programs: build the ops once, then run them with an executor.
+
+Within `program_guard`, or after `enable_static`, ops are appended to a `Program` instead of being
+run. Declare its inputs with `data`, run the startup program once to initialize the parameters, and
+then run the main program for each batch.
+"""
 
 from imperative.autograd.api import append_backward, gradients
 from imperative.core.errors import not_offered as _not_offered

@@ -14,6 +14,7 @@ def convert_dtype(dtype: DTypeLike) -> str:
 
 
 def convert_np_dtype_to_dtype_(np_dtype: DTypeLike) -> dtypes.DType:
+    """The dtype of this package, such as `float32`, for a NumPy dtype or a dtype's name."""
     return dtypes.PUBLIC[dtypes.resolve(np_dtype)]
 
 

@@ -40,7 +40,7 @@ def _fetched(program: Program, fetch_list: Fetches) -> list[Value]:
 
 
 class CompiledProgram:
-    """A program with a choice of passes."""
+    """A program for `Executor.run`, with a `BuildStrategy` that chooses how it is optimized."""
 
     _is_parallel = False
 
@@ -121,7 +121,18 @@ def _fed(value: Value, given: Any) -> Tensor:
 
 
 class Executor:
-    """Runs a program's ops on `place`. It calls none of the Python that built them."""
+    """Runs static programs on the device `place`, by default the current one.
+
+    It runs only the recorded ops, and none of the Python that built them.
+
+    >>> main, startup = paddle.static.Program(), paddle.static.Program()
+    >>> with paddle.static.program_guard(main, startup):
+    ...     x = paddle.static.data("x", [None, 2], "float32")
+    ...     y = x + x
+    >>> feed = {"x": np.float32([[1, 2]])}
+    >>> paddle.static.Executor().run(main, feed, fetch_list=[y])[0].tolist()
+    [[2.0, 4.0]]
+    """
 
     def __init__(self, place: places.PlaceLike = None) -> None:
         self.place = places.place_of(places.resolve(place))
@@ -129,7 +140,7 @@ class Executor:
         self._variants = weakref.WeakKeyDictionary()
 
     def close(self) -> None:
-        """Forget what was worked out for earlier runs."""
+        """Drop the optimized programs that earlier runs have cached. It can still run others."""
         self._variants.clear()
 
     def run(

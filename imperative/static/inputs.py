@@ -26,9 +26,16 @@ def fits(declared: Shape, shape: Shape) -> bool:
 
 
 class InputSpec:
-    """The shape and dtype of an input to a trace. A size of None or -1 may vary.
+    """Describes an input for `jit.to_static`, `jit.save` or `onnx.export`, without its values.
 
-    Whether an input gets a gradient is up to the tensor that is passed, not to `stop_gradient`.
+    Args:
+        shape: The sizes. One that is None or -1 may vary from call to call, as a batch size does.
+        name: What the input is called in the saved model.
+        stop_gradient: It has no effect. Whether an input gets a gradient is up to the tensor that
+            is passed.
+
+    >>> paddle.static.InputSpec([None, 3, 32, 32], "float32", name="image").shape
+    (-1, 3, 32, 32)
     """
 
     def __init__(
@@ -43,10 +50,12 @@ class InputSpec:
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> Self:
+        """The spec with the shape and dtype of `tensor`."""
         return cls(tensor.shape, tensor.dtype, name)
 
     @classmethod
     def from_numpy(cls, ndarray: Any, name: str | None = None) -> Self:
+        """The spec with the shape and dtype of a NumPy array."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
     def __repr__(self) -> str:
@@ -56,7 +65,10 @@ class InputSpec:
 def data(
     name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
 ) -> Tensor:
-    """An input of the program, to be fed by name. A size of None or -1 may vary from run to run."""
+    """Declare an input of the program that is being built, and return its variable.
+
+    `Executor.run` feeds it by `name`. A size of None or -1 may vary from run to run.
+    """
     builder = modes.builder
     if not isinstance(builder, StaticBuilder):
         raise RuntimeError(

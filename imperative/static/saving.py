@@ -54,7 +54,7 @@ def _schedules(program: Program) -> list[LRScheduler]:
 
 
 def save(program: Program, model_path: PathLike, protocol: int = 4) -> None:
-    """Write the parameters to PATH.pdparams, and all other state to PATH.pdopt."""
+    """Save a program's state: its parameters as `PATH.pdparams`, and the rest as `PATH.pdopt`."""
     state = program_in(program).state_dict()
     parameters = {name: x for name, x in state.items() if isinstance(x, Parameter)}
     others: Any = {name: x for name, x in state.items() if name not in parameters}
@@ -143,7 +143,7 @@ def load_program_state(
 
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
-    """Set the program's state that is named there, and leave the rest."""
+    """Set a program's state from a dict of arrays by name. What the dict lacks is kept."""
     state = {name: x for name, x in program_in(program).state_dict().items() if name in state_dict}
     with building(None):
         set_state(state, {name: Tensor(state_dict[name]) for name in state}, "state_dict")
@@ -182,9 +182,9 @@ def save_inference_model(
     program: Program | None = None,
     **hints: Any,
 ) -> None:
-    """Write the ops from some inputs to some results, as for testing, with their state.
+    """Save the part of a program that computes `fetch_vars` from `feed_vars`, with its weights.
 
-    The files are those of `jit.save`.
+    It is saved for evaluation, as by `clone(for_test=True)`. The files are those of `jit.save`.
     """
     expect_hints(hints, "clip_extra", "legacy_format")
     model = inference_model(feed_vars, fetch_vars, program)
@@ -243,8 +243,12 @@ def load_inference_model(
     model_filename: str | None = None,
     params_filename: str | None = None,
 ) -> list[Any]:
-    """`[program, feed names, fetch targets]`, from `save_inference_model` or `jit.save`, ours or
-    Paddle's. The path may also be a folder, with the files of these names. No code is run."""
+    """Read a saved model, and return `[program, feed_names, fetch_targets]` for `Executor.run`.
+
+    The model is from `save_inference_model` or `jit.save`, here or in Paddle. The path is the
+    files' prefix, or a folder that has files called `model_filename` and `params_filename`. Loading
+    runs no code from the files.
+    """
     with on_place_of(executor), building(None):
         model = read_model(path_prefix, model_filename, params_filename)
     program, outputs, _ = model.graphs["eval"]

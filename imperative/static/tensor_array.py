@@ -165,7 +165,7 @@ def array_read(array: Array, i: Position) -> Tensor:
 
 
 def array_length(array: Array) -> Tensor | int:
-    """An int64 tensor in a program, and otherwise a number."""
+    """The number of tensors in an array: an int64 tensor in a program, and otherwise an int."""
     _expect_array(array)
     return full([], array.length(), "int64") if isinstance(array, TensorArray) else len(array)
 

@@ -18,14 +18,16 @@ class Ploter:
         self._points: dict[str, list[tuple[Any, Any]]] = {title: [] for title in titles}
 
     def append(self, title: str, step: Any, value: Any) -> None:
+        """Add the point `(step, value)` to the curve of this title."""
         self._points[one_of(title, "title", self._points)].append((step, value))
 
     def reset(self) -> None:
+        """Remove the points of all curves."""
         for points in self._points.values():
             points.clear()
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> None:
-        """Into an image file, or else in place of a notebook cell's output."""
+        """Draw the curves into an image file, or without a path, as a notebook cell's output."""
         if os.environ.get("DISABLE_PLOT") == "True":
             return
         pyplot = try_import("matplotlib.pyplot")

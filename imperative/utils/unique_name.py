@@ -11,12 +11,12 @@ __getattr__ = not_offered(__name__)
 
 
 def generate(key: str) -> str:
-    """`key_0`, then `key_1`, and so on."""
+    """A name that is not taken yet: `key_0` at the first call, then `key_1`, and so on."""
     return names.unique_name(key)
 
 
 def switch(new_generator: names.Namer | None = None) -> names.Namer:
-    """Count from 0 again, or go on with what an earlier call returned."""
+    """Start numbering names from 0, or resume `new_generator`. It returns the former generator."""
     outer = names.current()
     names.switch(new_generator or names.Namer())
     return outer
@@ -24,7 +24,7 @@ def switch(new_generator: names.Namer | None = None) -> names.Namer:
 
 @contextlib.contextmanager
 def guard(new_generator: str | None = None) -> Iterator[None]:
-    """Count from 0 again for a while, with a prefix if one is given."""
+    """A `with` block in which names are numbered from 0 again, with a prefix if one is given."""
     outer = names.switch(names.Namer(new_generator or ""))
     try:
         yield

@@ -1,4 +1,7 @@
-"""Images. As in Paddle, the names in these modules can also be imported from here."""
+"""Computer vision: data sets, image transforms, well-known networks and detection ops.
+
+As in Paddle, the names in `datasets`, `models` and `transforms` can also be imported from here.
+"""
 
 from typing import Any as _Any
 

@@ -1,7 +1,10 @@
-"""Paddle's other way to start data-parallel training. It leads to `DataParallel`.
+"""Paddle's other way to start data-parallel training, which also leads to `DataParallel`.
 
-fleet.init(is_collective=True)
-model, optimizer = fleet.distributed_model(model), fleet.distributed_optimizer(optimizer)
+A script that uses it starts so::
+
+    fleet.init(is_collective=True)
+    model = fleet.distributed_model(model)
+    optimizer = fleet.distributed_optimizer(optimizer)
 """
 
 from imperative.core.errors import not_offered as _not_offered

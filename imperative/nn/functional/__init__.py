@@ -1,4 +1,9 @@
-"""What the layers compute, as functions that hold no parameters."""
+"""What the layers compute, as functions that hold no parameters.
+
+By convention this module is imported as `F`. In shapes, `N` is the batch size, `C` the number of
+channels, and `L`, `H`, `W` and `D` are length, height, width and depth. A loss's `reduction` is
+`"mean"` or `"sum"` for a 0-D result, or `"none"` to keep each term.
+"""
 
 from imperative import _exports
 from imperative import ops as _ops

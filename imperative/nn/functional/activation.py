@@ -40,7 +40,13 @@ def _leaky_relu(x: Tensor, negative_slope: float | Tensor) -> Tensor:
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
-    """As in Paddle, its slope at 0 is 1, whereas that of `prelu` is the weight."""
+    """Leaky ReLU: `x` where it is positive, and `negative_slope * x` elsewhere.
+
+    As in Paddle, its gradient at 0 is 1, whereas that of `prelu` is the weight.
+
+    >>> F.leaky_relu(to_tensor([-2.0, 3.0]), 0.25).tolist()
+    [-0.5, 3.0]
+    """
     return _leaky_relu(x, negative_slope)
 
 
@@ -50,7 +56,11 @@ def _prelu(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
-    """`leaky_relu` with a learned slope: one for all, for each channel or for each element."""
+    """Parametric ReLU: `x` where it is positive, and `weight * x` elsewhere.
+
+    For `x` of `[N, C, ...]`, `weight` is `[1]`, `[C]`, or the shape of one sample. With
+    `data_format="NHWC"`, the channels are on the last axis.
+    """
     shape, own = shape_of(x), shape_of(weight)
     axis = len(shape) - 1 if is_channels_last_format(data_format) else 1
     if size_of(weight) == 1:
@@ -105,7 +115,7 @@ def _elu(x: Tensor, alpha: float, scale: float | None) -> Tensor:
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
-    """x if it is positive, and otherwise `alpha * (exp(x) - 1)`."""
+    """Exponential linear unit: `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _elu(x, alpha, None)
 
 
@@ -126,7 +136,7 @@ def _celu(x: Tensor, alpha: float) -> Tensor:
 
 
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
-    """x if it is positive, and otherwise `alpha * (exp(x / alpha) - 1)`: an ELU with no kink."""
+    """An ELU with no kink: `x` where it is positive, else `alpha * (exp(x / alpha) - 1)`."""
     if not number(alpha, "alpha"):
         raise op_error(ValueError, "alpha must not be 0; relu is the limit there")
     return _celu(x, alpha)
@@ -140,7 +150,14 @@ def _tanh_gelu(x: Tensor) -> Tensor:
 
 
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
-    """x times the normal distribution function at x, or an approximation of that by tanh."""
+    """Gaussian error linear unit: `x * (1 + erf(x / sqrt(2))) / 2` for each element.
+
+    With `approximate=True` or `"tanh"`, it is
+    `x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2`, as in GPT-2.
+
+    >>> [round(y, 3) for y in F.gelu(to_tensor([-1.0, 0.0, 1.0])).tolist()]
+    [-0.159, 0.0, 0.841]
+    """
     if one_of(approximate, "approximate", (False, True, "none", "tanh")) in (True, "tanh"):
         return _tanh_gelu(x)
     return apply(Gelu, as_float(x))
@@ -160,7 +177,7 @@ def _log_sigmoid(x: Tensor) -> Tensor:
 
 
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
-    """log(sigmoid(x)), without its underflow."""
+    """`log(sigmoid(x))` for each element, computed without underflow."""
     return _log_sigmoid(x)
 
 
@@ -171,7 +188,7 @@ def _softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
 
 
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`, or x where `beta * x` is over the threshold."""
+    """A smooth ReLU: `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x > threshold`."""
     return _softplus(x, beta, threshold)
 
 
@@ -183,7 +200,7 @@ def _mish(x: Tensor) -> Tensor:
 
 
 def mish(x: Tensor, name: str | None = None) -> Tensor:
-    """x * tanh(softplus(x))."""
+    """`x * tanh(softplus(x))` for each element."""
     return _mish(x)
 
 
@@ -193,7 +210,7 @@ def _hardtanh(x: Tensor, low: float, high: float) -> Tensor:
 
 
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
-    """x limited to [min, max], with no gradient at the bounds."""
+    """Limit each element to the range from `min` to `max`. The gradient at the bounds is 0."""
     return _hardtanh(x, whole(min), whole(max))
 
 
@@ -205,7 +222,11 @@ def _hardsigmoid(x: Tensor, slope: float, offset: float) -> Tensor:
 def hardsigmoid(
     x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None
 ) -> Tensor:
-    """`slope * x + offset`, limited to [0, 1]."""
+    """A piecewise linear sigmoid: `clip(slope * x + offset, 0, 1)` for each element.
+
+    >>> F.hardsigmoid(to_tensor([-4.0, 1.0, 4.0]), slope=0.25).tolist()
+    [0.0, 0.75, 1.0]
+    """
     return _hardsigmoid(x, slope, offset)
 
 
@@ -215,7 +236,7 @@ def _hardswish(x: Tensor) -> Tensor:
 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
-    """x * relu6(x + 3) / 6."""
+    """A cheap form of `swish`, from MobileNetV3: `x * relu6(x + 3) / 6` for each element."""
     return _hardswish(x)
 
 
@@ -225,7 +246,13 @@ def _gated(values: Tensor, gates: Tensor) -> Tensor:
 
 
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
-    """The first half along `axis`, times the sigmoid of the second."""
+    """Gated linear unit: split `x` into halves `a` and `b` along `axis`, and give `a * sigmoid(b)`.
+
+    The size of `axis` must be even, and is halved in the result.
+
+    >>> F.glu(to_tensor([[2.0, 0.0]])).tolist()
+    [[1.0]]
+    """
     return _gated(*split_views(x, 2, axis))
 
 
@@ -235,7 +262,7 @@ def _relu6(x: Tensor) -> Tensor:
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
-    """x limited to [0, 6]."""
+    """ReLU with an upper limit: `min(max(x, 0), 6)` for each element."""
     return _relu6(x)
 
 
@@ -246,7 +273,7 @@ def _swish(x: Tensor) -> Tensor:
 
 @name_was_in_place_of("inplace")
 def swish(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
-    """x * sigmoid(x)."""
+    """Sigmoid linear unit, or SiLU: `x * sigmoid(x)`. With `inplace`, the result overwrites `x`."""
     if inplace:
         x.copy_(_swish(x.clone()))  # the gradient reads what is overwritten
         return x
@@ -274,7 +301,7 @@ def _hardshrink(x: Tensor, threshold: float) -> Tensor:
 
 
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
-    """0 where |x| is less than the threshold, and otherwise x."""
+    """0 where `abs(x) < threshold`, and `x` elsewhere."""
     return _hardshrink(real_float(x), number(threshold, "threshold"))
 
 
@@ -298,7 +325,7 @@ def _tanhshrink(x: Tensor) -> Tensor:
 
 
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
-    """x - tanh(x)."""
+    """`x - tanh(x)` for each element."""
     return _tanhshrink(as_float(x))
 
 
@@ -309,7 +336,7 @@ def _softsign(x: Tensor) -> Tensor:
 
 
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
-    """x / (1 + |x|)."""
+    """`x / (1 + abs(x))` for each element."""
     return _softsign(as_float(x))
 
 
@@ -321,7 +348,7 @@ def _thresholded_relu(x: Tensor, threshold: float, value: float) -> Tensor:
 def thresholded_relu(
     x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None
 ) -> Tensor:
-    """x where it is over the threshold, and otherwise `value`."""
+    """`x` where `x > threshold`, and `value` elsewhere."""
     return _thresholded_relu(as_float(x), number(threshold, "threshold"), number(value, "value"))
 
 

@@ -46,7 +46,13 @@ def _squared_errors(input: Tensor, label: Tensor, reduction: str) -> Tensor:
 def mse_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
-    """Squared differences. The two shapes broadcast."""
+    """Mean squared error: `(input - label) ** 2`, reduced by `"mean"`, `"sum"` or `"none"`.
+
+    The two shapes broadcast, so take care not to compare `[N, 1]` with `[N]`.
+
+    >>> F.mse_loss(to_tensor([1.0, 2.0]), to_tensor([1.0, 5.0])).item()
+    4.5
+    """
     return _squared_errors(input, label, reduction)
 
 
@@ -64,7 +70,10 @@ def _distances(input: Tensor, label: Tensor, reduction: str) -> Tensor:
 def l1_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
-    """Absolute differences. The two shapes broadcast. Integers give int64, except for a mean."""
+    """Mean absolute error: `abs(input - label)`, reduced by `"mean"`, `"sum"` or `"none"`.
+
+    The two shapes broadcast. Integers give int64, except for a mean.
+    """
     input, label = promote(input, label)
     if is_floating(dtype_of(input)) or reduction == "mean":
         return _distances(input, label, reduction)
@@ -90,8 +99,11 @@ def smooth_l1_loss(
     is_huber: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """Half the square of a difference up to `delta`, then linear. Without `is_huber`, over
-    `delta`."""
+    """Huber loss of `d = abs(input - label)`: quadratic up to `delta`, and linear from there.
+
+    Each term is `d ** 2 / 2` or `delta * (d - delta / 2)`. With `is_huber=False`, it is divided by
+    `delta`, as in PyTorch's loss of this name.
+    """
     return _huber(input, label, number(delta, "delta", low=0), is_huber, reduction)
 
 
@@ -151,7 +163,11 @@ def binary_cross_entropy(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """The loss of probabilities, each term at most 100."""
+    """Binary cross entropy: `-label * log(input) - (1 - label) * log(1 - input)`.
+
+    `input` holds probabilities, and `label` has its shape. Each term is at most 100, and is
+    multiplied by `weight`, which broadcasts.
+    """
     input, label = _counted(input, label, weight)
     _refuse(  # or else the loss is NaN
         input,
@@ -171,8 +187,22 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(logit)`, without its rounding. `pos_weight` scales the
-    positive term."""
+    """Binary cross entropy of raw scores, with the sigmoid built in for accuracy.
+
+    For `p = sigmoid(logit)`, each term is
+    `-weight * (pos_weight * label * log(p) + (1 - label) * log(1 - p))`.
+
+    Args:
+        label: Targets from 0 to 1, in the shape of `logit`.
+        weight: A factor for each term, which broadcasts.
+        reduction: `"mean"`, `"sum"`, or `"none"` for each element's loss.
+        pos_weight: A factor for the positive terms, usually one for each class on the last axis.
+
+    >>> logit, label = to_tensor([0.0, -100.0]), to_tensor([1.0, 1.0])
+    >>> losses = F.binary_cross_entropy_with_logits(logit, label, reduction="none")
+    >>> [round(loss, 3) for loss in losses.tolist()]
+    [0.693, 100.0]
+    """
     return _logistic(*_counted(logit, label, weight), weight, pos_weight, reduction)
 
 
@@ -214,7 +244,12 @@ def sigmoid_focal_loss(
     reduction: str = "sum",
     name: str | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy_with_logits`, with less weight on what is already right."""
+    """Focal loss: binary cross entropy with less weight on what is already classified well.
+
+    Each term is `-a * (1 - p) ** gamma * log(p) / normalizer`. Where the label is 1, `p` is
+    `sigmoid(logit)` and `a` is `alpha`. Where it is 0, they are 1 minus those. The default
+    reduction is the sum, and `normalizer` is usually the number of positive labels.
+    """
     logit, label = _counted(logit, label, None)
     other, loss = 1 - label, binary_cross_entropy_with_logits(logit, label, reduction="none")
     miss = strong_multiply(label, (-logit).sigmoid()) + strong_multiply(other, logit.sigmoid())
@@ -244,7 +279,12 @@ def kl_div(
     log_target: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`label * (log(label) - input)`, for log-probabilities. "batchmean" divides the sum by N."""
+    """Kullback-Leibler divergence: `label * (log(label) - input)`, for log-probabilities `input`.
+
+    With `log_target`, the labels are log-probabilities too. `reduction="batchmean"` divides the sum
+    by the batch size, which gives the true divergence, whereas `"mean"` divides by the number of
+    elements.
+    """
     return _divergence(*promote(as_float(input), label), log_target, reduction)
 
 

@@ -51,11 +51,19 @@ def embedding(
     scale_grad_by_freq: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The row of `weight` for each id. `padding_idx` reads zeros, and gives its row no gradient.
+    """Look up a row of `weight`, which is `[rows, width]`, for each integer id in `x`.
 
-    With `max_norm`, rows that are read are first shrunk to that norm, in place. Gradients are
-    dense, so `sparse` only marks the weight for Adam's `lazy_mode`. `scale_grad_by_freq` divides
-    each row's gradient by the number of times that `x` names it.
+    Ids of any shape `[...]` give `[..., width]`.
+
+    Args:
+        padding_idx: An id that reads zeros, and whose row gets no gradient.
+        max_norm: Rows that are read are first scaled down to this norm, in place.
+        norm_type: The `p` of that norm.
+        sparse: Marks the weight for Adam's `lazy_mode`. The gradient itself is always dense.
+        scale_grad_by_freq: Divide each row's gradient by how often `x` names that row.
+
+    >>> F.embedding(to_tensor([1, 0]), to_tensor([[1.0, 2.0], [3.0, 4.0]])).tolist()
+    [[3.0, 4.0], [1.0, 2.0]]
     """
     if len(shape_of(weight)) != 2:
         raise op_error(ValueError, f"weight must be [rows, width], got {weight.shape}")
@@ -123,7 +131,13 @@ def normalize(
     out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`x` over its p-norm along `axis`, or over `epsilon` if that is more."""
+    """Scale the vectors along `axis` to unit length: `x / max(norm(x, p), epsilon)`.
+
+    The result has the shape of `x`. The default axis is 1, not the last.
+
+    >>> [round(y, 3) for y in F.normalize(to_tensor([[3.0, 4.0]]))[0].tolist()]
+    [0.6, 0.8]
+    """
     order, axes = number(p, "p"), axes_of(axis, len(shape_of(x)))
     result = _unit_vectors(as_float(x), order, axes, epsilon)
     return result if out is None else assign(result, out)
@@ -142,9 +156,10 @@ def _cosine(
 @broadcasts_plainly
 @in_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    """The dot product along `axis`, over the product of the lengths or `eps`. The two broadcast.
+    """The cosine of the angle between the vectors along `axis` of `x1` and `x2`, which broadcast.
 
-    It is within [-1, 1], and 0 for a vector of zeros.
+    It is `sum(x1 * x2) / max(norm(x1) * norm(x2), eps)`, and the result lacks that axis. It stays
+    between -1 and 1, and is 0 for a vector of zeros.
     """
     shape = broadcast_shape(shape_of(x1), shape_of(x2))
     axes = axes_of(axis, len(shape))
@@ -177,7 +192,10 @@ def pairwise_distance(
 def bilinear(
     x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
 ) -> Tensor:
-    """out[n, k] = x1[n] @ weight[k] @ x2[n] + bias[0, k], for a weight of [out, in1, in2]."""
+    """A bilinear form: `out[n, k] = x1[n] @ weight[k] @ x2[n] + bias[0, k]`.
+
+    `x1` is `[N, in1]`, `x2` is `[N, in2]`, `weight` is `[out, in1, in2]` and `bias` is `[1, out]`.
+    """
     *batch, first = shape_of(x1) or (0,)
     count, *widths = shape_of(weight) or (0,)
     if len(widths) != 2 or widths[0] != first or shape_of(x2) != (*batch, widths[1]):
@@ -197,7 +215,10 @@ def bilinear(
 def label_smooth(
     label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
-    """Mix a share `epsilon` of a prior, by default the uniform one, into one-hot labels."""
+    """Smooth one-hot labels `[..., classes]`: `(1 - epsilon) * label + epsilon * prior_dist`.
+
+    The prior is uniform by default.
+    """
     if not shape_of(label):
         raise op_error(ValueError, "the labels need an axis of classes, got a 0-D tensor")
     share = number(epsilon, "epsilon", 0, 1)

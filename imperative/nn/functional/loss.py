@@ -157,11 +157,26 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     name: str | None = None,
 ) -> Tensor:
-    """The loss of scores for classes along `axis`; of probabilities, without `use_softmax`.
+    """The loss for classification: `-log(softmax(input)[label])` for each sample.
 
-    `label` holds class numbers, with or without a size of 1 at `axis`, or with `soft_label` a
-    probability for each class. The mean is over samples that are not ignored, by their `weight`.
     A sample that is ignored or has no weight adds nothing, whatever its scores are.
+
+    Args:
+        input: Raw scores, such as `[N, classes]`, with the classes along `axis`.
+        label: Class numbers, in the shape of `input` without `axis`, or with a size of 1 there.
+        weight: A factor for each class, `[classes]`. The mean then divides by the sum of the
+            samples' factors.
+        ignore_index: A label whose samples add nothing, and do not count in the mean.
+        reduction: `"mean"`, `"sum"`, or `"none"` for each sample's loss.
+        soft_label: The labels are probabilities in the shape of `input`, and the loss is
+            `-sum(label * log(softmax(input)))`.
+        axis: The last by default, so pass 1 for scores `[N, classes, H, W]`.
+        use_softmax: False if `input` holds probabilities already.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+
+    >>> loss = F.cross_entropy(paddle.zeros([2, 4]), to_tensor([0, 3]))
+    >>> round(loss.item(), 4)  # log(4), since the four classes are equally likely
+    1.3863
     """
     if not shape_of(input):
         raise op_error(ValueError, "the input needs an axis of classes, got a 0-D tensor")
@@ -205,7 +220,10 @@ def nll_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """The loss of log-probabilities for classes along axis 1."""
+    """Negative log-likelihood: `-input[label]`, for log-probabilities `[N, classes, ...]`.
+
+    `label` holds class numbers `[N, ...]`. The other arguments are as in `cross_entropy`.
+    """
     if len(shape_of(input)) < 2:
         raise op_error(ValueError, f"the input must be [N, classes, ...], got {input.shape}")
     loss, weights = _hard_loss(as_float(input), label, weight, ignore_index, axis=1)

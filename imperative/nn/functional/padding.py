@@ -73,10 +73,26 @@ def pad(
     pad_from_left_axis: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """`pad` holds (before, after) for each axis, from the last spatial one backwards.
+    """Pad a tensor at the start and the end of some of its axes.
 
-    A list that covers every axis starts at the first instead, unless `pad_from_left_axis` is off.
-    `mode` is "constant", "reflect", "replicate" or "circular". A negative amount cuts.
+    Args:
+        pad: A flat list with `before, after` for each padded axis, starting at the last spatial
+            axis: `[left, right, top, bottom]` for images. A list that covers every axis of `x`
+            starts at the first axis instead. A negative amount cuts.
+        mode: `"constant"` fills with `value`, `"reflect"` mirrors without repeating the edge,
+            `"replicate"` repeats the edge, and `"circular"` wraps around. Only `"constant"` can pad
+            the batch and channel axes.
+        data_format: By default the channels are on axis 1. `"NHWC"` and its like put them last.
+        pad_from_left_axis: If False, a list that covers every axis starts at the last one too, as
+            in PyTorch.
+
+    >>> sequence = to_tensor([[[1.0, 2.0, 3.0]]])
+    >>> F.pad(sequence, [2, 1]).tolist()
+    [[[0.0, 0.0, 1.0, 2.0, 3.0, 0.0]]]
+    >>> F.pad(sequence, [2, 1], mode="reflect").tolist()
+    [[[3.0, 2.0, 1.0, 2.0, 3.0, 2.0]]]
+    >>> F.pad(paddle.ones([2, 3]), [1, 0, 0, 0]).shape  # covers both axes
+    [3, 3]
     """
     is_constant = (
         one_of(mode, "mode", ("constant", "reflect", "replicate", "circular")) == "constant"

@@ -34,10 +34,23 @@ def dropout(
     mode: str = "upscale_in_train",
     name: str | None = None,
 ) -> Tensor:
-    """Zero each element with probability `p`, or each slice along `axis` if that is given.
+    """Zero each element with probability `p`, and divide the rest by `1 - p`.
 
-    "upscale_in_train" divides the rest by `1 - p`. "downscale_in_infer" instead multiplies by
-    `1 - p` when not training.
+    A function cannot know whether its model is in evaluation mode, so within a layer pass
+    `training=self.training`, or use `nn.Dropout`.
+
+    Args:
+        p: The probability that an element is dropped.
+        axis: The axes along which the mask varies, by default all. `axis=0` drops whole samples.
+        training: If False, nothing is dropped.
+        inplace: Write the result into `x`.
+        mode: With `"downscale_in_infer"`, nothing is divided in training, and the result is
+            multiplied by `1 - p` when not training.
+
+    >>> sorted(set(F.dropout(paddle.ones([100]), 0.5).tolist()))
+    [0.0, 2.0]
+    >>> F.dropout(paddle.ones([3]), 0.5, training=False).tolist()
+    [1.0, 1.0, 1.0]
     """
     out = seeded_dropout(x, p, axis, training, mode, None)
     return x.copy_(out) if inplace and out is not x else out
@@ -71,7 +84,7 @@ def _batch_and_channels(x: Tensor, data_format: str, *formats: str) -> list[int]
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """Zero whole channels of a batch of sequences [N, C, L], or of one sequence [C, L]."""
+    """`dropout` of whole channels, for sequences `[N, C, L]` or one sequence `[C, L]`."""
     axes = [0] if len(shape_of(input)) == 2 else _batch_and_channels(input, "NCL", "NCL")
     return dropout(input, p, axes, training, inplace)
 
@@ -83,7 +96,7 @@ def dropout2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Zero whole channels of a batch of images."""
+    """`dropout` of whole channels, for images `[N, C, H, W]`. Each sample draws its own."""
     return dropout(x, p, _batch_and_channels(x, data_format, "NCHW", "NHWC"), training)
 
 
@@ -94,7 +107,7 @@ def dropout3d(
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Tensor:
-    """Zero whole channels of a batch of volumes."""
+    """`dropout` of whole channels, for volumes `[N, C, D, H, W]`. Each sample draws its own."""
     return dropout(x, p, _batch_and_channels(x, data_format, "NCDHW", "NDHWC"), training)
 
 

@@ -24,7 +24,12 @@ def conv1d(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
-    """`conv2d` for sequences. Two numbers for `padding` are before and after."""
+    """1-D convolution of sequences `[N, C, L]` with `weight`, `[filters, C // groups, kernel]`.
+
+    The result is `[N, filters, L_out]`, where
+    `L_out = (L + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1`. The arguments are as in
+    `conv2d`, and two numbers for `padding` are before and after.
+    """
     return convolve(x, weight, bias, stride, padding, dilation, groups, data_format, rank=1)
 
 
@@ -41,7 +46,10 @@ def conv1d_transpose(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
-    """`conv2d_transpose` for sequences."""
+    """Transposed convolution of `[N, C, L]` with `weight`, `[C, filters // groups, kernel]`.
+
+    The arguments and the output's length are as in `conv2d_transpose`, for one axis.
+    """
     geometry = stride, padding, dilation, groups, data_format
     return convolve_transposed(x, weight, bias, *geometry, output_padding, output_size, rank=1)
 
@@ -55,7 +63,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     name: str | None = None,
 ) -> Any:
-    """`max_pool2d` for sequences."""
+    """`max_pool2d` for sequences: the maximum of each window along the last axis of `[N, C, L]`."""
     return sliding(1, x, kernel_size, stride, padding, ceil_mode, "NCL").maxima(return_mask)
 
 
@@ -86,17 +94,17 @@ def avg_pool1d(
     ceil_mode: bool = False,
     name: str | None = None,
 ) -> Any:
-    """`avg_pool2d` for sequences."""
+    """`avg_pool2d` for sequences: the mean of each window along the last axis of `[N, C, L]`."""
     return sliding(1, x, kernel_size, stride, padding, ceil_mode, "NCL").means(exclusive)
 
 
 def adaptive_avg_pool1d(x: Tensor, output_size: Ints, name: str | None = None) -> Any:
-    """`adaptive_avg_pool2d` for sequences."""
+    """`adaptive_avg_pool2d` for sequences, from `[N, C, L]` to `[N, C, output_size]`."""
     return adaptive(1, x, output_size, "NCL").means()
 
 
 def adaptive_max_pool1d(
     x: Tensor, output_size: Ints, return_mask: bool = False, name: str | None = None
 ) -> Any:
-    """`adaptive_max_pool2d` for sequences."""
+    """`adaptive_max_pool2d` for sequences, from `[N, C, L]` to `[N, C, output_size]`."""
     return adaptive(1, x, output_size, "NCL").maxima(return_mask)

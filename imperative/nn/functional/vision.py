@@ -80,11 +80,28 @@ def interpolate(
     antialias: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Resize sequences, images or volumes, to `size` or by `scale_factor`.
+    """Resize sequences, images or volumes `[N, C, ...]`, to `size` or by `scale_factor`.
 
-    `mode` is "nearest", "linear", "bilinear", "trilinear", "bicubic" or "area". The edges of input
-    and output coincide; with `align_corners`, the centres of their corner pixels do. In the linear
-    modes, `align_mode=1` puts output j at input j / scale. `antialias` smooths when shrinking.
+    Args:
+        size: The output's spatial sizes, such as `(height, width)`.
+        scale_factor: In place of `size`, one factor or one for each spatial axis. The sizes are
+            rounded down.
+        mode: `"nearest"` or `"area"` for any input, `"linear"` for sequences, `"bilinear"` or
+            `"bicubic"` for images, and `"trilinear"` for volumes.
+        align_corners: Line up the centres of the corner pixels of input and output, instead of
+            their outer edges. It is for the linear and cubic modes.
+        align_mode: In the linear modes, 0 reads output `j` at input `(j + 0.5) / scale - 0.5`, and
+            1 at `j / scale`.
+        data_format: By default the channels are on axis 1. `"NHWC"` and its like put them last.
+        recompute_scale_factor: Interpolate by the ratio of the rounded sizes, instead of by
+            `scale_factor` itself.
+        antialias: Smooth the input when shrinking it, in the linear and cubic modes.
+
+    >>> image = to_tensor([[[[0.0, 4.0]]]])
+    >>> F.interpolate(image, size=[1, 4]).tolist()
+    [[[[0.0, 0.0, 4.0, 4.0]]]]
+    >>> F.interpolate(image, size=[1, 4], mode="bilinear").tolist()
+    [[[[0.0, 1.0, 3.0, 4.0]]]]
     """
     kind, count = _MODES[one_of(str(mode).lower(), "mode", _MODES)]
     data_format = (data_format or "NCHW").upper().replace("NCW", "NCL").replace("NWC", "NLC")
@@ -126,7 +143,11 @@ def upsample(
     data_format: str | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`interpolate`."""
+    """Resize `[N, C, ...]` to `size` or by `scale_factor`. It is `interpolate` by an older name.
+
+    >>> F.upsample(paddle.ones([1, 3, 4, 5]), scale_factor=2).shape
+    [1, 3, 8, 10]
+    """
     return interpolate(x, size, scale_factor, mode, align_corners, align_mode, data_format)
 
 
@@ -140,9 +161,12 @@ def _coordinates(count: int, dtype: NumpyDType, align_corners: bool) -> Tensor:
 def affine_grid(
     theta: Tensor, out_shape: Ints, align_corners: bool = True, name: str | None = None
 ) -> Tensor:
-    """The grid for `grid_sample` that maps each output point (x, y, 1) through a [2, 3] matrix.
+    """The grid with which `grid_sample` applies an affine transform to each image.
 
-    For volumes, `out_shape` is [N, C, D, H, W], and a [3, 4] matrix maps (x, y, z, 1).
+    `theta` is `[N, 2, 3]` and `out_shape` is `[N, C, H, W]`. The result `[N, H, W, 2]` holds
+    `theta @ (x, y, 1)` for each output pixel, with `x` and `y` from -1 to 1. For volumes, `theta`
+    is `[N, 3, 4]` and `out_shape` is `[N, C, D, H, W]`. Give both functions the same
+    `align_corners`.
     """
     shape = integers(out_shape, "out_shape", minimum=0)
     if len(shape) not in (4, 5) or shape_of(theta) != (shape[0], len(shape) - 2, len(shape) - 1):
@@ -229,10 +253,21 @@ def grid_sample(
     align_corners: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """Read images at the points (x, y) of a grid [N, h, w, 2], in which the image spans -1 to 1.
+    """Read images `[N, C, H, W]` at the points of a grid `[N, h, w, 2]`, giving `[N, C, h, w]`.
 
-    `mode` is "bilinear" or "nearest". `padding_mode` is "zeros", "border" or "reflection". A point
-    that is NaN reads 0. Volumes [N, C, D, H, W] take a grid [N, d, h, w, 3] of points (x, y, z).
+    Each point is `(x, y)`, from `(-1, -1)` at the top left to `(1, 1)` at the bottom right. A point
+    that is NaN reads 0. Volumes `[N, C, D, H, W]` take a grid `[N, d, h, w, 3]` of `(x, y, z)`.
+    Both the images and the grid get gradients.
+
+    Args:
+        mode: `"bilinear"` or `"nearest"`.
+        padding_mode: What lies outside the image: `"zeros"`, `"border"` or `"reflection"`.
+        align_corners: Whether -1 and 1 are the centres of the corner pixels, or their outer edges.
+
+    >>> image = to_tensor([[[[1.0, 2.0], [3.0, 4.0]]]])
+    >>> points = to_tensor([[[[1.0, -1.0], [0.0, 0.0]]]])  # the top right, and the centre
+    >>> F.grid_sample(image, points).tolist()
+    [[[[2.0, 2.5]]]]
     """
     nearest = one_of(mode, "mode", ("bilinear", "nearest")) == "nearest"
     placing = "corners" if align_corners else "edges"
@@ -252,7 +287,10 @@ def grid_sample(
 def pixel_shuffle(
     x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
-    """From [N, C * r * r, H, W] to [N, C, H * r, W * r]."""
+    """Trade channels for resolution: from `[N, C * r * r, H, W]` to `[N, C, H * r, W * r]`.
+
+    `r` is the `upscale_factor`. Each run of `r * r` channels fills a block of pixels, row by row.
+    """
     images, r = as_images(x, data_format), integer(upscale_factor, "upscale_factor", minimum=1)
     count, channels, height, width = shape_of(images)
     if channels % (r * r):
@@ -282,9 +320,10 @@ def unfold(
     dilations: Ints = 1,
     name: str | None = None,
 ) -> Tensor:
-    """The windows of a convolution as columns: [N, C * kernel height * kernel width, windows].
+    """Lay out the windows of a convolution as columns (im2col).
 
-    Four `paddings` are top, left, bottom, right.
+    Images `[N, C, H, W]` give `[N, C * kernel_h * kernel_w, windows]`. Four `paddings` are top,
+    left, bottom and right.
     """
     images, window = as_images(x, "NCHW"), _window(kernel_sizes, strides, paddings, dilations)
     if not is_floating(dtype_of(x)):

@@ -103,7 +103,7 @@ def avg_pool3d(
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Tensor:
-    """The mean of each window. With `exclusive`, padding does not count towards the divisor."""
+    """`avg_pool2d` for volumes: the mean of each window of `[N, C, D, H, W]`."""
     pooling = sliding(3, x, kernel_size, stride, padding, ceil_mode, data_format)
     return pooling.means(exclusive, divisor_override)
 
@@ -111,12 +111,12 @@ def avg_pool3d(
 def adaptive_avg_pool3d(
     x: Tensor, output_size: GridSize, data_format: str = "NCDHW", name: str | None = None
 ) -> Tensor:
-    """Means over a grid of `output_size` cells. A size of None keeps that of the input."""
+    """`adaptive_avg_pool2d` for volumes `[N, C, D, H, W]`. A size of None keeps the input's."""
     return adaptive(3, x, output_size, data_format).means()
 
 
 def adaptive_max_pool3d(
     x: Tensor, output_size: GridSize, return_mask: bool = False, name: str | None = None
 ) -> Any:
-    """Maxima over a grid of `output_size` cells. A size of None keeps that of the input."""
+    """`adaptive_max_pool2d` for volumes `[N, C, D, H, W]`. A size of None keeps the input's."""
     return adaptive(3, x, output_size, "NCDHW").maxima(return_mask)

@@ -36,7 +36,11 @@ def where_rows(condition: Tensor, chosen: Any, others: Any) -> Any:
 
 
 class RNNCellBase(Layer):
-    """A subclass defines `forward(inputs, states=None)`, and `state_shape` without the batch."""
+    """The base of recurrent cells, which `RNN` runs along a sequence.
+
+    A subclass defines `forward(inputs, states=None)`, which returns `(output, new_states)` for one
+    step, and `state_shape`, the shapes of its states without the batch.
+    """
 
     def get_initial_states(
         self,
@@ -106,6 +110,7 @@ class GatedCell(RNNCellBase):
 
     @property
     def state_shape(self) -> Any:
+        """The shape of the hidden state, without the batch."""
         return (self.hidden_size,)
 
     def _kind(self) -> str | None:
@@ -136,9 +141,18 @@ class GatedCell(RNNCellBase):
 
 
 class LSTMCell(GatedCell):
-    """Its states are (hidden, memory). The gates' order is input, forget, candidate, output.
+    """One step of a long short-term memory: `h, (h, c) = cell(x, (h, c))`.
 
-    With a `proj_size`, `weight_ho` takes the hidden state down to that width.
+    `x` is `[N, input_size]`. The hidden state `h` and the memory `c` are `[N, hidden_size]`, and
+    default to zeros::
+
+        i, f, g, o = split(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh, 4)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    `weight_ih` is `[4 * hidden_size, input_size]`, and `weight_hh` is
+    `[4 * hidden_size, hidden_size]`. All parameters start uniform within `1 / sqrt(hidden_size)` of
+    0. With a `proj_size`, `h` is then multiplied by `weight_ho`, which takes it down to that width.
     """
 
     _gates, _op_cell = 4, "lstm"
@@ -163,6 +177,7 @@ class LSTMCell(GatedCell):
 
     @property
     def state_shape(self) -> Any:
+        """The shapes of the hidden state and of the memory, without the batch."""
         return (self._proj_size or self.hidden_size,), (self.hidden_size,)
 
     def _advance(self, projected: Tensor, states: Any) -> tuple[Tensor, Any]:
@@ -176,7 +191,18 @@ class LSTMCell(GatedCell):
 
 
 class GRUCell(GatedCell):
-    """The gates' order is reset, update, candidate."""
+    """One step of a gated recurrent unit: `h, h = cell(x, h)`.
+
+    `x` is `[N, input_size]`. The state `h` is `[N, hidden_size]`, and defaults to zeros::
+
+        xr, xz, xn = split(x @ weight_ih.T + bias_ih, 3)
+        hr, hz, hn = split(h @ weight_hh.T + bias_hh, 3)
+        reset, update = sigmoid(xr + hr), sigmoid(xz + hz)
+        h = update * h + (1 - update) * tanh(xn + reset * hn)
+
+    `weight_ih` is `[3 * hidden_size, input_size]`, and `weight_hh` is
+    `[3 * hidden_size, hidden_size]`.
+    """
 
     _gates, _op_cell = 3, "gru"
 
@@ -189,7 +215,11 @@ class GRUCell(GatedCell):
 
 
 class SimpleRNNCell(GatedCell):
-    """Elman's cell, with "tanh" or "relu"."""
+    """One step of an Elman network: `h, h = cell(x, h)`.
+
+    The new state is `activation(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh)`, with
+    `"tanh"` or `"relu"`. `x` is `[N, input_size]`, and `h` is `[N, hidden_size]`.
+    """
 
     _gates = 1
     _activation_fn: Callable[[Tensor], Tensor] | None = None  # a script's, under Paddle's name

@@ -21,7 +21,12 @@ __all__ = ["AdaptiveLogSoftmaxWithLoss", "HSigmoidLoss"]
 
 
 class HSigmoidLoss(Layer):
-    """`functional.hsigmoid_loss`. With `is_custom`, `num_classes` is the number of inner nodes."""
+    """Hierarchical sigmoid: a classifier and its loss in one, for very many classes.
+
+    Features `[N, feature_size]` and labels `[N]` give losses `[N, 1]`. `weight` has a row for each
+    inner node of a binary tree of the classes. With `is_custom`, `num_classes` is the number of
+    those nodes, and each call describes the tree, as in `functional.hsigmoid_loss`.
+    """
 
     def __init__(
         self,

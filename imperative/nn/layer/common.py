@@ -40,7 +40,23 @@ __all__ = [
 
 
 class Linear(Layer):
-    """`act(x @ weight + bias)`, with `weight` as [in_features, out_features]."""
+    """A fully connected layer: `x @ weight + bias`.
+
+    The input is `[..., in_features]` and the output `[..., out_features]`. As in Paddle, `weight`
+    is `[in_features, out_features]`, the transpose of PyTorch's. It starts as `XavierUniform`, and
+    `bias`, which is `[out_features]`, at 0. `FC` is the form that infers `in_features`.
+
+    Args:
+        weight_attr: A `ParamAttr` or an initializer for the weight.
+        bias_attr: The same for the bias. False leaves it out.
+        act: The name of an activation to apply to the result, such as `"relu"`.
+
+    >>> linear = nn.Linear(3, 2, weight_attr=nn.initializer.Constant(0.5))
+    >>> linear(to_tensor([[1.0, 2.0, 3.0]])).tolist()
+    [[3.0, 3.0]]
+    >>> linear.weight.shape
+    [3, 2]
+    """
 
     weight: Any = ParameterShortcut()
     bias: Any = ParameterShortcut()
@@ -84,9 +100,24 @@ def linear_with_relu(layer: Layer) -> Callable[[Tensor], Tensor] | None:
 class FC(Layer):
     """A fully connected layer that learns its input width from its first input.
 
-    The first `num_flatten_dims` axes are kept, and the rest are flattened into features. The weight
-    exists from the start, with shape [0, size], so an optimizer that is made early trains it. It
-    takes its real shape at the first call, or from `set_state_dict` or `set_value`.
+    It flattens the input's last axes into features, and computes `act(x @ weight + bias)`. By
+    default, `[N, C, H, W]` becomes `[N, size]`, and `weight` is `[C * H * W, size]`.
+
+    The weight exists from the start, with shape `[0, size]`, so an optimizer that is made early
+    trains it. It takes its real shape at the first call, or from `set_state_dict` or `set_value`.
+
+    Args:
+        size: The number of output features.
+        param_attr: A `ParamAttr` or an initializer for the weight, by default `XavierUniform`.
+        bias_attr: The same for the bias, which starts at 0. False leaves it out.
+        num_flatten_dims: How many leading axes are kept. The others are flattened.
+        act: The name of an activation, such as `"relu"` or `"softmax"`.
+
+    >>> fc = nn.FC(10, act="relu")
+    >>> fc(paddle.ones([2, 3, 4, 4])).shape
+    [2, 10]
+    >>> fc.weight.shape
+    [48, 10]
     """
 
     def __init__(
@@ -139,7 +170,11 @@ class FC(Layer):
 
 
 class Bilinear(Layer):
-    """`functional.bilinear`, with `weight` as [out_features, in1_features, in2_features]."""
+    """A bilinear form of two inputs: `out[n, k] = x1[n] @ weight[k] @ x2[n] + bias[0, k]`.
+
+    The inputs are `[N, in1_features]` and `[N, in2_features]`, and the output `[N, out_features]`.
+    `weight` is `[out_features, in1_features, in2_features]`.
+    """
 
     def __init__(
         self,
@@ -163,10 +198,25 @@ class Bilinear(Layer):
 
 
 class Embedding(Layer):
-    """`functional.embedding`, with a weight of [num_embeddings, embedding_dim].
+    """A table of learned vectors, which looks up one row for each integer id.
 
-    `sparse` only lets an Adam with `lazy_mode` pass over the rows that have no gradient.
-    `_weight` is a table to start from, and `_freeze` keeps the weight from being trained.
+    Ids of any shape `[...]` give `[..., embedding_dim]`. `weight` is
+    `[num_embeddings, embedding_dim]`, and starts as `XavierUniform`.
+
+    Args:
+        padding_idx: An id that reads zeros, and whose row gets no gradient.
+        max_norm: Rows that are read are first scaled down to this norm, in place.
+        norm_type: The `p` of that norm.
+        scale_grad_by_freq: Divide each row's gradient by how often the input names that row.
+        sparse: Lets `Adam(lazy_mode=True)` skip the rows that have no gradient. The gradient itself
+            is always dense.
+        _weight: A table to start from.
+        _freeze: Keeps the table from being trained.
+
+    >>> embedding = nn.Embedding(10, 3, padding_idx=0)
+    >>> vectors = embedding(to_tensor([[4, 7, 0]]))
+    >>> vectors.shape, vectors[0, 2].tolist()
+    ([1, 3, 3], [0.0, 0.0, 0.0])
     """
 
     _scale_grad_by_freq = False
@@ -224,7 +274,24 @@ class Embedding(Layer):
 
 
 class Dropout(Layer):
-    """`functional.dropout`, which follows `train` and `eval`."""
+    """In training, zeroes each element with probability `p`, and divides the rest by `1 - p`.
+
+    After `eval()`, the input passes through unchanged.
+
+    Args:
+        p: The probability that an element is dropped.
+        inplace: Write the result into the input.
+        axis: The axes along which the mask varies, by default all. `axis=0` drops whole samples.
+        mode: With `"downscale_in_infer"`, nothing is divided in training, and evaluation multiplies
+            by `1 - p` instead.
+
+    >>> dropout = nn.Dropout(0.5)
+    >>> sorted(set(dropout(paddle.ones([100])).tolist()))
+    [0.0, 2.0]
+    >>> _ = dropout.eval()
+    >>> dropout(paddle.ones([3])).tolist()
+    [1.0, 1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -247,7 +314,15 @@ class Dropout(Layer):
 
 
 class Dropout2D(Layer):
-    """`functional.dropout2d`, which follows `train` and `eval`."""
+    """In training, zeroes whole channels of images `[N, C, H, W]`, each with probability `p`.
+
+    Each sample draws its own channels, and those that are kept are divided by `1 - p`. After
+    `eval()`, the input passes through unchanged. `data_format` is `"NCHW"` or `"NHWC"`.
+
+    >>> channels = nn.Dropout2D(0.5)(paddle.ones([1, 100, 2, 2]))
+    >>> sorted(set(channels.sum([2, 3]).flatten().tolist()))  # all four pixels, or none
+    [0.0, 8.0]
+    """
 
     def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
         super().__init__()
@@ -261,22 +336,36 @@ class Dropout2D(Layer):
 
 
 class Dropout3D(RandomLayer, function=regularization.dropout3d):
+    """`Dropout2D` for volumes `[N, C, D, H, W]`: in training, it zeroes whole channels."""
+
     def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
         super().__init__(p=number(p, "p", 0, 1), data_format=data_format)
 
 
 class AlphaDropout(RandomLayer, function=regularization.alpha_dropout):
+    """Dropout for `SELU` networks, which keeps a mean of 0 and a variance of 1.
+
+    In training, each element becomes the least value of `selu` with probability `p`, and all are
+    then scaled and shifted.
+    """
+
     def __init__(self, p: float = 0.5, name: str | None = None) -> None:
         super().__init__(p=number(p, "p", 0, 1))
 
 
 class FeatureAlphaDropout(RandomLayer, function=regularization.feature_alpha_dropout):
+    """`AlphaDropout` that drops whole channels of an input `[N, C, ...]`."""
+
     def __init__(self, p: float = 0.5, name: str | None = None) -> None:
         super().__init__(p=number(p, "p", 0, 1))
 
 
 class Flatten(Layer):
-    """Merges the axes from `start_axis` to `stop_axis`, inclusive."""
+    """Merges the axes from `start_axis` to `stop_axis`, inclusive. By default it keeps the batch.
+
+    >>> nn.Flatten()(paddle.ones([2, 3, 4, 5])).shape
+    [2, 60]
+    """
 
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__()
@@ -301,7 +390,12 @@ class Unflatten(Layer):
 
 
 class Identity(Layer):
-    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+    """Returns its input. It takes any arguments, so that it can stand in for another layer.
+
+    >>> x = paddle.ones([2])
+    >>> nn.Identity()(x) is x
+    True
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -311,11 +405,18 @@ class Identity(Layer):
 
 
 class CosineSimilarity(FunctionLayer, function=F.cosine_similarity):
+    """The cosine of the angle between the vectors along `axis` of two inputs, which broadcast.
+
+    It is `sum(x1 * x2) / max(norm(x1) * norm(x2), eps)`, and the result lacks that axis.
+    """
+
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         super().__init__(axis=axis, eps=eps)
 
 
 class PairwiseDistance(FunctionLayer, function=pairwise_distance):
+    """The `p`-norm of `x - y + epsilon` along the last axis of two inputs, which broadcast."""
+
     def __init__(
         self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
     ) -> None:

@@ -69,6 +69,7 @@ class _Series(_Container):
         return next(kind for kind in type(self).__mro__ if _Series in kind.__bases__)()  # type: ignore[no-any-return]
 
     def append(self, member: Any) -> Self:
+        """Add a member at the end, and return the container."""
         number = len(self)
         while str(number) in self._items:
             number += 1
@@ -76,6 +77,7 @@ class _Series(_Container):
         return self
 
     def extend(self, members: Iterable[Any]) -> Self:
+        """Add each of `members` at the end, and return the container."""
         for member in list(members):
             self.append(member)
         return self
@@ -89,7 +91,7 @@ class _Series(_Container):
         return taken
 
     def insert(self, index: int, member: Any) -> None:
-        """Members are numbered anew, unless some have names."""
+        """Put a member before position `index`. All are renumbered, unless some have names."""
         position = operator.index(index)
         self.append(member)
         items = list(self._items.items())
@@ -115,7 +117,19 @@ def _joined(layer: Layer, relu: ReLU) -> Callable[[Any], Any] | None:
 
 
 class Sequential(_Series):
-    """Calls its layers in turn. Give it layers, (name, layer) pairs, or one dict of them."""
+    """A chain of layers, each of which is called on the output of the one before.
+
+    It takes layers, which it names `"0"`, `"1"` and so on, or `(name, layer)` pairs, or one dict of
+    layers. Index it by position, slice or name.
+
+    >>> net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    >>> net(paddle.ones([5, 4])).shape
+    [5, 2]
+    >>> net[0].weight.shape
+    [4, 8]
+    >>> list(net.state_dict())
+    ['0.weight', '0.bias', '2.weight', '2.bias']
+    """
 
     def __init__(self, *layers: Layer | tuple[str, Layer] | Mapping[str, Layer]) -> None:
         super().__init__()
@@ -145,7 +159,18 @@ class Sequential(_Series):
 
 
 class LayerList(_Series):
-    """A list whose layers belong to the model."""
+    """A list that registers its layers as part of the model.
+
+    Layers in a plain Python list are not found by `parameters()`, `state_dict()` or `eval()`, so
+    they are neither trained nor saved. A `LayerList` has no `forward`: loop over it, or index it.
+
+    >>> blocks = nn.LayerList([nn.Linear(2, 2) for _ in range(3)])
+    >>> x = paddle.ones([1, 2])
+    >>> for block in blocks:
+    ...     x = block(x)
+    >>> len(blocks), len(blocks.parameters())
+    (3, 6)
+    """
 
     def __init__(self, sublayers: Iterable[Layer | None] | None = None) -> None:
         super().__init__()
@@ -153,7 +178,7 @@ class LayerList(_Series):
 
 
 class ParameterList(_Series):
-    """A list whose parameters belong to the model."""
+    """A list that registers its parameters as part of the model, which a plain list does not."""
 
     _registry = "_parameters"
     _kind = Parameter
@@ -179,23 +204,28 @@ class _Dictionary(_Container):
         return iter(self._items)
 
     def keys(self) -> Iterable[str]:
+        """The members' names, in the order in which they were added."""
         return self._items.keys()
 
     def values(self) -> Iterable[Any]:
+        """The members, in the order in which they were added."""
         return self._items.values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
+        """The `(name, member)` pairs, in the order in which they were added."""
         return self._items.items()
 
     def pop(self, key: str) -> Any:
+        """Take out the member of this name, and return it."""
         return self._items.pop(key)
 
     def clear(self) -> None:
+        """Remove all members."""
         self._items.clear()
 
 
 class LayerDict(_Dictionary):
-    """A dict whose layers belong to the model."""
+    """A dict that registers its layers as part of the model, which a plain dict does not."""
 
     def __init__(
         self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None
@@ -204,12 +234,13 @@ class LayerDict(_Dictionary):
         self.update(sublayers or {})
 
     def update(self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
+        """Add or replace layers, from a mapping or from `(name, layer)` pairs."""
         for key, sublayer in dict(sublayers).items():
             self[key] = sublayer
 
 
 class ParameterDict(_Dictionary):
-    """A dict whose parameters belong to the model."""
+    """A dict that registers its parameters as part of the model, which a plain dict does not."""
 
     _registry = "_parameters"
     _kind = Parameter
@@ -221,5 +252,6 @@ class ParameterDict(_Dictionary):
         self.update(parameters or {})
 
     def update(self, parameters: Mapping[str, Parameter] | Iterable[tuple[str, Parameter]]) -> None:
+        """Add or replace parameters, from a mapping or from `(name, parameter)` pairs."""
         for key, parameter in dict(parameters).items():
             self[key] = parameter

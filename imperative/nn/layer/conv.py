@@ -94,20 +94,57 @@ class _Convolution(Layer):
 
 
 class Conv2D(_Convolution):
-    """`functional.conv2d`, with a weight of [out_channels, in_channels / groups, height, width].
+    """2-D convolution: slide learned filters over a batch of images, and add a bias.
 
-    `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+    The input is `[N, in_channels, H, W]` and the output `[N, out_channels, H_out, W_out]`, where
+    `H_out = (H + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`, and likewise for
+    the width. As in other frameworks, the filters are not flipped.
+
+    `weight` is `[out_channels, in_channels // groups, kernel_h, kernel_w]`, and starts normal with
+    variance `2 / (in_channels * kernel_h * kernel_w)`. `bias` is `[out_channels]`, and starts at 0.
+
+    Args:
+        kernel_size: The size of a filter: one number, or `(height, width)`.
+        stride: The step from one window to the next: one number, or a pair.
+        padding: One number, `(height, width)`, `(top, bottom, left, right)`, `"VALID"` for none, or
+            `"SAME"` for an output of `ceil(H / stride)` by `ceil(W / stride)`.
+        dilation: The distance between the pixels that a filter reads: one number, or a pair.
+        groups: Splits the input and output channels into this many independent convolutions.
+            `groups=in_channels` gives a depthwise convolution.
+        padding_mode: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+        weight_attr: A `ParamAttr` or an initializer for the weight.
+        bias_attr: The same for the bias. False leaves it out, as does `bias=False`.
+        data_format: `"NCHW"`, or `"NHWC"` if the input and output have their channels last.
+
+    >>> conv = nn.Conv2D(3, 8, kernel_size=3, stride=2, padding=1)
+    >>> conv(paddle.ones([2, 3, 8, 8])).shape
+    [2, 8, 4, 4]
+    >>> conv.weight.shape
+    [8, 3, 3, 3]
     """
 
 
 class Conv1D(_Convolution):
-    """`Conv2D` for sequences. `data_format` is "NCL", the default, or "NLC"."""
+    """1-D convolution, from `[N, in_channels, L]` to `[N, out_channels, L_out]`.
+
+    `L_out = (L + 2 * padding - dilation * (kernel_size - 1) - 1) // stride +
+    1`, and `weight` is `[out_channels, in_channels // groups,
+    kernel_size]`. The arguments are those of `Conv2D`, for one axis. Pass `data_format="NLC"` for
+    sequences with their channels last.
+
+    >>> nn.Conv1D(2, 4, kernel_size=3)(paddle.ones([1, 2, 10])).shape
+    [1, 4, 8]
+    """
 
     _rank = 1
 
 
 class Conv3D(_Convolution):
-    """`Conv2D` for volumes. `data_format` is "NCDHW", the default, or "NDHWC".
+    """3-D convolution, from `[N, in_channels, D, H, W]` to `[N, out_channels, d, h, w]`.
+
+    `weight` is `[out_channels, in_channels // groups, kernel_d, kernel_h, kernel_w]`. The arguments
+    and the output's sizes are as in `Conv2D`, for three axes. Pass `data_format="NDHWC"` for
+    volumes with their channels last.
 
     >>> nn.Conv3D(1, 8, 3, padding=1)(paddle.zeros([2, 1, 4, 5, 6])).shape
     [2, 8, 4, 5, 6]
@@ -138,23 +175,54 @@ class _TransposedConvolution(_Convolution):
         self._output_padding = output_padding
 
     def forward(self, x: Tensor, output_size: Ints | None = None) -> Tensor:
-        """`output_size` takes the place of `output_padding`."""
+        """Convolve `x`. If `output_size` is given, it takes the place of `output_padding`."""
         sizes = self._output_padding if output_size is None else 0, output_size
         return convolve_transposed(x, self.weight, self.bias, *self._geometry(), *sizes, self._rank)
 
 
 class Conv2DTranspose(_TransposedConvolution):
-    """`functional.conv2d_transpose`, with a weight of [in, out / groups, height, width]."""
+    """Transposed 2-D convolution, which enlarges images: each pixel adds a scaled filter.
+
+    It is the gradient of `Conv2D` with respect to its input. The input is `[N, in_channels, H, W]`
+    and the output `[N, out_channels, H_out, W_out]`, where `H_out = (H - 1) * stride - 2 * padding
+    + dilation * (kernel_size - 1) + 1 + output_padding`, and likewise for the width.
+
+    `weight` is `[in_channels, out_channels // groups, kernel_h, kernel_w]`, and starts as
+    `XavierUniform`. `bias` is `[out_channels]`, and starts at 0.
+
+    Args:
+        kernel_size: The size of a filter: one number, or `(height, width)`.
+        stride: The factor by which the image grows: one number, or a pair.
+        padding: How much is cut from each edge of the output, in any form that `Conv2D` takes.
+        output_padding: Rows and columns to add at the bottom and right. A strided convolution maps
+            several sizes to one, and this chooses among them.
+        dilation: The distance between the pixels that a filter writes.
+        groups: Splits the input and output channels into this many independent convolutions.
+        data_format: `"NCHW"`, or `"NHWC"` if the input and output have their channels last.
+
+    >>> up = nn.Conv2DTranspose(8, 3, kernel_size=4, stride=2, padding=1)
+    >>> up(paddle.ones([1, 8, 5, 5])).shape
+    [1, 3, 10, 10]
+    """
 
 
 class Conv3DTranspose(_TransposedConvolution):
-    """`Conv2DTranspose` for volumes. `data_format` is "NCDHW", the default, or "NDHWC"."""
+    """Transposed 3-D convolution, which enlarges volumes `[N, in_channels, D, H, W]`.
+
+    `weight` is `[in_channels, out_channels // groups, kernel_d, kernel_h, kernel_w]`. The arguments
+    and the output's sizes are as in `Conv2DTranspose`, for three axes. Pass `data_format="NDHWC"`
+    for volumes with their channels last.
+    """
 
     _rank = 3
 
 
 class Conv1DTranspose(_TransposedConvolution):
-    """`Conv2DTranspose` for sequences. As in Paddle, `groups` comes before `dilation`."""
+    """Transposed 1-D convolution, which lengthens sequences `[N, in_channels, L]`.
+
+    `weight` is `[in_channels, out_channels // groups, kernel_size]`. The arguments and the output's
+    length are as in `Conv2DTranspose`, except that, as in Paddle, `groups` comes before `dilation`.
+    """
 
     _rank = 1
 

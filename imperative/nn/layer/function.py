@@ -19,7 +19,6 @@ class FunctionLayer(Layer):
             cls._function = staticmethod(function)
             names = list(inspect.signature(function).parameters)
             cls._most_inputs = names.index("name") if "name" in names else math.inf
-            cls.__doc__ = cls.__doc__ or f"See `functional.{function.__name__}`."
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()

@@ -1,4 +1,7 @@
-"""Losses as layers."""
+"""Losses as layers. Call one with the model's output and the labels.
+
+`reduction` is `"mean"` or `"sum"` for a 0-D result, or `"none"` to keep each term.
+"""
 
 from imperative.core.tensor import Tensor
 from imperative.nn import functional as F
@@ -16,7 +19,25 @@ __all__ = [
 
 
 class CrossEntropyLoss(Layer):
-    """See `functional.cross_entropy`."""
+    """The loss for classification: `-log(softmax(input)[label])` for each sample.
+
+    Call it with raw scores `[N, ..., classes]` and integer labels `[N, ...]` or `[N, ..., 1]`. The
+    classes are on the last axis by default, so pass `axis=1` for scores `[N, classes, H, W]`.
+
+    Args:
+        weight: A factor for each class, `[classes]`. The mean then divides by the sum of the
+            samples' factors.
+        ignore_index: A label whose samples add nothing, and do not count in the mean.
+        reduction: `"mean"`, `"sum"`, or `"none"` for each sample's loss.
+        soft_label: The labels are probabilities in the shape of the input, and the loss is
+            `-sum(label * log(softmax(input)))`.
+        use_softmax: False if the input holds probabilities already.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+
+    >>> loss = nn.CrossEntropyLoss()(paddle.zeros([2, 4]), to_tensor([0, 3]))
+    >>> round(loss.item(), 4)  # log(4), since the four classes are equally likely
+    1.3863
+    """
 
     def __init__(
         self,
@@ -53,7 +74,11 @@ class CrossEntropyLoss(Layer):
 
 
 class NLLLoss(Layer):
-    """See `functional.nll_loss`."""
+    """Negative log-likelihood: `-input[label]`, for log-probabilities `[N, classes, ...]`.
+
+    The labels are integers `[N, ...]`. `weight` and `ignore_index` are as in `CrossEntropyLoss`,
+    which is this loss after a `LogSoftmax`.
+    """
 
     def __init__(
         self,
@@ -72,7 +97,14 @@ class NLLLoss(Layer):
 
 
 class MSELoss(Layer):
-    """See `functional.mse_loss`."""
+    """Mean squared error: the mean of `(input - label) ** 2`.
+
+    The two shapes broadcast, so take care not to compare `[N, 1]` with `[N]`. `reduction` may also
+    be `"sum"`, or `"none"` for each element's loss.
+
+    >>> nn.MSELoss()(to_tensor([1.0, 2.0]), to_tensor([1.0, 5.0])).item()
+    4.5
+    """
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
@@ -83,7 +115,13 @@ class MSELoss(Layer):
 
 
 class L1Loss(Layer):
-    """See `functional.l1_loss`."""
+    """Mean absolute error: the mean of `abs(input - label)`.
+
+    The two shapes broadcast. `reduction` may also be `"sum"`, or `"none"` for each element's loss.
+
+    >>> nn.L1Loss()(to_tensor([1.0, 2.0]), to_tensor([1.0, 5.0])).item()
+    1.5
+    """
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__()
@@ -94,6 +132,16 @@ class L1Loss(Layer):
 
 
 class BCELoss(FunctionLayer, function=F.binary_cross_entropy):
+    """Binary cross entropy: `-label * log(input) - (1 - label) * log(1 - input)`.
+
+    The input holds probabilities, and the labels have its shape. Each term is at most 100, and is
+    multiplied by `weight`, which broadcasts. `reduction` is `"mean"`, `"sum"` or `"none"`. For raw
+    scores, `BCEWithLogitsLoss` is more accurate than a `Sigmoid` followed by this loss.
+
+    >>> round(nn.BCELoss()(to_tensor([0.5, 0.5]), to_tensor([1.0, 0.0])).item(), 4)  # log(2)
+    0.6931
+    """
+
     def __init__(
         self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -101,6 +149,13 @@ class BCELoss(FunctionLayer, function=F.binary_cross_entropy):
 
 
 class BCEWithLogitsLoss(FunctionLayer, function=F.binary_cross_entropy_with_logits):
+    """Binary cross entropy of raw scores, with the sigmoid built in for accuracy.
+
+    For `p = sigmoid(logit)`, each term is
+    `-weight * (pos_weight * label * log(p) + (1 - label) * log(1 - p))`. The labels have the shape
+    of the logits, and both weights broadcast.
+    """
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -112,6 +167,12 @@ class BCEWithLogitsLoss(FunctionLayer, function=F.binary_cross_entropy_with_logi
 
 
 class SmoothL1Loss(FunctionLayer, function=F.smooth_l1_loss):
+    """Huber loss of `d = abs(input - label)`: quadratic up to `delta`, and linear from there.
+
+    Each term is `d ** 2 / 2` or `delta * (d - delta / 2)`. With `is_huber=False`, it is divided by
+    `delta`, as in PyTorch's loss of this name.
+    """
+
     def __init__(
         self,
         reduction: str = "mean",
@@ -123,11 +184,24 @@ class SmoothL1Loss(FunctionLayer, function=F.smooth_l1_loss):
 
 
 class KLDivLoss(FunctionLayer, function=F.kl_div):
+    """Kullback-Leibler divergence: `label * (log(label) - input)`, for log-probabilities `input`.
+
+    With `log_target`, the labels are log-probabilities too. `reduction="batchmean"` divides the sum
+    by the batch size, which gives the true divergence, whereas `"mean"` divides by the number of
+    elements.
+    """
+
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction=reduction, log_target=log_target)
 
 
 class MarginRankingLoss(FunctionLayer, function=F.margin_ranking_loss):
+    """Ranking loss: `max(0, margin - label * (input - other))`.
+
+    Call it with `(input, other, label)`. A label is 1 where `input` should be the greater, and -1
+    where `other` should.
+    """
+
     def __init__(
         self, margin: float = 0.0, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -135,6 +209,8 @@ class MarginRankingLoss(FunctionLayer, function=F.margin_ranking_loss):
 
 
 class SoftMarginLoss(FunctionLayer, function=elementwise_loss.soft_margin_loss):
+    """Logistic loss: `log(1 + exp(-label * input))`, for labels of 1 and -1."""
+
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(reduction=reduction)
 
@@ -142,6 +218,8 @@ class SoftMarginLoss(FunctionLayer, function=elementwise_loss.soft_margin_loss):
 class MultiLabelSoftMarginLoss(
     FunctionLayer, function=elementwise_loss.multi_label_soft_margin_loss
 ):
+    """Each sample's mean `BCEWithLogitsLoss`, for scores and 0 or 1 labels `[N, classes]`."""
+
     def __init__(
         self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -149,6 +227,8 @@ class MultiLabelSoftMarginLoss(
 
 
 class HingeEmbeddingLoss(FunctionLayer, function=elementwise_loss.hinge_embedding_loss):
+    """For distances: `input` where the label is 1, and `max(0, margin - input)` where it is -1."""
+
     def __init__(
         self, margin: float = 1.0, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -156,6 +236,12 @@ class HingeEmbeddingLoss(FunctionLayer, function=elementwise_loss.hinge_embeddin
 
 
 class PoissonNLLLoss(FunctionLayer, function=elementwise_loss.poisson_nll_loss):
+    """Negative log-likelihood of counts under Poisson distributions: `rate - label * log(rate)`.
+
+    The input is `log(rate)`. With `log_input=False` it is the rate, and `epsilon` is added under
+    the logarithm. `full` adds Stirling's approximation of `log(label!)`.
+    """
+
     def __init__(
         self,
         log_input: bool = True,
@@ -168,6 +254,12 @@ class PoissonNLLLoss(FunctionLayer, function=elementwise_loss.poisson_nll_loss):
 
 
 class GaussianNLLLoss(FunctionLayer, function=elementwise_loss.gaussian_nll_loss):
+    """Gaussian negative log-likelihood: `(log(variance) + (input - label) ** 2 / variance) / 2`.
+
+    Call it with `(input, label, variance)`. A variance under `epsilon` counts as `epsilon`, and
+    `full` adds the constant `log(2 * pi) / 2`.
+    """
+
     def __init__(
         self,
         full: bool = False,
@@ -179,6 +271,12 @@ class GaussianNLLLoss(FunctionLayer, function=elementwise_loss.gaussian_nll_loss
 
 
 class MultiMarginLoss(FunctionLayer, function=margin_loss.multi_margin_loss):
+    """Multi-class hinge loss, for scores `x` of `[N, C]` and integer labels `y` of `[N]`.
+
+    A sample's loss is `weight[y] / C` times the sum of `max(0, margin - x[y] + x[i]) ** p` over the
+    other classes `i`.
+    """
+
     def __init__(
         self,
         p: int = 1,
@@ -191,16 +289,33 @@ class MultiMarginLoss(FunctionLayer, function=margin_loss.multi_margin_loss):
 
 
 class MultiLabelMarginLoss(FunctionLayer, function=margin_loss.multi_label_margin_loss):
+    """Hinge loss of scores `x` of `[N, C]`, for samples that have several labels.
+
+    Each row of the labels `[N, C]` lists classes, up to its first negative number. A sample's loss
+    is the sum of `max(0, 1 - x[j] + x[i]) / C` over each listed class `j` and each other class `i`.
+    """
+
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(reduction=reduction)
 
 
 class CosineEmbeddingLoss(FunctionLayer, function=margin_loss.cosine_embedding_loss):
+    """For the cosine `c` of each pair: `1 - c` if its label is 1, and `max(0, c - margin)` if -1.
+
+    Call it with two batches of vectors `[N, D]` and labels `[N]`.
+    """
+
     def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(margin=margin, reduction=reduction)
 
 
 class TripletMarginLoss(FunctionLayer, function=margin_loss.triplet_margin_loss):
+    """Triplet loss: `max(0, d(input, positive) - d(input, negative) + margin)`.
+
+    Call it with three batches of vectors `[N, D]`. `d(a, b)` is the `p`-norm of `a - b + epsilon`.
+    With `swap`, `d(positive, negative)` replaces the second distance where it is less.
+    """
+
     def __init__(
         self,
         margin: float = 1.0,
@@ -216,6 +331,8 @@ class TripletMarginLoss(FunctionLayer, function=margin_loss.triplet_margin_loss)
 class TripletMarginWithDistanceLoss(
     FunctionLayer, function=margin_loss.triplet_margin_with_distance_loss
 ):
+    """`TripletMarginLoss` with your own `distance_function(a, b)`, by default the Euclidean one."""
+
     def __init__(
         self,
         distance_function: margin_loss.Distance | None = None,
@@ -230,7 +347,12 @@ class TripletMarginWithDistanceLoss(
 
 
 class CTCLoss(Layer):
-    """See `functional.ctc_loss`."""
+    """Connectionist temporal classification, for labels that are not aligned with the frames.
+
+    Call it with logits `[frames, N, classes]`, labels `[N, longest]`, and each sample's number of
+    frames and of labels, both `[N]`. It gives minus the log-probability of the labels, summed over
+    all alignments. `functional.ctc_loss` describes the arguments and the edge cases.
+    """
 
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
@@ -251,6 +373,12 @@ class CTCLoss(Layer):
 
 
 class RNNTLoss(FunctionLayer, function=alignment.rnnt_loss):
+    """The loss of an RNN transducer: minus the log-probability of the labels over all alignments.
+
+    Call it with log-probabilities `[N, frames, longest + 1, classes]`, labels `[N, longest]`, and
+    each sample's number of frames and of labels. `functional.rnnt_loss` has the details.
+    """
+
     def __init__(
         self,
         blank: int = 0,

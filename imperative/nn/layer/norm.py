@@ -101,20 +101,59 @@ def with_relu(layer: Layer) -> Callable[[Tensor], Tensor] | None:
 
 
 class BatchNorm2D(_BatchNormBase):
-    """`functional.batch_norm` for images, which follows `train` and `eval`."""
+    """Batch normalization of images: `(x - mean) / sqrt(variance + epsilon) * weight + bias`.
+
+    The input and output are `[N, C, H, W]`. In training, each channel's mean and biased variance
+    are taken over the batch and the pixels, and running averages of them are updated. After
+    `eval()`, the running averages are used instead.
+
+    `weight` and `bias` are `[C]`, and start at 1 and 0. As in Paddle, the running averages are the
+    parameters `_mean` and `_variance`, which are saved but not trained.
+
+    Args:
+        num_features: The number of channels, `C`.
+        momentum: Each update is `running = momentum * running + (1 - momentum) * batch`. So 0.9
+            here is 0.1 in PyTorch.
+        weight_attr: A `ParamAttr` or an initializer for the weight. False leaves it out.
+        bias_attr: The same for the bias.
+        data_format: `"NCHW"`, or `"NHWC"` for images with their channels last.
+        use_global_stats: True always uses the running averages, which freezes them, and False
+            always the batch's statistics. None follows `train()` and `eval()`.
+
+    >>> norm = nn.BatchNorm2D(1)
+    >>> images = to_tensor([1.0, 3.0]).reshape([2, 1, 1, 1])  # mean 2, variance 1
+    >>> [round(y, 3) for y in norm(images).flatten().tolist()]
+    [-1.0, 1.0]
+    >>> round(norm._mean.item(), 3)
+    0.2
+    """
 
     _ranks = (4,)
 
 
 class BatchNorm3D(_BatchNormBase):
-    """`functional.batch_norm` for volumes, which follows `train` and `eval`."""
+    """Batch normalization of volumes `[N, C, D, H, W]`, over all axes but the channels.
+
+    The formula, parameters and arguments are those of `BatchNorm2D`. Pass `data_format="NDHWC"` for
+    volumes with their channels last.
+    """
 
     _ranks = (5,)
     _formats: tuple[str, ...] = "NCHW", "NCDHW", "NDHWC"
 
 
 class SyncBatchNorm(_BatchNormBase):
-    """Batch normalization for 2 to 5 axes, which in training sees the batches of all ranks."""
+    """Batch normalization whose training statistics cover the batches of all ranks.
+
+    Use it in data-parallel training when each rank's batch is too small for steady statistics. The
+    input is `[N, C, ...]`, with 2 to 5 axes. The formula, parameters and arguments are those of
+    `BatchNorm2D`, and in a single process so is the result.
+
+    >>> net = nn.Sequential(nn.Conv2D(3, 8, 3), nn.BatchNorm2D(8))
+    >>> net = nn.SyncBatchNorm.convert_sync_batchnorm(net)
+    >>> isinstance(net[1], nn.SyncBatchNorm)
+    True
+    """
 
     _is_shared = True
     _formats: tuple[str, ...] = "NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC"
@@ -130,7 +169,16 @@ class SyncBatchNorm(_BatchNormBase):
 
 
 class BatchNorm1D(_BatchNormBase):
-    """`functional.batch_norm` for [N, C] or [N, C, L], which follows `train` and `eval`."""
+    """Batch normalization of features `[N, C]` or sequences `[N, C, L]`.
+
+    Each channel becomes `(x - mean) / sqrt(variance + epsilon) * weight + bias`, with the batch's
+    statistics in training and their running averages after `eval()`. The parameters and arguments
+    are those of `BatchNorm2D`. Pass `data_format="NLC"` for sequences with their channels last.
+
+    >>> out = nn.BatchNorm1D(2)(to_tensor([[1.0, 30.0], [3.0, 10.0]]))
+    >>> [[round(y, 3) for y in row] for row in out.tolist()]
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
 
     _ranks = 2, 3
     _formats: tuple[str, ...] = "NC", "NCL", "NLC"
@@ -152,10 +200,27 @@ class BatchNorm1D(_BatchNormBase):
 
 
 class BatchNorm(_BatchNormBase):
-    """Batch normalization for 2 to 5 axes, then the activation `act`. "relu" costs no extra pass.
+    """Batch normalization of `[N, C, ...]` with 2 to 5 axes, followed by an optional activation.
 
-    `is_test` starts the layer in evaluation mode. `use_global_stats` always uses the running
-    statistics, and `trainable_statistics` always the batch's.
+    Each channel becomes `act((x - mean) / sqrt(variance + epsilon) * weight + bias)`. In training,
+    the mean and biased variance are taken over all other axes, and their running averages, `_mean`
+    and `_variance`, are updated. After `eval()`, those are used instead. All four parameters are
+    `[C]`.
+
+    Args:
+        num_channels: The number of channels, `C`.
+        act: The name of an activation. `"relu"` costs no extra pass over the data.
+        is_test: Start the layer in evaluation mode.
+        momentum: Each update is `running = momentum * running + (1 - momentum) * batch`.
+        param_attr: A `ParamAttr` or an initializer for `weight`, which by default starts at 1.
+        bias_attr: The same for `bias`, which starts at 0.
+        data_layout: `"NCHW"` if the channels are on axis 1, or `"NHWC"` if they are last.
+        use_global_stats: Use the running averages in training too, which freezes them.
+        trainable_statistics: Use the batch's statistics in evaluation too.
+
+    >>> norm = nn.BatchNorm(1, act="relu")
+    >>> [round(y, 3) for y in norm(to_tensor([[1.0], [3.0]])).flatten().tolist()]
+    [0.0, 1.0]
     """
 
     _use_global_stats, _trainable_statistics = None, False

@@ -56,19 +56,35 @@ class _WithValue(_Padding):
 
 
 class Pad1D(_Padding):
-    """`functional.pad` of sequences, by [before, after], or by one number on each side."""
+    """Pads sequences `[N, C, L]` by `[before, after]`, or by one number on each side.
+
+    `mode` and `value` are as in `Pad2D`. Pass `data_format="NLC"` for channels last.
+    """
 
     _format = "NCL"
 
 
 class Pad2D(_Padding):
-    """`functional.pad` of images, by [left, right, top, bottom], or by one number on each side."""
+    """Pads images `[N, C, H, W]` to `[N, C, top + H + bottom, left + W + right]`.
+
+    Args:
+        padding: `[left, right, top, bottom]`, or one number for each side.
+        mode: `"constant"` fills with `value`, `"reflect"` mirrors the image without repeating its
+            edge, `"replicate"` repeats the edge, and `"circular"` wraps around.
+        data_format: `"NCHW"`, the default, or `"NHWC"` for images with their channels last.
+
+    >>> nn.Pad2D([1, 0, 0, 1], value=9)(to_tensor([[[[1.0, 2.0]]]])).tolist()
+    [[[[9.0, 1.0, 2.0], [9.0, 9.0, 9.0]]]]
+    """
 
     _format = "NCHW"
 
 
 class Pad3D(_Padding):
-    """`functional.pad` of volumes, by [left, right, top, bottom, front, back] or by one number."""
+    """Pads volumes `[N, C, D, H, W]` by `[left, right, top, bottom, front, back]`, or one number.
+
+    `mode` and `value` are as in `Pad2D`. Pass `data_format="NDHWC"` for channels last.
+    """
 
     _format = "NCDHW"
 

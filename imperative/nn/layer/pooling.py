@@ -48,6 +48,8 @@ class _Unpooling(FunctionLayer):
 
 
 class MaxPool1D(FunctionLayer, function=sequences.max_pool1d):
+    """`MaxPool2D` for sequences: the maximum of each window along the last axis of `[N, C, L]`."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -67,6 +69,23 @@ class MaxPool1D(FunctionLayer, function=sequences.max_pool1d):
 
 
 class MaxPool2D(_Pooling, function=F.max_pool2d):
+    """Max pooling: the maximum of each window, in each channel of images `[N, C, H, W]`.
+
+    The output is `[N, C, H_out, W_out]`, where
+    `H_out = (H + 2 * padding - kernel_size) // stride + 1`, and likewise for the width.
+
+    Args:
+        kernel_size: The size of a window: one number, or `(height, width)`.
+        stride: The step from one window to the next, by default `kernel_size`.
+        padding: In any form that `Conv2D` takes. The padding is never the maximum.
+        return_mask: Also return where each maximum lies, as `row * W + column`, for `MaxUnPool2D`.
+        ceil_mode: Round the output's size up, which keeps a partial window at the edge.
+        data_format: `"NCHW"`, or `"NHWC"` for images with their channels last.
+
+    >>> nn.MaxPool2D(2)(to_tensor([[[[1.0, 2.0, 5.0, 0.0], [3.0, 4.0, 1.0, 2.0]]]])).tolist()
+    [[[[4.0, 5.0]]]]
+    """
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -88,6 +107,8 @@ class MaxPool2D(_Pooling, function=F.max_pool2d):
 
 
 class MaxPool3D(_Pooling, function=volumes.max_pool3d):
+    """`MaxPool2D` for volumes: the maximum of each window of `[N, C, D, H, W]`."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -109,6 +130,8 @@ class MaxPool3D(_Pooling, function=volumes.max_pool3d):
 
 
 class AvgPool1D(FunctionLayer, function=sequences.avg_pool1d):
+    """`AvgPool2D` for sequences: the mean of each window along the last axis of `[N, C, L]`."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -128,6 +151,24 @@ class AvgPool1D(FunctionLayer, function=sequences.avg_pool1d):
 
 
 class AvgPool2D(_Pooling, function=F.avg_pool2d):
+    """Average pooling: the mean of each window, in each channel of images `[N, C, H, W]`.
+
+    The output is `[N, C, H_out, W_out]`, where
+    `H_out = (H + 2 * padding - kernel_size) // stride + 1`, and likewise for the width.
+
+    Args:
+        kernel_size: The size of a window: one number, or `(height, width)`.
+        stride: The step from one window to the next, by default `kernel_size`.
+        padding: Zeros around the image, in any form that `Conv2D` takes.
+        ceil_mode: Round the output's size up, which keeps a partial window at the edge.
+        exclusive: Leave the padding out of the count by which a window's sum is divided.
+        divisor_override: Divide each sum by this number instead.
+        data_format: `"NCHW"`, or `"NHWC"` for images with their channels last.
+
+    >>> nn.AvgPool2D(2)(to_tensor([[[[1.0, 2.0, 5.0, 0.0], [3.0, 4.0, 1.0, 2.0]]]])).tolist()
+    [[[[2.5, 2.0]]]]
+    """
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -151,6 +192,8 @@ class AvgPool2D(_Pooling, function=F.avg_pool2d):
 
 
 class AvgPool3D(_Pooling, function=volumes.avg_pool3d):
+    """`AvgPool2D` for volumes: the mean of each window of `[N, C, D, H, W]`."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -174,11 +217,30 @@ class AvgPool3D(_Pooling, function=volumes.avg_pool3d):
 
 
 class AdaptiveAvgPool1D(FunctionLayer, function=sequences.adaptive_avg_pool1d):
+    """Average pooling of sequences `[N, C, L]` of any length, to `[N, C, output_size]`.
+
+    Output `i` is the mean of the positions from `floor(i * L / output_size)` up to, but not
+    including, `ceil((i + 1) * L / output_size)`.
+
+    >>> nn.AdaptiveAvgPool1D(2)(to_tensor([[[1.0, 3.0, 5.0, 7.0]]])).tolist()
+    [[[2.0, 6.0]]]
+    """
+
     def __init__(self, output_size: Ints, name: str | None = None) -> None:
         super().__init__(output_size=output_size)
 
 
 class AdaptiveAvgPool2D(_Adaptive, function=F.adaptive_avg_pool2d):
+    """Average pooling of images `[N, C, H, W]` of any size, to a fixed size `[N, C, h, w]`.
+
+    `output_size` is one number or `(h, w)`, in which None keeps the input's size. A size of 1 gives
+    global average pooling. Output row `i` covers the rows from `floor(i * H / h)` up to, but not
+    including, `ceil((i + 1) * H / h)`, and likewise for columns.
+
+    >>> nn.AdaptiveAvgPool2D(1)(to_tensor([[[[1.0, 2.0], [3.0, 6.0]]]])).tolist()
+    [[[[3.0]]]]
+    """
+
     def __init__(
         self, output_size: GridSize, data_format: str = "NCHW", name: str | None = None
     ) -> None:
@@ -186,6 +248,8 @@ class AdaptiveAvgPool2D(_Adaptive, function=F.adaptive_avg_pool2d):
 
 
 class AdaptiveAvgPool3D(_Adaptive, function=volumes.adaptive_avg_pool3d):
+    """`AdaptiveAvgPool2D` for volumes `[N, C, D, H, W]`, with up to three output sizes."""
+
     def __init__(
         self, output_size: GridSize, data_format: str = "NCDHW", name: str | None = None
     ) -> None:
@@ -193,6 +257,8 @@ class AdaptiveAvgPool3D(_Adaptive, function=volumes.adaptive_avg_pool3d):
 
 
 class AdaptiveMaxPool1D(FunctionLayer, function=sequences.adaptive_max_pool1d):
+    """`AdaptiveMaxPool2D` for sequences, from `[N, C, L]` to `[N, C, output_size]`."""
+
     def __init__(
         self, output_size: Ints, return_mask: bool = False, name: str | None = None
     ) -> None:
@@ -200,6 +266,11 @@ class AdaptiveMaxPool1D(FunctionLayer, function=sequences.adaptive_max_pool1d):
 
 
 class AdaptiveMaxPool2D(_Adaptive, function=F.adaptive_max_pool2d):
+    """Max pooling of images `[N, C, H, W]` of any size, to a fixed `output_size`.
+
+    The windows are those of `AdaptiveAvgPool2D`, and `return_mask` is as in `MaxPool2D`.
+    """
+
     def __init__(
         self, output_size: GridSize, return_mask: bool = False, name: str | None = None
     ) -> None:
@@ -207,6 +278,8 @@ class AdaptiveMaxPool2D(_Adaptive, function=F.adaptive_max_pool2d):
 
 
 class AdaptiveMaxPool3D(_Adaptive, function=volumes.adaptive_max_pool3d):
+    """`AdaptiveMaxPool2D` for volumes `[N, C, D, H, W]`, with up to three output sizes."""
+
     def __init__(
         self, output_size: GridSize, return_mask: bool = False, name: str | None = None
     ) -> None:
@@ -214,6 +287,8 @@ class AdaptiveMaxPool3D(_Adaptive, function=volumes.adaptive_max_pool3d):
 
 
 class MaxUnPool1D(_Unpooling, function=sequences.max_unpool1d):
+    """`MaxUnPool2D` for sequences `[N, C, L]`."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -233,6 +308,13 @@ class MaxUnPool1D(_Unpooling, function=sequences.max_unpool1d):
 
 
 class MaxUnPool2D(_Unpooling, function=F.max_unpool2d):
+    """Puts each maximum back where `MaxPool2D` found it, in images that are otherwise 0.
+
+    Call it with the maxima `[N, C, H, W]` and the indices from `return_mask=True`. Unless
+    `output_size` is given, the height is `(H - 1) * stride - 2 * padding + kernel_size`, and
+    likewise for the width.
+    """
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -252,6 +334,8 @@ class MaxUnPool2D(_Unpooling, function=F.max_unpool2d):
 
 
 class MaxUnPool3D(_Unpooling, function=volumes.max_unpool3d):
+    """`MaxUnPool2D` for volumes `[N, C, D, H, W]`."""
+
     def __init__(
         self,
         kernel_size: Ints,
@@ -271,6 +355,8 @@ class MaxUnPool3D(_Unpooling, function=volumes.max_unpool3d):
 
 
 class LPPool1D(FunctionLayer, function=pooling.lp_pool1d):
+    """`LPPool2D` for sequences `[N, C, L]`."""
+
     def __init__(
         self,
         norm_type: float,
@@ -292,6 +378,11 @@ class LPPool1D(FunctionLayer, function=pooling.lp_pool1d):
 
 
 class LPPool2D(FunctionLayer, function=pooling.lp_pool2d):
+    """Power pooling of images: `sum(x ** p) ** (1 / p)` over each window, for `p = norm_type`.
+
+    The windows and the output's shape are those of `MaxPool2D`.
+    """
+
     def __init__(
         self,
         norm_type: float,
@@ -313,6 +404,12 @@ class LPPool2D(FunctionLayer, function=pooling.lp_pool2d):
 
 
 class FractionalMaxPool2D(FunctionLayer, function=pooling.fractional_max_pool2d):
+    """Max pooling of images `[N, C, H, W]` over `output_size` unevenly spaced windows.
+
+    Without `kernel_size`, the windows tile the image. `random_u`, between 0 and 1, fixes where they
+    fall. By default each call draws it, in evaluation mode too.
+    """
+
     def __init__(
         self,
         output_size: GridSize,
@@ -330,6 +427,8 @@ class FractionalMaxPool2D(FunctionLayer, function=pooling.fractional_max_pool2d)
 
 
 class FractionalMaxPool3D(FunctionLayer, function=pooling.fractional_max_pool3d):
+    """`FractionalMaxPool2D` for volumes `[N, C, D, H, W]`."""
+
     def __init__(
         self,
         output_size: GridSize,

@@ -65,7 +65,12 @@ def _stand_in(layer: Layer, **members: Any) -> Layer:
 
 
 class RNN(Layer):
-    """Runs any cell along a sequence, or along several that are nested in lists and dicts."""
+    """Runs any cell along a sequence, step by step, and gives `(outputs, final_states)`.
+
+    Call it with inputs `[N, time, ...]`, or `[time, N, ...]` if `time_major`, which may be nested
+    in lists and dicts. It also takes `initial_states`, and a `sequence_length` for each sample,
+    past which that sample's states stay as they are. `is_reverse` runs from the last step.
+    """
 
     def __init__(self, cell: Layer, is_reverse: bool = False, time_major: bool = False) -> None:
         super().__init__()
@@ -106,7 +111,10 @@ class RNN(Layer):
 
 
 class BiRNN(Layer):
-    """Runs one cell forwards and one backwards, and joins their outputs along the last axis."""
+    """Runs one cell forwards and one backwards, and joins their outputs along the last axis.
+
+    It is called as `RNN` is. The initial and final states are pairs, `(forward, backward)`.
+    """
 
     def __init__(self, cell_fw: Layer, cell_bw: Layer, time_major: bool = False) -> None:
         super().__init__()
@@ -175,6 +183,7 @@ class _Deep(LayerList):
         return {k: (getattr(layer, k), f"_l{depth}{way}") for k, way in names.items()}
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
+        """Register a parameter. A name like `weight_ih_l0` also replaces that of its cell."""
         super().add_parameter(name, parameter)
         for depth in range(min(len(self), self.num_layers)):
             for cell, suffix in self._cells(depth).values():
@@ -257,13 +266,21 @@ class _Deep(LayerList):
 
 
 class LSTM(_Deep):
-    """Layers of `LSTMCell`s. It gives `outputs, (hidden, memory)`.
+    """A stack of long short-term memory layers: `outputs, (hidden, memory) = lstm(inputs)`.
 
-    `direction` is "forward" or "bidirectional". `dropout` acts between layers. With a `proj_size`,
-    the outputs and the hidden state have that width. It is called with inputs [batch, time,
-    input_size], perhaps initial states, and perhaps a `sequence_length` for each sample.
+    The inputs are `[N, time, input_size]`, and the outputs, which are the last layer's, are
+    `[N, time, directions * hidden_size]`. Both final states are
+    `[num_layers * directions, N, hidden_size]`. A call may also pass `initial_states` of those
+    shapes, and a `sequence_length` for each sample, past which its outputs are 0. `LSTMCell` has
+    the equations.
 
-    >>> lstm = paddle.nn.LSTM(4, 8, num_layers=2, direction="bidirectional")
+    Args:
+        direction: `"forward"` or `"bidirectional"`.
+        time_major: The inputs and outputs are `[time, N, ...]` instead.
+        dropout: The probability of dropout between layers, in training.
+        proj_size: If not 0, the outputs and the hidden state are projected down to this width.
+
+    >>> lstm = nn.LSTM(4, 8, num_layers=2, direction="bidirectional")
     >>> outputs, (hidden, memory) = lstm(paddle.ones([3, 5, 4]))
     >>> outputs.shape, hidden.shape
     ([3, 5, 16], [4, 3, 8])
@@ -295,13 +312,21 @@ class LSTM(_Deep):
 
 
 class GRU(_Deep):
-    """Layers of `GRUCell`s, as in `LSTM`. It gives `outputs, hidden`."""
+    """A stack of gated recurrent layers: `outputs, hidden = gru(inputs)`.
+
+    Inputs `[N, time, input_size]` give outputs `[N, time, directions * hidden_size]` and a final
+    state `[num_layers * directions, N, hidden_size]`. The arguments are as in `LSTM`, and `GRUCell`
+    has the equations.
+    """
 
     _cell = GRUCell
 
 
 class SimpleRNN(_Deep):
-    """Layers of `SimpleRNNCell`s, as in `LSTM`. It gives `outputs, hidden`."""
+    """A stack of Elman layers, with `"tanh"` or `"relu"`: `outputs, hidden = rnn(inputs)`.
+
+    The shapes and the other arguments are as in `GRU`, and `SimpleRNNCell` has the equation.
+    """
 
     def __init__(
         self,

@@ -27,7 +27,22 @@ def _scale_and_shift(layer: Layer, size: int, weight_attr: AttrLike, bias_attr: 
 
 
 class LayerNorm(Layer):
-    """`functional.layer_norm`. As in Paddle, the weight and the bias are flat."""
+    """Layer normalization: `(x - mean) / sqrt(variance + epsilon) * weight + bias`.
+
+    The mean and biased variance are taken over the last axes, separately at each position of the
+    others, so training and evaluation act alike. The output has the input's shape. As in Paddle,
+    `weight` and `bias` are flat, of `prod(normalized_shape)` elements. They start at 1 and 0.
+
+    Args:
+        normalized_shape: The sizes of the last axes. One number stands for the last axis alone.
+        weight_attr: A `ParamAttr` or an initializer for the weight. False leaves it out.
+        bias_attr: The same for the bias.
+        elementwise_affine: False leaves out both.
+
+    >>> out = nn.LayerNorm(2)(to_tensor([[1.0, 3.0], [30.0, 10.0]]))
+    >>> [[round(y, 3) for y in row] for row in out.tolist()]
+    [[-1.0, 1.0], [1.0, -1.0]]
+    """
 
     weight: Any = ParameterShortcut()
     bias: Any = ParameterShortcut()
@@ -60,7 +75,21 @@ class LayerNorm(Layer):
 
 
 class GroupNorm(Layer):
-    """See `functional.group_norm`."""
+    """Group normalization: `(x - mean) / sqrt(variance + epsilon) * weight + bias`.
+
+    The input and output are `[N, C, ...]`. The channels are split into groups, and each sample's
+    group has its own mean and biased variance, so the result does not depend on the batch. `weight`
+    and `bias` are `[C]`, and start at 1 and 0.
+
+    Args:
+        num_groups: The number of groups, which must divide `num_channels`.
+        data_format: `"NCHW"` if the channels are on axis 1, or `"NHWC"` if they are last.
+        affine: False leaves out the weight and the bias.
+
+    >>> image = to_tensor([1.0, 3.0, 30.0, 10.0]).reshape([1, 4, 1, 1])
+    >>> [round(y, 3) for y in nn.GroupNorm(2, 4)(image).flatten().tolist()]
+    [-1.0, 1.0, 1.0, -1.0]
+    """
 
     weight: Any = ParameterShortcut()
     bias: Any = ParameterShortcut()
@@ -137,24 +166,39 @@ class _InstanceNorm(Layer):
 
 
 class InstanceNorm1D(_InstanceNorm):
-    """`functional.instance_norm` for sequences. Its parameters are `scale` and `bias`."""
+    """`InstanceNorm2D` for sequences `[N, C, L]`: each channel is normalized over its length."""
 
     _ranks = 2, 3
 
 
 class InstanceNorm2D(_InstanceNorm):
-    """`functional.instance_norm` for images. Its parameters are `scale` and `bias`."""
+    """Instance normalization: `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
+
+    The input and output are `[N, C, H, W]`, with `C = num_features`. Each channel of each image has
+    its own mean and biased variance, in evaluation too. No running averages are kept, so `momentum`
+    has no effect. The parameters `scale` and `bias` are `[C]`, and start at 1 and 0.
+
+    >>> image = to_tensor([[[[1.0, 3.0]], [[30.0, 10.0]]]])
+    >>> [round(y, 3) for y in nn.InstanceNorm2D(2)(image).flatten().tolist()]
+    [-1.0, 1.0, 1.0, -1.0]
+    """
 
     _ranks = (4,)
 
 
 class InstanceNorm3D(_InstanceNorm):
-    """`functional.instance_norm` for volumes. Its parameters are `scale` and `bias`."""
+    """`InstanceNorm2D` for volumes `[N, C, D, H, W]`."""
 
     _ranks = (5,)
 
 
 class LocalResponseNorm(FunctionLayer, function=local_response_norm):
+    """AlexNet's local response normalization of `[N, C, ...]`: `x / (k + alpha * m) ** beta`.
+
+    `m` is the mean square of the `size` channels around each one, in which missing channels count
+    as 0.
+    """
+
     def __init__(
         self,
         size: int,

@@ -18,38 +18,38 @@ class Shorthands:
         return self.to(dtype=dtype)
 
     def float(self, excluded_layers: Any = None) -> Any:
-        """`astype("float32")`, except for layers of the classes in `excluded_layers`."""
+        """Convert to float32 in place, except for sublayers of the `excluded_layers` types."""
         convert_layers(self, "float32", excluded_layers, spares_batch_norms=False)
         return self
 
     def float16(self, excluded_layers: Any = None) -> Any:
-        """As `float`, to float16. By default it excludes the batch norms."""
+        """Convert to float16 in place, except `excluded_layers`, by default the batch norms."""
         convert_layers(self, "float16", excluded_layers, spares_batch_norms=True)
         return self
 
     def bfloat16(self, excluded_layers: Any = None) -> Any:
-        """As `float`, to bfloat16. By default it excludes the batch norms."""
+        """Convert to bfloat16 in place, except `excluded_layers`, by default the batch norms."""
         convert_layers(self, "bfloat16", excluded_layers, spares_batch_norms=True)
         return self
 
     def half(self) -> Any:
-        """`astype("float16")`."""
+        """Convert all floating-point parameters and buffers to float16, and return the layer."""
         return Shorthands.astype(self, "float16")
 
     def double(self) -> Any:
-        """`astype("float64")`."""
+        """Convert all floating-point parameters and buffers to float64, and return the layer."""
         return Shorthands.astype(self, "float64")
 
     def cpu(self: Any) -> Any:
-        """`to("cpu")`."""
+        """Move the parameters and buffers to the CPU, and return the layer."""
         return self.to("cpu")
 
     def cuda(self: Any, device: CUDAPlace | int | None = None) -> Any:
-        """Move to that GPU, by default the current one."""
+        """Move the layer to a GPU, by default the current one, and return the layer."""
         return self.to("gpu" if device is None else device)
 
     def zero_grad(self: Any, set_to_none: bool = True) -> None:
-        """`clear_gradients`, which here leaves None by default."""
+        """Set the parameters' gradients to None, or with `set_to_none=False` to zeros."""
         self.clear_gradients(not set_to_none)
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Any:
@@ -71,15 +71,15 @@ class Shorthands:
         )
 
     def add_module(self: Any, name: str, module: Any) -> None:
-        """`add_sublayer`."""
+        """PyTorch's name for `add_sublayer`."""
         self.add_sublayer(name, module)
 
     def register_parameter(self: Any, name: str, param: Parameter | None) -> None:
-        """`add_parameter`."""
+        """PyTorch's name for `add_parameter`."""
         self.add_parameter(name, param)
 
     def register_forward_hook(self: Any, hook: Any, **options: bool) -> Any:
-        """`register_forward_post_hook`."""
+        """PyTorch's name for `register_forward_post_hook`."""
         return self.register_forward_post_hook(hook, **options)
 
     def get_sublayer(self, target: str) -> Any:

@@ -25,8 +25,28 @@ Attrs = AttrLike | list[AttrLike] | tuple[AttrLike, ...]
 
 
 class MultiHeadAttention(Layer):
-    """It takes the masks of `functional.scaled_dot_product_attention`. A query that sees no key
-    gives the bias of `out_proj`."""
+    """Multi-head attention: `softmax(q @ k.T / sqrt(head_dim) + mask) @ v` in each head.
+
+    Call it with a `query` of `[N, L, embed_dim]`, and perhaps a `key` of `[N, S, kdim]` and a
+    `value` of `[N, S, vdim]`, each of which defaults to the query. These pass through the linear
+    layers `q_proj`, `k_proj` and `v_proj`, and the joined heads through `out_proj`, which gives
+    `[N, L, embed_dim]`.
+
+    `attn_mask` broadcasts to `[N, num_heads, L, S]`. A boolean mask is True where a query may see a
+    key, and a float mask is added to the scores. A query that sees no key gives the bias of
+    `out_proj`. For decoding step by step, pass a `cache` from `gen_cache`.
+
+    Args:
+        num_heads: The number of heads, which must divide `embed_dim`.
+        dropout: The probability of dropping an attention weight, in training.
+        kdim: The width of the keys, by default `embed_dim`.
+        vdim: The width of the values, by default `embed_dim`.
+        need_weights: Also return the attention weights, `[N, num_heads, L, S]`.
+
+    >>> attention = nn.MultiHeadAttention(embed_dim=8, num_heads=2)
+    >>> attention(paddle.ones([1, 5, 8])).shape
+    [1, 5, 8]
+    """
 
     class Cache(NamedTuple):
         """The keys and values so far, to which each call adds its own."""
@@ -67,12 +87,17 @@ class MultiHeadAttention(Layer):
         return with_shape(x, (*shape_of(x)[:2], self.num_heads, self.head_dim))
 
     def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """Both projected, as [batch, heads, length, features of a head]."""
+        """Project the keys and the values, each to `[N, num_heads, S, head_dim]`."""
         k, v = self._heads(self.k_proj(key)), self._heads(self.v_proj(value))
         return k.transpose(1, 2), v.transpose(1, 2)
 
     def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
-        """A `StaticCache` of the projections, or a `Cache`, which is empty without `value`."""
+        """A cache to pass to `forward` when decoding step by step.
+
+        By default it is an empty `Cache` for the batch of `key`, or with a `value`, one that holds
+        the two as they are. With `type=StaticCache` it holds their projections, for attention to an
+        encoder's output that does not change.
+        """
         if type is self.StaticCache:
             return self.StaticCache(*self.compute_kv(key, key if value is None else value))
         if value is None:
@@ -162,7 +187,20 @@ class _Block(Layer):
 
 
 class TransformerEncoderLayer(_Block):
-    """Self-attention and a feed-forward network, normalized after each or `normalize_before`."""
+    """One transformer block: self-attention, then a feed-forward network, each with a residual.
+
+    The input and output are `[N, L, d_model]`. `src_mask` is a mask as for `MultiHeadAttention`.
+
+    Args:
+        nhead: The number of attention heads.
+        dim_feedforward: The width between the feed-forward network's two linear layers.
+        dropout: The probability of dropout on each branch, before it is added to the residual.
+        activation: The name of the feed-forward network's activation, such as `"gelu"`.
+        attn_dropout: Dropout on the attention weights, by default `dropout`.
+        act_dropout: Dropout after the activation, by default `dropout`.
+        normalize_before: Apply each layer norm to a branch's input (pre-norm), instead of to the
+            sum after it.
+    """
 
     _attentions = ("self_attn",)
 
@@ -172,11 +210,17 @@ class TransformerEncoderLayer(_Block):
         return out if cache is None else (out, cache)
 
     def gen_cache(self, src: Tensor) -> Any:
+        """An empty key-value cache for the batch of `src`, to pass as `cache`."""
         return self.self_attn.gen_cache(src)
 
 
 class TransformerDecoderLayer(_Block):
-    """As `TransformerEncoderLayer`, with attention to `memory` in the middle."""
+    """One decoder block: self-attention, attention to `memory`, and a feed-forward network.
+
+    Call it with `tgt` of `[N, L, d_model]` and the encoder's `memory` of `[N, S, d_model]`. The
+    output has the shape of `tgt`. It is causal only if `tgt_mask` is. The arguments are those of
+    `TransformerEncoderLayer`.
+    """
 
     _attentions = "self_attn", "cross_attn"
 
@@ -197,6 +241,7 @@ class TransformerDecoderLayer(_Block):
         return out if cache is None else (out, (own, fixed))
 
     def gen_cache(self, memory: Tensor) -> Any:
+        """An empty cache for self-attention, paired with a fixed one for `memory`."""
         fixed = self.cross_attn.gen_cache(memory, memory, MultiHeadAttention.StaticCache)
         return self.self_attn.gen_cache(memory), fixed
 
@@ -221,7 +266,10 @@ class _Stack(Layer):
 
 
 class TransformerEncoder(_Stack):
-    """`encoder_layer`, followed by freshly initialized ones with its settings."""
+    """A stack of `num_layers` encoder blocks, and then `norm` if given, on `[N, L, d_model]`.
+
+    The first is `encoder_layer` itself. The others have its settings, and fresh initial weights.
+    """
 
     def __init__(
         self, encoder_layer: TransformerEncoderLayer, num_layers: int, norm: Layer | None = None
@@ -232,11 +280,16 @@ class TransformerEncoder(_Stack):
         return self._run(src, (src_mask,), cache)
 
     def gen_cache(self, src: Tensor) -> list[Any]:
+        """Each block's empty cache. A call that is given these returns `(output, caches)`."""
         return [layer.gen_cache(src) for layer in self.layers]
 
 
 class TransformerDecoder(_Stack):
-    """`decoder_layer`, followed by freshly initialized ones with its settings."""
+    """A stack of `num_layers` decoder blocks, and then `norm` if given.
+
+    The first is `decoder_layer` itself. The others have its settings, and fresh initial weights. It
+    is called as a `TransformerDecoderLayer` is.
+    """
 
     def __init__(
         self, decoder_layer: TransformerDecoderLayer, num_layers: int, norm: Layer | None = None
@@ -254,12 +307,19 @@ class TransformerDecoder(_Stack):
         return self._run(tgt, (memory, tgt_mask, memory_mask), cache)
 
     def gen_cache(self, memory: Tensor, do_zip: bool = False) -> list[Any]:
+        """Each block's pair of caches, or with `do_zip` all the first and all the second."""
         caches = [layer.gen_cache(memory) for layer in self.layers]
         return list(zip(*caches, strict=True)) if do_zip else caches
 
 
 class Transformer(Layer):
-    """An encoder and a decoder."""
+    """An encoder-decoder transformer, without embeddings or an output projection.
+
+    Call it with `src` of `[N, S, d_model]` and `tgt` of `[N, L, d_model]`. The output has the shape
+    of `tgt`. The decoder is causal only with a `tgt_mask` from `generate_square_subsequent_mask`.
+    The blocks' settings are those of `TransformerEncoderLayer`, and `custom_encoder` or
+    `custom_decoder` replaces a whole stack.
+    """
 
     def __init__(
         self,
@@ -301,5 +361,5 @@ class Transformer(Layer):
         return self.decoder(tgt, memory, tgt_mask=tgt_mask, memory_mask=memory_mask)
 
     def generate_square_subsequent_mask(self, length: int) -> Tensor:
-        """The mask that hides later positions."""
+        """The causal mask `[length, length]`: `-inf` above the diagonal, and 0 elsewhere."""
         return full([length, length], float("-inf")).triu(1)

@@ -18,8 +18,11 @@ bf16_guard = fp16_guard
 
 
 class AutoMixedPrecisionListsBF16(AutoMixedPrecisionLists):
-    """A product keeps float32 if its type is in `custom_fp32_list`, or if it reads or makes a
-    variable that is in `custom_fp32_varnames`."""
+    """Which products keep float32 in a bfloat16 program.
+
+    A product does if its type is in `custom_fp32_list`, or if it reads or makes a variable that is
+    in `custom_fp32_varnames`.
+    """
 
     def __init__(
         self,
@@ -47,8 +50,11 @@ def decorate_bf16(
     use_pure_bf16: bool = False,
     use_bf16_guard: bool | None = None,
 ) -> OptimizerWithMixedPrecision:
-    """`static.amp.decorate` for bfloat16. With `use_pure_bf16`, only the products within
-    `bf16_guard` round their operands, unless `use_bf16_guard` is False."""
+    """Wrap an optimizer for training in bfloat16, as `static.amp.decorate` does for float16.
+
+    With `use_pure_bf16`, only the products within `bf16_guard` round their operands, unless
+    `use_bf16_guard` is False.
+    """
     uses_guard = use_pure_bf16 and use_bf16_guard in (None, True)
     return _Bfloat16Optimizer(optimizer, amp_lists, "O1", "bfloat16", uses_guard)
 

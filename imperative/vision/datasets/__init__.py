@@ -1,4 +1,8 @@
-"""Image data sets."""
+"""Image data sets: MNIST, CIFAR, and folders of image files.
+
+Each passes its images through `transform`, if it is given one. For MNIST and CIFAR, `mode` is
+`"train"` or `"test"`.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.vision.datasets.cifar import Cifar10, Cifar100

@@ -1,6 +1,8 @@
-"""Well-known networks, with the state keys of Paddle's.
+"""Well-known image classifiers, whose state keys are those of Paddle's.
 
-With `num_classes=0` one gives its features, which without `with_pool` are still images.
+They take RGB images `[N, 3, H, W]`, except for `LeNet`, and give logits `[N, num_classes]`. With
+`num_classes=0` they give their features instead, which with `with_pool=False` are not yet averaged
+over the image. Functions such as `resnet18` pass their keywords on to the class.
 """
 
 from imperative.core.errors import not_offered as _not_offered

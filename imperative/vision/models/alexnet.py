@@ -19,7 +19,10 @@ def _pooled(conv: nn.Layer) -> nn.Layer:
 
 
 class AlexNet(nn.Layer):
-    """For images of 224x224. With `num_classes=0` it gives the features, for any size."""
+    """Five convolutions and three linear layers, for images `[N, 3, 224, 224]`.
+
+    With `num_classes=0` it gives the features, for images of any size.
+    """
 
     def __init__(self, num_classes: int = 1000) -> None:
         super().__init__()

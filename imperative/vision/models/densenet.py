@@ -40,7 +40,11 @@ class _DenseLayer(nn.Layer):
 
 
 class DenseNet(nn.Layer):
-    """`layers` is 121, 161, 169, 201 or 264. Bottlenecks are `bn_size` times the growth rate."""
+    """A network in which each layer reads the outputs of all earlier layers of its block.
+
+    `layers` is 121, 161, 169, 201 or 264. Each bottleneck has `bn_size` times as many channels as a
+    layer adds.
+    """
 
     def __init__(
         self,

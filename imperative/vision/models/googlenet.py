@@ -47,7 +47,10 @@ class _Inception(nn.Layer):
 
 
 class GoogLeNet(nn.Layer):
-    """Gives the logits, and those of two auxiliary heads, which need images of 224x224."""
+    """The first Inception network. It returns three sets of logits, `[N, num_classes]` each.
+
+    The first is the main one. The others come from auxiliary heads, which need images of 224x224.
+    """
 
     def __init__(self, num_classes: int = 1000, with_pool: bool = True) -> None:
         super().__init__()

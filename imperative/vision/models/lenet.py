@@ -5,7 +5,10 @@ from imperative.core.tensor import Tensor
 
 
 class LeNet(nn.Layer):
-    """For images of [1, 28, 28]. With `num_classes=0` it gives the features."""
+    """A small convolutional network, from digits `[N, 1, 28, 28]` to logits `[N, num_classes]`.
+
+    With `num_classes=0` it gives the features, `[N, 16, 5, 5]`.
+    """
 
     def __init__(self, num_classes: int = 10) -> None:
         super().__init__()

@@ -88,7 +88,7 @@ class _Block(nn.Layer):
 
 
 class BasicBlock(_Block):
-    """Two 3x3 convolutions."""
+    """The residual block of ResNet-18 and 34: two 3x3 convolutions, added to the input."""
 
     def _steps(self, inplanes: int, planes: int, width: int, *middle: int) -> list[tuple[int, ...]]:
         if (width, *middle[1:]) != (planes, 1, 1):
@@ -97,7 +97,10 @@ class BasicBlock(_Block):
 
 
 class BottleneckBlock(_Block):
-    """A 3x3 convolution between two of 1x1. It gives four times `planes` channels."""
+    """The residual block of ResNet-50 and deeper: a 3x3 convolution between two of 1x1.
+
+    It gives `4 * planes` channels.
+    """
 
     expansion = 4
 
@@ -110,7 +113,16 @@ class BottleneckBlock(_Block):
 
 
 class ResNet(nn.Layer):
-    """With `num_classes=0` it gives the features, which without `with_pool` are still images."""
+    """A residual network, from images `[N, 3, H, W]` to logits `[N, num_classes]`.
+
+    Args:
+        block: `BasicBlock` or `BottleneckBlock`.
+        depth: 18, 34, 50, 101 or 152, which sets the number of blocks in each stage.
+        width: The channels of each group in the first stage's bottlenecks.
+        num_classes: With 0 there is no classifier, and the result is the features.
+        with_pool: Whether the features are averaged over the image, to `[N, C, 1, 1]`.
+        groups: The number of groups in each bottleneck's 3x3 convolution, as in ResNeXt.
+    """
 
     def __init__(
         self,
@@ -170,7 +182,11 @@ def _resnet(depth: int, pretrained: Source, options: dict[str, Any]) -> ResNet:
 
 
 def resnet18(pretrained: Source = False, **kwargs: Any) -> ResNet:
-    """`pretrained` is True for timm's ImageNet weights, or a folder or file that has them."""
+    """An 18-layer `ResNet`, to which keywords such as `num_classes` are passed on.
+
+    `pretrained=True` downloads timm's ImageNet weights from the Hugging Face Hub. It may also be a
+    folder or file that has the weights.
+    """
     return _resnet(18, pretrained, kwargs)
 
 

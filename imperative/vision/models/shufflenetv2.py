@@ -65,7 +65,11 @@ class _DownsamplingBlock(nn.Layer):
 
 
 class ShuffleNetV2(nn.Layer):
-    """`scale` is 0.25, 0.33, 0.5, 1, 1.5 or 2, and `act` is "relu", "swish" or None."""
+    """A light network whose blocks convolve half of the channels, and then shuffle all of them.
+
+    `scale` sets the width, and is 0.25, 0.33, 0.5, 1, 1.5 or 2. `act` is `"relu"`, `"swish"` or
+    None.
+    """
 
     def __init__(
         self,

@@ -32,7 +32,10 @@ class _Fire(nn.Layer):
 
 
 class SqueezeNet(nn.Layer):
-    """`version` is "1.0", or "1.1", which pools earlier and so computes less."""
+    """A small network whose blocks squeeze the channels with a 1x1 convolution, then expand them.
+
+    `version` is `"1.0"`, or `"1.1"`, which pools earlier and so computes less.
+    """
 
     def __init__(self, version: str, num_classes: int = 1000, with_pool: bool = True) -> None:
         super().__init__()

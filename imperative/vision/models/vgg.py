@@ -12,7 +12,10 @@ _STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2
 
 
 class VGG(nn.Layer):
-    """`features`, which must give 512 channels, pooled to 7x7 and then three linear layers."""
+    """A VGG classifier: `features`, pooled to 7x7, and then three linear layers.
+
+    `features` is a layer that gives 512 channels. `vgg16` and its like build the usual ones.
+    """
 
     def __init__(self, features: nn.Layer, num_classes: int = 1000, with_pool: bool = True) -> None:
         super().__init__()

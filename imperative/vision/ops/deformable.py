@@ -86,7 +86,11 @@ def deform_conv2d(
 
 
 class DeformConv2D(nn.Layer):
-    """`deform_conv2d`, with a weight of [out_channels, in_channels / groups, height, width]."""
+    """A `Conv2D` whose taps move by given offsets. Call it with `(x, offset, mask=None)`.
+
+    `weight` is `[out_channels, in_channels // groups, kernel_h, kernel_w]`. `deform_conv2d` gives
+    the formula, and the shapes of the offsets and the mask.
+    """
 
     def __init__(
         self,

@@ -141,21 +141,29 @@ class _RegionPooling(nn.Layer):
 
 
 class RoIAlign(_RegionPooling):
-    """See `roi_align`."""
+    """`roi_align` as a layer: averages bilinear samples in each bin of each box.
+
+    Call it with features `[N, C, H, W]`, boxes `[R, 4]`, and each image's number of boxes. The
+    result is `[R, C, *output_size]`. `spatial_scale` turns the boxes' units into pixels of the
+    features.
+    """
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
         return roi_align(x, boxes, boxes_num, self._output_size, self._spatial_scale, -1, aligned)
 
 
 class RoIPool(_RegionPooling):
-    """See `roi_pool`."""
+    """`roi_pool` as a layer: the maximum in each bin of each box. Shapes are as in `RoIAlign`."""
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         return roi_pool(x, boxes, boxes_num, self._output_size, self._spatial_scale)
 
 
 class PSRoIPool(_RegionPooling):
-    """See `psroi_pool`."""
+    """`psroi_pool` as a layer: average pooling in which each bin of a box has its own channels.
+
+    It is called as `RoIAlign` is. Features `[N, C * h * w, H, W]` give `[R, C, h, w]`.
+    """
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         return psroi_pool(x, boxes, boxes_num, self._output_size, self._spatial_scale)

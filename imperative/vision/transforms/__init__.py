@@ -1,4 +1,9 @@
-"""Preparing images for a network."""
+"""Preparing and augmenting images for a network.
+
+An image is a Pillow image, a NumPy array `[H, W]` or `[H, W, C]`, or a tensor `[..., H, W]`, and a
+transform returns the same kind unless it says otherwise. Chain the classes with `Compose`. As in
+Paddle, the random ones draw from Python's `random`, so seed that to repeat a run.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.vision.transforms import functional

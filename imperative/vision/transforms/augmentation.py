@@ -29,7 +29,10 @@ def _bounds(value: Floats, middle: float, least: float) -> tuple[float, float]:
 
 
 class RandomRotation(BaseTransform):
-    """See `rotate`. `degrees` is (least, most), or the most either way."""
+    """Rotates an image by a random angle. `degrees` is `(least, most)`, or the most either way.
+
+    The other arguments are those of `rotate`.
+    """
 
     def __init__(
         self,
@@ -49,10 +52,13 @@ class RandomRotation(BaseTransform):
 
 
 class RandomAffine(BaseTransform):
-    """See `affine`. `degrees` and `shear` are (least, most), or the most either way.
+    """Rotates, moves, scales and shears an image by random amounts, as `affine` does.
 
-    Two more numbers in `shear` are for y. `translate` is the most that the image moves, as shares
-    of its width and height, and `scale` is (least, most).
+    Args:
+        degrees: The rotation, as `(least, most)` or the most either way.
+        translate: The most that the image moves, as shares of its width and of its height.
+        scale: The least and the greatest factor.
+        shear: The angle along x, in the form of `degrees`. Two more numbers are for y.
     """
 
     def __init__(
@@ -176,7 +182,12 @@ class RandomErasing(BaseTransform):
 
 
 class ColorJitter(BaseTransform):
-    """The four `adjust_` functions in a random order. Each argument is the most that it changes."""
+    """Changes an image's brightness, contrast, saturation and hue at random, in a random order.
+
+    Each argument is a range `(least, most)` for the factor of its `adjust_` function, or one number
+    `d` for the range from `1 - d` to `1 + d`. For the hue, that range is from `-d` to `d`, and `d`
+    is at most 0.5.
+    """
 
     def __init__(
         self,
@@ -204,28 +215,28 @@ class ColorJitter(BaseTransform):
 
 
 class BrightnessTransform(ColorJitter):
-    """`ColorJitter` of the brightness alone."""
+    """Scales an image's brightness by a random factor from `1 - value` to `1 + value`."""
 
     def __init__(self, value: Floats, keys: Keys = None) -> None:
         super().__init__(brightness=value, keys=keys)
 
 
 class ContrastTransform(ColorJitter):
-    """`ColorJitter` of the contrast alone."""
+    """Scales an image's contrast by a random factor from `1 - value` to `1 + value`."""
 
     def __init__(self, value: Floats, keys: Keys = None) -> None:
         super().__init__(contrast=value, keys=keys)
 
 
 class SaturationTransform(ColorJitter):
-    """`ColorJitter` of the saturation alone."""
+    """Scales an image's saturation by a random factor from `1 - value` to `1 + value`."""
 
     def __init__(self, value: Floats, keys: Keys = None) -> None:
         super().__init__(saturation=value, keys=keys)
 
 
 class HueTransform(ColorJitter):
-    """`ColorJitter` of the hue alone."""
+    """Shifts an image's hue at random, by up to `value` turns of the colour wheel either way."""
 
     def __init__(self, value: Floats, keys: Keys = None) -> None:
         super().__init__(hue=value, keys=keys)

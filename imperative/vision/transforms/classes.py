@@ -19,7 +19,13 @@ _ALIGNED_KEYS = "boxes", "coords", "mask"  # what must move with its image
 
 
 class Compose:
-    """Applies transforms in turn."""
+    """A chain of transforms, each of which is called on the result of the one before.
+
+    >>> from imperative.vision.transforms import Compose, Normalize, ToTensor
+    >>> prepare = Compose([ToTensor(), Normalize(mean=0.5, std=0.5)])
+    >>> prepare(np.uint8([[0, 255]])).tolist()  # a grey image of 1 by 2
+    [[[-1.0, 1.0]]]
+    """
 
     def __init__(self, transforms: Iterable[Callable[[Any], Any]]) -> None:
         self.transforms = list(transforms)
@@ -31,7 +37,7 @@ class Compose:
 
 
 class BaseTransform:
-    """A subclass defines `_apply_image(image)`.
+    """The base of the transforms. A subclass defines `_apply_image(image)`.
 
     Given a tuple, it passes the entries that `keys` names to `_apply_KEY`, if there is one, and
     leaves the rest. Before that it sets `params = _get_params(inputs)`, for what they share.
@@ -84,7 +90,10 @@ class _Fixed(BaseTransform):
 
 
 class ToTensor(_Fixed):
-    """See `to_tensor`."""
+    """Turns an image into a tensor `[C, H, W]`, or with `data_format="HWC"`, `[H, W, C]`.
+
+    Bytes become float32 from 0 to 1. Other pixels keep their values.
+    """
 
     _SETTINGS = ("data_format",)
 
@@ -93,7 +102,11 @@ class ToTensor(_Fixed):
 
 
 class Normalize(_Fixed):
-    """See `normalize`."""
+    """`(image - mean) / std`, with one mean and deviation for all channels, or one for each.
+
+    By default the image is `[C, H, W]`, as `ToTensor` gives it. Pass `data_format="HWC"` for
+    channels last. `to_rgb` first reverses the order of the channels.
+    """
 
     _SETTINGS = "mean", "std", "data_format", "to_rgb"
 
@@ -109,7 +122,10 @@ class Normalize(_Fixed):
 
 
 class Resize(_Fixed):
-    """See `resize`."""
+    """Resizes an image to `size = (height, width)`, or so that its shorter side is `size`.
+
+    `interpolation` is `"nearest"`, `"bilinear"`, `"bicubic"`, or another that `resize` lists.
+    """
 
     _SETTINGS = "size", "interpolation"
 
@@ -118,7 +134,7 @@ class Resize(_Fixed):
 
 
 class CenterCrop(_Fixed):
-    """See `center_crop`."""
+    """Cuts out the middle of an image. `size` is `(height, width)`, or one number for both."""
 
     _SETTINGS = ("size",)
 
@@ -127,7 +143,11 @@ class CenterCrop(_Fixed):
 
 
 class Pad(_Fixed):
-    """See `pad`."""
+    """Pads an image by one number, by `(across, down)`, or by `(left, top, right, bottom)`.
+
+    `padding_mode` is `"constant"`, which uses `fill`, `"edge"`, `"reflect"` or, except for a
+    tensor, `"symmetric"`.
+    """
 
     _SETTINGS = "padding", "fill", "padding_mode"
 
@@ -138,7 +158,7 @@ class Pad(_Fixed):
 
 
 class Grayscale(_Fixed):
-    """See `to_grayscale`."""
+    """Converts an RGB image to its luma, in one channel or in three equal ones."""
 
     _SETTINGS = ("num_output_channels",)
 
@@ -147,7 +167,7 @@ class Grayscale(_Fixed):
 
 
 class Transpose(BaseTransform):
-    """By default from [H, W, C] to [C, H, W]. A Pillow image becomes an array."""
+    """Reorders the axes, by default from `[H, W, C]` to `[C, H, W]`. Pillow images give arrays."""
 
     def __init__(self, order: Sequence[int] = (2, 0, 1), keys: Keys = None) -> None:
         super().__init__(keys)
@@ -178,7 +198,11 @@ class RandomVerticalFlip(RandomHorizontalFlip):
 
 
 class RandomCrop(BaseTransform):
-    """A random part, after `padding`. `pad_if_needed` also pads an image that is too small."""
+    """Cuts out a random part of an image. `size` is `(height, width)`, or one number for both.
+
+    The image is first padded by `padding`, as in `Pad`. With `pad_if_needed`, one that is still too
+    small is padded further.
+    """
 
     def __init__(
         self,
@@ -207,7 +231,13 @@ class RandomCrop(BaseTransform):
 
 
 class RandomResizedCrop(BaseTransform):
-    """A random part, with a share `scale` of the area and a `ratio` of width to height, resized."""
+    """Cuts out a part of random size and shape, and resizes it: the usual ImageNet augmentation.
+
+    Args:
+        size: The result's `(height, width)`, or one number for both.
+        scale: The least and the greatest share of the image's area that the part covers.
+        ratio: The least and the greatest ratio of the part's width to its height.
+    """
 
     def __init__(
         self,

@@ -51,19 +51,19 @@ def _enhanced(img: Any, quality: str, factor: float, base: Callable[[Tensor], An
 
 
 def adjust_brightness(img: Any, brightness_factor: float) -> Any:
-    """0 gives black, and 1 no change."""
+    """Scale an image's brightness: a factor of 0 gives black, and 1 changes nothing."""
     return _enhanced(img, "Brightness", brightness_factor, lambda x: 0)
 
 
 def adjust_contrast(img: Any, contrast_factor: float) -> Any:
-    """0 gives one grey, and 1 no change."""
+    """Scale an image's contrast: a factor of 0 gives its mean grey, and 1 changes nothing."""
     return _enhanced(
         img, "Contrast", contrast_factor, lambda x: _grey(x).mean([-2, -1], keepdim=True)
     )
 
 
 def adjust_saturation(img: Any, saturation_factor: float) -> Any:
-    """0 gives greys, and 1 no change."""
+    """Scale an image's saturation: a factor of 0 gives greys, and 1 changes nothing."""
     return _enhanced(img, "Color", saturation_factor, _grey)
 
 
@@ -79,7 +79,7 @@ def _with_hue_turned(x: Tensor, turns: float) -> Tensor:
 
 
 def adjust_hue(img: Any, hue_factor: float) -> Any:
-    """Move the colours by up to half a turn of the colour wheel, either way."""
+    """Shift an image's hue by `hue_factor` turns of the colour wheel, from -0.5 to 0.5."""
     turns = number(hue_factor, "hue_factor", -0.5, 0.5)
     if isinstance(img, Tensor):
         return _in_floats(img, lambda x: _with_hue_turned(x, turns) if x.shape[-3] == 3 else x)

@@ -120,10 +120,11 @@ def _nearest(old: int, new: int) -> Any:
 
 
 def resize(img: Any, size: Ints, interpolation: str = "bilinear") -> Any:
-    """To (height, width), or so that the shorter side is `size`.
+    """Resize an image to `size = (height, width)`, or so that its shorter side is `size`.
 
-    Pillow resizes its own images. Arrays and tensors go through `interpolate`, as OpenCV would do
-    it.
+    `interpolation` is `"nearest"`, `"bilinear"` or `"bicubic"`. Pillow resizes its own images, and
+    also offers `"box"`, `"lanczos"` and `"hamming"`. Arrays and tensors are resized as OpenCV would
+    do it, and also take `"area"`.
     """
     old, new = size_of(img), pair(size, "size")
     if isinstance(size, int | np.integer):
@@ -149,9 +150,10 @@ def resize(img: Any, size: Ints, interpolation: str = "bilinear") -> Any:
 
 
 def pad(img: Any, padding: Ints, fill: Floats = 0, padding_mode: str = "constant") -> Any:
-    """By one number, by (across, down), or by (left, top, right, bottom).
+    """Pad an image by one number, by `(across, down)`, or by `(left, top, right, bottom)`.
 
-    `padding_mode` is "constant", "edge", "reflect" or, except for a tensor, "symmetric".
+    `padding_mode` is `"constant"`, which uses `fill`, `"edge"`, `"reflect"` or, except for a
+    tensor, `"symmetric"`.
     """
     sides, _ = integers(padding, "padding", minimum=0), size_of(img)
     if len(sides) not in (1, 2, 4):
@@ -182,7 +184,7 @@ def pad(img: Any, padding: Ints, fill: Floats = 0, padding_mode: str = "constant
 
 
 def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
-    """A part that lies within the image."""
+    """Cut out `height` by `width` pixels from row `top` and column `left`, within the image."""
     rows, columns = size_of(img)
     if not (0 <= top <= rows - height and 0 <= left <= columns - width and height > 0 < width):
         raise ValueError(

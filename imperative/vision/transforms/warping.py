@@ -109,11 +109,14 @@ def rotate(
     center: Sequence[float] | None = None,
     fill: Any = 0,
 ) -> Any:
-    """Anticlockwise, in degrees. With `expand`, the image grows so that nothing is cut off.
+    """Rotate an image anticlockwise by `angle` degrees.
 
-    `center` is (x, y) from the top left corner. `fill`, one value or one for each channel, goes
-    where there is no image. `interpolation` is "nearest", "bilinear" or, for Pillow's images and
-    arrays of bytes, "bicubic".
+    Args:
+        interpolation: `"nearest"`, `"bilinear"` or, for Pillow images and arrays of bytes,
+            `"bicubic"`.
+        expand: Enlarge the result so that nothing is cut off.
+        center: The pivot, as `(x, y)` from the top left corner. By default it is the middle.
+        fill: What goes where there is no image: one value, or one for each channel.
     """
     if _is_for_pillow(img):
         how = {"angle": angle, "expand": expand, "center": center}
