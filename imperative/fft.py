@@ -1,6 +1,6 @@
 """Discrete Fourier transforms, with gradients. They run on SciPy, so a GPU sends them to the host.
 
-All of them take:
+All the transforms take:
 
 - `n`, or `s` for several axes: the signal's length. The input is cut or padded with zeros to fit.
 - `axis` or `axes`. Without `axes`, they are the last `len(s)`, or else all.
@@ -94,7 +94,15 @@ def _two(axes: Sequence[int] | None) -> Shape:
 def fft(
     x: Tensor, n: int | None = None, axis: int = -1, norm: str = "backward", name: str | None = None
 ) -> Tensor:
-    """out[k] = the sum over j of x[j] * exp(-2 pi i j k / n).
+    """The discrete Fourier transform along `axis`.
+
+    The result is complex: `out[k] = sum(x[t] * exp(-2j * pi * t * k / n) for t in range(n))`. The
+    other transforms of this module take the same arguments.
+
+    Args:
+        n: The signal's length. `x` is cut or padded with zeros to fit.
+        norm: "backward" leaves this transform unscaled and divides the inverse by `n`, "forward"
+            does the opposite, and "ortho" divides both by `sqrt(n)`.
 
     >>> from imperative.fft import fft
     >>> fft(to_tensor([1.0, 2.0, 0.0, 0.0])).tolist()
@@ -110,7 +118,7 @@ def fft2(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`fftn` over two axes, by default the last."""
+    """`fftn` over two axes, by default the last two."""
     return fftn(x, s, _two(axes), norm)
 
 
@@ -121,14 +129,17 @@ def fftn(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`fft` along each of the axes."""
+    """`fft` along each of `axes`, with the signal's length on each in `s`.
+
+    Without `axes`, they are the last `len(s)` axes, or if there is no `s` either, all of them.
+    """
     return _complex(x, s, axes, norm, inverse=False)
 
 
 def ifft(
     x: Tensor, n: int | None = None, axis: int = -1, norm: str = "backward", name: str | None = None
 ) -> Tensor:
-    """The inverse of `fft`: out[j] = the mean over k of x[k] * exp(2 pi i j k / n)."""
+    """The inverse of `fft`. By default, `out[t] = sum(x[k] * exp(2j * pi * t * k / n)) / n`."""
     return ifftn(x, n, [axis], norm)
 
 
@@ -139,7 +150,7 @@ def ifft2(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`ifftn` over two axes, by default the last."""
+    """`ifftn` over two axes, by default the last two."""
     return ifftn(x, s, _two(axes), norm)
 
 
@@ -157,7 +168,7 @@ def ifftn(
 def rfft(
     x: Tensor, n: int | None = None, axis: int = -1, norm: str = "backward", name: str | None = None
 ) -> Tensor:
-    """`fft` of a real signal: its first n // 2 + 1 frequencies, which the others mirror.
+    """`fft` of a real signal: its first `n // 2 + 1` frequencies, which the others mirror.
 
     >>> from imperative.fft import rfft
     >>> rfft(to_tensor([1.0, 2.0, 0.0, 0.0])).tolist()
@@ -173,7 +184,7 @@ def rfft2(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`rfftn` over two axes, by default the last."""
+    """`rfftn` over two axes, by default the last two."""
     return rfftn(x, s, _two(axes), norm)
 
 
@@ -184,15 +195,17 @@ def rfftn(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`fftn` of a real signal. The last of the axes keeps n // 2 + 1 frequencies."""
+    """`fftn` of a real signal. The last of `axes` keeps `n // 2 + 1` of its `n` frequencies."""
     return _from_real(x, s, axes, norm)
 
 
 def irfft(
     x: Tensor, n: int | None = None, axis: int = -1, norm: str = "backward", name: str | None = None
 ) -> Tensor:
-    """The inverse of `rfft`. From m frequencies it gives 2 * (m - 1) values, so an odd length
-    needs `n`."""
+    """The inverse of `rfft`: a real signal of length `n`, from the first half of its spectrum.
+
+    By default, `m` frequencies give `2 * (m - 1)` values, so an odd length needs `n`.
+    """
     return irfftn(x, n, [axis], norm)
 
 
@@ -203,7 +216,7 @@ def irfft2(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`irfftn` over two axes, by default the last."""
+    """`irfftn` over two axes, by default the last two."""
     return irfftn(x, s, _two(axes), norm)
 
 
@@ -221,8 +234,10 @@ def irfftn(
 def hfft(
     x: Tensor, n: int | None = None, axis: int = -1, norm: str = "backward", name: str | None = None
 ) -> Tensor:
-    """`fft` of a signal with Hermitian symmetry, given as its first m values. The result is real,
-    with 2 * (m - 1) values unless `n` says otherwise."""
+    """`fft` of a signal with Hermitian symmetry, given as its first `m` values.
+
+    The result is real, and has `n` values, by default `2 * (m - 1)`.
+    """
     return hfftn(x, n, [axis], norm)
 
 
@@ -233,7 +248,7 @@ def hfft2(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`hfftn` over two axes, by default the last."""
+    """`hfftn` over two axes, by default the last two."""
     return hfftn(x, s, _two(axes), norm)
 
 
@@ -244,14 +259,14 @@ def hfftn(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`fftn` of a signal with Hermitian symmetry, of which the last of the axes has half."""
+    """`fftn` of a signal with Hermitian symmetry, given by half along the last of `axes`."""
     return _to_real(conj(x), s, axes, OPPOSITE[_checked(norm)])
 
 
 def ihfft(
     x: Tensor, n: int | None = None, axis: int = -1, norm: str = "backward", name: str | None = None
 ) -> Tensor:
-    """The inverse of `hfft`: the first n // 2 + 1 values of `ifft` of a real spectrum."""
+    """The inverse of `hfft`: the first `n // 2 + 1` values of `ifft` of a real spectrum."""
     return ihfftn(x, n, [axis], norm)
 
 
@@ -262,7 +277,7 @@ def ihfft2(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """`ihfftn` over two axes, by default the last."""
+    """`ihfftn` over two axes, by default the last two."""
     return ihfftn(x, s, _two(axes), norm)
 
 
@@ -273,7 +288,7 @@ def ihfftn(
     norm: str = "backward",
     name: str | None = None,
 ) -> Tensor:
-    """The inverse of `hfftn`. The last of the axes keeps n // 2 + 1 values."""
+    """The inverse of `hfftn`. The last of `axes` keeps `n // 2 + 1` of its `n` values."""
     return conj(_from_real(x, s, axes, OPPOSITE[_checked(norm)]))
 
 
@@ -287,7 +302,7 @@ def _frequencies(cycles: Tensor, n: int, d: float, dtype: DTypeLike | None) -> T
 def fftfreq(
     n: int, d: float = 1.0, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """The frequency of each element of an `fft` of n samples that are `d` apart.
+    """The frequency of each element of an `fft` of `n` samples that are `d` apart.
 
     >>> from imperative.fft import fftfreq
     >>> fftfreq(4).tolist()
@@ -301,7 +316,7 @@ def fftfreq(
 def rfftfreq(
     n: int, d: float = 1.0, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """The n // 2 + 1 frequencies of an `rfft` of n samples that are `d` apart."""
+    """The `n // 2 + 1` frequencies of an `rfft` of `n` samples that are `d` apart."""
     n = integer(n, "n", minimum=1)
     return _frequencies(arange(n // 2 + 1), n, d, dtype)
 

@@ -1,4 +1,7 @@
-"""Linear algebra. docs/linalg.md says where each function runs, and what its gradient needs."""
+"""Linear algebra. The last two axes of a tensor are a matrix, and any others are a batch.
+
+docs/linalg.md says where each function runs, and what its gradient needs.
+"""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.ops.decompositions import (

@@ -73,13 +73,21 @@ def stft(
     onesided: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The spectra of overlapping frames: from [..., samples] to [..., frequencies, frames].
+    """The short-time Fourier transform: from `[..., samples]` to `[..., frequencies, frames]`.
 
-    Frames have `n_fft` samples and start `hop_length` apart, by default a quarter of that. Each is
-    multiplied by `window`, which has `win_length` values and by default is flat. With `center`, the
-    signal is first padded by n_fft // 2 at each end, with its reflection or with "constant" zeros.
-    `normalized` divides by sqrt(n_fft). `onesided` keeps n_fft // 2 + 1 frequencies, and is the
-    default for real input.
+    The result is complex, with the spectrum of each of a series of overlapping frames.
+
+    Args:
+        n_fft: The number of samples in a frame.
+        hop_length: The step between frames, by default `n_fft // 4`.
+        win_length: The length of `window`, by default `n_fft`. A shorter one is centred among
+            zeros.
+        window: A vector that multiplies each frame, by default ones.
+        center: Pad the signal by `n_fft // 2` at each end, so that frame `t` is centred on sample
+            `t * hop_length`.
+        pad_mode: "reflect", or "constant" for zeros.
+        normalized: Divide by `sqrt(n_fft)`.
+        onesided: Keep only `n_fft // 2 + 1` frequencies. It is the default for real input.
 
     >>> from imperative.signal import stft
     >>> stft(to_tensor([0.0] * 100), n_fft=16, hop_length=10).shape
@@ -123,11 +131,11 @@ def istft(
     return_complex: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The inverse of `stft` with the same settings: [..., frequencies, frames] to [..., samples].
+    """The inverse of `stft`: from `[..., frequencies, frames]` to `[..., samples]`.
 
-    It gives the signal whose frames are nearest in least squares, so some window must cover each
-    sample. `length` cuts the result, or pads it with zeros. `return_complex` needs
-    `onesided=False`.
+    Give it the settings that `stft` had. It returns the signal whose frames are nearest in least
+    squares, so some window must cover each sample. `length` cuts the result, or pads it with zeros.
+    `return_complex` needs `onesided=False`.
     """
     size = integer(n_fft, "n_fft", minimum=1)
     count = size // 2 + 1 if onesided else size

@@ -95,11 +95,12 @@ def _each(function: Callable[[Tensor], Any], tensors: Tensor | Sequence[Tensor],
 def jacobian(
     ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None
 ) -> Any:
-    """The derivatives of `ys` by `xs`, as a lazy matrix J with `J[i, j] = d ys[i] / d xs[j]`.
+    """The derivatives of `ys` by `xs`, as a lazy matrix with `J[i, j] = d ys[i] / d xs[j]`.
 
-    Its shape is that of y followed by that of x. With `batch_axis=0` both start with a batch of
-    samples that do not affect each other, and J is [batch, m, n]. Sequences give tuples, indexed
-    first by y and then by x. What is read from J can be differentiated again.
+    Index it to get a tensor, which can be differentiated again. Each row costs one backward pass,
+    when it is first read. Its shape is that of `ys` followed by that of `xs`. With `batch_axis=0`,
+    both start with a batch of samples that do not affect each other, and the result is
+    `[batch, m, n]`. Lists of tensors give tuples, indexed first by `ys` and then by `xs`.
 
     >>> x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
     >>> jacobian(x * x[0], x)[:].tolist()
@@ -111,7 +112,7 @@ def jacobian(
 def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
     """The second derivatives of one number, as a lazy matrix like that of `jacobian`.
 
-    With `batch_axis=0`, `ys` has one number for each sample, and the result is [batch, n, n]. A
+    With `batch_axis=0`, `ys` has one number for each sample, and the result is `[batch, n, n]`. A
     sequence `xs` gives a tuple of tuples, with a block for each pair.
 
     >>> x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)

@@ -29,7 +29,10 @@ from imperative.ops.creation import ones, zeros
 
 
 class PyLayerContext:
-    """What `forward` leaves for `backward`. It takes any attribute."""
+    """The `ctx` in which a `PyLayer`'s `forward` leaves values for its `backward`.
+
+    Keep tensors with `save_for_backward`, and anything else as an attribute.
+    """
 
     def __init__(self) -> None:
         self._saved: list[tuple[Any, int]] = []
@@ -39,6 +42,7 @@ class PyLayerContext:
         self._gave_none: list[bool] = []  # for each input, in the last `backward`
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`. A second call replaces those of the first."""
         kept = [
             Packed(x, modes.packing) if modes.packing and isinstance(x, Tensor) else x
             for x in tensors
@@ -46,6 +50,10 @@ class PyLayerContext:
         self._saved = [(x, x._storage.version if isinstance(x, Tensor) else 0) for x in kept]
 
     def saved_tensor(self) -> tuple[Any, ...]:
+        """The tuple of tensors that `save_for_backward` was given.
+
+        It raises `RuntimeError` if one of them has since been changed in place.
+        """
         for x, version in self._saved:
             if isinstance(x, Tensor) and x._storage.version != version:
                 raise RuntimeError(
@@ -61,6 +69,7 @@ class PyLayerContext:
         return self._in_graph.get(id(original), x)
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        """Declare that no gradient flows through these results of `forward`."""
         self._constant = list(outputs)
 
     def set_materialize_grads(self, value: bool) -> None:
@@ -264,7 +273,25 @@ def _trial(layer: type[PyLayer], tree: Any, inputs: Sequence[Tensor], size: int)
 
 
 class PyLayer:
-    """Subclass it with static methods `forward` and `backward`, and call `apply`."""
+    """A function with a gradient rule of your own, both written in Python on tensors.
+
+    Subclass it with the static methods `forward` and `backward`, and call `apply`. A trace can run
+    it, but a program that holds one cannot be saved. `CustomOp` makes an op with kernels of its
+    own.
+
+    >>> class StraightThrough(paddle.autograd.PyLayer):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         return x.round()
+    ...
+    ...     @staticmethod
+    ...     def backward(ctx, grad):
+    ...         return grad
+    >>> x = to_tensor([0.2, 1.7], stop_gradient=False)
+    >>> y = StraightThrough.apply(x)
+    >>> y.tolist(), paddle.grad(y.sum(), x)[0].tolist()
+    ([0.0, 2.0], [1.0, 1.0])
+    """
 
     @staticmethod
     def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
@@ -273,7 +300,10 @@ class PyLayer:
 
     @staticmethod
     def backward(ctx: PyLayerContext, *args: Any) -> Any:
-        """From a gradient for each result, give one or None for each tensor argument."""
+        """Given a gradient for each result of `forward`, return one for each tensor argument.
+
+        A gradient has the shape of its argument, or is None.
+        """
         raise NotImplementedError("a PyLayer must define backward(ctx, ...) to be differentiated")
 
     @classmethod

@@ -26,7 +26,17 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class DType:
-    """An element type, such as `float32`. It also equals its name and its NumPy dtype."""
+    """The type of a tensor's elements, such as `paddle.float32`.
+
+    The types are `bool`, `uint8`, `int8`, `int16`, `int32`, `int64`, `float16`, `bfloat16`,
+    `float32`, `float64`, `complex64` and `complex128`. Each equals its name and its NumPy dtype,
+    and an argument `dtype` takes any of the three.
+
+    >>> paddle.ones([2], paddle.int32).dtype
+    paddle.int32
+    >>> paddle.float32 == "float32", paddle.int64 == np.int64
+    (True, True)
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name.upper()
@@ -128,12 +138,12 @@ def resolve_float(dtype: DTypeLike | None) -> NumpyDType:
 
 
 def get_default_dtype() -> str:
-    """The type that Python floats and new parameters get."""
+    """The name of the dtype that Python floats and new parameters get. At first it is "float32"."""
     return _default.name
 
 
 def set_default_dtype(d: DTypeLike) -> None:
-    """Choose the float dtype for Python floats and new parameters."""
+    """Choose the float dtype that Python floats and new parameters get, for the whole process."""
     global _default
     _default = resolve_float(d)
 
@@ -148,13 +158,17 @@ def _limits(dtype: NumpyDType) -> dict[str, Any]:
 
 
 def finfo(dtype: DTypeLike) -> Any:
-    """Has `min`, `max`, `eps`, `tiny` and `bits`, as Python numbers.
+    """The limits of a float dtype, or of the parts of a complex one, as Python numbers.
 
-    For a complex dtype, they are those of its parts.
+    `min` and `max` are the finite extremes, `eps` is the gap between 1 and the next float, `tiny`
+    is the smallest positive normal number, and `bits` is the width.
+
+    >>> paddle.finfo("float16").max, paddle.finfo("float32").eps == 2**-23
+    (65504.0, True)
     """
     return types.SimpleNamespace(**_limits(resolve_float(real_of(resolve(dtype)))))
 
 
 def iinfo(dtype: DTypeLike) -> Any:
-    """Has `min` and `max`."""
+    """The limits of an integer dtype: an object with `min`, `max` and `bits`."""
     return np.iinfo(resolve(dtype))

@@ -41,9 +41,20 @@ def _checked(name: str, value: Any) -> Any:
 
 
 def set_flags(flags: Mapping[str, Any]) -> None:
-    """Change `FLAGS_max_inplace_grad_add` (8), `FLAGS_cudnn_deterministic` (False),
-    `FLAGS_cudnn_allow_tf32` (False), `FLAGS_cublas_allow_tf32` (False) or `FLAGS_use_winograd`
-    (True). Paddle's flags that tune its allocator and cuDNN do nothing."""
+    """Change settings of the whole process, given as a dict from names to values.
+
+    - `FLAGS_cudnn_deterministic` (False): on a GPU, add scattered gradients in a fixed order, so
+      that results repeat bit for bit.
+    - `FLAGS_cudnn_allow_tf32` (False): on a GPU with tensor cores, let float32 convolutions round
+      their operands to TF32.
+    - `FLAGS_cublas_allow_tf32` (False): the same for all other products.
+    - `FLAGS_use_winograd` (True): on the CPU, let float32 convolutions use Winograd's algorithm,
+      which is faster and rounds more.
+    - `FLAGS_max_inplace_grad_add` (8): how many of a value's consumers may add their gradients in
+      place, in a program built with `enable_addto`.
+
+    Paddle's flags that tune its allocator and cuDNN are accepted, and do nothing.
+    """
     checked = {name: _checked(name, value) for name, value in flags.items()}
     for table in FLAGS, _HINTS:
         table.update({name: checked[name] for name in checked.keys() & table.keys()})
@@ -52,6 +63,10 @@ def set_flags(flags: Mapping[str, Any]) -> None:
 
 
 def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
-    """The values of one flag or several, by name."""
+    """The values of one flag or several, as a dict by name. `set_flags` lists the flags.
+
+    >>> paddle.get_flags("FLAGS_cudnn_allow_tf32")
+    {'FLAGS_cudnn_allow_tf32': False}
+    """
     names, others = [flags] if isinstance(flags, str) else flags, _FIXED | _HINTS
     return {x: others[x] if x in others else FLAGS[one_of(x, "a flag", FLAGS)] for x in names}

@@ -12,27 +12,32 @@ from imperative.core.errors import op_error
 
 class _Place:
     def is_cpu_place(self) -> bool:
+        """Whether this place is the CPU."""
         return isinstance(self, CPUPlace)
 
     def is_gpu_place(self) -> bool:
+        """Whether this place is a GPU."""
         return isinstance(self, CUDAPlace)
 
 
 @dataclass(frozen=True)
 class CPUPlace(_Place):
-    """The CPU."""
+    """The CPU, as an argument `place` or `device`. The string "cpu" means the same."""
 
     def __repr__(self) -> str:
         return "Place(cpu)"
 
 
 class CUDAPinnedPlace(CPUPlace):
-    """The CPU's memory, which is not pinned here."""
+    """Paddle's place for page-locked host memory. Here it is ordinary memory on the CPU."""
 
 
 @dataclass(frozen=True)
 class CUDAPlace(_Place):
-    """A GPU. If it is not there, what is sent to it goes to the CPU, with one warning."""
+    """The GPU with the number `device_id`. The string "gpu:N" means the same.
+
+    If that GPU is absent, whatever is sent to it goes to the CPU, with one warning.
+    """
 
     device_id: int
 
@@ -43,6 +48,7 @@ class CUDAPlace(_Place):
         return f"Place(gpu:{self.device_id})"
 
     def get_device_id(self) -> int:
+        """The GPU's number."""
         return self.device_id
 
     gpu_device_id = get_device_id
@@ -73,7 +79,19 @@ def place_of(device: Device) -> Place:
 
 
 def set_device(device: Place | str | int) -> Place:
-    """Choose where new tensors go. Asking for a GPU that is absent gives the CPU, and a warning."""
+    """Choose the device on which new tensors and parameters are made, and return its place.
+
+    `device` is "cpu", "gpu", "gpu:N", a GPU's number or a place. The choice holds for the whole
+    process, and moves no existing tensor. Asking for a GPU that is absent gives the CPU, and a
+    warning.
+
+    >>> previous = paddle.get_device()
+    >>> paddle.set_device("cpu")
+    Place(cpu)
+    >>> paddle.ones([2]).place
+    Place(cpu)
+    >>> _ = paddle.set_device(previous)
+    """
     devices.make_current(chosen := resolve(device))
     return place_of(chosen)
 
@@ -83,10 +101,24 @@ def get_device() -> str: ...
 @overload
 def get_device(input: Any) -> int: ...
 def get_device(input: Any = None) -> str | int:
-    """The current device: "cpu" or "gpu:N". Of a tensor: its GPU's number, or -1 on the CPU."""
+    """The name of the device on which new tensors are made: "cpu" or "gpu:N".
+
+    Given a tensor, it returns the number of that tensor's GPU instead, or -1 for the CPU.
+
+    >>> paddle.get_device().startswith(("cpu", "gpu:"))
+    True
+    >>> paddle.get_device(paddle.to_tensor([1.0], place="cpu"))
+    -1
+    """
     return str(devices.current()) if input is None else int(input.get_device())
 
 
 def is_compiled_with_cuda() -> bool:
-    """Whether a GPU can be used."""
+    """Whether a GPU can be used on this machine.
+
+    Despite Paddle's name, the answer does not depend on how the package was built.
+
+    >>> paddle.is_compiled_with_cuda() == (paddle.device.cuda.device_count() > 0)
+    True
+    """
     return any(devices.survey().gpus)

@@ -21,8 +21,12 @@ def set_printoptions(
 ) -> None:
     """Set how tensors print. What is left out stays as it is, and NumPy's arrays are not affected.
 
-    `precision` is the most digits after the point. A tensor of more than `threshold` elements
-    shows only `edgeitems` at each end of each axis. `sci_mode` turns exponents on or off.
+    Args:
+        precision: The most digits after the point.
+        threshold: A tensor with more elements than this is abbreviated.
+        edgeitems: How many entries an abbreviated tensor shows at each end of each axis.
+        sci_mode: True to print floats with exponents, and False to avoid them.
+        linewidth: The number of characters at which lines wrap.
     """
     counts = {"precision": precision, "threshold": threshold}
     counts |= {"edgeitems": edgeitems, "linewidth": linewidth}

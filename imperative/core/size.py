@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Size(list[int]):
-    """A list of sizes that also equals, and adds to, a tuple of them."""
+    """The type of `Tensor.shape`: a list that also equals, and can be added to, a tuple."""
 
     __slots__ = ()
 
@@ -26,6 +26,7 @@ class Size(list[int]):
         return Size([*other, *self]) if isinstance(other, tuple) else NotImplemented
 
     def numel(self) -> int:
+        """The product of the sizes."""
         return math.prod(self)
 
 

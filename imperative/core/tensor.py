@@ -72,7 +72,20 @@ class _NotOffered:
 
 
 class Tensor(_Methods):
-    """An n-dimensional array that remembers how it was computed. Make one with `to_tensor`."""
+    """An n-dimensional array that records how it was computed, so that it can be differentiated.
+
+    Make one with `to_tensor`, or with a function such as `zeros` or `randn`. Most functions of a
+    tensor are also its methods, so `paddle.sum(x)` is `x.sum()`. Operators, broadcasting and
+    indexing follow NumPy, except that integer indices apply before index lists. A method whose name
+    ends in an underscore works in place.
+
+    >>> x = paddle.to_tensor([[1.0, 2.0], [3.0, 4.0]], stop_gradient=False)
+    >>> (x[0] + 10).tolist()
+    [11.0, 12.0]
+    >>> (x * x).sum().backward()
+    >>> x.grad.tolist()
+    [[2.0, 4.0], [6.0, 8.0]]
+    """
 
     _data: Array
     _storage: Storage
@@ -93,18 +106,38 @@ class Tensor(_Methods):
 
     @property
     def shape(self) -> Size:
-        """A list. In a static program, a size that may vary is -1."""
+        """The size of each axis, as a list.
+
+        A 0-D tensor has the shape `[]`. In a static program, a size that may vary is -1, and
+        `paddle.shape` gives its value at run time.
+
+        >>> paddle.zeros([2, 3]).shape
+        [2, 3]
+        """
         if self._shape is None and not isinstance(self._data, Placeholder):
             return Size(self._data.shape)
         return Size(map(shown, shape_of(self)))
 
     @property
     def ndim(self) -> int:
+        """The number of axes.
+
+        >>> paddle.zeros([2, 3]).ndim, paddle.to_tensor(5).ndim
+        (2, 0)
+        """
         return self._data.ndim
 
     @property
     def size(self) -> int:
-        """The number of elements. `size()` is the shape, and `size(axis)` one of its sizes."""
+        """The number of elements.
+
+        It can also be called, as in PyTorch: `size()` is the shape, and `size(axis)` the size of
+        one axis.
+
+        >>> x = paddle.zeros([2, 3])
+        >>> x.size, x.size(), x.size(1)
+        (6, [2, 3], 3)
+        """
         count = size_of(self)
         if type(count) is not int:
             return shown(count)  # type: ignore[no-any-return]
@@ -114,28 +147,36 @@ class Tensor(_Methods):
 
     @property
     def dtype(self) -> dtypes.DType:
+        """The type of the elements. Convert a tensor to another with `astype`.
+
+        >>> paddle.to_tensor([1.5]).dtype, paddle.to_tensor([1]).dtype
+        (paddle.float32, paddle.int64)
+        """
         return dtypes.PUBLIC[self._data.dtype]
 
     @property
     def place(self) -> Place:
+        """The device that holds the values, as a `CPUPlace` or a `CUDAPlace`."""
         return place_of(self._data.device)
 
     @property
     def device(self) -> DeviceName:
-        """Its place as text: "cpu" or "cuda:N"."""
+        """The device that holds the values, as a string: "cpu" or "cuda:N"."""
         return DeviceName(str(self._data.device).replace("gpu", "cuda"))
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the tensor is on a GPU."""
         return self.place.is_gpu_place()
 
     @property
     def itemsize(self) -> int:
-        """The bytes of one element."""
+        """The size of one element, in bytes."""
         return int(self._data.dtype.itemsize)
 
     @property
     def name(self) -> str:
+        """A label for messages, graphs and programs. By default, a unique one is generated."""
         if not self._name:
             with locks.write:
                 self._name = self._name or unique_name("generated_tensor")
@@ -148,6 +189,11 @@ class Tensor(_Methods):
             self._node.name = name
 
     def dim(self) -> int:
+        """The number of axes, which `ndim` gives too.
+
+        >>> paddle.zeros([2, 3]).dim()
+        2
+        """
         return self.ndim
 
     ndimension = dim
@@ -170,7 +216,14 @@ class Tensor(_Methods):
     # Reading its values
 
     def numpy(self) -> Array:
-        """A copy of the values."""
+        """Copy the values into a NumPy array with the same shape and dtype.
+
+        It works on any device, and on a tensor that needs a gradient. A trace cannot repeat what
+        Python does with the values, so under `jit.to_static` it is a graph break.
+
+        >>> paddle.to_tensor([1.0, 2.0]).numpy()
+        array([1., 2.], dtype=float32)
+        """
         data = resolved(self)._data
         array: Array = devices.kernels_of(data).to_host(data)
         note_graph_break("reads a tensor's value", array)
@@ -179,10 +232,18 @@ class Tensor(_Methods):
     _numpy = numpy  # as Paddle 1.2 spelled it
 
     def tolist(self) -> Any:
+        """The values as nested lists of Python numbers, or as one number if the tensor is 0-D."""
         return self.numpy().tolist()
 
     def item(self, *index: int) -> Any:
-        """The only element, or the one at `index`, as a Python number."""
+        """The only element, or the one at `index`, as a Python number.
+
+        `index` is a position in the flattened tensor, or a coordinate for each axis.
+
+        >>> x = paddle.to_tensor([[1, 2], [3, 4]])
+        >>> x.sum().item(), x.item(1, 0)
+        (10, 3)
+        """
         if not index and math.prod(self._data.shape) != 1:
             raise ValueError(
                 f"a tensor of shape {self.shape} is not one number; "
@@ -249,7 +310,17 @@ class Tensor(_Methods):
 
     @property
     def stop_gradient(self) -> bool:
-        """False if gradients are computed for this tensor, or through it."""
+        """True if no gradient is computed for this tensor, or through it.
+
+        It is True for a new tensor, and False for a trainable parameter. A floating-point result
+        has False if one of its inputs does, except under `no_grad`. Set it to False to get the
+        gradient of an input, or to True to freeze a parameter.
+
+        >>> x, w = paddle.ones([2]), paddle.ones([2])
+        >>> w.stop_gradient = False
+        >>> (x * 2).stop_gradient, (x * w).stop_gradient
+        (True, False)
+        """
         return self._source() is None
 
     @stop_gradient.setter
@@ -268,7 +339,7 @@ class Tensor(_Methods):
 
     @property
     def requires_grad(self) -> bool:
-        """The opposite of `stop_gradient`."""
+        """The opposite of `stop_gradient`. Setting either one changes both."""
         return not self.stop_gradient
 
     @requires_grad.setter
@@ -277,7 +348,7 @@ class Tensor(_Methods):
 
     @property
     def is_leaf(self) -> bool:
-        """Whether no recorded op made this tensor."""
+        """Whether no op in the gradient graph made this tensor, as for a parameter or an input."""
         self._source()
         return self._node is None or not self._node.parents
 

@@ -141,7 +141,16 @@ def as_root(view: Tensor) -> Tensor:
 
 
 def detach(x: Tensor) -> Tensor:
-    """The same memory, outside the gradient graph."""
+    """A tensor that shares this one's memory, but is outside the gradient graph.
+
+    No gradient flows back through it. A write to either tensor shows in both, so use
+    `detach().clone()` for an independent copy.
+
+    >>> x = paddle.to_tensor([3.0], stop_gradient=False)
+    >>> (x * x.detach()).backward()  # the second factor counts as a constant
+    >>> x.grad.tolist()
+    [3.0]
+    """
     if builder_for(x):
         return apply(Detach, x)
     out = wrap(x._data, x._storage)

@@ -57,32 +57,35 @@ __getattr__ = _not_offered(__name__)
 
 
 def synchronize(device: _place.PlaceLike = None) -> None:
-    """Wait until a device has done all its work. This raises any bad index that it found."""
+    """Wait until a device, by default the current one, has finished all its queued work.
+
+    A GPU reports an index that was out of range only later, so this may raise that error.
+    """
     _devices.synchronize(_place.resolve(device))
 
 
 def get_available_device() -> list[str]:
-    """The GPUs that can be used, such as ["gpu:0"]. As in Paddle, the CPU is not listed."""
+    """The names of the usable GPUs, such as `["gpu:0"]`. As in Paddle, the CPU is not listed."""
     return [str(gpu) for gpu in _devices.survey().gpus if gpu]
 
 
 def get_all_device_type() -> list[str]:
-    """["gpu"] if one can be used, and otherwise empty."""
+    """The kinds of accelerator: `["gpu"]` if a GPU can be used, and otherwise an empty list."""
     return ["gpu"] if is_compiled_with_cuda() else []
 
 
 def get_all_custom_device_type() -> list[str]:
-    """Empty: there are no plug-in devices."""
+    """An empty list, since there are no plug-in devices."""
     return []
 
 
 def get_available_custom_device() -> list[str]:
-    """Empty: there are no plug-in devices."""
+    """An empty list, since there are no plug-in devices."""
     return []
 
 
 def get_cudnn_version() -> None:
-    """None: the kernels are our own."""
+    """None, since cuDNN is not used."""
 
 
 def is_compiled_with_custom_device(device_type: str) -> bool:

@@ -41,35 +41,41 @@ def device_count() -> int:
 
 
 def get_device_name(device: PlaceLike = None) -> str:
+    """A GPU's product name, or "cpu" where there is no GPU."""
     return getattr(_resolve(device), "name", devices.CPU)
 
 
 def synchronize(device: PlaceLike = None) -> None:
-    """Wait until a GPU has done all its work. This raises any bad index that it found."""
+    """Wait until a GPU has finished all its queued work.
+
+    A GPU reports an index that was out of range only later, so this may raise that error.
+    """
     devices.synchronize(_resolve(device))
 
 
 def empty_cache() -> None:
-    """Give the memory that no tensor uses back to the driver."""
+    """Return the cached GPU memory that no tensor uses to the driver."""
     for gpu in filter(None, devices.survey().gpus):
         gpu.pool.release()
 
 
 def memory_allocated(device: PlaceLike = None) -> int:
-    """What tensors hold."""
+    """The bytes that tensors now occupy on a GPU, or 0 where there is no GPU."""
     return _figure(device, "used")
 
 
 def max_memory_allocated(device: PlaceLike = None) -> int:
+    """The peak of `memory_allocated`, since the start or `reset_max_memory_allocated`."""
     return _figure(device, "peak_used")
 
 
 def memory_reserved(device: PlaceLike = None) -> int:
-    """What tensors hold, and what is kept for later ones."""
+    """The bytes taken from a GPU's driver: those in tensors, and those cached for reuse."""
     return _figure(device, "reserved")
 
 
 def max_memory_reserved(device: PlaceLike = None) -> int:
+    """The peak of `memory_reserved`, since the start or `reset_max_memory_reserved`."""
     return _figure(device, "peak_reserved")
 
 
@@ -93,12 +99,12 @@ class DeviceProperties(NamedTuple):
 
 
 def get_device_capability(device: PlaceLike = None) -> tuple[int, int]:
-    """A card's compute capability, such as (8, 0), or (0, 0) for what stands in for one."""
+    """A GPU's compute capability, such as `(8, 0)`, or `(0, 0)` for the CPU and the emulator."""
     return getattr(_resolve(device), "capability", (0, 0))
 
 
 def get_device_properties(device: PlaceLike = None) -> DeviceProperties:
-    """A GPU's name, compute capability and memory."""
+    """A GPU's `name`, compute capability as `major` and `minor`, and `total_memory` in bytes."""
     found = _resolve(device)
     total = 0 if found == devices.CPU else found.free_and_total()[1]
     return DeviceProperties(get_device_name(device), *get_device_capability(device), total)

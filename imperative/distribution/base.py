@@ -44,12 +44,12 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Shape:
-        """How the independent distributions are laid out."""
+        """The shape of the batch of independent distributions that this object holds."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Shape:
-        """The shape of one draw from one of them."""
+        """The shape of one draw from one distribution: `()` for a number, `(d,)` for a vector."""
         return self._event_shape
 
     @property
@@ -68,12 +68,12 @@ class Distribution:
         return self.variance.sqrt()
 
     def sample(self, shape: Sequence[int] = ()) -> Tensor:
-        """Draws of shape `shape + batch_shape + event_shape`, with no gradient."""
+        """Draw a tensor of shape `shape + batch_shape + event_shape`, with no gradient."""
         with no_grad():
             return self.rsample(shape)
 
     def rsample(self, shape: Sequence[int] = ()) -> Tensor:
-        """Reparameterized draws: as `sample`, but with a gradient for the parameters."""
+        """Draw as `sample` does, but reparameterized, so that gradients reach the parameters."""
         raise self._lacks("reparameterized sample")
 
     def log_prob(self, value: Value) -> Tensor:
@@ -81,7 +81,7 @@ class Distribution:
         raise self._lacks("log_prob")
 
     def prob(self, value: Value) -> Tensor:
-        """`exp(log_prob(value))`."""
+        """The density or mass at `value`: `exp(log_prob(value))`."""
         return self.log_prob(value).exp()
 
     def _prob(self, value: Value) -> Tensor:
@@ -103,7 +103,7 @@ class Distribution:
         raise self._lacks("entropy")
 
     def kl_divergence(self, other: "Distribution") -> Tensor:
-        """`kl_divergence(self, other)`."""
+        """`KL(self || other)`, in closed form. See the function `kl_divergence`."""
         return kl_divergence(self, other)
 
 
@@ -121,9 +121,11 @@ def register_kl(cls_p: type, cls_q: type) -> Callable[[Divergence], Divergence]:
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    """KL(p || q), the mean of `p.log_prob(x) - q.log_prob(x)` for x from p, in closed form.
+    """The Kullback-Leibler divergence `KL(p || q)`, in closed form.
 
-    It calls what was registered for the nearest base classes. Batch shapes broadcast.
+    It is the mean of `p.log_prob(x) - q.log_prob(x)` for `x` drawn from `p`. Batch shapes
+    broadcast. It calls the function that `register_kl` has for the nearest base classes, and raises
+    `NotImplementedError` if there is none.
 
     >>> Normal = paddle.distribution.Normal
     >>> kl_divergence(Normal([0.0, 2.0], 1.0), Normal(0.0, 1.0)).tolist()
@@ -145,10 +147,11 @@ def _unknown_divergence(p: Any, q: Any) -> Exception:
 
 
 class ExponentialFamily(Distribution):
-    """Distributions whose `log_prob(x)` is `<t(x), natural> - log_normalizer(natural) + k(x)`.
+    """The base class of distributions with `log_prob(x) = dot(t(x), eta) - F(eta) + k(x)`.
 
-    A subclass that defines `_natural_parameters`, `_log_normalizer` and, as the mean of k(x),
-    `_mean_carrier_measure` gets `entropy` and `kl_divergence` from the normalizer's gradient.
+    A subclass defines `_natural_parameters` as `eta`, `_log_normalizer` as `F`, and
+    `_mean_carrier_measure` as the mean of `k(x)`. It then gets `entropy` and `kl_divergence` from
+    the gradient of `F`.
     """
 
     @property
@@ -189,6 +192,9 @@ def _family_kl(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
 
 class Independent(Distribution):
     """`base`, with the last `reinterpreted_batch_rank` axes of its batch as part of the event.
+
+    Samples are the same, but `log_prob` and `entropy` are summed over those axes. This makes a
+    Gaussian with a diagonal covariance from a batch of `Normal`, for example.
 
     >>> normals = paddle.distribution.Normal(paddle.zeros([5, 3]), 1.0)
     >>> Independent(normals, 1).log_prob(normals.sample()).shape

@@ -23,7 +23,10 @@ from imperative.ops.random import uniform
 
 
 class Uniform(Distribution):
-    """Even between `low` and `high`. As in Paddle, the density at the two ends is 0."""
+    """The uniform distribution, with the density `1 / (high - low)` between `low` and `high`.
+
+    The bounds broadcast to the batch shape. As in Paddle, the density at the two ends is 0.
+    """
 
     def __init__(self, low: Value, high: Value, name: str | None = None) -> None:
         self.low, self.high = broadcast_parameters(low, high)
@@ -72,9 +75,11 @@ def _uniform_kl(p: Uniform, q: Uniform) -> Tensor:
 
 
 class ContinuousBernoulli(Distribution):
-    """On [0, 1], with a density in proportion to `probs ** x * (1 - probs) ** (1 - x)`.
+    """The continuous Bernoulli distribution, over the numbers from 0 to 1.
 
-    The closed forms are 0 / 0 at `probs = 0.5`, so between `lims` series take their place.
+    Its density is proportional to `probs ** x * (1 - probs) ** (1 - x)`. The batch has the shape of
+    `probs`, or `(1,)` for a Python number. The closed forms are `0 / 0` at `probs = 0.5`, so series
+    replace them where `probs` is between the two `lims`.
     """
 
     def __init__(self, probs: Value, lims: Sequence[float] = (0.499, 0.501)) -> None:

@@ -25,9 +25,10 @@ from imperative.ops.random import multinomial, rand
 
 
 class Bernoulli(ExponentialFamily):
-    """1.0 with the probability `probs`, and otherwise 0.0.
+    """The Bernoulli distribution: 1.0 with the probability `probs`, and otherwise 0.0.
 
-    As in Paddle, logarithms take `probs` to be at least the dtype's eps from 0 and from 1.
+    The batch has the shape of `probs`. As in Paddle, `probs` is clipped to the range from `eps` to
+    `1 - eps` of its dtype before a logarithm is taken.
     """
 
     def __init__(self, probs: Value, name: str | None = None) -> None:
@@ -36,7 +37,7 @@ class Bernoulli(ExponentialFamily):
 
     @property
     def logits(self) -> Tensor:
-        """log(probs / (1 - probs))."""
+        """The log-odds, `log(probs / (1 - probs))`."""
         return clipped(self.probs).logit()
 
     @property
@@ -83,7 +84,9 @@ def drawn_classes(weights: Tensor, count: int) -> Tensor:
 
 
 class Categorical(Distribution):
-    """A class, as int64, with the probabilities `softmax(logits)` along the last axis.
+    """The distribution of one int64 class, with the probabilities `softmax(logits)`.
+
+    `logits` is `[..., classes]`, and its leading axes are the batch.
 
     >>> choice = Categorical(to_tensor([[0.0, 0.0, -np.inf], [0.0, -np.inf, -np.inf]]))
     >>> choice.sample([4]).shape, choice.probs(to_tensor([[1], [0]])).tolist()
@@ -114,10 +117,12 @@ class Categorical(Distribution):
         return padded.take_along_axis(classes, -1)
 
     def log_prob(self, value: Value) -> Tensor:
-        """Of the classes [..., *batch_shape, k], or of a vector of k for every row of the batch.
+        """The log-probabilities of `k` classes for each distribution of the batch.
 
-        So one class for each row is `value.unsqueeze(-1)`. Under `imperative run` it is Paddle's,
-        which takes `logits` for weights here, and divides them by their sum.
+        `value` is `[..., *batch_shape, k]`, or one vector `[k]` for the whole batch. So for one
+        class per distribution, as `sample` gives, pass `value.unsqueeze(-1)`. Under
+        `imperative run` it follows Paddle, which here takes `logits` as weights and divides them by
+        their sum.
         """
         if not modes.follows_paddle:
             return self._picked(log_softmax(self.logits), value)

@@ -56,9 +56,11 @@ def _binomial_log_prob(count: Tensor, chance: Tensor, k: Tensor) -> Tensor:
 
 
 class Binomial(Distribution):
-    """How many of `total_count` trials succeed, each with the probability `probs`.
+    """The number of successes in `total_count` trials, each with the probability `probs`.
 
-    `entropy` and `kl_divergence` read `total_count`, and sum over all the counts up to it.
+    For `n` trials, the mass at `k` is `comb(n, k) * probs ** k * (1 - probs) ** (n - k)`. The
+    parameters broadcast to the batch shape. `entropy` and `kl_divergence` read `total_count`, and
+    sum over all the counts up to it.
     """
 
     def __init__(self, total_count: Value, probs: Value) -> None:
@@ -101,9 +103,11 @@ def _binomial_kl(p: Binomial, q: Binomial) -> Tensor:
 
 
 class Multinomial(Distribution):
-    """How often each class comes up in `total_count` draws, by the weights `probs` [..., classes].
+    """How often each class comes up in `total_count` independent draws.
 
-    The weights are divided by their sum.
+    `probs` is `[..., classes]`, and is divided by its sum over the classes. Its leading axes are
+    the batch, and an event is a vector `[classes]` of counts `k`, whose mass is
+    `total_count! * prod(probs ** k / k!)`.
     """
 
     def __init__(self, total_count: int, probs: Value) -> None:
@@ -127,7 +131,7 @@ class Multinomial(Distribution):
         return counts.astype(dtype_of(weights))
 
     def log_prob(self, value: Value) -> Tensor:
-        """As in Paddle, the counts are taken to be of as many draws as they add up to."""
+        """The log-probability of counts. As in Paddle, their own sum replaces `total_count`."""
         counts = in_dtype_of(chances := _wide(self.probs), value)
         terms = (xlogy(counts, chances) - _log_factorial(counts)).sum(-1)
         return (terms + _log_factorial(counts.sum(-1))).astype(dtype_of(self.probs))
@@ -145,7 +149,10 @@ def _poisson_log_prob(rate: Tensor, k: Tensor) -> Tensor:
 
 
 class Poisson(Distribution):
-    """Counts of events that happen `rate` times on average: `exp(-rate) * rate ** k / k!`."""
+    """The Poisson distribution, of a count `k` with the mass `exp(-rate) * rate ** k / k!`.
+
+    `rate` is the mean. The batch has its shape, or `(1,)` for a Python number.
+    """
 
     def __init__(self, rate: Value) -> None:
         self.rate = not_negative(as_vector(rate), "a rate")
@@ -182,7 +189,10 @@ def _poisson_kl(p: Poisson, q: Poisson) -> Tensor:
 
 
 class Geometric(Distribution):
-    """How many trials fail before the first success: `(1 - probs) ** k * probs`, from k = 0."""
+    """The number `k` of failures before a first success, with the mass `(1 - probs) ** k * probs`.
+
+    `k` starts from 0, and the batch has the shape of `probs`.
+    """
 
     def __init__(self, probs: Value) -> None:
         self.probs: Tensor = probability(positive(as_tensor(probs), "probs"))
@@ -200,7 +210,7 @@ class Geometric(Distribution):
         return self.mean / self.probs
 
     def rsample(self, shape: Sequence[int] = ()) -> Tensor:
-        """Paddle has it, but the draws are whole numbers, so their gradient is 0."""
+        """Draw as `sample` does. The draws are whole numbers, so their gradient is 0."""
         times = drawn_like(self.probs, draws.exponential, self._extend_shape(shape))
         is_sure = self.probs == 1
         return is_sure.where(0, times / -(-is_sure.where(0.5, self.probs)).log1p()).floor()
@@ -210,11 +220,11 @@ class Geometric(Distribution):
         return (k < 0).where(-math.inf, self._log_of_failing(k) + self.probs.log())
 
     def log_pmf(self, k: Value) -> Tensor:
-        """`log_prob`."""
+        """Another name for `log_prob`."""
         return self.log_prob(k)
 
     def pmf(self, k: Value) -> Tensor:
-        """`prob`."""
+        """Another name for `prob`."""
         return self.prob(k)
 
     def cdf(self, k: Value) -> Tensor:

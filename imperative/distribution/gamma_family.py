@@ -35,7 +35,11 @@ def _log_gamma_draw(concentration: Tensor, shape: Shape) -> Tensor:
 
 
 class Gamma(ExponentialFamily):
-    """For x >= 0, with a density in proportion to `x ** (concentration - 1) * exp(-rate * x)`."""
+    """The gamma distribution over `x >= 0`, whose mean is `concentration / rate`.
+
+    Its density is proportional to `x ** (concentration - 1) * exp(-rate * x)`. The parameters are
+    positive, and broadcast to the batch shape.
+    """
 
     def __init__(self, concentration: Value, rate: Value) -> None:
         self.concentration, self.rate = broadcast_parameters(concentration, rate)
@@ -75,7 +79,10 @@ def _gamma_kl(p: Gamma, q: Gamma) -> Tensor:
 
 
 class Chi2(Gamma):
-    """That of the sum of the squares of `df` standard normal draws."""
+    """The chi-squared distribution, `Gamma(df / 2, 0.5)`, with `df` degrees of freedom.
+
+    It is that of the sum of the squares of `df` standard normal draws.
+    """
 
     def __init__(self, df: Value) -> None:
         self.df = positive(as_tensor(df), "df")
@@ -83,7 +90,10 @@ class Chi2(Gamma):
 
 
 class Exponential(ExponentialFamily):
-    """Waiting times: for x >= 0, the density is `rate * exp(-rate * x)`."""
+    """The exponential distribution, with the density `rate * exp(-rate * x)` for `x >= 0`.
+
+    Its mean is `1 / rate`, and the batch has the shape of `rate`.
+    """
 
     def __init__(self, rate: Value) -> None:
         self.rate = positive(as_tensor(rate), "a rate")
@@ -121,9 +131,10 @@ def _exponential_kl(p: Exponential, q: Exponential) -> Tensor:
 
 
 class Dirichlet(ExponentialFamily):
-    """Over vectors that sum to 1, with a density in proportion to `prod(x ** (concentration - 1))`.
+    """The Dirichlet distribution, over vectors of positive numbers that sum to 1.
 
-    The last axis of `concentration` is the event's.
+    Its density is proportional to `prod(x ** (concentration - 1))`. `concentration` is `[..., d]`:
+    the leading axes are the batch, and an event is `[d]`.
 
     >>> Dirichlet([1.0, 1.0, 2.0]).mean.tolist()
     [0.25, 0.25, 0.5]
@@ -170,7 +181,11 @@ def _dirichlet_kl(p: Dirichlet, q: Dirichlet) -> Tensor:
 
 
 class Beta(ExponentialFamily):
-    """On [0, 1], with a density in proportion to `x ** (alpha - 1) * (1 - x) ** (beta - 1)`."""
+    """The beta distribution over the numbers from 0 to 1, whose mean is `alpha / (alpha + beta)`.
+
+    Its density is proportional to `x ** (alpha - 1) * (1 - x) ** (beta - 1)`. The parameters are
+    positive, and broadcast to the batch shape.
+    """
 
     def __init__(self, alpha: Value, beta: Value) -> None:
         self.alpha, self.beta = broadcast_parameters(alpha, beta)

@@ -69,7 +69,9 @@ class _LocationScale(Distribution):
 class Normal(_LocationScale):
     """The Gaussian with mean `loc` and standard deviation `scale`.
 
-    With a complex `loc`, the two parts are independent and share the variance.
+    Its density is `exp(-z * z / 2) / (scale * sqrt(2 * pi))`, for `z = (x - loc) / scale`. The
+    parameters broadcast to the batch shape. With a complex `loc`, the real and imaginary parts are
+    independent, and each has half of the variance.
 
     >>> Normal([0.0, 5.0], 2.0).sample([3]).shape
     [3, 2]
@@ -128,7 +130,7 @@ def _normal_kl(p: Normal, q: Normal) -> Tensor:
 
 
 class LogNormal(TransformedDistribution):
-    """That of exp(x), for x from `Normal(loc, scale)`."""
+    """The distribution of `exp(x)`, for `x` from `Normal(loc, scale)`."""
 
     _base: Normal
 
@@ -158,7 +160,10 @@ def _log_normal_kl(p: LogNormal, q: LogNormal) -> Tensor:
 
 
 class Laplace(_LocationScale):
-    """The density is `exp(-|x - loc| / scale) / (2 * scale)`."""
+    """The Laplace distribution, with the density `exp(-abs(x - loc) / scale) / (2 * scale)`.
+
+    The parameters broadcast to the batch shape.
+    """
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)
@@ -186,7 +191,11 @@ def _laplace_kl(p: Laplace, q: Laplace) -> Tensor:
 
 
 class Cauchy(_LocationScale):
-    """The density is `1 / (pi * scale * (1 + ((x - loc) / scale) ** 2))`. It has no moments."""
+    """The Cauchy distribution, whose median is `loc`. It has no mean and no variance.
+
+    Its density is `1 / (pi * scale * (1 + z * z))`, for `z = (x - loc) / scale`. The parameters
+    broadcast to the batch shape.
+    """
 
     def __init__(self, loc: Value, scale: Value, name: str | None = None) -> None:
         super().__init__(loc, scale)
@@ -205,10 +214,12 @@ class Cauchy(_LocationScale):
 
     @property
     def mean(self) -> Tensor:
+        """Raises `ValueError`, since the distribution has no mean."""
         raise ValueError("a Cauchy distribution has no mean; its median is loc")
 
     @property
     def variance(self) -> Tensor:
+        """Raises `ValueError`, since the distribution has no variance."""
         raise ValueError("a Cauchy distribution has no variance")
 
     def sample(self, shape: Sequence[int] = (), name: str | None = None) -> Tensor:
@@ -228,7 +239,11 @@ def _cauchy_kl(p: Cauchy, q: Cauchy) -> Tensor:
 
 
 class Gumbel(_LocationScale):
-    """That of maxima. Its `cdf` is `exp(-exp(-(x - loc) / scale))`."""
+    """The Gumbel distribution of maxima, whose mode is `loc`.
+
+    Its density is `exp(-z - exp(-z)) / scale`, for `z = (x - loc) / scale`. The parameters
+    broadcast to the batch shape.
+    """
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z - (-z).exp()
@@ -252,9 +267,11 @@ class Gumbel(_LocationScale):
 
 
 class StudentT(_LocationScale):
-    """Student's t with `df` degrees of freedom, times `scale`, plus `loc`.
+    """Student's t distribution with `df` degrees of freedom, times `scale`, plus `loc`.
 
-    The mean is NaN up to df = 1. So is the variance, which is then infinite up to df = 2.
+    Its density is proportional to `(1 + z * z / df) ** (-(df + 1) / 2)`, for
+    `z = (x - loc) / scale`. The parameters broadcast to the batch shape. The mean and variance are
+    NaN for `df <= 1`, and the variance is infinite for `1 < df <= 2`.
     """
 
     def __init__(self, df: Value, loc: Value, scale: Value, name: str | None = None) -> None:

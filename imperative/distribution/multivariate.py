@@ -53,9 +53,15 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 
 class MultivariateNormal(Distribution):
-    """The Gaussian over vectors with the mean `loc` [..., d] and one of three matrices [..., d, d].
+    """The Gaussian over vectors `[d]`, with the mean `loc` of shape `[..., d]`.
 
-    Those are the covariance, its inverse, and its lower Cholesky factor, which is the cheapest.
+    Give exactly one of three matrices `[..., d, d]`. Leading axes broadcast to the batch shape.
+
+    Args:
+        covariance_matrix: The covariance, which must be positive definite.
+        precision_matrix: The inverse of the covariance.
+        scale_tril: The lower Cholesky factor of the covariance. This is the cheapest, since the
+            others are converted to it.
 
     >>> normal = MultivariateNormal([0.0, 1.0], scale_tril=to_tensor([[2.0, 0.0], [1.0, 1.0]]))
     >>> normal.variance.tolist(), normal.sample([5]).shape
@@ -101,7 +107,7 @@ class MultivariateNormal(Distribution):
 
     @property
     def covariance_matrix(self) -> Tensor:
-        """`scale_tril` times its transpose."""
+        """The covariance, `scale_tril @ scale_tril.mT`."""
         return _gram(self.scale_tril)
 
     @property
@@ -140,10 +146,12 @@ def _multivariate_normal_kl(p: MultivariateNormal, q: MultivariateNormal) -> Ten
 
 
 class LKJCholesky(Distribution):
-    """Lower Cholesky factors of [dim, dim] correlation matrices (Lewandowski, Kurowicka and Joe).
+    """The LKJ distribution over the lower Cholesky factors of `[dim, dim]` correlation matrices.
 
-    The density of a matrix is in proportion to `det ** (concentration - 1)`. Both values of
-    `sample_method`, "onion" and "cvine", mean this distribution, and the vine draws it.
+    The density of a correlation matrix is proportional to `det ** (concentration - 1)`, so 1 is
+    uniform (Lewandowski, Kurowicka and Joe). The batch has the shape of `concentration`. Both
+    values of `sample_method`, "onion" and "cvine", name the same distribution, and samples always
+    come from the vine method.
     """
 
     def __init__(

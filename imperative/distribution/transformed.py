@@ -14,12 +14,12 @@ from imperative.ops.creation import in_dtype_of
 
 
 class Transform:
-    """The base class of functions y = f(x) of a random variable.
+    """The base class of functions `y = f(x)` that change the variable of a distribution.
 
     A subclass defines `_forward`, `_inverse`, and `_forward_log_det_jacobian` or
     `_inverse_log_det_jacobian`. Unless it is elementwise, it sets `_event_ranks` to how many last
-    axes of x and of y belong together, and if those change size, `_forward_shape` and
-    `_inverse_shape`.
+    axes of `x` and of `y` belong together. If those axes change size, it also defines
+    `_forward_shape` and `_inverse_shape`.
     """
 
     _event_ranks = 0, 0
@@ -39,15 +39,15 @@ class Transform:
         return x
 
     def forward(self, x: Value) -> Tensor:
-        """f(x)."""
+        """`y = f(x)`."""
         return self._forward(self._events(x, 0))
 
     def inverse(self, y: Value) -> Tensor:
-        """The x for which f(x) is y."""
+        """The `x` for which `f(x)` is `y`."""
         return self._inverse(self._events(y, 1))
 
     def forward_log_det_jacobian(self, x: Value) -> Tensor:
-        """log |det f'(x)|, for each event."""
+        """`log(abs(det(J)))` for each event, where `J` is the Jacobian of `forward` at `x`."""
         if not self._is_one_to_one:
             raise NotImplementedError(
                 f"{type(self).__name__} is not one to one, so has no Jacobian"
@@ -59,11 +59,11 @@ class Transform:
         return self._inverse_log_det_jacobian(self._events(y, 1))
 
     def forward_shape(self, shape: Sequence[int]) -> Shape:
-        """The shape of y, from that of x."""
+        """The shape of `y`, from that of `x`."""
         return tuple(self._forward_shape(tuple(shape)))
 
     def inverse_shape(self, shape: Sequence[int]) -> Shape:
-        """The shape of x, from that of y."""
+        """The shape of `x`, from that of `y`."""
         return tuple(self._inverse_shape(tuple(shape)))
 
     def _forward(self, x: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ def log_det_over(transform: Transform, x: Tensor, rank: int) -> Tensor:
 
 
 class ChainTransform(Transform):
-    """The `transforms`, one after another from the first."""
+    """The composition of `transforms`, which are applied in the order of the list."""
 
     def __init__(self, transforms: Sequence[Transform]) -> None:
         self.transforms = as_transforms(transforms)
@@ -143,7 +143,10 @@ class ChainTransform(Transform):
 
 
 class TransformedDistribution(Distribution):
-    """That of draws from `base`, passed through the `transforms` from the first on.
+    """The distribution of draws from `base` that have passed through `transforms`, in order.
+
+    Its `log_prob(y)` is `base.log_prob(x)` minus the transforms' `forward_log_det_jacobian`, for
+    the `x` that gives `y`. So `log_prob` needs transforms that are one to one.
 
     >>> from imperative.distribution import ExpTransform, Uniform
     >>> round(TransformedDistribution(Uniform(0.0, 1.0), [ExpTransform()]).prob(2.0).item(), 4)

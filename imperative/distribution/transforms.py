@@ -21,7 +21,10 @@ from imperative.ops.special import xlogy
 
 
 class AbsTransform(Transform):
-    """y = |x|. It is not one to one, so `inverse` and its Jacobian give a pair, for -y and y."""
+    """`y = abs(x)`. It is not one to one, so `inverse` returns the pair `(-y, y)`.
+
+    `inverse_log_det_jacobian` returns a pair too.
+    """
 
     _is_one_to_one = False
 
@@ -36,7 +39,7 @@ class AbsTransform(Transform):
 
 
 class AffineTransform(Transform):
-    """y = loc + scale * x. Its Jacobian is a constant, with the shape of `scale`."""
+    """`y = loc + scale * x`. Its log-determinant is a constant, with the shape of `scale`."""
 
     def __init__(self, loc: Value, scale: Value) -> None:
         self.loc, self.scale = as_tensor(loc), as_tensor(scale)
@@ -57,7 +60,7 @@ class AffineTransform(Transform):
 
 
 class ExpTransform(Transform):
-    """y = exp(x)."""
+    """`y = exp(x)`, which maps all numbers to the positive ones."""
 
     def _forward(self, x: Tensor) -> Tensor:
         return x.exp()
@@ -70,7 +73,7 @@ class ExpTransform(Transform):
 
 
 class PowerTransform(Transform):
-    """y = x ** power, for positive x."""
+    """`y = x ** power`, for positive `x`."""
 
     def __init__(self, power: Value) -> None:
         self.power = as_tensor(power)
@@ -91,7 +94,7 @@ class PowerTransform(Transform):
 
 
 class SigmoidTransform(Transform):
-    """y = 1 / (1 + exp(-x))."""
+    """`y = 1 / (1 + exp(-x))`, which maps all numbers to those between 0 and 1."""
 
     def _forward(self, x: Tensor) -> Tensor:
         return x.sigmoid()
@@ -104,7 +107,7 @@ class SigmoidTransform(Transform):
 
 
 class TanhTransform(Transform):
-    """y = tanh(x). Its Jacobian stays accurate where y has rounded to 1."""
+    """`y = tanh(x)`. Its log-determinant stays accurate where `y` has rounded to 1."""
 
     def _forward(self, x: Tensor) -> Tensor:
         return x.tanh()
@@ -117,7 +120,7 @@ class TanhTransform(Transform):
 
 
 class SoftmaxTransform(Transform):
-    """y = softmax(x) along the last axis. It is not one to one, and `inverse` is log(y)."""
+    """`y = softmax(x)` along the last axis. It is not one to one, and `inverse` is `log(y)`."""
 
     _event_ranks = 1, 1
     _is_one_to_one = False
@@ -130,9 +133,10 @@ class SoftmaxTransform(Transform):
 
 
 class StickBreakingTransform(Transform):
-    """From n numbers to n + 1 positive ones that sum to 1, along the last axis.
+    """Maps `n` numbers to `n + 1` positive ones that sum to 1, along the last axis.
 
-    Each number gives, by a sigmoid, its share of what is left. Zeros give equal parts.
+    A sigmoid of each number gives its share of what the earlier ones have left. Zeros give equal
+    parts.
 
     >>> StickBreakingTransform().forward(paddle.zeros([3])).round(4).tolist()
     [0.25, 0.25, 0.25, 0.25]
@@ -208,7 +212,7 @@ class ReshapeTransform(Transform):
 
 
 class IndependentTransform(Transform):
-    """`base`, whose Jacobian is summed over `reinterpreted_batch_rank` more axes."""
+    """`base`, with its log-determinant summed over `reinterpreted_batch_rank` more axes."""
 
     def __init__(self, base: Transform, reinterpreted_batch_rank: int) -> None:
         (self._base,) = as_transforms([base])
@@ -233,7 +237,7 @@ class IndependentTransform(Transform):
 
 
 class StackTransform(Transform):
-    """Each slice along `axis` has its own one of the `transforms`, which are elementwise."""
+    """Applies the elementwise `transforms[i]` to slice `i` along `axis`."""
 
     def __init__(self, transforms: Sequence[Transform], axis: int = 0) -> None:
         self.transforms, self.axis = as_transforms(transforms), integer(axis, "axis")

@@ -32,12 +32,12 @@ def _converting_to(dtype: str) -> Callable[[Any], Tensor]:
     def convert(self: Tensor) -> Tensor:
         return manipulation.astype(self, dtype)
 
-    convert.__doc__ = f'`astype("{dtype}")`.'
+    convert.__doc__ = f'Convert to {dtype}, as `astype("{dtype}")` does.'
     convert.__name__, convert.__qualname__ = dtype, f"TensorMethods.{dtype}"
     return convert
 
 
-def _making(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _making(make: Callable[..., Tensor], content: str = "zeros") -> Callable[..., Tensor]:
     def new(
         self: Tensor,
         size: Ints,
@@ -46,11 +46,11 @@ def _making(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
         device: PlaceLike = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        """A tensor of this size, by default with this one's dtype and device."""
         shape, dtype = (size, *more) if more else size, self.dtype if dtype is None else dtype
         with creation.on_device_of(self):
             return make(shape, dtype=dtype, device=device, requires_grad=requires_grad)
 
+    new.__doc__ = f"A new tensor of {content}, by default with this tensor's dtype and device."
     return new
 
 
@@ -75,7 +75,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
 
     @property
     def data(self: Any) -> Tensor:
-        """`detach()`. Assigning to it is `set_value`."""
+        """The same as `detach()`. Assigning to it calls `set_value`."""
         return views.detach(self)
 
     @data.setter
@@ -83,7 +83,17 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         self.set_value(value)
 
     def set_value(x: Any, value: Any) -> None:  # noqa: N805 - its public name
-        """Overwrite the values with a copy of `value`, outside the gradient graph."""
+        """Overwrite the values with a copy of `value`, outside the gradient graph.
+
+        This is the way to give a parameter new values. `value` is a tensor, array or nested list of
+        the same shape. It is converted to this tensor's dtype, but floats cannot be stored in an
+        integer tensor.
+
+        >>> layer = nn.Linear(2, 1)
+        >>> layer.weight.set_value(np.array([[1.0], [2.0]]))
+        >>> layer.weight.tolist()
+        [[1.0], [2.0]]
+        """
         where, target = setting(x)
         with where:
             new = inplace.expect_same_shape(inplace.storable(value, x), x)
@@ -113,7 +123,11 @@ class TensorMethods(FunctionMethods, MemoryMethods):
 
     @property
     def grad(self: Any) -> Tensor | None:
-        """The sum of the gradients since the last `clear_grad`, for a leaf or `retain_grads`."""
+        """The sum of the gradients that `backward` has computed since the last `clear_grad`.
+
+        It has the tensor's shape, and is None until the first gradient arrives. Only a leaf with
+        `stop_gradient=False` gets one, or a tensor on which `retain_grads` was called.
+        """
         node = self._node
         if node is not None and node.grad is not None and modes.builder is None:
             return node.grad  # type: ignore[no-any-return]
@@ -135,15 +149,36 @@ class TensorMethods(FunctionMethods, MemoryMethods):
             node.grad, node.is_cleared = grad, False
 
     def gradient(self) -> Array | None:
-        """`grad` as a NumPy array."""
+        """A copy of `grad` as a NumPy array, or None if there is no gradient."""
         return None if self.grad is None else self.grad.numpy()
 
     def clear_gradient(self: Any, set_to_zero: bool = True) -> None:
-        """Make an existing gradient zero, or None."""
+        """Reset an existing `grad` to zeros, or with `set_to_zero=False` to None.
+
+        An optimizer skips a parameter whose gradient is None, but with zeros its momentum still
+        moves the parameter.
+        """
         engine.clear([self], set_to_zero)
 
     def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add the gradient of this tensor's sum, weighted by `grad_tensor`, to the leaves."""
+        """Backpropagate from this tensor, and add to the `grad` of each leaf that needs one.
+
+        Gradients accumulate over calls, until they are cleared. To get gradients without changing
+        any `grad`, use `paddle.grad`.
+
+        Args:
+            grad_tensor: The gradient with respect to this tensor, in its shape. The default is
+                ones, so a tensor of several elements is differentiated as its sum.
+            retain_graph: Keep the values that the graph has saved, for another backward pass.
+
+        >>> x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+        >>> (x * x).sum().backward()
+        >>> x.grad.tolist()
+        [2.0, 4.0]
+        >>> (x * 10).sum().backward()
+        >>> x.grad.tolist()
+        [12.0, 14.0]
+        """
         given = grad_tensor if modes.dialect is None else modes.dialect.on_seed(grad_tensor)
         engine.accumulate([(self, given)], retain_graph)
 
@@ -153,7 +188,17 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         _node_for(self, "retain").keeps_grad = True
 
     def register_hook(self: Any, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        """Call `hook` with this tensor's gradient. A tensor that it returns replaces that."""
+        """Have each backward pass call `hook(grad)` with this tensor's gradient.
+
+        If the hook returns a tensor, that replaces the gradient. Call `remove()` on the returned
+        handle to unregister the hook.
+
+        >>> x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+        >>> handle = x.register_hook(lambda grad: grad * 10)
+        >>> x.sum().backward()
+        >>> x.grad.tolist()
+        [10.0, 10.0]
+        """
         node = _node_for(self, "hook")
         if node.hooks is None:
             node.hooks = {}
@@ -166,7 +211,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         return self  # type: ignore[no-any-return]
 
     def detach_(self: Any) -> Tensor:
-        """Take it out of the gradient graph, as a leaf that needs no gradient."""
+        """Take this tensor out of the gradient graph, as a leaf that needs no gradient."""
         return self.requires_grad_(False) if self.is_leaf else rebind(self, views.detach(self))
 
     detach = views.detach
@@ -194,17 +239,17 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         return manipulation.transpose(self, -2, -1)
 
     def apply(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
-        """`func(self)`."""
+        """Return `func(self)`. The function gets the whole tensor, not one element at a time."""
         return func(self)
 
     def apply_(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
-        """Overwrite it with `func(self)`."""
+        """Overwrite this tensor with `func(self)`, which must have its shape, and return it."""
         return inplace.update(func, self)
 
     # Other dtypes
 
     def type_as(self: Any, other: Tensor) -> Tensor:
-        """In the dtype of `other`."""
+        """Convert to the dtype of `other`, as `astype` does."""
         return manipulation.astype(self, dtype_of(other))
 
     bool = _converting_to("bool")
@@ -223,7 +268,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
     # New tensors of its dtype, on its device
 
     new_empty = _making(creation.empty)
-    new_ones = _making(creation.ones)
+    new_ones = _making(creation.ones, "ones")
     new_zeros = _making(creation.zeros)
 
     def new_full(
@@ -235,7 +280,7 @@ class TensorMethods(FunctionMethods, MemoryMethods):
         device: PlaceLike = None,
         requires_grad: builtins.bool = False,
     ) -> Tensor:
-        """`full`, by default with this tensor's dtype and device."""
+        """A new tensor of `fill_value`, by default with this tensor's dtype and device."""
         make = _making(functools.partial(creation.full, fill_value=fill_value))
         return make(self, size, dtype=dtype, device=device, requires_grad=requires_grad)
 

@@ -25,11 +25,11 @@ class MemoryMethods:
     strides = property(get_strides)
 
     def stride(self: Any, dim: int | None = None) -> Any:
-        """`strides`, or the one of an axis."""
+        """`strides`, or given `dim`, the stride of that axis."""
         return self.strides if dim is None else self.strides[axis_of(dim, self.ndim, "dim")]
 
     def is_contiguous(self: Any) -> bool:
-        """False for a view that skips or reorders elements."""
+        """Whether `strides` are row-major. A view that skips or reorders elements is not."""
         if self._logical is None:
             return True
         shape = self._data.shape
@@ -43,19 +43,20 @@ class MemoryMethods:
     __pos__ = contiguous
 
     def element_size(self: Any) -> int:
-        """The bytes of one element."""
+        """The size of one element, in bytes."""
         return int(self.itemsize)
 
     def data_ptr(self: Any) -> int:
-        """The address of its first element."""
+        """The address of the first element, in the memory of the tensor's device."""
         array = dlpack.shared_array(self)
         return int(array.address if self.is_cuda else array.ctypes.data)
 
     def get_device(self: Any) -> int:
-        """The number of its GPU, or -1 for the CPU."""
+        """The number of the tensor's GPU, or -1 for the CPU."""
         return int(self.place.device_id) if self.is_cuda else -1
 
     def is_same_shape(self: Any, y: Tensor) -> bool:
+        """Whether `y` has this tensor's shape."""
         return bool(self.shape == y.shape)
 
     def value(self: Any) -> Tensor:
@@ -63,5 +64,5 @@ class MemoryMethods:
         return self  # type: ignore[no-any-return]
 
     def get_tensor(self: Any) -> Slot:
-        """A handle to its values: `numpy.array` reads it, and its `set` writes them."""
+        """A handle to the values: `numpy.array` reads them, and its method `set` writes them."""
         return Slot(self)

@@ -81,13 +81,13 @@ _OURS |= {name: [] for name in ("relu", "sigmoid", "tanh", "sqrt", "relu6", "lea
 
 
 def white_list() -> dict[str, dict[str, set[str]]]:
-    """By dtype and level, the names of the ops that Paddle runs in half precision."""
+    """The names of the ops that Paddle runs in half precision, as `{dtype: {level: names}}`."""
     names = {"float16": f"{_WHITE} {_WHITE_IN_FLOAT16}", "bfloat16": _WHITE}
     return {dtype: {level: set(names[dtype].split()) for level in LEVELS[1:]} for dtype in DTYPES}
 
 
 def black_list() -> dict[str, dict[str, set[str]]]:
-    """By dtype and level, the names of the ops that run in float32 whatever they are given."""
+    """The names of the ops that always run in float32, as `{dtype: {level: names}}`."""
     names = {"OD": "", "O1": f"{_BLACK} {_BLACK_AT_O1}", "O2": _BLACK}
     return {dtype: {level: set(names[level].split()) for level in names} for dtype in DTYPES}
 

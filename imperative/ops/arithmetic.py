@@ -277,7 +277,14 @@ def _promoted(op: type[Op], x: Any, y: Any) -> Tensor:
 
 
 def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
-    """`x + alpha * y`."""
+    """`x + alpha * y`, element by element.
+
+    The operands broadcast against each other as in NumPy, and `y` may be a number or an array.
+    Operands of different dtypes are promoted to a common one.
+
+    >>> paddle.add(to_tensor([[10], [20]]), to_tensor([1, 2])).tolist()
+    [[11, 12], [21, 22]]
+    """
     if alpha != 1:
         y = y * alpha
     out = repeat_binary(Add, x, y)
@@ -285,7 +292,7 @@ def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> 
 
 
 def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
-    """`x - alpha * y`."""
+    """`x - alpha * y`, element by element. The operands broadcast, as in `add`."""
     if alpha != 1:
         y = y * alpha
     out = repeat_binary(Subtract, x, y)
@@ -293,7 +300,11 @@ def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1
 
 
 def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """`x * y`, element by element."""
+    """`x * y`, element by element. The operands broadcast, as in `add`.
+
+    >>> paddle.multiply(to_tensor([[1, 2], [3, 4]]), to_tensor([10, 100])).tolist()
+    [[10, 200], [30, 400]]
+    """
     out = repeat_binary(Multiply, x, y)
     return _promoted(Multiply, x, y) if out is None else out
 
@@ -310,7 +321,14 @@ def strong_multiply(x: Operand, y: Operand) -> Tensor:
 def divide(
     x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None
 ) -> Tensor:
-    """The true quotient, also of integers, unless `rounding_mode` is "floor" or "trunc"."""
+    """`x / y`, element by element. The operands broadcast, and integers give floats.
+
+    With `rounding_mode` as "floor" or "trunc", the quotient is rounded down or towards 0, and
+    integers stay integers.
+
+    >>> paddle.divide(to_tensor([7, -7]), 2).tolist()
+    [3.5, -3.5]
+    """
     if _overflows_float16(x, y):
         return in_float32(divide)(x, y, rounding_mode=rounding_mode)
     if rounding_mode is None:
@@ -347,7 +365,13 @@ def _small_power(x: Tensor, exponent: int) -> Tensor:
 
 
 def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """`x ** y`. A negative power of integers is an error."""
+    """`x ** y`, element by element. The operands broadcast, and `y` may be a number.
+
+    Raising integers to a negative integer power is an error.
+
+    >>> paddle.pow(to_tensor([2.0, -3.0]), 3).tolist()
+    [8.0, -27.0]
+    """
     if type(y) is int and y == 2:
         return _square(x)
     is_small = type(y) in (int, float) and y in range(2, _MOST_FACTORS + 1)
@@ -357,12 +381,18 @@ def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 def maximum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The larger of each pair of elements. NaN wins. At a tie, each gets half of the gradient."""
+    """The larger of each pair of elements, or NaN if either is NaN.
+
+    The operands broadcast. At a tie, each gets half of the gradient.
+
+    >>> paddle.maximum(to_tensor([1.0, 5.0]), to_tensor([3.0, 2.0])).tolist()
+    [3.0, 5.0]
+    """
     return apply(Maximum, *promote(x, y))
 
 
 def minimum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The smaller of each pair of elements. NaN wins. At a tie, each gets half of the gradient."""
+    """The smaller of each pair of elements, or NaN if either is NaN. See `maximum`."""
     return apply(Minimum, *promote(x, y))
 
 
@@ -376,7 +406,14 @@ def _clip(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
 def clip(
     x: Tensor, min: Operand | None = None, max: Operand | None = None, name: str | None = None
 ) -> Tensor:
-    """Limit `x` to a range. At a bound, all of the gradient goes to `x`."""
+    """Limit each element to the range from `min` to `max`.
+
+    A bound is a number, a tensor that broadcasts, or None for no limit. The gradient of `x` is 0
+    outside the range, and passes through inside it and at the bounds.
+
+    >>> paddle.clip(to_tensor([-2.0, 0.5, 3.0]), 0, 1).tolist()
+    [0.0, 0.5, 1.0]
+    """
     if isinstance(min, int | float) and isinstance(max, int | float) and min > max:
         raise op_error(ValueError, f"min ({min}) must not be greater than max ({max})")
     return x.clone() if min is None and max is None else _clip(x, min, max)
@@ -391,9 +428,10 @@ def scale(
     act: str | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`.
+    """`x * scale + bias`, or with `bias_after_scale=False`, `(x + bias) * scale`.
 
-    `act` names an activation to apply to that: "gelu", "relu", "sigmoid" or "tanh".
+    The result has the dtype of `x`. `act` names an activation to apply to it: "gelu", "relu",
+    "sigmoid" or "tanh".
     """
 
     def scaled(values: Tensor, factor: Operand, offset: float) -> Tensor:
@@ -431,7 +469,7 @@ def _lerp(x: Tensor, y: Tensor, weight: Operand) -> Tensor:
 
 @broadcasts_plainly
 def lerp(x: Tensor, y: Tensor, weight: Operand, name: str | None = None) -> Tensor:
-    """The point that is `weight` of the way from x to y. A weight of 0 or 1 gives that very end."""
+    """Linear interpolation, `x + weight * (y - x)`. A weight of 0 or 1 gives exactly `x` or `y`."""
     x, y = promote(x, y)
     if is_floating(dtype_of(x)):
         return _lerp(x, y, weight)

@@ -345,10 +345,18 @@ def batch_norm(
     use_global_stats: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Normalize each channel, by the batch's statistics in training and the running ones otherwise.
+    """Batch normalization: `(x - mean) / sqrt(variance + epsilon) * weight + bias` by channel.
 
-    `use_global_stats`, if given, decides that instead. Using the batch's statistics also sets each
-    running one to `momentum * running + (1 - momentum) * batch`, with the biased variance.
+    `x` is `[N, C, ...]`, or has its channels last if `data_format` says so. The running statistics,
+    `weight` and `bias` are vectors `[C]`.
+
+    Args:
+        training: Use the batch's mean and biased variance, taken over all axes but the channels,
+            and update the running statistics in place. If False, use the running statistics.
+        momentum: An update is `running = momentum * running + (1 - momentum) * batch`, so 0.9 here
+            means what 0.1 does in PyTorch.
+        use_global_stats: If given, it overrides `training`: True uses the running statistics, and
+            False the batch's.
     """
     return normalize_batch(
         x,

@@ -168,9 +168,12 @@ def _along(op: type[Op], x: Tensor, axis: int, dtype: DTypeLike | None) -> Tenso
 def softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """`exp(x) / sum(exp(x))` along an axis, without overflow. `dtype` converts `x` first.
+    """Turn scores into probabilities along `axis`: `exp(x) / sum(exp(x))`.
 
-    >>> softmax(paddle.to_tensor([1000.0, 1000.0, -np.inf])).tolist()
+    The result has the shape of `x`. Large scores do not overflow, and a score of -inf gets the
+    probability 0. If `dtype` is given, `x` is converted to it first.
+
+    >>> F.softmax(to_tensor([1000.0, 1000.0, -np.inf])).tolist()
     [0.5, 0.5, 0.0]
     """
     return _along(Softmax, x, axis, dtype)
@@ -179,16 +182,25 @@ def softmax(
 def log_softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """The logarithm of `softmax`, which stays finite where that rounds to 0.
+    """The logarithm of `softmax` along `axis`: `x - log(sum(exp(x)))`.
 
-    >>> log_softmax(paddle.to_tensor([0.0, 1000.0])).tolist()
+    Unlike `softmax(x).log()`, it stays finite where a probability rounds to 0. If `dtype` is given,
+    `x` is converted to it first.
+
+    >>> F.log_softmax(to_tensor([0.0, 1000.0])).tolist()
     [-1000.0, 0.0]
     """
     return _along(LogSoftmax, x, axis, dtype)
 
 
 def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
-    """float32, with a new last axis that is 1 at each label. By default it ends at the largest."""
+    """Encode integer labels `[...]` as float32 vectors `[..., num_classes]` with a single 1.
+
+    Labels run from 0 to `num_classes - 1`. By default, `num_classes` is the largest label plus 1.
+
+    >>> F.one_hot(to_tensor([2, 0]), 3).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     classes = integer(num_classes, "num_classes")
     classes = integer(int(x.max()) + 1 if classes == -1 else classes, "num_classes", minimum=1)
     shape = shape_of(x)

@@ -137,7 +137,9 @@ def in_single_or_double(x: Tensor) -> Tensor:
 
 
 def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:
-    """real + i * imag. The two broadcast. float32 gives complex64, and float64 complex128.
+    """Complex numbers from their parts, `real + 1j * imag`.
+
+    The two broadcast. float32 gives complex64, and float64 gives complex128.
 
     >>> complex(to_tensor([1.0, 2.0]), to_tensor(3.0)).tolist()
     [(1+3j), (2+3j)]
@@ -147,13 +149,13 @@ def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:
 
 @broadcasts_plainly
 def polar(abs: Tensor, angle: Tensor, name: str | None = None) -> Tensor:
-    """abs * (cos(angle) + i * sin(angle)). The two broadcast."""
+    """Complex numbers from polar form, `abs * exp(1j * angle)`. The two broadcast."""
     size, phase = map(in_single_or_double, promote(abs, angle))
     return complex(size * phase.cos(), size * phase.sin())
 
 
 def as_real(x: Tensor, name: str | None = None) -> Tensor:
-    """A view of a complex tensor as floats, [..., 2], with the real part first.
+    """A view of a complex tensor as floats, `[..., 2]`, with the real part first.
 
     >>> as_real(to_tensor([1 + 2j])).tolist()
     [[1.0, 2.0]]
@@ -162,22 +164,22 @@ def as_real(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def as_complex(x: Tensor, name: str | None = None) -> Tensor:
-    """A view of floats, [..., 2], as complex numbers, [...]. It undoes `as_real`."""
+    """A view of floats, `[..., 2]`, as complex numbers, `[...]`. It undoes `as_real`."""
     return apply(AsComplex, x)
 
 
 def view_as_real(input: Tensor) -> Tensor:
-    """`as_real`."""
+    """PyTorch's name for `as_real`."""
     return as_real(input)
 
 
 def view_as_complex(input: Tensor) -> Tensor:
-    """`as_complex`."""
+    """PyTorch's name for `as_complex`."""
     return as_complex(input)
 
 
 def real(x: Tensor, name: str | None = None) -> Tensor:
-    """A view of the real parts. A real tensor is its own."""
+    """A view of the real parts. For a real tensor, it is the tensor itself."""
     return as_real(x)[..., 0] if is_complex(x) else x
 
 
@@ -187,7 +189,7 @@ def imag(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def conj(x: Tensor, name: str | None = None) -> Tensor:
-    """A copy with the imaginary parts negated."""
+    """The complex conjugate: a copy with the imaginary parts negated."""
     return apply(Conj, x) if is_complex(x) else x.clone()
 
 
@@ -203,7 +205,7 @@ def angle(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def sgn(x: Tensor, name: str | None = None) -> Tensor:
-    """x / |x|, and 0 at 0. For real numbers it is `sign`."""
+    """`x / abs(x)`, and 0 at 0. For real numbers it is `sign`."""
     if not is_complex(x):
         return x.sign()
     size = x.abs()
@@ -211,5 +213,5 @@ def sgn(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def isreal(x: Tensor, name: str | None = None) -> Tensor:
-    """Where the imaginary part is 0."""
+    """True where the imaginary part is 0."""
     return imag(x) == 0 if is_complex(x) else ones_like(x, dtypes.BOOL)

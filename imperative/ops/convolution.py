@@ -341,10 +341,25 @@ def conv2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Correlate images with `weight`, which is [filters, channels / groups, height, width].
+    """2-D convolution (strictly, cross-correlation): `[N, C, H, W]` to `[N, filters, H', W']`.
 
-    `padding` is "SAME", "VALID", one number, [down, across], [top, bottom, left, right], or a pair
-    for each axis of `x`.
+    `H' = (H + top + bottom - dilation * (kernel_h - 1) - 1) // stride + 1`, where `top` and
+    `bottom` are the padding, and likewise for `W'`.
+
+    Args:
+        weight: The filters, `[filters, C / groups, kernel_h, kernel_w]` in either data format.
+        bias: `[filters]`, or None.
+        stride: The step between windows: one number, or `[down, across]`.
+        padding: Zeros around the image: one number, `[down, across]`, `[top, bottom, left, right]`,
+            a pair for each axis of `x`, "VALID" for none, or "SAME" for `H' = ceil(H / stride)`.
+        dilation: The step between a filter's taps: one number, or `[down, across]`.
+        groups: Channels and filters are cut into this many groups, and a filter sees only the
+            channels of its group. `groups=C` is a depthwise convolution.
+        data_format: "NCHW", or "NHWC" for an input and result with the channels last.
+
+    >>> image = paddle.arange(6.0).reshape([1, 1, 2, 3])
+    >>> F.conv2d(image, paddle.ones([1, 1, 2, 2])).tolist()  # 0 + 1 + 3 + 4, 1 + 2 + 4 + 5
+    [[[[8.0, 12.0]]]]
     """
     return convolve(x, weight, bias, stride, padding, dilation, groups, data_format)
 
@@ -362,10 +377,22 @@ def conv2d_transpose(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Stamp `weight`, which is [channels, filters / groups, height, width], once for each pixel.
+    """Transposed 2-D convolution, which upsamples `[N, C, H, W]` to `[N, filters, H', W']`.
 
-    `padding` is cut from the result. Several sizes convolve to that of `x`; `output_padding`, which
-    is under the stride, or else `output_size` chooses among them.
+    It is the gradient of `conv2d` with respect to its input: each pixel adds a scaled copy of the
+    filter to the result. Without padding, `H' = (H - 1) * stride + dilation * (kernel_h - 1) + 1`,
+    and likewise for `W'`. The arguments that are not listed here are as in `conv2d`.
+
+    Args:
+        weight: `[C, filters / groups, kernel_h, kernel_w]`.
+        padding: How much to cut from each side of the result.
+        output_padding: Extra rows and columns at the bottom and right, fewer than the stride. It
+            chooses among the sizes that `conv2d` would reduce to `H` and `W`.
+        output_size: `[H', W']`, as another way to make that choice.
+
+    >>> image = to_tensor([[[[1.0, 2.0]]]])
+    >>> F.conv2d_transpose(image, paddle.ones([1, 1, 2, 2]), stride=2).tolist()
+    [[[[1.0, 1.0, 2.0, 2.0], [1.0, 1.0, 2.0, 2.0]]]]
     """
     geometry = stride, padding, dilation, groups, data_format
     return convolve_transposed(x, weight, bias, *geometry, output_padding, output_size)

@@ -203,10 +203,23 @@ def to_tensor(
     place: places.PlaceLike = None,
     stop_gradient: bool = True,
 ) -> Tensor:
-    """A copy of a number, nested list, array or tensor. Python floats get the default dtype.
+    """Make a tensor from a copy of a number, nested list, NumPy array or tensor.
 
-    It goes to `place`. By default, a copy of a tensor or of another library's GPU array stays on
-    that device, and anything else goes to the current one.
+    The copy of a tensor is outside that tensor's gradient graph.
+
+    Args:
+        dtype: By default, an array or tensor keeps its dtype, Python integers become int64, and
+            Python floats get the default dtype, float32. NumPy's floats are float64, so an array
+            for a float32 layer usually needs `dtype="float32"`.
+        place: The device. By default, the copy of a tensor or of another library's GPU array stays
+            on that device, and anything else goes to the current one.
+        stop_gradient: False to have `backward` compute this tensor's gradient.
+
+    >>> x = paddle.to_tensor([[1, 2], [3, 4]])
+    >>> x.shape, x.dtype
+    ([2, 2], paddle.int64)
+    >>> paddle.to_tensor(np.ones(2)).dtype, paddle.to_tensor(np.ones(2), "float32").dtype
+    (paddle.float64, paddle.float32)
     """
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = _from_foreign_gpu_array(data)
@@ -270,7 +283,14 @@ def is_integer(x: Tensor) -> bool:
 
 
 def shape(input: Tensor) -> Tensor:
-    """The sizes as an int64 tensor. As sizes, it and its entries work in a program too."""
+    """The shape of `input`, as an int64 vector on the CPU.
+
+    It and its entries can be passed wherever sizes are expected. In a static program they have the
+    sizes of each run, where `input.shape` shows -1.
+
+    >>> paddle.shape(paddle.zeros([2, 3])).tolist()
+    [2, 3]
+    """
     with devices.on(devices.CPU):  # where reading it does not wait for a GPU
         entries = [full([], size, "int64") for size in shape_of(input)]
         out = zeros([len(entries)], "int64")
@@ -282,7 +302,7 @@ def shape(input: Tensor) -> Tensor:
 
 
 def numel(x: Tensor, name: str | None = None) -> Tensor:
-    """`size` as a tensor."""
+    """The number of elements, as a 0-D int64 tensor. `x.size` gives it as a Python integer."""
     return full([], size_of(x), "int64")
 
 
@@ -308,12 +328,12 @@ def _fill_value(value: Any, dtype: NumpyDType) -> float:
 def full(
     shape: Ints, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """A tensor with `fill_value` in every element.
+    """A tensor of the given shape, with `fill_value` in every element.
 
-    Without `dtype` it has the default float type, even for an integer, unless the value is a bool
+    Without `dtype` it has the default float dtype, even for an integer, unless the value is a bool
     or a complex number.
 
-    >>> full([2], 7).tolist()
+    >>> paddle.full([2], 7).tolist()
     [7.0, 7.0]
     """
     own = np.dtype(type(fill_value)) if type(fill_value) in (bool, complex) else None
@@ -326,19 +346,30 @@ def full(
 
 @placeable
 def zeros(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """A tensor of zeros, by default in the default float type."""
+    """A tensor of zeros with the given shape, by default in the default float dtype.
+
+    Like `ones`, `full`, `rand` and the other functions that make a tensor, it also takes the
+    keywords `device` and `requires_grad`.
+
+    >>> paddle.zeros([2, 3]).tolist()
+    [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
+    """
     return full(shape, 0, dtype)
 
 
 @placeable
 def ones(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """A tensor of ones, by default in the default float type."""
+    """A tensor of ones with the given shape, by default in the default float dtype.
+
+    >>> paddle.ones([2, 3], "int64").tolist()
+    [[1, 1, 1], [1, 1, 1]]
+    """
     return full(shape, 1, dtype)
 
 
 @placeable
 def empty(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Zeros, so that nothing depends on what the memory held."""
+    """A tensor to be filled in later. It holds zeros, so no result depends on stale memory."""
     return zeros(shape, dtype)
 
 
@@ -346,7 +377,11 @@ def empty(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) 
 def full_like(
     x: Tensor, fill_value: float | Tensor, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """`full`, with the shape of `x`, and by default its dtype and device."""
+    """A tensor of `fill_value` with the shape of `x`, and by default its dtype and device.
+
+    >>> paddle.full_like(to_tensor([1, 2, 3]), 7).tolist()
+    [7, 7, 7]
+    """
     if dtype is not None or isinstance(fill_value, Tensor):
         sizes = shape_of(x)
         with on_device_of(x):
@@ -356,19 +391,27 @@ def full_like(
 
 @placeable
 def zeros_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Zeros with the shape of `x`, and by default its dtype and device."""
+    """Zeros with the shape of `x`, and by default its dtype and device.
+
+    >>> paddle.zeros_like(to_tensor([1, 2, 3])).tolist()
+    [0, 0, 0]
+    """
     return full_like(x, 0, dtype)
 
 
 @placeable
 def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Ones with the shape of `x`, and by default its dtype and device."""
+    """Ones with the shape of `x`, and by default its dtype and device.
+
+    >>> paddle.ones_like(to_tensor([1, 2, 3]), "float32").tolist()
+    [1.0, 1.0, 1.0]
+    """
     return full_like(x, 1, dtype)
 
 
 @placeable
 def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Zeros, so that nothing depends on what the memory held."""
+    """`empty`, with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 0, dtype)
 
 
@@ -385,7 +428,14 @@ def arange(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """From `start` up to but not including `end`; int64 if all three numbers are integers."""
+    """A vector of the numbers from `start` up to but not including `end`, `step` apart.
+
+    Given one bound, it counts from 0 up to that. Without `dtype`, the result is int64 if all three
+    numbers are integers, and otherwise has the default float dtype.
+
+    >>> paddle.arange(3).tolist(), paddle.arange(1, 0, -0.25).tolist()
+    ([0, 1, 2], [1.0, 0.75, 0.5, 0.25])
+    """
     bounds = (0, start, step) if end is None else (start, end, step)
     first, last, stride = values = [_fill_value(value, dtypes.FLOAT64) for value in bounds]
     if stride == 0 or not all(-math.inf < value < math.inf for value in values):
@@ -414,7 +464,13 @@ def linspace(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`num` evenly spaced values that include both ends. Integers are rounded towards 0."""
+    """A vector of `num` evenly spaced numbers from `start` to `stop`, including both.
+
+    By default it has the default float dtype. An integer `dtype` rounds the numbers towards 0.
+
+    >>> paddle.linspace(0, 1, 5).tolist()
+    [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     count = integer(num, "num", minimum=0)
     first, last = number(start, "start"), number(stop, "stop")
     resolved = dtypes.resolve(dtype)
@@ -437,7 +493,11 @@ def eye(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """A matrix with ones on its diagonal and zeros elsewhere. By default it is square."""
+    """A matrix with ones on its diagonal and zeros elsewhere. By default it is square.
+
+    >>> paddle.eye(2, 3).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
     rows = integer(num_rows, "num_rows", minimum=0)
     columns = rows if num_columns is None else integer(num_columns, "num_columns", minimum=0)
     return (arange(rows).unsqueeze(1) == arange(columns)).astype(dtypes.resolve(dtype))

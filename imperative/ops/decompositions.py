@@ -177,10 +177,10 @@ class Qr(Lapack):
 def svd(
     x: Tensor, full_matrices: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The singular value decomposition: (U, S, Vh) with `x = U @ diag(S) @ Vh`, S descending.
+    """The singular value decomposition: `(U, S, Vh)` with `x = U @ diag(S) @ Vh`.
 
-    For x of [..., m, n] and k = min(m, n), they are [..., m, k], [..., k] and [..., k, n]. With
-    `full_matrices`, U and Vh are square.
+    For `x` of shape `[..., m, n]` and `k = min(m, n)`, they are `[..., m, k]`, `[..., k]` and
+    `[..., k, n]`, and `S` descends. With `full_matrices`, `U` and `Vh` are square.
 
     >>> svd(paddle.to_tensor([[0.0, 2.0], [-3.0, 0.0]]))[1].tolist()
     [3.0, 2.0]
@@ -190,7 +190,10 @@ def svd(
 
 
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:
-    """The singular values, largest first. Their gradient is finite even if some are equal."""
+    """The singular values of each matrix in `[..., m, n]`, largest first, as `[..., min(m, n)]`.
+
+    Their gradient is finite even if some are equal.
+    """
     return apply(Svdvals, x)
 
 
@@ -199,9 +202,10 @@ def _is_upper(triangle: str) -> bool:
 
 
 def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:  # noqa: N803
-    """The eigenvalues of a Hermitian matrix, ascending, and its unit eigenvectors as columns.
+    """The eigenvalues and eigenvectors of symmetric or Hermitian matrices `[..., n, n]`.
 
-    The values of x come from its lower triangle, or with `UPLO="U"` from the upper one.
+    The values are `[..., n]`, ascending, and the unit vectors are the columns of `[..., n, n]`.
+    Only the lower triangle of `x` is read, or with `UPLO="U"` the upper one.
 
     >>> eigh(paddle.to_tensor([[2.0, 1.0], [1.0, 2.0]]))[0].tolist()
     [1.0, 3.0]
@@ -211,28 +215,33 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:  # noqa: N803
-    """The eigenvalues of `eigh`. Their gradient is finite even if some are equal."""
+    """The eigenvalues that `eigh` gives. Their gradient is finite even if some are equal."""
     return apply(Eigvalsh, x, upper=_is_upper(UPLO))
 
 
 @in_float32
 def eig(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
-    """The eigenvalues, in no set order, and the unit eigenvectors as columns. Both are complex."""
+    """The eigenvalues and eigenvectors of general square matrices `[..., n, n]`.
+
+    The values are `[..., n]`, in no set order, and the unit vectors are the columns of
+    `[..., n, n]`. Both are complex.
+    """
     values, vectors = apply_all(Eig, (x,), {})
     return values, vectors
 
 
 @in_float32
 def eigvals(x: Tensor, name: str | None = None) -> Tensor:
-    """The eigenvalues of `eig`."""
+    """The complex eigenvalues `[..., n]` of general matrices `[..., n, n]`, in no set order."""
     return apply(Eig, x)
 
 
 def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tensor, ...] | Tensor:
-    """(Q, R) with `x = Q @ R`, where Q has orthonormal columns and R is an upper triangle.
+    """The QR decomposition `x = Q @ R`: `Q` has orthonormal columns, and `R` is upper triangular.
 
-    For x of [..., m, n] and k = min(m, n), they are [..., m, k] and [..., k, n]. With `mode` as
-    "complete", Q is square, and "r" gives R alone. A gradient needs k independent first columns.
+    For `x` of shape `[..., m, n]` and `k = min(m, n)`, it returns `Q` as `[..., m, k]` and `R` as
+    `[..., k, n]`. With `mode="complete"`, `Q` is square, and `mode="r"` returns `R` alone. For a
+    gradient, the first `k` columns of `x` must be independent.
     """
     is_full = one_of(mode, "mode", ("reduced", "complete", "r")) == "complete"
     factors = apply_all(Qr, (x,), {"full": is_full})
@@ -241,10 +250,10 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> tuple[Tenso
 
 @in_float32
 def householder_product(x: Tensor, tau: Tensor, name: str | None = None) -> Tensor:
-    """The first n columns of the product of the reflections `I - tau[i] * v @ vᴴ`.
+    """The first `n` columns of the product of the reflections `I - tau[i] * v @ vᴴ`.
 
-    x is [..., m, n] and tau [..., k], with m >= n >= k. The ith v is column i of x, with a 1 on the
-    diagonal and zeros above it.
+    `x` is `[..., m, n]` and `tau` is `[..., k]`, with `m >= n >= k`. The `v` of reflection `i` is
+    column `i` of `x`, with a 1 on the diagonal and zeros above it.
     """
     (rows, columns), scales = matrix_size(x), shape_of(tau)
     if not scales or scales[:-1] != shape_of(x)[:-2] or not rows >= columns >= scales[-1]:
@@ -267,7 +276,10 @@ def ormqr(
     transpose: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`Q @ y`, or without `left` `y @ Q`, for `Q = householder_product(x, tau)` or its ᴴ."""
+    """Multiply `y` by `Q = householder_product(x, tau)`: `Q @ y`, or with `left=False`, `y @ Q`.
+
+    With `transpose`, the conjugate transpose of `Q` takes its place.
+    """
     q = householder_product(x, tau)
     q = adjoint(q) if transpose else q
     return q @ y if left else y @ q
@@ -281,10 +293,11 @@ def svd_lowrank(
     M: Tensor | None = None,  # noqa: N803 - Paddle's name
     name: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(U, S, V) for about the `q` largest singular values of x, or of `x - M`; by default 6.
+    """Approximate the `q` largest singular values of `x`, or of `x - M`, and their vectors.
 
-    Unlike `svd`, it gives V as columns. It finds their subspace from random vectors, which each of
-    `niter` power iterations improves.
+    For `x` of shape `[..., m, n]`, it returns `U` as `[..., m, q]`, `S` as `[..., q]` and `V` as
+    `[..., n, q]`, which unlike that of `svd` is not transposed. By default `q` is `min(6, m, n)`.
+    The subspace is found from random vectors, and each of `niter` power iterations improves it.
     """
     rows, columns = matrix_size(x)
     count = min(_LOW_RANK, rows, columns) if q is None else integer(q, "q", minimum=0)
@@ -303,6 +316,9 @@ def svd_lowrank(
 def pca_lowrank(
     x: Tensor, q: int | None = None, center: bool = True, niter: int = 2, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`svd_lowrank` of the rows of x, less their mean if `center`. V has the principal axes."""
+    """Principal component analysis of the rows of `x`, as `(U, S, V)` from `svd_lowrank`.
+
+    With `center`, the mean row is subtracted first. The columns of `V` are the `q` principal axes.
+    """
     matrix_size(x)
     return svd_lowrank(x, q, niter, x.mean(-2, keepdim=True) if center else None)

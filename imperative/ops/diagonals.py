@@ -23,7 +23,7 @@ __all__ = [
 def trace(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
-    """The sum of `diagonal`. Integers of under 32 bits add up as int64."""
+    """The sum of the elements that `diagonal` selects. Integers under 32 bits add up as int64."""
     dtype = dtype_of(x)
     return diagonal_view(x, offset, axis1, axis2).sum(-1, dtype if dtype.itemsize >= 4 else None)
 
@@ -31,7 +31,7 @@ def trace(
 def diagonal_scatter(
     x: Tensor, y: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
-    """A copy of `x` with `y` written where `diagonal` reads."""
+    """A copy of `x` with `y` written over the diagonal that `diagonal` selects."""
     diagonal_view(out := clone(x), offset, axis1, axis2)[...] = y
     return out
 

@@ -60,12 +60,15 @@ class StandardGamma(Draw):
 
 
 def poisson(x: Tensor, name: str | None = None) -> Tensor:
-    """Counts from Poisson distributions whose means are `x`, in its dtype."""
+    """A random count for each element of `x`, from the Poisson distribution with that mean.
+
+    The result is floats, with the shape of `x`.
+    """
     return apply(Poisson, random_state(), as_float(x).detach())
 
 
 def binomial(count: Tensor, prob: Tensor, name: str | None = None) -> Tensor:
-    """How many of `count` trials succeed, each with the probability `prob`, as int64."""
+    """Draw how many of `count` trials succeed, each with the probability `prob`, as int64."""
     return apply(Binomial, random_state(), count.astype(FLOAT64), prob.astype(FLOAT64))
 
 
@@ -83,7 +86,7 @@ def log_normal(
     shape: Ints | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`exp(normal(mean, std, shape))`: the parameters are those of the logarithm."""
+    """Random numbers whose logarithms are normal: `exp(normal(mean, std, shape))`."""
     return normal(mean, std, shape).exp()
 
 
@@ -136,7 +139,7 @@ def randint_like(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Integers from [low, high), or from [0, low), in the shape and by default the dtype of `x`."""
+    """`randint`, with the shape and device of `x`, and by default its dtype, even a float one."""
     low, high = (0, low) if high is None else (low, high)
     with on_device_of(x):
         return whole_numbers(shape_of(x), dtypes.resolve(dtype, dtype_of(x)), low, high)
@@ -167,12 +170,19 @@ def top_p_sampling(
     return_top: bool = False,
     name: str | None = None,
 ) -> tuple[Tensor, ...]:
-    """Nucleus sampling: draw from each row's likeliest classes, whose probabilities add up to `ps`.
+    """Nucleus sampling: draw from each row's likeliest classes, whose probabilities sum to `ps`.
 
-    `x` is probabilities [rows, classes], and `ps`, `threshold` and `topp_seed` have a number for
-    each row. It gives the drawn probabilities and classes, as [rows, 1], and with `return_top`
-    those of the `k` likeliest too. The class that passes `ps` counts only up to there, unless
-    `mode` is "non-truncated". No class below `threshold` is drawn, except the likeliest.
+    It returns the drawn probabilities and the drawn classes, each as `[rows, 1]`.
+
+    Args:
+        x: Probabilities, `[rows, classes]`.
+        ps: For each row, the total probability of the classes to draw from.
+        threshold: For each row, a probability below which no class is drawn, except the likeliest.
+        topp_seed: A seed for each row.
+        seed: One seed for all rows, or -1 for the global generator.
+        mode: With "truncated", the class that passes `ps` counts only up to `ps`. With
+            "non-truncated", it counts in full.
+        return_top: Also return the probabilities and classes of the `k` likeliest.
 
     >>> top_p_sampling(to_tensor([[0.1, 0.7, 0.2]]), to_tensor([0.5]))[1].tolist()
     [[1]]

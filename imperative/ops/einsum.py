@@ -105,7 +105,22 @@ def _product(a: _Term, b: _Term, wanted: set[Label], sizes: dict[Label, int]) ->
 
 
 def einsum(equation: str, *operands: Tensor) -> Tensor:
-    """As in NumPy. Operands are multiplied from left to right, so put the small ones first."""
+    """Einstein summation: products and sums over labelled axes, as in NumPy.
+
+    `equation` has a letter for each axis of each operand, with commas between operands, and after
+    `->` the letters of the result. A letter that the result lacks is summed over, and one that
+    repeats within an operand takes a diagonal. `...` stands for any further axes, which broadcast.
+    Without `->`, the result has those axes, and then the letters that occur once, in alphabetical
+    order.
+
+    Operands are multiplied from left to right, with no search for a cheaper order.
+
+    >>> x = to_tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> paddle.einsum("ij,j->i", x, to_tensor([10.0, 1.0])).tolist()
+    [12.0, 34.0]
+    >>> paddle.einsum("bqd,bkd->bqk", paddle.ones([2, 3, 8]), paddle.ones([2, 5, 8])).shape
+    [2, 3, 5]
+    """
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     terms, result = _read(equation, operands)

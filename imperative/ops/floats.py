@@ -43,7 +43,7 @@ class Nextafter(FloatBinary):
 
 
 def copysign(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The size of `x` with the sign of `y`, where -0.0 counts as negative."""
+    """The magnitude of `x` with the sign of `y`, where -0.0 counts as negative."""
     x, y = promote(x, y)
     if is_floating(dtype_of(x)):
         return apply(Copysign, x, y)
@@ -51,7 +51,7 @@ def copysign(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 def signbit(x: Tensor, name: str | None = None) -> Tensor:
-    """Where the sign bit is set. Unlike `x < 0`, that includes -0.0."""
+    """True where the sign bit is set. Unlike `x < 0`, that includes -0.0."""
     return (apply(Copysign, *promote(1.0, x.detach())) if is_floating(dtype_of(x)) else x) < 0
 
 
@@ -80,7 +80,7 @@ def _frac(x: Tensor) -> Tensor:
 
 
 def frac(x: Tensor, name: str | None = None) -> Tensor:
-    """`x - trunc(x)`, which has the sign of `x`."""
+    """The fractional part, `x - trunc(x)`, which has the sign of `x`."""
     return _frac(x)
 
 
@@ -99,9 +99,9 @@ def ldexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
-    """A mantissa of size 0.5 up to 1 and an exponent, both floats, whose `ldexp` is `x`.
+    """Split floats into a mantissa and an exponent, with `x = mantissa * 2 ** exponent`.
 
-    The exponent of 0, an infinity or NaN is 0.
+    Both are floats, and `0.5 <= abs(mantissa) < 1`. The exponent of 0, an infinity or NaN is 0.
 
     >>> [part.tolist() for part in frexp(to_tensor([8.0, -3.0]))]
     [[0.5, -0.75], [4.0, 2.0]]
@@ -125,7 +125,7 @@ def nan_to_num(
     neginf: float | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Replace NaN and the infinities, those by default with the dtype's extremes.
+    """Replace NaN, inf and -inf with numbers: by default 0 and the dtype's finite extremes.
 
     >>> nan_to_num(to_tensor([np.nan, np.inf, 2.0]), posinf=9).tolist()
     [0.0, 9.0, 2.0]
@@ -155,7 +155,7 @@ def _fmax(x: Tensor, y: Tensor) -> Tensor:
 
 @broadcasts_plainly
 def fmax(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """`maximum`, in which a number beats NaN. At a tie, `x` gets the gradient."""
+    """As `maximum`, but NaN is ignored unless both are NaN. At a tie, `x` gets the gradient."""
     return _fmax(*promote(x, y))
 
 
@@ -166,5 +166,5 @@ def _fmin(x: Tensor, y: Tensor) -> Tensor:
 
 @broadcasts_plainly
 def fmin(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """`minimum`, in which a number beats NaN. At a tie, `x` gets the gradient."""
+    """As `minimum`, but NaN is ignored unless both are NaN. At a tie, `x` gets the gradient."""
     return _fmin(*promote(x, y))

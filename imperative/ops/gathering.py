@@ -67,7 +67,15 @@ def _along_axis(arr: Tensor, indices: Tensor, axis: int, broadcasts: bool) -> li
 
 
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
-    """Each element is the one that `indices` names along `axis`. The other axes broadcast."""
+    """Pick elements along `axis`: for a matrix and axis 1, `out[i, j] = arr[i, indices[i, j]]`.
+
+    `indices` has as many axes as `arr`, as the result of `argsort` or `topk` does. The other axes
+    broadcast. With `broadcast=False`, the result has the shape of `indices`, which on those axes
+    may be smaller than `arr`.
+
+    >>> paddle.take_along_axis(to_tensor([[1, 2], [3, 4]]), to_tensor([[1], [0]]), 1).tolist()
+    [[2], [3]]
+    """
     return apply(Take, arr, *_along_axis(arr, indices, axis, broadcast))
 
 
@@ -156,11 +164,14 @@ def put_along_axis(
     include_self: bool = True,
     broadcast: bool = True,
 ) -> Tensor:
-    """A copy with `values` written where `take_along_axis` reads.
+    """A copy of `arr` with `values` written at the positions that `take_along_axis` reads.
 
-    With `reduce` as "add", "mul", "mean", "amax" or "amin", all the values for one position are
-    combined, and so is the old one if `include_self`. A mean of integers is rounded down.
-    Without `broadcast`, `values` may be larger than `indices`, and the rest is not used.
+    Args:
+        reduce: "assign" overwrites. "add", "mul", "mean", "amax" and "amin" combine all the values
+            for one position. A mean of integers is rounded down.
+        include_self: Whether the old element is among those that are combined.
+        broadcast: If False, `indices` does not broadcast, and `values` may be larger than it. The
+            excess is not used.
 
     >>> index, values = paddle.to_tensor([0, 0, 2]), paddle.to_tensor([2, 3, 4])
     >>> paddle.to_tensor([5, 5, 5]).put_along_axis(index, values, 0, "mul").tolist()
@@ -177,8 +188,8 @@ def put_along_axis(
 def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None) -> Tensor:
     """The elements of the flattened `x` at `index`, in the shape of `index`.
 
-    An index out of range is an error, or with `mode` as "wrap" goes round, or with "clip" is the
-    nearest end. Under "clip", a negative one is 0.
+    An index out of range is an error. With `mode="wrap"` it wraps round instead, and with
+    `mode="clip"` it becomes the nearest end, so that any negative one is 0.
     """
     if dtype_of(index).kind not in "iu":
         raise op_error(TypeError, f"index must hold integers, got {dtype_of(index)}; use astype")
@@ -188,7 +199,10 @@ def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None)
 
 
 def multiplex(inputs: Sequence[Tensor], index: Tensor, name: str | None = None) -> Tensor:
-    """Row i of the result is row i of `inputs[index[i]]`. `index` is a vector or a column."""
+    """Choose each row from one of several tensors: `out[i] = inputs[index[i]][i]`.
+
+    The `inputs` have one shape, and `index` is a vector or a column.
+    """
     stacked = stack(inputs)
     if stacked.ndim < 2 or not shape_of(index) or shape_of(index)[1:] not in ((), (1,)):
         raise op_error(
@@ -219,7 +233,7 @@ def argwhere(input: Tensor) -> Tensor:
 
 
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
-    """out[i, j] = x[i, index[i, j]]."""
+    """Pick elements from each row of a matrix: `out[i, j] = x[i, index[i, j]]`."""
     return take_along_axis(x, index, 1)
 
 
@@ -234,12 +248,22 @@ def _columns(x: Tensor, index: Tensor) -> list[Tensor]:
 
 
 def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
-    """The parts of `x` whose leading coordinates lie along the last axis of `index`."""
+    """Pick elements or slices by their coordinates, which lie along the last axis of `index`.
+
+    If `index` is `[..., k]`, each of its rows addresses the first `k` axes of `x`, and the result
+    has the shape `index.shape[:-1] + x.shape[k:]`.
+
+    >>> paddle.gather_nd(to_tensor([[1, 2], [3, 4]]), to_tensor([[1, 0], [0, 1]])).tolist()
+    [3, 2]
+    """
     return apply(Take, x, *_columns(x, index))
 
 
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
-    """A copy with `updates` added where `gather_nd` reads."""
+    """A copy of `x` with `updates` added at the positions that `gather_nd(x, index)` reads.
+
+    `updates` has the shape of what that would return. Updates for one position add up.
+    """
     return _added(x, updates, _columns(x, index))
 
 
@@ -265,9 +289,14 @@ def _or_along_axis(function: Function) -> Function:
 def scatter(
     x: Tensor, index: Tensor, updates: Tensor, overwrite: bool = True, name: str | None = None
 ) -> Tensor:
-    """A copy with rows replaced by their last update, or without `overwrite` by the sum.
+    """A copy of `x` in which row `index[i]` is replaced by `updates[i]`.
 
-    As in PyTorch, `scatter(x, dim, index, src, reduce=None)` is `put_along_axis`.
+    If a row is named twice, its last update counts. With `overwrite=False`, it becomes the sum of
+    its updates, without its old value. PyTorch's form, `scatter(x, dim, index, src, reduce=None)`,
+    writes single elements instead: it is `put_along_axis` without broadcasting.
+
+    >>> paddle.scatter(to_tensor([1, 2, 3]), to_tensor([2, 0]), to_tensor([30, 10])).tolist()
+    [10, 2, 30]
     """
     if not shape_of(x) or shape_of(index)[1:] not in ((), (1,)):
         raise op_error(
@@ -278,7 +307,13 @@ def scatter(
 
 
 def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
-    """`value` where the mask is true, in the dtype of `x`. For integers, -inf is the least."""
+    """A copy of `x` with `value` wherever `mask` is true. The mask broadcasts.
+
+    The result has the dtype of `x`. For integers, an infinite value stands for the dtype's extreme.
+
+    >>> to_tensor([1.0, 2.0]).masked_fill(to_tensor([False, True]), -np.inf).tolist()
+    [1.0, -inf]
+    """
     if dtype_of(x).kind in "iu" and isinstance(value, float | np.floating) and abs(value) >= 1e9:
         limits = iinfo(dtype_of(x))  # -1e9 and the like stand for an infinity too
         value = min(max(float(value), limits.min), limits.max)
@@ -292,6 +327,6 @@ def expect_mask(mask: Tensor) -> Tensor:
 
 
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
-    """A vector of the elements where the mask is true. The two broadcast."""
+    """A vector of the elements of `x` where the bool `mask` is true. The two broadcast."""
     shape = broadcast_shape(shape_of(x), shape_of(expect_mask(mask)))
     return broadcast(x, shape)[broadcast(mask, shape)]

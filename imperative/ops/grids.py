@@ -75,14 +75,14 @@ def _triangle(find: Callable[..., Any], row: int, col: int, offset: int, dtype: 
 
 
 def tril_indices(row: int, col: int | None, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
-    """The rows and the columns, as [2, count], of what `tril` keeps of a `row` by `col` matrix."""
+    """The coordinates of what `tril` keeps of a `row` by `col` matrix, as `[2, count]`."""
     return _triangle(np.tril_indices, row, row if col is None else col, offset, dtype)
 
 
 def triu_indices(
     row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64"
 ) -> Tensor:
-    """The rows and the columns, as [2, count], of what `triu` keeps of a `row` by `col` matrix.
+    """The coordinates of what `triu` keeps of a `row` by `col` matrix, as `[2, count]`.
 
     >>> paddle.triu_indices(3, 3, offset=1).tolist()
     [[0, 0, 1], [1, 2, 2]]
@@ -99,7 +99,10 @@ def _length(x: Tensor) -> int:
 def vander(
     x: Tensor, n: int | None = None, increasing: bool = False, name: str | None = None
 ) -> Tensor:
-    """The Vandermonde matrix: `n` columns that run from `x ** (n - 1)` to `x ** 0`, or back."""
+    """The Vandermonde matrix of a vector: its `n` columns run from `x ** (n - 1)` to `x ** 0`.
+
+    By default it is square. `increasing` reverses the order of the columns.
+    """
     length = _length(x)
     count = length if n is None else integer(n, "n", minimum=0)
     exponents = coordinates(x, count, 1, 2)
@@ -107,7 +110,10 @@ def vander(
 
 
 def cartesian_prod(x: Sequence[Tensor], name: str | None = None) -> Tensor:
-    """A row for each way to take one element from every vector. One vector gives its copy."""
+    """A matrix with a row for each way to take one element from every vector in the list `x`.
+
+    The order is that of `itertools.product`. A single vector gives a copy of itself.
+    """
     count = math.prod(map(_length, x))
     return x[0].clone() if len(x) == 1 else stack(meshgrid(x), -1).reshape([count, len(x)])
 

@@ -85,7 +85,12 @@ def group_norm(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Give each group of channels of each sample mean 0 and variance 1, then scale and shift."""
+    """Group normalization: `(x - mean) / sqrt(variance + epsilon) * weight + bias`.
+
+    `x` is `[N, C, ...]`, or has its channels last if `data_format` says so. The channels are cut
+    into `num_groups` equal groups. The mean and biased variance are taken over each group of each
+    sample, at all its positions. `weight` and `bias` are `[C]`.
+    """
     groups = integer(num_groups, "num_groups", minimum=1)
     out = _normalize(channels_first(x, data_format), weight, bias, groups, epsilon)
     return in_own_format(out, data_format)
@@ -103,7 +108,11 @@ def instance_norm(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """`group_norm` with a group for each channel. As in Paddle, it keeps no running statistics."""
+    """Normalize each channel of each sample by itself: `group_norm` with `C` groups.
+
+    As in Paddle, it keeps no running statistics, so `running_mean`, `running_var` and `momentum`
+    have no effect, and `use_input_stats` must be True.
+    """
     one_of(use_input_stats, "use_input_stats", [True])
     channels = shape_of(channels_first(x, data_format))[1]
     return group_norm(x, channels, eps, weight, bias, data_format)
@@ -121,7 +130,14 @@ def layer_norm(
     epsilon: float = 1e-5,
     name: str | None = None,
 ) -> Tensor:
-    """Normalize over the last axes, then scale and shift each of their elements."""
+    """Layer normalization: `(x - mean) / sqrt(variance + epsilon) * weight + bias`.
+
+    The mean and biased variance are taken over the last axes of `x`, whose sizes must be
+    `normalized_shape`. `weight` and `bias` have that shape, or are its flattened form.
+
+    >>> F.layer_norm(to_tensor([[1.0, 3.0], [0.0, 10.0]]), [2]).numpy().round(3).tolist()
+    [[-1.0, 1.0], [-1.0, 1.0]]
+    """
     shape, last = shape_of(x), integers(normalized_shape, "normalized_shape", minimum=1)
     if not last or shape[-len(last) :] != last:
         raise op_error(ValueError, f"the input must end in {list(last)}, got {x.shape}")

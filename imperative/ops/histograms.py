@@ -39,9 +39,10 @@ def _totals(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
 def bincount(
     x: Tensor, weights: Tensor | None = None, minlength: int = 0, name: str | None = None
 ) -> Tensor:
-    """How often each of 0, 1, 2... occurs in a vector, or the sum of its weights.
+    """How often each of 0, 1, 2... occurs in an integer vector, or the sum of its `weights`.
 
-    The length is the greatest value plus 1, or `minlength`, so it reads the tensor.
+    The result's length is the greatest value plus 1, and at least `minlength`. Since that depends
+    on the values, it is a graph break in a trace.
 
     >>> bincount(to_tensor([1, 3, 1])).tolist()
     [0, 2, 0, 1]
@@ -152,10 +153,14 @@ def histogramdd(
     weights: Tensor | None = None,
     name: str | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The histogram of points [..., D], with D axes, and a vector of edges for each axis.
+    """The histogram of points `[..., d]`, which has `d` axes, and a list of each axis's edges.
 
-    `bins` is one count, D counts or D vectors of edges. For counts, `ranges` lists each axis's
-    least and greatest edge in turn, by default the data's. `weights` has a number for each point.
+    Args:
+        bins: One number of bins for all axes, `d` numbers, or `d` vectors of edges.
+        ranges: For numbers of bins, each axis's least and greatest edge in turn. By default they
+            are the data's extremes.
+        density: Scale the histogram so that it integrates to 1.
+        weights: A number for each point, which it counts for in place of 1.
     """
     if len(shape_of(x)) < 2 or not shape_of(x)[-1]:
         raise op_error(ValueError, f"expected points [..., D] with two axes or more, got {x.shape}")

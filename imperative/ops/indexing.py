@@ -412,7 +412,14 @@ def subscripts(x: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
 
 
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: str | None = None) -> Tensor:
-    """A copy of the entries at `index` along one axis, which may also come first."""
+    """A copy of the entries at `index` along `axis`.
+
+    `index` is a vector of integers, and its length becomes the size of that axis. PyTorch's order,
+    `index_select(x, axis, index)`, works too.
+
+    >>> paddle.index_select(to_tensor([[1, 2, 3], [4, 5, 6]]), to_tensor([2, 0]), 1).tolist()
+    [[3, 1], [6, 4]]
+    """
     if isinstance(index, int) and isinstance(axis, Tensor):
         index, axis = axis, index
     if len(shape_of(index)) > 1 or dtype_of(index).kind not in "iu":
@@ -431,9 +438,14 @@ def gather(
     *,
     dim: int | None = None,
 ) -> Tensor:
-    """As `index_select`, but `index` may also be a column.
+    """A copy of the entries at `index` along `axis`, which by default are rows.
 
-    As in PyTorch, `gather(x, dim, index)` is `take_along_axis`, without broadcasting.
+    It is `index_select`, but `index` may also be a column `[n, 1]`. PyTorch's form,
+    `gather(x, dim, index)`, picks single elements instead: it is `take_along_axis` without
+    broadcasting.
+
+    >>> paddle.gather(to_tensor([[1, 2], [3, 4], [5, 6]]), to_tensor([2, 0])).tolist()
+    [[5, 6], [1, 2]]
     """
     if isinstance(index, int) and isinstance(axis, Tensor):
         index, axis, dim = axis, None, index
@@ -446,7 +458,13 @@ def gather(
 
 
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
-    """A row of coordinates for each element that is not zero, or a vector for each axis."""
+    """The coordinates of the nonzero elements in row-major order, as int64 `[count, x.ndim]`.
+
+    With `as_tuple`, it returns a vector `[count]` for each axis, which together can index `x`.
+
+    >>> paddle.nonzero(to_tensor([[0, 7], [8, 0]])).tolist()
+    [[0, 1], [1, 0]]
+    """
     coordinates = apply(Nonzero, x)
     return tuple(column.clone() for column in _columns(coordinates)) if as_tuple else coordinates
 
@@ -454,7 +472,15 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
 def where(
     condition: Tensor, x: Operand | None = None, y: Operand | None = None, name: str | None = None
 ) -> Tensor:
-    """`x` where the condition holds, and `y` elsewhere. With neither, a tuple as from `nonzero`."""
+    """Take each element from `x` where the bool `condition` is true, and from `y` elsewhere.
+
+    All three broadcast, and `x` and `y` may be numbers. Without them, it is
+    `nonzero(condition, as_tuple=True)`.
+
+    >>> x = to_tensor([-1.0, 2.0, -3.0])
+    >>> paddle.where(x > 0, x, 0).tolist()
+    [0.0, 2.0, 0.0]
+    """
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)  # type: ignore[no-any-return]
     if x is None or y is None:

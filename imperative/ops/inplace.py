@@ -90,7 +90,11 @@ def in_place(function: Function, store: Callable[..., Tensor] = update, home: st
         home or Tensor.__module__,
         name if home else f"Tensor.{name}",
     )
-    form.__doc__ = f"`{function.__name__}`, in place."
+    fit = "must have its shape" if store is update else "takes on its shape and dtype"
+    form.__doc__ = (
+        f"`{function.__name__}`, in place.\n\n"
+        f"The result is left in the first argument, which {fit}, and is returned."
+    )
     return cast(Function, form)
 
 
@@ -101,7 +105,7 @@ def with_in_place(
 
 
 def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
-    """Overwrite `x` with `src`, which broadcasts."""
+    """Overwrite `x` with `src`, which broadcasts and is converted to its dtype, and return `x`."""
     x[...] = src
     return x
 
@@ -132,34 +136,42 @@ def into(out: Result | None, result: Result) -> Result:
 
 
 def fill_(x: Tensor, value: float) -> Tensor:
-    """Set every element to `value`."""
+    """Set every element of `x` to `value`, and return `x`."""
     x[...] = value
     return x
 
 
 def zero_(x: Tensor) -> Tensor:
-    """Set every element to 0."""
+    """Set every element of `x` to 0, and return `x`."""
     return fill_(x, 0)
 
 
 def fill_diagonal_(
     x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: str | None = None
 ) -> Tensor:
-    """Set a diagonal. With `wrap`, that of a tall matrix starts again below its square part."""
+    """Set the elements `x[i, i + offset]` to `value`, and return `x`.
+
+    With more than two axes, all must have one size, and the elements are
+    `x[i, ..., i, i + offset]`. With `wrap`, the diagonal of a tall matrix starts again one row
+    after it ends.
+    """
     return update(fill_diagonal, x, value, offset, wrap)
 
 
 def where_(
     condition: Tensor, x: Tensor | None = None, y: Operand | None = None, name: str | None = None
 ) -> Tensor:
-    """`where`, with the result left in `x`."""
+    """Overwrite `x` with `y` wherever `condition` is false, and return `x`."""
     if x is None or y is None:
         raise op_error(ValueError, "needs both x and y")
     return update(lambda x, y, mask: mask.where(x, y), x, y, condition)
 
 
 def resize_(x: Tensor, shape: Ints, fill_zero: bool = False, name: str | None = None) -> Tensor:
-    """Keep as many of its first elements as `shape` holds. Any further ones are 0."""
+    """Give `x` another shape, which may hold another number of elements, and return `x`.
+
+    It keeps its first elements in row-major order. Any new ones are 0, whatever `fill_zero` is.
+    """
     sizes, flat = integers(shape, "a size in shape", minimum=0), x.flatten()
     if (missing := math.prod(sizes) - size_of(x)) > 0:
         flat = concat([flat, x.new_zeros([missing])])

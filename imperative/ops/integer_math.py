@@ -37,7 +37,7 @@ class Gcd(Binary):
 
 
 def gcd(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The greatest common divisor of the sizes. That of 0 and 0 is 0.
+    """The greatest common divisor of `abs(x)` and `abs(y)`, for integers. That of 0 and 0 is 0.
 
     >>> gcd(to_tensor([12, -20]), to_tensor(8)).tolist()
     [4, 4]
@@ -47,7 +47,7 @@ def gcd(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 @broadcasts_plainly
 def lcm(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The least common multiple of the sizes, which is 0 if either is."""
+    """The least common multiple of `abs(x)` and `abs(y)`, for integers. It is 0 if either is."""
     x, y = promote(x, y)
     divisor = gcd(x, y)
     return (x // (divisor == 0).where(1, divisor)).abs() * y.abs()

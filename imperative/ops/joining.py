@@ -71,7 +71,14 @@ def _first_rank(x: Sequence[Tensor]) -> int:
 
 
 def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
-    """Join along an existing axis."""
+    """Join a list of tensors along an existing axis.
+
+    Their sizes on all other axes must be equal. Different dtypes are promoted to a common one.
+
+    >>> a, b = to_tensor([[1, 2]]), to_tensor([[3, 4]])
+    >>> paddle.concat([a, b]).tolist(), paddle.concat([a, b], axis=1).tolist()
+    ([[1, 2], [3, 4]], [[1, 2, 3, 4]])
+    """
     if modes.follows_paddle and isinstance(x, list | tuple):  # scalars once had the shape [1]
         x = [part if shape_of(part) else part.reshape([1]) for part in x]
     axis = axis_of(axis, _first_rank(x))
@@ -82,7 +89,12 @@ def concat(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tenso
 
 
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
-    """Join along a new axis."""
+    """Join a list of tensors of one shape along a new axis, which is `axis` in the result.
+
+    >>> a, b = to_tensor([1, 2]), to_tensor([3, 4])
+    >>> paddle.stack([a, b]).tolist(), paddle.stack([a, b], axis=1).tolist()
+    ([[1, 2], [3, 4]], [[1, 3], [2, 4]])
+    """
     axis = axis_of(axis, _first_rank(x) + 1)
     shape = shape_of(x[0])
     if list(map(shape_of, x)).count(shape) < len(x):
@@ -146,7 +158,17 @@ def split_views(x: Tensor, num_or_sections: Ints, axis: int) -> list[Tensor]:
 
 
 def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """Copies of some equal parts, or of parts with the given sizes, one of which may be -1."""
+    """Cut `x` into parts along `axis`, and return a list of copies.
+
+    `num_or_sections` is the number of equal parts, which must divide the size of the axis, or a
+    list of the parts' sizes, in which one -1 stands for the rest. Note that PyTorch's `split` takes
+    a number to be the size of each part.
+
+    >>> [part.tolist() for part in paddle.split(paddle.arange(6), 2)]
+    [[0, 1, 2], [3, 4, 5]]
+    >>> [part.tolist() for part in paddle.split(paddle.arange(6), [2, -1])]
+    [[0, 1], [2, 3, 4, 5]]
+    """
     axis, sizes = _sections(x, num_or_sections, axis)
     if len(sizes) < 2:
         return [x.clone() for _ in sizes]
@@ -154,12 +176,18 @@ def split(x: Tensor, num_or_sections: Ints, axis: int = 0, name: str | None = No
 
 
 def chunk(x: Tensor, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """`split` into `chunks` equal parts along an axis."""
+    """Cut `x` into `chunks` equal parts along `axis`, and return a list of copies.
+
+    `chunks` must divide the size of the axis. `tensor_split` allows unequal parts.
+
+    >>> [part.shape for part in paddle.zeros([2, 6]).chunk(3, axis=1)]
+    [[2, 2], [2, 2], [2, 2]]
+    """
     return split(x, chunks, axis)
 
 
 def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]:
-    """Views of consecutive parts with these sizes."""
+    """Cut `x` along `dim` into a list of views with the sizes `split_sizes`."""
     return split_views(x, integers(split_sizes, "split_sizes", minimum=0), dim)
 
 
@@ -169,7 +197,9 @@ def split_with_sizes(x: Tensor, split_sizes: Ints, dim: int = 0) -> list[Tensor]
 def tensor_split(
     x: Tensor, num_or_indices: Ints, axis: int = 0, name: str | None = None
 ) -> list[Tensor]:
-    """Copies of some nearly equal parts, the larger first, or of the parts between some indices.
+    """Cut `x` along `axis` into a number of nearly equal parts, or at a list of indices.
+
+    The parts are copies. If a number does not divide the axis, the first parts are larger by one.
 
     >>> [part.tolist() for part in paddle.tensor_split(paddle.arange(5), 2)]
     [[0, 1, 2], [3, 4]]
@@ -201,7 +231,7 @@ def dsplit(x: Tensor, num_or_indices: Ints, name: str | None = None) -> list[Ten
 
 
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
-    """The sum of tensors of one shape. Among tensors of shape [1], some may be 0-D."""
+    """The sum of tensors of one shape. Among tensors of shape `[1]`, some may be 0-D."""
     terms = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     if {shape_of(x) for x in terms} == {(), (1,)}:  # as a model's losses may be
         terms = [x.reshape([1]) for x in terms]

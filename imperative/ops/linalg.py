@@ -152,12 +152,15 @@ def matmul(
     transpose_y: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The matrix product `x @ y`: [..., m, k] and [..., k, n] give [..., m, n].
+    """The matrix product `x @ y`: `[..., m, k]` and `[..., k, n]` give `[..., m, n]`.
 
-    Leading axes broadcast, and a vector counts as one row or one column. `transpose_x` and
-    `transpose_y` first swap the last two axes.
+    Leading axes broadcast. A vector counts as one row on the left or one column on the right, and
+    that axis is left out of the result. `transpose_x` and `transpose_y` first swap the last two
+    axes of an operand.
 
-    >>> matmul(paddle.ones([5, 2, 3]), paddle.ones([4, 3]), transpose_y=True).shape
+    >>> paddle.matmul(to_tensor([[1.0, 2.0], [3.0, 4.0]]), to_tensor([10.0, 1.0])).tolist()
+    [12.0, 34.0]
+    >>> paddle.matmul(paddle.ones([5, 2, 3]), paddle.ones([4, 3]), transpose_y=True).shape
     [5, 2, 4]
     """
     x, y = promote(x, y)
@@ -165,19 +168,27 @@ def matmul(
 
 
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
-    """The matrix product: [m, k] and [k, n] give [m, n]. Other ranks go as in `matmul`."""
+    """The matrix product: `[m, k]` and `[k, n]` give `[m, n]`. Other ranks work as in `matmul`.
+
+    >>> paddle.mm(to_tensor([[1.0, 2.0]]), to_tensor([[3.0], [4.0]])).tolist()
+    [[11.0]]
+    """
     return matmul(input, mat2)
 
 
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """The products of two batches of matrices: [b, m, k] and [b, k, n] give [b, m, n]."""
+    """Batched matrix product: `[b, m, k]` and `[b, k, n]` give `[b, m, n]`.
+
+    >>> paddle.bmm(paddle.ones([5, 2, 3]), paddle.ones([5, 3, 4])).shape
+    [5, 2, 4]
+    """
     if len(shape_of(x)) != 3 or len(shape_of(y)) != 3:
         raise op_error(ValueError, f"needs [b, m, k] and [b, k, n], got {x.shape} and {y.shape}")
     return matmul(x, y)
 
 
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
-    """A matrix times a vector: [m, k] and [k] give [m]."""
+    """A matrix times a vector: `[m, k]` and `[k]` give `[m]`."""
     if len(shape_of(x)) != 2 or len(shape_of(vec)) != 1:
         raise op_error(ValueError, f"needs [m, k] and [k], got {x.shape} and {vec.shape}")
     return matmul(x, vec)
@@ -190,7 +201,7 @@ def inner_product(x: Tensor, y: Tensor) -> Tensor:
 
 
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """The dot product of two vectors, or of each pair of rows of two matrices."""
+    """The dot product of two vectors `[k]`, or of matching rows of two matrices `[b, k]`."""
     if shape_of(x) != shape_of(y) or x.ndim not in (1, 2):
         raise op_error(
             ValueError, f"needs vectors or rows of one shape, got {x.shape} and {y.shape}"
@@ -214,12 +225,22 @@ def addmm(
 
 
 def inverse(x: Tensor, name: str | None = None) -> Tensor:
-    """The inverse of each matrix in [..., n, n]. A singular one raises ZeroDivisionError."""
+    """The inverse of each matrix in `[..., n, n]`. A singular one raises `ZeroDivisionError`.
+
+    To compute `inverse(x) @ y`, `linalg.solve` is faster and more accurate.
+
+    >>> paddle.inverse(to_tensor([[2.0, 1.0], [1.0, 1.0]])).tolist()
+    [[1.0, -1.0], [-1.0, 2.0]]
+    """
     return apply(Inverse, x)
 
 
 def t(input: Tensor, name: str | None = None) -> Tensor:
-    """The transpose of a matrix. A vector stays as it is."""
+    """The transpose of a matrix, as a view. A vector stays as it is, and more axes are an error.
+
+    >>> to_tensor([[1, 2, 3], [4, 5, 6]]).t().tolist()
+    [[1, 4], [2, 5], [3, 6]]
+    """
     if len(shape_of(input)) > 2:
         raise op_error(ValueError, f"needs at most 2 axes, got {input.shape}; use transpose")
     return input.T
@@ -228,7 +249,14 @@ def t(input: Tensor, name: str | None = None) -> Tensor:
 def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None
 ) -> Tensor:
-    """`x @ weight + bias`, with `weight` as [in_features, out_features]."""
+    """`x @ weight + bias`: from `[..., in_features]` to `[..., out_features]`.
+
+    `weight` is `[in_features, out_features]`, the transpose of PyTorch's, and `bias` is
+    `[out_features]`.
+
+    >>> F.linear(to_tensor([[1.0, 2.0]]), to_tensor([[10.0], [1.0]]), to_tensor([0.5])).tolist()
+    [[12.5]]
+    """
     if bias is None or shape_of(bias) == shape_of(weight)[1:2] == shape_of(weight)[1:] != ():
         return _product(x, weight, bias)
     return _product(x, weight).add(bias)
@@ -280,10 +308,15 @@ def norm(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The p-norm along an axis, or of all elements; by default the Euclidean one.
+    """The p-norm `sum(abs(x) ** p) ** (1 / p)` along one axis, or of all elements.
 
-    Two axes give a matrix norm: "fro", "nuc", or the norm that 1, 2 or inf induces. Their negatives
-    take the least in place of the greatest.
+    By default `p` is 2. inf and -inf give the largest and the smallest absolute value, and 0 counts
+    the nonzero elements. Two axes give a matrix norm instead, by default Frobenius's: see
+    `linalg.matrix_norm`. Where a vector's norm is 0, so is its gradient.
+
+    >>> x = to_tensor([[3.0, -4.0], [0.0, 0.0]])
+    >>> paddle.norm(x).item(), paddle.norm(x, p=1, axis=1).tolist()
+    (5.0, [7.0, 0.0])
     """
     x, axes = as_float(x if dtype is None else x.astype(dtype)), axes_of(axis, len(shape_of(x)))
     if axis is not None and len(axes) > 2:
@@ -298,5 +331,5 @@ def norm(
 
 @broadcasts_plainly
 def outer(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """Each element of x times each of y, as a matrix."""
+    """The outer product `out[i, j] = x[i] * y[j]`, of the flattened operands."""
     return x.flatten().unsqueeze(1) * y.flatten()

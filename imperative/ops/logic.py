@@ -96,32 +96,39 @@ def _holds_integers(x: Operand) -> bool:
 
 
 def equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Where `x == y`. `equal_all` compares whole tensors."""
+    """`x == y`, element by element, as a bool tensor.
+
+    The operands broadcast, and `y` may be a number. NaN equals nothing. For one answer about whole
+    tensors, use `equal_all` or `allclose`.
+
+    >>> paddle.equal(to_tensor([1, 2, 3]), to_tensor([1, 0, 3])).tolist()
+    [True, False, True]
+    """
     return apply(Equal, *_comparable(x, y))
 
 
 def not_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Where `x != y`, which includes wherever either is NaN."""
+    """`x != y`, element by element, as a bool tensor. It is True wherever either is NaN."""
     return apply(NotEqual, *_comparable(x, y))
 
 
 def less_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Where `x < y`."""
+    """`x < y`, element by element, as a bool tensor."""
     return apply(LessThan, *_comparable(x, y))
 
 
 def less_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Where `x <= y`."""
+    """`x <= y`, element by element, as a bool tensor."""
     return apply(LessEqual, *_comparable(x, y))
 
 
 def greater_than(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Where `x > y`."""
+    """`x > y`, element by element, as a bool tensor."""
     return apply(LessThan, *_comparable(y, x))
 
 
 def greater_equal(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """Where `x >= y`."""
+    """`x >= y`, element by element, as a bool tensor."""
     return apply(LessEqual, *_comparable(y, x))
 
 
@@ -154,49 +161,53 @@ def bitwise_not(x: Tensor, out: Tensor | None = None, name: str | None = None) -
 
 
 def logical_and(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
-    """Where neither of the two is 0."""
+    """True where both `x` and `y` are true or nonzero. The operands broadcast.
+
+    >>> paddle.logical_and(to_tensor([True, True, False]), to_tensor([2, 0, 2])).tolist()
+    [True, False, False]
+    """
     return not_equal(x, 0) & not_equal(y, 0)
 
 
 def logical_or(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
-    """Where at least one of the two is not 0."""
+    """True where at least one of `x` and `y` is true or nonzero. The operands broadcast."""
     return not_equal(x, 0) | not_equal(y, 0)
 
 
 def logical_xor(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """Where exactly one of the two is not 0."""
+    """True where exactly one of `x` and `y` is true or nonzero. The operands broadcast."""
     return bitwise_xor(not_equal(x, 0), not_equal(y, 0))
 
 
 def logical_not(x: Tensor, *, name: str | None = None) -> Tensor:
-    """Where `x` is 0."""
+    """True where `x` is false or 0."""
     return equal(x, 0)
 
 
 def isnan(x: Tensor, name: str | None = None) -> Tensor:
-    """Where `x` is NaN."""
+    """True where `x` is NaN."""
     return not_equal(x, x)
 
 
 def isposinf(x: Tensor, name: str | None = None) -> Tensor:
-    """Where `x` is +inf."""
+    """True where `x` is +inf."""
     return equal(x, math.inf)
 
 
 def isneginf(x: Tensor, name: str | None = None) -> Tensor:
-    """Where `x` is -inf."""
+    """True where `x` is -inf."""
     return equal(x, -math.inf)
 
 
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
-    """Where `x` is +inf or -inf."""
+    """True where `x` is +inf or -inf."""
     if isinstance(x, Tensor) and is_complex(dtype_of(x)):
         return isinf(real(x)) | isinf(imag(x))
     return isposinf(x) | isneginf(x)
 
 
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
-    """Where `x` is neither infinite nor NaN."""
+    """True where `x` is neither infinite nor NaN."""
     if isinstance(x, Tensor) and is_complex(dtype_of(x)):
         return isfinite(real(x)) & isfinite(imag(x))
     return less_than(x, math.inf) & greater_than(x, -math.inf)
@@ -210,12 +221,12 @@ def allclose(
     equal_nan: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Whether `|x - y| <= atol + rtol * |y|` everywhere."""
+    """Whether `isclose` holds for all elements, as a 0-D bool tensor."""
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
 def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """Whether the shapes and all the values are the same."""
+    """Whether the shapes and all the values are the same, as a 0-D bool tensor."""
     return equal(x, y).all() if shape_of(x) == shape_of(y) else full([], False)
 
 
@@ -228,7 +239,7 @@ def isclose(
     equal_nan: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Where `|x - y| <= atol + rtol * |y|`."""
+    """True where `abs(x - y) <= atol + rtol * abs(y)`, or with `equal_nan`, both are NaN."""
     x, y = _comparable(x, y)
     if not is_inexact(dtype_of(x)):
         return exactly(subtract, x, y).abs() <= atol + rtol * y.astype(FLOAT64).abs()

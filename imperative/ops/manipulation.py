@@ -153,18 +153,36 @@ def broadcast(x: Tensor, shape: Shape) -> Tensor:
 
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:
-    """A copy, through which gradients flow."""
+    """A copy of `x` in memory of its own, through which gradients flow back to `x`.
+
+    >>> x = paddle.zeros([2])
+    >>> y = x.clone()
+    >>> y[0] = 5
+    >>> x.tolist(), y.tolist()
+    ([0.0, 0.0], [5.0, 0.0])
+    """
     return apply(Copy, x, order=None)
 
 
 def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """A copy with another dtype, or `x` itself if it has that one."""
+    """Convert to another dtype. If `x` has that dtype already, the result is `x` itself.
+
+    Floats become integers by rounding towards 0, and any number but 0 becomes True. Gradients flow
+    through a conversion between float dtypes.
+
+    >>> to_tensor([1.7, -1.7]).astype("int64").tolist()
+    [1, -1]
+    """
     resolved = dtypes.resolve(dtype)
     return x if resolved == dtype_of(x) else apply(Cast, x, dtype=resolved)
 
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """A copy with this dtype."""
+    """Convert to a dtype as `astype` does, but always make a copy.
+
+    >>> paddle.cast(to_tensor([True, False]), "float32").tolist()
+    [1.0, 0.0]
+    """
     converted = astype(x, dtype)
     return clone(x) if converted is x else converted
 
@@ -174,7 +192,17 @@ def _sizes(first: Ints, more: tuple[int, ...]) -> Shape:
 
 
 def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
-    """A view where Paddle gives one. A size of 0 is copied from `x`, and one -1 is worked out."""
+    """The same elements in row-major order, with another shape.
+
+    One size may be -1, and is then worked out from the others. A size of 0 stands for the size that
+    `x` has on that axis. The result is a view that shares the memory of `x`, unless it merges axes
+    that a transposition or a slice has parted.
+
+    >>> paddle.arange(6).reshape([2, -1]).tolist()
+    [[0, 1, 2], [3, 4, 5]]
+    >>> paddle.reshape(paddle.zeros([2, 3, 4]), [0, -1]).shape
+    [2, 12]
+    """
     old, sizes = shape_of(x), _sizes(shape, more)
     if 0 in sizes and (0 not in old or -1 in sizes):
         sizes = tuple(old[i] if not n and i < len(old) else n for i, n in enumerate(sizes))
@@ -191,7 +219,14 @@ def reshape(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tens
 
 
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
-    """Merge the axes from `start_axis` to `stop_axis`, inclusive."""
+    """Merge the axes from `start_axis` to `stop_axis`, inclusive, into one.
+
+    By default the result is a vector. It is a view whenever that of `reshape` would be.
+
+    >>> x = paddle.zeros([2, 3, 4])
+    >>> x.flatten().shape, paddle.flatten(x, 1).shape
+    ([24], [2, 12])
+    """
     shape = shape_of(x)
     start = axis_of(start_axis, len(shape), "start_axis")
     stop = axis_of(stop_axis, len(shape), "stop_axis") + 1
@@ -219,14 +254,28 @@ def unflatten(x: Tensor, axis: int, shape: Ints, name: str | None = None) -> Ten
 
 
 def squeeze(x: Tensor, axis: Ints | None = None, *, name: str | None = None) -> Tensor:
-    """Remove those of the given axes, or of all axes, that have size 1."""
+    """A view without the axes of size 1: all of them, or those among `axis`.
+
+    An axis that is named but has another size stays as it is.
+
+    >>> x = paddle.zeros([1, 3, 1])
+    >>> x.squeeze().shape, paddle.squeeze(x, 0).shape
+    ([3], [3, 1])
+    """
     shape = shape_of(x)
     axes = axes_of(axis, len(shape))
     return with_shape(x, tuple([n for i, n in enumerate(shape) if not (i in axes and is_one(n))]))
 
 
 def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
-    """Insert axes of size 1, one after another."""
+    """A view with a new axis of size 1, which is axis number `axis` of the result.
+
+    Given a list, it inserts one axis after another.
+
+    >>> x = paddle.zeros([2, 3])
+    >>> x.unsqueeze(0).shape, paddle.unsqueeze(x, [1, -1]).shape
+    ([1, 2, 3], [2, 1, 3, 1])
+    """
     shape = list(shape_of(x))
     for position in integers(axis, "axis"):
         shape.insert(axis_of(position, len(shape) + 1), 1)
@@ -236,7 +285,14 @@ def unsqueeze(x: Tensor, axis: Ints, *, name: str | None = None) -> Tensor:
 def transpose(
     x: Tensor, perm: Ints, other: int | None = None, *, name: str | None = None
 ) -> Tensor:
-    """A view whose axis i is axis `perm[i]` of `x`. Given two axes, it swaps them."""
+    """A view with the axes reordered: its axis `i` is axis `perm[i]` of `x`.
+
+    Given two axes in place of a list, it swaps them.
+
+    >>> x = paddle.zeros([2, 3, 4])
+    >>> paddle.transpose(x, [2, 0, 1]).shape, x.transpose(0, 1).shape
+    ([4, 2, 3], [3, 2, 4])
+    """
     rank = len(shape_of(x))
     if other is not None:
         a, b = axis_of(perm, rank), axis_of(other, rank)
@@ -274,7 +330,14 @@ def matrix_transpose(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tensor:
-    """A copy broadcast to `shape`, in which -1 keeps a size."""
+    """A copy of `x` that is broadcast to `shape`.
+
+    Axes of size 1 are repeated, and new axes may be added in front. A size of -1 keeps the size
+    that `x` has.
+
+    >>> to_tensor([[1], [2]]).expand([-1, 3]).tolist()
+    [[1, 1, 1], [2, 2, 2]]
+    """
     old, sizes = shape_of(x), _sizes(shape, more)
     added = len(sizes) - len(old)
     if added < 0 or -1 in sizes[:added]:
@@ -287,12 +350,16 @@ def expand(x: Tensor, shape: Ints, *more: int, name: str | None = None) -> Tenso
 
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """`expand` to the shape of `y`."""
+    """A copy of `x` that is broadcast to the shape of `y`. See `expand`.
+
+    >>> to_tensor([1, 2]).expand_as(paddle.zeros([2, 2])).tolist()
+    [[1, 2], [1, 2]]
+    """
     return expand(x, shape_of(y))
 
 
 def reorder(x: Tensor, dims: Ints, *more: int) -> Tensor:
-    """`transpose`, with the order as a list or as separate arguments."""
+    """A view with the axes in the order `dims`, given as a list or as separate arguments."""
     return transpose(x, integers((dims, *more) if more else dims, "dims"))
 
 

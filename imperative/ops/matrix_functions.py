@@ -94,7 +94,7 @@ class Pinv(Lapack):
 
 
 def det(x: Tensor, name: str | None = None) -> Tensor:
-    """The determinant of each matrix. A singular one has a gradient too.
+    """The determinant of each matrix in `[..., n, n]`. A singular matrix has a gradient too.
 
     >>> det(paddle.to_tensor([[1.0, 2.0], [3.0, 4.0]])).item()
     -2.0
@@ -103,7 +103,7 @@ def det(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def slogdet(x: Tensor, name: str | None = None) -> Tensor:
-    """The sign of each determinant and the logarithm of its size, stacked as [2, ...].
+    """The sign of each determinant and `log(abs(det(x)))`, stacked as `[2, ...]`.
 
     It does not overflow where `det` would. A singular matrix gives 0 and -inf.
     """
@@ -117,7 +117,7 @@ def matrix_exp(x: Tensor, name: str | None = None) -> Tensor:
 
 @in_float32
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
-    """The product of `n` copies of each matrix, or if `n` is negative, of its inverse."""
+    """The product of `n` copies of each square matrix, or if `n` is negative, of its inverse."""
     size, count = matrix_size(x, is_square=True)[0], integer(n, "n")
     if count == 0:
         return expand_as(identity(x, size), x)
@@ -131,11 +131,11 @@ def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
 def pinv(
     x: Tensor, rcond: float | Tensor = 1e-15, hermitian: bool = False, name: str | None = None
 ) -> Tensor:
-    """The Moore-Penrose pseudo-inverse, [..., n, m], of x [..., m, n].
+    """The Moore-Penrose pseudo-inverse of each matrix: `[..., m, n]` gives `[..., n, m]`.
 
     Singular values of at most `rcond` times the largest count as 0. The default suits float64: for
-    a float32 matrix that may lack full rank, give about 1e-6. If x is `hermitian`, its values come
-    from its lower triangle.
+    a float32 matrix that may lack full rank, give about 1e-6. With `hermitian`, only the lower
+    triangle of `x` is read.
     """
     if hermitian:
         matrix_size(x, is_square=True)
@@ -162,10 +162,11 @@ def matrix_rank(
     rtol: float | Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """How many singular values exceed both `atol` and `rtol` times the largest, as int64.
+    """The rank of each matrix in `[..., m, n]`, as int64.
 
-    `tol` is an older name for `atol`. Unless an `atol` above 0 is given, `rtol` defaults to the
-    dtype's epsilon times max(m, n). If x is `hermitian`, its values come from its lower triangle.
+    It counts the singular values that exceed both `atol`, and `rtol` times the largest. `tol` is an
+    older name for `atol`. Unless an `atol` above 0 is given, `rtol` defaults to the dtype's epsilon
+    times `max(m, n)`. With `hermitian`, only the lower triangle of `x` is read.
     """
     if tol is not None:
         if atol is not None or rtol is not None:
@@ -186,15 +187,18 @@ def lstsq(
     driver: str | None = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The least-squares solution of `x @ out = y` with the least norm, and what `driver` adds.
+    """Least squares: the `out` that minimizes `norm(x @ out - y)`, and of several, the smallest.
 
-    x is [..., m, n] and y [..., m, k]. Singular values of at most `rcond` times the largest count
-    as 0; by default that is the dtype's epsilon times max(m, n). The results are (solution,
-    residuals, rank, singular values), and those that a driver lacks are empty:
+    `x` is `[..., m, n]` and `y` is `[..., m, k]`. Singular values of at most `rcond` times the
+    largest count as 0. By default, `rcond` is the dtype's epsilon times `max(m, n)`.
 
-        "gelsy" (default)   the rank
-        "gels"              each column's sum of squared residuals, if m > n
-        "gelsd", "gelss"    the rank, the singular values, and residuals if also every rank is n
+    It returns `(solution, residuals, rank, singular_values)`, where the solution is `[..., n, k]`.
+    `driver` chooses which of the others are computed, and the rest are empty:
+
+    - "gelsy", the default: the rank.
+    - "gels": each column's sum of squared residuals, if `m > n`.
+    - "gelsd" or "gelss": the rank and the singular values, and the residuals if `m > n` and every
+      rank is `n`.
     """
     driver = one_of(driver or "gelsy", "driver", ("gels", "gelsy", "gelsd", "gelss"))
     x, y = promote(x, y)
@@ -224,9 +228,10 @@ def vector_norm(
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """`sum(|x| ** p) ** (1 / p)` over any axes, by default all.
+    """The p-norm `sum(abs(x) ** p) ** (1 / p)` over any axes, by default all.
 
-    A `p` of inf or -inf gives the largest or least size, and 0 counts the elements that are not 0.
+    A `p` of inf or -inf gives the largest or smallest absolute value, and 0 counts the nonzero
+    elements.
     """
     x, axes = as_float(x if dtype is None else x.astype(dtype)), axes_of(axis, len(shape_of(x)))
     return without_axes(linalg.vector_norm(x, number(p, "p"), axes), axes, keepdim)
@@ -239,10 +244,13 @@ def matrix_norm(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """A norm of the matrices in two axes.
+    """A norm of the matrices in the two axes `axis`, chosen by `p`.
 
-    `p` is "fro", "nuc" for the sum of the singular values, or for the largest of: 2, the singular
-    values; 1, the columns' sums of sizes; inf, the rows'. -2, -1 and -inf take the least.
+    - "fro": the square root of the sum of squares.
+    - "nuc": the sum of the singular values.
+    - 2 or -2: the largest or smallest singular value.
+    - 1 or -1: the largest or smallest sum of a column's absolute values.
+    - inf or -inf: the largest or smallest sum of a row's absolute values.
     """
     if len(integers(axis, "axis")) != 2:
         raise op_error(ValueError, f"axis must be two axes, got {axis}")
@@ -251,9 +259,9 @@ def matrix_norm(
 
 @in_float32
 def cond(x: Tensor, p: float | str | None = None, name: str | None = None) -> Tensor:
-    """The condition number `matrix_norm(x, p) * matrix_norm(inv(x), p)`; by default p is 2.
+    """The condition number `matrix_norm(x, p) * matrix_norm(inv(x), p)`. By default `p` is 2.
 
-    For 2 and -2 it is a ratio of singular values, so x may be singular or not square.
+    For 2 and -2 it is a ratio of singular values, so `x` may be singular or not square.
     """
     if 0 in matrix_size(x):
         return x.abs().sum([-2, -1])
@@ -285,10 +293,14 @@ def cov(
     aweights: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The covariance matrix of the rows of x, or without `rowvar` of its columns.
+    """The covariance matrix of variables that are the rows of `x`, with a column per observation.
 
-    `ddof` makes it unbiased. `fweights` says how often each observation occurs, and `aweights` how
-    much it matters. One variable gives a 0-D result.
+    With `rowvar=False`, the variables are the columns. A single variable gives a 0-D result.
+
+    Args:
+        ddof: Divide by `n - 1` for an unbiased estimate, or if False by `n`.
+        fweights: How often each observation occurs.
+        aweights: How much each observation matters.
 
     >>> cov(paddle.to_tensor([[1.0, 2.0, 3.0], [6.0, 4.0, 2.0]])).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
@@ -307,7 +319,10 @@ def cov(
 
 @in_float32
 def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:
-    """Pearson's correlation of each two rows of x, or without `rowvar`, of each two columns."""
+    """The matrix of Pearson's correlations between the rows of `x`.
+
+    With `rowvar=False`, it is between the columns.
+    """
     covariances = cov(x, rowvar)
     if not covariances.ndim:
         return covariances / covariances

@@ -65,7 +65,13 @@ def argsort(
     stable: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The positions in sorted order. Equal values always keep theirs, and NaN is the largest."""
+    """The int64 positions that would sort `x` along `axis`, in the shape of `x`.
+
+    The sort is always stable: equal values keep their order. NaN counts as the largest value.
+
+    >>> paddle.argsort(to_tensor([30, 10, 20])).tolist()
+    [1, 2, 0]
+    """
     axis = axis_of(axis, len(shape_of(x)))
     if not x.ndim:
         return zeros_like(x, "int64")
@@ -79,7 +85,10 @@ def sort(
     stable: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The values in order along an axis. NaN is the largest."""
+    """The values of `x`, sorted along `axis`. `argsort` gives their positions.
+
+    NaN counts as the largest value.
+    """
     order = argsort(x, axis, descending)
     return take_along_axis(x, order, axis) if x.ndim else x.clone()
 
@@ -106,7 +115,14 @@ def topk(
     sorted: bool = True,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest along an axis, by default the last, and their positions."""
+    """The `k` largest values along `axis`, by default the last, and their int64 positions.
+
+    With `largest=False`, they are the smallest. They always come in order, the most extreme first.
+
+    >>> values, positions = paddle.topk(to_tensor([3.0, 9.0, 5.0]), 2)
+    >>> values.tolist(), positions.tolist()
+    ([9.0, 5.0], [1, 2])
+    """
     along, count = _axis_holding(x, axis, k, least=0)
     return _ranked(x, along, bool(largest), 0, count)
 
@@ -114,7 +130,9 @@ def topk(
 def kthvalue(
     x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The `k`th smallest along an axis, by default the last, and its position. `k` counts from 1.
+    """The value of rank `k` along `axis`, by default the last, and its position.
+
+    `k=1` gives the smallest.
 
     >>> kthvalue(to_tensor([5.0, 3.0, 4.0]), 2)[0].item()
     4.0
@@ -128,7 +146,13 @@ def kthvalue(
 def cumsum(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """Running sums, of the flattened tensor if `axis` is None. Integers add up as int64."""
+    """Running sums along `axis`, or by default of the flattened tensor.
+
+    If `dtype` is given, `x` is converted to it first. Otherwise integers add up as int64.
+
+    >>> paddle.cumsum(to_tensor([1, 2, 3])).tolist()
+    [1, 3, 6]
+    """
     if dtype is not None or not dtypes.is_inexact(dtype_of(x)):
         x = x.astype(dtypes.resolve(dtype, dtypes.INT64))
     if axis is None:
@@ -157,9 +181,10 @@ def median(
     mode: str = "avg",
     name: str | None = None,
 ) -> Any:
-    """The middle value. Of an even number, it is the mean of the middle two. NaN wins.
+    """The middle value along `axis`, or of all elements. Any NaN makes it NaN.
 
-    With `mode="min"` it is the lower of those, and an `axis` gives its positions too.
+    Of an even number of values, it is the mean of the middle two. With `mode="min"` it is the lower
+    of them, and if `axis` is given, their positions are returned too.
 
     >>> x = to_tensor([4.0, 1.0, 2.0, 3.0])
     >>> median(x).item(), median(x, mode="min").item()
@@ -204,7 +229,21 @@ def unique(
     sorted: bool = True,
     name: str | None = None,
 ) -> Any:
-    """The distinct values or slices, always in order. It reads the tensor, and has no gradient."""
+    """The distinct values of `x`, or its distinct slices along `axis`, always sorted.
+
+    If any of the three flags is set, it returns a tuple: the values, and then the vectors asked
+    for, in this order. It has no gradient, and in a trace it is a graph break.
+
+    Args:
+        return_index: Where each distinct value first occurs.
+        return_inverse: For each element or slice of `x`, its position among the distinct ones.
+        return_counts: How often each distinct value occurs.
+        dtype: The dtype of those vectors.
+
+    >>> values, counts = paddle.unique(to_tensor([7, 2, 7]), return_counts=True)
+    >>> values.tolist(), counts.tolist()
+    ([2, 7], [1, 2])
+    """
     along = None if axis is None else axis_of(axis, len(shape_of(x)))
     values, *found = _distinct(x.numpy(), bool(return_index), bool(return_inverse), along)
     wanted = found if return_counts else found[:-1]
@@ -221,9 +260,10 @@ def unique_consecutive(
     dtype: DTypeLike = "int64",
     name: str | None = None,
 ) -> Any:
-    """The first of each run of equal values or slices. It reads the tensor, and has no gradient.
+    """The first of each run of equal values, or of equal slices along `axis`.
 
-    It can also give the run that each element is in, and the length of each run.
+    `return_inverse` adds the number of the run that each element is in, and `return_counts` the
+    length of each run. It has no gradient, and in a trace it is a graph break.
 
     >>> [part.tolist() for part in unique_consecutive(to_tensor([1, 1, 2, 1]), return_counts=True)]
     [[1, 2, 1], [2, 1, 1]]

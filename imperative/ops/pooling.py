@@ -285,7 +285,15 @@ def max_pool2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Any:
-    """The maximum of each window and, if asked, its position as `row * width + column`."""
+    """The maximum of each window of each channel: `[N, C, H, W]` to `[N, C, H', W']`.
+
+    The windows and the size of the result are as in `avg_pool2d`. Padding is never the maximum.
+    With `return_mask`, it also returns each maximum's position in its image, as `row * W + column`,
+    for `max_unpool2d`.
+
+    >>> F.max_pool2d(paddle.arange(8.0).reshape([1, 1, 2, 4]), 2).tolist()
+    [[[[5.0, 7.0]]]]
+    """
     return sliding(2, x, kernel_size, stride, padding, ceil_mode, data_format).maxima(return_mask)
 
 
@@ -313,7 +321,10 @@ def adaptive_max_pool2d(
     return_mask: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Maxima over a grid of `output_size` cells. A size of None keeps that of the input."""
+    """Max pooling to a given height and width, over the windows of `adaptive_avg_pool2d`.
+
+    With `return_mask`, it also returns the positions of the maxima, as `max_pool2d` does.
+    """
     return adaptive(2, x, output_size, "NCHW").maxima(return_mask)
 
 
@@ -328,7 +339,22 @@ def avg_pool2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """The mean of each window. With `exclusive`, padding does not count towards the divisor."""
+    """The mean of each window of each channel: `[N, C, H, W]` to `[N, C, H', W']`.
+
+    `H' = (H + top + bottom - kernel_size) // stride + 1`, where `top` and `bottom` are the padding,
+    and likewise for `W'`.
+
+    Args:
+        kernel_size: The window: one number, or `[height, width]`.
+        stride: The step between windows. By default it is `kernel_size`.
+        padding: In any of the forms that `conv2d` takes.
+        ceil_mode: Round the division for `H'` up, which keeps a last, partial window.
+        exclusive: Divide by the number of real pixels in a window. If False, padding counts too.
+        divisor_override: Divide each window's sum by this number instead.
+
+    >>> F.avg_pool2d(paddle.arange(8.0).reshape([1, 1, 2, 4]), 2).tolist()
+    [[[[2.5, 4.5]]]]
+    """
     pooling = sliding(2, x, kernel_size, stride, padding, ceil_mode, data_format)
     return pooling.means(exclusive, divisor_override)
 
@@ -339,5 +365,13 @@ def adaptive_avg_pool2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Means over a grid of `output_size` cells. A size of None keeps that of the input."""
+    """Average pooling to a given size: `[N, C, H, W]` to `[N, C, H', W']`.
+
+    `output_size` is one number or `[H', W']`, where None keeps the input's size. Row `i` of the
+    result averages the rows from `floor(i * H / H')` up to `ceil((i + 1) * H / H')`, and columns
+    likewise. A size of 1 is global average pooling.
+
+    >>> F.adaptive_avg_pool2d(paddle.arange(8.0).reshape([1, 1, 2, 4]), 1).tolist()
+    [[[[3.5]]]]
+    """
     return adaptive(2, x, output_size, data_format).means()

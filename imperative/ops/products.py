@@ -69,9 +69,11 @@ def _paired_axes(axes: Any, left: int, right: int) -> tuple[list[int], list[int]
 def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> Tensor:
     """Sum products over pairs of axes. The result has the other axes of `x`, then those of `y`.
 
-    `axes` is a number n, for the last n axes of `x` and the first n of `y`; or a list of axes for
-    both; or a list for each, of which the shorter goes on as the longer does. A size of 1
-    broadcasts.
+    A size of 1 broadcasts. `axes` is one of:
+
+    - a number `n`, for the last `n` axes of `x` and the first `n` of `y`;
+    - one list of axes, for both operands;
+    - a list for each operand. If one is shorter, the end of the other completes it.
 
     >>> paddle.tensordot(paddle.ones([2, 3, 4]), paddle.ones([3, 5]), [[1], [0]]).shape
     [2, 4, 5]
@@ -87,9 +89,9 @@ def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> T
 
 
 def inner(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """The dot product of each vector along the last axis of `x` with each of `y`.
+    """The dot product of each vector along the last axis of `x` with each such vector of `y`.
 
-    [..., k] and [***, k] give [..., ***]. A 0-D tensor just multiplies.
+    The result has the shape `x.shape[:-1] + y.shape[:-1]`. A 0-D operand just multiplies.
     """
     if not shape_of(x) or not shape_of(y):
         return x.multiply(y)
@@ -191,11 +193,12 @@ def cdist(
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
     name: str | None = None,
 ) -> Tensor:
-    """The p-norm distance from each row of x [..., m, k] to each of y [..., n, k], as [..., m, n].
+    """The p-norm distance between each row of `x` and each row of `y`.
 
-    For p = 2 and more than 25 rows it uses a matrix product. That is fast and needs no [m, n, k]
-    array, but gives near points' distances only to the root of the rounding error. `compute_mode`
-    may be "use_mm_for_euclid_dist" or "donot_use_mm_for_euclid_dist" to choose.
+    `[..., m, k]` and `[..., n, k]` give `[..., m, n]`. For `p=2` and more than 25 rows it uses a
+    matrix product. That is fast and needs no `[m, n, k]` array, but distances between near points
+    are only accurate to the square root of the rounding error. To force either way, set
+    `compute_mode` to "use_mm_for_euclid_dist" or "donot_use_mm_for_euclid_dist".
 
     >>> paddle.cdist(paddle.zeros([1, 2]), paddle.to_tensor([[3.0, 4.0], [0.0, 1.0]])).tolist()
     [[5.0, 1.0]]
@@ -213,7 +216,10 @@ def cdist(
 
 @in_float32
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
-    """The p-norm distance between each two rows of a matrix: (0, 1), (0, 2), ..., (1, 2), ..."""
+    """The p-norm distance between each two rows of a matrix `[n, k]`, as `[n * (n - 1) / 2]`.
+
+    The pairs come in the order (0, 1), (0, 2), ..., (1, 2), and so on.
+    """
     if len(shape_of(x)) != 2:
         raise op_error(ValueError, f"needs a matrix with a point in each row, got {x.shape}")
     with on_device_of(x):

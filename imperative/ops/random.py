@@ -122,12 +122,12 @@ class Generator:
             places.resolve(device)  # all devices share one generator
 
     def manual_seed(self, seed: int) -> "Generator":
-        """Start afresh from this seed."""
+        """Restart the generator from `seed`, as `paddle.seed` does, and return this handle."""
         random_state().set_value(_seed_words(seed))
         return self
 
     def seed(self) -> int:
-        """Start afresh from a seed that the operating system picks, and give that."""
+        """Restart the generator from a seed that the operating system picks, and return that."""
         return self.manual_seed(secrets.randbits(64)).initial_seed()
 
     def initial_seed(self) -> int:
@@ -139,16 +139,27 @@ class Generator:
         return int(randint(-(2**63), 2**63)) % 2**64
 
     def get_state(self) -> Any:
-        """What `set_state` takes to repeat the draws from here on."""
+        """The generator's state, with which `set_state` repeats the draws from here on."""
         return get_rng_state()[0]
 
     def set_state(self, state: Any) -> None:
-        """Go on drawing from where `get_state` was called."""
+        """Restore a state that `get_state` gave."""
         set_rng_state([state])
 
 
 def seed(seed: int) -> Generator:
-    """Make initial weights, dropout, shuffling and random tensors repeatable."""
+    """Seed the generator behind initial weights, dropout, shuffling and random tensors.
+
+    One generator serves all devices and threads, and the result is a handle on it. Python's
+    `random` and NumPy have their own, which this does not seed. The numbers differ from Paddle's
+    for the same seed.
+
+    >>> _ = paddle.seed(7)
+    >>> first = paddle.rand([3])
+    >>> _ = paddle.seed(7)
+    >>> paddle.rand([3]).tolist() == first.tolist()
+    True
+    """
     return Generator().manual_seed(seed)
 
 
@@ -158,7 +169,7 @@ def get_rng_state(device: str | None = None) -> list[Any]:
 
 
 def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
-    """Go on drawing from where `get_rng_state` was called."""
+    """Restore a state that `get_rng_state` gave, so that the draws after it repeat."""
     state = np.asarray(state_list)
     if (state.shape, state.dtype) != ((1, 2), dtypes.INT64):
         raise op_error(ValueError, f"expected what get_rng_state gave, got {state_list!r:.80}")
@@ -184,7 +195,15 @@ def uniform(
     seed: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    """From [min, max). A `seed` other than 0 gives the same values every time."""
+    """A tensor of random floats, uniform from `min` up to but not including `max`.
+
+    A `seed` other than 0 gives the same values at every call, and leaves the global generator as it
+    is.
+
+    >>> x = paddle.uniform([2, 3], min=-1, max=1)
+    >>> x.shape, bool(((x >= -1) & (x < 1)).all())
+    ([2, 3], True)
+    """
     low, high = number(min, "min"), number(max, "max")
     resolved = dtypes.resolve(dtype)
     largest = float(dtypes.finfo(resolved).max)
@@ -197,13 +216,25 @@ def uniform(
 
 @placeable
 def rand(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Uniform on [0, 1)."""
+    """A tensor of random floats, uniform from 0 up to but not including 1.
+
+    >>> x = paddle.rand([2, 3])
+    >>> x.shape, bool(((x >= 0) & (x < 1)).all())
+    ([2, 3], True)
+    """
     return uniform(shape, dtype, 0.0, 1.0)
 
 
 @placeable
 def randn(shape: Ints, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Standard normal. The two parts of a complex number share the variance of 1."""
+    """A tensor of random numbers from the normal distribution with mean 0 and variance 1.
+
+    With a complex dtype, the real and imaginary parts each have the variance 1/2.
+
+    >>> x = paddle.randn([100, 100])
+    >>> x.shape, abs(x.mean().item()) < 0.1
+    ([100, 100], True)
+    """
     std = math.sqrt(0.5) if dtypes.is_complex(dtypes.resolve(dtype)) else 1.0
     return draw(Normal, shape, dtype, mean=0.0, std=std)
 
@@ -215,7 +246,11 @@ def normal(
     shape: Ints | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """If `mean` or `std` is a tensor, the result has their shape. `mean` may be complex."""
+    """Random numbers from the normal distribution with this `mean` and standard deviation `std`.
+
+    If either is a tensor, the result has their broadcast shape, and gradients flow back to them.
+    Otherwise `shape` is needed. `mean` may be complex.
+    """
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         centre, spread = promote(mean, std)
         sizes = broadcast_shape(shape_of(centre), shape_of(spread))
@@ -238,7 +273,14 @@ def randint(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Integers from [low, high), or from [0, low) if there is no `high`."""
+    """A tensor of random integers, uniform from `low` up to but not including `high`.
+
+    Without `high`, they are from 0 up to `low`. The default dtype is int64.
+
+    >>> dice = paddle.randint(1, 7, [1000])
+    >>> dice.min().item(), dice.max().item()
+    (1, 6)
+    """
     low, high = integers([0, low] if high is None else [low, high], "a bound")
     resolved, sizes = dtypes.resolve(dtype, dtypes.INT64), integers(shape, "shape", minimum=0)
     if resolved.kind not in "iu":
@@ -250,7 +292,7 @@ def randint(
 
 @placeable
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
-    """0 to n - 1 in a random order."""
+    """A vector of the integers from 0 to `n - 1`, in a random order."""
     count, resolved = integer(n, "n", minimum=0), dtypes.resolve(dtype)
     if dtypes.is_floating(resolved):
         exact = 2 ** (dtypes.finfo(resolved).nmant + 1)
@@ -262,7 +304,10 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
 
 
 def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
-    """1 with the probability in `x`, or with `p`, and otherwise 0."""
+    """Random ones and zeros with the shape and dtype of `x`, which holds each one's probability.
+
+    If `p` is given, it is the probability instead.
+    """
     chance = x if p is None else p if isinstance(p, Tensor) else number(p, "p", 0, 1)
     if isinstance(chance, Tensor):
         expect_values(
@@ -275,9 +320,15 @@ def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Ten
 def multinomial(
     x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None
 ) -> Tensor:
-    """Positions along the last axis, drawn in proportion to the weights there.
+    """Draw `num_samples` classes from each row of `x`, in proportion to the weights in it.
 
-    It reads them to check them, except in a static program, a branch or a loop body.
+    `x` is `[classes]` or `[rows, classes]`, and need not sum to 1. The result is int64,
+    `[num_samples]` or `[rows, num_samples]`. Without `replacement`, no class is drawn twice from a
+    row. Negative or non-finite weights are an error, except in a static program, a branch or a loop
+    body, where they cannot be read.
+
+    >>> paddle.multinomial(to_tensor([0.0, 5.0, 0.0]), 2, replacement=True).tolist()
+    [1, 1]
     """
     count, shape = integer(num_samples, "num_samples", minimum=1), shape_of(x)
     needed = 1 if replacement else count

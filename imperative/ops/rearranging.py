@@ -28,7 +28,13 @@ __all__ = [
 
 
 def tile(x: Tensor, repeat_times: Ints, *more: int, name: str | None = None) -> Tensor:
-    """Whole copies side by side. The shorter of the two shapes gets leading ones."""
+    """Repeat the whole tensor `repeat_times[i]` times along each axis `i`.
+
+    If `repeat_times` and the shape differ in length, the shorter one gets leading ones.
+
+    >>> paddle.tile(to_tensor([1, 2]), [2, 2]).tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
     counts = integers((repeat_times, *more) if more else repeat_times, "repeat_times", minimum=0)
     shape = (1,) * (len(counts) - len(shape_of(x))) + shape_of(x)
     pairs = list(zip((1,) * (len(shape) - len(counts)) + counts, shape, strict=True))
@@ -45,9 +51,13 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """Each entry several times in a row, of the flattened tensor if `axis` is None.
+    """Repeat each entry along `axis`, or each element of the flattened tensor, in its place.
 
-    `output_size`, if given, must be the size of that axis in the result.
+    `repeats` is one count for all, or a vector with a count for each. `output_size`, if given, must
+    be the size of that axis in the result.
+
+    >>> paddle.repeat_interleave(to_tensor([1, 2]), 2).tolist()
+    [1, 1, 2, 2]
     """
     x = x.flatten() if axis is None or not shape_of(x) else x
     along, counts = axis_of(axis or 0, x.ndim), integers(repeats, "repeats", minimum=0)
@@ -64,9 +74,9 @@ def repeat_interleave(
 
 
 def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
-    """A copy with the order reversed along one axis or several.
+    """A copy with the order of the entries reversed along one axis, or a list of axes.
 
-    >>> flip(to_tensor([[1, 2], [3, 4]]), -1).tolist()
+    >>> paddle.flip(to_tensor([[1, 2], [3, 4]]), -1).tolist()
     [[2, 1], [4, 3]]
     """
     axes = axes_of(axis, len(shape_of(x))) if integers(axis, "axis") else ()
@@ -76,7 +86,14 @@ def flip(x: Tensor, axis: Ints, name: str | None = None) -> Tensor:
 
 
 def roll(x: Tensor, shifts: Ints, axis: Ints | None = None, name: str | None = None) -> Tensor:
-    """Move entries to higher positions, and round. With no `axis`, as if flattened."""
+    """Shift the entries along `axis` to higher positions. Those that leave one end enter the other.
+
+    `shifts` and `axis` are integers, or equally long lists. A negative shift goes the other way.
+    Without `axis`, the flattened tensor is shifted, and then gets its shape back.
+
+    >>> paddle.roll(to_tensor([1, 2, 3, 4]), 1).tolist()
+    [4, 1, 2, 3]
+    """
     if axis is None:
         return with_shape(roll(x.flatten(), shifts, 0), shape_of(x))
     distances, axes = integers(shifts, "shifts"), integers(axis, "axis")
@@ -101,12 +118,21 @@ def _diagonal_numbers(x: Tensor) -> Tensor:
 
 
 def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
-    """Zero below a diagonal, which is counted upwards from the main one."""
+    """The upper triangle of each matrix in `[..., m, n]`, with zeros below it.
+
+    It keeps the elements with `column - row >= diagonal`.
+    """
     return where(_diagonal_numbers(x) >= integer(diagonal, "diagonal"), x, False)
 
 
 def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
-    """Zero above a diagonal, which is counted upwards from the main one."""
+    """The lower triangle of each matrix in `[..., m, n]`, with zeros above it.
+
+    It keeps the elements with `column - row <= diagonal`.
+
+    >>> paddle.tril(paddle.ones([2, 3], "int64")).tolist()
+    [[1, 0, 0], [1, 1, 0]]
+    """
     return where(_diagonal_numbers(x) <= integer(diagonal, "diagonal"), x, False)
 
 
@@ -164,16 +190,21 @@ def diagonal_view(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) ->
 def diagonal(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
-    """The diagonal of two axes, as a new last one.
+    """The diagonal of the axes `axis1` and `axis2`, which a new last axis replaces.
 
-    It is a copy, but under `imperative run` a view, as in Paddle.
+    A positive `offset` chooses a diagonal above the main one. The result is a copy, but under
+    `imperative run` a view, as in Paddle.
     """
     view = diagonal_view(x, offset, axis1, axis2)
     return view if modes.follows_paddle else view.clone()
 
 
 def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
-    """The diagonal of a matrix, or a matrix with a vector as its diagonal."""
+    """The diagonal of a matrix, or given a vector, a matrix with that diagonal.
+
+    A positive `offset` chooses a diagonal above the main one. `padding_value` fills the rest of a
+    new matrix.
+    """
     if len(shape_of(x)) not in (1, 2):
         raise op_error(ValueError, f"needs a vector or a matrix, got {x.shape}")
     if x.ndim == 2:
@@ -186,7 +217,16 @@ def diag(x: Tensor, offset: int = 0, padding_value: float = 0, name: str | None 
 
 
 def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[Tensor]:
-    """Each vector, repeated along the axes of the others. "xy" swaps the first two axes."""
+    """Coordinate grids: from vectors of lengths `n1, n2, ...`, as many tensors `[n1, n2, ...]`.
+
+    Tensor `i` has vector `i` along axis `i`, repeated along the others. The vectors come as
+    separate arguments or as one list. `indexing="xy"` swaps the first two axes, as NumPy does by
+    default.
+
+    >>> rows, columns = paddle.meshgrid(paddle.arange(2), paddle.arange(3))
+    >>> rows.tolist(), columns.tolist()
+    ([[0, 0, 0], [1, 1, 1]], [[0, 1, 2], [0, 1, 2]])
+    """
     vectors = list(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)
     if any(len(shape_of(vector)) > 1 for vector in vectors):
         raise op_error(ValueError, f"needs vectors, got {[vector.shape for vector in vectors]}")
@@ -201,7 +241,7 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
 
 
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
-    """Views of the entries along an axis."""
+    """A list of views, one for each entry along `axis`, without that axis. It undoes `stack`."""
     if not shape_of(input):
         raise op_error(ValueError, "cannot unbind a 0-D tensor; give it an axis first")
     axis = axis_of(axis, input.ndim)
@@ -212,7 +252,7 @@ def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
 
 
 def slice(input: Tensor, axes: Sequence[int], starts: Ints, ends: Ints) -> Tensor:
-    """A view of `start:end` along each of `axes`."""
+    """A view of `starts[i]:ends[i]` along each axis `axes[i]`, as in a Python slice."""
     bounds = integers(axes, "axes"), integers(starts, "starts"), integers(ends, "ends")
     if len(set(map(len, bounds))) > 1:
         raise op_error(ValueError, f"axes, starts and ends must be equally long, got {bounds}")
@@ -222,7 +262,7 @@ def slice(input: Tensor, axes: Sequence[int], starts: Ints, ends: Ints) -> Tenso
 
 
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
-    """`unbind`, as copies."""
+    """As `unbind`, but the parts are copies. `num`, if given, must be the size of the axis."""
     parts = x.unbind(axis)
     one_of(num, "num", (None, len(parts)))
     return [part.clone() for part in parts]
@@ -231,7 +271,7 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
 def strided_slice(
     x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints, name: str | None = None
 ) -> Tensor:
-    """A view of `start:end:stride` along each of `axes`, as in a Python slice."""
+    """A view of `starts[i]:ends[i]:strides[i]` along each axis `axes[i]`, as in a Python slice."""
     lists = [integers(each, "an index") for each in (axes, starts, ends, strides)]
     if len(set(map(len, lists))) != 1:
         raise op_error(ValueError, f"axes, starts, ends and strides must be equally long: {lists}")
@@ -242,7 +282,11 @@ def strided_slice(
 
 
 def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
-    """`k` quarter turns, from the first of `axes` towards the second."""
+    """Rotate by `k` quarter turns in the plane of two `axes`, from the first towards the second.
+
+    >>> paddle.rot90(to_tensor([[1, 2], [3, 4]])).tolist()
+    [[2, 4], [1, 3]]
+    """
     plane = [axis_of(axis, len(shape_of(x))) for axis in axes]
     if len(plane) != 2 or plane[0] == plane[1]:
         raise op_error(ValueError, f"needs two different axes of {x.shape}, got {axes}")

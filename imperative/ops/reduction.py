@@ -194,7 +194,16 @@ def sum(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Booleans and integers add up as int64, unless `dtype` says otherwise."""
+    """The sum over one axis, a list of axes, or by default all elements.
+
+    Args:
+        dtype: `x` is converted to it first. By default, booleans and integers add up as int64.
+        keepdim: Keep the summed axes, with size 1, so that the result broadcasts against `x`.
+
+    >>> x = to_tensor([[1, 2], [3, 4]])
+    >>> x.sum().item(), paddle.sum(x, axis=0).tolist(), x.sum(1, keepdim=True).tolist()
+    (10, [4, 6], [[3], [7]])
+    """
     if dtype is not None or not is_inexact(dtype_of(x)):
         x = astype(x, dtypes.resolve(dtype, dtypes.INT64))
     if is_half(dtype_of(x)):
@@ -210,7 +219,15 @@ def mean(
     *,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """The average, after a conversion to `dtype` if that is given."""
+    """The average over one axis, a list of axes, or by default all elements.
+
+    `keepdim` keeps those axes, with size 1. Integers give floats. If `dtype` is given, `x` is
+    converted to it first, and the result has it.
+
+    >>> x = to_tensor([[1.0, 2.0], [3.0, 4.0]])
+    >>> x.mean().item(), paddle.mean(x, axis=0).tolist()
+    (2.5, [2.0, 3.0])
+    """
     if dtype is not None:
         return astype(mean(astype(x, dtype), axis, keepdim), dtype)
     if is_half(dtype_of(x)):
@@ -250,7 +267,9 @@ def var(
     *,
     correction: float = 1,
 ) -> Tensor:
-    """The sum of squared deviations, over the count less `correction`, or less 0 if not `unbiased`.
+    """The variance over `axis`, or of all elements: `sum((x - mean) ** 2) / (n - correction)`.
+
+    `n` is the number of elements in each sum. `unbiased=False` means `correction=0`.
 
     >>> var(to_tensor([1.0, 3.0])).item(), var(to_tensor([1.0, 3.0]), correction=0).item()
     (2.0, 1.0)
@@ -275,7 +294,11 @@ def std(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The root of `var`. That of a constant row is 0, and so is its gradient."""
+    """The standard deviation over `axis`, or of all elements: the square root of `var`.
+
+    The variance divides by `n - 1`, or with `unbiased=False` by `n`. Where the result is 0, so is
+    its gradient.
+    """
     axes, divisor = axes_of(axis, len(shape_of(x))), maximum(_count(x, axis) - bool(unbiased), 0)
     deviations = _deviations(x, _first_values(x, axes), *axes)
     kept = apply(RootSumSquares, deviations, axes=axes, divisor=divisor)
@@ -285,28 +308,46 @@ def std(
 def max(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """NaN wins. Equal maxima share the gradient."""
+    """The largest value over one axis, a list of axes, or by default all elements.
+
+    It returns the values alone, and `argmax` their positions. `keepdim` keeps the axes, with size
+    1. Any NaN makes the result NaN. Equal maxima share the gradient evenly.
+
+    >>> x = to_tensor([[1, 5], [3, 2]])
+    >>> x.max().item(), paddle.max(x, axis=1).tolist()
+    (5, [5, 3])
+    """
     return _reduce(ReduceMax, x, axis, keepdim)
 
 
 def min(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """NaN wins. Equal minima share the gradient."""
+    """The smallest value over one axis, a list of axes, or by default all elements.
+
+    It returns the values alone, and `argmin` their positions. Otherwise it behaves as `max` does.
+
+    >>> x = to_tensor([[1, 5], [3, 2]])
+    >>> x.min().item(), paddle.min(x, axis=1).tolist()
+    (1, [1, 2])
+    """
     return _reduce(ReduceMin, x, axis, keepdim)
 
 
 def any(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """Whether some element is not 0."""
+    """Whether some element is true or nonzero, over `axis` or by default the whole tensor."""
     return sum(astype(x, dtypes.BOOL), axis, keepdim=keepdim) > 0
 
 
 def all(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """Whether no element is 0, which is true of none at all."""
+    """Whether every element is true or nonzero, over `axis` or by default the whole tensor.
+
+    The result for no elements at all is True.
+    """
     return ~any(~astype(x, dtypes.BOOL), axis, keepdim)
 
 
@@ -332,7 +373,15 @@ def argmax(
     dtype: DTypeLike = "int64",
     name: str | None = None,
 ) -> Tensor:
-    """The position of the first maximum, in the flattened tensor if `axis` is None."""
+    """The position of the largest value along `axis`, or by default in the flattened tensor.
+
+    Of equal maxima, the first counts. `keepdim` keeps the axis, with size 1. `dtype` is int64 or
+    int32.
+
+    >>> x = to_tensor([[1.0, 5.0, 5.0], [9.0, 2.0, 0.0]])
+    >>> paddle.argmax(x, axis=1).tolist(), x.argmax().item()
+    ([1, 0], 3)
+    """
     return _position(x, axis, keepdim, dtype, largest=True)
 
 
@@ -343,7 +392,7 @@ def argmin(
     dtype: DTypeLike = "int64",
     name: str | None = None,
 ) -> Tensor:
-    """The position of the first minimum, in the flattened tensor if `axis` is None."""
+    """The position of the first minimum along `axis`, or by default in the flattened tensor."""
     return _position(x, axis, keepdim, dtype, largest=False)
 
 
@@ -360,7 +409,10 @@ def _logsumexp(x: Tensor, *axes: int) -> Tensor:
 def logsumexp(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """log(sum(exp(x))), without overflow. A row of -inf gives -inf, and gets no gradient."""
+    """`log(sum(exp(x)))` over `axis`, or of all elements, without overflow.
+
+    A row of -inf gives -inf, and gets no gradient.
+    """
     axes = axes_of(axis, len(shape_of(x)))
     return without_axes(_logsumexp(as_float(x), *axes), axes, keepdim)
 
@@ -374,7 +426,11 @@ def prod(
     out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The product, which is 0 if a factor is. Integers of under 32 bits multiply as int64."""
+    """The product over one axis, a list of axes, or by default all elements.
+
+    A factor of 0 makes it 0. If `dtype` is given, `x` is converted to it first. Otherwise integers
+    of under 32 bits multiply as int64.
+    """
     axes, own = axes_of(axis, len(shape_of(x))), dtype_of(x)
     is_short = own.kind in "iu" and own.itemsize < 4
     x = astype(x, dtype if dtype is not None else dtypes.INT64 if is_short else own)

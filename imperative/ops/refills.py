@@ -23,37 +23,40 @@ def _normal(shape: Any, dtype: Any, mean: float, std: float) -> Tensor:
 def uniform_(
     x: Tensor, min: float = 0, max: float = 1, seed: int = 0, name: str | None = None
 ) -> Tensor:
-    """Refill it from `min` up to `max`."""
+    """Fill `x` with random numbers, uniform from `min` up to `max`, and return it."""
     return _refilled(x, random.uniform, min, max, seed)
 
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
-    """Refill it from a normal distribution."""
+    """Fill `x` with random numbers from a normal distribution, and return it."""
     return _refilled(x, _normal, mean, std)
 
 
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
-    """Refill it with numbers whose logarithms are normal, with this mean and deviation."""
+    """Fill `x` with `exp(z)`, for normal `z` with this `mean` and `std`, and return it."""
     return _refilled(x, lambda shape, dtype: _normal(shape, dtype, mean, std).exp())
 
 
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
-    """Refill it from the exponential distribution whose mean is 1 / lam."""
+    """Fill `x` from the exponential distribution whose mean is `1 / lam`, and return it."""
     return _refilled(x, draws.exponential, lam)
 
 
 def cauchy_(x: Tensor, loc: float = 0, scale: float = 1, name: str | None = None) -> Tensor:
-    """Refill it from a Cauchy distribution."""
+    """Fill `x` with random numbers from a Cauchy distribution, and return it."""
     return _refilled(x, draws.cauchy, loc, scale)
 
 
 def geometric_(x: Tensor, probs: Tensor | float, name: str | None = None) -> Tensor:
-    """Refill it with the numbers of trials up to a first success, of probability `probs`."""
+    """Fill `x` with random counts of the trials until a first success, and return it.
+
+    Each trial succeeds with the probability `probs`. The successful one counts, so the least is 1.
+    """
     return _refilled(x, draws.geometric, probs)
 
 
 def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
-    """Refill it with ones, of probability `p`, and zeros."""
+    """Fill `x` with ones, each with the probability `p`, and otherwise zeros, and return it."""
     return _refilled(x, lambda shape, _: random.bernoulli(zeros(shape), p) > 0)
 
 
@@ -64,7 +67,11 @@ def random_(
     *,
     generator: random.Generator | None = None,
 ) -> Tensor:
-    """Refill it with whole numbers from `from_` up to `to`, or given one bound, from 0 up to it."""
+    """Fill `x` with random whole numbers from `from_` up to but not including `to`, and return it.
+
+    Given one bound, they are from 0 up to that. Given none, they go as high as the dtype can count
+    exactly.
+    """
     if not isinstance(generator, random.Generator | None):
         raise op_error(TypeError, f"generator must be a Generator or None, got {generator!r}")
     low, high = (0, from_) if to is None and from_ else (from_, to)

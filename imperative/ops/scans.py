@@ -141,9 +141,9 @@ def _records(x: Tensor, axis: int | None, dtype: DTypeLike, largest: bool) -> tu
 def cummax(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Running maxima and their positions, of the flattened tensor if `axis` is None.
+    """Running maxima along `axis`, or of the flattened tensor, and their positions.
 
-    Of equal values the last one counts, and gets the gradient. NaN wins.
+    Of equal values the last one counts, and gets the gradient. From a NaN on, the result is NaN.
 
     >>> [part.tolist() for part in cummax(to_tensor([1, 3, 2, 3]))]
     [[1, 3, 3, 3], [0, 1, 1, 3]]
@@ -174,7 +174,7 @@ def _log_running_sums(lines: Tensor, axis: int) -> Tensor:
 def logcumsumexp(
     x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """log(cumsum(exp(x))), without overflow or underflow. It flattens if `axis` is None."""
+    """`log(cumsum(exp(x)))` along `axis`, or of the flattened tensor, without overflow."""
     lines, along, shape = _lines(as_float(x if dtype is None else x.astype(dtype)), axis)
     return with_shape(_log_running_sums(lines, along), shape)
 

@@ -42,12 +42,15 @@ def scatter_reduce(
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Add each element of `src` to the one of `input` that `index` names along `dim`."""
+    """A copy of `input` with each element of `src` added where `index` says along `dim`.
+
+    For a matrix and `dim=1`, that is `out[i, index[i, j]] += src[i, j]`.
+    """
     return scatter_reduce(input, dim, index, src, "sum")
 
 
 def scatter_nd(index: Tensor, updates: Tensor, shape: Ints, name: str | None = None) -> Tensor:
-    """Zeros of `shape`, with `updates` added where `gather_nd` reads."""
+    """A tensor of zeros of `shape`, with `updates` added as by `scatter_nd_add`."""
     dtype = dtype_of(updates)
     with on_device_of(updates):
         return scatter_nd_add(zeros(shape, dtype), index, updates)
@@ -64,7 +67,10 @@ def _index_vector(index: Tensor) -> Tensor:
 def index_add(
     x: Tensor, index: Tensor, axis: int, value: Tensor, alpha: float = 1, name: str | None = None
 ) -> Tensor:
-    """Add `alpha * value` where `index_select` reads. Repeated indices add up."""
+    """A copy of `x` with `alpha * value` added to the entries at `index` along `axis`.
+
+    `value` has the shape of `index_select(x, index, axis)`. Repeated indices add up.
+    """
     rows, shape = _index_vector(index), shape_of(x)
     axis = axis_of(axis, len(shape))
     expected = (*shape[:axis], *shape_of(rows), *shape[axis + 1 :])
@@ -80,7 +86,7 @@ def index_add(
 def index_fill(
     x: Tensor, index: Tensor, axis: int, value: Operand, name: str | None = None
 ) -> Tensor:
-    """Write one value wherever `index_select` reads."""
+    """A copy of `x` with the entries at `index` along `axis` set to one `value`."""
     before = [slice(None)] * axis_of(axis, len(shape_of(x)))
     return index_put(x, (*before, _index_vector(index)), value)  # type: ignore[arg-type]
 
@@ -92,7 +98,10 @@ def index_put(
     accumulate: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """A copy after `x[indices] = value`. With `accumulate`, every value is added instead."""
+    """A copy of `x` after `x[indices] = value`, where `indices` has a tensor for each leading axis.
+
+    With `accumulate`, the values are added instead, and those for one position add up.
+    """
     key = tuple(indices) if isinstance(indices, list | tuple) else (indices,)
     if not accumulate:
         (out := clone(x))[key] = value
@@ -102,7 +111,10 @@ def index_put(
 
 
 def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = None) -> Tensor:
-    """Where the mask is true, the elements of `value` one after another. The mask broadcasts."""
+    """A copy of `x` in which successive elements of `value` replace those where `mask` is true.
+
+    The mask broadcasts. `value` is read in row-major order, and may have elements to spare.
+    """
     positions = nonzero(broadcast(expect_mask(mask), shape_of(x)).flatten())[:, 0]
     if not is_symbolic(count := shape_of(positions)[0]) and count > size_of(value):
         raise op_error(ValueError, f"the mask selects {count} elements, but value has {value.size}")
@@ -113,7 +125,7 @@ def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = No
 def select_scatter(
     x: Tensor, values: Tensor, axis: int, index: int, name: str | None = None
 ) -> Tensor:
-    """A copy with `values` as entry `index` along `axis`."""
+    """A copy of `x` with `values` as entry `index` along `axis`."""
     out = clone(x)
     out[(*[slice(None)] * axis_of(axis, x.ndim), integer(index, "index"))] = values
     return out
@@ -128,6 +140,6 @@ def slice_scatter(
     strides: Ints,
     name: str | None = None,
 ) -> Tensor:
-    """A copy with `value` written where `strided_slice` reads."""
+    """A copy of `x` with `value` written over the part that `strided_slice` selects."""
     strided_slice(out := clone(x), axes, starts, ends, strides)[...] = value
     return out

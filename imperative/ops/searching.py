@@ -69,7 +69,10 @@ def bucketize(
     right: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The bucket of each element, between the rising edges in a vector: see `searchsorted`."""
+    """The number of each element's bucket, between the ascending edges in `sorted_sequence`.
+
+    Bucket `i` is `edges[i - 1] < x <= edges[i]`, or with `right`, `edges[i - 1] <= x < edges[i]`.
+    """
     if len(shape_of(sorted_sequence)) != 1:
         raise op_error(ValueError, f"the edges must be a vector, got {sorted_sequence.shape}")
     return searchsorted(sorted_sequence, x, out_int32, right)
@@ -82,7 +85,7 @@ def isin(
     invert: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Where `x` equals some element of `test_x`, or with `invert` none. NaN equals nothing.
+    """True where `x` equals some element of `test_x`, or with `invert` none. NaN equals nothing.
 
     >>> isin(to_tensor([1, 2, 3]), to_tensor([3, 1])).tolist()
     [True, False, True]

@@ -47,17 +47,20 @@ def _each_at_least(inputs: Sequence[Any], ndim: int) -> Any:
 
 
 def atleast_1d(*inputs: Any, name: str | None = None) -> Any:
-    """Each input, or if it is 0-D a view of shape [1]. Several inputs give a list."""
+    """Each input, or if it is 0-D a view of shape `[1]`. Several inputs give a list."""
     return _each_at_least(inputs, 1)
 
 
 def atleast_2d(*inputs: Any, name: str | None = None) -> Any:
-    """Each input, or a view in which [] is [1, 1] and [n] is [1, n]. Several give a list."""
+    """Each input with at least two axes: a view in which `[]` is `[1, 1]` and `[n]` is `[1, n]`.
+
+    Several inputs give a list.
+    """
     return _each_at_least(inputs, 2)
 
 
 def atleast_3d(*inputs: Any, name: str | None = None) -> Any:
-    """Each input, or a view in which [n] is [1, n, 1] and [m, n] is [m, n, 1].
+    """Each input, or a view in which `[n]` is `[1, n, 1]` and `[m, n]` is `[m, n, 1]`.
 
     Several inputs give a list.
     """
@@ -80,7 +83,7 @@ def broadcast_shapes(*shapes: Ints) -> list[int]:
 
 
 def broadcast_shape(x_shape: Ints, y_shape: Ints) -> list[int]:
-    """`broadcast_shapes`, for two."""
+    """The shape that tensors of these two shapes broadcast to. See `broadcast_shapes`."""
     return broadcast_shapes(x_shape, y_shape)
 
 

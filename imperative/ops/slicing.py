@@ -70,9 +70,10 @@ def unfold(x: Tensor, axis: int, size: int, step: int, name: str | None = None) 
 def as_strided(
     x: Tensor, shape: Ints, stride: Ints, offset: int = 0, name: str | None = None
 ) -> Tensor:
-    """A copy whose element [i, j, ...] lies `i * stride[0] + j * stride[1] + ...` elements on.
+    """A copy with the given `shape`, read from the elements of `x` in steps of `stride`.
 
-    Elements count in row-major order, from `offset` *bytes* after the first one of `x`.
+    Its element `[i, j, ...]` is element `i * stride[0] + j * stride[1] + ...` of the flattened `x`,
+    counted from a start that is `offset` *bytes* in.
 
     >>> paddle.as_strided(paddle.arange(4), [3, 2], [1, 1]).tolist()
     [[0, 1], [1, 2], [2, 3]]

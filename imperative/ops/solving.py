@@ -172,10 +172,10 @@ class Lu(Lapack):
 
 
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
-    """The `out` of `x @ out = y`, or without `left`, of `out @ x = y`.
+    """Solve the linear system `x @ out = y`, or with `left=False`, `out @ x = y`.
 
-    x is [..., n, n] and y [..., n, k]; batches broadcast. A y of shape [n], or of `x.shape[:-1]`,
-    holds vectors. A singular matrix raises ZeroDivisionError.
+    `x` is `[..., n, n]` and `y` is `[..., n, k]`, and their batches broadcast. A `y` of shape
+    `[n]`, or of shape `x.shape[:-1]`, holds vectors. A singular matrix raises `ZeroDivisionError`.
 
     >>> solve(paddle.to_tensor([[2.0, 0.0], [1.0, 1.0]]), paddle.to_tensor([4.0, 5.0])).tolist()
     [2.0, 3.0]
@@ -196,10 +196,11 @@ def triangular_solve(
     unitriangular: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The `out` of `T @ out = y`, where T is the upper or lower triangle of x, or its transpose.
+    """Solve `T @ out = y`, where `T` is the upper triangle of `x`, or with `upper=False` the lower.
 
-    x is [..., n, n] and y [..., n, k]; batches broadcast. With `unitriangular`, the diagonal counts
-    as ones. A zero on the diagonal gives inf or NaN, as division does.
+    `x` is `[..., n, n]` and `y` is `[..., n, k]`, and their batches broadcast. `transpose` solves
+    with the transpose of `T`. With `unitriangular`, the diagonal counts as ones. A zero on the
+    diagonal gives inf or NaN, as division does.
     """
     x, y = promote(x, y)
     if transpose:
@@ -208,10 +209,10 @@ def triangular_solve(
 
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
-    """The lower triangle L with `x = L @ Lᴴ`, or with `upper`, Lᴴ.
+    """The Cholesky factor: the lower triangular `L` with `x = L @ Lᴴ`, or with `upper`, `Lᴴ`.
 
-    x is taken to be Hermitian, and its values come from that triangle. If it is not positive
-    definite, that is a ValueError.
+    `x` is `[..., n, n]`, and is taken to be symmetric or Hermitian: only the triangle of the result
+    is read. A matrix that is not positive definite raises `ValueError`.
 
     >>> cholesky(paddle.to_tensor([[4.0, 2.0], [2.0, 10.0]])).tolist()
     [[2.0, 0.0], [1.0, 3.0]]
@@ -221,25 +222,26 @@ def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
 
 @in_float32
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
-    """The `out` of `A @ out = x`, given `y = cholesky(A, upper)`. x is [..., n, k]."""
+    """Solve `A @ out = x`, given the factor `y = cholesky(A, upper)`. `x` is `[..., n, k]`."""
     lower = adjoint(y) if upper else y
     return triangular_solve(adjoint(lower), triangular_solve(lower, x, upper=False))
 
 
 @in_float32
 def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
-    """The inverse of A, given `x = cholesky(A, upper)`."""
+    """The inverse of a matrix `A`, given its factor `x = cholesky(A, upper)`."""
     return cholesky_solve(identity(x, matrix_size(x)[0]), x, upper)
 
 
 def lu(
     x: Tensor, pivot: bool = True, get_infos: bool = False, name: str | None = None
 ) -> tuple[Tensor, ...]:
-    """`x = P @ L @ U`, packed as LAPACK does for `lu_unpack` and `lu_solve`: (factors, pivots).
+    """The LU decomposition `x = P @ L @ U`, packed as `(factors, pivots)` in LAPACK's format.
 
-    `factors` has U on and above its diagonal, and L, whose diagonal is ones, below. Row i was
-    swapped with row `pivots[i] - 1`. `get_infos` adds the place of U's first zero pivot, counted
-    from 1, or 0 if there is none.
+    `lu_unpack` and `lu_solve` take that pair. `factors` has `U` on and above its diagonal, and
+    below it `L`, whose diagonal is ones. Row `i` was swapped with row `pivots[i] - 1`. `get_infos`
+    adds the position of the first zero on the diagonal of `U`, counted from 1, or 0 if there is
+    none.
     """
     if not pivot:
         raise op_error(ValueError, "LAPACK always swaps rows; leave out pivot=False")
@@ -253,7 +255,10 @@ def lu_unpack(
     unpack_pivots: bool = True,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(P, L, U), from the factors x and the pivots y of `lu`. What is not asked for is empty."""
+    """The matrices `(P, L, U)`, from the factors `x` and the pivots `y` that `lu` returns.
+
+    With `unpack_pivots=False`, `P` is empty, and with `unpack_ludata=False`, `L` and `U` are.
+    """
     (rows, columns), order = matrix_size(x), _order(x, y)
     with on_device_of(x):
         swaps, lower, upper = (zeros([0], dtype_of(x)) for _ in range(3))
@@ -270,9 +275,9 @@ def lu_unpack(
 def lu_solve(
     b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N", name: str | None = None
 ) -> Tensor:
-    """The `out` of `A @ out = b`, given `lu, pivots = lu(A)`. b is [..., n, k].
+    """Solve `A @ out = b`, given `lu, pivots = linalg.lu(A)`. `b` is `[..., n, k]`.
 
-    With `trans` as "T" or "C", A's transpose or conjugate transpose takes its place.
+    With `trans` as "T" or "C", it solves with the transpose or the conjugate transpose of `A`.
     """
     (b, factors), order = promote(b, lu), _order(lu, pivots)
     _solution(*[Spec(shape_of(each), dtype_of(each)) for each in (factors, b)])

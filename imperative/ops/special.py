@@ -108,7 +108,7 @@ def erfinv(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def gammaln(x: Tensor, name: str | None = None) -> Tensor:
-    """log(|gamma(x)|), so log((x - 1)!) for a positive integer.
+    """`log(abs(gamma(x)))`, which for a positive integer is the logarithm of `(x - 1)!`.
 
     >>> gammaln(to_tensor([1.0, 5.0])).exp().round().tolist()
     [1.0, 24.0]
@@ -117,9 +117,9 @@ def gammaln(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor:
-    """The logarithm of the gamma function of dimension `p`, for x > (p - 1) / 2.
+    """The logarithm of the gamma function of dimension `p`, for `x > (p - 1) / 2`.
 
-    That is the sum of gammaln(x - i / 2) for i below p, plus log(pi) * p * (p - 1) / 4.
+    That is `sum(gammaln(x - i / 2) for i in range(p)) + log(pi) * p * (p - 1) / 4`.
     """
     count = integer(p, "p", minimum=1)
     constant = math.log(math.pi) * count * (count - 1) / 4
@@ -132,14 +132,14 @@ def digamma(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
-    """The `n`th derivative of `digamma`."""
+    """The derivative of order `n` of `digamma`."""
     return apply(Polygamma, as_float(x), order=integer(n, "n", minimum=0))
 
 
 def gammainc(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The regularized lower incomplete gamma function, of shape x > 0 and up to y >= 0.
+    """The regularized lower incomplete gamma function, for `x > 0` and `y >= 0`.
 
-    That is the integral of t ** (x - 1) * exp(-t) / gamma(x) from 0 to y.
+    That is the integral of `t ** (x - 1) * exp(-t) / gamma(x)` over `t` from 0 to `y`.
     """
     return apply(Gammainc, *float_pair(x, y), upper=False)
 
@@ -182,7 +182,7 @@ def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
 
 @broadcasts_plainly
 def logaddexp(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """log(exp(x) + exp(y)), without overflow.
+    """`log(exp(x) + exp(y))`, without overflow.
 
     >>> logaddexp(to_tensor([1000.0, -np.inf]), to_tensor([0.0, -np.inf])).tolist()
     [1000.0, -inf]
@@ -200,9 +200,9 @@ def _logit(x: Tensor, margin: float | None) -> Tensor:
 
 
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
-    """log(x / (1 - x)), the inverse of `sigmoid`. It is NaN outside [0, 1].
+    """`log(x / (1 - x))`, the inverse of `sigmoid`. It is NaN below 0 and above 1.
 
-    With an `eps` above 0, `x` is first clipped to [eps, 1 - eps].
+    With an `eps` above 0, `x` is first clipped to the range from `eps` to `1 - eps`.
     """
     return _logit(real_float(x), number(eps, "eps", 0, 0.5) if eps else None)
 

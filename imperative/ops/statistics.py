@@ -34,7 +34,7 @@ _INTERPOLATIONS = "linear", "lower", "higher", "nearest", "midpoint"
 def count_nonzero(
     x: Tensor, axis: Ints | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """How many elements are not 0, as int64."""
+    """The number of nonzero elements over `axis`, or in the whole tensor, as int64."""
     return x.astype(BOOL).sum(axis, keepdim=keepdim)
 
 
@@ -126,10 +126,10 @@ def quantile(
     interpolation: str = "linear",
     name: str | None = None,
 ) -> Tensor:
-    """The value that the fraction `q` of the elements lie below. NaN wins.
+    """The value below which the fraction `q` of the elements lie, over `axis` or the whole tensor.
 
-    Several fractions give a new first axis. A rank between two elements follows `interpolation`:
-    "linear", "lower", "higher", "nearest" or "midpoint".
+    Several fractions give a new first axis. Between two elements, the result follows
+    `interpolation`: "linear", "lower", "higher", "nearest" or "midpoint". Any NaN makes it NaN.
 
     >>> quantile(to_tensor([4.0, 1.0, 2.0]), [0.25, 0.5]).tolist()
     [1.5, 2.0]
@@ -174,7 +174,7 @@ def nanmedian(
 def mode(
     x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The most frequent value along an axis, or the least of several, and its last position.
+    """The most frequent value along `axis`, and its last position. Of several, it is the smallest.
 
     >>> [part.item() for part in mode(to_tensor([7, 2, 7, 2, 5]))]
     [2, 3]

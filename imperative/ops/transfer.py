@@ -33,12 +33,19 @@ def on_device(x: Tensor, device: devices.Device) -> Tensor:
 
 
 def cpu(x: Tensor) -> Tensor:
-    """A copy on the CPU, or the tensor itself if it is there. Gradients flow back."""
+    """A copy on the CPU, or the tensor itself if it is there already. Gradients flow back.
+
+    >>> paddle.ones([2]).cpu().place
+    Place(cpu)
+    """
     return on_device(x, devices.CPU)
 
 
 def cuda(x: Tensor, device_id: int | None = None, blocking: bool = True) -> Tensor:
-    """A copy on a GPU, or the tensor itself if it is there. Gradients flow back."""
+    """A copy on the GPU `device_id`, or the tensor itself if it is there already.
+
+    Gradients flow back. Without such a GPU, the result is on the CPU, with one warning.
+    """
     return on_device(x, place.resolve("gpu" if device_id is None else place.CUDAPlace(device_id)))
 
 
@@ -55,7 +62,14 @@ def to(
     other: Tensor | None = None,
     blocking: bool | None = None,
 ) -> Tensor:
-    """On another device or in another dtype, given in any order, or in those of a tensor."""
+    """Convert to another device, another dtype or both. Gradients flow back.
+
+    The positional arguments are a device and a dtype in either order, or a tensor whose device and
+    dtype to take. If nothing has to change, the result is `x` itself.
+
+    >>> paddle.to_tensor([1, 2]).to("cpu", "float32").tolist()
+    [1.0, 2.0]
+    """
     for value in *args, other:
         if isinstance(value, Tensor):
             device, dtype = value.place, dtype_of(value)

@@ -56,7 +56,7 @@ class Atan2(FloatBinary):
 
 
 def hypot(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """sqrt(x * x + y * y), also if the squares leave the dtype's range. At 0 the gradient is 0.
+    """`sqrt(x * x + y * y)`, even if the squares would overflow. At 0 the gradient is 0.
 
     >>> hypot(to_tensor([3.0, 5.0]), to_tensor([4.0, 12.0])).tolist()
     [5.0, 13.0]
@@ -65,9 +65,9 @@ def hypot(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
 
 
 def atan2(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
-    """The arc tangent of x / y in the quadrant that their signs give, from -pi to pi.
+    """The arc tangent of `x / y` in the quadrant that their signs give, from -pi to pi.
 
-    That is the angle of the point whose height is `x`. At the origin the gradient is 0.
+    Note the order: `x` is the vertical coordinate. At the origin the gradient is 0.
 
     >>> rad2deg(atan2(to_tensor([1.0, -1.0]), to_tensor([0.0, -1.0]))).round().tolist()
     [90.0, -135.0]
@@ -96,7 +96,7 @@ def _asin(x: Tensor) -> Tensor:
 
 
 def asin(x: Tensor, name: str | None = None) -> Tensor:
-    """The arc sine, from -pi / 2 to pi / 2. It is NaN outside [-1, 1]."""
+    """The arc sine, from -pi / 2 to pi / 2. It is NaN outside `[-1, 1]`."""
     return _rotated(_asinh, x) if is_complex(x) else _asin(as_float(x))
 
 
@@ -106,7 +106,7 @@ def _acos(x: Tensor) -> Tensor:
 
 
 def acos(x: Tensor, name: str | None = None) -> Tensor:
-    """The arc cosine, from 0 to pi. It is NaN outside [-1, 1]."""
+    """The arc cosine, from 0 to pi. It is NaN outside `[-1, 1]`."""
     return math.pi / 2 - asin(x) if is_complex(x) else _acos(as_float(x))
 
 
@@ -118,7 +118,7 @@ def _sinh(x: Tensor) -> Tensor:
 
 
 def sinh(x: Tensor, name: str | None = None) -> Tensor:
-    """The hyperbolic sine, (exp(x) - exp(-x)) / 2."""
+    """The hyperbolic sine, `(exp(x) - exp(-x)) / 2`."""
     return _sinh(as_float(x))
 
 
@@ -130,7 +130,7 @@ def _cosh(x: Tensor) -> Tensor:
 
 
 def cosh(x: Tensor, name: str | None = None) -> Tensor:
-    """The hyperbolic cosine, (exp(x) + exp(-x)) / 2."""
+    """The hyperbolic cosine, `(exp(x) + exp(-x)) / 2`."""
     return _cosh(as_float(x))
 
 
@@ -147,7 +147,7 @@ def _asinh(x: Tensor) -> Tensor:
 
 
 def asinh(x: Tensor, name: str | None = None) -> Tensor:
-    """The inverse of `sinh`, log(x + sqrt(x * x + 1))."""
+    """The inverse of `sinh`, `log(x + sqrt(x * x + 1))`."""
     return _asinh(as_float(x))
 
 
@@ -157,7 +157,7 @@ def _acosh(x: Tensor) -> Tensor:
 
 
 def acosh(x: Tensor, name: str | None = None) -> Tensor:
-    """The inverse of `cosh`, log(x + sqrt(x * x - 1)). It is NaN below 1."""
+    """The inverse of `cosh`, `log(x + sqrt(x * x - 1))`. It is NaN below 1."""
     return _acosh(as_float(x))
 
 
@@ -167,7 +167,7 @@ def _atanh(x: Tensor) -> Tensor:
 
 
 def atanh(x: Tensor, name: str | None = None) -> Tensor:
-    """The inverse of `tanh`, log((1 + x) / (1 - x)) / 2. It is NaN outside [-1, 1]."""
+    """The inverse of `tanh`, `log((1 + x) / (1 - x)) / 2`. It is NaN outside `[-1, 1]`."""
     return _atanh(as_float(x))
 
 
@@ -185,7 +185,7 @@ def _sinc(x: Tensor) -> Tensor:
 
 
 def sinc(x: Tensor, name: str | None = None) -> Tensor:
-    """sin(pi * x) / (pi * x), which is 1 at 0, and exactly 0 at the other integers."""
+    """`sin(pi * x) / (pi * x)`, which is 1 at 0, and exactly 0 at the other integers."""
     return _sinc(as_float(x))
 
 
@@ -202,10 +202,10 @@ def stanh(
 
 
 def deg2rad(x: Tensor, name: str | None = None) -> Tensor:
-    """Degrees as radians."""
+    """Convert angles from degrees to radians."""
     return as_float(x) * (math.pi / 180)
 
 
 def rad2deg(x: Tensor, name: str | None = None) -> Tensor:
-    """Radians as degrees."""
+    """Convert angles from radians to degrees."""
     return as_float(x) * (180 / math.pi)

@@ -222,22 +222,32 @@ def positive(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def abs(x: Tensor, name: str | None = None) -> Tensor:
-    """|x|. That of a complex number is real. At 0 the gradient is 0."""
+    """The absolute value of each element. That of a complex number is real.
+
+    At 0 the gradient is 0.
+
+    >>> paddle.abs(to_tensor([-2.0, 0.0, 3.0])).tolist()
+    [2.0, 0.0, 3.0]
+    """
     return apply(Absolute, x)
 
 
 def sign(x: Tensor, name: str | None = None) -> Tensor:
-    """-1, 0 or 1, in the dtype of `x`. NaN stays NaN."""
+    """The sign of each element as -1, 0 or 1, in the dtype of `x`. NaN stays NaN."""
     return apply(Sign, x)
 
 
 def floor(x: Tensor, name: str | None = None) -> Tensor:
-    """Round down. Integers stay as they are."""
+    """Round each element down to a whole number, keeping the dtype. The gradient is 0.
+
+    >>> paddle.floor(to_tensor([-1.5, 1.5])).tolist()
+    [-2.0, 1.0]
+    """
     return apply(Floor, x)
 
 
 def ceil(x: Tensor, name: str | None = None) -> Tensor:
-    """Round up. Integers stay as they are."""
+    """Round each element up to a whole number, keeping the dtype. The gradient is 0."""
     return apply(Ceil, x)
 
 
@@ -249,7 +259,11 @@ def _round_integers(x: Tensor, unit: int) -> Tensor:
 
 
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
-    """Halves go to the even neighbour."""
+    """Round to `decimals` places after the point, which may be negative. Halves go to even.
+
+    >>> paddle.round(to_tensor([0.5, 1.5, 2.5, 2.6])).tolist()
+    [0.0, 2.0, 2.0, 3.0]
+    """
     places = integer(decimals, "decimals")
     if not is_inexact(dtype_of(x)):
         return _round_integers(x, 10 ** min(-places, 19)) if places < 0 else x.clone()
@@ -264,22 +278,30 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
 
 
 def exp(x: Tensor, name: str | None = None) -> Tensor:
-    """e to the power of x."""
+    """The exponential of each element, `e ** x`. Integers give floats.
+
+    >>> paddle.exp(to_tensor([0.0, 1.0])).numpy().round(4)
+    array([1.    , 2.7183], dtype=float32)
+    """
     return apply(Exp, as_float(x))
 
 
 def log(x: Tensor, name: str | None = None) -> Tensor:
-    """The natural logarithm. It is -inf at 0, and NaN below."""
+    """The natural logarithm of each element. It is -inf at 0, and NaN below 0.
+
+    >>> paddle.log(to_tensor([0.0, 1.0, np.e])).numpy().round(4)
+    array([-inf,   0.,   1.], dtype=float32)
+    """
     return apply(Log, as_float(x))
 
 
 def log1p(x: Tensor, name: str | None = None) -> Tensor:
-    """log(1 + x), accurate near 0."""
+    """`log(1 + x)`, which stays accurate near 0."""
     return apply(Log1p, as_float(x))
 
 
 def expm1(x: Tensor, name: str | None = None) -> Tensor:
-    """exp(x) - 1, accurate near 0."""
+    """`exp(x) - 1`, which stays accurate near 0."""
     return apply(Expm1, as_float(x))
 
 
@@ -300,7 +322,7 @@ def log10(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def erf(x: Tensor, name: str | None = None) -> Tensor:
-    """The error function: 2 / sqrt(pi) times the integral of exp(-t * t) from 0 to x."""
+    """The error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to `x`."""
     return apply(Erf, as_float(x))
 
 
@@ -310,27 +332,47 @@ def reciprocal(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def sqrt(x: Tensor, name: str | None = None) -> Tensor:
-    """The square root. It is NaN below 0."""
+    """The square root of each element. It is NaN below 0, and integers give floats.
+
+    >>> paddle.sqrt(to_tensor([4.0, 9.0, -1.0])).tolist()
+    [2.0, 3.0, nan]
+    """
     return apply(Sqrt, as_float(x))
 
 
 def sin(x: Tensor, name: str | None = None) -> Tensor:
-    """The sine of an angle in radians."""
+    """The sine of each element, an angle in radians.
+
+    >>> paddle.sin(to_tensor([0, np.pi / 6, np.pi / 2])).numpy().round(4)
+    array([0. , 0.5, 1. ], dtype=float32)
+    """
     return apply(Sin, as_float(x))
 
 
 def cos(x: Tensor, name: str | None = None) -> Tensor:
-    """The cosine of an angle in radians."""
+    """The cosine of each element, an angle in radians.
+
+    >>> paddle.cos(to_tensor([0, np.pi / 3, np.pi])).numpy().round(4)
+    array([ 1. ,  0.5, -1. ], dtype=float32)
+    """
     return apply(Cos, as_float(x))
 
 
 def tanh(x: Tensor, name: str | None = None) -> Tensor:
-    """The hyperbolic tangent, from -1 to 1."""
+    """The hyperbolic tangent, `(exp(x) - exp(-x)) / (exp(x) + exp(-x))`, from -1 to 1.
+
+    >>> paddle.tanh(to_tensor([-20.0, 0.0, 20.0])).numpy().round(4)
+    array([-1.,  0.,  1.], dtype=float32)
+    """
     return apply(Tanh, as_float(x))
 
 
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
-    """The logistic function, 1 / (1 + exp(-x))."""
+    """The logistic function, `1 / (1 + exp(-x))`, which maps logits to probabilities.
+
+    >>> F.sigmoid(to_tensor([-20.0, 0.0, 20.0])).numpy().round(4)
+    array([0. , 0.5, 1. ], dtype=float32)
+    """
     return apply(Sigmoid, as_float(x))
 
 
@@ -345,12 +387,22 @@ def rsqrt(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def square(x: Tensor, name: str | None = None) -> Tensor:
-    """`x * x`."""
+    """`x * x`, element by element.
+
+    >>> paddle.square(to_tensor([-2.0, 3.0])).tolist()
+    [4.0, 9.0]
+    """
     return pow(x, 2)
 
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
-    """max(x, 0). NaN stays NaN."""
+    """Rectified linear unit: `max(x, 0)`, element by element.
+
+    The gradient at 0 is 0, and NaN stays NaN.
+
+    >>> F.relu(to_tensor([-2.0, 0.0, 3.0])).tolist()
+    [0.0, 0.0, 3.0]
+    """
     (out,) = apply_all(Relu, (x,), {})
     if out._node is not None and x._storage.version == 0 and not x._storage.is_shared:
         out._node.absorbed_as = _AS_RELU  # x is still what its op made

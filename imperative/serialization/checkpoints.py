@@ -113,10 +113,23 @@ def save(
     safetensors: bool = False,
     **hints: Any,
 ) -> None:
-    """Write tensors, arrays and plain values, within lists, tuples and dicts, to one file.
+    """Write tensors, arrays and plain values, nested in lists, tuples and dicts, to one file.
 
-    An earlier file stays whole until the new one is. `format="paddle"` writes a pickle of that
-    `protocol`, which the real Paddle loads. `safetensors=True` is Paddle's spelling of the default.
+    To save a layer or an optimizer, pass its `state_dict()`. Read the file with `load`.
+
+    Args:
+        path: A path, or a binary file object. An earlier file at the path stays whole until the new
+            one is complete.
+        protocol: The pickle protocol for `format="paddle"`: 2, 3 or 4.
+        format: "safetensors", or "paddle" for a pickle that the real Paddle loads.
+        safetensors: True is Paddle's spelling of the default format.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     paddle.save({"weight": paddle.ones([2]), "epoch": 3}, f"{folder}/last.pdparams")
+    ...     checkpoint = paddle.load(f"{folder}/last.pdparams")
+    >>> checkpoint["weight"].tolist(), checkpoint["epoch"]
+    ([1.0, 1.0], 3)
     """
     expect_hints(hints, "pickle_protocol", "use_binary_format")
     one_of(protocol, "protocol", (2, 3, 4))

@@ -64,12 +64,28 @@ def load(
     model_filename: str | None = None,
     params_filename: str | None = None,
 ) -> Any:
-    """Read a file from `save`, any other safetensors file, or one of Paddle's. No code is run.
+    """Read a file from `save`, any other safetensors file, or one of Paddle's checkpoints.
 
-    The content tells which, so `safetensors` is only a hint. Tensors go to `map_location`, by
-    default the current device, and have `stop_gradient`. Half precision in another library's file
-    becomes float32, unless `keep_dtype` is set. The path of a saved model, or of a folder with a
-    file for each variable, gives its state; a folder's model may have the two filenames.
+    No code from the file is run. Tensors come back with `stop_gradient=True`.
+
+    Args:
+        path: A path, or a binary file object. The path of a saved model, or of a folder with a file
+            for each variable, gives its state as a dict.
+        return_numpy: Return NumPy arrays in place of tensors.
+        keep_dtype: Keep the half precision of another library's file, which otherwise becomes
+            float32.
+        map_location: The device for the tensors, by default the current one.
+        safetensors: Only a hint, since the content tells the format.
+        model_filename: The name of the program's file in a model's folder.
+        params_filename: The name of the weights' file in that folder.
+
+    >>> import tempfile
+    >>> trained, fresh = nn.Linear(2, 1), nn.Linear(2, 1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     paddle.save(trained.state_dict(), f"{folder}/linear.pdparams")
+    ...     missing, unexpected = fresh.set_state_dict(paddle.load(f"{folder}/linear.pdparams"))
+    >>> fresh.weight.tolist() == trained.weight.tolist()
+    True
     """
     with devices.on(place.resolve(map_location)), building(None):
         if hasattr(path, "read"):

@@ -17,7 +17,7 @@ from imperative.core import flags, printing
 IN_PLACE = [
     name
     for name, member in vars(paddle.Tensor).items()
-    if member is getattr(paddle, name, None) and member.__doc__ == f"`{name[:-1]}`, in place."
+    if member is getattr(paddle, name, None) and f"`{name[:-1]}`, in place." in str(member.__doc__)
 ]
 
 
