@@ -90,10 +90,10 @@ def in_place(function: Function, store: Callable[..., Tensor] = update, home: st
         home or Tensor.__module__,
         name if home else f"Tensor.{name}",
     )
-    fit = "must have its shape" if store is update else "takes on its shape and dtype"
+    fit = "must already have" if store is update else "takes on"
     form.__doc__ = (
         f"`{function.__name__}`, in place.\n\n"
-        f"The result is left in the first argument, which {fit}, and is returned."
+        f"The first argument, which {fit} the result's shape, is set to the result and returned."
     )
     return cast(Function, form)
 
