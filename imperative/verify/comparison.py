@@ -9,13 +9,13 @@ from imperative.core.errors import Location
 from imperative.core.views import Detach, ViewOp
 from imperative.ir.block_builder import carries_size
 from imperative.ir.program import Operation, Program, Value
-from imperative.ops.creation import zeros_like
 from imperative.ops.manipulation import Copy
 from imperative.verify.causes import backward_cause, forward_cause
-from imperative.verify.eager import EagerRun
+from imperative.verify.eager import SnapshotRun
 from imperative.verify.report import Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import GIVEN, Sample
-from imperative.verify.subject import StaticRun, Subject, run_program
+from imperative.verify.snapshots import Snapshot
+from imperative.verify.subject import StaticRun, Subject
 
 _SIDES = "eager", "static"
 # Whether these appear depends on layouts and on the mode, and they change no value.
@@ -54,30 +54,37 @@ def _past_plumbing(program: Program, value: Value) -> Value:
 
 class Comparison:
     def __init__(
-        self, subject: Subject, sample: Sample, eager: EagerRun, tolerance: Tolerance
+        self, subject: Subject, sample: Sample, eager: SnapshotRun, tolerance: Tolerance
     ) -> None:
         self._subject, self._sample, self._eager = subject, sample, eager
-        self._difference = tolerance.difference
-        self._static = run_program(subject.forward, subject.sources(sample.tensors))
+        self._tolerance = tolerance
+        self._static = subject.run(sample.tensors, eager)
         self._matches: list[_Match] = []
         self._twins: dict[Value, Value] = {}  # for a value of the eager run, that of the program
 
     def run(self) -> StaticRun:
-        """Raises at the first difference. Returns the program's run, with its backward pass."""
+        """Raises at the first difference. Returns the program's run.
+
+        Both sides have a backward pass, or neither. It raises InconclusiveError if it needs values
+        that the eager run did not keep.
+        """
         subject = self._subject
         self._compare_ops()
         self._find_twins()
         self._compare_results()
-        if subject.whole is subject.forward:
-            subject.append_backward()
-        sources = subject.sources(self._sample.tensors, self._eager.weights)
-        self._static = run_program(subject.whole, sources)
+        if not self._eager.with_gradients:
+            return self._static
+        if self._static.program is subject.forward:  # its outputs were not known until now
+            self._static = subject.run(self._sample.tensors, self._eager)
         if self._static.error is not None:
             failed = subject.whole.ops[len(self._static.steps)]
             headline = f"the program's backward pass fails at {op_name(failed)}."
             raise self._mismatch(headline, failed, value=str(self._static.error))
         self._compare_gradients()
         return self._static
+
+    def _difference(self, name: str, mine: Snapshot, theirs: Snapshot) -> str | None:
+        return mine.difference(name, theirs, self._tolerance, _SIDES)
 
     def _mismatch(
         self, headline: str, operation: Operation | None, at: Location | None = None, **fields: str
@@ -108,7 +115,7 @@ class Comparison:
         eager_ops, ran = self._eager.program.ops, dict(self._static.steps)
         for numbered, theirs in itertools.zip_longest(
             [(i, op) for i, op in enumerate(eager_ops) if _is_compared(op)],
-            filter(_is_compared, self._subject.forward.ops),
+            filter(_is_compared, self._static.program.ops[: len(self._subject.forward.ops)]),
         ):
             position, mine = numbered or (len(eager_ops), None)
             left, right = _signature(mine), _signature(theirs, ran.get(theirs))
@@ -125,9 +132,9 @@ class Comparison:
 
     def _compare_values(self, match: _Match) -> None:
         for value, twin in zip(match.eager.outputs, match.static.outputs, strict=True):
-            if (mine := self._eager.value(value)) is None:
+            if (mine := self._eager.values.get(value)) is None:
                 continue
-            if difference := self._difference(twin.name, mine, self._static.values[twin], _SIDES):
+            if difference := self._difference(twin.name, mine, self._static.values[twin]):
                 what = f"values first differ at op {match.position} ({op_name(match.eager)})"
                 raise self._forward_mismatch(what, match.position, match.eager, value=difference)
 
@@ -148,7 +155,7 @@ class Comparison:
         return [value for value in self._eager.program.sources() if value in self._twins]
 
     def _compare_results(self) -> None:
-        eager, subject, values = self._eager, self._subject, self._static.values
+        eager, subject = self._eager, self._subject
         if subject.outputs is None:
             subject.outputs = [
                 _past_plumbing(subject.forward, self._twins[value])
@@ -168,7 +175,9 @@ class Comparison:
                 mine = eager.stored.get(source, eager.sources[source])
                 pairs.append((source.name, mine, subject.forward.latest(twin)))
         for name, mine, twin in pairs:
-            if difference := self._difference(name, mine, values[twin], _SIDES):
+            if difference := self._difference(
+                name, eager.snapshot(mine), self._static.snapshot(twin)
+            ):
                 what = "results differ, though every op agrees"
                 raise self._forward_mismatch(what, *end, value=difference)
 
@@ -190,14 +199,15 @@ class Comparison:
     def _gradient_difference(self, value: Value, none_is_zero: bool) -> str | None:
         twin, grads = self._twins[value], self._subject.grads
         name, mine = f"{twin.name}@GRAD", self._eager.grads.get(value)
-        theirs = self._static.values[grads[twin]] if twin in grads else None
+        theirs = self._static.snapshot(grads[twin]) if twin in grads else None
         if mine is None or theirs is None:
             if (present := theirs if mine is None else mine) is None:
                 return None
             if not none_is_zero:
                 return f"{name}: only {_SIDES[mine is None]} code computes it"
-            mine, theirs = (zeros_like(present) if x is None else x for x in (mine, theirs))
-        return self._difference(name, mine, theirs, _SIDES)
+            zeros = self._eager.snapshot(np.zeros(*present.spec))
+            mine, theirs = mine or zeros, theirs or zeros
+        return self._difference(name, mine, theirs)
 
     def _compare_gradients(self) -> None:
         wrong = {
@@ -209,7 +219,7 @@ class Comparison:
         has_blocks = any(match.static.blocks() for match in self._matches)
         for _, operation, _ in reversed(self._matches):
             # A view's gradient may take another route around a write, so only the rest must match.
-            if issubclass(operation.op, ViewOp) or self._eager.value(operation.outputs[0]) is None:
+            if issubclass(operation.op, ViewOp) or operation.outputs[0] not in self._eager.values:
                 continue
             for value in operation.outputs:
                 if has_blocks and value not in self._eager.grads:

@@ -1,6 +1,7 @@
 """Running the user's code under an observer, and undoing its side effects."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,15 +10,20 @@ import numpy as np
 from imperative.autograd.engine import BackwardPass
 from imperative.comm.world import alone
 from imperative.core.dtypes import is_complex, is_inexact, widest
+from imperative.core.grad_node import Node
 from imperative.core.modes import building, enable_grad, modes
 from imperative.core.storage import Storage
-from imperative.core.tensor import Tensor, dtype_of, wrap
+from imperative.core.tensor import Tensor, dtype_of, size_of, wrap
 from imperative.core.trees import leaves
-from imperative.ir.program import Value
+from imperative.ir.program import Operation, Value
 from imperative.jit.observer import Observer
 from imperative.ops import random
 from imperative.ops.creation import to_tensor
 from imperative.verify.samples import Axes, is_float
+from imperative.verify.snapshots import Snapshot
+
+# Drawing a weight for each element of a language model's logits would take as long as its step.
+_WEIGHTS_PERIOD = 16381  # a prime, so that no two rows get the same
 
 
 @contextlib.contextmanager
@@ -69,12 +75,17 @@ def random_like(x: Tensor, random: np.random.Generator) -> Any:
     return drawn + 1j * random.standard_normal(x.shape) if is_complex(dtype_of(x)) else drawn
 
 
+def _weights_like(out: Tensor, random: np.random.Generator) -> Tensor:
+    if size_of(out) <= _WEIGHTS_PERIOD:
+        return to_tensor(random_like(out, random), out.dtype)
+    period = random_like(wrap(np.empty(_WEIGHTS_PERIOD, dtype_of(out))), random)
+    return to_tensor(np.resize(period.astype(dtype_of(out)), out.shape), out.dtype)
+
+
 def weights_for(outputs: Sequence[Tensor]) -> list[Tensor | None]:
     """A plain sum would hide errors: the gradient of a softmax's sum is zero."""
     random = np.random.default_rng(1)
-    return [
-        to_tensor(random_like(out, random), out.dtype) if is_float(out) else None for out in outputs
-    ]
+    return [_weights_like(out, random) if is_float(out) else None for out in outputs]
 
 
 class EagerRun:
@@ -90,7 +101,7 @@ class EagerRun:
         with_gradients: bool = True,
         keeps_values: bool = True,
     ) -> None:
-        observer = self.observer = Observer(is_eager, keeps_values)
+        observer = self.observer = self._new_observer(is_eager, keeps_values)
         self.program = observer.program
         leaf_inputs = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
         copies = [x.clone() for x in leaf_inputs]  # which the code may write to
@@ -107,22 +118,34 @@ class EagerRun:
                 after = self.program.tensors_for(copies)
                 self.stored = {value: to_tensor(after[value]) for value in self.program.updates}
                 self.outputs, live = [to_tensor(x) for x in self.outputs], self.outputs
-                self.weights = weights_for(self.outputs)
                 self.sources = self.program.tensors_for(leaf_inputs)
                 self.grads = self._gradients(live) if with_gradients else {}
         finally:
             observer.undo()
 
-    def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Tensor]:
-        """The gradient of every intermediate value, from the lazy graph."""
-        nodes = {value: seen.node for value, seen in self.observer.seen.items()}
-        targets = {
-            value: x._source() for value, x in self.sources.items() if self.is_trained(value)
-        }
+    def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
+        return Observer(is_eager, keeps_values)
+
+    @functools.cached_property
+    def weights(self) -> list[Tensor | None]:
+        """The gradient that the backward pass is given for each output."""
+        return weights_for(self.outputs)
+
+    def _targets(self) -> dict[Value, Node | None]:
+        return {value: x._source() for value, x in self.sources.items() if self.is_trained(value)}
+
+    def _backward(self, outputs: Sequence[Tensor], known: dict[Any, Tensor]) -> None:
+        """Put the gradient of each node into `known`."""
         seeds = [(out, w) for out, w in zip(outputs, self.weights, strict=True) if w is not None]
+        targets = set(filter(None, self._targets().values()))
+        BackwardPass(seeds, targets, known=known).stream(lambda *_: None, retain_graph=True)
+
+    def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Any]:
+        """The gradient of every intermediate value, from the lazy graph."""
+        nodes = {value: seen.node for value, seen in self.observer.seen.items()} | self._targets()
         known: dict[Any, Tensor] = {}
-        BackwardPass(seeds, set(filter(None, targets.values())), known=known).run(retain_graph=True)
-        return {value: known[node] for value, node in (nodes | targets).items() if node in known}
+        self._backward(outputs, known)
+        return {value: known[node] for value, node in nodes.items() if node in known}
 
     def is_trained(self, source: Value) -> bool:
         return source.needs_grad and is_inexact(source.spec.dtype)
@@ -131,3 +154,61 @@ class EagerRun:
         """None for the ops that only a program has, which carry writes between views."""
         seen = self.observer.seen.get(value)
         return self.sources.get(value) if seen is None else wrap(seen.array)
+
+
+class _SnapshotObserver(Observer):
+    def __init__(self, keeps_values: bool) -> None:
+        super().__init__(is_eager=True, keeps_values=False)
+        self.snapshot = functools.partial(Snapshot.of, keeps_values=keeps_values)
+        self.values: dict[Value, Snapshot] = {}
+        self.nodes: dict[Value, Node | None] = {}
+
+    def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        super().after(operation, outputs)
+        for value, out in zip(operation.outputs, outputs, strict=True):
+            self.values[value], self.nodes[value] = self.snapshot(out), out._source()
+
+
+class _GradientSnapshots(dict[Any, Tensor]):
+    """Takes the place of a backward pass's `known`, and lets each gradient go after a snapshot."""
+
+    def __init__(self, snapshot: Callable[[Tensor], Snapshot]) -> None:
+        self._snapshot = snapshot
+        self.taken: dict[Any, Snapshot] = {}
+
+    def __setitem__(self, node: Node, grad: Any) -> None:
+        if isinstance(grad, Tensor):  # a call with several outputs has a dict of theirs
+            self.taken[node] = self._snapshot(grad)
+
+
+class SnapshotRun(EagerRun):
+    """An eager call that leaves only snapshots, in `values` and `grads`, and no gradient graph."""
+
+    observer: _SnapshotObserver
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        inputs: Sequence[Tensor],
+        *,
+        with_gradients: bool,
+        keeps_values: bool,
+    ) -> None:
+        self.with_gradients, self.keeps_values = with_gradients, keeps_values
+        super().__init__(
+            function,
+            inputs,
+            is_eager=True,
+            with_gradients=with_gradients,
+            keeps_values=keeps_values,
+        )
+        self.values, self.snapshot = self.observer.values, self.observer.snapshot
+        self.observer.nodes.clear()
+
+    def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
+        return _SnapshotObserver(keeps_values)
+
+    def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Any]:
+        nodes = self.observer.nodes | self._targets()
+        self._backward(outputs, known := _GradientSnapshots(self.observer.snapshot))
+        return {value: known.taken[node] for value, node in nodes.items() if node in known.taken}

@@ -1,21 +1,154 @@
 """Checking a layer or function: its forward and backward passes, on each set of inputs."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from imperative.core import devices
 from imperative.ir.program import BACKWARD, FORWARD
 from imperative.ops.batch_norm import BatchNorm
 from imperative.static.passes import FOLD_BATCH_NORM, Pass
+from imperative.verify.causes import cuts
 from imperative.verify.comparison import Comparison
-from imperative.verify.eager import EagerRun
+from imperative.verify.eager import SnapshotRun
 from imperative.verify.passes import PassCheck
-from imperative.verify.report import Report, Tolerance, counted
-from imperative.verify.samples import (
-    Sample,
-    refuse_fixed_sizes,
-    steered,
-)
-from imperative.verify.subject import Subject, run_program
+from imperative.verify.progress import Advance, progress
+from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
+from imperative.verify.samples import Sample, refuse_fixed_sizes, steered
+from imperative.verify.snapshots import InconclusiveError
+from imperative.verify.subject import StaticRun, Subject
+
+
+def _refuse_unrepeatable(first: SnapshotRun, second: SnapshotRun, label: str) -> None:
+    """The first run differed from the program, and the second does not. On the CPU, where kernels
+    repeat bit for bit, that is rounding only if the two runs are the same."""
+    for position, pair in enumerate(zip(first.program.ops, second.program.ops, strict=False)):
+        for old, new in zip(pair[0].outputs, pair[1].outputs, strict=False):
+            snapshots = [(first.values.get(old), second.values.get(new))]
+            snapshots += [(first.grads.get(old), second.grads.get(new))]
+            if any(a and b and not a.is_same(b) for a, b in snapshots):
+                raise TraceMismatch(
+                    f"two eager calls first differ at op {position} ({op_name(pair[0])}), in its "
+                    "value or its gradient.",
+                    pair[0].location,
+                    layer=pair[0].layer,
+                    on=label,
+                    cause="the code does something else in some calls: a Python counter or flag",
+                    fix="keep state in a buffer that is changed in place",
+                )
+
+
+class _Check:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        subject: Subject,
+        passes: Sequence[Pass],
+        tolerance: Tolerance,
+        quick: bool,
+    ) -> None:
+        self._function, self._subject, self._passes = function, subject, passes
+        self._tolerance, self._quick = tolerance, quick
+        self._keeps_values = False  # until checksums have proved too strict, as on a GPU
+        self._known_cuts: list[Any] = []  # of the runs whose gradients have been compared
+        self._reads: dict[Any, str] = {}
+        self._failures: list[tuple[Sample, Exception]] = []
+
+    def _call(self, sample: Sample, with_gradients: bool) -> SnapshotRun:
+        return SnapshotRun(
+            self._function,
+            sample.tensors,
+            with_gradients=with_gradients,
+            keeps_values=self._keeps_values,
+        )
+
+    def _eager_run(self, sample: Sample) -> SnapshotRun:
+        """A quick check takes gradients once, and again only if they are cut in other places."""
+        eager = self._call(sample, with_gradients=not (self._quick and self._known_cuts))
+        if self._quick and (own := cuts(eager.program)) not in self._known_cuts:
+            self._known_cuts.append(own)
+            return eager if eager.with_gradients else self._call(sample, with_gradients=True)
+        return eager
+
+    def _compare(self, sample: Sample, eager: SnapshotRun) -> StaticRun:
+        try:
+            return Comparison(self._subject, sample, eager, self._tolerance).run()
+        except InconclusiveError:
+            self._keeps_values = True
+        again = self._call(sample, eager.with_gradients)
+        static = Comparison(self._subject, sample, again, self._tolerance).run()
+        if devices.current() == devices.CPU:
+            _refuse_unrepeatable(eager, again, sample.label)
+        return static
+
+    @functools.cached_property
+    def _training(self) -> PassCheck:
+        return PassCheck(self._subject.whole, self._subject.results(), self._passes)
+
+    @functools.cached_property
+    def _inference(self) -> PassCheck | None:
+        """A backward pass reads a convolution's own result, so no batch norm is folded into that."""
+        forward = self._subject.forward
+        if FOLD_BATCH_NORM in self._passes and any(step.op is BatchNorm for step in forward.ops):
+            return PassCheck(forward, self._subject.outputs or [], self._passes)
+        return None
+
+    def _check_passes(self, sample: Sample, plain: StaticRun, is_first: bool) -> None:
+        how = plain, sample.label, self._tolerance, is_first
+        if plain.program is self._subject.whole:
+            self._training.run(plain.sources, *how)
+        if self._inference is not None:
+            self._inference.run(self._subject.sources(sample.tensors), *how)
+
+    def _check(self, sample: Sample, is_first: bool, advance: Advance) -> None:
+        advance(f"the eager code on {sample.label}")
+        try:
+            eager = self._eager_run(sample)
+        except Exception as error:
+            if not sample.is_invented:
+                raise
+            self._failures.append((sample, error))
+            return
+        if not eager.outputs:
+            raise ValueError(
+                "check_trace: the code returns no tensor, so there is nothing to check"
+            )
+        for graph_break in eager.observer.graph_breaks:
+            if graph_break.location and graph_break.seen is not None:
+                self._reads[graph_break.location] = graph_break.location.quoted()
+        advance(f"the program on {sample.label}")
+        plain = self._compare(sample, eager)
+        del eager
+        advance(f"the passes on {sample.label}")
+        if self._passes:
+            self._check_passes(sample, plain, is_first)
+        if is_first and not self._quick:
+            advance("the compiled graph")
+            self._training.run_compiled(plain.sources, sample.label)
+
+    def _summary(self, count: int) -> str:
+        roles = [operation.role for operation in self._subject.whole.ops]
+        forward, backward = roles.count(FORWARD), roles.count(BACKWARD)
+        sets, passes = counted(count, "input set"), counted(len(self._passes), "pass")
+        if not self._quick:
+            agreeing = f"{forward} forward and {backward} backward ops"
+            return f"trace check passed: {agreeing} agree on {sets}, and after {passes}"
+        left_out = (
+            "the compiled graph was" if self._passes else "passes and the compiled graph were"
+        )
+        return (
+            f"quick trace check passed: {forward} forward ops agree on {sets}, and {backward} "
+            f"backward ops on {len(self._known_cuts)}{f', and after {passes}' * bool(self._passes)}"
+            f"; {left_out} not checked"
+        )
+
+    def run(self, samples: Sequence[Sample]) -> Report:
+        with progress(3 * len(samples) + (not self._quick)) as advance:
+            for sample in steered(samples):
+                self._check(sample, sample is samples[0], advance)
+        refuse_fixed_sizes(samples, self._failures)
+        notes = [f"the eager code refuses {x.label}: {error}" for x, error in self._failures]
+        return Report(self._summary(len(samples) - len(notes)), list(self._reads.values()), notes)
 
 
 def compare_on(
@@ -24,42 +157,7 @@ def compare_on(
     subject: Subject,
     passes: Sequence[Pass],
     tolerance: Tolerance,
+    quick: bool = False,
 ) -> Report:
-    reads, notes, pass_check, count = {}, [], None, 0
-    failures: list[tuple[Sample, Exception]] = []
-    folds = FOLD_BATCH_NORM in passes and any(step.op is BatchNorm for step in subject.forward.ops)
-    for sample in steered(samples):
-        try:
-            eager = EagerRun(function, sample.tensors, is_eager=True)
-        except Exception as error:
-            if not sample.is_invented:
-                raise
-            notes.append(f"the eager code refuses {sample.label}: {error}")
-            failures.append((sample, error))
-            continue
-        if not eager.outputs:
-            raise ValueError(
-                "check_trace: the code returns no tensor, so there is nothing to check"
-            )
-        plain = Comparison(subject, sample, eager, tolerance).run()
-        pass_check = pass_check or PassCheck(subject.whole, subject.results(), passes)
-        pass_check.run(
-            subject.sources(sample.tensors, eager.weights), plain, sample.label, tolerance
-        )
-        if sample is samples[0]:
-            pass_check.run_compiled(subject.sources(sample.tensors, eager.weights), sample.label)
-        if folds:  # which a backward pass prevents, as it reads the convolution's own result
-            sources = subject.sources(sample.tensors)
-            inference = PassCheck(subject.forward, subject.outputs or [], passes)
-            inference.run(sources, run_program(subject.forward, sources), sample.label, tolerance)
-        for graph_break in eager.observer.graph_breaks:
-            if graph_break.location and graph_break.seen is not None:
-                reads[graph_break.location] = graph_break.location.quoted()
-        count += 1
-    refuse_fixed_sizes(samples, failures)
-    roles = [operation.role for operation in subject.whole.ops]
-    summary = (
-        f"trace check passed: {roles.count(FORWARD)} forward and {roles.count(BACKWARD)} backward "
-        f"ops agree on {counted(count, 'input set')}, and after {counted(len(passes), 'pass')}"
-    )
-    return Report(summary, list(reads.values()), notes)
+    """Compare the eager code with the program on each sample, and the program with its passes."""
+    return _Check(function, subject, passes, tolerance, quick).run(samples)

@@ -1,10 +1,14 @@
 """Verifying that each pass is as exact as it declares."""
 
 import contextlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from imperative.core import devices
-from imperative.core.dtypes import widest
+from imperative.core.dtypes import is_inexact, widest
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.plan import BrokenAssumptionError
 from imperative.ir.program import Program, Value, are_identical
@@ -23,7 +27,8 @@ from imperative.static.passes import (
 from imperative.verify.eager import same_draws, widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
 from imperative.verify.samples import is_float
-from imperative.verify.subject import StaticRun, run_program
+from imperative.verify.snapshots import InconclusiveError, Snapshot, looking_closer
+from imperative.verify.subject import Inspector, StaticRun
 
 _SIDES = "without the pass", "with it"
 
@@ -43,7 +48,16 @@ def is_exact(each: Pass, is_on_gpu: bool) -> bool:
 
 
 def _has_nan(run: StaticRun) -> bool:
-    return any(is_float(x) and x.isnan().any() for x in run.values.values())
+    snapshots = map(run.snapshot, (*run.values, *run.sources))
+    return any(is_inexact(x.spec.dtype) and np.isnan(x.values()).any() for x in snapshots)
+
+
+class _Stage(NamedTuple):
+    """The program after a pass."""
+
+    made_by: Pass
+    before: Inspector
+    after: Inspector
 
 
 class PassCheck:
@@ -54,50 +68,62 @@ class PassCheck:
     """
 
     def __init__(self, program: Program, keep: list[Value], passes: Sequence[Pass]) -> None:
-        self._keep, self._passes = [*keep, *program.updates.values()], passes
-        self._stages = [program]
+        self._keep = [*keep, *program.updates.values()]
+        self._stages: list[_Stage] = []  # for the passes that have something to do
+        self._last = Inspector(program)
         for each in passes:
-            self._stages.append(optimized(self._stages[-1], keep, [each]))
+            before, after = self._last, optimized(self._last.program, keep, [each])
+            if each not in BUILT_IN or not _is_unchanged(before.program, after):
+                self._last = Inspector(after, self._keep)
+                self._stages.append(_Stage(each, before, self._last))
 
     def run(
-        self, sources: dict[Value, Tensor], plain: StaticRun, label: str, tolerance: Tolerance
+        self,
+        sources: dict[Value, Tensor],
+        plain: StaticRun,
+        label: str,
+        tolerance: Tolerance,
+        one_by_one: bool,
     ) -> None:
-        before, is_on_gpu = plain, any(x.place.is_gpu_place() for x in sources.values())
-        for i, each in enumerate(self._passes):
-            if each in BUILT_IN and _is_unchanged(*self._stages[i : i + 2]):
+        """`plain` is a run without passes. Unless `one_by_one`, built-in exact passes that follow
+        one another are tried together, and apart only if that changes something."""
+        is_on_gpu = any(x.place.is_gpu_place() for x in sources.values())
+
+        def group_of(stage: _Stage) -> object:
+            is_joined = stage.made_by in BUILT_IN and is_exact(stage.made_by, is_on_gpu)
+            return None if is_joined and not one_by_one else stage.after
+
+        before: StaticRun | None = plain
+        for _, group in itertools.groupby(self._stages, group_of):
+            stages = list(group)
+            if not is_exact(stages[0].made_by, is_on_gpu):
+                self._compare_widened(stages[0], sources, label, tolerance)
+                before = None
                 continue
-            after = run_program(self._stages[i + 1], sources)
-            if is_exact(each, is_on_gpu):
-                self._compare(i, before, after, label, EXACT)
-            else:
-                with widened():
-                    wide = {
-                        v: to_tensor(x, widest(dtype_of(x))) if is_float(x) else x
-                        for v, x in sources.items()
-                    }
-                    old, new = (run_program(stage, wide) for stage in self._stages[i : i + 2])
-                # Softmax gives NaN for a query that sees no key, and the tiled op gives 0.
-                if not (each is FUSE_ATTENTION and _has_nan(old)):
-                    self._compare(i, old, new, label, tolerance)
+            before, after = before or stages[0].before.run(sources), stages[-1].after.run(sources)
+            for stage in () if self._are_same(before, after) else stages:
+                self._compare(stage, sources, label, EXACT)
             before = after
 
     def run_compiled(self, sources: dict[Value, Tensor], label: str) -> None:
         """The graph of launches must give the bits of the run that it was recorded from."""
-        program, generator = self._stages[-1], random_state()
+        program, generator = self._last.program, random_state()
         if not can_record(program, devices.current()):
             return
         written = {value for value in program.updates if sources[value] is not generator}
-        runner = Runner(program, program.sources(), self._keep, is_repeated=True)
 
-        def results() -> list[Tensor]:
+        def results(runner: Runner, keeps_values: bool) -> list[Snapshot]:
             own = {v: x.clone() if v in written else x for v, x in sources.items()}
             inputs, state = ([own[v] for v in part] for part in (program.inputs, program.state))
             with same_draws():
-                return runner(inputs, state, lambda outputs, _: outputs)
+                made = runner(inputs, state, lambda outputs, _: outputs)
+            return [Snapshot.of(x, keeps_values) for x in made]
 
-        with contextlib.suppress(BrokenAssumptionError):  # which the other runs put up with
-            for value, old, new in zip(self._keep, results(), results(), strict=True):
-                if difference := EXACT.difference(value.name, old, new, ("op by op", "compiled")):
+        def compare(keeps_values: bool) -> None:
+            runner = Runner(program, program.sources(), self._keep, is_repeated=True)
+            recorded, repeated = results(runner, keeps_values), results(runner, keeps_values)
+            for value, old, new in zip(self._keep, recorded, repeated, strict=True):
+                if difference := old.difference(value.name, new, EXACT, ("op by op", "compiled")):
                     maker = next((op for op in program.ops if value in op.makes()), None)
                     raise TraceMismatch(
                         "the compiled graph differs from the program that it was made of.",
@@ -107,44 +133,66 @@ class PassCheck:
                         cause="a kernel's launches depend on more than its inputs' layouts",
                     )
 
-    def _compare(
-        self, i: int, before: StaticRun, after: StaticRun, label: str, tolerance: Tolerance
-    ) -> None:
-        each, ops = self._passes[i], self._stages[i + 1].ops
-        found = [
-            (
-                position,
-                tolerance.difference(value.name, before.values[value], after.values[value], _SIDES),
-            )
-            for position, (operation, _) in enumerate(after.steps)
-            for value in operation.outputs
-            if value in before.values
-        ]
+        with contextlib.suppress(BrokenAssumptionError):  # which the other runs put up with
+            looking_closer(compare)
+
+    def _differences(
+        self, before: StaticRun, after: StaticRun, tolerance: Tolerance
+    ) -> Iterator[tuple[int, str]]:
+        """Each with the position of the op to blame."""
+        ops = after.program.ops
+
+        def differs(value: Value, new: Snapshot) -> str | None:
+            return before.snapshot(value).difference(value.name, new, tolerance, _SIDES)
+
+        for position, (operation, _) in enumerate(after.steps):
+            for value in filter(before.values.__contains__, operation.outputs):
+                if difference := differs(value, after.values[value]):
+                    yield position, difference
         if after.error is not None:
-            found.append(
-                (min(len(after.steps), len(ops) - 1), f"the run fails with {after.error!r}")
-            )
-        else:  # a result can be overwritten after it was made
-            for value in self._keep:
+            yield min(len(after.steps), len(ops) - 1), f"the run fails with {after.error!r}"
+            return
+        for value in self._keep:  # a result can be overwritten after it was made
+            end = after.ends.get(value)
+            if difference := differs(value, end) if end else f"{value.name} is no longer computed":
                 takers = [n for n, op in enumerate(ops) if value is op.buffer or value in op.frees]
-                difference: str | None = f"{value.name} is no longer computed"
-                if value in after.ends:
-                    difference = tolerance.difference(
-                        value.name, before.ends[value], after.ends[value], _SIDES
-                    )
-                found.append((takers[0] if takers else len(ops) - 1, difference))
-        for position, difference in found:
-            if difference:
-                operation = ops[position]
-                promise = "to be exact" if each.is_exact else "only to round differently"
-                raise TraceMismatch(
-                    f"the pass {each.name} first changes a result at op {position} "
-                    f"({op_name(operation)}, {operation.role}).",
-                    operation.location,
-                    layer=operation.layer,
-                    on=label,
-                    value=difference,
-                    cause=f"{each.name} is declared {promise}, but changes an op or overwrites a "
-                    "buffer that is still needed",
-                    fix=f"correct {each.name}, or leave it out of the BuildStrategy",
-                )
+                yield takers[0] if takers else len(ops) - 1, difference
+
+    def _are_same(self, before: StaticRun, after: StaticRun) -> bool:
+        try:
+            return not any(self._differences(before, after, EXACT))
+        except InconclusiveError:
+            return False
+
+    def _compare_widened(
+        self, stage: _Stage, sources: dict[Value, Tensor], label: str, tolerance: Tolerance
+    ) -> None:
+        with widened():
+            wide = {
+                v: to_tensor(x, widest(dtype_of(x))) if is_float(x) else x
+                for v, x in sources.items()
+            }
+            self._compare(stage, wide, label, tolerance)
+
+    def _compare(
+        self, stage: _Stage, sources: dict[Value, Tensor], label: str, tolerance: Tolerance
+    ) -> None:
+        each = stage.made_by
+        before, after = (x.run(sources, keeps_values=True) for x in (stage.before, stage.after))
+        for position, difference in self._differences(before, after, tolerance):
+            # Softmax gives NaN for a query that sees no key, and the tiled op gives 0.
+            if each is FUSE_ATTENTION and _has_nan(before):
+                return
+            operation = after.program.ops[position]
+            promise = "to be exact" if each.is_exact else "only to round differently"
+            raise TraceMismatch(
+                f"the pass {each.name} first changes a result at op {position} "
+                f"({op_name(operation)}, {operation.role}).",
+                operation.location,
+                layer=operation.layer,
+                on=label,
+                value=difference,
+                cause=f"{each.name} is declared {promise}, but changes an op or overwrites a "
+                "buffer that is still needed",
+                fix=f"correct {each.name}, or leave it out of the BuildStrategy",
+            )

@@ -7,8 +7,10 @@ import numpy as np
 
 from imperative.core.dtypes import is_inexact, widest
 from imperative.core.errors import Location
-from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.op import Spec
+from imperative.core.tensor import Tensor, spec_of
 from imperative.ir.program import Operation
+from kernels_cpu import Array
 
 
 class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than a fault
@@ -53,6 +55,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def differing_specs(name: str, left: Spec, right: Spec, sides: tuple[str, str]) -> str:
+    return f"{name}: {sides[0]} {left.dtype}{list(left.shape)}, {sides[1]} {right.dtype}{list(right.shape)}"
+
+
+def _is_within(a: Array, b: Array, rtol: float, atol: float) -> bool:
+    """A fast test for real floats. If there is a NaN or an infinity, it says no."""
+    with np.errstate(all="ignore"):
+        gap, largest = np.asarray(a - b), max(float(a.max()), -float(a.min()))
+    return largest < np.inf and max(float(gap.max()), -float(gap.min())) < atol + rtol * largest
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """Elements may differ by `atol + rtol * the largest finite magnitude in the tensor`."""
@@ -64,13 +77,16 @@ class Tolerance:
         self, name: str, left: Tensor, right: Tensor, sides: tuple[str, str]
     ) -> str | None:
         """The worst disagreement in words, if there is one. NaN equals NaN."""
-        if (left.shape, dtype_of(left)) != (right.shape, dtype_of(right)):
-            pairs = zip(sides, (left, right), strict=True)
-            specs = [f"{side} {dtype_of(x)}{x.shape}" for side, x in pairs]
-            return f"{name}: {', '.join(specs)}"
-        if dtype_of(left).kind == "O":  # a PyLayer's token
+        if spec_of(left) != spec_of(right):
+            return differing_specs(name, spec_of(left), spec_of(right), sides)
+        if spec_of(left).dtype.kind == "O":  # a PyLayer's token
             return None
-        a, b = left.numpy(), right.numpy()
+        return self.between_arrays(name, left.numpy(), right.numpy(), sides)
+
+    def between_arrays(self, name: str, a: Array, b: Array, sides: tuple[str, str]) -> str | None:
+        """`difference`, for NumPy arrays of one shape and dtype."""
+        if a.size and a.dtype.char in "fd" and _is_within(a, b, self.rtol, self.atol):
+            return None
         differs = (a != b) & ((a == a) | (b == b))
         if not differs.any():
             return None

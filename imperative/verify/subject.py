@@ -1,46 +1,94 @@
-"""The static side of a check: a program, its backward pass, and runs that keep every value."""
+"""The static side of a check: a program, its backward pass, and runs that show every value."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from imperative.autograd.api import differentiate
 from imperative.core import devices
 from imperative.core.dtypes import is_inexact
 from imperative.core.modes import no_grad
 from imperative.core.symbolic_sizes import Sizes
-from imperative.core.tensor import Tensor, resolved, spec_of, wrap
+from imperative.core.tensor import Tensor, resolved, spec_of
 from imperative.ir.interpreter import interpret
 from imperative.ir.plan import Plan, Step
 from imperative.ir.program import Program, Value
 from imperative.ir.static_builder import StaticBuilder
-from imperative.verify.eager import EagerRun, same_draws
+from imperative.verify.eager import EagerRun, SnapshotRun, same_draws
+from imperative.verify.snapshots import Snapshot
 
 
 @dataclass
 class StaticRun:
+    sources: dict[Value, Tensor]
+    keeps_values: bool
     sizes: Sizes
+    program: Program
     steps: list[Step] = field(default_factory=list)
-    values: dict[Value, Tensor] = field(default_factory=dict)  # as they were when they were made
-    ends: dict[Value, Tensor] = field(default_factory=dict)  # as they are when the run is over
+    values: dict[Value, Snapshot] = field(default_factory=dict)  # as they were when they were made
+    ends: dict[Value, Snapshot] = field(default_factory=dict)  # as they are when the run is over
     error: Exception | None = None
 
+    def snapshot(self, value: Value) -> Snapshot:
+        """Of a value that an op made, or of a source."""
+        if value in self.values:
+            return self.values[value]
+        return Snapshot.of(self.sources[value], self.keeps_values)
 
-def run_program(program: Program, sources: dict[Value, Tensor]) -> StaticRun:
-    """Gets as far as it can, on copies of the sources."""
-    plan = Plan(program, {value: spec_of(x) for value, x in sources.items()}, is_lenient=True)
-    run = StaticRun(plan.sizes)
-    try:
-        with same_draws(), no_grad():
-            arrays = {value: x.clone()._data for value, x in sources.items()}
-            for operation, attributes, _, results in interpret(plan, arrays):
-                run.steps.append((operation, attributes))
-                copies = map(wrap, map(devices.copied, results))
-                run.values.update(zip(operation.outputs, copies, strict=True))
-            run.ends = {value: wrap(array) for value, array in arrays.items() if value}
-    except Exception as error:
-        run.error = error
-    run.values = run.ends | run.values
-    return run
+
+def _exposed(program: Program) -> set[Value]:
+    """The values whose memory an op may overwrite, rightly or not."""
+    exposed: set[Any] = set()
+    for operation in reversed(program.ops):
+        op, inputs = operation.op, operation.inputs
+        exposed.update([operation.buffer], (inputs[i] for i in operation.in_place))
+        if op.is_opaque:
+            exposed.update(inputs)
+        elif op.shares is not None and operation.outputs[0] in exposed:
+            exposed.add(inputs[op.shares])
+    return exposed
+
+
+class Inspector:
+    """Runs a program op by op. It takes a snapshot of each value, and frees that after its last use.
+
+    The values in `keep` last to the end, and get another snapshot there.
+    """
+
+    def __init__(self, program: Program, keep: Collection[Value] = ()) -> None:
+        self.program, self._keep = program, keep
+        self._copied = _exposed(program).union(program.inputs)
+        self._checks: dict[Any, Any] = {}  # which the plans share
+        self._dead: list[set[Value]] = []  # after each op
+        # Where a pass has said when to free a value, that is part of what is being checked.
+        later = {*keep, *(value for operation in program.ops for value in operation.frees)}
+        for operation in reversed(program.ops):
+            self._dead.append({*operation.reads(), *operation.makes()} - later)
+            later |= self._dead[-1]
+        self._dead.reverse()
+
+    def run(self, sources: dict[Value, Tensor], keeps_values: bool = False) -> StaticRun:
+        """Gets as far as it can, and changes no source."""
+        specs = {value: spec_of(x) for value, x in sources.items()}
+        plan = Plan(self.program, specs, is_lenient=True, checks=self._checks)
+        run = StaticRun(sources, keeps_values, plan.sizes, self.program)
+        snapshot = functools.partial(Snapshot.of, keeps_values=keeps_values)
+        arrays = {
+            value: devices.copied(x._data) if value in self._copied else x._data
+            for value, x in zip(sources, map(resolved, sources.values()), strict=True)
+        }
+        try:
+            with same_draws(), no_grad():
+                for operation, attributes, *_ in interpret(plan, arrays):
+                    run.values |= {value: snapshot(arrays[value]) for value in operation.makes()}
+                    for value in self._dead[len(run.steps)]:
+                        del arrays[value]
+                    run.steps.append((operation, attributes))
+            run.ends = {value: snapshot(arrays[value]) for value in self._keep if value in arrays}
+        except Exception as error:
+            run.error = error
+        return run
 
 
 class Subject:
@@ -52,8 +100,21 @@ class Subject:
         self.whole = forward  # until the backward pass is appended
         self.grads: dict[Value, Value] = {}
         self._weights: dict[int, Value] = {}  # the input that weights each float output
+        self._inspector = functools.cache(Inspector)
 
-    def append_backward(self) -> None:
+    def run(self, inputs: Sequence[Tensor], eager: SnapshotRun) -> StaticRun:
+        """As the eager code ran: with its output weights, if it had a backward pass.
+
+        There is none here until the outputs are known.
+        """
+        if not eager.with_gradients or self.outputs is None:
+            return self._inspector(self.forward).run(self.sources(inputs), eager.keeps_values)
+        if self.whole is self.forward:
+            self._append_backward()
+        sources = self.sources(inputs, eager.weights)
+        return self._inspector(self.whole).run(sources, eager.keeps_values)
+
+    def _append_backward(self) -> None:
         whole, outputs = self.forward.clone(), self.outputs or []
         targets = [value for value in whole.inputs if is_inexact(value.spec.dtype)]
         targets += [value for value, x in whole.state.items() if not x.stop_gradient]
@@ -71,7 +132,8 @@ class Subject:
     ) -> dict[Value, Tensor]:
         sources = dict(zip(self.forward.inputs, inputs, strict=True))
         sources |= {value: resolved(x) for value, x in self.forward.state.items()}
-        return sources | {self._weights[i]: w for i, w in enumerate(weights) if w is not None}
+        given = {i: w for i, w in enumerate(weights) if w is not None}
+        return sources | {value: given[i] for i, value in self._weights.items() if i in given}
 
     def results(self) -> list[Value]:
         """What a user would fetch."""
