@@ -26,8 +26,6 @@ from imperative.verify.samples import (
     branch_samples,
     given_samples,
     invented_samples,
-    refuse_fixed_sizes,
-    steered,
 )
 from imperative.verify.step import StepCheck
 from imperative.verify.subject import Subject
@@ -148,10 +146,7 @@ def check_trace(
                 raise ValueError("check_trace: numeric=True is for a loss, not a whole step")
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             are_stopped = [getattr(x, "stop_gradient", True) for x in listed]
-            check = StepCheck(layer_or_function, axes, are_stopped, tolerance)
-            report = check.run(given[0], steered(samples), passes)
-            refuse_fixed_sizes(samples, check.failures)
-            return report
+            return StepCheck(layer_or_function, axes, are_stopped, tolerance).run(samples, passes)
         report = compare_on(samples, layer_or_function, subject, passes, tolerance)
         if numeric:
             count = max(compare_with_slopes(layer_or_function, s.tensors, tolerance) for s in given)

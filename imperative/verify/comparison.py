@@ -12,7 +12,7 @@ from imperative.ir.program import Operation, Program, Value
 from imperative.ops.manipulation import Copy
 from imperative.verify.causes import backward_cause, forward_cause
 from imperative.verify.eager import SnapshotRun
-from imperative.verify.report import Tolerance, TraceMismatch, op_name
+from imperative.verify.report import Tolerance, TraceMismatch
 from imperative.verify.samples import GIVEN, Sample
 from imperative.verify.snapshots import Snapshot
 from imperative.verify.subject import StaticRun, Subject
@@ -35,12 +35,22 @@ def _is_compared(operation: Operation) -> bool:
     return operation.op not in _PLUMBING and not carries_size(operation)
 
 
+def _settings(attributes: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={x}" for key, x in attributes.items() if key not in _NOT_COMPARED)
+
+
 def _signature(operation: Operation | None, attributes: dict[str, Any] | None = None) -> str:
     if operation is None:
         return "nothing more"
-    items = (attributes or operation.attributes).items()
-    shown = [f"{key}={value}" for key, value in items if key not in _NOT_COMPARED]
-    return f"{op_name(operation)}({', '.join(shown)})"
+    return f"{operation.name}({_settings(attributes or operation.attributes)})"
+
+
+def _is_same_call(mine: Operation, theirs: Operation, attributes: dict[str, Any]) -> bool:
+    """`attributes` are the program's, with real sizes. A PyLayer is known by its class's name."""
+    is_same_op = mine.type == theirs.type and (
+        "layer" not in attributes or mine.name == theirs.name
+    )
+    return is_same_op and _settings(mine.attributes) == _settings(attributes)
 
 
 def _past_plumbing(program: Program, value: Value) -> Value:
@@ -78,7 +88,7 @@ class Comparison:
             self._static = subject.run(self._sample.tensors, self._eager)
         if self._static.error is not None:
             failed = subject.whole.ops[len(self._static.steps)]
-            headline = f"the program's backward pass fails at {op_name(failed)}."
+            headline = f"the program's backward pass fails at {failed.name}."
             raise self._mismatch(headline, failed, value=str(self._static.error))
         self._compare_gradients()
         return self._static
@@ -118,8 +128,8 @@ class Comparison:
             filter(_is_compared, self._static.program.ops[: len(self._subject.forward.ops)]),
         ):
             position, mine = numbered or (len(eager_ops), None)
-            left, right = _signature(mine), _signature(theirs, ran.get(theirs))
-            if mine is None or theirs not in ran or left != right:
+            if mine is None or theirs not in ran or not _is_same_call(mine, theirs, ran[theirs]):
+                left, right = _signature(mine), _signature(theirs, ran.get(theirs))
                 if theirs is not None:
                     failure = "" if theirs in ran else f", which fails: {self._static.error}"
                     right += f" from {theirs.location}{failure}"
@@ -135,7 +145,7 @@ class Comparison:
             if (mine := self._eager.values.get(value)) is None:
                 continue
             if difference := self._difference(twin.name, mine, self._static.values[twin]):
-                what = f"values first differ at op {match.position} ({op_name(match.eager)})"
+                what = f"values first differ at op {match.position} ({match.eager.name})"
                 raise self._forward_mismatch(what, match.position, match.eager, value=difference)
 
     def _find_twins(self) -> None:

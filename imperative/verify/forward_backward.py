@@ -13,7 +13,7 @@ from imperative.verify.comparison import Comparison
 from imperative.verify.eager import SnapshotRun
 from imperative.verify.passes import PassCheck
 from imperative.verify.progress import Advance, progress
-from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
+from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, left_out
 from imperative.verify.samples import Sample, refuse_fixed_sizes, steered
 from imperative.verify.snapshots import InconclusiveError
 from imperative.verify.subject import StaticRun, Subject
@@ -28,7 +28,7 @@ def _refuse_unrepeatable(first: SnapshotRun, second: SnapshotRun, label: str) ->
             snapshots += [(first.grads.get(old), second.grads.get(new))]
             if any(a and b and not a.is_same(b) for a, b in snapshots):
                 raise TraceMismatch(
-                    f"two eager calls first differ at op {position} ({op_name(pair[0])}), in its "
+                    f"two eager calls first differ at op {position} ({pair[0].name}), in its "
                     "value or its gradient.",
                     pair[0].location,
                     layer=pair[0].layer,
@@ -87,7 +87,7 @@ class _Check:
 
     @functools.cached_property
     def _inference(self) -> PassCheck | None:
-        """A backward pass reads a convolution's own result, so no batch norm is folded into that."""
+        """Batch norm is only folded into a convolution whose result no backward pass reads."""
         forward = self._subject.forward
         if FOLD_BATCH_NORM in self._passes and any(step.op is BatchNorm for step in forward.ops):
             return PassCheck(forward, self._subject.outputs or [], self._passes)
@@ -133,13 +133,10 @@ class _Check:
         if not self._quick:
             agreeing = f"{forward} forward and {backward} backward ops"
             return f"trace check passed: {agreeing} agree on {sets}, and after {passes}"
-        left_out = (
-            "the compiled graph was" if self._passes else "passes and the compiled graph were"
-        )
         return (
             f"quick trace check passed: {forward} forward ops agree on {sets}, and {backward} "
             f"backward ops on {len(self._known_cuts)}{f', and after {passes}' * bool(self._passes)}"
-            f"; {left_out} not checked"
+            f"; {left_out(self._passes)}"
         )
 
     def run(self, samples: Sequence[Sample]) -> Report:

@@ -25,7 +25,7 @@ from imperative.static.passes import (
     optimized,
 )
 from imperative.verify.eager import same_draws, widened
-from imperative.verify.report import EXACT, Tolerance, TraceMismatch, op_name
+from imperative.verify.report import EXACT, Tolerance, TraceMismatch
 from imperative.verify.samples import is_float
 from imperative.verify.snapshots import InconclusiveError, Snapshot, looking_closer
 from imperative.verify.subject import Inspector, StaticRun
@@ -186,8 +186,7 @@ class PassCheck:
             operation = after.program.ops[position]
             promise = "to be exact" if each.is_exact else "only to round differently"
             raise TraceMismatch(
-                f"the pass {each.name} first changes a result at op {position} "
-                f"({op_name(operation)}, {operation.role}).",
+                f"the pass {each.name} first changes a result at op {position} ({operation.name}).",
                 operation.location,
                 layer=operation.layer,
                 on=label,

@@ -1,5 +1,6 @@
 """What a check says when it passes, and when it does not."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,16 +48,21 @@ class Report:
 
 
 def op_name(operation: Operation) -> str:
-    layer = operation.attributes.get("layer")
-    return layer.__name__ if isinstance(layer, type) else operation.type
+    return operation.name
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def left_out(passes: Sequence[object]) -> str:
+    """What the summary of a quick check admits to. It has passes only if the user gave some."""
+    return "not checked: " + ("" if passes else "the passes, and ") + "the compiled graph"
+
+
 def differing_specs(name: str, left: Spec, right: Spec, sides: tuple[str, str]) -> str:
-    return f"{name}: {sides[0]} {left.dtype}{list(left.shape)}, {sides[1]} {right.dtype}{list(right.shape)}"
+    pairs = zip(sides, (left, right), strict=True)
+    return f"{name}: {', '.join(f'{side} {x.dtype}{list(x.shape)}' for side, x in pairs)}"
 
 
 def _is_within(a: Array, b: Array, rtol: float, atol: float) -> bool:

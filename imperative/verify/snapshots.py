@@ -38,7 +38,7 @@ def looking_closer(compare: Callable[[bool], Result]) -> Result:
 
 
 def _checksum(array: Array) -> tuple[Any, ...]:
-    """From the sums of the rows and columns of each block, so it also sees elements change places."""
+    """It sums both the rows and the columns of each block, and so sees elements change places."""
     order = layout.memory_order(array)
     data = layout.elements(array, order).view(np.uint8)
     end = data.size - data.size % (8 * _COLUMNS)
@@ -80,7 +80,7 @@ class Snapshot(NamedTuple):
     def difference(
         self, name: str, other: "Snapshot", tolerance: Tolerance, sides: tuple[str, str]
     ) -> str | None:
-        """As `Tolerance.difference`. Raises InconclusiveError if that needs values which are gone."""
+        """As `Tolerance.difference`. Raises InconclusiveError if it needs values that are gone."""
         if self.is_same(other):
             return None
         if self.spec != other.spec:

@@ -15,37 +15,46 @@ from imperative.jit.observer import Observer
 from imperative.jit.static_function import to_static
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec
-from imperative.static.passes import BUILT_IN, BuildStrategy, Pass, optimized
+from imperative.static.passes import BUILT_IN, REUSE_BUFFERS, BuildStrategy, Pass, optimized
 from imperative.verify.eager import same_draws, widened
 from imperative.verify.passes import is_exact
-from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
-from imperative.verify.samples import Axes, Sample, is_float
+from imperative.verify.progress import progress
+from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, left_out
+from imperative.verify.samples import Axes, Sample, is_float, refuse_fixed_sizes, steered
+from imperative.verify.snapshots import Snapshot, looking_closer
 
 # A first call is traced, a second is recorded, and a third runs the graph. A step whose first call
 # differs from the rest gets there on the next inputs.
 _STEPS = 3
 _SIDES = "eager", "compiled"
 
+_Mismatch = tuple[str, Location | None, str]  # a headline, a line and a value
+
 
 class _After(NamedTuple):
-    """Copies of all that one step has given or left."""
+    """Snapshots of all that one step has given or left."""
 
     results: list[Any]
-    state: dict[Tensor, Tensor]
-    grads: dict[Tensor, Tensor]
+    state: dict[Tensor, Snapshot]
+    grads: dict[Tensor, Snapshot]
 
 
-def _copy(leaf: Any) -> Any:
-    return to_tensor(leaf) if isinstance(leaf, Tensor) else leaf
+def _after(
+    result: Any, inputs: list[Tensor], state: Iterable[Tensor], keeps_values: bool
+) -> _After:
+    def snapshot(leaf: Any) -> Any:
+        return Snapshot.of(leaf, keeps_values) if isinstance(leaf, Tensor) else leaf
 
-
-def _after(result: Any, inputs: list[Tensor], state: Iterable[Tensor]) -> _After:
     state = list(state)
     grads = [x._node and x._node.grad for x in (*inputs, *state)]
     results = [*leaves(result), *inputs, *grads[: len(inputs)]]
     held = zip(state, grads[len(inputs) :], strict=True)
-    own = {x: to_tensor(grad) for x, grad in held if grad is not None}
-    return _After(list(map(_copy, results)), {x: to_tensor(x) for x in state}, own)
+    own = {x: snapshot(grad) for x, grad in held if grad is not None}
+    return _After(list(map(snapshot, results)), {x: snapshot(x) for x in state}, own)
+
+
+def _shown(leaf: Any) -> str:
+    return str(leaf.spec) if isinstance(leaf, Snapshot) else repr(leaf)
 
 
 def _only(passes: Sequence[Pass]) -> BuildStrategy:
@@ -59,7 +68,7 @@ def _last_write(program: Program, x: Tensor | None) -> Location | None:
 
 
 class StepCheck:
-    """`are_stopped` has each input's `stop_gradient`."""
+    """`are_stopped` has each input's `stop_gradient`. A `quick` check takes one step a sample."""
 
     def __init__(
         self,
@@ -67,7 +76,9 @@ class StepCheck:
         axes: Axes,
         are_stopped: Sequence[bool],
         tolerance: Tolerance,
+        quick: bool = False,
     ) -> None:
+        self._quick, self._steps = quick, 1 if quick else _STEPS
         self._function = getattr(function, "dygraph_function", function)
         self._axes, self._are_stopped, self._tolerance = axes, are_stopped, tolerance
         self.failures: list[tuple[Sample, Exception]] = []
@@ -89,12 +100,14 @@ class StepCheck:
         compiled.__name__ = "the step"
         return compiled
 
-    def _eager_steps(self, sample: Sample, observer: Observer) -> Iterator[_After]:
-        for _ in range(_STEPS):
+    def _eager_steps(
+        self, sample: Sample, observer: Observer, keeps_values: bool
+    ) -> Iterator[_After]:
+        for _ in range(self._steps):
             inputs = self._inputs(sample)
             with observer.recording():
                 result = self._function(*inputs)
-            yield _after(result, inputs, observer.program.state.values())
+            yield _after(result, inputs, observer.program.state.values(), keeps_values)
 
     def _call(self, compiled: Any, inputs: list[Tensor]) -> Any:
         try:
@@ -126,18 +139,21 @@ class StepCheck:
             pairs.append((None, f"{x.name}@GRAD", eager.grads.get(x), own.grads.get(x)))
             pairs.append((x, x.name, eager.state[x], own.state[x]))
         for state, name, left, right in pairs:
-            if isinstance(left, Tensor) and isinstance(right, Tensor):
-                yield state, self._tolerance.difference(name, left, right, _SIDES)
-            elif repr(left) != repr(right):
-                yield state, f"{name}: eager {left!r:.80}, compiled {right!r:.80}"
+            if isinstance(left, Snapshot) and isinstance(right, Snapshot):
+                yield state, left.difference(name, right, self._tolerance, _SIDES)
+            elif _shown(left) != _shown(right):
+                yield state, f"{name}: eager {_shown(left):.80}, compiled {_shown(right):.80}"
 
-    def _mismatch(self, sample: Sample, compiled: Any) -> tuple[str, Location | None, str] | None:
-        """A headline, a line and a value. Afterwards all state is as it was."""
+    def _mismatch(self, sample: Sample, compiled: Any) -> _Mismatch | None:
+        return looking_closer(functools.partial(self._take_steps, sample, compiled))
+
+    def _take_steps(self, sample: Sample, compiled: Any, keeps_values: bool) -> _Mismatch | None:
+        """Afterwards all state is as it was."""
         observer = Observer(is_eager=True, keeps_values=False)
         try:
             try:
                 with same_draws():
-                    history = list(self._eager_steps(sample, observer))
+                    history = list(self._eager_steps(sample, observer, keeps_values))
             except Exception as error:
                 if not sample.is_invented:
                     raise
@@ -149,7 +165,7 @@ class StepCheck:
                 for number, eager in enumerate(history, 1):
                     result = self._call(compiled, inputs := self._inputs(sample))
                     program = compiled._latest.program if compiled._latest else Program()  # noqa: SLF001
-                    own = _after(result, inputs, program.state.values())
+                    own = _after(result, inputs, program.state.values(), keeps_values)
                     for x, difference in self._differences(eager, own):
                         if difference:
                             headline = f"eager and compiled steps first differ in step {number}."
@@ -189,22 +205,39 @@ class StepCheck:
             for node, grad in grads.items():
                 node.grad = grad
 
-    def run(self, given: Sample, samples: Iterable[Sample], passes: Sequence[Pass]) -> Report:
+    def _summary(self, count: int, passes: Sequence[Pass]) -> str:
+        agreeing = (
+            f"results and state agree over {counted(self._steps, 'step')} on "
+            f"{counted(count, 'input set')}"
+        )
+        after = f", and after {counted(len(passes), 'pass')}"
+        if not self._quick:
+            return f"step check passed: {agreeing}{after}"
+        return f"quick step check passed: {agreeing}{after * bool(passes)}; {left_out(passes)}"
+
+    def run(self, samples: Sequence[Sample], passes: Sequence[Pass]) -> Report:
+        """The first sample is the one that the step is traced on."""
+        given, count = samples[0], 0
         is_on_gpu = any(x.place.is_gpu_place() for x in given.tensors)
         exact = [x for x in passes if is_exact(x, is_on_gpu)]
-        compiled, count = self._compiled(given, exact), 0
-        for sample in samples:
-            self._compare(sample, compiled, exact)
-            count += 1
-        program = compiled.main_program
-        if any(_changes(each, program) for each in passes if each not in exact):
-            self._compare_widened(given, program, passes)
-        summary = (
-            f"step check passed: results and state agree over {_STEPS} steps on "
-            f"{counted(count - len(self.failures), 'input set')}, "
-            f"and after {counted(len(passes), 'pass')}"
-        )
-        return Report(summary, notes=list(self._notes))
+        if self._quick and not exact:
+            exact = [REUSE_BUFFERS]  # or a run would hold every value to its end
+        compiled = self._compiled(given, exact)
+        with progress(len(samples) + 1) as advance:
+            for sample in steered(samples):
+                advance(f"steps on {sample.label}")
+                self._compare(sample, compiled, exact)
+                count += 1
+            count -= len(self.failures)
+            if count * self._steps == 1:  # that call made the trace, and none has run it yet
+                self._compare(given, compiled, exact)
+            program = compiled.main_program
+            del compiled
+            if any(_changes(each, program) for each in passes if each not in exact):
+                advance("steps in float64")
+                self._compare_widened(given, program, passes)
+        refuse_fixed_sizes(samples, self.failures)
+        return Report(self._summary(count, passes), notes=list(self._notes))
 
 
 def _changes(each: Pass, program: Program) -> bool:

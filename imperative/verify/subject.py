@@ -51,7 +51,7 @@ def _exposed(program: Program) -> set[Value]:
 
 
 class Inspector:
-    """Runs a program op by op. It takes a snapshot of each value, and frees that after its last use.
+    """Runs a program op by op, takes a snapshot of each value, and frees it after its last use.
 
     The values in `keep` last to the end, and get another snapshot there.
     """

@@ -303,7 +303,7 @@ def test_a_given_program_with_a_cut_or_other_weights():
     with pytest.raises(TraceMismatch, match="gradients first differ") as caught:
         check_trace(layer, [X], program=main)
     assert caught.value.line == marked_line(CutInTrace)
-    with pytest.raises(TraceMismatch, match=r"values first differ at op 0 \(matmul\)"):
+    with pytest.raises(TraceMismatch, match=r"values first differ at op 0 \(linear\)"):
         check_trace(nn.Linear(3, 3), [X], program=program_of(nn.Linear(3, 3), [4, 3])[1])
 
 
