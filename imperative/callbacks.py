@@ -215,8 +215,9 @@ class ModelCheckpoint(Callback):
 class EarlyStopping(Callback):
     """Ends `fit` once `monitor` has not improved by `min_delta` in `patience` evaluations.
 
-    `mode` is "min", "max", or "auto" for "max" if the name holds "acc". As in Paddle, the loss is
-    that of the last batch, and `save_best_model` writes `best_model` only if there is a `save_dir`.
+    `mode` is `"min"`, `"max"`, or `"auto"` for `"max"` if the name holds `"acc"`. As in Paddle, the
+    loss is that of the last batch, and `save_best_model` writes `best_model` only if there is a
+    `save_dir`.
     """
 
     def __init__(

@@ -14,13 +14,13 @@ rc, commit = "0", "Unknown"
 
 
 def cuda() -> str:
-    """The version of CUDA that the driver supports, or "False" if no GPU can be used."""
+    """The version of CUDA that the driver supports, or `"False"` if no GPU can be used."""
     driver = _sys.modules.get("kernels_cuda.runtime.driver") if _has_gpu() else None
     return "False" if driver is None else str(driver.version())
 
 
 def cudnn() -> str:
-    """Always "False": the kernels are our own."""
+    """Always `"False"`: the kernels are our own."""
     return "False"
 
 

@@ -41,10 +41,14 @@ def auto_cast(
     half-precision instructions, as do their gradients. They add up in float32, and float32 inputs
     give float32 results. A device that lacks `dtype` keeps float32, and warns once.
 
-    The lists hold Paddle's names of ops. One in `custom_black_list` runs in float32, and one in
-    `custom_white_list` in `dtype`. `level` is "O1", "O2" for a model whose weights `decorate` has
-    converted, "OD" to widen all but products, or "O0" for no effect. At "O2", `use_promote=False`
-    also narrows the inputs of arithmetic, activations and norms.
+    Args:
+        enable: False turns mixed precision off within the block.
+        custom_white_list: Paddle's names of further ops that run in `dtype`.
+        custom_black_list: Paddle's names of ops that run in float32.
+        level: `"O1"`, or `"O2"` for a model whose weights `decorate` has converted, `"OD"` to widen
+            the inputs of all ops but products, or `"O0"` for no effect.
+        dtype: `"float16"` or `"bfloat16"`.
+        use_promote: At `"O2"`, False also narrows the inputs of arithmetic, activations and norms.
 
     >>> with auto_cast(enable=is_bfloat16_supported(), dtype="bfloat16"):
     ...     (paddle.ones([2, 3]) @ paddle.ones([3, 1])).tolist()
@@ -70,7 +74,7 @@ def is_autocast_enabled(device_type: Any = None) -> bool:
 
 
 def get_autocast_dtype(device_type: Any = None) -> str:
-    """The dtype of the `auto_cast` that this thread is within, or else "float16"."""
+    """The dtype of the `auto_cast` that this thread is within, or else `"float16"`."""
     return "float16" if modes.autocast is None else str(modes.autocast.dtype)
 
 

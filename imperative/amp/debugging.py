@@ -38,9 +38,10 @@ def check_numerics(
     var_name: str,
     debug_mode: DebugMode = DebugMode.CHECK_NAN_INF_AND_ABORT,
 ) -> tuple[Tensor, Tensor]:
-    """The counts of NaNs, infinities and zeros, and the maximum, minimum and mean.
+    """Look for NaNs and infinities in a tensor, and raise or print as `debug_mode` says.
 
-    `op_type` and `var_name` label the report.
+    It returns two tensors: the counts of NaNs, infinities and zeros, and the maximum, minimum and
+    mean. `op_type` and `var_name` label the report.
     """
     mode, x = DebugMode(debug_mode), tensor.detach().astype("float64")
     nans, infinities, zeros = (int(found.sum()) for found in (x.isnan(), x.isinf(), x == 0))

@@ -49,7 +49,7 @@ def decorate(
     master_grad: bool = False,
     excluded_layers: Any = None,
 ) -> Any:
-    """At level "O2", store the parameters in `dtype`, in place. Other levels change nothing.
+    """At level `"O2"`, store the parameters in `dtype`, in place. Other levels change nothing.
 
     Those of norm layers stay as they are, and so do those of `excluded_layers`: layers with all
     that is within them, or classes of layers. On a device that lacks `dtype` all stay, with one

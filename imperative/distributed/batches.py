@@ -26,6 +26,9 @@ def turns(batches: Iterable[Batch]) -> Iterator[tuple[Batch, bool]]:
 
 
 def even_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """This rank's batches, for as long as any rank has one. A rank that has run out repeats its
-    last, and one that has none at all borrows another's first."""
+    """Yield this rank's batches, and go on for as long as any rank has one.
+
+    That keeps ranks with unequal data in step. A rank that has run out repeats its last batch, and
+    one that has none at all borrows another's first.
+    """
     return (batch for batch, _ in turns(batches))

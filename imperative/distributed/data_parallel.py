@@ -68,16 +68,18 @@ class DataParallel(Layer):
         return self._layers(*inputs, **kwargs)
 
     def no_sync(self) -> contextlib.AbstractContextManager[None]:
-        """Within this block, gradients add up on each rank. The next `backward` after it averages
-        their totals."""
+        """A `with` block in which gradients add up on each rank, without being exchanged.
+
+        The next `backward` after the block averages their totals.
+        """
         return self._replica.averaging(False)
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        """The loss itself, since `backward` takes the mean."""
+        """Return the loss unchanged, since `backward` takes the mean. It is for older scripts."""
         return loss
 
     def apply_collective_grads(self) -> None:
-        """Does nothing, since `backward` has done it."""
+        """Do nothing, since `backward` averages the gradients. It is for older scripts."""
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """The wrapped layer's state, under its own keys."""

@@ -137,10 +137,12 @@ class Model:
         return summary(self.network, self._inputs if input_size is None else input_size, dtype)
 
     def save(self, path: PathLike, training: bool = True) -> None:
-        """Write PATH.pdparams, PATH.pdopt if there is an optimizer, and PATH.pdscaler for a scaler.
+        """Save a checkpoint, or with `training=False`, a model for inference.
 
-        Without `training` it is `jit.save`, for `inputs`, or else for batches like the last one.
-        During `fit`, only rank 0 writes.
+        A checkpoint is `PATH.pdparams`, with `PATH.pdopt` if there is an optimizer, and
+        `PATH.pdscaler` if there is a loss scaler. A model for inference is written by `jit.save`,
+        for the model's `inputs`, or else for batches like the last one. During `fit`, only rank 0
+        writes.
         """
         if self._team.is_fitting and world.current().rank:
             return None

@@ -103,11 +103,12 @@ class PassBuilder:
 
 
 class Config:
-    """The settings for `create_predictor`.
+    """The settings for `create_predictor`: which model to run, where, and how precisely.
 
-    It takes a model's folder or prefix, its program's and its weights' files, or a folder and a
-    prefix within that. The model may be ours, or in any of Paddle's formats. Settings for Paddle's
-    own engines and passes, such as `enable_mkldnn` and `delete_pass`, are accepted as hints.
+    Name the model by one path, its folder or prefix, or by two: its program's and its weights'
+    files, or a folder and a prefix within that. It may be ours, or in any of Paddle's formats.
+    Settings for Paddle's own engines and passes, such as `enable_mkldnn` and `delete_pass`, are
+    accepted and have no effect.
     """
 
     Precision = PrecisionType
@@ -250,7 +251,7 @@ class Config:
         self._round_to(precision_mode)
 
     def enable_low_precision_io(self, x: bool = True) -> None:
-        """Refused, unless `x` is false."""
+        """Not offered: it raises NotImplementedError unless `x` is false."""
         if x:
             _refusal("low-precision inputs or outputs", "feed the dtypes of the saved model")()
 

@@ -40,8 +40,9 @@ class SequenceSampler(Sampler):
 
 
 class RandomSampler(Sampler):
-    """Indices in a new random order each time. `seed` makes the orders repeatable.
+    """Yields `num_samples` indices, by default all, in a new random order in each pass.
 
+    With `replacement`, an index may come more than once. `paddle.seed` makes the orders repeatable.
     As in Paddle, a `generator` is an iterator of indices, which are taken in place of random ones.
     """
 

@@ -84,7 +84,7 @@ class Variable(Tensor):
 
     @property
     def block(self) -> Program:
-        """The program that is being built if that has the variable, as a clone does, or its own."""
+        """Its program, or the one being built if that shares the variable, as a clone does."""
         active = modes.builder
         is_in_active = active is not None and active.program.owns(self._binding.value)
         return active.program if is_in_active else self._builder.program
@@ -284,7 +284,10 @@ def in_static_mode() -> bool:
 
 @contextlib.contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
-    """Build into these programs. This is static mode, with or without `enable_static`."""
+    """A `with` block whose ops go into `main_program`, with or without `enable_static`.
+
+    The ops that initialize new parameters go into `startup_program`.
+    """
     programs = main_program, startup_program or default_startup_program()
     for program in programs:
         if not isinstance(program, Program):

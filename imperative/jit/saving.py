@@ -92,7 +92,7 @@ def _matched(saved: Any, given: Any) -> Iterator[Any]:
 
 
 class TranslatedLayer(Layer):
-    """What `load` gives. It has the saved layer's state keys, and can be trained further.
+    """The layer that `jit.load` returns. It has the saved layer's state keys, and can be trained.
 
     It takes the arguments that `input_spec` described, or just their tensors, in order or by name.
     """

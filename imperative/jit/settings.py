@@ -15,7 +15,7 @@ _reports: dict[str, bool] = {}
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
-    """With False, all that `to_static` has made runs eagerly, as when debugging."""
+    """Turn `to_static` on or off for the process. When it is off, its functions run eagerly."""
     if not isinstance(enable_to_static_bool, bool):
         raise TypeError(f"enable_to_static needs True or False, got {enable_to_static_bool!r}")
     settings.is_enabled = enable_to_static_bool
@@ -43,12 +43,12 @@ def _switch(report: str, level: int, also_to_stdout: bool) -> None:
 
 
 def set_verbosity(level: int = 0, also_to_stdout: bool = False) -> None:
-    """Above 0, log a line whenever `to_static` traces, to the logger "imperative.jit"."""
+    """Above 0, log a line whenever `to_static` traces, to the logger `"imperative.jit"`."""
     _switch("summary", level, also_to_stdout)
 
 
 def set_code_level(level: int = 100, also_to_stdout: bool = False) -> None:
-    """Above 0, log each program that `to_static` records, to the logger "imperative.jit"."""
+    """Above 0, log each program that `to_static` records, to the logger `"imperative.jit"`."""
     _switch("program", level, also_to_stdout)
 
 

@@ -1,6 +1,6 @@
 """The initializers as functions that refill a tensor, under PyTorch's names.
 
-Matrices are still [in, out], so a `Linear`'s fan-in is its first size.
+Matrices are still `[in, out]`, so a `Linear`'s fan-in is its first size.
 
 >>> layer = nn.Linear(2, 1)
 >>> constant_(layer.weight, 0.5)
@@ -35,17 +35,17 @@ __getattr__ = not_offered(__name__)
 
 
 def constant_(tensor: Tensor, val: float) -> None:
-    """Fill with `val`."""
+    """Fill a tensor with `val`, in place."""
     initializer.Constant(val)(tensor)
 
 
 def zeros_(tensor: Tensor) -> None:
-    """Fill with 0."""
+    """Fill a tensor with 0, in place."""
     constant_(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> None:
-    """Fill with 1."""
+    """Fill a tensor with 1, in place."""
     constant_(tensor, 1)
 
 
@@ -62,12 +62,12 @@ def dirac_(tensor: Tensor, groups: int = 1) -> None:
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> None:
-    """Draw uniformly between `a` and `b`."""
+    """Refill a tensor with values drawn uniformly from `a` to `b`."""
     initializer.Uniform(a, b)(tensor)
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> None:
-    """Draw from a normal distribution."""
+    """Refill a tensor with values drawn from a normal distribution."""
     initializer.Normal(mean, std)(tensor)
 
 

@@ -30,7 +30,7 @@ class ParamAttr:
         learning_rate: A factor on the optimizer's learning rate, for this parameter.
         regularizer: An `L1Decay` or `L2Decay`, in place of the optimizer's `weight_decay`.
         trainable: False freezes the parameter.
-        do_model_average: False leaves the parameter out of `ModelAverage`.
+        do_model_average: False leaves the parameter out of fluid's `ModelAverage`.
         need_clip: False leaves the parameter out of the optimizer's `grad_clip`.
 
     >>> frozen = paddle.ParamAttr(initializer=nn.initializer.Constant(2.0), trainable=False)

@@ -94,7 +94,7 @@ def weight_norm(layer: Model, name: str = "weight", dim: int | None = 0) -> Mode
 
 
 def remove_weight_norm(layer: Model, name: str = "weight") -> Model:
-    """Make the weight a plain parameter again."""
+    """Undo `weight_norm`: make the weight a plain parameter with its current value."""
     for key, hook in (hooks := layer._forward_pre_hooks).items():  # noqa: SLF001
         if isinstance(hook, _WeightNorm) and hook.name == name:
             weight = getattr(layer, f"{name}_v")
@@ -152,10 +152,12 @@ def spectral_norm(
     eps: float = 1e-12,
     dim: int | None = None,
 ) -> Model:
-    """Divide a weight, now `NAME_orig`, by its largest singular value.
+    """Divide a layer's weight by its largest singular value, in place, and return the layer.
 
-    That is estimated by power iteration: now, and further at each call in training mode. `dim` is
-    the outputs' axis. Until the first call, `NAME` is the raw weight, for an initializer to fill.
+    The parameter `weight` becomes `weight_orig`, and likewise for another `name`. The singular
+    value is estimated by power iteration: now, and by `n_power_iterations` more at each call in
+    training mode. `dim` is the axis of the outputs. Until the first call, `weight` is still the raw
+    weight, for an initializer to fill.
     """
     weight = _weight_of(layer, name)
     if type(layer).forward is Layer.forward:
@@ -216,7 +218,7 @@ def clip_grad_value_(parameters: Iterable[Tensor] | Tensor, clip_value: float) -
 
 
 def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) -> Tensor:
-    """All their elements in one vector. As in Paddle, it is a new leaf that takes a gradient.
+    """Join the parameters into one vector. As in Paddle, it is a new leaf that takes a gradient.
 
     >>> parameters_to_vector(nn.Linear(2, 3).parameters()).shape
     [9]
@@ -229,7 +231,7 @@ def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) 
 def vector_to_parameters(
     vec: Tensor, parameters: Iterable[Tensor], name: str | None = None
 ) -> None:
-    """Overwrite the parameters with the parts of a vector, as `parameters_to_vector` lays them."""
+    """Overwrite the parameters with the parts of a vector from `parameters_to_vector`."""
     listed = list(parameters)
     sizes = [parameter.size for parameter in listed]
     if vec.shape != [sum(sizes)]:

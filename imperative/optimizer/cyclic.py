@@ -13,7 +13,10 @@ def _cosine(start: float, end: float, done: float) -> float:
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Follows a cosine down to `eta_min` over `T_0` epochs, and then starts again.
+    """Decay along half a cosine to `eta_min` over `T_0` epochs, and then start again.
+
+    At epoch `t` of a round of `T`, the rate is
+    `eta_min + (learning_rate - eta_min) * (1 + cos(pi * t / T)) / 2`.
 
     Each round is `T_mult` times as long as the last. `step` also takes a fractional epoch.
 
@@ -49,12 +52,18 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
 
 class CyclicLR(LRScheduler):
-    """Rises linearly to `max_learning_rate` in `step_size_up` epochs, falls back, and repeats.
+    """A rate that rises linearly to `max_learning_rate`, falls back to the base, and repeats.
 
-    The height above the base is constant for the `mode` "triangular", halved in each cycle for
-    "triangular2", and multiplied by `exp_gamma` in each epoch for "exp_range". A `scale_fn` takes
-    the mode's place. It gets the number of the "cycle", from 1, or of "iterations": see
-    `scale_mode`.
+    It is `base + (max - base) * height * scale`, where `height` goes from 0 to 1 and back.
+
+    Args:
+        step_size_up: How many epochs the rise takes.
+        step_size_down: How many the fall takes, by default as many.
+        mode: `scale` is 1 for `"triangular"`, is halved in each cycle for `"triangular2"`, and is
+            `exp_gamma ** epoch` for `"exp_range"`.
+        scale_fn: A function that gives `scale`, in place of `mode`.
+        scale_mode: What `scale_fn` is called with: `"cycle"` for the cycle's number, from 1, or
+            `"iterations"` for the epoch.
     """
 
     def __init__(
@@ -95,11 +104,15 @@ class CyclicLR(LRScheduler):
 
 
 class OneCycleLR(LRScheduler):
-    """Rises to `max_learning_rate` over the share `phase_pct` of `total_steps`, and then falls.
+    """The 1cycle policy: the rate rises to `max_learning_rate` once, and then falls.
 
-    It starts at `max_learning_rate / divide_factor`, and ends and stays at `end_learning_rate`.
-    With `three_phase`, it first returns to the start as fast as it rose. `anneal_strategy` is the
-    shape of each phase: "cos" or "linear".
+    Args:
+        total_steps: The length of the whole schedule.
+        divide_factor: The rate starts at `max_learning_rate / divide_factor`.
+        end_learning_rate: The rate at the last step, and from then on.
+        phase_pct: The share of the steps that the rise takes.
+        anneal_strategy: The shape of each phase: `"cos"` for half a cosine, or `"linear"`.
+        three_phase: After the peak, first return to the starting rate as fast as it rose.
     """
 
     def __init__(

@@ -135,9 +135,10 @@ class LBFGS(Optimizer):
 
     @no_grad
     def step(self, closure: Callable[[], Tensor]) -> Tensor:  # type: ignore[override]
-        """`closure` clears the gradients, computes the loss, calls its `backward` and returns it.
+        """Make up to `max_iter` moves, and return the loss from before them.
 
-        The result is the loss before this step.
+        `closure` is called for each evaluation. It must clear the gradients, compute the loss, call
+        its `backward` and return it.
         """
         if in_static_mode():
             self.minimize()
@@ -168,7 +169,7 @@ class LBFGS(Optimizer):
         raise NotImplementedError("LBFGS needs step(closure), in eager code")
 
     def state_dict(self) -> dict[str, Any]:
-        """The history under the key "state", as in Paddle, and any schedule's state."""
+        """The history under the key `"state"`, as in Paddle, and any schedule's state."""
         return super().state_dict() | {"state": copy.copy(self.state)}
 
     def _load(self, state_dict: Mapping[str, Any]) -> None:

@@ -152,7 +152,10 @@ class AmpScaler:
         return apply(ScaleLoss, var, self._scale.reshape([]).astype(dtype_of(var)).clone())
 
     def unscale_(self, optimizer: Optimizer) -> None:
-        """Divide the gradients by the scale now, as before clipping them. `step` then does not."""
+        """Divide the optimizer's gradients by the scale now, so that they can be read or clipped.
+
+        `step` then does not divide them again.
+        """
         if not self._enable:
             return
         if (stage := self._stage(optimizer)) is not OptimizerState.INIT:
@@ -309,7 +312,7 @@ class AmpScaler:
         return self._init_loss_scaling
 
     def set_init_loss_scaling(self, new_init_loss_scaling: float) -> None:
-        """Start again from this scale."""
+        """Set the current scale, from which it goes on adapting."""
         self._init_loss_scaling = _checked_scale(new_init_loss_scaling)
         if self._enable:
             self._scale.set_value(np.array([self._init_loss_scaling], FLOAT32))
@@ -366,7 +369,7 @@ class AmpScaler:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take what `state_dict` gave. If it is empty or does not fit, nothing changes."""
+        """Restore what `state_dict` gave. If it is empty or does not fit, nothing changes."""
         if not (self._enable and state_dict):
             return
         if missing := [key for key in self.state_dict() if key not in state_dict]:

@@ -321,10 +321,11 @@ class Optimizer(MixedPrecision):
         parameters: Sequence[Named] | None = None,
         no_grad_set: Iterable[Named] | None = None,
     ) -> tuple[list[Operation], Pairs]:
-        """In a static program, append the backward pass and the updates.
+        """In a static program, append the backward pass of `loss` and the parameters' updates.
 
-        Eagerly it is `step`, so as in Paddle `loss.backward()` must come first. Returns the update
-        ops, and the parameters with their gradients.
+        In eager code it only does what `step` does, so as in Paddle `loss.backward()` must come
+        first. It returns the update ops, and the `(parameter, gradient)` pairs. `parameters` and
+        `no_grad_set` narrow down what is trained.
         """
         if not isinstance(loss, Variable):
             is_chosen = _among(self._settings_of if parameters is None else parameters)

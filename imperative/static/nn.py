@@ -1,6 +1,7 @@
 """Control flow, and functions that make a layer and call it once, with new weights each time.
 
-The parameters of `name="x"` are called x.w_0 and x.b_0. `act` names an activation, such as "relu".
+The parameters of `name="x"` are called x.w_0 and x.b_0. `act` names an activation, such as
+`"relu"`.
 """
 
 import functools
@@ -260,7 +261,7 @@ def prelu(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """`nn.PReLU`, with one slope for "all", or one for each "channel" or "element" of a sample."""
+    """`nn.PReLU`. By `mode`, it has a slope for `"all"`, or each `"channel"` or `"element"`."""
     if one_of(mode, "mode", ("all", "channel", "element")) != "element":
         count = 1 if mode == "all" else channels_of(x, data_format)
         return _call(nn.PReLU(count, 0.25, _named(param_attr, name), data_format), x)

@@ -15,9 +15,10 @@ from imperative.static import attention, batch_norm_fusion, chains, fusion, prod
 
 
 class Pass(NamedTuple):
-    """`run(program, keep)` changes `program.ops`, so that the values in `keep` stay the same.
+    """A rewrite of a program, for `BuildStrategy.passes`.
 
-    If `is_exact` they stay the same bit for bit, and otherwise up to rounding.
+    `run(program, keep)` changes `program.ops`, so that the values in `keep` stay the same: bit for
+    bit if `is_exact`, and otherwise up to rounding.
     """
 
     name: str
@@ -133,23 +134,27 @@ BUILT_IN = REMOVE_DEAD_OPS, ADDTO, *FUSIONS, REUSE_BUFFERS
 
 @dataclasses.dataclass
 class BuildStrategy:
-    """Which passes run. On the CPU, only `fuse_attention` changes a bit of what a program gives.
+    """Which passes optimize a program. On the CPU, all but `fuse_attention` keep every bit.
 
-    `remove_dead_ops` drops what no fetch or update needs. `enable_addto` has a convolution's
-    gradient kernel add into the gradient that a value already has, in place of a separate sum.
-    `memory_optimize` frees each buffer after its last use, and lets ops overwrite such buffers.
-    `fold_batch_norm` has a convolution apply the running statistics of a batch norm after it.
-    `fuse_batch_norm` has its kernels take over a residual sum, an activation and its gradient.
-    `fuse_epilogues` has a convolution, batch norm or sum apply a ReLU after it. A large convolution
-    or product also takes a sum or a ReLU's gradient, and a product a GELU or its gradient.
-    `fuse_elementwise` makes one kernel of each chain of elementwise ops on large tensors.
-    `fuse_attention` puts the tiled op in the place of attention that is spelt out. `passes` are
-    more of them, which run after `enable_addto` and before those five. Of Paddle's other settings,
-    `enable_inplace` also turns on `memory_optimize`, and `reduce_strategy` and the other `fuse_`
-    ones are only hints.
+    Of Paddle's other settings, `reduce_strategy` and the other `fuse_` ones have no effect.
 
-    With `sync_batch_norm`, batch norms see all ranks' batches in a run `with_data_parallel` of a
-    program that has gradients.
+    Args:
+        remove_dead_ops: Drop the ops that no fetch or update needs.
+        enable_addto: A convolution's gradient kernel adds into the gradient that a value already
+            has, in place of a separate sum.
+        memory_optimize: Free each buffer after its last use, and let ops overwrite such buffers.
+        passes: Further passes, which run after `enable_addto` and before the folding and fusions.
+        enable_inplace: Paddle's other switch that turns on `memory_optimize`.
+        fold_batch_norm: A convolution applies the running statistics of a batch norm after it.
+        fuse_epilogues: A convolution, batch norm or sum applies a ReLU after it. A large
+            convolution or product also takes on a sum or a ReLU's gradient, and a product a GELU or
+            its gradient.
+        sync_batch_norm: Batch norms see all ranks' batches, when a program that has gradients is
+            run `with_data_parallel`.
+        fuse_elementwise: Make one kernel of each chain of elementwise ops on large tensors.
+        fuse_attention: Replace attention that is spelt out in simpler ops by the tiled op.
+        fuse_batch_norm: A batch norm's kernels take on a residual sum, an activation and its
+            gradient.
     """
 
     remove_dead_ops: bool = True
@@ -164,6 +169,7 @@ class BuildStrategy:
     fuse_attention: bool = True
     fuse_batch_norm: bool = True
     ReduceStrategy = enum.Enum("ReduceStrategy", "AllReduce Reduce")
+    ReduceStrategy.__doc__ = "Paddle's choices for `reduce_strategy`, which has no effect here."
     _HINTS: ClassVar[tuple[str, ...]] = ("reduce_strategy",)
 
     def __setattr__(self, name: str, value: object) -> None:

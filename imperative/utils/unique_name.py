@@ -1,4 +1,7 @@
-"""The numbers in names such as `linear_0.w_0`. Programs share parameters that have one name."""
+"""Numbering the names of layers and parameters, such as `linear_0.w_0`.
+
+Static programs share the parameters that have the same name.
+"""
 
 import contextlib
 from collections.abc import Iterator

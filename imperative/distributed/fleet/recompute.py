@@ -123,7 +123,7 @@ def recompute(
     use_reentrant: bool = True,
     **kwargs: Any,
 ) -> Result:
-    """`function(*args, **kwargs)`, which keeps no activations: the backward pass calls it again.
+    """Gradient checkpointing: call `function` without keeping activations, and again in `backward`.
 
     With `preserve_rng_state`, the second call gets the same random draws, so the gradients are
     those of a plain call. As in Paddle, a batch norm updates its running statistics in both calls.

@@ -26,7 +26,7 @@ _HINTS = (
 
 
 class DistributedStrategy:
-    """Data parallelism, which is the one strategy. Turning on another is an error.
+    """Fleet's settings. Data parallelism is the only strategy, and turning on another is an error.
 
     `fuse_grad_size_in_MB` and `last_comm_group_size_MB` are the sizes of `DataParallel`'s buckets.
     """

@@ -311,7 +311,7 @@ def _softshrink(x: Tensor, threshold: float) -> Tensor:
 
 
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
-    """x moved towards 0 by the threshold, but not past it.
+    """Move each element towards 0 by `threshold`, but not past 0.
 
     >>> F.softshrink(paddle.to_tensor([-2.0, 0.25, 1.0])).tolist()
     [-1.5, 0.0, 0.5]
@@ -353,7 +353,7 @@ def thresholded_relu(
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
-    """The greatest of each run of `groups` channels along `axis`, whose size it divides.
+    """The maximum of every `groups` adjacent channels on `axis`, which shrinks by that factor.
 
     >>> F.maxout(paddle.to_tensor([[1, 4, 3, 2]]), 2).tolist()
     [[4, 3]]

@@ -41,17 +41,18 @@ def ctc_loss(
     """Connectionist temporal classification: minus the log-probability of each sample's labels.
 
     That is summed over all ways to give each frame a class, which spell the labels once runs are
-    merged and blanks dropped. `log_probs` [frames, batch, classes] may be logits, since a softmax
-    is applied. `labels` are [batch, longest], and the lengths [batch]. What lies beyond the lengths
-    has no effect, and gets no gradient.
+    merged and blanks dropped. `log_probs` `[frames, batch, classes]` may be logits, since a softmax
+    is applied. `labels` are `[batch, longest]`, and the lengths `[batch]`. What lies beyond the
+    lengths has no effect, and gets no gradient.
 
     - An empty target has the loss of all frames being blank.
     - Equal labels side by side need a blank between them, and so one more frame.
     - With too few frames the loss is inf, or 0 with `zero_infinity`. Its gradient is 0 either way.
     - A label that is the blank or no class, or a length out of range, is an `IndexError`.
 
-    "mean" first divides each loss by its number of labels, or by 1 if it has none. `norm_by_times`
-    divides each sample's gradient by its number of frames, and leaves its loss as it is.
+    `"mean"` first divides each loss by its number of labels, or by 1 if it has none.
+    `norm_by_times` divides each sample's gradient by its number of frames, and leaves its loss as
+    it is.
 
     >>> logits = paddle.zeros([2, 1, 2])  # of the four paths, all but (blank, blank) spell [1]
     >>> target = [paddle.to_tensor(x) for x in ([[1]], [2], [1])]
@@ -101,9 +102,9 @@ def rnnt_loss(
 ) -> Tensor:
     """The loss of an RNN transducer: minus the log-probability of the labels, over all alignments.
 
-    `input` [batch, frames, longest + 1, classes] holds log-probabilities for each frame and each
+    `input` `[batch, frames, longest + 1, classes]` holds log-probabilities for each frame and each
     number of labels so far. No softmax is applied. A blank moves on to the next frame, and a label
-    stays in its frame. `label` is [batch, longest], and the lengths are [batch].
+    stays in its frame. `label` is `[batch, longest]`, and the lengths are `[batch]`.
 
     FastEmit multiplies the gradient of the labels' steps by `1 + fastemit_lambda`. The loss takes a
     few ops for each of `frames + longest` steps.

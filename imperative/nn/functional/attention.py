@@ -121,11 +121,14 @@ def scaled_dot_product_attention(
     enable_gqa: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """softmax(scale * query @ key.T + mask) @ value, for tensors of [batch, length, heads, width].
+    """Attention: `softmax(scale * query @ key.T + mask) @ value` in each head.
 
-    `scale` is by default 1 / sqrt(width). The memory needed is linear in the lengths.
+    The three inputs and the result are `[batch, length, heads, width]`, whereas PyTorch has the
+    heads before the length.
 
-    A mask broadcasts to [batch, heads, queries, keys]. Floats are added to the scores. False, the
+    `scale` is by default `1 / sqrt(width)`. The memory needed is linear in the lengths.
+
+    A mask broadcasts to `[batch, heads, queries, keys]`. Floats are added to the scores. False, the
     integer 0 and -inf hide a key and its value, whatever they hold. `is_causal` also hides the keys
     after i from query i, counting both from the start. A query that sees no key gives 0.
 

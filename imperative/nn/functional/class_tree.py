@@ -37,11 +37,11 @@ def hsigmoid_loss(
     is_sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Hierarchical sigmoid: minus the log-probability [N, 1] of each label, for features [N, D].
+    """Hierarchical sigmoid: minus each label's log-probability `[N, 1]`, for features `[N, D]`.
 
     The classes are the leaves of a binary tree. Inner node i takes turn 1 with the probability
     `sigmoid(input @ weight[i] + bias[i])`. By default the tree is complete, with `num_classes - 1`
-    inner nodes. For another, `path_table` [N, L] lists the nodes above each sample's label, up to
+    inner nodes. For another, `path_table` `[N, L]` lists the nodes above each sample's label, up to
     a negative number, and `path_code` the turns, as 0 or 1. `is_sparse` is as in `embedding`.
     """
     if input.ndim != 2 or shape_of(weight)[1:] != shape_of(input)[1:]:
@@ -90,11 +90,11 @@ def adaptive_log_softmax_with_loss(
     head_bias: Tensor | None = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Adaptive softmax: the log-probability [N] of each label, and minus the mean of those.
+    """Adaptive softmax: the log-probability `[N]` of each label, and minus the mean of those.
 
     `cutoffs` rise, and end with the number of classes. The head scores the classes below the first,
-    and then one cluster for each further range. `tail_weights` holds two matrices for each
-    cluster, which score its classes for only those rows of `input` [N, D] that have a label there.
+    and then one cluster for each further range. `tail_weights` holds two matrices for each cluster,
+    which score its classes for only those rows of `input` `[N, D]` that have a label there.
     """
     ends = integers(cutoffs, "cutoffs", minimum=1)
     if not ends or sorted(set(ends)) != list(ends) or len(tail_weights) < len(ends) - 1:

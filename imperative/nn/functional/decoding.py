@@ -34,7 +34,9 @@ def sequence_mask(
 
 
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
-    """The whole sequence of each final beam of a search. All three are [time, batch, beam].
+    """Trace a beam search back, to give each final beam's whole sequence.
+
+    `ids`, `parents` and the result are `[time, batch, beam]`.
 
     At each step a beam added the token in `ids` to the beam that `parents` names.
 

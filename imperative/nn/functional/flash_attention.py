@@ -54,7 +54,7 @@ def flash_attn_qkvpacked(
     training: bool = True,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """`flash_attention` of one tensor, [batch, length, group + 2, heads of keys, width].
+    """`flash_attention` of one tensor, `[batch, length, group + 2, heads of keys, width]`.
 
     The last two along the third axis are the keys and the values. The rest are the queries' heads.
 

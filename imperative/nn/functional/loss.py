@@ -239,7 +239,10 @@ def softmax_with_cross_entropy(
     return_softmax: bool = False,
     axis: int = -1,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Each sample's `cross_entropy`, with a size of 1 at `axis`, and the softmax if asked."""
+    """Each sample's `cross_entropy`, unreduced, with a size of 1 in place of the classes at `axis`.
+
+    With `return_softmax`, the result is `(loss, softmax(logits))`.
+    """
     loss = cross_entropy(logits, label, None, ignore_index, "none", soft_label, axis)
     loss = loss if loss.ndim == logits.ndim else loss.unsqueeze(axis)
     return (loss, softmax(logits, axis)) if return_softmax else loss
@@ -249,9 +252,9 @@ def softmax_with_cross_entropy(
 def dice_loss(
     input: Tensor, label: Tensor, epsilon: float = 1e-5, name: str | None = None
 ) -> Tensor:
-    """The mean over samples of 1 - Dice coefficient, for probabilities [N, ..., classes].
+    """The mean over samples of 1 - Dice coefficient, for probabilities `[N, ..., classes]`.
 
-    `label` holds class numbers [N, ..., 1]. With those as one-hot vectors t, the coefficient is
+    `label` holds class numbers `[N, ..., 1]`. With those as one-hot vectors t, the coefficient is
     `2 * sum(input * t) / (sum(input) + sum(t) + epsilon)`.
     """
     if len(shape_of(input)) < 2:

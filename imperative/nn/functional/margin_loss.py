@@ -56,7 +56,7 @@ def multi_margin_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """The hinge loss of scores x [N, C] for labels y [N].
+    """The hinge loss of scores x `[N, C]` for labels y `[N]`.
 
     A sample's is `weight[y] / C` times the sum of `max(0, margin - x[y] + x[i]) ** p` over the
     other classes i.
@@ -90,10 +90,10 @@ def margin_cross_entropy(
     return_softmax: bool = False,
     reduction: str | None = "mean",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The loss of ArcFace, CosFace and SphereFace, for cosines [N, C] and labels [N].
+    """The loss of ArcFace, CosFace and SphereFace, for cosines `[N, C]` and labels `[N]`.
 
     The label's cos(a) becomes `cos(margin1 * a + margin2) - margin3`. All are multiplied by `scale`
-    for `cross_entropy`, which is [N, 1] without a reduction. `return_softmax` adds their softmax.
+    for `cross_entropy`, which is `[N, 1]` without a reduction. `return_softmax` adds their softmax.
 
     Classes cannot be split among ranks, so a job with several must pass `group=False`.
     """
@@ -115,9 +115,9 @@ def margin_cross_entropy(
 def multi_label_margin_loss(
     input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
-    """The hinge loss of scores x [N, C] for samples with several labels.
+    """The hinge loss of scores x `[N, C]` for samples with several labels.
 
-    Each row of `label` [N, C] lists classes, up to its first negative number. A sample's loss is
+    Each row of `label` `[N, C]` lists classes, up to its first negative number. A sample's loss is
     the sum of `max(0, 1 - x[j] + x[i]) / C` over each listed class j and each other class i.
     """
     if input.ndim != 2 or shape_of(label) != shape_of(input):
@@ -150,7 +150,7 @@ def cosine_embedding_loss(
 ) -> Tensor:
     """For the cosine c of each pair: `1 - c` if its label is 1, and `max(0, c - margin)` if -1.
 
-    The inputs are [N, D] with labels [N], or [D] with one label.
+    The inputs are `[N, D]` with labels `[N]`, or `[D]` with one label.
     """
     cosine = cosine_similarity(input1, input2, -1, 1e-11)
     if cosine.ndim > 1 or label.ndim > 1:
@@ -219,7 +219,7 @@ def triplet_margin_loss(
 
 @in_float32
 def npair_loss(anchor: Tensor, positive: Tensor, labels: Tensor, l2_reg: float = 0.002) -> Tensor:
-    """The N-pair loss of two batches of embeddings [N, D], which share `labels` [N].
+    """The N-pair loss of two batches of embeddings `[N, D]`, which share `labels` `[N]`.
 
     It is the cross entropy of `anchor @ positive.T`, with all pairs of equal labels as targets,
     plus `l2_reg / 4` times the mean squared length of each batch.

@@ -126,5 +126,5 @@ def for_each_side(padding: Ints, sides: int) -> list[int]:
 def zeropad2d(
     x: Tensor, padding: Ints, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
-    """Surround images with zeros, by [left, right, top, bottom] or by one number on each side."""
+    """Surround images with zeros, by `[left, right, top, bottom]` or by one number on each side."""
     return pad(x, for_each_side(padding, 4), data_format=data_format, pad_from_left_axis=False)

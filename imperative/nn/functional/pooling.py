@@ -66,9 +66,10 @@ def lp_pool2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Any:
-    """sum(x ** p) ** (1 / p) over each window, for p = `norm_type`. Infinity gives the maximum.
+    """Power pooling of images: `sum(x ** p) ** (1 / p)` over each window, for `p = norm_type`.
 
-    No absolute value is taken, so unless p is 1 or even, the input should not be negative.
+    The windows are those of `max_pool2d`, which an infinite `p` gives. No absolute value is taken,
+    so unless `p` is 1 or even, the input should not be negative.
     """
     return _lp_pool(sliding(2, x, kernel_size, stride, padding, ceil_mode, data_format), norm_type)
 

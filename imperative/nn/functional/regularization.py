@@ -138,7 +138,7 @@ def alpha_dropout(
 def feature_alpha_dropout(
     x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None
 ) -> Tensor:
-    """`alpha_dropout` of whole channels of [N, C, ...]."""
+    """`alpha_dropout` of whole channels of `[N, C, ...]`."""
     if x.ndim < 2:
         raise op_error(ValueError, f"the input needs a batch axis and channels, got {x.shape}")
     return _alpha_dropout(x, p, (0, 1), training)

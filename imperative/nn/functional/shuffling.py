@@ -47,7 +47,7 @@ def channel_shuffle(
 def pixel_unshuffle(
     x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
-    """From [N, C, H * r, W * r] to [N, C * r * r, H, W]: the inverse of `pixel_shuffle`."""
+    """From `[N, C, H * r, W * r]` to `[N, C * r * r, H, W]`: the inverse of `pixel_shuffle`."""
     pixels, r = _pixels(x, data_format), integer(downscale_factor, "downscale_factor", minimum=1)
     count, height, width, channels = shape_of(pixels)
     if any(type(size) is int and size % r for size in (height, width)):
@@ -64,7 +64,7 @@ def temporal_shift(
     name: str | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """The shift of TSM, for a batch [N * seg_num, C, H, W] of clips with `seg_num` frames each.
+    """The shift of TSM, for a batch `[N * seg_num, C, H, W]` of clips with `seg_num` frames each.
 
     The first `shift_ratio` of the channels come from the frame before, and as many more from the
     frame after. Beyond a clip's ends they are 0.

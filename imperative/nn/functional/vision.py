@@ -340,9 +340,9 @@ def fold(
     dilations: Ints = 1,
     name: str | None = None,
 ) -> Tensor:
-    """Put columns back where `unfold` takes them from, in images of `output_sizes`.
+    """Put columns back where `unfold` takes them from (col2im), adding where windows overlap.
 
-    Where windows overlap, their pixels are added.
+    `[N, C * kernel_h * kernel_w, windows]` gives images `[N, C, *output_sizes]`.
     """
     window = _window(kernel_sizes, strides, paddings, dilations)
     return apply(Fold, x, size=pair(output_sizes, "output_sizes"), window=window)

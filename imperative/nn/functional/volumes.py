@@ -24,10 +24,10 @@ def conv3d(
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Tensor:
-    """Correlate volumes with `weight`, which is [filters, channels / groups, depth, height, width].
+    """3-D convolution of `[N, C, D, H, W]` with `weight`, `[filters, C // groups, d, h, w]`.
 
-    `padding` is "SAME", "VALID", one number, one for each of the three axes, [front, back, top,
-    bottom, left, right], or a pair for each axis of `x`.
+    `padding` is `"SAME"`, `"VALID"`, one number, one for each of the three axes,
+    `[front, back, top, bottom, left, right]`, or a pair for each axis of `x`.
 
     >>> F.conv3d(paddle.ones([1, 2, 3, 3, 4]), paddle.ones([1, 2, 3, 3, 3])).tolist()
     [[[[[54.0, 54.0]]]]]
@@ -48,7 +48,7 @@ def conv3d_transpose(
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Tensor:
-    """`conv2d_transpose` for volumes, with a weight of [channels, filters / groups, d, h, w].
+    """`conv2d_transpose` for volumes, with a weight of `[C, filters // groups, d, h, w]`.
 
     As in Paddle, `groups` comes before `dilation` here.
 
@@ -70,7 +70,9 @@ def max_pool3d(
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Any:
-    """The maximum of each window and, if asked, its position as `(slice * H + row) * W + column`.
+    """`max_pool2d` for volumes: the maximum of each window of `[N, C, D, H, W]`.
+
+    With `return_mask`, it also returns each one's position, as `(slice * H + row) * W + column`.
 
     >>> F.max_pool3d(paddle.arange(16.0).reshape([1, 1, 2, 2, 4]), 2).tolist()
     [[[[[13.0, 15.0]]]]]

@@ -102,7 +102,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         return adaptive_log_softmax_with_loss(input, label, *weights, self.cutoffs, self.head_bias)
 
     def log_prob(self, input: Tensor) -> Tensor:
-        """The log-probabilities [N, n_classes] of all classes."""
+        """The log-probabilities `[N, n_classes]` of all classes."""
         head = log_softmax(linear(input, self.head_weight, self.head_bias))
         clusters = [
             head[..., i : i + 1] + cluster_log_probs(input, weights)

@@ -46,11 +46,15 @@ class BeamSearchDecoder:
     """
 
     class OutputWrapper(NamedTuple):
+        """One step's results for each beam: its score, its new token, and the beam it extends."""
+
         scores: Tensor
         predicted_ids: Tensor
         parent_ids: Tensor
 
     class StateWrapper(NamedTuple):
+        """Each beam's cell states, log-probability, whether it has ended, and its length."""
+
         cell_states: Any
         log_probs: Tensor
         finished: Tensor
@@ -83,7 +87,7 @@ class BeamSearchDecoder:
         return tokens if self.embedding_fn is None else self.embedding_fn(tokens)
 
     def initialize(self, initial_cell_states: Any) -> tuple[Any, StateWrapper, Tensor]:
-        """The first inputs and state, and which beams are finished. All start [batch, beam]."""
+        """The first inputs and state, and which beams are finished. All start `[batch, beam]`."""
         first = next(leaves(initial_cell_states))
         if not isinstance(first, Tensor):
             raise TypeError(f"a beam search needs the cell's first states as inits, got {first!r}")
@@ -124,7 +128,7 @@ class BeamSearchDecoder:
     def finalize(
         self, outputs: OutputWrapper, final_states: StateWrapper, sequence_lengths: Tensor
     ) -> tuple[Tensor, StateWrapper]:
-        """The tokens [time, batch, beam] of the final beams, and their state."""
+        """The tokens `[time, batch, beam]` of the final beams, and their state."""
         return gather_tree(outputs.predicted_ids, outputs.parent_ids), final_states
 
 
@@ -140,7 +144,7 @@ def dynamic_decode(
 ) -> tuple[Any, ...]:
     """Call `decoder.step` until all sequences are finished, or step `max_step_num` is done.
 
-    Steps count from 0, as in Paddle. It returns the outputs as [batch, time, ...] or with time
+    Steps count from 0, as in Paddle. It returns the outputs as `[batch, time, ...]` or with time
     first, the final states, and with `return_length` the lengths. Unless the decoder
     `tracks_own_finished`, a length leaves out the step that ends the sequence, and
     `impute_finished` keeps a sequence's states as they were before that step.

@@ -90,78 +90,78 @@ class Pad3D(_Padding):
 
 
 class ZeroPad1D(_InOneMode, Pad1D):
-    """`Pad1D` with zeros."""
+    """Pads sequences with zeros. `padding` is as in `Pad1D`."""
 
 
 class ZeroPad2D(_InOneMode, Pad2D):
-    """`Pad2D` with zeros."""
+    """Pads images with zeros. `padding` is as in `Pad2D`."""
 
 
 class ZeroPad3D(_InOneMode, Pad3D):
-    """`Pad3D` with zeros."""
+    """Pads volumes with zeros. `padding` is as in `Pad3D`."""
 
 
 class ConstantPad1D(_WithValue, Pad1D):
-    """`Pad1D` with `value`."""
+    """Pads sequences with `value`. `padding` is as in `Pad1D`."""
 
 
 class ConstantPad2D(_WithValue, Pad2D):
-    """`Pad2D` with `value`."""
+    """Pads images with `value`. `padding` is as in `Pad2D`."""
 
 
 class ConstantPad3D(_WithValue, Pad3D):
-    """`Pad3D` with `value`."""
+    """Pads volumes with `value`. `padding` is as in `Pad3D`."""
 
 
 class ReflectionPad1D(_InOneMode, Pad1D):
-    """`Pad1D` with the mirror image, in which the edge is not repeated."""
+    """Pads sequences by mirroring, without repeating the edge. `padding` is as in `Pad1D`."""
 
     _only_mode = "reflect"
 
 
 class ReflectionPad2D(_InOneMode, Pad2D):
-    """`Pad2D` with the mirror image, in which the edge is not repeated."""
+    """Pads images by mirroring, without repeating the edge. `padding` is as in `Pad2D`."""
 
     _only_mode = "reflect"
 
 
 class ReflectionPad3D(_InOneMode, Pad3D):
-    """`Pad3D` with the mirror image, in which the edge is not repeated."""
+    """Pads volumes by mirroring, without repeating the edge. `padding` is as in `Pad3D`."""
 
     _only_mode = "reflect"
 
 
 class ReplicationPad1D(_InOneMode, Pad1D):
-    """`Pad1D` with copies of the edge."""
+    """Pads sequences with copies of the edge. `padding` is as in `Pad1D`."""
 
     _only_mode = "replicate"
 
 
 class ReplicationPad2D(_InOneMode, Pad2D):
-    """`Pad2D` with copies of the edge."""
+    """Pads images with copies of the edge. `padding` is as in `Pad2D`."""
 
     _only_mode = "replicate"
 
 
 class ReplicationPad3D(_InOneMode, Pad3D):
-    """`Pad3D` with copies of the edge."""
+    """Pads volumes with copies of the edge. `padding` is as in `Pad3D`."""
 
     _only_mode = "replicate"
 
 
 class CircularPad1D(_InOneMode, Pad1D):
-    """`Pad1D` with what lies at the opposite edge."""
+    """Pads sequences by wrapping around to the opposite edge. `padding` is as in `Pad1D`."""
 
     _only_mode = "circular"
 
 
 class CircularPad2D(_InOneMode, Pad2D):
-    """`Pad2D` with what lies at the opposite edge."""
+    """Pads images by wrapping around to the opposite edge. `padding` is as in `Pad2D`."""
 
     _only_mode = "circular"
 
 
 class CircularPad3D(_InOneMode, Pad3D):
-    """`Pad3D` with what lies at the opposite edge."""
+    """Pads volumes by wrapping around to the opposite edge. `padding` is as in `Pad3D`."""
 
     _only_mode = "circular"

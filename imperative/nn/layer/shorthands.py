@@ -83,15 +83,15 @@ class Shorthands:
         return self.register_forward_post_hook(hook, **options)
 
     def get_sublayer(self, target: str) -> Any:
-        """The layer at a path such as "blocks.0.conv"."""
+        """The layer at a path such as `"blocks.0.conv"`."""
         return _member(self, "_sub_layers", target, "sublayer") if target else self
 
     def get_parameter(self, target: str) -> Any:
-        """The parameter at a path such as "blocks.0.conv.weight"."""
+        """The parameter at a path such as `"blocks.0.conv.weight"`."""
         return _member(self, "_parameters", target, "parameter")
 
     def get_buffer(self, target: str) -> Any:
-        """The buffer at a path such as "blocks.0.mask"."""
+        """The buffer at a path such as `"blocks.0.mask"`."""
         return _member(self, "_buffers", target, "buffer")
 
     def set_sublayer(self, target: str, layer: Any, strict: bool = False) -> None:

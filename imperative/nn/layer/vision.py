@@ -52,7 +52,7 @@ class Upsample(FunctionLayer, function=F.interpolate):
 
 
 class UpsamplingBilinear2D(Upsample):
-    """`Upsample` in mode "bilinear", with the corners aligned."""
+    """`Upsample` in mode `"bilinear"`, with the corners aligned."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class UpsamplingBilinear2D(Upsample):
 
 
 class UpsamplingNearest2D(Upsample):
-    """`Upsample` in mode "nearest"."""
+    """`Upsample` in mode `"nearest"`."""
 
     def __init__(
         self,

@@ -22,8 +22,11 @@ _guarded = weakref.WeakSet[Operation]()
 
 
 class AutoMixedPrecisionLists:
-    """For `decorate`. A product keeps float32 if its type is in `custom_black_list`, or if it reads
-    or makes a variable that is in `custom_black_varnames`."""
+    """Which products keep float32 under `decorate`.
+
+    A product does if its type is in `custom_black_list`, or if it reads or makes a variable that is
+    in `custom_black_varnames`.
+    """
 
     def __init__(
         self,
@@ -44,8 +47,10 @@ CustomOpLists = AutoMixedPrecisionLists
 
 @contextlib.contextmanager
 def fp16_guard() -> Iterator[None]:
-    """Marks the ops that a block appends. If `decorate` is told to use guards, it changes no
-    others."""
+    """A `with` block that marks the ops that are appended within it.
+
+    If `decorate` is told to use guards, only marked ops run in half precision.
+    """
     program = default_main_program()
     start = len(program.ops)
     yield

@@ -21,14 +21,15 @@ _backend = "pil"
 def set_image_backend(backend: str) -> None:
     """Choose what `image_load`, and data sets that are made from now on, give by default.
 
-    "pil" is Pillow's images, "cv2" is arrays of [H, W, C], and "tensor" is tensors of [C, H, W].
+    `"pil"` is Pillow's images, `"cv2"` is arrays of `[H, W, C]`, and `"tensor"` is tensors of
+    `[C, H, W]`.
     """
     global _backend
     _backend = one_of(backend, "backend", _BACKENDS)
 
 
 def get_image_backend() -> str:
-    """What `set_image_backend` last chose, or "pil"."""
+    """What `set_image_backend` last chose, or `"pil"`."""
     return _backend
 
 
@@ -49,8 +50,9 @@ def default_loader() -> Callable[[str], Any]:
 def image_load(path: PathLike, backend: str | None = None) -> Any:
     """Read an image. `backend` is by default that of `set_image_backend`.
 
-    "pil" gives a Pillow image in the file's own mode. "cv2" gives what `cv2.imread` would: a uint8
-    array of [H, W, 3] in BGR order, turned as its EXIF says. "tensor" gives uint8 RGB of [3, H, W].
+    `"pil"` gives a Pillow image in the file's own mode. `"cv2"` gives what `cv2.imread` would: a
+    uint8 array of `[H, W, 3]` in BGR order, turned as its EXIF says. `"tensor"` gives uint8 RGB of
+    `[3, H, W]`.
     """
     backend = one_of(_backend if backend is None else backend, "backend", _BACKENDS)
     if backend == "pil":

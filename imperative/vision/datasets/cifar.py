@@ -46,7 +46,9 @@ def _read_batch(file: IO[bytes], field: str, classes: int) -> tuple[Any, Any]:
 
 
 class Cifar10(ImageArrays):
-    """Ten kinds of thing. A sample is an image of [32, 32, 3] and an int64 label of shape [].
+    """CIFAR-10: small colour photographs in ten classes.
+
+    A sample is an image `[32, 32, 3]` and a 0-D int64 label.
 
     `data_file` is the Python version's archive, or a folder that it was unpacked into. Without it,
     the archive is downloaded once. `backend` is as for `MNIST`.
@@ -97,7 +99,7 @@ class Cifar10(ImageArrays):
 
 
 class Cifar100(Cifar10):
-    """As `Cifar10`, with a hundred kinds of thing: the fine labels."""
+    """CIFAR-100: as `Cifar10`, with a hundred classes. The labels are the fine ones."""
 
     URL = "https://dataset.bj.bcebos.com/cifar/cifar-100-python.tar.gz"
     MD5 = "eb9058c3a382ffc7106e4002c42a8d85"

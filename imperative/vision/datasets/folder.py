@@ -103,10 +103,10 @@ class _Files(Dataset):
 
 
 class ImageFolder(_Files):
-    """The images anywhere under `root`. A sample is a list of one, with no label.
+    """The images anywhere under `root`, without labels. A sample is a list of one image.
 
-    Extensions match in any letter case, and hidden files are skipped. The default `loader` gives
-    an 8-bit RGB Pillow image, as it is stored: an EXIF orientation is not applied.
+    Extensions match in any letter case, and hidden files are skipped. The default `loader` gives an
+    8-bit RGB Pillow image, as it is stored: an EXIF orientation is not applied.
     """
 
     def __getitem__(self, idx: int) -> list[Any]:
@@ -114,9 +114,10 @@ class ImageFolder(_Files):
 
 
 class DatasetFolder(_Files):
-    """As `ImageFolder`, with a folder for each class. A sample is (image, the class's number).
+    """Labelled images, from a subfolder of `root` for each class. A sample is `(image, label)`.
 
-    `classes` has their names in alphabetical order.
+    `classes` has the subfolders' names in alphabetical order, and a label is a position in that
+    list. Files are found and read as in `ImageFolder`.
     """
 
     def _find(self, folder: Path, files: Callable[[Path], list[str]]) -> list[Any]:

@@ -14,11 +14,11 @@ _CLASSES = 10
 
 
 class MNIST(ImageArrays):
-    """Handwritten digits. A sample is an image of [28, 28] and an int64 label of shape [1].
+    """Handwritten digits. A sample is an image of `[28, 28]` and an int64 label of shape `[1]`.
 
     Give the two IDX files, or as `root` the folder that holds them under their usual names.
-    Otherwise they are looked for in Paddle's download folder and in /usr/share/datasets, and
-    then downloaded.
+    Otherwise they are looked for in Paddle's download folder and in /usr/share/datasets, and then
+    downloaded.
 
     Images are uint8 arrays. `backend="cv2"` makes them float32, and `"pil"` Pillow images.
     """

@@ -1,4 +1,4 @@
-"""The ops of object detection, and reading images. A box is (x1, y1, x2, y2)."""
+"""The ops of object detection, and reading images. A box is `(x1, y1, x2, y2)`."""
 
 from imperative.core.errors import not_offered as _not_offered
 from imperative.static.importer import rules as _rules

@@ -70,13 +70,13 @@ def box_coder(
     axis: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    """Encode boxes as deltas from priors, or with "decode_center_size" turn deltas into boxes.
+    """Encode boxes as deltas from priors, or with `"decode_center_size"` turn deltas into boxes.
 
-    deltas = ((centre - prior's centre) / prior's size, log(size / prior's size)) / variance
+    `deltas = ((centre - prior's centre) / prior's size, log(size / prior's size)) / variance`
 
-    `prior_box` is [M, 4], and its variances are [M, 4], four numbers, or None for ones. Encoding
-    takes targets of [N, 4] to [N, M, 4]. Decoding takes [N, M, 4], or with `axis=1` [M, N, 4].
-    Unless `box_normalized`, a box includes its last pixel. The result has no gradient.
+    `prior_box` is `[M, 4]`, and its variances are `[M, 4]`, four numbers, or None for ones.
+    Encoding takes targets of `[N, 4]` to `[N, M, 4]`. Decoding takes `[N, M, 4]`, or with `axis=1`
+    `[M, N, 4]`. Unless `box_normalized`, a box includes its last pixel. The result has no gradient.
 
     >>> prior, box = paddle.to_tensor([[0.0, 0, 4, 4]]), paddle.to_tensor([[1.0, 2, 5, 6]])
     >>> box_coder(prior, None, box).tolist()
@@ -116,7 +116,7 @@ def prior_box(
     min_max_aspect_ratios_order: bool = False,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """SSD's default boxes, as fractions of the image, and their variances: both [H, W, priors, 4].
+    """SSD's default boxes, as fractions of the image, and their variances: `[H, W, priors, 4]`.
 
     Each cell of the feature map `input` gets, for each of `min_sizes`, a square, a box of its area
     for each aspect ratio (with `flip`, each inverse too), and a square of side sqrt(min * max).

@@ -40,9 +40,9 @@ def deform_conv2d(
 ) -> Tensor:
     """A convolution whose taps move: out(p) = sum of weight[k] * x(p + k + offset[k]) * mask[k].
 
-    x is [N, C, H, W], and is read bilinearly, with zeros outside. For a result of h by w and K
-    taps, `offset` is [N, deformable_groups * K * 2, h, w] and holds (dy, dx) in pixels. `mask`,
-    which makes it version 2, is [N, deformable_groups * K, h, w].
+    x is `[N, C, H, W]`, and is read bilinearly, with zeros outside. For a result of h by w and K
+    taps, `offset` is `[N, deformable_groups * K * 2, h, w]` and holds `(dy, dx)` in pixels. `mask`,
+    which makes it version 2, is `[N, deformable_groups * K, h, w]`.
 
     >>> x, weight = paddle.arange(4.0).reshape([1, 1, 1, 4]), paddle.ones([1, 1, 1, 1])
     >>> offset = paddle.to_tensor([0, 0.5]).reshape([1, 2, 1, 1]).tile([1, 1, 1, 4])

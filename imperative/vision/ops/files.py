@@ -19,9 +19,10 @@ def read_file(filename: PathLike, name: str | None = None) -> Tensor:
 
 
 def decode_jpeg(x: Tensor, mode: str = "unchanged", name: str | None = None) -> Tensor:
-    """The bytes of a JPEG file as a uint8 image of [C, H, W]. Pillow decodes it, on the CPU.
+    """The bytes of a JPEG file as a uint8 image of `[C, H, W]`. Pillow decodes it, on the CPU.
 
-    `mode` is "gray" for one channel, "rgb" for three, or "unchanged" for whichever the file has.
+    `mode` is `"gray"` for one channel, `"rgb"` for three, or `"unchanged"` for whichever the file
+    has.
     """
     one_of(mode, "mode", ("unchanged", "gray", "rgb"))
     if dtype_of(x) != np.uint8 or x.ndim != 1:

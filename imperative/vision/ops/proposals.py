@@ -33,13 +33,13 @@ def generate_proposals(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Move the best anchors by their deltas, clip them, drop the small ones, and apply NMS.
 
-    `scores` is [N, A, H, W], `bbox_deltas` is [N, A * 4, H, W], `anchors` and `variances` are
-    [H, W, A, 4], and `img_size` has each image's height and width. `min_size` counts as at least 1.
-    `eta` shrinks `nms_thresh` after each kept box, while it is over 0.5. With `pixel_offset`, boxes
-    include their last pixel.
+    `scores` is `[N, A, H, W]`, `bbox_deltas` is `[N, A * 4, H, W]`, `anchors` and `variances` are
+    `[H, W, A, 4]`, and `img_size` has each image's height and width. `min_size` counts as at least
+    1. `eta` shrinks `nms_thresh` after each kept box, while it is over 0.5. With `pixel_offset`,
+    boxes include their last pixel.
 
-    Returns boxes [R, 4], their scores [R, 1], and how many each image has, or None. An image that
-    would have none gets one box of zeros. Nothing has a gradient.
+    Returns boxes `[R, 4]`, their scores `[R, 1]`, and how many each image has, or None. An image
+    that would have none gets one box of zeros. Nothing has a gradient.
     """
     batch, kinds, height, width = sizes_of(scores, "scores", "N", "A", "H", "W")
     sizes_of(bbox_deltas, "bbox_deltas", batch, kinds * 4, height, width)
@@ -86,12 +86,12 @@ def distribute_fpn_proposals(
     rois_num: Tensor | None = None,
     name: str | None = None,
 ) -> tuple[list[Tensor], Tensor, list[Tensor] | None]:
-    """Share boxes [R, 4] among the levels of a feature pyramid, by their size.
+    """Share boxes `[R, 4]` among the levels of a feature pyramid, by their size.
 
-    level = floor(refer_level + log2(sqrt(area) / refer_scale)), within `min_level` to `max_level`
+    `level = floor(refer_level + log2(sqrt(area) / refer_scale)), within `min_level` to `max_level``
 
-    Returns each level's boxes; the indices [R, 1] that put their concatenation back in order; and,
-    if `rois_num` says how many boxes each image has, the same for each level.
+    Returns each level's boxes; the indices `[R, 1]` that put their concatenation back in order;
+    and, if `rois_num` says how many boxes each image has, the same for each level.
     """
     sizes_of(boxes := fpn_rois.detach(), "fpn_rois", "R", 4)
     lowest = integer(min_level, "min_level")

@@ -55,11 +55,11 @@ def roi_align(
 ) -> Tensor:
     """Cut each box into bins, and average bilinear samples in each, as in Mask R-CNN.
 
-    x is [N, C, H, W], `boxes` is [R, 4], and `boxes_num` says how many of them each image has. The
-    result is [R, C, *output_size]. `spatial_scale` turns the boxes' units into pixels of x. A bin
-    has `sampling_ratio` samples along each side, or by default one for each pixel. With `aligned`,
-    pixel i spans i to i + 1; without, its centre is i and a box is at least a pixel wide.
-    Only x gets a gradient.
+    x is `[N, C, H, W]`, `boxes` is `[R, 4]`, and `boxes_num` says how many of them each image has.
+    The result is `[R, C, *output_size]`. `spatial_scale` turns the boxes' units into pixels of x. A
+    bin has `sampling_ratio` samples along each side, or by default one for each pixel. With
+    `aligned`, pixel i spans i to i + 1; without, its centre is i and a box is at least a pixel
+    wide. Only x gets a gradient.
 
     >>> x, box = paddle.arange(8.0).reshape([1, 1, 2, 4]), paddle.to_tensor([[0.0, 0, 4, 2]])
     >>> roi_align(x, box, paddle.to_tensor([1]), (1, 2)).tolist()
@@ -108,7 +108,7 @@ def psroi_pool(
 ) -> Tensor:
     """Position-sensitive average pooling, as in R-FCN: each bin of a box has its own channels.
 
-    For an `output_size` of (h, w), x is [N, C * h * w, H, W], and the result is [R, C, h, w].
+    For an `output_size` of `(h, w)`, x is `[N, C * h * w, H, W]`, and the result is `[R, C, h, w]`.
     The other arguments are as for `roi_align`.
     """
     (boxes, images), size = _regions(x, boxes, boxes_num), pair(output_size, "output_size")

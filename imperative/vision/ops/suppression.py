@@ -36,7 +36,7 @@ def nms(
 ) -> Tensor:
     """The int64 indices of the boxes that overlap no better kept box by over `iou_threshold`.
 
-    `boxes` is [M, 4]. They are ranked by `scores`, or else as they come, and at most `top_k` are
+    `boxes` is `[M, 4]`. They are ranked by `scores`, or else as they come, and at most `top_k` are
     returned, best first. With `category_idxs`, only boxes of one category suppress each other, and
     those that are not of the listed `categories` are dropped. So is one that scores NaN or -inf.
 
@@ -103,13 +103,13 @@ def matrix_nms(
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """Matrix NMS, from SOLOv2: lower each box's score by its overlap with better ones of its class.
 
-    `bboxes` is [N, M, 4] and `scores` is [N, classes, M]. Each class but the background enters its
-    best `nms_top_k` above `score_threshold`. Each image keeps its best `keep_top_k` that are still
-    above `post_threshold`. A limit of -1 is none. Unless `normalized`, boxes include their last
-    pixel.
+    `bboxes` is `[N, M, 4]` and `scores` is `[N, classes, M]`. Each class but the background enters
+    its best `nms_top_k` above `score_threshold`. Each image keeps its best `keep_top_k` that are
+    still above `post_threshold`. A limit of -1 is none. Unless `normalized`, boxes include their
+    last pixel.
 
-    Returns rows of (class, score, x1, y1, x2, y2), how many each image has, and their indices among
-    all N * M boxes. The last two are None unless asked for.
+    Returns rows of `(class, score, x1, y1, x2, y2)`, how many each image has, and their indices
+    among all N * M boxes. The last two are None unless asked for.
     """
     batch, count, _ = sizes_of(bboxes, "bboxes", "N", "M", 4)
     sizes_of(scores, "scores", batch, "classes", count)

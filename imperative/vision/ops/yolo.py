@@ -52,9 +52,9 @@ def yolo_box(
     iou_aware: bool = False,
     iou_aware_factor: float = 0.5,
 ) -> tuple[Tensor, Tensor]:
-    """Decode a YOLOv3 head into boxes [N, A * H * W, 4] and scores [N, A * H * W, class_num].
+    """Decode a YOLOv3 head into boxes `[N, A * H * W, 4]` and scores `[N, A * H * W, class_num]`.
 
-    x is [N, A * (5 + class_num), H, W], for the A widths and heights in `anchors`. Boxes are in
+    x is `[N, A * (5 + class_num), H, W]`, for the A widths and heights in `anchors`. Boxes are in
     pixels of `img_size`, which has each image's height and width. Where the objectness is under
     `conf_thresh`, box and scores are 0. With `iou_aware`, x starts with A more channels that
     predict the IoU, whose share in the objectness is `iou_aware_factor`. Nothing has a gradient.
@@ -108,11 +108,11 @@ def yolo_loss(
 ) -> Tensor:
     """The loss of one YOLOv3 head for each image: location, class and objectness, summed.
 
-    x is as for `yolo_box`, with the anchors that `anchor_mask` picks. `gt_box` is [N, B, 4] and has
-    centres and sizes as fractions of the image; a box of no size is padding. `gt_label` and the
-    weights `gt_score` are [N, B]. A true box is learnt in its centre's cell, by the anchor nearest
-    in shape, if this head has that one. Every other prediction learns that it is no object, unless
-    its IoU with a true box is over `ignore_thresh`. Only x gets a gradient.
+    x is as for `yolo_box`, with the anchors that `anchor_mask` picks. `gt_box` is `[N, B, 4]` and
+    has centres and sizes as fractions of the image; a box of no size is padding. `gt_label` and the
+    weights `gt_score` are `[N, B]`. A true box is learnt in its centre's cell, by the anchor
+    nearest in shape, if this head has that one. Every other prediction learns that it is no object,
+    unless its IoU with a true box is over `ignore_thresh`. Only x gets a gradient.
     """
     sizes, dtype = _anchor_sizes(x, anchors, downsample_ratio), dtype_of(x)
     mask, (batch, _, height, width) = integers(anchor_mask, "anchor_mask", 0), shape_of(x)

@@ -93,7 +93,10 @@ class RandomAffine(BaseTransform):
 
 
 class RandomPerspective(BaseTransform):
-    """With probability `prob`, each corner moves in by up to `distortion_scale` of half a side."""
+    """With probability `prob`, warps an image as if it were seen from another angle.
+
+    Each corner moves inwards by up to `distortion_scale` times half a side.
+    """
 
     def __init__(
         self,
@@ -122,10 +125,16 @@ class RandomPerspective(BaseTransform):
 
 
 class RandomErasing(BaseTransform):
-    """With probability `prob`, erases a share `scale` of the area, `ratio` times as tall as wide.
+    """With probability `prob`, fills a random rectangle of an image.
 
-    `value` is a number, one for each channel, or "random" for noise: standard normal in a float
-    image, and any byte in the others. As in Paddle, the rectangle comes from `numpy.random`.
+    As in Paddle, the rectangle comes from `numpy.random`.
+
+    Args:
+        scale: The least and the greatest share of the image's area that the rectangle covers.
+        ratio: The least and the greatest ratio of its height to its width.
+        value: A number, one for each channel, or `"random"` for noise: standard normal in a float
+            image, and any byte in the others.
+        inplace: Change the image itself, instead of a copy.
     """
 
     def __init__(

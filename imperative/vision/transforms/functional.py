@@ -1,6 +1,7 @@
-"""Changing one image: a Pillow image, an array of [H, W] or [H, W, C], or a tensor of [..., H, W].
+"""Transforms as functions of one image.
 
-The result is of the same kind, unless a function says otherwise.
+An image is a Pillow image, an array `[H, W]` or `[H, W, C]`, or a tensor `[..., H, W]`. The result
+is of the same kind, unless a function says otherwise.
 """
 
 import functools
@@ -69,7 +70,7 @@ def _part(img: Any, rows: slice, columns: slice) -> Any:
 
 
 def to_tensor(pic: Any, data_format: str = "CHW") -> Tensor:
-    """A tensor of [C, H, W], or with "HWC" of [H, W, C].
+    """A tensor of `[C, H, W]`, or with `"HWC"` of `[H, W, C]`.
 
     Bytes become float32 from 0 to 1. Other pixels keep their values, and 16 bits become int32.
     """
@@ -195,7 +196,7 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
 
 
 def center_crop(img: Any, output_size: Ints) -> Any:
-    """The middle of an image. `output_size` is (height, width), or one number for both."""
+    """The middle of an image. `output_size` is `(height, width)`, or one number for both."""
     (rows, columns), (height, width) = size_of(img), pair(output_size, "size")
     return crop(img, round((rows - height) / 2), round((columns - width) / 2), height, width)
 

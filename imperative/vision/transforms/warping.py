@@ -142,10 +142,10 @@ def affine(
     fill: Any = 0,
     center: Sequence[float] | None = None,
 ) -> Any:
-    """Shear, turn clockwise and scale about `center`, and then move by `translate` = (x, y) pixels.
+    """Shear, turn clockwise and scale about `center`, then move by `translate = (x, y)` pixels.
 
-    Angles are in degrees. `shear` is one angle, along x, or one for x and one for y. The rest is
-    as for `rotate`.
+    Angles are in degrees. `shear` is one angle, along x, or one for x and one for y. The rest is as
+    for `rotate`.
 
     >>> affine(np.uint8([[1, 2, 3]]), 0, (1, 0), 1, 0, fill=9).tolist()
     [[9, 1, 2]]
@@ -162,7 +162,10 @@ def affine(
 def perspective(
     img: Any, startpoints: Points, endpoints: Points, interpolation: str = "nearest", fill: Any = 0
 ) -> Any:
-    """The projection that takes four points (x, y) of the image to four others. See `rotate`."""
+    """Warp an image by the projection that takes four `startpoints` to four `endpoints`.
+
+    Each point is `(x, y)`. `interpolation` and `fill` are as for `rotate`.
+    """
     if not np.shape(startpoints) == np.shape(endpoints) == (4, 2):
         raise ValueError(f"needs four points (x, y) twice, got {startpoints} and {endpoints}")
     equations = []
