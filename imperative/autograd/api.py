@@ -35,7 +35,16 @@ def seeds_of(outputs: Tensors, weights: Weights) -> list[Seed]:
 
 
 def backward(tensors: Tensors, grad_tensors: Weights = None, retain_graph: bool = False) -> None:
-    """`Tensor.backward` for several tensors, in one pass."""
+    """Add the gradient of the sum of several tensors to the `grad` of each leaf, in one pass.
+
+    `grad_tensors` has a weight of the same shape for each tensor, or None for all ones. With
+    `retain_graph`, the graph can be used for another backward pass.
+
+    >>> x = to_tensor([1.0, 2.0], stop_gradient=False)
+    >>> backward([x * x, 10 * x])
+    >>> x.grad.tolist()
+    [12.0, 14.0]
+    """
     accumulate(seeds_of(tensors, grad_tensors), retain_graph)
 
 
@@ -51,10 +60,24 @@ def grad(
 ) -> list[Any]:
     """The gradient of the outputs' sum, weighted by `grad_outputs`, for each input.
 
-    It computes only the paths to `inputs`, and changes no tensor's `grad`. With `create_graph`
-    the results can be differentiated in turn, and the graph is retained unless `retain_graph` is
-    False. `no_grad_vars` count as constants. With `allow_unused`, an input that the outputs do not
-    depend on gets None.
+    It returns a list, computes only the paths to `inputs`, and changes no tensor's `grad`.
+
+    Args:
+        grad_outputs: A weight of the same shape for each output, or None for all ones.
+        retain_graph: Keep the graph for another backward pass. The default is `create_graph`.
+        create_graph: Make the results differentiable, as for a second derivative or a loss that
+            contains a gradient.
+        only_inputs: Must be True.
+        allow_unused: Give None for an input that the outputs do not depend on, in place of an
+            error.
+        no_grad_vars: Tensors that count as constants.
+
+    >>> x = to_tensor([1.0, 2.0], stop_gradient=False)
+    >>> (slope,) = grad(x**3, x, create_graph=True)
+    >>> slope.tolist()
+    [3.0, 12.0]
+    >>> grad(slope, x)[0].tolist()
+    [6.0, 12.0]
     """
     if not only_inputs:
         raise ValueError("grad: only_inputs=False is not supported; call backward() instead")

@@ -33,12 +33,7 @@ Seed = tuple[Tensor, Tensor | None]  # an output, and its gradient if that is no
 Deliver = Callable[[Node, Tensor], None]
 
 TAKES_GRADIENT = "computes a gradient"
-# Ops that serve several functions, so that their names would mislead in a message.
-_FAMILIES = {
-    "group_norm": "a normalization",
-    "conv2d": "a convolution",
-    "conv2d_input_grad": "a transposed convolution",
-}
+CALLS_GRAD = "computes a gradient with grad"  # which, unlike `backward`, changes no tensor
 
 
 def gradient_builder(what: str, node: Node | None = None) -> Any:
@@ -59,15 +54,10 @@ def ancestry(roots: Iterable[Node], blocked: Collection[Node]) -> list[Node]:
     return sorted(found, key=operator.attrgetter("time"))
 
 
-def _name(node: Node) -> str:
-    kernel = node.call.op.kernel if node.call else ""
-    return _FAMILIES.get(kernel, kernel)
-
-
 def _released(node: Node) -> RuntimeError:
     return op_error(
         RuntimeError,
-        f"an earlier backward pass released the values that the gradient of {_name(node)} needs. "
+        f"an earlier backward pass released the values that the gradient of {node.function} needs. "
         "Pass retain_graph=True to that one, or detach() tensors kept from an earlier step.",
     )
 
@@ -87,7 +77,7 @@ def _check_saved(node: Node, wanted: Wanted) -> None:
             where = f" at\n  {writer.quoted()}\n" if writer and lost >= version else ". "
             raise op_error(
                 RuntimeError,
-                f"the gradient of {_name(node)} needs its {node.call.name_of(slot)!r} "
+                f"the gradient of {node.function} needs its {node.call.name_of(slot)!r} "
                 f"({array.dtype}{list(array.shape)}), which has since been changed in place{where}"
                 "Change a clone() instead, or call backward before the write or optimizer step.",
             )
@@ -193,7 +183,8 @@ class BackwardPass:
         blocked: Collection[Node] = (),
         known: dict[Node, Any] | None = None,
     ) -> None:
-        self.builder, self._known = gradient_builder(TAKES_GRADIENT), known
+        self.builder = gradient_builder(TAKES_GRADIENT if targets is None else CALLS_GRAD)
+        self._known = known
         self._device, self._is_asked = devices.current(), targets is not None
         self._seeds = [(node, out, grad) for out, grad in seeds if (node := out._source())]
         self._steps: list[tuple[Node, Wanted, bool]] = []  # and whether the node is a target
@@ -297,7 +288,7 @@ class BackwardPass:
                 node.saved = None
 
     def _hooked(self, hooks: tuple[Any, ...], grad: Tensor) -> Tensor:
-        if self.builder is None:
+        if self.builder is None or (modes.grad and self.builder.is_eager):
             return run_hooks(hooks, grad)
         if modes.grad:
             self.builder.graph_break("keeps the graph of a gradient that passes through a hook")

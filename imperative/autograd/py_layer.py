@@ -182,7 +182,7 @@ class PyForward(Op):
         wanted: Wanted,
         layer: type[PyLayer],
     ) -> Sequence[Tensor | None]:
-        if (builder := modes.builder) is not None:
+        if (builder := modes.builder) is not None and not (modes.grad and builder.is_eager):
             attributes = {"layer": layer, "specs": inputs_spec}
             grads = call_with_grad(False, apply_all, PyBackward, (token, *douts[1:]), attributes)
             absent = [] if builder.is_static else token._data.item().context._gave_none

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 from imperative.core import devices
 from imperative.core.dispatch import Inputs, RunOp
 from imperative.core.errors import Location, op_error
+from imperative.core.grad_node import Node
 from imperative.core.modes import building, call_with_grad, eagerly, modes
-from imperative.core.op import Op, Spec
+from imperative.core.op import Call, Op, Spec
 from imperative.core.symbolic_sizes import dims_in, hints, is_symbolic
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.core.trees import leaves
 from imperative.core.views import Detach
 from imperative.ir.builder import Binding, ProgramBuilder
-from imperative.ir.program import Operation, Program
+from imperative.ir.program import Operation, Program, Value
 from imperative.ir.shape_folding import sizes_in
 
 ASSIGNS = "keeps a tensor for later, in an attribute or container"
@@ -53,6 +54,7 @@ class Unrecorded(ProgramBuilder):
 
 class Tracer(ProgramBuilder):
     is_in_trace = True
+    follows_grad = False  # a call of `grad` is recorded, and is no graph break
 
     def __init__(self, on_graph_break: Callable[[GraphBreak], None] | None = None) -> None:
         super().__init__(Program())
@@ -60,6 +62,7 @@ class Tracer(ProgramBuilder):
         self._on_graph_break, self._device = on_graph_break, devices.current()
         # By id. They are weak, so that tracing takes no more memory than the eager call.
         self._bindings: dict[int, tuple[weakref.ref[Tensor], Binding]] = {}
+        self._fixed: set[Spec | None] = set()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -110,6 +113,8 @@ class Tracer(ProgramBuilder):
         operation = self.emit(op, values, attributes, modes.grad, shapes)
         if devices.current() != self._device:
             operation.device = str(devices.current())
+        if self.follows_grad:
+            self.tie_nodes(operation, outputs)
         self.after(operation, outputs)
         for out, binding in zip(outputs, self.bind(operation, inputs), strict=True):
             self.attach(out, binding)
@@ -127,6 +132,32 @@ class Tracer(ProgramBuilder):
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         """Called after each op has run."""
+
+    def tie_nodes(self, operation: Operation, outputs: Sequence[Tensor]) -> list[Node]:
+        """Let a traced backward pass find the op that made these tensors. Gives their nodes."""
+        ports = filter(None, (x._node for x in outputs))
+        nodes: list[Any] = [node if node.port is None else node.parents[0] for node in ports]
+        for node in nodes:
+            node.operation = operation
+        return nodes
+
+    def resume(self, node: Node) -> Call | None:
+        if (operation := node.operation) is not None:
+            self.origin = operation
+            return operation.call()  # type: ignore[no-any-return]
+        if node.call is not None and self.program.definers:
+            # It carries a write between views, and has only real sizes.
+            specs = set(node.call.inputs) - self._fixed
+            self._fixed |= specs
+            for value in list(self.program.values.values()) if specs else ():
+                if hints(value.spec) in specs:
+                    list(map(int, dims_in(value.spec)))  # which leaves guards
+        return node.call
+
+    def recall(self, value: Value, saved: Tensor | None) -> Tensor:
+        assert saved is not None
+        self.attach(saved, Binding(value))
+        return saved
 
     def graph_break(self, what: str, seen: Any = None, where: Location | None = None) -> None:
         found = GraphBreak(what, where or self.location(), len(self.program.ops), seen)

@@ -48,6 +48,8 @@ Guess = tuple[int, ...]  # a size for each open axis of the inputs, in order
 class _Following(Observer):
     """Also undoes what the code did to Python state."""
 
+    follows_grad = False
+
     def __init__(self) -> None:
         super().__init__(is_eager=False, keeps_values=False)
         self.state = PythonState(self)

@@ -1,18 +1,21 @@
 """A tracer for tools, such as `jit.save` and the checks, that must leave a model unchanged."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from imperative.autograd.engine import TAKES_GRADIENT
+from imperative.autograd.engine import CALLS_GRAD, TAKES_GRADIENT
 from imperative.core import devices
 from imperative.core.errors import Location
 from imperative.core.grad_node import Node
-from imperative.core.op import Op
+from imperative.core.modes import changed, modes
+from imperative.core.op import Call, Op
 from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor
-from imperative.ir.program import Operation, Value
-from imperative.ir.tracer import Tracer
+from imperative.ir.program import BACKWARD, Operation, Value
+from imperative.ir.tracer import GraphBreak, Tracer
+from imperative.jit import draws
 
 
 class Observation(NamedTuple):
@@ -21,7 +24,13 @@ class Observation(NamedTuple):
 
 
 class Observer(Tracer):
-    """Also keeps every value, and can undo what the code did to tensors and layers' buffers."""
+    """Also keeps every value, and can undo what the code did to tensors and layers' buffers.
+
+    With `follows_grad`, the ops of a call of `grad` are recorded as forward ops, which they are
+    to the function that makes the call.
+    """
+
+    follows_grad = True
 
     def __init__(self, is_eager: bool, keeps_values: bool = True) -> None:
         super().__init__()
@@ -33,6 +42,21 @@ class Observer(Tracer):
         self.calls_backward = False
         self._scanned: dict[Storage, int] = {}
         self._originals: dict[Tensor, tuple[Any, dict[str, Any], int]] = {}
+        self.first_buffers: dict[tuple[Any, str], Tensor] = {}  # given to layers that had none
+        self.grad_calls: set[Location | None] = set()
+        self.loses_graph: GraphBreak | None = None  # within a call of `grad` with `create_graph`
+        self._grad_location: Location | None = None
+        self._watcher: Any = None
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with super().recording(), draws.followed() as watcher, changed(self, "_watcher", watcher):
+            yield
+
+    def call(self, op: type[Op], *rest: Any) -> tuple[Tensor, ...]:
+        if self._watcher is None:
+            return super().call(op, *rest)
+        return self._watcher.unfollowed(op.is_opaque, super().call, op, *rest)  # type: ignore[no-any-return]
 
     def capture(self, tensor: Tensor) -> Value:
         self._note(tensor._node)
@@ -45,7 +69,40 @@ class Observer(Tracer):
     def follows_gradients(self, what: str, node: Node | None = None) -> bool:
         self._note(node)
         self.calls_backward |= what == TAKES_GRADIENT and node is not None
+        if (what == CALLS_GRAD and self.follows_grad) or self._grad_location:
+            return True
         return super().follows_gradients(what, node)
+
+    @contextlib.contextmanager
+    def in_role(self, role: str) -> Iterator[None]:
+        if role != BACKWARD:
+            with super().in_role(role):
+                yield
+            return
+        self.grad_calls.add(where := self.location())
+        with super().in_role(self.role), changed(self, "_grad_location", where):
+            yield
+
+    def location(self) -> Location | None:
+        return self._grad_location or super().location()
+
+    def resume(self, node: Node) -> Call | None:
+        node.releases = False  # a check goes on to differentiate the results
+        return super().resume(node)
+
+    def graph_break(self, what: str, seen: Any = None, where: Location | None = None) -> None:
+        super().graph_break(what, seen, where)
+        if self._grad_location and modes.grad and seen is None:
+            self.loses_graph = self.loses_graph or self.graph_breaks[-1]
+
+    def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
+        """A result may start a graph of its own, as for a gradient penalty."""
+        if stop or not (self.follows_grad and self.is_traced(tensor) and tensor._node is None):
+            super().on_stop_gradient(tensor, stop)
+
+    def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
+        self.calls_backward = True  # it is a training step, wherever its gradients come from
+        return rate()
 
     def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:
         if changes:
@@ -70,7 +127,9 @@ class Observer(Tracer):
                 self.seen[value] = Observation(devices.copied(out._data), out._source())
 
     def on_attribute(self, layer: Any, name: str, tensor: Tensor) -> Tensor:
-        self.replaced.append((layer, name, layer._buffers.get(name), self.location()))
+        self.replaced.append((layer, name, old := layer._buffers.get(name), self.location()))
+        if old is None or (layer, name) in self.first_buffers:
+            self.first_buffers[layer, name] = tensor
         return super().on_attribute(layer, name, tensor)
 
     def undo(self) -> None:

@@ -15,7 +15,6 @@ from imperative.core.grad_node import Node
 from imperative.core.modes import changed, eagerly, modes
 from imperative.core.op import Call, Op, Spec
 from imperative.core.storage import Storage
-from imperative.core.symbolic_sizes import dims_in, hints
 from imperative.core.tensor import Tensor, spec_of
 from imperative.core.trees import leaves
 from imperative.core.views import Detach
@@ -68,11 +67,11 @@ class StepTracer(Tracer):
         super().__init__(on_graph_break)
         self._is_whole, self._start = is_whole, Node().time
         self.arguments: list[Tensor] = []
+        self.started: list[int] = []  # the arguments whose `stop_gradient` the code clears
         self.grads: dict[Node, GradState] = {}
         self.has_backward = self._is_in_effect = False
         self.effects: list[Callable[[], None]] = []
         self.nodes: dict[Value, Callable[[], Node]] = {}  # for `Replay`
-        self._fixed: set[Spec | None] = set()
         self._made: list[Node] = []
         self.settings: dict[int, tuple[Any, Any]] = {}  # of what it has read a rate from
         self._changed: list[object] = []  # by those effects
@@ -96,9 +95,27 @@ class StepTracer(Tracer):
         self.arguments.append(tensor)
         stand_in = super().input(tensor, name, dynamic_axes)
         if self._is_whole and tensor.is_leaf and not tensor.stop_gradient:
-            self._lent[stand_in] = {name: getattr(stand_in, name) for name in ("_node", "_view")}
-            vars(stand_in).update(_node=tensor._node, _view=None, _stop_gradient=False)
+            self._lend_node(tensor, stand_in)
         return stand_in
+
+    def _lend_node(self, argument: Tensor, stand_in: Tensor) -> None:
+        self._lent[stand_in] = {name: getattr(stand_in, name) for name in ("_node", "_view")}
+        vars(stand_in).update(_node=argument._node, _view=None, _stop_gradient=False)
+
+    def _start_gradient(self, stand_in: Tensor) -> bool:
+        """`x.stop_gradient = False` on an argument, as a physics-informed loss begins. A replay can
+        do that before it runs the program, provided that no op has used `x` so far."""
+        value = self.binding_of(stand_in).value
+        own = dict(zip(self.program.inputs, self.arguments, strict=False))
+        if value not in own or any(value in each.reads() for each in self.program.ops):
+            return False
+        if not own[value].is_leaf:
+            return False
+        eagerly(setattr, own[value], "stop_gradient", False)
+        self._lend_node(own[value], stand_in)
+        self.started.append(self.program.inputs.index(value))
+        value.needs_grad = True
+        return True
 
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
         if op.is_opaque:  # it gets these as they are at its place in the program
@@ -110,10 +127,8 @@ class StepTracer(Tracer):
         if operation.op.is_opaque:
             self._expect_apart(self._spy.read - self._passed)
             self._spy.read.clear()
-        for node in filter(None, (x._node for x in outputs if self._is_whole)):
-            node = node if node.port is None else node.parents[0]  # type: ignore[assignment]
-            node.operation = operation
-            self._made.append(node)
+        if self._is_whole:
+            self._made += self.tie_nodes(operation, outputs)
 
     def _expect_apart(self, storages: set[Storage]) -> None:
         """A replay stores its writes at the end, and a hook or PyLayer uses the real tensors."""
@@ -126,6 +141,9 @@ class StepTracer(Tracer):
         """A result may start a graph of its own, as for a gradient penalty."""
         if stop and tensor in self._lent:
             vars(tensor).update(self._lent.pop(tensor))
+        is_start = self._is_whole and not stop and tensor.stop_gradient and self.is_traced(tensor)
+        if is_start and self._start_gradient(tensor):
+            return None
         is_result = self.is_traced(tensor) and self.value_of(tensor) not in self.program.inputs
         if stop or not (self._is_whole and is_result and tensor._node is None):
             return super().on_stop_gradient(tensor, stop)
@@ -161,25 +179,10 @@ class StepTracer(Tracer):
     def resume(self, node: Node) -> Call | None:
         if node.parents and node.time < self._start:
             self.graph_break("computes a gradient through ops from before the call")
-        if (operation := node.operation) is not None:
-            self.origin = operation
-            return operation.call()  # type: ignore[no-any-return]
-        if node.call is not None and self.program.definers:
-            # It carries a write between views, and has only real sizes.
-            specs = set(node.call.inputs) - self._fixed
-            self._fixed |= specs
-            for value in list(self.program.values.values()) if specs else ():
-                if hints(value.spec) in specs:
-                    list(map(int, dims_in(value.spec)))  # which leaves guards
-        return node.call
+        return super().resume(node)
 
     def on_sum(self, count: int) -> None:
         self.program.ops[-1].consumers = count
-
-    def recall(self, value: Value, saved: Tensor | None) -> Tensor:
-        assert saved is not None
-        self.attach(saved, Binding(value))
-        return saved
 
     def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
         if not self._is_whole:
@@ -253,7 +256,7 @@ class StepState:
     def __init__(self, tracer: StepTracer, results: Sequence[Tensor]) -> None:
         self._effects, self._rates = tracer.effects, list(tracer.settings.values())
         self._has_backward, self.final_nodes = tracer.has_backward, tracer.final_nodes(results)
-        self._probes = list(tracer.probes)
+        self._probes, self._started = list(tracer.probes), tracer.started
         self._state = list(tracer.program.state.values())
         self._optimizers = set(tracer.program.rates.values())
         self._setting = self._setting_for(tracer.arguments)
@@ -291,6 +294,8 @@ class StepState:
         return own, twins, keeps, hooks, optimizers, engine.backward_hook, probed, dialect
 
     def holds(self, inputs: Sequence[Tensor]) -> bool:
+        for position in self._started:  # as the code does, whether it runs or is replayed
+            inputs[position].stop_gradient = False
         return not (self._has_backward or self._rates) or (
             not [node for node in self._empty if node.grad is not None]
             and [node.is_cleared for node in self._flagged] == self._flags

@@ -1,6 +1,6 @@
 """The likely reason why a program and the eager code disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,7 +76,9 @@ def forward_cause(
     )
 
 
-def cuts(program: Program) -> list[tuple[Location | None, str]]:
+def cuts(
+    program: Program, grad_calls: Collection[Location | None] = ()
+) -> list[tuple[Location | None, str]]:
     """Where a gradient is kept from a value that could have one, last first."""
     found: list[tuple[Location | None, str]] = []
     for operation in reversed(program.ops):
@@ -84,7 +86,9 @@ def cuts(program: Program) -> list[tuple[Location | None, str]]:
             if operation.op is Detach:
                 found.append((operation.location, "detaches a tensor"))
             elif not operation.is_differentiable:
-                found.append((operation.location, "runs under no_grad"))
+                is_grad = operation.location in grad_calls
+                what = "computes a gradient without create_graph=True"
+                found.append((operation.location, what if is_grad else "runs under no_grad"))
     stopped = [value for value in program.values.values() if value.is_stopped]
     return found + [(value.stopped_at, "sets stop_gradient") for value in stopped]
 

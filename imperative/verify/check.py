@@ -1,38 +1,41 @@
 """`check_trace`: do the eager code and its static program agree?"""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from imperative.autograd.control_ops import steering
-from imperative.autograd.engine import TAKES_GRADIENT
 from imperative.core.arguments import number
 from imperative.core.modes import changed
 from imperative.core.symbolic_sizes import declared_shape
-from imperative.core.tensor import Tensor, shape_of, spec_of
-from imperative.ir.program import Program
+from imperative.core.tensor import shape_of, spec_of
+from imperative.ir.program import BACKWARD, FORWARD, Program
+from imperative.jit.draws import DrawWatch, watching
 from imperative.jit.static_function import StaticFunction
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
-from imperative.static.passes import BuildStrategy, pipeline_of
+from imperative.static.passes import BuildStrategy, Pass, pipeline_of
+from imperative.verify.arguments import FlatFunction
 from imperative.verify.eager import EagerRun, checking
+from imperative.verify.findings.search import findings_of
+from imperative.verify.first_call import refusing_draws, seeding_notes, settled_run
 from imperative.verify.forward_backward import compare_on
 from imperative.verify.numeric import compare_with_slopes
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
 from imperative.verify.samples import (
     GIVEN,
     Axes,
+    Inventor,
     Sample,
-    as_tensors,
     branch_samples,
-    given_samples,
-    invented_samples,
+    steered,
 )
 from imperative.verify.step import StepCheck
 from imperative.verify.subject import Subject
 
 
-def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program, Axes]:
-    """The forward ops of a program that the user gives, with the axes that it leaves open."""
+def _program_axes(program: Program, samples: Sequence[Sample]) -> Axes:
+    """Those that a program of the user's leaves open. It must take all the samples."""
     declared = [declared_shape(v.spec.shape) for v in program.inputs]
     for label, tensors, *_ in samples:
         if len(tensors) != len(declared) or not all(
@@ -43,27 +46,45 @@ def _forward_part(program: Program, samples: Sequence[Sample]) -> tuple[Program,
                 f"check_trace: the program takes {program.inputs}, in that order, and "
                 f"{label} are {[spec_of(x) for x in tensors]}"
             )
+    return [[axis for axis, n in enumerate(shape) if n == -1] for shape in declared]
+
+
+def _forward_part(program: Program, calls_grad: bool) -> Program:
     forward = program.clone()
+    if calls_grad:  # then its gradients are part of what the code computes
+        forward.ops = [
+            dataclasses.replace(each, role=FORWARD) if each.role == BACKWARD else each
+            for each in forward.ops
+        ]
     forward.keep_only_forward({})
-    return forward, [[axis for axis, n in enumerate(shape) if n == -1] for shape in declared]
+    return forward
 
 
-def _declared_axes(function: Any, inputs: list[Tensor], others: Sequence[Sample]) -> Axes:
+def _declared_axes(code: Any, function: FlatFunction) -> Axes:
     """Those that `to_static`'s input_spec leaves open, and those that vary in check_inputs."""
-    static = getattr(function, "forward", function)
-    specified = static._dynamic_axes(inputs) if isinstance(static, StaticFunction) else None  # noqa: SLF001
+    static, specified = getattr(code, "forward", code), {}
+    if isinstance(static, StaticFunction):
+        listed = function.at_each_path()
+        specified = dict(zip(map(id, listed), static._dynamic_axes(listed), strict=True))  # noqa: SLF001
     return [
         [
             axis
             for axis, size in enumerate(x.shape)
-            if (specified and axis in specified[i])
-            or any(other.tensors[i].shape[axis] != size for other in others)
+            if axis in specified.get(id(x), ())
+            or any(other[i].shape[axis] != size for other in function.other_sets)
         ]
-        for i, x in enumerate(inputs)
+        for i, x in enumerate(function.tensors)
     ]
 
 
-def _refuse_rebinding(trace: EagerRun) -> None:
+def _refuse_untraceable(trace: EagerRun) -> None:
+    if lost := trace.observer.loses_graph:
+        raise TraceMismatch(
+            "eager code can differentiate a gradient again here, and a trace could not.",
+            lost.location,
+            cause=f"it {lost.what}",
+            fix="write that part as ordinary ops or a CustomOp; gradcheck takes it as it is",
+        )
     for layer, name, old, location in trace.observer.replaced:
         if any(old is state for state in trace.program.state.values()):
             raise TraceMismatch(
@@ -74,81 +95,125 @@ def _refuse_rebinding(trace: EagerRun) -> None:
             )
 
 
-def _is_step(function: Any, trace: EagerRun | None) -> bool:
-    """Whether it calls `backward`, or is compiled with the gradients that it takes."""
-    if trace is None:
-        return False
-    static = getattr(function, "forward", function)
-    is_whole = isinstance(static, StaticFunction) and static._options.full_graph  # noqa: SLF001
-    takes_gradient = any(each.what == TAKES_GRADIENT for each in trace.observer.graph_breaks)
-    return trace.observer.calls_backward or (is_whole and takes_gradient)
-
-
 def _subject_of(
-    function: Callable[..., Any], given: list[Sample], program: Program | None
+    code: Any,
+    function: FlatFunction,
+    given: list[Sample],
+    program: Program | None,
+    watch: DrawWatch,
 ) -> tuple[Subject, Axes]:
     if program is not None:
-        forward, axes = _forward_part(program, given)
-        return Subject(forward), axes
-    inputs = given[0].tensors
-    axes = _declared_axes(function, inputs, given)
-    trace = EagerRun(
-        function, inputs, is_eager=False, axes=axes, with_gradients=False, keeps_values=False
-    )
-    _refuse_rebinding(trace)
+        axes = _program_axes(program, given)
+        run = settled_run(function, function.tensors, watch, is_eager=True)
+        return Subject(_forward_part(program, bool(run.observer.grad_calls))), axes
+    axes = _declared_axes(code, function)
+    trace = settled_run(function, function.tensors, watch, is_eager=False, axes=axes)
+    _refuse_untraceable(trace)
     return Subject(trace.program, trace), axes
+
+
+def _fresh_samples(
+    function: FlatFunction, subject: Subject, axes: Axes, quick: bool
+) -> list[Sample]:
+    graph_breaks = subject.trace.observer.graph_breaks if subject.trace else []
+    has_reads = any(each.seen is not None for each in graph_breaks)
+    inventor = Inventor(function.tensors, axes, function.ranges)
+    if quick:
+        return list(inventor.few(has_reads))
+    return [*inventor.many(has_reads), *branch_samples(function.tensors, subject.forward)]
+
+
+def _program_and_passes(
+    program: Program | CompiledProgram | None, strategy: BuildStrategy | None, quick: bool
+) -> tuple[Program | None, Sequence[Pass]]:
+    if isinstance(program, CompiledProgram):
+        program, strategy = program._program, strategy or program._strategy  # noqa: SLF001
+    if not isinstance(program, Program | None):
+        raise TypeError(f"check_trace: program must be a Program, got {type(program).__name__}")
+    if strategy is None and quick:
+        return program, ()
+    return program, pipeline_of(strategy or BuildStrategy(enable_addto=True))
 
 
 def check_trace(
     layer_or_function: Callable[..., Any],
-    inputs: Sequence[Any],
+    inputs: Any,
     *,
+    kwargs: Mapping[str, Any] | None = None,
     check_inputs: Sequence[Any] = (),
+    quick: bool = False,
+    fresh_inputs: bool = True,
+    ranges: Mapping[int | str, Any] | Sequence[Any] | None = None,
     program: Program | CompiledProgram | None = None,
     numeric: bool = False,
     rtol: float = 1e-5,
     atol: float = 1e-8,
     build_strategy: BuildStrategy | None = None,
 ) -> Report:
-    """Check eager code and its lazy gradient graph against a static trace, or against `program`.
+    """Check that eager code and its gradients agree with a static trace of the same code.
 
-    Both run on `inputs`, on each list in `check_inputs` and on fresh inputs. Their ops, values,
-    gradients and updated state must agree, also after each pass of `build_strategy` (by default
-    all). `numeric` adds `gradcheck`. Returns a report, or raises `TraceMismatch` at the first
-    difference. Weights, gradients, statistics and random state are left as they were.
+    Both sides run on the given inputs and on fresh ones that the check makes up. Their ops, values,
+    gradients and updated state must agree. A function that calls `backward` is checked as a
+    training step: a few eager steps and as many compiled ones must give the same results, weights
+    and optimizer state. Weights, gradients, statistics and random states are left as they were.
 
-    A function that calls `backward` is checked as a compiled step: a few eager
-    steps and as many compiled ones must leave the same results, weights and optimizer state.
+    Args:
+        inputs: A list of the positional arguments. Tensors and arrays may be nested in lists,
+            tuples, dicts, dataclasses and other objects. Anything else is a constant of the trace.
+        kwargs: The keyword arguments, which may be nested too.
+        check_inputs: More lists like `inputs`, each of which may end with a dict of keyword
+            arguments. An axis that has another size in one of them is traced as open.
+        quick: Try fewer inputs and no optimisation passes, at the cost of a few training steps.
+        fresh_inputs: If False, the code only runs on `inputs` and `check_inputs`.
+        ranges: The valid `(low, high)` of inputs, by position, name or path, as in
+            `{"coords": (0, 31)}`. Both ends are included, and None leaves one open. Fresh inputs
+            stay inside, and given ones that do not are refused.
+        program: A program to check in place of a new trace.
+        numeric: Also compare gradients with finite differences, as `gradcheck` does.
+        rtol: Elements may differ by `atol + rtol * m`, where `m` is the largest magnitude in
+            their tensor.
+        build_strategy: The passes after which results must still agree. The default is all of
+            them, or none with `quick`.
+
+    Returns:
+        A report to print. Its `findings` are probable mistakes that are no mismatch, such as a
+        parameter that gets no gradient.
+
+    Raises:
+        TraceMismatch: At the first difference, with its line, its likely cause and a remedy.
+
+    >>> report = paddle.check_trace(nn.Linear(3, 2), [paddle.randn([4, 3])], quick=True)
+    >>> "passed" in report.summary
+    True
     """
-    if not callable(layer_or_function):
-        raise TypeError(
-            f"check_trace needs a layer or function, got {type(layer_or_function).__name__}"
-        )
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
-    if isinstance(program, CompiledProgram):
-        build_strategy = build_strategy or program._strategy  # noqa: SLF001
-        program = program._program
-    if not isinstance(program, Program | None):
-        raise TypeError(f"check_trace: program must be a Program, got {type(program).__name__}")
-    passes = pipeline_of(build_strategy or BuildStrategy(enable_addto=True))
+    program, passes = _program_and_passes(program, build_strategy, quick)
     with checking(), changed(steering, "branches", ()), changed(steering, "most_iterations", None):
-        tensors = as_tensors(inputs, "inputs")
-        given = [Sample(GIVEN, tensors), *given_samples(tensors, check_inputs)]
-        subject, axes = _subject_of(layer_or_function, given, program)
-        has_reads = subject.trace is not None and bool(subject.trace.observer.graph_breaks)
-        samples: tuple[Sample, ...] = (
-            *given,
-            *invented_samples(tensors, axes, with_other_integers=has_reads),
-        )
-        samples += tuple(branch_samples(tensors, subject.forward))
-        if _is_step(layer_or_function, subject.trace):
-            if numeric:
+        function = FlatFunction(layer_or_function, inputs, kwargs, check_inputs, ranges, program)
+        given = [Sample(GIVEN, function.tensors)]
+        given += [Sample(f"check_inputs[{i}]", x) for i, x in enumerate(function.other_sets)]
+        with refusing_draws() as watch:
+            subject, axes = _subject_of(layer_or_function, function, given, program, watch)
+            samples = given + (
+                _fresh_samples(function, subject, axes, quick) if fresh_inputs else []
+            )
+            if subject.trace is None or not subject.trace.observer.calls_backward:
+                report = compare_on(samples, function, subject, passes, tolerance, quick)
+            elif numeric:
                 raise ValueError("check_trace: numeric=True is for a loss, not a whole step")
-            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            are_stopped = [getattr(x, "stop_gradient", True) for x in listed]
-            return StepCheck(layer_or_function, axes, are_stopped, tolerance).run(samples, passes)
-        report = compare_on(samples, layer_or_function, subject, passes, tolerance)
-        if numeric:
-            count = max(compare_with_slopes(layer_or_function, s.tensors, tolerance) for s in given)
-            report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
+            else:
+                check = StepCheck(function, axes, function.are_stopped, tolerance, quick=quick)
+                report = check.run(samples, passes)
+                if argument := function.object_argument():
+                    report.notes.append(f"to_static would run this step eagerly, as {argument}")
+        report.notes += seeding_notes(watch)
+        with watching():  # only to put the generators back
+            if numeric:
+                count = max(
+                    compare_with_slopes(function, x.tensors, tolerance) for x in steered(given)
+                )
+                report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
+            report.findings = findings_of(
+                function, function.tensors, layer_or_function, subject.forward
+            )
     return report

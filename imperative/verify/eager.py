@@ -19,6 +19,7 @@ from imperative.ir.program import Operation, Value
 from imperative.jit.observer import Observer
 from imperative.ops import random
 from imperative.ops.creation import to_tensor
+from imperative.verify.arguments import input_name
 from imperative.verify.samples import Axes, is_float
 from imperative.verify.snapshots import Snapshot
 
@@ -110,7 +111,10 @@ class EagerRun:
                 with observer.recording():
                     free = axes or [()] * len(inputs)
                     result = function(
-                        *[observer.input(x, f"input_{i}", free[i]) for i, x in enumerate(copies)]
+                        *[
+                            observer.input(x, input_name(function, i), free[i])
+                            for i, x in enumerate(copies)
+                        ]
                     )
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]

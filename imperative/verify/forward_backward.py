@@ -140,12 +140,14 @@ class _Check:
         )
 
     def run(self, samples: Sequence[Sample]) -> Report:
+        count = 0
         with progress(3 * len(samples) + (not self._quick)) as advance:
-            for sample in steered(samples):
+            for sample in steered(samples, self._failures):
                 self._check(sample, sample is samples[0], advance)
+                count += 1
         refuse_fixed_sizes(samples, self._failures)
         notes = [f"the eager code refuses {x.label}: {error}" for x, error in self._failures]
-        return Report(self._summary(len(samples) - len(notes)), list(self._reads.values()), notes)
+        return Report(self._summary(count - len(notes)), list(self._reads.values()), notes)
 
 
 def compare_on(

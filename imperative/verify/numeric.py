@@ -1,6 +1,6 @@
 """Finite differences in float64: the only comparison that can catch a wrong gradient rule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from imperative.ir.program import Operation, Value
 from imperative.ops.batch_norm import BatchNormOwnMoments
 from imperative.ops.complex import conj
 from imperative.ops.creation import to_tensor
+from imperative.verify.arguments import FlatFunction, ranges_of
 from imperative.verify.causes import cuts
 from imperative.verify.eager import EagerRun, checking, lend, random_like, widened
+from imperative.verify.first_call import refusing_draws, settled_run
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
-from imperative.verify.samples import as_tensors
 
 # Relative to the size of each element. A step that crosses a kink gives a wrong slope and a smaller
 # one does not, whereas a wrong rule is wrong at every step. The last is for a noisy function.
@@ -131,7 +132,9 @@ def _mismatch(name: str, difference: str, run: EagerRun, tolerance: Tolerance) -
                 fix="correct its backward rule",
             )
     suspects = [(each.location, str(each)) for each in run.observer.graph_breaks]
-    suspects += [(where, f"{where} {what}") for where, what in cuts(run.program)]
+    suspects += [
+        (where, f"{where} {what}") for where, what in cuts(run.program, run.observer.grad_calls)
+    ]
     location, cause = (
         suspects[0] if suspects else (None, "a hook changes it, or the function jumps here")
     )
@@ -154,11 +157,14 @@ def compare_with_slopes(
     with widened(list(tensors.values())):
         # Zeros and ties sit exactly on kinks, where no slope exists. Move a little way off them.
         random = np.random.default_rng(3)
+        ranges = dict(zip(first.program.inputs, ranges_of(function), strict=False))
         for value, x in tensors.items():
             if first.is_trained(value):
                 values = x.numpy()
                 shift = np.where(values == 0, 1, -_NUDGE * np.sign(values)) * _scales(values)
-                lend(x, values + shift * random.uniform(0.1, 1, values.shape))
+                shift = shift * random.uniform(0.1, 1, values.shape)
+                valid = ranges.get(value)
+                lend(x, values + shift if valid is None else valid.nudged(values, shift))
         slopes = _Slopes(function, own, tolerance)
         if not slopes.is_repeatable():
             raise TraceMismatch(
@@ -177,8 +183,10 @@ def compare_with_slopes(
 
 def gradcheck(
     layer_or_function: Callable[..., Any],
-    inputs: Sequence[Any],
+    inputs: Any,
     *,
+    kwargs: Mapping[str, Any] | None = None,
+    ranges: Mapping[int | str, Any] | Sequence[Any] | None = None,
     rtol: float = 1e-5,
     atol: float = 1e-8,
 ) -> Report:
@@ -188,8 +196,10 @@ def gradcheck(
     Nothing is left changed.
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
-    with checking():
-        count = compare_with_slopes(layer_or_function, as_tensors(inputs, "inputs"), tolerance)
+    with checking(), refusing_draws() as watch:
+        function = FlatFunction(layer_or_function, inputs, kwargs, ranges=ranges)
+        settled_run(function, function.tensors, watch, is_eager=True)
+        count = compare_with_slopes(function, function.tensors, tolerance)
     if not count:
         raise ValueError(
             "gradcheck: nothing to check; it needs a float input and a finite float output"

@@ -1,6 +1,7 @@
 """The inputs that a check runs on."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from imperative.core.errors import raising_location
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Program
 from imperative.ops.creation import to_tensor
+from imperative.verify.ranges import Range
 from imperative.verify.report import TraceMismatch
 
 Axes = Sequence[Sequence[int]]  # for each input, those whose size may vary
@@ -24,6 +26,14 @@ class Sample(NamedTuple):
     tensors: list[Tensor]
     is_invented: bool = False  # so the code is entitled to refuse it
     branches: tuple[bool, ...] = ()  # that each `cond` must take, by depth of nesting
+    is_spare: bool = False  # it is only tried if the code has refused the one before
+
+
+class _Running(threading.local):
+    sample: Sample | None = None  # the one that `steered` has last handed out
+
+
+running = _Running()
 
 
 def is_float(x: Tensor) -> bool:
@@ -31,34 +41,9 @@ def is_float(x: Tensor) -> bool:
     return is_inexact(dtype_of(x))
 
 
-def as_tensors(inputs: Any, name: str) -> list[Tensor]:
-    items = inputs if isinstance(inputs, list | tuple) else [inputs]
-    for item in items:
-        if not isinstance(item, Tensor | np.ndarray | np.generic):
-            raise TypeError(
-                f"{name} must be a list of tensors or arrays, got a {type(item).__name__} in it; "
-                "bind other arguments with a lambda"
-            )
-    return [to_tensor(item) for item in items]
-
-
-def given_samples(inputs: list[Tensor], check_inputs: Sequence[Any]) -> list[Sample]:
-    is_one_set = len(inputs) > 1 and not any(isinstance(x, list | tuple) for x in check_inputs)
-    sets = [check_inputs] if is_one_set and len(check_inputs) else check_inputs
-    samples = [
-        Sample(f"check_inputs[{i}]", as_tensors(each, "each of check_inputs"))
-        for i, each in enumerate(sets)
-    ]
-    for label, tensors, *_ in samples:
-        got, expected = ([f"{x.ndim}-D {x.dtype.dtype}" for x in xs] for xs in (tensors, inputs))
-        if got != expected:
-            raise ValueError(f"{label} must be like the inputs, {expected}, got {got}")
-    return samples
-
-
+_OTHER = "other values"
 # Between them, these take most tests of a sign, a sum or a size to both sides.
 _CHANGES: dict[str, Callable[[Any], Any]] = {
-    "other values": lambda x: x,
     "large positive values": lambda x: 100 * np.abs(x),
     "large negative values": lambda x: -100 * np.abs(x),
     "small values": lambda x: x / 100,
@@ -93,34 +78,70 @@ def branch_samples(inputs: list[Tensor], program: Program) -> Iterator[Sample]:
         yield Sample(f"the given inputs, with each cond forced to {taken}", inputs, True, path)
 
 
-def invented_samples(
-    inputs: list[Tensor], axes: Axes, with_other_integers: bool
-) -> Iterator[Sample]:
-    random = np.random.default_rng(0)
+class Inventor:
+    """Makes up inputs that are like the given ones, and inside their ranges."""
 
-    def sample(label: str, change: Callable[[Any], Any], growth: int) -> Sample:
+    def __init__(self, inputs: list[Tensor], axes: Axes, ranges: Sequence[Range | None]) -> None:
+        self._inputs, self._axes, self._ranges = inputs, axes, ranges
+        self._random = np.random.default_rng(0)
+
+    def _sample(self, label: str, arrays: Iterable[Any]) -> Sample:
         tensors = []
-        for x, free in zip(inputs, axes, strict=True):
-            shape = [size + growth * (axis in free) for axis, size in enumerate(x.shape)]
-            values = _resampled(x, shape, random)
-            values = change(values) if is_inexact(values.dtype) else values
+        for x, values, valid in zip(self._inputs, arrays, self._ranges, strict=True):
             if is_half(dtype_of(x)):
                 values = np.clip(values, finfo(x.dtype).min, finfo(x.dtype).max)
+            if valid is not None:
+                values = valid.fitted(values, dtype_of(x), self._random)
             tensors.append(to_tensor(values, x.dtype))
         return Sample(f"fresh inputs ({label})", tensors, is_invented=True)
 
-    negated = [-x if is_float(x) else x for x in inputs]
-    yield Sample("fresh inputs (the given ones, negated)", negated, is_invented=True)
-    for label, change in _CHANGES.items():
-        yield sample(label, change, 0)
-    others = [x for x in inputs if not is_float(x)]
-    for shift in (1, -1) if others and with_other_integers else ():
-        moved = [x if is_float(x) else ~x if x.dtype == "bool" else x + shift for x in inputs]
-        yield Sample(f"fresh inputs (integers moved by {shift})", moved, is_invented=True)
-    # The second step keeps a size even, or a multiple of anything else that it must be.
-    sizes = [x.shape[axis] for x, free in zip(inputs, axes, strict=True) for axis in free]
-    for growth in dict.fromkeys([1, max(sizes) or 1]) if sizes else ():
-        yield sample(f"sizes larger by {growth}", lambda x: x, growth)
+    def _drawn(self, label: str, growth: int = 0) -> Sample:
+        def drawn(x: Tensor, free: Sequence[int], valid: Range | None) -> Any:
+            shape = [size + growth * (axis in free) for axis, size in enumerate(x.shape)]
+            values = _resampled(x, shape, self._random)
+            if not is_float(x):
+                return values
+            if label in _CHANGES:
+                return _CHANGES[label](values)
+            return values if valid is None else valid.spread(values, self._random)
+
+        return self._sample(label, map(drawn, self._inputs, self._axes, self._ranges))
+
+    def _negated(self) -> Sample:
+        arrays = [-x.numpy() if is_float(x) else x.numpy() for x in self._inputs]
+        return self._sample("the given ones, negated", arrays)
+
+    def _moved(self, shift: int) -> Iterator[Sample]:
+        if not all(map(is_float, self._inputs)):
+            moved = [
+                x if is_float(x) else ~x if x.dtype == "bool" else x + shift for x in self._inputs
+            ]
+            yield self._sample(f"integers moved by {shift}", [x.numpy() for x in moved])
+
+    def _resized(self) -> list[Sample]:
+        """The second step keeps a size even, or a multiple of anything else that it must be."""
+        pairs = zip(self._inputs, self._axes, strict=True)
+        sizes = [x.shape[axis] for x, free in pairs for axis in free]
+        steps = dict.fromkeys([1, max(sizes) or 1]) if sizes else ()
+        return [self._drawn(f"sizes larger by {growth}", growth) for growth in steps]
+
+    def many(self, has_reads: bool) -> Iterator[Sample]:
+        yield self._negated()
+        yield from map(self._drawn, [_OTHER, *_CHANGES])
+        for shift in (1, -1) if has_reads else ():
+            yield from self._moved(shift)
+        yield from self._resized()
+
+    def few(self, has_reads: bool) -> Iterator[Sample]:
+        """Values can only matter if Python reads a tensor, and sizes if an axis is open."""
+        resized = self._resized()
+        if has_reads and any(map(is_float, self._inputs)):
+            yield from map(self._drawn, ["large positive values", "large negative values"])
+        elif has_reads or not resized:
+            yield self._drawn(_OTHER)
+        if has_reads:
+            yield from self._moved(1)
+        yield from (sample._replace(is_spare=i > 0) for i, sample in enumerate(resized))
 
 
 def refuse_fixed_sizes(
@@ -142,10 +163,17 @@ def refuse_fixed_sizes(
         ) from error
 
 
-def steered(samples: Sequence[Sample]) -> Iterator[Sample]:
-    """A loop may never end on invented inputs, so both sides leave it after as many iterations."""
+def steered(
+    samples: Sequence[Sample], failures: Sequence[tuple[Sample, Exception]] = ()
+) -> Iterator[Sample]:
+    """A loop may never end on invented inputs, so both sides leave it after as many iterations.
+
+    `failures` is the caller's growing list of the samples that the code has refused.
+    """
     for sample in samples:
-        steering.branches = sample.branches
+        if sample.is_spare and not (failures and failures[-1][0] is running.sample):
+            continue
+        steering.branches, running.sample = sample.branches, sample
         steering.most_iterations = _MOST_ITERATIONS if sample.is_invented else None
         yield sample
-    steering.branches, steering.most_iterations = (), None
+    steering.branches, steering.most_iterations, running.sample = (), None, None

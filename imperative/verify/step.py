@@ -150,6 +150,7 @@ class StepCheck:
     def _take_steps(self, sample: Sample, compiled: Any, keeps_values: bool) -> _Mismatch | None:
         """Afterwards all state is as it was."""
         observer = Observer(is_eager=True, keeps_values=False)
+        observer.follows_grad = False
         try:
             try:
                 with same_draws():
@@ -224,7 +225,7 @@ class StepCheck:
             exact = [REUSE_BUFFERS]  # or a run would hold every value to its end
         compiled = self._compiled(given, exact)
         with progress(len(samples) + 1) as advance:
-            for sample in steered(samples):
+            for sample in steered(samples, self.failures):
                 advance(f"steps on {sample.label}")
                 self._compare(sample, compiled, exact)
                 count += 1

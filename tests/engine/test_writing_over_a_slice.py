@@ -46,7 +46,7 @@ def test_a_write_that_spoils_a_gradient_is_quoted():
 
     out = block(leaf(normal(1, 2, 2, 2)) * 2)
     quoted = r"test_writing_over_a_slice.py:\d+ in block: x\[:, :1\] = 0\n"
-    with pytest.raises(RuntimeError, match=f"(?s)gradient of a normalization.*{quoted}"):
+    with pytest.raises(RuntimeError, match=f"(?s)gradient of group_norm.*{quoted}"):
         out.sum().backward()
 
 

@@ -33,7 +33,8 @@ def test_a_sound_step_passes_and_nothing_changes():
     specs = [static.InputSpec([None, 3, 8, 8]), static.InputSpec([None], "int64")]
     report = check_trace(paddle.jit.to_static(step, specs, full_graph=True), images(1))
     assert "step check passed" in report.summary
-    assert "on 10 input sets" in report.summary
+    assert "on 8 input sets" in report.summary
+    assert not report.notes
     assert (bits(job.state()), job.optimizer.get_lr()) == before
 
 

@@ -185,7 +185,6 @@ def test_input_spec_declares_the_batch():
         (lambda x, n: x / n.item(), [np.array([3])], "integers moved by 1"),
         (lambda x, flag: x * 2 if flag else x, [np.array(True)], "integers moved by 1"),
         (lambda x: (x * 2, x.sum().item()), [], "results that are not tensors differ"),
-        (lambda x: paddle.grad((x * x).sum(), x, create_graph=True)[0], [], "computes a gradient"),
         (
             paddle.jit.to_static(lambda x: x.reshape([4, 3]), [static.InputSpec([None, 3])]),
             [],

@@ -1,0 +1,89 @@
+"""Tracing code that may set itself up in its first call, and that may draw random numbers."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from imperative.core.modes import no_grad
+from imperative.core.tensor import Tensor
+from imperative.jit.draws import DrawWatch, watching
+from imperative.ops.random import random_state
+from imperative.verify.eager import EagerRun
+from imperative.verify.report import TraceMismatch
+from imperative.verify.samples import Axes
+
+
+def refuse_draws(watch: DrawWatch) -> None:
+    if (draw := watch.varying) is not None:
+        raise TraceMismatch(
+            f"the code draws random numbers from {draw.source}, which a trace cannot do.",
+            draw.location,
+            cause="a trace keeps the numbers, or the branch, that one call drew",
+            fix="draw with paddle.rand or paddle.randint, and choose with paddle.where or "
+            "static.nn.cond; or draw outside, and pass the result in",
+        ) from None
+
+
+@contextlib.contextmanager
+def refusing_draws() -> Iterator[DrawWatch]:
+    """A draw explains any other mismatch, so it is reported in that one's place."""
+    with watching() as watch:
+        try:
+            yield watch
+        except TraceMismatch:
+            refuse_draws(watch)
+            raise
+        refuse_draws(watch)
+
+
+def seeding_notes(watch: DrawWatch) -> list[str]:
+    return [
+        f"a fixed seed gives every call the same random numbers, at {location.quoted()}"
+        for location in list(filter(None, watch.constant))[-1:]
+    ]
+
+
+def _written(run: EagerRun) -> dict[Tensor, Tensor]:
+    state = run.program.state
+    return {state[value]: new for value, new in run.stored.items() if value in state}
+
+
+def settled_run(
+    function: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    watch: DrawWatch,
+    *,
+    is_eager: bool,
+    axes: Axes | None = None,
+) -> EagerRun:
+    """A run that later calls will repeat.
+
+    Code may build a table or initialise a weight in its first call, and remember that in Python.
+    What only the first call did to tensors is then kept, since no later call would do it again.
+    """
+
+    def run() -> EagerRun:
+        return EagerRun(
+            function, inputs, is_eager=is_eager, axes=axes, with_gradients=False, keeps_values=False
+        )
+
+    first = run()
+    if not watch.may_have_set_up:
+        return first
+    made = first.observer.first_buffers
+    for (layer, name), x in made.items():
+        layer._buffers[name] = x if x.is_leaf else x.detach()
+    second = run()
+    for layer, name, *_ in second.observer.replaced:
+        if (layer, name) in made:  # every call sets it, so it goes back to what it was
+            layer._buffers[name] = None
+    refuse_draws(watch)
+    # A step may well update its weights in one call and not in the next.
+    always = {*_written(second), random_state()}
+    once = {x: new for x, new in _written(first).items() if x not in always}
+    if not once or first.observer.calls_backward:
+        return second
+    with no_grad():
+        for x, new in once.items():
+            x.set_value(new)
+    return run()
