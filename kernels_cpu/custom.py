@@ -15,9 +15,11 @@ from numba import types
 from kernels_cpu.dtypes import is_floating
 from kernels_cpu.registry import kernels
 from kernels_cpu.runtime import pool, threads
-from kernels_cpu.runtime.compilation import compile_cached
+from kernels_cpu.runtime.checked_builds import checked_build
+from kernels_cpu.runtime.compilation import OPTIONS, compile_cached
 from kernels_cpu.runtime.diagnosis import explaining
 from kernels_cpu.runtime.kernel import Array, Floats, Real
+from kernels_cpu.runtime.watching import call_checked, watchers
 
 # For each annotation of a number: what may be passed, and what that is converted to.
 _NUMBERS: dict[Any, tuple[Any, type]] = {
@@ -68,6 +70,7 @@ class CheckedKernel:
         whole = inspect.signature(function)
         self.__signature__ = whole.replace(parameters=list(whole.parameters.values())[2:])
         self._launchers: dict[tuple[Any, ...], Callable[[int, tuple[Any, ...]], None]] = {}
+        self._checked_builds: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, *args: Any, parts: int | None = None, **keywords: Any) -> None:
         if keywords or len(args) != len(self._hints):
@@ -79,7 +82,12 @@ class CheckedKernel:
         elif not isinstance(parts, numbers.Integral) or parts < 1:
             raise ValueError(f"{self.name}: parts must be a positive integer, got {parts!r}")
         dtypes = tuple([x.dtype for x in arrays])
-        (self._launchers.get(dtypes) or self._compile(dtypes))(int(parts), values)
+        if watchers:
+            build = self._checked_builds.get(dtypes) or self._compile_checked(dtypes)
+            for part in range(parts):
+                call_checked(build, part, int(parts), *values)
+        else:
+            (self._launchers.get(dtypes) or self._compile(dtypes))(int(parts), values)
 
     def _bound(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -110,7 +118,8 @@ class CheckedKernel:
             )
         return np.asarray(x).ravel()
 
-    def _compile(self, dtypes: tuple[Any, ...]) -> Callable[[int, tuple[Any, ...]], None]:
+    def _signature(self, dtypes: tuple[Any, ...]) -> tuple[Any, str]:
+        """Numba's signature for arrays of these dtypes, and a label for that build."""
         hints = self._hints
         given = dict(zip([n for n in hints if hints[n] in _OF_ARRAYS], dtypes, strict=True))
         for name, dtype in given.items():
@@ -132,18 +141,50 @@ class CheckedKernel:
             for name, hint in hints.items()
         ]
         label = f"{self.name} for {real}" if floats else self.name
-        signature = types.void(types.intp, types.intp, *kinds)
+        return types.void(types.intp, types.intp, *kinds), label
+
+    def _compile(self, dtypes: tuple[Any, ...]) -> Callable[[int, tuple[Any, ...]], None]:
+        signature, label = self._signature(dtypes)
         with explaining(label):
             compiled = compile_cached(self.function, signature, label)
-        return self._launchers.setdefault(dtypes, threads.Launcher(compiled, kinds))
+        return self._launchers.setdefault(dtypes, threads.Launcher(compiled, [*signature.args[2:]]))
+
+    def _compile_checked(self, dtypes: tuple[Any, ...]) -> Any:
+        signature, label = self._signature(dtypes)
+        build = checked_build(numba.njit(**OPTIONS)(self.function))
+        with explaining(label):
+            build.compile(signature)
+        build.disable_compile()
+        return self._checked_builds.setdefault(dtypes, build)
 
 
 def kernel(function: Callable[..., None]) -> CheckedKernel:
-    """Compile `function(part, parts, ...)`, whose annotations are its signature, through the disk
-    cache. A call passes the other arguments, and runs the parts on the framework's threads.
+    """Compile a serial function `(part, parts, ...)` into a kernel that runs on several threads.
 
-    Arrays must be C-contiguous, and are flat within the kernel. `parts=` sets the number of parts,
-    which by default follows from the arrays' sizes.
+    The function does share number `part` of a job that is split into `parts` shares, and writes
+    its results into arrays that it is given. It cannot return a value, raise or allocate. Each
+    further parameter needs an annotation:
+
+    - `Floats`: an array of float32 or float64, the same for all the `Floats` of a call;
+    - `Array`: an array of booleans, integers or floats, with a dtype of its own;
+    - `Real`: a number, converted to the dtype of the `Floats`;
+    - `int`, `float` or `bool`: a number, as int64, float64 or a boolean.
+
+    Call the kernel without `part` and `parts`. Arrays must be C-contiguous and writable, and are
+    flat within it. The keyword `parts` sets the number of shares, which by default follows from
+    the arrays' sizes. The first call with each choice of dtypes compiles, through the disk cache.
+    Indices are checked only during `check_trace` and `gradcheck`, or with `NUMBA_BOUNDSCHECK=1`.
+
+    >>> from imperative.kernels import cpu
+    >>> @cpu.kernel
+    ... def scale(part, parts, x: cpu.Floats, factor: cpu.Real):
+    ...     first, last = cpu.share(len(x), part, parts)
+    ...     for i in range(first, last):
+    ...         x[i] *= factor
+    >>> x = np.array([1, 2, 3], "float32")
+    >>> scale(x, 10)
+    >>> x.tolist()
+    [10.0, 20.0, 30.0]
     """
     return CheckedKernel(function)
 

@@ -155,13 +155,20 @@ def _place_in_block() -> tuple[int, int]:
 
 @helper
 def block_sum(value: Any) -> Any:
-    """The sum over the block, for each thread. All must call it, in a block of whole warps."""
+    """The sum of `value` over all the threads of the block. Every thread gets it.
+
+    All the block's threads must make the call, and their number must be a multiple of 32. The terms
+    are added in a fixed order and in the dtype of `value`, so results repeat bit for bit.
+    """
     thread, count = _place_in_block()
     return _sum_across(value, thread, 0, count, 1, cuda.shared.array(WARP, type_of(value)))
 
 
 @helper
 def block_max(value: Any) -> Any:
-    """As `block_sum`, for the greatest value. A NaN wins."""
+    """The greatest `value` among the threads of the block, or NaN if any is. Every thread gets it.
+
+    All the block's threads must make the call, and their number must be a multiple of 32.
+    """
     thread, count = _place_in_block()
     return _max_across(value, thread, 0, count, 1, cuda.shared.array(WARP, type_of(value)))

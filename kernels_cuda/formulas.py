@@ -71,6 +71,7 @@ def integer_floor_divide(x: int, y: int) -> int:
 
 @helper
 def float_power(x: Any, y: Any) -> Any:
+    """`x ** y` for two floats, or NaN for a negative `x` and a fractional `y`."""
     return math.pow(x, y)
 
 
@@ -84,11 +85,13 @@ def integer_power(x: int, y: int) -> int:
 
 @helper
 def maximum(x: Any, y: Any) -> Any:
+    """The greater of two numbers, or NaN if either is NaN."""
     return x if x > y or x != x else y
 
 
 @helper
 def minimum(x: Any, y: Any) -> Any:
+    """The lesser of two numbers, or NaN if either is NaN."""
     return x if x < y or x != x else y
 
 
@@ -190,6 +193,7 @@ def sign(x: Any) -> Any:
 
 @helper
 def floor(x: Any) -> Any:
+    """The greatest whole number that is at most the float `x`."""
     return math.floor(x)
 
 
@@ -205,26 +209,31 @@ def round_half_even(x: Any) -> Any:
 
 @helper
 def exp(x: Any) -> Any:
+    """The exponential `e ** x` of a float, in its dtype."""
     return math.exp(x)
 
 
 @helper
 def log(x: Any) -> Any:
+    """The natural logarithm of a float, in its dtype."""
     return math.log(x)
 
 
 @helper
 def log1p(x: Any) -> Any:
+    """`log(1 + x)` of a float, which stays accurate near 0."""
     return math.log1p(x)
 
 
 @helper
 def expm1(x: Any) -> Any:
+    """`exp(x) - 1` of a float, which stays accurate near 0."""
     return math.expm1(x)
 
 
 @helper
 def erf(x: Any) -> Any:
+    """The error function of a float, in its dtype."""
     return math.erf(x)
 
 
@@ -246,26 +255,31 @@ def gelu_grad(dout: Any, x: Any) -> Any:
 
 @helper
 def sqrt(x: Any) -> Any:
+    """The square root of a float, in its dtype, or NaN for a negative one."""
     return math.sqrt(x)
 
 
 @helper
 def tanh(x: Any) -> Any:
+    """The hyperbolic tangent of a float, in its dtype."""
     return math.tanh(x)
 
 
 @helper
 def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))` of a float, in its dtype."""
     return like(x, 1) / (like(x, 1) + math.exp(-x))
 
 
 @helper
 def sin(x: float) -> float:
+    """The sine of a float in radians, in its dtype."""
     return math.sin(x)
 
 
 @helper
 def cos(x: float) -> float:
+    """The cosine of a float in radians, in its dtype."""
     return math.cos(x)
 
 

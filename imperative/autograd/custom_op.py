@@ -11,6 +11,7 @@ from imperative.autograd.custom_rules import complete_rules, filled_by
 from imperative.core import dtypes
 from imperative.core.arguments import integers
 from imperative.core.dispatch import apply_all
+from imperative.core.kernel_checks import listener
 from imperative.core.op import Call, Op, Spec
 from imperative.core.symbolic_sizes import Unknown, substitute
 from imperative.core.tensor import Tensor
@@ -39,30 +40,50 @@ def _takes(function: Any, name: str, default: Any) -> bool:
 
 
 class CustomOp(Op, abstract=True):
-    """Subclass it with these static methods, and call `apply`.
+    """The base class of a primitive op with kernels of your own.
 
-    `infer(*inputs, **attributes)` gets a `Spec` for each tensor, raises for any that the kernel
-    must not see, and returns the result's `Spec`. Attributes are its keyword-only parameters.
+    Define the static methods below in a subclass, and call its `apply`. Only `infer` and
+    `cpu_kernel` are required. The op then works eagerly, in programs and in traces.
 
-    `cpu_kernel(*inputs, out, **attributes)` gets C-contiguous arrays, and fills `out`, which starts
-    as zeros. `imperative.kernels` has tools for it.
+    - `infer(*inputs, **attributes)` is the shape rule.
+    - `cpu_kernel(*inputs, out, **attributes)` gets C-contiguous NumPy arrays and fills `out`, which
+      starts as zeros. It must not change its inputs. It may be any function, such as one from
+      `numba.njit` or `imperative.kernels.cpu.kernel`.
+    - `cuda_kernel(*inputs, out, *attributes)` does the same as a `numba.cuda.jit` kernel. Without
+      one, tensors on a GPU are copied to the CPU and back.
+    - `cuda_launch(*inputs, out, **attributes)` gets a `Spec` for each array, and returns
+      `(grid, block)` or `(grid, block, shared_bytes)`. By default there is at least one thread,
+      along x, for each element of `out`.
+    - `grad_NAME(dout, ...)` computes the gradient of the input `NAME` with tensors. Its parameters
+      are filled by name: an output's gradient `dOUTPUT`, an input, output, intermediate or
+      attribute, or an input's `NAME_spec`. Only the values that it names are saved.
+    - `cpu_grad_kernel(dout, ..., dNAME, ...)` can take the place of those rules, and fills all the
+      gradients at once. It names what it reads in the same way. `cuda_grad_kernel` and
+      `cuda_grad_launch` are its counterparts for a GPU.
+    - `decompose(*inputs, **attributes)` computes the same results with tensors. It lets the op be
+      saved and exported, and supplies the derivatives that the rules and kernels do not.
 
-    `cuda_kernel(*inputs, out, *attributes)` is optional, and the same as a `cuda.jit` kernel.
-    `cuda_launch(*inputs, out, **attributes)` gets their `Spec`s and returns (grid, block), and
-    perhaps the bytes of dynamic shared memory. By default there is at least a thread for each
-    element of `out`, along x. With no `cuda_kernel`, tensors on a GPU go to the CPU and back.
+    For several results, name them in the class attribute `outputs`. `intermediates` names further
+    results, which are saved for the gradient and which `apply` does not return. `infer` and
+    `decompose` return the outputs and then the intermediates, and kernels get an array for each.
 
-    For several results, name them in `outputs`. `intermediates` names further ones, which are kept
-    for the gradient and which `apply` leaves out. `infer` and `decompose` return them all, in that
-    order, and kernels get an array for each.
+    `check_trace` and `gradcheck` run the kernels with bounds checks, and compare the CPU's with the
+    CUDA kernels and with `decompose`.
 
-    `grad_NAME(dout, ...)` gives the gradient of input NAME, computed with tensors. Its parameters
-    are filled by name: `dOUTPUT`, an input, output, intermediate or attribute, or `NAME_spec`.
-    Or else `cpu_grad_kernel`, with `cuda_grad_kernel` and `cuda_grad_launch` if wanted, gives all
-    the gradients at once. It names what it reads in the same way, and `dNAME` for each to fill.
-
-    `decompose(*inputs, **attributes)` is optional: the same, computed with tensors. It lets the op
-    be saved and exported, and gives the derivatives that the rules and kernels do not.
+    >>> class Cube(paddle.autograd.CustomOp):
+    ...     @staticmethod
+    ...     def infer(x):
+    ...         return x  # the result has the shape and dtype of x
+    ...     @staticmethod
+    ...     def cpu_kernel(x, out):
+    ...         out[...] = x**3
+    ...     @staticmethod
+    ...     def grad_x(dout, x):
+    ...         return dout * 3 * x * x
+    >>> x = to_tensor([1.0, 2.0], stop_gradient=False)
+    >>> y = Cube.apply(x)
+    >>> y.tolist(), paddle.grad(y, x)[0].tolist()
+    ([1.0, 8.0], [3.0, 12.0])
     """
 
     cpu_kernel: ClassVar[Callable[..., object]]
@@ -74,6 +95,13 @@ class CustomOp(Op, abstract=True):
 
     @staticmethod
     def infer(*inputs: Spec, **attributes: Any) -> Any:
+        """The shape rule: return the result's `Spec(shape, dtype)`, or one for each of several.
+
+        It gets a `Spec` for each tensor, or None for an absent one. Its keyword-only parameters are
+        the op's attributes. Kernels check no bounds, so it must raise for any shape, dtype or
+        attribute that they cannot handle. In a program, sizes may be symbolic, and it is called
+        again with the real ones.
+        """
         raise NotImplementedError
 
     def __init_subclass__(cls) -> None:
@@ -105,11 +133,15 @@ class CustomOp(Op, abstract=True):
             sizes = cls.cuda_launch and cls.cuda_launch(*specs, *results, **attributes)
             launch(cls.cuda_kernel, sizes, outs, *inputs, *outs, **attributes)
 
-        return filled_by(run, arrays, results, cls.cuda_kernel is not None)
+        return filled_by(cls, run, arrays, results, cls.cuda_kernel is not None)
 
     @classmethod
     def apply(cls, *inputs: Tensor | None, **attributes: Any) -> Any:
-        """Tensors go by position, and attributes, which must be hashable, by keyword."""
+        """Run the op, and return its output, or a tuple if it has several.
+
+        Pass tensors by position, with None for an optional one that is absent. Pass attributes by
+        keyword, as numbers, strings or tuples.
+        """
         for name, value in attributes.items():
             if isinstance(value, Tensor | list | dict | set | np.ndarray):
                 raise TypeError(
@@ -117,5 +149,7 @@ class CustomOp(Op, abstract=True):
                     "strings and tuples, and pass tensors by position"
                 )
         sizes = substitute(attributes, lambda item: item.dim if type(item) is Unknown else item)
+        if listener.on_apply:
+            listener.on_apply(cls, inputs, sizes)
         outputs = apply_all(cls, inputs, sizes)[: len(cls.outputs) - len(cls.intermediates)]
         return outputs if len(outputs) > 1 else outputs[0]

@@ -10,6 +10,7 @@ from imperative.autograd.engine import no_higher_derivatives
 from imperative.core import devices
 from imperative.core.dispatch import apply_all, builder_for, decomposed
 from imperative.core.dtypes import get_default_dtype
+from imperative.core.kernel_checks import listener
 from imperative.core.modes import building, enable_grad, modes
 from imperative.core.op import CALL, Call, Op, Spec, parameters_of
 from imperative.core.symbolic_sizes import dims_in
@@ -24,7 +25,11 @@ Pairs = tuple[tuple[str, Any], ...]  # a dict that can be an attribute
 
 
 def filled_by(
-    run: Callable[..., None], arrays: Sequence[Any], results: Sequence[Spec], has_cuda: bool
+    op: Any,
+    run: Callable[..., None],
+    arrays: Sequence[Any],
+    results: Sequence[Spec],
+    has_cuda: bool,
 ) -> tuple[Any, ...]:
     """The arrays that `run(inputs, outs, launch)` fills. On the CPU, `launch` is None."""
     home = devices.current()
@@ -32,7 +37,12 @@ def filled_by(
     tools = devices.for_users_kernels(device)
     placed = [None if x is None else devices.moved(x, device) for x in arrays]
     inputs, outs = tools.arrays_for(placed, results)
-    run(inputs, outs, None if device == devices.CPU else tools.launch)
+    outer = listener.running_op
+    try:
+        listener.running_op = op
+        run(inputs, outs, None if device == devices.CPU else tools.launch)
+    finally:
+        listener.running_op = outer
     return tuple(devices.moved(out, home) for out in outs)
 
 
@@ -143,7 +153,9 @@ def _gradient_op(op: Any, asked: dict[str, list[str]]) -> type[Op]:
             sizes = op.cuda_grad_launch and op.cuda_grad_launch(**specs)
             launch(op.cuda_grad_kernel, sizes, outs, **arguments("cuda_grad_kernel", inputs + outs))
 
-        return filled_by(run, arrays, [spec for _, spec in fills], op.cuda_grad_kernel is not None)
+        return filled_by(
+            op, run, arrays, [spec for _, spec in fills], op.cuda_grad_kernel is not None
+        )
 
     def decompose(*values: Tensor, reads: tuple[str, ...], fills: Pairs, attributes: Pairs) -> Any:
         specs = tuple(zip(reads, [Spec(shape_of(x), dtype_of(x)) for x in values], strict=True))

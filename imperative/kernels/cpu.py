@@ -1,4 +1,9 @@
-"""For CPU kernels: threads, SIMD vectors, their elementary functions, and the disk cache."""
+"""Tools for CPU kernels: threads, SIMD vectors, their elementary functions, and the disk cache.
+
+Write a kernel with `kernel`, and annotate its arrays as `Floats` or `Array` and its numbers as
+`Real`, `int`, `float` or `bool`. A vector has `LANES` elements: 16 with AVX-512, 8 with AVX, and 4
+otherwise. Vectors have `+ - * /`, `abs` and comparisons, and exist only within kernels and helpers.
+"""
 
 from kernels_cpu.custom import kernel
 from kernels_cpu.runtime.elementary import (

@@ -1,4 +1,7 @@
-"""For `numba.cuda.jit` kernels: block reductions, 128-bit loads and the elementary functions."""
+"""Device functions for `numba.cuda.jit` kernels: block reductions, 128-bit loads and mathematics.
+
+Only kernels and their helpers can call them. The module needs numba-cuda, but no card.
+"""
 
 from imperative.core.devices import missing_extra as _missing_extra
 

@@ -17,19 +17,16 @@ from imperative.verify.arguments import FlatFunction, ranges_of
 from imperative.verify.causes import cuts
 from imperative.verify.eager import EagerRun, checking, lend, random_like, widened
 from imperative.verify.first_call import refusing_draws, settled_run
-from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, op_name
+from imperative.verify.float64 import refuse_float64_faults
+from imperative.verify.own_ops import checking_own_ops
+from imperative.verify.progress import progress
+from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
+from imperative.verify.rounding import nudge, scales
 
 # Relative to the size of each element. A step that crosses a kink gives a wrong slope and a smaller
 # one does not, whereas a wrong rule is wrong at every step. The last is for a noisy function.
 _STEPS = 1e-6, 1e-7, 1e-8, 1e-9, 1e-4
-_NUDGE = 1e-3
 _ROUNDING = 100 * np.finfo(float).eps
-
-
-def _scales(values: Any) -> Any:
-    """Each element's own size, so that no step takes it out of a function's domain."""
-    finite = np.abs(np.where(np.isfinite(values), values, 0))
-    return np.where(finite > 0, finite, _NUDGE * (finite.max(initial=0) or 1))
 
 
 class _Slopes:
@@ -68,13 +65,13 @@ class _Slopes:
     def disagreement(self, source: Value) -> str | None:
         x, grad = self.tensors[source], self.run.grads.get(source)
         start = x.numpy()
-        scales = _scales(start)
-        direction = scales * random_like(x, self._random)
+        sizes = scales(start)
+        direction = sizes * random_like(x, self._random)
         gradient = np.zeros(start.shape) if grad is None else grad.numpy()
         with np.errstate(all="ignore"):
             claimed, size = (
                 float(np.sum(gradient.conj() * direction).real),
-                float(np.linalg.norm(gradient * scales)),
+                float(np.linalg.norm(gradient * sizes)),
             )
         noise, found = _ROUNDING * float(np.linalg.norm(self._base[self._counts])), []
         try:
@@ -123,12 +120,12 @@ def _mismatch(name: str, difference: str, run: EagerRun, tolerance: Tolerance) -
     for position, operation in reversed(list(enumerate(run.program.ops))):
         if _is_wrong(operation, run, tolerance):
             return TraceMismatch(
-                f"the gradient rule of op {position} ({op_name(operation)}) disagrees with "
+                f"the gradient rule of op {position} ({operation.name}) disagrees with "
                 "finite differences.",
                 operation.location,
                 layer=operation.layer,
                 value=value,
-                cause=f"the gradient of {op_name(operation)} is not the derivative of its result",
+                cause=f"the gradient of {operation.name} is not the derivative of its result",
                 fix="correct its backward rule",
             )
     suspects = [(each.location, str(each)) for each in run.observer.graph_breaks]
@@ -147,11 +144,9 @@ def _mismatch(name: str, difference: str, run: EagerRun, tolerance: Tolerance) -
     )
 
 
-def compare_with_slopes(
-    function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
+def _compare_in_float64(
+    function: Callable[..., Any], inputs: Sequence[Tensor], first: EagerRun, tolerance: Tolerance
 ) -> int:
-    """Returns how many tensors' gradients were checked."""
-    first = EagerRun(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
     own = [to_tensor(x) for x in inputs]
     tensors = first.program.tensors_for(own)
     with widened(list(tensors.values())):
@@ -161,9 +156,7 @@ def compare_with_slopes(
         for value, x in tensors.items():
             if first.is_trained(value):
                 values = x.numpy()
-                shift = np.where(values == 0, 1, -_NUDGE * np.sign(values)) * _scales(values)
-                shift = shift * random.uniform(0.1, 1, values.shape)
-                valid = ranges.get(value)
+                shift, valid = nudge(values, random), ranges.get(value)
                 lend(x, values + shift if valid is None else valid.nudged(values, shift))
         slopes = _Slopes(function, own, tolerance)
         if not slopes.is_repeatable():
@@ -175,10 +168,27 @@ def compare_with_slopes(
         # Not those that each call makes anew, such as the results of a `grad` within it.
         lasting = set(tensors.values())
         checked = [v for v, x in slopes.tensors.items() if x in lasting and slopes.has_terms()]
-        for source in checked:
-            if difference := slopes.disagreement(source):
-                raise _mismatch(source.name, difference, slopes.run, tolerance)
+        with progress(len(checked)) as advance:
+            for source in checked:
+                advance(f"finite differences for {source.name}")
+                if difference := slopes.disagreement(source):
+                    raise _mismatch(source.name, difference, slopes.run, tolerance)
         return len(checked)
+
+
+def compare_with_slopes(
+    function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
+) -> int:
+    """Returns how many tensors' gradients were checked."""
+    first = EagerRun(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
+    try:
+        count = _compare_in_float64(function, inputs, first, tolerance)
+    except Exception:
+        refuse_float64_faults(function, inputs, tolerance)
+        raise
+    if not count:  # a wrong kernel may have left no finite result
+        refuse_float64_faults(function, inputs, tolerance)
+    return count
 
 
 def gradcheck(
@@ -190,18 +200,42 @@ def gradcheck(
     rtol: float = 1e-5,
     atol: float = 1e-8,
 ) -> Report:
-    """Compare the gradient of each float or complex input and parameter with finite differences.
+    """Check the gradient of each float or complex input and parameter against finite differences.
 
-    These are taken in double precision. Raises `TraceMismatch` at the op whose rule is wrong.
-    Nothing is left changed.
+    The code runs in float64. For each tensor, the slope that its gradient gives along a random
+    direction is compared with central differences, with random weights on the outputs. Values first
+    move by up to 0.1%, so that none sits on a kink. The code may itself call `paddle.grad`. Your
+    own Numba kernels run with bounds checks, and a `CustomOp`'s implementations are compared with
+    one another. Weights, gradients, statistics and random states are left as they were.
+
+    Args:
+        inputs: A list of the positional arguments. Tensors and arrays may be nested in lists,
+            tuples, dicts and other objects. Anything else is passed on as it is.
+        kwargs: The keyword arguments, which may be nested too.
+        ranges: The valid `(low, high)` of inputs, as for `check_trace`. Values are not moved
+            outside them.
+        rtol: Slopes may differ by `atol + rtol * norm(gradient * x)` for a tensor `x`, and by the
+            rounding of the differences.
+
+    Returns:
+        A report to print.
+
+    Raises:
+        TraceMismatch: At the op whose gradient rule is wrong, or whose forward kernel is wrong in
+            float64, or at the line where a gradient is cut.
+
+    >>> paddle.gradcheck(lambda x, y: (x * y).tanh(), [paddle.randn([3]), paddle.randn([3])])
+    gradient check passed: finite differences agree for 2 tensors
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
-    with checking(), refusing_draws() as watch:
+    with checking(), checking_own_ops(tolerance) as own_ops, refusing_draws() as watch:
         function = FlatFunction(layer_or_function, inputs, kwargs, ranges=ranges)
         settled_run(function, function.tensors, watch, is_eager=True)
+        notes = own_ops.compare()
         count = compare_with_slopes(function, function.tensors, tolerance)
     if not count:
         raise ValueError(
             "gradcheck: nothing to check; it needs a float input and a finite float output"
         )
-    return Report(f"gradient check passed: finite differences agree for {counted(count, 'tensor')}")
+    summary = f"gradient check passed: finite differences agree for {counted(count, 'tensor')}"
+    return Report(summary, notes=notes)

@@ -137,8 +137,13 @@ class Lanes:
         return Lanes(builder, builder.load(out))
 
 
-def _for_kernels(function: Callable[..., Lanes], name: str = "") -> Callable[..., Vector]:
-    """Make a function of one or two `Lanes` one of vectors. One of two may be a number."""
+def _for_kernels(
+    function: Callable[..., Lanes], name: str = "", what: str = ""
+) -> Callable[..., Vector]:
+    """Make a function of one or two `Lanes` one of vectors. One of two may be a number.
+
+    `what` starts the docstring.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         operands = as_vectors(context, builder, signature.return_type, signature.args, args)
@@ -153,7 +158,8 @@ def _for_kernels(function: Callable[..., Lanes], name: str = "") -> Callable[...
     count = function.__code__.co_argcount - len(function.__defaults__ or ())
     typer: Any = of_one if count == 1 else of_two
     typer.__name__ = name or function.__name__.lstrip("_")
-    typer.__doc__ = f"`{typer.__name__}` of each lane."
+    note = "For a single number, use `math`." if count == 1 else "One of the two may be a number."
+    typer.__doc__ = f"{what or typer.__name__} in each lane of a vector of floats.\n\n{note}"
     return intrinsic(typer)
 
 
@@ -405,31 +411,31 @@ def _across(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
     return x
 
 
-exp = _for_kernels(_exp)
+exp = _for_kernels(_exp, what="The exponential `e ** x`")
 scaled_exp = _for_kernels(_scaled_exp)
 flushed_exp = _for_kernels(_flushed_exp)
-expm1 = _for_kernels(_expm1)
-log = _for_kernels(_log)
-log1p = _for_kernels(_log1p)
-power = _for_kernels(_power)
+expm1 = _for_kernels(_expm1, what="`exp(x) - 1`, which stays accurate near 0,")
+log = _for_kernels(_log, what="The natural logarithm")
+log1p = _for_kernels(_log1p, what="`log(1 + x)`, which stays accurate near 0,")
+power = _for_kernels(_power, what="`x ** y`")
 remainder = _for_kernels(_remainder)
 floor_divide = _for_kernels(_floor_divide)
-tanh = _for_kernels(_tanh)
-sigmoid = _for_kernels(_sigmoid)
-erf = _for_kernels(_erf)
+tanh = _for_kernels(_tanh, what="The hyperbolic tangent")
+sigmoid = _for_kernels(_sigmoid, what="`1 / (1 + exp(-x))`")
+erf = _for_kernels(_erf, what="The error function")
 gelu = _for_kernels(_gelu)
 gelu_grad = _for_kernels(_gelu_grad)
-sin = _for_kernels(lambda x: _sine(x, "sin", 0), "sin")
-cos = _for_kernels(lambda x: _sine(x, "cos", 0.5), "cos")
+sin = _for_kernels(lambda x: _sine(x, "sin", 0), "sin", "The sine of radians")
+cos = _for_kernels(lambda x: _sine(x, "cos", 0.5), "cos", "The cosine of radians")
 atan2 = _for_kernels(_atan2)
 hypot = _for_kernels(_hypot)
 copysign = _for_kernels(lambda x, y: x.llvm("copysign", y), "copysign")
-floor = _for_kernels(lambda x: x.llvm("floor"), "floor")
+floor = _for_kernels(lambda x: x.llvm("floor"), "floor", "The floor, as a float,")
 ceil = _for_kernels(lambda x: x.llvm("ceil"))
 rint = _for_kernels(lambda x: x.llvm("rint"))
 sign = _for_kernels(lambda x: x.put(x == 0, 0).put(x > 0, 1).put(x < 0, -1))
-maximum = _for_kernels(_maximum)
-minimum = _for_kernels(_minimum)
+maximum = _for_kernels(_maximum, what="The greater of `x` and `y`, or NaN if either is NaN,")
+minimum = _for_kernels(_minimum, what="The lesser of `x` and `y`, or NaN if either is NaN,")
 strong_multiply = _for_kernels(_strong_multiply)
 sum_of_lanes = _for_kernels(lambda x: _across(x, Lanes.__add__))
 product_of_lanes = _for_kernels(lambda x: _across(x, Lanes.__mul__))

@@ -123,7 +123,11 @@ def _for_kernels(function: Function, is_inlined: bool, kind: Any = _Unwrapped) -
 
 
 def helper(function: Function) -> Function:
-    """A function for kernels to call. It is compiled into them, and cached with them."""
+    """Mark a function that CPU kernels call. It is inlined into them, and cached with them.
+
+    It needs no annotations, and may take and return numbers, vectors and tuples. Like a kernel, it
+    cannot allocate. A call from Python runs the plain function, which cannot use vectors.
+    """
     return _for_kernels(function, is_inlined=True)
 
 
@@ -139,7 +143,14 @@ def subroutine(function: Function) -> Function:
 
 @helper
 def share(count: int, part: int, parts: int) -> tuple[int, int]:
-    """The first of `count` items that falls to one part, and the end of its range."""
+    """The range `(first, last)` of `count` items that falls to share number `part` of `parts`.
+
+    `last` is excluded. The ranges cover all the items once, and differ in length by at most 1.
+
+    >>> from imperative.kernels import cpu
+    >>> [cpu.share(10, part, 3) for part in range(3)]
+    [(0, 3), (3, 6), (6, 10)]
+    """
     return count * part // parts, count * (part + 1) // parts
 
 

@@ -286,7 +286,11 @@ def keep_loops_rolled(_: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, array: Any, value: Any) -> Any:
-    """`value` in every lane, in the dtype of an array or of another vector."""
+    """A vector with the number `value` in every lane.
+
+    It takes its dtype from `array`, which is an array or another vector. A sum of vectors starts
+    from `splat(x, 0)`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _repeat(builder, args[1])
@@ -307,7 +311,10 @@ def number_of(dtype: np.dtype[Any]) -> Callable[[float], Vector]:
 
 @intrinsic
 def first_lanes(_: Any, count: Any) -> Any:
-    """A mask of the lanes that `load` fills for this count."""
+    """A mask of the first `min(count, LANES)` lanes, which are those that `load` fills for `count`.
+
+    It keeps the other lanes out of a sum or a maximum, as in `where(first_lanes(n - i), v, 0)`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _first_lanes(builder, _at_most_lanes(builder, args[0]))
@@ -317,7 +324,7 @@ def first_lanes(_: Any, count: Any) -> Any:
 
 @intrinsic
 def widen(_: Any, vector: Any) -> Any:
-    """The same values in float64."""
+    """Convert a vector of floats to float64, in which a long sum loses fewer digits."""
     wide = VectorType(types.float64)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -358,7 +365,7 @@ def trailing_zeros(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def lane_sum(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves."""
+    """The sum of a vector's lanes, as a number of its dtype. They are added pairwise."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total = args[0]
@@ -372,7 +379,11 @@ def lane_sum(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen` in the lanes where `mask` is set. One of the two choices may be a number."""
+    """A vector of `chosen` in the lanes where `mask` is set, and of `otherwise` in the rest.
+
+    `mask` comes from a comparison of vectors or from `first_lanes`, or is one boolean. One of the
+    two choices may be a number, which takes the other's dtype.
+    """
     is_mask = mask == VectorType(types.boolean) or isinstance(mask, types.Boolean)
     vector = _common(chosen, otherwise) if is_mask else None
 
@@ -431,13 +442,16 @@ def _lanewise(name: str, *kinds: Any) -> Any:
 
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one instruction where the CPU has it."""
+    """`a * b + c` in each lane, in one instruction and with one rounding where the CPU has that.
+
+    At least one operand must be a vector of floats. The others may be numbers.
+    """
     return _lanewise("fmuladd", a, b, c)
 
 
 @intrinsic
 def sqrt(_: Any, vector: Any) -> Any:
-    """`sqrt` of each lane."""
+    """The square root of each lane of a vector of floats, or NaN for a negative one."""
     return _lanewise("sqrt", vector)
 
 
@@ -468,7 +482,7 @@ def max_magnitude(_: Any, peak: Any, strip: Any) -> Any:
 
 @intrinsic
 def lane_max(_: Any, vector: Any) -> Any:
-    """The greatest lane. A NaN wins."""
+    """The greatest of a vector's lanes, as a number of its dtype, or NaN if any lane is NaN."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         width = vector.dtype.bitwidth

@@ -13,7 +13,12 @@ LINE = 16  # float32 elements in a cache line
 
 @helper
 def read(array: Array, offset: int, count: int) -> Vector:
-    """The vector array[offset : offset + min(count, LANES)], with zeros after that."""
+    """Load a vector from `array[offset : offset + min(count, LANES)]`. Further lanes are zeros.
+
+    `array` is flat and contiguous. `count` is usually the number of elements that are left in a
+    loop, so that the last vector needs no code of its own. Neither it nor `offset` may be negative.
+    The memory a little further on is prefetched.
+    """
     prefetch(array, offset + AHEAD)
     return load(array, offset, count)
 
@@ -28,6 +33,10 @@ def fetch(array: Array, start: int, count: int) -> int:
 
 @helper
 def write(array: Array, offset: int, count: int, value: Vector) -> None:
-    """Write the first min(count, LANES) lanes of `value`, from `offset` on."""
+    """Store the first `min(count, LANES)` lanes of the vector `value` in `array`, from `offset` on.
+
+    `array` is flat and contiguous, and has the vector's dtype. Neither `offset` nor `count` may be
+    negative. The memory a little further on is prefetched.
+    """
     prefetch(array, offset + AHEAD)
     store(array, offset, count, value)

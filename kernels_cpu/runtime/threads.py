@@ -45,7 +45,14 @@ launched = 0  # kernels, so far
 
 
 def parts_for(work: int) -> int:
-    """How many threads a job that moves `work` elements can keep busy."""
+    """The number of threads that a job can keep busy, if it reads and writes `work` elements.
+
+    That is one for each 32,768 elements, at least 1, and at most the framework's number of threads.
+
+    >>> from imperative.kernels import cpu
+    >>> cpu.parts_for(1000)
+    1
+    """
     return 1 if work < 2 * GRAIN else min(COUNT, work // GRAIN)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import math
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernels_cpu.runtime.compilation import compile_cached
+from kernels_cpu.runtime.watching import KernelFault, reported, watchers
 from kernels_cuda.emulator import checks, instructions, machine, scheduler
 from kernels_cuda.emulator.translation import GAP, Program, translate
 from kernels_cuda.runtime.compilation import Variant
@@ -134,6 +136,7 @@ class Emulator(Device):
         self.processors, self.capacity = processors, capacity
         self._blocks: dict[int, NDArray[np.uint8]] = {}
         self._allocated = 0
+        self.seconds_left = math.inf  # for launches, which then raise TimeoutError
 
     def description(self) -> str:
         return "the emulator, which runs CUDA kernels on the CPU"
@@ -228,15 +231,21 @@ class Emulator(Device):
             state["block"] = state["clock"] = state["fault"] = 0
             entries = function.start, function.resume, parameters, frames.ctypes.data
             for first in range(0, blocks, _BLOCKS_AT_ONCE):
+                if self.seconds_left <= 0:
+                    raise TimeoutError(f"the emulator's time ran out in {function.name}")
+                began = time.thread_time()
                 core.run(state, *entries, min(_BLOCKS_AT_ONCE, blocks - first))
+                self.seconds_left -= time.thread_time() - began
                 if state["fault"]:
-                    raise KernelError(_describe(function, state))
+                    raise _error(function, state)
 
 
-def _describe(function: _Function, state: Any) -> str:
+def _error(function: _Function, state: Any) -> BaseException:
     line = function.program.lines[state["faulty_site"]]
-    return (
-        f"{function.name}{f', at {line}' if line else ''}: "
+    what = (
         f"{machine.DESCRIPTIONS[machine.Fault(state['fault'])]}, "
         f"by thread {state['faulty_thread']} of block {state['block']}"
     )
+    if watchers:
+        return reported(KernelFault(function.name, what, line, is_cuda=True))
+    return KernelError(f"{function.name}{f', at {line}' if line else ''}: {what}")

@@ -26,7 +26,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def helper(function: Function) -> Function:
-    """A device function, which only kernels call. It is compiled into them."""
+    """Mark a device function, which only CUDA kernels can call. It is inlined into them.
+
+    It needs no annotations, and is cached with the kernels that call it.
+    """
     return typing.cast(Function, cuda.jit(device=True, forceinline=True)(expand(function)))
 
 

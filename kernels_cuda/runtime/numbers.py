@@ -9,7 +9,11 @@ from numba.cuda.extending import intrinsic
 
 @intrinsic
 def like(_: Any, example: Any, value: Any) -> Any:
-    """`value` in the type of `example`. A bare constant would turn float32 work into float64."""
+    """The number `value`, converted to the type of the number `example`.
+
+    Write `like(x, 0.5) * x`: beside a bare constant, float32 becomes float64, which most cards
+    compute slowly.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return args[1]

@@ -115,7 +115,12 @@ def is_given(_: Any, pointer: Any) -> Any:
 
 @intrinsic
 def pointer_to(_: Any, array: Any) -> Any:
-    """A pointer to the first element of a contiguous array, through which it is flat."""
+    """A pointer `p` to the first element of a C-contiguous array, through which the array is flat.
+
+    `p[i]` reads or writes an element, `p + n` points `n` elements further, and `p.dtype(number)`
+    converts a number to the array's dtype. Indices have 32 bits, and negative ones do not count
+    from the end, which saves instructions.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
@@ -135,7 +140,11 @@ def _quad_alignment(pointer: Pointer) -> int:
 
 @intrinsic
 def load_quad(_: Any, pointer: Any, index: Any) -> Any:
-    """pointer[index : index + 4], from a multiple of 16 bytes, or of 8 for a half type."""
+    """The tuple of the four elements from `pointer[index]` on, which for float32 is one load.
+
+    `pointer` comes from `pointer_to`. The address must be a multiple of 16 bytes, or of 8 for a
+    half type. A `CustomOp`'s arrays are aligned so that every fourth element from the start is.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _quad_address(context, builder, signature, args)
@@ -151,7 +160,10 @@ def load_quad(_: Any, pointer: Any, index: Any) -> Any:
 
 @intrinsic
 def store_quad(_: Any, pointer: Any, index: Any, values: Any) -> Any:
-    """Write a tuple of four elements where `load_quad` would read them."""
+    """Write the tuple of four `values` from `pointer[index]` on, which for float32 is one store.
+
+    The address must be aligned as for `load_quad`.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         quad = ir.VectorType(context.get_data_type(pointer.stored), 4)(ir.Undefined)
