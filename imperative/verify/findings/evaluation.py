@@ -12,7 +12,10 @@ from imperative.verify.findings.layer_tree import LayerTree
 from imperative.verify.findings.probe import Probe
 
 _RANDOM, _CHANGES = "random in evaluation mode", "changes in evaluation mode"
-_PASS_THE_MODE, _ASK_THE_MODE = "pass training=self.training", "do so only `if self.training`"
+_PASS_THE_MODE, _ASK_THE_MODE = (
+    "let it follow the mode, with training=self.training",
+    "do so only `if self.training`",
+)
 
 
 def _switches_itself(layer: Layer) -> bool:

@@ -15,11 +15,11 @@ from imperative.ops.random import Draw
 from imperative.verify.findings.finding import Finding
 from imperative.verify.findings.layer_tree import LayerTree
 from imperative.verify.findings.probe import Probe, is_trainable
-from imperative.verify.report import op_name
 
 _NONE, _ZERO = "no gradient", "zero gradient"
 _OR_FREEZE = "or freeze the parameters with stop_gradient = True"
 _UNDERFLOWING = 1e-25  # a gradient that is lost from this size on has vanished
+_FEWEST_UNITS = 16
 
 
 class _Rank(enum.IntEnum):
@@ -48,7 +48,7 @@ def factors_of(operation: Operation) -> list[Value]:
 
 
 def _why_none(operation: Operation, probe: Probe) -> tuple[str, str]:
-    name = op_name(operation)
+    name = operation.name
     if operation in probe.stops:
         return "stop_gradient = True cuts it off", f"remove that, {_OR_FREEZE}"
     if operation.op is Detach:
@@ -64,15 +64,15 @@ def _why_none(operation: Operation, probe: Probe) -> tuple[str, str]:
 
 
 def _why_zero(operation: Operation) -> tuple[str, str]:
-    name = op_name(operation)
-    if name in ("multiply", "matmul", "conv2d"):
+    name, kernel = operation.name, operation.type
+    if kernel in ("multiply", "matmul", "conv2d"):
         return "it is multiplied by zeros", "check the other factor, and how that is initialized"
-    if name in ("round", "floor", "ceil", "trunc", "sign"):
+    if kernel in ("rint", "floor", "ceil", "trunc", "sign"):
         return f"the slope of {name} is zero", "use x + (f(x) - x).detach() in the place of f(x)"
-    if name in ("softmax", "log_softmax", "batch_norm", "group_norm"):
+    if kernel in ("softmax", "log_softmax", "batch_norm", "group_norm"):
         return "it is normalized to a constant", "check that the axis has more than one element"
     return (
-        f"{name} is flat at every value that it gets, as a dead ReLU is",
+        f"{name} is flat at every value that it gets, like a dead ReLU",
         "check the scale and the bias of its input, or use a function that is nowhere flat",
     )
 
@@ -84,6 +84,21 @@ def _random_values(probe: Probe) -> set[Value]:
         if issubclass(operation.op, Draw) or not found.isdisjoint(operation.reads()):
             found.update(value for value in operation.outputs if not value.needs_grad)
     return found
+
+
+def _is_harmless(operation: Operation, value: Value, probe: Probe, drawn: set[Value]) -> bool:
+    """Whether sound models have ops like this one, which gets a gradient and gives `value` zeros."""
+    factors, shape = factors_of(operation), value.spec.shape
+    return (
+        # The other factor starts at zero but learns, as LoRA's does, or is zero by chance. Or this
+        # is a bias whose gradient cancels, as it does before a norm.
+        any(probe.norms.get(x) or x in drawn for x in factors)
+        or operation.op.moves_data
+        # A weight is applied to a constant state of zeros, as in a decoder's first layer.
+        or (operation.op.is_product and not factors[0].needs_grad)
+        # The few units of a squeeze-and-excitation gate are often all off for a small batch.
+        or (operation.type == "relu" and shape[2:] == (1, 1) and shape[1] < _FEWEST_UNITS)
+    )
 
 
 def _cuts(probe: Probe) -> dict[Value, _Cut]:
@@ -108,10 +123,9 @@ def _cuts(probe: Probe) -> dict[Value, _Cut]:
             if arriving is not None and probe.is_higher_order:
                 cut = _Cut(_Rank.HARMLESS, *here)  # a derivative need not depend on a bias
             elif arriving and value in norms:
-                # A factor that starts at zero but learns, or that is zero by chance, will not stay
-                # so. This also covers a bias whose gradient cancels, as it does before a norm.
-                others = [x for x in factors_of(operation) if norms.get(x) or x in drawn]
-                is_harmless = others or operation.op.moves_data or arriving < _UNDERFLOWING
+                is_harmless = arriving < _UNDERFLOWING or _is_harmless(
+                    operation, value, probe, drawn
+                )
                 zero = _Rank.HARMLESS if is_harmless else _Rank.ZERO
                 cut = _Cut(zero, *here, *_why_zero(operation))
             elif later and not arriving:

@@ -13,6 +13,7 @@ import numpy as np
 
 from imperative.ir.program import Operation, Value
 from imperative.nn.layer.cells import GRUCell, LSTMCell
+from imperative.ops.batch_norm import BatchNormOwnMoments, count_of
 from imperative.ops.random import Draw
 from imperative.verify.findings.finding import Finding
 from imperative.verify.findings.gradient_flow import factors_of
@@ -21,8 +22,10 @@ from imperative.verify.findings.probe import Probe
 
 _VANISHING, _EXPLODING = "vanishing gradient", "exploding gradient"
 _SMALLEST, _LARGEST = 1e-6, 1e3
+_SMALLEST_IN_BRANCH = 1e-10  # where the gradient reaches earlier layers by another way
 # Normalization makes a sound network's gradient grow with depth, until training has begun.
-_LARGEST_NORMALIZED = 1e8
+_LARGEST_NORMALIZED = 1e6
+_FEWEST_VALUES = 8  # in a channel: with fewer, a batch norm makes any network's gradient explode
 _NORMS = "batch_norm", "group_norm"
 _FEWEST_STEPS = 8  # uses of one weight that make a recurrence
 _USE_GATES = "use an LSTM or GRU, shorter sequences, or a loss at every step"
@@ -123,8 +126,31 @@ def _through_time(probe: Probe, tree: LayerTree, uses: list[_Use]) -> Iterator[F
             return
 
 
+def _too_small(probe: Probe, uses: list[_Use], last: _Use) -> list[_Use]:
+    """The uses of weights that have no large enough gradient in any use."""
+    by_op, damping = {use.operation: use for use in uses}, _damping(probe)
+    learning: set[Value] = set()  # weights
+    bypassed: set[Value] = set()  # values that come after a layer whose gradient is large enough
+    for operation in probe.program.ops:
+        is_bypassed = not bypassed.isdisjoint(operation.reads())
+        smallest = last.norm * (_SMALLEST_IN_BRANCH if is_bypassed else _SMALLEST)
+        if (use := by_op.get(operation)) and use.norm >= smallest * damping[operation]:
+            learning |= use.weights
+            is_bypassed = True
+        bypassed.update(operation.makes() if is_bypassed else ())
+    return [use for use in uses if learning.isdisjoint(use.weights)]
+
+
+def _largest_ratio(probe: Probe) -> float:
+    ops = probe.program.ops
+    batches = [each.outputs[0].spec.shape for each in ops if each.op is BatchNormOwnMoments]
+    if any(count_of(shape) < _FEWEST_VALUES for shape in batches):
+        return math.inf
+    return _LARGEST_NORMALIZED if any(each.type in _NORMS for each in ops) else _LARGEST
+
+
 def _through_depth(probe: Probe, tree: LayerTree, uses: list[_Use]) -> Iterator[Finding]:
-    last, damping = _last_layer(probe, uses), _damping(probe)
+    last = _last_layer(probe, uses)
 
     def found(kind: str, beyond: list[_Use], worst: _Use, fix: str) -> Finding:
         start, worst_path = beyond[-1], tree.path_of_op(worst.operation)
@@ -136,17 +162,10 @@ def _through_depth(probe: Probe, tree: LayerTree, uses: list[_Use]) -> Iterator[
         )
         return Finding(kind, paths, problem, start.operation.location, fix)
 
-    learning = {
-        weight
-        for use in uses
-        if use.norm >= _SMALLEST * last.norm * damping[use.operation]
-        for weight in use.weights
-    }
-    if small := [use for use in uses if learning.isdisjoint(use.weights)]:
+    if small := _too_small(probe, uses, last):
         fix = "check the initial weights' scale, or use ReLU, normalization or residual connections"
         yield found(_VANISHING, small, min(small, key=lambda use: use.norm), fix)
-    is_normalized = any(operation.type in _NORMS for operation in probe.program.ops)
-    limit = last.norm * (_LARGEST_NORMALIZED if is_normalized else _LARGEST)
+    limit = last.norm * _largest_ratio(probe)
     if large := [use for use in uses if use.norm > limit]:
         fix = "scale the initial weights down, as KaimingNormal does, or add normalization"
         yield found(_EXPLODING, large, max(large, key=lambda use: use.norm), fix)
@@ -182,7 +201,7 @@ def not_finite(probe: Probe, tree: LayerTree) -> Iterator[Finding]:
     yield Finding(
         "NaN or infinite gradient",
         tree.covering(tensors),
-        f"it starts in the gradient of {culprit.type}, in {tree.path_of_op(culprit)}",
+        f"it starts in the gradient of {culprit.name}, in {tree.path_of_op(culprit)}",
         culprit.location,
         "keep that input away from 0 and from overflow; autograd.detect_anomaly() shows more",
     )

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from imperative.core.modes import changed, modes
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
@@ -32,8 +30,8 @@ def _in_mode(roots: Sequence[Layer], training: bool) -> Iterator[None]:
 
 
 def _is_constant(x: Tensor) -> bool:
-    values = x.numpy()
-    return bool(np.all(values == values.ravel()[:1].reshape([1] * values.ndim)))
+    values = x.numpy().ravel()
+    return bool((values == values[:1]).all())
 
 
 def _is_typical(probe: Probe, inputs: Sequence[Tensor]) -> bool:
@@ -42,12 +40,13 @@ def _is_typical(probe: Probe, inputs: Sequence[Tensor]) -> bool:
     They do not on a placeholder such as `ones`, nor where a batch norm uses running statistics that
     it has yet to gather, and so normalizes nothing.
     """
-    state = probe.program.state
-    variances = [state.get(each.inputs[2]) for each in probe.program.ops if each.op is BatchNorm]  # type: ignore[arg-type]
+    state, ops = probe.program.state, probe.program.ops
+    variances: list[Any] = [each.inputs[2] for each in ops if each.op is BatchNorm]
+    running = [state[x] for x in probe.program.slice_for(variances)[1] if x in state]
     return not (
         probe.is_higher_order
-        or all(x.size != 1 and (not x.size or _is_constant(x)) for x in inputs)
-        or any(x is not None and _is_constant(x) for x in variances)
+        or all(x.size != 1 and _is_constant(x) for x in inputs)
+        or any(map(_is_constant, running))
     )
 
 
