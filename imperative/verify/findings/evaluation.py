@@ -9,7 +9,7 @@ from imperative.ops.batch_norm import MovingAverage
 from imperative.ops.random import Draw, DropoutMask, ReserveDraw
 from imperative.verify.findings.finding import Finding
 from imperative.verify.findings.layer_tree import LayerTree
-from imperative.verify.findings.probe import Probe
+from imperative.verify.findings.probe import Probe, is_trainable
 
 _RANDOM, _CHANGES = "random in evaluation mode", "changes in evaluation mode"
 _PASS_THE_MODE, _ASK_THE_MODE = (
@@ -47,6 +47,8 @@ def in_evaluation(probe: Probe, tree: LayerTree, is_simulated: bool) -> Iterator
             fix = "make it in __init__, and keep it in an attribute, a LayerList or a LayerDict"
             if not any(stray.member is missed for stray in tree.strays):
                 fix = "see what calls its train(), or overrides the train or eval of its owner"
+            elif any(map(is_trainable, missed.parameters())):
+                return  # it is reported as not registered, which has the same remedy
             problem = "eval() does not reach it, so it stays in training mode"
             yield Finding(kind, (tree.path(missed),), problem, probe.runs[id(missed)].location, fix)
 

@@ -11,6 +11,7 @@ from imperative.core.tensor import Tensor
 from imperative.core.views import Detach
 from imperative.ir.program import OPTIMIZE, Operation, Value
 from imperative.nn.layer.container import LayerDict, LayerList
+from imperative.nn.parameter import Parameter
 from imperative.ops.random import Draw
 from imperative.verify.findings.finding import Finding
 from imperative.verify.findings.layer_tree import LayerTree
@@ -18,6 +19,7 @@ from imperative.verify.findings.probe import Probe, is_trainable
 
 _NONE, _ZERO = "no gradient", "zero gradient"
 _OR_FREEZE = "or freeze the parameters with stop_gradient = True"
+_NO_GRAPH = "the result of grad() is a constant", "pass create_graph=True"
 _UNDERFLOWING = 1e-25  # a gradient that is lost from this size on has vanished
 _FEWEST_UNITS = 16
 
@@ -65,6 +67,8 @@ def _why_none(operation: Operation, probe: Probe) -> tuple[str, str]:
 
 def _why_zero(operation: Operation) -> tuple[str, str]:
     name, kernel = operation.name, operation.type
+    if operation.op.is_opaque:
+        return f"the gradient rule of {name} gives zeros", "correct that rule"
     if kernel in ("multiply", "matmul", "conv2d"):
         return "it is multiplied by zeros", "check the other factor, and how that is initialized"
     if kernel in ("rint", "floor", "ceil", "trunc", "sign"):
@@ -120,14 +124,17 @@ def _cuts(probe: Probe) -> dict[Value, _Cut]:
             ranks[value] = max(ranks[value], rank)
             if not value.needs_grad or norms.get(value) or operation.role == OPTIMIZE:
                 continue
-            if arriving is not None and probe.is_higher_order:
-                cut = _Cut(_Rank.HARMLESS, *here)  # a derivative need not depend on a bias
+            if arriving is not None and (probe.is_higher_order or operation.blocks()):
+                # A derivative need not depend on a bias, and other inputs may take another branch.
+                cut = _Cut(_Rank.HARMLESS, *here)
             elif arriving and value in norms:
                 is_harmless = arriving < _UNDERFLOWING or _is_harmless(
                     operation, value, probe, drawn
                 )
                 zero = _Rank.HARMLESS if is_harmless else _Rank.ZERO
                 cut = _Cut(zero, *here, *_why_zero(operation))
+            elif arriving and probe.grad_call:
+                cut = _Cut(rank, position, probe.grad_call, *_NO_GRAPH)
             elif later and not arriving:
                 cut = max(later, key=_order)
             elif rank is _Rank.DROPPED:
@@ -151,25 +158,20 @@ def _may_be_routed_to(x: Tensor, probe: Probe, tree: LayerTree) -> bool:
     )
 
 
-def expected_to_learn(probe: Probe, tree: LayerTree) -> list[Tensor]:
-    """The parameters of a step's optimizers, or else those of the layers that ran."""
-    program = probe.program
+def expected_to_learn(probe: Probe) -> list[Tensor]:
+    """The parameters of a step's optimizers, or else those that ran or whose layers did."""
+    state = probe.program.state
+    exempt = {x for value, x in state.items() if not value.needs_grad}  # frozen for the call
     if probe.optimizers:
         tensors = [x for each in probe.optimizers for x in each._parameter_list]  # noqa: SLF001
     else:
-        tensors = [
-            x for run in probe.runs.values() if not run.caller for x in run.layer.parameters()
-        ]
-        tensors += [x for x in program.state.values() if x in tree.parameters]
-    # One that the code itself writes, such as a moving average of another, needs no gradient.
-    others = {
-        x
-        for value, x in program.state.items()
-        if not value.needs_grad or (value in program.updates and x not in probe.norms)
-    }
-    if probe.optimizers:  # which also write those whose gradient an earlier step has cleared
-        others = {x for value, x in program.state.items() if not value.needs_grad}
-    return [x for x in dict.fromkeys(tensors) if is_trainable(x) and x not in others]
+        outermost = [run.layer for run in probe.runs.values() if run.caller is None]
+        tensors = [x for layer in outermost for x in layer.parameters()]
+        tensors += [x for x in state.values() if isinstance(x, Parameter)]
+        # One that the code writes, such as a moving average of another, needs no gradient.
+        written = [state[value] for value in probe.program.updates if value in state]
+        exempt.update(x for x in written if x not in probe.norms)
+    return [x for x in dict.fromkeys(tensors) if is_trainable(x) and x not in exempt]
 
 
 def lost_gradients(probe: Probe, tree: LayerTree, tensors: Collection[Tensor]) -> Iterator[Finding]:
@@ -184,7 +186,7 @@ def lost_gradients(probe: Probe, tree: LayerTree, tensors: Collection[Tensor]) -
                 kind = _ZERO if x in probe.norms else _NONE
                 groups[kind, cut.problem, cut.location, cut.fix].append(x)
         elif x not in probe.norms and not _may_be_routed_to(x, probe, tree):
-            problem, fix = "forward does not use it", "use it, or remove it"
+            problem, fix = "forward does not use it on these inputs", "use it, or remove it"
             groups[_NONE, problem, tree.forward_around(x), fix].append(x)
     for (kind, *explanation), members in groups.items():
         yield Finding(kind, tree.covering(members), *explanation)  # type: ignore[arg-type]

@@ -61,7 +61,8 @@ def _uses(probe: Probe) -> list[_Use]:
 
 def _last_layer(probe: Probe, uses: list[_Use]) -> _Use:
     """Of the uses that no other follows, the one with the largest gradient."""
-    by_op, followed, last = {use.operation: use for use in uses}, set(), []
+    by_op, last = {use.operation: use for use in uses}, []
+    followed: set[Value] = set()
     for operation in reversed(probe.program.ops):
         is_followed = not followed.isdisjoint(operation.makes())
         if is_followed or operation in by_op:

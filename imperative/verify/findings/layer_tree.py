@@ -83,7 +83,7 @@ class LayerTree:
             (name, x)
             for name, x in variables
             if isinstance(x, Layer)
-            and not used.isdisjoint(map(id, [x, *x.sublayers(), *x.parameters()]))
+            and any(id(member) in used for member in (x, *x.sublayers(), *x.parameters()))
         ]
         named += [(x.full_name(), x) for x, caller, *_ in probe.runs.values() if caller is None]
         for name, layer in sorted(named, key=lambda item: -len(item[1].sublayers())):

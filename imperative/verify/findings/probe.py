@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import math
-import random
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imperative.autograd.engine import TAKES_GRADIENT, BackwardPass
+from imperative.autograd.engine import CALLS_GRAD, TAKES_GRADIENT, BackwardPass
 from imperative.core.dispatch import apply
 from imperative.core.errors import Location
 from imperative.core.grad_node import Node, RemovableHandle
@@ -66,6 +65,8 @@ class Probe(Observer):
     has the exception, and the rest describes the run up to there.
     """
 
+    follows_grad = False
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -82,13 +83,13 @@ class Probe(Observer):
         self.optimizers: list[Any] = []
         self.norms: dict[Value | Tensor, float] = {}  # of each gradient that was computed
         self.norms_by_step: dict[Operation, Any] = {}  # of a recurrent op's input, along time
+        self.grad_call: Location | None = None  # the last line that called `grad`
         self.is_higher_order = False  # a gradient was taken with `create_graph`
         self.error: Exception | None = None
         self._with_gradients, self._start = with_gradients, Node().time
         self._watched: set[Tensor] = set()
         with contextlib.ExitStack() as self._cleanup, same_draws():
             self._cleanup.callback(self.undo)
-            self._cleanup.callback(random.setstate, random.getstate())
             for layer in layers:
                 self._watch_leaves(layer.parameters())
             try:
@@ -163,8 +164,8 @@ class Probe(Observer):
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         for value, out in zip(operation.outputs, outputs, strict=True):
             self._watch(out._source(), value)
-        if operation.op is Recurrent and (port := outputs[0]._source()):
-            sequence = port.parents[0].parents[0]
+        if operation.op is Recurrent and (port := outputs[0]._source()) and port.parents[0]:
+            sequence = port.parents[0].parents[0]  # the node of the op's first input
             self._hook(sequence, functools.partial(self._measure_steps, operation))
 
     def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
@@ -184,11 +185,11 @@ class Probe(Observer):
                     break
 
     def follows_gradients(self, what: str, node: Node | None = None) -> bool:
-        if what == TAKES_GRADIENT and not self._with_gradients:
+        if what in (TAKES_GRADIENT, CALLS_GRAD) and not self._with_gradients:
             raise RuntimeError("the forward pass is over")
-        self._note(node)
-        self.calls_backward |= what == TAKES_GRADIENT and node is not None
-        return False
+        if what == CALLS_GRAD:
+            self.grad_call = self.location()
+        return super().follows_gradients(what, node)
 
     def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
         self.optimizers.append(optimizer)

@@ -13,7 +13,7 @@ from imperative.verify.findings.finding import Finding
 from imperative.verify.findings.layer_tree import LayerTree, Stray
 from imperative.verify.findings.probe import Probe, is_trainable
 
-_MISSED = "so parameters() and state_dict() miss it"
+_MISSED = "so the model's parameters() and state_dict() miss it"
 _MADE_ANEW = "forward makes it anew in each call, so it never learns", "make it in __init__"
 
 

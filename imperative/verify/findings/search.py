@@ -1,6 +1,8 @@
 """`findings_of`: runs the code once or twice more, and looks for each kind of mistake."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -63,7 +65,7 @@ def _findings(
     yield from not_optimized(probe, tree)
 
     is_training = any(root.training for root in tree.roots)
-    tensors = [x for x in expected_to_learn(probe, tree) if is_typical or x not in probe.norms]
+    tensors = [x for x in expected_to_learn(probe) if is_typical or x not in probe.norms]
     starved = [x for x in tensors if not probe.norms.get(x)]
     if starved and tree.roots and not (is_training or probe.calls_backward):
         # An auxiliary head runs only in training, and code that only predicts needs no gradients.
@@ -84,6 +86,12 @@ def _findings(
         yield from in_evaluation(probe, LayerTree(probe, variables), is_simulated=True)
 
 
+def _call_inside(layer: Layer, function: Callable[..., Any], *inputs: Tensor) -> Any:
+    """A direct call of `forward` bypasses `Layer.__call__`, which tells a trace where it is."""
+    with modes.builder.inside(layer):
+        return function(*inputs)
+
+
 def findings_of(
     function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program
 ) -> list[Finding]:
@@ -92,4 +100,11 @@ def findings_of(
     has_parameters = any(isinstance(x, Parameter) for x in program.state.values())
     if not (has_parameters or isinstance(code, Layer) or any(each.layer for each in program.ops)):
         return []
+    method = getattr(code, "dygraph_function", code)
+    if (
+        inspect.ismethod(method)
+        and method.__name__ == "forward"
+        and isinstance(method.__self__, Layer)
+    ):
+        function = functools.partial(_call_inside, method.__self__, function)
     return merged(_findings(function, inputs, code))
