@@ -91,7 +91,7 @@ def _random_values(probe: Probe) -> set[Value]:
 
 
 def _is_harmless(operation: Operation, value: Value, probe: Probe, drawn: set[Value]) -> bool:
-    """Whether sound models have ops like this one, which gets a gradient and gives `value` zeros."""
+    """Whether sound models have such ops, which get a gradient and give `value` zeros."""
     factors, shape = factors_of(operation), value.spec.shape
     return (
         # The other factor starts at zero but learns, as LoRA's does, or is zero by chance. Or this

@@ -106,7 +106,9 @@ class LayerTree:
         if parent is not None:
             self._parents[id(member)] = parent
         if isinstance(member, Layer):
-            for name, child in *member.named_parameters("", False), *member.named_children():
+            for name, parameter in member.named_parameters(include_sublayers=False):
+                self._add(parameter, f"{path}.{name}", member)
+            for name, child in member.named_children():
                 self._add(child, f"{path}.{name}", member)
 
     def _add_attributes(self, root: Layer) -> None:
