@@ -16,7 +16,7 @@ from imperative.core import dtypes
 from imperative.core.arguments import Ints, axes_of, axis_of, integer, integers, number, one_of
 from imperative.core.dispatch import apply
 from imperative.core.dtypes import DTypeLike
-from imperative.core.errors import op_error
+from imperative.core.errors import not_offered, op_error
 from imperative.core.schema import Shape
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ops.complex import conj, in_single_or_double, is_complex
@@ -28,6 +28,7 @@ __all__ = [
     "ifftn", "ifftshift", "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2", "irfftn", "rfft", "rfft2",
     "rfftfreq", "rfftn",
 ]  # fmt: skip
+__getattr__ = not_offered(__name__)
 
 
 def _lengths(x: Tensor, s: Ints | None, axes: Ints | None) -> tuple[Shape, Shape]:

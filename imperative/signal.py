@@ -4,7 +4,7 @@ from imperative import fft
 from imperative.core.arguments import integer, one_of
 from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import real_of
-from imperative.core.errors import op_error
+from imperative.core.errors import not_offered, op_error
 from imperative.core.modes import broadcasts_plainly
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.core.views import as_root
@@ -17,6 +17,7 @@ from imperative.ops.interpolate import Resample
 from imperative.ops.manipulation import permute
 
 __all__ = ["istft", "stft"]
+__getattr__ = not_offered(__name__)
 
 _LEAST_COVERAGE = 1e-11  # of a sample, by the squares of the windows over it
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from imperative.cli import old_python
+from imperative.core.reference import reference_page
 
 _PACKAGE, _ALIAS = "imperative", "paddle"
 
@@ -29,7 +30,7 @@ class _Aliases(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             return None
         if importlib.util.find_spec(_real_name(fullname)) is None:
             parent, _, name = _real_name(fullname).rpartition(".")
-            reason = "imperative does not offer it yet; docs/api.md lists what there is."
+            reason = f"It is not a module here; {reference_page(parent)} lists what there is."
             try:
                 getattr(sys.modules[parent], name)
             except AttributeError as error:

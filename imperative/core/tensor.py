@@ -67,7 +67,7 @@ class _NotOffered:
     def __set__(self, tensor: object, value: object) -> None:
         raise AttributeError(
             f"Tensor.{self._name} is not offered, so setting it would have no effect; "
-            "docs/api.md lists what there is"
+            "docs/reference/tensor.md lists what there is"
         )
 
 

@@ -3,10 +3,12 @@
 from typing import Any
 
 from imperative import nn
+from imperative.core.errors import not_offered
 from imperative.core.tensor import Tensor
 from imperative.vision.models.pretrained import Source, with_weights
 
 __all__ = ["VGG", "vgg11", "vgg13", "vgg16", "vgg19"]
+__getattr__ = not_offered(__name__)
 
 _STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 

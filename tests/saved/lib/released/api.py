@@ -103,7 +103,7 @@ def _class_members(kind, bases):
 
 
 def lines():
-    page = runpy.run_path(Path(imperative.__file__).parents[1] / "docs" / "generate_api.py")
+    page = runpy.run_path(Path(imperative.__file__).parents[1] / "docs" / "public_api.py")
     members, first = public_members(), {}
     for path, member in members.items():
         first.setdefault(id(member), path)
