@@ -2,15 +2,16 @@
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from imperative.core import dtypes
 from imperative.core.autocast import call_as_op, policies
 from imperative.core.dispatch import apply, builder_for
-from imperative.core.modes import call_with_grad, eagerly, modes
+from imperative.core.modes import Context, call_with_grad, changed, eagerly, modes
 from imperative.core.op import OPS, Call, Op, Spec, Wanted, parameters_of
-from imperative.core.symbolic_sizes import Dim, is_same
+from imperative.core.symbolic_sizes import Dim, hints, is_same
 from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of
 from imperative.ops.promotion import in_float32
 from imperative.ops.recording import Recorder, Recording
@@ -120,11 +121,27 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
     return plan.run(tensors)
 
 
+class _Fusing(threading.local):
+    in_programs = False
+
+
+_fusing = _Fusing()
+
+
+def fusing_as_in_a_trace() -> Context:
+    """For adding to a trace with a static builder. Its open sizes count as those that it saw."""
+    return changed(_fusing, "in_programs", True)
+
+
 def _has_large(args: Sequence[Any]) -> bool:
     """In a static program it is not known, and the pass decides."""
     for x in args:
-        is_known = isinstance(x, Tensor) and not isinstance(x._data, Placeholder)
-        if is_known and math.prod(x._data.shape) >= SMALL:
+        if not isinstance(x, Tensor):
+            continue
+        if not isinstance(data := x._data, Placeholder):
+            if math.prod(data.shape) >= SMALL:
+                return True
+        elif _fusing.in_programs and math.prod(hints(data.shape)) >= SMALL:
             return True
     return False
 
@@ -147,6 +164,7 @@ def formula(function: Function) -> Function:
         if not _has_large(args) or not all(isinstance(x, _PLAIN) for x in args):
             return unfused(*args)
         builder = builder_for(*[x for x in args if isinstance(x, Tensor)])
-        return unfused(*args) if builder and builder.is_static else _run_pure(unfused, name, args)
+        is_left_to_pass = builder and builder.is_static and not _fusing.in_programs
+        return unfused(*args) if is_left_to_pass else _run_pure(unfused, name, args)
 
     return cast(Function, _call)

@@ -21,7 +21,7 @@ from imperative.ops import random
 from imperative.ops.creation import to_tensor
 from imperative.verify.arguments import input_name
 from imperative.verify.samples import Axes, is_float
-from imperative.verify.snapshots import Snapshot
+from imperative.verify.snapshots import Snapshot, Snapshotter
 
 # Drawing a weight for each element of a language model's logits would take as long as its step.
 _WEIGHTS_PERIOD = 16381  # a prime, so that no two rows get the same
@@ -161,22 +161,22 @@ class EagerRun:
 
 
 class _SnapshotObserver(Observer):
-    def __init__(self, keeps_values: bool) -> None:
+    def __init__(self, snapshot: Snapshotter) -> None:
         super().__init__(is_eager=True, keeps_values=False)
-        self.snapshot = functools.partial(Snapshot.of, keeps_values=keeps_values)
+        self._snapshot = snapshot
         self.values: dict[Value, Snapshot] = {}
         self.nodes: dict[Value, Node | None] = {}
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         super().after(operation, outputs)
         for value, out in zip(operation.outputs, outputs, strict=True):
-            self.values[value], self.nodes[value] = self.snapshot(out), out._source()
+            self.values[value], self.nodes[value] = self._snapshot(out), out._source()
 
 
 class _GradientSnapshots(dict[Any, Tensor]):
     """Takes the place of a backward pass's `known`, and lets each gradient go after a snapshot."""
 
-    def __init__(self, snapshot: Callable[[Tensor], Snapshot]) -> None:
+    def __init__(self, snapshot: Snapshotter) -> None:
         self._snapshot = snapshot
         self.taken: dict[Any, Snapshot] = {}
 
@@ -194,25 +194,18 @@ class SnapshotRun(EagerRun):
         self,
         function: Callable[..., Any],
         inputs: Sequence[Tensor],
-        *,
+        snapshot: Snapshotter,
         with_gradients: bool,
-        keeps_values: bool,
     ) -> None:
-        self.with_gradients, self.keeps_values = with_gradients, keeps_values
-        super().__init__(
-            function,
-            inputs,
-            is_eager=True,
-            with_gradients=with_gradients,
-            keeps_values=keeps_values,
-        )
-        self.values, self.snapshot = self.observer.values, self.observer.snapshot
+        self.snapshot, self.with_gradients = snapshot, with_gradients
+        super().__init__(function, inputs, is_eager=True, with_gradients=with_gradients)
+        self.values = self.observer.values
         self.observer.nodes.clear()
 
     def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
-        return _SnapshotObserver(keeps_values)
+        return _SnapshotObserver(self.snapshot)
 
     def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Any]:
         nodes = self.observer.nodes | self._targets()
-        self._backward(outputs, known := _GradientSnapshots(self.observer.snapshot))
+        self._backward(outputs, known := _GradientSnapshots(self.snapshot))
         return {value: known.taken[node] for value, node in nodes.items() if node in known.taken}

@@ -15,7 +15,7 @@ from imperative.verify.passes import PassCheck
 from imperative.verify.progress import Advance, progress
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, left_out
 from imperative.verify.samples import Sample, refuse_fixed_sizes, steered
-from imperative.verify.snapshots import InconclusiveError
+from imperative.verify.snapshots import InconclusiveError, Snapshotter
 from imperative.verify.subject import StaticRun, Subject
 
 
@@ -49,18 +49,13 @@ class _Check:
     ) -> None:
         self._function, self._subject, self._passes = function, subject, passes
         self._tolerance, self._quick = tolerance, quick
-        self._keeps_values = False  # until checksums have proved too strict, as on a GPU
+        self._snapshot = Snapshotter()  # until checksums prove too strict, as they may on a GPU
         self._known_cuts: list[Any] = []  # of the runs whose gradients have been compared
         self._reads: dict[Any, str] = {}
         self._failures: list[tuple[Sample, Exception]] = []
 
     def _call(self, sample: Sample, with_gradients: bool) -> SnapshotRun:
-        return SnapshotRun(
-            self._function,
-            sample.tensors,
-            with_gradients=with_gradients,
-            keeps_values=self._keeps_values,
-        )
+        return SnapshotRun(self._function, sample.tensors, self._snapshot, with_gradients)
 
     def _eager_run(self, sample: Sample) -> SnapshotRun:
         """A quick check takes gradients once, and again only if they are cut in other places."""
@@ -74,7 +69,7 @@ class _Check:
         try:
             return Comparison(self._subject, sample, eager, self._tolerance).run()
         except InconclusiveError:
-            self._keeps_values = True
+            self._snapshot = self._snapshot.keeping_values()
         again = self._call(sample, eager.with_gradients)
         static = Comparison(self._subject, sample, again, self._tolerance).run()
         if devices.current() == devices.CPU:

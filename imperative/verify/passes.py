@@ -27,7 +27,7 @@ from imperative.static.passes import (
 from imperative.verify.eager import same_draws, widened
 from imperative.verify.report import EXACT, Tolerance, TraceMismatch
 from imperative.verify.samples import is_float
-from imperative.verify.snapshots import InconclusiveError, Snapshot, looking_closer
+from imperative.verify.snapshots import InconclusiveError, Snapshot, Snapshotter, looking_closer
 from imperative.verify.subject import Inspector, StaticRun
 
 _SIDES = "without the pass", "with it"
@@ -63,14 +63,15 @@ class _Stage(NamedTuple):
 class PassCheck:
     """Compares the program after each pass with the program before it.
 
-    An exact pass must leave every bit. One that rounds is compared in float64: in float32 a change
-    of 1e-6 flips ReLUs, and moves a deep network's gradients by several per cent.
+    An exact pass must leave every bit. One that rounds has the last word in float64: in float32 a
+    change of 1e-6 flips ReLUs, and moves a deep network's gradients by several per cent.
     """
 
     def __init__(self, program: Program, keep: list[Value], passes: Sequence[Pass]) -> None:
         self._keep = [*keep, *program.updates.values()]
         self._stages: list[_Stage] = []  # for the passes that have something to do
         self._last = Inspector(program)
+        self._need_float64: set[Inspector] = set()
         for each in passes:
             before, after = self._last, optimized(self._last.program, keep, [each])
             if each not in BUILT_IN or not _is_unchanged(before.program, after):
@@ -93,15 +94,16 @@ class PassCheck:
             is_joined = stage.made_by in BUILT_IN and is_exact(stage.made_by, is_on_gpu)
             return None if is_joined and not one_by_one else stage.after
 
+        snapshot = plain.snapshotter.keeping_values(False)
         before: StaticRun | None = plain
         for _, group in itertools.groupby(self._stages, group_of):
             stages = list(group)
             if not is_exact(stages[0].made_by, is_on_gpu):
-                self._compare_widened(stages[0], sources, label, tolerance)
-                before = None
+                before = self._compare_rounded(stages[0], sources, snapshot, label, tolerance)
                 continue
-            before, after = before or stages[0].before.run(sources), stages[-1].after.run(sources)
-            for stage in () if self._are_same(before, after) else stages:
+            before = before or stages[0].before.run(sources, snapshot)
+            after = stages[-1].after.run(sources, snapshot)
+            for stage in () if self._agree(before, after, EXACT) else stages:
                 self._compare(stage, sources, label, EXACT)
             before = after
 
@@ -112,16 +114,16 @@ class PassCheck:
             return
         written = {value for value in program.updates if sources[value] is not generator}
 
-        def results(runner: Runner, keeps_values: bool) -> list[Snapshot]:
+        def results(runner: Runner, snapshot: Snapshotter) -> list[Snapshot]:
             own = {v: x.clone() if v in written else x for v, x in sources.items()}
             inputs, state = ([own[v] for v in part] for part in (program.inputs, program.state))
             with same_draws():
                 made = runner(inputs, state, lambda outputs, _: outputs)
-            return [Snapshot.of(x, keeps_values) for x in made]
+            return list(map(snapshot, made))
 
-        def compare(keeps_values: bool) -> None:
+        def compare(snapshot: Snapshotter) -> None:
             runner = Runner(program, program.sources(), self._keep, is_repeated=True)
-            recorded, repeated = results(runner, keeps_values), results(runner, keeps_values)
+            recorded, repeated = results(runner, snapshot), results(runner, snapshot)
             for value, old, new in zip(self._keep, recorded, repeated, strict=True):
                 if difference := old.difference(value.name, new, EXACT, ("op by op", "compiled")):
                     maker = next((op for op in program.ops if value in op.makes()), None)
@@ -158,27 +160,40 @@ class PassCheck:
                 takers = [n for n, op in enumerate(ops) if value is op.buffer or value in op.frees]
                 yield takers[0] if takers else len(ops) - 1, difference
 
-    def _are_same(self, before: StaticRun, after: StaticRun) -> bool:
+    def _agree(self, before: StaticRun, after: StaticRun, tolerance: Tolerance) -> bool:
         try:
-            return not any(self._differences(before, after, EXACT))
+            return not any(self._differences(before, after, tolerance))
         except InconclusiveError:
             return False
 
-    def _compare_widened(
-        self, stage: _Stage, sources: dict[Value, Tensor], label: str, tolerance: Tolerance
-    ) -> None:
+    def _compare_rounded(
+        self,
+        stage: _Stage,
+        sources: dict[Value, Tensor],
+        snapshot: Snapshotter,
+        label: str,
+        tolerance: Tolerance,
+    ) -> StaticRun | None:
+        """Gives the run with the pass, if the two agree without float64."""
+        if stage.after not in self._need_float64:
+            runs = [x.run(sources, snapshot.keeping_values()) for x in (stage.before, stage.after)]
+            if self._agree(runs[0], runs[1], tolerance):
+                return runs[1]
+            self._need_float64.add(stage.after)
+            del runs
         with widened():
             wide = {
                 v: to_tensor(x, widest(dtype_of(x))) if is_float(x) else x
                 for v, x in sources.items()
             }
             self._compare(stage, wide, label, tolerance)
+        return None
 
     def _compare(
         self, stage: _Stage, sources: dict[Value, Tensor], label: str, tolerance: Tolerance
     ) -> None:
-        each = stage.made_by
-        before, after = (x.run(sources, keeps_values=True) for x in (stage.before, stage.after))
+        each, snapshot = stage.made_by, Snapshotter(keeps_values=True)
+        before, after = (x.run(sources, snapshot) for x in (stage.before, stage.after))
         for position, difference in self._differences(before, after, tolerance):
             # Softmax gives NaN for a query that sees no key, and the tiled op gives 0.
             if each is FUSE_ATTENTION and _has_nan(before):

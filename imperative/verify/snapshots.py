@@ -6,7 +6,8 @@ if two checksums differ does it run again and keep the values, to see by how muc
 
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,47 +26,15 @@ _ROWS, _COLUMNS = 127, 509
 
 
 class InconclusiveError(Exception):
-    """Two values differ in some bit or in their layout, and only their checksums were kept."""
-
-
-def looking_closer(compare: Callable[[bool], Result]) -> Result:
-    """`compare(keeps_values)` without keeping them, and again if that settles nothing."""
-    try:
-        return compare(False)
-    except InconclusiveError:
-        pass  # the traceback holds the first attempt's memory until this block is left
-    return compare(True)
-
-
-def _checksum(array: Array) -> tuple[Any, ...]:
-    """It sums both the rows and the columns of each block, and so sees elements change places."""
-    order = layout.memory_order(array)
-    data = layout.elements(array, order).view(np.uint8)
-    end = data.size - data.size % (8 * _COLUMNS)
-    words, total = data[:end].view(np.uint64).reshape(-1, _COLUMNS), zlib.crc32(data[end:].data)
-    for start in range(0, len(words), _ROWS):
-        block = words[start : start + _ROWS]
-        total = zlib.crc32(block.sum(0), zlib.crc32(block.sum(1), total))
-    return total, *(axis for axis in order if array.shape[axis] > 1)
+    """Two values differ in some bit, and only their checksums were kept."""
 
 
 class Snapshot(NamedTuple):
     """What a check remembers of a value. Equal digests stand for equal bits."""
 
     spec: Spec
-    digest: bytes | tuple[Any, ...]  # the bytes of a small value, or else a checksum
+    digest: bytes | tuple[int, ...]  # the bytes of a small value, or else a checksum and its order
     kept: Array | None = None
-
-    @classmethod
-    def of(cls, value: Tensor | Array, keeps_values: bool) -> "Snapshot":
-        data = resolved(value)._data if isinstance(value, Tensor) else value
-        spec = Spec(data.shape, data.dtype)
-        if data.dtype.kind == "O":  # a PyLayer's token
-            return cls(spec, b"")
-        array = np.asarray(devices.moved(data, devices.CPU))
-        if array.nbytes <= _MOST_KEPT_BYTES:
-            return cls(spec, array.tobytes())
-        return cls(spec, _checksum(array), devices.copied(array) if keeps_values else None)
 
     def values(self) -> Array:
         if isinstance(self.digest, bytes):
@@ -86,3 +55,53 @@ class Snapshot(NamedTuple):
         if self.spec != other.spec:
             return differing_specs(name, self.spec, other.spec, sides)
         return tolerance.between_arrays(name, self.values(), other.values(), sides)
+
+
+def _checksum(elements: Array) -> int:
+    """It sums both the rows and the columns of each block, and so sees elements change places."""
+    data = elements.view(np.uint8)
+    end = data.size - data.size % (8 * _COLUMNS)
+    words, total = data[:end].view(np.uint64).reshape(-1, _COLUMNS), zlib.crc32(data[end:].data)
+    for start in range(0, len(words), _ROWS):
+        block = words[start : start + _ROWS]
+        total = zlib.crc32(block.sum(0), zlib.crc32(block.sum(1), total))
+    return total
+
+
+@dataclass
+class Snapshotter:
+    """Takes snapshots that can be compared with one another, whatever their values' layouts.
+
+    It reads each value in the memory order of the first that had its shape, which is nearly always
+    its own.
+    """
+
+    keeps_values: bool = False
+    orders: dict[tuple[int, ...], tuple[int, ...]] = field(default_factory=dict)
+
+    def keeping_values(self, keeps_values: bool = True) -> "Snapshotter":
+        return Snapshotter(keeps_values, self.orders)
+
+    def __call__(self, value: Tensor | Array, may_change: bool = True) -> Snapshot:
+        """A value that will not change can be kept without a copy."""
+        data = resolved(value)._data if isinstance(value, Tensor) else value
+        spec = Spec(data.shape, data.dtype)
+        if data.dtype.kind == "O":  # a PyLayer's token
+            return Snapshot(spec, b"")
+        array = np.asarray(devices.moved(data, devices.CPU))
+        if array.nbytes <= _MOST_KEPT_BYTES:
+            return Snapshot(spec, array.tobytes())
+        order = self.orders.setdefault(array.shape, layout.memory_order(array))
+        digest = _checksum(layout.elements(array, order)), *order
+        if not self.keeps_values:
+            return Snapshot(spec, digest)
+        return Snapshot(spec, digest, devices.copied(array) if may_change else array)
+
+
+def looking_closer(compare: Callable[[Snapshotter], Result]) -> Result:
+    """Call it with checksums alone, and if those settle nothing, again with the values."""
+    try:
+        return compare(Snapshotter())
+    except InconclusiveError:
+        pass  # the traceback holds the first attempt's memory until this block is left
+    return compare(Snapshotter(keeps_values=True))

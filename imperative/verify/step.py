@@ -21,7 +21,7 @@ from imperative.verify.passes import is_exact
 from imperative.verify.progress import progress
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, left_out
 from imperative.verify.samples import Axes, Sample, is_float, refuse_fixed_sizes, steered
-from imperative.verify.snapshots import Snapshot, looking_closer
+from imperative.verify.snapshots import Snapshot, Snapshotter, looking_closer
 
 # A first call is traced, a second is recorded, and a third runs the graph. A step whose first call
 # differs from the rest gets there on the next inputs.
@@ -40,10 +40,10 @@ class _After(NamedTuple):
 
 
 def _after(
-    result: Any, inputs: list[Tensor], state: Iterable[Tensor], keeps_values: bool
+    result: Any, inputs: list[Tensor], state: Iterable[Tensor], snapshotter: Snapshotter
 ) -> _After:
     def snapshot(leaf: Any) -> Any:
-        return Snapshot.of(leaf, keeps_values) if isinstance(leaf, Tensor) else leaf
+        return snapshotter(leaf) if isinstance(leaf, Tensor) else leaf
 
     state = list(state)
     grads = [x._node and x._node.grad for x in (*inputs, *state)]
@@ -101,13 +101,13 @@ class StepCheck:
         return compiled
 
     def _eager_steps(
-        self, sample: Sample, observer: Observer, keeps_values: bool
+        self, sample: Sample, observer: Observer, snapshotter: Snapshotter
     ) -> Iterator[_After]:
         for _ in range(self._steps):
             inputs = self._inputs(sample)
             with observer.recording():
                 result = self._function(*inputs)
-            yield _after(result, inputs, observer.program.state.values(), keeps_values)
+            yield _after(result, inputs, observer.program.state.values(), snapshotter)
 
     def _call(self, compiled: Any, inputs: list[Tensor]) -> Any:
         try:
@@ -147,14 +147,16 @@ class StepCheck:
     def _mismatch(self, sample: Sample, compiled: Any) -> _Mismatch | None:
         return looking_closer(functools.partial(self._take_steps, sample, compiled))
 
-    def _take_steps(self, sample: Sample, compiled: Any, keeps_values: bool) -> _Mismatch | None:
+    def _take_steps(
+        self, sample: Sample, compiled: Any, snapshotter: Snapshotter
+    ) -> _Mismatch | None:
         """Afterwards all state is as it was."""
         observer = Observer(is_eager=True, keeps_values=False)
         observer.follows_grad = False
         try:
             try:
                 with same_draws():
-                    history = list(self._eager_steps(sample, observer, keeps_values))
+                    history = list(self._eager_steps(sample, observer, snapshotter))
             except Exception as error:
                 if not sample.is_invented:
                     raise
@@ -166,7 +168,7 @@ class StepCheck:
                 for number, eager in enumerate(history, 1):
                     result = self._call(compiled, inputs := self._inputs(sample))
                     program = compiled._latest.program if compiled._latest else Program()  # noqa: SLF001
-                    own = _after(result, inputs, program.state.values(), keeps_values)
+                    own = _after(result, inputs, program.state.values(), snapshotter)
                     for x, difference in self._differences(eager, own):
                         if difference:
                             headline = f"eager and compiled steps first differ in step {number}."

@@ -1,5 +1,6 @@
 """The static side of a check: a program, its backward pass, and runs that show every value."""
 
+import contextlib
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +16,15 @@ from imperative.ir.interpreter import interpret
 from imperative.ir.plan import Plan, Step
 from imperative.ir.program import Program, Value
 from imperative.ir.static_builder import StaticBuilder
+from imperative.ops.formulas import fusing_as_in_a_trace
 from imperative.verify.eager import EagerRun, SnapshotRun, same_draws
-from imperative.verify.snapshots import Snapshot
+from imperative.verify.snapshots import Snapshot, Snapshotter
 
 
 @dataclass
 class StaticRun:
     sources: dict[Value, Tensor]
-    keeps_values: bool
+    snapshotter: Snapshotter
     sizes: Sizes
     program: Program
     steps: list[Step] = field(default_factory=list)
@@ -34,7 +36,7 @@ class StaticRun:
         """Of a value that an op made, or of a source."""
         if value in self.values:
             return self.values[value]
-        return Snapshot.of(self.sources[value], self.keeps_values)
+        return self.snapshotter(self.sources[value])
 
 
 def _exposed(program: Program) -> set[Value]:
@@ -47,6 +49,9 @@ def _exposed(program: Program) -> set[Value]:
             exposed.update(inputs)
         elif op.shares is not None and operation.outputs[0] in exposed:
             exposed.add(inputs[op.shares])
+    for operation in program.ops:
+        if operation.op.shares is not None and operation.inputs[operation.op.shares] in exposed:
+            exposed.add(operation.outputs[0])
     return exposed
 
 
@@ -58,7 +63,7 @@ class Inspector:
 
     def __init__(self, program: Program, keep: Collection[Value] = ()) -> None:
         self.program, self._keep = program, keep
-        self._copied = _exposed(program).union(program.inputs)
+        self._exposed = _exposed(program)
         self._checks: dict[Any, Any] = {}  # which the plans share
         self._dead: list[set[Value]] = []  # after each op
         # Where a pass has said when to free a value, that is part of what is being checked.
@@ -68,24 +73,27 @@ class Inspector:
             later |= self._dead[-1]
         self._dead.reverse()
 
-    def run(self, sources: dict[Value, Tensor], keeps_values: bool = False) -> StaticRun:
+    def run(self, sources: dict[Value, Tensor], snapshot: Snapshotter) -> StaticRun:
         """Gets as far as it can, and changes no source."""
         specs = {value: spec_of(x) for value, x in sources.items()}
         plan = Plan(self.program, specs, is_lenient=True, checks=self._checks)
-        run = StaticRun(sources, keeps_values, plan.sizes, self.program)
-        snapshot = functools.partial(Snapshot.of, keeps_values=keeps_values)
+        run = StaticRun(sources, snapshot, plan.sizes, self.program)
+        copied = self._exposed.union(self.program.inputs)
         arrays = {
-            value: devices.copied(x._data) if value in self._copied else x._data
+            value: devices.copied(x._data) if value in copied else x._data
             for value, x in zip(sources, map(resolved, sources.values()), strict=True)
         }
         try:
             with same_draws(), no_grad():
                 for operation, attributes, *_ in interpret(plan, arrays):
-                    run.values |= {value: snapshot(arrays[value]) for value in operation.makes()}
+                    for value in operation.makes():
+                        run.values[value] = snapshot(arrays[value], value in self._exposed)
                     for value in self._dead[len(run.steps)]:
                         del arrays[value]
                     run.steps.append((operation, attributes))
-            run.ends = {value: snapshot(arrays[value]) for value in self._keep if value in arrays}
+            for value in filter(arrays.__contains__, self._keep):
+                may_differ = value in self._exposed or value not in run.values
+                run.ends[value] = snapshot(arrays[value]) if may_differ else run.values[value]
         except Exception as error:
             run.error = error
         return run
@@ -108,11 +116,11 @@ class Subject:
         There is none here until the outputs are known.
         """
         if not eager.with_gradients or self.outputs is None:
-            return self._inspector(self.forward).run(self.sources(inputs), eager.keeps_values)
+            return self._inspector(self.forward).run(self.sources(inputs), eager.snapshot)
         if self.whole is self.forward:
             self._append_backward()
         sources = self.sources(inputs, eager.weights)
-        return self._inspector(self.whole).run(sources, eager.keeps_values)
+        return self._inspector(self.whole).run(sources, eager.snapshot)
 
     def _append_backward(self) -> None:
         whole, outputs = self.forward.clone(), self.outputs or []
@@ -124,7 +132,9 @@ class Subject:
         whole.inputs += self._weights.values()
         builder = StaticBuilder(whole)
         seeds = [(outputs[i], builder.variable(value)) for i, value in self._weights.items()]
-        grads = differentiate(whole, seeds, targets)
+        # Fused gradient rules round differently, and a trace uses them as the eager code does.
+        with fusing_as_in_a_trace() if self.trace else contextlib.nullcontext():
+            grads = differentiate(whole, seeds, targets)
         self.whole, self.grads = whole, {v: builder.value_of(grad) for v, grad in grads.items()}
 
     def sources(
