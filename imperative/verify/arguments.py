@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import inspect
+import operator
 import types
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -86,7 +87,7 @@ def _copied(node: Any, path: str, tensors: Mapping[str, Tensor], copies: dict[in
         items = [_copied(value, inner, tensors, copies) for _, inner, value in branches]
         return copies.setdefault(id(node), getattr(node, "_make", type(node))(items))
     new = copies[id(node)] = copy.copy(node)
-    put: Any = type(node).__setitem__ if isinstance(node, _COLLECTIONS) else object.__setattr__  # type: ignore[union-attr]
+    put: Any = operator.setitem if isinstance(node, _COLLECTIONS) else object.__setattr__
     for key, inner, value in branches:
         put(new, key, _copied(value, inner, tensors, copies))
     return new

@@ -127,7 +127,8 @@ def _program_and_passes(
     program: Program | CompiledProgram | None, strategy: BuildStrategy | None, quick: bool
 ) -> tuple[Program | None, Sequence[Pass]]:
     if isinstance(program, CompiledProgram):
-        program, strategy = program._program, strategy or program._strategy  # noqa: SLF001
+        strategy = strategy or program._strategy  # noqa: SLF001
+        program = program._program
     if not isinstance(program, Program | None):
         raise TypeError(f"check_trace: program must be a Program, got {type(program).__name__}")
     if strategy is None and quick:

@@ -103,7 +103,7 @@ def ranges_by_path(
         )
     aliases = {key: name for i, name in enumerate(positional) for key in (i, f"input_{i}")}
     named = {str(aliases.get(key, key)).replace('"', "'"): x for key, x in (ranges or {}).items()}
-    found = {}
+    found: dict[str, Range] = {}
     for name in sorted(named, key=len):
         if named[name] is None:
             continue
