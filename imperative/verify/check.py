@@ -21,6 +21,7 @@ from imperative.verify.findings.search import findings_of
 from imperative.verify.first_call import refusing_draws, seeding_notes, settled_run
 from imperative.verify.forward_backward import compare_on
 from imperative.verify.numeric import compare_with_slopes
+from imperative.verify.own_ops import checking_own_ops
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted
 from imperative.verify.samples import (
     GIVEN,
@@ -189,7 +190,12 @@ def check_trace(
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
     program, passes = _program_and_passes(program, build_strategy, quick)
-    with checking(), changed(steering, "branches", ()), changed(steering, "most_iterations", None):
+    with (
+        checking(),
+        changed(steering, "branches", ()),
+        changed(steering, "most_iterations", None),
+        checking_own_ops(tolerance, quick) as own_ops,
+    ):
         function = FlatFunction(layer_or_function, inputs, kwargs, check_inputs, ranges, program)
         given = [Sample(GIVEN, function.tensors)]
         given += [Sample(f"check_inputs[{i}]", x) for i, x in enumerate(function.other_sets)]
@@ -209,6 +215,7 @@ def check_trace(
                     report.notes.append(f"to_static would run this step eagerly, as {argument}")
         report.notes += seeding_notes(watch)
         with watching():  # only to put the generators back
+            report.notes += own_ops.compare()
             if numeric:
                 count = max(
                     compare_with_slopes(function, x.tensors, tolerance) for x in steered(given)
