@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from imperative.autograd.engine import CALLS_GRAD, TAKES_GRADIENT
 from imperative.core import devices
-from imperative.core.errors import Location
+from imperative.core.errors import Location, is_called_by_user
 from imperative.core.grad_node import Node
 from imperative.core.modes import changed, modes
 from imperative.core.op import Call, Op
@@ -16,6 +16,9 @@ from imperative.core.tensor import Tensor
 from imperative.ir.program import BACKWARD, Operation, Value
 from imperative.ir.tracer import GraphBreak, Tracer
 from imperative.jit import draws
+
+# The modules of `in_dynamic_mode` and its other spellings.
+_MODE_FUNCTIONS = "imperative.ir.static_builder", "imperative.fluid.mode", "imperative.compat.base"
 
 
 class Observation(NamedTuple):
@@ -34,7 +37,7 @@ class Observer(Tracer):
 
     def __init__(self, is_eager: bool, keeps_values: bool = True) -> None:
         super().__init__()
-        self.is_eager, self._keeps_values = is_eager, keeps_values
+        self._is_eager, self._keeps_values = is_eager, keeps_values
         self.seen: dict[Value, Observation] = {}
         self.replaced: list[tuple[Any, str, Tensor | None, Location | None]] = []
         self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
@@ -44,9 +47,18 @@ class Observer(Tracer):
         self._originals: dict[Tensor, tuple[Any, dict[str, Any], int]] = {}
         self.first_buffers: dict[tuple[Any, str], Tensor] = {}  # given to layers that had none
         self.grad_calls: set[Location | None] = set()
+        self.grad_ops: set[Operation] = set()  # that those calls ran
+        self.mode_query: GraphBreak | None = None  # where the user's code first asked for the mode
         self.loses_graph: GraphBreak | None = None  # within a call of `grad` with `create_graph`
         self._grad_location: Location | None = None
         self._watcher: Any = None
+
+    @property
+    def is_eager(self) -> bool:  # type: ignore[override]
+        if self.mode_query is None and is_called_by_user(*_MODE_FUNCTIONS):
+            where = self.location(), len(self.program.ops)
+            self.mode_query = GraphBreak("asks whether it runs eagerly", *where, None)
+        return self._is_eager
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -80,11 +92,18 @@ class Observer(Tracer):
                 yield
             return
         self.grad_calls.add(where := self.location())
+        start = len(self.program.ops)
         with super().in_role(self.role), changed(self, "_grad_location", where):
             yield
+        self.grad_ops.update(self.program.ops[start:])
 
     def location(self) -> Location | None:
         return self._grad_location or super().location()
+
+    def tie_nodes(self, operation: Operation, outputs: Sequence[Tensor]) -> list[Node]:
+        """An eager `cond` or `while_loop` has left the graph of the ops that Python ran for it."""
+        is_python = self._is_eager and operation.blocks()
+        return [] if is_python else super().tie_nodes(operation, outputs)
 
     def resume(self, node: Node) -> Call | None:
         node.releases = False  # a check goes on to differentiate the results

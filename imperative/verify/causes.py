@@ -66,13 +66,20 @@ def forward_cause(
         )
     if on_traced_inputs:
         return Cause(
-            "the code does something else each time or in each mode: a Python counter or flag, "
-            "or random numbers from NumPy or `random`",
-            "keep state in a buffer that is changed in place, and draw with paddle.rand",
+            "the code does something else each time or in each mode: a Python counter or flag",
+            "keep state in a buffer that is changed in place",
         )
     return Cause(
         "the code depends on its inputs, or on Python state, in a way that was not recorded",
         "compute everything from the tensors that are passed in",
+    )
+
+
+def mode_cause(query: GraphBreak) -> Cause:
+    return Cause(
+        f"the code {query.what}, and computes something else in a trace, at "
+        f"{_quoted(query.location)}",
+        "make the two branches agree, or use the same code in both modes",
     )
 
 
