@@ -33,6 +33,9 @@ _MODULES = {
     "core.symbols": "core.symbolic_sizes",
     "core.variable": "ir.static_builder",
     "core.world": "comm.world",
+    "fluid.layers.more_classes": "fluid.dygraph",
+    "fluid.layers.more_parameters": "fluid.layers",
+    "fluid.optimizer.kept": "fluid.optimizer.standard",
     "hapi.team": "hapi.data_parallel",
     "jit.replay": "ir.run",
     "ops.derived": "core.dtypes ops.arithmetic ops.linalg ops.logic ops.ordering ops.rearranging "

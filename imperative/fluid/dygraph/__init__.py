@@ -38,6 +38,7 @@ from imperative.fluid.dygraph.jit import (
 )
 from imperative.fluid.dygraph.parallel import DataParallel, ParallelEnv, prepare_context
 from imperative.fluid.layers.base import Layer
+from imperative.fluid.layers.bilinear import BilinearTensorProduct
 from imperative.fluid.layers.classes import (
     FC,
     BatchNorm,
@@ -54,7 +55,7 @@ from imperative.fluid.layers.classes import (
     Pool2D,
     PRelu,
 )
-from imperative.fluid.layers.more_classes import NCE, BilinearTensorProduct, SpectralNorm
+from imperative.fluid.layers.norms import SpectralNorm
 from imperative.fluid.layers.schedules import (
     CosineDecay,
     ExponentialDecay,
@@ -66,6 +67,7 @@ from imperative.fluid.layers.schedules import (
     PiecewiseDecay,
     PolynomialDecay,
 )
+from imperative.fluid.layers.trained_losses import NCE
 from imperative.fluid.mode import disable_dygraph, enable_dygraph
 from imperative.fluid.mode import disable_dygraph as disable_imperative
 from imperative.fluid.mode import enable_dygraph as enable_imperative

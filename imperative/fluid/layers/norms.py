@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from imperative.core.arguments import Ints, integers, number
+from imperative.core.arguments import Ints, axis_of, integer, integers, number
 from imperative.core.dtypes import DTypeLike
 from imperative.core.tensor import Tensor
 from imperative.fluid.layers.base import Layer, scoped
 from imperative.fluid.layers.elementwise import activated
 from imperative.nn import functional as F
-from imperative.nn.initializer import Constant
+from imperative.nn.functional.norm import paddle_spectral_norm
+from imperative.nn.initializer import Constant, Normal
 from imperative.nn.parameter import AttrLike, ParamAttr
 from imperative.ops.batch_norm import normalize_batch
 from imperative.ops.sync_batch_norm import statistics_over_ranks
@@ -142,3 +143,27 @@ class InstanceNorm(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.instance_norm(input, weight=self.scale, bias=self.bias, eps=self._epsilon)
+
+
+class SpectralNorm(Layer):
+    """As `nn.SpectralNorm`, but with the gradient that Paddle's op has."""
+
+    @scoped("spectral_norm")
+    def __init__(
+        self,
+        weight_shape: Ints,
+        dim: int = 0,
+        power_iters: int = 1,
+        eps: float = 1e-12,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        shape = integers(weight_shape, "weight_shape", minimum=1)
+        dim = axis_of(dim, len(shape), "dim")
+        self._how = dim, integer(power_iters, "power_iters", minimum=0), number(eps, "eps", low=0)
+        self.weight_u, self.weight_v = (
+            self.create_parameter([size], ParamAttr(initializer=Normal(), trainable=False))
+            for size in (shape[dim], math.prod(shape) // shape[dim])
+        )
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return paddle_spectral_norm(weight, self.weight_u, self.weight_v, *self._how)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from imperative.core.arguments import Ints, PaddingLike, integer
+from imperative.core.arguments import Ints, integer
 from imperative.core.dtypes import DTypeLike
 from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor, dtype_of, shape_of
-from imperative.fluid.layers import classes, elementwise
+from imperative.fluid.layers import classes, elementwise, norms
 from imperative.fluid.layers.base import Layer, Owner
 from imperative.fluid.layers.shaping import as_ids, without_last_axis
 from imperative.fluid.layers.variables import declared
@@ -16,12 +16,10 @@ from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.initializer import Constant, Initializer
 from imperative.nn.parameter import AttrLike, as_attr
-from imperative.static.nn import channels_of, filter_size_for
+from imperative.static.nn import channels_of
 
 __all__ = [
     "batch_norm",
-    "conv2d",
-    "conv2d_transpose",
     "create_parameter",
     "embedding",
     "fc",
@@ -29,6 +27,7 @@ __all__ = [
     "instance_norm",
     "layer_norm",
     "prelu",
+    "spectral_norm",
 ]
 
 
@@ -79,80 +78,6 @@ def fc(
     ]
     biases = [layer.create_parameter([size], bias_attr, is_bias=True)] + [None] * (len(inputs) - 1)
     return elementwise.activated(elementwise.sum(list(map(F.linear, inputs, weights, biases))), act)
-
-
-@operator
-def conv2d(
-    input: Tensor,
-    num_filters: int,
-    filter_size: Ints,
-    stride: Ints = 1,
-    padding: PaddingLike = 0,
-    dilation: Ints = 1,
-    groups: int | None = None,
-    param_attr: AttrLike = None,
-    bias_attr: AttrLike = None,
-    use_cudnn: bool = True,
-    act: str | None = None,
-    name: str | None = None,
-    data_format: str = "NCHW",
-) -> Tensor:
-    sizes = (
-        channels_of(input, data_format),
-        num_filters,
-        filter_size,
-        stride,
-        padding,
-        dilation,
-        groups,
-    )
-    layer = layer_for(classes.Conv2D, name, "conv2d", input, *sizes, param_attr, bias_attr, act=act)
-    layer._data_format = data_format  # noqa: SLF001
-    return layer(input)  # type: ignore[no-any-return]
-
-
-@operator
-def conv2d_transpose(
-    input: Tensor,
-    num_filters: int,
-    output_size: Ints | None = None,
-    filter_size: Ints | None = None,
-    padding: PaddingLike = 0,
-    stride: Ints = 1,
-    dilation: Ints = 1,
-    groups: int | None = None,
-    param_attr: AttrLike = None,
-    bias_attr: AttrLike = None,
-    use_cudnn: bool = True,
-    act: str | None = None,
-    name: str | None = None,
-    data_format: str = "NCHW",
-) -> Tensor:
-    """With no `filter_size`, it has the one that gives `output_size`."""
-    if filter_size is None:
-        filter_size = filter_size_for(input, output_size, padding, stride, dilation, data_format)
-    sizes = (
-        channels_of(input, data_format),
-        num_filters,
-        filter_size,
-        output_size,
-        padding,
-        stride,
-        dilation,
-        groups,
-    )
-    layer = layer_for(
-        classes.Conv2DTranspose,
-        name,
-        "conv2d_transpose",
-        input,
-        *sizes,
-        param_attr,
-        bias_attr,
-        act=act,
-    )
-    layer._data_format = data_format  # noqa: SLF001
-    return layer(input)  # type: ignore[no-any-return]
 
 
 @operator
@@ -255,6 +180,14 @@ def instance_norm(
         param_attr,
         bias_attr,
     )(input)
+
+
+@operator
+def spectral_norm(
+    weight: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12, name: str | None = None
+) -> Any:
+    settings = shape_of(weight), dim, power_iters, eps
+    return layer_for(norms.SpectralNorm, name, "spectral_norm", weight, *settings)(weight)
 
 
 @operator

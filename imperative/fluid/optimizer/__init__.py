@@ -15,7 +15,7 @@ from imperative.fluid.optimizer.composed import (
     LambOptimizer,
     LarsMomentum,
 )
-from imperative.fluid.optimizer.kept import SGD, Adagrad, Adam, Adamax, Momentum, RMSProp
+from imperative.fluid.optimizer.standard import SGD, Adagrad, Adam, Adamax, Momentum, RMSProp
 from imperative.fluid.optimizer.wrappers import LookaheadOptimizer, RecomputeOptimizer
 
 __all__ = [

@@ -1,71 +1,30 @@
-"""Fluid's less common layers."""
+"""Losses that have parameters of their own, with a row for each class or node."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from imperative.core.arguments import Ints, axis_of, integer, integers, number, one_of
+from imperative.core.arguments import integer, one_of
 from imperative.core.dtypes import DTypeLike
+from imperative.core.errors import op_error
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.fluid.layers.base import Layer, scoped
-from imperative.fluid.layers.elementwise import activated
+from imperative.fluid.layers.parameters import layer_for, owner
+from imperative.fluid.layers.shaping import as_ids
+from imperative.fluid.layers.variables import stored_in
+from imperative.fluid.mode import operator
 from imperative.nn import functional as F
-from imperative.nn.functional.norm import paddle_spectral_norm
-from imperative.nn.initializer import Normal
-from imperative.nn.parameter import AttrLike, ParamAttr, as_attr
+from imperative.nn.parameter import AttrLike, as_attr
 from imperative.ops.creation import to_tensor
 from imperative.ops.joining import concat
 from imperative.ops.random import uniform
 from imperative.ops.searching import searchsorted
+from imperative.static.nn import channels_of
 
-
-class SpectralNorm(Layer):
-    """As `nn.SpectralNorm`, but with the gradient that Paddle's op has."""
-
-    @scoped("spectral_norm")
-    def __init__(
-        self,
-        weight_shape: Ints,
-        dim: int = 0,
-        power_iters: int = 1,
-        eps: float = 1e-12,
-        dtype: DTypeLike = "float32",
-    ) -> None:
-        shape = integers(weight_shape, "weight_shape", minimum=1)
-        dim = axis_of(dim, len(shape), "dim")
-        self._how = dim, integer(power_iters, "power_iters", minimum=0), number(eps, "eps", low=0)
-        self.weight_u, self.weight_v = (
-            self.create_parameter([size], ParamAttr(initializer=Normal(), trainable=False))
-            for size in (shape[dim], math.prod(shape) // shape[dim])
-        )
-
-    def forward(self, weight: Tensor) -> Tensor:
-        return paddle_spectral_norm(weight, self.weight_u, self.weight_v, *self._how)
-
-
-class BilinearTensorProduct(Layer):
-    """out[n, k] = x[n] @ weight[k] @ y[n] + bias[0, k]."""
-
-    @scoped("bilinear_tensor_product")
-    def __init__(
-        self,
-        input1_dim: int,
-        input2_dim: int,
-        output_dim: int,
-        name: str | None = None,
-        act: str | None = None,
-        param_attr: AttrLike = None,
-        bias_attr: AttrLike = None,
-        dtype: DTypeLike = "float32",
-    ) -> None:
-        self._act = act
-        shape = output_dim, input1_dim, input2_dim
-        self.weight = self.create_parameter(shape, as_attr(param_attr))
-        self.bias = self.create_parameter([1, output_dim], bias_attr, is_bias=True)
-
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return activated(F.bilinear(x, y, self.weight, self.bias), self._act)
+__all__ = ["center_loss", "hsigmoid", "nce"]
 
 
 def _noise(sampler: str, classes: int, custom_dist: Sequence[float] | None) -> np.ndarray:
@@ -120,3 +79,72 @@ class NCE(Layer):
         loss = ((model + noise) / right).log().sum(1) / (self._count + 1)
         weights = self._sample_weight if sample_weight is None else sample_weight
         return loss if weights is None else loss * weights.reshape([-1, 1])
+
+
+@operator
+def nce(
+    input: Tensor,
+    label: Tensor,
+    num_total_classes: int,
+    sample_weight: Tensor | None = None,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    num_neg_samples: int | None = None,
+    name: str | None = None,
+    sampler: str = "uniform",
+    custom_dist: Sequence[float] | None = None,
+    seed: int = 0,
+    is_sparse: bool = False,
+) -> Any:
+    """See `dygraph.NCE`."""
+    bias = bias_attr is not False and as_attr(bias_attr)
+    settings = num_total_classes, channels_of(input), sample_weight, param_attr, bias
+    sampling = num_neg_samples, sampler, custom_dist, seed
+    return layer_for(NCE, name, "nce", input, *settings, *sampling)(input, label)
+
+
+@operator
+def hsigmoid(
+    input: Tensor,
+    label: Tensor,
+    num_classes: int,
+    param_attr: AttrLike = None,
+    bias_attr: AttrLike = None,
+    name: str | None = None,
+    path_table: Tensor | None = None,
+    path_code: Tensor | None = None,
+    is_custom: bool = False,
+    is_sparse: bool = False,
+) -> Tensor:
+    """See `F.hsigmoid_loss`. If the tree `is_custom`, `num_classes` counts its inner nodes."""
+    if is_custom != (path_table is not None):
+        raise op_error(ValueError, "give path_table and path_code if and only if is_custom=True")
+    layer = Layer(owner(name, "hierarchical_sigmoid"), dtype_of(input))
+    nodes = integer(num_classes, "num_classes", minimum=2 - is_custom) - (not is_custom)
+    weight = layer.create_parameter([nodes, channels_of(input)], as_attr(param_attr))
+    bias = layer.create_parameter([nodes, 1], bias_attr, is_bias=True)
+    return F.hsigmoid_loss(input, as_ids(label), num_classes, weight, bias, path_table, path_code)
+
+
+@operator
+def center_loss(
+    input: Tensor,
+    label: Tensor,
+    num_classes: int,
+    alpha: float | Tensor,
+    param_attr: AttrLike,
+    update_center: bool = True,
+) -> Tensor:
+    """Half the squared distance of each row from its class's center. The centers get no gradient,
+    and move towards their rows at the rate `alpha`."""
+    layer, attr = (
+        Layer("center_loss", dtype_of(input)),
+        replace(as_attr(param_attr), trainable=False),
+    )
+    centers = layer.create_parameter([num_classes, channels_of(input)], attr)
+    members = F.one_hot(as_ids(label).flatten(), num_classes).astype(dtype_of(input))
+    offsets: Tensor = input - members @ centers
+    if update_center:
+        pull = members.T @ offsets.detach() / (1 + members.sum(0).unsqueeze(1))
+        stored_in(centers, centers + alpha * pull)
+    return offsets.square().sum(1, keepdim=True) / 2
