@@ -11,6 +11,7 @@ from typing import Any
 import imperative
 from imperative import nn
 from imperative.core.tensor import Tensor
+from imperative.ir.program import Program
 from imperative.ir.static_builder import default_main_program
 from imperative.nn.parameter import ParamAttr
 from imperative.ops.joining import concat
@@ -130,8 +131,7 @@ def attach() -> None:
         for kind, (name, compute) in itertools.product(_layers(kinds), attributes.items()):
             setattr(kind, name, _Derived(name, compute))
     tensor: Any = Tensor
-    # Initializers are given it, and ignore it: they build into the current program.
-    tensor.block = property(lambda _: default_main_program())
+    tensor.block = property(_block)
     tensor.block.__set_name__(Tensor, "block")
     tensor._grad_ivar = lambda self: self.grad
     tensor._is_initialized = lambda _: True
@@ -142,7 +142,13 @@ def attach() -> None:
     parameter.is_distributed, parameter.do_model_average = False, True
 
 
+def _block(tensor: Tensor) -> Program:
+    """The default main program, for code that calls `initializer(weight, weight.block)`."""
+    return default_main_program()
+
+
 def _parameter_from(tensor: Tensor, trainable: bool = True, name: str | None = None) -> Tensor:
+    """Make a parameter of `tensor`, as `Parameter(tensor, trainable)` does, and perhaps name it."""
     parameter = nn.Parameter(tensor, trainable)
     parameter.name = name or parameter.name
     return parameter

@@ -22,7 +22,11 @@ class _Place:
 
 @dataclass(frozen=True)
 class CPUPlace(_Place):
-    """The CPU, as an argument `place` or `device`. The string "cpu" means the same."""
+    """The CPU, as an argument `place` or `device`. The string "cpu" means the same.
+
+    >>> to_tensor([1.0], place=paddle.CPUPlace()).place
+    Place(cpu)
+    """
 
     def __repr__(self) -> str:
         return "Place(cpu)"
@@ -37,6 +41,9 @@ class CUDAPlace(_Place):
     """The GPU with the number `device_id`. The string "gpu:N" means the same.
 
     If that GPU is absent, whatever is sent to it goes to the CPU, with one warning.
+
+    >>> paddle.CUDAPlace(1)
+    Place(gpu:1)
     """
 
     device_id: int

@@ -1,7 +1,9 @@
-"""Nilsback and Zisserman's 102 flowers. A sample is 3 x 224 x 224 float32 in a row, and an int.
+"""Readers of Nilsback and Zisserman's photographs of 102 kinds of flowers.
 
-`mapper` makes it from a JPEG file's bytes and the label. Nothing is read ahead, so `buffered_size`
-and `use_xmap` are only hints.
+A sample is `(image, label)`, with a label from 0 to 101. The image is float32 `[150528]`, and
+reshapes to `[3, 224, 224]` with blue first and each channel's mean subtracted. For other samples,
+give a `mapper`, which gets a pair of a JPEG file's bytes and the label. Nothing is read ahead, so
+`buffered_size` and `use_xmap` have no effect.
 """
 
 import itertools
@@ -9,11 +11,13 @@ import tarfile
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+from imperative.core.errors import not_offered
 from imperative.dataset import common
 from imperative.dataset.image import load_image_bytes, simple_transform
 from imperative.reader import Reader
 
 __all__ = ["test", "train", "valid"]
+__getattr__ = not_offered(__name__)
 
 DATA_URL = "http://paddlemodels.bj.bcebos.com/flowers/102flowers.tgz"
 LABEL_URL = "http://paddlemodels.bj.bcebos.com/flowers/imagelabels.mat"
@@ -63,7 +67,11 @@ def train(
     use_xmap: bool = True,
     cycle: bool = False,
 ) -> Reader:
-    """As in Paddle, these are the official test images, of which there are more."""
+    """A reader of training samples, which are cropped and flipped at random by default.
+
+    As in Paddle, they are the official test images, of which there are more. With `cycle`, it
+    repeats them without end.
+    """
     return _reader("tstid", mapper, cycle)
 
 
@@ -73,10 +81,13 @@ def test(
     use_xmap: bool = True,
     cycle: bool = False,
 ) -> Reader:
-    """The official training images."""
+    """A reader of test samples, which are cropped in the middle by default.
+
+    As in Paddle, they are the official training images. With `cycle`, it repeats them without end.
+    """
     return _reader("trnid", mapper, cycle)
 
 
 def valid(mapper: Mapper = test_mapper, buffered_size: int = 1024, use_xmap: bool = True) -> Reader:
-    """The validation images."""
+    """A reader of the official validation images, which are cropped in the middle by default."""
     return _reader("valid", mapper, cycle=False)

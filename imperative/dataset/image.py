@@ -1,4 +1,8 @@
-"""Preparing images for readers. An image is a [height, width, 3] array of bytes, blue first."""
+"""Loading and preparing images for readers, as NumPy arrays.
+
+An image is a uint8 array `[height, width, 3]` in OpenCV's order of blue, green and red, or
+`[height, width]` if it is grey. Today's forms are in `vision.transforms`.
+"""
 
 import io
 from typing import Any
@@ -24,42 +28,42 @@ __getattr__ = not_offered(__name__)
 
 
 def load_image(file: Any, is_color: bool = True) -> Any:
-    """Read an image file. A grey image has two axes."""
+    """Read an image file as `[height, width, 3]`, blue first, or as grey unless `is_color`."""
     with pillow().open(file) as image:
         pixels = np.array(image.convert("RGB" if is_color else "L"))
     return pixels[..., ::-1].copy() if is_color else pixels
 
 
 def load_image_bytes(bytes: bytes, is_color: bool = True) -> Any:
-    """`load_image` from a file's content."""
+    """As `load_image`, from the bytes of an encoded file such as a JPEG."""
     return load_image(io.BytesIO(bytes), is_color)
 
 
 def resize_short(im: Any, size: int) -> Any:
-    """Scale bicubically, so that the shorter side is `size`."""
+    """Resize an image in proportion, bicubically, so that its shorter side is `size`."""
     height, width = (size * side // min(im.shape[:2]) for side in im.shape[:2])
     return resize(im, (height, width), "bicubic").reshape(height, width, *im.shape[2:])
 
 
 def to_chw(im: Any, order: tuple[int, ...] = (2, 0, 1)) -> Any:
-    """Put the channels first."""
+    """Permute an image's axes by `order`: by default from `[H, W, C]` to `[C, H, W]`."""
     return im.transpose(order)
 
 
 def center_crop(im: Any, size: int, is_color: bool = True) -> Any:
-    """The square in the middle."""
+    """The square of side `size` in the middle of an image, as a view. `is_color` has no effect."""
     top, left = ((side - size) // 2 for side in im.shape[:2])
     return im[top : top + size, left : left + size]
 
 
 def random_crop(im: Any, size: int, is_color: bool = True) -> Any:
-    """A square at a place that NumPy's global generator draws."""
+    """A square of side `size`, at a place that `np.random` draws. `is_color` has no effect."""
     top, left = (np.random.randint(0, side - size + 1) for side in im.shape[:2])
     return im[top : top + size, left : left + size]
 
 
 def left_right_flip(im: Any, is_color: bool = True) -> Any:
-    """The mirror image."""
+    """The image mirrored from left to right, as a view. `is_color` has no effect."""
     return im[:, ::-1]
 
 
@@ -71,7 +75,13 @@ def simple_transform(
     is_color: bool = True,
     mean: Any = None,
 ) -> Any:
-    """Resize and crop to float32 [channels, size, size]. In training, crop and flip at random."""
+    """Resize and crop an image to float32 `[3, crop_size, crop_size]`, or two axes if it is grey.
+
+    Args:
+        resize_size: The length to which the shorter side is first resized.
+        is_train: Crop at a random place and flip half of the time, instead of taking the middle.
+        mean: What to subtract from the result: a number for each channel, or a whole array.
+    """
     im = (random_crop if is_train else center_crop)(resize_short(im, resize_size), crop_size)
     if is_train and np.random.randint(2) == 0:
         im = left_right_flip(im)
@@ -90,6 +100,6 @@ def load_and_transform(
     is_color: bool = True,
     mean: Any = None,
 ) -> Any:
-    """`load_image`, and then `simple_transform`."""
+    """Read an image file with `load_image`, and prepare it with `simple_transform`."""
     image = load_image(filename, is_color)
     return simple_transform(image, resize_size, crop_size, is_train, is_color, mean)

@@ -1,4 +1,8 @@
-"""Maas et al.'s film reviews. A sample is a list of word ids, and 0 if positive or else 1."""
+"""Readers of Maas et al.'s film reviews from IMDB, for sentiment classification.
+
+A sample is `(ids, label)`: a list of word ids, and 0 for a positive review or 1 for a negative one.
+Words are bytes, in lower case and without punctuation.
+"""
 
 import re
 import string
@@ -6,11 +10,13 @@ import tarfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from imperative.core.errors import not_offered
 from imperative.dataset import common
 from imperative.dataset.vocabulary import UNKNOWN, Word, numbered
 from imperative.reader import Reader
 
 __all__ = ["build_dict", "test", "train", "word_dict"]
+__getattr__ = not_offered(__name__)
 
 URL = "https://dataset.bj.bcebos.com/imdb%2FaclImdb_v1.tar.gz"
 MD5 = "7c2ac02c03563afcf9b574c7e56c153a"
@@ -24,12 +30,16 @@ def _reviews(pattern: str | re.Pattern[str]) -> Iterator[list[bytes]]:
 
 
 def build_dict(pattern: str | re.Pattern[str], cutoff: int) -> dict[Word, int]:
-    """The ids of the words that occur more than `cutoff` times in the files that match."""
+    """A dict from words to ids, for those that occur more than `cutoff` times.
+
+    It counts in the archive's files whose paths match the regular expression `pattern`. The most
+    frequent word has id 0, and `"<unk>"` has the last.
+    """
     return numbered(Counter(word for review in _reviews(pattern) for word in review), cutoff)
 
 
 def word_dict() -> dict[Word, int]:
-    """The ids of the words that occur more than 150 times in the labelled reviews."""
+    """The usual vocabulary: `build_dict` of all the labelled reviews, with a cutoff of 150."""
     return build_dict(r"aclImdb/(train|test)/(pos|neg)/.*\.txt$", 150)
 
 
@@ -43,10 +53,10 @@ def _reader(part: str, word_idx: Mapping[Word, int]) -> Reader:
 
 
 def train(word_idx: Mapping[Word, int]) -> Reader:
-    """The training reviews, the positive ones first."""
+    """A reader of the training reviews, positive ones first, with the word ids of `word_idx`."""
     return _reader("train", word_idx)
 
 
 def test(word_idx: Mapping[Word, int]) -> Reader:
-    """The test reviews, the positive ones first."""
+    """A reader of the test reviews, positive ones first, with the word ids of `word_idx`."""
     return _reader("test", word_idx)

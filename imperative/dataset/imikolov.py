@@ -1,4 +1,7 @@
-"""Mikolov's text of the Penn Treebank. A sample is n word ids, or a sentence and its next words."""
+"""Readers of Mikolov's text of the Penn Treebank, for language models.
+
+Words are bytes, and each sentence is put between the marks `"<s>"` and `"<e>"`.
+"""
 
 import tarfile
 from collections import Counter
@@ -6,18 +9,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from imperative.core.arguments import integer, one_of
+from imperative.core.errors import not_offered
 from imperative.dataset import common
 from imperative.dataset.vocabulary import UNKNOWN, Word, numbered
 from imperative.reader import Reader
 
 __all__ = ["DataType", "build_dict", "test", "train"]
+__getattr__ = not_offered(__name__)
 
 URL = "https://dataset.bj.bcebos.com/imikolov%2Fsimple-examples.tgz"
 MD5 = "30177ea32e27c525793142b6bf2c8e2d"
 
 
 class DataType:
-    """What a sample is: an n-gram, or a whole sentence."""
+    """The choices of `data_type`: `NGRAM` for runs of `n` words, and `SEQ` for whole sentences."""
 
     NGRAM, SEQ = 1, 2
 
@@ -30,7 +35,11 @@ def _sentences(part: str) -> Iterator[list[Word]]:
 
 
 def build_dict(min_word_freq: int = 50) -> dict[Word, int]:
-    """The ids of the words that occur more than `min_word_freq` times."""
+    """A dict from words to ids, for those that occur more than `min_word_freq` times.
+
+    It counts in the training and validation texts. The most frequent word has id 0, and `"<unk>"`
+    has the last.
+    """
     counts = Counter(word for part in ("train", "valid") for s in _sentences(part) for word in s)
     return numbered(counts, min_word_freq)
 
@@ -52,10 +61,15 @@ def _reader(part: str, word_idx: Mapping[Word, int], n: int, data_type: int) -> 
 
 
 def train(word_idx: Mapping[Word, int], n: int, data_type: int = DataType.NGRAM) -> Reader:
-    """For sentences, a positive `n` is the greatest length."""
+    """A reader of the training text, with the word ids of `word_idx`, which `build_dict` gives.
+
+    For `DataType.NGRAM`, a sample is a tuple of `n` consecutive ids. For `DataType.SEQ`, it is a
+    pair of lists: a sentence's ids, and the id that follows each. A positive `n` then leaves out
+    the sentences whose lists are longer than that.
+    """
     return _reader("train", word_idx, n, data_type)
 
 
 def test(word_idx: Mapping[Word, int], n: int, data_type: int = DataType.NGRAM) -> Reader:
-    """As `train`, from the validation text."""
+    """As `train`, but it reads the validation text."""
     return _reader("valid", word_idx, n, data_type)

@@ -1,14 +1,20 @@
-"""Harrison and Rubinfeld's Boston house prices. A sample is 13 scaled features, and the price."""
+"""Readers of Harrison and Rubinfeld's Boston house prices, for regression.
+
+A sample is `(features, price)`, as float64 arrays `[13]` and `[1]`. Each feature has its mean
+subtracted and is divided by its range, both taken over all 506 rows.
+"""
 
 import hashlib
 
 import numpy as np
 
+from imperative.core.errors import not_offered
 from imperative.reader import Reader
 from imperative.utils.download import fetch
 from imperative.vision.datasets.arrays import download_folder
 
 __all__ = ["test", "train"]
+__getattr__ = not_offered(__name__)
 
 URL = "http://paddlemodels.bj.bcebos.com/uci_housing/housing.data"
 MD5 = "d4accdce7a25600298819f8e28e8d593"
@@ -36,8 +42,10 @@ def _reader(is_training: bool) -> Reader:
 
 
 def train() -> Reader:
+    """A reader of the first 80% of the rows, which are 404 samples."""
     return _reader(True)
 
 
 def test() -> Reader:
+    """A reader of the last 20% of the rows, which are 102 samples."""
     return _reader(False)

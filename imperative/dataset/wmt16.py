@@ -1,7 +1,7 @@
-"""The English and German captions of WMT 2016's multimodal task.
+"""Readers of the English and German captions of WMT 2016's multimodal translation task.
 
-A sample is three lists of ids: the source between `<s>` and `<e>`, the target after `<s>`, and the
-target before `<e>`.
+A sample is three lists of word ids: the source between `<s>` and `<e>`, the target after `<s>`, and
+the target before `<e>`. The ids 0, 1 and 2 are `<s>`, `<e>` and `<unk>`.
 """
 
 import tarfile
@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from imperative.core.arguments import one_of
+from imperative.core.errors import not_offered
 from imperative.dataset import common
 from imperative.reader import Reader
 
 __all__ = ["get_dict", "test", "train", "validation"]
+__getattr__ = not_offered(__name__)
 
 DATA_URL = "http://paddlemodels.bj.bcebos.com/wmt/wmt16.tar.gz"
 DATA_MD5 = "0c38be43600334966403524a40dcd81e"
@@ -30,7 +32,10 @@ def _pairs(part: str) -> Iterator[dict[str, list[str]]]:
 
 
 def get_dict(lang: str, dict_size: int, reverse: bool = False) -> dict[Any, Any]:
-    """The ids of the marks and the most frequent words, or with `reverse` the words by id."""
+    """A dict from words to ids for `lang`, `"en"` or `"de"`, or with `reverse` from ids to words.
+
+    It has at most `dict_size` entries: the three marks, and then the most frequent training words.
+    """
     size = min(dict_size, _MOST_WORDS[one_of(lang, "lang", tuple(_MOST_WORDS))])
     counts = Counter(word for pair in _pairs("train") for word in pair[lang])
     words = [*_MARKS, *(word for word, _ in counts.most_common(size - len(_MARKS)))]
@@ -50,15 +55,18 @@ def _reader(part: str, src_dict_size: int, trg_dict_size: int, src_lang: str) ->
 
 
 def train(src_dict_size: int, trg_dict_size: int, src_lang: str = "en") -> Reader:
-    """The training pairs, from `src_lang` to the other language."""
+    """A reader of the training pairs, from `src_lang`, `"en"` or `"de"`, to the other language.
+
+    The two sizes are those of the vocabularies, as in `get_dict`. Rarer words become `<unk>`.
+    """
     return _reader("train", src_dict_size, trg_dict_size, src_lang)
 
 
 def test(src_dict_size: int, trg_dict_size: int, src_lang: str = "en") -> Reader:
-    """The test pairs."""
+    """As `train`, but it reads the test pairs."""
     return _reader("test", src_dict_size, trg_dict_size, src_lang)
 
 
 def validation(src_dict_size: int, trg_dict_size: int, src_lang: str = "en") -> Reader:
-    """The validation pairs."""
+    """As `train`, but it reads the validation pairs."""
     return _reader("val", src_dict_size, trg_dict_size, src_lang)

@@ -1,4 +1,10 @@
-"""Paddle's retired API: old spellings and old defaults, over the same ops. See docs/fluid.md."""
+"""Paddle's retired API, for old scripts: the spellings and defaults of 1.8, over today's ops.
+
+Its functions build a program, which an `Executor` runs, unless they are called under
+`dygraph.guard`. Most of them are in `layers`. A description here calls the rest of the framework
+"today's" API, which new code should use. The guide "Running a `paddle.fluid` script" lists what is
+out of scope, and the differences from Paddle 1.8.5.
+"""
 
 from imperative.fluid import (
     backward,

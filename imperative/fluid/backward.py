@@ -1,4 +1,4 @@
-"""Appending gradients to a program."""
+"""Adding the ops that compute gradients to a program. An optimizer's `minimize` does it for you."""
 
 from collections.abc import Iterable, Sequence
 
@@ -20,7 +20,14 @@ def append_backward(
     callbacks: None = None,
     checkpoints: Sequence[Named] | None = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """As `static.append_backward`. `checkpoints` saved memory in Paddle, and are only hints."""
+    """Add the backward pass of `loss` to its program, and return `(parameter, gradient)` pairs.
+
+    Args:
+        parameter_list: The parameters or their names, by default all that are trainable.
+        no_grad_set: Variables or names through which no gradient passes.
+        callbacks: Not offered. Use a variable's `register_hook`.
+        checkpoints: Has no effect. In Paddle it saved memory by recomputing.
+    """
     if callbacks:
         raise ValueError("callbacks are not offered; use a variable's register_hook")
     return api.append_backward(loss, parameter_list, no_grad_set)

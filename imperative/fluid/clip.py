@@ -1,4 +1,4 @@
-"""Gradient clipping."""
+"""Gradient clipping. Give one of these objects to an optimizer as its `grad_clip`."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -26,7 +26,11 @@ Filter = Callable[[Tensor], bool] | None
 
 
 class GradientClipBase:
-    """Clips the gradients of the parameters for which `need_clip` is true, by default all."""
+    """The base class of fluid's clips, which are called on a list of `(parameter, gradient)` pairs.
+
+    Each takes `need_clip`, a function of a parameter that says whether to clip its gradient. By
+    default all are clipped.
+    """
 
     _need_clip: Filter = None
 
@@ -37,18 +41,27 @@ class GradientClipBase:
 
 
 class GradientClipByValue(GradientClipBase, ClipGradByValue):
+    """Limits each element of the gradients to the range from `min`, by default `-max`, to `max`."""
+
     def __init__(self, max: float, min: float | None = None, need_clip: Filter = None) -> None:
         super().__init__(max, min)
         self._need_clip = need_clip
 
 
 class GradientClipByNorm(GradientClipBase, ClipGradByNorm):
+    """Scales each gradient by `min(1, clip_norm / norm)`, where `norm` is its own L2 norm."""
+
     def __init__(self, clip_norm: float, need_clip: Filter = None) -> None:
         super().__init__(clip_norm)
         self._need_clip = need_clip
 
 
 class GradientClipByGlobalNorm(GradientClipBase, ClipGradByGlobalNorm):
+    """Scales the gradients by `min(1, clip_norm / norm)`, where `norm` is their joint L2 norm.
+
+    Only the gradients that `need_clip` chooses count towards the norm. `group_name` has no effect.
+    """
+
     def __init__(
         self, clip_norm: float, group_name: str = "default_group", need_clip: Filter = None
     ) -> None:
@@ -59,7 +72,11 @@ class GradientClipByGlobalNorm(GradientClipBase, ClipGradByGlobalNorm):
 def set_gradient_clip(
     clip: Any, param_list: Sequence[Any] | None = None, program: Program | None = None
 ) -> None:
-    """Clip these parameters' gradients, by default all so far, in a later `minimize`."""
+    """Have a later `minimize` in `program` apply `clip` to the gradients of some parameters.
+
+    `param_list` holds the parameters or their names, and is by default all that exist so far. An
+    optimizer that has its own `grad_clip` uses that instead.
+    """
     program = program or default_main_program()
     listed = program.all_parameters() if param_list is None else param_list
     _clips.setdefault(program, {}).update(

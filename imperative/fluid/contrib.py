@@ -1,4 +1,8 @@
-"""What is offered of `fluid.contrib`. This module is also each of its parts."""
+"""Recurrent layers and training helpers from Paddle's `fluid.contrib`.
+
+They can also be imported from its old submodules, such as `contrib.layers`.
+`contrib.mixed_precision` is `static.amp`.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -36,8 +40,10 @@ __getattr__ = missing(__name__)
 
 
 def distributed_batch_reader(batch_reader: Reader) -> Reader:
-    """Shards a reader's batches over the ranks, round-robin. As in Paddle, a last round that has
-    too few for all is left out."""
+    """A reader of this rank's share of the batches, which go to the ranks in turn.
+
+    As in Paddle, a last round that has too few batches for all the ranks is left out.
+    """
 
     def own_batches() -> Iterator[Any]:
         ranks = world.current()
@@ -47,7 +53,10 @@ def distributed_batch_reader(batch_reader: Reader) -> Reader:
 
 
 def memory_usage(program: Program, batch_size: int) -> tuple[float, float, str]:
-    """Bounds on the size of all the ops' results, if none were freed, and their unit."""
+    """Estimate the memory of all the ops' results at this batch size, if none were freed.
+
+    It returns `(low, high, unit)`: the total plus 5% and plus 10%, in `"B"`, `"KB"` or `"MB"`.
+    """
     batch_size = integer(batch_size, "batch_size", minimum=1)
     specs = [value.spec for operation in program.ops for value in operation.outputs]
     total = sum(
@@ -61,7 +70,7 @@ def memory_usage(program: Program, batch_size: int) -> tuple[float, float, str]:
 
 @operator
 def shuffle_batch(x: Tensor, seed: int | None = None) -> Tensor:
-    """The rows along the last axis, in a random order."""
+    """Shuffle the rows of `x` `[..., width]` across its leading axes. A `seed` fixes the order."""
     rows = x.flatten(0, -2)
     order = uniform(shape_of(rows)[:1], "float64", 0, 1, seed or 0).argsort()
     return rows.index_select(order).reshape(shape_of(x))
@@ -97,8 +106,12 @@ class _DecoupledWeightDecay(Optimizer):
 
 
 def extend_with_decoupled_weight_decay(base_optimizer: type[Optimizer]) -> type[Optimizer]:
-    """A subclass that takes `weight_decay` first, and scales the weights by `1 - weight_decay`
-    before each update. `apply_decay_param_fun` may choose them by their names."""
+    """Make a subclass of a fluid optimizer that multiplies the weights by `1 - weight_decay`.
+
+    That happens before each update, and unlike in `AdamW`, the learning rate plays no part in it.
+    The subclass takes `weight_decay` first, then perhaps `apply_decay_param_fun`, which is given a
+    parameter's name and says whether it decays, and then the optimizer's own arguments as keywords.
+    """
     if not (isinstance(base_optimizer, type) and issubclass(base_optimizer, Optimizer)):
         raise TypeError(f"expected a class of fluid.optimizer, got {base_optimizer!r}")
     return type("OptimizerWithDecoupledWeightDecay", (_DecoupledWeightDecay, base_optimizer), {})

@@ -1,4 +1,4 @@
-"""What scripts took from Paddle's C++ side."""
+"""Places, arrays to feed and the old predictor: what scripts took from Paddle's C++ module."""
 
 from collections.abc import Mapping
 from types import MappingProxyType, SimpleNamespace
@@ -57,34 +57,46 @@ EnforceNotMet = ValueError  # for an argument or a feed that does not fit
 
 
 class EOFException(Exception):  # noqa: N818 - Paddle's name
-    """A run needs a batch, and the loader that was started has no more."""
+    """Raised by `Executor.run` when a loader that was started has no more batches.
+
+    Catch it to end the epoch, and call the loader's `reset()`.
+    """
 
 
 class Layer:
-    """Paddle 1.2's base of layers, which does nothing."""
+    """Paddle 1.2's base class of layers, which holds nothing. Subclass `dygraph.Layer` instead."""
 
     def forward(self, inputs: Any) -> list[Any]:
+        """Return an empty list. A subclass overrides it."""
         return []
 
 
 class LoDTensor:
-    """An array to feed. It has no levels of detail."""
+    """A holder of an array, which can be fed to a program. `np.array(tensor)` reads it back.
+
+    In Paddle it could also pack sequences of unequal lengths, which its "level of detail" (LoD)
+    described. That is out of scope here: pad the sequences instead.
+    """
 
     def __init__(self, array: Any = ()) -> None:
         self._array = np.asarray(array)
 
     def set(self, array: Any, place: object = None) -> None:
+        """Replace the values with a copy of `array`. `place` has no effect."""
         self._array = np.array(array)
 
     def shape(self) -> list[int]:
+        """The array's sizes, as a list. Unlike a tensor's `shape`, it is a method."""
         return list(self._array.shape)
 
     def lod(self) -> list[Any]:
+        """An empty list, since there are never any packed sequences."""
         return []
 
     recursive_sequence_lengths = lod
 
     def set_lod(self, lod: Any) -> NoReturn:
+        """Raise `NotImplementedError`, since packed sequences are out of scope."""
         raise NotImplementedError(f"{LOD}.")
 
     set_recursive_sequence_lengths = set_lod
@@ -109,7 +121,7 @@ class FetchedTensor(VarBase):
 
 
 def save_op_compatible_info(program_desc: object) -> None:
-    """There is nothing to add, since a saved program has its format's version."""
+    """Do nothing. Paddle noted its ops' versions in a program, and ours is saved with a version."""
 
 
 def globals() -> Mapping[str, Any]:
@@ -122,17 +134,20 @@ def grad_var_suffix() -> str:
 
 
 def create_lod_tensor(data: Any, recursive_seq_lens: Any, place: object = None) -> LoDTensor:
-    """Only for sequences of one element each, which are a plain batch."""
+    """A `LoDTensor` of `data`, if every length in `recursive_seq_lens` is 1.
+
+    Such sequences are a plain batch. Any other length raises `NotImplementedError`.
+    """
     if any(length != 1 for level in recursive_seq_lens for length in level):
         raise NotImplementedError(f"{LOD}.")
     return LoDTensor(data)
 
 
 def is_compiled_with_cuda() -> bool:
-    """True, since a script may ask for CUDA anywhere: with no GPU, it runs on the CPU."""
+    """Always True, since a script that asks for a GPU where there is none runs on the CPU."""
     return True
 
 
 def get_cuda_device_count() -> int:
-    """At least 1, for the CPU that stands in, since scripts divide by it."""
+    """The number of usable GPUs, but at least 1 for the CPU, since scripts divide by it."""
     return max(sum(map(bool, devices.survey().gpus)), 1)

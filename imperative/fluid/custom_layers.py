@@ -28,10 +28,12 @@ class LayerHelper(layer_helper.LayerHelper):
 
     @property
     def main_program(self) -> Program:
+        """The default main program, to which ops are added."""
         return default_main_program()
 
     @property
     def startup_program(self) -> Program:
+        """The default startup program, which initializes new parameters."""
         return default_startup_program()
 
     def create_parameter(
@@ -42,15 +44,18 @@ class LayerHelper(layer_helper.LayerHelper):
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Any:
+        """Make a parameter that is named after the layer, or return None if `attr` is False."""
         owner = Layer(Owner(self.name))
         return owner.create_parameter(shape, attr, dtype, is_bias, default_initializer)
 
     def create_variable_for_type_inference(
         self, dtype: DTypeLike | None, stop_gradient: bool = False
     ) -> Tensor:
+        """An empty variable for an output of `append_op`, which gives it a shape and values."""
         return create_tensor(dtype or "float32")
 
     def create_variable(self, **settings: Any) -> Tensor:
+        """A variable of the main program. `settings` are the arguments of `Program.create_var`."""
         return self.main_program.create_var(**settings)  # type: ignore[attr-defined, no-any-return]
 
     @in_fluid_mode
@@ -62,6 +67,7 @@ class LayerHelper(layer_helper.LayerHelper):
         attrs: Mapping[str, Any] | None = None,
         stop_gradient: bool = False,
     ) -> None:
+        """Add the Paddle op called `type`, whose slots `inputs` and `outputs` map to variables."""
         super().append_op(type, inputs, outputs, attrs, stop_gradient)
 
     def _store(self, out: Tensor, result: Tensor) -> None:
@@ -79,4 +85,5 @@ class LayerHelper(layer_helper.LayerHelper):
         return input_var if bias is None else elementwise_add(input_var, bias, dim_start)
 
     def append_activation(self, input_var: Tensor) -> Tensor:
+        """Apply the activation that the helper was given as `act`, if any."""
         return activated(input_var, self.kwargs.get("act"))

@@ -1,4 +1,7 @@
-"""Running programs. A process has one device, so a parallel run is one over a job's ranks."""
+"""Running programs, and the scopes that hold their parameters.
+
+A process uses one device, so a data-parallel run is one over the ranks of an MPI job.
+"""
 
 import copy
 import dataclasses
@@ -45,7 +48,11 @@ _RATES = "learning_rate", "learning_rate_warmup"  # of schedules, which scripts 
 
 
 class BuildStrategy(static.BuildStrategy):
-    """It also takes Paddle's settings for how devices communicate, which are only hints."""
+    """How a `CompiledProgram` is optimized, as in `static.BuildStrategy`.
+
+    It also accepts Paddle's settings for how devices communicate, such as `reduce_strategy`, which
+    have no effect.
+    """
 
     _HINTS = (
         "reduce_strategy",
@@ -67,7 +74,7 @@ class BuildStrategy(static.BuildStrategy):
 
 @dataclasses.dataclass
 class ExecutionStrategy:
-    """Hints for Paddle's scheduler, which change nothing."""
+    """The settings of Paddle's op scheduler. Scripts may set them, and they have no effect."""
 
     num_threads: int = 0
     num_iteration_per_drop_scope: int = 100
@@ -78,6 +85,11 @@ class ExecutionStrategy:
 
 
 class CompiledProgram(static.CompiledProgram):
+    """A program for `Executor.run`, with a `BuildStrategy` that chooses how it is optimized.
+
+    It is `static.CompiledProgram`, whose `with_data_parallel` trains on all the ranks of a job.
+    """
+
     def __init__(
         self, program_or_graph: Program, build_strategy: static.BuildStrategy | None = None
     ) -> None:
@@ -141,6 +153,22 @@ def _split(fetch_list: Any) -> tuple[list[Named], list[Operation]]:
 
 
 class Executor(static.Executor):
+    """Runs programs on the device `place`, such as `CPUPlace()` or `CUDAPlace(0)`.
+
+    Run the startup program once to initialize the parameters, and then the main program for each
+    batch. In a job of several ranks, `CUDAPlace(0)` means each rank's own GPU.
+
+    >>> from imperative import fluid
+    >>> main, startup = fluid.Program(), fluid.Program()
+    >>> with fluid.program_guard(main, startup):
+    ...     count = fluid.layers.increment(fluid.layers.create_global_var([1], 10, "float32"))
+    >>> executor = fluid.Executor(fluid.CPUPlace())
+    >>> with fluid.scope_guard(fluid.Scope()):
+    ...     _ = executor.run(startup)
+    ...     [executor.run(main, fetch_list=[count])[0].item() for _ in range(3)]
+    [11.0, 12.0, 13.0]
+    """
+
     def __init__(self, place: PlaceLike = None) -> None:
         # Scripts name the first GPU where they mean any, and each rank needs one of its own.
         super().__init__("gpu" if place == CUDAPlace(0) and world.local_rank() else place)
@@ -158,9 +186,27 @@ class Executor(static.Executor):
         return_merged: bool = True,
         use_prune: bool = False,
     ) -> list[Any]:
-        """As `static.Executor`'s. Inputs that `feed` lacks come from a loader that was started.
+        """Run a program once, by default the main one, and return a list of the fetched values.
 
-        With `use_prune`, `fetch_list` may hold what `minimize` gave, to run only those updates.
+        Unlike `static.Executor.run`, it gives a scalar the shape `[1]`. `feed_var_name`,
+        `fetch_var_name` and `use_program_cache` have no effect.
+
+        Args:
+            feed: A dict from the inputs' names to arrays, or a list of such dicts, whose batches
+                are joined. Inputs that it lacks come from a loader that has been started.
+            fetch_list: The variables to return, or their names.
+            scope: Where the parameters are kept, by default `global_scope()`.
+            return_numpy: If False, the results are tensors instead of NumPy arrays.
+            return_merged: If False, each result is wrapped in a list of one, for the one device.
+            use_prune: Lets `fetch_list` hold what `minimize` returned, to run only those updates.
+
+        >>> from imperative import fluid
+        >>> program = fluid.Program()
+        >>> with fluid.program_guard(program):
+        ...     total = fluid.layers.reduce_sum(fluid.data("x", [None]))
+        >>> feed = {"x": np.array([1, 2, 3], "float32")}
+        >>> fluid.Executor(fluid.CPUPlace()).run(program, feed, fetch_list=[total])
+        [array([6.], dtype=float32)]
         """
         if not isinstance(program, static.CompiledProgram):
             program = CompiledProgram(default_main_program() if program is None else program)
@@ -190,7 +236,12 @@ class Executor(static.Executor):
 
 
 class ParallelExecutor:
-    """An executor that is bound to one program, which it runs `with_data_parallel`."""
+    """An executor that is bound to one program, which it runs on all the ranks of a job.
+
+    It is short for an `Executor` and `CompiledProgram(main_program).with_data_parallel(loss_name)`.
+    Each process uses one device: a GPU if `use_cuda`, and otherwise the CPU. `share_vars_from` is
+    another such executor whose parameters it is to use, as for testing.
+    """
 
     device_count = 1
 
@@ -219,13 +270,14 @@ class ParallelExecutor:
         feed_dict: Any = None,
         return_numpy: bool = True,
     ) -> list[Any]:
+        """Run the program once, as `Executor.run` does. `feed_dict` is an older name for `feed`."""
         feed = feed_dict if feed is None else feed
         return self._executor.run(
             self._program, feed, fetch_list, scope=self._scope, return_numpy=return_numpy
         )
 
     def drop_local_exe_scopes(self) -> None:
-        """There is nothing to free, since a run keeps no temporaries."""
+        """Do nothing. In Paddle this freed temporaries, which a run here does not keep."""
 
 
 def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
@@ -236,7 +288,7 @@ def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True)
 
 
 def as_numpy(tensor: Any) -> Any:
-    """The values of a fetched tensor, or of each in a list."""
+    """A fetched tensor as a NumPy array, or a list of them as a list of arrays."""
     return list(map(as_numpy, tensor)) if isinstance(tensor, list) else np.array(tensor)
 
 
@@ -247,5 +299,9 @@ def memory_optimize(
     level: int = 0,
     skip_grads: bool = True,
 ) -> None:
-    """Keep the buffers in `skip_opt_set` from being reused, as all others are by default."""
+    """Keep the buffers of the variables in `skip_opt_set` from being reused.
+
+    All other buffers are reused whether or not this is called, so the last three arguments have no
+    effect.
+    """
     input_program.spared |= {find(input_program, item, "skip") for item in skip_opt_set or ()}

@@ -1,4 +1,4 @@
-"""Programs, places and versions."""
+"""Programs and their variables, the default programs, lists of places, and flags."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -75,17 +75,18 @@ _HINTS = (
 
 @contextlib.contextmanager
 def name_scope(prefix: str | None = None) -> Iterator[None]:
-    """Changes nothing. It grouped ops in Paddle's drawings."""
+    """A context manager that has no effect, even on names. In Paddle it grouped ops in drawings."""
     yield
 
 
 @contextlib.contextmanager
 def device_guard(device: str | None = None) -> Iterator[None]:
-    """Only a hint: a program runs on its executor's device."""
+    """A context manager that has no effect: a whole program runs on its executor's device."""
     yield
 
 
 def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]:
+    """A list with a `CUDAPinnedPlace` for each entry of `cpu_places(device_count)`."""
     return [CUDAPinnedPlace() for _ in cpu_places(device_count)]
 
 
@@ -101,12 +102,12 @@ def _switch_programs(main: Program, startup: Program) -> tuple[Program, Program]
 
 
 def switch_main_program(program: Program) -> Program:
-    """Make it this thread's default, and return the one before."""
+    """Make `program` this thread's default main program, and return the previous one."""
     return _switch_programs(program, default_startup_program())[0]
 
 
 def switch_startup_program(program: Program) -> Program:
-    """As `switch_main_program`."""
+    """Make `program` this thread's default startup program, and return the previous one."""
     return _switch_programs(default_main_program(), program)[1]
 
 
@@ -115,6 +116,7 @@ def _current_expected_place() -> Place:
 
 
 def grad_var_name(var_name: str) -> str:
+    """The name by which a variable's gradient is fetched: `"x@GRAD"` for `"x"`."""
     return f"{var_name}@GRAD"
 
 
@@ -128,10 +130,17 @@ def _get_var(name: str, program: Program | None = None) -> Variable:
 
 
 def require_version(min_version: str, max_version: str | None = None) -> None:
-    """Accepts any. `imperative run --check` tells whether a script's names are offered."""
+    """Accept any range of Paddle's versions.
+
+    To learn whether the names that a script uses are offered, run `imperative run --check` on it.
+    """
 
 
 def set_flags(flags_dict: Mapping[str, Any]) -> None:
-    """`imperative.set_flags`, which here also takes those that only tuned Paddle's memory."""
+    """Set flags from a dict, as `imperative.set_flags` does.
+
+    It also accepts and ignores those that only tuned Paddle's memory, cuDNN and NCCL, such as
+    `FLAGS_eager_delete_tensor_gb`.
+    """
     hints = tuple(f"FLAGS_{start}" for start in _HINTS)
     flags.set_flags({name: x for name, x in flags_dict.items() if not name.startswith(hints)})

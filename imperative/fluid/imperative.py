@@ -1,4 +1,4 @@
-"""The earliest eager API, of Paddle 1.2 and 1.3."""
+"""The earliest eager API, of Paddle 1.2 and 1.3, which was later renamed `dygraph`."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ also_at(__name__, *(f"{__name__}.{part}" for part in ("base", "layers", "nn")))
 
 
 def to_variable(value: Any, block: None = None) -> Tensor:
-    """Unlike `dygraph.to_variable`'s, its floats get gradients."""
+    """Copy an array into a tensor. Unlike with `dygraph.to_variable`, floats will get gradients."""
     x = dygraph.to_variable(value)
     if x is not value:
         x.stop_gradient = not x.is_floating_point()

@@ -1,4 +1,8 @@
-"""Initializers under their old names and arguments. A `seed` other than 0 fixes the values."""
+"""Initializers under their old names and arguments, to give to `ParamAttr(initializer=...)`.
+
+A `seed` other than 0 fixes the values, so that parameters of one shape start out equal. Today's
+initializers are in `nn.initializer`.
+"""
 
 import contextlib
 import math
@@ -36,11 +40,13 @@ __getattr__ = missing(__name__)
 
 
 def init_on_cpu() -> contextlib.AbstractContextManager[None]:
-    """Only a hint."""
+    """A context manager that has no effect. In Paddle it moved initialization to the CPU."""
     return contextlib.nullcontext()
 
 
 class Constant(modern.Constant):
+    """Fills a parameter with `value`. `force_cpu` has no effect."""
+
     def __init__(self, value: float = 0.0, force_cpu: bool = False) -> None:
         super().__init__(value)
 
@@ -55,17 +61,29 @@ class _Random(Initializer):
 
 
 class Uniform(_Random):
+    """Draws each element uniformly from `low` up to `high`.
+
+    >>> from imperative import fluid
+    >>> attr = fluid.ParamAttr(initializer=fluid.initializer.Uniform(-0.1, 0.1))
+    >>> with fluid.dygraph.guard():
+    ...     weight = fluid.layers.create_parameter([100], "float32", attr=attr)
+    >>> bool(abs(weight.numpy()).max() <= 0.1)
+    True
+    """
+
     def __init__(self, low: float = -1.0, high: float = 1.0, seed: int = 0) -> None:
         super().__init__(random.Uniform, seed, low=low, high=number(high, "high", low))
 
 
 class Normal(_Random):
+    """Draws each element from a normal distribution of mean `loc` and deviation `scale`."""
+
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
         super().__init__(random.Normal, seed, mean=loc, std=number(scale, "scale", 0))
 
 
 class TruncatedNormal(_Random):
-    """Within two standard deviations."""
+    """As `Normal`, but only values within `2 * scale` of `loc` are drawn."""
 
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
         bounds = {"low": loc - 2 * scale, "high": loc + 2 * scale}
@@ -75,7 +93,11 @@ class TruncatedNormal(_Random):
 
 
 class Xavier(Initializer):
-    """With variance `2 / (fan_in + fan_out)`."""
+    """Glorot's initializer: draws with a mean of 0 and a variance of `2 / (fan_in + fan_out)`.
+
+    The distribution is uniform, or normal if `uniform` is False. By default the fans follow from
+    the parameter's shape. Today's forms are `XavierUniform` and `XavierNormal`.
+    """
 
     def __init__(
         self,
@@ -97,7 +119,11 @@ class Xavier(Initializer):
 
 
 class MSRA(Xavier):
-    """With variance `2 / fan_in`."""
+    """He's initializer for ReLU networks: draws with a mean of 0 and a variance of `2 / fan_in`.
+
+    The distribution is uniform, or normal if `uniform` is False. By default the fan follows from
+    the parameter's shape. Today's forms are `KaimingUniform` and `KaimingNormal`.
+    """
 
     def __init__(self, uniform: bool = True, fan_in: float | None = None, seed: int = 0) -> None:
         super().__init__(uniform, fan_in, 0, seed)

@@ -1,4 +1,8 @@
-"""Saving and loading under the old names. It reads Paddle's formats and ours, and writes ours."""
+"""Saving and loading a program's state or an inference model, and feeding it from readers.
+
+The loading functions read Paddle's files as well as ours. The saving functions write our formats,
+under Paddle's file names.
+"""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -68,23 +72,27 @@ Predicate = Callable[[Tensor], bool] | None
 
 
 def is_parameter(var: Tensor) -> bool:
+    """Whether `var` is a parameter. It suits the `predicate` of `save_vars` and `load_vars`."""
     return isinstance(var, Parameter)
 
 
 def is_persistable(var: Tensor) -> bool:
+    """Whether `var` keeps its values between runs, as parameters and an optimizer's moments do."""
     return var.persistable
 
 
 def is_belong_to_optimizer(var: Tensor) -> bool:
-    """Whether it is state, but no parameter."""
+    """Whether `var` keeps its values between runs but is no parameter, as a moment of Adam does."""
     return is_persistable(var) and not is_parameter(var)
 
 
 def get_program_parameter(program: Program) -> list[Tensor]:
+    """A list of the program's parameters."""
     return list(_chosen(program, None, is_parameter).values())
 
 
 def get_program_persistable_vars(program: Program) -> list[Tensor]:
+    """A list of the variables that keep their values between runs: parameters and other state."""
     return list(_chosen(program, None, is_persistable).values())
 
 
@@ -106,9 +114,13 @@ def save_vars(
     predicate: Predicate = None,
     filename: str | None = None,
 ) -> None:
-    """Write `vars`, or the program's state that `predicate` accepts, to a folder.
+    """Save some of a program's state in the folder `dirname`.
 
-    Each gets a file of its name, unless all go in one that is called `filename`.
+    Args:
+        main_program: By default the default main program.
+        vars: The variables to save. If it is None, `predicate` chooses them.
+        predicate: A function that says whether to save a variable, by default `is_persistable`.
+        filename: One file for all the variables. By default each gets a file of its own name.
     """
     folder, name = Path(dirname), filename
     if filename:
@@ -124,9 +136,10 @@ def load_vars(
     predicate: Predicate = None,
     filename: str | None = None,
 ) -> None:
-    """Set what `save_vars` would write, here or in Paddle. If any is missing, none is set.
+    """Load variables from a folder that `save_vars` wrote, here or in Paddle.
 
-    The folder may also be that of an inference model.
+    The arguments choose the variables as they do there. If any is missing, none is changed. The
+    folder may also be that of an inference model.
     """
     state, path = _chosen(main_program, vars, predicate), Path(dirname, filename or "")
     with saving.on_place_of(executor), building(None):
@@ -145,15 +158,21 @@ def _for_all(
     ) -> None:
         function(executor, dirname, main_program, None, predicate, filename)
 
-    call.__doc__ = f"`{function.__name__}` for {about}."
+    verb = function.__name__.removesuffix("_vars").capitalize()
+    call.__doc__ = f"""{verb} {about}, in the folder `dirname`.
+
+    The program is `main_program`, or else the default one. Each variable has a file of its own
+    name, unless all are in one that is called `filename`. See `{function.__name__}`.
+    """
     return call
 
 
 save_params, load_params = (
-    _for_all(f, is_parameter, "the parameters") for f in (save_vars, load_vars)
+    _for_all(f, is_parameter, "a program's parameters") for f in (save_vars, load_vars)
 )
 save_persistables, load_persistables = (
-    _for_all(f, is_persistable, "all state, the optimizer's too") for f in (save_vars, load_vars)
+    _for_all(f, is_persistable, "all of a program's state, the optimizer's included")
+    for f in (save_vars, load_vars)
 )
 
 
@@ -168,8 +187,18 @@ def save_inference_model(
     export_for_deployment: bool = True,
     program_only: bool = False,
 ) -> list[str]:
-    """`static.save_inference_model` to a folder: the program as `model_filename`, and unless it is
-    `program_only`, its state as `save_vars` writes it."""
+    """Save the part of a program that computes `target_vars`, and its weights, in a folder.
+
+    It returns the targets' names. Today's form is `static.save_inference_model`, which takes a
+    prefix for its files instead of a folder.
+
+    Args:
+        feeded_var_names: The names of the model's inputs.
+        model_filename: The program's file, by default `__model__`.
+        params_filename: One file for all the weights. By default each gets a file of its own name.
+        export_for_deployment: Has no effect.
+        program_only: Leave out the weights.
+    """
     targets = [target_vars] if isinstance(target_vars, Tensor) else list(target_vars)
     model = saving.inference_model(feeded_var_names, targets, main_program)
     program = Path(dirname, _base(model_filename) or model_files.MODEL)
@@ -200,9 +229,11 @@ def load_inference_model(
     model_filename: str | None = None,
     params_filename: str | None = None,
 ) -> list[Any]:
-    """`[program, feed names, fetch targets]`, from `save_inference_model` here or in Paddle.
+    """Load a folder that `save_inference_model` wrote, here or in Paddle.
 
-    Under `imperative run`, the parameters also take their names' places in the global scope.
+    It returns `[program, feed_names, fetch_targets]`, ready for `Executor.run`. The file names are
+    those that it was saved with. Under `imperative run`, the parameters also replace those of the
+    same names in the global scope.
     """
     if not (Path(dirname).is_dir() or model_files.find(dirname)):
         raise FileNotFoundError(f"there is no folder {dirname}")

@@ -1,4 +1,4 @@
-"""Metrics that add up fetched arrays."""
+"""`fluid.metrics` and `fluid.average`: metrics that add up the arrays which runs fetch."""
 
 import copy
 from typing import Any
@@ -13,7 +13,10 @@ def _ratio(part: Any, whole: Any) -> float:
 
 
 class MetricBase:
-    """A subclass defines `update` and `eval`. Its public attributes are its totals."""
+    """The base class of fluid's metrics. A subclass defines `update` and `eval`.
+
+    Its public attributes are its running totals, which `reset` clears.
+    """
 
     def __init__(self, name: str | None = None) -> None:
         self._name = name or type(self).__name__
@@ -37,9 +40,11 @@ class MetricBase:
                 )
 
     def get_config(self) -> dict[str, Any]:
+        """A dict with the metric's `"name"`, and a copy of its totals as `"states"`."""
         return {"name": self._name, "states": copy.deepcopy(self._totals())}
 
     def eval(self) -> Any:
+        """The metric's value over all the updates since the last `reset`."""
         raise NotImplementedError(f"{type(self).__name__} must define eval")
 
 
@@ -51,17 +56,21 @@ class CompositeMetric(MetricBase):
         self._metrics: list[Any] = []
 
     def add_metric(self, metric: MetricBase) -> None:
+        """Add a metric whose `update` takes predictions and labels."""
         self._metrics.append(metric)
 
     def reset(self) -> None:
+        """Reset each of the metrics."""
         for each in self._metrics:
             each.reset()
 
     def update(self, preds: Any, labels: Any) -> None:
+        """Pass a batch on to each of the metrics."""
         for each in self._metrics:
             each.update(preds, labels)
 
     def eval(self) -> list[Any]:
+        """A list of the metrics' values, in the order in which they were added."""
         return [each.eval() for each in self._metrics]
 
 
@@ -107,17 +116,19 @@ class WeightedAverage(MetricBase):
         vars(self).update({names.get(name, name): x for name, x in state.items()})
 
     def add(self, value: Any, weight: Any) -> None:
+        """Count `value`, a number or an array, with the number `weight`."""
         self.value = self.value + value * np.asarray(weight).item()
         self.weight += np.asarray(weight).item()
 
     def eval(self) -> Any:
+        """`sum(value * weight) / sum(weight)`. It is an error if the weights add up to 0."""
         if not self.weight:
             raise ValueError("there is nothing to average yet")
         return self.value / self.weight
 
 
 class Accuracy(WeightedAverage):
-    """Of batches' accuracies, weighted by their sizes."""
+    """The mean of batches' accuracies, which `update(value, weight)` takes with their sizes."""
 
     update = WeightedAverage.add
 
@@ -130,29 +141,33 @@ class ChunkEvaluator(MetricBase):
         self.num_infer_chunks = self.num_label_chunks = self.num_correct_chunks = 0
 
     def update(self, num_infer_chunks: Any, num_label_chunks: Any, num_correct_chunks: Any) -> None:
+        """Add a batch's counts, which are the last three results of `layers.chunk_eval`."""
         self.num_infer_chunks += np.asarray(num_infer_chunks).item()
         self.num_label_chunks += np.asarray(num_label_chunks).item()
         self.num_correct_chunks += np.asarray(num_correct_chunks).item()
 
     def eval(self) -> tuple[float, float, float]:
+        """Return `(precision, recall, f1)`. Each is 0 if its denominator is."""
         found, labelled = self.num_infer_chunks, self.num_label_chunks
         right = self.num_correct_chunks
         return _ratio(right, found), _ratio(right, labelled), _ratio(2 * right, found + labelled)
 
 
 class EditDistance(MetricBase):
-    """The mean distance, and the share of sequences that have any error."""
+    """The mean edit distance, and the share of the sequences that have any error."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
         self.total_distance, self.seq_num, self.instance_error = 0.0, 0, 0
 
     def update(self, distances: Any, seq_num: Any) -> None:
+        """Add a batch's distances and their number, as `layers.edit_distance` gives them."""
         self.total_distance += float(np.sum(distances))
         self.seq_num += np.asarray(seq_num).item()
         self.instance_error += int(np.count_nonzero(distances))
 
     def eval(self) -> tuple[float, float]:
+        """Return the mean distance, and the share of the distances that are not 0."""
         if not self.seq_num:
             raise ValueError("there is nothing to average yet")
         return self.total_distance / self.seq_num, self.instance_error / self.seq_num

@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def in_dygraph_mode() -> bool:
-    """Whether fluid's functions run at once."""
+    """Whether fluid's functions run at once, as under `dygraph.guard`, and build no program."""
     if modes.builder is not None:
         return not in_static_mode()
     return modes.dialect is not None or modes.chose_eager
@@ -112,10 +112,17 @@ def operator(function: Function) -> Function:
 
 @contextlib.contextmanager
 def guard(place: places.PlaceLike = None) -> Iterator[None]:
-    """Run eagerly, with tensors that behave as in Paddle 1.8.
+    """A `with` block in which fluid's functions run eagerly, on the device `place`.
 
-    `backward` overwrites gradients, a result that is still in use keeps its gradient, and one
-    indexed element has shape [1]. Names such as `linear_0` count from 0 again.
+    Tensors behave there as in Paddle 1.8. `backward` overwrites gradients instead of adding to
+    them, a result that is still in use keeps its gradient, and one indexed element has shape `[1]`.
+    Names such as `linear_0` count from 0 again. Today's API is eager without it.
+
+    >>> from imperative import fluid
+    >>> with fluid.dygraph.guard():
+    ...     x = fluid.dygraph.to_variable(np.array([1, 2, 3], "float32"))
+    ...     fluid.layers.reduce_sum(x).tolist()
+    [6.0]
     """
     with (
         in_dialect(),
@@ -152,7 +159,7 @@ def dygraph_tracer() -> _Tracer | None:
 
 
 def dygraph_only(function: Function) -> Function:
-    """A decorator for a function that cannot build a program."""
+    """A decorator that makes a function raise `RuntimeError` unless fluid is in eager mode."""
 
     @functools.wraps(function)
     def _call(*args: Any, **kwargs: Any) -> Any:
@@ -164,11 +171,15 @@ def dygraph_only(function: Function) -> Function:
 
 
 def enable_dygraph(place: places.PlaceLike = None) -> None:
-    """`guard`, for the rest of this thread."""
+    """Run fluid's functions eagerly in this thread, as `guard` does, until `disable_dygraph`.
+
+    `place`, if given, becomes the current device.
+    """
     if place is not None:
         places.set_device(place)
     modes.builder, modes.dialect = None, modes.dialect or FluidDialect()
 
 
 def disable_dygraph() -> None:
+    """Undo `enable_dygraph`, so that fluid's functions build the default program again."""
     modes.dialect, modes.chose_eager = None, False

@@ -1,4 +1,4 @@
-"""Common sequences of layers."""
+"""Common blocks that are made of `fluid.layers`, with new parameters at each call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +32,10 @@ def simple_img_conv_pool(
     act: str | None = None,
     use_cudnn: bool = True,
 ) -> Tensor:
+    """`layers.conv2d` with the activation `act`, and then `layers.pool2d`, on `[N, C, H, W]`.
+
+    The arguments that start with `conv_` go to the first, and those with `pool_` to the second.
+    """
     geometry = conv_stride, conv_padding, conv_dilation, conv_groups
     out = layers.conv2d(input, num_filters, filter_size, *geometry, param_attr, bias_attr, act=act)
     return layers.pool2d(out, pool_size, pool_type, pool_stride, pool_padding, global_pooling)
@@ -51,7 +55,17 @@ def img_conv_group(
     pool_type: str = "max",
     use_cudnn: bool = True,
 ) -> Tensor:
-    """A block of VGG. A setting of the convolutions is one for all, or a list with one for each."""
+    """A block of VGG on `[N, C, H, W]`: several convolutions, and then one pooling.
+
+    `conv_padding`, `conv_filter_size`, `param_attr` and the two settings of batch norm are each one
+    value for all the convolutions, or a list with one for each.
+
+    Args:
+        conv_num_filter: Each convolution's number of filters.
+        conv_act: The activation after each convolution, or after its batch norm.
+        conv_with_batchnorm: Whether batch norm follows the convolution.
+        conv_batchnorm_drop_rate: The probability of a dropout that follows the batch norm.
+    """
     settings = (
         conv_padding,
         conv_filter_size,
@@ -71,7 +85,7 @@ def img_conv_group(
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """One half along `dim`, times the sigmoid of the other."""
+    """Gated linear unit: `a * sigmoid(b)`, for the halves `a` and `b` of `input` along `dim`."""
     values, gates = layers.split(input, 2, dim)
     return layers.elementwise_mul(values, layers.sigmoid(gates))
 
@@ -80,7 +94,12 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 def scaled_dot_product_attention(
     queries: Tensor, keys: Tensor, values: Tensor, num_heads: int = 1, dropout_rate: float = 0.0
 ) -> Tensor:
-    """Of [batch, steps, width]. With several heads, each input first goes through an `fc`."""
+    """Attention, `softmax(q @ k.T / sqrt(d)) @ v`, where `d` is the width of one head's queries.
+
+    Queries `[N, Tq, D]`, keys `[N, Tk, D]` and values `[N, Tk, Dv]` give `[N, Tq, Dv]`. With
+    several heads, each input first goes through a new `layers.fc`, and the heads' results are
+    joined. `dropout_rate` applies `layers.dropout` to the attention weights. There is no mask.
+    """
     inputs = [queries, keys, values]
     if num_heads > 1:
         inputs = [layers.fc(x, x.shape[2], 2) for x in inputs]

@@ -15,31 +15,39 @@ PaddleDType = DataType
 
 
 class PaddleBuf:
-    """The elements of a `PaddleTensor`, in a row."""
+    """The elements of a `PaddleTensor`, as a flat copy of a list or an array."""
 
     def __init__(self, data: Any = ()) -> None:
         self.reset(data)
 
     def reset(self, data: Any) -> None:
+        """Replace the elements with a flat copy of `data`."""
         self._array = np.array(data).ravel()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._array, dtype, copy=copy)
 
     def empty(self) -> bool:
+        """Whether there are no elements."""
         return not self._array.size
 
     def length(self) -> int:
+        """The size in bytes, not in elements."""
         return self._array.nbytes
 
     def tolist(self, dtype: str | None = None) -> list[Any]:
+        """The elements as a flat list, converted to `dtype` if that is given."""
         return np.asarray(self._array, dtype).tolist()  # type: ignore[no-any-return]
 
     float_data = int32_data = int64_data = tolist
 
 
 class PaddleTensor:
-    """An array for `AnalysisPredictor.run`. Scripts also fill in an empty one's attributes."""
+    """A named array, which the predictor of `create_paddle_predictor` takes and returns.
+
+    Make one from an array, or make an empty one and set its `name`, `shape`, `dtype` and `data`,
+    which is a `PaddleBuf`. The array is always copied, and a predictor refuses any `lod`.
+    """
 
     def __init__(
         self,
@@ -53,22 +61,25 @@ class PaddleTensor:
         self.name, self.lod, self.dtype = name, list(lod), DataType[array.dtype.name.upper()]
 
     def as_ndarray(self) -> NDArray[Any]:
+        """A copy of the values, as a NumPy array of this tensor's shape and dtype."""
         return np.array(self.data, self.dtype.name.lower()).reshape(self.shape)
 
 
 class AnalysisPredictor(Predictor):
-    """It runs on `PaddleTensor`s, or with `zero_copy_run` on handles."""
+    """An `inference.Predictor` that runs on `PaddleTensor` objects, or else by `zero_copy_run`."""
 
     get_input_tensor, get_output_tensor = Predictor.get_input_handle, Predictor.get_output_handle
 
     def get_input_tensor_shape(self) -> dict[str, list[int]]:
+        """Each input's declared shape by its name, with -1 for a size that may vary."""
         return {value.name: list(declared_shape(value.spec.shape)) for value in self._feeds}
 
     def zero_copy_run(self) -> bool:
+        """Run on what was copied into the handles of `get_input_tensor`, and return True."""
         return bool(super().run())
 
     def run(self, inputs: Sequence[PaddleTensor]) -> list[PaddleTensor]:  # type: ignore[override]
-        """Inputs go by their names if those are the model's, and otherwise by position."""
+        """Run the model. Inputs go by their names if those are the model's, or else by position."""
         if any(x.lod for x in inputs):
             raise NotImplementedError(f"{LOD}.")
         names = self.get_input_names()
@@ -80,5 +91,9 @@ class AnalysisPredictor(Predictor):
 
 
 def create_paddle_predictor(config: Config) -> AnalysisPredictor:
-    """Load the model that an `AnalysisConfig` names."""
+    """Load the model that an `AnalysisConfig` names, and return a predictor for it.
+
+    The predictor's `run` takes a list of `PaddleTensor` objects and returns another. Today's form
+    is `inference.create_predictor`.
+    """
     return AnalysisPredictor(config)

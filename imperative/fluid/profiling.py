@@ -37,7 +37,7 @@ def profiler(
     profile_path: str | None = None,
     tracer_option: str = "Default",
 ) -> Iterator[None]:
-    """From `start_profiler` to `stop_profiler`."""
+    """Time the ops in a `with` block, and print the tables at its end. Arguments are ignored."""
     start_profiler(state)
     try:
         yield
@@ -46,5 +46,5 @@ def profiler(
 
 
 def cuda_profiler(output_file: str, output_mode: str | None = None, config: Any = None) -> Any:
-    """`profiler`, in the place of NVIDIA's."""
+    """The same as `profiler`. It stands in for NVIDIA's profiler, and writes no file."""
     return profiler("GPU")

@@ -57,7 +57,7 @@ class _Members:
     """They become those of `Program`, which is also its own only block."""
 
     idx, parent_idx = 0, -1
-    program = desc = property(lambda self: self)
+    program = desc = property(lambda self: self, doc="The program itself, which is its only block.")
 
     def create_var(
         self: Any,
@@ -69,7 +69,12 @@ class _Members:
         lod_level: int = 0,
         type: object = None,
     ) -> Tensor:
-        """A variable to feed or to write to, or the one that already has this name."""
+        """Add a variable to the program, or return the one that already has this name.
+
+        With a `shape` it is an input to feed, and without one it is empty, for an op to write to. A
+        `persistable` variable is state, whose first value must come from a file, another program or
+        the scope. This method is fluid's, and exists once `fluid` has been imported.
+        """
         if name in self.values:
             return self.var(name)  # type: ignore[no-any-return]
         name = name or unique_name("_generated_var")
@@ -83,7 +88,7 @@ class _Members:
     def create_parameter(
         self: Any, shape: Sequence[int], dtype: DTypeLike, **settings: Any
     ) -> Tensor:
-        """`settings` are those of a `ParamAttr`."""
+        """Add a parameter to the program. `settings` are the arguments of a `ParamAttr`."""
         with _building(self):
             return create_parameter(shape, dtype, attr=ParamAttr(**settings))  # type: ignore[no-any-return]
 
@@ -104,11 +109,15 @@ class _Members:
         attrs: Mapping[str, Any] | None = None,
         stop_gradient: bool = False,
     ) -> None:
-        """As `LayerHelper`'s."""
+        """Add the Paddle op called `type`, whose slots `inputs` and `outputs` map to variables.
+
+        It takes any op without blocks that an imported Paddle model may have, with its `attrs`.
+        """
         with _building(self):
             LayerHelper(type).append_op(type, inputs, outputs, attrs, stop_gradient)
 
     def iter_parameters(self: Any) -> Iterator[Tensor]:
+        """An iterator over `all_parameters()`."""
         yield from self.all_parameters()
 
     _var_recursive = Program.var
@@ -135,7 +144,7 @@ class _Members:
 
 
 class _Description:
-    """A variable's `desc`."""
+    """Fluid's description of a variable, with the methods `name()`, `shape()` and `dtype()`."""
 
     def __init__(self, variable: Tensor) -> None:
         self._variable = variable

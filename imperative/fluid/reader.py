@@ -1,4 +1,4 @@
-"""Feeding programs from readers, which are functions that give an iterator of samples."""
+"""Feeding programs from readers. A reader is a function that returns an iterator of samples."""
 
 import itertools
 import weakref
@@ -63,7 +63,18 @@ def _column(samples: Sequence[Any], variable: Tensor) -> Any:
 
 
 class DataFeeder:
-    """Turns a list of samples, each with an entry for each variable, into a feed."""
+    """Turns a list of samples into the `feed` of `Executor.run`.
+
+    `feed_list` holds the input variables, or their names in `program`. Each sample has an entry for
+    each of them, in that order. `place` has no effect.
+
+    >>> from imperative import fluid
+    >>> with fluid.program_guard(fluid.Program()):
+    ...     feeder = fluid.DataFeeder([fluid.data("x", [None, 2]), fluid.data("y", [None, 1])])
+    >>> feed = feeder.feed([([1, 2], 0), ([3, 4], 1)])
+    >>> feed["x"].tolist(), feed["y"].tolist()
+    ([[1.0, 2.0], [3.0, 4.0]], [[0.0], [1.0]])
+    """
 
     def __init__(
         self, feed_list: Sequence[Any], place: Any = None, program: Program | None = None
@@ -72,6 +83,10 @@ class DataFeeder:
         self._variables = [named(x) if isinstance(x, str) else x for x in feed_list]
 
     def feed(self, iterable: Iterable[Any]) -> dict[str, Any]:
+        """Stack a list of samples into a dict from each variable's name to an array.
+
+        The array has the variable's dtype, and is reshaped to its shape if their ranks differ.
+        """
         samples = list(iterable)
         if wrong := [len(sample) for sample in samples if len(sample) != len(self._variables)]:
             raise ValueError(
@@ -82,6 +97,7 @@ class DataFeeder:
         }
 
     def feed_parallel(self, iterable: Iterable[Any], num_places: int | None = None) -> list[Any]:
+        """A list of feeds, from one list of samples for each place. `Executor.run` joins them."""
         return [self.feed(each) for each in iterable]
 
     def decorate_reader(
@@ -91,7 +107,11 @@ class DataFeeder:
         num_places: int | None = None,
         drop_last: bool = True,
     ) -> Reader:
-        """A reader of feeds, or with `multi_devices` of lists that have one for each place."""
+        """Turn a reader of lists of samples into a reader of feeds.
+
+        With `multi_devices`, each item is a list of `num_places` feeds, and `drop_last` leaves out
+        a shorter last one.
+        """
         if not multi_devices:
             return lambda: map(self.feed, reader())
         count = num_places or len(cpu_places())
@@ -99,10 +119,18 @@ class DataFeeder:
 
 
 class GeneratorLoader:
-    """What `DataLoader.from_generator` gives. Set one of the three kinds of generator.
+    """A loader of batches from a Python generator, which `DataLoader.from_generator` makes.
 
-    Eagerly, it gives lists of tensors. For a program it gives a feed for each place; or, after
-    `start()`, it feeds each run by itself, until that raises `core.EOFException`.
+    Give it data with `set_sample_generator`, `set_sample_list_generator` or `set_batch_generator`.
+    Eagerly, iterating gives a list of tensors for each batch. For a program it gives a `feed` for
+    `Executor.run`. Alternatively, `start()` has it feed each run by itself.
+
+    Nothing is read ahead, so `capacity`, `use_double_buffer` and `use_multiprocess` have no effect.
+
+    Args:
+        feed_list: The program's input variables, in the order of a sample's entries.
+        return_list: For a program, give each place's batch as a list instead of a dict by name.
+        drop_last: With several places, leave out a last step that lacks a batch for each.
     """
 
     queue = SimpleNamespace(size=lambda: 0)  # of batches that are read ahead
@@ -124,12 +152,15 @@ class GeneratorLoader:
         self._cursor: Iterator[Any] | None = None  # for `next`
 
     def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
-        """Each item has an array for each variable."""
+        """Read from `reader`, each of whose items has one whole array for each variable.
+
+        With a list of `places`, a program's step takes a batch for each. It returns the loader.
+        """
         self._reader, self._places = reader, len(places) if isinstance(places, list | tuple) else 1
         return self
 
     def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:
-        """Each item is a list of samples, as from `batch`."""
+        """Read from `reader`, each of whose items is a list of samples, as `paddle.batch` gives."""
 
         def arrays(samples: Any) -> list[Any]:
             if self._variables:
@@ -141,6 +172,7 @@ class GeneratorLoader:
     def set_sample_generator(
         self, reader: Reader, batch_size: int, drop_last: bool = True, places: Any = None
     ) -> Self:
+        """Read single samples from `reader`, and group them into batches of `batch_size`."""
         return self.set_sample_list_generator(batch(reader, batch_size, drop_last), places)
 
     decorate_batch_generator = decorate_tensor_provider = set_batch_generator
@@ -171,10 +203,12 @@ class GeneratorLoader:
     next = __next__
 
     def start(self) -> None:
+        """Begin an epoch, in which each run takes a batch until one raises `core.EOFException`."""
         self._running = iter(self)
         _started.add(self)
 
     def reset(self) -> None:
+        """End the epoch that `start` began, so that runs are no longer fed."""
         self._running = iter(())
         _started.discard(self)
 
@@ -197,7 +231,11 @@ PyReader = GeneratorLoader
 
 
 class DataLoader(io.DataLoader):
-    """As `paddle.io`'s. With a `feed_list` and no `return_list`, it gives a program's feeds."""
+    """Loads batches from a `Dataset`, as `paddle.io.DataLoader` does.
+
+    In a program, with a `feed_list` and no `return_list`, it gives feeds for `Executor.run` instead
+    of lists. To load from a reader, use `from_generator`.
+    """
 
     from_generator: Callable[..., GeneratorLoader] = GeneratorLoader
 

@@ -8,11 +8,21 @@ __getattr__ = missing(__name__)
 
 
 class L1Decay(modern.L1Decay):
+    """Adds `regularization_coeff * sign(weight)` to the gradient, as an L1 penalty would.
+
+    In a `ParamAttr`, it replaces the optimizer's `regularization` for that parameter.
+    """
+
     def __init__(self, regularization_coeff: float = 0.0) -> None:
         super().__init__(regularization_coeff)
 
 
 class L2Decay(modern.L2Decay):
+    """Adds `regularization_coeff * weight` to the gradient, which is ordinary weight decay.
+
+    In a `ParamAttr`, it replaces the optimizer's `regularization` for that parameter.
+    """
+
     def __init__(self, regularization_coeff: float = 0.0) -> None:
         super().__init__(regularization_coeff)
 

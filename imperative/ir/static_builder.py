@@ -248,12 +248,24 @@ _DEFAULTS = Program(), Program()
 
 
 def default_main_program() -> Program:
-    """The program that ops go into in static mode."""
+    """The program that ops go into in static mode. `program_guard` chooses another for a while.
+
+    >>> program = paddle.static.Program()
+    >>> with paddle.static.program_guard(program):
+    ...     paddle.static.default_main_program() is program
+    True
+    """
     return (modes.programs or _DEFAULTS)[0]
 
 
 def default_startup_program() -> Program:
-    """The program that gives new parameters their initial values. Run it once."""
+    """The program that gives new parameters their initial values. Run it once.
+
+    >>> main, startup = paddle.static.Program(), paddle.static.Program()
+    >>> with paddle.static.program_guard(main, startup):
+    ...     paddle.static.default_startup_program() is startup
+    True
+    """
     return (modes.programs or _DEFAULTS)[1]
 
 

@@ -1,4 +1,9 @@
-"""Fluid's eager mode."""
+"""Fluid's eager mode: layers as classes, learning rate schedules, checkpoints and tracing.
+
+Use them under `guard`. A layer's `act`, `param_attr` and `bias_attr` are as in `fluid.layers`. Most
+layers also take a name as an extra first argument, as they did up to Paddle 1.6. Today's layers are
+in `nn`, and need no guard.
+"""
 
 from imperative.fluid import core, framework
 from imperative.fluid import layers as _layers

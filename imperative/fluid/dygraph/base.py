@@ -36,7 +36,11 @@ __getattr__ = missing(__name__)
 
 @dataclasses.dataclass
 class BackwardStrategy:
-    """For `backward`, whose sums always have one order."""
+    """Settings that a script may pass to `backward`, and that have no effect.
+
+    In Paddle, `sort_sum_gradient` fixed the order in which gradients add up. Here it is always
+    fixed.
+    """
 
     sort_sum_gradient: bool = False
 
@@ -52,7 +56,10 @@ def grad(
     no_grad_vars: Any = None,
     backward_strategy: BackwardStrategy | None = None,
 ) -> list[Any]:
-    """`paddle.grad`."""
+    """The gradients of `outputs` with respect to each of `inputs`, in a list: `paddle.grad`.
+
+    It takes that function's arguments, and `backward_strategy`, which has no effect.
+    """
     how = retain_graph, create_graph, only_inputs, allow_unused
     return autograd.grad(outputs, inputs, grad_outputs, *how, no_grad_vars)
 
@@ -63,7 +70,10 @@ def _switch_tracer_mode_guard_(is_train: bool = True) -> Context:
 
 
 def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Tensor:
-    """A copy of an array, or a tensor itself."""
+    """Copy an array, a list or a number into a tensor: today's `to_tensor`.
+
+    A tensor is returned as it is, and a scalar gets the shape `[1]`. `zero_copy` has no effect.
+    """
     if isinstance(value, Tensor):
         return value
     x = to_tensor(value if isinstance(value, list | tuple | float) else np.asarray(value))
@@ -74,7 +84,10 @@ def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = No
 
 
 def save_dygraph(state_dict: Mapping[str, Any], model_path: PathLike) -> None:
-    """To PATH.pdparams if it holds parameters, and otherwise to PATH.pdopt."""
+    """Save a layer's state dict as `model_path + ".pdparams"`, or an optimizer's with `".pdopt"`.
+
+    The dict's contents tell which it is. Today's form is `paddle.save`, which adds no suffix.
+    """
     has_weights = any(isinstance(x, Parameter) for x in state_dict.values())
     is_optimizers = not has_weights and all(
         key.endswith(("_0", "global_step", "LR_Scheduler", "_with_state")) for key in state_dict
@@ -83,20 +96,21 @@ def save_dygraph(state_dict: Mapping[str, Any], model_path: PathLike) -> None:
 
 
 def save_persistables(model_dict: Mapping[str, Any], dirname: PathLike = "save_dir") -> None:
-    """Paddle 1.5's `save_dygraph`, to a folder."""
+    """Save a state dict in the folder `dirname`. This is Paddle 1.5's form of `save_dygraph`."""
     save_dygraph(model_dict, Path(dirname, "model"))
 
 
 def load_persistables(dirname: PathLike = "save_dir") -> tuple[Any, Any]:
-    """From `save_persistables`, here or in Paddle 1.5, which wrote a file for each variable."""
+    """Load a folder from `save_persistables`, here or in Paddle 1.5, as `load_dygraph` does."""
     return load_dygraph(Path(dirname, "model") if any(Path(dirname).glob("model.pd*")) else dirname)
 
 
 def load_dygraph(model_path: PathLike, keep_name_table: bool = False) -> tuple[Any, Any]:
-    """The arrays in PATH.pdparams and in PATH.pdopt, or None for one that is not there.
+    """Load what `save_dygraph` wrote, as a pair of the layer's state dict and the optimizer's.
 
-    The path may also be that of a saved model, or of a folder with a file for each variable.
-    With `keep_name_table`, one more entry gives the parameter's name for each key.
+    They hold the arrays in `model_path + ".pdparams"` and `".pdopt"`, and one whose file is missing
+    is None. The path may also be that of a saved model, or of a folder with a file for each
+    variable. With `keep_name_table`, one more entry gives the parameter's name for each key.
     """
     prefix = os.fspath(model_path).removesuffix(".pdparams").removesuffix(".pdopt")
     paths = [Path(prefix + suffix).expanduser() for suffix in (".pdparams", ".pdopt")]

@@ -16,15 +16,15 @@ class _Container(Layer):
 
 
 class Sequential(nn.Sequential, _Container):
-    """As `nn.Sequential`."""
+    """Calls its layers in order, each on the result of the one before, as `nn.Sequential` does."""
 
 
 class LayerList(nn.LayerList, _Container):
-    """As `nn.LayerList`."""
+    """A list of layers whose parameters belong to the layer that holds it, as `nn.LayerList` is."""
 
 
 class ParameterList(nn.ParameterList, _Container):
-    """As `nn.ParameterList`."""
+    """A list of parameters that belong to the layer that holds it, as `nn.ParameterList` is."""
 
 
 class _Loss(Layer):
@@ -34,19 +34,23 @@ class _Loss(Layer):
 
 
 class MSELoss(nn.MSELoss, _Loss):
-    """As `nn.MSELoss`, with a sum or mean of shape [1]."""
+    """The squared error `(input - label) ** 2`, as `nn.MSELoss`. A sum or mean has shape `[1]`."""
 
 
 class L1Loss(nn.L1Loss, _Loss):
-    """As `nn.L1Loss`, with a sum or mean of shape [1]."""
+    """The absolute error `abs(input - label)`, as in `nn.L1Loss`. A sum or mean has shape `[1]`."""
 
 
 class BCELoss(nn.BCELoss, _Loss):
-    """As `nn.BCELoss`, with a sum or mean of shape [1]."""
+    """Binary cross entropy of probabilities, as in `nn.BCELoss`. A sum or mean has shape `[1]`."""
 
 
 class NLLLoss(nn.NLLLoss, _Loss):
-    """As `nn.NLLLoss`, with a sum or mean of shape [1]."""
+    """`-input[label]`, for log-probabilities `[N, classes]` and class ids `[N]`.
+
+    It is `nn.NLLLoss`, except that `reduction` comes before `ignore_index`, and a sum or mean has
+    shape `[1]`.
+    """
 
     def __init__(
         self, weight: Tensor | None = None, reduction: str = "mean", ignore_index: int = -100
@@ -55,7 +59,10 @@ class NLLLoss(nn.NLLLoss, _Loss):
 
 
 class GRUUnit(Layer):
-    """See `layers.gru_unit`. `size` is that of the input, three times the state's."""
+    """One step of a GRU on an input that is already projected: the layer form of `layers.gru_unit`.
+
+    It is called on `input` `[batch, size]` and `hidden` `[batch, size // 3]`.
+    """
 
     @scoped("gru_unit")
     def __init__(
@@ -74,5 +81,5 @@ class GRUUnit(Layer):
         self.bias = self.create_parameter([1, 3 * width], bias_attr, is_bias=True)
 
     def forward(self, input: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The new state, the old one after the reset gate, and the gates beside the candidate."""
+        """Return the new state, the old one times the reset gate, and the gates and candidate."""
         return gru_step(input, hidden, self.weight, self.bias, *self._how)

@@ -16,11 +16,12 @@ class _Held(LearningRateDecay):
         self.epoch_num = 0
 
     def current(self) -> Tensor:
+        """The present rate, as a tensor `[1]`."""
         return self.create_lr_var(float(self.learning_rate))
 
 
 class LambdaDecay(_Held):
-    """`learning_rate * lr_lambda(n)`, after n calls of `epoch`."""
+    """A rate of `learning_rate * lr_lambda(n)`, after the script has called `epoch()` `n` times."""
 
     _state = "epoch_num", "learning_rate"
 
@@ -33,13 +34,13 @@ class LambdaDecay(_Held):
         return self.base_lr * float(self.lr_lambda(self.epoch_num))
 
     def epoch(self, epoch: int | None = None) -> None:
-        """Go on to this epoch, by default the next."""
+        """Go on to the epoch with this number, by default the next, and update the rate."""
         self.epoch_num = self.epoch_num + 1 if epoch is None else epoch
         self.learning_rate = self.get_lr()
 
 
 class StepDecay(LambdaDecay):
-    """Multiplied by `decay_rate` every `step_size` epochs."""
+    """A rate of `learning_rate * decay_rate ** (n // step_size)`, after `n` calls of `epoch()`."""
 
     def __init__(self, learning_rate: float, step_size: int, decay_rate: float = 0.1) -> None:
         period = integer(step_size, "step_size", minimum=1)
@@ -47,7 +48,10 @@ class StepDecay(LambdaDecay):
 
 
 class MultiStepDecay(LambdaDecay):
-    """Multiplied by `decay_rate` at each of the epochs in `milestones`."""
+    """A rate that is multiplied by `decay_rate` at each epoch in `milestones`.
+
+    The script advances it by calling `epoch()`.
+    """
 
     def __init__(
         self, learning_rate: float, milestones: Sequence[int], decay_rate: float = 0.1
@@ -57,10 +61,19 @@ class MultiStepDecay(LambdaDecay):
 
 
 class ReduceLROnPlateau(_Held):
-    """Multiplied by `decay_rate` once more than `patience` losses in a row are no better.
+    """A rate that is multiplied by `decay_rate` when the loss has stopped improving.
 
-    A loss is better if it beats the best by `threshold`, which is a share of the best if
-    `threshold_mode` is "rel". The `cooldown` losses after a change are ignored.
+    The script calls `step(loss)` after each epoch. Today's form is `optimizer.lr.ReduceOnPlateau`.
+
+    Args:
+        mode: `"min"` if lower values are better, and `"max"` if higher ones are.
+        patience: The rate falls once more than this many losses in a row are no better.
+        verbose: Print each new rate.
+        threshold: By how much a loss must beat the best so far to be better.
+        threshold_mode: `"rel"` if the threshold is a share of the best loss, or else `"abs"`.
+        cooldown: How many losses are ignored after a change.
+        min_lr: The lowest rate.
+        eps: A change that is no larger than this is not made.
     """
 
     _state = "cooldown_counter", "best_loss", "num_bad_epochs", "epoch_num", "learning_rate"

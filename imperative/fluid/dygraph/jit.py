@@ -43,7 +43,11 @@ def _save(
 
 
 class TracedLayer:
-    """Make one with `trace`. It shares the layer's parameters, and gives a list of arrays."""
+    """A layer's trace as a program, to run or to save for inference. Make one with `trace`.
+
+    It shares the layer's parameters. Calling it on a list of inputs gives a list of NumPy arrays.
+    Today's forms are `jit.to_static` and `jit.save`.
+    """
 
     def __init__(self, layer: Layer, inputs: Sequence[Tensor]) -> None:
         self._layer, self._inputs = layer, inputs
@@ -62,12 +66,16 @@ class TracedLayer:
 
     @staticmethod
     def trace(layer: Layer, inputs: Tensor | Sequence[Tensor]) -> tuple[Any, "TracedLayer"]:
-        """The layer's result, and its trace."""
+        """Run `layer` on `inputs`, a tensor or a list, and return its result and a `TracedLayer`.
+
+        The trace takes any batch size, unless the layer depends on the one that it was given.
+        """
         listed = list(leaves(inputs))
         return layer(*listed), TracedLayer(layer, listed)
 
     @property
     def program(self) -> Program:
+        """The `Program` that was recorded."""
         return self._replay.program
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -83,41 +91,59 @@ class TracedLayer:
         feed: Sequence[int] | None = None,
         fetch: Sequence[int] | None = None,
     ) -> None:
-        """In evaluation mode, with the inputs and results at these positions, by default all."""
+        """Save the layer in evaluation mode to a folder, for `fluid.io.load_inference_model`.
+
+        `feed` and `fetch` list the positions of the inputs and results to keep, by default all.
+        """
         _save(self._graph(is_training=False), dirname, feed, fetch)
 
     def set_strategy(self, build_strategy: Any = None, exec_strategy: Any = None) -> None:
-        """Changes nothing. These tuned Paddle's executor."""
+        """Do nothing. In Paddle, these strategies tuned the executor."""
 
 
 def dygraph_to_static_func(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function itself, which builds a program if it is given variables."""
+    """A decorator that returns the function unchanged.
+
+    Given variables, the function builds a program by itself. Unlike in Paddle, its Python `if` and
+    `while` are not rewritten into ops.
+    """
     return function
 
 
 class ProgramTranslator:
-    """Switches `declarative`, and saves its programs. It traces, and rewrites no source."""
+    """Switches `declarative` on and off, and gets or saves the programs that it makes.
+
+    Unlike Paddle's, it traces functions and rewrites no source, so it has no `get_code`.
+    """
 
     @classmethod
     def get_instance(cls) -> "ProgramTranslator":
+        """A translator. They all share one switch, so any serves as Paddle's single instance."""
         return cls()
 
     @property
     def enable_declarative(self) -> bool:
+        """Whether `declarative` functions are traced. If not, they run as plain eager code."""
         return bool(settings.is_enabled)
 
     def enable(self, enable_declarative: bool) -> None:
+        """Switch the tracing of all `declarative` functions on or off: `jit.enable_to_static`."""
         enable_to_static(enable_declarative)
 
     def get_func(self, dygraph_func: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the function itself, which builds a program if it is given variables."""
         return dygraph_func
 
     def get_output(self, dygraph_func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call a function or a layer as if it were `declarative`, and return its result."""
         self._function = _as_static(dygraph_func)  # alive, for `save_inference_model`
         return self._function(*args, **kwargs)
 
     def get_program(self, dygraph_func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """The main and startup programs for these arguments, with the inputs and the results."""
+        """Trace a call, and return `(main_program, startup_program, inputs, outputs)`.
+
+        The startup program is empty, since the parameters already have their values.
+        """
         self.get_output(dygraph_func, *args, **kwargs)
         owner = getattr(self._function.dygraph_function, "__self__", None)
         graph = capture(self._function, None, getattr(owner, "training", True), with_grad=False)
@@ -129,7 +155,7 @@ class ProgramTranslator:
         feed: Sequence[int] | None = None,
         fetch: Sequence[int] | None = None,
     ) -> None:
-        """As `TracedLayer`'s, for the `declarative` function that was traced last."""
+        """Save the `declarative` function that was traced last, as a `TracedLayer` saves itself."""
         if (function := settings.latest and settings.latest()) is None:
             raise RuntimeError("there is nothing to save; first call a @declarative function")
         _save(capture(function, None, is_training=False, with_grad=False), dirname, feed, fetch)

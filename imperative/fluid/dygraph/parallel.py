@@ -15,11 +15,17 @@ __getattr__ = missing(__name__)
 
 
 def prepare_context(strategy: Any = None) -> Any:
-    """`distributed.init_parallel_env`. It returns the strategy to give to DataParallel."""
+    """Join the job, as `distributed.init_parallel_env` does, and return a strategy.
+
+    The strategy is a `ParallelEnv`, which scripts pass on to `DataParallel`.
+    """
     distributed.init_parallel_env()
     return strategy if isinstance(strategy, ParallelStrategy) else ParallelStrategy()
 
 
 class DataParallel(_DataParallel, Layer):
-    """`paddle.DataParallel`. Gradients are averaged once, in `backward`, whether or not a script
-    calls `scale_loss` and `apply_collective_grads`."""
+    """Wraps a layer so that its gradients are averaged over the ranks, as in `paddle.DataParallel`.
+
+    The averaging happens once, in `backward`, whether or not the script calls `scale_loss` and
+    `apply_collective_grads`.
+    """

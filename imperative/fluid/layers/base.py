@@ -32,7 +32,24 @@ class Owner(str):
 
 
 class Layer(nn.Layer):
-    """As `nn.Layer`. In a program, parameters that have one name are one, as the first was made."""
+    """The base class of fluid's eager layers: an `nn.Layer` that also works in fluid's programs.
+
+    A subclass makes parameters and sublayers in `__init__`, and defines `forward`. `name_scope` is
+    the stem of its parameters' names. In a program, parameters that have the same name are one
+    parameter, which keeps the settings of the first.
+
+    >>> from imperative import fluid
+    >>> class Net(fluid.dygraph.Layer):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.hidden = fluid.dygraph.Linear(4, 3, act="relu")
+    ...
+    ...     def forward(self, x):
+    ...         return self.hidden(x)
+    >>> with fluid.dygraph.guard():
+    ...     Net()(paddle.ones([2, 4])).shape
+    [2, 3]
+    """
 
     _is_built = _is_early = False
     _rank = 2  # of its windows, if it has any
@@ -61,6 +78,12 @@ class Layer(nn.Layer):
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Any:
+        """Make a parameter of `shape`, or return None if `attr` is False.
+
+        Unless `attr` names it, it is called after the layer, as in `linear_0.w_0` or
+        `linear_0.b_0`. If the startup program already has a parameter of that name, that one is
+        returned.
+        """
         if attr is False:
             return None
         settings, startup = as_attr(attr), getattr(modes.builder, "startup", None)
@@ -88,6 +111,7 @@ class Layer(nn.Layer):
         include_sublayers: bool = True,
         remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, nn.Layer]]:
+        """Pairs of a path and a layer, at any depth. `include_sublayers=False` omits them all."""
         if not include_sublayers:
             return iter([(prefix, self)] * include_self)
         return super().named_sublayers(prefix, include_self, remove_duplicate=remove_duplicate)
@@ -95,7 +119,7 @@ class Layer(nn.Layer):
     def sublayers(  # type: ignore[override]
         self, include_sublayers: bool = True, *, include_self: bool = False
     ) -> list[nn.Layer]:
-        """The layers in this one at any depth, or without `include_sublayers` none of them."""
+        """A list of the layers in this one at any depth, or none without `include_sublayers`."""
         named = self.named_sublayers("", include_self, include_sublayers=include_sublayers)
         return [layer for _, layer in named]
 
@@ -105,6 +129,12 @@ class Layer(nn.Layer):
         include_sublayers: bool = True,
         use_structured_name: bool = True,
     ) -> Any:
+        """Copy values from a state dict into the parameters: today's `set_state_dict`.
+
+        With `include_sublayers=False`, only this layer's own parameters change. With
+        `use_structured_name=False`, the keys are the parameters' names, such as `linear_0.w_0`,
+        instead of their attribute paths.
+        """
         own = self.state_dict(include_sublayers=include_sublayers)
         rest = {key: x for key, x in own_state(self).items() if key not in own}
         return self.set_state_dict({**stat_dict, **rest}, use_structured_name)

@@ -16,7 +16,11 @@ __all__ = ["bilinear_tensor_product"]
 
 
 class BilinearTensorProduct(Layer):
-    """out[n, k] = x[n] @ weight[k] @ y[n] + bias[0, k]."""
+    """A bilinear layer: `out[n, k] = x[n] @ weight[k] @ y[n] + bias[0, k]`, and then `act`.
+
+    It is called on `x` `[N, input1_dim]` and `y` `[N, input2_dim]`, and gives `[N, output_dim]`.
+    Today's form is `nn.Bilinear`.
+    """
 
     @scoped("bilinear_tensor_product")
     def __init__(
@@ -49,6 +53,10 @@ def bilinear_tensor_product(
     param_attr: AttrLike = None,
     bias_attr: AttrLike = None,
 ) -> Any:
+    """A bilinear layer: `out[n, k] = x[n] @ weight[k] @ y[n] + bias[0, k]`, and then `act`.
+
+    `x` `[N, A]` and `y` `[N, B]` give `[N, size]`. It makes a weight `[size, A, B]` and a bias.
+    """
     settings = channels_of(x), channels_of(y), size, None, act, param_attr, bias_attr
     kind = BilinearTensorProduct
     return layer_for(kind, name, "bilinear_tensor_product", x, *settings)(x, y)

@@ -45,12 +45,16 @@ array_read, array_length = operator(tensor_array.array_read), operator(tensor_ar
 def tensor_array_to_tensor(
     input: tensor_array.Array, axis: int = 1, name: str | None = None, use_stack: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The tensors concatenated or stacked along `axis`, and each one's size there."""
+    """Concatenate the tensors of an array along `axis`, or with `use_stack` stack them there.
+
+    It returns the joined tensor, and a vector with each part's size along that axis.
+    """
     return tensor_array.tensor_array_to_tensor(input, axis, use_stack)
 
 
 @operator
 def is_empty(x: Tensor, cond: Tensor | None = None) -> Tensor:
+    """Whether `x` has no elements, as a bool tensor `[1]` that is also stored in any `cond`."""
     return stored_in(cond, shapes.is_empty(x))
 
 
@@ -68,10 +72,12 @@ def _expect_flags(x: Any, name: str) -> None:
 
 
 class While:
-    """Repeats its `block()` for as long as `cond` is true. `is_test` is only a hint.
+    """A loop in a program, which repeats its `block()` while the bool variable `cond` is true.
 
-    The block changes `cond` and other variables in place, by `assign`, `increment`,
-    `less_than(..., cond=cond)` and the like, and writes to arrays. Variables keep their shapes.
+    The block must change `cond` in place, as `less_than(i, n, cond=cond)` does. It changes other
+    variables by `assign` and `increment`, which keep their shapes, and may write to arrays.
+    `is_test` has no effect. Today's form is `static.nn.while_loop`, or Python's `while` in eager
+    code.
     """
 
     def __init__(self, cond: Tensor, is_test: bool = False, name: str | None = None) -> None:
@@ -80,6 +86,7 @@ class While:
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
+        """A context manager. The ops that are added within it are the loop's body."""
         loop = Loop(builder_of_block("While", self.cond_var))
         with loop.repeated_while(lambda: self.cond_var):
             yield
@@ -91,8 +98,10 @@ class While:
 
 
 class Switch:
-    """Runs the block of the first `case` whose condition is true, or else that of `default`.
+    """A chain of `if`, `elif` and `else` in a program.
 
+    Within `with Switch() as switch:`, write a block `with switch.case(condition):` for each case,
+    and last perhaps `with switch.default():`. Only the first block whose condition is true runs.
     The blocks give their results by `assign` to variables from outside.
     """
 
@@ -107,6 +116,7 @@ class Switch:
 
     @in_fluid_mode
     def case(self, condition: Tensor) -> Context:
+        """A block that runs if the bool `condition` is true and no earlier case's was."""
         _expect_flags(condition, "Switch.case")
         before = self._is_unmatched
         self._is_unmatched = ~condition if before is None else before & ~condition
@@ -114,16 +124,18 @@ class Switch:
         return only_if(builder_of_block("Switch"), is_first)
 
     def default(self) -> Context:
+        """A block that runs if no case's condition is true."""
         if self._is_unmatched is None:
             raise ValueError("a Switch needs a case before its default")
         return only_if(builder_of_block("Switch", self._is_unmatched), self._is_unmatched)
 
 
 class IfElse:
-    """Sends each row of a batch through one of two blocks, as `cond` [batch, 1] says.
+    """Sends each row of a batch through one of two blocks, as the bool `cond` `[batch, 1]` says.
 
-    In a block, `input(x)` gives its rows of x and `output` takes its results. Calling the object
-    then gives those in a list, with the rows back in their order.
+    Within `true_block()` and `false_block()`, `input(x)` gives that block's rows of `x`, and
+    `output` takes its results. Calling the object then returns a list of the results, with the rows
+    back in their first order.
     """
 
     @in_fluid_mode
@@ -142,9 +154,11 @@ class IfElse:
             self._side = None
 
     def true_block(self) -> Context:
+        """A context manager for the computation on the rows where `cond` is true."""
         return self._block(True)
 
     def false_block(self) -> Context:
+        """A context manager for the computation on the rows where `cond` is false."""
         return self._block(False)
 
     def _current_side(self) -> bool:
@@ -154,9 +168,11 @@ class IfElse:
 
     @in_fluid_mode
     def input(self, x: Tensor) -> Tensor:
+        """The rows of `x` that belong to the current block."""
         return x.index_select(self._rows[self._current_side()])
 
     def output(self, *outs: Tensor) -> None:
+        """Add results of the current block. Both blocks list theirs in the same order."""
         self._outputs[self._current_side()].extend(outs)
 
     @in_fluid_mode

@@ -41,9 +41,18 @@ def gru_unit(
     gate_activation: str = "sigmoid",
     origin_mode: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """One step, on an `input` that is already projected to `size`, three times the hidden width.
+    """One step of a GRU, whose `input` `[batch, 3 * n]` has already been projected.
 
-    It gives the new hidden state, the old one after the reset gate, and the gates.
+    `hidden` is `[batch, n]`, and `size` is `3 * n`. It makes a weight `[n, 3 * n]` and a bias,
+    which is added to the input. With `xu`, `xr` and `xc` as the thirds of that sum, the step is::
+
+        u = gate_activation(xu + hidden @ Wu)
+        r = gate_activation(xr + hidden @ Wr)
+        c = activation(xc + (r * hidden) @ Wc)
+        new_hidden = (1 - u) * hidden + u * c
+
+    `origin_mode` swaps `u` and `1 - u`. An activation is `"identity"`, `"sigmoid"`, `"tanh"` or
+    `"relu"`. It returns `new_hidden`, `r * hidden`, and `u`, `r` and `c` side by side.
     """
     layer, n = Layer("gru_unit", dtype_of(input)), integer(size, "size", minimum=3) // 3
     weight = layer.create_parameter([n, 3 * n], param_attr)
@@ -60,7 +69,12 @@ def lstm_unit(
     param_attr: AttrLike = None,
     bias_attr: AttrLike = None,
 ) -> tuple[Tensor, Tensor]:
-    """One step, which gives the new hidden state and cell."""
+    """One step of an LSTM on `x_t` `[batch, width]`. It returns the new hidden state and cell.
+
+    The states are `[batch, n]`. One `fc` of the input joined with the hidden state gives the input,
+    forget and output gates and the candidate, in that order. `forget_bias` is added to the forget
+    gate before its sigmoid.
+    """
     gates = fc(concat([x_t, hidden_t_prev], 1), 4 * cell_t_prev.shape[1], 1, param_attr, bias_attr)
     return lstm_step(gates, cell_t_prev, forget_bias)
 
@@ -93,7 +107,16 @@ class _Unit(Layer):
 
 
 class BasicGRUUnit(_Unit):
-    """`new_hidden = unit(input, pre_hidden)`."""
+    """One step of a GRU, called as `new_hidden = unit(input, pre_hidden)`.
+
+    The input is `[batch, width]`, and the states are `[batch, hidden_size]`. The first call makes
+    the parameters. The activations are functions, by default sigmoid and tanh. Unlike in
+    `nn.GRUCell`, the reset gate is applied before the product::
+
+        r, u = gate_activation(concat(input, h) @ Wg + bg)
+        c = activation(concat(input, r * h) @ Wc + bc)
+        new_hidden = u * h + (1 - u) * c
+    """
 
     def _build_once(self, input: Tensor, pre_hidden: Tensor) -> None:
         self._gate_weight = self._new_weight(input, 2, "_gate")
@@ -110,7 +133,15 @@ class BasicGRUUnit(_Unit):
 
 
 class BasicLSTMUnit(_Unit):
-    """`new_hidden, new_cell = unit(input, pre_hidden, pre_cell)`."""
+    """One step of an LSTM, called as `new_hidden, new_cell = unit(input, pre_hidden, pre_cell)`.
+
+    The input is `[batch, width]`, and the states are `[batch, hidden_size]`. The first call makes
+    one weight `[width + hidden_size, 4 * hidden_size]` and one bias. With the default activations::
+
+        i, g, f, o = concat(input, pre_hidden) @ W + b
+        new_cell = pre_cell * sigmoid(f + forget_bias) + sigmoid(i) * tanh(g)
+        new_hidden = tanh(new_cell) * sigmoid(o)
+    """
 
     def __init__(
         self,
@@ -152,12 +183,13 @@ def _map_shapes(function: Callable[[Any], Any], nest: Any) -> Any:
 
 
 class RNNCell:
-    """A subclass defines `call(inputs, states)`, which gives the outputs and the new states.
+    """The base class of the cells that `rnn` and the decoders run.
 
-    With a `state_shape`, which leaves out the batch, `rnn` can start it from zeros.
+    A subclass defines `call`. If it also defines `state_shape`, `rnn` can start it from zeros.
     """
 
     def call(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
+        """Take one step, and return `(outputs, new_states)`. Each may be a nest of tensors."""
         raise NotImplementedError(f"{type(self).__name__} must define call(inputs, states)")
 
     def forward(self, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -167,6 +199,7 @@ class RNNCell:
 
     @property
     def state_shape(self) -> Any:
+        """The shape of the state without the batch axis, or a nest of shapes for several states."""
         raise NotImplementedError(f"{type(self).__name__} needs a state_shape, or initial states")
 
     state_dtype: Any = "float32"
@@ -180,9 +213,14 @@ class RNNCell:
         init_value: float = 0,
         batch_dim_idx: int = 0,
     ) -> Any:
-        """A tensor for each shape in the nest `shape`, with the batch in front or for a first -1.
+        """States that are filled with `init_value`, for a batch as large as that of `batch_ref`.
 
-        `dtype` is one for all, or is nested likewise. None means `state_dtype`.
+        Args:
+            batch_ref: A tensor, or a nest whose first tensor is used.
+            shape: A shape or a nest of shapes, by default `state_shape`. The batch size goes in
+                front of each, or takes the place of a leading -1.
+            dtype: One dtype for all the states, or a nest of them. None means `state_dtype`.
+            batch_dim_idx: The batch axis of `batch_ref`.
         """
         batch = shape_of(utils.flatten(batch_ref)[0])[batch_dim_idx]
         dtypes = utils.flatten(self.state_dtype if dtype is None else dtype)
@@ -195,7 +233,11 @@ class RNNCell:
 
 
 class GRUCell(RNNCell):
-    """A `BasicGRUUnit`, whose hidden state is also its output."""
+    """A GRU cell for `rnn`, whose one state `[batch, hidden_size]` is also its output.
+
+    It computes as `contrib.BasicGRUUnit` does. Unlike `nn.GRUCell`, it is not told the input's
+    width, and makes its parameters at the first call.
+    """
 
     def __init__(
         self,
@@ -213,16 +255,22 @@ class GRUCell(RNNCell):
         )
 
     def call(self, inputs: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """Take one step on `inputs` `[batch, width]`, and return `(hidden, hidden)`."""
         hidden = self.gru_unit(inputs, states)
         return hidden, hidden
 
     @property
     def state_shape(self) -> list[int]:
+        """The state's shape without the batch axis: `[hidden_size]`."""
         return [self.hidden_size]
 
 
 class LSTMCell(RNNCell):
-    """A `BasicLSTMUnit`, whose states are [hidden, cell]."""
+    """An LSTM cell for `rnn`, whose states are `[hidden, cell]`, each `[batch, hidden_size]`.
+
+    It computes as `contrib.BasicLSTMUnit` does. Unlike `nn.LSTMCell`, it makes its parameters at
+    the first call, and adds `forget_bias` to the forget gate.
+    """
 
     def __init__(
         self,
@@ -240,9 +288,11 @@ class LSTMCell(RNNCell):
         self.lstm_unit = BasicLSTMUnit(name, hidden_size, *settings)
 
     def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, list[Tensor]]:  # type: ignore[override]
+        """Take one step on `inputs` `[batch, width]`, and return `(hidden, [hidden, cell])`."""
         hidden, cell = self.lstm_unit(inputs, *states)
         return hidden, [hidden, cell]
 
     @property
     def state_shape(self) -> list[list[int]]:
+        """The two states' shapes without the batch axis: `[[hidden_size], [hidden_size]]`."""
         return [[self.hidden_size], [self.hidden_size]]

@@ -1,4 +1,4 @@
-"""Fluid's layers. `layers.conv2d` and the like each make one of these and call it."""
+"""Fluid's layer classes. `layers.conv2d` and the like each make one of these and call it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -68,6 +68,12 @@ class _Weighted(Layer):
 
 
 class Linear(_Weighted):
+    """`act(input @ weight + bias)`, from `[..., input_dim]` to `[..., output_dim]`.
+
+    It is `nn.Linear` with an optional activation, named as in `fluid.layers`. The weight is
+    `[input_dim, output_dim]`.
+    """
+
     @scoped("linear")
     def __init__(
         self,
@@ -86,7 +92,11 @@ class Linear(_Weighted):
 
 
 class FC(_Weighted):
-    """It flattens all but the first `num_flatten_dims` axes, and finds their width by itself."""
+    """A fully connected layer with `size` outputs, which finds its input's width at the first call.
+
+    It keeps the first `num_flatten_dims` axes and flattens the rest, as `layers.fc` does. So by
+    default `[N, C, H, W]` gives `[N, size]`.
+    """
 
     @scoped("fc")
     def __init__(
@@ -175,16 +185,30 @@ class _ForwardConvolution(_Convolution):
 
 
 class Conv2D(_ForwardConvolution):
+    """2-D convolution and then `act`, from `[N, num_channels, H, W]` to `[N, num_filters, h, w]`.
+
+    It is the layer form of `layers.conv2d`, which describes the arguments. Today's form is
+    `nn.Conv2D`, which has no activation.
+    """
+
     _convolve = staticmethod(F.conv2d)
     __init__ = scoped("conv2d", has_lazy_channels=True)(_ForwardConvolution.__init__)
 
 
 class Conv3D(_ForwardConvolution):
+    """`Conv2D` for volumes, from `[N, num_channels, D, H, W]` to `[N, num_filters, d, h, w]`."""
+
     _convolve, _rank, _data_format = staticmethod(F.conv3d), 3, "NCDHW"
     __init__ = scoped("conv3d", has_lazy_channels=True)(_ForwardConvolution.__init__)
 
 
 class Conv2DTranspose(_Convolution):
+    """Transposed 2-D convolution and then `act`, on images `[N, num_channels, H, W]`.
+
+    It is the layer form of `layers.conv2d_transpose`. Unlike in `nn.Conv2DTranspose`, `padding`
+    comes before `stride`, and `output_size` is given to the constructor.
+    """
+
     @scoped("conv2d_transpose", has_lazy_channels=True)
     def __init__(
         self,
@@ -217,6 +241,8 @@ class Conv2DTranspose(_Convolution):
 
 
 class Conv3DTranspose(_Convolution):
+    """`Conv2DTranspose` for volumes `[N, num_channels, D, H, W]`. It has no `output_size`."""
+
     _convolve, _rank, _data_format = staticmethod(F.conv3d_transpose), 3, "NCDHW"
 
     @scoped("conv3d_transpose", has_lazy_channels=True)
@@ -245,7 +271,10 @@ class Conv3DTranspose(_Convolution):
 
 
 class Pool2D(Layer):
-    """See `layers.pool2d`."""
+    """Max or average pooling of images `[N, C, H, W]`: the layer form of `layers.pool2d`.
+
+    Unlike in `nn.MaxPool2D` and `nn.AvgPool2D`, the stride is 1 by default.
+    """
 
     @scoped("pool2d")
     def __init__(
@@ -269,7 +298,16 @@ class Pool2D(Layer):
 
 
 class PRelu(Layer):
-    """`mode` is "all", "channel" or "element". Unlike `layers.prelu`'s, its slopes start at 1."""
+    """A ReLU with learned slopes: `x` where it is positive, and `weight * x` elsewhere.
+
+    The slopes start at 1, whereas those of `layers.prelu` and `nn.PReLU` start at 0.25.
+
+    Args:
+        mode: `"all"` for one slope, `"channel"` for one for each channel on axis 1, or `"element"`
+            for one for each element of a sample.
+        channel: The number of channels, for the mode `"channel"`.
+        input_shape: The input's shape with its batch axis, for the mode `"element"`.
+    """
 
     @scoped("prelu")
     def __init__(
@@ -295,7 +333,12 @@ class PRelu(Layer):
 
 
 class Embedding(Layer):
-    """`size` is [rows, width]. With a `name_scope`, as up to Paddle 1.6, ids come as a column."""
+    """A table of vectors, whose `size` is `[rows, width]`. Ids `[...]` give vectors `[..., width]`.
+
+    The id `padding_idx` gives zeros. Gradients are dense, whatever `is_sparse` is, and
+    `is_distributed` is refused. If the layer is made with a name as its first argument, as up to
+    Paddle 1.6, the ids must be a column `[..., 1]`. Today's form is `nn.Embedding`.
+    """
 
     @scoped("embedding")
     def __init__(
@@ -326,7 +369,11 @@ class Embedding(Layer):
 
 
 class Dropout(Layer):
-    """See `layers.dropout`."""
+    """Zeroes each element with probability `p` in training: the layer form of `layers.dropout`.
+
+    Unlike `nn.Dropout`, by default it does not scale in training, and multiplies by `1 - p` in
+    evaluation. With `is_test`, it starts in evaluation mode.
+    """
 
     @scoped("dropout")
     def __init__(

@@ -34,29 +34,33 @@ gather_tree = operator(recurrences.gather_tree)
 
 
 class Decoder:
-    """What `dynamic_decode` needs."""
+    """The base class of what `dynamic_decode` runs. A subclass defines `initialize` and `step`."""
 
     def initialize(self, inits: Any, /) -> tuple[Any, Any, Tensor]:
-        """The first inputs and states, and which sequences are finished."""
+        """Return the first inputs and states, and a bool tensor of the finished sequences."""
         raise NotImplementedError(f"{type(self).__name__} must define initialize")
 
     def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, the next states and inputs, and which sequences are finished."""
+        """Decode position `time`, and return `(outputs, next_states, next_inputs, finished)`."""
         raise NotImplementedError(f"{type(self).__name__} must define step")
 
     def finalize(self, outputs: Any, final_states: Any, sequence_lengths: Tensor) -> Any:
-        """The outputs of all steps and the last states, as the caller is to get them."""
+        """Return the final outputs and states, given all steps' outputs stacked with time first.
+
+        By default they are returned unchanged.
+        """
         return outputs, final_states
 
 
 class BeamSearchDecoder(nn.BeamSearchDecoder, Decoder):
-    """As `nn.BeamSearchDecoder`, for programs too."""
+    """Beam search for `dynamic_decode`: an `nn.BeamSearchDecoder` that also works in programs."""
 
     tile_beam_merge_with_batch = staticmethod(
         operator(nn.BeamSearchDecoder.tile_beam_merge_with_batch)
     )
 
     def finalize(self, outputs: Any, final_states: Any, sequence_lengths: Tensor) -> Any:
+        """Trace each beam back, and return its token ids `[time, batch, beam]` and the states."""
         return gather_tree(outputs.predicted_ids, outputs.parent_ids), final_states
 
 
@@ -108,23 +112,27 @@ def dynamic_decode(
 
 
 class DecodeHelper:
-    """How a `BasicDecoder` gets each step's inputs."""
+    """The base class of what chooses each step's tokens and next inputs for a `BasicDecoder`."""
 
     def initialize(self) -> tuple[Any, Tensor]:
-        """The first inputs, and which sequences are finished."""
+        """Return the first inputs, and a bool tensor `[batch]` of the finished sequences."""
         raise NotImplementedError(f"{type(self).__name__} must define initialize")
 
     def sample(self, time: Tensor, outputs: Tensor, states: Any) -> Tensor:
-        """The tokens that the cell's outputs stand for: by default, the most probable."""
+        """The token ids for `outputs` `[batch, classes]`: by default, the most probable ones."""
         return outputs.argmax(-1)
 
     def next_inputs(self, time: Tensor, outputs: Any, states: Any, sample_ids: Tensor) -> Any:
-        """Which sequences are finished, and the next inputs and states."""
+        """Return `(finished, next_inputs, next_states)`, after the step that chose `sample_ids`."""
         raise NotImplementedError(f"{type(self).__name__} must define next_inputs")
 
 
 class TrainingHelper(DecodeHelper):
-    """The inputs are those of given sequences."""
+    """Teacher forcing: feeds the decoder given sequences, whatever it predicts.
+
+    `inputs` is `[batch, time, ...]`, or `[time, batch, ...]` with `time_major`, and may be a nest
+    of such tensors. A sequence finishes at its entry of `sequence_length` `[batch]`.
+    """
 
     @in_fluid_mode
     def __init__(self, inputs: Any, sequence_length: Tensor, time_major: bool = False) -> None:
@@ -144,7 +152,11 @@ class TrainingHelper(DecodeHelper):
 
 
 class GreedyEmbeddingHelper(DecodeHelper):
-    """Each input is the embedding of the most probable token of the step before."""
+    """Greedy decoding: each input is the embedding of the most probable token of the step before.
+
+    `embedding_fn` maps token ids `[batch]` to the cell's inputs. Decoding starts from
+    `start_tokens` `[batch]`, and a sequence finishes when it gives `end_token`.
+    """
 
     def __init__(
         self, embedding_fn: Callable[[Tensor], Any], start_tokens: Tensor, end_token: int
@@ -159,7 +171,11 @@ class GreedyEmbeddingHelper(DecodeHelper):
 
 
 class SampleEmbeddingHelper(GreedyEmbeddingHelper):
-    """Each token is drawn from the softmax of the outputs. A `seed` makes every step draw alike."""
+    """As `GreedyEmbeddingHelper`, but each token is drawn from the softmax of the outputs.
+
+    The outputs are first divided by `softmax_temperature`. With a `seed`, every step uses the same
+    random numbers.
+    """
 
     def __init__(
         self,
@@ -173,15 +189,21 @@ class SampleEmbeddingHelper(GreedyEmbeddingHelper):
         self.softmax_temperature, self.seed = softmax_temperature, seed
 
     def sample(self, time: Tensor, outputs: Tensor, states: Any) -> Tensor:
+        """Draw a token id for each row of the logits `outputs` `[batch, classes]`."""
         totals = F.softmax(outputs.detach() / (self.softmax_temperature or 1)).cumsum(-1)
         draws = random.uniform((*shape_of(totals)[:-1], 1), totals.dtype, 0, 1, self.seed or 0)
         return (totals[..., :-1] <= draws).sum(-1).astype(self.start_tokens.dtype)
 
 
 class BasicDecoder(Decoder):
-    """Runs a cell, and then `output_fn`, on the inputs that a `DecodeHelper` gives."""
+    """A decoder that runs `cell`, and then `output_fn`, on the inputs that `helper` chooses.
+
+    Each step's output is an `OutputWrapper`, so `dynamic_decode` returns one of whole sequences.
+    """
 
     class OutputWrapper(NamedTuple):
+        """The cell's outputs after `output_fn`, and the tokens that the helper chose from them."""
+
         cell_outputs: Any
         sample_ids: Tensor
 

@@ -81,10 +81,17 @@ def py_func(
     backward_func: Callable[..., Any] | None = None,
     skip_vars_in_backward_input: Tensor | Sequence[Tensor] | None = None,
 ) -> Any:
-    """Have each run call `func` on arrays, and put its results in the variables `out`.
+    """Add an op that calls `func` on NumPy arrays in each run, and return `out`.
 
-    `backward_func` gets the inputs and the results, but for those to skip, and then the results'
-    gradients. It returns a gradient or None for each input.
+    A program that has such an op cannot be saved.
+
+    Args:
+        x: The tensor or tensors whose values are passed to `func`.
+        out: The variable or variables that receive the results, which must have the shapes that
+            they declare. With None, `func` runs only for its side effects.
+        backward_func: Gets the inputs, the results and then the results' gradients, and returns a
+            gradient or None for each input. Without it, no gradient passes.
+        skip_vars_in_backward_input: The inputs and results to leave out of that call.
     """
     inputs, variables = _listed(x), _listed(out)
     skipped = set(map(id, _listed(skip_vars_in_backward_input)))
@@ -129,9 +136,13 @@ def Print(  # noqa: N802 - Paddle's name
     print_tensor_lod: bool = True,
     print_phase: str = "both",
 ) -> Tensor:
-    """A copy, which prints up to `summarize` elements of itself or its gradient in `first_n` runs.
+    """Return a copy of `input` that prints its values whenever it is computed.
 
-    For both numbers, -1 means all.
+    Args:
+        first_n: Print only in so many runs. With -1 it prints in all.
+        message: A line to print with the values.
+        summarize: The most elements to print. With -1 it prints all.
+        print_phase: `"forward"` for the values, `"backward"` for the gradient, or `"both"`.
     """
     phase = one_of(print_phase.lower(), "print_phase", ("forward", "backward", "both"))
 
@@ -169,13 +180,20 @@ def _first_occurrences(x: Any) -> list[Any]:
 
 @operator
 def unique_with_counts(x: Tensor, dtype: DTypeLike = "int32") -> tuple[Tensor, ...]:
-    """The distinct values in the order of their first occurrence, the position of each element
-    among them, and how often each occurs."""
+    """The distinct values of `x` in order of first occurrence, with an index and their counts.
+
+    It returns `(values, index, counts)`, such that `values[index]` is the flattened `x`. `dtype` is
+    that of the last two.
+    """
     specs = [((-1,), dtype_of(x)), ((size_of(x),), dtype), ((-1,), dtype)]
     return on_host(_first_occurrences, [x], specs)
 
 
 @operator
 def unique(x: Tensor, dtype: DTypeLike = "int32") -> tuple[Tensor, ...]:
-    """`unique_with_counts`, without the counts."""
+    """The distinct values of `x` in order of first occurrence, and each element's place among them.
+
+    It returns `(values, index)`, with an index of `dtype`. Today's `unique` sorts the values
+    instead.
+    """
     return unique_with_counts(x, dtype)[:2]

@@ -1,7 +1,7 @@
-"""Pooling, resizing, sampling and dropout: the layers without parameters."""
+"""Pooling, sampling, rearranging and dropout: the layers without parameters."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from imperative.core.arguments import Ints, PaddingLike, integer, one_of, pair
@@ -14,7 +14,6 @@ from imperative.fluid.mode import operator
 from imperative.nn import functional as F
 from imperative.nn.functional.norm import cross_channel_norm
 from imperative.nn.functional.regularization import seeded_dropout
-from imperative.nn.functional.vision import new_sizes, resampled
 from imperative.ops.arithmetic import as_float
 from imperative.ops.convolution import as_images, in_format
 from imperative.ops.gathering import coordinates
@@ -30,18 +29,12 @@ __all__ = [
     "affine_grid",
     "dropout",
     "grid_sampler",
-    "image_resize",
-    "image_resize_short",
-    "interpolate",
     "lrn",
     "maxout",
     "pixel_shuffle",
     "pool2d",
     "pool3d",
     "random_crop",
-    "resize_bilinear",
-    "resize_nearest",
-    "resize_trilinear",
     "roi_align",
     "roi_pool",
     "shuffle_channel",
@@ -95,7 +88,24 @@ def pool2d(
     exclusive: bool = True,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """The stride is 1 by default. `pool_type` is "max" or "avg"."""
+    """Max or average pooling, from images `[N, C, H, W]` to `[N, C, h, w]`.
+
+    The height is `h = (H + 2 * pool_padding - pool_size) // pool_stride + 1`, and the width
+    likewise. Unlike in `nn.functional.max_pool2d`, the stride is 1 by default.
+
+    Args:
+        pool_size: One number, or a pair of height and width. So is `pool_stride`.
+        pool_type: `"max"` or `"avg"`.
+        pool_padding: A number, a pair, `[top, bottom, left, right]`, `"SAME"` or `"VALID"`.
+        global_pooling: Pool each whole image to `[N, C, 1, 1]`, whatever the window is.
+        ceil_mode: Round the output's size up instead of down.
+        exclusive: Leave the padding out of an average's count.
+
+    >>> from imperative import fluid
+    >>> image = to_tensor([[[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]]])
+    >>> fluid.layers.pool2d(image, pool_size=2).tolist()
+    [[[[5.0, 6.0]]]]
+    """
     window = pool_size, pool_stride, pool_padding, global_pooling, ceil_mode
     return _pool(2, input, pool_type, exclusive, data_format, *window)
 
@@ -114,7 +124,7 @@ def pool3d(
     exclusive: bool = True,
     data_format: str = "NCDHW",
 ) -> Tensor:
-    """`pool2d` for volumes."""
+    """`pool2d` for volumes, from `[N, C, D, H, W]` to `[N, C, d, h, w]`."""
     window = pool_size, pool_stride, pool_padding, global_pooling, ceil_mode
     return _pool(3, input, pool_type, exclusive, data_format, *window)
 
@@ -123,6 +133,12 @@ def pool3d(
 def adaptive_pool2d(
     input: Tensor, pool_size: Ints, pool_type: str = "max", require_index: bool = False
 ) -> Any:
+    """Pool images `[N, C, H, W]` down to the height and width `pool_size`.
+
+    Unlike in `pool2d`, `pool_size` is the size of the result, and the windows follow from it.
+    `pool_type` is `"max"` or `"avg"`. With `require_index`, max pooling returns the maxima and
+    their positions in the flattened image.
+    """
     if one_of(pool_type, "pool_type", ("max",) if require_index else ("max", "avg")) == "max":
         return F.adaptive_max_pool2d(input, pool_size, require_index)
     return F.adaptive_avg_pool2d(input, pool_size)
@@ -132,81 +148,10 @@ def adaptive_pool2d(
 def adaptive_pool3d(
     input: Tensor, pool_size: Ints, pool_type: str = "max", require_index: bool = False
 ) -> Any:
+    """`adaptive_pool2d` for volumes `[N, C, D, H, W]`, whose result has the sizes `pool_size`."""
     if one_of(pool_type, "pool_type", ("max",) if require_index else ("max", "avg")) == "max":
         return F.adaptive_max_pool3d(input, pool_size, require_index)
     return F.adaptive_avg_pool3d(input, pool_size)
-
-
-@operator
-def image_resize(
-    input: Tensor,
-    out_shape: Ints | None = None,
-    scale: float | None = None,
-    name: str | None = None,
-    resample: str = "BILINEAR",
-    actual_shape: Ints | None = None,
-    align_corners: bool = True,
-    align_mode: int = 1,
-    data_format: str = "NCHW",
-) -> Tensor:
-    """To `actual_shape`, or else `out_shape`, or else by `scale`."""
-    mode = one_of(resample, "resample", ("BILINEAR", "NEAREST", "BICUBIC", "TRILINEAR")).lower()
-    given = out_shape if actual_shape is None else actual_shape
-    if mode == "trilinear":
-        layout = {"NCHW": "NCDHW", "NHWC": "NDHWC"}.get(data_format, data_format)
-        old = shape_of(as_images(input, layout, 3))[2:]
-        sizes, _ = new_sizes(old, given, scale if given is None else None)
-        return F.interpolate(input, sizes, None, mode, align_corners, align_mode, layout)
-    images = as_images(input, data_format)
-    sizes, _ = new_sizes(shape_of(images)[2:], given, scale if given is None else None)
-    if mode != "nearest" or not align_corners:
-        return F.interpolate(input, sizes, None, mode, align_corners, align_mode, data_format)
-    return in_format(resampled(images, sizes, [("nearest", None, "corners")] * 2), data_format)
-
-
-def _resizing(resample: str) -> Callable[..., Tensor]:
-    def resize(
-        input: Tensor,
-        out_shape: Ints | None = None,
-        scale: float | None = None,
-        name: str | None = None,
-        actual_shape: Ints | None = None,
-        align_corners: bool = True,
-        align_mode: int = 1,
-        data_format: str = "NCHW",
-    ) -> Tensor:
-        """See `image_resize`."""
-        how = actual_shape, align_corners, align_mode, data_format
-        return image_resize(input, out_shape, scale, name, resample, *how)
-
-    return resize
-
-
-resize_bilinear, resize_trilinear = _resizing("BILINEAR"), _resizing("TRILINEAR")
-interpolate = image_resize
-
-
-@operator
-def resize_nearest(
-    input: Tensor,
-    out_shape: Ints | None = None,
-    scale: float | None = None,
-    name: str | None = None,
-    actual_shape: Ints | None = None,
-    align_corners: bool = True,
-    data_format: str = "NCHW",
-) -> Tensor:
-    return image_resize(
-        input, out_shape, scale, name, "NEAREST", actual_shape, align_corners, 1, data_format
-    )
-
-
-@operator
-def image_resize_short(input: Tensor, out_short_len: int, resample: str = "BILINEAR") -> Tensor:
-    """So that the shorter side has this length, and the other keeps its proportion."""
-    sides = [int(size) for size in shape_of(input)[2:]]
-    sizes = [int(side * out_short_len / min(sides) + 0.5) for side in sides]
-    return image_resize(input, sizes, resample=resample)
 
 
 pixel_shuffle, maxout = operator(F.pixel_shuffle), operator(F.maxout)
@@ -215,12 +160,20 @@ temporal_shift, unfold = operator(F.temporal_shift), operator(F.unfold)
 
 @operator
 def shuffle_channel(x: Tensor, group: int) -> Tensor:
+    """ShuffleNet's interleaving of `group` groups of channels, in images `[N, C, H, W]`.
+
+    Today it is `nn.functional.channel_shuffle`.
+    """
     return F.channel_shuffle(x, group)
 
 
 @operator
 def space_to_depth(x: Tensor, blocksize: int) -> Tensor:
-    """Darknet's `reorg`, whose order of elements is not that of `F.pixel_unshuffle`."""
+    """Darknet's `reorg`: from `[N, C, H, W]` to `[N, C * b * b, H / b, W / b]`, for `blocksize` b.
+
+    `C` must be a multiple of `b * b`. The elements come in another order than that of
+    `nn.functional.pixel_unshuffle`.
+    """
     batch, channels, height, width = shape_of(as_images(x, "NCHW"))
     side = integer(blocksize, "blocksize", minimum=1)
     blocks = x.reshape([batch, side, side, channels // side**2, height, width])
@@ -230,7 +183,10 @@ def space_to_depth(x: Tensor, blocksize: int) -> Tensor:
 
 @operator
 def random_crop(x: Tensor, shape: Sequence[int], seed: int | None = None) -> Tensor:
-    """Of the last axes, to `shape`, at a place of its own for each index of the others."""
+    """Crop the last axes of `x` to `shape`, at another random place for each index of the others.
+
+    A `seed` fixes the places.
+    """
     first = x.ndim - len(shape)
     draws = uniform(
         [len(shape), *shape_of(x)[:first], *[1] * len(shape)], "float64", 0, 1, seed or 0
@@ -258,7 +214,12 @@ def roi_pool(
     spatial_scale: float = 1.0,
     rois_lod: Tensor | None = None,
 ) -> Tensor:
-    """The boxes of image i are those from `rois_lod[i]` up to `rois_lod[i + 1]`."""
+    """Max-pool each box of images `[N, C, H, W]`, giving `[R, C, pooled_height, pooled_width]`.
+
+    `rois` is `[R, 4]`, with rows of `(x1, y1, x2, y2)` that `spatial_scale` converts to the input's
+    pixels. `rois_lod` `[N + 1]` is required: the boxes of image `i` are those from `rois_lod[i]` up
+    to `rois_lod[i + 1]`. Today's form is `vision.ops.roi_pool`, which takes counts instead.
+    """
     size = pooled_height, pooled_width
     return vision_ops.roi_pool(input, rois, _counts(rois_lod), size, spatial_scale)
 
@@ -274,19 +235,31 @@ def roi_align(
     name: str | None = None,
     rois_lod: Tensor | None = None,
 ) -> Tensor:
-    """`rois_lod` is as in `roi_pool`."""
+    """As `roi_pool`, but each bin is the mean of points that are read bilinearly.
+
+    `sampling_ratio` is the number of points along each side of a bin, and -1 chooses it from the
+    bin's size. It is `vision.ops.roi_align` with `aligned=False`.
+    """
     how = (pooled_height, pooled_width), spatial_scale, sampling_ratio
     return vision_ops.roi_align(input, rois, _counts(rois_lod), *how, aligned=False)
 
 
 @operator
 def affine_grid(theta: Tensor, out_shape: Any) -> Tensor:
-    """The batch is theta's, whatever `out_shape` starts with."""
+    """The grid `[N, H, W, 2]` for `grid_sampler` that the affine maps `theta` `[N, 2, 3]` give.
+
+    `out_shape` is `[N, C, H, W]`, of which only `H` and `W` are used.
+    """
     return F.affine_grid(theta, [shape_of(theta)[0], 1, *pair(out_shape[2:], "out_shape")])
 
 
 @operator
 def grid_sampler(x: Tensor, grid: Tensor) -> Tensor:
+    """Read images `[N, C, H, W]` bilinearly at the points of `grid` `[N, h, w, 2]`.
+
+    The result is `[N, C, h, w]`. Each point is `(x, y)`, where -1 and 1 are the centres of the
+    corner pixels, and outside the image there are zeros. Today it is `nn.functional.grid_sample`.
+    """
     return F.grid_sample(x, grid)
 
 
@@ -299,6 +272,10 @@ def affine_channel(
     name: str | None = None,
     act: str | None = None,
 ) -> Tensor:
+    """`x * scale + bias` and then `act`, where `scale` and `bias` `[C]` have one value a channel.
+
+    It stands in for a frozen batch norm. `data_layout` is `"NCHW"` or `"NHWC"`.
+    """
     shape = [-1] + [1] * (x.ndim - 2) * (
         one_of(data_layout, "data_layout", ("NCHW", "NHWC")) == "NCHW"
     )
@@ -315,7 +292,10 @@ def lrn(
     name: str | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """Divide by `(k + alpha * the sum of the squares of n channels) ** beta`."""
+    """Local response normalization of images `[N, C, H, W]`: `input / (k + alpha * s) ** beta`.
+
+    `s` is the sum of the squares over the `n` nearest channels at the same pixel.
+    """
     x, n = as_float(as_images(input, data_format)), integer(n, "n", minimum=1)
     return in_format(cross_channel_norm(x, (n - 1) // 2, n // 2, alpha, beta, k), data_format)
 
@@ -329,7 +309,22 @@ def dropout(
     name: str | None = None,
     dropout_implementation: str = "downgrade_in_infer",
 ) -> Tensor:
-    """By default it scales by `1 - dropout_prob` in testing. A `seed` fixes the mask."""
+    """Zero each element with probability `dropout_prob` in training.
+
+    By default, and unlike `nn.functional.dropout`, it leaves the other elements as they are in
+    training, and multiplies by `1 - dropout_prob` in testing.
+
+    Args:
+        is_test: Drop nothing. That is also so in a program's `clone(for_test=True)`, and under
+            `dygraph.guard` within `no_grad` or after any layer's `eval()`.
+        seed: Fixes the mask, so that every call drops the same elements.
+        dropout_implementation: `"upscale_in_train"` divides by `1 - dropout_prob` in training
+            instead, and changes nothing in testing.
+
+    >>> from imperative import fluid
+    >>> fluid.layers.dropout(to_tensor([4.0, 8.0]), 0.25, is_test=True).tolist()
+    [3.0, 6.0]
+    """
     is_in_eval = isinstance(modes.dialect, FluidDialect) and modes.dialect.is_evaluating()
     return dropped(x, dropout_prob, not (is_test or is_in_eval), seed, dropout_implementation)
 

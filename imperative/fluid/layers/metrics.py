@@ -29,7 +29,11 @@ def accuracy(
     correct: Tensor | None = None,
     total: Tensor | None = None,
 ) -> Tensor:
-    """The counts go into `correct` and `total`, which come from `create_tensor`."""
+    """The share of the rows of scores `[N, classes]` whose `label` `[N, 1]` is among the top `k`.
+
+    The result has shape `[1]`. The numbers of right rows and of all rows are stored in `correct`
+    and `total`, if given, which come from `create_tensor`.
+    """
     share = metric.accuracy(input, as_ids(label), k)
     if correct is not None:
         stored_in(correct, (share * full([], size_of(label), "float32")).round())
@@ -46,8 +50,12 @@ def _counts(ids: Tensor, is_counted: Tensor, size: int) -> Tensor:
 
 @operator
 def mean_iou(input: Tensor, label: Tensor, num_classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean intersection over union of the classes that occur, and for each class the sizes of
-    the difference and of the intersection."""
+    """The mean intersection over union, for predicted and true class ids of one shape.
+
+    It returns `(mean, wrong, correct)`. The last two are int32 `[num_classes]`: for each class, the
+    elements that have it in only one of the tensors, and in both. The mean is that of
+    `correct / (correct + wrong)` over the classes that occur.
+    """
     input, label = input.flatten(), label.flatten()
     correct = _counts(input, input == label, num_classes)
     wrong = _counts(input, input != label, num_classes) + _counts(
@@ -74,8 +82,15 @@ def auc(
     topk: int = 1,
     slide_steps: int = 1,
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """The area under the curve over all runs, that over the last `slide_steps`, and the four
-    histograms, which a script may zero. The last column of `input` is the chance of a 1."""
+    """The area under the ROC curve, accumulated over a program's runs.
+
+    The last column of `input` `[N, 2]` is the probability of a 1, and `label` `[N, 1]` holds 0 or
+    1. The probabilities are counted in `num_thresholds + 1` bins. `curve` must be `"ROC"`, and
+    `topk` 1.
+
+    It returns the area over all runs so far, the area over the last `slide_steps` runs, and a list
+    of the four histograms behind them, which a script may zero to start again.
+    """
     one_of(curve, "curve", ("ROC",))
     one_of(topk, "topk", (1,))
     size = integer(num_thresholds, "num_thresholds", minimum=1) + 1
@@ -113,8 +128,12 @@ def edit_distance(
     input_length: Tensor | None = None,
     label_length: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Levenshtein's, for each pair of padded rows, and their number. A `normalized` distance is
-    divided by the label's length."""
+    """The Levenshtein distance `[N, 1]` between padded rows of token ids, and `N` as a tensor.
+
+    `input` and `label` are `[N, longest]`, and their lengths `input_length` and `label_length` are
+    required. `ignored_tokens` are removed first. A `normalized` distance is divided by the label's
+    length.
+    """
 
     def distance(*pair: Any) -> float:
         guess, truth = (row[~np.isin(row, ignored_tokens or [])] for row in pair)
@@ -160,8 +179,18 @@ def chunk_eval(
     excluded_chunk_types: Sequence[int] | None = None,
     seq_length: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """Precision, recall and F1 of the chunks in padded rows of tags, and then the numbers of chunks
-    that are inferred, labelled and both."""
+    """Precision, recall and F1 of the chunks, such as named entities, in rows of tags `[N, steps]`.
+
+    It returns six tensors of shape `[1]`: those three, and then the numbers of chunks in `input`,
+    in `label` and in both.
+
+    Args:
+        chunk_scheme: `"IOB"`, `"IOE"`, `"IOBES"` or `"plain"`, whose `n` tags are B and I; I and E;
+            B, I, E and S; or just one. An id is `chunk_type * n + tag`.
+        num_chunk_types: The id `num_chunk_types * n` marks what is outside any chunk.
+        excluded_chunk_types: The types that are not counted.
+        seq_length: The rows' lengths `[N]`, which are required.
+    """
     tags = _TAGS[one_of(chunk_scheme, "chunk_scheme", _TAGS)]
 
     def chunks(ids: Any, lengths: Any) -> set[tuple[int, ...]]:

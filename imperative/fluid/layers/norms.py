@@ -29,7 +29,12 @@ class _Normalization(Layer):
 
 
 class BatchNorm(_Normalization):
-    """As `nn.BatchNorm`."""
+    """Batch normalization of `[N, num_channels, ...]`, and then `act`.
+
+    It is the layer form of `layers.batch_norm`, which describes the arguments. With `is_test`, it
+    starts in evaluation mode, and with `trainable_statistics` it uses each batch's statistics even
+    there. Today's form is `nn.BatchNorm2D` or one of its siblings.
+    """
 
     _is_shared = False  # until `SyncBatchNorm.convert_sync_batchnorm`
 
@@ -74,7 +79,11 @@ class BatchNorm(_Normalization):
 
 
 class LayerNorm(_Normalization):
-    """Its parameters are flat."""
+    """Layer normalization over the last axes, whose sizes are `normalized_shape`, and then `act`.
+
+    It computes `(x - mean) / sqrt(variance + epsilon) * weight + bias`. `scale=False` leaves out
+    the weight, and `shift=False` the bias. Both are stored flat.
+    """
 
     @scoped("layer_norm")
     def __init__(
@@ -101,7 +110,11 @@ class LayerNorm(_Normalization):
 
 
 class GroupNorm(_Normalization):
-    """As in Paddle 1.8, it has a weight or a bias only if that has an attr."""
+    """Normalizes each sample of `[N, channels, ...]` within `groups` groups of channels.
+
+    As in Paddle 1.8, and unlike `nn.GroupNorm`, it has a weight only if `param_attr` is given, and
+    a bias only if `bias_attr` is. `act` is applied last.
+    """
 
     @scoped("group_norm")
     def __init__(
@@ -126,6 +139,12 @@ class GroupNorm(_Normalization):
 
 
 class InstanceNorm(Layer):
+    """Normalizes each channel of each sample of `[N, num_channels, ...]` over its spatial axes.
+
+    It computes `(x - mean) / sqrt(variance + epsilon) * scale + bias`, with a learned `scale` and
+    `bias` for each channel, and keeps no running statistics.
+    """
+
     @scoped("instance_norm")
     def __init__(
         self,
@@ -146,7 +165,12 @@ class InstanceNorm(Layer):
 
 
 class SpectralNorm(Layer):
-    """As `nn.SpectralNorm`, but with the gradient that Paddle's op has."""
+    """Divides the weight that it is called on by an estimate of its largest singular value.
+
+    The weight has `weight_shape`, and is seen as a matrix whose rows are along `dim`. The estimate
+    takes `power_iters` steps of power iteration. It gives the values of `nn.SpectralNorm`, but the
+    gradient of Paddle 1.8's op.
+    """
 
     @scoped("spectral_norm")
     def __init__(

@@ -40,10 +40,11 @@ _UPSCALING = "upscale_in_train"
 
 
 class StaticRNN:
-    """Runs the block of `step()` for each position along the first axis of its inputs.
+    """A loop in a program, which runs the block of `step()` along the first axis of its inputs.
 
-    In the block, `step_input(x)` is x at that position, and a `memory` is what `update_memory` made
-    it in the step before. Calling the object then gives each `step_output`, stacked over the steps.
+    In the block, `step_input(x)` is `x` at the current position, and a `memory` is what
+    `update_memory` made it in the step before. Calling the object afterwards gives each
+    `step_output` stacked as `[time, ...]`: one tensor, or a list if there are several.
     """
 
     def __init__(self, name: str | None = None) -> None:
@@ -55,6 +56,7 @@ class StaticRNN:
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
+        """A context manager. The ops that are added within it make up one step."""
         self._loop = loop = Loop(builder_of_block("StaticRNN"))
         with loop.repeated_while(lambda time, *_: time < full([], self.seq_len, "int64")):
             self._time = loop.variable(zeros([], "int64"))
@@ -71,6 +73,7 @@ class StaticRNN:
 
     @operator
     def step_input(self, x: Tensor) -> Tensor:
+        """The current step's slice of `x` `[time, ...]`. All step inputs must have one length."""
         self._in_block("step_input")
         length = shape_of(x)[0]
         if self.seq_len is not None and length != self.seq_len:
@@ -91,7 +94,12 @@ class StaticRNN:
         init_batch_dim_idx: int = 0,
         ref_batch_dim_idx: int = 1,
     ) -> Tensor:
-        """It starts as `init`, or is filled. A step input as `batch_ref` means its sequence."""
+        """A variable that is carried from step to step, and starts as `init`.
+
+        Without `init`, it starts as a tensor of `shape` that is filled with `init_value`. Its size
+        at `init_batch_dim_idx` is then that of `batch_ref` at `ref_batch_dim_idx`. A step input as
+        `batch_ref` stands for its whole sequence.
+        """
         loop = self._in_block("memory")
         if init is None:
             if shape is None or batch_ref is None:
@@ -104,15 +112,18 @@ class StaticRNN:
         return loop.variable(init)
 
     def update_memory(self, mem: Tensor, var: Tensor) -> None:
+        """Make `var` the value that the memory `mem` has in the next step."""
         self._in_block("update_memory").update(mem, var)
 
     @in_fluid_mode
     def step_output(self, o: Tensor) -> None:
+        """Collect `o` in every step, as one of the loop's results."""
         with building(self._in_block("step_output").outer):
             self._arrays.append(TensorArray())
         self._arrays[-1].append(o)
 
     def output(self, *outputs: Tensor) -> None:
+        """Call `step_output` on each of the arguments."""
         for each in outputs:
             self.step_output(each)
 
@@ -169,9 +180,16 @@ def rnn(
     is_reverse: bool = False,
     **kwargs: Any,
 ) -> tuple[Any, Any]:
-    """The cell's outputs at all steps, and its last states. Each of these may be nested.
+    """Run an `RNNCell` along `inputs` `[batch, time, ...]`, and return `(outputs, last_states)`.
 
-    Past a sequence's length, its states stay as they are. `kwargs` go to the cell.
+    The inputs, outputs and states may be nests of tensors. Today's form is `nn.RNN`.
+
+    Args:
+        initial_states: By default zeros, from the cell's `get_initial_states`.
+        sequence_length: The lengths `[batch]`. Past its length, a sequence's states stay unchanged.
+        time_major: The inputs and outputs are `[time, batch, ...]`.
+        is_reverse: Run from the last step to the first. The outputs keep the inputs' order.
+        kwargs: Passed on to the cell.
     """
     if in_dygraph_mode():
         layer = nn.RNN(cell, is_reverse, time_major)  # type: ignore[arg-type]
@@ -247,7 +265,18 @@ def basic_gru(
     dtype: DTypeLike = "float32",
     name: str = "basic_gru",
 ) -> tuple[Tensor, ...]:
-    """Layers of `BasicGRUUnit`s, each followed by dropout. It gives `outputs, last_hidden`."""
+    """Run `num_layers` layers of `BasicGRUUnit` on `input` `[batch, time, width]`.
+
+    It returns the outputs `[batch, time, directions * hidden_size]` and the last hidden states
+    `[num_layers * directions, batch, hidden_size]`. Unlike in `nn.GRU`, the two directions meet
+    only after the last layer.
+
+    Args:
+        init_hidden: The first states, shaped as the last ones are, or None for zeros.
+        sequence_length: The lengths `[batch]`. Past its length, a sequence's state stays unchanged.
+        dropout_prob: Dropout after every layer, the last included, which scales in testing.
+        batch_first: If False, the input and outputs have time as their first axis.
+    """
     settings = {"gate_activation": gate_activation, "activation": activation, "dtype": dtype}
     return _stacked_cells(
         functools.partial(GRUCell, hidden_size, **settings),  # type: ignore[arg-type]
@@ -276,7 +305,10 @@ def basic_lstm(
     dtype: DTypeLike = "float32",
     name: str = "basic_lstm",
 ) -> tuple[Tensor, ...]:
-    """As `basic_gru`, of `BasicLSTMUnit`s. It gives `outputs, last_hidden, last_cell`."""
+    """As `basic_gru`, with `BasicLSTMUnit`. It returns `(outputs, last_hidden, last_cell)`.
+
+    Give both `init_hidden` and `init_cell`, or neither. Its dropout scales in training instead.
+    """
     settings = {"gate_activation": gate_activation, "activation": activation, "dtype": dtype}
     return _stacked_cells(
         functools.partial(LSTMCell, hidden_size, forget_bias=forget_bias, **settings),  # type: ignore[arg-type]
@@ -303,11 +335,15 @@ def lstm(
     default_initializer: Initializer | None = None,
     seed: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """cuDNN's LSTM, on `input` [time, batch, width]. It gives `outputs, last_hidden, last_cell`.
+    """A stack of LSTM layers with cuDNN's layout of weights, on `input` `[time, batch, width]`.
 
-    Its one parameter holds the two matrices of each layer and direction, and then their biases.
-    `max_len` is only a hint. Paddle documents the batch as the first axis, and so it is here if
-    only that fits the states.
+    It returns `(outputs, last_hidden, last_cell)`. The outputs are
+    `[time, batch, directions * hidden_size]`, and all the states, `init_h` and `init_c` included,
+    are `[num_layers * directions, batch, hidden_size]`. The batch is taken to be the input's first
+    axis if its second does not fit the states.
+
+    One flat parameter holds the two matrices of each layer and direction, and then their biases.
+    Dropout is applied between the layers, and `max_len` has no effect. Today's form is `nn.LSTM`.
     """
     ways, rows = 1 + bool(is_bidirec), 4 * hidden_size
     widths = [int(shape_of(input)[-1])] + [ways * hidden_size] * (num_layers - 1)

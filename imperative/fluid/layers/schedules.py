@@ -35,7 +35,10 @@ __all__ = [
 def autoincreased_step_counter(
     counter_name: str | None = None, begin: int = 1, step: int = 1
 ) -> Tensor:
-    """int64 state that each run advances first. A clone for testing leaves it as it is."""
+    """An int64 variable `[1]` that is `begin` in a program's first run, and then grows by `step`.
+
+    Calls with the same `counter_name` share one counter. A clone for testing does not advance it.
+    """
     name, program = counter_name or "@STEP_COUNTER@", outermost(modes.builder).program
     if name not in program.values:
         counter = create_global_var([1], begin - step, "int64", name=name)
@@ -50,7 +53,12 @@ def _decay_step_counter(begin: int = 0) -> Tensor:
 
 
 class LearningRateDecay:
-    """A subclass defines `step()`: the rate at `self.step_num`, which each call advances."""
+    """The base class of eager learning rate schedules. A subclass defines `step`.
+
+    Calling the object gives the rate at `step_num`, which starts at `begin`, and then adds `step`
+    to that count. An optimizer makes that call in each `minimize`, so unlike today's schedulers it
+    needs no call from the training loop.
+    """
 
     _state: tuple[str, ...] = ("step_num",)
 
@@ -63,21 +71,25 @@ class LearningRateDecay:
         return rate
 
     def current(self) -> Any:
-        """What the next call will give."""
+        """The rate that the next call will give, as a tensor `[1]`, without advancing."""
         rate = self.step()
         return self.create_lr_var(rate) if isinstance(rate, int | float) else rate
 
     def create_lr_var(self, lr: float) -> Tensor:
+        """The number `lr` as a tensor `[1]` of the schedule's dtype."""
         with building(None), devices.on(devices.CPU):
             return full([1], lr, self.dtype)
 
     def step(self) -> Any:
+        """Compute the rate at `self.step_num`, as a number or a tensor `[1]`."""
         raise NotImplementedError(f"{type(self).__name__} must define step")
 
     def state_dict(self) -> dict[str, Any]:
+        """The schedule's progress, as a dict that `set_dict` restores."""
         return {key: getattr(self, key) for key in self._state}
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore the progress that `state_dict` gave."""
         if absent := [key for key in self._state if key not in state_dict]:
             raise ValueError(f"this is no state of a {type(self).__name__}: it lacks {absent}")
         vars(self).update({key: state_dict[key] for key in self._state})
@@ -101,7 +113,7 @@ def _in_this_mode(decay: _Formula) -> Any:
 
 
 class PiecewiseDecay(_Formula):
-    """`values[i]` until step `boundaries[i]`, and then the last."""
+    """A rate of `values[i]` before step `boundaries[i]`, and of the last value from then on."""
 
     def __init__(
         self,
@@ -124,7 +136,10 @@ class PiecewiseDecay(_Formula):
 
 
 class ExponentialDecay(_Formula):
-    """`learning_rate * decay_rate ** n` for n = step / `decay_steps`, whole if `staircase`."""
+    """A rate of `learning_rate * decay_rate ** n`, where `n = step / decay_steps`.
+
+    With `staircase`, `n` is rounded down.
+    """
 
     def __init__(
         self,
@@ -149,21 +164,27 @@ class ExponentialDecay(_Formula):
 
 
 class NaturalExpDecay(ExponentialDecay):
-    """`learning_rate * exp(-decay_rate * n)`."""
+    """A rate of `learning_rate * exp(-decay_rate * n)`, where `n = step / decay_steps`.
+
+    With `staircase`, `n` is rounded down.
+    """
 
     def _factor(self, rate: float, periods: Tensor) -> Tensor:
         return (-rate * periods).exp()
 
 
 class InverseTimeDecay(ExponentialDecay):
-    """`learning_rate / (1 + decay_rate * n)`."""
+    """A rate of `learning_rate / (1 + decay_rate * n)`, where `n = step / decay_steps`.
+
+    With `staircase`, `n` is rounded down.
+    """
 
     def _factor(self, rate: float, periods: Tensor) -> Tensor:
         return 1 / (1 + rate * periods)
 
 
 class PolynomialDecay(_Formula):
-    """Down to `end_learning_rate` at `decay_steps`, or with `cycle` at each multiple of that."""
+    """A rate that falls to `end_learning_rate` in `decay_steps`: see `layers.polynomial_decay`."""
 
     def __init__(
         self,
@@ -185,7 +206,10 @@ class PolynomialDecay(_Formula):
 
 
 class CosineDecay(_Formula):
-    """Half a cosine, in a step for each epoch."""
+    """A rate of `learning_rate * (1 + cos(pi * epoch / epochs)) / 2`.
+
+    The epoch is `step // step_each_epoch`, so the rate is constant within each.
+    """
 
     def __init__(
         self,
@@ -207,7 +231,7 @@ class CosineDecay(_Formula):
 
 
 class NoamDecay(_Formula):
-    """Up in a line for `warmup_steps`, and then down as one over the step's root."""
+    """The Transformer's rate, which rises for `warmup_steps`, as in `layers.noam_decay`."""
 
     def __init__(
         self,
@@ -225,7 +249,10 @@ class NoamDecay(_Formula):
 
 
 class LinearLrWarmup(_Formula):
-    """From `start_lr` to `end_lr`, and then `learning_rate`, which has been advancing meanwhile."""
+    """A rate that goes linearly from `start_lr` to `end_lr` in `warmup_steps`.
+
+    From then on it is `learning_rate`: a number, or a schedule, whose count includes the warm-up.
+    """
 
     def __init__(
         self,
@@ -261,6 +288,12 @@ def _named(rate: Any, name: str) -> Any:
 
 
 def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
+    """A learning rate of `values[i]` before step `boundaries[i]`, and then of the last value.
+
+    There must be one more value than boundaries. Like every schedule here, it is given to an
+    optimizer as its `learning_rate`, and counts steps by itself. It is a variable `[1]` in a
+    program, and a `dygraph.LearningRateDecay` eagerly.
+    """
     return _named(_in_this_mode(PiecewiseDecay(boundaries, values)), "learning_rate")
 
 
@@ -270,6 +303,7 @@ def _periodic(kind: type[ExponentialDecay]) -> Callable[..., Any]:
     ) -> Any:
         return _in_this_mode(kind(learning_rate, decay_steps, decay_rate, staircase))
 
+    decay.__doc__ = kind.__doc__
     return decay
 
 
@@ -284,19 +318,39 @@ def polynomial_decay(
     power: float = 1.0,
     cycle: bool = False,
 ) -> Any:
+    """A learning rate that falls to `end_learning_rate` in `decay_steps`, and then stays there.
+
+    With `done = step / decay_steps`, it is `(learning_rate - end_learning_rate) * (1 - done) **
+    power + end_learning_rate`. With `cycle`, the end moves on to the next multiple of `decay_steps`
+    whenever it is passed.
+    """
     decay = PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
     return _in_this_mode(decay)
 
 
 def cosine_decay(learning_rate: float, step_each_epoch: int, epochs: int) -> Any:
+    """A learning rate of `learning_rate * (1 + cos(pi * epoch / epochs)) / 2`.
+
+    The epoch is `step // step_each_epoch`, so the rate is constant within each.
+    """
     return _in_this_mode(CosineDecay(learning_rate, step_each_epoch, epochs))
 
 
 def noam_decay(d_model: int, warmup_steps: int, learning_rate: float = 1.0) -> Any:
+    """The Transformer's learning rate, which rises linearly for `warmup_steps` and then falls.
+
+    Counting steps from 1, it is `learning_rate * d_model ** -0.5 * min(step ** -0.5, step *
+    warmup_steps ** -1.5)`.
+    """
     return _in_this_mode(NoamDecay(d_model, warmup_steps, learning_rate=learning_rate))
 
 
 def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
+    """A learning rate of `start_lr + (end_lr - start_lr) * step / warmup_steps` during a warm-up.
+
+    From step `warmup_steps` on it is `learning_rate`: a number, or a schedule, whose count includes
+    the warm-up. As in Paddle 1.8, the first step is 0 in a program and 1 eagerly.
+    """
     begin = int(in_dygraph_mode())
     warmup = LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr, begin)
     return _named(_in_this_mode(warmup), "learning_rate_warmup")

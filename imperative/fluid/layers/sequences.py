@@ -42,7 +42,11 @@ def _is_inside(x: Tensor, lengths: Tensor) -> Tensor:
 
 @operator
 def add_position_encoding(input: Tensor, alpha: float, beta: float) -> Tensor:
-    """`alpha * input + beta *` the Transformer's encoding: all its sines, and then its cosines."""
+    """`alpha * input + beta * encoding`, for `input` `[batch, steps, width]` of an even width.
+
+    The encoding is the Transformer's: the sines of `position * rate`, followed by the cosines. The
+    `width / 2` rates fall geometrically from 1 to 1e-4.
+    """
     if input.ndim != 3 or shape_of(input)[2] % 2:
         raise op_error(ValueError, f"needs [batch, steps, an even width], got {input.shape}")
     half = int(shape_of(input)[2]) // 2
@@ -54,7 +58,10 @@ def add_position_encoding(input: Tensor, alpha: float, beta: float) -> Tensor:
 
 @operator
 def sequence_unpad(x: Tensor, length: Tensor) -> Tensor:
-    """The steps within the lengths, as rows of a plain tensor that has no LoD."""
+    """Join the steps of `x` `[batch, steps, ...]` that lie within `length` `[batch]`.
+
+    The result is a plain tensor `[sum(length), ...]`, which does not record where sequences end.
+    """
     return (x if x.ndim > 2 else x.unsqueeze(2))[_is_inside(x, length.flatten())]
 
 
@@ -67,7 +74,12 @@ def warpctc(
     input_length: Tensor | None = None,
     label_length: Tensor | None = None,
 ) -> Tensor:
-    """`F.ctc_loss` of logits [frames, batch, classes], as [batch, 1]."""
+    """CTC losses `[batch, 1]`, for logits `[frames, batch, classes]` and ids `[batch, longest]`.
+
+    `input_length` and `label_length` `[batch]` are required. `blank` is the blank's class, and
+    `norm_by_times` divides each gradient by its number of frames. A sample with too few frames has
+    a loss of 0. Today's form is `nn.functional.ctc_loss`.
+    """
     lengths = required(input_length, "input_length"), required(label_length, "label_length")
     return F.ctc_loss(input, label, *lengths, blank, "none", norm_by_times, True).unsqueeze(1)
 
@@ -76,8 +88,11 @@ def warpctc(
 def ctc_greedy_decoder(
     input: Tensor, blank: int, input_length: Tensor | None = None, padding_value: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """The best classes of [batch, frames, classes], with runs merged and blanks dropped, and a
-    column of how many are left."""
+    """Decode scores `[batch, frames, classes]` by each frame's best class, as CTC defines it.
+
+    Runs of one class are merged, and then `blank` is dropped. It returns the ids `[batch, frames]`,
+    padded with `padding_value`, and their numbers `[batch, 1]`. `input_length` is required.
+    """
     ids, frames = input.argmax(2), coordinates(input, shape_of(input)[1], 1, 2)
     is_new = (frames == 0) | (ids != ids.roll(1, 1))
     is_kept = is_new & (ids != blank) & _is_inside(ids, required(input_length, "input_length"))
@@ -119,7 +134,13 @@ def _along_chain(
 def linear_chain_crf(
     input: Tensor, label: Tensor, param_attr: AttrLike | Tensor = None, length: Tensor | None = None
 ) -> Tensor:
-    """Minus the log-likelihood of each row of tags, as [batch, 1]."""
+    """Minus the log-likelihood `[batch, 1]` of the tags `label` under a linear-chain CRF.
+
+    `input` holds emission scores `[batch, steps, tags]`, `label` is `[batch, steps]`, and `length`
+    `[batch]` is required. It makes a parameter `[tags + 2, tags]`, unless `param_attr` is that
+    tensor. Row 0 scores the first tag, row 1 the last, and the rest each pair of a tag and the
+    next.
+    """
     lengths = required(length, "length")
     first, last, pairs = _transitions(input, param_attr)
     is_inside = _is_inside(input, lengths)
@@ -146,8 +167,12 @@ def crf_decoding(
     label: Tensor | None = None,
     length: Tensor | None = None,
 ) -> Tensor:
-    """The likeliest tags under the parameter that `param_attr` names, by Viterbi's algorithm, or
-    with `label`, 1 where they match it. Beyond the lengths it is 0."""
+    """Viterbi decoding: the likeliest tags `[batch, steps]` for scores `[batch, steps, tags]`.
+
+    `param_attr` names the parameter of a `linear_chain_crf` in the program, or is that tensor. With
+    `label`, the result is 1 where the tags match it, and otherwise 0. `length` is required, and
+    beyond it the result is 0.
+    """
     if not isinstance(param_attr, Tensor) and (in_dygraph_mode() or not as_attr(param_attr).name):
         raise op_error(ValueError, "param_attr must name a program's parameter, or be the tensor")
     is_inside = _is_inside(input, required(length, "length"))

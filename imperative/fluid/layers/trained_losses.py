@@ -41,7 +41,16 @@ def _noise(sampler: str, classes: int, custom_dist: Sequence[float] | None) -> n
 class NCE(Layer):
     """Noise-contrastive estimation: the loss of telling a row's labels from sampled classes.
 
-    As in Paddle 1.8, it has a bias only if that has an attr. A `seed` fixes the samples.
+    It spares a softmax over very many classes. The weight is `[num_total_classes, dim]`. As in
+    Paddle 1.8, there is a bias only if `bias_attr` is given.
+
+    Args:
+        sample_weight: A factor on each row's loss, unless the call gives its own.
+        num_neg_samples: How many classes are sampled for each row, by default 10.
+        sampler: `"uniform"`, `"log_uniform"`, which prefers low ids, or `"custom_dist"`.
+        custom_dist: Each class's probability, for the sampler `"custom_dist"`.
+        seed: Unless it is 0, every call draws the same samples.
+        is_sparse: Has no effect.
     """
 
     @scoped("nce")
@@ -67,7 +76,7 @@ class NCE(Layer):
         self.bias = self.create_parameter([classes, 1], bias_attr or False, is_bias=True)
 
     def forward(self, input: Tensor, label: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-        """[rows, 1], for an input of [rows, dim] and labels of [rows] or [rows, any]."""
+        """The losses `[N, 1]`, for an input `[N, dim]` and class ids `[N]` or `[N, labels]`."""
         label = label if label.ndim > 1 else label.unsqueeze(1)
         draws = uniform([shape_of(input)[0], self._count], "float64", 0, 1, self._seed)
         bounds = np.cumsum(self._noise[:-1]) / self._noise.sum()
@@ -96,7 +105,11 @@ def nce(
     seed: int = 0,
     is_sparse: bool = False,
 ) -> Any:
-    """See `dygraph.NCE`."""
+    """Noise-contrastive losses `[N, 1]`, for features `[N, D]` and class ids `[N, labels]`.
+
+    It makes a `dygraph.NCE`, which describes the arguments, and calls it. Unlike that layer, it has
+    a bias by default.
+    """
     bias = bias_attr is not False and as_attr(bias_attr)
     settings = num_total_classes, channels_of(input), sample_weight, param_attr, bias
     sampling = num_neg_samples, sampler, custom_dist, seed
@@ -116,7 +129,12 @@ def hsigmoid(
     is_custom: bool = False,
     is_sparse: bool = False,
 ) -> Tensor:
-    """See `F.hsigmoid_loss`. If the tree `is_custom`, `num_classes` counts its inner nodes."""
+    """Hierarchical sigmoid losses `[N, 1]`, for features `[N, D]` and class ids `[N, 1]`.
+
+    It makes a weight and a bias for each inner node of a binary tree over the classes, and calls
+    `nn.functional.hsigmoid_loss`. For a tree of your own, set `is_custom` and give `path_table` and
+    `path_code`. `num_classes` then counts the inner nodes.
+    """
     if is_custom != (path_table is not None):
         raise op_error(ValueError, "give path_table and path_code if and only if is_custom=True")
     layer = Layer(owner(name, "hierarchical_sigmoid"), dtype_of(input))
@@ -135,8 +153,12 @@ def center_loss(
     param_attr: AttrLike,
     update_center: bool = True,
 ) -> Tensor:
-    """Half the squared distance of each row from its class's center. The centers get no gradient,
-    and move towards their rows at the rate `alpha`."""
+    """Half the squared distance `[N, 1]` of each row of `input` `[N, D]` from its class's center.
+
+    The centers are a new parameter `[num_classes, D]`, which gets no gradient. With
+    `update_center`, each run moves a center by `alpha * sum(row - center) / (1 + n)`, over the `n`
+    rows whose `label` is its class.
+    """
     layer, attr = (
         Layer("center_loss", dtype_of(input)),
         replace(as_attr(param_attr), trainable=False),

@@ -55,7 +55,18 @@ __all__ = [
 def checked_data(
     name: str, shape: Sequence[int | None], dtype: DTypeLike = "float32", lod_level: int = 0
 ) -> Tensor:
-    """An input of the program. A size of None or -1 may vary, and feeds must fit."""
+    """Declare an input of the program, which `Executor.run` is fed under `name`.
+
+    `shape` includes the batch axis, and a size of None or -1 may vary between runs. Unlike with
+    `layers.data`, a fed array must fit the declaration. `lod_level` must be 0. Today's form is
+    `static.data`.
+
+    >>> from imperative import fluid
+    >>> with fluid.program_guard(fluid.Program(), fluid.Program()):
+    ...     images = fluid.data("images", [None, 3, 32, 32])
+    >>> images.name, list(images.shape)
+    ('images', [-1, 3, 32, 32])
+    """
     if lod_level:
         raise NotImplementedError(f"data({name!r}) has lod_level={lod_level}. {LOD}.")
     wanted = tuple(-1 if size is None else size for size in shape), resolve(dtype)
@@ -75,7 +86,18 @@ def data(
     *,
     stop_gradient: bool = True,
 ) -> Tensor:
-    """An input with a batch axis in front, unless a size is open already. Feeds are made to fit."""
+    """Declare an input of the program by the shape of one sample, to be fed under `name`.
+
+    With `append_batch_size`, an axis of -1 is put in front, unless a size is -1 or None already.
+    Unlike with `fluid.data`, a feed is converted and reshaped to fit where possible. `lod_level`
+    must be 0.
+
+    >>> from imperative import fluid
+    >>> with fluid.program_guard(fluid.Program(), fluid.Program()):
+    ...     labels = fluid.layers.data("labels", [1], dtype="int64")
+    >>> list(labels.shape)
+    [-1, 1]
+    """
     is_open = any(size is None or size < 0 for size in shape)
     x: Any = checked_data(
         name, [-1] * (append_batch_size and not is_open) + list(shape), dtype, lod_level
@@ -95,7 +117,12 @@ def py_reader(
     name: str | None = None,
     use_double_buffer: bool = True,
 ) -> GeneratorLoader:
-    """A loader with inputs of its own, which `read_file` gives."""
+    """A loader that declares its own inputs, of `shapes` and `dtypes`. `read_file` returns them.
+
+    Give it data with `decorate_paddle_reader` or `decorate_batch_generator`, and call `start()`. It
+    then feeds each run, until that raises `core.EOFException`. Nothing is read ahead, so `capacity`
+    and `use_double_buffer` have no effect.
+    """
     specs = zip(shapes, dtypes, lod_levels or [0] * len(shapes), strict=True)
     inputs = [data(unique_name(name or "py_reader"), shape, False, *rest) for shape, *rest in specs]  # type: ignore[arg-type]
     return GeneratorLoader(inputs, iterable=False)
@@ -108,18 +135,19 @@ def create_py_reader_by_data(
     name: str | None = None,
     use_double_buffer: bool = True,
 ) -> GeneratorLoader:
-    """`py_reader`, for inputs that are declared already."""
+    """As `py_reader`, for the inputs in `feed_list`, which have been declared already."""
     return GeneratorLoader(feed_list, iterable=False)
 
 
 def double_buffer(
     reader: GeneratorLoader, place: Any = None, name: str | None = None
 ) -> GeneratorLoader:
-    """The same reader. Reading ahead changed no result."""
+    """Return `reader` itself. In Paddle this read batches ahead, which changed no result."""
     return reader
 
 
 def read_file(reader: GeneratorLoader) -> Any:
+    """The variables that a `py_reader` feeds: a list, or the variable itself if it is alone."""
     return reader._variables[0] if len(reader._variables) == 1 else list(reader._variables)  # noqa: SLF001
 
 
@@ -132,7 +160,11 @@ def create_global_var(
     force_cpu: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """State that the startup program fills with `value`, and that `assign` can change."""
+    """A variable that keeps its values between runs, and that `assign` can change.
+
+    The startup program fills it with `value`. With `persistable`, it is saved with the program even
+    if no op reads it.
+    """
     variable: Tensor = blank_tensor(name or unique_name("global_var"))
     with initializing():
         take_over(variable, creation.full(shape, value, dtype))
@@ -148,7 +180,7 @@ def declared(state: Tensor) -> Tensor:
 
 @in_fluid_mode
 def create_tensor(dtype: DTypeLike, name: str | None = None, persistable: bool = False) -> Tensor:
-    """A variable for an op's `out` or the like. It takes the shape of what is first put in it."""
+    """An empty variable for an op's `out`. It takes the shape of what is first stored in it."""
     variable = creation.zeros([0], dtype)
     variable.name = name or variable.name
     return variable
@@ -189,12 +221,20 @@ def defined_as(out: Tensor, result: Tensor) -> None:
 
 @operator
 def assign(input: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor or a NumPy array. With `output`, the values are written into that instead.
+
+    This is how a program changes a variable, such as a loop's state or a `create_global_var`.
+    """
     value = input if isinstance(input, Tensor) else creation.to_tensor(np.asarray(input))
     return value.clone() if output is None else stored_in(output, value)
 
 
 @operator
 def increment(x: Tensor, value: float = 1.0, in_place: bool = True) -> Tensor:
+    """Add the number `value` to `x` and return it, or return a new tensor unless `in_place`.
+
+    The dtype is kept, so for integers `value` is truncated.
+    """
     return stored_in(
         x if in_place else None,
         (x + value).astype(dtype_of(x)) if is_floating(dtype_of(x)) else x + int(value),
@@ -209,6 +249,7 @@ def fill_constant(
     force_cpu: bool = False,
     out: Tensor | None = None,
 ) -> Tensor:
+    """A tensor of `shape` and `dtype` that is filled with `value`: today's `full`."""
     sizes = shape.flatten() if isinstance(shape, Tensor) and shape.ndim > 1 else shape
     return stored_in(out, creation.full(sizes, value, dtype))
 
@@ -229,7 +270,10 @@ def fill_constant_batch_size_like(
     output_dim_idx: int = 0,
     force_cpu: bool = False,
 ) -> Tensor:
-    """`fill_constant`, with one size taken from `input`."""
+    """`fill_constant`, with `shape[output_dim_idx]` replaced by `input.shape[input_dim_idx]`.
+
+    By default, that gives the result the batch size of `input`, which a program does not know yet.
+    """
     return creation.full(_with_batch(input, shape, input_dim_idx, output_dim_idx), value, dtype)
 
 
@@ -244,6 +288,7 @@ def uniform_random_batch_size_like(
     max: float = 1.0,
     seed: int = 0,
 ) -> Tensor:
+    """`uniform_random`, with `shape[output_dim_idx]` replaced by `input.shape[input_dim_idx]`."""
     return uniform_random(
         _with_batch(input, shape, input_dim_idx, output_dim_idx), dtype, min, max, seed
     )
@@ -260,6 +305,7 @@ def gaussian_random_batch_size_like(
     seed: int = 0,
     dtype: DTypeLike = "float32",
 ) -> Tensor:
+    """`gaussian_random`, with `shape[output_dim_idx]` replaced by `input.shape[input_dim_idx]`."""
     return gaussian_random(
         _with_batch(input, shape, input_dim_idx, output_dim_idx), mean, std, seed, dtype
     )
@@ -267,27 +313,31 @@ def gaussian_random_batch_size_like(
 
 @operator
 def zeros(shape: Ints, dtype: DTypeLike, force_cpu: bool = False) -> Tensor:
+    """A tensor of `shape` that is filled with 0. Unlike today, `dtype` is required."""
     return creation.zeros(shape, dtype)
 
 
 @operator
 def ones(shape: Ints, dtype: DTypeLike, force_cpu: bool = False) -> Tensor:
+    """A tensor of `shape` that is filled with 1. Unlike today, `dtype` is required."""
     return creation.ones(shape, dtype)
 
 
 @operator
 def zeros_like(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """Zeros with the shape and dtype of `x`. They are also stored in `out`, if given."""
     return stored_in(out, creation.zeros_like(x))
 
 
 @operator
 def ones_like(x: Tensor, out: Tensor | None = None) -> Tensor:
+    """Ones with the shape and dtype of `x`. They are also stored in `out`, if given."""
     return stored_in(out, creation.ones_like(x))
 
 
 @operator
 def diag(diagonal: Any) -> Tensor:
-    """A constant matrix with this tensor or array as its diagonal."""
+    """A matrix `[n, n]` with this vector or array `[n]` as its diagonal. No gradient passes."""
     return assign(diagonal).detach().diagflat()
 
 
@@ -298,6 +348,10 @@ def eye(
     batch_shape: Sequence[int] | None = None,
     dtype: DTypeLike = "float32",
 ) -> Tensor:
+    """An identity matrix `[num_rows, num_columns]`, by default square.
+
+    With `batch_shape`, it is repeated along those leading axes.
+    """
     return creation.eye(num_rows, num_columns, dtype).tile([*(batch_shape or ()), 1, 1])
 
 
@@ -308,6 +362,10 @@ range, linspace = operator(creation.arange), operator(creation.linspace)
 def uniform_random(
     shape: Ints, dtype: DTypeLike = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
 ) -> Tensor:
+    """A tensor of `shape` with uniform draws from `min` up to `max`: today's `uniform`.
+
+    With a `seed` other than 0, every call and every run gives the same values.
+    """
     return random.uniform(shape, dtype, min, max, seed)
 
 
@@ -315,6 +373,10 @@ def uniform_random(
 def gaussian_random(
     shape: Ints, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
 ) -> Tensor:
+    """A tensor of `shape` with normal draws of this `mean` and standard deviation `std`.
+
+    With a `seed` other than 0, every call and every run gives the same values.
+    """
     return random.draw(
         random.Normal, shape, dtype, random.state_for(seed), mean=float(mean), std=float(std)
     )
@@ -324,6 +386,10 @@ def gaussian_random(
 def sampling_id(
     x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: DTypeLike = "float32"
 ) -> Tensor:
-    """For each row of probabilities, the int64 position where their sum passes a uniform draw."""
+    """Draw a class for each row of probabilities `[N, classes]`, giving int64 ids `[N]`.
+
+    The id is where the row's running sum passes a uniform draw from `min` to `max`. A `seed` other
+    than 0 fixes the draws, and `dtype` has no effect.
+    """
     draws = random.uniform([shape_of(x)[0], 1], dtype_of(x), min, max, seed)
     return (x.cumsum(1)[:, :-1] <= draws).sum(1)

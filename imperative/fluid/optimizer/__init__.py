@@ -1,7 +1,8 @@
-"""The optimizers with their old arguments.
+"""Fluid's optimizers, with the arguments and update rules of Paddle 1.8.
 
-`learning_rate` is a number, a variable of the program, or eagerly a decay, which each `minimize`
-advances. Eagerly with no `parameter_list`, they train every fluid parameter that has a gradient.
+They are driven by `minimize`, and `Optimizer` describes the arguments that they share. In the
+formulas, `lr` is the learning rate, and an optimizer's state starts at 0 unless it is said
+otherwise.
 """
 
 from imperative.fluid.namespaces import missing as _missing

@@ -49,7 +49,10 @@ class _Average:
 
     @contextlib.contextmanager
     def apply(self, executor: Executor, need_restore: bool = True) -> Iterator[None]:
-        """In this block the parameters are their averages, and after it unless `need_restore`."""
+        """A `with` block in which the parameters hold their averages, for evaluation or saving.
+
+        Their own values come back at its end, unless `need_restore` is False.
+        """
         executor.run(self.apply_program)
         try:
             yield
@@ -63,9 +66,11 @@ class _Average:
 
 
 class ExponentialMovingAverage(_Average):
-    """`average = decay * average + (1 - decay) * parameter`, corrected for starting at zero.
+    """Keeps `average = decay * average + (1 - decay) * parameter` for a program's parameters.
 
-    With a variable t as `thres_steps`, the decay is at most `(1 + t) / (10 + t)`.
+    Call `update()` once after `minimize`, and evaluate within `apply(executor)`, which also
+    corrects the averages for having started at 0. With a variable `t` as `thres_steps`, the decay
+    is at most `(1 + t) / (10 + t)`. It is for programs only.
     """
 
     _COUNTER = "@EMA_STEP_COUNTER@"
@@ -92,7 +97,7 @@ class ExponentialMovingAverage(_Average):
         self._build_programs()
 
     def update(self) -> None:
-        """Append the step that updates the averages. Call it after `minimize`."""
+        """Add the ops that update the averages to the default program. Call it after `minimize`."""
         autoincreased_step_counter(self._COUNTER)
         with appending(default_main_program(), OPTIMIZE):
             for parameter in self._parameters:
@@ -106,10 +111,12 @@ class ExponentialMovingAverage(_Average):
 
 
 class ModelAverage(_Average):
-    """The mean over the current window of steps and the one before. Make it after `minimize`.
+    """Keeps the mean of a program's parameters over the current window of steps and the last one.
 
-    A window ends when its length reaches `average_window_rate` times the number of steps so far,
-    held between the two limits. There is no gradient for `regularization` to change.
+    Make it after `minimize`, and evaluate within `apply(executor)`. A window ends when its length
+    reaches `average_window_rate` times the number of steps so far, held between
+    `min_average_window` and `max_average_window`. `regularization` has no effect. For eager code,
+    use `incubate.ModelAverage`.
     """
 
     # The sums are of the current block, of the window's earlier blocks, and of the last window.

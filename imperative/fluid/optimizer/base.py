@@ -29,7 +29,16 @@ Listed = Iterable[Tensor] | None
 
 
 class Optimizer(modern.Optimizer):
-    """Comes before a modern optimizer among the bases of each of these."""
+    """The base class of fluid's optimizers, which adds fluid's methods to today's `Optimizer`.
+
+    Args:
+        learning_rate: A number, a variable such as `layers.piecewise_decay` gives, or eagerly a
+            `dygraph.LearningRateDecay`, which each `minimize` advances.
+        parameter_list: The parameters to train. By default they are a program's trainable ones, or
+            eagerly every fluid parameter that has a gradient.
+        regularization: Weight decay from `fluid.regularizer`, which is today's `weight_decay`.
+        grad_clip: A clip from `fluid.clip`, which is applied to the gradients first.
+    """
 
     _latest: Any = None  # what a decay gave
     _rate_variable: Tensor | None = None
@@ -86,7 +95,11 @@ class Optimizer(modern.Optimizer):
         no_grad_set: Iterable[Named] | None = None,
         callbacks: None = None,
     ) -> Pairs:
-        """The first half of `minimize`: the parameters that have gradients, each with its own."""
+        """The first half of `minimize`: return a list of `(parameter, gradient)` pairs.
+
+        In a program, it adds the backward pass. Eagerly, it collects the gradients that
+        `loss.backward()` has already computed.
+        """
         if not isinstance(loss, Variable):
             self._find_parameters(parameter_list)
             return [(p, p.grad) for p in self._settings_of if p.grad is not None]
@@ -99,13 +112,16 @@ class Optimizer(modern.Optimizer):
         return append_backward(loss, chosen, no_grad_set, callbacks)
 
     def apply_gradients(self, params_grads: Pairs) -> Any:
-        """The second half, in a program."""
+        """The second half of `minimize` in a program: add the updates for these pairs.
+
+        The pairs are those of `backward`, whose gradients the script may have changed.
+        """
         return self.apply_optimize(params_grads[0][1], None, params_grads)
 
     def apply_optimize(
         self, loss: Tensor, startup_program: Program | None, params_grads: Pairs
     ) -> Any:
-        """The second half, in a program or eagerly."""
+        """As `apply_gradients`, but it also works eagerly, where it updates at once."""
         if isinstance(loss, Variable):
             startup = startup_program or loss._builder.startup
             return self._append_updates(program_of(loss, "loss"), params_grads, startup)
@@ -121,7 +137,30 @@ class Optimizer(modern.Optimizer):
         no_grad_set: Iterable[Named] | None = None,
         grad_clip: Clip = None,
     ) -> Any:
-        """In a program, append the backward pass and the updates. Eagerly, update."""
+        """Add the backward pass and the updates to the program of `loss`, or eagerly take one step.
+
+        In a program, call it once, and each run then trains. It returns the update ops and the
+        `(parameter, gradient)` pairs. Eagerly, call it after each `loss.backward()`, in place of
+        today's `step()`.
+
+        Args:
+            startup_program: The program that initializes the optimizer's state.
+            parameter_list: Train only these parameters, which a program may also give by name.
+            no_grad_set: In a program, variables or names through which no gradient passes.
+            grad_clip: A clip that is applied before the optimizer's own.
+
+        >>> from imperative import fluid
+        >>> main, startup = fluid.Program(), fluid.Program()
+        >>> with fluid.program_guard(main, startup):
+        ...     eight = fluid.initializer.Constant(8)
+        ...     w = fluid.layers.create_parameter([1], "float32", default_initializer=eight)
+        ...     _ = fluid.optimizer.SGD(0.25).minimize(fluid.layers.mean(w * w))
+        >>> executor = fluid.Executor(fluid.CPUPlace())
+        >>> with fluid.scope_guard(fluid.Scope()):  # each step subtracts 0.25 * 2 * w
+        ...     _ = executor.run(startup)
+        ...     [executor.run(main, fetch_list=[w])[0].item() for _ in range(3)]
+        [4.0, 2.0, 1.0]
+        """
         if isinstance(loss, Variable):
             pairs = self.backward(loss, None, parameter_list, no_grad_set)
             if not pairs:
@@ -145,10 +184,11 @@ class Optimizer(modern.Optimizer):
         return super().minimize(loss, None, parameter_list, no_grad_set)
 
     def get_opti_var_name_list(self) -> list[str]:
-        """The names of its state, such as moments."""
+        """The names of the optimizer's state tensors, such as each parameter's moments."""
         return [tensor.name for state in self._state.values() for tensor in state.values()]
 
     def state_dict(self) -> dict[str, Any]:
+        """The state by name, with the progress of an eager schedule, for `save_dygraph`."""
         state = super().state_dict()
         if isinstance(self._learning_rate, LearningRateDecay):
             state["LR_Scheduler"] = self._learning_rate.state_dict()
@@ -156,7 +196,11 @@ class Optimizer(modern.Optimizer):
         return state
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """With no `parameter_list`, it takes effect in the next `minimize`, which finds them."""
+        """Restore the state that `state_dict` gave, and the progress of an eager schedule.
+
+        If the optimizer has no `parameter_list`, the state is set in the next `minimize`, which
+        finds the parameters.
+        """
         self._waiting = None if self._settings_of else state_dict
         if self._waiting is None:
             super().set_state_dict({k: x for k, x in state_dict.items() if k != "global_step"})

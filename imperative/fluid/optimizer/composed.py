@@ -47,8 +47,15 @@ class _Composed(Optimizer):
 
 
 class Adadelta(_Composed):
-    """Unlike today's, it has no use for the learning rate, and the average of updates that scales
-    a step already includes that step."""
+    """Adadelta: scales each gradient by the ratio of recent steps' size to recent gradients'.
+
+    Unlike today's `Adadelta`, it has no use for the learning rate, and the average `u` that scales
+    a step already includes that step::
+
+        v = rho * v + (1 - rho) * grad ** 2
+        u = rho * u + (1 - rho) * (u + epsilon) * grad ** 2 / (v + epsilon)
+        weight -= grad * sqrt((u + epsilon) / (v + epsilon))
+    """
 
     _state_names = "_avg_squared_grad", "_avg_squared_update"
 
@@ -77,7 +84,13 @@ class Adadelta(_Composed):
 
 
 class DecayedAdagrad(_Composed):
-    """`weight -= rate * grad / (sqrt(v) + epsilon)`, for a moving average v of `grad ** 2`."""
+    """`Adagrad` with a moving average of the squared gradients in place of their sum.
+
+    Each step is::
+
+        v = decay * v + (1 - decay) * grad ** 2
+        weight -= lr * grad / (sqrt(v) + epsilon)
+    """
 
     _state_names = ("moment",)
 
@@ -100,7 +113,14 @@ class DecayedAdagrad(_Composed):
 
 
 class Ftrl(_Composed):
-    """Follow the regularized leader (McMahan et al., 2013). `l1` makes weights exactly zero."""
+    """Follow the regularized leader (McMahan et al., 2013), whose `l1` makes weights exactly zero.
+
+    With `p = -lr_power`, each step is::
+
+        z += grad - ((n + grad ** 2) ** p - n ** p) / lr * weight
+        n += grad ** 2
+        weight = (l1 * sign(z) - z) / (n ** p / lr + 2 * l2) if abs(z) > l1 else 0
+    """
 
     _state_names = "squared", "linear"
 
@@ -128,9 +148,15 @@ class Ftrl(_Composed):
 
 
 class LambOptimizer(_Composed):
-    """Adam's step plus `lamb_weight_decay * weight`, scaled to the norm of the weight.
+    """LAMB: Adam's step with weight decay, scaled for each parameter to the norm of its weights.
 
-    Unlike today's `Lamb`, it corrects no bias, and also scales the steps that do not decay.
+    With the averages `m` and `v` of `Adam`, each step is::
+
+        step = m / (sqrt(v) + epsilon) + lamb_weight_decay * weight
+        weight -= lr * norm(weight) / norm(step) * step
+
+    `exclude_from_weight_decay_fn` is given a parameter, and says whether to leave out its decay.
+    Unlike today's `Lamb`, it corrects no bias, and also scales the steps that have no decay.
     """
 
     _state_names = "moment1", "moment2", "beta1_pow_acc", "beta2_pow_acc"
@@ -172,8 +198,14 @@ class LambOptimizer(_Composed):
 
 
 class LarsMomentum(_Composed):
-    """Momentum, with each parameter's rate multiplied by
-    `lars_coeff * |weight| / (|grad| + lars_weight_decay * |weight|)`."""
+    """LARS: `Momentum` with a rate for each parameter that follows the norm of its weights.
+
+    Each step is as follows, except that `trust` is 1 if either norm is 0::
+
+        trust = lars_coeff * norm(weight) / (norm(grad) + lars_weight_decay * norm(weight))
+        velocity = momentum * velocity + lr * trust * (grad + lars_weight_decay * weight)
+        weight -= velocity
+    """
 
     _state_names = ("velocity",)
 
@@ -201,8 +233,11 @@ class LarsMomentum(_Composed):
 
 
 class Dpsgd(_Composed):
-    """SGD that scales each gradient down to a norm of `clip`, and adds to each element normal
-    noise with a deviation of `sigma / batch_size`."""
+    """SGD with clipped and noisy gradients, as in differentially private training.
+
+    Each parameter's gradient is scaled down to a norm of at most `clip`, and each element then gets
+    normal noise with a standard deviation of `sigma / batch_size`.
+    """
 
     def __init__(
         self,

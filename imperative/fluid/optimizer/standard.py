@@ -1,4 +1,4 @@
-"""The optimizers whose rules today's Paddle has kept, with their old arguments."""
+"""The optimizers that today's API also has, with their old arguments."""
 
 from imperative import optimizer as modern
 from imperative.fluid.optimizer.base import Listed, Optimizer, Rate
@@ -6,6 +6,8 @@ from imperative.optimizer.optimizer import Clip, Decay
 
 
 class SGD(Optimizer, modern.SGD):
+    """Stochastic gradient descent: `weight -= lr * grad`. `Optimizer` describes the arguments."""
+
     def __init__(
         self,
         learning_rate: Rate,
@@ -18,6 +20,17 @@ class SGD(Optimizer, modern.SGD):
 
 
 class Momentum(Optimizer, modern.Momentum):
+    """Stochastic gradient descent with momentum.
+
+    Each step is::
+
+        velocity = momentum * velocity + grad
+        weight -= lr * velocity
+
+    With `use_nesterov`, it steps by `lr * (grad + momentum * velocity)` instead. `Optimizer`
+    describes the other arguments.
+    """
+
     def __init__(
         self,
         learning_rate: Rate,
@@ -33,7 +46,17 @@ class Momentum(Optimizer, modern.Momentum):
 
 
 class Adam(Optimizer, modern.Adam):
-    """Unlike today's, it adds epsilon before it corrects the second moment's bias."""
+    """Adam: gradient descent in which each element's step is scaled by its recent gradients.
+
+    Unlike today's `Adam`, it adds `epsilon` before it corrects the bias of `v`. Step `t` is::
+
+        m = beta1 * m + (1 - beta1) * grad
+        v = beta2 * v + (1 - beta2) * grad ** 2
+        weight -= lr * sqrt(1 - beta2 ** t) / (1 - beta1 ** t) * m / (sqrt(v) + epsilon)
+
+    `lazy_mode` leaves alone the rows of an `is_sparse` embedding whose gradient is zero.
+    `Optimizer` describes the other arguments.
+    """
 
     _corrects_first = False
 
@@ -54,6 +77,14 @@ class Adam(Optimizer, modern.Adam):
 
 
 class Adagrad(Optimizer, modern.Adagrad):
+    """Adagrad: divides each gradient by the root of the sum of its squares so far.
+
+    The sum starts at `initial_accumulator_value`, and each step is::
+
+        v += grad ** 2
+        weight -= lr * grad / (sqrt(v) + epsilon)
+    """
+
     def __init__(
         self,
         learning_rate: Rate,
@@ -69,6 +100,18 @@ class Adagrad(Optimizer, modern.Adagrad):
 
 
 class RMSProp(Optimizer, modern.RMSProp):
+    """RMSProp: divides each gradient by the root of a moving average of its square.
+
+    Each step is::
+
+        v = rho * v + (1 - rho) * grad ** 2
+        velocity = momentum * velocity + lr * grad / sqrt(v + epsilon)
+        weight -= velocity
+
+    With `centered`, the square of the gradient's own moving average is subtracted from `v` under
+    the root.
+    """
+
     def __init__(
         self,
         learning_rate: Rate,
@@ -86,6 +129,15 @@ class RMSProp(Optimizer, modern.RMSProp):
 
 
 class Adamax(Optimizer, modern.Adamax):
+    """A form of `Adam` that divides by a decaying maximum of the gradient's size.
+
+    Step `t` is::
+
+        m = beta1 * m + (1 - beta1) * grad
+        u = max(beta2 * u + epsilon, abs(grad))
+        weight -= lr * m / (1 - beta1 ** t) / u
+    """
+
     def __init__(
         self,
         learning_rate: Rate = 0.001,

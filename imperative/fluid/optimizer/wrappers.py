@@ -14,14 +14,18 @@ from imperative.ops.inplace import assign
 
 
 class LookaheadOptimizer:
-    """For programs. Every `k` steps, slow weights move `alpha` of the way to those that
-    `inner_optimizer` has reached, and it goes on from there."""
+    """Lookahead: lets `inner_optimizer` take `k` steps, and then keeps only a part of their change.
+
+    Every `k` steps it computes `slow += alpha * (weight - slow)`, and sets the weights to `slow`.
+    It is for programs only.
+    """
 
     def __init__(self, inner_optimizer: Optimizer, alpha: float = 0.5, k: int = 5) -> None:
         self.inner_optimizer = inner_optimizer
         self.alpha, self.k = number(alpha, "alpha", 0, 1), integer(k, "k", minimum=1)
 
     def minimize(self, loss: Tensor, startup_program: Program | None = None) -> Any:
+        """Call the inner optimizer's `minimize`, and then add the updates of the slow weights."""
         program = program_of(loss, "loss")
         result = self.inner_optimizer.minimize(loss, startup_program)
         with appending(program, OPTIMIZE, startup_program):
@@ -38,7 +42,11 @@ class LookaheadOptimizer:
 
 
 class RecomputeOptimizer:
-    """The optimizer that it wraps. Checkpoints saved memory in Paddle, and are only hints here."""
+    """Behaves exactly as the optimizer that it wraps.
+
+    In Paddle it saved memory by recomputing the values between checkpoints. Here checkpoints are
+    accepted and have no effect.
+    """
 
     def __init__(self, optimizer: Optimizer) -> None:
         self._optimizer = optimizer
