@@ -158,11 +158,10 @@ def _for_all(
     ) -> None:
         function(executor, dirname, main_program, None, predicate, filename)
 
-    verb = function.__name__.removesuffix("_vars").capitalize()
-    call.__doc__ = f"""{verb} {about}, in the folder `dirname`.
+    call.__doc__ = f"""{"Save" if function is save_vars else "Load"} {about}.
 
-    The program is `main_program`, or else the default one. Each variable has a file of its own
-    name, unless all are in one that is called `filename`. See `{function.__name__}`.
+    The program is `main_program`, or else the default one. Each variable has a file of its own name
+    in the folder `dirname`, unless all are in one called `filename`. See `{function.__name__}`.
     """
     return call
 

@@ -1,8 +1,8 @@
 """Fluid's functions: arithmetic, layers that make their own parameters, losses and control flow.
 
 Under `fluid.dygraph.guard` they run at once. Elsewhere they add ops to the default program and
-return its variables, unless they are given tensors that already have values. They share these
-conventions:
+return its variables, though one that makes no parameters also runs at once if it is given tensors
+that already have values. They share these conventions:
 
 - A result that would be a scalar today has shape `[1]`.
 - `act` names an activation of this module, such as `"relu"` or `"softmax"`, which is applied to the

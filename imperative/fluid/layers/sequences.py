@@ -61,6 +61,7 @@ def sequence_unpad(x: Tensor, length: Tensor) -> Tensor:
     """Join the steps of `x` `[batch, steps, ...]` that lie within `length` `[batch]`.
 
     The result is a plain tensor `[sum(length), ...]`, which does not record where sequences end.
+    An `x` with only two axes gives a column.
     """
     return (x if x.ndim > 2 else x.unsqueeze(2))[_is_inside(x, length.flatten())]
 
