@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import pickle
 
 import numpy as np
 import pytest
@@ -132,3 +133,17 @@ def test_run_loads_what_an_old_protoc_made(tmp_path):
     script(tmp_path, old, "colors_pb2.py")
     source = "import paddle.fluid, colors_pb2; print(colors_pb2.VALUE.name)"
     assert python("-m", "imperative", "run", script(tmp_path, source)).stdout == "RED\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "names", "home"),
+    [
+        ("layers.more_classes", "BilinearTensorProduct NCE SpectralNorm", fluid.dygraph),
+        ("layers.more_parameters", "conv3d deformable_conv nce spectral_norm", fluid.layers),
+        ("optimizer.kept", "SGD Adagrad Adam Adamax Momentum RMSProp", fluid.optimizer),
+    ],
+)
+def test_pickles_may_name_files_that_are_gone(module, names, home):
+    for name in names.split():
+        pickled = f"cimperative.fluid.{module}\n{name}\n.".encode()
+        assert pickle.loads(pickled) is getattr(home, name)

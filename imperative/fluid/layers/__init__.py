@@ -54,7 +54,7 @@ _namespaces.also_at(__name__, *(f"{__name__}.{part}" for part in _PARTS.split())
 # Where the pickles of earlier releases look for these.
 _FORMERLY = {
     "elementwise": "argmax argmin argsort cos_sim cumsum l2_normalize matmul mean mul topk",
-    "images": "image_resize image_resize_short resize_nearest",
+    "images": "image_resize image_resize_short resize_bilinear resize_nearest",
     "losses": "accuracy",
     "parameters": "conv2d conv2d_transpose",
 }
