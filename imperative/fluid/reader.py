@@ -197,6 +197,7 @@ class GeneratorLoader:
         return self
 
     def __next__(self) -> Any:
+        """The next batch, or `StopIteration` at the end. Calling the loader starts it again."""
         self._cursor = self._cursor or iter(self)
         return next(self._cursor)
 
