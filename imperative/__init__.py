@@ -42,7 +42,7 @@ from imperative.amp import (
     get_autocast_gpu_dtype,
     is_autocast_enabled,
 )
-from imperative.autograd import grad
+from imperative.autograd import grad, grad_graph
 from imperative.core.dtypes import DType as dtype  # noqa: N813 - Paddle's name
 from imperative.core.dtypes import (
     bfloat16,
@@ -146,8 +146,9 @@ __all__ = [
     "dataset", "device", "disable_static", "distributed", "dtype", "e", "enable_grad",
     "enable_static", "fft", "finfo", "float16", "float32", "float64", "flops", "framework", "fuse",
     "get_autocast_cpu_dtype", "get_autocast_dtype", "get_autocast_gpu_dtype", "get_cudnn_version",
-    "get_default_dtype", "get_device", "get_flags", "grad", "gradcheck", "iinfo", "in_dynamic_mode",
-    "inf", "int8", "int16", "int32", "int64", "io", "is_autocast_enabled", "is_compiled_with_cinn",
+    "get_default_dtype", "get_device", "get_flags", "grad", "grad_graph", "gradcheck", "iinfo",
+    "in_dynamic_mode", "inf", "int8", "int16", "int32", "int64", "io", "is_autocast_enabled",
+    "is_compiled_with_cinn",
     "is_compiled_with_cuda", "is_compiled_with_custom_device", "is_compiled_with_distribute",
     "is_compiled_with_ipu", "is_compiled_with_rocm", "is_compiled_with_xpu", "is_grad_enabled",
     "jit", "kernels", "linalg", "load", "metric", "nan", "newaxis", "nn", "no_grad", "onnx",

@@ -86,11 +86,12 @@ class Profiler:
         devices.synchronize((result[-1] if isinstance(result, tuple) else result).device)
         whole = time.perf_counter() - start
         own, self._nesting.inner = whole - self._nesting.inner, outer + whole  # a PyLayer runs ops
-        for times in self._by_op[op.kernel], self._by_layer[origin.layer or "(no layer)"]:
+        name = origin.function or op.kernel
+        for times in self._by_op[name], self._by_layer[origin.layer or "(no layer)"]:
             times.calls += 1
             times.forward += own * (origin.gradient_of is None)
             times.backward += own * (origin.gradient_of is not None)
-        self._events.append((op.kernel, origin, start, whole, threading.get_native_id()))
+        self._events.append((name, origin, start, whole, threading.get_native_id()))
         return result
 
     def _follow_schedule(self) -> None:

@@ -30,16 +30,13 @@ _FUNCTIONS = tuple(
     f"imperative.{name}"
     for name in (
         *("core.aliases", "ops.", "methods", "nn.functional.", "autograd.api", "fft", "linalg"),
-        *("signal", "distribution.", "vision.ops.", "fluid.layers."),
+        *("signal", "distribution.", "vision.ops.", "fluid.layers.", "nn.layer.fused_cells"),
     )
 )
 # These pass calls on, and give them no name.
 _PLUMBING = tuple(
     f"imperative.{name}"
-    for name in (
-        *("core.", "autograd.", "comm.", "ir.", "jit.", "static.", "verify.", "fluid.mode"),
-        "nn.layer.fused_cells",
-    )
+    for name in ("core.", "autograd.", "comm.", "ir.", "jit.", "static.", "verify.", "fluid.mode")
 )
 _REPLAY = "imperative.ir.run"  # its ops know their callers already
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
@@ -127,14 +124,15 @@ def function_of(note: CallNote) -> str:
     if layer is None:
         return ""
     *_, kind, activation = layer
+    if not (function or activation):
+        return ""
     name = _function_for(next(x for x in kind.__mro__ if x.__module__.startswith("imperative.")))
-    return f"{name} + {activation}" if activation else name
+    return f"{name or kind.__name__} + {activation}" if activation else name
 
 
 @functools.cache
 def _function_for(layer: type) -> str:
     """`conv1d_transpose` for Conv1DTranspose, and `batch_norm` for BatchNorm2D."""
-    name = re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", layer.__name__).lower()
-    if name not in public_names and re.sub(r"\dd$", "", name) in public_names:
-        return name[:-2]
-    return "" if name in ("layer", "sequential") else name
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", layer.__name__).lower()
+    known = public_names | {"lstm", "gru", "simple_rnn"}
+    return next((x for x in (name, re.sub(r"\dd$", "", name)) if x in known), "")

@@ -12,7 +12,7 @@ from imperative.core.deferred import Deferred
 from imperative.core.device_name import DeviceName
 from imperative.core.dtypes import NumpyDType
 from imperative.core.errors import op_error
-from imperative.core.grad_node import Node
+from imperative.core.grad_node import GradFn, Node
 from imperative.core.locks import locks
 from imperative.core.modes import Dialect, eagerly, modes, note_graph_break
 from imperative.core.names import unique_name
@@ -352,9 +352,23 @@ class Tensor(_Methods):
         self._source()
         return self._node is None or not self._node.parents
 
+    @property
+    def grad_fn(self) -> GradFn | None:
+        """The node of the gradient graph that made this tensor, or None for a leaf.
+
+        The node has `name()`, which is that of the function that was called, and `next_functions`,
+        which lists the nodes that it passes gradients on to. `grad_graph` shows the whole graph.
+
+        >>> x = to_tensor([[1.0, 2.0]], stop_gradient=False)
+        >>> F.layer_norm(x, 2).grad_fn.name(), x.grad_fn
+        ('layer_norm', None)
+        """
+        node = self._source()
+        return GradFn(node) if node is not None and node.parents else None
+
 
 for _name in (
-    *("block", "grad_", "grad_fn", "inplace_version", "layout", "num_shard", "offset"),
+    *("block", "grad_", "inplace_version", "layout", "num_shard", "offset"),
     *("placements", "process_mesh", "type"),
 ):
     setattr(Tensor, _name, _NotOffered(_name))

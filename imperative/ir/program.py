@@ -22,7 +22,7 @@ from imperative.core.op import Call, Op, Spec
 from imperative.core.schema import check_schema
 from imperative.core.symbolic_sizes import Dim, Guard, dims_in, substitute
 from imperative.core.tensor import Tensor
-from imperative.ir.drawing import Box, Drawable
+from imperative.ir.drawing import Box, Cluster, Drawable
 from imperative.ops.random import random_state
 from imperative.ops.random import seed as set_seed
 
@@ -125,8 +125,14 @@ class Operation:
         gradient_of = (self.function or "an op") if self.role == BACKWARD else None
         return Origin(self.location, self.layer, gradient_of, function=self.function)
 
+    def source(self) -> str:
+        """Such as `model.py:31 layer_norm`. The function is left out if it is the op itself."""
+        parts = self.location, self.name != self.type and self.name
+        return " ".join(map(str, filter(None, parts)))
+
     def culprit(self) -> str:
-        return f"{self.call_text()}, from {self.location}"
+        call = self.call_text().removeprefix(self.type)
+        return f"{self.name if self.role == FORWARD else self.type}{call}, from {self.location}"
 
     def call_text(self, attributes: dict[str, Any] | None = None) -> str:
         shown = substitute(attributes or self.attributes, _printable)
@@ -293,7 +299,7 @@ class ProgramGraph:
             if operation.role != role:
                 role = operation.role
                 yield f"# {role}"
-            origin = " ".join(map(str, filter(None, [operation.location, operation.layer])))
+            origin = " ".join(map(str, filter(None, [operation.source(), operation.layer])))
             yield f"{operation}  # {origin}" if role == FORWARD else repr(operation)
             for name, block in operation.blocks().items():
                 yield from (f"  {line}" for line in f"{name}{block}".splitlines())
@@ -425,10 +431,13 @@ class Program(ProgramGraph, Drawable):
         return "\n".join(["Program(", *(f"  {line}" for line in lines), ")"])
 
     def _boxes(self) -> list[Box]:
-        boxes = [Box(value.name, str(value.spec), "source", ()) for value in self.sources()]
+        boxes = [Box(value.name, [str(value.spec)], "source", ()) for value in self.sources()]
         makers = {value: i for i, value in enumerate(self.sources())}
         for operation in self.ops:
             inputs = [makers[value] for value in operation.reads()]
             makers |= dict.fromkeys(operation.makes(), len(boxes))
-            boxes.append(Box(operation.type, repr(operation.outputs[0]), operation.role, inputs))
+            details = [repr(operation.outputs[0]), operation.source()]
+            is_in_layer = operation.layer and operation.role == FORWARD
+            clusters = [Cluster(operation.layer, operation.layer)] if is_in_layer else []
+            boxes.append(Box(operation.type, details, operation.role, inputs, clusters))
         return boxes

@@ -11,7 +11,7 @@ from typing import Any
 from imperative.core import devices, instrumentation
 from imperative.core.autocast import without_autocast
 from imperative.core.dispatch import apply_all, builder_for
-from imperative.core.grad_node import Node
+from imperative.core.grad_node import Node, mark_replayed
 from imperative.core.modes import call_with_grad, modes
 from imperative.core.op import Spec
 from imperative.core.place import resolve
@@ -214,6 +214,8 @@ class Replay:
                     operands[position] = operands[position].clone()
                 tensors[new] = operands[position]
             results = _apply(operation, tuple(operands), attributes)
+            if not runs_blocks(operation):  # whose own ops do this
+                mark_replayed(results, operation)
             shapes[:] = [x._data.shape for x in results]
             for value, result in zip(operation.outputs, results, strict=True):
                 tensors[value] = result

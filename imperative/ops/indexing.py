@@ -15,6 +15,7 @@ import numpy as np
 
 from imperative.core import dtypes
 from imperative.core.arguments import axis_of, integer, known_sizes
+from imperative.core.callers import note_call
 from imperative.core.dispatch import apply, builder_for
 from imperative.core.dtypes import is_floating
 from imperative.core.errors import op_error
@@ -402,12 +403,12 @@ def subscripts(x: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
     if not modes.grad:
         return views
     source, version = x._source(), storage.version
-    parents, nothing = (source,), dict[int, Any]()
+    parents, nothing, caller = (source,), dict[int, Any](), source and note_call(2)
     for view, call in zip(views, _subscript_calls(spec_of(x), indices), strict=True):
         view._view = View(Subscript, call.attributes, x, source, version, x._former)
         if source is not None:  # as `link` does, for a rule that saves nothing
             view._node, view._stop_gradient = (node := Node()), False
-            node.call, node.parents, node.saved = call, parents, nothing
+            node.call, node.parents, node.saved, node.caller = call, parents, nothing, caller
     return views
 
 

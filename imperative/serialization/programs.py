@@ -118,6 +118,7 @@ class _GraphWriter(Encoder):
             "differentiable": operation.is_differentiable,
             "from": _place(operation.location),
             "layer": operation.layer,
+            "function": operation.function,
         }
 
     def write(self, graph: Graph) -> dict[str, Any]:
@@ -188,9 +189,11 @@ class _GraphReader(Decoder):
             updated[position] = outputs[0] if name == outputs[0].name else self._new(name, old.spec)
         where = data["from"] and Location(*data["from"]), str(data["layer"])
         is_differentiable = bool(data["differentiable"])
-        return Operation(
+        operation = Operation(
             op, inputs, attributes, outputs, updated, FORWARD, is_differentiable, *where
         )
+        operation.function = str(data.get("function", ""))
+        return operation
 
     def read(self, data: dict[str, Any]) -> Graph:
         program = self._program

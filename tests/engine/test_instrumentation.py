@@ -27,7 +27,7 @@ def test_time_goes_to_ops_and_layers(capsys, monkeypatch):
     model(x)
     session.summary(time_unit="s")
     table = rows(capsys.readouterr().out)
-    assert table["matmul"][:4] == ["6", "2.00", "4.00", "6.00"]
+    assert table["linear"][:4] == ["6", "2.00", "4.00", "6.00"]
     assert next(cells for name, cells in table.items() if "ReLU" in name)[:2] == ["4", "2.00"]
 
 

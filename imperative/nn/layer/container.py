@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from imperative.core.callers import call_joined
 from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
 from imperative.nn.layer.activation import ReLU
@@ -152,9 +153,10 @@ class Sequential(_Series):
         while waiting:
             layer = waiting.pop()
             if waiting and type(waiting[-1]) is ReLU and (both := _joined(layer, waiting[-1])):
-                layer = both
+                input = call_joined(layer, "relu", both, input)
                 waiting.pop()
-            input = layer(input)
+            else:
+                input = layer(input)
         return input
 
 
