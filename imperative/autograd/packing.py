@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from imperative.core.modes import call_opaque, changed, modes, note_graph_break
+from imperative.core.modes import call_opaque, changed, modes, note_graph_break, rare_modes
 from imperative.core.op import TOKEN
 from imperative.core.tensor import Tensor, resolved, spec_of, wrap
 from imperative.ops.transfer import on_device
@@ -92,5 +92,6 @@ def saved_tensors_hooks(
     if modes.builder is not None and modes.builder.is_static:
         raise RuntimeError("a static program saves no tensors; call disable_static() for hooks")
     note_graph_break("uses saved_tensors_hooks")
+    rare_modes.add("packing")
     with changed(modes, "packing", Packing(pack_hook, unpack_hook)):
         yield

@@ -10,6 +10,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
@@ -24,6 +25,8 @@ LayerNote: TypeAlias = tuple[CodeType, int, "LayerNote | None", weakref.ref[Any]
 CallNote: TypeAlias = tuple[CodeType, int, LayerNote | None, str]
 
 public_names: set[str] = set()  # of functions; `_exports.py` fills this in
+# The innermost one. This is quicker to read than a thread's `modes`.
+running_layer: ContextVar[LayerNote | None] = ContextVar("running_layer", default=None)
 
 # A call enters these modules at a function such as `layer_norm`. All below that is its own work.
 _FUNCTIONS = tuple(
@@ -46,6 +49,7 @@ _MOST_CODES = 8192
 # By the id of a code object, which is slow to hash: see `_classify`.
 _names: dict[int, str | None] = {}
 _classified: list[CodeType] = []  # so that no id is reused
+_latest_caller: CodeType | None = None  # which most often makes the next call too
 _getframe = sys._getframe  # noqa: TID251 - this module's job
 
 
@@ -68,33 +72,40 @@ def _classify(frame: FrameType) -> str | None:
 
 def note_call(depth: int = 1) -> CallNote:
     """Walk up the stack to the caller of our outermost function, starting `depth` frames up."""
+    global _latest_caller
     frame, function = _getframe(depth), ""
-    while True:
-        code = frame.f_code
+    while (code := frame.f_code) is not _latest_caller:
         try:
             name = _names[id(code)]
         except KeyError:
             name = _classify(frame)
-        if name is None or (above := frame.f_back) is None:
-            return code, frame.f_lasti, modes.layer, function
-        frame, function = above, name or function
+        if name is None:
+            _latest_caller = code
+        elif above := frame.f_back:
+            frame, function = above, name or function
+            continue
+        break
+    return code, frame.f_lasti, running_layer.get(), function
 
 
 def note_layer(layer: Any, activation: str = "") -> LayerNote:
-    """For `modes.layer`, while the function that calls this one runs the layer."""
+    """For `running_layer`, while the function that calls this one runs the layer."""
     frame = _getframe(1)
     frame = frame.f_back or frame
-    return frame.f_code, frame.f_lasti, modes.layer, weakref.ref(layer), type(layer), activation
+    outer = running_layer.get()
+    return frame.f_code, frame.f_lasti, outer, weakref.ref(layer), type(layer), activation
 
 
 def call_joined(layer: Any, activation: str, run: Callable[[Any], Any], x: Any) -> Any:
     """`run(x)`, which takes the place of a call of the layer and then of an activation."""
-    outer = modes.layer
+    if not modes.grad:
+        return run(x)
+    outer = running_layer.get()
     try:
-        modes.layer = note_layer(layer, activation) if modes.grad else outer
+        running_layer.set(note_layer(layer, activation))
         return run(x)
     finally:
-        modes.layer = outer
+        running_layer.set(outer)
 
 
 def is_model_code(code: CodeType) -> bool:

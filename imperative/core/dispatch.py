@@ -14,7 +14,7 @@ from imperative.core.deferred import Deferred
 from imperative.core.devices import CPU, Device
 from imperative.core.errors import op_error
 from imperative.core.grad_node import Node, new_node
-from imperative.core.instrumentation import Origin, op_hooks
+from imperative.core.instrumentation import Site, op_hooks
 from imperative.core.locks import locks
 from imperative.core.modes import (
     broadcasts_plainly,
@@ -23,6 +23,7 @@ from imperative.core.modes import (
     changed,
     eagerly,
     modes,
+    rare_modes,
 )
 from imperative.core.op import Call, Op, Spec, are_as_promised
 from imperative.core.prepared import Prepared, placement
@@ -70,13 +71,6 @@ class Builder(Protocol):
         self, op: type[Op], inputs: Inputs, attributes: dict[str, Any], run: RunOp
     ) -> tuple[Tensor, ...]: ...
     def train_or_test(self, training: Callable[[], Any], testing: Callable[[], Any]) -> Tensor: ...
-
-
-class Site(Protocol):
-    """A program's op, for `run_kernel` to report."""
-
-    def origin(self) -> Origin: ...
-    def culprit(self) -> str: ...
 
 
 @functools.cache
@@ -209,7 +203,7 @@ def apply_all(
         for position in prepared.stopped:
             sources[position] = None
         node = new_node(prepared.call, prepared.recipe, sources, inputs + outputs)
-        if prepared.call.has_ports or op_hooks or modes.dialect:
+        if prepared.call.has_ports or op_hooks or (rare_modes and modes.dialect):
             attach(node, inputs, outputs)
         else:
             outputs[0]._node, outputs[0]._stop_gradient = node, False
@@ -400,11 +394,11 @@ def repeat_binary(op: type[Op], x: Any, y: Any) -> Tensor | None:
         return None
     out, kernel, planned = _new(Tensor), _cpu_kernels[op.kernel], prepared.planned
     out._data = planned.call(kernel, (a, b), {}) if planned and planned.launches else kernel(a, b)
-    out._storage = Storage()
+    out._storage = _new(Storage)
     if prepared.recipe is not None:
         out._node = new_node(prepared.call, prepared.recipe, (first, second), (x, y, out))
         out._stop_gradient = False
-        if modes.dialect is not None:
+        if rare_modes and modes.dialect is not None:
             modes.dialect.on_result(out)
     return out
 

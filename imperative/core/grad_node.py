@@ -16,7 +16,7 @@ from imperative.core.callers import CallNote, function_of, location_of, note_cal
 from imperative.core.deferred import Deferred
 from imperative.core.instrumentation import Origin
 from imperative.core.locks import locks
-from imperative.core.modes import modes
+from imperative.core.modes import modes, rare_modes
 from imperative.core.op import Call, GradRecipe
 from imperative.core.storage import Storage
 from kernels_cpu import Array
@@ -30,19 +30,22 @@ class Node:
     If the call `has_ports`, each output has a node of its own, whose only parent is the call's.
     """
 
-    call: Call | None = None
+    # Every op sets these. A default on the class would make each use of them slower.
+    time: int  # parents are always older
+    call: Call | None
+    caller: CallNote | None
+    parents: Sequence["Node | None"]
+    # By slot: the array, its storage, and the version that the op saw. None once released.
+    saved: dict[int, tuple[Array, Storage, int]] | None
+    releases: bool
+
     name = ""  # of a leaf's tensor, if it has one
-    parents: Sequence["Node | None"] = ()
     port: int | None = None  # which output it is
     # Not a WeakValueDictionary, whose Python callbacks can swallow a Ctrl-C.
     ports: "dict[int, weakref.ref[Node]] | None" = None
-    # By slot: the array, its storage, and the version that the op saw. None once released.
-    saved: dict[int, tuple[Array, Storage, int]] | None = None
     operation: Any = None  # under a builder: the program's op, whose values the rules then read
-    releases = False
     ends_when_released = False  # a later pass stops here, where it would raise
     absorbed_as: dict[str, Any] | None = None  # see `autograd/activation_fusion.py`
-    caller: CallNote | None = None  # who made the call
     replayed: Any = None  # the op of a traced program that made it
     input_devices: Sequence[Any] = ()  # unless all are known to be the CPU
 
@@ -54,7 +57,8 @@ class Node:
     is_averaged = False  # over the ranks, since a `GradScaler` last looked
 
     def __init__(self) -> None:
-        self.time = next(_clock)  # parents are always older
+        self.time, self.call, self.parents = next(_clock), None, ()
+        self.caller, self.releases, self.saved = None, False, None
 
     @functools.cached_property
     def origin(self) -> Origin:
@@ -125,7 +129,7 @@ def new_node(
             saved[slot], storage.is_saved = (value._data, storage, storage.version), True
             if value._logical is not None:  # a view, so that `x[:1] = f(x[:1])` has a gradient
                 storage.announce_writes(node)
-        if modes.packing:
+        if rare_modes and modes.packing:
             node.saved = modes.packing(saved)
     return node
 

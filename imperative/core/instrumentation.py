@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from imperative.core.callers import function_of, note_call
 from imperative.core.errors import Location, user_location
@@ -20,6 +20,13 @@ class Origin(NamedTuple):
     formula: Any = None  # what a fused op consists of
     precision: str | None = None  # what a product may round its operands to
     function: str = ""  # the public function that was called, unless the op was applied directly
+
+
+class Site(Protocol):
+    """A program's op, for `run_kernel` to report."""
+
+    def origin(self) -> Origin: ...
+    def culprit(self) -> str: ...
 
 
 # Gets an op, its arrays, its origin and a function that runs it, whose result it must return.

@@ -31,7 +31,6 @@ class Dialect(Protocol):
 class _Modes(threading.local):
     grad = True
     builder: Any = None  # the `Builder` that ops are appended to, if any
-    layer: Any = None  # the `callers.LayerNote` of the innermost layer that is running
     spy: Any = None  # takes its place within a hook or PyLayer, while a step is traced
     programs: Any = None  # main and startup, under `program_guard`
     scope: Any = None  # under `scope_guard`
@@ -53,6 +52,8 @@ class _Modes(threading.local):
 
 
 modes = _Modes()
+# Which of "dialect" and "packing" any thread has had. Until then, ops save the time to read them.
+rare_modes: set[str] = set()
 
 
 def follow_paddle() -> None:

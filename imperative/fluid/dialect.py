@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from imperative.core.errors import is_users, warn_at_caller
-from imperative.core.modes import Context, changed, modes
+from imperative.core.modes import Context, changed, modes, rare_modes
 from imperative.core.symbolic_sizes import is_symbolic
 from imperative.core.tensor import Tensor, dtype_of, shape_of
 from imperative.ir.program import FORWARD
@@ -58,6 +58,7 @@ class FluidDialect:
     """Unless it `checks_feeds`, an input that has it makes its feeds fit."""
 
     def __init__(self, checks_feeds: bool = True) -> None:
+        rare_modes.add("dialect")
         self.checks_feeds = checks_feeds
         self._last_switched: Any = None
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from imperative.core import dtypes, instrumentation, place
 from imperative.core.arguments import Ints
-from imperative.core.callers import note_layer
+from imperative.core.callers import note_layer, running_layer
 from imperative.core.dtypes import DTypeLike, is_floating
 from imperative.core.errors import warn_at_caller
 from imperative.core.grad_node import RemovableHandle
@@ -164,15 +164,15 @@ class Layer(Shorthands):
         is_hooked = self._forward_pre_hooks or self._forward_post_hooks
         if not (is_watched or is_hooked or modes.grad):
             return self.forward(*inputs, **kwargs)
-        outer = modes.layer
+        outer = running_layer.get()
         try:
-            modes.layer = note_layer(self)
+            running_layer.set(note_layer(self))
             if is_watched:
                 with (modes.builder or instrumentation).inside(self):
                     return self._call(inputs, kwargs)
             return self._call(inputs, kwargs) if is_hooked else self.forward(*inputs, **kwargs)
         finally:
-            modes.layer = outer
+            running_layer.set(outer)
 
     def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
