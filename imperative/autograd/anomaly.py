@@ -155,10 +155,13 @@ def _switch(mode: bool) -> bool:
 
 
 class set_detect_anomaly:  # noqa: N801 - PyTorch's name
-    """Have the first op that gives a NaN or overflows float16 raise FloatingPointError.
+    """Have the first op that makes a NaN or overflows float16 raise `FloatingPointError`.
 
-    That is forward or backward, except in the gradients of a `GradScaler`, which expects them to
-    overflow. It acts at once, in all threads, and slows every op. In a `with` block, the old mode
+    The error names the function that was called, its line and its layer. Both the forward and the
+    backward pass are checked, except for gradients that a `GradScaler` has scaled, which are
+    expected to overflow. Other infinities pass, since masks use them.
+
+    The mode acts at once, in all threads, and slows every op. In a `with` block, the old mode
     returns at the end.
     """
 
@@ -173,5 +176,11 @@ class set_detect_anomaly:  # noqa: N801 - PyTorch's name
 
 
 def detect_anomaly() -> set_detect_anomaly:
-    """`set_detect_anomaly(True)`, for a `with` block."""
+    """`set_detect_anomaly(True)` for a `with` block, in which the first NaN raises an error.
+
+    >>> with paddle.autograd.detect_anomaly():  # doctest: +ELLIPSIS
+    ...     to_tensor([-1.0]).sqrt()
+    Traceback (most recent call last):
+    FloatingPointError: sqrt made a NaN...
+    """
     return set_detect_anomaly(True)

@@ -24,7 +24,7 @@ LayerNote: TypeAlias = tuple[CodeType, int, "LayerNote | None", weakref.ref[Any]
 # The same first three for a call of a function, and then the function's name.
 CallNote: TypeAlias = tuple[CodeType, int, LayerNote | None, str]
 
-public_names: set[str] = set()  # of functions; `_exports.py` fills this in
+public_names: set[str] = set()  # of functions: those in `_exports.py`, and others once met
 # The innermost one. This is quicker to read than a thread's `modes`.
 running_layer: ContextVar[LayerNote | None] = ContextVar("running_layer", default=None)
 
@@ -59,7 +59,9 @@ def _classify(frame: FrameType) -> str | None:
     name = None
     if module.startswith(_FUNCTIONS):
         is_helper = "<" in code.co_qualname or code.co_name[0] == "_"
-        name = "" if is_helper else code.co_name
+        name = "" if is_helper or code.co_name == "forward" else code.co_name
+        if name in frame.f_globals.get("__all__", ()):
+            public_names.add(name)
     elif module.startswith(_PLUMBING) and module != _REPLAY:
         name = ""
     if len(_classified) >= _MOST_CODES:

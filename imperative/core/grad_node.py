@@ -163,7 +163,7 @@ def mark_replayed(outputs: Sequence[Any], operation: Any) -> None:
 
 
 class RemovableHandle:
-    """Registers a hook, and can take it out again."""
+    """What registering a hook returns. Its `remove` takes the hook out again."""
 
     def __init__(
         self,
@@ -178,6 +178,6 @@ class RemovableHandle:
             registry[self._key] = hook
 
     def remove(self) -> bool:
-        """Returns whether the hook was still there."""
+        """Take the hook out, and return whether it was still registered."""
         removed = [registry.pop(self._key, None) for registry in self._registries]
         return removed[0] is not None

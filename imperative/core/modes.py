@@ -216,7 +216,23 @@ def no_grad() -> GradMode: ...
 @overload
 def no_grad(func: Function) -> Function: ...
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
-    """Record no gradient graph, in a `with` block or in a decorated function."""
+    """Record no gradient graph, in a `with` block or in a decorated function.
+
+    Results then have `stop_gradient=True`, and nothing is kept for a backward pass, which saves
+    memory and time in inference. Parameters may also be changed in place. The mode holds for the
+    calling thread only.
+
+    >>> x = to_tensor([1.0], stop_gradient=False)
+    >>> with paddle.no_grad():
+    ...     y = x * 2
+    >>> y.stop_gradient
+    True
+    >>> @paddle.no_grad()
+    ... def double(x):
+    ...     return x * 2
+    >>> double(x).stop_gradient
+    True
+    """
     return GradMode(False) if func is None else GradMode(False)(func)
 
 
@@ -225,12 +241,27 @@ def enable_grad() -> GradMode: ...
 @overload
 def enable_grad(func: Function) -> Function: ...
 def enable_grad(func: Callable[..., Any] | None = None) -> Any:
-    """Record the gradient graph, even inside `no_grad`."""
+    """Record the gradient graph even inside `no_grad`, in a `with` block or a decorated function.
+
+    >>> x = to_tensor([1.0], stop_gradient=False)
+    >>> with paddle.no_grad(), paddle.enable_grad():
+    ...     y = x * 2
+    >>> y.stop_gradient
+    False
+    """
     return GradMode(True) if func is None else GradMode(True)(func)
 
 
 class set_grad_enabled(GradMode):  # noqa: N801 - Paddle's name
-    """Set the mode at once. In a `with` block, the old one returns at the end."""
+    """Switch the recording of the gradient graph on or off, for the calling thread.
+
+    A plain call acts at once and lasts. In a `with` block or as a decorator, the old mode returns
+    at the end.
+
+    >>> with paddle.set_grad_enabled(False):
+    ...     paddle.is_grad_enabled()
+    False
+    """
 
     def __init__(self, mode: bool) -> None:
         super().__init__(bool(mode))
@@ -246,4 +277,9 @@ class set_grad_enabled(GradMode):  # noqa: N801 - Paddle's name
 
 
 def is_grad_enabled() -> bool:
+    """Whether this thread records the gradient graph, as it does outside `no_grad`.
+
+    >>> paddle.is_grad_enabled()
+    True
+    """
     return modes.grad

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from imperative.core.callers import function_of, note_call
 from imperative.core.dtypes import NumpyDType, is_complex, is_inexact, is_native
 from imperative.core.errors import op_error
 from imperative.core.modes import eagerly
@@ -18,13 +19,18 @@ from kernels_cpu.formula import TAKING_HALF
 
 
 class Spec(NamedTuple):
-    """All of a tensor but its values: a tuple of sizes and a NumPy dtype."""
+    """The `shape` and `dtype` of a tensor, without its values, as an op's `infer` gets and gives
+    them.
+
+    The shape is a tuple of sizes, and the dtype is NumPy's.
+    """
 
     shape: tuple[int, ...]
     dtype: NumpyDType
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     def __repr__(self) -> str:
@@ -178,8 +184,9 @@ def _expect_dtypes(op: type[Op], specs: Sequence[Spec | None]) -> None:
         if not (is_complex(spec.dtype) or op.sees_half()):  # in a program that was edited
             raise op_error(TypeError, f"{op.name} has no kernel for {spec}; cast it to float32")
         if is_complex(spec.dtype) and not (op.takes_complex or op.is_holomorphic):
+            name = function_of(note_call()) or op.name
             raise op_error(
-                TypeError, f"{op.name} needs real numbers, got {spec}; use real(), imag() or abs()"
+                TypeError, f"{name} needs real numbers, got {spec}; use real(), imag() or abs()"
             )
 
 

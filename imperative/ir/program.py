@@ -45,7 +45,7 @@ class Value:
 
 @dataclass(eq=False)
 class Operation:
-    """One step of a program."""
+    """One step of a program: an op with its inputs, attributes and outputs, and where it is from."""
 
     op: type[Op]
     inputs: tuple[Value | None, ...]
@@ -67,6 +67,7 @@ class Operation:
 
     @property
     def type(self) -> str:
+        """The name of its kernel, such as `matmul`."""
         return self.op.kernel
 
     @property
@@ -82,13 +83,16 @@ class Operation:
 
     @property
     def input_arg_names(self) -> list[str]:
+        """The names of the variables that it reads."""
         return [value.name for value in self.reads()]
 
     @property
     def output_arg_names(self) -> list[str]:
+        """The names of the variables that it makes."""
         return [value.name for value in self.makes()]
 
     def all_attrs(self) -> dict[str, Any]:
+        """A copy of its attributes, which are the arguments that are not tensors."""
         return dict(self.attributes)
 
     def reads(self) -> list[Value]:
@@ -126,9 +130,9 @@ class Operation:
         return Origin(self.location, self.layer, gradient_of, function=self.function)
 
     def source(self) -> str:
-        """Such as `model.py:31 layer_norm`. The function is left out if it is the op itself."""
-        parts = self.location, self.name != self.type and self.name
-        return " ".join(map(str, filter(None, parts)))
+        """Such as `model.py:31 Net.norm: layer_norm`, without a function that is the op itself."""
+        place = " ".join(map(str, filter(None, [self.location, self.layer])))
+        return place if self.name == self.type else f"{place}: {self.name}".removeprefix(": ")
 
     def culprit(self) -> str:
         call = self.call_text().removeprefix(self.type)
@@ -299,8 +303,7 @@ class ProgramGraph:
             if operation.role != role:
                 role = operation.role
                 yield f"# {role}"
-            origin = " ".join(map(str, filter(None, [operation.source(), operation.layer])))
-            yield f"{operation}  # {origin}" if role == FORWARD else repr(operation)
+            yield f"{operation}  # {operation.source()}" if role == FORWARD else repr(operation)
             for name, block in operation.blocks().items():
                 yield from (f"  {line}" for line in f"{name}{block}".splitlines())
 
@@ -334,15 +337,29 @@ class ProgramGraph:
 
 
 class Program(ProgramGraph, Drawable):
-    """A list of ops, built under `program_guard` or by tracing, for an `Executor` to run."""
+    """A list of ops for an `Executor` to run, which is built under `program_guard` or by tracing.
+
+    `ops` lists them in order. Printing a program shows each op with the line that it came from, and
+    `to_dot()` draws it. The ops are primitives, so a call such as `F.linear` may appear as others.
+
+    >>> program = paddle.static.Program()
+    >>> with paddle.static.program_guard(program):
+    ...     y = paddle.static.data("x", [None]).exp().sum()
+    >>> [op.type for op in program.ops]
+    ['exp', 'reduce_sum']
+    >>> x = np.zeros(3, "float32")
+    >>> float(paddle.static.Executor().run(program, {"x": x}, [y])[0])
+    3.0
+    """
 
     _seed = 0
     _variable: ClassVar[Callable[[Program, Value], Tensor]]  # set by `static_builder`
 
     def clone(self, for_test: bool = False) -> Program:
-        """A copy that shares its variables and parameters with this one.
+        """A copy that shares its variables and parameters with this program.
 
-        For testing, it has no gradients or updates, no dropout, and uses running statistics.
+        With `for_test=True`, the copy has no backward pass, optimizer or dropout, and its batch
+        norms use their running statistics.
         """
         twin = Program()
         vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
@@ -365,12 +382,15 @@ class Program(ProgramGraph, Drawable):
         return twin
 
     def all_parameters(self) -> list[Tensor]:
-        """Those that the program uses, trainable or not."""
+        """A list of the parameters that the program uses, trainable or not."""
         return [tensor for tensor in self.state.values() if hasattr(tensor, "trainable")]
 
     def state_dict(self, mode: str = "all") -> dict[str, Tensor]:
-        """Its state by name, for `save` and `static.set_program_state`: "all" of it, its
-        parameters ("param"), or the rest, such as an optimizer's ("opt")."""
+        """The tensors that last from run to run, by name, for `save` or `static.set_program_state`.
+
+        `mode` is `"all"`, `"param"` for only the parameters, or `"opt"` for the rest, such as an
+        optimizer's moments.
+        """
         generator, unwanted = random_state(), {"all": None, "param": False, "opt": True}
         is_left_out = unwanted[one_of(mode, "mode", unwanted)]
         return {
@@ -380,41 +400,52 @@ class Program(ProgramGraph, Drawable):
         }
 
     def global_block(self) -> Program:
-        """The program itself. Branches and loop bodies are attributes of its ops."""
+        """The program itself, which is its only block. Branches and loop bodies belong to their
+        ops.
+        """
         return self
 
     current_block, num_blocks = global_block, 1
 
     def block(self, index: int) -> Program:
+        """The program itself, for `index` 0. See `global_block`."""
         return self.blocks[index]
 
     @property
     def blocks(self) -> list[Program]:
+        """A list of only the program itself. See `global_block`."""
         return [self]
 
     @property
     def vars(self) -> dict[str, Tensor]:
+        """A dict of the variables and parameters by name."""
         return {name: self.var(name) for name in self.values}
 
     def has_var(self, name: str) -> bool:
+        """Whether the program has a variable or parameter of this name."""
         return name in self.values
 
     def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        """The text that printing the program shows. The arguments have no effect."""
         return repr(self)
 
     def var(self, name: str) -> Tensor:
-        """The variable or parameter of this name."""
+        """The variable or parameter of this name. An unknown name raises `ValueError`."""
         if name not in self.values:
             raise ValueError(f"the program has no variable {name!r}; print it to see those it has")
         value = self.values[name]
         return self.state[value] if value in self.state else self._variable(value)
 
     def list_vars(self) -> list[Tensor]:
+        """A list of the variables and parameters."""
         return [self.var(value.name) for value in dict.fromkeys(self.values.values())]
 
     @property
     def random_seed(self) -> int:
-        """All programs draw from one generator, so setting this is `seed`. 0 means no seed."""
+        """The seed that was assigned here, or 0 for none.
+
+        All programs draw from one generator, so assigning a seed other than 0 calls `paddle.seed`.
+        """
         return self._seed
 
     @random_seed.setter

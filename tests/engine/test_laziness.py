@@ -1,6 +1,7 @@
 """The gradient graph computes nothing early and nothing unasked, and holds nothing needlessly."""
 
 import gc
+import re
 import weakref
 
 import numpy as np
@@ -197,8 +198,8 @@ def test_a_grad_graph_computes_each_part_when_it_is_first_needed(net, kernel_cal
     want = paddle.grad(loss, [first, second, last], retain_graph=True)
     kernel_calls.clear()
     graph = paddle.autograd.grad_graph(loss, [first, second, last, unused])
-    assert "computed" not in str(graph)
-    assert graph.to_dot().count("->") == len(str(graph).splitlines()) - 3
+    assert {line.split()[-1] for line in str(graph).splitlines()[1:-1]} == {"pending", "unused"}
+    assert "grad norm" not in graph.to_dot()
     assert not kernel_calls
 
     def cost(x):
@@ -207,8 +208,8 @@ def test_a_grad_graph_computes_each_part_when_it_is_first_needed(net, kernel_cal
         return heavy(kernel_calls)
 
     assert cost(last) == {"matmul": 1}
-    assert f"{last.name}@GRAD, float32[4, 5] computed" in str(graph)
-    assert f"{first.name}@GRAD, float32[3, 2, 3, 3] pending" in str(graph)
+    assert re.search(r"\.weight +\[4, 5\] +[\d.]+\n", str(graph))
+    assert re.search(r" 0\.weight +\[3, 2, 3, 3\] +pending\n", str(graph))
     norm = {"batch_norm_parameter_grads": 1, "batch_norm_input_grad": 1}
     assert cost(second) == norm | {"matmul": 1, "avg_pool2d_grad": 1, "conv2d_weight_grad": 1}
     rest = {"conv2d_input_grad": 1, "max_pool2d_grad": 1, "conv2d_weight_grad": 1}

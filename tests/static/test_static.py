@@ -328,7 +328,7 @@ def test_printing_and_drawing(monkeypatch, tmp_path, has_graphviz):
     assert main.global_block().var("w@GRAD").shape == [2, 3]
     assert "w" in [variable.name for variable in main.list_vars()]
     assert main.to_dot().count("->") == sum(len(op.reads()) for op in main.ops)
-    assert r'label="x\"\n' in main.to_dot()
+    assert "<b>x&quot;</b>" in main.to_dot()
     stand_in = tmp_path / "dot"
     stand_in.write_text('#!/bin/sh\necho "<svg>$(grep -c matmul) matmul</svg>"')
     stand_in.chmod(0o755)

@@ -129,9 +129,35 @@ def own_state(layer: Layer) -> dict[str, Tensor]:
 
 
 class Layer(Shorthands):
-    """Subclass it: call `super().__init__()`, assign layers and parameters, and define `forward`.
+    """The base class of all layers and models. It owns parameters, buffers and other layers.
 
-    A plain tensor that is assigned as an attribute becomes a buffer that `state_dict` leaves out.
+    A subclass calls `super().__init__()`, assigns its layers and parameters to attributes, and
+    defines `forward`. Call the layer itself, not its `forward`, so that hooks run and messages can
+    name the layer.
+
+    What is assigned to an attribute is registered under that name, and the names make up paths such
+    as `blocks.0.weight`. Layers in a plain list or dict are not registered, and so are neither
+    trained nor saved: put them in a `LayerList` or `LayerDict`. A plain tensor that is assigned
+    becomes a buffer that `state_dict` leaves out. The attribute `training` is True until `eval` is
+    called.
+
+    Args:
+        name_scope: The stem of `full_name()`. By default it is the class's name in snake case.
+        dtype: The dtype that `create_parameter` uses, by default that of `get_default_dtype()`.
+
+    >>> class Net(nn.Layer):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.hidden = nn.Linear(4, 8)
+    ...         self.out = nn.Linear(8, 2)
+    ...
+    ...     def forward(self, x):
+    ...         return self.out(F.relu(self.hidden(x)))
+    >>> net = Net()
+    >>> net(paddle.ones([3, 4])).shape
+    [3, 2]
+    >>> list(net.state_dict())
+    ['hidden.weight', 'hidden.bias', 'out.weight', 'out.bias']
     """
 
     # Paddle's names for settings that have others here, which `compat` fills in.
@@ -151,15 +177,27 @@ class Layer(Shorthands):
         self.training = True
 
     def full_name(self) -> str:
-        """Such as `linear_0`: the stem of its parameters' names."""
+        """A unique name such as `linear_0`, with which the names of its parameters start."""
         return self._full_name
 
     # Calling
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """Compute the layer's result. Every subclass defines this, with whatever arguments it
+        needs.
+
+        It is ordinary Python, which runs anew at each call, and so may branch, loop and print.
+
+        >>> class Double(nn.Layer):
+        ...     def forward(self, x):
+        ...         return 2 * x
+        >>> Double()(to_tensor([1.0, 2.0])).tolist()
+        [2.0, 4.0]
+        """
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        """Run the pre-hooks, `forward` and the post-hooks, and return the result."""
         is_watched = modes.builder is not None or instrumentation.op_hooks
         is_hooked = self._forward_pre_hooks or self._forward_post_hooks
         if not (is_watched or is_hooked or modes.grad):
@@ -190,24 +228,54 @@ class Layer(Shorthands):
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Call `hook(layer, inputs)` before `forward`. A result replaces the inputs.
+        """Call `hook(layer, inputs)` before each `forward`. The result's `remove()` undoes this.
 
-        `with_kwargs`, it is `hook(layer, inputs, kwargs)`, and a result replaces both.
+        Args:
+            hook: It gets the positional arguments as a tuple. If it returns something other than
+                None, that replaces them.
+            prepend: Run it before the hooks that are there already.
+            with_kwargs: Call `hook(layer, inputs, kwargs)`, which returns None or a new pair of
+                `inputs` and `kwargs`.
+
+        >>> relu = nn.ReLU()
+        >>> handle = relu.register_forward_pre_hook(lambda layer, inputs: -inputs[0])
+        >>> relu(to_tensor([1.0, -2.0])).tolist()
+        [0.0, 2.0]
         """
         return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
 
     def register_forward_post_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Call `hook(layer, inputs, output)` after `forward`. A result replaces the output.
+        """Call `hook(layer, inputs, output)` after each `forward`, such as to record activations.
 
-        `with_kwargs`, it is `hook(layer, inputs, kwargs, output)`.
+        The result's `remove()` takes the hook out again.
+
+        Args:
+            hook: If it returns something other than None, that replaces the output.
+            prepend: Run it before the hooks that are there already.
+            with_kwargs: Call `hook(layer, inputs, kwargs, output)`.
+
+        >>> linear, shapes = nn.Linear(4, 2), []
+        >>> handle = linear.register_forward_post_hook(lambda _, x, out: shapes.append(out.shape))
+        >>> out = linear(paddle.ones([3, 4]))
+        >>> shapes, handle.remove()
+        ([[3, 2]], True)
         """
         return _add_hook(self._forward_post_hooks, hook, prepend, with_kwargs)
 
     @switching.built_in
     def train(self, mode: bool = True) -> Self:
-        """Put this layer and those in it into training mode, through their own `train` if any."""
+        """Put this layer and all those in it into training mode, and return it.
+
+        In this mode, in which a layer starts, dropout is on and batch norm uses each batch's
+        statistics. `train(False)` leaves it. A sublayer that overrides `train` has that method
+        called.
+
+        >>> model = nn.Sequential(nn.Dropout()).eval()
+        >>> model.train()[0].training
+        True
+        """
         if mode not in (False, True):
             raise TypeError(f"train: mode must be True or False, got {mode!r:.80}")
         switching.set_mode(self, bool(mode))
@@ -217,7 +285,14 @@ class Layer(Shorthands):
 
     @switching.built_in
     def eval(self) -> Self:
-        """Switch off dropout and use running statistics. Gradients are still recorded."""
+        """Put this layer and all those in it into evaluation mode, and return it.
+
+        Dropout is then off, and batch norm uses its running statistics. The gradient graph is still
+        recorded, so also use `no_grad` for inference.
+
+        >>> nn.Dropout(0.5).eval()(to_tensor([1.0, 2.0])).tolist()
+        [1.0, 2.0]
+        """
         switching.evaluate(self)
         if modes.dialect is not None:
             modes.dialect.on_mode_switch(self)
@@ -233,7 +308,21 @@ class Layer(Shorthands):
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Any:
-        """A parameter to assign to an attribute, or None if `attr` is False."""
+        """Make a parameter. It belongs to the layer once it is assigned to an attribute.
+
+        Args:
+            attr: A `ParamAttr`, or only an initializer, a regularizer or a name. If it is False,
+                the result is None, which is how a bias is left out.
+            dtype: By default the layer's.
+            is_bias: Where no initializer is given, a bias starts as zeros, and a weight is drawn
+                by `XavierUniform`.
+            default_initializer: The initializer to use if `attr` has none.
+
+        >>> layer = nn.Layer()
+        >>> layer.shift = layer.create_parameter([2], is_bias=True)
+        >>> layer.shift.tolist(), list(layer.state_dict())
+        ([0.0, 0.0], ['shift'])
+        """
         if attr is False:
             return None
         dtype = self._dtype if dtype is None else dtype
@@ -242,15 +331,38 @@ class Layer(Shorthands):
         )
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
+        """Register a parameter under `name`, as assigning it to that attribute does, and return it.
+
+        >>> layer = nn.Layer()
+        >>> weight = layer.add_parameter("w0", layer.create_parameter([2]))
+        >>> layer.w0 is weight
+        True
+        """
         self._register("_parameters", name, parameter, Parameter)
         return parameter
 
     def add_sublayer(self, name: str, sublayer: Sublayer) -> Sublayer:
+        """Register a layer under `name`, as assigning it to that attribute does, and return it.
+
+        >>> model = nn.Layer()
+        >>> heads = [model.add_sublayer(f"head{i}", nn.Linear(4, 1)) for i in range(2)]
+        >>> [name for name, _ in model.named_children()]
+        ['head0', 'head1']
+        """
         self._register("_sub_layers", name, sublayer, Layer)
         return sublayer
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
-        """Keep a tensor that is not trained. If `persistable`, it is part of `state_dict`."""
+        """Keep a tensor that is not trained, such as a mask, as the attribute `name`.
+
+        A buffer moves with the layer in `to`. If it is `persistable`, it is also part of
+        `state_dict`.
+
+        >>> layer = nn.Layer()
+        >>> layer.register_buffer("mask", paddle.ones([2]))
+        >>> list(layer.state_dict()), layer.parameters()
+        (['mask'], [])
+        """
         self._register("_buffers", name, tensor, Tensor)
         (self._saved_buffers.add if persistable else self._saved_buffers.discard)(name)
 
@@ -344,37 +456,83 @@ class Layer(Shorthands):
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """Iterate over the path and the parameter for each of `parameters()`.
+
+        Args:
+            prefix: A path to put in front of each, with a dot between them.
+            include_sublayers: If False, give only the parameters of this layer itself.
+            remove_duplicate: If False, give a shared parameter once for each of its paths.
+
+        >>> model = nn.Sequential(nn.Linear(4, 2))
+        >>> [(path, x.shape) for path, x in model.named_parameters()]
+        [('0.weight', [4, 2]), ('0.bias', [2])]
+        """
         return self._members("_parameters", prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """A list of the parameters of this layer and of those in it, as an optimizer takes it.
+
+        A shared parameter is listed once. As in Paddle, the list includes frozen parameters and the
+        running statistics of batch norms, which optimizers leave alone.
+
+        >>> [x.shape for x in nn.Linear(4, 2).parameters()]
+        [[4, 2], [2]]
+        """
         return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
 
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Iterate over the path and the tensor of each buffer. See `named_parameters`."""
         return self._members("_buffers", prefix, include_sublayers, remove_duplicate)
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """A list of the buffers of this layer and of those in it, persistable or not."""
         return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """Iterate over the name and the layer of each direct sublayer."""
         return self._members("_sub_layers", "", include_sublayers=False, remove_duplicate=True)
 
     def children(self) -> Iterator[Layer]:
+        """Iterate over the direct sublayers. `sublayers` also lists the layers in those."""
         return (layer for _, layer in self.named_children())
 
     def named_sublayers(
         self, prefix: str = "", include_self: bool = False, *, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Layer]]:
+        """Iterate over the path and the layer for each of `sublayers()`.
+
+        Args:
+            prefix: A path to put in front of each, with a dot between them.
+            include_self: Start with this layer, whose path is `prefix`.
+            remove_duplicate: If False, give a shared layer once for each of its paths.
+
+        >>> model = nn.Sequential(nn.Sequential(nn.Linear(4, 2)), nn.ReLU())
+        >>> [path for path, _ in model.named_sublayers()]
+        ['0', '0.0', '1']
+        """
         layers = (item for item in self._walk(prefix) if include_self or item[1] is not self)
         return _distinct(layers) if remove_duplicate else layers
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
-        """The layers in this one, at any depth."""
+        """A list of the layers in this one at any depth, each before those that it holds.
+
+        >>> model = nn.Sequential(nn.Sequential(nn.Linear(4, 2)), nn.ReLU())
+        >>> [type(layer).__name__ for layer in model.sublayers()]
+        ['Sequential', 'Linear', 'ReLU']
+        """
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def apply(self, fn: Callable[[Layer], object]) -> Self:
-        """Call `fn` on each layer in this one, innermost first, and then on this one."""
+        """Call `fn` on each layer in this one, innermost first, then on this one, and return it.
+
+        >>> def initialize(layer):
+        ...     if isinstance(layer, nn.Linear):
+        ...         layer.bias.set_value(paddle.ones_like(layer.bias))
+        >>> nn.Sequential(nn.Linear(4, 2), nn.ReLU()).apply(initialize)[0].bias.tolist()
+        [1.0, 1.0]
+        """
         for layer in self.children():
             layer.apply(fn)
         fn(self)
@@ -383,6 +541,14 @@ class Layer(Shorthands):
     # State
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Make the gradient of each parameter zero, or None if `set_to_zero` is False.
+
+        >>> linear = nn.Linear(4, 2)
+        >>> linear(paddle.ones([3, 4])).sum().backward()
+        >>> linear.clear_gradients()
+        >>> linear.bias.grad.tolist()
+        [0.0, 0.0]
+        """
         for parameter in self.parameters():
             parameter.clear_gradient(set_to_zero)
 
@@ -392,7 +558,16 @@ class Layer(Shorthands):
         dtype: DTypeLike | None = None,
         blocking: bool | None = None,
     ) -> Self:
-        """Move the parameters and buffers, and convert the floating-point ones, in place."""
+        """Move or convert the parameters and buffers in place, and return the layer.
+
+        Args:
+            device: Such as `"cpu"`, `"gpu"` or `"gpu:1"`.
+            dtype: A floating-point type. Tensors of other kinds keep their dtypes.
+            blocking: It has no effect.
+
+        >>> nn.Linear(4, 2).to(dtype="float64").weight.dtype == paddle.float64
+        True
+        """
         home = None if device is None else place.resolve(device)
         target = None if dtype is None else dtypes.resolve_float(dtype)
         for tensor in *self.parameters(), *self.buffers():
@@ -407,8 +582,19 @@ class Layer(Shorthands):
         include_sublayers: bool = True,
         structured_name_prefix: str = "",
     ) -> dict[str, Tensor]:
-        """The parameters and persistable buffers by path. These are the tensors, not copies,
-        unless `amp.decorate` was given a `save_dtype`."""
+        """A dict of the parameters and persistable buffers by path, for `paddle.save`.
+
+        It holds the layer's own tensors, not copies, so it changes as training goes on. The
+        exception is a layer for which `amp.decorate` was given a `save_dtype`.
+
+        Args:
+            destination: A dict to add the entries to, in place of a new one.
+            include_sublayers: If False, give only the tensors of this layer itself.
+            structured_name_prefix: Text to put in front of each path. No dot is added.
+
+        >>> list(nn.Sequential(nn.Linear(4, 2)).state_dict())
+        ['0.weight', '0.bias']
+        """
         state = {} if destination is None else destination
         for path, layer in self._walk("") if include_sublayers else [("", self)]:
             saved = [item for item in layer._buffers.items() if item[0] in layer._saved_buffers]  # noqa: SLF001
@@ -427,10 +613,18 @@ class Layer(Shorthands):
     def set_state_dict(
         self, state_dict: Mapping[str, Any], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
-        """Copy in tensors or arrays, keyed by path or else by parameter name.
+        """Copy the tensors or arrays of a dict into the layer's parameters and buffers.
 
-        Returns the missing and the unexpected keys, and warns of them. If a value does not fit,
-        nothing is changed.
+        The keys are paths, as in `state_dict`, or else the parameters' names if
+        `use_structured_name` is False. The result is the lists of the missing and of the unexpected
+        keys, and there is a warning if either has any. A value of the wrong shape raises
+        `ValueError`, and then nothing is changed.
+
+        >>> linear = nn.Linear(2, 1)
+        >>> linear.set_state_dict({"weight": np.ones([2, 1]), "bias": np.ones([1])})
+        ([], [])
+        >>> linear(to_tensor([[2.0, 3.0]])).tolist()
+        [[6.0]]
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(
@@ -467,8 +661,14 @@ class Layer(Shorthands):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> tuple[list[str], list[str]]:
-        """`set_state_dict`, but missing or unexpected keys are an error, or without `strict` are
-        only returned."""
+        """`set_state_dict` as in PyTorch, where missing or unexpected keys raise `RuntimeError`.
+
+        With `strict=False`, the other keys are loaded, and the two lists are returned without a
+        warning.
+
+        >>> nn.Linear(2, 1).load_state_dict({"bias": np.ones([1])}, strict=False).missing_keys
+        ['weight']
+        """
         own = own_state(self)
         keys = _Keys(
             [k for k in own if k not in state_dict], [k for k in state_dict if k not in own]
@@ -484,7 +684,7 @@ class Layer(Shorthands):
     # Printing
 
     def extra_repr(self) -> str:
-        """The settings to show between the brackets when the layer is printed."""
+        """Override this to show settings between the brackets when the layer is printed."""
         return ""
 
     @reprlib.recursive_repr()
