@@ -16,6 +16,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
+from imperative.core.reference import reference_page
+
 Error = TypeVar("Error", bound=Exception)
 
 WRITE_AS_OPS = (
@@ -90,7 +92,8 @@ def not_offered(
         if stand_in and (found := stand_in(name)) is not None:
             return found
         reason = (why and why(name)) or (
-            "If Paddle has it, imperative does not offer it yet; docs/api.md lists what there is"
+            "If Paddle has it, imperative does not offer it yet; "
+            f"{reference_page(module)} lists what there is"
         )
         # `from ... import` would replace an AttributeError, and its message.
         is_import = _is_importing(sys._getframe(1)) and f"{module}.{name}" not in sys.modules
