@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
 from imperative.core.aliases import with_aliases
@@ -12,6 +13,8 @@ from imperative.ops.inplace import into
 _COMPUTING = tuple(
     f"imperative.{x}" for x in ("ops", "nn", "core.tensor", "linalg", "fft", "signal")
 )
+# These take no keywords, and on small tensors the time of a wrapper would show.
+_FAST_OPERATORS = frozenset(["__add__", "__sub__", "__mul__"])
 _published: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -47,8 +50,13 @@ def publish(module: str) -> None:
 
 
 def publish_methods(kind: type, *names: str) -> None:
-    """Operators take no keywords, and so are spared the wrapper's time."""
-    _publish(kind, [name for name in names if not name.startswith("__")])
+    for name in _FAST_OPERATORS.intersection(names):
+        plain = vars(kind)[name]
+        own = FunctionType(plain.__code__, plain.__globals__, argdefs=plain.__defaults__)
+        own.__kwdefaults__, own.__doc__ = plain.__kwdefaults__, plain.__doc__
+        own.__module__, own.__qualname__ = kind.__module__, f"{kind.__name__}.{name}"  # for pickles
+        setattr(kind, name, own)
+    _publish(kind, [name for name in names if name not in _FAST_OPERATORS])
 
 
 def names_in(package: str, but: Collection[str] = ()) -> list[str]:

@@ -45,7 +45,7 @@ class Value:
 
 @dataclass(eq=False)
 class Operation:
-    """One step of a program: an op with its inputs, attributes and outputs, and where it is from."""
+    """One step of a program: an op with its inputs, attributes, outputs and source line."""
 
     op: type[Op]
     inputs: tuple[Value | None, ...]
@@ -360,6 +360,13 @@ class Program(ProgramGraph, Drawable):
 
         With `for_test=True`, the copy has no backward pass, optimizer or dropout, and its batch
         norms use their running statistics.
+
+        >>> program = paddle.static.Program()
+        >>> with paddle.static.program_guard(program):
+        ...     y = F.dropout(paddle.static.data("x", [3]), 0.5)
+        >>> feed = {"x": np.ones(3, "float32")}
+        >>> paddle.static.Executor().run(program.clone(for_test=True), feed, [y])[0].tolist()
+        [1.0, 1.0, 1.0]
         """
         twin = Program()
         vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})

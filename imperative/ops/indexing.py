@@ -403,7 +403,7 @@ def subscripts(x: Tensor, indices: tuple[Index, ...]) -> list[Tensor]:
     if not modes.grad:
         return views
     source, version = x._source(), storage.version
-    parents, nothing, caller = (source,), dict[int, Any](), source and note_call(2)
+    parents, nothing, caller = (source,), dict[int, Any](), note_call(2)
     for view, call in zip(views, _subscript_calls(spec_of(x), indices), strict=True):
         view._view = View(Subscript, call.attributes, x, source, version, x._former)
         if source is not None:  # as `link` does, for a rule that saves nothing

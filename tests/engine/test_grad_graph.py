@@ -3,6 +3,7 @@
 import gc
 import inspect
 import math
+import pickle
 import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -252,6 +253,10 @@ def test_errors_have_that_name_too(tmp_path):
     paddle.jit.save(nn.LayerNorm(4), tmp_path / "norm", [static.InputSpec([2, 4])])
     with detect_anomaly(), pytest.raises(FloatingPointError, match="^layer_norm was given a NaN"):
         paddle.jit.load(tmp_path / "norm")(paddle.full([2, 4], math.nan))
+
+
+def test_operators_without_a_wrapper_can_be_pickled():
+    assert pickle.loads(pickle.dumps(paddle.Tensor.__add__)) is paddle.Tensor.__add__
 
 
 def test_grad_fn():

@@ -15,7 +15,7 @@ OBJECTS = {
     for release in RELEASES
     for name, entry in read(release / "objects.pickle.xz").items()
 }
-# Fluid's names that were today's objects, which their pickles therefore name.
+# Names that were today's objects, which their pickles therefore name.
 PARTED = {
     f"imperative.fluid.dygraph.{name.removeprefix('nn.')}": f"imperative.{name}"
     for name in ("grad", "nn.LayerList", "nn.ParameterList", "nn.Sequential")
@@ -23,6 +23,9 @@ PARTED = {
 PARTED |= {
     f"imperative.{name}": f"imperative.{was}"
     for name, was in {
+        "Tensor.__add__": "add",
+        "Tensor.__mul__": "multiply",
+        "Tensor.__sub__": "subtract",
         "fluid.backward.append_backward": "static.append_backward",
         "fluid.clip.GradientClipByGlobalNorm": "nn.ClipGradByGlobalNorm",
         "fluid.clip.GradientClipByNorm": "nn.ClipGradByNorm",
