@@ -109,8 +109,8 @@ class Probe(Observer):
             self.results = [self.value_of(x) for x in outputs]
         if self._with_gradients and not self.calls_backward:
             seeds = zip(outputs, weights_for(outputs), strict=True)
-            # Retained, since part of the graph may be the user's, from before this call.
-            BackwardPass(seeds).stream(lambda node, grad: None, retain_graph=True)
+            has_earlier_graph = not all(x.is_leaf for x in self.program.state.values())
+            BackwardPass(seeds).stream(lambda node, grad: None, retain_graph=has_earlier_graph)
 
     def is_new(self, x: Tensor) -> bool:
         """Whether a trainable tensor was made during this run."""
