@@ -288,6 +288,17 @@ def test_the_search_leaves_the_model_as_it_was():
     assert all(p.grad is None for p in model.parameters())
 
 
+def test_what_evaluation_mode_caches_is_forgotten():
+    def cached(self, h):
+        if not self.training and not self.is_cached:
+            self.table, self.is_cached = self.last.bias * 2, True
+        return h if self.training else h + self.table
+
+    model = Net(cached, is_cached=False)
+    assert findings(model) == []
+    assert not model.is_cached and not hasattr(model, "table")
+
+
 def test_a_forward_that_fails_in_evaluation_mode_breaks_nothing():
     model = Net(lambda self, h: h if self.training else self.postprocess(h))
     assert findings(model) == [] and model.training

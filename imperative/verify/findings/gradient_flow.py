@@ -117,7 +117,7 @@ def _cuts(probe: Probe) -> dict[Value, _Cut]:
     ranks.update(dict.fromkeys(norms if probe.calls_backward else probe.results, _Rank.RESULT))
     for position, operation in reversed(list(enumerate(probe.program.ops))):
         made, here = operation.makes(), (position, operation.location)
-        rank = max(ranks[value] for value in made)
+        rank = max((ranks[value] for value in made), default=_Rank.DROPPED)
         arriving = max((norms[value] for value in made if value in norms), default=None)
         later = [cuts[value] for value in made if value in cuts and value.needs_grad]
         for value in operation.reads():
@@ -128,11 +128,9 @@ def _cuts(probe: Probe) -> dict[Value, _Cut]:
                 # A derivative need not depend on a bias, and other inputs may take another branch.
                 cut = _Cut(_Rank.HARMLESS, *here)
             elif arriving and value in norms:
-                is_harmless = arriving < _UNDERFLOWING or _is_harmless(
-                    operation, value, probe, drawn
-                )
-                zero = _Rank.HARMLESS if is_harmless else _Rank.ZERO
-                cut = _Cut(zero, *here, *_why_zero(operation))
+                cut = _Cut(_Rank.ZERO, *here, *_why_zero(operation))
+                if arriving < _UNDERFLOWING or _is_harmless(operation, value, probe, drawn):
+                    cut = _Cut(_Rank.HARMLESS, *here)
             elif arriving and probe.grad_call:
                 cut = _Cut(rank, position, probe.grad_call, *_NO_GRAPH)
             elif later and not arriving:
@@ -188,5 +186,5 @@ def lost_gradients(probe: Probe, tree: LayerTree, tensors: Collection[Tensor]) -
         elif x not in probe.norms and not _may_be_routed_to(x, probe, tree):
             problem, fix = "forward does not use it on these inputs", "use it, or remove it"
             groups[_NONE, problem, tree.forward_around(x), fix].append(x)
-    for (kind, *explanation), members in groups.items():
-        yield Finding(kind, tree.covering(members), *explanation)  # type: ignore[arg-type]
+    for (kind, problem, location, fix), members in groups.items():
+        yield Finding(kind, tree.covering(members), problem, location, fix)

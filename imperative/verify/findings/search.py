@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from imperative.core.modes import changed, modes
+from imperative.core.modes import modes
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
 from imperative.nn.layer.layers import Layer
@@ -21,13 +21,23 @@ from imperative.verify.findings.probe import Probe
 from imperative.verify.findings.registration import not_optimized, unregistered
 
 
+def _refill(container: Any, items: Any) -> None:
+    container.clear()
+    container.extend(items) if isinstance(container, list) else container.update(items)
+
+
 @contextlib.contextmanager
 def _in_mode(roots: Sequence[Layer], training: bool) -> Iterator[None]:
-    """It sets the flags alone, since a user's own `eval` may rebuild a layer for good."""
+    """It sets the flags alone, since a user's own `eval` may rebuild a layer for good.
+
+    Afterwards all attributes are put back, as the other mode may have cached something in them.
+    """
     with contextlib.ExitStack() as stack:
-        for root in roots:
-            for layer in root.sublayers(include_self=True):
-                stack.enter_context(changed(layer, "training", training))
+        for layer in [each for root in roots for each in root.sublayers(include_self=True)]:
+            for container in vars(layer), *vars(layer).values():
+                if type(container) in (dict, list, set):
+                    stack.callback(_refill, container, container.copy())
+            layer.training = training
         yield
 
 
