@@ -17,7 +17,8 @@ def seeded():
 
 
 def findings(code, *inputs):
-    return paddle.check_trace(code, list(inputs) or [paddle.randn([6, 8])], quick=True).findings
+    given = list(inputs) or [paddle.randn([6, 8])]
+    return paddle.check_trace(code, given, quick=True, fresh_inputs=False).findings
 
 
 def only(code, *inputs):
@@ -115,7 +116,7 @@ def test_a_lost_gradient_is_traced_to_its_line(words):
 
 def test_a_read_by_python_is_the_cut_only_if_nothing_else_is():
     def through_numpy(self, h):
-        values = (h * 0 + 1).numpy()
+        values = h.numpy()
         return paddle.to_tensor(values)
 
     def logged(self, h):
@@ -123,7 +124,7 @@ def test_a_read_by_python_is_the_cut_only_if_nothing_else_is():
         h.mean().item()
         return cut
 
-    assert line_of(only(Net(through_numpy))) == "values = (h * 0 + 1).numpy()"
+    assert line_of(only(Net(through_numpy))) == "values = h.numpy()"
     assert line_of(only(Net(logged))) == "cut = h.detach()"
     scale = paddle.create_parameter([1], "float32")
     finding = only(Net(lambda self, h: h * self.scale.item(), scale=scale))
@@ -254,7 +255,7 @@ IN_EVALUATION = {
 }
 
 
-@pytest.mark.parametrize("is_training", [True, False])
+@pytest.mark.parametrize("is_training", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("line", IN_EVALUATION)
 def test_evaluation_mode_is_searched_in_either_mode(line, is_training):
     between, kind, fix = IN_EVALUATION[line]
