@@ -11,7 +11,7 @@ import numpy as np
 from imperative.autograd.api import grad
 from imperative.core import devices
 from imperative.core.dispatch import apply_all, decomposed
-from imperative.core.dtypes import FLOAT64, is_inexact
+from imperative.core.dtypes import is_inexact
 from imperative.core.instrumentation import Origin
 from imperative.core.kernel_checks import spare_emulator
 from imperative.core.modes import changed, modes
@@ -32,11 +32,6 @@ class OpCall(NamedTuple):
     attributes: dict[str, Any]
     origin: Origin
     sample: Sample
-    is_widened: bool  # by finite differences, or for a pass that rounds
-
-    @property
-    def label(self) -> str:
-        return self.sample.label + ", in float64" * self.is_widened
 
 
 class Limits(NamedTuple):
@@ -72,7 +67,6 @@ def _run(
         return wrap(devices.moved(np.array(array, order="C"), place))
 
     tensors = tuple(None if x is None else placed(x) for x in inputs)
-    floats = [dtype_of(x) for x in tensors if x is not None and is_inexact(dtype_of(x))]
     trained = {
         name: x
         for name, x in zip(op.inputs, tensors, strict=False)
@@ -80,7 +74,8 @@ def _run(
     }
     for x in trained.values():
         x.stop_gradient = False
-    is_double = call.is_widened or (FLOAT64 in floats and _has_float32(call.inputs))
+    pairs = zip(inputs, call.inputs, strict=True)
+    is_double = any(x is not None and x.dtype != original.dtype for x, original in pairs)
     with devices.on(place), same_draws(), changed(modes, "widened", is_double):
         outputs = (apply_all if device else decomposed)(op, tensors, call.attributes)
         results = dict(zip(op.outputs, outputs, strict=True))
@@ -100,10 +95,6 @@ def _run(
         f"d{name}": np.zeros(x.shape, dtype_of(x)) if each is None else each.numpy()
         for (name, x), each in zip(trained.items(), found, strict=True)
     }
-
-
-def _has_float32(inputs: Arrays) -> bool:
-    return any(x is not None and x.dtype == np.float32 for x in inputs)
 
 
 def _first_rows(inputs: Arrays, most: int) -> Arrays:
@@ -209,7 +200,7 @@ class Implementations:
 
 def _mismatch(headline: str, call: OpCall, inputs: Arrays, **fields: str) -> TraceMismatch:
     shapes = ", ".join(str(list(x.shape)) for x in inputs if x is not None)
-    on = call.label + f", with the op's inputs cut to {shapes}" * (inputs is not call.inputs)
+    on = call.sample.label + f", with the op's inputs cut to {shapes}" * (inputs is not call.inputs)
     return TraceMismatch(headline, call.origin.location, layer=call.origin.layer, on=on, **fields)
 
 

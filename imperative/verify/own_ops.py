@@ -19,7 +19,8 @@ from imperative.verify.implementations import IN_RANGE, Implementations, OpCall,
 from imperative.verify.report import Tolerance, TraceMismatch
 from imperative.verify.samples import GIVEN, Sample, running
 
-_MOST_SIGNATURES = 8  # for each op and input set: combinations of shapes, dtypes and attributes
+# How many combinations of shapes, dtypes and attributes are kept, for each op and input set.
+_MOST_GIVEN, _MOST_INVENTED = 8, 2
 
 
 def _host_copy(x: Tensor) -> Any:
@@ -48,21 +49,24 @@ class OwnOps:
     def on_apply(self, op: Any, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> None:
         origin = self._origins[op] = instrumentation.origin()
         tensors = [x for x in inputs if x is not None]
-        if not has_alternatives(op) or not all(
+        has_values = all(
             isinstance(x, Tensor) and not isinstance(x._data, Placeholder) for x in tensors
-        ):
+        )
+        if modes.widened or not (has_values and has_alternatives(op)):
             return
         sample, attributes = self._sample(), op.defaults | hints(attributes)
         signature = *attributes.items(), *[(x._data.shape, x._data.dtype) for x in tensors]
-        key = (op,) if self._quick else (op, sample.label, modes.widened)
-        seen = self._signatures.setdefault(key, set())
-        if signature not in seen and len(seen) < (1 if self._quick else _MOST_SIGNATURES):
+        seen = self._signatures.setdefault((op,) if self._quick else (op, sample.label), set())
+        most = 1 if self._quick else _MOST_INVENTED if sample.is_invented else _MOST_GIVEN
+        if signature not in seen and len(seen) < most:
             seen.add(signature)
             arrays = [None if x is None else _host_copy(x) for x in inputs]
-            self._calls.append(OpCall(op, arrays, attributes, origin, sample, modes.widened))
+            self._calls.append(OpCall(op, arrays, attributes, origin, sample))
 
     def on_fault(self, fault: KernelFault) -> None:
         sample = self._compared.sample if self._compared else self._sample()
+        if sample.branches:  # the test that was overruled may be what guards the kernel
+            raise IndexError(str(fault))
         op = self._listener.get("running_op")
         self._fault = self._fault or (fault, op, sample, modes.widened)
 

@@ -192,6 +192,27 @@ def test_an_op_that_validates_passes():
     assert any("a place is outside the table" in note for note in report.notes)
 
 
+def test_a_kernel_may_be_guarded_by_its_caller():
+    op = op_of(lookup)
+
+    def by_python(table, at):
+        if at.abs().max() >= 4:
+            raise ValueError("outside")
+        return op.apply(table, at)
+
+    def by_cond(table, at):
+        return paddle.static.nn.cond(at.abs().max() < 4, lambda: op.apply(table, at), lambda: at)
+
+    assert paddle.check_trace(by_python, inputs()).notes
+    (note,) = paddle.check_trace(by_cond, inputs(0.5, 700.0), check_inputs=[inputs()]).notes
+    assert "forced to true" in note
+
+
+@pytest.mark.parametrize("settings", [{"ranges": {1: (0, 3.5)}}, {"fresh_inputs": False}])
+def test_the_suggested_fixes_work(settings):
+    assert not paddle.check_trace(op_of(lookup).apply, inputs(), numeric=True, **settings).notes
+
+
 @exhaustive
 def test_numbas_own_bounds_checks_count_as_validation():
     report = paddle.check_trace(op_of(numba.njit(boundscheck=True)(lookup.py_func)).apply, inputs())
