@@ -97,14 +97,23 @@ def _run(
     }
 
 
-def _first_rows(inputs: Arrays, most: int) -> Arrays:
-    """Halve the first axis of the largest input, and of those that share it, as a batch is."""
-    while _size(inputs) > most:
-        rows = len(max((x for x in inputs if x is not None), key=np.size))
-        if rows == 1:
-            break
-        inputs = [x[: rows // 2] if x is not None and x.shape[:1] == (rows,) else x for x in inputs]
-    return inputs
+def _smaller_batches(inputs: Arrays, most: int) -> Iterator[Arrays]:
+    """Guesses at the same call on fewer rows, halved until an input has `most` elements.
+
+    The batch is the largest input's first axis. Other inputs with that length are cut too, or else
+    only those of its rank, since a weight may have the length by chance.
+    """
+    if _size(inputs) <= most:
+        return
+    largest = max((x for x in inputs if x is not None), key=np.size)
+    rows = len(largest)
+    while rows > 1 and rows * largest[0].size > most:
+        rows //= 2
+    for rank in dict.fromkeys([1, largest.ndim]) if rows < len(largest) else ():
+        yield [
+            x[:rows] if x is not None and x.ndim >= rank and len(x) == len(largest) else x
+            for x in inputs
+        ]
 
 
 class Implementations:
@@ -137,12 +146,12 @@ class Implementations:
 
     def _small(self, call: OpCall) -> Arrays | None:
         """The inputs, or the first rows of large ones if the CPU kernel takes those."""
-        inputs = _first_rows(call.inputs, self._limits.batch_elements)
-        if inputs is not call.inputs:
-            cut, inputs = inputs, call.inputs
+        limits, inputs = QUICK if call.sample.is_invented else self._limits, call.inputs
+        for cut in _smaller_batches(call.inputs, limits.batch_elements):
             with on_trial():  # an index may point at a row that is gone
                 _run(call, devices.CPU, False, cut)
                 inputs = cut
+                break
         if _size(inputs) <= self._limits.most_elements:
             return inputs
         left_out = "kernels were not compared" if self._quick else "CUDA kernels were not run"

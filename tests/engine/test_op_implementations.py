@@ -127,6 +127,16 @@ def test_a_quick_check_compares_a_few_rows_once():
     assert shapes.count((512, 8)) == 2  # to see that it takes them, and to compare
 
 
+def test_a_weight_that_is_as_long_as_the_batch_is_not_cut():
+    class Scale(CustomOp):
+        infer = staticmethod(lambda x, weight: x)
+        cpu_kernel = staticmethod(lambda x, weight, out: np.add(x, weight, out=out))
+        decompose = staticmethod(lambda x, weight: x * weight)
+
+    with pytest.raises(paddle.TraceMismatch, match=r"cut to \[25, 100\], \[100\]"):
+        paddle.check_trace(Scale.apply, [*matrix(100, 100), *matrix(100)], quick=True)
+
+
 @functools.cache
 def on_gpu(forward=1.0, backward=2.0):
     from numba import cuda
