@@ -22,8 +22,7 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.dispatcher import Dispatcher
 from numba.core.registry import CPUDispatcher
 
-from kernels_cpu.runtime import streaming
-from kernels_cpu.runtime.compilation import without_collections
+from kernels_cpu.runtime import compilation, streaming
 from kernels_cpu.runtime.extensions import is_library, module_of
 from kernels_cpu.runtime.simd import LANES
 
@@ -97,7 +96,7 @@ class _CheckedLower(lowering.Lower):
         return super().lower_setitem(target, index, value, signature)
 
     def _lower_call_normal(self, fnty: Any, expr: Any, signature: Any) -> Any:
-        if isinstance(fnty, types.Dispatcher) and fnty.dispatcher in _VECTOR_ACCESSES:
+        if isinstance(fnty, types.Dispatcher) and _numbas_dispatcher.fget(fnty) in _VECTOR_ACCESSES:
             values = self.fold_call_args(fnty, signature, expr.args, expr.vararg, expr.kws)
             self._check_vector(signature.args[:3], values[:3])
         return super()._lower_call_normal(fnty, expr, signature)
@@ -145,19 +144,20 @@ class _CheckedBuild(CPUDispatcher):
     def compile(self, sig: Any) -> Any:
         with (
             global_compiler_lock,
-            without_collections(),
+            compilation.without_collections(),
             _replaced(types.Dispatcher, "dispatcher", property(_checked_callee)),
             _replaced(config, "BOUNDSCHECK", config.BOUNDSCHECK or None),  # 0 would overrule ours
         ):
             return super().compile(sig)
 
 
-def _is_users(dispatcher: Any) -> bool:
+def _needs_build(dispatcher: Any) -> bool:
+    """Our helpers do too. One that Numba compiled unseen by the cache would keep every kernel that
+    calls it out of the cache, for the rest of the process."""
     if not isinstance(dispatcher, CPUDispatcher) or isinstance(dispatcher, _CheckedBuild):
         return False
-    modules = module_of(dispatcher.py_func), type(dispatcher._cache).__module__
-    is_ours = any(name.startswith(("kernels_cpu.", "kernels_cuda.")) for name in modules)
-    return not (is_ours or is_library(modules[0]))
+    is_our_kernel = type(dispatcher._cache).__module__ == compilation.__name__
+    return not (is_our_kernel or is_library(module_of(dispatcher.py_func)))
 
 
 def _build(dispatcher: Any) -> Any:
@@ -170,11 +170,11 @@ def _build(dispatcher: Any) -> Any:
 
 
 def checked_build(dispatcher: Any) -> Any:
-    """The checked build of a user's dispatcher, or None for one of ours or of a library."""
+    """The checked build of a dispatcher, or None for a built-in kernel or a library's function."""
     if dispatcher in _builds:
         return _builds[dispatcher]
     with global_compiler_lock:
-        build = _build(dispatcher) if _is_users(dispatcher) else None
+        build = _build(dispatcher) if _needs_build(dispatcher) else None
         _builds[dispatcher] = build
         if build is not None and not dispatcher._can_compile:  # it has explicit signatures
             for signature in dispatcher.nopython_signatures:

@@ -15,6 +15,8 @@ import imperative as paddle
 from imperative.autograd import CustomOp, PyLayer
 from imperative.kernels import cpu
 from imperative.kernels.cpu import Floats
+from kernels_cpu.runtime.checked_builds import checked_build
+from kernels_cpu.runtime.watching import watching_kernels
 
 exhaustive = pytest.mark.exhaustive
 
@@ -248,6 +250,16 @@ def test_a_second_check_compiles_nothing():
     assert not compilations.buffer
 
 
+def test_built_in_kernels_can_still_be_cached():
+    """They share helpers with the user's, which the cache must see before Numba compiles them."""
+    helpers = cpu.share, cpu.load, cpu.store, vector_at
+    before = [list(each.overloads) for each in helpers]
+    with watching_kernels(print):
+        cpu.kernel(with_vectors.function)(*np.ones((3, 2), "float32"))
+    assert [list(each.overloads) for each in helpers] == before
+    assert checked_build(cpu.share).overloads
+
+
 CACHED = """
 import numba
 
@@ -285,7 +297,8 @@ def test_the_users_own_build_and_its_cache_are_left_alone(tmp_path, is_compiled)
 
 @needs_cuda
 @pytest.mark.emulated
-@pytest.mark.parametrize("runs_there", [False, pytest.param(True, marks=exhaustive)])
+@pytest.mark.parametrize("runs_there", [False, True])
+@exhaustive
 def test_a_stray_access_on_the_emulator_is_a_failure(runs_there, request):
     from numba import cuda
 

@@ -160,11 +160,11 @@ def on_gpu(forward=1.0, backward=2.0):
 
 @needs_cuda
 @pytest.mark.emulated
+@pytest.mark.exhaustive
 class TestOnTheEmulator:
     def test_sound_kernels_pass(self):
         assert not paddle.check_trace(on_gpu().apply, matrix()).notes
 
-    @pytest.mark.exhaustive
     @pytest.mark.parametrize(
         ("factors", "message"),
         [
