@@ -220,7 +220,7 @@ def test_an_optimizer_step_before_backward_is_caught():
     loss = layer(x).sum()
     paddle.optimizer.SGD(0.1, layer.parameters()).step()
     assert paddle.grad(loss, layer.weight, retain_graph=True)[0].tolist() == [[1, 1], [2, 2]]
-    with pytest.raises(RuntimeError, match="matmul.*optimizer step"):
+    with pytest.raises(RuntimeError, match="linear.*optimizer step"):
         loss.backward()
 
 
