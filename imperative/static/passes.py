@@ -110,7 +110,7 @@ def _reuse_buffers(program: Program, keep: Collection[Value]) -> None:
             assert old is not None
             # Other state is stored when the run is over, so that a failed run changes none.
             is_trained = operation.role == OPTIMIZE and old in program.state and old not in others
-            if life.is_spare(old, i, others) or (is_trained and life.ends_at(old, i)):
+            if (is_trained and life.ends_at(old, i)) or life.is_spare(old, i, others):
                 in_place.append(position)
         operation.in_place = tuple(in_place)
 

@@ -120,7 +120,9 @@ class EagerRun:
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
                 after = self.program.tensors_for(copies)
-                self.stored = {value: to_tensor(after[value]) for value in self.program.updates}
+                # A step writes all weights and optimizer state, and `StepCheck` compares those.
+                written = () if observer.calls_backward and not is_eager else self.program.updates
+                self.stored = {value: to_tensor(after[value]) for value in written}
                 self.outputs, live = [to_tensor(x) for x in self.outputs], self.outputs
                 self.sources = self.program.tensors_for(leaf_inputs)
                 self.grads = self._gradients(live) if with_gradients else {}

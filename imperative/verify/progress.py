@@ -18,7 +18,13 @@ def progress(stages: int) -> Iterator[Advance]:
     The bar is on stderr, and is erased at the end. A short check shows nothing.
     """
     with tqdm(
-        total=stages, initial=-1, delay=DELAY_SECONDS, miniters=0, leave=False, bar_format=_FORMAT
+        total=stages,
+        initial=-1,
+        delay=DELAY_SECONDS,
+        miniters=0,
+        mininterval=0,
+        leave=False,
+        bar_format=_FORMAT,
     ) as bar:
 
         def advance(stage: str) -> None:

@@ -57,6 +57,10 @@ def _shown(leaf: Any) -> str:
     return str(leaf.spec) if isinstance(leaf, Snapshot) else repr(leaf)
 
 
+def _shapes(sample: Sample) -> list[Any]:
+    return [x.shape for x in sample.tensors]
+
+
 def _only(passes: Sequence[Pass]) -> BuildStrategy:
     switches = [field.name for field in dataclasses.fields(BuildStrategy) if field.default is True]
     return BuildStrategy(**dict.fromkeys(switches, False), passes=list(passes))
@@ -83,6 +87,7 @@ class StepCheck:
         self._axes, self._are_stopped, self._tolerance = axes, are_stopped, tolerance
         self.failures: list[tuple[Sample, Exception]] = []
         self._notes: dict[str, None] = {}
+        self._traces_ahead = False  # so that the one step that is compared is a run of the trace
 
     def _inputs(self, sample: Sample) -> list[Tensor]:
         pairs = zip(sample.tensors, self._are_stopped, strict=True)
@@ -125,6 +130,8 @@ class StepCheck:
                 cause=f"Python {graph_break.what}",
                 fix="keep state in tensors that are changed in place, or do this outside the step",
             )
+        if self._quick and compiled._latest:  # a graph takes several steps' time to record
+            compiled._latest._replay.is_repeated = False  # noqa: SLF001
         return result
 
     def _differences(
@@ -164,6 +171,10 @@ class StepCheck:
                 self.failures.append((sample, error))
                 return None
             observer.restore()
+            if self._traces_ahead:
+                with same_draws():
+                    self._call(compiled, self._inputs(sample))
+                observer.restore()
             with same_draws():
                 for number, eager in enumerate(history, 1):
                     result = self._call(compiled, inputs := self._inputs(sample))
@@ -223,24 +234,24 @@ class StepCheck:
         given, count = samples[0], 0
         is_on_gpu = any(x.place.is_gpu_place() for x in given.tensors)
         exact = [x for x in passes if is_exact(x, is_on_gpu)]
-        if self._quick and not exact:
-            exact = [REUSE_BUFFERS]  # or a run would hold every value to its end
+        if self._quick:
+            exact = exact or [REUSE_BUFFERS]  # or a run would hold every value to its end
+            # A step that reads a value is a mismatch as it is, so only other sizes can show more.
+            samples = [x for x in samples if not x.is_invented or _shapes(x) != _shapes(given)]
+            self._traces_ahead = len(samples) == 1
         compiled = self._compiled(given, exact)
         with progress(len(samples) + 1) as advance:
             for sample in steered(samples, self.failures):
                 advance(f"steps on {sample.label}")
                 self._compare(sample, compiled, exact)
                 count += 1
-            count -= len(self.failures)
-            if count * self._steps == 1:  # that call made the trace, and none has run it yet
-                self._compare(given, compiled, exact)
             program = compiled.main_program
             del compiled
             if any(_changes(each, program) for each in passes if each not in exact):
                 advance("steps in float64")
                 self._compare_widened(given, program, passes)
         refuse_fixed_sizes(samples, self.failures)
-        return Report(self._summary(count, passes), notes=list(self._notes))
+        return Report(self._summary(count - len(self.failures), passes), notes=list(self._notes))
 
 
 def _changes(each: Pass, program: Program) -> bool:
