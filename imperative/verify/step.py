@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from imperative.core.dtypes import widest
-from imperative.core.errors import Location
+from imperative.core.errors import Location, raising_location
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.core.trees import leaves
 from imperative.ir.program import Program
@@ -120,18 +120,21 @@ class StepCheck:
                 result = compiled(*inputs)
         except (RuntimeError, ValueError, IndexError) as error:
             raise TraceMismatch(
-                "the step runs eagerly, but not compiled.", value=str(error)
+                "the step runs eagerly, but not compiled.",
+                raising_location(error),
+                value=str(error),
             ) from error
         self._notes |= {str(each.message): None for each in caught}
-        for graph_break in compiled._latest.graph_breaks[:1] if compiled._latest else ():  # noqa: SLF001
+        trace = compiled._latest  # noqa: SLF001
+        for graph_break in trace.graph_breaks[:1] if trace else ():
             raise TraceMismatch(
                 "the step cannot be compiled, and would run eagerly.",
                 graph_break.location,
                 cause=f"Python {graph_break.what}",
                 fix="keep state in tensors that are changed in place, or do this outside the step",
             )
-        if self._quick and compiled._latest:  # a graph takes several steps' time to record
-            compiled._latest._replay.is_repeated = False  # noqa: SLF001
+        if self._quick and trace:  # a graph takes several steps' time to record
+            trace._replay.is_repeated = False  # noqa: SLF001
         return result
 
     def _differences(
