@@ -58,8 +58,10 @@ class _Leaf(NamedTuple):
 def _leaves(roots: Mapping[str, Any]) -> dict[str, _Leaf]:
     """By path. A container that occurs twice is entered once."""
     found, entered = {}, set()
-
-    def visit(node: Any, path: str, converts: bool) -> None:
+    # A nested function that calls itself is a reference cycle, and would hold a result's graph.
+    stack = [(root, name, True) for name, root in roots.items()][::-1]
+    while stack:
+        node, path, converts = stack.pop()
         if (branches := _branches(node, path)) is None:
             is_array = isinstance(node, np.ndarray) and node.dtype.kind not in "OSU"
             is_input = isinstance(node, Tensor) and not isinstance(node, Parameter)
@@ -69,11 +71,7 @@ def _leaves(roots: Mapping[str, Any]) -> dict[str, _Leaf]:
             entered.add(id(node))
             # An ordinary object's arrays are its own business, as the settings in a config are.
             converts &= isinstance(node, _COLLECTIONS) or dataclasses.is_dataclass(node)
-            for _, inner, value in branches:
-                visit(value, inner, converts)
-
-    for name, root in roots.items():
-        visit(root, name, True)
+            stack += [(value, inner, converts) for _, inner, value in reversed(branches)]
     return found
 
 

@@ -68,7 +68,8 @@ def settled_run(
         )
 
     first = run()
-    if not watch.may_have_set_up:
+    # A step's own check calls it again, and compares nothing with this run.
+    if not watch.may_have_set_up or (first.observer.calls_backward and not first.observer.replaced):
         return first
     made = first.observer.first_buffers
     for (layer, name), x in made.items():
