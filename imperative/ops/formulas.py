@@ -11,7 +11,7 @@ from imperative.core.autocast import call_as_op, policies
 from imperative.core.dispatch import apply, builder_for
 from imperative.core.modes import Context, call_with_grad, changed, eagerly, modes
 from imperative.core.op import OPS, Call, Op, Spec, Wanted, parameters_of
-from imperative.core.symbolic_sizes import Dim, hints, is_same
+from imperative.core.symbolic_sizes import Dim, dims_in, hints, is_same
 from imperative.core.tensor import Placeholder, Tensor, dtype_of, shape_of
 from imperative.ops.promotion import in_float32
 from imperative.ops.recording import Recorder, Recording
@@ -104,7 +104,7 @@ def _run_pure(function: Callable[..., Any], name: str, args: Sequence[Any]) -> A
     """For a function that depends only on its arguments, so that its plan can be remembered."""
     tensors = [x for x in args if isinstance(x, Tensor)]
     key = None
-    if builder_for(*tensors) is None:
+    if builder_for(*tensors) is None or not [*dims_in((*args, *map(shape_of, tensors)))]:
         described = [
             (x._data.shape, x._data.dtype) if isinstance(x, Tensor) else (type(x), x or repr(x))
             for x in args

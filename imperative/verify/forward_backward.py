@@ -4,9 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from imperative.core import devices
+from imperative.core.symbolic_sizes import hints
 from imperative.ir.program import BACKWARD, FORWARD
 from imperative.ops.batch_norm import BatchNorm
+from imperative.ops.creation import Constant
 from imperative.static.passes import FOLD_BATCH_NORM, Pass
 from imperative.verify.causes import cuts
 from imperative.verify.comparison import Comparison
@@ -38,6 +42,25 @@ def _refuse_unrepeatable(first: SnapshotRun, second: SnapshotRun, label: str) ->
                 )
 
 
+def _record_of(run: SnapshotRun) -> list[Any] | None:
+    """All that Python has put into a run: its ops, their wiring and their constants.
+
+    Two runs with one record are the same function of their inputs. There is no record if Python
+    also runs inside an op, or if the code asks which mode it is in.
+    """
+    program = run.program
+    if run.observer.mode_query or any(each.op.is_opaque and each.inputs for each in program.ops):
+        return None
+    record: list[Any] = [repr([program.inputs, program.updates, run.output_values])]
+    record += [x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in run.others]
+    for each in program.ops:
+        settings = None if each.op is Constant else hints(each.attributes)
+        constants = [] if each.inputs else [run.values.get(value) for value in each.outputs]
+        record += each.op, each.is_differentiable, each.input_arg_names, settings
+        record += [x and (x.spec, x.digest) for x in constants]
+    return [*record, *map(id, program.state.values())]
+
+
 class _Check:
     def __init__(
         self,
@@ -51,6 +74,7 @@ class _Check:
         self._tolerance, self._quick = tolerance, quick
         self._snapshot = Snapshotter()  # until checksums prove too strict, as they may on a GPU
         self._known_cuts: list[Any] = []  # of the runs whose gradients have been compared
+        self._record: list[Any] | None = None  # in a quick check, of the last run that agreed
         self._reads: dict[Any, str] = {}
         self._failures: list[tuple[Sample, Exception]] = []
 
@@ -112,7 +136,10 @@ class _Check:
             if graph_break.location and graph_break.seen is not None:
                 self._reads[graph_break.location] = graph_break.location.quoted()
         advance(f"the program on {sample.label}")
-        plain = self._compare(sample, eager)
+        record = _record_of(eager) if self._quick and not self._passes else None
+        if record is not None and record == self._record:
+            return
+        plain, self._record = self._compare(sample, eager), record
         del eager
         advance(f"the passes on {sample.label}")
         if self._passes:

@@ -50,6 +50,12 @@ class BakedOrder(Faulty):
         return self.fc(x) + paddle.to_tensor(x.numpy().argsort(0), "float32")  # here
 
 
+class InAttribute(Faulty):
+    def forward(self, x):
+        slope = x.max().item()
+        return F.leaky_relu(self.fc(x), slope)  # here
+
+
 class BakedBatch(Faulty):
     def forward(self, x):
         return self.fc(x) / int(x.shape[0])  # here
@@ -81,6 +87,7 @@ class CutInBranch(Faulty):
         (Branch, "values first differ"),
         (Item, "reads a tensor's value"),
         (BakedOrder, "reads a tensor's value"),
+        (InAttribute, "reads a tensor's value"),
         (BakedBatch, "a size that was baked in"),
         (OneElement, r"\[7, 123\]: eager"),
         (CutInTrace, "only in the program"),
@@ -187,6 +194,19 @@ def test_a_quick_check_makes_few_passes_and_says_what_it_left_out(counted):
         "quick trace check passed: 2 forward ops agree on 2 input sets, and 6 backward ops on 1; "
         "not checked: the passes, and the compiled graph"
     )
+
+
+def test_a_quick_check_runs_no_program_where_the_code_repeats_its_ops(monkeypatch):
+    def careful(x):
+        assert x.isfinite().all()
+        return x * paddle.to_tensor(X)
+
+    runs, run = [], Inspector.run
+    monkeypatch.setattr(Inspector, "run", lambda *call: runs.append(0) or run(*call))
+    assert "on 3 input sets" in check_trace(careful, [X], quick=True).summary
+    assert len(runs) == 1
+    with pytest.raises(TraceMismatch, match="not tensors differ"):
+        check_trace(lambda x: (x * 2, x.numpy()), [X], quick=True)
 
 
 def test_a_quick_check_of_a_step_runs_its_trace_and_records_no_graph(counted, monkeypatch):
