@@ -42,6 +42,7 @@ _PLUMBING = tuple(
     for name in ("core.", "autograd.", "comm.", "ir.", "jit.", "static.", "verify.", "fluid.mode")
 )
 _REPLAY = "imperative.ir.run"  # its ops know their callers already
+_RECORDING = "imperative.ops.recording"  # it runs fused functions, whose formulas have names
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _MODEL_CODE = str(Path(_PACKAGE, "vision", "models")), str(Path(_PACKAGE, "cli", "demo"))
 _MOST_CODES = 8192
@@ -57,12 +58,12 @@ def _classify(frame: FrameType) -> str | None:
     """The name of one of our functions, "" for a helper of one, or None for code that calls one."""
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
     name = None
-    if module.startswith(_FUNCTIONS):
+    if module.startswith(_FUNCTIONS) and module != _RECORDING:
         is_helper = "<" in code.co_qualname or code.co_name[0] == "_"
         name = "" if is_helper or code.co_name == "forward" else code.co_name
         if name in frame.f_globals.get("__all__", ()):
             public_names.add(name)
-    elif module.startswith(_PLUMBING) and module != _REPLAY:
+    elif module.startswith((*_PLUMBING, _RECORDING)) and module != _REPLAY:
         name = ""
     if len(_classified) >= _MOST_CODES:
         _names.clear()

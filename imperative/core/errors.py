@@ -97,7 +97,7 @@ def not_offered(
         )
         # `from ... import` would replace an AttributeError, and its message.
         is_import = _is_importing(sys._getframe(1)) and f"{module}.{name}" not in sys.modules
-        hint = name[0] != "_" and did_you_mean(name, dir(sys.modules[module]))
+        hint = name[0] != "_" and did_you_mean(name, dir(sys.modules.get(module)))
         raise (ImportError if is_import else AttributeError)(
             f"{module} has no attribute {name!r}. {reason}{hint or '.'}"
         )

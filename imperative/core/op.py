@@ -138,9 +138,11 @@ class Op:
 
     @classmethod
     def known_as(cls, attributes: dict[str, Any], function: str) -> str:
-        """Its name in messages: that of its PyLayer, or of the public `function` that it serves."""
-        layer = attributes.get("layer")
-        return layer.__name__ if isinstance(layer, type) else function or cls.kernel
+        """Its name in messages: its PyLayer's, that of the public `function` that it serves, or
+        that of the function that was fused into it."""
+        if isinstance(layer := attributes.get("layer"), type):
+            return layer.__name__
+        return function or getattr(attributes.get("formula"), "name", "").lstrip("_") or cls.kernel
 
     @classmethod
     def written_positions(cls, count: int) -> list[int]:

@@ -172,6 +172,10 @@ def test_a_py_layer_has_its_name_and_its_memory():
     assert saved(paddle.grad_graph(Cube.apply(x), [x]))["Cube"] == "32 B"
 
 
+def test_a_fused_function_has_its_name():
+    assert paddle.fuse(gate)(ones(2, 4)).grad_fn.name() == "gate"
+
+
 def test_a_graph_keeps_no_layer_or_frame_alive():
     def run():
         net, local = Net(1), ones(2, 4)
