@@ -20,12 +20,12 @@ extensions = [
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
     "sphinx.ext.napoleon",
+    "docstring_links",
     "reference_pages",
 ]
 
 # Pages are plain Markdown, and link to headings as they would on GitHub.
 myst_heading_anchors = 4
-smartquotes = False  # it would turn `--` in an option into a dash
 
 # Docstrings are reStructuredText, with code in single backticks.
 default_role = "code"
@@ -40,6 +40,7 @@ toc_object_entries = False  # the summary tables list them
 html_theme = "furo"
 html_static_path = ["_static"]
 html_css_files = ["site.css"]
+html_search_scorer = str(DOCS / "search_scorer.js")
 html_copy_source = html_show_copyright = html_use_index = html_domain_indices = False
 
 

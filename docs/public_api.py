@@ -7,7 +7,7 @@ import itertools
 
 import imperative
 from imperative.core.reference import public_names
-from imperative.ir.program import ProgramGraph
+from imperative.ir.program import Operation, ProgramGraph
 
 # Classes that functions return. Their constructors are internal.
 RETURNED_ONLY = {
@@ -22,6 +22,8 @@ RETURNED_ONLY = {
 }
 # A subclass's docstring describes these, unless it gives them docstrings of their own.
 _OVERRIDDEN = "forward", "extra_repr", "get_lr"
+# The other methods of `fluid.framework.Operator` are the engine's.
+_OF_OPERATORS = {"all_attrs", "input_arg_names", "name", "output_arg_names", "type"}
 
 
 def _walk(path, module):
@@ -83,7 +85,7 @@ def methods_of(kind):
         for owner in (kind, *internal)
         if owner.__module__.startswith("imperative") and owner is not ProgramGraph
         for name in vars(owner)
-        if not name.startswith("_")
+        if not name.startswith("_") and (kind is not Operation or name in _OF_OPERATORS)
     }
     members = {
         name: getattr(kind, name, None) for name in sorted(names, key=lambda x: (x.lower(), x))

@@ -62,13 +62,18 @@ def _entry(path, name, members):
     if home != f"{path}.{name}":
         is_function = kind == "method" and not home.startswith(f"{path}.")
         words = "The function {}, as a method." if is_function else "Another name for {}."
+        title += _parameters(name, member, is_in_class)
         return _directive(f"py:{kind}", title, words.format(f":py:obj:`{home}`"))
     if is_in_class:
         return _directive(f"auto{kind}", f"{path.rpartition('.')[0]}::{title}")
     if kind != "class":
         return _directive(f"auto{kind}", title)
     bases = ", ".join(f":py:class:`{HOMES[id(base)]}`" for base in public_bases(member))
-    content = [bases and f"Extends {bases}.", *_entries(home, methods_of(member))]
+    notes = [
+        bases and f"Extends {bases}.",
+        "Its constructor is internal." * (name in RETURNED_ONLY),
+    ]
+    content = [" ".join(notes).strip(), *_entries(home, methods_of(member))]
     if not is_own_name(name, member):  # autodoc would only say that it is an alias
         text = str(GoogleDocstring(inspect.getdoc(member) or ""))
         return _directive("py:class", title + _parameters(name, member), text, *content)
@@ -139,24 +144,28 @@ def _fill(app, page, source):
         )
 
 
-def _parameters(name, member):
-    """Without annotations, most of which name internal types."""
-    if name in RETURNED_ONLY or isinstance(member, enum.EnumType):
+def _parameters(name, member, is_method=False):
+    """A signature without annotations, most of which name internal types."""
+    if name in RETURNED_ONLY or isinstance(member, enum.EnumType) or is_property(member):
         return ""
     parameters = [
         parameter.replace(annotation=inspect.Parameter.empty)
         for parameter in inspect.signature(member).parameters.values()
-        if parameter.name not in ("self", "_")  # the second is an intrinsic's typing context
+        if parameter.name != "_"  # an intrinsic's typing context
     ]
-    return re.sub(
-        r"<(?:function|class) '?(?:\w+\.)*(\w+)[^>]*>", r"\1", str(inspect.Signature(parameters))
-    )
+    return _with_plain_defaults(str(inspect.Signature(parameters[is_method:])))
+
+
+def _with_plain_defaults(signature):
+    """`<class 'a.B'>` becomes `B`, and `<Op.SUM: 0>` becomes `Op.SUM`."""
+    signature = re.sub(r"<(?:function|class) '?(?:\w+\.)*(\w+)[^>]*>", r"\1", signature)
+    return re.sub(r"<([\w.]+): [^>]*>", r"\1", signature).replace("<factory>", "...")
 
 
 def _signature(app, kind, path, member, options, signature, result):
     if signature and kind in ("class", "function"):
         return _parameters(path.rpartition(".")[2], member), None
-    return None
+    return signature and (_with_plain_defaults(signature), None)
 
 
 def setup(app):
