@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from imperative.core.modes import building, enable_grad, modes
 from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor, dtype_of, size_of, wrap
 from imperative.core.trees import leaves
-from imperative.ir.program import Operation, Value
+from imperative.ir.program import Operation, Program, Value
 from imperative.jit.observer import Observer
 from imperative.ops import random
 from imperative.ops.creation import to_tensor
@@ -89,6 +90,13 @@ def weights_for(outputs: Sequence[Tensor]) -> list[Tensor | None]:
     return [_weights_like(out, random) if is_float(out) else None for out in outputs]
 
 
+def release_gradients(program: Program) -> None:
+    """An observed step's gradients become state of its program, which would keep them alive."""
+    weak = weakref.WeakValueDictionary(program.state)
+    program.state.clear()
+    program.state.update(weak)
+
+
 class EagerRun:
     """One call of the code, as a trace would see it or as eager code does."""
 
@@ -119,9 +127,11 @@ class EagerRun:
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
+                written: Any = self.program.updates
+                if observer.calls_backward and not is_eager:  # `StepCheck` makes its own runs
+                    release_gradients(self.program)
+                    written = ()
                 after = self.program.tensors_for(copies)
-                # A step writes all weights and optimizer state, and `StepCheck` compares those.
-                written = () if observer.calls_backward and not is_eager else self.program.updates
                 self.stored = {value: to_tensor(after[value]) for value in written}
                 self.outputs, live = [to_tensor(x) for x in self.outputs], self.outputs
                 self.sources = self.program.tensors_for(leaf_inputs)
@@ -198,14 +208,20 @@ class SnapshotRun(EagerRun):
         inputs: Sequence[Tensor],
         snapshot: Snapshotter,
         with_gradients: bool,
+        differentiates_inputs: bool,
     ) -> None:
         self.snapshot, self.with_gradients = snapshot, with_gradients
+        self.differentiates_inputs = differentiates_inputs
         super().__init__(function, inputs, is_eager=True, with_gradients=with_gradients)
         self.values = self.observer.values
         self.observer.nodes.clear()
 
     def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
         return _SnapshotObserver(self.snapshot)
+
+    def is_trained(self, source: Value) -> bool:
+        is_wanted = self.differentiates_inputs or source in self.program.state
+        return is_wanted and super().is_trained(source)
 
     def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Any]:
         nodes = self.observer.nodes | self._targets()

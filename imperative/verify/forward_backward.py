@@ -1,7 +1,7 @@
 """Checking a layer or function: its forward and backward passes, on each set of inputs."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from imperative.ir.program import BACKWARD, FORWARD
 from imperative.ops.batch_norm import BatchNorm
 from imperative.ops.creation import Constant
 from imperative.static.passes import FOLD_BATCH_NORM, Pass
+from imperative.verify.arguments import FlatFunction
 from imperative.verify.causes import cuts
 from imperative.verify.comparison import Comparison
 from imperative.verify.eager import SnapshotRun
@@ -64,7 +65,7 @@ def _record_of(run: SnapshotRun) -> list[Any] | None:
 class _Check:
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: FlatFunction,
         subject: Subject,
         passes: Sequence[Pass],
         tolerance: Tolerance,
@@ -73,21 +74,30 @@ class _Check:
         self._function, self._subject, self._passes = function, subject, passes
         self._tolerance, self._quick = tolerance, quick
         self._snapshot = Snapshotter()  # until checksums prove too strict, as they may on a GPU
+        # The gradient of an image takes a kernel that training does not use, and so has to compile.
+        is_trained = any(not x.stop_gradient for x in subject.forward.state.values())
+        self._differentiates_inputs = not (quick and is_trained and all(function.are_stopped))
         self._known_cuts: list[Any] = []  # of the runs whose gradients have been compared
         self._record: list[Any] | None = None  # in a quick check, of the last run that agreed
         self._reads: dict[Any, str] = {}
         self._failures: list[tuple[Sample, Exception]] = []
 
     def _call(self, sample: Sample, with_gradients: bool) -> SnapshotRun:
-        return SnapshotRun(self._function, sample.tensors, self._snapshot, with_gradients)
+        how = self._snapshot, with_gradients, self._differentiates_inputs
+        return SnapshotRun(self._function, sample.tensors, *how)
 
     def _eager_run(self, sample: Sample) -> SnapshotRun:
         """A quick check takes gradients once, and again only if they are cut in other places."""
-        eager = self._call(sample, with_gradients=not (self._quick and self._known_cuts))
-        if self._quick and (own := cuts(eager.program)) not in self._known_cuts:
-            self._known_cuts.append(own)
-            return eager if eager.with_gradients else self._call(sample, with_gradients=True)
-        return eager
+        is_first = not self._known_cuts
+        eager = self._call(sample, with_gradients=is_first or not self._quick)
+        if not self._quick or (own := cuts(eager.program)) in self._known_cuts:
+            return eager
+        self._known_cuts.append(own)
+        if is_first:
+            if self._differentiates_inputs or own == cuts(self._subject.forward):
+                return eager
+            self._differentiates_inputs = True  # whose gradients may be the ones that are lost
+        return self._call(sample, with_gradients=True)
 
     def _compare(self, sample: Sample, eager: SnapshotRun) -> StaticRun:
         try:
@@ -174,7 +184,7 @@ class _Check:
 
 def compare_on(
     samples: Sequence[Sample],
-    function: Callable[..., Any],
+    function: FlatFunction,
     subject: Subject,
     passes: Sequence[Pass],
     tolerance: Tolerance,

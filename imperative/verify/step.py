@@ -16,7 +16,7 @@ from imperative.jit.static_function import to_static
 from imperative.ops.creation import to_tensor
 from imperative.static.inputs import InputSpec
 from imperative.static.passes import BUILT_IN, REUSE_BUFFERS, BuildStrategy, Pass, optimized
-from imperative.verify.eager import same_draws, widened
+from imperative.verify.eager import release_gradients, same_draws, widened
 from imperative.verify.passes import is_exact
 from imperative.verify.progress import progress
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, left_out
@@ -108,10 +108,12 @@ class StepCheck:
     def _eager_steps(
         self, sample: Sample, observer: Observer, snapshotter: Snapshotter
     ) -> Iterator[_After]:
-        for _ in range(self._steps):
+        for number in range(1, self._steps + 1):
             inputs = self._inputs(sample)
             with observer.recording():
                 result = self._function(*inputs)
+            if number == self._steps:
+                release_gradients(observer.program)
             yield _after(result, inputs, observer.program.state.values(), snapshotter)
 
     def _call(self, compiled: Any, inputs: list[Tensor]) -> Any:

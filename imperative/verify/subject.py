@@ -118,13 +118,13 @@ class Subject:
         if not eager.with_gradients or self.outputs is None:
             return self._inspector(self.forward).run(self.sources(inputs), eager.snapshot)
         if self.whole is self.forward:
-            self._append_backward()
+            self._append_backward(eager.differentiates_inputs)
         sources = self.sources(inputs, eager.weights)
         return self._inspector(self.whole).run(sources, eager.snapshot)
 
-    def _append_backward(self) -> None:
+    def _append_backward(self, to_inputs: bool) -> None:
         whole, outputs = self.forward.clone(), self.outputs or []
-        targets = [value for value in whole.inputs if is_inexact(value.spec.dtype)]
+        targets = [value for value in whole.inputs if to_inputs and is_inexact(value.spec.dtype)]
         targets += [value for value, x in whole.state.items() if not x.stop_gradient]
         for i, out in enumerate(outputs):
             if is_inexact(out.spec.dtype):

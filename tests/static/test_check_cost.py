@@ -75,6 +75,11 @@ class CutInTrace(Faulty):
         return x * (h if paddle.in_dynamic_mode() else h.detach())  # here
 
 
+class InputCutEagerly(Faulty):
+    def forward(self, x):
+        return self.fc(x.detach() if paddle.in_dynamic_mode() else x)  # here
+
+
 class CutInBranch(Faulty):
     def forward(self, x):
         h = self.fc(x)
@@ -91,6 +96,7 @@ class CutInBranch(Faulty):
         (BakedBatch, "a size that was baked in"),
         (OneElement, r"\[7, 123\]: eager"),
         (CutInTrace, "only in the program"),
+        (InputCutEagerly, "only eagerly"),
         (CutInBranch, "only eagerly"),
     ],
 )
@@ -191,7 +197,7 @@ def test_a_quick_check_makes_few_passes_and_says_what_it_left_out(counted):
     assert counted.forwards <= 8
     assert counted.backwards <= 3
     assert report.summary == (
-        "quick trace check passed: 2 forward ops agree on 2 input sets, and 6 backward ops on 1; "
+        "quick trace check passed: 2 forward ops agree on 2 input sets, and 4 backward ops on 1; "
         "not checked: the passes, and the compiled graph"
     )
 

@@ -110,7 +110,10 @@ class Probe(Observer):
         if self._with_gradients and not self.calls_backward:
             seeds = zip(outputs, weights_for(outputs), strict=True)
             has_earlier_graph = not all(x.is_leaf for x in self.program.state.values())
-            BackwardPass(seeds).stream(lambda node, grad: None, retain_graph=has_earlier_graph)
+            # Their gradients would take a kernel that training does not use, and has not compiled.
+            images = {node for x in stand_ins if x.ndim > 3 and (node := x._source())}
+            backward = BackwardPass(seeds, blocked=images)
+            backward.stream(lambda node, grad: None, retain_graph=has_earlier_graph)
 
     def is_new(self, x: Tensor) -> bool:
         """Whether a trainable tensor was made during this run."""
