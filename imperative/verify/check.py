@@ -222,6 +222,6 @@ def check_trace(
                 )
                 report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
             report.findings = findings_of(
-                function, function.tensors, layer_or_function, subject.forward
+                function, function.tensors, layer_or_function, subject.forward, quick
             )
     return report

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -35,7 +36,19 @@ def same_draws() -> Iterator[None]:
     try:
         yield
     finally:
-        state.set_value(before)
+        if state.numpy().tobytes() != before.tobytes():
+            state.set_value(before)
+
+
+@contextlib.contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """A trace makes enough objects to set one off, and it can take longer than a training step."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1 << 30)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextlib.contextmanager
@@ -43,7 +56,7 @@ def checking() -> Iterator[None]:
     """Eager, with gradients and with no other rank. NumPy's random state is put back."""
     numpy_state = np.random.get_state()
     try:
-        with building(None), enable_grad(), alone():
+        with building(None), enable_grad(), alone(), _without_full_collections():
             yield
     finally:
         np.random.set_state(numpy_state)
@@ -114,16 +127,14 @@ class EagerRun:
         self.program = observer.program
         leaf_inputs = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
         copies = [x.clone() for x in leaf_inputs]  # which the code may write to
+        free = axes or [()] * len(inputs)
+        stand_ins = [
+            observer.input(x, input_name(function, i), free[i]) for i, x in enumerate(copies)
+        ]
         try:
             with same_draws():
                 with observer.recording():
-                    free = axes or [()] * len(inputs)
-                    result = function(
-                        *[
-                            observer.input(x, input_name(function, i), free[i])
-                            for i, x in enumerate(copies)
-                        ]
-                    )
+                    result = function(*stand_ins)
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]

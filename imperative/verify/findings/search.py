@@ -12,6 +12,7 @@ from imperative.ir.program import Program
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.batch_norm import BatchNorm
+from imperative.ops.optimizers import Update
 from imperative.verify.findings.evaluation import in_evaluation
 from imperative.verify.findings.finding import Finding, merged
 from imperative.verify.findings.gradient_flow import expected_to_learn, lost_gradients
@@ -62,8 +63,14 @@ def _is_typical(probe: Probe, inputs: Sequence[Tensor]) -> bool:
     )
 
 
+def _draws_or_writes(probe: Probe) -> bool:
+    """Code that does neither in training is most unlikely to start in evaluation."""
+    writers = (each.op for each in probe.program.ops if each.updated)
+    return bool(probe.replaced) or not all(issubclass(op, Update) for op in writers)
+
+
 def _findings(
-    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any
+    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, quick: bool
 ) -> Iterator[Finding]:
     variables = list(variables_of(code))
     layers = [x for _, x in variables if isinstance(x, Layer)]
@@ -90,7 +97,8 @@ def _findings(
 
     if not is_training:
         yield from in_evaluation(probe, tree, is_simulated=False)
-    elif modes.dialect is None:  # in fluid, the mode is more than the layers' flags
+    # In fluid, the mode is more than the layers' flags.
+    elif modes.dialect is None and (not quick or _draws_or_writes(probe)):
         with _in_mode(tree.roots, False):
             probe = Probe(function, inputs, (), with_gradients=False)
         yield from in_evaluation(probe, LayerTree(probe, variables), is_simulated=True)
@@ -103,7 +111,7 @@ def _call_inside(layer: Layer, function: Callable[..., Any], *inputs: Tensor) ->
 
 
 def findings_of(
-    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program
+    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program, quick: bool
 ) -> list[Finding]:
     """`function` takes `inputs` and calls `code`, which is the layer or function as the user gave
     it. `program` is its trace: code that shows no layer or parameter there is not run again."""
@@ -117,4 +125,4 @@ def findings_of(
         and isinstance(method.__self__, Layer)
     ):
         function = functools.partial(_call_inside, method.__self__, function)
-    return merged(_findings(function, inputs, code))
+    return merged(_findings(function, inputs, code, quick))
