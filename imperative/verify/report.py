@@ -10,7 +10,6 @@ from imperative.core.dtypes import is_inexact, widest
 from imperative.core.errors import Location
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, spec_of
-from imperative.ir.program import Operation
 from kernels_cpu import Array
 
 
@@ -45,10 +44,6 @@ class Report:
             *(f"  note    {n}" for n in self.notes),
         ]
         return "\n".join([self.summary, *rows])
-
-
-def op_name(operation: Operation) -> str:
-    return operation.name
 
 
 def counted(count: int, noun: str) -> str:
