@@ -25,8 +25,9 @@ class LBFGS(Optimizer):
     It estimates the curvature from the last `history_size` moves, and keeps two vectors of all the
     weights for each. A `step` makes up to `max_iter` moves and about `max_eval` evaluations. It
     ends early once the gradient is within `tolerance_grad`, or the loss or the weights change by
-    less than `tolerance_change`. A move's length is `learning_rate`, from which
-    `line_search_fn="strong_wolfe"` searches for a better one.
+    less than `tolerance_change`. A move is the estimated Newton step times `learning_rate`; the
+    very first is the negative gradient instead, scaled down if its L1 norm is over 1. With
+    `line_search_fn="strong_wolfe"`, a search starts from that length and finds a better one.
 
     >>> x = to_tensor([3.0, -1.0], stop_gradient=False)
     >>> optimizer = LBFGS(parameters=[x], line_search_fn="strong_wolfe")
