@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imperative.core.dtypes import is_inexact, widest
 from imperative.core.errors import Location
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, spec_of
-from kernels_cpu import Array
 
 
 class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than a fault
@@ -60,7 +60,7 @@ def differing_specs(name: str, left: Spec, right: Spec, sides: tuple[str, str]) 
     return f"{name}: {', '.join(f'{side} {x.dtype}{list(x.shape)}' for side, x in pairs)}"
 
 
-def _is_within(a: Array, b: Array, rtol: float, atol: float) -> bool:
+def _is_within(a: NDArray[Any], b: NDArray[Any], rtol: float, atol: float) -> bool:
     """A fast test for real floats. If there is a NaN or an infinity, it says no."""
     with np.errstate(all="ignore"):
         gap, largest = np.asarray(a - b), max(float(a.max()), -float(a.min()))
@@ -84,7 +84,9 @@ class Tolerance:
             return None
         return self.between_arrays(name, left.numpy(), right.numpy(), sides)
 
-    def between_arrays(self, name: str, a: Array, b: Array, sides: tuple[str, str]) -> str | None:
+    def between_arrays(
+        self, name: str, a: NDArray[Any], b: NDArray[Any], sides: tuple[str, str]
+    ) -> str | None:
         """`difference`, for NumPy arrays of one shape and dtype."""
         if a.size and a.dtype.char in "fd" and _is_within(a, b, self.rtol, self.atol):
             return None

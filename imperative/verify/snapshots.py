@@ -7,15 +7,15 @@ if two checksums differ does it run again and keep the values, to see by how muc
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from imperative.core import devices
 from imperative.core.op import Spec
 from imperative.core.tensor import Tensor, resolved
 from imperative.verify.report import Tolerance, differing_specs
-from kernels_cpu import Array, layout
 
 Result = TypeVar("Result")
 
@@ -34,9 +34,9 @@ class Snapshot(NamedTuple):
 
     spec: Spec
     digest: bytes | tuple[int, ...]  # the bytes of a small value, or else a checksum and its order
-    kept: Array | None = None
+    kept: NDArray[Any] | None = None
 
-    def values(self) -> Array:
+    def values(self) -> NDArray[Any]:
         if isinstance(self.digest, bytes):
             return np.frombuffer(self.digest, self.spec.dtype).reshape(self.spec.shape)
         if self.kept is None:
@@ -57,9 +57,11 @@ class Snapshot(NamedTuple):
         return tolerance.between_arrays(name, self.values(), other.values(), sides)
 
 
-def _checksum(elements: Array) -> int:
+def _checksum(array: NDArray[Any], order: tuple[int, ...]) -> int:
     """It sums both the rows and the columns of each block, and so sees elements change places."""
-    data = elements.view(np.uint8)
+    if not array.transpose(order).flags.c_contiguous:
+        array = devices.kernels_of(array).copy(array, order=order)
+    data = array.transpose(order).ravel().view(np.uint8)
     end = data.size - data.size % (8 * _COLUMNS)
     words, total = data[:end].view(np.uint64).reshape(-1, _COLUMNS), zlib.crc32(data[end:].data)
     for start in range(0, len(words), _ROWS):
@@ -82,7 +84,7 @@ class Snapshotter:
     def keeping_values(self, keeps_values: bool = True) -> "Snapshotter":
         return Snapshotter(keeps_values, self.orders)
 
-    def __call__(self, value: Tensor | Array, may_change: bool = True) -> Snapshot:
+    def __call__(self, value: Tensor | NDArray[Any], may_change: bool = True) -> Snapshot:
         """A value that will not change can be kept without a copy."""
         data = resolved(value)._data if isinstance(value, Tensor) else value
         spec = Spec(data.shape, data.dtype)
@@ -91,8 +93,8 @@ class Snapshotter:
         array = np.asarray(devices.moved(data, devices.CPU))
         if array.nbytes <= _MOST_KEPT_BYTES:
             return Snapshot(spec, array.tobytes())
-        order = self.orders.setdefault(array.shape, layout.memory_order(array))
-        digest = _checksum(layout.elements(array, order)), *order
+        order = self.orders.setdefault(array.shape, devices.order_of(array))
+        digest = _checksum(array, order), *order
         if not self.keeps_values:
             return Snapshot(spec, digest)
         return Snapshot(spec, digest, devices.copied(array) if may_change else array)
