@@ -10,7 +10,7 @@ from imperative.core.views import Detach, ViewOp
 from imperative.ir.block_builder import carries_size
 from imperative.ir.program import Operation, Program, Value
 from imperative.ops.manipulation import Copy
-from imperative.verify.causes import backward_cause, forward_cause
+from imperative.verify.causes import backward_cause, forward_cause, mode_cause
 from imperative.verify.eager import SnapshotRun
 from imperative.verify.report import Tolerance, TraceMismatch
 from imperative.verify.samples import GIVEN, Sample
@@ -70,6 +70,7 @@ class Comparison:
         self._tolerance = tolerance
         self._static = subject.run(sample.tensors, eager)
         self._matches: list[_Match] = []
+        self._reached = 0  # the position of the eager op that was compared last
         self._twins: dict[Value, Value] = {}  # for a value of the eager run, that of the program
 
     def run(self) -> StaticRun:
@@ -78,8 +79,23 @@ class Comparison:
         Both sides have a backward pass, or neither. It raises InconclusiveError if it needs values
         that the eager run did not keep.
         """
+        try:
+            self._compare_ops()
+        except TraceMismatch:
+            query, trace = self._eager.observer.mode_query, self._subject.trace
+            if not (query and trace and self._reached >= query.position) or self._static.error:
+                raise
+            # Such code may take another way to the same results, so only those must agree.
+            self._matches = [match for match in self._matches if match.position < query.position]
+            try:
+                return self._compare_rest()
+            except TraceMismatch:
+                pass
+            raise
+        return self._compare_rest()
+
+    def _compare_rest(self) -> StaticRun:
         subject = self._subject
-        self._compare_ops()
         self._find_twins()
         self._compare_results()
         if not self._eager.with_gradients:
@@ -119,15 +135,26 @@ class Comparison:
             ],
             on_traced_inputs=self._sample.label == GIVEN,
         )
+        query = self._eager.observer.mode_query
+        if trace and query and query.position <= position and self._sample.label == GIVEN:
+            cause = mode_cause(query)
         return self._mismatch(f"eager and static {what}.", operation, **fields, **cause._asdict())
 
     def _compare_ops(self) -> None:
         eager_ops, ran = self._eager.program.ops, dict(self._static.steps)
+        static_ops = self._static.program.ops[: len(self._subject.forward.ops)]
+        if trace := self._subject.trace:
+            # Which ops a call of `grad` runs depends on open sizes, so only its results count.
+            pairs = zip(static_ops, trace.program.ops, strict=True)
+            inner = trace.observer.grad_ops
+            static_ops = [op for op, own in pairs if own not in inner or op not in ran]
+        skipped = self._eager.observer.grad_ops if trace else ()
         for numbered, theirs in itertools.zip_longest(
-            [(i, op) for i, op in enumerate(eager_ops) if _is_compared(op)],
-            filter(_is_compared, self._static.program.ops[: len(self._subject.forward.ops)]),
+            [(i, op) for i, op in enumerate(eager_ops) if _is_compared(op) and op not in skipped],
+            filter(_is_compared, static_ops),
         ):
             position, mine = numbered or (len(eager_ops), None)
+            self._reached = position
             if mine is None or theirs not in ran or not _is_same_call(mine, theirs, ran[theirs]):
                 left, right = _signature(mine), _signature(theirs, ran.get(theirs))
                 if theirs is not None:
