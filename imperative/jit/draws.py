@@ -13,6 +13,7 @@ import sys
 import threading
 import types
 import uuid
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -26,6 +27,8 @@ from imperative.jit.bytecode import Line, lines_of
 from imperative.jit.guards import PLAIN, Draws, content_guard
 
 _PYTHONS, _NUMPYS = random.random.__self__, np.random.random.__self__  # type: ignore[attr-defined]
+# Its other functions are that generator's bound methods.
+_LEADING_TO_NUMPYS = set(map(id, (np.random, np.random.seed, np.random.ranf, np.random.sample)))
 _MOST_ITEMS = 1000  # a longer container holds data, not generators
 _MOST_VISITS = 50  # to a line in a loop, after which it is taken to find nothing new
 _MOST_CALLS = 40  # finite differences make hundreds, on all but the same inputs
@@ -61,7 +64,7 @@ def _comparable(state: Any) -> Any:
 
 def _held_by(item: Any, names: set[str]) -> list[Any]:
     """What a line that uses these attributes can get from an object. No code of its is run."""
-    if item is np.random or item is np.random.seed:
+    if id(item) in _LEADING_TO_NUMPYS:
         return [_NUMPYS]
     if isinstance(item, dict | list | tuple | set | deque):
         items = item.values() if isinstance(item, dict) else item
@@ -71,7 +74,8 @@ def _held_by(item: Any, names: set[str]) -> list[Any]:
     if isinstance(item, types.MethodType | types.BuiltinMethodType):
         return [item.__self__]
     try:
-        own = object.__getattribute__(item, "__dict__")
+        is_per_thread = isinstance(item, threading.local)
+        own = vars(item) if is_per_thread else object.__getattribute__(item, "__dict__")
     except AttributeError:
         own = {}
     kinds = (item if isinstance(item, type) else type(item)).__mro__[:-1]
@@ -145,14 +149,17 @@ class _Call:
 
     def _search(self, frame: types.FrameType, line: Line) -> None:
         own, names = frame.f_locals, line.names() | line.strings
-        stack = [own.get(name) for name in line.locals]
+        stack: list[Any] = [own.get(name) for name in line.locals]
         stack += [frame.f_globals.get(name) for name in line.globals]
         searched: dict[int, Any] = {}
         while stack:
             item = stack.pop()
-            if type(item) in PLAIN or isinstance(item, Tensor):
+            if type(item) in weakref.ProxyTypes:
+                with contextlib.suppress(ReferenceError):  # only a method tells what it stands for
+                    stack.append(item.__dir__.__self__)
+            elif type(item) in PLAIN or isinstance(item, Tensor):
                 continue
-            if item is os.urandom:
+            elif item is os.urandom:
                 self.draws.append(Draw(self._where, _SYSTEM, object()))
             elif _is_generator(item):
                 self._watch(item)

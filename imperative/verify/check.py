@@ -165,7 +165,7 @@ def check_trace(
         kwargs: The keyword arguments, which may be nested too.
         check_inputs: More lists like `inputs`, each of which may end with a dict of keyword
             arguments. An axis that has another size in one of them is traced as open.
-        quick: Try fewer inputs and no optimisation passes, at the cost of a few training steps.
+        quick: Try fewer inputs, and leave out the optimisation passes and the compiled graph.
         fresh_inputs: If False, the code only runs on `inputs` and `check_inputs`.
         ranges: The valid `(low, high)` of inputs, by position, name or path, as in
             `{"coords": (0, 31)}`. Both ends are included, and None leaves one open. Fresh inputs

@@ -158,3 +158,13 @@ def test_a_compiled_step_starts_its_arguments_gradient_as_eager_code_does():
         np.testing.assert_allclose(compiled(y).item(), eager(x).item(), rtol=1e-5)
         assert not y.stop_gradient
         np.testing.assert_allclose(y.grad.numpy(), x.grad.numpy(), rtol=1e-4, atol=1e-8)
+
+
+def test_a_gradient_through_a_cond():
+    net = mlp()
+
+    def code(x):
+        y = static.nn.cond(x.sum() > 0, lambda: net(x), lambda: -net(x * x))
+        return paddle.grad(y, x, create_graph=True)[0]
+
+    assert "passed" in check_trace(code, [X], quick=True, numeric=True).summary

@@ -173,6 +173,15 @@ def test_only_finite_differences_see_a_wrong_rule_or_a_cut_in_both_modes():
         assert caught.value.line == marked_line(code)
 
 
+def test_code_may_take_another_way_in_a_trace_if_the_results_agree():
+    def code(factor):
+        return lambda x: (x + x if paddle.in_dynamic_mode() else factor * x).tanh()
+
+    assert "passed" in check_trace(code(2), [X]).summary
+    with pytest.raises(TraceMismatch, match="asks whether it runs eagerly"):
+        check_trace(code(3), [X])
+
+
 def test_input_spec_declares_the_batch():
     assert "passed" in check_trace(BakedBatch(), [X]).summary
     with pytest.raises(TraceMismatch, match="sizes larger by 1"):
