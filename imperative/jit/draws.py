@@ -7,6 +7,7 @@ of those whose state has changed was drawn from.
 import contextlib
 import functools
 import gc
+import math
 import os
 import random
 import sys
@@ -31,7 +32,6 @@ _PYTHONS, _NUMPYS = random.random.__self__, np.random.random.__self__  # type: i
 _LEADING_TO_NUMPYS = set(map(id, (np.random, np.random.seed, np.random.ranf, np.random.sample)))
 _MOST_ITEMS = 1000  # a longer container holds data, not generators
 _MOST_VISITS = 50  # to a line in a loop, after which it is taken to find nothing new
-_MOST_CALLS = 40  # finite differences make hundreds, on all but the same inputs
 # Their lines may draw for the user, whose own line is the one to name.
 _LIBRARIES = "scipy", "sklearn", "imperative.vision.transforms"
 # What these draw, as for the name of a temporary file, reaches no result.
@@ -45,6 +45,13 @@ class Draw(NamedTuple):
     location: Location | None
     source: str
     state: Any  # afterwards. It is the same in two calls only if both start from one seed.
+
+
+@functools.cache
+def _is_engine(module: str) -> bool:
+    return module.startswith("imperative.") and not (
+        module.startswith(_LIBRARIES) or is_users(module)
+    )
 
 
 def _is_generator(item: Any) -> bool:
@@ -184,7 +191,7 @@ class _Call:
         if self._outer:  # a tracer in C puts itself back when it is called
             sys.settrace(self._on_call)
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
-        if self._ignored is not None:
+        if self._ignored is not None or _is_engine(module):
             return outer
         is_library, is_seeding = module.startswith(_LIBRARIES), code is random.Random.seed.__code__
         if module.partition(".")[0] in _IGNORED:
@@ -230,8 +237,8 @@ class DrawWatch:
     its generator as the first call did, which takes a fixed seed, and is otherwise `varying`.
     """
 
-    def __init__(self) -> None:
-        self.calls = 0
+    def __init__(self, most_calls: float) -> None:
+        self.calls, self.most_calls = 0, most_calls
         self.varying: Draw | None = None
         self.constant: dict[Location | None, Draw] = {}
         self.may_have_set_up = False  # the first call drew or stored something
@@ -278,9 +285,9 @@ _current = _Current()
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[DrawWatch]:
-    """Follow each call that an observer records, and put all generators back at the end."""
-    watch = DrawWatch()
+def watching(most_calls: float = math.inf) -> Iterator[DrawWatch]:
+    """Follow the first few calls, or all of them, and put every generator back at the end."""
+    watch = DrawWatch(most_calls)
     try:
         with changed(_current, "watch", watch):
             yield watch
@@ -290,4 +297,6 @@ def watching() -> Iterator[DrawWatch]:
 
 def followed() -> contextlib.AbstractContextManager[_Call | None]:
     watch = _current.watch
-    return watch.following() if watch and watch.calls < _MOST_CALLS else contextlib.nullcontext()
+    if watch is None or watch.calls >= watch.most_calls:
+        return contextlib.nullcontext()
+    return watch.following()

@@ -48,6 +48,7 @@ class Observer(Tracer):
         self.first_buffers: dict[tuple[Any, str], Tensor] = {}  # given to layers that had none
         self.grad_calls: set[Location | None] = set()
         self.grad_ops: set[Operation] = set()  # that those calls ran
+        self.new_leaves: list[Value] = []  # results at which the code starts a new graph
         self.mode_query: GraphBreak | None = None  # where the user's code first asked for the mode
         self.loses_graph: GraphBreak | None = None  # within a call of `grad` with `create_graph`
         self._grad_location: Location | None = None
@@ -60,10 +61,10 @@ class Observer(Tracer):
             self.mode_query = GraphBreak("asks whether it runs eagerly", *where, None)
         return self._is_eager
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        with super().recording(), draws.followed() as watcher, changed(self, "_watcher", watcher):
-            yield
+    def watched(self, function: Callable[[], Any]) -> Any:
+        """Call the user's code. Within `draws.watching`, its random numbers are watched."""
+        with draws.followed() as watcher, changed(self, "_watcher", watcher):
+            return function()
 
     def call(self, op: type[Op], *rest: Any) -> tuple[Tensor, ...]:
         if self._watcher is None:
@@ -118,6 +119,8 @@ class Observer(Tracer):
         """A result may start a graph of its own, as for a gradient penalty."""
         if stop or not (self.follows_grad and self.is_traced(tensor) and tensor._node is None):
             super().on_stop_gradient(tensor, stop)
+        else:
+            self.new_leaves.append(self.value_of(tensor))
 
     def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
         self.calls_backward = True  # it is a training step, wherever its gradients come from

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import enum
+import functools
 import inspect
 import operator
 import types
@@ -14,9 +15,11 @@ import numpy as np
 
 from imperative.autograd.jacobians import Jacobian
 from imperative.core.errors import is_users
+from imperative.core.modes import modes
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
 from imperative.jit.guards import is_same
+from imperative.jit.observer import Observer
 from imperative.nn import Parameter
 from imperative.ops.creation import to_tensor
 from imperative.verify.ranges import Range, ranges_by_path
@@ -235,7 +238,9 @@ class FlatFunction:
     def __call__(self, *tensors: Tensor) -> list[Any]:
         keywords = self._arguments_of(tensors)
         roots, before = dict(keywords), _leaves(keywords)
-        result = self.function(*[keywords.pop(name) for name in self._positional], **keywords)
+        args = [keywords.pop(name) for name in self._positional]
+        call = functools.partial(self.function, *args, **keywords)
+        result = modes.builder.watched(call) if isinstance(modes.builder, Observer) else call()
         stored = [
             leaf.value
             for path, leaf in _leaves(roots).items()

@@ -214,13 +214,14 @@ def check_trace(
                 if argument := function.object_argument():
                     report.notes.append(f"to_static would run this step eagerly, as {argument}")
         report.notes += seeding_notes(watch)
-        with watching():  # only to put the generators back
+        with watching(most_calls=1):  # since code with a fixed seed moves its generators
             report.notes += own_ops.compare()
             if numeric:
-                count = max(
+                counts = [
                     compare_with_slopes(function, x.tensors, tolerance) for x in steered(given)
-                )
-                report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
+                ]
+                report.summary += f"; finite differences agree for {counted(max(counts), 'tensor')}"
+        with watching():  # since the layer's other mode may draw
             report.findings = findings_of(
                 function, function.tensors, layer_or_function, subject.forward, quick
             )

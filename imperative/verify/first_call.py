@@ -1,6 +1,7 @@
 """Tracing code that may set itself up in its first call, and that may draw random numbers."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,9 +26,9 @@ def refuse_draws(watch: DrawWatch) -> None:
 
 
 @contextlib.contextmanager
-def refusing_draws() -> Iterator[DrawWatch]:
+def refusing_draws(most_calls: float = math.inf) -> Iterator[DrawWatch]:
     """A draw explains any other mismatch, so it is reported in that one's place."""
-    with watching() as watch:
+    with watching(most_calls) as watch:
         try:
             yield watch
         except TraceMismatch:

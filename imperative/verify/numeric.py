@@ -26,6 +26,7 @@ from imperative.verify.rounding import nudge, scales
 # Relative to the size of each element. A step that crosses a kink gives a wrong slope and a smaller
 # one does not, whereas a wrong rule is wrong at every step. The last is for a noisy function.
 _STEPS = 1e-6, 1e-7, 1e-8, 1e-9, 1e-4
+_WATCHED = 4  # calls that are watched for draws; the rest have all but the same inputs
 _ROUNDING = 100 * np.finfo(float).eps
 
 
@@ -168,6 +169,9 @@ def _compare_in_float64(
         # Not those that each call makes anew, such as the results of a `grad` within it.
         lasting = set(tensors.values())
         checked = [v for v, x in slopes.tensors.items() if x in lasting and slopes.has_terms()]
+        # A new graph that starts at a detached result, as in a gradient penalty, is cut on purpose.
+        _, cut_off = slopes.run.program.slice_for(slopes.run.observer.new_leaves)
+        checked = [value for value in checked if value not in cut_off] or checked
         with progress(len(checked)) as advance:
             for source in checked:
                 advance(f"finite differences for {source.name}")
@@ -228,7 +232,7 @@ def gradcheck(
     gradient check passed: finite differences agree for 2 tensors
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
-    with checking(), checking_own_ops(tolerance) as own_ops, refusing_draws() as watch:
+    with checking(), checking_own_ops(tolerance) as own_ops, refusing_draws(_WATCHED) as watch:
         function = FlatFunction(layer_or_function, inputs, kwargs, ranges=ranges)
         settled_run(function, function.tensors, watch, is_eager=True)
         notes = own_ops.compare()

@@ -95,7 +95,8 @@ def test_a_draw_whose_state_is_put_back():
 
 
 @pytest.mark.parametrize("how", ["full", "quick", "step", "program", "gradcheck"])
-def test_a_layer_drop_is_caught_every_time(how):
+@pytest.mark.parametrize("count", [3, pytest.param(100, marks=pytest.mark.exhaustive)])
+def test_a_layer_drop_is_caught_every_time(how, count):
     layer = LayerDrop(DRAWS["random"])
     optimizer = paddle.optimizer.SGD(0.1, parameters=layer.parameters())
     sound = paddle.jit.to_static(lambda x: x + layer.fc(x))
@@ -106,9 +107,10 @@ def test_a_layer_drop_is_caught_every_time(how):
         optimizer.step()
         optimizer.clear_grad()
 
-    options = {"quick": {"quick": True}, "program": {"program": sound.main_program}}.get(how, {})
+    options = {"quick": how in ("quick", "step")} if how != "gradcheck" else {}
+    options |= {"program": sound.main_program} if how == "program" else {}
     check = gradcheck if how == "gradcheck" else check_trace
-    for seed in range(100 if how == "quick" else 10):
+    for seed in range(count):
         random.seed(seed)
         with pytest.raises(TraceMismatch, match="draws random numbers from `random`"):
             check(step if how == "step" else layer, [X], **options)

@@ -11,6 +11,10 @@ from imperative.autograd import PyLayer, hessian, jacobian
 X = normal(4, 3)
 
 
+def exhaustive(*cases):
+    return [pytest.param(case, marks=pytest.mark.exhaustive) for case in cases]
+
+
 def mlp():
     return nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
 
@@ -42,9 +46,9 @@ class Forces(nn.Layer):
 
 
 def sound_code():
-    net, real, fake = mlp(), paddle.to_tensor(X), paddle.to_tensor(-X)
+    net = mlp()
     return {
-        "penalty": lambda x: penalty(net, real, fake) + net(x).mean(),
+        "penalty": lambda x: penalty(net, x, -x) + net(x).mean(),
         "residual": lambda x: residual(net, x),
         "layer": Forces(create_graph=True),
         "jacobian": lambda x: jacobian(net(x), x, batch_axis=0),
@@ -52,7 +56,9 @@ def sound_code():
     }
 
 
-@pytest.mark.parametrize("name", ["penalty", "residual", "layer", "jacobian", "hessian"])
+@pytest.mark.parametrize(
+    "name", ["penalty", *exhaustive("residual", "layer", "jacobian", "hessian")]
+)
 def test_sound_code_passes(name):
     code = sound_code()[name]
     assert "finite differences agree" in check_trace(code, [X], numeric=True).summary
@@ -60,6 +66,7 @@ def test_sound_code_passes(name):
     assert "passed" in gradcheck(code, [X]).summary
 
 
+@pytest.mark.exhaustive
 def test_an_open_batch_and_a_gradient_without_a_graph():
     for code in sound_code()["residual"], Forces(create_graph=False):
         assert "passed" in check_trace(code, [X], check_inputs=[[normal(6, 3)]]).summary
@@ -82,6 +89,7 @@ def test_a_read_of_the_inner_gradient_is_caught():
         check_trace(normalised, [X], quick=True)
 
 
+@pytest.mark.exhaustive
 def test_a_graph_that_only_eager_code_keeps_is_caught():
     net = mlp()
 
@@ -122,6 +130,7 @@ def test_second_derivatives_through_python_code():
         gradcheck(cube(cuts=True), [X])
 
 
+@pytest.mark.exhaustive
 def test_a_given_program():
     layer, main = Forces(create_graph=True), static.Program()
     with static.program_guard(main, static.Program()):
@@ -146,7 +155,7 @@ def training(loss_of):
     return step
 
 
-@pytest.mark.parametrize("loss_of", [residual, lambda net, x: penalty(net, x, -x)])
+@pytest.mark.parametrize("loss_of", [residual, *exhaustive(lambda net, x: penalty(net, x, -x))])
 def test_a_whole_step(loss_of):
     assert "step check passed" in check_trace(training(loss_of), [X]).summary
 
@@ -160,6 +169,7 @@ def test_a_compiled_step_starts_its_arguments_gradient_as_eager_code_does():
         np.testing.assert_allclose(y.grad.numpy(), x.grad.numpy(), rtol=1e-4, atol=1e-8)
 
 
+@pytest.mark.exhaustive
 def test_a_gradient_through_a_cond():
     net = mlp()
 
