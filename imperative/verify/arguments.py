@@ -159,6 +159,7 @@ class FlatFunction:
         args, parameters = _listed(inputs), _parameters(function)
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         self._positional = [names[i] if i < len(names) else f"input_{i}" for i in range(len(args))]
+        self._stores = False  # whether a call has put something in its arguments
         self._order = [each.name for each in parameters]
         self._roots = self._by_name(args, {} if kwargs is None else kwargs)
         given = self._leaves = _leaves(self._roots)
@@ -223,8 +224,10 @@ class FlatFunction:
         """The given inputs as `input_spec` counts them: one that is passed twice is there twice."""
         return [self.tensors[self._own.index(self._sources[path])] for path in self.paths]
 
-    def object_argument(self) -> str | None:
-        """An argument, in words, that `to_static` cannot look into, though the check can."""
+    def obstacle_to_compiling(self) -> str | None:
+        """In words, what the check takes in these arguments and `to_static` does not."""
+        if self._stores:
+            return "it changes a container that it is given"
         stack, entered = list(self._roots.items()), set()
         while stack:
             path, node = stack.pop()
@@ -246,6 +249,7 @@ class FlatFunction:
             for path, leaf in _leaves(roots).items()
             if path not in before or before[path].value is not leaf.value
         ]
+        self._stores |= bool(stored)
         return _plain(result) + stored
 
 

@@ -211,8 +211,8 @@ def check_trace(
             else:
                 check = StepCheck(function, axes, function.are_stopped, tolerance, quick=quick)
                 report = check.run(samples, passes)
-                if argument := function.object_argument():
-                    report.notes.append(f"to_static would run this step eagerly, as {argument}")
+                if obstacle := function.obstacle_to_compiling():
+                    report.notes.append(f"to_static would run this step eagerly, as {obstacle}")
         report.notes += seeding_notes(watch)
         with watching(most_calls=1):  # since code with a fixed seed moves its generators
             report.notes += own_ops.compare()

@@ -144,6 +144,10 @@ def test_a_step_with_nested_inputs():
         lambda batch: step({"x": batch.x, "y": 0}, weight=1), [Batch(X)], quick=True
     )
     assert "batch is a Batch" in report.notes[0]
+    report = check_trace(
+        lambda x, log: log.append(step({"x": x, "y": 0}, weight=1)), [X, []], quick=True
+    )
+    assert "changes a container" in report.notes[0]
 
 
 @pytest.mark.parametrize(
