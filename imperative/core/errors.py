@@ -31,7 +31,9 @@ _OP_MODULES = (
     *(f"imperative.{name}" for name in ("autograd.custom_op", "vision.ops", "fft", "signal")),
     "imperative.nn.layer.fused_cells",
 )
-_RUNNERS = "imperative.static.executor", "imperative.jit", "imperative.autograd.control_ops"
+_RUNNERS = tuple(
+    f"imperative.{name}" for name in ("static.executor", "jit", "verify", "autograd.control_ops")
+)
 _NOT_THE_USERS = {"imperative", "kernels_cpu", "kernels_cuda", "numba", "numpy", "tqdm"}
 _NOT_THE_USERS |= sys.stdlib_module_names
 
