@@ -59,6 +59,8 @@ class CheckedKernel:
     def __init__(self, function: Callable[..., None]) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"kernel takes a plain Python function, got {function!r:.80}")
+        # One from `exec` may have no module, and Numba would then pickle all its globals.
+        function.__module__ = function.__module__ or "__main__"
         self.function, self.name = function, function.__qualname__.rpartition("<locals>.")[2]
         self._hints = _annotations(function)
         if any(step.opname == "RAISE_VARARGS" for step in dis.get_instructions(function)):

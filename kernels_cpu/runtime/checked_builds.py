@@ -152,8 +152,7 @@ class _CheckedBuild(CPUDispatcher):
 
 
 def _needs_build(dispatcher: Any) -> bool:
-    """Our helpers do too. One that Numba compiled unseen by the cache would keep every kernel that
-    calls it out of the cache, for the rest of the process."""
+    """Users' functions do, and so do those of our helpers that they call."""
     if not isinstance(dispatcher, CPUDispatcher) or isinstance(dispatcher, _CheckedBuild):
         return False
     is_our_kernel = type(dispatcher._cache).__module__ == compilation.__name__

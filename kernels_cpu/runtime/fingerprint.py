@@ -50,6 +50,10 @@ def _name(definition: Any) -> str:
     return f"{module_of(definition)}.{definition.__qualname__}"
 
 
+def _is_built_in(function: Any) -> bool:
+    return module_of(function).partition(".")[0] in _BUILT_IN
+
+
 def _contents(namespace: Any, *omitted: str) -> dict[str, Any]:
     ignored = _NOTES.union(omitted)
     return {name: value for name, value in vars(namespace).items() if name not in ignored}
@@ -60,7 +64,7 @@ class Fingerprint:
 
     def __init__(self, root: Any, settings: Any, extensions: Iterable[Extension] = ()) -> None:
         # A user's extension does not cost the built-in kernels their keys.
-        is_built_in = module_of(getattr(root, "py_func", root)).partition(".")[0] in _BUILT_IN
+        is_built_in = _is_built_in(getattr(root, "py_func", root))
         self._extensions = tuple(
             x for x in extensions if not is_built_in or x.packages <= _BUILT_IN
         )
@@ -188,7 +192,9 @@ class _Reach:
     def _state_of(self, value: Any) -> Any:
         """What tells an object from the others of its class."""
         if hasattr(value, "py_func") and hasattr(value, "_compiler"):  # a dispatcher
-            if value.overloads:  # unless a kernel has reached it, its globals were read unseen
+            # If it was compiled before any kernel reached it, its globals were read unseen. Ours
+            # are constants, so a user's plain Numba function may well be the first to call one.
+            if value.overloads and not _is_built_in(value.py_func):
                 _first_seen.setdefault(value.py_func, None)
             compiler = value._compiler
             return value.py_func, value.targetoptions, compiler.locals, compiler.pipeline_class

@@ -73,6 +73,6 @@ def watching_kernels(on_fault: Callable[[KernelFault], None]) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            watchers.remove(watcher)
-            if not watchers:
+            watchers[:] = [each for each in watchers if each is not watcher]
+            if not watchers and "__call__" in vars(CPUDispatcher):  # a Ctrl-C may have come first
                 del CPUDispatcher.__call__

@@ -275,6 +275,14 @@ def test_a_constant_that_changes_under_a_compiled_helper_is_not_cached(monkeypat
     assert list(tmp_path.iterdir()) == [saved]
 
 
+@pytest.mark.parametrize(("module", "is_cached"), [("kernels_cpu.probe", True), ("script", False)])
+def test_a_helper_that_was_compiled_outside_any_kernel_is_trusted_only_if_ours(module, is_cached):
+    source = "N = 1\nf = njit(lambda: N)\nroot = lambda: f()"
+    exec(source, names := {"njit": numba.njit, "__name__": module})
+    assert names["f"]() == 1
+    assert (not Fingerprint(names["root"], ()).problem) == is_cached
+
+
 def linked_functions(compiled):
     """Each function that Numba links in leaves a global variable, even if LLVM inlines it."""
     for variable in compiled.library._get_module_for_linking().global_variables:

@@ -2,6 +2,7 @@
 
 import math
 import runpy
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from support.helpers import assert_close, normal, script
 
 from imperative.kernels import cpu
 from imperative.kernels.cpu import LANES, Array, Floats, Real, load, splat, store
+from kernels_cpu.runtime import cache
 
 # Threads and arguments
 
@@ -68,6 +70,15 @@ def test_a_kernel_with_no_module_loads_from_the_cache(tmp_path, monkeypatch, cap
     monkeypatch.setenv("IMPERATIVE_SHOW_COMPILATION", "1")
     cpu.kernel(runpy.run_path(path, {"Floats": Floats})["seven"])(y)
     assert (x[0], y[0], capsys.readouterr().err) == (7, 7, "")
+
+
+def test_a_kernel_from_exec_may_have_globals_that_do_not_pickle(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    names, x = {"Floats": Floats, "lock": threading.Lock()}, np.zeros(1, "float32")
+    exec("def eight(part: int, parts: int, x: Floats): x[0] = 8", names)
+    cpu.kernel(names["eight"])(x)
+    assert x[0] == 8
+    assert list(tmp_path.iterdir())
 
 
 def test_floats_have_one_dtype_and_there_is_a_part():
