@@ -1,6 +1,9 @@
 """What a check costs, counted in calls and bytes, and what its short cuts must still catch."""
 
 import inspect
+import itertools
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -272,7 +275,9 @@ def test_built_in_passes_are_tried_together_after_the_first_inputs(monkeypatch):
     assert 2 * 6 < len(runs) <= 2 * 6 + 7
 
 
-def test_only_a_long_check_shows_its_progress(monkeypatch, capsys):
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_only_a_long_check_shows_its_progress(is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     monkeypatch.setattr(progress, "DELAY_SECONDS", 1e6)
     check_trace(paddle.tanh, [X])
     assert capsys.readouterr() == ("", "")
@@ -280,3 +285,16 @@ def test_only_a_long_check_shows_its_progress(monkeypatch, capsys):
     check_trace(paddle.tanh, [X])
     out, error = capsys.readouterr()
     assert (out, "the eager code on the given inputs" in error) == ("", True)
+    assert ("\r" in error) == is_terminal
+
+
+def test_a_log_gets_a_line_each_time_that_the_elapsed_time_doubles(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    with progress.progress(10) as advance:
+        for stage in "abcdefghij":
+            advance(stage)
+    assert capsys.readouterr().err.splitlines() == [
+        "checking: 10% after 2 s, b",
+        "checking: 30% after 4 s, d",
+        "checking: 70% after 8 s, h",
+    ]
