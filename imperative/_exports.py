@@ -7,13 +7,13 @@ from types import FunctionType
 from typing import Any
 
 from imperative.core.aliases import with_aliases
-from imperative.core.callers import public_names
+from imperative.core.callers import public_functions
 from imperative.ops.inplace import into
 
 _COMPUTING = tuple(
     f"imperative.{x}" for x in ("ops", "nn", "core.tensor", "linalg", "fft", "signal")
 )
-# These take no keywords, and on small tensors the time of a wrapper would show.
+# An operator passes no keywords, and on small tensors the time of a wrapper for aliases would show.
 _FAST_OPERATORS = frozenset(["__add__", "__sub__", "__mul__"])
 _published: dict[Callable[..., Any], Callable[..., Any]] = {}
 
@@ -26,7 +26,7 @@ def _public_form(function: Callable[..., Any]) -> Callable[..., Any]:
         public = with_aliases(function, into if takes_out else None)
         name = function.__name__  # which the call stack is to show, also for a generated function
         public.__code__ = public.__code__.replace(co_name=name, co_qualname=name)
-        public_names.add(name)
+        public_functions.add(name)
         _published[function] = _published[public] = public
         if vars(home := sys.modules[function.__module__]).get(name) is function:
             setattr(home, name, public)
@@ -49,13 +49,17 @@ def publish(module: str) -> None:
     _publish(sys.modules[module], sys.modules[module].__all__)
 
 
+def _as_method(plain: FunctionType, kind: type, name: str) -> FunctionType:
+    """A copy that pickle finds on the class, since in its module it gives way to the wrapper."""
+    own = FunctionType(plain.__code__, plain.__globals__, argdefs=plain.__defaults__)
+    own.__kwdefaults__, own.__annotations__ = plain.__kwdefaults__, plain.__annotations__
+    own.__module__, own.__qualname__ = kind.__module__, f"{kind.__name__}.{name}"
+    return own
+
+
 def publish_methods(kind: type, *names: str) -> None:
     for name in _FAST_OPERATORS.intersection(names):
-        plain = vars(kind)[name]
-        own = FunctionType(plain.__code__, plain.__globals__, argdefs=plain.__defaults__)
-        own.__kwdefaults__, own.__doc__ = plain.__kwdefaults__, plain.__doc__
-        own.__module__, own.__qualname__ = kind.__module__, f"{kind.__name__}.{name}"  # for pickles
-        setattr(kind, name, own)
+        setattr(kind, name, _as_method(vars(kind)[name], kind, name))
     _publish(kind, [name for name in names if name not in _FAST_OPERATORS])
 
 

@@ -24,7 +24,7 @@ LayerNote: TypeAlias = tuple[CodeType, int, "LayerNote | None", weakref.ref[Any]
 # The same first three for a call of a function, and then the function's name.
 CallNote: TypeAlias = tuple[CodeType, int, LayerNote | None, str]
 
-public_names: set[str] = set()  # of functions: those in `_exports.py`, and others once met
+public_functions: set[str] = set()  # the names that `_exports.py` publishes, and others once met
 # The innermost one. This is quicker to read than a thread's `modes`.
 running_layer: ContextVar[LayerNote | None] = ContextVar("running_layer", default=None)
 
@@ -62,7 +62,7 @@ def _classify(frame: FrameType) -> str | None:
         is_helper = "<" in code.co_qualname or code.co_name[0] == "_"
         name = "" if is_helper or code.co_name == "forward" else code.co_name
         if name in frame.f_globals.get("__all__", ()):
-            public_names.add(name)
+            public_functions.add(name)
     elif module.startswith((*_PLUMBING, _RECORDING)) and module != _REPLAY:
         name = ""
     if len(_classified) >= _MOST_CODES:
@@ -133,7 +133,7 @@ def function_of(note: CallNote) -> str:
     A built-in layer may bypass its public function. The layer's class then gives the name.
     """
     code, _, layer, function = note
-    if is_model_code(code) or function in public_names or function in ("getitem", "setitem"):
+    if is_model_code(code) or function in public_functions or function in ("getitem", "setitem"):
         return function
     if layer is None:
         return ""
@@ -148,5 +148,5 @@ def function_of(note: CallNote) -> str:
 def _function_for(layer: type) -> str:
     """`conv1d_transpose` for Conv1DTranspose, and `batch_norm` for BatchNorm2D."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", layer.__name__).lower()
-    known = public_names | {"lstm", "gru", "simple_rnn"}
+    known = public_functions | {"lstm", "gru", "simple_rnn"}
     return next((x for x in (name, re.sub(r"\dd$", "", name)) if x in known), "")

@@ -10,7 +10,6 @@ import gc
 import math
 import os
 import random
-import sys
 import threading
 import types
 import uuid
@@ -25,10 +24,11 @@ from imperative.core.errors import Location, is_users
 from imperative.core.modes import changed
 from imperative.core.tensor import Tensor
 from imperative.jit.bytecode import Line, lines_of
+from imperative.jit.following import Follower
 from imperative.jit.guards import PLAIN, Draws, content_guard
 
 _PYTHONS, _NUMPYS = random.random.__self__, np.random.random.__self__  # type: ignore[attr-defined]
-# Its other functions are that generator's bound methods.
+# The rest of `np.random`'s functions are bound methods of NumPy's global generator.
 _LEADING_TO_NUMPYS = set(map(id, (np.random, np.random.seed, np.random.ranf, np.random.sample)))
 _MOST_ITEMS = 1000  # a longer container holds data, not generators
 _MOST_VISITS = 50  # to a line in a loop, after which it is taken to find nothing new
@@ -70,7 +70,7 @@ def _comparable(state: Any) -> Any:
 
 
 def _held_by(item: Any, names: set[str]) -> list[Any]:
-    """What a line that uses these attributes can get from an object. No code of its is run."""
+    """What a line that uses these attributes can get from an object. None of its code is run."""
     if id(item) in _LEADING_TO_NUMPYS:
         return [_NUMPYS]
     if isinstance(item, dict | list | tuple | set | deque):
@@ -94,8 +94,8 @@ def _held_by(item: Any, names: set[str]) -> list[Any]:
     return found
 
 
-class _Call:
-    """Follows one call. A debugger or a coverage tool goes on getting its events."""
+class _Call(Follower):
+    """Follows one call of the user's code, and notes its draws."""
 
     def __init__(self, on_found: Callable[[Draws], None]) -> None:
         self.draws: list[Draw] = []
@@ -104,31 +104,21 @@ class _Call:
         self._watched: dict[int, tuple[Draws, Any]] = {}  # each with the state it was found in
         self._newborn: list[tuple[Any, Location | None]] = []
         self._where: Location | None = None
-        self._outer: Any = sys.gettrace()
         self._ignored: types.FrameType | None = None
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         try:
-            sys.settrace(self._on_call)
-            yield
+            with self._installed():
+                yield
         finally:
-            if sys.gettrace() == self._on_call:
-                sys.settrace(self._outer)
             self._compare()
 
-    def unfollowed(self, is_opaque: bool, function: Callable[..., Any], *args: Any) -> Any:
+    def run_op(self, is_opaque: bool, function: Callable[..., Any], *args: Any) -> Any:
         """Run an op at full speed. An opaque one calls the user's code, which may draw too."""
         for generator in (_PYTHONS, _NUMPYS) if is_opaque else ():
             self._watch(generator)
-        if sys.gettrace() != self._on_call:
-            return function(*args)
-        try:
-            sys.settrace(self._outer)
-            return function(*args)
-        finally:
-            self._outer = sys.gettrace()
-            sys.settrace(self._on_call)
+        return self.unfollowed(function, *args)
 
     def _watch(self, generator: Any) -> None:
         if id(stream := _stream(generator)) not in self._watched:
@@ -187,9 +177,7 @@ class _Call:
                     return
 
     def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        outer = self._outer and self._outer(frame, event, None)
-        if self._outer:  # a tracer in C puts itself back when it is called
-            sys.settrace(self._on_call)
+        outer = self._outer and self._pass_on(frame, event)
         module, code = frame.f_globals.get("__name__") or "", frame.f_code
         if self._ignored is not None or _is_engine(module):
             return outer

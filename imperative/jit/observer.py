@@ -69,7 +69,7 @@ class Observer(Tracer):
     def call(self, op: type[Op], *rest: Any) -> tuple[Tensor, ...]:
         if self._watcher is None:
             return super().call(op, *rest)
-        return self._watcher.unfollowed(op.is_opaque, super().call, op, *rest)  # type: ignore[no-any-return]
+        return self._watcher.run_op(op.is_opaque, super().call, op, *rest)  # type: ignore[no-any-return]
 
     def capture(self, tensor: Tensor) -> Value:
         self._note(tensor._node)

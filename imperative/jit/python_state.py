@@ -7,7 +7,7 @@ import pathlib
 import random
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from imperative.core.tensor import Tensor
 from imperative.ir.tracer import ASSIGNS
 from imperative.jit.arguments import containers
 from imperative.jit.bytecode import Line, lines_of
+from imperative.jit.following import Follower
 from imperative.jit.guards import (
     ABSENT,
     OF_A_CALL,
@@ -78,7 +79,7 @@ class _Visit(NamedTuple):
     held: set[int]  # the ids of what its local variables held, if it may write
 
 
-class PythonState:
+class PythonState(Follower):
     """Code that runs while `builder` is not the thread's, such as a hook, is not followed, since
     a replay runs it too. Objects of the `covered` types have guards elsewhere."""
 
@@ -95,7 +96,6 @@ class PythonState:
         self._latest: _Visit | None = None
         self._given: list[Guard] = []  # on the lists and dicts among the arguments
         self._changers: dict[Guard, Location | None] = {}  # of those and of generators
-        self._outer: Any = None  # a debugger's or a coverage tool's
         self._ignored: FrameType | None = None
 
     # Following
@@ -103,34 +103,18 @@ class PythonState:
     @contextlib.contextmanager
     def following(self, args: Any, kwargs: dict[str, Any]) -> Iterator[None]:
         self._given = [Items(each) for each in containers((args, tuple(kwargs.values())))]
-        self._outer = sys.gettrace()
-        try:
-            sys.settrace(self._on_call)
-            yield
-        finally:
-            if sys.gettrace() == self._on_call:
-                sys.settrace(self._outer)
-            else:
-                self._found.append(Finding(DEBUGS, self._where()))
+        with self._installed():
+            try:
+                yield
+            finally:
+                if not self._is_installed():
+                    self._found.append(Finding(DEBUGS, self._where()))
 
     def _where(self) -> Location | None:
         return self._latest and self._latest.location
 
-    def unfollowed(self, function: Callable[..., Any], /, *args: Any) -> Any:
-        """Call a function at full speed."""
-        if sys.gettrace() != self._on_call:
-            return function(*args)
-        try:
-            sys.settrace(self._outer)
-            return function(*args)
-        finally:
-            self._outer = sys.gettrace()
-            sys.settrace(self._on_call)
-
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        outer = self._outer and self._outer(frame, event, None)
-        if self._outer:  # a tracer in C puts itself back when it is called
-            sys.settrace(self._on_call)
+        outer = self._outer and self._pass_on(frame, event)
         builder = modes.builder
         while builder is not self._builder and hasattr(builder, "outer"):
             builder = builder.outer  # of a fused call or a block
@@ -153,7 +137,7 @@ class PythonState:
             outer = outer and outer(frame, event, argument)
             if frame is self._ignored:
                 self._ignored = None if event == "return" else frame
-            elif event == "line" and sys.gettrace() == self._on_call:
+            elif event == "line" and self._is_installed():
                 self._after_line()
                 self._on_line(frame)
             elif event == "return":

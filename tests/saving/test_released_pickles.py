@@ -23,6 +23,7 @@ PARTED = {
 PARTED |= {
     f"imperative.{name}": f"imperative.{was}"
     for name, was in {
+        # The same functions, without the wrapper that gives `add` its keyword aliases.
         "Tensor.__add__": "add",
         "Tensor.__mul__": "multiply",
         "Tensor.__sub__": "subtract",

@@ -201,3 +201,21 @@ def test_a_debugger_goes_on_getting_its_events():
     finally:
         sys.settrace(outer)
     assert events[:6] == ["call", "line", "return"] * 2
+
+
+def test_a_debugger_is_put_back_after_a_ctrl_c_within_the_trace_function(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def debugger(*_):
+        return None
+
+    monkeypatch.setattr("imperative.jit.draws.lines_of", interrupt)
+    outer = sys.gettrace()
+    sys.settrace(debugger)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            check_trace(lambda x: x * 2, [X], quick=True)
+        assert sys.gettrace() is debugger
+    finally:
+        sys.settrace(outer)
