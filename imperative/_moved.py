@@ -13,6 +13,7 @@ from imperative import methods  # noqa: F401 - it gives Tensor its methods
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
 from imperative.nn.functional import attention, features
+from imperative.nn.layer import hooks, layers, state_dicts
 from imperative.ops import inplace
 from imperative.serialization import checkpoints, loading
 
@@ -93,6 +94,7 @@ def _restore_program(program: Program, state: dict[str, Any]) -> None:
 sys.meta_path.append(_Forwarder())
 Program.__setstate__ = _restore_program  # type: ignore[attr-defined]
 vars(features)["scaled_dot_product_attention"] = attention.scaled_dot_product_attention
+vars(layers).update(_Keys=vars(state_dicts)["_Keys"], _WithKeywords=vars(hooks)["_WithKeywords"])
 vars(checkpoints)["load"] = loading.load
 for _name in "add", "subtract", "multiply", "divide", "scale", "clip", "masked_fill", "floor":
     setattr(inplace, f"{_name}_", getattr(Tensor, f"{_name}_"))

@@ -14,7 +14,7 @@ from imperative.core.tensor import Tensor, has_no_values, is_statistic
 from imperative.distributed.averaging import AveragingPass, Member
 from imperative.distributed.traced import trace_pass
 from imperative.nn import Layer
-from imperative.nn.layer.layers import own_state
+from imperative.nn.layer.state_dicts import own_state
 from imperative.ops.random import get_rng_state, set_rng_state
 
 _living: "weakref.WeakValueDictionary[int, Replica]" = weakref.WeakValueDictionary()

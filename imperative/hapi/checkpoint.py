@@ -9,7 +9,7 @@ import numpy as np
 
 from imperative.callbacks import Callback
 from imperative.comm import world
-from imperative.nn.layer.layers import own_state
+from imperative.nn.layer.state_dicts import own_state
 from imperative.ops.creation import zeros_like
 from imperative.ops.random import get_rng_state, set_rng_state
 from imperative.serialization import checkpoints, loading

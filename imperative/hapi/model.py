@@ -37,7 +37,7 @@ from imperative.ir.program import are_identical
 from imperative.ir.static_builder import in_static_mode
 from imperative.metric import Metric
 from imperative.nn import Layer
-from imperative.nn.layer.layers import own_state
+from imperative.nn.layer.state_dicts import own_state
 from imperative.nn.parameter import accepts_shape
 from imperative.ops.creation import to_tensor
 from imperative.optimizer import Optimizer

@@ -20,7 +20,7 @@ from imperative.ir.run import Replay
 from imperative.jit.branches import warn_of_branches
 from imperative.jit.export import Model, capture
 from imperative.nn import Layer, Parameter
-from imperative.nn.layer.layers import own_state
+from imperative.nn.layer.state_dicts import own_state
 from imperative.ops.creation import to_tensor
 from imperative.serialization import programs
 from imperative.serialization.files import PathLike

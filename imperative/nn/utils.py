@@ -17,7 +17,8 @@ from imperative.nn.initializer import Normal
 from imperative.nn.layer.common import Linear
 from imperative.nn.layer.container import ParameterList
 from imperative.nn.layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
-from imperative.nn.layer.layers import DerivedWeight, Layer
+from imperative.nn.layer.hooks import DerivedWeight
+from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.creation import zeros
 from imperative.ops.joining import concat

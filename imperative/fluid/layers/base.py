@@ -15,7 +15,7 @@ from imperative.core.names import unique_name
 from imperative.core.tensor import Tensor
 from imperative.fluid.mode import Function, in_fluid_mode
 from imperative.nn.initializer import Initializer
-from imperative.nn.layer.layers import own_state
+from imperative.nn.layer.state_dicts import own_state
 from imperative.nn.parameter import AttrLike, as_attr
 
 _living: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()

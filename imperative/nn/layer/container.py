@@ -11,7 +11,8 @@ from imperative.core.instrumentation import op_hooks
 from imperative.core.modes import modes
 from imperative.nn.layer.activation import ReLU
 from imperative.nn.layer.common import linear_with_relu
-from imperative.nn.layer.layers import Layer, has_hooks
+from imperative.nn.layer.hooks import has_hooks
+from imperative.nn.layer.layers import Layer
 from imperative.nn.layer.norm import with_relu
 from imperative.nn.parameter import Parameter
 

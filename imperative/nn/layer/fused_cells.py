@@ -8,7 +8,8 @@ from imperative.core.modes import modes
 from imperative.core.symbolic_sizes import is_same, is_symbolic
 from imperative.core.tensor import Tensor, shape_of
 from imperative.nn.layer.cells import GatedCell
-from imperative.nn.layer.layers import Layer, has_hooks
+from imperative.nn.layer.hooks import has_hooks
+from imperative.nn.layer.layers import Layer
 from imperative.ops.gathering import coordinates
 from imperative.ops.joining import concat
 from imperative.ops.recurrent import Recurrent

@@ -2,38 +2,28 @@
 
 from __future__ import annotations
 
-import contextvars
-import functools
 import re
 import reprlib
 import textwrap
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from imperative.core import dtypes, instrumentation, place
 from imperative.core.arguments import Ints
 from imperative.core.callers import note_layer, running_layer
-from imperative.core.dtypes import DTypeLike, is_floating
-from imperative.core.errors import warn_at_caller
-from imperative.core.grad_node import RemovableHandle
-from imperative.core.modes import eagerly, modes
+from imperative.core.dtypes import DTypeLike
+from imperative.core.modes import modes
 from imperative.core.names import unique_name
-from imperative.core.tensor import Tensor, dtype_of
+from imperative.core.tensor import Tensor
 from imperative.nn.initializer import Initializer
 from imperative.nn.layer import switching
 from imperative.nn.layer.conversion import convert
+from imperative.nn.layer.hooks import ForwardHooks, deriving
 from imperative.nn.layer.shorthands import Shorthands
-from imperative.nn.parameter import (
-    AttrLike,
-    Parameter,
-    accepts_shape,
-    as_attr,
-    initialized_parameter,
-)
-from imperative.ops.inplace import storable
+from imperative.nn.layer.state_dicts import StateDicts, join_path
+from imperative.nn.parameter import AttrLike, Parameter, as_attr, initialized_parameter
 
 __all__ = ["Layer"]
 
@@ -41,22 +31,6 @@ Member = TypeVar("Member")
 Sublayer = TypeVar("Sublayer", bound="Layer | None")
 
 _REGISTRIES = "_parameters", "_sub_layers", "_buffers"
-
-_wants_own = contextvars.ContextVar("wants_own", default=False)
-
-
-class _Keys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
-class DerivedWeight:
-    """A forward pre-hook that also stands for the attribute `name`, which is made at each read."""
-
-    name: str
-
-    def weight(self, layer: Layer) -> Tensor:
-        raise NotImplementedError
 
 
 class ParameterShortcut:
@@ -72,35 +46,6 @@ class ParameterShortcut:
             raise AttributeError(self._name) from None
 
 
-def _deriving(layer: Layer, name: str) -> DerivedWeight | None:
-    for hook in vars(layer).get("_forward_pre_hooks", {}).values():
-        if isinstance(hook, DerivedWeight) and hook.name == name:
-            return hook
-    return None
-
-
-def has_hooks(layer: Layer) -> bool:
-    return bool(layer._forward_pre_hooks or layer._forward_post_hooks)  # noqa: SLF001
-
-
-class _WithKeywords(functools.partial[Any]):
-    """A hook that also gets the call's keyword arguments."""
-
-
-def _add_hook(
-    hooks: dict[object, Any], hook: Callable[..., Any], prepend: bool, with_kwargs: bool
-) -> RemovableHandle:
-    earlier = list(hooks)
-    handle = RemovableHandle(hooks, _WithKeywords(hook) if with_kwargs else hook)
-    for key in earlier if prepend else ():
-        hooks[key] = hooks.pop(key)
-    return handle
-
-
-def _join(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
 def _distinct(members: Iterable[tuple[str, Member]]) -> Iterator[tuple[str, Member]]:
     seen: set[int] = set()
     for name, member in members:
@@ -109,26 +54,7 @@ def _distinct(members: Iterable[tuple[str, Member]]) -> Iterator[tuple[str, Memb
             yield name, member
 
 
-def _check_ties(own: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
-    first_keys: dict[int, str] = {}
-    for key, value in values.items():
-        first = first_keys.setdefault(id(own[key]), key)
-        if first != key and not np.array_equal(values[first], value, equal_nan=True):
-            warn_at_caller(
-                f"{first!r} and {key!r} are tied here but differ there; the second is kept"
-            )
-
-
-def own_state(layer: Layer) -> dict[str, Tensor]:
-    """A layer's `state_dict` with its very tensors, whatever its `save_dtype` is."""
-    token = _wants_own.set(True)
-    try:
-        return layer.state_dict()
-    finally:
-        _wants_own.reset(token)
-
-
-class Layer(Shorthands):
+class Layer(ForwardHooks, StateDicts, Shorthands):
     """The base class of all layers and models. It owns parameters, buffers and other layers.
 
     A subclass calls `super().__init__()`, assigns its layers and parameters to attributes, and
@@ -162,7 +88,6 @@ class Layer(Shorthands):
 
     # Paddle's names for settings that have others here, which `compat` fills in.
     _paddle_names: ClassVar[Mapping[str, str]] = {}
-    _save_dtype: str | None = None  # from `amp.decorate`
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
         self._parameters: dict[str, Parameter | None] = {}
@@ -212,57 +137,7 @@ class Layer(Shorthands):
         finally:
             running_layer.set(outer)
 
-    def _call(self, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for hook in list(self._forward_pre_hooks.values()):
-            if type(hook) is _WithKeywords:
-                inputs, kwargs = hook(self, inputs, kwargs) or (inputs, kwargs)
-            elif (changed := hook(self, inputs)) is not None:
-                inputs = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*inputs, **kwargs)
-        for hook in list(self._forward_post_hooks.values()):
-            is_plain = type(hook) is not _WithKeywords
-            changed = hook(self, inputs, output) if is_plain else hook(self, inputs, kwargs, output)
-            output = output if changed is None else changed
-        return output
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(layer, inputs)` before each `forward`. The result's `remove()` undoes this.
-
-        Args:
-            hook: It gets the positional arguments as a tuple. If it returns something other than
-                None, that replaces them.
-            prepend: Run it before the hooks that are there already.
-            with_kwargs: Call `hook(layer, inputs, kwargs)`, which returns None or a new pair of
-                `inputs` and `kwargs`.
-
-        >>> relu = nn.ReLU()
-        >>> handle = relu.register_forward_pre_hook(lambda layer, inputs: -inputs[0])
-        >>> relu(to_tensor([1.0, -2.0])).tolist()
-        [0.0, 2.0]
-        """
-        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
-
-    def register_forward_post_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(layer, inputs, output)` after each `forward`, such as to record activations.
-
-        The result's `remove()` takes the hook out again.
-
-        Args:
-            hook: If it returns something other than None, that replaces the output.
-            prepend: Run it before the hooks that are there already.
-            with_kwargs: Call `hook(layer, inputs, kwargs, output)`.
-
-        >>> linear, shapes = nn.Linear(4, 2), []
-        >>> handle = linear.register_forward_post_hook(lambda _, x, out: shapes.append(out.shape))
-        >>> out = linear(paddle.ones([3, 4]))
-        >>> shapes, handle.remove()
-        ([[3, 2]], True)
-        """
-        return _add_hook(self._forward_post_hooks, hook, prepend, with_kwargs)
+    # Modes
 
     @switching.built_in
     def train(self, mode: bool = True) -> Self:
@@ -381,7 +256,7 @@ class Layer(Shorthands):
         if modes.builder is not None and registry == "_buffers" and member is not None:
             member = modes.builder.on_attribute(self, name, member)
         if name not in vars(self)[registry]:
-            if _deriving(self, name):
+            if deriving(self, name):
                 raise TypeError(
                     f"{name!r} is made by weight_norm or spectral_norm, so it cannot be assigned; "
                     "change the parameters that it is made of, or assign it first"
@@ -417,7 +292,7 @@ class Layer(Shorthands):
                 return own[registry][name]
         if name in self._paddle_names:
             return getattr(self, self._paddle_names[name])
-        if hook := _deriving(self, name):
+        if hook := deriving(self, name):
             return hook.weight(self)
         if "_parameters" not in own:
             raise AttributeError(
@@ -440,13 +315,13 @@ class Layer(Shorthands):
         above = (*above, self)
         for name, layer in self._sub_layers.items():
             if layer is not None and not any(layer is ancestor for ancestor in above):
-                yield from layer._walk(_join(prefix, name), above)  # noqa: SLF001
+                yield from layer._walk(join_path(prefix, name), above)  # noqa: SLF001
 
     def _members(
         self, registry: str, prefix: str, include_sublayers: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         members = (
-            (_join(path, name), member)
+            (join_path(path, name), member)
             for path, layer in (self._walk(prefix) if include_sublayers else [(prefix, self)])
             for name, member in vars(layer)[registry].items()
             if member is not None
@@ -538,7 +413,7 @@ class Layer(Shorthands):
         fn(self)
         return self
 
-    # State
+    # Changing all parameters
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         """Make the gradient of each parameter zero, or None if `set_to_zero` is False.
@@ -575,111 +450,6 @@ class Layer(Shorthands):
         for layer in self.sublayers(include_self=True) if target is not None else ():
             layer._dtype = np.dtype(target).name  # noqa: SLF001
         return self
-
-    def state_dict(
-        self,
-        destination: dict[str, Tensor] | None = None,
-        include_sublayers: bool = True,
-        structured_name_prefix: str = "",
-    ) -> dict[str, Tensor]:
-        """A dict of the parameters and persistable buffers by path, for `paddle.save`.
-
-        It holds the layer's own tensors, not copies, so it changes as training goes on. The
-        exception is a layer for which `amp.decorate` was given a `save_dtype`.
-
-        Args:
-            destination: A dict to add the entries to, in place of a new one.
-            include_sublayers: If False, give only the tensors of this layer itself.
-            structured_name_prefix: Text to put in front of each path. No dot is added.
-
-        >>> list(nn.Sequential(nn.Linear(4, 2)).state_dict())
-        ['0.weight', '0.bias']
-        """
-        state = {} if destination is None else destination
-        for path, layer in self._walk("") if include_sublayers else [("", self)]:
-            saved = [item for item in layer._buffers.items() if item[0] in layer._saved_buffers]  # noqa: SLF001
-            for name, tensor in *layer._parameters.items(), *saved:
-                if tensor is not None:
-                    state[structured_name_prefix + _join(path, name)] = layer._as_saved(tensor)  # noqa: SLF001
-        return state
-
-    def _as_saved(self, tensor: Tensor) -> Tensor:
-        if self._save_dtype is None or _wants_own.get() or not is_floating(dtype_of(tensor)):
-            return tensor
-        converted = tensor.detach().astype(self._save_dtype)
-        converted.name = tensor.name
-        return converted
-
-    def set_state_dict(
-        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
-    ) -> tuple[list[str], list[str]]:
-        """Copy the tensors or arrays of a dict into the layer's parameters and buffers.
-
-        The keys are paths, as in `state_dict`, or else the parameters' names if
-        `use_structured_name` is False. The result is the lists of the missing and of the unexpected
-        keys, and there is a warning if either has any. A value of the wrong shape raises
-        `ValueError`, and then nothing is changed.
-
-        >>> linear = nn.Linear(2, 1)
-        >>> linear.set_state_dict({"weight": np.ones([2, 1]), "bias": np.ones([1])})
-        ([], [])
-        >>> linear(to_tensor([[2.0, 3.0]])).tolist()
-        [[6.0]]
-        """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(
-                f"set_state_dict needs a dict, such as load(path) gives; got {state_dict!r:.80}"
-            )
-        own = own_state(self)
-        if not use_structured_name:
-            own = {tensor.name: tensor for tensor in own.values()}
-        values = {}
-        for key in filter(state_dict.__contains__, own):
-            if not accepts_shape(own[key], tuple(np.shape(state_dict[key]))):
-                raise ValueError(
-                    f"set_state_dict: {key!r} must have shape {own[key].shape}, got "
-                    f"{list(np.shape(state_dict[key]))}; nothing was loaded"
-                )
-            try:
-                values[key] = eagerly(storable, state_dict[key], own[key])
-            except TypeError as error:
-                raise TypeError(f"set_state_dict: {key!r}: {error}; nothing was loaded") from None
-        eagerly(_check_ties, own, values)
-        for key, value in values.items():
-            own[key].set_value(value)
-        missing = [key for key in own if key not in state_dict]
-        unexpected = [key for key in state_dict if key not in own]
-        if missing or unexpected:
-            warnings.warn(
-                f"set_state_dict: missing keys {missing}, unexpected keys {unexpected}",
-                stacklevel=2,
-            )
-        return missing, unexpected
-
-    set_dict = load_dict = set_state_dict
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
-    ) -> tuple[list[str], list[str]]:
-        """`set_state_dict` as in PyTorch, where missing or unexpected keys raise `RuntimeError`.
-
-        With `strict=False`, the other keys are loaded, and the two lists are returned without a
-        warning.
-
-        >>> nn.Linear(2, 1).load_state_dict({"bias": np.ones([1])}, strict=False).missing_keys
-        ['weight']
-        """
-        own = own_state(self)
-        keys = _Keys(
-            [k for k in own if k not in state_dict], [k for k in state_dict if k not in own]
-        )
-        if strict and any(keys):
-            raise RuntimeError(
-                f"load_state_dict: {keys}; nothing was loaded. Pass strict=False to load the rest."
-            )
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            self.set_state_dict(state_dict)
-        return keys
 
     # Printing
 
