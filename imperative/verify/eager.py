@@ -27,6 +27,7 @@ from imperative.verify.snapshots import Snapshot, Snapshotter
 
 # Drawing a weight for each element of a language model's logits would take as long as its step.
 _WEIGHTS_PERIOD = 16381  # a prime, so that no two rows get the same
+_NEVER = 1 << 30  # a threshold for the garbage collector
 
 
 @contextlib.contextmanager
@@ -44,8 +45,11 @@ def same_draws() -> Iterator[None]:
 def _without_full_collections() -> Iterator[None]:
     """A trace makes enough objects to set one off, and it can take longer than a training step."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], 1 << 30)
+    if thresholds[2] == _NEVER:  # another check has set it, and may put it back before this ends
+        yield
+        return
     try:
+        gc.set_threshold(*thresholds[:2], _NEVER)
         yield
     finally:
         gc.set_threshold(*thresholds)

@@ -1,8 +1,11 @@
 """What a check costs, counted in calls and bytes, and what its short cuts must still catch."""
 
+import gc
 import inspect
 import itertools
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -298,3 +301,23 @@ def test_a_log_gets_a_line_each_time_that_the_elapsed_time_doubles(monkeypatch, 
         "checking: 30% after 4 s, d",
         "checking: 70% after 8 s, h",
     ]
+
+
+def test_checks_that_overlap_in_two_threads_leave_the_garbage_collector_as_it_was():
+    before, has_begun, overlap = gc.get_threshold(), threading.Event(), threading.Event()
+
+    def first(x):
+        has_begun.set()
+        assert overlap.wait(60)
+        return x.tanh()
+
+    def second(x):
+        overlap.set()
+        earlier.result()
+        return x.tanh()
+
+    with ThreadPoolExecutor(1) as pool:
+        earlier = pool.submit(check_trace, first, [X], quick=True)
+        assert has_begun.wait(60)
+        check_trace(second, [X], quick=True)
+    assert gc.get_threshold() == before
