@@ -366,6 +366,20 @@ SOUND = {
 }
 
 
+def test_a_step_that_overflows_in_float16_is_not_said_to_vanish():
+    model = Net()
+    optimizer = paddle.optimizer.SGD(0.1, parameters=model.parameters())
+
+    def step(x):
+        loss = model(x).astype("float16").astype("float32").mean()
+        (loss * 2.0**40).backward()  # as a loss scaler may, at first
+        optimizer.step()
+        optimizer.clear_grad()
+        return loss
+
+    assert findings(step) == []
+
+
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_models_are_silent(name):
     assert findings(SOUND[name]()) == []

@@ -173,7 +173,8 @@ def _through_depth(probe: Probe, tree: LayerTree, uses: list[_Use]) -> Iterator[
 
 
 def badly_scaled(probe: Probe, tree: LayerTree) -> Iterator[Finding]:
-    if uses := _uses(probe):
+    uses = _uses(probe)
+    if uses and all(math.isfinite(use.norm) for use in uses):  # after an overflow, no ratio holds
         yield from list(_through_time(probe, tree, uses)) or _through_depth(probe, tree, uses)
 
 
