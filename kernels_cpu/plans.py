@@ -19,8 +19,10 @@ from kernels_cpu.runtime.capture import Callback, Capture, Command
 from kernels_cpu.runtime.kernel import Array
 from kernels_cpu.runtime.launch_list import CHECK, RETURN
 from kernels_cpu.runtime.stand_ins import Buffer, StandIn, UnplannableError
+from kernels_cpu.runtime.watching import watchers
 
 CALLS_BEFORE_PLANNING = 10  # by then a plan would have saved about what it costs to make
+_CALLS_IN_A_CHECK = 100  # which is soon over, and should not wait for a plan to compile
 _MOST_PLANS = 64  # of one eager call, or in one weight's cache
 _LARGE_ARENA = 8 << 20
 
@@ -189,6 +191,6 @@ class Planned:
         elif plan is not None:
             if len(plans) > _MOST_PLANS:
                 plans.clear()
-            is_due = plan >= CALLS_BEFORE_PLANNING
+            is_due = plan >= (_CALLS_IN_A_CHECK if watchers else CALLS_BEFORE_PLANNING)
             plans[key] = plan_of(function, arrays, attributes, result) if is_due else plan + 1
         return result

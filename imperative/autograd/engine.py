@@ -4,6 +4,7 @@ Eagerly it runs them. Under a builder that follows gradients, the same code appe
 """
 
 import functools
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -139,6 +140,10 @@ def conforming(grad: Tensor, like: Tensor | Spec, origin: str) -> Tensor:
     if isinstance(like, Spec) or modes.builder is not None:
         return converted
     return on_device(converted, like._data.device)
+
+
+class Onlooker(functools.partial[None]):
+    """A hook that only reads. It gets the gradient itself, and is no op in a program."""
 
 
 def run_hooks(hooks: Iterable[Callable[[Tensor], Tensor | None]], grad: Tensor) -> Tensor:
@@ -288,6 +293,15 @@ class BackwardPass:
                 node.saved = None
 
     def _hooked(self, hooks: tuple[Any, ...], grad: Tensor) -> Tensor:
+        for only_read, group in itertools.groupby(hooks, lambda hook: type(hook) is Onlooker):
+            if not only_read:
+                grad = self._changed_by(tuple(group), grad)
+            elif self.builder is None or not self.builder.is_static:
+                for hook in group:
+                    eagerly(hook, grad)
+        return grad
+
+    def _changed_by(self, hooks: tuple[Any, ...], grad: Tensor) -> Tensor:
         if self.builder is None or (modes.grad and self.builder.is_eager):
             return run_hooks(hooks, grad)
         if modes.grad:

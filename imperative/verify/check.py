@@ -17,7 +17,7 @@ from imperative.static.inputs import fits
 from imperative.static.passes import BuildStrategy, Pass, pipeline_of
 from imperative.verify.arguments import FlatFunction
 from imperative.verify.eager import EagerRun, checking
-from imperative.verify.findings.search import findings_of
+from imperative.verify.findings.search import Search
 from imperative.verify.first_call import refusing_draws, seeding_notes, settled_run
 from imperative.verify.forward_backward import compare_on
 from imperative.verify.numeric import compare_with_slopes
@@ -204,8 +204,9 @@ def check_trace(
             samples = given + (
                 _fresh_samples(function, subject, axes, quick) if fresh_inputs else []
             )
+            search = Search(function, function.tensors, layer_or_function, subject.forward)
             if subject.trace is None or not subject.trace.observer.calls_backward:
-                report = compare_on(samples, function, subject, passes, tolerance, quick)
+                report = compare_on(samples, function, subject, search, passes, tolerance, quick)
             elif numeric:
                 raise ValueError("check_trace: numeric=True is for a loss, not a whole step")
             else:
@@ -222,7 +223,5 @@ def check_trace(
                 ]
                 report.summary += f"; finite differences agree for {counted(max(counts), 'tensor')}"
         with watching():  # since the layer's other mode may draw
-            report.findings = findings_of(
-                function, function.tensors, layer_or_function, subject.forward, quick
-            )
+            report.findings = search.findings(quick)
     return report

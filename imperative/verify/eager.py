@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -165,17 +165,18 @@ class EagerRun:
     def _targets(self) -> dict[Value, Node | None]:
         return {value: x._source() for value, x in self.sources.items() if self.is_trained(value)}
 
-    def _backward(self, outputs: Sequence[Tensor], known: dict[Any, Tensor]) -> None:
-        """Put the gradient of each node into `known`."""
+    def _backward(
+        self, outputs: Sequence[Tensor], known: dict[Any, Tensor], more: Iterable[Node] = ()
+    ) -> BackwardPass:
+        """A pass to the trained sources and to `more`, which puts each gradient into `known`."""
         seeds = [(out, w) for out, w in zip(outputs, self.weights, strict=True) if w is not None]
-        targets = set(filter(None, self._targets().values()))
-        BackwardPass(seeds, targets, known=known).stream(lambda *_: None, retain_graph=True)
+        return BackwardPass(seeds, {*filter(None, self._targets().values()), *more}, known=known)
 
     def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Any]:
         """The gradient of every intermediate value, from the lazy graph."""
         nodes = {value: seen.node for value, seen in self.observer.seen.items()} | self._targets()
         known: dict[Any, Tensor] = {}
-        self._backward(outputs, known)
+        self._backward(outputs, known).stream(lambda *_: None, retain_graph=True)
         return {value: known[node] for value, node in nodes.items() if node in known}
 
     def is_trained(self, source: Value) -> bool:
@@ -187,17 +188,21 @@ class EagerRun:
         return self.sources.get(value) if seen is None else wrap(seen.array)
 
 
-class _SnapshotObserver(Observer):
-    def __init__(self, snapshot: Snapshotter) -> None:
+class SnapshotObserver(Observer):
+    """Of an eager call. If it is given `snapshot`, it takes one of each value."""
+
+    def __init__(self, snapshot: Snapshotter | None) -> None:
         super().__init__(is_eager=True, keeps_values=False)
         self._snapshot = snapshot
         self.values: dict[Value, Snapshot] = {}
         self.nodes: dict[Value, Node | None] = {}
+        self.results: list[Value] = []
+        self.own_targets: list[Node] = []  # whose gradients it wants, though they are not compared
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
-        super().after(operation, outputs)
-        for value, out in zip(operation.outputs, outputs, strict=True):
-            self.values[value], self.nodes[value] = self._snapshot(out), out._source()
+        if self._snapshot is not None:
+            for value, out in zip(operation.outputs, outputs, strict=True):
+                self.values[value], self.nodes[value] = self._snapshot(out), out._source()
 
 
 class _GradientSnapshots(dict[Any, Tensor]):
@@ -215,7 +220,7 @@ class _GradientSnapshots(dict[Any, Tensor]):
 class SnapshotRun(EagerRun):
     """An eager call that leaves only snapshots, in `values` and `grads`, and no gradient graph."""
 
-    observer: _SnapshotObserver
+    observer: SnapshotObserver
 
     def __init__(
         self,
@@ -224,21 +229,29 @@ class SnapshotRun(EagerRun):
         snapshot: Snapshotter,
         with_gradients: bool,
         differentiates_inputs: bool,
+        observer_with: Callable[[Snapshotter], SnapshotObserver] = SnapshotObserver,
     ) -> None:
         self.snapshot, self.with_gradients = snapshot, with_gradients
         self.differentiates_inputs = differentiates_inputs
+        self._observer_with = observer_with
         super().__init__(function, inputs, is_eager=True, with_gradients=with_gradients)
-        self.values = self.observer.values
+        self.values, self.observer.values = self.observer.values, {}
+        self.observer.results = self.output_values
         self.observer.nodes.clear()
 
     def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
-        return _SnapshotObserver(self.snapshot)
+        return self._observer_with(self.snapshot)
 
     def is_trained(self, source: Value) -> bool:
         is_wanted = self.differentiates_inputs or source in self.program.state
         return is_wanted and super().is_trained(source)
 
     def _gradients(self, outputs: Sequence[Tensor]) -> dict[Value, Any]:
-        nodes = self.observer.nodes | self._targets()
-        self._backward(outputs, known := _GradientSnapshots(self.snapshot))
-        return {value: known.taken[node] for value, node in nodes.items() if node in known.taken}
+        nodes, known = self.observer.nodes | self._targets(), _GradientSnapshots(self.snapshot)
+        backward = self._backward(outputs, known)
+        compared = backward.reached
+        if more := self.observer.own_targets:
+            backward = self._backward(outputs, known, more)
+        backward.stream(lambda *_: None, retain_graph=True)
+        taken = {node: snapshot for node, snapshot in known.taken.items() if node in compared}
+        return {value: taken[node] for value, node in nodes.items() if node in taken}

@@ -15,11 +15,12 @@ from imperative.static.passes import FOLD_BATCH_NORM, Pass
 from imperative.verify.arguments import FlatFunction
 from imperative.verify.causes import cuts
 from imperative.verify.comparison import Comparison
-from imperative.verify.eager import SnapshotRun
+from imperative.verify.eager import SnapshotObserver, SnapshotRun
+from imperative.verify.findings.search import Search
 from imperative.verify.passes import PassCheck
 from imperative.verify.progress import Advance, progress
 from imperative.verify.report import Report, Tolerance, TraceMismatch, counted, left_out
-from imperative.verify.samples import Sample, refuse_fixed_sizes, steered
+from imperative.verify.samples import GIVEN, Sample, refuse_fixed_sizes, steered
 from imperative.verify.snapshots import InconclusiveError, Snapshotter
 from imperative.verify.subject import StaticRun, Subject
 
@@ -67,12 +68,13 @@ class _Check:
         self,
         function: FlatFunction,
         subject: Subject,
+        search: Search,
         passes: Sequence[Pass],
         tolerance: Tolerance,
         quick: bool,
     ) -> None:
         self._function, self._subject, self._passes = function, subject, passes
-        self._tolerance, self._quick = tolerance, quick
+        self._search, self._tolerance, self._quick = search, tolerance, quick
         self._snapshot = Snapshotter()  # until checksums prove too strict, as they may on a GPU
         # The gradient of an image takes a kernel that training does not use, and so has to compile.
         is_trained = any(not x.stop_gradient for x in subject.forward.state.values())
@@ -84,7 +86,9 @@ class _Check:
 
     def _call(self, sample: Sample, with_gradients: bool) -> SnapshotRun:
         how = self._snapshot, with_gradients, self._differentiates_inputs
-        return SnapshotRun(self._function, sample.tensors, *how)
+        is_searched = with_gradients and sample.label == GIVEN
+        observer = self._search.observer if is_searched else SnapshotObserver
+        return SnapshotRun(self._function, sample.tensors, *how, observer)
 
     def _eager_run(self, sample: Sample) -> SnapshotRun:
         """A quick check takes gradients once, and again only if they are cut in other places."""
@@ -186,9 +190,10 @@ def compare_on(
     samples: Sequence[Sample],
     function: FlatFunction,
     subject: Subject,
+    search: Search,
     passes: Sequence[Pass],
     tolerance: Tolerance,
     quick: bool = False,
 ) -> Report:
     """Compare the eager code with the program on each sample, and the program with its passes."""
-    return _Check(function, subject, passes, tolerance, quick).run(samples)
+    return _Check(function, subject, search, passes, tolerance, quick).run(samples)

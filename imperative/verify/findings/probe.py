@@ -1,14 +1,13 @@
 """A run of the user's code that notes which layers ran, and how large each gradient was."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from imperative.autograd.engine import CALLS_GRAD, TAKES_GRADIENT, BackwardPass
+from imperative.autograd.engine import CALLS_GRAD, TAKES_GRADIENT, BackwardPass, Onlooker
 from imperative.core.dispatch import apply
 from imperative.core.errors import Location
 from imperative.core.grad_node import Node, RemovableHandle
@@ -16,13 +15,13 @@ from imperative.core.modes import Context, call_with_grad, eagerly, modes
 from imperative.core.tensor import Tensor, is_statistic, resolved
 from imperative.core.trees import leaves
 from imperative.ir.program import Operation, Value
-from imperative.jit.observer import Observer
 from imperative.nn.layer.layers import Layer
 from imperative.ops.clipping import SumOfSquares
 from imperative.ops.creation import to_tensor
 from imperative.ops.recurrent import Recurrent
-from imperative.verify.eager import same_draws, weights_for
+from imperative.verify.eager import SnapshotObserver, same_draws, weights_for
 from imperative.verify.samples import is_float
+from imperative.verify.snapshots import Snapshotter
 
 
 class LayerRun(NamedTuple):
@@ -57,27 +56,27 @@ def _norm(x: Tensor) -> float:
         return float(np.linalg.norm(flat.astype(complex if flat.dtype.kind == "c" else float)))
 
 
-class Probe(Observer):
-    """Making one calls the function, takes a backward pass unless that did, and undoes it all.
+def _is_image(x: Tensor) -> bool:
+    """Its gradient would take a kernel that training does not use, and has not compiled."""
+    return x.ndim > 3
 
-    The parameters of `layers` are watched even if they take no part. Without `with_gradients`, the
-    run is under `no_grad` and ends where a backward pass would begin. If the code raises, `error`
-    has the exception, and the rest describes the run up to there.
+
+class Probe(SnapshotObserver):
+    """It observes one call: either its own `run`, or a `SnapshotRun`.
+
+    The parameters of `layers` are watched even if they take no part. Without `with_gradients`, its
+    run is under `no_grad` and ends where a backward pass would begin.
     """
-
-    follows_grad = False
 
     def __init__(
         self,
-        function: Callable[..., Any],
-        inputs: Sequence[Tensor],
         layers: Iterable[Layer],
+        snapshot: Snapshotter | None = None,
         with_gradients: bool = True,
     ) -> None:
-        super().__init__(is_eager=True, keeps_values=False)
+        super().__init__(snapshot)
         self.runs: dict[int, LayerRun] = {}  # by the layer's id
         self.callers: dict[Operation, list[Layer]] = {}  # outermost first
-        self.results: list[Value] = []
         self.reads: dict[Value, Read] = {}
         self.stops: set[Operation] = set()  # that stand for `stop_gradient = True`
         self.optimizers: list[Any] = []
@@ -88,32 +87,46 @@ class Probe(Observer):
         self.error: Exception | None = None
         self._with_gradients, self._start = with_gradients, Node().time
         self._watched: set[Tensor] = set()
-        with contextlib.ExitStack() as self._cleanup, same_draws():
-            self._cleanup.callback(self.undo)
-            for layer in layers:
-                self._watch_leaves(layer.parameters())
+        self._cleanup = contextlib.ExitStack()
+        for layer in layers:
+            self._watch_leaves(layer.parameters())
+
+    def run(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> Self:
+        """Call the function, take a backward pass unless that did, and undo it all.
+
+        If the code raises, `error` has the exception, and the rest describes the run up to there.
+        """
+        self.follows_grad = False
+        with same_draws():
             try:
-                call_with_grad(with_gradients, self._run, function, inputs)
+                call_with_grad(self._with_gradients, self._run, function, inputs)
             except Exception as error:
                 self.error = error.with_traceback(None)  # whose frames hold the activations
-        state = self.program.state.items()
-        self.norms |= {value: self.norms[x] for value, x in state if x in self.norms}
+            finally:
+                self.undo()
+        return self
 
     def _run(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
-        copies = [to_tensor(x, stop_gradient=not is_float(x)).clone() for x in inputs]
+        sources = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
+        for node in filter(None, [x._source() for x in sources if _is_image(x)]):
+            node.keeps_grad = False
+        copies = [x.clone() for x in sources]
         with self.recording():
             stand_ins = [self.input(x, f"input_{i}") for i, x in enumerate(copies)]
-            for value, x in zip(self.program.inputs, stand_ins, strict=True):
-                self._watch(x._source(), value)
             outputs = [x for x in leaves(function(*stand_ins)) if isinstance(x, Tensor)]
             self.results = [self.value_of(x) for x in outputs]
         if self._with_gradients and not self.calls_backward:
-            seeds = zip(outputs, weights_for(outputs), strict=True)
-            has_earlier_graph = not all(x.is_leaf for x in self.program.state.values())
-            # Their gradients would take a kernel that training does not use, and has not compiled.
-            images = {node for x in stand_ins if x.ndim > 3 and (node := x._source())}
-            backward = BackwardPass(seeds, blocked=images)
-            backward.stream(lambda node, grad: None, retain_graph=has_earlier_graph)
+            backward = BackwardPass(zip(outputs, weights_for(outputs), strict=True))
+            backward.stream(lambda node, grad: None, retain_graph=self.has_earlier_graph())
+
+    def undo(self) -> None:
+        self._cleanup.close()
+        super().undo()
+        state = self.program.state.items()
+        self.norms |= {value: self.norms[x] for value, x in state if x in self.norms}
+
+    def has_earlier_graph(self) -> bool:
+        return not all(x.is_leaf for x in self.program.state.values())
 
     def is_new(self, x: Tensor) -> bool:
         """Whether a trainable tensor was made during this run."""
@@ -121,13 +134,13 @@ class Probe(Observer):
 
     # Gradients
 
-    def _hook(self, node: Node | None, hook: Callable[[Tensor], None]) -> None:
+    def _hook(self, node: Node | None, hook: Onlooker) -> None:
         if node is not None and self._with_gradients:
             node.hooks = node.hooks or {}
             self._cleanup.callback(RemovableHandle(node.hooks, hook).remove)
 
     def _watch(self, node: Node | None, key: Value | Tensor) -> None:
-        self._hook(node, functools.partial(self._measure, key))
+        self._hook(node, Onlooker(self._measure, key))
 
     def _watch_leaves(self, tensors: Iterable[Tensor]) -> None:
         for x in tensors:
@@ -148,6 +161,13 @@ class Probe(Observer):
 
     # What the tracer reports
 
+    def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
+        stand_in = super().input(tensor, name, dynamic_axes)
+        self._watch(node := stand_in._source(), self.program.inputs[-1])
+        if node is not None and not _is_image(tensor):
+            self.own_targets.append(node)
+        return stand_in
+
     def inside(self, layer: Layer) -> Context:
         if id(layer) not in self.runs:
             caller = self.layers[-1][0] if self.layers else None
@@ -165,11 +185,12 @@ class Probe(Observer):
         return operation
 
     def after(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        super().after(operation, outputs)
         for value, out in zip(operation.outputs, outputs, strict=True):
             self._watch(out._source(), value)
         if operation.op is Recurrent and (port := outputs[0]._source()) and port.parents[0]:
             sequence = port.parents[0].parents[0]  # the node of the op's first input
-            self._hook(sequence, functools.partial(self._measure_steps, operation))
+            self._hook(sequence, Onlooker(self._measure_steps, operation))
 
     def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
         count = len(self.program.ops)
@@ -184,7 +205,7 @@ class Probe(Observer):
             # A graph break has only the values, so the tensor is found by those.
             for x in reversed([*own, *(x for x, _ in self.living())]):
                 if x._data.shape == seen.shape and np.array_equal(eagerly(x.numpy), seen):
-                    self.reads[self.value_of(x)] = read
+                    self.reads[self.binding_of(x).value] = read  # `value_of` could add ops
                     break
 
     def follows_gradients(self, what: str, node: Node | None = None) -> bool:

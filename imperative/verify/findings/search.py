@@ -1,4 +1,4 @@
-"""`findings_of`: runs the code once or twice more, and looks for each kind of mistake."""
+"""`Search`: probes the code in each mode, and looks for each kind of mistake."""
 
 import contextlib
 import functools
@@ -13,6 +13,7 @@ from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.batch_norm import BatchNorm
 from imperative.ops.optimizers import Update
+from imperative.verify.eager import SnapshotObserver
 from imperative.verify.findings.evaluation import in_evaluation
 from imperative.verify.findings.finding import Finding, merged
 from imperative.verify.findings.gradient_flow import expected_to_learn, lost_gradients
@@ -20,6 +21,7 @@ from imperative.verify.findings.gradient_scale import badly_scaled, not_finite
 from imperative.verify.findings.layer_tree import LayerTree, variables_of
 from imperative.verify.findings.probe import Probe
 from imperative.verify.findings.registration import not_optimized, unregistered
+from imperative.verify.snapshots import Snapshotter
 
 
 def _refill(container: Any, items: Any) -> None:
@@ -69,39 +71,12 @@ def _draws_or_writes(probe: Probe) -> bool:
     return bool(probe.replaced) or not all(issubclass(op, Update) for op in writers)
 
 
-def _findings(
-    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, quick: bool
-) -> Iterator[Finding]:
-    variables = list(variables_of(code))
-    layers = [x for _, x in variables if isinstance(x, Layer)]
-    probe = Probe(function, inputs, layers)
-    if probe.error is not None:
-        return
-    tree, is_typical = LayerTree(probe, variables), _is_typical(probe, inputs)
-    yield from unregistered(probe, tree)
-    yield from not_optimized(probe, tree)
-
-    is_training = any(root.training for root in tree.roots)
-    tensors = [x for x in expected_to_learn(probe) if is_typical or x not in probe.norms]
-    starved = [x for x in tensors if not probe.norms.get(x)]
-    if starved and tree.roots and not (is_training or probe.calls_backward):
-        # An auxiliary head runs only in training, and code that only predicts needs no gradients.
-        with _in_mode(tree.roots, True):
-            trained = Probe(function, inputs, layers)
-        can_tell = trained.error is None and any(x in trained.norms for x in tree.parameters)
-        starved = [x for x in starved if can_tell and not trained.norms.get(x)]
-    yield from lost_gradients(probe, tree, starved)
-
-    spoiled = list(not_finite(probe, tree))
-    yield from spoiled or (badly_scaled(probe, tree) if is_typical else ())
-
-    if not is_training:
-        yield from in_evaluation(probe, tree, is_simulated=False)
-    # In fluid, the mode is more than the layers' flags.
-    elif modes.dialect is None and (not quick or _draws_or_writes(probe)):
-        with _in_mode(tree.roots, False):
-            probe = Probe(function, inputs, (), with_gradients=False)
-        yield from in_evaluation(probe, LayerTree(probe, variables), is_simulated=True)
+def _stands_for_own_run(probe: Probe) -> bool:
+    """A comparison's backward pass ends at the program's sources, and it follows calls of `grad`.
+    Usually neither makes a difference."""
+    runs_python = any(each.op.is_opaque and each.inputs for each in probe.program.ops)
+    takes_gradients = probe.grad_call or probe.new_leaves or probe.calls_backward
+    return not (runs_python or takes_gradients or probe.has_earlier_graph())
 
 
 def _call_inside(layer: Layer, function: Callable[..., Any], *inputs: Tensor) -> Any:
@@ -110,19 +85,71 @@ def _call_inside(layer: Layer, function: Callable[..., Any], *inputs: Tensor) ->
         return function(*inputs)
 
 
-def findings_of(
-    function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program, quick: bool
-) -> list[Finding]:
+class Search:
     """`function` takes `inputs` and calls `code`, which is the layer or function as the user gave
-    it. `program` is its trace: code that shows no layer or parameter there is not run again."""
-    has_parameters = any(isinstance(x, Parameter) for x in program.state.values())
-    if not (has_parameters or isinstance(code, Layer) or any(each.layer for each in program.ops)):
-        return []
-    method = getattr(code, "dygraph_function", code)
-    if (
-        inspect.ismethod(method)
-        and method.__name__ == "forward"
-        and isinstance(method.__self__, Layer)
-    ):
-        function = functools.partial(_call_inside, method.__self__, function)
-    return merged(_findings(function, inputs, code, quick))
+    it. `program` is its trace: code that shows no layer or parameter there is not searched."""
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program
+    ) -> None:
+        self._function, self._inputs = function, inputs
+        self._has_layers = self._can_share = (
+            any(isinstance(x, Parameter) for x in program.state.values())
+            or isinstance(code, Layer)
+            or any(each.layer for each in program.ops)
+        )
+        method = getattr(code, "dygraph_function", code)
+        if (
+            inspect.ismethod(method)
+            and method.__name__ == "forward"
+            and isinstance(method.__self__, Layer)
+        ):
+            self._function = functools.partial(_call_inside, method.__self__, function)
+            self._can_share = False
+        self._variables = list(variables_of(code)) if self._has_layers else []
+        self._layers = [x for _, x in self._variables if isinstance(x, Layer)]
+        self._shared: Probe | None = None
+
+    def observer(self, snapshot: Snapshotter) -> SnapshotObserver:
+        """For a `SnapshotRun` on `inputs`, with gradients. It saves the search a run of its own."""
+        if not self._can_share:
+            return SnapshotObserver(snapshot)
+        self._shared = Probe(self._layers, snapshot)
+        return self._shared
+
+    def findings(self, quick: bool) -> list[Finding]:
+        return merged(self._findings(quick)) if self._has_layers else []
+
+    def _probe(self) -> Probe:
+        return Probe(self._layers).run(self._function, self._inputs)
+
+    def _findings(self, quick: bool) -> Iterator[Finding]:
+        shared = self._shared
+        probe = shared if shared and _stands_for_own_run(shared) else self._probe()
+        if probe.error is not None:
+            return
+        tree, is_typical = LayerTree(probe, self._variables), _is_typical(probe, self._inputs)
+        yield from unregistered(probe, tree)
+        yield from not_optimized(probe, tree)
+
+        is_training = any(root.training for root in tree.roots)
+        tensors = [x for x in expected_to_learn(probe) if is_typical or x not in probe.norms]
+        starved = [x for x in tensors if not probe.norms.get(x)]
+        if starved and tree.roots and not (is_training or probe.calls_backward):
+            # An auxiliary head runs only in training, and code that predicts needs no gradients.
+            with _in_mode(tree.roots, True):
+                trained = self._probe()
+            can_tell = trained.error is None and any(x in trained.norms for x in tree.parameters)
+            starved = [x for x in starved if can_tell and not trained.norms.get(x)]
+        yield from lost_gradients(probe, tree, starved)
+
+        spoiled = list(not_finite(probe, tree))
+        yield from spoiled or (badly_scaled(probe, tree) if is_typical else ())
+
+        if not is_training:
+            yield from in_evaluation(probe, tree, is_simulated=False)
+        # In fluid, the mode is more than the layers' flags.
+        elif modes.dialect is None and (not quick or _draws_or_writes(probe)):
+            with _in_mode(tree.roots, False):
+                probe = Probe((), with_gradients=False).run(self._function, self._inputs)
+            yield from in_evaluation(probe, LayerTree(probe, self._variables), is_simulated=True)
