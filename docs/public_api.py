@@ -6,6 +6,7 @@ import inspect
 import itertools
 
 import imperative
+from imperative.core.op import Op
 from imperative.core.reference import public_names
 from imperative.ir.program import Operation, ProgramGraph
 
@@ -22,6 +23,8 @@ RETURNED_ONLY = {
 }
 # A subclass's docstring describes these, unless it gives them docstrings of their own.
 _OVERRIDDEN = "forward", "extra_repr", "get_lr"
+# Their methods are the engine's, although public classes inherit them.
+_ENGINE_BASES = Op, ProgramGraph
 # The other methods of `fluid.framework.Operator` are the engine's.
 _OF_OPERATORS = {"all_attrs", "input_arg_names", "name", "output_arg_names", "type"}
 
@@ -83,7 +86,7 @@ def methods_of(kind):
     names = {
         name
         for owner in (kind, *internal)
-        if owner.__module__.startswith("imperative") and owner is not ProgramGraph
+        if owner.__module__.startswith("imperative") and owner not in _ENGINE_BASES
         for name in vars(owner)
         if not name.startswith("_") and (kind is not Operation or name in _OF_OPERATORS)
     }
