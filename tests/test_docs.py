@@ -18,7 +18,7 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_examples(page, tmp_path):
-    if not HAS_CUDA and "import gpu" in blocks(page, "python"):
+    if not HAS_CUDA and re.search("import gpu|kernels_cuda", blocks(page, "python")):
         pytest.skip(NO_CUDA)
     (tmp_path / "example.py").write_text(blocks(page, "python"))
     assert python("example.py", cwd=tmp_path).stdout == blocks(page, "text")

@@ -139,7 +139,7 @@ def test_reading_outside_an_array(position):
 
 def test_tensors_of_different_shapes_cannot_be_stacked():
     array = tensor_array.create_array("float32", [paddle.ones([n]) for n in (2, 1, 3)])
-    with pytest.raises(ValueError, match="reshape"):
+    with pytest.raises(ValueError, match=r"tensor_array_to_tensor.* the shape \[3, 3\]"):
         run([layers.tensor_array_to_tensor(array, 0, use_stack=True)[0]])
 
 

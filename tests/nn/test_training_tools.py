@@ -67,7 +67,7 @@ def test_a_chrome_trace_has_an_event_for_each_op(tmp_path, timer_only):
         x.exp().backward()
     (file,) = (tmp_path / "log").glob("worker_*.json")
     events = {(each["name"], each["cat"]) for each in json.loads(file.read_text())["traceEvents"]}
-    assert events >= {("exp", "forward"), ("strong_multiply", "backward")} or timer_only
+    assert events >= {("exp", "forward"), ("exp", "backward")} or timer_only
     assert bool(events) != timer_only
 
 

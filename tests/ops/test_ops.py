@@ -20,7 +20,6 @@ from support.planning import plan_every_call
 import imperative as paddle
 from imperative.autograd import PyLayer
 from imperative.core import devices
-from imperative.verify import check
 from kernels_cpu import convolution, microkernel
 from kernels_cpu.convolution.direct_plan import Sweep
 from kernels_cpu.formula import SMALL
@@ -173,13 +172,13 @@ def test_float32_gradients_match_float64_on_the_cpu(case, device):
 
 @exhaustive_if_emulated
 @every_case
-def test_the_trace_agrees_with_eager_code(case, device, monkeypatch):
+def test_the_trace_agrees_with_eager_code(case, device):
     tensors = case.tensors(case.sample(), "float32")
-    if device != "cpu":  # they find what Python has baked in, which is the same on any device
-        monkeypatch.setattr(check, "invented_samples", lambda *_, **__: ())
+    fresh = device == "cpu"  # they find what Python has baked in, which is the same on any device
     # The tests above have every row's differences. Here they show that gradcheck agrees.
     numeric = case.differentiable and device == "cpu" and sum(x.size for x in tensors) < SMALL
-    assert "passed" in paddle.check_trace(case.op, tensors, numeric=numeric).summary
+    report = paddle.check_trace(case.op, tensors, fresh_inputs=fresh, numeric=numeric)
+    assert "passed" in report.summary
 
 
 def algorithm(kernel, parts, args):
