@@ -81,7 +81,7 @@ class Observer(Tracer):
 
     def follows_gradients(self, what: str, node: Node | None = None) -> bool:
         self._note(node)
-        self.calls_backward |= what == TAKES_GRADIENT and node is not None
+        self.calls_backward |= what == TAKES_GRADIENT
         if (what == CALLS_GRAD and self.follows_grad) or self._grad_location:
             return True
         return super().follows_gradients(what, node)

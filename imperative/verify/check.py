@@ -102,14 +102,17 @@ def _subject_of(
     given: list[Sample],
     program: Program | None,
     watch: DrawWatch,
+    search: Search,
 ) -> tuple[Subject, Axes]:
     if program is not None:
         axes = _program_axes(program, given)
-        run = settled_run(function, function.tensors, watch, is_eager=True)
+        run = settled_run(function, function.tensors, watch)
         return Subject(_forward_part(program, bool(run.observer.grad_calls))), axes
     axes = _declared_axes(code, function)
-    trace = settled_run(function, function.tensors, watch, is_eager=False, axes=axes)
+    trace = settled_run(function, function.tensors, watch, search.tracer, axes)
     _refuse_untraceable(trace)
+    if trace.observer.calls_backward:
+        search.take_trace(trace.observer)
     return Subject(trace.program, trace), axes
 
 
@@ -199,12 +202,12 @@ def check_trace(
         function = FlatFunction(layer_or_function, inputs, kwargs, check_inputs, ranges, program)
         given = [Sample(GIVEN, function.tensors)]
         given += [Sample(f"check_inputs[{i}]", x) for i, x in enumerate(function.other_sets)]
+        search = Search(function, function.tensors, layer_or_function)
         with refusing_draws() as watch:
-            subject, axes = _subject_of(layer_or_function, function, given, program, watch)
+            subject, axes = _subject_of(layer_or_function, function, given, program, watch, search)
             samples = given + (
                 _fresh_samples(function, subject, axes, quick) if fresh_inputs else []
             )
-            search = Search(function, function.tensors, layer_or_function, subject.forward)
             if subject.trace is None or not subject.trace.observer.calls_backward:
                 report = compare_on(samples, function, subject, search, passes, tolerance, quick)
             elif numeric:
@@ -223,5 +226,5 @@ def check_trace(
                 ]
                 report.summary += f"; finite differences agree for {counted(max(counts), 'tensor')}"
         with watching():  # since the layer's other mode may draw
-            report.findings = search.findings(quick)
+            report.findings = search.findings(subject.forward, quick)
     return report

@@ -114,6 +114,24 @@ def release_gradients(program: Program) -> None:
     program.state.update(weak)
 
 
+def is_image(x: Tensor) -> bool:
+    """Its gradient would take a kernel that training does not use, and has not compiled."""
+    return x.ndim > 3
+
+
+def as_leaves(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Copies at which a gradient graph starts. A plain `backward` does not go as far as images."""
+    copies = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
+    for node in filter(None, [x._source() for x in copies if is_image(x)]):
+        node.keeps_grad = False
+    return copies
+
+
+def plain_observer() -> Observer:
+    """Of an eager call, whose intermediate values it lets go."""
+    return Observer(is_eager=True, keeps_values=False)
+
+
 class EagerRun:
     """One call of the code, as a trace would see it or as eager code does."""
 
@@ -121,15 +139,14 @@ class EagerRun:
         self,
         function: Callable[..., Any],
         inputs: Sequence[Tensor],
+        observer: Observer | None = None,
         *,
-        is_eager: bool,
         axes: Axes | None = None,
         with_gradients: bool = True,
-        keeps_values: bool = True,
     ) -> None:
-        observer = self.observer = self._new_observer(is_eager, keeps_values)
+        observer = self.observer = observer or plain_observer()
         self.program = observer.program
-        leaf_inputs = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
+        leaf_inputs = as_leaves(inputs)
         copies = [x.clone() for x in leaf_inputs]  # which the code may write to
         free = axes or [()] * len(inputs)
         stand_ins = [
@@ -143,7 +160,7 @@ class EagerRun:
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
                 written: Any = self.program.updates
-                if observer.calls_backward and not is_eager:  # `StepCheck` makes its own runs
+                if observer.calls_backward and not observer.is_eager:  # `StepCheck` runs it again
                     release_gradients(self.program)
                     written = ()
                 after = self.program.tensors_for(copies)
@@ -153,9 +170,6 @@ class EagerRun:
                 self.grads = self._gradients(live) if with_gradients else {}
         finally:
             observer.undo()
-
-    def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
-        return Observer(is_eager, keeps_values)
 
     @functools.cached_property
     def weights(self) -> list[Tensor | None]:
@@ -189,10 +203,10 @@ class EagerRun:
 
 
 class SnapshotObserver(Observer):
-    """Of an eager call. If it is given `snapshot`, it takes one of each value."""
+    """If it is given `snapshot`, it takes one of each value."""
 
-    def __init__(self, snapshot: Snapshotter | None) -> None:
-        super().__init__(is_eager=True, keeps_values=False)
+    def __init__(self, snapshot: Snapshotter | None, is_eager: bool = True) -> None:
+        super().__init__(is_eager, keeps_values=False)
         self._snapshot = snapshot
         self.values: dict[Value, Snapshot] = {}
         self.nodes: dict[Value, Node | None] = {}
@@ -233,14 +247,10 @@ class SnapshotRun(EagerRun):
     ) -> None:
         self.snapshot, self.with_gradients = snapshot, with_gradients
         self.differentiates_inputs = differentiates_inputs
-        self._observer_with = observer_with
-        super().__init__(function, inputs, is_eager=True, with_gradients=with_gradients)
+        super().__init__(function, inputs, observer_with(snapshot), with_gradients=with_gradients)
         self.values, self.observer.values = self.observer.values, {}
         self.observer.results = self.output_values
         self.observer.nodes.clear()
-
-    def _new_observer(self, is_eager: bool, keeps_values: bool) -> Observer:
-        return self._observer_with(self.snapshot)
 
     def is_trained(self, source: Value) -> bool:
         is_wanted = self.differentiates_inputs or source in self.program.state

@@ -8,8 +8,9 @@ from typing import Any
 from imperative.core.modes import no_grad
 from imperative.core.tensor import Tensor
 from imperative.jit.draws import DrawWatch, watching
+from imperative.jit.observer import Observer
 from imperative.ops.random import random_state
-from imperative.verify.eager import EagerRun
+from imperative.verify.eager import EagerRun, plain_observer
 from imperative.verify.report import TraceMismatch
 from imperative.verify.samples import Axes
 
@@ -53,8 +54,7 @@ def settled_run(
     function: Callable[..., Any],
     inputs: Sequence[Tensor],
     watch: DrawWatch,
-    *,
-    is_eager: bool,
+    new_observer: Callable[[], Observer] = plain_observer,
     axes: Axes | None = None,
 ) -> EagerRun:
     """A run that later calls will repeat.
@@ -64,9 +64,7 @@ def settled_run(
     """
 
     def run() -> EagerRun:
-        return EagerRun(
-            function, inputs, is_eager=is_eager, axes=axes, with_gradients=False, keeps_values=False
-        )
+        return EagerRun(function, inputs, new_observer(), axes=axes, with_gradients=False)
 
     first = run()
     # A step's own check calls it again, and compares nothing with this run.

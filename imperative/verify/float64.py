@@ -18,6 +18,7 @@ from imperative.core.op import Spec
 from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.ir.program import Operation
+from imperative.jit.observer import Observer
 from imperative.ops.creation import to_tensor
 from imperative.verify.eager import EagerRun, same_draws
 from imperative.verify.report import Tolerance, TraceMismatch
@@ -107,7 +108,7 @@ def refuse_float64_faults(
     function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
 ) -> None:
     """Raise for the first of the user's ops that is at fault, on the inputs that it had."""
-    run = EagerRun(function, inputs, is_eager=True, with_gradients=False)
+    run = EagerRun(function, inputs, Observer(is_eager=True), with_gradients=False)
     for position, operation in enumerate(run.program.ops):
         if not issubclass(operation.op, CustomOp | PyForward):
             continue

@@ -15,7 +15,7 @@ from imperative.static.passes import FOLD_BATCH_NORM, Pass
 from imperative.verify.arguments import FlatFunction
 from imperative.verify.causes import cuts
 from imperative.verify.comparison import Comparison
-from imperative.verify.eager import SnapshotObserver, SnapshotRun
+from imperative.verify.eager import SnapshotRun
 from imperative.verify.findings.search import Search
 from imperative.verify.passes import PassCheck
 from imperative.verify.progress import Advance, progress
@@ -86,9 +86,10 @@ class _Check:
 
     def _call(self, sample: Sample, with_gradients: bool) -> SnapshotRun:
         how = self._snapshot, with_gradients, self._differentiates_inputs
-        is_searched = with_gradients and sample.label == GIVEN
-        observer = self._search.observer if is_searched else SnapshotObserver
-        return SnapshotRun(self._function, sample.tensors, *how, observer)
+        if not with_gradients or sample.label != GIVEN:
+            return SnapshotRun(self._function, sample.tensors, *how)
+        observer_with = functools.partial(self._search.observer, self._subject.forward)
+        return SnapshotRun(self._function, sample.tensors, *how, observer_with)
 
     def _eager_run(self, sample: Sample) -> SnapshotRun:
         """A quick check takes gradients once, and again only if they are cut in other places."""

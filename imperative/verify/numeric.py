@@ -10,6 +10,7 @@ from imperative.core.dispatch import apply_all
 from imperative.core.symbolic_sizes import hints
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Operation, Value
+from imperative.jit.observer import Observer
 from imperative.ops.batch_norm import BatchNormOwnMoments
 from imperative.ops.complex import conj
 from imperative.ops.creation import to_tensor
@@ -38,7 +39,7 @@ class _Slopes:
     ) -> None:
         self._function, self._inputs, self._tolerance = function, list(inputs), tolerance
         self._random = np.random.default_rng(2)
-        self.run = EagerRun(function, inputs, is_eager=True)
+        self.run = EagerRun(function, inputs, Observer(is_eager=True))
         tensors = self.run.program.tensors_for(inputs)
         self.tensors = {value: x for value, x in tensors.items() if self.run.is_trained(value)}
         self._base = self._terms(self.run.outputs)
@@ -51,9 +52,7 @@ class _Slopes:
 
     def _evaluate(self) -> Any:
         """None if the shapes are no longer the same, as when a mask has changed."""
-        run = EagerRun(
-            self._function, self._inputs, is_eager=True, with_gradients=False, keeps_values=False
-        )
+        run = EagerRun(self._function, self._inputs, with_gradients=False)
         same = [x.shape for x in run.outputs] == [x.shape for x in self.run.outputs]
         return self._terms(run.outputs)[self._counts] if same else None
 
@@ -184,7 +183,7 @@ def compare_with_slopes(
     function: Callable[..., Any], inputs: Sequence[Tensor], tolerance: Tolerance
 ) -> int:
     """Returns how many tensors' gradients were checked."""
-    first = EagerRun(function, inputs, is_eager=True, with_gradients=False, keeps_values=False)
+    first = EagerRun(function, inputs, with_gradients=False)
     try:
         count = _compare_in_float64(function, inputs, first, tolerance)
     except Exception:
@@ -234,7 +233,7 @@ def gradcheck(
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
     with checking(), checking_own_ops(tolerance) as own_ops, refusing_draws(_WATCHED) as watch:
         function = FlatFunction(layer_or_function, inputs, kwargs, ranges=ranges)
-        settled_run(function, function.tensors, watch, is_eager=True)
+        settled_run(function, function.tensors, watch)
         notes = own_ops.compare()
         count = compare_with_slopes(function, function.tensors, tolerance)
     if not count:

@@ -17,10 +17,8 @@ from imperative.core.trees import leaves
 from imperative.ir.program import Operation, Value
 from imperative.nn.layer.layers import Layer
 from imperative.ops.clipping import SumOfSquares
-from imperative.ops.creation import to_tensor
 from imperative.ops.recurrent import Recurrent
-from imperative.verify.eager import SnapshotObserver, same_draws, weights_for
-from imperative.verify.samples import is_float
+from imperative.verify.eager import SnapshotObserver, as_leaves, is_image, same_draws, weights_for
 from imperative.verify.snapshots import Snapshotter
 
 
@@ -56,13 +54,8 @@ def _norm(x: Tensor) -> float:
         return float(np.linalg.norm(flat.astype(complex if flat.dtype.kind == "c" else float)))
 
 
-def _is_image(x: Tensor) -> bool:
-    """Its gradient would take a kernel that training does not use, and has not compiled."""
-    return x.ndim > 3
-
-
 class Probe(SnapshotObserver):
-    """It observes one call: either its own `run`, or a `SnapshotRun`.
+    """It observes one call: either its own `run`, or one that a check makes anyway.
 
     The parameters of `layers` are watched even if they take no part. Without `with_gradients`, its
     run is under `no_grad` and ends where a backward pass would begin.
@@ -72,9 +65,10 @@ class Probe(SnapshotObserver):
         self,
         layers: Iterable[Layer],
         snapshot: Snapshotter | None = None,
+        is_eager: bool = True,
         with_gradients: bool = True,
     ) -> None:
-        super().__init__(snapshot)
+        super().__init__(snapshot, is_eager)
         self.runs: dict[int, LayerRun] = {}  # by the layer's id
         self.callers: dict[Operation, list[Layer]] = {}  # outermost first
         self.reads: dict[Value, Read] = {}
@@ -107,10 +101,7 @@ class Probe(SnapshotObserver):
         return self
 
     def _run(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
-        sources = [to_tensor(x, stop_gradient=not is_float(x)) for x in inputs]
-        for node in filter(None, [x._source() for x in sources if _is_image(x)]):
-            node.keeps_grad = False
-        copies = [x.clone() for x in sources]
+        copies = [x.clone() for x in as_leaves(inputs)]
         with self.recording():
             stand_ins = [self.input(x, f"input_{i}") for i, x in enumerate(copies)]
             outputs = [x for x in leaves(function(*stand_ins)) if isinstance(x, Tensor)]
@@ -144,7 +135,7 @@ class Probe(SnapshotObserver):
 
     def _watch_leaves(self, tensors: Iterable[Tensor]) -> None:
         for x in tensors:
-            if x not in self._watched:
+            if x._node is not None and x not in self._watched:
                 self._watched.add(x)
                 self._note(x._node)
                 self._watch(x._node, x)
@@ -164,7 +155,7 @@ class Probe(SnapshotObserver):
     def input(self, tensor: Tensor, name: str, dynamic_axes: Sequence[int] = ()) -> Tensor:
         stand_in = super().input(tensor, name, dynamic_axes)
         self._watch(node := stand_in._source(), self.program.inputs[-1])
-        if node is not None and not _is_image(tensor):
+        if node is not None and not is_image(tensor):
             self.own_targets.append(node)
         return stand_in
 

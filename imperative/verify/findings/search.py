@@ -9,6 +9,7 @@ from typing import Any
 from imperative.core.modes import modes
 from imperative.core.tensor import Tensor
 from imperative.ir.program import Program
+from imperative.jit.observer import Observer
 from imperative.nn.layer.layers import Layer
 from imperative.nn.parameter import Parameter
 from imperative.ops.batch_norm import BatchNorm
@@ -19,7 +20,7 @@ from imperative.verify.findings.finding import Finding, merged
 from imperative.verify.findings.gradient_flow import expected_to_learn, lost_gradients
 from imperative.verify.findings.gradient_scale import badly_scaled, not_finite
 from imperative.verify.findings.layer_tree import LayerTree, variables_of
-from imperative.verify.findings.probe import Probe
+from imperative.verify.findings.probe import Probe, is_trainable
 from imperative.verify.findings.registration import not_optimized, unregistered
 from imperative.verify.snapshots import Snapshotter
 
@@ -71,12 +72,11 @@ def _draws_or_writes(probe: Probe) -> bool:
     return bool(probe.replaced) or not all(issubclass(op, Update) for op in writers)
 
 
-def _stands_for_own_run(probe: Probe) -> bool:
-    """A comparison's backward pass ends at the program's sources, and it follows calls of `grad`.
-    Usually neither makes a difference."""
+def _is_like_own_run(probe: Probe) -> bool:
+    """Whether a check's run, which follows calls of `grad` and skips what Python does inside an op,
+    has shown all that `Probe.run` would."""
     runs_python = any(each.op.is_opaque and each.inputs for each in probe.program.ops)
-    takes_gradients = probe.grad_call or probe.new_leaves or probe.calls_backward
-    return not (runs_python or takes_gradients or probe.has_earlier_graph())
+    return not (runs_python or probe.grad_call or probe.new_leaves or probe.has_earlier_graph())
 
 
 def _call_inside(layer: Layer, function: Callable[..., Any], *inputs: Tensor) -> Any:
@@ -87,17 +87,12 @@ def _call_inside(layer: Layer, function: Callable[..., Any], *inputs: Tensor) ->
 
 class Search:
     """`function` takes `inputs` and calls `code`, which is the layer or function as the user gave
-    it. `program` is its trace: code that shows no layer or parameter there is not searched."""
+    it. To save itself a run, it offers observers for those that the check makes on `inputs`."""
 
-    def __init__(
-        self, function: Callable[..., Any], inputs: Sequence[Tensor], code: Any, program: Program
-    ) -> None:
-        self._function, self._inputs = function, inputs
-        self._has_layers = self._can_share = (
-            any(isinstance(x, Parameter) for x in program.state.values())
-            or isinstance(code, Layer)
-            or any(each.layer for each in program.ops)
-        )
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Tensor], code: Any) -> None:
+        self._function, self._inputs, self._code = function, inputs, code
+        self._can_share = True
+        self._shared: Probe | None = None
         method = getattr(code, "dygraph_function", code)
         if (
             inspect.ismethod(method)
@@ -106,29 +101,49 @@ class Search:
         ):
             self._function = functools.partial(_call_inside, method.__self__, function)
             self._can_share = False
-        self._variables = list(variables_of(code)) if self._has_layers else []
-        self._layers = [x for _, x in self._variables if isinstance(x, Layer)]
-        self._shared: Probe | None = None
 
-    def observer(self, snapshot: Snapshotter) -> SnapshotObserver:
-        """For a `SnapshotRun` on `inputs`, with gradients. It saves the search a run of its own."""
-        if not self._can_share:
+    def _layers(self) -> list[Layer]:
+        return [x for _, x in variables_of(self._code) if isinstance(x, Layer)]
+
+    def _has_layers(self, program: Program) -> bool:
+        return (
+            isinstance(self._code, Layer)
+            or any(isinstance(x, Parameter) for x in program.state.values())
+            or any(each.layer for each in program.ops)
+        )
+
+    def tracer(self) -> Observer:
+        """For a trace, which has gradients if the code turns out to be a training step."""
+        if self._can_share and not isinstance(self._code, Layer) and (layers := self._layers()):
+            return Probe(layers, is_eager=False)
+        return Observer(is_eager=False, keeps_values=False)
+
+    def take_trace(self, tracer: Observer) -> None:
+        """That of a step will do, unless it made weights, has open sizes or asked for the mode."""
+        if isinstance(tracer, Probe) and not (tracer.program.definers or tracer.mode_query):
+            is_first = any(map(tracer.is_new, filter(is_trainable, tracer.program.state.values())))
+            self._shared = None if is_first else tracer
+
+    def observer(self, program: Program, snapshot: Snapshotter) -> SnapshotObserver:
+        """For a `SnapshotRun` with gradients."""
+        if not (self._can_share and self._has_layers(program)):
             return SnapshotObserver(snapshot)
-        self._shared = Probe(self._layers, snapshot)
+        self._shared = Probe(self._layers(), snapshot)
         return self._shared
 
-    def findings(self, quick: bool) -> list[Finding]:
-        return merged(self._findings(quick)) if self._has_layers else []
+    def findings(self, program: Program, quick: bool) -> list[Finding]:
+        """Code whose `program` shows no layer or parameter is not searched."""
+        return merged(self._findings(quick)) if self._has_layers(program) else []
 
     def _probe(self) -> Probe:
-        return Probe(self._layers).run(self._function, self._inputs)
+        return Probe(self._layers()).run(self._function, self._inputs)
 
     def _findings(self, quick: bool) -> Iterator[Finding]:
-        shared = self._shared
-        probe = shared if shared and _stands_for_own_run(shared) else self._probe()
+        shared, variables = self._shared, list(variables_of(self._code))
+        probe = shared if shared and _is_like_own_run(shared) else self._probe()
         if probe.error is not None:
             return
-        tree, is_typical = LayerTree(probe, self._variables), _is_typical(probe, self._inputs)
+        tree, is_typical = LayerTree(probe, variables), _is_typical(probe, self._inputs)
         yield from unregistered(probe, tree)
         yield from not_optimized(probe, tree)
 
@@ -152,4 +167,4 @@ class Search:
         elif modes.dialect is None and (not quick or _draws_or_writes(probe)):
             with _in_mode(tree.roots, False):
                 probe = Probe((), with_gradients=False).run(self._function, self._inputs)
-            yield from in_evaluation(probe, LayerTree(probe, self._variables), is_simulated=True)
+            yield from in_evaluation(probe, LayerTree(probe, variables), is_simulated=True)
