@@ -6,8 +6,9 @@ Eagerly it runs them. Under a builder that follows gradients, the same code appe
 import functools
 import itertools
 import operator
+import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from imperative.autograd import replay
@@ -239,7 +240,8 @@ class BackwardPass:
 
     def _run(self, deliver: Deliver, retain_graph: bool) -> None:
         grads, known, builder = self._grads, self._known, self.builder
-        self._may_replay = builder is None and not (modes.grad or modes.dialect or modes.widened)
+        is_plain = modes.fuses and not (modes.grad or modes.dialect or modes.widened)
+        self._may_replay = builder is None and is_plain
         slices = self._slices = SliceGrads(grads, builder)
         for node, out, given in self._seeds:
             if node in self.reached and not (known and node in known):
@@ -373,9 +375,18 @@ class BackwardPass:
 backward_hook: Callable[[BackwardPass, bool], bool] | None = None
 
 
-def accumulate(seeds: Iterable[Seed], retain_graph: bool) -> None:
+# A `GradGraph` sees the gradients of `backward` by leaving a `known` here, under its seeds' key.
+listeners: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+
+def key_of(seeds: Sequence[Seed]) -> tuple[Any, ...]:
+    return tuple((out._source(), id(grad)) for out, grad in seeds)
+
+
+def accumulate(seeds: Sequence[Seed], retain_graph: bool) -> None:
     """Add to the `grad` of the leaves, and of tensors that asked for it with `retain_grads`."""
-    backward = BackwardPass(seeds)
+    listener = listeners.get(key_of(seeds)) if listeners and modes.builder is None else None
+    backward = BackwardPass(seeds, known=listener)
     if backward_hook is None or not backward_hook(backward, retain_graph):
         grads = backward.run(retain_graph)
         is_plain = modes.builder is None

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from imperative.autograd.api import Tensors, Weights, listed, seeds_of
-from imperative.autograd.engine import BackwardPass, Seed, ancestry
-from imperative.autograd.graph_summary import GraphSummary
+from imperative.autograd.engine import BackwardPass, Seed, ancestry, key_of, listeners
+from imperative.autograd.graph_summary import GraphSummary, Norms
 from imperative.core.arguments import integer
 from imperative.core.grad_node import Node
 from imperative.core.tensor import Tensor
@@ -27,6 +27,7 @@ class GradGraph(Drawable):
         self._seeds = seeds
         self._nodes = {x: x._source() for x in inputs}
         self._known: dict[Node, Any] = {}
+        self._norms = listeners.setdefault(key_of(seeds), Norms())
         self._answers: dict[Tensor, Tensor | None] = {}
 
     def __getitem__(self, x: Tensor) -> Tensor | None:
@@ -62,8 +63,9 @@ class GradGraph(Drawable):
 
         Print the result for a table, or use its `to_dot()` for a picture. Neither computes a
         gradient. Each call has its source line, the shape of its result, the memory that it keeps
-        for the backward pass, and the 2-norm of its result's gradient once that is computed. An
-        array that several calls keep counts for the first of them, and parameters do not count.
+        for the backward pass, and the 2-norm of its result's gradient once that is computed, by
+        this graph or by `backward` on the same outputs. An array that several calls keep counts for
+        the first of them, and parameters do not count.
 
         `depth` is how many levels to show, and `math.inf` shows all. By default all are shown, but
         in a table of over 100 lines, a layer that repeats an earlier one is folded into one row.
@@ -75,7 +77,7 @@ class GradGraph(Drawable):
         for node in ancestry([root for out, _ in self._seeds if (root := out._source())], ()):
             if node in inputs or any(parent in on_path for parent in node.parents):
                 on_path[node] = None
-        return GraphSummary(list(on_path), self._nodes, self._known, depth)
+        return GraphSummary(list(on_path), self._nodes, self._known, self._norms, depth)
 
     def _boxes(self) -> list[Box]:
         return self.summary()._boxes()

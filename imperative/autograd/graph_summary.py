@@ -46,6 +46,17 @@ def _norm(grad: Tensor) -> float:
     return float(np.linalg.norm(values.astype(widest(values.dtype)).ravel()))
 
 
+class Norms(dict[Node, Any]):
+    """Takes the place of a backward pass's `known`, and keeps only the norm of each gradient."""
+
+    def __init__(self) -> None:
+        self.found: dict[Node, float] = {}
+
+    def __setitem__(self, node: Node, grad: Any) -> None:
+        if isinstance(grad, Tensor):  # a call with several outputs has a dict of theirs
+            self.found[node] = _norm(grad)
+
+
 def _structure(row: Row) -> tuple[Any, ...]:
     return row.name, *map(_structure, row.children)
 
@@ -60,11 +71,12 @@ class GraphSummary(Drawable):
         nodes: Sequence[Node],
         inputs: dict[Tensor, Node | None],
         known: dict[Node, Any],
+        norms: Norms,
         depth: float | None,
     ) -> None:
         self._tree, self._inputs, self._known = CallTree(nodes, inputs), inputs, dict(known)
         self._nodes, self._folded = dict.fromkeys(nodes), set[Row]()
-        root = self._tree.root
+        self._norms, root = dict(norms.found), self._tree.root
         if depth is not None:
             self._fold_below(root, depth)
         elif sum(1 + len(row.inputs) for row in root.walk()) > _MOST_LINES:
@@ -95,9 +107,10 @@ class GraphSummary(Drawable):
 
     def _norm_of(self, nodes: Sequence[Node]) -> str:
         """Of their gradients together."""
-        if not all(node in self._known for node in nodes):
+        known, norms = self._known, self._norms
+        if not all(node in known or node in norms for node in nodes):
             return _PENDING
-        return f"{math.hypot(*(_norm(self._known[node]) for node in nodes)):.3g}"
+        return f"{math.hypot(*(_norm(known[x]) if x in known else norms[x] for x in nodes)):.3g}"
 
     def _line(self, row: Row) -> _Line:
         """A row's result is that of its last op, or the first of these that has a gradient."""

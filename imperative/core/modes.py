@@ -49,6 +49,7 @@ class _Modes(threading.local):
     follows_paddle = False  # see `follow_paddle`
     is_for_onnx = False  # what is traced will be exported
     widened = False  # asking for float32 gives float64, as finite differences need
+    fuses = True  # built-in functions of large tensors run as one kernel
 
 
 modes = _Modes()

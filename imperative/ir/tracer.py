@@ -12,7 +12,7 @@ from imperative.core.errors import Location, op_error
 from imperative.core.grad_node import Node
 from imperative.core.modes import building, call_with_grad, eagerly, modes
 from imperative.core.op import Call, Op, Spec
-from imperative.core.symbolic_sizes import dims_in, hints, is_symbolic
+from imperative.core.symbolic_sizes import Dim, dims_in, hints, is_symbolic, substitute
 from imperative.core.tensor import Tensor, dtype_of
 from imperative.core.trees import leaves
 from imperative.core.views import Detach
@@ -22,6 +22,7 @@ from imperative.ir.shape_folding import sizes_in
 
 ASSIGNS = "keeps a tensor for later, in an attribute or container"
 MAKES_STATE = "makes a parameter or an optimizer"
+_DEPTH = 8  # to which the formulas of two open sizes are compared
 
 
 class GraphBreak(NamedTuple):
@@ -63,6 +64,9 @@ class Tracer(ProgramBuilder):
         # By id. They are weak, so that tracing takes no more memory than the eager call.
         self._bindings: dict[int, tuple[weakref.ref[Tensor], Binding]] = {}
         self._fixed: set[Spec | None] = set()
+        self._start = Node().time
+        self._twins: dict[str, dict[str, Operation]] = {}  # by real sizes, and then by open ones
+        self._indexed: dict[type[Op], int] = {}  # how far the program has been searched for each
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -147,12 +151,28 @@ class Tracer(ProgramBuilder):
             return operation.call()  # type: ignore[no-any-return]
         if node.call is not None and self.program.definers:
             # It carries a write between views, and has only real sizes.
+            is_own = node.time > self._start and not node.saved
+            if is_own and (twin := self._twin_of(node.call)) is not None:
+                return twin.call()
             specs = set(node.call.inputs) - self._fixed
             self._fixed |= specs
             for value in list(self.program.values.values()) if specs else ():
                 if hints(value.spec) in specs:
                     list(map(int, dims_in(value.spec)))  # which leaves guards
         return node.call
+
+    def _twin_of(self, call: Call) -> Operation | None:
+        """The op that makes this call with open sizes, unless two different ones could be meant."""
+        ops = self.program.ops
+        for operation in ops[self._indexed.get(call.op, 0) :]:
+            if operation.op is call.op:
+                sizes = tuple(x and x.spec for x in operation.inputs), operation.attributes
+                twins = self._twins.setdefault(repr((call.op, hints(sizes))), {})
+                formulas = substitute(sizes, lambda x: x.formula(_DEPTH) if type(x) is Dim else x)
+                twins[repr(formulas)] = operation
+        self._indexed[call.op] = len(ops)
+        twins = self._twins.get(repr((call.op, (tuple(call.inputs), call.attributes))), {})
+        return next(iter(twins.values())) if len(twins) == 1 else None
 
     def recall(self, value: Value, saved: Tensor | None) -> Tensor:
         assert saved is not None

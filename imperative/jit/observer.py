@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from imperative.autograd.engine import CALLS_GRAD, TAKES_GRADIENT
 from imperative.core import devices
 from imperative.core.errors import Location, is_called_by_user
 from imperative.core.grad_node import Node
-from imperative.core.modes import changed, modes
+from imperative.core.modes import changed, eagerly, modes
 from imperative.core.op import Call, Op
 from imperative.core.storage import Storage
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, wrap
 from imperative.ir.program import BACKWARD, Operation, Value
 from imperative.ir.tracer import GraphBreak, Tracer
 from imperative.jit import draws
+from imperative.ops.random import Draw
 
 # The modules of `in_dynamic_mode` and its other spellings.
 _MODE_FUNCTIONS = "imperative.ir.static_builder", "imperative.fluid.mode", "imperative.compat.base"
@@ -24,6 +27,13 @@ _MODE_FUNCTIONS = "imperative.ir.static_builder", "imperative.fluid.mode", "impe
 class Observation(NamedTuple):
     array: Any
     node: Node | None
+
+
+class Write(NamedTuple):
+    """The lines that wrote to a tensor, and a copy of what they left."""
+
+    lines: set[Location | None]
+    values: Tensor
 
 
 class Observer(Tracer):
@@ -43,6 +53,8 @@ class Observer(Tracer):
         self._grads: dict[Node, tuple[Tensor | None, bool]] = {}
         self._schedules: dict[int, tuple[object, dict[str, Any]]] = {}
         self.calls_backward = False
+        self._writers: dict[Storage, set[Location | None]] = {}
+        self._forward_ends: dict[Tensor, Write] | None = None
         self._scanned: dict[Storage, int] = {}
         self._originals: dict[Tensor, tuple[Any, dict[str, Any], int]] = {}
         self.first_buffers: dict[tuple[Any, str], Tensor] = {}  # given to layers that had none
@@ -51,6 +63,7 @@ class Observer(Tracer):
         self.new_leaves: list[Value] = []  # results at which the code starts a new graph
         self.mode_query: GraphBreak | None = None  # where the user's code first asked for the mode
         self.loses_graph: GraphBreak | None = None  # within a call of `grad` with `create_graph`
+        self.reads_draw: GraphBreak | None = None  # where Python first read an op's random numbers
         self._grad_location: Location | None = None
         self._watcher: Any = None
 
@@ -79,9 +92,25 @@ class Observer(Tracer):
         if node is not None:
             self._grads.setdefault(node, (node.grad, node.is_cleared))
 
+    def _end_forward(self) -> None:
+        if not self.calls_backward:
+            self.calls_backward = True
+            self._forward_ends = self.forward_writes()
+
+    def forward_writes(self) -> dict[Tensor, Write]:
+        """What has been written so far, or in a training step, before its backward pass."""
+        if self._forward_ends is not None:
+            return self._forward_ends
+        return {
+            x: Write(self._writers.get(x._storage, set()).copy(), wrap(devices.copied(x._data)))
+            for value, x in self.program.state.items()
+            if value in self.program.updates
+        }
+
     def follows_gradients(self, what: str, node: Node | None = None) -> bool:
         self._note(node)
-        self.calls_backward |= what == TAKES_GRADIENT
+        if what == TAKES_GRADIENT:
+            self._end_forward()
         if (what == CALLS_GRAD and self.follows_grad) or self._grad_location:
             return True
         return super().follows_gradients(what, node)
@@ -114,6 +143,20 @@ class Observer(Tracer):
         super().graph_break(what, seen, where)
         if self._grad_location and modes.grad and seen is None:
             self.loses_graph = self.loses_graph or self.graph_breaks[-1]
+        if isinstance(seen, np.ndarray) and not self._is_eager and self._is_drawn(seen):
+            self.reads_draw = self.reads_draw or self.graph_breaks[-1]
+
+    def _is_drawn(self, seen: Any) -> bool:
+        """Whether the latest tensor with these values is random, and depends on no input."""
+        program = self.program
+        if not any(issubclass(each.op, Draw) for each in program.ops):
+            return False
+        for x, binding in reversed(self.living()):
+            if x._data.shape == seen.shape and np.array_equal(eagerly(x.numpy), seen):
+                ops, sources = program.slice_for([binding.value])
+                is_free = not any(v.needs_grad or v in program.inputs for v in sources)
+                return is_free and any(issubclass(each.op, Draw) for each in ops)
+        return False
 
     def on_stop_gradient(self, tensor: Tensor, stop: bool) -> None:
         """A result may start a graph of its own, as for a gradient penalty."""
@@ -123,7 +166,7 @@ class Observer(Tracer):
             self.new_leaves.append(self.value_of(tensor))
 
     def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
-        self.calls_backward = True  # it is a training step, wherever its gradients come from
+        self._end_forward()  # it is a training step, wherever its gradients come from
         return rate()
 
     def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:
@@ -134,6 +177,8 @@ class Observer(Tracer):
     def before(self, op: type[Op], inputs: Sequence[Tensor | None]) -> None:
         written = [inputs[i] for i in op.written_positions(len(inputs))]
         storages = {x._storage for x in written if x is not None}
+        for storage in () if self.calls_backward else storages:
+            self._writers.setdefault(storage, set()).add(self.location())
         # Every draw writes to one tensor, so only state that is new since then is looked at.
         first = min((self._scanned.get(storage, 0) for storage in storages), default=None)
         self._scanned |= dict.fromkeys(storages, len(self.program.state))
@@ -158,6 +203,7 @@ class Observer(Tracer):
         self.restore()
         self._originals.clear()
         self._scanned.clear()
+        self._writers.clear()
 
     def restore(self) -> None:
         """Unlike `undo`, it also serves after the same code has run again unobserved."""

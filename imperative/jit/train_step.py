@@ -65,7 +65,7 @@ class StepTracer(Tracer):
 
     def __init__(self, on_graph_break: Callable[[GraphBreak], None], is_whole: bool) -> None:
         super().__init__(on_graph_break)
-        self._is_whole, self._start = is_whole, Node().time
+        self._is_whole = is_whole
         self.arguments: list[Tensor] = []
         self.started: list[int] = []  # the arguments whose `stop_gradient` the code clears
         self.grads: dict[Node, GradState] = {}
@@ -216,9 +216,11 @@ class StepTracer(Tracer):
     def finish(self, results: Sequence[Tensor]) -> "StepState":
         """Call it while tracing, when the code has returned `results`."""
         self._expect_apart(self._spy.written)
-        trained = [x._node for x in self.program.state.values() if x._node and x._node.keeps_grad]
-        if self.has_backward and any(node.time > self._start for node in trained):
-            self.graph_break(MAKES_STATE)
+        trained = {v: x._node for v, x in self.program.state.items() if x._node}
+        new = {v for v, node in trained.items() if node.keeps_grad and node.time > self._start}
+        if self.has_backward and new:
+            uses = (each.location for each in self.program.ops if not new.isdisjoint(each.reads()))
+            self.graph_break(MAKES_STATE, where=next(uses, None))
         for node in self._made:
             operation, node.operation = node.operation, None
             if operation is not None and node.saved is None:  # no replay needs to save its values

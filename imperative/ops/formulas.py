@@ -161,7 +161,7 @@ def formula(function: Function) -> Function:
             args += tuple([named[each] for each in parameters[len(args) :]])
         if policies and modes.autocast:
             return call_as_op(own_name.lstrip("_"), _call, args)
-        if not _has_large(args) or not all(isinstance(x, _PLAIN) for x in args):
+        if not (_has_large(args) and modes.fuses and all(isinstance(x, _PLAIN) for x in args)):
             return unfused(*args)
         builder = builder_for(*[x for x in args if isinstance(x, Tensor)])
         is_left_to_pass = builder and builder.is_static and not _fusing.in_programs

@@ -173,6 +173,7 @@ class FlatFunction:
             [to_tensor(each[path].value) for path in self._own] for each in sets
         )
         self.are_stopped = [getattr(given[path].value, "stop_gradient", True) for path in self._own]
+        self.detached: set[int] = set()  # the inputs that are not to be differentiated
         # A plain positional tensor is called what the printed program of `to_static` calls it.
         numbered = {name: f"input_{i}" for i, name in enumerate(self._positional)}
         self.names = [numbered.get(path, path) for path in self._own]
@@ -239,7 +240,9 @@ class FlatFunction:
         return None
 
     def __call__(self, *tensors: Tensor) -> list[Any]:
-        keywords = self._arguments_of(tensors)
+        keywords = self._arguments_of(
+            [x.detach() if i in self.detached else x for i, x in enumerate(tensors)]
+        )
         roots, before = dict(keywords), _leaves(keywords)
         args = [keywords.pop(name) for name in self._positional]
         call = functools.partial(self.function, *args, **keywords)
@@ -279,6 +282,10 @@ def _expect_alike(first: _Leaf | None, other: _Leaf | None, path: str, label: st
 def input_name(function: Callable[..., Any], position: int) -> str:
     """What messages call one of a function's flat inputs, such as `cache[0].k`."""
     return function.names[position] if isinstance(function, FlatFunction) else f"input_{position}"
+
+
+def detached_of(function: Callable[..., Any]) -> set[int]:
+    return function.detached if isinstance(function, FlatFunction) else set()
 
 
 def ranges_of(function: Callable[..., Any]) -> list[Range | None]:

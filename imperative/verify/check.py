@@ -1,22 +1,24 @@
 """`check_trace`: do the eager code and its static program agree?"""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from imperative.autograd.control_ops import steering
 from imperative.core.arguments import number
-from imperative.core.modes import changed
+from imperative.core.modes import changed, modes
 from imperative.core.symbolic_sizes import declared_shape
 from imperative.core.tensor import shape_of, spec_of
 from imperative.ir.program import BACKWARD, FORWARD, Program
 from imperative.jit.draws import DrawWatch, watching
 from imperative.jit.static_function import StaticFunction
+from imperative.ops.formulas import Fused
 from imperative.static.executor import CompiledProgram
 from imperative.static.inputs import fits
 from imperative.static.passes import BuildStrategy, Pass, pipeline_of
 from imperative.verify.arguments import FlatFunction
-from imperative.verify.eager import EagerRun, checking
+from imperative.verify.eager import EagerRun, checking, sparing_inputs
 from imperative.verify.findings.search import Search
 from imperative.verify.first_call import refusing_draws, seeding_notes, settled_run
 from imperative.verify.forward_backward import compare_on
@@ -86,6 +88,13 @@ def _refuse_untraceable(trace: EagerRun) -> None:
             cause=f"it {lost.what}",
             fix="write that part as ordinary ops or a CustomOp; gradcheck takes it as it is",
         )
+    if read := trace.observer.reads_draw:
+        raise TraceMismatch(
+            "Python reads a random tensor, which a trace cannot do.",
+            read.location,
+            cause="a trace keeps the numbers, or the branch, that one call drew",
+            fix="keep it a tensor, and choose with paddle.where or static.nn.cond",
+        )
     for layer, name, old, location in trace.observer.replaced:
         if any(old is state for state in trace.program.state.values()):
             raise TraceMismatch(
@@ -97,23 +106,16 @@ def _refuse_untraceable(trace: EagerRun) -> None:
 
 
 def _subject_of(
-    code: Any,
-    function: FlatFunction,
-    given: list[Sample],
-    program: Program | None,
-    watch: DrawWatch,
-    search: Search,
-) -> tuple[Subject, Axes]:
+    function: FlatFunction, axes: Axes, program: Program | None, watch: DrawWatch, search: Search
+) -> Subject:
     if program is not None:
-        axes = _program_axes(program, given)
         run = settled_run(function, function.tensors, watch)
-        return Subject(_forward_part(program, bool(run.observer.grad_calls))), axes
-    axes = _declared_axes(code, function)
+        return Subject(_forward_part(program, bool(run.observer.grad_calls)))
     trace = settled_run(function, function.tensors, watch, search.tracer, axes)
     _refuse_untraceable(trace)
     if trace.observer.calls_backward:
         search.take_trace(trace.observer)
-    return Subject(trace.program, trace), axes
+    return Subject(trace.program, trace)
 
 
 def _fresh_samples(
@@ -138,6 +140,76 @@ def _program_and_passes(
     if strategy is None and quick:
         return program, ()
     return program, pipeline_of(strategy or BuildStrategy(enable_addto=True))
+
+
+@contextlib.contextmanager
+def _unsteered() -> Iterator[None]:
+    with changed(steering, "branches", ()), changed(steering, "most_iterations", None):
+        yield
+
+
+@dataclasses.dataclass
+class _TraceCheck:
+    code: Any  # as the user gave it
+    function: FlatFunction
+    program: Program | None
+    passes: Sequence[Pass]
+    tolerance: Tolerance
+    quick: bool
+    fresh_inputs: bool
+    numeric: bool
+    forward: Program | None = None  # once there is one to check
+
+    def _compare(self, given: list[Sample], watch: DrawWatch, search: Search) -> Report:
+        function, program, quick = self.function, self.program, self.quick
+        if program is None:
+            axes = _declared_axes(self.code, function)
+        else:
+            axes = _program_axes(program, given)
+        # Eager code fuses by the size that it meets, and a program by the one that it was made for.
+        # Fused gradients round differently, so where the two sizes may differ, neither side fuses.
+        is_fused = program is not None and any(each.op is Fused for each in program.ops)
+        with changed(modes, "fuses", is_fused or not (program is not None or any(axes))):
+            subject = _subject_of(function, axes, program, watch, search)
+            self.forward = subject.forward
+            fresh = _fresh_samples(function, subject, axes, quick) if self.fresh_inputs else []
+            samples = given + fresh
+            if subject.trace is None or not subject.trace.observer.calls_backward:
+                how = self.passes, self.tolerance, quick
+                return compare_on(samples, function, subject, search, *how)
+            if self.numeric:
+                raise ValueError("check_trace: numeric=True is for a loss, not a whole step")
+            check = StepCheck(function, axes, function.are_stopped, self.tolerance, quick=quick)
+            report = check.run(samples, self.passes)
+        if obstacle := function.obstacle_to_compiling():
+            report.notes.append(f"to_static would run this step eagerly, as {obstacle}")
+        return report
+
+    def run(self) -> Report:
+        function, tolerance = self.function, self.tolerance
+        given = [Sample(GIVEN, function.tensors)]
+        given += [Sample(f"check_inputs[{i}]", x) for i, x in enumerate(function.other_sets)]
+        search = Search(function, function.tensors, self.code)
+        with _unsteered(), checking_own_ops(tolerance, self.quick) as own_ops:
+            try:
+                with refusing_draws() as watch:
+                    report = self._compare(given, watch, search)
+            except TraceMismatch as mismatch:
+                search = Search(function, function.tensors, self.code)  # the last may be half done
+                with _unsteered(), watching():
+                    mismatch.findings = search.findings(self.forward, self.quick)
+                raise
+            report.notes += seeding_notes(watch)
+            with watching(most_calls=1):  # since code with a fixed seed moves its generators
+                report.notes += own_ops.compare()
+                if self.numeric:
+                    count = max(
+                        compare_with_slopes(function, x.tensors, tolerance) for x in steered(given)
+                    )
+                    report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
+            with watching():  # since the layer's other mode may draw
+                report.findings = search.findings(self.forward, self.quick)
+        return report
 
 
 def check_trace(
@@ -185,7 +257,8 @@ def check_trace(
         parameter that gets no gradient.
 
     Raises:
-        TraceMismatch: At the first difference, with its line, its likely cause and a remedy.
+        TraceMismatch: At the first difference, with its line, its likely cause and a remedy. It
+            lists the findings too.
 
     >>> report = paddle.check_trace(nn.Linear(3, 2), [paddle.randn([4, 3])], quick=True)
     >>> "passed" in report.summary
@@ -193,38 +266,9 @@ def check_trace(
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
     program, passes = _program_and_passes(program, build_strategy, quick)
-    with (
-        checking(),
-        changed(steering, "branches", ()),
-        changed(steering, "most_iterations", None),
-        checking_own_ops(tolerance, quick) as own_ops,
-    ):
+    with checking():
         function = FlatFunction(layer_or_function, inputs, kwargs, check_inputs, ranges, program)
-        given = [Sample(GIVEN, function.tensors)]
-        given += [Sample(f"check_inputs[{i}]", x) for i, x in enumerate(function.other_sets)]
-        search = Search(function, function.tensors, layer_or_function)
-        with refusing_draws() as watch:
-            subject, axes = _subject_of(layer_or_function, function, given, program, watch, search)
-            samples = given + (
-                _fresh_samples(function, subject, axes, quick) if fresh_inputs else []
-            )
-            if subject.trace is None or not subject.trace.observer.calls_backward:
-                report = compare_on(samples, function, subject, search, passes, tolerance, quick)
-            elif numeric:
-                raise ValueError("check_trace: numeric=True is for a loss, not a whole step")
-            else:
-                check = StepCheck(function, axes, function.are_stopped, tolerance, quick=quick)
-                report = check.run(samples, passes)
-                if obstacle := function.obstacle_to_compiling():
-                    report.notes.append(f"to_static would run this step eagerly, as {obstacle}")
-        report.notes += seeding_notes(watch)
-        with watching(most_calls=1):  # since code with a fixed seed moves its generators
-            report.notes += own_ops.compare()
-            if numeric:
-                counts = [
-                    compare_with_slopes(function, x.tensors, tolerance) for x in steered(given)
-                ]
-                report.summary += f"; finite differences agree for {counted(max(counts), 'tensor')}"
-        with watching():  # since the layer's other mode may draw
-            report.findings = search.findings(subject.forward, quick)
-    return report
+        check = _TraceCheck(
+            layer_or_function, function, program, passes, tolerance, quick, fresh_inputs, numeric
+        )
+        return sparing_inputs(function, check.run)

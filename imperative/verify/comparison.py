@@ -1,15 +1,20 @@
 """One program against the eager code, on one set of inputs."""
 
 import itertools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from imperative.core.errors import Location
+from imperative.core.symbolic_sizes import hints
 from imperative.core.views import Detach, ViewOp
 from imperative.ir.block_builder import carries_size
 from imperative.ir.program import Operation, Program, Value
-from imperative.ops.manipulation import Copy
+from imperative.ops.indexing import PlaceSlice
+from imperative.ops.interpolate import Resample, Resample2d
+from imperative.ops.manipulation import Broadcast, Copy
+from imperative.ops.reduction import SumTo
 from imperative.verify.causes import backward_cause, forward_cause, mode_cause
 from imperative.verify.eager import SnapshotRun
 from imperative.verify.report import Tolerance, TraceMismatch
@@ -29,6 +34,21 @@ class _Match(NamedTuple):
     position: int  # in the eager run
     eager: Operation
     static: Operation
+
+
+def _is_idle(operation: Operation, real: Callable[[Any], Any] = hints) -> bool:
+    """Functions leave these ops out where they know that the shape is right as it is, and with an
+    open size they do not know. `real` gives the value of a size in this run."""
+    if operation.op not in (Broadcast, PlaceSlice, Resample, Resample2d, SumTo):
+        return False
+    old, new = operation.reads()[0].spec.shape, operation.outputs[0].spec.shape
+    return list(map(real, old)) == list(map(real, new))
+
+
+def _calls(ops: Iterable[Operation]) -> list[list[Operation]]:
+    """Neighbours that come from one function, on one line."""
+    groups = itertools.groupby(ops, lambda op: (op.function, op.location, op.layer))
+    return [list(group) for _, group in groups]
 
 
 def _is_compared(operation: Operation) -> bool:
@@ -140,6 +160,24 @@ class Comparison:
             cause = mode_cause(query)
         return self._mismatch(f"eager and static {what}.", operation, **fields, **cause._asdict())
 
+    def _detours(self, eager_ops: list[Operation], static_ops: list[Operation]) -> set[Operation]:
+        """With an open size, a built-in function may take other ops to the same result."""
+        found: set[Operation] = set()
+        if not self._subject.forward.definers:
+            return found
+        for mine, theirs in zip(_calls(eager_ops), _calls(static_ops), strict=False):
+            if mine[0].function != theirs[0].function:
+                break
+            if not mine[0].function or [op.op for op in mine] == [op.op for op in theirs]:
+                continue
+            value, twin = mine[-1].outputs[0], theirs[-1].outputs[0]
+            ends = self._eager.values.get(value), self._static.values.get(twin)
+            if ends[0] is None or ends[1] is None or self._difference(twin.name, ends[0], ends[1]):
+                break
+            found.update(mine, theirs)
+            self._twins[value] = twin
+        return found
+
     def _compare_ops(self) -> None:
         eager_ops, ran = self._eager.program.ops, dict(self._static.steps)
         static_ops = self._static.program.ops[: len(self._subject.forward.ops)]
@@ -148,10 +186,16 @@ class Comparison:
             pairs = zip(static_ops, trace.program.ops, strict=True)
             inner = trace.observer.grad_ops
             static_ops = [op for op, own in pairs if own not in inner or op not in ran]
-        skipped = self._eager.observer.grad_ops if trace else ()
+        skipped = {*(self._eager.observer.grad_ops if trace else ()), *filter(_is_idle, eager_ops)}
+        idle = {op for op in ran if _is_idle(op, self._static.sizes.of)}
+        numbered_ops = [
+            (i, op) for i, op in enumerate(eager_ops) if _is_compared(op) and op not in skipped
+        ]
+        static_ops = [op for op in static_ops if _is_compared(op) and op not in idle]
+        detours = self._detours([op for _, op in numbered_ops], static_ops)
         for numbered, theirs in itertools.zip_longest(
-            [(i, op) for i, op in enumerate(eager_ops) if _is_compared(op) and op not in skipped],
-            filter(_is_compared, static_ops),
+            [(i, op) for i, op in numbered_ops if op not in detours],
+            [op for op in static_ops if op not in detours],
         ):
             position, mine = numbered or (len(eager_ops), None)
             self._reached = position
@@ -185,7 +229,7 @@ class Comparison:
         by_tensor = {x: value for value, x in theirs.state.items()}
         twins |= {value: by_tensor[x] for value, x in mine.state.items() if x in by_tensor}
         for operation in mine.ops:
-            if operation.op in _PLUMBING and operation.inputs[0] in twins:
+            if (operation.op in _PLUMBING or _is_idle(operation)) and operation.inputs[0] in twins:
                 twins[operation.outputs[0]] = twins[operation.reads()[0]]
 
     def _shared_sources(self) -> list[Value]:

@@ -13,7 +13,7 @@ from imperative.autograd.engine import BackwardPass
 from imperative.comm.world import alone
 from imperative.core.dtypes import is_complex, is_inexact, widest
 from imperative.core.grad_node import Node
-from imperative.core.modes import building, enable_grad, modes
+from imperative.core.modes import building, changed, enable_grad, modes
 from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor, dtype_of, size_of, wrap
 from imperative.core.trees import leaves
@@ -21,7 +21,8 @@ from imperative.ir.program import Operation, Program, Value
 from imperative.jit.observer import Observer
 from imperative.ops import random
 from imperative.ops.creation import to_tensor
-from imperative.verify.arguments import input_name
+from imperative.verify.arguments import FlatFunction, input_name
+from imperative.verify.report import Report
 from imperative.verify.samples import Axes, is_float
 from imperative.verify.snapshots import Snapshot, Snapshotter
 
@@ -143,6 +144,7 @@ class EagerRun:
         *,
         axes: Axes | None = None,
         with_gradients: bool = True,
+        notes_writes: bool = False,
     ) -> None:
         observer = self.observer = observer or plain_observer()
         self.program = observer.program
@@ -159,6 +161,7 @@ class EagerRun:
                     self.outputs = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
                     self.others = [x for x in leaves(result) if not isinstance(x, Tensor)]
                     self.output_values = [observer.value_of(x) for x in self.outputs]
+                self.forward_writes = observer.forward_writes() if notes_writes else {}
                 written: Any = self.program.updates
                 if observer.calls_backward and not observer.is_eager:  # `StepCheck` runs it again
                     release_gradients(self.program)
@@ -200,6 +203,31 @@ class EagerRun:
         """None for the ops that only a program has, which carry writes between views."""
         seen = self.observer.seen.get(value)
         return self.sources.get(value) if seen is None else wrap(seen.array)
+
+
+def sparing_inputs(function: FlatFunction, check: Callable[[], Report]) -> Report:
+    """A check also differentiates inputs that training does not, such as a kernel's coordinates.
+    If an op has no rule for one of those, check again without its gradient."""
+
+    def lacks_rule(position: int) -> bool:
+        with changed(function, "detached", stopped - {position}):
+            try:
+                EagerRun(function, function.tensors)
+            except NotImplementedError:
+                return True
+        return False
+
+    stopped = {i for i, x in enumerate(function.tensors) if function.are_stopped[i] and is_float(x)}
+    try:
+        return check()
+    except NotImplementedError:
+        function.detached = set(filter(lacks_rule, stopped))
+        if not function.detached:
+            raise
+    report = check()
+    names = ", ".join(function.names[i] for i in sorted(function.detached))
+    report.notes.append(f"not checked: the gradient of {names}, for which an op has no rule")
+    return report
 
 
 class SnapshotObserver(Observer):

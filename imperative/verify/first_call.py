@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from imperative.core.modes import no_grad
-from imperative.core.tensor import Tensor
+from imperative.core.tensor import Tensor, is_statistic
 from imperative.jit.draws import DrawWatch, watching
 from imperative.jit.observer import Observer
 from imperative.ops.random import random_state
@@ -45,11 +45,6 @@ def seeding_notes(watch: DrawWatch) -> list[str]:
     ]
 
 
-def _written(run: EagerRun) -> dict[Tensor, Tensor]:
-    state = run.program.state
-    return {state[value]: new for value, new in run.stored.items() if value in state}
-
-
 def settled_run(
     function: Callable[..., Any],
     inputs: Sequence[Tensor],
@@ -61,14 +56,19 @@ def settled_run(
 
     Code may build a table or initialise a weight in its first call, and remember that in Python.
     What only the first call did to tensors is then kept, since no later call would do it again.
+    In a step, that is what it did before its backward pass, as an optimizer may well skip a call.
     """
 
     def run() -> EagerRun:
-        return EagerRun(function, inputs, new_observer(), axes=axes, with_gradients=False)
+        return EagerRun(
+            function, inputs, new_observer(), axes=axes, with_gradients=False, notes_writes=True
+        )
 
     first = run()
+    written = {x: write for x, write in first.forward_writes.items() if x is not random_state()}
     # A step's own check calls it again, and compares nothing with this run.
-    if not watch.may_have_set_up or (first.observer.calls_backward and not first.observer.replaced):
+    is_plain_step = first.observer.calls_backward and not first.observer.replaced
+    if not watch.may_have_set_up or (is_plain_step and all(map(is_statistic, written))):
         return first
     made = first.observer.first_buffers
     for (layer, name), x in made.items():
@@ -77,13 +77,10 @@ def settled_run(
     for layer, name, *_ in second.observer.replaced:
         if (layer, name) in made:  # every call sets it, so it goes back to what it was
             layer._buffers[name] = None
-    refuse_draws(watch)
-    # A step may well update its weights in one call and not in the next.
-    always = {*_written(second), random_state()}
-    once = {x: new for x, new in _written(first).items() if x not in always}
-    if not once or first.observer.calls_backward:
-        return second
+    again = second.forward_writes
+    once = [x for x in written if x not in again or written[x].lines - again[x].lines]
     with no_grad():
-        for x, new in once.items():
-            x.set_value(new)
-    return run()
+        for x in once:
+            x.set_value(written[x].values)
+    refuse_draws(watch)
+    return run() if once else second

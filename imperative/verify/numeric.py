@@ -14,9 +14,9 @@ from imperative.jit.observer import Observer
 from imperative.ops.batch_norm import BatchNormOwnMoments
 from imperative.ops.complex import conj
 from imperative.ops.creation import to_tensor
-from imperative.verify.arguments import FlatFunction, ranges_of
+from imperative.verify.arguments import FlatFunction, detached_of, ranges_of
 from imperative.verify.causes import cuts
-from imperative.verify.eager import EagerRun, checking, lend, random_like, widened
+from imperative.verify.eager import EagerRun, checking, lend, random_like, sparing_inputs, widened
 from imperative.verify.first_call import refusing_draws, settled_run
 from imperative.verify.float64 import refuse_float64_faults
 from imperative.verify.own_ops import checking_own_ops
@@ -166,7 +166,7 @@ def _compare_in_float64(
                 fix="check_trace finds the line",
             )
         # Not those that each call makes anew, such as the results of a `grad` within it.
-        lasting = set(tensors.values())
+        lasting = set(tensors.values()) - {own[i] for i in detached_of(function)}
         checked = [v for v, x in slopes.tensors.items() if x in lasting and slopes.has_terms()]
         # A new graph that starts at a detached result, as in a gradient penalty, is cut on purpose.
         _, cut_off = slopes.run.program.slice_for(slopes.run.observer.new_leaves)
@@ -231,14 +231,20 @@ def gradcheck(
     gradient check passed: finite differences agree for 2 tensors
     """
     tolerance = Tolerance(number(rtol, "rtol", low=0), number(atol, "atol", low=0))
-    with checking(), checking_own_ops(tolerance) as own_ops, refusing_draws(_WATCHED) as watch:
+    with checking():
         function = FlatFunction(layer_or_function, inputs, kwargs, ranges=ranges)
+        return sparing_inputs(function, lambda: _gradcheck(function, tolerance))
+
+
+def _gradcheck(function: FlatFunction, tolerance: Tolerance) -> Report:
+    with checking_own_ops(tolerance) as own_ops, refusing_draws(_WATCHED) as watch:
         settled_run(function, function.tensors, watch)
         notes = own_ops.compare()
         count = compare_with_slopes(function, function.tensors, tolerance)
     if not count:
         raise ValueError(
             "gradcheck: nothing to check; it needs a float input and a finite float output"
+            + ", and an op has no gradient rule for these inputs" * bool(function.detached)
         )
     summary = f"gradient check passed: finite differences agree for {counted(count, 'tensor')}"
     return Report(summary, notes=notes)

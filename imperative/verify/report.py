@@ -14,7 +14,10 @@ from imperative.core.tensor import Tensor, spec_of
 
 
 class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than a fault
-    """Two ways of computing the same thing disagree. `file` and `line` say where that starts."""
+    """Two ways of computing the same thing disagree. `file` and `line` say where that starts.
+
+    If `check_trace` raised it, `findings` has what a report would have had, and the message too.
+    """
 
     def __init__(self, headline: str, location: Location | None = None, **fields: str) -> None:
         self.file = location.file if location else None
@@ -22,6 +25,10 @@ class TraceMismatch(AssertionError):  # noqa: N818 - it is a finding rather than
         fields = {"from": location.quoted() if location else "", **fields}
         rows = [f"  {label:<7} {text}" for label, text in fields.items() if text]
         super().__init__("\n".join([headline, *rows]))
+        self.findings: list[Any] = []
+
+    def __str__(self) -> str:
+        return "\n".join([super().__str__(), *(f"  finding {each}" for each in self.findings)])
 
 
 @dataclass

@@ -124,7 +124,7 @@ class StepCheck:
             raise TraceMismatch(
                 "the step runs eagerly, but not compiled.",
                 raising_location(error),
-                value=str(error),
+                value=str(error).replace(", or pass full_graph=False", ""),  # not ours to offer
             ) from error
         self._notes |= {str(each.message): None for each in caught}
         trace = compiled._latest  # noqa: SLF001

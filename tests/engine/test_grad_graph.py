@@ -269,3 +269,15 @@ def test_grad_fn():
     assert [node.name() for node in product.next_functions] == ["exp", "leaf"]
     assert repr(product) == f"<gradient of multiply, from {line_of(test_grad_fn, 2)}>"
     assert x.grad_fn is x.detach().exp().grad_fn is None
+
+
+@pytest.mark.parametrize(
+    ("weights", "norms"), [(None, ["1.41", "10", "1"]), (2.0, ["pending"] * 3)]
+)
+def test_backward_on_the_same_outputs_fills_in_the_norms(weights, norms):
+    x = paddle.to_tensor([3.0, 4.0], stop_gradient=False)
+    loss = x.square().sum()
+    graph = paddle.grad_graph(loss, [x])
+    loss.backward(weights and paddle.to_tensor(weights))
+    assert [line.split()[-1] for line in str(graph).splitlines()[1:-1]] == norms
+    assert x.grad.tolist() == [6 * (weights or 1), 8 * (weights or 1)]

@@ -234,7 +234,7 @@ def test_a_py_layer_a_hook_and_writes_through_views():
 
     compare(step)
     spec = [static.InputSpec([None, 6]), static.InputSpec([None], "int64")]
-    compare(step, batch=lambda i: rows(i, 3 + i % 2), spec=spec, traces=2)
+    compare(step, batch=lambda i: rows(i, 3 + i % 2), spec=spec)
 
 
 def test_under_fluids_guard():

@@ -198,7 +198,7 @@ def not_finite(probe: Probe, tree: LayerTree) -> Iterator[Finding]:
     if not (tensors and suspects) or _may_overflow(probe):
         return
     # Several ops may add to the spoiled gradient, and one that only passes its own on is innocent.
-    passing = "add", "subtract", "reduce_sum", "reduce_mean"
+    passing = "add", "subtract", "reduce_sum", "reduce_mean", "select"
     culprit = max(reversed(suspects), key=lambda x: not (x.op.moves_data or x.type in passing))
     yield Finding(
         "NaN or infinite gradient",

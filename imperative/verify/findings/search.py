@@ -105,9 +105,11 @@ class Search:
     def _layers(self) -> list[Layer]:
         return [x for _, x in variables_of(self._code) if isinstance(x, Layer)]
 
-    def _has_layers(self, program: Program) -> bool:
+    def _has_layers(self, program: Program | None) -> bool:
+        """Without a program, there is no telling."""
         return (
-            isinstance(self._code, Layer)
+            program is None
+            or isinstance(self._code, Layer)
             or any(isinstance(x, Parameter) for x in program.state.values())
             or any(each.layer for each in program.ops)
         )
@@ -131,7 +133,7 @@ class Search:
         self._shared = Probe(self._layers(), snapshot)
         return self._shared
 
-    def findings(self, program: Program, quick: bool) -> list[Finding]:
+    def findings(self, program: Program | None, quick: bool) -> list[Finding]:
         """Code whose `program` shows no layer or parameter is not searched."""
         return merged(self._findings(quick)) if self._has_layers(program) else []
 
