@@ -11,7 +11,7 @@ import linecache
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -125,14 +125,20 @@ def is_users(module: str) -> bool:
     return module.partition(".")[0] not in _NOT_THE_USERS or module == "imperative.cli.demo"
 
 
-def _users_lines(frames: Iterable[tuple[FrameType, int]]) -> Iterator[Location]:
-    for frame, line in frames:
-        if is_users(frame.f_globals.get("__name__", "")):
-            yield Location(frame.f_code.co_filename, line, frame.f_code.co_qualname)
+def _is_in_users_code(frame: FrameType) -> bool:
+    return is_users(frame.f_globals.get("__name__", ""))
+
+
+def _location(frame: FrameType, line: int) -> Location:
+    return Location(frame.f_code.co_filename, line, frame.f_code.co_qualname)
 
 
 def user_location() -> Location | None:
-    return next(_users_lines(traceback.walk_stack(sys._getframe(1))), None)
+    """A trace asks for each op, and `traceback.walk_stack` would work out every frame's line."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not _is_in_users_code(frame):
+        frame = frame.f_back
+    return frame and _location(frame, frame.f_lineno)
 
 
 def is_called_by_user(*helpers: str) -> bool:
@@ -144,4 +150,5 @@ def is_called_by_user(*helpers: str) -> bool:
 
 def raising_location(error: BaseException) -> Location | None:
     """The last line of the user's code that an error passed through."""
-    return [None, *_users_lines(traceback.walk_tb(error.__traceback__))][-1]
+    lines = [each for each in traceback.walk_tb(error.__traceback__) if _is_in_users_code(each[0])]
+    return _location(*lines[-1]) if lines else None

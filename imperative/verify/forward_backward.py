@@ -156,8 +156,8 @@ class _Check:
             return
         plain, self._record = self._compare(sample, eager), record
         del eager
-        advance(f"the passes on {sample.label}")
         if self._passes:
+            advance(f"the passes on {sample.label}")
             self._check_passes(sample, plain, is_first)
         if is_first and not self._quick:
             advance("the compiled graph")
@@ -177,8 +177,8 @@ class _Check:
         )
 
     def run(self, samples: Sequence[Sample]) -> Report:
-        count = 0
-        with progress(3 * len(samples) + (not self._quick)) as advance:
+        count, stages = 0, 3 if self._passes else 2
+        with progress(stages * len(samples) + (not self._quick)) as advance:
             for sample in steered(samples, self._failures):
                 self._check(sample, sample is samples[0], advance)
                 count += 1
