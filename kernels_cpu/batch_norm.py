@@ -11,12 +11,12 @@ import numpy as np
 
 from kernels_cpu import batch_norm_planes as planes
 from kernels_cpu.copying import copy_into
-from kernels_cpu.formula import Formula
+from kernels_cpu.formula import SMALL, Formula, interpret
 from kernels_cpu.generated import with_formula
 from kernels_cpu.layout import channels_last, elements, empty, flat
 from kernels_cpu.normalization_planes import is_planar
 from kernels_cpu.reduction import SPARE, add_to, block_rows, in_next_block, zero_totals
-from kernels_cpu.registry import implements
+from kernels_cpu.registry import implements, kernels
 from kernels_cpu.runtime import pool, threads
 from kernels_cpu.runtime.kernel import (
     Array,
@@ -358,6 +358,12 @@ def _matrix(x: Array | None, dtype: np.dtype[Any]) -> Array:
     return np.empty(0, dtype) if x is None else elements(x, channels_last(x.ndim))
 
 
+def _is_interpreted(formula: Formula, x: Array) -> bool:
+    """A program that was fused for a large batch may get a small one. Unfused ops then go through
+    NumPy, which rounds otherwise, so the formula must too."""
+    return x.size < SMALL and not formula.compiles_small
+
+
 @implements("batch_norm")
 def batch_norm(
     x: Array,
@@ -373,6 +379,9 @@ def batch_norm(
 ) -> Array:
     """Then it adds `residual`, and applies a ReLU or another `activation`."""
     vectors = mean, variance, weight, bias
+    if activation and _is_interpreted(activation, x):
+        out = batch_norm(x, *vectors, residual, epsilon=epsilon, relu=relu)
+        return interpret(activation, kernels, [out])[0]  # type: ignore[no-any-return]
     if is_planar(x):
         return planes.normalize(x, vectors, epsilon, relu, residual, activation)
     out, parts = empty(x.shape, x.dtype, channels_last(x.ndim)), threads.parts_for(2 * x.size)
@@ -424,6 +433,10 @@ def fused_batch_norm_grads(
     is by default a ReLU's.
     """
     vectors, gate = others[:4], others[4]
+    if formula and _is_interpreted(formula, x):
+        gate = batch_norm(x, *vectors, epsilon=epsilon, relu=False) if gate is None else gate
+        (before,) = interpret(formula, kernels, [gate, dout])
+        return *_parameter_grads(before, x, vectors, epsilon, False), before
     if is_planar(x):
         before = planes.activation_grad(dout, x, vectors, epsilon, gate, formula)
         return *planes.parameter_grads(before, x, vectors, epsilon, False), before

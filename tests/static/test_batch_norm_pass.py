@@ -103,3 +103,12 @@ def test_a_traced_block_has_the_eager_gradients():
     got, want = (paddle.grad(each(x), [x, *layer.parameters()[:2]]) for each in (traced, block))
     for one, other in zip(got, want, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("activation", [nn.Silu, nn.Tanh, nn.Sigmoid])
+def test_a_small_batch_keeps_its_bits_in_a_trace_of_a_large_one(activation):
+    model = nn.Sequential(nn.Conv2D(19, 19, 1), nn.BatchNorm2D(19), activation())
+    large, small = normal(*SHAPE), normal(1, *SHAPE[1:])
+    report = paddle.check_trace(model, [large], check_inputs=[[small]], fresh_inputs=False)
+    assert "passed" in report.summary

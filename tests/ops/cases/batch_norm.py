@@ -60,9 +60,8 @@ def fused(name, shape, training, relu=False, activation=None):
 
 def fused_grads(dout, x, mean, variance, gate):
     inputs = dout, x, mean, variance, None, None, gate
-    return apply_all(
-        FusedBatchNormGrads, inputs, {"epsilon": 0.01, "formula": single("multiply", 2)}
-    )
+    formula = single("multiply", 2)._replace(compiles_small=True)
+    return apply_all(FusedBatchNormGrads, inputs, {"epsilon": 0.01, "formula": formula})
 
 
 def fused_grads_reference(dout, x, mean, variance, gate):
