@@ -16,7 +16,7 @@ from imperative.core.op import Call, Op
 from imperative.core.storage import Storage
 from imperative.core.tensor import Tensor, wrap
 from imperative.ir.program import BACKWARD, Operation, Value
-from imperative.ir.tracer import GraphBreak, Tracer
+from imperative.ir.tracer import MAKES_STATE, GraphBreak, Tracer
 from imperative.jit import draws
 from imperative.ops.random import Draw
 
@@ -166,7 +166,10 @@ class Observer(Tracer):
             self.new_leaves.append(self.value_of(tensor))
 
     def learning_rate(self, optimizer: Any, rate: Callable[[], Tensor]) -> Tensor:
-        self._end_forward()  # it is a training step, wherever its gradients come from
+        """An update makes the code a training step, wherever its gradients come from, unless the
+        code made the optimizer itself, as an inner loop does."""
+        if all(each.what != MAKES_STATE for each in self.graph_breaks):
+            self._end_forward()
         return rate()
 
     def on_schedule(self, owner: object, call: Any, changes: bool) -> Any:

@@ -209,6 +209,7 @@ class _TraceCheck:
                     report.summary += f"; finite differences agree for {counted(count, 'tensor')}"
             with watching():  # since the layer's other mode may draw
                 report.findings = search.findings(self.forward, self.quick)
+            report.notes += search.notes
         return report
 
 

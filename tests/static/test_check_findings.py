@@ -394,3 +394,13 @@ def test_the_full_check_prints_findings_under_its_summary():
     summary, headline, cause, origin, fix = str(report).splitlines()
     assert summary == report.summary and headline == "  finding no gradient: Net.first"
     assert "detach()" in cause and "test_check_findings.py" in origin and "fix" in fix
+
+
+def test_a_search_that_cannot_run_says_so(monkeypatch):
+    def fail(probe, *_):
+        probe.error = MemoryError("full")
+        return probe
+
+    monkeypatch.setattr("imperative.verify.findings.probe.Probe.run", fail)
+    report = paddle.check_trace(nn.Linear(8, 2).forward, [paddle.randn([6, 8])], quick=True)
+    assert report.notes == ["no search for mistakes, as its call raised MemoryError('full')"]

@@ -93,6 +93,7 @@ class Search:
         self._function, self._inputs, self._code = function, inputs, code
         self._can_share = True
         self._shared: Probe | None = None
+        self.notes: list[str] = []
         method = getattr(code, "dygraph_function", code)
         if (
             inspect.ismethod(method)
@@ -144,6 +145,7 @@ class Search:
         shared, variables = self._shared, list(variables_of(self._code))
         probe = shared if shared and _is_like_own_run(shared) else self._probe()
         if probe.error is not None:
+            self.notes.append(f"no search for mistakes, as its call raised {probe.error!r}")
             return
         tree, is_typical = LayerTree(probe, variables), _is_typical(probe, self._inputs)
         yield from unregistered(probe, tree)
