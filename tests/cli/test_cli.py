@@ -45,6 +45,7 @@ def test_run_takes_a_folder_and_names_a_missing_script(tmp_path):
     assert "absent.py" in python(*RUN, "absent.py", status=2).stderr
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_paddle_is_this_package_in_every_process(tmp_path):
     script(tmp_path, "raise ImportError('the real Paddle')", "site/paddle/__init__.py")

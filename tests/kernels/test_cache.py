@@ -117,6 +117,7 @@ def copy(warm, tmp_path):
     return shutil.copytree(warm, tmp_path / "copy")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "old", "new", "changed"),

@@ -84,6 +84,7 @@ def test_another_head_or_another_network(folder):
         resnet50(folder)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_example(folder, tmp_path):
     for i in range(12):

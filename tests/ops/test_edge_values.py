@@ -173,6 +173,7 @@ def test_value_and_gradient(function, x, value, gradient, arriving, dtype, devic
     check(function, x, value, gradient, arriving, dtype)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(COLUMNS, ELEMENTWISE)
 def test_in_the_kernels_for_large_tensors(function, x, value, gradient, arriving):
     columns = x, value, gradient, np.broadcast_to(arriving, len(x))

@@ -336,6 +336,7 @@ def test_a_pass_that_corrupts_a_buffer():
     assert caught.value.line == marked_line(residual)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_pass_that_rounds_must_say_so_and_must_only_round():
     def swapping(factor):

@@ -61,6 +61,7 @@ def test_a_sound_layer_passes(mode):
         assert "finite differences agree" in paddle.check_trace(model, [x], numeric=True).summary
 
 
+@pytest.mark.exhaustive
 @every_mode
 def test_a_step_with_a_scaler_passes_and_is_undone(mode):
     optimizer, x, block = converted(mode, model := Net(), paddle.randn([4, 3, 5, 5]))
