@@ -33,12 +33,14 @@ def test_on_the_cpu(name, run_as_paddle):
     run_as_paddle(HARD_CASES)[name]()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ISOLATED)
 def test_in_a_process_of_its_own(name):
     assert "1 passed" in python(*RUN, HARD_CASES, name).stdout
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("name", cases_in(EARLY_SPELLINGS))
 def test_early_spellings(name):

@@ -188,7 +188,7 @@ def test_a_containers_memory_limit(tmp_path, monkeypatch):
     ("kind", "count"),
     [
         ("files", 300),
-        ("paddle_models", 12),
+        pytest.param("paddle_models", 12, marks=pytest.mark.exhaustive),
         pytest.param("paddle_models", 100, marks=pytest.mark.exhaustive),
         pytest.param("forged_for_paddle", 80, marks=pytest.mark.exhaustive),
         pytest.param("arguments", 2, marks=pytest.mark.exhaustive),

@@ -131,11 +131,9 @@ def test_kernels_build_cleanly(tmp_path):
     assert list(itertools.chain(*found)) == []
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("side", [tiled_gemm.SMALL, tiled_gemm.LARGE])
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(x, marks=[pytest.mark.exhaustive] * (x != "convolution")) for x in PRODUCTS],
-)
+@pytest.mark.parametrize("name", PRODUCTS)
 def test_products_build_cleanly_and_mostly_multiply(name, side, tmp_path):
     for build in builds(
         tiled_gemm._gemm(side, *PRODUCTS[name]), (FLOAT32,) * 4, CAPABILITIES, tmp_path
