@@ -11,7 +11,7 @@ import numpy as np
 
 from kernels_cpu import batch_norm_planes as planes
 from kernels_cpu.copying import copy_into
-from kernels_cpu.formula import SMALL, Formula, interpret
+from kernels_cpu.formula import Formula, interpret, is_interpreted
 from kernels_cpu.generated import with_formula
 from kernels_cpu.layout import channels_last, elements, empty, flat
 from kernels_cpu.normalization_planes import is_planar
@@ -358,12 +358,6 @@ def _matrix(x: Array | None, dtype: np.dtype[Any]) -> Array:
     return np.empty(0, dtype) if x is None else elements(x, channels_last(x.ndim))
 
 
-def _is_interpreted(formula: Formula, x: Array) -> bool:
-    """A program that was fused for a large batch may get a small one. Unfused ops then go through
-    NumPy, which rounds otherwise, so the formula must too."""
-    return x.size < SMALL and not formula.compiles_small
-
-
 @implements("batch_norm")
 def batch_norm(
     x: Array,
@@ -379,7 +373,7 @@ def batch_norm(
 ) -> Array:
     """Then it adds `residual`, and applies a ReLU or another `activation`."""
     vectors = mean, variance, weight, bias
-    if activation and _is_interpreted(activation, x):
+    if activation and is_interpreted(activation, x.size):  # fused for a larger batch
         out = batch_norm(x, *vectors, residual, epsilon=epsilon, relu=relu)
         return interpret(activation, kernels, [out])[0]  # type: ignore[no-any-return]
     if is_planar(x):
@@ -433,7 +427,7 @@ def fused_batch_norm_grads(
     is by default a ReLU's.
     """
     vectors, gate = others[:4], others[4]
-    if formula and _is_interpreted(formula, x):
+    if formula and is_interpreted(formula, x.size):
         gate = batch_norm(x, *vectors, epsilon=epsilon, relu=False) if gate is None else gate
         (before,) = interpret(formula, kernels, [gate, dout])
         return *_parameter_grads(before, x, vectors, epsilon, False), before

@@ -113,6 +113,11 @@ def single(kernel: str, inputs: int, **attributes: Any) -> Formula:
     return Formula(kernel, inputs, (step,), (inputs,))
 
 
+def is_interpreted(formula: Formula, size: int) -> bool:
+    """On few elements it runs as its unfused ops do, through NumPy, and so rounds as they do."""
+    return size < SMALL and not formula.compiles_small
+
+
 def interpret(formula: Formula, kernels: Any, arrays: Sequence[Any]) -> tuple[Any, ...]:
     """With a kernel for each step."""
     values = list(arrays)

@@ -344,7 +344,7 @@ def evaluate(kernel: str, *arrays: Array, **attributes: Any) -> Array:
 @implements("fused")
 def fused(*arrays: Array, formula: Formula) -> tuple[Array, ...]:
     found = analysed(formula, *[(x.shape, x.dtype) for x in arrays])
-    if (found.size < formulas.SMALL and not formula.compiles_small) or not found.is_regular:
+    if formulas.is_interpreted(formula, found.size) or not found.is_regular:
         return formulas.interpret(formula, kernels, arrays)
     return _launched(found, arrays)
 
