@@ -1,7 +1,6 @@
 """What a check costs, counted in calls and bytes, and what its short cuts must still catch."""
 
 import gc
-import inspect
 import itertools
 import sys
 import threading
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.helpers import normal
+from support.helpers import marked_line, normal
 from support.steps import Job, adam, bits, mlp, rows, usual
 
 import imperative as paddle
@@ -25,11 +24,6 @@ from imperative.verify.subject import Inspector
 from kernels_cpu.runtime.pool import POOL
 
 X = normal(300, 16)  # so large that a check keeps only checksums of the values
-
-
-def marked_line(code):
-    lines, first = inspect.getsourcelines(code)
-    return first + next(i for i, line in enumerate(lines) if "# here" in line)
 
 
 class Faulty(nn.Layer):

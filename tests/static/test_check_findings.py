@@ -11,11 +11,6 @@ from imperative import nn
 from imperative.nn.initializer import Constant, Normal
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    paddle.seed(0)
-
-
 def findings(code, *inputs):
     given = list(inputs) or [paddle.randn([6, 8])]
     return paddle.check_trace(code, given, quick=True, fresh_inputs=False).findings

@@ -11,11 +11,6 @@ from imperative.core.modes import modes
 from kernels_cpu.formula import SMALL
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    paddle.seed(0)
-
-
 def check_with_open_batch(code, *shapes, batches=(3, 1, 4)):
     first, *others = ([paddle.randn([n, *shape]) for shape in shapes] for n in batches)
     return paddle.check_trace(code, first, check_inputs=others, quick=True)

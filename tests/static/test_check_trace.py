@@ -1,10 +1,8 @@
 """Planted faults are caught at their line, and sound code raises no alarm."""
 
-import inspect
-
 import numpy as np
 import pytest
-from support.helpers import leaf, normal
+from support.helpers import leaf, marked_line, normal
 from support.networks import ResNet, small_resnet
 
 import imperative as paddle
@@ -13,11 +11,6 @@ from imperative import TraceMismatch, check_trace, gradcheck, nn, static
 from imperative.autograd import PyLayer
 
 X = normal(4, 3)
-
-
-def marked_line(code):
-    lines, first = inspect.getsourcelines(code)
-    return first + next(i for i, line in enumerate(lines) if "# here" in line)
 
 
 class Faulty(nn.Layer):

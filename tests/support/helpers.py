@@ -1,3 +1,4 @@
+import inspect
 import os
 import subprocess
 import sys
@@ -79,3 +80,9 @@ def script(folder, source, name="script.py"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(source))
     return path
+
+
+def marked_line(code):
+    """The number of the line in a function or class that is marked `# here`."""
+    lines, first = inspect.getsourcelines(code)
+    return first + next(i for i, line in enumerate(lines) if "# here" in line)
