@@ -6,6 +6,7 @@ cannot be planned by mistake.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
 
@@ -56,8 +57,15 @@ class Buffer:
     """Memory that gets its address when the plan runs."""
 
     def __init__(self, owner: Owner, size: int, is_new: bool) -> None:
-        self.owner, self.size = owner, size
+        self._owner = weakref.ref(owner)  # whose commands hold this
+        self.size = size
         self.is_new = is_new  # the plan allocates it, so it shares memory with nothing
+
+    @property
+    def owner(self) -> Owner:
+        if (owner := self._owner()) is None:
+            raise UnplannableError("it has kept a stand-in from another plan")
+        return owner
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:

@@ -11,6 +11,8 @@ from support.helpers import leaf, normal
 import imperative as paddle
 import imperative.nn.functional as F
 from imperative import nn
+from kernels_cpu.plans import CALLS_BEFORE_PLANNING
+from kernels_cpu.runtime.capture import forget_plans
 
 
 @pytest.fixture
@@ -157,10 +159,19 @@ def test_a_step_leaves_no_cycles(net):
         (slope,) = paddle.grad(loss_of(net, x), x, create_graph=True)
         slope.sum().backward()
 
-    step()
-    gc.collect()
-    step()
-    assert gc.collect() == 0
+    def steps():
+        """Before each call has a plan, while that is made, and afterwards."""
+        forget_plans()
+        for _ in range(CALLS_BEFORE_PLANNING + 2):
+            step()
+
+    steps()  # Numba leaves cycles when it compiles
+    gc.freeze()  # so that only what is made from here on counts
+    try:
+        steps()
+        assert gc.collect() == 0
+    finally:
+        gc.unfreeze()
 
 
 @pytest.mark.usefixtures("_no_cycle_collector")
