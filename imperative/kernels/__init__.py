@@ -11,5 +11,8 @@ __all__ = ["cpu", "gpu"]
 def __getattr__(name: str) -> _Any:
     """`gpu` is imported when it is first used, since it needs numba-cuda."""
     if name != "gpu":
-        raise AttributeError(f"{__name__} has no {name!r}; its tools are in `cpu` and `gpu`")
+        raise AttributeError(
+            f"{__name__} has no {name!r}; its tools are in `cpu` and `gpu`: see "
+            "docs/reference/kernels.md"
+        )
     return _import_module(f"{__name__}.gpu")

@@ -11,9 +11,9 @@ from support.helpers import ROOT
 
 import imperative as paddle
 
-# These give another reason, or other names. A kernel that holds `kernels.cpu` in a closure
-# is cached by all its contents, so that module cannot have a `__getattr__`.
-OTHERWISE = {"distributed.fleet", "kernels", "kernels.cpu", "kernels.gpu", "nn.loss", "tensor"}
+# These give other names. A kernel that holds `kernels.cpu` in a closure is cached by all its
+# contents, so that module cannot have a `__getattr__`.
+OTHERWISE = {"kernels.cpu", "kernels.gpu", "nn.loss", "tensor"}
 
 
 def page_in(error):

@@ -26,7 +26,10 @@ __all__ = [
     "worker_index",
     "worker_num",
 ]
-__getattr__ = _not_offered(__name__, lambda _: "Of fleet, only data parallelism is offered")
+__getattr__ = _not_offered(
+    __name__,
+    lambda _: "Of fleet, only data parallelism is offered: see docs/reference/distributed.fleet.md",
+)
 
 _fleet = Fleet()
 init, barrier_worker = _fleet.init, _fleet.barrier_worker
