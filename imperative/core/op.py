@@ -145,6 +145,11 @@ class Op:
         return function or getattr(attributes.get("formula"), "name", "").lstrip("_") or cls.kernel
 
     @classmethod
+    def printed_as(cls, function: str) -> str:
+        """Its name in a printed program, and the stem of its values' names."""
+        return cls.kernel
+
+    @classmethod
     def written_positions(cls, count: int) -> list[int]:
         """Which inputs the kernel changes in place, in a call with `count` of them."""
         return [cls.inputs.index(name) for name in cls.writes]

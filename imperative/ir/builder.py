@@ -285,9 +285,11 @@ class ProgramBuilder:
         needs_grad = any(x and has and x.needs_grad and not x.is_stopped for x, has in flows)
         given = [x for x in inputs if x]  # those with open sizes decide the dialect, if any have
         batches = [x for x in given if any(map(is_symbolic, x.spec.shape))] or given
+        function = self.origin.function if self.origin else function_of(note_call())
         outputs: tuple[Value, ...] = ()
         for i, spec in enumerate(call.outputs):
-            out = self.declare(program.fresh_name(op.kernel), spec, hints[i] if hints else None)
+            name = program.fresh_name(op.printed_as(function))
+            out = self.declare(name, spec, hints[i] if hints else None)
             out.dialect = out.dialect or next((x.dialect for x in batches if x.dialect), None)
             out.needs_grad = needs_grad and is_differentiable and i in call.carriers
             outputs += (out,)
@@ -301,8 +303,7 @@ class ProgramBuilder:
         operation = Operation(
             op, tuple(inputs), attributes, outputs, updated, self.role, is_differentiable, *where
         )
-        operation.function = self.origin.function if self.origin else function_of(note_call())
-        operation.built_as = operation.settings()
+        operation.function, operation.built_as = function, operation.settings()
         program.ops.append(operation)
         return operation
 

@@ -132,11 +132,12 @@ class Operation:
     def source(self) -> str:
         """Such as `model.py:31 Net.norm: layer_norm`, without a function that is the op itself."""
         place = " ".join(map(str, filter(None, [self.location, self.layer])))
-        return place if self.name == self.type else f"{place}: {self.name}".removeprefix(": ")
+        is_plain = self.name == self.op.printed_as(self.function)
+        return place if is_plain else f"{place}: {self.name}".removeprefix(": ")
 
     def culprit(self) -> str:
-        call = self.call_text().removeprefix(self.type)
-        return f"{self.name if self.role == FORWARD else self.type}{call}, from {self.location}"
+        printed, _, rest = self.call_text().partition("(")
+        return f"{self.name if self.role == FORWARD else printed}({rest}, from {self.location}"
 
     def call_text(self, attributes: dict[str, Any] | None = None) -> str:
         shown = substitute(attributes or self.attributes, _printable)
@@ -146,7 +147,7 @@ class Operation:
         ]
         if self.buffer is not None:
             arguments.append(f"{self.op.buffer}={self.buffer.name}")
-        return f"{self.type}({', '.join(arguments)})"
+        return f"{self.op.printed_as(self.function)}({', '.join(arguments)})"
 
     def __repr__(self) -> str:
         return f"{', '.join(map(repr, self.makes()))} = {self.call_text()}"

@@ -22,7 +22,15 @@ def _grouped(x: Tensor, groups: int) -> Tensor:
     return with_shape(x, (shape[0], groups, shape[1] // groups, math.prod(shape[2:])))
 
 
-class GroupNorm(Op):
+class _Norm(Op, abstract=True):
+    @classmethod
+    def printed_as(cls, function: str) -> str:
+        """Layer and instance norm run as this op, which their users have not asked for."""
+        is_other = function in ("layer_norm", "instance_norm")
+        return cls.kernel.replace("group_norm", function) if is_other else cls.kernel
+
+
+class GroupNorm(_Norm):
     """Over each group of channels, and all the axes after the channels."""
 
     outputs = "out", "mean", "inverse"
@@ -52,7 +60,7 @@ class GroupNorm(Op):
         return apply_all(GroupNormGrads, (dout, x, mean, inverse, weight), {})
 
 
-class GroupNormGrads(Op):
+class GroupNormGrads(_Norm):
     outputs = "x_grad", "weight_grad", "bias_grad"
 
     def infer(y: Spec, x: Spec, mean: Spec, inverse: Spec, weight: Spec | None) -> tuple[Spec, ...]:

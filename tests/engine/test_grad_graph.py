@@ -245,6 +245,22 @@ def test_an_op_has_the_name_that_was_called(name, capsys):
     assert program.ops[-1].name == name
 
 
+NORMS = {
+    "layer_norm": lambda: nn.LayerNorm(2),
+    "instance_norm": lambda: nn.InstanceNorm1D(2),
+    "group_norm": lambda: nn.GroupNorm(1, 2),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_program_prints_the_norm_that_was_called(name):
+    with static.program_guard(program := static.Program(), static.Program()):
+        static.append_backward(NORMS[name]()(static.data("x", [3, 2, 2])).sum())
+    assert re.findall(r"= (\w+_norm\w*)\(", str(program)) == [name, f"{name}_grads"]
+    assert ("group_norm" in str(program)) == (name == "group_norm")
+    assert "group_norm" in [each.type for each in program.ops]
+
+
 def test_errors_have_that_name_too(tmp_path):
     out = F.layer_norm(ones(2, 4), 4)
     with detect_anomaly(), pytest.raises(FloatingPointError) as caught:

@@ -39,7 +39,7 @@ EFFECTS = {
     "regularizer": (L2Decay(4), stepped, [-1]),
     "need_clip": (False, clipped_step, [0]),
 }
-# These matter only to ModelAverage and to model parallelism, which are not offered.
+# These matter only to fluid's ModelAverage, which has its own test, and to model parallelism.
 INERT = "do_model_average", "is_distributed"
 OF_PARAMETERS = names_in("nn.Parameter", "property") + names_in("nn.Parameter", "attribute")
 
