@@ -231,6 +231,8 @@ class DrawWatch:
         self.constant: dict[Location | None, Draw] = {}
         self.may_have_set_up = False  # the first call drew or stored something
         self._first: list[Draw] = []
+        # A first call that ends in one of these seems not to draw: an earlier call has left it.
+        self._starts: list[Any] = []
         self._found = {id(each): Draws(each) for each in (_PYTHONS, _NUMPYS)}
 
     def _on_found(self, guard: Draws) -> None:
@@ -246,9 +248,10 @@ class DrawWatch:
         finally:
             if self.calls == 1:
                 self._first, self.may_have_set_up = call.draws, bool(call.draws) or call.stores
+                self._starts = [_comparable(guard.then) for guard in self._found.values()]
                 self._advance()
             for draw in call.draws if self.calls > 1 else ():
-                if draw in self._first:
+                if draw in self._first or draw.state in self._starts:
                     self.constant[draw.location] = draw
                 else:
                     self.varying = self.varying or draw
@@ -256,7 +259,7 @@ class DrawWatch:
     def _advance(self) -> None:
         """Other code draws between calls too. Without that, a call that draws and then puts the
         state back would look as if it had a fixed seed."""
-        for guard in self._found.values() if self._first else ():
+        for guard in self._found.values():
             is_raw = isinstance(guard.holder, np.random.BitGenerator)
             guard.holder.random_raw() if is_raw else guard.holder.random()
 

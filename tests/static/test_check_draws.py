@@ -185,6 +185,19 @@ def test_a_fixed_seed_is_only_noted(draw):
     assert states(layer) == before
 
 
+@pytest.mark.parametrize("source", [random, np.random, random.Random(), np.random.RandomState()])
+def test_a_fixed_seed_is_only_noted_after_a_call_that_left_its_state(source):
+    def in_two_lines(_):
+        source.seed(0)
+        return source.random()
+
+    for draw in in_two_lines, lambda _: source.seed(0) or source.random():
+        layer = LayerDrop(draw)
+        layer(paddle.to_tensor(X))
+        (note,) = check_trace(layer, [X], quick=True).notes
+        assert "same random numbers" in note
+
+
 def test_a_debugger_goes_on_getting_its_events():
     def code(x):
         return x * 2
