@@ -172,6 +172,7 @@ def test_every_kind_of_image_is_warped_alike(applied, dtype, warp):
     np.testing.assert_array_equal(applied(warp, COLOURS.astype(dtype)), want, strict=True)
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_a_warp_blends_the_edge_with_the_fill_and_has_a_gradient(device):
     image = paddle.to_tensor([[[2.0, 4.0]]], stop_gradient=False)
     out = T.affine(image, 0, (0.5, 0), 1, 0, "bilinear", fill=10)

@@ -109,6 +109,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.exhaustive
 @slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_ranks_fault_ends_the_job(fault, tmp_path):
@@ -131,6 +132,7 @@ def test_after_ctrl_c_a_rank_has_time_to_save(tmp_path):
     assert paddle.load(tmp_path / "last.pdparams").keys() == {"weight", "bias"}
 
 
+@pytest.mark.exhaustive
 @slow
 def test_a_kill_during_a_save_leaves_the_last_checkpoint_whole(tmp_path):
     source = """
@@ -189,6 +191,7 @@ def test_a_rank_that_mpi_has_no_room_for_is_an_error(tmp_path):
     assert re.search("ALPS_APP_PE is 1, but MPICH .* finds 1 process", printed)
 
 
+@pytest.mark.exhaustive
 @slow
 def test_a_launcher_that_leaves_the_size_to_mpi(tmp_path):
     source = """

@@ -192,6 +192,7 @@ def test_an_optimizer_trains_a_complex_weight_as_two_real_ones(name):
     assert z.tolist() == pairs.as_complex().tolist() != start.tolist()
 
 
+@pytest.mark.exhaustive_if_emulated
 def test_a_model_trains_on_each_device_and_in_a_trace(device):
     x = paddle.to_tensor(RANDOM.standard_normal((2, 7)), "float32")
     eager = Filter()

@@ -102,6 +102,7 @@ def test_a_residual_may_be_overwritten_before_the_sum_is_read(monkeypatch):
     deferred_and_not(monkeypatch, use)
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("activation", [F.relu, nn.LeakyReLU(0.3)])
 def test_on_each_device(activation, device, monkeypatch):
     monkeypatch.setattr(dispatch, "SMALL", 0)

@@ -47,6 +47,7 @@ def test_a_read_only_install_and_home(tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_machine_with_no_openmp(tmp_path):
     """An empty library comes first on the path. The cache may be from a machine that had one."""
@@ -63,6 +64,7 @@ def test_omp_num_threads_of_one_starts_no_threads():
     assert python("-c", source, OMP_NUM_THREADS=1).stdout == "400000\n1\n"
 
 
+@pytest.mark.exhaustive
 def test_inference_from_several_threads(tmp_path):
     model, spec = small_resnet().eval(), [InputSpec([None, 3, None, None])]
     paddle.jit.save(model, tmp_path / "model", spec)

@@ -79,6 +79,7 @@ def compare(function, arrays, prepare=lambda x: x, rtol=2e-5):
         assert_close(own, expected, rtol, atol=rtol / 10)
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize(
     ("function", "shapes"),
     [

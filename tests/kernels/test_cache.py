@@ -143,6 +143,7 @@ def test_comments_docstrings_and_moved_lines_recompile_nothing(copy):
     assert run(copy, RUN_CPU) == (ON_CPU, set())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_file_edited_after_import_does_not_lend_its_key_to_the_old_code(copy):
     edit(copy / "kernels_cpu/probes.py", "share(6,", "share(8,")
@@ -317,6 +318,7 @@ def age(paths, days):
         os.utime(path, (time.time() - days * 86400,) * 2)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_run_that_compiles_prunes_only_our_entries_that_are_long_unused(copy):
     root = copy / "cache"

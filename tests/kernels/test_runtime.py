@@ -60,6 +60,7 @@ def test_an_unwritable_cache_warns_once(tmp_path):
     assert (result.stdout, result.stderr.count("Set IMPERATIVE_CACHE_DIR")) == ("400000\n", 1)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize("layer", ["default", "workqueue"])
 def test_python_threads_and_forked_children_get_the_same_bits(tmp_path, layer):

@@ -76,6 +76,7 @@ def test_a_new_optimizer_goes_on_from_saved_state(kind, tmp_path):
     assert_array_equal(layer.weight.numpy(), trained_eagerly(kind))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", ["Adam", *KINDS])
 def test_half_precision_weights_have_float32_state(kind):
     optimizer, step = trainer(kind, layer := linear().to(dtype="bfloat16"))

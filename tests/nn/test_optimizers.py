@@ -137,12 +137,14 @@ def after_steps(kind, weight, grads, rate=0.5, dtype=None, **settings):
     return x.tolist()
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_infinite_weight_stays_so(kind, device):
     """As a CRF keeps a barred transition."""
     assert after_steps(kind, [-math.inf], [[0.0]]) == [-math.inf]
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("kind", ["Adam", "RMSProp", "Adagrad", "Adadelta"])
 def test_no_gradient_and_no_epsilon_make_no_step(kind, device):
     idle, poisoned = after_steps(kind, [1.0, 1.0], [[0.0, math.nan]], epsilon=0)

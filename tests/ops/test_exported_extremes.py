@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from support.exporting import assert_same_as_eager, exported, extreme_integers
-from support.op_table import CASES
+from support.op_table import CASES, rows
 
 import imperative as paddle
 from imperative.core.trees import leaves
@@ -17,13 +17,6 @@ EXPORTED = [
 ]
 SMALL = [case for case in EXPORTED if sum(x.size for x in case.sample()) < 4000]
 SHORTER = "int32", "int16", "int8", "uint8"
-
-
-def rows(cases, usual):
-    marks = {True: (), False: pytest.mark.exhaustive}
-    ids = {case.id for case in usual}
-    params = [pytest.param(case, id=case.id, marks=marks[case.id in ids]) for case in cases]
-    return pytest.mark.parametrize("case", params)
 
 
 def scaled(factor):
@@ -188,7 +181,7 @@ REFUSALS = "needs opset|leaves open|as a plain number|Give every size that is fi
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:the ONNX model is right only while")
 @pytest.mark.parametrize("opset", [11, 13, 21])
-@rows(SMALL, usual=SMALL)
+@rows(SMALL)
 def test_empty_inputs(case, opset, tmp_path):
     """With the size fixed at 0, and with it open."""
     for size, inputs, want in emptied(case):

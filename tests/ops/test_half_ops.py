@@ -112,6 +112,7 @@ HARD = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", HARD)
 def test_a_composed_function_rounds_only_its_result(name):
     function, array = HARD[name]

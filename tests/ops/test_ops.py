@@ -10,7 +10,9 @@ from support.op_table import (
     gradient_atols,
     gradients,
     gradients_of,
+    one_for_each_op,
     output_weights,
+    rows,
     run_table,
     value_atols,
     weights_for,
@@ -29,10 +31,8 @@ from kernels_cpu.runtime import threads
 from kernels_cpu.runtime.kernel import BUILT_IN, Kernel
 from kernels_cpu.runtime.simd import HAS_SHUFFLE, LANES
 
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
-every_differentiable_case = pytest.mark.parametrize(
-    "case", [case for case in CASES if case.differentiable], ids=lambda case: case.id
-)
+DIFFERENTIABLE = [case for case in CASES if case.differentiable]
+every_case, every_differentiable_case = rows(CASES), rows(DIFFERENTIABLE)
 # The emulator takes minutes to compile every kernel.
 exhaustive_if_emulated = pytest.mark.exhaustive_if_emulated
 FLOAT64_FINER = 1e-7  # by how much an `atol` for float32 shrinks
@@ -119,7 +119,7 @@ def second_derivatives(case):
     return paddle.grad(grads, inputs, seeds, allow_unused=True)
 
 
-@every_differentiable_case
+@rows(DIFFERENTIABLE, usual=one_for_each_op(DIFFERENTIABLE))
 def test_second_derivatives_match_finite_differences(case):
     def terms(arrays):
         grads = gradients(case, arrays, "float64", create_graph=True)[1]
@@ -171,7 +171,7 @@ def test_float32_gradients_match_float64_on_the_cpu(case, device):
 
 
 @exhaustive_if_emulated
-@every_case
+@rows(CASES, usual=one_for_each_op(CASES))
 def test_the_trace_agrees_with_eager_code(case, device):
     tensors = case.tensors(case.sample(), "float32")
     fresh = device == "cpu"  # they find what Python has baked in, which is the same on any device

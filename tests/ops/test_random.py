@@ -17,6 +17,7 @@ def initialized(how, *shape):
     return paddle.create_parameter(shape, "float32", default_initializer=how)
 
 
+@pytest.mark.exhaustive_if_emulated
 @pytest.mark.parametrize("name", DRAWS)
 def test_distribution(name, device):
     draw, probability = DRAWS[name]

@@ -236,6 +236,7 @@ SAVER = """
 """
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_kill_or_a_full_disk_leaves_a_whole_checkpoint(tmp_path):
     def saved():

@@ -3,6 +3,7 @@
 import importlib
 
 import numpy as np
+import pytest
 
 import imperative as paddle
 from imperative.core import devices
@@ -16,6 +17,19 @@ WHOLE_CASES = [row for family in FAMILIES for row in getattr(family, "CASES", []
 CASES = [case for row in WHOLE_CASES for case in row.with_each_output_alone()]
 INTEGER_CASES = [case for family in FAMILIES for case in getattr(family, "INTEGER_CASES", [])]
 DRAWS = {name: row for family in FAMILIES for name, row in getattr(family, "DRAWS", {}).items()}
+
+
+def rows(cases, usual=None):
+    """Run a test for each case. Given `usual`, only `make exhaustive` runs it for the others."""
+    ids = {case.id for case in (cases if usual is None else usual)}
+    marks = {True: (), False: pytest.mark.exhaustive}
+    params = [pytest.param(case, id=case.id, marks=marks[case.id in ids]) for case in cases]
+    return pytest.mark.parametrize("case", params)
+
+
+def one_for_each_op(cases):
+    """The first of those whose ids agree up to a hyphen."""
+    return {case.id.partition("-")[0]: case for case in reversed(cases)}.values()
 
 
 def weights_for(value, seed):
