@@ -14,9 +14,9 @@ def reloaded(model, folder, input_spec=None):
 
 def exported(model, folder, input_spec, **options):
     paddle.onnx.export(model, folder / "model", input_spec, **options)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # a pool takes longer to start than these models to run
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1  # a pool takes longer to start than these models to run
+    session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
     names = [each.name for each in session.get_inputs()]
     return lambda *x: session.run(None, dict(zip(names, map(np.asarray, x), strict=True)))
 
