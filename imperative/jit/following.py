@@ -1,6 +1,7 @@
 """Following the user's code with `sys.settrace`, beside a debugger or a coverage tool."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -21,9 +22,11 @@ class Follower:
 
     @contextlib.contextmanager
     def _installed(self) -> Iterator[None]:
-        """A debugger that the code starts meanwhile stays on."""
-        self._outer = sys.gettrace()
+        """A debugger that the code starts meanwhile stays on. The garbage collector waits, or its
+        callbacks would seem to be part of the code."""
+        self._outer, was_collecting = sys.gettrace(), gc.isenabled()
         try:
+            gc.disable()
             sys.settrace(self._on_call)
             yield
         except BaseException:
@@ -33,6 +36,8 @@ class Follower:
         finally:
             if self._is_installed():
                 sys.settrace(self._outer)
+            if was_collecting:
+                gc.enable()
 
     def _pass_on(self, frame: FrameType, event: str) -> Any:
         for_frame = self._outer(frame, event, None)

@@ -5,6 +5,7 @@ import collections
 import contextvars
 import dataclasses
 import functools
+import gc
 import inspect
 import logging
 import operator
@@ -12,6 +13,7 @@ import os
 import random
 import sys
 import threading
+import time
 import types
 import weakref
 
@@ -388,3 +390,22 @@ def test_a_debugger_still_sees_every_line():
         sys.settrace(outer)
     new_scale()
     assert (seen.count("line"), static(paddle.ones([1])).item()) == (2, 3)
+
+
+def test_what_the_garbage_collector_calls_is_no_part_of_the_code():
+    count, spent = 2 * gc.get_threshold()[0], types.SimpleNamespace(seconds=0.0)
+
+    def profiler(phase, _):
+        spent.seconds += time.perf_counter() * (-1 if phase == "start" else 1)
+
+    def allocating(x):
+        return x * len(list(map(list, [()] * count)))  # in C, not between lines that are followed
+
+    traced, x = to_static(allocating, full_graph=True), paddle.ones([1])
+    gc.callbacks.append(profiler)
+    try:
+        assert traced(x).item() == count
+    finally:
+        gc.callbacks.remove(profiler)
+    assert gc.isenabled()
+    assert "multiply" in [each.name for each in traced.main_program.ops]  # the trace was kept
